@@ -1,0 +1,107 @@
+//! Prometheus metrics, read off the host table at each scrape. The crate's labelled vectors would hash labels on the
+//! hot path, and keep counting through the handles of removed series.
+
+use std::collections::BTreeMap;
+
+use prometheus::TextEncoder;
+use prometheus::core::Collector;
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+
+use crate::scheduler::{Event, Scheduler, Tally};
+
+/// The label of hosts beyond the cap.
+const OTHER: &str = "_other";
+
+/// A name after `politeproxy_`, and its help.
+type Name = (&'static str, &'static str);
+
+const SITE_RESPONSES: Name = ("site_responses_total", "Responses from sites, absorbed ones included.");
+const SITE_ERRORS: Name = ("site_errors_total", "Attempts that got no response.");
+const CLIENT_RESPONSES: Name = ("client_responses_total", "Responses that clients got.");
+const RETRIES: Name = ("retries_total", "Attempts after a request's first.");
+const REFUSALS: Name = ("refusals_total", "Responses that the proxy made itself, by Politeproxy-Reason.");
+const ERROR_RATIO: Name =
+    ("host_error_ratio", "Share of the last minute's attempts that were throttled, blocked or failed.");
+const RATE_LIMIT: Name = ("host_rate_limit", "Requests per second that the host is allowed now.");
+const CONCURRENCY_LIMIT: Name = ("host_concurrency_limit", "Requests that the host may have in flight now.");
+const IN_FLIGHT: Name = ("host_in_flight", "Requests in flight.");
+const QUEUED: Name = ("host_queued", "Requests waiting for a turn or backing off.");
+const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
+
+pub fn render(scheduler: &Scheduler) -> String {
+    let mut families = Families::default();
+    let mut rows = scheduler.rows();
+    rows.sort_by(|a, b| a.host.cmp(&b.host));
+    for row in rows.iter().filter(|row| row.is_labelled) {
+        let (host, status) = (row.host.as_str(), row.budget.status());
+        families.add_tally(host, &row.tally, status.queued, status.in_flight);
+        families.gauge(RATE_LIMIT, host, status.rate);
+        families.gauge(CONCURRENCY_LIMIT, host, status.window.into());
+        families.gauge(PAUSE, host, status.pause.map_or(0.0, |(_, seconds)| seconds));
+    }
+    let others: Vec<_> = rows.iter().filter(|row| !row.is_labelled).map(|row| row.budget.status()).collect();
+    let tally = scheduler.other_hosts();
+    if !others.is_empty() || !tally.totals().is_empty() {
+        let queued = others.iter().map(|status| status.queued).sum();
+        families.add_tally(OTHER, &tally, queued, others.iter().map(|status| status.in_flight).sum());
+    }
+    let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
+    let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
+    TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric")
+}
+
+#[derive(Default)]
+struct Families(BTreeMap<&'static str, MetricFamily>);
+
+impl Families {
+    fn add_tally(&mut self, host: &str, tally: &Tally, queued: usize, in_flight: u32) {
+        for (event, total) in tally.totals() {
+            let (name, label, value) = match event {
+                Event::SiteResponse(code) => (SITE_RESPONSES, "code", code.to_string()),
+                Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
+                Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code.to_string()),
+                Event::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
+                Event::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
+            };
+            self.counter(name, &[("host", host), (label, &value)], total);
+        }
+        self.gauge(ERROR_RATIO, host, tally.last_minute().error_ratio());
+        self.gauge(IN_FLIGHT, host, in_flight.into());
+        self.gauge(QUEUED, host, (queued + tally.backing_off()) as f64);
+    }
+
+    fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: u64) {
+        let (mut metric, mut counter) = (labelled(labels), proto::Counter::default());
+        counter.set_value(total as f64);
+        metric.set_counter(counter);
+        self.add(name, MetricType::COUNTER, metric);
+    }
+
+    fn gauge(&mut self, name: Name, host: &str, value: f64) {
+        let (mut metric, mut gauge) = (labelled(&[("host", host)]), proto::Gauge::default());
+        gauge.set_value(value);
+        metric.set_gauge(gauge);
+        self.add(name, MetricType::GAUGE, metric);
+    }
+
+    fn add(&mut self, (name, help): Name, kind: MetricType, metric: Metric) {
+        let family = self.0.entry(name).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(format!("politeproxy_{name}"));
+            family.set_help(help.into());
+            family.set_field_type(kind);
+            family
+        });
+        family.mut_metric().push(metric);
+    }
+}
+
+fn labelled(labels: &[(&str, &str)]) -> Metric {
+    let pair = |&(name, value): &(&str, &str)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.into());
+        pair.set_value(value.into());
+        pair
+    };
+    Metric::from_label(labels.iter().map(pair).collect())
+}

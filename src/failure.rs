@@ -1,0 +1,119 @@
+//! Why a request got no answer from its site.
+
+use std::time::Duration;
+
+/// A reason, and one sentence for the client that says what to do. It never holds a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+    /// How long the client should wait, where waiting helps.
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), retry_after: None }
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+}
+
+/// The values of the `Politeproxy-Reason` header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Paused,
+    QueueTimeout,
+    QueueFull,
+    DestinationDenied,
+    Overloaded,
+    ShuttingDown,
+    Dns,
+    Connect,
+    Tls,
+    BadResponse,
+    UpstreamProxy,
+    Loop,
+    Timeout,
+    BadRequest,
+    Unauthorized,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Paused => "paused",
+            Self::QueueTimeout => "queue-timeout",
+            Self::QueueFull => "queue-full",
+            Self::DestinationDenied => "destination-denied",
+            Self::Overloaded => "overloaded",
+            Self::ShuttingDown => "shutting-down",
+            Self::Dns => "dns",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::BadResponse => "bad-response",
+            Self::UpstreamProxy => "upstream-proxy",
+            Self::Loop => "loop",
+            Self::Timeout => "timeout",
+            Self::BadRequest => "bad-request",
+            Self::Unauthorized => "unauthorized",
+        }
+    }
+}
+
+/// The innermost cause, which is the one that says what really happened.
+pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+/// One attempt's failure, and what it means for the next.
+#[derive(Clone, Debug)]
+pub struct Setback {
+    pub failure: Failure,
+    pub outlook: Outlook,
+    /// Whether the site may have seen the request. One that never left can always be tried again.
+    pub was_sent: bool,
+    /// Whether this repeats a failure of a moment ago, with no new try on the network.
+    pub is_remembered: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// Trying again would change nothing: an unknown name, a bad certificate.
+    Hopeless,
+    /// Nothing listens there. It may be restarting, which takes seconds or else much too long.
+    Refused,
+    /// A timeout or a reset.
+    Passing,
+    /// A reused connection had been closed by the other end, which says nothing about the site's health.
+    Stale,
+}
+
+impl Setback {
+    pub fn unsent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
+        Self { failure: Failure::new(reason, message), outlook, was_sent: false, is_remembered: false }
+    }
+
+    pub fn sent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
+        Self { was_sent: true, ..Self::unsent(reason, outlook, message) }
+    }
+
+    pub fn concerns_the_site(&self) -> bool {
+        matches!(
+            self.failure.reason,
+            Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout
+        )
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self { failure, outlook: Outlook::Hopeless, was_sent: false, is_remembered: false }
+    }
+}

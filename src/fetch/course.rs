@@ -1,0 +1,176 @@
+//! One request's course through its attempts: waiting for permits, backing off, and knowing when to stop.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Effort, Fetcher, Job};
+use crate::failure::{Failure, Outlook, Reason, Setback};
+use crate::politeness::backoff;
+use crate::scheduler::{self, Event, Permit, RetryReason, Terms};
+use crate::signal::{Kind, Signal};
+
+/// How long a refused connection is retried: a restart fits in it, and a dead site is soon reported.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_REFUSAL_BACKOFF: Duration = Duration::from_secs(1);
+/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request looks for itself.
+const PRESENCE_CHECK: Duration = Duration::from_secs(1);
+
+pub struct Course<'a> {
+    pub fetcher: &'a Fetcher,
+    pub job: &'a Job,
+    pub effort: Effort,
+    terms: Terms,
+    first_refused: Option<Instant>,
+    /// Why the next attempt would be a retry.
+    retry_reason: Option<RetryReason>,
+}
+
+/// What comes after an attempt that did not succeed.
+pub enum Next {
+    RetryAfter(Duration),
+    GiveUp,
+}
+
+impl<'a> Course<'a> {
+    pub fn begin(fetcher: &'a Fetcher, job: &'a Job) -> Self {
+        let terms = Terms {
+            place: fetcher.scheduler.next_place(job.client, job.priority),
+            limits: job.policy.limits(),
+            max_queue: job.policy.max_queue,
+            deadline: Instant::now() + job.max_wait,
+            fail_fast: job.policy.fail_fast,
+        };
+        Self { fetcher, job, effort: Effort::default(), terms, first_refused: None, retry_reason: None }
+    }
+
+    pub async fn permit(&mut self) -> Result<Permit, Failure> {
+        if !self.job.policy.polite {
+            return Ok(Permit::default());
+        }
+        let (job, terms) = (self.job, self.terms);
+        self.hold(job.host.budget.acquire(&terms)).await?
+    }
+
+    /// The last look before writing. False if the request must queue again.
+    pub async fn may_send(&mut self, permit: &mut Permit) -> Result<bool, Failure> {
+        let is_good = self.hold(permit.is_still_good()).await?;
+        if (self.job.has_hung_up)() { Err(hung_up()) } else { Ok(is_good) }
+    }
+
+    /// False if the time ran out instead.
+    pub async fn back_off(&mut self, wait: Duration) -> Result<bool, Failure> {
+        let (end, deadline) = (Instant::now() + wait, self.terms.deadline);
+        if wait.is_zero() || end > deadline && self.terms.fail_fast {
+            return Ok(wait.is_zero());
+        }
+        let (job, fetcher) = (self.job, self.fetcher);
+        job.host.tally.backing_off.fetch_add(1, Ordering::Relaxed);
+        let _uncount = OnDrop(Some(|| _ = job.host.tally.backing_off.fetch_sub(1, Ordering::Relaxed)));
+        let slept = self.hold(fetcher.scheduler.draining.run_until_cancelled(sleep_until(end.min(deadline)))).await?;
+        slept.map(|()| end <= deadline).ok_or_else(scheduler::shutting_down)
+    }
+
+    pub fn count_attempt(&mut self) {
+        self.effort.attempts += 1;
+        if let Some(reason) = self.retry_reason.take() {
+            self.job.host.tally.count(Event::Retry(reason));
+        }
+    }
+
+    /// For a response that is worth retrying, to a request that may be sent again.
+    pub fn after_refusal(&mut self, signal: &Signal) -> Next {
+        let is_throttle = signal.kind != Kind::Failed;
+        self.retry_reason = Some(if is_throttle { RetryReason::Throttled } else { RetryReason::ServerError });
+        match (signal.kind, signal.wait) {
+            _ if !self.has_attempts_left() => Next::GiveUp,
+            (Kind::Deferred, Some(wait)) => Next::RetryAfter(scheduler::duration(wait).min(self.job.policy.max_pause)),
+            // The host is paused, and the request waits that out in its old place.
+            (_, Some(_)) => Next::RetryAfter(Duration::ZERO),
+            (Kind::Throttled, None) => Next::RetryAfter(self.backoff()),
+            (_, None) => self.retry_from_budget(),
+        }
+    }
+
+    /// Records an attempt that got no response.
+    pub fn after_setback(&mut self, setback: &Setback, permit: Permit, may_resend: bool) -> Next {
+        let reason = setback.failure.reason;
+        if !setback.is_remembered {
+            self.count_attempt();
+            tracing::debug!(site = %self.job.origin, reason = reason.as_str(), "attempt failed: {}", setback.failure);
+            if setback.concerns_the_site() && setback.outlook != Outlook::Stale {
+                self.job.host.tally.count_attempt(Event::SiteError(reason), true);
+            }
+        }
+        match setback.outlook {
+            Outlook::Passing if setback.concerns_the_site() => permit.report(&Signal::bare(Kind::Failed)),
+            // `upstream` limits how often a dead end is tried, so the queue need not wait to be told of it.
+            Outlook::Hopeless | Outlook::Refused if !setback.was_sent => permit.refund(),
+            _ => {}
+        }
+        self.retry_reason = Some(RetryReason::NoResponse(reason));
+        match setback.outlook {
+            _ if setback.was_sent && !may_resend => Next::GiveUp,
+            Outlook::Stale if !self.job.policy.polite && self.effort.attempts == 1 => Next::RetryAfter(Duration::ZERO),
+            _ if !self.has_attempts_left() => Next::GiveUp,
+            Outlook::Hopeless => Next::GiveUp,
+            Outlook::Stale => Next::RetryAfter(Duration::ZERO),
+            Outlook::Passing => self.retry_from_budget(),
+            Outlook::Refused if self.first_refused.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_PATIENCE => {
+                Next::GiveUp
+            }
+            Outlook::Refused => Next::RetryAfter(self.backoff().min(LONGEST_REFUSAL_BACKOFF)),
+        }
+    }
+
+    fn has_attempts_left(&self) -> bool {
+        self.job.policy.polite
+            && self.effort.attempts < self.job.policy.max_attempts
+            && Instant::now() < self.terms.deadline
+    }
+
+    fn retry_from_budget(&self) -> Next {
+        if self.job.host.budget.spend_retry() { Next::RetryAfter(self.backoff()) } else { Next::GiveUp }
+    }
+
+    fn backoff(&self) -> Duration {
+        scheduler::duration(backoff(self.effort.attempts, &mut rand::rng()))
+    }
+
+    /// Counts the wait, and ends it if the client leaves.
+    async fn hold<T>(&mut self, wait: impl Future<Output = T>) -> Result<T, Failure> {
+        let (job, fetcher, began, before) = (self.job, self.fetcher, Instant::now(), self.effort.waited);
+        let mut abandoned = OnDrop(Some(|| fetcher.impatience.note(&job.origin.host, before + began.elapsed())));
+        let departure = async {
+            loop {
+                sleep(PRESENCE_CHECK).await;
+                if (job.has_hung_up)() {
+                    return;
+                }
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = wait => outcome,
+            () = departure => return Err(hung_up()),
+        };
+        abandoned.0 = None;
+        self.effort.waited += began.elapsed();
+        Ok(outcome)
+    }
+}
+
+fn hung_up() -> Failure {
+    Failure::new(Reason::BadRequest, "The client closed its connection; keep it open until the answer comes.")
+}
+
+struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        if let Some(action) = self.0.take() {
+            action();
+        }
+    }
+}

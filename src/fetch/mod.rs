@@ -1,0 +1,126 @@
+//! Gets one request to its site, politely, however many attempts that takes.
+
+mod course;
+mod download;
+mod exchange;
+mod impatience;
+mod read_ahead;
+mod send;
+mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Request, Response};
+
+use course::{Course, Next};
+use exchange::Exchange;
+use impatience::Impatience;
+use read_ahead::Memory;
+use upload::Upload;
+
+use crate::failure::{Failure, Reason};
+use crate::scheduler::{Event, HostHandle, Scheduler};
+use crate::settings::Policy;
+use crate::stream::{Body, Stream};
+use crate::target::{Host, Origin};
+use crate::upstream::{Pool, Route, Upstream};
+
+pub struct Fetcher {
+    pub scheduler: Arc<Scheduler>,
+    pub upstream: Upstream,
+    client_timeout: Duration,
+    memory: Memory,
+    impatience: Impatience,
+}
+
+/// Where a request goes, for whom, and on what terms.
+pub struct Job {
+    pub origin: Origin,
+    pub server_name: Option<Host>,
+    pub policy: Arc<Policy>,
+    pub host: HostHandle,
+    pub pool: Option<Arc<Pool>>,
+    pub client: u64,
+    pub priority: i32,
+    pub max_wait: Duration,
+    pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Job {
+    fn route(&self, is_upgrade: bool) -> Route {
+        let exit = self.pool.as_deref().map(Pool::choose);
+        Route { origin: self.origin.clone(), server_name: self.server_name.clone(), exit, is_upgrade }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Effort {
+    pub attempts: u32,
+    /// Queueing and backoff together.
+    pub waited: Duration,
+}
+
+impl Fetcher {
+    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, client_timeout: Duration) -> Self {
+        Self { scheduler, upstream, client_timeout, memory: Memory::default(), impatience: Impatience::default() }
+    }
+
+    /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
+    pub async fn fetch(&self, job: &Job, request: Request<Body>) -> (Result<Response<Body>, Failure>, Effort) {
+        let (head, body) = request.into_parts();
+        let prepared = async {
+            self.check_destination(job).await?;
+            Upload::prepare(body, self.client_timeout, &self.memory).await
+        };
+        let upload = match prepared.await {
+            Ok(upload) => upload,
+            Err(failure) => return (Err(failure), Effort::default()),
+        };
+        let mut course = Course::begin(self, job);
+        let result = Exchange::new(&mut course, head, upload).run().await;
+        (result, self.conclude(&course))
+    }
+
+    /// Opening a tunnel takes a turn like a request. What passes through it cannot be seen, so teaches nothing.
+    pub async fn tunnel(&self, job: &Job) -> (Result<Stream, Failure>, Effort) {
+        let mut course = Course::begin(self, job);
+        let opening = async {
+            self.check_destination(job).await?;
+            loop {
+                let mut permit = course.permit().await?;
+                match self.upstream.tunnel(&job.route(false), job.policy.connect_timeout).await {
+                    Ok(stream) => {
+                        if course.may_send(&mut permit).await? {
+                            course.count_attempt();
+                            return Ok(stream);
+                        }
+                    }
+                    Err(setback) => match course.after_setback(&setback, permit, false) {
+                        Next::RetryAfter(wait) if course.back_off(wait).await? => {}
+                        _ => return Err(setback.failure),
+                    },
+                }
+            }
+        };
+        (opening.await, self.conclude(&course))
+    }
+
+    async fn check_destination(&self, job: &Job) -> Result<(), Failure> {
+        self.upstream.check_destination(&job.origin, job.pool.as_deref()).await.inspect_err(|failure| {
+            if failure.reason == Reason::Dns {
+                job.host.tally.count_attempt(Event::SiteError(Reason::Dns), true);
+            }
+        })
+    }
+
+    fn conclude(&self, course: &Course<'_>) -> Effort {
+        self.scheduler.queue_wait.observe(course.effort.waited.as_secs_f64());
+        course.effort
+    }
+}
+
+/// Whole seconds, rounded up so that a client who obeys is never early, and never zero, which would make it spin.
+pub fn retry_after_value(wait: Duration) -> HeaderValue {
+    (wait.as_secs_f64().ceil() as u64).max(1).into()
+}

@@ -1,0 +1,32 @@
+//! A forward HTTP proxy that paces any scraper to what each site is willing to serve.
+//!
+//! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group below
+//! imports only from the groups above it.
+
+mod failure;
+mod files;
+mod stream;
+mod target;
+
+mod signal;
+
+mod politeness;
+
+mod settings;
+
+mod tls;
+
+mod upstream;
+
+mod scheduler;
+
+mod fetch;
+
+mod proxy;
+
+mod admin;
+
+mod cli;
+mod daemon;
+
+pub use cli::main;

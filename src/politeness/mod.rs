@@ -1,0 +1,45 @@
+//! Decides who may go to a host, and when. No I/O happens here: time and randomness are arguments, so hours of
+//! crawling are tested in milliseconds, on the code that ships.
+
+mod controller;
+mod gate;
+mod pacer;
+mod pause;
+mod queue;
+mod retry;
+
+pub use gate::{Clearance, Gate, Step, Ticket};
+pub use pause::Cause;
+pub use queue::Place;
+pub use retry::backoff;
+
+/// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
+pub type Seconds = f64;
+
+/// What the settings allow a host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub start_rate: f64,
+    pub max_rate: f64,
+    pub start_concurrency: u32,
+    pub max_concurrency: u32,
+    pub adaptive: bool,
+    pub max_pause: Seconds,
+}
+
+impl Limits {
+    /// Limits that keep to both: requests under different rules can share one budget.
+    pub fn strictest(self, other: Self) -> Self {
+        Self {
+            start_rate: self.start_rate.min(other.start_rate),
+            max_rate: self.max_rate.min(other.max_rate),
+            start_concurrency: self.start_concurrency.min(other.start_concurrency),
+            max_concurrency: self.max_concurrency.min(other.max_concurrency),
+            adaptive: self.adaptive && other.adaptive,
+            max_pause: self.max_pause.max(other.max_pause),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+//! A host's silence: when it ends, and why it began.
+
+use rand::{Rng, RngExt};
+
+use super::Seconds;
+use super::retry::doubled;
+
+/// Jitter on a wait that the site asked for, so that separate daemons do not all return at one instant.
+const JITTER_SHARE: f64 = 0.03;
+const MAX_JITTER: Seconds = 1.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The site said how long.
+    RetryAfter,
+    /// The site's published quota is spent.
+    Quota,
+    /// The site refused or kept failing, and gave no hint.
+    Backoff,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RetryAfter => "retry-after",
+            Self::Quota => "quota",
+            Self::Backoff => "backoff",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Pause {
+    until: Seconds,
+    cause: Cause,
+    /// Backoffs since the site last served a request.
+    repeats: u32,
+}
+
+impl Default for Pause {
+    fn default() -> Self {
+        Self { until: f64::NEG_INFINITY, cause: Cause::Backoff, repeats: 0 }
+    }
+}
+
+impl Pause {
+    pub fn until(&self) -> Seconds {
+        self.until
+    }
+
+    pub fn cause(&self, now: Seconds) -> Option<Cause> {
+        (now < self.until).then_some(self.cause)
+    }
+
+    /// A pause is only ever lengthened.
+    pub fn extend(&mut self, until: Seconds, cause: Cause) {
+        if until > self.until {
+            (self.until, self.cause) = (until, cause);
+        }
+    }
+
+    pub fn obey(&mut self, wait: Seconds, cause: Cause, now: Seconds, random: &mut impl Rng) {
+        // Jitter is drawn once a pause: drawn on each repeat of it, only the longest would count.
+        if now + wait > self.until {
+            self.extend(now + wait + (wait * JITTER_SHARE).min(MAX_JITTER) * random.random::<f64>(), cause);
+        }
+    }
+
+    /// Brief but sure, and doubled on repeats: full jitter could come out near zero.
+    pub fn back_off(&mut self, base: Seconds, longest: Seconds, now: Seconds, random: &mut impl Rng) {
+        self.obey(doubled(base, self.repeats).min(longest), Cause::Backoff, now, random);
+        self.repeats = self.repeats.saturating_add(1);
+    }
+
+    pub fn forgive(&mut self) {
+        self.repeats = 0;
+    }
+}

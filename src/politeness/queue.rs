@@ -1,0 +1,125 @@
+//! The requests that wait for one host. Clients take turns; within a client, priority and then age decide.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+/// A request's place in line. A retry uses its old place, and so stays ahead of newer requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    client: u64,
+    priority: Reverse<i32>,
+    arrival: u64,
+}
+
+impl Place {
+    /// `arrival` must be unique, and grow with time.
+    pub fn new(client: u64, priority: i32, arrival: u64) -> Self {
+        Self { client, priority: Reverse(priority), arrival }
+    }
+
+    /// The place that the same request would get if it were sent again now.
+    pub fn as_newest(self) -> Self {
+        Self { arrival: u64::MAX, ..self }
+    }
+}
+
+pub struct Queue<W> {
+    waiting: BTreeMap<Place, W>,
+    last_client: u64,
+}
+
+impl<W> Default for Queue<W> {
+    fn default() -> Self {
+        Self { waiting: BTreeMap::new(), last_client: 0 }
+    }
+}
+
+impl<W> Queue<W> {
+    pub fn push(&mut self, place: Place, waiter: W) {
+        self.waiting.insert(place, waiter);
+    }
+
+    pub fn pop(&mut self) -> Option<W> {
+        let after_last_client = Bound::Excluded(Place::new(self.last_client, i32::MIN, u64::MAX));
+        let next = self.waiting.range((after_last_client, Bound::Unbounded)).next();
+        let place = *next.or_else(|| self.waiting.first_key_value())?.0;
+        self.last_client = place.client;
+        self.remove(place)
+    }
+
+    pub fn remove(&mut self, place: Place) -> Option<W> {
+        let waiter = self.waiting.remove(&place);
+        if self.waiting.is_empty() {
+            // An emptied map keeps a node, which would be most of what an idle host costs.
+            self.waiting = BTreeMap::new();
+        }
+        waiter
+    }
+
+    pub fn remove_where(&mut self, leaves: impl Fn(&W) -> bool) -> Vec<W> {
+        let places: Vec<Place> = self.waiting.iter().filter(|(_, w)| leaves(w)).map(|(&place, _)| place).collect();
+        places.into_iter().filter_map(|place| self.remove(place)).collect()
+    }
+
+    /// How many would go before `place` if nothing else arrived.
+    pub fn ahead_of(&self, place: Place) -> usize {
+        let own = self.waiting.range(Place::new(place.client, i32::MAX, 0)..place).count();
+        // Each other client gets at most as many turns meanwhile.
+        let mut ahead = own;
+        let mut next = self.waiting.keys().next();
+        while let Some(&first) = next {
+            let last = Place::new(first.client, i32::MIN, u64::MAX);
+            if first.client != place.client {
+                ahead += self.waiting.range(first..=last).take(own + 1).count();
+            }
+            next = self.waiting.range((Bound::Excluded(last), Bound::Unbounded)).next().map(|(place, _)| place);
+        }
+        ahead
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queue_of(requests: &[(u64, i32, &'static str)]) -> Queue<&'static str> {
+        let mut queue = Queue::default();
+        for (arrival, &(client, priority, name)) in requests.iter().enumerate() {
+            queue.push(Place::new(client, priority, arrival as u64), name);
+        }
+        queue
+    }
+
+    fn drain(mut queue: Queue<&'static str>) -> Vec<&'static str> {
+        std::iter::from_fn(|| queue.pop()).collect()
+    }
+
+    #[test]
+    fn clients_take_turns() {
+        let queue = queue_of(&[(1, 0, "a1"), (1, 0, "a2"), (1, 0, "a3"), (2, 0, "b1"), (2, 0, "b2")]);
+        assert_eq!(drain(queue), ["a1", "b1", "a2", "b2", "a3"]);
+    }
+
+    #[test]
+    fn priority_orders_only_a_clients_own_requests() {
+        let queue = queue_of(&[(1, -1, "last"), (1, 9, "urgent"), (1, 9, "urgent too"), (2, 0, "other")]);
+        assert_eq!(drain(queue), ["urgent", "other", "urgent too", "last"]);
+    }
+
+    #[test]
+    fn a_newcomer_is_not_behind_a_greedy_clients_whole_backlog() {
+        let queue = queue_of(&[(1, 0, "a"); 50]);
+        assert_eq!(queue.ahead_of(Place::new(2, 0, 50)), 1);
+        assert_eq!(queue.ahead_of(Place::new(1, 0, 50)), 50);
+        assert_eq!(queue.ahead_of(Place::new(1, 1, 50)), 0);
+    }
+}

@@ -1,0 +1,79 @@
+//! How long a request waits before its next attempt, and how many retries a failing host gets.
+
+use rand::{Rng, RngExt};
+
+use super::Seconds;
+
+const BACKOFF_BASE: Seconds = 1.0;
+const BACKOFF_CAP: Seconds = 60.0;
+
+/// Exponential backoff with full jitter, after `attempts` (1 or more) have failed.
+pub fn backoff(attempts: u32, random: &mut impl Rng) -> Seconds {
+    doubled(BACKOFF_BASE, attempts.saturating_sub(1)) * random.random::<f64>()
+}
+
+/// `base` doubled `times` times, up to the backoff cap.
+pub fn doubled(base: Seconds, times: u32) -> Seconds {
+    (base * f64::from(times.min(32)).exp2()).min(BACKOFF_CAP)
+}
+
+/// Retries in hand at the start: enough for a small job, whatever happens.
+const FLOOR: f64 = 30.0;
+/// The most that a healthy host saves up.
+const CAP: f64 = 100.0;
+/// Retries earned by a served request: a site may fail a third of its attempts without a client noticing.
+const PER_SUCCESS: f64 = 0.5;
+/// Retries regained per second, up to the floor.
+const PER_SECOND: f64 = 0.1;
+
+/// Limits the retries of failures, so that a dead site sees few. Throttles are limited by pauses instead.
+#[derive(Debug)]
+pub struct RetryBudget {
+    in_hand: f64,
+    counted_at: Seconds,
+}
+
+impl RetryBudget {
+    pub fn new(now: Seconds) -> Self {
+        Self { in_hand: FLOOR, counted_at: now }
+    }
+
+    pub fn earn(&mut self) {
+        self.in_hand = (self.in_hand + PER_SUCCESS).min(CAP);
+    }
+
+    pub fn spend(&mut self, now: Seconds) -> bool {
+        self.in_hand = self.in_hand.max((self.in_hand + (now - self.counted_at) * PER_SECOND).min(FLOOR));
+        self.counted_at = now;
+        let affordable = self.in_hand >= 1.0;
+        self.in_hand -= f64::from(affordable);
+        affordable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::SmallRng;
+
+    use super::*;
+
+    #[test]
+    fn backoff_covers_a_doubling_range_up_to_a_minute() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for (attempts, top) in [(1, 1.0), (2, 2.0), (4, 8.0), (7, 60.0), (u32::MAX, 60.0)] {
+            let waits: Vec<f64> = (0..200).map(|_| backoff(attempts, &mut random)).collect();
+            assert!(waits.iter().all(|wait| (0.0..top).contains(wait)));
+            assert!(waits.iter().any(|&wait| wait < top * 0.1) && waits.iter().any(|&wait| wait > top * 0.9));
+        }
+    }
+
+    #[test]
+    fn a_spent_budget_is_refilled_by_time_and_by_success() {
+        let mut budget = RetryBudget::new(0.0);
+        assert_eq!((0..100).filter(|_| budget.spend(0.0)).count(), 30);
+        assert_eq!((0..100).filter(|_| budget.spend(20.0)).count(), 2);
+        (0..10).for_each(|_| budget.earn());
+        assert_eq!((0..100).filter(|_| budget.spend(20.0)).count(), 5);
+    }
+}

@@ -1,0 +1,163 @@
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::*;
+use crate::signal::{Kind, Signal};
+
+const FIXED: Limits = Limits {
+    start_rate: 10.0,
+    max_rate: 10.0,
+    start_concurrency: 4,
+    max_concurrency: 4,
+    adaptive: false,
+    max_pause: 3600.0,
+};
+
+/// A gate with an endless backlog, stepped by hand.
+struct Bench {
+    gate: Gate<()>,
+    limits: Limits,
+    now: Seconds,
+    arrivals: u64,
+    random: SmallRng,
+}
+
+impl Bench {
+    fn new(limits: Limits) -> Self {
+        Self { gate: Gate::new(limits, 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
+    }
+
+    /// Moves the clock to the next admission. `None` if the window is full.
+    fn admit(&mut self) -> Option<Ticket> {
+        self.arrivals += 1;
+        self.gate.enqueue(Place::new(0, 0, self.arrivals), (), self.limits);
+        loop {
+            match self.gate.step(self.now, &mut self.random) {
+                Step::Admit((), ticket) => return Some(ticket),
+                Step::WakeAt(moment) => self.now = moment,
+                Step::Rest => return None,
+            }
+        }
+    }
+
+    fn answer(&mut self, ticket: Ticket, kind: Kind, wait: Option<Seconds>) {
+        self.now += 0.001;
+        self.gate.report(&ticket, &Signal { kind, wait, quota: None }, self.now, &mut self.random);
+        self.gate.release(ticket);
+    }
+
+    /// Sends one request, and returns when it went.
+    fn exchange(&mut self, kind: Kind, wait: Option<Seconds>) -> Seconds {
+        let mut ticket = self.admit().unwrap();
+        while let Clearance::AskAgainAt(moment) = self.gate.clear(&mut ticket, self.now) {
+            self.now = moment;
+        }
+        let sent_at = self.now;
+        self.answer(ticket, kind, wait);
+        sent_at
+    }
+
+    fn pause_left(&self) -> Seconds {
+        self.gate.pause(self.now).map_or(0.0, |(_, left)| left)
+    }
+}
+
+#[test]
+fn gaps_are_jittered_and_keep_to_the_rate() {
+    let mut bench = Bench::new(FIXED);
+    let times: Vec<Seconds> = (0..100).map(|_| bench.exchange(Kind::Served, None)).collect();
+    let gaps: Vec<Seconds> = times.windows(2).skip(1).map(|pair| pair[1] - pair[0]).collect();
+    assert!(gaps.iter().all(|gap| (0.1..0.11).contains(gap)), "{gaps:?}");
+    assert!(gaps.iter().any(|gap| (gap - gaps[0]).abs() > 0.001));
+}
+
+#[test]
+fn the_window_bounds_what_is_in_flight() {
+    let mut bench = Bench::new(FIXED);
+    let mut tickets: Vec<Ticket> = std::iter::from_fn(|| bench.admit()).collect();
+    assert_eq!(tickets.len(), 4);
+    bench.gate.release(tickets.remove(0));
+    assert!(bench.admit().is_some());
+}
+
+#[test]
+fn retry_after_is_a_minimum_and_the_queue_then_leaves_at_pace() {
+    let mut bench = Bench::new(FIXED);
+    bench.exchange(Kind::Throttled, Some(30.0));
+    let first = bench.exchange(Kind::Served, None);
+    assert!((30.0..31.1).contains(&first), "{first}");
+    assert!(bench.exchange(Kind::Served, None) - first > 0.097);
+}
+
+#[test]
+fn a_shorter_wait_never_ends_a_longer_pause_and_max_pause_caps_both() {
+    let mut bench = Bench::new(FIXED);
+    let (first, second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    bench.answer(first, Kind::Throttled, Some(1e9));
+    bench.answer(second, Kind::Throttled, Some(1.0));
+    assert!((3599.0..3601.0).contains(&bench.pause_left()));
+}
+
+#[test]
+fn bare_refusals_pause_the_host_for_ever_longer_until_it_serves_again() {
+    let mut bench = Bench::new(FIXED);
+    let mut pauses = Vec::new();
+    for _ in 0..9 {
+        bench.exchange(Kind::Throttled, None);
+        pauses.push(bench.pause_left());
+    }
+    assert!(pauses[0] > 0.2 && pauses[3] > 7.0 * pauses[0] && pauses[8] <= 61.0, "{pauses:?}");
+    (0..5).for_each(|_| _ = bench.exchange(Kind::Served, None));
+    bench.exchange(Kind::Throttled, None);
+    assert!(bench.pause_left() < 2.0);
+}
+
+#[test]
+fn a_stray_failure_does_not_pause_the_host_but_a_run_does() {
+    for kind in [Kind::Unavailable, Kind::Failed] {
+        let mut bench = Bench::new(FIXED);
+        bench.exchange(kind, None);
+        assert_eq!(bench.pause_left(), 0.0);
+        (0..4).for_each(|_| _ = bench.exchange(kind, None));
+        assert!(bench.pause_left() > 0.0);
+    }
+}
+
+#[test]
+fn a_request_whose_handshake_crossed_into_a_pause_is_held_back() {
+    let mut bench = Bench::new(FIXED);
+    let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    bench.answer(first, Kind::Throttled, Some(5.0));
+    assert_eq!(bench.gate.clear(&mut second, bench.now), Clearance::Paused);
+}
+
+#[test]
+fn handshakes_that_end_together_are_spaced_out_again() {
+    let mut bench = Bench::new(FIXED);
+    let (mut first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    assert_eq!(bench.gate.clear(&mut first, 5.0), Clearance::Go);
+    assert!(matches!(bench.gate.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
+}
+
+#[test]
+fn one_incident_causes_one_cut() {
+    let mut bench = Bench::new(Limits { adaptive: true, ..FIXED });
+    let mut tickets: Vec<Ticket> = std::iter::from_fn(|| bench.admit()).collect();
+    bench.answer(tickets.remove(0), Kind::Throttled, Some(1.0));
+    let after_one = (bench.gate.rate(), bench.gate.window());
+    assert!(after_one.0 < 10.0);
+    tickets.into_iter().for_each(|ticket| bench.answer(ticket, Kind::Throttled, Some(1.0)));
+    assert_eq!((bench.gate.rate(), bench.gate.window()), after_one);
+}
+
+#[test]
+fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
+    let limits = Limits { start_rate: 1.0, adaptive: true, ..FIXED };
+    let (mut busy, mut idle) = (Bench::new(limits), Bench::new(limits));
+    for _ in 0..50 {
+        busy.exchange(Kind::Served, None);
+        idle.now += 10.0;
+        idle.exchange(Kind::Served, None);
+    }
+    assert_eq!((busy.gate.rate(), idle.gate.rate()), (10.0, 1.0));
+}

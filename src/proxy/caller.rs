@@ -1,0 +1,114 @@
+//! Who is asking, whether they may, and the options that they give.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use http::{HeaderMap, header};
+
+use super::headers::OWN_PREFIX;
+use crate::failure::{Failure, Reason};
+use crate::settings::{Access, DIRECT, parse_duration};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Caller {
+    /// Stands for the proxy user name, or else the address.
+    pub id: u64,
+    pub max_wait: Option<Duration>,
+    pub priority: i32,
+    pub session: Option<String>,
+    pub pool: Option<String>,
+}
+
+const MAX_SESSION_LEN: usize = 64;
+
+impl Caller {
+    pub fn admit(access: &Access, peer: IpAddr, headers: &HeaderMap) -> Result<Self, Failure> {
+        let peer = peer.to_canonical();
+        if !access.allow_clients.is_empty() && !access.allow_clients.iter().any(|network| network.contains(&peer)) {
+            let message = format!("{peer} may not use this proxy; add it to `access.allow_clients`.");
+            return Err(Failure::new(Reason::Unauthorized, message));
+        }
+        let credentials = basic_credentials(headers).unwrap_or_default();
+        let (login, password) = credentials.split_once(':').unwrap_or((&credentials, ""));
+        let mut words = login.split('+');
+        let user = words.next().unwrap_or_default();
+        if !access.users.is_empty() && !access.users.get(user).is_some_and(|known| known.matches(password.as_bytes())) {
+            let message =
+                "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port.";
+            return Err(Failure::new(Reason::Unauthorized, message));
+        }
+        let mut hasher = DefaultHasher::new();
+        if user.is_empty() {
+            peer.hash(&mut hasher)
+        } else {
+            user.hash(&mut hasher)
+        }
+        let mut caller = Self { id: hasher.finish(), ..Self::default() };
+        for option in words {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            if !caller.set(&name.to_ascii_lowercase(), value)? {
+                return Err(bad(
+                    "The proxy user name has an unknown option after a `+`; use max-wait, priority, session or pool.",
+                ));
+            }
+        }
+        Ok(caller)
+    }
+
+    /// A request's own headers come last, so they win over the user name and the CONNECT around it.
+    pub fn with_headers(mut self, headers: &HeaderMap) -> Result<Self, Failure> {
+        for (name, value) in headers {
+            if let Some(option) = name.as_str().strip_prefix(OWN_PREFIX) {
+                self.set(option, String::from_utf8_lossy(value.as_bytes()).trim())?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// False if there is no such option.
+    fn set(&mut self, name: &str, value: &str) -> Result<bool, Failure> {
+        match name {
+            "max-wait" => {
+                let wait = parse_duration(value);
+                self.max_wait =
+                    Some(wait.ok_or_else(|| {
+                        bad("Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.")
+                    })?);
+            }
+            "priority" => {
+                self.priority =
+                    value.parse().map_err(|_| bad("Politeproxy-Priority must be a whole number, such as 5 or -1."))?;
+            }
+            "session" => {
+                let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+                if !is_plain || !(1..=MAX_SESSION_LEN).contains(&value.len()) {
+                    return Err(bad(
+                        "Politeproxy-Session must be 1 to 64 letters, digits, dots, dashes or underscores.",
+                    ));
+                }
+                self.session = Some(value.into());
+            }
+            "pool" if value == DIRECT => {
+                return Err(bad("Politeproxy-Pool cannot choose `direct`; name a configured pool."));
+            }
+            "pool" => self.pool = Some(value.into()),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+fn bad(message: &str) -> Failure {
+    Failure::new(Reason::BadRequest, message)
+}
+
+fn basic_credentials(headers: &HeaderMap) -> Option<String> {
+    let (scheme, token) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let token = scheme.eq_ignore_ascii_case("basic").then_some(token.trim())?;
+    let bytes = BASE64_STANDARD.decode(token).or_else(|_| BASE64_STANDARD_NO_PAD.decode(token)).ok()?;
+    // Python's requests sends Latin-1.
+    Some(String::from_utf8(bytes).unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect()))
+}

@@ -1,0 +1,82 @@
+//! Advice in the log for set-ups that fail quietly: given once, and not at every request.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::target::Host;
+use crate::tls::Leaves;
+
+const REPEAT_AFTER: Duration = Duration::from_secs(3600);
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+#[derive(PartialEq, Eq, Hash)]
+enum Topic {
+    Untrusted(IpAddr),
+    Trusted(IpAddr),
+    Tunnelled(Host),
+    NotHttp(Host),
+}
+
+pub struct Hints(Mutex<LruCache<Topic, Instant>>);
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))
+    }
+}
+
+impl Hints {
+    pub fn untrusted(&self, client: IpAddr, leaves: &Leaves) {
+        if self.is_news(Topic::Untrusted(client)) {
+            tracing::warn!(
+                %client,
+                "a client rejected our certificate; to trust it, set SSL_CERT_FILE, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE \
+                 and NODE_EXTRA_CA_CERTS to {}, or fetch /ca.pem from the admin port",
+                leaves.bundle_path().display()
+            );
+        }
+    }
+
+    /// A client hung up without a word. So does a browser with a spare connection, but that one has trusted us before.
+    pub fn maybe_untrusted(&self, client: IpAddr, leaves: &Leaves) {
+        if !self.0.lock().contains(&Topic::Trusted(client)) {
+            self.untrusted(client, leaves);
+        }
+    }
+
+    pub fn trusted(&self, client: IpAddr) {
+        self.is_news(Topic::Trusted(client));
+    }
+
+    pub fn tunnelled(&self, host: &Host) {
+        if self.is_news(Topic::Tunnelled(host.clone())) {
+            tracing::info!(
+                host = host.as_str(),
+                "host is tunnelled: its 429s cannot be seen, and tunnels open at `start_rate`"
+            );
+        }
+    }
+
+    pub fn not_http(&self, host: &Host) {
+        if self.is_news(Topic::NotHttp(host.clone())) {
+            tracing::warn!(
+                host = host.as_str(),
+                "a tunnel carries something other than HTTP/1 or TLS 1.2 and later; set https = \"tunnel\" for this host"
+            );
+        }
+    }
+
+    fn is_news(&self, topic: Topic) -> bool {
+        let mut said = self.0.lock();
+        let is_news = said.get(&topic).is_none_or(|at| at.elapsed() > REPEAT_AFTER);
+        if is_news {
+            said.put(topic, Instant::now());
+        }
+        is_news
+    }
+}

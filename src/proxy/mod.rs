@@ -1,0 +1,103 @@
+//! The side that faces clients: the listener, access, interception, and the request pipeline.
+
+mod caller;
+mod head;
+mod headers;
+mod hints;
+mod intercept;
+mod normalise;
+mod own;
+mod pipeline;
+mod screen;
+mod session;
+mod socket;
+mod splice;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderValue;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use hints::Hints;
+use socket::Socket;
+
+use crate::failure::{Failure, Reason};
+use crate::fetch::Fetcher;
+use crate::settings::Settings;
+use crate::tls::Leaves;
+
+/// Beyond `max_connections`, this many more get a moment to be told so. The rest are closed unanswered.
+const MAX_BEING_TURNED_AWAY: usize = 256;
+const TURN_AWAY_TIME: Duration = Duration::from_secs(2);
+/// The wait after a failed accept, which nearly always means that file descriptors have run out.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
+
+pub struct Proxy {
+    pub settings: Settings,
+    pub fetcher: Fetcher,
+    pub leaves: Leaves,
+    hints: Hints,
+    /// This daemon's entry in `Via`.
+    via: HeaderValue,
+}
+
+impl Proxy {
+    pub fn new(settings: Settings, fetcher: Fetcher, leaves: Leaves) -> Self {
+        let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
+        Self { settings, fetcher, leaves, hints: Hints::default(), via: via.try_into().expect("it is plain text") }
+    }
+
+    /// Serves until a drain begins, and then until the last connection has ended.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
+        while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
+            if served.len() < self.settings.max_connections as usize {
+                served.spawn(session::serve(self.clone(), Socket::new(stream, self.settings.client_timeout), peer));
+            } else if turned_away.len() < MAX_BEING_TURNED_AWAY {
+                turned_away.spawn(turn_away(stream));
+            }
+        }
+        drop(listener);
+        served.close();
+        served.wait().await;
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.fetcher.scheduler.draining.is_cancelled()
+    }
+}
+
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    let mut has_warned = false;
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("cannot accept connections for now ({error}); check the limit on open files");
+                }
+                sleep(ACCEPT_BACKOFF).await;
+            }
+        }
+    }
+}
+
+async fn turn_away(stream: TcpStream) {
+    let failure =
+        Failure::new(Reason::Overloaded, "The proxy has too many connections; open fewer, or raise `max_connections`.");
+    let failure = failure.retry_after(Duration::from_secs(1));
+    let refuse = service_fn(|_| std::future::ready(Ok::<_, Infallible>(own::refusal(&failure))));
+    let connection = hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(stream), refuse);
+    _ = timeout(TURN_AWAY_TIME, connection).await;
+}

@@ -1,0 +1,175 @@
+//! One request's way through the proxy: authorise, normalise, fetch, answer.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
+
+use super::caller::Caller;
+use super::session::{Session, Takeover, Tunnel};
+use super::{headers, normalise, own};
+use crate::failure::{Failure, Reason};
+use crate::fetch::{Effort, Job};
+use crate::scheduler::{Event, Tally};
+use crate::settings::{DIRECT, Https, Policy};
+use crate::stream::{Body, BoxError};
+use crate::target::Origin;
+
+/// What is known of a request so far, for its response's headers, the metrics and the access log.
+#[derive(Default)]
+struct Record {
+    origin: Option<Origin>,
+    tally: Option<Arc<Tally>>,
+    effort: Option<Effort>,
+}
+
+pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<Body> {
+    let logged =
+        session.proxy.settings.log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
+    let mut record = Record::default();
+    let result = if request.method() == Method::CONNECT {
+        // Boxed, so that plain requests do not carry its size.
+        Box::pin(connect(session, request, &mut record)).await
+    } else {
+        forward(session, request, &mut record).await
+    };
+    let reason = result.as_ref().err().map(|failure| failure.reason);
+    let mut response = result.unwrap_or_else(|failure| own::refusal(&failure));
+    let status = response.status().as_u16();
+    if let Some(effort) = record.effort {
+        response.headers_mut().insert("politeproxy-attempts", effort.attempts.into());
+        response.headers_mut().insert("politeproxy-waited-ms", (effort.waited.as_millis() as u64).into());
+    }
+    if let Some(tally) = record.tally.filter(|_| reason.is_none() || !(session.has_hung_up)()) {
+        tally.count(Event::ClientResponse(status));
+        reason.into_iter().for_each(|reason| tally.count(Event::Refusal(reason)));
+    }
+    if let Some((method, uri, began)) = logged.filter(|_| record.origin.is_some() || reason.is_some()) {
+        let effort = record.effort.unwrap_or_default();
+        tracing::info!(
+            client = %session.peer.ip(),
+            method = method.as_str(),
+            site = record.origin.map(|origin| origin.to_string()),
+            // The query is left out: it often holds a key.
+            path = uri.path(),
+            status,
+            reason = reason.map(Reason::as_str),
+            attempts = effort.attempts,
+            waited_ms = effort.waited.as_millis() as u64,
+            total_ms = began.elapsed().as_millis() as u64,
+            "access"
+        );
+    }
+    response
+}
+
+async fn forward(
+    session: &Session,
+    request: Request<Incoming>,
+    record: &mut Record,
+) -> Result<Response<Body>, Failure> {
+    let (mut head, body) = request.into_parts();
+    let caller = identify(session, &head)?;
+    let origin = normalise::destination(&mut head, session.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
+    record.origin = Some(origin.clone());
+    if origin.host.as_str() == own::PROBE_HOST {
+        return Ok(own::probe());
+    }
+    let job = job(session, session.proxy.settings.rules.policy(&origin), origin, &caller, record)?;
+    headers::check_for_loop(&head.headers, &session.proxy.via)?;
+    let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| headers::asks_for_websocket(&head.headers));
+    headers::strip(&mut head.headers, upgrade.is_some());
+    if job.policy.via {
+        head.headers.append(header::VIA, session.proxy.via.clone());
+    }
+
+    let request = Request::from_parts(head, body.map_err(BoxError::from).boxed_unsync());
+    let (result, effort) = session.proxy.fetcher.fetch(&job, request).await;
+    record.effort = Some(effort);
+    let mut response = result?;
+
+    let upgrade = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
+    headers::strip(response.headers_mut(), upgrade.is_some());
+    headers::settle_length(response.headers_mut());
+    *response.version_mut() = Version::HTTP_11;
+    if let Some(client) = upgrade {
+        let site = hyper::upgrade::on(&mut response).await.map_err(|error| {
+            Failure::new(Reason::BadResponse, format!("{} broke off its upgrade ({error}); try again.", job.origin))
+        })?;
+        let site = Box::new(hyper_util::rt::TokioIo::new(site));
+        session.hand_over(client, Takeover::Splice { site, max_silence: job.policy.stream_timeout });
+    }
+    Ok(response)
+}
+
+async fn connect(
+    session: &Session,
+    request: Request<Incoming>,
+    record: &mut Record,
+) -> Result<Response<Body>, Failure> {
+    let (mut head, _) = request.into_parts();
+    let caller = identify(session, &head)?;
+    let client = head.extensions.remove::<OnUpgrade>().filter(|_| session.tunnel.is_none()).ok_or_else(|| {
+        Failure::new(
+            Reason::BadRequest,
+            "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.",
+        )
+    })?;
+    let origin = normalise::connect_target(&head.uri)?;
+    headers::check_for_loop(&head.headers, &session.proxy.via)?;
+    let policy = session.proxy.settings.rules.policy(&origin);
+    let mut response = Response::new(Body::default());
+    if policy.https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
+        // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
+        session.hand_over(client, Takeover::Intercept(Tunnel { origin, server_name: None, caller }));
+        return Ok(response);
+    }
+    record.origin = Some(origin.clone());
+    let job = job(session, policy, origin, &caller, record)?;
+    let (result, effort) = session.proxy.fetcher.tunnel(&job).await;
+    record.effort = Some(effort);
+    session.hand_over(client, Takeover::Splice { site: result?, max_silence: job.policy.stream_timeout });
+    session.proxy.hints.tunnelled(&job.origin.host);
+    response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
+    Ok(response)
+}
+
+fn identify(session: &Session, head: &request::Parts) -> Result<Caller, Failure> {
+    let caller = match &session.tunnel {
+        Some(tunnel) => tunnel.caller.clone(),
+        None => Caller::admit(&session.proxy.settings.access, session.peer.ip(), &head.headers)?,
+    };
+    caller.with_headers(&head.headers)
+}
+
+fn job(
+    session: &Session,
+    policy: Arc<Policy>,
+    origin: Origin,
+    caller: &Caller,
+    record: &mut Record,
+) -> Result<Job, Failure> {
+    let (settings, fetcher) = (&session.proxy.settings, &session.proxy.fetcher);
+    let host = fetcher.scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits())?;
+    record.tally = Some(host.tally.clone());
+    let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
+        DIRECT => None,
+        name => Some(fetcher.upstream.pool(name).ok_or_else(|| {
+            Failure::new(Reason::BadRequest, "Politeproxy-Pool names no configured pool; use a name from [[pools]].")
+        })?),
+    };
+    Ok(Job {
+        origin,
+        server_name: session.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
+        host,
+        pool,
+        client: caller.id,
+        priority: caller.priority,
+        max_wait: caller.max_wait.unwrap_or(policy.max_wait),
+        policy,
+        has_hung_up: session.has_hung_up.clone(),
+    })
+}

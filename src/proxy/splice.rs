@@ -1,0 +1,75 @@
+//! Passes bytes both ways, untouched, for tunnels and WebSockets.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::stream::Stream;
+
+/// A drain cannot tell a tunnel that is idle from one that awaits an answer. It closes those that are this quiet.
+const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(5);
+
+pub async fn splice(
+    client: Stream,
+    site: Stream,
+    max_silence: Duration,
+    draining: &CancellationToken,
+) -> io::Result<()> {
+    let last_read = Mutex::new(Instant::now());
+    let watch = |stream| Watched { stream, last_read: &last_read };
+    let end_of = |limit: Duration| *last_read.lock() + limit;
+    let silence = async |limit| {
+        while end_of(limit) > Instant::now() {
+            sleep_until(end_of(limit)).await;
+        }
+    };
+    let (mut client, mut site) = (watch(client), watch(site));
+    tokio::select! {
+        copied = tokio::io::copy_bidirectional(&mut client, &mut site) => copied.map(drop),
+        () = silence(max_silence) => Err(io::ErrorKind::TimedOut.into()),
+        () = async { draining.cancelled().await; silence(SILENCE_WHILE_DRAINING).await } => Err(io::ErrorKind::TimedOut.into()),
+    }
+}
+
+struct Watched<'a> {
+    stream: Stream,
+    last_read: &'a Mutex<Instant>,
+}
+
+impl AsyncRead for Watched<'_> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf).map_ok(|()| *self.last_read.lock() = Instant::now())
+    }
+}
+
+impl AsyncWrite for Watched<'_> {
+    crate::stream::forward_writes!(stream);
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tunnel_lasts_while_either_side_speaks_and_no_longer() {
+        let ((_client, near), (far, mut site)) = (duplex(64), duplex(64));
+        let (began, limit, draining) = (Instant::now(), Duration::from_secs(60), CancellationToken::new());
+        let chatter = async {
+            for _ in 0..4 {
+                tokio::time::sleep(limit / 2).await;
+                site.write_all(b"x").await.unwrap();
+            }
+        };
+        let (result, ()) = tokio::join!(splice(Box::new(near), Box::new(far), limit, &draining), chatter);
+        assert!(result.is_err());
+        assert_eq!(began.elapsed().as_secs(), 180);
+    }
+}

@@ -1,0 +1,95 @@
+//! Drives `politeness` with real time: the host table, timers and permits.
+
+mod budget;
+mod clock;
+mod permit;
+mod table;
+mod tally;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use prometheus::{Histogram, HistogramOpts};
+use tokio_util::sync::CancellationToken;
+
+pub use budget::{Terms, shutting_down};
+use clock::Clock;
+pub use clock::duration;
+pub use permit::Permit;
+use table::Table;
+pub use table::{HostHandle, HostRow};
+pub use tally::{Event, RetryReason, Tally};
+
+use crate::failure::{Failure, Reason};
+use crate::politeness::{Limits, Place};
+use crate::settings::BudgetKey;
+use crate::target::Host;
+
+pub struct Scheduler {
+    table: Mutex<Table>,
+    arrivals: AtomicU64,
+    /// Cancelled when the daemon begins to shut down.
+    pub draining: CancellationToken,
+    pub queue_wait: Histogram,
+    pub site_latency: Histogram,
+}
+
+impl Scheduler {
+    pub fn new() -> Self {
+        Self {
+            table: Mutex::new(Table::new(Clock::start())),
+            arrivals: AtomicU64::new(0),
+            draining: CancellationToken::new(),
+            queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),
+            site_latency: histogram(
+                "site_latency_seconds",
+                "Time from sending an attempt to the head of its response.",
+            ),
+        }
+    }
+
+    pub fn host(&self, host: &Host, key: &BudgetKey, limits: Limits) -> Result<HostHandle, Failure> {
+        let mut table = self.table.lock();
+        if self.draining.is_cancelled() {
+            return Err(shutting_down());
+        }
+        table.handle(host, key, limits).ok_or_else(|| {
+            Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")
+                .retry_after(duration(10.0))
+        })
+    }
+
+    pub fn next_place(&self, client: u64, priority: i32) -> Place {
+        Place::new(client, priority, self.arrivals.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn rows(&self) -> Vec<HostRow> {
+        self.table.lock().rows()
+    }
+
+    /// The tally of hosts beyond the cap on metric series.
+    pub fn other_hosts(&self) -> Arc<Tally> {
+        self.table.lock().others.clone()
+    }
+
+    pub fn sweep(&self) {
+        self.table.lock().sweep();
+    }
+
+    /// Answers every waiting request. Those in flight go on.
+    pub fn drain(&self) {
+        let table = self.table.lock();
+        self.draining.cancel();
+        table.budgets.values().for_each(|budget| budget.close());
+    }
+}
+
+fn histogram(name: &str, help: &str) -> Histogram {
+    let buckets = vec![0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 150.0];
+    Histogram::with_opts(HistogramOpts::new(name, help).namespace("politeproxy").buckets(buckets))
+        .expect("the name is valid and the buckets ascend")
+}
+
+#[cfg(test)]
+mod tests;

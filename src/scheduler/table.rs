@@ -1,0 +1,122 @@
+//! Every host that the daemon knows, and the budgets that they draw on.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::budget::Budget;
+use super::clock::Clock;
+use super::tally::Tally;
+use crate::politeness::{Limits, Seconds};
+use crate::settings::BudgetKey;
+use crate::target::Host;
+
+const MAX_HOSTS: usize = 200_000;
+/// Hosts with metric series of their own. The rest share one tally.
+pub const MAX_LABELLED_HOSTS: usize = 1000;
+const FORGET_AFTER: Seconds = 3600.0;
+/// A full table forgets hosts that have been idle for this long.
+const FORGET_SOONER_AFTER: Seconds = 10.0;
+
+/// A request's hold on its host. While one exists, the host is not forgotten.
+#[derive(Clone)]
+pub struct HostHandle {
+    pub tally: Arc<Tally>,
+    pub budget: Arc<Budget>,
+    in_use: Arc<()>,
+}
+
+pub struct HostRow {
+    pub host: Host,
+    pub is_labelled: bool,
+    pub tally: Arc<Tally>,
+    pub budget: Arc<Budget>,
+}
+
+struct Entry {
+    handle: HostHandle,
+    is_labelled: bool,
+    last_used: Seconds,
+}
+
+pub struct Table {
+    clock: Clock,
+    hosts: HashMap<Host, Entry>,
+    pub budgets: HashMap<BudgetKey, Arc<Budget>>,
+    labelled: usize,
+    pub others: Arc<Tally>,
+    last_crowded_sweep: Seconds,
+}
+
+impl Table {
+    pub fn new(clock: Clock) -> Self {
+        let others = Arc::new(Tally::new(clock));
+        Self {
+            clock,
+            hosts: HashMap::new(),
+            budgets: HashMap::new(),
+            labelled: 0,
+            others,
+            last_crowded_sweep: f64::MIN,
+        }
+    }
+
+    /// `None` if the table is full of hosts that are in use or paused.
+    pub fn handle(&mut self, host: &Host, key: &BudgetKey, limits: Limits) -> Option<HostHandle> {
+        let now = self.clock.now();
+        if let Some(entry) = self.hosts.get_mut(host).filter(|entry| entry.handle.budget.key == *key) {
+            entry.last_used = now;
+            return Some(entry.handle.clone());
+        }
+        if !self.hosts.contains_key(host) && !self.make_room(now) {
+            return None;
+        }
+        let budget =
+            self.budgets.entry(key.clone()).or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock)));
+        let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
+            let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
+            self.labelled += usize::from(is_labelled);
+            let tally = if is_labelled { Arc::new(Tally::new(self.clock)) } else { self.others.clone() };
+            Entry {
+                handle: HostHandle { tally, budget: budget.clone(), in_use: Arc::new(()) },
+                is_labelled,
+                last_used: now,
+            }
+        });
+        (entry.handle.budget, entry.last_used) = (budget.clone(), now);
+        Some(entry.handle.clone())
+    }
+
+    pub fn rows(&self) -> Vec<HostRow> {
+        let row = |(host, entry): (&Host, &Entry)| HostRow {
+            host: host.clone(),
+            is_labelled: entry.is_labelled,
+            tally: entry.handle.tally.clone(),
+            budget: entry.handle.budget.clone(),
+        };
+        self.hosts.iter().map(row).collect()
+    }
+
+    pub fn sweep(&mut self) {
+        self.forget_idle(FORGET_AFTER);
+    }
+
+    fn make_room(&mut self, now: Seconds) -> bool {
+        // A sweep reads the whole table, so a crowd of new hosts must not cause one each.
+        if self.hosts.len() >= MAX_HOSTS && now - self.last_crowded_sweep >= 1.0 {
+            self.last_crowded_sweep = now;
+            self.forget_idle(FORGET_SOONER_AFTER);
+        }
+        self.hosts.len() < MAX_HOSTS
+    }
+
+    fn forget_idle(&mut self, idle_for: Seconds) {
+        let now = self.clock.now();
+        self.hosts.retain(|_, entry| {
+            now - entry.last_used < idle_for
+                || Arc::strong_count(&entry.handle.in_use) > 1
+                || entry.handle.budget.owes_a_wait()
+        });
+        self.labelled = self.hosts.values().filter(|entry| entry.is_labelled).count();
+        self.budgets.retain(|_, budget| Arc::strong_count(budget) > 1);
+    }
+}

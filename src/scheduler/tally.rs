@@ -1,0 +1,118 @@
+//! What has happened on a host, for metrics.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+
+use super::clock::Clock;
+use crate::failure::Reason;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    SiteResponse(u16),
+    SiteError(Reason),
+    ClientResponse(u16),
+    Retry(RetryReason),
+    Refusal(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryReason {
+    Throttled,
+    ServerError,
+    NoResponse(Reason),
+}
+
+impl RetryReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::ServerError => "server-error",
+            Self::NoResponse(reason) => reason.as_str(),
+        }
+    }
+}
+
+/// The last minute, in slices.
+const SLICES: usize = 12;
+const SLICE_SECONDS: f64 = 5.0;
+
+pub struct Tally {
+    clock: Clock,
+    counts: Mutex<Counts>,
+    /// Requests that are waiting out a backoff, and so are in no queue.
+    pub backing_off: AtomicU32,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// A host sees few kinds of event, so a list is smaller and quicker than a map.
+    totals: Vec<(Event, u64)>,
+    slices: [Recent; SLICES],
+    newest_slice: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Recent {
+    pub attempts: u32,
+    /// Attempts that were throttled, blocked or failed.
+    pub errors: u32,
+}
+
+impl Recent {
+    pub fn error_ratio(self) -> f64 {
+        f64::from(self.errors) / f64::from(self.attempts.max(1))
+    }
+}
+
+impl Tally {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, counts: Mutex::default(), backing_off: AtomicU32::new(0) }
+    }
+
+    pub fn count(&self, event: Event) {
+        self.counts.lock().add(event);
+    }
+
+    pub fn count_attempt(&self, event: Event, is_error: bool) {
+        let mut counts = self.counts.lock();
+        counts.add(event);
+        let slice = counts.advance_to(self.clock.now());
+        slice.attempts += 1;
+        slice.errors += u32::from(is_error);
+    }
+
+    pub fn totals(&self) -> Vec<(Event, u64)> {
+        self.counts.lock().totals.clone()
+    }
+
+    pub fn last_minute(&self) -> Recent {
+        let mut counts = self.counts.lock();
+        counts.advance_to(self.clock.now());
+        let sum = |field: fn(&Recent) -> u32| counts.slices.iter().map(field).sum();
+        Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors) }
+    }
+
+    pub fn backing_off(&self) -> usize {
+        self.backing_off.load(Ordering::Relaxed) as usize
+    }
+}
+
+impl Counts {
+    fn add(&mut self, event: Event) {
+        match self.totals.iter_mut().find(|(known, _)| *known == event) {
+            Some((_, total)) => *total += 1,
+            None => self.totals.push((event, 1)),
+        }
+    }
+
+    /// Empties the slices that have grown too old, and returns the current one.
+    fn advance_to(&mut self, now: f64) -> &mut Recent {
+        let current = (now / SLICE_SECONDS) as u64;
+        for slice in (self.newest_slice + 1..=current).take(SLICES) {
+            self.slices[slice as usize % SLICES] = Recent::default();
+        }
+        self.newest_slice = current;
+        &mut self.slices[current as usize % SLICES]
+    }
+}

@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::*;
+use crate::settings::Policy;
+use crate::signal::{Kind, Signal};
+
+fn limits() -> Limits {
+    Policy { adaptive: false, ..Policy::default() }.limits()
+}
+
+fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
+    let host = Host::parse(name).unwrap();
+    scheduler.host(&host, &BudgetKey::Host(host.clone()), limits()).unwrap()
+}
+
+fn terms(scheduler: &Scheduler, max_wait: u64) -> Terms {
+    let deadline = Instant::now() + Duration::from_secs(max_wait);
+    Terms { place: scheduler.next_place(0, 0), limits: limits(), max_queue: 100, deadline, fail_fast: false }
+}
+
+fn throttled(seconds: f64) -> Signal {
+    Signal { wait: Some(seconds), ..Signal::bare(Kind::Throttled) }
+}
+
+async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
+    let handle = host(scheduler, name);
+    handle.budget.acquire(&terms(scheduler, 0)).await.unwrap().report(&throttled(seconds));
+    handle
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_host_holds_its_own_requests_and_no_others() {
+    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let paused = paused_host(&scheduler, "a.test", 100.0).await;
+    host(&scheduler, "b.test").budget.acquire(&terms(&scheduler, 150)).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 0);
+    paused.budget.acquire(&terms(&scheduler, 150)).await.unwrap();
+    assert!((100.0..101.1).contains(&began.elapsed().as_secs_f64()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
+    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let paused = paused_host(&scheduler, "a.test", 1000.0).await;
+    let failure = paused.budget.acquire(&terms(&scheduler, 150)).await.err().unwrap();
+    assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
+    assert!((849..=851).contains(&failure.retry_after.unwrap().as_secs()));
+    assert_eq!(paused.budget.status().queued, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
+    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let budget = host(&scheduler, "a.test").budget;
+    let hasty = |max_wait| Terms { fail_fast: true, ..terms(&scheduler, max_wait) };
+    let first = budget.acquire(&hasty(0)).await.unwrap();
+    assert_eq!(budget.acquire(&hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
+    let waiting = hasty(10);
+    let (queued, ()) = tokio::join!(biased; budget.acquire(&waiting), async { first.report(&throttled(60.0)) });
+    assert_eq!(queued.err().unwrap().reason, Reason::Paused);
+    assert_eq!(budget.acquire(&hasty(10)).await.err().unwrap().reason, Reason::Paused);
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    budget.acquire(&hasty(70)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
+    let scheduler = Scheduler::new();
+    let budget = paused_host(&scheduler, "a.test", 5.0).await.budget;
+    // The first is dropped while it is queued, the second after its ticket has been sent.
+    for unpolled_for in [0, 10] {
+        let terms = terms(&scheduler, 150);
+        let mut waiting = Box::pin(budget.acquire(&terms));
+        assert!(timeout(Duration::from_secs(1), &mut waiting).await.is_err());
+        sleep(Duration::from_secs(unpolled_for)).await;
+        drop(waiting);
+        assert_eq!((budget.status().queued, budget.status().in_flight), (0, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
+    let scheduler = Scheduler::new();
+    let budget = paused_host(&scheduler, "a.test", 60.0).await.budget;
+    let (first, second) = (terms(&scheduler, 150), Terms { max_queue: 1, ..terms(&scheduler, 150) });
+    let (first, second, ()) =
+        tokio::join!(biased; budget.acquire(&first), budget.acquire(&second), async { scheduler.drain() });
+    assert_eq!((first.err().unwrap().reason, second.err().unwrap().reason), (Reason::ShuttingDown, Reason::QueueFull));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_host_is_forgotten_but_not_while_paused_or_in_use() {
+    let scheduler = Scheduler::new();
+    drop((host(&scheduler, "idle.test"), paused_host(&scheduler, "paused.test", 50_000.0).await));
+    let _held = host(&scheduler, "used.test");
+    sleep(Duration::from_secs(7200)).await;
+    scheduler.sweep();
+    let mut known: Vec<String> = scheduler.rows().iter().map(|row| row.host.to_string()).collect();
+    known.sort();
+    assert_eq!(known, ["paused.test", "used.test"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hosts_beyond_the_cap_share_one_tally() {
+    let scheduler = Scheduler::new();
+    for number in 0..table::MAX_LABELLED_HOSTS + 3 {
+        host(&scheduler, &format!("h{number}.test")).tally.count(Event::ClientResponse(200));
+    }
+    assert_eq!(scheduler.other_hosts().totals(), [(Event::ClientResponse(200), 3)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_error_ratio_covers_the_last_minute() {
+    let tally = host(&Scheduler::new(), "a.test").tally;
+    tally.count_attempt(Event::SiteResponse(429), true);
+    sleep(Duration::from_secs(40)).await;
+    tally.count_attempt(Event::SiteResponse(200), false);
+    assert_eq!(tally.last_minute().error_ratio(), 0.5);
+    sleep(Duration::from_secs(25)).await;
+    assert_eq!((tally.last_minute().attempts, tally.last_minute().error_ratio()), (1, 0.0));
+}

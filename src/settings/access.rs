@@ -1,0 +1,56 @@
+//! `[access]`: who may use the proxy, and what it may reach.
+
+use std::collections::HashMap;
+
+use config::ValueKind;
+use ipnet::IpNet;
+
+use super::layers::Section;
+use super::values::{self, Invalid};
+use super::{Secret, SettingsError};
+
+#[derive(Debug)]
+pub struct Access {
+    pub users: HashMap<String, Secret>,
+    pub allow_clients: Vec<IpNet>,
+    pub allow_destinations: Vec<IpNet>,
+}
+
+impl Access {
+    pub fn read(mut section: Section) -> Result<Self, SettingsError> {
+        let access = Self {
+            users: section.get("users", users)?.unwrap_or_default(),
+            allow_clients: section.get("allow_clients", values::networks)?.unwrap_or_default(),
+            allow_destinations: section.get("allow_destinations", values::networks)?.unwrap_or_default(),
+        };
+        section.finish()?;
+        Ok(access)
+    }
+
+    pub fn is_open_to_all(&self) -> bool {
+        self.users.is_empty() && self.allow_clients.is_empty()
+    }
+}
+
+fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
+    let pairs: Option<Vec<(&str, &str)>> = match value {
+        ValueKind::String(text) => text.split_whitespace().map(|pair| pair.split_once(':')).collect(),
+        ValueKind::Table(table) => (table.iter())
+            .map(|(name, password)| match &password.kind {
+                ValueKind::String(password) => Some((name.as_str(), password.as_str())),
+                _ => None,
+            })
+            .collect(),
+        _ => None,
+    };
+    let is_usable =
+        |(name, password): &(&str, &str)| !name.is_empty() && !name.contains([':', '+']) && !password.is_empty();
+    let pairs = pairs.filter(|pairs| pairs.iter().all(is_usable)).ok_or_else(|| {
+        Invalid(
+            "expected names with passwords in quotes, as in { crawler = \"secret\" }, or the text \"crawler:secret\"; \
+             a name cannot hold `:` or `+`, and a password cannot be empty"
+                .into(),
+        )
+    })?;
+    Ok(pairs.into_iter().map(|(name, password)| (name.into(), Secret::new(password))).collect())
+}

@@ -1,0 +1,203 @@
+//! Flags, environment and file as layers of raw values, read key by key so that every error knows its source.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
+
+use super::SettingsError;
+use super::values::{Invalid, Parse};
+use crate::files;
+
+pub const ENV_PREFIX: &str = "POLITEPROXY";
+
+type Table = Map<String, Value>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Flag,
+    Environment,
+    File(PathBuf),
+}
+
+/// A key, and where it was written.
+#[derive(Clone, Debug)]
+pub struct Spot {
+    key: String,
+    pub source: Source,
+}
+
+impl Spot {
+    pub fn error(&self, problem: impl fmt::Display) -> SettingsError {
+        SettingsError(format!("{self}: {problem}"))
+    }
+
+    /// A path in a file is relative to that file.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        match (path.strip_prefix("~/").zip(dirs::home_dir()), &self.source) {
+            (Some((rest, home)), _) => home.join(rest),
+            (None, Source::File(file)) => file.with_file_name("").join(path),
+            (None, _) => path.into(),
+        }
+    }
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.source {
+            Source::Flag => write!(f, "`{key}` from the flag --{}", key.replace(['.', '_'], "-")),
+            Source::Environment => {
+                write!(
+                    f,
+                    "`{key}` from the environment variable {ENV_PREFIX}_{}",
+                    key.replace('.', "__").to_uppercase()
+                )
+            }
+            Source::File(path) => write!(f, "`{key}` in {}", path.display()),
+        }
+    }
+}
+
+/// One table of the settings, as each source gives it. The first layer that has a key wins.
+pub struct Section {
+    prefix: String,
+    layers: Vec<(Source, Table)>,
+    known: Vec<&'static str>,
+}
+
+impl Section {
+    pub fn root(
+        flags: &[(&str, String)],
+        environment: Map<String, String>,
+        file: Option<&Path>,
+    ) -> Result<Self, SettingsError> {
+        let variables = Environment::with_prefix(ENV_PREFIX).prefix_separator("_").separator("__").ignore_empty(true);
+        let variables =
+            variables.source(Some(environment)).collect().map_err(|error| SettingsError(error.to_string()))?;
+        let flags = flags.iter().map(|(key, value)| (key.to_string(), Value::from(value.as_str())));
+        let mut layers = vec![(Source::Flag, nest(flags)), (Source::Environment, nest(variables))];
+        if let Some(path) = file {
+            layers.push((Source::File(path.into()), read_file(path)?));
+        }
+        Ok(Self { prefix: String::new(), layers, known: Vec::new() })
+    }
+
+    pub fn get<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<T>, SettingsError> {
+        Ok(self.locate(key, parse)?.map(|(value, _)| value))
+    }
+
+    /// Also says where the value came from.
+    pub fn locate<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<(T, Spot)>, SettingsError> {
+        let Some((value, spot)) = self.take(key).into_iter().next() else { return Ok(None) };
+        Ok(Some((parse(&value.kind).map_err(|Invalid(problem)| spot.error(problem))?, spot)))
+    }
+
+    /// `[key]`
+    pub fn section(&mut self, key: &'static str) -> Result<Self, SettingsError> {
+        let layers = self.take(key).into_iter().map(|(value, spot)| match value.kind {
+            ValueKind::Table(table) => Ok((spot.source, table)),
+            _ => Err(spot.error(format!("expected a table; write [{key}] above its keys, in single brackets"))),
+        });
+        Ok(self.child(key, layers.collect::<Result<_, _>>()?))
+    }
+
+    /// `[[key]]`
+    pub fn sections(&mut self, key: &'static str) -> Result<Vec<Self>, SettingsError> {
+        let Some((value, spot)) = self.take(key).into_iter().next() else { return Ok(Vec::new()) };
+        let wrong = || spot.error(format!("expected a list of tables; write [[{key}]] above each, in a settings file"));
+        let ValueKind::Array(items) = value.kind else { return Err(wrong()) };
+        let section = |(item, number): (Value, usize)| match item.kind {
+            ValueKind::Table(table) => Ok(self.child(&format!("{key}[{number}]"), vec![(spot.source.clone(), table)])),
+            _ => Err(wrong()),
+        };
+        items.into_iter().zip(1..).map(section).collect()
+    }
+
+    pub fn missing(&self, key: &str, advice: &str) -> SettingsError {
+        let source = self.layers.first().map_or(Source::Flag, |(source, _)| source.clone());
+        self.spot(key, &source).error(format!("is missing; {advice}"))
+    }
+
+    /// Removes the variables that nothing has read, and describes those that look like mistakes.
+    pub fn drop_stray_variables(&mut self) -> Vec<String> {
+        // Kubernetes and Docker links describe a service of our name in variables like ours.
+        let is_injected = |key: &str| {
+            key.starts_with("env_") || key.split('_').any(|word| matches!(word, "port" | "service" | "name"))
+        };
+        let variables = self.layers.iter_mut().find(|(source, _)| *source == Source::Environment);
+        let strays = variables.map(|(_, table)| std::mem::take(table)).unwrap_or_default();
+        let describe = |key: &String| self.unknown(key, &Source::Environment).to_string();
+        strays.keys().filter(|key| !is_injected(key)).map(describe).collect()
+    }
+
+    /// Refuses any key that nothing has read.
+    pub fn finish(self) -> Result<(), SettingsError> {
+        let unread = self.layers.iter().find_map(|(source, table)| Some((table.keys().next()?, source)));
+        unread.map_or(Ok(()), |(key, source)| Err(self.unknown(key, source)))
+    }
+
+    fn unknown(&self, key: &str, source: &Source) -> SettingsError {
+        let close = self.known.iter().min_by_key(|known| strsim::damerau_levenshtein(key, known));
+        let hint = match close.filter(|known| strsim::damerau_levenshtein(key, known) <= 2) {
+            Some(known) => format!(" (did you mean `{known}`?)"),
+            None if self.prefix.is_empty() && super::policy::KEYS.contains(&key) => {
+                " (it belongs under [defaults])".into()
+            }
+            None => String::new(),
+        };
+        self.spot(key, source).error(format!("unknown setting{hint}; allowed here: {}", self.known.join(", ")))
+    }
+
+    fn take(&mut self, key: &'static str) -> Vec<(Value, Spot)> {
+        self.known.push(key);
+        let full_key = format!("{}{key}", self.prefix);
+        let layers = self.layers.iter_mut();
+        let found = layers.filter_map(|(source, table)| Some((table.shift_remove(key)?, source.clone())));
+        found.map(|(value, source)| (value, Spot { key: full_key.clone(), source })).collect()
+    }
+
+    fn spot(&self, key: &str, source: &Source) -> Spot {
+        Spot { key: format!("{}{}", self.prefix, key.escape_debug()), source: source.clone() }
+    }
+
+    fn child(&self, name: &str, layers: Vec<(Source, Table)>) -> Self {
+        Self { prefix: format!("{}{name}.", self.prefix), layers, known: Vec::new() }
+    }
+}
+
+/// Turns `a.b = 1` into `a = { b = 1 }`.
+fn nest(flat: impl IntoIterator<Item = (String, Value)>) -> Table {
+    fn insert(table: &mut Table, key: &str, value: Value) {
+        let Some((head, rest)) = key.split_once('.') else {
+            table.insert(key.into(), value);
+            return;
+        };
+        if let ValueKind::Table(inner) = &mut table.entry(head.into()).or_insert_with(|| Table::new().into()).kind {
+            insert(inner, rest, value);
+        }
+    }
+    let mut table = Table::new();
+    flat.into_iter().for_each(|(key, value)| insert(&mut table, &key, value));
+    table
+}
+
+fn read_file(path: &Path) -> Result<Table, SettingsError> {
+    let name = path.display();
+    let text = files::read_text(path)
+        .map_err(|error| SettingsError(format!("cannot read the settings file {name}: {error}")))?;
+    File::from_str(&text, FileFormat::Toml).collect().map_err(|_| {
+        // The parser's own report quotes the line, which may hold a password.
+        let error = toml::de::DeTable::parse(&text).err();
+        let offset = error.as_ref().and_then(|error| error.span()).map_or(0, |span| span.start);
+        let number = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let problem = error.as_ref().map_or("a number is out of range", |error| error.message());
+        let line = text.lines().nth(number - 1).unwrap_or_default();
+        let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
+            "; retype its curly quotes or no-break spaces as plain ones"
+        } else {
+            ""
+        };
+        SettingsError(format!("line {number} of {name} is not valid TOML: {problem}{hint}"))
+    })
+}

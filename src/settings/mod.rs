@@ -1,0 +1,188 @@
+//! Flags, environment and file become validated settings. A wrong one is reported with its key, its source and
+//! what is allowed.
+
+mod access;
+mod layers;
+mod policy;
+mod pools;
+mod rules;
+mod secret;
+mod values;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tracing::Level;
+
+pub use access::Access;
+use layers::{ENV_PREFIX, Section, Spot};
+pub use policy::{Https, Policy};
+pub use pools::{ExitAddress, PoolSettings};
+pub use rules::{BudgetKey, Rules};
+pub use secret::Secret;
+use values::choice;
+pub use values::parse_duration;
+
+/// The pool that stands for no pool.
+pub const DIRECT: &str = "direct";
+/// The pool that the `upstream` setting makes.
+const UPSTREAM: &str = "upstream";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+/// Everything that settings come from.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    /// Dotted keys and their values.
+    pub flags: Vec<(&'static str, String)>,
+    pub environment: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub state_dir: PathBuf,
+    pub client_timeout: Duration,
+    pub drain_timeout: Duration,
+    pub max_connections: u32,
+    pub rules: Rules,
+    pub pools: Vec<PoolSettings>,
+    pub tls: TlsSettings,
+    pub access: Access,
+    pub log: LogSettings,
+    /// Likely mistakes that need not stop start-up.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
+        let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
+        let named_file = environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG")).filter(|path| !path.is_empty());
+        let file = sources.file.clone().or(named_file.map(PathBuf::from));
+        let mut root = Section::root(&sources.flags, environment, file.as_deref())?;
+
+        let listen = root.locate("listen", values::address)?;
+        let access = Access::read(root.section("access")?)?;
+        if let Some((address, spot)) = &listen
+            && !address.ip().to_canonical().is_loopback()
+            && access.is_open_to_all()
+        {
+            return Err(spot.error(format!(
+                "{address} would be an open proxy; listen on loopback, or set `access.users` or `access.allow_clients` \
+                 (for example {ENV_PREFIX}_ACCESS__ALLOW_CLIENTS=172.16.0.0/12)"
+            )));
+        }
+        let mut rules = Rules::read(&mut root)?;
+        let settings = Self {
+            listen: listen.map_or((Ipv4Addr::LOCALHOST, 4290).into(), |(address, _)| address),
+            admin: root.get("admin", values::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 4291).into()),
+            state_dir: read_path(&mut root, "state_dir")?.map_or_else(usual_state_dir, |file| Ok(file.path))?,
+            client_timeout: root.get("client_timeout", values::timeout)?.unwrap_or(Duration::from_secs(60)),
+            drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
+            max_connections: root.get("max_connections", values::count)?.unwrap_or(30_000),
+            pools: read_pools(&mut root, &mut rules)?,
+            rules,
+            tls: TlsSettings::read(root.section("tls")?)?,
+            access,
+            log: LogSettings::read(root.section("log")?)?,
+            warnings: root.drop_stray_variables(),
+        };
+        root.finish()?;
+        Ok(settings)
+    }
+}
+
+fn read_pools(root: &mut Section, rules: &mut Rules) -> Result<Vec<PoolSettings>, SettingsError> {
+    let mut pools = Vec::new();
+    if let Some(exits) = root.get("upstream", pools::exits)? {
+        pools.push(PoolSettings { name: UPSTREAM.into(), exits });
+        rules.prefer_pool(UPSTREAM);
+    }
+    for section in root.sections("pools")? {
+        pools.push(PoolSettings::read(section, &pools)?);
+    }
+    let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).chain([DIRECT]).collect();
+    match rules.pools_named().find(|(name, _)| !names.contains(&name.as_str())) {
+        Some((name, spot)) => Err(spot
+            .error(values::expected(&format!("the name of a pool ({})", names.join(", ")), &name.as_str().into()).0)),
+        None => Ok(pools),
+    }
+}
+
+fn usual_state_dir() -> Result<PathBuf, SettingsError> {
+    let folder = dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("politeproxy"));
+    folder.ok_or_else(|| SettingsError("there is no home directory to keep state in; pass --state-dir".into()))
+}
+
+/// A path, and the setting that named it.
+#[derive(Clone, Debug)]
+pub struct NamedPath {
+    pub path: PathBuf,
+    pub spot: Spot,
+}
+
+fn read_path(section: &mut Section, key: &'static str) -> Result<Option<NamedPath>, SettingsError> {
+    Ok(section.locate(key, values::text)?.map(|(text, spot)| NamedPath { path: spot.resolve(&text), spot }))
+}
+
+fn read_paths(section: &mut Section, key: &'static str) -> Result<Vec<NamedPath>, SettingsError> {
+    let Some((texts, spot)) = section.locate(key, values::texts)? else { return Ok(Vec::new()) };
+    // A variable holds several paths as PATH does.
+    let split = |text: &String| match spot.source {
+        layers::Source::Environment => std::env::split_paths(text).collect(),
+        _ => vec![spot.resolve(text)],
+    };
+    Ok(texts.iter().flat_map(split).map(|path| NamedPath { path, spot: spot.clone() }).collect())
+}
+
+#[derive(Debug, Default)]
+pub struct TlsSettings {
+    pub extra_roots: Vec<NamedPath>,
+    /// The user's own CA: its certificate, and its key.
+    pub own_ca: Option<(NamedPath, NamedPath)>,
+    pub export_dir: Option<NamedPath>,
+}
+
+impl TlsSettings {
+    fn read(mut section: Section) -> Result<Self, SettingsError> {
+        let extra_roots = read_paths(&mut section, "extra_roots")?;
+        let own_ca = match (read_path(&mut section, "ca_cert")?, read_path(&mut section, "ca_key")?) {
+            (Some(lone), None) | (None, Some(lone)) => {
+                return Err(lone.spot.error("set both `tls.ca_cert` and `tls.ca_key`, or neither"));
+            }
+            (cert, key) => cert.zip(key),
+        };
+        let export_dir = read_path(&mut section, "export_dir")?;
+        section.finish()?;
+        Ok(Self { extra_roots, own_ca, export_dir })
+    }
+}
+
+#[derive(Debug)]
+pub struct LogSettings {
+    pub json: bool,
+    pub level: Level,
+    pub access: bool,
+}
+
+impl LogSettings {
+    fn read(mut section: Section) -> Result<Self, SettingsError> {
+        const LEVELS: &[(&str, Level)] =
+            &[("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+        let log = Self {
+            json: section.get("format", |value| choice(value, &[("text", false), ("json", true)]))?.unwrap_or(false),
+            level: section.get("level", |value| choice(value, LEVELS))?.unwrap_or(Level::INFO),
+            access: section.get("access", values::boolean)?.unwrap_or(false),
+        };
+        section.finish()?;
+        Ok(log)
+    }
+}
+
+#[cfg(test)]
+mod tests;

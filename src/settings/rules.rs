@@ -1,0 +1,146 @@
+//! `[[hosts]]` rules: which policy and which budget a destination gets.
+
+use std::sync::Arc;
+
+use config::ValueKind;
+
+use super::SettingsError;
+use super::layers::{Section, Source, Spot};
+use super::policy::{Overrides, Policy, Sharing};
+use super::values::{self, Invalid};
+use crate::target::{Host, Origin, split_port};
+
+#[derive(Debug)]
+pub struct Rules {
+    defaults: Arc<Policy>,
+    default_overrides: Overrides,
+    rules: Vec<Rule>,
+}
+
+#[derive(Debug)]
+struct Rule {
+    patterns: Vec<Pattern>,
+    overrides: Overrides,
+}
+
+/// Names what shares a rate, a window and a pause.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum BudgetKey {
+    Host(Host),
+    /// `domain:example.com`, or `rule:` and the rule's patterns.
+    Shared(Arc<str>),
+}
+
+impl BudgetKey {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Host(host) => host.as_str(),
+            Self::Shared(name) => name,
+        }
+    }
+}
+
+impl Rules {
+    pub fn read(root: &mut Section) -> Result<Self, SettingsError> {
+        let mut section = root.section("defaults")?;
+        let default_overrides = Overrides::read(&mut section)?;
+        section.finish()?;
+        let mut defaults = Policy::default();
+        default_overrides.apply_to(&mut defaults);
+        let rules = root.sections("hosts")?.into_iter().map(Rule::read).collect::<Result<_, _>>()?;
+        Ok(Self { defaults: Arc::new(defaults), default_overrides, rules })
+    }
+
+    /// Makes `pool` the default, unless the environment names another.
+    pub fn prefer_pool(&mut self, pool: &str) {
+        if !self.default_overrides.pool.as_ref().is_some_and(|(_, spot)| spot.source == Source::Environment) {
+            Arc::make_mut(&mut self.defaults).pool = pool.into();
+        }
+    }
+
+    pub fn policy(&self, origin: &Origin) -> Arc<Policy> {
+        let mut policy = self.defaults.clone();
+        // Last to first, so that the first rule to set a key wins.
+        for rule in self.matching(origin).rev() {
+            rule.overrides.apply_to(Arc::make_mut(&mut policy));
+        }
+        policy
+    }
+
+    pub fn budget(&self, origin: &Origin, policy: &Policy) -> BudgetKey {
+        let host = &origin.host;
+        let shared = match policy.budget {
+            Sharing::Host => None,
+            Sharing::Domain if host.ip().is_some() => None,
+            Sharing::Domain => psl::domain_str(host.as_str()).map(|domain| format!("domain:{domain}")),
+            Sharing::Rule => {
+                let asking = self.matching(origin).find(|rule| rule.overrides.budget.is_some());
+                asking.or_else(|| self.matching(origin).next()).map(Rule::budget_name)
+            }
+        };
+        shared.map_or_else(|| BudgetKey::Host(host.clone()), |name| BudgetKey::Shared(name.into()))
+    }
+
+    pub fn pools_named(&self) -> impl Iterator<Item = &(String, Spot)> {
+        let all = self.rules.iter().map(|rule| &rule.overrides).chain([&self.default_overrides]);
+        all.filter_map(|overrides| overrides.pool.as_ref())
+    }
+
+    fn matching(&self, origin: &Origin) -> impl DoubleEndedIterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| rule.patterns.iter().any(|pattern| pattern.matches(origin)))
+    }
+}
+
+impl Rule {
+    fn read(mut section: Section) -> Result<Self, SettingsError> {
+        let patterns = section.get("match", |value| values::list(value, Pattern::parse))?;
+        let overrides = Overrides::read(&mut section)?;
+        let missing = section.missing("match", r#"name the rule's hosts, as in match = "*.example.com""#);
+        section.finish()?;
+        Ok(Self { patterns: patterns.filter(|patterns| !patterns.is_empty()).ok_or(missing)?, overrides })
+    }
+
+    /// Made of the patterns rather than the rule's position, so that it survives edits to other rules.
+    fn budget_name(&self) -> String {
+        let texts: Vec<&str> = self.patterns.iter().map(|pattern| pattern.text.as_str()).collect();
+        format!("rule:{}", texts.join(","))
+    }
+}
+
+#[derive(Debug)]
+struct Pattern {
+    text: String,
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Debug)]
+enum Hosts {
+    All,
+    Below(Host),
+    Exactly(Host),
+}
+
+impl Pattern {
+    fn parse(value: &ValueKind) -> Result<Self, Invalid> {
+        let what = r#"a host with no scheme or path, such as "example.com", "*.example.com" or "example.com:8443""#;
+        values::scalar(value, what, |text| {
+            let (name, port) = split_port(text).ok()?;
+            let hosts = match name.strip_prefix("*.") {
+                _ if name == "*" => Hosts::All,
+                Some(parent) => Hosts::Below(Host::parse(parent).ok().filter(|parent| parent.ip().is_none())?),
+                None => Hosts::Exactly(Host::parse(name).ok()?),
+            };
+            Some(Self { text: text.to_lowercase(), hosts, port })
+        })
+    }
+
+    fn matches(&self, origin: &Origin) -> bool {
+        self.port.is_none_or(|port| port == origin.port)
+            && match &self.hosts {
+                Hosts::All => true,
+                Hosts::Below(parent) => origin.host.is_below(parent.as_str()),
+                Hosts::Exactly(host) => origin.host == *host,
+            }
+    }
+}

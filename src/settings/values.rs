@@ -1,0 +1,144 @@
+//! The kinds of value that settings take. Each also reads text, which is all that the environment can give.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use config::ValueKind;
+use http::Method;
+use ipnet::IpNet;
+
+pub type Parse<T> = fn(&ValueKind) -> Result<T, Invalid>;
+
+/// What is wrong with a value, and what is allowed.
+#[derive(Debug)]
+pub struct Invalid(pub String);
+
+/// Quotes the value, so it is not for secrets.
+pub fn expected(what: &str, found: &ValueKind) -> Invalid {
+    let found = match found {
+        ValueKind::String(text) if text.contains('@') => "other text".into(),
+        ValueKind::String(text) => format!("{text:?}"),
+        ValueKind::Array(_) => "a list".into(),
+        ValueKind::Table(_) => "a table".into(),
+        other => other.to_string(),
+    };
+    Invalid(format!("expected {what}, found {found}"))
+}
+
+/// Reads a single value of any type through its text.
+pub fn scalar<T>(value: &ValueKind, what: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Invalid> {
+    let is_single = !matches!(value, ValueKind::Array(_) | ValueKind::Table(_));
+    is_single.then(|| read(value.to_string().trim())).flatten().ok_or_else(|| expected(what, value))
+}
+
+/// A list, or text with commas or spaces between its items.
+pub fn list<T>(value: &ValueKind, item: Parse<T>) -> Result<Vec<T>, Invalid> {
+    match value {
+        ValueKind::Array(items) => items.iter().map(|value| item(&value.kind)).collect(),
+        ValueKind::String(text) => (text.split(|c: char| c == ',' || c.is_whitespace()))
+            .filter(|word| !word.is_empty())
+            .map(|word| item(&word.into()))
+            .collect(),
+        single => Ok(vec![item(single)?]),
+    }
+}
+
+pub fn choice<T: Copy>(value: &ValueKind, choices: &[(&str, T)]) -> Result<T, Invalid> {
+    let names: Vec<String> = choices.iter().map(|(name, _)| format!("{name:?}")).collect();
+    let find = |text: &str| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|&(_, choice)| choice);
+    scalar(value, &names.join(" or "), find)
+}
+
+pub fn text(value: &ValueKind) -> Result<String, Invalid> {
+    scalar(value, "some text", |text| (!text.is_empty()).then(|| text.into()))
+}
+
+pub fn texts(value: &ValueKind) -> Result<Vec<String>, Invalid> {
+    match value {
+        ValueKind::String(_) => Ok(vec![text(value)?]),
+        _ => list(value, text),
+    }
+}
+
+pub fn boolean(value: &ValueKind) -> Result<bool, Invalid> {
+    scalar(value, "true or false", |text| match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    })
+}
+
+pub fn count(value: &ValueKind) -> Result<u32, Invalid> {
+    scalar(value, "a whole number from 1 to 1000000", |text| text.parse().ok().filter(|n| (1..=1_000_000).contains(n)))
+}
+
+/// Requests per second.
+pub fn rate(value: &ValueKind) -> Result<f64, Invalid> {
+    let what = r#"a rate above zero, such as 10 or 0.2 (per second), "30/min" or "5000/h""#;
+    scalar(value, what, |text| {
+        let (requests, span) = text.split_once('/').map_or((text, "s"), |(requests, span)| (requests, span.trim()));
+        let span = if span.starts_with(|c: char| c.is_ascii_digit()) { span.into() } else { format!("1{span}") };
+        let span = humantime::parse_duration(&span.to_ascii_lowercase()).ok()?;
+        Some(requests.trim().parse::<f64>().ok()? / span.as_secs_f64()).filter(|rate| (1e-7..=1e12).contains(rate))
+    })
+}
+
+/// Keeps every sum of a moment and a duration far from overflow.
+const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
+
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
+    };
+    duration.filter(|duration| *duration <= LONGEST_DURATION)
+}
+
+pub fn duration(value: &ValueKind) -> Result<Duration, Invalid> {
+    scalar(value, r#"a duration of up to a year, such as "500ms", "150s", "10m" or "24h""#, parse_duration)
+}
+
+pub fn timeout(value: &ValueKind) -> Result<Duration, Invalid> {
+    Some(duration(value)?).filter(|limit| !limit.is_zero()).ok_or_else(|| expected("a duration above zero", value))
+}
+
+pub fn address(value: &ValueKind) -> Result<SocketAddr, Invalid> {
+    scalar(value, r#"an IP address and port, such as "127.0.0.1:4290" or "[::1]:4290""#, |text| {
+        match text.strip_prefix("localhost:") {
+            Some(port) => Some((Ipv4Addr::LOCALHOST, port.parse().ok()?).into()),
+            None => text.parse().ok(),
+        }
+    })
+}
+
+pub fn networks(value: &ValueKind) -> Result<Vec<IpNet>, Invalid> {
+    list(value, |item| {
+        let read = |text: &str| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        scalar(item, r#"an IP address or a network, such as "172.16.0.0/12""#, read)
+    })
+}
+
+pub fn methods(value: &ValueKind) -> Result<Vec<Method>, Invalid> {
+    list(value, |item| scalar(item, r#"an HTTP method, such as "GET""#, |text| text.to_uppercase().parse().ok()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_are_read_in_any_unit() {
+        for (text, per_second) in [("10", 10.0), ("0.2", 0.2), ("30/min", 0.5), ("7200 / H", 2.0), ("5/10s", 0.5)] {
+            assert_eq!(rate(&text.into()).unwrap(), per_second, "{text}");
+        }
+        for text in ["0", "-1", "inf", "NaN", "1/0s", "3/fortnight", "0,5", ""] {
+            assert!(rate(&text.into()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fraction_is_not_rounded_into_a_count() {
+        assert_eq!(count(&2.5.into()).unwrap_err().0, "expected a whole number from 1 to 1000000, found 2.5");
+    }
+}

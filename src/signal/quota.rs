@@ -1,0 +1,133 @@
+//! Published quotas: the IETF `RateLimit` field in all its drafts, and the `X-RateLimit` families.
+
+use http::HeaderMap;
+use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
+
+use super::times::{SiteClock, number, seconds_in};
+use super::{values, wait};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quota {
+    /// Requests left.
+    pub remaining: u64,
+    /// Seconds until more are granted.
+    pub reset: Option<f64>,
+    /// Requests granted at a time.
+    pub limit: Option<u64>,
+    /// Seconds that a grant is for.
+    pub window: Option<f64>,
+}
+
+/// The quota with the least left; of several that are spent, the one that stays so longest.
+pub fn tightest(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
+    let mentioned = headers.keys().any(|name| family(name.as_str()).is_some());
+    if !mentioned || is_from_a_cache(headers) {
+        return None;
+    }
+    let policies = list(headers, "ratelimit-policy");
+    let quotas = list(headers, "ratelimit")
+        .into_iter()
+        .filter_map(|item| from_named_item(&item, &policies))
+        .chain(values(headers, "ratelimit").filter_map(|line| from_dictionary(line, &policies)))
+        .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, &policies, clock)));
+    let reset = |quota: &Quota| quota.reset.unwrap_or(0.0);
+    quotas.min_by(|a, b| a.remaining.cmp(&b.remaining).then(reset(b).total_cmp(&reset(a))))
+}
+
+/// The numbers on such a response describe some earlier moment.
+pub fn is_from_a_cache(headers: &HeaderMap) -> bool {
+    values(headers, "age").filter_map(number).any(|age| age > 0.0)
+}
+
+/// Splits a field name into its family's prefix and the rest.
+fn family(name: &str) -> Option<(&'static str, &str)> {
+    ["x-ratelimit", "ratelimit", "x-rate-limit", "rate-limit", "anthropic-ratelimit"]
+        .into_iter()
+        .find_map(|prefix| Some((prefix, name.strip_prefix(prefix)?)))
+}
+
+/// Draft 8 onwards: `RateLimit: "name";r=50;t=30` with `RateLimit-Policy: "name";q=100;w=60`.
+fn from_named_item(item: &Item, policies: &[Item]) -> Option<Quota> {
+    let policy = policies.iter().find(|policy| policy.bare_item == item.bare_item);
+    let unit = policy.and_then(|policy| policy.params.get("qu")?.as_string());
+    if unit.is_some_and(|unit| !matches!(unit.as_str(), "requests" | "request")) {
+        return None;
+    }
+    Some(Quota {
+        remaining: parameter(item, "r")? as u64,
+        reset: parameter(item, "t"),
+        limit: policy.and_then(|policy| parameter(policy, "q")).map(|limit| limit as u64),
+        window: policy.and_then(|policy| parameter(policy, "w")),
+    })
+}
+
+/// Draft 7: `RateLimit: limit=100, remaining=50, reset=5`.
+fn from_dictionary(line: &str, policies: &[Item]) -> Option<Quota> {
+    let dictionary: Dictionary = Parser::new(line).parse().ok()?;
+    let member = |key: &str| match dictionary.get(key)? {
+        ListEntry::Item(item) => amount(&item.bare_item),
+        ListEntry::InnerList(_) => None,
+    };
+    let limit = member("limit");
+    Some(Quota {
+        remaining: member("remaining")? as u64,
+        reset: member("reset"),
+        limit: limit.map(|limit| limit as u64),
+        window: window_of(limit, policies),
+    })
+}
+
+/// Earlier drafts and the vendors: a field named `…-remaining…`, with its `-reset` and `-limit` beside it.
+fn from_separate_fields(name: &str, headers: &HeaderMap, policies: &[Item], clock: &SiteClock<'_>) -> Option<Quota> {
+    let (prefix, rest) = family(name)?;
+    let (before, after) = rest.split_once("-remaining")?;
+    let qualifier = [before, after].concat();
+    let qualifier = qualifier.trim_start_matches('-');
+    let named_window = seconds_in(qualifier).or((qualifier == "month").then_some(30.0 * 86_400.0));
+    // Any other qualifier may count tokens, bytes or points.
+    if named_window.is_none() && !matches!(qualifier, "" | "requests" | "requests-day" | "requests-minute") {
+        return None;
+    }
+    let lines = |word: &str| {
+        let field = headers.get_all(format!("{prefix}{before}-{word}{after}"));
+        field.into_iter().filter_map(|value| value.to_str().ok())
+    };
+    let counts = |word| lines(word).flat_map(|line| line.split(',')).map(count_and_window);
+    let (remaining, own_window) = counts("remaining").flatten().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let limit = counts("limit").next().flatten().map(|(limit, _)| limit);
+    let listed_window = counts("limit").flatten().find_map(|(count, window)| window.filter(|_| Some(count) == limit));
+    let longest = |word| lines(word).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max);
+    Some(Quota {
+        remaining: remaining as u64,
+        // A delay is exact, where a moment is read against a clock of whole seconds.
+        reset: longest("reset-after").or_else(|| longest("reset")),
+        limit: limit.map(|limit| limit as u64),
+        window: own_window.or(listed_window).or(named_window).or_else(|| window_of(limit, policies)),
+    })
+}
+
+/// `76` or `76;w=21600`.
+fn count_and_window(text: &str) -> Option<(f64, Option<f64>)> {
+    let mut parts = text.split(';').map(str::trim);
+    let count = number(parts.next()?)?;
+    Some((count, parts.find_map(|part| number(part.strip_prefix("w=").or(part.strip_prefix("window="))?))))
+}
+
+/// Up to draft 7 a policy is known by its limit: `RateLimit-Policy: 100;w=10`.
+fn window_of(limit: Option<f64>, policies: &[Item]) -> Option<f64> {
+    parameter(policies.iter().find(|policy| limit.is_some() && amount(&policy.bare_item) == limit)?, "w")
+}
+
+fn list(headers: &HeaderMap, name: &'static str) -> Vec<Item> {
+    let entries = values(headers, name).filter_map(|line| Parser::new(line).parse::<List>().ok()).flatten();
+    entries.filter_map(|entry| if let ListEntry::Item(item) = entry { Some(item) } else { None }).collect()
+}
+
+fn parameter(item: &Item, key: &str) -> Option<f64> {
+    amount(item.params.get(key)?)
+}
+
+fn amount(item: &BareItem) -> Option<f64> {
+    let amount = item.as_integer().map(|whole| i64::from(whole) as f64).or(item.as_decimal().map(f64::from))?;
+    (amount >= 0.0).then_some(amount)
+}

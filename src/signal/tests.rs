@@ -1,0 +1,93 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderName, HeaderValue};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::Value;
+
+use super::*;
+
+/// 2026-12-25T10:00:00Z.
+const NOW: Duration = Duration::from_secs(1_798_192_800);
+
+fn read(status: u16, fields: &[(&str, &str)]) -> Signal {
+    let field =
+        |&(name, value): &(&str, &str)| (name.parse::<HeaderName>().unwrap(), HeaderValue::from_str(value).unwrap());
+    Signal::read(StatusCode::from_u16(status).unwrap(), &fields.iter().map(field).collect(), UNIX_EPOCH + NOW)
+}
+
+#[test]
+fn responses_of_real_sites_are_read_rightly() {
+    let millis = |seconds: Option<f64>| seconds.map(|seconds| (seconds * 1000.0).round());
+    for line in include_str!("../../tests/data/signals.jsonl").lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let fields: Vec<(&str, &str)> = (case["headers"].as_array().unwrap().iter())
+            .map(|pair| (pair[0].as_str().unwrap(), pair[1].as_str().unwrap()))
+            .collect();
+        let status = case["status"].as_u64().unwrap() as u16;
+        let signal = read(status, &fields);
+        let kind = match signal.kind {
+            Kind::Served if signal.quota.is_some() => "quota",
+            Kind::Served if signal.wait.is_some() && status == 200 => "throttled",
+            Kind::Served => "ok",
+            Kind::Throttled | Kind::Unavailable | Kind::Deferred => "throttled",
+            Kind::Failed | Kind::Broken => "server_error",
+            Kind::Forbidden => "forbidden",
+            Kind::Blocked => "blocked",
+        };
+        let (id, expect) = (&case["id"], &case["expect"]);
+        assert_eq!(kind, expect["kind"], "{id}");
+        assert_eq!(millis(signal.wait), millis(expect["wait_s"].as_f64()), "{id}");
+        assert_eq!(signal.quota.map(|quota| quota.remaining), expect["remaining"].as_u64(), "{id}");
+        assert_eq!(millis(signal.quota.and_then(|quota| quota.reset)), millis(expect["reset_s"].as_f64()), "{id}");
+    }
+}
+
+#[test]
+fn further_spellings_of_a_wait_are_understood() {
+    for (text, seconds) in [
+        ("2 minutes", 120.0),
+        ("1m30s", 90.0),
+        ("\"7\"", 7.0),
+        ("5, Fri, 25 Dec 2026 10:01:00 GMT", 60.0),
+        ("Mon, 25 Dec 2026 10:01:00 GMT", 60.0),
+        ("Fri, 25 Dec 2026 11:01:00 +0100", 60.0),
+        ("2026-12-25 10:01:00", 60.0),
+        ("2026-12-25T10:01Z", 60.0),
+        ("1798192860000", 60.0),
+    ] {
+        assert_eq!(read(429, &[("retry-after", text)]).wait, Some(seconds), "{text}");
+    }
+}
+
+#[test]
+fn a_quota_of_tokens_is_not_a_quota_of_requests() {
+    let signal = read(200, &[("x-ratelimit-remaining-tokens", "3"), ("x-ratelimit-remaining-requests", "40")]);
+    assert_eq!(signal.quota.unwrap().remaining, 40);
+}
+
+#[test]
+fn the_size_and_window_of_a_quota_are_found_in_every_draft() {
+    for fields in [
+        &[("ratelimit", "\"a\";r=5;t=3"), ("ratelimit-policy", "\"b\";q=1;w=1, \"a\";q=100;w=60")][..],
+        &[("ratelimit", "limit=100, remaining=5, reset=3"), ("ratelimit-policy", "100;w=60")],
+        &[("ratelimit-remaining", "5"), ("ratelimit-limit", "100, 9;w=1, 100;w=60")],
+        &[("x-ratelimit-remaining-minute", "5"), ("x-ratelimit-limit-minute", "100")],
+    ] {
+        let quota = read(200, fields).quota.unwrap();
+        assert_eq!((quota.remaining, quota.limit, quota.window), (5, Some(100), Some(60.0)), "{fields:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_second_value_shortens_a_wait_or_overflows_it(
+        name in "retry-after|retry-after-ms|date|ratelimit|x-ratelimit-(remaining|reset|limit)",
+        value in "[ -~]{0,40}|[0-9.,smh ]{0,400}|\"a\";r=[0-9]{1,20};t=[0-9]{1,20}|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.+Z]{0,14}",
+    ) {
+        let wait = read(429, &[("retry-after", "30"), (&name, &value)]).wait.unwrap();
+        prop_assert!((30.0..=2_147_483_648.0).contains(&wait));
+    }
+}

@@ -1,0 +1,105 @@
+//! The certificate authority: made once per install, or given by the user.
+
+use std::path::Path;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData, SerialNumber,
+};
+use rustls::pki_types::CertificateDer;
+use time::{Duration, OffsetDateTime};
+
+use super::trust::read_certificates;
+use super::{CERT_FILE, TlsError, certificate_pem};
+use crate::files::{self, Readers};
+
+const KEY_FILE: &str = "ca-key.pem";
+const LIFETIME: Duration = Duration::days(20 * 365);
+
+pub struct Authority {
+    pub issuer: Issuer<'static, KeyPair>,
+    /// The CA's certificate first, then any that sign it.
+    pub chain: Vec<CertificateDer<'static>>,
+    /// Encoded afresh from `chain`: the user's file may hold the key as well.
+    pub pem: String,
+}
+
+impl Authority {
+    pub fn load_or_create(state_dir: &Path) -> Result<Self, TlsError> {
+        let (cert, key) = (state_dir.join(CERT_FILE), state_dir.join(KEY_FILE));
+        if !cert.exists() {
+            create(state_dir, &cert, &key).map_err(|error| {
+                TlsError(format!("cannot make a CA in {}: {error}; pass a writable --state-dir", state_dir.display()))
+            })?;
+        }
+        Self::load(&cert, &key).map_err(|error| {
+            TlsError(format!(
+                "{error}; restore the file, or delete {} to get a new CA that clients must trust anew",
+                cert.display()
+            ))
+        })
+    }
+
+    pub fn load(cert_path: &Path, key_path: &Path) -> Result<Self, TlsError> {
+        let chain = read_certificates(cert_path).map_err(TlsError)?;
+        let key = read_key(key_path)?;
+        let unfit = |problem: &str| TlsError(format!("the certificate in {} {problem}", cert_path.display()));
+        let (_, cert) = x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unfit("is damaged"))?;
+        if !cert.is_ca() {
+            return Err(unfit("is not a CA's: it needs basicConstraints CA:TRUE"));
+        }
+        if cert.validity().not_after.to_datetime() < OffsetDateTime::now_utc() {
+            return Err(unfit("has expired"));
+        }
+        if cert.public_key().subject_public_key.data != key.der_bytes() {
+            return Err(unfit(&format!("does not belong to the key in {}", key_path.display())));
+        }
+        let issuer =
+            Issuer::from_ca_cert_der(&chain[0], key).map_err(|error| unfit(&format!("cannot be used: {error}")))?;
+        Ok(Self { issuer, pem: chain.iter().map(|der| certificate_pem(der)).collect(), chain })
+    }
+}
+
+fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let _lock = files::lock_folder(state_dir)?;
+    if cert_path.exists() {
+        return Ok(());
+    }
+    let key = KeyPair::generate()?;
+    let mut params = certificate_params(&format!("politeproxy CA {:08x}", rand::random::<u32>()), LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let cert = params.self_signed(&key)?;
+    // The certificate goes last: where it exists, so does its key.
+    files::write_atomically(key_path, key.serialize_pem().as_bytes(), Readers::Owner)?;
+    files::write_atomically(cert_path, cert.pem().as_bytes(), Readers::Everyone)?;
+    Ok(())
+}
+
+fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
+    let name = path.display();
+    let text = files::read_text(path).map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
+    let blocks = pem::parse_many(text).unwrap_or_default();
+    let key = blocks
+        .iter()
+        .find(|block| block.tag().ends_with("PRIVATE KEY"))
+        .and_then(|block| KeyPair::try_from(block.contents()).ok());
+    key.ok_or_else(|| {
+        TlsError(format!(
+            "{name} holds no usable private key; expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase"
+        ))
+    })
+}
+
+/// A random serial, and a start backdated for clients whose clocks are behind.
+pub fn certificate_params(common_name: &str, lifetime: Duration) -> CertificateParams {
+    let mut serial: [u8; 16] = rand::random();
+    serial[0] = serial[0] & 0x7f | 0x40;
+    let now = OffsetDateTime::now_utc();
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.serial_number = Some(SerialNumber::from_slice(&serial));
+    (params.not_before, params.not_after) = (now - Duration::days(2), now + lifetime);
+    params
+}

@@ -1,0 +1,83 @@
+//! The CA, the certificates that it signs for interception, and the roots that sites are verified against.
+
+mod authority;
+mod leaves;
+mod trust;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
+
+use authority::Authority;
+pub use leaves::Leaves;
+pub use trust::Roots;
+
+use crate::files::{self, Readers};
+use crate::settings::TlsSettings;
+use crate::target::Host;
+
+/// The only protocol offered on either side.
+const ALPN_HTTP1: &[u8] = b"http/1.1";
+const CERT_FILE: &str = "ca.pem";
+const BUNDLE_FILE: &str = "ca-bundle.pem";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
+
+/// Loads or makes the CA, and writes out what clients need in order to trust it.
+pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Roots), TlsError> {
+    let roots = Roots::load(&settings.extra_roots)?;
+    let authority = match &settings.own_ca {
+        Some((cert, key)) => {
+            Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))?
+        }
+        None => Authority::load_or_create(state_dir)?,
+    };
+    // The variables that name a bundle replace the system's roots, so the bundle carries those too.
+    let bundle = format!("{}{}", authority.pem, roots.to_pem());
+    let publish = |folder: &Path, name: &str, text: &str| {
+        let path = folder.join(name);
+        if std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        files::write_atomically(&path, text.as_bytes(), Readers::Everyone)
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+    };
+    if let Err(problem) = publish(state_dir, BUNDLE_FILE, &bundle) {
+        tracing::warn!("{problem}; clients can still fetch /ca.pem from the admin port");
+    }
+    if let Some(export) = &settings.export_dir {
+        publish(&export.path, CERT_FILE, &authority.pem)
+            .and_then(|()| publish(&export.path, BUNDLE_FILE, &bundle))
+            .map_err(|problem| {
+                TlsError(export.spot.error(format!("{problem}; name a writable directory")).to_string())
+            })?;
+    }
+    let bundle_dir = settings.export_dir.as_ref().map_or(state_dir, |export| &export.path);
+    Ok((Leaves::new(authority, bundle_dir.join(BUNDLE_FILE))?, roots))
+}
+
+pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
+    ServerName::try_from(host.as_str().to_owned()).ok()
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+fn builder<S: ConfigSide>(
+    start: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
+) -> ConfigBuilder<S, WantsVerifier> {
+    start(provider()).with_safe_default_protocol_versions().expect("the provider supports TLS 1.2 and 1.3")
+}
+
+fn certificate_pem(der: &[u8]) -> String {
+    pem::encode_config(
+        &pem::Pem::new("CERTIFICATE", der),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
+}

@@ -1,0 +1,119 @@
+//! Names to addresses, by the system's resolver, remembered for a while.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout};
+
+use crate::failure::{Failure, Reason};
+use crate::target::Host;
+
+const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+/// The system's resolver hides an answer's own lifetime.
+const KEEP_ADDRESSES: Duration = Duration::from_secs(60);
+const KEEP_FAILURE: Duration = Duration::from_secs(5);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ADDRESSES: usize = 16;
+
+type Answer = Result<Arc<[IpAddr]>, Failure>;
+/// An answer and its expiry. Requests that arrive during a lookup share it.
+type Slot = Arc<OnceCell<(Answer, Instant)>>;
+
+pub struct Dns {
+    cache: Mutex<LruCache<Host, Slot>>,
+}
+
+impl Default for Dns {
+    fn default() -> Self {
+        Self { cache: Mutex::new(LruCache::sparse(MAX_CACHED)) }
+    }
+}
+
+impl Dns {
+    pub async fn resolve(&self, host: &Host) -> Answer {
+        if let Some(addresses) = known_without_lookup(host) {
+            return Ok(addresses);
+        }
+        self.cached(host, async || {
+            // RFC 6761: such a name never exists, and is not to be asked about.
+            if host.is_within("invalid") {
+                return Err(io::Error::other("names under .invalid do not exist"));
+            }
+            Ok(tokio::net::lookup_host((host.as_str(), 0)).await?.map(|address| address.ip()).collect())
+        })
+        .await
+    }
+
+    async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Answer {
+        let slot = {
+            let mut cache = self.cache.lock();
+            let slot = cache.get_or_insert_mut_ref(host, Slot::default);
+            if slot.get().is_some_and(|(_, expiry)| *expiry <= Instant::now()) {
+                *slot = Slot::default();
+            }
+            slot.clone()
+        };
+        let fill = || async {
+            let cause = match timeout(LOOKUP_TIMEOUT, look_up()).await {
+                Ok(Ok(found)) if !found.is_empty() => {
+                    return (Ok(found.into_iter().take(MAX_ADDRESSES).collect()), Instant::now() + KEEP_ADDRESSES);
+                }
+                Ok(Ok(_)) => "it has no address".into(),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "the resolver did not answer".into(),
+            };
+            let message = format!("Cannot resolve {host} ({cause}); check the name and this machine's DNS.");
+            (Err(Failure::new(Reason::Dns, message)), Instant::now() + KEEP_FAILURE)
+        };
+        slot.get_or_init(fill).await.0.clone()
+    }
+}
+
+/// IP addresses, and `localhost` with its subdomains (RFC 6761).
+pub fn known_without_lookup(host: &Host) -> Option<Arc<[IpAddr]>> {
+    match host.ip() {
+        Some(ip) => Some([ip].into()),
+        None => host.is_within("localhost").then(|| [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_lookup_serves_every_request_until_it_expires() {
+        let (dns, host, lookups) = (Dns::default(), Host::parse("a.test").unwrap(), Cell::new(0));
+        let resolve = || {
+            dns.cached(&host, async || {
+                lookups.set(lookups.get() + 1);
+                sleep(Duration::from_millis(50)).await;
+                Ok(vec![[192, 0, 2, 1].into()])
+            })
+        };
+        let (first, second) = tokio::join!(resolve(), resolve());
+        assert_eq!(first.unwrap(), second.unwrap());
+        sleep(KEEP_ADDRESSES / 2).await;
+        resolve().await.unwrap();
+        assert_eq!(lookups.get(), 1);
+        sleep(KEEP_ADDRESSES).await;
+        resolve().await.unwrap();
+        assert_eq!(lookups.get(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_resolver_is_given_up_on() {
+        let answer = Dns::default().cached(&Host::parse("a.test").unwrap(), std::future::pending).await;
+        assert_eq!(answer.unwrap_err().reason, Reason::Dns);
+    }
+}

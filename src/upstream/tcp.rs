@@ -1,0 +1,39 @@
+//! Opening a TCP connection to a name with several addresses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::net::TcpStream;
+
+/// RFC 8305's delay before the next address is tried beside the last.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// The first connection to open wins, so that one dead address family costs a moment and not a timeout.
+pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut untried = alternating_families(addresses).into_iter();
+    let mut racing = FuturesUnordered::new();
+    let mut first_error = None;
+    loop {
+        racing.extend(untried.next().map(TcpStream::connect));
+        match tokio::time::timeout(HEAD_START, racing.next()).await {
+            Ok(Some(Ok(stream))) => {
+                stream.set_nodelay(true)?;
+                return Ok(stream);
+            }
+            Ok(Some(Err(error))) => _ = first_error.get_or_insert(error),
+            Ok(None) => return Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into())),
+            Err(_) => {}
+        }
+    }
+}
+
+fn alternating_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+    let rank_in_family =
+        |index: usize| addresses[..index].iter().filter(|a| a.is_ipv4() == addresses[index].is_ipv4()).count();
+    let mut order: Vec<usize> = (0..addresses.len()).collect();
+    order.sort_by_key(|&index| rank_in_family(index));
+    order.into_iter().map(|index| addresses[index]).collect()
+}
