@@ -1,0 +1,13 @@
+//! The built binary, between raw clients and scripted sites on loopback. Times are checked from below, or with
+//! wide margins, so that a busy machine changes no result.
+
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod forwarding;
+mod https;
+mod operation;
+mod politeness;
+mod pools;
+mod streaming;
+mod support;

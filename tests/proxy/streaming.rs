@@ -1,0 +1,110 @@
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::support::*;
+
+const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n";
+
+fn one_at_a_time(top_level: &str) -> Daemon {
+    Daemon::start(&format!("{top_level}\n{FAST}max_concurrency = 1"))
+}
+
+#[test]
+fn a_response_cut_short_never_looks_complete() {
+    let daemon = Daemon::start(FAST);
+    for half in ["HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nhalf".to_owned(), format!("{CHUNKED}\r\n4\r\nhalf\r\n")]
+    {
+        let site = Site::scripted(move |_, wire| {
+            wire.send(&half);
+            pause(0.1);
+            false
+        });
+        assert!(daemon.begin_get(&site.url("/"), "").message().is_none());
+        // To an HTTP/1.0 client, a plain close would be the end of the body.
+        let mut old = daemon.wire();
+        old.send(format!("GET {} HTTP/1.0\r\n\r\n", site.url("/")));
+        assert!(old.0.read_to_end(&mut Vec::new()).is_err());
+    }
+    daemon.await_metric("host_in_flight", 0.0);
+}
+
+#[test]
+fn a_response_that_ends_with_its_connection_arrives_whole() {
+    let site = Site::scripted(|_, wire| !wire.send("HTTP/1.0 200 OK\r\n\r\nall of it"));
+    assert_eq!(Daemon::start(FAST).get(&site.url("/")).text(), "all of it");
+}
+
+#[test]
+fn a_client_that_stops_reading_stalls_its_site_and_then_loses_its_permit() {
+    let written = Arc::new(AtomicUsize::new(0));
+    let mebibytes = written.clone();
+    let site = Site::scripted(move |request, wire| {
+        if request.target() == "/small" {
+            return wire.send(OK);
+        }
+        wire.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 1 << 30));
+        while wire.send(vec![0; 1 << 20]) && mebibytes.fetch_add(1, Ordering::SeqCst) < 1023 {}
+        false
+    });
+    let daemon = one_at_a_time("client_timeout = '2s'");
+    let mut stalled = daemon.begin_get(&site.url("/large"), "");
+    stalled.head().unwrap();
+    assert_eq!(daemon.get(&site.url("/small")).status(), 200);
+    assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 2.0);
+    assert!(written.load(Ordering::SeqCst) < 100, "no more than socket buffers may be read ahead");
+}
+
+#[test]
+fn an_upload_reaches_the_site_before_it_has_ended() {
+    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    socket.listen(1).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut client = daemon.wire();
+    client
+        .send(format!("POST http://{address}/ HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"));
+    assert_eq!(client.head().unwrap().status(), 100);
+    client.send("3\r\none\r\n");
+    let mut site = Wire::new(socket.accept().unwrap().0);
+    site.head().unwrap();
+    assert_eq!(site.chunk().unwrap(), b"one");
+    client.send("3\r\ntwo\r\n0\r\n\r\n");
+    assert_eq!((site.chunk().unwrap(), site.chunk().unwrap()), (b"two".into(), Vec::new()));
+    site.send(OK);
+    assert_eq!(client.message().unwrap().status(), 200);
+}
+
+#[test]
+fn server_sent_events_pass_without_starving_their_host() {
+    let site = Site::scripted(|request, wire| match request.target() {
+        "/events" => {
+            wire.send(format!("{CHUNKED}Content-Type: text/event-stream; charset=utf-8\r\n\r\n7\r\ndata:\n\n\r\n"))
+        }
+        _ => wire.send(OK),
+    });
+    let daemon = one_at_a_time("");
+    let mut events = daemon.begin_get(&site.url("/events"), "");
+    events.head().unwrap();
+    assert_eq!(events.chunk().unwrap(), b"data:\n\n");
+    assert_eq!(daemon.get(&site.url("/page")).status(), 200);
+}
+
+#[test]
+fn a_websocket_passes_without_starving_its_host() {
+    let ca = SiteCa::new();
+    let site = Site::scripted_on("127.0.0.1", ca.certify("127.0.0.1"), |request, wire| {
+        if (request.header("upgrade"), request.header("connection")) != (Some("websocket"), Some("Upgrade")) {
+            return wire.send(OK);
+        }
+        wire.send("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nhello");
+        wire.bytes(4).is_some_and(|ping| !wire.send(ping))
+    });
+    let daemon = one_at_a_time(&ca.trusted());
+    let mut socket = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
+    let accepted = socket.ask("GET / HTTP/1.1\r\nUpgrade: websocket\r\nConnection: keep-alive, Upgrade\r\n\r\n");
+    assert_eq!((accepted.status(), accepted.header("upgrade")), (101, Some("websocket")));
+    assert_eq!(socket.bytes(5).unwrap(), b"hello");
+    assert_eq!(daemon.get(&site.url("/page")).status(), 200);
+    socket.send(b"\x89\0\r\n");
+    assert_eq!(socket.bytes(4).unwrap(), b"\x89\0\r\n");
+}

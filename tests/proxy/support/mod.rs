@@ -1,0 +1,32 @@
+mod daemon;
+mod site;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use daemon::{Daemon, FAST, command};
+pub use site::{OK, Site, SiteCa, reply};
+pub use wire::{Message, Wire};
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "the condition never came true");
+        pause(0.02);
+    }
+}
+
+pub fn pause(seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds));
+}
+
+/// An address that refuses connections for as long as the socket is kept.
+pub fn closed_port() -> (socket2::Socket, std::net::SocketAddr) {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}

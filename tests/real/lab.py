@@ -1,0 +1,146 @@
+"""Starts real programs on loopback. One that is missing fails the test; nothing is skipped."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = os.environ.get("PROXY_BINARY", str(ROOT / "target/debug/politeproxy"))
+SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin"
+
+
+def program(name):
+    path = shutil.which(name, path=SEARCH_PATH)
+    assert path, f"{name} is not installed; .ci/run installs it"
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Lab:
+    """The processes of one test, and their files."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.write_text(text)
+        return path
+
+    def start(self, name, command, port=None):
+        with (self.folder / f"{name}.out").open("w") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.folder, env={})
+        self.processes.append(process)
+        if port:
+            eventually(lambda: is_listening(port))
+        return process
+
+    def stop(self):
+        for process in reversed(self.processes):
+            process.terminate()
+            process.wait(40)
+
+
+class Nginx:
+    """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`."""
+
+    def __init__(self, lab, rate, burst):
+        self.ports = {"http": free_port(), "https": free_port()}
+        self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
+        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
+        names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+        subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
+        temp_paths = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        settings = f"""
+            daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+            events {{}}
+            http {{
+                {temp_paths}
+                log_format plain '$msec $status $request_uri';
+                access_log {self.log} plain;
+                limit_req_zone $server_name zone=site:1m rate={rate}r/s;
+                limit_req_status 429;
+                server {{
+                    server_name site;
+                    listen 127.0.0.1:{self.ports["http"]};
+                    listen 127.0.0.1:{self.ports["https"]} ssl;
+                    ssl_certificate site.pem;
+                    ssl_certificate_key site.key;
+                    # `return` would answer before `limit_req` has run.
+                    location / {{ limit_req zone=site burst={burst} nodelay; try_files /none @page; }}
+                    location @page {{ return 200 $request_uri; }}
+                }}
+            }}
+        """
+        command = [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", lab.write("nginx.conf", settings)]
+        lab.start("nginx", command, self.ports["https"])
+
+    def url(self, scheme):
+        return f"{scheme}://localhost:{self.ports[scheme]}"
+
+    def requests(self):
+        """The time, status and path of each request in nginx's own log."""
+        return [(float(at), status, path) for at, status, path in map(str.split, self.log.read_text().splitlines())]
+
+
+class Tinyproxy:
+    def __init__(self, lab):
+        port = free_port()
+        self.url, self.log = f"http://user:secret@127.0.0.1:{port}", lab.folder / f"tinyproxy-{port}.out"
+        settings = (
+            f"Port {port}\nListen 127.0.0.1\nBasicAuth user secret\nLogLevel Connect\nTimeout 60\nMaxClients 200\n"
+        )
+        command = [program("tinyproxy"), "-d", "-c", lab.write(f"tinyproxy-{port}.conf", settings)]
+        self.process = lab.start(f"tinyproxy-{port}", command, port)
+
+
+class Politeproxy:
+    def __init__(self, lab, settings):
+        name = f"politeproxy-{len(lab.processes)}"
+        flags = f"--listen 127.0.0.1:0 --admin 127.0.0.1:0 --state-dir {lab.folder / name} --log-format json"
+        lab.start(name, [BINARY, "serve", "--config", lab.write(f"{name}.toml", settings), *flags.split()])
+        self.log = lab.folder / f"{name}.out"
+        ready = eventually(lambda: [line for line in self.log.read_text().split("\n")[:-1] if '"ready"' in line])
+        addresses = json.loads(ready[0])
+        self.url, self.admin, self.bundle = f"http://{addresses['listen']}", addresses["admin"], addresses["ca_bundle"]
+
+    def environment(self):
+        """What the README tells a user to set."""
+        proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"), self.url)
+        return proxies | dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), self.bundle)
+
+    def get(self, path):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.admin}{path}") as reply:
+            return reply.read().decode()
+
+    def metric(self, name, label):
+        """The values of a counter, by one of its labels."""
+        values = {}
+        for line in self.get("/metrics").splitlines():
+            if line.startswith(f"politeproxy_{name}{{"):
+                key = line.split(f'{label}="')[1].split('"')[0]
+                values[key] = values.get(key, 0) + int(line.split()[-1])
+        return values
