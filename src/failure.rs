@@ -104,6 +104,11 @@ impl Setback {
         Self { was_sent: true, ..Self::unsent(reason, outlook, message) }
     }
 
+    /// Whether nothing was asked of the network, so that this counts as no attempt.
+    pub fn is_free(&self) -> bool {
+        self.is_remembered || self.outlook == Outlook::Stale && !self.was_sent
+    }
+
     pub fn concerns_the_site(&self) -> bool {
         matches!(
             self.failure.reason,

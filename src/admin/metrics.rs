@@ -16,7 +16,7 @@ const OTHER: &str = "_other";
 type Name = (&'static str, &'static str);
 
 const SITE_RESPONSES: Name = ("site_responses_total", "Responses from sites, absorbed ones included.");
-const SITE_ERRORS: Name = ("site_errors_total", "Attempts that got no response.");
+const SITE_ERRORS: Name = ("site_errors_total", "Attempts that got no response, or only part of one.");
 const CLIENT_RESPONSES: Name = ("client_responses_total", "Responses that clients got.");
 const RETRIES: Name = ("retries_total", "Attempts after a request's first.");
 const REFUSALS: Name = ("refusals_total", "Responses that the proxy made itself, by Politeproxy-Reason.");
@@ -59,6 +59,8 @@ impl Families {
             let (name, label, value) = match event {
                 Event::SiteResponse(code) => (SITE_RESPONSES, "code", code.to_string()),
                 Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
+                Event::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
+                Event::TunnelOpened => continue,
                 Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code.to_string()),
                 Event::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
                 Event::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),

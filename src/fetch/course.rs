@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::flight::record_setback;
 use super::{Effort, Fetcher, Job};
 use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::politeness::backoff;
@@ -50,6 +51,8 @@ impl<'a> Course<'a> {
             return Ok(Permit::default());
         }
         let (job, terms) = (self.job, self.terms);
+        // A request that has been let in keeps its place, however full the queue is when it retries.
+        self.terms.max_queue = u32::MAX;
         self.hold(job.host.budget.acquire(&terms)).await?
     }
 
@@ -93,29 +96,29 @@ impl<'a> Course<'a> {
         }
     }
 
-    /// Records an attempt that got no response.
-    pub fn after_setback(&mut self, setback: &Setback, permit: Permit, may_resend: bool) -> Next {
+    pub fn after_failed_dial(&mut self, setback: &Setback, permit: Permit) -> Next {
+        record_setback(setback, &permit, &self.job.host.tally);
+        // `upstream` limits how often a dead end is tried, so the queue need not wait to be told of it.
+        if matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused) {
+            permit.refund();
+        }
+        self.after_setback(setback, true)
+    }
+
+    /// For an attempt that got no response.
+    pub fn after_setback(&mut self, setback: &Setback, may_resend: bool) -> Next {
         let reason = setback.failure.reason;
-        if !setback.is_remembered {
+        if !setback.is_free() {
             self.count_attempt();
+            self.retry_reason = Some(RetryReason::NoResponse(reason));
             tracing::debug!(site = %self.job.origin, reason = reason.as_str(), "attempt failed: {}", setback.failure);
-            if setback.concerns_the_site() && setback.outlook != Outlook::Stale {
-                self.job.host.tally.count_attempt(Event::SiteError(reason), true);
-            }
         }
-        match setback.outlook {
-            Outlook::Passing if setback.concerns_the_site() => permit.report(&Signal::bare(Kind::Failed)),
-            // `upstream` limits how often a dead end is tried, so the queue need not wait to be told of it.
-            Outlook::Hopeless | Outlook::Refused if !setback.was_sent => permit.refund(),
-            _ => {}
-        }
-        self.retry_reason = Some(RetryReason::NoResponse(reason));
         match setback.outlook {
             _ if setback.was_sent && !may_resend => Next::GiveUp,
-            Outlook::Stale if !self.job.policy.polite && self.effort.attempts == 1 => Next::RetryAfter(Duration::ZERO),
+            // Reusing the connection was our choice, so this retry is owed even where time is up or none are made.
+            Outlook::Stale if self.effort.attempts < self.job.policy.max_attempts => Next::RetryAfter(Duration::ZERO),
             _ if !self.has_attempts_left() => Next::GiveUp,
-            Outlook::Hopeless => Next::GiveUp,
-            Outlook::Stale => Next::RetryAfter(Duration::ZERO),
+            Outlook::Hopeless | Outlook::Stale => Next::GiveUp,
             Outlook::Passing => self.retry_from_budget(),
             Outlook::Refused if self.first_refused.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_PATIENCE => {
                 Next::GiveUp

@@ -1,20 +1,21 @@
 //! The attempt loop of an HTTP request: permit, connect, send, classify, report, retry.
 
-use std::time::{Duration, SystemTime};
+use std::ops::ControlFlow;
+use std::time::Duration;
 
-use http::{HeaderMap, Response, StatusCode, header, request};
+use http::{HeaderMap, Request, Response, StatusCode, header, request};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::course::{Course, Next};
 use super::download::Download;
+use super::flight::{Answer, Flight};
 use super::read_ahead::ReadAhead;
-use super::send::send;
+use super::send::{Miss, addressed};
 use super::upload::Upload;
-use crate::failure::{Failure, Reason, Setback};
-use crate::scheduler::{Event, Permit};
-use crate::signal::{Kind, Signal};
+use crate::failure::{Failure, Reason};
+use crate::scheduler::{self, Permit};
+use crate::signal::Kind;
 use crate::stream::Body;
 use crate::upstream::Connection;
 
@@ -23,6 +24,8 @@ const KEPT_BYTES: usize = 256 << 10;
 const KEEP_TIME: Duration = Duration::from_secs(2);
 /// A request that cannot be sent twice avoids connections old enough for the site to be closing them.
 const FRESH_ENOUGH: Duration = Duration::from_secs(1);
+/// A client is unlikely to have given up on a shorter wait.
+const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
 
 pub struct Exchange<'a, 'b> {
     course: &'b mut Course<'a>,
@@ -33,11 +36,6 @@ pub struct Exchange<'a, 'b> {
     last_failure: Option<Failure>,
     /// When the site said that this request, rather than its host, may come back.
     deferred_until: Instant,
-}
-
-enum Attempt {
-    Answered(Response<Incoming>, Connection),
-    HostPaused,
 }
 
 impl<'a, 'b> Exchange<'a, 'b> {
@@ -55,31 +53,31 @@ impl<'a, 'b> Exchange<'a, 'b> {
     }
 
     pub async fn run(mut self) -> Result<Response<Body>, Failure> {
+        let (fetcher, job) = (self.course.fetcher, self.course.job);
         loop {
             let mut permit = match self.course.permit().await {
                 Ok(permit) => permit,
                 Err(refusal) => return self.give_up(Some(refusal)),
             };
-            let next = match self.attempt(&mut permit).await {
-                Ok(Attempt::HostPaused) => continue,
-                Ok(Attempt::Answered(response, connection)) => {
-                    let signal = self.observe(&response, &permit);
-                    if !(signal.kind.is_worth_retrying() && self.may_resend && self.course.job.policy.polite) {
-                        return Ok(self.deliver(response, connection, Some(permit)));
+            let route = job.route(self.head.headers.contains_key(header::UPGRADE));
+            let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+            if self.course.effort.waited > TIME_TO_HANG_UP {
+                self.upload.catch_up(&fetcher.memory).await;
+            }
+            let next = match fetcher.upstream.connect(&route, max_idle, job.policy.connect_timeout).await {
+                Ok(connection) => {
+                    if !self.course.may_send(&mut permit).await? {
+                        connection.put_back();
+                        continue;
                     }
-                    let next = self.course.after_refusal(&signal);
-                    if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
-                        self.deferred_until = Instant::now() + crate::scheduler::duration(wait);
+                    match self.attempt(connection, permit).await {
+                        ControlFlow::Continue(next) => next,
+                        ControlFlow::Break(outcome) => return outcome,
                     }
-                    self.keep(response, connection).await;
-                    drop(permit);
-                    next
                 }
-                Err(setback) if setback.failure.reason == Reason::BadRequest => return Err(setback.failure),
                 Err(setback) => {
-                    let next = self.course.after_setback(&setback, permit, self.may_resend);
-                    self.last_failure = Some(setback.failure);
-                    next
+                    self.last_failure = Some(setback.failure.clone());
+                    self.course.after_failed_dial(&setback, permit)
                 }
             };
             match next {
@@ -89,31 +87,48 @@ impl<'a, 'b> Exchange<'a, 'b> {
         }
     }
 
-    async fn attempt(&mut self, permit: &mut Permit) -> Result<Attempt, Setback> {
+    async fn attempt(
+        &mut self,
+        connection: Connection,
+        permit: Permit,
+    ) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
         let (fetcher, job) = (self.course.fetcher, self.course.job);
-        let route = job.route(self.head.headers.contains_key(header::UPGRADE));
-        let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
-        let mut connection = fetcher.upstream.connect(&route, max_idle, job.policy.connect_timeout).await?;
-        if !self.course.may_send(permit).await? {
-            connection.put_back();
-            return Ok(Attempt::HostPaused);
-        }
-        let sent_at = Instant::now();
-        let response = send(&mut connection, &self.head, &mut self.upload, job.policy.response_timeout).await?;
-        fetcher.scheduler.site_latency.observe(sent_at.elapsed().as_secs_f64());
-        Ok(Attempt::Answered(response, connection))
-    }
-
-    fn observe(&mut self, response: &Response<Incoming>, permit: &Permit) -> Signal {
-        let signal = Signal::read(response.status(), response.headers(), SystemTime::now());
-        permit.report(&signal);
+        // The clone carries the extensions, and with them the case of each header's name.
+        let request = Request::from_parts(addressed(self.head.clone(), &connection.route), self.upload.take());
+        let flight = Flight {
+            connection,
+            permit,
+            tally: job.host.tally.clone(),
+            latency: fetcher.scheduler.site_latency.clone(),
+            progress: self.upload.progress(),
+            response_timeout: job.policy.response_timeout,
+        };
+        let (answer, permit) = match flight.launch(request).await {
+            (Ok(answer), permit) => (answer, permit),
+            (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
+                return ControlFlow::Break(Err(setback.failure));
+            }
+            (Err(Miss { setback, unsent }), _) => {
+                unsent.into_iter().for_each(|body| self.upload.restore(body));
+                self.last_failure = Some(setback.failure.clone());
+                return ControlFlow::Continue(self.course.after_setback(&setback, self.may_resend));
+            }
+        };
         self.course.count_attempt();
-        let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
-        self.course.job.host.tally.count_attempt(Event::SiteResponse(response.status().as_u16()), is_error);
-        signal
+        if !(answer.signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
+            return ControlFlow::Break(Ok(self.deliver(answer, Some(permit))));
+        }
+        if let (Kind::Deferred, Some(wait)) = (answer.signal.kind, answer.signal.wait) {
+            self.deferred_until = Instant::now() + scheduler::duration(wait);
+        }
+        let next = self.course.after_refusal(&answer.signal);
+        let (head, body) = self.deliver(answer, None).into_parts();
+        let (body, _) = ReadAhead::read(body, KEPT_BYTES, Instant::now() + KEEP_TIME, &fetcher.memory).await;
+        self.last_response = Some(Response::from_parts(head, body.boxed_unsync()));
+        ControlFlow::Continue(next)
     }
 
-    fn deliver(&self, response: Response<Incoming>, connection: Connection, permit: Option<Permit>) -> Response<Body> {
+    fn deliver(&self, Answer { response, connection, .. }: Answer, permit: Option<Permit>) -> Response<Body> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return response.map(|_| Body::default());
         }
@@ -124,14 +139,8 @@ impl<'a, 'b> Exchange<'a, 'b> {
         } else {
             (permit, policy.response_timeout)
         };
-        response.map(|body| Download::new(body, connection, permit, max_silence).boxed_unsync())
-    }
-
-    async fn keep(&mut self, response: Response<Incoming>, connection: Connection) {
-        let (head, body) = self.deliver(response, connection, None).into_parts();
-        let enough = Instant::now() + KEEP_TIME;
-        let (body, _) = ReadAhead::read(body, KEPT_BYTES, || enough, &self.course.fetcher.memory).await;
-        self.last_response = Some(Response::from_parts(head, body.boxed_unsync()));
+        let tally = self.course.job.host.tally.clone();
+        response.map(|body| Download::new(body, connection, permit, tally, max_silence).boxed_unsync())
     }
 
     /// The site's last response if there is one, else the last failure, else why the request never got a turn.
@@ -150,7 +159,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
 fn is_endless(headers: &HeaderMap) -> bool {
     let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| {
-        ["text/event-stream", "multipart/x-mixed-replace"]
+        ["text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson"]
             .iter()
             .any(|endless| media_type.trim().eq_ignore_ascii_case(endless))
     })

@@ -3,6 +3,7 @@
 mod course;
 mod download;
 mod exchange;
+mod flight;
 mod impatience;
 mod read_ahead;
 mod send;
@@ -93,10 +94,12 @@ impl Fetcher {
                     Ok(stream) => {
                         if course.may_send(&mut permit).await? {
                             course.count_attempt();
+                            job.host.tally.count_attempt(Event::TunnelOpened, false);
+                            permit.report_tunnel();
                             return Ok(stream);
                         }
                     }
-                    Err(setback) => match course.after_setback(&setback, permit, false) {
+                    Err(setback) => match course.after_failed_dial(&setback, permit) {
                         Next::RetryAfter(wait) if course.back_off(wait).await? => {}
                         _ => return Err(setback.failure),
                     },

@@ -50,20 +50,15 @@ pub enum Stop {
 }
 
 impl ReadAhead {
-    /// Reads until `body` ends, passes `max_bytes`, or has been silent until the moment that `patience` gives.
-    pub async fn read(
-        mut body: Body,
-        max_bytes: usize,
-        patience: impl Fn() -> Instant,
-        memory: &Memory,
-    ) -> (Self, Stop) {
+    /// Reads until `body` ends, passes `max_bytes`, or `deadline` comes.
+    pub async fn read(mut body: Body, max_bytes: usize, deadline: Instant, memory: &Memory) -> (Self, Stop) {
         let has_known_length = body.size_hint().exact().is_some();
         let (mut data, mut trailers, mut reservation) = (Vec::new(), None, None::<OwnedSemaphorePermit>);
         let (rest, stop) = loop {
             if body.is_end_stream() {
                 break (Rest::Nothing, Stop::End);
             }
-            let frame = match timeout_at(patience(), body.frame()).await {
+            let frame = match timeout_at(deadline, body.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
                 Ok(Some(Err(error))) => break (Rest::Broken(error), Stop::Broken),
                 Ok(None) => break (Rest::Nothing, Stop::End),

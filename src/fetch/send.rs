@@ -1,62 +1,77 @@
 //! Writes one request on one connection, and waits for the head of its response.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Uri, Version, header, request};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::upload::{self, Upload};
+use super::upload::{self, Progress};
 use crate::failure::{Outlook, Reason, Setback, root_cause};
+use crate::stream::Body;
 use crate::upstream::{self, Connection, Route};
 
-/// `head` has an origin-form URI and a `Host` field.
-pub async fn send(
-    connection: &mut Connection,
-    head: &request::Parts,
-    upload: &mut Upload,
-    limit: Duration,
-) -> Result<Response<Incoming>, Setback> {
-    let Connection { sender, route, is_reused, .. } = connection;
-    let site = &route.origin;
-    let progress = upload.progress();
-    // The clone carries the extensions, and with them the case of each header's name.
-    let request = Request::from_parts(addressed(head.clone(), route), upload.take());
-    let mut answer = std::pin::pin!(sender.try_send_request(request));
-    let mut quiet_since = Instant::now();
-    let result = loop {
-        if let Ok(result) = timeout_at(quiet_since + limit, &mut answer).await {
-            break result;
-        }
-        let last_chunk = progress.as_ref().map(|progress| progress.lock().last_chunk);
-        quiet_since = last_chunk.filter(|&moment| moment > quiet_since).ok_or_else(|| {
-            let message =
-                format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
-            Setback::sent(Reason::Timeout, Outlook::Passing, message)
-        })?;
-    };
-    let mut error = match result {
-        Ok(response) => return checked(response, route),
-        Err(error) => error,
-    };
-    let was_sent = error.take_message().map(|request| upload.restore(request.into_body())).is_none();
-    let error = error.into_error();
-    let cause = root_cause(&error);
-    if progress.is_some_and(|progress| progress.lock().client_failed) {
-        return Err(Setback { was_sent, ..upload::unfinished().into() });
-    }
-    if error.is_parse() {
-        let message =
-            format!("{site} sent a response that is not valid HTTP ({cause}); check the URL's scheme and port.");
-        return Err(Setback::sent(Reason::BadResponse, Outlook::Hopeless, message));
-    }
-    let outlook = if *is_reused { Outlook::Stale } else { Outlook::Passing };
-    let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
-    Err(Setback { was_sent, ..Setback::sent(Reason::BadResponse, outlook, message) })
+/// An attempt that got no usable response.
+pub struct Miss {
+    pub setback: Setback,
+    /// The body of a request that never left.
+    pub unsent: Option<Body>,
 }
 
-fn addressed(mut head: request::Parts, route: &Route) -> request::Parts {
+impl From<Setback> for Miss {
+    fn from(setback: Setback) -> Self {
+        Self { setback, unsent: None }
+    }
+}
+
+pub async fn send(
+    connection: &mut Connection,
+    request: Request<Body>,
+    progress: Option<Arc<Mutex<Progress>>>,
+    limit: Duration,
+) -> Result<Response<Incoming>, Miss> {
+    let Connection { sender, route, is_reused, .. } = connection;
+    let site = &route.origin;
+    let progress = || progress.as_ref().map(|progress| *progress.lock());
+    let mut answer = std::pin::pin!(sender.try_send_request(request));
+    let mut quiet_since = Instant::now();
+    let mut error = loop {
+        match timeout_at(quiet_since + limit, &mut answer).await {
+            Ok(Ok(response)) => return Ok(checked(response, route)?),
+            Ok(Err(error)) => break error,
+            Err(_) => {}
+        }
+        quiet_since = match progress() {
+            Some(Progress::AwaitingClient) => Instant::now(),
+            Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
+            _ => {
+                let message =
+                    format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
+                return Err(Setback::sent(Reason::Timeout, Outlook::Passing, message).into());
+            }
+        };
+    };
+    let unsent = error.take_message().map(Request::into_body);
+    let error = error.into_error();
+    let cause = root_cause(&error);
+    let setback = if progress() == Some(Progress::ClientFailed) {
+        upload::unfinished().into()
+    } else if error.is_parse() {
+        let message =
+            format!("{site} sent a response that is not valid HTTP ({cause}); check the URL's scheme and port.");
+        Setback::sent(Reason::BadResponse, Outlook::Hopeless, message)
+    } else {
+        let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
+        Setback::sent(Reason::BadResponse, if *is_reused { Outlook::Stale } else { Outlook::Passing }, message)
+    };
+    Err(Miss { setback: Setback { was_sent: unsent.is_none(), ..setback }, unsent })
+}
+
+/// Takes a head with an origin-form URI and a `Host` field.
+pub fn addressed(mut head: request::Parts, route: &Route) -> request::Parts {
     head.version = Version::HTTP_11;
     if let Some(exit) = route.forwarding_exit() {
         // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
@@ -69,20 +84,27 @@ fn addressed(mut head: request::Parts, route: &Route) -> request::Parts {
     head
 }
 
-fn checked(response: Response<Incoming>, route: &Route) -> Result<Response<Incoming>, Setback> {
+fn checked(mut response: Response<Incoming>, route: &Route) -> Result<Response<Incoming>, Setback> {
     if let Some(exit) = route.forwarding_exit()
         && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
     {
         return Err(upstream::refused_by_exit(exit, response.status(), &route.origin));
     }
-    let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
-    let problem = if !codings.all(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+    let coding = response.headers().get_all(header::TRANSFER_ENCODING).iter().map(|coding| coding.as_bytes());
+    let coding = coding.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
+    if coding == b"identity" {
+        response.headers_mut().remove(header::TRANSFER_ENCODING);
+    }
+    let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_upgrade);
+    let problem = if !matches!(&coding[..], b"" | b"identity" | b"chunked") {
         "used a transfer coding other than chunked"
-    } else if response.status() == StatusCode::SWITCHING_PROTOCOLS && !route.is_upgrade {
+    } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
+        && !protocol.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
         "switched protocols unasked"
     } else {
         return Ok(response);
     };
-    let message = format!("{} {problem}; set https = \"tunnel\" for it, or reach it directly.", route.origin);
+    let message = format!("{} {problem}; list it in NO_PROXY to reach it directly.", route.origin);
     Err(Setback::sent(Reason::BadResponse, Outlook::Hopeless, message))
 }

@@ -160,13 +160,18 @@ impl<W> Gate<W> {
         }
     }
 
+    /// A tunnel shows that the site is up, and nothing of its limits.
+    pub fn report_tunnel(&mut self) {
+        self.pause.forgive();
+    }
+
     pub fn release(&mut self, _: Ticket) {
         self.in_flight -= 1;
     }
 
     /// Releases a ticket whose attempt never touched the network, and lets the next request have its turn.
     pub fn refund(&mut self, ticket: Ticket) {
-        if self.in_flight == 1 && self.writes.due(0.0) < ticket.sent_at {
+        if self.admissions.due(0.0) <= ticket.sent_at && self.writes.due(0.0) < ticket.sent_at {
             self.admissions = ticket.pace_before;
         }
         self.release(ticket);

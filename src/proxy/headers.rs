@@ -39,6 +39,11 @@ pub fn strip(headers: &mut HeaderMap, keep_upgrade: bool) {
         kept.extend(headers.iter().filter(|(name, _)| !goes(name)).map(|(name, value)| (name.clone(), value.clone())));
         *headers = kept;
     }
+    if keep_upgrade
+        && !headers.get_all(header::UPGRADE).iter().all(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
     if keep_upgrade && !matches!(&connection[..], [only] if only.as_bytes().eq_ignore_ascii_case(b"upgrade")) {
         headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     }

@@ -66,7 +66,7 @@ impl Hints {
         if self.is_news(Topic::NotHttp(host.clone())) {
             tracing::warn!(
                 host = host.as_str(),
-                "a tunnel carries something other than HTTP/1 or TLS 1.2 and later; set https = \"tunnel\" for this host"
+                "cannot intercept a tunnel: it needs HTTP/1, TLS 1.2 or later, and a valid DNS name; set https = \"tunnel\" for this host"
             );
         }
     }

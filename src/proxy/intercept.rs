@@ -33,7 +33,8 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
             return None;
         }
     }
-    let handshake = LazyConfigAcceptor::new(Acceptor::default(), client).await.ok()?;
+    let handshake = LazyConfigAcceptor::new(Acceptor::default(), client).await;
+    let handshake = handshake.inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host)).ok()?;
     let asked_for = handshake.client_hello().server_name().and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
     let config = proxy.leaves.server_config(tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host));

@@ -43,7 +43,8 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<B
         response.headers_mut().insert("politeproxy-attempts", effort.attempts.into());
         response.headers_mut().insert("politeproxy-waited-ms", (effort.waited.as_millis() as u64).into());
     }
-    if let Some(tally) = record.tally.filter(|_| reason.is_none() || !(session.has_hung_up)()) {
+    let tally = record.tally.or_else(|| reason.map(|_| session.proxy.fetcher.scheduler.other_hosts()));
+    if let Some(tally) = tally.filter(|_| reason.is_none() || !(session.has_hung_up)()) {
         tally.count(Event::ClientResponse(status));
         reason.into_iter().for_each(|reason| tally.count(Event::Refusal(reason)));
     }

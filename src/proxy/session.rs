@@ -38,6 +38,7 @@ pub struct Session {
     pub tunnel: Option<Tunnel>,
     last_request: Arc<OnceLock<LastRequest>>,
     requests: AtomicU64,
+    socket: Socket,
     is_http_10: AtomicBool,
     takeover: Mutex<Option<(OnUpgrade, Takeover)>>,
 }
@@ -59,8 +60,12 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
     loop {
         let session = Session::new(&proxy, &socket, peer, tunnel);
         let began = Instant::now();
-        if session.run(stream).await.is_err() && session.is_http_10.load(Relaxed) {
-            return socket.abort();
+        let result = session.run(stream).await;
+        if session.is_http_10.load(Relaxed) {
+            if result.is_err() {
+                return;
+            }
+            socket.reset_on_close(false);
         }
         if session.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
             match session.requests.load(Relaxed) {
@@ -77,7 +82,7 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
             Takeover::Splice { site, max_silence } => {
                 if splice::splice(Box::new(client), site, max_silence, &proxy.fetcher.scheduler.draining).await.is_err()
                 {
-                    socket.abort();
+                    socket.reset_on_close(true);
                 }
                 return;
             }
@@ -96,11 +101,12 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
 
 impl Session {
     fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: SocketAddr, tunnel: Option<Tunnel>) -> Self {
-        let socket = socket.clone();
+        let watched = socket.clone();
         Self {
             proxy: proxy.clone(),
             peer,
-            has_hung_up: Arc::new(move || socket.has_hung_up()),
+            has_hung_up: Arc::new(move || watched.has_hung_up()),
+            socket: socket.clone(),
             tunnel,
             last_request: Arc::default(),
             requests: AtomicU64::new(0),
@@ -137,7 +143,10 @@ impl Session {
     async fn respond(&self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let number = self.requests.fetch_add(1, Relaxed);
         let last = self.last_request.get().filter(|last| last.number == number);
-        self.is_http_10.store(request.version() == Version::HTTP_10, Relaxed);
+        if request.version() == Version::HTTP_10 && !self.is_http_10.swap(true, Relaxed) {
+            // Set beforehand, so that it holds even if the process ends in mid-response.
+            self.socket.reset_on_close(true);
+        }
         let mut response = match last.and_then(|last| last.complaint) {
             Some(complaint) => own::refusal(&Failure::new(Reason::BadRequest, complaint)),
             None => pipeline::answer(self, request).await,

@@ -39,8 +39,8 @@ impl Socket {
     }
 
     /// Makes the close a reset, for a client that would take a plain close as the end of a whole response.
-    pub fn abort(&self) {
-        _ = socket2::SockRef::from(&*self.stream.lock()).set_linger(Some(Duration::ZERO));
+    pub fn reset_on_close(&self, reset: bool) {
+        _ = socket2::SockRef::from(&*self.stream.lock()).set_linger(reset.then_some(Duration::ZERO));
     }
 
     pub async fn close(&self) {

@@ -33,6 +33,12 @@ impl Permit {
         }
     }
 
+    pub fn report_tunnel(&self) {
+        if let Some((budget, _)) = &self.0 {
+            budget.update(|gate, _| gate.report_tunnel());
+        }
+    }
+
     /// For an attempt that never touched the network: the next request need not wait out its gap.
     pub fn refund(mut self) {
         if let Some((budget, ticket)) = self.0.take() {

@@ -11,6 +11,9 @@ use crate::failure::Reason;
 pub enum Event {
     SiteResponse(u16),
     SiteError(Reason),
+    /// A response whose body broke off.
+    CutShort,
+    TunnelOpened,
     ClientResponse(u16),
     Retry(RetryReason),
     Refusal(Reason),
@@ -61,7 +64,7 @@ pub struct Recent {
 
 impl Recent {
     pub fn error_ratio(self) -> f64 {
-        f64::from(self.errors) / f64::from(self.attempts.max(1))
+        (f64::from(self.errors) / f64::from(self.attempts.max(1))).min(1.0)
     }
 }
 
@@ -80,6 +83,13 @@ impl Tally {
         let slice = counts.advance_to(self.clock.now());
         slice.attempts += 1;
         slice.errors += u32::from(is_error);
+    }
+
+    /// The attempt was counted when its head came, as no error.
+    pub fn count_cut_short(&self) {
+        let mut counts = self.counts.lock();
+        counts.add(Event::CutShort);
+        counts.advance_to(self.clock.now()).errors += 1;
     }
 
     pub fn totals(&self) -> Vec<(Event, u64)> {

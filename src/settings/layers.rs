@@ -119,16 +119,26 @@ impl Section {
         self.spot(key, &source).error(format!("is missing; {advice}"))
     }
 
-    /// Removes the variables that nothing has read, and describes those that look like mistakes.
+    /// Removes the unread variables that may not be meant for us, and describes them. Near misses stay, to be refused.
     pub fn drop_stray_variables(&mut self) -> Vec<String> {
         // Kubernetes and Docker links describe a service of our name in variables like ours.
         let is_injected = |key: &str| {
             key.starts_with("env_") || key.split('_').any(|word| matches!(word, "port" | "service" | "name"))
         };
-        let variables = self.layers.iter_mut().find(|(source, _)| *source == Source::Environment);
-        let strays = variables.map(|(_, table)| std::mem::take(table)).unwrap_or_default();
-        let describe = |key: &String| self.unknown(key, &Source::Environment).to_string();
-        strays.keys().filter(|key| !is_injected(key)).map(describe).collect()
+        let is_near_miss = |key: &str| {
+            let mut known = self.known.iter().chain(super::policy::KEYS);
+            known.any(|known| key.starts_with(&format!("{known}_")) || strsim::damerau_levenshtein(key, known) <= 1)
+        };
+        let mut warnings = Vec::new();
+        for (_, variables) in self.layers.iter_mut().filter(|(source, _)| *source == Source::Environment) {
+            variables.retain(|key, _| !is_injected(key));
+            let strays = variables.keys().filter(|key| !is_near_miss(key));
+            warnings.extend(
+                strays.map(|key| format!("{ENV_PREFIX}_{} is not a setting, and is ignored", key.to_uppercase())),
+            );
+            variables.retain(|key, _| is_near_miss(key));
+        }
+        warnings
     }
 
     /// Refuses any key that nothing has read.
@@ -195,6 +205,10 @@ fn read_file(path: &Path) -> Result<Table, SettingsError> {
         let line = text.lines().nth(number - 1).unwrap_or_default();
         let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
             "; retype its curly quotes or no-break spaces as plain ones"
+        } else if line.contains('\\') {
+            "; put text with backslashes in single quotes"
+        } else if line.contains('=') {
+            "; put text, durations and rates with units in quotes, as in max_wait = \"150s\""
         } else {
             ""
         };

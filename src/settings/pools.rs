@@ -28,7 +28,7 @@ impl PoolSettings {
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
         }
-        let exits = section.get("proxies", exits)?.filter(|exits| !exits.is_empty());
+        let exits = section.get("proxies", exits)?;
         let missing = section.missing("proxies", "list at least one upstream proxy");
         section.finish()?;
         Ok(Self { name, exits: exits.ok_or(missing)? })
@@ -41,7 +41,10 @@ pub fn exits(value: &ValueKind) -> Result<Vec<ExitAddress>, Invalid> {
         parse_exit(text)
             .ok_or_else(|| Invalid(format!("entry {number} is not of the form http://user:password@host:port")))
     };
-    lines.iter().flat_map(|line| line.split_whitespace()).zip(1..).map(read).collect()
+    let lines = lines.join(" ").replace(",http://", " http://");
+    let words = lines.split_whitespace().map(|word| word.trim_end_matches(','));
+    let exits: Vec<ExitAddress> = words.zip(1..).map(read).collect::<Result<_, _>>()?;
+    if exits.is_empty() { Err(Invalid("expected at least one upstream proxy".into())) } else { Ok(exits) }
 }
 
 fn parse_exit(text: &str) -> Option<ExitAddress> {

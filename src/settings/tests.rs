@@ -127,18 +127,20 @@ fn an_open_proxy_is_refused() {
 
 #[test]
 fn variables_that_kubernetes_injects_are_ignored_and_other_strays_are_warned_of() {
-    let environment = [
-        ("POLITEPROXY_PORT", "tcp://10.0.0.1:1"),
-        ("POLITEPROXY_SERVICE_HOST", "10.0.0.1"),
-        ("POLITEPROXY_LISTN", "x"),
-    ];
+    let environment =
+        [("POLITEPROXY_PORT", "tcp://10.0.0.1:1"), ("POLITEPROXY_SERVICE_HOST", "10.0.0.1"), ("POLITEPROXY_URL", "x")];
     let warnings = load("", &environment, &[]).unwrap().warnings;
-    assert!(matches!(&warnings[..], [only] if only.contains("did you mean `listen`")), "{warnings:?}");
+    assert!(matches!(&warnings[..], [only] if only.contains("POLITEPROXY_URL")), "{warnings:?}");
+    for near_miss in ["POLITEPROXY_LISTN", "POLITEPROXY_MAX_RATE", "POLITEPROXY_DEFAULTS_MAX_RATE"] {
+        assert!(error("", &[(near_miss, "1")]).contains(near_miss));
+    }
 }
 
 #[test]
 fn the_upstream_variable_makes_the_default_pool() {
-    let settings = load("", &[("POLITEPROXY_UPSTREAM", "http://a.test:1 http://b.test:2")], &[]).unwrap();
+    let settings =
+        load("", &[("POLITEPROXY_UPSTREAM", "http://a.test:1 http://u:p@b.test:2,http://c.test:3")], &[]).unwrap();
     assert_eq!(settings.rules.policy(&origin("c.test")).pool, settings.pools[0].name);
-    assert_eq!(settings.pools[0].exits.len(), 2);
+    assert_eq!(settings.pools[0].exits.len(), 3);
+    assert!(error("upstream = []", &[]).contains("at least one"));
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::Route;
+use super::lenient::Lenient;
 use crate::stream::{Body, BoxError, Stream};
 
 const MAX_RESPONSE_HEADERS: usize = 1000;
@@ -32,7 +33,7 @@ where
         .ignore_invalid_headers_in_responses(true)
         .max_headers(MAX_RESPONSE_HEADERS)
         .max_buf_size(MAX_BUFFER_BYTES)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Lenient::new(stream)))
         .await?;
     // Its errors reach whoever holds the sender or the body. It ends when they are dropped.
     tokio::spawn(connection.with_upgrades());

@@ -10,7 +10,7 @@ use tokio_rustls::TlsConnector;
 
 use super::dns::{self, Dns};
 use super::http_connect::{self, Reply};
-use super::lenient_eof::LenientEof;
+
 use super::{Guard, Route, pools, tcp};
 use crate::failure::{Failure, Outlook, Reason, Setback, root_cause};
 use crate::settings::ExitAddress;
@@ -46,8 +46,9 @@ impl Dialer {
 
     /// An exit resolves names itself, so only addresses and `localhost` can be judged here.
     pub fn check_for_exit(&self, origin: &Origin) -> Result<(), Failure> {
-        let known = dns::known_without_lookup(&origin.host).and_then(|addresses| addresses.first().copied());
-        known.map_or(Ok(()), |ip| self.guard.check((ip, origin.port).into()))
+        let known = dns::known_without_lookup(&origin.host).unwrap_or_default();
+        known.iter().try_for_each(|&ip| self.guard.check_not_own((ip, origin.port).into()))?;
+        known.first().map_or(Ok(()), |&ip| self.guard.check_network(ip))
     }
 
     /// A stream that is ready for HTTP requests on `route`.
@@ -96,7 +97,7 @@ impl Dialer {
         let name = tls::server_name(host)
             .ok_or_else(|| failed(Outlook::Hopeless, "no certificate can have that name".into()))?;
         match TlsConnector::from(self.tls.clone()).connect(name, stream).await {
-            Ok(stream) => Ok(Box::new(LenientEof(stream))),
+            Ok(stream) => Ok(Box::new(stream)),
             Err(error) => Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(problem)) => failed(
                     Outlook::Hopeless,

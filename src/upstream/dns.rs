@@ -18,15 +18,32 @@ const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// The system's resolver hides an answer's own lifetime.
 const KEEP_ADDRESSES: Duration = Duration::from_secs(60);
 const KEEP_FAILURE: Duration = Duration::from_secs(5);
+const KEEP_FALLBACK: Duration = Duration::from_secs(600);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ADDRESSES: usize = 16;
 
 type Answer = Result<Arc<[IpAddr]>, Failure>;
 /// An answer and its expiry. Requests that arrive during a lookup share it.
-type Slot = Arc<OnceCell<(Answer, Instant)>>;
+#[derive(Default)]
+struct Slot {
+    answer: OnceCell<(Answer, Instant)>,
+    /// The last addresses found, and when. They stand in while the resolver is failing.
+    fallback: Option<(Arc<[IpAddr]>, Instant)>,
+}
+
+impl Slot {
+    fn successor(&self) -> Self {
+        let fallback = self.fallback.clone().filter(|(_, found_at)| found_at.elapsed() < KEEP_FALLBACK);
+        let latest = match self.answer.get() {
+            Some((Ok(addresses), expiry)) => Some((addresses.clone(), *expiry)),
+            _ => None,
+        };
+        Self { answer: OnceCell::new(), fallback: latest.or(fallback) }
+    }
+}
 
 pub struct Dns {
-    cache: Mutex<LruCache<Host, Slot>>,
+    cache: Mutex<LruCache<Host, Arc<Slot>>>,
 }
 
 impl Default for Dns {
@@ -53,9 +70,9 @@ impl Dns {
     async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Answer {
         let slot = {
             let mut cache = self.cache.lock();
-            let slot = cache.get_or_insert_mut_ref(host, Slot::default);
-            if slot.get().is_some_and(|(_, expiry)| *expiry <= Instant::now()) {
-                *slot = Slot::default();
+            let slot = cache.get_or_insert_mut_ref(host, Arc::default);
+            if slot.answer.get().is_some_and(|(_, expiry)| *expiry <= Instant::now()) {
+                *slot = Arc::new(slot.successor());
             }
             slot.clone()
         };
@@ -71,7 +88,8 @@ impl Dns {
             let message = format!("Cannot resolve {host} ({cause}); check the name and this machine's DNS.");
             (Err(Failure::new(Reason::Dns, message)), Instant::now() + KEEP_FAILURE)
         };
-        slot.get_or_init(fill).await.0.clone()
+        let answer = slot.answer.get_or_init(fill).await.0.clone();
+        answer.or_else(|failure| slot.fallback.clone().map(|(addresses, _)| addresses).ok_or(failure))
     }
 }
 
@@ -109,6 +127,10 @@ mod tests {
         sleep(KEEP_ADDRESSES).await;
         resolve().await.unwrap();
         assert_eq!(lookups.get(), 2);
+        sleep(KEEP_ADDRESSES * 2).await;
+        assert!(dns.cached(&host, std::future::pending).await.is_ok(), "the last addresses stand in");
+        sleep(KEEP_FALLBACK).await;
+        assert!(dns.cached(&host, std::future::pending).await.is_err());
     }
 
     #[tokio::test(start_paused = true)]

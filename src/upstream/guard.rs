@@ -15,12 +15,6 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// For an address that this machine dials.
-    pub fn check(&self, address: SocketAddr) -> Result<(), Failure> {
-        self.check_not_own(address)?;
-        self.check_network(address.ip())
-    }
-
     pub fn check_not_own(&self, address: SocketAddr) -> Result<(), Failure> {
         if reaches(address, self.listen, is_on_this_machine) {
             return Err(Failure::new(

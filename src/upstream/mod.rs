@@ -5,7 +5,7 @@ mod dial;
 mod dns;
 mod guard;
 mod http_connect;
-mod lenient_eof;
+mod lenient;
 mod pools;
 mod route;
 mod tcp;

@@ -109,14 +109,14 @@ fn options_can_come_in_the_proxy_user_name() {
 
 #[test]
 fn a_request_whose_client_has_hung_up_is_never_sent() {
-    let (daemon, site) = (Daemon::start("[defaults]\nmax_rate = '1/h'"), Site::replying(&[OK]));
-    daemon.get(&site.url("/first"));
+    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&reply(429, "Retry-After: 5\r\n"), OK]));
+    daemon.send("POST", &site.url("/first"), b"");
     let url = site.url("/abandoned");
     let wires = [
         format!("GET {url} HTTP/1.1\r\n\r\n"),
         format!("GET {url} HTTP/1.1\r\n\r\n").repeat(2),
         format!("POST {url} HTTP/1.1\r\nContent-Length: 2\r\n\r\nab"),
-        format!("POST {url} HTTP/1.1\r\nContent-Length: 1060000\r\n\r\n{}", "a".repeat(1_060_000)),
+        format!("POST {url} HTTP/1.1\r\nContent-Length: 2000000\r\n\r\n{}", "a".repeat(2_000_000)),
     ]
     .map(|request| {
         let mut wire = daemon.wire();
@@ -126,7 +126,9 @@ fn a_request_whose_client_has_hung_up_is_never_sent() {
     daemon.await_metric("host_queued", 4.0);
     drop(wires);
     daemon.await_metric("host_queued", 0.0);
-    assert_eq!(site.paths(), ["/first"]);
+    daemon.await_metric("host_in_flight", 0.0);
+    daemon.get(&site.url("/last"));
+    assert_eq!(site.paths(), ["/first", "/last"]);
     eventually(|| daemon.logged("clients keep hanging up").len() == 1);
 }
 
@@ -173,4 +175,17 @@ fn a_host_that_is_not_polite_is_just_forwarded() {
     let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n"), OK]);
     let daemon = Daemon::start("[defaults]\nmax_rate = '1/h'\n[[hosts]]\nmatch = '127.0.0.1'\npolite = false");
     assert_eq!([0; 3].map(|_| daemon.get(&site.url("/")).status()), [429, 200, 200]);
+}
+
+#[test]
+fn a_429_counts_even_if_its_client_has_left() {
+    let site = Site::scripted(|_, wire| {
+        pause(0.5);
+        wire.send(reply(429, "Retry-After: 600\r\n"))
+    });
+    let daemon = Daemon::start(FAST);
+    let client = daemon.begin_get(&site.url("/"), "");
+    eventually(|| site.seen().len() == 1);
+    drop(client);
+    eventually(|| daemon.metric("host_pause_seconds", "") > 0.0);
 }

@@ -20,13 +20,15 @@ fn a_response_cut_short_never_looks_complete() {
             pause(0.1);
             false
         });
-        assert!(daemon.begin_get(&site.url("/"), "").message().is_none());
+        let mut wire = daemon.begin_get(&site.url("/"), "");
+        assert!(wire.message().is_none() && wire.is_closed());
         // To an HTTP/1.0 client, a plain close would be the end of the body.
         let mut old = daemon.wire();
         old.send(format!("GET {} HTTP/1.0\r\n\r\n", site.url("/")));
-        assert!(old.0.read_to_end(&mut Vec::new()).is_err());
+        assert_eq!(old.0.read_to_end(&mut Vec::new()).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     }
     daemon.await_metric("host_in_flight", 0.0);
+    assert_eq!(daemon.metric("site_errors_total", "cut-short"), 4.0);
 }
 
 #[test]
@@ -107,4 +109,30 @@ fn a_websocket_passes_without_starving_its_host() {
     assert_eq!(daemon.get(&site.url("/page")).status(), 200);
     socket.send(b"\x89\0\r\n");
     assert_eq!(socket.bytes(4).unwrap(), b"\x89\0\r\n");
+}
+
+#[test]
+fn a_429_that_interrupts_a_large_upload_is_not_lost() {
+    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    socket.listen(1).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    for round in 1..=5 {
+        let mut client = daemon.wire();
+        let head = format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: 30000000\r\n\r\n");
+        let upload = std::thread::spawn(move || client.ask([head.into_bytes(), vec![0; 30_000_000]].concat()));
+        let mut site = Wire::new(socket.accept().unwrap().0);
+        site.head().unwrap();
+        site.send(reply(429, "Retry-After: 0.01\r\n"));
+        drop(site);
+        assert_eq!(upload.join().unwrap().outcome(), (429, ""));
+        assert_eq!(daemon.metric("site_responses_total", "429"), f64::from(round));
+    }
+}
+
+#[test]
+fn a_stalled_upload_is_not_blamed_on_the_site() {
+    let (daemon, site) =
+        (Daemon::start(&format!("client_timeout = '2s'\n{FAST}response_timeout = '1s'")), Site::replying(&[OK]));
+    let response = daemon.wire().ask(format!("POST {} HTTP/1.1\r\nContent-Length: 3000000\r\n\r\nabc", site.url("/")));
+    assert_eq!((response.outcome(), daemon.metric("site_errors_total", "")), ((400, "bad-request"), 0.0));
 }

@@ -6,7 +6,7 @@ import scrapers
 from lab import Nginx, Politeproxy, Tinyproxy, eventually, program
 
 PAGES = 200
-RATE = 40
+RATE = 20
 # Starting above the site's limit makes sure that there are 429s to absorb.
 SETTINGS = f"[defaults]\nstart_rate = {2 * RATE}\nmax_rate = {4 * RATE}\n"
 
@@ -33,7 +33,7 @@ def test_a_scraper_gets_only_200s_and_metrics_agree_with_the_site(lab, scrape, s
     eventually(lambda: sum(status == "200" for _, status, _ in site.requests()) == PAGES)
     assert proxy.metric("site_responses_total", "code") == Counter(status for _, status, _ in site.requests())
     assert proxy.metric("client_responses_total", "code") == {"200": PAGES}
-    assert len(site.requests()) < 1.1 * PAGES
+    assert PAGES < len(site.requests()) < 1.1 * PAGES
     assert not upstream or str(site.ports[scheme]) in upstream.log.read_text()
 
 
