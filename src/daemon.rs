@@ -10,14 +10,16 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, Store};
 use crate::settings::Settings;
 use crate::stream::BoxError;
+use crate::target::{Origin, Scheme};
 use crate::upstream::{Guard, Upstream};
 use crate::{admin, tls};
 
 /// How often idle connections and idle hosts are looked over.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
+const LAST_SAVE_TIME: Duration = Duration::from_secs(2);
 /// A scraper opens its connections all at once.
 const BACKLOG: u32 = 4096;
 
@@ -30,12 +32,15 @@ pub async fn serve(settings: Settings) -> Result<(), BoxError> {
     let (listen, admin) = (listener.local_addr()?, admin_listener.local_addr()?);
     let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
     let guard = Guard { listen, admin, allowed: settings.access.allow_destinations.clone() };
-    let scheduler = Arc::new(Scheduler::new());
+    let store = Arc::new(Store::open(&settings.state_dir));
+    let scheduler = Arc::new(Scheduler::new(store.clone()));
+    list_paused_hosts(&store, &scheduler, &settings);
     let fetcher =
         Fetcher::new(scheduler.clone(), Upstream::new(&settings.pools, guard, &roots), settings.client_timeout);
     let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
     tokio::spawn(admin::serve(proxy.clone(), admin_listener));
+    tokio::spawn(store.clone().keep_saved());
     tokio::spawn(sweep(proxy.clone()));
     let serving = tokio::spawn(proxy.clone().serve(listener));
     tracing::info!(%listen, %admin, ca_bundle = %proxy.leaves.bundle_path().display(), "ready");
@@ -48,7 +53,16 @@ pub async fn serve(settings: Settings) -> Result<(), BoxError> {
         () = tokio::time::sleep(proxy.settings.drain_timeout) => tracing::warn!("stopped with requests in flight: `drain_timeout` passed"),
         () = stop.next() => tracing::warn!("stopped with requests in flight: a second signal came"),
     }
+    _ = tokio::time::timeout(LAST_SAVE_TIME, store.save()).await;
     Ok(())
+}
+
+/// So that a saved pause shows in the API and the metrics before any request has met it.
+fn list_paused_hosts(store: &Store, scheduler: &Scheduler, settings: &Settings) {
+    for origin in store.paused().iter().filter_map(|name| Origin::parse(Scheme::Https, name).ok()) {
+        let policy = settings.rules.policy(&origin);
+        _ = scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits());
+    }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {

@@ -1,13 +1,13 @@
 //! Prometheus metrics, read off the host table at each scrape. The crate's labelled vectors would hash labels on the
 //! hot path, and keep counting through the handles of removed series.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::scheduler::{Event, Scheduler, Tally};
+use crate::scheduler::{Event, HostRow, Recent, Scheduler};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -30,20 +30,26 @@ const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
 
 pub fn render(scheduler: &Scheduler) -> String {
     let mut families = Families::default();
-    let mut rows = scheduler.rows();
-    rows.sort_by(|a, b| a.host.cmp(&b.host));
-    for row in rows.iter().filter(|row| row.is_labelled) {
+    let (rows, mut other_totals) = scheduler.rows();
+    let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
+    labelled.sort_by(|a, b| a.host.cmp(&b.host));
+    for row in &labelled {
         let (host, status) = (row.host.as_str(), row.budget.status());
-        families.add_tally(host, &row.tally, status.queued, status.in_flight);
+        families.add_totals(host, row.tally.totals());
+        families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, host, status.rate);
         families.gauge(CONCURRENCY_LIMIT, host, status.window.into());
         families.gauge(PAUSE, host, status.pause.map_or(0.0, |(_, seconds)| seconds));
     }
-    let others: Vec<_> = rows.iter().filter(|row| !row.is_labelled).map(|row| row.budget.status()).collect();
-    let tally = scheduler.other_hosts();
-    if !others.is_empty() || !tally.totals().is_empty() {
-        let queued = others.iter().map(|status| status.queued).sum();
-        families.add_tally(OTHER, &tally, queued, others.iter().map(|status| status.in_flight).sum());
+    for (event, count) in others.iter().flat_map(|row| row.tally.totals()) {
+        match other_totals.iter_mut().find(|(known, _)| *known == event) {
+            Some((_, total)) => *total += count,
+            None => other_totals.push((event, count)),
+        }
+    }
+    if !others.is_empty() || !other_totals.is_empty() {
+        families.add_totals(OTHER, other_totals);
+        families.add_load(OTHER, &others);
     }
     let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
     let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
@@ -54,8 +60,8 @@ pub fn render(scheduler: &Scheduler) -> String {
 struct Families(BTreeMap<&'static str, MetricFamily>);
 
 impl Families {
-    fn add_tally(&mut self, host: &str, tally: &Tally, queued: usize, in_flight: u32) {
-        for (event, total) in tally.totals() {
+    fn add_totals(&mut self, host: &str, totals: Vec<(Event, u64)>) {
+        for (event, total) in totals {
             let (name, label, value) = match event {
                 Event::SiteResponse(code) => (SITE_RESPONSES, "code", code.to_string()),
                 Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
@@ -67,9 +73,23 @@ impl Families {
             };
             self.counter(name, &[("host", host), (label, &value)], total);
         }
-        self.gauge(ERROR_RATIO, host, tally.last_minute().error_ratio());
+    }
+
+    fn add_load(&mut self, host: &str, rows: &[HostRow]) {
+        let (mut recent, mut in_flight, mut queued) = (Recent::default(), 0, 0);
+        let mut budgets = HashSet::new();
+        for row in rows {
+            let minute = row.tally.last_minute();
+            (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
+            queued += row.tally.backing_off();
+            if budgets.insert(&row.budget.key) {
+                let status = row.budget.status();
+                (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);
+            }
+        }
+        self.gauge(ERROR_RATIO, host, recent.error_ratio());
         self.gauge(IN_FLIGHT, host, in_flight.into());
-        self.gauge(QUEUED, host, (queued + tally.backing_off()) as f64);
+        self.gauge(QUEUED, host, queued as f64);
     }
 
     fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: u64) {

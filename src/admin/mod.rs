@@ -1,5 +1,6 @@
-//! The admin port: metrics, health and the CA certificate.
+//! The admin port: metrics, health, the API and the CA certificate.
 
+mod hosts;
 mod metrics;
 
 use std::convert::Infallible;
@@ -15,14 +16,17 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use hosts::HostReport;
+
 use crate::proxy::{self, Proxy};
 use crate::stream::{self, Body};
+use crate::target::{Origin, Scheme};
 
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
-const ROUTES: &str = "/metrics, /healthz, /readyz, /ca.pem";
+const ROUTES: &str = "/metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -57,8 +61,28 @@ fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
         "/readyz" if proxy.is_draining() => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "shutting down\n"),
         "/healthz" | "/readyz" => reply(StatusCode::OK, TEXT, "ok\n"),
         "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
-        _ => reply(StatusCode::NOT_FOUND, TEXT, format!("No such route; try {ROUTES}.\n")),
+        "/api/hosts" | "/api/hosts/" => {
+            let (mut rows, _) = proxy.fetcher.scheduler.rows();
+            rows.sort_by(|a, b| a.host.cmp(&b.host));
+            json(&rows.iter().map(HostReport::of).collect::<Vec<_>>())
+        }
+        path => match path.strip_prefix("/api/hosts/") {
+            Some(name) => one_host(proxy, name),
+            None => reply(StatusCode::NOT_FOUND, TEXT, format!("No such route; try {ROUTES}.\n")),
+        },
     }
+}
+
+fn one_host(proxy: &Proxy, name: &str) -> Response<Body> {
+    let origin = Origin::parse(Scheme::Https, &percent_encoding::percent_decode_str(name).decode_utf8_lossy());
+    match origin.ok().and_then(|origin| proxy.fetcher.scheduler.row(&origin.host)) {
+        Some(row) => json(&HostReport::of(&row)),
+        None => reply(StatusCode::NOT_FOUND, TEXT, "No such host is known; /api/hosts lists those that are.\n"),
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> Response<Body> {
+    reply(StatusCode::OK, "application/json", serde_json::to_string(value).expect("every key is text") + "\n")
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>) -> Response<Body> {

@@ -2,27 +2,35 @@
 
 use rand::{Rng, RngExt};
 
-use super::controller::Controller;
+use super::allowance::{Allowance, Hold};
+use super::controller::{Blame, Controller, Lesson};
 use super::pacer::Pacer;
 use super::pause::{Cause, Pause};
 use super::queue::{Place, Queue};
 use super::retry::RetryBudget;
-use super::{Limits, Seconds};
+use super::{Constraint, Limits, Seconds, Ticket};
 use crate::signal::{Kind, Signal};
 
 /// Each gap between requests is lengthened by up to this share.
 const PACE_JITTER: f64 = 0.04;
 /// Requests that a handshake delayed are still written at least this share of a gap apart.
 const WRITE_SPACING: f64 = 0.9;
-/// Failures in a row that mean the site is in trouble, rather than one page or one backend.
-const FAILURE_RUN: u32 = 3;
-const FIRST_BACKOFF: Seconds = 1.0;
+/// The pause after a refusal that names no wait. Most limiters have room again within a second.
+const FIRST_BACKOFF: Seconds = 0.69;
+/// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
+const SCOUT_LEAD: f64 = 1.5;
+/// After this long without a request, and this many gaps, what was learned is only remembered.
+const LONG_IDLE: Seconds = 300.0;
+const LONG_IDLE_GAPS: f64 = 20.0;
+/// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
+const STILL_BINDING: Seconds = 2.0;
 
 /// `W` is whatever the driver needs to wake a waiting request.
 pub struct Gate<W> {
     pub queue: Queue<W>,
     limits: Limits,
     controller: Controller,
+    allowance: Option<Allowance>,
     pause: Pause,
     retries: RetryBudget,
     admissions: Pacer,
@@ -30,9 +38,15 @@ pub struct Gate<W> {
     /// What the next gap is multiplied by.
     jitter: f64,
     in_flight: u32,
+    /// Those of them that are admitted and not yet written.
+    unwritten: u32,
+    written: u64,
     waited_for_pace: bool,
-    failures_in_a_row: u32,
+    scout_lead: Option<Seconds>,
+    scouting_until: Seconds,
     last_incident: Seconds,
+    /// What last held a request back, and when.
+    held_by: (Constraint, Seconds),
 }
 
 pub enum Step<W> {
@@ -40,16 +54,6 @@ pub enum Step<W> {
     WakeAt(Seconds),
     /// Nothing changes until the next event.
     Rest,
-}
-
-/// The right to one attempt. It goes back through [`Gate::release`].
-#[derive(Debug)]
-pub struct Ticket {
-    pub(super) sent_at: Seconds,
-    /// Attempts in flight when this one was admitted, itself included.
-    pub(super) in_flight: u32,
-    pub(super) waited_for_pace: bool,
-    pace_before: Pacer,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,22 +70,31 @@ impl<W> Gate<W> {
             queue: Queue::default(),
             limits,
             controller: Controller::new(&limits),
+            allowance: None,
             pause: Pause::default(),
             retries: RetryBudget::new(now),
             admissions: Pacer::default(),
             writes: Pacer::default(),
             jitter: 1.0,
             in_flight: 0,
+            unwritten: 0,
+            written: 0,
             waited_for_pace: false,
-            failures_in_a_row: 0,
+            scout_lead: None,
+            scouting_until: 0.0,
             last_incident: f64::NEG_INFINITY,
+            held_by: (Constraint::None, now),
         }
     }
 
     /// While requests under different limits are present, the strictest hold.
-    pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits) {
+    pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
         self.limits = if is_idle { limits } else { self.limits.strictest(limits) };
+        let idle_for = now - self.admissions.last();
+        if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
+            self.recall(self.lesson().unwrap_or_default(), idle_for);
+        }
         self.queue.push(place, waiter);
     }
 
@@ -90,23 +103,49 @@ impl<W> Gate<W> {
         if now < self.pause.until() {
             return Step::WakeAt(self.pause.until());
         }
-        if self.queue.is_empty() || self.in_flight >= self.window() {
+        if self.queue.is_empty() {
             return Step::Rest;
         }
-        let gap = self.jitter / self.rate();
-        if now < self.admissions.due(gap) {
-            self.waited_for_pace = true;
-            return Step::WakeAt(self.admissions.due(gap));
+        if self.in_flight >= self.window() {
+            return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let quota_gap = match self.allowance.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now))
+        {
+            Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
+            Some(Hold::Gap(gap)) => gap,
+            None => 0.0,
+        };
+        let own_gap = self.jitter / self.rate();
+        let gap = own_gap.max(quota_gap);
+        let due = self.admissions.due(gap).max(self.scouting_until);
+        if now < due {
+            self.waited_for_pace = own_gap >= quota_gap;
+            let pace = self.controller.rate_constraint(&self.limits);
+            return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
+        }
+        self.admit(gap, now, random)
+    }
+
+    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
+        self.held_by = (by, until.unwrap_or(now));
+        until.map_or(Step::Rest, Step::WakeAt)
+    }
+
+    fn admit(&mut self, gap: Seconds, now: Seconds, random: &mut impl Rng) -> Step<W> {
         let Some(waiter) = self.queue.pop() else { return Step::Rest };
-        self.in_flight += 1;
+        (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
         let ticket = Ticket {
+            number: 0,
             sent_at: now,
             in_flight: self.in_flight,
+            filled_window: self.in_flight >= self.window(),
+            is_new_high: false,
             waited_for_pace: std::mem::take(&mut self.waited_for_pace),
             pace_before: self.admissions,
         };
         self.admissions.mark(now, gap);
+        self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
         self.jitter = 1.0 + PACE_JITTER * random.random::<f64>();
         Step::Admit(waiter, ticket)
     }
@@ -121,57 +160,75 @@ impl<W> Gate<W> {
             return Clearance::AskAgainAt(self.writes.due(gap));
         }
         self.writes.mark(now, gap);
-        ticket.sent_at = now;
+        (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
+        (ticket.number, ticket.sent_at) = (self.written, now);
+        self.controller.sent(ticket);
         Clearance::Go
     }
 
     pub fn report(&mut self, ticket: &Ticket, signal: &Signal, now: Seconds, random: &mut impl Rng) {
+        if let Some(quota) = &signal.quota {
+            self.allowance = Some(Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now));
+        }
+        let has_outrun_quota = self.allowance.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
         // One incident, one reaction: a request sent before the last one says nothing new.
         let is_news = ticket.sent_at > self.last_incident;
-        let is_incident = match signal.kind {
+        let blame = match signal.kind {
+            Kind::Served if is_news && has_outrun_quota => Blame::Rate,
             Kind::Served => {
-                if is_news {
-                    self.failures_in_a_row = 0;
-                    self.pause.forgive();
-                    self.controller.served(ticket, &self.limits);
-                }
                 self.retries.earn();
-                false
+                if is_news {
+                    self.pause.forgive();
+                }
+                self.controller.served(ticket, is_news, &self.limits, now);
+                Blame::Chance
             }
-            Kind::Throttled => is_news,
-            Kind::Unavailable | Kind::Failed => {
-                self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-                is_news && self.failures_in_a_row >= FAILURE_RUN
-            }
-            Kind::Deferred | Kind::Broken | Kind::Forbidden | Kind::Blocked => false,
+            Kind::Throttled | Kind::Unavailable | Kind::Failed if is_news => self.controller.blame(ticket, signal),
+            _ => Blame::Chance,
         };
-        if is_incident {
+        self.pause_for(ticket, signal, blame, now, random);
+        if blame != Blame::Chance {
             self.last_incident = now;
-            self.controller.refused();
         }
-        match signal.wait.filter(|_| signal.kind != Kind::Deferred) {
-            Some(wait) => {
-                let is_reset = signal.quota.is_some_and(|quota| quota.remaining == 0 && quota.reset == Some(wait));
+        if blame == Blame::Rate {
+            self.controller.cut_rate(ticket, self.pause.until().max(now));
+        }
+    }
+
+    fn pause_for(&mut self, ticket: &Ticket, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
+        let longest = self.limits.max_pause;
+        let is_reset = signal.quota.is_some_and(|quota| quota.remaining == 0 && quota.reset == signal.wait);
+        // Many responses have narrowed this down, where this one's is a whole number.
+        let known_reset = self.allowance.and_then(|allowance| allowance.resets_at);
+        match (signal.wait.filter(|_| signal.kind != Kind::Deferred), known_reset) {
+            (Some(_), Some(reset)) if is_reset && signal.kind == Kind::Served => self.pause.extend(reset, Cause::Quota),
+            (Some(wait), _) => {
                 let cause = if is_reset { Cause::Quota } else { Cause::RetryAfter };
-                self.pause.obey(wait.min(self.limits.max_pause), cause, now, random);
+                self.pause.obey(wait.min(longest), cause, now, random);
             }
-            None if is_incident => self.pause.back_off(FIRST_BACKOFF, self.limits.max_pause, now, random),
-            None => {}
+            // A smaller window is all that a busy slot asks for.
+            _ if blame == Blame::Chance || blame == Blame::Concurrency && signal.kind == Kind::Unavailable => {}
+            _ => {
+                self.pause.back_off(FIRST_BACKOFF, longest, now, random);
+                self.scout_lead = Some(((now - ticket.sent_at) * SCOUT_LEAD).min(FIRST_BACKOFF));
+            }
         }
     }
 
     /// A tunnel shows that the site is up, and nothing of its limits.
     pub fn report_tunnel(&mut self) {
         self.pause.forgive();
+        self.controller.recover();
     }
 
-    pub fn release(&mut self, _: Ticket) {
+    pub fn release(&mut self, ticket: Ticket) {
+        self.unwritten -= u32::from(ticket.number == 0);
         self.in_flight -= 1;
     }
 
     /// Releases a ticket whose attempt never touched the network, and lets the next request have its turn.
     pub fn refund(&mut self, ticket: Ticket) {
-        if self.admissions.due(0.0) <= ticket.sent_at && self.writes.due(0.0) < ticket.sent_at {
+        if self.admissions.last() <= ticket.sent_at && self.writes.last() < ticket.sent_at {
             self.admissions = ticket.pace_before;
         }
         self.release(ticket);
@@ -181,14 +238,50 @@ impl<W> Gate<W> {
         self.retries.spend(now)
     }
 
-    /// The wait of a request with `ahead` others before it, at today's pace.
+    /// What is worth remembering of the site's limits, if it has shown any.
+    pub fn lesson(&self) -> Option<Lesson> {
+        Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default())
+    }
+
+    /// Starts afresh from what was learned `age` ago.
+    pub fn recall(&mut self, lesson: Lesson, age: Seconds) {
+        self.controller = Controller::recall(lesson, age, &self.limits);
+    }
+
+    pub fn impose_pause(&mut self, cause: Cause, seconds: Seconds, now: Seconds) {
+        self.pause.extend(now + seconds.min(self.limits.max_pause), cause);
+    }
+
+    /// The wait of a request with `ahead` others before it, if the site goes on serving.
     pub fn expected_wait(&self, ahead: usize, now: Seconds) -> Seconds {
-        let gap = 1.0 / self.rate();
-        (self.admissions.due(gap).max(self.pause.until()) - now).max(0.0) + ahead as f64 * gap
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let (quota_gap, held_until) = match self.allowance.map(|quota| quota.hold(next, 0, self.admissions.last(), now))
+        {
+            Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
+            Some(Hold::Until(moment)) => (0.0, moment),
+            _ => (0.0, None),
+        };
+        let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
+        let rest = self.controller.time_for(ahead as f64, &self.limits).max(ahead as f64 * quota_gap);
+        first.max(held_until.unwrap_or(now)).max(now) - now + rest
+    }
+
+    pub fn constraint(&self, now: Seconds) -> Constraint {
+        let (held_by, until) = self.held_by;
+        let binds = !self.queue.is_empty() || now < until + STILL_BINDING;
+        self.pause.cause(now).map_or(if binds { held_by } else { Constraint::None }, Constraint::Paused)
     }
 
     pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
         Some((self.pause.cause(now)?, self.pause.until() - now))
+    }
+
+    pub fn paused_until(&self) -> Seconds {
+        self.pause.until()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
     }
 
     pub fn rate(&self) -> f64 {

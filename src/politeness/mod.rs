@@ -1,6 +1,8 @@
 //! Decides who may go to a host, and when. No I/O happens here: time and randomness are arguments, so hours of
 //! crawling are tested in milliseconds, on the code that ships.
 
+mod allowance;
+mod constraint;
 mod controller;
 mod gate;
 mod pacer;
@@ -8,13 +10,30 @@ mod pause;
 mod queue;
 mod retry;
 
-pub use gate::{Clearance, Gate, Step, Ticket};
+pub use constraint::Constraint;
+pub use controller::{FORGOTTEN_AFTER, Lesson};
+pub use gate::{Clearance, Gate, Step};
 pub use pause::Cause;
 pub use queue::Place;
 pub use retry::backoff;
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
+
+/// The right to one attempt. It goes back through [`Gate::release`].
+#[derive(Debug)]
+pub struct Ticket {
+    /// Counts written requests from one. Zero until this one is written.
+    number: u64,
+    sent_at: Seconds,
+    /// Attempts in flight when this one was admitted, itself included.
+    in_flight: u32,
+    filled_window: bool,
+    /// Whether hardly any recent request had as many in flight.
+    is_new_high: bool,
+    waited_for_pace: bool,
+    pace_before: pacer::Pacer,
+}
 
 /// What the settings allow a host.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,5 +60,7 @@ impl Limits {
     }
 }
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

@@ -23,6 +23,10 @@ impl Pacer {
         self.last + gap
     }
 
+    pub fn last(&self) -> Seconds {
+        self.last
+    }
+
     pub fn mark(&mut self, now: Seconds, gap: Seconds) {
         self.last = self.due(gap).clamp(now - TIMER_SLACK, now);
     }

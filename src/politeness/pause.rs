@@ -1,6 +1,7 @@
 //! A host's silence: when it ends, and why it began.
 
 use rand::{Rng, RngExt};
+use serde::{Deserialize, Serialize};
 
 use super::Seconds;
 use super::retry::doubled;
@@ -9,7 +10,8 @@ use super::retry::doubled;
 const JITTER_SHARE: f64 = 0.03;
 const MAX_JITTER: Seconds = 1.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Cause {
     /// The site said how long.
     RetryAfter,

@@ -30,7 +30,7 @@ impl Bench {
     /// Moves the clock to the next admission. `None` if the window is full.
     fn admit(&mut self) -> Option<Ticket> {
         self.arrivals += 1;
-        self.gate.enqueue(Place::new(0, 0, self.arrivals), (), self.limits);
+        self.gate.enqueue(Place::new(0, 0, self.arrivals), (), self.limits, self.now);
         loop {
             match self.gate.step(self.now, &mut self.random) {
                 Step::Admit((), ticket) => return Some(ticket),
@@ -143,6 +143,10 @@ fn handshakes_that_end_together_are_spaced_out_again() {
 fn one_incident_causes_one_cut() {
     let mut bench = Bench::new(Limits { adaptive: true, ..FIXED });
     let mut tickets: Vec<Ticket> = std::iter::from_fn(|| bench.admit()).collect();
+    for (ticket, at) in tickets.iter_mut().zip([0.4, 0.5, 0.6, 0.7]) {
+        bench.now = at;
+        assert_eq!(bench.gate.clear(ticket, at), Clearance::Go);
+    }
     bench.answer(tickets.remove(0), Kind::Throttled, Some(1.0));
     let after_one = (bench.gate.rate(), bench.gate.window());
     assert!(after_one.0 < 10.0);

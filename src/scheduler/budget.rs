@@ -8,9 +8,12 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::{Clock, duration};
+use super::journal::Journal;
 use super::permit::Permit;
+use super::records::{Learned, Record, SavedPause, unix_now};
+use super::store::Store;
 use crate::failure::{Failure, Reason};
-use crate::politeness::{Cause, Gate, Limits, Place, Seconds, Step, Ticket};
+use crate::politeness::{Cause, Constraint, Gate, Lesson, Limits, Place, Seconds, Step, Ticket};
 use crate::settings::BudgetKey;
 
 /// One request's terms for waiting.
@@ -26,6 +29,7 @@ pub struct Terms {
 pub struct Budget {
     pub key: BudgetKey,
     pub(super) clock: Clock,
+    store: Arc<Store>,
     state: Mutex<State>,
     wake_sooner: Notify,
 }
@@ -34,8 +38,9 @@ struct State {
     gate: Gate<Waiter>,
     wake_at: Option<Seconds>,
     has_timer: bool,
-    /// The end of the pause that the log last told of.
-    announced_pause: Option<Seconds>,
+    journal: Journal,
+    /// The end of the pause, and the lesson, that the store was last given.
+    noted: (Option<Seconds>, Option<Lesson>),
     is_closed: bool,
 }
 
@@ -52,13 +57,30 @@ pub struct Status {
     pub in_flight: u32,
     pub queued: usize,
     pub pause: Option<(Cause, Seconds)>,
+    pub constraint: Constraint,
+    pub limits: Limits,
+    pub lesson: Lesson,
 }
 
 impl Budget {
-    pub fn new(key: BudgetKey, limits: Limits, clock: Clock) -> Self {
-        let gate = Gate::new(limits, clock.now());
-        let state = State { gate, wake_at: None, has_timer: false, announced_pause: None, is_closed: false };
-        Self { key, clock, state: Mutex::new(state), wake_sooner: Notify::new() }
+    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, store: Arc<Store>) -> Self {
+        let mut gate = Gate::new(limits, clock.now());
+        if let Some(learned) = store.get(key.as_str()).and_then(|record| record.learned) {
+            gate.recall(learned.limits, unix_now() - learned.at);
+        }
+        let noted = (None, gate.lesson());
+        let state =
+            State { gate, wake_at: None, has_timer: false, journal: Journal::default(), noted, is_closed: false };
+        let budget = Self { key, clock, store, state: Mutex::new(state), wake_sooner: Notify::new() };
+        budget.take_up_pause_of(budget.key.as_str());
+        budget
+    }
+
+    /// A host's saved pause holds even if the settings have since put it in a shared budget.
+    pub(super) fn take_up_pause_of(&self, name: &str) {
+        if let Some(pause) = self.store.get(name).and_then(|record| record.pause) {
+            self.state.lock().gate.impose_pause(pause.cause, pause.left(unix_now()), self.clock.now());
+        }
     }
 
     /// Waits for a permit. Dropping the future leaves the queue.
@@ -95,7 +117,7 @@ impl Budget {
             return Err(self.come_back_later(gate, terms.place, now));
         }
         let (sender, grant) = oneshot::channel();
-        gate.enqueue(terms.place, Waiter { grant: sender, gives_up_at }, terms.limits);
+        gate.enqueue(terms.place, Waiter { grant: sender, gives_up_at }, terms.limits, now);
         self.dispatch(state, now);
         Ok(Waiting { budget: self, place: terms.place, grant, is_settled: false })
     }
@@ -123,6 +145,9 @@ impl Budget {
             in_flight: gate.in_flight(),
             queued: gate.queue.len(),
             pause: gate.pause(now),
+            constraint: gate.constraint(now),
+            limits: gate.limits(),
+            lesson: gate.lesson().unwrap_or_default(),
         })
     }
 
@@ -146,7 +171,7 @@ impl Budget {
     }
 
     fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
-        self.follow_pause(state, now);
+        self.follow_changes(state, now);
         let wake_at = loop {
             match state.gate.step(now, &mut rand::rng()) {
                 Step::Admit(waiter, ticket) => {
@@ -187,21 +212,24 @@ impl Budget {
         }
     }
 
-    /// Logs the start and the end of a pause, and refuses the `fail_fast` requests that it outlasts.
-    fn follow_pause(&self, state: &mut State, now: Seconds) {
-        let (host, gate) = (self.key.as_str(), &mut state.gate);
-        let Some((cause, seconds)) = gate.pause(now) else {
-            if state.announced_pause.take().is_some() {
-                tracing::info!(host, rate = rounded(gate.rate()), concurrency = gate.window(), "host resumed");
-            }
-            return;
-        };
-        // Requests that were in flight repeat the same wait a moment later, which is no new pause.
-        if state.announced_pause.is_some_and(|until| now + seconds < until + 1.0) {
+    /// Logs and saves what has changed, and refuses the `fail_fast` requests that a new pause outlasts.
+    fn follow_changes(&self, state: &mut State, now: Seconds) {
+        let gate = &mut state.gate;
+        state.journal.follow(self.key.as_str(), gate, now);
+        let (pause, lesson) = (gate.pause(now), gate.lesson());
+        let has_new_pause = pause.is_some() && state.noted.0 != Some(gate.paused_until());
+        let has_new_lesson = state.noted.1 != lesson;
+        if !has_new_pause && !has_new_lesson {
             return;
         }
-        state.announced_pause = Some(now + seconds);
-        tracing::info!(host, cause = cause.as_str(), seconds = rounded(seconds), "host paused");
+        state.noted = (Some(gate.paused_until()), lesson);
+        let at = unix_now();
+        let record = Record {
+            pause: pause.map(|(cause, seconds)| SavedPause { cause, at, until: at + seconds }),
+            learned: has_new_lesson.then(|| Learned { at, limits: lesson.unwrap_or_default() }),
+        };
+        self.store.note(self.key.as_str(), record);
+        let Some((_, seconds)) = pause else { return };
         for waiter in gate.queue.remove_where(|waiter| waiter.gives_up_at < now + seconds) {
             _ = waiter.grant.send(Err(self.paused(seconds)));
         }
@@ -252,9 +280,4 @@ impl Drop for Waiting<'_> {
 pub fn shutting_down() -> Failure {
     Failure::new(Reason::ShuttingDown, "The proxy is shutting down; try again when it is back.")
         .retry_after(duration(5.0))
-}
-
-/// Three decimals are plenty for a log.
-pub fn rounded(number: f64) -> f64 {
-    (number * 1000.0).round() / 1000.0
 }

@@ -2,7 +2,10 @@
 
 mod budget;
 mod clock;
+mod journal;
 mod permit;
+mod records;
+mod store;
 mod table;
 mod tally;
 
@@ -13,13 +16,15 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{Terms, shutting_down};
+pub use budget::{Status, Terms, shutting_down};
 use clock::Clock;
 pub use clock::duration;
+pub use journal::rounded;
 pub use permit::Permit;
+pub use store::Store;
 use table::Table;
 pub use table::{HostHandle, HostRow};
-pub use tally::{Event, RetryReason, Tally};
+pub use tally::{Event, Recent, RetryReason, Tally};
 
 use crate::failure::{Failure, Reason};
 use crate::politeness::{Limits, Place};
@@ -36,9 +41,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new() -> Self {
+    pub fn new(store: Arc<Store>) -> Self {
         Self {
-            table: Mutex::new(Table::new(Clock::start())),
+            table: Mutex::new(Table::new(Clock::start(), store)),
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
             queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),
@@ -64,11 +69,17 @@ impl Scheduler {
         Place::new(client, priority, self.arrivals.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub fn rows(&self) -> Vec<HostRow> {
-        self.table.lock().rows()
+    /// Also gives the totals of [`Self::other_hosts`] at that same moment.
+    pub fn rows(&self) -> (Vec<HostRow>, Vec<(Event, u64)>) {
+        let table = self.table.lock();
+        (table.rows(), table.others.totals())
     }
 
-    /// The tally of hosts beyond the cap on metric series.
+    pub fn row(&self, host: &Host) -> Option<HostRow> {
+        self.table.lock().row(host)
+    }
+
+    /// The tally of requests with no known host, and of forgotten hosts that had no metric series of their own.
     pub fn other_hosts(&self) -> Arc<Tally> {
         self.table.lock().others.clone()
     }

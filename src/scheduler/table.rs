@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use super::clock::Clock;
+use super::store::Store;
 use super::tally::Tally;
 use crate::politeness::{Limits, Seconds};
 use crate::settings::BudgetKey;
 use crate::target::Host;
 
 const MAX_HOSTS: usize = 200_000;
-/// Hosts with metric series of their own. The rest share one tally.
+/// Hosts with metric series of their own. The rest are summed under one label.
 pub const MAX_LABELLED_HOSTS: usize = 1000;
 const FORGET_AFTER: Seconds = 3600.0;
 /// A full table forgets hosts that have been idle for this long.
@@ -38,8 +39,16 @@ struct Entry {
     last_used: Seconds,
 }
 
+impl Entry {
+    fn row(&self, host: &Host) -> HostRow {
+        let HostHandle { tally, budget, .. } = self.handle.clone();
+        HostRow { host: host.clone(), is_labelled: self.is_labelled, tally, budget }
+    }
+}
+
 pub struct Table {
     clock: Clock,
+    store: Arc<Store>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
     labelled: usize,
@@ -48,10 +57,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(clock: Clock) -> Self {
+    pub fn new(clock: Clock, store: Arc<Store>) -> Self {
         let others = Arc::new(Tally::new(clock));
         Self {
             clock,
+            store,
             hosts: HashMap::new(),
             budgets: HashMap::new(),
             labelled: 0,
@@ -70,12 +80,15 @@ impl Table {
         if !self.hosts.contains_key(host) && !self.make_room(now) {
             return None;
         }
-        let budget =
-            self.budgets.entry(key.clone()).or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock)));
+        let budget = self
+            .budgets
+            .entry(key.clone())
+            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.store.clone())));
+        budget.take_up_pause_of(host.as_str());
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
             self.labelled += usize::from(is_labelled);
-            let tally = if is_labelled { Arc::new(Tally::new(self.clock)) } else { self.others.clone() };
+            let tally = Arc::new(Tally::new(self.clock));
             Entry {
                 handle: HostHandle { tally, budget: budget.clone(), in_use: Arc::new(()) },
                 is_labelled,
@@ -87,13 +100,11 @@ impl Table {
     }
 
     pub fn rows(&self) -> Vec<HostRow> {
-        let row = |(host, entry): (&Host, &Entry)| HostRow {
-            host: host.clone(),
-            is_labelled: entry.is_labelled,
-            tally: entry.handle.tally.clone(),
-            budget: entry.handle.budget.clone(),
-        };
-        self.hosts.iter().map(row).collect()
+        self.hosts.iter().map(|(host, entry)| entry.row(host)).collect()
+    }
+
+    pub fn row(&self, host: &Host) -> Option<HostRow> {
+        Some(self.hosts.get(host)?.row(host))
     }
 
     pub fn sweep(&mut self) {
@@ -112,9 +123,13 @@ impl Table {
     fn forget_idle(&mut self, idle_for: Seconds) {
         let now = self.clock.now();
         self.hosts.retain(|_, entry| {
-            now - entry.last_used < idle_for
+            let stays = now - entry.last_used < idle_for
                 || Arc::strong_count(&entry.handle.in_use) > 1
-                || entry.handle.budget.owes_a_wait()
+                || entry.handle.budget.owes_a_wait();
+            if !stays && !entry.is_labelled {
+                self.others.absorb(&entry.handle.tally.totals());
+            }
+            stays
         });
         self.labelled = self.hosts.values().filter(|entry| entry.is_labelled).count();
         self.budgets.retain(|_, budget| Arc::strong_count(budget) > 1);

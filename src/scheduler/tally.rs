@@ -1,4 +1,4 @@
-//! What has happened on a host, for metrics.
+//! What has happened on a host, for metrics and the API.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -42,6 +42,7 @@ const SLICE_SECONDS: f64 = 5.0;
 
 pub struct Tally {
     clock: Clock,
+    began: f64,
     counts: Mutex<Counts>,
     /// Requests that are waiting out a backoff, and so are in no queue.
     pub backing_off: AtomicU32,
@@ -51,8 +52,14 @@ pub struct Tally {
 struct Counts {
     /// A host sees few kinds of event, so a list is smaller and quicker than a map.
     totals: Vec<(Event, u64)>,
-    slices: [Recent; SLICES],
+    slices: [Slice; SLICES],
     newest_slice: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slice {
+    attempts: u32,
+    errors: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,9 +67,14 @@ pub struct Recent {
     pub attempts: u32,
     /// Attempts that were throttled, blocked or failed.
     pub errors: u32,
+    pub seconds: f64,
 }
 
 impl Recent {
+    pub fn rate(self) -> f64 {
+        f64::from(self.attempts) / self.seconds
+    }
+
     pub fn error_ratio(self) -> f64 {
         (f64::from(self.errors) / f64::from(self.attempts.max(1))).min(1.0)
     }
@@ -70,16 +82,16 @@ impl Recent {
 
 impl Tally {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, counts: Mutex::default(), backing_off: AtomicU32::new(0) }
+        Self { clock, began: clock.now(), counts: Mutex::default(), backing_off: AtomicU32::new(0) }
     }
 
     pub fn count(&self, event: Event) {
-        self.counts.lock().add(event);
+        self.counts.lock().add(event, 1);
     }
 
     pub fn count_attempt(&self, event: Event, is_error: bool) {
         let mut counts = self.counts.lock();
-        counts.add(event);
+        counts.add(event, 1);
         let slice = counts.advance_to(self.clock.now());
         slice.attempts += 1;
         slice.errors += u32::from(is_error);
@@ -88,7 +100,7 @@ impl Tally {
     /// The attempt was counted when its head came, as no error.
     pub fn count_cut_short(&self) {
         let mut counts = self.counts.lock();
-        counts.add(Event::CutShort);
+        counts.add(Event::CutShort, 1);
         counts.advance_to(self.clock.now()).errors += 1;
     }
 
@@ -96,11 +108,30 @@ impl Tally {
         self.counts.lock().totals.clone()
     }
 
-    pub fn last_minute(&self) -> Recent {
+    pub fn absorb(&self, totals: &[(Event, u64)]) {
         let mut counts = self.counts.lock();
-        counts.advance_to(self.clock.now());
-        let sum = |field: fn(&Recent) -> u32| counts.slices.iter().map(field).sum();
-        Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors) }
+        totals.iter().for_each(|&(event, count)| counts.add(event, count));
+    }
+
+    pub fn last_minute(&self) -> Recent {
+        self.recent(SLICES)
+    }
+
+    /// The last five to ten seconds.
+    pub fn just_now(&self) -> Recent {
+        self.recent(2)
+    }
+
+    fn recent(&self, slices: usize) -> Recent {
+        let mut counts = self.counts.lock();
+        let now = self.clock.now();
+        counts.advance_to(now);
+        let first = (counts.newest_slice + 1).saturating_sub(slices as u64);
+        let sum = |field: fn(Slice) -> u32| {
+            (first..=counts.newest_slice).map(|n| field(counts.slices[n as usize % SLICES])).sum()
+        };
+        let seconds = (now - self.began.max(first as f64 * SLICE_SECONDS)).max(1.0);
+        Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
     }
 
     pub fn backing_off(&self) -> usize {
@@ -109,18 +140,18 @@ impl Tally {
 }
 
 impl Counts {
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, event: Event, count: u64) {
         match self.totals.iter_mut().find(|(known, _)| *known == event) {
-            Some((_, total)) => *total += 1,
-            None => self.totals.push((event, 1)),
+            Some((_, total)) => *total += count,
+            None => self.totals.push((event, count)),
         }
     }
 
     /// Empties the slices that have grown too old, and returns the current one.
-    fn advance_to(&mut self, now: f64) -> &mut Recent {
+    fn advance_to(&mut self, now: f64) -> &mut Slice {
         let current = (now / SLICE_SECONDS) as u64;
         for slice in (self.newest_slice + 1..=current).take(SLICES) {
-            self.slices[slice as usize % SLICES] = Recent::default();
+            self.slices[slice as usize % SLICES] = Slice::default();
         }
         self.newest_slice = current;
         &mut self.slices[current as usize % SLICES]

@@ -32,7 +32,7 @@ async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHan
 
 #[tokio::test(start_paused = true)]
 async fn a_paused_host_holds_its_own_requests_and_no_others() {
-    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 100.0).await;
     host(&scheduler, "b.test").budget.acquire(&terms(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 0);
@@ -42,7 +42,7 @@ async fn a_paused_host_holds_its_own_requests_and_no_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
-    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 1000.0).await;
     let failure = paused.budget.acquire(&terms(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
@@ -52,7 +52,7 @@ async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
 
 #[tokio::test(start_paused = true)]
 async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
-    let (scheduler, began) = (Scheduler::new(), Instant::now());
+    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let budget = host(&scheduler, "a.test").budget;
     let hasty = |max_wait| Terms { fail_fast: true, ..terms(&scheduler, max_wait) };
     let first = budget.acquire(&hasty(0)).await.unwrap();
@@ -67,7 +67,7 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
 
 #[tokio::test(start_paused = true)]
 async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
-    let scheduler = Scheduler::new();
+    let scheduler = Scheduler::new(Arc::default());
     let budget = paused_host(&scheduler, "a.test", 5.0).await.budget;
     // The first is dropped while it is queued, the second after its ticket has been sent.
     for unpolled_for in [0, 10] {
@@ -82,7 +82,7 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
-    let scheduler = Scheduler::new();
+    let scheduler = Scheduler::new(Arc::default());
     let budget = paused_host(&scheduler, "a.test", 60.0).await.budget;
     let (first, second) = (terms(&scheduler, 150), Terms { max_queue: 1, ..terms(&scheduler, 150) });
     let (first, second, ()) =
@@ -92,28 +92,30 @@ async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_host_is_forgotten_but_not_while_paused_or_in_use() {
-    let scheduler = Scheduler::new();
+    let scheduler = Scheduler::new(Arc::default());
     drop((host(&scheduler, "idle.test"), paused_host(&scheduler, "paused.test", 50_000.0).await));
     let _held = host(&scheduler, "used.test");
     sleep(Duration::from_secs(7200)).await;
     scheduler.sweep();
-    let mut known: Vec<String> = scheduler.rows().iter().map(|row| row.host.to_string()).collect();
+    let mut known: Vec<String> = scheduler.rows().0.iter().map(|row| row.host.to_string()).collect();
     known.sort();
     assert_eq!(known, ["paused.test", "used.test"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn hosts_beyond_the_cap_share_one_tally() {
-    let scheduler = Scheduler::new();
+async fn the_counts_of_hosts_beyond_the_cap_outlive_them() {
+    let scheduler = Scheduler::new(Arc::default());
     for number in 0..table::MAX_LABELLED_HOSTS + 3 {
         host(&scheduler, &format!("h{number}.test")).tally.count(Event::ClientResponse(200));
     }
+    sleep(Duration::from_secs(7200)).await;
+    scheduler.sweep();
     assert_eq!(scheduler.other_hosts().totals(), [(Event::ClientResponse(200), 3)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_error_ratio_covers_the_last_minute() {
-    let tally = host(&Scheduler::new(), "a.test").tally;
+    let tally = host(&Scheduler::new(Arc::default()), "a.test").tally;
     tally.count_attempt(Event::SiteResponse(429), true);
     sleep(Duration::from_secs(40)).await;
     tally.count_attempt(Event::SiteResponse(200), false);

@@ -12,10 +12,6 @@ pub struct Quota {
     pub remaining: u64,
     /// Seconds until more are granted.
     pub reset: Option<f64>,
-    /// Requests granted at a time.
-    pub limit: Option<u64>,
-    /// Seconds that a grant is for.
-    pub window: Option<f64>,
 }
 
 /// The quota with the least left; of several that are spent, the one that stays so longest.
@@ -28,8 +24,8 @@ pub fn tightest(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
     let quotas = list(headers, "ratelimit")
         .into_iter()
         .filter_map(|item| from_named_item(&item, &policies))
-        .chain(values(headers, "ratelimit").filter_map(|line| from_dictionary(line, &policies)))
-        .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, &policies, clock)));
+        .chain(values(headers, "ratelimit").filter_map(|line| from_dictionary(line)))
+        .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, clock)));
     let reset = |quota: &Quota| quota.reset.unwrap_or(0.0);
     quotas.min_by(|a, b| a.remaining.cmp(&b.remaining).then(reset(b).total_cmp(&reset(a))))
 }
@@ -53,69 +49,44 @@ fn from_named_item(item: &Item, policies: &[Item]) -> Option<Quota> {
     if unit.is_some_and(|unit| !matches!(unit.as_str(), "requests" | "request")) {
         return None;
     }
-    Some(Quota {
-        remaining: parameter(item, "r")? as u64,
-        reset: parameter(item, "t"),
-        limit: policy.and_then(|policy| parameter(policy, "q")).map(|limit| limit as u64),
-        window: policy.and_then(|policy| parameter(policy, "w")),
-    })
+    Some(Quota { remaining: parameter(item, "r")? as u64, reset: parameter(item, "t") })
 }
 
 /// Draft 7: `RateLimit: limit=100, remaining=50, reset=5`.
-fn from_dictionary(line: &str, policies: &[Item]) -> Option<Quota> {
+fn from_dictionary(line: &str) -> Option<Quota> {
     let dictionary: Dictionary = Parser::new(line).parse().ok()?;
     let member = |key: &str| match dictionary.get(key)? {
         ListEntry::Item(item) => amount(&item.bare_item),
         ListEntry::InnerList(_) => None,
     };
-    let limit = member("limit");
-    Some(Quota {
-        remaining: member("remaining")? as u64,
-        reset: member("reset"),
-        limit: limit.map(|limit| limit as u64),
-        window: window_of(limit, policies),
-    })
+    Some(Quota { remaining: member("remaining")? as u64, reset: member("reset") })
 }
 
-/// Earlier drafts and the vendors: a field named `…-remaining…`, with its `-reset` and `-limit` beside it.
-fn from_separate_fields(name: &str, headers: &HeaderMap, policies: &[Item], clock: &SiteClock<'_>) -> Option<Quota> {
+/// Earlier drafts and the vendors: a field named `…-remaining…`, with its `-reset` beside it.
+fn from_separate_fields(name: &str, headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
     let (prefix, rest) = family(name)?;
     let (before, after) = rest.split_once("-remaining")?;
     let qualifier = [before, after].concat();
     let qualifier = qualifier.trim_start_matches('-');
-    let named_window = seconds_in(qualifier).or((qualifier == "month").then_some(30.0 * 86_400.0));
     // Any other qualifier may count tokens, bytes or points.
-    if named_window.is_none() && !matches!(qualifier, "" | "requests" | "requests-day" | "requests-minute") {
+    if seconds_in(qualifier).is_none()
+        && !matches!(qualifier, "" | "month" | "requests" | "requests-day" | "requests-minute")
+    {
         return None;
     }
     let lines = |word: &str| {
         let field = headers.get_all(format!("{prefix}{before}-{word}{after}"));
         field.into_iter().filter_map(|value| value.to_str().ok())
     };
-    let counts = |word| lines(word).flat_map(|line| line.split(',')).map(count_and_window);
-    let (remaining, own_window) = counts("remaining").flatten().min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let limit = counts("limit").next().flatten().map(|(limit, _)| limit);
-    let listed_window = counts("limit").flatten().find_map(|(count, window)| window.filter(|_| Some(count) == limit));
+    // `76`, or `76;w=21600`.
+    let count = |item: &str| number(item.split(';').next()?.trim());
+    let remaining = lines("remaining").flat_map(|line| line.split(',')).filter_map(count).reduce(f64::min)?;
     let longest = |word| lines(word).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max);
     Some(Quota {
         remaining: remaining as u64,
         // A delay is exact, where a moment is read against a clock of whole seconds.
         reset: longest("reset-after").or_else(|| longest("reset")),
-        limit: limit.map(|limit| limit as u64),
-        window: own_window.or(listed_window).or(named_window).or_else(|| window_of(limit, policies)),
     })
-}
-
-/// `76` or `76;w=21600`.
-fn count_and_window(text: &str) -> Option<(f64, Option<f64>)> {
-    let mut parts = text.split(';').map(str::trim);
-    let count = number(parts.next()?)?;
-    Some((count, parts.find_map(|part| number(part.strip_prefix("w=").or(part.strip_prefix("window="))?))))
-}
-
-/// Up to draft 7 a policy is known by its limit: `RateLimit-Policy: 100;w=10`.
-fn window_of(limit: Option<f64>, policies: &[Item]) -> Option<f64> {
-    parameter(policies.iter().find(|policy| limit.is_some() && amount(&policy.bare_item) == limit)?, "w")
 }
 
 fn list(headers: &HeaderMap, name: &'static str) -> Vec<Item> {

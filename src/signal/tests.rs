@@ -66,19 +66,6 @@ fn a_quota_of_tokens_is_not_a_quota_of_requests() {
     assert_eq!(signal.quota.unwrap().remaining, 40);
 }
 
-#[test]
-fn the_size_and_window_of_a_quota_are_found_in_every_draft() {
-    for fields in [
-        &[("ratelimit", "\"a\";r=5;t=3"), ("ratelimit-policy", "\"b\";q=1;w=1, \"a\";q=100;w=60")][..],
-        &[("ratelimit", "limit=100, remaining=5, reset=3"), ("ratelimit-policy", "100;w=60")],
-        &[("ratelimit-remaining", "5"), ("ratelimit-limit", "100, 9;w=1, 100;w=60")],
-        &[("x-ratelimit-remaining-minute", "5"), ("x-ratelimit-limit-minute", "100")],
-    ] {
-        let quota = read(200, fields).quota.unwrap();
-        assert_eq!((quota.remaining, quota.limit, quota.window), (5, Some(100), Some(60.0)), "{fields:?}");
-    }
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
 

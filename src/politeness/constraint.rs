@@ -1,0 +1,48 @@
+//! What holds a host's requests back.
+
+use super::Cause;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Constraint {
+    None,
+    Paused(Cause),
+    Quota,
+    /// Slow start, or the limit that refusals have shown.
+    LearnedRate,
+    Window,
+    Latency,
+    MaxRate,
+    MaxConcurrency,
+    /// The start values, with `adaptive = false`.
+    Fixed,
+}
+
+impl Constraint {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Paused(cause) => cause.as_str(),
+            Self::Quota => "quota",
+            Self::LearnedRate => "learned-rate",
+            Self::Window => "window",
+            Self::Latency => "latency",
+            Self::MaxRate | Self::MaxConcurrency | Self::Fixed => "ceiling",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::None => "Nothing holds this host back; the clients set the pace.",
+            Self::Paused(Cause::RetryAfter) => "The site asked for a pause.",
+            Self::Paused(Cause::Quota) => "The site's published quota is spent until its reset.",
+            Self::Paused(Cause::Backoff) => "The site refused or kept failing, and gave no wait.",
+            Self::Quota => "The site's published quota is being spread until its reset.",
+            Self::LearnedRate => "Requests go at the rate learned so far.",
+            Self::Window => "As many requests are in flight as the site has been seen to take.",
+            Self::Latency => "The site gets slower with more requests in flight.",
+            Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
+            Self::MaxConcurrency => "Held at the configured ceiling `max_concurrency`; raise it to go faster.",
+            Self::Fixed => "Held at `start_rate` and `start_concurrency`, since `adaptive` is off.",
+        }
+    }
+}

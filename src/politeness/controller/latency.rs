@@ -1,0 +1,93 @@
+//! Notices a site that gets slower under our load. Queueing delays every page, where a mix of fast and slow pages
+//! leaves some fast. So the sign is a long run without one fast page.
+
+use crate::politeness::{Seconds, Ticket};
+
+/// Added to every sample, so that a change of a few milliseconds is no change.
+const NOISE_FLOOR: Seconds = 0.01;
+/// A page is fast up to this many times the site's best.
+const FAST_FACTOR: f64 = 1.5;
+/// A run is too long at this many pages, plus a multiple of the usual run. Chance gives one in a thousand.
+const SHORTEST_ALARM: f64 = 6.0;
+const USUAL_RUNS: f64 = 8.0;
+/// Runs that the usual length is averaged over.
+const RUN_SPAN: f64 = 20.0;
+/// A load that is down to this share has been halved, near enough.
+const HALVED: f64 = 0.6;
+/// If halving the load leaves this share of the latency, the load was not the cause.
+const UNMOVED: f64 = 0.8;
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Fast,
+    /// Slow pages, but no more in a row than is usual here.
+    Usual,
+    /// With this many in flight, even the fastest page took this many times the site's best.
+    Slow {
+        load: f64,
+        factor: f64,
+    },
+    /// Backing off did not help: these pages are simply slower. This was the load before.
+    NotOurs {
+        load: f64,
+    },
+}
+
+#[derive(Debug)]
+pub struct Latency {
+    best: Seconds,
+    previous: Seconds,
+    run: Run,
+    usual_run: f64,
+    /// The run in which the site was first found slow.
+    onset: Option<Run>,
+    /// Requests sent before the last verdict, or before the last fast page, say nothing about the load since.
+    judged_at: Seconds,
+}
+
+/// Pages since the last fast one.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    length: f64,
+    fastest: Seconds,
+    load: f64,
+}
+
+const NO_RUN: Run = Run { length: 0.0, fastest: f64::INFINITY, load: 0.0 };
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self { best: f64::INFINITY, previous: f64::INFINITY, run: NO_RUN, usual_run: 1.0, onset: None, judged_at: 0.0 }
+    }
+}
+
+impl Latency {
+    /// Takes successes only: errors are fast, and must never speed anything up.
+    pub fn sample(&mut self, ticket: &Ticket, now: Seconds) -> Option<Verdict> {
+        let sample = now - ticket.sent_at + NOISE_FLOOR;
+        // It takes two in a row to set a record, so that one quick redirect does not.
+        self.best = self.best.min(sample.max(std::mem::replace(&mut self.previous, sample)));
+        if ticket.sent_at < self.judged_at {
+            return self.onset.is_none().then_some(Verdict::Usual);
+        }
+        if sample <= self.best * FAST_FACTOR {
+            self.usual_run += (self.run.length - self.usual_run) / RUN_SPAN;
+            (self.run, self.onset, self.judged_at) = (NO_RUN, None, ticket.sent_at);
+            return Some(Verdict::Fast);
+        }
+        let length = self.run.length + 1.0;
+        let load = self.run.load + (f64::from(ticket.in_flight) - self.run.load) / length;
+        self.run = Run { length, fastest: self.run.fastest.min(sample), load };
+        if length < SHORTEST_ALARM + USUAL_RUNS * self.usual_run {
+            return (self.onset.is_none() && length <= 2.0 * (1.0 + self.usual_run)).then_some(Verdict::Usual);
+        }
+        let run = std::mem::replace(&mut self.run, NO_RUN);
+        let onset = *self.onset.get_or_insert(run);
+        self.judged_at = now;
+        if run.load <= 1.0 || run.load <= onset.load * HALVED && run.fastest > onset.fastest * UNMOVED {
+            (self.best, self.onset, self.usual_run) = (run.fastest, None, self.usual_run + 1.0);
+            return Some(Verdict::NotOurs { load: onset.load });
+        }
+        Some(Verdict::Slow { load, factor: run.fastest / self.best })
+    }
+}

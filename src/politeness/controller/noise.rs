@@ -1,0 +1,83 @@
+//! Tells errors that our load causes from those that a site makes anyway. Both tests are running sums: an error
+//! adds one, a page drains some, and a sum that passes its threshold is more than chance.
+
+/// The threshold at which bare 503s are a refusal. Each share of usual errors adds `LEEWAY` times as much.
+const REFUSAL_AT: f64 = 1.9;
+const LEEWAY: f64 = 17.0;
+/// The drain is this, plus a multiple of the site's usual errors, plus a share of how hard the rate is probing:
+/// far over a limit, real refusals come thick and fast.
+const BASE_DRAIN: f64 = 0.012;
+const DRAIN_PER_NOISE: f64 = 1.2;
+const DRAIN_PER_EXCESS: f64 = 0.15;
+/// Requests that the usual share of errors is averaged over.
+const NOISE_SPAN: f64 = 200.0;
+/// A 503 that drained away counts as this much of a usual error. It may have been a refusal all the same.
+const DRAINED_WEIGHT: f64 = 0.64;
+/// Bare 503s are sparse while they are under this share of this many recent requests.
+const SPARSE: f64 = 0.17;
+const RECENT_SPAN: f64 = 40.0;
+/// For any failure, about four in a row or a steady one in three is trouble. A noisy site gets up to twice as many.
+const TROUBLE_AT: f64 = 3.9;
+const TROUBLE_DRAIN: f64 = 0.5;
+/// A site with no more usual errors than this share gets no leeway.
+const QUIET: f64 = 0.02;
+
+#[derive(Debug, Default)]
+pub struct Noise {
+    suspicion: f64,
+    /// Bare 503s in the suspicion.
+    unexplained: f64,
+    trouble: f64,
+    usual_share: f64,
+    /// The share of bare 503s in so many recent requests.
+    recent: (f64, f64),
+    /// A site that has sent a 429 does not refuse with 503s.
+    pub throttles_openly: bool,
+}
+
+impl Noise {
+    pub fn served(&mut self, excess: f64) {
+        let drain = BASE_DRAIN + DRAIN_PER_NOISE * self.usual_share + DRAIN_PER_EXCESS * excess.clamp(0.0, 1.0);
+        self.suspicion = (self.suspicion - drain).max(0.0);
+        if self.suspicion == 0.0 {
+            self.usual_share += std::mem::take(&mut self.unexplained) * DRAINED_WEIGHT / NOISE_SPAN;
+        }
+        self.note(0.0);
+        self.trouble = (self.trouble - TROUBLE_DRAIN).max(0.0);
+        self.usual_share -= self.usual_share / NOISE_SPAN;
+    }
+
+    /// Whether this bare 503 is one too many.
+    pub fn is_refusal(&mut self) -> bool {
+        self.note(1.0);
+        (self.suspicion, self.unexplained) = (self.suspicion + 1.0, self.unexplained + 1.0);
+        let is_refusal = self.suspicion >= REFUSAL_AT + LEEWAY * self.usual_share;
+        if is_refusal {
+            (self.suspicion, self.unexplained) = (REFUSAL_AT - 1.0, 0.0);
+        }
+        is_refusal
+    }
+
+    /// Takes the recent 503s as usual for this site, if they are few.
+    pub fn accept_if_sparse(&mut self) -> bool {
+        let (share, _) = self.recent;
+        if share < SPARSE {
+            (self.usual_share, self.suspicion) = (self.usual_share.max(share), 0.0);
+        }
+        share < SPARSE
+    }
+
+    /// Whether this failure is one too many.
+    pub fn is_trouble(&mut self) -> bool {
+        self.usual_share += (1.0 - self.usual_share) / NOISE_SPAN;
+        let threshold = TROUBLE_AT + (2.0 * LEEWAY * (self.usual_share - QUIET)).clamp(0.0, TROUBLE_AT);
+        self.trouble = (self.trouble + 1.0).min(threshold);
+        self.trouble >= threshold
+    }
+
+    fn note(&mut self, refusals: f64) {
+        let (share, count) = &mut self.recent;
+        *count = (*count + 1.0).min(RECENT_SPAN);
+        *share += (refusals - *share) / *count;
+    }
+}

@@ -1,0 +1,176 @@
+//! A scraper's workers fetch pages from one site through the gate that ships, in virtual time.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::site::{Reply, Site};
+use crate::politeness::{Clearance, Gate, Limits, Place, Seconds, Step, Ticket, backoff};
+use crate::signal::Kind;
+
+/// Timers fire up to this late, and packets take up to this much longer than usual.
+const TIMER_LAG: Seconds = 0.001;
+const NETWORK_JITTER: Seconds = 0.001;
+
+pub struct Crawl {
+    pub site: Site,
+    pub gate: Gate<Request>,
+    pub limits: Limits,
+    pub now: Seconds,
+    /// What the site saw, in order.
+    pub visits: Vec<Visit>,
+    /// Pages that are still to be asked for.
+    pub backlog: u64,
+    /// A worker rests for up to this long between pages.
+    pub think_time: Seconds,
+    random: SmallRng,
+    /// By time, and then by order of scheduling.
+    events: BTreeMap<(u64, u64), Event>,
+    scheduled: u64,
+    wake_at: Option<Seconds>,
+}
+
+pub struct Request {
+    number: u64,
+    attempts: u32,
+}
+
+pub struct Visit {
+    pub at: Seconds,
+    pub is_served: bool,
+    pub is_provoked: bool,
+    pub takes: Seconds,
+    pub allowed_rate: f64,
+}
+
+enum Event {
+    Wake,
+    Enqueue(Request),
+    Write(Request, Ticket),
+    Arrive(Request, Ticket),
+    Answer(Request, Ticket, Reply),
+}
+
+impl Crawl {
+    /// With the default start values, and ceilings and workers to spare.
+    pub fn new(site: Site, seed: u64) -> Self {
+        let top = site.rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
+        let max_concurrency = (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32;
+        let limits = Limits {
+            start_rate: 1.0,
+            max_rate: (top * 10.0).max(200.0),
+            start_concurrency: 2,
+            max_concurrency,
+            adaptive: true,
+            max_pause: 86_400.0,
+        };
+        let mut crawl = Self::idle(site, limits, seed);
+        crawl.add_workers(max_concurrency);
+        crawl
+    }
+
+    pub fn idle(site: Site, limits: Limits, seed: u64) -> Self {
+        Self {
+            site,
+            gate: Gate::new(limits, 0.0),
+            limits,
+            now: 0.0,
+            visits: Vec::new(),
+            backlog: u64::MAX,
+            think_time: 0.0,
+            random: SmallRng::seed_from_u64(seed),
+            events: BTreeMap::new(),
+            scheduled: 0,
+            wake_at: None,
+        }
+    }
+
+    pub fn add_workers(&mut self, count: u32) {
+        (0..count).for_each(|_| self.next_page());
+    }
+
+    pub fn run_until(&mut self, end: Seconds) -> &mut Self {
+        while let Some(entry) = self.events.first_entry().filter(|entry| f64::from_bits(entry.key().0) < end) {
+            let ((at, _), event) = entry.remove_entry();
+            self.now = f64::from_bits(at);
+            self.handle(event);
+            self.dispatch();
+        }
+        self.now = end;
+        self
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Wake => _ = self.wake_at.take_if(|moment| *moment <= self.now),
+            Event::Enqueue(request) => {
+                self.gate.enqueue(Place::new(0, 0, request.number), request, self.limits, self.now)
+            }
+            Event::Write(request, mut ticket) => match self.gate.clear(&mut ticket, self.now) {
+                Clearance::Go => {
+                    let delay = self.site.round_trip / 2.0 + NETWORK_JITTER * self.random.random::<f64>();
+                    self.schedule(delay, Event::Arrive(request, ticket));
+                }
+                Clearance::AskAgainAt(moment) => self.set_timer(moment, Event::Write(request, ticket)),
+                Clearance::Paused => {
+                    self.gate.release(ticket);
+                    self.handle(Event::Enqueue(request));
+                }
+            },
+            Event::Arrive(request, ticket) => {
+                let reply = self.site.answer(self.now, &mut self.random);
+                self.visits.push(Visit {
+                    at: self.now,
+                    is_served: reply.signal.kind == Kind::Served,
+                    is_provoked: reply.is_provoked,
+                    takes: reply.takes,
+                    allowed_rate: self.gate.rate(),
+                });
+                self.schedule(reply.takes + self.site.round_trip / 2.0, Event::Answer(request, ticket, reply));
+            }
+            Event::Answer(mut request, ticket, Reply { signal, .. }) => {
+                self.gate.report(&ticket, &signal, self.now, &mut self.random);
+                self.gate.release(ticket);
+                request.attempts += 1;
+                if !signal.kind.is_worth_retrying() {
+                    return self.next_page();
+                }
+                let wait = if signal.wait.is_some() { 0.0 } else { backoff(request.attempts, &mut self.random) };
+                self.schedule(wait, Event::Enqueue(request));
+            }
+        }
+    }
+
+    fn dispatch(&mut self) {
+        loop {
+            match self.gate.step(self.now, &mut self.random) {
+                Step::Admit(request, ticket) => self.handle(Event::Write(request, ticket)),
+                Step::WakeAt(moment) if self.wake_at.is_none_or(|armed| moment < armed) => {
+                    self.wake_at = Some(moment);
+                    return self.set_timer(moment, Event::Wake);
+                }
+                Step::WakeAt(_) | Step::Rest => return,
+            }
+        }
+    }
+
+    fn next_page(&mut self) {
+        if self.backlog > 0 {
+            self.backlog -= 1;
+            let rest = self.think_time * self.random.random::<f64>();
+            self.schedule(rest, Event::Enqueue(Request { number: self.scheduled, attempts: 0 }));
+        }
+    }
+
+    fn set_timer(&mut self, moment: Seconds, event: Event) {
+        let lag = TIMER_LAG * self.random.random_range(0.01..1.0);
+        self.schedule(moment - self.now + lag, event);
+    }
+
+    fn schedule(&mut self, delay: Seconds, event: Event) {
+        self.scheduled += 1;
+        // The bits of positive floats sort as the floats do.
+        self.events.insert(((self.now + delay).to_bits(), self.scheduled), event);
+    }
+}

@@ -1,0 +1,178 @@
+//! What must hold whatever happens, checked under random sequences of events.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use crate::politeness::pacer::TIMER_SLACK;
+use crate::politeness::{Clearance, Gate, Limits, Place, Seconds, Step, Ticket};
+use crate::signal::{Kind, Quota, Signal};
+
+#[derive(Clone, Debug)]
+enum Action {
+    Arrive {
+        client: u64,
+        priority: i32,
+    },
+    Wait(Seconds),
+    /// The rest pick a request by an index, which wraps.
+    HangUp(usize),
+    Write(usize),
+    FailToConnect(usize),
+    Answer(usize, Signal),
+}
+
+/// Keeps its own books, and checks the gate against them.
+struct Audit {
+    gate: Gate<u64>,
+    limits: Limits,
+    now: Seconds,
+    random: SmallRng,
+    arrivals: u64,
+    queued: Vec<(u64, Place)>,
+    admitted: Vec<Ticket>,
+    written: Vec<Ticket>,
+    resolved: BTreeSet<u64>,
+    admission_times: Vec<Seconds>,
+    silence_until: Seconds,
+}
+
+impl Audit {
+    fn apply(&mut self, action: Action) {
+        match action {
+            Action::Arrive { client, priority } => {
+                self.arrivals += 1;
+                let place = Place::new(client, priority, self.arrivals);
+                self.queued.push((self.arrivals, place));
+                self.gate.enqueue(place, self.arrivals, self.limits, self.now);
+            }
+            Action::Wait(seconds) => self.now += seconds,
+            Action::HangUp(index) => {
+                if let Some((id, place)) = pick(&mut self.queued, index) {
+                    assert_eq!(self.gate.queue.remove(place), Some(id));
+                    assert!(self.resolved.insert(id));
+                }
+            }
+            Action::Write(index) => pick(&mut self.admitted, index).into_iter().for_each(|ticket| self.write(ticket)),
+            Action::FailToConnect(index) => {
+                pick(&mut self.admitted, index).into_iter().for_each(|t| self.gate.release(t))
+            }
+            Action::Answer(index, signal) => {
+                let Some(ticket) = pick(&mut self.written, index) else { return };
+                self.gate.report(&ticket, &signal, self.now, &mut self.random);
+                self.gate.release(ticket);
+                let asked = signal.wait.filter(|_| signal.kind != Kind::Deferred).unwrap_or(0.0);
+                self.silence_until = self.silence_until.max(self.now + asked.min(self.limits.max_pause));
+            }
+        }
+        self.dispatch();
+    }
+
+    fn write(&mut self, mut ticket: Ticket) {
+        match self.gate.clear(&mut ticket, self.now) {
+            Clearance::Go => {
+                assert!(self.now >= self.silence_until, "sent during a pause");
+                self.written.push(ticket);
+            }
+            Clearance::AskAgainAt(_) => self.admitted.push(ticket),
+            Clearance::Paused => self.gate.release(ticket),
+        }
+    }
+
+    /// Gives the moment at which the gate wants waking.
+    fn dispatch(&mut self) -> Option<Seconds> {
+        loop {
+            assert!(self.gate.rate() > 0.0 && self.gate.rate() <= self.limits.max_rate);
+            assert!(self.gate.expected_wait(3, self.now) >= 0.0);
+            assert_eq!(self.gate.in_flight() as usize, self.admitted.len() + self.written.len());
+            assert!(self.gate.in_flight() <= self.limits.max_concurrency);
+            match self.gate.step(self.now, &mut self.random) {
+                Step::Admit(id, ticket) => {
+                    assert!(self.resolved.insert(id), "resolved twice");
+                    self.queued.retain(|&(queued, _)| queued != id);
+                    self.admitted.push(ticket);
+                    self.admission_times.push(self.now);
+                }
+                Step::WakeAt(moment) => {
+                    assert!(moment > self.now && moment.is_finite());
+                    return Some(moment);
+                }
+                Step::Rest => return None,
+            }
+        }
+    }
+
+    /// With every attempt ended, whatever still waits must get its turn.
+    fn finish(&mut self) {
+        for _ in 0..10_000 {
+            self.admitted.drain(..).chain(self.written.drain(..)).for_each(|ticket| self.gate.release(ticket));
+            if self.queued.is_empty() {
+                break;
+            }
+            self.now = self.dispatch().unwrap_or(self.now);
+        }
+        assert_eq!((self.resolved.len() as u64, self.gate.queue.len(), self.gate.in_flight()), (self.arrivals, 0, 0));
+        for (first, began) in self.admission_times.iter().enumerate() {
+            for (gaps, ended) in self.admission_times[first..].iter().enumerate() {
+                assert!(gaps as f64 <= (ended - began + TIMER_SLACK) * self.limits.max_rate + 1e-3, "over `max_rate`");
+            }
+        }
+    }
+}
+
+fn pick<T>(items: &mut Vec<T>, index: usize) -> Option<T> {
+    index.checked_rem(items.len()).map(|index| items.remove(index))
+}
+
+fn signals() -> impl Strategy<Value = Signal> {
+    let refusals = [Kind::Throttled, Kind::Unavailable, Kind::Failed, Kind::Deferred, Kind::Forbidden];
+    let kind = prop_oneof![3 => Just(Kind::Served), 1 => prop::sample::select(refusals.to_vec())];
+    let seconds = || prop_oneof![20 => 0.001..3.0, 1 => Just(2_147_483_648.0)];
+    let remaining = prop_oneof![0..5u64, 0..5000u64, Just(u64::MAX)];
+    let reset = prop::option::of(prop_oneof![seconds(), Just(0.0)]);
+    let quota = (remaining, reset).prop_map(|(remaining, reset)| Quota { remaining, reset });
+    (kind, prop::option::weighted(0.1, seconds()), prop::option::weighted(0.2, quota))
+        .prop_map(|(kind, wait, quota)| Signal { kind, wait, quota })
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    prop_oneof![
+        6 => (0..3u64, -1..2).prop_map(|(client, priority)| Action::Arrive { client, priority }),
+        6 => prop_oneof![9 => 0.0..0.3, 3 => 0.0..5.0, 1 => 0.0..1000.0].prop_map(Action::Wait),
+        1 => any::<usize>().prop_map(Action::HangUp),
+        8 => any::<usize>().prop_map(Action::Write),
+        1 => any::<usize>().prop_map(Action::FailToConnect),
+        8 => (any::<usize>(), signals()).prop_map(|(index, signal)| Action::Answer(index, signal)),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..ProptestConfig::default() })]
+
+    #[test]
+    fn pauses_and_ceilings_hold_and_each_request_is_resolved_once(
+        (max_rate, start_share, max_concurrency, adaptive) in (0.1..500.0, 0.01..1.0, 1..12u32, prop::bool::weighted(0.8)),
+        actions in prop::collection::vec(actions(), 0..600),
+    ) {
+        let (start_rate, start_concurrency) = (max_rate * start_share, max_concurrency.min(2));
+        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0 };
+        let mut audit = Audit {
+            gate: Gate::new(limits, 0.0),
+            limits,
+            now: 0.0,
+            random: SmallRng::seed_from_u64(1),
+            arrivals: 0,
+            queued: Vec::new(),
+            admitted: Vec::new(),
+            written: Vec::new(),
+            resolved: BTreeSet::new(),
+            admission_times: Vec::new(),
+            silence_until: 0.0,
+        };
+        actions.into_iter().for_each(|action| audit.apply(action));
+        audit.finish();
+    }
+}

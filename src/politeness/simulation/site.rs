@@ -1,0 +1,103 @@
+//! A simulated site: a limiter, a way of refusing, and pages that take time.
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::limiters::{Limiter, Ruling};
+use crate::politeness::Seconds;
+use crate::signal::{Kind, Quota, Signal};
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub limiter: Limiter,
+    /// The limit from each moment on, in order, the first at zero.
+    pub rates: Vec<(Seconds, f64)>,
+    pub refusal: Refusal,
+    /// How its quota headers round the reset, if it sends any.
+    pub quota_rounding: Option<fn(f64) -> f64>,
+    /// Going over the limit locks the client out for this long.
+    pub penalty: Seconds,
+    pub locked_until: Seconds,
+    /// The network's share of the latency.
+    pub round_trip: Seconds,
+    /// The mean time that a page takes.
+    pub service: Seconds,
+    /// The share of pages that take ten times as long as the rest.
+    pub slow_share: f64,
+    /// The share of requests that fail whatever the load, and the share of those that are 503s.
+    pub noise: (f64, f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    RetryAfter,
+    Bare429,
+    Bare503,
+}
+
+pub struct Reply {
+    pub signal: Signal,
+    /// Time at the site.
+    pub takes: Seconds,
+    /// Refused because of the load.
+    pub is_provoked: bool,
+}
+
+impl Site {
+    pub fn new(limiter: Limiter, rate: f64, refusal: Refusal, latency: Seconds) -> Self {
+        Self {
+            limiter,
+            rates: vec![(0.0, rate)],
+            refusal,
+            quota_rounding: None,
+            penalty: 0.0,
+            locked_until: 0.0,
+            round_trip: 0.0,
+            service: latency,
+            slow_share: 0.0,
+            noise: (0.0, 0.0),
+        }
+    }
+
+    pub fn rate_at(&self, now: Seconds) -> f64 {
+        self.rates.iter().rfind(|&&(since, _)| since <= now).unwrap().1
+    }
+
+    /// The pages that a client who knew the limit would get at a steady pace.
+    pub fn capacity(&self, seconds: Seconds) -> f64 {
+        let ends = self.rates.iter().skip(1).map(|&(since, _)| since).chain([seconds]);
+        self.rates.iter().zip(ends).map(|(&(since, rate), until)| rate * (until - since)).sum()
+    }
+
+    pub fn answer(&mut self, now: Seconds, random: &mut SmallRng) -> Reply {
+        if random.random_bool(self.noise.0) {
+            let kind = if random.random_bool(self.noise.1) { Kind::Unavailable } else { Kind::Failed };
+            return Reply { signal: Signal::bare(kind), takes: 0.0, is_provoked: false };
+        }
+        let weight = if random.random_bool(self.slow_share) { 10.0 } else { 1.0 };
+        let service = self.service * weight / (1.0 + 9.0 * self.slow_share) * random.random_range(0.7..1.3);
+        let rate = self.rate_at(now);
+        let ruling = if now < self.locked_until { Ruling::Refuse(0.0) } else { self.limiter.rule(now, rate, service) };
+        let quota = self.limiter.quota(now, rate).zip(self.quota_rounding);
+        let quota = quota.map(|((left, reset), round)| Quota { remaining: left as u64, reset: Some(round(reset)) });
+        let until_reset =
+            quota.filter(|quota| quota.remaining == 0).and_then(|quota| quota.reset).filter(|&reset| reset > 0.0);
+        let wait = match ruling {
+            Ruling::Serve(queued) => {
+                let signal = Signal { kind: Kind::Served, wait: until_reset, quota };
+                return Reply { signal, takes: queued + service, is_provoked: false };
+            }
+            Ruling::Refuse(_) if now < self.locked_until => self.locked_until - now,
+            Ruling::Refuse(wait) => {
+                self.locked_until = now + self.penalty;
+                if self.penalty > 0.0 { self.penalty } else { wait }
+            }
+        };
+        let signal = match self.refusal {
+            Refusal::RetryAfter => Signal { kind: Kind::Throttled, wait: Some(wait.ceil().max(1.0)), quota },
+            Refusal::Bare429 => Signal { kind: Kind::Throttled, wait: until_reset, quota },
+            Refusal::Bare503 => Signal::bare(Kind::Unavailable),
+        };
+        Reply { signal, takes: 0.0, is_provoked: true }
+    }
+}

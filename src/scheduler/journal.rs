@@ -1,0 +1,53 @@
+//! One log line for each change in a budget's state.
+
+use crate::politeness::{Constraint, Gate, Seconds};
+
+/// A constraint is worth a line once it has held requests back for this long.
+const NOTABLE_AFTER: Seconds = 1.0;
+/// Requests that were in flight repeat the same wait a moment later, which is no new pause.
+const SAME_PAUSE: Seconds = 1.0;
+/// Each of these gets one line in a budget's life.
+const NOTABLE: [(Constraint, &str); 3] = [
+    (Constraint::MaxRate, "host is held at `max_rate`, and not by the site; raise it to go faster"),
+    (Constraint::MaxConcurrency, "host is held at `max_concurrency`, and not by the site; raise it to go faster"),
+    (Constraint::Latency, "host slowed: it answers later when more requests are in flight"),
+];
+
+#[derive(Default)]
+pub struct Journal {
+    /// The end of the pause that was last told of.
+    pause_until: Option<Seconds>,
+    /// Since when each notable constraint has held. Infinite once it has been told of.
+    held_since: [Option<Seconds>; NOTABLE.len()],
+}
+
+impl Journal {
+    pub fn follow<W>(&mut self, host: &str, gate: &Gate<W>, now: Seconds) {
+        let (rate, concurrency) = (|| rounded(gate.rate()), gate.window());
+        match gate.pause(now) {
+            Some((_, seconds)) if self.pause_until.is_some_and(|until| now + seconds < until + SAME_PAUSE) => {}
+            Some((cause, seconds)) => {
+                self.pause_until = Some(now + seconds);
+                tracing::info!(host, cause = cause.as_str(), seconds = rounded(seconds), "host paused");
+            }
+            None if self.pause_until.take().is_some() => {
+                tracing::info!(host, rate = rate(), concurrency, "host resumed")
+            }
+            None => {}
+        }
+        let constraint = gate.constraint(now);
+        for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
+            if constraint == notable && now - *since.get_or_insert(now) >= NOTABLE_AFTER {
+                *since = Some(f64::INFINITY);
+                tracing::info!(host, rate = rate(), concurrency, "{message}");
+            } else if matches!(constraint, Constraint::None | Constraint::Paused(_)) {
+                since.take_if(|since| since.is_finite());
+            }
+        }
+    }
+}
+
+/// Four significant digits are plenty for a reader.
+pub fn rounded(number: f64) -> f64 {
+    format!("{number:.3e}").parse().unwrap_or(number)
+}

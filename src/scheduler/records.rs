@@ -1,0 +1,107 @@
+//! What is remembered of each budget across restarts, and how two daemons' memories combine.
+
+use std::collections::HashMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::politeness::{Cause, FORGOTTEN_AFTER, Lesson, Seconds};
+
+/// Beyond this, the records that would expire first go, and paused ones last.
+pub const MAX_RECORDS: usize = 50_000;
+
+/// By the budget's name.
+pub type Records = HashMap<String, Record>;
+
+/// Its moments are Unix times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<SavedPause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedPause {
+    pub cause: Cause,
+    pub at: Seconds,
+    pub until: Seconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Learned {
+    pub at: Seconds,
+    pub limits: Lesson,
+}
+
+impl SavedPause {
+    /// A clock that was set back does not make it longer than it was.
+    pub fn left(&self, now: Seconds) -> Seconds {
+        self.until - now.max(self.at)
+    }
+}
+
+impl Record {
+    /// Keeps the longer pause and the newer lesson.
+    pub fn merge(&mut self, other: Self) {
+        self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
+        self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
+    }
+}
+
+pub fn merge(into: &mut Records, from: Records) {
+    from.into_iter().for_each(|(name, record)| into.entry(name).or_default().merge(record));
+}
+
+pub fn prune(records: &mut Records, now: Seconds) {
+    records.retain(|_, record| {
+        record.pause.take_if(|pause| pause.until <= now);
+        record.learned.take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
+        *record != Record::default()
+    });
+    let Some(excess) = records.len().checked_sub(MAX_RECORDS) else { return };
+    let worth = |record: &Record| record.pause.map(|pause| pause.until).or(record.learned.map(|learned| learned.at));
+    let mut names: Vec<(u64, String)> =
+        records.iter().map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone())).collect();
+    names.sort_unstable();
+    names[..excess].iter().for_each(|(_, name)| _ = records.remove(name));
+}
+
+pub fn unix_now() -> Seconds {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(until: Option<Seconds>, learned_at: Seconds) -> Record {
+        let pause = until.map(|until| SavedPause { cause: Cause::RetryAfter, at: learned_at, until });
+        Record { pause, learned: Some(Learned { at: learned_at, limits: Lesson::default() }) }
+    }
+
+    #[test]
+    fn a_newer_record_never_shortens_a_pause() {
+        let mut kept = record(Some(900.0), 100.0);
+        kept.merge(record(Some(205.0), 200.0));
+        assert_eq!((kept.pause.unwrap().until, kept.learned.unwrap().at), (900.0, 200.0));
+    }
+
+    #[test]
+    fn a_clock_that_was_set_back_does_not_lengthen_a_pause() {
+        let pause = record(Some(1060.0), 1000.0).pause.unwrap();
+        assert_eq!((pause.left(1010.0), pause.left(0.0)), (50.0, 60.0));
+    }
+
+    #[test]
+    fn pruning_drops_what_has_expired_and_then_the_oldest_lessons() {
+        let now = 1e6;
+        let mut records: Records = (0..MAX_RECORDS).map(|n| (n.to_string(), record(None, now - n as f64))).collect();
+        records.insert("paused".into(), record(Some(now + 5.0), 0.0));
+        records.insert("expired".into(), record(Some(now), 0.0));
+        prune(&mut records, now);
+        assert_eq!(records.len(), MAX_RECORDS);
+        assert!(records.contains_key("paused") && !records.contains_key(&(MAX_RECORDS - 1).to_string()));
+    }
+}
