@@ -15,6 +15,7 @@ use crate::signal::{Kind, Signal};
 /// How long a refused connection is retried: a restart fits in it, and a dead site is soon reported.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_REFUSAL_BACKOFF: Duration = Duration::from_secs(1);
+const STEP_ASIDE: Duration = Duration::from_millis(100);
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request looks for itself.
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
@@ -90,8 +91,8 @@ impl<'a> Course<'a> {
             _ if !self.has_attempts_left() => Next::GiveUp,
             (Kind::Deferred, Some(wait)) => Next::RetryAfter(scheduler::duration(wait).min(self.job.policy.max_pause)),
             // The host is paused, and the request waits that out in its old place.
-            (_, Some(_)) => Next::RetryAfter(Duration::ZERO),
-            (Kind::Throttled, None) => Next::RetryAfter(self.backoff()),
+            (_, Some(_)) => Next::RetryAfter(self.step_aside()),
+            (Kind::Throttled, None) => Next::RetryAfter(self.backoff().max(self.step_aside())),
             (_, None) => self.retry_from_budget(),
         }
     }
@@ -134,7 +135,17 @@ impl<'a> Course<'a> {
     }
 
     fn retry_from_budget(&self) -> Next {
-        if self.job.host.budget.spend_retry() { Next::RetryAfter(self.backoff()) } else { Next::GiveUp }
+        if self.job.host.budget.spend_retry() {
+            Next::RetryAfter(self.backoff().max(self.step_aside()))
+        } else {
+            Next::GiveUp
+        }
+    }
+
+    /// The first request out of each pause tests the site. In a long lock-out, one must not spend all its attempts so.
+    fn step_aside(&self) -> Duration {
+        let is_worn = self.effort.attempts >= self.job.policy.max_attempts.div_ceil(2);
+        if is_worn { self.job.host.budget.wait_for_a_turn() + STEP_ASIDE } else { Duration::ZERO }
     }
 
     fn backoff(&self) -> Duration {

@@ -15,8 +15,8 @@ use crate::signal::{Kind, Signal};
 const PACE_JITTER: f64 = 0.04;
 /// Requests that a handshake delayed are still written at least this share of a gap apart.
 const WRITE_SPACING: f64 = 0.9;
-/// The pause after a refusal that names no wait. Most limiters have room again within a second.
-const FIRST_BACKOFF: Seconds = 0.69;
+/// The pause after a refusal that names no wait. Most limiters have room again by then.
+const FIRST_BACKOFF: Seconds = 0.65;
 /// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
 const SCOUT_LEAD: f64 = 1.5;
 /// After this long without a request, and this many gaps, what was learned is only remembered.

@@ -28,7 +28,9 @@ impl Pacer {
     }
 
     pub fn mark(&mut self, now: Seconds, gap: Seconds) {
-        self.last = self.due(gap).clamp(now - TIMER_SLACK, now);
+        let late = now - self.due(gap);
+        // Far later than any timer means a pause or an idle spell, which is not made up.
+        self.last = if late > 10.0 * TIMER_SLACK { now } else { now - late.clamp(0.0, TIMER_SLACK) };
     }
 }
 
@@ -57,6 +59,6 @@ mod tests {
     fn a_long_idle_earns_no_burst() {
         let mut pacer = Pacer::default();
         pacer.mark(0.0, 0.1);
-        assert_eq!(count_with_ticks_of_a_millisecond(&mut pacer, 60_000..60_090, 0.1), 1);
+        assert_eq!(count_with_ticks_of_a_millisecond(&mut pacer, 60_000..60_099, 0.1), 1);
     }
 }

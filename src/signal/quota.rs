@@ -24,7 +24,7 @@ pub fn tightest(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
     let quotas = list(headers, "ratelimit")
         .into_iter()
         .filter_map(|item| from_named_item(&item, &policies))
-        .chain(values(headers, "ratelimit").filter_map(|line| from_dictionary(line)))
+        .chain(values(headers, "ratelimit").filter_map(from_dictionary))
         .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, clock)));
     let reset = |quota: &Quota| quota.reset.unwrap_or(0.0);
     quotas.min_by(|a, b| a.remaining.cmp(&b.remaining).then(reset(b).total_cmp(&reset(a))))

@@ -6,6 +6,7 @@
 mod access;
 mod forwarding;
 mod https;
+mod memory;
 mod operation;
 mod politeness;
 mod pools;

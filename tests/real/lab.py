@@ -106,6 +106,28 @@ class Nginx:
         return [(float(at), status, path) for at, status, path in map(str.split, self.log.read_text().splitlines())]
 
 
+class Haproxy:
+    """Allows `quota` requests in `seconds` by `http_req_rate`, which counts refused requests too."""
+
+    def __init__(self, lab, quota, seconds):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        settings = f"""
+            defaults
+                mode http
+                timeout client 60s
+                timeout connect 5s
+                timeout server 60s
+            frontend site
+                bind 127.0.0.1:{port}
+                stick-table type ip size 10 expire 10m store http_req_rate({seconds}s)
+                http-request track-sc0 src
+                http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {quota} }}
+                http-request return status 200 content-type text/plain lf-string %[path]
+        """
+        lab.start(f"haproxy-{port}", [program("haproxy"), "-db", "-f", lab.write(f"{port}.cfg", settings.rstrip() + "\n")], port)
+
+
 class Tinyproxy:
     def __init__(self, lab):
         port = free_port()

@@ -7,29 +7,29 @@ use crate::politeness::Seconds;
 
 const MAX_CYCLES: usize = 6;
 /// A cycle that served this many times the first burst kept to a rate that the site really allows.
-const PROVEN_AFTER: f64 = 2.2;
+const PROVEN_AFTER: f64 = 2.3;
 /// A first refusal is taken to be about a window at least this long, and is answered with this share of its rate.
-const SHORTEST_WINDOW: Seconds = 0.83;
-const FIRST_SHARE: f64 = 0.88;
+const SHORTEST_WINDOW: Seconds = 0.89;
+const FIRST_SHARE: f64 = 0.84;
 /// Where the estimate sits between its bounds at first, from 0 to 1. A rate that holds moves it up, and one that
 /// fails moves it down, until this share of the way is left.
 const FIRST_LEAN: f64 = 0.58;
-const LEAN_UP: f64 = 0.63;
-const LEAN_DOWN: f64 = 0.36;
+const LEAN_UP: f64 = 0.51;
+const LEAN_DOWN: f64 = 0.39;
 /// The least that a refusal takes off. It is multiplied each time that the result is refused too, five times at most.
-const MIN_CUT: f64 = 0.02;
+const MIN_CUT: f64 = 0.019;
 const ESCALATION: f64 = 1.8;
 /// One refusal takes the estimate no lower than this share of its upper bound.
-const DEEPEST_FALL: f64 = 0.31;
+const DEEPEST_FALL: f64 = 0.33;
 /// An emptied bucket has a token again soon, so a longer silence means a window or a penalty.
-const LONG_SILENCE: Seconds = 1.4;
+const LONG_SILENCE: Seconds = 1.5;
 /// Being wrong costs more then, so the estimate stays this far under its upper bound, and more after a steep climb.
-const COSTLY_CUT: f64 = 0.071;
-const STEEP_CUT: f64 = 0.19;
+const COSTLY_CUT: f64 = 0.068;
+const STEEP_CUT: f64 = 0.2;
+/// The yield of fewer pages than this says little.
+const TELLING_CYCLE: f64 = 6.0;
 /// What was sent longer than this before the first refusal, and than its pause, was no burst.
 const LONGEST_BURST: Seconds = 20.0;
-/// A cycle that served less than this share of the first burst began too fast, whatever it then climbed to.
-const QUICK_REFUSAL: f64 = 0.97;
 
 /// From the end of one pause to the end of the next.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +67,8 @@ pub struct Evidence {
     cycles: VecDeque<Cycle>,
     /// The last estimate, if it held.
     held: f64,
+    /// The most that a later cycle of some length has yielded.
+    pub best_yield: f64,
     lean: f64,
     /// Estimates in a row that were refused.
     pub misses: u32,
@@ -78,7 +80,17 @@ impl Evidence {
         let span = refusal.silence.max(LONGEST_BURST);
         let burst_size = (refusal.cycle.rate_over(span) * span).min(known_burst.unwrap_or(f64::INFINITY));
         let (burst, cycles) = (refusal.cycle.clone(), [cycle].into());
-        Self { burst, burst_size, latest: refusal, cycles, held: 0.0, lean: FIRST_LEAN, misses: 0, refusals: 1 }
+        Self {
+            burst,
+            burst_size,
+            latest: refusal,
+            cycles,
+            held: 0.0,
+            best_yield: 0.0,
+            lean: FIRST_LEAN,
+            misses: 0,
+            refusals: 1,
+        }
     }
 
     /// `floor` was the last estimate, and `was_probing` says whether the rate had climbed from it.
@@ -87,7 +99,8 @@ impl Evidence {
         if self.cycles.front().is_some_and(|last| self.proves(last)) {
             self.cycles.clear();
         }
-        let was_probing = was_probing && cycle.served > QUICK_REFUSAL * self.burst_size;
+        // A cycle that served less than the first burst began too fast, whatever it then climbed to.
+        let was_probing = was_probing && cycle.served > self.burst_size;
         let has_held = was_probing && self.proves(&cycle);
         self.held = if has_held { floor } else { 0.0 };
         self.misses = if was_probing { 0 } else { self.misses + 1 };
@@ -95,6 +108,9 @@ impl Evidence {
             self.lean = 1.0 - (1.0 - self.lean) * LEAN_UP;
         } else if self.refusals > 1 && !was_probing {
             self.lean *= LEAN_DOWN;
+        }
+        if cycle.served >= TELLING_CYCLE {
+            self.best_yield = self.best_yield.max(cycle.served / cycle.seconds);
         }
         self.cycles.truncate(MAX_CYCLES - 1);
         self.cycles.push_front(cycle);

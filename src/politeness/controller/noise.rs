@@ -3,16 +3,16 @@
 
 /// The threshold at which bare 503s are a refusal. Each share of usual errors adds `LEEWAY` times as much.
 const REFUSAL_AT: f64 = 1.9;
-const LEEWAY: f64 = 17.0;
+const LEEWAY: f64 = 14.0;
 /// The drain is this, plus a multiple of the site's usual errors, plus a share of how hard the rate is probing:
 /// far over a limit, real refusals come thick and fast.
-const BASE_DRAIN: f64 = 0.012;
-const DRAIN_PER_NOISE: f64 = 1.2;
-const DRAIN_PER_EXCESS: f64 = 0.15;
+const BASE_DRAIN: f64 = 0.0093;
+const DRAIN_PER_NOISE: f64 = 1.1;
+const DRAIN_PER_EXCESS: f64 = 0.16;
 /// Requests that the usual share of errors is averaged over.
 const NOISE_SPAN: f64 = 200.0;
 /// A 503 that drained away counts as this much of a usual error. It may have been a refusal all the same.
-const DRAINED_WEIGHT: f64 = 0.64;
+const DRAINED_WEIGHT: f64 = 0.62;
 /// Bare 503s are sparse while they are under this share of this many recent requests.
 const SPARSE: f64 = 0.17;
 const RECENT_SPAN: f64 = 40.0;
@@ -77,6 +77,10 @@ impl Noise {
 
     fn note(&mut self, refusals: f64) {
         let (share, count) = &mut self.recent;
+        // The pages of a first rush would water the share down.
+        if *count == 0.0 && refusals == 0.0 {
+            return;
+        }
         *count = (*count + 1.0).min(RECENT_SPAN);
         *share += (refusals - *share) / *count;
     }

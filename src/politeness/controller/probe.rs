@@ -6,27 +6,25 @@ use crate::politeness::Seconds;
 /// Held this far under the estimate, for jitter in timers and on the network.
 const MARGIN: f64 = 0.011;
 /// No estimate is trusted to be closer than this share.
-const LEAST_DOUBT: f64 = 0.018;
+const LEAST_DOUBT: f64 = 0.02;
 /// A refusal costs the time that it loses, at least this much, and is priced at so many requests besides.
-const LEAST_LOSS: Seconds = 0.39;
-const REFUSAL_PRICE: f64 = 7.2;
+const LEAST_LOSS: Seconds = 0.34;
+const REFUSAL_PRICE: f64 = 7.1;
 /// The hold is about as long as an estimate that is too low would take to cost as much as a refusal. These bend
 /// that rule: the hold is `PATIENCE` times the cost, over the doubt to the power of `DOUBT_POWER`...
-const PATIENCE: f64 = 1.1;
+const PATIENCE: f64 = 1.2;
 const DOUBT_POWER: f64 = 1.5;
 /// ...plus `APPROACH` times the doubt times the cost to the power of `COST_POWER`: a slow approach measures better.
-const APPROACH: Seconds = 7.0;
+const APPROACH: Seconds = 7.6;
 const COST_POWER: f64 = 0.4;
-/// During the hold the rate crosses the doubt, as this power of the time.
-const CLIMB_POWER: f64 = 1.1;
 /// The longest hold, and the time in which the excess then doubles, in costs of a refusal.
-const LONGEST_HOLD: f64 = 37.0;
-const DOUBLING: f64 = 2.9;
+const LONGEST_HOLD: f64 = 38.0;
+const DOUBLING: f64 = 3.4;
 /// The same while a limit that has fallen is expected back.
-const HOPEFUL_HOLD: f64 = 4.3;
-const HOPEFUL_DOUBLING: f64 = 0.65;
+const HOPEFUL_HOLD: f64 = 4.1;
+const HOPEFUL_DOUBLING: f64 = 0.64;
 /// The excess starts from the doubt, or from this share if that is less.
-const FIRST_EXCESS: f64 = 0.097;
+const FIRST_EXCESS: f64 = 0.11;
 /// At this many times its upper bound, the estimate is dropped.
 const DISPROVED_AT: f64 = 20.0;
 
@@ -55,8 +53,9 @@ impl Probe {
         self.age += by;
     }
 
+    /// It has crossed the doubt by the end of the hold.
     pub fn rate(&self) -> f64 {
-        let climb = (self.age / self.hold).min(1.0).powf(CLIMB_POWER);
+        let climb = (self.age / self.hold).min(1.0);
         self.floor * (self.doubt * climb).exp() * (1.0 + self.excess())
     }
 

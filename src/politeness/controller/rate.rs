@@ -15,11 +15,13 @@ const HOLDING: f64 = 0.015;
 /// The rate that was refused is at most this many times the rate measured before it, which is coarse.
 const MEASURING_SLACK: f64 = 1.5;
 /// A higher limit that the site had earlier is remembered at this share for each refusal since...
-const HIGH_KEPT: f64 = 0.97;
+const HIGH_KEPT: f64 = 0.95;
 /// ...and is expected back while it is this many times the estimate.
 const FAR_BELOW: f64 = 1.2;
+/// A limiter does not refuse at this share of what it has yielded.
+const IN_VAIN: f64 = 0.9;
 /// What was sent before a longer pause than this no longer counts against us.
-const CLEAN_SLATE: Seconds = 2.8;
+const CLEAN_SLATE: Seconds = 2.7;
 
 #[derive(Debug)]
 pub struct Rate {
@@ -76,10 +78,10 @@ impl Rate {
         self.search.as_ref().map_or(1.0, |search| self.now / search.probe.floor - 1.0)
     }
 
-    /// Whether a refusal now would be the third in a row that came with no probing.
+    /// Whether refusals keep coming at a rate that the site has served before.
     pub fn is_cutting_in_vain(&self) -> bool {
         let evidence = self.search.as_ref().and_then(|search| search.evidence.as_ref());
-        evidence.is_some_and(|evidence| evidence.misses >= 2) && self.excess() < 2.0 * HOLDING
+        evidence.is_some_and(|evidence| evidence.misses >= 2 && self.now < IN_VAIN * evidence.best_yield)
     }
 
     pub fn sent(&mut self, ticket: &Ticket) {

@@ -8,7 +8,7 @@ const RESOLUTION: f64 = 0.12;
 /// Thinning keeps no more than these, which reach back some 20,000 requests.
 const KEPT_MARKS: usize = 80;
 /// Two runs count as equally dense to within this share of a request.
-const SLACK: f64 = 0.16;
+const SLACK: f64 = 0.14;
 
 #[derive(Clone, Debug, Default)]
 pub struct Trail {

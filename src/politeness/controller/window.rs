@@ -9,14 +9,12 @@ const REMEMBERED: usize = 32;
 const RARELY: usize = 2;
 /// Pages at a suspected cap before one more slot is tried. Each confirmation multiplies it.
 const FIRST_HOLD: f64 = 13.0;
-const HOLD_GROWTH: f64 = 4.6;
+const HOLD_GROWTH: f64 = 4.7;
 /// The most, where a refusal costs no pause. Each second of pause adds this share.
-const LONGEST_CAP_HOLD: f64 = 500.0;
-const PAUSE_WEIGHT: f64 = 4.5;
+const LONGEST_CAP_HOLD: f64 = 480.0;
+const PAUSE_WEIGHT: f64 = 4.0;
 /// Pages served above a suspected cap that clear the suspicion.
-const CLEARED_AFTER: f64 = 3.7;
-/// A cap of more slots than this is lowered when it is refused too. A smaller one may be a rate limit in disguise.
-const FEW_SLOTS: u32 = 4;
+const CLEARED_AFTER: f64 = 3.9;
 /// A slow site's window is cut to where it would take this many times its best, and at most by half.
 const AIMED_FACTOR: f64 = 1.3;
 const DEEPEST_CUT: f64 = 0.5;
@@ -133,12 +131,10 @@ impl Window {
         let (cap, hold) = match self.restraint {
             Restraint::Cap { slots, hold, is_confirmed } => {
                 let is_first_try = ticket.in_flight > slots && self.served <= 1.0;
-                let has_shrunk = ticket.filled_window && slots > FEW_SLOTS;
+
                 match is_confirmed {
                     false if is_first_try => (Cap::Found, longer(hold)),
-                    true if is_first_try || is_sure && (ticket.in_flight > slots || has_shrunk) => {
-                        (Cap::Known, longer(hold))
-                    }
+                    true if is_first_try || is_sure && ticket.in_flight > slots => (Cap::Known, longer(hold)),
                     _ => (Cap::Suspected, FIRST_HOLD),
                 }
             }

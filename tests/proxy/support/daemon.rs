@@ -101,6 +101,10 @@ impl Daemon {
         Wire::connect(self.admin).ask(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
     }
 
+    pub fn host(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.admin_get(&format!("/api/hosts/{name}")).body).unwrap()
+    }
+
     pub fn ca_pem(&self) -> String {
         self.admin_get("/ca.pem").text()
     }
