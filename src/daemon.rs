@@ -36,7 +36,7 @@ pub async fn serve(settings: Settings) -> Result<(), BoxError> {
     let scheduler = Arc::new(Scheduler::new(store.clone()));
     list_paused_hosts(&store, &scheduler, &settings);
     let fetcher =
-        Fetcher::new(scheduler.clone(), Upstream::new(&settings.pools, guard, &roots), settings.client_timeout);
+        Fetcher::new(scheduler.clone(), Upstream::start(&settings.pools, guard, &roots)?, settings.client_timeout);
     let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
     tokio::spawn(admin::serve(proxy.clone(), admin_listener));

@@ -17,6 +17,11 @@ impl Failure {
         Self { reason, message: message.into(), retry_after: None }
     }
 
+    pub fn shutting_down() -> Self {
+        Self::new(Reason::ShuttingDown, "The proxy is shutting down; try again when it is back.")
+            .retry_after(Duration::from_secs(5))
+    }
+
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
     }
@@ -29,6 +34,7 @@ pub enum Reason {
     QueueTimeout,
     QueueFull,
     DestinationDenied,
+    PoolDown,
     Overloaded,
     ShuttingDown,
     Dns,
@@ -49,6 +55,7 @@ impl Reason {
             Self::QueueTimeout => "queue-timeout",
             Self::QueueFull => "queue-full",
             Self::DestinationDenied => "destination-denied",
+            Self::PoolDown => "pool-down",
             Self::Overloaded => "overloaded",
             Self::ShuttingDown => "shutting-down",
             Self::Dns => "dns",
@@ -81,6 +88,19 @@ pub struct Setback {
     pub was_sent: bool,
     /// Whether this repeats a failure of a moment ago, with no new try on the network.
     pub is_remembered: bool,
+    /// Set while an exit, rather than the site, is held to blame.
+    pub exit_fault: Option<ExitFault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitFault {
+    /// It cannot be reached, or does not speak its protocol.
+    Dead,
+    Unauthorized,
+    /// It asked for a pause, maybe saying how long.
+    Busy(Option<Duration>),
+    /// It did not get through to the site. Only another exit can show whose fault that is.
+    Unclear,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,11 +117,21 @@ pub enum Outlook {
 
 impl Setback {
     pub fn unsent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
-        Self { failure: Failure::new(reason, message), outlook, was_sent: false, is_remembered: false }
+        Self {
+            failure: Failure::new(reason, message),
+            outlook,
+            was_sent: false,
+            is_remembered: false,
+            exit_fault: None,
+        }
     }
 
     pub fn sent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
         Self { was_sent: true, ..Self::unsent(reason, outlook, message) }
+    }
+
+    pub fn blaming(self, fault: ExitFault) -> Self {
+        Self { exit_fault: Some(fault), ..self }
     }
 
     /// Whether nothing was asked of the network, so that this counts as no attempt.
@@ -110,15 +140,16 @@ impl Setback {
     }
 
     pub fn concerns_the_site(&self) -> bool {
-        matches!(
-            self.failure.reason,
-            Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout
-        )
+        self.exit_fault.is_none()
+            && matches!(
+                self.failure.reason,
+                Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout
+            )
     }
 }
 
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
-        Self { failure, outlook: Outlook::Hopeless, was_sent: false, is_remembered: false }
+        Self { failure, outlook: Outlook::Hopeless, was_sent: false, is_remembered: false, exit_fault: None }
     }
 }

@@ -7,7 +7,9 @@ use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::scheduler::{Event, HostRow, Recent, Scheduler};
+use super::pools::{PoolReport, TrafficReport};
+use crate::fetch::Fetcher;
+use crate::scheduler::{Event, HostRow, Recent};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -28,7 +30,23 @@ const IN_FLIGHT: Name = ("host_in_flight", "Requests in flight.");
 const QUEUED: Name = ("host_queued", "Requests waiting for a turn or backing off.");
 const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
 
-pub fn render(scheduler: &Scheduler) -> String {
+const POOL_EXITS: Name = ("pool_exits", "Exits of the pool that are up, paused or ejected.");
+const POOL_IN_FLIGHT: Name = ("pool_in_flight", "Requests and tunnels that are using the pool.");
+const EXIT_UP: Name = ("exit_up", "1 if the exit is in use, 0 if it is paused or ejected.");
+const POOL_TRAFFIC: [Name; 3] = [
+    ("pool_requests_total", "Tries through the pool's exits."),
+    ("pool_errors_total", "Failures that were put down to the pool's exits."),
+    ("pool_bytes_total", "Bytes to and from the pool's exits."),
+];
+const EXIT_TRAFFIC: [Name; 3] = [
+    ("exit_requests_total", "Tries through the exit."),
+    ("exit_errors_total", "Failures that were put down to the exit."),
+    ("exit_bytes_total", "Bytes to and from the exit."),
+];
+/// Exits of one pool with series of their own. The pool's series count them all.
+const MAX_LABELLED_EXITS: usize = 100;
+
+pub fn render(Fetcher { scheduler, upstream, .. }: &Fetcher) -> String {
     let mut families = Families::default();
     let (rows, mut other_totals) = scheduler.rows();
     let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
@@ -37,9 +55,9 @@ pub fn render(scheduler: &Scheduler) -> String {
         let (host, status) = (row.host.as_str(), row.budget.status());
         families.add_totals(host, row.tally.totals());
         families.add_load(host, std::slice::from_ref(row));
-        families.gauge(RATE_LIMIT, host, status.rate);
-        families.gauge(CONCURRENCY_LIMIT, host, status.window.into());
-        families.gauge(PAUSE, host, status.pause.map_or(0.0, |(_, seconds)| seconds));
+        families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
+        families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
+        families.gauge(PAUSE, &[("host", host)], status.pause.map_or(0.0, |(_, seconds)| seconds));
     }
     for (event, count) in others.iter().flat_map(|row| row.tally.totals()) {
         match other_totals.iter_mut().find(|(known, _)| *known == event) {
@@ -51,6 +69,7 @@ pub fn render(scheduler: &Scheduler) -> String {
         families.add_totals(OTHER, other_totals);
         families.add_load(OTHER, &others);
     }
+    upstream.pools().iter().for_each(|pool| families.add_pool(&PoolReport::of(pool, MAX_LABELLED_EXITS)));
     let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
     let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric")
@@ -87,9 +106,31 @@ impl Families {
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);
             }
         }
-        self.gauge(ERROR_RATIO, host, recent.error_ratio());
-        self.gauge(IN_FLIGHT, host, in_flight.into());
-        self.gauge(QUEUED, host, queued as f64);
+        self.gauge(ERROR_RATIO, &[("host", host)], recent.error_ratio());
+        self.gauge(IN_FLIGHT, &[("host", host)], in_flight.into());
+        self.gauge(QUEUED, &[("host", host)], queued as f64);
+    }
+
+    fn add_pool(&mut self, report: &PoolReport) {
+        let pool = ("pool", report.name.as_str());
+        for (state, count) in [("up", report.up), ("paused", report.paused), ("ejected", report.ejected)] {
+            self.gauge(POOL_EXITS, &[pool, ("state", state)], count as f64);
+        }
+        self.gauge(POOL_IN_FLIGHT, &[pool], report.in_flight.into());
+        self.add_traffic(POOL_TRAFFIC, &[pool], &report.traffic);
+        for exit in &report.exits {
+            let labels = [pool, ("exit", &exit.exit)];
+            self.gauge(EXIT_UP, &labels, (exit.state == "up").into());
+            self.add_traffic(EXIT_TRAFFIC, &labels, &exit.traffic);
+        }
+    }
+
+    fn add_traffic(&mut self, [requests, errors, bytes]: [Name; 3], labels: &[(&str, &str)], traffic: &TrafficReport) {
+        self.counter(requests, labels, traffic.requests);
+        self.counter(errors, labels, traffic.errors);
+        for (direction, total) in [("sent", traffic.bytes_sent), ("received", traffic.bytes_received)] {
+            self.counter(bytes, &[labels, &[("direction", direction)]].concat(), total);
+        }
     }
 
     fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: u64) {
@@ -99,8 +140,8 @@ impl Families {
         self.add(name, MetricType::COUNTER, metric);
     }
 
-    fn gauge(&mut self, name: Name, host: &str, value: f64) {
-        let (mut metric, mut gauge) = (labelled(&[("host", host)]), proto::Gauge::default());
+    fn gauge(&mut self, name: Name, labels: &[(&str, &str)], value: f64) {
+        let (mut metric, mut gauge) = (labelled(labels), proto::Gauge::default());
         gauge.set_value(value);
         metric.set_gauge(gauge);
         self.add(name, MetricType::GAUGE, metric);

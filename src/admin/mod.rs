@@ -2,6 +2,7 @@
 
 mod hosts;
 mod metrics;
+mod pools;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use hosts::HostReport;
+use pools::PoolReport;
 
 use crate::proxy::{self, Proxy};
 use crate::stream::{self, Body};
@@ -26,7 +28,7 @@ const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
-const ROUTES: &str = "/metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST";
+const ROUTES: &str = "/metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -57,10 +59,13 @@ fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
     }
     match request.uri().path() {
         "/" => reply(StatusCode::OK, TEXT, format!("politeproxy {}: {ROUTES}\n", env!("CARGO_PKG_VERSION"))),
-        "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(&proxy.fetcher.scheduler)),
+        "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(&proxy.fetcher)),
         "/readyz" if proxy.is_draining() => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "shutting down\n"),
         "/healthz" | "/readyz" => reply(StatusCode::OK, TEXT, "ok\n"),
         "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
+        "/api/pools" => json(
+            &proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, usize::MAX)).collect::<Vec<_>>(),
+        ),
         "/api/hosts" | "/api/hosts/" => {
             let (mut rows, _) = proxy.fetcher.scheduler.rows();
             rows.sort_by(|a, b| a.host.cmp(&b.host));

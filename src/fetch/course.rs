@@ -11,6 +11,7 @@ use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::politeness::backoff;
 use crate::scheduler::{self, Event, Permit, RetryReason, Terms};
 use crate::signal::{Kind, Signal};
+use crate::upstream::{Errand, Patience, Route};
 
 /// How long a refused connection is retried: a restart fits in it, and a dead site is soon reported.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
@@ -23,6 +24,7 @@ pub struct Course<'a> {
     pub fetcher: &'a Fetcher,
     pub job: &'a Job,
     pub effort: Effort,
+    pub errand: Errand,
     terms: Terms,
     first_refused: Option<Instant>,
     /// Why the next attempt would be a retry.
@@ -36,7 +38,7 @@ pub enum Next {
 }
 
 impl<'a> Course<'a> {
-    pub fn begin(fetcher: &'a Fetcher, job: &'a Job) -> Self {
+    pub fn begin(fetcher: &'a Fetcher, job: &'a Job, is_raw: bool) -> Self {
         let terms = Terms {
             place: fetcher.scheduler.next_place(job.client, job.priority),
             limits: job.policy.limits(),
@@ -44,7 +46,14 @@ impl<'a> Course<'a> {
             deadline: Instant::now() + job.max_wait,
             fail_fast: job.policy.fail_fast,
         };
-        Self { fetcher, job, effort: Effort::default(), terms, first_refused: None, retry_reason: None }
+        let route = Route { origin: job.origin.clone(), server_name: job.server_name.clone(), passage: None, is_raw };
+        let patience = Patience {
+            deadline: terms.deadline,
+            fail_fast: terms.fail_fast,
+            draining: fetcher.scheduler.draining.clone(),
+        };
+        let errand = Errand::new(route, job.pool.clone(), job.session.clone(), patience);
+        Self { fetcher, job, effort: Effort::default(), errand, terms, first_refused: None, retry_reason: None }
     }
 
     pub async fn permit(&mut self) -> Result<Permit, Failure> {
@@ -73,7 +82,7 @@ impl<'a> Course<'a> {
         job.host.tally.backing_off.fetch_add(1, Ordering::Relaxed);
         let _uncount = OnDrop(Some(|| _ = job.host.tally.backing_off.fetch_sub(1, Ordering::Relaxed)));
         let slept = self.hold(fetcher.scheduler.draining.run_until_cancelled(sleep_until(end.min(deadline)))).await?;
-        slept.map(|()| end <= deadline).ok_or_else(scheduler::shutting_down)
+        slept.map(|()| end <= deadline).ok_or_else(Failure::shutting_down)
     }
 
     pub fn count_attempt(&mut self) {
@@ -97,6 +106,11 @@ impl<'a> Course<'a> {
         }
     }
 
+    pub fn after_cut_short(&mut self) -> Next {
+        self.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
+        if self.has_attempts_left() { self.retry_from_budget() } else { Next::GiveUp }
+    }
+
     pub fn after_failed_dial(&mut self, setback: &Setback, permit: Permit) -> Next {
         record_setback(setback, &permit, &self.job.host.tally);
         // `upstream` limits how often a dead end is tried, so the queue need not wait to be told of it.
@@ -104,6 +118,27 @@ impl<'a> Course<'a> {
             permit.refund();
         }
         self.after_setback(setback, true)
+    }
+
+    /// For a request that was written to an exit, and failed there.
+    pub fn after_exit_fault(&mut self, setback: Setback, may_resend: bool) -> (Next, Failure) {
+        let (failure, was_sent) = (setback.failure.clone(), setback.was_sent);
+        // The exit's own answer cost the site nothing that we know of. A broken connection may have.
+        let is_attempt = was_sent && failure.reason == Reason::BadResponse;
+        match self.fetcher.upstream.fail_over(&mut self.errand, setback) {
+            Ok(()) => {
+                if is_attempt {
+                    self.count_attempt();
+                    self.retry_reason = Some(RetryReason::NoResponse(Reason::UpstreamProxy));
+                }
+                let may_go_on = (may_resend || !was_sent) && self.effort.attempts < self.job.policy.max_attempts;
+                (if may_go_on { Next::RetryAfter(Duration::ZERO) } else { Next::GiveUp }, failure)
+            }
+            Err(setback) => {
+                record_setback(&setback, &Permit::default(), &self.job.host.tally);
+                (self.after_setback(&setback, may_resend), setback.failure)
+            }
+        }
     }
 
     /// For an attempt that got no response.

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use http::{HeaderMap, Request, Response, StatusCode, header, request};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use tokio::time::Instant;
 
 use super::course::{Course, Next};
 use super::download::Download;
 use super::flight::{Answer, Flight};
-use super::read_ahead::ReadAhead;
-use super::send::{Miss, addressed};
+use super::read_ahead::{ReadAhead, Stop};
+use super::send::Miss;
 use super::upload::Upload;
 use crate::failure::{Failure, Reason};
 use crate::scheduler::{self, Permit};
@@ -22,6 +23,9 @@ use crate::upstream::Connection;
 /// A refusal is kept in case it turns out to be the last word. This much of it is read, which frees its connection.
 const KEPT_BYTES: usize = 256 << 10;
 const KEEP_TIME: Duration = Duration::from_secs(2);
+/// Through a pool, this much of a page is read before it is passed on: for `KEEP_TIME`, or briefly if it has no length.
+const SECURED_BYTES: usize = 1 << 20;
+const MAYBE_A_STREAM: Duration = Duration::from_millis(250);
 /// A request that cannot be sent twice avoids connections old enough for the site to be closing them.
 const FRESH_ENOUGH: Duration = Duration::from_secs(1);
 /// A client is unlikely to have given up on a shorter wait.
@@ -59,27 +63,28 @@ impl<'a, 'b> Exchange<'a, 'b> {
                 Ok(permit) => permit,
                 Err(refusal) => return self.give_up(Some(refusal)),
             };
-            let route = job.route(self.head.headers.contains_key(header::UPGRADE));
+
             let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
             if self.course.effort.waited > TIME_TO_HANG_UP {
                 self.upload.catch_up(&fetcher.memory).await;
             }
-            let next = match fetcher.upstream.connect(&route, max_idle, job.policy.connect_timeout).await {
-                Ok(connection) => {
-                    if !self.course.may_send(&mut permit).await? {
-                        connection.put_back();
-                        continue;
+            let next =
+                match fetcher.upstream.connect(&mut self.course.errand, max_idle, job.policy.connect_timeout).await {
+                    Ok(connection) => {
+                        if !self.course.may_send(&mut permit).await? {
+                            connection.put_back();
+                            continue;
+                        }
+                        match self.attempt(connection, permit).await {
+                            ControlFlow::Continue(next) => next,
+                            ControlFlow::Break(outcome) => return outcome,
+                        }
                     }
-                    match self.attempt(connection, permit).await {
-                        ControlFlow::Continue(next) => next,
-                        ControlFlow::Break(outcome) => return outcome,
+                    Err(setback) => {
+                        self.last_failure = Some(setback.failure.clone());
+                        self.course.after_failed_dial(&setback, permit)
                     }
-                }
-                Err(setback) => {
-                    self.last_failure = Some(setback.failure.clone());
-                    self.course.after_failed_dial(&setback, permit)
-                }
-            };
+                };
             match next {
                 Next::RetryAfter(wait) if self.course.back_off(wait).await? => {}
                 _ => return self.give_up(None),
@@ -94,7 +99,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
     ) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
         let (fetcher, job) = (self.course.fetcher, self.course.job);
         // The clone carries the extensions, and with them the case of each header's name.
-        let request = Request::from_parts(addressed(self.head.clone(), &connection.route), self.upload.take());
+        let request = Request::from_parts(connection.route.address(self.head.clone()), self.upload.take());
         let flight = Flight {
             connection,
             permit,
@@ -102,21 +107,21 @@ impl<'a, 'b> Exchange<'a, 'b> {
             latency: fetcher.scheduler.site_latency.clone(),
             progress: self.upload.progress(),
             response_timeout: job.policy.response_timeout,
+            doubts_exit: self.course.errand.doubts_its_exit(),
         };
         let (answer, permit) = match flight.launch(request).await {
             (Ok(answer), permit) => (answer, permit),
             (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
                 return ControlFlow::Break(Err(setback.failure));
             }
-            (Err(Miss { setback, unsent }), _) => {
-                unsent.into_iter().for_each(|body| self.upload.restore(body));
-                self.last_failure = Some(setback.failure.clone());
-                return ControlFlow::Continue(self.course.after_setback(&setback, self.may_resend));
-            }
+            (Err(miss), _) => return ControlFlow::Continue(self.after_miss(miss)),
         };
         self.course.count_attempt();
+        self.course.errand.got_through();
         if !(answer.signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
-            return ControlFlow::Break(Ok(self.deliver(answer, Some(permit))));
+            let response = self.deliver(answer, Some(permit));
+            let is_at_risk = job.pool.is_some() && self.may_resend && !is_endless(response.headers());
+            return if is_at_risk { self.secure(response).await } else { ControlFlow::Break(Ok(response)) };
         }
         if let (Kind::Deferred, Some(wait)) = (answer.signal.kind, answer.signal.wait) {
             self.deferred_until = Instant::now() + scheduler::duration(wait);
@@ -126,6 +131,38 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let (body, _) = ReadAhead::read(body, KEPT_BYTES, Instant::now() + KEEP_TIME, &fetcher.memory).await;
         self.last_response = Some(Response::from_parts(head, body.boxed_unsync()));
         ControlFlow::Continue(next)
+    }
+
+    fn after_miss(&mut self, Miss { mut setback, unsent }: Miss) -> Next {
+        // Whoever turned it away, a stream cannot be sent twice.
+        setback.was_sent |= unsent.is_none() && !self.upload.is_replayable();
+        unsent.into_iter().for_each(|body| self.upload.restore(body));
+        let (next, failure) = match setback.exit_fault {
+            Some(_) => self.course.after_exit_fault(setback, self.may_resend),
+            None => (self.course.after_setback(&setback, self.may_resend), setback.failure),
+        };
+        self.last_failure = Some(failure);
+        next
+    }
+
+    /// Exits die in mid-page. A page that is read before it is passed on can then be fetched again.
+    async fn secure(&mut self, response: Response<Body>) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
+        let time = match response.body().size_hint().exact() {
+            Some(length) if length == 0 || length > SECURED_BYTES as u64 => return ControlFlow::Break(Ok(response)),
+            Some(_) => KEEP_TIME,
+            None => MAYBE_A_STREAM,
+        };
+        let (head, body) = response.into_parts();
+        let (body, stop) =
+            ReadAhead::read(body, SECURED_BYTES, Instant::now() + time, &self.course.fetcher.memory).await;
+        if stop == Stop::Broken
+            && let next @ Next::RetryAfter(_) = self.course.after_cut_short()
+        {
+            let message = format!("The response of {} broke off; try again.", self.course.job.origin);
+            self.last_failure = Some(Failure::new(Reason::BadResponse, message));
+            return ControlFlow::Continue(next);
+        }
+        ControlFlow::Break(Ok(Response::from_parts(head, body.boxed_unsync())))
     }
 
     fn deliver(&self, Answer { response, connection, .. }: Answer, permit: Option<Permit>) -> Response<Body> {

@@ -14,11 +14,11 @@ use tokio::time::Instant;
 
 use super::send::{Miss, send};
 use super::upload::Progress;
-use crate::failure::{Outlook, Setback};
+use crate::failure::{ExitFault, Outlook, Reason, Setback};
 use crate::scheduler::{Event, Permit, Tally};
 use crate::signal::{Kind, Signal};
 use crate::stream::Body;
-use crate::upstream::Connection;
+use crate::upstream::{Connection, is_sites_ban};
 
 pub struct Flight {
     pub connection: Connection,
@@ -27,6 +27,8 @@ pub struct Flight {
     pub latency: Histogram,
     pub progress: Option<Arc<Mutex<Progress>>>,
     pub response_timeout: Duration,
+    /// Whether a broken connection is first put down to the exit.
+    pub doubts_exit: bool,
 }
 
 pub struct Answer {
@@ -44,13 +46,22 @@ impl Flight {
         let sent_at = Instant::now();
         let response = match send(&mut self.connection, request, self.progress, self.response_timeout).await {
             Ok(response) => response,
-            Err(miss) => {
+            Err(mut miss) => {
+                if self.doubts_exit
+                    && miss.setback.failure.reason == Reason::BadResponse
+                    && miss.setback.exit_fault.is_none()
+                {
+                    miss.setback.exit_fault = Some(ExitFault::Unclear);
+                }
                 record_setback(&miss.setback, &self.permit, &self.tally);
                 return (Err(miss), self.permit);
             }
         };
         self.latency.observe(sent_at.elapsed().as_secs_f64());
-        let signal = Signal::read(response.status(), response.headers(), SystemTime::now());
+        let mut signal = Signal::read(response.status(), response.headers(), SystemTime::now());
+        if self.connection.route.passage.is_some() && is_sites_ban(response.status(), response.headers()) {
+            signal.kind = Kind::Blocked;
+        }
         self.permit.report(&signal);
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         self.tally.count_attempt(Event::SiteResponse(response.status().as_u16()), is_error);

@@ -25,7 +25,7 @@ use crate::scheduler::{Event, HostHandle, Scheduler};
 use crate::settings::Policy;
 use crate::stream::{Body, Stream};
 use crate::target::{Host, Origin};
-use crate::upstream::{Pool, Route, Upstream};
+use crate::upstream::{Pool, Upstream};
 
 pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
@@ -42,17 +42,11 @@ pub struct Job {
     pub policy: Arc<Policy>,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
+    pub session: Option<Arc<str>>,
     pub client: u64,
     pub priority: i32,
     pub max_wait: Duration,
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
-}
-
-impl Job {
-    fn route(&self, is_upgrade: bool) -> Route {
-        let exit = self.pool.as_deref().map(Pool::choose);
-        Route { origin: self.origin.clone(), server_name: self.server_name.clone(), exit, is_upgrade }
-    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,19 +72,19 @@ impl Fetcher {
             Ok(upload) => upload,
             Err(failure) => return (Err(failure), Effort::default()),
         };
-        let mut course = Course::begin(self, job);
+        let mut course = Course::begin(self, job, head.headers.contains_key(http::header::UPGRADE));
         let result = Exchange::new(&mut course, head, upload).run().await;
         (result, self.conclude(&course))
     }
 
     /// Opening a tunnel takes a turn like a request. What passes through it cannot be seen, so teaches nothing.
     pub async fn tunnel(&self, job: &Job) -> (Result<Stream, Failure>, Effort) {
-        let mut course = Course::begin(self, job);
+        let mut course = Course::begin(self, job, true);
         let opening = async {
             self.check_destination(job).await?;
             loop {
                 let mut permit = course.permit().await?;
-                match self.upstream.tunnel(&job.route(false), job.policy.connect_timeout).await {
+                match self.upstream.tunnel(&mut course.errand, job.policy.connect_timeout).await {
                     Ok(stream) => {
                         if course.may_send(&mut permit).await? {
                             course.count_attempt();
@@ -118,8 +112,9 @@ impl Fetcher {
     }
 
     fn conclude(&self, course: &Course<'_>) -> Effort {
-        self.scheduler.queue_wait.observe(course.effort.waited.as_secs_f64());
-        course.effort
+        let effort = Effort { waited: course.effort.waited + course.errand.waited, ..course.effort };
+        self.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
+        effort
     }
 }
 

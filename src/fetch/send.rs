@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::uri::PathAndQuery;
-use http::{Request, Response, StatusCode, Uri, Version, header, request};
+use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -70,32 +69,14 @@ pub async fn send(
     Err(Miss { setback: Setback { was_sent: unsent.is_none(), ..setback }, unsent })
 }
 
-/// Takes a head with an origin-form URI and a `Host` field.
-pub fn addressed(mut head: request::Parts, route: &Route) -> request::Parts {
-    head.version = Version::HTTP_11;
-    if let Some(exit) = route.forwarding_exit() {
-        // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
-        let authority = route.origin.authority();
-        let authority = authority.strip_suffix(":80").unwrap_or(&authority);
-        let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        head.uri = Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
-        head.headers.extend(upstream::authorization(exit).map(|value| (header::PROXY_AUTHORIZATION, value)));
-    }
-    head
-}
-
 fn checked(mut response: Response<Incoming>, route: &Route) -> Result<Response<Incoming>, Setback> {
-    if let Some(exit) = route.forwarding_exit()
-        && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED
-    {
-        return Err(upstream::refused_by_exit(exit, response.status(), &route.origin));
-    }
+    upstream::judge(route, &response)?;
     let coding = response.headers().get_all(header::TRANSFER_ENCODING).iter().map(|coding| coding.as_bytes());
     let coding = coding.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
     if coding == b"identity" {
         response.headers_mut().remove(header::TRANSFER_ENCODING);
     }
-    let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_upgrade);
+    let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_raw);
     let problem = if !matches!(&coding[..], b"" | b"identity" | b"chunked") {
         "used a transfer coding other than chunked"
     } else if response.status() == StatusCode::SWITCHING_PROTOCOLS

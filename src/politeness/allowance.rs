@@ -7,7 +7,7 @@ use crate::signal::Quota;
 /// start on the next grant is made up within it.
 const ROUNDING: Seconds = 1.0;
 /// Within that last second, what is left is spread over this share of the time.
-const LEAST_SPREAD: f64 = 0.21;
+const LEAST_SPREAD: f64 = 0.22;
 /// A reset this near says too little to pace by. The rate is then learned, with "none left" taken as a refusal.
 const SHORT_RESET: Seconds = 2.0;
 /// A small job need not crawl under a long quota. Of a grant that lasts this long, nearly all may go at once...
@@ -16,24 +16,32 @@ const MOST_UP_FRONT: f64 = 0.9;
 /// ...up to this many requests, or this share if that is more. The rest is spread, so that a big job never stalls.
 const SMALL_JOB: f64 = 100.0;
 const SHARE_UP_FRONT: f64 = 0.1;
-
-/// A trickle is averaged over this long, and this share of it is counted on while responses are on their way.
-const REFILL_SPAN: Seconds = 1.8;
-const REFILL_TRUST: f64 = 0.9;
+/// The drift is averaged over this long. Of a trickle, this share is counted on while responses are on their way.
+const DRIFT_SPAN: Seconds = 1.9;
+const TRICKLE_TRUST: f64 = 0.9;
+/// A quota that others use faster than this, per second, is left to them for so many requests besides.
+const SHARED_FROM: f64 = 0.2;
+const LEFT_TO_OTHERS: f64 = 2.0;
+const MOST_STEADY: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
-    /// The request whose response told us this.
+    /// The request whose response told us this, and when it was sent.
     told_by: u64,
+    as_of: Seconds,
     /// The number of the last request that the quota covers.
     last_covered: u64,
     /// Requests up to this number need not be spread.
     last_up_front: u64,
     pub resets_at: Option<Seconds>,
-    /// Responses in a row that showed no refill.
+    has_short_reset: bool,
+    /// The most that has been seen in hand.
+    size: f64,
+    /// The change per second that is not our doing: a trickle of new requests, or what others spend.
+    drift: f64,
+    /// Up by one for a response that shows no refill, and down by one for any other.
     steady: u32,
     rounding: Rounding,
-    refill: Refill,
 }
 
 /// Which way the site rounds its reset. Until that is known, one request is kept back to find out safely.
@@ -42,14 +50,6 @@ enum Rounding {
     Unknown,
     Up,
     Down,
-}
-
-/// How fast a quota that comes in a trickle has been seen to come.
-#[derive(Clone, Copy, Debug)]
-struct Refill {
-    rate: f64,
-    /// When the request that told us last was sent.
-    as_of: Seconds,
 }
 
 /// What a quota asks of the next request.
@@ -65,46 +65,60 @@ impl Allowance {
         let last_covered = ticket.number.saturating_add(quota.remaining);
         let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(ticket, last_covered));
         let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
-        let resets_at = reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) });
         let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(MOST_UP_FRONT));
         let up_front = (remaining * share).min(SMALL_JOB.max(remaining * SHARE_UP_FRONT));
-        let refill =
-            Refill { rate: known.map_or(0.0, |known| known.refill_after(ticket, last_covered)), as_of: ticket.sent_at };
-        let last_up_front = ticket.number.saturating_add(up_front as u64);
-        let fresh =
-            Self { told_by: ticket.number, last_covered, last_up_front, resets_at, steady: 0, rounding, refill };
+        let mut fresh = Self {
+            told_by: ticket.number,
+            as_of: ticket.sent_at,
+            last_covered,
+            last_up_front: ticket.number.saturating_add(up_front as u64),
+            resets_at: reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) }),
+            has_short_reset: quota.reset.is_none_or(|reset| reset <= SHORT_RESET),
+            size: remaining + 1.0,
+            drift: 0.0,
+            steady: 0,
+            rounding,
+        };
         let Some(known) = known else { return fresh };
-        let is_same_grant = known.last_covered == last_covered;
-        match known.resets_at.zip(resets_at) {
-            _ if known.told_by > ticket.number => known,
-            // Both name one reset. Each is rounded up, so the earlier is nearer the truth.
-            Some((old, new)) if is_same_grant && now < old && new < old + ROUNDING + latency => Self {
-                told_by: ticket.number,
-                resets_at: Some(old.min(new)),
-                steady: known.steady + 1,
-                refill,
-                ..known
-            },
-            _ if rounding != known.rounding && is_same_grant => Self { steady: known.steady, ..fresh },
-            Some((old, _)) if now < old => Self { last_up_front: known.last_up_front, ..fresh },
-            _ => fresh,
+        if known.told_by > ticket.number {
+            return known;
         }
+        let is_same_grant = last_covered <= known.last_covered;
+        fresh.steady = if is_same_grant { (known.steady + 1).min(MOST_STEADY) } else { known.steady.saturating_sub(1) };
+        (fresh.size, fresh.drift) = (fresh.size.max(known.size), known.drift_until(&fresh));
+        if let Some((old, new)) = known.resets_at.zip(fresh.resets_at).filter(|&(old, _)| now < old) {
+            fresh.last_up_front = known.last_up_front;
+            // Both name one reset. Each is rounded up, so the earlier is nearer the truth.
+            if is_same_grant && new < old + ROUNDING + latency {
+                fresh.resets_at = Some(old.min(new));
+            }
+        }
+        fresh
     }
 
     /// For request number `next`.
     pub fn hold(&self, next: u64, in_flight: u32, last_sent: Seconds, now: Seconds) -> Hold {
         let is_testing = self.is_window() && self.rounding == Rounding::Unknown;
-        let refilled = if self.is_window() { 0.0 } else { REFILL_TRUST * self.refill.rate * (now - self.refill.as_of) };
-        let left = self.last_covered.saturating_add(1 + refilled.min(1e6) as u64).saturating_sub(next);
-        match self.resets_at {
-            Some(reset) if now >= reset && is_testing && in_flight > 0 && now < reset + ROUNDING => {
-                Hold::Until(Some(reset + ROUNDING))
+        let trickle = if self.is_window() || !self.has_short_reset { 0.0 } else { self.drift.max(0.0) };
+        let trickled = TRICKLE_TRUST * trickle * (now - self.as_of);
+        if let Some(reset) = self.resets_at.filter(|&reset| now >= reset) {
+            // Until a response tells of the new grant, it is taken to be like the others.
+            let room = if is_testing && now < reset + ROUNDING { 1.0 } else { self.size + trickled };
+            let test_ends = Some(reset + ROUNDING).filter(|&end| now < end);
+            return if f64::from(in_flight) < room { Hold::Gap(0.0) } else { Hold::Until(test_ends) };
+        }
+        let time_left = self.resets_at.map(|reset| reset - last_sent.max(self.as_of));
+        let for_others = time_left
+            .filter(|_| self.drift < -SHARED_FROM)
+            .map_or(0.0, |time| LEFT_TO_OTHERS - self.drift * time.min(SHORT_RESET));
+        let left =
+            (self.last_covered.saturating_add(1).saturating_sub(next) as f64 + trickled - for_others).floor().max(0.0);
+        match time_left {
+            _ if left <= f64::from(is_testing) && (in_flight > 0 || self.is_window() && time_left.is_some()) => {
+                Hold::Until(self.resets_at)
             }
-            Some(reset) if now >= reset => Hold::Gap(0.0),
-            reset if left <= u64::from(is_testing) && (in_flight > 0 || self.is_window()) => Hold::Until(reset),
-            Some(reset) if next > self.last_up_front => {
-                let time_left = reset - last_sent;
-                Hold::Gap((time_left - ROUNDING).max(time_left * LEAST_SPREAD) / (left as f64 + 1.0))
+            Some(time) if next > self.last_up_front => {
+                Hold::Gap((time - ROUNDING).max(time * LEAST_SPREAD) / (left + 1.0))
             }
             _ => Hold::Gap(0.0),
         }
@@ -115,25 +129,32 @@ impl Allowance {
         !self.is_window() && quota.remaining == 0 && quota.reset.is_none_or(|reset| reset <= SHORT_RESET)
     }
 
-    /// Whether the quota comes in grants, rather than in a trickle.
-    fn is_window(&self) -> bool {
-        self.steady >= 2
+    /// For a page that was served with no word of a quota.
+    pub fn has_lapsed(&self, ticket: &Ticket) -> bool {
+        self.resets_at.map_or(ticket.number > self.last_covered, |reset| ticket.sent_at >= reset)
     }
 
-    fn refill_after(&self, ticket: &Ticket, last_covered: u64) -> f64 {
-        let (granted, seconds) =
-            (last_covered.saturating_sub(self.last_covered), (ticket.sent_at - self.refill.as_of).max(0.0));
-        // A grant is no trickle.
-        let granted = granted.min(2 * ticket.number.saturating_sub(self.told_by)) as f64;
-        (self.refill.rate * REFILL_SPAN + granted) / (REFILL_SPAN + seconds)
+    /// Whether the quota comes in grants, rather than in a trickle.
+    fn is_window(&self) -> bool {
+        self.steady >= MOST_STEADY / 2
+    }
+
+    fn drift_until(&self, later: &Self) -> f64 {
+        let (change, sent) =
+            (later.last_covered as f64 - self.last_covered as f64, (later.told_by - self.told_by) as f64);
+        // A whole new grant is no trickle.
+        let change = if change > 2.0 * sent && self.is_window() { 0.0 } else { change.clamp(-self.size, 2.0 * sent) };
+        (self.drift * DRIFT_SPAN + change) / (DRIFT_SPAN + (later.as_of - self.as_of).max(0.0))
     }
 
     /// The first request after a reset shows whether the reset had really come.
     fn rounding_after(&self, ticket: &Ticket, last_covered: u64) -> Rounding {
-        match self.resets_at.map(|reset| ticket.sent_at - reset).filter(|_| self.is_window()) {
-            Some(late) if (0.0..ROUNDING).contains(&late) && last_covered <= self.last_covered + 1 => Rounding::Down,
-            Some(late) if (0.0..ROUNDING).contains(&late) && self.rounding == Rounding::Unknown => Rounding::Up,
-            _ => self.rounding,
+        let is_test =
+            self.is_window() && self.resets_at.is_some_and(|reset| (0.0..ROUNDING).contains(&(ticket.sent_at - reset)));
+        match self.rounding {
+            _ if is_test && last_covered <= self.last_covered => Rounding::Down,
+            Rounding::Unknown if is_test => Rounding::Up,
+            known => known,
         }
     }
 }

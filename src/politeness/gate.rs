@@ -16,7 +16,7 @@ const PACE_JITTER: f64 = 0.04;
 /// Requests that a handshake delayed are still written at least this share of a gap apart.
 const WRITE_SPACING: f64 = 0.9;
 /// The pause after a refusal that names no wait. Most limiters have room again by then.
-const FIRST_BACKOFF: Seconds = 0.65;
+const FIRST_BACKOFF: Seconds = 0.6;
 /// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
 const SCOUT_LEAD: f64 = 1.5;
 /// After this long without a request, and this many gaps, what was learned is only remembered.
@@ -45,6 +45,7 @@ pub struct Gate<W> {
     scout_lead: Option<Seconds>,
     scouting_until: Seconds,
     last_incident: Seconds,
+    learned_at: Seconds,
     /// What last held a request back, and when.
     held_by: (Constraint, Seconds),
 }
@@ -83,19 +84,20 @@ impl<W> Gate<W> {
             scout_lead: None,
             scouting_until: 0.0,
             last_incident: f64::NEG_INFINITY,
+            learned_at: now,
             held_by: (Constraint::None, now),
         }
     }
 
-    /// While requests under different limits are present, the strictest hold.
+    /// While requests under different limits wait, the strictest hold.
     pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
-        self.limits = if is_idle { limits } else { self.limits.strictest(limits) };
-        let idle_for = now - self.admissions.last();
+        self.queue.push(place, waiter, limits);
+        self.limits = self.queue.strictest().unwrap_or(limits);
+        let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
-            self.recall(self.lesson().unwrap_or_default(), idle_for);
+            self.recall(self.lesson().unwrap_or_default(), now - self.learned_at, now);
         }
-        self.queue.push(place, waiter);
     }
 
     /// Call after every event, until it answers something other than `Admit`.
@@ -103,9 +105,8 @@ impl<W> Gate<W> {
         if now < self.pause.until() {
             return Step::WakeAt(self.pause.until());
         }
-        if self.queue.is_empty() {
-            return Step::Rest;
-        }
+        let Some(limits) = self.queue.strictest() else { return Step::Rest };
+        self.limits = limits;
         if self.in_flight >= self.window() {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
@@ -169,6 +170,8 @@ impl<W> Gate<W> {
     pub fn report(&mut self, ticket: &Ticket, signal: &Signal, now: Seconds, random: &mut impl Rng) {
         if let Some(quota) = &signal.quota {
             self.allowance = Some(Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now));
+        } else if signal.kind == Kind::Served {
+            self.allowance.take_if(|allowance| allowance.has_lapsed(ticket));
         }
         let has_outrun_quota = self.allowance.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
         // One incident, one reaction: a request sent before the last one says nothing new.
@@ -188,7 +191,7 @@ impl<W> Gate<W> {
         };
         self.pause_for(ticket, signal, blame, now, random);
         if blame != Blame::Chance {
-            self.last_incident = now;
+            (self.last_incident, self.learned_at) = (now, now);
         }
         if blame == Blame::Rate {
             self.controller.cut_rate(ticket, self.pause.until().max(now));
@@ -197,13 +200,15 @@ impl<W> Gate<W> {
 
     fn pause_for(&mut self, ticket: &Ticket, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
         let longest = self.limits.max_pause;
-        let is_reset = signal.quota.is_some_and(|quota| quota.remaining == 0 && quota.reset == signal.wait);
+
         // Many responses have narrowed this down, where this one's is a whole number.
         let known_reset = self.allowance.and_then(|allowance| allowance.resets_at);
         match (signal.wait.filter(|_| signal.kind != Kind::Deferred), known_reset) {
-            (Some(_), Some(reset)) if is_reset && signal.kind == Kind::Served => self.pause.extend(reset, Cause::Quota),
+            (Some(_), Some(reset)) if signal.is_reset && signal.kind == Kind::Served => {
+                self.pause.extend(reset, Cause::Quota)
+            }
             (Some(wait), _) => {
-                let cause = if is_reset { Cause::Quota } else { Cause::RetryAfter };
+                let cause = if signal.is_reset { Cause::Quota } else { Cause::RetryAfter };
                 self.pause.obey(wait.min(longest), cause, now, random);
             }
             // A smaller window is all that a busy slot asks for.
@@ -244,7 +249,8 @@ impl<W> Gate<W> {
     }
 
     /// Starts afresh from what was learned `age` ago.
-    pub fn recall(&mut self, lesson: Lesson, age: Seconds) {
+    pub fn recall(&mut self, lesson: Lesson, age: Seconds, now: Seconds) {
+        self.learned_at = now - age;
         self.controller = Controller::recall(lesson, age, &self.limits);
     }
 

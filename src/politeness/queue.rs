@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use super::Limits;
+
 /// A request's place in line. A retry uses its old place, and so stays ahead of newer requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -25,19 +27,29 @@ impl Place {
 }
 
 pub struct Queue<W> {
-    waiting: BTreeMap<Place, W>,
+    waiting: BTreeMap<Place, (W, Limits)>,
+    /// How many wait under each of the rules that share this queue.
+    limits: Vec<(Limits, usize)>,
     last_client: u64,
 }
 
 impl<W> Default for Queue<W> {
     fn default() -> Self {
-        Self { waiting: BTreeMap::new(), last_client: 0 }
+        Self { waiting: BTreeMap::new(), limits: Vec::new(), last_client: 0 }
     }
 }
 
 impl<W> Queue<W> {
-    pub fn push(&mut self, place: Place, waiter: W) {
-        self.waiting.insert(place, waiter);
+    pub(super) fn push(&mut self, place: Place, waiter: W, limits: Limits) {
+        self.waiting.insert(place, (waiter, limits));
+        match self.limits.iter_mut().find(|(known, _)| *known == limits) {
+            Some((_, count)) => *count += 1,
+            None => self.limits.push((limits, 1)),
+        }
+    }
+
+    pub(super) fn strictest(&self) -> Option<Limits> {
+        self.limits.iter().map(|&(limits, _)| limits).reduce(Limits::strictest)
     }
 
     pub fn pop(&mut self) -> Option<W> {
@@ -49,16 +61,21 @@ impl<W> Queue<W> {
     }
 
     pub fn remove(&mut self, place: Place) -> Option<W> {
-        let waiter = self.waiting.remove(&place);
+        let (waiter, limits) = self.waiting.remove(&place)?;
+        self.limits.retain_mut(|(known, count)| {
+            *count -= usize::from(*known == limits);
+            *count > 0
+        });
         if self.waiting.is_empty() {
             // An emptied map keeps a node, which would be most of what an idle host costs.
-            self.waiting = BTreeMap::new();
+            (self.waiting, self.limits) = (BTreeMap::new(), Vec::new());
         }
-        waiter
+        Some(waiter)
     }
 
     pub fn remove_where(&mut self, leaves: impl Fn(&W) -> bool) -> Vec<W> {
-        let places: Vec<Place> = self.waiting.iter().filter(|(_, w)| leaves(w)).map(|(&place, _)| place).collect();
+        let places: Vec<Place> =
+            self.waiting.iter().filter(|(_, (waiter, _))| leaves(waiter)).map(|(&place, _)| place).collect();
         places.into_iter().filter_map(|place| self.remove(place)).collect()
     }
 
@@ -94,7 +111,7 @@ mod tests {
     fn queue_of(requests: &[(u64, i32, &'static str)]) -> Queue<&'static str> {
         let mut queue = Queue::default();
         for (arrival, &(client, priority, name)) in requests.iter().enumerate() {
-            queue.push(Place::new(client, priority, arrival as u64), name);
+            queue.push(Place::new(client, priority, arrival as u64), name, super::super::tests::FIXED);
         }
         queue
     }

@@ -2,9 +2,9 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::*;
-use crate::signal::{Kind, Signal};
+use crate::signal::{Kind, Quota, Signal};
 
-const FIXED: Limits = Limits {
+pub const FIXED: Limits = Limits {
     start_rate: 10.0,
     max_rate: 10.0,
     start_concurrency: 4,
@@ -42,7 +42,7 @@ impl Bench {
 
     fn answer(&mut self, ticket: Ticket, kind: Kind, wait: Option<Seconds>) {
         self.now += 0.001;
-        self.gate.report(&ticket, &Signal { kind, wait, quota: None }, self.now, &mut self.random);
+        self.gate.report(&ticket, &Signal { wait, ..Signal::bare(kind) }, self.now, &mut self.random);
         self.gate.release(ticket);
     }
 
@@ -147,7 +147,7 @@ fn one_incident_causes_one_cut() {
         bench.now = at;
         assert_eq!(bench.gate.clear(ticket, at), Clearance::Go);
     }
-    bench.answer(tickets.remove(0), Kind::Throttled, Some(1.0));
+    bench.answer(tickets.remove(3), Kind::Throttled, Some(1.0));
     let after_one = (bench.gate.rate(), bench.gate.window());
     assert!(after_one.0 < 10.0);
     tickets.into_iter().for_each(|ticket| bench.answer(ticket, Kind::Throttled, Some(1.0)));
@@ -164,4 +164,26 @@ fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
         idle.exchange(Kind::Served, None);
     }
     assert_eq!((busy.gate.rate(), idle.gate.rate()), (10.0, 1.0));
+}
+
+#[test]
+fn stricter_limits_hold_only_while_their_requests_wait() {
+    let mut bench = Bench::new(FIXED);
+    bench.gate.enqueue(Place::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, 0.0);
+    let times: Vec<Seconds> = (0..3).map(|_| bench.exchange(Kind::Served, None)).collect();
+    assert!(times[2] - times[1] < 0.2, "{times:?}");
+    bench.gate.enqueue(Place::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, bench.now);
+    assert!(bench.exchange(Kind::Served, None) - times[2] >= 10.0);
+}
+
+#[test]
+fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
+    let mut bench = Bench::new(FIXED);
+    let mut first = bench.admit().unwrap();
+    bench.gate.clear(&mut first, 0.0);
+    let told = Signal { quota: Some(Quota { remaining: 2, reset: None }), ..Signal::bare(Kind::Served) };
+    bench.gate.report(&first, &told, 0.0, &mut bench.random);
+    bench.gate.release(first);
+    (0..3).for_each(|_| _ = bench.exchange(Kind::Served, None));
+    assert_eq!(std::iter::from_fn(|| bench.admit()).count(), 4);
 }

@@ -163,6 +163,7 @@ fn job(
         })?),
     };
     Ok(Job {
+        session: pool.as_ref().and_then(|pool| pool.session(caller.session.as_deref(), caller.id, &origin.host)),
         origin,
         server_name: session.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
         host,

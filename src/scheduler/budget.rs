@@ -66,7 +66,7 @@ impl Budget {
     pub fn new(key: BudgetKey, limits: Limits, clock: Clock, store: Arc<Store>) -> Self {
         let mut gate = Gate::new(limits, clock.now());
         if let Some(learned) = store.get(key.as_str()).and_then(|record| record.learned) {
-            gate.recall(learned.limits, unix_now() - learned.at);
+            gate.recall(learned.limits, unix_now() - learned.at, clock.now());
         }
         let noted = (None, gate.lesson());
         let state =
@@ -103,7 +103,7 @@ impl Budget {
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
         let gate = &mut state.gate;
         if state.is_closed {
-            return Err(shutting_down());
+            return Err(Failure::shutting_down());
         }
         if gate.queue.len() >= terms.max_queue as usize {
             let message = format!(
@@ -166,7 +166,7 @@ impl Budget {
         let state = &mut *self.state.lock();
         state.is_closed = true;
         while let Some(waiter) = state.gate.queue.pop() {
-            _ = waiter.grant.send(Err(shutting_down()));
+            _ = waiter.grant.send(Err(Failure::shutting_down()));
         }
     }
 
@@ -275,9 +275,4 @@ impl Drop for Waiting<'_> {
             }
         });
     }
-}
-
-pub fn shutting_down() -> Failure {
-    Failure::new(Reason::ShuttingDown, "The proxy is shutting down; try again when it is back.")
-        .retry_after(duration(5.0))
 }

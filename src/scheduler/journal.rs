@@ -3,13 +3,13 @@
 use crate::politeness::{Constraint, Gate, Seconds};
 
 /// A constraint is worth a line once it has held requests back for this long.
-const NOTABLE_AFTER: Seconds = 1.0;
+const NOTABLE_AFTER: Seconds = 2.0;
 /// Requests that were in flight repeat the same wait a moment later, which is no new pause.
 const SAME_PAUSE: Seconds = 1.0;
 /// Each of these gets one line in a budget's life.
 const NOTABLE: [(Constraint, &str); 3] = [
-    (Constraint::MaxRate, "host is held at `max_rate`, and not by the site; raise it to go faster"),
-    (Constraint::MaxConcurrency, "host is held at `max_concurrency`, and not by the site; raise it to go faster"),
+    (Constraint::MaxRate, "host is held at `max_rate`; raise that to let the site set the pace"),
+    (Constraint::MaxConcurrency, "host is held at `max_concurrency`; raise that to let the site set the pace"),
     (Constraint::Latency, "host slowed: it answers later when more requests are in flight"),
 ];
 

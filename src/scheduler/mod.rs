@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{Status, Terms, shutting_down};
+pub use budget::{Status, Terms};
 use clock::Clock;
 pub use clock::duration;
 pub use journal::rounded;
@@ -57,7 +57,7 @@ impl Scheduler {
     pub fn host(&self, host: &Host, key: &BudgetKey, limits: Limits) -> Result<HostHandle, Failure> {
         let mut table = self.table.lock();
         if self.draining.is_cancelled() {
-            return Err(shutting_down());
+            return Err(Failure::shutting_down());
         }
         table.handle(host, key, limits).ok_or_else(|| {
             Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")

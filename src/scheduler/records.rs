@@ -43,6 +43,12 @@ impl SavedPause {
 }
 
 impl Record {
+    pub fn is_sound(&self) -> bool {
+        self.learned.is_none_or(|Learned { limits, .. }| {
+            limits.rate.is_none_or(|rate| rate > 0.0) && limits.concurrency != Some(0) && limits.loss >= 0.0
+        })
+    }
+
     /// Keeps the longer pause and the newer lesson.
     pub fn merge(&mut self, other: Self) {
         self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));

@@ -120,14 +120,14 @@ fn read(folder: &Path) -> io::Result<Records> {
     }
     let text = files::decode(&bytes).unwrap_or_default();
     let problem = match (serde_json::from_str(&text), serde_json::from_str(&text)) {
-        (Ok(Saved { version: VERSION, budgets }), _) => return Ok(budgets),
+        (Ok(Saved { version: VERSION, budgets }), _) if budgets.values().all(Record::is_sound) => return Ok(budgets),
         (_, Ok(Versioned { version })) if version > VERSION => {
             return Err(io::Error::other(format!(
                 "{FILE} has format {version}, from a newer politeproxy; upgrade this one, or give it another `state_dir`"
             )));
         }
         (Err(error), _) => format!("at line {}, column {}", error.line(), error.column()),
-        (Ok(_), _) => "its version is unknown".into(),
+        (Ok(_), _) => "a value is out of range".into(),
     };
     std::fs::rename(&path, folder.join(SET_ASIDE))?;
     tracing::warn!(

@@ -2,6 +2,8 @@
 //! what is allowed.
 
 mod access;
+mod exit;
+mod exit_list;
 mod layers;
 mod policy;
 mod pools;
@@ -16,9 +18,11 @@ use std::time::Duration;
 use tracing::Level;
 
 pub use access::Access;
+pub use exit::{ExitAddress, Protocol};
+pub use exit_list::ListedExit;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{Https, Policy};
-pub use pools::{ExitAddress, PoolSettings};
+pub use pools::{Check, PoolSettings, Selection, Sticky};
 pub use rules::{BudgetKey, Rules};
 pub use secret::Secret;
 use values::choice;
@@ -85,7 +89,7 @@ impl Settings {
             client_timeout: root.get("client_timeout", values::timeout)?.unwrap_or(Duration::from_secs(60)),
             drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
             max_connections: root.get("max_connections", values::count)?.unwrap_or(30_000),
-            pools: read_pools(&mut root, &mut rules)?,
+            pools: read_pools(&mut root, &mut rules, &sources.environment)?,
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
             access,
@@ -97,14 +101,19 @@ impl Settings {
     }
 }
 
-fn read_pools(root: &mut Section, rules: &mut Rules) -> Result<Vec<PoolSettings>, SettingsError> {
+fn read_pools(
+    root: &mut Section,
+    rules: &mut Rules,
+    environment: &[(String, String)],
+) -> Result<Vec<PoolSettings>, SettingsError> {
     let mut pools = Vec::new();
-    if let Some(exits) = root.get("upstream", pools::exits)? {
-        pools.push(PoolSettings { name: UPSTREAM.into(), exits });
+    let fixed_exits = pools::listed(root.locate("upstream", pools::entries)?, exit::Dialect::default())?;
+    if !fixed_exits.is_empty() {
+        pools.push(PoolSettings { name: UPSTREAM.into(), fixed_exits, ..PoolSettings::default() });
         rules.prefer_pool(UPSTREAM);
     }
     for section in root.sections("pools")? {
-        pools.push(PoolSettings::read(section, &pools)?);
+        pools.push(PoolSettings::read(section, &pools, environment)?);
     }
     let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).chain([DIRECT]).collect();
     match rules.pools_named().find(|(name, _)| !names.contains(&name.as_str())) {

@@ -1,58 +1,185 @@
-//! `[[pools]]`: upstream proxies.
+//! `[[pools]]`: upstream proxies, and how they are used.
+
+use std::path::PathBuf;
+use std::time::Duration;
 
 use config::ValueKind;
-use percent_encoding::percent_decode_str;
+use http::{HeaderName, Uri};
 
-use super::layers::Section;
-use super::values::{self, Invalid};
-use super::{DIRECT, Secret, SettingsError};
+use super::exit::{Dialect, Order, PROTOCOLS};
+use super::exit_list::{self, ListedExit};
+use super::layers::{Section, Spot};
+use super::values::{self, Invalid, choice};
+use super::{DIRECT, NamedPath, Secret, SettingsError, read_path, read_paths};
 use crate::target::{Origin, Scheme};
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PoolSettings {
     pub name: String,
-    pub exits: Vec<ExitAddress>,
+    /// Those that are not from the file.
+    pub fixed_exits: Vec<ListedExit>,
+    pub file: Option<ExitFile>,
+    pub selection: Selection,
+    pub sticky: Sticky,
+    pub max_concurrency: Option<u32>,
+    pub exit_concurrency: Option<u32>,
+    pub never_reuses: bool,
+    pub extra_roots: Vec<NamedPath>,
+    pub error_headers: Vec<HeaderName>,
+    pub error_statuses: Vec<u16>,
+    pub check: Option<Check>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ExitAddress {
+#[derive(Clone, Debug)]
+pub struct ExitFile {
+    pub path: PathBuf,
+    dialect: Dialect,
+    text: Secret,
+    pub exits: Vec<ListedExit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Selection {
+    #[default]
+    LeastLoaded,
+    RoundRobin,
+    Random,
+}
+
+/// What keeps to one exit, besides a named session.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Sticky {
+    #[default]
+    Session,
+    User,
+    Host,
+}
+
+#[derive(Clone, Debug)]
+pub struct Check {
     pub origin: Origin,
-    /// `user:password`. Both halves are secret.
-    pub credentials: Option<Secret>,
+    pub path: Uri,
+    pub interval: Duration,
 }
 
 impl PoolSettings {
-    pub fn read(mut section: Section, earlier: &[Self]) -> Result<Self, SettingsError> {
+    pub fn read(
+        mut section: Section,
+        earlier: &[Self],
+        environment: &[(String, String)],
+    ) -> Result<Self, SettingsError> {
+        const ORDERS: &[(&str, Order)] =
+            &[("host:port:user:pass", Order::AddressFirst), ("user:pass:host:port", Order::AddressLast)];
+        const SELECTIONS: &[(&str, Selection)] = &[
+            ("least-loaded", Selection::LeastLoaded),
+            ("round-robin", Selection::RoundRobin),
+            ("random", Selection::Random),
+        ];
+        const STICKY: &[(&str, Sticky)] =
+            &[("session", Sticky::Session), ("user", Sticky::User), ("host", Sticky::Host)];
         let (name, spot) =
             section.locate("name", values::text)?.ok_or_else(|| section.missing("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
         }
-        let exits = section.get("proxies", exits)?;
-        let missing = section.missing("proxies", "list at least one upstream proxy");
+        let dialect = Dialect {
+            protocol: section.get("scheme", |value| choice(value, PROTOCOLS))?.unwrap_or_default(),
+            order: section.get("format", |value| choice(value, ORDERS))?,
+        };
+        let mut fixed_exits = listed(section.locate("proxies", entries)?, dialect)?;
+        if let Some((name, spot)) = section.locate("env", values::text)? {
+            let (_, text) = (environment.iter().find(|(key, _)| *key == name))
+                .ok_or_else(|| spot.error("no environment variable has that name; set it to the pool's proxies"))?;
+            fixed_exits.extend(listed(Some((words(text), spot)), dialect)?);
+        }
+        let file = read_path(&mut section, "file")?
+            .map(|file| ExitFile::load(file.path, dialect).map_err(|problem| file.spot.error(problem)));
+        let interval = section.get("check_interval", values::timeout)?.unwrap_or(Duration::from_secs(60));
+        let pool = Self {
+            name,
+            fixed_exits,
+            file: file.transpose()?,
+            selection: section.get("selection", |value| choice(value, SELECTIONS))?.unwrap_or_default(),
+            sticky: section.get("sticky", |value| choice(value, STICKY))?.unwrap_or_default(),
+            max_concurrency: section.get("max_concurrency", values::count)?,
+            exit_concurrency: section.get("exit_concurrency", values::count)?,
+            never_reuses: section.get("reuse", values::boolean)? == Some(false),
+            extra_roots: read_paths(&mut section, "extra_roots")?,
+            error_headers: section.get("error_headers", values::header_names)?.unwrap_or_default(),
+            error_statuses: section.get("error_statuses", values::error_statuses)?.unwrap_or_default(),
+            check: section.get("check_url", url)?.map(|(origin, path)| Check { origin, path, interval }),
+        };
+        let missing = section.missing("proxies", "list upstream proxies there, or name a `file` or an `env` variable");
         section.finish()?;
-        Ok(Self { name, exits: exits.ok_or(missing)? })
+        if pool.exits().is_empty() { Err(missing) } else { Ok(pool) }
+    }
+
+    pub fn exits(&self) -> Vec<ListedExit> {
+        exit_list::without_repeats(
+            self.fixed_exits.iter().chain(self.file.iter().flat_map(|file| &file.exits)).cloned().collect(),
+        )
     }
 }
 
-pub fn exits(value: &ValueKind) -> Result<Vec<ExitAddress>, Invalid> {
-    let lines = values::texts(value)?;
-    let read = |(text, number)| {
-        parse_exit(text)
-            .ok_or_else(|| Invalid(format!("entry {number} is not of the form http://user:password@host:port")))
-    };
-    let lines = lines.join(" ").replace(",http://", " http://");
-    let words = lines.split_whitespace().map(|word| word.trim_end_matches(','));
-    let exits: Vec<ExitAddress> = words.zip(1..).map(read).collect::<Result<_, _>>()?;
-    if exits.is_empty() { Err(Invalid("expected at least one upstream proxy".into())) } else { Ok(exits) }
+impl ExitFile {
+    fn load(path: PathBuf, dialect: Dialect) -> Result<Self, String> {
+        let text = exit_list::read_file(&path)?;
+        Ok(Self { exits: exit_list::parse_file(&path, &text, dialect)?, path, dialect, text: Secret::new(text) })
+    }
+
+    pub fn read_again(&self) -> Result<Self, String> {
+        let new = Self::load(self.path.clone(), self.dialect)?;
+        // `host:80` is as valid as the `host:8080` that it was cut from.
+        let last = new.text.expose().rsplit('\n').next().unwrap_or_default().trim();
+        let old_lines = || self.text.expose().lines().map(str::trim);
+        if !last.is_empty() && old_lines().all(|old| old != last) && old_lines().any(|old| old.starts_with(last)) {
+            let number = new.text.expose().lines().count();
+            return Err(format!(
+                "{}: line {number} looks cut short; if it is whole, end it with a line break",
+                self.path.display()
+            ));
+        }
+        Ok(new)
+    }
 }
 
-fn parse_exit(text: &str) -> Option<ExitAddress> {
-    let rest = text.strip_prefix("http://")?.trim_end_matches('/');
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-    let credentials = rest.rsplit_once('@').map(|(credentials, _)| {
-        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        Secret::new(format!("{}:{}", decode(user), decode(password)))
-    });
-    Some(ExitAddress { origin: Origin::parse(Scheme::Http, rest).ok()?, credentials })
+pub fn listed(entries: Option<(Vec<String>, Spot)>, dialect: Dialect) -> Result<Vec<ListedExit>, SettingsError> {
+    let Some((entries, spot)) = entries else { return Ok(Vec::new()) };
+    exit_list::parse_entries(&entries, dialect).map_err(|problem| spot.error(problem))
+}
+
+/// A list, or text with spaces between its entries.
+pub fn entries(value: &ValueKind) -> Result<Vec<String>, Invalid> {
+    let entry = |value: &ValueKind| match value {
+        ValueKind::String(text) => Ok(text.clone()),
+        _ => Err(Invalid(
+            r#"expected text such as "http://user:password@host:port", with " weight=2" after it if need be"#.into(),
+        )),
+    };
+    match value {
+        ValueKind::Array(items) => items.iter().map(|item| entry(&item.kind)).collect(),
+        single => Ok(words(&entry(single)?)),
+    }
+}
+
+fn words(text: &str) -> Vec<String> {
+    let mut entries: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match entries.last_mut().filter(|_| word.starts_with("weight=")) {
+            Some(entry) => *entry += &format!(" {word}"),
+            None => entries.push(word.into()),
+        }
+    }
+    entries
+}
+
+fn url(value: &ValueKind) -> Result<(Origin, Uri), Invalid> {
+    let read = |uri: Uri| {
+        let origin = Origin::parse(Scheme::parse(uri.scheme_str()?).ok()?, uri.authority()?.as_str()).ok()?;
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        Some((origin, format!("{}{query}", uri.path()).parse().ok()?))
+    };
+    // Not quoted, since its query may hold a key.
+    (value.to_string().trim().parse().ok().and_then(read))
+        .ok_or_else(|| Invalid("expected an http or https URL".into()))
 }

@@ -141,6 +141,6 @@ fn the_upstream_variable_makes_the_default_pool() {
     let settings =
         load("", &[("POLITEPROXY_UPSTREAM", "http://a.test:1 http://u:p@b.test:2,http://c.test:3")], &[]).unwrap();
     assert_eq!(settings.rules.policy(&origin("c.test")).pool, settings.pools[0].name);
-    assert_eq!(settings.pools[0].exits.len(), 3);
+    assert_eq!(settings.pools[0].exits().len(), 3);
     assert!(error("upstream = []", &[]).contains("at least one"));
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use config::ValueKind;
-use http::Method;
+use http::{HeaderName, Method};
 use ipnet::IpNet;
 
 pub type Parse<T> = fn(&ValueKind) -> Result<T, Invalid>;
@@ -121,6 +121,16 @@ pub fn networks(value: &ValueKind) -> Result<Vec<IpNet>, Invalid> {
 
 pub fn methods(value: &ValueKind) -> Result<Vec<Method>, Invalid> {
     list(value, |item| scalar(item, r#"an HTTP method, such as "GET""#, |text| text.to_uppercase().parse().ok()))
+}
+
+pub fn header_names(value: &ValueKind) -> Result<Vec<HeaderName>, Invalid> {
+    list(value, |item| scalar(item, r#"a header's name, such as "X-Proxy-Error""#, |text| text.parse().ok()))
+}
+
+pub fn error_statuses(value: &ValueKind) -> Result<Vec<u16>, Invalid> {
+    list(value, |item| {
+        scalar(item, "a status from 400 to 999", |text| text.parse().ok().filter(|status| (400..1000).contains(status)))
+    })
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@ pub struct Signal {
     pub kind: Kind,
     /// The seconds of silence that the site asked for, before any cap. Always above zero.
     pub wait: Option<f64>,
+    /// Whether that wait is only the reset of a spent quota, which other responses may have told more exactly.
+    pub is_reset: bool,
     /// The tightest quota that the response publishes.
     pub quota: Option<Quota>,
 }
@@ -49,7 +51,7 @@ impl Kind {
 
 impl Signal {
     pub fn bare(kind: Kind) -> Self {
-        Self { kind, wait: None, quota: None }
+        Self { kind, wait: None, is_reset: false, quota: None }
     }
 
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
@@ -73,7 +75,7 @@ impl Signal {
             500.. => Kind::Broken,
             _ => Kind::Served,
         };
-        Self { kind, wait, quota }
+        Self { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota }
     }
 }
 

@@ -80,13 +80,19 @@ fn from_separate_fields(name: &str, headers: &HeaderMap, clock: &SiteClock<'_>) 
     };
     // `76`, or `76;w=21600`.
     let count = |item: &str| number(item.split(';').next()?.trim());
-    let remaining = lines("remaining").flat_map(|line| line.split(',')).filter_map(count).reduce(f64::min)?;
-    let longest = |word| lines(word).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max);
-    Some(Quota {
-        remaining: remaining as u64,
-        // A delay is exact, where a moment is read against a clock of whole seconds.
-        reset: longest("reset-after").or_else(|| longest("reset")),
-    })
+    let items = |word| lines(word).flat_map(|line| line.split(',')).collect::<Vec<_>>();
+    let counts = items("remaining");
+    let remaining = counts.iter().copied().filter_map(count).reduce(f64::min)?;
+    // Lists of one length describe several quotas, item by item.
+    let longest = |word| match items(word) {
+        resets if resets.len() == counts.len() && resets.iter().all(|reset| number(reset.trim()).is_some()) => {
+            let tightest = resets.iter().zip(&counts).filter(|(_, item)| count(item) == Some(remaining));
+            tightest.filter_map(|(reset, _)| clock.seconds_until(reset.trim())).reduce(f64::max)
+        }
+        _ => lines(word).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max),
+    };
+    // A delay is exact, where a moment is read against a clock of whole seconds.
+    Some(Quota { remaining: remaining as u64, reset: longest("reset-after").or_else(|| longest("reset")) })
 }
 
 fn list(headers: &HeaderMap, name: &'static str) -> Vec<Item> {

@@ -66,6 +66,14 @@ fn a_quota_of_tokens_is_not_a_quota_of_requests() {
     assert_eq!(signal.quota.unwrap().remaining, 40);
 }
 
+#[test]
+fn listed_quotas_are_paired_with_their_own_resets() {
+    assert_eq!(
+        read(200, &[("x-ratelimit-remaining", "0, 14999"), ("x-ratelimit-reset", "1, 1419704")]).wait,
+        Some(1.0)
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
 

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Route;
 use super::lenient::Lenient;
+use super::pool::Lease;
 use crate::stream::{Body, BoxError, Stream};
 
 const MAX_RESPONSE_HEADERS: usize = 1000;
@@ -44,6 +45,7 @@ pub struct Connection {
     pub sender: SendRequest<Body>,
     pub route: Route,
     pub is_reused: bool,
+    pub(super) lease: Option<Lease>,
     home: Arc<IdleConnections>,
 }
 
@@ -51,7 +53,7 @@ impl Connection {
     /// Offers the connection for reuse. Dropping it closes it instead.
     pub fn put_back(self) {
         let mut idle = self.home.0.lock();
-        if idle.count < MAX_IDLE && !self.sender.is_closed() {
+        if idle.count < MAX_IDLE && !self.sender.is_closed() && self.route.may_be_reused() {
             idle.count += 1;
             idle.by_route.entry(self.route).or_default().push((self.sender, Instant::now()));
         }
@@ -70,7 +72,7 @@ struct Idle {
 
 impl IdleConnections {
     pub fn adopt(self: &Arc<Self>, sender: SendRequest<Body>, route: Route) -> Connection {
-        Connection { sender, route, is_reused: false, home: self.clone() }
+        Connection { sender, route, is_reused: false, lease: None, home: self.clone() }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.

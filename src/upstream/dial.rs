@@ -3,19 +3,21 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::StatusCode;
 use rustls::ClientConfig;
+use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::dns::{self, Dns};
 use super::http_connect::{self, Reply};
-
-use super::{Guard, Route, pools, tcp};
-use crate::failure::{Failure, Outlook, Reason, Setback, root_cause};
-use crate::settings::ExitAddress;
+use super::pool::{Lease, Metered};
+use super::route::Passage;
+use super::{Guard, Route, blame, socks, tcp};
+use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback, root_cause};
+use crate::settings::Protocol;
 use crate::stream::Stream;
-use crate::target::{Origin, Scheme};
+use crate::target::{Host, Origin, Scheme};
 use crate::tls;
 
 pub struct Dialer {
@@ -51,70 +53,153 @@ impl Dialer {
         known.first().map_or(Ok(()), |&ip| self.guard.check_network(ip))
     }
 
-    /// A stream that is ready for HTTP requests on `route`.
-    pub async fn open_for_http(&self, route: &Route) -> Result<Stream, Setback> {
-        if let Some(exit) = route.forwarding_exit() {
-            return self.open_exit(exit).await;
+    /// A stream that is ready for HTTP requests on `route`. It holds `lease` for as long as it is open.
+    pub async fn open_for_http(&self, route: &Route, lease: Option<Lease>, limit: Duration) -> Result<Stream, Setback> {
+        let deadline = Instant::now() + limit;
+        if let Some(passage) = route.forwarder() {
+            return self.open_exit(passage, lease, deadline).await;
         }
-        let stream = self.open_raw(route).await?;
-        match route.origin.scheme {
-            Scheme::Http => Ok(stream),
-            Scheme::Https => self.secure(stream, route).await,
+        let stream = self.open_raw(route, lease, limit).await?;
+        if route.origin.scheme == Scheme::Http {
+            return Ok(stream);
         }
+        let secured =
+            timeout_at(deadline, self.secure(stream, route)).await.unwrap_or_else(|_| Err(timed_out(route, limit)));
+        // Some exits say that a tunnel is open before they have tried the site.
+        let is_unclear = |setback: &Setback| route.passage.is_some() && setback.outlook == Outlook::Passing;
+        secured.map_err(|setback| if is_unclear(&setback) { setback.blaming(ExitFault::Unclear) } else { setback })
     }
 
     /// A stream whose other end is the site's own socket.
-    pub async fn open_raw(&self, route: &Route) -> Result<Stream, Setback> {
-        let site = route.origin.authority();
-        let Some(exit) = &route.exit else {
-            let stream = tcp::connect(&self.permitted_addresses(&route.origin).await?).await.map_err(|error| {
-                let message = format!("Cannot connect to {site} ({error}); check the URL and that the site is up.");
-                Setback::unsent(Reason::Connect, outlook_of(&error), message)
-            })?;
-            return Ok(Box::new(stream));
+    pub async fn open_raw(&self, route: &Route, lease: Option<Lease>, limit: Duration) -> Result<Stream, Setback> {
+        let deadline = Instant::now() + limit;
+        let Some(passage) = &route.passage else {
+            return timeout_at(deadline, self.open_direct(&route.origin))
+                .await
+                .unwrap_or_else(|_| Err(timed_out(route, limit)));
         };
-        let stream = self.open_exit(exit).await?;
-        match http_connect::open(stream, &route.origin, pools::authorization(exit)).await {
-            Ok(Reply::Open(stream)) => Ok(stream),
-            Ok(Reply::Refused(response)) => Err(refused_by_exit(exit, response.status(), &route.origin)),
-            Err(error) => Err(exit_unreachable(exit, &root_cause(&error))),
+        let mut site = route.origin.clone();
+        if passage.exit.address.protocol == Protocol::Socks5 {
+            // Few exits have IPv6.
+            let addresses = self.permitted_addresses(&site).await?;
+            site.host = addresses
+                .iter()
+                .min_by_key(|address| address.is_ipv6())
+                .map_or(site.host, |address| address.ip().into());
         }
+        let stream = self.open_exit(passage, lease, deadline).await?;
+        let tunnel = timeout_at(deadline, open_tunnel(stream, passage, &site)).await;
+        tunnel.unwrap_or_else(|_| Err(timed_out(route, limit).blaming(ExitFault::Unclear)))
     }
 
-    async fn open_exit(&self, exit: &ExitAddress) -> Result<Stream, Setback> {
-        let ips =
-            self.dns.resolve(&exit.origin.host).await.map_err(|_| exit_unreachable(exit, "its name is unknown"))?;
-        let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, exit.origin.port).into()).collect();
-        addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
-        Ok(Box::new(tcp::connect(&addresses).await.map_err(|error| exit_unreachable(exit, &error.to_string()))?))
+    async fn open_direct(&self, site: &Origin) -> Result<Stream, Setback> {
+        let stream = tcp::connect(&self.permitted_addresses(site).await?).await.map_err(|error| {
+            let message =
+                format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
+            Setback::unsent(Reason::Connect, outlook_of(&error), message)
+        })?;
+        Ok(Box::new(stream))
+    }
+
+    /// All that involves the exit alone, so that any failure is the exit's.
+    async fn open_exit(&self, passage: &Passage, lease: Option<Lease>, deadline: Instant) -> Result<Stream, Setback> {
+        let (exit, address) = (passage.exit.clone(), &passage.exit.address);
+        let dead = |cause: &str| {
+            let message =
+                format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", passage.exit.label);
+            Setback::unsent(Reason::UpstreamProxy, Outlook::Refused, message).blaming(ExitFault::Dead)
+        };
+        let broken = |error: io::Error| dead(&error.to_string());
+        let opening = async {
+            let ips = self.dns.resolve(&address.host).await.map_err(|_| dead("its name is unknown"))?;
+            let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
+            addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
+            let stream = tcp::connect(&addresses).await.map_err(broken)?;
+            let mut stream: Stream = Box::new(Metered { stream, exit, _lease: lease });
+            if address.protocol == Protocol::Https {
+                let advised = |error| {
+                    dead(&format!(
+                        "TLS: {error}; a private CA goes in the pool's `extra_roots`, and most proxies are http://"
+                    ))
+                };
+                return handshake(stream, &address.host, &passage.terms.tls).await.map_err(advised);
+            }
+            if address.protocol.is_socks() && !socks::greet(&mut stream, passage.credentials()).await.map_err(broken)? {
+                let message =
+                    format!("The upstream proxy {} turned us away; check its credentials.", passage.exit.label);
+                return Err(
+                    Setback::unsent(Reason::UpstreamProxy, Outlook::Hopeless, message).blaming(ExitFault::Unauthorized)
+                );
+            }
+            Ok(stream)
+        };
+        timeout_at(deadline, opening).await.unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
     }
 
     async fn secure(&self, stream: Stream, route: &Route) -> Result<Stream, Setback> {
         let host = route.server_name.as_ref().unwrap_or(&route.origin.host);
-        let failed = |outlook, problem: String| {
-            Setback::unsent(Reason::Tls, outlook, format!("TLS with {host} failed: {problem}."))
+        let (config, roots) = match &route.passage {
+            Some(passage) => (&passage.terms.tls, "`tls.extra_roots`, or a provider's to its pool's `extra_roots`"),
+            None => (&self.tls, "`tls.extra_roots`"),
         };
-        let name = tls::server_name(host)
-            .ok_or_else(|| failed(Outlook::Hopeless, "no certificate can have that name".into()))?;
-        match TlsConnector::from(self.tls.clone()).connect(name, stream).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(problem)) => failed(
+        handshake(stream, host, config).await.map_err(|error| {
+            let (outlook, problem) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(problem)) => (
                     Outlook::Hopeless,
-                    format!(
-                        "its certificate is not valid ({problem}); if a private CA signed it, add that to `tls.extra_roots`"
-                    ),
+                    format!("its certificate is not valid ({problem}); if a private CA signed it, add that to {roots}"),
                 ),
-                Some(other) => failed(
+                Some(other) => (
                     Outlook::Hopeless,
                     format!(
                         "{other}; check that the port speaks TLS 1.2 or later, or set https = \"tunnel\" for this host"
                     ),
                 ),
-                None => failed(Outlook::Passing, format!("{error}; try again later")),
-            }),
-        }
+                None => (Outlook::Passing, format!("{error}; try again later")),
+            };
+            Setback::unsent(Reason::Tls, outlook, format!("TLS with {host} failed: {problem}."))
+        })
     }
+}
+
+async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Result<Stream, Setback> {
+    let exit = &passage.exit.label;
+    let unclear = |reason, cause: &str| {
+        let message = format!(
+            "The upstream proxy {exit} opened no tunnel to {} ({cause}); check that both are up.",
+            site.authority()
+        );
+        Setback::unsent(reason, Outlook::Refused, message).blaming(ExitFault::Unclear)
+    };
+    let broken = |error: io::Error| unclear(Reason::UpstreamProxy, &root_cause(&error));
+    if passage.exit.address.protocol.is_socks() {
+        return match socks::open(&mut stream, &site.host, site.port).await.map_err(broken)? {
+            Ok(()) => Ok(stream),
+            Err(refusal) => {
+                Err(unclear(if refusal.blames_site { Reason::Connect } else { Reason::UpstreamProxy }, refusal.cause))
+            }
+        };
+    }
+    match http_connect::open(stream, site, passage.authorization()).await.map_err(broken)? {
+        Reply::Open(stream) => Ok(stream),
+        Reply::Refused(response) if blame::is_sites_ban(response.status(), response.headers()) => {
+            let message =
+                format!("The upstream proxy {exit} reports that {} has banned it; stop crawling that site.", site.host);
+            Err(Failure::new(Reason::UpstreamProxy, message).into())
+        }
+        Reply::Refused(response) => Err(blame::setback(exit, site, response.status(), response.headers(), false)),
+    }
+}
+
+async fn handshake(stream: Stream, host: &Host, config: &Arc<ClientConfig>) -> io::Result<Stream> {
+    let name = tls::server_name(host)
+        .ok_or_else(|| io::Error::other(rustls::Error::General("no certificate can have that name".into())))?;
+    Ok(Box::new(TlsConnector::from(config.clone()).connect(name, stream).await?))
+}
+
+fn timed_out(route: &Route, limit: Duration) -> Setback {
+    let site = route.origin.authority();
+    let message = format!("No connection to {site} within {limit:?}; try again later, or raise `connect_timeout`.");
+    Setback::unsent(Reason::Timeout, Outlook::Passing, message)
 }
 
 fn outlook_of(error: &io::Error) -> Outlook {
@@ -122,24 +207,4 @@ fn outlook_of(error: &io::Error) -> Outlook {
         ErrorKind::TimedOut | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => Outlook::Passing,
         _ => Outlook::Refused,
     }
-}
-
-fn exit_unreachable(exit: &ExitAddress, cause: &str) -> Setback {
-    let message =
-        format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", exit.origin.authority());
-    Setback::unsent(Reason::UpstreamProxy, Outlook::Refused, message)
-}
-
-pub fn refused_by_exit(exit: &ExitAddress, status: StatusCode, site: &Origin) -> Setback {
-    let (outlook, advice) = match status.as_u16() {
-        401 | 407 => (Outlook::Hopeless, "check its credentials in the pool's settings"),
-        429 | 500.. => (Outlook::Refused, "check that it can reach the site"),
-        _ => (Outlook::Hopeless, "check that it allows this destination"),
-    };
-    let (exit, site) = (exit.origin.authority(), site.authority());
-    Setback::unsent(
-        Reason::UpstreamProxy,
-        outlook,
-        format!("The upstream proxy {exit} answered {status} for {site}; {advice}."),
-    )
 }

@@ -1,62 +1,78 @@
 //! The way out: destination rules, DNS, pools, dialling and the reuse of connections.
 
+mod blame;
 mod connection;
 mod dial;
 mod dns;
+mod errand;
 mod guard;
 mod http_connect;
 mod lenient;
-mod pools;
+mod pool;
 mod route;
+mod socks;
 mod tcp;
+mod upkeep;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
+pub use blame::{is_sites_ban, judge};
 pub use connection::Connection;
 use connection::IdleConnections;
 use dial::Dialer;
-pub use dial::refused_by_exit;
+pub use errand::{Errand, Patience};
 pub use guard::Guard;
-pub use pools::{Pool, authorization};
+use pool::Lease;
+pub use pool::{Pool, Standing, Traffic};
 pub use route::Route;
 
 use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::settings::PoolSettings;
 use crate::stream::Stream;
 use crate::target::Origin;
-use crate::tls::Roots;
+use crate::tls::{Roots, TlsError};
 
 /// For this long, a refused connection or a bad certificate answers for its whole route. A queue for a dead site
 /// then fails together, and the site is asked about once a second.
 const REMEMBER_DEAD_END: Duration = Duration::from_secs(1);
 const MAX_DEAD_ENDS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
+/// A route with no passage, and the name of its pool.
+type Way = (Route, Option<String>);
+
 pub struct Upstream {
-    dialer: Dialer,
-    pools: HashMap<String, Arc<Pool>>,
+    dialer: Arc<Dialer>,
+    pools: BTreeMap<String, Arc<Pool>>,
     idle: Arc<IdleConnections>,
-    dead_ends: Mutex<LruCache<Route, (Setback, Instant)>>,
+    dead_ends: Mutex<LruCache<Way, (Setback, Instant)>>,
 }
 
 impl Upstream {
-    pub fn new(pools: &[PoolSettings], guard: Guard, roots: &Roots) -> Self {
-        Self {
-            dialer: Dialer::new(guard, roots.client_config()),
-            pools: pools.iter().map(|pool| (pool.name.clone(), Arc::new(Pool::new(pool)))).collect(),
-            idle: Arc::default(),
-            dead_ends: Mutex::new(LruCache::sparse(MAX_DEAD_ENDS)),
+    pub fn start(settings: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
+        let (dialer, mut pools) = (Arc::new(Dialer::new(guard, roots.client_config())), BTreeMap::new());
+        for settings in settings {
+            let pool =
+                Arc::new(Pool::new(settings.clone(), roots.clone().with(&settings.extra_roots)?.client_config()));
+            tokio::spawn(upkeep::follow_file(Arc::downgrade(&pool)));
+            tokio::spawn(upkeep::check_exits(Arc::downgrade(&pool), dialer.clone()));
+            pools.insert(settings.name.clone(), pool);
         }
+        Ok(Self { dialer, pools, idle: Arc::default(), dead_ends: Mutex::new(LruCache::sparse(MAX_DEAD_ENDS)) })
     }
 
     pub fn pool(&self, name: &str) -> Option<Arc<Pool>> {
         self.pools.get(name).cloned()
+    }
+
+    pub fn pools(&self) -> Vec<Arc<Pool>> {
+        self.pools.values().cloned().collect()
     }
 
     /// Finds an unknown name or a denied address before a request has queued for it.
@@ -68,48 +84,80 @@ impl Upstream {
     }
 
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
-    pub async fn connect(&self, route: &Route, max_idle: Duration, limit: Duration) -> Result<Connection, Setback> {
-        if let Some(connection) = self.idle.take(route, max_idle).await {
-            return Ok(connection);
+    pub async fn connect(
+        &self,
+        errand: &mut Errand,
+        max_idle: Duration,
+        limit: Duration,
+    ) -> Result<Connection, Setback> {
+        loop {
+            let (route, lease) = errand.next_route().await?;
+            let opened = match self.idle.take(&route, max_idle).await {
+                Some(connection) => Ok(connection),
+                None => {
+                    self.recall_dead_end(errand)?;
+                    // Boxed, or every request's future would be as large as a TLS handshake.
+                    Box::pin(self.open(route, lease.clone(), limit)).await
+                }
+            };
+            match opened {
+                Ok(mut connection) => {
+                    connection.lease = lease;
+                    return Ok(connection);
+                }
+                Err(setback) => self.fail_over(errand, setback)?,
+            }
         }
-        // Boxed, or every request's future would be as large as a TLS handshake.
-        let stream = self.dial(route, limit, Box::pin(self.dialer.open_for_http(route))).await?;
-        let sender = connection::handshake(stream).await.map_err(|error| {
-            Setback::unsent(Reason::Connect, Outlook::Passing, format!("Lost {} ({error}); try again.", route.origin))
-        })?;
-        Ok(self.idle.adopt(sender, route.clone()))
     }
 
-    pub async fn tunnel(&self, route: &Route, limit: Duration) -> Result<Stream, Setback> {
-        self.dial(route, limit, Box::pin(self.dialer.open_raw(route))).await
+    pub async fn tunnel(&self, errand: &mut Errand, limit: Duration) -> Result<Stream, Setback> {
+        loop {
+            self.recall_dead_end(errand)?;
+            let (route, lease) = errand.next_route().await?;
+            match Box::pin(self.dialer.open_raw(&route, lease, limit)).await {
+                Ok(stream) => {
+                    errand.got_through();
+                    return Ok(stream);
+                }
+                Err(setback) => self.fail_over(errand, setback)?,
+            }
+        }
+    }
+
+    /// `Ok` if another exit is to be tried at once.
+    pub fn fail_over(&self, errand: &mut Errand, setback: Setback) -> Result<(), Setback> {
+        errand.fail_over(setback).inspect_err(|setback| {
+            if matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused)
+                && !setback.is_remembered
+                && !setback.was_sent
+            {
+                self.dead_ends.lock().put(way(errand), (setback.clone(), Instant::now()));
+            }
+        })
     }
 
     pub fn sweep(&self) {
         self.idle.sweep();
     }
 
-    async fn dial(
-        &self,
-        route: &Route,
-        limit: Duration,
-        open: impl Future<Output = Result<Stream, Setback>>,
-    ) -> Result<Stream, Setback> {
-        if let Some((setback, at)) = self.dead_ends.lock().peek(route)
-            && at.elapsed() < REMEMBER_DEAD_END
-        {
-            return Err(Setback { is_remembered: true, ..setback.clone() });
-        }
-        let result = timeout(limit, open).await.unwrap_or_else(|_| {
-            let site = route.origin.authority();
-            let message =
-                format!("No connection to {site} within {limit:?}; try again later, or raise `connect_timeout`.");
-            Err(Setback::unsent(Reason::Timeout, Outlook::Passing, message))
-        });
-        if let Err(setback) = &result
-            && matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused)
-        {
-            self.dead_ends.lock().put(route.clone(), (setback.clone(), Instant::now()));
-        }
-        result
+    async fn open(&self, route: Route, lease: Option<Lease>, limit: Duration) -> Result<Connection, Setback> {
+        let stream = self.dialer.open_for_http(&route, lease.filter(|_| route.is_raw), limit).await?;
+        let sender = connection::handshake(stream).await.map_err(|error| {
+            Setback::unsent(Reason::Connect, Outlook::Passing, format!("Lost {} ({error}); try again.", route.origin))
+        })?;
+        Ok(self.idle.adopt(sender, route))
     }
+
+    fn recall_dead_end(&self, errand: &Errand) -> Result<(), Setback> {
+        match self.dead_ends.lock().peek(&way(errand)) {
+            Some((setback, at)) if at.elapsed() < REMEMBER_DEAD_END => {
+                Err(Setback { is_remembered: true, ..setback.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn way(errand: &Errand) -> Way {
+    (errand.route.clone(), errand.pool.as_ref().map(|pool| pool.name.clone()))
 }

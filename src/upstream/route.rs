@@ -1,23 +1,98 @@
 //! The way to a site: all that makes two connections differ, and so the key under which they are reused.
 
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
 
-use crate::settings::ExitAddress;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::uri::PathAndQuery;
+use http::{HeaderValue, Uri, Version, header, request};
+
+use super::pool::{Exit, Terms};
 use crate::target::{Host, Origin, Scheme};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
+static SHARED_SESSION: LazyLock<Arc<str>> = LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Route {
     pub origin: Origin,
     /// The name that the client asked for in TLS, where it dialled another.
     pub server_name: Option<Host>,
-    pub exit: Option<Arc<ExitAddress>>,
-    /// Exits do not forward upgrades, so even a plain one needs a tunnel.
-    pub is_upgrade: bool,
+    pub passage: Option<Passage>,
+    /// A tunnel or an upgrade. Exits do not forward those, and they are never reused.
+    pub is_raw: bool,
+}
+
+/// An exit, as one session sees it.
+#[derive(Clone)]
+pub struct Passage {
+    pub exit: Arc<Exit>,
+    pub terms: Arc<Terms>,
+    session: Arc<str>,
 }
 
 impl Route {
     /// The exit that reads this route's requests and forwards them, rather than carrying a tunnel.
-    pub fn forwarding_exit(&self) -> Option<&ExitAddress> {
-        self.exit.as_deref().filter(|_| self.origin.scheme == Scheme::Http && !self.is_upgrade)
+    pub fn forwarder(&self) -> Option<&Passage> {
+        let is_plain = self.origin.scheme == Scheme::Http && !self.is_raw;
+        self.passage.as_ref().filter(|passage| is_plain && !passage.exit.address.protocol.is_socks())
+    }
+
+    /// The exit that may have made a response itself: one that forwards, or one that re-signs TLS.
+    pub fn interpreter(&self) -> Option<&Passage> {
+        let re_signs =
+            |passage: &&Passage| !passage.terms.settings.extra_roots.is_empty() && self.origin.scheme == Scheme::Https;
+        self.forwarder().or(self.passage.as_ref().filter(re_signs))
+    }
+
+    pub fn may_be_reused(&self) -> bool {
+        !self.is_raw && !self.passage.as_ref().is_some_and(|passage| passage.terms.settings.never_reuses)
+    }
+
+    /// Takes a head with an origin-form URI and a `Host` field.
+    pub fn address(&self, mut head: request::Parts) -> request::Parts {
+        head.version = Version::HTTP_11;
+        if let Some(passage) = self.forwarder() {
+            // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
+            let authority = self.origin.authority();
+            let authority = authority.strip_suffix(":80").unwrap_or(&authority);
+            let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+            head.uri =
+                Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
+            head.headers.extend(passage.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        }
+        head
+    }
+}
+
+impl Passage {
+    pub fn new(exit: Arc<Exit>, terms: Arc<Terms>, session: Option<&Arc<str>>) -> Self {
+        let session = session.filter(|_| exit.carries_sessions()).unwrap_or(&SHARED_SESSION).clone();
+        Self { exit, terms, session }
+    }
+
+    pub fn credentials(&self) -> Option<[String; 2]> {
+        self.exit.credentials(&self.session)
+    }
+
+    pub fn authorization(&self) -> Option<HeaderValue> {
+        let encoded = BASE64_STANDARD.encode(self.credentials()?.join(":"));
+        let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+}
+
+impl PartialEq for Passage {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.exit, &other.exit) && self.session == other.session
+    }
+}
+
+impl Eq for Passage {}
+
+impl Hash for Passage {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.exit.id, &self.session).hash(state);
     }
 }

@@ -53,7 +53,7 @@ fn a_damaged_file_is_set_aside_with_a_warning() {
 #[test]
 fn a_crawl_held_at_max_rate_is_told_so_once() {
     let (site, daemon) = (Site::replying(&[OK]), Daemon::start("[defaults]\nstart_rate = 5\nmax_rate = 5"));
-    let mut waiting: Vec<Wire> = (0..15).map(|n| daemon.begin_get(&site.url(&format!("/{n}")), "")).collect();
+    let mut waiting: Vec<Wire> = (0..25).map(|n| daemon.begin_get(&site.url(&format!("/{n}")), "")).collect();
     eventually(|| site.seen().len() >= 2);
     let host = daemon.host("127.0.0.1");
     assert_eq!((&host["state"], &host["constraint"]), (&"active".into(), &"ceiling".into()));

@@ -1,25 +1,280 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
 use crate::support::*;
 
-fn through(exit: &Site) -> Daemon {
-    Daemon::start_with(FAST, &[("POLITEPROXY_UPSTREAM", &format!("http://user:hunter%402@{}", exit.address))])
+/// Only an exit can reach this, and a lookup of it would fail.
+const URL: &str = "http://site.invalid/";
+
+/// `more` holds further keys of the pool.
+fn pool_of(exits: &[String], more: &str) -> String {
+    format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = {exits:?}\n{more}\n")
+}
+
+fn through(exits: &[&Site], more: &str) -> Daemon {
+    Daemon::start(&pool_of(
+        &exits.iter().map(|exit| format!("http://agent7:hunter2@{}", exit.address)).collect::<Vec<_>>(),
+        more,
+    ))
+}
+
+fn states(daemon: &Daemon) -> Vec<String> {
+    let pools: Value = serde_json::from_slice(&daemon.admin_get("/api/pools").body).unwrap();
+    pools[0]["exits"].as_array().unwrap().iter().map(|exit| exit["state"].as_str().unwrap().into()).collect()
+}
+
+/// An exit that gives `response` until it is told that all is well.
+fn ailing(response: String) -> (Site, Arc<AtomicBool>) {
+    let is_well = Arc::new(AtomicBool::new(false));
+    let flag = is_well.clone();
+    (
+        Site::scripted(
+            move |_, wire| if flag.load(SeqCst) { wire.send(OK) } else { !response.is_empty() && wire.send(&response) },
+        ),
+        is_well,
+    )
 }
 
 #[test]
 fn a_plain_request_goes_to_the_exit_with_its_credentials_and_no_lookup() {
     let exit = Site::replying(&[OK]);
-    assert_eq!(through(&exit).get("http://site.invalid/a?b").status(), 200);
+    let upstream = format!("http://user:hunter%402@{}", exit.address);
+    let daemon = Daemon::start_with(FAST, &[("POLITEPROXY_UPSTREAM", &upstream), ("HTTP_PROXY", "http://127.0.0.1:1")]);
+    assert_eq!(daemon.get("http://site.invalid/a?b").status(), 200);
     let expected = "GET http://site.invalid/a?b HTTP/1.1\r\nHost: site.invalid\r\nProxy-Authorization: Basic dXNlcjpodW50ZXJAMg==\r\n\r\n";
     assert_eq!(exit.seen()[0].head, expected);
+    let bytes = |direction| daemon.metric("exit_bytes_total", direction) as usize;
+    assert_eq!((bytes("sent"), bytes("received")), (expected.len(), OK.len()));
 }
 
 #[test]
 fn an_exits_407_is_not_the_scrapers_and_shows_no_secret() {
-    let exit = Site::replying(&[&reply(407, "")]);
-    let daemon = through(&exit);
-    for url in ["http://site.invalid/", "https://site.invalid/"] {
+    for url in [URL, "https://site.invalid/"] {
+        let exit = Site::replying(&[&reply(407, "X-Brd-Error: bad password hunter2\r\n")]);
+        let daemon = through(&[&exit], "");
         let response = daemon.get(url);
         assert_eq!(response.outcome(), (502, "upstream-proxy"));
-        assert!(response.text().contains("credentials") && !(response.text() + &daemon.log()).contains("hunter"));
+        assert!(response.text().contains("credentials"));
+        eventually(|| daemon.logged("exit ejected").len() == 1);
+        let shown = [
+            response.head.clone(),
+            response.text(),
+            daemon.log(),
+            daemon.admin_get("/api/pools").text(),
+            daemon.admin_get("/metrics").text(),
+        ]
+        .concat();
+        assert!(!shown.contains("hunter") && !shown.contains("agent7"));
+        assert_eq!(daemon.metric("host_error_ratio", ""), 0.0);
     }
-    assert_eq!(daemon.metric("host_error_ratio", ""), 0.0);
+}
+
+#[test]
+fn socks_exits_take_an_empty_password_and_only_plain_socks5_resolves_here() {
+    let site = Site::replying(&[OK]);
+    for (scheme, url, expected) in
+        [("socks5h", URL, "ü:@site.invalid"), ("socks5", "http://localhost:9/", "ü:@[127, 0, 0, 1]")]
+    {
+        let exit = SocksExit::to(site.address);
+        assert_eq!(
+            Daemon::start(&pool_of(&[format!("{scheme}://%C3%BC:@{}", exit.address)], "")).get(url).status(),
+            200
+        );
+        assert_eq!(*exit.asked.lock().unwrap(), [expected]);
+    }
+    assert!(
+        site.seen().iter().all(|request| request.target() == "/" && request.header("proxy-authorization").is_none())
+    );
+    let anonymous = Daemon::start(&pool_of(&[format!("socks5h://{}", SocksExit::to(site.address).address)], ""));
+    assert!(anonymous.get(URL).text().contains("credentials"));
+}
+
+#[test]
+fn a_pools_own_ca_is_trusted_for_its_exits_and_for_what_they_re_sign_and_for_nothing_else() {
+    let (provider, site) = (SiteCa::new(), Site::replying(&[&reply(429, "X-Brd-Error: slow down\r\n"), OK]));
+    let address = site.address;
+    let exit = tunnelling_exit(
+        provider.certify("127.0.0.1"),
+        move || Wire::connect(address),
+        provider.certify("site.invalid"),
+    );
+    let impostor = Site::replying_on("127.0.0.2", provider.certify("127.0.0.2"), &[OK]);
+    let more = format!("extra_roots = ['{}']\n[[hosts]]\nmatch = '127.0.0.2'\npool = 'direct'", provider.path());
+    let daemon = Daemon::start(&pool_of(&[format!("https://u:p@{}", exit.address)], &more));
+    assert_eq!((daemon.get("https://site.invalid/").status(), daemon.get(URL).status()), (200, 200));
+    assert_eq!(daemon.metric("site_responses_total", "429"), 0.0);
+    assert!(site.seen()[0].header("proxy-authorization").is_none());
+    assert_eq!(daemon.get(&impostor.url("/")).outcome(), (502, "tls"));
+}
+
+#[test]
+fn a_request_that_never_left_fails_over_and_spends_no_attempt() {
+    let ((_held, dead), good) = (closed_port(), Site::replying(&[OK]));
+    let settings = pool_of(&[dead.to_string(), good.address.to_string()], "")
+        .replace("pool = 'p'", "pool = 'p'\nmax_attempts = 1");
+    let daemon = Daemon::start(&settings);
+    for _ in 0..8 {
+        let response = daemon.send("POST", URL, b"once");
+        assert_eq!((response.status(), response.number("politeproxy-attempts")), (200, 1));
+    }
+    assert_eq!(states(&daemon), ["ejected", "up"]);
+    assert_eq!((good.seen().len(), daemon.metric("host_error_ratio", "")), (8, 0.0));
+}
+
+#[test]
+fn a_providers_own_errors_sideline_its_exit_and_leave_the_site_alone() {
+    for (response, state) in [
+        (reply(429, "X-Error-Description: threads\r\nRetry-After: 600\r\n"), "paused"),
+        (reply(502, "Proxy-Status: gate; error=proxy_internal_error\r\n"), "ejected"),
+        (reply(503, "X-Mine: 1\r\n"), "ejected"),
+        (reply(407, ""), "ejected"),
+        (String::new(), "ejected"),
+    ] {
+        let ((bad, is_well), good) = (ailing(response), Site::replying(&[OK]));
+        let daemon = through(&[&bad, &good], "error_headers = ['X-Mine']");
+        (0..12).for_each(|_| assert_eq!(daemon.get(URL).status(), 200));
+        assert_eq!(states(&daemon), [state, "up"]);
+        assert_eq!((daemon.metric("host_error_ratio", ""), daemon.metric("host_pause_seconds", "")), (0.0, 0.0));
+        is_well.store(true, SeqCst);
+        eventually(|| daemon.get(URL).status() == 200 && (state == "paused" || states(&daemon) == ["up", "up"]));
+    }
+}
+
+#[test]
+fn a_sites_429_or_ban_is_never_dodged_by_changing_exit() {
+    let (first, second) = (Site::replying(&[&reply(429, "Retry-After: 1\r\n"), OK]), Site::replying(&[OK]));
+    assert_eq!(through(&[&first, &second], "").get(URL).status(), 200);
+    assert!(first.seen()[1].seconds_after(&first.seen()[0]) >= 1.0);
+
+    let banned = Site::replying(&[&reply(520, "Zyte-Error-Type: /download/temporary-error\r\n")]);
+    assert_eq!(through(&[&banned, &second], "").get(URL).outcome(), (520, ""));
+    assert_eq!((banned.seen().len(), second.seen().len()), (1, 0));
+}
+
+#[test]
+fn one_dead_site_ejects_no_exit() {
+    let exit = || Site::replying(&[&reply(503, "X-Squid-Error: ERR_CONNECT_FAIL 111\r\n")]);
+    let exits = [exit(), exit()];
+    let daemon = through(&[&exits[0], &exits[1]], "");
+    let mut waiting: Vec<Wire> =
+        (0..10).map(|n| daemon.begin_get(&format!("{}://site.invalid/{n}", ["http", "https"][n % 2]), "")).collect();
+    waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().outcome(), (502, "connect")));
+    assert_eq!(states(&daemon), ["up", "up"]);
+}
+
+#[test]
+fn with_its_pool_down_a_request_is_told_so_and_never_goes_direct() {
+    let ((_held, dead), site) = (closed_port(), Site::replying(&[OK]));
+    let daemon = Daemon::start(&pool_of(&[dead.to_string()], "[[hosts]]\nmatch = '127.0.0.1'\nhttps = 'tunnel'"));
+    let tunnel = daemon.wire().ask(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.address));
+    for response in [daemon.get(&site.url("/")), tunnel] {
+        assert_eq!(response.outcome(), (503, "pool-down"));
+        assert!(response.number("retry-after") >= 1);
+    }
+    assert_eq!(site.connections(), 0);
+}
+
+#[test]
+fn a_page_that_an_exit_cuts_short_is_fetched_again() {
+    let exit = Site::scripted({
+        let turn = AtomicUsize::new(0);
+        move |_, wire| if turn.fetch_add(1, SeqCst) == 0 { !wire.send(&OK[..OK.len() - 1]) } else { wire.send(OK) }
+    });
+    assert_eq!(through(&[&exit], "").get(URL).text(), "ok");
+}
+
+#[test]
+fn a_session_keeps_to_one_exit_and_is_carried_to_the_provider() {
+    let exits = [(); 3].map(|()| Site::replying(&[OK]));
+    let list = exits.each_ref().map(|exit| format!("http://u-{{session}}:p@{}", exit.address));
+    let daemon = Daemon::start(&pool_of(&list, "sticky = 'host'"));
+    for turn in 0..60 {
+        assert_eq!(daemon.get_with(URL, &format!("Politeproxy-Session: s{}\r\n", turn % 20)).status(), 200);
+    }
+    let login = |session: usize| format!("Basic {}", BASE64_STANDARD.encode(format!("u-s{session}:p")));
+    for session in 0..20 {
+        let uses = |exit: &Site| {
+            exit.seen().iter().filter(|seen| seen.header("proxy-authorization") == Some(&login(session))).count()
+        };
+        assert!(exits.iter().any(|exit| uses(exit) == 3));
+    }
+    assert!(exits.iter().filter(|exit| !exit.seen().is_empty()).count() > 1);
+    (0..9).for_each(|_| _ = daemon.get("http://site.invalid/by-host"));
+    assert_eq!(exits.iter().filter(|exit| exit.paths().iter().any(|path| path.ends_with("by-host"))).count(), 1);
+}
+
+#[test]
+fn a_session_leaves_an_exit_that_gets_through_to_nothing() {
+    let (bad, good) = (Site::replying(&[&reply(595, "")]), Site::replying(&[OK]));
+    let daemon = through(&[&bad, &good], "");
+    for session in 0..30 {
+        assert_eq!(daemon.get_with(URL, &format!("Politeproxy-Session: s{session}\r\n")).status(), 200);
+    }
+    assert_eq!(states(&daemon), ["ejected", "up"]);
+}
+
+#[test]
+fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
+    for (more, cap) in [("max_concurrency = 1\nreuse = false", 1), ("exit_concurrency = 1\nreuse = false", 2)] {
+        let (now, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let exits = [(); 2].map(|()| {
+            let (now, most) = (now.clone(), most.clone());
+            Site::scripted(move |_, wire| {
+                most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
+                pause(0.1);
+                now.fetch_sub(1, SeqCst);
+                wire.send(OK)
+            })
+        });
+        let daemon = through(&[&exits[0], &exits[1]], more);
+        let mut waiting: Vec<Wire> = (0..8).map(|n| daemon.begin_get(&format!("http://h{n}.invalid/"), "")).collect();
+        waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().status(), 200));
+        assert!(most.load(SeqCst) <= cap);
+        assert_eq!(exits.iter().map(Site::connections).sum::<usize>(), 8);
+        daemon.await_metric("pool_in_flight", 0.0);
+    }
+}
+
+#[test]
+fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
+    let (folder, old, new) = (Arc::new(tempfile::tempdir().unwrap()), Site::replying(&[OK]), Site::replying(&[OK]));
+    let save = |text: String| std::fs::write(folder.path().join("list.txt"), text).unwrap();
+    save(format!("\u{feff}{}:u:hunter2\r\n", old.address));
+    let daemon =
+        Daemon::start_in(folder.clone(), &format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nfile = 'list.txt'"), &[]);
+    for (number, text) in
+        (1..).zip([String::new(), format!("{}\nu:hunter2@\n", new.address), format!("{}:u:hunt", old.address)])
+    {
+        save(text);
+        eventually(|| daemon.logged("keeping the last good list").len() == number);
+        assert_eq!(daemon.get(URL).status(), 200);
+    }
+    assert!(daemon.log().contains("line 2 is not") && !daemon.log().contains("hunt"));
+    save(new.address.to_string());
+    eventually(|| !daemon.logged("pool's list changed").is_empty());
+    daemon.get(URL);
+    assert_eq!((old.seen().len(), new.seen().len()), (3, 1));
+}
+
+#[test]
+fn an_active_check_ejects_and_restores_with_no_traffic() {
+    let ((bad, is_well), good) = (ailing(reply(595, "")), Site::replying(&[OK]));
+    let daemon = through(&[&bad, &good], "check_url = 'http://check.invalid/ip'\ncheck_interval = '100ms'");
+    eventually(|| states(&daemon) == ["ejected", "up"]);
+    is_well.store(true, SeqCst);
+    eventually(|| states(&daemon) == ["up", "up"]);
+    assert_eq!(good.paths()[0], "http://check.invalid/ip");
+}
+
+#[test]
+fn a_header_chooses_among_pools_and_a_variable_can_list_one() {
+    let (usual, german) = (Site::replying(&[OK]), Site::replying(&[OK]));
+    let settings = pool_of(&[usual.address.to_string()], "[[pools]]\nname = 'de'\nenv = 'DE_PROXIES'");
+    let daemon = Daemon::start_with(&settings, &[("DE_PROXIES", &format!("{} weight=2", german.address))]);
+    let statuses =
+        ["de", "fr", "direct"].map(|pool| daemon.get_with(URL, &format!("Politeproxy-Pool: {pool}\r\n")).status());
+    assert_eq!((statuses, usual.seen().len(), german.seen().len()), ([200, 400, 400], 0, 1));
 }

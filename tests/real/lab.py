@@ -125,7 +125,11 @@ class Haproxy:
                 http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {quota} }}
                 http-request return status 200 content-type text/plain lf-string %[path]
         """
-        lab.start(f"haproxy-{port}", [program("haproxy"), "-db", "-f", lab.write(f"{port}.cfg", settings.rstrip() + "\n")], port)
+        lab.start(
+            f"haproxy-{port}",
+            [program("haproxy"), "-db", "-f", lab.write(f"{port}.cfg", settings.rstrip() + "\n")],
+            port,
+        )
 
 
 class Tinyproxy:
@@ -137,6 +141,29 @@ class Tinyproxy:
         )
         command = [program("tinyproxy"), "-d", "-c", lab.write(f"tinyproxy-{port}.conf", settings)]
         self.process = lab.start(f"tinyproxy-{port}", command, port)
+
+
+class Squid:
+    """Listens on `count` ports, each of which is an exit."""
+
+    def __init__(self, lab, count=1):
+        ports = sorted({free_port() for _ in range(2 * count)})[:count]
+        self.urls = [f"http://127.0.0.1:{port}" for port in ports]
+        self.url = self.urls[0]
+        settings = "".join(f"http_port 127.0.0.1:{port}\n" for port in ports) + (
+            "http_access allow localhost\ncache deny all\naccess_log none\ncache_log /dev/null\npid_filename none\n"
+            "pinger_enable off\nshutdown_lifetime 0 seconds\nvisible_hostname squid.invalid\ndns_nameservers 127.0.0.1\n"
+        )
+        command = [program("squid"), "-N", "-n", f"s{ports[0]}", "-f", lab.write(f"squid-{ports[0]}.conf", settings)]
+        self.process = lab.start(f"squid-{ports[0]}", command, ports[-1])
+
+
+class Microsocks:
+    def __init__(self, lab):
+        port = free_port()
+        self.url = f"socks5h://user:s%40cret@127.0.0.1:{port}"
+        command = [program("microsocks"), "-i", "127.0.0.1", "-p", str(port), "-u", "user", "-P", "s@cret"]
+        self.process = lab.start(f"microsocks-{port}", command, port)
 
 
 class Politeproxy:
@@ -157,6 +184,9 @@ class Politeproxy:
     def get(self, path):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.admin}{path}") as reply:
             return reply.read().decode()
+
+    def exits(self):
+        return json.loads(self.get("/api/pools"))[0]["exits"]
 
     def metric(self, name, label):
         """The values of a counter, by one of its labels."""

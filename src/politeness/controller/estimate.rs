@@ -7,32 +7,32 @@ use crate::politeness::Seconds;
 
 const MAX_CYCLES: usize = 6;
 /// A cycle that served this many times the first burst kept to a rate that the site really allows.
-const PROVEN_AFTER: f64 = 2.3;
+const PROVEN_AFTER: f64 = 2.4;
 /// A first refusal is taken to be about a window at least this long, and is answered with this share of its rate.
-const SHORTEST_WINDOW: Seconds = 0.89;
-const FIRST_SHARE: f64 = 0.84;
+const SHORTEST_WINDOW: Seconds = 0.9;
+const FIRST_SHARE: f64 = 0.82;
 /// Where the estimate sits between its bounds at first, from 0 to 1. A rate that holds moves it up, and one that
 /// fails moves it down, until this share of the way is left.
-const FIRST_LEAN: f64 = 0.58;
-const LEAN_UP: f64 = 0.51;
-const LEAN_DOWN: f64 = 0.39;
+const FIRST_LEAN: f64 = 0.59;
+const LEAN_UP: f64 = 0.45;
+const LEAN_DOWN: f64 = 0.46;
 /// The least that a refusal takes off. It is multiplied each time that the result is refused too, five times at most.
 const MIN_CUT: f64 = 0.019;
-const ESCALATION: f64 = 1.8;
+const ESCALATION: f64 = 1.7;
 /// One refusal takes the estimate no lower than this share of its upper bound.
-const DEEPEST_FALL: f64 = 0.33;
+const DEEPEST_FALL: f64 = 0.29;
 /// An emptied bucket has a token again soon, so a longer silence means a window or a penalty.
 const LONG_SILENCE: Seconds = 1.5;
 /// Being wrong costs more then, so the estimate stays this far under its upper bound, and more after a steep climb.
-const COSTLY_CUT: f64 = 0.068;
-const STEEP_CUT: f64 = 0.2;
+const COSTLY_CUT: f64 = 0.083;
+const STEEP_CUT: f64 = 0.21;
 /// The yield of fewer pages than this says little.
-const TELLING_CYCLE: f64 = 6.0;
+const TELLING_CYCLE: f64 = 5.8;
 /// What was sent longer than this before the first refusal, and than its pause, was no burst.
 const LONGEST_BURST: Seconds = 20.0;
 
 /// From the end of one pause to the end of the next.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cycle {
     pub served: f64,
     pub seconds: Seconds,
@@ -67,12 +67,13 @@ pub struct Evidence {
     cycles: VecDeque<Cycle>,
     /// The last estimate, if it held.
     held: f64,
-    /// The most that a later cycle of some length has yielded.
+    /// The most that later cycles have yielded, and those that are still too short to count.
     pub best_yield: f64,
+    untold: Cycle,
     lean: f64,
     /// Estimates in a row that were refused.
     pub misses: u32,
-    refusals: u32,
+    pub refusals: u32,
 }
 
 impl Evidence {
@@ -87,6 +88,7 @@ impl Evidence {
             cycles,
             held: 0.0,
             best_yield: 0.0,
+            untold: Cycle::default(),
             lean: FIRST_LEAN,
             misses: 0,
             refusals: 1,
@@ -109,8 +111,10 @@ impl Evidence {
         } else if self.refusals > 1 && !was_probing {
             self.lean *= LEAN_DOWN;
         }
-        if cycle.served >= TELLING_CYCLE {
-            self.best_yield = self.best_yield.max(cycle.served / cycle.seconds);
+        self.untold = Cycle { served: self.untold.served + cycle.served, seconds: self.untold.seconds + cycle.seconds };
+        if self.untold.served >= TELLING_CYCLE {
+            let Cycle { served, seconds } = std::mem::take(&mut self.untold);
+            self.best_yield = self.best_yield.max(served / seconds);
         }
         self.cycles.truncate(MAX_CYCLES - 1);
         self.cycles.push_front(cycle);

@@ -124,7 +124,7 @@ impl Controller {
 
     /// A limit grows only while it is the one that binds. At the start, the two grow together.
     pub fn served(&mut self, ticket: &Ticket, is_news: bool, limits: &Limits, now: Seconds) {
-        self.noise.served(self.rate.excess());
+        self.noise.served(self.rate.excess(), self.caution < 1.0);
         if !is_news {
             return;
         }
@@ -149,12 +149,16 @@ impl Controller {
         }
         let is_sure = is_throttle || self.noise.is_refusal();
         let wait = signal.wait.unwrap_or(if is_throttle { BARE_WAIT } else { 0.0 });
-        let cap = if wait <= LONGEST_CAP_WAIT { self.window.refused(ticket, wait, is_sure) } else { Cap::No };
+        let may_be_a_cap = wait <= LONGEST_CAP_WAIT && (is_sure || !self.noise.is_loud());
+        let cap = if may_be_a_cap { self.window.refused(ticket, wait, is_sure) } else { Cap::No };
         match cap {
             Cap::Found => self.rate.start_over(),
             Cap::Known => {}
             _ if !is_sure => {
                 self.lost += 1;
+                if !self.rate.is_starting() && self.noise.proves_random() {
+                    self.rate.start_over();
+                }
                 return Blame::Chance;
             }
             // Slowing down has not stopped these 503s, and they are few: the site makes them anyway.
@@ -172,7 +176,7 @@ impl Controller {
     }
 
     fn blame_failure(&mut self) -> Blame {
-        if !self.noise.is_trouble() {
+        if !self.noise.is_trouble(self.caution < 1.0) {
             return Blame::Chance;
         }
         self.caution = (self.caution / 2.0).max(DEEPEST_CAUTION);

@@ -2,7 +2,7 @@
 
 use super::Lesson;
 use super::estimate::{Cycle, Estimate, Evidence, Refusal};
-use super::probe::Probe;
+use super::probe::{Outlook, Probe};
 use super::trail::Trail;
 use crate::politeness::{Seconds, Ticket};
 
@@ -19,9 +19,9 @@ const HIGH_KEPT: f64 = 0.95;
 /// ...and is expected back while it is this many times the estimate.
 const FAR_BELOW: f64 = 1.2;
 /// A limiter does not refuse at this share of what it has yielded.
-const IN_VAIN: f64 = 0.9;
+const IN_VAIN: f64 = 0.95;
 /// What was sent before a longer pause than this no longer counts against us.
-const CLEAN_SLATE: Seconds = 2.7;
+const CLEAN_SLATE: Seconds = 2.8;
 
 #[derive(Debug)]
 pub struct Rate {
@@ -55,7 +55,7 @@ impl Rate {
         let Some(learned) = lesson.rate else { return };
         let rate = (learned.powf(trust) * self.now.min(learned).powf(1.0 - trust)).max(MIN_RATE);
         let at_most = learned.max(self.now.powf(1.0 - trust) * learned.powf(trust)) / trust;
-        let probe = Probe::new(Estimate { rate, at_most, loss: lesson.loss * trust }, false);
+        let probe = Probe::new(Estimate { rate, at_most, loss: lesson.loss * trust }, Outlook::Settled);
         self.now = probe.floor;
         self.search =
             Some(Box::new(Search { probe, lesson: *lesson, evidence: None, resumed_at: 0.0, earlier_high: 0.0 }));
@@ -109,6 +109,10 @@ impl Rate {
     pub fn refused(&mut self, ticket: &Ticket, lost: u32, resume_at: Seconds) {
         let was_probing = self.excess() > HOLDING;
         let (refusal, cycle) = self.close_cycle(ticket, lost, resume_at);
+        // A refusal of the very first request says nothing of a rate: the pause is all the answer it needs.
+        if cycle.served == 0.0 && self.search.as_ref().is_none_or(|search| search.evidence.is_none()) {
+            return;
+        }
         let (evidence, earlier_high) = match self.search.take().map(|search| *search) {
             Some(Search { evidence: Some(mut evidence), resumed_at, earlier_high, .. }) if cycle.served == 0.0 => {
                 evidence.lengthen_silence(resume_at - resumed_at);
@@ -123,7 +127,12 @@ impl Rate {
         };
         let mut estimate = evidence.estimate();
         estimate.rate = estimate.rate.max(MIN_RATE);
-        let probe = Probe::new(estimate, earlier_high > estimate.rate * FAR_BELOW);
+        let outlook = match evidence.refusals {
+            1 => Outlook::Unconfirmed,
+            _ if earlier_high > estimate.rate * FAR_BELOW => Outlook::Hopeful,
+            _ => Outlook::Settled,
+        };
+        let probe = Probe::new(estimate, outlook);
         let (loss, burst) = (estimate.loss.max(0.0), evidence.burst_size);
         let lesson = Lesson { rate: Some(estimate.rate), loss, burst, concurrency: None };
         self.now = probe.floor;

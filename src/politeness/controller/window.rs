@@ -8,15 +8,15 @@ const REMEMBERED: usize = 32;
 /// A concurrency is a new high if no more than this many of them reached it.
 const RARELY: usize = 2;
 /// Pages at a suspected cap before one more slot is tried. Each confirmation multiplies it.
-const FIRST_HOLD: f64 = 13.0;
-const HOLD_GROWTH: f64 = 4.7;
+const FIRST_HOLD: f64 = 12.0;
+const HOLD_GROWTH: f64 = 5.1;
 /// The most, where a refusal costs no pause. Each second of pause adds this share.
-const LONGEST_CAP_HOLD: f64 = 480.0;
-const PAUSE_WEIGHT: f64 = 4.0;
+const LONGEST_CAP_HOLD: f64 = 440.0;
+const PAUSE_WEIGHT: f64 = 4.9;
 /// Pages served above a suspected cap that clear the suspicion.
-const CLEARED_AFTER: f64 = 3.9;
+const CLEARED_AFTER: f64 = 3.6;
 /// A slow site's window is cut to where it would take this many times its best, and at most by half.
-const AIMED_FACTOR: f64 = 1.3;
+const AIMED_FACTOR: f64 = 1.08;
 const DEEPEST_CUT: f64 = 0.5;
 /// Fast pages before a window that latency has cut grows again, and the share that it then grows by.
 const CALM_HOLD: f64 = 20.0;
@@ -110,7 +110,9 @@ impl Window {
             (_, Restraint::Cap { slots, hold, is_confirmed }) if binds => {
                 self.served += 1.0;
                 let clearing = if is_confirmed { FIRST_HOLD } else { CLEARED_AFTER };
-                if self.size == slots && self.served >= hold {
+                if self.size < slots {
+                    self.size += 1;
+                } else if self.size == slots && self.served >= hold {
                     self.resize(slots + 1, self.restraint);
                 } else if self.size > slots && self.served >= clearing {
                     self.restraint = Restraint::None;

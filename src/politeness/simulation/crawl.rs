@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use super::limiters::Limiter;
 use super::site::{Reply, Site};
 use crate::politeness::{Clearance, Gate, Limits, Place, Seconds, Step, Ticket, backoff};
 use crate::signal::Kind;
@@ -58,8 +59,8 @@ impl Crawl {
         let top = site.rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
         let max_concurrency = (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32;
         let limits = Limits {
-            start_rate: 1.0,
-            max_rate: (top * 10.0).max(200.0),
+            start_rate: if let Limiter::None = site.limiter { top.min(1.0) } else { 1.0 },
+            max_rate: if let Limiter::None = site.limiter { top } else { (top * 10.0).max(200.0) },
             start_concurrency: 2,
             max_concurrency,
             adaptive: true,

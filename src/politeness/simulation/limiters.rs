@@ -6,6 +6,8 @@ use crate::politeness::Seconds;
 
 #[derive(Clone, Debug)]
 pub enum Limiter {
+    /// The limit is then the proxy's own `max_rate`.
+    None,
     /// Holds `depth` seconds' worth of tokens, and at least one. With none to spare it is nginx's `limit_req`.
     Bucket {
         depth: Seconds,
@@ -54,6 +56,7 @@ impl Limiter {
     pub fn rule(&mut self, now: Seconds, rate: f64, service: Seconds) -> Ruling {
         let allow = |allowed: bool, wait: Seconds| if allowed { Ruling::Serve(0.0) } else { Ruling::Refuse(wait) };
         match self {
+            Self::None => Ruling::Serve(0.0),
             Self::Bucket { depth, spent, at } => {
                 (*spent, *at) = ((*spent - (now - *at) * rate).max(0.0), now);
                 let lacking = *spent + 1.0 - (*depth * rate).round().max(1.0);

@@ -11,7 +11,7 @@ use super::limiters::Limiter;
 use super::site::{Refusal, Site};
 use crate::politeness::Seconds;
 
-pub const KINDS: [&str; 12] = [
+pub const KINDS: [&str; 14] = [
     "token bucket",
     "leaky bucket",
     "deep burst",
@@ -24,6 +24,8 @@ pub const KINDS: [&str; 12] = [
     "noisy",
     "shifting",
     "published quota",
+    "no limit, noisy",
+    "no limit, one 429",
 ];
 
 /// Long enough for a slow site to serve a few hundred pages.
@@ -59,6 +61,7 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
         "counts refusals" => vec![sliding(true), Limiter::Blended { length, began: 0.0, current: 0.0, previous: 0.0 }],
         "penalty" | "published quota" => vec![fixed, sliding(false), shallow],
         "concurrency cap" | "overload" => vec![workers(slots as usize, kind == "overload")],
+        "no limit, noisy" | "no limit, one 429" => vec![Limiter::None],
         _ => vec![shallow],
     };
     let refusals: &[Refusal] = match kind {
@@ -69,13 +72,15 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
             &[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429, Refusal::Bare503]
         }
         "penalty" => &[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429],
+        "noisy" => &[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429, Refusal::Bare503],
         _ => &[Refusal::RetryAfter, Refusal::Bare429],
     };
     let mut site =
         Site::new(limiters.choose(random).unwrap().clone(), rate, *refusals.choose(random).unwrap(), latency);
     site.round_trip = (latency * random.random_range(0.05..0.5)).min(0.15);
     site.service -= site.round_trip;
-    site.slow_share = if random.random_bool(0.3) { random.random_range(0.05..0.5) } else { 0.0 };
+    site.slow_share = if random.random_bool(0.25) { random.random_range(0.05..0.9) } else { 0.0 };
+    site.scatter = if random.random_bool(0.25) { random.random_range(0.2..1.0) } else { 0.0 };
     match kind {
         "penalty" => site.penalty = spread(random, 2.0..30.0).round(),
         "concurrency cap" | "overload" => {
@@ -84,6 +89,8 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
             site.service = slots / rate - if kind == "overload" { 0.0 } else { site.round_trip };
         }
         "noisy" => site.noise = (spread(random, 0.005..0.1), *[0.0, 0.33, 1.0].choose(random).unwrap()),
+        "no limit, noisy" => site.noise = (spread(random, 0.01..0.25), *[0.0, 0.33, 1.0].choose(random).unwrap()),
+        "no limit, one 429" => site.stray = Some((spread(random, 1.0..200.0) as u64, spread(random, 1.0..5.0).round())),
         "shifting" => {
             let mut change = |when| (crawl_time(rate) * random.random_range(when), rate * spread(random, 0.33..3.0));
             site.rates.extend([change(0.2..0.45), change(0.55..0.8)]);

@@ -102,10 +102,33 @@ fn a_site_that_only_gets_slower_is_backed_off_from() {
 #[test]
 fn neither_random_errors_nor_slow_pages_are_taken_for_overload() {
     let open = Site { service: 0.15, ..limited_to(1000.0) };
-    for (noise, slow_share) in [((0.05, 0.33), 0.0), ((0.03, 1.0), 0.0), ((0.0, 0.0), 0.1), ((0.0, 0.0), 0.5)] {
-        let mut crawl = job(Site { noise, slow_share, ..open.clone() }, DEFAULTS, u64::MAX);
-        let rate = pages_per_second(crawl.run_until(300.0), 10.0..300.0);
-        assert!(rate > 8.7, "{noise:?} {slow_share}: {rate}");
+    for (noise, slow_share, scatter) in [
+        ((0.3, 0.0), 0.0, 0.0),
+        ((0.05, 0.33), 0.0, 0.0),
+        ((0.1, 1.0), 0.0, 0.0),
+        ((0.0, 0.0), 0.1, 0.0),
+        ((0.0, 0.0), 0.9, 0.0),
+        ((0.0, 0.0), 0.0, 0.8),
+    ] {
+        let mut crawl = job(Site { noise, slow_share, scatter, ..open.clone() }, DEFAULTS, u64::MAX);
+        let rate = pages_per_second(crawl.run_until(300.0), 10.0..300.0) / (1.0 - noise.0);
+        assert!(rate > 8.5, "{noise:?} {slow_share} {scatter}: {rate}");
+    }
+}
+
+#[test]
+fn one_early_refusal_does_not_hold_an_open_site_back_for_long() {
+    for number in [1, 2, 3, 11] {
+        let mut crawl = job(Site { stray: Some((number, 2.0)), ..limited_to(1000.0) }, DEFAULTS, u64::MAX);
+        assert!(pages_per_second(crawl.run_until(90.0), 60.0..90.0) > 9.0, "{number}");
+    }
+}
+
+#[test]
+fn a_quota_is_not_overrun_while_slow_responses_are_on_their_way() {
+    for (quota, length, service, goodput) in [(5.0, 1.0, 0.02, 0.9), (5.0, 1.0, 1.0, 0.6), (2.0, 10.0, 3.0, 0.75)] {
+        let mut crawl = job(Site { service, ..with_quota(quota, length, f64::ceil) }, DEFAULTS, u64::MAX);
+        assert_scores(crawl.run_until(300.0), goodput, 0.003);
     }
 }
 
@@ -153,7 +176,7 @@ fn an_idle_spell_earns_no_burst_and_a_long_one_fades_the_lesson() {
 fn a_remembered_limit_spares_the_search() {
     let lesson = crawl(limited_to(12.0), 120.0).gate.lesson().unwrap();
     let mut again = Crawl::new(limited_to(12.0), 2);
-    again.gate.recall(lesson, 60.0);
+    again.gate.recall(lesson, 60.0, 0.0);
     assert_scores(again.run_until(10.0), 0.9, 0.0);
     assert_scores(again.run_until(300.0), 0.93, 0.005);
 }

@@ -22,6 +22,11 @@ pub struct Site {
     pub round_trip: Seconds,
     /// The mean time that a page takes.
     pub service: Seconds,
+    /// The standard deviation of the logarithm of that time, beyond the usual 30%.
+    pub scatter: f64,
+    /// The request, counted from one, that is refused for no reason, and the wait that it is given.
+    pub stray: Option<(u64, Seconds)>,
+    pub requests: u64,
     /// The share of pages that take ten times as long as the rest.
     pub slow_share: f64,
     /// The share of requests that fail whatever the load, and the share of those that are 503s.
@@ -54,6 +59,9 @@ impl Site {
             locked_until: 0.0,
             round_trip: 0.0,
             service: latency,
+            scatter: 0.0,
+            stray: None,
+            requests: 0,
             slow_share: 0.0,
             noise: (0.0, 0.0),
         }
@@ -70,12 +78,23 @@ impl Site {
     }
 
     pub fn answer(&mut self, now: Seconds, random: &mut SmallRng) -> Reply {
+        self.requests += 1;
+        if let Some((_, wait)) = self.stray.filter(|&(number, _)| number == self.requests) {
+            return Reply {
+                signal: Signal { wait: Some(wait), ..Signal::bare(Kind::Throttled) },
+                takes: 0.0,
+                is_provoked: false,
+            };
+        }
         if random.random_bool(self.noise.0) {
             let kind = if random.random_bool(self.noise.1) { Kind::Unavailable } else { Kind::Failed };
             return Reply { signal: Signal::bare(kind), takes: 0.0, is_provoked: false };
         }
         let weight = if random.random_bool(self.slow_share) { 10.0 } else { 1.0 };
         let service = self.service * weight / (1.0 + 9.0 * self.slow_share) * random.random_range(0.7..1.3);
+        // The sum of three is near enough to normal.
+        let normal: f64 = (0..3).map(|_| random.random_range(-1.0..1.0)).sum();
+        let service = service * (self.scatter * (normal - self.scatter / 2.0)).exp();
         let rate = self.rate_at(now);
         let ruling = if now < self.locked_until { Ruling::Refuse(0.0) } else { self.limiter.rule(now, rate, service) };
         let quota = self.limiter.quota(now, rate).zip(self.quota_rounding);
@@ -84,7 +103,7 @@ impl Site {
             quota.filter(|quota| quota.remaining == 0).and_then(|quota| quota.reset).filter(|&reset| reset > 0.0);
         let wait = match ruling {
             Ruling::Serve(queued) => {
-                let signal = Signal { kind: Kind::Served, wait: until_reset, quota };
+                let signal = Signal { kind: Kind::Served, wait: until_reset, is_reset: until_reset.is_some(), quota };
                 return Reply { signal, takes: queued + service, is_provoked: false };
             }
             Ruling::Refuse(_) if now < self.locked_until => self.locked_until - now,
@@ -94,8 +113,12 @@ impl Site {
             }
         };
         let signal = match self.refusal {
-            Refusal::RetryAfter => Signal { kind: Kind::Throttled, wait: Some(wait.ceil().max(1.0)), quota },
-            Refusal::Bare429 => Signal { kind: Kind::Throttled, wait: until_reset, quota },
+            Refusal::RetryAfter => {
+                Signal { kind: Kind::Throttled, wait: Some(wait.ceil().max(1.0)), is_reset: false, quota }
+            }
+            Refusal::Bare429 => {
+                Signal { kind: Kind::Throttled, wait: until_reset, is_reset: until_reset.is_some(), quota }
+            }
             Refusal::Bare503 => Signal::bare(Kind::Unavailable),
         };
         Reply { signal, takes: 0.0, is_provoked: true }

@@ -1,10 +1,12 @@
 mod daemon;
+mod exits;
 mod site;
 mod wire;
 
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, FAST, command};
+pub use exits::{SocksExit, tunnelling_exit};
 pub use site::{OK, Site, SiteCa, reply};
 pub use wire::{Message, Wire};
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
 pub trait Duplex: Read + Write + Send {}
 
@@ -74,6 +74,10 @@ impl Wire {
             builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
         let tls = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
         Self::new(StreamOwned::new(tls, self.0.into_inner()))
+    }
+
+    pub fn accept_tls(self, config: Arc<ServerConfig>) -> Self {
+        Self::new(StreamOwned::new(ServerConnection::new(config).unwrap(), self.0.into_inner()))
     }
 
     /// False if the other end has gone.

@@ -1,0 +1,80 @@
+//! A pool as the API and the metrics show it. No credential is within reach of these types.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::upstream::{Pool, Standing, Traffic};
+
+#[derive(Serialize)]
+pub struct PoolReport {
+    pub name: String,
+    pub up: usize,
+    pub paused: usize,
+    pub ejected: usize,
+    pub in_flight: u32,
+    #[serde(flatten)]
+    pub traffic: TrafficReport,
+    pub exits: Vec<ExitReport>,
+}
+
+#[derive(Serialize)]
+pub struct ExitReport {
+    pub exit: String,
+    pub state: &'static str,
+    /// Until its pause ends, or its next trial is due.
+    pub rest_seconds: f64,
+    pub weight: u32,
+    pub in_flight: u32,
+    #[serde(flatten)]
+    pub traffic: TrafficReport,
+    pub last_error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct TrafficReport {
+    pub requests: u64,
+    pub errors: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+impl PoolReport {
+    /// The counts cover every exit, and the list the first `listed`.
+    pub fn of(pool: &Pool, listed: usize) -> Self {
+        let (exits, now) = (pool.exits(), Instant::now());
+        let count = |standing| exits.iter().filter(|exit| exit.standing == standing).count();
+        Self {
+            name: pool.name.clone(),
+            up: count(Standing::Up),
+            paused: count(Standing::Paused),
+            ejected: count(Standing::Ejected),
+            in_flight: exits.iter().map(|exit| exit.in_flight).sum(),
+            traffic: TrafficReport::of(&pool.traffic),
+            exits: (exits.into_iter().take(listed))
+                .map(|status| ExitReport {
+                    exit: status.exit.label.clone(),
+                    state: status.standing.as_str(),
+                    rest_seconds: status.usable_at.map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
+                    weight: status.weight,
+                    in_flight: status.in_flight,
+                    traffic: TrafficReport::of(&status.exit.traffic),
+                    last_error: status.last_error,
+                })
+                .collect(),
+        }
+    }
+}
+
+impl TrafficReport {
+    fn of(traffic: &Traffic) -> Self {
+        let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+        Self {
+            requests: read(&traffic.requests),
+            errors: read(&traffic.errors),
+            bytes_sent: read(&traffic.bytes_sent),
+            bytes_received: read(&traffic.bytes_received),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One upstream proxy, in any of the forms that providers write it. No message here quotes its input.
+
+use std::net::Ipv4Addr;
+
+use percent_encoding::percent_decode_str;
+
+use super::Secret;
+use crate::target::{Host, Origin, Scheme};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ExitAddress {
+    pub protocol: Protocol,
+    pub host: Host,
+    pub port: u16,
+    pub credentials: Option<Credentials>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    #[default]
+    Http,
+    /// HTTP inside TLS to the proxy.
+    Https,
+    /// Names are resolved here.
+    Socks5,
+    /// Names are resolved by the exit.
+    Socks5h,
+}
+
+pub const PROTOCOLS: &[(&str, Protocol)] = &[
+    ("http", Protocol::Http),
+    ("https", Protocol::Https),
+    ("socks5", Protocol::Socks5),
+    ("socks5h", Protocol::Socks5h),
+];
+
+/// Both halves are secret.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Credentials {
+    pub user: Secret,
+    pub password: Secret,
+}
+
+/// Which end of `a:b:c:d` is the address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    AddressFirst,
+    AddressLast,
+}
+
+/// What a list's entries leave unsaid.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Dialect {
+    pub protocol: Protocol,
+    pub order: Option<Order>,
+}
+
+pub type Problem = &'static str;
+
+pub const UNREADABLE: Problem = "is not an upstream proxy; write it as scheme://user:password@host:port, or host:port";
+pub const AMBIGUOUS: Problem =
+    "can be read in two ways; write it as scheme://user:password@host:port, or set the pool's `format`";
+
+/// An address, and the user name and password that go with it.
+pub type Reading<'a> = ((Host, u16), Option<(&'a str, &'a str)>);
+
+impl ExitAddress {
+    pub fn parse(text: &str, dialect: Dialect) -> Result<Self, Problem> {
+        let (protocol, rest) = match text.split_once("://").filter(|(scheme, _)| !scheme.contains([':', '@', ',', ';']))
+        {
+            Some((scheme, rest)) => (Some(Protocol::parse(scheme)?), rest.trim()),
+            None => (None, text),
+        };
+        if let Some(exit) = protocol.and_then(|protocol| Self::from_url(protocol, rest)) {
+            return exit;
+        }
+        let pair = |text| str::split_once(text, ':').map(|(user, password)| (str::trim(user), str::trim(password)));
+        let at_either_end = |index: usize| {
+            let (before, after) = (&rest[..index], &rest[index + 1..]);
+            let first =
+                address(before).zip(pair(after)).map(|(address, pair)| (Order::AddressFirst, (address, Some(pair))));
+            let last =
+                address(after).zip(pair(before)).map(|(address, pair)| (Order::AddressLast, (address, Some(pair))));
+            first.into_iter().chain(last)
+        };
+        let readings = rest.match_indices([':', '@']).flat_map(|(index, _)| at_either_end(index));
+        let reading = match address(rest) {
+            Some(address) => (address, None),
+            None => likeliest(readings.collect(), dialect.order)?,
+        };
+        // A space may as well begin another column, or belong to a title.
+        let has_inner_space =
+            reading.1.is_some_and(|(user, password)| [user, password].concat().contains(char::is_whitespace));
+        if has_inner_space || rest.contains(char::is_whitespace) && likelihood(&reading.0.0) == 0 {
+            return Err(UNREADABLE);
+        }
+        Self::new(protocol.unwrap_or(dialect.protocol), reading)
+    }
+
+    /// Only this form is percent-encoded.
+    fn from_url(protocol: Protocol, rest: &str) -> Option<Result<Self, Problem>> {
+        let (credentials, authority) = rest.rsplit_once('@').map_or((None, rest), |(left, right)| (Some(left), right));
+        let authority = authority.strip_suffix('/').unwrap_or(authority);
+        let with_port = format!("{authority}:{}", protocol.default_port());
+        // Without a port, this may be the tail of a password: `http://host:8000:user:p@ss`.
+        let is_plain = credentials.is_none_or(|text| text.matches(':').count() < 2);
+        let address = address(authority).or_else(|| address(&with_port).filter(|_| is_plain))?;
+        let Some(credentials) = credentials else { return Some(Self::new(protocol, (address, None))) };
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        Some(match (percent_decode_str(user).decode_utf8(), percent_decode_str(password).decode_utf8()) {
+            (Ok(user), Ok(password)) => Self::new(protocol, (address, Some((&user, &password)))),
+            _ => Err("has a % in its credentials that does not spell UTF-8; write a plain % as %25"),
+        })
+    }
+
+    pub fn new(protocol: Protocol, ((host, port), pair): Reading<'_>) -> Result<Self, Problem> {
+        let pair = pair.filter(|&pair| pair != ("", ""));
+        if protocol.is_socks() && pair.is_some_and(|(user, password)| user.len().max(password.len()) > 255) {
+            return Err("has a user name or password over SOCKS5's limit of 255 bytes");
+        }
+        let credentials =
+            pair.map(|(user, password)| Credentials { user: Secret::new(user), password: Secret::new(password) });
+        Ok(Self { protocol, host, port, credentials })
+    }
+
+    /// Without the credentials.
+    pub fn label(&self) -> String {
+        let authority = Origin { scheme: Scheme::Http, host: self.host.clone(), port: self.port }.authority();
+        format!("{}://{authority}", PROTOCOLS[self.protocol as usize].0)
+    }
+}
+
+impl Protocol {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let known = PROTOCOLS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        known.map(|&(_, protocol)| protocol).ok_or("has an unknown scheme; use http, https, socks5 or socks5h")
+    }
+
+    pub fn is_socks(self) -> bool {
+        matches!(self, Self::Socks5 | Self::Socks5h)
+    }
+
+    fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+            Self::Socks5 | Self::Socks5h => 1080,
+        }
+    }
+}
+
+/// The reading whose host looks most like one, or the one that `order` asks for.
+pub fn likeliest(mut readings: Vec<(Order, Reading<'_>)>, order: Option<Order>) -> Result<Reading<'_>, Problem> {
+    let rank = |(own, ((host, _), _)): &(Order, Reading<'_>)| (Some(*own) == order, likelihood(host));
+    readings.sort_by_key(rank);
+    let best = readings.pop().ok_or(UNREADABLE)?;
+    if readings.last().is_some_and(|next| rank(next) == rank(&best)) { Err(AMBIGUOUS) } else { Ok(best.1) }
+}
+
+/// Zero for a name with no dot, which any user name could be.
+pub fn likelihood(host: &Host) -> u8 {
+    if host.ip().is_some() { 2 } else { u8::from(host.as_str().contains('.') || host.as_str() == "localhost") }
+}
+
+/// `host:port`, with an IPv6 address in brackets.
+pub fn address(text: &str) -> Option<(Host, u16)> {
+    let (name, number) =
+        text.rsplit_once(':').filter(|(name, _)| !name.contains(':') || name.trim().starts_with('['))?;
+    host_and_port(name, number)
+}
+
+pub fn host_and_port(name: &str, number: &str) -> Option<(Host, u16)> {
+    // A spreadsheet may have made the port a decimal.
+    let (name, digits) = (name.trim(), number.trim().strip_suffix(".0").unwrap_or(number.trim()));
+    let port = digits.parse().ok().filter(|&port| port != 0 && !digits.starts_with('+'))?;
+    let host = Host::parse(name).ok().filter(|_| !name.contains('%'))?;
+    // To the URL standard, `10` and `10.1` are addresses too.
+    let is_odd_address = host.ip().is_some() && !name.contains(':') && name.parse::<Ipv4Addr>().is_err();
+    (!is_odd_address).then_some((host, port))
+}

@@ -1,0 +1,113 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn read(text: &str) -> Result<Vec<String>, String> {
+    let show = |ListedExit { address, weight }: ListedExit| {
+        let pair =
+            address.credentials.as_ref().map(|pair| format!(" {}|{}", pair.user.expose(), pair.password.expose()));
+        let weight = if weight == 1 { String::new() } else { format!(" x{weight}") };
+        format!("{}{}{weight}", address.label(), pair.unwrap_or_default())
+    };
+    Ok(parse_file(Path::new("list"), text, Dialect::default())?.into_iter().map(show).collect())
+}
+
+#[test]
+fn every_form_of_one_line_is_read() {
+    for (line, expected) in [
+        ("gate.test:8000", "http://gate.test:8000"),
+        ("squid:3128", "http://squid:3128"),
+        ("HTTPS://Gate.Test/", "https://gate.test:443"),
+        ("socks5h://u:p%40%3Ax@[2001:db8::1]:1080", "socks5h://[2001:db8::1]:1080 u|p@:x"),
+        ("http://key:@gate.test:8011", "http://gate.test:8011 key|"),
+        ("http://u:a,b;c/d#e@gate.test:1", "http://gate.test:1 u|a,b;c/d#e"),
+        ("u:50%25@gate.test:1", "http://gate.test:1 u|50%25"),
+        ("gate.test:1:u:p:@ss", "http://gate.test:1 u|p:@ss"),
+        ("u:p:gate.test:1", "http://gate.test:1 u|p"),
+        ("gate.test:1@u:p", "http://gate.test:1 u|p"),
+        ("192.0.2.1:80:john.doe:1234", "http://192.0.2.1:80 john.doe|1234"),
+        ("u:1234:gate.test:80", "http://gate.test:80 u|1234"),
+        ("[::1]:80:u:p", "http://[::1]:80 u|p"),
+        ("u:p:[::1]:80", "http://[::1]:80 u|p"),
+        ("socks5://gate.test:1:u:p@ss", "socks5://gate.test:1 u|p@ss"),
+        ("gate.test:1:u:a,b", "http://gate.test:1 u|a,b"),
+        ("  gate.test : 1 : u : p\u{a0} # mine", "http://gate.test:1 u|p"),
+        ("\"gate.test:1:u:p\"", "http://gate.test:1 u|p"),
+        ("gate.test:1 weight=3", "http://gate.test:1 x3"),
+        ("gate.test,1,u,\"a,\"\"b\"", "http://gate.test:1 u|a,\"b"),
+        ("gate.test\t1\tu\t#p", "http://gate.test:1 u|#p"),
+        ("u;p;gate.test;1", "http://gate.test:1 u|p"),
+        ("gate.test:1,u,p", "http://gate.test:1 u|p"),
+        ("gate.test 1 u p", "http://gate.test:1 u|p"),
+        ("SOCKS5,2001:db8::1,1080", "socks5://[2001:db8::1]:1080"),
+    ] {
+        assert_eq!(read(line), Ok(vec![expected.into()]), "{line}");
+    }
+}
+
+#[test]
+fn titles_headers_comments_and_repeats_change_nothing() {
+    for text in [
+        "a.test:1:u:p\n\n# comment\n// another\nb.test:2:u:p\nA.TEST:1:u:p",
+        "My proxies 2026\nExported 2026-12-25 10:30\nTotal: 2\n\na.test:1:u:p\nb.test:2:u:p\n",
+        "ip:port:username:password\na.test:1:u:p\nb.test:2:u:p",
+        "Proxy\na.test:1:u:p\nb.test:2:u:p",
+        "a.test:1:u:p,,\nb.test:2:u:p,,\n,,",
+        "u:p@a.test:1, u:p@b.test:2",
+        "sep=;\nPlan A;;;;\nCountry;Password;User name;Port;Proxy Address\nDE;p;u;1.0;a.test\n;;;;\nFR;p;u;2;b.test",
+        "\"host\",\"port\",\"user\",\"pass\"\n\"a.test\",\"1\",\"u\",\"p\"\nhost,port,user,pass\nb.test, 2, u, p",
+        "\turl\tnote\n0\thttp://u:p@a.test:1\tfast\n\thttp://u:p@b.test:2",
+    ] {
+        assert_eq!(read(text).unwrap(), ["http://a.test:1 u|p", "http://b.test:2 u|p"], "{text}");
+    }
+}
+
+#[test]
+fn a_header_gives_protocols_weights_and_the_order_of_fields() {
+    let table = read("host,port,type,weight\na.test,1,SOCKS5H,2\nb.test,2,HTTP(S),").unwrap();
+    assert_eq!(table, ["socks5h://a.test:1 x2", "http://b.test:2"]);
+    assert_eq!(read("user:pass:host:port\na.test:1:b.test:2").unwrap(), ["http://b.test:2 a.test|1"]);
+}
+
+#[test]
+fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
+    for (line, cause) in [
+        ("hunter2.test:1:b.test:2", "two ways"),
+        ("hunter2:1:bob:2", "two ways"),
+        ("socks4://u:hunter2@a.test:1", "scheme"),
+        ("a.test:99999:u:hunter2", "not an upstream proxy"),
+        ("a.test:1:hunter2", "not an upstream proxy"),
+        ("a.test:1:u:hunter2 Germany", "not an upstream proxy"),
+        ("a.test,1,u,hunter2,Germany", "header row"),
+        ("192.0.2:80", "not an upstream proxy"),
+        ("192.0.2.1", "not an upstream proxy"),
+        ("a.test:1 weight=0", "weight"),
+    ] {
+        for (text, number) in [(format!("{line}\nok.test:1"), "line 1 "), (format!("ok.test:1\n\n{line}"), "line 3 ")] {
+            let message = read(&text).unwrap_err();
+            assert!(
+                message.contains(number) && message.contains(cause) && !message.contains("hunter2"),
+                "{line}: {message}"
+            );
+        }
+    }
+    assert!(read("ok.test:1\nstray words").unwrap_err().contains("line 2"));
+    assert!(read("# nothing\n").unwrap_err().contains("no upstream proxy"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_credentials_survive_the_url_form(user in "\\PC{1,12}", password in "\\PC{0,12}") {
+        let encode = |text| percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);
+        let line = format!("http://{}:{}@a.test:1", encode(&user), encode(&password));
+        prop_assert_eq!(read(&line), Ok(vec![format!("http://a.test:1 {user}|{password}")]));
+    }
+
+    #[test]
+    fn no_text_panics_the_reader(text in "(host|port|user|a\\.b|80|://|weight=|[:@,;|\"#é“”\\[\\] \t\n]){0,30}") {
+        prop_assert!(read(&text).map_or_else(|message| message.starts_with("list: "), |exits| !exits.is_empty()));
+    }
+}

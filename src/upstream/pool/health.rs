@@ -1,0 +1,117 @@
+//! Whether an exit may be used. Pure: the clock is an argument.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::failure::ExitFault;
+
+/// Failures in a row that eject an exit.
+pub const STRIKES: u32 = 3;
+/// The wait before a trial, or after a 429 with no hint. It doubles each time, up to its own bound.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_EJECTION: Duration = Duration::from_secs(300);
+const LONGEST_UNHINTED_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// With the whole pool down there is nothing to lose by a trial, so one is due this soon.
+const LAST_RESORT_TRIAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Up,
+    Paused,
+    Ejected,
+}
+
+impl Standing {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Paused => "paused",
+            Self::Ejected => "ejected",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Health {
+    strikes: u32,
+    /// Ejections and pauses since it last worked.
+    rests: u32,
+    paused_until: Option<Instant>,
+    /// When, and for how long.
+    ejected: Option<(Instant, Duration)>,
+    pub last_worked: Option<Instant>,
+}
+
+impl Health {
+    pub fn standing(&self, now: Instant) -> Standing {
+        match self.ejected {
+            Some(_) => Standing::Ejected,
+            None if self.paused_until.is_some_and(|until| now < until) => Standing::Paused,
+            None => Standing::Up,
+        }
+    }
+
+    /// When its pause ends, or its trial is due.
+    pub fn usable_at(&self, is_last_resort: bool) -> Option<Instant> {
+        let trial = self.ejected.map(|(at, rest)| at + if is_last_resort { rest.min(LAST_RESORT_TRIAL) } else { rest });
+        trial.max(self.paused_until)
+    }
+
+    pub fn worked(&mut self, now: Instant) {
+        *self = Self { paused_until: self.paused_until, last_worked: Some(now), ..Self::default() };
+    }
+
+    /// Requests that were in flight together fail together, so only a trial lengthens an ejection.
+    pub fn failed(&mut self, fault: ExitFault, is_trial: bool, now: Instant) {
+        if let ExitFault::Busy(hint) = fault {
+            let is_news = self.standing(now) != Standing::Paused;
+            let rest = hint.or_else(|| is_news.then(|| self.next_rest(LONGEST_UNHINTED_PAUSE)));
+            self.paused_until = self.paused_until.max(rest.map(|rest| now + rest.min(LONGEST_PAUSE)));
+            self.ejected = None;
+            return;
+        }
+        self.strikes = self.strikes.saturating_add(if fault == ExitFault::Unauthorized { STRIKES } else { 1 });
+        if self.strikes >= STRIKES && (is_trial || self.ejected.is_none()) {
+            self.ejected = Some((now, self.next_rest(LONGEST_EJECTION)));
+        }
+    }
+
+    fn next_rest(&mut self, longest: Duration) -> Duration {
+        self.rests = (self.rests + 1).min(20);
+        (FIRST_REST * (1 << (self.rests - 1))).min(longest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_failures_ejects_and_each_failed_trial_doubles_the_rest() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        health.worked(now);
+        (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        assert_eq!(health.standing(now), Standing::Up);
+        (0..9).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        let rests = (0..11).map(|_| {
+            let rest = (health.usable_at(false).unwrap() - now).as_secs();
+            health.failed(ExitFault::Dead, true, now);
+            rest
+        });
+        assert_eq!(rests.collect::<Vec<_>>(), [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+        assert_eq!(health.usable_at(true), Some(now + LAST_RESORT_TRIAL));
+    }
+
+    #[test]
+    fn a_providers_pause_outlasts_a_late_success_and_a_shorter_hint() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        health.failed(ExitFault::Busy(Some(Duration::from_secs(20))), false, now);
+        health.worked(now);
+        health.failed(ExitFault::Busy(Some(Duration::from_secs(1))), false, now);
+        let standing = |seconds| health.standing(now + Duration::from_secs(seconds));
+        assert_eq!((standing(19), standing(20)), (Standing::Paused, Standing::Up));
+    }
+}
