@@ -34,11 +34,16 @@ pub async fn serve(settings: Settings) -> Result<(), BoxError> {
     let guard = Guard { listen, admin, allowed: settings.access.allow_destinations.clone() };
     let store = Arc::new(Store::open(&settings.state_dir));
     let scheduler = Arc::new(Scheduler::new(store.clone()));
-    list_paused_hosts(&store, &scheduler, &settings);
     let fetcher =
         Fetcher::new(scheduler.clone(), Upstream::start(&settings.pools, guard, &roots)?, settings.client_timeout);
     let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
+    // So that a saved pause shows in the API and the metrics before any request has met it.
+    store
+        .paused()
+        .iter()
+        .filter_map(|name| Origin::parse(Scheme::Https, name).ok())
+        .for_each(|origin| _ = proxy.host(&origin));
     tokio::spawn(admin::serve(proxy.clone(), admin_listener));
     tokio::spawn(store.clone().keep_saved());
     tokio::spawn(sweep(proxy.clone()));
@@ -50,19 +55,11 @@ pub async fn serve(settings: Settings) -> Result<(), BoxError> {
     scheduler.drain();
     tokio::select! {
         _ = serving => tracing::info!("stopped"),
-        () = tokio::time::sleep(proxy.settings.drain_timeout) => tracing::warn!("stopped with requests in flight: `drain_timeout` passed"),
+        () = tokio::time::sleep(proxy.settings().drain_timeout) => tracing::warn!("stopped with requests in flight: `drain_timeout` passed"),
         () = stop.next() => tracing::warn!("stopped with requests in flight: a second signal came"),
     }
     _ = tokio::time::timeout(LAST_SAVE_TIME, store.save()).await;
     Ok(())
-}
-
-/// So that a saved pause shows in the API and the metrics before any request has met it.
-fn list_paused_hosts(store: &Store, scheduler: &Scheduler, settings: &Settings) {
-    for origin in store.paused().iter().filter_map(|name| Origin::parse(Scheme::Https, name).ok()) {
-        let policy = settings.rules.policy(&origin);
-        _ = scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits());
-    }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {

@@ -33,6 +33,9 @@ pub enum Reason {
     Paused,
     QueueTimeout,
     QueueFull,
+    Blocked,
+    Robots,
+    RobotsUnreachable,
     DestinationDenied,
     PoolDown,
     Overloaded,
@@ -54,6 +57,9 @@ impl Reason {
             Self::Paused => "paused",
             Self::QueueTimeout => "queue-timeout",
             Self::QueueFull => "queue-full",
+            Self::Blocked => "blocked",
+            Self::Robots => "robots",
+            Self::RobotsUnreachable => "robots-unreachable",
             Self::DestinationDenied => "destination-denied",
             Self::PoolDown => "pool-down",
             Self::Overloaded => "overloaded",
@@ -143,7 +149,7 @@ impl Setback {
         self.exit_fault.is_none()
             && matches!(
                 self.failure.reason,
-                Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout
+                Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout | Reason::Blocked
             )
     }
 }

@@ -3,6 +3,7 @@
 //! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group below
 //! imports only from the groups above it.
 
+mod coding;
 mod failure;
 mod files;
 mod stream;
@@ -21,6 +22,9 @@ mod upstream;
 mod scheduler;
 
 mod fetch;
+
+mod cache;
+mod robots;
 
 mod proxy;
 

@@ -20,6 +20,12 @@ impl Origin {
         Ok(Self { scheme, host: Host::parse(host)?, port: port.unwrap_or(scheme.default_port()) })
     }
 
+    /// As a `Host` field gives it, with no default port.
+    pub fn host_field(&self) -> String {
+        let authority = self.authority();
+        authority.strip_suffix(&format!(":{}", self.scheme.default_port())).unwrap_or(&authority).into()
+    }
+
     /// `host:port`, as CONNECT wants it.
     pub fn authority(&self) -> String {
         match self.host.ip() {

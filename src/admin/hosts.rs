@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::scheduler::{HostRow, Status, rounded};
+use crate::scheduler::{Event, HostRow, RetryReason, SLICE_SECONDS, Status, rounded};
 
 /// `docs/operation.md` describes the fields.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostReport {
     pub host: String,
     pub budget: String,
@@ -24,6 +24,84 @@ pub struct HostReport {
     pub in_flight: u32,
     pub queued: usize,
     pub pause_seconds: f64,
+    pub tunnelled: bool,
+    pub last_constraint: String,
+    pub totals: Totals,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Responses to clients: those under 400, and the rest.
+    pub pages: u64,
+    pub failures: u64,
+    pub throttles_absorbed: u64,
+    pub waited_seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    pub step_seconds: f64,
+    pub attempts: Vec<u32>,
+    pub errors: Vec<u32>,
+}
+
+/// Which hosts a list shows, and in what order.
+pub struct Selection<'a> {
+    pub search: &'a str,
+    /// A field, with `-` before it for the largest first.
+    pub sort: &'a str,
+    pub offset: usize,
+    pub limit: usize,
+    pub with_history: bool,
+}
+
+impl Selection<'_> {
+    /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that field.
+    pub fn apply(&self, mut rows: Vec<HostRow>) -> Option<(Vec<HostReport>, usize)> {
+        let field = self.sort.trim_start_matches('-');
+        let key: fn(&HostReport) -> (f64, &str) = match field {
+            "host" => |report| (0.0, &report.host),
+            "state" => |report| {
+                (
+                    ["idle", "active", "paused", "blocked"].iter().position(|&state| state == report.state).unwrap_or(0)
+                        as f64,
+                    "",
+                )
+            },
+            "constraint" => |report| (0.0, &report.constraint),
+            "rate" => |report| (report.rate, ""),
+            "rate_limit" => |report| (report.rate_limit, ""),
+            "error_ratio" => |report| (report.error_ratio, ""),
+            "in_flight" => |report| (report.in_flight.into(), ""),
+            "queued" => |report| (report.queued as f64, ""),
+            "pause_seconds" => |report| (report.pause_seconds, ""),
+            _ => return None,
+        };
+        let search = self.search.to_lowercase();
+        rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
+        let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row), row)).collect();
+        found.retain(|(report, _)| {
+            report.host.contains(&search)
+                || report.state == search
+                || report.constraint == search
+                || report.tunnelled && search == "tunnelled"
+        });
+        found.sort_by(|(a, _), (b, _)| {
+            let (a, b) = if field == self.sort { (key(a), key(b)) } else { (key(b), key(a)) };
+            a.0.total_cmp(&b.0).then(a.1.cmp(b.1))
+        });
+        let (count, shown) = (found.len(), found.into_iter().skip(self.offset).take(self.limit));
+        let with_history = |(report, row): (HostReport, &HostRow)| {
+            let history = self.with_history.then(|| row.tally.history());
+            HostReport {
+                history: history.map(|(attempts, errors)| History { step_seconds: SLICE_SECONDS, attempts, errors }),
+                ..report
+            }
+        };
+        Some((shown.map(with_history).collect(), count))
+    }
 }
 
 impl HostReport {
@@ -32,9 +110,20 @@ impl HostReport {
         let Status { rate, window, in_flight, pause, constraint, limits, lesson, .. } = status;
         let queued = status.queued + row.tally.backing_off();
         let state = match pause {
+            _ if status.blocked.is_some() => "blocked",
             Some(_) => "paused",
             None if in_flight > 0 || queued > 0 || just_now.attempts > 0 => "active",
             None => "idle",
+        };
+        let events = row.tally.totals();
+        let sum = |counts: fn(Event) -> bool| {
+            events.iter().filter(|(event, _)| counts(*event)).map(|(_, total)| total).sum::<u64>()
+        };
+        let totals = Totals {
+            pages: sum(|event| matches!(event, Event::ClientResponse(..400))),
+            failures: sum(|event| matches!(event, Event::ClientResponse(400..))),
+            throttles_absorbed: sum(|event| event == Event::Retry(RetryReason::Throttled)),
+            waited_seconds: sum(|event| event == Event::Waited) as f64 / 1000.0,
         };
         Self {
             host: row.host.to_string(),
@@ -53,7 +142,12 @@ impl HostReport {
             error_ratio: rounded(minute.error_ratio()),
             in_flight,
             queued,
-            pause_seconds: pause.map_or(0.0, |(_, seconds)| (seconds * 10.0).ceil() / 10.0),
+            pause_seconds: (status.stopped_for() * 10.0).ceil() / 10.0,
+            tunnelled: sum(|event| event == Event::TunnelOpened) > 0
+                && sum(|event| matches!(event, Event::SiteResponse(_))) == 0,
+            last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
+            totals,
+            history: None,
         }
     }
 }

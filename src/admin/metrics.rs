@@ -9,7 +9,8 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::pools::{PoolReport, TrafficReport};
 use crate::fetch::Fetcher;
-use crate::scheduler::{Event, HostRow, Recent};
+use crate::proxy::Proxy;
+use crate::scheduler::{CacheResult, Event, HostRow, Recent};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -30,6 +31,11 @@ const IN_FLIGHT: Name = ("host_in_flight", "Requests in flight.");
 const QUEUED: Name = ("host_queued", "Requests waiting for a turn or backing off.");
 const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
 
+const BLOCKED: Name = ("host_blocked", "1 while the host's breaker is open.");
+const WAITED: Name = ("waited_seconds_total", "Time that requests were held.");
+const CACHE_REQUESTS: Name = ("cache_requests_total", "Requests that the cache took part in, by what it did.");
+const SAVED: Name = ("requests_saved_total", "Requests that were answered without asking the site.");
+const CACHE_BYTES: Name = ("cache_bytes", "Memory that stored responses hold.");
 const POOL_EXITS: Name = ("pool_exits", "Exits of the pool that are up, paused or ejected.");
 const POOL_IN_FLIGHT: Name = ("pool_in_flight", "Requests and tunnels that are using the pool.");
 const EXIT_UP: Name = ("exit_up", "1 if the exit is in use, 0 if it is paused or ejected.");
@@ -46,8 +52,10 @@ const EXIT_TRAFFIC: [Name; 3] = [
 /// Exits of one pool with series of their own. The pool's series count them all.
 const MAX_LABELLED_EXITS: usize = 100;
 
-pub fn render(Fetcher { scheduler, upstream, .. }: &Fetcher) -> String {
+pub fn render(proxy: &Proxy) -> String {
+    let Fetcher { scheduler, upstream, .. } = &*proxy.fetcher;
     let mut families = Families::default();
+    families.gauge(CACHE_BYTES, &[], proxy.cache.bytes() as f64);
     let (rows, mut other_totals) = scheduler.rows();
     let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
@@ -57,7 +65,8 @@ pub fn render(Fetcher { scheduler, upstream, .. }: &Fetcher) -> String {
         families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
-        families.gauge(PAUSE, &[("host", host)], status.pause.map_or(0.0, |(_, seconds)| seconds));
+        families.gauge(PAUSE, &[("host", host)], status.stopped_for());
+        families.gauge(BLOCKED, &[("host", host)], status.blocked.is_some().into());
     }
     for (event, count) in others.iter().flat_map(|row| row.tally.totals()) {
         match other_totals.iter_mut().find(|(known, _)| *known == event) {
@@ -80,17 +89,28 @@ struct Families(BTreeMap<&'static str, MetricFamily>);
 
 impl Families {
     fn add_totals(&mut self, host: &str, totals: Vec<(Event, u64)>) {
+        let is_saving = |event| matches!(event, Event::Cache(CacheResult::Hit | CacheResult::Collapsed));
+        self.counter(
+            SAVED,
+            &[("host", host)],
+            totals.iter().filter(|(event, _)| is_saving(*event)).map(|&(_, total)| total as f64).sum(),
+        );
         for (event, total) in totals {
             let (name, label, value) = match event {
                 Event::SiteResponse(code) => (SITE_RESPONSES, "code", code.to_string()),
                 Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
                 Event::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
                 Event::TunnelOpened => continue,
+                Event::Waited => {
+                    self.counter(WAITED, &[("host", host)], total as f64 / 1000.0);
+                    continue;
+                }
+                Event::Cache(result) => (CACHE_REQUESTS, "result", result.as_str().into()),
                 Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code.to_string()),
                 Event::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
                 Event::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
             };
-            self.counter(name, &[("host", host), (label, &value)], total);
+            self.counter(name, &[("host", host), (label, &value)], total as f64);
         }
     }
 
@@ -126,16 +146,16 @@ impl Families {
     }
 
     fn add_traffic(&mut self, [requests, errors, bytes]: [Name; 3], labels: &[(&str, &str)], traffic: &TrafficReport) {
-        self.counter(requests, labels, traffic.requests);
-        self.counter(errors, labels, traffic.errors);
+        self.counter(requests, labels, traffic.requests as f64);
+        self.counter(errors, labels, traffic.errors as f64);
         for (direction, total) in [("sent", traffic.bytes_sent), ("received", traffic.bytes_received)] {
-            self.counter(bytes, &[labels, &[("direction", direction)]].concat(), total);
+            self.counter(bytes, &[labels, &[("direction", direction)]].concat(), total as f64);
         }
     }
 
-    fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: u64) {
+    fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: f64) {
         let (mut metric, mut counter) = (labelled(labels), proto::Counter::default());
-        counter.set_value(total as f64);
+        counter.set_value(total);
         metric.set_counter(counter);
         self.add(name, MetricType::COUNTER, metric);
     }

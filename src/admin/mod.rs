@@ -1,5 +1,7 @@
 //! The admin port: metrics, health, the API and the CA certificate.
 
+mod api;
+mod guard;
 mod hosts;
 mod metrics;
 mod pools;
@@ -17,18 +19,16 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use hosts::HostReport;
-use pools::PoolReport;
+use guard::Guard;
 
 use crate::proxy::{self, Proxy};
 use crate::stream::{self, Body};
-use crate::target::{Origin, Scheme};
 
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
-const ROUTES: &str = "/metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools";
+const ROUTES: &str = "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -52,42 +52,38 @@ fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
             "This is the admin port; point the scraper at the `listen` port.\n",
         );
     }
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "Use GET.\n");
-        response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
-        return response;
-    }
+    let settings = proxy.settings();
+    let guard = Guard { address: settings.admin, token: settings.access.admin_token.as_ref() };
     match request.uri().path() {
-        "/" => reply(StatusCode::OK, TEXT, format!("politeproxy {}: {ROUTES}\n", env!("CARGO_PKG_VERSION"))),
-        "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(&proxy.fetcher)),
+        path if path.starts_with("/api/") => api::route(proxy, &guard, request, &path["/api/".len()..]),
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => wrong_method("GET, HEAD"),
+        "/" => page("text/html; charset=utf-8", include_str!("page/index.html")),
+        "/status.js" => page("text/javascript; charset=utf-8", include_str!("page/status.js")),
+        "/status.css" => page("text/css; charset=utf-8", include_str!("page/status.css")),
+        "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(proxy)),
         "/readyz" if proxy.is_draining() => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "shutting down\n"),
         "/healthz" | "/readyz" => reply(StatusCode::OK, TEXT, "ok\n"),
         "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
-        "/api/pools" => json(
-            &proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, usize::MAX)).collect::<Vec<_>>(),
-        ),
-        "/api/hosts" | "/api/hosts/" => {
-            let (mut rows, _) = proxy.fetcher.scheduler.rows();
-            rows.sort_by(|a, b| a.host.cmp(&b.host));
-            json(&rows.iter().map(HostReport::of).collect::<Vec<_>>())
-        }
-        path => match path.strip_prefix("/api/hosts/") {
-            Some(name) => one_host(proxy, name),
-            None => reply(StatusCode::NOT_FOUND, TEXT, format!("No such route; try {ROUTES}.\n")),
-        },
+        _ => not_found(),
     }
 }
 
-fn one_host(proxy: &Proxy, name: &str) -> Response<Body> {
-    let origin = Origin::parse(Scheme::Https, &percent_encoding::percent_decode_str(name).decode_utf8_lossy());
-    match origin.ok().and_then(|origin| proxy.fetcher.scheduler.row(&origin.host)) {
-        Some(row) => json(&HostReport::of(&row)),
-        None => reply(StatusCode::NOT_FOUND, TEXT, "No such host is known; /api/hosts lists those that are.\n"),
-    }
+fn page(content_type: &'static str, text: &'static str) -> Response<Body> {
+    const POLICY: &str =
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    let mut response = reply(StatusCode::OK, content_type, text);
+    response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, header::HeaderValue::from_static(POLICY));
+    response
 }
 
-fn json(value: &impl serde::Serialize) -> Response<Body> {
-    reply(StatusCode::OK, "application/json", serde_json::to_string(value).expect("every key is text") + "\n")
+fn not_found() -> Response<Body> {
+    reply(StatusCode::NOT_FOUND, TEXT, format!("No such route; try {ROUTES}.\n"))
+}
+
+fn wrong_method(allowed: &'static str) -> Response<Body> {
+    let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, format!("This route takes {allowed}.\n"));
+    response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static(allowed));
+    response
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>) -> Response<Body> {
@@ -95,6 +91,7 @@ fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>
         .status(status)
         .header(header::CONTENT_TYPE, content_type)
         .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(header::CACHE_CONTROL, "no-store")
         .body(stream::full(body.into()))
         .expect("every field is a constant")
 }

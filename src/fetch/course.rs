@@ -1,14 +1,14 @@
 //! One request's course through its attempts: waiting for permits, backing off, and knowing when to stop.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::flight::record_setback;
+use super::job::hung_up;
 use super::{Effort, Fetcher, Job};
 use crate::failure::{Failure, Outlook, Reason, Setback};
-use crate::politeness::backoff;
+use crate::politeness::{Limits, Sighting, backoff};
 use crate::scheduler::{self, Event, Permit, RetryReason, Terms};
 use crate::signal::{Kind, Signal};
 use crate::upstream::{Errand, Patience, Route};
@@ -17,8 +17,6 @@ use crate::upstream::{Errand, Patience, Route};
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_REFUSAL_BACKOFF: Duration = Duration::from_secs(1);
 const STEP_ASIDE: Duration = Duration::from_millis(100);
-/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request looks for itself.
-const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Course<'a> {
     pub fetcher: &'a Fetcher,
@@ -40,10 +38,10 @@ pub enum Next {
 impl<'a> Course<'a> {
     pub fn begin(fetcher: &'a Fetcher, job: &'a Job, is_raw: bool) -> Self {
         let terms = Terms {
-            place: fetcher.scheduler.next_place(job.client, job.priority),
-            limits: job.policy.limits(),
+            place: job.place,
+            limits: Limits { role: job.role, ..job.policy.limits() },
             max_queue: job.policy.max_queue,
-            deadline: Instant::now() + job.max_wait,
+            deadline: job.deadline,
             fail_fast: job.policy.fail_fast,
         };
         let route = Route { origin: job.origin.clone(), server_name: job.server_name.clone(), passage: None, is_raw };
@@ -53,12 +51,24 @@ impl<'a> Course<'a> {
             draining: fetcher.scheduler.draining.clone(),
         };
         let errand = Errand::new(route, job.pool.clone(), job.session.clone(), patience);
-        Self { fetcher, job, effort: Effort::default(), errand, terms, first_refused: None, retry_reason: None }
+        Self {
+            fetcher,
+            job,
+            effort: Effort { waited: job.waited, ..Effort::default() },
+            errand,
+            terms,
+            first_refused: None,
+            retry_reason: None,
+        }
     }
 
     pub async fn permit(&mut self) -> Result<Permit, Failure> {
         if !self.job.policy.polite {
             return Ok(Permit::default());
+        }
+        // A session waits for its own exit out here, where it takes up none of the host's window.
+        if let Some(end) = self.errand.session_paused_until() {
+            self.back_off(end - Instant::now()).await?;
         }
         let (job, terms) = (self.job, self.terms);
         // A request that has been let in keeps its place, however full the queue is when it retries.
@@ -78,11 +88,10 @@ impl<'a> Course<'a> {
         if wait.is_zero() || end > deadline && self.terms.fail_fast {
             return Ok(wait.is_zero());
         }
-        let (job, fetcher) = (self.job, self.fetcher);
-        job.host.tally.backing_off.fetch_add(1, Ordering::Relaxed);
-        let _uncount = OnDrop(Some(|| _ = job.host.tally.backing_off.fetch_sub(1, Ordering::Relaxed)));
-        let slept = self.hold(fetcher.scheduler.draining.run_until_cancelled(sleep_until(end.min(deadline)))).await?;
-        slept.map(|()| end <= deadline).ok_or_else(Failure::shutting_down)
+        let began = Instant::now();
+        self.job.wait_aside(self.fetcher, sleep_until(end.min(deadline))).await?;
+        self.effort.waited += began.elapsed();
+        Ok(end <= deadline)
     }
 
     pub fn count_attempt(&mut self) {
@@ -106,13 +115,17 @@ impl<'a> Course<'a> {
         }
     }
 
-    pub fn after_cut_short(&mut self) -> Next {
+    /// For a page that broke off on its way through an exit.
+    pub fn may_fetch_again(&mut self, setback: Setback) -> bool {
         self.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
-        if self.has_attempts_left() { self.retry_from_budget() } else { Next::GiveUp }
+        self.has_attempts_left() && self.fetcher.upstream.fail_over(&mut self.errand, setback).is_ok()
     }
 
     pub fn after_failed_dial(&mut self, setback: &Setback, permit: Permit) -> Next {
         record_setback(setback, &permit, &self.job.host.tally);
+        if setback.failure.reason == Reason::Blocked {
+            permit.watch(Sighting::Challenge);
+        }
         // `upstream` limits how often a dead end is tried, so the queue need not wait to be told of it.
         if matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused) {
             permit.refund();
@@ -124,7 +137,8 @@ impl<'a> Course<'a> {
     pub fn after_exit_fault(&mut self, setback: Setback, may_resend: bool) -> (Next, Failure) {
         let (failure, was_sent) = (setback.failure.clone(), setback.was_sent);
         // The exit's own answer cost the site nothing that we know of. A broken connection may have.
-        let is_attempt = was_sent && failure.reason == Reason::BadResponse;
+        self.effort.was_sent = was_sent;
+        let is_attempt = was_sent && matches!(failure.reason, Reason::BadResponse | Reason::Timeout);
         match self.fetcher.upstream.fail_over(&mut self.errand, setback) {
             Ok(()) => {
                 if is_attempt {
@@ -132,6 +146,9 @@ impl<'a> Course<'a> {
                     self.retry_reason = Some(RetryReason::NoResponse(Reason::UpstreamProxy));
                 }
                 let may_go_on = (may_resend || !was_sent) && self.effort.attempts < self.job.policy.max_attempts;
+                if !may_go_on {
+                    self.errand.leave_suspects();
+                }
                 (if may_go_on { Next::RetryAfter(Duration::ZERO) } else { Next::GiveUp }, failure)
             }
             Err(setback) => {
@@ -144,6 +161,7 @@ impl<'a> Course<'a> {
     /// For an attempt that got no response.
     pub fn after_setback(&mut self, setback: &Setback, may_resend: bool) -> Next {
         let reason = setback.failure.reason;
+        self.effort.was_sent = setback.was_sent;
         if !setback.is_free() {
             self.count_attempt();
             self.retry_reason = Some(RetryReason::NoResponse(reason));
@@ -187,39 +205,14 @@ impl<'a> Course<'a> {
         scheduler::duration(backoff(self.effort.attempts, &mut rand::rng()))
     }
 
-    /// Counts the wait, and ends it if the client leaves.
-    async fn hold<T>(&mut self, wait: impl Future<Output = T>) -> Result<T, Failure> {
-        let (job, fetcher, began, before) = (self.job, self.fetcher, Instant::now(), self.effort.waited);
-        let mut abandoned = OnDrop(Some(|| fetcher.impatience.note(&job.origin.host, before + began.elapsed())));
-        let departure = async {
-            loop {
-                sleep(PRESENCE_CHECK).await;
-                if (job.has_hung_up)() {
-                    return;
-                }
-            }
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = wait => outcome,
-            () = departure => return Err(hung_up()),
-        };
-        abandoned.0 = None;
-        self.effort.waited += began.elapsed();
-        Ok(outcome)
+    pub fn conclude(&self) -> Effort {
+        Effort { waited: self.effort.waited + self.errand.waited, ..self.effort }
     }
-}
 
-fn hung_up() -> Failure {
-    Failure::new(Reason::BadRequest, "The client closed its connection; keep it open until the answer comes.")
-}
-
-struct OnDrop<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        if let Some(action) = self.0.take() {
-            action();
-        }
+    async fn hold<T>(&mut self, wait: impl Future<Output = T>) -> Result<T, Failure> {
+        let began = Instant::now();
+        let outcome = self.job.hold(self.fetcher, wait).await;
+        self.effort.waited += began.elapsed();
+        outcome
     }
 }

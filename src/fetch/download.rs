@@ -6,42 +6,34 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use crate::scheduler::{Permit, Tally};
-use crate::stream::{BoxError, Stall};
+use crate::stream::{self, BoxError, Stall};
 use crate::upstream::Connection;
 
-/// Holds the connection and the permit until the body ends or is dropped.
+/// Holds the connection until the body ends or is dropped.
 pub struct Download {
     body: Incoming,
     connection: Option<Connection>,
-    permit: Option<Permit>,
     tally: Arc<Tally>,
     stall: Stall,
 }
 
 impl Download {
-    pub fn new(
-        body: Incoming,
-        connection: Connection,
-        permit: Option<Permit>,
-        tally: Arc<Tally>,
-        max_silence: Duration,
-    ) -> Self {
-        let mut download = Self { body, connection: Some(connection), permit, tally, stall: Stall::new(max_silence) };
+    pub fn new(body: Incoming, connection: Connection, tally: Arc<Tally>, max_silence: Duration) -> Self {
+        let mut download = Self { body, connection: Some(connection), tally, stall: Stall::new(max_silence) };
         if download.body.is_end_stream() {
             download.finish();
         }
         download
     }
 
-    /// The connection goes back first, so that the request which gets the permit can use it.
     fn finish(&mut self) {
         if let Some(connection) = self.connection.take() {
             connection.put_back();
         }
-        self.permit = None;
     }
 }
 
@@ -68,6 +60,40 @@ impl Body for Download {
             self.finish();
         }
         Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// Keeps a response's place in its host's window until its body ends or is dropped.
+pub fn holding(body: stream::Body, permit: Option<Permit>) -> stream::Body {
+    match permit {
+        Some(permit) if !body.is_end_stream() => Holding { body, permit: Some(permit) }.boxed_unsync(),
+        _ => body,
+    }
+}
+
+struct Holding {
+    body: stream::Body,
+    permit: Option<Permit>,
+}
+
+impl Body for Holding {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if !matches!(frame, Some(Ok(_))) || self.body.is_end_stream() {
+            self.permit = None;
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The attempt loop of an HTTP request: permit, connect, send, classify, report, retry.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -9,14 +10,16 @@ use hyper::body::Body as _;
 use tokio::time::Instant;
 
 use super::course::{Course, Next};
-use super::download::Download;
+use super::download::{Download, holding};
 use super::flight::{Answer, Flight};
 use super::read_ahead::{ReadAhead, Stop};
 use super::send::Miss;
 use super::upload::Upload;
-use crate::failure::{Failure, Reason};
+use super::{Job, markers};
+use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
+use crate::politeness::{Role, Sighting};
 use crate::scheduler::{self, Permit};
-use crate::signal::Kind;
+use crate::signal::{Kind, Signal};
 use crate::stream::Body;
 use crate::upstream::Connection;
 
@@ -106,7 +109,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             tally: job.host.tally.clone(),
             latency: fetcher.scheduler.site_latency.clone(),
             progress: self.upload.progress(),
-            response_timeout: job.policy.response_timeout,
+            policy: job.policy.clone(),
             doubts_exit: self.course.errand.doubts_its_exit(),
         };
         let (answer, permit) = match flight.launch(request).await {
@@ -117,17 +120,28 @@ impl<'a, 'b> Exchange<'a, 'b> {
             (Err(miss), _) => return ControlFlow::Continue(self.after_miss(miss)),
         };
         self.course.count_attempt();
-        self.course.errand.got_through();
-        if !(answer.signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
-            let response = self.deliver(answer, Some(permit));
-            let is_at_risk = job.pool.is_some() && self.may_resend && !is_endless(response.headers());
-            return if is_at_risk { self.secure(response).await } else { ControlFlow::Break(Ok(response)) };
+        let (mut response, signal, permit) = self.examine(answer, permit).await;
+        // The cache must not keep a challenge that came as a 200.
+        response.extensions_mut().insert(signal.kind);
+        if !(signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
+            let response = response.map(|body| holding(body, permit));
+            let is_at_risk = job.pool.is_some()
+                && self.may_resend
+                && signal.kind != Kind::Blocked
+                && !is_endless(response.headers());
+            let outcome = if is_at_risk { self.secure(response).await } else { ControlFlow::Break(Ok(response)) };
+            if outcome.is_break() {
+                self.course.errand.got_through();
+            }
+            return outcome;
         }
-        if let (Kind::Deferred, Some(wait)) = (answer.signal.kind, answer.signal.wait) {
+        self.course.errand.got_through();
+        drop(permit);
+        if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
             self.deferred_until = Instant::now() + scheduler::duration(wait);
         }
-        let next = self.course.after_refusal(&answer.signal);
-        let (head, body) = self.deliver(answer, None).into_parts();
+        let next = self.course.after_refusal(&signal);
+        let (head, body) = response.into_parts();
         let (body, _) = ReadAhead::read(body, KEPT_BYTES, Instant::now() + KEEP_TIME, &fetcher.memory).await;
         self.last_response = Some(Response::from_parts(head, body.boxed_unsync()));
         ControlFlow::Continue(next)
@@ -155,29 +169,54 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let (head, body) = response.into_parts();
         let (body, stop) =
             ReadAhead::read(body, SECURED_BYTES, Instant::now() + time, &self.course.fetcher.memory).await;
-        if stop == Stop::Broken
-            && let next @ Next::RetryAfter(_) = self.course.after_cut_short()
-        {
+        if stop == Stop::Broken {
             let message = format!("The response of {} broke off; try again.", self.course.job.origin);
-            self.last_failure = Some(Failure::new(Reason::BadResponse, message));
-            return ControlFlow::Continue(next);
+            let setback = Setback::sent(Reason::BadResponse, Outlook::Passing, message).blaming(ExitFault::Unclear);
+            self.last_failure = Some(setback.failure.clone());
+            if self.course.may_fetch_again(setback) {
+                return ControlFlow::Continue(Next::RetryAfter(Duration::ZERO));
+            }
         }
         ControlFlow::Break(Ok(Response::from_parts(head, body.boxed_unsync())))
     }
 
-    fn deliver(&self, Answer { response, connection, .. }: Answer, permit: Option<Permit>) -> Response<Body> {
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return response.map(|_| Body::default());
-        }
-        let policy = &self.course.job.policy;
-        // An endless response would keep its place in the window for ever, and starve its host.
-        let (permit, max_silence) = if is_endless(response.headers()) {
-            (None, policy.stream_timeout)
+    /// Shows the response to the breaker. The permit is given back where the body would keep it for ever.
+    async fn examine(
+        &mut self,
+        Answer { response, mut signal, connection }: Answer,
+        permit: Permit,
+    ) -> (Response<Body>, Signal, Option<Permit>) {
+        let Job { policy, host, origin, .. } = self.course.job;
+        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let is_endless = is_upgrade || is_endless(response.headers());
+        let max_silence = if is_endless { policy.stream_timeout } else { policy.response_timeout };
+        let (head, body) = response.into_parts();
+        let mut body = if is_upgrade {
+            Body::default()
         } else {
-            (permit, policy.response_timeout)
+            Download::new(body, connection, host.tally.clone(), max_silence).boxed_unsync()
         };
-        let tally = self.course.job.host.tally.clone();
-        response.map(|body| Download::new(body, connection, permit, tally, max_silence).boxed_unsync())
+        if !policy.block_text.is_empty() && !is_endless {
+            let (read, _) =
+                ReadAhead::read(body, markers::SEARCHED_BYTES, Instant::now() + KEEP_TIME, &self.course.fetcher.memory)
+                    .await;
+            if signal.kind != Kind::Blocked && markers::marks_body(policy, &head.headers, read.beginning()) {
+                host.tally.count_late_error(matches!(signal.kind, Kind::Served | Kind::Forbidden));
+                signal.kind = Kind::Blocked;
+            }
+            body = read.boxed_unsync();
+        }
+        match signal.kind {
+            // A site that blocks its pages often serves this, and one that forbids this often serves its pages.
+            _ if self.course.job.role == Role::Robots => {}
+            Kind::Served => permit.watch(Sighting::Served),
+            Kind::Forbidden => permit.watch(Sighting::Forbidden(
+                BuildHasherDefault::<DefaultHasher>::new().hash_one((origin, &self.head.uri)),
+            )),
+            Kind::Blocked => permit.watch(Sighting::Challenge),
+            _ => {}
+        }
+        (Response::from_parts(head, body), signal, Some(permit).filter(|_| !is_endless))
     }
 
     /// The site's last response if there is one, else the last failure, else why the request never got a turn.
@@ -193,7 +232,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
     }
 }
 
-fn is_endless(headers: &HeaderMap) -> bool {
+pub fn is_endless(headers: &HeaderMap) -> bool {
     let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| {
         ["text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson"]

@@ -5,7 +5,10 @@ mod download;
 mod exchange;
 mod flight;
 mod impatience;
+mod job;
+mod markers;
 mod read_ahead;
+mod seen_through;
 mod send;
 mod upload;
 
@@ -16,16 +19,18 @@ use http::{HeaderValue, Request, Response};
 
 use course::{Course, Next};
 use exchange::Exchange;
+pub use exchange::is_endless;
+pub use flight::Latency;
 use impatience::Impatience;
+pub use job::Job;
 use read_ahead::Memory;
+pub use seen_through::SeenThrough;
 use upload::Upload;
 
 use crate::failure::{Failure, Reason};
-use crate::scheduler::{Event, HostHandle, Scheduler};
-use crate::settings::Policy;
+use crate::scheduler::{Event, Scheduler};
 use crate::stream::{Body, Stream};
-use crate::target::{Host, Origin};
-use crate::upstream::{Pool, Upstream};
+use crate::upstream::Upstream;
 
 pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
@@ -35,25 +40,13 @@ pub struct Fetcher {
     impatience: Impatience,
 }
 
-/// Where a request goes, for whom, and on what terms.
-pub struct Job {
-    pub origin: Origin,
-    pub server_name: Option<Host>,
-    pub policy: Arc<Policy>,
-    pub host: HostHandle,
-    pub pool: Option<Arc<Pool>>,
-    pub session: Option<Arc<str>>,
-    pub client: u64,
-    pub priority: i32,
-    pub max_wait: Duration,
-    pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Effort {
     pub attempts: u32,
     /// Queueing and backoff together.
     pub waited: Duration,
+    /// Whether the last attempt, if it failed, had been written.
+    pub was_sent: bool,
 }
 
 impl Fetcher {
@@ -70,11 +63,11 @@ impl Fetcher {
         };
         let upload = match prepared.await {
             Ok(upload) => upload,
-            Err(failure) => return (Err(failure), Effort::default()),
+            Err(failure) => return (Err(failure), Effort { waited: job.waited, ..Effort::default() }),
         };
         let mut course = Course::begin(self, job, head.headers.contains_key(http::header::UPGRADE));
         let result = Exchange::new(&mut course, head, upload).run().await;
-        (result, self.conclude(&course))
+        (result, course.conclude())
     }
 
     /// Opening a tunnel takes a turn like a request. What passes through it cannot be seen, so teaches nothing.
@@ -100,7 +93,7 @@ impl Fetcher {
                 }
             }
         };
-        (opening.await, self.conclude(&course))
+        (opening.await, course.conclude())
     }
 
     async fn check_destination(&self, job: &Job) -> Result<(), Failure> {
@@ -109,12 +102,6 @@ impl Fetcher {
                 job.host.tally.count_attempt(Event::SiteError(Reason::Dns), true);
             }
         })
-    }
-
-    fn conclude(&self, course: &Course<'_>) -> Effort {
-        let effort = Effort { waited: course.effort.waited + course.errand.waited, ..course.effort };
-        self.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
-        effort
     }
 }
 

@@ -85,6 +85,10 @@ impl ReadAhead {
         (Self { data: data.into(), trailers, rest, has_known_length, reservation }, stop)
     }
 
+    pub fn beginning(&self) -> &[u8] {
+        &self.data
+    }
+
     /// A copy to send, if the whole body is here.
     pub fn replay(&self) -> Option<Self> {
         matches!(self.rest, Rest::Nothing).then(|| Self {

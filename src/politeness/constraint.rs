@@ -6,7 +6,9 @@ use super::Cause;
 pub enum Constraint {
     None,
     Paused(Cause),
+    Blocked,
     Quota,
+    CrawlDelay,
     /// Slow start, or the limit that refusals have shown.
     LearnedRate,
     Window,
@@ -22,6 +24,8 @@ impl Constraint {
         match self {
             Self::None => "none",
             Self::Paused(cause) => cause.as_str(),
+            Self::Blocked => "blocked",
+            Self::CrawlDelay => "crawl-delay",
             Self::Quota => "quota",
             Self::LearnedRate => "learned-rate",
             Self::Window => "window",
@@ -37,6 +41,11 @@ impl Constraint {
             Self::Paused(Cause::Quota) => "The site's published quota is spent until its reset.",
             Self::Paused(Cause::Backoff) => "The site refused or kept failing, and gave no wait.",
             Self::Quota => "The site's published quota is being spread until its reset.",
+            Self::Paused(Cause::Operator) => "An operator paused this host; `politeproxy resume` lifts that.",
+            Self::Blocked => {
+                "The site has blocked the crawl. One request will probe after the cool-down, or after `politeproxy resume`."
+            }
+            Self::CrawlDelay => "robots.txt asks for this gap between pages.",
             Self::LearnedRate => "Requests go at the rate learned so far.",
             Self::Window => "As many requests are in flight as the site has been seen to take.",
             Self::Latency => "The site gets slower with more requests in flight.",

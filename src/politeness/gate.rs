@@ -3,12 +3,14 @@
 use rand::{Rng, RngExt};
 
 use super::allowance::{Allowance, Hold};
+use super::breaker::{Block, Breaker, Sighting};
 use super::controller::{Blame, Controller, Lesson};
+use super::crawl_delay::CrawlDelay;
 use super::pacer::Pacer;
 use super::pause::{Cause, Pause};
 use super::queue::{Place, Queue};
 use super::retry::RetryBudget;
-use super::{Constraint, Limits, Seconds, Ticket};
+use super::{Constraint, Limits, Role, Seconds, Ticket};
 use crate::signal::{Kind, Signal};
 
 /// Each gap between requests is lengthened by up to this share.
@@ -19,6 +21,8 @@ const WRITE_SPACING: f64 = 0.9;
 const FIRST_BACKOFF: Seconds = 0.6;
 /// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
 const SCOUT_LEAD: f64 = 1.5;
+/// In slow start the first page follows robots.txt this soon, if `max_rate` allows.
+const AFTER_ROBOTS: Seconds = 0.25;
 /// After this long without a request, and this many gaps, what was learned is only remembered.
 const LONG_IDLE: Seconds = 300.0;
 const LONG_IDLE_GAPS: f64 = 20.0;
@@ -32,11 +36,14 @@ pub struct Gate<W> {
     controller: Controller,
     allowance: Option<Allowance>,
     pause: Pause,
+    breaker: Breaker,
+    crawl_delay: CrawlDelay,
     retries: RetryBudget,
     admissions: Pacer,
     writes: Pacer,
-    /// What the next gap is multiplied by.
+    /// What the next gap between admissions is multiplied by, and the next between writes.
     jitter: f64,
+    write_share: f64,
     in_flight: u32,
     /// Those of them that are admitted and not yet written.
     unwritten: u32,
@@ -73,10 +80,13 @@ impl<W> Gate<W> {
             controller: Controller::new(&limits),
             allowance: None,
             pause: Pause::default(),
+            breaker: Breaker::default(),
+            crawl_delay: CrawlDelay::default(),
             retries: RetryBudget::new(now),
             admissions: Pacer::default(),
             writes: Pacer::default(),
             jitter: 1.0,
+            write_share: 1.0,
             in_flight: 0,
             unwritten: 0,
             written: 0,
@@ -93,6 +103,9 @@ impl<W> Gate<W> {
     pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
         self.queue.push(place, waiter, limits);
+        if let Role::Page(delay) = limits.role {
+            self.crawl_delay.latest = delay;
+        }
         self.limits = self.queue.strictest().unwrap_or(limits);
         let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
@@ -102,11 +115,18 @@ impl<W> Gate<W> {
 
     /// Call after every event, until it answers something other than `Admit`.
     pub fn step(&mut self, now: Seconds, random: &mut impl Rng) -> Step<W> {
-        if now < self.pause.until() {
+        if let Some(cause) = self.pause.cause(now) {
+            self.held_by = (Constraint::Paused(cause), now);
             return Step::WakeAt(self.pause.until());
         }
-        let Some(limits) = self.queue.strictest() else { return Step::Rest };
+        let Some((limits, Limits { role, .. })) = self.queue.strictest().zip(self.queue.next_limits()) else {
+            return Step::Rest;
+        };
         self.limits = limits;
+        // After its cool-down, one request at a time probes a block.
+        if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
+            return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
+        }
         if self.in_flight >= self.window() {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
@@ -120,12 +140,16 @@ impl<W> Gate<W> {
         let own_gap = self.jitter / self.rate();
         let gap = own_gap.max(quota_gap);
         let due = self.admissions.due(gap).max(self.scouting_until);
+        let delayed_until = self.crawl_delay.admission_due(role);
+        if now < delayed_until && due < delayed_until {
+            return self.hold(Constraint::CrawlDelay, Some(delayed_until), now);
+        }
         if now < due {
             self.waited_for_pace = own_gap >= quota_gap;
             let pace = self.controller.rate_constraint(&self.limits);
             return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
         }
-        self.admit(gap, now, random)
+        self.admit(role, gap, now, random)
     }
 
     fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
@@ -133,7 +157,7 @@ impl<W> Gate<W> {
         until.map_or(Step::Rest, Step::WakeAt)
     }
 
-    fn admit(&mut self, gap: Seconds, now: Seconds, random: &mut impl Rng) -> Step<W> {
+    fn admit(&mut self, role: Role, gap: Seconds, now: Seconds, random: &mut impl Rng) -> Step<W> {
         let Some(waiter) = self.queue.pop() else { return Step::Rest };
         (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
         let ticket = Ticket {
@@ -144,26 +168,38 @@ impl<W> Gate<W> {
             is_new_high: false,
             waited_for_pace: std::mem::take(&mut self.waited_for_pace),
             pace_before: self.admissions,
+            role,
         };
         self.admissions.mark(now, gap);
         self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
-        self.jitter = 1.0 + PACE_JITTER * random.random::<f64>();
+        self.crawl_delay.admitted(role, now);
+        self.jitter = match role {
+            Role::Robots if self.limits.adaptive && self.lesson().is_none() => {
+                (AFTER_ROBOTS.max(1.0 / self.limits.max_rate) * self.rate()).min(1.0)
+            }
+            _ => 1.0 + PACE_JITTER * random.random::<f64>(),
+        };
         Step::Admit(waiter, ticket)
     }
 
     /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
     pub fn clear(&mut self, ticket: &mut Ticket, now: Seconds) -> Clearance {
-        if now < self.pause.until() {
+        if now < self.pause.until() || self.block().is_some_and(|block| ticket.sent_at < block.until) {
             return Clearance::Paused;
         }
-        let gap = WRITE_SPACING / self.rate();
-        if now < self.writes.due(gap) {
-            return Clearance::AskAgainAt(self.writes.due(gap));
+        let gap = WRITE_SPACING * self.write_share / self.rate();
+        let due = self.writes.due(gap).max(self.crawl_delay.write_due(ticket.role));
+        if now < due {
+            return Clearance::AskAgainAt(due);
         }
         self.writes.mark(now, gap);
+        self.write_share = if ticket.role == Role::Robots { self.jitter.min(1.0) } else { 1.0 };
+        self.crawl_delay.written(ticket.role, now);
         (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
         (ticket.number, ticket.sent_at) = (self.written, now);
-        self.controller.sent(ticket);
+        if ticket.role != Role::Robots {
+            self.controller.sent(ticket);
+        }
         Clearance::Go
     }
 
@@ -177,6 +213,7 @@ impl<W> Gate<W> {
         // One incident, one reaction: a request sent before the last one says nothing new.
         let is_news = ticket.sent_at > self.last_incident;
         let blame = match signal.kind {
+            Kind::Served if ticket.role == Role::Robots => Blame::Chance,
             Kind::Served if is_news && has_outrun_quota => Blame::Rate,
             Kind::Served => {
                 self.retries.earn();
@@ -194,7 +231,7 @@ impl<W> Gate<W> {
             (self.last_incident, self.learned_at) = (now, now);
         }
         if blame == Blame::Rate {
-            self.controller.cut_rate(ticket, self.pause.until().max(now));
+            self.controller.cut_rate(ticket, self.pause.owed().1.max(now));
         }
     }
 
@@ -218,6 +255,25 @@ impl<W> Gate<W> {
                 self.scout_lead = Some(((now - ticket.sent_at) * SCOUT_LEAD).min(FIRST_BACKOFF));
             }
         }
+    }
+
+    pub fn watch(&mut self, ticket: &Ticket, sighting: Sighting, now: Seconds) {
+        if let Some(cooldown) = self.limits.cooldown {
+            self.breaker.watch(sighting, ticket.sent_at, cooldown, now);
+        }
+    }
+
+    pub fn block(&self) -> Option<Block> {
+        self.breaker.block().filter(|_| self.limits.cooldown.is_some())
+    }
+
+    pub fn set_block(&mut self, block: Option<Block>, now: Seconds) {
+        self.breaker.set(block, now);
+    }
+
+    /// Sets the end of an operator's pause, or with a past moment lifts it.
+    pub fn brake(&mut self, until: Seconds) {
+        self.pause.brake = until;
     }
 
     /// A tunnel shows that the site is up, and nothing of its limits.
@@ -268,22 +324,44 @@ impl<W> Gate<W> {
             _ => (0.0, None),
         };
         let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
-        let rest = self.controller.time_for(ahead as f64, &self.limits).max(ahead as f64 * quota_gap);
+        let first = first.max(self.crawl_delay.admission_due(Role::Page(self.crawl_delay.latest)));
+        let rest = self
+            .controller
+            .time_for(ahead as f64, &self.limits)
+            .max(ahead as f64 * quota_gap.max(self.crawl_delay.latest));
         first.max(held_until.unwrap_or(now)).max(now) - now + rest
     }
 
     pub fn constraint(&self, now: Seconds) -> Constraint {
+        if self.block().is_some() {
+            return Constraint::Blocked;
+        }
         let (held_by, until) = self.held_by;
         let binds = !self.queue.is_empty() || now < until + STILL_BINDING;
-        self.pause.cause(now).map_or(if binds { held_by } else { Constraint::None }, Constraint::Paused)
+        match (self.pause.cause(now), held_by) {
+            (Some(cause), _) => Constraint::Paused(cause),
+            (None, Constraint::Paused(_)) => Constraint::None,
+            _ if binds => held_by,
+            _ => Constraint::None,
+        }
+    }
+
+    /// What last held a request back, however long ago.
+    pub fn last_constraint(&self) -> Constraint {
+        self.held_by.0
     }
 
     pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
         Some((self.pause.cause(now)?, self.pause.until() - now))
     }
 
-    pub fn paused_until(&self) -> Seconds {
-        self.pause.until()
+    pub fn owed_pause(&self) -> (Cause, Seconds) {
+        self.pause.owed()
+    }
+
+    /// The rate, or what Crawl-delay leaves of it.
+    pub fn allowed_rate(&self) -> f64 {
+        self.rate().min(1.0 / self.crawl_delay.latest)
     }
 
     pub fn limits(&self) -> Limits {

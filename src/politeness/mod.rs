@@ -2,14 +2,17 @@
 //! crawling are tested in milliseconds, on the code that ships.
 
 mod allowance;
+mod breaker;
 mod constraint;
 mod controller;
+mod crawl_delay;
 mod gate;
 mod pacer;
 mod pause;
 mod queue;
 mod retry;
 
+pub use breaker::{Block, Sighting};
 pub use constraint::Constraint;
 pub use controller::{FORGOTTEN_AFTER, Lesson};
 pub use gate::{Clearance, Gate, Step};
@@ -33,9 +36,20 @@ pub struct Ticket {
     is_new_high: bool,
     waited_for_pace: bool,
     pace_before: pacer::Pacer,
+    role: Role,
 }
 
-/// What the settings allow a host.
+/// How robots.txt bears on a request's pace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// It keeps this Crawl-delay, which may be zero, from the last page.
+    Page(Seconds),
+    Exempt,
+    /// The fetch of robots.txt itself. Being a small file, it teaches nothing of how pages are served.
+    Robots,
+}
+
+/// What the settings and robots.txt allow a request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub start_rate: f64,
@@ -44,6 +58,9 @@ pub struct Limits {
     pub max_concurrency: u32,
     pub adaptive: bool,
     pub max_pause: Seconds,
+    /// The first cool-down after a block. `None` turns the breaker off.
+    pub cooldown: Option<Seconds>,
+    pub role: Role,
 }
 
 impl Limits {
@@ -56,6 +73,8 @@ impl Limits {
             max_concurrency: self.max_concurrency.min(other.max_concurrency),
             adaptive: self.adaptive && other.adaptive,
             max_pause: self.max_pause.max(other.max_pause),
+            cooldown: self.cooldown.or(other.cooldown),
+            role: self.role,
         }
     }
 }

@@ -19,6 +19,8 @@ pub enum Cause {
     Quota,
     /// The site refused or kept failing, and gave no hint.
     Backoff,
+    /// `politeproxy pause`.
+    Operator,
 }
 
 impl Cause {
@@ -27,6 +29,7 @@ impl Cause {
             Self::RetryAfter => "retry-after",
             Self::Quota => "quota",
             Self::Backoff => "backoff",
+            Self::Operator => "operator",
         }
     }
 }
@@ -37,21 +40,28 @@ pub struct Pause {
     cause: Cause,
     /// Backoffs since the site last served a request.
     repeats: u32,
+    /// The end of an operator's pause. It is kept apart, so that lifting it leaves the site's in force.
+    pub brake: Seconds,
 }
 
 impl Default for Pause {
     fn default() -> Self {
-        Self { until: f64::NEG_INFINITY, cause: Cause::Backoff, repeats: 0 }
+        Self { until: f64::NEG_INFINITY, cause: Cause::Backoff, repeats: 0, brake: f64::NEG_INFINITY }
     }
 }
 
 impl Pause {
     pub fn until(&self) -> Seconds {
-        self.until
+        self.until.max(self.brake)
+    }
+
+    /// The pause that is owed to the site, and its end.
+    pub fn owed(&self) -> (Cause, Seconds) {
+        (self.cause, self.until)
     }
 
     pub fn cause(&self, now: Seconds) -> Option<Cause> {
-        (now < self.until).then_some(self.cause)
+        (now < self.until()).then_some(if self.brake > self.until { Cause::Operator } else { self.cause })
     }
 
     /// A pause is only ever lengthened.

@@ -20,6 +20,11 @@ impl Place {
         Self { client, priority: Reverse(priority), arrival }
     }
 
+    /// Ahead of its client's other requests.
+    pub fn as_urgent(self) -> Self {
+        Self { priority: Reverse(i32::MAX), ..self }
+    }
+
     /// The place that the same request would get if it were sent again now.
     pub fn as_newest(self) -> Self {
         Self { arrival: u64::MAX, ..self }
@@ -52,12 +57,20 @@ impl<W> Queue<W> {
         self.limits.iter().map(|&(limits, _)| limits).reduce(Limits::strictest)
     }
 
+    /// The limits of the request whose turn is next.
+    pub(super) fn next_limits(&self) -> Option<Limits> {
+        self.next().map(|(_, &(_, limits))| limits)
+    }
+
     pub fn pop(&mut self) -> Option<W> {
-        let after_last_client = Bound::Excluded(Place::new(self.last_client, i32::MIN, u64::MAX));
-        let next = self.waiting.range((after_last_client, Bound::Unbounded)).next();
-        let place = *next.or_else(|| self.waiting.first_key_value())?.0;
+        let place = *self.next()?.0;
         self.last_client = place.client;
         self.remove(place)
+    }
+
+    fn next(&self) -> Option<(&Place, &(W, Limits))> {
+        let after_last_client = Bound::Excluded(Place::new(self.last_client, i32::MIN, u64::MAX));
+        self.waiting.range((after_last_client, Bound::Unbounded)).next().or_else(|| self.waiting.first_key_value())
     }
 
     pub fn remove(&mut self, place: Place) -> Option<W> {
@@ -73,9 +86,13 @@ impl<W> Queue<W> {
         Some(waiter)
     }
 
-    pub fn remove_where(&mut self, leaves: impl Fn(&W) -> bool) -> Vec<W> {
-        let places: Vec<Place> =
-            self.waiting.iter().filter(|(_, (waiter, _))| leaves(waiter)).map(|(&place, _)| place).collect();
+    pub fn remove_where(&mut self, leaves: impl Fn(&W, &Limits) -> bool) -> Vec<W> {
+        let places: Vec<Place> = self
+            .waiting
+            .iter()
+            .filter(|(_, (waiter, limits))| leaves(waiter, limits))
+            .map(|(&place, _)| place)
+            .collect();
         places.into_iter().filter_map(|place| self.remove(place)).collect()
     }
 

@@ -11,6 +11,8 @@ pub const FIXED: Limits = Limits {
     max_concurrency: 4,
     adaptive: false,
     max_pause: 3600.0,
+    cooldown: None,
+    role: Role::Exempt,
 };
 
 /// A gate with an endless backlog, stepped by hand.
@@ -186,4 +188,29 @@ fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
     bench.gate.release(first);
     (0..3).for_each(|_| _ = bench.exchange(Kind::Served, None));
     assert_eq!(std::iter::from_fn(|| bench.admit()).count(), 4);
+}
+
+#[test]
+fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock() {
+    let mut bench = Bench::new(Limits { role: Role::Robots, ..FIXED });
+    bench.exchange(Kind::Served, None);
+    bench.limits.role = Role::Page(3.0);
+    let times: Vec<Seconds> = (0..20).map(|_| bench.exchange(Kind::Served, None)).collect();
+    assert!(times[0] < 0.2 && times.windows(2).all(|pair| (3.0..3.2).contains(&(pair[1] - pair[0]))), "{times:?}");
+    assert_eq!(bench.gate.constraint(bench.now), Constraint::CrawlDelay);
+    bench.limits.role = Role::Exempt;
+    assert!(bench.exchange(Kind::Served, None) - times[19] < 0.2);
+}
+
+#[test]
+fn after_a_blocks_cool_down_one_request_probes_alone() {
+    let mut bench = Bench::new(Limits { cooldown: Some(60.0), ..FIXED });
+    let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    bench.gate.watch(&first, Sighting::Challenge, bench.now);
+    assert_eq!(bench.gate.clear(&mut second, bench.now), Clearance::Paused);
+    [first, second].into_iter().for_each(|ticket| bench.gate.release(ticket));
+    let probe = bench.admit().unwrap();
+    assert!(bench.now >= 60.0 && bench.admit().is_none());
+    bench.gate.watch(&probe, Sighting::Served, bench.now);
+    assert!(bench.admit().is_some());
 }

@@ -15,7 +15,7 @@ use crate::target::{Host, Scheme};
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub async fn open(proxy: &Proxy, client: Stream, tunnel: Tunnel, peer: IpAddr) -> Option<(Stream, Tunnel)> {
-    let opening = timeout(proxy.settings.client_timeout, sniff(proxy, client, tunnel, peer));
+    let opening = timeout(proxy.settings().client_timeout, sniff(proxy, client, tunnel, peer));
     proxy.fetcher.scheduler.draining.run_until_cancelled(opening).await?.ok()?
 }
 

@@ -21,6 +21,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use parking_lot::RwLock;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
@@ -28,9 +29,13 @@ use tokio_util::task::TaskTracker;
 use hints::Hints;
 use socket::Socket;
 
+use crate::cache::Cache;
 use crate::failure::{Failure, Reason};
 use crate::fetch::Fetcher;
+use crate::robots::Robots;
+use crate::scheduler::HostHandle;
 use crate::settings::Settings;
+use crate::target::Origin;
 use crate::tls::Leaves;
 
 /// Beyond `max_connections`, this many more get a moment to be told so. The rest are closed unanswered.
@@ -40,8 +45,10 @@ const TURN_AWAY_TIME: Duration = Duration::from_secs(2);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 pub struct Proxy {
-    pub settings: Settings,
-    pub fetcher: Fetcher,
+    settings: RwLock<Arc<Settings>>,
+    pub fetcher: Arc<Fetcher>,
+    pub cache: Cache,
+    robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
     /// This daemon's entry in `Via`.
@@ -51,15 +58,34 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(settings: Settings, fetcher: Fetcher, leaves: Leaves) -> Self {
         let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
-        Self { settings, fetcher, leaves, hints: Hints::default(), via: via.try_into().expect("it is plain text") }
+        Self {
+            cache: Cache::new(settings.cache_size),
+            robots: Robots::default(),
+            settings: RwLock::new(Arc::new(settings)),
+            fetcher: Arc::new(fetcher),
+            leaves,
+            hints: Hints::default(),
+            via: via.try_into().expect("it is plain text"),
+        }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+
+    /// Enters a host in the table, as a request to it would.
+    pub fn host(&self, origin: &Origin) -> Result<HostHandle, Failure> {
+        let (rules, scheduler) = (&self.settings().rules, &self.fetcher.scheduler);
+        let policy = rules.policy(origin);
+        scheduler.host(&origin.host, &rules.budget(origin, &policy), policy.limits())
     }
 
     /// Serves until a drain begins, and then until the last connection has ended.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
-            if served.len() < self.settings.max_connections as usize {
-                served.spawn(session::serve(self.clone(), Socket::new(stream, self.settings.client_timeout), peer));
+            if served.len() < self.settings().max_connections as usize {
+                served.spawn(session::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
             } else if turned_away.len() < MAX_BEING_TURNED_AWAY {
                 turned_away.spawn(turn_away(stream));
             }

@@ -18,11 +18,12 @@ pub fn probe() -> Response<Body> {
 pub fn refusal(failure: &Failure) -> Response<Body> {
     // The error types are those of RFC 9209.
     let (status, error) = match failure.reason {
-        Reason::Paused | Reason::QueueTimeout | Reason::QueueFull => {
+        Reason::Paused | Reason::QueueTimeout | Reason::QueueFull | Reason::Blocked => {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Reason::DestinationDenied => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
-        Reason::PoolDown => (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable"),
+        Reason::Robots => (StatusCode::FORBIDDEN, "http_request_denied"),
+        Reason::PoolDown | Reason::RobotsUnreachable => (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable"),
         Reason::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "connection_limit_reached"),
         Reason::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_response"),
         Reason::Dns => (StatusCode::BAD_GATEWAY, "dns_error"),

@@ -1,6 +1,7 @@
-//! One request's way through the proxy: authorise, normalise, fetch, answer.
+//! One request's way through the proxy: authorise, normalise, robots.txt, cache, fetch, answer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request};
 use http_body_util::BodyExt;
@@ -11,10 +12,12 @@ use tokio::time::Instant;
 use super::caller::Caller;
 use super::session::{Session, Takeover, Tunnel};
 use super::{headers, normalise, own};
+use crate::cache;
 use crate::failure::{Failure, Reason};
 use crate::fetch::{Effort, Job};
-use crate::scheduler::{Event, Tally};
-use crate::settings::{DIRECT, Https, Policy};
+use crate::politeness::Role;
+use crate::scheduler::{CacheResult, Event, Tally};
+use crate::settings::{DIRECT, Https, Settings};
 use crate::stream::{Body, BoxError};
 use crate::target::Origin;
 
@@ -28,7 +31,7 @@ struct Record {
 
 pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<Body> {
     let logged =
-        session.proxy.settings.log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
+        session.proxy.settings().log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
     let mut record = Record::default();
     let result = if request.method() == Method::CONNECT {
         // Boxed, so that plain requests do not carry its size.
@@ -40,6 +43,8 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<B
     let mut response = result.unwrap_or_else(|failure| own::refusal(&failure));
     let status = response.status().as_u16();
     if let Some(effort) = record.effort {
+        session.proxy.fetcher.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
+        record.tally.iter().for_each(|tally| tally.absorb(&[(Event::Waited, effort.waited.as_millis() as u64)]));
         response.headers_mut().insert("politeproxy-attempts", effort.attempts.into());
         response.headers_mut().insert("politeproxy-waited-ms", (effort.waited.as_millis() as u64).into());
     }
@@ -79,7 +84,8 @@ async fn forward(
     if origin.host.as_str() == own::PROBE_HOST {
         return Ok(own::probe());
     }
-    let job = job(session, session.proxy.settings.rules.policy(&origin), origin, &caller, record)?;
+    let (proxy, settings) = (&session.proxy, session.proxy.settings());
+    let mut job = job(session, &settings, origin, &caller, record)?;
     headers::check_for_loop(&head.headers, &session.proxy.via)?;
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| headers::asks_for_websocket(&head.headers));
     headers::strip(&mut head.headers, upgrade.is_some());
@@ -87,8 +93,14 @@ async fn forward(
         head.headers.append(header::VIA, session.proxy.via.clone());
     }
 
+    let admission = proxy.robots.admit(&proxy.fetcher, &settings, &mut job, &head).await;
+    record.effort = Some(Effort { waited: job.waited, ..Effort::default() });
+    if let Some(mut robots_txt) = admission? {
+        cache::tell(&job, &mut robots_txt, CacheResult::Hit, "hit");
+        return Ok(robots_txt);
+    }
     let request = Request::from_parts(head, body.map_err(BoxError::from).boxed_unsync());
-    let (result, effort) = session.proxy.fetcher.fetch(&job, request).await;
+    let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, request).await;
     record.effort = Some(effort);
     let mut response = result?;
 
@@ -121,15 +133,15 @@ async fn connect(
     })?;
     let origin = normalise::connect_target(&head.uri)?;
     headers::check_for_loop(&head.headers, &session.proxy.via)?;
-    let policy = session.proxy.settings.rules.policy(&origin);
+    let settings = session.proxy.settings();
     let mut response = Response::new(Body::default());
-    if policy.https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
+    if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
         session.hand_over(client, Takeover::Intercept(Tunnel { origin, server_name: None, caller }));
         return Ok(response);
     }
     record.origin = Some(origin.clone());
-    let job = job(session, policy, origin, &caller, record)?;
+    let job = job(session, &settings, origin, &caller, record)?;
     let (result, effort) = session.proxy.fetcher.tunnel(&job).await;
     record.effort = Some(effort);
     session.hand_over(client, Takeover::Splice { site: result?, max_silence: job.policy.stream_timeout });
@@ -141,19 +153,19 @@ async fn connect(
 fn identify(session: &Session, head: &request::Parts) -> Result<Caller, Failure> {
     let caller = match &session.tunnel {
         Some(tunnel) => tunnel.caller.clone(),
-        None => Caller::admit(&session.proxy.settings.access, session.peer.ip(), &head.headers)?,
+        None => Caller::admit(&session.proxy.settings().access, session.peer.ip(), &head.headers)?,
     };
     caller.with_headers(&head.headers)
 }
 
 fn job(
     session: &Session,
-    policy: Arc<Policy>,
+    settings: &Settings,
     origin: Origin,
     caller: &Caller,
     record: &mut Record,
 ) -> Result<Job, Failure> {
-    let (settings, fetcher) = (&session.proxy.settings, &session.proxy.fetcher);
+    let (policy, fetcher) = (settings.rules.policy(&origin), &session.proxy.fetcher);
     let host = fetcher.scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits())?;
     record.tally = Some(host.tally.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
@@ -163,14 +175,19 @@ fn job(
         })?),
     };
     Ok(Job {
-        session: pool.as_ref().and_then(|pool| pool.session(caller.session.as_deref(), caller.id, &origin.host)),
+        session: caller
+            .session
+            .as_deref()
+            .map(Arc::from)
+            .or_else(|| pool.as_ref()?.sticky_session(caller.id, &origin.host)),
         origin,
         server_name: session.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
         host,
         pool,
-        client: caller.id,
-        priority: caller.priority,
-        max_wait: caller.max_wait.unwrap_or(policy.max_wait),
+        place: fetcher.scheduler.next_place(caller.id, caller.priority),
+        role: Role::Exempt,
+        deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
+        waited: Duration::ZERO,
         policy,
         has_hung_up: session.has_hung_up.clone(),
     })

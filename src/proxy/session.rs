@@ -124,7 +124,7 @@ impl Session {
         let io = TokioIo::new(Screen::new(stream, self.last_request.clone()));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(self.proxy.settings.client_timeout)
+            .header_read_timeout(self.proxy.settings().client_timeout)
             .preserve_header_case(true)
             .title_case_headers(true)
             .auto_date_header(false)

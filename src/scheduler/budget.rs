@@ -10,9 +10,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::clock::{Clock, duration};
 use super::journal::Journal;
 use super::permit::Permit;
-use super::records::{Learned, Record, SavedPause, unix_now};
+use super::records::{Record, Stop, unix_now};
+use super::refusals;
+use super::scribe::Scribe;
 use super::store::Store;
-use crate::failure::{Failure, Reason};
+use crate::failure::Failure;
 use crate::politeness::{Cause, Constraint, Gate, Lesson, Limits, Place, Seconds, Step, Ticket};
 use crate::settings::BudgetKey;
 
@@ -39,8 +41,7 @@ struct State {
     wake_at: Option<Seconds>,
     has_timer: bool,
     journal: Journal,
-    /// The end of the pause, and the lesson, that the store was last given.
-    noted: (Option<Seconds>, Option<Lesson>),
+    scribe: Scribe,
     is_closed: bool,
 }
 
@@ -57,30 +58,66 @@ pub struct Status {
     pub in_flight: u32,
     pub queued: usize,
     pub pause: Option<(Cause, Seconds)>,
+    /// Seconds until a probe may go, if the host is blocked.
+    pub blocked: Option<Seconds>,
     pub constraint: Constraint,
+    pub last_constraint: Constraint,
     pub limits: Limits,
     pub lesson: Lesson,
 }
 
+impl Status {
+    /// What is left of a pause, or of a block's cool-down.
+    pub fn stopped_for(&self) -> Seconds {
+        self.pause.map_or(0.0, |(_, seconds)| seconds).max(self.blocked.unwrap_or(0.0))
+    }
+}
+
 impl Budget {
     pub fn new(key: BudgetKey, limits: Limits, clock: Clock, store: Arc<Store>) -> Self {
-        let mut gate = Gate::new(limits, clock.now());
-        if let Some(learned) = store.get(key.as_str()).and_then(|record| record.learned) {
-            gate.recall(learned.limits, unix_now() - learned.at, clock.now());
-        }
-        let noted = (None, gate.lesson());
-        let state =
-            State { gate, wake_at: None, has_timer: false, journal: Journal::default(), noted, is_closed: false };
+        let (gate, journal, scribe) = (Gate::new(limits, clock.now()), Journal::default(), Scribe::default());
+        let state = State { gate, wake_at: None, has_timer: false, journal, scribe, is_closed: false };
         let budget = Self { key, clock, store, state: Mutex::new(state), wake_sooner: Notify::new() };
-        budget.take_up_pause_of(budget.key.as_str());
+        budget.restore(budget.key.as_str());
         budget
     }
 
-    /// A host's saved pause holds even if the settings have since put it in a shared budget.
-    pub(super) fn take_up_pause_of(&self, name: &str) {
-        if let Some(pause) = self.store.get(name).and_then(|record| record.pause) {
-            self.state.lock().gate.impose_pause(pause.cause, pause.left(unix_now()), self.clock.now());
+    /// Takes up what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
+    pub(super) fn restore(&self, name: &str) {
+        if let Some(record) = self.store.get(name) {
+            let State { gate, scribe, .. } = &mut *self.state.lock();
+            scribe.restore(gate, record, self.clock.now());
         }
+    }
+
+    /// An operator's pause, which replaces any earlier one.
+    pub fn pause(self: &Arc<Self>, span: Duration) {
+        let (at, seconds) = (unix_now(), span.as_secs_f64());
+        self.store.note(
+            self.key.as_str(),
+            Record { brake: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
+        );
+        self.update(|gate, now| gate.brake(now + seconds));
+        self.turn_away_outlasted(&mut self.state.lock().gate, self.clock.now());
+    }
+
+    /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
+    pub fn resume(self: &Arc<Self>, host: &str) {
+        let lifted = Some(Stop { at: unix_now(), until: unix_now(), trips: 0 });
+        [self.key.as_str(), host]
+            .into_iter()
+            .for_each(|name| self.store.note(name, Record { brake: lifted, block: lifted, ..Record::default() }));
+        self.state.lock().wake_at = None;
+        self.wake_sooner.notify_one();
+        self.update(|gate, now| {
+            gate.brake(f64::NEG_INFINITY);
+            gate.set_block(None, now);
+        });
+    }
+
+    /// Why a request at `place` would get no turn now.
+    pub fn refusal(&self, place: Place) -> Failure {
+        self.read(|gate, now| refusals::come_back_later(self.key.as_str(), gate, place, now))
     }
 
     /// Waits for a permit. Dropping the future leaves the queue.
@@ -95,7 +132,7 @@ impl Budget {
         drop(waiting);
         match outcome {
             Some(granted) => Ok(Permit::new(self.clone(), granted?)),
-            None => Err(self.read(|gate, now| self.come_back_later(gate, terms.place, now))),
+            None => Err(self.refusal(terms.place)),
         }
     }
 
@@ -106,15 +143,16 @@ impl Budget {
             return Err(Failure::shutting_down());
         }
         if gate.queue.len() >= terms.max_queue as usize {
-            let message = format!(
-                "The queue for {} is full; send fewer requests at once, or raise `max_queue`.",
-                self.key.as_str()
-            );
-            return Err(Failure::new(Reason::QueueFull, message).retry_after(duration(gate.expected_wait(0, now))));
+            return Err(refusals::queue_full(self.key.as_str(), gate, now));
+        }
+        if let Some(failure) =
+            refusals::blocked(self.key.as_str(), gate, now).filter(|_| terms.limits.cooldown.is_some())
+        {
+            return Err(failure);
         }
         let gives_up_at = if terms.fail_fast { self.clock.reading_at(terms.deadline).max(now) } else { f64::INFINITY };
         if terms.fail_fast && now + gate.expected_wait(gate.queue.ahead_of(terms.place), now) > gives_up_at {
-            return Err(self.come_back_later(gate, terms.place, now));
+            return Err(refusals::come_back_later(self.key.as_str(), gate, terms.place, now));
         }
         let (sender, grant) = oneshot::channel();
         gate.enqueue(terms.place, Waiter { grant: sender, gives_up_at }, terms.limits, now);
@@ -140,12 +178,14 @@ impl Budget {
 
     pub fn status(&self) -> Status {
         self.read(|gate, now| Status {
-            rate: gate.rate(),
+            rate: gate.allowed_rate(),
             window: gate.window(),
             in_flight: gate.in_flight(),
             queued: gate.queue.len(),
             pause: gate.pause(now),
+            blocked: gate.block().map(|block| (block.until - now).max(0.0)),
             constraint: gate.constraint(now),
+            last_constraint: gate.last_constraint(),
             limits: gate.limits(),
             lesson: gate.lesson().unwrap_or_default(),
         })
@@ -158,7 +198,8 @@ impl Budget {
 
     /// Whether forgetting this budget would let a request go too soon.
     pub(super) fn owes_a_wait(&self) -> bool {
-        !self.wait_for_a_turn().is_zero() || self.read(|gate, _| gate.in_flight() > 0)
+        !self.wait_for_a_turn().is_zero()
+            || self.read(|gate, now| gate.in_flight() > 0 || gate.block().is_some_and(|block| now < block.until))
     }
 
     /// Refuses everything that waits, now and from now on.
@@ -212,44 +253,26 @@ impl Budget {
         }
     }
 
-    /// Logs and saves what has changed, and refuses the `fail_fast` requests that a new pause outlasts.
     fn follow_changes(&self, state: &mut State, now: Seconds) {
-        let gate = &mut state.gate;
-        state.journal.follow(self.key.as_str(), gate, now);
-        let (pause, lesson) = (gate.pause(now), gate.lesson());
-        let has_new_pause = pause.is_some() && state.noted.0 != Some(gate.paused_until());
-        let has_new_lesson = state.noted.1 != lesson;
-        if !has_new_pause && !has_new_lesson {
-            return;
-        }
-        state.noted = (Some(gate.paused_until()), lesson);
-        let at = unix_now();
-        let record = Record {
-            pause: pause.map(|(cause, seconds)| SavedPause { cause, at, until: at + seconds }),
-            learned: has_new_lesson.then(|| Learned { at, limits: lesson.unwrap_or_default() }),
-        };
-        self.store.note(self.key.as_str(), record);
-        let Some((_, seconds)) = pause else { return };
-        for waiter in gate.queue.remove_where(|waiter| waiter.gives_up_at < now + seconds) {
-            _ = waiter.grant.send(Err(self.paused(seconds)));
+        state.journal.follow(self.key.as_str(), &state.gate, now);
+        if let Some(record) = state.scribe.news(&state.gate, now) {
+            self.store.note(self.key.as_str(), record);
+            self.turn_away_outlasted(&mut state.gate, now);
         }
     }
 
-    fn come_back_later(&self, gate: &Gate<Waiter>, place: Place, now: Seconds) -> Failure {
-        if let Some((_, seconds)) = gate.pause(now) {
-            return self.paused(seconds);
-        }
-        let message = format!(
-            "The queue for {} is longer than `max_wait` allows; try again later, or send fewer requests at once.",
-            self.key.as_str()
-        );
-        let wait = gate.expected_wait(gate.queue.ahead_of(place.as_newest()), now);
-        Failure::new(Reason::QueueTimeout, message).retry_after(duration(wait))
-    }
-
-    fn paused(&self, seconds: Seconds) -> Failure {
-        let message = format!("{} is paused for another {:.0} s; try again then.", self.key.as_str(), seconds.ceil());
-        Failure::new(Reason::Paused, message).retry_after(duration(seconds))
+    /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
+    fn turn_away_outlasted(&self, gate: &mut Gate<Waiter>, now: Seconds) {
+        let name = self.key.as_str();
+        let (failure, end) =
+            match (refusals::blocked(name, gate, now), refusals::paused(name, gate, now).zip(gate.pause(now))) {
+                (Some(failure), _) => (failure, None),
+                (None, Some((failure, (_, seconds)))) => (failure, Some(now + seconds)),
+                (None, None) => return,
+            };
+        let leaves =
+            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.gives_up_at < end);
+        gate.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
     }
 }
 

@@ -17,6 +17,7 @@ const NOTABLE: [(Constraint, &str); 3] = [
 pub struct Journal {
     /// The end of the pause that was last told of.
     pause_until: Option<Seconds>,
+    trips: u32,
     /// Since when each notable constraint has held. Infinite once it has been told of.
     held_since: [Option<Seconds>; NOTABLE.len()],
 }
@@ -25,7 +26,7 @@ impl Journal {
     pub fn follow<W>(&mut self, host: &str, gate: &Gate<W>, now: Seconds) {
         let (rate, concurrency) = (|| rounded(gate.rate()), gate.window());
         match gate.pause(now) {
-            Some((_, seconds)) if self.pause_until.is_some_and(|until| now + seconds < until + SAME_PAUSE) => {}
+            Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
             Some((cause, seconds)) => {
                 self.pause_until = Some(now + seconds);
                 tracing::info!(host, cause = cause.as_str(), seconds = rounded(seconds), "host paused");
@@ -34,6 +35,17 @@ impl Journal {
                 tracing::info!(host, rate = rate(), concurrency, "host resumed")
             }
             None => {}
+        }
+        match (gate.block(), std::mem::replace(&mut self.trips, gate.block().map_or(0, |block| block.trips))) {
+            (Some(block), told) if block.trips != told => {
+                tracing::warn!(
+                    host,
+                    cooldown_seconds = rounded((block.until - now).max(0.0)),
+                    "host blocked: it has challenged or banned the crawl, so nothing is sent until one probe after the cool-down"
+                )
+            }
+            (None, 1..) => tracing::info!(host, "host unblocked"),
+            _ => {}
         }
         let constraint = gate.constraint(now);
         for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
@@ -49,5 +61,6 @@ impl Journal {
 
 /// Four significant digits are plenty for a reader.
 pub fn rounded(number: f64) -> f64 {
-    format!("{number:.3e}").parse().unwrap_or(number)
+    let scale = 10f64.powf(3.0 - number.abs().log10().floor().min(3.0));
+    if scale.is_finite() { (number * scale).round() / scale } else { number }
 }

@@ -5,6 +5,8 @@ mod clock;
 mod journal;
 mod permit;
 mod records;
+mod refusals;
+mod scribe;
 mod store;
 mod table;
 mod tally;
@@ -24,7 +26,7 @@ pub use permit::Permit;
 pub use store::Store;
 use table::Table;
 pub use table::{HostHandle, HostRow};
-pub use tally::{Event, Recent, RetryReason, Tally};
+pub use tally::{CacheResult, Event, Recent, RetryReason, SLICE_SECONDS, Tally};
 
 use crate::failure::{Failure, Reason};
 use crate::politeness::{Limits, Place};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::budget::Budget;
-use crate::politeness::{Clearance, Ticket};
+use crate::politeness::{Clearance, Sighting, Ticket};
 use crate::signal::Signal;
 
 /// Holds a place in the host's window until it is dropped. The default one, for a host that is not paced, holds nothing.
@@ -30,6 +30,12 @@ impl Permit {
     pub fn report(&self, signal: &Signal) {
         if let Some((budget, ticket)) = &self.0 {
             budget.update(|gate, now| gate.report(ticket, signal, now, &mut rand::rng()));
+        }
+    }
+
+    pub fn watch(&self, sighting: Sighting) {
+        if let Some((budget, ticket)) = &self.0 {
+            budget.update(|gate, now| gate.watch(ticket, sighting, now));
         }
     }
 

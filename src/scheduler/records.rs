@@ -20,6 +20,11 @@ pub struct Record {
     pub pause: Option<SavedPause>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub learned: Option<Learned>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<Stop>,
+    /// An operator's pause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brake: Option<Stop>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +38,20 @@ pub struct SavedPause {
 pub struct Learned {
     pub at: Seconds,
     pub limits: Lesson,
+}
+
+/// Something that can be lifted, so the newest word on it holds. With no trips, it says that it was lifted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub at: Seconds,
+    pub until: Seconds,
+    pub trips: u32,
+}
+
+impl Stop {
+    pub fn left(&self, now: Seconds) -> Seconds {
+        self.until - now.max(self.at)
+    }
 }
 
 impl SavedPause {
@@ -53,6 +72,15 @@ impl Record {
     pub fn merge(&mut self, other: Self) {
         self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
         self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
+        for (own, other) in [(&mut self.block, other.block), (&mut self.brake, other.brake)] {
+            *own = own.take().into_iter().chain(other).max_by(|a, b| a.at.total_cmp(&b.at));
+        }
+    }
+
+    /// The end of whatever holds the budget, which may be past.
+    pub fn held_until(&self) -> Option<Seconds> {
+        let stops = [self.block, self.brake].into_iter().flatten().filter(|stop| stop.trips > 0).map(|stop| stop.until);
+        stops.chain(self.pause.map(|pause| pause.until)).reduce(f64::max)
     }
 }
 
@@ -64,10 +92,13 @@ pub fn prune(records: &mut Records, now: Seconds) {
     records.retain(|_, record| {
         record.pause.take_if(|pause| pause.until <= now);
         record.learned.take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
+        for stop in [&mut record.block, &mut record.brake] {
+            stop.take_if(|stop| now - stop.until >= FORGOTTEN_AFTER);
+        }
         *record != Record::default()
     });
     let Some(excess) = records.len().checked_sub(MAX_RECORDS) else { return };
-    let worth = |record: &Record| record.pause.map(|pause| pause.until).or(record.learned.map(|learned| learned.at));
+    let worth = |record: &Record| record.held_until().or(record.learned.map(|learned| learned.at));
     let mut names: Vec<(u64, String)> =
         records.iter().map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone())).collect();
     names.sort_unstable();
@@ -84,7 +115,7 @@ mod tests {
 
     fn record(until: Option<Seconds>, learned_at: Seconds) -> Record {
         let pause = until.map(|until| SavedPause { cause: Cause::RetryAfter, at: learned_at, until });
-        Record { pause, learned: Some(Learned { at: learned_at, limits: Lesson::default() }) }
+        Record { pause, learned: Some(Learned { at: learned_at, limits: Lesson::default() }), ..Record::default() }
     }
 
     #[test]

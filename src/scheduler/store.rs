@@ -54,7 +54,12 @@ impl Store {
     }
 
     pub fn paused(&self) -> Vec<String> {
-        self.records.lock().iter().filter(|(_, record)| record.pause.is_some()).map(|(name, _)| name.clone()).collect()
+        self.records
+            .lock()
+            .iter()
+            .filter(|(_, record)| record.held_until().is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn note(&self, name: &str, record: Record) {

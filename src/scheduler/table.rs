@@ -84,7 +84,9 @@ impl Table {
             .budgets
             .entry(key.clone())
             .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.store.clone())));
-        budget.take_up_pause_of(host.as_str());
+        if key.as_str() != host.as_str() {
+            budget.restore(host.as_str());
+        }
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
             self.labelled += usize::from(is_labelled);

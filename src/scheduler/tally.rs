@@ -17,6 +17,29 @@ pub enum Event {
     ClientResponse(u16),
     Retry(RetryReason),
     Refusal(Reason),
+    Cache(CacheResult),
+    /// Milliseconds that requests were held.
+    Waited,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheResult {
+    Hit,
+    /// Answered by another client's fetch.
+    Collapsed,
+    Revalidated,
+    Miss,
+}
+
+impl CacheResult {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Collapsed => "collapsed",
+            Self::Revalidated => "revalidated",
+            Self::Miss => "miss",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,19 +59,19 @@ impl RetryReason {
     }
 }
 
-/// The last minute, in slices.
-const SLICES: usize = 12;
-const SLICE_SECONDS: f64 = 5.0;
+/// The last three minutes, in slices.
+const SLICES: usize = 36;
+pub const SLICE_SECONDS: f64 = 5.0;
+const SLICES_PER_MINUTE: usize = 12;
 
 pub struct Tally {
     clock: Clock,
     began: f64,
     counts: Mutex<Counts>,
-    /// Requests that are waiting out a backoff, and so are in no queue.
+    /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
     pub backing_off: AtomicU32,
 }
 
-#[derive(Default)]
 struct Counts {
     /// A host sees few kinds of event, so a list is smaller and quicker than a map.
     totals: Vec<(Event, u64)>,
@@ -82,7 +105,12 @@ impl Recent {
 
 impl Tally {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, began: clock.now(), counts: Mutex::default(), backing_off: AtomicU32::new(0) }
+        Self {
+            clock,
+            began: clock.now(),
+            counts: Mutex::new(Counts { totals: Vec::new(), slices: [Slice::default(); SLICES], newest_slice: 0 }),
+            backing_off: AtomicU32::new(0),
+        }
     }
 
     pub fn count(&self, event: Event) {
@@ -104,6 +132,11 @@ impl Tally {
         counts.advance_to(self.clock.now()).errors += 1;
     }
 
+    /// An attempt that was counted when its head came has turned out to be a block.
+    pub fn count_late_error(&self, was_no_error: bool) {
+        self.counts.lock().advance_to(self.clock.now()).errors += u32::from(was_no_error);
+    }
+
     pub fn totals(&self) -> Vec<(Event, u64)> {
         self.counts.lock().totals.clone()
     }
@@ -114,7 +147,15 @@ impl Tally {
     }
 
     pub fn last_minute(&self) -> Recent {
-        self.recent(SLICES)
+        self.recent(SLICES_PER_MINUTE)
+    }
+
+    /// The attempts and errors of each finished slice, oldest first.
+    pub fn history(&self) -> (Vec<u32>, Vec<u32>) {
+        let mut counts = self.counts.lock();
+        counts.advance_to(self.clock.now());
+        let slices = (1..SLICES).map(|step| counts.slices[(counts.newest_slice as usize + step) % SLICES]);
+        slices.map(|slice| (slice.attempts, slice.errors)).unzip()
     }
 
     /// The last five to ten seconds.

@@ -14,6 +14,7 @@ pub struct Access {
     pub users: HashMap<String, Secret>,
     pub allow_clients: Vec<IpNet>,
     pub allow_destinations: Vec<IpNet>,
+    pub admin_token: Option<Secret>,
 }
 
 impl Access {
@@ -22,6 +23,7 @@ impl Access {
             users: section.get("users", users)?.unwrap_or_default(),
             allow_clients: section.get("allow_clients", values::networks)?.unwrap_or_default(),
             allow_destinations: section.get("allow_destinations", values::networks)?.unwrap_or_default(),
+            admin_token: section.get("admin_token", token)?,
         };
         section.finish()?;
         Ok(access)
@@ -53,4 +55,15 @@ fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
         )
     })?;
     Ok(pairs.into_iter().map(|(name, password)| (name.into(), Secret::new(password))).collect())
+}
+
+fn token(value: &ValueKind) -> Result<Secret, Invalid> {
+    match value {
+        ValueKind::String(text)
+            if !text.trim().is_empty() && text.trim().bytes().all(|byte| byte.is_ascii_graphic()) =>
+        {
+            Ok(Secret::new(text.trim()))
+        }
+        _ => Err(Invalid("expected ASCII text with no spaces, in quotes".into())),
+    }
 }

@@ -94,6 +94,14 @@ impl ExitAddress {
         if has_inner_space || rest.contains(char::is_whitespace) && likelihood(&reading.0.0) == 0 {
             return Err(UNREADABLE);
         }
+        let has_column_after = |(_, password): (&str, &str)| {
+            password
+                .rsplit_once([',', ';'])
+                .is_some_and(|(_, tail)| matches!(tail.as_bytes(), [] | [b'A'..=b'Z', b'A'..=b'Z']))
+        };
+        if dialect.order.is_none() && reading.1.is_some_and(|pair| rest.ends_with(pair.1) && has_column_after(pair)) {
+            return Err(AMBIGUOUS);
+        }
         Self::new(protocol.unwrap_or(dialect.protocol), reading)
     }
 
@@ -107,6 +115,11 @@ impl ExitAddress {
         let address = address(authority).or_else(|| address(&with_port).filter(|_| is_plain))?;
         let Some(credentials) = credentials else { return Some(Self::new(protocol, (address, None))) };
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        // The address may come first, and taking a user name for the host would show it.
+        let leading = host_and_port(user, password.split(':').next()?).map(|(host, _)| likelihood(&host));
+        if leading.is_some_and(|leading| leading + u8::from(!is_plain) > likelihood(&address.0)) {
+            return None;
+        }
         Some(match (percent_decode_str(user).decode_utf8(), percent_decode_str(password).decode_utf8()) {
             (Ok(user), Ok(password)) => Self::new(protocol, (address, Some((&user, &password)))),
             _ => Err("has a % in its credentials that does not spell UTF-8; write a plain % as %25"),

@@ -73,8 +73,11 @@ pub fn without_repeats(mut exits: Vec<ListedExit>) -> Vec<ListedExit> {
 fn tidy(line: &str) -> &str {
     let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
     let text = line.trim_matches(is_space);
-    let is_comment =
-        text.trim_start_matches('"').starts_with('#') || ["//", "; ", "```"].iter().any(|mark| text.starts_with(mark));
+    let is_comment = text
+        .trim_start_matches('"')
+        .strip_prefix('#')
+        .is_some_and(|rest| !rest.trim_start_matches('"').starts_with([',', ';']))
+        || ["//", "; ", "```"].iter().any(|mark| text.starts_with(mark));
     if is_comment
         || text.starts_with("sep=")
         || text.chars().all(|c| DELIMITERS.contains(&c) || matches!(c, ' ' | '"' | '-'))
@@ -167,6 +170,12 @@ impl Reader {
             Some(address) => ExitAddress::new(protocol, (address, None))?,
             None => ExitAddress::parse(name, Dialect { protocol, ..self.dialect })?,
         };
+        if columns.contains(&Some(Column::User)) != columns.contains(&Some(Column::Password)) && columns.contains(&None)
+        {
+            return Err(
+                "is under a header that names only half of the credentials; call those columns user and password",
+            );
+        }
         if let Some(user) = cell(Column::User) {
             let pair = Some((user, cell(Column::Password).unwrap_or("")));
             address = ExitAddress::new(address.protocol, ((address.host, address.port), pair))?;
@@ -247,8 +256,11 @@ fn column_named(name: &str) -> Option<Column> {
         "" | "proxies" | "url" | "host" | "hostname" | "ip" | "ipaddress" | "address" | "server" | "endpoint"
         | "hostport" | "ipport" => Column::Address,
         "port" | "portnumber" => Column::Port,
-        "user" | "username" | "login" => Column::User,
-        "pass" | "password" | "passwd" | "pwd" => Column::Password,
+        "user" | "username" | "login" | "account" | "benutzer" | "benutzername" | "usuario" | "utilisateur" => {
+            Column::User
+        }
+        "pass" | "password" | "passwd" | "pwd" | "secret" | "passwort" | "kennwort" | "contrasea" | "senha"
+        | "motdepasse" => Column::Password,
         "protocol" | "scheme" | "type" => Column::Protocol,
         "weight" => Column::Weight,
         _ => return None,

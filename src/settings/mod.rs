@@ -21,7 +21,7 @@ pub use access::Access;
 pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 use layers::{ENV_PREFIX, Section, Spot};
-pub use policy::{Https, Policy};
+pub use policy::{CacheMode, Https, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
 pub use rules::{BudgetKey, Rules};
 pub use secret::Secret;
@@ -54,6 +54,7 @@ pub struct Settings {
     pub client_timeout: Duration,
     pub drain_timeout: Duration,
     pub max_connections: u32,
+    pub cache_size: usize,
     pub rules: Rules,
     pub pools: Vec<PoolSettings>,
     pub tls: TlsSettings,
@@ -89,6 +90,7 @@ impl Settings {
             client_timeout: root.get("client_timeout", values::timeout)?.unwrap_or(Duration::from_secs(60)),
             drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
             max_connections: root.get("max_connections", values::count)?.unwrap_or(30_000),
+            cache_size: root.get("cache_size", values::size)?.unwrap_or(128 << 20),
             pools: read_pools(&mut root, &mut rules, &sources.environment)?,
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,

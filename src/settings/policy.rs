@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use config::ValueKind;
-use http::Method;
+use http::{HeaderName, Method};
 
 use super::SettingsError;
 use super::layers::{Section, Spot};
 use super::values::{self, Invalid, choice};
-use crate::politeness::Limits;
+use crate::politeness::{Limits, Role};
 
 /// Declares each key once, as `name: Type = default, parser`.
 macro_rules! policy {
@@ -61,8 +61,15 @@ policy! {
     max_queue: u32 = 10_000, values::count;
     retry_methods: Vec<Method> = vec![Method::GET, Method::HEAD, Method::OPTIONS, Method::PUT, Method::DELETE], values::methods;
     https: Https = Https::Intercept, |value| choice(value, &[("intercept", Https::Intercept), ("tunnel", Https::Tunnel)]);
-    robots: Unbuilt = Unbuilt, |value| only(value, "ignore", "robots.txt");
-    cache: Unbuilt = Unbuilt, |value| only(value, "off", "a cache");
+    robots: RobotsMode = RobotsMode::Obey, |value| choice(value, &[("obey", RobotsMode::Obey), ("delay-only", RobotsMode::DelayOnly), ("ignore", RobotsMode::Ignore)]);
+    robots_agent: String = String::new(), product_token;
+    subresources: Subresources = Subresources::Same, |value| choice(value, &[("same", Subresources::Same), ("exempt", Subresources::Exempt)]);
+    cache: CacheMode = CacheMode::Standard, cache_mode;
+    breaker: bool = true, values::boolean;
+    block_cooldown: Duration = Duration::from_secs(60), values::timeout;
+    block_statuses: Vec<u16> = Vec::new(), |value| values::statuses(value, 200);
+    block_headers: Vec<(HeaderName, String)> = Vec::new(), header_markers;
+    block_text: Vec<String> = Vec::new(), values::texts;
     budget: Sharing = Sharing::Host, |value| choice(value, &[("host", Sharing::Host), ("domain", Sharing::Domain), ("rule", Sharing::Rule)]);
     pool: String = super::DIRECT.into(), values::text;
     via: bool = false, values::boolean;
@@ -80,6 +87,8 @@ impl Policy {
             max_concurrency: self.max_concurrency,
             adaptive: self.adaptive,
             max_pause: self.max_pause.as_secs_f64(),
+            cooldown: self.breaker.then_some(self.block_cooldown.as_secs_f64()),
+            role: Role::Exempt,
         }
     }
 }
@@ -98,11 +107,52 @@ pub enum Sharing {
     Rule,
 }
 
-/// A feature that this version lacks. Turning it off is accepted; asking for it must not pass in silence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unbuilt;
+pub enum RobotsMode {
+    Obey,
+    DelayOnly,
+    Ignore,
+}
 
-fn only(value: &ValueKind, off: &str, feature: &str) -> Result<Unbuilt, Invalid> {
-    choice(value, &[(off, Unbuilt)])
-        .map_err(|Invalid(problem)| Invalid(format!("{problem}: this version has no support for {feature}")))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subresources {
+    Same,
+    Exempt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CacheMode {
+    Off,
+    Standard,
+    /// Whatever the site says.
+    Keep(Duration),
+}
+
+fn cache_mode(value: &ValueKind) -> Result<CacheMode, Invalid> {
+    values::scalar(value, r#""standard", "off", or a duration such as "6h""#, |text| {
+        match text.to_ascii_lowercase().as_str() {
+            "standard" => Some(CacheMode::Standard),
+            "off" | "false" => Some(CacheMode::Off),
+            text => values::parse_duration(text).filter(|span| !span.is_zero()).map(CacheMode::Keep),
+        }
+    })
+}
+
+fn product_token(value: &ValueKind) -> Result<String, Invalid> {
+    let is_token = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    values::scalar(value, r#"a crawler's name with no version, such as "TideBot""#, |text| {
+        is_token(text).then(|| text.into())
+    })
+}
+
+/// A name, and text that its value holds, in lower case.
+fn header_markers(value: &ValueKind) -> Result<Vec<(HeaderName, String)>, Invalid> {
+    let marker = |text: &String| {
+        let (name, part) = text.split_once(':').unwrap_or((text, ""));
+        let name = name.trim().parse().map_err(|_| {
+            values::expected(r#"a header, such as "X-Blocked" or "Server: shield""#, &text.as_str().into())
+        })?;
+        Ok((name, part.trim().to_lowercase()))
+    };
+    values::texts(value)?.iter().map(marker).collect()
 }

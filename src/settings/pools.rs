@@ -106,7 +106,7 @@ impl PoolSettings {
             never_reuses: section.get("reuse", values::boolean)? == Some(false),
             extra_roots: read_paths(&mut section, "extra_roots")?,
             error_headers: section.get("error_headers", values::header_names)?.unwrap_or_default(),
-            error_statuses: section.get("error_statuses", values::error_statuses)?.unwrap_or_default(),
+            error_statuses: section.get("error_statuses", |value| values::statuses(value, 400))?.unwrap_or_default(),
             check: section.get("check_url", url)?.map(|(origin, path)| Check { origin, path, interval }),
         };
         let missing = section.missing("proxies", "list upstream proxies there, or name a `file` or an `env` variable");
@@ -132,7 +132,8 @@ impl ExitFile {
         // `host:80` is as valid as the `host:8080` that it was cut from.
         let last = new.text.expose().rsplit('\n').next().unwrap_or_default().trim();
         let old_lines = || self.text.expose().lines().map(str::trim);
-        if !last.is_empty() && old_lines().all(|old| old != last) && old_lines().any(|old| old.starts_with(last)) {
+        let is_suspect = self.text.expose().ends_with('\n') || old_lines().any(|old| old.starts_with(last));
+        if !last.is_empty() && old_lines().all(|old| old != last) && is_suspect {
             let number = new.text.expose().lines().count();
             return Err(format!(
                 "{}: line {number} looks cut short; if it is whole, end it with a line break",

@@ -26,7 +26,7 @@ fn the_example_file_loads_and_shows_every_default() {
     let settings = load(example, &[], &[]).unwrap();
     assert_eq!(*settings.rules.policy(&origin("other.test")), Policy::default());
     assert_eq!(settings.rules.policy(&origin("www.example.com")).max_rate, 0.5);
-    for key in policy::KEYS.iter().filter(|key| !["robots", "cache"].contains(key)) {
+    for key in policy::KEYS {
         assert!(example.contains(&format!("\n{key} = ")), "{key} is missing from the example");
         assert!(include_str!("../../docs/settings.md").contains(&format!("`{key}`")), "{key} is missing from the docs");
     }

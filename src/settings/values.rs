@@ -32,7 +32,7 @@ pub fn scalar<T>(value: &ValueKind, what: &str, read: impl Fn(&str) -> Option<T>
 }
 
 /// A list, or text with commas or spaces between its items.
-pub fn list<T>(value: &ValueKind, item: Parse<T>) -> Result<Vec<T>, Invalid> {
+pub fn list<T>(value: &ValueKind, item: impl Fn(&ValueKind) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
     match value {
         ValueKind::Array(items) => items.iter().map(|value| item(&value.kind)).collect(),
         ValueKind::String(text) => (text.split(|c: char| c == ',' || c.is_whitespace()))
@@ -127,9 +127,22 @@ pub fn header_names(value: &ValueKind) -> Result<Vec<HeaderName>, Invalid> {
     list(value, |item| scalar(item, r#"a header's name, such as "X-Proxy-Error""#, |text| text.parse().ok()))
 }
 
-pub fn error_statuses(value: &ValueKind) -> Result<Vec<u16>, Invalid> {
-    list(value, |item| {
-        scalar(item, "a status from 400 to 999", |text| text.parse().ok().filter(|status| (400..1000).contains(status)))
+pub fn statuses(value: &ValueKind, lowest: u16) -> Result<Vec<u16>, Invalid> {
+    let what = format!("a status from {lowest} to 999");
+    list(value, |item| scalar(item, &what, |text| text.parse().ok().filter(|status| (lowest..1000).contains(status))))
+}
+
+/// Bytes.
+pub fn size(value: &ValueKind) -> Result<usize, Invalid> {
+    scalar(value, r#"a size of up to 1 TiB, such as "128MiB" or "2GB""#, |text| {
+        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+        let unit = unit.to_ascii_lowercase();
+        let base: f64 = if unit.len() == 2 { 1000.0 } else { 1024.0 };
+        let power = ["", "k", "m", "g", "t"]
+            .iter()
+            .position(|&prefix| prefix == unit.trim_end_matches('b').trim_end_matches('i'))?;
+        let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
+        (0.0..=1024f64.powi(4)).contains(&bytes).then_some(bytes as usize)
     })
 }
 

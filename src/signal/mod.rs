@@ -10,6 +10,7 @@ use http::{HeaderMap, StatusCode};
 
 pub use quota::Quota;
 use times::SiteClock;
+pub use times::seconds_in;
 
 /// What one response says.
 #[derive(Clone, Debug, PartialEq)]

@@ -61,6 +61,8 @@ pub fn setback(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMa
     let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
     let unreached = unreached_site(status, headers);
     let (fault, advice) = match status.as_u16() {
+        // A site can send a 401 with any header, and has then seen the request.
+        401 | 402 if was_asked && !is_tinyproxy(headers) => (ExitFault::Unclear, "check its credentials"),
         401 | 402 | 407 => (ExitFault::Unauthorized, "check its credentials, and that its plan is not spent"),
         429 => (ExitFault::Busy(wait), "lower the pool's `max_concurrency`"),
         503 if wait.is_some() && unreached.is_none() => (ExitFault::Busy(wait), "try again later"),
@@ -71,7 +73,7 @@ pub fn setback(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMa
     let message = format!("The upstream proxy {exit} answered {} for {}; {advice}.", status.as_u16(), site.authority());
     let reason = unreached.filter(|_| fault == ExitFault::Unclear).unwrap_or(Reason::UpstreamProxy);
     let outlook = if reason == Reason::Dns || status.is_client_error() { Outlook::Hopeless } else { Outlook::Refused };
-    let was_sent = was_asked && fault == ExitFault::Unclear && status.is_server_error() && unreached.is_none();
+    let was_sent = was_asked && fault == ExitFault::Unclear && status != StatusCode::FORBIDDEN && unreached.is_none();
     Setback { was_sent, ..Setback::unsent(reason, outlook, message).blaming(fault) }
 }
 

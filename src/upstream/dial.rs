@@ -66,8 +66,8 @@ impl Dialer {
         let secured =
             timeout_at(deadline, self.secure(stream, route)).await.unwrap_or_else(|_| Err(timed_out(route, limit)));
         // Some exits say that a tunnel is open before they have tried the site.
-        let is_unclear = |setback: &Setback| route.passage.is_some() && setback.outlook == Outlook::Passing;
-        secured.map_err(|setback| if is_unclear(&setback) { setback.blaming(ExitFault::Unclear) } else { setback })
+
+        secured.map_err(|setback| if route.passage.is_some() { setback.blaming(ExitFault::Unclear) } else { setback })
     }
 
     /// A stream whose other end is the site's own socket.
@@ -89,7 +89,14 @@ impl Dialer {
         }
         let stream = self.open_exit(passage, lease, deadline).await?;
         let tunnel = timeout_at(deadline, open_tunnel(stream, passage, &site)).await;
-        tunnel.unwrap_or_else(|_| Err(timed_out(route, limit).blaming(ExitFault::Unclear)))
+        tunnel.unwrap_or_else(|_| {
+            let message = format!(
+                "The upstream proxy {} opened no tunnel to {} within {limit:?}; check that both are up.",
+                passage.exit.label,
+                site.authority()
+            );
+            Err(Setback::unsent(Reason::UpstreamProxy, Outlook::Hopeless, message).blaming(ExitFault::Unclear))
+        })
     }
 
     async fn open_direct(&self, site: &Origin) -> Result<Stream, Setback> {
@@ -184,7 +191,7 @@ async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Re
         Reply::Refused(response) if blame::is_sites_ban(response.status(), response.headers()) => {
             let message =
                 format!("The upstream proxy {exit} reports that {} has banned it; stop crawling that site.", site.host);
-            Err(Failure::new(Reason::UpstreamProxy, message).into())
+            Err(Failure::new(Reason::Blocked, message).retry_after(Duration::from_secs(60)).into())
         }
         Reply::Refused(response) => Err(blame::setback(exit, site, response.status(), response.headers(), false)),
     }

@@ -36,7 +36,7 @@ pub use route::Route;
 use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::settings::PoolSettings;
 use crate::stream::Stream;
-use crate::target::Origin;
+use crate::target::{Origin, Scheme};
 use crate::tls::{Roots, TlsError};
 
 /// For this long, a refused connection or a bad certificate answers for its whole route. A queue for a dead site
@@ -103,6 +103,13 @@ impl Upstream {
             match opened {
                 Ok(mut connection) => {
                     connection.lease = lease;
+                    // A TLS handshake has been through to the site, so a reset from here on is the site's, and may be a block.
+                    if !connection.is_reused
+                        && connection.route.origin.scheme == Scheme::Https
+                        && connection.route.interpreter().is_none()
+                    {
+                        errand.keep_to_exit();
+                    }
                     return Ok(connection);
                 }
                 Err(setback) => self.fail_over(errand, setback)?,
@@ -126,8 +133,12 @@ impl Upstream {
 
     /// `Ok` if another exit is to be tried at once.
     pub fn fail_over(&self, errand: &mut Errand, setback: Setback) -> Result<(), Setback> {
+        // What a forwarding exit says of one URL may not hold for the next.
+        let is_about_a_url =
+            errand.route.origin.scheme == Scheme::Http && setback.failure.reason == Reason::UpstreamProxy;
         errand.fail_over(setback).inspect_err(|setback| {
-            if matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused)
+            if !is_about_a_url
+                && matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused)
                 && !setback.is_remembered
                 && !setback.was_sent
             {

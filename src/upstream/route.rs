@@ -54,8 +54,7 @@ impl Route {
         head.version = Version::HTTP_11;
         if let Some(passage) = self.forwarder() {
             // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
-            let authority = self.origin.authority();
-            let authority = authority.strip_suffix(":80").unwrap_or(&authority);
+            let authority = self.origin.host_field();
             let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
             head.uri =
                 Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);

@@ -11,7 +11,7 @@ use http::{Request, StatusCode, header};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Dialer;
-use super::pool::{Exit, Pool, Standing};
+use super::pool::{Exit, Pool, Standing, Suspect};
 use super::route::{Passage, Route};
 use super::{blame, connection};
 use crate::failure::{ExitFault, Outlook, Reason, Setback, root_cause};
@@ -88,12 +88,12 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
                     pool.worked(&exit);
                 }
                 Err(Setback { exit_fault: None | Some(ExitFault::Unclear), failure, .. }) => _ = suspects.insert(exit.id, (exit, failure)),
-                Err(Setback { exit_fault: Some(fault), failure, .. }) => pool.failed(&exit, fault, true, &failure.message),
+                Err(Setback { exit_fault: Some(fault), failure, .. }) => pool.failed(&Suspect { exit, fault, is_trial: true, cause: failure.message }),
             }
         }
     }
     for (exit, failure) in suspects.into_values().filter(|_| any_worked) {
-        pool.failed(&exit, ExitFault::Unclear, true, &failure.message);
+        pool.failed(&Suspect { exit, fault: ExitFault::Unclear, is_trial: true, cause: failure.message });
     }
 }
 
@@ -101,12 +101,8 @@ async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> R
     let passage = Some(Passage::new(exit.clone(), pool.terms(), None));
     let route = Route { origin: check.origin.clone(), server_name: None, passage, is_raw: false };
     let stream = dialer.open_for_http(&route, None, CHECK_TIME).await?;
-    let authority = check.origin.authority();
     let request = Request::get(&check.path)
-        .header(
-            header::HOST,
-            authority.strip_suffix(&format!(":{}", check.origin.scheme.default_port())).unwrap_or(&authority),
-        )
+        .header(header::HOST, check.origin.host_field())
         .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
     let asking = async {

@@ -12,7 +12,7 @@ fn credentials_are_asked_for_and_checked() {
     assert_eq!(ask("Proxy-Authorization: Basic Y3Jhd2xlcjp3cm9uZw==\r\n").status(), 407);
     assert_eq!(ask("Proxy-Authorization: Basic Y3Jhd2xlcitwcmlvcml0eT0xOnNlY3JldA==\r\n").status(), 200);
     assert_eq!(daemon.wire().ask(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.address)).status(), 407);
-    assert_eq!(site.seen().len(), 1);
+    assert_eq!(site.paths(), ["/robots.txt", "/"]);
 }
 
 #[test]

@@ -4,11 +4,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod blocks;
+mod cache;
 mod forwarding;
 mod https;
 mod memory;
 mod operation;
 mod politeness;
 mod pools;
+mod robots;
 mod streaming;
 mod support;

@@ -100,7 +100,7 @@ fn fail_fast_does_not_hold_a_request_that_cannot_make_it() {
 
 #[test]
 fn options_can_come_in_the_proxy_user_name() {
-    let (daemon, site) = (Daemon::start("[defaults]\nmax_rate = '1/h'"), Site::replying(&[OK]));
+    let (daemon, site) = (Daemon::start("[defaults]\nmax_rate = '1/h'\nrobots = 'ignore'"), Site::replying(&[OK]));
     // crawler+max-wait=0:
     let login = "Proxy-Authorization: Basic Y3Jhd2xlcittYXgtd2FpdD0wOg==\r\n";
     assert_eq!(daemon.get_with(&site.url("/"), login).status(), 200);

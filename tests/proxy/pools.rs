@@ -253,7 +253,7 @@ fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
         assert_eq!(daemon.get(URL).status(), 200);
     }
     assert!(daemon.log().contains("line 2 is not") && !daemon.log().contains("hunt"));
-    save(new.address.to_string());
+    save(format!("{}\n", new.address));
     eventually(|| !daemon.logged("pool's list changed").is_empty());
     daemon.get(URL);
     assert_eq!((old.seen().len(), new.seen().len()), (3, 1));
@@ -277,4 +277,41 @@ fn a_header_chooses_among_pools_and_a_variable_can_list_one() {
     let statuses =
         ["de", "fr", "direct"].map(|pool| daemon.get_with(URL, &format!("Politeproxy-Pool: {pool}\r\n")).status());
     assert_eq!((statuses, usual.seen().len(), german.seen().len()), ([200, 400, 400], 0, 1));
+}
+
+#[test]
+fn an_exit_that_breaks_posts_or_pages_or_hangs_is_ejected() {
+    let hanging = Site::scripted(|_, wire| wire.is_closed());
+    let truncating = Site::scripted(|_, wire| !wire.send(&OK[..OK.len() - 1]));
+    for (bad, method) in [(Site::replying(&[""]), "POST"), (truncating, "GET"), (hanging, "GET")] {
+        let good = Site::replying(&[OK]);
+        let daemon = through(&[&bad, &good], "[[hosts]]\nmatch = '*'\nresponse_timeout = 1");
+        eventually(|| daemon.send(method, URL, b"").status() == 200 && states(&daemon) == ["ejected", "up"]);
+    }
+}
+
+#[test]
+fn a_ban_that_a_provider_reports_for_a_tunnel_stops_the_crawl() {
+    let (banned, other) = (Site::replying(&[&reply(503, "X-Crawlera-Error: banned\r\n")]), Site::replying(&[OK]));
+    let daemon = through(&[&banned, &other], "");
+    assert_eq!([(); 2].map(|()| daemon.get("https://site.invalid/").status()), [429, 429]);
+    assert_eq!((daemon.metric("host_blocked", ""), other.connections()), (1.0, 0));
+}
+
+#[test]
+fn a_session_that_waits_for_its_exit_holds_up_no_other_request() {
+    let exit = || {
+        Site::scripted(|request, wire| {
+            wire.send(if request.target().ends_with("busy") {
+                reply(429, "X-Brd-Error: 1\r\nRetry-After: 600\r\n")
+            } else {
+                OK.into()
+            })
+        })
+    };
+    let exits = [exit(), exit()];
+    let daemon = through(&[&exits[0], &exits[1]], "");
+    let _waiting = [(); 4].map(|()| daemon.begin_get("http://site.invalid/busy", "Politeproxy-Session: a\r\n"));
+    daemon.await_metric("host_queued", 4.0);
+    assert_eq!(daemon.get(URL).status(), 200);
 }

@@ -65,14 +65,17 @@ class Lab:
 
 
 class Nginx:
-    """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`."""
+    """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 
-    def __init__(self, lab, rate, burst):
+    def __init__(self, lab, rate, burst, files=None):
         self.ports = {"http": free_port(), "https": free_port()}
         self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
         request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
         names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
         subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
+        (lab.folder / "www").mkdir()
+        for name, text in (files or {}).items():
+            lab.write(f"www/{name}", text)
         temp_paths = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         settings = f"""
             daemon off; master_process off; pid nginx.pid; error_log stderr crit;
@@ -90,7 +93,10 @@ class Nginx:
                     ssl_certificate site.pem;
                     ssl_certificate_key site.key;
                     # `return` would answer before `limit_req` has run.
-                    location / {{ limit_req zone=site burst={burst} nodelay; try_files /none @page; }}
+                    location / {{
+                        limit_req zone=site burst={burst} nodelay;
+                        root www; default_type text/html; try_files $uri @page;
+                    }}
                     location @page {{ return 200 $request_uri; }}
                 }}
             }}

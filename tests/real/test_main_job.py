@@ -30,10 +30,10 @@ def test_a_scraper_gets_only_200s_and_metrics_agree_with_the_site(lab, scrape, s
 
     assert scrape(pages(site, scheme), proxy.environment()) == ["200"] * PAGES
 
-    eventually(lambda: sum(status == "200" for _, status, _ in site.requests()) == PAGES)
+    eventually(lambda: sum(status == "200" for _, status, _ in site.requests()) == PAGES + 1)  # and robots.txt
     assert proxy.metric("site_responses_total", "code") == Counter(status for _, status, _ in site.requests())
     assert proxy.metric("client_responses_total", "code") == {"200": PAGES}
-    assert PAGES < len(site.requests()) < 1.1 * PAGES
+    assert PAGES + 1 < len(site.requests()) < 1.1 * PAGES
     assert not upstream or str(site.ports[scheme]) in upstream.log.read_text()
 
 

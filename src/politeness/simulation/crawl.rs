@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::limiters::Limiter;
 use super::site::{Reply, Site};
-use crate::politeness::{Clearance, Gate, Limits, Place, Seconds, Step, Ticket, backoff};
+use crate::politeness::{Clearance, Gate, Limits, Place, Role, Seconds, Step, Ticket, backoff};
 use crate::signal::Kind;
 
 /// Timers fire up to this late, and packets take up to this much longer than usual.
@@ -65,6 +65,8 @@ impl Crawl {
             max_concurrency,
             adaptive: true,
             max_pause: 86_400.0,
+            cooldown: None,
+            role: Role::Exempt,
         };
         let mut crawl = Self::idle(site, limits, seed);
         crawl.add_workers(max_concurrency);

@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use crate::politeness::pacer::TIMER_SLACK;
-use crate::politeness::{Clearance, Gate, Limits, Place, Seconds, Step, Ticket};
+use crate::politeness::{Clearance, Gate, Limits, Place, Role, Seconds, Step, Ticket};
 use crate::signal::{Kind, Quota, Signal};
 
 #[derive(Clone, Debug)]
@@ -158,7 +158,7 @@ proptest! {
         actions in prop::collection::vec(actions(), 0..600),
     ) {
         let (start_rate, start_concurrency) = (max_rate * start_share, max_concurrency.min(2));
-        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0 };
+        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, cooldown: None, role: Role::Exempt, };
         let mut audit = Audit {
             gate: Gate::new(limits, 0.0),
             limits,

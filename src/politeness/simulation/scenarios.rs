@@ -7,7 +7,7 @@ use super::limiters::Limiter;
 use super::population::{KINDS, bucket, workers};
 use super::score::Score;
 use super::site::{Refusal, Site};
-use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, Seconds};
+use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, Role, Seconds};
 
 const DEFAULTS: Limits = Limits {
     start_rate: 1.0,
@@ -16,6 +16,8 @@ const DEFAULTS: Limits = Limits {
     max_concurrency: 8,
     adaptive: true,
     max_pause: 86_400.0,
+    cooldown: None,
+    role: Role::Exempt,
 };
 
 fn limited_to(rate: f64) -> Site {

@@ -31,6 +31,9 @@ fn every_form_of_one_line_is_read() {
         ("[::1]:80:u:p", "http://[::1]:80 u|p"),
         ("u:p:[::1]:80", "http://[::1]:80 u|p"),
         ("socks5://gate.test:1:u:p@ss", "socks5://gate.test:1 u|p@ss"),
+        ("http://192.0.2.1:80@alice:12345", "http://192.0.2.1:80 alice|12345"),
+        ("http://192.0.2.1:80:bob@corp.test:54321", "http://192.0.2.1:80 bob@corp.test|54321"),
+        ("http://john.doe:1234@gate.test:1", "http://gate.test:1 john.doe|1234"),
         ("gate.test:1:u:a,b", "http://gate.test:1 u|a,b"),
         ("  gate.test : 1 : u : p\u{a0} # mine", "http://gate.test:1 u|p"),
         ("\"gate.test:1:u:p\"", "http://gate.test:1 u|p"),
@@ -52,6 +55,7 @@ fn titles_headers_comments_and_repeats_change_nothing() {
         "a.test:1:u:p\n\n# comment\n// another\nb.test:2:u:p\nA.TEST:1:u:p",
         "My proxies 2026\nExported 2026-12-25 10:30\nTotal: 2\n\na.test:1:u:p\nb.test:2:u:p\n",
         "ip:port:username:password\na.test:1:u:p\nb.test:2:u:p",
+        "#,IP,Port,User,Pass\n1,a.test,1,u,p\n2,b.test,2,u,p",
         "Proxy\na.test:1:u:p\nb.test:2:u:p",
         "a.test:1:u:p,,\nb.test:2:u:p,,\n,,",
         "u:p@a.test:1, u:p@b.test:2",
@@ -74,6 +78,7 @@ fn a_header_gives_protocols_weights_and_the_order_of_fields() {
 fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
     for (line, cause) in [
         ("hunter2.test:1:b.test:2", "two ways"),
+        ("a.test:1:u:hunter2,US", "two ways"),
         ("hunter2:1:bob:2", "two ways"),
         ("socks4://u:hunter2@a.test:1", "scheme"),
         ("a.test:99999:u:hunter2", "not an upstream proxy"),

@@ -4,8 +4,10 @@ mod exit;
 mod health;
 mod roster;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -20,6 +22,9 @@ use crate::failure::{ExitFault, Failure, Reason};
 use crate::settings::{PoolSettings, Sticky};
 use crate::target::Host;
 
+const MAX_HOSTS_WITH_SUSPECTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_LEFT_PER_HOST: usize = 16;
+
 pub struct Pool {
     pub name: String,
     pub traffic: Arc<Traffic>,
@@ -30,6 +35,16 @@ pub struct Pool {
 struct State {
     terms: Arc<Terms>,
     roster: Roster,
+    left_suspects: LruCache<Host, Vec<Suspect>>,
+}
+
+/// An exit's failure.
+#[derive(Clone)]
+pub struct Suspect {
+    pub exit: Arc<Exit>,
+    pub fault: ExitFault,
+    pub is_trial: bool,
+    pub cause: String,
 }
 
 /// A pool's settings, made ready for use.
@@ -66,7 +81,11 @@ impl Pool {
         let (traffic, mut roster) = (Arc::default(), Roster::new());
         roster.replace(settings.exits(), &traffic);
         let (name, places) = (settings.name.clone(), places(&settings));
-        let state = State { terms: Arc::new(Terms { settings, tls, places }), roster };
+        let state = State {
+            terms: Arc::new(Terms { settings, tls, places }),
+            roster,
+            left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS),
+        };
         Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
     }
 
@@ -83,10 +102,9 @@ impl Pool {
         self.state.lock().terms.clone()
     }
 
-    /// The session that a request belongs to. One that we make up is a hash, since a provider may be sent it.
-    pub fn session(&self, named: Option<&str>, client: u64, host: &Host) -> Option<Arc<str>> {
+    /// The session of a request that names none. It is a hash, since a provider may be sent it.
+    pub fn sticky_session(&self, client: u64, host: &Host) -> Option<Arc<str>> {
         let made_up = match self.terms().settings.sticky {
-            _ if named.is_some() => return named.map(Arc::from),
             Sticky::Session => return None,
             Sticky::User => client,
             Sticky::Host => roster::hash(host),
@@ -145,13 +163,48 @@ impl Pool {
         slot.health.worked(now);
     }
 
-    pub fn failed(&self, exit: &Exit, fault: ExitFault, is_trial: bool, cause: &str) {
+    /// `exit` has reached `host`, so those that just failed to were at fault.
+    pub fn got_through(&self, exit: &Exit, host: &Host, suspects: Vec<Suspect>) {
+        self.worked(exit);
+        let left = self.state.lock().left_suspects.pop(host).unwrap_or_default();
+        suspects
+            .iter()
+            .chain(&left)
+            .filter(|suspect| suspect.exit.id != exit.id)
+            .for_each(|suspect| self.failed(suspect));
+    }
+
+    /// Keeps `suspects` until an exit reaches `host`.
+    pub fn suspect(&self, host: &Host, suspects: &[Suspect]) {
+        let state = &mut *self.state.lock();
+        let left = state.left_suspects.get_or_insert_mut(host.clone(), Vec::new);
+        left.retain(|old| suspects.iter().all(|new| new.exit.id != old.exit.id));
+        left.extend_from_slice(suspects);
+        left.truncate(MAX_LEFT_PER_HOST);
+    }
+
+    pub fn has_worked(&self, exit: &Exit) -> bool {
+        self.state.lock().roster.slot(exit.id).is_some_and(|slot| slot.health.last_worked.is_some())
+    }
+
+    pub fn own_exit_paused_until(&self, wish: &Wish) -> Option<Instant> {
+        let (roster, now) = (&mut self.state.lock().roster, Instant::now());
+        let position = roster.own_exit(wish, now)?;
+        roster.slots[position].health.usable_at(false).filter(|&at| at > now)
+    }
+
+    /// Shows an error without holding it against the exit.
+    pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
+        self.state.lock().roster.slot(exit.id).into_iter().for_each(|slot| slot.last_error = Some(cause.clone()));
+    }
+
+    pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
+        self.note_error(suspect);
         let (roster, now) = (&mut self.state.lock().roster, Instant::now());
         let Some(slot) = roster.slot(exit.id) else { return };
         let before = slot.health.standing(now);
-        slot.health.failed(fault, is_trial, now);
-        slot.last_error = Some(cause.into());
+        slot.health.failed(*fault, *is_trial, now);
         match slot.health.standing(now) {
             same if same == before => return,
             Standing::Ejected => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),

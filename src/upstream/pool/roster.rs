@@ -141,7 +141,7 @@ impl Roster {
     }
 
     /// The live exit that a request must keep to.
-    fn own_exit(&mut self, wish: &Wish, now: Instant) -> Option<usize> {
+    pub fn own_exit(&mut self, wish: &Wish, now: Instant) -> Option<usize> {
         let alive = |id: &u64| {
             self.positions.get(id).copied().filter(|&at| self.slots[at].health.standing(now) != Standing::Ejected)
         };

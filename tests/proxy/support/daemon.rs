@@ -12,7 +12,10 @@ use tempfile::TempDir;
 use super::{Message, Wire, eventually};
 
 /// Settings under which pace plays no part. More keys of `[defaults]` may follow.
-pub const FAST: &str = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\n";
+pub const UNPACED: &str = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\n";
+/// Nor do robots.txt and the cache, so that a site sees the client's requests and no others.
+pub const FAST: &str =
+    "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
 
 /// The binary, with no settings from this machine.
 pub fn command(folder: &Path, settings: &str) -> Command {
@@ -99,6 +102,10 @@ impl Daemon {
 
     pub fn admin_get(&self, path: &str) -> Message {
         Wire::connect(self.admin).ask(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+    }
+
+    pub fn admin_post(&self, path: &str) -> Message {
+        Wire::connect(self.admin).ask(format!("POST {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
     }
 
     pub fn host(&self, name: &str) -> Value {

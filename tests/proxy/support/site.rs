@@ -18,6 +18,10 @@ pub fn reply(status: u16, fields: &str) -> String {
     format!("HTTP/1.1 {status} Status\r\n{fields}Content-Length: 4\r\n\r\nsite")
 }
 
+pub fn page(fields: &str, body: &str) -> String {
+    format!("HTTP/1.1 200 OK\r\n{fields}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
 pub struct Site {
     pub address: SocketAddr,
     scheme: &'static str,

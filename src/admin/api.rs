@@ -1,0 +1,107 @@
+//! The routes under `/api`.
+
+use std::time::Duration;
+
+use http::{Method, Request, Response, StatusCode, header};
+use percent_encoding::percent_decode_str;
+
+use super::guard::Guard;
+use super::hosts::{HostReport, Selection};
+use super::pools::PoolReport;
+use super::{TEXT, not_found, reply, wrong_method};
+use crate::proxy::Proxy;
+use crate::settings::parse_duration;
+use crate::stream::Body;
+use crate::target::{Origin, Scheme};
+
+/// A pause with no end: a century.
+const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &str) -> Response<Body> {
+    let words: Vec<&str> = path.trim_end_matches('/').split('/').collect();
+    let is_change = matches!(words[..], ["hosts", _, "pause" | "resume"]);
+    if is_change != (request.method() == Method::POST)
+        || !matches!(*request.method(), Method::GET | Method::HEAD | Method::POST)
+    {
+        return wrong_method(if is_change { "POST" } else { "GET, HEAD" });
+    }
+    if let Err((status, message)) =
+        if is_change { guard.check_changing(request.headers()) } else { guard.check_reading(request.headers()) }
+    {
+        let mut response = reply(status, TEXT, message);
+        response.headers_mut().extend(
+            (status == StatusCode::UNAUTHORIZED)
+                .then(|| (header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"))),
+        );
+        return response;
+    }
+    let parameter = |name: &str| {
+        url::form_urlencoded::parse(request.uri().query()?.as_bytes())
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value)
+    };
+    let number = |name: &str| parameter(name).and_then(|text| text.parse::<usize>().ok());
+    match words[..] {
+        ["hosts"] => {
+            let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
+            let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
+            let selection = Selection {
+                search: search.trim(),
+                sort: &sort,
+                offset,
+                limit,
+                with_history: parameter("history").is_some(),
+            };
+            let Some((reports, count)) = selection.apply(proxy.fetcher.scheduler.rows().0) else {
+                return reply(
+                    StatusCode::BAD_REQUEST,
+                    TEXT,
+                    "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n",
+                );
+            };
+            let mut response = json(&reports);
+            response.headers_mut().insert("x-total-count", count.into());
+            response
+        }
+        ["hosts", name] => host(proxy, name, None, None),
+        ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref()),
+        ["pools"] => {
+            let listed = number("exits").unwrap_or(usize::MAX);
+            json(&proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, listed)).collect::<Vec<_>>())
+        }
+        _ => not_found(),
+    }
+}
+
+fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Response<Body> {
+    let Ok(origin) = Origin::parse(Scheme::Https, &percent_decode_str(name).decode_utf8_lossy()) else {
+        return reply(
+            StatusCode::BAD_REQUEST,
+            TEXT,
+            "That is not a host; give a name or an IP address, such as example.com.\n",
+        );
+    };
+    let Some(span) = span.map_or(Some(UNTIL_RESUMED), parse_duration) else {
+        return reply(
+            StatusCode::BAD_REQUEST,
+            TEXT,
+            "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n",
+        );
+    };
+    let find = || proxy.fetcher.scheduler.row(&origin.host);
+    // A host can be paused before its first request.
+    let Some(row) = find().or_else(|| (action == Some("pause")).then(|| proxy.host(&origin).ok()).and_then(|_| find()))
+    else {
+        return reply(StatusCode::NOT_FOUND, TEXT, "No such host is known; /api/hosts lists those that are.\n");
+    };
+    match action {
+        Some("pause") => row.budget.pause(span),
+        Some(_) => row.budget.resume(origin.host.as_str()),
+        None => {}
+    }
+    json(&HostReport::of(&row))
+}
+
+fn json(value: &impl serde::Serialize) -> Response<Body> {
+    reply(StatusCode::OK, "application/json", serde_json::to_string(value).expect("every key is text") + "\n")
+}

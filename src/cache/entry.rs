@@ -1,0 +1,297 @@
+//! A stored response, and the rules of RFC 9111 for a shared cache. Pure: the clocks are arguments.
+//! The http-cache-semantics crate would keep each request's headers, credentials included.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, response};
+use tokio::time::Instant;
+
+use super::directives::{self, Directives};
+use super::keys::{self, Key};
+use crate::settings::CacheMode;
+use crate::stream::{self, Body};
+
+/// What a header field costs beyond its text, and an entry beyond its fields.
+const BYTES_PER_FIELD: usize = 192;
+const BYTES_PER_ENTRY: usize = 512;
+
+#[derive(Clone)]
+pub struct Entry {
+    pub identity: Key,
+    varies_by: Vec<HeaderName>,
+    variant: Key,
+    head: response::Parts,
+    body: Bytes,
+    received_at: Instant,
+    age_when_received: Duration,
+    lifetime: Duration,
+    may_go_stale: bool,
+}
+
+/// A request, as far as the cache must remember it until its response comes.
+pub struct Asked {
+    pub headers: HeaderMap,
+    pub identity: Key,
+    pub mode: CacheMode,
+}
+
+impl Entry {
+    /// With no body yet. `None` if the response may not be stored, or would be of no use.
+    pub fn new(asked: &Asked, head: &response::Parts, latency: Duration, now: (Instant, SystemTime)) -> Option<Self> {
+        let (headers, told) = (&head.headers, Directives::read(&head.headers));
+        let mut vary = directives::items(headers, &header::VARY);
+        let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+        let (lifetime, age_when_received) = match asked.mode {
+            CacheMode::Keep(span) if matches!(head.status.as_u16(), 200 | 203 | 204 | 301 | 308) => {
+                // A site that expects no cache has no reason to say what it varies by.
+                vary.retain(|name| name != "*");
+                vary.extend(["accept".into(), "accept-language".into()]);
+                (span, Duration::ZERO)
+            }
+            _ => {
+                let made_at = date(header::DATE).unwrap_or(now.1);
+                let until_expiry =
+                    || date(header::EXPIRES).and_then(|expiry| expiry.duration_since(made_at).ok()).unwrap_or_default();
+                let stated = told
+                    .s_maxage
+                    .or(told.max_age)
+                    .map(Duration::from_secs)
+                    .or(headers.contains_key(header::EXPIRES).then(until_expiry));
+                if !may_be_stored(asked, head, &told, stated.is_some()) || vary.iter().any(|name| name == "*") {
+                    return None;
+                }
+                let told_age = directives::items(headers, &header::AGE)
+                    .first()
+                    .and_then(|age| directives::seconds(age))
+                    .unwrap_or(0);
+                // `Date` is in whole seconds, so the fraction is no age.
+                let apparent_age = Duration::from_secs(now.1.duration_since(made_at).unwrap_or_default().as_secs());
+                (
+                    stated.filter(|_| !told.no_cache).unwrap_or_default(),
+                    apparent_age.max(Duration::from_secs(told_age) + latency),
+                )
+            }
+        };
+        // Sites forget to say this, and a client cannot read a coding that it did not ask for.
+        vary.extend(headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()));
+        let varies_by: Vec<HeaderName> = vary.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
+        let is_useful = lifetime > age_when_received
+            || headers.contains_key(header::ETAG)
+            || headers.contains_key(header::LAST_MODIFIED);
+        is_useful.then(|| Self {
+            identity: asked.identity,
+            variant: keys::variant(&asked.headers, &varies_by),
+            varies_by,
+            head: shareable(head),
+            body: Bytes::new(),
+            received_at: now.0,
+            age_when_received,
+            lifetime,
+            may_go_stale: !(told.must_revalidate || told.no_cache || told.s_maxage.is_some()),
+        })
+    }
+
+    pub fn with_body(mut self, body: Bytes) -> Self {
+        if self.head.status != StatusCode::NO_CONTENT {
+            self.head.headers.insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        Self { body, ..self }
+    }
+
+    pub fn suits(&self, identity: Key, request: &HeaderMap) -> bool {
+        self.identity == identity && self.variant == keys::variant(request, &self.varies_by)
+    }
+
+    /// How long it stays fresh. `None` once it is stale.
+    pub fn time_left(&self, now: Instant) -> Option<Duration> {
+        self.lifetime.checked_sub(self.age(now)).filter(|left| !left.is_zero())
+    }
+
+    /// Whether it answers a request with these directives, with no word from the site.
+    pub fn satisfies(&self, wishes: &Directives, now: Instant) -> bool {
+        let (age, seconds) = (self.age(now), |wish: Option<u64>| Duration::from_secs(wish.unwrap_or(0)));
+        let lifetime = self.lifetime + seconds(wishes.max_stale.filter(|_| self.may_go_stale));
+        !wishes.no_cache
+            && wishes.max_age.is_none_or(|most| age < Duration::from_secs(most))
+            && age + seconds(wishes.min_fresh) < lifetime
+    }
+
+    /// The fields that ask the site whether this is still good.
+    pub fn conditions(&self) -> Vec<(HeaderName, HeaderValue)> {
+        let pairs = [(header::IF_NONE_MATCH, header::ETAG), (header::IF_MODIFIED_SINCE, header::LAST_MODIFIED)];
+        pairs
+            .into_iter()
+            .filter_map(|(condition, validator)| Some((condition, self.head.headers.get(validator)?.clone())))
+            .collect()
+    }
+
+    /// This response as a 304 has brought it up to date.
+    pub fn renewed(&self, fresh: &HeaderMap) -> (response::Parts, Bytes) {
+        let mut head = self.head.clone();
+        [header::AGE, header::DATE]
+            .into_iter()
+            .filter(|name| !fresh.contains_key(name))
+            .for_each(|name| _ = head.headers.remove(name));
+        let mut updates = fresh.clone();
+        [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING]
+            .into_iter()
+            .for_each(|name| _ = updates.remove(name));
+        head.headers.extend(updates);
+        (head, self.body.clone())
+    }
+
+    pub fn response(&self, request: &HeaderMap, now: Instant) -> Response<Body> {
+        let mut head = self.head.clone();
+        head.headers.insert(header::AGE, self.age(now).as_secs().into());
+        respond(head, self.body.clone(), request)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let fields: usize =
+            self.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_PER_FIELD).sum();
+        BYTES_PER_ENTRY + fields + self.body.len()
+    }
+
+    fn age(&self, now: Instant) -> Duration {
+        self.age_when_received + (now - self.received_at)
+    }
+}
+
+/// A 304 if the client's own conditions say that it has this already.
+pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> Response<Body> {
+    let date = |headers: &HeaderMap, name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+    let weak = |tag: &[u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
+    let has_it = if request.contains_key(header::IF_NONE_MATCH) {
+        let own = head.headers.get(header::ETAG).map(|tag| weak(tag.as_bytes()));
+        let mut tags = request
+            .get_all(header::IF_NONE_MATCH)
+            .iter()
+            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+            .map(weak);
+        tags.any(|tag| tag == b"*" || Some(&tag) == own.as_ref())
+    } else {
+        date(&head.headers, header::LAST_MODIFIED)
+            .zip(date(request, header::IF_MODIFIED_SINCE))
+            .is_some_and(|(changed, seen)| changed <= seen)
+    };
+    if !has_it || head.status != StatusCode::OK {
+        return Response::from_parts(head, stream::full(body));
+    }
+    head.status = StatusCode::NOT_MODIFIED;
+    head.extensions.remove::<hyper::ext::ReasonPhrase>();
+    head.headers.remove(header::CONTENT_LENGTH);
+    Response::from_parts(head, Body::default())
+}
+
+fn may_be_stored(asked: &Asked, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
+    let is_for_all = told.public || told.s_maxage.is_some();
+    let has_storable_status = match head.status.as_u16() {
+        200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => true,
+        302 | 303 | 307 => has_lifetime,
+        _ => false,
+    };
+    // The next client would get the page without the cookie that it may need.
+    let starts_session = head.headers.contains_key(header::SET_COOKIE) && !is_for_all;
+    let is_authorised = asked.headers.contains_key(header::AUTHORIZATION) && !is_for_all && !told.must_revalidate;
+    has_storable_status && !told.no_store && !told.private && !starts_session && !is_authorised
+}
+
+/// Less what belongs to one client or one connection. Values are copied, so that they pin no connection's buffer.
+fn shareable(head: &response::Parts) -> response::Parts {
+    let is_kept = |name: &HeaderName| {
+        !matches!(name.as_str(), "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer")
+    };
+    let copy = |(name, value): (&HeaderName, &HeaderValue)| {
+        Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+    };
+    let (mut kept, ()) = Response::new(()).into_parts();
+    (kept.status, kept.headers) =
+        (head.status, head.headers.iter().filter(|(name, _)| is_kept(name)).filter_map(copy).collect());
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
+
+    fn fields(text: &str) -> HeaderMap {
+        let field =
+            |line: &str| line.split_once(": ").map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        text.split('|').filter_map(field).collect()
+    }
+
+    fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<Entry> {
+        let (mut head, ()) = Response::builder().status(status).body(()).unwrap().into_parts();
+        head.headers = fields(response);
+        let asked = Asked { headers: fields(request), identity: 0, mode };
+        Entry::new(&asked, &head, Duration::ZERO, (Instant::now(), httpdate::parse_http_date(DATE).unwrap()))
+    }
+
+    fn fresh_for(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<u64> {
+        entry(mode, request, status, response)
+            .map(|entry| entry.time_left(entry.received_at).unwrap_or_default().as_secs())
+    }
+
+    #[test]
+    fn only_explicit_freshness_counts_and_only_what_may_be_shared_is_stored() {
+        for (request, status, response, expected) in [
+            ("", 200, "cache-control: MAX-AGE=60", Some(60)),
+            ("", 200, "cache-control: max-age=60, s-maxage=\"5\"|expires: 0", Some(5)),
+            ("", 200, "cache-control: max-age=60|age: 45", Some(15)),
+            ("", 200, "cache-control: max-age=60|date: Fri, 25 Dec 2026 09:59:50 GMT", Some(50)),
+            ("", 200, "expires: Fri, 25 Dec 2026 11:00:30 GMT|date: Fri, 25 Dec 2026 11:00:00 GMT", Some(30)),
+            ("", 200, "cache-control: max-age=99999999999999999999999", Some(1 << 31)),
+            ("", 200, "cache-control: x=\"max-age=60, public\"", None),
+            ("", 200, "last-modified: Mon, 01 Jan 2001 00:00:00 GMT", Some(0)),
+            ("", 200, "cache-control: no-cache, max-age=60|etag: \"a\"", Some(0)),
+            ("", 200, "expires: -1", None),
+            ("", 200, "cache-control: max-age=60, private=\"a, b\"", None),
+            ("", 200, "cache-control: max-age=60|cache-control: no-store", None),
+            ("", 200, "cache-control: max-age=60|vary: accept, *", None),
+            ("", 200, "cache-control: max-age=60|set-cookie: a=b", None),
+            ("authorization: x", 200, "cache-control: max-age=60", None),
+            ("authorization: x", 200, "cache-control: public, max-age=60", Some(60)),
+            ("", 404, "cache-control: max-age=60", Some(60)),
+            ("", 206, "cache-control: max-age=60", None),
+            ("", 403, "cache-control: max-age=60", None),
+        ] {
+            assert_eq!(fresh_for(CacheMode::Standard, request, status, response), expected, "{status} {response}");
+        }
+    }
+
+    #[test]
+    fn a_duration_overrules_the_site_for_successes_alone() {
+        let kept = |status| {
+            fresh_for(CacheMode::Keep(Duration::from_secs(9)), "", status, "cache-control: no-store|vary: *|age: 99")
+        };
+        assert_eq!([200, 301, 302, 404, 500].map(kept), [Some(9), Some(9), None, None, None]);
+    }
+
+    #[test]
+    fn a_clients_directives_narrow_or_widen_what_it_takes() {
+        for (response, request, age, expected) in [
+            ("max-age=60", "", 59, true),
+            ("max-age=60", "", 60, false),
+            ("max-age=60", "pragma: no-cache", 0, false),
+            ("max-age=60", "cache-control: max-age=0", 0, false),
+            ("max-age=60", "cache-control: min-fresh=20", 45, false),
+            ("max-age=60", "cache-control: max-stale=20", 70, true),
+            ("max-age=60, must-revalidate", "cache-control: max-stale", 70, false),
+        ] {
+            let entry = entry(CacheMode::Standard, "", 200, &format!("cache-control: {response}")).unwrap();
+            let now = entry.received_at + Duration::from_secs(age);
+            assert_eq!(entry.satisfies(&Directives::read(&fields(request)), now), expected, "{response} {request}");
+        }
+    }
+
+    #[test]
+    fn a_compressed_body_is_only_for_clients_that_asked_alike() {
+        let entry =
+            entry(CacheMode::Standard, "accept-encoding: br", 200, "cache-control: max-age=9|content-encoding: br")
+                .unwrap();
+        assert!(entry.suits(0, &fields("accept-encoding: br")) && !entry.suits(0, &fields("")));
+    }
+}

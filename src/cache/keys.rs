@@ -1,0 +1,64 @@
+//! What makes two requests the same. Keys are keyed hashes, so no credential is kept and no collision can be aimed at.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+use crate::fetch::Job;
+
+pub type Key = u128;
+
+static SECRETS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
+
+fn key(value: impl Hash) -> Key {
+    Key::from(SECRETS[0].hash_one(&value)) << 64 | Key::from(SECRETS[1].hash_one(&value))
+}
+
+pub fn url(job: &Job, path_and_query: &str) -> Key {
+    key((&job.origin, path_and_query))
+}
+
+/// Who is asking, as far as the site could tell. Any header that is not known to be harmless may be a credential.
+pub fn identity(job: &Job, headers: &HeaderMap) -> Key {
+    let mut telling: Vec<(&str, &HeaderValue)> =
+        headers.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| !is_harmless(name)).collect();
+    telling.sort_by_key(|&(name, _)| name);
+    key((telling, &job.server_name, job.pool.as_ref().map(|pool| &pool.name), &job.session, job.policy.cache))
+}
+
+pub fn variant(headers: &HeaderMap, varies_by: &[HeaderName]) -> Key {
+    key(varies_by.iter().map(|name| headers.get_all(name).iter().collect()).collect::<Vec<Vec<_>>>())
+}
+
+/// Requests that only the fields which sites usually vary by could tell apart.
+pub fn flight(url: Key, identity: Key, headers: &HeaderMap) -> Key {
+    key((
+        url,
+        identity,
+        [header::ACCEPT, header::ACCEPT_ENCODING, header::ACCEPT_LANGUAGE].map(|name| headers.get(name)),
+    ))
+}
+
+fn is_harmless(name: &str) -> bool {
+    const HARMLESS: [&str; 17] = [
+        "accept",
+        "accept-charset",
+        "accept-encoding",
+        "accept-language",
+        "cache-control",
+        "content-length",
+        "dnt",
+        "if-modified-since",
+        "if-none-match",
+        "pragma",
+        "priority",
+        "referer",
+        "sec-gpc",
+        "sec-purpose",
+        "upgrade-insecure-requests",
+        "user-agent",
+        "via",
+    ];
+    HARMLESS.contains(&name) || name.starts_with("sec-fetch-") || name.starts_with("sec-ch-")
+}

@@ -1,0 +1,145 @@
+//! Spares the site requests: a shared cache by RFC 9111, and one fetch for identical GETs.
+
+mod directives;
+mod entry;
+mod fill;
+mod flights;
+mod keys;
+mod store;
+mod trip;
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, Request, Response, header, request};
+use hyper::body::Body as _;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+use url::{Position, Url};
+
+use directives::Directives;
+use entry::{Asked, Entry};
+use flights::{Flights, Landing, Seat};
+use store::Store;
+use trip::Trip;
+
+use crate::failure::{Failure, Reason};
+use crate::fetch::{Effort, Fetcher, Job, SeenThrough};
+use crate::scheduler::{CacheResult, Event};
+use crate::settings::CacheMode;
+use crate::stream::Body;
+
+/// One response may take this part of the store, as one in so many. A larger one streams past.
+const LARGEST_PART: usize = 8;
+
+type Outcome = (Result<Response<Body>, Failure>, Effort);
+
+#[derive(Clone)]
+pub struct Cache {
+    store: Arc<Mutex<Store>>,
+    flights: Flights,
+    /// For bodies on their way into the store: as much again as it holds.
+    memory: Arc<Semaphore>,
+    max_body_bytes: usize,
+}
+
+impl Cache {
+    pub fn new(max_bytes: usize) -> Self {
+        let (store, memory) = (Arc::new(Mutex::new(Store::new(max_bytes))), Arc::new(Semaphore::new(max_bytes)));
+        Self { store, flights: Flights::default(), memory, max_body_bytes: max_bytes / LARGEST_PART }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.store.lock().bytes
+    }
+
+    pub async fn fetch(&self, fetcher: &Arc<Fetcher>, job: &mut Job, request: Request<Body>) -> Outcome {
+        const UNANSWERABLE: [header::HeaderName; 5] =
+            [header::RANGE, header::IF_RANGE, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
+        let is_on = job.policy.cache != CacheMode::Off && job.policy.polite && self.max_body_bytes > 0;
+        let is_plain =
+            request.body().is_end_stream() && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
+        if is_on && is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
+            return self.read(fetcher, job, request.into_parts().0).await;
+        }
+        let changed = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
+        // Boxed, or every request's future would hold a second attempt loop.
+        let outcome = Box::pin(fetcher.fetch(job, request)).await;
+        if let Some(path) = changed {
+            self.invalidate(job, &path, outcome.0.as_ref().ok());
+        }
+        outcome
+    }
+
+    async fn read(&self, fetcher: &Arc<Fetcher>, job: &mut Job, head: request::Parts) -> Outcome {
+        let wishes = Directives::read(&head.headers);
+        let url = keys::url(job, head.uri.path_and_query().map_or("/", |path| path.as_str()));
+        let identity = keys::identity(job, &head.headers);
+        let flight = keys::flight(url, identity, &head.headers);
+        let (mut result, mut may_board) = (CacheResult::Hit, head.method == Method::GET && !wishes.no_store);
+        let (stored, leader) = loop {
+            let (stored, now) = (self.store.lock().get(url, identity, &head.headers), Instant::now());
+            if let Some(entry) = stored.as_ref().filter(|entry| !wishes.no_store && entry.satisfies(&wishes, now)) {
+                return hit(job, entry, &head, result);
+            }
+            if wishes.only_if_cached {
+                let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
+                return (Err(Failure::new(Reason::Timeout, message)), Effort::default());
+            }
+            match if may_board { self.flights.board(flight) } else { Seat::Alone } {
+                Seat::Leader(leader) => break (stored, Some(leader)),
+                Seat::Follower(mut landing) if !wishes.no_cache && wishes.max_age != Some(0) => {
+                    let waiting = job.wait_aside(fetcher, timeout_at(job.deadline, landing.changed())).await;
+                    job.waited += now.elapsed();
+                    match waiting {
+                        Ok(ended) => may_board = ended.is_ok() && *landing.borrow() == Landing::Abandoned,
+                        Err(failure) => return (Err(failure), Effort::default()),
+                    }
+                    result = CacheResult::Collapsed;
+                }
+                _ => break (stored, None),
+            }
+        };
+        let (flights, has_hung_up, mut job) = (self.flights.clone(), job.has_hung_up.clone(), job.clone());
+        let is_leader = leader.is_some();
+        job.has_hung_up = Arc::new(move || has_hung_up() && !(is_leader && flights.followers(flight) > 0));
+        let asked = Asked { headers: head.headers.clone(), identity, mode: job.policy.cache };
+        let may_store = head.method == Method::GET && !wishes.no_store;
+        let trip = Trip { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, leader };
+        // If this client leaves, the fetch goes on for those who follow it.
+        let flights = self.flights.clone();
+        SeenThrough::when(trip.make(fetcher.clone(), job, head), move || is_leader && flights.followers(flight) > 0)
+            .await
+    }
+
+    /// RFC 9111, section 4.4. A request that got no answer may have changed the page all the same.
+    fn invalidate(&self, job: &Job, path: &str, response: Option<&Response<Body>>) {
+        if response.is_some_and(|response| response.status().as_u16() >= 400) {
+            return;
+        }
+        let base = Url::parse(&format!("{}{path}", job.origin)).ok();
+        let named = [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(|name| {
+            let (base, target) = (base.as_ref()?, response?.headers().get(name)?.to_str().ok()?);
+            base.join(target).ok().filter(|url| url.origin() == base.origin())
+        });
+        let store = &mut self.store.lock();
+        store.invalidate(keys::url(job, path));
+        named.for_each(|url| store.invalidate(keys::url(job, &url[Position::BeforePath..Position::AfterQuery])));
+    }
+}
+
+fn hit(job: &Job, entry: &Entry, request: &request::Parts, result: CacheResult) -> Outcome {
+    let now = Instant::now();
+    let mut response = entry.response(&request.headers, now);
+    let ttl = entry.time_left(now).unwrap_or_default().as_secs();
+    let detail = if result == CacheResult::Hit { "hit" } else { "fwd=uri-miss; collapsed" };
+    tell(job, &mut response, result, &format!("{detail}; ttl={ttl}"));
+    (Ok(response), Effort { waited: job.waited, ..Effort::default() })
+}
+
+/// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
+pub fn tell(job: &Job, response: &mut Response<Body>, result: CacheResult, detail: &str) {
+    job.host.tally.count(Event::Cache(result));
+    let status = HeaderValue::try_from(format!("politeproxy; {detail}")).expect("it is plain text of our own");
+    response.headers_mut().append(header::CACHE_STATUS, status);
+}

@@ -1,0 +1,68 @@
+//! The stored responses, in bounded memory.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use lru::LruCache;
+use tokio::time::Instant;
+
+use super::entry::Entry;
+use super::keys::Key;
+
+/// Responses for one URL, by credentials and by `Vary`.
+const MAX_VARIANTS: usize = 64;
+const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+pub struct Store {
+    /// By URL, oldest first.
+    entries: LruCache<Key, Vec<Arc<Entry>>>,
+    /// A response that was asked for before its URL changed must not be stored after.
+    invalidated: LruCache<Key, Instant>,
+    pub bytes: usize,
+    max_bytes: usize,
+}
+
+impl Store {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { entries: LruCache::unbounded(), invalidated: LruCache::sparse(MAX_INVALIDATIONS), bytes: 0, max_bytes }
+    }
+
+    pub fn get(&mut self, url: Key, identity: Key, request: &HeaderMap) -> Option<Arc<Entry>> {
+        self.entries.get(&url)?.iter().rev().find(|entry| entry.suits(identity, request)).cloned()
+    }
+
+    /// Replaces whatever would have answered the same request. With no entry, that only goes.
+    pub fn put(&mut self, url: Key, (identity, request): (Key, &HeaderMap), entry: Option<Entry>, asked_at: Instant) {
+        let mut variants = self.take(url);
+        variants.retain(|old| !old.suits(identity, request));
+        variants.extend(entry.filter(|_| self.invalidated.peek(&url).is_none_or(|&at| at < asked_at)).map(Arc::new));
+        while variants.len() > MAX_VARIANTS || weight(&variants) > self.max_bytes {
+            variants.remove(0);
+        }
+        self.bytes += weight(&variants);
+        if !variants.is_empty() {
+            self.entries.put(url, variants);
+        }
+        while self.bytes > self.max_bytes
+            && let Some((_, oldest)) = self.entries.pop_lru()
+        {
+            self.bytes -= weight(&oldest);
+        }
+    }
+
+    pub fn invalidate(&mut self, url: Key) {
+        self.take(url);
+        self.invalidated.put(url, Instant::now());
+    }
+
+    fn take(&mut self, url: Key) -> Vec<Arc<Entry>> {
+        let variants = self.entries.pop(&url).unwrap_or_default();
+        self.bytes -= weight(&variants);
+        variants
+    }
+}
+
+fn weight(variants: &[Arc<Entry>]) -> usize {
+    variants.iter().map(|entry| entry.bytes()).sum()
+}

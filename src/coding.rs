@@ -1,0 +1,64 @@
+//! Undoes a body's `Content-Encoding`, for the few bodies that the proxy reads itself.
+
+use std::io::Read;
+
+use http::{HeaderMap, header};
+
+/// Up to `limit` bytes of what `body` spells, and whether that is all of it. `None` for an unknown coding.
+pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>, bool)> {
+    let coding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().trim_ascii().to_ascii_lowercase());
+    let reader: Box<dyn Read + '_> = match coding.as_deref().unwrap_or_default() {
+        // Sites both leave the label off and put it on wrongly, and gzip is easy to tell.
+        _ if body.starts_with(&[0x1f, 0x8b]) => Box::new(flate2::read::MultiGzDecoder::new(body)),
+        b"" | b"identity" | b"none" | b"utf-8" | b"gzip" | b"x-gzip" => Box::new(body),
+        b"deflate" if body.first().is_some_and(|byte| byte & 0x0f == 8) => {
+            Box::new(flate2::read::ZlibDecoder::new(body))
+        }
+        b"deflate" => Box::new(flate2::read::DeflateDecoder::new(body)),
+        b"br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
+        b"zstd" => Box::new(ruzstd::decoding::StreamingDecoder::new(body).ok()?),
+        _ => return None,
+    };
+    let mut text = Vec::new();
+    let is_whole = reader.take(limit as u64 + 1).read_to_end(&mut text).is_ok() && text.len() <= limit;
+    text.truncate(limit);
+    Some((text, is_whole))
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
+
+    use super::*;
+
+    fn labelled(coding: &str) -> HeaderMap {
+        HeaderMap::from_iter([(header::CONTENT_ENCODING, coding.parse().unwrap())])
+    }
+
+    fn bytes(mut reader: impl Read) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn every_coding_is_undone() {
+        let (text, level) = (&b"hello"[..], Compression::fast());
+        for (coding, body) in [
+            ("GZIP", bytes(GzEncoder::new(text, level))),
+            ("deflate", bytes(ZlibEncoder::new(text, level))),
+            ("deflate", bytes(DeflateEncoder::new(text, level))),
+            ("br", b"\x0b\x02\x80hello\x03".into()),
+            ("zstd", b"\x28\xb5\x2f\xfd\x20\x05\x29\x00\x00hello".into()),
+        ] {
+            assert_eq!(decode(&labelled(coding), &body, 5), Some((text.into(), true)), "{coding}");
+        }
+    }
+
+    #[test]
+    fn a_bomb_is_cut_at_the_limit() {
+        let bomb = bytes(GzEncoder::new(std::io::repeat(0).take(1 << 20), Compression::fast()));
+        assert_eq!(decode(&labelled("gzip"), &bomb, 10), Some((vec![0; 10], false)));
+    }
+}

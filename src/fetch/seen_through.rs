@@ -1,0 +1,37 @@
+//! A future that can outlive the client that began it.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+/// Runs in its owner's task, and moves to a task of its own only if it is dropped unfinished and still wanted.
+pub struct SeenThrough<F: Future<Output: Send> + Send + 'static, W: Fn() -> bool> {
+    future: Option<Pin<Box<F>>>,
+    is_wanted: W,
+}
+
+impl<F: Future<Output: Send> + Send, W: Fn() -> bool> SeenThrough<F, W> {
+    pub fn when(future: F, is_wanted: W) -> Self {
+        Self { future: Some(Box::pin(future)), is_wanted }
+    }
+}
+
+impl<F: Future<Output: Send> + Send, W: Fn() -> bool + Unpin> Future for SeenThrough<F, W> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let Some(future) = &mut self.future else { return Poll::Pending };
+        let output = ready!(future.as_mut().poll(cx));
+        self.future = None;
+        Poll::Ready(output)
+    }
+}
+
+impl<F: Future<Output: Send> + Send, W: Fn() -> bool> Drop for SeenThrough<F, W> {
+    fn drop(&mut self) {
+        if let (Some(future), Ok(runtime)) =
+            (self.future.take().filter(|_| (self.is_wanted)()), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(future);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Stops a crawl that the site has blocked, since retrying a block makes it permanent.
+
+use super::Seconds;
+
+/// This many different URLs, forbidden with no page served between them, are a block.
+const FORBIDDEN_RUN: usize = 8;
+/// The cool-down doubles after each probe that fails, up to this.
+const LONGEST_COOLDOWN: Seconds = 6.0 * 3600.0;
+
+/// What a response says about a block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sighting {
+    Served,
+    /// A bare 403, with a hash of its URL.
+    Forbidden(u64),
+    Challenge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Block {
+    /// When a probe may go.
+    pub until: Seconds,
+    pub trips: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Breaker {
+    block: Option<Block>,
+    /// What was sent before the last change says nothing about the state since.
+    changed_at: Seconds,
+    forbidden: Vec<u64>,
+}
+
+impl Breaker {
+    pub fn block(&self) -> Option<Block> {
+        self.block
+    }
+
+    pub fn set(&mut self, block: Option<Block>, now: Seconds) {
+        *self = Self { block, changed_at: now, forbidden: Vec::new() };
+    }
+
+    pub fn watch(&mut self, sighting: Sighting, sent_at: Seconds, cooldown: Seconds, now: Seconds) {
+        match sighting {
+            _ if sent_at < self.changed_at => return,
+            Sighting::Served if self.block.is_some() => return self.set(None, now),
+            Sighting::Served => return self.forbidden.clear(),
+            Sighting::Forbidden(url) if self.block.is_none() => {
+                self.forbidden.retain(|&seen| seen != url);
+                self.forbidden.push(url);
+                if self.forbidden.len() < FORBIDDEN_RUN {
+                    return;
+                }
+            }
+            Sighting::Forbidden(_) | Sighting::Challenge => {}
+        }
+        let trips = self.block.map_or(0, |block| block.trips);
+        let rest = (cooldown * f64::from(trips.min(32)).exp2()).min(LONGEST_COOLDOWN.max(cooldown));
+        self.set(Some(Block { until: now + rest, trips: trips.saturating_add(1) }), now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(sightings: impl IntoIterator<Item = Sighting>) -> Option<Block> {
+        let mut breaker = Breaker::default();
+        sightings.into_iter().for_each(|sighting| breaker.watch(sighting, 0.0, 60.0, 0.0));
+        breaker.block()
+    }
+
+    #[test]
+    fn only_an_unbroken_run_of_different_urls_is_a_block() {
+        assert!(after((0..8).map(Sighting::Forbidden)).is_some());
+        assert!(after((0..100).map(|n| Sighting::Forbidden(n % 3))).is_none());
+        assert!(after((0..100).map(|n| if n % 7 == 0 { Sighting::Served } else { Sighting::Forbidden(n) })).is_none());
+    }
+
+    #[test]
+    fn each_failed_probe_doubles_the_cool_down_and_stragglers_change_nothing() {
+        let mut breaker = Breaker::default();
+        breaker.watch(Sighting::Challenge, 1.0, 60.0, 2.0);
+        breaker.watch(Sighting::Challenge, 1.5, 60.0, 3.0);
+        breaker.watch(Sighting::Served, 1.5, 60.0, 3.0);
+        assert_eq!(breaker.block(), Some(Block { until: 62.0, trips: 1 }));
+        breaker.watch(Sighting::Forbidden(1), 62.0, 60.0, 63.0);
+        assert_eq!(breaker.block(), Some(Block { until: 183.0, trips: 2 }));
+        breaker.watch(Sighting::Served, 183.0, 60.0, 184.0);
+        assert_eq!(breaker.block(), None);
+    }
+}

@@ -1,0 +1,45 @@
+//! The clock of robots.txt's Crawl-delay. It is a floor: nothing makes up for a late timer here.
+
+use super::{Role, Seconds};
+
+/// Added to each delay, since one request may take longer to arrive than the next.
+const MARGIN: Seconds = 0.005;
+
+#[derive(Debug)]
+pub struct CrawlDelay {
+    /// That of the latest page to arrive.
+    pub latest: Seconds,
+    admitted_at: Seconds,
+    written_at: Seconds,
+}
+
+impl Default for CrawlDelay {
+    fn default() -> Self {
+        Self { latest: 0.0, admitted_at: f64::NEG_INFINITY, written_at: f64::NEG_INFINITY }
+    }
+}
+
+impl CrawlDelay {
+    pub fn admission_due(&self, role: Role) -> Seconds {
+        after(self.admitted_at.max(self.written_at), role)
+    }
+
+    pub fn write_due(&self, role: Role) -> Seconds {
+        after(self.written_at, role)
+    }
+
+    pub fn admitted(&mut self, role: Role, now: Seconds) {
+        self.admitted_at = if let Role::Page(_) = role { now } else { self.admitted_at };
+    }
+
+    pub fn written(&mut self, role: Role, now: Seconds) {
+        self.written_at = if let Role::Page(_) = role { now } else { self.written_at };
+    }
+}
+
+fn after(last: Seconds, role: Role) -> Seconds {
+    match role {
+        Role::Page(delay) if delay > 0.0 => last + delay + MARGIN,
+        _ => f64::NEG_INFINITY,
+    }
+}

@@ -1,0 +1,43 @@
+//! The names that a client goes by in robots.txt.
+
+/// Nearly every browser and crawler claims these, so any other name in a User-Agent is the truer one.
+const BOILERPLATE: [&str; 8] = ["mozilla", "applewebkit", "gecko", "chrome", "safari", "version", "firefox", "mobile"];
+/// No real User-Agent has more.
+const MAX_TOKENS: usize = 16;
+
+/// In lower case, the most telling first.
+pub fn product_tokens(user_agent: &str) -> Vec<String> {
+    let user_agent = user_agent.to_ascii_lowercase();
+    let words: Vec<&str> = user_agent.split([' ', '\t', ';', '(', ')', ',']).filter(|word| !word.is_empty()).collect();
+    let is_product = |index: usize, word: &str| {
+        let is_contact = word.contains(['@', ':']) || word.starts_with("www.");
+        let is_crawler = ["bot", "crawl", "spider"].iter().any(|part| word.contains(part));
+        !is_contact && (index == 0 || words[index - 1] == "compatible" || word.contains('/') || is_crawler)
+    };
+    let products = words.iter().enumerate().filter(|&(index, word)| is_product(index, word));
+    let mut tokens: Vec<String> = products
+        .map(|(_, word)| leading_token(word).into())
+        .filter(|token: &String| !token.is_empty())
+        .take(MAX_TOKENS)
+        .collect();
+    tokens.sort_by_key(|token| BOILERPLATE.contains(&token.as_str()));
+    tokens
+}
+
+/// Whom a User-agent line is for: `*`, or a product token.
+pub fn addressee(value: &str) -> String {
+    match value.split_whitespace().next().unwrap_or_default() {
+        "*" => "*".into(),
+        // Lists of bad bots quote whole headers, and do not mean everything that calls itself Mozilla.
+        _ if value.contains('(') => product_tokens(value)
+            .into_iter()
+            .next()
+            .filter(|token| !BOILERPLATE.contains(&token.as_str()))
+            .unwrap_or_default(),
+        word => leading_token(word).to_ascii_lowercase(),
+    }
+}
+
+fn leading_token(word: &str) -> &str {
+    &word[..word.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').unwrap_or(word.len())]
+}

@@ -1,0 +1,186 @@
+//! One try at fetching an origin's robots.txt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout};
+use url::{Position, Url};
+
+use super::rules::Rules;
+use crate::failure::{Failure, Reason};
+use crate::fetch::{Fetcher, Job};
+use crate::settings::{Policy, Settings};
+use crate::signal::Kind;
+use crate::stream::{self, Body};
+use crate::target::{Origin, Scheme};
+use crate::{coding, files};
+
+/// RFC 9309 asks for at least 500 KiB, and five redirects.
+const MAX_BYTES: usize = 512 << 10;
+const MAX_REDIRECTS: usize = 5;
+/// An error page is kept, to answer a client's own request, only if it is this small.
+const MAX_ERROR_BYTES: usize = 16 << 10;
+const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// A challenge hides the real file, which is worth asking for again soon.
+const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
+
+pub struct Copy {
+    pub rules: Rules,
+    pub lifetime: Duration,
+    /// The response, if it is whole and may be given to any client.
+    original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
+    pub fetched_at: Instant,
+}
+
+pub enum Miss {
+    /// The site is there and has not said yet. This completes "robots.txt ...".
+    NotYet(String),
+    /// An exit failed after the request was written, so another may do better.
+    Exit(Failure),
+    /// The request got no turn in the host's queue.
+    NoTurn,
+    /// What would stop the client's own request too.
+    Final(Failure),
+}
+
+impl Copy {
+    pub fn response(&self) -> Option<Response<Body>> {
+        let (status, content_type, body) = self.original.clone()?;
+        let mut response = Response::new(stream::full(body.clone()));
+        *response.status_mut() = status;
+        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+        response.headers_mut().insert(header::CONTENT_LENGTH, body.len().into());
+        response.headers_mut().insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
+        Some(response)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let original = self
+            .original
+            .as_ref()
+            .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
+        size_of::<Self>() + self.rules.bytes() + original
+    }
+
+    fn allowing_all(lifetime: Duration) -> Self {
+        Self { rules: Rules::default(), lifetime, original: None, fetched_at: Instant::now() }
+    }
+}
+
+pub async fn fetch(
+    fetcher: &Fetcher,
+    settings: &Settings,
+    first: &Job,
+    user_agent: Option<&HeaderValue>,
+) -> Result<Copy, Miss> {
+    let (mut job, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
+    for redirects in 0..=MAX_REDIRECTS {
+        // Each answer is shown to those who wait, so the retrying is not left to the attempt loop.
+        job.policy = Arc::new(Policy {
+            retry_methods: Vec::new(),
+            fail_fast: false,
+            max_queue: u32::MAX,
+            ..(*job.policy).clone()
+        });
+        job.deadline = Instant::now() + job.policy.max_wait.max(job.policy.connect_timeout);
+        let host = Origin { host: job.server_name.clone().unwrap_or(job.origin.host.clone()), ..job.origin.clone() }
+            .host_field();
+        let mut request =
+            Request::get(&path).header(header::HOST, &host).body(Body::default()).expect("the host and path are valid");
+        request.headers_mut().extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
+        request.headers_mut().extend(
+            [(header::ACCEPT, "*/*"), (header::ACCEPT_ENCODING, "gzip")]
+                .map(|(name, value)| (name, HeaderValue::from_static(value))),
+        );
+        let (result, effort) = fetcher.fetch(&job, request).await;
+        let response = result.map_err(|failure| miss(failure, effort.was_sent, redirects > 0))?;
+        if !response.status().is_redirection() {
+            return read(response, job.policy.response_timeout).await;
+        }
+        let Some((origin, next)) =
+            location(&format!("{}://{host}{path}", job.origin.scheme.as_str()), response.headers())
+        else {
+            break;
+        };
+        (job, path) = (redirected(fetcher, settings, first, origin).map_err(Miss::Final)?, next);
+    }
+    Ok(Copy::allowing_all(LIFETIME))
+}
+
+fn miss(failure: Failure, was_sent: bool, is_redirected: bool) -> Miss {
+    match failure.reason {
+        Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => Miss::NoTurn,
+        Reason::Timeout | Reason::BadResponse if was_sent => Miss::NotYet("got no usable answer".into()),
+        Reason::UpstreamProxy if was_sent => Miss::Exit(failure),
+        Reason::DestinationDenied | Reason::Loop if is_redirected => {
+            let message = "The site's robots.txt redirects to a denied address; allow that in `access.allow_destinations`, or set robots = \"ignore\" for this host.";
+            Miss::Final(Failure::new(Reason::RobotsUnreachable, message))
+        }
+        _ if is_redirected => {
+            Miss::Final(Failure { message: format!("The site's robots.txt redirects: {failure}"), ..failure })
+        }
+        _ => Miss::Final(failure),
+    }
+}
+
+fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
+    let url = Url::parse(base).ok()?.join(&String::from_utf8_lossy(headers.get(header::LOCATION)?.as_bytes())).ok()?;
+    let origin =
+        Origin::parse(Scheme::parse(url.scheme()).ok()?, &url[Position::BeforeHost..Position::AfterPort]).ok()?;
+    Some((origin, url[Position::BeforePath..Position::AfterQuery].parse().ok()?))
+}
+
+/// Under the new host's own rules and budget, but never outside the first one's pool.
+fn redirected(fetcher: &Fetcher, settings: &Settings, first: &Job, origin: Origin) -> Result<Job, Failure> {
+    let policy = settings.rules.policy(&origin);
+    let host = fetcher.scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits())?;
+    let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
+    Ok(Job { origin, server_name: None, policy, host, pool, ..first.clone() })
+}
+
+async fn read(response: Response<Body>, limit: Duration) -> Result<Copy, Miss> {
+    let (head, body) = response.into_parts();
+    let max_bytes = match head.extensions.get::<Kind>() {
+        // The page that is asked for next will show the challenge to its client, and to the breaker.
+        Some(Kind::Blocked) => return Ok(Copy::allowing_all(CHALLENGE_LIFETIME)),
+        Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
+            return Err(Miss::NotYet(format!("answered {}", head.status.as_u16())));
+        }
+        _ if head.status.is_success() => MAX_BYTES,
+        _ => MAX_ERROR_BYTES,
+    };
+    let sent = timeout(limit, read_up_to(body, max_bytes)).await.ok().flatten();
+    let decoded = sent.as_ref().and_then(|sent| coding::decode(&head.headers, sent, max_bytes));
+    let is_cut = |text: &[u8]| text.len() == max_bytes || sent.as_ref().is_some_and(|sent| sent.len() > max_bytes);
+    let mut copy = Copy::allowing_all(LIFETIME);
+    match &decoded {
+        _ if !head.status.is_success() => {}
+        Some((text, true)) if text.starts_with(&[0xff, 0xfe]) || text.starts_with(&[0xfe, 0xff]) => {
+            copy.rules = Rules::parse(files::decode(text).unwrap_or_default().as_bytes())
+        }
+        Some((text, true)) => copy.rules = Rules::parse(text),
+        // Half a rule would cover more than the whole.
+        Some((text, false)) if is_cut(text) => {
+            copy.rules = Rules::parse(&text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)])
+        }
+        _ => return Err(Miss::NotYet("broke off or cannot be decoded".into())),
+    }
+    let content_type =
+        head.headers.get(header::CONTENT_TYPE).and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
+    let whole = decoded.filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
+    copy.original = whole.map(|(text, _)| (head.status, content_type, Bytes::copy_from_slice(&text)));
+    Ok(copy)
+}
+
+async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while bytes.len() <= max_bytes
+        && let Some(frame) = body.frame().await
+    {
+        bytes.extend_from_slice(frame.ok()?.data_ref().map_or(&[], |data| data));
+    }
+    Some(bytes)
+}

@@ -1,0 +1,76 @@
+//! Paths and patterns in one normal form, and the match of one against the other (RFC 9309, section 2.2).
+
+use memchr::memmem;
+
+/// A request's path and query.
+pub struct Path {
+    normal: Vec<u8>,
+    /// With `:` and `/` in the query escaped, as the RFC writes a URL inside a URL.
+    alternative: Option<Vec<u8>>,
+}
+
+/// The value of an Allow or Disallow line. Any `*` in it is a wildcard, and any `$` is its last byte.
+pub struct Pattern(Box<[u8]>);
+
+impl Path {
+    pub fn new(path_and_query: &str) -> Self {
+        let with_escapes = |query: &str| query.replace(':', "%3A").replace('/', "%2F");
+        let holds_url = path_and_query.split_once('?').filter(|(_, query)| query.contains([':', '/']));
+        let alternative =
+            holds_url.map(|(path, query)| normalise(format!("{path}?{}", with_escapes(query)).as_bytes(), b"*$"));
+        Self { normal: normalise(path_and_query.as_bytes(), b"*$"), alternative }
+    }
+}
+
+impl Pattern {
+    pub fn new(value: &[u8]) -> Self {
+        let (rest, anchor) = value.strip_suffix(b"$").map_or((value, &b""[..]), |rest| (rest, b"$"));
+        Self([&normalise(rest, b"$"), anchor].concat().into())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        self.matches_form(&path.normal) || path.alternative.as_ref().is_some_and(|form| self.matches_form(form))
+    }
+
+    /// Taking each piece at its first occurrence never loses a match, so nothing is tried twice.
+    fn matches_form(&self, path: &[u8]) -> bool {
+        let (pattern, is_anchored) = self.0.strip_suffix(b"$").map_or((&self.0[..], false), |rest| (rest, true));
+        let mut pieces = pattern.split(|&byte| byte == b'*');
+        let Some(mut rest) = path.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+        let last = if is_anchored { pieces.next_back() } else { None };
+        for piece in pieces {
+            let Some(at) = memmem::find(rest, piece) else { return false };
+            rest = &rest[at + piece.len()..];
+        }
+        last.map_or(!is_anchored || rest.is_empty(), |last| rest.ends_with(last))
+    }
+}
+
+/// Unreserved characters stand bare, and `special` ones and those that no URL holds are escaped, in upper case.
+fn normalise(text: &[u8], special: &[u8]) -> Vec<u8> {
+    let (mut normal, mut rest) = (Vec::with_capacity(text.len()), text);
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    while let [first, tail @ ..] = rest {
+        let escape = if let [b'%', high, low, ..] = *rest { digit(high).zip(digit(low)) } else { None };
+        let (byte, is_bare) = match escape {
+            Some((high, low)) => {
+                let byte = (high * 16 + low) as u8;
+                (byte, byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+            }
+            None => (*first, first.is_ascii_graphic() && !special.contains(first) && !b"%\"<>\\^`{|}".contains(first)),
+        };
+        if is_bare {
+            normal.push(byte);
+        } else {
+            normal.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+        }
+        rest = if escape.is_some() { &tail[2..] } else { tail };
+    }
+    normal
+}
+
+const HEX: &[u8; 16] = b"0123456789ABCDEF";

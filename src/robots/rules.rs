@@ -1,0 +1,261 @@
+//! A robots.txt, parsed (RFC 9309). Pure. Off the grammar, it reads what real files mean.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::agent;
+use super::path::{Path, Pattern};
+use crate::politeness::Seconds;
+
+#[derive(Default)]
+pub struct Rules {
+    rules: Vec<Rule>,
+    /// Each group's part of `rules`.
+    groups: Vec<Range<usize>>,
+    agents: HashMap<String, Agent>,
+}
+
+pub struct Rule {
+    pub line: usize,
+    allows: bool,
+    pub pattern: Pattern,
+}
+
+#[derive(Default)]
+struct Agent {
+    groups: Vec<usize>,
+    delay: Option<Seconds>,
+}
+
+pub struct Verdict<'a> {
+    pub forbidden_by: Option<&'a Rule>,
+    /// The larger of Crawl-delay and Request-rate's gap.
+    pub delay: Option<Seconds>,
+}
+
+enum Key {
+    UserAgent,
+    Allow,
+    Disallow,
+    CrawlDelay,
+    RequestRate,
+}
+
+impl Rules {
+    pub fn parse(text: &[u8]) -> Self {
+        let mut parsed = Self::default();
+        // The agents of the open group, each with the longest delay that follows its line directly.
+        let mut named: Vec<(String, Option<Seconds>)> = Vec::new();
+        let (mut takes_agents, mut has_delay) = (false, false);
+        for (line, number) in lines(text).zip(1..) {
+            takes_agents &= !(has_delay && line.trim_ascii().is_empty());
+            let Some((key, value)) = field(line) else { continue };
+            let words = || String::from_utf8_lossy(value);
+            match key {
+                Key::UserAgent => {
+                    if !takes_agents {
+                        parsed.close_group(&mut named);
+                        (takes_agents, has_delay) = (true, false);
+                    }
+                    named.push((agent::addressee(&words()), None));
+                }
+                Key::Allow | Key::Disallow => {
+                    takes_agents = false;
+                    let rule =
+                        || Rule { line: number, allows: matches!(key, Key::Allow), pattern: Pattern::new(value) };
+                    parsed.rules.extend((!value.is_empty() && !named.is_empty()).then(rule));
+                }
+                Key::CrawlDelay | Key::RequestRate => {
+                    has_delay = true;
+                    let delay = if let Key::CrawlDelay = key { span(&words()) } else { gap_of_rate(&words()) };
+                    named.last_mut().into_iter().for_each(|(_, known)| *known = longer(*known, delay));
+                }
+            }
+        }
+        parsed.close_group(&mut named);
+        parsed.rules.shrink_to_fit();
+        parsed
+    }
+
+    /// A delay is for the agents named above it.
+    fn close_group(&mut self, named: &mut Vec<(String, Option<Seconds>)>) {
+        let (group, mut delay) = (self.groups.len(), None);
+        self.groups.push(self.groups.last().map_or(0, |last| last.end)..self.rules.len());
+        for (name, own) in named.drain(..).rev() {
+            delay = longer(delay, own);
+            let agent = self.agents.entry(name).or_default();
+            agent.delay = longer(agent.delay, delay);
+            agent.groups.extend(Some(group).filter(|group| agent.groups.last() != Some(group)));
+        }
+    }
+
+    /// For a User-Agent header, or a bare product token.
+    pub fn judge(&self, user_agent: &str, path_and_query: &str) -> Verdict<'_> {
+        let named = || agent::product_tokens(user_agent).iter().find_map(|token| self.agents.get(token));
+        let Some(agent) = (!self.agents.is_empty()).then(named).flatten().or_else(|| self.agents.get("*")) else {
+            return Verdict { forbidden_by: None, delay: None };
+        };
+        let path = Path::new(path_and_query);
+        let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
+        let longest = rules
+            .filter(|rule| rule.pattern.matches(&path))
+            .max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
+        Verdict {
+            forbidden_by: longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt"),
+            delay: agent.delay,
+        }
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let patterns: usize =
+            self.rules.iter().map(|rule| size_of::<Rule>() + rule.pattern.as_bytes().len().max(32)).sum();
+        patterns + self.groups.len() * 32 + self.agents.keys().map(|name| name.len() + 160).sum::<usize>()
+    }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // Servers have been seen to send only part of a byte order mark.
+    let mark = text.iter().zip(b"\xef\xbb\xbf").take_while(|(byte, expected)| byte == expected).count();
+    let lines = text[mark..].split(|&byte| byte == b'\n');
+    lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
+}
+
+fn field(line: &[u8]) -> Option<(Key, &[u8])> {
+    let line = line.split(|&byte| byte == b'#').next()?.trim_ascii();
+    let is_two_words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count() == 2;
+    let end = (line.iter().position(|&byte| byte == b':'))
+        .or_else(|| line.iter().position(u8::is_ascii_whitespace).filter(|_| is_two_words()))?;
+    let name: Vec<u8> = line[..end]
+        .iter()
+        .filter(|byte| !b" \t-_".contains(byte) && byte.is_ascii())
+        .map(u8::to_ascii_lowercase)
+        .collect();
+    let key = match name.strip_suffix(b"s").or(name.strip_suffix(b"ed")).unwrap_or(&name) {
+        b"useragent" => Key::UserAgent,
+        b"allow" => Key::Allow,
+        b"disallow" | b"dissallow" | b"dissalow" | b"disalow" | b"diasllow" | b"disallaw" => Key::Disallow,
+        b"crawldelay" => Key::CrawlDelay,
+        b"requestrate" => Key::RequestRate,
+        _ => return None,
+    };
+    Some((key, line[end + 1..].trim_ascii()))
+}
+
+/// `10`, `1,5`, `30s` or `1h`.
+fn span(text: &str) -> Option<Seconds> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').unwrap_or(text.len()));
+    let unit =
+        unit.trim_start().split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_ascii_lowercase();
+    let unit = if unit.is_empty() { 1.0 } else { crate::signal::seconds_in(&unit)? };
+    Some(number.replace(',', ".").parse::<f64>().ok()? * unit).filter(|seconds| seconds.is_finite())
+}
+
+/// `1/30`, or `120/1h 0900-1700`. The hours are ignored: keeping the rate all day is never too fast.
+fn gap_of_rate(text: &str) -> Option<Seconds> {
+    let (count, period) = text.split_once('/')?;
+    let period = period.trim_start();
+    let period =
+        if period.starts_with(|c: char| c.is_ascii_alphabetic()) { span(&format!("1{period}")) } else { span(period) };
+    Some(period? / f64::from(count.trim().parse::<u32>().ok().filter(|&count| count > 0)?))
+}
+
+fn longer(a: Option<Seconds>, b: Option<Seconds>) -> Option<Seconds> {
+    a.into_iter().chain(b).reduce(f64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn allows(robots: &str, agent: &str, path: &str) -> bool {
+        Rules::parse(robots.as_bytes()).judge(agent, path).forbidden_by.is_none()
+    }
+
+    #[test]
+    fn files_like_those_of_real_sites_are_read_rightly() {
+        for line in include_str!("../../tests/data/robots.jsonl").lines() {
+            let case: Value = serde_json::from_str(line).unwrap();
+            let text = |key: &str| case[key].as_str().unwrap();
+            let rules = Rules::parse(text("robots").as_bytes());
+            let Verdict { forbidden_by, delay } = rules.judge(text("agent"), text("path"));
+            let expected = (case["expect"]["allowed"] == true, case["expect"]["crawl_delay_s"].as_f64());
+            assert_eq!((forbidden_by.is_none(), delay), expected, "{}", case["id"]);
+        }
+    }
+
+    #[test]
+    fn a_client_is_known_by_its_own_name_and_not_by_its_contact_or_its_disguise() {
+        let agent = "Mozilla/5.0 (X11; Linux) Chrome/1 (compatible; MJ12bot; +http://a.test/bot; spider@a.test)";
+        for (name, applies) in [
+            ("MJ12bot", true),
+            ("bot", false),
+            ("spider", false),
+            ("Linux", false),
+            ("Mozilla/4.0 (compatible; Leech)", false),
+        ] {
+            assert_eq!(allows(&format!("User-agent: {name}\nDisallow: /"), agent, "/"), !applies, "{name}");
+        }
+        assert!(allows("User-agent: Mozilla\nDisallow: /\nUser-agent: mj12bot\nDisallow:", agent, "/"));
+    }
+
+    #[test]
+    fn groups_for_one_agent_are_merged_and_rules_above_them_ignored() {
+        let robots =
+            "Disallow: /top\rUser-agent: a\rDisallow: /1\rUser-agent: b\rDisallow: /2\rUser-agent: A\rDisallow: /3";
+        assert_eq!(["/top", "/1", "/2", "/3"].map(|path| allows(robots, "a", path)), [true, false, true, false]);
+    }
+
+    #[test]
+    fn escapes_compare_by_what_they_mean() {
+        for (pattern, path, applies) in [
+            ("/a%2fb", "/a%2Fb", true),
+            ("/a%2Fb", "/a/b", false),
+            ("/a b", "/a%20b", true),
+            ("/a$b", "/a$b", true),
+            ("/a-%24", "/a-$", true),
+            ("/100%", "/100%25", true),
+            ("/?to=https%3A%2F%2Fa", "/?to=https://a", true),
+        ] {
+            assert_eq!(allows(&format!("User-agent: *\nDisallow: {pattern}"), "a", path), !applies, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_would_make_a_backtracker_hang_is_no_trouble() {
+        assert!(allows(
+            &format!("User-agent: *\nDisallow: /{}b$", "*a".repeat(5000)),
+            "a",
+            &format!("/{}", "a".repeat(60_000))
+        ));
+    }
+
+    fn backtrack(pattern: &[u8], path: &[u8]) -> bool {
+        match pattern {
+            [] => true,
+            [b'$'] => path.is_empty(),
+            [b'*', rest @ ..] => (0..=path.len()).any(|skip| backtrack(rest, &path[skip..])),
+            [byte, rest @ ..] => path.first() == Some(byte) && backtrack(rest, &path[1..]),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn matching_agrees_with_a_backtracker(pattern in "[/*][ab*$]{0,6}", path in "/[ab$]{0,8}") {
+            prop_assert_eq!(Pattern::new(pattern.as_bytes()).matches(&Path::new(&path)), backtrack(pattern.as_bytes(), path.as_bytes()));
+        }
+
+        #[test]
+        fn no_file_gives_a_delay_that_is_not_a_number(text in "(user-agent:\\*|allow:|crawl-delay:|request-rate:|[0-9]{1,400}|[/%$*#.,hé \r\n]){0,20}") {
+            let delay = Rules::parse(format!("User-agent: *\n{text}").as_bytes()).judge(&text, &text).delay;
+            prop_assert!(delay.is_none_or(|delay| delay.is_finite() && delay >= 0.0));
+        }
+    }
+}
