@@ -1,0 +1,327 @@
+// @ts-check
+// The daemon sorts, searches and pages. What it sends reaches the page only as text, never as markup.
+
+/**
+ * @typedef {{step_seconds: number, attempts: number[], errors: number[]}} HostHistory
+ * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
+ *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
+ *   pause_seconds: number, tunnelled: boolean, totals: {pages: number, failures: number},
+ *   history?: HostHistory}} Host
+ * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
+ * @typedef {Traffic & {exit: string, state: string, rest_seconds: number, last_error: string | null}} Exit
+ * @typedef {Traffic & {name: string, up: number, paused: number, ejected: number, exits: Exit[]}} Pool
+ */
+
+const PAGE_SIZE = 50;
+const LISTED_EXITS = 20;
+const REFRESH_MS = 1000;
+const TIMEOUT_MS = 8000;
+/** How long rows keep their places after the pointer moves near their buttons, so that a click hits the right host. */
+const HOLD_MS = 2000;
+const NOTICE_MS = 8000;
+/** A timed pause is a year at most. */
+const ENDLESS_SECONDS = 2 * 365 * 86400;
+
+const view = { search: "", sort: "-state", offset: 0 };
+let [latestRefresh, heldUntil, refreshTimer, noticeTimer] = [0, 0, 0, 0];
+
+/** @type {(selector: string, within?: ParentNode) => any} */
+const find = (selector, within = document) => within.querySelector(selector);
+/** @type {(selector: string) => HTMLElement[]} */
+const findAll = (selector) => Array.from(document.querySelectorAll(selector));
+
+// Formats
+
+const whole = new Intl.NumberFormat("en").format;
+const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 }).format;
+
+/** @param {number} value */
+const brief = (value) => (value < 10 ? short(value) : whole(Math.round(value)));
+
+/** @type {(count: number, noun: string) => string} */
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number} count */
+function bytes(count) {
+  const power = Math.min(4, Math.floor(Math.log10(count || 1) / 3));
+  return `${brief(count / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+/** @param {number} seconds */
+function countdown(seconds) {
+  if (seconds > ENDLESS_SECONDS) return "until resumed";
+  const left = Math.ceil(seconds);
+  if (left < 60) return `${left} s`;
+  if (left < 3600) return `${Math.floor(left / 60)} min ${left % 60} s`;
+  return `${whole(Math.floor(left / 3600))} h ${Math.floor(left / 60) % 60} min`;
+}
+
+// The API
+
+class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {string} path */
+async function api(path, method = "GET") {
+  const token = sessionStorage.getItem("token");
+  const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
+  const response = await fetch(`api/${path}`, { method, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (!response.ok) throw new Refusal(response.status, await response.text());
+  return { body: await response.json(), total: Number(response.headers.get("X-Total-Count")) };
+}
+
+/** @returns {Promise<boolean>} Whether one was given. */
+async function askForToken() {
+  const dialog = find("dialog");
+  find("h2", dialog).textContent = sessionStorage.getItem("token") ? "That token was refused" : "Enter the admin token";
+  sessionStorage.removeItem("token");
+  dialog.returnValue = find("#token").value = "";
+  dialog.showModal();
+  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
+  if (dialog.returnValue) sessionStorage.setItem("token", find("#token").value);
+  return Boolean(dialog.returnValue);
+}
+
+/** @param {string} name @param {"pause" | "resume"} action @returns {Promise<void>} */
+async function change(name, action) {
+  const span = find("#span").value;
+  const query = action === "pause" && span ? `?for=${span}` : "";
+  try {
+    /** @type {Host} */
+    const host = (await api(`hosts/${encodeURIComponent(name)}/${action}${query}`, "POST")).body;
+    const sharers = host.budget === name ? "" : ` and all of ${host.budget}`;
+    const wait = action === "resume" && host.pause_seconds ? ", but the site's own wait stands" : "";
+    notify(`${action === "pause" ? "Paused" : "Resumed"} ${name}${sharers}${wait}.`);
+    refresh();
+  } catch (error) {
+    if (!(error instanceof Refusal)) notify(`The proxy did not answer when asked to ${action} ${name}.`);
+    else if (error.status !== 401) notify(error.message);
+    else if (await askForToken()) await change(name, action);
+  }
+}
+
+// Drawing
+
+/**
+ * Sets the text of elements by class. Text that is unchanged is left alone, so that it can be selected.
+ * @param {Element} parent @param {Record<string, string>} texts
+ */
+function fill(parent, texts) {
+  for (const [name, text] of Object.entries(texts)) {
+    const element = find(`.${name}`, parent);
+    if (element.textContent !== text) element.textContent = text;
+  }
+}
+
+/**
+ * Gives `parent` one child for each item. A child lasts as long as its item's key, and so keeps the focus.
+ * @template Item
+ * @param {HTMLElement} parent @param {string} template @param {Map<string, Item>} items
+ * @param {(child: HTMLElement, item: Item) => void} draw
+ */
+function drawList(parent, template, items, draw, keepPlaces = false) {
+  const known = new Map(Array.from(parent.children, (child) => [child.getAttribute("data-key"), child]));
+  const children = Array.from(items, ([key, item]) => {
+    const child = known.get(key) ?? find(template).content.firstElementChild.cloneNode(true);
+    child.dataset.key = key;
+    draw(child, item);
+    return child;
+  });
+  const isInOrder = children.length === known.size && children.every((child, at) => child === parent.children[at]);
+  if (keepPlaces || isInOrder) return;
+  const focused = document.activeElement;
+  parent.replaceChildren(...children);
+  if (focused instanceof HTMLElement && parent.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+/** @param {SVGElement} plot @param {HostHistory} history */
+function drawPlot(plot, { attempts, errors, step_seconds }) {
+  const peak = Math.max(...attempts);
+  /** @param {number[]} counts */
+  const bars = (counts) => counts.map((n, x) => (n ? `M${x} 1h.75v-${Math.max(n / peak, 0.08)}h-.75z` : "")).join("");
+  plot.setAttribute("viewBox", `0 0 ${attempts.length} 1`);
+  find(".attempts", plot).setAttribute("d", bars(attempts));
+  find(".failures", plot).setAttribute("d", bars(errors));
+  find("title", plot).textContent = `At most ${brief(peak / step_seconds)} attempts a second`;
+}
+
+/** @param {HTMLElement} row @param {Host} host */
+function drawHost(row, host) {
+  const { pages, failures } = host.totals;
+  const action = host.state === "blocked" || host.constraint === "operator" ? "resume" : "pause";
+  const totals = [
+    host.tunnelled ? "responses are not seen" : counted(pages, "page"),
+    failures && `${whole(failures)} failed`,
+    host.budget !== host.host && `shares ${host.budget}`,
+  ];
+  fill(row, {
+    host: host.host,
+    totals: totals.filter(Boolean).join(" · "),
+    state: host.state,
+    constraint: host.constraint,
+    explanation: host.explanation.replaceAll("`", ""),
+    rate: brief(host.rate),
+    allowed: `/ ${brief(host.rate_limit)} per s`,
+    errors: host.tunnelled && !host.error_ratio ? "–" : `${brief(100 * host.error_ratio)}%`,
+    "in-flight": whole(host.in_flight),
+    window: `/ ${whole(host.concurrency_limit)}`,
+    queued: whole(host.queued),
+    pause: host.pause_seconds ? countdown(host.pause_seconds) : "",
+    action: action === "pause" ? "Pause" : "Resume",
+  });
+  find(".state", row).dataset.state = host.state;
+  find(".why", row).title = host.explanation;
+  find(".tunnelled", row).hidden = !host.tunnelled;
+  find(".errors", row).dataset.level = host.error_ratio > 0.25 ? "bad" : host.error_ratio > 0.05 ? "warn" : "";
+  find("progress", row).value = host.rate / host.rate_limit || 0;
+  find(".action", row).ariaLabel = `${action} ${host.host}`;
+  find(".action", row).onclick = () => change(host.host, action);
+  if (host.history) drawPlot(find(".plot", row), host.history);
+}
+
+/** @param {Host[]} hosts @param {number} total */
+function drawHosts(hosts, total) {
+  const items = new Map(hosts.map((host) => [host.host, host]));
+  drawList(find("#hosts"), "#host-row", items, drawHost, performance.now() < heldUntil);
+  const end = view.offset + hosts.length;
+  find("#range").textContent = total ? `${whole(view.offset + 1)}–${whole(end)} of ${whole(total)}` : "";
+  find("#previous").disabled = view.offset === 0;
+  find("#next").disabled = end >= total;
+  find("#no-hosts").hidden = total > 0 || view.search !== "";
+  find("#no-match").hidden = total > 0 || view.search === "";
+}
+
+/** @param {HTMLElement} row @param {Exit} exit */
+function drawExit(row, exit) {
+  fill(row, {
+    exit: exit.exit,
+    state: exit.state,
+    rest: exit.rest_seconds ? countdown(exit.rest_seconds) : "",
+    "in-flight": whole(exit.in_flight),
+    requests: whole(exit.requests),
+    errors: whole(exit.errors),
+    received: bytes(exit.bytes_received),
+    "last-error": exit.last_error ?? "",
+  });
+  find(".state", row).dataset.state = exit.state;
+}
+
+/** @param {Pool} pool */
+const sizeOf = (pool) => pool.up + pool.paused + pool.ejected;
+
+/** @param {HTMLElement} card @param {Pool} pool */
+function drawPool(card, pool) {
+  const unlisted = sizeOf(pool) - pool.exits.length;
+  fill(card, {
+    name: pool.name,
+    health: `${whole(pool.up)} of ${whole(sizeOf(pool))} up`,
+    traffic: [counted(pool.requests, "request"), counted(pool.errors, "error"), bytes(pool.bytes_received)].join(" · "),
+    more: unlisted ? `And ${whole(unlisted)} more, which /api/pools lists.` : "",
+  });
+  find(".health", card).dataset.state = pool.up === sizeOf(pool) ? "up" : pool.up + pool.paused ? "degraded" : "down";
+  drawList(find("tbody", card), "#exit-row", new Map(pool.exits.map((exit) => [exit.exit, exit])), drawExit);
+}
+
+/** @param {Pool[]} pools */
+function drawPools(pools) {
+  drawList(find("#pools"), "#pool-card", new Map(pools.map((pool) => [pool.name, pool])), drawPool);
+  /** @param {(pool: Pool) => number} count */
+  const sum = (count) => whole(pools.reduce((total, pool) => total + count(pool), 0));
+  find("#exits-up").hidden = pools.length === 0;
+  find("#exits-up b").textContent = `${sum((pool) => pool.up)} / ${sum(sizeOf)}`;
+}
+
+/** @param {unknown} error Why the last refresh failed, or null. */
+function drawConnection(error) {
+  const isRefusal = error instanceof Refusal;
+  const state = !error ? "live" : isRefusal ? "refused" : "unreachable";
+  find("#connection").textContent = find("#connection").dataset.state = state;
+  document.title = error ? `politeproxy (${state})` : "politeproxy";
+  find("main").classList.toggle("stale", Boolean(error));
+  find("#trouble").hidden = !error;
+  find("#trouble button").hidden = !isRefusal || error.status !== 403;
+  fill(find("#trouble"), {
+    reason: isRefusal ? error.message : "The proxy is not answering, so these figures are old. The page keeps trying.",
+  });
+}
+
+/** @param {string} text */
+function notify(text) {
+  find("#notice").textContent = text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (find("#notice").textContent = ""), NOTICE_MS);
+}
+
+// Keeping up to date
+
+/** A later call takes over from one that is still waiting, so that an old answer is never drawn over a new one. */
+async function refresh() {
+  clearTimeout(refreshTimer);
+  const [turn, began] = [++latestRefresh, performance.now()];
+  /** @param {string} path */
+  const read = async (path) => {
+    const answer = await api(path);
+    if (turn !== latestRefresh) throw new Error("A later refresh took over.");
+    return answer;
+  };
+  try {
+    const query = new URLSearchParams({ ...view, offset: `${view.offset}`, limit: `${PAGE_SIZE}`, history: "1" });
+    const { body, total } = await read(`hosts?${query}`);
+    if (view.offset > 0 && view.offset >= total) {
+      return show({ offset: Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE });
+    }
+    drawHosts(body, total);
+    drawPools((await read(`pools?exits=${LISTED_EXITS}`)).body);
+    for (const tile of findAll("[data-search]")) {
+      const count = (await read(`hosts?limit=0&search=${tile.dataset.search}`)).total;
+      find("b", tile).textContent = whole(count);
+      tile.classList.toggle("some", count > 0);
+    }
+    drawConnection(null);
+  } catch (error) {
+    if (turn !== latestRefresh) return;
+    drawConnection(error);
+  }
+  // Each list costs the daemon a walk of every host, so a large table is asked for less often, and a hidden one never.
+  const rest = Math.min(Math.max(REFRESH_MS, 4 * (performance.now() - began)), 10 * REFRESH_MS);
+  if (!document.hidden) refreshTimer = setTimeout(refresh, rest);
+}
+
+/** @param {Partial<typeof view>} changes */
+function show(changes) {
+  Object.assign(view, { offset: 0 }, changes);
+  heldUntil = 0;
+  for (const tile of findAll("[data-search]")) tile.ariaPressed = `${tile.dataset.search === view.search}`;
+  for (const cell of findAll("[aria-sort]")) cell.ariaSort = null;
+  for (const button of findAll("[data-sort]")) {
+    const isChosen = [view.sort, reversed(view.sort)].includes(button.dataset.sort ?? "");
+    button.classList.toggle("chosen", isChosen);
+    if (isChosen) button.parentElement?.setAttribute("aria-sort", view.sort[0] === "-" ? "descending" : "ascending");
+  }
+  refresh();
+}
+
+/** @param {string} sort */
+const reversed = (sort) => (sort[0] === "-" ? sort.slice(1) : `-${sort}`);
+
+for (const button of findAll("[data-sort]")) {
+  const sort = button.dataset.sort ?? "";
+  button.onclick = () => show({ sort: view.sort === sort ? reversed(sort) : sort });
+}
+for (const tile of findAll("[data-search]")) {
+  tile.onclick = () => show({ search: (find("#search").value = tile.dataset.search) });
+}
+find("#search").oninput = () => show({ search: find("#search").value.trim() });
+find("#previous").onclick = () => show({ offset: Math.max(0, view.offset - PAGE_SIZE) });
+find("#next").onclick = () => show({ offset: view.offset + PAGE_SIZE });
+find("#trouble button").onclick = () => askForToken().then(refresh);
+find("#hosts").onpointermove = (/** @type {PointerEvent} */ { target }) => {
+  if (target instanceof Element && target.closest("td:last-child")) heldUntil = performance.now() + HOLD_MS;
+};
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+show({});
