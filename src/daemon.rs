@@ -1,12 +1,11 @@
-//! Wires the parts together, runs them, and drains them.
+//! Wires the parts together, runs them, reloads them and drains them.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
 
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
@@ -23,43 +22,68 @@ const LAST_SAVE_TIME: Duration = Duration::from_secs(2);
 /// A scraper opens its connections all at once.
 const BACKLOG: u32 = 4096;
 
-/// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
-pub async fn serve(settings: Settings) -> Result<(), BoxError> {
-    let mut stop = StopSignals::listen()?;
-    // Each request holds two descriptors, and the usual soft limit is 1024.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
-    let (listener, admin_listener) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
-    let (listen, admin) = (listener.local_addr()?, admin_listener.local_addr()?);
-    let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
-    let guard = Guard { listen, admin, allowed: settings.access.allow_destinations.clone() };
-    let store = Arc::new(Store::open(&settings.state_dir));
-    let scheduler = Arc::new(Scheduler::new(store.clone()));
-    let fetcher =
-        Fetcher::new(scheduler.clone(), Upstream::start(&settings.pools, guard, &roots)?, settings.client_timeout);
-    let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
+pub struct Daemon {
+    pub proxy: Arc<Proxy>,
+    store: Arc<Store>,
+    serving: JoinHandle<()>,
+    fixed_at_start: Vec<(&'static str, String)>,
+}
 
-    // So that a saved pause shows in the API and the metrics before any request has met it.
-    store
-        .paused()
-        .iter()
-        .filter_map(|name| Origin::parse(Scheme::Https, name).ok())
-        .for_each(|origin| _ = proxy.host(&origin));
-    tokio::spawn(admin::serve(proxy.clone(), admin_listener));
-    tokio::spawn(store.clone().keep_saved());
-    tokio::spawn(sweep(proxy.clone()));
-    let serving = tokio::spawn(proxy.clone().serve(listener));
-    tracing::info!(%listen, %admin, ca_bundle = %proxy.leaves.bundle_path().display(), "ready");
+impl Daemon {
+    /// Call within a runtime. The daemon's settings then hold the addresses that it really has.
+    pub fn start(mut settings: Settings) -> Result<Self, BoxError> {
+        // Each request holds two descriptors, and the usual soft limit is 1024.
+        _ = rlimit::increase_nofile_limit(u64::MAX);
+        let fixed_at_start = settings.fixed_at_start();
+        let (listener, admin_listener) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
+        (settings.listen, settings.admin) = (listener.local_addr()?, admin_listener.local_addr()?);
+        let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
+        let store = Arc::new(Store::open(&settings.state_dir));
+        let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
+        let fetcher = Fetcher::new(Arc::new(Scheduler::new(store.clone())), upstream, settings.client_timeout);
+        let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
-    stop.next().await;
-    tracing::info!("draining");
-    scheduler.drain();
-    tokio::select! {
-        _ = serving => tracing::info!("stopped"),
-        () = tokio::time::sleep(proxy.settings().drain_timeout) => tracing::warn!("stopped with requests in flight: `drain_timeout` passed"),
-        () = stop.next() => tracing::warn!("stopped with requests in flight: a second signal came"),
+        // So that a saved pause shows in the API and the metrics before any request has met it.
+        let paused = store.paused().into_iter().filter_map(|name| Origin::parse(Scheme::Https, &name).ok());
+        paused.for_each(|origin| _ = proxy.host(&origin));
+        tokio::spawn(admin::serve(proxy.clone(), admin_listener));
+        tokio::spawn(store.clone().keep_saved());
+        tokio::spawn(sweep(proxy.clone()));
+        Ok(Self { serving: tokio::spawn(proxy.clone().serve(listener)), proxy, store, fixed_at_start })
     }
-    _ = tokio::time::timeout(LAST_SAVE_TIME, store.save()).await;
-    Ok(())
+
+    /// Changes nothing unless all of `new` can be taken up. Gives the changed keys that need a restart.
+    pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
+        let old = self.proxy.settings();
+        let changed = new.fixed_at_start().into_iter().filter(|fixed| !self.fixed_at_start.contains(fixed));
+        let changed = changed.map(|(key, _)| key).collect();
+        (new.listen, new.admin) = (old.listen, old.admin);
+        if new.access.is_open_to_all() && !new.listen.ip().to_canonical().is_loopback() {
+            return Err(format!(
+                "{} would be an open proxy; keep `access.users` or `access.allow_clients` until a restart",
+                new.listen
+            )
+            .into());
+        }
+        self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &tls::Roots::load(&new.tls.extra_roots)?)?;
+        self.proxy.replace_settings(new);
+        Ok(changed)
+    }
+
+    /// False if `cut_short` came before the requests in flight had ended.
+    pub async fn stop(self, cut_short: impl Future) -> bool {
+        self.proxy.fetcher.scheduler.drain();
+        let is_drained = tokio::select! {
+            _ = self.serving => true,
+            _ = cut_short => false,
+        };
+        _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.save()).await;
+        is_drained
+    }
+}
+
+fn guard(settings: &Settings) -> Guard {
+    Guard { listen: settings.listen, admin: settings.admin, allowed: settings.access.allow_destinations.clone() }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {
@@ -79,21 +103,5 @@ async fn sweep(proxy: Arc<Proxy>) {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         proxy.fetcher.upstream.sweep();
         proxy.fetcher.scheduler.sweep();
-    }
-}
-
-struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }

@@ -1,9 +1,11 @@
 //! The routes under `/api`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::{Method, Request, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use super::guard::Guard;
 use super::hosts::{HostReport, Selection};
@@ -17,6 +19,20 @@ use crate::target::{Origin, Scheme};
 /// A pause with no end: a century.
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+#[derive(Serialize, Deserialize)]
+pub struct Info {
+    pub version: String,
+    pub listen: SocketAddr,
+    pub ca_bundle: String,
+    pub requests: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FailedUrls {
+    pub urls: Vec<String>,
+    pub is_complete: bool,
+}
+
 pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &str) -> Response<Body> {
     let words: Vec<&str> = path.trim_end_matches('/').split('/').collect();
     let is_change = matches!(words[..], ["hosts", _, "pause" | "resume"]);
@@ -25,9 +41,12 @@ pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &s
     {
         return wrong_method(if is_change { "POST" } else { "GET, HEAD" });
     }
-    if let Err((status, message)) =
-        if is_change { guard.check_changing(request.headers()) } else { guard.check_reading(request.headers()) }
-    {
+    // A URL may hold a key, so the list of them is guarded as a change is.
+    if let Err((status, message)) = if is_change || words == ["failed"] {
+        guard.check_changing(request.headers())
+    } else {
+        guard.check_reading(request.headers())
+    } {
         let mut response = reply(status, TEXT, message);
         response.headers_mut().extend(
             (status == StatusCode::UNAUTHORIZED)
@@ -65,6 +84,16 @@ pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &s
         }
         ["hosts", name] => host(proxy, name, None, None),
         ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref()),
+        ["info"] => json(&Info {
+            version: env!("CARGO_PKG_VERSION").into(),
+            listen: proxy.settings().listen,
+            ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
+            requests: proxy.ledger.requests(),
+        }),
+        ["failed"] => {
+            let (urls, is_complete) = proxy.ledger.failed_since(number("since").unwrap_or(0) as u64);
+            json(&FailedUrls { urls, is_complete })
+        }
         ["pools"] => {
             let listed = number("exits").unwrap_or(usize::MAX);
             json(&proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, listed)).collect::<Vec<_>>())
@@ -102,6 +131,6 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     json(&HostReport::of(&row))
 }
 
-fn json(value: &impl serde::Serialize) -> Response<Body> {
+fn json(value: &impl Serialize) -> Response<Body> {
     reply(StatusCode::OK, "application/json", serde_json::to_string(value).expect("every key is text") + "\n")
 }

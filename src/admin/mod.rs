@@ -19,7 +19,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+pub use api::{FailedUrls, Info};
 use guard::Guard;
+pub use hosts::{HostReport, Totals};
 
 use crate::proxy::{self, Proxy};
 use crate::stream::{self, Body};

@@ -1,13 +1,25 @@
 //! The command line.
 
+mod admin_client;
+mod check;
+mod control;
+mod demo;
+mod environment;
 mod logging;
+mod run;
+mod serve;
+mod summary;
+mod table;
+mod trust_store;
 
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::daemon;
 use crate::settings::{Settings, Sources};
 use crate::stream::BoxError;
 
@@ -32,6 +44,47 @@ struct Cli {
 enum Command {
     /// Run the daemon (the default)
     Serve,
+    /// Run a scraper through the proxy, and sum up each host
+    ///
+    /// Uses the running daemon, or starts a private one if there is none or a settings file is given.
+    Run {
+        /// Write the URLs that ran out of attempts or time here, for a later run
+        #[arg(long, value_name = "FILE")]
+        failed_urls: Option<PathBuf>,
+        /// The scraper and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the variables that send a shell through the running daemon: eval "$(politeproxy env)"
+    Env,
+    /// Validate the settings; with a URL, show those in force for it and what gave each
+    Check { url: Option<String> },
+    /// Show the running daemon's hosts
+    Status {
+        /// Print every field, as JSON
+        #[arg(long)]
+        json: bool,
+        /// Refresh every second
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Stop sending to a host
+    Pause {
+        host: String,
+        /// Such as 90s or 2h [default: until resumed]
+        #[arg(long = "for", value_name = "DURATION")]
+        span: Option<String>,
+    },
+    /// Lift a pause that `pause` set, and a block
+    Resume { host: String },
+    /// Exit with 0 if the daemon is ready
+    Health,
+    /// Crawl built-in rate-limited sites on loopback, directly and then through the proxy
+    Demo {
+        /// Keep crawling afterwards, so that the status page and dashboards have something to show
+        #[arg(long)]
+        stay: bool,
+    },
 }
 
 #[derive(Args)]
@@ -61,9 +114,7 @@ impl Flags {
             ("state_dir", self.state_dir),
             ("log.format", self.log_format),
         ];
-        let is_text = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
-            key.into_string().ok().zip(value.into_string().ok())
-        };
+        let is_text = |(key, value): (OsString, OsString)| key.into_string().ok().zip(value.into_string().ok());
         Sources {
             file: self.config,
             flags: flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
@@ -75,31 +126,46 @@ impl Flags {
 /// Runs the `politeproxy` command with this process's arguments and environment.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let settings = match Settings::load(&cli.flags.into_sources()) {
-        Ok(settings) => settings,
-        Err(error) => {
-            eprintln!("politeproxy: {error}");
-            return USAGE_ERROR.into();
-        }
-    };
-    let result = match cli.command.unwrap_or(Command::Serve) {
-        Command::Serve => serve(settings),
-    };
-    result.map_or_else(
-        |error| {
-            eprintln!("politeproxy: {error}");
-            ExitCode::FAILURE
+    let sources = cli.flags.into_sources();
+    let (problem, status) = match Settings::load(&sources) {
+        Ok(settings) => match perform(cli.command.unwrap_or(Command::Serve), settings, &sources) {
+            Ok(status) => return status,
+            Err(error) => (error, ExitCode::FAILURE),
         },
-        |()| ExitCode::SUCCESS,
-    )
+        Err(error) => (error.into(), USAGE_ERROR.into()),
+    };
+    tell(problem);
+    status
 }
 
-fn serve(settings: Settings) -> Result<(), BoxError> {
-    logging::start(&settings.log);
-    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<ExitCode, BoxError> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(daemon::serve(settings));
+    let result = runtime.block_on(async {
+        let admin = admin_client::AdminClient::new(&settings);
+        match command {
+            Command::Run { failed_urls, command } => return run::run(settings, sources, &command, failed_urls).await,
+            Command::Serve => serve::serve(settings, sources).await,
+            Command::Env => environment::print(&admin, &settings).await,
+            Command::Check { url } => check::check(&settings, url.as_deref()),
+            Command::Status { json, watch } => control::status(&admin, json, watch).await,
+            Command::Pause { host, span } => control::pause(&admin, &host, span.as_deref()).await,
+            Command::Resume { host } => control::resume(&admin, &host).await,
+            Command::Health => admin.get("/readyz").await.map(drop),
+            Command::Demo { stay } => demo::demo(settings, sources, stay).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    });
     // A lookup that the system's resolver never finishes must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+/// A line on standard error. `eprintln!` would panic if that is closed.
+fn tell(message: impl Display) {
+    _ = writeln!(std::io::stderr(), "politeproxy: {message}");
+}
+
+/// Writes to standard output. False once its reader has gone, as `head` does.
+fn show(text: impl Display) -> bool {
+    write!(std::io::stdout(), "{text}").and_then(|()| std::io::stdout().flush()).is_ok()
 }

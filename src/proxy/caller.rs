@@ -58,6 +58,14 @@ impl Caller {
         Ok(caller)
     }
 
+    /// The fields that `admit` and `with_headers` read.
+    pub fn fields_of(headers: &HeaderMap) -> HeaderMap {
+        let ours = headers
+            .iter()
+            .filter(|(name, _)| *name == header::PROXY_AUTHORIZATION || name.as_str().starts_with(OWN_PREFIX));
+        ours.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     /// A request's own headers come last, so they win over the user name and the CONNECT around it.
     pub fn with_headers(mut self, headers: &HeaderMap) -> Result<Self, Failure> {
         for (name, value) in headers {

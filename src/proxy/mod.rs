@@ -5,6 +5,7 @@ mod head;
 mod headers;
 mod hints;
 mod intercept;
+mod ledger;
 mod normalise;
 mod own;
 mod pipeline;
@@ -27,6 +28,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use hints::Hints;
+use ledger::Ledger;
 use socket::Socket;
 
 use crate::cache::Cache;
@@ -48,6 +50,7 @@ pub struct Proxy {
     settings: RwLock<Arc<Settings>>,
     pub fetcher: Arc<Fetcher>,
     pub cache: Cache,
+    pub ledger: Ledger,
     robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
@@ -60,6 +63,7 @@ impl Proxy {
         let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
         Self {
             cache: Cache::new(settings.cache_size),
+            ledger: Ledger::default(),
             robots: Robots::default(),
             settings: RwLock::new(Arc::new(settings)),
             fetcher: Arc::new(fetcher),
@@ -71,6 +75,10 @@ impl Proxy {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.settings.read().clone()
+    }
+
+    pub fn replace_settings(&self, settings: Settings) {
+        *self.settings.write() = Arc::new(settings);
     }
 
     /// Enters a host in the table, as a request to it would.

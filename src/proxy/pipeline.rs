@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use super::caller::Caller;
+use super::ledger::Ledger;
 use super::session::{Session, Takeover, Tunnel};
 use super::{headers, normalise, own};
 use crate::cache;
@@ -18,6 +19,7 @@ use crate::fetch::{Effort, Job};
 use crate::politeness::Role;
 use crate::scheduler::{CacheResult, Event, Tally};
 use crate::settings::{DIRECT, Https, Settings};
+use crate::signal::Kind;
 use crate::stream::{Body, BoxError};
 use crate::target::Origin;
 
@@ -29,9 +31,29 @@ struct Record {
     effort: Option<Effort>,
 }
 
+/// Enters a URL in the ledger however its request ends, a client that gives up included.
+struct Outstanding<'a> {
+    ledger: &'a Ledger,
+    origin: Origin,
+    path: Uri,
+    has_failed: bool,
+}
+
+impl Drop for Outstanding<'_> {
+    fn drop(&mut self) {
+        let url = || format!("{}://{}{}", self.origin.scheme.as_str(), self.origin.host_field(), self.path);
+        if self.has_failed { self.ledger.failed(url()) } else { self.ledger.succeeded(url) }
+    }
+}
+
+fn is_worth_a_later_run(failure: &Failure) -> bool {
+    !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
+}
+
 pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<Body> {
     let logged =
         session.proxy.settings().log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
+    session.proxy.ledger.count_request();
     let mut record = Record::default();
     let result = if request.method() == Method::CONNECT {
         // Boxed, so that plain requests do not carry its size.
@@ -93,8 +115,12 @@ async fn forward(
         head.headers.append(header::VIA, session.proxy.via.clone());
     }
 
+    let mut outstanding =
+        Outstanding { ledger: &proxy.ledger, origin: job.origin.clone(), path: head.uri.clone(), has_failed: true };
     let admission = proxy.robots.admit(&proxy.fetcher, &settings, &mut job, &head).await;
     record.effort = Some(Effort { waited: job.waited, ..Effort::default() });
+    outstanding.has_failed =
+        !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
     if let Some(mut robots_txt) = admission? {
         cache::tell(&job, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
@@ -102,6 +128,10 @@ async fn forward(
     let request = Request::from_parts(head, body.map_err(BoxError::from).boxed_unsync());
     let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, request).await;
     record.effort = Some(effort);
+    let was_refused = |response: &Response<Body>| {
+        response.extensions().get::<Kind>().is_some_and(|&kind| kind.is_worth_retrying() || kind == Kind::Blocked)
+    };
+    outstanding.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, was_refused);
     let mut response = result?;
 
     let upgrade = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
@@ -137,7 +167,10 @@ async fn connect(
     let mut response = Response::new(Body::default());
     if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-        session.hand_over(client, Takeover::Intercept(Tunnel { origin, server_name: None, caller }));
+        session.hand_over(
+            client,
+            Takeover::Intercept(Tunnel { origin, server_name: None, fields: Caller::fields_of(&head.headers) }),
+        );
         return Ok(response);
     }
     record.origin = Some(origin.clone());
@@ -151,11 +184,10 @@ async fn connect(
 }
 
 fn identify(session: &Session, head: &request::Parts) -> Result<Caller, Failure> {
-    let caller = match &session.tunnel {
-        Some(tunnel) => tunnel.caller.clone(),
-        None => Caller::admit(&session.proxy.settings().access, session.peer.ip(), &head.headers)?,
-    };
-    caller.with_headers(&head.headers)
+    // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
+    let fields = session.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
+    let caller = Caller::admit(&session.proxy.settings().access, session.peer.ip(), fields)?.with_headers(fields)?;
+    if session.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
 fn job(

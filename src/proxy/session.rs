@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, Version, header};
+use http::{HeaderMap, HeaderValue, Request, Response, Version, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,7 +15,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::caller::Caller;
 use super::head::MAX_HEADERS;
 use super::screen::{LastRequest, Screen};
 use super::socket::Socket;
@@ -46,7 +45,8 @@ pub struct Session {
 pub struct Tunnel {
     pub origin: Origin,
     pub server_name: Option<Host>,
-    pub caller: Caller,
+    /// Those of the CONNECT that say who is asking, and with what options.
+    pub fields: HeaderMap,
 }
 
 pub enum Takeover {

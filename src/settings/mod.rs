@@ -9,6 +9,7 @@ mod policy;
 mod pools;
 mod rules;
 mod secret;
+mod show;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -46,6 +47,14 @@ pub struct Sources {
     pub environment: Vec<(String, String)>,
 }
 
+impl Sources {
+    pub fn settings_file(&self) -> Option<PathBuf> {
+        let named =
+            self.environment.iter().find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
+        self.file.clone().or(named.map(|(_, path)| path.into()))
+    }
+}
+
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
@@ -67,8 +76,8 @@ pub struct Settings {
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
         let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
-        let named_file = environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG")).filter(|path| !path.is_empty());
-        let file = sources.file.clone().or(named_file.map(PathBuf::from));
+        environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
+        let file = sources.settings_file();
         let mut root = Section::root(&sources.flags, environment, file.as_deref())?;
 
         let listen = root.locate("listen", values::address)?;
@@ -100,6 +109,24 @@ impl Settings {
         };
         root.finish()?;
         Ok(settings)
+    }
+
+    /// The keys that a reload cannot change, each with text that differs when its value does.
+    pub fn fixed_at_start(&self) -> Vec<(&'static str, String)> {
+        let (own_ca, export_dir) = (
+            self.tls.own_ca.as_ref().map(|(cert, key)| (&cert.path, &key.path)),
+            self.tls.export_dir.as_ref().map(|folder| &folder.path),
+        );
+        vec![
+            ("listen", self.listen.to_string()),
+            ("admin", self.admin.to_string()),
+            ("state_dir", format!("{:?}", self.state_dir)),
+            ("cache_size", self.cache_size.to_string()),
+            ("tls.ca_cert", format!("{own_ca:?}")),
+            ("tls.export_dir", format!("{export_dir:?}")),
+            ("log.format", self.log.json.to_string()),
+            ("log.level", self.log.level.to_string()),
+        ]
     }
 }
 

@@ -7,6 +7,7 @@ use http::{HeaderName, Method};
 
 use super::SettingsError;
 use super::layers::{Section, Spot};
+use super::show::Show;
 use super::values::{self, Invalid, choice};
 use crate::politeness::{Limits, Role};
 
@@ -25,6 +26,13 @@ macro_rules! policy {
             }
         }
 
+        impl Policy {
+            /// In the order of `KEYS`.
+            pub fn shown(&self) -> Vec<String> {
+                vec![$(self.$key.show()),*]
+            }
+        }
+
         /// The keys that one table sets.
         #[derive(Debug)]
         pub struct Overrides {
@@ -34,6 +42,11 @@ macro_rules! policy {
         impl Overrides {
             pub fn read(section: &mut Section) -> Result<Self, SettingsError> {
                 Ok(Self { $($key: section.locate(stringify!($key), $parse)?,)* })
+            }
+
+            /// Where each of `KEYS` is set here, if it is.
+            pub fn spots(&self) -> Vec<Option<&Spot>> {
+                vec![$(self.$key.as_ref().map(|(_, spot)| spot)),*]
             }
 
             pub fn apply_to(&self, policy: &mut Policy) {

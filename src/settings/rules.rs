@@ -6,7 +6,7 @@ use config::ValueKind;
 
 use super::SettingsError;
 use super::layers::{Section, Source, Spot};
-use super::policy::{Overrides, Policy, Sharing};
+use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::values::{self, Invalid};
 use crate::target::{Host, Origin, split_port};
 
@@ -14,6 +14,7 @@ use crate::target::{Host, Origin, split_port};
 pub struct Rules {
     defaults: Arc<Policy>,
     default_overrides: Overrides,
+    has_preferred_pool: bool,
     rules: Vec<Rule>,
 }
 
@@ -48,13 +49,14 @@ impl Rules {
         let mut defaults = Policy::default();
         default_overrides.apply_to(&mut defaults);
         let rules = root.sections("hosts")?.into_iter().map(Rule::read).collect::<Result<_, _>>()?;
-        Ok(Self { defaults: Arc::new(defaults), default_overrides, rules })
+        Ok(Self { defaults: Arc::new(defaults), default_overrides, has_preferred_pool: false, rules })
     }
 
     /// Makes `pool` the default, unless the environment names another.
     pub fn prefer_pool(&mut self, pool: &str) {
         if !self.default_overrides.pool.as_ref().is_some_and(|(_, spot)| spot.source == Source::Environment) {
             Arc::make_mut(&mut self.defaults).pool = pool.into();
+            self.has_preferred_pool = true;
         }
     }
 
@@ -65,6 +67,30 @@ impl Rules {
             rule.overrides.apply_to(Arc::make_mut(&mut policy));
         }
         policy
+    }
+
+    /// Each key, its value for `origin`, and what gave it.
+    pub fn explain(&self, origin: &Origin) -> Vec<(&'static str, String, String)> {
+        let source = |(index, key): (usize, &str)| {
+            let from_rule = self
+                .matching(origin)
+                .find_map(|rule| Some(format!("{} (match = {})", rule.overrides.spots()[index]?, rule.matches_text())));
+            let from_upstream = (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
+            from_rule
+                .or(from_upstream)
+                .or(self.default_overrides.spots()[index].map(Spot::to_string))
+                .unwrap_or("the default".into())
+        };
+        let sources = KEYS.iter().copied().enumerate().map(source);
+        KEYS.iter()
+            .zip(self.policy(origin).shown())
+            .zip(sources)
+            .map(|((&key, value), source)| (key, value, source))
+            .collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.rules.len()
     }
 
     pub fn budget(&self, origin: &Origin, policy: &Policy) -> BudgetKey {
@@ -102,8 +128,11 @@ impl Rule {
 
     /// Made of the patterns rather than the rule's position, so that it survives edits to other rules.
     fn budget_name(&self) -> String {
-        let texts: Vec<&str> = self.patterns.iter().map(|pattern| pattern.text.as_str()).collect();
-        format!("rule:{}", texts.join(","))
+        format!("rule:{}", self.matches_text())
+    }
+
+    fn matches_text(&self) -> String {
+        self.patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(",")
     }
 }
 

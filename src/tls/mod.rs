@@ -16,7 +16,7 @@ pub use leaves::Leaves;
 pub use trust::Roots;
 
 use crate::files::{self, Readers};
-use crate::settings::TlsSettings;
+use crate::settings::{NamedPath, TlsSettings};
 use crate::target::Host;
 
 /// The only protocol offered on either side.
@@ -32,9 +32,7 @@ pub struct TlsError(String);
 pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Roots), TlsError> {
     let roots = Roots::load(&settings.extra_roots)?;
     let authority = match &settings.own_ca {
-        Some((cert, key)) => {
-            Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))?
-        }
+        Some(files) => own_authority(files)?,
         None => Authority::load_or_create(state_dir)?,
     };
     // The variables that name a bundle replace the system's roots, so the bundle carries those too.
@@ -58,7 +56,18 @@ pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Root
             })?;
     }
     let bundle_dir = settings.export_dir.as_ref().map_or(state_dir, |export| &export.path);
+    let bundle_dir = std::path::absolute(bundle_dir).unwrap_or(bundle_dir.into());
     Ok((Leaves::new(authority, bundle_dir.join(BUNDLE_FILE))?, roots))
+}
+
+/// Reads every file that `settings` names, and makes none.
+pub fn check(settings: &TlsSettings) -> Result<Roots, TlsError> {
+    settings.own_ca.as_ref().map(own_authority).transpose()?;
+    Roots::load(&settings.extra_roots)
+}
+
+fn own_authority((cert, key): &(NamedPath, NamedPath)) -> Result<Authority, TlsError> {
+    Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))
 }
 
 pub fn server_name(host: &Host) -> Option<ServerName<'static>> {

@@ -20,7 +20,7 @@ pub struct Roots {
 }
 
 impl Roots {
-    pub(super) fn load(extra: &[NamedPath]) -> Result<Self, TlsError> {
+    pub fn load(extra: &[NamedPath]) -> Result<Self, TlsError> {
         let system = rustls_native_certs::load_native_certs().certs;
         if system.is_empty() {
             tracing::warn!("the system has no trusted roots, so public HTTPS sites will fail; install ca-certificates");
@@ -54,7 +54,7 @@ impl Roots {
         Arc::new(config)
     }
 
-    pub(super) fn to_pem(&self) -> String {
+    pub fn to_pem(&self) -> String {
         self.extra.iter().chain(&self.system).map(|der| certificate_pem(der)).collect()
     }
 }

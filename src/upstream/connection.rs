@@ -92,6 +92,10 @@ impl IdleConnections {
         (since.elapsed() < max_idle).then_some(sender)
     }
 
+    pub fn clear(&self) {
+        *self.0.lock() = Idle::default();
+    }
+
     pub fn sweep(&self) {
         let mut idle = self.0.lock();
         idle.by_route.retain(|_, senders| {

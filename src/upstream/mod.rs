@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 pub use blame::{is_sites_ban, judge};
@@ -48,38 +48,60 @@ const MAX_DEAD_ENDS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 type Way = (Route, Option<String>);
 
 pub struct Upstream {
-    dialer: Arc<Dialer>,
-    pools: BTreeMap<String, Arc<Pool>>,
+    dialer: RwLock<Arc<Dialer>>,
+    pools: RwLock<BTreeMap<String, Arc<Pool>>>,
     idle: Arc<IdleConnections>,
     dead_ends: Mutex<LruCache<Way, (Setback, Instant)>>,
 }
 
 impl Upstream {
-    pub fn start(settings: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
-        let (dialer, mut pools) = (Arc::new(Dialer::new(guard, roots.client_config())), BTreeMap::new());
-        for settings in settings {
-            let pool =
-                Arc::new(Pool::new(settings.clone(), roots.clone().with(&settings.extra_roots)?.client_config()));
+    pub fn start(pools: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
+        let dialer = RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config())));
+        let dead_ends = Mutex::new(LruCache::sparse(MAX_DEAD_ENDS));
+        let upstream = Self { dialer, pools: RwLock::default(), idle: Arc::default(), dead_ends };
+        upstream.reconfigure(pools, guard, roots).map(|()| upstream)
+    }
+
+    /// A pool that stays keeps its exits' health and its sessions. One that goes still serves the requests that have it.
+    pub fn reconfigure(&self, settings: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<(), TlsError> {
+        let trust = |pool: &PoolSettings| Ok(roots.clone().with(&pool.extra_roots)?.client_config());
+        let configs = settings.iter().map(trust).collect::<Result<Vec<_>, TlsError>>()?;
+        let dialer = Arc::new(Dialer::new(guard, roots.client_config()));
+        let take_up = |(settings, tls): (&PoolSettings, _)| {
+            if let Some(pool) = self.pool(&settings.name) {
+                pool.reconfigure(settings.clone(), tls);
+                return (settings.name.clone(), pool);
+            }
+            let pool = Arc::new(Pool::new(settings.clone(), tls));
             tokio::spawn(upkeep::follow_file(Arc::downgrade(&pool)));
             tokio::spawn(upkeep::check_exits(Arc::downgrade(&pool), dialer.clone()));
-            pools.insert(settings.name.clone(), pool);
-        }
-        Ok(Self { dialer, pools, idle: Arc::default(), dead_ends: Mutex::new(LruCache::sparse(MAX_DEAD_ENDS)) })
+            (settings.name.clone(), pool)
+        };
+        let pools = settings.iter().zip(configs).map(take_up).collect();
+        (*self.pools.write(), *self.dialer.write()) = (pools, dialer);
+        // These were verified, or refused, under the old roots.
+        self.idle.clear();
+        self.dead_ends.lock().clear();
+        Ok(())
     }
 
     pub fn pool(&self, name: &str) -> Option<Arc<Pool>> {
-        self.pools.get(name).cloned()
+        self.pools.read().get(name).cloned()
     }
 
     pub fn pools(&self) -> Vec<Arc<Pool>> {
-        self.pools.values().cloned().collect()
+        self.pools.read().values().cloned().collect()
+    }
+
+    fn dialer(&self) -> Arc<Dialer> {
+        self.dialer.read().clone()
     }
 
     /// Finds an unknown name or a denied address before a request has queued for it.
     pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
         match pool {
-            Some(_) => self.dialer.check_for_exit(origin),
-            None => self.dialer.permitted_addresses(origin).await.map(drop),
+            Some(_) => self.dialer().check_for_exit(origin),
+            None => self.dialer().permitted_addresses(origin).await.map(drop),
         }
     }
 
@@ -121,7 +143,7 @@ impl Upstream {
         loop {
             self.recall_dead_end(errand)?;
             let (route, lease) = errand.next_route().await?;
-            match Box::pin(self.dialer.open_raw(&route, lease, limit)).await {
+            match Box::pin(self.dialer().open_raw(&route, lease, limit)).await {
                 Ok(stream) => {
                     errand.got_through();
                     return Ok(stream);
@@ -152,7 +174,7 @@ impl Upstream {
     }
 
     async fn open(&self, route: Route, lease: Option<Lease>, limit: Duration) -> Result<Connection, Setback> {
-        let stream = self.dialer.open_for_http(&route, lease.filter(|_| route.is_raw), limit).await?;
+        let stream = self.dialer().open_for_http(&route, lease.filter(|_| route.is_raw), limit).await?;
         let sender = connection::handshake(stream).await.map_err(|error| {
             Setback::unsent(Reason::Connect, Outlook::Passing, format!("Lost {} ({error}); try again.", route.origin))
         })?;

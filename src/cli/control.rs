@@ -1,0 +1,87 @@
+//! `status`, `pause` and `resume`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use http::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::admin_client::AdminClient;
+use super::check::origin_of;
+use super::show;
+use super::table::{rate, span, table};
+use crate::admin::HostReport;
+use crate::stream::BoxError;
+
+/// A watch on a terminal shows this many of the busiest hosts.
+const WATCHED_HOSTS: usize = 40;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+pub async fn status(admin: &AdminClient, json: bool, watch: bool) -> Result<(), BoxError> {
+    let is_live = watch && !json && std::io::stdout().is_terminal();
+    let path = if is_live { format!("/api/hosts?sort=-state&limit={WATCHED_HOSTS}") } else { "/api/hosts".into() };
+    loop {
+        let text = match json {
+            true => String::from_utf8_lossy(&admin.get(&path).await?).into(),
+            false => hosts(&admin.json::<Vec<HostReport>>(Method::GET, &path).await?),
+        };
+        if !show(format!("{}{text}", if is_live { CLEAR_SCREEN } else { "" })) || !watch {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn hosts(reports: &[HostReport]) -> String {
+    let row = |host: &HostReport| {
+        [
+            host.host.clone(),
+            format!("{}{}", host.state, if host.tunnelled { ", tunnelled" } else { "" }),
+            host.constraint.clone(),
+            rate(host.rate),
+            rate(host.rate_limit),
+            format!("{}/{}", host.in_flight, host.concurrency_limit),
+            host.queued.to_string(),
+            format!("{:.0}%", host.error_ratio * 100.0),
+            if host.pause_seconds > 0.0 { span(host.pause_seconds) } else { String::new() },
+        ]
+    };
+    let text = table(
+        ["HOST", "STATE", "HELD BY", ">RATE", ">ALLOWED", ">IN FLIGHT", ">QUEUED", ">ERRORS", "PAUSE"],
+        reports.iter().map(row),
+    );
+    if reports.is_empty() { "No host has been asked for yet.\n".into() } else { text }
+}
+
+pub async fn pause(admin: &AdminClient, host: &str, length: Option<&str>) -> Result<(), BoxError> {
+    let query =
+        length.map(|length| format!("?for={}", utf8_percent_encode(length, NON_ALPHANUMERIC))).unwrap_or_default();
+    let report = change(admin, host, &format!("pause{query}")).await?;
+    show(format!(
+        "{} is paused {}{}.\n",
+        report.budget,
+        if length.is_some() { "for " } else { "" },
+        span(report.pause_seconds)
+    ));
+    Ok(())
+}
+
+pub async fn resume(admin: &AdminClient, host: &str) -> Result<(), BoxError> {
+    let HostReport { budget, pause_seconds, .. } = change(admin, host, "resume").await?;
+    show(if pause_seconds > 0.0 {
+        format!(
+            "{budget} resumes in {}, when the wait that the site asked for is over; `max_pause` caps such waits.\n",
+            span(pause_seconds)
+        )
+    } else {
+        format!("{budget} is resumed.\n")
+    });
+    Ok(())
+}
+
+async fn change(admin: &AdminClient, host: &str, action: &str) -> Result<HostReport, BoxError> {
+    let authority = origin_of(host)?.authority();
+    admin
+        .json(Method::POST, &format!("/api/hosts/{}/{action}", utf8_percent_encode(&authority, NON_ALPHANUMERIC)))
+        .await
+}

@@ -1,0 +1,134 @@
+//! Small sites on loopback, each with a limiter of a common kind.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Response, StatusCode, header};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::time::{Instant, sleep};
+
+use crate::stream::Body;
+
+const PAGE_TIME: Duration = Duration::from_millis(200);
+const REFUSAL_TIME: Duration = Duration::from_millis(20);
+const WINDOW_SECONDS: f64 = 5.0;
+
+#[derive(Clone, Copy)]
+pub enum Limiter {
+    /// Refuses with 429 and Retry-After.
+    Bucket,
+    /// A fixed window that publishes what is left.
+    Quota,
+    /// So many at once, and a bare 503 for the rest.
+    Slots,
+}
+
+pub struct Site {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// Pages a second.
+    pub limit: f64,
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    since: Instant,
+    used: f64,
+    requests: u64,
+    refusals: u64,
+}
+
+impl Site {
+    pub async fn start_all() -> std::io::Result<Vec<Self>> {
+        let mut sites = Vec::new();
+        for (name, description, limiter, limit) in [
+            ("bucket.localhost", "10 a second, then 429", Limiter::Bucket, 10.0),
+            ("quota.localhost", "75 in 5 s, published", Limiter::Quota, 15.0),
+            ("slots.localhost", "4 at once, then 503", Limiter::Slots, 20.0),
+        ] {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let state = Arc::new(Mutex::new(State { since: Instant::now(), used: 0.0, requests: 0, refusals: 0 }));
+            sites.push(Self { name, description, limit, address: listener.local_addr()?, state: state.clone() });
+            tokio::spawn(serve(listener, limiter, limit, state));
+        }
+        Ok(sites)
+    }
+
+    /// Requests that it has had, and those of them that it refused.
+    pub fn counts(&self) -> (u64, u64) {
+        let state = self.state.lock();
+        (state.requests, state.refusals)
+    }
+}
+
+async fn serve(listener: TcpListener, limiter: Limiter, limit: f64, state: Arc<Mutex<State>>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let state = state.clone();
+        let service = service_fn(move |request: http::Request<_>| {
+            answer(request.uri().path() == "/robots.txt", limiter, limit, state.clone())
+        });
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn answer(
+    is_robots: bool,
+    limiter: Limiter,
+    limit: f64,
+    state: Arc<Mutex<State>>,
+) -> Result<Response<Body>, Infallible> {
+    let mut response = Response::new(Body::default());
+    if is_robots {
+        return Ok(response);
+    }
+    let is_served = state.lock().admit(limiter, limit, &mut response);
+    sleep(if is_served { PAGE_TIME } else { REFUSAL_TIME }).await;
+    if is_served && let Limiter::Slots = limiter {
+        state.lock().used -= 1.0;
+    }
+    Ok(response)
+}
+
+impl State {
+    fn admit(&mut self, limiter: Limiter, limit: f64, response: &mut Response<Body>) -> bool {
+        let elapsed = self.since.elapsed().as_secs_f64();
+        let room = match limiter {
+            Limiter::Bucket => {
+                (self.used, self.since) = ((self.used - elapsed * limit).max(0.0), Instant::now());
+                limit
+            }
+            Limiter::Quota if elapsed >= WINDOW_SECONDS => {
+                (self.used, self.since) =
+                    (0.0, self.since + Duration::from_secs_f64(elapsed - elapsed % WINDOW_SECONDS));
+                limit * WINDOW_SECONDS
+            }
+            Limiter::Quota => limit * WINDOW_SECONDS,
+            Limiter::Slots => (limit * PAGE_TIME.as_secs_f64()).round(),
+        };
+        let is_served = self.used + 1.0 <= room;
+        self.used += f64::from(is_served);
+        (self.requests, self.refusals) = (self.requests + 1, self.refusals + u64::from(!is_served));
+        let headers = response.headers_mut();
+        match limiter {
+            Limiter::Bucket => headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into()))),
+            Limiter::Quota => {
+                headers.insert("ratelimit-remaining", ((room - self.used) as u64).into());
+                headers.insert("ratelimit-reset", ((WINDOW_SECONDS - elapsed % WINDOW_SECONDS).ceil() as u64).into());
+            }
+            Limiter::Slots => {}
+        }
+        *response.status_mut() = match limiter {
+            _ if is_served => StatusCode::OK,
+            Limiter::Slots => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::TOO_MANY_REQUESTS,
+        };
+        is_served
+    }
+}

@@ -1,0 +1,153 @@
+//! `run`: a scraper, through the running daemon or a private one.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use http::Method;
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+
+use super::admin_client::AdminClient;
+use super::summary::Summary;
+use super::{environment, logging, tell};
+use crate::admin::{FailedUrls, Info};
+use crate::daemon::Daemon;
+use crate::files::{self, Readers};
+use crate::settings::{Settings, Sources};
+use crate::stream::BoxError;
+
+/// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
+const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);
+/// For the daemon to see that the scraper's connections have closed, and for a private one to drain.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// The shell's statuses.
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const KILLED_BY_SIGNAL: i32 = 128;
+
+pub async fn run(
+    settings: Settings,
+    sources: &Sources,
+    command: &[OsString],
+    failed_urls: Option<PathBuf>,
+) -> Result<ExitCode, BoxError> {
+    let (state_dir, login) =
+        (settings.state_dir.clone(), settings.access.users.clone().into_iter().min_by(|a, b| a.0.cmp(&b.0)));
+    let mut admin = AdminClient::new(&settings);
+    let is_running = sources.settings_file().is_none() && admin.json::<Info>(Method::GET, "/api/info").await.is_ok();
+    let private = if is_running { None } else { Some(start_private(settings, sources)?) };
+    private.iter().for_each(|daemon| admin = AdminClient::new(&daemon.proxy.settings()));
+    let whose = if is_running { "the running daemon, under its own settings" } else { "a private daemon" };
+    tell(format!("using {whose}; its status page is http://{}/", admin.address));
+
+    let before: Info = admin.json(Method::GET, "/api/info").await?;
+    if let Some(path) = &failed_urls {
+        // Better found out now than after the crawl. The file itself stays, as the scraper may be about to read it.
+        admin.get(&format!("/api/failed?since={}", before.requests)).await?;
+        std::fs::File::options().create(true).append(true).open(path).map_err(|error| cannot_write(path, &error))?;
+    }
+    let variables =
+        environment::variables(&admin, &before, &state_dir, login.as_ref().map(|(user, password)| (user, password)))
+            .await?;
+    let mut summary = Summary::starting_from(admin.json(Method::GET, "/api/hosts").await?);
+    let signals = SignalsInfo::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let child = match Command::new(&command[0]).args(&command[1..]).envs(variables).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            tell(format!("cannot run {}: {error}; give a program and its arguments after `--`", command[0].display()));
+            return Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into());
+        }
+    };
+    let mut ending = tokio::task::spawn_blocking(move || attend(child, signals));
+    let status = loop {
+        match tokio::time::timeout(READ_TOTALS_EVERY, &mut ending).await {
+            Ok(status) => break status??,
+            Err(_) => summary.update(admin.json(Method::GET, "/api/hosts").await.unwrap_or_default()),
+        }
+    };
+    tokio::time::sleep(SETTLING_TIME).await;
+    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref()).await {
+        tell(format!("cannot sum the run up: {error}"));
+    }
+    if let Some(daemon) = private {
+        daemon.stop(tokio::time::sleep(DRAIN_TIME)).await;
+    }
+    Ok((status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal)).unwrap_or(1) as u8).into())
+}
+
+/// On ports of its own unless flags name some, so that no other run comes to depend on it.
+fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, BoxError> {
+    for (key, address) in [("listen", &mut settings.listen), ("admin", &mut settings.admin)] {
+        if !sources.flags.iter().any(|(flag, _)| *flag == key) || sources.settings_file().is_none() && key == "admin" {
+            *address = (Ipv4Addr::LOCALHOST, 0).into();
+        }
+    }
+    settings.access.allow_clients.retain(|_| !settings.listen.ip().is_loopback());
+    logging::start(&settings.log);
+    settings.warnings.iter().for_each(tell);
+    Daemon::start(settings)
+}
+
+/// Passes signals on until the scraper ends.
+fn attend(mut child: Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        for origin in signals.wait() {
+            // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop everything.
+            let is_from_terminal = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
+            if let Some(signal) =
+                Signal::from_named_raw(origin.signal).filter(|_| origin.signal != SIGCHLD && !is_from_terminal)
+            {
+                _ = kill_process(Pid::from_child(&child), signal);
+            }
+        }
+    }
+}
+
+async fn report(
+    admin: &AdminClient,
+    before: &Info,
+    mut summary: Summary,
+    failed_urls: Option<&Path>,
+) -> Result<(), BoxError> {
+    summary.update(admin.json(Method::GET, "/api/hosts").await?);
+    _ = write!(io::stderr(), "{}", summary.text());
+    if admin.json::<Info>(Method::GET, "/api/info").await?.requests == before.requests {
+        tell(
+            "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",
+        );
+    }
+    let Some(path) = failed_urls else { return Ok(()) };
+    let FailedUrls { urls, is_complete } =
+        admin.json(Method::GET, &format!("/api/failed?since={}", before.requests)).await?;
+    let text: String = urls.iter().map(|url| format!("{url}\n")).collect();
+    // A device or a pipe cannot be replaced.
+    let is_plain = path.symlink_metadata().is_ok_and(|file| file.is_file());
+    let written = if is_plain {
+        files::write_atomically(&std::path::absolute(path)?, text.as_bytes(), Readers::Owner)
+    } else {
+        std::fs::write(path, text)
+    };
+    written.map_err(|error| cannot_write(path, &error))?;
+    tell(format!(
+        "failed URLs in {}: {}{}",
+        path.display(),
+        urls.len(),
+        if is_complete { "" } else { "; earlier ones were too many to keep" }
+    ));
+    Ok(())
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}; name another file with --failed-urls", path.display())
+}

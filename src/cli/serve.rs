@@ -1,0 +1,54 @@
+//! `serve`: the daemon, and the signals that steer it.
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::logging;
+use crate::daemon::Daemon;
+use crate::settings::{Settings, Sources};
+use crate::stream::BoxError;
+
+/// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
+pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError> {
+    logging::start(&settings.log);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    warn_of(&settings);
+    let daemon = Daemon::start(settings)?;
+    let (listen, admin) = (daemon.proxy.settings().listen, daemon.proxy.settings().admin);
+    tracing::info!(%listen, %admin, ca_bundle = %daemon.proxy.leaves.bundle_path().display(), "ready");
+    loop {
+        tokio::select! {
+            () = stop() => break,
+            _ = hangup.recv() => reload(&daemon, sources),
+        }
+    }
+    tracing::info!("draining");
+    let limit = daemon.proxy.settings().drain_timeout;
+    if daemon.stop(tokio::time::timeout(limit, stop())).await {
+        tracing::info!("stopped");
+    } else {
+        tracing::warn!("stopped with requests in flight: `drain_timeout` passed, or a second signal came");
+    }
+    Ok(())
+}
+
+fn reload(daemon: &Daemon, sources: &Sources) {
+    match Settings::load(sources).inspect(warn_of).map_err(BoxError::from).and_then(|settings| daemon.reload(settings))
+    {
+        Ok(unchanged) if unchanged.is_empty() => tracing::info!("settings reloaded"),
+        Ok(unchanged) => {
+            tracing::warn!("settings reloaded, except `{}`, which only a restart changes", unchanged.join("`, `"))
+        }
+        Err(error) => tracing::error!("settings not reloaded, and the old ones stay in force: {error}"),
+    }
+}
+
+fn warn_of(settings: &Settings) {
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+}

@@ -1,0 +1,83 @@
+//! What happened on each host while a scraper ran: the change in the daemon's totals.
+
+use std::collections::BTreeMap;
+
+use super::table::{span, table};
+use crate::admin::{HostReport, Totals};
+
+/// The table shows the busiest hosts, and one line for the rest.
+const SHOWN_HOSTS: usize = 30;
+
+#[derive(Default)]
+pub struct Summary(BTreeMap<String, Line>);
+
+#[derive(Clone, Default)]
+struct Line {
+    last_seen: Totals,
+    change: Totals,
+    held_by: String,
+}
+
+impl Summary {
+    pub fn starting_from(reports: Vec<HostReport>) -> Self {
+        Self(
+            reports
+                .into_iter()
+                .map(|report| (report.host, Line { last_seen: report.totals, ..Line::default() }))
+                .collect(),
+        )
+    }
+
+    pub fn update(&mut self, reports: Vec<HostReport>) {
+        for report in reports {
+            let line = self.0.entry(report.host).or_default();
+            // Totals that have fallen are those of a host that the daemon forgot and met again.
+            let before = Some(line.last_seen)
+                .filter(|before| responses(before) <= responses(&report.totals))
+                .unwrap_or_default();
+            add(&mut line.change, &report.totals, &before);
+            let tunnelled = if report.tunnelled { " (tunnelled: counts are of tunnels)" } else { "" };
+            (line.last_seen, line.held_by) = (report.totals, report.last_constraint + tunnelled);
+        }
+    }
+
+    /// Empty if no host was asked for.
+    pub fn text(&self) -> String {
+        let mut lines: Vec<(String, Line)> =
+            self.0.clone().into_iter().filter(|(_, line)| responses(&line.change) > 0).collect();
+        lines.sort_by_key(|(_, line)| std::cmp::Reverse(responses(&line.change)));
+        if lines.len() > SHOWN_HOSTS {
+            let (rest, mut sum) = (lines.split_off(SHOWN_HOSTS - 1), Line::default());
+            rest.iter().for_each(|(_, line)| add(&mut sum.change, &line.change, &Totals::default()));
+            lines.push((format!("{} more", rest.len()), sum));
+        }
+        let row = |(host, Line { change, held_by, .. }): (String, Line)| {
+            [
+                host,
+                change.pages.to_string(),
+                change.failures.to_string(),
+                change.throttles_absorbed.to_string(),
+                span(change.waited_seconds),
+                held_by,
+            ]
+        };
+        match lines.is_empty() {
+            true => String::new(),
+            false => table(
+                ["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED", ">WAITED", "HELD BY"],
+                lines.into_iter().map(row),
+            ),
+        }
+    }
+}
+
+fn responses(totals: &Totals) -> u64 {
+    totals.pages + totals.failures
+}
+
+fn add(sum: &mut Totals, now: &Totals, before: &Totals) {
+    sum.pages += now.pages.saturating_sub(before.pages);
+    sum.failures += now.failures.saturating_sub(before.failures);
+    sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
+    sum.waited_seconds += (now.waited_seconds - before.waited_seconds).max(0.0);
+}

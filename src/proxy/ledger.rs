@@ -1,0 +1,68 @@
+//! What `politeproxy run` asks about afterwards: whether any request came, and which URLs ran out of attempts or time.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+const MAX_BYTES: usize = 32 << 20;
+const BYTES_PER_URL: usize = 96;
+
+pub struct Ledger {
+    requests: AtomicU64,
+    failed: Mutex<Failed>,
+}
+
+struct Failed {
+    /// Each with the count of requests at its failure.
+    urls: LruCache<String, u64>,
+    bytes: usize,
+    /// The count at the failure of the newest URL that had to be dropped.
+    dropped_up_to: u64,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            requests: AtomicU64::new(0),
+            failed: Mutex::new(Failed { urls: LruCache::unbounded(), bytes: 0, dropped_up_to: 0 }),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn count_request(&self) {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
+    pub fn failed(&self, url: String) {
+        let (failed, bytes) = (&mut *self.failed.lock(), url.len() + BYTES_PER_URL);
+        failed.bytes += if failed.urls.put(url, self.requests()).is_none() { bytes } else { 0 };
+        while failed.bytes > MAX_BYTES
+            && let Some((oldest, count)) = failed.urls.pop_lru()
+        {
+            (failed.bytes, failed.dropped_up_to) = (failed.bytes - oldest.len() - BYTES_PER_URL, count);
+        }
+    }
+
+    /// The scraper's own retry may have got what failed before.
+    pub fn succeeded(&self, url: impl FnOnce() -> String) {
+        let failed = &mut *self.failed.lock();
+        if !failed.urls.is_empty()
+            && let Some((url, _)) = failed.urls.pop_entry(&url())
+        {
+            failed.bytes -= url.len() + BYTES_PER_URL;
+        }
+    }
+
+    /// Those that failed after request number `count` had come, oldest first, and whether that is all of them.
+    pub fn failed_since(&self, count: u64) -> (Vec<String>, bool) {
+        let failed = self.failed.lock();
+        let urls = failed.urls.iter().rev().filter(|&(_, &at)| at > count).map(|(url, _)| url.clone());
+        (urls.collect(), failed.dropped_up_to <= count)
+    }
+}
