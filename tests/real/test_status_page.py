@@ -1,0 +1,245 @@
+"""The status page, as the binary serves it, in Chromium."""
+
+import http.client
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import scrapers
+from lab import Nginx, Politeproxy, Tinyproxy, eventually, free_port, program
+from playwright.sync_api import expect, sync_playwright
+
+FAST = "[defaults]\nstart_rate = 50\nmax_rate = 50\n"
+MARKUP = "<img src=x onerror=alert(1)>"
+# Stands for a public name. Chromium maps it to loopback, and looks no name up.
+PUBLIC_NAME = "status.example"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    rules = f"--host-resolver-rules=MAP {PUBLIC_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=[rules, "--no-proxy-server"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if the script throws, or the page breaks its Content-Security-Policy."""
+    page, errors = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+    yield page
+    page.close()
+    assert errors == []
+
+
+def visit(page, proxy):
+    page.goto(f"http://{proxy.admin}/")
+    expect(page.locator("#connection")).to_have_text("live")
+
+
+def post(proxy, path):
+    connection = http.client.HTTPConnection(proxy.admin)
+    connection.request("POST", f"/api/hosts/{path}")
+    assert connection.getresponse().status == 200
+    connection.close()
+
+
+def report(proxy, host):
+    return json.loads(proxy.get(f"/api/hosts/{host}"))
+
+
+def cell(page, host, name):
+    return page.locator(f'#hosts [data-key="{host}"] .{name}')
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def names(page):
+    return page.locator("#hosts .host")
+
+
+def test_an_empty_page_fills_as_a_crawl_goes_on_and_says_when_the_proxy_is_gone(lab, page):
+    site, proxy, fetched = Nginx(lab, 5, burst=1), Politeproxy(lab, FAST), []
+    page.on("request", lambda request: fetched.append(request.url))
+    visit(page, proxy)
+    expect(page.get_by_text("No requests yet")).to_be_visible()
+    expect(page.locator("#exits-up")).to_be_hidden()
+
+    assert scrapers.curl([f"{site.url('http')}/{n}" for n in range(12)], proxy.environment()) == ["200"] * 12
+    expect(cell(page, "localhost", "totals")).to_have_text("12 pages")
+    expect(page.get_by_text("No requests yet")).to_be_hidden()
+    expect(cell(page, "localhost", "errors")).to_have_text(re.compile(r"^[1-9][\d.]*%$"))
+    expect(cell(page, "localhost", "allowed")).to_have_text(re.compile(r"^/ [\d.]+ per s$"))
+    for bars in ("attempts", "failures"):
+        expect(cell(page, "localhost", bars)).to_be_visible()
+    assert all(url.startswith(f"http://{proxy.admin}/") for url in fetched)
+
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    page.context.set_offline(False)
+    expect(page.get_by_role("alert")).to_be_hidden()
+    lab.stop()
+    expect(page.locator("#connection")).to_have_text("unreachable")
+    expect(names(page)).to_have_text(["localhost"])
+
+
+def test_sorting_and_searching(lab, page):
+    proxy = Politeproxy(lab, "")
+    a, b, c = "127.0.0.11", "127.0.0.12", "127.0.0.23"
+    for path in (f"{a}/pause?for=10m", f"{b}/pause", f"{b}/resume", f"{c}/pause?for=2h"):
+        post(proxy, path)
+    visit(page, proxy)
+    expect(names(page)).to_have_text([a, c, b])
+    for column, order in [("Host", [a, b, c]), ("Host", [c, b, a]), ("Pause left", [c, a, b])]:
+        press(page, column)
+        expect(names(page)).to_have_text(order)
+    expect(page.locator("[aria-sort=descending]")).to_have_text("Pause left")
+    for button in page.locator("[data-sort]").all():
+        with page.expect_response(re.compile(f"sort=-?{button.get_attribute('data-sort').lstrip('-')}&")) as answer:
+            button.click()
+        assert answer.value.ok
+
+    press(page, "Host")
+    for search, found in [("0.1", [a, b]), ("operator", [a, c]), (" IDLE ", [b]), ("a&limit=9#", [])]:
+        page.get_by_label("Search").fill(search)
+        expect(names(page)).to_have_text(found)
+    expect(page.get_by_text("No host matches")).to_be_visible()
+    press(page, "2 Paused")
+    expect(names(page)).to_have_text([a, c])
+
+
+def test_pause_holds_requests_and_resume_lets_them_go(lab, page):
+    site, proxy = Nginx(lab, 1000, burst=1000), Politeproxy(lab, FAST)
+    scrapers.curl([f"{site.url('http')}/first"], proxy.environment())
+    visit(page, proxy)
+    press(page, "pause localhost")
+    expect(cell(page, "localhost", "pause")).to_have_text("until resumed")
+    with ThreadPoolExecutor() as threads:
+        crawl = threads.submit(scrapers.curl, [f"{site.url('http')}/held"], proxy.environment())
+        expect(cell(page, "localhost", "queued")).to_have_text("1")
+        assert "/held" not in site.log.read_text()
+        press(page, "resume localhost")
+        assert crawl.result() == ["200"]
+
+    page.get_by_label("Pauses last").select_option("10 minutes")
+    press(page, "pause localhost")
+    countdown = cell(page, "localhost", "pause")
+    expect(countdown).to_have_text(re.compile(r"^9 min \d+ s$"))
+    expect(countdown).not_to_have_text(countdown.inner_text())
+    expect(cell(page, "localhost", "action")).to_be_focused()
+
+
+def test_a_blocked_host_can_be_resumed(lab, page):
+    site, proxy = Nginx(lab, 1000, burst=1000), Politeproxy(lab, FAST + "block_text = ['are-you-human']")
+    scrapers.curl([f"{site.url('http')}/are-you-human"], proxy.environment())
+    visit(page, proxy)
+    expect(cell(page, "localhost", "state")).to_have_text("blocked")
+    press(page, "resume localhost")
+    expect(cell(page, "localhost", "state")).to_have_text(re.compile("active|idle"))
+
+
+def test_pools_and_tunnelled_hosts(lab, page):
+    site, exits = Nginx(lab, 1000, burst=1000), [Tinyproxy(lab).url, f"http://127.0.0.1:{free_port()}"]
+    proxy = Politeproxy(lab, f"{FAST}https = 'tunnel'\npool = 'p'\n[[pools]]\nname = 'p'\nproxies = {exits}")
+    tunnelled = [f"https://127.0.0.1:{site.ports['https']}/"]
+    assert scrapers.curl(tunnelled, proxy.environment() | {"CURL_CA_BUNDLE": str(site.certificate)}) == ["200"]
+    pages = [f"{site.url('http')}/{n}" for n in range(10)]
+    eventually(lambda: scrapers.curl(pages, proxy.environment()) and proxy.exits()[1]["state"] == "ejected")
+    visit(page, proxy)
+    expect(cell(page, "127.0.0.1", "tunnelled")).to_be_visible()
+    expect(cell(page, "localhost", "tunnelled")).to_be_hidden()
+    press(page, "1 Tunnelled")
+    expect(names(page)).to_have_text(["127.0.0.1"])
+    expect(page.locator("#pools .health")).to_have_text("1 of 2 up")
+    expect(page.locator("#pools .state")).to_have_text(["up", "ejected"])
+    expect(page.locator("#pools .last-error").last).to_contain_text("refused")
+    assert "secret" not in page.content()
+
+
+def test_text_stays_text(lab, page):
+    """The daemon accepts no such host, so its answers are altered on their way to the page."""
+    proxy = Politeproxy(lab, "[[pools]]\nname = 'p'\nproxies = ['http://127.0.0.1:9']")
+    post(proxy, "127.0.0.2/pause")
+
+    def marked(fields):
+        return {key: MARKUP if value is None or isinstance(value, str) else value for key, value in fields.items()}
+
+    def alter(route):
+        path = route.request.url.removeprefix(f"http://{proxy.admin}")
+        route.fulfill(json=json.loads(proxy.get(path), object_hook=marked))
+
+    page.route("**/api/**", alter)
+    visit(page, proxy)
+    for name in ("host", "constraint", "explanation", "name", "exit", "last-error"):
+        expect(page.locator(f"main .{name}")).to_have_text(MARKUP)
+    expect(page.locator("img")).to_have_count(0)
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_page_on_another_origin_cannot_pause_a_host(lab, page):
+    proxy = Politeproxy(lab, "")
+    url = f"http://{proxy.admin}/api/hosts/127.0.0.2/pause"
+    site = Nginx(lab, 1000, burst=1000, files={"form.html": f"<form method=post action={url}><button>Go</button>"})
+    page.goto(f"http://127.0.0.1:{site.ports['http']}/form.html")
+    # This resolves only if the proxy answered, so the browser did send it.
+    page.evaluate("url => fetch(url, {method: 'POST', mode: 'no-cors'}).then(() => {})", url)
+    with page.expect_response(url) as answer:
+        press(page, "Go")
+    assert answer.value.status == 403
+    assert json.loads(proxy.get("/api/hosts")) == []
+
+
+def test_a_change_asks_for_the_token_until_it_is_right(lab, page):
+    site, proxy = Nginx(lab, 1000, burst=1000), Politeproxy(lab, "[access]\nadmin_token = 'open-sesame'")
+    scrapers.curl([f"{site.url('http')}/"], proxy.environment())
+    visit(page, proxy)
+    press(page, "pause localhost")
+    press(page, "Cancel")
+    press(page, "pause localhost")
+    page.locator("#token").fill("wrong")
+    press(page, "Continue")
+    expect(page.get_by_role("dialog")).to_contain_text("refused")
+    assert report(proxy, "localhost")["state"] != "paused"
+    page.locator("#token").fill("open-sesame")
+    page.keyboard.press("Enter")
+    expect(cell(page, "localhost", "state")).to_have_text("paused")
+    page.reload()
+    press(page, "resume localhost")
+    expect(cell(page, "localhost", "action")).to_have_text("Pause")
+
+
+def test_under_a_public_name_even_reading_needs_the_token(lab, page):
+    proxy = Politeproxy(lab, "[access]\nadmin_token = 'open-sesame'")
+    page.goto(f"http://{proxy.admin.replace('127.0.0.1', PUBLIC_NAME)}/")
+    expect(page.locator("#connection")).to_have_text("refused")
+    press(page, "Enter the token")
+    page.locator("#token").fill("open-sesame")
+    press(page, "Continue")
+    expect(page.locator("#connection")).to_have_text("live")
+
+
+def test_ten_thousand_hosts_are_paged_sorted_and_searched(lab, page):
+    proxy = Politeproxy(lab, "")
+    hosts = sorted(f"127.1.{n // 100}.{n % 100}" for n in range(10_000))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda host: post(proxy, f"{host}/pause"), hosts))
+    sizes = []
+    page.on("response", lambda response: sizes.append(int(response.headers["content-length"])))
+    visit(page, proxy)
+    expect(page.locator("#range")).to_have_text("1–50 of 10,000")
+    press(page, "Next page")
+    expect(names(page)).to_have_text(hosts[50:100])
+    press(page, "Host")
+    press(page, "Host")
+    expect(names(page)).to_have_text(hosts[:-51:-1])
+    page.get_by_label("Search").press_sequentially("1.73.42")
+    expect(names(page)).to_have_text(["127.1.73.42"])
+    press(page, "resume 127.1.73.42")
+    expect(page.locator("[data-search=paused] b")).to_have_text("9,999")
+    assert max(sizes) < 100_000
