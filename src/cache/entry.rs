@@ -43,7 +43,7 @@ impl Entry {
         let mut vary = directives::items(headers, &header::VARY);
         let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
         let (lifetime, age_when_received) = match asked.mode {
-            CacheMode::Keep(span) if matches!(head.status.as_u16(), 200 | 203 | 204 | 301 | 308) => {
+            CacheMode::Keep(span) if is_worth_keeping(head) => {
                 // A site that expects no cache has no reason to say what it varies by.
                 vary.retain(|name| name != "*");
                 vary.extend(["accept".into(), "accept-language".into()]);
@@ -184,6 +184,12 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
     Response::from_parts(head, Body::default())
 }
 
+fn is_worth_keeping(head: &response::Parts) -> bool {
+    // Without its cookie, a redirect that sets one would go round for ever.
+    matches!(head.status.as_u16(), 200 | 203 | 204)
+        || matches!(head.status.as_u16(), 301..=303 | 307 | 308) && !head.headers.contains_key(header::SET_COOKIE)
+}
+
 fn may_be_stored(asked: &Asked, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
     let is_for_all = told.public || told.s_maxage.is_some();
     let has_storable_status = match head.status.as_u16() {
@@ -267,7 +273,7 @@ mod tests {
         let kept = |status| {
             fresh_for(CacheMode::Keep(Duration::from_secs(9)), "", status, "cache-control: no-store|vary: *|age: 99")
         };
-        assert_eq!([200, 301, 302, 404, 500].map(kept), [Some(9), Some(9), None, None, None]);
+        assert_eq!([200, 301, 302, 404, 500].map(kept), [Some(9), Some(9), Some(9), None, None]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Spares the site requests: a shared cache by RFC 9111, and one fetch for identical GETs.
 
+mod change;
 mod directives;
 mod entry;
 mod fill;
@@ -9,14 +10,15 @@ mod store;
 mod trip;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, Response, header, request};
 use hyper::body::Body as _;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
-use url::{Position, Url};
 
+use change::Change;
 use directives::Directives;
 use entry::{Asked, Entry};
 use flights::{Flights, Landing, Seat};
@@ -31,6 +33,9 @@ use crate::stream::Body;
 
 /// One response may take this part of the store, as one in so many. A larger one streams past.
 const LARGEST_PART: usize = 8;
+
+/// A request that has followed another in vain gets back up to this much of the time, to go by itself.
+const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 
 type Outcome = (Result<Response<Body>, Failure>, Effort);
 
@@ -62,12 +67,15 @@ impl Cache {
         if is_on && is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
             return self.read(fetcher, job, request.into_parts().0).await;
         }
-        let changed = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
+        let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
+        let mut change = path.map(|path| Change { store: &self.store, job, paths: vec![path] });
         // Boxed, or every request's future would hold a second attempt loop.
         let outcome = Box::pin(fetcher.fetch(job, request)).await;
-        if let Some(path) = changed {
-            self.invalidate(job, &path, outcome.0.as_ref().ok());
-        }
+        change
+            .as_mut()
+            .zip(outcome.0.as_ref().ok())
+            .into_iter()
+            .for_each(|(change, response)| change.answered(response));
         outcome
     }
 
@@ -91,6 +99,7 @@ impl Cache {
                 Seat::Follower(mut landing) if !wishes.no_cache && wishes.max_age != Some(0) => {
                     let waiting = job.wait_aside(fetcher, timeout_at(job.deadline, landing.changed())).await;
                     job.waited += now.elapsed();
+                    job.deadline = job.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {
                         Ok(ended) => may_board = ended.is_ok() && *landing.borrow() == Landing::Abandoned,
                         Err(failure) => return (Err(failure), Effort::default()),
@@ -111,25 +120,11 @@ impl Cache {
         SeenThrough::when(trip.make(fetcher.clone(), job, head), move || is_leader && flights.followers(flight) > 0)
             .await
     }
-
-    /// RFC 9111, section 4.4. A request that got no answer may have changed the page all the same.
-    fn invalidate(&self, job: &Job, path: &str, response: Option<&Response<Body>>) {
-        if response.is_some_and(|response| response.status().as_u16() >= 400) {
-            return;
-        }
-        let base = Url::parse(&format!("{}{path}", job.origin)).ok();
-        let named = [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(|name| {
-            let (base, target) = (base.as_ref()?, response?.headers().get(name)?.to_str().ok()?);
-            base.join(target).ok().filter(|url| url.origin() == base.origin())
-        });
-        let store = &mut self.store.lock();
-        store.invalidate(keys::url(job, path));
-        named.for_each(|url| store.invalidate(keys::url(job, &url[Position::BeforePath..Position::AfterQuery])));
-    }
 }
 
 fn hit(job: &Job, entry: &Entry, request: &request::Parts, result: CacheResult) -> Outcome {
     let now = Instant::now();
+    job.host.budget.note_cached_page();
     let mut response = entry.response(&request.headers, now);
     let ttl = entry.time_left(now).unwrap_or_default().as_secs();
     let detail = if result == CacheResult::Hit { "hit" } else { "fwd=uri-miss; collapsed" };

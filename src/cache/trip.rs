@@ -67,7 +67,10 @@ impl Trip {
             let (renewed, body) = stored.renewed(&head.headers);
             (head, renewed_body) = (renewed, Some(body));
         }
-        let fits = body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
+        // A body that only its connection's end marks cannot be told from one that broke off.
+        let is_framed = body.is_end_stream()
+            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
+        let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
         let entry = (may_store && is_served && fits)
             .then(|| Entry::new(&asked, &head, latency, (Instant::now(), SystemTime::now())))
             .flatten();

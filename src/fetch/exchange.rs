@@ -11,13 +11,13 @@ use tokio::time::Instant;
 
 use super::course::{Course, Next};
 use super::download::{Download, holding};
-use super::flight::{Answer, Flight};
+use super::flight::{Answer, Flight, watch};
 use super::read_ahead::{ReadAhead, Stop};
 use super::send::Miss;
 use super::upload::Upload;
 use super::{Job, markers};
 use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
-use crate::politeness::{Role, Sighting};
+use crate::politeness::Role;
 use crate::scheduler::{self, Permit};
 use crate::signal::{Kind, Signal};
 use crate::stream::Body;
@@ -110,6 +110,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             latency: fetcher.scheduler.site_latency.clone(),
             progress: self.upload.progress(),
             policy: job.policy.clone(),
+            page: self.page(),
             doubts_exit: self.course.errand.doubts_its_exit(),
         };
         let (answer, permit) = match flight.launch(request).await {
@@ -180,13 +181,13 @@ impl<'a, 'b> Exchange<'a, 'b> {
         ControlFlow::Break(Ok(Response::from_parts(head, body.boxed_unsync())))
     }
 
-    /// Shows the response to the breaker. The permit is given back where the body would keep it for ever.
+    /// Looks in the body for signs of a block. The permit is given back where the body would keep it for ever.
     async fn examine(
         &mut self,
         Answer { response, mut signal, connection }: Answer,
         permit: Permit,
     ) -> (Response<Body>, Signal, Option<Permit>) {
-        let Job { policy, host, origin, .. } = self.course.job;
+        let Job { policy, host, .. } = self.course.job;
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let is_endless = is_upgrade || is_endless(response.headers());
         let max_silence = if is_endless { policy.stream_timeout } else { policy.response_timeout };
@@ -196,7 +197,8 @@ impl<'a, 'b> Exchange<'a, 'b> {
         } else {
             Download::new(body, connection, host.tally.clone(), max_silence).boxed_unsync()
         };
-        if !policy.block_text.is_empty() && !is_endless {
+        // robots.txt may well name the very words.
+        if !policy.block_text.is_empty() && !is_endless && self.page().is_some() {
             let (read, _) =
                 ReadAhead::read(body, markers::SEARCHED_BYTES, Instant::now() + KEEP_TIME, &self.course.fetcher.memory)
                     .await;
@@ -206,17 +208,15 @@ impl<'a, 'b> Exchange<'a, 'b> {
             }
             body = read.boxed_unsync();
         }
-        match signal.kind {
-            // A site that blocks its pages often serves this, and one that forbids this often serves its pages.
-            _ if self.course.job.role == Role::Robots => {}
-            Kind::Served => permit.watch(Sighting::Served),
-            Kind::Forbidden => permit.watch(Sighting::Forbidden(
-                BuildHasherDefault::<DefaultHasher>::new().hash_one((origin, &self.head.uri)),
-            )),
-            Kind::Blocked => permit.watch(Sighting::Challenge),
-            _ => {}
+        if !policy.block_text.is_empty() {
+            watch(&permit, signal.kind, self.page());
         }
         (Response::from_parts(head, body), signal, Some(permit).filter(|_| !is_endless))
+    }
+
+    fn page(&self) -> Option<u64> {
+        let Job { origin, role, .. } = self.course.job;
+        (*role != Role::Robots).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one((origin, &self.head.uri)))
     }
 
     /// The site's last response if there is one, else the last failure, else why the request never got a turn.

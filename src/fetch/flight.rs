@@ -14,6 +14,7 @@ use super::send::{Miss, send};
 use super::upload::Progress;
 use super::{SeenThrough, markers};
 use crate::failure::{ExitFault, Outlook, Reason, Setback};
+use crate::politeness::Sighting;
 use crate::scheduler::{Event, Permit, Tally};
 use crate::settings::Policy;
 use crate::signal::{Kind, Signal};
@@ -27,6 +28,8 @@ pub struct Flight {
     pub latency: Histogram,
     pub progress: Option<Arc<Mutex<Progress>>>,
     pub policy: Arc<Policy>,
+    /// A hash of the URL, or `None` for robots.txt.
+    pub page: Option<u64>,
     /// Whether a broken or silent connection is first put down to the exit.
     pub doubts_exit: bool,
 }
@@ -59,6 +62,9 @@ impl Flight {
                     miss.setback.exit_fault = Some(ExitFault::Unclear);
                 }
                 record_setback(&miss.setback, &self.permit, &self.tally);
+                if miss.setback.was_sent && miss.setback.outlook != Outlook::Stale {
+                    self.permit.watch(Sighting::Unserved);
+                }
                 return (Err(miss), self.permit);
             }
         };
@@ -70,10 +76,25 @@ impl Flight {
             signal.kind = Kind::Blocked;
         }
         self.permit.report(&signal);
+        let awaits_body = !self.policy.block_text.is_empty() && matches!(signal.kind, Kind::Served | Kind::Forbidden);
+        if !awaits_body {
+            watch(&self.permit, signal.kind, self.page);
+        }
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         self.tally.count_attempt(Event::SiteResponse(response.status().as_u16()), is_error);
         (Ok(Answer { response, signal, connection: self.connection }), self.permit)
     }
+}
+
+/// Shows a response to the breaker. A site that blocks its pages often serves robots.txt, and the other way round.
+pub fn watch(permit: &Permit, kind: Kind, page: Option<u64>) {
+    permit.watch(match (kind, page) {
+        (Kind::Served | Kind::Forbidden, None) => return,
+        (Kind::Served, _) => Sighting::Served,
+        (Kind::Forbidden, Some(url)) => Sighting::Forbidden(url),
+        (Kind::Blocked, Some(_)) => Sighting::Challenge,
+        _ => Sighting::Unserved,
+    });
 }
 
 pub fn record_setback(setback: &Setback, permit: &Permit, tally: &Tally) {

@@ -14,6 +14,8 @@ pub enum Sighting {
     /// A bare 403, with a hash of its URL.
     Forbidden(u64),
     Challenge,
+    /// Anything else. It matters only as the answer to a probe.
+    Unserved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +29,7 @@ pub struct Block {
 pub struct Breaker {
     block: Option<Block>,
     /// What was sent before the last change says nothing about the state since.
-    changed_at: Seconds,
+    pub changed_at: Seconds,
     forbidden: Vec<u64>,
 }
 
@@ -38,6 +40,10 @@ impl Breaker {
 
     pub fn set(&mut self, block: Option<Block>, now: Seconds) {
         *self = Self { block, changed_at: now, forbidden: Vec::new() };
+    }
+
+    pub fn end_run(&mut self) {
+        self.forbidden.clear();
     }
 
     pub fn watch(&mut self, sighting: Sighting, sent_at: Seconds, cooldown: Seconds, now: Seconds) {
@@ -52,7 +58,8 @@ impl Breaker {
                     return;
                 }
             }
-            Sighting::Forbidden(_) | Sighting::Challenge => {}
+            Sighting::Unserved if self.block.is_none() => return,
+            Sighting::Forbidden(_) | Sighting::Challenge | Sighting::Unserved => {}
         }
         let trips = self.block.map_or(0, |block| block.trips);
         let rest = (cooldown * f64::from(trips.min(32)).exp2()).min(LONGEST_COOLDOWN.max(cooldown));
@@ -84,7 +91,7 @@ mod tests {
         breaker.watch(Sighting::Challenge, 1.5, 60.0, 3.0);
         breaker.watch(Sighting::Served, 1.5, 60.0, 3.0);
         assert_eq!(breaker.block(), Some(Block { until: 62.0, trips: 1 }));
-        breaker.watch(Sighting::Forbidden(1), 62.0, 60.0, 63.0);
+        breaker.watch(Sighting::Unserved, 62.0, 60.0, 63.0);
         assert_eq!(breaker.block(), Some(Block { until: 183.0, trips: 2 }));
         breaker.watch(Sighting::Served, 183.0, 60.0, 184.0);
         assert_eq!(breaker.block(), None);

@@ -36,7 +36,7 @@ pub struct Gate<W> {
     controller: Controller,
     allowance: Option<Allowance>,
     pause: Pause,
-    breaker: Breaker,
+    pub breaker: Breaker,
     crawl_delay: CrawlDelay,
     retries: RetryBudget,
     admissions: Pacer,
@@ -119,7 +119,7 @@ impl<W> Gate<W> {
             self.held_by = (Constraint::Paused(cause), now);
             return Step::WakeAt(self.pause.until());
         }
-        let Some((limits, Limits { role, .. })) = self.queue.strictest().zip(self.queue.next_limits()) else {
+        let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
             return Step::Rest;
         };
         self.limits = limits;
@@ -140,7 +140,7 @@ impl<W> Gate<W> {
         let own_gap = self.jitter / self.rate();
         let gap = own_gap.max(quota_gap);
         let due = self.admissions.due(gap).max(self.scouting_until);
-        let delayed_until = self.crawl_delay.admission_due(role);
+        let delayed_until = self.crawl_delay.admission_due(own.role);
         if now < delayed_until && due < delayed_until {
             return self.hold(Constraint::CrawlDelay, Some(delayed_until), now);
         }
@@ -149,7 +149,7 @@ impl<W> Gate<W> {
             let pace = self.controller.rate_constraint(&self.limits);
             return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
         }
-        self.admit(role, gap, now, random)
+        self.admit(own, gap, now, random)
     }
 
     fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
@@ -157,7 +157,13 @@ impl<W> Gate<W> {
         until.map_or(Step::Rest, Step::WakeAt)
     }
 
-    fn admit(&mut self, role: Role, gap: Seconds, now: Seconds, random: &mut impl Rng) -> Step<W> {
+    fn admit(
+        &mut self,
+        Limits { role, cooldown, .. }: Limits,
+        gap: Seconds,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> Step<W> {
         let Some(waiter) = self.queue.pop() else { return Step::Rest };
         (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
         let ticket = Ticket {
@@ -169,6 +175,7 @@ impl<W> Gate<W> {
             waited_for_pace: std::mem::take(&mut self.waited_for_pace),
             pace_before: self.admissions,
             role,
+            cooldown,
         };
         self.admissions.mark(now, gap);
         self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
@@ -184,7 +191,9 @@ impl<W> Gate<W> {
 
     /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
     pub fn clear(&mut self, ticket: &mut Ticket, now: Seconds) -> Clearance {
-        if now < self.pause.until() || self.block().is_some_and(|block| ticket.sent_at < block.until) {
+        if now < self.pause.until()
+            || self.breaker.block().is_some_and(|block| ticket.cooldown.is_some() && ticket.sent_at < block.until)
+        {
             return Clearance::Paused;
         }
         let gap = WRITE_SPACING * self.write_share / self.rate();
@@ -258,17 +267,14 @@ impl<W> Gate<W> {
     }
 
     pub fn watch(&mut self, ticket: &Ticket, sighting: Sighting, now: Seconds) {
-        if let Some(cooldown) = self.limits.cooldown {
+        if let Some(cooldown) = ticket.cooldown {
             self.breaker.watch(sighting, ticket.sent_at, cooldown, now);
         }
     }
 
+    /// The block, if the requests at hand heed it.
     pub fn block(&self) -> Option<Block> {
         self.breaker.block().filter(|_| self.limits.cooldown.is_some())
-    }
-
-    pub fn set_block(&mut self, block: Option<Block>, now: Seconds) {
-        self.breaker.set(block, now);
     }
 
     /// Sets the end of an operator's pause, or with a past moment lifts it.

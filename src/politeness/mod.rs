@@ -37,6 +37,7 @@ pub struct Ticket {
     waited_for_pace: bool,
     pace_before: pacer::Pacer,
     role: Role,
+    cooldown: Option<Seconds>,
 }
 
 /// How robots.txt bears on a request's pace.

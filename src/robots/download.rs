@@ -24,12 +24,14 @@ const MAX_REDIRECTS: usize = 5;
 /// An error page is kept, to answer a client's own request, only if it is this small.
 const MAX_ERROR_BYTES: usize = 16 << 10;
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// A challenge hides the real file, which is worth asking for again soon.
+/// A challenge hides the real file, which is asked for again soon, and as soon as a block begins or ends.
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
 
 pub struct Copy {
     pub rules: Rules,
     pub lifetime: Duration,
+    /// Whether a challenge hid the file.
+    pub is_guess: bool,
     /// The response, if it is whole and may be given to any client.
     original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
     pub fetched_at: Instant,
@@ -66,7 +68,7 @@ impl Copy {
     }
 
     fn allowing_all(lifetime: Duration) -> Self {
-        Self { rules: Rules::default(), lifetime, original: None, fetched_at: Instant::now() }
+        Self { rules: Rules::default(), lifetime, is_guess: false, original: None, fetched_at: Instant::now() }
     }
 }
 
@@ -145,7 +147,7 @@ async fn read(response: Response<Body>, limit: Duration) -> Result<Copy, Miss> {
     let (head, body) = response.into_parts();
     let max_bytes = match head.extensions.get::<Kind>() {
         // The page that is asked for next will show the challenge to its client, and to the breaker.
-        Some(Kind::Blocked) => return Ok(Copy::allowing_all(CHALLENGE_LIFETIME)),
+        Some(Kind::Blocked) => return Ok(Copy { is_guess: true, ..Copy::allowing_all(CHALLENGE_LIFETIME) }),
         Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
             return Err(Miss::NotYet(format!("answered {}", head.status.as_u16())));
         }

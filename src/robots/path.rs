@@ -20,6 +20,24 @@ impl Path {
             holds_url.map(|(path, query)| normalise(format!("{path}?{}", with_escapes(query)).as_bytes(), b"*$"));
         Self { normal: normalise(path_and_query.as_bytes(), b"*$"), alternative }
     }
+
+    /// As a server would resolve it, with no dot segments and no doubled slashes, where that differs.
+    pub fn resolved(&self) -> Option<Self> {
+        let (path, query) =
+            self.normal.split_at(self.normal.iter().position(|&byte| byte == b'?').unwrap_or(self.normal.len()));
+        memmem::find(path, b"/.").or(memmem::find(path, b"//"))?;
+        let mut segments: Vec<&[u8]> = vec![b""];
+        for segment in path.split(|&byte| byte == b'/') {
+            match segment {
+                b".." => segments.truncate((segments.len() - 1).max(1)),
+                b"" | b"." => {}
+                name => segments.push(name),
+            }
+        }
+        let is_folder = [&b"/"[..], b"/.", b"/.."].iter().any(|end| path.ends_with(end));
+        segments.extend(is_folder.then_some(&b""[..]));
+        Some(Self { normal: [&segments.join(&b'/'), query].concat(), alternative: None })
+    }
 }
 
 impl Pattern {

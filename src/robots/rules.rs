@@ -96,14 +96,14 @@ impl Rules {
             return Verdict { forbidden_by: None, delay: None };
         };
         let path = Path::new(path_and_query);
-        let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
-        let longest = rules
-            .filter(|rule| rule.pattern.matches(&path))
-            .max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
-        Verdict {
-            forbidden_by: longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt"),
-            delay: agent.delay,
-        }
+        let forbids = |path: &Path| {
+            let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
+            let longest = rules
+                .filter(|rule| rule.pattern.matches(path))
+                .max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
+            longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt")
+        };
+        Verdict { forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)), delay: agent.delay }
     }
 
     /// Roughly the memory that it holds.
@@ -219,6 +219,9 @@ mod tests {
             ("/a b", "/a%20b", true),
             ("/a$b", "/a$b", true),
             ("/a-%24", "/a-$", true),
+            ("/no/", "/a/%2e%2E/./no/x", true),
+            ("/no/$", "//no/a/..", true),
+            ("/no", "/a?/../no", false),
             ("/100%", "/100%25", true),
             ("/?to=https%3A%2F%2Fa", "/?to=https://a", true),
         ] {

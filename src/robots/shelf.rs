@@ -99,7 +99,20 @@ impl Shelf {
         user_agent: Option<&HeaderValue>,
     ) -> Lookup {
         let (key, mut state) = ((job.origin.clone(), job.server_name.clone()), self.0.lock());
-        let news = state.entries.get(&key).map_or(News::Waiting(None), Entry::news);
+        let budget = &job.host.budget;
+        let news = state.entries.get_mut(&key).map_or(News::Waiting(None), |entry| {
+            match (entry.news(), entry.copy.clone()) {
+                (_, Some(copy)) if copy.is_guess && copy.fetched_at < budget.breaker_changed_at() => {
+                    entry.due = copy.fetched_at;
+                    entry.news()
+                }
+                // A refresh would wait out the pause, and with it requests that the cache can answer.
+                (News::Waiting(_), Some(copy)) if !copy.is_guess && budget.status().stopped_for() > 0.0 => {
+                    News::Ready(copy)
+                }
+                (news, _) => news,
+            }
+        });
         if let News::Ready(copy) = news {
             return Lookup::Found(copy);
         }
@@ -131,6 +144,10 @@ impl Shelf {
         let (key, mut exit_failures) = (&name.0, 0);
         loop {
             let old = self.0.lock().entries.peek(key).cloned();
+            // A guess is no older copy.
+            let old = old
+                .map(|old| Entry { copy: old.copy.filter(|copy| !copy.is_guess || Instant::now() < old.due), ..old });
+            let has_older_copy = old.as_ref().is_some_and(|old| old.copy.is_some());
             let news = match old.as_ref().map(|old| (old.news(), old.due - Instant::now())) {
                 Some((ready @ News::Ready(_), _)) => ready,
                 Some((waiting, rest)) if !rest.is_zero() => {
@@ -138,6 +155,9 @@ impl Shelf {
                     waiting
                 }
                 _ => match download::fetch(&fetcher, &settings, &job, user_agent.as_ref()).await {
+                    Ok(copy) if copy.is_guess && has_older_copy => {
+                        self.put(key, Entry::after_failure(old, String::new()))
+                    }
                     Ok(copy) => self.put(
                         key,
                         Entry {
@@ -148,9 +168,7 @@ impl Shelf {
                         },
                     ),
                     Err(Miss::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
-                    Err(_) if old.as_ref().is_some_and(|old| old.copy.is_some()) => {
-                        self.put(key, Entry::after_failure(old, String::new()))
-                    }
+                    Err(_) if has_older_copy => self.put(key, Entry::after_failure(old, String::new())),
                     Err(Miss::Exit(_)) if exit_failures < EXIT_FAILURES => {
                         exit_failures += 1;
                         News::Waiting(None)

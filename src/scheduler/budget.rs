@@ -111,8 +111,18 @@ impl Budget {
         self.wake_sooner.notify_one();
         self.update(|gate, now| {
             gate.brake(f64::NEG_INFINITY);
-            gate.set_block(None, now);
+            gate.breaker.set(None, now);
         });
+    }
+
+    /// A page from the cache is a good one too, so the forbidden ones around it make no run.
+    pub fn note_cached_page(&self) {
+        self.state.lock().gate.breaker.end_run();
+    }
+
+    /// When a block last began or ended.
+    pub fn breaker_changed_at(&self) -> Instant {
+        self.clock.instant_of(self.read(|gate, _| gate.breaker.changed_at))
     }
 
     /// Why a request at `place` would get no turn now.

@@ -40,8 +40,11 @@ impl Permit {
     }
 
     pub fn report_tunnel(&self) {
-        if let Some((budget, _)) = &self.0 {
-            budget.update(|gate, _| gate.report_tunnel());
+        if let Some((budget, ticket)) = &self.0 {
+            budget.update(|gate, now| {
+                gate.report_tunnel();
+                gate.watch(ticket, Sighting::Served, now);
+            });
         }
     }
 

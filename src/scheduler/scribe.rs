@@ -21,17 +21,17 @@ impl Scribe {
             gate.impose_pause(pause.cause, pause.left(unix), now);
         }
         if let Some(block) = record.block.filter(|block| block.trips > 0) {
-            gate.set_block(Some(Block { until: now + block.left(unix), trips: block.trips }), now);
+            gate.breaker.set(Some(Block { until: now + block.left(unix), trips: block.trips }), now);
         }
         if let Some(brake) = record.brake.filter(|brake| brake.trips > 0) {
             gate.brake(now + brake.left(unix));
         }
-        (self.lesson, self.block) = (gate.lesson(), gate.block());
+        (self.lesson, self.block) = (gate.lesson(), gate.breaker.block());
     }
 
     /// What has changed since the last call.
     pub fn news<W>(&mut self, gate: &Gate<W>, now: Seconds) -> Option<Record> {
-        let ((cause, until), lesson, block) = (gate.owed_pause(), gate.lesson(), gate.block());
+        let ((cause, until), lesson, block) = (gate.owed_pause(), gate.lesson(), gate.breaker.block());
         let has_new_pause = until > now && self.paused_until != Some(until);
         if !has_new_pause && self.lesson == lesson && self.block == block {
             return None;

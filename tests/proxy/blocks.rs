@@ -79,3 +79,32 @@ fn resume_lifts_an_operators_pause_and_leaves_the_sites() {
         (400, 405)
     );
 }
+
+#[test]
+fn a_probe_that_is_not_served_starts_a_longer_cool_down() {
+    let script = |_: &Message, turn| if turn == 0 { reply(999, "") } else { reply(503, "") };
+    over_both_schemes("robots = 'ignore'\nblock_cooldown = 1", script, |daemon, site| {
+        daemon.get(&site.url("/"));
+        eventually(|| daemon.get(&site.url("/")).status() == 503 && daemon.logged("host blocked").len() >= 2);
+        assert!(site.seen().windows(2).all(|pair| pair[1].seconds_after(&pair[0]) >= 1.0));
+    });
+}
+
+#[test]
+fn robots_txt_that_a_challenge_hid_is_fetched_once_the_block_is_over() {
+    let script =
+        |_: &Message, turn| if turn < 2 { reply(999, "") } else { page("", "User-agent: *\nDisallow: /no # human") };
+    over_both_schemes("block_text = ['human']", script, |daemon, site| {
+        assert_eq!(daemon.get(&site.url("/")).status(), 999);
+        daemon.admin_post("/api/hosts/127.0.0.1/resume");
+        assert_eq!(daemon.get(&site.url("/no")).outcome(), (403, "robots"));
+    });
+}
+
+#[test]
+fn forbidden_pages_among_cached_ones_are_no_block() {
+    over_both_schemes("cache = '1h'", by_path, |daemon, site| {
+        let get = |path: String| daemon.get(&site.url(&path)).status();
+        (0..20).for_each(|n| assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200)));
+    });
+}

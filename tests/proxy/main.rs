@@ -6,6 +6,7 @@
 mod access;
 mod blocks;
 mod cache;
+mod commands;
 mod forwarding;
 mod https;
 mod memory;

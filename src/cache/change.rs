@@ -1,0 +1,40 @@
+//! Invalidation by an unsafe method (RFC 9111, section 4.4).
+
+use http::{Response, header};
+use parking_lot::Mutex;
+use url::{Position, Url};
+
+use super::keys;
+use super::store::Store;
+use crate::fetch::Job;
+
+/// Invalidates when dropped: a request that got no answer, or whose client left, may have changed the page all the same.
+pub struct Change<'a> {
+    pub store: &'a Mutex<Store>,
+    pub job: &'a Job,
+    /// The request's own comes first.
+    pub paths: Vec<String>,
+}
+
+impl Change<'_> {
+    pub fn answered<B>(&mut self, response: &Response<B>) {
+        if response.status().as_u16() >= 400 {
+            return self.paths.clear();
+        }
+        let Ok(base) = Url::parse(&format!("{}{}", self.job.origin, self.paths[0])) else { return };
+        let named = [header::LOCATION, header::CONTENT_LOCATION]
+            .into_iter()
+            .filter_map(|name| base.join(response.headers().get(name)?.to_str().ok()?).ok());
+        self.paths.extend(
+            named
+                .filter(|url| url.origin() == base.origin())
+                .map(|url| url[Position::BeforePath..Position::AfterQuery].into()),
+        );
+    }
+}
+
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
+        self.paths.iter().for_each(|path| self.store.lock().invalidate(keys::url(self.job, path)));
+    }
+}

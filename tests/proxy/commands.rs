@@ -1,0 +1,146 @@
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::*;
+
+/// Its status, standard output and standard error.
+fn outcome(command: &mut Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+#[test]
+fn run_uses_the_running_daemon_and_sums_up_only_what_happened_meanwhile() {
+    let site = Site::replying(&[OK, &reply(429, "Retry-After: 1\r\n"), OK, &reply(500, "")]);
+    let daemon = Daemon::start(&format!("{FAST}max_attempts = 2"));
+    daemon.get(&site.url("/before"));
+    let mut command = daemon.command(&[
+        "run",
+        "--failed-urls",
+        "failed.txt",
+        "--",
+        "sh",
+        "-c",
+        "echo $HTTPS_PROXY $NO_PROXY; read x; exit 7",
+    ]);
+    let mut run = command
+        .env("NO_PROXY", "mine")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(line, format!("http://{} mine", daemon.listen));
+    assert_eq!(["/page", "/broken?a=1"].map(|path| daemon.get(&site.url(path)).status()), [200, 500]);
+    writeln!(run.stdin.take().unwrap()).unwrap();
+    let output = run.wait_with_output().unwrap();
+    let summary = String::from_utf8(output.stderr).unwrap();
+    let row: Vec<&str> =
+        summary.lines().find(|line| line.starts_with("127.0.0.1")).unwrap().split_whitespace().collect();
+    assert_eq!((output.status.code(), &row[1..4]), (Some(7), &["1", "1", "1"][..]), "{summary}");
+    assert_eq!(std::fs::read_to_string(daemon.folder.path().join("failed.txt")).unwrap(), site.url("/broken?a=1\n"));
+}
+
+#[test]
+fn run_starts_a_private_daemon_passes_signals_on_and_warns_of_a_bypass() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |words: &[&str]| {
+        let mut command = command(folder.path(), "");
+        command.env("PATH", "/usr/bin:/bin").args(["run", "--"]).args(words);
+        command
+    };
+    let mut sleeper = run(&["sh", "-c", "test -s $SSL_CERT_FILE && echo ready && exec sleep 60"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    assert_eq!(BufReader::new(sleeper.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
+    kill_process(Pid::from_child(&sleeper), Signal::TERM).unwrap();
+    let output = sleeper.wait_with_output().unwrap();
+    assert!(
+        output.status.code() == Some(143)
+            && String::from_utf8_lossy(&output.stderr).contains("no request came through")
+    );
+    assert_eq!(outcome(&mut run(&["no-such-scraper"])).0, 127);
+}
+
+#[test]
+fn env_prints_what_a_shell_can_evaluate() {
+    let daemon = Daemon::start("");
+    let (_, exports, _) = outcome(&mut daemon.command(&["env"]));
+    let (_, shown, _) =
+        outcome(Command::new("sh").args(["-c", &format!("{exports}echo $http_proxy; cat \"$REQUESTS_CA_BUNDLE\"")]));
+    assert!(
+        shown.starts_with(&format!("http://{}\n{}", daemon.listen, daemon.ca_pem())) && !exports.contains("NO_PROXY")
+    );
+}
+
+#[test]
+fn check_says_what_gave_each_setting() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = "[defaults]\nmax_attempts = 2\n[[hosts]]\nmatch = '*.example.com'\nmax_rate = '30/min'";
+    let (status, shown, _) = outcome(command(folder.path(), settings).args(["check", "https://www.example.com/a"]));
+    for (setting, source) in [
+        ("max_rate = \"30/min\"", "*.example.com"),
+        ("max_attempts = 2", "defaults.max_attempts"),
+        ("robots = \"obey\"", "the default"),
+    ] {
+        assert!(status == 0 && shown.lines().any(|line| line.starts_with(setting) && line.contains(source)), "{shown}");
+    }
+    let (status, _, problem) = outcome(command(folder.path(), "[tls]\nextra_roots = ['none.pem']").arg("check"));
+    assert!(status == 1 && problem.contains("none.pem") && !folder.path().join("state").exists());
+}
+
+#[test]
+fn status_pause_resume_and_health_steer_a_daemon_with_its_token() {
+    let mut daemon = Daemon::start("[access]\nadmin_token = 'hunter2'");
+    let ask = |words: &[&str]| outcome(daemon.command(words).env("POLITEPROXY_ACCESS__ADMIN_TOKEN", "hunter2"));
+    assert!(outcome(&mut daemon.command(&["pause", "a.test"])).2.contains("admin_token"));
+    assert_eq!(ask(&["pause", "https://A.test/page", "--for", "10m"]).1, "a.test is paused for 10 min.\n");
+    assert!(
+        ask(&["status"]).1.contains("paused") && ask(&["status", "--json"]).1.contains("\"constraint\":\"operator\"")
+    );
+    assert_eq!((ask(&["resume", "a.test"]).0, ask(&["resume", "b.test"]).0, ask(&["health"]).0), (0, 1, 0));
+    assert_eq!(daemon.host("a.test")["state"], "idle");
+    daemon.terminate();
+    daemon.wait();
+    assert!(
+        matches!(outcome(&mut daemon.command(&["health"])), (1, _, problem) if problem.contains("no daemon answers"))
+    );
+}
+
+#[test]
+fn sighup_takes_up_rules_pools_and_credentials_and_drops_no_request() {
+    let (site, exit) = (Site::replying(&[OK]), Site::replying(&[OK]));
+    let daemon = Daemon::start(FAST);
+    let reload = |settings: &str| {
+        let before = daemon.logged("settings").len();
+        std::fs::write(daemon.folder.path().join("settings.toml"), settings).unwrap();
+        daemon.signal(Signal::HUP);
+        eventually(|| daemon.logged("settings").len() > before);
+        daemon.logged("settings")[before]["message"].to_string()
+    };
+    daemon.admin_post("/api/hosts/127.0.0.1/pause");
+    let mut held = daemon.begin_get(&site.url("/"), "");
+    daemon.await_metric("host_queued", 1.0);
+    assert!(reload("[defaults]\nmax_rate = 'fast'").contains("defaults.max_rate"));
+    let pooled = format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = ['{}']\n", exit.address);
+    assert!(reload(&format!("cache_size = 1\n{pooled}")).contains("except `cache_size`"));
+    let mut tunnel = daemon.connect("site.invalid:80");
+    assert_eq!((tunnel.ask("GET / HTTP/1.1\r\n\r\n").status(), exit.seen().len()), (200, 1));
+    reload(&format!("{pooled}[access]\nusers = {{ a = 'b' }}"));
+    assert_eq!(
+        (daemon.get("http://site.invalid/").status(), tunnel.ask("GET / HTTP/1.1\r\n\r\n").status()),
+        (407, 407)
+    );
+    assert_eq!(daemon.host("127.0.0.1")["state"], "paused");
+    daemon.admin_post("/api/hosts/127.0.0.1/resume");
+    assert_eq!(held.message().unwrap().status(), 200);
+}
