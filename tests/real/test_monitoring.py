@@ -119,7 +119,7 @@ class Prometheus:
             return json.load(reply)["data"]
 
     def series(self, target, host):
-        """The labels and finite values that a panel's query gives over the whole crawl, with its variables filled in."""
+        """The labels and finite values that a panel's query gives over the crawl, with its variables filled in."""
         query = target["expr"].replace("$host", host).replace("$__rate_interval", "5m").replace("$__range", "15m")
         found = self.api("query_range", query=query, start=self.began, end=time.time(), step=1)["result"]
         return [(item["metric"], [float(v) for _, v in item["values"] if math.isfinite(float(v))]) for item in found]
