@@ -1,0 +1,7 @@
+import sys
+
+import httpx
+
+with httpx.Client(timeout=240) as client:
+    for url in sys.argv[1:]:
+        print(client.get(url).status_code, url)

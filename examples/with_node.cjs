@@ -1,0 +1,13 @@
+const { ProxyAgent, setGlobalDispatcher } = require("undici");
+
+setGlobalDispatcher(new ProxyAgent(process.env.https_proxy));
+
+async function main() {
+  for (const url of process.argv.slice(2)) {
+    const response = await fetch(url);
+    await response.text();
+    console.log(response.status, url);
+  }
+}
+
+main();

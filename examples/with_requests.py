@@ -1,0 +1,7 @@
+import sys
+
+import requests
+
+with requests.Session() as session:
+    for url in sys.argv[1:]:
+        print(session.get(url, timeout=240).status_code, url)
