@@ -40,7 +40,7 @@ impl Daemon {
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(Store::open(&settings.state_dir));
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
-        let fetcher = Fetcher::new(Arc::new(Scheduler::new(store.clone())), upstream, settings.client_timeout);
+        let fetcher = Fetcher::new(Arc::new(Scheduler::new(store.clone())), upstream);
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
         // So that a saved pause shows in the API and the metrics before any request has met it.

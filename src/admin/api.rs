@@ -117,17 +117,28 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
             "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n",
         );
     };
+    if action == Some("pause") && !proxy.settings().rules.policy(&origin).polite {
+        return reply(
+            StatusCode::CONFLICT,
+            TEXT,
+            "That host has polite = false, so nothing holds it; change that, and reload.\n",
+        );
+    }
     let find = || proxy.fetcher.scheduler.row(&origin.host);
-    // A host can be paused before its first request.
-    let Some(row) = find().or_else(|| (action == Some("pause")).then(|| proxy.host(&origin).ok()).and_then(|_| find()))
-    else {
+    // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
+    let last_used = find().map(|row| row.budget);
+    let is_entered = action == Some("pause") || action.is_some() && last_used.is_some();
+    let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget);
+    for budget in last_used.iter().chain(&configured) {
+        match action {
+            Some("pause") => budget.pause(span),
+            Some(_) => budget.resume(origin.host.as_str()),
+            None => {}
+        }
+    }
+    let Some(row) = find() else {
         return reply(StatusCode::NOT_FOUND, TEXT, "No such host is known; /api/hosts lists those that are.\n");
     };
-    match action {
-        Some("pause") => row.budget.pause(span),
-        Some(_) => row.budget.resume(origin.host.as_str()),
-        None => {}
-    }
     json(&HostReport::of(&row))
 }
 

@@ -108,7 +108,7 @@ impl HostReport {
     pub fn of(row: &HostRow) -> Self {
         let (status, minute, just_now) = (row.budget.status(), row.tally.last_minute(), row.tally.just_now());
         let Status { rate, window, in_flight, pause, constraint, limits, lesson, .. } = status;
-        let queued = status.queued + row.tally.backing_off();
+        let queued = status.queued + row.tally.waiting_aside();
         let state = match pause {
             _ if status.blocked.is_some() => "blocked",
             Some(_) => "paused",

@@ -120,7 +120,7 @@ impl Families {
         for row in rows {
             let minute = row.tally.last_minute();
             (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
-            queued += row.tally.backing_off();
+            queued += row.tally.waiting_aside();
             if budgets.insert(&row.budget.key) {
                 let status = row.budget.status();
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);

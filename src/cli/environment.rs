@@ -1,6 +1,5 @@
 //! The variables that send a scraper through a daemon, and the files that they name.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -76,10 +75,8 @@ pub async fn variables(
     Ok(variables)
 }
 
-/// Writes a file that is named after its contents, so that runs with different daemons never share one by mistake.
 fn keep(state_dir: &Path, extension: &str, contents: &[u8]) -> Result<String, BoxError> {
-    let name = format!("clients/{:016x}.{extension}", BuildHasherDefault::<DefaultHasher>::new().hash_one(contents));
-    let path = std::path::absolute(state_dir.join(name))?;
+    let path = std::path::absolute(state_dir.join(files::named_after(contents, extension)))?;
     if !path.exists() {
         // A user's wgetrc may hold a password.
         let readers = if extension == "wgetrc" { Readers::Owner } else { Readers::Everyone };

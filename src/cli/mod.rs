@@ -5,6 +5,7 @@ mod check;
 mod control;
 mod demo;
 mod environment;
+mod failed_urls;
 mod logging;
 mod run;
 mod serve;

@@ -19,7 +19,6 @@ use super::summary::Summary;
 use super::{environment, logging, tell};
 use crate::admin::{FailedUrls, Info};
 use crate::daemon::Daemon;
-use crate::files::{self, Readers};
 use crate::settings::{Settings, Sources};
 use crate::stream::BoxError;
 
@@ -50,15 +49,20 @@ pub async fn run(
 
     let before: Info = admin.json(Method::GET, "/api/info").await?;
     if let Some(path) = &failed_urls {
-        // Better found out now than after the crawl. The file itself stays, as the scraper may be about to read it.
+        // Better found out now than after the crawl.
         admin.get(&format!("/api/failed?since={}", before.requests)).await?;
-        std::fs::File::options().create(true).append(true).open(path).map_err(|error| cannot_write(path, &error))?;
+        super::failed_urls::check(path)?;
     }
     let variables =
         environment::variables(&admin, &before, &state_dir, login.as_ref().map(|(user, password)| (user, password)))
             .await?;
     let mut summary = Summary::starting_from(admin.json(Method::GET, "/api/hosts").await?);
-    let signals = SignalsInfo::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let signals = SignalsInfo::new(
+        [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+            .into_iter()
+            .filter(|&signal| !is_ignored(signal))
+            .chain([SIGCHLD]),
+    )?;
     let child = match Command::new(&command[0]).args(&command[1..]).envs(variables).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -74,7 +78,7 @@ pub async fn run(
         }
     };
     tokio::time::sleep(SETTLING_TIME).await;
-    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref()).await {
+    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref(), status.success()).await {
         tell(format!("cannot sum the run up: {error}"));
     }
     if let Some(daemon) = private {
@@ -91,9 +95,17 @@ fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, Bo
         }
     }
     settings.access.allow_clients.retain(|_| !settings.listen.ip().is_loopback());
+    (settings.tls.export_dir, settings.tls.is_private) = (None, true);
     logging::start(&settings.log);
     settings.warnings.iter().for_each(tell);
     Daemon::start(settings)
+}
+
+/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux tells.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 /// Passes signals on until the scraper ends.
@@ -119,10 +131,12 @@ async fn report(
     before: &Info,
     mut summary: Summary,
     failed_urls: Option<&Path>,
+    has_succeeded: bool,
 ) -> Result<(), BoxError> {
     summary.update(admin.json(Method::GET, "/api/hosts").await?);
     _ = write!(io::stderr(), "{}", summary.text());
-    if admin.json::<Info>(Method::GET, "/api/info").await?.requests == before.requests {
+    let any_came = admin.json::<Info>(Method::GET, "/api/info").await?.requests != before.requests;
+    if !any_came {
         tell(
             "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",
         );
@@ -130,24 +144,12 @@ async fn report(
     let Some(path) = failed_urls else { return Ok(()) };
     let FailedUrls { urls, is_complete } =
         admin.json(Method::GET, &format!("/api/failed?since={}", before.requests)).await?;
-    let text: String = urls.iter().map(|url| format!("{url}\n")).collect();
-    // A device or a pipe cannot be replaced.
-    let is_plain = path.symlink_metadata().is_ok_and(|file| file.is_file());
-    let written = if is_plain {
-        files::write_atomically(&std::path::absolute(path)?, text.as_bytes(), Readers::Owner)
-    } else {
-        std::fs::write(path, text)
-    };
-    written.map_err(|error| cannot_write(path, &error))?;
+    let count = super::failed_urls::save(path, &urls, has_succeeded && any_came)?;
     tell(format!(
         "failed URLs in {}: {}{}",
         path.display(),
-        urls.len(),
+        count,
         if is_complete { "" } else { "; earlier ones were too many to keep" }
     ));
     Ok(())
-}
-
-fn cannot_write(path: &Path, error: &io::Error) -> String {
-    format!("cannot write {}: {error}; name another file with --failed-urls", path.display())
 }

@@ -31,13 +31,14 @@ pub struct Job {
     pub deadline: Instant,
     /// Time spent before the host's queue was joined.
     pub waited: Duration,
+    pub client_timeout: Duration,
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Job {
     /// For a wait outside the queue. It is counted and shown as one inside it would be, and ends with a drain.
     pub async fn wait_aside<T>(&self, fetcher: &Fetcher, wait: impl Future<Output = T>) -> Result<T, Failure> {
-        let aside = &self.host.tally.backing_off;
+        let aside = &self.host.tally.waiting_aside;
         aside.fetch_add(1, Ordering::Relaxed);
         let _uncount = OnDrop(Some(|| _ = aside.fetch_sub(1, Ordering::Relaxed)));
         self.hold(fetcher, fetcher.scheduler.draining.run_until_cancelled(wait))

@@ -35,7 +35,6 @@ use crate::upstream::Upstream;
 pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
     pub upstream: Upstream,
-    client_timeout: Duration,
     memory: Memory,
     impatience: Impatience,
 }
@@ -50,8 +49,8 @@ pub struct Effort {
 }
 
 impl Fetcher {
-    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, client_timeout: Duration) -> Self {
-        Self { scheduler, upstream, client_timeout, memory: Memory::default(), impatience: Impatience::default() }
+    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream) -> Self {
+        Self { scheduler, upstream, memory: Memory::default(), impatience: Impatience::default() }
     }
 
     /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
@@ -59,7 +58,7 @@ impl Fetcher {
         let (head, body) = request.into_parts();
         let prepared = async {
             self.check_destination(job).await?;
-            Upload::prepare(body, self.client_timeout, &self.memory).await
+            Upload::prepare(body, job.client_timeout, &self.memory).await
         };
         let upload = match prepared.await {
             Ok(upload) => upload,

@@ -220,6 +220,7 @@ fn job(
         role: Role::Exempt,
         deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
         waited: Duration::ZERO,
+        client_timeout: settings.client_timeout,
         policy,
         has_hung_up: session.has_hung_up.clone(),
     })

@@ -69,7 +69,7 @@ pub struct Tally {
     began: f64,
     counts: Mutex<Counts>,
     /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
-    pub backing_off: AtomicU32,
+    pub waiting_aside: AtomicU32,
 }
 
 struct Counts {
@@ -109,7 +109,7 @@ impl Tally {
             clock,
             began: clock.now(),
             counts: Mutex::new(Counts { totals: Vec::new(), slices: [Slice::default(); SLICES], newest_slice: 0 }),
-            backing_off: AtomicU32::new(0),
+            waiting_aside: AtomicU32::new(0),
         }
     }
 
@@ -175,8 +175,8 @@ impl Tally {
         Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
     }
 
-    pub fn backing_off(&self) -> usize {
-        self.backing_off.load(Ordering::Relaxed) as usize
+    pub fn waiting_aside(&self) -> usize {
+        self.waiting_aside.load(Ordering::Relaxed) as usize
     }
 }
 

@@ -114,7 +114,7 @@ impl Settings {
     /// The keys that a reload cannot change, each with text that differs when its value does.
     pub fn fixed_at_start(&self) -> Vec<(&'static str, String)> {
         let (own_ca, export_dir) = (
-            self.tls.own_ca.as_ref().map(|(cert, key)| (&cert.path, &key.path)),
+            self.tls.own_ca.as_ref().map(|(cert, _)| std::fs::read(&cert.path).ok()),
             self.tls.export_dir.as_ref().map(|folder| &folder.path),
         );
         vec![
@@ -184,6 +184,8 @@ pub struct TlsSettings {
     /// The user's own CA: its certificate, and its key.
     pub own_ca: Option<(NamedPath, NamedPath)>,
     pub export_dir: Option<NamedPath>,
+    /// For the daemon of one `run`, which must leave alone the bundle that another daemon's clients use.
+    pub is_private: bool,
 }
 
 impl TlsSettings {
@@ -197,7 +199,7 @@ impl TlsSettings {
         };
         let export_dir = read_path(&mut section, "export_dir")?;
         section.finish()?;
-        Ok(Self { extra_roots, own_ca, export_dir })
+        Ok(Self { extra_roots, own_ca, export_dir, is_private: false })
     }
 }
 

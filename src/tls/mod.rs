@@ -45,7 +45,8 @@ pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Root
         files::write_atomically(&path, text.as_bytes(), Readers::Everyone)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))
     };
-    if let Err(problem) = publish(state_dir, BUNDLE_FILE, &bundle) {
+    let name = if settings.is_private { files::named_after(bundle.as_bytes(), "pem") } else { BUNDLE_FILE.into() };
+    if let Err(problem) = publish(state_dir, &name, &bundle) {
         tracing::warn!("{problem}; clients can still fetch /ca.pem from the admin port");
     }
     if let Some(export) = &settings.export_dir {
@@ -57,7 +58,7 @@ pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Root
     }
     let bundle_dir = settings.export_dir.as_ref().map_or(state_dir, |export| &export.path);
     let bundle_dir = std::path::absolute(bundle_dir).unwrap_or(bundle_dir.into());
-    Ok((Leaves::new(authority, bundle_dir.join(BUNDLE_FILE))?, roots))
+    Ok((Leaves::new(authority, bundle_dir.join(name))?, roots))
 }
 
 /// Reads every file that `settings` names, and makes none.

@@ -47,13 +47,18 @@ pub struct Connection {
     pub is_reused: bool,
     pub(super) lease: Option<Lease>,
     home: Arc<IdleConnections>,
+    generation: u64,
 }
 
 impl Connection {
     /// Offers the connection for reuse. Dropping it closes it instead.
     pub fn put_back(self) {
         let mut idle = self.home.0.lock();
-        if idle.count < MAX_IDLE && !self.sender.is_closed() && self.route.may_be_reused() {
+        if idle.generation == self.generation
+            && idle.count < MAX_IDLE
+            && !self.sender.is_closed()
+            && self.route.may_be_reused()
+        {
             idle.count += 1;
             idle.by_route.entry(self.route).or_default().push((self.sender, Instant::now()));
         }
@@ -68,11 +73,19 @@ struct Idle {
     /// Oldest first.
     by_route: HashMap<Route, Vec<(SendRequest<Body>, Instant)>>,
     count: usize,
+    generation: u64,
 }
 
 impl IdleConnections {
     pub fn adopt(self: &Arc<Self>, sender: SendRequest<Body>, route: Route) -> Connection {
-        Connection { sender, route, is_reused: false, lease: None, home: self.clone() }
+        Connection {
+            sender,
+            route,
+            is_reused: false,
+            lease: None,
+            home: self.clone(),
+            generation: self.0.lock().generation,
+        }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
@@ -92,8 +105,10 @@ impl IdleConnections {
         (since.elapsed() < max_idle).then_some(sender)
     }
 
+    /// Those that are in use now will not be taken back either.
     pub fn clear(&self) {
-        *self.0.lock() = Idle::default();
+        let mut idle = self.0.lock();
+        *idle = Idle { generation: idle.generation + 1, ..Idle::default() };
     }
 
     pub fn sweep(&self) {

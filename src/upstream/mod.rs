@@ -48,7 +48,7 @@ const MAX_DEAD_ENDS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 type Way = (Route, Option<String>);
 
 pub struct Upstream {
-    dialer: RwLock<Arc<Dialer>>,
+    dialer: Arc<RwLock<Arc<Dialer>>>,
     pools: RwLock<BTreeMap<String, Arc<Pool>>>,
     idle: Arc<IdleConnections>,
     dead_ends: Mutex<LruCache<Way, (Setback, Instant)>>,
@@ -56,7 +56,7 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn start(pools: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
-        let dialer = RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config())));
+        let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config()))));
         let dead_ends = Mutex::new(LruCache::sparse(MAX_DEAD_ENDS));
         let upstream = Self { dialer, pools: RwLock::default(), idle: Arc::default(), dead_ends };
         upstream.reconfigure(pools, guard, roots).map(|()| upstream)
@@ -69,12 +69,12 @@ impl Upstream {
         let dialer = Arc::new(Dialer::new(guard, roots.client_config()));
         let take_up = |(settings, tls): (&PoolSettings, _)| {
             if let Some(pool) = self.pool(&settings.name) {
-                pool.reconfigure(settings.clone(), tls);
+                pool.reconfigure(settings.clone(), tls, None);
                 return (settings.name.clone(), pool);
             }
             let pool = Arc::new(Pool::new(settings.clone(), tls));
             tokio::spawn(upkeep::follow_file(Arc::downgrade(&pool)));
-            tokio::spawn(upkeep::check_exits(Arc::downgrade(&pool), dialer.clone()));
+            tokio::spawn(upkeep::check_exits(Arc::downgrade(&pool), self.dialer.clone()));
             (settings.name.clone(), pool)
         };
         let pools = settings.iter().zip(configs).map(take_up).collect();

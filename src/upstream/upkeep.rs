@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::{Request, StatusCode, header};
+use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Dialer;
@@ -39,7 +40,8 @@ pub async fn follow_file(pool: Weak<Pool>) {
                     Ok(new) => {
                         let mut settings = terms.settings.clone();
                         settings.file = Some(new);
-                        pool.reconfigure(settings, terms.tls.clone());
+                        // After a reload meanwhile, the file is looked at afresh.
+                        pool.reconfigure(settings, terms.tls.clone(), Some(&terms)).then_some(())?;
                         tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
                     }
                     Err(problem) => tracing::warn!(pool = pool.name, "keeping the last good list: {problem}"),
@@ -57,11 +59,12 @@ fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, i64)> {
     Some((file.modified().ok()?, file.len(), file.ino(), file.ctime_nsec()))
 }
 
-pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<Dialer>) {
+pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
     let mut last_round = None;
     while let Some(pool) = pool.upgrade() {
         let check = pool.terms().settings.check.clone();
         if let Some(check) = check.filter(|check| last_round.is_none_or(|at: Instant| at.elapsed() >= check.interval)) {
+            let dialer = dialer.read().clone();
             check_all(&pool, &check, &dialer).await;
             last_round = Some(Instant::now());
         }

@@ -89,13 +89,18 @@ impl Pool {
         Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
     }
 
-    pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<ClientConfig>) {
+    /// With `based_on`, nothing changes unless those are still the pool's terms.
+    pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<ClientConfig>, based_on: Option<&Arc<Terms>>) -> bool {
         let (exits, state) = (settings.exits(), &mut *self.state.lock());
+        if based_on.is_some_and(|terms| !Arc::ptr_eq(terms, &state.terms)) {
+            return false;
+        }
         let is_same_cap = settings.max_concurrency == state.terms.settings.max_concurrency;
         let places = if is_same_cap { state.terms.places.clone() } else { places(&settings) };
         state.terms = Arc::new(Terms { settings, tls, places });
         state.roster.replace(exits, &self.traffic);
         self.changed.notify_waiters();
+        true
     }
 
     pub fn terms(&self) -> Arc<Terms> {

@@ -1,0 +1,130 @@
+//! Who may go now, and when to ask again.
+
+use rand::{Rng, RngExt};
+
+use super::Gate;
+use crate::politeness::allowance::Hold;
+use crate::politeness::{Constraint, Limits, Role, Seconds, Ticket};
+
+/// Each gap between requests is lengthened by up to this share.
+const PACE_JITTER: f64 = 0.04;
+/// Requests that a handshake delayed are still written at least this share of a gap apart.
+const WRITE_SPACING: f64 = 0.9;
+/// In slow start the first page follows robots.txt this soon, if `max_rate` allows.
+const AFTER_ROBOTS: Seconds = 0.25;
+
+pub enum Step<W> {
+    Admit(W, Ticket),
+    WakeAt(Seconds),
+    /// Nothing changes until the next event.
+    Rest,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Clearance {
+    Go,
+    AskAgainAt(Seconds),
+    /// A pause began after the ticket was given: release it and queue again.
+    Paused,
+}
+
+impl<W> Gate<W> {
+    /// Call after every event, until it answers something other than `Admit`.
+    pub fn step(&mut self, now: Seconds, random: &mut impl Rng) -> Step<W> {
+        if let Some(cause) = self.pause.cause(now) {
+            self.held_by = (Constraint::Paused(cause), now);
+            return Step::WakeAt(self.pause.until());
+        }
+        let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
+            return Step::Rest;
+        };
+        self.limits = limits;
+        // After its cool-down, one request at a time probes a block.
+        if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
+            return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
+        }
+        if self.in_flight >= self.window() {
+            return self.hold(self.controller.window_constraint(&self.limits), None, now);
+        }
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let quota_gap = match self.allowance.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now))
+        {
+            Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
+            Some(Hold::Gap(gap)) => gap,
+            None => 0.0,
+        };
+        let own_gap = self.jitter / self.rate();
+        let gap = own_gap.max(quota_gap);
+        let due = self.admissions.due(gap).max(self.scouting_until);
+        let delayed_until = self.crawl_delay.admission_due(own.role);
+        if now < delayed_until && due < delayed_until {
+            return self.hold(Constraint::CrawlDelay, Some(delayed_until), now);
+        }
+        if now < due {
+            self.waited_for_pace = own_gap >= quota_gap;
+            let pace = self.controller.rate_constraint(&self.limits);
+            return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
+        }
+        self.admit(own, gap, now, random)
+    }
+
+    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
+        self.held_by = (by, until.unwrap_or(now));
+        until.map_or(Step::Rest, Step::WakeAt)
+    }
+
+    fn admit(
+        &mut self,
+        Limits { role, cooldown, .. }: Limits,
+        gap: Seconds,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> Step<W> {
+        let Some(waiter) = self.queue.pop() else { return Step::Rest };
+        (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
+        let ticket = Ticket {
+            number: 0,
+            sent_at: now,
+            in_flight: self.in_flight,
+            filled_window: self.in_flight >= self.window(),
+            is_new_high: false,
+            waited_for_pace: std::mem::take(&mut self.waited_for_pace),
+            pace_before: self.admissions,
+            role,
+            cooldown,
+        };
+        self.admissions.mark(now, gap);
+        self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
+        self.crawl_delay.admitted(role, now);
+        self.jitter = match role {
+            Role::Robots if self.limits.adaptive && self.lesson().is_none() => {
+                (AFTER_ROBOTS.max(1.0 / self.limits.max_rate) * self.rate()).min(1.0)
+            }
+            _ => 1.0 + PACE_JITTER * random.random::<f64>(),
+        };
+        Step::Admit(waiter, ticket)
+    }
+
+    /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
+    pub fn clear(&mut self, ticket: &mut Ticket, now: Seconds) -> Clearance {
+        if now < self.pause.until()
+            || self.breaker.block().is_some_and(|block| ticket.cooldown.is_some() && ticket.sent_at < block.until)
+        {
+            return Clearance::Paused;
+        }
+        let gap = WRITE_SPACING * self.write_share / self.rate();
+        let due = self.writes.due(gap).max(self.crawl_delay.write_due(ticket.role));
+        if now < due {
+            return Clearance::AskAgainAt(due);
+        }
+        self.writes.mark(now, gap);
+        self.write_share = if ticket.role == Role::Robots { self.jitter.min(1.0) } else { 1.0 };
+        self.crawl_delay.written(ticket.role, now);
+        (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
+        (ticket.number, ticket.sent_at) = (self.written, now);
+        if ticket.role != Role::Robots {
+            self.controller.sent(ticket);
+        }
+        Clearance::Go
+    }
+}

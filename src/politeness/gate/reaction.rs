@@ -1,0 +1,81 @@
+//! What a response causes.
+
+use rand::Rng;
+
+use super::Gate;
+use crate::politeness::allowance::Allowance;
+use crate::politeness::controller::Blame;
+use crate::politeness::{Cause, Role, Seconds, Sighting, Ticket};
+use crate::signal::{Kind, Signal};
+
+/// The pause after a refusal that names no wait. Most limiters have room again by then.
+const FIRST_BACKOFF: Seconds = 0.6;
+/// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
+const SCOUT_LEAD: f64 = 1.5;
+
+impl<W> Gate<W> {
+    pub fn report(&mut self, ticket: &Ticket, signal: &Signal, now: Seconds, random: &mut impl Rng) {
+        if let Some(quota) = &signal.quota {
+            self.allowance = Some(Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now));
+        } else if signal.kind == Kind::Served {
+            self.allowance.take_if(|allowance| allowance.has_lapsed(ticket));
+        }
+        let has_outrun_quota = self.allowance.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
+        // One incident, one reaction: a request sent before the last one says nothing new.
+        let is_news = ticket.sent_at > self.last_incident;
+        let blame = match signal.kind {
+            Kind::Served if ticket.role == Role::Robots => Blame::Chance,
+            Kind::Served if is_news && has_outrun_quota => Blame::Rate,
+            Kind::Served => {
+                self.retries.earn();
+                if is_news {
+                    self.pause.forgive();
+                }
+                self.controller.served(ticket, is_news, &self.limits, now);
+                Blame::Chance
+            }
+            Kind::Throttled | Kind::Unavailable | Kind::Failed if is_news => self.controller.blame(ticket, signal),
+            _ => Blame::Chance,
+        };
+        self.pause_for(ticket, signal, blame, now, random);
+        if blame != Blame::Chance {
+            (self.last_incident, self.learned_at) = (now, now);
+        }
+        if blame == Blame::Rate {
+            self.controller.cut_rate(ticket, self.pause.owed().1.max(now));
+        }
+    }
+
+    fn pause_for(&mut self, ticket: &Ticket, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
+        let longest = self.limits.max_pause;
+        // Many responses have narrowed this down, where this one's is a whole number.
+        let known_reset = self.allowance.and_then(|allowance| allowance.resets_at);
+        match (signal.wait.filter(|_| signal.kind != Kind::Deferred), known_reset) {
+            (Some(_), Some(reset)) if signal.is_reset && signal.kind == Kind::Served => {
+                self.pause.extend(reset, Cause::Quota)
+            }
+            (Some(wait), _) => {
+                let cause = if signal.is_reset { Cause::Quota } else { Cause::RetryAfter };
+                self.pause.obey(wait.min(longest), cause, now, random);
+            }
+            // A smaller window is all that a busy slot asks for.
+            _ if blame == Blame::Chance || blame == Blame::Concurrency && signal.kind == Kind::Unavailable => {}
+            _ => {
+                self.pause.back_off(FIRST_BACKOFF, longest, now, random);
+                self.scout_lead = Some(((now - ticket.sent_at) * SCOUT_LEAD).min(FIRST_BACKOFF));
+            }
+        }
+    }
+
+    pub fn watch(&mut self, ticket: &Ticket, sighting: Sighting, now: Seconds) {
+        if let Some(cooldown) = ticket.cooldown {
+            self.breaker.watch(sighting, ticket.sent_at, cooldown, now);
+        }
+    }
+
+    /// A tunnel shows that the site is up, and nothing of its limits.
+    pub fn report_tunnel(&mut self) {
+        self.pause.forgive();
+        self.controller.recover();
+    }
+}

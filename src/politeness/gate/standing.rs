@@ -1,0 +1,86 @@
+//! How a gate stands, for those who only look.
+
+use super::Gate;
+use crate::politeness::allowance::Hold;
+use crate::politeness::{Block, Cause, Constraint, Lesson, Limits, Role, Seconds};
+
+/// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
+const STILL_BINDING: Seconds = 2.0;
+
+impl<W> Gate<W> {
+    /// The wait of a request with `ahead` others before it, if the site goes on serving.
+    pub fn expected_wait(&self, ahead: usize, now: Seconds) -> Seconds {
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let (quota_gap, held_until) = match self.allowance.map(|quota| quota.hold(next, 0, self.admissions.last(), now))
+        {
+            Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
+            Some(Hold::Until(moment)) => (0.0, moment),
+            _ => (0.0, None),
+        };
+        let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
+        let first = first.max(self.crawl_delay.admission_due(Role::Page(self.crawl_delay.latest)));
+        let rest = self
+            .controller
+            .time_for(ahead as f64, &self.limits)
+            .max(ahead as f64 * quota_gap.max(self.crawl_delay.latest));
+        first.max(held_until.unwrap_or(now)).max(now) - now + rest
+    }
+
+    pub fn constraint(&self, now: Seconds) -> Constraint {
+        if self.block().is_some() {
+            return Constraint::Blocked;
+        }
+        let (held_by, until) = self.held_by;
+        let binds = !self.queue.is_empty() || now < until + STILL_BINDING;
+        match (self.pause.cause(now), held_by) {
+            (Some(cause), _) => Constraint::Paused(cause),
+            (None, Constraint::Paused(_)) => Constraint::None,
+            _ if binds => held_by,
+            _ => Constraint::None,
+        }
+    }
+
+    /// What last held a request back, however long ago.
+    pub fn last_constraint(&self) -> Constraint {
+        self.held_by.0
+    }
+
+    pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
+        Some((self.pause.cause(now)?, self.pause.until() - now))
+    }
+
+    pub fn owed_pause(&self) -> (Cause, Seconds) {
+        self.pause.owed()
+    }
+
+    /// The block, if the requests at hand heed it.
+    pub fn block(&self) -> Option<Block> {
+        self.breaker.block().filter(|_| self.limits.cooldown.is_some())
+    }
+
+    /// What is worth remembering of the site's limits, if it has shown any.
+    pub fn lesson(&self) -> Option<Lesson> {
+        Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default())
+    }
+
+    /// The rate, or what Crawl-delay leaves of it.
+    pub fn allowed_rate(&self) -> f64 {
+        self.rate().min(1.0 / self.crawl_delay.latest)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.controller.rate(&self.limits)
+    }
+
+    pub fn window(&self) -> u32 {
+        self.controller.window(&self.limits)
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+}

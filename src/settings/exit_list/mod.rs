@@ -1,0 +1,99 @@
+//! Lists of upstream proxies, as providers hand them out and people save them.
+
+mod rows;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use rows::Reader;
+
+use super::exit::{Dialect, ExitAddress, Problem};
+use crate::files;
+
+const MAX_EXITS: usize = 100_000;
+/// A message names no more wrong lines than this.
+const LINES_REPORTED: usize = 5;
+const DELIMITERS: [char; 4] = ['\t', ',', ';', '|'];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedExit {
+    pub address: ExitAddress,
+    pub weight: u32,
+}
+
+pub fn read_file(path: &Path) -> Result<String, String> {
+    files::read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<ListedExit>, String> {
+    let mut reader = Reader::new(dialect);
+    let lines: Vec<&str> = text.lines().map(tidy).collect();
+    // A spreadsheet pads every row alike, where only the odd password ends in a comma.
+    let filled = lines.iter().filter(|line| !line.is_empty());
+    let is_padded = filled.clone().count() > 1 && filled.clone().all(|line| line.ends_with(DELIMITERS));
+    let lines = lines.iter().map(|line| if is_padded { line.trim_end_matches(DELIMITERS) } else { line });
+    collect("line", lines.map(|line| reader.line(line))).map_err(|problem| format!("{}: {problem}", path.display()))
+}
+
+/// Entries from the settings themselves, where nothing is a title.
+pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedExit>, String> {
+    let reader = Reader::new(dialect);
+    collect("entry", entries.iter().map(|entry| reader.entries(entry.trim())))
+}
+
+fn collect(
+    noun: &str,
+    rows: impl Iterator<Item = Result<Vec<ListedExit>, Problem>>,
+) -> Result<Vec<ListedExit>, String> {
+    let (mut exits, mut problems) = (Vec::new(), Vec::new());
+    for (row, number) in rows.zip(1..) {
+        match row {
+            Ok(found) => exits.extend(found),
+            Err(problem) => problems.push((number, problem)),
+        }
+    }
+    let mut told: Vec<String> =
+        problems.iter().take(LINES_REPORTED).map(|(number, problem)| format!("{noun} {number} {problem}")).collect();
+    told.extend(
+        (problems.len() > LINES_REPORTED).then(|| format!("{} more are wrong", problems.len() - LINES_REPORTED)),
+    );
+    match without_repeats(exits) {
+        _ if !told.is_empty() => Err(told.join(". Also, ")),
+        exits if exits.is_empty() => Err("no upstream proxy is listed; list at least one".into()),
+        exits if exits.len() > MAX_EXITS => Err(format!("over {MAX_EXITS} upstream proxies are listed; list fewer")),
+        exits => Ok(exits),
+    }
+}
+
+pub fn without_repeats(mut exits: Vec<ListedExit>) -> Vec<ListedExit> {
+    let mut seen = HashSet::new();
+    exits.retain(|exit| seen.insert(exit.address.clone()));
+    exits
+}
+
+/// Without its comment, and the spaces around it. A leading tab is an empty column.
+fn tidy(line: &str) -> &str {
+    let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
+    let text = line.trim_matches(is_space);
+    let is_comment = text
+        .trim_start_matches('"')
+        .strip_prefix('#')
+        .is_some_and(|rest| !rest.trim_start_matches('"').starts_with([',', ';']))
+        || ["//", "; ", "```"].iter().any(|mark| text.starts_with(mark));
+    if is_comment
+        || text.starts_with("sep=")
+        || text.chars().all(|c| DELIMITERS.contains(&c) || matches!(c, ' ' | '"' | '-'))
+    {
+        return "";
+    }
+    let comment = line.match_indices('#').map(|(at, _)| at).find(|&at| {
+        // After a tab or a delimiter it may begin a password, and within quotes belong to one.
+        let before = &line[..at];
+        let opens_cell = before.trim_end_matches(' ').ends_with(DELIMITERS) && !line[at + 1..].starts_with(' ');
+        before.ends_with([' ', '\t']) && !opens_cell && before.matches('"').count().is_multiple_of(2)
+    });
+    line[..comment.unwrap_or(line.len())].trim_end_matches(is_space).trim_start_matches(|c| is_space(c) && c != '\t')
+}
+
+#[cfg(test)]
+mod tests;
