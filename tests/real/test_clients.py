@@ -136,6 +136,13 @@ def test_a_recipe_works_with_a_private_daemon(bench):
     assert bench.proxy.metric("client_responses_total", "code") == {}
 
 
+@pytest.mark.parametrize("client", ["Node", "Playwright"])
+def test_a_recipe_that_sets_the_proxy_itself_passes_on_credentials(bench, client):
+    bench.config.write_text(bench.config.read_text() + "[access]\nusers = { crawler = 's@c ret' }")
+    urls = ["https://politeproxy.invalid/"]
+    assert printed(bench.run([*recipe(client), *urls], "--config", bench.config)) == all_200(urls)
+
+
 def test_httpx_outlasts_a_pause_longer_than_its_default_timeout(bench):
     pause = urllib.request.Request(f"http://{bench.proxy.admin}/api/hosts/localhost/pause?for=9s", method="POST")
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(pause).close()
