@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::scheduler::{Event, HostRow, RetryReason, SLICE_SECONDS, Status, rounded};
 
+const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
+
 /// `docs/operation.md` describes the fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostReport {
@@ -63,13 +65,7 @@ impl Selection<'_> {
         let field = self.sort.trim_start_matches('-');
         let key: fn(&HostReport) -> (f64, &str) = match field {
             "host" => |report| (0.0, &report.host),
-            "state" => |report| {
-                (
-                    ["idle", "active", "paused", "blocked"].iter().position(|&state| state == report.state).unwrap_or(0)
-                        as f64,
-                    "",
-                )
-            },
+            "state" => |report| (STATES.iter().position(|&state| state == report.state).unwrap_or(0) as f64, ""),
             "constraint" => |report| (0.0, &report.constraint),
             "rate" => |report| (report.rate, ""),
             "rate_limit" => |report| (report.rate_limit, ""),
@@ -82,11 +78,10 @@ impl Selection<'_> {
         let search = self.search.to_lowercase();
         rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
         let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row), row)).collect();
-        found.retain(|(report, _)| {
-            report.host.contains(&search)
-                || report.state == search
-                || report.constraint == search
-                || report.tunnelled && search == "tunnelled"
+        found.retain(|(report, _)| match search.as_str() {
+            "tunnelled" => report.tunnelled,
+            state if STATES.contains(&state) => report.state == state,
+            text => report.host.contains(text) || report.constraint == text,
         });
         found.sort_by(|(a, _), (b, _)| {
             let (a, b) = if field == self.sort { (key(a), key(b)) } else { (key(b), key(a)) };

@@ -42,9 +42,19 @@ pub async fn run(
         (settings.state_dir.clone(), settings.access.users.clone().into_iter().min_by(|a, b| a.0.cmp(&b.0)));
     let mut admin = AdminClient::new(&settings);
     let is_running = sources.settings_file().is_none() && admin.json::<Info>(Method::GET, "/api/info").await.is_ok();
+    if is_running {
+        check_what_is_ignored(&admin, &settings, sources).await?;
+    }
+    let absent = Some(admin.address)
+        .filter(|_| sources.settings_file().is_none())
+        .map(|address| format!(", as none answers at {address}"));
     let private = if is_running { None } else { Some(start_private(settings, sources)?) };
     private.iter().for_each(|daemon| admin = AdminClient::new(&daemon.proxy.settings()));
-    let whose = if is_running { "the running daemon, under its own settings" } else { "a private daemon" };
+    let whose = if is_running {
+        "the running daemon".into()
+    } else {
+        format!("a private daemon{}", absent.unwrap_or_default())
+    };
     tell(format!("using {whose}; its status page is http://{}/", admin.address));
 
     let before: Info = admin.json(Method::GET, "/api/info").await?;
@@ -85,6 +95,18 @@ pub async fn run(
         daemon.stop(tokio::time::sleep(DRAIN_TIME)).await;
     }
     Ok((status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal)).unwrap_or(1) as u8).into())
+}
+
+/// The running daemon keeps its own settings. That must not send direct what was meant for a pool.
+async fn check_what_is_ignored(admin: &AdminClient, settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
+    const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
+    let pools: Vec<serde_json::Value> = admin.json(Method::GET, "/api/pools?exits=0").await?;
+    if settings.pools.iter().any(|wanted| pools.iter().all(|pool| pool["name"] != *wanted.name)) {
+        return Err(format!("POLITEPROXY_UPSTREAM is set here, and the running daemon has no such pool; {CURE}").into());
+    }
+    let ignored = sources.environment.iter().filter(|(name, _)| name.starts_with("POLITEPROXY_DEFAULTS__"));
+    ignored.for_each(|(name, _)| tell(format!("{name} does not reach the running daemon; {CURE}")));
+    Ok(())
 }
 
 /// On ports of its own unless flags name some, so that no other run comes to depend on it.
@@ -139,6 +161,11 @@ async fn report(
     if !any_came {
         tell(
             "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",
+        );
+    }
+    if any_came && summary.text().is_empty() {
+        tell(
+            "requests came, and none was answered for a host: the scraper gave up waiting, lacks the proxy's credentials, or does not trust its CA",
         );
     }
     let Some(path) = failed_urls else { return Ok(()) };

@@ -198,7 +198,12 @@ impl<'a> Course<'a> {
     /// The first request out of each pause tests the site. In a long lock-out, one must not spend all its attempts so.
     fn step_aside(&self) -> Duration {
         let is_worn = self.effort.attempts >= self.job.policy.max_attempts.div_ceil(2);
-        if is_worn { self.job.host.budget.wait_for_a_turn() + STEP_ASIDE } else { Duration::ZERO }
+        let budget = &self.job.host.budget;
+        if is_worn && budget.status().queued > 0 {
+            budget.wait_for_a_turn() + STEP_ASIDE + self.backoff()
+        } else {
+            Duration::ZERO
+        }
     }
 
     fn backoff(&self) -> Duration {

@@ -82,11 +82,10 @@ impl Rules {
                 .unwrap_or("the default".into())
         };
         let sources = KEYS.iter().copied().enumerate().map(source);
-        KEYS.iter()
-            .zip(self.policy(origin).shown())
-            .zip(sources)
-            .map(|((&key, value), source)| (key, value, source))
-            .collect()
+        let (policy, limits) = (self.policy(origin), self.policy(origin).limits());
+        let in_force =
+            Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..(*policy).clone() };
+        KEYS.iter().zip(in_force.shown()).zip(sources).map(|((&key, value), source)| (key, value, source)).collect()
     }
 
     pub fn count(&self) -> usize {

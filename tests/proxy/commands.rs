@@ -144,3 +144,11 @@ fn sighup_takes_up_rules_pools_and_credentials_and_drops_no_request() {
     daemon.admin_post("/api/hosts/127.0.0.1/resume");
     assert_eq!(held.message().unwrap().status(), 200);
 }
+
+#[test]
+fn run_does_not_send_direct_what_was_meant_for_an_upstream() {
+    let daemon = Daemon::start("");
+    let (status, shown, problem) =
+        outcome(daemon.command(&["run", "--", "echo", "ran"]).env("POLITEPROXY_UPSTREAM", "127.0.0.1:9"));
+    assert!(status == 1 && shown.is_empty() && problem.contains("--config"), "{problem}");
+}

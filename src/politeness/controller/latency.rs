@@ -6,12 +6,14 @@ use crate::politeness::{Seconds, Ticket};
 /// Added to every sample, so that a change of a few milliseconds is no change.
 const NOISE_FLOOR: Seconds = 0.01;
 /// A page is fast up to this many times the site's best mean. Whatever the mix of pages, many of them are.
-const FAST_FACTOR: f64 = 1.25;
+const FAST_FACTOR: f64 = 1.2;
 /// Pages that the mean is taken over, and the fewest that make one.
 const MEAN_SPAN: f64 = 24.0;
 const FEWEST_PAGES: f64 = 2.0;
 /// The mean of one page may be this share too low.
 const ROUGHNESS: f64 = 0.46;
+/// The lowest of many means is lucky by about this share of the pages' mean deviation.
+const LUCK: f64 = 0.35;
 /// A page that takes this share of the mean, under this share of the mean load, has waited in no queue.
 const FAR_FASTER: f64 = 0.35;
 const FULL_LOAD: f64 = 0.9;
@@ -47,6 +49,7 @@ pub struct Latency {
     /// Whether the best may still be that of the first few pages.
     is_rough: bool,
     mean: Seconds,
+    deviation: Seconds,
     mean_load: f64,
     pages: f64,
     run: Run,
@@ -73,6 +76,7 @@ impl Default for Latency {
             best: f64::INFINITY,
             is_rough: true,
             mean: 0.0,
+            deviation: 0.0,
             mean_load: 0.0,
             pages: 0.0,
             run: NO_RUN,
@@ -89,10 +93,15 @@ impl Latency {
         let sample = now - ticket.sent_at + NOISE_FLOOR;
         self.pages = (self.pages + 1.0).min(MEAN_SPAN);
         self.mean += (sample - self.mean) / self.pages;
+        self.deviation += ((sample - self.mean).abs() - self.deviation) / self.pages;
         self.mean_load += (f64::from(ticket.in_flight) - self.mean_load) / self.pages;
         // An early mean is rough, so it counts as higher than it is.
         let roughness = 1.0 + ROUGHNESS * (1.0 / self.pages - 1.0 / MEAN_SPAN);
-        self.best = if self.pages >= FEWEST_PAGES { self.best.min(self.mean * roughness) } else { self.best };
+        self.best = if self.pages >= FEWEST_PAGES {
+            self.best.min(self.mean * roughness + self.deviation * LUCK)
+        } else {
+            self.best
+        };
         // Fast pages are the first to come back, so the best mean may be theirs alone. One at full load shows no queue.
         let is_at_full_load = f64::from(ticket.in_flight) >= self.mean_load * FULL_LOAD;
         let is_fast = sample <= self.best * FAST_FACTOR;

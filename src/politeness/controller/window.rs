@@ -16,7 +16,7 @@ const PAUSE_WEIGHT: f64 = 4.9;
 /// Pages served above a suspected cap that clear the suspicion.
 const CLEARED_AFTER: f64 = 3.6;
 /// A slow site's window is cut to where it would take this many times its best, and at most by half.
-const AIMED_FACTOR: f64 = 1.08;
+const AIMED_FACTOR: f64 = 1.04;
 const DEEPEST_CUT: f64 = 0.5;
 /// Fast pages before a window that latency has cut grows again, and the share that it then grows by.
 const CALM_HOLD: f64 = 20.0;

@@ -69,7 +69,7 @@ impl<W> Gate<W> {
     }
 
     fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
-        self.held_by = (by, until.unwrap_or(now));
+        (self.held_by, self.admitted_since_held) = ((by, until.unwrap_or(now)), 0);
         until.map_or(Step::Rest, Step::WakeAt)
     }
 
@@ -94,6 +94,7 @@ impl<W> Gate<W> {
             cooldown,
         };
         self.admissions.mark(now, gap);
+        self.admitted_since_held = self.admitted_since_held.saturating_add(1);
         self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
         self.crawl_delay.admitted(role, now);
         self.jitter = match role {

@@ -46,6 +46,7 @@ pub struct Gate<W> {
     learned_at: Seconds,
     /// What last held a request back, and when.
     held_by: (Constraint, Seconds),
+    admitted_since_held: u32,
 }
 
 impl<W> Gate<W> {
@@ -72,6 +73,7 @@ impl<W> Gate<W> {
             last_incident: f64::NEG_INFINITY,
             learned_at: now,
             held_by: (Constraint::None, now),
+            admitted_since_held: 0,
         }
     }
 

@@ -6,6 +6,8 @@ use crate::politeness::{Block, Cause, Constraint, Lesson, Limits, Role, Seconds}
 
 /// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
 const STILL_BINDING: Seconds = 2.0;
+/// Nor does it once more requests than this have gone since, with none held.
+const STILL_BINDING_AFTER: u32 = 3;
 
 impl<W> Gate<W> {
     /// The wait of a request with `ahead` others before it, if the site goes on serving.
@@ -31,7 +33,8 @@ impl<W> Gate<W> {
             return Constraint::Blocked;
         }
         let (held_by, until) = self.held_by;
-        let binds = !self.queue.is_empty() || now < until + STILL_BINDING;
+        let binds =
+            !self.queue.is_empty() || now < until + STILL_BINDING && self.admitted_since_held <= STILL_BINDING_AFTER;
         match (self.pause.cause(now), held_by) {
             (Some(cause), _) => Constraint::Paused(cause),
             (None, Constraint::Paused(_)) => Constraint::None,

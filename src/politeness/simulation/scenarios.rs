@@ -103,7 +103,7 @@ fn a_site_that_only_gets_slower_is_backed_off_from() {
 
 #[test]
 fn neither_random_errors_nor_slow_pages_are_taken_for_overload() {
-    let open = Site { service: 0.15, ..limited_to(1000.0) };
+    let open = Site { service: 0.5, ..limited_to(1000.0) };
     for (noise, slow_share, scatter) in [
         ((0.3, 0.0), 0.0, 0.0),
         ((0.05, 0.33), 0.0, 0.0),
