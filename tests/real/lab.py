@@ -158,7 +158,8 @@ class Squid:
         self.url = self.urls[0]
         settings = "".join(f"http_port 127.0.0.1:{port}\n" for port in ports) + (
             "http_access allow localhost\ncache deny all\naccess_log none\ncache_log /dev/null\npid_filename none\n"
-            "pinger_enable off\nshutdown_lifetime 0 seconds\nvisible_hostname squid.invalid\ndns_nameservers 127.0.0.1\n"
+            "pinger_enable off\nshutdown_lifetime 0 seconds\n"
+            "visible_hostname squid.invalid\ndns_nameservers 127.0.0.1\n"
         )
         command = [program("squid"), "-N", "-n", f"s{ports[0]}", "-f", lab.write(f"squid-{ports[0]}.conf", settings)]
         self.process = lab.start(f"squid-{ports[0]}", command, ports[-1])
