@@ -111,7 +111,7 @@ impl PoolSettings {
         };
         let missing = section.missing("proxies", "list upstream proxies there, or name a `file` or an `env` variable");
         section.finish()?;
-        if pool.exits().is_empty() { Err(missing) } else { Ok(pool) }
+        if pool.fixed_exits.is_empty() && pool.file.is_none() { Err(missing) } else { Ok(pool) }
     }
 
     pub fn exits(&self) -> Vec<ListedExit> {

@@ -10,8 +10,10 @@ REQUESTS_SCRAPER = f"""
 import sys, requests
 from concurrent.futures import ThreadPoolExecutor
 
+session = requests.Session()
+
 def fetch(url):
-    response = requests.get(url)
+    response = session.get(url)
     assert response.status_code != 200 or url.endswith(response.text), "the body belongs to another page"
     return response.status_code
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import scrapers
-from lab import Microsocks, Nginx, Politeproxy, Squid, Tinyproxy, eventually, free_port
+from lab import BINARY, Microsocks, Nginx, Politeproxy, Squid, Tinyproxy, eventually, free_port
 
 KINDS = [Squid, Tinyproxy, Microsocks]
 
@@ -58,9 +58,11 @@ def test_a_wrong_password_is_the_exits_fault_and_is_not_shown(lab, kind):
 
 
 def test_a_list_of_ten_thousand_loads_in_under_a_second_of_cpu_time(lab):
+    # .ci/release holds a release build to the second. A debug build is some ten times slower.
+    limit = 5 if "/debug/" in BINARY else 1
     lab.write("list.txt", "".join(f"127.0.0.1:9:user-session-{n}:password\n" for n in range(10_000)))
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     proxy = Politeproxy(lab, "[[pools]]\nname = 'p'\nfile = 'list.txt'")
     assert proxy.metric("pool_exits", "state")["up"] == 10_000
     lab.stop()
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 1
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < limit
