@@ -1,9 +1,10 @@
 //! Reading files as people save them, and writing files so that a crash never leaves half of one.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
 use std::path::Path;
+
+use crate::hash::hash;
 
 /// Far above any settings file, certificate bundle or list of exits.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
@@ -60,7 +61,7 @@ pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::R
 
 /// A name under the state directory for a file that clients read. Runs with different daemons never share one by mistake.
 pub fn named_after(contents: &[u8], extension: &str) -> String {
-    format!("clients/{:016x}.{extension}", BuildHasherDefault::<DefaultHasher>::new().hash_one(contents))
+    format!("clients/{:016x}.{extension}", hash(contents))
 }
 
 /// Keeps other daemons that share `folder` out until the returned file is dropped.

@@ -6,6 +6,7 @@
 mod coding;
 mod failure;
 mod files;
+mod hash;
 mod stream;
 mod target;
 

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use url::{Position, Url};
+
 /// A scheme, host and port: all that makes connections to sites differ.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
@@ -18,6 +20,10 @@ impl Origin {
         let authority = authority.rsplit_once('@').map_or(authority, |(_, rest)| rest);
         let (host, port) = split_port(authority)?;
         Ok(Self { scheme, host: Host::parse(host)?, port: port.unwrap_or(scheme.default_port()) })
+    }
+
+    pub fn of_url(url: &Url) -> Result<Self, TargetError> {
+        Self::parse(Scheme::parse(url.scheme())?, &url[Position::BeforeHost..Position::AfterPort])
     }
 
     /// As a `Host` field gives it, with no default port.

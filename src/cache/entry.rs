@@ -41,7 +41,6 @@ impl Entry {
     pub fn new(asked: &Asked, head: &response::Parts, latency: Duration, now: (Instant, SystemTime)) -> Option<Self> {
         let (headers, told) = (&head.headers, Directives::read(&head.headers));
         let mut vary = directives::items(headers, &header::VARY);
-        let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
         let (lifetime, age_when_received) = match asked.mode {
             CacheMode::Keep(span) if is_worth_keeping(head) => {
                 // A site that expects no cache has no reason to say what it varies by.
@@ -50,9 +49,12 @@ impl Entry {
                 (span, Duration::ZERO)
             }
             _ => {
-                let made_at = date(header::DATE).unwrap_or(now.1);
-                let until_expiry =
-                    || date(header::EXPIRES).and_then(|expiry| expiry.duration_since(made_at).ok()).unwrap_or_default();
+                let made_at = date(headers, header::DATE).unwrap_or(now.1);
+                let until_expiry = || {
+                    date(headers, header::EXPIRES)
+                        .and_then(|expiry| expiry.duration_since(made_at).ok())
+                        .unwrap_or_default()
+                };
                 let stated = told
                     .s_maxage
                     .or(told.max_age)
@@ -160,7 +162,6 @@ impl Entry {
 
 /// A 304 if the client's own conditions say that it has this already.
 pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> Response<Body> {
-    let date = |headers: &HeaderMap, name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
     let weak = |tag: &[u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
     let has_it = if request.contains_key(header::IF_NONE_MATCH) {
         let own = head.headers.get(header::ETAG).map(|tag| weak(tag.as_bytes()));
@@ -182,6 +183,10 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(head, Body::default())
+}
+
+fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
+    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
 }
 
 fn is_worth_keeping(head: &response::Parts) -> bool {

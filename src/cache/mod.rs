@@ -84,7 +84,8 @@ impl Cache {
         let url = keys::url(job, head.uri.path_and_query().map_or("/", |path| path.as_str()));
         let identity = keys::identity(job, &head.headers);
         let flight = keys::flight(url, identity, &head.headers);
-        let (mut result, mut may_board) = (CacheResult::Hit, head.method == Method::GET && !wishes.no_store);
+        let may_store = head.method == Method::GET && !wishes.no_store;
+        let (mut result, mut may_board) = (CacheResult::Hit, may_store);
         let (stored, leader) = loop {
             let (stored, now) = (self.store.lock().get(url, identity, &head.headers), Instant::now());
             if let Some(entry) = stored.as_ref().filter(|entry| !wishes.no_store && entry.satisfies(&wishes, now)) {
@@ -113,7 +114,6 @@ impl Cache {
         let is_leader = leader.is_some();
         job.has_hung_up = Arc::new(move || has_hung_up() && !(is_leader && flights.followers(flight) > 0));
         let asked = Asked { headers: head.headers.clone(), identity, mode: job.policy.cache };
-        let may_store = head.method == Method::GET && !wishes.no_store;
         let trip = Trip { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, leader };
         // If this client leaves, the fetch goes on for those who follow it.
         let flights = self.flights.clone();

@@ -1,6 +1,6 @@
 //! `check`: validates the settings, and explains those of one URL.
 
-use url::{Position, Url};
+use url::Url;
 
 use super::table::table;
 use super::{show, tell};
@@ -32,9 +32,7 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
 /// Reads a URL, or a bare host as an https one.
 pub fn origin_of(text: &str) -> Result<Origin, BoxError> {
     let read = || match text.contains("://") {
-        true => Url::parse(text).ok().and_then(|url| {
-            Origin::parse(Scheme::parse(url.scheme()).ok()?, &url[Position::BeforeHost..Position::AfterPort]).ok()
-        }),
+        true => Url::parse(text).ok().and_then(|url| Origin::of_url(&url).ok()),
         false => Origin::parse(Scheme::Https, text.split('/').next()?).ok(),
     };
     read().ok_or_else(|| {

@@ -156,14 +156,15 @@ async fn report(
     has_succeeded: bool,
 ) -> Result<(), BoxError> {
     summary.update(admin.json(Method::GET, "/api/hosts").await?);
-    _ = write!(io::stderr(), "{}", summary.text());
+    let table = summary.text();
+    _ = write!(io::stderr(), "{table}");
     let any_came = admin.json::<Info>(Method::GET, "/api/info").await?.requests != before.requests;
     if !any_came {
         tell(
             "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",
         );
     }
-    if any_came && summary.text().is_empty() {
+    if any_came && table.is_empty() {
         tell(
             "requests came, and none was answered for a host: the scraper gave up waiting, lacks the proxy's credentials, or does not trust its CA",
         );

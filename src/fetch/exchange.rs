@@ -1,6 +1,5 @@
 //! The attempt loop of an HTTP request: permit, connect, send, classify, report, retry.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use super::send::Miss;
 use super::upload::Upload;
 use super::{Job, markers};
 use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
+use crate::hash::hash;
 use crate::politeness::Role;
 use crate::scheduler::{self, Permit};
 use crate::signal::{Kind, Signal};
@@ -216,7 +216,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
 
     fn page(&self) -> Option<u64> {
         let Job { origin, role, .. } = self.course.job;
-        (*role != Role::Robots).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one((origin, &self.head.uri)))
+        (*role != Role::Robots).then(|| hash((origin, &self.head.uri)))
     }
 
     /// The site's last response if there is one, else the last failure, else why the request never got a turn.

@@ -1,6 +1,5 @@
 //! Who is asking, whether they may, and the options that they give.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use http::{HeaderMap, header};
 
 use super::headers::OWN_PREFIX;
 use crate::failure::{Failure, Reason};
+use crate::hash::hash;
 use crate::settings::{Access, DIRECT, parse_duration};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,13 +40,7 @@ impl Caller {
                 "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port.";
             return Err(Failure::new(Reason::Unauthorized, message));
         }
-        let mut hasher = DefaultHasher::new();
-        if user.is_empty() {
-            peer.hash(&mut hasher)
-        } else {
-            user.hash(&mut hasher)
-        }
-        let mut caller = Self { id: hasher.finish(), ..Self::default() };
+        let mut caller = Self { id: if user.is_empty() { hash(peer) } else { hash(user) }, ..Self::default() };
         for option in words {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {

@@ -15,7 +15,7 @@ use crate::fetch::{Fetcher, Job};
 use crate::settings::{Policy, Settings};
 use crate::signal::Kind;
 use crate::stream::{self, Body};
-use crate::target::{Origin, Scheme};
+use crate::target::Origin;
 use crate::{coding, files};
 
 /// RFC 9309 asks for at least 500 KiB, and five redirects.
@@ -130,8 +130,7 @@ fn miss(failure: Failure, was_sent: bool, is_redirected: bool) -> Miss {
 
 fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
     let url = Url::parse(base).ok()?.join(&String::from_utf8_lossy(headers.get(header::LOCATION)?.as_bytes())).ok()?;
-    let origin =
-        Origin::parse(Scheme::parse(url.scheme()).ok()?, &url[Position::BeforeHost..Position::AfterPort]).ok()?;
+    let origin = Origin::of_url(&url).ok()?;
     Some((origin, url[Position::BeforePath..Position::AfterQuery].parse().ok()?))
 }
 

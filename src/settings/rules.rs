@@ -82,7 +82,8 @@ impl Rules {
                 .unwrap_or("the default".into())
         };
         let sources = KEYS.iter().copied().enumerate().map(source);
-        let (policy, limits) = (self.policy(origin), self.policy(origin).limits());
+        let policy = self.policy(origin);
+        let limits = policy.limits();
         let in_force =
             Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..(*policy).clone() };
         KEYS.iter().zip(in_force.shown()).zip(sources).map(|((&key, value), source)| (key, value, source)).collect()

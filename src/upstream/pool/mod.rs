@@ -19,6 +19,7 @@ pub use roster::Wish;
 use roster::{Choice, Roster};
 
 use crate::failure::{ExitFault, Failure, Reason};
+use crate::hash::hash;
 use crate::settings::{PoolSettings, Sticky};
 use crate::target::Host;
 
@@ -112,7 +113,7 @@ impl Pool {
         let made_up = match self.terms().settings.sticky {
             Sticky::Session => return None,
             Sticky::User => client,
-            Sticky::Host => roster::hash(host),
+            Sticky::Host => hash(host),
         };
         Some(format!("{:012x}", made_up >> 16).into())
     }

@@ -1,7 +1,6 @@
 //! A pool's exits, and the choice among them. Pure: the clock is an argument.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use tokio::time::Instant;
 
 use super::exit::{Exit, Traffic};
 use super::health::{Health, Standing};
+use crate::hash::hash;
 use crate::settings::{ListedExit, Selection};
 
 /// A session that is forgotten is hashed afresh, to the same exit unless the list has changed.
@@ -153,7 +153,7 @@ impl Roster {
         }
         // Rendezvous hashing gives a session the same exit after a restart.
         let rank = |slot: &Slot| {
-            (slot.health.standing(now) != Standing::Up, weighted_draw(hash(&(session, slot.exit.id)), slot.weight))
+            (slot.health.standing(now) != Standing::Up, weighted_draw(hash((session, slot.exit.id)), slot.weight))
         };
         let living = self.slots.iter().enumerate().filter(|(_, slot)| slot.health.standing(now) != Standing::Ejected);
         let (_, position) =
@@ -166,12 +166,6 @@ impl Roster {
 /// Of such draws, each is the least in proportion to its weight.
 fn weighted_draw(bits: u64, weight: u32) -> f64 {
     -(bits as f64 / u64::MAX as f64).ln() / f64::from(weight)
-}
-
-pub fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 /// `labels` holds those in use, each with the last number that was put after it.
