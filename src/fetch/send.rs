@@ -45,6 +45,7 @@ pub async fn send(
         }
         quiet_since = match progress() {
             Some(Progress::AwaitingClient) => Instant::now(),
+            Some(Progress::ClientFailed) => return Err(Setback::from(upload::unfinished()).into()),
             Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
             _ => {
                 let message =
