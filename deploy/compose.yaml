@@ -100,7 +100,6 @@ services:
       - ./grafana/dashboards:/var/lib/grafana/dashboards:ro
     ports:
       - 127.0.0.1:${GRAFANA_PORT:-3000}:3000
-    depends_on: [prometheus]
     restart: unless-stopped
 
 networks:

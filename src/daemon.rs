@@ -8,8 +8,9 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 
 use crate::fetch::Fetcher;
+use crate::fleet::Fleet;
 use crate::proxy::Proxy;
-use crate::scheduler::{Scheduler, Store};
+use crate::scheduler::{Outside, Scheduler, Store};
 use crate::settings::Settings;
 use crate::stream::BoxError;
 use crate::target::{Origin, Scheme};
@@ -40,7 +41,12 @@ impl Daemon {
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(Store::open(&settings.state_dir));
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
-        let fetcher = Fetcher::new(Arc::new(Scheduler::new(store.clone())), upstream);
+        let (fleet, inbox) = settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots)).transpose()?.unzip();
+        let scheduler = Arc::new(Scheduler::new(Arc::new(Outside { store: store.clone(), fleet: fleet.clone() })));
+        if let Some((fleet, inbox)) = fleet.zip(inbox) {
+            tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
+        }
+        let fetcher = Fetcher::new(scheduler, upstream);
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
@@ -77,6 +83,9 @@ impl Daemon {
             _ = self.serving => true,
             _ = cut_short => false,
         };
+        if let Some(fleet) = &self.proxy.fetcher.scheduler.outside.fleet {
+            fleet.leave().await;
+        }
         _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.save()).await;
         is_drained
     }

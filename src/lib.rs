@@ -14,10 +14,12 @@ mod signal;
 
 mod politeness;
 
+mod records;
 mod settings;
 
 mod tls;
 
+mod fleet;
 mod upstream;
 
 mod scheduler;

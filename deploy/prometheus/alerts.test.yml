@@ -82,3 +82,17 @@ tests:
             exp_annotations:
               summary: Prometheus cannot reach gone:4291.
               description: No other politeproxy alert can fire meanwhile.
+
+  - name: an instance that stays without Redis fires, and a blip does not
+    interval: 1m
+    input_series:
+      - { series: 'politeproxy_fleet_degraded{instance="alone:4291"}', values: 0 1 1 }
+      - { series: 'politeproxy_fleet_degraded{instance="blip:4291"}', values: 0 0 1 }
+    alert_rule_test:
+      - alertname: PoliteproxyFleetDegraded
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: "alone:4291", severity: warning }
+            exp_annotations:
+              summary: alone:4291 cannot use Redis.
+              description: It keeps to its last share of each host, and shares no new pause. Its status page has the cause.

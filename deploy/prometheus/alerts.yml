@@ -40,6 +40,15 @@ groups:
           summary: "The queue for {{ $labels.host }} has grown to {{ $value }} requests."
           description: "Scrapers ask faster than the host allows, so requests will run out of max_wait."
 
+      - alert: PoliteproxyFleetDegraded
+        expr: politeproxy_fleet_degraded == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis."
+          description: "It keeps to its last share of each host, and shares no new pause. Its status page has the cause."
+
       - alert: PoliteproxyDown
         expr: up{job="politeproxy"} == 0
         for: 1m

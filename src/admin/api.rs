@@ -7,6 +7,7 @@ use http::{Method, Request, Response, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::fleet::FleetReport;
 use super::guard::Guard;
 use super::hosts::{HostReport, Selection};
 use super::pools::PoolReport;
@@ -90,6 +91,7 @@ pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &s
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
             requests: proxy.ledger.requests(),
         }),
+        ["fleet"] => json(&FleetReport::of(proxy)),
         ["failed"] => {
             let (urls, is_complete) = proxy.ledger.failed_since(number("since").unwrap_or(0) as u64);
             json(&FailedUrls { urls, is_complete })
@@ -127,7 +129,9 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     let find = || proxy.fetcher.scheduler.row(&origin.host);
     // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
     let last_used = find().map(|row| row.budget);
-    let is_entered = action == Some("pause") || action.is_some() && last_used.is_some();
+    // In a fleet, another instance may know a host that this one does not.
+    let may_be_known = last_used.is_some() || proxy.settings().fleet.is_some();
+    let is_entered = action == Some("pause") || action.is_some() && may_be_known;
     let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget);
     for budget in last_used.iter().chain(&configured) {
         match action {

@@ -7,6 +7,7 @@ use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
+use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
@@ -36,6 +37,10 @@ const WAITED: Name = ("waited_seconds_total", "Time that requests were held.");
 const CACHE_REQUESTS: Name = ("cache_requests_total", "Requests that the cache took part in, by what it did.");
 const SAVED: Name = ("requests_saved_total", "Requests that were answered without asking the site.");
 const CACHE_BYTES: Name = ("cache_bytes", "Memory that stored responses hold.");
+const FLEET_DEGRADED: Name =
+    ("fleet_degraded", "1 while this instance cannot use Redis, and keeps to its last shares.");
+const FLEET_INSTANCES: Name = ("fleet_instances", "Instances that are connected or cut off, as this one sees them.");
+const FLEET_OPERATIONS: Name = ("fleet_redis_operations_total", "Commands sent to Redis. A script counts as one.");
 const POOL_EXITS: Name = ("pool_exits", "Exits of the pool that are up, paused or ejected.");
 const POOL_IN_FLIGHT: Name = ("pool_in_flight", "Requests and tunnels that are using the pool.");
 const EXIT_UP: Name = ("exit_up", "1 if the exit is in use, 0 if it is paused or ejected.");
@@ -79,6 +84,7 @@ pub fn render(proxy: &Proxy) -> String {
         families.add_load(OTHER, &others);
     }
     upstream.pools().iter().for_each(|pool| families.add_pool(&PoolReport::of(pool, MAX_LABELLED_EXITS)));
+    FleetReport::of(proxy).iter().for_each(|report| families.add_fleet(report));
     let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
     let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric")
@@ -129,6 +135,13 @@ impl Families {
         self.gauge(ERROR_RATIO, &[("host", host)], recent.error_ratio());
         self.gauge(IN_FLIGHT, &[("host", host)], in_flight.into());
         self.gauge(QUEUED, &[("host", host)], queued as f64);
+    }
+
+    fn add_fleet(&mut self, report: &FleetReport) {
+        self.gauge(FLEET_DEGRADED, &[], report.degraded.into());
+        self.gauge(FLEET_INSTANCES, &[("state", "connected")], report.connected as f64);
+        self.gauge(FLEET_INSTANCES, &[("state", "cut-off")], report.cut_off as f64);
+        self.counter(FLEET_OPERATIONS, &[], report.redis_operations as f64);
     }
 
     fn add_pool(&mut self, report: &PoolReport) {

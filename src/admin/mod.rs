@@ -1,6 +1,7 @@
 //! The admin port: metrics, health, the API and the CA certificate.
 
 mod api;
+mod fleet;
 mod guard;
 mod hosts;
 mod metrics;
@@ -30,7 +31,7 @@ const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
-const ROUTES: &str = "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools";
+const ROUTES: &str = "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools, /api/fleet";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));

@@ -1,5 +1,7 @@
 //! Stops a crawl that the site has blocked, since retrying a block makes it permanent.
 
+use serde::{Deserialize, Serialize};
+
 use super::Seconds;
 
 /// This many different URLs, forbidden with no page served between them, are a block.
@@ -8,7 +10,7 @@ const FORBIDDEN_RUN: usize = 8;
 const LONGEST_COOLDOWN: Seconds = 6.0 * 3600.0;
 
 /// What a response says about a block.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sighting {
     Served,
     /// A bare 403, with a hash of its URL.

@@ -1,8 +1,10 @@
 //! What holds a host's requests back.
 
+use serde::{Deserialize, Serialize};
+
 use super::Cause;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Constraint {
     None,
     Paused(Cause),
@@ -17,6 +19,8 @@ pub enum Constraint {
     MaxConcurrency,
     /// The start values, with `adaptive = false`.
     Fixed,
+    /// Part of the fleet is out of touch with Redis.
+    FleetShare,
 }
 
 impl Constraint {
@@ -29,6 +33,7 @@ impl Constraint {
             Self::Quota => "quota",
             Self::LearnedRate => "learned-rate",
             Self::Window => "window",
+            Self::FleetShare => "fleet-share",
             Self::Latency => "latency",
             Self::MaxRate | Self::MaxConcurrency | Self::Fixed => "ceiling",
         }
@@ -48,6 +53,9 @@ impl Constraint {
             Self::CrawlDelay => "robots.txt asks for this gap between pages.",
             Self::LearnedRate => "Requests go at the rate learned so far.",
             Self::Window => "As many requests are in flight as the site has been seen to take.",
+            Self::FleetShare => {
+                "Held to a fixed share of the budget, since this or another instance is cut off from Redis."
+            }
             Self::Latency => "The site gets slower with more requests in flight.",
             Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
             Self::MaxConcurrency => "Held at the configured ceiling `max_concurrency`; raise it to go faster.",

@@ -11,6 +11,9 @@ mod pacer;
 mod pause;
 mod queue;
 mod retry;
+pub mod sharing;
+
+use serde::{Deserialize, Serialize};
 
 pub use breaker::{Block, Sighting};
 pub use constraint::Constraint;
@@ -28,6 +31,8 @@ pub type Seconds = f64;
 pub struct Ticket {
     /// Counts written requests from one. Zero until this one is written.
     number: u64,
+    /// Names it to a fleet's steward.
+    id: u64,
     sent_at: Seconds,
     /// Attempts in flight when this one was admitted, itself included.
     in_flight: u32,
@@ -41,7 +46,7 @@ pub struct Ticket {
 }
 
 /// How robots.txt bears on a request's pace.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// It keeps this Crawl-delay, which may be zero, from the last page.
     Page(Seconds),
@@ -50,8 +55,14 @@ pub enum Role {
     Robots,
 }
 
+impl Role {
+    fn has_delay(self) -> bool {
+        matches!(self, Self::Page(delay) if delay > 0.0)
+    }
+}
+
 /// What the settings and robots.txt allow a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub start_rate: f64,
     pub max_rate: f64,
@@ -65,6 +76,10 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// For limits that another instance has sent.
+    fn are_sound(&self) -> bool {
+        self.start_rate > 0.0 && self.max_rate > 0.0 && self.start_concurrency > 0 && self.max_concurrency > 0
+    }
     /// Limits that keep to both: requests under different rules can share one budget.
     pub fn strictest(self, other: Self) -> Self {
         Self {

@@ -62,6 +62,12 @@ impl<W> Queue<W> {
         self.next().map(|(_, &(_, limits))| limits)
     }
 
+    /// How many wait under those same limits.
+    pub(super) fn count_like_next(&self) -> usize {
+        let next = self.next_limits();
+        self.limits.iter().find(|(limits, _)| Some(*limits) == next).map_or(0, |&(_, count)| count)
+    }
+
     pub fn pop(&mut self) -> Option<W> {
         let place = *self.next()?.0;
         self.last_client = place.client;

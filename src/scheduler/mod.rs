@@ -2,9 +2,10 @@
 
 mod budget;
 mod clock;
+mod envoy;
 mod journal;
+mod outside;
 mod permit;
-mod records;
 mod refusals;
 mod scribe;
 mod store;
@@ -22,6 +23,7 @@ pub use budget::{Status, Terms};
 use clock::Clock;
 pub use clock::duration;
 pub use journal::rounded;
+pub use outside::Outside;
 pub use permit::Permit;
 pub use store::Store;
 use table::Table;
@@ -35,6 +37,7 @@ use crate::target::Host;
 
 pub struct Scheduler {
     table: Mutex<Table>,
+    pub outside: Arc<Outside>,
     arrivals: AtomicU64,
     /// Cancelled when the daemon begins to shut down.
     pub draining: CancellationToken,
@@ -43,9 +46,10 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(store: Arc<Store>) -> Self {
+    pub fn new(outside: Arc<Outside>) -> Self {
         Self {
-            table: Mutex::new(Table::new(Clock::start(), store)),
+            table: Mutex::new(Table::new(Clock::start(), outside.clone())),
+            outside,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
             queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),

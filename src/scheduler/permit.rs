@@ -42,7 +42,7 @@ impl Permit {
     pub fn report_tunnel(&self) {
         if let Some((budget, ticket)) = &self.0 {
             budget.update(|gate, now| {
-                gate.report_tunnel();
+                gate.report_tunnel(ticket, now);
                 gate.watch(ticket, Sighting::Served, now);
             });
         }

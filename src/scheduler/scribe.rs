@@ -1,7 +1,7 @@
 //! Carries a gate's state to the store and back, between the monotonic clock and Unix time.
 
-use super::records::{Learned, Record, SavedPause, Stop, unix_now};
 use crate::politeness::{Block, Gate, Lesson, Seconds};
+use crate::records::{Learned, Record, SavedPause, Stop, unix_now};
 
 /// What the store was last told.
 #[derive(Default)]
@@ -12,21 +12,34 @@ pub struct Scribe {
 }
 
 impl Scribe {
+    /// For what was saved, which never outranks what the gate has learned or met since.
     pub fn restore<W>(&mut self, gate: &mut Gate<W>, record: Record, now: Seconds) {
+        let in_force = |stop: Option<Stop>| stop.filter(|stop| stop.trips > 0);
+        let learned = record.learned.filter(|_| gate.lesson().is_none());
+        self.apply(
+            gate,
+            Record { learned, block: in_force(record.block), brake: in_force(record.brake), ..record },
+            now,
+        );
+    }
+
+    /// For news from elsewhere, which is then no news of ours.
+    pub fn apply<W>(&mut self, gate: &mut Gate<W>, record: Record, now: Seconds) {
         let unix = unix_now();
-        if let Some(learned) = record.learned.filter(|_| gate.lesson().is_none()) {
+        if let Some(learned) = record.learned {
             gate.recall(learned.limits, unix - learned.at, now);
         }
         if let Some(pause) = record.pause {
             gate.impose_pause(pause.cause, pause.left(unix), now);
         }
-        if let Some(block) = record.block.filter(|block| block.trips > 0) {
-            gate.breaker.set(Some(Block { until: now + block.left(unix), trips: block.trips }), now);
+        if let Some(block) = record.block {
+            gate.breaker
+                .set((block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips }), now);
         }
-        if let Some(brake) = record.brake.filter(|brake| brake.trips > 0) {
-            gate.brake(now + brake.left(unix));
+        if let Some(brake) = record.brake {
+            gate.brake(if brake.trips > 0 { now + brake.left(unix) } else { f64::NEG_INFINITY });
         }
-        (self.lesson, self.block) = (gate.lesson(), gate.breaker.block());
+        *self = Self { paused_until: Some(gate.owed_pause().1), lesson: gate.lesson(), block: gate.breaker.block() };
     }
 
     /// What has changed since the last call.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::records::{self, Record, Records, unix_now};
 use crate::files::{self, Readers};
+use crate::records::{self, Record, Records, unix_now};
 
 const FILE: &str = "hosts.json";
 const SET_ASIDE: &str = "hosts.json.damaged";
@@ -62,9 +62,19 @@ impl Store {
             .collect()
     }
 
-    pub fn note(&self, name: &str, record: Record) {
-        self.records.lock().entry(name.into()).or_default().merge(record);
+    /// The pauses and blocks, in force or lifted.
+    pub fn stops(&self) -> Vec<(String, Record)> {
+        let stops = |(name, record): (&String, &Record)| (name.clone(), Record { learned: None, ..*record });
+        self.records.lock().iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
+    }
+
+    /// Gives back the parts of `record` that were news.
+    pub fn note(&self, name: &str, record: Record) -> Record {
+        let mut records = self.records.lock();
+        let known = records.entry(name.into()).or_default();
+        known.merge(record);
         self.changed.notify_one();
+        record.shared_with(known)
     }
 
     /// Writes each change soon after it is noted.
@@ -144,9 +154,9 @@ fn read(folder: &Path) -> io::Result<Records> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::records::SavedPause;
     use super::*;
     use crate::politeness::Cause;
+    use crate::records::SavedPause;
 
     fn paused() -> Record {
         Record { pause: Some(SavedPause { cause: Cause::Quota, at: 0.0, until: 4e9 }), ..Record::default() }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use super::clock::Clock;
-use super::store::Store;
+use super::outside::Outside;
 use super::tally::Tally;
 use crate::politeness::{Limits, Seconds};
 use crate::settings::BudgetKey;
@@ -48,7 +48,7 @@ impl Entry {
 
 pub struct Table {
     clock: Clock,
-    store: Arc<Store>,
+    outside: Arc<Outside>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
     labelled: usize,
@@ -57,11 +57,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(clock: Clock, store: Arc<Store>) -> Self {
+    pub fn new(clock: Clock, outside: Arc<Outside>) -> Self {
         let others = Arc::new(Tally::new(clock));
         Self {
             clock,
-            store,
+            outside,
             hosts: HashMap::new(),
             budgets: HashMap::new(),
             labelled: 0,
@@ -83,7 +83,7 @@ impl Table {
         let budget = self
             .budgets
             .entry(key.clone())
-            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.store.clone())));
+            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.outside.clone())));
         if key.as_str() != host.as_str() {
             budget.restore(host.as_str());
         }

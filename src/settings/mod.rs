@@ -4,6 +4,7 @@
 mod access;
 mod exit;
 mod exit_list;
+mod fleet;
 mod layers;
 mod policy;
 mod pools;
@@ -21,6 +22,7 @@ use tracing::Level;
 pub use access::Access;
 pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
+pub use fleet::FleetSettings;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{CacheMode, Https, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
@@ -68,6 +70,7 @@ pub struct Settings {
     pub pools: Vec<PoolSettings>,
     pub tls: TlsSettings,
     pub access: Access,
+    pub fleet: Option<FleetSettings>,
     pub log: LogSettings,
     /// Likely mistakes that need not stop start-up.
     pub warnings: Vec<String>,
@@ -104,6 +107,7 @@ impl Settings {
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
             access,
+            fleet: FleetSettings::read(root.section("fleet")?)?,
             log: LogSettings::read(root.section("log")?)?,
             warnings: root.drop_stray_variables(),
         };
@@ -124,6 +128,7 @@ impl Settings {
             ("cache_size", self.cache_size.to_string()),
             ("tls.ca_cert", format!("{own_ca:?}")),
             ("tls.export_dir", format!("{export_dir:?}")),
+            ("fleet", crate::hash::hash(&self.fleet).to_string()),
             ("log.format", self.log.json.to_string()),
             ("log.level", self.log.level.to_string()),
         ]

@@ -33,6 +33,10 @@ pub enum BudgetKey {
 }
 
 impl BudgetKey {
+    /// The reverse of `as_str`.
+    pub fn named(name: &str) -> Self {
+        Host::parse(name).map_or_else(|_| Self::Shared(name.into()), Self::Host)
+    }
     pub fn as_str(&self) -> &str {
         match self {
             Self::Host(host) => host.as_str(),

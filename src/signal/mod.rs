@@ -7,13 +7,14 @@ mod wait;
 use std::time::SystemTime;
 
 use http::{HeaderMap, StatusCode};
+use serde::{Deserialize, Serialize};
 
 pub use quota::Quota;
 use times::SiteClock;
 pub use times::seconds_in;
 
 /// What one response says.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Signal {
     pub kind: Kind,
     /// The seconds of silence that the site asked for, before any cap. Always above zero.
@@ -24,7 +25,7 @@ pub struct Signal {
     pub quota: Option<Quota>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// The site did its job, even if the answer is a 404.
     Served,

@@ -1,12 +1,13 @@
 //! Published quotas: the IETF `RateLimit` field in all its drafts, and the `X-RateLimit` families.
 
 use http::HeaderMap;
+use serde::{Deserialize, Serialize};
 use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
 use super::times::{SiteClock, number, seconds_in};
 use super::{values, wait};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quota {
     /// Requests left.
     pub remaining: u64,

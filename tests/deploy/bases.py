@@ -58,6 +58,12 @@ def prometheus(root):
     return ["USER 65534:65534", "WORKDIR /prometheus", 'ENTRYPOINT ["prometheus"]']
 
 
+def redis(root):
+    """Like redis:alpine."""
+    unpack(root, "redis-server")
+    return []
+
+
 def make(recipe, tag):
     with tempfile.TemporaryDirectory() as folder:
         root, archive = Path(folder) / "root", Path(folder) / "root.tar"

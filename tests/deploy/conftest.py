@@ -10,6 +10,7 @@ BASES = {
     "RUNTIME_IMAGE": bases.runtime,
     "PYTHON_IMAGE": bases.python,
     "PROMETHEUS_IMAGE": bases.prometheus,
+    "REDIS_IMAGE": bases.redis,
 }
 
 

@@ -9,6 +9,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+import yaml
+
 ROOT = Path(__file__).resolve().parents[2]
 # Docker's resolver answers for containers itself, and passes any other name to this address, where nothing listens.
 NO_DNS = "127.0.0.1"
@@ -70,22 +72,23 @@ def wait_until_healthy(container):
 
 
 class Compose:
-    """deploy/compose.yaml as a project of its own, with these variables and none of the caller's."""
+    """A Compose file in deploy/ as a project of its own, with these variables and none of the caller's."""
 
-    def __init__(self, folder, variables):
+    def __init__(self, folder, variables, file="compose.yaml"):
+        self.file = ROOT / "deploy" / file
         self.name = unique_name()
         inherited = {key: value for key, value in os.environ.items() if key in ("PATH", "HOME") or "DOCKER_" in key}
         self.variables = inherited | {key: str(value) for key, value in variables.items()}
         # All that differs from a user's stack: known image names, builds with no network, and no outside DNS.
-        services = {name: {"dns": NO_DNS} for name in ("politeproxy", "scraper", "site", "prometheus")}
-        for name in ("politeproxy", "scraper", "site"):
-            image = "${PROXY_IMAGE}" if name == "politeproxy" else "${SCRAPER_IMAGE}"
+        services = {name: {"dns": NO_DNS} for name in yaml.safe_load(self.file.read_text())["services"]}
+        for name in services.keys() - {"prometheus", "grafana", "redis"}:
+            image = "${PROXY_IMAGE}" if "proxy" in name else "${SCRAPER_IMAGE}"
             services[name] |= {"image": image, "build": {"network": "none"}}
         self.override = folder / "override.json"
         self.override.write_text(json.dumps({"services": services}))
 
     def __call__(self, *arguments):
-        files = ["--file", ROOT / "deploy/compose.yaml", "--file", self.override]
+        files = ["--file", self.file, "--file", self.override]
         return run("docker-compose", "--project-name", self.name, *files, *arguments, env=self.variables)
 
     def container(self, service):

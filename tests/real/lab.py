@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,6 +45,7 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
+        self.cleanup = ExitStack()
 
     def write(self, name, text):
         path = self.folder / name
@@ -59,6 +61,7 @@ class Lab:
         return process
 
     def stop(self):
+        self.cleanup.close()
         for process in reversed(self.processes):
             process.terminate()
             process.wait(40)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import scrapers
+from fleet_lab import Redis, fleet_of
 from lab import Nginx, Politeproxy, Tinyproxy, eventually, free_port, program
 from playwright.sync_api import expect, sync_playwright
 
@@ -243,3 +244,12 @@ def test_ten_thousand_hosts_are_paged_sorted_and_searched(lab, page):
     press(page, "resume 127.1.73.42")
     expect(page.locator("[data-search=paused] b")).to_have_text("9,999")
     assert max(sizes) < 100_000
+
+
+def test_a_fleet_shows_its_size_and_says_when_it_is_degraded(lab, page):
+    redis = Redis(lab)
+    visit(page, fleet_of(lab, redis, 2)[0])
+    expect(page.locator("#fleet b")).to_have_text("2 / 2")
+    expect(page.locator("#fleet-trouble")).to_be_hidden()
+    redis.process.kill()
+    expect(page.locator("#fleet-trouble")).to_contain_text(f"Cannot use Redis at 127.0.0.1:{redis.port}")

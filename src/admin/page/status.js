@@ -10,6 +10,7 @@
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
  * @typedef {Traffic & {exit: string, state: string, rest_seconds: number, last_error: string | null}} Exit
  * @typedef {Traffic & {name: string, up: number, paused: number, ejected: number, exits: Exit[]}} Pool
+ * @typedef {{degraded: boolean, problem: string | null, connected: number, cut_off: number}} Fleet
  */
 
 const PAGE_SIZE = 50;
@@ -227,6 +228,17 @@ function drawPool(card, pool) {
   drawList(find("tbody", card), "#exit-row", new Map(pool.exits.map((exit) => [exit.exit, exit])), drawExit);
 }
 
+/** @param {Fleet | null} fleet */
+function drawFleet(fleet) {
+  find("#fleet").hidden = !fleet;
+  find("#fleet-trouble").hidden = !fleet?.degraded && !fleet?.cut_off;
+  if (!fleet) return;
+  find("#fleet b").textContent = `${whole(fleet.connected)} / ${whole(fleet.connected + fleet.cut_off)}`;
+  find("#fleet-trouble").textContent = fleet.degraded
+    ? `The fleet is degraded: this instance keeps to its last share of each host. ${fleet.problem}`
+    : `Instances cut off from Redis: ${whole(fleet.cut_off)}. Their shares of each host are left to them.`;
+}
+
 /** @param {Pool[]} pools */
 function drawPools(pools) {
   drawList(find("#pools"), "#pool-card", new Map(pools.map((pool) => [pool.name, pool])), drawPool);
@@ -277,6 +289,7 @@ async function refresh() {
     }
     drawHosts(body, total);
     drawPools((await read(`pools?exits=${LISTED_EXITS}`)).body);
+    drawFleet((await read("fleet")).body);
     for (const tile of findAll("[data-search]")) {
       const count = (await read(`hosts?limit=0&search=${tile.dataset.search}`)).total;
       find("b", tile).textContent = whole(count);

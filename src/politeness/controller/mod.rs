@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use latency::Latency;
 use noise::Noise;
 use rate::Rate;
+pub use rate::slow_start_time;
 use window::{Cap, Window};
 
 use super::{Constraint, Limits, Seconds, Ticket};
@@ -111,7 +112,7 @@ impl Controller {
     pub fn time_for(&self, requests: f64, limits: &Limits) -> Seconds {
         let rate = self.rate(limits);
         if limits.adaptive && self.rate.is_starting() && self.caution == 1.0 {
-            rate::slow_start_time(requests, rate, limits.max_rate)
+            slow_start_time(requests, rate, limits.max_rate)
         } else {
             requests / rate
         }

@@ -30,6 +30,13 @@ impl Trail {
             self.marks.reverse();
         }
         self.marks.push((number, at));
+        // A fleet's instances report in batches. The nth request is taken to be the nth in time.
+        for index in (1..self.marks.len()).rev() {
+            if self.marks[index - 1].1 <= at {
+                break;
+            }
+            (self.marks[index].1, self.marks[index - 1].1) = (self.marks[index - 1].1, at);
+        }
     }
 
     /// What led up to request `number`, as far back as request `first`.

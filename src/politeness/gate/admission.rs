@@ -2,8 +2,9 @@
 
 use rand::{Rng, RngExt};
 
-use super::Gate;
+use super::{Gate, Pace};
 use crate::politeness::allowance::Hold;
+use crate::politeness::sharing::Event;
 use crate::politeness::{Constraint, Limits, Role, Seconds, Ticket};
 
 /// Each gap between requests is lengthened by up to this share.
@@ -35,13 +36,21 @@ impl<W> Gate<W> {
             self.held_by = (Constraint::Paused(cause), now);
             return Step::WakeAt(self.pause.until());
         }
-        let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
+        let Some((limits, mut own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
             return Step::Rest;
         };
-        self.limits = limits;
+        self.set_limits(limits);
         // After its cool-down, one request at a time probes a block.
         if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
             return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
+        }
+        match &self.ration {
+            Some(ration) if ration.pace == Pace::Granted && ration.has_grant_for(own.role) => {
+                return self.admit(own, 0.0, now, random);
+            }
+            Some(ration) if ration.pace == Pace::Granted => return self.hold(Constraint::None, None, now),
+            Some(ration) => own = ration.bound(own),
+            None => {}
         }
         if self.in_flight >= self.window() {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
@@ -69,6 +78,7 @@ impl<W> Gate<W> {
     }
 
     fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
+        let by = self.ration.as_ref().map_or(by, |ration| ration.explain(by));
         (self.held_by, self.admitted_since_held) = ((by, until.unwrap_or(now)), 0);
         until.map_or(Step::Rest, Step::WakeAt)
     }
@@ -81,18 +91,7 @@ impl<W> Gate<W> {
         random: &mut impl Rng,
     ) -> Step<W> {
         let Some(waiter) = self.queue.pop() else { return Step::Rest };
-        (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
-        let ticket = Ticket {
-            number: 0,
-            sent_at: now,
-            in_flight: self.in_flight,
-            filled_window: self.in_flight >= self.window(),
-            is_new_high: false,
-            waited_for_pace: std::mem::take(&mut self.waited_for_pace),
-            pace_before: self.admissions,
-            role,
-            cooldown,
-        };
+        let ticket = self.issue(role, cooldown, now);
         self.admissions.mark(now, gap);
         self.admitted_since_held = self.admitted_since_held.saturating_add(1);
         self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
@@ -104,6 +103,22 @@ impl<W> Gate<W> {
             _ => 1.0 + PACE_JITTER * random.random::<f64>(),
         };
         Step::Admit(waiter, ticket)
+    }
+
+    pub(super) fn issue(&mut self, role: Role, cooldown: Option<Seconds>, now: Seconds) -> Ticket {
+        (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
+        Ticket {
+            number: 0,
+            id: self.ration.as_mut().map_or(0, |ration| ration.begin()),
+            sent_at: now,
+            in_flight: self.in_flight,
+            filled_window: self.in_flight >= self.window(),
+            is_new_high: false,
+            waited_for_pace: std::mem::take(&mut self.waited_for_pace),
+            pace_before: self.admissions,
+            role,
+            cooldown,
+        }
     }
 
     /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
@@ -120,12 +135,18 @@ impl<W> Gate<W> {
         }
         self.writes.mark(now, gap);
         self.write_share = if ticket.role == Role::Robots { self.jitter.min(1.0) } else { 1.0 };
+        self.count_write(ticket, now);
+        Clearance::Go
+    }
+
+    pub(super) fn count_write(&mut self, ticket: &mut Ticket, now: Seconds) {
         self.crawl_delay.written(ticket.role, now);
         (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
         (ticket.number, ticket.sent_at) = (self.written, now);
-        if ticket.role != Role::Robots {
+        let sent = Event::Sent { waited: ticket.waited_for_pace, filled: ticket.filled_window };
+        // A steward hears late of requests from before an incident, which must not open the cycle after it.
+        if !self.passes_on(ticket, now, || sent) && ticket.role != Role::Robots && now >= self.last_incident {
             self.controller.sent(ticket);
         }
-        Clearance::Go
     }
 }

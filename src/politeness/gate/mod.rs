@@ -1,10 +1,13 @@
 //! One budget's state machine: events in, "who may go now" and "when to wake me" out.
 
 mod admission;
+mod ration;
 mod reaction;
 mod standing;
+mod stewardship;
 
 pub use admission::{Clearance, Step};
+pub(super) use ration::{Pace, Ration};
 
 use super::allowance::Allowance;
 use super::breaker::Breaker;
@@ -14,6 +17,7 @@ use super::pacer::Pacer;
 use super::pause::{Cause, Pause};
 use super::queue::{Place, Queue};
 use super::retry::RetryBudget;
+use super::sharing::Event;
 use super::{Constraint, Limits, Role, Seconds, Ticket};
 
 /// After this long without a request, and this many gaps, what was learned is only remembered.
@@ -47,6 +51,8 @@ pub struct Gate<W> {
     /// What last held a request back, and when.
     held_by: (Constraint, Seconds),
     admitted_since_held: u32,
+    /// Set in a fleet, whose steward decides the pace.
+    pub(super) ration: Option<Box<Ration>>,
 }
 
 impl<W> Gate<W> {
@@ -74,6 +80,7 @@ impl<W> Gate<W> {
             learned_at: now,
             held_by: (Constraint::None, now),
             admitted_since_held: 0,
+            ration: None,
         }
     }
 
@@ -84,11 +91,15 @@ impl<W> Gate<W> {
         if let Role::Page(delay) = limits.role {
             self.crawl_delay.latest = delay;
         }
-        self.limits = self.queue.strictest().unwrap_or(limits);
+        self.set_limits(self.queue.strictest().unwrap_or(limits));
         let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
             self.recall(self.lesson().unwrap_or_default(), now - self.learned_at, now);
         }
+    }
+
+    pub(super) fn set_limits(&mut self, limits: Limits) {
+        self.limits = self.ration.as_mut().map_or(limits, |ration| ration.configure(limits));
     }
 
     /// Sets the end of an operator's pause, or with a past moment lifts it.
@@ -97,8 +108,7 @@ impl<W> Gate<W> {
     }
 
     pub fn release(&mut self, ticket: Ticket) {
-        self.unwritten -= u32::from(ticket.number == 0);
-        self.in_flight -= 1;
+        self.end(ticket, Event::Released);
     }
 
     /// Releases a ticket whose attempt never touched the network, and lets the next request have its turn.
@@ -106,7 +116,15 @@ impl<W> Gate<W> {
         if self.admissions.last() <= ticket.sent_at && self.writes.last() < ticket.sent_at {
             self.admissions = ticket.pace_before;
         }
-        self.release(ticket);
+        self.end(ticket, Event::Refunded);
+    }
+
+    fn end(&mut self, ticket: Ticket, how: Event) {
+        self.unwritten -= u32::from(ticket.number == 0);
+        self.in_flight -= 1;
+        if let Some(ration) = &mut self.ration {
+            ration.end(ticket.id, how);
+        }
     }
 
     pub fn spend_retry(&mut self, now: Seconds) -> bool {
@@ -116,7 +134,10 @@ impl<W> Gate<W> {
     /// Starts afresh from what was learned `age` ago.
     pub fn recall(&mut self, lesson: Lesson, age: Seconds, now: Seconds) {
         self.learned_at = now - age;
-        self.controller = Controller::recall(lesson, age, &self.limits);
+        match &mut self.ration {
+            Some(ration) => ration.lesson = Some(lesson).filter(|lesson| *lesson != Lesson::default()),
+            None => self.controller = Controller::recall(lesson, age, &self.limits),
+        }
     }
 
     pub fn impose_pause(&mut self, cause: Cause, seconds: Seconds, now: Seconds) {

@@ -5,6 +5,7 @@ use rand::Rng;
 use super::Gate;
 use crate::politeness::allowance::Allowance;
 use crate::politeness::controller::Blame;
+use crate::politeness::sharing::Event;
 use crate::politeness::{Cause, Role, Seconds, Sighting, Ticket};
 use crate::signal::{Kind, Signal};
 
@@ -15,6 +16,9 @@ const SCOUT_LEAD: f64 = 1.5;
 
 impl<W> Gate<W> {
     pub fn report(&mut self, ticket: &Ticket, signal: &Signal, now: Seconds, random: &mut impl Rng) {
+        if self.passes_on(ticket, now, || Event::answered(signal)) {
+            return self.react_as_follower(ticket, signal, now, random);
+        }
         if let Some(quota) = &signal.quota {
             self.allowance = Some(Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now));
         } else if signal.kind == Kind::Served {
@@ -46,6 +50,17 @@ impl<W> Gate<W> {
         }
     }
 
+    /// The steward does the learning. A wait that the site names is obeyed at once, whatever becomes of the report.
+    fn react_as_follower(&mut self, ticket: &Ticket, signal: &Signal, now: Seconds, random: &mut impl Rng) {
+        if signal.kind == Kind::Served {
+            self.retries.earn();
+        }
+        // The steward knows a quota's reset more exactly than one response tells it.
+        if !(signal.is_reset && signal.kind == Kind::Served) {
+            self.pause_for(ticket, signal, Blame::Chance, now, random);
+        }
+    }
+
     fn pause_for(&mut self, ticket: &Ticket, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
         let longest = self.limits.max_pause;
         // Many responses have narrowed this down, where this one's is a whole number.
@@ -69,12 +84,14 @@ impl<W> Gate<W> {
 
     pub fn watch(&mut self, ticket: &Ticket, sighting: Sighting, now: Seconds) {
         if let Some(cooldown) = ticket.cooldown {
+            self.passes_on(ticket, now, || Event::Seen(sighting));
             self.breaker.watch(sighting, ticket.sent_at, cooldown, now);
         }
     }
 
     /// A tunnel shows that the site is up, and nothing of its limits.
-    pub fn report_tunnel(&mut self) {
+    pub fn report_tunnel(&mut self, ticket: &Ticket, now: Seconds) {
+        self.passes_on(ticket, now, || Event::Tunnelled);
         self.pause.forgive();
         self.controller.recover();
     }

@@ -21,10 +21,11 @@ impl<W> Gate<W> {
         };
         let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
         let first = first.max(self.crawl_delay.admission_due(Role::Page(self.crawl_delay.latest)));
-        let rest = self
-            .controller
-            .time_for(ahead as f64, &self.limits)
-            .max(ahead as f64 * quota_gap.max(self.crawl_delay.latest));
+        let paced = match self.ration.as_ref().and_then(|ration| ration.time_for(ahead as f64)) {
+            Some(seconds) => seconds,
+            None => self.controller.time_for(ahead as f64, &self.limits),
+        };
+        let rest = paced.max(ahead as f64 * quota_gap.max(self.crawl_delay.latest));
         first.max(held_until.unwrap_or(now)).max(now) - now + rest
     }
 
@@ -63,12 +64,17 @@ impl<W> Gate<W> {
 
     /// What is worth remembering of the site's limits, if it has shown any.
     pub fn lesson(&self) -> Option<Lesson> {
-        Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default())
+        match &self.ration {
+            Some(ration) => ration.lesson,
+            None => Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default()),
+        }
     }
 
-    /// The rate, or what Crawl-delay leaves of it.
-    pub fn allowed_rate(&self) -> f64 {
-        self.rate().min(1.0 / self.crawl_delay.latest)
+    /// The rate, or what Crawl-delay leaves of it, and the window. In a fleet that is in touch, they are the fleet's.
+    pub fn allowed(&self) -> (f64, u32) {
+        let view = self.ration.as_ref().and_then(|ration| ration.current_view());
+        let (rate, window) = view.map_or((self.rate(), self.window()), |view| (view.rate, view.window));
+        (rate.min(1.0 / self.crawl_delay.latest), window)
     }
 
     pub fn limits(&self) -> Limits {
@@ -76,11 +82,11 @@ impl<W> Gate<W> {
     }
 
     pub fn rate(&self) -> f64 {
-        self.controller.rate(&self.limits)
+        self.lease().map_or_else(|| self.controller.rate(&self.limits), |lease| lease.rate)
     }
 
     pub fn window(&self) -> u32 {
-        self.controller.window(&self.limits)
+        self.lease().map_or_else(|| self.controller.window(&self.limits), |lease| lease.window)
     }
 
     pub fn in_flight(&self) -> u32 {

@@ -1,22 +1,29 @@
 //! Drives one gate with real time: one short lock, and one timer while anything is due.
 
+mod dispatch;
+mod membership;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::clock::{Clock, duration};
 use super::journal::Journal;
+use super::outside::Outside;
 use super::permit::Permit;
-use super::records::{Record, Stop, unix_now};
 use super::refusals;
 use super::scribe::Scribe;
-use super::store::Store;
 use crate::failure::Failure;
-use crate::politeness::{Cause, Constraint, Gate, Lesson, Limits, Place, Seconds, Step, Ticket};
+use crate::politeness::sharing::Seat;
+use crate::politeness::{Cause, Constraint, Gate, Lesson, Limits, Place, Seconds, Ticket};
+use crate::records::{Record, Stop, unix_now};
 use crate::settings::BudgetKey;
+
+/// In a fleet even a request that may go at once has to ask, so `max_wait` is never less than this.
+const ASKING_TIME: Duration = Duration::from_millis(300);
 
 /// One request's terms for waiting.
 #[derive(Clone, Copy)]
@@ -31,13 +38,14 @@ pub struct Terms {
 pub struct Budget {
     pub key: BudgetKey,
     pub(super) clock: Clock,
-    store: Arc<Store>,
+    outside: Arc<Outside>,
     state: Mutex<State>,
     wake_sooner: Notify,
 }
 
 struct State {
     gate: Gate<Waiter>,
+    seat: Option<Box<Seat>>,
     wake_at: Option<Seconds>,
     has_timer: bool,
     journal: Journal,
@@ -74,17 +82,19 @@ impl Status {
 }
 
 impl Budget {
-    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, store: Arc<Store>) -> Self {
+    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, outside: Arc<Outside>) -> Self {
+        let seat = outside.fleet.as_ref().map(|fleet| Box::new(Seat::new(fleet.division(key.as_str()))));
         let (gate, journal, scribe) = (Gate::new(limits, clock.now()), Journal::default(), Scribe::default());
-        let state = State { gate, wake_at: None, has_timer: false, journal, scribe, is_closed: false };
-        let budget = Self { key, clock, store, state: Mutex::new(state), wake_sooner: Notify::new() };
+        let gate = if seat.is_some() { gate.in_a_fleet() } else { gate };
+        let state = State { gate, seat, wake_at: None, has_timer: false, journal, scribe, is_closed: false };
+        let budget = Self { key, clock, outside, state: Mutex::new(state), wake_sooner: Notify::new() };
         budget.restore(budget.key.as_str());
         budget
     }
 
     /// Takes up what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
     pub(super) fn restore(&self, name: &str) {
-        if let Some(record) = self.store.get(name) {
+        if let Some(record) = self.outside.store.get(name) {
             let State { gate, scribe, .. } = &mut *self.state.lock();
             scribe.restore(gate, record, self.clock.now());
         }
@@ -93,7 +103,7 @@ impl Budget {
     /// An operator's pause, which replaces any earlier one.
     pub fn pause(self: &Arc<Self>, span: Duration) {
         let (at, seconds) = (unix_now(), span.as_secs_f64());
-        self.store.note(
+        self.outside.note(
             self.key.as_str(),
             Record { brake: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
         );
@@ -106,9 +116,8 @@ impl Budget {
         let lifted = Some(Stop { at: unix_now(), until: unix_now(), trips: 0 });
         [self.key.as_str(), host]
             .into_iter()
-            .for_each(|name| self.store.note(name, Record { brake: lifted, block: lifted, ..Record::default() }));
-        self.state.lock().wake_at = None;
-        self.wake_sooner.notify_one();
+            .for_each(|name| self.outside.note(name, Record { brake: lifted, block: lifted, ..Record::default() }));
+        self.disarm(&mut self.state.lock());
         self.update(|gate, now| {
             gate.brake(f64::NEG_INFINITY);
             gate.breaker.set(None, now);
@@ -135,8 +144,10 @@ impl Budget {
         let mut waiting = self.join(terms)?;
         let outcome = match waiting.grant.try_recv() {
             Ok(outcome) => Some(outcome),
-            Err(_) if terms.deadline <= Instant::now() => None,
-            Err(_) => timeout_at(terms.deadline, &mut waiting.grant).await.ok().and_then(Result::ok),
+            Err(_) => match self.deadline(terms) {
+                deadline if deadline <= Instant::now() => None,
+                deadline => timeout_at(deadline, &mut waiting.grant).await.ok().and_then(Result::ok),
+            },
         };
         waiting.is_settled = outcome.is_some();
         drop(waiting);
@@ -144,6 +155,11 @@ impl Budget {
             Some(granted) => Ok(Permit::new(self.clone(), granted?)),
             None => Err(self.refusal(terms.place)),
         }
+    }
+
+    fn deadline(&self, terms: &Terms) -> Instant {
+        let must_ask = self.outside.fleet.is_some() && self.wait_for_a_turn().is_zero();
+        if must_ask { terms.deadline.max(Instant::now() + ASKING_TIME) } else { terms.deadline }
     }
 
     fn join(self: &Arc<Self>, terms: &Terms) -> Result<Waiting<'_>, Failure> {
@@ -188,8 +204,8 @@ impl Budget {
 
     pub fn status(&self) -> Status {
         self.read(|gate, now| Status {
-            rate: gate.allowed_rate(),
-            window: gate.window(),
+            rate: gate.allowed().0,
+            window: gate.allowed().1,
             in_flight: gate.in_flight(),
             queued: gate.queue.len(),
             pause: gate.pause(now),
@@ -209,6 +225,7 @@ impl Budget {
     /// Whether forgetting this budget would let a request go too soon.
     pub(super) fn owes_a_wait(&self) -> bool {
         !self.wait_for_a_turn().is_zero()
+            || self.is_steward()
             || self.read(|gate, now| gate.in_flight() > 0 || gate.block().is_some_and(|block| now < block.until))
     }
 
@@ -219,70 +236,6 @@ impl Budget {
         while let Some(waiter) = state.gate.queue.pop() {
             _ = waiter.grant.send(Err(Failure::shutting_down()));
         }
-    }
-
-    fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
-        self.follow_changes(state, now);
-        let wake_at = loop {
-            match state.gate.step(now, &mut rand::rng()) {
-                Step::Admit(waiter, ticket) => {
-                    if let Err(Ok(ticket)) = waiter.grant.send(Ok(ticket)) {
-                        state.gate.release(ticket);
-                    }
-                }
-                Step::WakeAt(moment) => break moment,
-                Step::Rest => return,
-            }
-        };
-        if state.wake_at.is_some_and(|armed| armed <= wake_at) {
-            return;
-        }
-        state.wake_at = Some(wake_at);
-        if std::mem::replace(&mut state.has_timer, true) {
-            self.wake_sooner.notify_one();
-        } else {
-            tokio::spawn(self.clone().run_timer());
-        }
-    }
-
-    async fn run_timer(self: Arc<Self>) {
-        loop {
-            let moment = {
-                let (state, now) = (&mut *self.state.lock(), self.clock.now());
-                if state.wake_at.take_if(|moment| *moment <= now).is_some() {
-                    self.dispatch(state, now);
-                }
-                state.has_timer = state.wake_at.is_some();
-                let Some(moment) = state.wake_at else { return };
-                moment
-            };
-            tokio::select! {
-                () = sleep_until(self.clock.instant_of(moment)) => {}
-                () = self.wake_sooner.notified() => {}
-            }
-        }
-    }
-
-    fn follow_changes(&self, state: &mut State, now: Seconds) {
-        state.journal.follow(self.key.as_str(), &state.gate, now);
-        if let Some(record) = state.scribe.news(&state.gate, now) {
-            self.store.note(self.key.as_str(), record);
-            self.turn_away_outlasted(&mut state.gate, now);
-        }
-    }
-
-    /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
-    fn turn_away_outlasted(&self, gate: &mut Gate<Waiter>, now: Seconds) {
-        let name = self.key.as_str();
-        let (failure, end) =
-            match (refusals::blocked(name, gate, now), refusals::paused(name, gate, now).zip(gate.pause(now))) {
-                (Some(failure), _) => (failure, None),
-                (None, Some((failure, (_, seconds)))) => (failure, Some(now + seconds)),
-                (None, None) => return,
-            };
-        let leaves =
-            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.gives_up_at < end);
-        gate.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
     }
 }
 

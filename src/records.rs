@@ -1,4 +1,4 @@
-//! What is remembered of each budget across restarts, and how two daemons' memories combine.
+//! What is remembered of each budget, on disk and in Redis, and how two daemons' memories combine.
 
 use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -48,16 +48,20 @@ pub struct Stop {
     pub trips: u32,
 }
 
+/// What is left of a span from `at` to `until`. A clock that was set back does not make it longer than it was.
+fn left(at: Seconds, until: Seconds, now: Seconds) -> Seconds {
+    until - now.max(at)
+}
+
 impl Stop {
     pub fn left(&self, now: Seconds) -> Seconds {
-        self.until - now.max(self.at)
+        left(self.at, self.until, now)
     }
 }
 
 impl SavedPause {
-    /// A clock that was set back does not make it longer than it was.
     pub fn left(&self, now: Seconds) -> Seconds {
-        self.until - now.max(self.at)
+        left(self.at, self.until, now)
     }
 }
 
@@ -75,6 +79,28 @@ impl Record {
         for (own, other) in [(&mut self.block, other.block), (&mut self.brake, other.brake)] {
             *own = own.take().into_iter().chain(other).max_by(|a, b| a.at.total_cmp(&b.at));
         }
+    }
+
+    /// The parts of this that `other` has too.
+    pub fn shared_with(self, other: &Self) -> Self {
+        Self {
+            pause: self.pause.filter(|_| self.pause == other.pause),
+            learned: self.learned.filter(|_| self.learned == other.learned),
+            block: self.block.filter(|_| self.block == other.block),
+            brake: self.brake.filter(|_| self.brake == other.brake),
+        }
+    }
+
+    /// The same, moved from a clock that reads `now` to one that reads `other`.
+    pub fn on_clock(mut self, now: Seconds, other: Seconds) -> Self {
+        let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
+        self.pause.iter_mut().for_each(|pause| (pause.at, pause.until) = moved(pause.at, pause.until));
+        self.learned.iter_mut().for_each(|learned| learned.at = moved(learned.at, learned.at).0);
+        self.block
+            .iter_mut()
+            .chain(&mut self.brake)
+            .for_each(|stop| (stop.at, stop.until) = moved(stop.at, stop.until));
+        self
     }
 
     /// The end of whatever holds the budget, which may be past.

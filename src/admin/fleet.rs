@@ -1,0 +1,31 @@
+//! The fleet as the API and the metrics show it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::politeness::sharing::Touch;
+use crate::proxy::Proxy;
+
+#[derive(Serialize, Deserialize)]
+pub struct FleetReport {
+    pub degraded: bool,
+    pub problem: Option<String>,
+    /// Instances, this one included, as Redis last listed them.
+    pub connected: usize,
+    pub cut_off: usize,
+    pub redis_operations: u64,
+}
+
+impl FleetReport {
+    pub fn of(proxy: &Proxy) -> Option<Self> {
+        let fleet = proxy.fetcher.scheduler.outside.fleet.as_ref()?;
+        let roster = fleet.roster();
+        let connected = if roster.touch == Touch::Connected { roster.here.len() } else { 0 };
+        Some(Self {
+            degraded: roster.touch == Touch::Degraded,
+            problem: fleet.problem(),
+            connected,
+            cut_off: roster.here.len() + roster.cut_off.len() - connected,
+            redis_operations: fleet.operations(),
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! The connection to Redis: it beats, sends what waits, judges whether we are in touch, and reconnects.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline, PushInfo, PushKind, RedisError, RedisResult};
+use redis::{Script, TlsCertificates, Value};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::names::Names;
+use super::roll::{self, Listing};
+use super::wire::{self, FORMAT, Letter, Word};
+use super::{Fleet, Incoming, Outgoing};
+use crate::politeness::sharing::{Dispatch, Id, Roster, Touch};
+use crate::records::Record;
+use crate::settings::FleetSettings;
+use crate::stream::BoxError;
+use crate::tls::Roots;
+
+const BEAT: &str = include_str!("beat.lua");
+const ENTRY: &str = include_str!("entry.lua");
+
+const BEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// However many instances come and go, beats are this far apart.
+const LEAST_BEAT_GAP: Duration = Duration::from_millis(50);
+/// Redis is too slow to wait on after one answer that takes this long, or two beats in a row that take this long.
+const STALLED: Duration = Duration::from_millis(500);
+const SLOW: Duration = Duration::from_millis(150);
+/// A connection that has not opened, or not answered, within this time is replaced.
+const GIVE_UP: Duration = Duration::from_secs(4);
+const RECONNECT_GAP: Duration = Duration::from_millis(500);
+/// A silent instance whose connection stays open keeps its share for this long.
+const LONGEST_PARTITION: Duration = Duration::from_secs(900);
+const MAX_BATCH: usize = 256;
+
+pub struct Link {
+    fleet: Arc<Fleet>,
+    me: Id,
+    client: Client,
+    names: Names,
+    reclaim_after: Duration,
+    outgoing: mpsc::Receiver<Outgoing>,
+    hashes: [String; 2],
+    /// Beats in a row that were quick, or if negative, slow.
+    streak: i32,
+    epoch_began: Instant,
+}
+
+impl Link {
+    pub fn new(
+        fleet: Arc<Fleet>,
+        settings: &FleetSettings,
+        roots: &Roots,
+        outgoing: mpsc::Receiver<Outgoing>,
+    ) -> Result<Self, BoxError> {
+        let info = settings.connection();
+        let names = Names { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
+        let client = match info.addr() {
+            ConnectionAddr::TcpTls { .. } => Client::build_with_tls(
+                info,
+                TlsCertificates { client_tls: None, root_cert: Some(roots.to_pem().into()) },
+            ),
+            _ => Client::open(info),
+        };
+        Ok(Self {
+            me: fleet.roster().me,
+            fleet,
+            client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
+            names,
+            reclaim_after: settings.reclaim_after,
+            outgoing,
+            hashes: [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into()),
+            streak: 1,
+            epoch_began: Instant::now(),
+        })
+    }
+
+    pub async fn run(mut self) {
+        // The last connection stays open until there is another: its closing would tell the fleet that we had died.
+        let mut last = None;
+        loop {
+            let outcome = match self.patiently(self.connect()).await {
+                Ok(connection) => self.serve(last.insert(connection)).await,
+                Err(error) => Err(error),
+            };
+            let Err(error) = outcome else { return };
+            self.streak = 0;
+            self.degrade(&error.to_string(), advice(&error));
+            sleep(RECONNECT_GAP).await;
+            // All that matters is told again on rejoining.
+            while self.outgoing.try_recv().is_ok() {}
+        }
+    }
+
+    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let (fleet, me, news) = (self.fleet.clone(), self.me, self.names.news());
+        let on_push = move |push: PushInfo| {
+            let incoming = match (push.kind, &push.data[..]) {
+                (PushKind::Disconnection, _) => return Ok::<_, ()>(fleet.beat_now.notify_one()),
+                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => {
+                    return Ok(fleet.beat_now.notify_one());
+                }
+                (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
+                    if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_letter(text) }
+                }
+                _ => None,
+            };
+            incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
+            Ok(())
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(on_push);
+        let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+        for channel in [self.names.news(), self.names.letterbox(me)] {
+            redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
+        }
+        let mut scripts = Pipeline::new();
+        scripts.cmd("SCRIPT").arg("LOAD").arg(BEAT).cmd("SCRIPT").arg("LOAD").arg(ENTRY);
+        scripts.exec_async(&mut connection).await.map(|()| connection)
+    }
+
+    /// `Ok` once the daemon has left the fleet.
+    async fn serve(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
+        loop {
+            self.beat(connection).await?;
+            let (beaten_at, mut batch) = (Instant::now(), Vec::new());
+            let mut next_beat = beaten_at + BEAT_INTERVAL;
+            loop {
+                tokio::select! {
+                    biased;
+                    () = sleep_until(next_beat) => break,
+                    () = self.fleet.beat_now.notified() => next_beat = beaten_at + LEAST_BEAT_GAP,
+                    _ = self.outgoing.recv_many(&mut batch, MAX_BATCH) => {
+                        if self.send(std::mem::take(&mut batch), connection).await? {
+                            return Ok(());
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
+        let says_here = self.streak > 0 || self.fleet.roster().touch == Touch::Connected;
+        let (mut pipeline, began) = (Pipeline::new(), Instant::now());
+        self.add_beat(&mut pipeline, &roll::standing(says_here));
+        self.fleet.operations.fetch_add(1, Relaxed);
+        let (listing,): (Listing,) = self.patiently(pipeline.query_async(connection)).await?;
+        self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
+        let old = self.fleet.roster();
+        if self.streak == -2 {
+            self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
+        } else if says_here && (self.streak > 0 || old.touch != Touch::Degraded) {
+            self.take_up(&old, listing);
+        }
+        Ok(())
+    }
+
+    fn take_up(&mut self, old: &Roster, listing: Listing) {
+        let was_listed = listing.1;
+        let is_new_epoch =
+            self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.touch != Touch::Connected;
+        if !was_listed {
+            self.epoch_began = Instant::now();
+        }
+        let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < roll::RETURNING_TIME;
+        let new = roll::roster(old, listing, old.epoch + u64::from(is_new_epoch), awaits_others);
+        let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
+        if old.touch != Touch::Connected {
+            tracing::info!(redis = %self.address(), instances = new.size, "fleet joined");
+        } else if new.cut_off.len() != old.cut_off.len() || new.size != old.size {
+            tracing::info!(connected = new.here.len(), cut_off = new.cut_off.len(), "fleet changed");
+        }
+        (*self.fleet.roster.write(), *self.fleet.problem.lock()) = (Arc::new(new), None);
+        if has_changed {
+            self.fleet.deliver(Incoming::Roster { is_new_epoch });
+        }
+    }
+
+    /// True if the batch held our leave-taking.
+    async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
+        // For each command, the budget whose answer is wanted.
+        let (mut pipeline, mut askers, mut leaving) = (Pipeline::new(), Vec::new(), None);
+        for outgoing in batch {
+            askers.push(match outgoing {
+                Outgoing::Seat(budget, dispatch, record) => self.add_dispatch(&mut pipeline, budget, dispatch, record),
+                Outgoing::Record(budget, record, is_retold) => {
+                    self.add_word(&mut pipeline, &budget, &Word::new(self.me, &budget, record, is_retold));
+                    is_retold.then_some(budget)
+                }
+                Outgoing::Leave(done) => {
+                    self.add_beat(&mut pipeline, "left");
+                    leaving = Some(done);
+                    None
+                }
+            });
+        }
+        self.fleet.operations.fetch_add(askers.len() as u64, Relaxed);
+        let answers: Vec<Value> = self.patiently(pipeline.query_async(connection)).await?;
+        for (asker, answer) in askers.into_iter().zip(answers) {
+            if let (Some(budget), Value::BulkString(bytes)) = (asker, answer) {
+                self.fleet.deliver(wire::read_answer(&bytes, budget));
+            }
+        }
+        Ok(leaving.map(|done| done.send(())).is_some())
+    }
+
+    fn add_dispatch(
+        &self,
+        pipeline: &mut Pipeline,
+        budget: String,
+        dispatch: Dispatch,
+        known: Record,
+    ) -> Option<String> {
+        let word = Word::new(self.me, &budget, known, true);
+        match dispatch {
+            Dispatch::Claim { replacing, gap } => {
+                self.add_word(pipeline, &budget, &word.claiming(replacing, gap));
+                return Some(budget);
+            }
+            Dispatch::Division(division) => self.add_word(pipeline, &budget, &word.dividing(division)),
+            Dispatch::Mail(to, mail) => {
+                let letter = Letter { format: FORMAT, from: self.me, budget, mail };
+                pipeline.cmd("PUBLISH").arg(self.names.letterbox(to)).arg(wire::to_json(&letter));
+            }
+        }
+        None
+    }
+
+    fn add_word(&self, pipeline: &mut Pipeline, budget: &str, word: &Word<'_>) {
+        let command = pipeline.cmd("EVALSHA").arg(&self.hashes[1]).arg(1).arg(self.names.entry(budget));
+        command.arg(self.names.news()).arg(wire::to_json(word));
+    }
+
+    fn add_beat(&self, pipeline: &mut Pipeline, standing: &str) {
+        let command = pipeline.cmd("EVALSHA").arg(&self.hashes[0]).arg(1).arg(self.names.roll());
+        command.arg(self.me).arg(standing).arg(self.names.news()).arg(self.names.letterboxes());
+        command.arg(self.reclaim_after.as_secs_f64()).arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
+    }
+
+    /// Falls back as soon as Redis keeps us waiting, and waits on for a while, since it may only be slow.
+    async fn patiently<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+        let mut call = std::pin::pin!(call);
+        if let Ok(outcome) = timeout(STALLED, &mut call).await {
+            return outcome;
+        }
+        self.degrade("it does not answer", NO_ANSWER_ADVICE);
+        timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
+    }
+
+    /// Logs each change of advice, and not each try.
+    fn degrade(&self, cause: &str, advice: &str) {
+        let problem = format!("Cannot use Redis at {} ({cause}); {advice}.", self.address());
+        let earlier = self.fleet.problem.lock().replace(problem.clone());
+        if !earlier.is_some_and(|earlier| earlier.contains(advice)) {
+            tracing::warn!("fleet degraded, so this instance keeps to its last share of each host. {problem}");
+        }
+        let old = self.fleet.roster();
+        if old.touch != Touch::Degraded {
+            *self.fleet.roster.write() = Arc::new(Roster { touch: Touch::Degraded, ..(*old).clone() });
+            self.fleet.deliver(Incoming::Roster { is_new_epoch: false });
+        }
+    }
+
+    fn address(&self) -> &ConnectionAddr {
+        self.client.get_connection_info().addr()
+    }
+}
+
+const NO_ANSWER_ADVICE: &str = "check that it is up, and that `fleet.redis_url` has the right address and scheme";
+
+fn advice(error: &RedisError) -> &'static str {
+    let text = error.to_string().to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    match () {
+        () if says(&["wrongpass", "noauth", "authentication"]) => "check the user and password in `fleet.redis_url`",
+        () if says(&["noperm", "permission", "acl"]) => {
+            "give its user the commands, keys and channels that docs/fleet.md lists"
+        }
+        () if says(&["certificate"]) => "add its CA to `tls.extra_roots`, and use the name that its certificate has",
+        () if says(&["resp3", "hello", "noproto"]) => "it needs to be Redis 6 or later, or Valkey",
+        () if says(&["readonly", "moved", "crossslot"]) => "name a primary that is not in cluster mode",
+        () if says(&["oom"]) => "give it more memory",
+        () => NO_ANSWER_ADVICE,
+    }
+}

@@ -1,0 +1,149 @@
+//! Redis, as a fleet uses it: a roll of instances, an entry for each budget, and mail. One task owns the connection,
+//! so nothing else ever waits for Redis.
+
+mod link;
+mod names;
+mod roll;
+mod wire;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use lru::LruCache;
+use parking_lot::{Mutex, RwLock};
+use rand::RngExt;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::politeness::sharing::{Appointment, Dispatch, Division, Id, Mail, Roster, Touch};
+use crate::records::Record;
+use crate::settings::FleetSettings;
+use crate::stream::BoxError;
+use crate::tls::Roots;
+
+/// Messages that wait in each direction: more than all records at once. Beyond it they are lost, and all is told again.
+const MAX_WAITING: usize = 1 << 16;
+const MAX_DIVISIONS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+/// Lua's numbers hold these exactly.
+const IDS: std::ops::Range<Id> = 1..10_000_000_000_000;
+const LEAVING_TIME: Duration = Duration::from_secs(1);
+
+pub struct Fleet {
+    roster: RwLock<Arc<Roster>>,
+    /// Why this instance is out of touch, and what to do about it.
+    problem: Mutex<Option<String>>,
+    /// Kept for budgets that are not in use here too: they say how little we may take of those in an outage.
+    divisions: Mutex<LruCache<String, Division>>,
+    operations: AtomicU64,
+    outbox: mpsc::Sender<Outgoing>,
+    inbox: mpsc::Sender<Incoming>,
+    has_lost_messages: AtomicBool,
+    /// The roll has changed, or the connection has closed.
+    beat_now: Notify,
+}
+
+enum Outgoing {
+    Seat(String, Dispatch, Record),
+    /// With whether it is only told again, in case Redis has missed or lost it.
+    Record(String, Record, bool),
+    Leave(oneshot::Sender<()>),
+}
+
+pub enum Incoming {
+    Roster {
+        is_new_epoch: bool,
+    },
+    Mail {
+        budget: String,
+        from: Id,
+        mail: Mail,
+    },
+    /// Its record is in our own Unix time.
+    Entry {
+        budget: String,
+        record: Record,
+        appointment: Option<Appointment>,
+        division: Option<Division>,
+    },
+    /// The budget's entry is in a later format.
+    Foreign {
+        budget: String,
+    },
+}
+
+impl Fleet {
+    /// Connects in the background, and goes on trying for as long as the daemon runs.
+    pub fn join(settings: &FleetSettings, roots: &Roots) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
+        let me = rand::rng().random_range(IDS);
+        let size = settings.instances as usize;
+        let roster =
+            Roster { me, touch: Touch::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
+        let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
+        let fleet = Arc::new(Self {
+            roster: RwLock::new(Arc::new(roster)),
+            problem: Mutex::default(),
+            divisions: Mutex::new(LruCache::sparse(MAX_DIVISIONS)),
+            operations: AtomicU64::new(0),
+            outbox,
+            inbox,
+            has_lost_messages: AtomicBool::new(false),
+            beat_now: Notify::new(),
+        });
+        tokio::spawn(link::Link::new(fleet.clone(), settings, roots, outgoing)?.run());
+        Ok((fleet, incoming))
+    }
+
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.read().clone()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
+    }
+
+    /// Commands sent to Redis. A script counts as one.
+    pub fn operations(&self) -> u64 {
+        self.operations.load(Relaxed)
+    }
+
+    pub fn division(&self, budget: &str) -> Division {
+        self.divisions.lock().get(budget).cloned().unwrap_or_default()
+    }
+
+    /// A claim takes along what we know of the budget.
+    pub fn dispatch(&self, budget: &str, dispatch: Dispatch, known: impl FnOnce() -> Record) {
+        let record = if let Dispatch::Claim { .. } = dispatch { known() } else { Record::default() };
+        self.send(Outgoing::Seat(budget.into(), dispatch, record));
+    }
+
+    pub fn tell(&self, budget: &str, record: Record) {
+        self.send(Outgoing::Record(budget.into(), record, false));
+    }
+
+    pub fn tell_again(&self, budget: &str, record: Record) {
+        self.send(Outgoing::Record(budget.into(), record, true));
+    }
+
+    /// Lets the others take over now, rather than after a silence.
+    pub async fn leave(&self) {
+        let (done, left) = oneshot::channel();
+        self.send(Outgoing::Leave(done));
+        _ = tokio::time::timeout(LEAVING_TIME, left).await;
+    }
+
+    fn send(&self, outgoing: Outgoing) {
+        if self.outbox.try_send(outgoing).is_err() {
+            self.has_lost_messages.store(true, Relaxed);
+        }
+    }
+
+    fn deliver(&self, incoming: Incoming) {
+        if let Incoming::Entry { budget, division: Some(division), .. } = &incoming {
+            self.divisions.lock().put(budget.clone(), division.clone());
+        }
+        if self.inbox.try_send(incoming).is_err() {
+            self.has_lost_messages.store(true, Relaxed);
+        }
+    }
+}

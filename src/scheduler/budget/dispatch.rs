@@ -1,0 +1,90 @@
+//! Does what has become due in a budget: permits, news, and the timer for the next look.
+
+use std::sync::Arc;
+
+use tokio::time::sleep_until;
+
+use super::{Budget, State, Waiter};
+use crate::politeness::{Gate, Limits, Seconds, Step};
+use crate::scheduler::refusals;
+
+impl Budget {
+    pub(super) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
+        self.follow_changes(state, now);
+        let wake_at = match &self.outside.fleet {
+            Some(fleet) => self.admit_with_fleet(fleet, state, now),
+            None => admit_all(&mut state.gate, now),
+        };
+        let Some(wake_at) = wake_at else { return };
+        if state.wake_at.is_some_and(|armed| armed <= wake_at) {
+            return;
+        }
+        state.wake_at = Some(wake_at);
+        if std::mem::replace(&mut state.has_timer, true) {
+            self.wake_sooner.notify_one();
+        } else {
+            tokio::spawn(self.clone().run_timer());
+        }
+    }
+
+    /// For a wait that has been cut short, whose timer would otherwise keep the budget alive to its end.
+    pub(super) fn disarm(&self, state: &mut State) {
+        state.wake_at = None;
+        self.wake_sooner.notify_one();
+    }
+
+    async fn run_timer(self: Arc<Self>) {
+        loop {
+            let moment = {
+                let (state, now) = (&mut *self.state.lock(), self.clock.now());
+                if state.wake_at.take_if(|moment| *moment <= now).is_some() {
+                    self.dispatch(state, now);
+                }
+                state.has_timer = state.wake_at.is_some();
+                let Some(moment) = state.wake_at else { return };
+                moment
+            };
+            tokio::select! {
+                () = sleep_until(self.clock.instant_of(moment)) => {}
+                () = self.wake_sooner.notified() => {}
+            }
+        }
+    }
+
+    pub(super) fn follow_changes(&self, state: &mut State, now: Seconds) {
+        state.journal.follow(self.key.as_str(), &state.gate, now);
+        if let Some(record) = state.scribe.news(&state.gate, now) {
+            self.outside.note(self.key.as_str(), record);
+            self.turn_away_outlasted(&mut state.gate, now);
+        }
+    }
+
+    /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
+    pub(super) fn turn_away_outlasted(&self, gate: &mut Gate<Waiter>, now: Seconds) {
+        let name = self.key.as_str();
+        let (failure, end) =
+            match (refusals::blocked(name, gate, now), refusals::paused(name, gate, now).zip(gate.pause(now))) {
+                (Some(failure), _) => (failure, None),
+                (None, Some((failure, (_, seconds)))) => (failure, Some(now + seconds)),
+                (None, None) => return,
+            };
+        let leaves =
+            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.gives_up_at < end);
+        gate.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
+    }
+}
+
+/// Says when to ask again.
+pub(super) fn admit_all(gate: &mut Gate<Waiter>, now: Seconds) -> Option<Seconds> {
+    loop {
+        match gate.step(now, &mut rand::rng()) {
+            Step::Admit(waiter, ticket) => {
+                if let Err(Ok(ticket)) = waiter.grant.send(Ok(ticket)) {
+                    gate.release(ticket);
+                }
+            }
+            Step::WakeAt(moment) => return Some(moment),
+            Step::Rest => return None,
+        }
+    }
+}
