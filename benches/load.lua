@@ -1,0 +1,25 @@
+-- Asks a proxy for one page on each host in turn. Arguments: the path, the number of hosts, and the host to start at.
+local requests, at = {}, 0
+
+function init(args)
+  for index = 1, tonumber(args[2]) do
+    -- As origin.address does.
+    local host = string.format("127.%d.%d.%d", 1 + math.floor(index / 65536), math.floor(index / 256) % 256, index % 256)
+    requests[index] = wrk.format("GET", "http://" .. host .. args[1], {
+      Host = host, Accept = "*/*", ["User-Agent"] = wrk.headers["User-Agent"],
+    })
+  end
+  at = tonumber(args[3])
+end
+
+function request()
+  at = at % #requests + 1
+  return requests[at]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("result %d %d %d %d %d", summary.requests, summary.duration,
+    latency:percentile(50), latency:percentile(99),
+    errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+end
