@@ -69,6 +69,7 @@ impl Trip {
         }
         // A body that only its connection's end marks cannot be told from one that broke off.
         let is_framed = body.is_end_stream()
+            || head.version == http::Version::HTTP_2
             || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
         let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
         let entry = (may_store && is_served && fits)

@@ -11,6 +11,7 @@ use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::politeness::{Limits, Sighting, backoff};
 use crate::scheduler::{self, Event, Permit, RetryReason, Terms};
 use crate::signal::{Kind, Signal};
+use crate::target::Scheme;
 use crate::upstream::{Errand, Patience, Route};
 
 /// How long a refused connection is retried: a restart fits in it, and a dead site is soon reported.
@@ -44,7 +45,14 @@ impl<'a> Course<'a> {
             deadline: job.deadline,
             fail_fast: job.policy.fail_fast,
         };
-        let route = Route { origin: job.origin.clone(), server_name: job.server_name.clone(), passage: None, is_raw };
+        let offers_http2 = job.policy.http2 && job.origin.scheme == Scheme::Https && !is_raw;
+        let route = Route {
+            origin: job.origin.clone(),
+            server_name: job.server_name.clone(),
+            passage: None,
+            is_raw,
+            offers_http2,
+        };
         let patience = Patience {
             deadline: terms.deadline,
             fail_fast: terms.fail_fast,

@@ -7,22 +7,23 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 
+use super::send::SiteBody;
 use crate::scheduler::{Permit, Tally};
 use crate::stream::{self, BoxError, Stall};
 use crate::upstream::Connection;
 
 /// Holds the connection until the body ends or is dropped.
 pub struct Download {
-    body: Incoming,
+    body: SiteBody,
     connection: Option<Connection>,
     tally: Arc<Tally>,
     stall: Stall,
 }
 
 impl Download {
-    pub fn new(body: Incoming, connection: Connection, tally: Arc<Tally>, max_silence: Duration) -> Self {
+    pub fn new(body: SiteBody, connection: Connection, tally: Arc<Tally>, max_silence: Duration) -> Self {
         let mut download = Self { body, connection: Some(connection), tally, stall: Stall::new(max_silence) };
         if download.body.is_end_stream() {
             download.finish();
@@ -45,6 +46,7 @@ impl Body for Download {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
             self.tally.count_cut_short();
+            self.connection.iter().for_each(Connection::retire);
             return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
         };
         // A server stops polling once it has the promised length, or the trailers.
@@ -59,7 +61,7 @@ impl Body for Download {
         if is_last {
             self.finish();
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::course::{Course, Next};
 use super::download::{Download, holding};
-use super::flight::{Answer, Flight, watch};
+use super::flight::{Answer, Flight, record_setback, watch};
 use super::read_ahead::{ReadAhead, Stop};
-use super::send::Miss;
+use super::send::{Miss, Sign};
 use super::upload::Upload;
 use super::{Job, markers};
 use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
@@ -33,12 +33,15 @@ const MAYBE_A_STREAM: Duration = Duration::from_millis(250);
 const FRESH_ENOUGH: Duration = Duration::from_secs(1);
 /// A client is unlikely to have given up on a shorter wait.
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
+/// A request that the site turns away unread is sent again this often for free. More is a sign of overload.
+const MAX_UNPROCESSED: u8 = 10;
 
 pub struct Exchange<'a, 'b> {
     course: &'b mut Course<'a>,
     head: request::Parts,
     upload: Upload,
     may_resend: bool,
+    times_unprocessed: u8,
     last_response: Option<Response<Body>>,
     last_failure: Option<Failure>,
     /// When the site said that this request, rather than its host, may come back.
@@ -53,6 +56,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             head,
             upload,
             may_resend,
+            times_unprocessed: 0,
             last_response: None,
             last_failure: None,
             deferred_until: Instant::now(),
@@ -118,7 +122,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
                 return ControlFlow::Break(Err(setback.failure));
             }
-            (Err(miss), _) => return ControlFlow::Continue(self.after_miss(miss)),
+            (Err(miss), permit) => return ControlFlow::Continue(self.after_miss(miss, &permit)),
         };
         self.course.count_attempt();
         let (mut response, signal, permit) = self.examine(answer, permit).await;
@@ -148,7 +152,14 @@ impl<'a, 'b> Exchange<'a, 'b> {
         ControlFlow::Continue(next)
     }
 
-    fn after_miss(&mut self, Miss { mut setback, unsent }: Miss) -> Next {
+    fn after_miss(&mut self, Miss { mut setback, unsent, sign }: Miss, permit: &Permit) -> Next {
+        if sign == Sign::Unprocessed {
+            self.times_unprocessed = self.times_unprocessed.saturating_add(1);
+            if self.times_unprocessed > MAX_UNPROCESSED {
+                setback.outlook = Outlook::Passing;
+                record_setback(&setback, permit, &self.course.job.host.tally);
+            }
+        }
         // Whoever turned it away, a stream cannot be sent twice.
         setback.was_sent |= unsent.is_none() && !self.upload.is_replayable();
         unsent.into_iter().for_each(|body| self.upload.restore(body));

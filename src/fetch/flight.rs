@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::{Request, Response};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use tokio::time::Instant;
 
-use super::send::{Miss, send};
+use super::send::{Miss, Sign, SiteBody, send};
 use super::upload::Progress;
 use super::{SeenThrough, markers};
 use crate::failure::{ExitFault, Outlook, Reason, Setback};
@@ -39,7 +38,7 @@ pub struct Flight {
 pub struct Latency(pub Duration);
 
 pub struct Answer {
-    pub response: Response<Incoming>,
+    pub response: Response<SiteBody>,
     pub signal: Signal,
     pub connection: Connection,
 }
@@ -55,7 +54,11 @@ impl Flight {
         {
             Ok(response) => response,
             Err(mut miss) => {
+                if miss.setback.failure.reason == Reason::Timeout {
+                    self.connection.retire();
+                }
                 if self.doubts_exit
+                    && miss.sign == Sign::None
                     && matches!(miss.setback.failure.reason, Reason::BadResponse | Reason::Timeout)
                     && miss.setback.exit_fault.is_none()
                 {

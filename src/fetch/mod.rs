@@ -4,6 +4,7 @@ mod course;
 mod download;
 mod exchange;
 mod flight;
+mod http2;
 mod impatience;
 mod job;
 mod markers;

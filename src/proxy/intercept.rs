@@ -11,6 +11,7 @@ use super::Proxy;
 use super::session::Tunnel;
 use crate::stream::Stream;
 use crate::target::{Host, Scheme};
+use crate::tls::ALPN_HTTP2;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -37,9 +38,13 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
     let handshake = handshake.inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host)).ok()?;
     let asked_for = handshake.client_hello().server_name().and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
-    let config = proxy.leaves.server_config(tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host));
+    let offers_http2 = proxy.settings().rules.policy(&tunnel.origin).http2;
+    let config = proxy.leaves.server_config(tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host), offers_http2);
     match handshake.into_stream(config.inspect_err(|error| tracing::error!("{error}")).ok()?).await {
-        Ok(stream) => Some((Box::new(stream), tunnel)),
+        Ok(stream) => {
+            tunnel.is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+            Some((Box::new(stream), tunnel))
+        }
         Err(error) => {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::NoApplicationProtocol | rustls::Error::PeerIncompatible(_)) => {

@@ -4,6 +4,7 @@ mod caller;
 mod head;
 mod headers;
 mod hints;
+mod http2;
 mod intercept;
 mod ledger;
 mod normalise;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
@@ -22,6 +22,11 @@ use crate::settings::{DIRECT, Https, Settings};
 use crate::signal::Kind;
 use crate::stream::{Body, BoxError};
 use crate::target::Origin;
+
+/// As HTTP/1 or HTTP/2 delivers it.
+pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static {}
+
+impl<B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> RequestBody for B {}
 
 /// What is known of a request so far, for its response's headers, the metrics and the access log.
 #[derive(Default)]
@@ -50,7 +55,7 @@ fn is_worth_a_later_run(failure: &Failure) -> bool {
     !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
 }
 
-pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<Body> {
+pub async fn answer(session: &Session, request: Request<impl RequestBody>) -> Response<Body> {
     let logged =
         session.proxy.settings().log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
     session.proxy.ledger.count_request();
@@ -96,7 +101,7 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> Response<B
 
 async fn forward(
     session: &Session,
-    request: Request<Incoming>,
+    request: Request<impl RequestBody>,
     record: &mut Record,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
@@ -125,7 +130,7 @@ async fn forward(
         cache::tell(&job, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
-    let request = Request::from_parts(head, body.map_err(BoxError::from).boxed_unsync());
+    let request = Request::from_parts(head, body.map_err(Into::into).boxed_unsync());
     let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, request).await;
     record.effort = Some(effort);
     let was_refused = |response: &Response<Body>| {
@@ -150,7 +155,7 @@ async fn forward(
 
 async fn connect(
     session: &Session,
-    request: Request<Incoming>,
+    request: Request<impl RequestBody>,
     record: &mut Record,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, _) = request.into_parts();
@@ -169,7 +174,12 @@ async fn connect(
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
         session.hand_over(
             client,
-            Takeover::Intercept(Tunnel { origin, server_name: None, fields: Caller::fields_of(&head.headers) }),
+            Takeover::Intercept(Tunnel {
+                origin,
+                server_name: None,
+                is_http2: false,
+                fields: Caller::fields_of(&head.headers),
+            }),
         );
         return Ok(response);
     }

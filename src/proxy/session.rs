@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::head::MAX_HEADERS;
 use super::screen::{LastRequest, Screen};
 use super::socket::Socket;
-use super::{Proxy, intercept, own, pipeline, splice};
+use super::{Proxy, http2, intercept, own, pipeline, splice};
 use crate::failure::{Failure, Reason};
 use crate::stream::{Body, Stream};
 use crate::target::{Host, Origin, Scheme};
@@ -45,6 +45,7 @@ pub struct Session {
 pub struct Tunnel {
     pub origin: Origin,
     pub server_name: Option<Host>,
+    pub is_http2: bool,
     /// Those of the CONNECT that say who is asking, and with what options.
     pub fields: HeaderMap,
 }
@@ -120,7 +121,17 @@ impl Session {
         *self.takeover.lock() = Some((client, takeover));
     }
 
+    /// Gives the number of requests that came before.
+    pub fn count_request(&self) -> u64 {
+        self.requests.fetch_add(1, Relaxed)
+    }
+
     async fn run(&self, stream: Stream) -> hyper::Result<()> {
+        if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_http2) {
+            // Boxed, so that HTTP/1 connections do not carry its size.
+            Box::pin(http2::serve(self, stream)).await;
+            return Ok(());
+        }
         let io = TokioIo::new(Screen::new(stream, self.last_request.clone()));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -141,7 +152,7 @@ impl Session {
     }
 
     async fn respond(&self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let number = self.requests.fetch_add(1, Relaxed);
+        let number = self.count_request();
         let last = self.last_request.get().filter(|last| last.number == number);
         if request.version() == Version::HTTP_10 && !self.is_http_10.swap(true, Relaxed) {
             // Set beforehand, so that it holds even if the process ends in mid-response.

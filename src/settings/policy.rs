@@ -74,6 +74,7 @@ policy! {
     max_queue: u32 = 10_000, values::count;
     retry_methods: Vec<Method> = vec![Method::GET, Method::HEAD, Method::OPTIONS, Method::PUT, Method::DELETE], values::methods;
     https: Https = Https::Intercept, |value| choice(value, &[("intercept", Https::Intercept), ("tunnel", Https::Tunnel)]);
+    http2: bool = true, values::boolean;
     robots: RobotsMode = RobotsMode::Obey, |value| choice(value, &[("obey", RobotsMode::Obey), ("delay-only", RobotsMode::DelayOnly), ("ignore", RobotsMode::Ignore)]);
     robots_agent: String = String::new(), product_token;
     subresources: Subresources = Subresources::Same, |value| choice(value, &[("same", Subresources::Same), ("exempt", Subresources::Exempt)]);

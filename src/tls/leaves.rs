@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use time::{Duration, OffsetDateTime};
 
 use super::authority::{Authority, certificate_params};
-use super::{ALPN_HTTP1, TlsError, builder};
+use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder};
 use crate::target::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -29,8 +29,11 @@ pub struct Leaves {
     key: KeyPair,
     signer: Arc<dyn SigningKey>,
     template: ServerConfig,
-    cache: Mutex<LruCache<Host, (Arc<ServerConfig>, OffsetDateTime)>>,
+    cache: Mutex<LruCache<Offer, (Arc<ServerConfig>, OffsetDateTime)>>,
 }
+
+/// A name, and whether HTTP/2 is offered under it.
+type Offer = (Host, bool);
 
 impl Leaves {
     pub(super) fn new(authority: Authority, bundle_path: PathBuf) -> Result<Self, TlsError> {
@@ -54,17 +57,20 @@ impl Leaves {
         &self.bundle_path
     }
 
-    pub fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, TlsError> {
-        let now = OffsetDateTime::now_utc();
-        if let Some((config, made_at)) = self.cache.lock().get(host)
+    pub fn server_config(&self, host: &Host, offers_http2: bool) -> Result<Arc<ServerConfig>, TlsError> {
+        let (now, offer) = (OffsetDateTime::now_utc(), (host.clone(), offers_http2));
+        if let Some((config, made_at)) = self.cache.lock().get(&offer)
             && (Duration::ZERO..RENEW_AFTER).contains(&(now - *made_at))
         {
             return Ok(config.clone());
         }
         let mut config = self.template.clone();
         config.cert_resolver = Arc::new(SingleCertAndKey::from(self.sign(host).map_err(cannot_sign)?));
+        if offers_http2 {
+            config.alpn_protocols.insert(0, ALPN_HTTP2.into());
+        }
         let config = Arc::new(config);
-        self.cache.lock().put(host.clone(), (config.clone(), now));
+        self.cache.lock().put(offer, (config.clone(), now));
         Ok(config)
     }
 

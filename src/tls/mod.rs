@@ -19,8 +19,8 @@ use crate::files::{self, Readers};
 use crate::settings::{NamedPath, TlsSettings};
 use crate::target::Host;
 
-/// The only protocol offered on either side.
-const ALPN_HTTP1: &[u8] = b"http/1.1";
+pub const ALPN_HTTP1: &[u8] = b"http/1.1";
+pub const ALPN_HTTP2: &[u8] = b"h2";
 const CERT_FILE: &str = "ca.pem";
 const BUNDLE_FILE: &str = "ca-bundle.pem";
 

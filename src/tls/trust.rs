@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::{ALPN_HTTP1, TlsError, builder, certificate_pem, provider};
+use super::{TlsError, builder, certificate_pem, provider};
 use crate::files;
 use crate::settings::NamedPath;
 
@@ -49,9 +49,7 @@ impl Roots {
             // With no roots at all, every handshake fails.
             Err(_) => builder(ClientConfig::builder_with_provider).with_root_certificates(store),
         };
-        let mut config = builder.with_no_client_auth();
-        config.alpn_protocols = vec![ALPN_HTTP1.into()];
-        Arc::new(config)
+        Arc::new(builder.with_no_client_auth())
     }
 
     pub fn to_pem(&self) -> String {

@@ -1,4 +1,4 @@
-//! HTTP/1 connections to sites and exits, and the store of idle ones.
+//! Connections to sites and exits, and the store of idle HTTP/1 ones.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,16 +9,16 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::Route;
 use super::lenient::Lenient;
 use super::pool::Lease;
+use super::{Route, Seat};
 use crate::stream::{Body, BoxError, Stream};
 
 const MAX_RESPONSE_HEADERS: usize = 1000;
 /// Bounds a response head, and what a connection reads ahead of a slow client.
-const MAX_BUFFER_BYTES: usize = 256 << 10;
+pub const MAX_BUFFER_BYTES: usize = 256 << 10;
 const MAX_IDLE: usize = 2048;
-const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
+pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 /// A connection is put back as its response ends, a moment before its own task has seen that.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 
@@ -41,8 +41,13 @@ where
     Ok(sender)
 }
 
+pub enum Sender {
+    Http1(SendRequest<Body>),
+    Http2(Arc<Seat>),
+}
+
 pub struct Connection {
-    pub sender: SendRequest<Body>,
+    pub sender: Sender,
     pub route: Route,
     pub is_reused: bool,
     pub(super) lease: Option<Lease>,
@@ -51,16 +56,24 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Offers the connection for reuse. Dropping it closes it instead.
+    /// Offers the connection for reuse. Dropping it closes it instead, unless it is shared.
     pub fn put_back(self) {
+        let Sender::Http1(sender) = self.sender else { return };
         let mut idle = self.home.0.lock();
         if idle.generation == self.generation
             && idle.count < MAX_IDLE
-            && !self.sender.is_closed()
+            && !sender.is_closed()
             && self.route.may_be_reused()
         {
             idle.count += 1;
-            idle.by_route.entry(self.route).or_default().push((self.sender, Instant::now()));
+            idle.by_route.entry(self.route).or_default().push((sender, Instant::now()));
+        }
+    }
+
+    /// For a connection that has gone silent, and may be dead: no new request is to share it.
+    pub fn retire(&self) {
+        if let Sender::Http2(seat) = &self.sender {
+            seat.retire();
         }
     }
 }
@@ -77,7 +90,7 @@ struct Idle {
 }
 
 impl IdleConnections {
-    pub fn adopt(self: &Arc<Self>, sender: SendRequest<Body>, route: Route) -> Connection {
+    pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
         Connection {
             sender,
             route,
@@ -93,7 +106,7 @@ impl IdleConnections {
         loop {
             let mut sender = self.pop(route, max_idle)?;
             if sender.is_ready() || matches!(timeout(SETTLING_TIME, sender.ready()).await, Ok(Ok(()))) {
-                return Some(Connection { is_reused: true, ..self.adopt(sender, route.clone()) });
+                return Some(Connection { is_reused: true, ..self.adopt(Sender::Http1(sender), route.clone()) });
             }
         }
     }

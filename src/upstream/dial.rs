@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Version;
 use rustls::ClientConfig;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -54,19 +55,23 @@ impl Dialer {
     }
 
     /// A stream that is ready for HTTP requests on `route`. It holds `lease` for as long as it is open.
-    pub async fn open_for_http(&self, route: &Route, lease: Option<Lease>, limit: Duration) -> Result<Stream, Setback> {
+    pub async fn open_for_http(
+        &self,
+        route: &Route,
+        lease: Option<Lease>,
+        limit: Duration,
+    ) -> Result<(Stream, Version), Setback> {
         let deadline = Instant::now() + limit;
         if let Some(passage) = route.forwarder() {
-            return self.open_exit(passage, lease, deadline).await;
+            return Ok((self.open_exit(passage, lease, deadline).await?, Version::HTTP_11));
         }
         let stream = self.open_raw(route, lease, limit).await?;
         if route.origin.scheme == Scheme::Http {
-            return Ok(stream);
+            return Ok((stream, Version::HTTP_11));
         }
         let secured =
             timeout_at(deadline, self.secure(stream, route)).await.unwrap_or_else(|_| Err(timed_out(route, limit)));
         // Some exits say that a tunnel is open before they have tried the site.
-
         secured.map_err(|setback| if route.passage.is_some() { setback.blaming(ExitFault::Unclear) } else { setback })
     }
 
@@ -129,7 +134,7 @@ impl Dialer {
                         "TLS: {error}; a private CA goes in the pool's `extra_roots`, and most proxies are http://"
                     ))
                 };
-                return handshake(stream, &address.host, &passage.terms.tls).await.map_err(advised);
+                return Ok(handshake(stream, &address.host, &passage.terms.tls, false).await.map_err(advised)?.0);
             }
             if address.protocol.is_socks() && !socks::greet(&mut stream, passage.credentials()).await.map_err(broken)? {
                 let message =
@@ -143,13 +148,13 @@ impl Dialer {
         timeout_at(deadline, opening).await.unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
     }
 
-    async fn secure(&self, stream: Stream, route: &Route) -> Result<Stream, Setback> {
+    async fn secure(&self, stream: Stream, route: &Route) -> Result<(Stream, Version), Setback> {
         let host = route.server_name.as_ref().unwrap_or(&route.origin.host);
         let (config, roots) = match &route.passage {
             Some(passage) => (&passage.terms.tls, "`tls.extra_roots`, or a provider's to its pool's `extra_roots`"),
             None => (&self.tls, "`tls.extra_roots`"),
         };
-        handshake(stream, host, config).await.map_err(|error| {
+        handshake(stream, host, config, route.offers_http2).await.map_err(|error| {
             let (outlook, problem) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(problem)) => (
                     Outlook::Hopeless,
@@ -197,10 +202,18 @@ async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Re
     }
 }
 
-async fn handshake(stream: Stream, host: &Host, config: &Arc<ClientConfig>) -> io::Result<Stream> {
+async fn handshake(
+    stream: Stream,
+    host: &Host,
+    config: &Arc<ClientConfig>,
+    offers_http2: bool,
+) -> io::Result<(Stream, Version)> {
     let name = tls::server_name(host)
         .ok_or_else(|| io::Error::other(rustls::Error::General("no certificate can have that name".into())))?;
-    Ok(Box::new(TlsConnector::from(config.clone()).connect(name, stream).await?))
+    let protocols = offers_http2.then_some(tls::ALPN_HTTP2).into_iter().chain([tls::ALPN_HTTP1]).map(Vec::from);
+    let stream = TlsConnector::from(config.clone()).with_alpn(protocols.collect()).connect(name, stream).await?;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::ALPN_HTTP2);
+    Ok((Box::new(stream), if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 }))
 }
 
 fn timed_out(route: &Route, limit: Duration) -> Setback {

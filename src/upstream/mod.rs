@@ -10,6 +10,7 @@ mod http_connect;
 mod lenient;
 mod pool;
 mod route;
+mod shared;
 mod socks;
 mod tcp;
 mod upkeep;
@@ -19,19 +20,22 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Version;
 use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 pub use blame::{is_sites_ban, judge};
-pub use connection::Connection;
 use connection::IdleConnections;
+pub use connection::{Connection, Sender};
 use dial::Dialer;
 pub use errand::{Errand, Patience};
 pub use guard::Guard;
 use pool::Lease;
 pub use pool::{Pool, Standing, Traffic};
 pub use route::Route;
+pub use shared::Seat;
+use shared::{Http1, SharedConnections};
 
 use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::settings::PoolSettings;
@@ -51,6 +55,7 @@ pub struct Upstream {
     dialer: Arc<RwLock<Arc<Dialer>>>,
     pools: RwLock<BTreeMap<String, Arc<Pool>>>,
     idle: Arc<IdleConnections>,
+    shared: Arc<SharedConnections>,
     dead_ends: Mutex<LruCache<Way, (Setback, Instant)>>,
 }
 
@@ -58,7 +63,8 @@ impl Upstream {
     pub fn start(pools: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
         let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config()))));
         let dead_ends = Mutex::new(LruCache::sparse(MAX_DEAD_ENDS));
-        let upstream = Self { dialer, pools: RwLock::default(), idle: Arc::default(), dead_ends };
+        let upstream =
+            Self { dialer, pools: RwLock::default(), idle: Arc::default(), shared: Arc::default(), dead_ends };
         upstream.reconfigure(pools, guard, roots).map(|()| upstream)
     }
 
@@ -81,6 +87,7 @@ impl Upstream {
         (*self.pools.write(), *self.dialer.write()) = (pools, dialer);
         // These were verified, or refused, under the old roots.
         self.idle.clear();
+        self.shared.clear();
         self.dead_ends.lock().clear();
         Ok(())
     }
@@ -114,12 +121,12 @@ impl Upstream {
     ) -> Result<Connection, Setback> {
         loop {
             let (route, lease) = errand.next_route().await?;
-            let opened = match self.idle.take(&route, max_idle).await {
+            let opened = match self.idle.take(&route, max_idle).await.or_else(|| self.join(&route, max_idle)) {
                 Some(connection) => Ok(connection),
                 None => {
                     self.recall_dead_end(errand)?;
                     // Boxed, or every request's future would be as large as a TLS handshake.
-                    Box::pin(self.open(route, lease.clone(), limit)).await
+                    Box::pin(self.open(route, lease.clone(), max_idle, limit)).await
                 }
             };
             match opened {
@@ -171,14 +178,50 @@ impl Upstream {
 
     pub fn sweep(&self) {
         self.idle.sweep();
+        self.shared.sweep();
     }
 
-    async fn open(&self, route: Route, lease: Option<Lease>, limit: Duration) -> Result<Connection, Setback> {
-        let stream = self.dialer().open_for_http(&route, lease.filter(|_| route.is_raw), limit).await?;
-        let sender = connection::handshake(stream).await.map_err(|error| {
+    fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
+        let seat = self.shared.take(route, max_idle)?;
+        let mut connection = self.idle.adopt(Sender::Http2(seat.into()), route.clone());
+        connection.is_reused = true;
+        Some(connection)
+    }
+
+    async fn open(
+        &self,
+        route: Route,
+        lease: Option<Lease>,
+        max_idle: Duration,
+        limit: Duration,
+    ) -> Result<Connection, Setback> {
+        let _opening = self.shared.begin_opening(&route).await;
+        if let Some(connection) = self.join(&route, max_idle) {
+            return Ok(connection);
+        }
+        let offers_http2 = route.offers_http2 && self.shared.http1_reason(&route.origin) != Some(Http1::Required);
+        let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
+        let (stream, version) = dialer.open_for_http(&dialled, lease.filter(|_| route.is_raw), limit).await?;
+        let lost = |error: &dyn std::error::Error| {
             Setback::unsent(Reason::Connect, Outlook::Passing, format!("Lost {} ({error}); try again.", route.origin))
-        })?;
-        Ok(self.idle.adopt(sender, route))
+        };
+        if version != Version::HTTP_2 {
+            if offers_http2 {
+                self.shared.note_http1(&route.origin, Http1::Chosen);
+            }
+            let sender = connection::handshake(stream).await.map_err(|error| lost(&error))?;
+            return Ok(self.idle.adopt(Sender::Http1(sender), route));
+        }
+        // Of dials that raced, one connection is kept.
+        if let Some(connection) = self.join(&route, max_idle) {
+            return Ok(connection);
+        }
+        let seat = self.shared.handshake(stream).await.map_err(|error| lost(&error))?;
+        // After a reload, it may have been verified under roots that are no longer trusted.
+        if Arc::ptr_eq(&dialer, &self.dialer()) {
+            self.shared.share(&route, &seat);
+        }
+        Ok(self.idle.adopt(Sender::Http2(seat.into()), route))
     }
 
     fn recall_dead_end(&self, errand: &Errand) -> Result<(), Setback> {

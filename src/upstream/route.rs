@@ -21,6 +21,8 @@ pub struct Route {
     pub passage: Option<Passage>,
     /// A tunnel or an upgrade. Exits do not forward those, and they are never reused.
     pub is_raw: bool,
+    /// Only in TLS with the site itself, and never for an upgrade.
+    pub offers_http2: bool,
 }
 
 /// An exit, as one session sees it.

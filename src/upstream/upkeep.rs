@@ -102,8 +102,8 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
 
 async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, Setback> {
     let passage = Some(Passage::new(exit.clone(), pool.terms(), None));
-    let route = Route { origin: check.origin.clone(), server_name: None, passage, is_raw: false };
-    let stream = dialer.open_for_http(&route, None, CHECK_TIME).await?;
+    let route = Route { origin: check.origin.clone(), server_name: None, passage, is_raw: false, offers_http2: false };
+    let (stream, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
     let request = Request::get(&check.path)
         .header(header::HOST, check.origin.host_field())
         .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));

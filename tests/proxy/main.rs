@@ -8,6 +8,7 @@ mod blocks;
 mod cache;
 mod commands;
 mod forwarding;
+mod http2;
 mod https;
 mod memory;
 mod operation;

@@ -1,5 +1,6 @@
 mod daemon;
 mod exits;
+pub mod http2;
 mod site;
 mod wire;
 

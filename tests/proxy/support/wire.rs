@@ -67,12 +67,7 @@ impl Wire {
     }
 
     pub fn start_tls(self, name: &str, trusted_pem: &str) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap()).unwrap();
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let config =
-            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-        let tls = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
+        let tls = ClientConnection::new(trusting(trusted_pem), name.to_owned().try_into().unwrap()).unwrap();
         Self::new(StreamOwned::new(tls, self.0.into_inner()))
     }
 
@@ -130,4 +125,13 @@ impl Wire {
         let mut line = String::new();
         self.0.read_line(&mut line).ok().filter(|_| line.ends_with('\n')).map(|_| line)
     }
+}
+
+pub fn trusting(trusted_pem: &str) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap()).unwrap();
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config =
+        builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    Arc::new(config)
 }

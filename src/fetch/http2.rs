@@ -1,0 +1,101 @@
+//! One request on a stream of a site's HTTP/2 connection, and what the stream's failure means.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{Method, Request, Response, StatusCode, Uri, Version, header, request};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::send::{Miss, Sign};
+use crate::failure::{Failure, Outlook, Reason, Setback};
+use crate::http2::{Received, is_about_the_connection, send_body, without};
+use crate::stream::Body;
+use crate::target::Origin;
+use crate::upstream::Seat;
+
+pub async fn send(
+    seat: &Arc<Seat>,
+    site: &Origin,
+    is_reused: bool,
+    request: Request<Body>,
+    max_stall: Duration,
+) -> Result<Response<Body>, Miss> {
+    let (head, body) = request.into_parts();
+    let (is_head, has_body) = (head.method == Method::HEAD, !body.is_end_stream());
+    let (answer, stream) = match seat.sender().send_request(translate(head).map_err(Setback::from)?, !has_body) {
+        Ok(opened) => opened,
+        Err(error) => {
+            seat.retire();
+            return Err(Miss { unsent: Some(body), ..unprocessed(site, &error) });
+        }
+    };
+    // A site may answer while it still reads, so the upload has a task of its own, which keeps the seat.
+    let upload = has_body.then(|| {
+        let seat = seat.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            send_body(body, stream, max_stall).await;
+            drop(seat);
+        }))
+    });
+    let (head, stream) = answer.await.map_err(|error| judge(&error, seat, site, is_reused))?.into_parts();
+    drop(upload.map(AbortOnDropHandle::detach));
+    let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let body = if is_bodiless { Body::default() } else { Received::new(stream, &head.headers).boxed_unsync() };
+    Ok(Response::from_parts(head, body))
+}
+
+/// `Host` becomes `:authority`, and the other fields keep their order.
+fn translate(mut head: request::Parts) -> Result<Request<()>, Failure> {
+    let authority = head.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+    head.uri = authority
+        .and_then(|authority| {
+            Uri::builder().scheme(Scheme::HTTPS).authority(authority).path_and_query(path).build().ok()
+        })
+        .ok_or_else(|| Failure::new(Reason::BadRequest, "The request's Host is not valid; send the site's name."))?;
+    head.headers = without(&head.headers, |name| name == header::HOST || is_about_the_connection(name));
+    head.version = Version::HTTP_2;
+    Ok(Request::from_parts(head, ()))
+}
+
+fn judge(error: &h2::Error, seat: &Seat, site: &Origin, is_reused: bool) -> Miss {
+    let said = error.reason().filter(|_| error.is_remote());
+    if said == Some(h2::Reason::HTTP_1_1_REQUIRED) {
+        seat.fall_back_to_http1(site);
+        return unprocessed(site, error);
+    }
+    // h2 gives a GOAWAY only to the streams above its last id. The others end with the socket.
+    if said == Some(h2::Reason::REFUSED_STREAM) || said.is_some() && error.is_go_away() {
+        return unprocessed(site, error);
+    }
+    if error.is_io() {
+        let message = format!("{site} closed the connection without a response ({error}); try again if that is safe.");
+        return Setback::sent(Reason::BadResponse, if is_reused { Outlook::Stale } else { Outlook::Passing }, message)
+            .into();
+    }
+    // HTTP/1.1 is read more leniently than HTTP/2 may be.
+    if error.is_library() {
+        seat.fall_back_to_http1(site);
+    }
+    let message = format!(
+        "{site} gave no response over HTTP/2 ({}); try again if that is safe, or set http2 = false for this host.",
+        cause(error)
+    );
+    Miss { sign: Sign::Reset, ..Setback::sent(Reason::BadResponse, Outlook::Passing, message).into() }
+}
+
+fn unprocessed(site: &Origin, error: &h2::Error) -> Miss {
+    let message = format!(
+        "{site} turned the request away unread ({}); try again, or set http2 = false for this host.",
+        cause(error)
+    );
+    Miss { sign: Sign::Unprocessed, ..Setback::unsent(Reason::BadResponse, Outlook::Stale, message).into() }
+}
+
+/// Leaves out a GOAWAY's debug data, which may be long, and may be an exit's.
+fn cause(error: &h2::Error) -> String {
+    error.reason().map_or_else(|| error.to_string(), |reason| format!("{reason:?}"))
+}

@@ -1,0 +1,118 @@
+//! A client's HTTP/2 connection inside intercepted TLS. Each stream is one request to the pipeline.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use h2::server::{Builder, Connection, SendResponse};
+use h2::{Reason, RecvStream};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response};
+use hyper::body::Body as _;
+use tokio::time::{sleep, timeout};
+
+use super::head::MAX_HEAD_BYTES;
+use super::pipeline;
+use super::session::Session;
+use crate::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
+use crate::stream::{Body, Stream};
+
+/// A queued request occupies its stream, and a client holds back those beyond this where we cannot order them.
+const MAX_STREAMS: u32 = 1024;
+/// What a request's body may send ahead. The connection has room for every stream's, so that uploads which wait in
+/// the queue cannot starve the one whose turn it is.
+const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+/// Time for a request that crossed our GOAWAY. An idle client may never read it, so its reply is not awaited.
+const LAST_CALL: Duration = Duration::from_secs(1);
+
+/// Streams run in the connection's own task, so that they end with it.
+pub async fn serve(session: &Session, stream: Stream) {
+    let (patience, draining) = (session.proxy.settings().client_timeout, &session.proxy.fetcher.scheduler.draining);
+    let handshake = Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS)
+        .max_send_buffer_size(SEND_BUFFER_BYTES)
+        .handshake(stream);
+    let Some(Ok(Ok(mut connection))) = draining.run_until_cancelled(timeout(patience, handshake)).await else { return };
+    let (mut streams, mut is_closing) = (FuturesUnordered::new(), false);
+    let mut drain = std::pin::pin!(draining.cancelled());
+    loop {
+        let is_idle = streams.is_empty();
+        tokio::select! {
+            accepted = connection.accept() => {
+                let Some(Ok((request, reply))) = accepted else { return };
+                session.count_request();
+                streams.push(respond(session, request, reply, patience));
+                continue;
+            }
+            Some(()) = streams.next() => continue,
+            () = &mut drain, if !is_closing => {}
+            () = sleep(if is_closing { LAST_CALL } else { patience }), if is_idle => {}
+        }
+        if std::mem::replace(&mut is_closing, true) {
+            return close(connection, patience).await;
+        }
+        connection.graceful_shutdown();
+    }
+}
+
+async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {
+    // The ends of responses may still be on their way to a slow reader.
+    if connection.has_streams() && timeout(patience, poll_fn(|cx| connection.poll_closed(cx))).await.is_ok() {
+        return;
+    }
+    connection.abrupt_shutdown(Reason::NO_ERROR);
+    _ = timeout(patience, poll_fn(|cx| connection.poll_closed(cx))).await;
+}
+
+async fn respond(session: &Session, request: Request<RecvStream>, mut reply: SendResponse<Bytes>, patience: Duration) {
+    let is_head = request.method() == Method::HEAD;
+    let (mut head, body) = tokio::select! {
+        biased;
+        _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
+        response = pipeline::answer(session, as_http1(request)) => response.into_parts(),
+    };
+    let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());
+    reframe(&mut head, body.as_ref());
+    if let (Ok(stream), Some(body)) = (reply.send_response(Response::from_parts(head, ()), body.is_none()), body) {
+        send_body(body, stream, patience).await;
+    }
+}
+
+/// The pipeline, the cache and any site can take this form. `Host` is made later, from the URL.
+fn as_http1(request: Request<RecvStream>) -> Request<Received> {
+    let (mut head, stream) = request.into_parts();
+    join_cookies(&mut head.headers);
+    let body = Received::new(stream, &head.headers);
+    if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    Request::from_parts(head, body)
+}
+
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs: Vec<&[u8]> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if crumbs.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+}
+
+/// HTTP/2 clients reject a response whose length is not that of its data.
+fn reframe(head: &mut response::Parts, body: Option<&Body>) {
+    let is_length_void = head.headers.contains_key(header::TRANSFER_ENCODING) || head.status == StatusCode::NO_CONTENT;
+    if is_length_void || head.headers.keys().any(is_about_the_connection) {
+        head.headers = without(&head.headers, |name| {
+            is_about_the_connection(name) || is_length_void && name == header::CONTENT_LENGTH
+        });
+    }
+    if let Some(length) = body.and_then(|body| body.size_hint().exact()) {
+        head.headers.entry(header::CONTENT_LENGTH).or_insert_with(|| length.into());
+    }
+}

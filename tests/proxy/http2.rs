@@ -1,0 +1,328 @@
+use bytes::Bytes;
+use h2::Reason;
+use http::Response;
+use tokio::time::timeout;
+
+use crate::support::http2::*;
+use crate::support::*;
+
+const WIDE: &str = "start_concurrency = 50\nmax_concurrency = 50\n";
+
+fn daemon(ca: &SiteCa, defaults: &str) -> Daemon {
+    Daemon::start(&format!("{FAST}{defaults}\n{}", ca.trusted()))
+}
+
+async fn plain_site(ca: &SiteCa) -> Http2Site {
+    Http2Site::start(ca, Quirks::default(), |_, _, reply| answer(reply, "ok")).await
+}
+
+fn http1_site(ca: &SiteCa, responses: &[&str]) -> Site {
+    Site::replying_on("127.0.0.1", ca.certify("127.0.0.1"), responses)
+}
+
+mod clients {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_stream_reaches_an_http1_site_as_an_http1_request() {
+        let ca = SiteCa::new();
+        let chunked = "HTTP/1.1 200 OK\r\nKeep-Alive: 5\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
+        let (daemon, site) = (daemon(&ca, ""), http1_site(&ca, &[chunked]));
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let request = client.request("POST", "/a?b").header("z", "1").header("cookie", "a=1").header("te", "trailers");
+        let (response, mut upload) = client.begin(request.header("cookie", "b=2").header("a", "2"), true);
+        upload.send_data("hello".into(), true).unwrap();
+        let response = whole(response).await.unwrap();
+        assert_eq!(response.body(), b"ok");
+        assert!(!response.headers().contains_key("content-length"));
+        let fields = "Z: 1\r\nCookie: a=1; b=2\r\nA: 2\r\nTransfer-Encoding: chunked";
+        assert_eq!(site.seen()[0].head, format!("POST /a?b HTTP/1.1\r\nHost: {}\r\n{fields}\r\n\r\n", site.address));
+        assert_eq!(site.seen()[0].text(), "hello");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn each_stream_queues_for_itself_and_a_reset_one_leaves_the_queue() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |turn, _, reply| {
+            if turn > 0 {
+                answer(reply, "ok");
+            }
+        })
+        .await;
+        let daemon = daemon(&ca, "start_concurrency = 1\nmax_concurrency = 1");
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let first = client.get("/first");
+        eventually(|| site.seen().len() == 1);
+        let abandoned: Vec<_> = (0..300).map(|_| client.get("/abandoned")).collect();
+        let last = client.get("/last");
+        eventually(|| daemon.host("127.0.0.1")["queued"] == 301);
+        drop(abandoned);
+        eventually(|| daemon.host("127.0.0.1")["queued"] == 1);
+        site.answer_the_rest();
+        assert_eq!([whole(first).await.unwrap().status(), whole(last).await.unwrap().status()], [200; 2]);
+        assert_eq!(site.seen().len(), 2);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_stream_that_is_not_read_is_reset_and_gives_up_its_permit() {
+        let ca = SiteCa::new();
+        let site = http1_site(&ca, &[&page("", &"x".repeat(4 << 20)), OK]);
+        let settings =
+            format!("client_timeout = '2s'\n{FAST}start_concurrency = 1\nmax_concurrency = 1\n{}", ca.trusted());
+        let daemon = Daemon::start(&settings);
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let unread = client.get("/").await.unwrap();
+        assert_eq!(whole(client.get("/")).await.unwrap().body(), b"ok");
+        assert!(read(unread.into_body()).await.is_err());
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_body_that_the_site_cuts_short_ends_in_a_reset() {
+        let ca = SiteCa::new();
+        let site = Site::scripted_on("127.0.0.1", ca.certify("127.0.0.1"), |_, wire| {
+            wire.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n");
+            false
+        });
+        let daemon = daemon(&ca, "");
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        assert_eq!(whole(client.get("/")).await.unwrap_err().reason(), Some(Reason::INTERNAL_ERROR));
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_refusal_of_a_head_request_has_no_body() {
+        let (daemon, (_socket, address)) = (Daemon::start(FAST), closed_port());
+        let client = Http2Client::connect(&daemon, address).await.unwrap();
+        let request = client.request("HEAD", "/").header("politeproxy-priority", "high");
+        let response = whole(client.begin(request, false).0).await.unwrap();
+        assert_eq!((response.status().as_u16(), response.body().len()), (400, 0));
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_idle_connection_is_closed_cleanly() {
+        let (daemon, (_socket, address)) = (Daemon::start("client_timeout = '2s'"), closed_port());
+        let mut client = Http2Client::connect(&daemon, address).await.unwrap();
+        assert!(timeout(PATIENCE, &mut client.connection).await.unwrap().unwrap().is_ok());
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_drain_finishes_open_streams_and_then_ends() {
+        let ca = SiteCa::new();
+        let (mut daemon, site) = (daemon(&ca, ""), Http2Site::start(&ca, Quirks::default(), |_, _, _| {}).await);
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let response = client.get("/");
+        eventually(|| site.seen().len() == 1);
+        daemon.terminate();
+        pause(1.5);
+        site.answer_the_rest();
+        assert_eq!(whole(response).await.unwrap().body(), b"ok");
+        assert!(daemon.wait().success());
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_switch_keeps_both_sides_to_http1() {
+        let ca = SiteCa::new();
+        let (daemon, site) = (daemon(&ca, "[[hosts]]\nmatch = '127.0.0.1'\nhttp2 = false"), plain_site(&ca).await);
+        assert!(Http2Client::connect(&daemon, site.address).await.is_none());
+        assert_eq!(daemon.get(&site.url("/")).text(), "http/1.1");
+    }
+}
+
+mod sites {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_http1_request_arrives_with_its_fields_in_order() {
+        let ca = SiteCa::new();
+        let (daemon, site) = (daemon(&ca, ""), plain_site(&ca).await);
+        let fields = "Host: shop.test\r\nZ: 1\r\nTransfer-Encoding: chunked\r\nConnection: close\r\nA: 2\r\nM: 3";
+        let mut tls = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
+        assert_eq!(tls.ask(format!("POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n")).text(), "ok");
+        let seen = &site.seen()[0];
+        assert_eq!(seen.uri(), "https://shop.test/a?b");
+        assert_eq!(seen.headers().keys().collect::<Vec<_>>(), ["z", "a", "m"]);
+        assert_eq!(seen.body(), b"hi");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn bodies_larger_than_every_window_pass_both_ways() {
+        let ca = SiteCa::new();
+        let site =
+            Http2Site::start(&ca, Quirks::default(), |_, request, reply| answer(reply, request.body().clone())).await;
+        let (daemon, body) = (daemon(&ca, ""), (0..3 << 20).map(|at| (at % 251) as u8).collect::<Bytes>());
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let (response, mut upload) = client.begin(client.request("POST", "/"), true);
+        upload.send_data(body.clone(), true).unwrap();
+        assert!(whole(response).await.unwrap().into_body() == body);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn requests_share_a_connection_up_to_the_sites_limit() {
+        let ca = SiteCa::new();
+        for (max_streams, connections) in [(100, 1), (2, 3)] {
+            let site = Http2Site::start(
+                &ca,
+                Quirks { max_streams: Some(max_streams), ..Quirks::default() },
+                |turn, _, reply| {
+                    if turn == 0 {
+                        answer(reply, "ok");
+                    }
+                },
+            )
+            .await;
+            let daemon = daemon(&ca, WIDE);
+            assert_eq!(daemon.get(&site.url("/")).text(), "ok");
+            let begin = |turn: usize| {
+                let wire = daemon.begin_get(&site.url("/"), "");
+                eventually(|| site.seen().len() > turn);
+                wire
+            };
+            let wires = [1, 2, 3, 4, 5, 6].map(begin);
+            site.answer_the_rest();
+            assert_eq!(wires.map(|mut wire| wire.message().unwrap().text()), ["ok"; 6]);
+            assert_eq!(site.connections(), connections);
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn first_requests_that_come_together_share_one_dial() {
+        let ca = SiteCa::new();
+        let (daemon, site) = (daemon(&ca, "polite = false"), plain_site(&ca).await);
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        for response in [0; 20].map(|_| client.get("/")) {
+            assert_eq!(whole(response).await.unwrap().body(), b"ok");
+        }
+        assert_eq!(site.connections(), 1);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_refused_post_is_sent_again_for_free_but_not_for_ever() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |turn, request, reply| match turn {
+            3 => answer(reply, request.body().clone()),
+            _ => reply.send_reset(Reason::REFUSED_STREAM),
+        })
+        .await;
+        let daemon = daemon(&ca, "max_attempts = 1");
+        let response = daemon.send("POST", &site.url("/"), b"order");
+        assert_eq!((response.text().as_str(), response.number("politeproxy-attempts")), ("order", 1));
+        assert_eq!(daemon.send("POST", &site.url("/"), b"order").outcome(), (502, "bad-response"));
+        assert_eq!(site.seen().len(), 4 + 11);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_post_is_sent_again_only_if_it_was_above_the_goaways_last_id() {
+        let ca = SiteCa::new();
+        for (last_id, status, resent) in [(0, 200, 1), (1, 502, 0)] {
+            let quirks = Quirks { goes_away_after: Some(last_id), ..Quirks::default() };
+            let site = Http2Site::start(&ca, quirks, |_, _, reply| answer(reply, "ok")).await;
+            let response = daemon(&ca, "").send("POST", &site.url("/"), b"order");
+            assert_eq!(
+                (response.status(), response.number("politeproxy-attempts"), site.seen().len()),
+                (status, 1, resent)
+            );
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn any_other_reset_counts_as_sent() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |turn, _, reply| match turn {
+            0 | 1 => reply.send_reset(Reason::INTERNAL_ERROR),
+            _ => answer(reply, "ok"),
+        })
+        .await;
+        let daemon = daemon(&ca, "");
+        assert_eq!(daemon.send("POST", &site.url("/"), b"order").outcome(), (502, "bad-response"));
+        assert_eq!(daemon.get(&site.url("/")).number("politeproxy-attempts"), 2);
+        assert_eq!(site.seen().len(), 3);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_site_that_requires_http1_gets_it_from_then_on() {
+        let ca = SiteCa::new();
+        let site =
+            Http2Site::start(&ca, Quirks::default(), |_, _, reply| reply.send_reset(Reason::HTTP_1_1_REQUIRED)).await;
+        let daemon = daemon(&ca, "max_attempts = 1");
+        assert_eq!([0; 2].map(|_| daemon.send("POST", &site.url("/"), b"").text()), ["http/1.1"; 2]);
+        assert_eq!(site.seen().len(), 1);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_websocket_is_opened_by_http1_beside_a_shared_connection() {
+        let ca = SiteCa::new();
+        let (daemon, site) = (daemon(&ca, ""), plain_site(&ca).await);
+        assert_eq!(daemon.get(&site.url("/")).text(), "ok");
+        assert_eq!(daemon.get_with(&site.url("/"), "Connection: Upgrade\r\nUpgrade: websocket\r\n").text(), "http/1.1");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_reset_in_mid_body_never_looks_like_its_end() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |_, _, reply| {
+            let mut body = reply.send_response(Response::new(()), false).unwrap();
+            body.send_data("half".into(), false).unwrap();
+            tokio::spawn(async move {
+                tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+                body.send_reset(Reason::NO_ERROR);
+            });
+        })
+        .await;
+        assert!(
+            daemon(&ca, "max_attempts = 1").begin_get(&site.url("/"), "").message().is_none_or(|it| it.status() == 502)
+        );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn stalled_downloads_do_not_starve_their_neighbour() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |_, _, reply| answer(reply, vec![0; 2 << 20])).await;
+        let daemon = daemon(&ca, WIDE);
+        let client = Http2Client::connect(&daemon, site.address).await.unwrap();
+        let mut stalled = Vec::new();
+        for _ in 0..12 {
+            stalled.push(client.get("/").await.unwrap());
+        }
+        assert_eq!((daemon.get(&site.url("/")).body.len(), site.connections()), (2 << 20, 1));
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_timeout_retires_the_shared_connection() {
+        let ca = SiteCa::new();
+        let site = Http2Site::start(&ca, Quirks::default(), |turn, _, reply| {
+            if turn > 0 {
+                answer(reply, "ok");
+            }
+        })
+        .await;
+        assert_eq!(daemon(&ca, "response_timeout = '2s'").get(&site.url("/")).text(), "ok");
+        assert_eq!(site.connections(), 2);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_page_with_no_length_is_cached() {
+        let ca = SiteCa::new();
+        let site = plain_site(&ca).await;
+        let daemon = Daemon::start(&format!("{UNPACED}robots = 'ignore'\ncache = '1h'\n{}", ca.trusted()));
+        assert_eq!([0; 2].map(|_| daemon.get(&site.url("/")).text()), ["ok"; 2]);
+        assert_eq!(site.seen().len(), 1);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn through_an_exit_only_one_session_shares_and_only_with_reuse() {
+        let ca = SiteCa::new();
+        for (reuse, tunnels) in [(true, 2), (false, 4)] {
+            let site = plain_site(&ca).await;
+            let exit = SocksExit::to(site.address);
+            let proxy = format!("socks5h://user-{{session}}:secret@{}", exit.address);
+            let daemon =
+                daemon(&ca, &format!("pool = 'p'\n[[pools]]\nname = 'p'\nreuse = {reuse}\nproxies = ['{proxy}']"));
+            for session in ["a", "b", "a", "b"] {
+                assert_eq!(
+                    daemon.get_with(&site.url("/"), &format!("Politeproxy-Session: {session}\r\n")).text(),
+                    "ok"
+                );
+            }
+            assert_eq!(exit.asked.lock().unwrap().len(), tunnels);
+        }
+    }
+}
