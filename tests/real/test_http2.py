@@ -92,7 +92,11 @@ def run(name, *arguments):
 
 @pytest.mark.parametrize(
     ("flag", "switch", "client_side", "site_side"),
-    [("--http2", "true", "2", "HTTP/2.0"), ("--http1.1", "true", "1.1", "HTTP/2.0"), ("--http2", "false", "1.1", "HTTP/1.1")],
+    [
+        ("--http2", "true", "2", "HTTP/2.0"),
+        ("--http1.1", "true", "1.1", "HTTP/2.0"),
+        ("--http2", "false", "1.1", "HTTP/1.1"),
+    ],
 )
 def test_curl_and_the_site_each_get_their_own_protocol(lab, flag, switch, client_side, site_side):
     site = Site(lab)
