@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::stream::{Body, BoxError};
 
 /// What one stream may have waiting for the socket.
-pub const SEND_BUFFER_BYTES: usize = 128 << 10;
+pub const SEND_BUFFER_BYTES: usize = 64 << 10;
 
 /// Ends in an error unless the peer ended the stream, at the length that it promised.
 pub struct Received {

@@ -24,7 +24,7 @@ use crate::target::Origin;
 /// Beyond this or the site's own limit, another connection is opened: a request with a permit must not wait.
 const MAX_STREAMS: usize = 100;
 /// What a response reads ahead of a slow client. The connection has room for every stream's, so none starves another.
-const STREAM_WINDOW_BYTES: u32 = 512 << 10;
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// Connections beyond this serve one request each.
 const MAX_SHARED: usize = 1024;
 /// How long a request waits to share a connection that another is opening, before it opens its own.
