@@ -96,9 +96,9 @@ impl SharedConnections {
             return None;
         }
         let under_way = {
-            let opening = &mut self.0.lock().opening;
-            let Some(under_way) = opening.get(route) else {
-                opening.insert(route.clone(), CancellationToken::new());
+            let mut state = self.0.lock();
+            let Some(under_way) = state.opening.get(route) else {
+                state.opening.insert(route.clone(), CancellationToken::new());
                 return Some(Opening(self, route.clone()));
             };
             under_way.clone()
