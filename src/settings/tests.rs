@@ -144,3 +144,16 @@ fn the_upstream_variable_makes_the_default_pool() {
     assert_eq!(settings.pools[0].exits().len(), 3);
     assert!(error("upstream = []", &[]).contains("at least one"));
 }
+
+#[test]
+fn a_fleet_needs_a_url_and_no_message_shows_its_password() {
+    const URL: &str = "POLITEPROXY_FLEET__REDIS_URL";
+    assert!(load("", &[(URL, "")], &[]).unwrap().fleet.is_none());
+    let fleet = load("[fleet]\nkey_prefix = 'a'", &[(URL, " redis://u:hunter2@h/2\n")], &[]).unwrap().fleet.unwrap();
+    assert_eq!((fleet.key_prefix.as_str(), fleet.connection().redis_settings().db()), ("a:", 2));
+    assert!(!format!("{fleet:?}").contains("hunter2"));
+    for url in ["h:6379", "http://:hunter2@h", "redis://:hunter2/@h", "redis://:hunter2@h/#insecure"] {
+        let message = error("", &[(URL, url)]);
+        assert!(message.contains("expected redis://") && !message.contains("hunter2"), "{message}");
+    }
+}
