@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use api::{FailedUrls, Info};
+pub use fleet::FleetReport;
 use guard::Guard;
 pub use hosts::{HostReport, Totals};
 

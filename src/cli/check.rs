@@ -15,6 +15,9 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     settings.pools.iter().try_for_each(|pool| roots.clone().with(&pool.extra_roots).map(drop))?;
     let Some(url) = url else {
         show(format!("The settings are valid. Host rules: {}.\n", settings.rules.count()));
+        settings.fleet.iter().for_each(|fleet| {
+            _ = show(format!("Budgets are shared through Redis at {}.\n", fleet.connection().addr()))
+        });
         settings
             .pools
             .iter()

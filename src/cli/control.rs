@@ -8,9 +8,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::admin_client::AdminClient;
 use super::check::origin_of;
-use super::show;
 use super::table::{rate, span, table};
-use crate::admin::HostReport;
+use super::{show, tell};
+use crate::admin::{FleetReport, HostReport};
 use crate::stream::BoxError;
 
 /// A watch on a terminal shows this many of the busiest hosts.
@@ -25,7 +25,9 @@ pub async fn status(admin: &AdminClient, json: bool, watch: bool) -> Result<(), 
             true => String::from_utf8_lossy(&admin.get(&path).await?).into(),
             false => hosts(&admin.json::<Vec<HostReport>>(Method::GET, &path).await?),
         };
-        if !show(format!("{}{text}", if is_live { CLEAR_SCREEN } else { "" })) || !watch {
+        let is_shown = show(format!("{}{text}", if is_live { CLEAR_SCREEN } else { "" }));
+        warn_of_fleet(admin, "Those keep to their last shares").await;
+        if !is_shown || !watch {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -81,7 +83,15 @@ pub async fn resume(admin: &AdminClient, host: &str) -> Result<(), BoxError> {
 
 async fn change(admin: &AdminClient, host: &str, action: &str) -> Result<HostReport, BoxError> {
     let authority = origin_of(host)?.authority();
+    warn_of_fleet(admin, "This will reach the whole fleet only when they are back").await;
     admin
         .json(Method::POST, &format!("/api/hosts/{}/{action}", utf8_percent_encode(&authority, NON_ALPHANUMERIC)))
         .await
+}
+
+async fn warn_of_fleet(admin: &AdminClient, consequence: &str) {
+    if let Ok(Some(FleetReport { cut_off: count @ 1.., problem, .. })) = admin.json(Method::GET, "/api/fleet").await {
+        let problem = problem.map_or(String::new(), |problem| format!(" {problem}"));
+        tell(format!("instances without Redis: {count}. {consequence}.{problem}"));
+    }
 }

@@ -1,9 +1,12 @@
 -- Merges one instance's word into a budget's entry, tells the fleet what has changed, and answers with what the
 -- instance did not know. It only stores and compares: every rule of politeness is in the daemon.
--- KEYS: the entry. ARGV: the news channel, and the word as JSON, its moments counted from now.
+-- KEYS: the entry. ARGV: the news channel, the word as JSON, and when it was sent, from which its moments count.
 local word = cjson.decode(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
+
+-- A word that was held up on its way must not pass for a new one.
+local sent = math.min(now, tonumber(ARGV[3]))
 
 local is_readable, entry = pcall(function() return cjson.decode(redis.call('GET', KEYS[1])) end)
 is_readable = is_readable and type(entry) == 'table' and type(entry.format) == 'number'
@@ -27,7 +30,7 @@ for part, by in pairs({ pause = 'until', block = 'at', brake = 'at', learned = '
     known = nil
   end
   if told then
-    told.at, told['until'] = told.at + now, told['until'] and told['until'] + now
+    told.at, told['until'] = told.at + sent, told['until'] and told['until'] + sent
   end
   if told and (not known or told[by] >= known[by] + word.margin) then
     known, news.record[part], is_news = told, told, true

@@ -14,6 +14,7 @@ use super::names::Names;
 use super::roll::{self, Listing};
 use super::wire::{self, FORMAT, Letter, Word};
 use super::{Fleet, Incoming, Outgoing};
+use crate::politeness::Seconds;
 use crate::politeness::sharing::{Dispatch, Id, Roster, Touch};
 use crate::records::Record;
 use crate::settings::FleetSettings;
@@ -33,7 +34,7 @@ const SLOW: Duration = Duration::from_millis(150);
 const GIVE_UP: Duration = Duration::from_secs(4);
 const RECONNECT_GAP: Duration = Duration::from_millis(500);
 /// A silent instance whose connection stays open keeps its share for this long.
-const LONGEST_PARTITION: Duration = Duration::from_secs(900);
+const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 const MAX_BATCH: usize = 256;
 
 pub struct Link {
@@ -47,6 +48,8 @@ pub struct Link {
     /// Beats in a row that were quick, or if negative, slow.
     streak: i32,
     epoch_began: Instant,
+    /// A reading of Redis's clock, and a moment of ours that was no later.
+    clocks: (Seconds, Instant),
 }
 
 impl Link {
@@ -75,6 +78,7 @@ impl Link {
             hashes: [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into()),
             streak: 1,
             epoch_began: Instant::now(),
+            clocks: (0.0, Instant::now()),
         })
     }
 
@@ -152,6 +156,7 @@ impl Link {
         self.fleet.operations.fetch_add(1, Relaxed);
         let (listing,): (Listing,) = self.patiently(pipeline.query_async(connection)).await?;
         self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
+        self.clocks = (listing.0, began);
         let old = self.fleet.roster();
         if self.streak == -2 {
             self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
@@ -234,7 +239,10 @@ impl Link {
 
     fn add_word(&self, pipeline: &mut Pipeline, budget: &str, word: &Word<'_>) {
         let command = pipeline.cmd("EVALSHA").arg(&self.hashes[1]).arg(1).arg(self.names.entry(budget));
-        command.arg(self.names.news()).arg(wire::to_json(word));
+        command
+            .arg(self.names.news())
+            .arg(wire::to_json(word))
+            .arg(self.clocks.0 + self.clocks.1.elapsed().as_secs_f64());
     }
 
     fn add_beat(&self, pipeline: &mut Pipeline, standing: &str) {
@@ -278,13 +286,18 @@ fn advice(error: &RedisError) -> &'static str {
     let text = error.to_string().to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     match () {
-        () if says(&["wrongpass", "noauth", "authentication"]) => "check the user and password in `fleet.redis_url`",
+        () if says(&["wrongpass", "noauth", "authentication"]) => {
+            "check the user and password in `fleet.redis_url` and `fleet.redis_password`"
+        }
         () if says(&["noperm", "permission", "acl"]) => {
             "give its user the commands, keys and channels that docs/fleet.md lists"
         }
         () if says(&["certificate"]) => "add its CA to `tls.extra_roots`, and use the name that its certificate has",
         () if says(&["resp3", "hello", "noproto"]) => "it needs to be Redis 6 or later, or Valkey",
         () if says(&["readonly", "moved", "crossslot"]) => "name a primary that is not in cluster mode",
+        () if says(&["db index", "database"]) => "name a database that it has in `fleet.redis_url`",
+        () if says(&["noreplicas", "misconf"]) => "it refuses writes, and its log says why",
+        () if says(&["noscript"]) => "the scripts are being loaded again",
         () if says(&["oom"]) => "give it more memory",
         () => NO_ANSWER_ADVICE,
     }

@@ -7,7 +7,7 @@ use crate::politeness::Seconds;
 use crate::politeness::sharing::{Id, Roster, Touch};
 
 /// An instance that has been silent for this long is cut off. It has found that out for itself by then.
-const SILENT_AFTER: Seconds = 2.0;
+const SILENT_AFTER: Seconds = 1.5;
 /// After Redis has lost the roll, those that were on it get this long to come back before their shares are taken.
 pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 

@@ -96,6 +96,11 @@ impl Allowance {
         fresh
     }
 
+    /// What a small job may send at once is owed once a grant, and another gate may have sent it already.
+    pub fn with_nothing_up_front(self) -> Self {
+        Self { last_up_front: 0, ..self }
+    }
+
     /// For request number `next`.
     pub fn hold(&self, next: u64, in_flight: u32, last_sent: Seconds, now: Seconds) -> Hold {
         let is_testing = self.is_window() && self.rounding == Rounding::Unknown;

@@ -35,7 +35,7 @@ pub fn come_back_later<W>(name: &str, gate: &Gate<W>, place: Place, now: Seconds
     blocked(name, gate, now).or_else(|| paused(name, gate, now)).unwrap_or_else(|| {
         let cause = if gate.constraint(now) == Constraint::CrawlDelay { ", at its robots.txt's Crawl-delay," } else { "" };
         let message = format!("The queue for {name}{cause} is longer than `max_wait` allows; try again later, or send fewer requests at once.");
-        let wait = gate.expected_wait(gate.queue.ahead_of(place.as_newest()), now);
+        let wait = gate.expected_wait(gate.queue.ahead_of(place.as_newest()).max(gate.is_following().into()), now);
         Failure::new(Reason::QueueTimeout, message).retry_after(duration(wait))
     })
 }

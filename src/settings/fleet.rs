@@ -23,14 +23,18 @@ pub struct FleetSettings {
 }
 
 impl FleetSettings {
-    pub(super) fn read(mut section: Section) -> Result<Option<Self>, SettingsError> {
-        let url = section.get("redis_url", url)?.flatten();
+    pub(super) fn read(mut section: Section, warnings: &mut Vec<String>) -> Result<Option<Self>, SettingsError> {
+        let url = section.get("redis_url", url)?;
         let password = section.get("redis_password", password)?.flatten();
         let key_prefix = section.get("key_prefix", key_prefix)?.unwrap_or("politeproxy:".into());
         let instances = section.get("instances", values::count)?.unwrap_or(4);
         let reclaim_after = section.get("reclaim_after", reclaim_time)?.unwrap_or(Duration::from_secs(10));
         section.finish()?;
-        Ok(url.map(|url| Self { url, password, key_prefix, instances, reclaim_after }))
+        if url == Some(None) || url.is_none() && password.is_some() {
+            warnings
+                .push("`fleet.redis_url` is empty, so this instance shares no budget; set it to join a fleet".into());
+        }
+        Ok(url.flatten().map(|url| Self { url, password, key_prefix, instances, reclaim_after }))
     }
 
     /// RESP3 lets one connection carry both commands and news, so an answer proves that news can arrive too.

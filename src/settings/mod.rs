@@ -94,7 +94,7 @@ impl Settings {
                  (for example {ENV_PREFIX}_ACCESS__ALLOW_CLIENTS=172.16.0.0/12)"
             )));
         }
-        let mut rules = Rules::read(&mut root)?;
+        let (mut rules, mut warnings) = (Rules::read(&mut root)?, Vec::new());
         let settings = Self {
             listen: listen.map_or((Ipv4Addr::LOCALHOST, 4290).into(), |(address, _)| address),
             admin: root.get("admin", values::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 4291).into()),
@@ -107,9 +107,9 @@ impl Settings {
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
             access,
-            fleet: FleetSettings::read(root.section("fleet")?)?,
+            fleet: FleetSettings::read(root.section("fleet")?, &mut warnings)?,
             log: LogSettings::read(root.section("log")?)?,
-            warnings: root.drop_stray_variables(),
+            warnings: [warnings, root.drop_stray_variables()].concat(),
         };
         root.finish()?;
         Ok(settings)

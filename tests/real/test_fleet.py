@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from fleet_lab import Instance, Line, Redis, Site, fixed, fleet_of, joined
-from lab import eventually, free_port, program
+from lab import Nginx, eventually, free_port, program
 
 ENTRY = "politeproxy:budget:{127.0.0.1}"
 ACL = "~crawl:* &crawl:* +@connection +subscribe +publish +pubsub|numsub +script|load +evalsha +time"
@@ -84,7 +84,7 @@ def test_a_pause_stops_the_others_within_a_tenth_of_a_second(lab, redis):
     assert any(is_obeyed_in_time() for _ in range(3))
 
 
-def test_one_incident_is_one_cut_and_a_newcomer_starts_from_it(lab, redis):
+def test_an_incident_teaches_all_one_limit_and_a_newcomer_starts_from_it(lab, redis):
     site, settings = Site(lab, lambda _: refusing(4)("/refused") if len(site.visits) > 30 else None, 0.15), fixed(20)
     fleet = fleet_of(lab, redis, 3, settings)
     for one in fleet:
@@ -124,6 +124,12 @@ def test_pause_resume_and_a_block_on_one_instance_act_on_all(lab, redis):
     assert first.ask(site.url) == (429, "blocked")
     first.post("/api/hosts/127.0.0.1/resume")
     eventually(lambda: second.ask(site.url) == (200, None))
+
+
+def test_a_follower_gets_its_turn_under_a_request_rate(lab, redis):
+    site = Nginx(lab, 100, burst=50, files={"robots.txt": "User-agent: *\nRequest-rate: 11/1\n"})
+    fleet = fleet_of(lab, redis, 2, fixed(50), "[[hosts]]\nmatch = '*'\nrobots = 'obey'")
+    assert [one.ask(site.url("http"), max_wait=10) for one in fleet] == [(200, None)] * 2
 
 
 def test_what_a_killed_steward_held_comes_back(lab, redis):
@@ -222,7 +228,7 @@ def test_an_acl_user_over_tls_keeps_to_its_prefix_and_every_key_expires(lab):
     assert first.ask(site.url, max_wait=2) == (429, "paused")
     keys = sorted(redis("-n", 3, "KEYS", "*").split())
     assert keys == ["crawl:budget:{127.0.0.1}", "crawl:roll"]
-    assert all(int(redis("-n", 3, "TTL", key)) > 600 for key in keys)
+    assert all(int(redis("-n", 3, "TTL", key)) > 200 for key in keys)
 
     for wrong, more, advice in [
         (url.replace("word", "x"), trust, "user and password"),

@@ -59,7 +59,7 @@ impl<W> Gate<W> {
         let quota_gap = match self.allowance.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now))
         {
             Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
-            Some(Hold::Gap(gap)) => gap,
+            Some(Hold::Gap(gap)) => gap / self.ration.as_ref().map_or(1.0, |ration| ration.share()),
             None => 0.0,
         };
         let own_gap = self.jitter / self.rate();

@@ -44,6 +44,8 @@ pub struct Gate<W> {
     unwritten: u32,
     written: u64,
     waited_for_pace: bool,
+    /// Whether it carries on from another gate, in a fleet.
+    is_successor: bool,
     scout_lead: Option<Seconds>,
     scouting_until: Seconds,
     last_incident: Seconds,
@@ -74,6 +76,7 @@ impl<W> Gate<W> {
             unwritten: 0,
             written: 0,
             waited_for_pace: false,
+            is_successor: false,
             scout_lead: None,
             scouting_until: 0.0,
             last_incident: f64::NEG_INFINITY,
@@ -135,7 +138,7 @@ impl<W> Gate<W> {
     pub fn recall(&mut self, lesson: Lesson, age: Seconds, now: Seconds) {
         self.learned_at = now - age;
         match &mut self.ration {
-            Some(ration) => ration.lesson = Some(lesson).filter(|lesson| *lesson != Lesson::default()),
+            Some(ration) => ration.learn(lesson),
             None => self.controller = Controller::recall(lesson, age, &self.limits),
         }
     }

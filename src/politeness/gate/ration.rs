@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use rand::{Rng, RngExt};
-
 use super::Gate;
 use crate::politeness::controller::{Controller, slow_start_time};
 use crate::politeness::sharing::{Event, Grant, Lease, Part, View};
 use crate::politeness::{Constraint, Lesson, Limits, Role, Seconds, Ticket};
+
+/// A steward that is still in touch gives our share to others until it has missed us, which takes up to this long.
+const TIME_TO_BE_MISSED: Seconds = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
@@ -41,6 +42,10 @@ impl Ration {
         if let Pace::Alone(part) = self.pace { part.bound(limits) } else { limits }
     }
 
+    pub(super) fn share(&self) -> f64 {
+        if let Pace::Alone(part) = self.pace { part.share } else { 1.0 }
+    }
+
     /// A page under a Crawl-delay cannot go on a grant that did not keep that delay.
     pub(super) fn has_grant_for(&self, role: Role) -> bool {
         self.grants.last().is_some_and(|grant| grant.role == role || !role.has_delay())
@@ -57,6 +62,15 @@ impl Ration {
         self.holding.remove(&id);
         if self.follows() {
             self.events.push((id, how, None));
+        }
+    }
+
+    /// An idle instance gets no orders, so its view may be older than the lesson.
+    pub(super) fn learn(&mut self, lesson: Lesson) {
+        self.lesson = Some(lesson).filter(|lesson| *lesson != Lesson::default());
+        if let Some(view) = &mut self.view {
+            view.rate = view.rate.min(lesson.rate.unwrap_or(view.rate));
+            view.window = view.window.min(lesson.concurrency.unwrap_or(view.window));
         }
     }
 
@@ -103,6 +117,11 @@ impl<W> Gate<W> {
         Self { ration: Some(Box::new(ration)), ..self }
     }
 
+    /// Whether another instance may have just had a turn that this gate knows nothing of.
+    pub fn is_following(&self) -> bool {
+        self.ration.as_ref().is_some_and(|ration| ration.follows())
+    }
+
     /// Takes the pace from the steward: a lease, or else a grant for each request.
     pub(in crate::politeness) fn follow(&mut self, lease: Option<Lease>) {
         let Some(ration) = &mut self.ration else { return };
@@ -110,8 +129,8 @@ impl<W> Gate<W> {
         (self.limits, self.allowance, self.scouting_until) = (ration.configured, None, 0.0);
     }
 
-    /// Goes on with `share` of the pace that the fleet last had.
-    pub(in crate::politeness) fn go_alone(&mut self, share: f64, now: Seconds, random: &mut impl Rng) {
+    /// Goes on with `share` of the pace that the fleet last had, after the `rank` instances that go before this one.
+    pub(in crate::politeness) fn go_alone(&mut self, share: f64, rank: usize, now: Seconds) {
         let Some(ration) = &mut self.ration else { return };
         let (configured, view) = (ration.configured, ration.view);
         let part = Part::new(share, ration.lesson, view.map(|view| view.rate));
@@ -128,7 +147,7 @@ impl<W> Gate<W> {
         if view.is_some() {
             // The others fall back at this same moment, and must not all send at once.
             let gap = (1.0 / start_rate).max(self.crawl_delay.latest);
-            self.scouting_until = now + gap * (1.0 + random.random::<f64>() * (1.0 / share - 1.0));
+            self.scouting_until = now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
         }
     }
 

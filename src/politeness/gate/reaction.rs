@@ -20,7 +20,9 @@ impl<W> Gate<W> {
             return self.react_as_follower(ticket, signal, now, random);
         }
         if let Some(quota) = &signal.quota {
-            self.allowance = Some(Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now));
+            let allowance = Allowance::update(self.allowance, ticket, quota, self.limits.max_pause, now);
+            let is_shared = std::mem::take(&mut self.is_successor) || self.ration.is_some();
+            self.allowance = Some(if is_shared { allowance.with_nothing_up_front() } else { allowance });
         } else if signal.kind == Kind::Served {
             self.allowance.take_if(|allowance| allowance.has_lapsed(ticket));
         }

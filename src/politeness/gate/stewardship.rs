@@ -29,6 +29,7 @@ impl Gate<Id> {
 
     /// The last steward may have let a page go at `moment`.
     pub(in crate::politeness) fn assume_sent(&mut self, moment: Seconds) {
+        self.is_successor = true;
         self.admissions.mark(moment, 0.0);
         self.crawl_delay.admitted(Role::Page(0.0), moment);
     }

@@ -76,11 +76,12 @@ impl Seat {
     }
 
     /// Call before the gate steps, so that it goes by nothing that has ceased to hold.
-    pub fn prepare<W>(&mut self, gate: &mut Gate<W>, roster: &Roster, now: Seconds, random: &mut impl Rng) {
+    pub fn prepare<W>(&mut self, gate: &mut Gate<W>, roster: &Roster, now: Seconds) {
         let is_alone = gate.ration.as_ref().is_some_and(|ration| matches!(ration.pace, Pace::Alone(_)));
         if roster.touch == Touch::Degraded || now < self.foreign_until {
             if !is_alone {
-                gate.go_alone(self.division.share(roster.me, roster), now, random);
+                let rank = roster.here.iter().chain(&roster.cut_off).filter(|&&id| id < roster.me).count();
+                gate.go_alone(self.division.share(roster.me, roster), rank, now);
             }
             return;
         }

@@ -7,6 +7,7 @@ use rand::{Rng, RngExt};
 use super::mail::{Orders, Report};
 use super::member::Member;
 use super::{Division, Grant, Id, Lease, Part, Roster, View, leases};
+use crate::hash::hash;
 use crate::politeness::{Constraint, Gate, Limits, Place, Seconds, Step};
 
 /// Leases replace single grants once the fleet sends this many requests a second, and until it sends fewer than this.
@@ -17,8 +18,9 @@ const DEAL_INTERVAL: Seconds = 0.05;
 const QUOTA_IN_HAND: Seconds = 1.0;
 /// Time for the other instances to say what they have in flight, after a change of steward or the end of leases.
 const SETTLING_TIME: Seconds = 0.1;
-/// An instance that no roster lists is forgotten after this much silence.
-const STRANGER_TIME: Seconds = 2.0;
+/// An instance that holds anything reports every second. After this much silence it holds nothing, and had it been
+/// cut off, the roster would say so.
+const SILENCE: Seconds = 3.0;
 /// The division is looked at this often, needs this many recent requests, and is replaced when a share is this far off.
 const DIVISION_INTERVAL: Seconds = 1.0;
 const DIVISION_EVIDENCE: f64 = 4.0;
@@ -36,6 +38,8 @@ pub struct Steward {
     leasing: Option<Constraint>,
     deal_at: Seconds,
     divide_at: Seconds,
+    /// A hash of the roster that the last division was published to.
+    divided_among: u64,
 }
 
 impl Steward {
@@ -49,6 +53,7 @@ impl Steward {
             leasing: None,
             deal_at: now,
             divide_at: now + DIVISION_INTERVAL,
+            divided_among: 0,
         }
     }
 
@@ -107,9 +112,12 @@ impl Steward {
         wake_at
     }
 
-    /// A new division, if use has moved away from `current`. While anyone is cut off it stands, since they go by it.
+    /// A new division, if use has moved away from `current`, or some have not heard that one. While anyone is cut off,
+    /// or may prove to be, it stands: they go by it.
     pub fn divide(&mut self, roster: &Roster, current: &Division, now: Seconds) -> Option<Division> {
-        if now < self.divide_at || !roster.cut_off.is_empty() {
+        let is_in_doubt =
+            |(&id, member): (&Id, &Member)| id != roster.me && !member.is_busy(now) && now - member.heard_at < SILENCE;
+        if now < self.divide_at || !roster.cut_off.is_empty() || self.members.iter().any(is_in_doubt) {
             return None;
         }
         self.divide_at = now + DIVISION_INTERVAL;
@@ -117,7 +125,9 @@ impl Steward {
         let has_evidence = counts.clone().map(|(_, count)| count).sum::<f64>() >= DIVISION_EVIDENCE;
         let new = has_evidence.then(|| Division::of_use(counts))?;
         let has_drifted = |&id: &Id| (new.share(id, roster) - current.share(id, roster)).abs() > DIVISION_DRIFT;
-        roster.here.iter().any(has_drifted).then_some(new)
+        let among = hash((roster.epoch, &roster.here));
+        let is_unheard = std::mem::replace(&mut self.divided_among, among) != among && *current != Division::default();
+        (is_unheard || roster.here.iter().any(has_drifted)).then_some(new)
     }
 
     fn grant(&mut self, now: Seconds, random: &mut impl Rng) -> Option<Seconds> {
@@ -159,11 +169,13 @@ impl Steward {
     /// Takes back what absent instances held, and leaves their shares to those that may still be sending.
     fn follow_roster(&mut self, roster: &Roster, division: &Division, now: Seconds) {
         self.members.retain(|id, member| {
-            let is_absent =
-                roster.cut_off.contains(id) || now - member.heard_at > STRANGER_TIME && !roster.here.contains(id);
+            let (is_silent, is_cut_off) = (now - member.heard_at > SILENCE, roster.cut_off.contains(id));
+            if is_silent || is_cut_off {
+                member.tickets.drain().for_each(|(_, (ticket, _))| self.gate.release(ticket));
+            }
+            let is_absent = is_cut_off || is_silent && !roster.here.contains(id);
             if is_absent {
                 self.gate.queue.remove(Place::new(*id, 0, 0));
-                member.tickets.drain().for_each(|(_, (ticket, _))| self.gate.release(ticket));
             }
             !is_absent
         });

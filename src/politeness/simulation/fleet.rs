@@ -135,7 +135,7 @@ impl FleetCrawl {
     fn handle(&mut self, index: usize, event: Event) {
         let (Instance { gate, seat, roster, paused_until, wake_at, .. }, now) =
             (&mut self.instances[index], self.crawl.now);
-        seat.prepare(gate, roster, now, &mut self.random);
+        seat.prepare(gate, roster, now);
         match event {
             Event::Wake => _ = wake_at.take_if(|moment| *moment <= now),
             Event::Enqueue => {
@@ -157,7 +157,9 @@ impl FleetCrawl {
                 gate.release(ticket);
                 let backs_off = signal.kind.is_worth_retrying() && signal.wait.is_none();
                 let wait = if backs_off { backoff(1, &mut self.random) } else { 0.0 };
-                self.schedule(wait, index, Event::Enqueue);
+                if self.crawl.backlog > 0 {
+                    self.schedule(wait, index, Event::Enqueue);
+                }
             }
             Event::Mail(from, json) => {
                 let mail: Mail = serde_json::from_slice(&json).unwrap();
@@ -188,7 +190,7 @@ impl FleetCrawl {
         let (Instance { gate, seat, roster, paused_until, wake_at, .. }, now) =
             (&mut self.instances[index], self.crawl.now);
         let (mut tickets, mut dispatches) = (Vec::new(), Vec::new());
-        seat.prepare(gate, roster, now, &mut self.random);
+        seat.prepare(gate, roster, now);
         let moment = loop {
             let own = match gate.step(now, &mut self.random) {
                 Step::Admit((), ticket) => {

@@ -153,8 +153,9 @@ fn a_partition_keeps_the_total_under_the_ceiling_whoever_is_cut_off() {
         fleet.run_until(6.0).set_rosters(here, &cut_off);
         fleet.run_until(14.0).set_rosters(&[0, 1, 2], &[]);
         fleet.run_until(20.0);
+        // Those that are cut off wait a moment first.
         for start in (2..20).step_by(2).map(f64::from) {
-            assert_within(rate(&fleet, None, start..start + 2.0) / ceiling, 0.8..1.04);
+            assert_within(rate(&fleet, None, start..start + 2.0) / ceiling, if start == 6.0 { 0.1 } else { 0.8 }..1.04);
         }
     }
 }
@@ -166,7 +167,31 @@ fn in_an_outage_the_busy_instance_keeps_its_share_and_the_idle_can_still_start()
     fleet.add_workers(1, 20);
     fleet.add_workers(2, 20);
     fleet.run_until(25.0);
-    assert_within(rate(&fleet, Some(0), 6.0..25.0), 26.0..28.1);
-    assert_within(rate(&fleet, Some(1), 6.0..25.0), 0.9..1.1);
-    assert_within(rate(&fleet, None, 6.0..25.0), 28.0..30.1);
+    assert_within(rate(&fleet, Some(0), 8.0..25.0), 26.0..28.1);
+    assert_within(rate(&fleet, Some(1), 8.0..25.0), 0.9..1.1);
+    assert_within(rate(&fleet, None, 8.0..25.0), 28.0..30.1);
+}
+
+#[test]
+fn a_permit_that_ended_during_an_outage_comes_back() {
+    let mut fleet = under_ceiling(10.0, 1, 0.5, &[1, 0]);
+    fleet.run_until(0.2).set_rosters(&[], &[]);
+    fleet.crawl.backlog = 0;
+    fleet.run_until(2.0).set_rosters(&[0, 1], &[]);
+    fleet.add_workers(1, 1);
+    fleet.run_until(6.0);
+    assert_eq!(fleet.visitors, [(0, 1), (1, 1)]);
+}
+
+#[test]
+fn neither_an_outage_nor_a_new_steward_spends_a_quotas_opening_burst_again() {
+    let window = Limiter::FixedWindow { length: 3600.0, is_aligned: true, ends: 0.0, used: 0.0 };
+    let site = Site { quota_rounding: Some(f64::ceil), ..Site::new(window, 400.0 / 3600.0, Refusal::Bare429, 0.05) };
+    let mut fleet = FleetCrawl::new(site, FIXED, &[4, 4, 4], 1);
+    let steward = fleet.run_until(30.0).steward();
+    let others: Vec<Id> = (0..3).filter(|&id| id != steward as Id).collect();
+    fleet.set_rosters(&[], &[]);
+    fleet.run_until(60.0).kill(steward);
+    fleet.set_rosters(&others, &[]);
+    assert_within(fleet.run_until(120.0).visitors.len() as f64, 100.0..120.0);
 }

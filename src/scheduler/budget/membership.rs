@@ -14,7 +14,7 @@ impl Budget {
     pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
         let (State { gate, seat, .. }, roster, name) = (&mut *state, fleet.roster(), self.key.as_str());
         let (seat, known) = (seat.as_mut()?, || self.outside.store.get(name).unwrap_or_default());
-        seat.prepare(gate, &roster, now, &mut rand::rng());
+        seat.prepare(gate, &roster, now);
         let wake_at = loop {
             let own = admit_all(gate, now);
             match seat.attend(gate, &roster, now, &mut rand::rng(), |dispatch| fleet.dispatch(name, dispatch, known)) {
@@ -71,7 +71,7 @@ impl Budget {
     fn with_seat<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Roster, Seconds) -> T) -> Option<T> {
         let roster = self.outside.fleet.as_ref()?.roster();
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
-        state.seat.as_mut()?.prepare(&mut state.gate, &roster, now, &mut rand::rng());
+        state.seat.as_mut()?.prepare(&mut state.gate, &roster, now);
         let result = change(state, &roster, now);
         self.dispatch(state, now);
         Some(result)
