@@ -34,4 +34,9 @@ mod admin;
 mod cli;
 mod daemon;
 
+#[cfg(fuzzing)]
+pub mod invariants;
+#[cfg(all(test, not(fuzzing)))]
+mod invariants;
+
 pub use cli::main;

@@ -1,7 +1,7 @@
 //! The side that faces clients: the listener, access, interception, and the request pipeline.
 
 mod caller;
-mod head;
+pub mod head;
 mod headers;
 mod hints;
 mod intercept;

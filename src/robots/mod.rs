@@ -2,8 +2,8 @@
 
 mod agent;
 mod download;
-mod path;
-mod rules;
+pub mod path;
+pub mod rules;
 mod shelf;
 
 use std::sync::Arc;

@@ -254,11 +254,5 @@ mod tests {
         fn matching_agrees_with_a_backtracker(pattern in "[/*][ab*$]{0,6}", path in "/[ab$]{0,8}") {
             prop_assert_eq!(Pattern::new(pattern.as_bytes()).matches(&Path::new(&path)), backtrack(pattern.as_bytes(), path.as_bytes()));
         }
-
-        #[test]
-        fn no_file_gives_a_delay_that_is_not_a_number(text in "(user-agent:\\*|allow:|crawl-delay:|request-rate:|[0-9]{1,400}|[/%$*#.,hé \r\n]){0,20}") {
-            let delay = Rules::parse(format!("User-agent: *\n{text}").as_bytes()).judge(&text, &text).delay;
-            prop_assert!(delay.is_none_or(|delay| delay.is_finite() && delay >= 0.0));
-        }
     }
 }

@@ -2,15 +2,15 @@
 //! what is allowed.
 
 mod access;
-mod exit;
-mod exit_list;
+pub mod exit;
+pub mod exit_list;
 mod layers;
 mod policy;
 mod pools;
 mod rules;
 mod secret;
 mod show;
-mod values;
+pub mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

@@ -137,7 +137,7 @@ pub fn size(value: &ValueKind) -> Result<usize, Invalid> {
     scalar(value, r#"a size of up to 1 TiB, such as "128MiB" or "2GB""#, |text| {
         let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
         let unit = unit.to_ascii_lowercase();
-        let base: f64 = if unit.len() == 2 { 1000.0 } else { 1024.0 };
+        let base: f64 = if matches!(unit.as_bytes(), [_, b'b']) { 1000.0 } else { 1024.0 };
         let power = ["", "k", "m", "g", "t"]
             .iter()
             .position(|&prefix| prefix == unit.trim_end_matches('b').trim_end_matches('i'))?;
@@ -158,6 +158,11 @@ mod tests {
         for text in ["0", "-1", "inf", "NaN", "1/0s", "3/fortnight", "0,5", ""] {
             assert!(rate(&text.into()).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_size_as_kubernetes_writes_it_is_binary() {
+        assert_eq!(size(&"128Mi".into()).unwrap(), 128 << 20);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
-use super::times::{SiteClock, number, seconds_in};
+use super::times::{LONGEST_WAIT, SiteClock, number, seconds_in};
 use super::{values, wait};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +25,7 @@ pub fn tightest(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
         .into_iter()
         .filter_map(|item| from_named_item(&item, &policies))
         .chain(values(headers, "ratelimit").filter_map(from_dictionary))
+        .map(|quota| Quota { reset: quota.reset.map(|reset| reset.min(LONGEST_WAIT)), ..quota })
         .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, clock)));
     let reset = |quota: &Quota| quota.reset.unwrap_or(0.0);
     quotas.min_by(|a, b| a.remaining.cmp(&b.remaining).then(reset(b).total_cmp(&reset(a))))

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::{Iso8601, Rfc2822};
 
 /// Longer waits saturate here, as RFC 9111 does with delta-seconds.
-const LONGEST_WAIT: f64 = 2_147_483_648.0;
+pub const LONGEST_WAIT: f64 = 2_147_483_648.0;
 /// A number this large (31 years) is a Unix time rather than a delay, if it falls near today.
 const FIRST_EPOCH: f64 = 1e9;
 const TEN_YEARS: f64 = 10.0 * 365.0 * 86_400.0;

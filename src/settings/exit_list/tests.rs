@@ -110,9 +110,4 @@ proptest! {
         let line = format!("http://{}:{}@a.test:1", encode(&user), encode(&password));
         prop_assert_eq!(read(&line), Ok(vec![format!("http://a.test:1 {user}|{password}")]));
     }
-
-    #[test]
-    fn no_text_panics_the_reader(text in "(host|port|user|a\\.b|80|://|weight=|[:@,;|\"#é“”\\[\\] \t\n]){0,30}") {
-        prop_assert!(read(&text).map_or_else(|message| message.starts_with("list: "), |exits| !exits.is_empty()));
-    }
 }

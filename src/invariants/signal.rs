@@ -1,0 +1,52 @@
+//! The input is a status, and then a `name: value` on each line.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use http::{HeaderName, HeaderValue, StatusCode, header};
+
+use crate::signal::{Kind, Signal};
+
+const LONGEST_WAIT: f64 = 2_147_483_648.0;
+const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
+
+type Field = (HeaderName, HeaderValue);
+
+pub fn check(input: &[u8]) {
+    let mut lines = input.split(|&byte| byte == b'\n');
+    let Some(status) = lines.next().and_then(|line| StatusCode::from_bytes(line).ok()) else { return };
+    let fields: Vec<Field> = lines.filter_map(field).collect();
+    let now = httpdate::parse_http_date(DATE).expect("it is a date");
+    let read = |fields: &[Field], now: SystemTime| Signal::read(status, &fields.iter().cloned().collect(), now);
+    let after = |name, value| [&[(name, HeaderValue::from_static(value))], &fields[..]].concat();
+    let signal = read(&fields, now);
+
+    assert!(signal.wait.is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT), "{signal:?}");
+    let reset = signal.quota.and_then(|quota| quota.reset);
+    assert!(reset.is_none_or(|reset| (0.0..=LONGEST_WAIT).contains(&reset)), "{signal:?}");
+    assert!(!signal.is_reset || signal.wait == reset, "{signal:?}");
+    assert!(status.as_u16() >= 400 || !signal.kind.is_worth_retrying(), "{signal:?}");
+    assert!(status.as_u16() != 429 || matches!(signal.kind, Kind::Throttled | Kind::Blocked), "{signal:?}");
+
+    let mut by_name = fields.clone();
+    by_name.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+    let gist = |signal: &Signal| (signal.kind, signal.wait, signal.quota.map(|quota| quota.remaining));
+    assert_eq!(gist(&read(&by_name, now)), gist(&signal), "the order of fields must not count");
+
+    let dated = after(header::DATE, DATE);
+    assert_eq!(read(&dated, now), read(&dated, UNIX_EPOCH + Duration::from_secs(1)), "the site's clock must rule");
+
+    // A success may be a cache's replay, whose wait is ignored.
+    if !status.is_success() {
+        let asked = signal.wait.filter(|_| !signal.is_reset).unwrap_or(0.0);
+        assert_eq!(
+            read(&after(header::RETRY_AFTER, "30"), now).wait,
+            Some(asked.max(30.0)),
+            "the longest wait must hold"
+        );
+    }
+}
+
+fn field(line: &[u8]) -> Option<Field> {
+    let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+    HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(value[1..].trim_ascii()).ok())
+}

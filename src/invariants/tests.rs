@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::string::bytes_regex;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::settings::values::{duration, rate, size};
+use crate::target::Host;
+
+const TIME_UNITS: &[(&str, u32)] = &[("s", 1), ("min", 60), ("m", 60), ("h", 3600), ("day", 86_400)];
+const SIZE_UNITS: &[(&str, usize)] = &[
+    ("", 1),
+    ("B", 1),
+    ("k", 1 << 10),
+    ("kB", 1000),
+    ("Ki", 1 << 10),
+    ("KiB", 1 << 10),
+    ("MB", 1_000_000),
+    ("Mi", 1 << 20),
+    ("GiB", 1 << 30),
+];
+
+/// Bytes that match the pattern made of `parts`.
+fn like(parts: &[&str]) -> impl Strategy<Value = Vec<u8>> + use<> {
+    bytes_regex(&parts.concat()).unwrap()
+}
+
+fn response_heads() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(200|304|403|413|429|500|503)(\n(",
+        "(retry-after(-ms)?|date|age|x-ratelimit-(remaining|reset|reset-after)): (",
+        "0|[0-9]{1,3}|[0-9]{9,20}|[0-9.,smh ]{0,30}|9{400}|[ -~]{0,20}|",
+        "20[0-9]{2}-12-25T10:[0-9:.+Z]{0,9}|Fri, 25 Dec 202[67] 10:0[0-9]:00 GMT)",
+        "|ratelimit: (\"a\";r=[0-2];t=[0-9]{1,16}|remaining=[0-2], reset=[0-9]{1,16})",
+        ")){0,5}",
+    ])
+}
+
+fn robots_files() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(a|b/1|Mozilla/5.0 \\(compatible; a\\))\n/([ab/.?*$é]|%2[fF4]|%){0,5}\n(User-agent: \\*\n)?((",
+        "User-agent: [ab*]|(Allow|Disallow|disalow):? [/*]([ab/*$é]|%2f){0,2}|",
+        "(Crawl-delay: |Request-rate: [0-9]/)([0-9.,]{1,4}|9{400})[smh]?|(?-u:.){0,6}|",
+        ")( # a)?(\n|\r|\r\n)){0,8}",
+    ])
+}
+
+fn exit_lists() -> impl Strategy<Value = Vec<u8>> {
+    let address = "(a\\.test|squid|192\\.0\\.2\\.[0-9]|\\[::1\\])";
+    let credentials = "[a-c%é.]{1,3}[:,](hunter2|80)[!-~]{0,2}";
+    like(&[
+        "(My proxies\n|host,port,user,pass\n|user:pass:host:port\n){0,1}((",
+        &format!("(http://|socks5h://)?({credentials}[@:])?{address}:[0-9]{{1,4}}( weight=[0-9])?|"),
+        &format!("{address}[:,][0-9]{{1,5}}[:,@]{credentials}|"),
+        "(host|port|hunter2|a\\.b|80|://|weight=|[:@,;|\"#é“”\\[\\] \t]){0,10}",
+        ")\r?\n){1,3}",
+    ])
+}
+
+fn setting_values() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(-|inf|nan)?([0-9]{1,3}|[0-9]{0,21})(\\.[0-9]{0,10})?(e-?[0-9]{1,3})? ?/?([0-9]{0,2}(ns|ms|s|m|M|h|d|y|[kmgt]i?b?)){0,2}",
+    ])
+}
+
+fn authorities() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(([a-cA-C_ßİ。ａ１-]{1,3}|xn--|0x|%[0-9a-f]{2}|[0-9]{1,3})\\.?){1,4}(:[0-9]{0,5})?|",
+        "\\[?::(ffff:)?(1|7f00:1|1\\.2\\.3\\.4)\\]?(:443|:80)?|\\PC{0,10}",
+    ])
+}
+
+fn request_heads() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(\r\n)?(GET|POST|CONNECT|[!-~]{1,3}) (/|\\*|a:1|http://a/)([a?#\"<`%é]|(?-u:\\xe9)){0,3} HTTP/1\\.[01]\r?\n((",
+        "Content-Length:[ \t]?(4|04|0|[0-9]{1,20}|\\+4|4, 4) ?|Transfer-Encoding: (chunked|Chunked|gzip, chunked)|",
+        "Upgrade: (websocket|h2c)|Connection: (close|upgrade)|Host: a|[ -~]{1,4}:(?-u:.){0,3}",
+        ")\r?\n){0,3}\r?\n(GET /)?",
+    ])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 2000,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn signals_keep_their_invariants(input in response_heads()) {
+        signal::check(&input);
+    }
+
+    #[test]
+    fn robots_files_keep_their_invariants(input in robots_files()) {
+        robots::check(&input);
+    }
+
+    #[test]
+    fn exit_lists_keep_their_invariants(input in exit_lists()) {
+        exit_list::check(&input);
+    }
+
+    #[test]
+    fn setting_values_keep_their_invariants(input in setting_values()) {
+        values::check(&input);
+    }
+
+    #[test]
+    fn targets_keep_their_invariants(input in authorities()) {
+        target::check(&input);
+    }
+
+    #[test]
+    fn request_heads_keep_their_invariants(input in request_heads()) {
+        head::check(&input);
+    }
+
+    #[test]
+    fn a_number_and_its_unit_multiply(
+        count in 1..=366u32,
+        (time_unit, seconds) in select(TIME_UNITS),
+        (size_unit, bytes) in select(SIZE_UNITS),
+    ) {
+        let span = Duration::from_secs((count * seconds).into());
+        prop_assert_eq!(duration(&format!("{count}{time_unit}").into()).ok(), Some(span));
+        prop_assert_eq!(rate(&format!("{count}/{time_unit}").into()).ok(), Some(f64::from(count) / f64::from(seconds)));
+        prop_assert_eq!(size(&format!("{count}{size_unit}").into()).ok(), Some(count as usize * bytes));
+    }
+
+    #[test]
+    fn every_spelling_of_an_address_is_one_host(number: u32) {
+        let (ip, [a, b, c, d]) = (std::net::Ipv4Addr::from(number), number.to_be_bytes());
+        for text in [format!("{number}"), format!("{number:#x}"), format!("0{a:o}.{b:#x}.{c}.{d}."), format!("[::ffff:{ip}]")] {
+            prop_assert_eq!(Host::parse(&text).map(|host| host.to_string()), Ok(ip.to_string()));
+        }
+    }
+}
