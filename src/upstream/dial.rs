@@ -13,7 +13,7 @@ use super::dns::{self, Dns};
 use super::http_connect::{self, Reply};
 use super::pool::{Lease, Metered};
 use super::route::Passage;
-use super::{Guard, Route, blame, socks, tcp};
+use super::{Guard, Route, blame, shortage, socks, tcp};
 use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback, root_cause};
 use crate::settings::Protocol;
 use crate::stream::Stream;
@@ -81,7 +81,7 @@ impl Dialer {
         let mut site = route.origin.clone();
         if passage.exit.address.protocol == Protocol::Socks5 {
             // Few exits have IPv6.
-            let addresses = self.permitted_addresses(&site).await?;
+            let addresses = self.addresses_to_dial(&site).await?;
             site.host = addresses
                 .iter()
                 .min_by_key(|address| address.is_ipv6())
@@ -99,8 +99,15 @@ impl Dialer {
         })
     }
 
+    async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, Setback> {
+        self.permitted_addresses(site).await.map_err(|failure| shortage::setback_or(failure, Setback::from))
+    }
+
     async fn open_direct(&self, site: &Origin) -> Result<Stream, Setback> {
-        let stream = tcp::connect(&self.permitted_addresses(site).await?).await.map_err(|error| {
+        let stream = tcp::connect(&self.addresses_to_dial(site).await?).await.map_err(|error| {
+            if shortage::explains(&error) {
+                return shortage::setback();
+            }
             let message =
                 format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
             Setback::unsent(Reason::Connect, outlook_of(&error), message)
@@ -116,9 +123,11 @@ impl Dialer {
                 format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", passage.exit.label);
             Setback::unsent(Reason::UpstreamProxy, Outlook::Refused, message).blaming(ExitFault::Dead)
         };
-        let broken = |error: io::Error| dead(&error.to_string());
+        let broken =
+            |error: io::Error| if shortage::explains(&error) { shortage::setback() } else { dead(&error.to_string()) };
+        let unknown = |failure| shortage::setback_or(failure, |_| dead("its name is unknown"));
         let opening = async {
-            let ips = self.dns.resolve(&address.host).await.map_err(|_| dead("its name is unknown"))?;
+            let ips = self.dns.resolve(&address.host).await.map_err(unknown)?;
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
             addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
             let stream = tcp::connect(&addresses).await.map_err(broken)?;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
+use super::shortage;
 use crate::failure::{Failure, Reason};
 use crate::target::Host;
 
@@ -82,6 +83,9 @@ impl Dns {
                     return (Ok(found.into_iter().take(MAX_ADDRESSES).collect()), Instant::now() + KEEP_ADDRESSES);
                 }
                 Ok(Ok(_)) => "it has no address".into(),
+                Ok(Err(error)) if shortage::explains(&error) || shortage::is_on() => {
+                    return (Err(shortage::failure()), Instant::now());
+                }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "the resolver did not answer".into(),
             };
@@ -131,6 +135,19 @@ mod tests {
         assert!(dns.cached(&host, std::future::pending).await.is_ok(), "the last addresses stand in");
         sleep(KEEP_FALLBACK).await;
         assert!(dns.cached(&host, std::future::pending).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lookup_without_descriptors_is_waited_out_and_not_held_against_the_name() {
+        let (dns, host, began) = (Dns::default(), Host::parse("a.test").unwrap(), Instant::now());
+        let resolve = || {
+            dns.cached(&host, async || match began.elapsed().as_secs() {
+                0..4 => Err(rustix::io::Errno::MFILE.into()),
+                _ => Ok(vec![[192, 0, 2, 1].into()]),
+            })
+        };
+        assert_eq!(shortage::wait_out(resolve).await.unwrap_err().reason, Reason::Overloaded);
+        assert!(shortage::wait_out(resolve).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,6 +10,7 @@ mod http_connect;
 mod lenient;
 mod pool;
 mod route;
+mod shortage;
 mod socks;
 mod tcp;
 mod upkeep;
@@ -101,7 +102,7 @@ impl Upstream {
     pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
         match pool {
             Some(_) => self.dialer().check_for_exit(origin),
-            None => self.dialer().permitted_addresses(origin).await.map(drop),
+            None => shortage::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await,
         }
     }
 
