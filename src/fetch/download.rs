@@ -19,11 +19,14 @@ pub struct Download {
     connection: Option<Connection>,
     tally: Arc<Tally>,
     stall: Stall,
+    /// Told one poll late: on an error hyper drops what it has not yet written, which may be the head.
+    breakage: Option<hyper::Error>,
 }
 
 impl Download {
     pub fn new(body: Incoming, connection: Connection, tally: Arc<Tally>, max_silence: Duration) -> Self {
-        let mut download = Self { body, connection: Some(connection), tally, stall: Stall::new(max_silence) };
+        let mut download =
+            Self { body, connection: Some(connection), tally, stall: Stall::new(max_silence), breakage: None };
         if download.body.is_end_stream() {
             download.finish();
         }
@@ -42,17 +45,22 @@ impl Body for Download {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Some(error) = self.breakage.take() {
+            return Poll::Ready(Some(Err(error.into())));
+        }
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
             self.tally.count_cut_short();
             return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
         };
         // A server stops polling once it has the promised length, or the trailers.
-        let is_last = match &frame {
-            Some(Ok(frame)) => frame.is_trailers() || self.body.is_end_stream(),
-            Some(Err(_)) => {
+        let is_last = match frame {
+            Some(Ok(ref frame)) => frame.is_trailers() || self.body.is_end_stream(),
+            Some(Err(error)) => {
                 self.tally.count_cut_short();
-                false
+                self.breakage = Some(error);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
             None => true,
         };
@@ -63,7 +71,7 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.breakage.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

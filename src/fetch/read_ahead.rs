@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -36,7 +36,6 @@ pub struct ReadAhead {
 enum Rest {
     Nothing,
     Unread(Body),
-    Broken(BoxError),
 }
 
 /// Why reading stopped.
@@ -60,7 +59,7 @@ impl ReadAhead {
             }
             let frame = match timeout_at(deadline, body.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
-                Ok(Some(Err(error))) => break (Rest::Broken(error), Stop::Broken),
+                Ok(Some(Err(error))) => break (Rest::Unread(failing(error)), Stop::Broken),
                 Ok(None) => break (Rest::Nothing, Stop::End),
                 Err(_) => break (Rest::Unread(body), Stop::TooSlow),
             };
@@ -101,6 +100,15 @@ impl ReadAhead {
     }
 }
 
+/// Fails one poll late, so that hyper first writes the head and what came before the error.
+fn failing(error: BoxError) -> Body {
+    let late = async {
+        tokio::task::yield_now().await;
+        Err(error)
+    };
+    StreamBody::new(futures_util::stream::once(late)).boxed_unsync()
+}
+
 impl hyper::body::Body for ReadAhead {
     type Data = Bytes;
     type Error = BoxError;
@@ -113,10 +121,7 @@ impl hyper::body::Body for ReadAhead {
         if let Rest::Unread(body) = &mut self.rest {
             return Pin::new(body).poll_frame(cx);
         }
-        Poll::Ready(match std::mem::replace(&mut self.rest, Rest::Nothing) {
-            Rest::Broken(error) => Some(Err(error)),
-            _ => self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))),
-        })
+        Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
     }
 
     fn is_end_stream(&self) -> bool {

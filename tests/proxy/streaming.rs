@@ -32,6 +32,21 @@ fn a_response_cut_short_never_looks_complete() {
 }
 
 #[test]
+fn a_response_that_breaks_at_once_still_shows_its_head() {
+    let daemon = Daemon::start(&format!("{FAST}\nmax_attempts = 1"));
+    // A page streams through, and a refusal is read ahead.
+    for status in ["200 OK", "503 Service Unavailable"] {
+        let site = Site::scripted(move |_, wire| {
+            wire.send(format!("HTTP/1.1 {status}\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\nzz\r\n"));
+            false
+        });
+        let mut received = String::new();
+        _ = daemon.begin_get(&site.url("/"), "").0.read_to_string(&mut received);
+        assert!(received.starts_with(&format!("HTTP/1.1 {status}")) && received.ends_with("half\r\n"), "{received:?}");
+    }
+}
+
+#[test]
 fn a_response_that_ends_with_its_connection_arrives_whole() {
     let site = Site::scripted(|_, wire| !wire.send("HTTP/1.0 200 OK\r\n\r\nall of it"));
     assert_eq!(Daemon::start(FAST).get(&site.url("/")).text(), "all of it");
