@@ -12,6 +12,8 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
     logging::start(&settings.log);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
+    // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
+    let _file_too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
     let mut stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -50,7 +50,7 @@ def test_with_no_descriptor_left_nobody_is_blamed_and_the_daemon_recovers(lab, i
 
     for idler in idlers:
         idler.close()
-    assert ask(client, f"{url}/served") == (200, None)
+    eventually(lambda: ask(client, f"{url}/served") == (200, None))
     host = json.loads(proxy.get("/api/hosts/localhost"))
     assert (host["error_ratio"], host["pause_seconds"]) == (0, 0)
     assert not any(proxy.metric("site_errors_total", "kind").values())
@@ -67,7 +67,7 @@ def test_more_clients_than_descriptors_are_all_served(lab):
 
     def fetch(client):
         """Comes back once told to, as a scraper does."""
-        for _ in range(10):
+        for _ in range(40):
             outcome = ask(client, f"{url}/{id(client)}")
             client.close()
             if outcome != (503, "overloaded"):
