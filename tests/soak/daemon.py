@@ -30,7 +30,7 @@ class Daemon(Politeproxy):
             hosts = [
                 {{ match = {STEADY}, max_wait = 60, response_timeout = 60, connect_timeout = 60 }},
                 {{ match = {FAULTY[::4]}, adaptive = true }},
-                {{ match = {POOLED}, pool = "exits" }},
+                {{ match = {POOLED}, pool = "exits", response_timeout = 60, connect_timeout = 60 }},
                 {{ match = ["{RESTING}"], fail_fast = true, max_wait = 60, response_timeout = 60 }},
             ]
             [defaults]
@@ -92,6 +92,13 @@ class Daemon(Politeproxy):
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def open_files(self):
+        """What each descriptor is; for a TCP socket, its line in the kernel's table."""
+        process = Path(f"/proc/{self.process.pid}")
+        sockets = {f"socket:[{line.split()[9]}]": line for line in (process / "net/tcp").read_text().splitlines()}
+        names = [os.path.basename(os.path.realpath(link)) for link in (process / "fd").iterdir()]
+        return "\n".join(sockets.get(name, name) for name in names)
 
     def mebibytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

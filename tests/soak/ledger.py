@@ -5,8 +5,8 @@ import inspect
 import time
 from collections import Counter
 
-# Only a hang takes this long, however slow the machine.
-PATIENCE = 120
+# Only a hang takes this long: it is over the 5 minutes for which an exit may be ejected.
+PATIENCE = 330
 
 
 class Ledger:

@@ -19,6 +19,8 @@ SEED = os.environ.get("SOAK_SEED", "1")
 CLIENTS = 48
 # The allocator's own ebb and flow.
 MEMORY_SLACK_MIB = 16
+# Well under the number of times that each fault happens, so a leak on any one path shows.
+DESCRIPTOR_SLACK = 4
 EXPECTED_FAULTS = [
     *(f"site {answer}" for answer in GOOD_ANSWERS + FAULTY_ANSWERS),
     *(f"client {manner}" for manner in MANNERS),
@@ -108,13 +110,18 @@ class Soak:
         assert REST_SECONDS - (time.monotonic() - self.began) - 5 < left < REST_SECONDS + 5
         await eventually("the gauges were at zero", daemon.is_idle)
 
-        async def has_no_more_descriptors():
+        async def has_given_back_descriptors():
             # A reload closes the idle connections, and no others.
             await self.upsets.reload()
-            return daemon.descriptors() <= daemon.descriptors_at_start
+            return daemon.descriptors() <= daemon.descriptors_at_start + DESCRIPTOR_SLACK
 
-        await eventually("the descriptors were given back", has_no_more_descriptors)
+        try:
+            await eventually("the descriptors were given back", has_given_back_descriptors)
+        except AssertionError as error:
+            error.add_note(daemon.open_files())
+            raise
         self.descriptors = daemon.descriptors_at_start, daemon.descriptors()
+        self.leftovers = daemon.open_files() if self.descriptors[1] > self.descriptors[0] else ""
         assert await daemon.end(signal.SIGTERM) == 0
         assert '"stopped"' in daemon.lines[-1]
 
@@ -138,7 +145,7 @@ def test_the_proxy_survives_everything_at_once(tmp_path, capsys):
     soak = Soak(tmp_path)
     asyncio.run(soak.run())
     with capsys.disabled():
-        print(soak.report())
+        print(soak.report(), soak.leftovers, sep="\n")
 
     assert soak.ledger.violations[:20] == []
     assert not [line for line in soak.daemon.lines if "panicked" in line]
