@@ -2,8 +2,8 @@
 //! what is allowed.
 
 mod access;
-mod exit;
-mod exit_list;
+pub mod exit;
+pub mod exit_list;
 mod fleet;
 mod layers;
 mod policy;
@@ -11,7 +11,7 @@ mod pools;
 mod rules;
 mod secret;
 mod show;
-mod values;
+pub mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

@@ -11,6 +11,7 @@ mod lenient;
 mod pool;
 mod route;
 mod shared;
+mod shortage;
 mod socks;
 mod tcp;
 mod upkeep;
@@ -108,7 +109,7 @@ impl Upstream {
     pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
         match pool {
             Some(_) => self.dialer().check_for_exit(origin),
-            None => self.dialer().permitted_addresses(origin).await.map(drop),
+            None => shortage::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await,
         }
     }
 
