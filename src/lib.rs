@@ -7,6 +7,7 @@ mod coding;
 mod failure;
 mod files;
 mod hash;
+mod http1;
 mod http2;
 mod stream;
 mod target;

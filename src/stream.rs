@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 /// A socket, or any stack of tunnels and TLS on one.
 pub type Stream = Box<dyn Io>;
@@ -73,5 +73,22 @@ impl Stall {
             return poll.map(Some);
         }
         self.timer.get_or_insert_with(|| Box::pin(sleep(self.limit))).as_mut().poll(cx).map(|()| None)
+    }
+}
+
+/// One timer for a connection's life. A deadline that only moves later costs nothing until the old one has passed.
+#[derive(Default)]
+pub struct Alarm(Option<Pin<Box<Sleep>>>);
+
+impl Alarm {
+    pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
+        let timer = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        while timer.deadline() > deadline || timer.as_mut().poll(cx).is_ready() {
+            if timer.deadline() == deadline {
+                return Poll::Ready(());
+            }
+            timer.as_mut().reset(deadline);
+        }
+        Poll::Pending
     }
 }

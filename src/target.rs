@@ -87,8 +87,11 @@ const MAX_NAME_LEN: usize = 253;
 impl Host {
     /// Follows the URL standard, so `0x7f.1` and `2130706433` are both 127.0.0.1, as they are to a resolver.
     pub fn parse(text: &str) -> Result<Self, TargetError> {
-        if let Ok(ip) = text.parse::<IpAddr>() {
-            return Ok(ip.into());
+        match text.parse::<IpAddr>() {
+            // The standard library reads only the shortest form of these.
+            Ok(IpAddr::V4(_)) => return Ok(Self(text.into())),
+            Ok(ip) => return Ok(ip.into()),
+            Err(_) => {}
         }
         match url::Host::parse(text).map_err(|_| TargetError::Host)? {
             url::Host::Ipv4(ip) => Ok(IpAddr::V4(ip).into()),

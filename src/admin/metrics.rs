@@ -11,7 +11,7 @@ use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
-use crate::scheduler::{CacheResult, Event, HostRow, Recent};
+use crate::scheduler::{CacheResult, Event, HostRow, OTHER_STATUS, Recent};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -103,7 +103,7 @@ impl Families {
         );
         for (event, total) in totals {
             let (name, label, value) = match event {
-                Event::SiteResponse(code) => (SITE_RESPONSES, "code", code.to_string()),
+                Event::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
                 Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
                 Event::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
                 Event::TunnelOpened => continue,
@@ -112,7 +112,7 @@ impl Families {
                     continue;
                 }
                 Event::Cache(result) => (CACHE_REQUESTS, "result", result.as_str().into()),
-                Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code.to_string()),
+                Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code_label(code)),
                 Event::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
                 Event::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
             };
@@ -190,6 +190,10 @@ impl Families {
         });
         family.mut_metric().push(metric);
     }
+}
+
+fn code_label(code: u16) -> String {
+    if code == OTHER_STATUS { OTHER.into() } else { code.to_string() }
 }
 
 fn labelled(labels: &[(&str, &str)]) -> Metric {

@@ -7,7 +7,6 @@ mod hosts;
 mod metrics;
 mod pools;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,7 +39,11 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
         let (stream, _) = proxy::accept(&listener).await;
         let proxy = proxy.clone();
         tokio::spawn(async move {
-            let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(route(&proxy, &request))));
+            // A walk of a large host table must not hold up requests.
+            let service = service_fn(|request| {
+                let proxy = proxy.clone();
+                tokio::task::spawn_blocking(move || route(&proxy, &request))
+            });
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
             _ = timeout(CONNECTION_TIME, connection).await;
             drop(slot);

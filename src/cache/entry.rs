@@ -180,7 +180,7 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
         return Response::from_parts(head, stream::full(body));
     }
     head.status = StatusCode::NOT_MODIFIED;
-    head.extensions.remove::<hyper::ext::ReasonPhrase>();
+    head.extensions.remove::<crate::http1::Phrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(head, Body::default())
 }

@@ -62,15 +62,16 @@ impl Cache {
         const UNANSWERABLE: [header::HeaderName; 5] =
             [header::RANGE, header::IF_RANGE, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
         let is_on = job.policy.cache != CacheMode::Off && job.policy.polite && self.max_body_bytes > 0;
-        let is_plain =
-            request.body().is_end_stream() && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
-        if is_on && is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
-            return self.read(fetcher, job, request.into_parts().0).await;
+        let is_plain = is_on
+            && request.body().is_end_stream()
+            && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
+        if is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
+            // Boxed, so that other requests do not carry its size.
+            return Box::pin(self.read(fetcher, job, request.into_parts().0)).await;
         }
         let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
         let mut change = path.map(|path| Change { store: &self.store, job, paths: vec![path] });
-        // Boxed, or every request's future would hold a second attempt loop.
-        let outcome = Box::pin(fetcher.fetch(job, request)).await;
+        let outcome = fetcher.fetch(job, request).await;
         change
             .as_mut()
             .zip(outcome.0.as_ref().ok())

@@ -13,7 +13,7 @@ use super::flights::Leader;
 use super::keys::Key;
 use super::{Cache, Outcome, tell};
 use crate::failure::Reason;
-use crate::fetch::{Fetcher, Job, Latency, is_endless};
+use crate::fetch::{Effort, Fetcher, Job, is_endless};
 use crate::scheduler::CacheResult;
 use crate::signal::Kind;
 use crate::stream::Body;
@@ -40,7 +40,7 @@ impl Trip {
         let began = Instant::now();
         let (result, effort) = fetcher.fetch(&job, Request::from_parts(head, Body::default())).await;
         let result = match result {
-            Ok(response) => Ok(self.receive(&job, response, !conditions.is_empty(), began)),
+            Ok(response) => Ok(self.receive(&job, (response, effort), !conditions.is_empty(), began)),
             Err(failure) => {
                 // A leader that only ran out of its own time hands over. Any other failure, all may meet at once.
                 let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
@@ -51,11 +51,17 @@ impl Trip {
         (result, effort)
     }
 
-    fn receive(self, job: &Job, response: Response<Body>, was_conditional: bool, began: Instant) -> Response<Body> {
+    fn receive(
+        self,
+        job: &Job,
+        (response, effort): (Response<Body>, Effort),
+        was_conditional: bool,
+        began: Instant,
+    ) -> Response<Body> {
         let Self { cache, url, asked, stored, may_store, leader } = self;
         let (mut head, body) = response.into_parts();
-        let is_served = head.extensions.get() == Some(&Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
-        let latency = head.extensions.get().map(|&Latency(latency)| latency).unwrap_or_default();
+        let is_served = effort.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
+
         let cause = match &stored {
             Some(entry) if entry.time_left(began).is_some() => "request",
             Some(_) => "stale",
@@ -73,7 +79,7 @@ impl Trip {
             || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
         let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
         let entry = (may_store && is_served && fits)
-            .then(|| Entry::new(&asked, &head, latency, (Instant::now(), SystemTime::now())))
+            .then(|| Entry::new(&asked, &head, effort.latency, (Instant::now(), SystemTime::now())))
             .flatten();
         let leader = match leader {
             Some(leader) if entry.as_ref().is_none_or(|entry| entry.time_left(Instant::now()).is_none()) => {

@@ -27,6 +27,9 @@ use crate::stream::BoxError;
 /// The status of a wrong flag or setting, as opposed to a failure while running.
 const USAGE_ERROR: u8 = 2;
 
+/// A sidecar sees all the cores of its node, and each thread costs memory.
+const MAX_WORKERS: usize = 8;
+
 /// A forward HTTP proxy that paces any scraper to what each site is willing to serve.
 #[derive(Parser)]
 #[command(
@@ -140,7 +143,7 @@ pub fn main() -> ExitCode {
 }
 
 fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<ExitCode, BoxError> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = runtime()?;
     let result = runtime.block_on(async {
         let admin = admin_client::AdminClient::new(&settings);
         match command {
@@ -159,6 +162,14 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
     // A lookup that the system's resolver never finishes must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    use tokio::runtime::Builder;
+    match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => Builder::new_current_thread().enable_all().build(),
+        cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
+    }
 }
 
 /// A line on standard error. `eprintln!` would panic if that is closed.

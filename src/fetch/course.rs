@@ -8,7 +8,7 @@ use super::flight::record_setback;
 use super::job::hung_up;
 use super::{Effort, Fetcher, Job};
 use crate::failure::{Failure, Outlook, Reason, Setback};
-use crate::politeness::{Limits, Sighting, backoff};
+use crate::politeness::{Clearance, Limits, Sighting, backoff};
 use crate::scheduler::{self, Event, Permit, RetryReason, Terms};
 use crate::signal::{Kind, Signal};
 use crate::target::Scheme;
@@ -68,6 +68,19 @@ impl<'a> Course<'a> {
             first_refused: None,
             retry_reason: None,
         }
+    }
+
+    /// What `permit` would give, where that takes no waiting.
+    pub fn permit_at_once(&mut self) -> Option<Permit> {
+        let is_simple = self.job.policy.polite && self.job.session.is_none();
+        let permit = is_simple.then(|| self.job.host.budget.acquire_at_once(self.terms.limits))??;
+        self.terms.max_queue = u32::MAX;
+        Some(permit)
+    }
+
+    /// False if `may_send` has to be asked.
+    pub fn may_send_at_once(&self, permit: &mut Permit) -> bool {
+        self.effort.waited.is_zero() && permit.clear() == Clearance::Go
     }
 
     pub async fn permit(&mut self) -> Result<Permit, Failure> {

@@ -1,22 +1,23 @@
 //! The attempt loop of an HTTP request: permit, connect, send, classify, report, retry.
 
+use std::hash::BuildHasher;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use http::{HeaderMap, Request, Response, StatusCode, header, request};
+use http::{HeaderMap, Response, StatusCode, header, request};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
 use super::course::{Course, Next};
-use super::download::{Download, holding};
-use super::flight::{Answer, Flight, record_setback, watch};
+use super::download::{Download, Upgraded, holding};
+use super::flight::{Answer, Flight, awaits_body, record_setback, sighting};
 use super::read_ahead::{ReadAhead, Stop};
-use super::send::{Miss, Sign};
+use super::send::{Miss, Sending, Sign};
 use super::upload::Upload;
 use super::{Job, markers};
 use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
-use crate::hash::hash;
+
 use crate::politeness::Role;
 use crate::scheduler::{self, Permit};
 use crate::signal::{Kind, Signal};
@@ -42,10 +43,18 @@ pub struct Exchange<'a, 'b> {
     upload: Upload,
     may_resend: bool,
     times_unprocessed: u8,
-    last_response: Option<Response<Body>>,
+    last_response: Option<Box<(Response<Body>, Kind)>>,
     last_failure: Option<Failure>,
     /// When the site said that this request, rather than its host, may come back.
-    deferred_until: Instant,
+    deferred_until: Option<Instant>,
+}
+
+/// A response that may have to be searched, retried or read ahead.
+struct Received {
+    response: Response<Body>,
+    signal: Signal,
+    permit: Permit,
+    is_endless: bool,
 }
 
 impl<'a, 'b> Exchange<'a, 'b> {
@@ -59,81 +68,114 @@ impl<'a, 'b> Exchange<'a, 'b> {
             times_unprocessed: 0,
             last_response: None,
             last_failure: None,
-            deferred_until: Instant::now(),
+            deferred_until: None,
         }
     }
 
-    pub async fn run(mut self) -> Result<Response<Body>, Failure> {
+    /// Every wait that the usual request does not meet is boxed, here and below, which keeps its future small.
+    pub async fn run(&mut self) -> Result<Response<Body>, Failure> {
         let (fetcher, job) = (self.course.fetcher, self.course.job);
         loop {
-            let mut permit = match self.course.permit().await {
-                Ok(permit) => permit,
-                Err(refusal) => return self.give_up(Some(refusal)),
+            let mut permit = match self.course.permit_at_once() {
+                Some(permit) => permit,
+                None => match Box::pin(self.course.permit()).await {
+                    Ok(permit) => permit,
+                    Err(refusal) => return self.give_up(Some(refusal)),
+                },
             };
-
-            let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
             if self.course.effort.waited > TIME_TO_HANG_UP {
-                self.upload.catch_up(&fetcher.memory).await;
+                Box::pin(self.upload.catch_up(&fetcher.memory)).await;
             }
-            let next =
-                match fetcher.upstream.connect(&mut self.course.errand, max_idle, job.policy.connect_timeout).await {
-                    Ok(connection) => {
-                        if !self.course.may_send(&mut permit).await? {
-                            connection.put_back();
-                            continue;
-                        }
-                        match self.attempt(connection, permit).await {
-                            ControlFlow::Continue(next) => next,
-                            ControlFlow::Break(outcome) => return outcome,
-                        }
+            let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+            let connected = match fetcher.upstream.reuse(&self.course.errand, max_idle) {
+                Some(connection) => Ok(connection),
+                None => {
+                    Box::pin(fetcher.upstream.connect(&mut self.course.errand, max_idle, job.policy.connect_timeout))
+                        .await
+                }
+            };
+            let next = match connected {
+                Ok(mut connection) => {
+                    // A site may have closed the connection while the request waited to be written.
+                    if !self.course.may_send_at_once(&mut permit)
+                        && !(Box::pin(self.course.may_send(&mut permit)).await? && connection.is_open())
+                    {
+                        connection.put_back();
+                        continue;
                     }
-                    Err(setback) => {
-                        self.last_failure = Some(setback.failure.clone());
-                        self.course.after_failed_dial(&setback, permit)
+                    let flight = self.prepare(connection, permit).launch();
+                    match flight.await {
+                        (Ok(answer), permit) => match self.receive(answer, permit) {
+                            ControlFlow::Break(response) => return Ok(response),
+                            ControlFlow::Continue(rest) => match Box::pin(self.look_closer(rest)).await {
+                                ControlFlow::Continue(next) => next,
+                                ControlFlow::Break(outcome) => return outcome,
+                            },
+                        },
+                        (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
+                            return Err(setback.failure);
+                        }
+                        (Err(miss), permit) => self.after_miss(miss, &permit),
                     }
-                };
+                }
+                Err(setback) => {
+                    self.last_failure = Some(setback.failure.clone());
+                    self.course.after_failed_dial(&setback, permit)
+                }
+            };
             match next {
-                Next::RetryAfter(wait) if self.course.back_off(wait).await? => {}
+                Next::RetryAfter(wait) if Box::pin(self.course.back_off(wait)).await? => {}
                 _ => return self.give_up(None),
             }
         }
     }
 
-    async fn attempt(
-        &mut self,
-        connection: Connection,
-        permit: Permit,
-    ) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
+    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Flight {
         let (fetcher, job) = (self.course.fetcher, self.course.job);
-        // The clone carries the extensions, and with them the case of each header's name.
-        let request = Request::from_parts(connection.route.address(self.head.clone()), self.upload.take());
-        let flight = Flight {
+        let request = (&self.head, self.upload.take());
+        Flight {
+            sending: Sending::begin(&mut connection, request, self.upload.progress(), job.policy.response_timeout),
             connection,
             permit,
             tally: job.host.tally.clone(),
             latency: fetcher.scheduler.site_latency.clone(),
-            progress: self.upload.progress(),
             policy: job.policy.clone(),
             page: self.page(),
             doubts_exit: self.course.errand.doubts_its_exit(),
-        };
-        let (answer, permit) = match flight.launch(request).await {
-            (Ok(answer), permit) => (answer, permit),
-            (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
-                return ControlFlow::Break(Err(setback.failure));
-            }
-            (Err(miss), permit) => return ControlFlow::Continue(self.after_miss(miss, &permit)),
-        };
+        }
+    }
+
+    /// Breaks with a response that can go to the client as it is.
+    fn receive(&mut self, answer: Answer, permit: Permit) -> ControlFlow<Response<Body>, Received> {
+        let (Answer { response, signal, latency, connection }, job) = (answer, self.course.job);
         self.course.count_attempt();
-        let (mut response, signal, permit) = self.examine(answer, permit).await;
-        // The cache must not keep a challenge that came as a 200.
-        response.extensions_mut().insert(signal.kind);
+        (self.course.effort.kind, self.course.effort.latency) = (Some(signal.kind), latency);
+        let (mut head, stream) = response.into_parts();
+        let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
+        let is_endless = is_upgrade || is_endless(&head.headers);
+        let body = if is_upgrade {
+            head.extensions.insert(Upgraded::of(connection));
+            Body::default()
+        } else {
+            let max_silence = if is_endless { job.policy.stream_timeout } else { job.policy.response_timeout };
+            Download::start(stream, connection, job.host.tally.clone(), max_silence)
+        };
+        if signal.kind == Kind::Served && job.pool.is_none() && job.policy.block_text.is_empty() {
+            return ControlFlow::Break(Response::from_parts(head, holding(body, Some(permit).filter(|_| !is_endless))));
+        }
+        ControlFlow::Continue(Received { response: Response::from_parts(head, body), signal, permit, is_endless })
+    }
+
+    async fn look_closer(&mut self, mut received: Received) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
+        let (fetcher, job) = (self.course.fetcher, self.course.job);
+        self.search_body(&mut received).await;
+        let Received { response, signal, permit, is_endless } = received;
+        self.course.effort.kind = Some(signal.kind);
+        // A body that never ends would keep its permit for ever.
+        let permit = Some(permit).filter(|_| !is_endless);
         if !(signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
             let response = response.map(|body| holding(body, permit));
-            let is_at_risk = job.pool.is_some()
-                && self.may_resend
-                && signal.kind != Kind::Blocked
-                && !is_endless(response.headers());
+            let is_at_risk = job.pool.is_some() && self.may_resend && signal.kind != Kind::Blocked && !is_endless;
             let outcome = if is_at_risk { self.secure(response).await } else { ControlFlow::Break(Ok(response)) };
             if outcome.is_break() {
                 self.course.errand.got_through();
@@ -143,12 +185,12 @@ impl<'a, 'b> Exchange<'a, 'b> {
         self.course.errand.got_through();
         drop(permit);
         if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
-            self.deferred_until = Instant::now() + scheduler::duration(wait);
+            self.deferred_until = Some(Instant::now() + scheduler::duration(wait));
         }
         let next = self.course.after_refusal(&signal);
         let (head, body) = response.into_parts();
         let (body, _) = ReadAhead::read(body, KEPT_BYTES, Instant::now() + KEEP_TIME, &fetcher.memory).await;
-        self.last_response = Some(Response::from_parts(head, body.boxed_unsync()));
+        self.last_response = Some(Box::new((Response::from_parts(head, body.boxed_unsync()), signal.kind)));
         ControlFlow::Continue(next)
     }
 
@@ -192,52 +234,41 @@ impl<'a, 'b> Exchange<'a, 'b> {
         ControlFlow::Break(Ok(Response::from_parts(head, body.boxed_unsync())))
     }
 
-    /// Looks in the body for signs of a block. The permit is given back where the body would keep it for ever.
-    async fn examine(
-        &mut self,
-        Answer { response, mut signal, connection }: Answer,
-        permit: Permit,
-    ) -> (Response<Body>, Signal, Option<Permit>) {
+    /// Looks in the body for signs of a block.
+    async fn search_body(&mut self, Received { response, signal, permit, is_endless }: &mut Received) {
         let Job { policy, host, .. } = self.course.job;
-        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let is_endless = is_upgrade || is_endless(response.headers());
-        let max_silence = if is_endless { policy.stream_timeout } else { policy.response_timeout };
-        let (head, body) = response.into_parts();
-        let mut body = if is_upgrade {
-            Body::default()
-        } else {
-            Download::new(body, connection, host.tally.clone(), max_silence).boxed_unsync()
-        };
+        let mut is_unshown = awaits_body(policy, signal.kind);
         // robots.txt may well name the very words.
-        if !policy.block_text.is_empty() && !is_endless && self.page().is_some() {
-            let (read, _) =
-                ReadAhead::read(body, markers::SEARCHED_BYTES, Instant::now() + KEEP_TIME, &self.course.fetcher.memory)
-                    .await;
-            if signal.kind != Kind::Blocked && markers::marks_body(policy, &head.headers, read.beginning()) {
+        if !policy.block_text.is_empty() && !*is_endless && self.page().is_some() {
+            let (body, memory) = (std::mem::take(response.body_mut()), &self.course.fetcher.memory);
+            let (read, _) = ReadAhead::read(body, markers::SEARCHED_BYTES, Instant::now() + KEEP_TIME, memory).await;
+            if signal.kind != Kind::Blocked && markers::marks_body(policy, response.headers(), read.beginning()) {
                 host.tally.count_late_error(matches!(signal.kind, Kind::Served | Kind::Forbidden));
-                signal.kind = Kind::Blocked;
+                (signal.kind, is_unshown) = (Kind::Blocked, true);
             }
-            body = read.boxed_unsync();
+            *response.body_mut() = read.boxed_unsync();
         }
-        if !policy.block_text.is_empty() {
-            watch(&permit, signal.kind, self.page());
-        }
-        (Response::from_parts(head, body), signal, Some(permit).filter(|_| !is_endless))
+        sighting(signal.kind, self.page()).filter(|_| is_unshown).into_iter().for_each(|seen| permit.watch(seen));
     }
 
     fn page(&self) -> Option<u64> {
         let Job { origin, role, .. } = self.course.job;
-        (*role != Role::Robots).then(|| hash((origin, &self.head.uri)))
+        (*role != Role::Robots).then(|| {
+            foldhash::fast::FixedState::default().hash_one((origin, self.head.uri.path(), self.head.uri.query()))
+        })
     }
 
     /// The site's last response if there is one, else the last failure, else why the request never got a turn.
-    fn give_up(self, refusal: Option<Failure>) -> Result<Response<Body>, Failure> {
+    fn give_up(&mut self, refusal: Option<Failure>) -> Result<Response<Body>, Failure> {
         let is_out_of_time = refusal.as_ref().is_none_or(|refusal| refusal.reason != Reason::ShuttingDown);
-        let Some(mut response) = self.last_response.filter(|_| is_out_of_time) else {
-            let failure = self.last_failure.filter(|_| is_out_of_time).or(refusal);
+        let Some(last) = self.last_response.take().filter(|_| is_out_of_time) else {
+            let failure = self.last_failure.take().filter(|_| is_out_of_time).or(refusal);
             return Err(failure.expect("a request is given up only after a response, a failure or a refusal"));
         };
-        let wait = self.course.job.host.budget.wait_for_a_turn().max(self.deferred_until - Instant::now());
+        let (mut response, kind) = *last;
+        self.course.effort.kind = Some(kind);
+        let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
+        let wait = self.course.job.host.budget.wait_for_a_turn().max(deferral);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

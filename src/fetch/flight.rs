@@ -4,20 +4,18 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::{Request, Response};
-use parking_lot::Mutex;
+use http::Response;
 use prometheus::Histogram;
 use tokio::time::Instant;
 
-use super::send::{Miss, Sign, SiteBody, send};
-use super::upload::Progress;
+use super::send::{Miss, Sending, Sign, SiteBody};
 use super::{SeenThrough, markers};
 use crate::failure::{ExitFault, Outlook, Reason, Setback};
 use crate::politeness::Sighting;
 use crate::scheduler::{Event, Permit, Tally};
 use crate::settings::Policy;
 use crate::signal::{Kind, Signal};
-use crate::stream::Body;
+
 use crate::upstream::{Connection, is_sites_ban};
 
 pub struct Flight {
@@ -25,7 +23,7 @@ pub struct Flight {
     pub permit: Permit,
     pub tally: Arc<Tally>,
     pub latency: Histogram,
-    pub progress: Option<Arc<Mutex<Progress>>>,
+    pub sending: Sending,
     pub policy: Arc<Policy>,
     /// A hash of the URL, or `None` for robots.txt.
     pub page: Option<u64>,
@@ -33,25 +31,21 @@ pub struct Flight {
     pub doubts_exit: bool,
 }
 
-/// In a response's extensions: the time from writing its request to reading its head.
-#[derive(Clone, Copy)]
-pub struct Latency(pub Duration);
-
 pub struct Answer {
     pub response: Response<SiteBody>,
     pub signal: Signal,
+    pub latency: Duration,
     pub connection: Connection,
 }
 
 impl Flight {
-    pub fn launch(self, request: Request<Body>) -> impl Future<Output = (Result<Answer, Miss>, Permit)> {
-        SeenThrough::when(self.fly(request), || true)
+    pub fn launch(self) -> impl Future<Output = (Result<Answer, Miss>, Permit)> {
+        SeenThrough::when(self.fly(), || true)
     }
 
-    async fn fly(mut self, request: Request<Body>) -> (Result<Answer, Miss>, Permit) {
+    async fn fly(mut self) -> (Result<Answer, Miss>, Permit) {
         let sent_at = Instant::now();
-        let mut response = match send(&mut self.connection, request, self.progress, self.policy.response_timeout).await
-        {
+        let response = match self.sending.answer(&mut self.connection, sent_at).await {
             Ok(response) => response,
             Err(mut miss) => {
                 if miss.setback.failure.reason == Reason::Timeout {
@@ -71,40 +65,42 @@ impl Flight {
                 return (Err(miss), self.permit);
             }
         };
-        self.latency.observe(sent_at.elapsed().as_secs_f64());
-        response.extensions_mut().insert(Latency(sent_at.elapsed()));
+        let latency = sent_at.elapsed();
+        self.latency.observe(latency.as_secs_f64());
         let mut signal = Signal::read(response.status(), response.headers(), SystemTime::now());
         let is_banned = self.connection.route.passage.is_some() && is_sites_ban(response.status(), response.headers());
         if is_banned || markers::marks_head(&self.policy, &response) {
             signal.kind = Kind::Blocked;
         }
-        self.permit.report(&signal);
-        let awaits_body = !self.policy.block_text.is_empty() && matches!(signal.kind, Kind::Served | Kind::Forbidden);
-        if !awaits_body {
-            watch(&self.permit, signal.kind, self.page);
-        }
+        self.permit
+            .report(&signal, sighting(signal.kind, self.page).filter(|_| !awaits_body(&self.policy, signal.kind)));
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         self.tally.count_attempt(Event::SiteResponse(response.status().as_u16()), is_error);
-        (Ok(Answer { response, signal, connection: self.connection }), self.permit)
+        (Ok(Answer { response, signal, latency, connection: self.connection }), self.permit)
     }
 }
 
-/// Shows a response to the breaker. A site that blocks its pages often serves robots.txt, and the other way round.
-pub fn watch(permit: &Permit, kind: Kind, page: Option<u64>) {
-    permit.watch(match (kind, page) {
-        (Kind::Served | Kind::Forbidden, None) => return,
+/// Whether the breaker is shown a response only once its body has been searched.
+pub fn awaits_body(policy: &Policy, kind: Kind) -> bool {
+    !policy.block_text.is_empty() && matches!(kind, Kind::Served | Kind::Forbidden)
+}
+
+/// What the breaker is shown. A site that blocks its pages often serves robots.txt, and the other way round.
+pub fn sighting(kind: Kind, page: Option<u64>) -> Option<Sighting> {
+    Some(match (kind, page) {
+        (Kind::Served | Kind::Forbidden, None) => return None,
         (Kind::Served, _) => Sighting::Served,
         (Kind::Forbidden, Some(url)) => Sighting::Forbidden(url),
         (Kind::Blocked, Some(_)) => Sighting::Challenge,
         _ => Sighting::Unserved,
-    });
+    })
 }
 
 pub fn record_setback(setback: &Setback, permit: &Permit, tally: &Tally) {
     if setback.concerns_the_site() && !setback.is_free() {
         tally.count_attempt(Event::SiteError(setback.failure.reason), setback.outlook != Outlook::Stale);
         if setback.outlook == Outlook::Passing {
-            permit.report(&Signal::bare(Kind::Failed));
+            permit.report(&Signal::bare(Kind::Failed), None);
         }
     }
 }

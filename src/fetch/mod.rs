@@ -17,11 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderValue, Request, Response};
+use hyper::body::Body as _;
 
 use course::{Course, Next};
+pub use download::Upgraded;
 use exchange::Exchange;
 pub use exchange::is_endless;
-pub use flight::Latency;
 use impatience::Impatience;
 pub use job::Job;
 use read_ahead::Memory;
@@ -30,6 +31,7 @@ use upload::Upload;
 
 use crate::failure::{Failure, Reason};
 use crate::scheduler::{Event, Scheduler};
+use crate::signal::Kind;
 use crate::stream::{Body, Stream};
 use crate::upstream::Upstream;
 
@@ -47,6 +49,9 @@ pub struct Effort {
     pub waited: Duration,
     /// Whether the last attempt, if it failed, had been written.
     pub was_sent: bool,
+    /// What the response was, if one came from the site, and the time from writing its request to reading its head.
+    pub kind: Option<Kind>,
+    pub latency: Duration,
 }
 
 impl Fetcher {
@@ -57,13 +62,17 @@ impl Fetcher {
     /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
     pub async fn fetch(&self, job: &Job, request: Request<Body>) -> (Result<Response<Body>, Failure>, Effort) {
         let (head, body) = request.into_parts();
-        let prepared = async {
-            self.check_destination(job).await?;
-            Upload::prepare(body, job.client_timeout, &self.memory).await
-        };
-        let upload = match prepared.await {
-            Ok(upload) => upload,
-            Err(failure) => return (Err(failure), Effort { waited: job.waited, ..Effort::default() }),
+        let upload = if body.is_end_stream() && self.upstream.is_known_to_be_permitted(&job.origin) {
+            Upload::Empty
+        } else {
+            let prepared = async {
+                self.check_destination(job).await?;
+                Upload::prepare(body, job.client_timeout, &self.memory).await
+            };
+            match Box::pin(prepared).await {
+                Ok(upload) => upload,
+                Err(failure) => return (Err(failure), Effort { waited: job.waited, ..Effort::default() }),
+            }
         };
         let mut course = Course::begin(self, job, head.headers.contains_key(http::header::UPGRADE));
         let result = Exchange::new(&mut course, head, upload).run().await;

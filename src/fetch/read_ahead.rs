@@ -28,7 +28,7 @@ pub struct ReadAhead {
     data: Bytes,
     trailers: Option<HeaderMap>,
     rest: Rest,
-    /// hyper sends a body that is known to be empty with no framing, which would lose a chunked one's header.
+    /// A chunked body is not over until its last chunk has been sent, even if it is empty.
     has_known_length: bool,
     reservation: Option<OwnedSemaphorePermit>,
 }

@@ -1,25 +1,26 @@
 //! Writes one request on one connection, and waits for the head of its response.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::{FutureExt, TryFutureExt};
-use http::{Request, Response, StatusCode, header};
-use http_body_util::Either;
-use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode, header, request};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::http2;
 use super::upload::{self, Progress};
 use crate::failure::{Outlook, Reason, Setback, root_cause};
+use crate::http1::Fault;
 use crate::stream::Body;
 use crate::target::Origin;
 use crate::upstream::{self, Connection, Route, Sender};
 
-/// By HTTP/1, or by HTTP/2.
-pub type SiteBody = Either<Incoming, Body>;
+/// That of an HTTP/2 stream. By HTTP/1, the body is read from the connection itself.
+pub type SiteBody = Option<Body>;
 
 /// An attempt that got no usable response.
 pub struct Miss {
@@ -44,66 +45,104 @@ impl From<Setback> for Miss {
     }
 }
 
-pub async fn send(
-    connection: &mut Connection,
-    request: Request<Body>,
+/// A request that has been given to its connection, and of which nothing has been written yet.
+pub struct Sending {
+    /// Boxed, so that HTTP/1 requests do not carry its size.
+    stream: Option<BoxFuture<'static, Result<Response<Body>, Miss>>>,
     progress: Option<Arc<Mutex<Progress>>>,
     limit: Duration,
-) -> Result<Response<SiteBody>, Miss> {
-    let Connection { sender, route, is_reused, .. } = connection;
-    let site = &route.origin;
-    let progress = || progress.as_ref().map(|progress| *progress.lock());
-    let mut answer = std::pin::pin!(match sender {
-        Sender::Http1(sender) => sender
-            .try_send_request(request)
-            .map_ok_or_else(|error| Err(http1_miss(error, site, *is_reused)), |response| Ok(response.map(Either::Left)))
-            .left_future(),
-        // Boxed, so that HTTP/1 requests do not carry its size.
-        Sender::Http2(seat) => Box::pin(http2::send(seat, site, *is_reused, request, limit))
-            .map_ok(|response| response.map(Either::Right))
-            .right_future(),
-    });
-    let mut quiet_since = Instant::now();
-    let miss = loop {
-        match timeout_at(quiet_since + limit, &mut answer).await {
-            Ok(Ok(response)) => return Ok(checked(response, route)?),
-            Ok(Err(miss)) => break miss,
-            Err(_) => {}
-        }
-        quiet_since = match progress() {
-            Some(Progress::AwaitingClient) => Instant::now(),
-            Some(Progress::ClientFailed) => return Err(Setback::from(upload::unfinished()).into()),
-            Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
-            _ => {
-                let message =
-                    format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
-                return Err(Setback::sent(Reason::Timeout, Outlook::Passing, message).into());
-            }
-        };
-    };
-    if progress() == Some(Progress::ClientFailed) {
-        return Err(Setback::from(upload::unfinished()).into());
-    }
-    Err(miss)
 }
 
-fn http1_miss(mut error: TrySendError<Request<Body>>, site: &Origin, is_reused: bool) -> Miss {
-    let unsent = error.take_message().map(Request::into_body);
-    let error = error.into_error();
-    let cause = root_cause(&error);
-    let setback = if error.is_parse() {
+impl Sending {
+    pub fn begin(
+        connection: &mut Connection,
+        (head, body): (&request::Parts, Body),
+        progress: Option<Arc<Mutex<Progress>>>,
+        limit: Duration,
+    ) -> Self {
+        let Connection { sender, route, is_reused, .. } = connection;
+        let stream = match sender {
+            Sender::Http1(client) => {
+                client.start(&route.address(head), body);
+                None
+            }
+            Sender::Http2(seat) => {
+                let (seat, site, is_reused) = (seat.clone(), route.origin.clone(), *is_reused);
+                let request = Request::from_parts(head.clone(), body);
+                Some(async move { http2::send(&seat, &site, is_reused, request, limit).await }.boxed())
+            }
+        };
+        Self { stream, progress, limit }
+    }
+
+    pub async fn answer(
+        &mut self,
+        connection: &mut Connection,
+        mut quiet_since: Instant,
+    ) -> Result<Response<SiteBody>, Miss> {
+        let outcome = poll_fn(|cx| {
+            if let Poll::Ready(outcome) = self.poll_head(cx, connection) {
+                return Poll::Ready(outcome);
+            }
+            loop {
+                ready!(connection.alarm.poll(cx, quiet_since + self.limit));
+                quiet_since = match self.progress() {
+                    Some(Progress::AwaitingClient) => Instant::now(),
+                    Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
+                    _ => return Poll::Ready(Err(timed_out(&connection.route.origin, self.limit).into())),
+                };
+            }
+        });
+        match outcome.await {
+            Ok(response) => Ok(checked(response, &connection.route)?),
+            Err(_) if self.progress() == Some(Progress::ClientFailed) => {
+                Err(Setback::from(upload::unfinished()).into())
+            }
+            Err(miss) => Err(miss),
+        }
+    }
+
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+    ) -> Poll<Result<Response<SiteBody>, Miss>> {
+        match (&mut self.stream, &mut connection.sender) {
+            (Some(stream), _) => stream.as_mut().poll(cx).map_ok(|response| response.map(Some)),
+            (None, Sender::Http1(client)) => (client.poll_head(cx).map_ok(|response| response.map(|()| None)))
+                .map_err(|fault| http1_setback(&fault, &connection.route.origin, connection.is_reused).into()),
+            (None, Sender::Http2(_)) => Poll::Pending,
+        }
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        self.progress.as_ref().map(|progress| *progress.lock())
+    }
+}
+
+fn timed_out(site: &Origin, limit: Duration) -> Setback {
+    let message = format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
+    Setback::sent(Reason::Timeout, Outlook::Passing, message)
+}
+
+fn http1_setback(fault: &Fault, site: &Origin, is_reused: bool) -> Setback {
+    let cause = root_cause(fault);
+    if let Fault::Invalid(_) = fault {
         let message =
             format!("{site} sent a response that is not valid HTTP ({cause}); check the URL's scheme and port.");
-        Setback::sent(Reason::BadResponse, Outlook::Hopeless, message)
-    } else {
-        let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
-        Setback::sent(Reason::BadResponse, if is_reused { Outlook::Stale } else { Outlook::Passing }, message)
-    };
-    Miss { setback: Setback { was_sent: unsent.is_none(), ..setback }, unsent, sign: Sign::None }
+        return Setback::sent(Reason::BadResponse, Outlook::Hopeless, message);
+    }
+    let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
+    Setback::sent(Reason::BadResponse, if is_reused { Outlook::Stale } else { Outlook::Passing }, message)
 }
 
 fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, Setback> {
     upstream::judge(route, &response)?;
+    if !response.headers().contains_key(header::TRANSFER_ENCODING)
+        && response.status() != StatusCode::SWITCHING_PROTOCOLS
+    {
+        return Ok(response);
+    }
     let coding = response.headers().get_all(header::TRANSFER_ENCODING).iter().map(|coding| coding.as_bytes());
     let coding = coding.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
     if coding == b"identity" {

@@ -25,7 +25,7 @@ const CLOSE_LAG: Duration = Duration::from_millis(20);
 
 pub enum Upload {
     Empty,
-    Whole(ReadAhead),
+    Whole(Box<ReadAhead>),
     Streamed(Option<Body>, Arc<Mutex<Progress>>),
 }
 
@@ -46,7 +46,7 @@ impl Upload {
         let is_small = body.size_hint().exact().is_some_and(|length| length <= MAX_REPLAYABLE_BYTES as u64);
         let deadline = Instant::now() + if is_small { client_timeout } else { STREAM_AFTER };
         match ReadAhead::read(body, MAX_REPLAYABLE_BYTES, deadline, memory).await {
-            (whole, Stop::End) => Ok(Self::Whole(whole)),
+            (whole, Stop::End) => Ok(Self::Whole(Box::new(whole))),
             (_, Stop::Broken) => Err(unfinished()),
             (_, Stop::TooSlow) if is_small => Err(unfinished()),
             (_, Stop::OutOfMemory) => {

@@ -3,47 +3,33 @@
 use std::cell::OnceCell;
 use std::convert::Infallible;
 
+use crate::http1::Framing;
+use crate::http1::request::{self, MAX_HEAD_BYTES, MAX_HEADERS};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode;
-
-use crate::proxy::head::{MAX_HEAD_BYTES, MAX_HEADERS, Verdict, judge};
 
 pub fn check(input: &[u8]) {
-    match judge(input) {
-        Verdict::Incomplete => assert!(input.len() <= MAX_HEAD_BYTES, "an endless head must be refused"),
-        Verdict::Refused(_) => {}
-        Verdict::Respelled(respelled) => {
-            assert!(!matches!(judge(&respelled), Verdict::Respelled(_)), "respelling must end");
-            assert!(percent_decode(&respelled).eq(percent_decode(input)), "respelling must keep the meaning");
-            check(&respelled);
-        }
-        verdict => check_accepted(input, &verdict),
+    let mut rest = Bytes::copy_from_slice(input);
+    let head = match request::parse(&mut rest) {
+        Ok(Some(head)) => head,
+        Ok(None) => return assert!(input.len() <= MAX_HEAD_BYTES, "an endless head must be refused"),
+        Err(_) => return,
+    };
+    assert!(input.ends_with(&rest), "what follows the head must be left as it is");
+    let length = input.len() - rest.len();
+    for cut in (0..length).rev().step_by(1 + length / 32) {
+        assert!(!matches!(request::parse(&mut Bytes::copy_from_slice(&input[..cut])), Ok(Some(_))), "cut at {cut}");
     }
-}
-
-fn check_accepted(input: &[u8], verdict: &Verdict) {
-    let head = &input[..head_length(input)];
-    assert_eq!(&judge(head), verdict, "what follows the head must not count");
-    for cut in (0..head.len()).rev().step_by(1 + head.len() / 32) {
-        assert_eq!(judge(&head[..cut]), Verdict::Incomplete, "cut at {cut}");
-    }
-    // Were the two to disagree on where a request ends, the next would reach hyper unjudged.
-    let body_length = body_length_to_hyper(head).expect("hyper must accept what is let through");
-    if let Verdict::Sized(length) = *verdict {
-        assert_eq!(body_length, Some(length - head.len() as u64));
-    }
-}
-
-/// Up to the first empty line after the request line.
-fn head_length(input: &[u8]) -> usize {
-    let start = input.iter().take_while(|byte| b"\r\n".contains(byte)).count();
-    let is_end = |&end: &usize| input[start..end].ends_with(b"\n\n") || input[start..end].ends_with(b"\n\r\n");
-    (start..=input.len()).find(is_end).expect("a head that is let through has an end")
+    // Were a site to see another end to the request, what follows would reach it unjudged.
+    let body_length = if let Framing::Length(length) = head.framing { Some(length) } else { None };
+    let mut sent = Vec::new();
+    assert_eq!(request::write(&mut sent, &head.parts, body_length), head.framing);
+    assert_eq!(body_length_to_hyper(&sent), Some(body_length), "another parser must agree with what is sent on");
 }
 
 /// `None` if hyper refuses the head, and `Some(None)` if chunks follow it.

@@ -3,6 +3,7 @@
 
 pub mod exit_list;
 pub mod head;
+pub mod response;
 pub mod robots;
 pub mod signal;
 pub mod target;

@@ -81,6 +81,15 @@ fn request_heads() -> impl Strategy<Value = Vec<u8>> {
     ])
 }
 
+fn responses() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(HTTP/1\\.1 103 a\r\n\r\n)?HTTP/1\\.[01] (200|204|304|404|[0-9]{3})( [ -~]{0,3})?\r?\n((",
+        "Content-Length ?: ?(0|4|4, 4|[0-9]{1,20})|Transfer-Encoding: (chunked|identity|gzip)|Connection: close|",
+        "[ -~]{0,4}:(?-u:.){0,3})\r?\n){0,3}\r?\n",
+        "(2(;a)?\r\nab\r\n|0\r\n|[0-9a-f]{1,2}\r?\n|A: b\r\n|\r\n|(?-u:.)){0,6}",
+    ])
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -117,6 +126,11 @@ proptest! {
     #[test]
     fn request_heads_keep_their_invariants(input in request_heads()) {
         head::check(&input);
+    }
+
+    #[test]
+    fn responses_keep_their_invariants(input in responses()) {
+        response::check(&input);
     }
 
     #[test]

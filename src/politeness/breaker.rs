@@ -44,6 +44,10 @@ impl Breaker {
         *self = Self { block, changed_at: now, forbidden: Vec::new() };
     }
 
+    pub fn is_calm(&self) -> bool {
+        self.block.is_none() && self.forbidden.is_empty() && self.changed_at == 0.0
+    }
+
     pub fn end_run(&mut self) {
         self.forbidden.clear();
     }

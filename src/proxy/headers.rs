@@ -3,14 +3,11 @@
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::failure::{Failure, Reason};
+use crate::http1::{items, names_websocket};
 
 pub const OWN_PREFIX: &str = "politeproxy-";
 /// A real chain of proxies is shorter. A loop through a proxy that adds `Via` soon is not.
 const MAX_HOPS: usize = 8;
-
-pub fn names_websocket(upgrade: &[u8]) -> bool {
-    items(upgrade).any(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
-}
 
 /// Other upgrades are dropped: `h2c` would carry requests past the queue.
 pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
@@ -27,7 +24,7 @@ pub fn strip(headers: &mut HeaderMap, keep_upgrade: bool) {
             .any(|item| item.eq_ignore_ascii_case(name.as_bytes()))
     };
     let goes = |name: &HeaderName| match name.as_str() {
-        // hyper frames the next hop from these, and `Connection` must not be able to take them away.
+        // The next hop is framed from these, and `Connection` must not be able to take them away.
         "host" | "content-length" | "transfer-encoding" => false,
         "connection" | "upgrade" => !keep_upgrade,
         "keep-alive" | "te" | "proxy-connection" | "proxy-authorization" | "proxy-authenticate" => true,
@@ -79,8 +76,4 @@ pub fn check_for_loop(headers: &HeaderMap, own_via: &HeaderValue) -> Result<(), 
         ));
     }
     Ok(())
-}
-
-fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }

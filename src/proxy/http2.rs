@@ -9,12 +9,13 @@ use futures_util::stream::FuturesUnordered;
 use h2::server::{Builder, Connection, SendResponse};
 use h2::{Reason, RecvStream};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response};
+use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::{sleep, timeout};
 
-use super::head::MAX_HEAD_BYTES;
 use super::pipeline;
 use super::session::Session;
+use crate::http1::request::MAX_HEAD_BYTES;
 use crate::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
 use crate::stream::{Body, Stream};
 
@@ -45,7 +46,7 @@ pub async fn serve(session: &Session, stream: Stream) {
         tokio::select! {
             accepted = connection.accept() => {
                 let Some(Ok((request, reply))) = accepted else { return };
-                session.count_request();
+                session.note_request();
                 streams.push(respond(session, request, reply, patience));
                 continue;
             }
@@ -85,14 +86,14 @@ async fn respond(session: &Session, request: Request<RecvStream>, mut reply: Sen
 }
 
 /// The pipeline, the cache and any site can take this form. `Host` is made later, from the URL.
-fn as_http1(request: Request<RecvStream>) -> Request<Received> {
+fn as_http1(request: Request<RecvStream>) -> Request<Body> {
     let (mut head, stream) = request.into_parts();
     join_cookies(&mut head.headers);
     let body = Received::new(stream, &head.headers);
     if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
         head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
-    Request::from_parts(head, body)
+    Request::from_parts(head, body.boxed_unsync())
 }
 
 fn join_cookies(headers: &mut HeaderMap) {

@@ -1,6 +1,6 @@
-//! What `politeproxy run` asks about afterwards: whether any request came, and which URLs ran out of attempts or time.
+//! Counts requests, and keeps the URLs that ran out of attempts or time, which `politeproxy run` asks about.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -10,6 +10,7 @@ const BYTES_PER_URL: usize = 96;
 
 pub struct Ledger {
     requests: AtomicU64,
+    unanswered: AtomicU32,
     failed: Mutex<Failed>,
 }
 
@@ -25,14 +26,27 @@ impl Default for Ledger {
     fn default() -> Self {
         Self {
             requests: AtomicU64::new(0),
+            unanswered: AtomicU32::new(0),
             failed: Mutex::new(Failed { urls: LruCache::unbounded(), bytes: 0, dropped_up_to: 0 }),
         }
     }
 }
 
+/// A request that has no response yet.
+pub struct Unanswered<'a>(&'a AtomicU32);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Ledger {
-    pub fn count_request(&self) {
+    /// `None` if `most` requests are unanswered already.
+    pub fn begin_request(&self, most: u32) -> Option<Unanswered<'_>> {
         self.requests.fetch_add(1, Ordering::Relaxed);
+        let (others, counted) = (self.unanswered.fetch_add(1, Ordering::Relaxed), Unanswered(&self.unanswered));
+        (others < most).then_some(counted)
     }
 
     pub fn requests(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! The side that faces clients: the listener, access, interception, and the request pipeline.
 
 mod caller;
-pub mod head;
+
 mod headers;
 mod hints;
 mod http2;
@@ -10,19 +10,17 @@ mod ledger;
 mod normalise;
 mod own;
 mod pipeline;
-mod screen;
+
 mod session;
 mod socket;
 mod splice;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+
 use parking_lot::RwLock;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -35,6 +33,7 @@ use socket::Socket;
 use crate::cache::Cache;
 use crate::failure::{Failure, Reason};
 use crate::fetch::Fetcher;
+use crate::http1::{Manner, Server};
 use crate::robots::Robots;
 use crate::scheduler::HostHandle;
 use crate::settings::Settings;
@@ -84,9 +83,8 @@ impl Proxy {
 
     /// Enters a host in the table, as a request to it would.
     pub fn host(&self, origin: &Origin) -> Result<HostHandle, Failure> {
-        let (rules, scheduler) = (&self.settings().rules, &self.fetcher.scheduler);
-        let policy = rules.policy(origin);
-        scheduler.host(&origin.host, &rules.budget(origin, &policy), policy.limits())
+        let rules = &self.settings().rules;
+        self.fetcher.scheduler.host_under(rules, origin, &rules.policy(origin))
     }
 
     /// Serves until a drain begins, and then until the last connection has ended.
@@ -129,10 +127,9 @@ async fn turn_away(stream: TcpStream) {
     let failure =
         Failure::new(Reason::Overloaded, "The proxy has too many connections; open fewer, or raise `max_connections`.");
     let failure = failure.retry_after(Duration::from_secs(1));
-    let refuse = service_fn(|_| std::future::ready(Ok::<_, Infallible>(own::refusal(&failure))));
-    let connection = hyper::server::conn::http1::Builder::new()
-        .keep_alive(false)
-        .title_case_headers(true)
-        .serve_connection(TokioIo::new(stream), refuse);
-    _ = timeout(TURN_AWAY_TIME, connection).await;
+    let mut server = Server::new(Box::new(stream));
+    if let Some(Ok((_, manner))) = server.next(TURN_AWAY_TIME).await {
+        _ = timeout(TURN_AWAY_TIME, server.respond(own::refusal(&failure), &Manner { keeps_alive: false, ..manner }))
+            .await;
+    }
 }

@@ -36,6 +36,11 @@ pub fn destination(head: &mut request::Parts, tunnel: Option<&Origin>) -> Result
     let given = head.headers.get(header::HOST).and_then(|value| value.to_str().ok());
     let replacement = match (named, given) {
         // RFC 9112: the URL outranks `Host`. Where they agree, the client's spelling stays.
+        (Some((_, authority)), Some(given))
+            if tunnel.is_none() && given == authority.as_str() && !given.contains('@') =>
+        {
+            None
+        }
         (Some(_), Some(given)) if Origin::parse(origin.scheme, given).as_ref() == Ok(&origin) => None,
         (Some((_, authority)), _) => authority.as_str().rsplit('@').next().map(str::to_owned),
         (None, Some(_)) => None,

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
-use http_body_util::BodyExt;
-use hyper::upgrade::OnUpgrade;
+use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version, header, request};
+
 use tokio::time::Instant;
 
 use super::caller::Caller;
@@ -15,18 +13,16 @@ use super::session::{Session, Takeover, Tunnel};
 use super::{headers, normalise, own};
 use crate::cache;
 use crate::failure::{Failure, Reason};
-use crate::fetch::{Effort, Job};
+use crate::fetch::{Effort, Job, Upgraded};
 use crate::politeness::Role;
 use crate::scheduler::{CacheResult, Event, Tally};
 use crate::settings::{DIRECT, Https, Settings};
 use crate::signal::Kind;
-use crate::stream::{Body, BoxError};
+use crate::stream::Body;
 use crate::target::Origin;
 
-/// As HTTP/1 or HTTP/2 delivers it.
-pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static {}
-
-impl<B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> RequestBody for B {}
+const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
+const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
 
 /// What is known of a request so far, for its response's headers, the metrics and the access log.
 #[derive(Default)]
@@ -55,32 +51,36 @@ fn is_worth_a_later_run(failure: &Failure) -> bool {
     !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
 }
 
-pub async fn answer(session: &Session, request: Request<impl RequestBody>) -> Response<Body> {
+pub async fn answer(session: &Session, request: Request<Body>) -> Response<Body> {
+    let settings = session.proxy.settings();
     let logged =
-        session.proxy.settings().log.access.then(|| (request.method().clone(), request.uri().clone(), Instant::now()));
-    session.proxy.ledger.count_request();
+        settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
     let mut record = Record::default();
-    let result = if request.method() == Method::CONNECT {
+    let result = match session.proxy.ledger.begin_request(settings.max_requests) {
+        None => Err(too_many()),
         // Boxed, so that plain requests do not carry its size.
-        Box::pin(connect(session, request, &mut record)).await
-    } else {
-        forward(session, request, &mut record).await
+        Some(_counted) if request.method() == Method::CONNECT => {
+            Box::pin(connect(session, &settings, request, &mut record)).await
+        }
+        Some(_counted) => forward(session, &settings, request, &mut record).await,
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
     let mut response = result.unwrap_or_else(|failure| own::refusal(&failure));
     let status = response.status().as_u16();
     if let Some(effort) = record.effort {
         session.proxy.fetcher.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
-        record.tally.iter().for_each(|tally| tally.absorb(&[(Event::Waited, effort.waited.as_millis() as u64)]));
-        response.headers_mut().insert("politeproxy-attempts", effort.attempts.into());
-        response.headers_mut().insert("politeproxy-waited-ms", (effort.waited.as_millis() as u64).into());
+
+        response.headers_mut().insert(ATTEMPTS, number(effort.attempts.into()));
+        response.headers_mut().insert(WAITED, number(effort.waited.as_millis() as u64));
     }
     let tally = record.tally.or_else(|| reason.map(|_| session.proxy.fetcher.scheduler.other_hosts()));
     if let Some(tally) = tally.filter(|_| reason.is_none() || !(session.has_hung_up)()) {
-        tally.count(Event::ClientResponse(status));
+        let waited = record.effort.map_or(0, |effort| effort.waited.as_millis() as u64);
+        tally.absorb(&[(Event::ClientResponse(status), 1), (Event::Waited, waited)]);
         reason.into_iter().for_each(|reason| tally.count(Event::Refusal(reason)));
     }
-    if let Some((method, uri, began)) = logged.filter(|_| record.origin.is_some() || reason.is_some()) {
+    if let Some(logged) = logged.filter(|_| record.origin.is_some() || reason.is_some()) {
+        let (method, uri, began) = *logged;
         let effort = record.effort.unwrap_or_default();
         tracing::info!(
             client = %session.peer.ip(),
@@ -99,30 +99,44 @@ pub async fn answer(session: &Session, request: Request<impl RequestBody>) -> Re
     response
 }
 
+fn number(value: u64) -> HeaderValue {
+    match value {
+        0 => const { HeaderValue::from_static("0") },
+        1 => const { HeaderValue::from_static("1") },
+        _ => value.into(),
+    }
+}
+
+fn too_many() -> Failure {
+    let message = "Too many requests are waiting in all; send fewer at once, or raise `max_requests`.";
+    Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
+}
+
 async fn forward(
     session: &Session,
-    request: Request<impl RequestBody>,
+    settings: &Arc<Settings>,
+    request: Request<Body>,
     record: &mut Record,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
-    let caller = identify(session, &head)?;
+    let caller = identify(session, settings, &head)?;
     let origin = normalise::destination(&mut head, session.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
     record.origin = Some(origin.clone());
     if origin.host.as_str() == own::PROBE_HOST {
         return Ok(own::probe());
     }
-    let (proxy, settings) = (&session.proxy, session.proxy.settings());
-    let mut job = job(session, &settings, origin, &caller, record)?;
+    let proxy = &session.proxy;
+    let mut job = job(session, settings, origin, &caller, record)?;
     headers::check_for_loop(&head.headers, &session.proxy.via)?;
-    let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| headers::asks_for_websocket(&head.headers));
-    headers::strip(&mut head.headers, upgrade.is_some());
+    let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
+    headers::strip(&mut head.headers, upgrades);
     if job.policy.via {
         head.headers.append(header::VIA, session.proxy.via.clone());
     }
 
     let mut outstanding =
         Outstanding { ledger: &proxy.ledger, origin: job.origin.clone(), path: head.uri.clone(), has_failed: true };
-    let admission = proxy.robots.admit(&proxy.fetcher, &settings, &mut job, &head).await;
+    let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut job, &head).await;
     record.effort = Some(Effort { waited: job.waited, ..Effort::default() });
     outstanding.has_failed =
         !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
@@ -130,73 +144,61 @@ async fn forward(
         cache::tell(&job, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
-    let request = Request::from_parts(head, body.map_err(Into::into).boxed_unsync());
-    let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, request).await;
+    let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, Request::from_parts(head, body)).await;
     record.effort = Some(effort);
-    let was_refused = |response: &Response<Body>| {
-        response.extensions().get::<Kind>().is_some_and(|&kind| kind.is_worth_retrying() || kind == Kind::Blocked)
-    };
-    outstanding.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, was_refused);
+    let was_refused = effort.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
+    outstanding.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
     let mut response = result?;
 
-    let upgrade = upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
-    headers::strip(response.headers_mut(), upgrade.is_some());
+    let site = response.extensions().get().and_then(Upgraded::take);
+    headers::strip(response.headers_mut(), site.is_some());
     headers::settle_length(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
-    if let Some(client) = upgrade {
-        let site = hyper::upgrade::on(&mut response).await.map_err(|error| {
-            Failure::new(Reason::BadResponse, format!("{} broke off its upgrade ({error}); try again.", job.origin))
-        })?;
-        let site = Box::new(hyper_util::rt::TokioIo::new(site));
-        session.hand_over(client, Takeover::Splice { site, max_silence: job.policy.stream_timeout });
+    if let Some(site) = site {
+        session.hand_over(Takeover::Splice { site, max_silence: job.policy.stream_timeout });
     }
     Ok(response)
 }
 
 async fn connect(
     session: &Session,
-    request: Request<impl RequestBody>,
+    settings: &Settings,
+    request: Request<Body>,
     record: &mut Record,
 ) -> Result<Response<Body>, Failure> {
-    let (mut head, _) = request.into_parts();
-    let caller = identify(session, &head)?;
-    let client = head.extensions.remove::<OnUpgrade>().filter(|_| session.tunnel.is_none()).ok_or_else(|| {
-        Failure::new(
-            Reason::BadRequest,
-            "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.",
-        )
-    })?;
+    let (head, _) = request.into_parts();
+    let caller = identify(session, settings, &head)?;
+    if session.tunnel.is_some() {
+        let message = "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.";
+        return Err(Failure::new(Reason::BadRequest, message));
+    }
     let origin = normalise::connect_target(&head.uri)?;
     headers::check_for_loop(&head.headers, &session.proxy.via)?;
-    let settings = session.proxy.settings();
     let mut response = Response::new(Body::default());
     if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-        session.hand_over(
-            client,
-            Takeover::Intercept(Tunnel {
-                origin,
-                server_name: None,
-                is_http2: false,
-                fields: Caller::fields_of(&head.headers),
-            }),
-        );
+        session.hand_over(Takeover::Intercept(Tunnel {
+            origin,
+            server_name: None,
+            is_http2: false,
+            fields: Caller::fields_of(&head.headers),
+        }));
         return Ok(response);
     }
     record.origin = Some(origin.clone());
-    let job = job(session, &settings, origin, &caller, record)?;
+    let job = job(session, settings, origin, &caller, record)?;
     let (result, effort) = session.proxy.fetcher.tunnel(&job).await;
     record.effort = Some(effort);
-    session.hand_over(client, Takeover::Splice { site: result?, max_silence: job.policy.stream_timeout });
+    session.hand_over(Takeover::Splice { site: result?, max_silence: job.policy.stream_timeout });
     session.proxy.hints.tunnelled(&job.origin.host);
     response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
     Ok(response)
 }
 
-fn identify(session: &Session, head: &request::Parts) -> Result<Caller, Failure> {
+fn identify(session: &Session, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
     // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
     let fields = session.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
-    let caller = Caller::admit(&session.proxy.settings().access, session.peer.ip(), fields)?.with_headers(fields)?;
+    let caller = Caller::admit(&settings.access, session.peer.ip(), fields)?.with_headers(fields)?;
     if session.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
@@ -208,7 +210,7 @@ fn job(
     record: &mut Record,
 ) -> Result<Job, Failure> {
     let (policy, fetcher) = (settings.rules.policy(&origin), &session.proxy.fetcher);
-    let host = fetcher.scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits())?;
+    let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
     record.tally = Some(host.tally.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,

@@ -1,4 +1,4 @@
-//! A client's TCP socket, still within reach after TLS and hyper have been stacked on it.
+//! A client's TCP socket, still within reach after TLS and HTTP have been stacked on it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -60,6 +60,17 @@ pub struct SocketIo {
     stall: Stall,
 }
 
+impl SocketIo {
+    fn write(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let poll = write(Pin::new(&mut *self.stream.lock()), cx);
+        self.stall.watch(cx, poll).map(|written| written.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())))
+    }
+}
+
 impl AsyncRead for SocketIo {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.stream.lock()).poll_read(cx, buf)
@@ -68,16 +79,15 @@ impl AsyncRead for SocketIo {
 
 impl AsyncWrite for SocketIo {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+        self.get_mut().write(cx, |stream, cx| stream.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let poll = Pin::new(&mut *self.stream.lock()).poll_write_vectored(cx, bufs);
-        self.stall.watch(cx, poll).map(|written| written.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())))
+        self.get_mut().write(cx, |stream, cx| stream.poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

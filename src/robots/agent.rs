@@ -1,9 +1,24 @@
 //! The names that a client goes by in robots.txt.
 
+use std::cell::RefCell;
+
 /// Nearly every browser and crawler claims these, so any other name in a User-Agent is the truer one.
 const BOILERPLATE: [&str; 8] = ["mozilla", "applewebkit", "gecko", "chrome", "safari", "version", "firefox", "mobile"];
 /// No real User-Agent has more.
 const MAX_TOKENS: usize = 16;
+
+/// A scraper sends one User-Agent again and again, so each thread keeps the tokens of the last.
+pub fn with_product_tokens<T>(user_agent: &str, look: impl FnOnce(&[String]) -> T) -> T {
+    thread_local! {
+        static LAST: RefCell<(String, Vec<String>)> = RefCell::default();
+    }
+    LAST.with_borrow_mut(|last| {
+        if last.0 != user_agent {
+            *last = (user_agent.into(), product_tokens(user_agent));
+        }
+        look(&last.1)
+    })
+}
 
 /// In lower case, the most telling first.
 pub fn product_tokens(user_agent: &str) -> Vec<String> {

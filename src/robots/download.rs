@@ -1,5 +1,6 @@
 //! One try at fetching an origin's robots.txt.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +10,12 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
-use super::rules::Rules;
+use super::copy::Copy;
 use crate::failure::{Failure, Reason};
 use crate::fetch::{Fetcher, Job};
 use crate::settings::{Policy, Settings};
 use crate::signal::Kind;
-use crate::stream::{self, Body};
+use crate::stream::Body;
 use crate::target::Origin;
 use crate::{coding, files};
 
@@ -27,16 +28,6 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A challenge hides the real file, which is asked for again soon, and as soon as a block begins or ends.
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
 
-pub struct Copy {
-    pub rules: Rules,
-    pub lifetime: Duration,
-    /// Whether a challenge hid the file.
-    pub is_guess: bool,
-    /// The response, if it is whole and may be given to any client.
-    original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
-    pub fetched_at: Instant,
-}
-
 pub enum Miss {
     /// The site is there and has not said yet. This completes "robots.txt ...".
     NotYet(String),
@@ -46,30 +37,6 @@ pub enum Miss {
     NoTurn,
     /// What would stop the client's own request too.
     Final(Failure),
-}
-
-impl Copy {
-    pub fn response(&self) -> Option<Response<Body>> {
-        let (status, content_type, body) = self.original.clone()?;
-        let mut response = Response::new(stream::full(body.clone()));
-        *response.status_mut() = status;
-        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
-        response.headers_mut().insert(header::CONTENT_LENGTH, body.len().into());
-        response.headers_mut().insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
-        Some(response)
-    }
-
-    pub fn bytes(&self) -> usize {
-        let original = self
-            .original
-            .as_ref()
-            .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
-        size_of::<Self>() + self.rules.bytes() + original
-    }
-
-    fn allowing_all(lifetime: Duration) -> Self {
-        Self { rules: Rules::default(), lifetime, is_guess: false, original: None, fetched_at: Instant::now() }
-    }
 }
 
 pub async fn fetch(
@@ -100,7 +67,7 @@ pub async fn fetch(
         let (result, effort) = fetcher.fetch(&job, request).await;
         let response = result.map_err(|failure| miss(failure, effort.was_sent, redirects > 0))?;
         if !response.status().is_redirection() {
-            return read(response, job.policy.response_timeout).await;
+            return read(response, effort.kind, job.policy.response_timeout).await;
         }
         let Some((origin, next)) =
             location(&format!("{}://{host}{path}", job.origin.scheme.as_str()), response.headers())
@@ -137,16 +104,16 @@ fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
 /// Under the new host's own rules and budget, but never outside the first one's pool.
 fn redirected(fetcher: &Fetcher, settings: &Settings, first: &Job, origin: Origin) -> Result<Job, Failure> {
     let policy = settings.rules.policy(&origin);
-    let host = fetcher.scheduler.host(&origin.host, &settings.rules.budget(&origin, &policy), policy.limits())?;
+    let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
     let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
     Ok(Job { origin, server_name: None, policy, host, pool, ..first.clone() })
 }
 
-async fn read(response: Response<Body>, limit: Duration) -> Result<Copy, Miss> {
+async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<Copy, Miss> {
     let (head, body) = response.into_parts();
-    let max_bytes = match head.extensions.get::<Kind>() {
+    let max_bytes = match kind {
         // The page that is asked for next will show the challenge to its client, and to the breaker.
-        Some(Kind::Blocked) => return Ok(Copy { is_guess: true, ..Copy::allowing_all(CHALLENGE_LIFETIME) }),
+        Some(Kind::Blocked) => return Ok(Copy::guess(CHALLENGE_LIFETIME)),
         Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
             return Err(Miss::NotYet(format!("answered {}", head.status.as_u16())));
         }
@@ -156,24 +123,23 @@ async fn read(response: Response<Body>, limit: Duration) -> Result<Copy, Miss> {
     let sent = timeout(limit, read_up_to(body, max_bytes)).await.ok().flatten();
     let decoded = sent.as_ref().and_then(|sent| coding::decode(&head.headers, sent, max_bytes));
     let is_cut = |text: &[u8]| text.len() == max_bytes || sent.as_ref().is_some_and(|sent| sent.len() > max_bytes);
-    let mut copy = Copy::allowing_all(LIFETIME);
-    match &decoded {
-        _ if !head.status.is_success() => {}
+    let text: Option<Cow<'_, [u8]>> = match &decoded {
+        _ if !head.status.is_success() => None,
         Some((text, true)) if text.starts_with(&[0xff, 0xfe]) || text.starts_with(&[0xfe, 0xff]) => {
-            copy.rules = Rules::parse(files::decode(text).unwrap_or_default().as_bytes())
+            Some(files::decode(text).unwrap_or_default().as_bytes().to_vec().into())
         }
-        Some((text, true)) => copy.rules = Rules::parse(text),
+        Some((text, true)) => Some(text[..].into()),
         // Half a rule would cover more than the whole.
         Some((text, false)) if is_cut(text) => {
-            copy.rules = Rules::parse(&text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)])
+            Some(text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)].into())
         }
         _ => return Err(Miss::NotYet("broke off or cannot be decoded".into())),
-    }
+    };
     let content_type =
         head.headers.get(header::CONTENT_TYPE).and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
-    let whole = decoded.filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
-    copy.original = whole.map(|(text, _)| (head.status, content_type, Bytes::copy_from_slice(&text)));
-    Ok(copy)
+    let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
+    let original = whole.map(|(body, _)| (head.status, content_type, Bytes::copy_from_slice(body)));
+    Ok(Copy::new(text.as_deref(), original, LIFETIME))
 }
 
 async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {

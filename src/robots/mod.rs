@@ -1,6 +1,7 @@
 //! Obeys robots.txt.
 
 mod agent;
+mod copy;
 mod download;
 pub mod path;
 pub mod rules;
@@ -13,7 +14,7 @@ use http::{HeaderMap, Method, Response, header, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use download::Copy;
+use copy::{Copy, RecentRules};
 use rules::Rule;
 use shelf::{Lookup, News, Shelf};
 
@@ -31,7 +32,10 @@ const FOLLOWING_TIME: Duration = Duration::from_millis(300);
 const QUOTED_BYTES: usize = 200;
 
 #[derive(Default)]
-pub struct Robots(Shelf);
+pub struct Robots {
+    shelf: Shelf,
+    recent: RecentRules,
+}
 
 impl Robots {
     /// Sets the job's pace, or refuses it. A request for robots.txt itself is answered.
@@ -52,7 +56,7 @@ impl Robots {
             return Ok(None);
         }
         let user_agent = head.headers.get(header::USER_AGENT);
-        let copy = match self.0.look_up(fetcher, settings, job, user_agent) {
+        let copy = match self.shelf.look_up(fetcher, settings, job, user_agent) {
             Lookup::Found(copy) => copy,
             Lookup::Pending(_, waiting) if waiting >= policy.max_queue as usize => {
                 let message = format!(
@@ -67,9 +71,11 @@ impl Robots {
         if path == "/robots.txt" && matches!(head.method, Method::GET | Method::HEAD) {
             return Ok(copy.response());
         }
+        job.role = Role::Page(0.0);
+        let Some(rules) = copy.rules(&self.recent) else { return Ok(None) };
         let sent_agent = String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes()));
         let verdict =
-            copy.rules.judge(if policy.robots_agent.is_empty() { &sent_agent } else { &policy.robots_agent }, path);
+            rules.judge(if policy.robots_agent.is_empty() { &sent_agent } else { &policy.robots_agent }, path);
         if let Some(rule) = verdict.forbidden_by.filter(|_| policy.robots == RobotsMode::Obey) {
             return Err(forbidden(job, rule));
         }

@@ -25,7 +25,7 @@ impl Path {
     pub fn resolved(&self) -> Option<Self> {
         let (path, query) =
             self.normal.split_at(self.normal.iter().position(|&byte| byte == b'?').unwrap_or(self.normal.len()));
-        memmem::find(path, b"/.").or(memmem::find(path, b"//"))?;
+        path.windows(2).find(|pair| matches!(*pair, b"/." | b"//"))?;
         let mut segments: Vec<&[u8]> = vec![b""];
         for segment in path.split(|&byte| byte == b'/') {
             match segment {
@@ -57,11 +57,18 @@ impl Pattern {
     /// Taking each piece at its first occurrence never loses a match, so nothing is tried twice.
     fn matches_form(&self, path: &[u8]) -> bool {
         let (pattern, is_anchored) = self.0.strip_suffix(b"$").map_or((&self.0[..], false), |rest| (rest, true));
+        // Most rules differ from the path within their first two bytes.
+        if matches!((pattern, path), ([b'/', wanted, ..], [_, found, ..]) if wanted != found && *wanted != b'*') {
+            return false;
+        }
         let mut pieces = pattern.split(|&byte| byte == b'*');
         let Some(mut rest) = path.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
         let last = if is_anchored { pieces.next_back() } else { None };
         for piece in pieces {
-            let Some(at) = memmem::find(rest, piece) else { return false };
+            let start = piece.first().map_or(Some(0), |&first| memchr::memchr(first, rest));
+            let Some(at) = start.and_then(|start| Some(start + memmem::find(&rest[start..], piece)?)) else {
+                return false;
+            };
             rest = &rest[at + piece.len()..];
         }
         last.map_or(!is_anchored || rest.is_empty(), |last| rest.ends_with(last))

@@ -1,7 +1,8 @@
 //! A robots.txt, parsed (RFC 9309). Pure. Off the grammar, it reads what real files mean.
 
-use std::collections::HashMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::agent;
 use super::path::{Path, Pattern};
@@ -91,7 +92,8 @@ impl Rules {
 
     /// For a User-Agent header, or a bare product token.
     pub fn judge(&self, user_agent: &str, path_and_query: &str) -> Verdict<'_> {
-        let named = || agent::product_tokens(user_agent).iter().find_map(|token| self.agents.get(token));
+        let named =
+            || agent::with_product_tokens(user_agent, |tokens| tokens.iter().find_map(|token| self.agents.get(token)));
         let Some(agent) = (!self.agents.is_empty()).then(named).flatten().or_else(|| self.agents.get("*")) else {
             return Verdict { forbidden_by: None, delay: None };
         };

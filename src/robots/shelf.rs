@@ -10,14 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::download::{self, Copy, Miss};
+use super::copy::Copy;
+use super::download::{self, Miss};
 use crate::failure::Failure;
 use crate::fetch::{Fetcher, Job};
 use crate::politeness::Role;
 use crate::settings::Settings;
 use crate::target::{Host, Origin};
 
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 48 << 20;
 const BYTES_PER_ENTRY: usize = 256;
 /// The wait between tries doubles from the first of these to the second.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -34,7 +35,7 @@ type Key = (Origin, Option<Host>);
 pub struct Shelf(Arc<Mutex<State>>);
 
 struct State {
-    entries: LruCache<Key, Entry>,
+    entries: LruCache<Key, Entry, foldhash::fast::RandomState>,
     bytes: usize,
     /// By pool too: one that is down must not hold up the clients of another.
     fetches: HashMap<(Key, Option<String>), watch::Sender<News>>,
@@ -65,7 +66,7 @@ pub enum Lookup {
 
 impl Default for State {
     fn default() -> Self {
-        Self { entries: LruCache::unbounded(), bytes: 0, fetches: HashMap::new() }
+        Self { entries: LruCache::unbounded_with_hasher(Default::default()), bytes: 0, fetches: HashMap::new() }
     }
 }
 
@@ -99,6 +100,12 @@ impl Shelf {
         user_agent: Option<&HeaderValue>,
     ) -> Lookup {
         let (key, mut state) = ((job.origin.clone(), job.server_name.clone()), self.0.lock());
+        if let Some(Entry { copy: Some(copy), due, .. }) = state.entries.get(&key)
+            && !copy.is_guess
+            && Instant::now() < *due
+        {
+            return Lookup::Found(copy.clone());
+        }
         let budget = &job.host.budget;
         let news = state.entries.get_mut(&key).map_or(News::Waiting(None), |entry| {
             match (entry.news(), entry.copy.clone()) {

@@ -28,12 +28,12 @@ pub use permit::Permit;
 pub use store::Store;
 use table::Table;
 pub use table::{HostHandle, HostRow};
-pub use tally::{CacheResult, Event, Recent, RetryReason, SLICE_SECONDS, Tally};
+pub use tally::{CacheResult, Event, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS, Tally};
 
 use crate::failure::{Failure, Reason};
 use crate::politeness::{Limits, Place};
-use crate::settings::BudgetKey;
-use crate::target::Host;
+use crate::settings::{BudgetKey, Policy, Rules};
+use crate::target::{Host, Origin};
 
 pub struct Scheduler {
     table: Mutex<Table>,
@@ -60,7 +60,12 @@ impl Scheduler {
         }
     }
 
-    pub fn host(&self, host: &Host, key: &BudgetKey, limits: Limits) -> Result<HostHandle, Failure> {
+    /// `policy` is the one that `rules` give `origin`.
+    pub fn host_under(&self, rules: &Rules, origin: &Origin, policy: &Policy) -> Result<HostHandle, Failure> {
+        self.host(&origin.host, &rules.budget(origin, policy), policy.limits())
+    }
+
+    fn host(&self, host: &Host, key: &BudgetKey, limits: Limits) -> Result<HostHandle, Failure> {
         let mut table = self.table.lock();
         if self.draining.is_cancelled() {
             return Err(Failure::shutting_down());

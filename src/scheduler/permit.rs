@@ -15,21 +15,29 @@ impl Permit {
         Self(Some((budget, ticket)))
     }
 
-    /// Await this just before writing. False if the host was paused meanwhile, and the request must queue again.
+    /// The last look before writing.
+    pub fn clear(&mut self) -> Clearance {
+        self.0.as_mut().map_or(Clearance::Go, |(budget, ticket)| budget.clear(ticket))
+    }
+
+    /// Waits until the request may be written. False if the host was paused meanwhile, and it must queue again.
     pub async fn is_still_good(&mut self) -> bool {
-        let Some((budget, ticket)) = &mut self.0 else { return true };
         loop {
-            match budget.update(|gate, now| gate.clear(ticket, now)) {
-                Clearance::Go => return true,
-                Clearance::Paused => return false,
-                Clearance::AskAgainAt(moment) => tokio::time::sleep_until(budget.clock.instant_of(moment)).await,
+            match (self.clear(), &self.0) {
+                (Clearance::AskAgainAt(moment), Some((budget, _))) => {
+                    tokio::time::sleep_until(budget.clock.instant_of(moment)).await
+                }
+                (clearance, _) => return clearance == Clearance::Go,
             }
         }
     }
 
-    pub fn report(&self, signal: &Signal) {
+    pub fn report(&self, signal: &Signal, sighting: Option<Sighting>) {
         if let Some((budget, ticket)) = &self.0 {
-            budget.update(|gate, now| gate.report(ticket, signal, now, &mut rand::rng()));
+            budget.update(|gate, now| {
+                gate.report(ticket, signal, now, &mut rand::rng());
+                sighting.into_iter().for_each(|sighting| gate.watch(ticket, sighting, now));
+            });
         }
     }
 

@@ -1,7 +1,9 @@
 //! Every host that the daemon knows, and the budgets that they draw on.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::budget::Budget;
 use super::clock::Clock;
@@ -17,6 +19,10 @@ pub const MAX_LABELLED_HOSTS: usize = 1000;
 const FORGET_AFTER: Seconds = 3600.0;
 /// A full table forgets hosts that have been idle for this long.
 const FORGET_SOONER_AFTER: Seconds = 10.0;
+
+/// Beyond this many, idle hosts that have shown no limit give up their gates, and start slowly when they are next used.
+pub const MAX_AWAKE: usize = 8192;
+const DOZE_AFTER: Seconds = 0.25;
 
 /// A request's hold on its host. While one exists, the host is not forgotten.
 #[derive(Clone)]
@@ -36,6 +42,7 @@ pub struct HostRow {
 struct Entry {
     handle: HostHandle,
     is_labelled: bool,
+    is_awake: bool,
     last_used: Seconds,
 }
 
@@ -51,6 +58,8 @@ pub struct Table {
     outside: Arc<Outside>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
+    /// The hosts that are awake, in the order in which they are next asked to doze.
+    awake: VecDeque<Host>,
     labelled: usize,
     pub others: Arc<Tally>,
     last_crowded_sweep: Seconds,
@@ -62,8 +71,9 @@ impl Table {
         Self {
             clock,
             outside,
-            hosts: HashMap::new(),
-            budgets: HashMap::new(),
+            hosts: HashMap::default(),
+            budgets: HashMap::default(),
+            awake: VecDeque::new(),
             labelled: 0,
             others,
             last_crowded_sweep: f64::MIN,
@@ -73,7 +83,8 @@ impl Table {
     /// `None` if the table is full of hosts that are in use or paused.
     pub fn handle(&mut self, host: &Host, key: &BudgetKey, limits: Limits) -> Option<HostHandle> {
         let now = self.clock.now();
-        if let Some(entry) = self.hosts.get_mut(host).filter(|entry| entry.handle.budget.key == *key) {
+        if let Some(entry) = self.hosts.get_mut(host).filter(|entry| entry.is_awake && entry.handle.budget.key == *key)
+        {
             entry.last_used = now;
             return Some(entry.handle.clone());
         }
@@ -94,11 +105,31 @@ impl Table {
             Entry {
                 handle: HostHandle { tally, budget: budget.clone(), in_use: Arc::new(()) },
                 is_labelled,
+                is_awake: false,
                 last_used: now,
             }
         });
         (entry.handle.budget, entry.last_used) = (budget.clone(), now);
-        Some(entry.handle.clone())
+        let handle = entry.handle.clone();
+        if !std::mem::replace(&mut entry.is_awake, true) {
+            self.awake.push_back(host.clone());
+            self.let_some_doze(now);
+        }
+        Some(handle)
+    }
+
+    /// Two are asked for each that wakes, so the cost does not grow with the table.
+    fn let_some_doze(&mut self, now: Seconds) {
+        for _ in 0..self.awake.len().saturating_sub(MAX_AWAKE).min(2) {
+            let Some(host) = self.awake.pop_front() else { return };
+            let Some(Entry { handle, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
+            let is_own = matches!(handle.budget.key, BudgetKey::Host(_));
+            *is_awake = !(is_own
+                && now - *last_used > DOZE_AFTER
+                && Arc::strong_count(&handle.in_use) == 1
+                && handle.budget.doze());
+            self.awake.extend(is_awake.then_some(host));
+        }
     }
 
     pub fn rows(&self) -> Vec<HostRow> {
@@ -133,6 +164,7 @@ impl Table {
             }
             stays
         });
+        self.awake.retain(|host| self.hosts.contains_key(host));
         self.labelled = self.hosts.values().filter(|entry| entry.is_labelled).count();
         self.budgets.retain(|_, budget| Arc::strong_count(budget) > 1);
     }

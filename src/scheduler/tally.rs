@@ -60,9 +60,12 @@ impl RetryReason {
 }
 
 /// The last three minutes, in slices.
-const SLICES: usize = 36;
+const SLICES: u32 = 36;
 pub const SLICE_SECONDS: f64 = 5.0;
-const SLICES_PER_MINUTE: usize = 12;
+const SLICES_PER_MINUTE: u32 = 12;
+/// Once a host has this many kinds of event, a new status is counted as this one.
+const MAX_KINDS: usize = 64;
+pub const OTHER_STATUS: u16 = 1000;
 
 pub struct Tally {
     clock: Clock,
@@ -75,12 +78,13 @@ pub struct Tally {
 struct Counts {
     /// A host sees few kinds of event, so a list is smaller and quicker than a map.
     totals: Vec<(Event, u64)>,
-    slices: [Slice; SLICES],
-    newest_slice: u64,
+    /// Those in which anything happened, oldest first.
+    slices: Vec<Slice>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Slice {
+    number: u32,
     attempts: u32,
     errors: u32,
 }
@@ -108,7 +112,7 @@ impl Tally {
         Self {
             clock,
             began: clock.now(),
-            counts: Mutex::new(Counts { totals: Vec::new(), slices: [Slice::default(); SLICES], newest_slice: 0 }),
+            counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
             waiting_aside: AtomicU32::new(0),
         }
     }
@@ -152,10 +156,9 @@ impl Tally {
 
     /// The attempts and errors of each finished slice, oldest first.
     pub fn history(&self) -> (Vec<u32>, Vec<u32>) {
-        let mut counts = self.counts.lock();
-        counts.advance_to(self.clock.now());
-        let slices = (1..SLICES).map(|step| counts.slices[(counts.newest_slice as usize + step) % SLICES]);
-        slices.map(|slice| (slice.attempts, slice.errors)).unzip()
+        let (counts, current) = (self.counts.lock(), slice_at(self.clock.now()));
+        let slice = |age| counts.slices.iter().find(|slice| slice.number + age == current).copied().unwrap_or_default();
+        (1..SLICES).rev().map(slice).map(|slice| (slice.attempts, slice.errors)).unzip()
     }
 
     /// The last five to ten seconds.
@@ -163,15 +166,12 @@ impl Tally {
         self.recent(2)
     }
 
-    fn recent(&self, slices: usize) -> Recent {
-        let mut counts = self.counts.lock();
-        let now = self.clock.now();
-        counts.advance_to(now);
-        let first = (counts.newest_slice + 1).saturating_sub(slices as u64);
-        let sum = |field: fn(Slice) -> u32| {
-            (first..=counts.newest_slice).map(|n| field(counts.slices[n as usize % SLICES])).sum()
-        };
-        let seconds = (now - self.began.max(first as f64 * SLICE_SECONDS)).max(1.0);
+    fn recent(&self, slices: u32) -> Recent {
+        let (counts, now) = (self.counts.lock(), self.clock.now());
+        let first = (slice_at(now) + 1).saturating_sub(slices);
+        let sum =
+            |field: fn(&Slice) -> u32| counts.slices.iter().filter(|slice| slice.number >= first).map(field).sum();
+        let seconds = (now - self.began.max(f64::from(first) * SLICE_SECONDS)).max(1.0);
         Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
     }
 
@@ -182,19 +182,30 @@ impl Tally {
 
 impl Counts {
     fn add(&mut self, event: Event, count: u64) {
-        match self.totals.iter_mut().find(|(known, _)| *known == event) {
-            Some((_, total)) => *total += count,
-            None => self.totals.push((event, count)),
+        let is_full = self.totals.len() >= MAX_KINDS;
+        match (self.totals.iter_mut().find(|(known, _)| *known == event), event) {
+            (Some((_, total)), _) => *total += count,
+            (None, Event::SiteResponse(..OTHER_STATUS)) if is_full => {
+                self.add(Event::SiteResponse(OTHER_STATUS), count)
+            }
+            (None, Event::ClientResponse(..OTHER_STATUS)) if is_full => {
+                self.add(Event::ClientResponse(OTHER_STATUS), count)
+            }
+            (None, _) => self.totals.push((event, count)),
         }
     }
 
-    /// Empties the slices that have grown too old, and returns the current one.
+    /// Drops the slices that have grown too old, and returns the current one.
     fn advance_to(&mut self, now: f64) -> &mut Slice {
-        let current = (now / SLICE_SECONDS) as u64;
-        for slice in (self.newest_slice + 1..=current).take(SLICES) {
-            self.slices[slice as usize % SLICES] = Slice::default();
+        let number = slice_at(now);
+        if self.slices.last().is_none_or(|newest| newest.number < number) {
+            self.slices.retain(|slice| slice.number + SLICES > number);
+            self.slices.push(Slice { number, ..Slice::default() });
         }
-        self.newest_slice = current;
-        &mut self.slices[current as usize % SLICES]
+        self.slices.last_mut().expect("there is a current slice")
     }
+}
+
+fn slice_at(now: f64) -> u32 {
+    (now / SLICE_SECONDS) as u32
 }

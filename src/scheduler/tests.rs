@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
-use crate::settings::Policy;
+
 use crate::signal::{Kind, Signal};
 
 fn limits() -> Limits {
@@ -26,7 +26,7 @@ fn throttled(seconds: f64) -> Signal {
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
     let handle = host(scheduler, name);
-    handle.budget.acquire(&terms(scheduler, 0)).await.unwrap().report(&throttled(seconds));
+    handle.budget.acquire(&terms(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
     handle
 }
 
@@ -58,7 +58,7 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
     let first = budget.acquire(&hasty(0)).await.unwrap();
     assert_eq!(budget.acquire(&hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
-    let (queued, ()) = tokio::join!(biased; budget.acquire(&waiting), async { first.report(&throttled(60.0)) });
+    let (queued, ()) = tokio::join!(biased; budget.acquire(&waiting), async { first.report(&throttled(60.0), None) });
     assert_eq!(queued.err().unwrap().reason, Reason::Paused);
     assert_eq!(budget.acquire(&hasty(10)).await.err().unwrap().reason, Reason::Paused);
     assert_eq!(began.elapsed(), Duration::ZERO);
@@ -122,4 +122,29 @@ async fn the_error_ratio_covers_the_last_minute() {
     assert_eq!(tally.last_minute().error_ratio(), 0.5);
     sleep(Duration::from_secs(25)).await;
     assert_eq!((tally.last_minute().attempts, tally.last_minute().error_ratio()), (1, 0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_gates() {
+    let scheduler = Scheduler::new(Arc::default());
+    let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget;
+    let plain = host(&scheduler, "plain.test").budget;
+    for _ in 0..2 {
+        plain.acquire(&terms(&scheduler, 9)).await.unwrap();
+    }
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::Fixed);
+    (0..table::MAX_AWAKE + 2).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
+    assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::None);
+    assert!(paused.status().stopped_for() > 900.0);
+    host(&scheduler, "plain.test").budget.acquire(&terms(&scheduler, 0)).await.unwrap();
+    assert!(plain.acquire(&terms(&scheduler, 0)).await.is_err());
+}
+
+#[tokio::test]
+async fn a_site_cannot_make_series_without_end() {
+    let tally = host(&Scheduler::new(Arc::default()), "a.test").tally;
+    (200..1000).for_each(|code| tally.count(Event::SiteResponse(code)));
+    let totals = tally.totals();
+    assert!(totals.len() < 70 && totals.iter().map(|(_, count)| count).sum::<u64>() == 800);
 }

@@ -57,6 +57,9 @@ impl Signal {
     }
 
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
+        if status.is_success() && !headers.keys().any(|name| is_telling(name.as_str())) {
+            return Self::bare(Kind::Served);
+        }
         let clock = SiteClock::new(headers, now);
         let quota = quota::tightest(headers, &clock);
         let spent = quota.as_ref().filter(|quota| quota.remaining == 0);
@@ -79,6 +82,12 @@ impl Signal {
         };
         Self { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota }
     }
+}
+
+/// Whether a field may change what a success says.
+fn is_telling(name: &str) -> bool {
+    ["retry-after", "retry-after-ms", "-mitigated", "-waf-action"].iter().any(|end| name.ends_with(end))
+        || quota::family(name).is_some()
 }
 
 fn is_challenge(status: StatusCode, headers: &HeaderMap) -> bool {

@@ -38,7 +38,7 @@ pub fn is_from_a_cache(headers: &HeaderMap) -> bool {
 }
 
 /// Splits a field name into its family's prefix and the rest.
-fn family(name: &str) -> Option<(&'static str, &str)> {
+pub fn family(name: &str) -> Option<(&'static str, &str)> {
     ["x-ratelimit", "ratelimit", "x-rate-limit", "rate-limit", "anthropic-ratelimit"]
         .into_iter()
         .find_map(|prefix| Some((prefix, name.strip_prefix(prefix)?)))

@@ -1,53 +1,31 @@
 //! Connections to sites and exits, and the store of idle HTTP/1 ones.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper_util::rt::TokioIo;
+use foldhash::fast::RandomState;
+use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::lenient::Lenient;
 use super::pool::Lease;
 use super::{Route, Seat};
-use crate::stream::{Body, BoxError, Stream};
+use crate::http1::Client;
+use crate::stream::Alarm;
 
-const MAX_RESPONSE_HEADERS: usize = 1000;
-/// Bounds a response head, and what a connection reads ahead of a slow client.
-pub const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// Connections, and the routes that they are filed under.
 const MAX_IDLE: usize = 2048;
 pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
-/// A connection is put back as its response ends, a moment before its own task has seen that.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
-
-pub async fn handshake<B>(stream: Stream) -> hyper::Result<SendRequest<B>>
-where
-    B: hyper::body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
-{
-    let (sender, connection) = Builder::new()
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .ignore_invalid_headers_in_responses(true)
-        .max_headers(MAX_RESPONSE_HEADERS)
-        .max_buf_size(MAX_BUFFER_BYTES)
-        .handshake(TokioIo::new(Lenient::new(stream)))
-        .await?;
-    // Its errors reach whoever holds the sender or the body. It ends when they are dropped.
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender)
-}
 
 pub enum Sender {
-    Http1(SendRequest<Body>),
+    Http1(Box<Client>),
     Http2(Arc<Seat>),
 }
 
 pub struct Connection {
     pub sender: Sender,
+    pub alarm: Alarm,
     pub route: Route,
     pub is_reused: bool,
     pub(super) lease: Option<Lease>,
@@ -58,16 +36,15 @@ pub struct Connection {
 impl Connection {
     /// Offers the connection for reuse. Dropping it closes it instead, unless it is shared.
     pub fn put_back(self) {
-        let Sender::Http1(sender) = self.sender else { return };
-        let mut idle = self.home.0.lock();
-        if idle.generation == self.generation
-            && idle.count < MAX_IDLE
-            && !sender.is_closed()
-            && self.route.may_be_reused()
-        {
-            idle.count += 1;
-            idle.by_route.entry(self.route).or_default().push((sender, Instant::now()));
+        let Sender::Http1(client) = self.sender else { return };
+        let idle = &mut *self.home.0.lock();
+        if idle.generation == self.generation && client.is_reusable() && self.route.may_be_reused() {
+            idle.put(self.route, Resting { client, alarm: self.alarm, since: Instant::now() });
         }
+    }
+
+    pub fn is_open(&mut self) -> bool {
+        if let Sender::Http1(client) = &mut self.sender { !self.is_reused || client.is_quiet() } else { true }
     }
 
     /// For a connection that has gone silent, and may be dead: no new request is to share it.
@@ -78,58 +55,82 @@ impl Connection {
     }
 }
 
-#[derive(Default)]
 pub struct IdleConnections(Mutex<Idle>);
 
-#[derive(Default)]
 struct Idle {
     /// Oldest first.
-    by_route: HashMap<Route, Vec<(SendRequest<Body>, Instant)>>,
+    by_route: LruCache<Route, VecDeque<Resting>, RandomState>,
     count: usize,
     generation: u64,
 }
 
+struct Resting {
+    client: Box<Client>,
+    alarm: Alarm,
+    since: Instant,
+}
+
+impl Default for IdleConnections {
+    fn default() -> Self {
+        Self(Mutex::new(Idle {
+            by_route: LruCache::unbounded_with_hasher(RandomState::default()),
+            count: 0,
+            generation: 0,
+        }))
+    }
+}
+
 impl IdleConnections {
     pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
-        Connection {
-            sender,
-            route,
-            is_reused: false,
-            lease: None,
-            home: self.clone(),
-            generation: self.0.lock().generation,
-        }
+        let (alarm, generation) = (Alarm::default(), self.0.lock().generation);
+        Connection { sender, alarm, route, is_reused: false, lease: None, home: self.clone(), generation }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
-    pub async fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
+    pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let mut sender = self.pop(route, max_idle)?;
-            if sender.is_ready() || matches!(timeout(SETTLING_TIME, sender.ready()).await, Ok(Ok(()))) {
-                return Some(Connection { is_reused: true, ..self.adopt(Sender::Http1(sender), route.clone()) });
+            let (Resting { mut client, alarm, since }, generation) = self.0.lock().pop(route)?;
+            if (max_idle == Duration::MAX || since.elapsed() < max_idle) && client.is_quiet() {
+                let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
+                return Some(Connection { sender, alarm, route, is_reused: true, lease: None, home, generation });
             }
         }
     }
 
-    fn pop(&self, route: &Route, max_idle: Duration) -> Option<SendRequest<Body>> {
-        let mut idle = self.0.lock();
-        let (sender, since) = idle.by_route.get_mut(route)?.pop()?;
-        idle.count -= 1;
-        (since.elapsed() < max_idle).then_some(sender)
-    }
-
     /// Those that are in use now will not be taken back either.
     pub fn clear(&self) {
-        let mut idle = self.0.lock();
-        *idle = Idle { generation: idle.generation + 1, ..Idle::default() };
+        let idle = &mut *self.0.lock();
+        idle.by_route.clear();
+        (idle.count, idle.generation) = (0, idle.generation + 1);
     }
 
+    /// Nothing watches an idle connection, so this is also what notices that a site has closed one.
     pub fn sweep(&self) {
-        let mut idle = self.0.lock();
-        idle.by_route.retain(|_, senders| {
-            senders.retain(|(sender, since)| !sender.is_closed() && since.elapsed() < MAX_IDLE_TIME);
-            !senders.is_empty()
-        });
-        idle.count = idle.by_route.values().map(Vec::len).sum();
+        let idle = &mut *self.0.lock();
+        for (_, resting) in &mut idle.by_route {
+            resting.retain_mut(|one| one.since.elapsed() < MAX_IDLE_TIME && one.client.is_quiet());
+        }
+        idle.count = idle.by_route.iter().map(|(_, resting)| resting.len()).sum();
+    }
+}
+
+impl Idle {
+    fn pop(&mut self, route: &Route) -> Option<(Resting, u64)> {
+        let resting = self.by_route.get_mut(route)?.pop_back()?;
+        self.count -= 1;
+        Some((resting, self.generation))
+    }
+
+    fn put(&mut self, route: Route, resting: Resting) {
+        self.by_route.get_or_insert_mut(route, VecDeque::new).push_back(resting);
+        self.count += 1;
+        while self.count.max(self.by_route.len()) > MAX_IDLE
+            && let Some((_, stalest)) = self.by_route.iter_mut().next_back()
+        {
+            match stalest.pop_front() {
+                Some(_) => self.count -= 1,
+                None => _ = self.by_route.pop_lru(),
+            }
+        }
     }
 }

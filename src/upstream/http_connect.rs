@@ -1,14 +1,11 @@
-//! Asking an HTTP exit for a tunnel. hyper-util's connector hides the status and headers of a refusal.
+//! Asking an HTTP exit for a tunnel.
 
 use std::io;
 
-use http::{HeaderValue, Method, Request, Response, header};
-use http_body_util::Empty;
-use hyper_util::rt::TokioIo;
-
-use super::connection::handshake;
+use crate::http1::Client;
 use crate::stream::Stream;
 use crate::target::Origin;
+use http::{HeaderValue, Method, Request, Response, header};
 
 pub enum Reply {
     Open(Stream),
@@ -21,11 +18,8 @@ pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderVal
     if let Some(value) = authorization {
         request = request.header(header::PROXY_AUTHORIZATION, value);
     }
-    let request = request.body(Empty::<bytes::Bytes>::new()).map_err(io::Error::other)?;
-    let mut sender = handshake(exit).await.map_err(io::Error::other)?;
-    let response = sender.send_request(request).await.map_err(io::Error::other)?;
-    if !response.status().is_success() {
-        return Ok(Reply::Refused(response.map(drop)));
-    }
-    Ok(Reply::Open(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?))))
+    let (head, ()) = request.body(()).map_err(io::Error::other)?.into_parts();
+    let mut client = Client::new(exit);
+    let response = client.ask(&head).await.map_err(io::Error::other)?;
+    Ok(if response.status().is_success() { Reply::Open(client.into_stream()) } else { Reply::Refused(response) })
 }

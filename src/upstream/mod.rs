@@ -7,7 +7,7 @@ mod dns;
 mod errand;
 mod guard;
 mod http_connect;
-mod lenient;
+
 mod pool;
 mod route;
 mod shared;
@@ -39,6 +39,7 @@ pub use shared::Seat;
 use shared::{Http1, SharedConnections};
 
 use crate::failure::{Failure, Outlook, Reason, Setback};
+use crate::http1::Client;
 use crate::settings::PoolSettings;
 use crate::stream::Stream;
 use crate::target::{Origin, Scheme};
@@ -113,6 +114,16 @@ impl Upstream {
         }
     }
 
+    /// As far as can be told at once. `check_destination` has the last word on the rest.
+    pub fn is_known_to_be_permitted(&self, origin: &Origin) -> bool {
+        self.dialer.read().is_known_to_be_permitted(origin)
+    }
+
+    /// What `connect` would give, where that takes no waiting.
+    pub fn reuse(&self, errand: &Errand, max_idle: Duration) -> Option<Connection> {
+        errand.pool.is_none().then(|| self.idle.take(&errand.route, max_idle))?
+    }
+
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
     pub async fn connect(
         &self,
@@ -122,7 +133,7 @@ impl Upstream {
     ) -> Result<Connection, Setback> {
         loop {
             let (route, lease) = errand.next_route().await?;
-            let opened = match self.idle.take(&route, max_idle).await.or_else(|| self.join(&route, max_idle)) {
+            let opened = match self.idle.take(&route, max_idle).or_else(|| self.join(&route, max_idle)) {
                 Some(connection) => Ok(connection),
                 None => {
                     self.recall_dead_end(errand)?;
@@ -210,8 +221,7 @@ impl Upstream {
             if offers_http2 {
                 self.shared.note_http1(&route.origin, Http1::Chosen);
             }
-            let sender = connection::handshake(stream).await.map_err(|error| lost(&error))?;
-            return Ok(self.idle.adopt(Sender::Http1(sender), route));
+            return Ok(self.idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
         }
         // Of dials that raced, one connection is kept.
         if let Some(connection) = self.join(&route, max_idle) {

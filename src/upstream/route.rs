@@ -1,11 +1,12 @@
 //! The way to a site: all that makes two connections differ, and so the key under which they are reused.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Uri, Version, header, request};
+use http::{HeaderValue, Uri, header, request};
 
 use super::pool::{Exit, Terms};
 use crate::target::{Host, Origin, Scheme};
@@ -52,17 +53,15 @@ impl Route {
     }
 
     /// Takes a head with an origin-form URI and a `Host` field.
-    pub fn address(&self, mut head: request::Parts) -> request::Parts {
-        head.version = Version::HTTP_11;
-        if let Some(passage) = self.forwarder() {
-            // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
-            let authority = self.origin.host_field();
-            let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-            head.uri =
-                Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
-            head.headers.extend(passage.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
-        }
-        head
+    pub fn address<'a>(&self, head: &'a request::Parts) -> Cow<'a, request::Parts> {
+        let Some(passage) = self.forwarder() else { return Cow::Borrowed(head) };
+        let mut head = head.clone();
+        // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
+        let authority = self.origin.host_field();
+        let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        head.uri = Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
+        head.headers.extend(passage.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        Cow::Owned(head)
     }
 }
 

@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Route;
-use super::connection::{MAX_BUFFER_BYTES, MAX_IDLE_TIME};
+use super::connection::MAX_IDLE_TIME;
+use crate::http1::response::MAX_HEAD_BYTES;
 use crate::http2::SEND_BUFFER_BYTES;
 use crate::stream::Stream;
 use crate::target::Origin;
@@ -114,7 +115,7 @@ impl SharedConnections {
             .initial_max_send_streams(MAX_STREAMS)
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS as u32)
-            .max_header_list_size(MAX_BUFFER_BYTES as u32)
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
             .max_send_buffer_size(SEND_BUFFER_BYTES)
             .handshake(stream)
             .await?;

@@ -11,13 +11,13 @@ use http::{Request, StatusCode, header};
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::blame;
 use super::dial::Dialer;
 use super::pool::{Exit, Pool, Standing, Suspect};
 use super::route::{Passage, Route};
-use super::{blame, connection};
 use crate::failure::{ExitFault, Outlook, Reason, Setback, root_cause};
+use crate::http1::Client;
 use crate::settings::Check;
-use crate::stream::Body;
 
 /// A file is read once it has looked the same twice, this far apart.
 const POLL: Duration = Duration::from_millis(400);
@@ -108,12 +108,7 @@ async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> R
         .header(header::HOST, check.origin.host_field())
         .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
-    let asking = async {
-        connection::handshake(stream)
-            .await?
-            .send_request(Request::from_parts(route.address(head), Body::default()))
-            .await
-    };
+    let asking = async { Client::new(stream).ask(&route.address(&head)).await };
     let failed = |cause: &str| {
         Setback::sent(
             Reason::UpstreamProxy,

@@ -36,17 +36,34 @@ impl<W> Gate<W> {
             self.held_by = (Constraint::Paused(cause), now);
             return Step::WakeAt(self.pause.until());
         }
-        let Some((limits, mut own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
+        let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
             return Step::Rest;
         };
         self.set_limits(limits);
+        match self.try_admit(own, now, random) {
+            Ok(ticket) => Step::Admit(self.queue.pop().expect("it has a next request"), ticket),
+            Err(until) => until.map_or(Step::Rest, Step::WakeAt),
+        }
+    }
+
+    /// What `enqueue` and `step` would give a request that has nothing to wait for. Otherwise it must queue.
+    pub fn admit_at_once(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<Ticket> {
+        if !self.queue.is_empty() || now < self.pause.until() || self.ration.is_some() {
+            return None;
+        }
+        self.note_arrival(limits, limits, self.in_flight == 0, now);
+        self.try_admit(limits, now, random).ok()
+    }
+
+    /// Fails with the moment to try again, if a moment is what the request waits for.
+    fn try_admit(&mut self, mut own: Limits, now: Seconds, random: &mut impl Rng) -> Result<Ticket, Option<Seconds>> {
         // After its cool-down, one request at a time probes a block.
         if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
             return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
         }
         match &self.ration {
             Some(ration) if ration.pace == Pace::Granted && ration.has_grant_for(own.role) => {
-                return self.admit(own, 0.0, now, random);
+                return Ok(self.admit(own, 0.0, now, random));
             }
             Some(ration) if ration.pace == Pace::Granted => return self.hold(Constraint::None, None, now),
             Some(ration) => own = ration.bound(own),
@@ -74,13 +91,13 @@ impl<W> Gate<W> {
             let pace = self.controller.rate_constraint(&self.limits);
             return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
         }
-        self.admit(own, gap, now, random)
+        Ok(self.admit(own, gap, now, random))
     }
 
-    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Step<W> {
+    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Result<Ticket, Option<Seconds>> {
         let by = self.ration.as_ref().map_or(by, |ration| ration.explain(by));
         (self.held_by, self.admitted_since_held) = ((by, until.unwrap_or(now)), 0);
-        until.map_or(Step::Rest, Step::WakeAt)
+        Err(until)
     }
 
     fn admit(
@@ -89,8 +106,7 @@ impl<W> Gate<W> {
         gap: Seconds,
         now: Seconds,
         random: &mut impl Rng,
-    ) -> Step<W> {
-        let Some(waiter) = self.queue.pop() else { return Step::Rest };
+    ) -> Ticket {
         let ticket = self.issue(role, cooldown, now);
         self.admissions.mark(now, gap);
         self.admitted_since_held = self.admitted_since_held.saturating_add(1);
@@ -102,7 +118,7 @@ impl<W> Gate<W> {
             }
             _ => 1.0 + PACE_JITTER * random.random::<f64>(),
         };
-        Step::Admit(waiter, ticket)
+        ticket
     }
 
     pub(super) fn issue(&mut self, role: Role, cooldown: Option<Seconds>, now: Seconds) -> Ticket {

@@ -91,10 +91,14 @@ impl<W> Gate<W> {
     pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
         self.queue.push(place, waiter, limits);
+        self.note_arrival(limits, self.queue.strictest().unwrap_or(limits), is_idle, now);
+    }
+
+    fn note_arrival(&mut self, limits: Limits, strictest: Limits, is_idle: bool, now: Seconds) {
         if let Role::Page(delay) = limits.role {
             self.crawl_delay.latest = delay;
         }
-        self.set_limits(self.queue.strictest().unwrap_or(limits));
+        self.set_limits(strictest);
         let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
             self.recall(self.lesson().unwrap_or_default(), now - self.learned_at, now);

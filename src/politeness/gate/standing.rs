@@ -44,6 +44,13 @@ impl<W> Gate<W> {
         }
     }
 
+    /// Whether a new gate would differ only in starting slowly again.
+    pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
+        let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;
+        let is_untroubled = self.last_incident.is_infinite() && self.breaker.is_calm() && self.allowance.is_none();
+        is_idle && is_untroubled && self.ration.is_none() && self.lesson().is_none()
+    }
+
     /// What last held a request back, however long ago.
     pub fn last_constraint(&self) -> Constraint {
         self.held_by.0

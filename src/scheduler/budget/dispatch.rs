@@ -36,7 +36,7 @@ impl Budget {
     async fn run_timer(self: Arc<Self>) {
         loop {
             let moment = {
-                let (state, now) = (&mut *self.state.lock(), self.clock.now());
+                let (state, now) = (&mut *self.lock(), self.clock.now());
                 if state.wake_at.take_if(|moment| *moment <= now).is_some() {
                     self.dispatch(state, now);
                 }

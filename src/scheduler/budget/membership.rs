@@ -64,13 +64,13 @@ impl Budget {
     }
 
     pub(super) fn is_steward(&self) -> bool {
-        self.state.lock().seat.as_ref().is_some_and(|seat| seat.is_steward(self.clock.now()))
+        self.outside.fleet.is_some() && self.lock().seat.as_ref().is_some_and(|seat| seat.is_steward(self.clock.now()))
     }
 
     /// Brings the seat up to date with the roster, changes it, and then does whatever has become due.
     fn with_seat<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Roster, Seconds) -> T) -> Option<T> {
         let roster = self.outside.fleet.as_ref()?.roster();
-        let (state, now) = (&mut *self.state.lock(), self.clock.now());
+        let (state, now) = (&mut *self.lock(), self.clock.now());
         state.seat.as_mut()?.prepare(&mut state.gate, &roster, now);
         let result = change(state, &roster, now);
         self.dispatch(state, now);

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod membership;
+mod slot;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
+
+use slot::Slot;
 
 use super::clock::{Clock, duration};
 use super::journal::Journal;
@@ -18,7 +21,7 @@ use super::refusals;
 use super::scribe::Scribe;
 use crate::failure::Failure;
 use crate::politeness::sharing::Seat;
-use crate::politeness::{Cause, Constraint, Gate, Lesson, Limits, Place, Seconds, Ticket};
+use crate::politeness::{Cause, Clearance, Constraint, Gate, Lesson, Limits, Place, Seconds, Ticket};
 use crate::records::{Record, Stop, unix_now};
 use crate::settings::BudgetKey;
 
@@ -39,7 +42,7 @@ pub struct Budget {
     pub key: BudgetKey,
     pub(super) clock: Clock,
     outside: Arc<Outside>,
-    state: Mutex<State>,
+    slot: Mutex<Slot>,
     wake_sooner: Notify,
 }
 
@@ -51,6 +54,15 @@ struct State {
     journal: Journal,
     scribe: Scribe,
     is_closed: bool,
+}
+
+impl State {
+    fn new(key: &BudgetKey, limits: Limits, outside: &Outside, now: Seconds) -> Self {
+        let seat = outside.fleet.as_ref().map(|fleet| Box::new(Seat::new(fleet.division(key.as_str()))));
+        let gate = if seat.is_some() { Gate::new(limits, now).in_a_fleet() } else { Gate::new(limits, now) };
+        let (journal, scribe) = (Journal::default(), Scribe::default());
+        Self { gate, seat, wake_at: None, has_timer: false, journal, scribe, is_closed: false }
+    }
 }
 
 pub struct Waiter {
@@ -83,11 +95,8 @@ impl Status {
 
 impl Budget {
     pub fn new(key: BudgetKey, limits: Limits, clock: Clock, outside: Arc<Outside>) -> Self {
-        let seat = outside.fleet.as_ref().map(|fleet| Box::new(Seat::new(fleet.division(key.as_str()))));
-        let (gate, journal, scribe) = (Gate::new(limits, clock.now()), Journal::default(), Scribe::default());
-        let gate = if seat.is_some() { gate.in_a_fleet() } else { gate };
-        let state = State { gate, seat, wake_at: None, has_timer: false, journal, scribe, is_closed: false };
-        let budget = Self { key, clock, outside, state: Mutex::new(state), wake_sooner: Notify::new() };
+        let slot = Mutex::new(Slot::Awake(Box::new(State::new(&key, limits, &outside, clock.now()))));
+        let budget = Self { key, clock, outside, slot, wake_sooner: Notify::new() };
         budget.restore(budget.key.as_str());
         budget
     }
@@ -95,7 +104,7 @@ impl Budget {
     /// Takes up what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
     pub(super) fn restore(&self, name: &str) {
         if let Some(record) = self.outside.store.get(name) {
-            let State { gate, scribe, .. } = &mut *self.state.lock();
+            let State { gate, scribe, .. } = &mut *self.lock();
             scribe.restore(gate, record, self.clock.now());
         }
     }
@@ -108,7 +117,7 @@ impl Budget {
             Record { brake: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
         );
         self.update(|gate, now| gate.brake(now + seconds));
-        self.turn_away_outlasted(&mut self.state.lock().gate, self.clock.now());
+        self.turn_away_outlasted(&mut self.lock().gate, self.clock.now());
     }
 
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
@@ -117,7 +126,7 @@ impl Budget {
         [self.key.as_str(), host]
             .into_iter()
             .for_each(|name| self.outside.note(name, Record { brake: lifted, block: lifted, ..Record::default() }));
-        self.disarm(&mut self.state.lock());
+        self.disarm(&mut self.lock());
         self.update(|gate, now| {
             gate.brake(f64::NEG_INFINITY);
             gate.breaker.set(None, now);
@@ -126,7 +135,7 @@ impl Budget {
 
     /// A page from the cache is a good one too, so the forbidden ones around it make no run.
     pub fn note_cached_page(&self) {
-        self.state.lock().gate.breaker.end_run();
+        self.lock().gate.breaker.end_run();
     }
 
     /// When a block last began or ended.
@@ -137,6 +146,22 @@ impl Budget {
     /// Why a request at `place` would get no turn now.
     pub fn refusal(&self, place: Place) -> Failure {
         self.read(|gate, now| refusals::come_back_later(self.key.as_str(), gate, place, now))
+    }
+
+    /// A permit for a request that has nothing to wait for.
+    pub fn acquire_at_once(self: &Arc<Self>, limits: Limits) -> Option<Permit> {
+        let state = &mut *self.lock();
+        let ticket =
+            (!state.is_closed).then(|| state.gate.admit_at_once(limits, self.clock.now(), &mut rand::rng()))??;
+        Some(Permit::new(self.clone(), ticket))
+    }
+
+    /// A write lets no other request go, so only a fleet need hear of it at once.
+    pub(super) fn clear(self: &Arc<Self>, ticket: &mut Ticket) -> Clearance {
+        match self.outside.fleet {
+            Some(_) => self.update(|gate, now| gate.clear(ticket, now)),
+            None => self.lock().gate.clear(ticket, self.clock.now()),
+        }
     }
 
     /// Waits for a permit. Dropping the future leaves the queue.
@@ -163,7 +188,7 @@ impl Budget {
     }
 
     fn join(self: &Arc<Self>, terms: &Terms) -> Result<Waiting<'_>, Failure> {
-        let (state, now) = (&mut *self.state.lock(), self.clock.now());
+        let (state, now) = (&mut *self.lock(), self.clock.now());
         let gate = &mut state.gate;
         if state.is_closed {
             return Err(Failure::shutting_down());
@@ -188,14 +213,17 @@ impl Budget {
 
     /// Changes the gate, then does whatever has become due.
     pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Gate<Waiter>, Seconds) -> T) -> T {
-        let (state, now) = (&mut *self.state.lock(), self.clock.now());
+        let (state, now) = (&mut *self.lock(), self.clock.now());
         let result = change(&mut state.gate, now);
         self.dispatch(state, now);
         result
     }
 
     pub(super) fn read<T>(&self, look: impl FnOnce(&Gate<Waiter>, Seconds) -> T) -> T {
-        look(&self.state.lock().gate, self.clock.now())
+        match &*self.slot.lock() {
+            Slot::Awake(state) => look(&state.gate, self.clock.now()),
+            Slot::Dormant(limits) => look(&Gate::new(**limits, self.clock.now()), self.clock.now()),
+        }
     }
 
     pub fn spend_retry(self: &Arc<Self>) -> bool {
@@ -231,7 +259,8 @@ impl Budget {
 
     /// Refuses everything that waits, now and from now on.
     pub(super) fn close(&self) {
-        let state = &mut *self.state.lock();
+        // Nobody holds a dormant budget, and nobody can get one any more.
+        let Slot::Awake(state) = &mut *self.slot.lock() else { return };
         state.is_closed = true;
         while let Some(waiter) = state.gate.queue.pop() {
             _ = waiter.grant.send(Err(Failure::shutting_down()));

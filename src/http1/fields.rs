@@ -1,0 +1,116 @@
+//! Header fields, read and written in their own order and case.
+
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
+
+/// Room for the fields that the proxy adds.
+const ADDED_FIELDS: usize = 3;
+
+/// In a message's extensions: each name as it was written, if any was not in its usual case.
+#[derive(Clone)]
+struct Spelling(HeaderMap<Bytes>);
+
+pub struct Fields {
+    pub headers: HeaderMap,
+    pub extensions: Extensions,
+    pub says_close: bool,
+    pub says_keep_alive: bool,
+}
+
+impl Fields {
+    /// `raw` was parsed from `source`. Fields that only say whether the connection stays open are noted, and left out.
+    pub fn read(raw: &[httparse::Header<'_>], source: &Bytes) -> Option<Self> {
+        let mut headers = HeaderMap::with_capacity(raw.len() + ADDED_FIELDS);
+        let (mut says_close, mut says_keep_alive, mut is_usual) = (false, false, true);
+        for field in raw {
+            let name = HeaderName::from_bytes(field.name.as_bytes()).ok()?;
+            if name == header::CONNECTION {
+                let mut says_more = false;
+                for item in items(field.value) {
+                    match item {
+                        _ if item.eq_ignore_ascii_case(b"keep-alive") => says_keep_alive = true,
+                        _ if item.eq_ignore_ascii_case(b"close") => says_close = true,
+                        _ => says_more = true,
+                    }
+                }
+                if !says_more {
+                    continue;
+                }
+            } else if matches!(name.as_str(), "keep-alive" | "proxy-connection") {
+                continue;
+            }
+            is_usual &= if name == header::ETAG { field.name == "ETag" } else { is_title_case(field.name) };
+            let value = HeaderValue::from_maybe_shared(source.slice_ref(field.value));
+            headers.append(name, value.or_else(|_| unfolded(field.value)).ok()?);
+        }
+        let mut extensions = Extensions::new();
+        if !is_usual {
+            let spelled = |field: &httparse::Header<'_>| {
+                Some((field.name.parse().ok()?, source.slice_ref(field.name.as_bytes())))
+            };
+            extensions.insert(Spelling(raw.iter().filter_map(spelled).collect()));
+        }
+        Some(Self { headers, extensions, says_close, says_keep_alive })
+    }
+}
+
+fn is_title_case(name: &str) -> bool {
+    let mut begins_word = true;
+    name.bytes().all(|byte| {
+        let is_right = if begins_word { !byte.is_ascii_lowercase() } else { !byte.is_ascii_uppercase() };
+        begins_word = byte == b'-';
+        is_right
+    })
+}
+
+/// RFC 9112, section 5.2.
+fn unfolded(value: &[u8]) -> Result<HeaderValue, header::InvalidHeaderValue> {
+    HeaderValue::from_bytes(&value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b' '))
+}
+
+pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is_kept: impl Fn(&HeaderName) -> bool) {
+    let spelling = extensions.get::<Spelling>();
+    let (mut last, mut spellings) = (None, None);
+    for (name, value) in headers.iter().filter(|(name, _)| is_kept(name)) {
+        if let Some(Spelling(spelling)) = spelling.filter(|_| last.replace(name) != Some(name)) {
+            spellings = Some(spelling.get_all(name).into_iter());
+        }
+        match spellings.as_mut().and_then(Iterator::next) {
+            Some(spelled) => out.extend_from_slice(spelled),
+            None if name == header::ETAG => out.extend_from_slice(b"ETag"),
+            None => write_title_case(out, name.as_str()),
+        }
+        out.extend_from_slice(b": ");
+        out.extend_from_slice(value.as_bytes());
+        out.extend_from_slice(b"\r\n");
+    }
+}
+
+fn write_title_case(out: &mut Vec<u8>, name: &str) {
+    let mut begins_word = true;
+    out.extend(
+        name.bytes().map(|byte| {
+            if std::mem::replace(&mut begins_word, byte == b'-') { byte.to_ascii_uppercase() } else { byte }
+        }),
+    );
+}
+
+/// `Err` unless every `Content-Length`, and every item of one, is the same plain number.
+pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
+    let number = |digits: &[u8]| {
+        let is_plain = digits.iter().all(u8::is_ascii_digit);
+        str::from_utf8(digits).ok().filter(|_| is_plain)?.parse().ok().filter(|&length: &u64| length < 1 << 62)
+    };
+    let mut lengths =
+        headers.get_all(header::CONTENT_LENGTH).into_iter().flat_map(|value| items(value.as_bytes())).map(number);
+    let Some(first) = lengths.next() else { return Ok(None) };
+    first.filter(|_| lengths.all(|other| other == first)).map(Some).ok_or(())
+}
+
+pub fn names_websocket(upgrade: &[u8]) -> bool {
+    items(upgrade).any(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
+}
+
+pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}

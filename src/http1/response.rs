@@ -1,0 +1,132 @@
+//! The head of a response: read as leniently as scrapers' own libraries do, but for its length, and written as it came.
+
+use std::mem::MaybeUninit;
+
+use bytes::{Buf, Bytes};
+use http::response::Parts;
+use http::{HeaderName, Method, Response, StatusCode, Version, header};
+
+use super::Framing;
+use super::fields::{self, Fields};
+
+pub const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_HEADERS: usize = 1000;
+/// Room for this many is found on the stack.
+const USUAL_HEADERS: usize = 64;
+
+const TOO_LARGE: &str = "its head is over 256 KiB or 1,000 fields";
+const MALFORMED: &str = "its status line or a field is malformed";
+const AMBIGUOUS: &str = "its Content-Length is not one number";
+
+/// In a response's extensions: its reason phrase, if that is not the usual one.
+#[derive(Clone)]
+pub struct Phrase(Bytes);
+
+pub struct Head {
+    pub parts: Parts,
+    pub framing: Framing,
+    pub keeps_alive: bool,
+}
+
+/// Takes the head of a response to `method` off `buffer`, if a whole one is there.
+pub fn parse(buffer: &mut Bytes, method: &Method) -> Result<Option<Head>, &'static str> {
+    let parsed = match parse_in(buffer, method, &mut [const { MaybeUninit::uninit() }; USUAL_HEADERS]) {
+        Err(TOO_LARGE) => parse_in(buffer, method, &mut Box::new_uninit_slice(MAX_HEADERS)),
+        other => other,
+    };
+    Ok(parsed?.map(|(head, length)| {
+        buffer.advance(length);
+        head
+    }))
+}
+
+fn parse_in<'a>(
+    buffer: &'a Bytes,
+    method: &Method,
+    slots: &mut [MaybeUninit<httparse::Header<'a>>],
+) -> Result<Option<(Head, usize)>, &'static str> {
+    let mut raw = httparse::Response::new(&mut []);
+    let status = httparse::ParserConfig::default()
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
+        .parse_response_with_uninit_headers(&mut raw, buffer, slots);
+    let length = match status {
+        Ok(httparse::Status::Complete(length)) if length <= MAX_HEAD_BYTES => length,
+        Ok(httparse::Status::Partial) if buffer.len() <= MAX_HEAD_BYTES => return Ok(None),
+        Ok(_) | Err(httparse::Error::TooManyHeaders) => return Err(TOO_LARGE),
+        Err(_) => return Err(MALFORMED),
+    };
+    let Fields { headers, extensions, says_close, says_keep_alive } =
+        Fields::read(raw.headers, buffer).ok_or(MALFORMED)?;
+    let (mut parts, ()) = Response::new(()).into_parts();
+    parts.status = raw.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(MALFORMED)?;
+    parts.version = if raw.version == Some(1) { Version::HTTP_11 } else { Version::HTTP_10 };
+    (parts.headers, parts.extensions) = (headers, extensions);
+    if let Some(phrase) = raw.reason.filter(|&phrase| Some(phrase) != parts.status.canonical_reason()) {
+        parts.extensions.insert(Phrase(Bytes::copy_from_slice(phrase.as_bytes())));
+    }
+    let (framing, is_doubtful) = framing(&parts, method)?;
+    let keeps_alive = !says_close && !is_doubtful && (parts.version == Version::HTTP_11 || says_keep_alive);
+    Ok(Some((Head { parts, framing, keeps_alive }, length)))
+}
+
+/// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.
+fn framing(parts: &Parts, method: &Method) -> Result<(Framing, bool), &'static str> {
+    if is_bodiless(parts.status, method) {
+        return Ok((Framing::Length(0), parts.status == StatusCode::SWITCHING_PROTOCOLS));
+    }
+    let codings =
+        parts.headers.get_all(header::TRANSFER_ENCODING).into_iter().flat_map(|line| fields::items(line.as_bytes()));
+    Ok(match codings.filter(|coding| !coding.eq_ignore_ascii_case(b"identity")).last() {
+        Some(coding) if coding.eq_ignore_ascii_case(b"chunked") => {
+            (Framing::Chunked, parts.version == Version::HTTP_10 || parts.headers.contains_key(header::CONTENT_LENGTH))
+        }
+        Some(_) => (Framing::UntilClose, true),
+        None => match fields::content_length(&parts.headers).map_err(|()| AMBIGUOUS)? {
+            Some(length) => (Framing::Length(length), false),
+            None => (Framing::UntilClose, true),
+        },
+    })
+}
+
+fn is_bodiless(status: StatusCode, method: &Method) -> bool {
+    matches!(status.as_u16(), 100..200 | 204 | 304)
+        || method == Method::HEAD
+        || method == Method::CONNECT && status.is_success()
+}
+
+/// All but the line that ends the head. `length` is the body's, if that is known. `None` if no body is to follow.
+pub fn write(
+    out: &mut Vec<u8>,
+    head: &Parts,
+    (method, version): (&Method, Version),
+    length: Option<u64>,
+) -> Option<Framing> {
+    let is_old = version == Version::HTTP_10;
+    out.extend_from_slice(if is_old { b"HTTP/1.0 " } else { b"HTTP/1.1 " });
+    out.extend_from_slice(head.status.as_str().as_bytes());
+    out.push(b' ');
+    let usual = head.status.canonical_reason().unwrap_or_default().as_bytes();
+    out.extend_from_slice(head.extensions.get().map_or(usual, |Phrase(phrase)| phrase));
+    out.extend_from_slice(b"\r\n");
+
+    let was_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
+    let promised = fields::content_length(&head.headers).ok().flatten().filter(|_| !was_chunked);
+    let is_kept = |name: &HeaderName| {
+        (promised.is_some() || name != header::CONTENT_LENGTH) && (!is_old || name != header::TRANSFER_ENCODING)
+    };
+    fields::write(out, &head.headers, &head.extensions, is_kept);
+    if is_bodiless(head.status, method) {
+        return None;
+    }
+    let framing = match promised.or(length).filter(|_| !was_chunked) {
+        Some(length) => Framing::Length(length),
+        None if is_old => Framing::UntilClose,
+        None => Framing::Chunked,
+    };
+    if !was_chunked && promised.is_none() {
+        framing.announce(out);
+    }
+    Some(framing)
+}
