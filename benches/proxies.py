@@ -70,6 +70,7 @@ class Politeproxy(Proxy):
             extra_roots = ["origin-ca.pem"]
         """
         super().__init__(lab, port, [str(lab.options.binary), "serve", "--config", lab.write(f"{port}.toml", settings)])
+        self.admin("/readyz")  # it listens a moment before it has made its CA
 
     def admin(self, path: str, method: str = "GET") -> tuple[http.client.HTTPMessage, bytes]:
         with closing(http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=30)) as connection:

@@ -97,9 +97,9 @@ impl<'a, 'b> Exchange<'a, 'b> {
             let next = match connected {
                 Ok(mut connection) => {
                     // A site may have closed the connection while the request waited to be written.
-                    if !self.course.may_send_at_once(&mut permit)
-                        && !(Box::pin(self.course.may_send(&mut permit)).await? && connection.is_open())
-                    {
+                    let may_send = self.course.may_send_at_once(&mut permit)
+                        || Box::pin(self.course.may_send(&mut permit)).await? && connection.is_open();
+                    if !may_send {
                         connection.put_back();
                         continue;
                     }

@@ -14,10 +14,10 @@ use crate::failure::{Failure, Outlook, Reason, Setback};
 use crate::http2::{Received, is_about_the_connection, send_body, without};
 use crate::stream::Body;
 use crate::target::Origin;
-use crate::upstream::Seat;
+use crate::upstream::StreamSlot;
 
 pub async fn send(
-    seat: &Arc<Seat>,
+    slot: &Arc<StreamSlot>,
     site: &Origin,
     is_reused: bool,
     request: Request<Body>,
@@ -25,22 +25,22 @@ pub async fn send(
 ) -> Result<Response<Body>, Miss> {
     let (head, body) = request.into_parts();
     let (is_head, has_body) = (head.method == Method::HEAD, !body.is_end_stream());
-    let (answer, stream) = match seat.sender().send_request(translate(head).map_err(Setback::from)?, !has_body) {
+    let (answer, stream) = match slot.sender().send_request(translate(head).map_err(Setback::from)?, !has_body) {
         Ok(opened) => opened,
         Err(error) => {
-            seat.retire();
+            slot.retire();
             return Err(Miss { unsent: Some(body), ..unprocessed(site, &error) });
         }
     };
-    // A site may answer while it still reads, so the upload has a task of its own, which keeps the seat.
+    // A site may answer while it still reads, so the upload has a task of its own, which keeps the slot.
     let upload = has_body.then(|| {
-        let seat = seat.clone();
+        let slot = slot.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             send_body(body, stream, max_stall).await;
-            drop(seat);
+            drop(slot);
         }))
     });
-    let (head, stream) = answer.await.map_err(|error| judge(&error, seat, site, is_reused))?.into_parts();
+    let (head, stream) = answer.await.map_err(|error| judge(&error, slot, site, is_reused))?.into_parts();
     drop(upload.map(AbortOnDropHandle::detach));
     let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let body = if is_bodiless { Body::default() } else { Received::new(stream, &head.headers).boxed_unsync() };
@@ -61,10 +61,10 @@ fn translate(mut head: request::Parts) -> Result<Request<()>, Failure> {
     Ok(Request::from_parts(head, ()))
 }
 
-fn judge(error: &h2::Error, seat: &Seat, site: &Origin, is_reused: bool) -> Miss {
+fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -> Miss {
     let said = error.reason().filter(|_| error.is_remote());
     if said == Some(h2::Reason::HTTP_1_1_REQUIRED) {
-        seat.fall_back_to_http1(site);
+        slot.fall_back_to_http1(site);
         return unprocessed(site, error);
     }
     // h2 gives a GOAWAY only to the streams above its last id. The others end with the socket.
@@ -78,7 +78,7 @@ fn judge(error: &h2::Error, seat: &Seat, site: &Origin, is_reused: bool) -> Miss
     }
     // HTTP/1.1 is read more leniently than HTTP/2 may be.
     if error.is_library() {
-        seat.fall_back_to_http1(site);
+        slot.fall_back_to_http1(site);
     }
     let message = format!(
         "{site} gave no response over HTTP/2 ({}); try again if that is safe, or set http2 = false for this host.",

@@ -28,8 +28,8 @@ impl<F: Future<Output: Send> + Send, W: Fn() -> bool + Unpin> Future for SeenThr
 
 impl<F: Future<Output: Send> + Send, W: Fn() -> bool> Drop for SeenThrough<F, W> {
     fn drop(&mut self) {
-        if let (Some(future), Ok(runtime)) =
-            (self.future.take().filter(|_| (self.is_wanted)()), tokio::runtime::Handle::try_current())
+        if let Some(future) = self.future.take().filter(|_| (self.is_wanted)())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(future);
         }

@@ -5,24 +5,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline, PushInfo, PushKind, RedisError, RedisResult};
-use redis::{Script, TlsCertificates, Value};
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline, PushInfo, PushKind, RedisResult};
+use redis::{TlsCertificates, Value};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::advice::{NO_ANSWER_ADVICE, advice};
+use super::commands::Commands;
 use super::names::Names;
 use super::roll::{self, Listing};
-use super::wire::{self, FORMAT, Letter, Word};
+use super::wire::{self, Word};
 use super::{Fleet, Incoming, Outgoing};
-use crate::politeness::Seconds;
-use crate::politeness::sharing::{Dispatch, Id, Roster, Touch};
-use crate::records::Record;
+use crate::politeness::sharing::{Roster, Touch};
 use crate::settings::FleetSettings;
 use crate::stream::BoxError;
 use crate::tls::Roots;
-
-const BEAT: &str = include_str!("beat.lua");
-const ENTRY: &str = include_str!("entry.lua");
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// However many instances come and go, beats are this far apart.
@@ -33,23 +30,17 @@ const SLOW: Duration = Duration::from_millis(150);
 /// A connection that has not opened, or not answered, within this time is replaced.
 const GIVE_UP: Duration = Duration::from_secs(4);
 const RECONNECT_GAP: Duration = Duration::from_millis(500);
-/// A silent instance whose connection stays open keeps its share for this long.
-const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 const MAX_BATCH: usize = 256;
 
 pub struct Link {
     fleet: Arc<Fleet>,
-    me: Id,
     client: Client,
-    names: Names,
-    reclaim_after: Duration,
+    commands: Commands,
     outgoing: mpsc::Receiver<Outgoing>,
-    hashes: [String; 2],
+
     /// Beats in a row that were quick, or if negative, slow.
     streak: i32,
     epoch_began: Instant,
-    /// A reading of Redis's clock, and a moment of ours that was no later.
-    clocks: (Seconds, Instant),
 }
 
 impl Link {
@@ -69,16 +60,13 @@ impl Link {
             _ => Client::open(info),
         };
         Ok(Self {
-            me: fleet.roster().me,
+            commands: Commands::new(fleet.roster().me, names, settings.reclaim_after),
             fleet,
             client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
-            names,
-            reclaim_after: settings.reclaim_after,
+
             outgoing,
-            hashes: [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into()),
             streak: 1,
             epoch_began: Instant::now(),
-            clocks: (0.0, Instant::now()),
         })
     }
 
@@ -100,32 +88,29 @@ impl Link {
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let (fleet, me, news) = (self.fleet.clone(), self.me, self.names.news());
+        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.names.news());
         let on_push = move |push: PushInfo| {
-            let incoming = match (push.kind, &push.data[..]) {
-                (PushKind::Disconnection, _) => return Ok::<_, ()>(fleet.beat_now.notify_one()),
-                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => {
-                    return Ok(fleet.beat_now.notify_one());
-                }
+            match (push.kind, &push.data[..]) {
+                (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
+                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => fleet.beat_now.notify_one(),
                 (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
-                    if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_letter(text) }
+                    let incoming =
+                        if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_letter(text) };
+                    incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
                 }
-                _ => None,
-            };
-            incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
-            Ok(())
+                _ => {}
+            }
+            Ok::<_, ()>(())
         };
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None)
             .set_push_sender(on_push);
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        for channel in [self.names.news(), self.names.letterbox(me)] {
+        for channel in [self.commands.names.news(), self.commands.names.letterbox(me)] {
             redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
         }
-        let mut scripts = Pipeline::new();
-        scripts.cmd("SCRIPT").arg("LOAD").arg(BEAT).cmd("SCRIPT").arg("LOAD").arg(ENTRY);
-        scripts.exec_async(&mut connection).await.map(|()| connection)
+        Commands::loading_scripts().exec_async(&mut connection).await.map(|()| connection)
     }
 
     /// `Ok` once the daemon has left the fleet.
@@ -152,11 +137,11 @@ impl Link {
     async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
         let says_here = self.streak > 0 || self.fleet.roster().touch == Touch::Connected;
         let (mut pipeline, began) = (Pipeline::new(), Instant::now());
-        self.add_beat(&mut pipeline, &roll::standing(says_here));
+        self.commands.add_beat(&mut pipeline, &roll::standing(says_here));
         self.fleet.operations.fetch_add(1, Relaxed);
         let (listing,): (Listing,) = self.patiently(pipeline.query_async(connection)).await?;
         self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
-        self.clocks = (listing.0, began);
+        self.commands.clocks = (listing.0, began);
         let old = self.fleet.roster();
         if self.streak == -2 {
             self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
@@ -193,13 +178,19 @@ impl Link {
         let (mut pipeline, mut askers, mut leaving) = (Pipeline::new(), Vec::new(), None);
         for outgoing in batch {
             askers.push(match outgoing {
-                Outgoing::Seat(budget, dispatch, record) => self.add_dispatch(&mut pipeline, budget, dispatch, record),
+                Outgoing::Seat(budget, dispatch, record) => {
+                    self.commands.add_dispatch(&mut pipeline, budget, dispatch, record)
+                }
                 Outgoing::Record(budget, record, is_retold) => {
-                    self.add_word(&mut pipeline, &budget, &Word::new(self.me, &budget, record, is_retold));
+                    self.commands.add_word(
+                        &mut pipeline,
+                        &budget,
+                        &Word::new(self.commands.me, &budget, record, is_retold),
+                    );
                     is_retold.then_some(budget)
                 }
                 Outgoing::Leave(done) => {
-                    self.add_beat(&mut pipeline, "left");
+                    self.commands.add_beat(&mut pipeline, "left");
                     leaving = Some(done);
                     None
                 }
@@ -213,42 +204,6 @@ impl Link {
             }
         }
         Ok(leaving.map(|done| done.send(())).is_some())
-    }
-
-    fn add_dispatch(
-        &self,
-        pipeline: &mut Pipeline,
-        budget: String,
-        dispatch: Dispatch,
-        known: Record,
-    ) -> Option<String> {
-        let word = Word::new(self.me, &budget, known, true);
-        match dispatch {
-            Dispatch::Claim { replacing, gap } => {
-                self.add_word(pipeline, &budget, &word.claiming(replacing, gap));
-                return Some(budget);
-            }
-            Dispatch::Division(division) => self.add_word(pipeline, &budget, &word.dividing(division)),
-            Dispatch::Mail(to, mail) => {
-                let letter = Letter { format: FORMAT, from: self.me, budget, mail };
-                pipeline.cmd("PUBLISH").arg(self.names.letterbox(to)).arg(wire::to_json(&letter));
-            }
-        }
-        None
-    }
-
-    fn add_word(&self, pipeline: &mut Pipeline, budget: &str, word: &Word<'_>) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.hashes[1]).arg(1).arg(self.names.entry(budget));
-        command
-            .arg(self.names.news())
-            .arg(wire::to_json(word))
-            .arg(self.clocks.0 + self.clocks.1.elapsed().as_secs_f64());
-    }
-
-    fn add_beat(&self, pipeline: &mut Pipeline, standing: &str) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.hashes[0]).arg(1).arg(self.names.roll());
-        command.arg(self.me).arg(standing).arg(self.names.news()).arg(self.names.letterboxes());
-        command.arg(self.reclaim_after.as_secs_f64()).arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
     }
 
     /// Falls back as soon as Redis keeps us waiting, and waits on for a while, since it may only be slow.
@@ -277,28 +232,5 @@ impl Link {
 
     fn address(&self) -> &ConnectionAddr {
         self.client.get_connection_info().addr()
-    }
-}
-
-const NO_ANSWER_ADVICE: &str = "check that it is up, and that `fleet.redis_url` has the right address and scheme";
-
-fn advice(error: &RedisError) -> &'static str {
-    let text = error.to_string().to_lowercase();
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    match () {
-        () if says(&["wrongpass", "noauth", "authentication"]) => {
-            "check the user and password in `fleet.redis_url` and `fleet.redis_password`"
-        }
-        () if says(&["noperm", "permission", "acl"]) => {
-            "give its user the commands, keys and channels that docs/fleet.md lists"
-        }
-        () if says(&["certificate"]) => "add its CA to `tls.extra_roots`, and use the name that its certificate has",
-        () if says(&["resp3", "hello", "noproto"]) => "it needs to be Redis 6 or later, or Valkey",
-        () if says(&["readonly", "moved", "crossslot"]) => "name a primary that is not in cluster mode",
-        () if says(&["db index", "database"]) => "name a database that it has in `fleet.redis_url`",
-        () if says(&["noreplicas", "misconf"]) => "it refuses writes, and its log says why",
-        () if says(&["noscript"]) => "the scripts are being loaded again",
-        () if says(&["oom"]) => "give it more memory",
-        () => NO_ANSWER_ADVICE,
     }
 }

@@ -1,6 +1,8 @@
 //! Redis, as a fleet uses it: a roll of instances, an entry for each budget, and mail. One task owns the connection,
 //! so nothing else ever waits for Redis.
 
+mod advice;
+mod commands;
 mod link;
 mod names;
 mod roll;

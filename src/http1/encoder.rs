@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use http::{Extensions, HeaderMap, HeaderName};
-use hyper::body::Body as _;
+use hyper::body::{Body as _, Frame};
 use tokio::io::AsyncWrite;
 
 use super::{Fault, Framing, fields};
@@ -64,34 +64,34 @@ impl Encoder {
 
     fn poll_gather(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self.large.is_empty() && self.gathered.len() < GATHERED_BYTES {
-            let Some((body, framing)) = &mut self.body else { break };
+            let Some((body, _)) = &mut self.body else { break };
             if std::mem::take(&mut self.owes_chunk_end) {
                 self.gathered.extend_from_slice(b"\r\n");
             }
-            let data = match ready!(Pin::new(body).poll_frame(cx))
-                .transpose()
-                .map(|frame| frame.map(|frame| frame.into_data()))
-            {
-                Ok(Some(Ok(data))) => data,
-                Ok(last) => return Poll::Ready(self.end(last.and_then(|frame| frame.err()?.into_trailers().ok()))),
-                Err(error) => return Poll::Ready(self.fail(Fault::Body(error))),
-            };
-            match framing {
-                _ if data.is_empty() => {}
-                Framing::Length(left) if data.len() as u64 > *left => {
-                    return Poll::Ready(self.fail(Fault::Invalid("its body is longer than it said")));
-                }
-                Framing::Length(left) => *left -= data.len() as u64,
-                Framing::Chunked => {
-                    _ = write!(self.gathered, "{:X}\r\n", data.len());
-                    self.owes_chunk_end = true;
-                }
-                Framing::UntilClose => {}
+            match ready!(Pin::new(body).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(data))) => self.add(data),
+                Some(Ok(Err(last))) => self.end(last.into_trailers().ok()),
+                Some(Err(error)) => self.fail(Fault::Body(error)),
+                None => self.end(None),
             }
-            self.body.take_if(|(_, framing)| *framing == Framing::Length(0));
-            if data.len() < GATHERED_BYTES { self.gathered.extend_from_slice(&data) } else { self.large = data }
         }
         Poll::Ready(())
+    }
+
+    fn add(&mut self, data: Bytes) {
+        match self.body.as_mut().map(|(_, framing)| framing) {
+            Some(Framing::Length(left)) if data.len() as u64 > *left => {
+                return self.fail(Fault::Invalid("its body is longer than it said"));
+            }
+            Some(Framing::Length(left)) => *left -= data.len() as u64,
+            Some(Framing::Chunked) if !data.is_empty() => {
+                _ = write!(self.gathered, "{:X}\r\n", data.len());
+                self.owes_chunk_end = true;
+            }
+            _ => {}
+        }
+        self.body.take_if(|(_, framing)| *framing == Framing::Length(0));
+        if data.len() < GATHERED_BYTES { self.gathered.extend_from_slice(&data) } else { self.large = data }
     }
 
     fn end(&mut self, trailers: Option<HeaderMap>) {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::pool::Lease;
-use super::{Route, Seat};
+use super::{Route, StreamSlot};
 use crate::http1::Client;
 use crate::stream::Alarm;
 
@@ -20,7 +20,7 @@ pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 
 pub enum Sender {
     Http1(Box<Client>),
-    Http2(Arc<Seat>),
+    Http2(Arc<StreamSlot>),
 }
 
 pub struct Connection {
@@ -49,8 +49,8 @@ impl Connection {
 
     /// For a connection that has gone silent, and may be dead: no new request is to share it.
     pub fn retire(&self) {
-        if let Sender::Http2(seat) = &self.sender {
-            seat.retire();
+        if let Sender::Http2(slot) = &self.sender {
+            slot.retire();
         }
     }
 }

@@ -35,7 +35,7 @@ pub use guard::Guard;
 use pool::Lease;
 pub use pool::{Pool, Standing, Traffic};
 pub use route::Route;
-pub use shared::Seat;
+pub use shared::StreamSlot;
 use shared::{Http1, SharedConnections};
 
 use crate::failure::{Failure, Outlook, Reason, Setback};
@@ -194,8 +194,8 @@ impl Upstream {
     }
 
     fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
-        let seat = self.shared.take(route, max_idle)?;
-        let mut connection = self.idle.adopt(Sender::Http2(seat.into()), route.clone());
+        let slot = self.shared.take(route, max_idle)?;
+        let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone());
         connection.is_reused = true;
         Some(connection)
     }
@@ -227,12 +227,12 @@ impl Upstream {
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let seat = self.shared.handshake(stream).await.map_err(|error| lost(&error))?;
+        let slot = self.shared.handshake(stream).await.map_err(|error| lost(&error))?;
         // After a reload, it may have been verified under roots that are no longer trusted.
         if Arc::ptr_eq(&dialer, &self.dialer()) {
-            self.shared.share(&route, &seat);
+            self.shared.share(&route, &slot);
         }
-        Ok(self.idle.adopt(Sender::Http2(seat.into()), route))
+        Ok(self.idle.adopt(Sender::Http2(slot.into()), route))
     }
 
     fn recall_dead_end(&self, errand: &Errand) -> Result<(), Setback> {

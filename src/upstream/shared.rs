@@ -54,17 +54,17 @@ pub enum Http1 {
     Required,
 }
 
-/// One connection. It closes once the store and every seat have let go of it.
+/// One connection. It closes once the store and every slot have let go of it.
 struct Link {
     sender: SendRequest<Bytes>,
-    /// The seats taken, and when one was last given up.
+    /// The slots taken, and when one was last given up.
     usage: Mutex<(usize, Instant)>,
     is_retired: AtomicBool,
     _keep_open: oneshot::Sender<()>,
 }
 
 /// The right to one stream of a connection.
-pub struct Seat {
+pub struct StreamSlot {
     link: Arc<Link>,
     home: Arc<SharedConnections>,
 }
@@ -80,15 +80,15 @@ impl Default for SharedConnections {
 }
 
 impl SharedConnections {
-    /// A seat on a connection that is in use, or has been idle for less than `max_idle`.
-    pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Seat> {
+    /// A slot on a connection that is in use, or has been idle for less than `max_idle`.
+    pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<StreamSlot> {
         if !route.offers_http2 {
             return None;
         }
         let state = &mut *self.0.lock();
         let links = state.by_route.get_mut(route)?;
         state.count -= links.extract_if(.., |link| !link.is_usable(max_idle)).count();
-        links.iter().find(|link| link.has_room()).map(|link| self.seat(link.clone()))
+        links.iter().find(|link| link.has_room()).map(|link| self.slot(link.clone()))
     }
 
     /// Announces a dial, or else waits for the one that is under way.
@@ -109,7 +109,7 @@ impl SharedConnections {
     }
 
     /// Starts HTTP/2 on `stream`, for one request unless it is then offered for sharing.
-    pub async fn handshake(self: &Arc<Self>, stream: Stream) -> Result<Seat, h2::Error> {
+    pub async fn handshake(self: &Arc<Self>, stream: Stream) -> Result<StreamSlot, h2::Error> {
         let (sender, connection) = Builder::new()
             .enable_push(false)
             .initial_max_send_streams(MAX_STREAMS)
@@ -128,14 +128,14 @@ impl SharedConnections {
             }
         });
         let usage = Mutex::new((0, Instant::now()));
-        Ok(self.seat(Arc::new(Link { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
+        Ok(self.slot(Arc::new(Link { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
     }
 
-    pub fn share(&self, route: &Route, seat: &Seat) {
+    pub fn share(&self, route: &Route, slot: &StreamSlot) {
         let state = &mut *self.0.lock();
         if route.may_be_reused() && state.count < MAX_SHARED {
             state.count += 1;
-            state.by_route.entry(route.clone()).or_default().push(seat.link.clone());
+            state.by_route.entry(route.clone()).or_default().push(slot.link.clone());
         }
     }
 
@@ -164,20 +164,20 @@ impl SharedConnections {
         state.count = state.by_route.values().map(Vec::len).sum();
     }
 
-    fn seat(self: &Arc<Self>, link: Arc<Link>) -> Seat {
+    fn slot(self: &Arc<Self>, link: Arc<Link>) -> StreamSlot {
         link.usage.lock().0 += 1;
-        Seat { link, home: self.clone() }
+        StreamSlot { link, home: self.clone() }
     }
 }
 
 impl Link {
     fn is_usable(&self, max_idle: Duration) -> bool {
-        let (seats, last_used) = *self.usage.lock();
+        let (slots, last_used) = *self.usage.lock();
         // A new handle is always ready, unless the connection has failed or had a GOAWAY.
         let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
         matches!(readiness, Poll::Ready(Ok(())))
             && !self.is_retired.load(Relaxed)
-            && (seats > 0 || last_used.elapsed() < max_idle)
+            && (slots > 0 || last_used.elapsed() < max_idle)
     }
 
     fn has_room(&self) -> bool {
@@ -185,7 +185,7 @@ impl Link {
     }
 }
 
-impl Seat {
+impl StreamSlot {
     pub fn sender(&self) -> SendRequest<Bytes> {
         self.link.sender.clone()
     }
@@ -201,7 +201,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         let mut usage = self.link.usage.lock();
         *usage = (usage.0 - 1, Instant::now());
