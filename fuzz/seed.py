@@ -25,6 +25,11 @@ SEEDS = {
     ],
     "values": ["0.2", "30/min", "5 / 10s", "1e3", "500ms", "1h 30m 2.5s", "18446744073709551615s 1ns", "1.5GiB", "2GB"],
     "target": ["Example.COM.", "u:p@bücher.example:8443", "xn--bcher-kva.a", "0x7f.1:80", "[::ffff:1.2.3.4]:443"],
+    "response": [
+        "HTTP/1.1 103 a\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2, 2\r\nA : b\r\n c\r\n\r\nok",
+        "HTTP/1.1 404 No\r\ntransfer-encoding: chunked\r\n\r\n2;a=b\r\nok\r\n0\r\nA: b\r\n\r\n",
+        "HTTP/1.0 200\nConnection: keep-alive\n\nall of it",
+    ],
     "head": [
         "GET http://a.test/?q=<é> HTTP/1.1\r\nHost: a.test\r\nUpgrade: websocket\r\n\r\n",
         "POST / HTTP/1.0\r\nContent-Length: 4\r\ncontent-length: 4\r\n\r\nbodyGET /",

@@ -1,4 +1,4 @@
-//! The admin port: metrics, health, the API and the CA certificate.
+//! The admin port: metrics, health, the API, the status page and the CA certificate.
 
 mod api;
 mod fleet;

@@ -36,6 +36,7 @@ const FRESH_ENOUGH: Duration = Duration::from_secs(1);
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
 /// A request that the site turns away unread is sent again this often for free. More is a sign of overload.
 const MAX_UNPROCESSED: u8 = 10;
+const MAX_REDIALS: u8 = 2;
 
 pub struct Exchange<'a, 'b> {
     course: &'b mut Course<'a>,
@@ -43,6 +44,7 @@ pub struct Exchange<'a, 'b> {
     upload: Upload,
     may_resend: bool,
     times_unprocessed: u8,
+    redials: u8,
     last_response: Option<Box<(Response<Body>, Kind)>>,
     last_failure: Option<Failure>,
     /// When the site said that this request, rather than its host, may come back.
@@ -66,6 +68,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
             upload,
             may_resend,
             times_unprocessed: 0,
+            redials: 0,
             last_response: None,
             last_failure: None,
             deferred_until: None,
@@ -96,9 +99,8 @@ impl<'a, 'b> Exchange<'a, 'b> {
             };
             let next = match connected {
                 Ok(mut connection) => {
-                    // A site may have closed the connection while the request waited to be written.
                     let may_send = self.course.may_send_at_once(&mut permit)
-                        || Box::pin(self.course.may_send(&mut permit)).await? && connection.is_open();
+                        || Box::pin(self.course.may_send(&mut permit)).await? && self.may_use(&mut connection);
                     if !may_send {
                         connection.put_back();
                         continue;
@@ -128,6 +130,13 @@ impl<'a, 'b> Exchange<'a, 'b> {
                 _ => return self.give_up(None),
             }
         }
+    }
+
+    /// A site may close a connection while a request waits to be written. One that always does is asked in the end.
+    fn may_use(&mut self, connection: &mut Connection) -> bool {
+        let may_use = self.redials >= MAX_REDIALS || connection.is_open();
+        self.redials += u8::from(!may_use);
+        may_use
     }
 
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Flight {

@@ -128,8 +128,9 @@ fn timed_out(site: &Origin, limit: Duration) -> Setback {
 fn http1_setback(fault: &Fault, site: &Origin, is_reused: bool) -> Setback {
     let cause = root_cause(fault);
     if let Fault::Invalid(_) = fault {
-        let message =
-            format!("{site} sent a response that is not valid HTTP ({cause}); check the URL's scheme and port.");
+        let message = format!(
+            "{site} sent a response that is not valid HTTP ({cause}); check the URL, or list the site in NO_PROXY."
+        );
         return Setback::sent(Reason::BadResponse, Outlook::Hopeless, message);
     }
     let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
@@ -145,7 +146,7 @@ fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<S
     }
     let coding = response.headers().get_all(header::TRANSFER_ENCODING).iter().map(|coding| coding.as_bytes());
     let coding = coding.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
-    if coding == b"identity" {
+    if matches!(&coding[..], b"" | b"identity") {
         response.headers_mut().remove(header::TRANSFER_ENCODING);
     }
     let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_raw);

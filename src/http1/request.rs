@@ -16,7 +16,8 @@ pub const MAX_HEADERS: usize = 256;
 const TOO_LARGE: &str = "The request's head is over 64 KiB or 256 fields; send a smaller one.";
 const AMBIGUOUS: &str =
     "The request's length is ambiguous; send one Content-Length, or Transfer-Encoding: chunked alone.";
-const BAD_TARGET: &str = "The request's URL is not valid; percent-encode its spaces, and write its host in punycode.";
+const BAD_TARGET: &str =
+    "The request line is not valid; use HTTP/1.1, percent-encode the URL's spaces, and write its host in punycode.";
 const IS_TLS: &str = "This port speaks plain HTTP; write the proxy's URL with http://, for HTTPS_PROXY too.";
 const MALFORMED: &str = "The request is not valid HTTP/1.1; check its request line and header fields.";
 

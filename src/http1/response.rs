@@ -15,7 +15,7 @@ const MAX_HEADERS: usize = 1000;
 const USUAL_HEADERS: usize = 64;
 
 const TOO_LARGE: &str = "its head is over 256 KiB or 1,000 fields";
-const MALFORMED: &str = "its status line or a field is malformed";
+const MALFORMED: &str = "its head is malformed, or the port is not HTTP's";
 const AMBIGUOUS: &str = "its Content-Length is not one number";
 
 /// In a response's extensions: its reason phrase, if that is not the usual one.
@@ -74,11 +74,15 @@ fn parse_in<'a>(
 /// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.
 fn framing(parts: &Parts, method: &Method) -> Result<(Framing, bool), &'static str> {
     if is_bodiless(parts.status, method) {
-        return Ok((Framing::Length(0), parts.status == StatusCode::SWITCHING_PROTOCOLS));
+        // Some sites send a body all the same.
+        let has_length = parts.status == StatusCode::NO_CONTENT
+            && fields::content_length(&parts.headers).is_ok_and(|length| length > Some(0));
+        let has_coding = method != Method::HEAD && parts.headers.contains_key(header::TRANSFER_ENCODING);
+        return Ok((Framing::Length(0), has_length || has_coding || parts.status == StatusCode::SWITCHING_PROTOCOLS));
     }
     let codings =
         parts.headers.get_all(header::TRANSFER_ENCODING).into_iter().flat_map(|line| fields::items(line.as_bytes()));
-    Ok(match codings.filter(|coding| !coding.eq_ignore_ascii_case(b"identity")).last() {
+    Ok(match codings.filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity")).last() {
         Some(coding) if coding.eq_ignore_ascii_case(b"chunked") => {
             (Framing::Chunked, parts.version == Version::HTTP_10 || parts.headers.contains_key(header::CONTENT_LENGTH))
         }
@@ -113,11 +117,16 @@ pub fn write(
 
     let was_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
     let promised = fields::content_length(&head.headers).ok().flatten().filter(|_| !was_chunked);
+    // Python would wait for chunks that cannot come, and RFC 9110 allows a 204 no length.
+    let (is_bodiless, has_no_content) =
+        (is_bodiless(head.status, method), matches!(head.status.as_u16(), 100..200 | 204));
+    let (keeps_length, keeps_coding) =
+        (promised.is_some_and(|length| length == 0 || !has_no_content), !is_old && !is_bodiless);
     let is_kept = |name: &HeaderName| {
-        (promised.is_some() || name != header::CONTENT_LENGTH) && (!is_old || name != header::TRANSFER_ENCODING)
+        (keeps_length || name != header::CONTENT_LENGTH) && (keeps_coding || name != header::TRANSFER_ENCODING)
     };
     fields::write(out, &head.headers, &head.extensions, is_kept);
-    if is_bodiless(head.status, method) {
+    if is_bodiless {
         return None;
     }
     let framing = match promised.or(length).filter(|_| !was_chunked) {

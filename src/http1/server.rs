@@ -33,6 +33,7 @@ struct Line {
     body: Decoder,
     /// What is still to be written of a `100 Continue`, which goes when the body is first waited for.
     invitation: Option<&'static [u8]>,
+    is_body_wanted: bool,
     /// The server, while it waits for the body to have been read.
     watcher: Option<Waker>,
 }
@@ -51,7 +52,13 @@ impl Manner {
 
 impl Server {
     pub fn new(stream: Stream) -> Self {
-        let line = Line { input: Input::new(stream), body: Decoder::Done, invitation: None, watcher: None };
+        let line = Line {
+            input: Input::new(stream),
+            body: Decoder::Done,
+            invitation: None,
+            is_body_wanted: false,
+            watcher: None,
+        };
         Self { line: Arc::new(Mutex::new(line)), alarm: Alarm::default() }
     }
 
@@ -77,6 +84,7 @@ impl Server {
                 .get(header::EXPECT)
                 .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
             line.invitation = (expects && parts.version == Version::HTTP_11).then_some(CONTINUE);
+            line.is_body_wanted = true;
             let body = RequestBody { line: self.line.clone(), state: line.body }.boxed_unsync();
             Poll::Ready(Some(Ok((Request::from_parts(parts, body), manner))))
         })
@@ -119,8 +127,20 @@ impl Server {
         .await
     }
 
-    /// Ends TLS properly, so that a body with no length is seen to be whole.
+    /// Nothing more of the request's body is passed on: the socket is about to be read by others.
+    pub fn abandon(self) {
+        self.line.lock().body = Decoder::Failed;
+    }
+
+    /// Waits for an upload that has outlived its response. Then ends TLS properly, so that a body with no length is
+    /// seen to be whole.
     pub async fn close(self) {
+        poll_fn(|cx| {
+            let line = &mut *self.line.lock();
+            line.watcher = Some(cx.waker().clone());
+            if line.is_body_wanted && line.body != Decoder::Done { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
         _ = poll_fn(|cx| Pin::new(&mut Writer(&self.line)).poll_shutdown(cx)).await;
     }
 
@@ -131,9 +151,9 @@ impl Server {
 
     /// Discards what has come of a body that nobody wants. True if the next byte begins another request.
     fn settle_request(&mut self) -> bool {
-        let (is_unwanted, line) = (Arc::strong_count(&self.line) == 1, &mut *self.line.lock());
+        let line = &mut *self.line.lock();
         line.invitation = None;
-        while is_unwanted && !line.input.buffer.is_empty() {
+        while !line.is_body_wanted && !line.input.buffer.is_empty() {
             let frame = line.body.poll_frame(&mut Context::from_waker(Waker::noop()), &mut line.input);
             if !matches!(frame, Poll::Ready(Some(Ok(_)))) {
                 break;
@@ -193,6 +213,16 @@ struct RequestBody {
     line: Arc<Mutex<Line>>,
     /// A copy of the line's. Once this body has ended, the line's is another request's.
     state: Decoder,
+}
+
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        if self.state != Decoder::Done {
+            let line = &mut *self.line.lock();
+            line.is_body_wanted = false;
+            line.watcher.take().into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 impl hyper::body::Body for RequestBody {

@@ -4,6 +4,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::failure::{Failure, Reason};
 use crate::http1::{items, names_websocket};
+use crate::http2::without;
 
 pub const OWN_PREFIX: &str = "politeproxy-";
 /// A real chain of proxies is shorter. A loop through a proxy that adds `Via` soon is not.
@@ -31,10 +32,7 @@ pub fn strip(headers: &mut HeaderMap, keep_upgrade: bool) {
         name => name.starts_with(OWN_PREFIX) || is_listed(name),
     };
     if headers.keys().any(goes) {
-        // `HeaderMap::remove` would move the last field into the gap.
-        let mut kept = HeaderMap::with_capacity(headers.len());
-        kept.extend(headers.iter().filter(|(name, _)| !goes(name)).map(|(name, value)| (name.clone(), value.clone())));
-        *headers = kept;
+        *headers = without(headers, goes);
     }
     if keep_upgrade
         && !headers.get_all(header::UPGRADE).iter().all(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"))

@@ -20,6 +20,7 @@ enum Topic {
     Trusted(IpAddr),
     Tunnelled(Host),
     NotHttp(Host),
+    TooManyConnections,
 }
 
 pub struct Hints(Mutex<LruCache<Topic, Instant>>);
@@ -68,6 +69,12 @@ impl Hints {
                 host = host.as_str(),
                 "cannot intercept a tunnel: it needs HTTP/1, TLS 1.2 or later, and a valid DNS name; set https = \"tunnel\" for this host"
             );
+        }
+    }
+
+    pub fn too_many_connections(&self) {
+        if self.is_news(Topic::TooManyConnections) {
+            tracing::warn!("clients are being turned away; open fewer connections, or raise `max_connections`");
         }
     }
 

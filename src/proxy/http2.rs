@@ -71,7 +71,7 @@ async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {
 }
 
 async fn respond(session: &Session, request: Request<RecvStream>, mut reply: SendResponse<Bytes>, patience: Duration) {
-    let is_head = request.method() == Method::HEAD;
+    let (is_head, is_upload) = (request.method() == Method::HEAD, !request.body().is_end_stream());
     let (mut head, body) = tokio::select! {
         biased;
         _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
@@ -80,8 +80,13 @@ async fn respond(session: &Session, request: Request<RecvStream>, mut reply: Sen
     let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());
     reframe(&mut head, body.as_ref());
+    let may_be_unread = is_upload && !head.status.is_success();
     if let (Ok(stream), Some(body)) = (reply.send_response(Response::from_parts(head, ()), body.is_none()), body) {
         send_body(body, stream, patience).await;
+    }
+    // Letting go of an upload that has not ended resets its stream, and curl then drops the response too.
+    if may_be_unread {
+        sleep(LAST_CALL).await;
     }
 }
 

@@ -35,7 +35,7 @@ use crate::failure::{Failure, Reason};
 use crate::fetch::Fetcher;
 use crate::http1::{Manner, Server};
 use crate::robots::Robots;
-use crate::scheduler::HostHandle;
+use crate::scheduler::{Event, HostHandle};
 use crate::settings::Settings;
 use crate::target::Origin;
 use crate::tls::Leaves;
@@ -93,7 +93,11 @@ impl Proxy {
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
             if served.len() < self.settings().max_connections as usize {
                 served.spawn(session::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
-            } else if turned_away.len() < MAX_BEING_TURNED_AWAY {
+                continue;
+            }
+            self.hints.too_many_connections();
+            self.fetcher.scheduler.other_hosts().count(Event::Refusal(Reason::Overloaded));
+            if turned_away.len() < MAX_BEING_TURNED_AWAY {
                 turned_away.spawn(turn_away(stream));
             }
         }

@@ -57,12 +57,10 @@ pub async fn answer(session: &Session, request: Request<Body>) -> Response<Body>
         settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
     let mut record = Record::default();
     let result = match session.proxy.ledger.begin_request(settings.max_requests) {
-        None => Err(too_many()),
-        // Boxed, so that plain requests do not carry its size.
-        Some(_counted) if request.method() == Method::CONNECT => {
-            Box::pin(connect(session, &settings, request, &mut record)).await
-        }
+        // Never refused here: to most clients that is an exception. Boxed, so that other requests do not carry its size.
+        _ if request.method() == Method::CONNECT => Box::pin(connect(session, &settings, request, &mut record)).await,
         Some(_counted) => forward(session, &settings, request, &mut record).await,
+        None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
     let mut response = result.unwrap_or_else(|failure| own::refusal(&failure));
@@ -108,7 +106,7 @@ fn number(value: u64) -> HeaderValue {
 }
 
 fn too_many() -> Failure {
-    let message = "Too many requests are waiting in all; send fewer at once, or raise `max_requests`.";
+    let message = "Too many requests are unanswered in all; send fewer at once, or raise `max_requests`.";
     Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
 }
 

@@ -123,8 +123,10 @@ impl Session {
         }
         let (mut server, mut resets) = (Server::new(stream), false);
         match self.answer_all(&mut server, &mut resets).await {
-            Err(_) if resets => return Ending::Reset,
-            Err(_) => return Ending::Close,
+            Err(_) => {
+                server.abandon();
+                return if resets { Ending::Reset } else { Ending::Close };
+            }
             Ok(()) if resets => self.socket.reset_on_close(false),
             Ok(()) => {}
         }

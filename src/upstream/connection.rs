@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::pool::Lease;
 use super::{Route, StreamSlot};
@@ -17,6 +17,9 @@ use crate::stream::Alarm;
 /// Connections, and the routes that they are filed under.
 const MAX_IDLE: usize = 2048;
 pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
+
+/// An upload that has been answered with a success gets this long to end.
+const LATE_UPLOAD_TIME: Duration = Duration::from_secs(600);
 
 pub enum Sender {
     Http1(Box<Client>),
@@ -36,7 +39,12 @@ pub struct Connection {
 impl Connection {
     /// Offers the connection for reuse. Dropping it closes it instead, unless it is shared.
     pub fn put_back(self) {
-        let Sender::Http1(client) = self.sender else { return };
+        let Sender::Http1(mut client) = self.sender else { return };
+        if client.owes_upload() {
+            let lease = self.lease;
+            tokio::spawn(async move { (timeout(LATE_UPLOAD_TIME, client.finish_upload()).await, lease) });
+            return;
+        }
         let idle = &mut *self.home.0.lock();
         if idle.generation == self.generation && client.is_reusable() && self.route.may_be_reused() {
             idle.put(self.route, Resting { client, alarm: self.alarm, since: Instant::now() });
@@ -44,7 +52,7 @@ impl Connection {
     }
 
     pub fn is_open(&mut self) -> bool {
-        if let Sender::Http1(client) = &mut self.sender { !self.is_reused || client.is_quiet() } else { true }
+        if let Sender::Http1(client) = &mut self.sender { client.is_quiet() } else { true }
     }
 
     /// For a connection that has gone silent, and may be dead: no new request is to share it.

@@ -127,3 +127,30 @@ fn the_proxy_answers_for_its_own_name() {
     let mut tls = daemon.connect("politeproxy.invalid:443").start_tls("politeproxy.invalid", &daemon.ca_pem());
     assert_eq!(tls.ask("GET / HTTP/1.1\r\n\r\n").status(), 200);
 }
+
+#[test]
+fn framing_that_cannot_apply_is_dropped_and_its_connection_is_not_trusted_again() {
+    let site = Site::replying(&[
+        "HTTP/1.1 204 No Content\r\nContent-Length: 43\r\n\r\n",
+        "HTTP/1.1 304 Not Modified\r\nTransfer-Encoding: chunked\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: \r\nContent-Length: 2\r\n\r\nok",
+    ]);
+    let daemon = Daemon::start(FAST);
+    for length in [None, None, Some("2")] {
+        let response = daemon.get(&site.url("/"));
+        assert_eq!((response.header("content-length"), response.header("transfer-encoding")), (length, None));
+    }
+    assert_eq!(site.connections(), 3);
+}
+
+#[test]
+fn requests_beyond_the_limit_for_all_hosts_are_refused_at_once_even_inside_a_tunnel() {
+    let (daemon, site) = (Daemon::start(&format!("max_requests = 1\n{FAST}")), Site::replying(&[OK]));
+    daemon.admin_post("/api/hosts/127.0.0.1/pause");
+    let mut waiting = daemon.begin_get(&site.url("/"), "");
+    daemon.await_metric("host_queued", 1.0);
+    let refused = daemon.connect("localhost:1").ask("GET / HTTP/1.1\r\n\r\n");
+    assert!(refused.outcome() == (429, "queue-full") && refused.text().contains("`max_requests`"));
+    daemon.admin_post("/api/hosts/127.0.0.1/resume");
+    assert_eq!((waiting.message().unwrap().status(), daemon.get(&site.url("/")).status()), (200, 200));
+}

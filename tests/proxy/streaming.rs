@@ -151,3 +151,21 @@ fn a_stalled_upload_is_not_blamed_on_the_site() {
     let response = daemon.wire().ask(format!("POST {} HTTP/1.1\r\nContent-Length: 3000000\r\n\r\nabc", site.url("/")));
     assert_eq!((response.outcome(), daemon.metric("site_errors_total", "")), ((400, "bad-request"), 0.0));
 }
+
+#[test]
+fn an_upload_that_is_accepted_early_still_arrives_whole() {
+    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    socket.listen(1).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let (mut client, body): (_, Vec<u8>) = (daemon.wire(), (0..20_000_000).map(|n| (n % 251) as u8).collect());
+    let request =
+        [format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), &body]
+            .concat();
+    let upload = std::thread::spawn(move || client.ask(request));
+    let mut site = Wire::new(socket.accept().unwrap().0);
+    site.head().unwrap();
+    site.send(OK);
+    daemon.await_metric("host_in_flight", 0.0);
+    assert!(site.bytes(body.len()) == Some(body));
+    assert_eq!(upload.join().unwrap().text(), "ok");
+}

@@ -133,3 +133,22 @@ def test_a_burst_of_streams_is_paced_and_sees_no_429(lab):
     with relay(site.proxy(lab, "start_rate = 100\nmax_rate = 100"), site) as url:
         assert b"status codes: 12 2xx" in run("h2load", "-n12", "-m12", f"{url}/page")
     assert "429" in [status for _, status, _ in site.requests(12)]
+
+
+def test_curl_hears_the_refusal_of_an_upload_that_it_has_not_finished(lab):
+    site, upload = Site(lab), lab.write("upload", "x" * 20_000_000)
+    proxy = site.proxy(lab)
+    command = [
+        program("curl"),
+        "-sS",
+        "--http2",
+        "-T",
+        upload,
+        "-o",
+        "/dev/null",
+        "-w",
+        "%{http_code}",
+        site.url + "/a",
+    ]
+    result = subprocess.run(command, env=proxy.environment(), capture_output=True, text=True, timeout=60, check=False)
+    assert result.stdout == "413", result.stderr

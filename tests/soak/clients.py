@@ -114,8 +114,7 @@ class Clients:
         for request in requests:
             fields = {"Host": authority} | ({"Connection": "close"} if request is requests[-1] else {})
             upload = body_of(request.path) if request.method == "POST" else b""
-            # The proxy closes a connection after a chunked request.
-            if upload and request is requests[-1] and version == "1.1" and chance.random() < 0.5:
+            if upload and version == "1.1" and chance.random() < 0.5:
                 fields["Transfer-Encoding"], upload = "chunked", in_chunks(upload)
             elif request.method == "POST":
                 fields["Content-Length"] = len(upload)
