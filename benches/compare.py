@@ -28,8 +28,12 @@ def race(
             rounds[proxy].append(load(lab, origin, proxy, lab.options.seconds))
     rows = [[proxy.name, *round_cells(rounds[proxy]), f"{proxy.memory_mib():.1f}"] for proxy in proxies]
     print_table(title, ["Proxy", *ROUND_COLUMNS, "RSS, MiB"], rows)
-    ours, *theirs = (median(result.cpu_us for result in rounds[proxy]) for proxy in proxies)
-    return {peer.name: cost / ours for peer, cost in zip(proxies[1:], theirs, strict=True)}
+    # Compared round by round, since a shared machine's speed drifts.
+    ours = rounds[proxies[0]]
+    return {
+        peer.name: median(theirs.cpu_us / our.cpu_us for theirs, our in zip(rounds[peer], ours, strict=True))
+        for peer in proxies[1:]
+    }
 
 
 def plain(lab: Lab) -> Results:

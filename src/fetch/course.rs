@@ -56,7 +56,7 @@ impl<'a> Course<'a> {
         let patience = Patience {
             deadline: terms.deadline,
             fail_fast: terms.fail_fast,
-            draining: fetcher.scheduler.draining.clone(),
+            draining: job.pool.as_ref().map(|_| fetcher.scheduler.draining.clone()),
         };
         let errand = Errand::new(route, job.pool.clone(), job.session.clone(), patience);
         Self {

@@ -78,6 +78,11 @@ impl Body for Download {
     }
 }
 
+/// A body that is all here already needs neither its connection nor its permit.
+pub fn take_whole(connection: &mut Connection) -> Option<Bytes> {
+    if let Sender::Http1(client) = &mut connection.sender { client.take_whole() } else { None }
+}
+
 /// In the extensions of a 101: the connection, which now speaks another protocol.
 #[derive(Clone)]
 pub struct Upgraded(Arc<Mutex<Option<Stream>>>);

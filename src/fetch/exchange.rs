@@ -10,7 +10,7 @@ use hyper::body::Body as _;
 use tokio::time::Instant;
 
 use super::course::{Course, Next};
-use super::download::{Download, Upgraded, holding};
+use super::download::{Download, Upgraded, holding, take_whole};
 use super::flight::{Answer, Flight, awaits_body, record_setback, sighting};
 use super::read_ahead::{ReadAhead, Stop};
 use super::send::{Miss, Sending, Sign};
@@ -21,7 +21,7 @@ use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback};
 use crate::politeness::Role;
 use crate::scheduler::{self, Permit};
 use crate::signal::{Kind, Signal};
-use crate::stream::Body;
+use crate::stream::{self, Body};
 use crate::upstream::Connection;
 
 /// A refusal is kept in case it turns out to be the last word. This much of it is read, which frees its connection.
@@ -156,10 +156,15 @@ impl<'a, 'b> Exchange<'a, 'b> {
 
     /// Breaks with a response that can go to the client as it is.
     fn receive(&mut self, answer: Answer, permit: Permit) -> ControlFlow<Response<Body>, Received> {
-        let (Answer { response, signal, latency, connection }, job) = (answer, self.course.job);
+        let (Answer { response, signal, latency, mut connection }, job) = (answer, self.course.job);
         self.course.count_attempt();
         (self.course.effort.kind, self.course.effort.latency) = (Some(signal.kind), latency);
-        let (mut head, stream) = response.into_parts();
+        let (mut head, site_body) = response.into_parts();
+        let is_plain = signal.kind == Kind::Served && job.pool.is_none() && job.policy.block_text.is_empty();
+        if is_plain && let Some(whole) = take_whole(&mut connection) {
+            connection.put_back();
+            return ControlFlow::Break(Response::from_parts(head, stream::full(whole)));
+        }
         let is_upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
         let is_endless = is_upgrade || is_endless(&head.headers);
         let body = if is_upgrade {
@@ -167,9 +172,9 @@ impl<'a, 'b> Exchange<'a, 'b> {
             Body::default()
         } else {
             let max_silence = if is_endless { job.policy.stream_timeout } else { job.policy.response_timeout };
-            Download::start(stream, connection, job.host.tally.clone(), max_silence)
+            Download::start(site_body, connection, job.host.tally.clone(), max_silence)
         };
-        if signal.kind == Kind::Served && job.pool.is_none() && job.policy.block_text.is_empty() {
+        if is_plain {
             return ControlFlow::Break(Response::from_parts(head, holding(body, Some(permit).filter(|_| !is_endless))));
         }
         ControlFlow::Continue(Received { response: Response::from_parts(head, body), signal, permit, is_endless })

@@ -67,7 +67,7 @@ impl Flight {
         };
         let latency = sent_at.elapsed();
         self.latency.observe(latency.as_secs_f64());
-        let mut signal = Signal::read(response.status(), response.headers(), SystemTime::now());
+        let mut signal = Signal::read_lazily(response.status(), response.headers(), SystemTime::now);
         let is_banned = self.connection.route.passage.is_some() && is_sites_ban(response.status(), response.headers());
         if is_banned || markers::marks_head(&self.policy, &response) {
             signal.kind = Kind::Blocked;

@@ -103,6 +103,14 @@ impl Client {
         _ = poll_fn(|cx| self.upload.poll_send(cx, &mut self.input.stream)).await;
     }
 
+    /// The whole body, if it came with the head, as a small one does.
+    pub fn take_whole(&mut self) -> Option<Bytes> {
+        (self.download == Decoder::Length(self.input.buffer.len() as u64)).then(|| {
+            self.download = Decoder::Done;
+            std::mem::take(&mut self.input.buffer)
+        })
+    }
+
     pub fn size_hint(&self) -> SizeHint {
         self.download.size_hint()
     }

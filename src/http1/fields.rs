@@ -36,7 +36,7 @@ impl Fields {
                 if !says_more {
                     continue;
                 }
-            } else if matches!(name.as_str(), "keep-alive" | "proxy-connection") {
+            } else if ["keep-alive", "proxy-connection"].iter().any(|hop| field.name.eq_ignore_ascii_case(hop)) {
                 continue;
             }
             is_usual &= if name == header::ETAG { field.name == "ETag" } else { is_title_case(field.name) };
@@ -55,12 +55,11 @@ impl Fields {
 }
 
 fn is_title_case(name: &str) -> bool {
-    let mut begins_word = true;
-    name.bytes().all(|byte| {
-        let is_right = if begins_word { !byte.is_ascii_lowercase() } else { !byte.is_ascii_uppercase() };
-        begins_word = byte == b'-';
-        is_right
-    })
+    // With no early exit there is no branch to mispredict.
+    let check = |(is_right, begins_word): (bool, bool), byte: u8| {
+        (is_right & !(byte.is_ascii_alphabetic() & (byte.is_ascii_lowercase() == begins_word)), byte == b'-')
+    };
+    name.bytes().fold((true, true), check).0
 }
 
 /// RFC 9112, section 5.2.
@@ -87,19 +86,19 @@ pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is
 }
 
 fn write_title_case(out: &mut Vec<u8>, name: &str) {
-    let mut begins_word = true;
-    out.extend(
-        name.bytes().map(|byte| {
-            if std::mem::replace(&mut begins_word, byte == b'-') { byte.to_ascii_uppercase() } else { byte }
-        }),
-    );
+    let start = out.len();
+    out.extend_from_slice(name.as_bytes());
+    let mut before = b'-';
+    for byte in &mut out[start..] {
+        *byte -= u8::from((std::mem::replace(&mut before, *byte) == b'-') & byte.is_ascii_lowercase()) * (b'a' - b'A');
+    }
 }
 
 /// `Err` unless every `Content-Length`, and every item of one, is the same plain number.
 pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
     let number = |digits: &[u8]| {
-        let is_plain = digits.iter().all(u8::is_ascii_digit);
-        str::from_utf8(digits).ok().filter(|_| is_plain)?.parse().ok().filter(|&length: &u64| length < 1 << 62)
+        let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
+        digits.iter().try_fold(0, add).filter(|&length| length < 1 << 62 && !digits.is_empty())
     };
     let mut lengths =
         headers.get_all(header::CONTENT_LENGTH).into_iter().flat_map(|value| items(value.as_bytes())).map(number);

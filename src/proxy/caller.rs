@@ -40,7 +40,7 @@ impl Caller {
                 "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port.";
             return Err(Failure::new(Reason::Unauthorized, message));
         }
-        let mut caller = Self { id: if user.is_empty() { hash(peer) } else { hash(user) }, ..Self::default() };
+        let mut caller = Self { id: if user.is_empty() { address_id(peer) } else { hash(user) }, ..Self::default() };
         for option in words {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {
@@ -101,6 +101,10 @@ impl Caller {
         }
         Ok(true)
     }
+}
+
+fn address_id(peer: IpAddr) -> u64 {
+    if let IpAddr::V4(ip) = peer { ip.to_bits().into() } else { hash(peer) }
 }
 
 fn bad(message: &str) -> Failure {

@@ -1,6 +1,6 @@
 //! Counts requests, and keeps the URLs that ran out of attempts or time, which `politeproxy run` asks about.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ const BYTES_PER_URL: usize = 96;
 pub struct Ledger {
     requests: AtomicU64,
     unanswered: AtomicU32,
+    has_failures: AtomicBool,
     failed: Mutex<Failed>,
 }
 
@@ -27,6 +28,7 @@ impl Default for Ledger {
         Self {
             requests: AtomicU64::new(0),
             unanswered: AtomicU32::new(0),
+            has_failures: AtomicBool::new(false),
             failed: Mutex::new(Failed { urls: LruCache::unbounded(), bytes: 0, dropped_up_to: 0 }),
         }
     }
@@ -54,6 +56,7 @@ impl Ledger {
     }
 
     pub fn failed(&self, url: String) {
+        self.has_failures.store(true, Ordering::Relaxed);
         let (failed, bytes) = (&mut *self.failed.lock(), url.len() + BYTES_PER_URL);
         failed.bytes += if failed.urls.put(url, self.requests()).is_none() { bytes } else { 0 };
         while failed.bytes > MAX_BYTES
@@ -65,10 +68,11 @@ impl Ledger {
 
     /// The scraper's own retry may have got what failed before.
     pub fn succeeded(&self, url: impl FnOnce() -> String) {
-        let failed = &mut *self.failed.lock();
-        if !failed.urls.is_empty()
-            && let Some((url, _)) = failed.urls.pop_entry(&url())
-        {
+        if !self.has_failures.load(Ordering::Relaxed) {
+            return;
+        }
+        let (url, failed) = (url(), &mut *self.failed.lock());
+        if failed.urls.pop(&url).is_some() {
             failed.bytes -= url.len() + BYTES_PER_URL;
         }
     }

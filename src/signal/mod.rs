@@ -56,10 +56,13 @@ impl Signal {
         Self { kind, wait: None, is_reset: false, quota: None }
     }
 
+    /// The same as `read`, and quicker for a success that says nothing more.
+    pub fn read_lazily(status: StatusCode, headers: &HeaderMap, now: impl FnOnce() -> SystemTime) -> Self {
+        let is_plain = status.is_success() && !headers.keys().any(|name| is_telling(name.as_str()));
+        if is_plain { Self::bare(Kind::Served) } else { Self::read(status, headers, now()) }
+    }
+
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
-        if status.is_success() && !headers.keys().any(|name| is_telling(name.as_str())) {
-            return Self::bare(Kind::Served);
-        }
         let clock = SiteClock::new(headers, now);
         let quota = quota::tightest(headers, &clock);
         let spent = quota.as_ref().filter(|quota| quota.remaining == 0);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +24,8 @@ const MAX_TURNED_AWAY: u32 = 5;
 pub struct Patience {
     pub deadline: Instant,
     pub fail_fast: bool,
-    pub draining: CancellationToken,
+    /// Needed only with a pool. Cloning it takes a lock.
+    pub draining: Option<CancellationToken>,
 }
 
 pub struct Errand {
@@ -80,7 +82,7 @@ impl Errand {
         let outcome = tokio::select! {
             biased;
             outcome = pool.lease(&self.wish, *deadline, *fail_fast) => outcome,
-            () = draining.cancelled() => Err(Failure::shutting_down()),
+            Some(()) = OptionFuture::from(draining.as_ref().map(CancellationToken::cancelled)) => Err(Failure::shutting_down()),
         };
         self.waited += began.elapsed();
         let lease = outcome.map_err(|failure| match self.trail.turned_away.take() {
