@@ -1,4 +1,4 @@
-/// The system's allocator took a tenth of each request's time.
+/// With the system's allocator, allocating is some 7% of a request's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,5 +1,6 @@
 //! The types that bytes travel in.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 /// A socket, or any stack of tunnels and TLS on one.
@@ -91,4 +93,18 @@ impl Alarm {
         }
         Poll::Pending
     }
+}
+
+/// Await this before a write. On one busy core, the ready requests are then all worked on, and then all written, which
+/// keeps each kind of code in the processor's caches and saves a tenth of the time. With more cores it would only wake one.
+pub async fn let_others_go() {
+    let mut may_go = Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut may_go, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }

@@ -16,6 +16,7 @@ use crate::scheduler::{Event, Permit, Tally};
 use crate::settings::Policy;
 use crate::signal::{Kind, Signal};
 
+use crate::stream::let_others_go;
 use crate::upstream::{Connection, is_sites_ban};
 
 pub struct Flight {
@@ -44,6 +45,7 @@ impl Flight {
     }
 
     async fn fly(mut self) -> (Result<Answer, Miss>, Permit) {
+        let_others_go().await;
         let sent_at = Instant::now();
         let response = match self.sending.answer(&mut self.connection, sent_at).await {
             Ok(response) => response,

@@ -18,7 +18,7 @@ use super::decoder::Decoder;
 use super::encoder::Encoder;
 use super::input::Input;
 use super::{Fault, Framing, request, response};
-use crate::stream::{Alarm, Body, BoxError, Stream};
+use crate::stream::{Alarm, Body, BoxError, Stream, let_others_go};
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
@@ -118,6 +118,7 @@ impl Server {
             framing
         });
         drop(head);
+        let_others_go().await;
         // The response's body may be reading the request's, so the line is locked only for each write.
         let mut writer = Writer(&self.line);
         poll_fn(|cx| match encoder.poll_send(cx, &mut writer) {
