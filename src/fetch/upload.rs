@@ -63,12 +63,16 @@ impl Upload {
 
     /// A hang-up cannot arrive before the bytes that the client wrote ahead of it, so this reads those.
     pub async fn catch_up(&mut self, memory: &Memory) {
-        if let Self::Streamed(slot, _) = self
+        if let Self::Streamed(slot, progress) = self
             && let Some(body) = slot.take()
         {
             *slot = Some(
                 ReadAhead::read(body, BYTES_IN_TRANSIT, Instant::now() + STREAM_AFTER, memory).await.0.boxed_unsync(),
             );
+            // What was read is now for the site to take, and a site that takes none must time out.
+            if let awaiting @ Progress::AwaitingClient = &mut *progress.lock() {
+                *awaiting = Progress::AwaitingSiteSince(Instant::now());
+            }
             tokio::time::sleep(CLOSE_LAG).await;
         }
     }

@@ -169,3 +169,12 @@ fn an_upload_that_is_accepted_early_still_arrives_whole() {
     assert!(site.bytes(body.len()) == Some(body));
     assert_eq!(upload.join().unwrap().text(), "ok");
 }
+
+#[test]
+fn a_site_that_reads_none_of_an_upload_that_had_to_queue_times_out() {
+    let (daemon, (socket, address)) = (Daemon::start(&format!("{FAST}response_timeout = '1s'")), closed_port());
+    socket.listen(1).unwrap();
+    daemon.admin_post("/api/hosts/127.0.0.1/pause?for=2s");
+    let head = format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: 90000000\r\n\r\n");
+    assert_eq!(daemon.wire().ask([head.into_bytes(), vec![0; 15_000_000]].concat()).outcome(), (504, "timeout"));
+}
