@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("PROXY_BINARY", str(ROOT / "target/debug/politeproxy"))
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin"
+NGINX_TEMP_PATHS = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
 
 
 def program(name):
@@ -67,24 +68,28 @@ class Lab:
             process.wait(40)
 
 
+def certify(lab):
+    """Makes site.pem and site.key, for localhost and 127.0.0.1."""
+    request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
+    names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+    subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
+
+
 class Nginx:
     """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 
     def __init__(self, lab, rate, burst, files=None):
         self.ports = {"http": free_port(), "https": free_port()}
         self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
-        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
-        names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
-        subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
+        certify(lab)
         (lab.folder / "www").mkdir()
         for name, text in (files or {}).items():
             lab.write(f"www/{name}", text)
-        temp_paths = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         settings = f"""
             daemon off; master_process off; pid nginx.pid; error_log stderr crit;
             events {{}}
             http {{
-                {temp_paths}
+                {NGINX_TEMP_PATHS}
                 log_format plain '$msec $status $request_uri';
                 access_log {self.log} plain;
                 limit_req_zone $server_name zone=site:1m rate={rate}r/s;

@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 
 import pytest
-from lab import Politeproxy, eventually, free_port, program
+from lab import NGINX_TEMP_PATHS, Politeproxy, certify, eventually, free_port, program
 
 UNPACED = "start_rate = 5000\nmax_rate = 5000\nadaptive = false\nstart_concurrency = 16\nmax_concurrency = 16"
 
@@ -19,15 +19,12 @@ class Site:
     def __init__(self, lab, per_connection=100_000, rate=100_000, burst=100_000):
         self.port, self.log = free_port(), lab.folder / "access.log"
         self.url, self.certificate = f"https://127.0.0.1:{self.port}", lab.folder / "site.pem"
-        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
-        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
-        temp_paths = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        certify(lab)
         settings = f"""
             daemon off; master_process off; pid nginx.pid; error_log stderr crit;
             events {{}}
             http {{
-                {temp_paths}
+                {NGINX_TEMP_PATHS}
                 log_format plain '$server_protocol $status $connection';
                 access_log {self.log} plain;
                 keepalive_requests {per_connection};

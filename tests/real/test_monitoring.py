@@ -176,6 +176,7 @@ def crawl(tmp_path_factory):
                 wait_for_a_scrape(prometheus)
             scrapers.run([program("curl"), "-fsS", "-X", "POST", f"{proxy.admin}/api/hosts/127.0.0.4/pause"], {})
             wait_for_a_scrape(prometheus)
+            time.sleep(1)  # one step of a range query, or the last scrape may fall after its last point
             yield proxy, prometheus
         finally:
             wall.shutdown()

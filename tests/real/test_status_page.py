@@ -173,7 +173,7 @@ def test_text_stays_text(lab, page):
 
     def alter(route):
         path = route.request.url.removeprefix(f"http://{proxy.admin}")
-        route.fulfill(json=json.loads(proxy.get(path), object_hook=marked))
+        route.fulfill(body=json.dumps(json.loads(proxy.get(path), object_hook=marked)))
 
     page.route("**/api/**", alter)
     visit(page, proxy)
