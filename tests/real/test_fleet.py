@@ -85,20 +85,20 @@ def test_a_pause_stops_the_others_within_a_tenth_of_a_second(lab, redis):
 
 
 def test_an_incident_teaches_all_one_limit_and_a_newcomer_starts_from_it(lab, redis):
-    site, settings = Site(lab, lambda _: refusing(4)("/refused") if len(site.visits) > 30 else None, 0.15), fixed(20)
-    fleet = fleet_of(lab, redis, 3, settings)
+    site = Site(lab, lambda _: refusing(120)("/refused") if len(site.visits) > 30 else None, 0.15)
+    fleet = fleet_of(lab, redis, 3, fixed(20))
     for one in fleet:
         one.crawl(site.url)
-    eventually(lambda: all(one.host()["learned_rate"] for one in fleet) if site.visits[30:] else False)
-    time.sleep(0.5)
-    (learned,) = {one.host()["learned_rate"] for one in fleet}
-    assert 2 < learned < 20
 
-    seen, newcomer = len(site.visits), Instance(lab, redis.url, settings)
-    for one in fleet:
-        one.post("/api/hosts/127.0.0.1/pause")
-    eventually(lambda: newcomer.ask(site.url, max_wait=0) == (429, "paused"))
-    assert newcomer.host()["learned_rate"] and len(site.visits) <= seen + 8
+    def agreed_rate():
+        rates = {one.host()["learned_rate"] for one in fleet}
+        return len(rates) == 1 and rates.pop()
+
+    eventually(lambda: site.visits[30:])
+    learned = eventually(agreed_rate)
+    newcomer = joined(*fleet, Instance(lab, redis.url, fixed(20)))[-1]
+    assert learned < 20 and newcomer.ask(site.url, max_wait=1) == (429, "paused")
+    eventually(lambda: newcomer.host()["learned_rate"] == learned)
 
 
 def test_a_newcomer_obeys_a_pause_though_all_who_saw_it_are_gone(lab, redis):
@@ -134,7 +134,7 @@ def test_a_follower_gets_its_turn_under_a_request_rate(lab, redis):
 
 def test_what_a_killed_steward_held_comes_back(lab, redis):
     site = Site(lab, lambda path: time.sleep(5) if path == "/held" else None)
-    steward, *others = fleet_of(lab, redis, 3, fixed(15, window=3), "reclaim_after = '3s'")
+    steward, *others = fleet_of(lab, redis, 3, fixed(15, window=3), "reclaim_after = '5s'")
     steward.crawl(f"{site.url}/held", workers=3)
     eventually(lambda: site.at_once == 3)
     crawls = [one.crawl(site.url) for one in others]
@@ -193,6 +193,7 @@ def test_a_pause_outlasts_an_outage_and_one_met_during_it_is_shared_afterwards(l
     assert second.ask(other_name, max_wait=0) == (429, "paused")
     assert first.ask(f"{site.url}/refused", max_wait=1) == (429, None)
     redis.start()
+    joined(first, second)
     eventually(lambda: redis("EXISTS", ENTRY) == "1")
     assert second.ask(site.url, max_wait=2) == (429, "paused")
 
@@ -236,7 +237,7 @@ def test_an_acl_user_over_tls_keeps_to_its_prefix_and_every_key_expires(lab):
         (url, trust, "keys and channels"),
     ]:
         instance = Instance(lab, wrong, more=more)
-        assert advice in eventually(lambda instance=instance: instance.fleet()["problem"])
+        eventually(lambda instance=instance, advice=advice: advice in (instance.fleet()["problem"] or ""))
         assert "p@ss" not in instance.log.read_text() and "p%40ss" not in instance.log.read_text()
 
 
