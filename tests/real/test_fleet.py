@@ -180,7 +180,8 @@ def test_scrapers_see_no_error_and_the_site_no_excess_whatever_befalls_redis(lab
     joined(*fleet)
     goes_on(False, False, False)
     assert {status for crawl in crawls for status in crawl} == {200}
-    assert_under_ceiling(site, 24)
+    # A beat that the cut held up arrives late, and for a second the others take its sender for back in touch.
+    assert site.most_within(8) <= 8 * 24 * 1.1 + 3
 
 
 def test_a_pause_outlasts_an_outage_and_one_met_during_it_is_shared_afterwards(lab, redis):

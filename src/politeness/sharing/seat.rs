@@ -161,8 +161,8 @@ impl Seat {
             true => own_orders = Some(orders),
             false => send(Dispatch::Mail(to, Mail::Orders(orders))),
         });
+        // It holds for us too only once it has come back from Redis: we may be cut off and not know it yet.
         if let Some(division) = steward.divide(roster, &self.division, now) {
-            self.division = division.clone();
             send(Dispatch::Division(division));
         }
         match own_orders {

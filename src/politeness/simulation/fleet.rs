@@ -227,7 +227,10 @@ impl FleetCrawl {
             Dispatch::Mail(to, mail) => {
                 self.schedule(HOP, to as usize, Event::Mail(from as Id, serde_json::to_vec(&mail).unwrap()))
             }
-            Dispatch::Division(division) => self.publish(from, || Event::Division(division.clone())),
+            Dispatch::Division(division) => {
+                self.publish(from, || Event::Division(division.clone()));
+                self.schedule(HOP, from, Event::Division(division));
+            }
             Dispatch::Claim { replacing, .. } => {
                 let new = Appointment { steward: from as Id, term: self.crawl.now, interval: replacing.map(|_| 0.0) };
                 if self.appointment.is_none_or(|old| Some(old.steward) == replacing) {
