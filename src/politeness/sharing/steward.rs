@@ -117,7 +117,11 @@ impl Steward {
     pub fn divide(&mut self, roster: &Roster, current: &Division, now: Seconds) -> Option<Division> {
         let is_in_doubt =
             |(&id, member): (&Id, &Member)| id != roster.me && !member.is_busy(now) && now - member.heard_at < SILENCE;
-        if now < self.divide_at || !roster.cut_off.is_empty() || self.members.iter().any(is_in_doubt) {
+        if !roster.cut_off.is_empty() {
+            // One that seems to be back may only have had a late beat delivered, and has had no use yet.
+            self.divide_at = now + SILENCE;
+        }
+        if now < self.divide_at || self.members.iter().any(is_in_doubt) {
             return None;
         }
         self.divide_at = now + DIVISION_INTERVAL;

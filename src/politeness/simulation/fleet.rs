@@ -118,6 +118,13 @@ impl FleetCrawl {
         }
     }
 
+    /// Makes `believers` take `here` for the whole fleet, whatever the rest think.
+    pub fn set_roster_of(&mut self, believers: &[usize], here: &[Id]) {
+        for &index in believers {
+            (self.instances[index].roster.here, self.instances[index].roster.cut_off) = (here.into(), Vec::new());
+        }
+    }
+
     pub fn run_until(&mut self, end: Seconds) -> &mut Self {
         while let Some(entry) = self.events.first_entry().filter(|entry| f64::from_bits(entry.key().0) < end) {
             let ((at, _), (index, event)) = entry.remove_entry();

@@ -195,3 +195,12 @@ fn neither_an_outage_nor_a_new_steward_spends_a_quotas_opening_burst_again() {
     fleet.set_rosters(&others, &[]);
     assert_within(fleet.run_until(120.0).visitors.len() as f64, 100.0..120.0);
 }
+
+#[test]
+fn an_instance_that_only_seems_to_be_back_keeps_its_share() {
+    let mut fleet = under_ceiling(30.0, 60, 0.03, &[20, 20, 20]);
+    fleet.run_until(6.0).set_rosters(&[0, 1], &[2]);
+    fleet.run_until(12.0).set_roster_of(&[0, 1], &[0, 1, 2]);
+    fleet.run_until(13.0).set_rosters(&[0, 1], &[2]);
+    assert_within(rate(fleet.run_until(24.0), None, 14.0..24.0), 27.0..30.5);
+}
