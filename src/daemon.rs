@@ -7,15 +7,17 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 
+use crate::admin;
 use crate::fetch::Fetcher;
 use crate::fleet::Fleet;
+use crate::net::origin::{Origin, Scheme};
+use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
-use crate::scheduler::{Outside, Scheduler, Store};
+use crate::scheduler::{Outside, Scheduler};
 use crate::settings::Settings;
-use crate::stream::BoxError;
-use crate::target::{Origin, Scheme};
+use crate::state::store::Store;
+use crate::tls;
 use crate::upstream::{Guard, Upstream};
-use crate::{admin, tls};
 
 /// How often idle connections and idle hosts are looked over.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);

@@ -3,21 +3,17 @@
 //! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group below
 //! imports only from the groups above it.
 
-mod coding;
-mod failure;
-mod files;
-mod hash;
-mod http1;
-mod http2;
-mod stream;
-mod target;
+mod util;
+
+mod error;
+mod net;
 
 mod signal;
 
 mod politeness;
 
-mod records;
 mod settings;
+mod state;
 
 mod tls;
 

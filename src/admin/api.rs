@@ -12,10 +12,10 @@ use super::guard::Guard;
 use super::hosts::{HostReport, Selection};
 use super::pools::PoolReport;
 use super::{TEXT, not_found, reply, wrong_method};
+use crate::net::origin::{Origin, Scheme};
+use crate::net::stream::Body;
 use crate::proxy::Proxy;
 use crate::settings::parse_duration;
-use crate::stream::Body;
-use crate::target::{Origin, Scheme};
 
 /// A pause with no end: a century.
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::sharing::Touch;
+use crate::fleet::protocol::Touch;
 use crate::proxy::Proxy;
 
 #[derive(Serialize, Deserialize)]

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use http::{HeaderMap, StatusCode, header};
 
+use crate::net::origin::{Origin, Scheme};
 use crate::settings::Secret;
-use crate::target::{Origin, Scheme};
 
 pub type Denial = (StatusCode, &'static str);
 

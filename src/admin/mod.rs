@@ -24,8 +24,8 @@ pub use fleet::FleetReport;
 use guard::Guard;
 pub use hosts::{HostReport, Totals};
 
+use crate::net::stream::{self, Body};
 use crate::proxy::{self, Proxy};
-use crate::stream::{self, Body};
 
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::directives::{self, Directives};
 use super::keys::{self, Key};
+use crate::net::stream::{self, Body};
 use crate::settings::CacheMode;
-use crate::stream::{self, Body};
 
 /// What a header field costs beyond its text, and an entry beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
@@ -180,7 +180,7 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
         return Response::from_parts(head, stream::full(body));
     }
     head.status = StatusCode::NOT_MODIFIED;
-    head.extensions.remove::<crate::http1::Phrase>();
+    head.extensions.remove::<crate::net::http1::Phrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(head, Body::default())
 }

@@ -10,7 +10,7 @@ use hyper::body::{Body as _, Frame};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::flights::Leader;
-use crate::stream::{Body, BoxError};
+use crate::net::stream::{Body, BoxError};
 
 /// What a piece costs beyond its data, so that a trickle of single bytes is bounded too.
 const BYTES_PER_PIECE: usize = 64;

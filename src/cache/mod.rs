@@ -1,13 +1,13 @@
 //! Spares the site requests: a shared cache by RFC 9111, and one fetch for identical GETs.
 
-mod change;
 mod directives;
 mod entry;
 mod fill;
 mod flights;
+mod invalidation;
 mod keys;
+mod miss;
 mod store;
-mod trip;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,18 +18,19 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use change::Change;
 use directives::Directives;
 use entry::{Asked, Entry};
 use flights::{Flights, Landing, Seat};
+use invalidation::Change;
+use miss::Trip;
 use store::Store;
-use trip::Trip;
 
-use crate::failure::{Failure, Reason};
-use crate::fetch::{Effort, Fetcher, Job, SeenThrough};
+use crate::error::{Failure, Reason};
+use crate::fetch::{Effort, Fetcher, Job};
+use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, Event};
 use crate::settings::CacheMode;
-use crate::stream::Body;
+use crate::util::detach_on_drop::SeenThrough;
 
 /// One response may take this part of the store, as one in so many. A larger one streams past.
 const LARGEST_PART: usize = 8;

@@ -10,8 +10,8 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
+use crate::net::stream::{Body, BoxError};
 use crate::settings::{Secret, Settings};
-use crate::stream::{Body, BoxError};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// More than the longest list of hosts.

@@ -4,9 +4,9 @@ use url::Url;
 
 use super::table::table;
 use super::{show, tell};
+use crate::net::origin::{Origin, Scheme};
+use crate::net::stream::BoxError;
 use crate::settings::Settings;
-use crate::stream::BoxError;
-use crate::target::{Origin, Scheme};
 use crate::tls;
 
 pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {

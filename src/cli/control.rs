@@ -11,7 +11,7 @@ use super::check::origin_of;
 use super::table::{rate, span, table};
 use super::{show, tell};
 use crate::admin::{FleetReport, HostReport};
-use crate::stream::BoxError;
+use crate::net::stream::BoxError;
 
 /// A watch on a terminal shows this many of the busiest hosts.
 const WATCHED_HOSTS: usize = 40;

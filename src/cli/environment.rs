@@ -9,10 +9,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::admin_client::{AdminClient, reachable};
 use super::{show, tell, trust_store};
 use crate::admin::Info;
-use crate::files::{self, Readers};
+use crate::net::stream::BoxError;
 use crate::settings::{Secret, Settings};
-use crate::stream::BoxError;
 use crate::tls::Roots;
+use crate::util::files::{self, Readers};
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const BUNDLE_VARIABLES: [&str; 5] =

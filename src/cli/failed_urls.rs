@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::files::{self, Readers};
+use crate::util::files::{self, Readers};
 
 /// Leaves the file as it is, since the scraper may be about to read it.
 pub fn check(path: &Path) -> Result<(), String> {

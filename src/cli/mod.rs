@@ -21,8 +21,8 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
-use crate::stream::BoxError;
 
 /// The status of a wrong flag or setting, as opposed to a failure while running.
 const USAGE_ERROR: u8 = 2;

@@ -19,8 +19,8 @@ use super::summary::Summary;
 use super::{environment, logging, tell};
 use crate::admin::{FailedUrls, Info};
 use crate::daemon::Daemon;
+use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
-use crate::stream::BoxError;
 
 /// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
 const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);

@@ -4,8 +4,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::logging;
 use crate::daemon::Daemon;
+use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
-use crate::stream::BoxError;
 
 /// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
 pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError> {

@@ -10,10 +10,10 @@ use hyper::body::Body as _;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::send::{Miss, Sign};
-use crate::failure::{Failure, Outlook, Reason, Setback};
-use crate::http2::{Received, is_about_the_connection, send_body, without};
-use crate::stream::Body;
-use crate::target::Origin;
+use crate::error::{Failure, Outlook, Reason, Setback};
+use crate::net::http2::{Received, is_about_the_connection, send_body, without};
+use crate::net::origin::Origin;
+use crate::net::stream::Body;
 use crate::upstream::StreamSlot;
 
 pub async fn send(

@@ -1,17 +1,14 @@
 //! Gets one request to its site, politely, however many attempts that takes.
 
-mod course;
-mod download;
-mod exchange;
-mod flight;
+mod attempt;
+mod attempt_loop;
+mod block_detection;
+mod body;
+mod context;
 mod http2;
-mod impatience;
-mod job;
-mod markers;
-mod read_ahead;
-mod seen_through;
+mod retry;
 mod send;
-mod upload;
+mod timeout_warning;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,20 +16,19 @@ use std::time::Duration;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Body as _;
 
-use course::{Course, Next};
-pub use download::Upgraded;
-use exchange::Exchange;
-pub use exchange::is_endless;
-use impatience::Impatience;
-pub use job::Job;
-use read_ahead::Memory;
-pub use seen_through::SeenThrough;
-use upload::Upload;
+use attempt_loop::Exchange;
+pub use attempt_loop::is_endless;
+pub use body::download::Upgraded;
+use body::read_ahead::Memory;
+use body::upload::Upload;
+pub use context::Job;
+use retry::{Course, Next};
+use timeout_warning::Impatience;
 
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
+use crate::net::stream::{Body, Stream};
 use crate::scheduler::{Event, Scheduler};
 use crate::signal::Kind;
-use crate::stream::{Body, Stream};
 use crate::upstream::Upstream;
 
 pub struct Fetcher {

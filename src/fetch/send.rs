@@ -11,12 +11,12 @@ use http::{Request, Response, StatusCode, header, request};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::body::upload::{self, Progress};
 use super::http2;
-use super::upload::{self, Progress};
-use crate::failure::{Outlook, Reason, Setback, root_cause};
-use crate::http1::Fault;
-use crate::stream::Body;
-use crate::target::Origin;
+use crate::error::{Outlook, Reason, Setback, root_cause};
+use crate::net::http1::Fault;
+use crate::net::origin::Origin;
+use crate::net::stream::Body;
 use crate::upstream::{self, Connection, Route, Sender};
 
 /// That of an HTTP/2 stream. By HTTP/1, the body is read from the connection itself.

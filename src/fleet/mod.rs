@@ -1,12 +1,8 @@
 //! Redis, as a fleet uses it: a roll of instances, an entry for each budget, and mail. One task owns the connection,
 //! so nothing else ever waits for Redis.
 
-mod advice;
-mod commands;
-mod link;
-mod names;
-mod roll;
-mod wire;
+pub mod protocol;
+mod redis;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -18,10 +14,10 @@ use parking_lot::{Mutex, RwLock};
 use rand::RngExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::politeness::sharing::{Appointment, Dispatch, Division, Id, Mail, Roster, Touch};
-use crate::records::Record;
+use crate::fleet::protocol::{Appointment, Dispatch, Division, Id, Mail, Roster, Touch};
+use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
-use crate::stream::BoxError;
+use crate::state::record::Record;
 use crate::tls::Roots;
 
 /// Messages that wait in each direction: more than all records at once. Beyond it they are lost, and all is told again.
@@ -92,7 +88,7 @@ impl Fleet {
             has_lost_messages: AtomicBool::new(false),
             beat_now: Notify::new(),
         });
-        tokio::spawn(link::Link::new(fleet.clone(), settings, roots, outgoing)?.run());
+        tokio::spawn(redis::Link::new(fleet.clone(), settings, roots, outgoing)?.run());
         Ok((fleet, incoming))
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::files;
 use crate::settings::exit::Dialect;
 use crate::settings::exit_list::{ListedExit, parse_entries, parse_file};
+use crate::util::files;
 
 /// Test inputs and the fuzzer's seeds use this password, which no message may repeat.
 const PASSWORD: &str = "hunter2";

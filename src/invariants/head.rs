@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::convert::Infallible;
 
-use crate::http1::Framing;
-use crate::http1::request::{self, MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::net::http1::Framing;
+use crate::net::http1::request::{self, MAX_HEAD_BYTES, MAX_HEADERS};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};

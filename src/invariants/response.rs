@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, join, sink};
 
-use crate::http1::{Client, Manner, Server};
+use crate::net::http1::{Client, Manner, Server};
 
 struct Seen {
     response: Response<()>,

@@ -3,7 +3,7 @@
 use http::uri::Authority;
 use url::Url;
 
-use crate::target::{Host, Origin, Scheme};
+use crate::net::origin::{Host, Origin, Scheme};
 
 pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };

@@ -6,8 +6,8 @@ use proptest::string::bytes_regex;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::net::origin::Host;
 use crate::settings::values::{duration, rate, size};
-use crate::target::Host;
 
 const TIME_UNITS: &[(&str, u32)] = &[("s", 1), ("min", 60), ("m", 60), ("h", 3600), ("day", 86_400)];
 const SIZE_UNITS: &[(&str, usize)] = &[

@@ -1,24 +1,24 @@
 //! Decides who may go to a host, and when. No I/O happens here: time and randomness are arguments, so hours of
 //! crawling are tested in milliseconds, on the code that ships.
 
-mod allowance;
 mod breaker;
 mod constraint;
 mod controller;
 mod crawl_delay;
-mod gate;
+mod limiter;
 mod pacer;
 mod pause;
 mod queue;
+mod quota;
+pub mod remote;
 mod retry;
-pub mod sharing;
 
 use serde::{Deserialize, Serialize};
 
 pub use breaker::{Block, Sighting};
 pub use constraint::Constraint;
 pub use controller::{FORGOTTEN_AFTER, Lesson};
-pub use gate::{Clearance, Gate, Step};
+pub use limiter::{Clearance, Gate, Pace, Step};
 pub use pause::Cause;
 pub use queue::Place;
 pub use retry::backoff;
@@ -30,16 +30,16 @@ pub type Seconds = f64;
 #[derive(Debug)]
 pub struct Ticket {
     /// Counts written requests from one. Zero until this one is written.
-    number: u64,
+    pub number: u64,
     /// Names it to a fleet's steward.
     id: u64,
     sent_at: Seconds,
     /// Attempts in flight when this one was admitted, itself included.
     in_flight: u32,
-    filled_window: bool,
+    pub filled_window: bool,
     /// Whether hardly any recent request had as many in flight.
     is_new_high: bool,
-    waited_for_pace: bool,
+    pub waited_for_pace: bool,
     pace_before: pacer::Pacer,
     role: Role,
     cooldown: Option<Seconds>,
@@ -56,7 +56,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn has_delay(self) -> bool {
+    pub fn has_delay(self) -> bool {
         matches!(self, Self::Page(delay) if delay > 0.0)
     }
 }
@@ -77,7 +77,7 @@ pub struct Limits {
 
 impl Limits {
     /// For limits that another instance has sent.
-    fn are_sound(&self) -> bool {
+    pub fn are_sound(&self) -> bool {
         self.start_rate > 0.0 && self.max_rate > 0.0 && self.start_concurrency > 0 && self.max_concurrency > 0
     }
     /// Limits that keep to both: requests under different rules can share one budget.
@@ -96,6 +96,6 @@ impl Limits {
 }
 
 #[cfg(test)]
-mod simulation;
+pub mod simulation;
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -8,9 +8,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use http::{HeaderMap, header};
 
 use super::headers::OWN_PREFIX;
-use crate::failure::{Failure, Reason};
-use crate::hash::hash;
+use crate::error::{Failure, Reason};
 use crate::settings::{Access, DIRECT, parse_duration};
+use crate::util::hash::hash;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Caller {

@@ -2,9 +2,9 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use crate::failure::{Failure, Reason};
-use crate::http1::{items, names_websocket};
-use crate::http2::without;
+use crate::error::{Failure, Reason};
+use crate::net::http1::{items, names_websocket};
+use crate::net::http2::without;
 
 pub const OWN_PREFIX: &str = "politeproxy-";
 /// A real chain of proxies is shorter. A loop through a proxy that adds `Via` soon is not.

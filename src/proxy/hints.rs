@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::target::Host;
+use crate::net::origin::Host;
 use crate::tls::Leaves;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(3600);

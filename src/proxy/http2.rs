@@ -13,11 +13,11 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::{sleep, timeout};
 
+use super::connection::Session;
 use super::pipeline;
-use super::session::Session;
-use crate::http1::request::MAX_HEAD_BYTES;
-use crate::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
-use crate::stream::{Body, Stream};
+use crate::net::http1::request::MAX_HEAD_BYTES;
+use crate::net::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
+use crate::net::stream::{Body, Stream};
 
 /// A queued request occupies its stream, and a client holds back those beyond this where we cannot order them.
 const MAX_STREAMS: u32 = 1024;

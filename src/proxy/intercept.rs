@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::Proxy;
-use super::session::Tunnel;
-use crate::stream::Stream;
-use crate::target::{Host, Scheme};
+use super::connection::Tunnel;
+use crate::net::origin::{Host, Scheme};
+use crate::net::stream::Stream;
 use crate::tls::ALPN_HTTP2;
 
 const TLS_HANDSHAKE: u8 = 0x16;

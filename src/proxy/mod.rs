@@ -6,12 +6,12 @@ mod headers;
 mod hints;
 mod http2;
 mod intercept;
-mod ledger;
+mod local_reply;
 mod normalise;
-mod own;
 mod pipeline;
+mod request_tracker;
 
-mod session;
+mod connection;
 mod socket;
 mod splice;
 
@@ -27,17 +27,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use hints::Hints;
-use ledger::Ledger;
+use request_tracker::Ledger;
 use socket::Socket;
 
 use crate::cache::Cache;
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
 use crate::fetch::Fetcher;
-use crate::http1::{Manner, Server};
+use crate::net::http1::{Manner, Server};
+use crate::net::origin::Origin;
 use crate::robots::Robots;
 use crate::scheduler::{Event, HostHandle};
 use crate::settings::Settings;
-use crate::target::Origin;
 use crate::tls::Leaves;
 
 /// Beyond `max_connections`, this many more get a moment to be told so. The rest are closed unanswered.
@@ -92,7 +92,11 @@ impl Proxy {
         let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
             if served.len() < self.settings().max_connections as usize {
-                served.spawn(session::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
+                served.spawn(connection::serve(
+                    self.clone(),
+                    Socket::new(stream, self.settings().client_timeout),
+                    peer,
+                ));
                 continue;
             }
             self.hints.too_many_connections();
@@ -133,7 +137,10 @@ async fn turn_away(stream: TcpStream) {
     let failure = failure.retry_after(Duration::from_secs(1));
     let mut server = Server::new(Box::new(stream));
     if let Some(Ok((_, manner))) = server.next(TURN_AWAY_TIME).await {
-        _ = timeout(TURN_AWAY_TIME, server.respond(own::refusal(&failure), &Manner { keeps_alive: false, ..manner }))
-            .await;
+        _ = timeout(
+            TURN_AWAY_TIME,
+            server.respond(local_reply::refusal(&failure), &Manner { keeps_alive: false, ..manner }),
+        )
+        .await;
     }
 }

@@ -4,8 +4,8 @@ use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri, header, request};
 
 use super::headers;
-use crate::failure::{Failure, Reason};
-use crate::target::{Origin, Scheme, TargetError};
+use crate::error::{Failure, Reason};
+use crate::net::origin::{Origin, Scheme, TargetError};
 
 /// The host and port of a CONNECT. Its scheme is not known until the client speaks.
 pub fn connect_target(uri: &Uri) -> Result<Origin, Failure> {

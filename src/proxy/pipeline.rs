@@ -8,18 +8,18 @@ use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version, hea
 use tokio::time::Instant;
 
 use super::caller::Caller;
-use super::ledger::Ledger;
-use super::session::{Session, Takeover, Tunnel};
-use super::{headers, normalise, own};
+use super::connection::{Session, Takeover, Tunnel};
+use super::request_tracker::Ledger;
+use super::{headers, local_reply, normalise};
 use crate::cache;
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
 use crate::fetch::{Effort, Job, Upgraded};
+use crate::net::origin::Origin;
+use crate::net::stream::Body;
 use crate::politeness::Role;
 use crate::scheduler::{CacheResult, Event, Tally};
 use crate::settings::{DIRECT, Https, Settings};
 use crate::signal::Kind;
-use crate::stream::Body;
-use crate::target::Origin;
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
 const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
@@ -63,7 +63,7 @@ pub async fn answer(session: &Session, request: Request<Body>) -> Response<Body>
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
-    let mut response = result.unwrap_or_else(|failure| own::refusal(&failure));
+    let mut response = result.unwrap_or_else(|failure| local_reply::refusal(&failure));
     let status = response.status().as_u16();
     if let Some(effort) = record.effort {
         session.proxy.fetcher.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
@@ -120,8 +120,8 @@ async fn forward(
     let caller = identify(session, settings, &head)?;
     let origin = normalise::destination(&mut head, session.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
     record.origin = Some(origin.clone());
-    if origin.host.as_str() == own::PROBE_HOST {
-        return Ok(own::probe());
+    if origin.host.as_str() == local_reply::PROBE_HOST {
+        return Ok(local_reply::probe());
     }
     let proxy = &session.proxy;
     let mut job = job(session, settings, origin, &caller, record)?;
@@ -173,7 +173,7 @@ async fn connect(
     let origin = normalise::connect_target(&head.uri)?;
     headers::check_for_loop(&head.headers, &session.proxy.via)?;
     let mut response = Response::new(Body::default());
-    if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == own::PROBE_HOST {
+    if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == local_reply::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
         session.hand_over(Takeover::Intercept(Tunnel {
             origin,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::stream::Stall;
+use crate::net::stream::Stall;
 
 /// How long a closing connection keeps reading: closing on unread bytes would reset it, and lose our last response.
 const LINGER: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::stream::Stream;
+use crate::net::stream::Stream;
 
 /// A drain cannot tell a tunnel that is idle from one that awaits an answer. It closes those that are this quiet.
 const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ impl AsyncRead for Watched<'_> {
 }
 
 impl AsyncWrite for Watched<'_> {
-    crate::stream::forward_writes!(stream);
+    crate::net::stream::forward_writes!(stream);
 }
 
 #[cfg(test)]

@@ -10,14 +10,15 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
-use super::copy::Copy;
-use crate::failure::{Failure, Reason};
+use super::file::Copy;
+use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, Job};
+use crate::net::content_encoding;
+use crate::net::origin::Origin;
+use crate::net::stream::Body;
 use crate::settings::{Policy, Settings};
 use crate::signal::Kind;
-use crate::stream::Body;
-use crate::target::Origin;
-use crate::{coding, files};
+use crate::util::files;
 
 /// RFC 9309 asks for at least 500 KiB, and five redirects.
 const MAX_BYTES: usize = 512 << 10;
@@ -121,7 +122,7 @@ async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> 
         _ => MAX_ERROR_BYTES,
     };
     let sent = timeout(limit, read_up_to(body, max_bytes)).await.ok().flatten();
-    let decoded = sent.as_ref().and_then(|sent| coding::decode(&head.headers, sent, max_bytes));
+    let decoded = sent.as_ref().and_then(|sent| content_encoding::decode(&head.headers, sent, max_bytes));
     let is_cut = |text: &[u8]| text.len() == max_bytes || sent.as_ref().is_some_and(|sent| sent.len() > max_bytes);
     let text: Option<Cow<'_, [u8]>> = match &decoded {
         _ if !head.status.is_success() => None,

@@ -1,11 +1,11 @@
 //! Obeys robots.txt.
 
 mod agent;
-mod copy;
+mod cache;
 mod download;
+mod file;
 pub mod path;
 pub mod rules;
-mod shelf;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +14,15 @@ use http::{HeaderMap, Method, Response, header, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use copy::{Copy, RecentRules};
+use cache::{Lookup, News, Shelf};
+use file::{Copy, RecentRules};
 use rules::Rule;
-use shelf::{Lookup, News, Shelf};
 
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, Job};
+use crate::net::stream::Body;
 use crate::politeness::Role;
 use crate::settings::{RobotsMode, Settings, Subresources};
-use crate::stream::Body;
 
 /// However short its `max_wait`, a request that could go now gives the first fetch this long...
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);

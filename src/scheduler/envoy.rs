@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Scheduler;
+use crate::fleet::protocol::{Dispatch, Mail};
 use crate::fleet::{Fleet, Incoming};
-use crate::politeness::sharing::{Dispatch, Mail};
-use crate::records::Record;
 use crate::settings::BudgetKey;
+use crate::state::record::Record;
 
 /// Budgets that are woken before other tasks get a turn.
 const WOKEN_AT_ONCE: usize = 256;

@@ -3,14 +3,12 @@
 mod budget;
 mod clock;
 mod envoy;
-mod journal;
-mod outside;
-mod permit;
+mod host_stats;
 mod refusals;
-mod scribe;
-mod store;
+mod sinks;
+mod state_sync;
 mod table;
-mod tally;
+mod transition_log;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,21 +17,19 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{Status, Terms};
+pub use budget::{Permit, Status, Terms};
 use clock::Clock;
 pub use clock::duration;
-pub use journal::rounded;
-pub use outside::Outside;
-pub use permit::Permit;
-pub use store::Store;
+pub use host_stats::{CacheResult, Event, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS, Tally};
+pub use sinks::Outside;
 use table::Table;
 pub use table::{HostHandle, HostRow};
-pub use tally::{CacheResult, Event, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS, Tally};
+pub use transition_log::rounded;
 
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
+use crate::net::origin::{Host, Origin};
 use crate::politeness::{Limits, Place};
 use crate::settings::{BudgetKey, Policy, Rules};
-use crate::target::{Host, Origin};
 
 pub struct Scheduler {
     table: Mutex<Table>,

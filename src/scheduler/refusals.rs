@@ -1,7 +1,7 @@
 //! What a request is told when it gets no turn.
 
 use super::clock::duration;
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
 use crate::politeness::{Cause, Constraint, Gate, Place, Seconds};
 
 /// A longer pause is one with no end, and the client is asked to look again after `ENDLESS_RETRY`.

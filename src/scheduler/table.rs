@@ -7,11 +7,11 @@ use foldhash::HashMap;
 
 use super::budget::Budget;
 use super::clock::Clock;
-use super::outside::Outside;
-use super::tally::Tally;
+use super::host_stats::Tally;
+use super::sinks::Outside;
+use crate::net::origin::Host;
 use crate::politeness::{Limits, Seconds};
 use crate::settings::BudgetKey;
-use crate::target::Host;
 
 const MAX_HOSTS: usize = 200_000;
 /// Hosts with metric series of their own. The rest are summed under one label.

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use percent_encoding::percent_decode_str;
 
 use super::Secret;
-use crate::target::{Host, Origin, Scheme};
+use crate::net::origin::{Host, Origin, Scheme};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ExitAddress {

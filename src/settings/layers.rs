@@ -7,7 +7,7 @@ use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
 
 use super::SettingsError;
 use super::values::{Invalid, Parse};
-use crate::files;
+use crate::util::files;
 
 pub const ENV_PREFIX: &str = "POLITEPROXY";
 

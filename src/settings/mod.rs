@@ -130,7 +130,7 @@ impl Settings {
             ("cache_size", self.cache_size.to_string()),
             ("tls.ca_cert", format!("{own_ca:?}")),
             ("tls.export_dir", format!("{export_dir:?}")),
-            ("fleet", crate::hash::hash(&self.fleet).to_string()),
+            ("fleet", crate::util::hash::hash(&self.fleet).to_string()),
             ("log.format", self.log.json.to_string()),
             ("log.level", self.log.level.to_string()),
         ]

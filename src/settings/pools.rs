@@ -11,7 +11,7 @@ use super::exit_list::{self, ListedExit};
 use super::layers::{Section, Spot};
 use super::values::{self, Invalid, choice};
 use super::{DIRECT, NamedPath, Secret, SettingsError, read_path, read_paths};
-use crate::target::{Origin, Scheme};
+use crate::net::origin::{Origin, Scheme};
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolSettings {

@@ -8,7 +8,7 @@ use super::SettingsError;
 use super::layers::{Section, Source, Spot};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::values::{self, Invalid};
-use crate::target::{Host, Origin, split_port};
+use crate::net::origin::{Host, Origin, split_port};
 
 #[derive(Debug)]
 pub struct Rules {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::target::{Origin, Scheme};
+use crate::net::origin::{Origin, Scheme};
 
 fn load(file: &str, environment: &[(&str, &str)], flags: &[(&'static str, &str)]) -> Result<Settings, SettingsError> {
     let folder = tempfile::tempdir().unwrap();

@@ -11,7 +11,7 @@ use time::{Duration, OffsetDateTime};
 
 use super::trust::read_certificates;
 use super::{CERT_FILE, TlsError, certificate_pem};
-use crate::files::{self, Readers};
+use crate::util::files::{self, Readers};
 
 const KEY_FILE: &str = "ca-key.pem";
 const LIFETIME: Duration = Duration::days(20 * 365);

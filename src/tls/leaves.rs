@@ -14,7 +14,7 @@ use time::{Duration, OffsetDateTime};
 
 use super::authority::{Authority, certificate_params};
 use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder};
-use crate::target::Host;
+use crate::net::origin::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const LIFETIME: Duration = Duration::days(90);

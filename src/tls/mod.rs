@@ -15,9 +15,9 @@ use authority::Authority;
 pub use leaves::Leaves;
 pub use trust::Roots;
 
-use crate::files::{self, Readers};
+use crate::net::origin::Host;
 use crate::settings::{NamedPath, TlsSettings};
-use crate::target::Host;
+use crate::util::files::{self, Readers};
 
 pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 pub const ALPN_HTTP2: &[u8] = b"h2";

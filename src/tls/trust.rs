@@ -10,8 +10,8 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::{TlsError, builder, certificate_pem, provider};
-use crate::files;
 use crate::settings::NamedPath;
+use crate::util::files;
 
 #[derive(Clone)]
 pub struct Roots {

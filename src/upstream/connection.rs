@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout};
 
 use super::pool::Lease;
 use super::{Route, StreamSlot};
-use crate::http1::Client;
-use crate::stream::Alarm;
+use crate::net::http1::Client;
+use crate::net::stream::Alarm;
 
 /// Connections, and the routes that they are filed under.
 const MAX_IDLE: usize = 2048;

@@ -14,11 +14,11 @@ use super::dns::{self, Dns};
 use super::http_connect::{self, Reply};
 use super::pool::{Lease, Metered};
 use super::route::Passage;
-use super::{Guard, Route, blame, shortage, socks, tcp};
-use crate::failure::{ExitFault, Failure, Outlook, Reason, Setback, root_cause};
+use super::{Guard, Route, fd_exhaustion, provider_errors, socks, tcp};
+use crate::error::{ExitFault, Failure, Outlook, Reason, Setback, root_cause};
+use crate::net::origin::{Host, Origin, Scheme};
+use crate::net::stream::Stream;
 use crate::settings::Protocol;
-use crate::stream::Stream;
-use crate::target::{Host, Origin, Scheme};
 use crate::tls;
 
 pub struct Dialer {
@@ -115,13 +115,13 @@ impl Dialer {
     }
 
     async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, Setback> {
-        self.permitted_addresses(site).await.map_err(|failure| shortage::setback_or(failure, Setback::from))
+        self.permitted_addresses(site).await.map_err(|failure| fd_exhaustion::setback_or(failure, Setback::from))
     }
 
     async fn open_direct(&self, site: &Origin) -> Result<Stream, Setback> {
         let stream = tcp::connect(&self.addresses_to_dial(site).await?).await.map_err(|error| {
-            if shortage::explains(&error) {
-                return shortage::setback();
+            if fd_exhaustion::explains(&error) {
+                return fd_exhaustion::setback();
             }
             let message =
                 format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
@@ -138,9 +138,10 @@ impl Dialer {
                 format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", passage.exit.label);
             Setback::unsent(Reason::UpstreamProxy, Outlook::Refused, message).blaming(ExitFault::Dead)
         };
-        let broken =
-            |error: io::Error| if shortage::explains(&error) { shortage::setback() } else { dead(&error.to_string()) };
-        let unknown = |failure| shortage::setback_or(failure, |_| dead("its name is unknown"));
+        let broken = |error: io::Error| {
+            if fd_exhaustion::explains(&error) { fd_exhaustion::setback() } else { dead(&error.to_string()) }
+        };
+        let unknown = |failure| fd_exhaustion::setback_or(failure, |_| dead("its name is unknown"));
         let opening = async {
             let ips = self.dns.resolve(&address.host).await.map_err(unknown)?;
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
@@ -212,12 +213,14 @@ async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Re
     }
     match http_connect::open(stream, site, passage.authorization()).await.map_err(broken)? {
         Reply::Open(stream) => Ok(stream),
-        Reply::Refused(response) if blame::is_sites_ban(response.status(), response.headers()) => {
+        Reply::Refused(response) if provider_errors::is_sites_ban(response.status(), response.headers()) => {
             let message =
                 format!("The upstream proxy {exit} reports that {} has banned it; stop crawling that site.", site.host);
             Err(Failure::new(Reason::Blocked, message).retry_after(Duration::from_secs(60)).into())
         }
-        Reply::Refused(response) => Err(blame::setback(exit, site, response.status(), response.headers(), false)),
+        Reply::Refused(response) => {
+            Err(provider_errors::setback(exit, site, response.status(), response.headers(), false))
+        }
     }
 }
 

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
-use super::shortage;
-use crate::failure::{Failure, Reason};
-use crate::target::Host;
+use super::fd_exhaustion;
+use crate::error::{Failure, Reason};
+use crate::net::origin::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// The system's resolver hides an answer's own lifetime.
@@ -89,8 +89,8 @@ impl Dns {
                     return (Ok(found.into_iter().take(MAX_ADDRESSES).collect()), Instant::now() + KEEP_ADDRESSES);
                 }
                 Ok(Ok(_)) => "it has no address".into(),
-                Ok(Err(error)) if shortage::explains(&error) || shortage::is_on() => {
-                    return (Err(shortage::failure()), Instant::now());
+                Ok(Err(error)) if fd_exhaustion::explains(&error) || fd_exhaustion::is_on() => {
+                    return (Err(fd_exhaustion::failure()), Instant::now());
                 }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "the resolver did not answer".into(),
@@ -152,8 +152,8 @@ mod tests {
                 _ => Ok(vec![[192, 0, 2, 1].into()]),
             })
         };
-        assert_eq!(shortage::wait_out(resolve).await.unwrap_err().reason, Reason::Overloaded);
-        assert!(shortage::wait_out(resolve).await.is_ok());
+        assert_eq!(fd_exhaustion::wait_out(resolve).await.unwrap_err().reason, Reason::Overloaded);
+        assert!(fd_exhaustion::wait_out(resolve).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]

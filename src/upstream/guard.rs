@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use ipnet::IpNet;
 
-use crate::failure::{Failure, Reason};
+use crate::error::{Failure, Reason};
 
 #[derive(Clone, Debug)]
 pub struct Guard {

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use crate::http1::Client;
-use crate::stream::Stream;
-use crate::target::Origin;
+use crate::net::http1::Client;
+use crate::net::origin::Origin;
+use crate::net::stream::Stream;
 use http::{HeaderValue, Method, Request, Response, header};
 
 pub enum Reply {

@@ -1,20 +1,20 @@
 //! The way out: destination rules, DNS, pools, dialling and the reuse of connections.
 
-mod blame;
 mod connection;
 mod dial;
 mod dns;
-mod errand;
+mod failover;
 mod guard;
 mod http_connect;
+mod provider_errors;
 
+mod fd_exhaustion;
+mod h2_connections;
 mod pool;
+mod pool_tasks;
 mod route;
-mod shared;
-mod shortage;
 mod socks;
 mod tcp;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -26,23 +26,23 @@ use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-pub use blame::{is_sites_ban, judge};
 use connection::IdleConnections;
 pub use connection::{Connection, Sender};
 use dial::Dialer;
-pub use errand::{Errand, Patience};
+pub use failover::{Errand, Patience};
 pub use guard::Guard;
+pub use h2_connections::StreamSlot;
+use h2_connections::{Http1, SharedConnections};
 use pool::Lease;
 pub use pool::{Pool, Standing, Traffic};
+pub use provider_errors::{is_sites_ban, judge};
 pub use route::Route;
-pub use shared::StreamSlot;
-use shared::{Http1, SharedConnections};
 
-use crate::failure::{Failure, Outlook, Reason, Setback};
-use crate::http1::Client;
+use crate::error::{Failure, Outlook, Reason, Setback};
+use crate::net::http1::Client;
+use crate::net::origin::{Origin, Scheme};
+use crate::net::stream::Stream;
 use crate::settings::PoolSettings;
-use crate::stream::Stream;
-use crate::target::{Origin, Scheme};
 use crate::tls::{Roots, TlsError};
 
 /// For this long, a refused connection or a bad certificate answers for its whole route. A queue for a dead site
@@ -81,8 +81,8 @@ impl Upstream {
                 return (settings.name.clone(), pool);
             }
             let pool = Arc::new(Pool::new(settings.clone(), tls));
-            tokio::spawn(upkeep::follow_file(Arc::downgrade(&pool)));
-            tokio::spawn(upkeep::check_exits(Arc::downgrade(&pool), self.dialer.clone()));
+            tokio::spawn(pool_tasks::follow_file(Arc::downgrade(&pool)));
+            tokio::spawn(pool_tasks::check_exits(Arc::downgrade(&pool), self.dialer.clone()));
             (settings.name.clone(), pool)
         };
         let pools = settings.iter().zip(configs).map(take_up).collect();
@@ -110,7 +110,9 @@ impl Upstream {
     pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
         match pool {
             Some(_) => self.dialer().check_for_exit(origin),
-            None => shortage::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await,
+            None => {
+                fd_exhaustion::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await
+            }
         }
     }
 

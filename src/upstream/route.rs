@@ -9,7 +9,7 @@ use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri, header, request};
 
 use super::pool::{Exit, Terms};
-use crate::target::{Host, Origin, Scheme};
+use crate::net::origin::{Host, Origin, Scheme};
 
 /// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
 static SHARED_SESSION: LazyLock<Arc<str>> = LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::stream::Stream;
-use crate::target::Host;
+use crate::net::origin::Host;
+use crate::net::stream::Stream;
 
 const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;

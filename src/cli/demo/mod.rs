@@ -21,8 +21,8 @@ use super::admin_client::reachable;
 use super::table::table;
 use super::{show, tell};
 use crate::daemon::Daemon;
+use crate::net::stream::{Body, BoxError};
 use crate::settings::{Settings, Sources};
-use crate::stream::{Body, BoxError};
 
 const WORKERS_PER_SITE: u64 = 8;
 const DIRECT_SECONDS: u64 = 10;

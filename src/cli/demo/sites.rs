@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use crate::stream::Body;
+use crate::net::stream::Body;
 
 const PAGE_TIME: Duration = Duration::from_millis(200);
 const REFUSAL_TIME: Duration = Duration::from_millis(20);

@@ -1,13 +1,11 @@
 //! Runs the gate against simulated sites, from a seed, in virtual time.
 
-mod crawl;
-mod fleet;
-mod limiters;
-mod population;
-mod score;
-mod site;
+pub mod crawl;
+pub mod limiters;
+pub mod population;
+pub mod score;
+pub mod site;
 
-mod fleet_scenarios;
 mod invariants;
 mod report;
 mod scenarios;

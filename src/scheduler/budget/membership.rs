@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::dispatch::admit_all;
 use super::{Budget, State};
 use crate::fleet::Fleet;
+use crate::fleet::protocol::{Appointment, Division, Id, Mail, Roster, Turn};
 use crate::politeness::Seconds;
-use crate::politeness::sharing::{Appointment, Division, Id, Mail, Roster, Turn};
-use crate::records::Record;
+use crate::state::record::Record;
 
 impl Budget {
     /// Says when to ask again.

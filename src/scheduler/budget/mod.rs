@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod membership;
+mod permit;
 mod slot;
 
 use std::sync::Arc;
@@ -11,19 +12,19 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+pub use permit::Permit;
 use slot::Slot;
 
 use super::clock::{Clock, duration};
-use super::journal::Journal;
-use super::outside::Outside;
-use super::permit::Permit;
 use super::refusals;
-use super::scribe::Scribe;
-use crate::failure::Failure;
-use crate::politeness::sharing::Seat;
+use super::sinks::Outside;
+use super::state_sync::Scribe;
+use super::transition_log::Journal;
+use crate::error::Failure;
+use crate::fleet::protocol::Seat;
 use crate::politeness::{Cause, Clearance, Constraint, Gate, Lesson, Limits, Place, Seconds, Ticket};
-use crate::records::{Record, Stop, unix_now};
 use crate::settings::BudgetKey;
+use crate::state::record::{Record, Stop, unix_now};
 
 /// In a fleet even a request that may go at once has to ask, so `max_wait` is never less than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);

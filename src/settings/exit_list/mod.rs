@@ -8,7 +8,7 @@ use std::path::Path;
 use rows::Reader;
 
 use super::exit::{Dialect, ExitAddress, Problem};
-use crate::files;
+use crate::util::files;
 
 const MAX_EXITS: usize = 100_000;
 /// A message names no more wrong lines than this.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::failure::ExitFault;
+use crate::error::ExitFault;
 
 /// Failures in a row that eject an exit.
 pub const STRIKES: u32 = 3;

@@ -2,7 +2,7 @@
 
 mod exit;
 mod health;
-mod roster;
+mod load_balancer;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use exit::{Exit, Metered, Traffic};
 pub use health::{STRIKES, Standing};
-pub use roster::Wish;
-use roster::{Choice, Roster};
+pub use load_balancer::Wish;
+use load_balancer::{Choice, Roster};
 
-use crate::failure::{ExitFault, Failure, Reason};
-use crate::hash::hash;
+use crate::error::{ExitFault, Failure, Reason};
+use crate::net::origin::Host;
 use crate::settings::{PoolSettings, Sticky};
-use crate::target::Host;
+use crate::util::hash::hash;
 
 const MAX_HOSTS_WITH_SUSPECTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_LEFT_PER_HOST: usize = 16;
@@ -229,7 +229,7 @@ impl Pool {
 
     pub fn exits(&self) -> Vec<ExitStatus> {
         let now = Instant::now();
-        let status = |slot: &roster::Slot| ExitStatus {
+        let status = |slot: &load_balancer::Slot| ExitStatus {
             exit: slot.exit.clone(),
             standing: slot.health.standing(now),
             usable_at: slot.health.usable_at(false),

@@ -1,0 +1,120 @@
+//! A request that the store could not answer: its way to the site, and its response's way into the store.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::{Request, Response, StatusCode, header, request};
+use hyper::body::Body as _;
+use tokio::time::Instant;
+
+use super::entry::{self, Asked, Entry};
+use super::fill::Filling;
+use super::flights::Leader;
+use super::keys::Key;
+use super::{Cache, Outcome, tell};
+use crate::error::Reason;
+use crate::fetch::{Effort, Fetcher, Job, is_endless};
+use crate::net::stream::Body;
+use crate::scheduler::CacheResult;
+use crate::signal::Kind;
+
+pub struct Trip {
+    pub cache: Cache,
+    pub url: Key,
+    pub asked: Asked,
+    /// The stale response, if there is one.
+    pub stored: Option<Arc<Entry>>,
+    pub may_store: bool,
+    pub leader: Option<Leader>,
+}
+
+impl Trip {
+    pub async fn make(mut self, fetcher: Arc<Fetcher>, job: Job, mut head: request::Parts) -> Outcome {
+        let conditions = self.stored.as_ref().map(|entry| entry.conditions()).unwrap_or_default();
+        if !conditions.is_empty() {
+            [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
+                .into_iter()
+                .for_each(|name| _ = head.headers.remove(name));
+            head.headers.extend(conditions.iter().cloned());
+        }
+        let began = Instant::now();
+        let (result, effort) = fetcher.fetch(&job, Request::from_parts(head, Body::default())).await;
+        let result = match result {
+            Ok(response) => Ok(self.receive(&job, (response, effort), !conditions.is_empty(), began)),
+            Err(failure) => {
+                // A leader that only ran out of its own time hands over. Any other failure, all may meet at once.
+                let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
+                self.leader.take().filter(|_| !is_its_own).into_iter().for_each(Leader::land);
+                Err(failure)
+            }
+        };
+        (result, effort)
+    }
+
+    fn receive(
+        self,
+        job: &Job,
+        (response, effort): (Response<Body>, Effort),
+        was_conditional: bool,
+        began: Instant,
+    ) -> Response<Body> {
+        let Self { cache, url, asked, stored, may_store, leader } = self;
+        let (mut head, body) = response.into_parts();
+        let is_served = effort.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
+
+        let cause = match &stored {
+            Some(entry) if entry.time_left(began).is_some() => "request",
+            Some(_) => "stale",
+            None => "uri-miss",
+        };
+        let mut detail = format!("fwd={cause}; fwd-status={}", head.status.as_u16());
+        let mut renewed_body = None;
+        if let Some(stored) = stored.as_ref().filter(|_| was_conditional && head.status == StatusCode::NOT_MODIFIED) {
+            let (renewed, body) = stored.renewed(&head.headers);
+            (head, renewed_body) = (renewed, Some(body));
+        }
+        // A body that only its connection's end marks cannot be told from one that broke off.
+        let is_framed = body.is_end_stream()
+            || head.version == http::Version::HTTP_2
+            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
+        let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
+        let entry = (may_store && is_served && fits)
+            .then(|| Entry::new(&asked, &head, effort.latency, (Instant::now(), SystemTime::now())))
+            .flatten();
+        let leader = match leader {
+            Some(leader) if entry.as_ref().is_none_or(|entry| entry.time_left(Instant::now()).is_none()) => {
+                let is_about_the_page = is_served && head.status != StatusCode::NOT_MODIFIED;
+                if is_about_the_page {
+                    leader.land_unshared()
+                } else {
+                    leader.land()
+                }
+                None
+            }
+            leader => leader,
+        };
+        detail += if entry.is_some() { "; stored" } else { "" };
+        let result = if renewed_body.is_some() { CacheResult::Revalidated } else { CacheResult::Miss };
+        let store = cache.store.clone();
+        let put = move |asked: &Asked, entry| store.lock().put(url, (asked.identity, &asked.headers), entry, began);
+        let mut response = match (renewed_body, entry) {
+            (Some(body), entry) => {
+                put(&asked, entry.map(|entry| entry.with_body(body.clone())));
+                leader.into_iter().for_each(Leader::land);
+                entry::respond(head, body, &asked.headers)
+            }
+            (None, Some(entry)) => {
+                let filling = Filling { leader, max_bytes: cache.max_body_bytes, memory: cache.memory };
+                Response::from_parts(head, filling.start(body, move |body| put(&asked, Some(entry.with_body(body)))))
+            }
+            (None, None) => {
+                if stored.is_some() && is_served && head.status != StatusCode::NOT_MODIFIED {
+                    put(&asked, None);
+                }
+                Response::from_parts(head, body)
+            }
+        };
+        tell(job, &mut response, result, &detail);
+        response
+    }
+}

@@ -1,0 +1,5 @@
+//! Request and response bodies.
+
+pub mod download;
+pub mod read_ahead;
+pub mod upload;

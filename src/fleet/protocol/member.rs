@@ -1,0 +1,123 @@
+//! What a steward knows of one instance.
+
+use std::collections::HashMap;
+
+use rand::Rng;
+
+use super::Id;
+use super::message::Report;
+use crate::politeness::remote::{Event, Grant, Lease};
+use crate::politeness::{Gate, Limits, Seconds, Ticket};
+
+/// Orders that have not been read after this long were lost.
+const ORDERS_LOST_AFTER: Seconds = 2.0;
+/// An instance counts as busy for this long after a report. It gives up its lease sooner.
+const BUSY_FOR: Seconds = 0.75;
+/// Use is averaged over these spans: briefly for leases, and longer for the division.
+const JUST_NOW: Seconds = 0.25;
+const LATELY: Seconds = 3.0;
+
+pub struct Member {
+    pub limits: Limits,
+    pub wants: usize,
+    /// Whether requests waited at both of its last two reports.
+    pub is_hungry: bool,
+    pub heard_at: Seconds,
+    pub lease: Option<Lease>,
+    /// The most that it may have in flight: it keeps to its old lease until it has read the new one.
+    pub reported_window: u32,
+    pub grants: Vec<Grant>,
+    pub has_news: bool,
+    /// The serial number of its latest orders, and when they went.
+    pub ordered: (u64, Seconds),
+    /// Each with the serial number of the orders that granted it, or zero.
+    pub tickets: HashMap<u64, (Ticket, u64)>,
+    /// Requests sent, fading over `JUST_NOW` and `LATELY`, as of `heard_at`.
+    sent: [f64; 2],
+}
+
+impl Member {
+    pub fn new(limits: Limits, now: Seconds) -> Self {
+        Self {
+            limits,
+            wants: 0,
+            is_hungry: false,
+            heard_at: now,
+            lease: None,
+            reported_window: 0,
+            grants: Vec::new(),
+            has_news: false,
+            ordered: (0, now),
+            tickets: HashMap::new(),
+            sent: [0.0; 2],
+        }
+    }
+
+    pub fn hear(&mut self, report: Report, gate: &mut Gate<Id>, now: Seconds, random: &mut impl Rng) {
+        self.sent = self.sent_as_of(now);
+        (self.limits, self.heard_at) = (report.limits, now);
+        for (id, event, microseconds) in report.events {
+            self.replay(id, event, gate, (now - f64::from(microseconds) / 1e6, now), random);
+        }
+        let seen = if now - self.ordered.1 > ORDERS_LOST_AFTER { u64::MAX } else { report.seen };
+        if let Some(holding) = report.holding {
+            self.keep_only(holding, seen, gate, now);
+        }
+        if seen >= self.ordered.0 {
+            self.lease = report.lease;
+        }
+        self.reported_window = report.lease.map_or(0, |lease| lease.window);
+        self.is_hungry = report.wants > 0 && (self.wants > 0 || report.lease.is_none());
+        let is_behind = seen < self.ordered.0;
+        let on_their_way =
+            if is_behind { self.tickets.values().filter(|(_, serial)| *serial > seen).count() } else { 0 };
+        self.wants = report.wants.saturating_sub(on_their_way);
+    }
+
+    fn replay(&mut self, id: u64, event: Event, gate: &mut Gate<Id>, times: (Seconds, Seconds), random: &mut impl Rng) {
+        let (mut ticket, serial) = match self.tickets.remove(&id) {
+            Some(known) => known,
+            None if matches!(event, Event::Released | Event::Refunded) => return,
+            None => (gate.adopt(&self.limits, times.0), 0),
+        };
+        if let Event::Sent { waited, filled } = event {
+            self.sent = self.sent.map(|count| count + 1.0);
+            // On a lease, only the sender knows what held a request back.
+            if serial == 0 {
+                (ticket.waited_for_pace, ticket.filled_window) = (waited, filled);
+            }
+        }
+        // An answer to what another steward let go cannot be placed among our requests. Its sender obeys its wait.
+        if serial == 0 && ticket.number == 0 && matches!(event, Event::Answered(_)) {
+            self.tickets.insert(id, (ticket, serial));
+            return;
+        }
+        self.tickets.extend(gate.replay(ticket, event, times, random).map(|ticket| (id, (ticket, serial))));
+    }
+
+    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, gate: &mut Gate<Id>, now: Seconds) {
+        holding.sort_unstable();
+        let ended = self.tickets.extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
+        ended.for_each(|(_, (ticket, _))| gate.release(ticket));
+        for id in holding {
+            self.tickets.entry(id).or_insert_with(|| (gate.adopt(&self.limits, now), 0));
+        }
+    }
+
+    pub fn is_busy(&self, now: Seconds) -> bool {
+        now - self.heard_at < BUSY_FOR
+    }
+
+    pub fn rate(&self, now: Seconds) -> f64 {
+        self.sent_as_of(now)[0] / JUST_NOW
+    }
+
+    pub fn sent_lately(&self, now: Seconds) -> f64 {
+        self.sent_as_of(now)[1]
+    }
+
+    fn sent_as_of(&self, now: Seconds) -> [f64; 2] {
+        let fade = |span: Seconds| ((self.heard_at - now) / span).exp();
+        [self.sent[0] * fade(JUST_NOW), self.sent[1] * fade(LATELY)]
+    }
+}

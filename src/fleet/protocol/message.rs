@@ -1,0 +1,43 @@
+//! What instances say to each other about a budget. Times are ages, so no two clocks are ever compared.
+//! Instances of different releases read it: a field may be added with a default, and any other change is a new format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::politeness::Limits;
+use crate::politeness::remote::{Event, Grant, Lease, View};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Mail {
+    Report(Report),
+    Orders(Orders),
+    /// The answer to a report that came to an instance which is not the steward.
+    Resigned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The serial number of the last orders that were read.
+    pub(super) seen: u64,
+    pub(super) limits: Limits,
+    /// Requests that wait.
+    pub(super) wants: usize,
+    pub(super) lease: Option<Lease>,
+    /// A ticket's id, what happened to it, and how many microseconds ago.
+    pub(super) events: Vec<(u64, Event, u32)>,
+    /// Now and then, the ids of all tickets in hand, which mends whatever was lost on the way.
+    pub(super) holding: Option<Vec<u64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub(super) serial: u64,
+    pub(super) grants: Vec<Grant>,
+    pub(super) lease: Option<Lease>,
+    pub(super) view: View,
+}
+
+impl Orders {
+    pub(super) fn are_sound(&self) -> bool {
+        self.view.rate > 0.0 && self.view.window > 0 && self.lease.is_none_or(|lease| lease.rate > 0.0)
+    }
+}

@@ -1,0 +1,32 @@
+//! Who keeps how much of a budget when Redis is out of reach. It is settled beforehand, and the shares add up to one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Id, Roster};
+
+/// This much of a budget goes by use. The rest is split evenly, so that an idle instance can still start.
+const BY_USE: f64 = 0.9;
+
+/// Each instance's part of the recent requests. The empty one gives even shares.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Division(BTreeMap<Id, f64>);
+
+impl Division {
+    pub(super) fn of_use(counts: impl Iterator<Item = (Id, f64)> + Clone) -> Self {
+        let total: f64 = counts.clone().map(|(_, count)| count).sum();
+        Self(
+            counts
+                .map(|(id, count)| (id, (count / total * 100.0).floor() / 100.0))
+                .filter(|&(_, part)| part > 0.0)
+                .collect(),
+        )
+    }
+
+    pub(super) fn share(&self, id: Id, roster: &Roster) -> f64 {
+        let by_use = |id: &Id| BY_USE * self.0.get(id).map_or(0.0, |part| part.clamp(0.0, 1.0));
+        let taken: f64 = roster.here.iter().chain(&roster.cut_off).map(by_use).sum();
+        by_use(&id) + (1.0 - taken.min(BY_USE)) / roster.size as f64
+    }
+}

@@ -1,0 +1,236 @@
+//! The connection to Redis: it beats, sends what waits, judges whether we are in touch, and reconnects.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline, PushInfo, PushKind, RedisResult};
+use redis::{TlsCertificates, Value};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::advice::{NO_ANSWER_ADVICE, advice};
+use super::commands::Commands;
+use super::heartbeat::{self, Listing};
+use super::keys::Names;
+use super::wire::{self, Word};
+use crate::fleet::protocol::{Roster, Touch};
+use crate::fleet::{Fleet, Incoming, Outgoing};
+use crate::net::stream::BoxError;
+use crate::settings::FleetSettings;
+use crate::tls::Roots;
+
+const BEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// However many instances come and go, beats are this far apart.
+const LEAST_BEAT_GAP: Duration = Duration::from_millis(50);
+/// Redis is too slow to wait on after one answer that takes this long, or two beats in a row that take this long.
+const STALLED: Duration = Duration::from_millis(500);
+const SLOW: Duration = Duration::from_millis(150);
+/// A connection that has not opened, or not answered, within this time is replaced.
+const GIVE_UP: Duration = Duration::from_secs(4);
+const RECONNECT_GAP: Duration = Duration::from_millis(500);
+const MAX_BATCH: usize = 256;
+
+pub struct Link {
+    fleet: Arc<Fleet>,
+    client: Client,
+    commands: Commands,
+    outgoing: mpsc::Receiver<Outgoing>,
+
+    /// Beats in a row that were quick, or if negative, slow.
+    streak: i32,
+    epoch_began: Instant,
+}
+
+impl Link {
+    pub fn new(
+        fleet: Arc<Fleet>,
+        settings: &FleetSettings,
+        roots: &Roots,
+        outgoing: mpsc::Receiver<Outgoing>,
+    ) -> Result<Self, BoxError> {
+        let info = settings.connection();
+        let names = Names { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
+        let client = match info.addr() {
+            ConnectionAddr::TcpTls { .. } => Client::build_with_tls(
+                info,
+                TlsCertificates { client_tls: None, root_cert: Some(roots.to_pem().into()) },
+            ),
+            _ => Client::open(info),
+        };
+        Ok(Self {
+            commands: Commands::new(fleet.roster().me, names, settings.reclaim_after),
+            fleet,
+            client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
+
+            outgoing,
+            streak: 1,
+            epoch_began: Instant::now(),
+        })
+    }
+
+    pub async fn run(mut self) {
+        // The last connection stays open until there is another: its closing would tell the fleet that we had died.
+        let mut last = None;
+        loop {
+            let outcome = match self.patiently(self.connect()).await {
+                Ok(connection) => self.serve(last.insert(connection)).await,
+                Err(error) => Err(error),
+            };
+            let Err(error) = outcome else { return };
+            self.streak = 0;
+            self.degrade(&error.to_string(), advice(&error));
+            sleep(RECONNECT_GAP).await;
+            // All that matters is told again on rejoining.
+            while self.outgoing.try_recv().is_ok() {}
+        }
+    }
+
+    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.names.news());
+        let on_push = move |push: PushInfo| {
+            match (push.kind, &push.data[..]) {
+                (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
+                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => fleet.beat_now.notify_one(),
+                (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
+                    let incoming =
+                        if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_letter(text) };
+                    incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
+                }
+                _ => {}
+            }
+            Ok::<_, ()>(())
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(on_push);
+        let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+        for channel in [self.commands.names.news(), self.commands.names.letterbox(me)] {
+            redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
+        }
+        Commands::loading_scripts().exec_async(&mut connection).await.map(|()| connection)
+    }
+
+    /// `Ok` once the daemon has left the fleet.
+    async fn serve(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
+        loop {
+            self.beat(connection).await?;
+            let (beaten_at, mut batch) = (Instant::now(), Vec::new());
+            let mut next_beat = beaten_at + BEAT_INTERVAL;
+            loop {
+                tokio::select! {
+                    biased;
+                    () = sleep_until(next_beat) => break,
+                    () = self.fleet.beat_now.notified() => next_beat = beaten_at + LEAST_BEAT_GAP,
+                    _ = self.outgoing.recv_many(&mut batch, MAX_BATCH) => {
+                        if self.send(std::mem::take(&mut batch), connection).await? {
+                            return Ok(());
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
+        let says_here = self.streak > 0 || self.fleet.roster().touch == Touch::Connected;
+        let (mut pipeline, began) = (Pipeline::new(), Instant::now());
+        self.commands.add_beat(&mut pipeline, &heartbeat::standing(says_here));
+        self.fleet.operations.fetch_add(1, Relaxed);
+        let (listing,): (Listing,) = self.patiently(pipeline.query_async(connection)).await?;
+        self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
+        self.commands.clocks = (listing.0, began);
+        let old = self.fleet.roster();
+        if self.streak == -2 {
+            self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
+        } else if says_here && (self.streak > 0 || old.touch != Touch::Degraded) {
+            self.take_up(&old, listing);
+        }
+        Ok(())
+    }
+
+    fn take_up(&mut self, old: &Roster, listing: Listing) {
+        let was_listed = listing.1;
+        let is_new_epoch =
+            self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.touch != Touch::Connected;
+        if !was_listed {
+            self.epoch_began = Instant::now();
+        }
+        let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
+        let new = heartbeat::roster(old, listing, old.epoch + u64::from(is_new_epoch), awaits_others);
+        let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
+        if old.touch != Touch::Connected {
+            tracing::info!(redis = %self.address(), instances = new.size, "fleet joined");
+        } else if new.cut_off.len() != old.cut_off.len() || new.size != old.size {
+            tracing::info!(connected = new.here.len(), cut_off = new.cut_off.len(), "fleet changed");
+        }
+        (*self.fleet.roster.write(), *self.fleet.problem.lock()) = (Arc::new(new), None);
+        if has_changed {
+            self.fleet.deliver(Incoming::Roster { is_new_epoch });
+        }
+    }
+
+    /// True if the batch held our leave-taking.
+    async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
+        // For each command, the budget whose answer is wanted.
+        let (mut pipeline, mut askers, mut leaving) = (Pipeline::new(), Vec::new(), None);
+        for outgoing in batch {
+            askers.push(match outgoing {
+                Outgoing::Seat(budget, dispatch, record) => {
+                    self.commands.add_dispatch(&mut pipeline, budget, dispatch, record)
+                }
+                Outgoing::Record(budget, record, is_retold) => {
+                    self.commands.add_word(
+                        &mut pipeline,
+                        &budget,
+                        &Word::new(self.commands.me, &budget, record, is_retold),
+                    );
+                    is_retold.then_some(budget)
+                }
+                Outgoing::Leave(done) => {
+                    self.commands.add_beat(&mut pipeline, "left");
+                    leaving = Some(done);
+                    None
+                }
+            });
+        }
+        self.fleet.operations.fetch_add(askers.len() as u64, Relaxed);
+        let answers: Vec<Value> = self.patiently(pipeline.query_async(connection)).await?;
+        for (asker, answer) in askers.into_iter().zip(answers) {
+            if let (Some(budget), Value::BulkString(bytes)) = (asker, answer) {
+                self.fleet.deliver(wire::read_answer(&bytes, budget));
+            }
+        }
+        Ok(leaving.map(|done| done.send(())).is_some())
+    }
+
+    /// Falls back as soon as Redis keeps us waiting, and waits on for a while, since it may only be slow.
+    async fn patiently<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+        let mut call = std::pin::pin!(call);
+        if let Ok(outcome) = timeout(STALLED, &mut call).await {
+            return outcome;
+        }
+        self.degrade("it does not answer", NO_ANSWER_ADVICE);
+        timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
+    }
+
+    /// Logs each change of advice, and not each try.
+    fn degrade(&self, cause: &str, advice: &str) {
+        let problem = format!("Cannot use Redis at {} ({cause}); {advice}.", self.address());
+        let earlier = self.fleet.problem.lock().replace(problem.clone());
+        if !earlier.is_some_and(|earlier| earlier.contains(advice)) {
+            tracing::warn!("fleet degraded, so this instance keeps to its last share of each host. {problem}");
+        }
+        let old = self.fleet.roster();
+        if old.touch != Touch::Degraded {
+            *self.fleet.roster.write() = Arc::new(Roster { touch: Touch::Degraded, ..(*old).clone() });
+            self.fleet.deliver(Incoming::Roster { is_new_epoch: false });
+        }
+    }
+
+    fn address(&self) -> &ConnectionAddr {
+        self.client.get_connection_info().addr()
+    }
+}

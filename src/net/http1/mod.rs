@@ -1,0 +1,54 @@
+//! HTTP/1 with clients and sites, on httparse. hyper has a task, channels and 16 KiB of buffers for each connection,
+//! and `docs/performance.md` says what that cost. Here a request stays in one task, and a waiting one holds no buffer.
+//!
+//! Each body is framed afresh for its next hop, so how one peer framed it is never taken on trust by another.
+
+mod client;
+mod decoder;
+mod encoder;
+mod fields;
+mod input;
+pub mod request;
+pub mod response;
+mod server;
+
+pub use client::Client;
+pub use fields::{items, names_websocket};
+pub use response::Phrase;
+pub use server::{Manner, Server};
+
+use crate::net::stream::BoxError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("it ended in mid-message")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The body that was being sent broke off.
+    #[error(transparent)]
+    Body(BoxError),
+}
+
+/// How the end of a body is told.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+impl Framing {
+    fn announce(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Length(length) => out.extend_from_slice(format!("Content-Length: {length}\r\n").as_bytes()),
+            Self::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
+            Self::UntilClose => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,7 @@
+//! Origins, byte streams and HTTP framing, for the side that faces clients and the side that faces sites.
+
+pub mod content_encoding;
+pub mod http1;
+pub mod http2;
+pub mod origin;
+pub mod stream;

@@ -1,0 +1,168 @@
+//! Who may go now, and when to ask again.
+
+use rand::{Rng, RngExt};
+
+use super::{Gate, Pace};
+use crate::politeness::quota::Hold;
+use crate::politeness::remote::Event;
+use crate::politeness::{Constraint, Limits, Role, Seconds, Ticket};
+
+/// Each gap between requests is lengthened by up to this share.
+const PACE_JITTER: f64 = 0.04;
+/// Requests that a handshake delayed are still written at least this share of a gap apart.
+const WRITE_SPACING: f64 = 0.9;
+/// In slow start the first page follows robots.txt this soon, if `max_rate` allows.
+const AFTER_ROBOTS: Seconds = 0.25;
+
+pub enum Step<W> {
+    Admit(W, Ticket),
+    WakeAt(Seconds),
+    /// Nothing changes until the next event.
+    Rest,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Clearance {
+    Go,
+    AskAgainAt(Seconds),
+    /// A pause began after the ticket was given: release it and queue again.
+    Paused,
+}
+
+impl<W> Gate<W> {
+    /// Call after every event, until it answers something other than `Admit`.
+    pub fn step(&mut self, now: Seconds, random: &mut impl Rng) -> Step<W> {
+        if let Some(cause) = self.pause.cause(now) {
+            self.held_by = (Constraint::Paused(cause), now);
+            return Step::WakeAt(self.pause.until());
+        }
+        let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
+            return Step::Rest;
+        };
+        self.set_limits(limits);
+        match self.try_admit(own, now, random) {
+            Ok(ticket) => Step::Admit(self.queue.pop().expect("it has a next request"), ticket),
+            Err(until) => until.map_or(Step::Rest, Step::WakeAt),
+        }
+    }
+
+    /// What `enqueue` and `step` would give a request that has nothing to wait for. Otherwise it must queue.
+    pub fn admit_at_once(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<Ticket> {
+        if !self.queue.is_empty() || now < self.pause.until() || self.ration.is_some() {
+            return None;
+        }
+        self.note_arrival(limits, limits, self.in_flight == 0, now);
+        self.try_admit(limits, now, random).ok()
+    }
+
+    /// Fails with the moment to try again, if a moment is what the request waits for.
+    fn try_admit(&mut self, mut own: Limits, now: Seconds, random: &mut impl Rng) -> Result<Ticket, Option<Seconds>> {
+        // After its cool-down, one request at a time probes a block.
+        if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
+            return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
+        }
+        match &self.ration {
+            Some(ration) if ration.pace == Pace::Granted && ration.has_grant_for(own.role) => {
+                return Ok(self.admit(own, 0.0, now, random));
+            }
+            Some(ration) if ration.pace == Pace::Granted => return self.hold(Constraint::None, None, now),
+            Some(ration) => own = ration.bound(own),
+            None => {}
+        }
+        if self.in_flight >= self.window() {
+            return self.hold(self.controller.window_constraint(&self.limits), None, now);
+        }
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let quota_gap = match self.allowance.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now))
+        {
+            Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
+            Some(Hold::Gap(gap)) => gap / self.ration.as_ref().map_or(1.0, |ration| ration.share()),
+            None => 0.0,
+        };
+        let own_gap = self.jitter / self.rate();
+        let gap = own_gap.max(quota_gap);
+        let due = self.admissions.due(gap).max(self.scouting_until);
+        let delayed_until = self.crawl_delay.admission_due(own.role);
+        if now < delayed_until && due < delayed_until {
+            return self.hold(Constraint::CrawlDelay, Some(delayed_until), now);
+        }
+        if now < due {
+            self.waited_for_pace = own_gap >= quota_gap;
+            let pace = self.controller.rate_constraint(&self.limits);
+            return self.hold(if self.waited_for_pace { pace } else { Constraint::Quota }, Some(due), now);
+        }
+        Ok(self.admit(own, gap, now, random))
+    }
+
+    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Result<Ticket, Option<Seconds>> {
+        let by = self.ration.as_ref().map_or(by, |ration| ration.explain(by));
+        (self.held_by, self.admitted_since_held) = ((by, until.unwrap_or(now)), 0);
+        Err(until)
+    }
+
+    fn admit(
+        &mut self,
+        Limits { role, cooldown, .. }: Limits,
+        gap: Seconds,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> Ticket {
+        let ticket = self.issue(role, cooldown, now);
+        self.admissions.mark(now, gap);
+        self.admitted_since_held = self.admitted_since_held.saturating_add(1);
+        self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
+        self.crawl_delay.admitted(role, now);
+        self.jitter = match role {
+            Role::Robots if self.limits.adaptive && self.lesson().is_none() => {
+                (AFTER_ROBOTS.max(1.0 / self.limits.max_rate) * self.rate()).min(1.0)
+            }
+            _ => 1.0 + PACE_JITTER * random.random::<f64>(),
+        };
+        ticket
+    }
+
+    pub(super) fn issue(&mut self, role: Role, cooldown: Option<Seconds>, now: Seconds) -> Ticket {
+        (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
+        Ticket {
+            number: 0,
+            id: self.ration.as_mut().map_or(0, |ration| ration.begin()),
+            sent_at: now,
+            in_flight: self.in_flight,
+            filled_window: self.in_flight >= self.window(),
+            is_new_high: false,
+            waited_for_pace: std::mem::take(&mut self.waited_for_pace),
+            pace_before: self.admissions,
+            role,
+            cooldown,
+        }
+    }
+
+    /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
+    pub fn clear(&mut self, ticket: &mut Ticket, now: Seconds) -> Clearance {
+        if now < self.pause.until()
+            || self.breaker.block().is_some_and(|block| ticket.cooldown.is_some() && ticket.sent_at < block.until)
+        {
+            return Clearance::Paused;
+        }
+        let gap = WRITE_SPACING * self.write_share / self.rate();
+        let due = self.writes.due(gap).max(self.crawl_delay.write_due(ticket.role));
+        if now < due {
+            return Clearance::AskAgainAt(due);
+        }
+        self.writes.mark(now, gap);
+        self.write_share = if ticket.role == Role::Robots { self.jitter.min(1.0) } else { 1.0 };
+        self.count_write(ticket, now);
+        Clearance::Go
+    }
+
+    pub(super) fn count_write(&mut self, ticket: &mut Ticket, now: Seconds) {
+        self.crawl_delay.written(ticket.role, now);
+        (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
+        (ticket.number, ticket.sent_at) = (self.written, now);
+        let sent = Event::Sent { waited: ticket.waited_for_pace, filled: ticket.filled_window };
+        // A steward hears late of requests from before an incident, which must not open the cycle after it.
+        if !self.passes_on(ticket, now, || sent) && ticket.role != Role::Robots && now >= self.last_incident {
+            self.controller.sent(ticket);
+        }
+    }
+}

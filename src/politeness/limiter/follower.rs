@@ -1,0 +1,176 @@
+//! A gate in a fleet. It keeps its own queue, takes its pace from the budget's steward, and notes what to report.
+
+use std::collections::HashSet;
+
+use super::Gate;
+use crate::politeness::controller::{Controller, slow_start_time};
+use crate::politeness::remote::{Event, Grant, Lease, Part, View};
+use crate::politeness::{Constraint, Lesson, Limits, Role, Seconds, Ticket};
+
+/// A steward that is still in touch gives our share to others until it has missed us, which takes up to this long.
+const TIME_TO_BE_MISSED: Seconds = 1.5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// Each request needs a grant.
+    Granted,
+    Leased(Lease),
+    /// Out of touch: the gate's own controller works within a part of the budget.
+    Alone(Part),
+}
+
+pub struct Ration {
+    pub pace: Pace,
+    /// The limits of the whole fleet.
+    pub configured: Limits,
+    pub view: Option<View>,
+    pub lesson: Option<Lesson>,
+    pub grants: Vec<Grant>,
+    /// A ticket's id, what happened to it, and when, if that matters.
+    pub events: Vec<(u64, Event, Option<Seconds>)>,
+    pub holding: HashSet<u64>,
+    own_ids: u64,
+}
+
+impl Ration {
+    pub(super) fn configure(&mut self, limits: Limits) -> Limits {
+        self.configured = limits;
+        self.bound(limits)
+    }
+
+    pub(super) fn bound(&self, limits: Limits) -> Limits {
+        if let Pace::Alone(part) = self.pace { part.bound(limits) } else { limits }
+    }
+
+    pub(super) fn share(&self) -> f64 {
+        if let Pace::Alone(part) = self.pace { part.share } else { 1.0 }
+    }
+
+    /// A page under a Crawl-delay cannot go on a grant that did not keep that delay.
+    pub(super) fn has_grant_for(&self, role: Role) -> bool {
+        self.grants.last().is_some_and(|grant| grant.role == role || !role.has_delay())
+    }
+
+    pub(super) fn begin(&mut self) -> u64 {
+        self.own_ids += 1;
+        let id = self.grants.pop().map_or(self.own_ids, |grant| grant.id);
+        self.holding.insert(id);
+        id
+    }
+
+    pub(super) fn end(&mut self, id: u64, how: Event) {
+        self.holding.remove(&id);
+        if self.follows() {
+            self.events.push((id, how, None));
+        }
+    }
+
+    /// An idle instance gets no orders, so its view may be older than the lesson.
+    pub(super) fn learn(&mut self, lesson: Lesson) {
+        self.lesson = Some(lesson).filter(|lesson| *lesson != Lesson::default());
+        if let Some(view) = &mut self.view {
+            view.rate = view.rate.min(lesson.rate.unwrap_or(view.rate));
+            view.window = view.window.min(lesson.concurrency.unwrap_or(view.window));
+        }
+    }
+
+    pub(super) fn explain(&self, own: Constraint) -> Constraint {
+        match (self.pace, own) {
+            (_, Constraint::Blocked) => own,
+            (Pace::Alone(_), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed) => {
+                Constraint::FleetShare
+            }
+            (Pace::Alone(_), _) => own,
+            _ => self.view.map_or(Constraint::None, |view| view.constraint),
+        }
+    }
+
+    pub(super) fn current_view(&self) -> Option<View> {
+        self.view.filter(|_| self.follows())
+    }
+
+    /// How long `requests` of ours take, while each of the other busy instances sends as many.
+    pub(super) fn time_for(&self, requests: f64) -> Option<Seconds> {
+        let (view, Limits { adaptive, max_rate, .. }) = (self.current_view()?, self.configured);
+        let requests = requests * f64::from(view.busy.max(1));
+        let is_starting = adaptive && self.lesson.is_none() && view.rate < max_rate;
+        Some(if is_starting { slow_start_time(requests, view.rate, max_rate) } else { requests / view.rate })
+    }
+
+    fn follows(&self) -> bool {
+        !matches!(self.pace, Pace::Alone(_))
+    }
+}
+
+impl<W> Gate<W> {
+    pub fn in_a_fleet(self) -> Self {
+        let ration = Ration {
+            pace: Pace::Granted,
+            configured: self.limits,
+            view: None,
+            lesson: None,
+            grants: Vec::new(),
+            events: Vec::new(),
+            holding: HashSet::new(),
+            own_ids: 0,
+        };
+        Self { ration: Some(Box::new(ration)), ..self }
+    }
+
+    /// Whether another instance may have just had a turn that this gate knows nothing of.
+    pub fn is_following(&self) -> bool {
+        self.ration.as_ref().is_some_and(|ration| ration.follows())
+    }
+
+    /// Takes the pace from the steward: a lease, or else a grant for each request.
+    pub fn follow(&mut self, lease: Option<Lease>) {
+        let Some(ration) = &mut self.ration else { return };
+        ration.pace = lease.map_or(Pace::Granted, Pace::Leased);
+        (self.limits, self.allowance, self.scouting_until) = (ration.configured, None, 0.0);
+    }
+
+    /// Goes on with `share` of the pace that the fleet last had, after the `rank` instances that go before this one.
+    pub fn go_alone(&mut self, share: f64, rank: usize, now: Seconds) {
+        let Some(ration) = &mut self.ration else { return };
+        let (configured, view) = (ration.configured, ration.view);
+        let part = Part::new(share, ration.lesson, view.map(|view| view.rate));
+        let (start_rate, start_concurrency) = match view {
+            Some(view) => (view.rate, view.window),
+            None => (
+                ration.lesson.and_then(|lesson| lesson.rate).unwrap_or(configured.start_rate),
+                configured.start_concurrency,
+            ),
+        };
+        (ration.pace, ration.grants, ration.events) = (Pace::Alone(part), Vec::new(), Vec::new());
+        self.controller = Controller::new(&part.bound(Limits { start_rate, start_concurrency, ..configured }));
+        self.limits = part.bound(configured);
+        if view.is_some() {
+            // The others fall back at this same moment, and must not all send at once.
+            let gap = (1.0 / start_rate).max(self.crawl_delay.latest);
+            self.scouting_until = now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
+        }
+    }
+
+    /// The limits under which requests wait for grants, and how many of them do.
+    pub fn wants(&self) -> Option<(Limits, usize)> {
+        let (limits, next) = self.queue.strictest().zip(self.queue.next_limits())?;
+        Some((Limits { role: next.role, ..limits }, self.queue.count_like_next()))
+    }
+
+    /// Notes an event for the steward. False if this gate has none, and so must learn from the event itself.
+    pub(super) fn passes_on(&mut self, ticket: &Ticket, now: Seconds, event: impl FnOnce() -> Event) -> bool {
+        let Some(ration) = self.ration.as_mut().filter(|ration| ration.follows()) else { return false };
+        ration.events.push((ticket.id, event(), Some(now)));
+        true
+    }
+
+    /// The rate and window that stand in for the controller's.
+    pub(super) fn lease(&self) -> Option<Lease> {
+        let ration = self.ration.as_ref()?;
+        match ration.pace {
+            Pace::Granted => ration.view.map(|View { rate, window, .. }| Lease { rate, window }),
+            Pace::Leased(lease) => Some(lease),
+            Pace::Alone(_) => None,
+        }
+    }
+}

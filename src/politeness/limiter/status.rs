@@ -1,0 +1,102 @@
+//! How a gate stands, for those who only look.
+
+use super::Gate;
+use crate::politeness::quota::Hold;
+use crate::politeness::{Block, Cause, Constraint, Lesson, Limits, Role, Seconds};
+
+/// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
+const STILL_BINDING: Seconds = 2.0;
+/// Nor does it once more requests than this have gone since, with none held.
+const STILL_BINDING_AFTER: u32 = 3;
+
+impl<W> Gate<W> {
+    /// The wait of a request with `ahead` others before it, if the site goes on serving.
+    pub fn expected_wait(&self, ahead: usize, now: Seconds) -> Seconds {
+        let next = self.written + u64::from(self.unwritten) + 1;
+        let (quota_gap, held_until) = match self.allowance.map(|quota| quota.hold(next, 0, self.admissions.last(), now))
+        {
+            Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
+            Some(Hold::Until(moment)) => (0.0, moment),
+            _ => (0.0, None),
+        };
+        let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
+        let first = first.max(self.crawl_delay.admission_due(Role::Page(self.crawl_delay.latest)));
+        let paced = match self.ration.as_ref().and_then(|ration| ration.time_for(ahead as f64)) {
+            Some(seconds) => seconds,
+            None => self.controller.time_for(ahead as f64, &self.limits),
+        };
+        let rest = paced.max(ahead as f64 * quota_gap.max(self.crawl_delay.latest));
+        first.max(held_until.unwrap_or(now)).max(now) - now + rest
+    }
+
+    pub fn constraint(&self, now: Seconds) -> Constraint {
+        if self.block().is_some() {
+            return Constraint::Blocked;
+        }
+        let (held_by, until) = self.held_by;
+        let binds =
+            !self.queue.is_empty() || now < until + STILL_BINDING && self.admitted_since_held <= STILL_BINDING_AFTER;
+        match (self.pause.cause(now), held_by) {
+            (Some(cause), _) => Constraint::Paused(cause),
+            (None, Constraint::Paused(_)) => Constraint::None,
+            _ if binds => held_by,
+            _ => Constraint::None,
+        }
+    }
+
+    /// Whether a new gate would differ only in starting slowly again.
+    pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
+        let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;
+        let is_untroubled = self.last_incident.is_infinite() && self.breaker.is_calm() && self.allowance.is_none();
+        is_idle && is_untroubled && self.ration.is_none() && self.lesson().is_none()
+    }
+
+    /// What last held a request back, however long ago.
+    pub fn last_constraint(&self) -> Constraint {
+        self.held_by.0
+    }
+
+    pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
+        Some((self.pause.cause(now)?, self.pause.until() - now))
+    }
+
+    pub fn owed_pause(&self) -> (Cause, Seconds) {
+        self.pause.owed()
+    }
+
+    /// The block, if the requests at hand heed it.
+    pub fn block(&self) -> Option<Block> {
+        self.breaker.block().filter(|_| self.limits.cooldown.is_some())
+    }
+
+    /// What is worth remembering of the site's limits, if it has shown any.
+    pub fn lesson(&self) -> Option<Lesson> {
+        match &self.ration {
+            Some(ration) => ration.lesson,
+            None => Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default()),
+        }
+    }
+
+    /// The rate, or what Crawl-delay leaves of it, and the window. In a fleet that is in touch, they are the fleet's.
+    pub fn allowed(&self) -> (f64, u32) {
+        let view = self.ration.as_ref().and_then(|ration| ration.current_view());
+        let (rate, window) = view.map_or((self.rate(), self.window()), |view| (view.rate, view.window));
+        (rate.min(1.0 / self.crawl_delay.latest), window)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.lease().map_or_else(|| self.controller.rate(&self.limits), |lease| lease.rate)
+    }
+
+    pub fn window(&self) -> u32 {
+        self.lease().map_or_else(|| self.controller.window(&self.limits), |lease| lease.window)
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+}

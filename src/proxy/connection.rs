@@ -1,0 +1,172 @@
+//! One client connection: its HTTP requests, and then whatever a CONNECT or an upgrade turns it into.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::{HeaderMap, Method, Version};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::socket::Socket;
+use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
+use crate::error::{Failure, Reason};
+use crate::net::http1::{Fault, Manner, Server};
+use crate::net::origin::{Host, Origin, Scheme};
+use crate::net::stream::Stream;
+
+/// Node checks a certificate after the handshake, and rejects it by hanging up at once.
+const HASTY_CLOSE: Duration = Duration::from_secs(1);
+
+/// A run of HTTP requests on one stream.
+pub struct Session {
+    pub proxy: Arc<Proxy>,
+    pub peer: SocketAddr,
+    pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
+    /// The intercepted CONNECT that these requests come through.
+    pub tunnel: Option<Tunnel>,
+    socket: Socket,
+    has_had_a_request: AtomicBool,
+    takeover: Mutex<Option<Takeover>>,
+}
+
+pub struct Tunnel {
+    pub origin: Origin,
+    pub server_name: Option<Host>,
+    pub is_http2: bool,
+    /// Those of the CONNECT that say who is asking, and with what options.
+    pub fields: HeaderMap,
+}
+
+pub enum Takeover {
+    Splice { site: Stream, max_silence: Duration },
+    Intercept(Tunnel),
+}
+
+/// What becomes of a stream after its last request.
+enum Ending {
+    Close,
+    Reset,
+    HandOver(Stream),
+}
+
+/// Tunnels run in this same task, so that a drain waits for them too.
+pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
+    let (mut stream, mut tunnel): (Stream, Option<Tunnel>) = (Box::new(socket.io()), None);
+    loop {
+        let session = Session::new(&proxy, &socket, peer, tunnel);
+        let began = Instant::now();
+        let rest = session.run(stream).await;
+        if session.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
+            if session.has_had_a_request.load(Relaxed) {
+                proxy.hints.trusted(peer.ip());
+            } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
+                proxy.hints.maybe_untrusted(peer.ip(), &proxy.leaves);
+            }
+        }
+        let (client, takeover) = match (rest, session.takeover.into_inner()) {
+            (Ending::HandOver(client), Some(takeover)) => (client, takeover),
+            (Ending::Reset, _) => return,
+            _ => break,
+        };
+        match takeover {
+            Takeover::Splice { site, max_silence } => {
+                if Box::pin(splice::splice(client, site, max_silence, &proxy.fetcher.scheduler.draining)).await.is_err()
+                {
+                    socket.reset_on_close(true);
+                }
+                return;
+            }
+            Takeover::Intercept(outer) => {
+                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.ip())).await else {
+                    break;
+                };
+                (stream, tunnel) = (inner.0, Some(inner.1));
+            }
+        }
+    }
+    if !proxy.is_draining() {
+        socket.close().await;
+    }
+}
+
+impl Session {
+    fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: SocketAddr, tunnel: Option<Tunnel>) -> Self {
+        let watched = socket.clone();
+        Self {
+            proxy: proxy.clone(),
+            peer,
+            has_hung_up: Arc::new(move || watched.has_hung_up()),
+            socket: socket.clone(),
+            tunnel,
+            has_had_a_request: AtomicBool::new(false),
+            takeover: Mutex::new(None),
+        }
+    }
+
+    /// Gives the stream to `takeover` once the current response has been written.
+    pub fn hand_over(&self, takeover: Takeover) {
+        *self.takeover.lock() = Some(takeover);
+    }
+
+    pub fn note_request(&self) {
+        self.has_had_a_request.store(true, Relaxed);
+    }
+
+    async fn run(&self, stream: Stream) -> Ending {
+        if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_http2) {
+            // Boxed, so that HTTP/1 connections do not carry its size.
+            Box::pin(http2::serve(self, stream)).await;
+            return Ending::Close;
+        }
+        let (mut server, mut resets) = (Server::new(stream), false);
+        match self.answer_all(&mut server, &mut resets).await {
+            Err(_) => {
+                server.abandon();
+                return if resets { Ending::Reset } else { Ending::Close };
+            }
+            Ok(()) if resets => self.socket.reset_on_close(false),
+            Ok(()) => {}
+        }
+        if self.takeover.lock().is_some() {
+            return server.into_stream().map_or(Ending::Close, Ending::HandOver);
+        }
+        server.close().await;
+        Ending::Close
+    }
+
+    /// `resets` is set once the socket has been made to close with a reset.
+    async fn answer_all(&self, server: &mut Server, resets: &mut bool) -> Result<(), Fault> {
+        let patience = self.proxy.settings().client_timeout;
+        let mut drain = pin!(self.proxy.fetcher.scheduler.draining.cancelled());
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = server.next(patience) => next,
+                () = &mut drain => None,
+            };
+            let Some(next) = next else { return Ok(()) };
+            self.note_request();
+            let (request, mut manner) = match next {
+                Ok(accepted) => accepted,
+                Err(complaint) => {
+                    let refusal = local_reply::refusal(&Failure::new(Reason::BadRequest, complaint));
+                    return server.respond(refusal, &Manner::UNKNOWN).await.map(drop);
+                }
+            };
+            if manner.version == Version::HTTP_10 && !std::mem::replace(resets, true) {
+                // It takes a plain close for the end of a body. Set now, this holds even if the process dies.
+                self.socket.reset_on_close(true);
+            }
+            // What follows such a request is another protocol, even if the request is refused.
+            manner.keeps_alive &= manner.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
+            let response = server.attend(pin!(pipeline::answer(self, request))).await.ok_or(Fault::Closed)?;
+            manner.keeps_alive &= !self.proxy.is_draining();
+            if !server.respond(response, &manner).await? {
+                return Ok(());
+            }
+        }
+    }
+}

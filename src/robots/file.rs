@@ -1,0 +1,100 @@
+//! One origin's robots.txt, as it is kept. Parsed rules take several times the room of their text, so those of a
+//! small file are kept only while it is in use.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::rules::Rules;
+use crate::net::stream::{self, Body};
+
+/// A file up to this size is parsed again in microseconds. The rules of so many such files are kept.
+const SMALL_FILE_BYTES: usize = 4 << 10;
+const MAX_PARSED: usize = 1024;
+
+pub struct Copy {
+    pub lifetime: Duration,
+    /// Whether a challenge hid the file.
+    pub is_guess: bool,
+    pub fetched_at: Instant,
+    source: Source,
+    /// The response, if it is whole and may be given to any client.
+    original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
+}
+
+enum Source {
+    /// The original's body.
+    Original(Mutex<Weak<Rules>>),
+    Parsed(Arc<Rules>),
+    AllowsAll,
+}
+
+/// Keeps the rules that were parsed last.
+#[derive(Default)]
+pub struct RecentRules(Mutex<VecDeque<Arc<Rules>>>);
+
+impl Copy {
+    pub fn allowing_all(lifetime: Duration) -> Self {
+        Self { lifetime, is_guess: false, fetched_at: Instant::now(), source: Source::AllowsAll, original: None }
+    }
+
+    pub fn guess(lifetime: Duration) -> Self {
+        Self { is_guess: true, ..Self::allowing_all(lifetime) }
+    }
+
+    /// `text` is what the rules are read from, if there are any.
+    pub fn new(
+        text: Option<&[u8]>,
+        original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
+        lifetime: Duration,
+    ) -> Self {
+        let source = match (text, &original) {
+            (None, _) => Source::AllowsAll,
+            (Some(text), Some((_, _, body))) if text.len() <= SMALL_FILE_BYTES && body == text => {
+                Source::Original(Mutex::default())
+            }
+            (Some(text), _) => Source::Parsed(Arc::new(Rules::parse(text))),
+        };
+        Self { source, original, ..Self::allowing_all(lifetime) }
+    }
+
+    pub fn rules(&self, recent: &RecentRules) -> Option<Arc<Rules>> {
+        let mut known = match &self.source {
+            Source::AllowsAll => return None,
+            Source::Parsed(rules) => return Some(rules.clone()),
+            Source::Original(known) => known.lock(),
+        };
+        known.upgrade().or_else(|| {
+            let rules = Arc::new(Rules::parse(&self.original.as_ref()?.2));
+            *known = Arc::downgrade(&rules);
+            let mut recent = recent.0.lock();
+            recent.truncate(MAX_PARSED - 1);
+            recent.push_front(rules.clone());
+            Some(rules)
+        })
+    }
+
+    pub fn response(&self) -> Option<Response<Body>> {
+        let (status, content_type, body) = self.original.clone()?;
+        let mut response = Response::new(stream::full(body.clone()));
+        *response.status_mut() = status;
+        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+        response.headers_mut().insert(header::CONTENT_LENGTH, body.len().into());
+        response.headers_mut().insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
+        Some(response)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let original = self
+            .original
+            .as_ref()
+            .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
+        let rules = if let Source::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
+        size_of::<Self>() + size_of::<Rules>() + rules + original
+    }
+}

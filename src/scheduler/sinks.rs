@@ -1,0 +1,20 @@
+//! Where a budget's news goes: to the state directory, and to the fleet if there is one.
+
+use std::sync::Arc;
+
+use crate::fleet::Fleet;
+use crate::state::record::Record;
+use crate::state::store::Store;
+
+#[derive(Default)]
+pub struct Outside {
+    pub store: Arc<Store>,
+    pub fleet: Option<Arc<Fleet>>,
+}
+
+impl Outside {
+    pub(super) fn note(&self, name: &str, record: Record) {
+        self.store.note(name, record);
+        self.fleet.iter().for_each(|fleet| fleet.tell(name, record));
+    }
+}

@@ -1,0 +1,4 @@
+//! What is remembered of each budget across restarts.
+
+pub mod record;
+pub mod store;

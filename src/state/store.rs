@@ -1,0 +1,203 @@
+//! Keeps the records in the state directory.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::state::record::{self, Record, Records, unix_now};
+use crate::util::files::{self, Readers};
+
+const FILE: &str = "hosts.json";
+const SET_ASIDE: &str = "hosts.json.damaged";
+const VERSION: u32 = 1;
+/// Several times what the most records take.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// The least time between two writes. With the write itself, it must fit in a second.
+const WRITE_GAP: Duration = Duration::from_millis(250);
+const RETRY_GAP: Duration = Duration::from_secs(2);
+
+/// The default one saves nothing.
+#[derive(Default)]
+pub struct Store {
+    folder: Option<PathBuf>,
+    records: Mutex<Records>,
+    changed: Notify,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    version: u32,
+    budgets: Records,
+}
+
+impl Store {
+    /// Trouble with the file is a warning: a proxy that forgets is better than none.
+    pub fn open(folder: &Path) -> Self {
+        // A directory that cannot be locked cannot be written either, and can still be read.
+        let _lock = files::lock_folder(folder);
+        let mut records = read(folder).unwrap_or_else(|error| {
+            tracing::warn!("cannot read {}: {error}; starting without what it holds", folder.join(FILE).display());
+            Records::new()
+        });
+        record::prune(&mut records, unix_now());
+        Self { folder: Some(folder.into()), records: Mutex::new(records), changed: Notify::new() }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Record> {
+        self.records.lock().get(name).copied()
+    }
+
+    pub fn paused(&self) -> Vec<String> {
+        self.records
+            .lock()
+            .iter()
+            .filter(|(_, record)| record.held_until().is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// The pauses and blocks, in force or lifted.
+    pub fn stops(&self) -> Vec<(String, Record)> {
+        let stops = |(name, record): (&String, &Record)| (name.clone(), Record { learned: None, ..*record });
+        self.records.lock().iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
+    }
+
+    /// Gives back the parts of `record` that were news.
+    pub fn note(&self, name: &str, record: Record) -> Record {
+        let mut records = self.records.lock();
+        let known = records.entry(name.into()).or_default();
+        known.merge(record);
+        self.changed.notify_one();
+        record.shared_with(known)
+    }
+
+    /// Writes each change soon after it is noted.
+    pub async fn keep_saved(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            if !was_failing {
+                self.changed.notified().await;
+            }
+            let result = self.clone().save().await;
+            match &result {
+                Err(error) if !was_failing => tracing::warn!(
+                    "cannot save pauses and learned limits ({error}), so a restart would lose them; check that `state_dir` \
+                     is writable and has room"
+                ),
+                Ok(()) if was_failing => tracing::info!("pauses and learned limits are being saved again"),
+                _ => {}
+            }
+            was_failing = result.is_err();
+            sleep(if was_failing { RETRY_GAP } else { WRITE_GAP }).await;
+        }
+    }
+
+    pub async fn save(self: Arc<Self>) -> io::Result<()> {
+        tokio::task::spawn_blocking(move || self.write()).await?
+    }
+
+    /// Another daemon may share the file, so what is there is merged in, under a lock.
+    fn write(&self) -> io::Result<()> {
+        record::prune(&mut self.records.lock(), unix_now());
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let _lock = files::lock_folder(folder)?;
+        let on_disk = read(folder)?;
+        let budgets = {
+            let mut records = self.records.lock();
+            record::merge(&mut records, on_disk);
+            record::prune(&mut records, unix_now());
+            records.clone()
+        };
+        files::write_atomically(
+            &folder.join(FILE),
+            &serde_json::to_vec(&Saved { version: VERSION, budgets })?,
+            Readers::Owner,
+        )
+    }
+}
+
+fn read(folder: &Path) -> io::Result<Records> {
+    let (path, mut bytes) = (folder.join(FILE), Vec::new());
+    match std::fs::File::open(&path) {
+        Ok(file) => file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Records::new()),
+        Err(error) => return Err(error),
+    };
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let text = files::decode(&bytes).unwrap_or_default();
+    let problem = match (serde_json::from_str(&text), serde_json::from_str(&text)) {
+        (Ok(Saved { version: VERSION, budgets }), _) if budgets.values().all(Record::is_sound) => return Ok(budgets),
+        (_, Ok(Versioned { version })) if version > VERSION => {
+            return Err(io::Error::other(format!(
+                "{FILE} has format {version}, from a newer politeproxy; upgrade this one, or give it another `state_dir`"
+            )));
+        }
+        (Err(error), _) => format!("at line {}, column {}", error.line(), error.column()),
+        (Ok(_), _) => "a value is out of range".into(),
+    };
+    std::fs::rename(&path, folder.join(SET_ASIDE))?;
+    tracing::warn!(
+        "{} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again",
+        path.display()
+    );
+    Ok(Records::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::politeness::Cause;
+    use crate::state::record::SavedPause;
+
+    fn paused() -> Record {
+        Record { pause: Some(SavedPause { cause: Cause::Quota, at: 0.0, until: 4e9 }), ..Record::default() }
+    }
+
+    #[test]
+    fn the_first_format_still_opens() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), include_str!("../../tests/data/hosts-v1.json")).unwrap();
+        let record = read(folder.path()).unwrap()["example.com"];
+        let limits = record.learned.unwrap().limits;
+        assert_eq!(
+            (record.pause.unwrap().cause, limits.rate, limits.concurrency),
+            (Cause::RetryAfter, Some(4.5), Some(6))
+        );
+    }
+
+    #[test]
+    fn daemons_that_write_at_once_keep_each_others_records() {
+        let folder = tempfile::tempdir().unwrap();
+        std::thread::scope(|scope| {
+            for daemon in ["a", "b"] {
+                let store = Store::open(folder.path());
+                scope.spawn(move || {
+                    for number in 0..20 {
+                        store.note(&format!("{daemon}{number}.test"), paused());
+                        store.write().unwrap();
+                    }
+                });
+            }
+        });
+        assert_eq!(Store::open(folder.path()).paused().len(), 40);
+    }
+
+    #[test]
+    fn a_newer_format_is_left_as_it_is() {
+        let (folder, newer) = (tempfile::tempdir().unwrap(), r#"{"version":2,"budgets":[]}"#);
+        std::fs::write(folder.path().join(FILE), newer).unwrap();
+        let store = Store::open(folder.path());
+        store.note("a.test", paused());
+        assert!(store.write().unwrap_err().to_string().contains("newer"));
+        assert_eq!(std::fs::read_to_string(folder.path().join(FILE)).unwrap(), newer);
+    }
+}

@@ -1,0 +1,50 @@
+//! Running out of file descriptors. It is the proxy's own trouble, so no site or exit is blamed for it.
+
+use std::io;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use tokio::time::sleep;
+
+use crate::error::{Failure, Outlook, Reason, Setback};
+
+/// Together, about as long as a refused connection is retried.
+const TRIES: u32 = 30;
+const GAP: Duration = Duration::from_millis(100);
+
+pub fn explains(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+/// For the system's resolver, which says that a name is unknown when it cannot open a file.
+pub fn is_on() -> bool {
+    UnixDatagram::unbound().is_err_and(|error| explains(&error))
+}
+
+pub fn failure() -> Failure {
+    let message =
+        "The proxy has run out of file descriptors; open fewer connections, or raise its limit on open files.";
+    Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1))
+}
+
+/// Retried for a moment, and at no cost in attempts, since nothing was asked of the network.
+pub fn setback() -> Setback {
+    Setback { outlook: Outlook::Refused, is_remembered: true, ..failure().into() }
+}
+
+pub fn setback_or(failure: Failure, otherwise: impl FnOnce(Failure) -> Setback) -> Setback {
+    if failure.reason == Reason::Overloaded { setback() } else { otherwise(failure) }
+}
+
+/// For a step outside the attempt loop.
+pub async fn wait_out<T, F: Future<Output = Result<T, Failure>>>(step: impl Fn() -> F) -> Result<T, Failure> {
+    for _ in 1..TRIES {
+        match step().await {
+            Err(failure) if failure.reason == Reason::Overloaded => {}
+            outcome => return outcome,
+        }
+        sleep(GAP).await;
+    }
+    step().await
+}

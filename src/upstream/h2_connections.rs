@@ -1,0 +1,215 @@
+//! HTTP/2 connections to sites, each shared by the requests of one route.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::client::{Builder, SendRequest};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Route;
+use super::connection::MAX_IDLE_TIME;
+use crate::net::http1::response::MAX_HEAD_BYTES;
+use crate::net::http2::SEND_BUFFER_BYTES;
+use crate::net::origin::Origin;
+use crate::net::stream::Stream;
+
+/// Beyond this or the site's own limit, another connection is opened: a request with a permit must not wait.
+const MAX_STREAMS: usize = 100;
+/// What a response reads ahead of a slow client. The connection has room for every stream's, so none starves another.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// Connections beyond this serve one request each.
+const MAX_SHARED: usize = 1024;
+/// How long a request waits to share a connection that another is opening, before it opens its own.
+const MAX_WAIT_TO_SHARE: Duration = Duration::from_secs(1);
+/// Time for a connection that is no longer wanted to say goodbye.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+const MAX_HTTP1_SITES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const REMEMBER_HTTP1: Duration = Duration::from_secs(3600);
+
+pub struct SharedConnections(Mutex<State>);
+
+struct State {
+    by_route: HashMap<Route, Vec<Arc<Link>>>,
+    count: usize,
+    /// Each is cancelled when its dial ends.
+    opening: HashMap<Route, CancellationToken>,
+    http1_sites: LruCache<Origin, (Http1, Instant)>,
+}
+
+/// Why a site is spoken to in HTTP/1.1.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Http1 {
+    /// It turned HTTP/2 down in the handshake, so there will be no connection to share.
+    Chosen,
+    /// It accepted HTTP/2 and then could not serve by it, so it is not offered again.
+    Required,
+}
+
+/// One connection. It closes once the store and every slot have let go of it.
+struct Link {
+    sender: SendRequest<Bytes>,
+    /// The slots taken, and when one was last given up.
+    usage: Mutex<(usize, Instant)>,
+    is_retired: AtomicBool,
+    _keep_open: oneshot::Sender<()>,
+}
+
+/// The right to one stream of a connection.
+pub struct StreamSlot {
+    link: Arc<Link>,
+    home: Arc<SharedConnections>,
+}
+
+/// Makes other requests for its route wait, until it is dropped.
+pub struct Opening<'a>(&'a SharedConnections, Route);
+
+impl Default for SharedConnections {
+    fn default() -> Self {
+        let http1_sites = LruCache::sparse(MAX_HTTP1_SITES);
+        Self(Mutex::new(State { by_route: HashMap::new(), count: 0, opening: HashMap::new(), http1_sites }))
+    }
+}
+
+impl SharedConnections {
+    /// A slot on a connection that is in use, or has been idle for less than `max_idle`.
+    pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<StreamSlot> {
+        if !route.offers_http2 {
+            return None;
+        }
+        let state = &mut *self.0.lock();
+        let links = state.by_route.get_mut(route)?;
+        state.count -= links.extract_if(.., |link| !link.is_usable(max_idle)).count();
+        links.iter().find(|link| link.has_room()).map(|link| self.slot(link.clone()))
+    }
+
+    /// Announces a dial, or else waits for the one that is under way.
+    pub async fn begin_opening(&self, route: &Route) -> Option<Opening<'_>> {
+        if !route.offers_http2 || !route.may_be_reused() || self.http1_reason(&route.origin).is_some() {
+            return None;
+        }
+        let under_way = {
+            let mut state = self.0.lock();
+            let Some(under_way) = state.opening.get(route) else {
+                state.opening.insert(route.clone(), CancellationToken::new());
+                return Some(Opening(self, route.clone()));
+            };
+            under_way.clone()
+        };
+        _ = timeout(MAX_WAIT_TO_SHARE, under_way.cancelled()).await;
+        None
+    }
+
+    /// Starts HTTP/2 on `stream`, for one request unless it is then offered for sharing.
+    pub async fn handshake(self: &Arc<Self>, stream: Stream) -> Result<StreamSlot, h2::Error> {
+        let (sender, connection) = Builder::new()
+            .enable_push(false)
+            .initial_max_send_streams(MAX_STREAMS)
+            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS as u32)
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
+            .max_send_buffer_size(SEND_BUFFER_BYTES)
+            .handshake(stream)
+            .await?;
+        let (_keep_open, unwanted) = oneshot::channel();
+        // Its errors reach its streams.
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = connection => {}
+                () = async { _ = unwanted.await; sleep(CLOSING_TIME).await } => {}
+            }
+        });
+        let usage = Mutex::new((0, Instant::now()));
+        Ok(self.slot(Arc::new(Link { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
+    }
+
+    pub fn share(&self, route: &Route, slot: &StreamSlot) {
+        let state = &mut *self.0.lock();
+        if route.may_be_reused() && state.count < MAX_SHARED {
+            state.count += 1;
+            state.by_route.entry(route.clone()).or_default().push(slot.link.clone());
+        }
+    }
+
+    pub fn http1_reason(&self, site: &Origin) -> Option<Http1> {
+        let known = self.0.lock().http1_sites.get(site).copied();
+        known.filter(|(_, since)| since.elapsed() < REMEMBER_HTTP1).map(|(reason, _)| reason)
+    }
+
+    pub fn note_http1(&self, site: &Origin, reason: Http1) {
+        self.0.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
+    }
+
+    /// Requests that are under way finish.
+    pub fn clear(&self) {
+        let state = &mut *self.0.lock();
+        (state.by_route, state.count) = (HashMap::new(), 0);
+        state.http1_sites.clear();
+    }
+
+    pub fn sweep(&self) {
+        let state = &mut *self.0.lock();
+        state.by_route.retain(|_, links| {
+            links.retain(|link| link.is_usable(MAX_IDLE_TIME));
+            !links.is_empty()
+        });
+        state.count = state.by_route.values().map(Vec::len).sum();
+    }
+
+    fn slot(self: &Arc<Self>, link: Arc<Link>) -> StreamSlot {
+        link.usage.lock().0 += 1;
+        StreamSlot { link, home: self.clone() }
+    }
+}
+
+impl Link {
+    fn is_usable(&self, max_idle: Duration) -> bool {
+        let (slots, last_used) = *self.usage.lock();
+        // A new handle is always ready, unless the connection has failed or had a GOAWAY.
+        let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        matches!(readiness, Poll::Ready(Ok(())))
+            && !self.is_retired.load(Relaxed)
+            && (slots > 0 || last_used.elapsed() < max_idle)
+    }
+
+    fn has_room(&self) -> bool {
+        self.usage.lock().0 < self.sender.current_max_send_streams().min(MAX_STREAMS)
+    }
+}
+
+impl StreamSlot {
+    pub fn sender(&self) -> SendRequest<Bytes> {
+        self.link.sender.clone()
+    }
+
+    /// No new request joins the connection. Those that are on it finish.
+    pub fn retire(&self) {
+        self.link.is_retired.store(true, Relaxed);
+    }
+
+    pub fn fall_back_to_http1(&self, site: &Origin) {
+        self.retire();
+        self.home.note_http1(site, Http1::Required);
+    }
+}
+
+impl Drop for StreamSlot {
+    fn drop(&mut self) {
+        let mut usage = self.link.usage.lock();
+        *usage = (usage.0 - 1, Instant::now());
+    }
+}
+
+impl Drop for Opening<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().opening.remove(&self.1).inspect(CancellationToken::cancel);
+    }
+}

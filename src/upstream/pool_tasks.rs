@@ -1,0 +1,124 @@
+//! What a pool does in the background: following its file, and checking its exits.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::{Request, StatusCode, header};
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::dial::Dialer;
+use super::pool::{Exit, Pool, Standing, Suspect};
+use super::provider_errors;
+use super::route::{Passage, Route};
+use crate::error::{ExitFault, Outlook, Reason, Setback, root_cause};
+use crate::net::http1::Client;
+use crate::settings::Check;
+
+/// A file is read once it has looked the same twice, this far apart.
+const POLL: Duration = Duration::from_millis(400);
+/// The checked URL is a site too: it gets no more than one request in this time, however many exits there are.
+const CHECK_GAP: Duration = Duration::from_millis(200);
+const CHECK_TIME: Duration = Duration::from_secs(10);
+
+pub async fn follow_file(pool: Weak<Pool>) {
+    let (mut seen, mut read) = (None, None);
+    loop {
+        sleep(POLL).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let look = move || {
+            let terms = pool.terms();
+            let file = terms.settings.file.as_ref()?;
+            let stamp = Some(stamp(&file.path));
+            if stamp == seen && stamp != read {
+                match file.read_again() {
+                    Ok(new) if new.exits == file.exits => {}
+                    Ok(new) => {
+                        let mut settings = terms.settings.clone();
+                        settings.file = Some(new);
+                        // After a reload meanwhile, the file is looked at afresh.
+                        pool.reconfigure(settings, terms.tls.clone(), Some(&terms)).then_some(())?;
+                        tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
+                    }
+                    Err(problem) => tracing::warn!(pool = pool.name, "keeping the last good list: {problem}"),
+                }
+            }
+            Some((stamp, if stamp == seen { stamp } else { read }))
+        };
+        (seen, read) = tokio::task::spawn_blocking(look).await.ok().flatten().unwrap_or_default();
+    }
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    let file = std::fs::metadata(path).ok()?;
+    Some((file.modified().ok()?, file.len(), file.ino(), file.ctime_nsec()))
+}
+
+pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
+    let mut last_round = None;
+    while let Some(pool) = pool.upgrade() {
+        let check = pool.terms().settings.check.clone();
+        if let Some(check) = check.filter(|check| last_round.is_none_or(|at: Instant| at.elapsed() >= check.interval)) {
+            let dialer = dialer.read().clone();
+            check_all(&pool, &check, &dialer).await;
+            last_round = Some(Instant::now());
+        }
+        drop(pool);
+        sleep(CHECK_GAP).await;
+    }
+}
+
+/// An exit is blamed for not reaching the URL only if another did. A round ends early if the URL refuses us.
+async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
+    let mut exits = pool.exits().into_iter().filter(|status| status.standing != Standing::Paused).peekable();
+    let (mut checking, mut suspects, mut any_worked) = (FuturesUnordered::new(), HashMap::new(), false);
+    let mut next = Instant::now();
+    while exits.peek().is_some() || !checking.is_empty() {
+        tokio::select! {
+            () = tokio::time::sleep_until(next), if exits.peek().is_some() => {
+                next = Instant::now() + CHECK_GAP;
+                checking.extend(exits.next().map(|status| async move { (ask(pool, &status.exit, check, dialer).await, status.exit) }));
+            }
+            Some((outcome, exit)) = checking.next() => match outcome {
+                Ok(StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => break,
+                Ok(_) => {
+                    any_worked = true;
+                    pool.worked(&exit);
+                }
+                Err(Setback { exit_fault: None | Some(ExitFault::Unclear), failure, .. }) => _ = suspects.insert(exit.id, (exit, failure)),
+                Err(Setback { exit_fault: Some(fault), failure, .. }) => pool.failed(&Suspect { exit, fault, is_trial: true, cause: failure.message }),
+            }
+        }
+    }
+    for (exit, failure) in suspects.into_values().filter(|_| any_worked) {
+        pool.failed(&Suspect { exit, fault: ExitFault::Unclear, is_trial: true, cause: failure.message });
+    }
+}
+
+async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, Setback> {
+    let passage = Some(Passage::new(exit.clone(), pool.terms(), None));
+    let route = Route { origin: check.origin.clone(), server_name: None, passage, is_raw: false, offers_http2: false };
+    let (stream, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
+    let request = Request::get(&check.path)
+        .header(header::HOST, check.origin.host_field())
+        .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
+    let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
+    let asking = async { Client::new(stream).ask(&route.address(&head)).await };
+    let failed = |cause: &str| {
+        Setback::sent(
+            Reason::UpstreamProxy,
+            Outlook::Passing,
+            format!("The check through {} failed ({cause}).", exit.label),
+        )
+    };
+    let response = timeout(CHECK_TIME, asking)
+        .await
+        .map_err(|_| failed("no answer"))?
+        .map_err(|error| failed(&root_cause(&error)))?;
+    provider_errors::judge(&route, &response).map(|()| response.status())
+}

@@ -1,0 +1,157 @@
+//! Tells a provider's own errors from the site's. Neither their bodies nor their headers are ever repeated: some
+//! quote the credentials.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, Response, StatusCode, header};
+use sfv::{List, ListEntry, Parser};
+
+use super::Route;
+use crate::error::{ExitFault, Outlook, Reason, Setback};
+use crate::net::origin::Origin;
+use crate::settings::PoolSettings;
+use crate::signal::Signal;
+
+/// Those of Bright Data, Oxylabs, Zyte and Squid.
+const MARKERS: [&str; 7] = [
+    "x-brd-error",
+    "x-brd-err-code",
+    "x-luminati-error",
+    "x-error-description",
+    "zyte-error-type",
+    "x-crawlera-error",
+    "x-squid-error",
+];
+/// Apify's.
+const OWN_STATUSES: std::ops::RangeInclusive<u16> = 590..=599;
+
+/// Whether a provider reports that the *site* has banned us. No other exit may be tried then.
+pub fn is_sites_ban(status: StatusCode, headers: &HeaderMap) -> bool {
+    let said = ["zyte-error-type", "x-crawlera-error"].map(|name| text(headers, name));
+    let is_ban =
+        |said: &String| matches!(status.as_u16(), 520 | 521) || said.contains("banned") || said.ends_with("-ban");
+    status.as_u16() >= 400 && said.iter().flatten().any(is_ban)
+}
+
+/// `Ok` if the response is the site's.
+pub fn judge<B>(route: &Route, response: &Response<B>) -> Result<(), Setback> {
+    let (status, headers) = (response.status(), response.headers());
+    match route.interpreter().filter(|passage| is_providers(status, headers, &passage.terms.settings)) {
+        Some(passage) => Err(setback(&passage.exit.label, &route.origin, status, headers, true)),
+        None => Ok(()),
+    }
+}
+
+fn is_providers(status: StatusCode, headers: &HeaderMap, pool: &PoolSettings) -> bool {
+    let code = status.as_u16();
+    let is_marked = code == 407
+        || OWN_STATUSES.contains(&code)
+        || pool.error_statuses.contains(&code)
+        || MARKERS.iter().any(|&name| headers.contains_key(name))
+        || pool.error_headers.iter().any(|name| headers.contains_key(name))
+        || is_tinyproxy(headers)
+        || proxy_status_error(headers).is_some();
+    // Another politeproxy's refusals are on the site's behalf.
+    let is_for_the_site = code != 407 && headers.contains_key("politeproxy-reason") || is_sites_ban(status, headers);
+    code >= 400 && is_marked && !is_for_the_site
+}
+
+/// For a response that is the exit's own. `was_asked` if it answers a request for a page, and not for a tunnel.
+pub fn setback(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap, was_asked: bool) -> Setback {
+    let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
+    let unreached = unreached_site(status, headers);
+    let (fault, advice) = match status.as_u16() {
+        // A site can send a 401 with any header, and has then seen the request.
+        401 | 402 if was_asked && !is_tinyproxy(headers) => (ExitFault::Unclear, "check its credentials"),
+        401 | 402 | 407 => (ExitFault::Unauthorized, "check its credentials, and that its plan is not spent"),
+        429 => (ExitFault::Busy(wait), "lower the pool's `max_concurrency`"),
+        503 if wait.is_some() && unreached.is_none() => (ExitFault::Busy(wait), "try again later"),
+        500.. if unreached.is_some() => (ExitFault::Unclear, "check the URL and that the site is up"),
+        500.. => (ExitFault::Unclear, "check that it can reach the site"),
+        _ => (ExitFault::Unclear, "check that it allows this destination"),
+    };
+    let message = format!("The upstream proxy {exit} answered {} for {}; {advice}.", status.as_u16(), site.authority());
+    let reason = unreached.filter(|_| fault == ExitFault::Unclear).unwrap_or(Reason::UpstreamProxy);
+    let outlook = if reason == Reason::Dns || status.is_client_error() { Outlook::Hopeless } else { Outlook::Refused };
+    let was_sent = was_asked && fault == ExitFault::Unclear && status != StatusCode::FORBIDDEN && unreached.is_none();
+    Setback { was_sent, ..Setback::unsent(reason, outlook, message).blaming(fault) }
+}
+
+/// Why the exit says that it never got a connection to the site.
+fn unreached_site(status: StatusCode, headers: &HeaderMap) -> Option<Reason> {
+    let said = text(headers, "x-squid-error").or_else(|| proxy_status_error(headers)).unwrap_or_default();
+    let says = |beginnings: &[&str]| beginnings.iter().any(|beginning| said.starts_with(beginning));
+    match status.as_u16() {
+        code if code == 593 || says(&["err_dns_fail", "dns_error"]) => Some(Reason::Dns),
+        594 => Some(Reason::Connect),
+        500 if is_tinyproxy(headers) => Some(Reason::Connect),
+        _ => says(&["err_connect_fail", "connection_refused", "connection_timeout"]).then_some(Reason::Connect),
+    }
+}
+
+/// RFC 9209: the last member is the proxy nearest to us. One that received a status only passed it on, though Bright
+/// Data gives one for its own errors too.
+fn proxy_status_error(headers: &HeaderMap) -> Option<String> {
+    let line = headers.get_all("proxy-status").iter().next_back()?;
+    let ListEntry::Item(member) = Parser::new(line.as_bytes()).parse::<List>().ok()?.pop()? else { return None };
+    let name = member
+        .bare_item
+        .as_token()
+        .map(|name| name.as_str())
+        .or(member.bare_item.as_string().map(|name| name.as_str()));
+    let is_own = !member.params.contains_key("received-status") || name.is_some_and(|name| name.starts_with("brd"));
+    let error = member.params.get("error").filter(|_| is_own)?;
+    Some(error.as_token().map(|token| token.as_str().into()).unwrap_or_default())
+}
+
+fn is_tinyproxy(headers: &HeaderMap) -> bool {
+    text(headers, header::SERVER.as_str()).is_some_and(|server| server.starts_with("tinyproxy"))
+}
+
+fn text(headers: &HeaderMap, name: &str) -> Option<String> {
+    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_providers_markers_are_known_and_a_sites_are_not_mistaken_for_them() {
+        let pool = PoolSettings {
+            error_headers: vec!["x-mine".parse().unwrap()],
+            error_statuses: vec![466],
+            ..PoolSettings::default()
+        };
+        for (status, name, value, expected) in [
+            (429, "x-brd-err-code", "client_10110", "provider"),
+            (502, "proxy-status", "brd.example; received-status=400; error=destination_ip_unroutable", "provider"),
+            (504, "proxy-status", "gate; error=connection_timeout", "provider"),
+            (429, "x-error-description", "threads", "provider"),
+            (503, "x-crawlera-error", "noslaves", "provider"),
+            (595, "a", "", "provider"),
+            (503, "x-squid-error", "ERR_DNS_FAIL 0", "provider"),
+            (401, "server", "tinyproxy/1.11.1", "provider"),
+            (429, "x-mine", "", "provider"),
+            (466, "a", "", "provider"),
+            (429, "via", "1.1 squid", "site"),
+            (429, "proxy-status", "gate; received-status=429", "site"),
+            (429, "proxy-status", "cdn; error=http_request_denied, gate", "site"),
+            (200, "x-error-description", "none", "site"),
+            (520, "a", "", "site"),
+            (520, "zyte-error-type", "/download/temporary-error", "ban"),
+            (503, "x-crawlera-error", "banned", "ban"),
+        ] {
+            let (status, headers) = (
+                StatusCode::from_u16(status).unwrap(),
+                HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]),
+            );
+            let found = match (is_providers(status, &headers, &pool), is_sites_ban(status, &headers)) {
+                (true, _) => "provider",
+                (false, true) => "ban",
+                (false, false) => "site",
+            };
+            assert_eq!(found, expected, "{status} {name}: {value}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Reading files as people save them, and writing files so that a crash never leaves half of one.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use crate::util::hash::hash;
+
+/// Far above any settings file, certificate bundle or list of exits.
+const MAX_TEXT_BYTES: u64 = 64 << 20;
+
+/// Reads UTF-8 or UTF-16 text, with or without a byte order mark, and ends every line with `\n`.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(io::Error::other("it is larger than 64 MiB"));
+    }
+    decode(&bytes).map_err(io::Error::other)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+            format!("line {line} is not UTF-8; save the file as UTF-8")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, rest) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is broken UTF-16; save the file as UTF-8".into())
+}
+
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner,
+    Everyone,
+}
+
+/// Replaces `path` in one step, so that a reader sees the old contents or the new, never a mix.
+pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // A temporary file starts out readable by its owner alone.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    #[cfg(unix)]
+    if let Readers::Everyone = readers {
+        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    }
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// A name under the state directory for a file that clients read. Runs with different daemons never share one by mistake.
+pub fn named_after(contents: &[u8], extension: &str) -> String {
+    format!("clients/{:016x}.{extension}", hash(contents))
+}
+
+/// Keeps other daemons that share `folder` out until the returned file is dropped.
+pub fn lock_folder(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::options().create(true).append(true).open(folder.join(".lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn encodings_and_line_ends_give_the_same_text() {
+        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for bytes in [
+            "\u{feff}a\r\né\r".as_bytes().to_vec(),
+            utf16("\u{feff}a\r\né\n", u16::to_le_bytes),
+            utf16("\u{feff}a\né\n", u16::to_be_bytes),
+            utf16("a\né\n", u16::to_le_bytes),
+        ] {
+            assert_eq!(decode(&bytes).unwrap(), "a\né\n");
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_reported_by_line() {
+        assert_eq!(decode(b"a\ncaf\xe9").unwrap_err(), "line 2 is not UTF-8; save the file as UTF-8");
+    }
+}

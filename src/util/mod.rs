@@ -1,0 +1,5 @@
+//! Plumbing that knows nothing of proxies.
+
+pub mod detach_on_drop;
+pub mod files;
+pub mod hash;
