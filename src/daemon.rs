@@ -13,11 +13,11 @@ use crate::fleet::Fleet;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
-use crate::scheduler::{Outside, Scheduler};
+use crate::scheduler::{Scheduler, StateSinks};
 use crate::settings::Settings;
-use crate::state::store::Store;
+use crate::state::store::StateStore;
 use crate::tls;
-use crate::upstream::{Guard, Upstream};
+use crate::upstream::{DestinationGuard, Upstream};
 
 /// How often idle connections and idle hosts are looked over.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
@@ -27,7 +27,7 @@ const BACKLOG: u32 = 4096;
 
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
-    store: Arc<Store>,
+    store: Arc<StateStore>,
     serving: JoinHandle<()>,
     fixed_at_start: Vec<(&'static str, String)>,
 }
@@ -41,10 +41,10 @@ impl Daemon {
         let (listener, admin_listener) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
         (settings.listen, settings.admin) = (listener.local_addr()?, admin_listener.local_addr()?);
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
-        let store = Arc::new(Store::open(&settings.state_dir));
+        let store = Arc::new(StateStore::open(&settings.state_dir));
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
         let (fleet, inbox) = settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots)).transpose()?.unzip();
-        let scheduler = Arc::new(Scheduler::new(Arc::new(Outside { store: store.clone(), fleet: fleet.clone() })));
+        let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks { store: store.clone(), fleet: fleet.clone() })));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
@@ -85,7 +85,7 @@ impl Daemon {
             _ = self.serving => true,
             _ = cut_short => false,
         };
-        if let Some(fleet) = &self.proxy.fetcher.scheduler.outside.fleet {
+        if let Some(fleet) = &self.proxy.fetcher.scheduler.sinks.fleet {
             fleet.leave().await;
         }
         _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.save()).await;
@@ -93,8 +93,12 @@ impl Daemon {
     }
 }
 
-fn guard(settings: &Settings) -> Guard {
-    Guard { listen: settings.listen, admin: settings.admin, allowed: settings.access.allow_destinations.clone() }
+fn guard(settings: &Settings) -> DestinationGuard {
+    DestinationGuard {
+        listen: settings.listen,
+        admin: settings.admin,
+        allowed: settings.access.allow_destinations.clone(),
+    }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {

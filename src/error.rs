@@ -87,9 +87,9 @@ pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
 
 /// One attempt's failure, and what it means for the next.
 #[derive(Clone, Debug)]
-pub struct Setback {
+pub struct AttemptError {
     pub failure: Failure,
-    pub outlook: Outlook,
+    pub retryability: Retryability,
     /// Whether the site may have seen the request. One that never left can always be tried again.
     pub was_sent: bool,
     /// Whether this repeats a failure of a moment ago, with no new try on the network.
@@ -110,30 +110,30 @@ pub enum ExitFault {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum Retryability {
     /// Trying again would change nothing: an unknown name, a bad certificate.
-    Hopeless,
+    Permanent,
     /// Nothing listens there. It may be restarting, which takes seconds or else much too long.
     Refused,
     /// A timeout or a reset.
-    Passing,
+    Transient,
     /// A reused connection had been closed by the other end, which says nothing about the site's health.
     Stale,
 }
 
-impl Setback {
-    pub fn unsent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
+impl AttemptError {
+    pub fn unsent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {
         Self {
             failure: Failure::new(reason, message),
-            outlook,
+            retryability,
             was_sent: false,
             is_remembered: false,
             exit_fault: None,
         }
     }
 
-    pub fn sent(reason: Reason, outlook: Outlook, message: impl Into<String>) -> Self {
-        Self { was_sent: true, ..Self::unsent(reason, outlook, message) }
+    pub fn sent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {
+        Self { was_sent: true, ..Self::unsent(reason, retryability, message) }
     }
 
     pub fn blaming(self, fault: ExitFault) -> Self {
@@ -142,7 +142,7 @@ impl Setback {
 
     /// Whether nothing was asked of the network, so that this counts as no attempt.
     pub fn is_free(&self) -> bool {
-        self.is_remembered || self.outlook == Outlook::Stale && !self.was_sent
+        self.is_remembered || self.retryability == Retryability::Stale && !self.was_sent
     }
 
     pub fn concerns_the_site(&self) -> bool {
@@ -154,8 +154,8 @@ impl Setback {
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for AttemptError {
     fn from(failure: Failure) -> Self {
-        Self { failure, outlook: Outlook::Hopeless, was_sent: false, is_remembered: false, exit_fault: None }
+        Self { failure, retryability: Retryability::Permanent, was_sent: false, is_remembered: false, exit_fault: None }
     }
 }

@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::fleet::FleetReport;
-use super::guard::Guard;
-use super::hosts::{HostReport, Selection};
+use super::guard::AdminGuard;
+use super::hosts::{HostQuery, HostReport};
 use super::pools::PoolReport;
 use super::{TEXT, not_found, reply, wrong_method};
 use crate::net::origin::{Origin, Scheme};
@@ -34,7 +34,7 @@ pub struct FailedUrls {
     pub is_complete: bool,
 }
 
-pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &str) -> Response<Body> {
+pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, path: &str) -> Response<Body> {
     let words: Vec<&str> = path.trim_end_matches('/').split('/').collect();
     let is_change = matches!(words[..], ["hosts", _, "pause" | "resume"]);
     if is_change != (request.method() == Method::POST)
@@ -65,7 +65,7 @@ pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &s
         ["hosts"] => {
             let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
             let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
-            let selection = Selection {
+            let selection = HostQuery {
                 search: search.trim(),
                 sort: &sort,
                 offset,
@@ -89,11 +89,11 @@ pub fn route<B>(proxy: &Proxy, guard: &Guard<'_>, request: &Request<B>, path: &s
             version: env!("CARGO_PKG_VERSION").into(),
             listen: proxy.settings().listen,
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
-            requests: proxy.ledger.requests(),
+            requests: proxy.tracker.requests(),
         }),
         ["fleet"] => json(&FleetReport::of(proxy)),
         ["failed"] => {
-            let (urls, is_complete) = proxy.ledger.failed_since(number("since").unwrap_or(0) as u64);
+            let (urls, is_complete) = proxy.tracker.failed_since(number("since").unwrap_or(0) as u64);
             json(&FailedUrls { urls, is_complete })
         }
         ["pools"] => {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::protocol::Touch;
+use crate::fleet::protocol::RedisState;
 use crate::proxy::Proxy;
 
 #[derive(Serialize, Deserialize)]
@@ -17,14 +17,14 @@ pub struct FleetReport {
 
 impl FleetReport {
     pub fn of(proxy: &Proxy) -> Option<Self> {
-        let fleet = proxy.fetcher.scheduler.outside.fleet.as_ref()?;
-        let roster = fleet.roster();
-        let connected = if roster.touch == Touch::Connected { roster.here.len() } else { 0 };
+        let fleet = proxy.fetcher.scheduler.sinks.fleet.as_ref()?;
+        let members = fleet.members();
+        let connected = if members.redis == RedisState::Connected { members.here.len() } else { 0 };
         Some(Self {
-            degraded: roster.touch == Touch::Degraded,
+            degraded: members.redis == RedisState::Degraded,
             problem: fleet.problem(),
             connected,
-            cut_off: roster.here.len() + roster.cut_off.len() - connected,
+            cut_off: members.here.len() + members.cut_off.len() - connected,
             redis_operations: fleet.operations(),
         })
     }

@@ -9,12 +9,12 @@ use crate::settings::Secret;
 
 pub type Denial = (StatusCode, &'static str);
 
-pub struct Guard<'a> {
+pub struct AdminGuard<'a> {
     pub address: SocketAddr,
     pub token: Option<&'a Secret>,
 }
 
-impl Guard<'_> {
+impl AdminGuard<'_> {
     /// A page that points its own name at this machine (DNS rebinding) still sends that name as `Host`.
     pub fn check_reading(&self, headers: &HeaderMap) -> Result<(), Denial> {
         let host = text(headers, header::HOST.as_str())
@@ -87,7 +87,7 @@ mod tests {
         ] {
             let field =
                 |line: &str| line.split_once(": ").map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            let outcome = Guard { address: address.parse().unwrap(), token }
+            let outcome = AdminGuard { address: address.parse().unwrap(), token }
                 .check_changing(&fields.split('|').filter_map(field).collect());
             assert_eq!(outcome.map_or_else(|(status, _)| status.as_u16(), |()| 200), expected, "{fields}");
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::scheduler::{Event, HostRow, RetryReason, SLICE_SECONDS, Status, rounded};
+use crate::scheduler::{BudgetStatus, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
 
@@ -50,7 +50,7 @@ pub struct History {
 }
 
 /// Which hosts a list shows, and in what order.
-pub struct Selection<'a> {
+pub struct HostQuery<'a> {
     pub search: &'a str,
     /// A field, with `-` before it for the largest first.
     pub sort: &'a str,
@@ -59,7 +59,7 @@ pub struct Selection<'a> {
     pub with_history: bool,
 }
 
-impl Selection<'_> {
+impl HostQuery<'_> {
     /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that field.
     pub fn apply(&self, mut rows: Vec<HostRow>) -> Option<(Vec<HostReport>, usize)> {
         let field = self.sort.trim_start_matches('-');
@@ -89,7 +89,7 @@ impl Selection<'_> {
         });
         let (count, shown) = (found.len(), found.into_iter().skip(self.offset).take(self.limit));
         let with_history = |(report, row): (HostReport, &HostRow)| {
-            let history = self.with_history.then(|| row.tally.history());
+            let history = self.with_history.then(|| row.stats.history());
             HostReport {
                 history: history.map(|(attempts, errors)| History { step_seconds: SLICE_SECONDS, attempts, errors }),
                 ..report
@@ -101,24 +101,24 @@ impl Selection<'_> {
 
 impl HostReport {
     pub fn of(row: &HostRow) -> Self {
-        let (status, minute, just_now) = (row.budget.status(), row.tally.last_minute(), row.tally.just_now());
-        let Status { rate, window, in_flight, pause, constraint, limits, lesson, .. } = status;
-        let queued = status.queued + row.tally.waiting_aside();
+        let (status, minute, just_now) = (row.budget.status(), row.stats.last_minute(), row.stats.just_now());
+        let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
+        let queued = status.queued + row.stats.waiting_aside();
         let state = match pause {
             _ if status.blocked.is_some() => "blocked",
             Some(_) => "paused",
             None if in_flight > 0 || queued > 0 || just_now.attempts > 0 => "active",
             None => "idle",
         };
-        let events = row.tally.totals();
-        let sum = |counts: fn(Event) -> bool| {
+        let events = row.stats.totals();
+        let sum = |counts: fn(HostEvent) -> bool| {
             events.iter().filter(|(event, _)| counts(*event)).map(|(_, total)| total).sum::<u64>()
         };
         let totals = Totals {
-            pages: sum(|event| matches!(event, Event::ClientResponse(..400))),
-            failures: sum(|event| matches!(event, Event::ClientResponse(400..))),
-            throttles_absorbed: sum(|event| event == Event::Retry(RetryReason::Throttled)),
-            waited_seconds: sum(|event| event == Event::Waited) as f64 / 1000.0,
+            pages: sum(|event| matches!(event, HostEvent::ClientResponse(..400))),
+            failures: sum(|event| matches!(event, HostEvent::ClientResponse(400..))),
+            throttles_absorbed: sum(|event| event == HostEvent::Retry(RetryReason::Throttled)),
+            waited_seconds: sum(|event| event == HostEvent::Waited) as f64 / 1000.0,
         };
         Self {
             host: row.host.to_string(),
@@ -128,8 +128,8 @@ impl HostReport {
             explanation: constraint.explanation().into(),
             rate_limit: rounded(rate),
             concurrency_limit: window,
-            learned_rate: lesson.rate.map(rounded),
-            learned_concurrency: lesson.concurrency,
+            learned_rate: learned.rate.map(rounded),
+            learned_concurrency: learned.concurrency,
             max_rate: rounded(limits.max_rate),
             max_concurrency: limits.max_concurrency,
             rate: rounded(just_now.rate()),
@@ -138,8 +138,8 @@ impl HostReport {
             in_flight,
             queued,
             pause_seconds: (status.stopped_for() * 10.0).ceil() / 10.0,
-            tunnelled: sum(|event| event == Event::TunnelOpened) > 0
-                && sum(|event| matches!(event, Event::SiteResponse(_))) == 0,
+            tunnelled: sum(|event| event == HostEvent::TunnelOpened) > 0
+                && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0,
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
             totals,
             history: None,

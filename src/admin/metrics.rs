@@ -11,7 +11,7 @@ use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
-use crate::scheduler::{CacheResult, Event, HostRow, OTHER_STATUS, Recent};
+use crate::scheduler::{CacheResult, HostEvent, HostRow, OTHER_STATUS, Recent};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -66,14 +66,14 @@ pub fn render(proxy: &Proxy) -> String {
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
     for row in &labelled {
         let (host, status) = (row.host.as_str(), row.budget.status());
-        families.add_totals(host, row.tally.totals());
+        families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
         families.gauge(BLOCKED, &[("host", host)], status.blocked.is_some().into());
     }
-    for (event, count) in others.iter().flat_map(|row| row.tally.totals()) {
+    for (event, count) in others.iter().flat_map(|row| row.stats.totals()) {
         match other_totals.iter_mut().find(|(known, _)| *known == event) {
             Some((_, total)) => *total += count,
             None => other_totals.push((event, count)),
@@ -94,8 +94,8 @@ pub fn render(proxy: &Proxy) -> String {
 struct Families(BTreeMap<&'static str, MetricFamily>);
 
 impl Families {
-    fn add_totals(&mut self, host: &str, totals: Vec<(Event, u64)>) {
-        let is_saving = |event| matches!(event, Event::Cache(CacheResult::Hit | CacheResult::Collapsed));
+    fn add_totals(&mut self, host: &str, totals: Vec<(HostEvent, u64)>) {
+        let is_saving = |event| matches!(event, HostEvent::Cache(CacheResult::Hit | CacheResult::Collapsed));
         self.counter(
             SAVED,
             &[("host", host)],
@@ -103,18 +103,18 @@ impl Families {
         );
         for (event, total) in totals {
             let (name, label, value) = match event {
-                Event::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
-                Event::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
-                Event::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
-                Event::TunnelOpened => continue,
-                Event::Waited => {
+                HostEvent::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
+                HostEvent::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
+                HostEvent::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
+                HostEvent::TunnelOpened => continue,
+                HostEvent::Waited => {
                     self.counter(WAITED, &[("host", host)], total as f64 / 1000.0);
                     continue;
                 }
-                Event::Cache(result) => (CACHE_REQUESTS, "result", result.as_str().into()),
-                Event::ClientResponse(code) => (CLIENT_RESPONSES, "code", code_label(code)),
-                Event::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
-                Event::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
+                HostEvent::Cache(result) => (CACHE_REQUESTS, "result", result.as_str().into()),
+                HostEvent::ClientResponse(code) => (CLIENT_RESPONSES, "code", code_label(code)),
+                HostEvent::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
+                HostEvent::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
             };
             self.counter(name, &[("host", host), (label, &value)], total as f64);
         }
@@ -124,9 +124,9 @@ impl Families {
         let (mut recent, mut in_flight, mut queued) = (Recent::default(), 0, 0);
         let mut budgets = HashSet::new();
         for row in rows {
-            let minute = row.tally.last_minute();
+            let minute = row.stats.last_minute();
             (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
-            queued += row.tally.waiting_aside();
+            queued += row.stats.waiting_aside();
             if budgets.insert(&row.budget.key) {
                 let status = row.budget.status();
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub use api::{FailedUrls, Info};
 pub use fleet::FleetReport;
-use guard::Guard;
+use guard::AdminGuard;
 pub use hosts::{HostReport, Totals};
 
 use crate::net::stream::{self, Body};
@@ -60,7 +60,7 @@ fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
         );
     }
     let settings = proxy.settings();
-    let guard = Guard { address: settings.admin, token: settings.access.admin_token.as_ref() };
+    let guard = AdminGuard { address: settings.admin, token: settings.access.admin_token.as_ref() };
     match request.uri().path() {
         path if path.starts_with("/api/") => api::route(proxy, &guard, request, &path["/api/".len()..]),
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => wrong_method("GET, HEAD"),

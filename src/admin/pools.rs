@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::upstream::{Pool, Standing, Traffic};
+use crate::upstream::{ExitState, Pool, Traffic};
 
 #[derive(Serialize)]
 pub struct PoolReport {
@@ -44,18 +44,18 @@ impl PoolReport {
     /// The counts cover every exit, and the list the first `listed`.
     pub fn of(pool: &Pool, listed: usize) -> Self {
         let (exits, now) = (pool.exits(), Instant::now());
-        let count = |standing| exits.iter().filter(|exit| exit.standing == standing).count();
+        let count = |state| exits.iter().filter(|exit| exit.state == state).count();
         Self {
             name: pool.name.clone(),
-            up: count(Standing::Up),
-            paused: count(Standing::Paused),
-            ejected: count(Standing::Ejected),
+            up: count(ExitState::Up),
+            paused: count(ExitState::Paused),
+            ejected: count(ExitState::Ejected),
             in_flight: exits.iter().map(|exit| exit.in_flight).sum(),
             traffic: TrafficReport::of(&pool.traffic),
             exits: (exits.into_iter().take(listed))
                 .map(|status| ExitReport {
                     exit: status.exit.label.clone(),
-                    state: status.standing.as_str(),
+                    state: status.state.as_str(),
                     rest_seconds: status.usable_at.map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
                     weight: status.weight,
                     in_flight: status.in_flight,

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, res
 use tokio::time::Instant;
 
 use super::directives::{self, Directives};
-use super::keys::{self, Key};
+use super::keys::{self, CacheKey};
 use crate::net::stream::{self, Body};
 use crate::settings::CacheMode;
 
@@ -17,10 +17,10 @@ const BYTES_PER_FIELD: usize = 192;
 const BYTES_PER_ENTRY: usize = 512;
 
 #[derive(Clone)]
-pub struct Entry {
-    pub identity: Key,
+pub struct CacheEntry {
+    pub identity: CacheKey,
     varies_by: Vec<HeaderName>,
-    variant: Key,
+    variant: CacheKey,
     head: response::Parts,
     body: Bytes,
     received_at: Instant,
@@ -30,15 +30,20 @@ pub struct Entry {
 }
 
 /// A request, as far as the cache must remember it until its response comes.
-pub struct Asked {
+pub struct CacheRequest {
     pub headers: HeaderMap,
-    pub identity: Key,
+    pub identity: CacheKey,
     pub mode: CacheMode,
 }
 
-impl Entry {
+impl CacheEntry {
     /// With no body yet. `None` if the response may not be stored, or would be of no use.
-    pub fn new(asked: &Asked, head: &response::Parts, latency: Duration, now: (Instant, SystemTime)) -> Option<Self> {
+    pub fn new(
+        asked: &CacheRequest,
+        head: &response::Parts,
+        latency: Duration,
+        now: (Instant, SystemTime),
+    ) -> Option<Self> {
         let (headers, told) = (&head.headers, Directives::read(&head.headers));
         let mut vary = directives::items(headers, &header::VARY);
         let (lifetime, age_when_received) = match asked.mode {
@@ -101,7 +106,7 @@ impl Entry {
         Self { body, ..self }
     }
 
-    pub fn suits(&self, identity: Key, request: &HeaderMap) -> bool {
+    pub fn suits(&self, identity: CacheKey, request: &HeaderMap) -> bool {
         self.identity == identity && self.variant == keys::variant(request, &self.varies_by)
     }
 
@@ -111,12 +116,12 @@ impl Entry {
     }
 
     /// Whether it answers a request with these directives, with no word from the site.
-    pub fn satisfies(&self, wishes: &Directives, now: Instant) -> bool {
+    pub fn satisfies(&self, directives: &Directives, now: Instant) -> bool {
         let (age, seconds) = (self.age(now), |wish: Option<u64>| Duration::from_secs(wish.unwrap_or(0)));
-        let lifetime = self.lifetime + seconds(wishes.max_stale.filter(|_| self.may_go_stale));
-        !wishes.no_cache
-            && wishes.max_age.is_none_or(|most| age < Duration::from_secs(most))
-            && age + seconds(wishes.min_fresh) < lifetime
+        let lifetime = self.lifetime + seconds(directives.max_stale.filter(|_| self.may_go_stale));
+        !directives.no_cache
+            && directives.max_age.is_none_or(|most| age < Duration::from_secs(most))
+            && age + seconds(directives.min_fresh) < lifetime
     }
 
     /// The fields that ask the site whether this is still good.
@@ -195,7 +200,7 @@ fn is_worth_keeping(head: &response::Parts) -> bool {
         || matches!(head.status.as_u16(), 301..=303 | 307 | 308) && !head.headers.contains_key(header::SET_COOKIE)
 }
 
-fn may_be_stored(asked: &Asked, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
+fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
     let is_for_all = told.public || told.s_maxage.is_some();
     let has_storable_status = match head.status.as_u16() {
         200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => true,
@@ -234,11 +239,11 @@ mod tests {
         text.split('|').filter_map(field).collect()
     }
 
-    fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<Entry> {
+    fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<CacheEntry> {
         let (mut head, ()) = Response::builder().status(status).body(()).unwrap().into_parts();
         head.headers = fields(response);
-        let asked = Asked { headers: fields(request), identity: 0, mode };
-        Entry::new(&asked, &head, Duration::ZERO, (Instant::now(), httpdate::parse_http_date(DATE).unwrap()))
+        let asked = CacheRequest { headers: fields(request), identity: 0, mode };
+        CacheEntry::new(&asked, &head, Duration::ZERO, (Instant::now(), httpdate::parse_http_date(DATE).unwrap()))
     }
 
     fn fresh_for(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<u64> {

@@ -15,7 +15,7 @@ use crate::net::stream::{Body, BoxError};
 /// What a piece costs beyond its data, so that a trickle of single bytes is bounded too.
 const BYTES_PER_PIECE: usize = 64;
 
-pub struct Filling {
+pub struct CacheFill {
     pub leader: Option<Leader>,
     pub max_bytes: usize,
     /// Shared by every body on its way into the store.
@@ -29,7 +29,7 @@ enum Piece {
     Last(Option<Result<Frame<Bytes>, BoxError>>),
 }
 
-impl Filling {
+impl CacheFill {
     /// Gives the body for the client. `store` is called only with a whole one.
     pub fn start(self, body: Body, store: impl FnOnce(Bytes) + Send + 'static) -> Body {
         if body.is_end_stream() {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::keys::Key;
+use super::keys::CacheKey;
 
 /// After an answer that could not be shared, nobody waits for that request again for this long.
 const UNSHARED_FOR: Duration = Duration::from_secs(600);
@@ -20,8 +20,8 @@ const MAX_UNSHARED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 pub struct Flights(Arc<Mutex<State>>);
 
 struct State {
-    leaders: HashMap<Key, watch::Sender<Landing>>,
-    unshared: LruCache<Key, Instant>,
+    leaders: HashMap<CacheKey, watch::Sender<Landing>>,
+    unshared: LruCache<CacheKey, Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ pub enum Seat {
 /// Dropping it lets the followers go.
 pub struct Leader {
     flights: Flights,
-    key: Key,
+    key: CacheKey,
     sender: watch::Sender<Landing>,
 }
 
@@ -52,7 +52,7 @@ impl Default for State {
 }
 
 impl Flights {
-    pub fn board(&self, key: Key) -> Seat {
+    pub fn board(&self, key: CacheKey) -> Seat {
         let mut state = self.0.lock();
         if state.unshared.peek(&key).is_some_and(|at| at.elapsed() < UNSHARED_FOR) {
             return Seat::Alone;
@@ -65,7 +65,7 @@ impl Flights {
         Seat::Leader(Leader { flights: self.clone(), key, sender })
     }
 
-    pub fn followers(&self, key: Key) -> usize {
+    pub fn followers(&self, key: CacheKey) -> usize {
         self.0.lock().leaders.get(&key).map_or(0, watch::Sender::receiver_count)
     }
 }

@@ -5,23 +5,23 @@ use parking_lot::Mutex;
 use url::{Position, Url};
 
 use super::keys;
-use super::store::Store;
-use crate::fetch::Job;
+use super::store::CacheStore;
+use crate::fetch::RequestContext;
 
 /// Invalidates when dropped: a request that got no answer, or whose client left, may have changed the page all the same.
-pub struct Change<'a> {
-    pub store: &'a Mutex<Store>,
-    pub job: &'a Job,
+pub struct Invalidation<'a> {
+    pub store: &'a Mutex<CacheStore>,
+    pub context: &'a RequestContext,
     /// The request's own comes first.
     pub paths: Vec<String>,
 }
 
-impl Change<'_> {
+impl Invalidation<'_> {
     pub fn answered<B>(&mut self, response: &Response<B>) {
         if response.status().as_u16() >= 400 {
             return self.paths.clear();
         }
-        let Ok(base) = Url::parse(&format!("{}{}", self.job.origin, self.paths[0])) else { return };
+        let Ok(base) = Url::parse(&format!("{}{}", self.context.origin, self.paths[0])) else { return };
         let named = [header::LOCATION, header::CONTENT_LOCATION]
             .into_iter()
             .filter_map(|name| base.join(response.headers().get(name)?.to_str().ok()?).ok());
@@ -33,8 +33,8 @@ impl Change<'_> {
     }
 }
 
-impl Drop for Change<'_> {
+impl Drop for Invalidation<'_> {
     fn drop(&mut self) {
-        self.paths.iter().for_each(|path| self.store.lock().invalidate(keys::url(self.job, path)));
+        self.paths.iter().for_each(|path| self.store.lock().invalidate(keys::url(self.context, path)));
     }
 }

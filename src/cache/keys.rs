@@ -5,34 +5,40 @@ use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::fetch::Job;
+use crate::fetch::RequestContext;
 
-pub type Key = u128;
+pub type CacheKey = u128;
 
 static SECRETS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
 
-fn key(value: impl Hash) -> Key {
-    Key::from(SECRETS[0].hash_one(&value)) << 64 | Key::from(SECRETS[1].hash_one(&value))
+fn key(value: impl Hash) -> CacheKey {
+    CacheKey::from(SECRETS[0].hash_one(&value)) << 64 | CacheKey::from(SECRETS[1].hash_one(&value))
 }
 
-pub fn url(job: &Job, path_and_query: &str) -> Key {
-    key((&job.origin, path_and_query))
+pub fn url(context: &RequestContext, path_and_query: &str) -> CacheKey {
+    key((&context.origin, path_and_query))
 }
 
 /// Who is asking, as far as the site could tell. Any header that is not known to be harmless may be a credential.
-pub fn identity(job: &Job, headers: &HeaderMap) -> Key {
+pub fn identity(context: &RequestContext, headers: &HeaderMap) -> CacheKey {
     let mut telling: Vec<(&str, &HeaderValue)> =
         headers.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| !is_harmless(name)).collect();
     telling.sort_by_key(|&(name, _)| name);
-    key((telling, &job.server_name, job.pool.as_ref().map(|pool| &pool.name), &job.session, job.policy.cache))
+    key((
+        telling,
+        &context.server_name,
+        context.pool.as_ref().map(|pool| &pool.name),
+        &context.session,
+        context.policy.cache,
+    ))
 }
 
-pub fn variant(headers: &HeaderMap, varies_by: &[HeaderName]) -> Key {
+pub fn variant(headers: &HeaderMap, varies_by: &[HeaderName]) -> CacheKey {
     key(varies_by.iter().map(|name| headers.get_all(name).iter().collect()).collect::<Vec<Vec<_>>>())
 }
 
 /// Requests that only the fields which sites usually vary by could tell apart.
-pub fn flight(url: Key, identity: Key, headers: &HeaderMap) -> Key {
+pub fn flight(url: CacheKey, identity: CacheKey, headers: &HeaderMap) -> CacheKey {
     key((
         url,
         identity,

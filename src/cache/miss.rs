@@ -7,29 +7,29 @@ use http::{Request, Response, StatusCode, header, request};
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::entry::{self, Asked, Entry};
-use super::fill::Filling;
+use super::entry::{self, CacheEntry, CacheRequest};
+use super::fill::CacheFill;
 use super::flights::Leader;
-use super::keys::Key;
+use super::keys::CacheKey;
 use super::{Cache, Outcome, tell};
 use crate::error::Reason;
-use crate::fetch::{Effort, Fetcher, Job, is_endless};
+use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
 use crate::signal::Kind;
 
-pub struct Trip {
+pub struct CacheMiss {
     pub cache: Cache,
-    pub url: Key,
-    pub asked: Asked,
+    pub url: CacheKey,
+    pub asked: CacheRequest,
     /// The stale response, if there is one.
-    pub stored: Option<Arc<Entry>>,
+    pub stored: Option<Arc<CacheEntry>>,
     pub may_store: bool,
     pub leader: Option<Leader>,
 }
 
-impl Trip {
-    pub async fn make(mut self, fetcher: Arc<Fetcher>, job: Job, mut head: request::Parts) -> Outcome {
+impl CacheMiss {
+    pub async fn make(mut self, fetcher: Arc<Fetcher>, context: RequestContext, mut head: request::Parts) -> Outcome {
         let conditions = self.stored.as_ref().map(|entry| entry.conditions()).unwrap_or_default();
         if !conditions.is_empty() {
             [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
@@ -38,9 +38,9 @@ impl Trip {
             head.headers.extend(conditions.iter().cloned());
         }
         let began = Instant::now();
-        let (result, effort) = fetcher.fetch(&job, Request::from_parts(head, Body::default())).await;
+        let (result, stats) = fetcher.fetch(&context, Request::from_parts(head, Body::default())).await;
         let result = match result {
-            Ok(response) => Ok(self.receive(&job, (response, effort), !conditions.is_empty(), began)),
+            Ok(response) => Ok(self.receive(&context, (response, stats), !conditions.is_empty(), began)),
             Err(failure) => {
                 // A leader that only ran out of its own time hands over. Any other failure, all may meet at once.
                 let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
@@ -48,19 +48,19 @@ impl Trip {
                 Err(failure)
             }
         };
-        (result, effort)
+        (result, stats)
     }
 
     fn receive(
         self,
-        job: &Job,
-        (response, effort): (Response<Body>, Effort),
+        context: &RequestContext,
+        (response, stats): (Response<Body>, FetchStats),
         was_conditional: bool,
         began: Instant,
     ) -> Response<Body> {
         let Self { cache, url, asked, stored, may_store, leader } = self;
         let (mut head, body) = response.into_parts();
-        let is_served = effort.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
+        let is_served = stats.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
 
         let cause = match &stored {
             Some(entry) if entry.time_left(began).is_some() => "request",
@@ -79,7 +79,7 @@ impl Trip {
             || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
         let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
         let entry = (may_store && is_served && fits)
-            .then(|| Entry::new(&asked, &head, effort.latency, (Instant::now(), SystemTime::now())))
+            .then(|| CacheEntry::new(&asked, &head, stats.latency, (Instant::now(), SystemTime::now())))
             .flatten();
         let leader = match leader {
             Some(leader) if entry.as_ref().is_none_or(|entry| entry.time_left(Instant::now()).is_none()) => {
@@ -96,7 +96,8 @@ impl Trip {
         detail += if entry.is_some() { "; stored" } else { "" };
         let result = if renewed_body.is_some() { CacheResult::Revalidated } else { CacheResult::Miss };
         let store = cache.store.clone();
-        let put = move |asked: &Asked, entry| store.lock().put(url, (asked.identity, &asked.headers), entry, began);
+        let put =
+            move |asked: &CacheRequest, entry| store.lock().put(url, (asked.identity, &asked.headers), entry, began);
         let mut response = match (renewed_body, entry) {
             (Some(body), entry) => {
                 put(&asked, entry.map(|entry| entry.with_body(body.clone())));
@@ -104,7 +105,7 @@ impl Trip {
                 entry::respond(head, body, &asked.headers)
             }
             (None, Some(entry)) => {
-                let filling = Filling { leader, max_bytes: cache.max_body_bytes, memory: cache.memory };
+                let filling = CacheFill { leader, max_bytes: cache.max_body_bytes, memory: cache.memory };
                 Response::from_parts(head, filling.start(body, move |body| put(&asked, Some(entry.with_body(body)))))
             }
             (None, None) => {
@@ -114,7 +115,7 @@ impl Trip {
                 Response::from_parts(head, body)
             }
         };
-        tell(job, &mut response, result, &detail);
+        tell(context, &mut response, result, &detail);
         response
     }
 }

@@ -19,18 +19,18 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use directives::Directives;
-use entry::{Asked, Entry};
+use entry::{CacheEntry, CacheRequest};
 use flights::{Flights, Landing, Seat};
-use invalidation::Change;
-use miss::Trip;
-use store::Store;
+use invalidation::Invalidation;
+use miss::CacheMiss;
+use store::CacheStore;
 
 use crate::error::{Failure, Reason};
-use crate::fetch::{Effort, Fetcher, Job};
+use crate::fetch::{FetchStats, Fetcher, RequestContext};
 use crate::net::stream::Body;
-use crate::scheduler::{CacheResult, Event};
+use crate::scheduler::{CacheResult, HostEvent};
 use crate::settings::CacheMode;
-use crate::util::detach_on_drop::SeenThrough;
+use crate::util::detach_on_drop::DetachOnDrop;
 
 /// One response may take this part of the store, as one in so many. A larger one streams past.
 const LARGEST_PART: usize = 8;
@@ -38,11 +38,11 @@ const LARGEST_PART: usize = 8;
 /// A request that has followed another in vain gets back up to this much of the time, to go by itself.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 
-type Outcome = (Result<Response<Body>, Failure>, Effort);
+type Outcome = (Result<Response<Body>, Failure>, FetchStats);
 
 #[derive(Clone)]
 pub struct Cache {
-    store: Arc<Mutex<Store>>,
+    store: Arc<Mutex<CacheStore>>,
     flights: Flights,
     /// For bodies on their way into the store: as much again as it holds.
     memory: Arc<Semaphore>,
@@ -51,7 +51,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(max_bytes: usize) -> Self {
-        let (store, memory) = (Arc::new(Mutex::new(Store::new(max_bytes))), Arc::new(Semaphore::new(max_bytes)));
+        let (store, memory) = (Arc::new(Mutex::new(CacheStore::new(max_bytes))), Arc::new(Semaphore::new(max_bytes)));
         Self { store, flights: Flights::default(), memory, max_body_bytes: max_bytes / LARGEST_PART }
     }
 
@@ -59,84 +59,89 @@ impl Cache {
         self.store.lock().bytes
     }
 
-    pub async fn fetch(&self, fetcher: &Arc<Fetcher>, job: &mut Job, request: Request<Body>) -> Outcome {
+    pub async fn fetch(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, request: Request<Body>) -> Outcome {
         const UNANSWERABLE: [header::HeaderName; 5] =
             [header::RANGE, header::IF_RANGE, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
-        let is_on = job.policy.cache != CacheMode::Off && job.policy.polite && self.max_body_bytes > 0;
+        let is_on = context.policy.cache != CacheMode::Off && context.policy.polite && self.max_body_bytes > 0;
         let is_plain = is_on
             && request.body().is_end_stream()
             && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
         if is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
             // Boxed, so that other requests do not carry its size.
-            return Box::pin(self.read(fetcher, job, request.into_parts().0)).await;
+            return Box::pin(self.read(fetcher, context, request.into_parts().0)).await;
         }
         let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
-        let mut change = path.map(|path| Change { store: &self.store, job, paths: vec![path] });
-        let outcome = fetcher.fetch(job, request).await;
-        change
+        let mut invalidation = path.map(|path| Invalidation { store: &self.store, context, paths: vec![path] });
+        let outcome = fetcher.fetch(context, request).await;
+        invalidation
             .as_mut()
             .zip(outcome.0.as_ref().ok())
             .into_iter()
-            .for_each(|(change, response)| change.answered(response));
+            .for_each(|(invalidation, response)| invalidation.answered(response));
         outcome
     }
 
-    async fn read(&self, fetcher: &Arc<Fetcher>, job: &mut Job, head: request::Parts) -> Outcome {
-        let wishes = Directives::read(&head.headers);
-        let url = keys::url(job, head.uri.path_and_query().map_or("/", |path| path.as_str()));
-        let identity = keys::identity(job, &head.headers);
+    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: request::Parts) -> Outcome {
+        let directives = Directives::read(&head.headers);
+        let url = keys::url(context, head.uri.path_and_query().map_or("/", |path| path.as_str()));
+        let identity = keys::identity(context, &head.headers);
         let flight = keys::flight(url, identity, &head.headers);
-        let may_store = head.method == Method::GET && !wishes.no_store;
+        let may_store = head.method == Method::GET && !directives.no_store;
         let (mut result, mut may_board) = (CacheResult::Hit, may_store);
         let (stored, leader) = loop {
             let (stored, now) = (self.store.lock().get(url, identity, &head.headers), Instant::now());
-            if let Some(entry) = stored.as_ref().filter(|entry| !wishes.no_store && entry.satisfies(&wishes, now)) {
-                return hit(job, entry, &head, result);
+            if let Some(entry) =
+                stored.as_ref().filter(|entry| !directives.no_store && entry.satisfies(&directives, now))
+            {
+                return hit(context, entry, &head, result);
             }
-            if wishes.only_if_cached {
+            if directives.only_if_cached {
                 let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
-                return (Err(Failure::new(Reason::Timeout, message)), Effort::default());
+                return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
             }
             match if may_board { self.flights.board(flight) } else { Seat::Alone } {
                 Seat::Leader(leader) => break (stored, Some(leader)),
-                Seat::Follower(mut landing) if !wishes.no_cache && wishes.max_age != Some(0) => {
-                    let waiting = job.wait_aside(fetcher, timeout_at(job.deadline, landing.changed())).await;
-                    job.waited += now.elapsed();
-                    job.deadline = job.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
+                Seat::Follower(mut landing) if !directives.no_cache && directives.max_age != Some(0) => {
+                    let waiting = context.wait_aside(fetcher, timeout_at(context.deadline, landing.changed())).await;
+                    context.waited += now.elapsed();
+                    context.deadline = context.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {
                         Ok(ended) => may_board = ended.is_ok() && *landing.borrow() == Landing::Abandoned,
-                        Err(failure) => return (Err(failure), Effort::default()),
+                        Err(failure) => return (Err(failure), FetchStats::default()),
                     }
                     result = CacheResult::Collapsed;
                 }
                 _ => break (stored, None),
             }
         };
-        let (flights, has_hung_up, mut job) = (self.flights.clone(), job.has_hung_up.clone(), job.clone());
+        let (flights, has_hung_up, mut context) = (self.flights.clone(), context.has_hung_up.clone(), context.clone());
         let is_leader = leader.is_some();
-        job.has_hung_up = Arc::new(move || has_hung_up() && !(is_leader && flights.followers(flight) > 0));
-        let asked = Asked { headers: head.headers.clone(), identity, mode: job.policy.cache };
-        let trip = Trip { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, leader };
+        context.has_hung_up = Arc::new(move || has_hung_up() && !(is_leader && flights.followers(flight) > 0));
+        let asked = CacheRequest { headers: head.headers.clone(), identity, mode: context.policy.cache };
+        let miss =
+            CacheMiss { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, leader };
         // If this client leaves, the fetch goes on for those who follow it.
         let flights = self.flights.clone();
-        SeenThrough::when(trip.make(fetcher.clone(), job, head), move || is_leader && flights.followers(flight) > 0)
-            .await
+        DetachOnDrop::when(miss.make(fetcher.clone(), context, head), move || {
+            is_leader && flights.followers(flight) > 0
+        })
+        .await
     }
 }
 
-fn hit(job: &Job, entry: &Entry, request: &request::Parts, result: CacheResult) -> Outcome {
+fn hit(context: &RequestContext, entry: &CacheEntry, request: &request::Parts, result: CacheResult) -> Outcome {
     let now = Instant::now();
-    job.host.budget.note_cached_page();
+    context.host.budget.note_cached_page();
     let mut response = entry.response(&request.headers, now);
     let ttl = entry.time_left(now).unwrap_or_default().as_secs();
     let detail = if result == CacheResult::Hit { "hit" } else { "fwd=uri-miss; collapsed" };
-    tell(job, &mut response, result, &format!("{detail}; ttl={ttl}"));
-    (Ok(response), Effort { waited: job.waited, ..Effort::default() })
+    tell(context, &mut response, result, &format!("{detail}; ttl={ttl}"));
+    (Ok(response), FetchStats { waited: context.waited, ..FetchStats::default() })
 }
 
 /// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
-pub fn tell(job: &Job, response: &mut Response<Body>, result: CacheResult, detail: &str) {
-    job.host.tally.count(Event::Cache(result));
+pub fn tell(context: &RequestContext, response: &mut Response<Body>, result: CacheResult, detail: &str) {
+    context.host.stats.count(HostEvent::Cache(result));
     let status = HeaderValue::try_from(format!("politeproxy; {detail}")).expect("it is plain text of our own");
     response.headers_mut().append(header::CACHE_STATUS, status);
 }

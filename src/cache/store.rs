@@ -7,33 +7,39 @@ use http::HeaderMap;
 use lru::LruCache;
 use tokio::time::Instant;
 
-use super::entry::Entry;
-use super::keys::Key;
+use super::entry::CacheEntry;
+use super::keys::CacheKey;
 
 /// Responses for one URL, by credentials and by `Vary`.
 const MAX_VARIANTS: usize = 64;
 const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-pub struct Store {
+pub struct CacheStore {
     /// By URL, oldest first.
-    entries: LruCache<Key, Vec<Arc<Entry>>>,
+    entries: LruCache<CacheKey, Vec<Arc<CacheEntry>>>,
     /// A response that was asked for before its URL changed must not be stored after.
-    invalidated: LruCache<Key, Instant>,
+    invalidated: LruCache<CacheKey, Instant>,
     pub bytes: usize,
     max_bytes: usize,
 }
 
-impl Store {
+impl CacheStore {
     pub fn new(max_bytes: usize) -> Self {
         Self { entries: LruCache::unbounded(), invalidated: LruCache::sparse(MAX_INVALIDATIONS), bytes: 0, max_bytes }
     }
 
-    pub fn get(&mut self, url: Key, identity: Key, request: &HeaderMap) -> Option<Arc<Entry>> {
+    pub fn get(&mut self, url: CacheKey, identity: CacheKey, request: &HeaderMap) -> Option<Arc<CacheEntry>> {
         self.entries.get(&url)?.iter().rev().find(|entry| entry.suits(identity, request)).cloned()
     }
 
     /// Replaces whatever would have answered the same request. With no entry, that only goes.
-    pub fn put(&mut self, url: Key, (identity, request): (Key, &HeaderMap), entry: Option<Entry>, asked_at: Instant) {
+    pub fn put(
+        &mut self,
+        url: CacheKey,
+        (identity, request): (CacheKey, &HeaderMap),
+        entry: Option<CacheEntry>,
+        asked_at: Instant,
+    ) {
         let mut variants = self.take(url);
         variants.retain(|old| !old.suits(identity, request));
         variants.extend(entry.filter(|_| self.invalidated.peek(&url).is_none_or(|&at| at < asked_at)).map(Arc::new));
@@ -51,18 +57,18 @@ impl Store {
         }
     }
 
-    pub fn invalidate(&mut self, url: Key) {
+    pub fn invalidate(&mut self, url: CacheKey) {
         self.take(url);
         self.invalidated.put(url, Instant::now());
     }
 
-    fn take(&mut self, url: Key) -> Vec<Arc<Entry>> {
+    fn take(&mut self, url: CacheKey) -> Vec<Arc<CacheEntry>> {
         let variants = self.entries.pop(&url).unwrap_or_default();
         self.bytes -= weight(&variants);
         variants
     }
 }
 
-fn weight(variants: &[Arc<Entry>]) -> usize {
+fn weight(variants: &[Arc<CacheEntry>]) -> usize {
     variants.iter().map(|entry| entry.bytes()).sum()
 }

@@ -9,21 +9,21 @@ use prometheus::Histogram;
 use tokio::time::Instant;
 
 use super::block_detection;
-use super::send::{Miss, Sending, Sign, SiteBody};
-use crate::error::{ExitFault, Outlook, Reason, Setback};
-use crate::politeness::Sighting;
-use crate::scheduler::{Event, Permit, Tally};
+use super::send::{SendError, Sending, SiteBody, StreamSignal};
+use crate::error::{AttemptError, ExitFault, Reason, Retryability};
+use crate::politeness::BlockSignal;
+use crate::scheduler::{HostEvent, HostStats, Permit};
 use crate::settings::Policy;
 use crate::signal::{Kind, Signal};
-use crate::util::detach_on_drop::SeenThrough;
+use crate::util::detach_on_drop::DetachOnDrop;
 
-use crate::net::stream::let_others_go;
+use crate::net::stream::yield_before_write;
 use crate::upstream::{Connection, is_sites_ban};
 
-pub struct Flight {
+pub struct Attempt {
     pub connection: Connection,
     pub permit: Permit,
-    pub tally: Arc<Tally>,
+    pub stats: Arc<HostStats>,
     pub latency: Histogram,
     pub sending: Sending,
     pub policy: Arc<Policy>,
@@ -33,53 +33,53 @@ pub struct Flight {
     pub doubts_exit: bool,
 }
 
-pub struct Answer {
+pub struct SiteResponse {
     pub response: Response<SiteBody>,
     pub signal: Signal,
     pub latency: Duration,
     pub connection: Connection,
 }
 
-impl Flight {
-    pub fn launch(self) -> impl Future<Output = (Result<Answer, Miss>, Permit)> {
-        SeenThrough::when(self.fly(), || true)
+impl Attempt {
+    pub fn launch(self) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
+        DetachOnDrop::when(self.fly(), || true)
     }
 
-    async fn fly(mut self) -> (Result<Answer, Miss>, Permit) {
-        let_others_go().await;
+    async fn fly(mut self) -> (Result<SiteResponse, SendError>, Permit) {
+        yield_before_write().await;
         let sent_at = Instant::now();
         let response = match self.sending.answer(&mut self.connection, sent_at).await {
             Ok(response) => response,
-            Err(mut miss) => {
-                if miss.setback.failure.reason == Reason::Timeout {
+            Err(mut send_error) => {
+                if send_error.error.failure.reason == Reason::Timeout {
                     self.connection.retire();
                 }
                 if self.doubts_exit
-                    && miss.sign == Sign::None
-                    && matches!(miss.setback.failure.reason, Reason::BadResponse | Reason::Timeout)
-                    && miss.setback.exit_fault.is_none()
+                    && send_error.sign == StreamSignal::None
+                    && matches!(send_error.error.failure.reason, Reason::BadResponse | Reason::Timeout)
+                    && send_error.error.exit_fault.is_none()
                 {
-                    miss.setback.exit_fault = Some(ExitFault::Unclear);
+                    send_error.error.exit_fault = Some(ExitFault::Unclear);
                 }
-                record_setback(&miss.setback, &self.permit, &self.tally);
-                if miss.setback.was_sent && miss.setback.outlook != Outlook::Stale {
-                    self.permit.watch(Sighting::Unserved);
+                record_error(&send_error.error, &self.permit, &self.stats);
+                if send_error.error.was_sent && send_error.error.retryability != Retryability::Stale {
+                    self.permit.watch(BlockSignal::Unserved);
                 }
-                return (Err(miss), self.permit);
+                return (Err(send_error), self.permit);
             }
         };
         let latency = sent_at.elapsed();
         self.latency.observe(latency.as_secs_f64());
         let mut signal = Signal::read_lazily(response.status(), response.headers(), SystemTime::now);
-        let is_banned = self.connection.route.passage.is_some() && is_sites_ban(response.status(), response.headers());
+        let is_banned = self.connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
         if is_banned || block_detection::marks_head(&self.policy, &response) {
             signal.kind = Kind::Blocked;
         }
         self.permit
-            .report(&signal, sighting(signal.kind, self.page).filter(|_| !awaits_body(&self.policy, signal.kind)));
+            .report(&signal, block_signal(signal.kind, self.page).filter(|_| !awaits_body(&self.policy, signal.kind)));
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
-        self.tally.count_attempt(Event::SiteResponse(response.status().as_u16()), is_error);
-        (Ok(Answer { response, signal, latency, connection: self.connection }), self.permit)
+        self.stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);
+        (Ok(SiteResponse { response, signal, latency, connection: self.connection }), self.permit)
     }
 }
 
@@ -89,20 +89,20 @@ pub fn awaits_body(policy: &Policy, kind: Kind) -> bool {
 }
 
 /// What the breaker is shown. A site that blocks its pages often serves robots.txt, and the other way round.
-pub fn sighting(kind: Kind, page: Option<u64>) -> Option<Sighting> {
+pub fn block_signal(kind: Kind, page: Option<u64>) -> Option<BlockSignal> {
     Some(match (kind, page) {
         (Kind::Served | Kind::Forbidden, None) => return None,
-        (Kind::Served, _) => Sighting::Served,
-        (Kind::Forbidden, Some(url)) => Sighting::Forbidden(url),
-        (Kind::Blocked, Some(_)) => Sighting::Challenge,
-        _ => Sighting::Unserved,
+        (Kind::Served, _) => BlockSignal::Served,
+        (Kind::Forbidden, Some(url)) => BlockSignal::Forbidden(url),
+        (Kind::Blocked, Some(_)) => BlockSignal::Challenge,
+        _ => BlockSignal::Unserved,
     })
 }
 
-pub fn record_setback(setback: &Setback, permit: &Permit, tally: &Tally) {
-    if setback.concerns_the_site() && !setback.is_free() {
-        tally.count_attempt(Event::SiteError(setback.failure.reason), setback.outlook != Outlook::Stale);
-        if setback.outlook == Outlook::Passing {
+pub fn record_error(error: &AttemptError, permit: &Permit, stats: &HostStats) {
+    if error.concerns_the_site() && !error.is_free() {
+        stats.count_attempt(HostEvent::SiteError(error.failure.reason), error.retryability != Retryability::Stale);
+        if error.retryability == Retryability::Transient {
             permit.report(&Signal::bare(Kind::Failed), None);
         }
     }

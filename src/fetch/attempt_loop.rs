@@ -9,17 +9,17 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::attempt::{Answer, Flight, awaits_body, record_setback, sighting};
+use super::attempt::{Attempt, SiteResponse, awaits_body, block_signal, record_error};
 use super::body::download::{Download, Upgraded, holding, take_whole};
 use super::body::read_ahead::{ReadAhead, Stop};
 use super::body::upload::Upload;
-use super::retry::{Course, Next};
-use super::send::{Miss, Sending, Sign};
-use super::{Job, block_detection};
-use crate::error::{ExitFault, Failure, Outlook, Reason, Setback};
+use super::retry::{Next, RetryState};
+use super::send::{SendError, Sending, StreamSignal};
+use super::{RequestContext, block_detection};
+use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 
 use crate::net::stream::{self, Body};
-use crate::politeness::Role;
+use crate::politeness::RobotsRole;
 use crate::scheduler::{self, Permit};
 use crate::signal::{Kind, Signal};
 use crate::upstream::Connection;
@@ -38,8 +38,8 @@ const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
 const MAX_UNPROCESSED: u8 = 10;
 const MAX_REDIALS: u8 = 2;
 
-pub struct Exchange<'a, 'b> {
-    course: &'b mut Course<'a>,
+pub struct AttemptLoop<'a, 'b> {
+    course: &'b mut RetryState<'a>,
     head: request::Parts,
     upload: Upload,
     may_resend: bool,
@@ -59,9 +59,9 @@ struct Received {
     is_endless: bool,
 }
 
-impl<'a, 'b> Exchange<'a, 'b> {
-    pub fn new(course: &'b mut Course<'a>, head: request::Parts, upload: Upload) -> Self {
-        let may_resend = upload.is_replayable() && course.job.policy.retry_methods.contains(&head.method);
+impl<'a, 'b> AttemptLoop<'a, 'b> {
+    pub fn new(course: &'b mut RetryState<'a>, head: request::Parts, upload: Upload) -> Self {
+        let may_resend = upload.is_replayable() && course.context.policy.retry_methods.contains(&head.method);
         Self {
             course,
             head,
@@ -77,7 +77,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
 
     /// Every wait that the usual request does not meet is boxed, here and below, which keeps its future small.
     pub async fn run(&mut self) -> Result<Response<Body>, Failure> {
-        let (fetcher, job) = (self.course.fetcher, self.course.job);
+        let (fetcher, context) = (self.course.fetcher, self.course.context);
         loop {
             let mut permit = match self.course.permit_at_once() {
                 Some(permit) => permit,
@@ -86,15 +86,19 @@ impl<'a, 'b> Exchange<'a, 'b> {
                     Err(refusal) => return self.give_up(Some(refusal)),
                 },
             };
-            if self.course.effort.waited > TIME_TO_HANG_UP {
+            if self.course.stats.waited > TIME_TO_HANG_UP {
                 Box::pin(self.upload.catch_up(&fetcher.memory)).await;
             }
             let max_idle = if self.may_resend { Duration::MAX } else { FRESH_ENOUGH };
-            let connected = match fetcher.upstream.reuse(&self.course.errand, max_idle) {
+            let connected = match fetcher.upstream.reuse(&self.course.failover, max_idle) {
                 Some(connection) => Ok(connection),
                 None => {
-                    Box::pin(fetcher.upstream.connect(&mut self.course.errand, max_idle, job.policy.connect_timeout))
-                        .await
+                    Box::pin(fetcher.upstream.connect(
+                        &mut self.course.failover,
+                        max_idle,
+                        context.policy.connect_timeout,
+                    ))
+                    .await
                 }
             };
             let next = match connected {
@@ -105,8 +109,8 @@ impl<'a, 'b> Exchange<'a, 'b> {
                         connection.put_back();
                         continue;
                     }
-                    let flight = self.prepare(connection, permit).launch();
-                    match flight.await {
+                    let attempt = self.prepare(connection, permit).launch();
+                    match attempt.await {
                         (Ok(answer), permit) => match self.receive(answer, permit) {
                             ControlFlow::Break(response) => return Ok(response),
                             ControlFlow::Continue(rest) => match Box::pin(self.look_closer(rest)).await {
@@ -114,15 +118,15 @@ impl<'a, 'b> Exchange<'a, 'b> {
                                 ControlFlow::Break(outcome) => return outcome,
                             },
                         },
-                        (Err(Miss { setback, .. }), _) if setback.failure.reason == Reason::BadRequest => {
-                            return Err(setback.failure);
+                        (Err(SendError { error, .. }), _) if error.failure.reason == Reason::BadRequest => {
+                            return Err(error.failure);
                         }
-                        (Err(miss), permit) => self.after_miss(miss, &permit),
+                        (Err(send_error), permit) => self.after_miss(send_error, &permit),
                     }
                 }
-                Err(setback) => {
-                    self.last_failure = Some(setback.failure.clone());
-                    self.course.after_failed_dial(&setback, permit)
+                Err(error) => {
+                    self.last_failure = Some(error.failure.clone());
+                    self.course.after_failed_dial(&error, permit)
                 }
             };
             match next {
@@ -139,28 +143,28 @@ impl<'a, 'b> Exchange<'a, 'b> {
         may_use
     }
 
-    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Flight {
-        let (fetcher, job) = (self.course.fetcher, self.course.job);
+    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
+        let (fetcher, context) = (self.course.fetcher, self.course.context);
         let request = (&self.head, self.upload.take());
-        Flight {
-            sending: Sending::begin(&mut connection, request, self.upload.progress(), job.policy.response_timeout),
+        Attempt {
+            sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
             connection,
             permit,
-            tally: job.host.tally.clone(),
+            stats: context.host.stats.clone(),
             latency: fetcher.scheduler.site_latency.clone(),
-            policy: job.policy.clone(),
+            policy: context.policy.clone(),
             page: self.page(),
-            doubts_exit: self.course.errand.doubts_its_exit(),
+            doubts_exit: self.course.failover.doubts_its_exit(),
         }
     }
 
     /// Breaks with a response that can go to the client as it is.
-    fn receive(&mut self, answer: Answer, permit: Permit) -> ControlFlow<Response<Body>, Received> {
-        let (Answer { response, signal, latency, mut connection }, job) = (answer, self.course.job);
+    fn receive(&mut self, answer: SiteResponse, permit: Permit) -> ControlFlow<Response<Body>, Received> {
+        let (SiteResponse { response, signal, latency, mut connection }, context) = (answer, self.course.context);
         self.course.count_attempt();
-        (self.course.effort.kind, self.course.effort.latency) = (Some(signal.kind), latency);
+        (self.course.stats.kind, self.course.stats.latency) = (Some(signal.kind), latency);
         let (mut head, site_body) = response.into_parts();
-        let is_plain = signal.kind == Kind::Served && job.pool.is_none() && job.policy.block_text.is_empty();
+        let is_plain = signal.kind == Kind::Served && context.pool.is_none() && context.policy.block_text.is_empty();
         if is_plain && let Some(whole) = take_whole(&mut connection) {
             connection.put_back();
             return ControlFlow::Break(Response::from_parts(head, stream::full(whole)));
@@ -171,8 +175,8 @@ impl<'a, 'b> Exchange<'a, 'b> {
             head.extensions.insert(Upgraded::of(connection));
             Body::default()
         } else {
-            let max_silence = if is_endless { job.policy.stream_timeout } else { job.policy.response_timeout };
-            Download::start(site_body, connection, job.host.tally.clone(), max_silence)
+            let max_silence = if is_endless { context.policy.stream_timeout } else { context.policy.response_timeout };
+            Download::start(site_body, connection, context.host.stats.clone(), max_silence)
         };
         if is_plain {
             return ControlFlow::Break(Response::from_parts(head, holding(body, Some(permit).filter(|_| !is_endless))));
@@ -181,22 +185,22 @@ impl<'a, 'b> Exchange<'a, 'b> {
     }
 
     async fn look_closer(&mut self, mut received: Received) -> ControlFlow<Result<Response<Body>, Failure>, Next> {
-        let (fetcher, job) = (self.course.fetcher, self.course.job);
+        let (fetcher, context) = (self.course.fetcher, self.course.context);
         self.search_body(&mut received).await;
         let Received { response, signal, permit, is_endless } = received;
-        self.course.effort.kind = Some(signal.kind);
+        self.course.stats.kind = Some(signal.kind);
         // A body that never ends would keep its permit for ever.
         let permit = Some(permit).filter(|_| !is_endless);
-        if !(signal.kind.is_worth_retrying() && self.may_resend && job.policy.polite) {
+        if !(signal.kind.is_worth_retrying() && self.may_resend && context.policy.polite) {
             let response = response.map(|body| holding(body, permit));
-            let is_at_risk = job.pool.is_some() && self.may_resend && signal.kind != Kind::Blocked && !is_endless;
+            let is_at_risk = context.pool.is_some() && self.may_resend && signal.kind != Kind::Blocked && !is_endless;
             let outcome = if is_at_risk { self.secure(response).await } else { ControlFlow::Break(Ok(response)) };
             if outcome.is_break() {
-                self.course.errand.got_through();
+                self.course.failover.got_through();
             }
             return outcome;
         }
-        self.course.errand.got_through();
+        self.course.failover.got_through();
         drop(permit);
         if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
             self.deferred_until = Some(Instant::now() + scheduler::duration(wait));
@@ -208,20 +212,20 @@ impl<'a, 'b> Exchange<'a, 'b> {
         ControlFlow::Continue(next)
     }
 
-    fn after_miss(&mut self, Miss { mut setback, unsent, sign }: Miss, permit: &Permit) -> Next {
-        if sign == Sign::Unprocessed {
+    fn after_miss(&mut self, SendError { mut error, unsent, sign }: SendError, permit: &Permit) -> Next {
+        if sign == StreamSignal::Unprocessed {
             self.times_unprocessed = self.times_unprocessed.saturating_add(1);
             if self.times_unprocessed > MAX_UNPROCESSED {
-                setback.outlook = Outlook::Passing;
-                record_setback(&setback, permit, &self.course.job.host.tally);
+                error.retryability = Retryability::Transient;
+                record_error(&error, permit, &self.course.context.host.stats);
             }
         }
         // Whoever turned it away, a stream cannot be sent twice.
-        setback.was_sent |= unsent.is_none() && !self.upload.is_replayable();
+        error.was_sent |= unsent.is_none() && !self.upload.is_replayable();
         unsent.into_iter().for_each(|body| self.upload.restore(body));
-        let (next, failure) = match setback.exit_fault {
-            Some(_) => self.course.after_exit_fault(setback, self.may_resend),
-            None => (self.course.after_setback(&setback, self.may_resend), setback.failure),
+        let (next, failure) = match error.exit_fault {
+            Some(_) => self.course.after_exit_fault(error, self.may_resend),
+            None => (self.course.after_error(&error, self.may_resend), error.failure),
         };
         self.last_failure = Some(failure);
         next
@@ -238,10 +242,11 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let (body, stop) =
             ReadAhead::read(body, SECURED_BYTES, Instant::now() + time, &self.course.fetcher.memory).await;
         if stop == Stop::Broken {
-            let message = format!("The response of {} broke off; try again.", self.course.job.origin);
-            let setback = Setback::sent(Reason::BadResponse, Outlook::Passing, message).blaming(ExitFault::Unclear);
-            self.last_failure = Some(setback.failure.clone());
-            if self.course.may_fetch_again(setback) {
+            let message = format!("The response of {} broke off; try again.", self.course.context.origin);
+            let error =
+                AttemptError::sent(Reason::BadResponse, Retryability::Transient, message).blaming(ExitFault::Unclear);
+            self.last_failure = Some(error.failure.clone());
+            if self.course.may_fetch_again(error) {
                 return ControlFlow::Continue(Next::RetryAfter(Duration::ZERO));
             }
         }
@@ -250,7 +255,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
 
     /// Looks in the body for signs of a block.
     async fn search_body(&mut self, Received { response, signal, permit, is_endless }: &mut Received) {
-        let Job { policy, host, .. } = self.course.job;
+        let RequestContext { policy, host, .. } = self.course.context;
         let mut is_unshown = awaits_body(policy, signal.kind);
         // robots.txt may well name the very words.
         if !policy.block_text.is_empty() && !*is_endless && self.page().is_some() {
@@ -259,17 +264,17 @@ impl<'a, 'b> Exchange<'a, 'b> {
                 ReadAhead::read(body, block_detection::SEARCHED_BYTES, Instant::now() + KEEP_TIME, memory).await;
             if signal.kind != Kind::Blocked && block_detection::marks_body(policy, response.headers(), read.beginning())
             {
-                host.tally.count_late_error(matches!(signal.kind, Kind::Served | Kind::Forbidden));
+                host.stats.count_late_error(matches!(signal.kind, Kind::Served | Kind::Forbidden));
                 (signal.kind, is_unshown) = (Kind::Blocked, true);
             }
             *response.body_mut() = read.boxed_unsync();
         }
-        sighting(signal.kind, self.page()).filter(|_| is_unshown).into_iter().for_each(|seen| permit.watch(seen));
+        block_signal(signal.kind, self.page()).filter(|_| is_unshown).into_iter().for_each(|seen| permit.watch(seen));
     }
 
     fn page(&self) -> Option<u64> {
-        let Job { origin, role, .. } = self.course.job;
-        (*role != Role::Robots).then(|| {
+        let RequestContext { origin, role, .. } = self.course.context;
+        (*role != RobotsRole::Robots).then(|| {
             foldhash::fast::FixedState::default().hash_one((origin, self.head.uri.path(), self.head.uri.query()))
         })
     }
@@ -282,9 +287,9 @@ impl<'a, 'b> Exchange<'a, 'b> {
             return Err(failure.expect("a request is given up only after a response, a failure or a refusal"));
         };
         let (mut response, kind) = *last;
-        self.course.effort.kind = Some(kind);
+        self.course.stats.kind = Some(kind);
         let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
-        let wait = self.course.job.host.budget.wait_for_a_turn().max(deferral);
+        let wait = self.course.context.host.budget.wait_for_a_turn().max(deferral);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

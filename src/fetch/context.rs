@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::Fetcher;
 use crate::error::{Failure, Reason};
 use crate::net::origin::{Host, Origin};
-use crate::politeness::{Place, Role};
+use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::HostHandle;
 use crate::settings::Policy;
 use crate::upstream::Pool;
@@ -18,15 +18,15 @@ use crate::upstream::Pool;
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Job {
+pub struct RequestContext {
     pub origin: Origin,
     pub server_name: Option<Host>,
     pub policy: Arc<Policy>,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
     pub session: Option<Arc<str>>,
-    pub place: Place,
-    pub role: Role,
+    pub position: QueuePosition,
+    pub role: RobotsRole,
     /// No attempt starts later.
     pub deadline: Instant,
     /// Time spent before the host's queue was joined.
@@ -35,10 +35,10 @@ pub struct Job {
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
-impl Job {
+impl RequestContext {
     /// For a wait outside the queue. It is counted and shown as one inside it would be, and ends with a drain.
     pub async fn wait_aside<T>(&self, fetcher: &Fetcher, wait: impl Future<Output = T>) -> Result<T, Failure> {
-        let aside = &self.host.tally.waiting_aside;
+        let aside = &self.host.stats.waiting_aside;
         aside.fetch_add(1, Ordering::Relaxed);
         let _uncount = OnDrop(Some(|| _ = aside.fetch_sub(1, Ordering::Relaxed)));
         self.hold(fetcher, fetcher.scheduler.draining.run_until_cancelled(wait))
@@ -49,8 +49,8 @@ impl Job {
     /// Ends the wait if the client leaves.
     pub(super) async fn hold<T>(&self, fetcher: &Fetcher, wait: impl Future<Output = T>) -> Result<T, Failure> {
         let began = Instant::now();
-        let note = || fetcher.impatience.note(&self.origin.host, self.waited + began.elapsed());
-        let mut abandoned = OnDrop(Some(note).filter(|_| self.role != Role::Robots));
+        let note = || fetcher.timeout_warning.note(&self.origin.host, self.waited + began.elapsed());
+        let mut abandoned = OnDrop(Some(note).filter(|_| self.role != RobotsRole::Robots));
         let departure = async {
             loop {
                 sleep(PRESENCE_CHECK).await;

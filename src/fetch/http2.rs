@@ -9,8 +9,8 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::send::{Miss, Sign};
-use crate::error::{Failure, Outlook, Reason, Setback};
+use super::send::{SendError, StreamSignal};
+use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::http2::{Received, is_about_the_connection, send_body, without};
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -22,14 +22,14 @@ pub async fn send(
     is_reused: bool,
     request: Request<Body>,
     max_stall: Duration,
-) -> Result<Response<Body>, Miss> {
+) -> Result<Response<Body>, SendError> {
     let (head, body) = request.into_parts();
     let (is_head, has_body) = (head.method == Method::HEAD, !body.is_end_stream());
-    let (answer, stream) = match slot.sender().send_request(translate(head).map_err(Setback::from)?, !has_body) {
+    let (answer, stream) = match slot.sender().send_request(translate(head).map_err(AttemptError::from)?, !has_body) {
         Ok(opened) => opened,
         Err(error) => {
             slot.retire();
-            return Err(Miss { unsent: Some(body), ..unprocessed(site, &error) });
+            return Err(SendError { unsent: Some(body), ..unprocessed(site, &error) });
         }
     };
     // A site may answer while it still reads, so the upload has a task of its own, which keeps the slot.
@@ -61,7 +61,7 @@ fn translate(mut head: request::Parts) -> Result<Request<()>, Failure> {
     Ok(Request::from_parts(head, ()))
 }
 
-fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -> Miss {
+fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -> SendError {
     let said = error.reason().filter(|_| error.is_remote());
     if said == Some(h2::Reason::HTTP_1_1_REQUIRED) {
         slot.fall_back_to_http1(site);
@@ -73,8 +73,12 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
     }
     if error.is_io() {
         let message = format!("{site} closed the connection without a response ({error}); try again if that is safe.");
-        return Setback::sent(Reason::BadResponse, if is_reused { Outlook::Stale } else { Outlook::Passing }, message)
-            .into();
+        return AttemptError::sent(
+            Reason::BadResponse,
+            if is_reused { Retryability::Stale } else { Retryability::Transient },
+            message,
+        )
+        .into();
     }
     // HTTP/1.1 is read more leniently than HTTP/2 may be.
     if error.is_library() {
@@ -84,15 +88,21 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
         "{site} gave no response over HTTP/2 ({}); try again if that is safe, or set http2 = false for this host.",
         cause(error)
     );
-    Miss { sign: Sign::Reset, ..Setback::sent(Reason::BadResponse, Outlook::Passing, message).into() }
+    SendError {
+        sign: StreamSignal::Reset,
+        ..AttemptError::sent(Reason::BadResponse, Retryability::Transient, message).into()
+    }
 }
 
-fn unprocessed(site: &Origin, error: &h2::Error) -> Miss {
+fn unprocessed(site: &Origin, error: &h2::Error) -> SendError {
     let message = format!(
         "{site} turned the request away unread ({}); try again, or set http2 = false for this host.",
         cause(error)
     );
-    Miss { sign: Sign::Unprocessed, ..Setback::unsent(Reason::BadResponse, Outlook::Stale, message).into() }
+    SendError {
+        sign: StreamSignal::Unprocessed,
+        ..AttemptError::unsent(Reason::BadResponse, Retryability::Stale, message).into()
+    }
 }
 
 /// Leaves out a GOAWAY's debug data, which may be long, and may be an exit's.

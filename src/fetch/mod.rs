@@ -16,18 +16,18 @@ use std::time::Duration;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Body as _;
 
-use attempt_loop::Exchange;
+use attempt_loop::AttemptLoop;
 pub use attempt_loop::is_endless;
 pub use body::download::Upgraded;
 use body::read_ahead::Memory;
 use body::upload::Upload;
-pub use context::Job;
-use retry::{Course, Next};
-use timeout_warning::Impatience;
+pub use context::RequestContext;
+use retry::{Next, RetryState};
+use timeout_warning::TimeoutWarning;
 
 use crate::error::{Failure, Reason};
 use crate::net::stream::{Body, Stream};
-use crate::scheduler::{Event, Scheduler};
+use crate::scheduler::{HostEvent, Scheduler};
 use crate::signal::Kind;
 use crate::upstream::Upstream;
 
@@ -35,11 +35,11 @@ pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
     pub upstream: Upstream,
     memory: Memory,
-    impatience: Impatience,
+    timeout_warning: TimeoutWarning,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Effort {
+pub struct FetchStats {
     pub attempts: u32,
     /// Queueing and backoff together.
     pub waited: Duration,
@@ -52,48 +52,52 @@ pub struct Effort {
 
 impl Fetcher {
     pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream) -> Self {
-        Self { scheduler, upstream, memory: Memory::default(), impatience: Impatience::default() }
+        Self { scheduler, upstream, memory: Memory::default(), timeout_warning: TimeoutWarning::default() }
     }
 
     /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
-    pub async fn fetch(&self, job: &Job, request: Request<Body>) -> (Result<Response<Body>, Failure>, Effort) {
+    pub async fn fetch(
+        &self,
+        context: &RequestContext,
+        request: Request<Body>,
+    ) -> (Result<Response<Body>, Failure>, FetchStats) {
         let (head, body) = request.into_parts();
-        let upload = if body.is_end_stream() && self.upstream.is_known_to_be_permitted(&job.origin) {
+        let upload = if body.is_end_stream() && self.upstream.is_known_to_be_permitted(&context.origin) {
             Upload::Empty
         } else {
             let prepared = async {
-                self.check_destination(job).await?;
-                Upload::prepare(body, job.client_timeout, &self.memory).await
+                self.check_destination(context).await?;
+                Upload::prepare(body, context.client_timeout, &self.memory).await
             };
             match Box::pin(prepared).await {
                 Ok(upload) => upload,
-                Err(failure) => return (Err(failure), Effort { waited: job.waited, ..Effort::default() }),
+                Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
             }
         };
-        let mut course = Course::begin(self, job, head.headers.contains_key(http::header::UPGRADE));
-        let result = Exchange::new(&mut course, head, upload).run().await;
+        let mut course = RetryState::begin(self, context, head.headers.contains_key(http::header::UPGRADE));
+        let result = AttemptLoop::new(&mut course, head, upload).run().await;
         (result, course.conclude())
     }
 
     /// Opening a tunnel takes a turn like a request. What passes through it cannot be seen, so teaches nothing.
-    pub async fn tunnel(&self, job: &Job) -> (Result<Stream, Failure>, Effort) {
-        let mut course = Course::begin(self, job, true);
+    pub async fn tunnel(&self, context: &RequestContext) -> (Result<Stream, Failure>, FetchStats) {
+        let mut course = RetryState::begin(self, context, true);
         let opening = async {
-            self.check_destination(job).await?;
+            self.check_destination(context).await?;
             loop {
                 let mut permit = course.permit().await?;
-                match self.upstream.tunnel(&mut course.errand, job.policy.connect_timeout).await {
+                match self.upstream.tunnel(&mut course.failover, context.policy.connect_timeout).await {
                     Ok(stream) => {
                         if course.may_send(&mut permit).await? {
                             course.count_attempt();
-                            job.host.tally.count_attempt(Event::TunnelOpened, false);
+                            context.host.stats.count_attempt(HostEvent::TunnelOpened, false);
                             permit.report_tunnel();
                             return Ok(stream);
                         }
                     }
-                    Err(setback) => match course.after_failed_dial(&setback, permit) {
+                    Err(error) => match course.after_failed_dial(&error, permit) {
                         Next::RetryAfter(wait) if course.back_off(wait).await? => {}
-                        _ => return Err(setback.failure),
+                        _ => return Err(error.failure),
                     },
                 }
             }
@@ -101,10 +105,10 @@ impl Fetcher {
         (opening.await, course.conclude())
     }
 
-    async fn check_destination(&self, job: &Job) -> Result<(), Failure> {
-        self.upstream.check_destination(&job.origin, job.pool.as_deref()).await.inspect_err(|failure| {
+    async fn check_destination(&self, context: &RequestContext) -> Result<(), Failure> {
+        self.upstream.check_destination(&context.origin, context.pool.as_deref()).await.inspect_err(|failure| {
             if failure.reason == Reason::Dns {
-                job.host.tally.count_attempt(Event::SiteError(Reason::Dns), true);
+                context.host.stats.count_attempt(HostEvent::SiteError(Reason::Dns), true);
             }
         })
     }

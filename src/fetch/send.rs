@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::body::upload::{self, Progress};
 use super::http2;
-use crate::error::{Outlook, Reason, Setback, root_cause};
+use crate::error::{AttemptError, Reason, Retryability, root_cause};
 use crate::net::http1::Fault;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -23,32 +23,32 @@ use crate::upstream::{self, Connection, Route, Sender};
 pub type SiteBody = Option<Body>;
 
 /// An attempt that got no usable response.
-pub struct Miss {
-    pub setback: Setback,
+pub struct SendError {
+    pub error: AttemptError,
     /// The body of a request that never left.
     pub unsent: Option<Body>,
-    pub sign: Sign,
+    pub sign: StreamSignal,
 }
 
 /// What an HTTP/2 site said in place of a response. Any word from it shows that the exit works.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sign {
+pub enum StreamSignal {
     None,
     /// It never began on the request.
     Unprocessed,
     Reset,
 }
 
-impl From<Setback> for Miss {
-    fn from(setback: Setback) -> Self {
-        Self { setback, unsent: None, sign: Sign::None }
+impl From<AttemptError> for SendError {
+    fn from(error: AttemptError) -> Self {
+        Self { error, unsent: None, sign: StreamSignal::None }
     }
 }
 
 /// A request that has been given to its connection, and of which nothing has been written yet.
 pub struct Sending {
     /// Boxed, so that HTTP/1 requests do not carry its size.
-    stream: Option<BoxFuture<'static, Result<Response<Body>, Miss>>>,
+    stream: Option<BoxFuture<'static, Result<Response<Body>, SendError>>>,
     progress: Option<Arc<Mutex<Progress>>>,
     limit: Duration,
 }
@@ -66,10 +66,10 @@ impl Sending {
                 client.start(&route.address(head), body);
                 None
             }
-            Sender::Http2(seat) => {
-                let (seat, site, is_reused) = (seat.clone(), route.origin.clone(), *is_reused);
+            Sender::Http2(slot) => {
+                let (slot, site, is_reused) = (slot.clone(), route.origin.clone(), *is_reused);
                 let request = Request::from_parts(head.clone(), body);
-                Some(async move { http2::send(&seat, &site, is_reused, request, limit).await }.boxed())
+                Some(async move { http2::send(&slot, &site, is_reused, request, limit).await }.boxed())
             }
         };
         Self { stream, progress, limit }
@@ -79,13 +79,13 @@ impl Sending {
         &mut self,
         connection: &mut Connection,
         mut quiet_since: Instant,
-    ) -> Result<Response<SiteBody>, Miss> {
+    ) -> Result<Response<SiteBody>, SendError> {
         let outcome = poll_fn(|cx| {
             if let Poll::Ready(outcome) = self.poll_head(cx, connection) {
                 return Poll::Ready(outcome);
             }
             loop {
-                ready!(connection.alarm.poll(cx, quiet_since + self.limit));
+                ready!(connection.timer.poll(cx, quiet_since + self.limit));
                 quiet_since = match self.progress() {
                     Some(Progress::AwaitingClient) => Instant::now(),
                     Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
@@ -96,9 +96,9 @@ impl Sending {
         match outcome.await {
             Ok(response) => Ok(checked(response, &connection.route)?),
             Err(_) if self.progress() == Some(Progress::ClientFailed) => {
-                Err(Setback::from(upload::unfinished()).into())
+                Err(AttemptError::from(upload::unfinished()).into())
             }
-            Err(miss) => Err(miss),
+            Err(send_error) => Err(send_error),
         }
     }
 
@@ -106,11 +106,11 @@ impl Sending {
         &mut self,
         cx: &mut Context<'_>,
         connection: &mut Connection,
-    ) -> Poll<Result<Response<SiteBody>, Miss>> {
+    ) -> Poll<Result<Response<SiteBody>, SendError>> {
         match (&mut self.stream, &mut connection.sender) {
             (Some(stream), _) => stream.as_mut().poll(cx).map_ok(|response| response.map(Some)),
             (None, Sender::Http1(client)) => (client.poll_head(cx).map_ok(|response| response.map(|()| None)))
-                .map_err(|fault| http1_setback(&fault, &connection.route.origin, connection.is_reused).into()),
+                .map_err(|fault| http1_error(&fault, &connection.route.origin, connection.is_reused).into()),
             (None, Sender::Http2(_)) => Poll::Pending,
         }
     }
@@ -120,24 +120,28 @@ impl Sending {
     }
 }
 
-fn timed_out(site: &Origin, limit: Duration) -> Setback {
+fn timed_out(site: &Origin, limit: Duration) -> AttemptError {
     let message = format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
-    Setback::sent(Reason::Timeout, Outlook::Passing, message)
+    AttemptError::sent(Reason::Timeout, Retryability::Transient, message)
 }
 
-fn http1_setback(fault: &Fault, site: &Origin, is_reused: bool) -> Setback {
+fn http1_error(fault: &Fault, site: &Origin, is_reused: bool) -> AttemptError {
     let cause = root_cause(fault);
     if let Fault::Invalid(_) = fault {
         let message = format!(
             "{site} sent a response that is not valid HTTP ({cause}); check the URL, or list the site in NO_PROXY."
         );
-        return Setback::sent(Reason::BadResponse, Outlook::Hopeless, message);
+        return AttemptError::sent(Reason::BadResponse, Retryability::Permanent, message);
     }
     let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
-    Setback::sent(Reason::BadResponse, if is_reused { Outlook::Stale } else { Outlook::Passing }, message)
+    AttemptError::sent(
+        Reason::BadResponse,
+        if is_reused { Retryability::Stale } else { Retryability::Transient },
+        message,
+    )
 }
 
-fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, Setback> {
+fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, AttemptError> {
     upstream::judge(route, &response)?;
     if !response.headers().contains_key(header::TRANSFER_ENCODING)
         && response.status() != StatusCode::SWITCHING_PROTOCOLS
@@ -160,5 +164,5 @@ fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<S
         return Ok(response);
     };
     let message = format!("{} {problem}; list it in NO_PROXY to reach it directly.", route.origin);
-    Err(Setback::sent(Reason::BadResponse, Outlook::Hopeless, message))
+    Err(AttemptError::sent(Reason::BadResponse, Retryability::Permanent, message))
 }

@@ -12,9 +12,9 @@ const HANG_UPS_BEFORE_ADVICE: u32 = 3;
 const ADVICE_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub struct Impatience(Mutex<Option<(Instant, u32)>>);
+pub struct TimeoutWarning(Mutex<Option<(Instant, u32)>>);
 
-impl Impatience {
+impl TimeoutWarning {
     pub fn note(&self, host: &Host, waited: Duration) {
         let mut spell = self.0.lock();
         spell.take_if(|(began, _)| began.elapsed() > ADVICE_INTERVAL);

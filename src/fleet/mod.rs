@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use rand::RngExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::fleet::protocol::{Appointment, Dispatch, Division, Id, Mail, Roster, Touch};
+use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Message, RedisState, Shares};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::record::Record;
@@ -22,17 +22,17 @@ use crate::tls::Roots;
 
 /// Messages that wait in each direction: more than all records at once. Beyond it they are lost, and all is told again.
 const MAX_WAITING: usize = 1 << 16;
-const MAX_DIVISIONS: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
+const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Lua's numbers hold these exactly.
-const IDS: std::ops::Range<Id> = 1..10_000_000_000_000;
+const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVING_TIME: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
-    roster: RwLock<Arc<Roster>>,
+    members: RwLock<Arc<Members>>,
     /// Why this instance is out of touch, and what to do about it.
     problem: Mutex<Option<String>>,
     /// Kept for budgets that are not in use here too: they say how little we may take of those in an outage.
-    divisions: Mutex<LruCache<String, Division>>,
+    shares: Mutex<LruCache<String, Shares>>,
     operations: AtomicU64,
     outbox: mpsc::Sender<Outgoing>,
     inbox: mpsc::Sender<Incoming>,
@@ -42,27 +42,27 @@ pub struct Fleet {
 }
 
 enum Outgoing {
-    Seat(String, Dispatch, Record),
+    Election(String, FleetCommand, Record),
     /// With whether it is only told again, in case Redis has missed or lost it.
     Record(String, Record, bool),
     Leave(oneshot::Sender<()>),
 }
 
 pub enum Incoming {
-    Roster {
+    Members {
         is_new_epoch: bool,
     },
-    Mail {
+    Message {
         budget: String,
-        from: Id,
-        mail: Mail,
+        from: InstanceId,
+        message: Message,
     },
     /// Its record is in our own Unix time.
     Entry {
         budget: String,
         record: Record,
-        appointment: Option<Appointment>,
-        division: Option<Division>,
+        term: Option<LeaderTerm>,
+        shares: Option<Shares>,
     },
     /// The budget's entry is in a later format.
     Foreign {
@@ -75,25 +75,25 @@ impl Fleet {
     pub fn join(settings: &FleetSettings, roots: &Roots) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
         let me = rand::rng().random_range(IDS);
         let size = settings.instances as usize;
-        let roster =
-            Roster { me, touch: Touch::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
+        let members =
+            Members { me, redis: RedisState::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
         let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
         let fleet = Arc::new(Self {
-            roster: RwLock::new(Arc::new(roster)),
+            members: RwLock::new(Arc::new(members)),
             problem: Mutex::default(),
-            divisions: Mutex::new(LruCache::sparse(MAX_DIVISIONS)),
+            shares: Mutex::new(LruCache::sparse(MAX_SHARES)),
             operations: AtomicU64::new(0),
             outbox,
             inbox,
             has_lost_messages: AtomicBool::new(false),
             beat_now: Notify::new(),
         });
-        tokio::spawn(redis::Link::new(fleet.clone(), settings, roots, outgoing)?.run());
+        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, outgoing)?.run());
         Ok((fleet, incoming))
     }
 
-    pub fn roster(&self) -> Arc<Roster> {
-        self.roster.read().clone()
+    pub fn members(&self) -> Arc<Members> {
+        self.members.read().clone()
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -105,21 +105,21 @@ impl Fleet {
         self.operations.load(Relaxed)
     }
 
-    pub fn division(&self, budget: &str) -> Division {
-        self.divisions.lock().get(budget).cloned().unwrap_or_default()
+    pub fn shares(&self, budget: &str) -> Shares {
+        self.shares.lock().get(budget).cloned().unwrap_or_default()
     }
 
     /// A claim takes along what we know of the budget.
-    pub fn dispatch(&self, budget: &str, dispatch: Dispatch, known: impl FnOnce() -> Record) {
-        let record = if let Dispatch::Claim { .. } = dispatch { known() } else { Record::default() };
-        self.send(Outgoing::Seat(budget.into(), dispatch, record));
+    pub fn dispatch(&self, budget: &str, dispatch: FleetCommand, known: impl FnOnce() -> Record) {
+        let record = if let FleetCommand::Claim { .. } = dispatch { known() } else { Record::default() };
+        self.send(Outgoing::Election(budget.into(), dispatch, record));
     }
 
-    pub fn tell(&self, budget: &str, record: Record) {
+    pub fn publish(&self, budget: &str, record: Record) {
         self.send(Outgoing::Record(budget.into(), record, false));
     }
 
-    pub fn tell_again(&self, budget: &str, record: Record) {
+    pub fn republish(&self, budget: &str, record: Record) {
         self.send(Outgoing::Record(budget.into(), record, true));
     }
 
@@ -137,8 +137,8 @@ impl Fleet {
     }
 
     fn deliver(&self, incoming: Incoming) {
-        if let Incoming::Entry { budget, division: Some(division), .. } = &incoming {
-            self.divisions.lock().put(budget.clone(), division.clone());
+        if let Incoming::Entry { budget, shares: Some(shares), .. } = &incoming {
+            self.shares.lock().put(budget.clone(), shares.clone());
         }
         if self.inbox.try_send(incoming).is_err() {
             self.has_lost_messages.store(true, Relaxed);

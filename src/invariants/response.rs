@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, join, sink};
 
-use crate::net::http1::{Client, Manner, Server};
+use crate::net::http1::{Client, ReplyMode, Server};
 
 struct Seen {
     response: Response<()>,
@@ -54,7 +54,7 @@ async fn pass_on(seen: &Seen) -> Vec<u8> {
     let body = StreamBody::new(stream::iter(pieces.chain((!seen.is_whole).then(|| Err("cut short".into())))));
     let ((near, mut far), mut sent) = (duplex(1 << 16), Vec::new());
     let response = seen.response.clone().map(|()| body.boxed_unsync());
-    let sending = async move { Server::new(Box::new(near)).respond(response, &Manner::UNKNOWN).await.is_ok() };
+    let sending = async move { Server::new(Box::new(near)).respond(response, &ReplyMode::UNKNOWN).await.is_ok() };
     let (is_whole, _) = tokio::join!(sending, far.read_to_end(&mut sent));
     assert_eq!(is_whole, seen.is_whole);
     sent

@@ -1,14 +1,14 @@
 //! The input is a User-Agent and a path, a line each, and then the file.
 
-use crate::robots::path::{Path, Pattern};
-use crate::robots::rules::Rules;
+use crate::robots::path::{PathPattern, UrlPath};
+use crate::robots::rules::RobotsRules;
 
 pub fn check(input: &[u8]) {
     let mut parts = input.splitn(3, |&byte| byte == b'\n');
     let (Some(agent), Some(path), Some(file)) = (parts.next(), parts.next(), parts.next()) else { return };
     let (agent, path) = (String::from_utf8_lossy(agent), String::from_utf8_lossy(path));
     let judge = |file: &[u8], path: &str| {
-        let rules = Rules::parse(file);
+        let rules = RobotsRules::parse(file);
         let verdict = rules.judge(&agent, path);
         (verdict.forbidden_by.map(|rule| rule.line), verdict.delay)
     };
@@ -37,7 +37,7 @@ pub fn check(input: &[u8]) {
         assert_eq!(judge(file, &format!("/%{first:02x}{}", &path[2..])), verdict, "with a letter escaped");
     }
 
-    let pattern = Pattern::new(path.as_bytes());
-    assert_eq!(Pattern::new(pattern.as_bytes()).as_bytes(), pattern.as_bytes(), "the normal form must be stable");
-    assert!(path.ends_with('$') || pattern.matches(&Path::new(&path)), "a path must match itself");
+    let pattern = PathPattern::new(path.as_bytes());
+    assert_eq!(PathPattern::new(pattern.as_bytes()).as_bytes(), pattern.as_bytes(), "the normal form must be stable");
+    assert!(path.ends_with('$') || pattern.matches(&UrlPath::new(&path)), "a path must match itself");
 }

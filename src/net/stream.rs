@@ -80,9 +80,9 @@ impl Stall {
 
 /// One timer for a connection's life. A deadline that only moves later costs nothing until the old one has passed.
 #[derive(Default)]
-pub struct Alarm(Option<Pin<Box<Sleep>>>);
+pub struct Deadline(Option<Pin<Box<Sleep>>>);
 
-impl Alarm {
+impl Deadline {
     pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let timer = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         while timer.deadline() > deadline || timer.as_mut().poll(cx).is_ready() {
@@ -97,7 +97,7 @@ impl Alarm {
 
 /// Await this before a write. On one busy core, the ready requests are then all worked on, and then all written, which
 /// keeps each kind of code in the processor's caches and saves a tenth of the time. With more cores it would only wake one.
-pub async fn let_others_go() {
+pub async fn yield_before_write() {
     let mut may_go = Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread;
     poll_fn(|cx| {
         if std::mem::replace(&mut may_go, true) {

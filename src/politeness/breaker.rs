@@ -11,7 +11,7 @@ const LONGEST_COOLDOWN: Seconds = 6.0 * 3600.0;
 
 /// What a response says about a block.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Sighting {
+pub enum BlockSignal {
     Served,
     /// A bare 403, with a hash of its URL.
     Forbidden(u64),
@@ -52,20 +52,20 @@ impl Breaker {
         self.forbidden.clear();
     }
 
-    pub fn watch(&mut self, sighting: Sighting, sent_at: Seconds, cooldown: Seconds, now: Seconds) {
-        match sighting {
+    pub fn watch(&mut self, block_signal: BlockSignal, sent_at: Seconds, cooldown: Seconds, now: Seconds) {
+        match block_signal {
             _ if sent_at < self.changed_at => return,
-            Sighting::Served if self.block.is_some() => return self.set(None, now),
-            Sighting::Served => return self.forbidden.clear(),
-            Sighting::Forbidden(url) if self.block.is_none() => {
+            BlockSignal::Served if self.block.is_some() => return self.set(None, now),
+            BlockSignal::Served => return self.forbidden.clear(),
+            BlockSignal::Forbidden(url) if self.block.is_none() => {
                 self.forbidden.retain(|&seen| seen != url);
                 self.forbidden.push(url);
                 if self.forbidden.len() < FORBIDDEN_RUN {
                     return;
                 }
             }
-            Sighting::Unserved if self.block.is_none() => return,
-            Sighting::Forbidden(_) | Sighting::Challenge | Sighting::Unserved => {}
+            BlockSignal::Unserved if self.block.is_none() => return,
+            BlockSignal::Forbidden(_) | BlockSignal::Challenge | BlockSignal::Unserved => {}
         }
         let trips = self.block.map_or(0, |block| block.trips);
         let rest = (cooldown * f64::from(trips.min(32)).exp2()).min(LONGEST_COOLDOWN.max(cooldown));
@@ -77,29 +77,31 @@ impl Breaker {
 mod tests {
     use super::*;
 
-    fn after(sightings: impl IntoIterator<Item = Sighting>) -> Option<Block> {
+    fn after(block_signals: impl IntoIterator<Item = BlockSignal>) -> Option<Block> {
         let mut breaker = Breaker::default();
-        sightings.into_iter().for_each(|sighting| breaker.watch(sighting, 0.0, 60.0, 0.0));
+        block_signals.into_iter().for_each(|block_signal| breaker.watch(block_signal, 0.0, 60.0, 0.0));
         breaker.block()
     }
 
     #[test]
     fn only_an_unbroken_run_of_different_urls_is_a_block() {
-        assert!(after((0..8).map(Sighting::Forbidden)).is_some());
-        assert!(after((0..100).map(|n| Sighting::Forbidden(n % 3))).is_none());
-        assert!(after((0..100).map(|n| if n % 7 == 0 { Sighting::Served } else { Sighting::Forbidden(n) })).is_none());
+        assert!(after((0..8).map(BlockSignal::Forbidden)).is_some());
+        assert!(after((0..100).map(|n| BlockSignal::Forbidden(n % 3))).is_none());
+        assert!(
+            after((0..100).map(|n| if n % 7 == 0 { BlockSignal::Served } else { BlockSignal::Forbidden(n) })).is_none()
+        );
     }
 
     #[test]
     fn each_failed_probe_doubles_the_cool_down_and_stragglers_change_nothing() {
         let mut breaker = Breaker::default();
-        breaker.watch(Sighting::Challenge, 1.0, 60.0, 2.0);
-        breaker.watch(Sighting::Challenge, 1.5, 60.0, 3.0);
-        breaker.watch(Sighting::Served, 1.5, 60.0, 3.0);
+        breaker.watch(BlockSignal::Challenge, 1.0, 60.0, 2.0);
+        breaker.watch(BlockSignal::Challenge, 1.5, 60.0, 3.0);
+        breaker.watch(BlockSignal::Served, 1.5, 60.0, 3.0);
         assert_eq!(breaker.block(), Some(Block { until: 62.0, trips: 1 }));
-        breaker.watch(Sighting::Unserved, 62.0, 60.0, 63.0);
+        breaker.watch(BlockSignal::Unserved, 62.0, 60.0, 63.0);
         assert_eq!(breaker.block(), Some(Block { until: 183.0, trips: 2 }));
-        breaker.watch(Sighting::Served, 183.0, 60.0, 184.0);
+        breaker.watch(BlockSignal::Served, 183.0, 60.0, 184.0);
         assert_eq!(breaker.block(), None);
     }
 }

@@ -1,6 +1,6 @@
 //! The clock of robots.txt's Crawl-delay. It is a floor: nothing makes up for a late timer here.
 
-use super::{Role, Seconds};
+use super::{RobotsRole, Seconds};
 
 /// Added to each delay, since one request may take longer to arrive than the next.
 const MARGIN: Seconds = 0.005;
@@ -20,26 +20,26 @@ impl Default for CrawlDelay {
 }
 
 impl CrawlDelay {
-    pub fn admission_due(&self, role: Role) -> Seconds {
+    pub fn admission_due(&self, role: RobotsRole) -> Seconds {
         after(self.admitted_at.max(self.written_at), role)
     }
 
-    pub fn write_due(&self, role: Role) -> Seconds {
+    pub fn write_due(&self, role: RobotsRole) -> Seconds {
         after(self.written_at, role)
     }
 
-    pub fn admitted(&mut self, role: Role, now: Seconds) {
-        self.admitted_at = if let Role::Page(_) = role { now } else { self.admitted_at };
+    pub fn admitted(&mut self, role: RobotsRole, now: Seconds) {
+        self.admitted_at = if let RobotsRole::Page(_) = role { now } else { self.admitted_at };
     }
 
-    pub fn written(&mut self, role: Role, now: Seconds) {
-        self.written_at = if let Role::Page(_) = role { now } else { self.written_at };
+    pub fn written(&mut self, role: RobotsRole, now: Seconds) {
+        self.written_at = if let RobotsRole::Page(_) = role { now } else { self.written_at };
     }
 }
 
-fn after(last: Seconds, role: Role) -> Seconds {
+fn after(last: Seconds, role: RobotsRole) -> Seconds {
     match role {
-        Role::Page(delay) if delay > 0.0 => last + delay + MARGIN,
+        RobotsRole::Page(delay) if delay > 0.0 => last + delay + MARGIN,
         _ => f64::NEG_INFINITY,
     }
 }

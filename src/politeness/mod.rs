@@ -15,23 +15,23 @@ mod retry;
 
 use serde::{Deserialize, Serialize};
 
-pub use breaker::{Block, Sighting};
+pub use breaker::{Block, BlockSignal};
 pub use constraint::Constraint;
-pub use controller::{FORGOTTEN_AFTER, Lesson};
-pub use limiter::{Clearance, Gate, Pace, Step};
+pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
+pub use limiter::{Clearance, Limiter, Pace, Step};
 pub use pause::Cause;
-pub use queue::Place;
+pub use queue::QueuePosition;
 pub use retry::backoff;
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
 
-/// The right to one attempt. It goes back through [`Gate::release`].
+/// The right to one attempt. It goes back through [`Limiter::release`].
 #[derive(Debug)]
-pub struct Ticket {
+pub struct PermitState {
     /// Counts written requests from one. Zero until this one is written.
     pub number: u64,
-    /// Names it to a fleet's steward.
+    /// Names it to a fleet's leader.
     id: u64,
     sent_at: Seconds,
     /// Attempts in flight when this one was admitted, itself included.
@@ -41,13 +41,13 @@ pub struct Ticket {
     is_new_high: bool,
     pub waited_for_pace: bool,
     pace_before: pacer::Pacer,
-    role: Role,
+    role: RobotsRole,
     cooldown: Option<Seconds>,
 }
 
 /// How robots.txt bears on a request's pace.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Role {
+pub enum RobotsRole {
     /// It keeps this Crawl-delay, which may be zero, from the last page.
     Page(Seconds),
     Exempt,
@@ -55,7 +55,7 @@ pub enum Role {
     Robots,
 }
 
-impl Role {
+impl RobotsRole {
     pub fn has_delay(self) -> bool {
         matches!(self, Self::Page(delay) if delay > 0.0)
     }
@@ -72,7 +72,7 @@ pub struct Limits {
     pub max_pause: Seconds,
     /// The first cool-down after a block. `None` turns the breaker off.
     pub cooldown: Option<Seconds>,
-    pub role: Role,
+    pub role: RobotsRole,
 }
 
 impl Limits {

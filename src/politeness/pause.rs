@@ -41,18 +41,18 @@ pub struct Pause {
     /// Backoffs since the site last served a request.
     repeats: u32,
     /// The end of an operator's pause. It is kept apart, so that lifting it leaves the site's in force.
-    pub brake: Seconds,
+    pub operator_pause: Seconds,
 }
 
 impl Default for Pause {
     fn default() -> Self {
-        Self { until: f64::NEG_INFINITY, cause: Cause::Backoff, repeats: 0, brake: f64::NEG_INFINITY }
+        Self { until: f64::NEG_INFINITY, cause: Cause::Backoff, repeats: 0, operator_pause: f64::NEG_INFINITY }
     }
 }
 
 impl Pause {
     pub fn until(&self) -> Seconds {
-        self.until.max(self.brake)
+        self.until.max(self.operator_pause)
     }
 
     /// The pause that is owed to the site, and its end.
@@ -61,7 +61,7 @@ impl Pause {
     }
 
     pub fn cause(&self, now: Seconds) -> Option<Cause> {
-        (now < self.until()).then_some(if self.brake > self.until { Cause::Operator } else { self.cause })
+        (now < self.until()).then_some(if self.operator_pause > self.until { Cause::Operator } else { self.cause })
     }
 
     /// A pause is only ever lengthened.

@@ -8,13 +8,13 @@ use super::Limits;
 
 /// A request's place in line. A retry uses its old place, and so stays ahead of newer requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct QueuePosition {
     client: u64,
     priority: Reverse<i32>,
     arrival: u64,
 }
 
-impl Place {
+impl QueuePosition {
     /// `arrival` must be unique, and grow with time.
     pub fn new(client: u64, priority: i32, arrival: u64) -> Self {
         Self { client, priority: Reverse(priority), arrival }
@@ -32,7 +32,7 @@ impl Place {
 }
 
 pub struct Queue<W> {
-    waiting: BTreeMap<Place, (W, Limits)>,
+    waiting: BTreeMap<QueuePosition, (W, Limits)>,
     /// How many wait under each of the rules that share this queue.
     limits: Vec<(Limits, usize)>,
     last_client: u64,
@@ -45,8 +45,8 @@ impl<W> Default for Queue<W> {
 }
 
 impl<W> Queue<W> {
-    pub(super) fn push(&mut self, place: Place, waiter: W, limits: Limits) {
-        self.waiting.insert(place, (waiter, limits));
+    pub(super) fn push(&mut self, position: QueuePosition, waiter: W, limits: Limits) {
+        self.waiting.insert(position, (waiter, limits));
         match self.limits.iter_mut().find(|(known, _)| *known == limits) {
             Some((_, count)) => *count += 1,
             None => self.limits.push((limits, 1)),
@@ -69,18 +69,18 @@ impl<W> Queue<W> {
     }
 
     pub fn pop(&mut self) -> Option<W> {
-        let place = *self.next()?.0;
-        self.last_client = place.client;
-        self.remove(place)
+        let position = *self.next()?.0;
+        self.last_client = position.client;
+        self.remove(position)
     }
 
-    fn next(&self) -> Option<(&Place, &(W, Limits))> {
-        let after_last_client = Bound::Excluded(Place::new(self.last_client, i32::MIN, u64::MAX));
+    fn next(&self) -> Option<(&QueuePosition, &(W, Limits))> {
+        let after_last_client = Bound::Excluded(QueuePosition::new(self.last_client, i32::MIN, u64::MAX));
         self.waiting.range((after_last_client, Bound::Unbounded)).next().or_else(|| self.waiting.first_key_value())
     }
 
-    pub fn remove(&mut self, place: Place) -> Option<W> {
-        let (waiter, limits) = self.waiting.remove(&place)?;
+    pub fn remove(&mut self, position: QueuePosition) -> Option<W> {
+        let (waiter, limits) = self.waiting.remove(&position)?;
         self.limits.retain_mut(|(known, count)| {
             *count -= usize::from(*known == limits);
             *count > 0
@@ -93,27 +93,27 @@ impl<W> Queue<W> {
     }
 
     pub fn remove_where(&mut self, leaves: impl Fn(&W, &Limits) -> bool) -> Vec<W> {
-        let places: Vec<Place> = self
+        let positions: Vec<QueuePosition> = self
             .waiting
             .iter()
             .filter(|(_, (waiter, limits))| leaves(waiter, limits))
-            .map(|(&place, _)| place)
+            .map(|(&position, _)| position)
             .collect();
-        places.into_iter().filter_map(|place| self.remove(place)).collect()
+        positions.into_iter().filter_map(|position| self.remove(position)).collect()
     }
 
-    /// How many would go before `place` if nothing else arrived.
-    pub fn ahead_of(&self, place: Place) -> usize {
-        let own = self.waiting.range(Place::new(place.client, i32::MAX, 0)..place).count();
+    /// How many would go before `position` if nothing else arrived.
+    pub fn ahead_of(&self, position: QueuePosition) -> usize {
+        let own = self.waiting.range(QueuePosition::new(position.client, i32::MAX, 0)..position).count();
         // Each other client gets at most as many turns meanwhile.
         let mut ahead = own;
         let mut next = self.waiting.keys().next();
         while let Some(&first) = next {
-            let last = Place::new(first.client, i32::MIN, u64::MAX);
-            if first.client != place.client {
+            let last = QueuePosition::new(first.client, i32::MIN, u64::MAX);
+            if first.client != position.client {
                 ahead += self.waiting.range(first..=last).take(own + 1).count();
             }
-            next = self.waiting.range((Bound::Excluded(last), Bound::Unbounded)).next().map(|(place, _)| place);
+            next = self.waiting.range((Bound::Excluded(last), Bound::Unbounded)).next().map(|(position, _)| position);
         }
         ahead
     }
@@ -134,7 +134,7 @@ mod tests {
     fn queue_of(requests: &[(u64, i32, &'static str)]) -> Queue<&'static str> {
         let mut queue = Queue::default();
         for (arrival, &(client, priority, name)) in requests.iter().enumerate() {
-            queue.push(Place::new(client, priority, arrival as u64), name, super::super::tests::FIXED);
+            queue.push(QueuePosition::new(client, priority, arrival as u64), name, super::super::tests::FIXED);
         }
         queue
     }
@@ -158,8 +158,8 @@ mod tests {
     #[test]
     fn a_newcomer_is_not_behind_a_greedy_clients_whole_backlog() {
         let queue = queue_of(&[(1, 0, "a"); 50]);
-        assert_eq!(queue.ahead_of(Place::new(2, 0, 50)), 1);
-        assert_eq!(queue.ahead_of(Place::new(1, 0, 50)), 50);
-        assert_eq!(queue.ahead_of(Place::new(1, 1, 50)), 0);
+        assert_eq!(queue.ahead_of(QueuePosition::new(2, 0, 50)), 1);
+        assert_eq!(queue.ahead_of(QueuePosition::new(1, 0, 50)), 50);
+        assert_eq!(queue.ahead_of(QueuePosition::new(1, 1, 50)), 0);
     }
 }

@@ -1,6 +1,6 @@
 //! Spends a published quota so that the site never has to refuse.
 
-use super::{Seconds, Ticket};
+use super::{PermitState, Seconds};
 use crate::signal::Quota;
 
 /// Resets come in whole seconds. Aiming to finish this early leaves nothing unspent, and costs nothing: a late
@@ -25,7 +25,7 @@ const LEFT_TO_OTHERS: f64 = 2.0;
 const MOST_STEADY: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Allowance {
+pub struct QuotaTracker {
     /// The request whose response told us this, and when it was sent.
     told_by: u64,
     as_of: Seconds,
@@ -59,19 +59,19 @@ pub enum Hold {
     Until(Option<Seconds>),
 }
 
-impl Allowance {
-    pub fn update(known: Option<Self>, ticket: &Ticket, quota: &Quota, longest: Seconds, now: Seconds) -> Self {
-        let (latency, remaining) = (now - ticket.sent_at, quota.remaining as f64);
-        let last_covered = ticket.number.saturating_add(quota.remaining);
-        let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(ticket, last_covered));
+impl QuotaTracker {
+    pub fn update(known: Option<Self>, permit: &PermitState, quota: &Quota, longest: Seconds, now: Seconds) -> Self {
+        let (latency, remaining) = (now - permit.sent_at, quota.remaining as f64);
+        let last_covered = permit.number.saturating_add(quota.remaining);
+        let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(permit, last_covered));
         let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
         let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(MOST_UP_FRONT));
         let up_front = (remaining * share).min(SMALL_JOB.max(remaining * SHARE_UP_FRONT));
         let mut fresh = Self {
-            told_by: ticket.number,
-            as_of: ticket.sent_at,
+            told_by: permit.number,
+            as_of: permit.sent_at,
             last_covered,
-            last_up_front: ticket.number.saturating_add(up_front as u64),
+            last_up_front: permit.number.saturating_add(up_front as u64),
             resets_at: reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) }),
             has_short_reset: quota.reset.is_none_or(|reset| reset <= SHORT_RESET),
             size: remaining + 1.0,
@@ -80,7 +80,7 @@ impl Allowance {
             rounding,
         };
         let Some(known) = known else { return fresh };
-        if known.told_by > ticket.number {
+        if known.told_by > permit.number {
             return known;
         }
         let is_same_grant = last_covered <= known.last_covered;
@@ -96,7 +96,7 @@ impl Allowance {
         fresh
     }
 
-    /// What a small job may send at once is owed once a grant, and another gate may have sent it already.
+    /// What a small job may send at once is owed once a grant, and another limiter may have sent it already.
     pub fn with_nothing_up_front(self) -> Self {
         Self { last_up_front: 0, ..self }
     }
@@ -135,8 +135,8 @@ impl Allowance {
     }
 
     /// For a page that was served with no word of a quota.
-    pub fn has_lapsed(&self, ticket: &Ticket) -> bool {
-        self.resets_at.map_or(ticket.number > self.last_covered, |reset| ticket.sent_at >= reset)
+    pub fn has_lapsed(&self, permit: &PermitState) -> bool {
+        self.resets_at.map_or(permit.number > self.last_covered, |reset| permit.sent_at >= reset)
     }
 
     /// Whether the quota comes in grants, rather than in a trickle.
@@ -153,9 +153,9 @@ impl Allowance {
     }
 
     /// The first request after a reset shows whether the reset had really come.
-    fn rounding_after(&self, ticket: &Ticket, last_covered: u64) -> Rounding {
+    fn rounding_after(&self, permit: &PermitState, last_covered: u64) -> Rounding {
         let is_test =
-            self.is_window() && self.resets_at.is_some_and(|reset| (0.0..ROUNDING).contains(&(ticket.sent_at - reset)));
+            self.is_window() && self.resets_at.is_some_and(|reset| (0.0..ROUNDING).contains(&(permit.sent_at - reset)));
         match self.rounding {
             _ if is_test && last_covered <= self.last_covered => Rounding::Down,
             Rounding::Unknown if is_test => Rounding::Up,

@@ -2,24 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Lesson, Limits, Role, Seconds, Sighting};
+use super::{BlockSignal, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
 use crate::signal::{Kind, Signal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
+pub enum PermitEvent {
     /// With whether the sender's pace had held the request back, and whether it filled the sender's window.
     Sent {
         waited: bool,
         filled: bool,
     },
     Answered(Signal),
-    Seen(Sighting),
+    Seen(BlockSignal),
     Tunnelled,
     Released,
     Refunded,
 }
 
-impl Event {
+impl PermitEvent {
     /// JSON has no infinity.
     pub fn answered(signal: &Signal) -> Self {
         let mut signal = signal.clone();
@@ -29,10 +29,10 @@ impl Event {
     }
 
     /// Whether it may call for a pause, a cut or a block.
-    pub fn is_alarming(&self) -> bool {
+    pub fn is_urgent(&self) -> bool {
         match self {
             Self::Answered(signal) => signal.kind != Kind::Served || signal.wait.is_some(),
-            Self::Seen(sighting) => *sighting != Sighting::Served,
+            Self::Seen(block_signal) => *block_signal != BlockSignal::Served,
             _ => false,
         }
     }
@@ -42,7 +42,7 @@ impl Event {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub id: u64,
-    pub role: Role,
+    pub role: RobotsRole,
 }
 
 /// Leave for requests to go at this pace, for as long as their reports keep coming.
@@ -52,9 +52,9 @@ pub struct Lease {
     pub window: u32,
 }
 
-/// How the fleet's gate stands.
+/// How the fleet's limiter stands.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct View {
+pub struct LeaderView {
     pub rate: f64,
     pub window: u32,
     pub constraint: Constraint,
@@ -64,18 +64,18 @@ pub struct View {
 
 /// A share of a budget, and what the whole was known to allow.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Part {
+pub struct Share {
     pub share: f64,
     rate: f64,
     window: u32,
 }
 
-impl Part {
+impl Share {
     /// `rate` is the fleet's latest, which may have climbed since the lesson. With no lesson, only the ceilings bind.
-    pub fn new(share: f64, lesson: Option<Lesson>, rate: Option<f64>) -> Self {
-        let lesson = lesson.unwrap_or_default();
-        let rate = lesson.rate.map_or(f64::INFINITY, |learned| rate.unwrap_or(learned));
-        Self { share, rate, window: lesson.concurrency.unwrap_or(u32::MAX) }
+    pub fn new(share: f64, learned: Option<LearnedLimits>, rate: Option<f64>) -> Self {
+        let learned = learned.unwrap_or_default();
+        let rate = learned.rate.map_or(f64::INFINITY, |learned| rate.unwrap_or(learned));
+        Self { share, rate, window: learned.concurrency.unwrap_or(u32::MAX) }
     }
 
     pub fn bound(self, limits: Limits) -> Limits {
@@ -86,7 +86,11 @@ impl Part {
             max_rate: rate(limits.max_rate),
             start_concurrency: window(limits.start_concurrency),
             max_concurrency: window(limits.max_concurrency),
-            role: if let Role::Page(delay) = limits.role { Role::Page(delay / self.share) } else { limits.role },
+            role: if let RobotsRole::Page(delay) = limits.role {
+                RobotsRole::Page(delay / self.share)
+            } else {
+                limits.role
+            },
             ..limits
         }
     }

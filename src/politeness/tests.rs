@@ -12,12 +12,12 @@ pub const FIXED: Limits = Limits {
     adaptive: false,
     max_pause: 3600.0,
     cooldown: None,
-    role: Role::Exempt,
+    role: RobotsRole::Exempt,
 };
 
-/// A gate with an endless backlog, stepped by hand.
+/// A limiter with an endless backlog, stepped by hand.
 struct Bench {
-    gate: Gate<()>,
+    limiter: Limiter<()>,
     limits: Limits,
     now: Seconds,
     arrivals: u64,
@@ -26,41 +26,41 @@ struct Bench {
 
 impl Bench {
     fn new(limits: Limits) -> Self {
-        Self { gate: Gate::new(limits, 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
+        Self { limiter: Limiter::new(limits, 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
     }
 
     /// Moves the clock to the next admission. `None` if the window is full.
-    fn admit(&mut self) -> Option<Ticket> {
+    fn admit(&mut self) -> Option<PermitState> {
         self.arrivals += 1;
-        self.gate.enqueue(Place::new(0, 0, self.arrivals), (), self.limits, self.now);
+        self.limiter.enqueue(QueuePosition::new(0, 0, self.arrivals), (), self.limits, self.now);
         loop {
-            match self.gate.step(self.now, &mut self.random) {
-                Step::Admit((), ticket) => return Some(ticket),
+            match self.limiter.step(self.now, &mut self.random) {
+                Step::Admit((), permit) => return Some(permit),
                 Step::WakeAt(moment) => self.now = moment,
                 Step::Rest => return None,
             }
         }
     }
 
-    fn answer(&mut self, ticket: Ticket, kind: Kind, wait: Option<Seconds>) {
+    fn answer(&mut self, permit: PermitState, kind: Kind, wait: Option<Seconds>) {
         self.now += 0.001;
-        self.gate.report(&ticket, &Signal { wait, ..Signal::bare(kind) }, self.now, &mut self.random);
-        self.gate.release(ticket);
+        self.limiter.report(&permit, &Signal { wait, ..Signal::bare(kind) }, self.now, &mut self.random);
+        self.limiter.release(permit);
     }
 
     /// Sends one request, and returns when it went.
     fn exchange(&mut self, kind: Kind, wait: Option<Seconds>) -> Seconds {
-        let mut ticket = self.admit().unwrap();
-        while let Clearance::AskAgainAt(moment) = self.gate.clear(&mut ticket, self.now) {
+        let mut permit = self.admit().unwrap();
+        while let Clearance::AskAgainAt(moment) = self.limiter.clear(&mut permit, self.now) {
             self.now = moment;
         }
         let sent_at = self.now;
-        self.answer(ticket, kind, wait);
+        self.answer(permit, kind, wait);
         sent_at
     }
 
     fn pause_left(&self) -> Seconds {
-        self.gate.pause(self.now).map_or(0.0, |(_, left)| left)
+        self.limiter.pause(self.now).map_or(0.0, |(_, left)| left)
     }
 }
 
@@ -76,9 +76,9 @@ fn gaps_are_jittered_and_keep_to_the_rate() {
 #[test]
 fn the_window_bounds_what_is_in_flight() {
     let mut bench = Bench::new(FIXED);
-    let mut tickets: Vec<Ticket> = std::iter::from_fn(|| bench.admit()).collect();
-    assert_eq!(tickets.len(), 4);
-    bench.gate.release(tickets.remove(0));
+    let mut permits: Vec<PermitState> = std::iter::from_fn(|| bench.admit()).collect();
+    assert_eq!(permits.len(), 4);
+    bench.limiter.release(permits.remove(0));
     assert!(bench.admit().is_some());
 }
 
@@ -130,30 +130,30 @@ fn a_request_whose_handshake_crossed_into_a_pause_is_held_back() {
     let mut bench = Bench::new(FIXED);
     let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
     bench.answer(first, Kind::Throttled, Some(5.0));
-    assert_eq!(bench.gate.clear(&mut second, bench.now), Clearance::Paused);
+    assert_eq!(bench.limiter.clear(&mut second, bench.now), Clearance::Paused);
 }
 
 #[test]
 fn handshakes_that_end_together_are_spaced_out_again() {
     let mut bench = Bench::new(FIXED);
     let (mut first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
-    assert_eq!(bench.gate.clear(&mut first, 5.0), Clearance::Go);
-    assert!(matches!(bench.gate.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
+    assert_eq!(bench.limiter.clear(&mut first, 5.0), Clearance::Go);
+    assert!(matches!(bench.limiter.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
 }
 
 #[test]
 fn one_incident_causes_one_cut() {
     let mut bench = Bench::new(Limits { adaptive: true, ..FIXED });
-    let mut tickets: Vec<Ticket> = std::iter::from_fn(|| bench.admit()).collect();
-    for (ticket, at) in tickets.iter_mut().zip([0.4, 0.5, 0.6, 0.7]) {
+    let mut permits: Vec<PermitState> = std::iter::from_fn(|| bench.admit()).collect();
+    for (permit, at) in permits.iter_mut().zip([0.4, 0.5, 0.6, 0.7]) {
         bench.now = at;
-        assert_eq!(bench.gate.clear(ticket, at), Clearance::Go);
+        assert_eq!(bench.limiter.clear(permit, at), Clearance::Go);
     }
-    bench.answer(tickets.remove(3), Kind::Throttled, Some(1.0));
-    let after_one = (bench.gate.rate(), bench.gate.window());
+    bench.answer(permits.remove(3), Kind::Throttled, Some(1.0));
+    let after_one = (bench.limiter.rate(), bench.limiter.window());
     assert!(after_one.0 < 10.0);
-    tickets.into_iter().for_each(|ticket| bench.answer(ticket, Kind::Throttled, Some(1.0)));
-    assert_eq!((bench.gate.rate(), bench.gate.window()), after_one);
+    permits.into_iter().for_each(|permit| bench.answer(permit, Kind::Throttled, Some(1.0)));
+    assert_eq!((bench.limiter.rate(), bench.limiter.window()), after_one);
 }
 
 #[test]
@@ -165,16 +165,16 @@ fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
         idle.now += 10.0;
         idle.exchange(Kind::Served, None);
     }
-    assert_eq!((busy.gate.rate(), idle.gate.rate()), (10.0, 1.0));
+    assert_eq!((busy.limiter.rate(), idle.limiter.rate()), (10.0, 1.0));
 }
 
 #[test]
 fn stricter_limits_hold_only_while_their_requests_wait() {
     let mut bench = Bench::new(FIXED);
-    bench.gate.enqueue(Place::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, 0.0);
+    bench.limiter.enqueue(QueuePosition::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, 0.0);
     let times: Vec<Seconds> = (0..3).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[2] - times[1] < 0.2, "{times:?}");
-    bench.gate.enqueue(Place::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, bench.now);
+    bench.limiter.enqueue(QueuePosition::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, bench.now);
     assert!(bench.exchange(Kind::Served, None) - times[2] >= 10.0);
 }
 
@@ -182,23 +182,23 @@ fn stricter_limits_hold_only_while_their_requests_wait() {
 fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
     let mut bench = Bench::new(FIXED);
     let mut first = bench.admit().unwrap();
-    bench.gate.clear(&mut first, 0.0);
+    bench.limiter.clear(&mut first, 0.0);
     let told = Signal { quota: Some(Quota { remaining: 2, reset: None }), ..Signal::bare(Kind::Served) };
-    bench.gate.report(&first, &told, 0.0, &mut bench.random);
-    bench.gate.release(first);
+    bench.limiter.report(&first, &told, 0.0, &mut bench.random);
+    bench.limiter.release(first);
     (0..3).for_each(|_| _ = bench.exchange(Kind::Served, None));
     assert_eq!(std::iter::from_fn(|| bench.admit()).count(), 4);
 }
 
 #[test]
 fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock() {
-    let mut bench = Bench::new(Limits { role: Role::Robots, ..FIXED });
+    let mut bench = Bench::new(Limits { role: RobotsRole::Robots, ..FIXED });
     bench.exchange(Kind::Served, None);
-    bench.limits.role = Role::Page(3.0);
+    bench.limits.role = RobotsRole::Page(3.0);
     let times: Vec<Seconds> = (0..20).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[0] < 0.2 && times.windows(2).all(|pair| (3.0..3.2).contains(&(pair[1] - pair[0]))), "{times:?}");
-    assert_eq!(bench.gate.constraint(bench.now), Constraint::CrawlDelay);
-    bench.limits.role = Role::Exempt;
+    assert_eq!(bench.limiter.constraint(bench.now), Constraint::CrawlDelay);
+    bench.limits.role = RobotsRole::Exempt;
     assert!(bench.exchange(Kind::Served, None) - times[19] < 0.2);
 }
 
@@ -206,11 +206,11 @@ fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock(
 fn after_a_blocks_cool_down_one_request_probes_alone() {
     let mut bench = Bench::new(Limits { cooldown: Some(60.0), ..FIXED });
     let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
-    bench.gate.watch(&first, Sighting::Challenge, bench.now);
-    assert_eq!(bench.gate.clear(&mut second, bench.now), Clearance::Paused);
-    [first, second].into_iter().for_each(|ticket| bench.gate.release(ticket));
+    bench.limiter.watch(&first, BlockSignal::Challenge, bench.now);
+    assert_eq!(bench.limiter.clear(&mut second, bench.now), Clearance::Paused);
+    [first, second].into_iter().for_each(|permit| bench.limiter.release(permit));
     let probe = bench.admit().unwrap();
     assert!(bench.now >= 60.0 && bench.admit().is_none());
-    bench.gate.watch(&probe, Sighting::Served, bench.now);
+    bench.limiter.watch(&probe, BlockSignal::Served, bench.now);
     assert!(bench.admit().is_some());
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::socket::Socket;
 use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
 use crate::error::{Failure, Reason};
-use crate::net::http1::{Fault, Manner, Server};
+use crate::net::http1::{Fault, ReplyMode, Server};
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::net::stream::Stream;
 
@@ -21,7 +21,7 @@ use crate::net::stream::Stream;
 const HASTY_CLOSE: Duration = Duration::from_secs(1);
 
 /// A run of HTTP requests on one stream.
-pub struct Session {
+pub struct ClientConnection {
     pub proxy: Arc<Proxy>,
     pub peer: SocketAddr,
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
@@ -56,17 +56,17 @@ enum Ending {
 pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
     let (mut stream, mut tunnel): (Stream, Option<Tunnel>) = (Box::new(socket.io()), None);
     loop {
-        let session = Session::new(&proxy, &socket, peer, tunnel);
+        let connection = ClientConnection::new(&proxy, &socket, peer, tunnel);
         let began = Instant::now();
-        let rest = session.run(stream).await;
-        if session.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
-            if session.has_had_a_request.load(Relaxed) {
+        let rest = connection.run(stream).await;
+        if connection.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
+            if connection.has_had_a_request.load(Relaxed) {
                 proxy.hints.trusted(peer.ip());
             } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
                 proxy.hints.maybe_untrusted(peer.ip(), &proxy.leaves);
             }
         }
-        let (client, takeover) = match (rest, session.takeover.into_inner()) {
+        let (client, takeover) = match (rest, connection.takeover.into_inner()) {
             (Ending::HandOver(client), Some(takeover)) => (client, takeover),
             (Ending::Reset, _) => return,
             _ => break,
@@ -92,7 +92,7 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
     }
 }
 
-impl Session {
+impl ClientConnection {
     fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: SocketAddr, tunnel: Option<Tunnel>) -> Self {
         let watched = socket.clone();
         Self {
@@ -149,22 +149,22 @@ impl Session {
             };
             let Some(next) = next else { return Ok(()) };
             self.note_request();
-            let (request, mut manner) = match next {
+            let (request, mut mode) = match next {
                 Ok(accepted) => accepted,
                 Err(complaint) => {
                     let refusal = local_reply::refusal(&Failure::new(Reason::BadRequest, complaint));
-                    return server.respond(refusal, &Manner::UNKNOWN).await.map(drop);
+                    return server.respond(refusal, &ReplyMode::UNKNOWN).await.map(drop);
                 }
             };
-            if manner.version == Version::HTTP_10 && !std::mem::replace(resets, true) {
+            if mode.version == Version::HTTP_10 && !std::mem::replace(resets, true) {
                 // It takes a plain close for the end of a body. Set now, this holds even if the process dies.
                 self.socket.reset_on_close(true);
             }
             // What follows such a request is another protocol, even if the request is refused.
-            manner.keeps_alive &= manner.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
+            mode.keeps_alive &= mode.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
             let response = server.attend(pin!(pipeline::answer(self, request))).await.ok_or(Fault::Closed)?;
-            manner.keeps_alive &= !self.proxy.is_draining();
-            if !server.respond(response, &manner).await? {
+            mode.keeps_alive &= !self.proxy.is_draining();
+            if !server.respond(response, &mode).await? {
                 return Ok(());
             }
         }

@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::{sleep, timeout};
 
-use super::connection::Session;
+use super::connection::ClientConnection;
 use super::pipeline;
 use crate::net::http1::request::MAX_HEAD_BYTES;
 use crate::net::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
@@ -28,8 +28,8 @@ const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// Streams run in the connection's own task, so that they end with it.
-pub async fn serve(session: &Session, stream: Stream) {
-    let (patience, draining) = (session.proxy.settings().client_timeout, &session.proxy.fetcher.scheduler.draining);
+pub async fn serve(client: &ClientConnection, stream: Stream) {
+    let (patience, draining) = (client.proxy.settings().client_timeout, &client.proxy.fetcher.scheduler.draining);
     let handshake = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
@@ -46,8 +46,8 @@ pub async fn serve(session: &Session, stream: Stream) {
         tokio::select! {
             accepted = connection.accept() => {
                 let Some(Ok((request, reply))) = accepted else { return };
-                session.note_request();
-                streams.push(respond(session, request, reply, patience));
+                client.note_request();
+                streams.push(respond(client, request, reply, patience));
                 continue;
             }
             Some(()) = streams.next() => continue,
@@ -70,12 +70,17 @@ async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {
     _ = timeout(patience, poll_fn(|cx| connection.poll_closed(cx))).await;
 }
 
-async fn respond(session: &Session, request: Request<RecvStream>, mut reply: SendResponse<Bytes>, patience: Duration) {
+async fn respond(
+    client: &ClientConnection,
+    request: Request<RecvStream>,
+    mut reply: SendResponse<Bytes>,
+    patience: Duration,
+) {
     let (is_head, is_upload) = (request.method() == Method::HEAD, !request.body().is_end_stream());
     let (mut head, body) = tokio::select! {
         biased;
         _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
-        response = pipeline::answer(session, as_http1(request)) => response.into_parts(),
+        response = pipeline::answer(client, as_http1(request)) => response.into_parts(),
     };
     let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());

@@ -27,16 +27,16 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use hints::Hints;
-use request_tracker::Ledger;
+use request_tracker::RequestTracker;
 use socket::Socket;
 
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::Fetcher;
-use crate::net::http1::{Manner, Server};
+use crate::net::http1::{ReplyMode, Server};
 use crate::net::origin::Origin;
 use crate::robots::Robots;
-use crate::scheduler::{Event, HostHandle};
+use crate::scheduler::{HostEvent, HostHandle};
 use crate::settings::Settings;
 use crate::tls::Leaves;
 
@@ -50,7 +50,7 @@ pub struct Proxy {
     settings: RwLock<Arc<Settings>>,
     pub fetcher: Arc<Fetcher>,
     pub cache: Cache,
-    pub ledger: Ledger,
+    pub tracker: RequestTracker,
     robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
@@ -63,7 +63,7 @@ impl Proxy {
         let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
         Self {
             cache: Cache::new(settings.cache_size),
-            ledger: Ledger::default(),
+            tracker: RequestTracker::default(),
             robots: Robots::default(),
             settings: RwLock::new(Arc::new(settings)),
             fetcher: Arc::new(fetcher),
@@ -100,7 +100,7 @@ impl Proxy {
                 continue;
             }
             self.hints.too_many_connections();
-            self.fetcher.scheduler.other_hosts().count(Event::Refusal(Reason::Overloaded));
+            self.fetcher.scheduler.other_hosts().count(HostEvent::Refusal(Reason::Overloaded));
             if turned_away.len() < MAX_BEING_TURNED_AWAY {
                 turned_away.spawn(turn_away(stream));
             }
@@ -136,10 +136,10 @@ async fn turn_away(stream: TcpStream) {
         Failure::new(Reason::Overloaded, "The proxy has too many connections; open fewer, or raise `max_connections`.");
     let failure = failure.retry_after(Duration::from_secs(1));
     let mut server = Server::new(Box::new(stream));
-    if let Some(Ok((_, manner))) = server.next(TURN_AWAY_TIME).await {
+    if let Some(Ok((_, mode))) = server.next(TURN_AWAY_TIME).await {
         _ = timeout(
             TURN_AWAY_TIME,
-            server.respond(local_reply::refusal(&failure), &Manner { keeps_alive: false, ..manner }),
+            server.respond(local_reply::refusal(&failure), &ReplyMode { keeps_alive: false, ..mode }),
         )
         .await;
     }

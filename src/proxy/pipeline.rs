@@ -8,16 +8,16 @@ use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version, hea
 use tokio::time::Instant;
 
 use super::caller::Caller;
-use super::connection::{Session, Takeover, Tunnel};
-use super::request_tracker::Ledger;
+use super::connection::{ClientConnection, Takeover, Tunnel};
+use super::request_tracker::RequestTracker;
 use super::{headers, local_reply, normalise};
 use crate::cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Effort, Job, Upgraded};
+use crate::fetch::{FetchStats, RequestContext, Upgraded};
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::politeness::Role;
-use crate::scheduler::{CacheResult, Event, Tally};
+use crate::politeness::RobotsRole;
+use crate::scheduler::{CacheResult, HostEvent, HostStats};
 use crate::settings::{DIRECT, Https, Settings};
 use crate::signal::Kind;
 
@@ -26,15 +26,15 @@ const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
 
 /// What is known of a request so far, for its response's headers, the metrics and the access log.
 #[derive(Default)]
-struct Record {
+struct RequestRecord {
     origin: Option<Origin>,
-    tally: Option<Arc<Tally>>,
-    effort: Option<Effort>,
+    host_stats: Option<Arc<HostStats>>,
+    stats: Option<FetchStats>,
 }
 
-/// Enters a URL in the ledger however its request ends, a client that gives up included.
+/// Enters a URL in the tracker however its request ends, a client that gives up included.
 struct Outstanding<'a> {
-    ledger: &'a Ledger,
+    tracker: &'a RequestTracker,
     origin: Origin,
     path: Uri,
     has_failed: bool,
@@ -43,7 +43,7 @@ struct Outstanding<'a> {
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
         let url = || format!("{}://{}{}", self.origin.scheme.as_str(), self.origin.host_field(), self.path);
-        if self.has_failed { self.ledger.failed(url()) } else { self.ledger.succeeded(url) }
+        if self.has_failed { self.tracker.failed(url()) } else { self.tracker.succeeded(url) }
     }
 }
 
@@ -51,45 +51,47 @@ fn is_worth_a_later_run(failure: &Failure) -> bool {
     !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
 }
 
-pub async fn answer(session: &Session, request: Request<Body>) -> Response<Body> {
-    let settings = session.proxy.settings();
+pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Response<Body> {
+    let settings = connection.proxy.settings();
     let logged =
         settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
-    let mut record = Record::default();
-    let result = match session.proxy.ledger.begin_request(settings.max_requests) {
+    let mut record = RequestRecord::default();
+    let result = match connection.proxy.tracker.begin_request(settings.max_requests) {
         // Never refused here: to most clients that is an exception. Boxed, so that other requests do not carry its size.
-        _ if request.method() == Method::CONNECT => Box::pin(connect(session, &settings, request, &mut record)).await,
-        Some(_counted) => forward(session, &settings, request, &mut record).await,
+        _ if request.method() == Method::CONNECT => {
+            Box::pin(connect(connection, &settings, request, &mut record)).await
+        }
+        Some(_counted) => forward(connection, &settings, request, &mut record).await,
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
     let mut response = result.unwrap_or_else(|failure| local_reply::refusal(&failure));
     let status = response.status().as_u16();
-    if let Some(effort) = record.effort {
-        session.proxy.fetcher.scheduler.queue_wait.observe(effort.waited.as_secs_f64());
+    if let Some(stats) = record.stats {
+        connection.proxy.fetcher.scheduler.queue_wait.observe(stats.waited.as_secs_f64());
 
-        response.headers_mut().insert(ATTEMPTS, number(effort.attempts.into()));
-        response.headers_mut().insert(WAITED, number(effort.waited.as_millis() as u64));
+        response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
+        response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
     }
-    let tally = record.tally.or_else(|| reason.map(|_| session.proxy.fetcher.scheduler.other_hosts()));
-    if let Some(tally) = tally.filter(|_| reason.is_none() || !(session.has_hung_up)()) {
-        let waited = record.effort.map_or(0, |effort| effort.waited.as_millis() as u64);
-        tally.absorb(&[(Event::ClientResponse(status), 1), (Event::Waited, waited)]);
-        reason.into_iter().for_each(|reason| tally.count(Event::Refusal(reason)));
+    let host_stats = record.host_stats.or_else(|| reason.map(|_| connection.proxy.fetcher.scheduler.other_hosts()));
+    if let Some(host_stats) = host_stats.filter(|_| reason.is_none() || !(connection.has_hung_up)()) {
+        let waited = record.stats.map_or(0, |stats| stats.waited.as_millis() as u64);
+        host_stats.absorb(&[(HostEvent::ClientResponse(status), 1), (HostEvent::Waited, waited)]);
+        reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
     }
     if let Some(logged) = logged.filter(|_| record.origin.is_some() || reason.is_some()) {
         let (method, uri, began) = *logged;
-        let effort = record.effort.unwrap_or_default();
+        let stats = record.stats.unwrap_or_default();
         tracing::info!(
-            client = %session.peer.ip(),
+            client = %connection.peer.ip(),
             method = method.as_str(),
             site = record.origin.map(|origin| origin.to_string()),
             // The query is left out: it often holds a key.
             path = uri.path(),
             status,
             reason = reason.map(Reason::as_str),
-            attempts = effort.attempts,
-            waited_ms = effort.waited.as_millis() as u64,
+            attempts = stats.attempts,
+            waited_ms = stats.waited.as_millis() as u64,
             total_ms = began.elapsed().as_millis() as u64,
             "access"
         );
@@ -111,40 +113,44 @@ fn too_many() -> Failure {
 }
 
 async fn forward(
-    session: &Session,
+    connection: &ClientConnection,
     settings: &Arc<Settings>,
     request: Request<Body>,
-    record: &mut Record,
+    record: &mut RequestRecord,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
-    let caller = identify(session, settings, &head)?;
-    let origin = normalise::destination(&mut head, session.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
+    let caller = identify(connection, settings, &head)?;
+    let origin = normalise::destination(&mut head, connection.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
     record.origin = Some(origin.clone());
     if origin.host.as_str() == local_reply::PROBE_HOST {
         return Ok(local_reply::probe());
     }
-    let proxy = &session.proxy;
-    let mut job = job(session, settings, origin, &caller, record)?;
-    headers::check_for_loop(&head.headers, &session.proxy.via)?;
+    let proxy = &connection.proxy;
+    let mut context = context(connection, settings, origin, &caller, record)?;
+    headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
     headers::strip(&mut head.headers, upgrades);
-    if job.policy.via {
-        head.headers.append(header::VIA, session.proxy.via.clone());
+    if context.policy.via {
+        head.headers.append(header::VIA, connection.proxy.via.clone());
     }
 
-    let mut outstanding =
-        Outstanding { ledger: &proxy.ledger, origin: job.origin.clone(), path: head.uri.clone(), has_failed: true };
-    let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut job, &head).await;
-    record.effort = Some(Effort { waited: job.waited, ..Effort::default() });
+    let mut outstanding = Outstanding {
+        tracker: &proxy.tracker,
+        origin: context.origin.clone(),
+        path: head.uri.clone(),
+        has_failed: true,
+    };
+    let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut context, &head).await;
+    record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
     outstanding.has_failed =
         !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
     if let Some(mut robots_txt) = admission? {
-        cache::tell(&job, &mut robots_txt, CacheResult::Hit, "hit");
+        cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
-    let (result, effort) = proxy.cache.fetch(&proxy.fetcher, &mut job, Request::from_parts(head, body)).await;
-    record.effort = Some(effort);
-    let was_refused = effort.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
+    let (result, stats) = proxy.cache.fetch(&proxy.fetcher, &mut context, Request::from_parts(head, body)).await;
+    record.stats = Some(stats);
+    let was_refused = stats.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
     outstanding.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
     let mut response = result?;
 
@@ -153,29 +159,29 @@ async fn forward(
     headers::settle_length(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
     if let Some(site) = site {
-        session.hand_over(Takeover::Splice { site, max_silence: job.policy.stream_timeout });
+        connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
     }
     Ok(response)
 }
 
 async fn connect(
-    session: &Session,
+    connection: &ClientConnection,
     settings: &Settings,
     request: Request<Body>,
-    record: &mut Record,
+    record: &mut RequestRecord,
 ) -> Result<Response<Body>, Failure> {
     let (head, _) = request.into_parts();
-    let caller = identify(session, settings, &head)?;
-    if session.tunnel.is_some() {
+    let caller = identify(connection, settings, &head)?;
+    if connection.tunnel.is_some() {
         let message = "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.";
         return Err(Failure::new(Reason::BadRequest, message));
     }
     let origin = normalise::connect_target(&head.uri)?;
-    headers::check_for_loop(&head.headers, &session.proxy.via)?;
+    headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let mut response = Response::new(Body::default());
     if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == local_reply::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-        session.hand_over(Takeover::Intercept(Tunnel {
+        connection.hand_over(Takeover::Intercept(Tunnel {
             origin,
             server_name: None,
             is_http2: false,
@@ -184,54 +190,54 @@ async fn connect(
         return Ok(response);
     }
     record.origin = Some(origin.clone());
-    let job = job(session, settings, origin, &caller, record)?;
-    let (result, effort) = session.proxy.fetcher.tunnel(&job).await;
-    record.effort = Some(effort);
-    session.hand_over(Takeover::Splice { site: result?, max_silence: job.policy.stream_timeout });
-    session.proxy.hints.tunnelled(&job.origin.host);
+    let context = context(connection, settings, origin, &caller, record)?;
+    let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
+    record.stats = Some(stats);
+    connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
+    connection.proxy.hints.tunnelled(&context.origin.host);
     response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
     Ok(response)
 }
 
-fn identify(session: &Session, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
+fn identify(connection: &ClientConnection, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
     // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
-    let fields = session.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
-    let caller = Caller::admit(&settings.access, session.peer.ip(), fields)?.with_headers(fields)?;
-    if session.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
+    let fields = connection.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
+    let caller = Caller::admit(&settings.access, connection.peer.ip(), fields)?.with_headers(fields)?;
+    if connection.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
-fn job(
-    session: &Session,
+fn context(
+    connection: &ClientConnection,
     settings: &Settings,
     origin: Origin,
     caller: &Caller,
-    record: &mut Record,
-) -> Result<Job, Failure> {
-    let (policy, fetcher) = (settings.rules.policy(&origin), &session.proxy.fetcher);
+    record: &mut RequestRecord,
+) -> Result<RequestContext, Failure> {
+    let (policy, fetcher) = (settings.rules.policy(&origin), &connection.proxy.fetcher);
     let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
-    record.tally = Some(host.tally.clone());
+    record.host_stats = Some(host.stats.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,
         name => Some(fetcher.upstream.pool(name).ok_or_else(|| {
             Failure::new(Reason::BadRequest, "Politeproxy-Pool names no configured pool; use a name from [[pools]].")
         })?),
     };
-    Ok(Job {
+    Ok(RequestContext {
         session: caller
             .session
             .as_deref()
             .map(Arc::from)
             .or_else(|| pool.as_ref()?.sticky_session(caller.id, &origin.host)),
         origin,
-        server_name: session.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
+        server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
         host,
         pool,
-        place: fetcher.scheduler.next_place(caller.id, caller.priority),
-        role: Role::Exempt,
+        position: fetcher.scheduler.next_position(caller.id, caller.priority),
+        role: RobotsRole::Exempt,
         deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
         waited: Duration::ZERO,
         client_timeout: settings.client_timeout,
         policy,
-        has_hung_up: session.has_hung_up.clone(),
+        has_hung_up: connection.has_hung_up.clone(),
     })
 }

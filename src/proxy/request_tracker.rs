@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_URL: usize = 96;
 
-pub struct Ledger {
+pub struct RequestTracker {
     requests: AtomicU64,
     unanswered: AtomicU32,
     has_failures: AtomicBool,
@@ -23,7 +23,7 @@ struct Failed {
     dropped_up_to: u64,
 }
 
-impl Default for Ledger {
+impl Default for RequestTracker {
     fn default() -> Self {
         Self {
             requests: AtomicU64::new(0),
@@ -43,7 +43,7 @@ impl Drop for Unanswered<'_> {
     }
 }
 
-impl Ledger {
+impl RequestTracker {
     /// `None` if `most` requests are unanswered already.
     pub fn begin_request(&self, most: u32) -> Option<Unanswered<'_>> {
         self.requests.fetch_add(1, Ordering::Relaxed);

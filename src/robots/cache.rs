@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::download::{self, Miss};
-use super::file::Copy;
+use super::download::{self, DownloadError};
+use super::file::RobotsFile;
 use crate::error::Failure;
-use crate::fetch::{Fetcher, Job};
+use crate::fetch::{Fetcher, RequestContext};
 use crate::net::origin::{Host, Origin};
-use crate::politeness::Role;
+use crate::politeness::RobotsRole;
 use crate::settings::Settings;
 
 const MAX_BYTES: usize = 48 << 20;
@@ -32,18 +32,18 @@ const EXIT_FAILURES: u32 = 4;
 type Key = (Origin, Option<Host>);
 
 #[derive(Clone, Default)]
-pub struct Shelf(Arc<Mutex<State>>);
+pub struct RobotsCache(Arc<Mutex<State>>);
 
 struct State {
     entries: LruCache<Key, Entry, foldhash::fast::RandomState>,
     bytes: usize,
     /// By pool too: one that is down must not hold up the clients of another.
-    fetches: HashMap<(Key, Option<String>), watch::Sender<News>>,
+    fetches: HashMap<(Key, Option<String>), watch::Sender<FetchStatus>>,
 }
 
 #[derive(Clone)]
 struct Entry {
-    copy: Option<Arc<Copy>>,
+    file: Option<Arc<RobotsFile>>,
     /// When the site may be asked again.
     due: Instant,
     failures: u32,
@@ -51,17 +51,17 @@ struct Entry {
 }
 
 #[derive(Clone)]
-pub enum News {
+pub enum FetchStatus {
     /// With what went wrong on the last try, and when the next is due.
     Waiting(Option<(String, Instant)>),
-    Ready(Arc<Copy>),
+    Ready(Arc<RobotsFile>),
     Failed(Failure),
 }
 
 pub enum Lookup {
-    Found(Arc<Copy>),
+    Found(Arc<RobotsFile>),
     /// With the number of requests that wait already.
-    Pending(watch::Receiver<News>, usize),
+    Pending(watch::Receiver<FetchStatus>, usize),
 }
 
 impl Default for State {
@@ -72,68 +72,70 @@ impl Default for State {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        BYTES_PER_ENTRY + self.copy.as_ref().map_or(0, |copy| copy.bytes())
+        BYTES_PER_ENTRY + self.file.as_ref().map_or(0, |file| file.bytes())
     }
 
-    fn news(&self) -> News {
-        match &self.copy {
-            Some(copy) if Instant::now() < self.due => News::Ready(copy.clone()),
-            _ => News::Waiting(self.problem.clone().filter(|_| self.copy.is_none()).map(|problem| (problem, self.due))),
+    fn status(&self) -> FetchStatus {
+        match &self.file {
+            Some(file) if Instant::now() < self.due => FetchStatus::Ready(file.clone()),
+            _ => FetchStatus::Waiting(
+                self.problem.clone().filter(|_| self.file.is_none()).map(|problem| (problem, self.due)),
+            ),
         }
     }
 
     /// What follows a try that brought no file.
     fn after_failure(old: Option<Self>, problem: String) -> Self {
-        let (copy, failures) = old.map_or((None, 0), |old| (old.copy, old.failures));
+        let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures));
         let rest =
-            if copy.is_some() { STAND_IN_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
-        Self { copy, due: Instant::now() + rest, failures: failures + 1, problem: Some(problem) }
+            if file.is_some() { STAND_IN_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
+        Self { file, due: Instant::now() + rest, failures: failures + 1, problem: Some(problem) }
     }
 }
 
-impl Shelf {
+impl RobotsCache {
     pub fn look_up(
         &self,
         fetcher: &Arc<Fetcher>,
         settings: &Arc<Settings>,
-        job: &Job,
+        context: &RequestContext,
         user_agent: Option<&HeaderValue>,
     ) -> Lookup {
-        let (key, mut state) = ((job.origin.clone(), job.server_name.clone()), self.0.lock());
-        if let Some(Entry { copy: Some(copy), due, .. }) = state.entries.get(&key)
-            && !copy.is_guess
+        let (key, mut state) = ((context.origin.clone(), context.server_name.clone()), self.0.lock());
+        if let Some(Entry { file: Some(file), due, .. }) = state.entries.get(&key)
+            && !file.is_guess
             && Instant::now() < *due
         {
-            return Lookup::Found(copy.clone());
+            return Lookup::Found(file.clone());
         }
-        let budget = &job.host.budget;
-        let news = state.entries.get_mut(&key).map_or(News::Waiting(None), |entry| {
-            match (entry.news(), entry.copy.clone()) {
-                (_, Some(copy)) if copy.is_guess && copy.fetched_at < budget.breaker_changed_at() => {
-                    entry.due = copy.fetched_at;
-                    entry.news()
+        let budget = &context.host.budget;
+        let status = state.entries.get_mut(&key).map_or(FetchStatus::Waiting(None), |entry| {
+            match (entry.status(), entry.file.clone()) {
+                (_, Some(file)) if file.is_guess && file.fetched_at < budget.breaker_changed_at() => {
+                    entry.due = file.fetched_at;
+                    entry.status()
                 }
                 // A refresh would wait out the pause, and with it requests that the cache can answer.
-                (News::Waiting(_), Some(copy)) if !copy.is_guess && budget.status().stopped_for() > 0.0 => {
-                    News::Ready(copy)
+                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budget.status().stopped_for() > 0.0 => {
+                    FetchStatus::Ready(file)
                 }
-                (news, _) => news,
+                (status, _) => status,
             }
         });
-        if let News::Ready(copy) = news {
-            return Lookup::Found(copy);
+        if let FetchStatus::Ready(file) = status {
+            return Lookup::Found(file);
         }
-        let name = (key, job.pool.as_ref().map(|pool| pool.name.clone()));
+        let name = (key, context.pool.as_ref().map(|pool| pool.name.clone()));
         let sender = state.fetches.entry(name.clone()).or_insert_with(|| {
-            let sender = watch::Sender::new(news);
+            let sender = watch::Sender::new(status);
             let watched = sender.clone();
-            let job = Job {
-                role: Role::Robots,
-                place: fetcher.scheduler.next_place(0, i32::MAX),
+            let context = RequestContext {
+                role: RobotsRole::Robots,
+                position: fetcher.scheduler.next_position(0, i32::MAX),
                 has_hung_up: Arc::new(move || watched.receiver_count() == 0),
-                ..job.clone()
+                ..context.clone()
             };
-            tokio::spawn(self.clone().fetch(name, fetcher.clone(), settings.clone(), job, user_agent.cloned()));
+            tokio::spawn(self.clone().fetch(name, fetcher.clone(), settings.clone(), context, user_agent.cloned()));
             sender
         });
         Lookup::Pending(sender.subscribe(), sender.receiver_count() - 1)
@@ -145,7 +147,7 @@ impl Shelf {
         name: (Key, Option<String>),
         fetcher: Arc<Fetcher>,
         settings: Arc<Settings>,
-        job: Job,
+        context: RequestContext,
         user_agent: Option<HeaderValue>,
     ) {
         let (key, mut exit_failures) = (&name.0, 0);
@@ -153,40 +155,40 @@ impl Shelf {
             let old = self.0.lock().entries.peek(key).cloned();
             // A guess is no older copy.
             let old = old
-                .map(|old| Entry { copy: old.copy.filter(|copy| !copy.is_guess || Instant::now() < old.due), ..old });
-            let has_older_copy = old.as_ref().is_some_and(|old| old.copy.is_some());
-            let news = match old.as_ref().map(|old| (old.news(), old.due - Instant::now())) {
-                Some((ready @ News::Ready(_), _)) => ready,
+                .map(|old| Entry { file: old.file.filter(|file| !file.is_guess || Instant::now() < old.due), ..old });
+            let has_older_file = old.as_ref().is_some_and(|old| old.file.is_some());
+            let status = match old.as_ref().map(|old| (old.status(), old.due - Instant::now())) {
+                Some((ready @ FetchStatus::Ready(_), _)) => ready,
                 Some((waiting, rest)) if !rest.is_zero() => {
                     sleep(rest.min(FIRST_RETRY)).await;
                     waiting
                 }
-                _ => match download::fetch(&fetcher, &settings, &job, user_agent.as_ref()).await {
-                    Ok(copy) if copy.is_guess && has_older_copy => {
+                _ => match download::fetch(&fetcher, &settings, &context, user_agent.as_ref()).await {
+                    Ok(file) if file.is_guess && has_older_file => {
                         self.put(key, Entry::after_failure(old, String::new()))
                     }
-                    Ok(copy) => self.put(
+                    Ok(file) => self.put(
                         key,
                         Entry {
-                            due: Instant::now() + copy.lifetime,
-                            copy: Some(Arc::new(copy)),
+                            due: Instant::now() + file.lifetime,
+                            file: Some(Arc::new(file)),
                             failures: 0,
                             problem: None,
                         },
                     ),
-                    Err(Miss::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
-                    Err(_) if has_older_copy => self.put(key, Entry::after_failure(old, String::new())),
-                    Err(Miss::Exit(_)) if exit_failures < EXIT_FAILURES => {
+                    Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
+                    Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
+                    Err(DownloadError::Exit(_)) if exit_failures < EXIT_FAILURES => {
                         exit_failures += 1;
-                        News::Waiting(None)
+                        FetchStatus::Waiting(None)
                     }
-                    Err(Miss::Exit(failure) | Miss::Final(failure)) => News::Failed(failure),
-                    Err(Miss::NoTurn) => old.map_or(News::Waiting(None), |old| old.news()),
+                    Err(DownloadError::Exit(failure) | DownloadError::Final(failure)) => FetchStatus::Failed(failure),
+                    Err(DownloadError::NoTurn) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
                 },
             };
             let fetches = &mut self.0.lock().fetches;
-            let is_over = !matches!(news, News::Waiting(_)) || fetches[&name].receiver_count() == 0;
-            fetches[&name].send_replace(news);
+            let is_over = !matches!(status, FetchStatus::Waiting(_)) || fetches[&name].receiver_count() == 0;
+            fetches[&name].send_replace(status);
             if is_over {
                 fetches.remove(&name);
                 return;
@@ -194,8 +196,8 @@ impl Shelf {
         }
     }
 
-    fn put(&self, key: &Key, entry: Entry) -> News {
-        let (news, state) = (entry.news(), &mut *self.0.lock());
+    fn put(&self, key: &Key, entry: Entry) -> FetchStatus {
+        let (status, state) = (entry.status(), &mut *self.0.lock());
         state.bytes += entry.bytes();
         state.bytes -= state.entries.put(key.clone(), entry).map_or(0, |old| old.bytes());
         while state.bytes > MAX_BYTES
@@ -203,6 +205,6 @@ impl Shelf {
         {
             state.bytes -= oldest.bytes();
         }
-        news
+        status
     }
 }

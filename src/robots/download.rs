@@ -10,9 +10,9 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
-use super::file::Copy;
+use super::file::RobotsFile;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Fetcher, Job};
+use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -29,7 +29,7 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A challenge hides the real file, which is asked for again soon, and as soon as a block begins or ends.
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
 
-pub enum Miss {
+pub enum DownloadError {
     /// The site is there and has not said yet. This completes "robots.txt ...".
     NotYet(String),
     /// An exit failed after the request was written, so another may do better.
@@ -43,21 +43,24 @@ pub enum Miss {
 pub async fn fetch(
     fetcher: &Fetcher,
     settings: &Settings,
-    first: &Job,
+    first: &RequestContext,
     user_agent: Option<&HeaderValue>,
-) -> Result<Copy, Miss> {
-    let (mut job, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
+) -> Result<RobotsFile, DownloadError> {
+    let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
         // Each answer is shown to those who wait, so the retrying is not left to the attempt loop.
-        job.policy = Arc::new(Policy {
+        context.policy = Arc::new(Policy {
             retry_methods: Vec::new(),
             fail_fast: false,
             max_queue: u32::MAX,
-            ..(*job.policy).clone()
+            ..(*context.policy).clone()
         });
-        job.deadline = Instant::now() + job.policy.max_wait.max(job.policy.connect_timeout);
-        let host = Origin { host: job.server_name.clone().unwrap_or(job.origin.host.clone()), ..job.origin.clone() }
-            .host_field();
+        context.deadline = Instant::now() + context.policy.max_wait.max(context.policy.connect_timeout);
+        let host = Origin {
+            host: context.server_name.clone().unwrap_or(context.origin.host.clone()),
+            ..context.origin.clone()
+        }
+        .host_field();
         let mut request =
             Request::get(&path).header(header::HOST, &host).body(Body::default()).expect("the host and path are valid");
         request.headers_mut().extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
@@ -65,34 +68,34 @@ pub async fn fetch(
             [(header::ACCEPT, "*/*"), (header::ACCEPT_ENCODING, "gzip")]
                 .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
-        let (result, effort) = fetcher.fetch(&job, request).await;
-        let response = result.map_err(|failure| miss(failure, effort.was_sent, redirects > 0))?;
+        let (result, stats) = fetcher.fetch(&context, request).await;
+        let response = result.map_err(|failure| miss(failure, stats.was_sent, redirects > 0))?;
         if !response.status().is_redirection() {
-            return read(response, effort.kind, job.policy.response_timeout).await;
+            return read(response, stats.kind, context.policy.response_timeout).await;
         }
         let Some((origin, next)) =
-            location(&format!("{}://{host}{path}", job.origin.scheme.as_str()), response.headers())
+            location(&format!("{}://{host}{path}", context.origin.scheme.as_str()), response.headers())
         else {
             break;
         };
-        (job, path) = (redirected(fetcher, settings, first, origin).map_err(Miss::Final)?, next);
+        (context, path) = (redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?, next);
     }
-    Ok(Copy::allowing_all(LIFETIME))
+    Ok(RobotsFile::allowing_all(LIFETIME))
 }
 
-fn miss(failure: Failure, was_sent: bool, is_redirected: bool) -> Miss {
+fn miss(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {
     match failure.reason {
-        Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => Miss::NoTurn,
-        Reason::Timeout | Reason::BadResponse if was_sent => Miss::NotYet("got no usable answer".into()),
-        Reason::UpstreamProxy if was_sent => Miss::Exit(failure),
+        Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => DownloadError::NoTurn,
+        Reason::Timeout | Reason::BadResponse if was_sent => DownloadError::NotYet("got no usable answer".into()),
+        Reason::UpstreamProxy if was_sent => DownloadError::Exit(failure),
         Reason::DestinationDenied | Reason::Loop if is_redirected => {
             let message = "The site's robots.txt redirects to a denied address; allow that in `access.allow_destinations`, or set robots = \"ignore\" for this host.";
-            Miss::Final(Failure::new(Reason::RobotsUnreachable, message))
+            DownloadError::Final(Failure::new(Reason::RobotsUnreachable, message))
         }
         _ if is_redirected => {
-            Miss::Final(Failure { message: format!("The site's robots.txt redirects: {failure}"), ..failure })
+            DownloadError::Final(Failure { message: format!("The site's robots.txt redirects: {failure}"), ..failure })
         }
-        _ => Miss::Final(failure),
+        _ => DownloadError::Final(failure),
     }
 }
 
@@ -103,20 +106,25 @@ fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
 }
 
 /// Under the new host's own rules and budget, but never outside the first one's pool.
-fn redirected(fetcher: &Fetcher, settings: &Settings, first: &Job, origin: Origin) -> Result<Job, Failure> {
+fn redirected(
+    fetcher: &Fetcher,
+    settings: &Settings,
+    first: &RequestContext,
+    origin: Origin,
+) -> Result<RequestContext, Failure> {
     let policy = settings.rules.policy(&origin);
     let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
     let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
-    Ok(Job { origin, server_name: None, policy, host, pool, ..first.clone() })
+    Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
 }
 
-async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<Copy, Miss> {
+async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<RobotsFile, DownloadError> {
     let (head, body) = response.into_parts();
     let max_bytes = match kind {
         // The page that is asked for next will show the challenge to its client, and to the breaker.
-        Some(Kind::Blocked) => return Ok(Copy::guess(CHALLENGE_LIFETIME)),
+        Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
         Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
-            return Err(Miss::NotYet(format!("answered {}", head.status.as_u16())));
+            return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
         }
         _ if head.status.is_success() => MAX_BYTES,
         _ => MAX_ERROR_BYTES,
@@ -134,13 +142,13 @@ async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> 
         Some((text, false)) if is_cut(text) => {
             Some(text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)].into())
         }
-        _ => return Err(Miss::NotYet("broke off or cannot be decoded".into())),
+        _ => return Err(DownloadError::NotYet("broke off or cannot be decoded".into())),
     };
     let content_type =
         head.headers.get(header::CONTENT_TYPE).and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
     let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
     let original = whole.map(|(body, _)| (head.status, content_type, Bytes::copy_from_slice(body)));
-    Ok(Copy::new(text.as_deref(), original, LIFETIME))
+    Ok(RobotsFile::new(text.as_deref(), original, LIFETIME))
 }
 
 async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {

@@ -10,14 +10,14 @@ use http::{HeaderValue, Response, StatusCode, header};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::rules::Rules;
+use super::rules::RobotsRules;
 use crate::net::stream::{self, Body};
 
 /// A file up to this size is parsed again in microseconds. The rules of so many such files are kept.
 const SMALL_FILE_BYTES: usize = 4 << 10;
 const MAX_PARSED: usize = 1024;
 
-pub struct Copy {
+pub struct RobotsFile {
     pub lifetime: Duration,
     /// Whether a challenge hid the file.
     pub is_guess: bool,
@@ -29,16 +29,16 @@ pub struct Copy {
 
 enum Source {
     /// The original's body.
-    Original(Mutex<Weak<Rules>>),
-    Parsed(Arc<Rules>),
+    Original(Mutex<Weak<RobotsRules>>),
+    Parsed(Arc<RobotsRules>),
     AllowsAll,
 }
 
 /// Keeps the rules that were parsed last.
 #[derive(Default)]
-pub struct RecentRules(Mutex<VecDeque<Arc<Rules>>>);
+pub struct RecentRules(Mutex<VecDeque<Arc<RobotsRules>>>);
 
-impl Copy {
+impl RobotsFile {
     pub fn allowing_all(lifetime: Duration) -> Self {
         Self { lifetime, is_guess: false, fetched_at: Instant::now(), source: Source::AllowsAll, original: None }
     }
@@ -58,19 +58,19 @@ impl Copy {
             (Some(text), Some((_, _, body))) if text.len() <= SMALL_FILE_BYTES && body == text => {
                 Source::Original(Mutex::default())
             }
-            (Some(text), _) => Source::Parsed(Arc::new(Rules::parse(text))),
+            (Some(text), _) => Source::Parsed(Arc::new(RobotsRules::parse(text))),
         };
         Self { source, original, ..Self::allowing_all(lifetime) }
     }
 
-    pub fn rules(&self, recent: &RecentRules) -> Option<Arc<Rules>> {
+    pub fn rules(&self, recent: &RecentRules) -> Option<Arc<RobotsRules>> {
         let mut known = match &self.source {
             Source::AllowsAll => return None,
             Source::Parsed(rules) => return Some(rules.clone()),
             Source::Original(known) => known.lock(),
         };
         known.upgrade().or_else(|| {
-            let rules = Arc::new(Rules::parse(&self.original.as_ref()?.2));
+            let rules = Arc::new(RobotsRules::parse(&self.original.as_ref()?.2));
             *known = Arc::downgrade(&rules);
             let mut recent = recent.0.lock();
             recent.truncate(MAX_PARSED - 1);
@@ -95,6 +95,6 @@ impl Copy {
             .as_ref()
             .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
         let rules = if let Source::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
-        size_of::<Self>() + size_of::<Rules>() + rules + original
+        size_of::<Self>() + size_of::<RobotsRules>() + rules + original
     }
 }

@@ -14,14 +14,14 @@ use http::{HeaderMap, Method, Response, header, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use cache::{Lookup, News, Shelf};
-use file::{Copy, RecentRules};
-use rules::Rule;
+use cache::{FetchStatus, Lookup, RobotsCache};
+use file::{RecentRules, RobotsFile};
+use rules::RobotsRule;
 
 use crate::error::{Failure, Reason};
-use crate::fetch::{Fetcher, Job};
+use crate::fetch::{Fetcher, RequestContext};
 use crate::net::stream::Body;
-use crate::politeness::Role;
+use crate::politeness::RobotsRole;
 use crate::settings::{RobotsMode, Settings, Subresources};
 
 /// However short its `max_wait`, a request that could go now gives the first fetch this long...
@@ -33,7 +33,7 @@ const QUOTED_BYTES: usize = 200;
 
 #[derive(Default)]
 pub struct Robots {
-    shelf: Shelf,
+    cache: RobotsCache,
     recent: RecentRules,
 }
 
@@ -43,76 +43,81 @@ impl Robots {
         &self,
         fetcher: &Arc<Fetcher>,
         settings: &Arc<Settings>,
-        job: &mut Job,
+        context: &mut RequestContext,
         head: &request::Parts,
     ) -> Result<Option<Response<Body>>, Failure> {
-        let policy = job.policy.clone();
+        let policy = context.policy.clone();
         if !policy.polite || policy.robots == RobotsMode::Ignore {
             return Ok(None);
         }
         if policy.subresources == Subresources::Exempt && is_subresource(&head.headers) {
             // Or it would stand behind a page that is waiting out its Crawl-delay.
-            job.place = job.place.as_urgent();
+            context.position = context.position.as_urgent();
             return Ok(None);
         }
         let user_agent = head.headers.get(header::USER_AGENT);
-        let copy = match self.shelf.look_up(fetcher, settings, job, user_agent) {
-            Lookup::Found(copy) => copy,
+        let file = match self.cache.look_up(fetcher, settings, context, user_agent) {
+            Lookup::Found(file) => file,
             Lookup::Pending(_, waiting) if waiting >= policy.max_queue as usize => {
                 let message = format!(
                     "Too many requests wait for the robots.txt of {}; send fewer at once, or raise `max_queue`.",
-                    job.origin
+                    context.origin
                 );
                 return Err(Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1)));
             }
-            Lookup::Pending(news, _) => Box::pin(wait(fetcher, job, news)).await?,
+            Lookup::Pending(status, _) => Box::pin(wait(fetcher, context, status)).await?,
         };
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         if path == "/robots.txt" && matches!(head.method, Method::GET | Method::HEAD) {
-            return Ok(copy.response());
+            return Ok(file.response());
         }
-        job.role = Role::Page(0.0);
-        let Some(rules) = copy.rules(&self.recent) else { return Ok(None) };
+        context.role = RobotsRole::Page(0.0);
+        let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
         let sent_agent = String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes()));
         let verdict =
             rules.judge(if policy.robots_agent.is_empty() { &sent_agent } else { &policy.robots_agent }, path);
         if let Some(rule) = verdict.forbidden_by.filter(|_| policy.robots == RobotsMode::Obey) {
-            return Err(forbidden(job, rule));
+            return Err(forbidden(context, rule));
         }
-        job.role = Role::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
+        context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
         Ok(None)
     }
 }
 
-async fn wait(fetcher: &Fetcher, job: &mut Job, mut news: watch::Receiver<News>) -> Result<Arc<Copy>, Failure> {
-    let (began, turn) = (Instant::now(), job.host.budget.wait_for_a_turn());
-    let (deadline, fail_fast) = (job.deadline, job.policy.fail_fast);
+async fn wait(
+    fetcher: &Fetcher,
+    context: &mut RequestContext,
+    mut status: watch::Receiver<FetchStatus>,
+) -> Result<Arc<RobotsFile>, Failure> {
+    let (began, turn) = (Instant::now(), context.host.budget.wait_for_a_turn());
+    let (deadline, fail_fast) = (context.deadline, context.policy.fail_fast);
     let first_deadline =
-        if job.host.budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
+        if context.host.budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
     let outcome = async {
         loop {
-            let retry = match news.borrow_and_update().clone() {
-                News::Ready(copy) => return Ok(copy),
-                News::Failed(failure) => return Err(failure),
-                News::Waiting(retry) => retry,
+            let retry = match status.borrow_and_update().clone() {
+                FetchStatus::Ready(file) => return Ok(file),
+                FetchStatus::Failed(failure) => return Err(failure),
+                FetchStatus::Waiting(retry) => retry,
             };
             let next_try = retry
                 .as_ref()
-                .map_or(began + turn, |(_, due)| (*due).max(Instant::now() + job.host.budget.wait_for_a_turn()));
+                .map_or(began + turn, |(_, due)| (*due).max(Instant::now() + context.host.budget.wait_for_a_turn()));
             let limit = if retry.is_some() { deadline } else { first_deadline };
-            if fail_fast && next_try > limit || !matches!(timeout_at(limit, news.changed()).await, Ok(Ok(()))) {
+            if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
                 return Err(match retry {
-                    Some((problem, _)) => unreachable(job, &problem).retry_after(next_try - Instant::now()),
-                    None if began + turn > limit || job.host.budget.status().pause.is_some() => {
-                        job.host.budget.refusal(job.place)
+                    Some((problem, _)) => unreachable(context, &problem).retry_after(next_try - Instant::now()),
+                    None if began + turn > limit || context.host.budget.status().pause.is_some() => {
+                        context.host.budget.refusal(context.position)
                     }
-                    None => unreachable(job, "has not come yet").retry_after(FIRST_FETCH_TIME),
+                    None => unreachable(context, "has not come yet").retry_after(FIRST_FETCH_TIME),
                 });
             }
         }
     };
-    let outcome = job.wait_aside(fetcher, outcome).await;
-    (job.waited, job.deadline) = (job.waited + began.elapsed(), deadline.max(Instant::now() + FOLLOWING_TIME));
+    let outcome = context.wait_aside(fetcher, outcome).await;
+    (context.waited, context.deadline) =
+        (context.waited + began.elapsed(), deadline.max(Instant::now() + FOLLOWING_TIME));
     outcome?
 }
 
@@ -123,20 +128,20 @@ fn is_subresource(headers: &HeaderMap) -> bool {
     headers.get("sec-fetch-dest").is_some_and(|kind| KINDS.iter().any(|known| kind == known))
 }
 
-fn forbidden(job: &Job, rule: &Rule) -> Failure {
+fn forbidden(context: &RequestContext, rule: &RobotsRule) -> Failure {
     let pattern = rule.pattern.as_bytes();
     let pattern = String::from_utf8_lossy(&pattern[..pattern.len().min(QUOTED_BYTES)]);
     let message = format!(
         "The robots.txt of {} forbids this URL (line {}, \"Disallow: {pattern}\"); if you have the site's leave, set robots = \"delay-only\" or \"ignore\" for this host.",
-        job.origin, rule.line
+        context.origin, rule.line
     );
     Failure::new(Reason::Robots, message)
 }
 
-fn unreachable(job: &Job, problem: &str) -> Failure {
+fn unreachable(context: &RequestContext, problem: &str) -> Failure {
     let message = format!(
         "The robots.txt of {} {problem}, so its rules are unknown; try again later, or set robots = \"ignore\" for this host.",
-        job.origin
+        context.origin
     );
     Failure::new(Reason::RobotsUnreachable, message)
 }

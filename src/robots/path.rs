@@ -3,16 +3,16 @@
 use memchr::memmem;
 
 /// A request's path and query.
-pub struct Path {
+pub struct UrlPath {
     normal: Vec<u8>,
     /// With `:` and `/` in the query escaped, as the RFC writes a URL inside a URL.
     alternative: Option<Vec<u8>>,
 }
 
 /// The value of an Allow or Disallow line. Any `*` in it is a wildcard, and any `$` is its last byte.
-pub struct Pattern(Box<[u8]>);
+pub struct PathPattern(Box<[u8]>);
 
-impl Path {
+impl UrlPath {
     pub fn new(path_and_query: &str) -> Self {
         let with_escapes = |query: &str| query.replace(':', "%3A").replace('/', "%2F");
         let holds_url = path_and_query.split_once('?').filter(|(_, query)| query.contains([':', '/']));
@@ -40,7 +40,7 @@ impl Path {
     }
 }
 
-impl Pattern {
+impl PathPattern {
     pub fn new(value: &[u8]) -> Self {
         let (rest, anchor) = value.strip_suffix(b"$").map_or((value, &b""[..]), |rest| (rest, b"$"));
         Self([&normalise(rest, b"$"), anchor].concat().into())
@@ -50,7 +50,7 @@ impl Pattern {
         &self.0
     }
 
-    pub fn matches(&self, path: &Path) -> bool {
+    pub fn matches(&self, path: &UrlPath) -> bool {
         self.matches_form(&path.normal) || path.alternative.as_ref().is_some_and(|form| self.matches_form(form))
     }
 

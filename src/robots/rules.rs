@@ -5,21 +5,21 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::agent;
-use super::path::{Path, Pattern};
+use super::path::{PathPattern, UrlPath};
 use crate::politeness::Seconds;
 
 #[derive(Default)]
-pub struct Rules {
-    rules: Vec<Rule>,
+pub struct RobotsRules {
+    rules: Vec<RobotsRule>,
     /// Each group's part of `rules`.
     groups: Vec<Range<usize>>,
     agents: HashMap<String, Agent>,
 }
 
-pub struct Rule {
+pub struct RobotsRule {
     pub line: usize,
     allows: bool,
-    pub pattern: Pattern,
+    pub pattern: PathPattern,
 }
 
 #[derive(Default)]
@@ -28,8 +28,8 @@ struct Agent {
     delay: Option<Seconds>,
 }
 
-pub struct Verdict<'a> {
-    pub forbidden_by: Option<&'a Rule>,
+pub struct RobotsVerdict<'a> {
+    pub forbidden_by: Option<&'a RobotsRule>,
     /// The larger of Crawl-delay and Request-rate's gap.
     pub delay: Option<Seconds>,
 }
@@ -42,7 +42,7 @@ enum Key {
     RequestRate,
 }
 
-impl Rules {
+impl RobotsRules {
     pub fn parse(text: &[u8]) -> Self {
         let mut parsed = Self::default();
         // The agents of the open group, each with the longest delay that follows its line directly.
@@ -62,8 +62,11 @@ impl Rules {
                 }
                 Key::Allow | Key::Disallow => {
                     takes_agents = false;
-                    let rule =
-                        || Rule { line: number, allows: matches!(key, Key::Allow), pattern: Pattern::new(value) };
+                    let rule = || RobotsRule {
+                        line: number,
+                        allows: matches!(key, Key::Allow),
+                        pattern: PathPattern::new(value),
+                    };
                     parsed.rules.extend((!value.is_empty() && !named.is_empty()).then(rule));
                 }
                 Key::CrawlDelay | Key::RequestRate => {
@@ -91,27 +94,27 @@ impl Rules {
     }
 
     /// For a User-Agent header, or a bare product token.
-    pub fn judge(&self, user_agent: &str, path_and_query: &str) -> Verdict<'_> {
+    pub fn judge(&self, user_agent: &str, path_and_query: &str) -> RobotsVerdict<'_> {
         let named =
             || agent::with_product_tokens(user_agent, |tokens| tokens.iter().find_map(|token| self.agents.get(token)));
         let Some(agent) = (!self.agents.is_empty()).then(named).flatten().or_else(|| self.agents.get("*")) else {
-            return Verdict { forbidden_by: None, delay: None };
+            return RobotsVerdict { forbidden_by: None, delay: None };
         };
-        let path = Path::new(path_and_query);
-        let forbids = |path: &Path| {
+        let path = UrlPath::new(path_and_query);
+        let forbids = |path: &UrlPath| {
             let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
             let longest = rules
                 .filter(|rule| rule.pattern.matches(path))
                 .max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
             longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt")
         };
-        Verdict { forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)), delay: agent.delay }
+        RobotsVerdict { forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)), delay: agent.delay }
     }
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         let patterns: usize =
-            self.rules.iter().map(|rule| size_of::<Rule>() + rule.pattern.as_bytes().len().max(32)).sum();
+            self.rules.iter().map(|rule| size_of::<RobotsRule>() + rule.pattern.as_bytes().len().max(32)).sum();
         patterns + self.groups.len() * 32 + self.agents.keys().map(|name| name.len() + 160).sum::<usize>()
     }
 }
@@ -176,7 +179,7 @@ mod tests {
     use super::*;
 
     fn allows(robots: &str, agent: &str, path: &str) -> bool {
-        Rules::parse(robots.as_bytes()).judge(agent, path).forbidden_by.is_none()
+        RobotsRules::parse(robots.as_bytes()).judge(agent, path).forbidden_by.is_none()
     }
 
     #[test]
@@ -184,8 +187,8 @@ mod tests {
         for line in include_str!("../../tests/data/robots.jsonl").lines() {
             let case: Value = serde_json::from_str(line).unwrap();
             let text = |key: &str| case[key].as_str().unwrap();
-            let rules = Rules::parse(text("robots").as_bytes());
-            let Verdict { forbidden_by, delay } = rules.judge(text("agent"), text("path"));
+            let rules = RobotsRules::parse(text("robots").as_bytes());
+            let RobotsVerdict { forbidden_by, delay } = rules.judge(text("agent"), text("path"));
             let expected = (case["expect"]["allowed"] == true, case["expect"]["crawl_delay_s"].as_f64());
             assert_eq!((forbidden_by.is_none(), delay), expected, "{}", case["id"]);
         }
@@ -254,7 +257,7 @@ mod tests {
 
         #[test]
         fn matching_agrees_with_a_backtracker(pattern in "[/*][ab*$]{0,6}", path in "/[ab$]{0,8}") {
-            prop_assert_eq!(Pattern::new(pattern.as_bytes()).matches(&Path::new(&path)), backtrack(pattern.as_bytes(), path.as_bytes()));
+            prop_assert_eq!(PathPattern::new(pattern.as_bytes()).matches(&UrlPath::new(&path)), backtrack(pattern.as_bytes(), path.as_bytes()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The monotonic clock that gates run on, so that a jump of the wall clock changes no wait.
+//! The monotonic clock that limiters run on, so that a jump of the wall clock changes no wait.
 
 use std::time::Duration;
 

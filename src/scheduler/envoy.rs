@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Scheduler;
-use crate::fleet::protocol::{Dispatch, Mail};
+use crate::fleet::protocol::{FleetCommand, Message};
 use crate::fleet::{Fleet, Incoming};
 use crate::settings::BudgetKey;
 use crate::state::record::Record;
@@ -18,33 +18,30 @@ impl Scheduler {
         let find = |name: &str| self.table.lock().budgets.get(&BudgetKey::named(name)).cloned();
         while let Some(incoming) = inbox.recv().await {
             match incoming {
-                Incoming::Roster { is_new_epoch } => {
+                Incoming::Members { is_new_epoch } => {
                     if is_new_epoch {
-                        self.outside
-                            .store
-                            .stops()
-                            .into_iter()
-                            .for_each(|(name, record)| fleet.tell_again(&name, record));
+                        self.sinks.store.stops().into_iter().for_each(|(name, record)| fleet.republish(&name, record));
                     }
                     self.wake_all().await;
                 }
-                Incoming::Mail { budget: name, from, mail } => {
-                    let answer = match (find(&name), mail) {
-                        (Some(budget), mail) => budget.read_mail(from, mail),
-                        (None, Mail::Report(_)) => Some(Mail::Resigned),
+                Incoming::Message { budget: name, from, message } => {
+                    let answer = match (find(&name), message) {
+                        (Some(budget), message) => budget.read_message(from, message),
+                        (None, Message::Report(_)) => Some(Message::Resigned),
                         (None, _) => None,
                     };
-                    answer
-                        .into_iter()
-                        .for_each(|mail| fleet.dispatch(&name, Dispatch::Mail(from, mail), Record::default));
+                    answer.into_iter().for_each(|message| {
+                        fleet.dispatch(&name, FleetCommand::Message(from, message), Record::default)
+                    });
                 }
-                Incoming::Entry { budget: name, record, appointment, division } => {
+                Incoming::Entry { budget: name, record, term, shares } => {
                     // Noted first, so that a budget which is made meanwhile finds it.
-                    let news =
-                        if record == Record::default() { record } else { self.outside.store.note(&name, record) };
-                    find(&name).into_iter().for_each(|budget| budget.read_entry(news, appointment, division.clone()));
+                    let news = if record == Record::default() { record } else { self.sinks.store.note(&name, record) };
+                    find(&name).into_iter().for_each(|budget| budget.read_entry(news, term, shares.clone()));
                 }
-                Incoming::Foreign { budget: name } => find(&name).into_iter().for_each(|budget| budget.stand_aside()),
+                Incoming::Foreign { budget: name } => {
+                    find(&name).into_iter().for_each(|budget| budget.yield_to_newer_format())
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use super::clock::Clock;
 use crate::error::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum HostEvent {
     SiteResponse(u16),
     SiteError(Reason),
     /// A response whose body broke off.
@@ -67,7 +67,7 @@ const SLICES_PER_MINUTE: u32 = 12;
 const MAX_KINDS: usize = 64;
 pub const OTHER_STATUS: u16 = 1000;
 
-pub struct Tally {
+pub struct HostStats {
     clock: Clock,
     began: f64,
     counts: Mutex<Counts>,
@@ -77,7 +77,7 @@ pub struct Tally {
 
 struct Counts {
     /// A host sees few kinds of event, so a list is smaller and quicker than a map.
-    totals: Vec<(Event, u64)>,
+    totals: Vec<(HostEvent, u64)>,
     /// Those in which anything happened, oldest first.
     slices: Vec<Slice>,
 }
@@ -107,7 +107,7 @@ impl Recent {
     }
 }
 
-impl Tally {
+impl HostStats {
     pub fn new(clock: Clock) -> Self {
         Self {
             clock,
@@ -117,11 +117,11 @@ impl Tally {
         }
     }
 
-    pub fn count(&self, event: Event) {
+    pub fn count(&self, event: HostEvent) {
         self.counts.lock().add(event, 1);
     }
 
-    pub fn count_attempt(&self, event: Event, is_error: bool) {
+    pub fn count_attempt(&self, event: HostEvent, is_error: bool) {
         let mut counts = self.counts.lock();
         counts.add(event, 1);
         let slice = counts.advance_to(self.clock.now());
@@ -132,7 +132,7 @@ impl Tally {
     /// The attempt was counted when its head came, as no error.
     pub fn count_cut_short(&self) {
         let mut counts = self.counts.lock();
-        counts.add(Event::CutShort, 1);
+        counts.add(HostEvent::CutShort, 1);
         counts.advance_to(self.clock.now()).errors += 1;
     }
 
@@ -141,11 +141,11 @@ impl Tally {
         self.counts.lock().advance_to(self.clock.now()).errors += u32::from(was_no_error);
     }
 
-    pub fn totals(&self) -> Vec<(Event, u64)> {
+    pub fn totals(&self) -> Vec<(HostEvent, u64)> {
         self.counts.lock().totals.clone()
     }
 
-    pub fn absorb(&self, totals: &[(Event, u64)]) {
+    pub fn absorb(&self, totals: &[(HostEvent, u64)]) {
         let mut counts = self.counts.lock();
         totals.iter().for_each(|&(event, count)| counts.add(event, count));
     }
@@ -181,15 +181,15 @@ impl Tally {
 }
 
 impl Counts {
-    fn add(&mut self, event: Event, count: u64) {
+    fn add(&mut self, event: HostEvent, count: u64) {
         let is_full = self.totals.len() >= MAX_KINDS;
         match (self.totals.iter_mut().find(|(known, _)| *known == event), event) {
             (Some((_, total)), _) => *total += count,
-            (None, Event::SiteResponse(..OTHER_STATUS)) if is_full => {
-                self.add(Event::SiteResponse(OTHER_STATUS), count)
+            (None, HostEvent::SiteResponse(..OTHER_STATUS)) if is_full => {
+                self.add(HostEvent::SiteResponse(OTHER_STATUS), count)
             }
-            (None, Event::ClientResponse(..OTHER_STATUS)) if is_full => {
-                self.add(Event::ClientResponse(OTHER_STATUS), count)
+            (None, HostEvent::ClientResponse(..OTHER_STATUS)) if is_full => {
+                self.add(HostEvent::ClientResponse(OTHER_STATUS), count)
             }
             (None, _) => self.totals.push((event, count)),
         }

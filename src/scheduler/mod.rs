@@ -17,23 +17,23 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{Permit, Status, Terms};
+pub use budget::{AcquireOptions, BudgetStatus, Permit};
 use clock::Clock;
 pub use clock::duration;
-pub use host_stats::{CacheResult, Event, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS, Tally};
-pub use sinks::Outside;
-use table::Table;
+pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
+pub use sinks::StateSinks;
+use table::HostTable;
 pub use table::{HostHandle, HostRow};
 pub use transition_log::rounded;
 
 use crate::error::{Failure, Reason};
 use crate::net::origin::{Host, Origin};
-use crate::politeness::{Limits, Place};
+use crate::politeness::{Limits, QueuePosition};
 use crate::settings::{BudgetKey, Policy, Rules};
 
 pub struct Scheduler {
-    table: Mutex<Table>,
-    pub outside: Arc<Outside>,
+    table: Mutex<HostTable>,
+    pub sinks: Arc<StateSinks>,
     arrivals: AtomicU64,
     /// Cancelled when the daemon begins to shut down.
     pub draining: CancellationToken,
@@ -42,10 +42,10 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(outside: Arc<Outside>) -> Self {
+    pub fn new(sinks: Arc<StateSinks>) -> Self {
         Self {
-            table: Mutex::new(Table::new(Clock::start(), outside.clone())),
-            outside,
+            table: Mutex::new(HostTable::new(Clock::start(), sinks.clone())),
+            sinks,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
             queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),
@@ -72,12 +72,12 @@ impl Scheduler {
         })
     }
 
-    pub fn next_place(&self, client: u64, priority: i32) -> Place {
-        Place::new(client, priority, self.arrivals.fetch_add(1, Ordering::Relaxed))
+    pub fn next_position(&self, client: u64, priority: i32) -> QueuePosition {
+        QueuePosition::new(client, priority, self.arrivals.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Also gives the totals of [`Self::other_hosts`] at that same moment.
-    pub fn rows(&self) -> (Vec<HostRow>, Vec<(Event, u64)>) {
+    pub fn rows(&self) -> (Vec<HostRow>, Vec<(HostEvent, u64)>) {
         let table = self.table.lock();
         (table.rows(), table.others.totals())
     }
@@ -86,8 +86,8 @@ impl Scheduler {
         self.table.lock().row(host)
     }
 
-    /// The tally of requests with no known host, and of forgotten hosts that had no metric series of their own.
-    pub fn other_hosts(&self) -> Arc<Tally> {
+    /// The stats of requests with no known host, and of forgotten hosts that had no metric series of their own.
+    pub fn other_hosts(&self) -> Arc<HostStats> {
         self.table.lock().others.clone()
     }
 

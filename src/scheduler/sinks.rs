@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use crate::fleet::Fleet;
 use crate::state::record::Record;
-use crate::state::store::Store;
+use crate::state::store::StateStore;
 
 #[derive(Default)]
-pub struct Outside {
-    pub store: Arc<Store>,
+pub struct StateSinks {
+    pub store: Arc<StateStore>,
     pub fleet: Option<Arc<Fleet>>,
 }
 
-impl Outside {
+impl StateSinks {
     pub(super) fn note(&self, name: &str, record: Record) {
         self.store.note(name, record);
-        self.fleet.iter().for_each(|fleet| fleet.tell(name, record));
+        self.fleet.iter().for_each(|fleet| fleet.publish(name, record));
     }
 }

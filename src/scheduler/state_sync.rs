@@ -1,52 +1,66 @@
-//! Carries a gate's state to the store and back, between the monotonic clock and Unix time.
+//! Carries a limiter's state to the store and back, between the monotonic clock and Unix time.
 
-use crate::politeness::{Block, Gate, Lesson, Seconds};
-use crate::state::record::{Learned, Record, SavedPause, Stop, unix_now};
+use crate::politeness::{Block, LearnedLimits, Limiter, Seconds};
+use crate::state::record::{Record, SavedLimits, SavedPause, Stop, unix_now};
 
 /// What the store was last told.
 #[derive(Default)]
-pub struct Scribe {
+pub struct StateSync {
     paused_until: Option<Seconds>,
-    lesson: Option<Lesson>,
+    learned: Option<LearnedLimits>,
     block: Option<Block>,
 }
 
-impl Scribe {
-    /// For what was saved, which never outranks what the gate has learned or met since.
-    pub fn restore<W>(&mut self, gate: &mut Gate<W>, record: Record, now: Seconds) {
+impl StateSync {
+    /// For what was saved, which never outranks what the limiter has learned or met since.
+    pub fn restore<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
         let in_force = |stop: Option<Stop>| stop.filter(|stop| stop.trips > 0);
-        let learned = record.learned.filter(|_| gate.lesson().is_none());
+        let learned = record.learned.filter(|_| limiter.learned().is_none());
         self.apply(
-            gate,
-            Record { learned, block: in_force(record.block), brake: in_force(record.brake), ..record },
+            limiter,
+            Record {
+                learned,
+                block: in_force(record.block),
+                operator_pause: in_force(record.operator_pause),
+                ..record
+            },
             now,
         );
     }
 
     /// For news from elsewhere, which is then no news of ours.
-    pub fn apply<W>(&mut self, gate: &mut Gate<W>, record: Record, now: Seconds) {
+    pub fn apply<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
         let unix = unix_now();
         if let Some(learned) = record.learned {
-            gate.recall(learned.limits, unix - learned.at, now);
+            limiter.recall(learned.limits, unix - learned.at, now);
         }
         if let Some(pause) = record.pause {
-            gate.impose_pause(pause.cause, pause.left(unix), now);
+            limiter.impose_pause(pause.cause, pause.left(unix), now);
         }
         if let Some(block) = record.block {
-            gate.breaker
+            limiter
+                .breaker
                 .set((block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips }), now);
         }
-        if let Some(brake) = record.brake {
-            gate.brake(if brake.trips > 0 { now + brake.left(unix) } else { f64::NEG_INFINITY });
+        if let Some(operator_pause) = record.operator_pause {
+            limiter.operator_pause(if operator_pause.trips > 0 {
+                now + operator_pause.left(unix)
+            } else {
+                f64::NEG_INFINITY
+            });
         }
-        *self = Self { paused_until: Some(gate.owed_pause().1), lesson: gate.lesson(), block: gate.breaker.block() };
+        *self = Self {
+            paused_until: Some(limiter.owed_pause().1),
+            learned: limiter.learned(),
+            block: limiter.breaker.block(),
+        };
     }
 
     /// What has changed since the last call.
-    pub fn news<W>(&mut self, gate: &Gate<W>, now: Seconds) -> Option<Record> {
-        let ((cause, until), lesson, block) = (gate.owed_pause(), gate.lesson(), gate.breaker.block());
+    pub fn news<W>(&mut self, limiter: &Limiter<W>, now: Seconds) -> Option<Record> {
+        let ((cause, until), learned, block) = (limiter.owed_pause(), limiter.learned(), limiter.breaker.block());
         let has_new_pause = until > now && self.paused_until != Some(until);
-        if !has_new_pause && self.lesson == lesson && self.block == block {
+        if !has_new_pause && self.learned == learned && self.block == block {
             return None;
         }
         let at = unix_now();
@@ -57,11 +71,11 @@ impl Scribe {
         });
         let record = Record {
             pause: has_new_pause.then_some(SavedPause { cause, at, until: at + until - now }),
-            learned: (self.lesson != lesson).then(|| Learned { at, limits: lesson.unwrap_or_default() }),
+            learned: (self.learned != learned).then(|| SavedLimits { at, limits: learned.unwrap_or_default() }),
             block: (self.block != block).then_some(stop),
-            brake: None,
+            operator_pause: None,
         };
-        *self = Self { paused_until: Some(until), lesson, block };
+        *self = Self { paused_until: Some(until), learned, block };
         Some(record)
     }
 }

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::budget::Budget;
 use super::clock::Clock;
-use super::host_stats::Tally;
-use super::sinks::Outside;
+use super::host_stats::HostStats;
+use super::sinks::StateSinks;
 use crate::net::origin::Host;
 use crate::politeness::{Limits, Seconds};
 use crate::settings::BudgetKey;
@@ -20,14 +20,14 @@ const FORGET_AFTER: Seconds = 3600.0;
 /// A full table forgets hosts that have been idle for this long.
 const FORGET_SOONER_AFTER: Seconds = 10.0;
 
-/// Beyond this many, idle hosts that have shown no limit give up their gates, and start slowly when they are next used.
+/// Beyond this many, idle hosts that have shown no limit give up their limiters, and start slowly when they are next used.
 pub const MAX_AWAKE: usize = 8192;
-const DOZE_AFTER: Seconds = 0.25;
+const DORMANT_AFTER: Seconds = 0.25;
 
 /// A request's hold on its host. While one exists, the host is not forgotten.
 #[derive(Clone)]
 pub struct HostHandle {
-    pub tally: Arc<Tally>,
+    pub stats: Arc<HostStats>,
     pub budget: Arc<Budget>,
     in_use: Arc<()>,
 }
@@ -35,7 +35,7 @@ pub struct HostHandle {
 pub struct HostRow {
     pub host: Host,
     pub is_labelled: bool,
-    pub tally: Arc<Tally>,
+    pub stats: Arc<HostStats>,
     pub budget: Arc<Budget>,
 }
 
@@ -48,29 +48,29 @@ struct Entry {
 
 impl Entry {
     fn row(&self, host: &Host) -> HostRow {
-        let HostHandle { tally, budget, .. } = self.handle.clone();
-        HostRow { host: host.clone(), is_labelled: self.is_labelled, tally, budget }
+        let HostHandle { stats, budget, .. } = self.handle.clone();
+        HostRow { host: host.clone(), is_labelled: self.is_labelled, stats, budget }
     }
 }
 
-pub struct Table {
+pub struct HostTable {
     clock: Clock,
-    outside: Arc<Outside>,
+    sinks: Arc<StateSinks>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
     /// The hosts that are awake, in the order in which they are next asked to doze.
     awake: VecDeque<Host>,
     labelled: usize,
-    pub others: Arc<Tally>,
+    pub others: Arc<HostStats>,
     last_crowded_sweep: Seconds,
 }
 
-impl Table {
-    pub fn new(clock: Clock, outside: Arc<Outside>) -> Self {
-        let others = Arc::new(Tally::new(clock));
+impl HostTable {
+    pub fn new(clock: Clock, sinks: Arc<StateSinks>) -> Self {
+        let others = Arc::new(HostStats::new(clock));
         Self {
             clock,
-            outside,
+            sinks,
             hosts: HashMap::default(),
             budgets: HashMap::default(),
             awake: VecDeque::new(),
@@ -94,16 +94,16 @@ impl Table {
         let budget = self
             .budgets
             .entry(key.clone())
-            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.outside.clone())));
+            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.sinks.clone())));
         if key.as_str() != host.as_str() {
             budget.restore(host.as_str());
         }
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
             self.labelled += usize::from(is_labelled);
-            let tally = Arc::new(Tally::new(self.clock));
+            let stats = Arc::new(HostStats::new(self.clock));
             Entry {
-                handle: HostHandle { tally, budget: budget.clone(), in_use: Arc::new(()) },
+                handle: HostHandle { stats, budget: budget.clone(), in_use: Arc::new(()) },
                 is_labelled,
                 is_awake: false,
                 last_used: now,
@@ -113,21 +113,21 @@ impl Table {
         let handle = entry.handle.clone();
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
-            self.let_some_doze(now);
+            self.make_some_dormant(now);
         }
         Some(handle)
     }
 
     /// Two are asked for each that wakes, so the cost does not grow with the table.
-    fn let_some_doze(&mut self, now: Seconds) {
+    fn make_some_dormant(&mut self, now: Seconds) {
         for _ in 0..self.awake.len().saturating_sub(MAX_AWAKE).min(2) {
             let Some(host) = self.awake.pop_front() else { return };
             let Some(Entry { handle, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
             let is_own = matches!(handle.budget.key, BudgetKey::Host(_));
             *is_awake = !(is_own
-                && now - *last_used > DOZE_AFTER
+                && now - *last_used > DORMANT_AFTER
                 && Arc::strong_count(&handle.in_use) == 1
-                && handle.budget.doze());
+                && handle.budget.make_dormant());
             self.awake.extend(is_awake.then_some(host));
         }
     }
@@ -160,7 +160,7 @@ impl Table {
                 || Arc::strong_count(&entry.handle.in_use) > 1
                 || entry.handle.budget.owes_a_wait();
             if !stays && !entry.is_labelled {
-                self.others.absorb(&entry.handle.tally.totals());
+                self.others.absorb(&entry.handle.stats.totals());
             }
             stays
         });

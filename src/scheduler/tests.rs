@@ -15,9 +15,15 @@ fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     scheduler.host(&host, &BudgetKey::Host(host.clone()), limits()).unwrap()
 }
 
-fn terms(scheduler: &Scheduler, max_wait: u64) -> Terms {
+fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
     let deadline = Instant::now() + Duration::from_secs(max_wait);
-    Terms { place: scheduler.next_place(0, 0), limits: limits(), max_queue: 100, deadline, fail_fast: false }
+    AcquireOptions {
+        position: scheduler.next_position(0, 0),
+        limits: limits(),
+        max_queue: 100,
+        deadline,
+        fail_fast: false,
+    }
 }
 
 fn throttled(seconds: f64) -> Signal {
@@ -26,7 +32,7 @@ fn throttled(seconds: f64) -> Signal {
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
     let handle = host(scheduler, name);
-    handle.budget.acquire(&terms(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
+    handle.budget.acquire(&options(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
     handle
 }
 
@@ -34,9 +40,9 @@ async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHan
 async fn a_paused_host_holds_its_own_requests_and_no_others() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 100.0).await;
-    host(&scheduler, "b.test").budget.acquire(&terms(&scheduler, 150)).await.unwrap();
+    host(&scheduler, "b.test").budget.acquire(&options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 0);
-    paused.budget.acquire(&terms(&scheduler, 150)).await.unwrap();
+    paused.budget.acquire(&options(&scheduler, 150)).await.unwrap();
     assert!((100.0..101.1).contains(&began.elapsed().as_secs_f64()));
 }
 
@@ -44,7 +50,7 @@ async fn a_paused_host_holds_its_own_requests_and_no_others() {
 async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 1000.0).await;
-    let failure = paused.budget.acquire(&terms(&scheduler, 150)).await.err().unwrap();
+    let failure = paused.budget.acquire(&options(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
     assert!((849..=851).contains(&failure.retry_after.unwrap().as_secs()));
     assert_eq!(paused.budget.status().queued, 0);
@@ -54,7 +60,7 @@ async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
 async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let budget = host(&scheduler, "a.test").budget;
-    let hasty = |max_wait| Terms { fail_fast: true, ..terms(&scheduler, max_wait) };
+    let hasty = |max_wait| AcquireOptions { fail_fast: true, ..options(&scheduler, max_wait) };
     let first = budget.acquire(&hasty(0)).await.unwrap();
     assert_eq!(budget.acquire(&hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
@@ -69,10 +75,10 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
 async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
     let scheduler = Scheduler::new(Arc::default());
     let budget = paused_host(&scheduler, "a.test", 5.0).await.budget;
-    // The first is dropped while it is queued, the second after its ticket has been sent.
+    // The first is dropped while it is queued, the second after its permit has been sent.
     for unpolled_for in [0, 10] {
-        let terms = terms(&scheduler, 150);
-        let mut waiting = Box::pin(budget.acquire(&terms));
+        let options = options(&scheduler, 150);
+        let mut waiting = Box::pin(budget.acquire(&options));
         assert!(timeout(Duration::from_secs(1), &mut waiting).await.is_err());
         sleep(Duration::from_secs(unpolled_for)).await;
         drop(waiting);
@@ -84,7 +90,7 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
 async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
     let scheduler = Scheduler::new(Arc::default());
     let budget = paused_host(&scheduler, "a.test", 60.0).await.budget;
-    let (first, second) = (terms(&scheduler, 150), Terms { max_queue: 1, ..terms(&scheduler, 150) });
+    let (first, second) = (options(&scheduler, 150), AcquireOptions { max_queue: 1, ..options(&scheduler, 150) });
     let (first, second, ()) =
         tokio::join!(biased; budget.acquire(&first), budget.acquire(&second), async { scheduler.drain() });
     assert_eq!((first.err().unwrap().reason, second.err().unwrap().reason), (Reason::ShuttingDown, Reason::QueueFull));
@@ -106,45 +112,45 @@ async fn an_idle_host_is_forgotten_but_not_while_paused_or_in_use() {
 async fn the_counts_of_hosts_beyond_the_cap_outlive_them() {
     let scheduler = Scheduler::new(Arc::default());
     for number in 0..table::MAX_LABELLED_HOSTS + 3 {
-        host(&scheduler, &format!("h{number}.test")).tally.count(Event::ClientResponse(200));
+        host(&scheduler, &format!("h{number}.test")).stats.count(HostEvent::ClientResponse(200));
     }
     sleep(Duration::from_secs(7200)).await;
     scheduler.sweep();
-    assert_eq!(scheduler.other_hosts().totals(), [(Event::ClientResponse(200), 3)]);
+    assert_eq!(scheduler.other_hosts().totals(), [(HostEvent::ClientResponse(200), 3)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_error_ratio_covers_the_last_minute() {
-    let tally = host(&Scheduler::new(Arc::default()), "a.test").tally;
-    tally.count_attempt(Event::SiteResponse(429), true);
+    let stats = host(&Scheduler::new(Arc::default()), "a.test").stats;
+    stats.count_attempt(HostEvent::SiteResponse(429), true);
     sleep(Duration::from_secs(40)).await;
-    tally.count_attempt(Event::SiteResponse(200), false);
-    assert_eq!(tally.last_minute().error_ratio(), 0.5);
+    stats.count_attempt(HostEvent::SiteResponse(200), false);
+    assert_eq!(stats.last_minute().error_ratio(), 0.5);
     sleep(Duration::from_secs(25)).await;
-    assert_eq!((tally.last_minute().attempts, tally.last_minute().error_ratio()), (1, 0.0));
+    assert_eq!((stats.last_minute().attempts, stats.last_minute().error_ratio()), (1, 0.0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_gates() {
+async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_limiters() {
     let scheduler = Scheduler::new(Arc::default());
     let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget;
     let plain = host(&scheduler, "plain.test").budget;
     for _ in 0..2 {
-        plain.acquire(&terms(&scheduler, 9)).await.unwrap();
+        plain.acquire(&options(&scheduler, 9)).await.unwrap();
     }
     sleep(Duration::from_secs(10)).await;
     assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::Fixed);
     (0..table::MAX_AWAKE + 2).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
     assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::None);
     assert!(paused.status().stopped_for() > 900.0);
-    host(&scheduler, "plain.test").budget.acquire(&terms(&scheduler, 0)).await.unwrap();
-    assert!(plain.acquire(&terms(&scheduler, 0)).await.is_err());
+    host(&scheduler, "plain.test").budget.acquire(&options(&scheduler, 0)).await.unwrap();
+    assert!(plain.acquire(&options(&scheduler, 0)).await.is_err());
 }
 
 #[tokio::test]
 async fn a_site_cannot_make_series_without_end() {
-    let tally = host(&Scheduler::new(Arc::default()), "a.test").tally;
-    (200..1000).for_each(|code| tally.count(Event::SiteResponse(code)));
-    let totals = tally.totals();
+    let stats = host(&Scheduler::new(Arc::default()), "a.test").stats;
+    (200..1000).for_each(|code| stats.count(HostEvent::SiteResponse(code)));
+    let totals = stats.totals();
     assert!(totals.len() < 70 && totals.iter().map(|(_, count)| count).sum::<u64>() == 800);
 }

@@ -1,6 +1,6 @@
 //! One log line for each change in a budget's state.
 
-use crate::politeness::{Constraint, Gate, Seconds};
+use crate::politeness::{Constraint, Limiter, Seconds};
 
 /// A constraint is worth a line once it has held requests back for this long.
 const NOTABLE_AFTER: Seconds = 2.0;
@@ -14,7 +14,7 @@ const NOTABLE: [(Constraint, &str); 3] = [
 ];
 
 #[derive(Default)]
-pub struct Journal {
+pub struct TransitionLog {
     /// The end of the pause that was last told of.
     pause_until: Option<Seconds>,
     trips: u32,
@@ -22,10 +22,10 @@ pub struct Journal {
     held_since: [Option<Seconds>; NOTABLE.len()],
 }
 
-impl Journal {
-    pub fn follow<W>(&mut self, host: &str, gate: &Gate<W>, now: Seconds) {
-        let (rate, concurrency) = (|| rounded(gate.rate()), gate.window());
-        match gate.pause(now) {
+impl TransitionLog {
+    pub fn follow<W>(&mut self, host: &str, limiter: &Limiter<W>, now: Seconds) {
+        let (rate, concurrency) = (|| rounded(limiter.rate()), limiter.window());
+        match limiter.pause(now) {
             Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
             Some((cause, seconds)) => {
                 self.pause_until = Some(now + seconds);
@@ -36,7 +36,7 @@ impl Journal {
             }
             None => {}
         }
-        match (gate.block(), std::mem::replace(&mut self.trips, gate.block().map_or(0, |block| block.trips))) {
+        match (limiter.block(), std::mem::replace(&mut self.trips, limiter.block().map_or(0, |block| block.trips))) {
             (Some(block), told) if block.trips != told => {
                 tracing::warn!(
                     host,
@@ -47,7 +47,7 @@ impl Journal {
             (None, 1..) => tracing::info!(host, "host unblocked"),
             _ => {}
         }
-        let constraint = gate.constraint(now);
+        let constraint = limiter.constraint(now);
         for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
             if constraint == notable && now - *since.get_or_insert(now) >= NOTABLE_AFTER {
                 *since = Some(f64::INFINITY);

@@ -9,7 +9,7 @@ use super::SettingsError;
 use super::layers::{Section, Spot};
 use super::show::Show;
 use super::values::{self, Invalid, choice};
-use crate::politeness::{Limits, Role};
+use crate::politeness::{Limits, RobotsRole};
 
 /// Declares each key once, as `name: Type = default, parser`.
 macro_rules! policy {
@@ -102,7 +102,7 @@ impl Policy {
             adaptive: self.adaptive,
             max_pause: self.max_pause.as_secs_f64(),
             cooldown: self.breaker.then_some(self.block_cooldown.as_secs_f64()),
-            role: Role::Exempt,
+            role: RobotsRole::Exempt,
         }
     }
 }

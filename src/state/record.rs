@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::{Cause, FORGOTTEN_AFTER, Lesson, Seconds};
+use crate::politeness::{Cause, FORGOTTEN_AFTER, LearnedLimits, Seconds};
 
 /// Beyond this, the records that would expire first go, and paused ones last.
 pub const MAX_RECORDS: usize = 50_000;
@@ -19,12 +19,11 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<SavedPause>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub learned: Option<Learned>,
+    pub learned: Option<SavedLimits>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub block: Option<Stop>,
-    /// An operator's pause.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub brake: Option<Stop>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "brake")]
+    pub operator_pause: Option<Stop>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,9 +34,9 @@ pub struct SavedPause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Learned {
+pub struct SavedLimits {
     pub at: Seconds,
-    pub limits: Lesson,
+    pub limits: LearnedLimits,
 }
 
 /// Something that can be lifted, so the newest word on it holds. With no trips, it says that it was lifted.
@@ -67,7 +66,7 @@ impl SavedPause {
 
 impl Record {
     pub fn is_sound(&self) -> bool {
-        self.learned.is_none_or(|Learned { limits, .. }| {
+        self.learned.is_none_or(|SavedLimits { limits, .. }| {
             limits.rate.is_none_or(|rate| rate > 0.0) && limits.concurrency != Some(0) && limits.loss >= 0.0
         })
     }
@@ -76,7 +75,7 @@ impl Record {
     pub fn merge(&mut self, other: Self) {
         self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
         self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
-        for (own, other) in [(&mut self.block, other.block), (&mut self.brake, other.brake)] {
+        for (own, other) in [(&mut self.block, other.block), (&mut self.operator_pause, other.operator_pause)] {
             *own = own.take().into_iter().chain(other).max_by(|a, b| a.at.total_cmp(&b.at));
         }
     }
@@ -87,7 +86,7 @@ impl Record {
             pause: self.pause.filter(|_| self.pause == other.pause),
             learned: self.learned.filter(|_| self.learned == other.learned),
             block: self.block.filter(|_| self.block == other.block),
-            brake: self.brake.filter(|_| self.brake == other.brake),
+            operator_pause: self.operator_pause.filter(|_| self.operator_pause == other.operator_pause),
         }
     }
 
@@ -98,14 +97,18 @@ impl Record {
         self.learned.iter_mut().for_each(|learned| learned.at = moved(learned.at, learned.at).0);
         self.block
             .iter_mut()
-            .chain(&mut self.brake)
+            .chain(&mut self.operator_pause)
             .for_each(|stop| (stop.at, stop.until) = moved(stop.at, stop.until));
         self
     }
 
     /// The end of whatever holds the budget, which may be past.
     pub fn held_until(&self) -> Option<Seconds> {
-        let stops = [self.block, self.brake].into_iter().flatten().filter(|stop| stop.trips > 0).map(|stop| stop.until);
+        let stops = [self.block, self.operator_pause]
+            .into_iter()
+            .flatten()
+            .filter(|stop| stop.trips > 0)
+            .map(|stop| stop.until);
         stops.chain(self.pause.map(|pause| pause.until)).reduce(f64::max)
     }
 }
@@ -118,7 +121,7 @@ pub fn prune(records: &mut Records, now: Seconds) {
     records.retain(|_, record| {
         record.pause.take_if(|pause| pause.until <= now);
         record.learned.take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
-        for stop in [&mut record.block, &mut record.brake] {
+        for stop in [&mut record.block, &mut record.operator_pause] {
             stop.take_if(|stop| now - stop.until >= FORGOTTEN_AFTER);
         }
         *record != Record::default()
@@ -141,7 +144,11 @@ mod tests {
 
     fn record(until: Option<Seconds>, learned_at: Seconds) -> Record {
         let pause = until.map(|until| SavedPause { cause: Cause::RetryAfter, at: learned_at, until });
-        Record { pause, learned: Some(Learned { at: learned_at, limits: Lesson::default() }), ..Record::default() }
+        Record {
+            pause,
+            learned: Some(SavedLimits { at: learned_at, limits: LearnedLimits::default() }),
+            ..Record::default()
+        }
     }
 
     #[test]

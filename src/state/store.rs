@@ -24,7 +24,7 @@ const RETRY_GAP: Duration = Duration::from_secs(2);
 
 /// The default one saves nothing.
 #[derive(Default)]
-pub struct Store {
+pub struct StateStore {
     folder: Option<PathBuf>,
     records: Mutex<Records>,
     changed: Notify,
@@ -36,7 +36,7 @@ struct Saved {
     budgets: Records,
 }
 
-impl Store {
+impl StateStore {
     /// Trouble with the file is a warning: a proxy that forgets is better than none.
     pub fn open(folder: &Path) -> Self {
         // A directory that cannot be locked cannot be written either, and can still be read.
@@ -179,7 +179,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::thread::scope(|scope| {
             for daemon in ["a", "b"] {
-                let store = Store::open(folder.path());
+                let store = StateStore::open(folder.path());
                 scope.spawn(move || {
                     for number in 0..20 {
                         store.note(&format!("{daemon}{number}.test"), paused());
@@ -188,14 +188,14 @@ mod tests {
                 });
             }
         });
-        assert_eq!(Store::open(folder.path()).paused().len(), 40);
+        assert_eq!(StateStore::open(folder.path()).paused().len(), 40);
     }
 
     #[test]
     fn a_newer_format_is_left_as_it_is() {
         let (folder, newer) = (tempfile::tempdir().unwrap(), r#"{"version":2,"budgets":[]}"#);
         std::fs::write(folder.path().join(FILE), newer).unwrap();
-        let store = Store::open(folder.path());
+        let store = StateStore::open(folder.path());
         store.note("a.test", paused());
         assert!(store.write().unwrap_err().to_string().contains("newer"));
         assert_eq!(std::fs::read_to_string(folder.path().join(FILE)).unwrap(), newer);

@@ -9,10 +9,10 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::pool::Lease;
+use super::pool::ExitSlot;
 use super::{Route, StreamSlot};
 use crate::net::http1::Client;
-use crate::net::stream::Alarm;
+use crate::net::stream::Deadline;
 
 /// Connections, and the routes that they are filed under.
 const MAX_IDLE: usize = 2048;
@@ -28,10 +28,10 @@ pub enum Sender {
 
 pub struct Connection {
     pub sender: Sender,
-    pub alarm: Alarm,
+    pub timer: Deadline,
     pub route: Route,
     pub is_reused: bool,
-    pub(super) lease: Option<Lease>,
+    pub(super) exit_slot: Option<ExitSlot>,
     home: Arc<IdleConnections>,
     generation: u64,
 }
@@ -41,13 +41,13 @@ impl Connection {
     pub fn put_back(self) {
         let Sender::Http1(mut client) = self.sender else { return };
         if client.owes_upload() {
-            let lease = self.lease;
-            tokio::spawn(async move { (timeout(LATE_UPLOAD_TIME, client.finish_upload()).await, lease) });
+            let exit_slot = self.exit_slot;
+            tokio::spawn(async move { (timeout(LATE_UPLOAD_TIME, client.finish_upload()).await, exit_slot) });
             return;
         }
         let idle = &mut *self.home.0.lock();
         if idle.generation == self.generation && client.is_reusable() && self.route.may_be_reused() {
-            idle.put(self.route, Resting { client, alarm: self.alarm, since: Instant::now() });
+            idle.put(self.route, IdleConnection { client, timer: self.timer, since: Instant::now() });
         }
     }
 
@@ -67,14 +67,14 @@ pub struct IdleConnections(Mutex<Idle>);
 
 struct Idle {
     /// Oldest first.
-    by_route: LruCache<Route, VecDeque<Resting>, RandomState>,
+    by_route: LruCache<Route, VecDeque<IdleConnection>, RandomState>,
     count: usize,
     generation: u64,
 }
 
-struct Resting {
+struct IdleConnection {
     client: Box<Client>,
-    alarm: Alarm,
+    timer: Deadline,
     since: Instant,
 }
 
@@ -90,17 +90,17 @@ impl Default for IdleConnections {
 
 impl IdleConnections {
     pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
-        let (alarm, generation) = (Alarm::default(), self.0.lock().generation);
-        Connection { sender, alarm, route, is_reused: false, lease: None, home: self.clone(), generation }
+        let (timer, generation) = (Deadline::default(), self.0.lock().generation);
+        Connection { sender, timer, route, is_reused: false, exit_slot: None, home: self.clone(), generation }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let (Resting { mut client, alarm, since }, generation) = self.0.lock().pop(route)?;
+            let (IdleConnection { mut client, timer, since }, generation) = self.0.lock().pop(route)?;
             if (max_idle == Duration::MAX || since.elapsed() < max_idle) && client.is_quiet() {
                 let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
-                return Some(Connection { sender, alarm, route, is_reused: true, lease: None, home, generation });
+                return Some(Connection { sender, timer, route, is_reused: true, exit_slot: None, home, generation });
             }
         }
     }
@@ -123,13 +123,13 @@ impl IdleConnections {
 }
 
 impl Idle {
-    fn pop(&mut self, route: &Route) -> Option<(Resting, u64)> {
+    fn pop(&mut self, route: &Route) -> Option<(IdleConnection, u64)> {
         let resting = self.by_route.get_mut(route)?.pop_back()?;
         self.count -= 1;
         Some((resting, self.generation))
     }
 
-    fn put(&mut self, route: Route, resting: Resting) {
+    fn put(&mut self, route: Route, resting: IdleConnection) {
         self.by_route.get_or_insert_mut(route, VecDeque::new).push_back(resting);
         self.count += 1;
         while self.count.max(self.by_route.len()) > MAX_IDLE

@@ -11,11 +11,11 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::dns::{self, Dns};
-use super::http_connect::{self, Reply};
-use super::pool::{Lease, Metered};
-use super::route::Passage;
-use super::{Guard, Route, fd_exhaustion, provider_errors, socks, tcp};
-use crate::error::{ExitFault, Failure, Outlook, Reason, Setback, root_cause};
+use super::http_connect::{self, ConnectReply};
+use super::pool::{ExitSlot, Metered};
+use super::route::ExitHop;
+use super::{DestinationGuard, Route, fd_exhaustion, provider_errors, socks, tcp};
+use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability, root_cause};
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::net::stream::Stream;
 use crate::settings::Protocol;
@@ -23,12 +23,12 @@ use crate::tls;
 
 pub struct Dialer {
     dns: Dns,
-    guard: Guard,
+    guard: DestinationGuard,
     tls: Arc<ClientConfig>,
 }
 
 impl Dialer {
-    pub fn new(guard: Guard, tls: Arc<ClientConfig>) -> Self {
+    pub fn new(guard: DestinationGuard, tls: Arc<ClientConfig>) -> Self {
         Self { dns: Dns::default(), guard, tls }
     }
 
@@ -64,37 +64,42 @@ impl Dialer {
         known.first().map_or(Ok(()), |&ip| self.guard.check_network(ip))
     }
 
-    /// A stream that is ready for HTTP requests on `route`. It holds `lease` for as long as it is open.
+    /// A stream that is ready for HTTP requests on `route`. It holds `exit_slot` for as long as it is open.
     pub async fn open_for_http(
         &self,
         route: &Route,
-        lease: Option<Lease>,
+        exit_slot: Option<ExitSlot>,
         limit: Duration,
-    ) -> Result<(Stream, Version), Setback> {
+    ) -> Result<(Stream, Version), AttemptError> {
         let deadline = Instant::now() + limit;
-        if let Some(passage) = route.forwarder() {
-            return Ok((self.open_exit(passage, lease, deadline).await?, Version::HTTP_11));
+        if let Some(hop) = route.forwarder() {
+            return Ok((self.open_exit(hop, exit_slot, deadline).await?, Version::HTTP_11));
         }
-        let stream = self.open_raw(route, lease, limit).await?;
+        let stream = self.open_raw(route, exit_slot, limit).await?;
         if route.origin.scheme == Scheme::Http {
             return Ok((stream, Version::HTTP_11));
         }
         let secured =
             timeout_at(deadline, self.secure(stream, route)).await.unwrap_or_else(|_| Err(timed_out(route, limit)));
         // Some exits say that a tunnel is open before they have tried the site.
-        secured.map_err(|setback| if route.passage.is_some() { setback.blaming(ExitFault::Unclear) } else { setback })
+        secured.map_err(|error| if route.hop.is_some() { error.blaming(ExitFault::Unclear) } else { error })
     }
 
     /// A stream whose other end is the site's own socket.
-    pub async fn open_raw(&self, route: &Route, lease: Option<Lease>, limit: Duration) -> Result<Stream, Setback> {
+    pub async fn open_raw(
+        &self,
+        route: &Route,
+        exit_slot: Option<ExitSlot>,
+        limit: Duration,
+    ) -> Result<Stream, AttemptError> {
         let deadline = Instant::now() + limit;
-        let Some(passage) = &route.passage else {
+        let Some(hop) = &route.hop else {
             return timeout_at(deadline, self.open_direct(&route.origin))
                 .await
                 .unwrap_or_else(|_| Err(timed_out(route, limit)));
         };
         let mut site = route.origin.clone();
-        if passage.exit.address.protocol == Protocol::Socks5 {
+        if hop.exit.address.protocol == Protocol::Socks5 {
             // Few exits have IPv6.
             let addresses = self.addresses_to_dial(&site).await?;
             site.host = addresses
@@ -102,108 +107,111 @@ impl Dialer {
                 .min_by_key(|address| address.is_ipv6())
                 .map_or(site.host, |address| address.ip().into());
         }
-        let stream = self.open_exit(passage, lease, deadline).await?;
-        let tunnel = timeout_at(deadline, open_tunnel(stream, passage, &site)).await;
+        let stream = self.open_exit(hop, exit_slot, deadline).await?;
+        let tunnel = timeout_at(deadline, open_tunnel(stream, hop, &site)).await;
         tunnel.unwrap_or_else(|_| {
             let message = format!(
                 "The upstream proxy {} opened no tunnel to {} within {limit:?}; check that both are up.",
-                passage.exit.label,
+                hop.exit.label,
                 site.authority()
             );
-            Err(Setback::unsent(Reason::UpstreamProxy, Outlook::Hopeless, message).blaming(ExitFault::Unclear))
+            Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message)
+                .blaming(ExitFault::Unclear))
         })
     }
 
-    async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, Setback> {
-        self.permitted_addresses(site).await.map_err(|failure| fd_exhaustion::setback_or(failure, Setback::from))
+    async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, AttemptError> {
+        self.permitted_addresses(site).await.map_err(|failure| fd_exhaustion::error_or(failure, AttemptError::from))
     }
 
-    async fn open_direct(&self, site: &Origin) -> Result<Stream, Setback> {
+    async fn open_direct(&self, site: &Origin) -> Result<Stream, AttemptError> {
         let stream = tcp::connect(&self.addresses_to_dial(site).await?).await.map_err(|error| {
             if fd_exhaustion::explains(&error) {
-                return fd_exhaustion::setback();
+                return fd_exhaustion::error();
             }
             let message =
                 format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
-            Setback::unsent(Reason::Connect, outlook_of(&error), message)
+            AttemptError::unsent(Reason::Connect, outlook_of(&error), message)
         })?;
         Ok(Box::new(stream))
     }
 
     /// All that involves the exit alone, so that any failure is the exit's.
-    async fn open_exit(&self, passage: &Passage, lease: Option<Lease>, deadline: Instant) -> Result<Stream, Setback> {
-        let (exit, address) = (passage.exit.clone(), &passage.exit.address);
+    async fn open_exit(
+        &self,
+        hop: &ExitHop,
+        exit_slot: Option<ExitSlot>,
+        deadline: Instant,
+    ) -> Result<Stream, AttemptError> {
+        let (exit, address) = (hop.exit.clone(), &hop.exit.address);
         let dead = |cause: &str| {
-            let message =
-                format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", passage.exit.label);
-            Setback::unsent(Reason::UpstreamProxy, Outlook::Refused, message).blaming(ExitFault::Dead)
+            let message = format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", hop.exit.label);
+            AttemptError::unsent(Reason::UpstreamProxy, Retryability::Refused, message).blaming(ExitFault::Dead)
         };
         let broken = |error: io::Error| {
-            if fd_exhaustion::explains(&error) { fd_exhaustion::setback() } else { dead(&error.to_string()) }
+            if fd_exhaustion::explains(&error) { fd_exhaustion::error() } else { dead(&error.to_string()) }
         };
-        let unknown = |failure| fd_exhaustion::setback_or(failure, |_| dead("its name is unknown"));
+        let unknown = |failure| fd_exhaustion::error_or(failure, |_| dead("its name is unknown"));
         let opening = async {
             let ips = self.dns.resolve(&address.host).await.map_err(unknown)?;
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
             addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
             let stream = tcp::connect(&addresses).await.map_err(broken)?;
-            let mut stream: Stream = Box::new(Metered { stream, exit, _lease: lease });
+            let mut stream: Stream = Box::new(Metered { stream, exit, _exit_slot: exit_slot });
             if address.protocol == Protocol::Https {
                 let advised = |error| {
                     dead(&format!(
                         "TLS: {error}; a private CA goes in the pool's `extra_roots`, and most proxies are http://"
                     ))
                 };
-                return Ok(handshake(stream, &address.host, &passage.terms.tls, false).await.map_err(advised)?.0);
+                return Ok(handshake(stream, &address.host, &hop.pool_config.tls, false).await.map_err(advised)?.0);
             }
-            if address.protocol.is_socks() && !socks::greet(&mut stream, passage.credentials()).await.map_err(broken)? {
-                let message =
-                    format!("The upstream proxy {} turned us away; check its credentials.", passage.exit.label);
-                return Err(
-                    Setback::unsent(Reason::UpstreamProxy, Outlook::Hopeless, message).blaming(ExitFault::Unauthorized)
-                );
+            if address.protocol.is_socks() && !socks::greet(&mut stream, hop.credentials()).await.map_err(broken)? {
+                let message = format!("The upstream proxy {} turned us away; check its credentials.", hop.exit.label);
+                return Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message)
+                    .blaming(ExitFault::Unauthorized));
             }
             Ok(stream)
         };
         timeout_at(deadline, opening).await.unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
     }
 
-    async fn secure(&self, stream: Stream, route: &Route) -> Result<(Stream, Version), Setback> {
+    async fn secure(&self, stream: Stream, route: &Route) -> Result<(Stream, Version), AttemptError> {
         let host = route.server_name.as_ref().unwrap_or(&route.origin.host);
-        let (config, roots) = match &route.passage {
-            Some(passage) => (&passage.terms.tls, "`tls.extra_roots`, or a provider's to its pool's `extra_roots`"),
+        let (config, roots) = match &route.hop {
+            Some(hop) => (&hop.pool_config.tls, "`tls.extra_roots`, or a provider's to its pool's `extra_roots`"),
             None => (&self.tls, "`tls.extra_roots`"),
         };
         handshake(stream, host, config, route.offers_http2).await.map_err(|error| {
-            let (outlook, problem) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            let (retryability, problem) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(problem)) => (
-                    Outlook::Hopeless,
+                    Retryability::Permanent,
                     format!("its certificate is not valid ({problem}); if a private CA signed it, add that to {roots}"),
                 ),
                 Some(other) => (
-                    Outlook::Hopeless,
+                    Retryability::Permanent,
                     format!(
                         "{other}; check that the port speaks TLS 1.2 or later, or set https = \"tunnel\" for this host"
                     ),
                 ),
-                None => (Outlook::Passing, format!("{error}; try again later")),
+                None => (Retryability::Transient, format!("{error}; try again later")),
             };
-            Setback::unsent(Reason::Tls, outlook, format!("TLS with {host} failed: {problem}."))
+            AttemptError::unsent(Reason::Tls, retryability, format!("TLS with {host} failed: {problem}."))
         })
     }
 }
 
-async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Result<Stream, Setback> {
-    let exit = &passage.exit.label;
+async fn open_tunnel(mut stream: Stream, hop: &ExitHop, site: &Origin) -> Result<Stream, AttemptError> {
+    let exit = &hop.exit.label;
     let unclear = |reason, cause: &str| {
         let message = format!(
             "The upstream proxy {exit} opened no tunnel to {} ({cause}); check that both are up.",
             site.authority()
         );
-        Setback::unsent(reason, Outlook::Refused, message).blaming(ExitFault::Unclear)
+        AttemptError::unsent(reason, Retryability::Refused, message).blaming(ExitFault::Unclear)
     };
     let broken = |error: io::Error| unclear(Reason::UpstreamProxy, &root_cause(&error));
-    if passage.exit.address.protocol.is_socks() {
+    if hop.exit.address.protocol.is_socks() {
         return match socks::open(&mut stream, &site.host, site.port).await.map_err(broken)? {
             Ok(()) => Ok(stream),
             Err(refusal) => {
@@ -211,15 +219,15 @@ async fn open_tunnel(mut stream: Stream, passage: &Passage, site: &Origin) -> Re
             }
         };
     }
-    match http_connect::open(stream, site, passage.authorization()).await.map_err(broken)? {
-        Reply::Open(stream) => Ok(stream),
-        Reply::Refused(response) if provider_errors::is_sites_ban(response.status(), response.headers()) => {
+    match http_connect::open(stream, site, hop.authorization()).await.map_err(broken)? {
+        ConnectReply::Open(stream) => Ok(stream),
+        ConnectReply::Refused(response) if provider_errors::is_sites_ban(response.status(), response.headers()) => {
             let message =
                 format!("The upstream proxy {exit} reports that {} has banned it; stop crawling that site.", site.host);
             Err(Failure::new(Reason::Blocked, message).retry_after(Duration::from_secs(60)).into())
         }
-        Reply::Refused(response) => {
-            Err(provider_errors::setback(exit, site, response.status(), response.headers(), false))
+        ConnectReply::Refused(response) => {
+            Err(provider_errors::error(exit, site, response.status(), response.headers(), false))
         }
     }
 }
@@ -238,15 +246,15 @@ async fn handshake(
     Ok((Box::new(stream), if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 }))
 }
 
-fn timed_out(route: &Route, limit: Duration) -> Setback {
+fn timed_out(route: &Route, limit: Duration) -> AttemptError {
     let site = route.origin.authority();
     let message = format!("No connection to {site} within {limit:?}; try again later, or raise `connect_timeout`.");
-    Setback::unsent(Reason::Timeout, Outlook::Passing, message)
+    AttemptError::unsent(Reason::Timeout, Retryability::Transient, message)
 }
 
-fn outlook_of(error: &io::Error) -> Outlook {
+fn outlook_of(error: &io::Error) -> Retryability {
     match error.kind() {
-        ErrorKind::TimedOut | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => Outlook::Passing,
-        _ => Outlook::Refused,
+        ErrorKind::TimedOut | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => Retryability::Transient,
+        _ => Retryability::Refused,
     }
 }

@@ -23,16 +23,16 @@ const KEEP_FALLBACK: Duration = Duration::from_secs(600);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ADDRESSES: usize = 16;
 
-type Answer = Result<Arc<[IpAddr]>, Failure>;
+type Addresses = Result<Arc<[IpAddr]>, Failure>;
 /// An answer and its expiry. Requests that arrive during a lookup share it.
 #[derive(Default)]
-struct Slot {
-    answer: OnceCell<(Answer, Instant)>,
+struct CachedLookup {
+    answer: OnceCell<(Addresses, Instant)>,
     /// The last addresses found, and when. They stand in while the resolver is failing.
     fallback: Option<(Arc<[IpAddr]>, Instant)>,
 }
 
-impl Slot {
+impl CachedLookup {
     fn successor(&self) -> Self {
         let fallback = self.fallback.clone().filter(|(_, found_at)| found_at.elapsed() < KEEP_FALLBACK);
         let latest = match self.answer.get() {
@@ -44,7 +44,7 @@ impl Slot {
 }
 
 pub struct Dns {
-    cache: Mutex<LruCache<Host, Arc<Slot>>>,
+    cache: Mutex<LruCache<Host, Arc<CachedLookup>>>,
 }
 
 impl Default for Dns {
@@ -54,7 +54,7 @@ impl Default for Dns {
 }
 
 impl Dns {
-    pub async fn resolve(&self, host: &Host) -> Answer {
+    pub async fn resolve(&self, host: &Host) -> Addresses {
         if let Some(addresses) = known_without_lookup(host) {
             return Ok(addresses);
         }
@@ -74,7 +74,7 @@ impl Dns {
         answer.as_ref().ok().cloned()
     }
 
-    async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Answer {
+    async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Addresses {
         let slot = {
             let mut cache = self.cache.lock();
             let slot = cache.get_or_insert_mut_ref(host, Arc::default);

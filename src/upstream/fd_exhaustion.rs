@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use tokio::time::sleep;
 
-use crate::error::{Failure, Outlook, Reason, Setback};
+use crate::error::{AttemptError, Failure, Reason, Retryability};
 
 /// Together, about as long as a refused connection is retried.
 const TRIES: u32 = 30;
@@ -29,12 +29,12 @@ pub fn failure() -> Failure {
 }
 
 /// Retried for a moment, and at no cost in attempts, since nothing was asked of the network.
-pub fn setback() -> Setback {
-    Setback { outlook: Outlook::Refused, is_remembered: true, ..failure().into() }
+pub fn error() -> AttemptError {
+    AttemptError { retryability: Retryability::Refused, is_remembered: true, ..failure().into() }
 }
 
-pub fn setback_or(failure: Failure, otherwise: impl FnOnce(Failure) -> Setback) -> Setback {
-    if failure.reason == Reason::Overloaded { setback() } else { otherwise(failure) }
+pub fn error_or(failure: Failure, otherwise: impl FnOnce(Failure) -> AttemptError) -> AttemptError {
+    if failure.reason == Reason::Overloaded { error() } else { otherwise(failure) }
 }
 
 /// For a step outside the attempt loop.

@@ -7,14 +7,14 @@ use ipnet::IpNet;
 use crate::error::{Failure, Reason};
 
 #[derive(Clone, Debug)]
-pub struct Guard {
+pub struct DestinationGuard {
     /// The address that the proxy listens on. Off loopback, clients are strangers to this machine's networks.
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub allowed: Vec<IpNet>,
 }
 
-impl Guard {
+impl DestinationGuard {
     pub fn check_not_own(&self, address: SocketAddr) -> Result<(), Failure> {
         if reaches(address, self.listen, is_on_this_machine) {
             return Err(Failure::new(
@@ -125,12 +125,12 @@ mod tests {
 
     fn passing(listen: &str, allowed: &[&str], addresses: &[&str]) -> usize {
         let allowed = allowed.iter().map(|network| network.parse().unwrap()).collect();
-        let guard = Guard { listen: listen.parse().unwrap(), admin: listen.parse().unwrap(), allowed };
+        let guard = DestinationGuard { listen: listen.parse().unwrap(), admin: listen.parse().unwrap(), allowed };
         addresses.iter().filter(|ip| guard.check_network(ip.parse().unwrap()).is_ok()).count()
     }
 
     #[test]
-    fn on_loopback_only_link_local_is_denied() {
+    fn on_loopback_only_connection_local_is_denied() {
         assert_eq!(passing("127.0.0.1:1", &[], LINK_LOCAL), 0);
         assert_eq!(passing("127.0.0.1:1", &[], INSIDE), INSIDE.len());
     }

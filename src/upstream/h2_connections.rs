@@ -35,10 +35,10 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 const MAX_HTTP1_SITES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const REMEMBER_HTTP1: Duration = Duration::from_secs(3600);
 
-pub struct SharedConnections(Mutex<State>);
+pub struct H2Connections(Mutex<State>);
 
 struct State {
-    by_route: HashMap<Route, Vec<Arc<Link>>>,
+    by_route: HashMap<Route, Vec<Arc<H2Connection>>>,
     count: usize,
     /// Each is cancelled when its dial ends.
     opening: HashMap<Route, CancellationToken>,
@@ -55,7 +55,7 @@ pub enum Http1 {
 }
 
 /// One connection. It closes once the store and every slot have let go of it.
-struct Link {
+struct H2Connection {
     sender: SendRequest<Bytes>,
     /// The slots taken, and when one was last given up.
     usage: Mutex<(usize, Instant)>,
@@ -65,30 +65,30 @@ struct Link {
 
 /// The right to one stream of a connection.
 pub struct StreamSlot {
-    link: Arc<Link>,
-    home: Arc<SharedConnections>,
+    connection: Arc<H2Connection>,
+    home: Arc<H2Connections>,
 }
 
 /// Makes other requests for its route wait, until it is dropped.
-pub struct Opening<'a>(&'a SharedConnections, Route);
+pub struct Opening<'a>(&'a H2Connections, Route);
 
-impl Default for SharedConnections {
+impl Default for H2Connections {
     fn default() -> Self {
         let http1_sites = LruCache::sparse(MAX_HTTP1_SITES);
         Self(Mutex::new(State { by_route: HashMap::new(), count: 0, opening: HashMap::new(), http1_sites }))
     }
 }
 
-impl SharedConnections {
+impl H2Connections {
     /// A slot on a connection that is in use, or has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<StreamSlot> {
         if !route.offers_http2 {
             return None;
         }
         let state = &mut *self.0.lock();
-        let links = state.by_route.get_mut(route)?;
-        state.count -= links.extract_if(.., |link| !link.is_usable(max_idle)).count();
-        links.iter().find(|link| link.has_room()).map(|link| self.slot(link.clone()))
+        let connections = state.by_route.get_mut(route)?;
+        state.count -= connections.extract_if(.., |connection| !connection.is_usable(max_idle)).count();
+        connections.iter().find(|connection| connection.has_room()).map(|connection| self.slot(connection.clone()))
     }
 
     /// Announces a dial, or else waits for the one that is under way.
@@ -128,14 +128,14 @@ impl SharedConnections {
             }
         });
         let usage = Mutex::new((0, Instant::now()));
-        Ok(self.slot(Arc::new(Link { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
+        Ok(self.slot(Arc::new(H2Connection { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
     }
 
     pub fn share(&self, route: &Route, slot: &StreamSlot) {
         let state = &mut *self.0.lock();
         if route.may_be_reused() && state.count < MAX_SHARED {
             state.count += 1;
-            state.by_route.entry(route.clone()).or_default().push(slot.link.clone());
+            state.by_route.entry(route.clone()).or_default().push(slot.connection.clone());
         }
     }
 
@@ -157,20 +157,20 @@ impl SharedConnections {
 
     pub fn sweep(&self) {
         let state = &mut *self.0.lock();
-        state.by_route.retain(|_, links| {
-            links.retain(|link| link.is_usable(MAX_IDLE_TIME));
-            !links.is_empty()
+        state.by_route.retain(|_, connections| {
+            connections.retain(|connection| connection.is_usable(MAX_IDLE_TIME));
+            !connections.is_empty()
         });
         state.count = state.by_route.values().map(Vec::len).sum();
     }
 
-    fn slot(self: &Arc<Self>, link: Arc<Link>) -> StreamSlot {
-        link.usage.lock().0 += 1;
-        StreamSlot { link, home: self.clone() }
+    fn slot(self: &Arc<Self>, connection: Arc<H2Connection>) -> StreamSlot {
+        connection.usage.lock().0 += 1;
+        StreamSlot { connection, home: self.clone() }
     }
 }
 
-impl Link {
+impl H2Connection {
     fn is_usable(&self, max_idle: Duration) -> bool {
         let (slots, last_used) = *self.usage.lock();
         // A new handle is always ready, unless the connection has failed or had a GOAWAY.
@@ -187,12 +187,12 @@ impl Link {
 
 impl StreamSlot {
     pub fn sender(&self) -> SendRequest<Bytes> {
-        self.link.sender.clone()
+        self.connection.sender.clone()
     }
 
     /// No new request joins the connection. Those that are on it finish.
     pub fn retire(&self) {
-        self.link.is_retired.store(true, Relaxed);
+        self.connection.is_retired.store(true, Relaxed);
     }
 
     pub fn fall_back_to_http1(&self, site: &Origin) {
@@ -203,7 +203,7 @@ impl StreamSlot {
 
 impl Drop for StreamSlot {
     fn drop(&mut self) {
-        let mut usage = self.link.usage.lock();
+        let mut usage = self.connection.usage.lock();
         *usage = (usage.0 - 1, Instant::now());
     }
 }

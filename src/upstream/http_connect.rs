@@ -7,12 +7,12 @@ use crate::net::origin::Origin;
 use crate::net::stream::Stream;
 use http::{HeaderValue, Method, Request, Response, header};
 
-pub enum Reply {
+pub enum ConnectReply {
     Open(Stream),
     Refused(Response<()>),
 }
 
-pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderValue>) -> io::Result<Reply> {
+pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderValue>) -> io::Result<ConnectReply> {
     let authority = target.authority();
     let mut request = Request::builder().method(Method::CONNECT).uri(&authority).header(header::HOST, &authority);
     if let Some(value) = authorization {
@@ -21,5 +21,9 @@ pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderVal
     let (head, ()) = request.body(()).map_err(io::Error::other)?.into_parts();
     let mut client = Client::new(exit);
     let response = client.ask(&head).await.map_err(io::Error::other)?;
-    Ok(if response.status().is_success() { Reply::Open(client.into_stream()) } else { Reply::Refused(response) })
+    Ok(if response.status().is_success() {
+        ConnectReply::Open(client.into_stream())
+    } else {
+        ConnectReply::Refused(response)
+    })
 }

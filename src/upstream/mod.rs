@@ -29,16 +29,16 @@ use tokio::time::Instant;
 use connection::IdleConnections;
 pub use connection::{Connection, Sender};
 use dial::Dialer;
-pub use failover::{Errand, Patience};
-pub use guard::Guard;
+pub use failover::{ExitFailover, ExitWait};
+pub use guard::DestinationGuard;
 pub use h2_connections::StreamSlot;
-use h2_connections::{Http1, SharedConnections};
-use pool::Lease;
-pub use pool::{Pool, Standing, Traffic};
+use h2_connections::{H2Connections, Http1};
+use pool::ExitSlot;
+pub use pool::{ExitState, Pool, Traffic};
 pub use provider_errors::{is_sites_ban, judge};
 pub use route::Route;
 
-use crate::error::{Failure, Outlook, Reason, Setback};
+use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::http1::Client;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Stream;
@@ -47,31 +47,36 @@ use crate::tls::{Roots, TlsError};
 
 /// For this long, a refused connection or a bad certificate answers for its whole route. A queue for a dead site
 /// then fails together, and the site is asked about once a second.
-const REMEMBER_DEAD_END: Duration = Duration::from_secs(1);
-const MAX_DEAD_ENDS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const REMEMBER_DIAL_FAILURE: Duration = Duration::from_secs(1);
+const MAX_DIAL_FAILURES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-/// A route with no passage, and the name of its pool.
-type Way = (Route, Option<String>);
+/// A route with no exit, and the name of its pool.
+type RouteKey = (Route, Option<String>);
 
 pub struct Upstream {
     dialer: Arc<RwLock<Arc<Dialer>>>,
     pools: RwLock<BTreeMap<String, Arc<Pool>>>,
     idle: Arc<IdleConnections>,
-    shared: Arc<SharedConnections>,
-    dead_ends: Mutex<LruCache<Way, (Setback, Instant)>>,
+    shared: Arc<H2Connections>,
+    dial_failures: Mutex<LruCache<RouteKey, (AttemptError, Instant)>>,
 }
 
 impl Upstream {
-    pub fn start(pools: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<Self, TlsError> {
+    pub fn start(pools: &[PoolSettings], guard: DestinationGuard, roots: &Roots) -> Result<Self, TlsError> {
         let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config()))));
-        let dead_ends = Mutex::new(LruCache::sparse(MAX_DEAD_ENDS));
+        let dial_failures = Mutex::new(LruCache::sparse(MAX_DIAL_FAILURES));
         let upstream =
-            Self { dialer, pools: RwLock::default(), idle: Arc::default(), shared: Arc::default(), dead_ends };
+            Self { dialer, pools: RwLock::default(), idle: Arc::default(), shared: Arc::default(), dial_failures };
         upstream.reconfigure(pools, guard, roots).map(|()| upstream)
     }
 
     /// A pool that stays keeps its exits' health and its sessions. One that goes still serves the requests that have it.
-    pub fn reconfigure(&self, settings: &[PoolSettings], guard: Guard, roots: &Roots) -> Result<(), TlsError> {
+    pub fn reconfigure(
+        &self,
+        settings: &[PoolSettings],
+        guard: DestinationGuard,
+        roots: &Roots,
+    ) -> Result<(), TlsError> {
         let trust = |pool: &PoolSettings| Ok(roots.clone().with(&pool.extra_roots)?.client_config());
         let configs = settings.iter().map(trust).collect::<Result<Vec<_>, TlsError>>()?;
         let dialer = Arc::new(Dialer::new(guard, roots.client_config()));
@@ -90,7 +95,7 @@ impl Upstream {
         // These were verified, or refused, under the old roots.
         self.idle.clear();
         self.shared.clear();
-        self.dead_ends.lock().clear();
+        self.dial_failures.lock().clear();
         Ok(())
     }
 
@@ -122,70 +127,70 @@ impl Upstream {
     }
 
     /// What `connect` would give, where that takes no waiting.
-    pub fn reuse(&self, errand: &Errand, max_idle: Duration) -> Option<Connection> {
-        errand.pool.is_none().then(|| self.idle.take(&errand.route, max_idle))?
+    pub fn reuse(&self, failover: &ExitFailover, max_idle: Duration) -> Option<Connection> {
+        failover.pool.is_none().then(|| self.idle.take(&failover.route, max_idle))?
     }
 
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
     pub async fn connect(
         &self,
-        errand: &mut Errand,
+        failover: &mut ExitFailover,
         max_idle: Duration,
         limit: Duration,
-    ) -> Result<Connection, Setback> {
+    ) -> Result<Connection, AttemptError> {
         loop {
-            let (route, lease) = errand.next_route().await?;
+            let (route, exit_slot) = failover.next_route().await?;
             let opened = match self.idle.take(&route, max_idle).or_else(|| self.join(&route, max_idle)) {
                 Some(connection) => Ok(connection),
                 None => {
-                    self.recall_dead_end(errand)?;
+                    self.recent_dial_failure(failover)?;
                     // Boxed, or every request's future would be as large as a TLS handshake.
-                    Box::pin(self.open(route, lease.clone(), max_idle, limit)).await
+                    Box::pin(self.open(route, exit_slot.clone(), max_idle, limit)).await
                 }
             };
             match opened {
                 Ok(mut connection) => {
-                    connection.lease = lease;
+                    connection.exit_slot = exit_slot;
                     // A TLS handshake has been through to the site, so a reset from here on is the site's, and may be a block.
                     if !connection.is_reused
                         && connection.route.origin.scheme == Scheme::Https
                         && connection.route.interpreter().is_none()
                     {
-                        errand.keep_to_exit();
+                        failover.keep_to_exit();
                     }
                     return Ok(connection);
                 }
-                Err(setback) => self.fail_over(errand, setback)?,
+                Err(error) => self.fail_over(failover, error)?,
             }
         }
     }
 
-    pub async fn tunnel(&self, errand: &mut Errand, limit: Duration) -> Result<Stream, Setback> {
+    pub async fn tunnel(&self, failover: &mut ExitFailover, limit: Duration) -> Result<Stream, AttemptError> {
         loop {
-            self.recall_dead_end(errand)?;
-            let (route, lease) = errand.next_route().await?;
-            match Box::pin(self.dialer().open_raw(&route, lease, limit)).await {
+            self.recent_dial_failure(failover)?;
+            let (route, exit_slot) = failover.next_route().await?;
+            match Box::pin(self.dialer().open_raw(&route, exit_slot, limit)).await {
                 Ok(stream) => {
-                    errand.got_through();
+                    failover.got_through();
                     return Ok(stream);
                 }
-                Err(setback) => self.fail_over(errand, setback)?,
+                Err(error) => self.fail_over(failover, error)?,
             }
         }
     }
 
     /// `Ok` if another exit is to be tried at once.
-    pub fn fail_over(&self, errand: &mut Errand, setback: Setback) -> Result<(), Setback> {
+    pub fn fail_over(&self, failover: &mut ExitFailover, error: AttemptError) -> Result<(), AttemptError> {
         // What a forwarding exit says of one URL may not hold for the next.
         let is_about_a_url =
-            errand.route.origin.scheme == Scheme::Http && setback.failure.reason == Reason::UpstreamProxy;
-        errand.fail_over(setback).inspect_err(|setback| {
+            failover.route.origin.scheme == Scheme::Http && error.failure.reason == Reason::UpstreamProxy;
+        failover.fail_over(error).inspect_err(|error| {
             if !is_about_a_url
-                && matches!(setback.outlook, Outlook::Hopeless | Outlook::Refused)
-                && !setback.is_remembered
-                && !setback.was_sent
+                && matches!(error.retryability, Retryability::Permanent | Retryability::Refused)
+                && !error.is_remembered
+                && !error.was_sent
             {
-                self.dead_ends.lock().put(way(errand), (setback.clone(), Instant::now()));
+                self.dial_failures.lock().put(route_key(failover), (error.clone(), Instant::now()));
             }
         })
     }
@@ -205,19 +210,23 @@ impl Upstream {
     async fn open(
         &self,
         route: Route,
-        lease: Option<Lease>,
+        exit_slot: Option<ExitSlot>,
         max_idle: Duration,
         limit: Duration,
-    ) -> Result<Connection, Setback> {
+    ) -> Result<Connection, AttemptError> {
         let _opening = self.shared.begin_opening(&route).await;
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
         let offers_http2 = route.offers_http2 && self.shared.http1_reason(&route.origin) != Some(Http1::Required);
         let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
-        let (stream, version) = dialer.open_for_http(&dialled, lease.filter(|_| route.is_raw), limit).await?;
+        let (stream, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
         let lost = |error: &dyn std::error::Error| {
-            Setback::unsent(Reason::Connect, Outlook::Passing, format!("Lost {} ({error}); try again.", route.origin))
+            AttemptError::unsent(
+                Reason::Connect,
+                Retryability::Transient,
+                format!("Lost {} ({error}); try again.", route.origin),
+            )
         };
         if version != Version::HTTP_2 {
             if offers_http2 {
@@ -237,16 +246,16 @@ impl Upstream {
         Ok(self.idle.adopt(Sender::Http2(slot.into()), route))
     }
 
-    fn recall_dead_end(&self, errand: &Errand) -> Result<(), Setback> {
-        match self.dead_ends.lock().peek(&way(errand)) {
-            Some((setback, at)) if at.elapsed() < REMEMBER_DEAD_END => {
-                Err(Setback { is_remembered: true, ..setback.clone() })
+    fn recent_dial_failure(&self, failover: &ExitFailover) -> Result<(), AttemptError> {
+        match self.dial_failures.lock().peek(&route_key(failover)) {
+            Some((error, at)) if at.elapsed() < REMEMBER_DIAL_FAILURE => {
+                Err(AttemptError { is_remembered: true, ..error.clone() })
             }
             _ => Ok(()),
         }
     }
 }
 
-fn way(errand: &Errand) -> Way {
-    (errand.route.clone(), errand.pool.as_ref().map(|pool| pool.name.clone()))
+fn route_key(failover: &ExitFailover) -> RouteKey {
+    (failover.route.clone(), failover.pool.as_ref().map(|pool| pool.name.clone()))
 }

@@ -12,10 +12,10 @@ use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Dialer;
-use super::pool::{Exit, Pool, Standing, Suspect};
+use super::pool::{Exit, ExitState, Pool, Suspect};
 use super::provider_errors;
-use super::route::{Passage, Route};
-use crate::error::{ExitFault, Outlook, Reason, Setback, root_cause};
+use super::route::{ExitHop, Route};
+use crate::error::{AttemptError, ExitFault, Reason, Retryability, root_cause};
 use crate::net::http1::Client;
 use crate::settings::Check;
 
@@ -31,17 +31,17 @@ pub async fn follow_file(pool: Weak<Pool>) {
         sleep(POLL).await;
         let Some(pool) = pool.upgrade() else { return };
         let look = move || {
-            let terms = pool.terms();
-            let file = terms.settings.file.as_ref()?;
+            let pool_config = pool.pool_config();
+            let file = pool_config.settings.file.as_ref()?;
             let stamp = Some(stamp(&file.path));
             if stamp == seen && stamp != read {
                 match file.read_again() {
                     Ok(new) if new.exits == file.exits => {}
                     Ok(new) => {
-                        let mut settings = terms.settings.clone();
+                        let mut settings = pool_config.settings.clone();
                         settings.file = Some(new);
                         // After a reload meanwhile, the file is looked at afresh.
-                        pool.reconfigure(settings, terms.tls.clone(), Some(&terms)).then_some(())?;
+                        pool.reconfigure(settings, pool_config.tls.clone(), Some(&pool_config)).then_some(())?;
                         tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
                     }
                     Err(problem) => tracing::warn!(pool = pool.name, "keeping the last good list: {problem}"),
@@ -62,7 +62,7 @@ fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, i64)> {
 pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
     let mut last_round = None;
     while let Some(pool) = pool.upgrade() {
-        let check = pool.terms().settings.check.clone();
+        let check = pool.pool_config().settings.check.clone();
         if let Some(check) = check.filter(|check| last_round.is_none_or(|at: Instant| at.elapsed() >= check.interval)) {
             let dialer = dialer.read().clone();
             check_all(&pool, &check, &dialer).await;
@@ -75,7 +75,7 @@ pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
 
 /// An exit is blamed for not reaching the URL only if another did. A round ends early if the URL refuses us.
 async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
-    let mut exits = pool.exits().into_iter().filter(|status| status.standing != Standing::Paused).peekable();
+    let mut exits = pool.exits().into_iter().filter(|status| status.state != ExitState::Paused).peekable();
     let (mut checking, mut suspects, mut any_worked) = (FuturesUnordered::new(), HashMap::new(), false);
     let mut next = Instant::now();
     while exits.peek().is_some() || !checking.is_empty() {
@@ -90,8 +90,8 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
                     any_worked = true;
                     pool.worked(&exit);
                 }
-                Err(Setback { exit_fault: None | Some(ExitFault::Unclear), failure, .. }) => _ = suspects.insert(exit.id, (exit, failure)),
-                Err(Setback { exit_fault: Some(fault), failure, .. }) => pool.failed(&Suspect { exit, fault, is_trial: true, cause: failure.message }),
+                Err(AttemptError { exit_fault: None | Some(ExitFault::Unclear), failure, .. }) => _ = suspects.insert(exit.id, (exit, failure)),
+                Err(AttemptError { exit_fault: Some(fault), failure, .. }) => pool.failed(&Suspect { exit, fault, is_trial: true, cause: failure.message }),
             }
         }
     }
@@ -100,9 +100,9 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
     }
 }
 
-async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, Setback> {
-    let passage = Some(Passage::new(exit.clone(), pool.terms(), None));
-    let route = Route { origin: check.origin.clone(), server_name: None, passage, is_raw: false, offers_http2: false };
+async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, AttemptError> {
+    let hop = Some(ExitHop::new(exit.clone(), pool.pool_config(), None));
+    let route = Route { origin: check.origin.clone(), server_name: None, hop, is_raw: false, offers_http2: false };
     let (stream, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
     let request = Request::get(&check.path)
         .header(header::HOST, check.origin.host_field())
@@ -110,9 +110,9 @@ async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> R
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
     let asking = async { Client::new(stream).ask(&route.address(&head)).await };
     let failed = |cause: &str| {
-        Setback::sent(
+        AttemptError::sent(
             Reason::UpstreamProxy,
-            Outlook::Passing,
+            Retryability::Transient,
             format!("The check through {} failed ({cause}).", exit.label),
         )
     };

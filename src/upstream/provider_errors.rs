@@ -7,7 +7,7 @@ use http::{HeaderMap, Response, StatusCode, header};
 use sfv::{List, ListEntry, Parser};
 
 use super::Route;
-use crate::error::{ExitFault, Outlook, Reason, Setback};
+use crate::error::{AttemptError, ExitFault, Reason, Retryability};
 use crate::net::origin::Origin;
 use crate::settings::PoolSettings;
 use crate::signal::Signal;
@@ -34,10 +34,10 @@ pub fn is_sites_ban(status: StatusCode, headers: &HeaderMap) -> bool {
 }
 
 /// `Ok` if the response is the site's.
-pub fn judge<B>(route: &Route, response: &Response<B>) -> Result<(), Setback> {
+pub fn judge<B>(route: &Route, response: &Response<B>) -> Result<(), AttemptError> {
     let (status, headers) = (response.status(), response.headers());
-    match route.interpreter().filter(|passage| is_providers(status, headers, &passage.terms.settings)) {
-        Some(passage) => Err(setback(&passage.exit.label, &route.origin, status, headers, true)),
+    match route.interpreter().filter(|hop| is_providers(status, headers, &hop.pool_config.settings)) {
+        Some(hop) => Err(error(&hop.exit.label, &route.origin, status, headers, true)),
         None => Ok(()),
     }
 }
@@ -57,7 +57,7 @@ fn is_providers(status: StatusCode, headers: &HeaderMap, pool: &PoolSettings) ->
 }
 
 /// For a response that is the exit's own. `was_asked` if it answers a request for a page, and not for a tunnel.
-pub fn setback(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap, was_asked: bool) -> Setback {
+pub fn error(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap, was_asked: bool) -> AttemptError {
     let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
     let unreached = unreached_site(status, headers);
     let (fault, advice) = match status.as_u16() {
@@ -72,9 +72,10 @@ pub fn setback(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMa
     };
     let message = format!("The upstream proxy {exit} answered {} for {}; {advice}.", status.as_u16(), site.authority());
     let reason = unreached.filter(|_| fault == ExitFault::Unclear).unwrap_or(Reason::UpstreamProxy);
-    let outlook = if reason == Reason::Dns || status.is_client_error() { Outlook::Hopeless } else { Outlook::Refused };
+    let retryability =
+        if reason == Reason::Dns || status.is_client_error() { Retryability::Permanent } else { Retryability::Refused };
     let was_sent = was_asked && fault == ExitFault::Unclear && status != StatusCode::FORBIDDEN && unreached.is_none();
-    Setback { was_sent, ..Setback::unsent(reason, outlook, message).blaming(fault) }
+    AttemptError { was_sent, ..AttemptError::unsent(reason, retryability, message).blaming(fault) }
 }
 
 /// Why the exit says that it never got a connection to the site.

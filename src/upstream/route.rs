@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri, header, request};
 
-use super::pool::{Exit, Terms};
+use super::pool::{Exit, PoolConfig};
 use crate::net::origin::{Host, Origin, Scheme};
 
 /// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
@@ -19,7 +19,7 @@ pub struct Route {
     pub origin: Origin,
     /// The name that the client asked for in TLS, where it dialled another.
     pub server_name: Option<Host>,
-    pub passage: Option<Passage>,
+    pub hop: Option<ExitHop>,
     /// A tunnel or an upgrade. Exits do not forward those, and they are never reused.
     pub is_raw: bool,
     /// Only in TLS with the site itself, and never for an upgrade.
@@ -28,47 +28,47 @@ pub struct Route {
 
 /// An exit, as one session sees it.
 #[derive(Clone)]
-pub struct Passage {
+pub struct ExitHop {
     pub exit: Arc<Exit>,
-    pub terms: Arc<Terms>,
+    pub pool_config: Arc<PoolConfig>,
     session: Arc<str>,
 }
 
 impl Route {
     /// The exit that reads this route's requests and forwards them, rather than carrying a tunnel.
-    pub fn forwarder(&self) -> Option<&Passage> {
+    pub fn forwarder(&self) -> Option<&ExitHop> {
         let is_plain = self.origin.scheme == Scheme::Http && !self.is_raw;
-        self.passage.as_ref().filter(|passage| is_plain && !passage.exit.address.protocol.is_socks())
+        self.hop.as_ref().filter(|hop| is_plain && !hop.exit.address.protocol.is_socks())
     }
 
     /// The exit that may have made a response itself: one that forwards, or one that re-signs TLS.
-    pub fn interpreter(&self) -> Option<&Passage> {
+    pub fn interpreter(&self) -> Option<&ExitHop> {
         let re_signs =
-            |passage: &&Passage| !passage.terms.settings.extra_roots.is_empty() && self.origin.scheme == Scheme::Https;
-        self.forwarder().or(self.passage.as_ref().filter(re_signs))
+            |hop: &&ExitHop| !hop.pool_config.settings.extra_roots.is_empty() && self.origin.scheme == Scheme::Https;
+        self.forwarder().or(self.hop.as_ref().filter(re_signs))
     }
 
     pub fn may_be_reused(&self) -> bool {
-        !self.is_raw && !self.passage.as_ref().is_some_and(|passage| passage.terms.settings.never_reuses)
+        !self.is_raw && !self.hop.as_ref().is_some_and(|hop| hop.pool_config.settings.never_reuses)
     }
 
     /// Takes a head with an origin-form URI and a `Host` field.
     pub fn address<'a>(&self, head: &'a request::Parts) -> Cow<'a, request::Parts> {
-        let Some(passage) = self.forwarder() else { return Cow::Borrowed(head) };
+        let Some(hop) = self.forwarder() else { return Cow::Borrowed(head) };
         let mut head = head.clone();
         // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
         let authority = self.origin.host_field();
         let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         head.uri = Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
-        head.headers.extend(passage.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        head.headers.extend(hop.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
         Cow::Owned(head)
     }
 }
 
-impl Passage {
-    pub fn new(exit: Arc<Exit>, terms: Arc<Terms>, session: Option<&Arc<str>>) -> Self {
+impl ExitHop {
+    pub fn new(exit: Arc<Exit>, pool_config: Arc<PoolConfig>, session: Option<&Arc<str>>) -> Self {
         let session = session.filter(|_| exit.carries_sessions()).unwrap_or(&SHARED_SESSION).clone();
-        Self { exit, terms, session }
+        Self { exit, pool_config, session }
     }
 
     pub fn credentials(&self) -> Option<[String; 2]> {
@@ -83,15 +83,15 @@ impl Passage {
     }
 }
 
-impl PartialEq for Passage {
+impl PartialEq for ExitHop {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.exit, &other.exit) && self.session == other.session
     }
 }
 
-impl Eq for Passage {}
+impl Eq for ExitHop {}
 
-impl Hash for Passage {
+impl Hash for ExitHop {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.exit.id, &self.session).hash(state);
     }

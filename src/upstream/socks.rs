@@ -18,7 +18,7 @@ const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
-pub struct Refusal {
+pub struct SocksError {
     pub cause: &'static str,
     /// Whether the exit says that it tried, and the site was not there.
     pub blames_site: bool,
@@ -43,7 +43,7 @@ pub async fn greet(stream: &mut Stream, credentials: Option<[String; 2]>) -> io:
     }
 }
 
-pub async fn open(stream: &mut Stream, host: &Host, port: u16) -> io::Result<Result<(), Refusal>> {
+pub async fn open(stream: &mut Stream, host: &Host, port: u16) -> io::Result<Result<(), SocksError>> {
     let (kind, address) = match host.ip() {
         Some(IpAddr::V4(ip)) => (IPV4, ip.octets().into()),
         Some(IpAddr::V6(ip)) => (IPV6, ip.octets().into()),
@@ -61,7 +61,7 @@ pub async fn open(stream: &mut Stream, host: &Host, port: u16) -> io::Result<Res
         [VERSION, _] => ("a general failure", false),
         _ => return Err(not_socks()),
     };
-    Ok(Err(Refusal { cause, blames_site }))
+    Ok(Err(SocksError { cause, blames_site }))
 }
 
 async fn skip_bound_address(stream: &mut Stream) -> io::Result<()> {

@@ -20,7 +20,7 @@ const REFUSAL_TIME: Duration = Duration::from_millis(20);
 const WINDOW_SECONDS: f64 = 5.0;
 
 #[derive(Clone, Copy)]
-pub enum Limiter {
+pub enum DemoLimiter {
     /// Refuses with 429 and Retry-After.
     Bucket,
     /// A fixed window that publishes what is left.
@@ -49,9 +49,9 @@ impl Site {
     pub async fn start_all() -> std::io::Result<Vec<Self>> {
         let mut sites = Vec::new();
         for (name, description, limiter, limit) in [
-            ("bucket.localhost", "10 a second, then 429", Limiter::Bucket, 10.0),
-            ("quota.localhost", "75 in 5 s, published", Limiter::Quota, 15.0),
-            ("slots.localhost", "4 at once, then 503", Limiter::Slots, 20.0),
+            ("bucket.localhost", "10 a second, then 429", DemoLimiter::Bucket, 10.0),
+            ("quota.localhost", "75 in 5 s, published", DemoLimiter::Quota, 15.0),
+            ("slots.localhost", "4 at once, then 503", DemoLimiter::Slots, 20.0),
         ] {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let state = Arc::new(Mutex::new(State { since: Instant::now(), used: 0.0, requests: 0, refusals: 0 }));
@@ -68,7 +68,7 @@ impl Site {
     }
 }
 
-async fn serve(listener: TcpListener, limiter: Limiter, limit: f64, state: Arc<Mutex<State>>) {
+async fn serve(listener: TcpListener, limiter: DemoLimiter, limit: f64, state: Arc<Mutex<State>>) {
     while let Ok((stream, _)) = listener.accept().await {
         let state = state.clone();
         let service = service_fn(move |request: http::Request<_>| {
@@ -80,7 +80,7 @@ async fn serve(listener: TcpListener, limiter: Limiter, limit: f64, state: Arc<M
 
 async fn answer(
     is_robots: bool,
-    limiter: Limiter,
+    limiter: DemoLimiter,
     limit: f64,
     state: Arc<Mutex<State>>,
 ) -> Result<Response<Body>, Infallible> {
@@ -90,43 +90,43 @@ async fn answer(
     }
     let is_served = state.lock().admit(limiter, limit, &mut response);
     sleep(if is_served { PAGE_TIME } else { REFUSAL_TIME }).await;
-    if is_served && let Limiter::Slots = limiter {
+    if is_served && let DemoLimiter::Slots = limiter {
         state.lock().used -= 1.0;
     }
     Ok(response)
 }
 
 impl State {
-    fn admit(&mut self, limiter: Limiter, limit: f64, response: &mut Response<Body>) -> bool {
+    fn admit(&mut self, limiter: DemoLimiter, limit: f64, response: &mut Response<Body>) -> bool {
         let elapsed = self.since.elapsed().as_secs_f64();
         let room = match limiter {
-            Limiter::Bucket => {
+            DemoLimiter::Bucket => {
                 (self.used, self.since) = ((self.used - elapsed * limit).max(0.0), Instant::now());
                 limit
             }
-            Limiter::Quota if elapsed >= WINDOW_SECONDS => {
+            DemoLimiter::Quota if elapsed >= WINDOW_SECONDS => {
                 (self.used, self.since) =
                     (0.0, self.since + Duration::from_secs_f64(elapsed - elapsed % WINDOW_SECONDS));
                 limit * WINDOW_SECONDS
             }
-            Limiter::Quota => limit * WINDOW_SECONDS,
-            Limiter::Slots => (limit * PAGE_TIME.as_secs_f64()).round(),
+            DemoLimiter::Quota => limit * WINDOW_SECONDS,
+            DemoLimiter::Slots => (limit * PAGE_TIME.as_secs_f64()).round(),
         };
         let is_served = self.used + 1.0 <= room;
         self.used += f64::from(is_served);
         (self.requests, self.refusals) = (self.requests + 1, self.refusals + u64::from(!is_served));
         let headers = response.headers_mut();
         match limiter {
-            Limiter::Bucket => headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into()))),
-            Limiter::Quota => {
+            DemoLimiter::Bucket => headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into()))),
+            DemoLimiter::Quota => {
                 headers.insert("ratelimit-remaining", ((room - self.used) as u64).into());
                 headers.insert("ratelimit-reset", ((WINDOW_SECONDS - elapsed % WINDOW_SECONDS).ceil() as u64).into());
             }
-            Limiter::Slots => {}
+            DemoLimiter::Slots => {}
         }
         *response.status_mut() = match limiter {
             _ if is_served => StatusCode::OK,
-            Limiter::Slots => StatusCode::SERVICE_UNAVAILABLE,
+            DemoLimiter::Slots => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::TOO_MANY_REQUESTS,
         };
         is_served

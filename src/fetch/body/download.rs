@@ -12,20 +12,25 @@ use parking_lot::Mutex;
 
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
-use crate::scheduler::{Permit, Tally};
+use crate::scheduler::{HostStats, Permit};
 use crate::upstream::{Connection, Sender};
 
 /// Holds the connection until the body ends or is dropped.
 pub struct Download {
     stream: SiteBody,
     connection: Option<Connection>,
-    tally: Arc<Tally>,
+    stats: Arc<HostStats>,
     stall: Stall,
 }
 
 impl Download {
-    pub fn start(stream: SiteBody, connection: Connection, tally: Arc<Tally>, max_silence: Duration) -> stream::Body {
-        let mut download = Self { stream, connection: Some(connection), tally, stall: Stall::new(max_silence) };
+    pub fn start(
+        stream: SiteBody,
+        connection: Connection,
+        stats: Arc<HostStats>,
+        max_silence: Duration,
+    ) -> stream::Body {
+        let mut download = Self { stream, connection: Some(connection), stats, stall: Stall::new(max_silence) };
         if download.is_end_stream() {
             download.finish();
             return stream::Body::default();
@@ -52,12 +57,12 @@ impl Body for Download {
             _ => return Poll::Ready(None),
         };
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
-            self.tally.count_cut_short();
+            self.stats.count_cut_short();
             self.connection.iter().for_each(Connection::retire);
             return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
         };
         match &frame {
-            Some(Err(_)) => self.tally.count_cut_short(),
+            Some(Err(_)) => self.stats.count_cut_short(),
             // A reader stops polling once it has the promised length, or the trailers.
             Some(Ok(frame)) if !frame.is_trailers() && !self.is_end_stream() => {}
             _ => self.finish(),

@@ -1,13 +1,13 @@
-//! One instance's place in a shared budget: who the steward is, and what to do when there is none to be had.
+//! One instance's place in a shared budget: who the leader is, and what to do when there is none to be had.
 
 use rand::Rng;
 
-use super::follower::Reporter;
-use super::leader::Steward;
-use super::{Division, Id, Mail, Roster, Touch};
+use super::follower::Follower;
+use super::leader::Leader;
+use super::{InstanceId, Members, Message, RedisState, Shares};
 use crate::politeness::Pace;
-use crate::politeness::remote::Event;
-use crate::politeness::{Gate, Seconds};
+use crate::politeness::remote::PermitEvent;
+use crate::politeness::{Limiter, Seconds};
 
 /// A claim that gets no answer is made again after this long.
 const CLAIM_PATIENCE: Seconds = 1.0;
@@ -15,238 +15,241 @@ const CLAIM_PATIENCE: Seconds = 1.0;
 const REFRESH: Seconds = 60.0;
 /// How long an entry in a format that we do not know is left alone before another look.
 const FOREIGN_TIME: Seconds = 10.0;
-/// A steward counts as at work for this long after a report, and is worth keeping for this long.
+/// A leader counts as at work for this long after a report, and is worth keeping for this long.
 const AT_WORK: Seconds = 3.0;
 const WORTH_KEEPING: Seconds = 600.0;
 
-/// What a budget's entry in Redis says of its steward.
+/// What a budget's entry in Redis says of its leader.
 #[derive(Clone, Copy, Debug)]
-pub struct Appointment {
-    pub steward: Id,
+pub struct LeaderTerm {
+    pub leader: InstanceId,
     /// When it was made, on Redis's clock.
     pub term: Seconds,
-    /// If there was a steward before, the time between the last claim under that one and this term.
+    /// If there was a leader before, the time between the last claim under that one and this term.
     pub interval: Option<Seconds>,
 }
 
 /// What a seat needs sent.
 #[derive(Debug)]
-pub enum Dispatch {
-    /// Asks who the steward is, and offers to be it if there is none, or in place of this one. The entry must outlast
+pub enum FleetCommand {
+    /// Asks who the leader is, and offers to be it if there is none, or in place of this one. The entry must outlast
     /// the `gap` between two requests.
     Claim {
-        replacing: Option<Id>,
+        replacing: Option<InstanceId>,
         gap: Seconds,
     },
-    Mail(Id, Mail),
-    Division(Division),
+    Message(InstanceId, Message),
+    Shares(Shares),
 }
 
-pub enum Turn {
-    /// The gate has new orders: step it, and attend again.
+pub enum NextPoll {
+    /// The limiter has new orders: step it, and attend again.
     Again,
     WakeAt(Option<Seconds>),
 }
 
-pub struct Seat {
-    pub division: Division,
-    appointment: Option<Appointment>,
+pub struct Election {
+    pub shares: Shares,
+    term: Option<LeaderTerm>,
     /// Until when the appointment is relied on.
     confirmed_until: Seconds,
     has_resigned: bool,
     claim_at: Seconds,
     foreign_until: Seconds,
     epoch: u64,
-    reporter: Reporter,
-    steward: Option<Box<Steward>>,
+    follower: Follower,
+    leader: Option<Box<Leader>>,
 }
 
-impl Seat {
-    pub fn new(division: Division) -> Self {
+impl Election {
+    pub fn new(shares: Shares) -> Self {
         Self {
-            division,
-            appointment: None,
+            shares,
+            term: None,
             confirmed_until: f64::NEG_INFINITY,
             has_resigned: false,
             claim_at: f64::NEG_INFINITY,
             foreign_until: f64::NEG_INFINITY,
             epoch: 0,
-            reporter: Reporter::default(),
-            steward: None,
+            follower: Follower::default(),
+            leader: None,
         }
     }
 
-    /// Call before the gate steps, so that it goes by nothing that has ceased to hold.
-    pub fn prepare<W>(&mut self, gate: &mut Gate<W>, roster: &Roster, now: Seconds) {
-        let is_alone = gate.ration.as_ref().is_some_and(|ration| matches!(ration.pace, Pace::Alone(_)));
-        if roster.touch == Touch::Degraded || now < self.foreign_until {
-            if !is_alone {
-                let rank = roster.here.iter().chain(&roster.cut_off).filter(|&&id| id < roster.me).count();
-                gate.go_alone(self.division.share(roster.me, roster), rank, now);
+    /// Call before the limiter steps, so that it goes by nothing that has ceased to hold.
+    pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
+        let is_falling_back = limiter.remote.as_ref().is_some_and(|remote| matches!(remote.pace, Pace::Fallback(_)));
+        if members.redis == RedisState::Degraded || now < self.foreign_until {
+            if !is_falling_back {
+                let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
+                limiter.fall_back(self.shares.share(members.me, members), rank, now);
             }
             return;
         }
-        if is_alone || self.epoch != roster.epoch {
-            (self.epoch, self.confirmed_until, self.claim_at) = (roster.epoch, f64::NEG_INFINITY, now);
-            self.reporter.start_over();
-            gate.follow(None);
+        if is_falling_back || self.epoch != members.epoch {
+            (self.epoch, self.confirmed_until, self.claim_at) = (members.epoch, f64::NEG_INFINITY, now);
+            self.follower.start_over();
+            limiter.follow(None);
         }
-        if self.steward_in_office(roster, now).is_none() {
-            gate.follow(None);
+        if self.current_leader(members, now).is_none() {
+            limiter.follow(None);
         }
-        self.reporter.drop_lapsed_lease(gate, now);
+        self.follower.drop_lapsed_lease(limiter, now);
     }
 
-    /// Call after the gate has stepped.
-    pub fn attend<W>(
+    /// Call after the limiter has stepped.
+    pub fn poll<W>(
         &mut self,
-        gate: &mut Gate<W>,
-        roster: &Roster,
+        limiter: &mut Limiter<W>,
+        members: &Members,
         now: Seconds,
         random: &mut impl Rng,
-        mut send: impl FnMut(Dispatch),
-    ) -> Turn {
-        let (is_wanted, gap) = (!gate.queue.is_empty() || gate.in_flight() > 0, 1.0 / gate.allowed().0);
-        let Some(ration) = gate.ration.as_mut().filter(|_| roster.touch == Touch::Connected) else {
-            return Turn::WakeAt(None);
+        mut send: impl FnMut(FleetCommand),
+    ) -> NextPoll {
+        let (is_wanted, gap) = (!limiter.queue.is_empty() || limiter.in_flight() > 0, 1.0 / limiter.allowed().0);
+        let Some(remote) = limiter.remote.as_mut().filter(|_| members.redis == RedisState::Connected) else {
+            return NextPoll::WakeAt(None);
         };
         if now < self.foreign_until {
-            return Turn::WakeAt(is_wanted.then_some(self.foreign_until));
+            return NextPoll::WakeAt(is_wanted.then_some(self.foreign_until));
         }
-        ration.events.extend(ration.grants.drain(..).map(|unused| (unused.id, Event::Refunded, None)));
-        let is_at_work = self.steward.as_ref().is_some_and(|steward| now - steward.heard_at() < AT_WORK);
-        let (is_active, in_office) =
-            (is_wanted || is_at_work || !ration.events.is_empty(), self.steward_in_office(roster, now));
-        if in_office.is_none() {
+        remote.events.extend(remote.grants.drain(..).map(|unused| (unused.id, PermitEvent::Refunded, None)));
+        let is_at_work = self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < AT_WORK);
+        let (is_active, leader_id) =
+            (is_wanted || is_at_work || !remote.events.is_empty(), self.current_leader(members, now));
+        if leader_id.is_none() {
             self.claim_at = self.claim_at.min(now + CLAIM_PATIENCE);
         }
-        if is_active && now >= self.claim_at || is_active && self.is_vacant(roster) && self.confirmed_until > now {
-            let replacing = self.appointment.filter(|_| self.is_vacant(roster)).map(|old| old.steward);
-            send(Dispatch::Claim { replacing, gap });
+        if is_active && now >= self.claim_at || is_active && self.is_vacant(members) && self.confirmed_until > now {
+            let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
+            send(FleetCommand::Claim { replacing, gap });
             self.claim_at = now + CLAIM_PATIENCE;
             if replacing.is_some() {
                 self.confirmed_until = f64::NEG_INFINITY;
             }
         }
-        match in_office {
-            None => Turn::WakeAt(is_active.then_some(self.claim_at)),
-            Some(steward) if steward == roster.me => self.serve(gate, roster, now, random, send),
-            Some(steward) => {
-                if self.reporter.due(gate, false, now).is_some_and(|due| due <= now) {
-                    self.reporter
-                        .report(gate, now)
+        match leader_id {
+            None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
+            Some(leader) if leader == members.me => self.serve(limiter, members, now, random, send),
+            Some(leader) => {
+                if self.follower.due(limiter, false, now).is_some_and(|due| due <= now) {
+                    self.follower
+                        .report(limiter, now)
                         .into_iter()
-                        .for_each(|report| send(Dispatch::Mail(steward, Mail::Report(report))));
+                        .for_each(|report| send(FleetCommand::Message(leader, Message::Report(report))));
                 }
-                Turn::WakeAt(self.reporter.due(gate, false, now))
+                NextPoll::WakeAt(self.follower.due(limiter, false, now))
             }
         }
     }
 
     fn serve<W>(
         &mut self,
-        gate: &mut Gate<W>,
-        roster: &Roster,
+        limiter: &mut Limiter<W>,
+        members: &Members,
         now: Seconds,
         random: &mut impl Rng,
-        mut send: impl FnMut(Dispatch),
-    ) -> Turn {
-        let steward = self.steward.get_or_insert_with(|| Box::new(Steward::new(gate, now)));
-        steward.gate.agree_with(gate);
-        if self.reporter.due(gate, true, now).is_some_and(|due| due <= now) {
-            self.reporter.report(gate, now).into_iter().for_each(|report| steward.hear(roster.me, report, now, random));
-            steward.gate.agree_with(gate);
+        mut send: impl FnMut(FleetCommand),
+    ) -> NextPoll {
+        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
+        leader.limiter.agree_with(limiter);
+        if self.follower.due(limiter, true, now).is_some_and(|due| due <= now) {
+            self.follower
+                .report(limiter, now)
+                .into_iter()
+                .for_each(|report| leader.receive_report(members.me, report, now, random));
+            leader.limiter.agree_with(limiter);
         }
-        let mut own_orders = None;
-        let wake_at = steward.step(roster, &self.division, now, random, |to, orders| match to == roster.me {
-            true => own_orders = Some(orders),
-            false => send(Dispatch::Mail(to, Mail::Orders(orders))),
+        let mut own_assignment = None;
+        let wake_at = leader.step(members, &self.shares, now, random, |to, assignment| match to == members.me {
+            true => own_assignment = Some(assignment),
+            false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
         });
         // It holds for us too only once it has come back from Redis: we may be cut off and not know it yet.
-        if let Some(division) = steward.divide(roster, &self.division, now) {
-            send(Dispatch::Division(division));
+        if let Some(shares) = leader.divide(members, &self.shares, now) {
+            send(FleetCommand::Shares(shares));
         }
-        match own_orders {
-            Some(orders) => {
-                self.reporter.obey(orders, gate);
-                Turn::Again
+        match own_assignment {
+            Some(assignment) => {
+                self.follower.obey(assignment, limiter);
+                NextPoll::Again
             }
-            None => Turn::WakeAt(wake_at.into_iter().chain(self.reporter.due(gate, true, now)).reduce(f64::min)),
+            None => NextPoll::WakeAt(wake_at.into_iter().chain(self.follower.due(limiter, true, now)).reduce(f64::min)),
         }
     }
 
     /// Gives the answer, if the mail needs one at once.
     pub fn read<W>(
         &mut self,
-        (from, mail): (Id, Mail),
-        gate: &mut Gate<W>,
-        roster: &Roster,
+        (from, message): (InstanceId, Message),
+        limiter: &mut Limiter<W>,
+        members: &Members,
         now: Seconds,
         random: &mut impl Rng,
-    ) -> Option<Mail> {
-        let is_from_steward = self.appointment.is_some_and(|appointment| appointment.steward == from);
-        match mail {
-            _ if roster.touch != Touch::Connected || now < self.foreign_until => {}
-            Mail::Report(_) if self.steward_in_office(roster, now).is_some_and(|steward| steward != roster.me) => {
-                return Some(Mail::Resigned);
+    ) -> Option<Message> {
+        let is_from_leader = self.term.is_some_and(|term| term.leader == from);
+        match message {
+            _ if members.redis != RedisState::Connected || now < self.foreign_until => {}
+            Message::Report(_) if self.current_leader(members, now).is_some_and(|leader| leader != members.me) => {
+                return Some(Message::Resigned);
             }
             // It may have heard of our appointment before we have.
-            Mail::Report(report) => {
-                let steward = self.steward.get_or_insert_with(|| Box::new(Steward::new(gate, now)));
-                steward.gate.agree_with(gate);
-                steward.hear(from, report, now, random);
+            Message::Report(report) => {
+                let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
+                leader.limiter.agree_with(limiter);
+                leader.receive_report(from, report, now, random);
             }
-            Mail::Orders(orders) if is_from_steward && orders.are_sound() => self.reporter.obey(orders, gate),
-            Mail::Resigned if is_from_steward => self.has_resigned = true,
-            Mail::Orders(_) | Mail::Resigned => {}
+            Message::Assignment(assignment) if is_from_leader && assignment.are_sound() => {
+                self.follower.obey(assignment, limiter)
+            }
+            Message::Resigned if is_from_leader => self.has_resigned = true,
+            Message::Assignment(_) | Message::Resigned => {}
         }
         None
     }
 
-    pub fn appoint<W>(&mut self, new: Appointment, gate: &mut Gate<W>, me: Id, now: Seconds) {
-        let old = self.appointment;
+    pub fn set_term<W>(&mut self, new: LeaderTerm, limiter: &mut Limiter<W>, me: InstanceId, now: Seconds) {
+        let old = self.term;
         // An answer to a claim can be overtaken by later news.
         if old.is_some_and(|old| new.term < old.term) && now < self.confirmed_until {
             return;
         }
-        (self.appointment, self.has_resigned) = (Some(new), false);
-        self.steward.take_if(|_| new.steward != me);
+        (self.term, self.has_resigned) = (Some(new), false);
+        self.leader.take_if(|_| new.leader != me);
         (self.claim_at, self.confirmed_until) = (now + REFRESH, now + 2.0 * REFRESH);
-        if old.is_some_and(|old| old.steward == new.steward && (old.term == new.term || new.interval.is_none())) {
+        if old.is_some_and(|old| old.leader == new.leader && (old.term == new.term || new.interval.is_none())) {
             return;
         }
-        self.reporter = Reporter::default();
-        gate.follow(None);
-        if new.steward != me {
+        self.follower = Follower::default();
+        limiter.follow(None);
+        if new.leader != me {
             return;
         }
-        // Where Redis has forgotten the last steward, we may not have.
+        // Where Redis has forgotten the last leader, we may not have.
         let rested = new.interval.map(|interval| (interval - REFRESH).max(0.0)).or(old.map(|_| 0.0));
-        let steward = self.steward.get_or_insert_with(|| Box::new(Steward::new(gate, now)));
-        rested.into_iter().for_each(|rested| steward.take_over(rested, now));
+        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
+        rested.into_iter().for_each(|rested| leader.take_over(rested, now));
     }
 
     /// The budget's entry was written by a later release. True the first time.
-    pub fn stand_aside(&mut self, now: Seconds) -> bool {
-        self.steward = None;
+    pub fn yield_to_newer_format(&mut self, now: Seconds) -> bool {
+        self.leader = None;
         std::mem::replace(&mut self.foreign_until, now + FOREIGN_TIME).is_infinite()
     }
 
-    pub fn is_steward(&self, now: Seconds) -> bool {
-        self.steward.as_ref().is_some_and(|steward| now - steward.heard_at() < WORTH_KEEPING)
+    pub fn is_leader(&self, now: Seconds) -> bool {
+        self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < WORTH_KEEPING)
     }
 
-    fn steward_in_office(&self, roster: &Roster, now: Seconds) -> Option<Id> {
-        self.appointment
-            .filter(|_| now < self.confirmed_until && !self.is_vacant(roster))
-            .map(|appointment| appointment.steward)
+    fn current_leader(&self, members: &Members, now: Seconds) -> Option<InstanceId> {
+        self.term.filter(|_| now < self.confirmed_until && !self.is_vacant(members)).map(|term| term.leader)
     }
 
-    /// A roster that was read before an appointment may not list its steward yet.
-    fn is_vacant(&self, roster: &Roster) -> bool {
+    /// A member list that was read before an appointment may not list its leader yet.
+    fn is_vacant(&self, members: &Members) -> bool {
         self.has_resigned
             || self
-                .appointment
-                .is_some_and(|Appointment { steward, term, .. }| term < roster.as_of && !roster.here.contains(&steward))
+                .term
+                .is_some_and(|LeaderTerm { leader, term, .. }| term < members.as_of && !members.here.contains(&leader))
     }
 }

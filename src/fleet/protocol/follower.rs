@@ -1,9 +1,9 @@
-//! When an instance writes to a budget's steward, and what it says.
+//! When an instance writes to a budget's leader, and what it says.
 
-use super::message::{Orders, Report};
+use super::message::{Assignment, Report};
 use crate::politeness::Pace;
-use crate::politeness::remote::Event;
-use crate::politeness::{Gate, Limits, Seconds};
+use crate::politeness::remote::PermitEvent;
+use crate::politeness::{Limiter, Limits, Seconds};
 
 /// On a lease, reports go this often, or with this many events. A lease lapses once they have stopped for this long.
 const BATCH_TIME: Seconds = 0.05;
@@ -13,80 +13,80 @@ const LEASE_LIFE: Seconds = 0.5;
 const LINGER: Seconds = 0.02;
 /// While anything waits or is in flight, a full report goes this often.
 const FULL_REPORT_INTERVAL: Seconds = 1.0;
-/// A steward that knows of this many waiting requests need not hear of one more until the next report.
+/// A leader that knows of this many waiting requests need not hear of one more until the next report.
 const ENOUGH_WANTS: usize = 2;
 
-pub struct Reporter {
+pub struct Follower {
     seen: u64,
-    /// What the steward takes to be waiting.
+    /// What the leader takes to be waiting.
     told: Option<(Limits, usize)>,
     reported_at: Seconds,
     full_report_at: Seconds,
 }
 
-impl Default for Reporter {
+impl Default for Follower {
     fn default() -> Self {
         Self { seen: 0, told: None, reported_at: f64::NEG_INFINITY, full_report_at: f64::NEG_INFINITY }
     }
 }
 
-impl Reporter {
-    /// The steward may have missed anything.
+impl Follower {
+    /// The leader may have missed anything.
     pub fn start_over(&mut self) {
         *self = Self { seen: self.seen, ..Self::default() };
     }
 
-    pub fn obey<W>(&mut self, orders: Orders, gate: &mut Gate<W>) {
-        self.seen = orders.serial;
-        self.told.iter_mut().for_each(|(_, count)| *count = count.saturating_sub(orders.grants.len()));
-        gate.follow(orders.lease);
-        if let Some(ration) = &mut gate.ration {
-            ration.view = Some(orders.view);
-            ration.grants.extend(orders.grants);
+    pub fn obey<W>(&mut self, assignment: Assignment, limiter: &mut Limiter<W>) {
+        self.seen = assignment.serial;
+        self.told.iter_mut().for_each(|(_, count)| *count = count.saturating_sub(assignment.grants.len()));
+        limiter.follow(assignment.lease);
+        if let Some(remote) = &mut limiter.remote {
+            remote.view = Some(assignment.view);
+            remote.grants.extend(assignment.grants);
         }
     }
 
-    /// Call before the gate steps.
-    pub fn drop_lapsed_lease<W>(&self, gate: &mut Gate<W>, now: Seconds) {
-        let is_leased = gate.ration.as_ref().is_some_and(|ration| matches!(ration.pace, Pace::Leased(_)));
+    /// Call before the limiter steps.
+    pub fn drop_lapsed_lease<W>(&self, limiter: &mut Limiter<W>, now: Seconds) {
+        let is_leased = limiter.remote.as_ref().is_some_and(|remote| matches!(remote.pace, Pace::Leased(_)));
         if is_leased && now - self.reported_at > LEASE_LIFE {
-            gate.follow(None);
+            limiter.follow(None);
         }
     }
 
     /// When the next report should go. One to this same instance costs nothing, and so never waits.
-    pub fn due<W>(&self, gate: &Gate<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
-        let (ration, wants) = (gate.ration.as_ref()?, gate.wants());
-        let paused_until = gate.pause(now).map(|(_, seconds)| now + seconds);
-        let full = match (ration.holding.is_empty(), wants) {
+    pub fn due<W>(&self, limiter: &Limiter<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
+        let (remote, wants) = (limiter.remote.as_ref()?, limiter.wants());
+        let paused_until = limiter.pause(now).map(|(_, seconds)| now + seconds);
+        let full = match (remote.holding.is_empty(), wants) {
             (true, None) => None,
             (true, Some(_)) => Some(self.full_report_at.max(paused_until.unwrap_or(now))),
             (false, _) => Some(self.full_report_at),
         };
-        let is_alarmed = || ration.events.iter().rev().take(2).any(|(_, event, _)| event.is_alarming());
-        let next = if let Pace::Leased(_) = ration.pace {
-            let has_news = !ration.events.is_empty() || wants.is_some() && paused_until.is_none();
-            let wait = if is_alarmed() || ration.events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
+        let is_urgent = || remote.events.iter().rev().take(2).any(|(_, event, _)| event.is_urgent());
+        let next = if let Pace::Leased(_) = remote.pace {
+            let has_news = !remote.events.is_empty() || wants.is_some() && paused_until.is_none();
+            let wait = if is_urgent() || remote.events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
             has_news.then_some(self.reported_at + wait)
         } else {
             let wants_more = wants.is_some_and(|(limits, count)| {
                 self.told.is_none_or(|(known, told)| known != limits || count > told && told < ENOUGH_WANTS)
             });
-            let can_linger = |event: &Event| match event {
-                Event::Answered(signal) => signal.quota.is_none() && !event.is_alarming(),
-                Event::Seen(_) => !event.is_alarming(),
+            let can_linger = |event: &PermitEvent| match event {
+                PermitEvent::Answered(signal) => signal.quota.is_none() && !event.is_urgent(),
+                PermitEvent::Seen(_) => !event.is_urgent(),
                 _ => false,
             };
-            let due = |(_, event, at): &(u64, Event, Option<Seconds>)| {
+            let due = |(_, event, at): &(u64, PermitEvent, Option<Seconds>)| {
                 at.filter(|_| !is_local && can_linger(event)).map_or(now, |at| at + LINGER)
             };
-            if wants_more { Some(now) } else { ration.events.iter().map(due).reduce(f64::min) }
+            if wants_more { Some(now) } else { remote.events.iter().map(due).reduce(f64::min) }
         };
         next.into_iter().chain(full).reduce(f64::min)
     }
 
-    pub fn report<W>(&mut self, gate: &mut Gate<W>, now: Seconds) -> Option<Report> {
-        let (wants, ration) = (gate.wants(), gate.ration.as_mut()?);
+    pub fn report<W>(&mut self, limiter: &mut Limiter<W>, now: Seconds) -> Option<Report> {
+        let (wants, remote) = (limiter.wants(), limiter.remote.as_mut()?);
         let is_full = now >= self.full_report_at;
         (self.told, self.reported_at) = (wants, now);
         if is_full {
@@ -95,14 +95,14 @@ impl Reporter {
         let age = |at: Option<Seconds>| at.map_or(0, |at| ((now - at) * 1e6) as u32);
         Some(Report {
             seen: self.seen,
-            limits: wants.map_or(ration.configured, |(limits, _)| limits),
+            limits: wants.map_or(remote.configured, |(limits, _)| limits),
             wants: wants.map_or(0, |(_, count)| count),
-            lease: if let Pace::Leased(lease) = ration.pace { Some(lease) } else { None },
-            events: std::mem::take(&mut ration.events)
+            lease: if let Pace::Leased(lease) = remote.pace { Some(lease) } else { None },
+            events: std::mem::take(&mut remote.events)
                 .into_iter()
                 .map(|(id, event, at)| (id, event, age(at)))
                 .collect(),
-            holding: is_full.then(|| ration.holding.iter().copied().collect()),
+            holding: is_full.then(|| remote.holding.iter().copied().collect()),
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Id;
-use super::member::Member;
+use super::InstanceId;
+use super::follower_state::FollowerState;
 use crate::politeness::Seconds;
 use crate::politeness::remote::Lease;
 
@@ -13,31 +13,33 @@ const LEAST_SHARE: f64 = 0.01;
 /// A smaller change of rate is not worth a message.
 const NOTABLE_CHANGE: f64 = 0.01;
 
-pub fn deal(members: &mut BTreeMap<Id, Member>, whole: Lease, now: Seconds) {
-    members
+pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Lease, now: Seconds) {
+    followers
         .values_mut()
-        .filter(|member| !member.is_busy(now))
+        .filter(|follower| !follower.is_busy(now))
         .for_each(|idle| (idle.lease, idle.reported_window) = (None, 0));
-    let occupied = |member: &Member| {
-        member.lease.map_or(0, |lease| lease.window).max(member.reported_window).max(member.tickets.len() as u32)
+    let occupied = |follower: &FollowerState| {
+        follower.lease.map_or(0, |lease| lease.window).max(follower.reported_window).max(follower.permits.len() as u32)
     };
-    let mut free = whole.window.saturating_sub(members.values().map(occupied).fold(0, u32::saturating_add));
-    let mut busy: Vec<&mut Member> = members.values_mut().filter(|member| member.is_busy(now)).collect();
-    let demands = |modest: &dyn Fn(&Member) -> f64| {
-        busy.iter().map(|member| if member.is_hungry { f64::INFINITY } else { modest(member) }).collect::<Vec<_>>()
+    let mut free = whole.window.saturating_sub(followers.values().map(occupied).fold(0, u32::saturating_add));
+    let mut busy: Vec<&mut FollowerState> = followers.values_mut().filter(|follower| follower.is_busy(now)).collect();
+    let demands = |modest: &dyn Fn(&FollowerState) -> f64| {
+        busy.iter()
+            .map(|follower| if follower.has_backlog { f64::INFINITY } else { modest(follower) })
+            .collect::<Vec<_>>()
     };
-    let rates = fair_shares(whole.rate, &demands(&|member| HEADROOM * member.rate(now) + LEAST_SHARE * whole.rate));
-    let windows = fair_shares(whole.window.into(), &demands(&|member| member.tickets.len() as f64 + 1.0));
+    let rates = fair_shares(whole.rate, &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate));
+    let windows = fair_shares(whole.window.into(), &demands(&|follower| follower.permits.len() as f64 + 1.0));
     let (mut exact, mut dealt) = (0.0, 0);
-    for ((member, rate), window) in busy.iter_mut().zip(rates).zip(windows) {
+    for ((follower, rate), window) in busy.iter_mut().zip(rates).zip(windows) {
         exact += window;
         let due = (exact.round() as u32).saturating_sub(dealt);
         dealt += due;
         // A window grows only into room that the others have been seen to leave.
-        let window = due.min(occupied(member).saturating_add(free));
-        free -= window.saturating_sub(occupied(member));
-        if !member.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {
-            (member.lease, member.has_news) = (Some(Lease { rate, window }), true);
+        let window = due.min(occupied(follower).saturating_add(free));
+        free -= window.saturating_sub(occupied(follower));
+        if !follower.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {
+            (follower.lease, follower.has_news) = (Some(Lease { rate, window }), true);
         }
     }
 }

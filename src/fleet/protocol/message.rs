@@ -4,13 +4,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::politeness::Limits;
-use crate::politeness::remote::{Event, Grant, Lease, View};
+use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Mail {
+pub enum Message {
     Report(Report),
-    Orders(Orders),
-    /// The answer to a report that came to an instance which is not the steward.
+    #[serde(rename = "Orders")]
+    Assignment(Assignment),
+    /// The answer to a report that came to an instance which is not the leader.
     Resigned,
 }
 
@@ -22,21 +23,21 @@ pub struct Report {
     /// Requests that wait.
     pub(super) wants: usize,
     pub(super) lease: Option<Lease>,
-    /// A ticket's id, what happened to it, and how many microseconds ago.
-    pub(super) events: Vec<(u64, Event, u32)>,
-    /// Now and then, the ids of all tickets in hand, which mends whatever was lost on the way.
+    /// A permit's id, what happened to it, and how many microseconds ago.
+    pub(super) events: Vec<(u64, PermitEvent, u32)>,
+    /// Now and then, the ids of all permits in hand, which mends whatever was lost on the way.
     pub(super) holding: Option<Vec<u64>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Orders {
+pub struct Assignment {
     pub(super) serial: u64,
     pub(super) grants: Vec<Grant>,
     pub(super) lease: Option<Lease>,
-    pub(super) view: View,
+    pub(super) view: LeaderView,
 }
 
-impl Orders {
+impl Assignment {
     pub(super) fn are_sound(&self) -> bool {
         self.view.rate > 0.0 && self.view.window > 0 && self.lease.is_none_or(|lease| lease.rate > 0.0)
     }

@@ -1,31 +1,31 @@
-//! Shares one budget among a fleet. One instance, the budget's steward, runs the gate that decides for all; the
+//! Shares one budget among a fleet. One instance, the budget's leader, runs the limiter that decides for all; the
 //! others ask it for permits and report what came of them. `docs/fleet.md` explains why.
 
 mod election;
 mod follower;
+mod follower_state;
 mod leader;
 mod leases;
-mod member;
 mod message;
 mod shares;
 
-pub use election::{Appointment, Dispatch, Seat, Turn};
-pub use message::Mail;
-pub use shares::Division;
+pub use election::{Election, FleetCommand, LeaderTerm, NextPoll};
+pub use message::Message;
+pub use shares::Shares;
 
 use crate::politeness::Seconds;
 
 /// Names an instance for as long as it runs.
-pub type Id = u64;
+pub type InstanceId = u64;
 
 /// The fleet, as one instance last saw it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Roster {
-    pub me: Id,
-    pub touch: Touch,
-    pub here: Vec<Id>,
+pub struct Members {
+    pub me: InstanceId,
+    pub redis: RedisState,
+    pub here: Vec<InstanceId>,
     /// Instances that are out of touch, and may still be sending their shares.
-    pub cut_off: Vec<Id>,
+    pub cut_off: Vec<InstanceId>,
     /// How many the budget is shared among, at least one.
     pub size: usize,
     /// Grows whenever news may have been missed, or Redis has lost what it held.
@@ -35,7 +35,7 @@ pub struct Roster {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Touch {
+pub enum RedisState {
     /// The first try at reaching Redis has not ended.
     Joining,
     Connected,

@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 
-use super::Id;
+use super::InstanceId;
 use super::simulation::FleetCrawl;
 use crate::politeness::simulation::crawl::Crawl;
-use crate::politeness::simulation::limiters::Limiter;
+use crate::politeness::simulation::limiters::SiteLimiter;
 use crate::politeness::simulation::population::{KINDS, bucket, draw};
 use crate::politeness::simulation::score::Score;
 use crate::politeness::simulation::site::{Refusal, Site};
 use crate::politeness::tests::FIXED;
-use crate::politeness::{Limits, Role, Seconds};
+use crate::politeness::{Limits, RobotsRole, Seconds};
 
 /// A site with no limit of its own, under a ceiling of `rate`.
 fn under_ceiling(rate: f64, window: u32, latency: Seconds, workers: &[u32]) -> FleetCrawl {
     let limits =
         Limits { start_rate: rate, max_rate: rate, start_concurrency: window, max_concurrency: window, ..FIXED };
-    FleetCrawl::new(Site::new(Limiter::None, rate, Refusal::RetryAfter, latency), limits, workers, 1)
+    FleetCrawl::new(Site::new(SiteLimiter::None, rate, Refusal::RetryAfter, latency), limits, workers, 1)
 }
 
 /// Requests a second, from one instance or from all.
@@ -88,8 +88,9 @@ fn a_slow_host_is_taken_in_turns_and_never_early() {
 
 #[test]
 fn a_crawl_delay_holds_across_instances() {
-    let limits = Limits { role: Role::Page(2.0), ..FIXED };
-    let mut fleet = FleetCrawl::new(Site::new(Limiter::None, 10.0, Refusal::RetryAfter, 0.05), limits, &[4, 4, 4], 1);
+    let limits = Limits { role: RobotsRole::Page(2.0), ..FIXED };
+    let mut fleet =
+        FleetCrawl::new(Site::new(SiteLimiter::None, 10.0, Refusal::RetryAfter, 0.05), limits, &[4, 4, 4], 1);
     let visits = &fleet.run_until(60.0).crawl.visits;
     assert!(visits.len() >= 29 && visits.windows(2).all(|pair| pair[1].at - pair[0].at >= 2.0));
 }
@@ -120,7 +121,7 @@ fn the_window_is_never_overfilled_with_grants_or_with_leases() {
 }
 
 #[test]
-fn lost_mail_loses_no_part_of_the_budget_for_good() {
+fn lost_message_loses_no_part_of_the_budget_for_good() {
     let mut fleet = under_ceiling(20.0, 4, 0.1, &[4, 4, 4]);
     fleet.lost_share = 0.2;
     fleet.run_until(30.0).lost_share = 0.0;
@@ -131,14 +132,14 @@ fn lost_mail_loses_no_part_of_the_budget_for_good() {
 }
 
 #[test]
-fn what_a_killed_instance_held_comes_back_whether_or_not_it_was_the_steward() {
+fn what_a_killed_instance_held_comes_back_whether_or_not_it_was_the_leader() {
     for offset in 0..2 {
         let mut fleet = under_ceiling(30.0, 9, 0.2, &[9, 9, 9]);
-        let victim = (fleet.run_until(10.0).steward() + offset) % 3;
-        let others: Vec<Id> = (0..3).filter(|&id| id != victim as Id).collect();
+        let victim = (fleet.run_until(10.0).leader() + offset) % 3;
+        let others: Vec<InstanceId> = (0..3).filter(|&id| id != victim as InstanceId).collect();
         fleet.kill(victim);
-        fleet.run_until(12.0).set_rosters(&others, &[victim as Id]);
-        fleet.run_until(20.0).set_rosters(&others, &[]);
+        fleet.run_until(12.0).set_members(&others, &[victim as InstanceId]);
+        fleet.run_until(20.0).set_members(&others, &[]);
         fleet.run_until(30.0);
         assert_within(rate(&fleet, None, 13.0..20.0), 18.0..21.0);
         assert_within(rate(&fleet, None, 21.0..30.0), 28.0..30.1);
@@ -149,9 +150,9 @@ fn what_a_killed_instance_held_comes_back_whether_or_not_it_was_the_steward() {
 fn a_partition_keeps_the_total_under_the_ceiling_whoever_is_cut_off() {
     for (ceiling, here) in [(30.0, &[][..]), (30.0, &[0, 1]), (30.0, &[1, 2]), (600.0, &[0]), (600.0, &[1, 2])] {
         let mut fleet = under_ceiling(ceiling, 60, 0.03, &[20, 20, 20]);
-        let cut_off: Vec<Id> = (0..3).filter(|id| !here.contains(id)).collect();
-        fleet.run_until(6.0).set_rosters(here, &cut_off);
-        fleet.run_until(14.0).set_rosters(&[0, 1, 2], &[]);
+        let cut_off: Vec<InstanceId> = (0..3).filter(|id| !here.contains(id)).collect();
+        fleet.run_until(6.0).set_members(here, &cut_off);
+        fleet.run_until(14.0).set_members(&[0, 1, 2], &[]);
         fleet.run_until(20.0);
         // Those that are cut off wait a moment first.
         for start in (2..20).step_by(2).map(f64::from) {
@@ -163,7 +164,7 @@ fn a_partition_keeps_the_total_under_the_ceiling_whoever_is_cut_off() {
 #[test]
 fn in_an_outage_the_busy_instance_keeps_its_share_and_the_idle_can_still_start() {
     let mut fleet = under_ceiling(30.0, 30, 0.03, &[20, 0, 0]);
-    fleet.run_until(5.0).set_rosters(&[], &[]);
+    fleet.run_until(5.0).set_members(&[], &[]);
     fleet.add_workers(1, 20);
     fleet.add_workers(2, 20);
     fleet.run_until(25.0);
@@ -175,32 +176,32 @@ fn in_an_outage_the_busy_instance_keeps_its_share_and_the_idle_can_still_start()
 #[test]
 fn a_permit_that_ended_during_an_outage_comes_back() {
     let mut fleet = under_ceiling(10.0, 1, 0.5, &[1, 0]);
-    fleet.run_until(0.2).set_rosters(&[], &[]);
+    fleet.run_until(0.2).set_members(&[], &[]);
     fleet.crawl.backlog = 0;
-    fleet.run_until(2.0).set_rosters(&[0, 1], &[]);
+    fleet.run_until(2.0).set_members(&[0, 1], &[]);
     fleet.add_workers(1, 1);
     fleet.run_until(6.0);
     assert_eq!(fleet.visitors, [(0, 1), (1, 1)]);
 }
 
 #[test]
-fn neither_an_outage_nor_a_new_steward_spends_a_quotas_opening_burst_again() {
-    let window = Limiter::FixedWindow { length: 3600.0, is_aligned: true, ends: 0.0, used: 0.0 };
+fn neither_an_outage_nor_a_new_leader_spends_a_quotas_opening_burst_again() {
+    let window = SiteLimiter::FixedWindow { length: 3600.0, is_aligned: true, ends: 0.0, used: 0.0 };
     let site = Site { quota_rounding: Some(f64::ceil), ..Site::new(window, 400.0 / 3600.0, Refusal::Bare429, 0.05) };
     let mut fleet = FleetCrawl::new(site, FIXED, &[4, 4, 4], 1);
-    let steward = fleet.run_until(30.0).steward();
-    let others: Vec<Id> = (0..3).filter(|&id| id != steward as Id).collect();
-    fleet.set_rosters(&[], &[]);
-    fleet.run_until(60.0).kill(steward);
-    fleet.set_rosters(&others, &[]);
+    let leader = fleet.run_until(30.0).leader();
+    let others: Vec<InstanceId> = (0..3).filter(|&id| id != leader as InstanceId).collect();
+    fleet.set_members(&[], &[]);
+    fleet.run_until(60.0).kill(leader);
+    fleet.set_members(&others, &[]);
     assert_within(fleet.run_until(120.0).visitors.len() as f64, 100.0..120.0);
 }
 
 #[test]
 fn an_instance_that_only_seems_to_be_back_keeps_its_share() {
     let mut fleet = under_ceiling(30.0, 60, 0.03, &[20, 20, 20]);
-    fleet.run_until(6.0).set_rosters(&[0, 1], &[2]);
-    fleet.run_until(12.0).set_roster_of(&[0, 1], &[0, 1, 2]);
-    fleet.run_until(13.0).set_rosters(&[0, 1], &[2]);
+    fleet.run_until(6.0).set_members(&[0, 1], &[2]);
+    fleet.run_until(12.0).set_members_of(&[0, 1], &[0, 1, 2]);
+    fleet.run_until(13.0).set_members(&[0, 1], &[2]);
     assert_within(rate(fleet.run_until(24.0), None, 14.0..24.0), 27.0..30.5);
 }

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Roster};
+use super::{InstanceId, Members};
 
 /// This much of a budget goes by use. The rest is split evenly, so that an idle instance can still start.
 const BY_USE: f64 = 0.9;
 
 /// Each instance's part of the recent requests. The empty one gives even shares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Division(BTreeMap<Id, f64>);
+pub struct Shares(BTreeMap<InstanceId, f64>);
 
-impl Division {
-    pub(super) fn of_use(counts: impl Iterator<Item = (Id, f64)> + Clone) -> Self {
+impl Shares {
+    pub(super) fn of_use(counts: impl Iterator<Item = (InstanceId, f64)> + Clone) -> Self {
         let total: f64 = counts.clone().map(|(_, count)| count).sum();
         Self(
             counts
@@ -24,9 +24,9 @@ impl Division {
         )
     }
 
-    pub(super) fn share(&self, id: Id, roster: &Roster) -> f64 {
-        let by_use = |id: &Id| BY_USE * self.0.get(id).map_or(0.0, |part| part.clamp(0.0, 1.0));
-        let taken: f64 = roster.here.iter().chain(&roster.cut_off).map(by_use).sum();
-        by_use(&id) + (1.0 - taken.min(BY_USE)) / roster.size as f64
+    pub(super) fn share(&self, id: InstanceId, members: &Members) -> f64 {
+        let by_use = |id: &InstanceId| BY_USE * self.0.get(id).map_or(0.0, |part| part.clamp(0.0, 1.0));
+        let taken: f64 = members.here.iter().chain(&members.cut_off).map(by_use).sum();
+        by_use(&id) + (1.0 - taken.min(BY_USE)) / members.size as f64
     }
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Appointment, Dispatch, Division, Id, Mail, Roster, Seat, Touch, Turn};
+use super::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, RedisState, Shares};
 use crate::politeness::simulation::crawl::{Crawl, Visit};
 use crate::politeness::simulation::score::Score;
 use crate::politeness::simulation::site::Site;
-use crate::politeness::{Cause, Clearance, Gate, Limits, Place, Seconds, Step, Ticket, backoff};
+use crate::politeness::{Cause, Clearance, Limiter, Limits, PermitState, QueuePosition, Seconds, Step, backoff};
 use crate::signal::{Kind, Signal};
 
 /// From one instance through Redis to another.
@@ -24,7 +24,7 @@ pub struct FleetCrawl {
     pub messages: u64,
     pub lost_share: f64,
     instances: Vec<Instance>,
-    appointment: Option<Appointment>,
+    term: Option<LeaderTerm>,
     at_the_site: u32,
     random: SmallRng,
     events: BTreeMap<(u64, u64), (usize, Event)>,
@@ -32,9 +32,9 @@ pub struct FleetCrawl {
 }
 
 struct Instance {
-    gate: Gate<()>,
-    seat: Seat,
-    roster: Roster,
+    limiter: Limiter<()>,
+    election: Election,
+    members: Members,
     paused_until: Seconds,
     wake_at: Option<Seconds>,
     is_dead: bool,
@@ -43,24 +43,24 @@ struct Instance {
 enum Event {
     Wake,
     Enqueue,
-    Write(Ticket),
-    Answer(Ticket, Signal),
-    Mail(Id, Vec<u8>),
-    Appointment(Appointment),
-    Division(Division),
+    Write(PermitState),
+    Answer(PermitState, Signal),
+    Message(InstanceId, Vec<u8>),
+    LeaderTerm(LeaderTerm),
+    Shares(Shares),
     Pause(Seconds),
 }
 
 impl FleetCrawl {
     /// Each instance has so many workers.
     pub fn new(site: Site, limits: Limits, workers: &[u32], seed: u64) -> Self {
-        let (size, here) = (workers.len(), (0..workers.len() as Id).collect::<Vec<_>>());
+        let (size, here) = (workers.len(), (0..workers.len() as InstanceId).collect::<Vec<_>>());
         let instance = |me| Instance {
-            gate: Gate::new(limits, 0.0).in_a_fleet(),
-            seat: Seat::new(Division::default()),
-            roster: Roster {
+            limiter: Limiter::new(limits, 0.0).in_a_fleet(),
+            election: Election::new(Shares::default()),
+            members: Members {
                 me,
-                touch: Touch::Connected,
+                redis: RedisState::Connected,
                 here: here.clone(),
                 cut_off: vec![],
                 size,
@@ -77,7 +77,7 @@ impl FleetCrawl {
             messages: 0,
             lost_share: 0.0,
             instances: here.iter().copied().map(instance).collect(),
-            appointment: None,
+            term: None,
             at_the_site: 0,
             random: SmallRng::seed_from_u64(seed),
             events: BTreeMap::new(),
@@ -95,33 +95,34 @@ impl FleetCrawl {
         Score::of(&self.crawl)
     }
 
-    pub fn steward(&self) -> usize {
-        self.appointment.unwrap().steward as usize
+    pub fn leader(&self) -> usize {
+        self.term.unwrap().leader as usize
     }
 
     pub fn kill(&mut self, index: usize) {
         self.instances[index].is_dead = true;
     }
 
-    /// Gives every instance the roster that it would come to see.
-    pub fn set_rosters(&mut self, here: &[Id], cut_off: &[Id]) {
+    /// Gives every instance the member list that it would come to see.
+    pub fn set_members(&mut self, here: &[InstanceId], cut_off: &[InstanceId]) {
         for index in 0..self.instances.len() {
-            let roster = &mut self.instances[index].roster;
-            if here.contains(&roster.me) {
-                roster.epoch += u64::from(roster.touch == Touch::Degraded);
-                (roster.here, roster.cut_off, roster.size) = (here.into(), cut_off.into(), here.len() + cut_off.len());
-                (roster.touch, roster.as_of) = (Touch::Connected, self.crawl.now);
+            let members = &mut self.instances[index].members;
+            if here.contains(&members.me) {
+                members.epoch += u64::from(members.redis == RedisState::Degraded);
+                (members.here, members.cut_off, members.size) =
+                    (here.into(), cut_off.into(), here.len() + cut_off.len());
+                (members.redis, members.as_of) = (RedisState::Connected, self.crawl.now);
             } else {
-                roster.touch = Touch::Degraded;
+                members.redis = RedisState::Degraded;
             }
             self.schedule(0.0, index, Event::Wake);
         }
     }
 
     /// Makes `believers` take `here` for the whole fleet, whatever the rest think.
-    pub fn set_roster_of(&mut self, believers: &[usize], here: &[Id]) {
+    pub fn set_members_of(&mut self, believers: &[usize], here: &[InstanceId]) {
         for &index in believers {
-            (self.instances[index].roster.here, self.instances[index].roster.cut_off) = (here.into(), Vec::new());
+            (self.instances[index].members.here, self.instances[index].members.cut_off) = (here.into(), Vec::new());
         }
     }
 
@@ -140,80 +141,80 @@ impl FleetCrawl {
     }
 
     fn handle(&mut self, index: usize, event: Event) {
-        let (Instance { gate, seat, roster, paused_until, wake_at, .. }, now) =
+        let (Instance { limiter, election, members, paused_until, wake_at, .. }, now) =
             (&mut self.instances[index], self.crawl.now);
-        seat.prepare(gate, roster, now);
+        election.prepare(limiter, members, now);
         match event {
             Event::Wake => _ = wake_at.take_if(|moment| *moment <= now),
             Event::Enqueue => {
                 self.scheduled += 1;
-                gate.enqueue(Place::new(0, 0, self.scheduled), (), self.crawl.limits, now);
+                limiter.enqueue(QueuePosition::new(0, 0, self.scheduled), (), self.crawl.limits, now);
             }
-            Event::Write(mut ticket) => match gate.clear(&mut ticket, now) {
-                Clearance::Go => self.visit(index, ticket),
+            Event::Write(mut permit) => match limiter.clear(&mut permit, now) {
+                Clearance::Go => self.visit(index, permit),
                 Clearance::AskAgainAt(moment) => {
-                    self.schedule(moment - now + TIMER_LAG / 2.0, index, Event::Write(ticket))
+                    self.schedule(moment - now + TIMER_LAG / 2.0, index, Event::Write(permit))
                 }
                 Clearance::Paused => {
-                    gate.release(ticket);
+                    limiter.release(permit);
                     self.schedule(0.0, index, Event::Enqueue);
                 }
             },
-            Event::Answer(ticket, signal) => {
-                gate.report(&ticket, &signal, now, &mut self.random);
-                gate.release(ticket);
+            Event::Answer(permit, signal) => {
+                limiter.report(&permit, &signal, now, &mut self.random);
+                limiter.release(permit);
                 let backs_off = signal.kind.is_worth_retrying() && signal.wait.is_none();
                 let wait = if backs_off { backoff(1, &mut self.random) } else { 0.0 };
                 if self.crawl.backlog > 0 {
                     self.schedule(wait, index, Event::Enqueue);
                 }
             }
-            Event::Mail(from, json) => {
-                let mail: Mail = serde_json::from_slice(&json).unwrap();
-                if let Some(answer) = seat.read((from, mail), gate, roster, now, &mut self.random) {
-                    self.send(index, Dispatch::Mail(from, answer));
+            Event::Message(from, json) => {
+                let message: Message = serde_json::from_slice(&json).unwrap();
+                if let Some(answer) = election.read((from, message), limiter, members, now, &mut self.random) {
+                    self.send(index, FleetCommand::Message(from, answer));
                 }
             }
-            Event::Appointment(appointment) => seat.appoint(appointment, gate, roster.me, now),
-            Event::Division(division) => seat.division = division,
+            Event::LeaderTerm(term) => election.set_term(term, limiter, members.me, now),
+            Event::Shares(shares) => election.shares = shares,
             Event::Pause(until) => {
-                gate.impose_pause(Cause::RetryAfter, until - now, now);
-                *paused_until = gate.owed_pause().1;
+                limiter.impose_pause(Cause::RetryAfter, until - now, now);
+                *paused_until = limiter.owed_pause().1;
             }
         }
     }
 
-    fn visit(&mut self, index: usize, ticket: Ticket) {
-        let (at, allowed_rate) = (self.crawl.now, self.instances[index].gate.rate());
+    fn visit(&mut self, index: usize, permit: PermitState) {
+        let (at, allowed_rate) = (self.crawl.now, self.instances[index].limiter.rate());
         let reply = self.crawl.site.answer(at, &mut self.random);
         let (is_served, is_provoked, takes) = (reply.signal.kind == Kind::Served, reply.is_provoked, reply.takes);
         self.at_the_site += 1;
         self.crawl.visits.push(Visit { at, is_served, is_provoked, takes, allowed_rate });
         self.visitors.push((index, self.at_the_site));
-        self.schedule(takes + self.crawl.site.round_trip, index, Event::Answer(ticket, reply.signal));
+        self.schedule(takes + self.crawl.site.round_trip, index, Event::Answer(permit, reply.signal));
     }
 
     fn dispatch(&mut self, index: usize) {
-        let (Instance { gate, seat, roster, paused_until, wake_at, .. }, now) =
+        let (Instance { limiter, election, members, paused_until, wake_at, .. }, now) =
             (&mut self.instances[index], self.crawl.now);
-        let (mut tickets, mut dispatches) = (Vec::new(), Vec::new());
-        seat.prepare(gate, roster, now);
+        let (mut permits, mut dispatches) = (Vec::new(), Vec::new());
+        election.prepare(limiter, members, now);
         let moment = loop {
-            let own = match gate.step(now, &mut self.random) {
-                Step::Admit((), ticket) => {
-                    tickets.push(ticket);
+            let own = match limiter.step(now, &mut self.random) {
+                Step::Admit((), permit) => {
+                    permits.push(permit);
                     continue;
                 }
                 Step::WakeAt(moment) => Some(moment),
                 Step::Rest => None,
             };
-            if let Turn::WakeAt(moment) =
-                seat.attend(gate, roster, now, &mut self.random, |dispatch| dispatches.push(dispatch))
+            if let NextPoll::WakeAt(moment) =
+                election.poll(limiter, members, now, &mut self.random, |dispatch| dispatches.push(dispatch))
             {
                 break own.into_iter().chain(moment).reduce(f64::min);
             }
         };
-        let until = gate.owed_pause().1;
+        let until = limiter.owed_pause().1;
         let is_news = until > now && std::mem::replace(paused_until, until) != until;
         if let Some(moment) = moment.filter(|&moment| wake_at.is_none_or(|armed| moment < armed)) {
             *wake_at = Some(moment);
@@ -223,34 +224,37 @@ impl FleetCrawl {
         if is_news {
             self.publish(index, || Event::Pause(until));
         }
-        tickets.into_iter().for_each(|ticket| self.schedule(0.0, index, Event::Write(ticket)));
+        permits.into_iter().for_each(|permit| self.schedule(0.0, index, Event::Write(permit)));
         dispatches.into_iter().for_each(|dispatch| self.send(index, dispatch));
     }
 
-    fn send(&mut self, from: usize, dispatch: Dispatch) {
+    fn send(&mut self, from: usize, dispatch: FleetCommand) {
         self.messages += 1;
         match dispatch {
-            Dispatch::Mail(..) if self.random.random_bool(self.lost_share) => {}
-            Dispatch::Mail(to, mail) => {
-                self.schedule(HOP, to as usize, Event::Mail(from as Id, serde_json::to_vec(&mail).unwrap()))
+            FleetCommand::Message(..) if self.random.random_bool(self.lost_share) => {}
+            FleetCommand::Message(to, message) => self.schedule(
+                HOP,
+                to as usize,
+                Event::Message(from as InstanceId, serde_json::to_vec(&message).unwrap()),
+            ),
+            FleetCommand::Shares(shares) => {
+                self.publish(from, || Event::Shares(shares.clone()));
+                self.schedule(HOP, from, Event::Shares(shares));
             }
-            Dispatch::Division(division) => {
-                self.publish(from, || Event::Division(division.clone()));
-                self.schedule(HOP, from, Event::Division(division));
-            }
-            Dispatch::Claim { replacing, .. } => {
-                let new = Appointment { steward: from as Id, term: self.crawl.now, interval: replacing.map(|_| 0.0) };
-                if self.appointment.is_none_or(|old| Some(old.steward) == replacing) {
-                    self.appointment = Some(new);
-                    self.publish(from, || Event::Appointment(new));
+            FleetCommand::Claim { replacing, .. } => {
+                let new =
+                    LeaderTerm { leader: from as InstanceId, term: self.crawl.now, interval: replacing.map(|_| 0.0) };
+                if self.term.is_none_or(|old| Some(old.leader) == replacing) {
+                    self.term = Some(new);
+                    self.publish(from, || Event::LeaderTerm(new));
                 }
-                self.schedule(HOP, from, Event::Appointment(self.appointment.unwrap()));
+                self.schedule(HOP, from, Event::LeaderTerm(self.term.unwrap()));
             }
         }
     }
 
     fn publish(&mut self, from: usize, event: impl Fn() -> Event) {
-        let is_connected = |index: usize| self.instances[index].roster.touch == Touch::Connected;
+        let is_connected = |index: usize| self.instances[index].members.redis == RedisState::Connected;
         let hearers = (0..self.instances.len()).filter(|&to| to != from && is_connected(from) && is_connected(to));
         hearers.collect::<Vec<_>>().into_iter().for_each(|to| self.schedule(HOP, to, event()));
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use redis::{Pipeline, Script};
 use tokio::time::Instant;
 
-use super::keys::Names;
-use super::wire::{self, FORMAT, Letter, Word};
-use crate::fleet::protocol::{Dispatch, Id};
+use super::keys::Keys;
+use super::wire::{self, EntryUpdate, Envelope, FORMAT};
+use crate::fleet::protocol::{FleetCommand, InstanceId};
 use crate::politeness::Seconds;
 use crate::state::record::Record;
 
@@ -17,8 +17,8 @@ const ENTRY: &str = include_str!("entry.lua");
 const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 
 pub struct Commands {
-    pub me: Id,
-    pub names: Names,
+    pub me: InstanceId,
+    pub keys: Keys,
     /// A reading of Redis's clock, and a moment of ours that was no later.
     pub clocks: (Seconds, Instant),
     reclaim_after: Duration,
@@ -27,9 +27,9 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(me: Id, names: Names, reclaim_after: Duration) -> Self {
+    pub fn new(me: InstanceId, keys: Keys, reclaim_after: Duration) -> Self {
         let [beat_hash, entry_hash] = [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into());
-        Self { me, names, clocks: (0.0, Instant::now()), reclaim_after, beat_hash, entry_hash }
+        Self { me, keys, clocks: (0.0, Instant::now()), reclaim_after, beat_hash, entry_hash }
     }
 
     pub fn loading_scripts() -> Pipeline {
@@ -43,35 +43,35 @@ impl Commands {
         &self,
         pipeline: &mut Pipeline,
         budget: String,
-        dispatch: Dispatch,
+        dispatch: FleetCommand,
         known: Record,
     ) -> Option<String> {
-        let word = Word::new(self.me, &budget, known, true);
+        let update = EntryUpdate::new(self.me, &budget, known, true);
         match dispatch {
-            Dispatch::Claim { replacing, gap } => {
-                self.add_word(pipeline, &budget, &word.claiming(replacing, gap));
+            FleetCommand::Claim { replacing, gap } => {
+                self.add_update(pipeline, &budget, &update.claiming(replacing, gap));
                 return Some(budget);
             }
-            Dispatch::Division(division) => self.add_word(pipeline, &budget, &word.dividing(division)),
-            Dispatch::Mail(to, mail) => {
-                let letter = Letter { format: FORMAT, from: self.me, budget, mail };
-                pipeline.cmd("PUBLISH").arg(self.names.letterbox(to)).arg(wire::to_json(&letter));
+            FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.dividing(shares)),
+            FleetCommand::Message(to, message) => {
+                let envelope = Envelope { format: FORMAT, from: self.me, budget, message };
+                pipeline.cmd("PUBLISH").arg(self.keys.inbox_channel(to)).arg(wire::to_json(&envelope));
             }
         }
         None
     }
 
-    pub fn add_word(&self, pipeline: &mut Pipeline, budget: &str, word: &Word<'_>) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.entry_hash).arg(1).arg(self.names.entry(budget));
+    pub fn add_update(&self, pipeline: &mut Pipeline, budget: &str, update: &EntryUpdate<'_>) {
+        let command = pipeline.cmd("EVALSHA").arg(&self.entry_hash).arg(1).arg(self.keys.entry(budget));
         command
-            .arg(self.names.news())
-            .arg(wire::to_json(word))
+            .arg(self.keys.news())
+            .arg(wire::to_json(update))
             .arg(self.clocks.0 + self.clocks.1.elapsed().as_secs_f64());
     }
 
     pub fn add_beat(&self, pipeline: &mut Pipeline, standing: &str) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.beat_hash).arg(1).arg(self.names.roll());
-        command.arg(self.me).arg(standing).arg(self.names.news()).arg(self.names.letterboxes());
+        let command = pipeline.cmd("EVALSHA").arg(&self.beat_hash).arg(1).arg(self.keys.roll());
+        command.arg(self.me).arg(standing).arg(self.keys.news()).arg(self.keys.inbox_prefix());
         command.arg(self.reclaim_after.as_secs_f64()).arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
     }
 }

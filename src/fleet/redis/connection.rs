@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::advice::{NO_ANSWER_ADVICE, advice};
 use super::commands::Commands;
-use super::heartbeat::{self, Listing};
-use super::keys::Names;
-use super::wire::{self, Word};
-use crate::fleet::protocol::{Roster, Touch};
+use super::heartbeat::{self, HeartbeatReply};
+use super::keys::Keys;
+use super::wire::{self, EntryUpdate};
+use crate::fleet::protocol::{Members, RedisState};
 use crate::fleet::{Fleet, Incoming, Outgoing};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
@@ -32,7 +32,7 @@ const GIVE_UP: Duration = Duration::from_secs(4);
 const RECONNECT_GAP: Duration = Duration::from_millis(500);
 const MAX_BATCH: usize = 256;
 
-pub struct Link {
+pub struct RedisConnection {
     fleet: Arc<Fleet>,
     client: Client,
     commands: Commands,
@@ -43,7 +43,7 @@ pub struct Link {
     epoch_began: Instant,
 }
 
-impl Link {
+impl RedisConnection {
     pub fn new(
         fleet: Arc<Fleet>,
         settings: &FleetSettings,
@@ -51,7 +51,7 @@ impl Link {
         outgoing: mpsc::Receiver<Outgoing>,
     ) -> Result<Self, BoxError> {
         let info = settings.connection();
-        let names = Names { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
+        let keys = Keys { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
         let client = match info.addr() {
             ConnectionAddr::TcpTls { .. } => Client::build_with_tls(
                 info,
@@ -60,7 +60,7 @@ impl Link {
             _ => Client::open(info),
         };
         Ok(Self {
-            commands: Commands::new(fleet.roster().me, names, settings.reclaim_after),
+            commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),
             fleet,
             client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
 
@@ -74,7 +74,7 @@ impl Link {
         // The last connection stays open until there is another: its closing would tell the fleet that we had died.
         let mut last = None;
         loop {
-            let outcome = match self.patiently(self.connect()).await {
+            let outcome = match self.with_timeouts(self.connect()).await {
                 Ok(connection) => self.serve(last.insert(connection)).await,
                 Err(error) => Err(error),
             };
@@ -88,14 +88,14 @@ impl Link {
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.names.news());
+        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.keys.news());
         let on_push = move |push: PushInfo| {
             match (push.kind, &push.data[..]) {
                 (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
                 (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => fleet.beat_now.notify_one(),
                 (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
                     let incoming =
-                        if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_letter(text) };
+                        if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_envelope(text) };
                     incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
                 }
                 _ => {}
@@ -107,7 +107,7 @@ impl Link {
             .set_response_timeout(None)
             .set_push_sender(on_push);
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        for channel in [self.commands.names.news(), self.commands.names.letterbox(me)] {
+        for channel in [self.commands.keys.news(), self.commands.keys.inbox_channel(me)] {
             redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
         }
         Commands::loading_scripts().exec_async(&mut connection).await.map(|()| connection)
@@ -135,40 +135,40 @@ impl Link {
     }
 
     async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
-        let says_here = self.streak > 0 || self.fleet.roster().touch == Touch::Connected;
+        let says_here = self.streak > 0 || self.fleet.members().redis == RedisState::Connected;
         let (mut pipeline, began) = (Pipeline::new(), Instant::now());
         self.commands.add_beat(&mut pipeline, &heartbeat::standing(says_here));
         self.fleet.operations.fetch_add(1, Relaxed);
-        let (listing,): (Listing,) = self.patiently(pipeline.query_async(connection)).await?;
+        let (listing,): (HeartbeatReply,) = self.with_timeouts(pipeline.query_async(connection)).await?;
         self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
         self.commands.clocks = (listing.0, began);
-        let old = self.fleet.roster();
+        let old = self.fleet.members();
         if self.streak == -2 {
             self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
-        } else if says_here && (self.streak > 0 || old.touch != Touch::Degraded) {
+        } else if says_here && (self.streak > 0 || old.redis != RedisState::Degraded) {
             self.take_up(&old, listing);
         }
         Ok(())
     }
 
-    fn take_up(&mut self, old: &Roster, listing: Listing) {
+    fn take_up(&mut self, old: &Members, listing: HeartbeatReply) {
         let was_listed = listing.1;
         let is_new_epoch =
-            self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.touch != Touch::Connected;
+            self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.redis != RedisState::Connected;
         if !was_listed {
             self.epoch_began = Instant::now();
         }
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
-        let new = heartbeat::roster(old, listing, old.epoch + u64::from(is_new_epoch), awaits_others);
+        let new = heartbeat::members(old, listing, old.epoch + u64::from(is_new_epoch), awaits_others);
         let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
-        if old.touch != Touch::Connected {
+        if old.redis != RedisState::Connected {
             tracing::info!(redis = %self.address(), instances = new.size, "fleet joined");
         } else if new.cut_off.len() != old.cut_off.len() || new.size != old.size {
             tracing::info!(connected = new.here.len(), cut_off = new.cut_off.len(), "fleet changed");
         }
-        (*self.fleet.roster.write(), *self.fleet.problem.lock()) = (Arc::new(new), None);
+        (*self.fleet.members.write(), *self.fleet.problem.lock()) = (Arc::new(new), None);
         if has_changed {
-            self.fleet.deliver(Incoming::Roster { is_new_epoch });
+            self.fleet.deliver(Incoming::Members { is_new_epoch });
         }
     }
 
@@ -178,16 +178,16 @@ impl Link {
         let (mut pipeline, mut askers, mut leaving) = (Pipeline::new(), Vec::new(), None);
         for outgoing in batch {
             askers.push(match outgoing {
-                Outgoing::Seat(budget, dispatch, record) => {
+                Outgoing::Election(budget, dispatch, record) => {
                     self.commands.add_dispatch(&mut pipeline, budget, dispatch, record)
                 }
-                Outgoing::Record(budget, record, is_retold) => {
-                    self.commands.add_word(
+                Outgoing::Record(budget, record, is_republished) => {
+                    self.commands.add_update(
                         &mut pipeline,
                         &budget,
-                        &Word::new(self.commands.me, &budget, record, is_retold),
+                        &EntryUpdate::new(self.commands.me, &budget, record, is_republished),
                     );
-                    is_retold.then_some(budget)
+                    is_republished.then_some(budget)
                 }
                 Outgoing::Leave(done) => {
                     self.commands.add_beat(&mut pipeline, "left");
@@ -197,7 +197,7 @@ impl Link {
             });
         }
         self.fleet.operations.fetch_add(askers.len() as u64, Relaxed);
-        let answers: Vec<Value> = self.patiently(pipeline.query_async(connection)).await?;
+        let answers: Vec<Value> = self.with_timeouts(pipeline.query_async(connection)).await?;
         for (asker, answer) in askers.into_iter().zip(answers) {
             if let (Some(budget), Value::BulkString(bytes)) = (asker, answer) {
                 self.fleet.deliver(wire::read_answer(&bytes, budget));
@@ -207,7 +207,7 @@ impl Link {
     }
 
     /// Falls back as soon as Redis keeps us waiting, and waits on for a while, since it may only be slow.
-    async fn patiently<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+    async fn with_timeouts<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
         let mut call = std::pin::pin!(call);
         if let Ok(outcome) = timeout(STALLED, &mut call).await {
             return outcome;
@@ -223,10 +223,10 @@ impl Link {
         if !earlier.is_some_and(|earlier| earlier.contains(advice)) {
             tracing::warn!("fleet degraded, so this instance keeps to its last share of each host. {problem}");
         }
-        let old = self.fleet.roster();
-        if old.touch != Touch::Degraded {
-            *self.fleet.roster.write() = Arc::new(Roster { touch: Touch::Degraded, ..(*old).clone() });
-            self.fleet.deliver(Incoming::Roster { is_new_epoch: false });
+        let old = self.fleet.members();
+        if old.redis != RedisState::Degraded {
+            *self.fleet.members.write() = Arc::new(Members { redis: RedisState::Degraded, ..(*old).clone() });
+            self.fleet.deliver(Incoming::Members { is_new_epoch: false });
         }
     }
 

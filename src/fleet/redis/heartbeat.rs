@@ -1,9 +1,9 @@
-//! Makes a roster of what `heartbeat.lua` lists.
+//! Makes a member list of what `heartbeat.lua` lists.
 
 use std::time::Duration;
 
 use super::wire::FORMAT;
-use crate::fleet::protocol::{Id, Roster, Touch};
+use crate::fleet::protocol::{InstanceId, Members, RedisState};
 use crate::politeness::Seconds;
 
 /// An instance that has been silent for this long is cut off. It has found that out for itself by then.
@@ -12,7 +12,7 @@ const SILENT_AFTER: Seconds = 1.5;
 pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 
 /// Redis's time, whether we were on the roll, and each instance's id, standing and seconds of silence.
-pub type Listing = (Seconds, bool, Vec<(String, String, Seconds)>);
+pub type HeartbeatReply = (Seconds, bool, Vec<(String, String, Seconds)>);
 
 /// What an instance says of itself. To those of another format, it is cut off either way.
 pub fn standing(is_in_touch: bool) -> String {
@@ -20,18 +20,18 @@ pub fn standing(is_in_touch: bool) -> String {
 }
 
 /// `awaits_others` keeps the instances of `old` that are no longer listed, as cut off.
-pub fn roster(old: &Roster, (as_of, _, listed): Listing, epoch: u64, awaits_others: bool) -> Roster {
+pub fn members(old: &Members, (as_of, _, listed): HeartbeatReply, epoch: u64, awaits_others: bool) -> Members {
     let (mut here, mut cut_off, in_touch) = (Vec::new(), Vec::new(), standing(true));
     for (id, standing, silence) in listed {
         let list = if standing == in_touch && silence < SILENT_AFTER { &mut here } else { &mut cut_off };
-        list.extend(id.parse::<Id>());
+        list.extend(id.parse::<InstanceId>());
     }
     cut_off.extend(old.here.iter().chain(&old.cut_off).filter(|id| awaits_others && !here.contains(id)));
     here.sort_unstable();
     cut_off.sort_unstable();
     cut_off.dedup();
     let size = (here.len() + cut_off.len()).max(1);
-    Roster { me: old.me, touch: Touch::Connected, here, cut_off, size, epoch, as_of }
+    Members { me: old.me, redis: RedisState::Connected, here, cut_off, size, epoch, as_of }
 }
 
 #[cfg(test)]
@@ -40,12 +40,19 @@ mod tests {
 
     #[test]
     fn the_silent_the_degraded_the_foreign_and_the_awaited_are_cut_off() {
-        let old =
-            Roster { me: 1, touch: Touch::Degraded, here: vec![1, 5], cut_off: vec![], size: 2, epoch: 1, as_of: 0.0 };
+        let old = Members {
+            me: 1,
+            redis: RedisState::Degraded,
+            here: vec![1, 5],
+            cut_off: vec![],
+            size: 2,
+            epoch: 1,
+            as_of: 0.0,
+        };
         let listed = [("1", "1:here", 0.0), ("2", "1:here", 2.5), ("3", "1:alone", 0.1), ("4", "2:here", 0.1)];
         let listing = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said.into(), silence)).to_vec());
-        assert_eq!(roster(&old, listing.clone(), 2, true).cut_off, [2, 3, 4, 5]);
-        let settled = roster(&old, listing, 2, false);
+        assert_eq!(members(&old, listing.clone(), 2, true).cut_off, [2, 3, 4, 5]);
+        let settled = members(&old, listing, 2, false);
         assert_eq!((settled.here, settled.cut_off, settled.size), (vec![1], vec![2, 3, 4], 4));
     }
 }

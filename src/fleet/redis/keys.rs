@@ -1,15 +1,15 @@
 //! The keys and channels that a fleet uses.
 
-use crate::fleet::protocol::Id;
+use crate::fleet::protocol::InstanceId;
 
 #[derive(Clone)]
-pub struct Names {
+pub struct Keys {
     pub prefix: String,
     /// Channels are common to all of a server's databases, so their names hold its number.
     pub database: i64,
 }
 
-impl Names {
+impl Keys {
     pub fn roll(&self) -> String {
         format!("{}roll", self.prefix)
     }
@@ -24,11 +24,11 @@ impl Names {
     }
 
     /// What an instance's id is added to.
-    pub fn letterboxes(&self) -> String {
+    pub fn inbox_prefix(&self) -> String {
         format!("{}{}:to:", self.prefix, self.database)
     }
 
-    pub fn letterbox(&self, id: Id) -> String {
-        format!("{}{id}", self.letterboxes())
+    pub fn inbox_channel(&self, id: InstanceId) -> String {
+        format!("{}{id}", self.inbox_prefix())
     }
 }

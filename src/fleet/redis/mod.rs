@@ -7,4 +7,4 @@ mod heartbeat;
 mod keys;
 mod wire;
 
-pub use connection::Link;
+pub use connection::RedisConnection;

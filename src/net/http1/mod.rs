@@ -15,7 +15,7 @@ mod server;
 pub use client::Client;
 pub use fields::{items, names_websocket};
 pub use response::Phrase;
-pub use server::{Manner, Server};
+pub use server::{ReplyMode, Server};
 
 use crate::net::stream::BoxError;
 

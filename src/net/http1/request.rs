@@ -24,14 +24,14 @@ const MALFORMED: &str = "The request is not valid HTTP/1.1; check its request li
 /// Bytes that no URL may hold, and that `Uri` cannot carry.
 const UNSENDABLE: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
-pub struct Head {
+pub struct RequestHead {
     pub parts: Parts,
     pub framing: Framing,
     pub keeps_alive: bool,
 }
 
 /// Takes a head off `buffer`, if a whole one is there.
-pub fn parse(buffer: &mut Bytes) -> Result<Option<Head>, &'static str> {
+pub fn parse(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut raw = httparse::Request::new(&mut []);
     let length = match raw.parse_with_uninit_headers(buffer, &mut slots) {
@@ -54,7 +54,7 @@ pub fn parse(buffer: &mut Bytes) -> Result<Option<Head>, &'static str> {
     let framing = framing(&mut parts).ok_or(AMBIGUOUS)?;
     buffer.advance(length);
     let keeps_alive = !says_close && (parts.version == Version::HTTP_11 || says_keep_alive);
-    Ok(Some(Head { parts, framing, keeps_alive }))
+    Ok(Some(RequestHead { parts, framing, keeps_alive }))
 }
 
 fn framing(parts: &mut Parts) -> Option<Framing> {
@@ -76,7 +76,7 @@ fn framing(parts: &mut Parts) -> Option<Framing> {
 }
 
 /// With the URL percent-encoded, as a browser would send it.
-fn parse_respelled(buffer: &mut Bytes) -> Result<Option<Head>, &'static str> {
+fn parse_respelled(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     let mut words = buffer.splitn(3, |&byte| byte == b' ');
     let (Some(method), Some(target)) = (words.next(), words.next()) else { return Err(BAD_TARGET) };
     let encoded = percent_encode(target, UNSENDABLE).to_string();

@@ -22,14 +22,14 @@ const AMBIGUOUS: &str = "its Content-Length is not one number";
 #[derive(Clone)]
 pub struct Phrase(Bytes);
 
-pub struct Head {
+pub struct ResponseHead {
     pub parts: Parts,
     pub framing: Framing,
     pub keeps_alive: bool,
 }
 
 /// Takes the head of a response to `method` off `buffer`, if a whole one is there.
-pub fn parse(buffer: &mut Bytes, method: &Method) -> Result<Option<Head>, &'static str> {
+pub fn parse(buffer: &mut Bytes, method: &Method) -> Result<Option<ResponseHead>, &'static str> {
     let parsed = match parse_in(buffer, method, &mut [const { MaybeUninit::uninit() }; USUAL_HEADERS]) {
         Err(TOO_LARGE) => parse_in(buffer, method, &mut Box::new_uninit_slice(MAX_HEADERS)),
         other => other,
@@ -44,7 +44,7 @@ fn parse_in<'a>(
     buffer: &'a Bytes,
     method: &Method,
     slots: &mut [MaybeUninit<httparse::Header<'a>>],
-) -> Result<Option<(Head, usize)>, &'static str> {
+) -> Result<Option<(ResponseHead, usize)>, &'static str> {
     let mut raw = httparse::Response::new(&mut []);
     let status = httparse::ParserConfig::default()
         .allow_spaces_after_header_name_in_responses(true)
@@ -68,7 +68,7 @@ fn parse_in<'a>(
     }
     let (framing, is_doubtful) = framing(&parts, method)?;
     let keeps_alive = !says_close && !is_doubtful && (parts.version == Version::HTTP_11 || says_keep_alive);
-    Ok(Some((Head { parts, framing, keeps_alive }, length)))
+    Ok(Some((ResponseHead { parts, framing, keeps_alive }, length)))
 }
 
 /// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.

@@ -18,14 +18,14 @@ use super::decoder::Decoder;
 use super::encoder::Encoder;
 use super::input::Input;
 use super::{Fault, Framing, request, response};
-use crate::net::stream::{Alarm, Body, BoxError, Stream, let_others_go};
+use crate::net::stream::{Body, BoxError, Deadline, Stream, yield_before_write};
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
 pub struct Server {
     /// Shared with the request's body.
     line: Arc<Mutex<Line>>,
-    alarm: Alarm,
+    timer: Deadline,
 }
 
 struct Line {
@@ -39,13 +39,13 @@ struct Line {
 }
 
 /// What a response must know of its request.
-pub struct Manner {
+pub struct ReplyMode {
     pub method: Method,
     pub version: Version,
     pub keeps_alive: bool,
 }
 
-impl Manner {
+impl ReplyMode {
     /// For a request that could not be read.
     pub const UNKNOWN: Self = Self { method: Method::GET, version: Version::HTTP_11, keeps_alive: false };
 }
@@ -59,25 +59,25 @@ impl Server {
             is_body_wanted: false,
             watcher: None,
         };
-        Self { line: Arc::new(Mutex::new(line)), alarm: Alarm::default() }
+        Self { line: Arc::new(Mutex::new(line)), timer: Deadline::default() }
     }
 
     /// `None` if the client leaves, or sends no whole head within `limit`. An error is a sentence for the client.
-    pub async fn next(&mut self, limit: Duration) -> Option<Result<(Request<Body>, Manner), &'static str>> {
+    pub async fn next(&mut self, limit: Duration) -> Option<Result<(Request<Body>, ReplyMode), &'static str>> {
         let deadline = Instant::now() + limit;
         poll_fn(|cx| {
             let mut line = self.line.lock();
-            let request::Head { parts, framing, keeps_alive } =
+            let request::RequestHead { parts, framing, keeps_alive } =
                 match line.input.poll_head(cx, request::MAX_HEAD_BYTES, request::parse) {
                     Poll::Ready(Ok(head)) => head,
                     Poll::Ready(Err(Fault::Invalid(complaint))) => return Poll::Ready(Some(Err(complaint))),
                     Poll::Ready(Err(_)) => return Poll::Ready(None),
-                    Poll::Pending => return self.alarm.poll(cx, deadline).map(|()| None),
+                    Poll::Pending => return self.timer.poll(cx, deadline).map(|()| None),
                 };
             line.body = framing.into();
-            let manner = Manner { method: parts.method.clone(), version: parts.version, keeps_alive };
+            let mode = ReplyMode { method: parts.method.clone(), version: parts.version, keeps_alive };
             if line.body == Decoder::Done {
-                return Poll::Ready(Some(Ok((Request::from_parts(parts, Body::default()), manner))));
+                return Poll::Ready(Some(Ok((Request::from_parts(parts, Body::default()), mode))));
             }
             let expects = parts
                 .headers
@@ -86,7 +86,7 @@ impl Server {
             line.invitation = (expects && parts.version == Version::HTTP_11).then_some(CONTINUE);
             line.is_body_wanted = true;
             let body = RequestBody { line: self.line.clone(), state: line.body }.boxed_unsync();
-            Poll::Ready(Some(Ok((Request::from_parts(parts, body), manner))))
+            Poll::Ready(Some(Ok((Request::from_parts(parts, body), mode))))
         })
         .await
     }
@@ -101,15 +101,15 @@ impl Server {
     }
 
     /// Says whether another request may follow.
-    pub async fn respond(&mut self, response: Response<Body>, manner: &Manner) -> Result<bool, Fault> {
-        let mut keeps_alive = self.settle_request() && manner.keeps_alive;
+    pub async fn respond(&mut self, response: Response<Body>, mode: &ReplyMode) -> Result<bool, Fault> {
+        let mut keeps_alive = self.settle_request() && mode.keeps_alive;
         let (head, body) = response.into_parts();
         let mut encoder = Encoder::new(body, |out, length| {
-            let framing = response::write(out, &head, (&manner.method, manner.version), length);
+            let framing = response::write(out, &head, (&mode.method, mode.version), length);
             keeps_alive &= framing != Some(Framing::UntilClose);
             let hands_over =
-                head.status.is_informational() || manner.method == Method::CONNECT && head.status.is_success();
-            out.extend_from_slice(match (keeps_alive, manner.version) {
+                head.status.is_informational() || mode.method == Method::CONNECT && head.status.is_success();
+            out.extend_from_slice(match (keeps_alive, mode.version) {
                 _ if hands_over => b"\r\n",
                 (false, _) => b"Connection: close\r\n\r\n",
                 (true, Version::HTTP_10) => b"Connection: keep-alive\r\n\r\n",
@@ -118,7 +118,7 @@ impl Server {
             framing
         });
         drop(head);
-        let_others_go().await;
+        yield_before_write().await;
         // The response's body may be reading the request's, so the line is locked only for each write.
         let mut writer = Writer(&self.line);
         poll_fn(|cx| match encoder.poll_send(cx, &mut writer) {

@@ -18,9 +18,9 @@ async fn echoed(sent: &str, piece: usize) -> String {
     let (client, server) = duplex(piece);
     let ((mut reader, mut writer), mut server) = (tokio::io::split(client), Server::new(Box::new(server)));
     let serving = async move {
-        while let Some(Ok((request, manner))) = server.next(Duration::from_secs(1)).await {
+        while let Some(Ok((request, mode))) = server.next(Duration::from_secs(1)).await {
             let body = request.into_body().collect().await.map_or("broken".into(), |body| body.to_bytes());
-            if !server.respond(Response::new(full(body)), &manner).await.unwrap() {
+            if !server.respond(Response::new(full(body)), &mode).await.unwrap() {
                 break;
             }
         }

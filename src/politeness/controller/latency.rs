@@ -1,7 +1,7 @@
 //! Notices a site that gets slower under our load. Queueing delays every page, where a mix of fast and slow pages
 //! leaves some fast. So the sign is a long run without one fast page.
 
-use crate::politeness::{Seconds, Ticket};
+use crate::politeness::{PermitState, Seconds};
 
 /// Added to every sample, so that a change of a few milliseconds is no change.
 const NOISE_FLOOR: Seconds = 0.01;
@@ -89,12 +89,12 @@ impl Default for Latency {
 
 impl Latency {
     /// Takes successes only: errors are fast, and must never speed anything up.
-    pub fn sample(&mut self, ticket: &Ticket, now: Seconds) -> Option<Verdict> {
-        let sample = now - ticket.sent_at + NOISE_FLOOR;
+    pub fn sample(&mut self, permit: &PermitState, now: Seconds) -> Option<Verdict> {
+        let sample = now - permit.sent_at + NOISE_FLOOR;
         self.pages = (self.pages + 1.0).min(MEAN_SPAN);
         self.mean += (sample - self.mean) / self.pages;
         self.deviation += ((sample - self.mean).abs() - self.deviation) / self.pages;
-        self.mean_load += (f64::from(ticket.in_flight) - self.mean_load) / self.pages;
+        self.mean_load += (f64::from(permit.in_flight) - self.mean_load) / self.pages;
         // An early mean is rough, so it counts as higher than it is.
         let roughness = 1.0 + ROUGHNESS * (1.0 / self.pages - 1.0 / MEAN_SPAN);
         self.best = if self.pages >= FEWEST_PAGES {
@@ -103,7 +103,7 @@ impl Latency {
             self.best
         };
         // Fast pages are the first to come back, so the best mean may be theirs alone. One at full load shows no queue.
-        let is_at_full_load = f64::from(ticket.in_flight) >= self.mean_load * FULL_LOAD;
+        let is_at_full_load = f64::from(permit.in_flight) >= self.mean_load * FULL_LOAD;
         let is_fast = sample <= self.best * FAST_FACTOR;
         let is_too_low = self.is_rough && sample < self.mean * FAR_FASTER && self.mean > self.best * FAST_FACTOR;
         if is_fast && is_at_full_load && is_too_low {
@@ -111,16 +111,16 @@ impl Latency {
             (self.best, self.run, self.onset) = (self.mean, NO_RUN, None);
             return Some(Verdict::NotOurs { load: self.mean_load });
         }
-        if ticket.sent_at < self.judged_at {
+        if permit.sent_at < self.judged_at {
             return self.onset.is_none().then_some(Verdict::Usual);
         }
         if is_fast {
             self.usual_run += (self.run.length - self.usual_run) / RUN_SPAN;
-            (self.run, self.onset, self.judged_at) = (NO_RUN, None, ticket.sent_at);
+            (self.run, self.onset, self.judged_at) = (NO_RUN, None, permit.sent_at);
             return Some(Verdict::Fast);
         }
         let length = self.run.length + 1.0;
-        let load = self.run.load + (f64::from(ticket.in_flight) - self.run.load) / length;
+        let load = self.run.load + (f64::from(permit.in_flight) - self.run.load) / length;
         self.run = Run { length, fastest: self.run.fastest.min(sample), load };
         if length < SHORTEST_ALARM + USUAL_RUNS * self.usual_run {
             return (self.onset.is_none() && length <= 2.0 * (1.0 + self.usual_run)).then_some(Verdict::Usual);

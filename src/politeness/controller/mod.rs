@@ -16,7 +16,7 @@ use rate::Rate;
 pub use rate::slow_start_time;
 use window::{Cap, Window};
 
-use super::{Constraint, Limits, Seconds, Ticket};
+use super::{Constraint, Limits, PermitState, Seconds};
 use crate::signal::{Kind, Signal};
 
 /// A longer wait is about a window of time, and not about a busy slot.
@@ -53,7 +53,7 @@ pub enum Blame {
 
 /// The limits that a site has shown. It is saved as it stands, so a change to it is a change of format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lesson {
+pub struct LearnedLimits {
     pub rate: Option<f64>,
     /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
@@ -69,18 +69,18 @@ impl Controller {
     }
 
     /// The older the lesson, the nearer to the start values this begins, and the sooner it probes.
-    pub fn recall(lesson: Lesson, age: Seconds, limits: &Limits) -> Self {
+    pub fn recall(learned: LearnedLimits, age: Seconds, limits: &Limits) -> Self {
         let mut controller = Self::new(limits);
         if age < FORGOTTEN_AFTER {
             let trust = (-age.max(0.0) / HALF_LIFE).exp2();
-            controller.rate.recall(&lesson, trust);
-            lesson.concurrency.into_iter().for_each(|slots| controller.window.recall(slots, trust));
+            controller.rate.recall(&learned, trust);
+            learned.concurrency.into_iter().for_each(|slots| controller.window.recall(slots, trust));
         }
         controller
     }
 
-    pub fn lesson(&self) -> Lesson {
-        Lesson { concurrency: self.window.confirmed_cap(), ..self.rate.lesson() }
+    pub fn learned(&self) -> LearnedLimits {
+        LearnedLimits { concurrency: self.window.confirmed_cap(), ..self.rate.learned() }
     }
 
     pub fn rate(&self, limits: &Limits) -> f64 {
@@ -118,20 +118,20 @@ impl Controller {
         }
     }
 
-    pub fn sent(&mut self, ticket: &mut Ticket) {
-        ticket.is_new_high = self.window.note_level(ticket.in_flight);
-        self.rate.sent(ticket);
+    pub fn sent(&mut self, permit: &mut PermitState) {
+        permit.is_new_high = self.window.note_level(permit.in_flight);
+        self.rate.sent(permit);
     }
 
     /// A limit grows only while it is the one that binds. At the start, the two grow together.
-    pub fn served(&mut self, ticket: &Ticket, is_news: bool, limits: &Limits, now: Seconds) {
+    pub fn served(&mut self, permit: &PermitState, is_news: bool, limits: &Limits, now: Seconds) {
         self.noise.served(self.rate.excess(), self.caution < 1.0);
         if !is_news {
             return;
         }
-        self.window.served(ticket, self.latency.sample(ticket, now), limits.max_concurrency);
-        let opens_window = ticket.filled_window && self.window.is_free() && self.window.get() < limits.max_concurrency;
-        if (ticket.waited_for_pace || self.rate.is_starting() && opens_window) && self.caution == 1.0 {
+        self.window.served(permit, self.latency.sample(permit, now), limits.max_concurrency);
+        let opens_window = permit.filled_window && self.window.is_free() && self.window.get() < limits.max_concurrency;
+        if (permit.waited_for_pace || self.rate.is_starting() && opens_window) && self.caution == 1.0 {
             self.rate.grow(limits.max_rate);
         }
         self.recover();
@@ -142,7 +142,7 @@ impl Controller {
     }
 
     /// For a response that was not served. All but a blamed rate are dealt with here.
-    pub fn blame(&mut self, ticket: &Ticket, signal: &Signal) -> Blame {
+    pub fn blame(&mut self, permit: &PermitState, signal: &Signal) -> Blame {
         let is_throttle = signal.kind == Kind::Throttled;
         self.noise.throttles_openly |= is_throttle;
         if !is_throttle && (signal.kind == Kind::Failed || self.noise.throttles_openly) {
@@ -151,7 +151,7 @@ impl Controller {
         let is_sure = is_throttle || self.noise.is_refusal();
         let wait = signal.wait.unwrap_or(if is_throttle { BARE_WAIT } else { 0.0 });
         let may_be_a_cap = wait <= LONGEST_CAP_WAIT && (is_sure || !self.noise.is_loud());
-        let cap = if may_be_a_cap { self.window.refused(ticket, wait, is_sure) } else { Cap::No };
+        let cap = if may_be_a_cap { self.window.refused(permit, wait, is_sure) } else { Cap::No };
         match cap {
             Cap::Found => self.rate.start_over(),
             Cap::Known => {}
@@ -185,7 +185,7 @@ impl Controller {
         Blame::Trouble
     }
 
-    pub fn cut_rate(&mut self, ticket: &Ticket, resume_at: Seconds) {
-        self.rate.refused(ticket, std::mem::take(&mut self.lost), resume_at);
+    pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
+        self.rate.refused(permit, std::mem::take(&mut self.lost), resume_at);
     }
 }

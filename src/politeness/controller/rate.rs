@@ -1,10 +1,10 @@
 //! Learns a host's rate: slow start until the first refusal, and from then on estimate, hold and probe.
 
-use super::Lesson;
+use super::LearnedLimits;
 use super::estimate::{Cycle, Estimate, Evidence, Refusal};
 use super::probe::{Outlook, Probe};
 use super::trail::Trail;
-use crate::politeness::{Seconds, Ticket};
+use crate::politeness::{PermitState, Seconds};
 
 /// Added to the rate by each page served in slow start. This much about doubles it every second.
 const SLOW_START_STEP: f64 = 0.67;
@@ -38,7 +38,7 @@ pub struct Rate {
 #[derive(Debug)]
 struct Search {
     probe: Probe,
-    lesson: Lesson,
+    learned: LearnedLimits,
     /// `None` while the lesson is only remembered.
     evidence: Option<Evidence>,
     resumed_at: Seconds,
@@ -51,18 +51,18 @@ impl Rate {
     }
 
     /// With full trust this holds the remembered rate. With less it starts lower, and expects more to be allowed.
-    pub fn recall(&mut self, lesson: &Lesson, trust: f64) {
-        let Some(learned) = lesson.rate else { return };
-        let rate = (learned.powf(trust) * self.now.min(learned).powf(1.0 - trust)).max(MIN_RATE);
-        let at_most = learned.max(self.now.powf(1.0 - trust) * learned.powf(trust)) / trust;
-        let probe = Probe::new(Estimate { rate, at_most, loss: lesson.loss * trust }, Outlook::Settled);
+    pub fn recall(&mut self, learned: &LearnedLimits, trust: f64) {
+        let Some(known) = learned.rate else { return };
+        let rate = (known.powf(trust) * self.now.min(known).powf(1.0 - trust)).max(MIN_RATE);
+        let at_most = known.max(self.now.powf(1.0 - trust) * known.powf(trust)) / trust;
+        let probe = Probe::new(Estimate { rate, at_most, loss: learned.loss * trust }, Outlook::Settled);
         self.now = probe.floor;
         self.search =
-            Some(Box::new(Search { probe, lesson: *lesson, evidence: None, resumed_at: 0.0, earlier_high: 0.0 }));
+            Some(Box::new(Search { probe, learned: *learned, evidence: None, resumed_at: 0.0, earlier_high: 0.0 }));
     }
 
-    pub fn lesson(&self) -> Lesson {
-        self.search.as_ref().map(|search| search.lesson).unwrap_or_default()
+    pub fn learned(&self) -> LearnedLimits {
+        self.search.as_ref().map(|search| search.learned).unwrap_or_default()
     }
 
     pub fn get(&self) -> f64 {
@@ -84,9 +84,9 @@ impl Rate {
         evidence.is_some_and(|evidence| evidence.misses >= 2 && self.now < IN_VAIN * evidence.best_yield)
     }
 
-    pub fn sent(&mut self, ticket: &Ticket) {
-        self.trail.mark(ticket.number, ticket.sent_at);
-        self.cycle_start.get_or_insert((ticket.number, ticket.sent_at));
+    pub fn sent(&mut self, permit: &PermitState) {
+        self.trail.mark(permit.number, permit.sent_at);
+        self.cycle_start.get_or_insert((permit.number, permit.sent_at));
     }
 
     /// For a page that was served while this rate was what held requests back.
@@ -106,9 +106,9 @@ impl Rate {
     }
 
     /// `lost` earlier requests of this cycle were not served. The host is paused until `resume_at`.
-    pub fn refused(&mut self, ticket: &Ticket, lost: u32, resume_at: Seconds) {
+    pub fn refused(&mut self, permit: &PermitState, lost: u32, resume_at: Seconds) {
         let was_probing = self.excess() > HOLDING;
-        let (refusal, cycle) = self.close_cycle(ticket, lost, resume_at);
+        let (refusal, cycle) = self.close_cycle(permit, lost, resume_at);
         // A refusal of the very first request says nothing of a rate: the pause is all the answer it needs.
         if cycle.served == 0.0 && self.search.as_ref().is_none_or(|search| search.evidence.is_none()) {
             return;
@@ -123,7 +123,7 @@ impl Rate {
                 let high = (earlier_high * HIGH_KEPT).max(evidence.proven_rate());
                 (evidence, high)
             }
-            recalled => (Evidence::new(refusal, cycle, recalled.map(|search| search.lesson.burst)), 0.0),
+            recalled => (Evidence::new(refusal, cycle, recalled.map(|search| search.learned.burst)), 0.0),
         };
         let mut estimate = evidence.estimate();
         estimate.rate = estimate.rate.max(MIN_RATE);
@@ -134,23 +134,23 @@ impl Rate {
         };
         let probe = Probe::new(estimate, outlook);
         let (loss, burst) = (estimate.loss.max(0.0), evidence.burst_size);
-        let lesson = Lesson { rate: Some(estimate.rate), loss, burst, concurrency: None };
+        let learned = LearnedLimits { rate: Some(estimate.rate), loss, burst, concurrency: None };
         self.now = probe.floor;
         self.search =
-            Some(Box::new(Search { probe, lesson, evidence: Some(evidence), resumed_at: resume_at, earlier_high }));
+            Some(Box::new(Search { probe, learned, evidence: Some(evidence), resumed_at: resume_at, earlier_high }));
     }
 
-    fn close_cycle(&mut self, ticket: &Ticket, lost: u32, resume_at: Seconds) -> (Refusal, Cycle) {
-        let (first, began) = self.cycle_start.take().unwrap_or((ticket.number, ticket.sent_at));
-        let served = ticket.number.saturating_sub(first).saturating_sub(lost.into()) as f64;
-        let run_up = |first| self.trail.run_up(first, ticket.number, ticket.sent_at);
+    fn close_cycle(&mut self, permit: &PermitState, lost: u32, resume_at: Seconds) -> (Refusal, Cycle) {
+        let (first, began) = self.cycle_start.take().unwrap_or((permit.number, permit.sent_at));
+        let served = permit.number.saturating_sub(first).saturating_sub(lost.into()) as f64;
+        let run_up = |first| self.trail.run_up(first, permit.number, permit.sent_at);
         let (cycle, history) = (run_up(first), run_up(self.history_start.min(first)));
         // Cut from what was sent, which may be far less than what was allowed.
-        let measured = cycle.rate_of_last(4.0).map(|recent| recent.max(served / (ticket.sent_at - began)));
+        let measured = cycle.rate_of_last(4.0).map(|recent| recent.max(served / (permit.sent_at - began)));
         let pace = measured.map_or(self.now, |measured| self.now.min(MEASURING_SLACK * measured));
-        let silence = resume_at - ticket.sent_at;
+        let silence = resume_at - permit.sent_at;
         if silence > CLEAN_SLATE {
-            self.history_start = ticket.number + 1;
+            self.history_start = permit.number + 1;
         }
         (Refusal { pace, cycle, history, silence }, Cycle { served, seconds: (resume_at - began).max(1e-6) })
     }

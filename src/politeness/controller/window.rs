@@ -1,7 +1,7 @@
 //! Learns how many requests a host takes at once, by additive increase and multiplicative decrease.
 
 use super::latency::Verdict;
-use crate::politeness::{Seconds, Ticket};
+use crate::politeness::{PermitState, Seconds};
 
 /// Recent requests whose concurrency is remembered.
 const REMEMBERED: usize = 32;
@@ -90,8 +90,8 @@ impl Window {
         level > 1 && as_high <= RARELY
     }
 
-    pub fn served(&mut self, ticket: &Ticket, latency: Option<Verdict>, ceiling: u32) {
-        let binds = ticket.in_flight >= self.size;
+    pub fn served(&mut self, permit: &PermitState, latency: Option<Verdict>, ceiling: u32) {
+        let binds = permit.in_flight >= self.size;
         match (latency, self.restraint) {
             (Some(Verdict::Slow { load, factor }), _) => {
                 let aim = (load * (AIMED_FACTOR / factor).max(DEEPEST_CUT)).round() as u32;
@@ -106,7 +106,7 @@ impl Window {
                     self.resize(self.size + (f64::from(self.size) * CALM_GROWTH).max(1.0) as u32, Restraint::Latency);
                 }
             }
-            (Some(_), Restraint::None) if ticket.filled_window => self.size += 1,
+            (Some(_), Restraint::None) if permit.filled_window => self.size += 1,
             (_, Restraint::Cap { slots, hold, is_confirmed }) if binds => {
                 self.served += 1.0;
                 let clearing = if is_confirmed { FIRST_HOLD } else { CLEARED_AFTER };
@@ -124,28 +124,28 @@ impl Window {
     }
 
     /// A refusal at a new high may be a cap, and is one if the very next try of that level is refused too.
-    pub fn refused(&mut self, ticket: &Ticket, pause: Seconds, is_sure: bool) -> Cap {
+    pub fn refused(&mut self, permit: &PermitState, pause: Seconds, is_sure: bool) -> Cap {
         // A level that was refused is no level that the site takes.
-        if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == ticket.in_flight) {
+        if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == permit.in_flight) {
             *level = 0;
         }
         let longer = |hold: f64| (hold * HOLD_GROWTH).min(LONGEST_CAP_HOLD * (1.0 + pause * PAUSE_WEIGHT));
         let (cap, hold) = match self.restraint {
             Restraint::Cap { slots, hold, is_confirmed } => {
-                let is_first_try = ticket.in_flight > slots && self.served <= 1.0;
+                let is_first_try = permit.in_flight > slots && self.served <= 1.0;
 
                 match is_confirmed {
                     false if is_first_try => (Cap::Found, longer(hold)),
-                    true if is_first_try || is_sure && ticket.in_flight > slots => (Cap::Known, longer(hold)),
+                    true if is_first_try || is_sure && permit.in_flight > slots => (Cap::Known, longer(hold)),
                     _ => (Cap::Suspected, FIRST_HOLD),
                 }
             }
             _ => (Cap::Suspected, FIRST_HOLD),
         };
-        if cap == Cap::Suspected && !ticket.is_new_high {
+        if cap == Cap::Suspected && !permit.is_new_high {
             return Cap::No;
         }
-        let slots = (ticket.in_flight - 1).min(self.size).max(1);
+        let slots = (permit.in_flight - 1).min(self.size).max(1);
         self.resize(slots, Restraint::Cap { slots, hold, is_confirmed: cap != Cap::Suspected });
         cap
     }

@@ -2,10 +2,10 @@
 
 use rand::{Rng, RngExt};
 
-use super::{Gate, Pace};
+use super::{Limiter, Pace};
 use crate::politeness::quota::Hold;
-use crate::politeness::remote::Event;
-use crate::politeness::{Constraint, Limits, Role, Seconds, Ticket};
+use crate::politeness::remote::PermitEvent;
+use crate::politeness::{Constraint, Limits, PermitState, RobotsRole, Seconds};
 
 /// Each gap between requests is lengthened by up to this share.
 const PACE_JITTER: f64 = 0.04;
@@ -15,7 +15,7 @@ const WRITE_SPACING: f64 = 0.9;
 const AFTER_ROBOTS: Seconds = 0.25;
 
 pub enum Step<W> {
-    Admit(W, Ticket),
+    Admit(W, PermitState),
     WakeAt(Seconds),
     /// Nothing changes until the next event.
     Rest,
@@ -25,11 +25,11 @@ pub enum Step<W> {
 pub enum Clearance {
     Go,
     AskAgainAt(Seconds),
-    /// A pause began after the ticket was given: release it and queue again.
+    /// A pause began after the permit was given: release it and queue again.
     Paused,
 }
 
-impl<W> Gate<W> {
+impl<W> Limiter<W> {
     /// Call after every event, until it answers something other than `Admit`.
     pub fn step(&mut self, now: Seconds, random: &mut impl Rng) -> Step<W> {
         if let Some(cause) = self.pause.cause(now) {
@@ -41,14 +41,14 @@ impl<W> Gate<W> {
         };
         self.set_limits(limits);
         match self.try_admit(own, now, random) {
-            Ok(ticket) => Step::Admit(self.queue.pop().expect("it has a next request"), ticket),
+            Ok(permit) => Step::Admit(self.queue.pop().expect("it has a next request"), permit),
             Err(until) => until.map_or(Step::Rest, Step::WakeAt),
         }
     }
 
     /// What `enqueue` and `step` would give a request that has nothing to wait for. Otherwise it must queue.
-    pub fn admit_at_once(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<Ticket> {
-        if !self.queue.is_empty() || now < self.pause.until() || self.ration.is_some() {
+    pub fn admit_at_once(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<PermitState> {
+        if !self.queue.is_empty() || now < self.pause.until() || self.remote.is_some() {
             return None;
         }
         self.note_arrival(limits, limits, self.in_flight == 0, now);
@@ -56,32 +56,36 @@ impl<W> Gate<W> {
     }
 
     /// Fails with the moment to try again, if a moment is what the request waits for.
-    fn try_admit(&mut self, mut own: Limits, now: Seconds, random: &mut impl Rng) -> Result<Ticket, Option<Seconds>> {
+    fn try_admit(
+        &mut self,
+        mut own: Limits,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> Result<PermitState, Option<Seconds>> {
         // After its cool-down, one request at a time probes a block.
         if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
             return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
         }
-        match &self.ration {
-            Some(ration) if ration.pace == Pace::Granted && ration.has_grant_for(own.role) => {
+        match &self.remote {
+            Some(remote) if remote.pace == Pace::Granted && remote.has_grant_for(own.role) => {
                 return Ok(self.admit(own, 0.0, now, random));
             }
-            Some(ration) if ration.pace == Pace::Granted => return self.hold(Constraint::None, None, now),
-            Some(ration) => own = ration.bound(own),
+            Some(remote) if remote.pace == Pace::Granted => return self.hold(Constraint::None, None, now),
+            Some(remote) => own = remote.bound(own),
             None => {}
         }
         if self.in_flight >= self.window() {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
         let next = self.written + u64::from(self.unwritten) + 1;
-        let quota_gap = match self.allowance.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now))
-        {
+        let quota_gap = match self.tracker.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now)) {
             Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
-            Some(Hold::Gap(gap)) => gap / self.ration.as_ref().map_or(1.0, |ration| ration.share()),
+            Some(Hold::Gap(gap)) => gap / self.remote.as_ref().map_or(1.0, |remote| remote.share()),
             None => 0.0,
         };
         let own_gap = self.jitter / self.rate();
         let gap = own_gap.max(quota_gap);
-        let due = self.admissions.due(gap).max(self.scouting_until);
+        let due = self.admissions.due(gap).max(self.held_until);
         let delayed_until = self.crawl_delay.admission_due(own.role);
         if now < delayed_until && due < delayed_until {
             return self.hold(Constraint::CrawlDelay, Some(delayed_until), now);
@@ -94,8 +98,8 @@ impl<W> Gate<W> {
         Ok(self.admit(own, gap, now, random))
     }
 
-    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Result<Ticket, Option<Seconds>> {
-        let by = self.ration.as_ref().map_or(by, |ration| ration.explain(by));
+    fn hold(&mut self, by: Constraint, until: Option<Seconds>, now: Seconds) -> Result<PermitState, Option<Seconds>> {
+        let by = self.remote.as_ref().map_or(by, |remote| remote.explain(by));
         (self.held_by, self.admitted_since_held) = ((by, until.unwrap_or(now)), 0);
         Err(until)
     }
@@ -106,26 +110,26 @@ impl<W> Gate<W> {
         gap: Seconds,
         now: Seconds,
         random: &mut impl Rng,
-    ) -> Ticket {
-        let ticket = self.issue(role, cooldown, now);
+    ) -> PermitState {
+        let permit = self.issue(role, cooldown, now);
         self.admissions.mark(now, gap);
         self.admitted_since_held = self.admitted_since_held.saturating_add(1);
-        self.scouting_until = self.scout_lead.take().map_or(0.0, |lead| now + lead);
+        self.held_until = self.probe_lead.take().map_or(0.0, |lead| now + lead);
         self.crawl_delay.admitted(role, now);
         self.jitter = match role {
-            Role::Robots if self.limits.adaptive && self.lesson().is_none() => {
+            RobotsRole::Robots if self.limits.adaptive && self.learned().is_none() => {
                 (AFTER_ROBOTS.max(1.0 / self.limits.max_rate) * self.rate()).min(1.0)
             }
             _ => 1.0 + PACE_JITTER * random.random::<f64>(),
         };
-        ticket
+        permit
     }
 
-    pub(super) fn issue(&mut self, role: Role, cooldown: Option<Seconds>, now: Seconds) -> Ticket {
+    pub(super) fn issue(&mut self, role: RobotsRole, cooldown: Option<Seconds>, now: Seconds) -> PermitState {
         (self.in_flight, self.unwritten) = (self.in_flight + 1, self.unwritten + 1);
-        Ticket {
+        PermitState {
             number: 0,
-            id: self.ration.as_mut().map_or(0, |ration| ration.begin()),
+            id: self.remote.as_mut().map_or(0, |remote| remote.begin()),
             sent_at: now,
             in_flight: self.in_flight,
             filled_window: self.in_flight >= self.window(),
@@ -138,31 +142,34 @@ impl<W> Gate<W> {
     }
 
     /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
-    pub fn clear(&mut self, ticket: &mut Ticket, now: Seconds) -> Clearance {
+    pub fn clear(&mut self, permit: &mut PermitState, now: Seconds) -> Clearance {
         if now < self.pause.until()
-            || self.breaker.block().is_some_and(|block| ticket.cooldown.is_some() && ticket.sent_at < block.until)
+            || self.breaker.block().is_some_and(|block| permit.cooldown.is_some() && permit.sent_at < block.until)
         {
             return Clearance::Paused;
         }
         let gap = WRITE_SPACING * self.write_share / self.rate();
-        let due = self.writes.due(gap).max(self.crawl_delay.write_due(ticket.role));
+        let due = self.writes.due(gap).max(self.crawl_delay.write_due(permit.role));
         if now < due {
             return Clearance::AskAgainAt(due);
         }
         self.writes.mark(now, gap);
-        self.write_share = if ticket.role == Role::Robots { self.jitter.min(1.0) } else { 1.0 };
-        self.count_write(ticket, now);
+        self.write_share = if permit.role == RobotsRole::Robots { self.jitter.min(1.0) } else { 1.0 };
+        self.count_write(permit, now);
         Clearance::Go
     }
 
-    pub(super) fn count_write(&mut self, ticket: &mut Ticket, now: Seconds) {
-        self.crawl_delay.written(ticket.role, now);
+    pub(super) fn count_write(&mut self, permit: &mut PermitState, now: Seconds) {
+        self.crawl_delay.written(permit.role, now);
         (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
-        (ticket.number, ticket.sent_at) = (self.written, now);
-        let sent = Event::Sent { waited: ticket.waited_for_pace, filled: ticket.filled_window };
-        // A steward hears late of requests from before an incident, which must not open the cycle after it.
-        if !self.passes_on(ticket, now, || sent) && ticket.role != Role::Robots && now >= self.last_incident {
-            self.controller.sent(ticket);
+        (permit.number, permit.sent_at) = (self.written, now);
+        let sent = PermitEvent::Sent { waited: permit.waited_for_pace, filled: permit.filled_window };
+        // A leader hears late of requests from before an incident, which must not open the cycle after it.
+        if !self.forward_to_leader(permit, now, || sent)
+            && permit.role != RobotsRole::Robots
+            && now >= self.last_incident
+        {
+            self.controller.sent(permit);
         }
     }
 }

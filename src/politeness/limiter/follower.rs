@@ -1,13 +1,13 @@
-//! A gate in a fleet. It keeps its own queue, takes its pace from the budget's steward, and notes what to report.
+//! A limiter in a fleet. It keeps its own queue, takes its pace from the budget's leader, and notes what to report.
 
 use std::collections::HashSet;
 
-use super::Gate;
+use super::Limiter;
 use crate::politeness::controller::{Controller, slow_start_time};
-use crate::politeness::remote::{Event, Grant, Lease, Part, View};
-use crate::politeness::{Constraint, Lesson, Limits, Role, Seconds, Ticket};
+use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent, Share};
+use crate::politeness::{Constraint, LearnedLimits, Limits, PermitState, RobotsRole, Seconds};
 
-/// A steward that is still in touch gives our share to others until it has missed us, which takes up to this long.
+/// A leader that is still in touch gives our share to others until it has missed us, which takes up to this long.
 const TIME_TO_BE_MISSED: Seconds = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,39 +15,39 @@ pub enum Pace {
     /// Each request needs a grant.
     Granted,
     Leased(Lease),
-    /// Out of touch: the gate's own controller works within a part of the budget.
-    Alone(Part),
+    /// Out of touch: the limiter's own controller works within a part of the budget.
+    Fallback(Share),
 }
 
-pub struct Ration {
+pub struct RemotePace {
     pub pace: Pace,
     /// The limits of the whole fleet.
     pub configured: Limits,
-    pub view: Option<View>,
-    pub lesson: Option<Lesson>,
+    pub view: Option<LeaderView>,
+    pub learned: Option<LearnedLimits>,
     pub grants: Vec<Grant>,
-    /// A ticket's id, what happened to it, and when, if that matters.
-    pub events: Vec<(u64, Event, Option<Seconds>)>,
+    /// A permit's id, what happened to it, and when, if that matters.
+    pub events: Vec<(u64, PermitEvent, Option<Seconds>)>,
     pub holding: HashSet<u64>,
     own_ids: u64,
 }
 
-impl Ration {
+impl RemotePace {
     pub(super) fn configure(&mut self, limits: Limits) -> Limits {
         self.configured = limits;
         self.bound(limits)
     }
 
     pub(super) fn bound(&self, limits: Limits) -> Limits {
-        if let Pace::Alone(part) = self.pace { part.bound(limits) } else { limits }
+        if let Pace::Fallback(own) = self.pace { own.bound(limits) } else { limits }
     }
 
     pub(super) fn share(&self) -> f64 {
-        if let Pace::Alone(part) = self.pace { part.share } else { 1.0 }
+        if let Pace::Fallback(own) = self.pace { own.share } else { 1.0 }
     }
 
     /// A page under a Crawl-delay cannot go on a grant that did not keep that delay.
-    pub(super) fn has_grant_for(&self, role: Role) -> bool {
+    pub(super) fn has_grant_for(&self, role: RobotsRole) -> bool {
         self.grants.last().is_some_and(|grant| grant.role == role || !role.has_delay())
     }
 
@@ -58,7 +58,7 @@ impl Ration {
         id
     }
 
-    pub(super) fn end(&mut self, id: u64, how: Event) {
+    pub(super) fn end(&mut self, id: u64, how: PermitEvent) {
         self.holding.remove(&id);
         if self.follows() {
             self.events.push((id, how, None));
@@ -66,26 +66,26 @@ impl Ration {
     }
 
     /// An idle instance gets no orders, so its view may be older than the lesson.
-    pub(super) fn learn(&mut self, lesson: Lesson) {
-        self.lesson = Some(lesson).filter(|lesson| *lesson != Lesson::default());
+    pub(super) fn learn(&mut self, learned: LearnedLimits) {
+        self.learned = Some(learned).filter(|learned| *learned != LearnedLimits::default());
         if let Some(view) = &mut self.view {
-            view.rate = view.rate.min(lesson.rate.unwrap_or(view.rate));
-            view.window = view.window.min(lesson.concurrency.unwrap_or(view.window));
+            view.rate = view.rate.min(learned.rate.unwrap_or(view.rate));
+            view.window = view.window.min(learned.concurrency.unwrap_or(view.window));
         }
     }
 
     pub(super) fn explain(&self, own: Constraint) -> Constraint {
         match (self.pace, own) {
             (_, Constraint::Blocked) => own,
-            (Pace::Alone(_), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed) => {
+            (Pace::Fallback(_), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed) => {
                 Constraint::FleetShare
             }
-            (Pace::Alone(_), _) => own,
+            (Pace::Fallback(_), _) => own,
             _ => self.view.map_or(Constraint::None, |view| view.constraint),
         }
     }
 
-    pub(super) fn current_view(&self) -> Option<View> {
+    pub(super) fn current_view(&self) -> Option<LeaderView> {
         self.view.filter(|_| self.follows())
     }
 
@@ -93,61 +93,61 @@ impl Ration {
     pub(super) fn time_for(&self, requests: f64) -> Option<Seconds> {
         let (view, Limits { adaptive, max_rate, .. }) = (self.current_view()?, self.configured);
         let requests = requests * f64::from(view.busy.max(1));
-        let is_starting = adaptive && self.lesson.is_none() && view.rate < max_rate;
+        let is_starting = adaptive && self.learned.is_none() && view.rate < max_rate;
         Some(if is_starting { slow_start_time(requests, view.rate, max_rate) } else { requests / view.rate })
     }
 
     fn follows(&self) -> bool {
-        !matches!(self.pace, Pace::Alone(_))
+        !matches!(self.pace, Pace::Fallback(_))
     }
 }
 
-impl<W> Gate<W> {
+impl<W> Limiter<W> {
     pub fn in_a_fleet(self) -> Self {
-        let ration = Ration {
+        let remote = RemotePace {
             pace: Pace::Granted,
             configured: self.limits,
             view: None,
-            lesson: None,
+            learned: None,
             grants: Vec::new(),
             events: Vec::new(),
             holding: HashSet::new(),
             own_ids: 0,
         };
-        Self { ration: Some(Box::new(ration)), ..self }
+        Self { remote: Some(Box::new(remote)), ..self }
     }
 
-    /// Whether another instance may have just had a turn that this gate knows nothing of.
+    /// Whether another instance may have just had a turn that this limiter knows nothing of.
     pub fn is_following(&self) -> bool {
-        self.ration.as_ref().is_some_and(|ration| ration.follows())
+        self.remote.as_ref().is_some_and(|remote| remote.follows())
     }
 
-    /// Takes the pace from the steward: a lease, or else a grant for each request.
+    /// Takes the pace from the leader: a lease, or else a grant for each request.
     pub fn follow(&mut self, lease: Option<Lease>) {
-        let Some(ration) = &mut self.ration else { return };
-        ration.pace = lease.map_or(Pace::Granted, Pace::Leased);
-        (self.limits, self.allowance, self.scouting_until) = (ration.configured, None, 0.0);
+        let Some(remote) = &mut self.remote else { return };
+        remote.pace = lease.map_or(Pace::Granted, Pace::Leased);
+        (self.limits, self.tracker, self.held_until) = (remote.configured, None, 0.0);
     }
 
     /// Goes on with `share` of the pace that the fleet last had, after the `rank` instances that go before this one.
-    pub fn go_alone(&mut self, share: f64, rank: usize, now: Seconds) {
-        let Some(ration) = &mut self.ration else { return };
-        let (configured, view) = (ration.configured, ration.view);
-        let part = Part::new(share, ration.lesson, view.map(|view| view.rate));
+    pub fn fall_back(&mut self, share: f64, rank: usize, now: Seconds) {
+        let Some(remote) = &mut self.remote else { return };
+        let (configured, view) = (remote.configured, remote.view);
+        let own = Share::new(share, remote.learned, view.map(|view| view.rate));
         let (start_rate, start_concurrency) = match view {
             Some(view) => (view.rate, view.window),
             None => (
-                ration.lesson.and_then(|lesson| lesson.rate).unwrap_or(configured.start_rate),
+                remote.learned.and_then(|learned| learned.rate).unwrap_or(configured.start_rate),
                 configured.start_concurrency,
             ),
         };
-        (ration.pace, ration.grants, ration.events) = (Pace::Alone(part), Vec::new(), Vec::new());
-        self.controller = Controller::new(&part.bound(Limits { start_rate, start_concurrency, ..configured }));
-        self.limits = part.bound(configured);
+        (remote.pace, remote.grants, remote.events) = (Pace::Fallback(own), Vec::new(), Vec::new());
+        self.controller = Controller::new(&own.bound(Limits { start_rate, start_concurrency, ..configured }));
+        self.limits = own.bound(configured);
         if view.is_some() {
             // The others fall back at this same moment, and must not all send at once.
             let gap = (1.0 / start_rate).max(self.crawl_delay.latest);
-            self.scouting_until = now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
+            self.held_until = now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
         }
     }
 
@@ -157,20 +157,25 @@ impl<W> Gate<W> {
         Some((Limits { role: next.role, ..limits }, self.queue.count_like_next()))
     }
 
-    /// Notes an event for the steward. False if this gate has none, and so must learn from the event itself.
-    pub(super) fn passes_on(&mut self, ticket: &Ticket, now: Seconds, event: impl FnOnce() -> Event) -> bool {
-        let Some(ration) = self.ration.as_mut().filter(|ration| ration.follows()) else { return false };
-        ration.events.push((ticket.id, event(), Some(now)));
+    /// Notes an event for the leader. False if this limiter has none, and so must learn from the event itself.
+    pub(super) fn forward_to_leader(
+        &mut self,
+        permit: &PermitState,
+        now: Seconds,
+        event: impl FnOnce() -> PermitEvent,
+    ) -> bool {
+        let Some(remote) = self.remote.as_mut().filter(|remote| remote.follows()) else { return false };
+        remote.events.push((permit.id, event(), Some(now)));
         true
     }
 
     /// The rate and window that stand in for the controller's.
     pub(super) fn lease(&self) -> Option<Lease> {
-        let ration = self.ration.as_ref()?;
-        match ration.pace {
-            Pace::Granted => ration.view.map(|View { rate, window, .. }| Lease { rate, window }),
+        let remote = self.remote.as_ref()?;
+        match remote.pace {
+            Pace::Granted => remote.view.map(|LeaderView { rate, window, .. }| Lease { rate, window }),
             Pace::Leased(lease) => Some(lease),
-            Pace::Alone(_) => None,
+            Pace::Fallback(_) => None,
         }
     }
 }

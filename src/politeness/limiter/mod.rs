@@ -8,29 +8,29 @@ mod status;
 
 pub use admission::{Clearance, Step};
 pub use follower::Pace;
-use follower::Ration;
+use follower::RemotePace;
 
 use super::breaker::Breaker;
-use super::controller::{Controller, Lesson};
+use super::controller::{Controller, LearnedLimits};
 use super::crawl_delay::CrawlDelay;
 use super::pacer::Pacer;
 use super::pause::{Cause, Pause};
-use super::queue::{Place, Queue};
-use super::quota::Allowance;
-use super::remote::Event;
+use super::queue::{Queue, QueuePosition};
+use super::quota::QuotaTracker;
+use super::remote::PermitEvent;
 use super::retry::RetryBudget;
-use super::{Constraint, Limits, Role, Seconds, Ticket};
+use super::{Constraint, Limits, PermitState, RobotsRole, Seconds};
 
 /// After this long without a request, and this many gaps, what was learned is only remembered.
 const LONG_IDLE: Seconds = 300.0;
 const LONG_IDLE_GAPS: f64 = 20.0;
 
 /// `W` is whatever the driver needs to wake a waiting request.
-pub struct Gate<W> {
+pub struct Limiter<W> {
     pub queue: Queue<W>,
     limits: Limits,
     controller: Controller,
-    allowance: Option<Allowance>,
+    tracker: Option<QuotaTracker>,
     pause: Pause,
     pub breaker: Breaker,
     crawl_delay: CrawlDelay,
@@ -45,26 +45,26 @@ pub struct Gate<W> {
     unwritten: u32,
     written: u64,
     waited_for_pace: bool,
-    /// Whether it carries on from another gate, in a fleet.
+    /// Whether it carries on from another limiter, in a fleet.
     is_successor: bool,
-    scout_lead: Option<Seconds>,
-    scouting_until: Seconds,
+    probe_lead: Option<Seconds>,
+    held_until: Seconds,
     last_incident: Seconds,
     learned_at: Seconds,
     /// What last held a request back, and when.
     held_by: (Constraint, Seconds),
     admitted_since_held: u32,
-    /// Set in a fleet, whose steward decides the pace.
-    pub ration: Option<Box<Ration>>,
+    /// Set in a fleet, whose leader decides the pace.
+    pub remote: Option<Box<RemotePace>>,
 }
 
-impl<W> Gate<W> {
+impl<W> Limiter<W> {
     pub fn new(limits: Limits, now: Seconds) -> Self {
         Self {
             queue: Queue::default(),
             limits,
             controller: Controller::new(&limits),
-            allowance: None,
+            tracker: None,
             pause: Pause::default(),
             breaker: Breaker::default(),
             crawl_delay: CrawlDelay::default(),
@@ -78,60 +78,60 @@ impl<W> Gate<W> {
             written: 0,
             waited_for_pace: false,
             is_successor: false,
-            scout_lead: None,
-            scouting_until: 0.0,
+            probe_lead: None,
+            held_until: 0.0,
             last_incident: f64::NEG_INFINITY,
             learned_at: now,
             held_by: (Constraint::None, now),
             admitted_since_held: 0,
-            ration: None,
+            remote: None,
         }
     }
 
     /// While requests under different limits wait, the strictest hold.
-    pub fn enqueue(&mut self, place: Place, waiter: W, limits: Limits, now: Seconds) {
+    pub fn enqueue(&mut self, position: QueuePosition, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
-        self.queue.push(place, waiter, limits);
+        self.queue.push(position, waiter, limits);
         self.note_arrival(limits, self.queue.strictest().unwrap_or(limits), is_idle, now);
     }
 
     fn note_arrival(&mut self, limits: Limits, strictest: Limits, is_idle: bool, now: Seconds) {
-        if let Role::Page(delay) = limits.role {
+        if let RobotsRole::Page(delay) = limits.role {
             self.crawl_delay.latest = delay;
         }
         self.set_limits(strictest);
         let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
-            self.recall(self.lesson().unwrap_or_default(), now - self.learned_at, now);
+            self.recall(self.learned().unwrap_or_default(), now - self.learned_at, now);
         }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
-        self.limits = self.ration.as_mut().map_or(limits, |ration| ration.configure(limits));
+        self.limits = self.remote.as_mut().map_or(limits, |remote| remote.configure(limits));
     }
 
     /// Sets the end of an operator's pause, or with a past moment lifts it.
-    pub fn brake(&mut self, until: Seconds) {
-        self.pause.brake = until;
+    pub fn operator_pause(&mut self, until: Seconds) {
+        self.pause.operator_pause = until;
     }
 
-    pub fn release(&mut self, ticket: Ticket) {
-        self.end(ticket, Event::Released);
+    pub fn release(&mut self, permit: PermitState) {
+        self.end(permit, PermitEvent::Released);
     }
 
-    /// Releases a ticket whose attempt never touched the network, and lets the next request have its turn.
-    pub fn refund(&mut self, ticket: Ticket) {
-        if self.admissions.last() <= ticket.sent_at && self.writes.last() < ticket.sent_at {
-            self.admissions = ticket.pace_before;
+    /// Releases a permit whose attempt never touched the network, and lets the next request have its turn.
+    pub fn refund(&mut self, permit: PermitState) {
+        if self.admissions.last() <= permit.sent_at && self.writes.last() < permit.sent_at {
+            self.admissions = permit.pace_before;
         }
-        self.end(ticket, Event::Refunded);
+        self.end(permit, PermitEvent::Refunded);
     }
 
-    fn end(&mut self, ticket: Ticket, how: Event) {
-        self.unwritten -= u32::from(ticket.number == 0);
+    fn end(&mut self, permit: PermitState, how: PermitEvent) {
+        self.unwritten -= u32::from(permit.number == 0);
         self.in_flight -= 1;
-        if let Some(ration) = &mut self.ration {
-            ration.end(ticket.id, how);
+        if let Some(remote) = &mut self.remote {
+            remote.end(permit.id, how);
         }
     }
 
@@ -140,11 +140,11 @@ impl<W> Gate<W> {
     }
 
     /// Starts afresh from what was learned `age` ago.
-    pub fn recall(&mut self, lesson: Lesson, age: Seconds, now: Seconds) {
+    pub fn recall(&mut self, learned: LearnedLimits, age: Seconds, now: Seconds) {
         self.learned_at = now - age;
-        match &mut self.ration {
-            Some(ration) => ration.learn(lesson),
-            None => self.controller = Controller::recall(lesson, age, &self.limits),
+        match &mut self.remote {
+            Some(remote) => remote.learn(learned),
+            None => self.controller = Controller::recall(learned, age, &self.limits),
         }
     }
 

@@ -1,27 +1,26 @@
-//! How a gate stands, for those who only look.
+//! How a limiter stands, for those who only look.
 
-use super::Gate;
+use super::Limiter;
 use crate::politeness::quota::Hold;
-use crate::politeness::{Block, Cause, Constraint, Lesson, Limits, Role, Seconds};
+use crate::politeness::{Block, Cause, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
 
 /// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
 const STILL_BINDING: Seconds = 2.0;
 /// Nor does it once more requests than this have gone since, with none held.
 const STILL_BINDING_AFTER: u32 = 3;
 
-impl<W> Gate<W> {
+impl<W> Limiter<W> {
     /// The wait of a request with `ahead` others before it, if the site goes on serving.
     pub fn expected_wait(&self, ahead: usize, now: Seconds) -> Seconds {
         let next = self.written + u64::from(self.unwritten) + 1;
-        let (quota_gap, held_until) = match self.allowance.map(|quota| quota.hold(next, 0, self.admissions.last(), now))
-        {
+        let (quota_gap, held_until) = match self.tracker.map(|quota| quota.hold(next, 0, self.admissions.last(), now)) {
             Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
             Some(Hold::Until(moment)) => (0.0, moment),
             _ => (0.0, None),
         };
         let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
-        let first = first.max(self.crawl_delay.admission_due(Role::Page(self.crawl_delay.latest)));
-        let paced = match self.ration.as_ref().and_then(|ration| ration.time_for(ahead as f64)) {
+        let first = first.max(self.crawl_delay.admission_due(RobotsRole::Page(self.crawl_delay.latest)));
+        let paced = match self.remote.as_ref().and_then(|remote| remote.time_for(ahead as f64)) {
             Some(seconds) => seconds,
             None => self.controller.time_for(ahead as f64, &self.limits),
         };
@@ -44,11 +43,11 @@ impl<W> Gate<W> {
         }
     }
 
-    /// Whether a new gate would differ only in starting slowly again.
+    /// Whether a new limiter would differ only in starting slowly again.
     pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
         let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;
-        let is_untroubled = self.last_incident.is_infinite() && self.breaker.is_calm() && self.allowance.is_none();
-        is_idle && is_untroubled && self.ration.is_none() && self.lesson().is_none()
+        let is_untroubled = self.last_incident.is_infinite() && self.breaker.is_calm() && self.tracker.is_none();
+        is_idle && is_untroubled && self.remote.is_none() && self.learned().is_none()
     }
 
     /// What last held a request back, however long ago.
@@ -70,16 +69,16 @@ impl<W> Gate<W> {
     }
 
     /// What is worth remembering of the site's limits, if it has shown any.
-    pub fn lesson(&self) -> Option<Lesson> {
-        match &self.ration {
-            Some(ration) => ration.lesson,
-            None => Some(self.controller.lesson()).filter(|lesson| *lesson != Lesson::default()),
+    pub fn learned(&self) -> Option<LearnedLimits> {
+        match &self.remote {
+            Some(remote) => remote.learned,
+            None => Some(self.controller.learned()).filter(|learned| *learned != LearnedLimits::default()),
         }
     }
 
     /// The rate, or what Crawl-delay leaves of it, and the window. In a fleet that is in touch, they are the fleet's.
     pub fn allowed(&self) -> (f64, u32) {
-        let view = self.ration.as_ref().and_then(|ration| ration.current_view());
+        let view = self.remote.as_ref().and_then(|remote| remote.current_view());
         let (rate, window) = view.map_or((self.rate(), self.window()), |view| (view.rate, view.window));
         (rate.min(1.0 / self.crawl_delay.latest), window)
     }

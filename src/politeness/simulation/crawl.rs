@@ -1,13 +1,13 @@
-//! A scraper's workers fetch pages from one site through the gate that ships, in virtual time.
+//! A scraper's workers fetch pages from one site through the limiter that ships, in virtual time.
 
 use std::collections::BTreeMap;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::limiters::Limiter;
+use super::limiters::SiteLimiter;
 use super::site::{Reply, Site};
-use crate::politeness::{Clearance, Gate, Limits, Place, Role, Seconds, Step, Ticket, backoff};
+use crate::politeness::{Clearance, Limiter, Limits, PermitState, QueuePosition, RobotsRole, Seconds, Step, backoff};
 use crate::signal::Kind;
 
 /// Timers fire up to this late, and packets take up to this much longer than usual.
@@ -16,7 +16,7 @@ const NETWORK_JITTER: Seconds = 0.001;
 
 pub struct Crawl {
     pub site: Site,
-    pub gate: Gate<Request>,
+    pub limiter: Limiter<Request>,
     pub limits: Limits,
     pub now: Seconds,
     /// What the site saw, in order.
@@ -48,9 +48,9 @@ pub struct Visit {
 enum Event {
     Wake,
     Enqueue(Request),
-    Write(Request, Ticket),
-    Arrive(Request, Ticket),
-    Answer(Request, Ticket, Reply),
+    Write(Request, PermitState),
+    Arrive(Request, PermitState),
+    Answer(Request, PermitState, Reply),
 }
 
 impl Crawl {
@@ -59,14 +59,14 @@ impl Crawl {
         let top = site.rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
         let max_concurrency = (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32;
         let limits = Limits {
-            start_rate: if let Limiter::None = site.limiter { top.min(1.0) } else { 1.0 },
-            max_rate: if let Limiter::None = site.limiter { top } else { (top * 10.0).max(200.0) },
+            start_rate: if let SiteLimiter::None = site.limiter { top.min(1.0) } else { 1.0 },
+            max_rate: if let SiteLimiter::None = site.limiter { top } else { (top * 10.0).max(200.0) },
             start_concurrency: 2,
             max_concurrency,
             adaptive: true,
             max_pause: 86_400.0,
             cooldown: None,
-            role: Role::Exempt,
+            role: RobotsRole::Exempt,
         };
         let mut crawl = Self::idle(site, limits, seed);
         crawl.add_workers(max_concurrency);
@@ -76,7 +76,7 @@ impl Crawl {
     pub fn idle(site: Site, limits: Limits, seed: u64) -> Self {
         Self {
             site,
-            gate: Gate::new(limits, 0.0),
+            limiter: Limiter::new(limits, 0.0),
             limits,
             now: 0.0,
             visits: Vec::new(),
@@ -108,33 +108,33 @@ impl Crawl {
         match event {
             Event::Wake => _ = self.wake_at.take_if(|moment| *moment <= self.now),
             Event::Enqueue(request) => {
-                self.gate.enqueue(Place::new(0, 0, request.number), request, self.limits, self.now)
+                self.limiter.enqueue(QueuePosition::new(0, 0, request.number), request, self.limits, self.now)
             }
-            Event::Write(request, mut ticket) => match self.gate.clear(&mut ticket, self.now) {
+            Event::Write(request, mut permit) => match self.limiter.clear(&mut permit, self.now) {
                 Clearance::Go => {
                     let delay = self.site.round_trip / 2.0 + NETWORK_JITTER * self.random.random::<f64>();
-                    self.schedule(delay, Event::Arrive(request, ticket));
+                    self.schedule(delay, Event::Arrive(request, permit));
                 }
-                Clearance::AskAgainAt(moment) => self.set_timer(moment, Event::Write(request, ticket)),
+                Clearance::AskAgainAt(moment) => self.set_timer(moment, Event::Write(request, permit)),
                 Clearance::Paused => {
-                    self.gate.release(ticket);
+                    self.limiter.release(permit);
                     self.handle(Event::Enqueue(request));
                 }
             },
-            Event::Arrive(request, ticket) => {
+            Event::Arrive(request, permit) => {
                 let reply = self.site.answer(self.now, &mut self.random);
                 self.visits.push(Visit {
                     at: self.now,
                     is_served: reply.signal.kind == Kind::Served,
                     is_provoked: reply.is_provoked,
                     takes: reply.takes,
-                    allowed_rate: self.gate.rate(),
+                    allowed_rate: self.limiter.rate(),
                 });
-                self.schedule(reply.takes + self.site.round_trip / 2.0, Event::Answer(request, ticket, reply));
+                self.schedule(reply.takes + self.site.round_trip / 2.0, Event::Answer(request, permit, reply));
             }
-            Event::Answer(mut request, ticket, Reply { signal, .. }) => {
-                self.gate.report(&ticket, &signal, self.now, &mut self.random);
-                self.gate.release(ticket);
+            Event::Answer(mut request, permit, Reply { signal, .. }) => {
+                self.limiter.report(&permit, &signal, self.now, &mut self.random);
+                self.limiter.release(permit);
                 request.attempts += 1;
                 if !signal.kind.is_worth_retrying() {
                     return self.next_page();
@@ -147,8 +147,8 @@ impl Crawl {
 
     fn dispatch(&mut self) {
         loop {
-            match self.gate.step(self.now, &mut self.random) {
-                Step::Admit(request, ticket) => self.handle(Event::Write(request, ticket)),
+            match self.limiter.step(self.now, &mut self.random) {
+                Step::Admit(request, permit) => self.handle(Event::Write(request, permit)),
                 Step::WakeAt(moment) if self.wake_at.is_none_or(|armed| moment < armed) => {
                     self.wake_at = Some(moment);
                     return self.set_timer(moment, Event::Wake);

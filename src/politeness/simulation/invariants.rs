@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use crate::politeness::pacer::TIMER_SLACK;
-use crate::politeness::{Clearance, Gate, Limits, Place, Role, Seconds, Step, Ticket};
+use crate::politeness::{Clearance, Limiter, Limits, PermitState, QueuePosition, RobotsRole, Seconds, Step};
 use crate::signal::{Kind, Quota, Signal};
 
 #[derive(Clone, Debug)]
@@ -25,16 +25,16 @@ enum Action {
     Answer(usize, Signal),
 }
 
-/// Keeps its own books, and checks the gate against them.
+/// Keeps its own books, and checks the limiter against them.
 struct Audit {
-    gate: Gate<u64>,
+    limiter: Limiter<u64>,
     limits: Limits,
     now: Seconds,
     random: SmallRng,
     arrivals: u64,
-    queued: Vec<(u64, Place)>,
-    admitted: Vec<Ticket>,
-    written: Vec<Ticket>,
+    queued: Vec<(u64, QueuePosition)>,
+    admitted: Vec<PermitState>,
+    written: Vec<PermitState>,
     resolved: BTreeSet<u64>,
     admission_times: Vec<Seconds>,
     silence_until: Seconds,
@@ -45,25 +45,25 @@ impl Audit {
         match action {
             Action::Arrive { client, priority } => {
                 self.arrivals += 1;
-                let place = Place::new(client, priority, self.arrivals);
-                self.queued.push((self.arrivals, place));
-                self.gate.enqueue(place, self.arrivals, self.limits, self.now);
+                let position = QueuePosition::new(client, priority, self.arrivals);
+                self.queued.push((self.arrivals, position));
+                self.limiter.enqueue(position, self.arrivals, self.limits, self.now);
             }
             Action::Wait(seconds) => self.now += seconds,
             Action::HangUp(index) => {
-                if let Some((id, place)) = pick(&mut self.queued, index) {
-                    assert_eq!(self.gate.queue.remove(place), Some(id));
+                if let Some((id, position)) = pick(&mut self.queued, index) {
+                    assert_eq!(self.limiter.queue.remove(position), Some(id));
                     assert!(self.resolved.insert(id));
                 }
             }
-            Action::Write(index) => pick(&mut self.admitted, index).into_iter().for_each(|ticket| self.write(ticket)),
+            Action::Write(index) => pick(&mut self.admitted, index).into_iter().for_each(|permit| self.write(permit)),
             Action::FailToConnect(index) => {
-                pick(&mut self.admitted, index).into_iter().for_each(|t| self.gate.release(t))
+                pick(&mut self.admitted, index).into_iter().for_each(|t| self.limiter.release(t))
             }
             Action::Answer(index, signal) => {
-                let Some(ticket) = pick(&mut self.written, index) else { return };
-                self.gate.report(&ticket, &signal, self.now, &mut self.random);
-                self.gate.release(ticket);
+                let Some(permit) = pick(&mut self.written, index) else { return };
+                self.limiter.report(&permit, &signal, self.now, &mut self.random);
+                self.limiter.release(permit);
                 let asked = signal.wait.filter(|_| signal.kind != Kind::Deferred).unwrap_or(0.0);
                 self.silence_until = self.silence_until.max(self.now + asked.min(self.limits.max_pause));
             }
@@ -71,29 +71,29 @@ impl Audit {
         self.dispatch();
     }
 
-    fn write(&mut self, mut ticket: Ticket) {
-        match self.gate.clear(&mut ticket, self.now) {
+    fn write(&mut self, mut permit: PermitState) {
+        match self.limiter.clear(&mut permit, self.now) {
             Clearance::Go => {
                 assert!(self.now >= self.silence_until, "sent during a pause");
-                self.written.push(ticket);
+                self.written.push(permit);
             }
-            Clearance::AskAgainAt(_) => self.admitted.push(ticket),
-            Clearance::Paused => self.gate.release(ticket),
+            Clearance::AskAgainAt(_) => self.admitted.push(permit),
+            Clearance::Paused => self.limiter.release(permit),
         }
     }
 
-    /// Gives the moment at which the gate wants waking.
+    /// Gives the moment at which the limiter wants waking.
     fn dispatch(&mut self) -> Option<Seconds> {
         loop {
-            assert!(self.gate.rate() > 0.0 && self.gate.rate() <= self.limits.max_rate);
-            assert!(self.gate.expected_wait(3, self.now) >= 0.0);
-            assert_eq!(self.gate.in_flight() as usize, self.admitted.len() + self.written.len());
-            assert!(self.gate.in_flight() <= self.limits.max_concurrency);
-            match self.gate.step(self.now, &mut self.random) {
-                Step::Admit(id, ticket) => {
+            assert!(self.limiter.rate() > 0.0 && self.limiter.rate() <= self.limits.max_rate);
+            assert!(self.limiter.expected_wait(3, self.now) >= 0.0);
+            assert_eq!(self.limiter.in_flight() as usize, self.admitted.len() + self.written.len());
+            assert!(self.limiter.in_flight() <= self.limits.max_concurrency);
+            match self.limiter.step(self.now, &mut self.random) {
+                Step::Admit(id, permit) => {
                     assert!(self.resolved.insert(id), "resolved twice");
                     self.queued.retain(|&(queued, _)| queued != id);
-                    self.admitted.push(ticket);
+                    self.admitted.push(permit);
                     self.admission_times.push(self.now);
                 }
                 Step::WakeAt(moment) => {
@@ -108,13 +108,16 @@ impl Audit {
     /// With every attempt ended, whatever still waits must get its turn.
     fn finish(&mut self) {
         for _ in 0..10_000 {
-            self.admitted.drain(..).chain(self.written.drain(..)).for_each(|ticket| self.gate.release(ticket));
+            self.admitted.drain(..).chain(self.written.drain(..)).for_each(|permit| self.limiter.release(permit));
             if self.queued.is_empty() {
                 break;
             }
             self.now = self.dispatch().unwrap_or(self.now);
         }
-        assert_eq!((self.resolved.len() as u64, self.gate.queue.len(), self.gate.in_flight()), (self.arrivals, 0, 0));
+        assert_eq!(
+            (self.resolved.len() as u64, self.limiter.queue.len(), self.limiter.in_flight()),
+            (self.arrivals, 0, 0)
+        );
         for (first, began) in self.admission_times.iter().enumerate() {
             for (gaps, ended) in self.admission_times[first..].iter().enumerate() {
                 assert!(gaps as f64 <= (ended - began + TIMER_SLACK) * self.limits.max_rate + 1e-3, "over `max_rate`");
@@ -158,9 +161,9 @@ proptest! {
         actions in prop::collection::vec(actions(), 0..600),
     ) {
         let (start_rate, start_concurrency) = (max_rate * start_share, max_concurrency.min(2));
-        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, cooldown: None, role: Role::Exempt, };
+        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, cooldown: None, role: RobotsRole::Exempt, };
         let mut audit = Audit {
-            gate: Gate::new(limits, 0.0),
+            limiter: Limiter::new(limits, 0.0),
             limits,
             now: 0.0,
             random: SmallRng::seed_from_u64(1),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::politeness::Seconds;
 
 #[derive(Clone, Debug)]
-pub enum Limiter {
+pub enum SiteLimiter {
     /// The limit is then the proxy's own `max_rate`.
     None,
     /// Holds `depth` seconds' worth of tokens, and at least one. With none to spare it is nginx's `limit_req`.
@@ -52,7 +52,7 @@ pub enum Ruling {
     Refuse(Seconds),
 }
 
-impl Limiter {
+impl SiteLimiter {
     pub fn rule(&mut self, now: Seconds, rate: f64, service: Seconds) -> Ruling {
         let allow = |allowed: bool, wait: Seconds| if allowed { Ruling::Serve(0.0) } else { Ruling::Refuse(wait) };
         match self {

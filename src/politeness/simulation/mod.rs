@@ -1,4 +1,4 @@
-//! Runs the gate against simulated sites, from a seed, in virtual time.
+//! Runs the limiter against simulated sites, from a seed, in virtual time.
 
 pub mod crawl;
 pub mod limiters;

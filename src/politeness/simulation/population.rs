@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::limiters::Limiter;
+use super::limiters::SiteLimiter;
 use super::site::{Refusal, Site};
 use crate::politeness::Seconds;
 
@@ -33,12 +33,12 @@ pub fn crawl_time(rate: f64) -> Seconds {
     (360.0 / rate).max(180.0)
 }
 
-pub fn bucket(depth: Seconds) -> Limiter {
-    Limiter::Bucket { depth, spent: 0.0, at: 0.0 }
+pub fn bucket(depth: Seconds) -> SiteLimiter {
+    SiteLimiter::Bucket { depth, spent: 0.0, at: 0.0 }
 }
 
-pub fn workers(slots: usize, queues: bool) -> Limiter {
-    Limiter::Workers { busy_until: vec![0.0; slots], queues }
+pub fn workers(slots: usize, queues: bool) -> SiteLimiter {
+    SiteLimiter::Workers { busy_until: vec![0.0; slots], queues }
 }
 
 pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
@@ -48,20 +48,26 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
     let latency = spread(random, 0.005..3.0);
     // A window holds a whole number of requests, and at least two.
     let length = (spread(random, 1.0..60.0) * rate).round().max(2.0) / rate;
-    let fixed =
-        Limiter::FixedWindow { length, is_aligned: random.random(), ends: -length * random.random::<f64>(), used: 0.0 };
-    let sliding = |counts_refused| Limiter::SlidingWindow { length, counts_refused, counted: VecDeque::new() };
+    let fixed = SiteLimiter::FixedWindow {
+        length,
+        is_aligned: random.random(),
+        ends: -length * random.random::<f64>(),
+        used: 0.0,
+    };
+    let sliding = |counts_refused| SiteLimiter::SlidingWindow { length, counts_refused, counted: VecDeque::new() };
     let shallow = bucket(spread(random, 0.2..3.0).max(2.0 / rate));
     let slots = (rate * latency).round().clamp(1.0, 48.0);
     let limiters = match kind {
-        "leaky bucket" => vec![bucket(0.0), Limiter::Shaper { depth: spread(random, 0.2..3.0), free_at: 0.0 }],
+        "leaky bucket" => vec![bucket(0.0), SiteLimiter::Shaper { depth: spread(random, 0.2..3.0), free_at: 0.0 }],
         "deep burst" => vec![bucket(spread(random, 5.0..60.0).max(5.0 / rate))],
         "fixed window" => vec![fixed],
         "sliding window" => vec![sliding(false)],
-        "counts refusals" => vec![sliding(true), Limiter::Blended { length, began: 0.0, current: 0.0, previous: 0.0 }],
+        "counts refusals" => {
+            vec![sliding(true), SiteLimiter::Blended { length, began: 0.0, current: 0.0, previous: 0.0 }]
+        }
         "penalty" | "published quota" => vec![fixed, sliding(false), shallow],
         "concurrency cap" | "overload" => vec![workers(slots as usize, kind == "overload")],
-        "no limit, noisy" | "no limit, one 429" => vec![Limiter::None],
+        "no limit, noisy" | "no limit, one 429" => vec![SiteLimiter::None],
         _ => vec![shallow],
     };
     let refusals: &[Refusal] = match kind {

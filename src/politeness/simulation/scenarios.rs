@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::crawl::Crawl;
-use super::limiters::Limiter;
+use super::limiters::SiteLimiter;
 use super::population::{KINDS, bucket, workers};
 use super::score::Score;
 use super::site::{Refusal, Site};
-use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, Role, Seconds};
+use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, RobotsRole, Seconds};
 
 const DEFAULTS: Limits = Limits {
     start_rate: 1.0,
@@ -17,7 +17,7 @@ const DEFAULTS: Limits = Limits {
     adaptive: true,
     max_pause: 86_400.0,
     cooldown: None,
-    role: Role::Exempt,
+    role: RobotsRole::Exempt,
 };
 
 fn limited_to(rate: f64) -> Site {
@@ -25,7 +25,7 @@ fn limited_to(rate: f64) -> Site {
 }
 
 fn with_quota(quota: f64, length: Seconds, rounding: fn(f64) -> f64) -> Site {
-    let window = Limiter::FixedWindow { length, is_aligned: true, ends: -0.37, used: 0.0 };
+    let window = SiteLimiter::FixedWindow { length, is_aligned: true, ends: -0.37, used: 0.0 };
     Site { quota_rounding: Some(rounding), ..Site::new(window, quota / length, Refusal::Bare429, 0.06) }
 }
 
@@ -35,7 +35,7 @@ fn crawl(site: Site, seconds: Seconds) -> Crawl {
     crawl
 }
 
-fn job(site: Site, limits: Limits, pages: u64) -> Crawl {
+fn context(site: Site, limits: Limits, pages: u64) -> Crawl {
     let mut crawl = Crawl::idle(site, limits, 1);
     crawl.backlog = pages;
     crawl.add_workers(16);
@@ -82,22 +82,22 @@ fn a_limit_that_falls_and_rises_is_followed() {
 
 #[test]
 fn a_limit_that_appears_after_a_long_calm_is_found() {
-    let mut crawl = job(Site { rates: vec![(0.0, 50.0), (600.0, 6.0)], ..limited_to(10.0) }, DEFAULTS, u64::MAX);
+    let mut crawl = context(Site { rates: vec![(0.0, 50.0), (600.0, 6.0)], ..limited_to(10.0) }, DEFAULTS, u64::MAX);
     assert!(pages_per_second(crawl.run_until(900.0), 620.0..900.0) > 0.88 * 6.0);
 }
 
 #[test]
 fn a_concurrency_cap_limits_the_window_and_leaves_the_rate() {
     let crawl = crawl(Site::new(workers(5, false), 12.5, Refusal::Bare503, 0.4), 180.0);
-    let lesson = crawl.gate.lesson().unwrap();
-    assert_eq!((lesson.concurrency, lesson.rate), (Some(5), None));
+    let learned = crawl.limiter.learned().unwrap();
+    assert_eq!((learned.concurrency, learned.rate), (Some(5), None));
     assert_scores(&crawl, 0.93, 0.01);
 }
 
 #[test]
 fn a_site_that_only_gets_slower_is_backed_off_from() {
     let crawl = crawl(Site::new(workers(3, true), 15.0, Refusal::Bare503, 0.2), 180.0);
-    assert!(Score::of(&crawl).slowdown < 2.0 && crawl.gate.constraint(crawl.now) == Constraint::Latency);
+    assert!(Score::of(&crawl).slowdown < 2.0 && crawl.limiter.constraint(crawl.now) == Constraint::Latency);
     assert_scores(&crawl, 0.93, 0.0);
 }
 
@@ -112,7 +112,7 @@ fn neither_random_errors_nor_slow_pages_are_taken_for_overload() {
         ((0.0, 0.0), 0.9, 0.0),
         ((0.0, 0.0), 0.0, 0.8),
     ] {
-        let mut crawl = job(Site { noise, slow_share, scatter, ..open.clone() }, DEFAULTS, u64::MAX);
+        let mut crawl = context(Site { noise, slow_share, scatter, ..open.clone() }, DEFAULTS, u64::MAX);
         let rate = pages_per_second(crawl.run_until(300.0), 10.0..300.0) / (1.0 - noise.0);
         assert!(rate > 8.5, "{noise:?} {slow_share} {scatter}: {rate}");
     }
@@ -121,7 +121,7 @@ fn neither_random_errors_nor_slow_pages_are_taken_for_overload() {
 #[test]
 fn one_early_refusal_does_not_hold_an_open_site_back_for_long() {
     for number in [1, 2, 3, 11] {
-        let mut crawl = job(Site { stray: Some((number, 2.0)), ..limited_to(1000.0) }, DEFAULTS, u64::MAX);
+        let mut crawl = context(Site { stray: Some((number, 2.0)), ..limited_to(1000.0) }, DEFAULTS, u64::MAX);
         assert!(pages_per_second(crawl.run_until(90.0), 60.0..90.0) > 9.0, "{number}");
     }
 }
@@ -129,7 +129,7 @@ fn one_early_refusal_does_not_hold_an_open_site_back_for_long() {
 #[test]
 fn a_quota_is_not_overrun_while_slow_responses_are_on_their_way() {
     for (quota, length, service, goodput) in [(5.0, 1.0, 0.02, 0.9), (5.0, 1.0, 1.0, 0.6), (2.0, 10.0, 3.0, 0.75)] {
-        let mut crawl = job(Site { service, ..with_quota(quota, length, f64::ceil) }, DEFAULTS, u64::MAX);
+        let mut crawl = context(Site { service, ..with_quota(quota, length, f64::ceil) }, DEFAULTS, u64::MAX);
         assert_scores(crawl.run_until(300.0), goodput, 0.003);
     }
 }
@@ -151,18 +151,18 @@ fn a_published_quota_is_spent_without_a_refusal_whichever_way_its_reset_is_round
 }
 
 #[test]
-fn a_small_job_does_not_crawl_under_a_long_quota_and_a_big_one_does_not_stall() {
-    let mut small = job(with_quota(5000.0, 3600.0, f64::ceil), DEFAULTS, 50);
+fn a_small_context_does_not_crawl_under_a_long_quota_and_a_big_one_does_not_stall() {
+    let mut small = context(with_quota(5000.0, 3600.0, f64::ceil), DEFAULTS, 50);
     assert_eq!(small.run_until(9.0).visits.len(), 50);
-    let mut big = job(with_quota(5000.0, 3600.0, f64::ceil), DEFAULTS, u64::MAX);
+    let mut big = context(with_quota(5000.0, 3600.0, f64::ceil), DEFAULTS, u64::MAX);
     assert!(big.run_until(7000.0).visits.windows(2).all(|pair| pair[1].at - pair[0].at < 3.0));
     assert_scores(&big, 0.99, 0.0);
 }
 
 #[test]
-fn an_idle_spell_earns_no_burst_and_a_long_one_fades_the_lesson() {
+fn an_idle_spell_earns_no_burst_and_a_long_one_fades_the_learned() {
     let rate_after = |site, idle: Seconds| {
-        let mut crawl = job(site, Limits { max_rate: 100.0, ..DEFAULTS }, 2000);
+        let mut crawl = context(site, Limits { max_rate: 100.0, ..DEFAULTS }, 2000);
         crawl.run_until(200.0 + idle).backlog = 100;
         crawl.add_workers(16);
         pages_per_second(crawl.run_until(201.0 + idle), 200.0 + idle..201.0 + idle)
@@ -176,9 +176,9 @@ fn an_idle_spell_earns_no_burst_and_a_long_one_fades_the_lesson() {
 
 #[test]
 fn a_remembered_limit_spares_the_search() {
-    let lesson = crawl(limited_to(12.0), 120.0).gate.lesson().unwrap();
+    let learned = crawl(limited_to(12.0), 120.0).limiter.learned().unwrap();
     let mut again = Crawl::new(limited_to(12.0), 2);
-    again.gate.recall(lesson, 60.0, 0.0);
+    again.limiter.recall(learned, 60.0, 0.0);
     assert_scores(again.run_until(10.0), 0.9, 0.0);
     assert_scores(again.run_until(300.0), 0.93, 0.005);
 }
@@ -204,16 +204,17 @@ fn the_constraint_that_binds_is_named() {
         (Site { penalty: 500.0, ..limited_to(3.0) }, DEFAULTS, u64::MAX, Constraint::Paused(Cause::RetryAfter)),
         (limited_to(100.0), DEFAULTS, 20, Constraint::None),
     ] {
-        let mut crawl = job(site, limits, pages);
-        let seen = (40..60).filter(|&second| crawl.run_until(second.into()).gate.constraint(second.into()) == expected);
+        let mut crawl = context(site, limits, pages);
+        let seen =
+            (40..60).filter(|&second| crawl.run_until(second.into()).limiter.constraint(second.into()) == expected);
         assert!(seen.count() >= 15, "{expected:?}");
     }
 }
 
 #[test]
 fn the_expected_wait_allows_for_slow_start() {
-    let mut crawl = job(limited_to(100.0), DEFAULTS, 100);
-    let expected = crawl.gate.expected_wait(99, 0.0);
+    let mut crawl = context(limited_to(100.0), DEFAULTS, 100);
+    let expected = crawl.limiter.expected_wait(99, 0.0);
     let actual = crawl.run_until(60.0).visits[99].at;
     assert!((0.8..1.1).contains(&(expected / actual)), "{expected} {actual}");
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::crawl::Crawl;
-use super::limiters::Limiter;
+use super::limiters::SiteLimiter;
 use super::population::{crawl_time, draw};
 
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,7 @@ impl Score {
     pub fn of(crawl: &Crawl) -> Self {
         let pages: Vec<f64> = crawl.visits.iter().filter(|visit| visit.is_served).map(|visit| visit.takes).collect();
         // Under `max_rate`, a request that fails has used its turn.
-        let usable = if let Limiter::None = crawl.site.limiter { 1.0 - crawl.site.noise.0 } else { 1.0 };
+        let usable = if let SiteLimiter::None = crawl.site.limiter { 1.0 - crawl.site.noise.0 } else { 1.0 };
         Self {
             goodput: (pages.len() as f64 / (crawl.site.capacity(crawl.now) * usable)).min(1.0),
             refused: crawl.visits.iter().filter(|visit| visit.is_provoked).count() as f64 / crawl.visits.len() as f64,

@@ -3,13 +3,13 @@
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::limiters::{Limiter, Ruling};
+use super::limiters::{Ruling, SiteLimiter};
 use crate::politeness::Seconds;
 use crate::signal::{Kind, Quota, Signal};
 
 #[derive(Clone, Debug)]
 pub struct Site {
-    pub limiter: Limiter,
+    pub limiter: SiteLimiter,
     /// The limit from each moment on, in order, the first at zero.
     pub rates: Vec<(Seconds, f64)>,
     pub refusal: Refusal,
@@ -49,7 +49,7 @@ pub struct Reply {
 }
 
 impl Site {
-    pub fn new(limiter: Limiter, rate: f64, refusal: Refusal, latency: Seconds) -> Self {
+    pub fn new(limiter: SiteLimiter, rate: f64, refusal: Refusal, latency: Seconds) -> Self {
         Self {
             limiter,
             rates: vec![(0.0, rate)],

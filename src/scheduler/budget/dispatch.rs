@@ -5,15 +5,15 @@ use std::sync::Arc;
 use tokio::time::sleep_until;
 
 use super::{Budget, State, Waiter};
-use crate::politeness::{Gate, Limits, Seconds, Step};
+use crate::politeness::{Limiter, Limits, Seconds, Step};
 use crate::scheduler::refusals;
 
 impl Budget {
     pub(super) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
         self.follow_changes(state, now);
-        let wake_at = match &self.outside.fleet {
+        let wake_at = match &self.sinks.fleet {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
-            None => admit_all(&mut state.gate, now),
+            None => admit_all(&mut state.limiter, now),
         };
         let Some(wake_at) = wake_at else { return };
         if state.wake_at.is_some_and(|armed| armed <= wake_at) {
@@ -52,35 +52,36 @@ impl Budget {
     }
 
     pub(super) fn follow_changes(&self, state: &mut State, now: Seconds) {
-        state.journal.follow(self.key.as_str(), &state.gate, now);
-        if let Some(record) = state.scribe.news(&state.gate, now) {
-            self.outside.note(self.key.as_str(), record);
-            self.turn_away_outlasted(&mut state.gate, now);
+        state.log.follow(self.key.as_str(), &state.limiter, now);
+        if let Some(record) = state.sync.news(&state.limiter, now) {
+            self.sinks.note(self.key.as_str(), record);
+            self.turn_away_outlasted(&mut state.limiter, now);
         }
     }
 
     /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
-    pub(super) fn turn_away_outlasted(&self, gate: &mut Gate<Waiter>, now: Seconds) {
+    pub(super) fn turn_away_outlasted(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
         let name = self.key.as_str();
         let (failure, end) =
-            match (refusals::blocked(name, gate, now), refusals::paused(name, gate, now).zip(gate.pause(now))) {
+            match (refusals::blocked(name, limiter, now), refusals::paused(name, limiter, now).zip(limiter.pause(now)))
+            {
                 (Some(failure), _) => (failure, None),
                 (None, Some((failure, (_, seconds)))) => (failure, Some(now + seconds)),
                 (None, None) => return,
             };
         let leaves =
             |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.gives_up_at < end);
-        gate.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
+        limiter.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
     }
 }
 
 /// Says when to ask again.
-pub(super) fn admit_all(gate: &mut Gate<Waiter>, now: Seconds) -> Option<Seconds> {
+pub(super) fn admit_all(limiter: &mut Limiter<Waiter>, now: Seconds) -> Option<Seconds> {
     loop {
-        match gate.step(now, &mut rand::rng()) {
-            Step::Admit(waiter, ticket) => {
-                if let Err(Ok(ticket)) = waiter.grant.send(Ok(ticket)) {
-                    gate.release(ticket);
+        match limiter.step(now, &mut rand::rng()) {
+            Step::Admit(waiter, permit) => {
+                if let Err(Ok(permit)) = waiter.grant.send(Ok(permit)) {
+                    limiter.release(permit);
                 }
             }
             Step::WakeAt(moment) => return Some(moment),

@@ -5,56 +5,58 @@ use std::sync::Arc;
 use super::dispatch::admit_all;
 use super::{Budget, State};
 use crate::fleet::Fleet;
-use crate::fleet::protocol::{Appointment, Division, Id, Mail, Roster, Turn};
+use crate::fleet::protocol::{InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
 use crate::politeness::Seconds;
 use crate::state::record::Record;
 
 impl Budget {
     /// Says when to ask again.
     pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
-        let (State { gate, seat, .. }, roster, name) = (&mut *state, fleet.roster(), self.key.as_str());
-        let (seat, known) = (seat.as_mut()?, || self.outside.store.get(name).unwrap_or_default());
-        seat.prepare(gate, &roster, now);
+        let (State { limiter, election, .. }, members, name) = (&mut *state, fleet.members(), self.key.as_str());
+        let (election, known) = (election.as_mut()?, || self.sinks.store.get(name).unwrap_or_default());
+        election.prepare(limiter, &members, now);
         let wake_at = loop {
-            let own = admit_all(gate, now);
-            match seat.attend(gate, &roster, now, &mut rand::rng(), |dispatch| fleet.dispatch(name, dispatch, known)) {
-                Turn::Again => {}
-                Turn::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
+            let own = admit_all(limiter, now);
+            match election
+                .poll(limiter, &members, now, &mut rand::rng(), |dispatch| fleet.dispatch(name, dispatch, known))
+            {
+                NextPoll::Again => {}
+                NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
             }
         };
-        // A steward's pauses and lessons have only now reached our gate.
+        // A leader's pauses and lessons have only now reached our limiter.
         self.follow_changes(state, now);
         wake_at
     }
 
     /// Gives the answer, if the mail needs one.
-    pub(in crate::scheduler) fn read_mail(self: &Arc<Self>, from: Id, mail: Mail) -> Option<Mail> {
-        self.with_seat(|State { gate, seat, .. }, roster, now| {
-            seat.as_mut()?.read((from, mail), gate, roster, now, &mut rand::rng())
+    pub(in crate::scheduler) fn read_message(self: &Arc<Self>, from: InstanceId, message: Message) -> Option<Message> {
+        self.with_election(|State { limiter, election, .. }, members, now| {
+            election.as_mut()?.read((from, message), limiter, members, now, &mut rand::rng())
         })?
     }
 
     pub(in crate::scheduler) fn read_entry(
         self: &Arc<Self>,
         news: Record,
-        appointment: Option<Appointment>,
-        division: Option<Division>,
+        term: Option<LeaderTerm>,
+        shares: Option<Shares>,
     ) {
-        self.with_seat(|state, roster, now| {
+        self.with_election(|state, members, now| {
             if news != Record::default() {
-                state.scribe.apply(&mut state.gate, news, now);
-                self.turn_away_outlasted(&mut state.gate, now);
+                state.sync.apply(&mut state.limiter, news, now);
+                self.turn_away_outlasted(&mut state.limiter, now);
                 self.disarm(state);
             }
-            let Some(seat) = &mut state.seat else { return };
-            division.into_iter().for_each(|division| seat.division = division);
-            appointment.into_iter().for_each(|appointment| seat.appoint(appointment, &mut state.gate, roster.me, now));
+            let Some(election) = &mut state.election else { return };
+            shares.into_iter().for_each(|shares| election.shares = shares);
+            term.into_iter().for_each(|term| election.set_term(term, &mut state.limiter, members.me, now));
         });
     }
 
-    pub(in crate::scheduler) fn stand_aside(self: &Arc<Self>) {
-        self.with_seat(|State { seat, .. }, _, now| {
-            if seat.as_mut().is_some_and(|seat| seat.stand_aside(now)) {
+    pub(in crate::scheduler) fn yield_to_newer_format(self: &Arc<Self>) {
+        self.with_election(|State { election, .. }, _, now| {
+            if election.as_mut().is_some_and(|election| election.yield_to_newer_format(now)) {
                 tracing::warn!(
                     host = self.key.as_str(),
                     "this host's entry in Redis is from a newer politeproxy, so this instance keeps to its share; upgrade it"
@@ -63,16 +65,17 @@ impl Budget {
         });
     }
 
-    pub(super) fn is_steward(&self) -> bool {
-        self.outside.fleet.is_some() && self.lock().seat.as_ref().is_some_and(|seat| seat.is_steward(self.clock.now()))
+    pub(super) fn is_leader(&self) -> bool {
+        self.sinks.fleet.is_some()
+            && self.lock().election.as_ref().is_some_and(|election| election.is_leader(self.clock.now()))
     }
 
-    /// Brings the seat up to date with the roster, changes it, and then does whatever has become due.
-    fn with_seat<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Roster, Seconds) -> T) -> Option<T> {
-        let roster = self.outside.fleet.as_ref()?.roster();
+    /// Brings the seat up to date with the member list, changes it, and then does whatever has become due.
+    fn with_election<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Members, Seconds) -> T) -> Option<T> {
+        let members = self.sinks.fleet.as_ref()?.members();
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        state.seat.as_mut()?.prepare(&mut state.gate, &roster, now);
-        let result = change(state, &roster, now);
+        state.election.as_mut()?.prepare(&mut state.limiter, &members, now);
+        let result = change(state, &members, now);
         self.dispatch(state, now);
         Some(result)
     }

@@ -1,4 +1,4 @@
-//! Drives one gate with real time: one short lock, and one timer while anything is due.
+//! Drives one limiter with real time: one short lock, and one timer while anything is due.
 
 mod dispatch;
 mod membership;
@@ -13,16 +13,18 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 pub use permit::Permit;
-use slot::Slot;
+use slot::BudgetSlot;
 
 use super::clock::{Clock, duration};
 use super::refusals;
-use super::sinks::Outside;
-use super::state_sync::Scribe;
-use super::transition_log::Journal;
+use super::sinks::StateSinks;
+use super::state_sync::StateSync;
+use super::transition_log::TransitionLog;
 use crate::error::Failure;
-use crate::fleet::protocol::Seat;
-use crate::politeness::{Cause, Clearance, Constraint, Gate, Lesson, Limits, Place, Seconds, Ticket};
+use crate::fleet::protocol::Election;
+use crate::politeness::{
+    Cause, Clearance, Constraint, LearnedLimits, Limiter, Limits, PermitState, QueuePosition, Seconds,
+};
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, Stop, unix_now};
 
@@ -31,8 +33,8 @@ const ASKING_TIME: Duration = Duration::from_millis(300);
 
 /// One request's terms for waiting.
 #[derive(Clone, Copy)]
-pub struct Terms {
-    pub place: Place,
+pub struct AcquireOptions {
+    pub position: QueuePosition,
     pub limits: Limits,
     pub max_queue: u32,
     pub deadline: Instant,
@@ -42,38 +44,39 @@ pub struct Terms {
 pub struct Budget {
     pub key: BudgetKey,
     pub(super) clock: Clock,
-    outside: Arc<Outside>,
-    slot: Mutex<Slot>,
+    sinks: Arc<StateSinks>,
+    slot: Mutex<BudgetSlot>,
     wake_sooner: Notify,
 }
 
 struct State {
-    gate: Gate<Waiter>,
-    seat: Option<Box<Seat>>,
+    limiter: Limiter<Waiter>,
+    election: Option<Box<Election>>,
     wake_at: Option<Seconds>,
     has_timer: bool,
-    journal: Journal,
-    scribe: Scribe,
+    log: TransitionLog,
+    sync: StateSync,
     is_closed: bool,
 }
 
 impl State {
-    fn new(key: &BudgetKey, limits: Limits, outside: &Outside, now: Seconds) -> Self {
-        let seat = outside.fleet.as_ref().map(|fleet| Box::new(Seat::new(fleet.division(key.as_str()))));
-        let gate = if seat.is_some() { Gate::new(limits, now).in_a_fleet() } else { Gate::new(limits, now) };
-        let (journal, scribe) = (Journal::default(), Scribe::default());
-        Self { gate, seat, wake_at: None, has_timer: false, journal, scribe, is_closed: false }
+    fn new(key: &BudgetKey, limits: Limits, sinks: &StateSinks, now: Seconds) -> Self {
+        let election = sinks.fleet.as_ref().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
+        let limiter =
+            if election.is_some() { Limiter::new(limits, now).in_a_fleet() } else { Limiter::new(limits, now) };
+        let (log, sync) = (TransitionLog::default(), StateSync::default());
+        Self { limiter, election, wake_at: None, has_timer: false, log, sync, is_closed: false }
     }
 }
 
 pub struct Waiter {
-    grant: oneshot::Sender<Result<Ticket, Failure>>,
+    grant: oneshot::Sender<Result<PermitState, Failure>>,
     /// With `fail_fast`, the moment after which the request would rather be refused now.
     gives_up_at: Seconds,
 }
 
 /// A budget as it stands.
-pub struct Status {
+pub struct BudgetStatus {
     pub rate: f64,
     pub window: u32,
     pub in_flight: u32,
@@ -84,10 +87,10 @@ pub struct Status {
     pub constraint: Constraint,
     pub last_constraint: Constraint,
     pub limits: Limits,
-    pub lesson: Lesson,
+    pub learned: LearnedLimits,
 }
 
-impl Status {
+impl BudgetStatus {
     /// What is left of a pause, or of a block's cool-down.
     pub fn stopped_for(&self) -> Seconds {
         self.pause.map_or(0.0, |(_, seconds)| seconds).max(self.blocked.unwrap_or(0.0))
@@ -95,82 +98,82 @@ impl Status {
 }
 
 impl Budget {
-    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, outside: Arc<Outside>) -> Self {
-        let slot = Mutex::new(Slot::Awake(Box::new(State::new(&key, limits, &outside, clock.now()))));
-        let budget = Self { key, clock, outside, slot, wake_sooner: Notify::new() };
+    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, sinks: Arc<StateSinks>) -> Self {
+        let slot = Mutex::new(BudgetSlot::Awake(Box::new(State::new(&key, limits, &sinks, clock.now()))));
+        let budget = Self { key, clock, sinks, slot, wake_sooner: Notify::new() };
         budget.restore(budget.key.as_str());
         budget
     }
 
     /// Takes up what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
     pub(super) fn restore(&self, name: &str) {
-        if let Some(record) = self.outside.store.get(name) {
-            let State { gate, scribe, .. } = &mut *self.lock();
-            scribe.restore(gate, record, self.clock.now());
+        if let Some(record) = self.sinks.store.get(name) {
+            let State { limiter, sync, .. } = &mut *self.lock();
+            sync.restore(limiter, record, self.clock.now());
         }
     }
 
     /// An operator's pause, which replaces any earlier one.
     pub fn pause(self: &Arc<Self>, span: Duration) {
         let (at, seconds) = (unix_now(), span.as_secs_f64());
-        self.outside.note(
+        self.sinks.note(
             self.key.as_str(),
-            Record { brake: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
+            Record { operator_pause: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
         );
-        self.update(|gate, now| gate.brake(now + seconds));
-        self.turn_away_outlasted(&mut self.lock().gate, self.clock.now());
+        self.update(|limiter, now| limiter.operator_pause(now + seconds));
+        self.turn_away_outlasted(&mut self.lock().limiter, self.clock.now());
     }
 
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
     pub fn resume(self: &Arc<Self>, host: &str) {
         let lifted = Some(Stop { at: unix_now(), until: unix_now(), trips: 0 });
-        [self.key.as_str(), host]
-            .into_iter()
-            .for_each(|name| self.outside.note(name, Record { brake: lifted, block: lifted, ..Record::default() }));
+        [self.key.as_str(), host].into_iter().for_each(|name| {
+            self.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() })
+        });
         self.disarm(&mut self.lock());
-        self.update(|gate, now| {
-            gate.brake(f64::NEG_INFINITY);
-            gate.breaker.set(None, now);
+        self.update(|limiter, now| {
+            limiter.operator_pause(f64::NEG_INFINITY);
+            limiter.breaker.set(None, now);
         });
     }
 
     /// A page from the cache is a good one too, so the forbidden ones around it make no run.
     pub fn note_cached_page(&self) {
-        self.lock().gate.breaker.end_run();
+        self.lock().limiter.breaker.end_run();
     }
 
     /// When a block last began or ended.
     pub fn breaker_changed_at(&self) -> Instant {
-        self.clock.instant_of(self.read(|gate, _| gate.breaker.changed_at))
+        self.clock.instant_of(self.read(|limiter, _| limiter.breaker.changed_at))
     }
 
-    /// Why a request at `place` would get no turn now.
-    pub fn refusal(&self, place: Place) -> Failure {
-        self.read(|gate, now| refusals::come_back_later(self.key.as_str(), gate, place, now))
+    /// Why a request at `position` would get no turn now.
+    pub fn refusal(&self, position: QueuePosition) -> Failure {
+        self.read(|limiter, now| refusals::come_back_later(self.key.as_str(), limiter, position, now))
     }
 
     /// A permit for a request that has nothing to wait for.
     pub fn acquire_at_once(self: &Arc<Self>, limits: Limits) -> Option<Permit> {
         let state = &mut *self.lock();
-        let ticket =
-            (!state.is_closed).then(|| state.gate.admit_at_once(limits, self.clock.now(), &mut rand::rng()))??;
-        Some(Permit::new(self.clone(), ticket))
+        let permit =
+            (!state.is_closed).then(|| state.limiter.admit_at_once(limits, self.clock.now(), &mut rand::rng()))??;
+        Some(Permit::new(self.clone(), permit))
     }
 
     /// A write lets no other request go, so only a fleet need hear of it at once.
-    pub(super) fn clear(self: &Arc<Self>, ticket: &mut Ticket) -> Clearance {
-        match self.outside.fleet {
-            Some(_) => self.update(|gate, now| gate.clear(ticket, now)),
-            None => self.lock().gate.clear(ticket, self.clock.now()),
+    pub(super) fn clear(self: &Arc<Self>, permit: &mut PermitState) -> Clearance {
+        match self.sinks.fleet {
+            Some(_) => self.update(|limiter, now| limiter.clear(permit, now)),
+            None => self.lock().limiter.clear(permit, self.clock.now()),
         }
     }
 
     /// Waits for a permit. Dropping the future leaves the queue.
-    pub async fn acquire(self: &Arc<Self>, terms: &Terms) -> Result<Permit, Failure> {
-        let mut waiting = self.join(terms)?;
+    pub async fn acquire(self: &Arc<Self>, options: &AcquireOptions) -> Result<Permit, Failure> {
+        let mut waiting = self.join(options)?;
         let outcome = match waiting.grant.try_recv() {
             Ok(outcome) => Some(outcome),
-            Err(_) => match self.deadline(terms) {
+            Err(_) => match self.deadline(options) {
                 deadline if deadline <= Instant::now() => None,
                 deadline => timeout_at(deadline, &mut waiting.grant).await.ok().and_then(Result::ok),
             },
@@ -179,91 +182,94 @@ impl Budget {
         drop(waiting);
         match outcome {
             Some(granted) => Ok(Permit::new(self.clone(), granted?)),
-            None => Err(self.refusal(terms.place)),
+            None => Err(self.refusal(options.position)),
         }
     }
 
-    fn deadline(&self, terms: &Terms) -> Instant {
-        let must_ask = self.outside.fleet.is_some() && self.wait_for_a_turn().is_zero();
-        if must_ask { terms.deadline.max(Instant::now() + ASKING_TIME) } else { terms.deadline }
+    fn deadline(&self, options: &AcquireOptions) -> Instant {
+        let must_ask = self.sinks.fleet.is_some() && self.wait_for_a_turn().is_zero();
+        if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
     }
 
-    fn join(self: &Arc<Self>, terms: &Terms) -> Result<Waiting<'_>, Failure> {
+    fn join(self: &Arc<Self>, options: &AcquireOptions) -> Result<Waiting<'_>, Failure> {
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        let gate = &mut state.gate;
+        let limiter = &mut state.limiter;
         if state.is_closed {
             return Err(Failure::shutting_down());
         }
-        if gate.queue.len() >= terms.max_queue as usize {
-            return Err(refusals::queue_full(self.key.as_str(), gate, now));
+        if limiter.queue.len() >= options.max_queue as usize {
+            return Err(refusals::queue_full(self.key.as_str(), limiter, now));
         }
         if let Some(failure) =
-            refusals::blocked(self.key.as_str(), gate, now).filter(|_| terms.limits.cooldown.is_some())
+            refusals::blocked(self.key.as_str(), limiter, now).filter(|_| options.limits.cooldown.is_some())
         {
             return Err(failure);
         }
-        let gives_up_at = if terms.fail_fast { self.clock.reading_at(terms.deadline).max(now) } else { f64::INFINITY };
-        if terms.fail_fast && now + gate.expected_wait(gate.queue.ahead_of(terms.place), now) > gives_up_at {
-            return Err(refusals::come_back_later(self.key.as_str(), gate, terms.place, now));
+        let gives_up_at =
+            if options.fail_fast { self.clock.reading_at(options.deadline).max(now) } else { f64::INFINITY };
+        if options.fail_fast && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > gives_up_at
+        {
+            return Err(refusals::come_back_later(self.key.as_str(), limiter, options.position, now));
         }
         let (sender, grant) = oneshot::channel();
-        gate.enqueue(terms.place, Waiter { grant: sender, gives_up_at }, terms.limits, now);
+        limiter.enqueue(options.position, Waiter { grant: sender, gives_up_at }, options.limits, now);
         self.dispatch(state, now);
-        Ok(Waiting { budget: self, place: terms.place, grant, is_settled: false })
+        Ok(Waiting { budget: self, position: options.position, grant, is_settled: false })
     }
 
-    /// Changes the gate, then does whatever has become due.
-    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Gate<Waiter>, Seconds) -> T) -> T {
+    /// Changes the limiter, then does whatever has become due.
+    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Limiter<Waiter>, Seconds) -> T) -> T {
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        let result = change(&mut state.gate, now);
+        let result = change(&mut state.limiter, now);
         self.dispatch(state, now);
         result
     }
 
-    pub(super) fn read<T>(&self, look: impl FnOnce(&Gate<Waiter>, Seconds) -> T) -> T {
+    pub(super) fn read<T>(&self, look: impl FnOnce(&Limiter<Waiter>, Seconds) -> T) -> T {
         match &*self.slot.lock() {
-            Slot::Awake(state) => look(&state.gate, self.clock.now()),
-            Slot::Dormant(limits) => look(&Gate::new(**limits, self.clock.now()), self.clock.now()),
+            BudgetSlot::Awake(state) => look(&state.limiter, self.clock.now()),
+            BudgetSlot::Dormant(limits) => look(&Limiter::new(**limits, self.clock.now()), self.clock.now()),
         }
     }
 
     pub fn spend_retry(self: &Arc<Self>) -> bool {
-        self.update(|gate, now| gate.spend_retry(now))
+        self.update(|limiter, now| limiter.spend_retry(now))
     }
 
-    pub fn status(&self) -> Status {
-        self.read(|gate, now| Status {
-            rate: gate.allowed().0,
-            window: gate.allowed().1,
-            in_flight: gate.in_flight(),
-            queued: gate.queue.len(),
-            pause: gate.pause(now),
-            blocked: gate.block().map(|block| (block.until - now).max(0.0)),
-            constraint: gate.constraint(now),
-            last_constraint: gate.last_constraint(),
-            limits: gate.limits(),
-            lesson: gate.lesson().unwrap_or_default(),
+    pub fn status(&self) -> BudgetStatus {
+        self.read(|limiter, now| BudgetStatus {
+            rate: limiter.allowed().0,
+            window: limiter.allowed().1,
+            in_flight: limiter.in_flight(),
+            queued: limiter.queue.len(),
+            pause: limiter.pause(now),
+            blocked: limiter.block().map(|block| (block.until - now).max(0.0)),
+            constraint: limiter.constraint(now),
+            last_constraint: limiter.last_constraint(),
+            limits: limiter.limits(),
+            learned: limiter.learned().unwrap_or_default(),
         })
     }
 
     /// How long a request that came now would wait, if nothing were queued.
     pub fn wait_for_a_turn(&self) -> Duration {
-        duration(self.read(|gate, now| gate.expected_wait(0, now)))
+        duration(self.read(|limiter, now| limiter.expected_wait(0, now)))
     }
 
     /// Whether forgetting this budget would let a request go too soon.
     pub(super) fn owes_a_wait(&self) -> bool {
         !self.wait_for_a_turn().is_zero()
-            || self.is_steward()
-            || self.read(|gate, now| gate.in_flight() > 0 || gate.block().is_some_and(|block| now < block.until))
+            || self.is_leader()
+            || self
+                .read(|limiter, now| limiter.in_flight() > 0 || limiter.block().is_some_and(|block| now < block.until))
     }
 
     /// Refuses everything that waits, now and from now on.
     pub(super) fn close(&self) {
         // Nobody holds a dormant budget, and nobody can get one any more.
-        let Slot::Awake(state) = &mut *self.slot.lock() else { return };
+        let BudgetSlot::Awake(state) = &mut *self.slot.lock() else { return };
         state.is_closed = true;
-        while let Some(waiter) = state.gate.queue.pop() {
+        while let Some(waiter) = state.limiter.queue.pop() {
             _ = waiter.grant.send(Err(Failure::shutting_down()));
         }
     }
@@ -272,8 +278,8 @@ impl Budget {
 /// A place in the queue, given up on drop.
 struct Waiting<'a> {
     budget: &'a Arc<Budget>,
-    place: Place,
-    grant: oneshot::Receiver<Result<Ticket, Failure>>,
+    position: QueuePosition,
+    grant: oneshot::Receiver<Result<PermitState, Failure>>,
     is_settled: bool,
 }
 
@@ -282,12 +288,12 @@ impl Drop for Waiting<'_> {
         if self.is_settled {
             return;
         }
-        // Tickets are sent under the lock, so the request is either still queued or holds its ticket.
-        self.budget.update(|gate, _| {
-            if gate.queue.remove(self.place).is_none()
-                && let Ok(Ok(ticket)) = self.grant.try_recv()
+        // Permits are sent under the lock, so the request is either still queued or holds its permit.
+        self.budget.update(|limiter, _| {
+            if limiter.queue.remove(self.position).is_none()
+                && let Ok(Ok(permit)) = self.grant.try_recv()
             {
-                gate.release(ticket);
+                limiter.release(permit);
             }
         });
     }

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use super::Budget;
-use crate::politeness::{Clearance, Sighting, Ticket};
+use crate::politeness::{BlockSignal, Clearance, PermitState};
 use crate::signal::Signal;
 
 /// Holds a place in the host's window until it is dropped. The default one, for a host that is not paced, holds nothing.
 #[derive(Default)]
-pub struct Permit(Option<(Arc<Budget>, Ticket)>);
+pub struct Permit(Option<(Arc<Budget>, PermitState)>);
 
 impl Permit {
-    pub(super) fn new(budget: Arc<Budget>, ticket: Ticket) -> Self {
-        Self(Some((budget, ticket)))
+    pub(super) fn new(budget: Arc<Budget>, permit: PermitState) -> Self {
+        Self(Some((budget, permit)))
     }
 
     /// The last look before writing.
     pub fn clear(&mut self) -> Clearance {
-        self.0.as_mut().map_or(Clearance::Go, |(budget, ticket)| budget.clear(ticket))
+        self.0.as_mut().map_or(Clearance::Go, |(budget, permit)| budget.clear(permit))
     }
 
     /// Waits until the request may be written. False if the host was paused meanwhile, and it must queue again.
@@ -32,42 +32,42 @@ impl Permit {
         }
     }
 
-    pub fn report(&self, signal: &Signal, sighting: Option<Sighting>) {
-        if let Some((budget, ticket)) = &self.0 {
-            budget.update(|gate, now| {
-                gate.report(ticket, signal, now, &mut rand::rng());
-                sighting.into_iter().for_each(|sighting| gate.watch(ticket, sighting, now));
+    pub fn report(&self, signal: &Signal, block_signal: Option<BlockSignal>) {
+        if let Some((budget, permit)) = &self.0 {
+            budget.update(|limiter, now| {
+                limiter.report(permit, signal, now, &mut rand::rng());
+                block_signal.into_iter().for_each(|block_signal| limiter.watch(permit, block_signal, now));
             });
         }
     }
 
-    pub fn watch(&self, sighting: Sighting) {
-        if let Some((budget, ticket)) = &self.0 {
-            budget.update(|gate, now| gate.watch(ticket, sighting, now));
+    pub fn watch(&self, block_signal: BlockSignal) {
+        if let Some((budget, permit)) = &self.0 {
+            budget.update(|limiter, now| limiter.watch(permit, block_signal, now));
         }
     }
 
     pub fn report_tunnel(&self) {
-        if let Some((budget, ticket)) = &self.0 {
-            budget.update(|gate, now| {
-                gate.report_tunnel(ticket, now);
-                gate.watch(ticket, Sighting::Served, now);
+        if let Some((budget, permit)) = &self.0 {
+            budget.update(|limiter, now| {
+                limiter.report_tunnel(permit, now);
+                limiter.watch(permit, BlockSignal::Served, now);
             });
         }
     }
 
     /// For an attempt that never touched the network: the next request need not wait out its gap.
     pub fn refund(mut self) {
-        if let Some((budget, ticket)) = self.0.take() {
-            budget.update(|gate, _| gate.refund(ticket));
+        if let Some((budget, permit)) = self.0.take() {
+            budget.update(|limiter, _| limiter.refund(permit));
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some((budget, ticket)) = self.0.take() {
-            budget.update(|gate, _| gate.release(ticket));
+        if let Some((budget, permit)) = self.0.take() {
+            budget.update(|limiter, _| limiter.release(permit));
         }
     }
 }

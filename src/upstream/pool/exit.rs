@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::Lease;
+use super::ExitSlot;
 use crate::settings::ExitAddress;
 
 const PLACEHOLDER: &str = "{session}";
@@ -55,7 +55,7 @@ pub struct Metered {
     pub stream: TcpStream,
     pub exit: Arc<Exit>,
     /// A tunnel or a WebSocket takes up its exit for as long as it is open.
-    pub _lease: Option<Lease>,
+    pub _exit_slot: Option<ExitSlot>,
 }
 
 impl AsyncRead for Metered {

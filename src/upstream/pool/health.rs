@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::error::ExitFault;
 
 /// Failures in a row that eject an exit.
-pub const STRIKES: u32 = 3;
+pub const FAILURES_TO_EJECT: u32 = 3;
 /// The wait before a trial, or after a 429 with no hint. It doubles each time, up to its own bound.
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_EJECTION: Duration = Duration::from_secs(300);
@@ -17,13 +17,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const LAST_RESORT_TRIAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ExitState {
     Up,
     Paused,
     Ejected,
 }
 
-impl Standing {
+impl ExitState {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Up => "up",
@@ -35,7 +35,7 @@ impl Standing {
 
 #[derive(Default)]
 pub struct Health {
-    strikes: u32,
+    failures: u32,
     /// Ejections and pauses since it last worked.
     rests: u32,
     paused_until: Option<Instant>,
@@ -45,11 +45,11 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn standing(&self, now: Instant) -> Standing {
+    pub fn state(&self, now: Instant) -> ExitState {
         match self.ejected {
-            Some(_) => Standing::Ejected,
-            None if self.paused_until.is_some_and(|until| now < until) => Standing::Paused,
-            None => Standing::Up,
+            Some(_) => ExitState::Ejected,
+            None if self.paused_until.is_some_and(|until| now < until) => ExitState::Paused,
+            None => ExitState::Up,
         }
     }
 
@@ -66,14 +66,15 @@ impl Health {
     /// Requests that were in flight together fail together, so only a trial lengthens an ejection.
     pub fn failed(&mut self, fault: ExitFault, is_trial: bool, now: Instant) {
         if let ExitFault::Busy(hint) = fault {
-            let is_news = self.standing(now) != Standing::Paused;
+            let is_news = self.state(now) != ExitState::Paused;
             let rest = hint.or_else(|| is_news.then(|| self.next_rest(LONGEST_UNHINTED_PAUSE)));
             self.paused_until = self.paused_until.max(rest.map(|rest| now + rest.min(LONGEST_PAUSE)));
             self.ejected = None;
             return;
         }
-        self.strikes = self.strikes.saturating_add(if fault == ExitFault::Unauthorized { STRIKES } else { 1 });
-        if self.strikes >= STRIKES && (is_trial || self.ejected.is_none()) {
+        self.failures =
+            self.failures.saturating_add(if fault == ExitFault::Unauthorized { FAILURES_TO_EJECT } else { 1 });
+        if self.failures >= FAILURES_TO_EJECT && (is_trial || self.ejected.is_none()) {
             self.ejected = Some((now, self.next_rest(LONGEST_EJECTION)));
         }
     }
@@ -94,7 +95,7 @@ mod tests {
         (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
         health.worked(now);
         (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
-        assert_eq!(health.standing(now), Standing::Up);
+        assert_eq!(health.state(now), ExitState::Up);
         (0..9).for_each(|_| health.failed(ExitFault::Dead, false, now));
         let rests = (0..11).map(|_| {
             let rest = (health.usable_at(false).unwrap() - now).as_secs();
@@ -111,7 +112,7 @@ mod tests {
         health.failed(ExitFault::Busy(Some(Duration::from_secs(20))), false, now);
         health.worked(now);
         health.failed(ExitFault::Busy(Some(Duration::from_secs(1))), false, now);
-        let standing = |seconds| health.standing(now + Duration::from_secs(seconds));
-        assert_eq!((standing(19), standing(20)), (Standing::Paused, Standing::Up));
+        let state = |seconds| health.state(now + Duration::from_secs(seconds));
+        assert_eq!((state(19), state(20)), (ExitState::Paused, ExitState::Up));
     }
 }

@@ -14,9 +14,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use exit::{Exit, Metered, Traffic};
-pub use health::{STRIKES, Standing};
-pub use load_balancer::Wish;
-use load_balancer::{Choice, Roster};
+pub use health::{ExitState, FAILURES_TO_EJECT};
+pub use load_balancer::ExitPreference;
+use load_balancer::{Choice, LoadBalancer};
 
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
@@ -34,8 +34,8 @@ pub struct Pool {
 }
 
 struct State {
-    terms: Arc<Terms>,
-    roster: Roster,
+    pool_config: Arc<PoolConfig>,
+    balancer: LoadBalancer,
     left_suspects: LruCache<Host, Vec<Suspect>>,
 }
 
@@ -49,7 +49,7 @@ pub struct Suspect {
 }
 
 /// A pool's settings, made ready for use.
-pub struct Terms {
+pub struct PoolConfig {
     pub settings: PoolSettings,
     pub tls: Arc<ClientConfig>,
     places: Option<Arc<Semaphore>>,
@@ -57,12 +57,12 @@ pub struct Terms {
 
 /// A place at an exit, given back when the last clone is dropped.
 #[derive(Clone)]
-pub struct Lease(Arc<Held>);
+pub struct ExitSlot(Arc<HeldSlot>);
 
-pub struct Held {
+pub struct HeldSlot {
     pool: Arc<Pool>,
     pub exit: Arc<Exit>,
-    pub terms: Arc<Terms>,
+    pub pool_config: Arc<PoolConfig>,
     pub is_trial: bool,
     _place: Option<OwnedSemaphorePermit>,
 }
@@ -70,7 +70,7 @@ pub struct Held {
 /// An exit as it stands.
 pub struct ExitStatus {
     pub exit: Arc<Exit>,
-    pub standing: Standing,
+    pub state: ExitState,
     pub usable_at: Option<Instant>,
     pub weight: u32,
     pub in_flight: u32,
@@ -79,38 +79,43 @@ pub struct ExitStatus {
 
 impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<ClientConfig>) -> Self {
-        let (traffic, mut roster) = (Arc::default(), Roster::new());
-        roster.replace(settings.exits(), &traffic);
+        let (traffic, mut balancer) = (Arc::default(), LoadBalancer::new());
+        balancer.replace(settings.exits(), &traffic);
         let (name, places) = (settings.name.clone(), places(&settings));
         let state = State {
-            terms: Arc::new(Terms { settings, tls, places }),
-            roster,
+            pool_config: Arc::new(PoolConfig { settings, tls, places }),
+            balancer,
             left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS),
         };
         Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// With `based_on`, nothing changes unless those are still the pool's terms.
-    pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<ClientConfig>, based_on: Option<&Arc<Terms>>) -> bool {
+    pub fn reconfigure(
+        &self,
+        settings: PoolSettings,
+        tls: Arc<ClientConfig>,
+        based_on: Option<&Arc<PoolConfig>>,
+    ) -> bool {
         let (exits, state) = (settings.exits(), &mut *self.state.lock());
-        if based_on.is_some_and(|terms| !Arc::ptr_eq(terms, &state.terms)) {
+        if based_on.is_some_and(|pool_config| !Arc::ptr_eq(pool_config, &state.pool_config)) {
             return false;
         }
-        let is_same_cap = settings.max_concurrency == state.terms.settings.max_concurrency;
-        let places = if is_same_cap { state.terms.places.clone() } else { places(&settings) };
-        state.terms = Arc::new(Terms { settings, tls, places });
-        state.roster.replace(exits, &self.traffic);
+        let is_same_cap = settings.max_concurrency == state.pool_config.settings.max_concurrency;
+        let places = if is_same_cap { state.pool_config.places.clone() } else { places(&settings) };
+        state.pool_config = Arc::new(PoolConfig { settings, tls, places });
+        state.balancer.replace(exits, &self.traffic);
         self.changed.notify_waiters();
         true
     }
 
-    pub fn terms(&self) -> Arc<Terms> {
-        self.state.lock().terms.clone()
+    pub fn pool_config(&self) -> Arc<PoolConfig> {
+        self.state.lock().pool_config.clone()
     }
 
     /// The session of a request that names none. It is a hash, since a provider may be sent it.
     pub fn sticky_session(&self, client: u64, host: &Host) -> Option<Arc<str>> {
-        let made_up = match self.terms().settings.sticky {
+        let made_up = match self.pool_config().settings.sticky {
             Sticky::Session => return None,
             Sticky::User => client,
             Sticky::Host => hash(host),
@@ -119,26 +124,42 @@ impl Pool {
     }
 
     /// Waits for a place, and for the end of a provider's pause, but not for a pool that is down.
-    pub async fn lease(self: &Arc<Self>, wish: &Wish, deadline: Instant, fail_fast: bool) -> Result<Lease, Failure> {
+    pub async fn exit_slot(
+        self: &Arc<Self>,
+        preference: &ExitPreference,
+        deadline: Instant,
+        fail_fast: bool,
+    ) -> Result<ExitSlot, Failure> {
         loop {
-            let terms = self.terms();
-            let place = match terms.places.clone() {
+            let pool_config = self.pool_config();
+            let place = match pool_config.places.clone() {
                 Some(places) => timeout_at(deadline, places.acquire_owned()).await.map_err(|_| self.crowded())?.ok(),
                 None => None,
             };
             let (changed, now) = (self.changed.notified(), Instant::now());
             let until = {
-                let (roster, settings) = (&mut self.state.lock().roster, &terms.settings);
-                match roster.choose(wish, settings.selection, settings.exit_concurrency.unwrap_or(u32::MAX), now) {
+                let (balancer, settings) = (&mut self.state.lock().balancer, &pool_config.settings);
+                match balancer.choose(
+                    preference,
+                    settings.selection,
+                    settings.exit_concurrency.unwrap_or(u32::MAX),
+                    now,
+                ) {
                     Choice::Take(position) => {
-                        let slot = roster.take(position);
-                        let (exit, is_trial) = (slot.exit.clone(), slot.health.standing(now) == Standing::Ejected);
+                        let backend = balancer.take(position);
+                        let (exit, is_trial) = (backend.exit.clone(), backend.health.state(now) == ExitState::Ejected);
                         exit.count(|traffic| &traffic.requests, 1);
-                        return Ok(Lease(Arc::new(Held { pool: self.clone(), exit, terms, is_trial, _place: place })));
+                        return Ok(ExitSlot(Arc::new(HeldSlot {
+                            pool: self.clone(),
+                            exit,
+                            pool_config,
+                            is_trial,
+                            _place: place,
+                        })));
                     }
-                    Choice::Down(trial) => return Err(self.down(roster).retry_after(trial - now)),
+                    Choice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
                     Choice::Wait(until) => {
-                        let is_paused = roster.slots.iter().all(|slot| slot.in_flight == 0);
+                        let is_paused = balancer.backends.iter().all(|backend| backend.in_flight == 0);
                         match until.filter(|_| is_paused) {
                             Some(end) if now >= deadline || fail_fast && end > deadline => {
                                 let message =
@@ -160,13 +181,13 @@ impl Pool {
     }
 
     pub fn worked(&self, exit: &Exit) {
-        let (roster, now) = (&mut self.state.lock().roster, Instant::now());
-        let Some(slot) = roster.slot(exit.id) else { return };
-        if slot.health.standing(now) == Standing::Ejected {
+        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let Some(backend) = balancer.backend(exit.id) else { return };
+        if backend.health.state(now) == ExitState::Ejected {
             tracing::info!(pool = self.name, exit = exit.label, "exit is back");
             self.changed.notify_waiters();
         }
-        slot.health.worked(now);
+        backend.health.worked(now);
     }
 
     /// `exit` has reached `host`, so those that just failed to were at fault.
@@ -190,58 +211,63 @@ impl Pool {
     }
 
     pub fn has_worked(&self, exit: &Exit) -> bool {
-        self.state.lock().roster.slot(exit.id).is_some_and(|slot| slot.health.last_worked.is_some())
+        self.state.lock().balancer.backend(exit.id).is_some_and(|backend| backend.health.last_worked.is_some())
     }
 
-    pub fn own_exit_paused_until(&self, wish: &Wish) -> Option<Instant> {
-        let (roster, now) = (&mut self.state.lock().roster, Instant::now());
-        let position = roster.own_exit(wish, now)?;
-        roster.slots[position].health.usable_at(false).filter(|&at| at > now)
+    pub fn session_exit_paused_until(&self, preference: &ExitPreference) -> Option<Instant> {
+        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let position = balancer.own_exit(preference, now)?;
+        balancer.backends[position].health.usable_at(false).filter(|&at| at > now)
     }
 
     /// Shows an error without holding it against the exit.
     pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
-        self.state.lock().roster.slot(exit.id).into_iter().for_each(|slot| slot.last_error = Some(cause.clone()));
+        self.state
+            .lock()
+            .balancer
+            .backend(exit.id)
+            .into_iter()
+            .for_each(|backend| backend.last_error = Some(cause.clone()));
     }
 
     pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
         self.note_error(suspect);
-        let (roster, now) = (&mut self.state.lock().roster, Instant::now());
-        let Some(slot) = roster.slot(exit.id) else { return };
-        let before = slot.health.standing(now);
-        slot.health.failed(*fault, *is_trial, now);
-        match slot.health.standing(now) {
+        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let Some(backend) = balancer.backend(exit.id) else { return };
+        let before = backend.health.state(now);
+        backend.health.failed(*fault, *is_trial, now);
+        match backend.health.state(now) {
             same if same == before => return,
-            Standing::Ejected => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),
+            ExitState::Ejected => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),
             _ => tracing::info!(pool = self.name, exit = exit.label, cause, "exit paused"),
         }
         self.changed.notify_waiters();
     }
 
     pub fn move_session(&self, session: Arc<str>, to: &Exit) {
-        self.state.lock().roster.move_session(session, to.id);
+        self.state.lock().balancer.move_session(session, to.id);
     }
 
     pub fn len(&self) -> usize {
-        self.state.lock().roster.slots.len()
+        self.state.lock().balancer.backends.len()
     }
 
     pub fn exits(&self) -> Vec<ExitStatus> {
         let now = Instant::now();
-        let status = |slot: &load_balancer::Slot| ExitStatus {
-            exit: slot.exit.clone(),
-            standing: slot.health.standing(now),
-            usable_at: slot.health.usable_at(false),
-            weight: slot.weight,
-            in_flight: slot.in_flight,
-            last_error: slot.last_error.clone(),
+        let status = |backend: &load_balancer::Backend| ExitStatus {
+            exit: backend.exit.clone(),
+            state: backend.health.state(now),
+            usable_at: backend.health.usable_at(false),
+            weight: backend.weight,
+            in_flight: backend.in_flight,
+            last_error: backend.last_error.clone(),
         };
-        self.state.lock().roster.slots.iter().map(status).collect()
+        self.state.lock().balancer.backends.iter().map(status).collect()
     }
 
-    fn down(&self, roster: &Roster) -> Failure {
-        let cause = roster.slots.iter().find_map(|slot| slot.last_error.as_deref()).unwrap_or_default();
+    fn down(&self, balancer: &LoadBalancer) -> Failure {
+        let cause = balancer.backends.iter().find_map(|backend| backend.last_error.as_deref()).unwrap_or_default();
         Failure::new(
             Reason::PoolDown,
             format!("Every exit of pool {:?} is down, and nothing goes direct: {cause}", self.name),
@@ -261,20 +287,25 @@ fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
     settings.max_concurrency.map(|count| Arc::new(Semaphore::new(count as usize)))
 }
 
-impl std::ops::Deref for Lease {
-    type Target = Held;
+impl std::ops::Deref for ExitSlot {
+    type Target = HeldSlot;
 
-    fn deref(&self) -> &Held {
+    fn deref(&self) -> &HeldSlot {
         &self.0
     }
 }
 
-impl Drop for Held {
+impl Drop for HeldSlot {
     fn drop(&mut self) {
-        if let Some(slot) =
-            self.pool.state.lock().roster.slot(self.exit.id).filter(|slot| Arc::ptr_eq(&slot.exit, &self.exit))
+        if let Some(backend) = self
+            .pool
+            .state
+            .lock()
+            .balancer
+            .backend(self.exit.id)
+            .filter(|backend| Arc::ptr_eq(&backend.exit, &self.exit))
         {
-            slot.in_flight -= 1;
+            backend.in_flight -= 1;
         }
         self.pool.changed.notify_waiters();
     }

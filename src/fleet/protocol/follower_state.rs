@@ -1,27 +1,27 @@
-//! What a steward knows of one instance.
+//! What a leader knows of one instance.
 
 use std::collections::HashMap;
 
 use rand::Rng;
 
-use super::Id;
+use super::InstanceId;
 use super::message::Report;
-use crate::politeness::remote::{Event, Grant, Lease};
-use crate::politeness::{Gate, Limits, Seconds, Ticket};
+use crate::politeness::remote::{Grant, Lease, PermitEvent};
+use crate::politeness::{Limiter, Limits, PermitState, Seconds};
 
 /// Orders that have not been read after this long were lost.
-const ORDERS_LOST_AFTER: Seconds = 2.0;
+const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
 /// An instance counts as busy for this long after a report. It gives up its lease sooner.
 const BUSY_FOR: Seconds = 0.75;
 /// Use is averaged over these spans: briefly for leases, and longer for the division.
 const JUST_NOW: Seconds = 0.25;
 const LATELY: Seconds = 3.0;
 
-pub struct Member {
+pub struct FollowerState {
     pub limits: Limits,
     pub wants: usize,
     /// Whether requests waited at both of its last two reports.
-    pub is_hungry: bool,
+    pub has_backlog: bool,
     pub heard_at: Seconds,
     pub lease: Option<Lease>,
     /// The most that it may have in flight: it keeps to its old lease until it has read the new one.
@@ -29,78 +29,91 @@ pub struct Member {
     pub grants: Vec<Grant>,
     pub has_news: bool,
     /// The serial number of its latest orders, and when they went.
-    pub ordered: (u64, Seconds),
+    pub assigned: (u64, Seconds),
     /// Each with the serial number of the orders that granted it, or zero.
-    pub tickets: HashMap<u64, (Ticket, u64)>,
+    pub permits: HashMap<u64, (PermitState, u64)>,
     /// Requests sent, fading over `JUST_NOW` and `LATELY`, as of `heard_at`.
     sent: [f64; 2],
 }
 
-impl Member {
+impl FollowerState {
     pub fn new(limits: Limits, now: Seconds) -> Self {
         Self {
             limits,
             wants: 0,
-            is_hungry: false,
+            has_backlog: false,
             heard_at: now,
             lease: None,
             reported_window: 0,
             grants: Vec::new(),
             has_news: false,
-            ordered: (0, now),
-            tickets: HashMap::new(),
+            assigned: (0, now),
+            permits: HashMap::new(),
             sent: [0.0; 2],
         }
     }
 
-    pub fn hear(&mut self, report: Report, gate: &mut Gate<Id>, now: Seconds, random: &mut impl Rng) {
+    pub fn receive_report(
+        &mut self,
+        report: Report,
+        limiter: &mut Limiter<InstanceId>,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
         self.sent = self.sent_as_of(now);
         (self.limits, self.heard_at) = (report.limits, now);
         for (id, event, microseconds) in report.events {
-            self.replay(id, event, gate, (now - f64::from(microseconds) / 1e6, now), random);
+            self.replay(id, event, limiter, (now - f64::from(microseconds) / 1e6, now), random);
         }
-        let seen = if now - self.ordered.1 > ORDERS_LOST_AFTER { u64::MAX } else { report.seen };
+        let seen = if now - self.assigned.1 > ASSIGNMENT_LOST_AFTER { u64::MAX } else { report.seen };
         if let Some(holding) = report.holding {
-            self.keep_only(holding, seen, gate, now);
+            self.keep_only(holding, seen, limiter, now);
         }
-        if seen >= self.ordered.0 {
+        if seen >= self.assigned.0 {
             self.lease = report.lease;
         }
         self.reported_window = report.lease.map_or(0, |lease| lease.window);
-        self.is_hungry = report.wants > 0 && (self.wants > 0 || report.lease.is_none());
-        let is_behind = seen < self.ordered.0;
+        self.has_backlog = report.wants > 0 && (self.wants > 0 || report.lease.is_none());
+        let is_behind = seen < self.assigned.0;
         let on_their_way =
-            if is_behind { self.tickets.values().filter(|(_, serial)| *serial > seen).count() } else { 0 };
+            if is_behind { self.permits.values().filter(|(_, serial)| *serial > seen).count() } else { 0 };
         self.wants = report.wants.saturating_sub(on_their_way);
     }
 
-    fn replay(&mut self, id: u64, event: Event, gate: &mut Gate<Id>, times: (Seconds, Seconds), random: &mut impl Rng) {
-        let (mut ticket, serial) = match self.tickets.remove(&id) {
+    fn replay(
+        &mut self,
+        id: u64,
+        event: PermitEvent,
+        limiter: &mut Limiter<InstanceId>,
+        times: (Seconds, Seconds),
+        random: &mut impl Rng,
+    ) {
+        let (mut permit, serial) = match self.permits.remove(&id) {
             Some(known) => known,
-            None if matches!(event, Event::Released | Event::Refunded) => return,
-            None => (gate.adopt(&self.limits, times.0), 0),
+            None if matches!(event, PermitEvent::Released | PermitEvent::Refunded) => return,
+            None => (limiter.adopt(&self.limits, times.0), 0),
         };
-        if let Event::Sent { waited, filled } = event {
+        if let PermitEvent::Sent { waited, filled } = event {
             self.sent = self.sent.map(|count| count + 1.0);
             // On a lease, only the sender knows what held a request back.
             if serial == 0 {
-                (ticket.waited_for_pace, ticket.filled_window) = (waited, filled);
+                (permit.waited_for_pace, permit.filled_window) = (waited, filled);
             }
         }
-        // An answer to what another steward let go cannot be placed among our requests. Its sender obeys its wait.
-        if serial == 0 && ticket.number == 0 && matches!(event, Event::Answered(_)) {
-            self.tickets.insert(id, (ticket, serial));
+        // An answer to what another leader let go cannot be placed among our requests. Its sender obeys its wait.
+        if serial == 0 && permit.number == 0 && matches!(event, PermitEvent::Answered(_)) {
+            self.permits.insert(id, (permit, serial));
             return;
         }
-        self.tickets.extend(gate.replay(ticket, event, times, random).map(|ticket| (id, (ticket, serial))));
+        self.permits.extend(limiter.replay(permit, event, times, random).map(|permit| (id, (permit, serial))));
     }
 
-    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, gate: &mut Gate<Id>, now: Seconds) {
+    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, limiter: &mut Limiter<InstanceId>, now: Seconds) {
         holding.sort_unstable();
-        let ended = self.tickets.extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
-        ended.for_each(|(_, (ticket, _))| gate.release(ticket));
+        let ended = self.permits.extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
+        ended.for_each(|(_, (permit, _))| limiter.release(permit));
         for id in holding {
-            self.tickets.entry(id).or_insert_with(|| (gate.adopt(&self.limits, now), 0));
+            self.permits.entry(id).or_insert_with(|| (limiter.adopt(&self.limits, now), 0));
         }
     }
 
