@@ -9,7 +9,8 @@ use prometheus::Histogram;
 use tokio::time::Instant;
 
 use super::block_detection;
-use super::send::{SendError, Sending, SiteBody, StreamSignal};
+use super::send::{Sending, SiteBody};
+use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
 use crate::politeness::BlockSignal;
 use crate::scheduler::{HostEvent, HostStats, Permit};

@@ -14,7 +14,8 @@ use super::body::download::{Download, Upgraded, holding, take_whole};
 use super::body::read_ahead::{ReadAhead, Stop};
 use super::body::upload::Upload;
 use super::retry::{Next, RetryState};
-use super::send::{SendError, Sending, StreamSignal};
+use super::send::Sending;
+use super::send_error::{SendError, StreamSignal};
 use super::{RequestContext, block_detection};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::send::{SendError, StreamSignal};
+use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::http2::{Received, is_about_the_connection, send_body, without};
 use crate::net::origin::Origin;

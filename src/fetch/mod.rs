@@ -8,6 +8,7 @@ mod context;
 mod http2;
 mod retry;
 mod send;
+mod send_error;
 mod timeout_warning;
 
 use std::sync::Arc;

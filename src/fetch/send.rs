@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::body::upload::{self, Progress};
 use super::http2;
+use super::send_error::SendError;
 use crate::error::{AttemptError, Reason, Retryability, root_cause};
 use crate::net::http1::Fault;
 use crate::net::origin::Origin;
@@ -21,29 +22,6 @@ use crate::upstream::{self, Connection, Route, Sender};
 
 /// That of an HTTP/2 stream. By HTTP/1, the body is read from the connection itself.
 pub type SiteBody = Option<Body>;
-
-/// An attempt that got no usable response.
-pub struct SendError {
-    pub error: AttemptError,
-    /// The body of a request that never left.
-    pub unsent: Option<Body>,
-    pub sign: StreamSignal,
-}
-
-/// What an HTTP/2 site said in place of a response. Any word from it shows that the exit works.
-#[derive(Clone, Copy, PartialEq)]
-pub enum StreamSignal {
-    None,
-    /// It never began on the request.
-    Unprocessed,
-    Reset,
-}
-
-impl From<AttemptError> for SendError {
-    fn from(error: AttemptError) -> Self {
-        Self { error, unsent: None, sign: StreamSignal::None }
-    }
-}
 
 /// A request that has been given to its connection, and of which nothing has been written yet.
 pub struct Sending {

@@ -1,7 +1,6 @@
 //! The side that faces clients: the listener, access, interception, and the request pipeline.
 
 mod caller;
-
 mod headers;
 mod hints;
 mod http2;
@@ -12,6 +11,7 @@ mod pipeline;
 mod request_tracker;
 
 mod connection;
+mod serve;
 mod socket;
 mod splice;
 
@@ -92,11 +92,7 @@ impl Proxy {
         let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
             if served.len() < self.settings().max_connections as usize {
-                served.spawn(connection::serve(
-                    self.clone(),
-                    Socket::new(stream, self.settings().client_timeout),
-                    peer,
-                ));
+                served.spawn(serve::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
                 continue;
             }
             self.hints.too_many_connections();

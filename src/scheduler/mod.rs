@@ -2,7 +2,7 @@
 
 mod budget;
 mod clock;
-mod envoy;
+mod fleet;
 mod host_stats;
 mod refusals;
 mod sinks;

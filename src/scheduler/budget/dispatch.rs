@@ -9,7 +9,7 @@ use crate::politeness::{Limiter, Limits, Seconds, Step};
 use crate::scheduler::refusals;
 
 impl Budget {
-    pub(super) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
+    pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
         self.follow_changes(state, now);
         let wake_at = match &self.sinks.fleet {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
@@ -28,7 +28,7 @@ impl Budget {
     }
 
     /// For a wait that has been cut short, whose timer would otherwise keep the budget alive to its end.
-    pub(super) fn disarm(&self, state: &mut State) {
+    pub(in crate::scheduler) fn disarm(&self, state: &mut State) {
         state.wake_at = None;
         self.wake_sooner.notify_one();
     }
@@ -51,7 +51,7 @@ impl Budget {
         }
     }
 
-    pub(super) fn follow_changes(&self, state: &mut State, now: Seconds) {
+    pub(in crate::scheduler) fn follow_changes(&self, state: &mut State, now: Seconds) {
         state.log.follow(self.key.as_str(), &state.limiter, now);
         if let Some(record) = state.sync.news(&state.limiter, now) {
             self.sinks.note(self.key.as_str(), record);
@@ -60,7 +60,7 @@ impl Budget {
     }
 
     /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
-    pub(super) fn turn_away_outlasted(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
+    pub(in crate::scheduler) fn turn_away_outlasted(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
         let name = self.key.as_str();
         let (failure, end) =
             match (refusals::blocked(name, limiter, now), refusals::paused(name, limiter, now).zip(limiter.pause(now)))
@@ -76,7 +76,7 @@ impl Budget {
 }
 
 /// Says when to ask again.
-pub(super) fn admit_all(limiter: &mut Limiter<Waiter>, now: Seconds) -> Option<Seconds> {
+pub(in crate::scheduler) fn admit_all(limiter: &mut Limiter<Waiter>, now: Seconds) -> Option<Seconds> {
     loop {
         match limiter.step(now, &mut rand::rng()) {
             Step::Admit(waiter, permit) => {

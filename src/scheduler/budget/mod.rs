@@ -1,7 +1,6 @@
 //! Drives one limiter with real time: one short lock, and one timer while anything is due.
 
 mod dispatch;
-mod membership;
 mod permit;
 mod slot;
 
@@ -12,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+pub(super) use dispatch::admit_all;
 pub use permit::Permit;
 use slot::BudgetSlot;
 
@@ -44,18 +44,18 @@ pub struct AcquireOptions {
 pub struct Budget {
     pub key: BudgetKey,
     pub(super) clock: Clock,
-    sinks: Arc<StateSinks>,
+    pub(super) sinks: Arc<StateSinks>,
     slot: Mutex<BudgetSlot>,
     wake_sooner: Notify,
 }
 
-struct State {
-    limiter: Limiter<Waiter>,
-    election: Option<Box<Election>>,
+pub(super) struct State {
+    pub limiter: Limiter<Waiter>,
+    pub election: Option<Box<Election>>,
     wake_at: Option<Seconds>,
     has_timer: bool,
     log: TransitionLog,
-    sync: StateSync,
+    pub sync: StateSync,
     is_closed: bool,
 }
 

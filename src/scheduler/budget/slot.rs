@@ -12,7 +12,7 @@ pub(super) enum BudgetSlot {
 
 impl Budget {
     /// Wakes the budget if it is dormant.
-    pub(super) fn lock(&self) -> MappedMutexGuard<'_, State> {
+    pub(in crate::scheduler) fn lock(&self) -> MappedMutexGuard<'_, State> {
         MutexGuard::map(self.slot.lock(), |slot| {
             if let BudgetSlot::Dormant(limits) = slot {
                 *slot = BudgetSlot::Awake(Box::new(State::new(&self.key, **limits, &self.sinks, self.clock.now())));

@@ -1,0 +1,125 @@
+//! Serves one client connection: its HTTP requests, and then whatever a CONNECT or an upgrade turns it into.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use http::{Method, Version};
+use tokio::time::Instant;
+
+use super::connection::{ClientConnection, Takeover, Tunnel};
+use super::socket::Socket;
+use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
+use crate::error::{Failure, Reason};
+use crate::net::http1::{Fault, ReplyMode, Server};
+use crate::net::origin::Scheme;
+use crate::net::stream::Stream;
+
+/// Node checks a certificate after the handshake, and rejects it by hanging up at once.
+const HASTY_CLOSE: Duration = Duration::from_secs(1);
+
+/// What becomes of a stream after its last request.
+enum Ending {
+    Close,
+    Reset,
+    HandOver(Stream),
+}
+
+/// Tunnels run in this same task, so that a drain waits for them too.
+pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
+    let (mut stream, mut tunnel): (Stream, Option<Tunnel>) = (Box::new(socket.io()), None);
+    loop {
+        let connection = ClientConnection::new(&proxy, &socket, peer, tunnel);
+        let began = Instant::now();
+        let rest = connection.run(stream).await;
+        if connection.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
+            if connection.has_had_a_request.load(Relaxed) {
+                proxy.hints.trusted(peer.ip());
+            } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
+                proxy.hints.maybe_untrusted(peer.ip(), &proxy.leaves);
+            }
+        }
+        let (client, takeover) = match (rest, connection.takeover.into_inner()) {
+            (Ending::HandOver(client), Some(takeover)) => (client, takeover),
+            (Ending::Reset, _) => return,
+            _ => break,
+        };
+        match takeover {
+            Takeover::Splice { site, max_silence } => {
+                if Box::pin(splice::splice(client, site, max_silence, &proxy.fetcher.scheduler.draining)).await.is_err()
+                {
+                    socket.reset_on_close(true);
+                }
+                return;
+            }
+            Takeover::Intercept(outer) => {
+                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.ip())).await else {
+                    break;
+                };
+                (stream, tunnel) = (inner.0, Some(inner.1));
+            }
+        }
+    }
+    if !proxy.is_draining() {
+        socket.close().await;
+    }
+}
+
+impl ClientConnection {
+    async fn run(&self, stream: Stream) -> Ending {
+        if self.tunnel.as_ref().is_some_and(|tunnel| tunnel.is_http2) {
+            // Boxed, so that HTTP/1 connections do not carry its size.
+            Box::pin(http2::serve(self, stream)).await;
+            return Ending::Close;
+        }
+        let (mut server, mut resets) = (Server::new(stream), false);
+        match self.answer_all(&mut server, &mut resets).await {
+            Err(_) => {
+                server.abandon();
+                return if resets { Ending::Reset } else { Ending::Close };
+            }
+            Ok(()) if resets => self.socket.reset_on_close(false),
+            Ok(()) => {}
+        }
+        if self.takeover.lock().is_some() {
+            return server.into_stream().map_or(Ending::Close, Ending::HandOver);
+        }
+        server.close().await;
+        Ending::Close
+    }
+
+    /// `resets` is set once the socket has been made to close with a reset.
+    async fn answer_all(&self, server: &mut Server, resets: &mut bool) -> Result<(), Fault> {
+        let patience = self.proxy.settings().client_timeout;
+        let mut drain = pin!(self.proxy.fetcher.scheduler.draining.cancelled());
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = server.next(patience) => next,
+                () = &mut drain => None,
+            };
+            let Some(next) = next else { return Ok(()) };
+            self.note_request();
+            let (request, mut mode) = match next {
+                Ok(accepted) => accepted,
+                Err(complaint) => {
+                    let refusal = local_reply::refusal(&Failure::new(Reason::BadRequest, complaint));
+                    return server.respond(refusal, &ReplyMode::UNKNOWN).await.map(drop);
+                }
+            };
+            if mode.version == Version::HTTP_10 && !std::mem::replace(resets, true) {
+                // It takes a plain close for the end of a body. Set now, this holds even if the process dies.
+                self.socket.reset_on_close(true);
+            }
+            // What follows such a request is another protocol, even if the request is refused.
+            mode.keeps_alive &= mode.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
+            let response = server.attend(pin!(pipeline::answer(self, request))).await.ok_or(Fault::Closed)?;
+            mode.keeps_alive &= !self.proxy.is_draining();
+            if !server.respond(response, &mode).await? {
+                return Ok(());
+            }
+        }
+    }
+}

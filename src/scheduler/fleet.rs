@@ -1,0 +1,125 @@
+//! Connects budgets to the fleet. Everything here only queues messages, so no lock is held while Redis works.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::Scheduler;
+use super::budget::{Budget, State, admit_all};
+use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
+use crate::fleet::{Fleet, Incoming};
+use crate::politeness::Seconds;
+use crate::settings::BudgetKey;
+use crate::state::record::Record;
+
+/// Budgets that are woken before other tasks get a turn.
+const WOKEN_AT_ONCE: usize = 256;
+
+impl Scheduler {
+    pub async fn follow_fleet(self: Arc<Self>, fleet: Arc<Fleet>, mut inbox: mpsc::Receiver<Incoming>) {
+        let find = |name: &str| self.table.lock().budgets.get(&BudgetKey::named(name)).cloned();
+        while let Some(incoming) = inbox.recv().await {
+            match incoming {
+                Incoming::Members { is_new_epoch } => {
+                    if is_new_epoch {
+                        self.sinks.store.stops().into_iter().for_each(|(name, record)| fleet.republish(&name, record));
+                    }
+                    self.wake_all().await;
+                }
+                Incoming::Message { budget: name, from, message } => {
+                    let answer = match (find(&name), message) {
+                        (Some(budget), message) => budget.read_message(from, message),
+                        (None, Message::Report(_)) => Some(Message::Resigned),
+                        (None, _) => None,
+                    };
+                    answer.into_iter().for_each(|message| {
+                        fleet.dispatch(&name, FleetCommand::Message(from, message), Record::default)
+                    });
+                }
+                Incoming::Entry { budget: name, record, term, shares } => {
+                    // Noted first, so that a budget which is made meanwhile finds it.
+                    let news = if record == Record::default() { record } else { self.sinks.store.note(&name, record) };
+                    find(&name).into_iter().for_each(|budget| budget.read_entry(news, term, shares.clone()));
+                }
+                Incoming::Foreign { budget: name } => {
+                    find(&name).into_iter().for_each(|budget| budget.yield_to_newer_format())
+                }
+            }
+        }
+    }
+
+    async fn wake_all(&self) {
+        let budgets: Vec<_> = self.table.lock().budgets.values().cloned().collect();
+        for some in budgets.chunks(WOKEN_AT_ONCE) {
+            some.iter().for_each(|budget| budget.update(|_, _| ()));
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl Budget {
+    /// Admits what the fleet allows, and returns when to run again.
+    pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
+        let (State { limiter, election, .. }, members, name) = (&mut *state, fleet.members(), self.key.as_str());
+        let (election, known) = (election.as_mut()?, || self.sinks.store.get(name).unwrap_or_default());
+        election.prepare(limiter, &members, now);
+        let wake_at = loop {
+            let own = admit_all(limiter, now);
+            match election
+                .poll(limiter, &members, now, &mut rand::rng(), |command| fleet.dispatch(name, command, known))
+            {
+                NextPoll::Again => {}
+                NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
+            }
+        };
+        // A leader's new pauses and learned limits reach this instance's limiter during the poll.
+        self.follow_changes(state, now);
+        wake_at
+    }
+
+    /// Gives the answer, if the message needs one.
+    fn read_message(self: &Arc<Self>, from: InstanceId, message: Message) -> Option<Message> {
+        self.with_election(|State { limiter, election, .. }, members, now| {
+            election.as_mut()?.read((from, message), limiter, members, now, &mut rand::rng())
+        })?
+    }
+
+    fn read_entry(self: &Arc<Self>, news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
+        self.with_election(|state, members, now| {
+            if news != Record::default() {
+                state.sync.apply(&mut state.limiter, news, now);
+                self.turn_away_outlasted(&mut state.limiter, now);
+                self.disarm(state);
+            }
+            let Some(election) = &mut state.election else { return };
+            shares.into_iter().for_each(|shares| election.shares = shares);
+            term.into_iter().for_each(|term| election.set_term(term, &mut state.limiter, members.me, now));
+        });
+    }
+
+    fn yield_to_newer_format(self: &Arc<Self>) {
+        self.with_election(|State { election, .. }, _, now| {
+            if election.as_mut().is_some_and(|election| election.yield_to_newer_format(now)) {
+                tracing::warn!(
+                    host = self.key.as_str(),
+                    "this host's entry in Redis is from a newer politeproxy, so this instance keeps to its share; upgrade it"
+                );
+            }
+        });
+    }
+
+    pub(super) fn is_leader(&self) -> bool {
+        self.sinks.fleet.is_some()
+            && self.lock().election.as_ref().is_some_and(|election| election.is_leader(self.clock.now()))
+    }
+
+    /// Brings the election up to date with the member list, changes it, and then does whatever has become due.
+    fn with_election<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Members, Seconds) -> T) -> Option<T> {
+        let members = self.sinks.fleet.as_ref()?.members();
+        let (state, now) = (&mut *self.lock(), self.clock.now());
+        state.election.as_mut()?.prepare(&mut state.limiter, &members, now);
+        let result = change(state, &members, now);
+        self.dispatch(state, now);
+        Some(result)
+    }
+}
