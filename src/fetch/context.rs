@@ -1,10 +1,13 @@
-//! Where a request goes, for whom, and on what terms.
+//! A request's destination, policy, budgets and deadline.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use futures_util::future::poll_immediate;
+use scopeguard::ScopeGuard;
+use tokio::time::{Instant, timeout};
 
 use super::Fetcher;
 use crate::error::{Failure, Reason};
@@ -14,8 +17,8 @@ use crate::scheduler::HostHandle;
 use crate::settings::Policy;
 use crate::upstream::Pool;
 
-/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request looks for itself.
-const PRESENCE_CHECK: Duration = Duration::from_secs(1);
+/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
+const HANG_UP_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct RequestContext {
@@ -36,49 +39,45 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
-    /// For a wait outside the queue. It is counted and shown as one inside it would be, and ends with a drain.
-    pub async fn wait_aside<T>(&self, fetcher: &Fetcher, wait: impl Future<Output = T>) -> Result<T, Failure> {
-        let aside = &self.host.stats.waiting_aside;
-        aside.fetch_add(1, Ordering::Relaxed);
-        let _uncount = OnDrop(Some(|| _ = aside.fetch_sub(1, Ordering::Relaxed)));
-        self.hold(fetcher, fetcher.scheduler.draining.run_until_cancelled(wait))
-            .await?
-            .ok_or_else(Failure::shutting_down)
+    /// Waits outside the host's queue. The wait shows in the metrics as a queued request, and a drain ends it.
+    pub async fn wait_aside<T>(&self, fetcher: &Fetcher, future: impl Future<Output = T>) -> Result<T, Failure> {
+        let count = &self.host.stats.waiting_aside;
+        count.fetch_add(1, Ordering::Relaxed);
+        scopeguard::defer!(count.fetch_sub(1, Ordering::Relaxed););
+        let future = fetcher.scheduler.draining.run_until_cancelled(future);
+        self.wait(fetcher, &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
     }
 
-    /// Ends the wait if the client leaves.
-    pub(super) async fn hold<T>(&self, fetcher: &Fetcher, wait: impl Future<Output = T>) -> Result<T, Failure> {
+    /// Awaits `future` unless the client hangs up first, and adds any time that this takes to `waited`.
+    pub(super) async fn wait<T>(
+        &self,
+        fetcher: &Fetcher,
+        waited: &mut Duration,
+        future: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let mut future = pin!(future);
+        if let Some(output) = poll_immediate(&mut future).await {
+            return Ok(output);
+        }
         let began = Instant::now();
-        let note = || fetcher.timeout_warning.note(&self.origin.host, self.waited + began.elapsed());
-        let mut abandoned = OnDrop(Some(note).filter(|_| self.role != RobotsRole::Robots));
-        let departure = async {
-            loop {
-                sleep(PRESENCE_CHECK).await;
-                if (self.has_hung_up)() {
-                    return;
-                }
+        // The server may notice the hang-up first, and drop this future.
+        let on_hang_up = scopeguard::guard((), |()| {
+            if self.role != RobotsRole::Robots {
+                fetcher.timeout_warning.note(&self.origin.host, self.waited + began.elapsed());
+            }
+        });
+        let output = loop {
+            match timeout(HANG_UP_CHECK, &mut future).await {
+                Ok(output) => break Some(output),
+                Err(_) if (self.has_hung_up)() => break None,
+                Err(_) => {}
             }
         };
-        let outcome = tokio::select! {
-            biased;
-            outcome = wait => outcome,
-            () = departure => return Err(hung_up()),
-        };
-        abandoned.0 = None;
-        Ok(outcome)
+        *waited += began.elapsed();
+        output.inspect(|_| ScopeGuard::into_inner(on_hang_up)).ok_or_else(hung_up)
     }
 }
 
 pub fn hung_up() -> Failure {
     Failure::new(Reason::BadRequest, "The client closed its connection; keep it open until the answer comes.")
-}
-
-struct OnDrop<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        if let Some(action) = self.0.take() {
-            action();
-        }
-    }
 }

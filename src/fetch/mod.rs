@@ -6,24 +6,24 @@ mod block_detection;
 mod body;
 mod context;
 mod http2;
+mod request;
 mod retry;
 mod send;
 mod send_error;
 mod timeout_warning;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response};
-use hyper::body::Body as _;
+use http::{HeaderValue, Request, Response, header};
 
 use attempt_loop::AttemptLoop;
-pub use attempt_loop::is_endless;
-pub use body::download::Upgraded;
+pub use body::download::{Upgraded, is_endless};
 use body::read_ahead::Memory;
 use body::upload::Upload;
 pub use context::RequestContext;
-use retry::{Next, RetryState};
+use request::HttpFetch;
 use timeout_warning::TimeoutWarning;
 
 use crate::error::{Failure, Reason};
@@ -63,47 +63,27 @@ impl Fetcher {
         request: Request<Body>,
     ) -> (Result<Response<Body>, Failure>, FetchStats) {
         let (head, body) = request.into_parts();
-        let upload = if body.is_end_stream() && self.upstream.is_known_to_be_permitted(&context.origin) {
-            Upload::Empty
-        } else {
-            let prepared = async {
-                self.check_destination(context).await?;
-                Upload::prepare(body, context.client_timeout, &self.memory).await
-            };
-            match Box::pin(prepared).await {
-                Ok(upload) => upload,
-                Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
-            }
+        let prepared = async {
+            self.check_destination(context).await?;
+            Upload::prepare(body, context.client_timeout, &self.memory).await
         };
-        let mut course = RetryState::begin(self, context, head.headers.contains_key(http::header::UPGRADE));
-        let result = AttemptLoop::new(&mut course, head, upload).run().await;
-        (result, course.conclude())
+        let upload = match Box::pin(prepared).await {
+            Ok(upload) => upload,
+            Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
+        };
+        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
+        let attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
+        let mut fetch = HttpFetch::new(attempts, head, upload);
+        (fetch.run().await, fetch.attempts.stats())
     }
 
-    /// Opening a tunnel takes a turn like a request. What passes through it cannot be seen, so teaches nothing.
     pub async fn tunnel(&self, context: &RequestContext) -> (Result<Stream, Failure>, FetchStats) {
-        let mut course = RetryState::begin(self, context, true);
+        let mut attempts = AttemptLoop::new(self, context, true, true);
         let opening = async {
             self.check_destination(context).await?;
-            loop {
-                let mut permit = course.permit().await?;
-                match self.upstream.tunnel(&mut course.failover, context.policy.connect_timeout).await {
-                    Ok(stream) => {
-                        if course.may_send(&mut permit).await? {
-                            course.count_attempt();
-                            context.host.stats.count_attempt(HostEvent::TunnelOpened, false);
-                            permit.report_tunnel();
-                            return Ok(stream);
-                        }
-                    }
-                    Err(error) => match course.after_failed_dial(&error, permit) {
-                        Next::RetryAfter(wait) if course.back_off(wait).await? => {}
-                        _ => return Err(error.failure),
-                    },
-                }
-            }
+            tunnel::open(&mut attempts).await
         };
-        (opening.await, course.conclude())
+        (opening.await, attempts.stats())
     }
 
     async fn check_destination(&self, context: &RequestContext) -> Result<(), Failure> {

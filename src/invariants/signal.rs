@@ -19,7 +19,6 @@ pub fn check(input: &[u8]) {
     let read = |fields: &[Field], now: SystemTime| {
         let headers = fields.iter().cloned().collect();
         let signal = Signal::read(status, &headers, now);
-        assert_eq!(Signal::read_lazily(status, &headers, || now), signal, "the short cut must change nothing");
         signal
     };
     let after = |name, value| [&[(name, HeaderValue::from_static(value))], &fields[..]].concat();

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use http::{HeaderValue, Response, StatusCode, header};
 
+use super::request_tracker::RequestTracker;
 use crate::error::{Failure, Reason};
 use crate::fetch::retry_after_value;
 use crate::net::stream::{self, Body};
@@ -13,6 +14,13 @@ pub const PROBE_HOST: &str = "politeproxy.invalid";
 
 pub fn probe() -> Response<Body> {
     text(StatusCode::OK, "This request came through politeproxy.", "politeproxy".into())
+}
+
+/// For a request that never reached the pipeline, and so has no id yet.
+pub fn early_refusal(failure: &Failure, tracker: &RequestTracker) -> Response<Body> {
+    let mut response = refusal(failure);
+    tracker.begin_request(0).0.add_to(response.headers_mut());
+    response
 }
 
 pub fn refusal(failure: &Failure) -> Response<Body> {

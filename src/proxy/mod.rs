@@ -37,7 +37,7 @@ use crate::net::http1::{ReplyMode, Server};
 use crate::net::origin::Origin;
 use crate::robots::Robots;
 use crate::scheduler::{HostEvent, HostHandle};
-use crate::settings::Settings;
+use crate::settings::{RequestFacts, Settings};
 use crate::tls::Leaves;
 
 /// Beyond `max_connections`, this many more get a moment to be told so. The rest are closed unanswered.
@@ -83,8 +83,7 @@ impl Proxy {
 
     /// Enters a host in the table, as a request to it would.
     pub fn host(&self, origin: &Origin) -> Result<HostHandle, Failure> {
-        let rules = &self.settings().rules;
-        self.fetcher.scheduler.host_under(rules, origin, &rules.policy(origin))
+        self.fetcher.scheduler.host(&origin.host, &self.settings().rules.resolve(&RequestFacts::of_origin(origin)).1)
     }
 
     /// Serves until a drain begins, and then until the last connection has ended.
@@ -98,7 +97,7 @@ impl Proxy {
             self.hints.too_many_connections();
             self.fetcher.scheduler.other_hosts().count(HostEvent::Refusal(Reason::Overloaded));
             if turned_away.len() < MAX_BEING_TURNED_AWAY {
-                turned_away.spawn(turn_away(stream));
+                turned_away.spawn(turn_away(self.clone(), stream));
             }
         }
         drop(listener);
@@ -127,7 +126,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-async fn turn_away(stream: TcpStream) {
+async fn turn_away(proxy: Arc<Proxy>, stream: TcpStream) {
     let failure =
         Failure::new(Reason::Overloaded, "The proxy has too many connections; open fewer, or raise `max_connections`.");
     let failure = failure.retry_after(Duration::from_secs(1));
@@ -135,7 +134,10 @@ async fn turn_away(stream: TcpStream) {
     if let Some(Ok((_, mode))) = server.next(TURN_AWAY_TIME).await {
         _ = timeout(
             TURN_AWAY_TIME,
-            server.respond(local_reply::refusal(&failure), &ReplyMode { keeps_alive: false, ..mode }),
+            server.respond(
+                local_reply::early_refusal(&failure, &proxy.tracker),
+                &ReplyMode { keeps_alive: false, ..mode },
+            ),
         )
         .await;
     }

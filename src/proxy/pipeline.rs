@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version, header, request};
-
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::caller::Caller;
 use super::connection::{ClientConnection, Takeover, Tunnel};
@@ -18,7 +18,7 @@ use crate::net::origin::Origin;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
 use crate::scheduler::{CacheResult, HostEvent, HostStats};
-use crate::settings::{DIRECT, Https, Settings};
+use crate::settings::{DIRECT, Https, RequestFacts, Settings};
 use crate::signal::Kind;
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
@@ -33,14 +33,14 @@ struct RequestRecord {
 }
 
 /// Enters a URL in the tracker however its request ends, a client that gives up included.
-struct Outstanding<'a> {
+struct UrlOutcome<'a> {
     tracker: &'a RequestTracker,
     origin: Origin,
     path: Uri,
     has_failed: bool,
 }
 
-impl Drop for Outstanding<'_> {
+impl Drop for UrlOutcome<'_> {
     fn drop(&mut self) {
         let url = || format!("{}://{}{}", self.origin.scheme.as_str(), self.origin.host_field(), self.path);
         if self.has_failed { self.tracker.failed(url()) } else { self.tracker.succeeded(url) }
@@ -56,12 +56,14 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
     let logged =
         settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
     let mut record = RequestRecord::default();
-    let result = match connection.proxy.tracker.begin_request(settings.max_requests) {
+    let (id, counted) = connection.proxy.tracker.begin_request(settings.max_requests);
+    let span = tracing::debug_span!("request", %id);
+    let result = match counted {
         // Never refused here: to most clients that is an exception. Boxed, so that other requests do not carry its size.
         _ if request.method() == Method::CONNECT => {
-            Box::pin(connect(connection, &settings, request, &mut record)).await
+            Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
         }
-        Some(_counted) => forward(connection, &settings, request, &mut record).await,
+        Some(_counted) => forward(connection, &settings, request, &mut record).instrument(span).await,
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
@@ -73,6 +75,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
         response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
         response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
     }
+    id.add_to(response.headers_mut());
     let host_stats = record.host_stats.or_else(|| reason.map(|_| connection.proxy.fetcher.scheduler.other_hosts()));
     if let Some(host_stats) = host_stats.filter(|_| reason.is_none() || !(connection.has_hung_up)()) {
         let waited = record.stats.map_or(0, |stats| stats.waited.as_millis() as u64);
@@ -83,6 +86,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
         let (method, uri, began) = *logged;
         let stats = record.stats.unwrap_or_default();
         tracing::info!(
+            %id,
             client = %connection.peer.ip(),
             method = method.as_str(),
             site = record.origin.map(|origin| origin.to_string()),
@@ -126,7 +130,7 @@ async fn forward(
         return Ok(local_reply::probe());
     }
     let proxy = &connection.proxy;
-    let mut context = context(connection, settings, origin, &caller, record)?;
+    let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), &caller, record)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
     headers::strip(&mut head.headers, upgrades);
@@ -134,7 +138,7 @@ async fn forward(
         head.headers.append(header::VIA, connection.proxy.via.clone());
     }
 
-    let mut outstanding = Outstanding {
+    let mut url_outcome = UrlOutcome {
         tracker: &proxy.tracker,
         origin: context.origin.clone(),
         path: head.uri.clone(),
@@ -142,7 +146,7 @@ async fn forward(
     };
     let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut context, &head).await;
     record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
-    outstanding.has_failed =
+    url_outcome.has_failed =
         !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
     if let Some(mut robots_txt) = admission? {
         cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
@@ -151,7 +155,7 @@ async fn forward(
     let (result, stats) = proxy.cache.fetch(&proxy.fetcher, &mut context, Request::from_parts(head, body)).await;
     record.stats = Some(stats);
     let was_refused = stats.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
-    outstanding.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
+    url_outcome.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
     let mut response = result?;
 
     let site = response.extensions().get().and_then(Upgraded::take);
@@ -190,7 +194,7 @@ async fn connect(
         return Ok(response);
     }
     record.origin = Some(origin.clone());
-    let context = context(connection, settings, origin, &caller, record)?;
+    let context = context(connection, settings, RequestFacts::of_origin(&origin), &caller, record)?;
     let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
     record.stats = Some(stats);
     connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
@@ -209,12 +213,13 @@ fn identify(connection: &ClientConnection, settings: &Settings, head: &request::
 fn context(
     connection: &ClientConnection,
     settings: &Settings,
-    origin: Origin,
+    facts: RequestFacts<'_>,
     caller: &Caller,
     record: &mut RequestRecord,
 ) -> Result<RequestContext, Failure> {
-    let (policy, fetcher) = (settings.rules.policy(&origin), &connection.proxy.fetcher);
-    let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
+    let ((policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
+    let fetcher = &connection.proxy.fetcher;
+    let host = fetcher.scheduler.host(&origin.host, &budgets)?;
     record.host_stats = Some(host.stats.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,

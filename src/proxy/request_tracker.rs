@@ -1,7 +1,9 @@
-//! Counts requests, and keeps the URLs that ran out of attempts or time, which `politeproxy run` asks about.
+//! Numbers and counts requests, and keeps the URLs that ran out of attempts or time, which `politeproxy run` asks about.
 
+use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -9,6 +11,8 @@ const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_URL: usize = 96;
 
 pub struct RequestTracker {
+    /// Random, so that ids differ between instances and across restarts.
+    first_id: u64,
     requests: AtomicU64,
     unanswered: AtomicU32,
     has_failures: AtomicBool,
@@ -26,11 +30,29 @@ struct Failed {
 impl Default for RequestTracker {
     fn default() -> Self {
         Self {
+            first_id: rand::random(),
             requests: AtomicU64::new(0),
             unanswered: AtomicU32::new(0),
             has_failures: AtomicBool::new(false),
             failed: Mutex::new(Failed { urls: LruCache::unbounded(), bytes: 0, dropped_up_to: 0 }),
         }
+    }
+}
+
+/// Names a request in its response and in the log.
+#[derive(Clone, Copy)]
+pub struct RequestId(u64);
+
+impl RequestId {
+    pub fn add_to(self, headers: &mut HeaderMap) {
+        const NAME: HeaderName = HeaderName::from_static("politeproxy-request-id");
+        headers.insert(NAME, HeaderValue::try_from(self.to_string()).expect("it is hexadecimal"));
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
     }
 }
 
@@ -44,11 +66,11 @@ impl Drop for Unanswered<'_> {
 }
 
 impl RequestTracker {
-    /// `None` if `most` requests are unanswered already.
-    pub fn begin_request(&self, most: u32) -> Option<Unanswered<'_>> {
-        self.requests.fetch_add(1, Ordering::Relaxed);
+    /// Gives the request its id, and counts it as unanswered unless `most` requests are unanswered already.
+    pub fn begin_request(&self, most: u32) -> (RequestId, Option<Unanswered<'_>>) {
+        let id = RequestId(self.first_id.wrapping_add(self.requests.fetch_add(1, Ordering::Relaxed)));
         let (others, counted) = (self.unanswered.fetch_add(1, Ordering::Relaxed), Unanswered(&self.unanswered));
-        (others < most).then_some(counted)
+        (id, (others < most).then_some(counted))
     }
 
     pub fn requests(&self) -> u64 {

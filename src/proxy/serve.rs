@@ -105,7 +105,8 @@ impl ClientConnection {
             let (request, mut mode) = match next {
                 Ok(accepted) => accepted,
                 Err(complaint) => {
-                    let refusal = local_reply::refusal(&Failure::new(Reason::BadRequest, complaint));
+                    let refusal =
+                        local_reply::early_refusal(&Failure::new(Reason::BadRequest, complaint), &self.proxy.tracker);
                     return server.respond(refusal, &ReplyMode::UNKNOWN).await.map(drop);
                 }
             };

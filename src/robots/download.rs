@@ -16,7 +16,7 @@ use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::settings::{Policy, Settings};
+use crate::settings::{Policy, RequestFacts, Settings};
 use crate::signal::Kind;
 use crate::util::files;
 
@@ -112,8 +112,8 @@ fn redirected(
     first: &RequestContext,
     origin: Origin,
 ) -> Result<RequestContext, Failure> {
-    let policy = settings.rules.policy(&origin);
-    let host = fetcher.scheduler.host_under(&settings.rules, &origin, &policy)?;
+    let (policy, budgets) = settings.rules.resolve(&RequestFacts::of_origin(&origin));
+    let host = fetcher.scheduler.host(&origin.host, &budgets)?;
     let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
     Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
 }

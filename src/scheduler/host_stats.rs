@@ -136,11 +136,6 @@ impl HostStats {
         counts.advance_to(self.clock.now()).errors += 1;
     }
 
-    /// An attempt that was counted when its head came has turned out to be a block.
-    pub fn count_late_error(&self, was_no_error: bool) {
-        self.counts.lock().advance_to(self.clock.now()).errors += u32::from(was_no_error);
-    }
-
     pub fn totals(&self) -> Vec<(HostEvent, u64)> {
         self.counts.lock().totals.clone()
     }

@@ -27,9 +27,9 @@ pub use table::{HostHandle, HostRow};
 pub use transition_log::rounded;
 
 use crate::error::{Failure, Reason};
-use crate::net::origin::{Host, Origin};
-use crate::politeness::{Limits, QueuePosition};
-use crate::settings::{BudgetKey, Policy, Rules};
+use crate::net::origin::Host;
+use crate::politeness::QueuePosition;
+use crate::settings::BudgetSpec;
 
 pub struct Scheduler {
     table: Mutex<HostTable>,
@@ -56,17 +56,13 @@ impl Scheduler {
         }
     }
 
-    /// `policy` is the one that `rules` give `origin`.
-    pub fn host_under(&self, rules: &Rules, origin: &Origin, policy: &Policy) -> Result<HostHandle, Failure> {
-        self.host(&origin.host, &rules.budget(origin, policy), policy.limits())
-    }
-
-    fn host(&self, host: &Host, key: &BudgetKey, limits: Limits) -> Result<HostHandle, Failure> {
+    /// Looks up the budgets that the rules have given a request to `host`.
+    pub fn host(&self, host: &Host, budgets: &[BudgetSpec]) -> Result<HostHandle, Failure> {
         let mut table = self.table.lock();
         if self.draining.is_cancelled() {
             return Err(Failure::shutting_down());
         }
-        table.handle(host, key, limits).ok_or_else(|| {
+        table.handle(host, budgets).ok_or_else(|| {
             Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")
                 .retry_after(duration(10.0))
         })

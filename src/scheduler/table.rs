@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::budget::Budget;
+use super::budget::{Budget, BudgetRef};
 use super::clock::Clock;
 use super::host_stats::HostStats;
 use super::sinks::StateSinks;
 use crate::net::origin::Host;
-use crate::politeness::{Limits, Seconds};
-use crate::settings::BudgetKey;
+use crate::politeness::Seconds;
+use crate::settings::{BudgetKey, BudgetSpec};
 
 const MAX_HOSTS: usize = 200_000;
 /// Hosts with metric series of their own. The rest are summed under one label.
@@ -20,16 +20,18 @@ const FORGET_AFTER: Seconds = 3600.0;
 /// A full table forgets hosts that have been idle for this long.
 const FORGET_SOONER_AFTER: Seconds = 10.0;
 
-/// Beyond this many, idle hosts that have shown no limit give up their limiters, and start slowly when they are next used.
+/// Beyond this many, idle hosts that have shown no limit become dormant: they give up their limiters, and start slowly when they are next used.
 pub const MAX_AWAKE: usize = 8192;
 const DORMANT_AFTER: Seconds = 0.25;
 
-/// A request's hold on its host. While one exists, the host is not forgotten.
+/// A request's host and budgets. While a handle exists, the host is not forgotten.
 #[derive(Clone)]
 pub struct HostHandle {
     pub stats: Arc<HostStats>,
+    /// The host's own budget, which is the last of `budgets`.
     pub budget: Arc<Budget>,
-    in_use: Arc<()>,
+    pub budgets: Vec<BudgetRef>,
+    _in_use: Arc<()>,
 }
 
 pub struct HostRow {
@@ -40,7 +42,10 @@ pub struct HostRow {
 }
 
 struct Entry {
-    handle: HostHandle,
+    stats: Arc<HostStats>,
+    budget: Arc<Budget>,
+    /// Each `HostHandle` holds a clone.
+    in_use: Arc<()>,
     is_labelled: bool,
     is_awake: bool,
     last_used: Seconds,
@@ -48,8 +53,12 @@ struct Entry {
 
 impl Entry {
     fn row(&self, host: &Host) -> HostRow {
-        let HostHandle { stats, budget, .. } = self.handle.clone();
-        HostRow { host: host.clone(), is_labelled: self.is_labelled, stats, budget }
+        HostRow {
+            host: host.clone(),
+            is_labelled: self.is_labelled,
+            stats: self.stats.clone(),
+            budget: self.budget.clone(),
+        }
     }
 }
 
@@ -58,7 +67,7 @@ pub struct HostTable {
     sinks: Arc<StateSinks>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
-    /// The hosts that are awake, in the order in which they are next asked to doze.
+    /// The hosts that are awake, in the order in which they are next considered for dormancy.
     awake: VecDeque<Host>,
     labelled: usize,
     pub others: Arc<HostStats>,
@@ -81,36 +90,24 @@ impl HostTable {
     }
 
     /// `None` if the table is full of hosts that are in use or paused.
-    pub fn handle(&mut self, host: &Host, key: &BudgetKey, limits: Limits) -> Option<HostHandle> {
+    pub fn handle(&mut self, host: &Host, specs: &[BudgetSpec]) -> Option<HostHandle> {
         let now = self.clock.now();
-        if let Some(entry) = self.hosts.get_mut(host).filter(|entry| entry.is_awake && entry.handle.budget.key == *key)
-        {
-            entry.last_used = now;
-            return Some(entry.handle.clone());
-        }
         if !self.hosts.contains_key(host) && !self.make_room(now) {
             return None;
         }
-        let budget = self
-            .budgets
-            .entry(key.clone())
-            .or_insert_with(|| Arc::new(Budget::new(key.clone(), limits, self.clock, self.sinks.clone())));
-        if key.as_str() != host.as_str() {
+        let budgets: Vec<BudgetRef> = specs.iter().map(|spec| self.budget(spec)).collect();
+        let budget = budgets.last()?.budget.clone();
+        let mut is_new_budget = false;
+        let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
+            let (is_labelled, stats) = (self.labelled < MAX_LABELLED_HOSTS, Arc::new(HostStats::new(self.clock)));
+            (self.labelled, is_new_budget) = (self.labelled + usize::from(is_labelled), true);
+            Entry { stats, budget: budget.clone(), in_use: Arc::new(()), is_labelled, is_awake: false, last_used: now }
+        });
+        if (is_new_budget || !Arc::ptr_eq(&entry.budget, &budget)) && budget.key.as_str() != host.as_str() {
             budget.restore(host.as_str());
         }
-        let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
-            let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
-            self.labelled += usize::from(is_labelled);
-            let stats = Arc::new(HostStats::new(self.clock));
-            Entry {
-                handle: HostHandle { stats, budget: budget.clone(), in_use: Arc::new(()) },
-                is_labelled,
-                is_awake: false,
-                last_used: now,
-            }
-        });
-        (entry.handle.budget, entry.last_used) = (budget.clone(), now);
-        let handle = entry.handle.clone();
+        (entry.budget, entry.last_used) = (budget.clone(), now);
+        let handle = HostHandle { stats: entry.stats.clone(), budget, budgets, _in_use: entry.in_use.clone() };
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
             self.make_some_dormant(now);
@@ -118,16 +115,18 @@ impl HostTable {
         Some(handle)
     }
 
-    /// Two are asked for each that wakes, so the cost does not grow with the table.
+    fn budget(&mut self, &BudgetSpec { ref key, limits }: &BudgetSpec) -> BudgetRef {
+        let new = || Arc::new(Budget::new(key.clone(), limits, self.clock, self.sinks.clone()));
+        BudgetRef { budget: self.budgets.entry(key.clone()).or_insert_with(new).clone(), limits }
+    }
+
+    /// Two hosts are considered for each that wakes, so the cost does not grow with the table.
     fn make_some_dormant(&mut self, now: Seconds) {
         for _ in 0..self.awake.len().saturating_sub(MAX_AWAKE).min(2) {
             let Some(host) = self.awake.pop_front() else { return };
-            let Some(Entry { handle, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
-            let is_own = matches!(handle.budget.key, BudgetKey::Host(_));
-            *is_awake = !(is_own
-                && now - *last_used > DORMANT_AFTER
-                && Arc::strong_count(&handle.in_use) == 1
-                && handle.budget.make_dormant());
+            let Some(Entry { budget, in_use, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
+            let is_idle = now - *last_used > DORMANT_AFTER && Arc::strong_count(in_use) == 1;
+            *is_awake = !(is_idle && matches!(budget.key, BudgetKey::Host(_)) && budget.make_dormant());
             self.awake.extend(is_awake.then_some(host));
         }
     }
@@ -156,11 +155,10 @@ impl HostTable {
     fn forget_idle(&mut self, idle_for: Seconds) {
         let now = self.clock.now();
         self.hosts.retain(|_, entry| {
-            let stays = now - entry.last_used < idle_for
-                || Arc::strong_count(&entry.handle.in_use) > 1
-                || entry.handle.budget.owes_a_wait();
+            let stays =
+                now - entry.last_used < idle_for || Arc::strong_count(&entry.in_use) > 1 || entry.budget.owes_a_wait();
             if !stays && !entry.is_labelled {
-                self.others.absorb(&entry.handle.stats.totals());
+                self.others.absorb(&entry.stats.totals());
             }
             stays
         });

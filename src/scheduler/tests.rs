@@ -2,8 +2,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
+use super::budget::{Budget, BudgetRef};
 use super::*;
-
+use crate::politeness::{Limits, RobotsRole};
+use crate::settings::{BudgetKey, Policy};
 use crate::signal::{Kind, Signal};
 
 fn limits() -> Limits {
@@ -12,18 +14,22 @@ fn limits() -> Limits {
 
 fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     let host = Host::parse(name).unwrap();
-    scheduler.host(&host, &BudgetKey::Host(host.clone()), limits()).unwrap()
+    scheduler.host(&host, &[BudgetSpec { key: BudgetKey::Host(host.clone()), limits: limits() }]).unwrap()
 }
 
 fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
     let deadline = Instant::now() + Duration::from_secs(max_wait);
     AcquireOptions {
         position: scheduler.next_position(0, 0),
-        limits: limits(),
+        role: RobotsRole::Exempt,
         max_queue: 100,
         deadline,
         fail_fast: false,
     }
+}
+
+async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions) -> Result<Permit, Failure> {
+    Permit::acquire(&[BudgetRef { budget: budget.clone(), limits: limits() }], options).await
 }
 
 fn throttled(seconds: f64) -> Signal {
@@ -32,7 +38,7 @@ fn throttled(seconds: f64) -> Signal {
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
     let handle = host(scheduler, name);
-    handle.budget.acquire(&options(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
+    acquire(&handle.budget, &options(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
     handle
 }
 
@@ -40,9 +46,9 @@ async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHan
 async fn a_paused_host_holds_its_own_requests_and_no_others() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 100.0).await;
-    host(&scheduler, "b.test").budget.acquire(&options(&scheduler, 150)).await.unwrap();
+    acquire(&host(&scheduler, "b.test").budget, &options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 0);
-    paused.budget.acquire(&options(&scheduler, 150)).await.unwrap();
+    acquire(&paused.budget, &options(&scheduler, 150)).await.unwrap();
     assert!((100.0..101.1).contains(&began.elapsed().as_secs_f64()));
 }
 
@@ -50,7 +56,7 @@ async fn a_paused_host_holds_its_own_requests_and_no_others() {
 async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 1000.0).await;
-    let failure = paused.budget.acquire(&options(&scheduler, 150)).await.err().unwrap();
+    let failure = acquire(&paused.budget, &options(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
     assert!((849..=851).contains(&failure.retry_after.unwrap().as_secs()));
     assert_eq!(paused.budget.status().queued, 0);
@@ -61,14 +67,14 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let budget = host(&scheduler, "a.test").budget;
     let hasty = |max_wait| AcquireOptions { fail_fast: true, ..options(&scheduler, max_wait) };
-    let first = budget.acquire(&hasty(0)).await.unwrap();
-    assert_eq!(budget.acquire(&hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
+    let first = acquire(&budget, &hasty(0)).await.unwrap();
+    assert_eq!(acquire(&budget, &hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
-    let (queued, ()) = tokio::join!(biased; budget.acquire(&waiting), async { first.report(&throttled(60.0), None) });
+    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), None) });
     assert_eq!(queued.err().unwrap().reason, Reason::Paused);
-    assert_eq!(budget.acquire(&hasty(10)).await.err().unwrap().reason, Reason::Paused);
+    assert_eq!(acquire(&budget, &hasty(10)).await.err().unwrap().reason, Reason::Paused);
     assert_eq!(began.elapsed(), Duration::ZERO);
-    budget.acquire(&hasty(70)).await.unwrap();
+    acquire(&budget, &hasty(70)).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,7 +84,7 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
     // The first is dropped while it is queued, the second after its permit has been sent.
     for unpolled_for in [0, 10] {
         let options = options(&scheduler, 150);
-        let mut waiting = Box::pin(budget.acquire(&options));
+        let mut waiting = Box::pin(acquire(&budget, &options));
         assert!(timeout(Duration::from_secs(1), &mut waiting).await.is_err());
         sleep(Duration::from_secs(unpolled_for)).await;
         drop(waiting);
@@ -92,7 +98,7 @@ async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
     let budget = paused_host(&scheduler, "a.test", 60.0).await.budget;
     let (first, second) = (options(&scheduler, 150), AcquireOptions { max_queue: 1, ..options(&scheduler, 150) });
     let (first, second, ()) =
-        tokio::join!(biased; budget.acquire(&first), budget.acquire(&second), async { scheduler.drain() });
+        tokio::join!(biased; acquire(&budget, &first), acquire(&budget, &second), async { scheduler.drain() });
     assert_eq!((first.err().unwrap().reason, second.err().unwrap().reason), (Reason::ShuttingDown, Reason::QueueFull));
 }
 
@@ -136,15 +142,15 @@ async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_limiter
     let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget;
     let plain = host(&scheduler, "plain.test").budget;
     for _ in 0..2 {
-        plain.acquire(&options(&scheduler, 9)).await.unwrap();
+        acquire(&plain, &options(&scheduler, 9)).await.unwrap();
     }
     sleep(Duration::from_secs(10)).await;
     assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::Fixed);
     (0..table::MAX_AWAKE + 2).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
     assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::None);
     assert!(paused.status().stopped_for() > 900.0);
-    host(&scheduler, "plain.test").budget.acquire(&options(&scheduler, 0)).await.unwrap();
-    assert!(plain.acquire(&options(&scheduler, 0)).await.is_err());
+    acquire(&host(&scheduler, "plain.test").budget, &options(&scheduler, 0)).await.unwrap();
+    assert!(acquire(&plain, &options(&scheduler, 0)).await.is_err());
 }
 
 #[tokio::test]
@@ -153,4 +159,33 @@ async fn a_site_cannot_make_series_without_end() {
     (200..1000).for_each(|code| stats.count(HostEvent::SiteResponse(code)));
     let totals = stats.totals();
     assert!(totals.len() < 70 && totals.iter().map(|(_, count)| count).sum::<u64>() == 800);
+}
+
+fn with_two_budgets(scheduler: &Scheduler, part: &str) -> HostHandle {
+    let (host, narrow) = (Host::parse("a.test").unwrap(), Limits { start_rate: 0.1, ..limits() });
+    let specs = [(BudgetKey::Shared(part.into()), narrow), (BudgetKey::Host(host.clone()), limits())];
+    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec { key, limits })).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_them_all() {
+    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
+    let (search, other) = (with_two_budgets(&scheduler, "search"), with_two_budgets(&scheduler, "other"));
+    let send = async |handle: &HostHandle| {
+        let mut permit = Permit::acquire(&handle.budgets, &options(&scheduler, 150)).await.unwrap();
+        assert!(permit.wait_to_write().await);
+        (began.elapsed().as_secs(), permit)
+    };
+    assert_eq!([send(&search).await.0, send(&other).await.0, send(&search).await.0], [0, 1, 10]);
+    send(&search).await.1.report(&throttled(100.0), None);
+    assert!(send(&other).await.0 >= 120);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_one_budget_refuses_costs_the_others_nothing() {
+    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
+    let (_paused, search) = (paused_host(&scheduler, "a.test", 2.0).await, with_two_budgets(&scheduler, "search"));
+    assert_eq!(Permit::acquire(&search.budgets, &options(&scheduler, 1)).await.err().unwrap().reason, Reason::Paused);
+    Permit::acquire(&search.budgets, &options(&scheduler, 150)).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 2);
 }

@@ -26,7 +26,7 @@ pub use fleet::FleetSettings;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{CacheMode, Https, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
-pub use rules::{BudgetKey, Rules};
+pub use rules::{BudgetKey, BudgetSpec, RequestFacts, Rules};
 pub use secret::Secret;
 use values::choice;
 pub use values::parse_duration;

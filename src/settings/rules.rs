@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use config::ValueKind;
+use http::{HeaderValue, header, request};
 
 use super::SettingsError;
 use super::layers::{Section, Source, Spot};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::values::{self, Invalid};
 use crate::net::origin::{Host, Origin, split_port};
+use crate::politeness::Limits;
 
 #[derive(Debug)]
 pub struct Rules {
@@ -22,6 +24,33 @@ pub struct Rules {
 struct Rule {
     patterns: Vec<Pattern>,
     overrides: Overrides,
+}
+
+/// What rules may know of a request. A tunnel shows only its origin.
+#[derive(Clone, Copy, Hash)]
+pub struct RequestFacts<'a> {
+    pub origin: &'a Origin,
+    /// With the query.
+    pub path: Option<&'a str>,
+    /// The `Authorization` field. A budget's name reaches disk and Redis, so it may hold only a keyed hash of this.
+    pub credential: Option<&'a HeaderValue>,
+}
+
+impl<'a> RequestFacts<'a> {
+    pub fn of_origin(origin: &'a Origin) -> Self {
+        Self { origin, path: None, credential: None }
+    }
+
+    pub fn of_request(origin: &'a Origin, head: &'a request::Parts) -> Self {
+        let path = head.uri.path_and_query().map(|path| path.as_str());
+        Self { origin, path, credential: head.headers.get(header::AUTHORIZATION) }
+    }
+}
+
+/// A budget that a request draws on, and the limits that the rules set for it.
+pub struct BudgetSpec {
+    pub key: BudgetKey,
+    pub limits: Limits,
 }
 
 /// Names what shares a rate, a window and a pause.
@@ -64,6 +93,14 @@ impl Rules {
         }
     }
 
+    /// A request's policy, and its budgets: the narrowest first, and the host's last.
+    pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, Vec<BudgetSpec>) {
+        let policy = self.policy(facts.origin);
+        let host = BudgetSpec { key: self.budget(facts.origin, &policy), limits: policy.limits() };
+        (policy, vec![host])
+    }
+
+    /// The policy of a whole origin, for what is settled before there is a request.
     pub fn policy(&self, origin: &Origin) -> Arc<Policy> {
         let mut policy = self.defaults.clone();
         // Last to first, so that the first rule to set a key wins.

@@ -56,12 +56,6 @@ impl Signal {
         Self { kind, wait: None, is_reset: false, quota: None }
     }
 
-    /// The same as `read`, and quicker for a success that says nothing more.
-    pub fn read_lazily(status: StatusCode, headers: &HeaderMap, now: impl FnOnce() -> SystemTime) -> Self {
-        let is_plain = status.is_success() && !headers.keys().any(|name| is_telling(name.as_str()));
-        if is_plain { Self::bare(Kind::Served) } else { Self::read(status, headers, now()) }
-    }
-
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
         let clock = SiteClock::new(headers, now);
         let quota = quota::tightest(headers, &clock);
@@ -85,12 +79,6 @@ impl Signal {
         };
         Self { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota }
     }
-}
-
-/// Whether a field may change what a success says.
-fn is_telling(name: &str) -> bool {
-    ["retry-after", "retry-after-ms", "-mitigated", "-waf-action"].iter().any(|end| name.ends_with(end))
-        || quota::family(name).is_some()
 }
 
 fn is_challenge(status: StatusCode, headers: &HeaderMap) -> bool {

@@ -11,7 +11,7 @@ const NOW: Duration = Duration::from_secs(1_798_192_800);
 fn read(status: u16, fields: &[(&str, &str)]) -> Signal {
     let field =
         |&(name, value): &(&str, &str)| (name.parse::<HeaderName>().unwrap(), HeaderValue::from_str(value).unwrap());
-    Signal::read_lazily(StatusCode::from_u16(status).unwrap(), &fields.iter().map(field).collect(), || UNIX_EPOCH + NOW)
+    Signal::read(StatusCode::from_u16(status).unwrap(), &fields.iter().map(field).collect(), UNIX_EPOCH + NOW)
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Opens byte streams to sites, directly or through an exit.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,16 +45,6 @@ impl Dialer {
             }
         }
         denial.filter(|_| permitted.is_empty()).map_or(Ok(permitted), Err)
-    }
-
-    pub fn is_known_to_be_permitted(&self, origin: &Origin) -> bool {
-        let passes = |&ip: &IpAddr| {
-            self.guard.check_not_own((ip, origin.port).into()).is_ok() && self.guard.check_network(ip).is_ok()
-        };
-        match origin.host.ip() {
-            Some(ip) => passes(&ip),
-            None => self.dns.fresh(&origin.host).is_some_and(|addresses| addresses.iter().all(passes)),
-        }
     }
 
     /// An exit resolves names itself, so only addresses and `localhost` can be judged here.

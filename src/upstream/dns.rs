@@ -68,12 +68,6 @@ impl Dns {
         .await
     }
 
-    pub fn fresh(&self, host: &Host) -> Option<Arc<[IpAddr]>> {
-        let mut cache = self.cache.lock();
-        let (answer, _) = cache.get(host)?.answer.get().filter(|(_, expiry)| Instant::now() < *expiry)?;
-        answer.as_ref().ok().cloned()
-    }
-
     async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Addresses {
         let slot = {
             let mut cache = self.cache.lock();

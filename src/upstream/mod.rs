@@ -121,16 +121,6 @@ impl Upstream {
         }
     }
 
-    /// As far as can be told at once. `check_destination` has the last word on the rest.
-    pub fn is_known_to_be_permitted(&self, origin: &Origin) -> bool {
-        self.dialer.read().is_known_to_be_permitted(origin)
-    }
-
-    /// What `connect` would give, where that takes no waiting.
-    pub fn reuse(&self, failover: &ExitFailover, max_idle: Duration) -> Option<Connection> {
-        failover.pool.is_none().then(|| self.idle.take(&failover.route, max_idle))?
-    }
-
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
     pub async fn connect(
         &self,

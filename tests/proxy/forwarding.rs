@@ -154,3 +154,13 @@ fn requests_beyond_the_limit_for_all_hosts_are_refused_at_once_even_inside_a_tun
     daemon.admin_post("/api/hosts/127.0.0.1/resume");
     assert_eq!((waiting.message().unwrap().status(), daemon.get(&site.url("/")).status()), (200, 200));
 }
+
+#[test]
+fn every_response_has_an_id_of_its_own_which_the_access_log_repeats() {
+    let daemon = Daemon::start(&format!("{FAST}[log]\naccess = true"));
+    let site = Site::replying(&[&page("Politeproxy-Request-Id: forged\r\n", "ok")]);
+    let responses = [daemon.get(&site.url("/")), daemon.get("/no-site"), daemon.wire().ask("nonsense\r\n\r\n")];
+    let ids = responses.each_ref().map(|response| response.header("politeproxy-request-id").unwrap().to_string());
+    assert!(ids.iter().all(|id| id.len() == 16) && ids[0] != ids[1] && ids[1] != ids[2], "{ids:?}");
+    eventually(|| daemon.logged("access").first().is_some_and(|line| line["id"] == ids[0]));
+}

@@ -3,9 +3,9 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
@@ -13,10 +13,67 @@ use parking_lot::Mutex;
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
 use crate::scheduler::{HostStats, Permit};
+use crate::settings::Policy;
 use crate::upstream::{Connection, Sender};
 
+/// How a response's body arrives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transfer {
+    /// All of it came with the head.
+    Complete,
+    InProgress,
+    /// An event stream or an upgrade, which may never end.
+    Endless,
+}
+
+impl Transfer {
+    pub fn has_an_end(self) -> bool {
+        self != Self::Endless
+    }
+}
+
+/// Gives `response` a body that reads from `connection`.
+pub fn start(
+    response: Response<SiteBody>,
+    mut connection: Connection,
+    stats: &Arc<HostStats>,
+    policy: &Policy,
+) -> (Response<stream::Body>, Transfer) {
+    let (mut head, stream) = response.into_parts();
+    let (body, transfer) = if head.status == StatusCode::SWITCHING_PROTOCOLS {
+        head.extensions.insert(Upgraded::of(connection));
+        (stream::Body::default(), Transfer::Endless)
+    } else if let Sender::Http1(client) = &mut connection.sender
+        && let Some(whole) = client.take_whole()
+    {
+        connection.put_back();
+        (stream::full(whole), Transfer::Complete)
+    } else {
+        let (transfer, max_silence) = match is_endless(&head.headers) {
+            true => (Transfer::Endless, policy.stream_timeout),
+            false => (Transfer::InProgress, policy.response_timeout),
+        };
+        let (connection, stats, stall) = (Some(connection), stats.clone(), Stall::new(max_silence));
+        let mut download = Download { stream, connection, stats, stall };
+        if download.is_end_stream() {
+            download.finish();
+        }
+        (download.boxed_unsync(), transfer)
+    };
+    (Response::from_parts(head, body), transfer)
+}
+
+pub fn is_endless(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| {
+        ["text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson"]
+            .iter()
+            .any(|endless| media_type.trim().eq_ignore_ascii_case(endless))
+    })
+}
+
 /// Holds the connection until the body ends or is dropped.
-pub struct Download {
+struct Download {
     stream: SiteBody,
     connection: Option<Connection>,
     stats: Arc<HostStats>,
@@ -24,20 +81,6 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn start(
-        stream: SiteBody,
-        connection: Connection,
-        stats: Arc<HostStats>,
-        max_silence: Duration,
-    ) -> stream::Body {
-        let mut download = Self { stream, connection: Some(connection), stats, stall: Stall::new(max_silence) };
-        if download.is_end_stream() {
-            download.finish();
-            return stream::Body::default();
-        }
-        download.boxed_unsync()
-    }
-
     fn finish(&mut self) {
         self.stream = None;
         self.connection.take().into_iter().for_each(Connection::put_back);
@@ -83,17 +126,12 @@ impl Body for Download {
     }
 }
 
-/// A body that is all here already needs neither its connection nor its permit.
-pub fn take_whole(connection: &mut Connection) -> Option<Bytes> {
-    if let Sender::Http1(client) = &mut connection.sender { client.take_whole() } else { None }
-}
-
 /// In the extensions of a 101: the connection, which now speaks another protocol.
 #[derive(Clone)]
 pub struct Upgraded(Arc<Mutex<Option<Stream>>>);
 
 impl Upgraded {
-    pub fn of(connection: Connection) -> Self {
+    fn of(connection: Connection) -> Self {
         let stream = if let Sender::Http1(client) = connection.sender { Some(client.into_stream()) } else { None };
         Self(Arc::new(Mutex::new(stream)))
     }
@@ -103,12 +141,10 @@ impl Upgraded {
     }
 }
 
-/// Keeps a response's place in its host's window until its body ends or is dropped.
-pub fn holding(body: stream::Body, permit: Option<Permit>) -> stream::Body {
-    match permit {
-        Some(permit) if !body.is_end_stream() => Holding { body, permit: Some(permit) }.boxed_unsync(),
-        _ => body,
-    }
+/// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so does not keep it.
+pub fn holding(body: stream::Body, permit: Permit, transfer: Transfer) -> stream::Body {
+    let holds = transfer == Transfer::InProgress && !body.is_end_stream();
+    if holds { Holding { body, permit: Some(permit) }.boxed_unsync() } else { body }
 }
 
 struct Holding {

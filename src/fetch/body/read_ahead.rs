@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -16,6 +17,11 @@ use crate::net::stream::{Body, BoxError};
 /// All bodies held in memory, together.
 const MAX_HELD_BYTES: usize = 512 << 20;
 
+/// How long the proxy waits for a body that it reads before the client does.
+pub const READ_AHEAD_TIME: Duration = Duration::from_secs(2);
+
+/// The memory that is left for bodies.
+#[derive(Clone)]
 pub struct Memory(Arc<Semaphore>);
 
 impl Default for Memory {

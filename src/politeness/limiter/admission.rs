@@ -46,15 +46,6 @@ impl<W> Limiter<W> {
         }
     }
 
-    /// What `enqueue` and `step` would give a request that has nothing to wait for. Otherwise it must queue.
-    pub fn admit_at_once(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<PermitState> {
-        if !self.queue.is_empty() || now < self.pause.until() || self.remote.is_some() {
-            return None;
-        }
-        self.note_arrival(limits, limits, self.in_flight == 0, now);
-        self.try_admit(limits, now, random).ok()
-    }
-
     /// Fails with the moment to try again, if a moment is what the request waits for.
     fn try_admit(
         &mut self,
@@ -141,22 +132,36 @@ impl<W> Limiter<W> {
         }
     }
 
-    /// The last check before writing: a handshake can bunch requests, or cross into a new pause.
-    pub fn clear(&mut self, permit: &mut PermitState, now: Seconds) -> Clearance {
-        if now < self.pause.until()
-            || self.breaker.block().is_some_and(|block| permit.cooldown.is_some() && permit.sent_at < block.until)
-        {
+    /// The last check before writing: a handshake can bunch requests, or last into a new pause.
+    pub fn check_write(&self, permit: &PermitState, now: Seconds) -> Clearance {
+        let is_blocked =
+            self.breaker.block().is_some_and(|block| permit.cooldown.is_some() && permit.sent_at < block.until);
+        if now < self.pause.until() || is_blocked {
             return Clearance::Paused;
         }
-        let gap = WRITE_SPACING * self.write_share / self.rate();
-        let due = self.writes.due(gap).max(self.crawl_delay.write_due(permit.role));
-        if now < due {
-            return Clearance::AskAgainAt(due);
-        }
-        self.writes.mark(now, gap);
+        let due = self.writes.due(self.write_gap()).max(self.crawl_delay.write_due(permit.role));
+        if now < due { Clearance::AskAgainAt(due) } else { Clearance::Go }
+    }
+
+    /// Records a write that `check_write` has allowed, in this budget and in the request's others.
+    pub fn commit_write(&mut self, permit: &mut PermitState, now: Seconds) {
+        self.writes.mark(now, self.write_gap());
         self.write_share = if permit.role == RobotsRole::Robots { self.jitter.min(1.0) } else { 1.0 };
         self.count_write(permit, now);
-        Clearance::Go
+    }
+
+    /// Both steps, for a request with one budget.
+    #[cfg(test)]
+    pub fn clear(&mut self, permit: &mut PermitState, now: Seconds) -> Clearance {
+        let clearance = self.check_write(permit, now);
+        if clearance == Clearance::Go {
+            self.commit_write(permit, now);
+        }
+        clearance
+    }
+
+    fn write_gap(&self) -> Seconds {
+        WRITE_SPACING * self.write_share / self.rate()
     }
 
     pub(super) fn count_write(&mut self, permit: &mut PermitState, now: Seconds) {

@@ -92,14 +92,10 @@ impl<W> Limiter<W> {
     pub fn enqueue(&mut self, position: QueuePosition, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
         self.queue.push(position, waiter, limits);
-        self.note_arrival(limits, self.queue.strictest().unwrap_or(limits), is_idle, now);
-    }
-
-    fn note_arrival(&mut self, limits: Limits, strictest: Limits, is_idle: bool, now: Seconds) {
         if let RobotsRole::Page(delay) = limits.role {
             self.crawl_delay.latest = delay;
         }
-        self.set_limits(strictest);
+        self.set_limits(self.queue.strictest().unwrap_or(limits));
         let idle_for = now - self.admissions.last().max(self.pause.until());
         if is_idle && idle_for.is_finite() && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
             self.recall(self.learned().unwrap_or_default(), now - self.learned_at, now);

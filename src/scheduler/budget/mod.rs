@@ -1,5 +1,6 @@
 //! Drives one limiter with real time: one short lock, and one timer while anything is due.
 
+mod acquire;
 mod dispatch;
 mod permit;
 mod slot;
@@ -9,10 +10,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
+pub use acquire::AcquireOptions;
 pub(super) use dispatch::admit_all;
-pub use permit::Permit;
+pub use permit::{BudgetRef, Permit};
 use slot::BudgetSlot;
 
 use super::clock::{Clock, duration};
@@ -22,24 +24,9 @@ use super::state_sync::StateSync;
 use super::transition_log::TransitionLog;
 use crate::error::Failure;
 use crate::fleet::protocol::Election;
-use crate::politeness::{
-    Cause, Clearance, Constraint, LearnedLimits, Limiter, Limits, PermitState, QueuePosition, Seconds,
-};
+use crate::politeness::{Cause, Constraint, LearnedLimits, Limiter, Limits, PermitState, QueuePosition, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, Stop, unix_now};
-
-/// In a fleet even a request that may go at once has to ask, so `max_wait` is never less than this.
-const ASKING_TIME: Duration = Duration::from_millis(300);
-
-/// One request's terms for waiting.
-#[derive(Clone, Copy)]
-pub struct AcquireOptions {
-    pub position: QueuePosition,
-    pub limits: Limits,
-    pub max_queue: u32,
-    pub deadline: Instant,
-    pub fail_fast: bool,
-}
 
 pub struct Budget {
     pub key: BudgetKey,
@@ -152,71 +139,6 @@ impl Budget {
         self.read(|limiter, now| refusals::come_back_later(self.key.as_str(), limiter, position, now))
     }
 
-    /// A permit for a request that has nothing to wait for.
-    pub fn acquire_at_once(self: &Arc<Self>, limits: Limits) -> Option<Permit> {
-        let state = &mut *self.lock();
-        let permit =
-            (!state.is_closed).then(|| state.limiter.admit_at_once(limits, self.clock.now(), &mut rand::rng()))??;
-        Some(Permit::new(self.clone(), permit))
-    }
-
-    /// A write lets no other request go, so only a fleet need hear of it at once.
-    pub(super) fn clear(self: &Arc<Self>, permit: &mut PermitState) -> Clearance {
-        match self.sinks.fleet {
-            Some(_) => self.update(|limiter, now| limiter.clear(permit, now)),
-            None => self.lock().limiter.clear(permit, self.clock.now()),
-        }
-    }
-
-    /// Waits for a permit. Dropping the future leaves the queue.
-    pub async fn acquire(self: &Arc<Self>, options: &AcquireOptions) -> Result<Permit, Failure> {
-        let mut waiting = self.join(options)?;
-        let outcome = match waiting.grant.try_recv() {
-            Ok(outcome) => Some(outcome),
-            Err(_) => match self.deadline(options) {
-                deadline if deadline <= Instant::now() => None,
-                deadline => timeout_at(deadline, &mut waiting.grant).await.ok().and_then(Result::ok),
-            },
-        };
-        waiting.is_settled = outcome.is_some();
-        drop(waiting);
-        match outcome {
-            Some(granted) => Ok(Permit::new(self.clone(), granted?)),
-            None => Err(self.refusal(options.position)),
-        }
-    }
-
-    fn deadline(&self, options: &AcquireOptions) -> Instant {
-        let must_ask = self.sinks.fleet.is_some() && self.wait_for_a_turn().is_zero();
-        if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
-    }
-
-    fn join(self: &Arc<Self>, options: &AcquireOptions) -> Result<Waiting<'_>, Failure> {
-        let (state, now) = (&mut *self.lock(), self.clock.now());
-        let limiter = &mut state.limiter;
-        if state.is_closed {
-            return Err(Failure::shutting_down());
-        }
-        if limiter.queue.len() >= options.max_queue as usize {
-            return Err(refusals::queue_full(self.key.as_str(), limiter, now));
-        }
-        if let Some(failure) =
-            refusals::blocked(self.key.as_str(), limiter, now).filter(|_| options.limits.cooldown.is_some())
-        {
-            return Err(failure);
-        }
-        let gives_up_at =
-            if options.fail_fast { self.clock.reading_at(options.deadline).max(now) } else { f64::INFINITY };
-        if options.fail_fast && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > gives_up_at
-        {
-            return Err(refusals::come_back_later(self.key.as_str(), limiter, options.position, now));
-        }
-        let (sender, grant) = oneshot::channel();
-        limiter.enqueue(options.position, Waiter { grant: sender, gives_up_at }, options.limits, now);
-        self.dispatch(state, now);
-        Ok(Waiting { budget: self, position: options.position, grant, is_settled: false })
-    }
-
     /// Changes the limiter, then does whatever has become due.
     pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Limiter<Waiter>, Seconds) -> T) -> T {
         let (state, now) = (&mut *self.lock(), self.clock.now());
@@ -272,29 +194,5 @@ impl Budget {
         while let Some(waiter) = state.limiter.queue.pop() {
             _ = waiter.grant.send(Err(Failure::shutting_down()));
         }
-    }
-}
-
-/// A place in the queue, given up on drop.
-struct Waiting<'a> {
-    budget: &'a Arc<Budget>,
-    position: QueuePosition,
-    grant: oneshot::Receiver<Result<PermitState, Failure>>,
-    is_settled: bool,
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if self.is_settled {
-            return;
-        }
-        // Permits are sent under the lock, so the request is either still queued or holds its permit.
-        self.budget.update(|limiter, _| {
-            if limiter.queue.remove(self.position).is_none()
-                && let Ok(Ok(permit)) = self.grant.try_recv()
-            {
-                limiter.release(permit);
-            }
-        });
     }
 }

@@ -1,73 +1,97 @@
-//! The right to one attempt on a host.
+//! The right to make one attempt, in every budget that the request draws on.
 
 use std::sync::Arc;
 
-use super::Budget;
-use crate::politeness::{BlockSignal, Clearance, PermitState};
-use crate::signal::Signal;
+use super::{AcquireOptions, Budget};
+use crate::error::Failure;
+use crate::politeness::{BlockSignal, Cause, Clearance, Limits, PermitState};
+use crate::signal::{Kind, Signal};
 
-/// Holds a place in the host's window until it is dropped. The default one, for a host that is not paced, holds nothing.
+/// A budget, and the limits that a request's rules set for it.
+#[derive(Clone)]
+pub struct BudgetRef {
+    pub budget: Arc<Budget>,
+    pub limits: Limits,
+}
+
+/// Counts against each budget's window until it is dropped. The default one, for a host that is not paced, is empty.
 #[derive(Default)]
-pub struct Permit(Option<(Arc<Budget>, PermitState)>);
+pub struct Permit(Vec<(Arc<Budget>, PermitState)>);
 
 impl Permit {
-    pub(super) fn new(budget: Arc<Budget>, permit: PermitState) -> Self {
-        Self(Some((budget, permit)))
+    /// `budgets` come narrowest first. All requests keep to that order, so none waits for another in a circle.
+    pub async fn acquire(budgets: &[BudgetRef], options: &AcquireOptions) -> Result<Self, Failure> {
+        // If a later budget refuses, or the client leaves, the earlier budgets get their turns back.
+        let mut permit = scopeguard::guard(Self(Vec::with_capacity(budgets.len())), Self::refund);
+        for BudgetRef { budget, limits } in budgets {
+            let state = budget.acquire(*limits, options).await?;
+            permit.0.push((budget.clone(), state));
+        }
+        Ok(scopeguard::ScopeGuard::into_inner(permit))
     }
 
-    /// The last look before writing.
-    pub fn clear(&mut self) -> Clearance {
-        self.0.as_mut().map_or(Clearance::Go, |(budget, permit)| budget.clear(permit))
-    }
-
-    /// Waits until the request may be written. False if the host was paused meanwhile, and it must queue again.
-    pub async fn is_still_good(&mut self) -> bool {
+    /// Waits until the request may be written. False if a budget was paused meanwhile, and it must queue again.
+    pub async fn wait_to_write(&mut self) -> bool {
         loop {
-            match (self.clear(), &self.0) {
-                (Clearance::AskAgainAt(moment), Some((budget, _))) => {
-                    tokio::time::sleep_until(budget.clock.instant_of(moment)).await
-                }
-                (clearance, _) => return clearance == Clearance::Go,
+            match commit_write(&mut self.0) {
+                Clearance::AskAgainAt(moment) => tokio::time::sleep_until(self.0[0].0.clock.instant_of(moment)).await,
+                clearance => return clearance == Clearance::Go,
             }
         }
     }
 
+    /// A refusal teaches only the narrowest budget, but its wait pauses all of them.
     pub fn report(&self, signal: &Signal, block_signal: Option<BlockSignal>) {
-        if let Some((budget, permit)) = &self.0 {
+        for (index, (budget, state)) in self.0.iter().enumerate() {
             budget.update(|limiter, now| {
-                limiter.report(permit, signal, now, &mut rand::rng());
-                block_signal.into_iter().for_each(|block_signal| limiter.watch(permit, block_signal, now));
+                if index == 0 || signal.kind == Kind::Served {
+                    limiter.report(state, signal, now, &mut rand::rng());
+                } else if let Some(wait) = signal.wait.filter(|_| signal.kind != Kind::Deferred) {
+                    limiter.impose_pause(Cause::RetryAfter, wait, now);
+                }
+                block_signal.into_iter().for_each(|seen| limiter.watch(state, seen, now));
             });
         }
     }
 
     pub fn watch(&self, block_signal: BlockSignal) {
-        if let Some((budget, permit)) = &self.0 {
-            budget.update(|limiter, now| limiter.watch(permit, block_signal, now));
+        for (budget, state) in &self.0 {
+            budget.update(|limiter, now| limiter.watch(state, block_signal, now));
         }
     }
 
     pub fn report_tunnel(&self) {
-        if let Some((budget, permit)) = &self.0 {
+        for (budget, state) in &self.0 {
             budget.update(|limiter, now| {
-                limiter.report_tunnel(permit, now);
-                limiter.watch(permit, BlockSignal::Served, now);
+                limiter.report_tunnel(state, now);
+                limiter.watch(state, BlockSignal::Served, now);
             });
         }
     }
 
-    /// For an attempt that never touched the network: the next request need not wait out its gap.
+    /// For an attempt that never touched the network: the next request need not wait for its gap.
     pub fn refund(mut self) {
-        if let Some((budget, permit)) = self.0.take() {
-            budget.update(|limiter, _| limiter.refund(permit));
-        }
+        self.0.drain(..).for_each(|(budget, state)| budget.update(|limiter, _| limiter.refund(state)));
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some((budget, permit)) = self.0.take() {
-            budget.update(|limiter, _| limiter.release(permit));
-        }
+        self.0.drain(..).for_each(|(budget, state)| budget.update(|limiter, _| limiter.release(state)));
     }
+}
+
+/// Records the write in every budget if all of them allow it, and otherwise in none. Each stays locked meanwhile.
+fn commit_write(held: &mut [(Arc<Budget>, PermitState)]) -> Clearance {
+    let Some(((budget, state), wider)) = held.split_first_mut() else { return Clearance::Go };
+    budget.update(|limiter, now| {
+        let clearance = match limiter.check_write(state, now) {
+            Clearance::Go => commit_write(wider),
+            not_yet => not_yet,
+        };
+        if clearance == Clearance::Go {
+            limiter.commit_write(state, now);
+        }
+        clearance
+    })
 }

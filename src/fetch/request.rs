@@ -1,0 +1,226 @@
+//! Takes one HTTP request through its attempts: permit, connect, send, and then deliver or retry.
+
+use std::hash::BuildHasher;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use http::{Response, header, request};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::attempt::{Attempt, SiteResponse};
+use super::attempt_loop::AttemptLoop;
+use super::body::download::holding;
+use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
+use super::body::upload::Upload;
+use super::retry::{AttemptOutcome, Delay, RetryDecision};
+use super::send::Sending;
+use super::send_error::{SendError, StreamSignal};
+use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
+use crate::net::stream::Body;
+use crate::politeness::RobotsRole;
+use crate::scheduler::{self, Permit, RetryReason};
+use crate::signal::Kind;
+use crate::upstream::Connection;
+
+/// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
+const KEPT_BYTES: usize = 256 << 10;
+/// Through a pool, this much of a page is read before it is passed on. One with no length may be a stream, and gets
+/// only this long.
+const BUFFERED_BYTES: usize = 1 << 20;
+const UNKNOWN_LENGTH_TIME: Duration = Duration::from_millis(250);
+/// A request that cannot be sent twice avoids connections old enough for the site to be closing them.
+const FRESH_ENOUGH: Duration = Duration::from_secs(1);
+/// A client is unlikely to have given up on a shorter wait.
+const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
+/// A request that the site turns away unread is sent again this often for free. More is a sign of overload.
+const MAX_UNPROCESSED: u8 = 10;
+const MAX_REDIALS: u8 = 2;
+
+/// An attempt ends with the request's result, or with a decision on the next attempt.
+type Step = ControlFlow<Result<Response<Body>, Failure>, RetryDecision>;
+
+pub struct HttpFetch<'a> {
+    pub attempts: AttemptLoop<'a>,
+    head: request::Parts,
+    upload: Upload,
+    times_unprocessed: u8,
+    redials: u8,
+    last_response: Option<Box<(Response<Body>, Kind)>>,
+    last_failure: Option<Failure>,
+    /// When the site said that this request, rather than its host, may come back.
+    deferred_until: Option<Instant>,
+}
+
+impl<'a> HttpFetch<'a> {
+    pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload) -> Self {
+        let (last_response, last_failure, deferred_until) = (None, None, None);
+        Self { attempts, head, upload, times_unprocessed: 0, redials: 0, last_response, last_failure, deferred_until }
+    }
+
+    /// Large futures are boxed here and below, so that a queued request does not carry their size.
+    pub async fn run(&mut self) -> Result<Response<Body>, Failure> {
+        loop {
+            let permit = match self.attempts.acquire().await {
+                Ok(permit) => permit,
+                Err(refusal) => return self.give_up(Some(refusal)),
+            };
+            let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
+            match Box::pin(self.attempt(permit).instrument(span)).await {
+                Break(result) => return result,
+                Continue(decision) if self.attempts.wait_to_retry(decision).await? => {}
+                Continue(_) => return self.give_up(None),
+            }
+        }
+    }
+
+    async fn attempt(&mut self, mut permit: Permit) -> Step {
+        let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        if self.attempts.stats.waited > TIME_TO_HANG_UP {
+            Box::pin(self.upload.catch_up(&fetcher.memory)).await;
+        }
+        let max_idle = if self.attempts.retry.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+        let connecting =
+            fetcher.upstream.connect(&mut self.attempts.failover, max_idle, context.policy.connect_timeout);
+        let mut connection = match connecting.await {
+            Ok(connection) => connection,
+            Err(error) => {
+                let decision = self.attempts.dial_failed(&error, permit);
+                self.last_failure = Some(error.failure);
+                return Continue(decision);
+            }
+        };
+        match self.attempts.may_send(&mut permit).await {
+            Ok(true) if self.is_still_open(&mut connection) => {}
+            Ok(_) => {
+                connection.put_back();
+                return Continue(RetryDecision::Retry(Delay::None));
+            }
+            Err(failure) => return Break(Err(failure)),
+        }
+        match self.prepare(connection, permit).start().await {
+            (Ok(response), permit) => self.handle_response(response, permit).await,
+            (Err(send_error), permit) => self.handle_error(send_error, &permit),
+        }
+    }
+
+    /// A site may close a connection while a request waits to be written. One that always does is asked in the end.
+    fn is_still_open(&mut self, connection: &mut Connection) -> bool {
+        let is_open = self.attempts.stats.waited.is_zero() || self.redials >= MAX_REDIALS || connection.is_open();
+        self.redials += u8::from(!is_open);
+        is_open
+    }
+
+    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
+        let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        let request = (&self.head, self.upload.take());
+        let url = (&context.origin, self.head.uri.path(), self.head.uri.query());
+        Attempt {
+            sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
+            connection,
+            permit,
+            stats: context.host.stats.clone(),
+            latency: fetcher.scheduler.site_latency.clone(),
+            memory: fetcher.memory.clone(),
+            policy: context.policy.clone(),
+            page: (context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url)),
+            doubts_exit: self.attempts.failover.doubts_its_exit(),
+        }
+    }
+
+    async fn handle_response(&mut self, received: SiteResponse, permit: Permit) -> Step {
+        let SiteResponse { response, signal, latency, transfer } = received;
+        let attempts = &mut self.attempts;
+        attempts.count_attempt();
+        (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
+        let decision = attempts.decide(AttemptOutcome::Response(&signal));
+        if decision == RetryDecision::Deliver {
+            let response = response.map(|body| holding(body, permit, transfer));
+            let may_break_off =
+                attempts.context.pool.is_some() && signal.kind != Kind::Blocked && transfer.has_an_end();
+            let step = match may_break_off && attempts.retry.may_resend {
+                true => Box::pin(self.buffer(response)).await,
+                false => Break(Ok(response)),
+            };
+            if step.is_break() {
+                self.attempts.failover.got_through();
+            }
+            return step;
+        }
+        attempts.failover.got_through();
+        drop(permit);
+        attempts.retry_reason =
+            Some(if signal.kind == Kind::Failed { RetryReason::ServerError } else { RetryReason::Throttled });
+        if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
+            self.deferred_until = Some(Instant::now() + scheduler::duration(wait));
+        }
+        let (head, body) = response.into_parts();
+        let reading = ReadAhead::read(body, KEPT_BYTES, Instant::now() + READ_AHEAD_TIME, &attempts.fetcher.memory);
+        let body = Box::pin(reading).await.0.boxed_unsync();
+        self.last_response = Some(Box::new((Response::from_parts(head, body), signal.kind)));
+        Continue(decision)
+    }
+
+    fn handle_error(&mut self, SendError { mut error, unsent, sign }: SendError, permit: &Permit) -> Step {
+        if error.failure.reason == Reason::BadRequest {
+            return Break(Err(error.failure));
+        }
+        if sign == StreamSignal::Unprocessed {
+            self.times_unprocessed = self.times_unprocessed.saturating_add(1);
+            if self.times_unprocessed > MAX_UNPROCESSED {
+                error.retryability = Retryability::Transient;
+                super::attempt::record_error(&error, permit, &self.attempts.context.host.stats);
+            }
+        }
+        // A streamed body that has been read from cannot be sent again, whoever turned it away.
+        error.was_sent |= unsent.is_none() && !self.upload.is_replayable();
+        unsent.into_iter().for_each(|body| self.upload.restore(body));
+        let (decision, failure) = self.attempts.send_failed(error);
+        self.last_failure = Some(failure);
+        Continue(decision)
+    }
+
+    /// Exits often die in the middle of a page. A page that is read before it is passed on can be fetched again.
+    async fn buffer(&mut self, response: Response<Body>) -> Step {
+        let time = match response.body().size_hint().exact() {
+            Some(length) if length == 0 || length > BUFFERED_BYTES as u64 => return Break(Ok(response)),
+            Some(_) => READ_AHEAD_TIME,
+            None => UNKNOWN_LENGTH_TIME,
+        };
+        let ((head, body), attempts) = (response.into_parts(), &mut self.attempts);
+        let (body, stop) = ReadAhead::read(body, BUFFERED_BYTES, Instant::now() + time, &attempts.fetcher.memory).await;
+        if stop == Stop::Broken {
+            let message = format!("The response of {} broke off; try again.", attempts.context.origin);
+            let error = AttemptError::sent(Reason::BadResponse, Retryability::Transient, message);
+            self.last_failure = Some(error.failure.clone());
+            attempts.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
+            if let retry @ RetryDecision::Retry(_) = attempts.decide(AttemptOutcome::BodyBrokeOff)
+                && attempts
+                    .fetcher
+                    .upstream
+                    .fail_over(&mut attempts.failover, error.blaming(ExitFault::Unclear))
+                    .is_ok()
+            {
+                return Continue(retry);
+            }
+        }
+        Break(Ok(Response::from_parts(head, body.boxed_unsync())))
+    }
+
+    /// Gives the site's last response if there is one, else the last failure, else why the request got no permit.
+    fn give_up(&mut self, refusal: Option<Failure>) -> Result<Response<Body>, Failure> {
+        let is_out_of_time = refusal.as_ref().is_none_or(|refusal| refusal.reason != Reason::ShuttingDown);
+        let Some(last) = self.last_response.take().filter(|_| is_out_of_time) else {
+            let failure = self.last_failure.take().filter(|_| is_out_of_time).or(refusal);
+            return Err(failure.expect("a request is given up only after a response, a failure or a refusal"));
+        };
+        let (mut response, kind) = *last;
+        self.attempts.stats.kind = Some(kind);
+        let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
+        let wait = self.attempts.context.host.budget.wait_for_a_turn().max(deferral);
+        response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
+        Ok(response)
+    }
+}
