@@ -1,11 +1,11 @@
 //! One instance's place in a shared budget: who the leader is, and what to do when there is none to be had.
 
 use rand::Rng;
+use serde::{Deserialize, Serialize};
 
 use super::follower::Follower;
 use super::leader::Leader;
 use super::{InstanceId, Members, Message, RedisState, Shares};
-use crate::politeness::Pace;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Limiter, Seconds};
 
@@ -20,8 +20,9 @@ const AT_WORK: Seconds = 3.0;
 const WORTH_KEEPING: Seconds = 600.0;
 
 /// What a budget's entry in Redis says of its leader.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LeaderTerm {
+    #[serde(rename = "steward")]
     pub leader: InstanceId,
     /// When it was made, on Redis's clock.
     pub term: Seconds,
@@ -78,15 +79,15 @@ impl Election {
 
     /// Call before the limiter steps, so that it goes by nothing that has ceased to hold.
     pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
-        let is_falling_back = limiter.remote.as_ref().is_some_and(|remote| matches!(remote.pace, Pace::Fallback(_)));
+        let is_following = limiter.is_following();
         if members.redis == RedisState::Degraded || now < self.foreign_until {
-            if !is_falling_back {
+            if is_following {
                 let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
                 limiter.fall_back(self.shares.share(members.me, members), rank, now);
             }
             return;
         }
-        if is_falling_back || self.epoch != members.epoch {
+        if !is_following || self.epoch != members.epoch {
             (self.epoch, self.confirmed_until, self.claim_at) = (members.epoch, f64::NEG_INFINITY, now);
             self.follower.start_over();
             limiter.follow(None);
@@ -132,11 +133,8 @@ impl Election {
             None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
             Some(leader) if leader == members.me => self.serve(limiter, members, now, random, send),
             Some(leader) => {
-                if self.follower.due(limiter, false, now).is_some_and(|due| due <= now) {
-                    self.follower
-                        .report(limiter, now)
-                        .into_iter()
-                        .for_each(|report| send(FleetCommand::Message(leader, Message::Report(report))));
+                if let Some(report) = self.follower.report_if_due(limiter, false, now) {
+                    send(FleetCommand::Message(leader, Message::Report(report)));
                 }
                 NextPoll::WakeAt(self.follower.due(limiter, false, now))
             }
@@ -153,11 +151,8 @@ impl Election {
     ) -> NextPoll {
         let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
         leader.limiter.agree_with(limiter);
-        if self.follower.due(limiter, true, now).is_some_and(|due| due <= now) {
-            self.follower
-                .report(limiter, now)
-                .into_iter()
-                .for_each(|report| leader.receive_report(members.me, report, now, random));
+        if let Some(report) = self.follower.report_if_due(limiter, true, now) {
+            leader.receive_report(members.me, report, now, random);
             leader.limiter.agree_with(limiter);
         }
         let mut own_assignment = None;

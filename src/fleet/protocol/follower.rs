@@ -85,7 +85,8 @@ impl Follower {
         next.into_iter().chain(full).reduce(f64::min)
     }
 
-    pub fn report<W>(&mut self, limiter: &mut Limiter<W>, now: Seconds) -> Option<Report> {
+    pub fn report_if_due<W>(&mut self, limiter: &mut Limiter<W>, is_local: bool, now: Seconds) -> Option<Report> {
+        self.due(limiter, is_local, now).filter(|&due| due <= now)?;
         let (wants, remote) = (limiter.wants(), limiter.remote.as_mut()?);
         let is_full = now >= self.full_report_at;
         (self.told, self.reported_at) = (wants, now);

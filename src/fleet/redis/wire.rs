@@ -59,21 +59,15 @@ impl<'a> EntryUpdate<'a> {
 /// What `entry.lua` answers and publishes. Its moments are on Redis's clock.
 #[derive(Deserialize)]
 struct EntryReply {
+    format: u32,
     from: InstanceId,
     budget: String,
     now: Seconds,
     record: Record,
-    office: Option<Office>,
+    #[serde(rename = "office")]
+    term: Option<LeaderTerm>,
     #[serde(rename = "division")]
     shares: Option<Shares>,
-}
-
-#[derive(Deserialize)]
-struct Office {
-    #[serde(rename = "steward")]
-    leader: InstanceId,
-    term: Seconds,
-    interval: Option<Seconds>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,11 +77,6 @@ pub struct Envelope {
     pub budget: String,
     #[serde(rename = "mail")]
     pub message: Message,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    format: u32,
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
@@ -111,13 +100,11 @@ pub fn read_answer(bytes: &[u8], budget: String) -> Incoming {
 }
 
 fn read_reply(bytes: &[u8]) -> Option<EntryReply> {
-    serde_json::from_slice(bytes).ok().filter(|Versioned { format }| *format == FORMAT)?;
-    serde_json::from_slice(bytes).ok().filter(|reply: &EntryReply| reply.record.is_sound())
+    serde_json::from_slice(bytes).ok().filter(|reply: &EntryReply| reply.format == FORMAT && reply.record.is_sound())
 }
 
 impl From<EntryReply> for Incoming {
-    fn from(EntryReply { budget, now, record, office, shares, .. }: EntryReply) -> Self {
-        let term = office.map(|Office { leader, term, interval }| LeaderTerm { leader, term, interval });
+    fn from(EntryReply { budget, now, record, term, shares, .. }: EntryReply) -> Self {
         Self::Entry { budget, record: record.on_clock(now, unix_now()), term, shares }
     }
 }
