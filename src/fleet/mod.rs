@@ -21,11 +21,11 @@ use crate::state::record::Record;
 use crate::tls::Roots;
 
 /// Messages that wait in each direction: more than all records at once. Beyond it they are lost, and all is told again.
-const MAX_WAITING: usize = 1 << 16;
+const MAX_QUEUED: usize = 1 << 16;
 const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Lua's numbers hold these exactly.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
-const LEAVING_TIME: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
     members: RwLock<Arc<Members>>,
@@ -77,7 +77,7 @@ impl Fleet {
         let size = settings.instances as usize;
         let members =
             Members { me, redis: RedisState::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
-        let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_WAITING), mpsc::channel(MAX_WAITING));
+        let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
         let fleet = Arc::new(Self {
             members: RwLock::new(Arc::new(members)),
             problem: Mutex::default(),
@@ -110,9 +110,9 @@ impl Fleet {
     }
 
     /// A claim takes along what we know of the budget.
-    pub fn dispatch(&self, budget: &str, dispatch: FleetCommand, known: impl FnOnce() -> Record) {
-        let record = if let FleetCommand::Claim { .. } = dispatch { known() } else { Record::default() };
-        self.send(Outgoing::Election(budget.into(), dispatch, record));
+    pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
+        let record = if let FleetCommand::Claim { .. } = command { known() } else { Record::default() };
+        self.send(Outgoing::Election(budget.into(), command, record));
     }
 
     pub fn publish(&self, budget: &str, record: Record) {
@@ -127,7 +127,7 @@ impl Fleet {
     pub async fn leave(&self) {
         let (done, left) = oneshot::channel();
         self.send(Outgoing::Leave(done));
-        _ = tokio::time::timeout(LEAVING_TIME, left).await;
+        _ = tokio::time::timeout(LEAVE_TIMEOUT, left).await;
     }
 
     fn send(&self, outgoing: Outgoing) {

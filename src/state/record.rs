@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn pruning_drops_what_has_expired_and_then_the_oldest_lessons() {
+    fn pruning_drops_what_has_expired_and_then_the_oldest_learned_limits() {
         let now = 1e6;
         let mut records: Records = (0..MAX_RECORDS).map(|n| (n.to_string(), record(None, now - n as f64))).collect();
         records.insert("paused".into(), record(Some(now + 5.0), 0.0));

@@ -47,7 +47,7 @@ def test_they_keep_to_one_window_even_if_it_is_smaller_than_the_fleet(lab, redis
     assert site.most_at_once == 2
 
 
-def test_one_busy_instance_gets_nearly_all_though_an_idle_one_is_the_steward(lab, redis):
+def test_one_busy_instance_gets_nearly_all_though_an_idle_one_is_the_leader(lab, redis):
     site, fleet = Site(lab), fleet_of(lab, redis, 3, fixed(20))
     assert [one.ask(site.url) for one in fleet] == [(200, None)] * 3
     fleet[2].crawl(site.url)
@@ -132,13 +132,13 @@ def test_a_follower_gets_its_turn_under_a_request_rate(lab, redis):
     assert [one.ask(site.url("http"), max_wait=10) for one in fleet] == [(200, None)] * 2
 
 
-def test_what_a_killed_steward_held_comes_back(lab, redis):
+def test_what_a_killed_leader_held_comes_back(lab, redis):
     site = Site(lab, lambda path: time.sleep(5) if path == "/held" else None)
-    steward, *others = fleet_of(lab, redis, 3, fixed(15, window=3), "reclaim_after = '5s'")
-    steward.crawl(f"{site.url}/held", workers=3)
+    leader, *others = fleet_of(lab, redis, 3, fixed(15, window=3), "reclaim_after = '5s'")
+    leader.crawl(f"{site.url}/held", workers=3)
     eventually(lambda: site.at_once == 3)
     crawls = [one.crawl(site.url) for one in others]
-    steward.process.kill()
+    leader.process.kill()
     eventually(lambda: others[0].fleet()["cut_off"] == 1)
     eventually(lambda: site.rate(2) > 13)
     assert others[0].fleet()["cut_off"] == 0 and {status for crawl in crawls for status in crawl} == {200}

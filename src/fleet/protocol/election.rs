@@ -10,14 +10,14 @@ use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Limiter, Seconds};
 
 /// A claim that gets no answer is made again after this long.
-const CLAIM_PATIENCE: Seconds = 1.0;
+const CLAIM_TIMEOUT: Seconds = 1.0;
 /// A budget in use is claimed this often, which keeps its entry alive. After twice that, the entry is not relied on.
-const REFRESH: Seconds = 60.0;
+const REFRESH_INTERVAL: Seconds = 60.0;
 /// How long an entry in a format that we do not know is left alone before another look.
-const FOREIGN_TIME: Seconds = 10.0;
+const NEWER_FORMAT_WAIT: Seconds = 10.0;
 /// A leader counts as at work for this long after a report, and is worth keeping for this long.
-const AT_WORK: Seconds = 3.0;
-const WORTH_KEEPING: Seconds = 600.0;
+const LEADER_ACTIVE_FOR: Seconds = 3.0;
+const LEADER_KEPT_FOR: Seconds = 600.0;
 
 /// What a budget's entry in Redis says of its leader.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub struct Election {
     confirmed_until: Seconds,
     has_resigned: bool,
     claim_at: Seconds,
-    foreign_until: Seconds,
+    newer_format_until: Seconds,
     epoch: u64,
     follower: Follower,
     leader: Option<Box<Leader>>,
@@ -70,7 +70,7 @@ impl Election {
             confirmed_until: f64::NEG_INFINITY,
             has_resigned: false,
             claim_at: f64::NEG_INFINITY,
-            foreign_until: f64::NEG_INFINITY,
+            newer_format_until: f64::NEG_INFINITY,
             epoch: 0,
             follower: Follower::default(),
             leader: None,
@@ -80,7 +80,7 @@ impl Election {
     /// Call before the limiter steps, so that it goes by nothing that has ceased to hold.
     pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
         let is_following = limiter.is_following();
-        if members.redis == RedisState::Degraded || now < self.foreign_until {
+        if members.redis == RedisState::Degraded || now < self.newer_format_until {
             if is_following {
                 let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
                 limiter.fall_back(self.shares.share(members.me, members), rank, now);
@@ -111,27 +111,27 @@ impl Election {
         let Some(remote) = limiter.remote.as_mut().filter(|_| members.redis == RedisState::Connected) else {
             return NextPoll::WakeAt(None);
         };
-        if now < self.foreign_until {
-            return NextPoll::WakeAt(is_wanted.then_some(self.foreign_until));
+        if now < self.newer_format_until {
+            return NextPoll::WakeAt(is_wanted.then_some(self.newer_format_until));
         }
         remote.events.extend(remote.grants.drain(..).map(|unused| (unused.id, PermitEvent::Refunded, None)));
-        let is_at_work = self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < AT_WORK);
+        let is_leading = self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_ACTIVE_FOR);
         let (is_active, leader_id) =
-            (is_wanted || is_at_work || !remote.events.is_empty(), self.current_leader(members, now));
+            (is_wanted || is_leading || !remote.events.is_empty(), self.current_leader(members, now));
         if leader_id.is_none() {
-            self.claim_at = self.claim_at.min(now + CLAIM_PATIENCE);
+            self.claim_at = self.claim_at.min(now + CLAIM_TIMEOUT);
         }
         if is_active && now >= self.claim_at || is_active && self.is_vacant(members) && self.confirmed_until > now {
             let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
             send(FleetCommand::Claim { replacing, gap });
-            self.claim_at = now + CLAIM_PATIENCE;
+            self.claim_at = now + CLAIM_TIMEOUT;
             if replacing.is_some() {
                 self.confirmed_until = f64::NEG_INFINITY;
             }
         }
         match leader_id {
             None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
-            Some(leader) if leader == members.me => self.serve(limiter, members, now, random, send),
+            Some(leader) if leader == members.me => self.lead(limiter, members, now, random, send),
             Some(leader) => {
                 if let Some(report) = self.follower.report_if_due(limiter, false, now) {
                     send(FleetCommand::Message(leader, Message::Report(report)));
@@ -141,7 +141,7 @@ impl Election {
         }
     }
 
-    fn serve<W>(
+    fn lead<W>(
         &mut self,
         limiter: &mut Limiter<W>,
         members: &Members,
@@ -150,10 +150,10 @@ impl Election {
         mut send: impl FnMut(FleetCommand),
     ) -> NextPoll {
         let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-        leader.limiter.agree_with(limiter);
+        leader.limiter.sync_with(limiter);
         if let Some(report) = self.follower.report_if_due(limiter, true, now) {
             leader.receive_report(members.me, report, now, random);
-            leader.limiter.agree_with(limiter);
+            leader.limiter.sync_with(limiter);
         }
         let mut own_assignment = None;
         let wake_at = leader.step(members, &self.shares, now, random, |to, assignment| match to == members.me {
@@ -161,12 +161,12 @@ impl Election {
             false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
         });
         // It holds for us too only once it has come back from Redis: we may be cut off and not know it yet.
-        if let Some(shares) = leader.divide(members, &self.shares, now) {
+        if let Some(shares) = leader.review_shares(members, &self.shares, now) {
             send(FleetCommand::Shares(shares));
         }
         match own_assignment {
             Some(assignment) => {
-                self.follower.obey(assignment, limiter);
+                self.follower.apply_assignment(assignment, limiter);
                 NextPoll::Again
             }
             None => NextPoll::WakeAt(wake_at.into_iter().chain(self.follower.due(limiter, true, now)).reduce(f64::min)),
@@ -184,18 +184,18 @@ impl Election {
     ) -> Option<Message> {
         let is_from_leader = self.term.is_some_and(|term| term.leader == from);
         match message {
-            _ if members.redis != RedisState::Connected || now < self.foreign_until => {}
+            _ if members.redis != RedisState::Connected || now < self.newer_format_until => {}
             Message::Report(_) if self.current_leader(members, now).is_some_and(|leader| leader != members.me) => {
                 return Some(Message::Resigned);
             }
             // It may have heard of our appointment before we have.
             Message::Report(report) => {
                 let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-                leader.limiter.agree_with(limiter);
+                leader.limiter.sync_with(limiter);
                 leader.receive_report(from, report, now, random);
             }
-            Message::Assignment(assignment) if is_from_leader && assignment.are_sound() => {
-                self.follower.obey(assignment, limiter)
+            Message::Assignment(assignment) if is_from_leader && assignment.is_sound() => {
+                self.follower.apply_assignment(assignment, limiter)
             }
             Message::Resigned if is_from_leader => self.has_resigned = true,
             Message::Assignment(_) | Message::Resigned => {}
@@ -211,7 +211,7 @@ impl Election {
         }
         (self.term, self.has_resigned) = (Some(new), false);
         self.leader.take_if(|_| new.leader != me);
-        (self.claim_at, self.confirmed_until) = (now + REFRESH, now + 2.0 * REFRESH);
+        (self.claim_at, self.confirmed_until) = (now + REFRESH_INTERVAL, now + 2.0 * REFRESH_INTERVAL);
         if old.is_some_and(|old| old.leader == new.leader && (old.term == new.term || new.interval.is_none())) {
             return;
         }
@@ -221,19 +221,19 @@ impl Election {
             return;
         }
         // Where Redis has forgotten the last leader, we may not have.
-        let rested = new.interval.map(|interval| (interval - REFRESH).max(0.0)).or(old.map(|_| 0.0));
+        let idle_for = new.interval.map(|interval| (interval - REFRESH_INTERVAL).max(0.0)).or(old.map(|_| 0.0));
         let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-        rested.into_iter().for_each(|rested| leader.take_over(rested, now));
+        idle_for.into_iter().for_each(|idle_for| leader.take_over(idle_for, now));
     }
 
     /// The budget's entry was written by a later release. True the first time.
     pub fn yield_to_newer_format(&mut self, now: Seconds) -> bool {
         self.leader = None;
-        std::mem::replace(&mut self.foreign_until, now + FOREIGN_TIME).is_infinite()
+        std::mem::replace(&mut self.newer_format_until, now + NEWER_FORMAT_WAIT).is_infinite()
     }
 
     pub fn is_leader(&self, now: Seconds) -> bool {
-        self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < WORTH_KEEPING)
+        self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_KEPT_FOR)
     }
 
     fn current_leader(&self, members: &Members, now: Seconds) -> Option<InstanceId> {

@@ -36,7 +36,7 @@ impl Follower {
         *self = Self { seen: self.seen, ..Self::default() };
     }
 
-    pub fn obey<W>(&mut self, assignment: Assignment, limiter: &mut Limiter<W>) {
+    pub fn apply_assignment<W>(&mut self, assignment: Assignment, limiter: &mut Limiter<W>) {
         self.seen = assignment.serial;
         self.told.iter_mut().for_each(|(_, count)| *count = count.saturating_sub(assignment.grants.len()));
         limiter.follow(assignment.lease);
@@ -65,9 +65,9 @@ impl Follower {
         };
         let is_urgent = || remote.events.iter().rev().take(2).any(|(_, event, _)| event.is_urgent());
         let next = if let Pace::Leased(_) = remote.pace {
-            let has_news = !remote.events.is_empty() || wants.is_some() && paused_until.is_none();
+            let has_changes = !remote.events.is_empty() || wants.is_some() && paused_until.is_none();
             let wait = if is_urgent() || remote.events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
-            has_news.then_some(self.reported_at + wait)
+            has_changes.then_some(self.reported_at + wait)
         } else {
             let wants_more = wants.is_some_and(|(limits, count)| {
                 self.told.is_none_or(|(known, told)| known != limits || count > told && told < ENOUGH_WANTS)

@@ -14,8 +14,8 @@ const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
 /// An instance counts as busy for this long after a report. It gives up its lease sooner.
 const BUSY_FOR: Seconds = 0.75;
 /// Use is averaged over these spans: briefly for leases, and longer for the division.
-const JUST_NOW: Seconds = 0.25;
-const LATELY: Seconds = 3.0;
+const LEASE_SPAN: Seconds = 0.25;
+const SHARES_SPAN: Seconds = 3.0;
 
 pub struct FollowerState {
     pub limits: Limits,
@@ -27,12 +27,12 @@ pub struct FollowerState {
     /// The most that it may have in flight: it keeps to its old lease until it has read the new one.
     pub reported_window: u32,
     pub grants: Vec<Grant>,
-    pub has_news: bool,
+    pub needs_assignment: bool,
     /// The serial number of its latest orders, and when they went.
     pub assigned: (u64, Seconds),
     /// Each with the serial number of the orders that granted it, or zero.
     pub permits: HashMap<u64, (PermitState, u64)>,
-    /// Requests sent, fading over `JUST_NOW` and `LATELY`, as of `heard_at`.
+    /// Requests sent, fading over `LEASE_SPAN` and `SHARES_SPAN`, as of `heard_at`.
     sent: [f64; 2],
 }
 
@@ -46,7 +46,7 @@ impl FollowerState {
             lease: None,
             reported_window: 0,
             grants: Vec::new(),
-            has_news: false,
+            needs_assignment: false,
             assigned: (0, now),
             permits: HashMap::new(),
             sent: [0.0; 2],
@@ -75,9 +75,9 @@ impl FollowerState {
         self.reported_window = report.lease.map_or(0, |lease| lease.window);
         self.has_backlog = report.wants > 0 && (self.wants > 0 || report.lease.is_none());
         let is_behind = seen < self.assigned.0;
-        let on_their_way =
+        let unread_grants =
             if is_behind { self.permits.values().filter(|(_, serial)| *serial > seen).count() } else { 0 };
-        self.wants = report.wants.saturating_sub(on_their_way);
+        self.wants = report.wants.saturating_sub(unread_grants);
     }
 
     fn replay(
@@ -122,7 +122,7 @@ impl FollowerState {
     }
 
     pub fn rate(&self, now: Seconds) -> f64 {
-        self.sent_as_of(now)[0] / JUST_NOW
+        self.sent_as_of(now)[0] / LEASE_SPAN
     }
 
     pub fn sent_lately(&self, now: Seconds) -> f64 {
@@ -131,6 +131,6 @@ impl FollowerState {
 
     fn sent_as_of(&self, now: Seconds) -> [f64; 2] {
         let fade = |span: Seconds| ((self.heard_at - now) / span).exp();
-        [self.sent[0] * fade(JUST_NOW), self.sent[1] * fade(LATELY)]
+        [self.sent[0] * fade(LEASE_SPAN), self.sent[1] * fade(SHARES_SPAN)]
     }
 }

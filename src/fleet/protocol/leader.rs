@@ -16,12 +16,12 @@ const LEASE_FROM: f64 = 100.0;
 const LEASE_UNTIL: f64 = 60.0;
 const ALLOCATION_INTERVAL: Seconds = 0.05;
 /// A quota is leased only while it would last this long at the full rate.
-const QUOTA_IN_HAND: Seconds = 1.0;
+const QUOTA_RESERVE: Seconds = 1.0;
 /// Time for the other instances to say what they have in flight, after a change of leader or the end of leases.
 const SETTLING_TIME: Seconds = 0.1;
 /// An instance that holds anything reports every second. After this much silence it holds nothing, and had it been
 /// cut off, the member list would say so.
-const SILENCE: Seconds = 3.0;
+const SILENCE_LIMIT: Seconds = 3.0;
 /// The division is looked at this often, needs this many recent requests, and is replaced when a share is this far off.
 const SHARES_INTERVAL: Seconds = 1.0;
 const SHARES_EVIDENCE: f64 = 4.0;
@@ -34,13 +34,13 @@ pub struct Leader {
     followers: BTreeMap<InstanceId, FollowerState>,
     serial: u64,
     /// What is left of the budget while some instances are cut off.
-    share_left: Option<Share>,
+    usable_share: Option<Share>,
     /// What binds the leases, while there are any.
     leasing: Option<Constraint>,
     allocate_at: Seconds,
-    divide_at: Seconds,
+    review_shares_at: Seconds,
     /// A hash of the member list that the last division was published to.
-    divided_among: u64,
+    shares_sent_to: u64,
 }
 
 impl Leader {
@@ -50,18 +50,18 @@ impl Leader {
             followers: BTreeMap::new(),
             // Above any that this instance gave out in an earlier term.
             serial: (now * 1e7) as u64,
-            share_left: None,
+            usable_share: None,
             leasing: None,
             allocate_at: now,
-            divide_at: now + SHARES_INTERVAL,
-            divided_among: 0,
+            review_shares_at: now + SHARES_INTERVAL,
+            shares_sent_to: 0,
         }
     }
 
-    /// The last leader may have been at work until `rested` ago.
-    pub fn take_over(&mut self, rested: Seconds, now: Seconds) {
-        self.limiter.assume_sent(now - rested);
-        self.limiter.hold_off(now - rested + SETTLING_TIME);
+    /// The last leader may have been at work until `idle_for` ago.
+    pub fn take_over(&mut self, idle_for: Seconds, now: Seconds) {
+        self.limiter.assume_sent(now - idle_for);
+        self.limiter.hold_off(now - idle_for + SETTLING_TIME);
     }
 
     pub fn heard_at(&self) -> Seconds {
@@ -72,10 +72,10 @@ impl Leader {
         if !report.limits.are_sound() {
             return;
         }
-        let is_pressing = report.lease.is_none() || report.events.iter().any(|(_, event, _)| event.is_urgent());
+        let is_urgent = report.lease.is_none() || report.events.iter().any(|(_, event, _)| event.is_urgent());
         let follower = self.followers.entry(from).or_insert_with(|| FollowerState::new(report.limits, now));
         follower.receive_report(report, &mut self.limiter, now, random);
-        if is_pressing {
+        if is_urgent {
             self.allocate_at = now;
         }
         self.requeue(from, now);
@@ -90,7 +90,7 @@ impl Leader {
         random: &mut impl Rng,
         mut send: impl FnMut(InstanceId, Assignment),
     ) -> Option<Seconds> {
-        self.follow_members(members, shares, now);
+        self.apply_members(members, shares, now);
         if now >= self.allocate_at {
             self.allocate(members.me, now);
         }
@@ -103,8 +103,8 @@ impl Leader {
             constraint: self.constraint(now),
             busy,
         };
-        for (&id, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.has_news) {
-            (follower.has_news, follower.assigned) = (false, (self.serial + 1, now));
+        for (&id, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.needs_assignment) {
+            (follower.needs_assignment, follower.assigned) = (false, (self.serial + 1, now));
             send(
                 id,
                 Assignment {
@@ -121,25 +121,26 @@ impl Leader {
 
     /// A new division, if use has moved away from `current`, or some have not heard that one. While anyone is cut off,
     /// or may prove to be, it stands: they go by it.
-    pub fn divide(&mut self, members: &Members, current: &Shares, now: Seconds) -> Option<Shares> {
+    pub fn review_shares(&mut self, members: &Members, current: &Shares, now: Seconds) -> Option<Shares> {
         let is_in_doubt = |(&id, follower): (&InstanceId, &FollowerState)| {
-            id != members.me && !follower.is_busy(now) && now - follower.heard_at < SILENCE
+            id != members.me && !follower.is_busy(now) && now - follower.heard_at < SILENCE_LIMIT
         };
         if !members.cut_off.is_empty() {
             // One that seems to be back may only have had a late beat delivered, and has had no use yet.
-            self.divide_at = now + SILENCE;
+            self.review_shares_at = now + SILENCE_LIMIT;
         }
-        if now < self.divide_at || self.followers.iter().any(is_in_doubt) {
+        if now < self.review_shares_at || self.followers.iter().any(is_in_doubt) {
             return None;
         }
-        self.divide_at = now + SHARES_INTERVAL;
+        self.review_shares_at = now + SHARES_INTERVAL;
         let counts = self.followers.iter().map(|(&id, follower)| (id, follower.sent_lately(now)));
         let has_evidence = counts.clone().map(|(_, count)| count).sum::<f64>() >= SHARES_EVIDENCE;
         let new = has_evidence.then(|| Shares::of_use(counts))?;
         let has_drifted = |&id: &InstanceId| (new.share(id, members) - current.share(id, members)).abs() > SHARES_DRIFT;
-        let among = hash((members.epoch, &members.here));
-        let is_unheard = std::mem::replace(&mut self.divided_among, among) != among && *current != Shares::default();
-        (is_unheard || members.here.iter().any(has_drifted)).then_some(new)
+        let member_list = hash((members.epoch, &members.here));
+        let has_new_members =
+            std::mem::replace(&mut self.shares_sent_to, member_list) != member_list && *current != Shares::default();
+        (has_new_members || members.here.iter().any(has_drifted)).then_some(new)
     }
 
     fn grant(&mut self, now: Seconds, random: &mut impl Rng) -> Option<Seconds> {
@@ -156,7 +157,7 @@ impl Leader {
             let grant = Grant { id: random.random_range(GRANT_IDS), role: follower.limits.role };
             follower.permits.insert(grant.id, (permit, self.serial + 1));
             follower.grants.push(grant);
-            (follower.wants, follower.has_news) = (follower.wants.saturating_sub(1), true);
+            (follower.wants, follower.needs_assignment) = (follower.wants.saturating_sub(1), true);
             self.requeue(id, now);
         }
     }
@@ -176,13 +177,13 @@ impl Leader {
     }
 
     fn bound(&self, limits: Limits) -> Limits {
-        self.share_left.map_or(limits, |share_left| share_left.bound(limits))
+        self.usable_share.map_or(limits, |usable_share| usable_share.bound(limits))
     }
 
     /// Takes back what absent instances held, and leaves their shares to those that may still be sending.
-    fn follow_members(&mut self, members: &Members, shares: &Shares, now: Seconds) {
+    fn apply_members(&mut self, members: &Members, shares: &Shares, now: Seconds) {
         self.followers.retain(|id, follower| {
-            let (is_silent, is_cut_off) = (now - follower.heard_at > SILENCE, members.cut_off.contains(id));
+            let (is_silent, is_cut_off) = (now - follower.heard_at > SILENCE_LIMIT, members.cut_off.contains(id));
             if is_silent || is_cut_off {
                 follower.permits.drain().for_each(|(_, (permit, _))| self.limiter.release(permit));
             }
@@ -194,13 +195,14 @@ impl Leader {
         });
         let left = 1.0 - members.cut_off.iter().map(|&id| shares.share(id, members)).sum::<f64>();
         let left = left.max(shares.share(members.me, members));
-        let share_left = (!members.cut_off.is_empty()).then(|| {
-            let mut share_left =
-                self.share_left.unwrap_or_else(|| Share::new(left, self.limiter.learned(), Some(self.limiter.rate())));
-            share_left.share = left;
-            share_left
+        let usable_share = (!members.cut_off.is_empty()).then(|| {
+            let mut usable_share = self
+                .usable_share
+                .unwrap_or_else(|| Share::new(left, self.limiter.learned(), Some(self.limiter.rate())));
+            usable_share.share = left;
+            usable_share
         });
-        if std::mem::replace(&mut self.share_left, share_left) != share_left {
+        if std::mem::replace(&mut self.usable_share, usable_share) != usable_share {
             self.allocate_at = now;
             self.requeue_all(now);
         }
@@ -222,7 +224,7 @@ impl Leader {
         for follower in
             self.followers.values_mut().filter(|follower| self.leasing.is_none() && follower.lease.is_some())
         {
-            (follower.lease, follower.has_news) = (None, true);
+            (follower.lease, follower.needs_assignment) = (None, true);
             self.limiter.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
         }
         if was_leasing != self.leasing.is_some() {
@@ -239,7 +241,7 @@ impl Leader {
         let limits = busy().map(|(_, follower)| follower.limits).reduce(Limits::strictest).filter(|_| is_worth_it)?;
         let (count, has_delay) = (busy().count(), busy().any(|(_, follower)| follower.limits.role.has_delay()));
         self.limiter.set_limits(self.bound(limits));
-        let whole = Lease { rate: self.limiter.leasable_rate(QUOTA_IN_HAND, now)?, window: self.limiter.window() };
+        let whole = Lease { rate: self.limiter.leasable_rate(QUOTA_RESERVE, now)?, window: self.limiter.window() };
         (whole.rate >= least && whole.window as usize >= count && !has_delay).then_some(whole)
     }
 
@@ -247,7 +249,7 @@ impl Leader {
         match self.leasing.unwrap_or_else(|| self.limiter.constraint(now)) {
             // Each instance knows of these itself, and knows when they end.
             Constraint::Blocked | Constraint::Paused(_) => Constraint::None,
-            Constraint::MaxRate | Constraint::MaxConcurrency if self.share_left.is_some() => Constraint::FleetShare,
+            Constraint::MaxRate | Constraint::MaxConcurrency if self.usable_share.is_some() => Constraint::FleetShare,
             other => other,
         }
     }

@@ -23,23 +23,23 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
     };
     let mut free = whole.window.saturating_sub(followers.values().map(occupied).fold(0, u32::saturating_add));
     let mut busy: Vec<&mut FollowerState> = followers.values_mut().filter(|follower| follower.is_busy(now)).collect();
-    let demands = |modest: &dyn Fn(&FollowerState) -> f64| {
+    let demands = |estimate: &dyn Fn(&FollowerState) -> f64| {
         busy.iter()
-            .map(|follower| if follower.has_backlog { f64::INFINITY } else { modest(follower) })
+            .map(|follower| if follower.has_backlog { f64::INFINITY } else { estimate(follower) })
             .collect::<Vec<_>>()
     };
     let rates = fair_shares(whole.rate, &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate));
     let windows = fair_shares(whole.window.into(), &demands(&|follower| follower.permits.len() as f64 + 1.0));
-    let (mut exact, mut dealt) = (0.0, 0);
+    let (mut exact, mut allocated) = (0.0, 0);
     for ((follower, rate), window) in busy.iter_mut().zip(rates).zip(windows) {
         exact += window;
-        let due = (exact.round() as u32).saturating_sub(dealt);
-        dealt += due;
+        let due = (exact.round() as u32).saturating_sub(allocated);
+        allocated += due;
         // A window grows only into room that the others have been seen to leave.
         let window = due.min(occupied(follower).saturating_add(free));
         free -= window.saturating_sub(occupied(follower));
         if !follower.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {
-            (follower.lease, follower.has_news) = (Some(Lease { rate, window }), true);
+            (follower.lease, follower.needs_assignment) = (Some(Lease { rate, window }), true);
         }
     }
 }
@@ -61,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn modest_demands_are_met_and_the_hungry_split_the_rest() {
+    fn small_demands_are_met_and_unlimited_ones_split_the_rest() {
         assert_eq!(fair_shares(100.0, &[f64::INFINITY, 10.0, f64::INFINITY]), [45.0, 10.0, 45.0]);
         assert_eq!(fair_shares(100.0, &[30.0, 10.0]), [60.0, 40.0]);
     }

@@ -38,7 +38,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    pub(super) fn are_sound(&self) -> bool {
+    pub(super) fn is_sound(&self) -> bool {
         self.view.rate > 0.0 && self.view.window > 0 && self.lease.is_none_or(|lease| lease.rate > 0.0)
     }
 }

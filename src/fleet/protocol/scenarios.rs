@@ -121,7 +121,7 @@ fn the_window_is_never_overfilled_with_grants_or_with_leases() {
 }
 
 #[test]
-fn lost_message_loses_no_part_of_the_budget_for_good() {
+fn lost_messages_lose_no_part_of_the_budget_for_good() {
     let mut fleet = under_ceiling(20.0, 4, 0.1, &[4, 4, 4]);
     fleet.lost_share = 0.2;
     fleet.run_until(30.0).lost_share = 0.0;

@@ -197,7 +197,7 @@ impl FleetCrawl {
     fn dispatch(&mut self, index: usize) {
         let (Instance { limiter, election, members, paused_until, wake_at, .. }, now) =
             (&mut self.instances[index], self.crawl.now);
-        let (mut permits, mut dispatches) = (Vec::new(), Vec::new());
+        let (mut permits, mut commands) = (Vec::new(), Vec::new());
         election.prepare(limiter, members, now);
         let moment = loop {
             let own = match limiter.step(now, &mut self.random) {
@@ -209,7 +209,7 @@ impl FleetCrawl {
                 Step::Rest => None,
             };
             if let NextPoll::WakeAt(moment) =
-                election.poll(limiter, members, now, &mut self.random, |dispatch| dispatches.push(dispatch))
+                election.poll(limiter, members, now, &mut self.random, |command| commands.push(command))
             {
                 break own.into_iter().chain(moment).reduce(f64::min);
             }
@@ -225,12 +225,12 @@ impl FleetCrawl {
             self.publish(index, || Event::Pause(until));
         }
         permits.into_iter().for_each(|permit| self.schedule(0.0, index, Event::Write(permit)));
-        dispatches.into_iter().for_each(|dispatch| self.send(index, dispatch));
+        commands.into_iter().for_each(|command| self.send(index, command));
     }
 
-    fn send(&mut self, from: usize, dispatch: FleetCommand) {
+    fn send(&mut self, from: usize, command: FleetCommand) {
         self.messages += 1;
-        match dispatch {
+        match command {
             FleetCommand::Message(..) if self.random.random_bool(self.lost_share) => {}
             FleetCommand::Message(to, message) => self.schedule(
                 HOP,
@@ -255,8 +255,8 @@ impl FleetCrawl {
 
     fn publish(&mut self, from: usize, event: impl Fn() -> Event) {
         let is_connected = |index: usize| self.instances[index].members.redis == RedisState::Connected;
-        let hearers = (0..self.instances.len()).filter(|&to| to != from && is_connected(from) && is_connected(to));
-        hearers.collect::<Vec<_>>().into_iter().for_each(|to| self.schedule(HOP, to, event()));
+        let receivers = (0..self.instances.len()).filter(|&to| to != from && is_connected(from) && is_connected(to));
+        receivers.collect::<Vec<_>>().into_iter().for_each(|to| self.schedule(HOP, to, event()));
     }
 
     fn schedule(&mut self, delay: Seconds, index: usize, event: Event) {

@@ -32,27 +32,27 @@ impl Commands {
         Self { me, keys, clocks: (0.0, Instant::now()), reclaim_after, beat_hash, entry_hash }
     }
 
-    pub fn loading_scripts() -> Pipeline {
+    pub fn load_scripts() -> Pipeline {
         let mut pipeline = Pipeline::new();
         pipeline.cmd("SCRIPT").arg("LOAD").arg(BEAT).cmd("SCRIPT").arg("LOAD").arg(ENTRY);
         pipeline
     }
 
     /// Gives the budget back if the command's answer is wanted.
-    pub fn add_dispatch(
+    pub fn add_command(
         &self,
         pipeline: &mut Pipeline,
         budget: String,
-        dispatch: FleetCommand,
+        command: FleetCommand,
         known: Record,
     ) -> Option<String> {
         let update = EntryUpdate::new(self.me, &budget, known, true);
-        match dispatch {
+        match command {
             FleetCommand::Claim { replacing, gap } => {
-                self.add_update(pipeline, &budget, &update.claiming(replacing, gap));
+                self.add_update(pipeline, &budget, &update.with_claim(replacing, gap));
                 return Some(budget);
             }
-            FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.dividing(shares)),
+            FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.with_shares(shares)),
             FleetCommand::Message(to, message) => {
                 let envelope = Envelope { format: FORMAT, from: self.me, budget, message };
                 pipeline.cmd("PUBLISH").arg(self.keys.inbox_channel(to)).arg(wire::to_json(&envelope));
@@ -64,14 +64,14 @@ impl Commands {
     pub fn add_update(&self, pipeline: &mut Pipeline, budget: &str, update: &EntryUpdate<'_>) {
         let command = pipeline.cmd("EVALSHA").arg(&self.entry_hash).arg(1).arg(self.keys.entry(budget));
         command
-            .arg(self.keys.news())
+            .arg(self.keys.news_channel())
             .arg(wire::to_json(update))
             .arg(self.clocks.0 + self.clocks.1.elapsed().as_secs_f64());
     }
 
-    pub fn add_beat(&self, pipeline: &mut Pipeline, standing: &str) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.beat_hash).arg(1).arg(self.keys.roll());
-        command.arg(self.me).arg(standing).arg(self.keys.news()).arg(self.keys.inbox_prefix());
+    pub fn add_beat(&self, pipeline: &mut Pipeline, status: &str) {
+        let command = pipeline.cmd("EVALSHA").arg(&self.beat_hash).arg(1).arg(self.keys.members());
+        command.arg(self.me).arg(status).arg(self.keys.news_channel()).arg(self.keys.inbox_prefix());
         command.arg(self.reclaim_after.as_secs_f64()).arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
     }
 }

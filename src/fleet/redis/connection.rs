@@ -37,7 +37,6 @@ pub struct RedisConnection {
     client: Client,
     commands: Commands,
     outgoing: mpsc::Receiver<Outgoing>,
-
     /// Beats in a row that were quick, or if negative, slow.
     streak: i32,
     epoch_began: Instant,
@@ -63,7 +62,6 @@ impl RedisConnection {
             commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),
             fleet,
             client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
-
             outgoing,
             streak: 1,
             epoch_began: Instant::now(),
@@ -88,7 +86,7 @@ impl RedisConnection {
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.keys.news());
+        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.keys.news_channel());
         let on_push = move |push: PushInfo| {
             match (push.kind, &push.data[..]) {
                 (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
@@ -107,10 +105,10 @@ impl RedisConnection {
             .set_response_timeout(None)
             .set_push_sender(on_push);
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        for channel in [self.commands.keys.news(), self.commands.keys.inbox_channel(me)] {
+        for channel in [self.commands.keys.news_channel(), self.commands.keys.inbox_channel(me)] {
             redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
         }
-        Commands::loading_scripts().exec_async(&mut connection).await.map(|()| connection)
+        Commands::load_scripts().exec_async(&mut connection).await.map(|()| connection)
     }
 
     /// `Ok` once the daemon has left the fleet.
@@ -135,31 +133,31 @@ impl RedisConnection {
     }
 
     async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
-        let says_here = self.streak > 0 || self.fleet.members().redis == RedisState::Connected;
+        let is_connected = self.streak > 0 || self.fleet.members().redis == RedisState::Connected;
         let (mut pipeline, began) = (Pipeline::new(), Instant::now());
-        self.commands.add_beat(&mut pipeline, &heartbeat::standing(says_here));
+        self.commands.add_beat(&mut pipeline, &heartbeat::status(is_connected));
         self.fleet.operations.fetch_add(1, Relaxed);
-        let (listing,): (HeartbeatReply,) = self.with_timeouts(pipeline.query_async(connection)).await?;
+        let (reply,): (HeartbeatReply,) = self.with_timeouts(pipeline.query_async(connection)).await?;
         self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
-        self.commands.clocks = (listing.0, began);
+        self.commands.clocks = (reply.0, began);
         let old = self.fleet.members();
         if self.streak == -2 {
             self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
-        } else if says_here && (self.streak > 0 || old.redis != RedisState::Degraded) {
-            self.take_up(&old, listing);
+        } else if is_connected && (self.streak > 0 || old.redis != RedisState::Degraded) {
+            self.update_members(&old, reply);
         }
         Ok(())
     }
 
-    fn take_up(&mut self, old: &Members, listing: HeartbeatReply) {
-        let was_listed = listing.1;
+    fn update_members(&mut self, old: &Members, reply: HeartbeatReply) {
+        let was_listed = reply.1;
         let is_new_epoch =
             self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.redis != RedisState::Connected;
         if !was_listed {
             self.epoch_began = Instant::now();
         }
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
-        let new = heartbeat::members(old, listing, old.epoch + u64::from(is_new_epoch), awaits_others);
+        let new = heartbeat::members(old, reply, old.epoch + u64::from(is_new_epoch), awaits_others);
         let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
         if old.redis != RedisState::Connected {
             tracing::info!(redis = %self.address(), instances = new.size, "fleet joined");
@@ -175,11 +173,11 @@ impl RedisConnection {
     /// True if the batch held our leave-taking.
     async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
         // For each command, the budget whose answer is wanted.
-        let (mut pipeline, mut askers, mut leaving) = (Pipeline::new(), Vec::new(), None);
+        let (mut pipeline, mut reply_budgets, mut leaving) = (Pipeline::new(), Vec::new(), None);
         for outgoing in batch {
-            askers.push(match outgoing {
-                Outgoing::Election(budget, dispatch, record) => {
-                    self.commands.add_dispatch(&mut pipeline, budget, dispatch, record)
+            reply_budgets.push(match outgoing {
+                Outgoing::Election(budget, command, record) => {
+                    self.commands.add_command(&mut pipeline, budget, command, record)
                 }
                 Outgoing::Record(budget, record, is_republished) => {
                     self.commands.add_update(
@@ -196,10 +194,10 @@ impl RedisConnection {
                 }
             });
         }
-        self.fleet.operations.fetch_add(askers.len() as u64, Relaxed);
+        self.fleet.operations.fetch_add(reply_budgets.len() as u64, Relaxed);
         let answers: Vec<Value> = self.with_timeouts(pipeline.query_async(connection)).await?;
-        for (asker, answer) in askers.into_iter().zip(answers) {
-            if let (Some(budget), Value::BulkString(bytes)) = (asker, answer) {
+        for (budget, answer) in reply_budgets.into_iter().zip(answers) {
+            if let (Some(budget), Value::BulkString(bytes)) = (budget, answer) {
                 self.fleet.deliver(wire::read_answer(&bytes, budget));
             }
         }

@@ -11,19 +11,19 @@ const SILENT_AFTER: Seconds = 1.5;
 /// After Redis has lost the roll, those that were on it get this long to come back before their shares are taken.
 pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 
-/// Redis's time, whether we were on the roll, and each instance's id, standing and seconds of silence.
+/// Redis's time, whether we were on the roll, and each instance's id, status and seconds of silence.
 pub type HeartbeatReply = (Seconds, bool, Vec<(String, String, Seconds)>);
 
 /// What an instance says of itself. To those of another format, it is cut off either way.
-pub fn standing(is_in_touch: bool) -> String {
-    format!("{FORMAT}:{}", if is_in_touch { "here" } else { "alone" })
+pub fn status(is_connected: bool) -> String {
+    format!("{FORMAT}:{}", if is_connected { "here" } else { "alone" })
 }
 
 /// `awaits_others` keeps the instances of `old` that are no longer listed, as cut off.
 pub fn members(old: &Members, (as_of, _, listed): HeartbeatReply, epoch: u64, awaits_others: bool) -> Members {
-    let (mut here, mut cut_off, in_touch) = (Vec::new(), Vec::new(), standing(true));
-    for (id, standing, silence) in listed {
-        let list = if standing == in_touch && silence < SILENT_AFTER { &mut here } else { &mut cut_off };
+    let (mut here, mut cut_off, connected) = (Vec::new(), Vec::new(), status(true));
+    for (id, status, silence) in listed {
+        let list = if status == connected && silence < SILENT_AFTER { &mut here } else { &mut cut_off };
         list.extend(id.parse::<InstanceId>());
     }
     cut_off.extend(old.here.iter().chain(&old.cut_off).filter(|id| awaits_others && !here.contains(id)));
@@ -50,9 +50,9 @@ mod tests {
             as_of: 0.0,
         };
         let listed = [("1", "1:here", 0.0), ("2", "1:here", 2.5), ("3", "1:alone", 0.1), ("4", "2:here", 0.1)];
-        let listing = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said.into(), silence)).to_vec());
-        assert_eq!(members(&old, listing.clone(), 2, true).cut_off, [2, 3, 4, 5]);
-        let settled = members(&old, listing, 2, false);
+        let reply = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said.into(), silence)).to_vec());
+        assert_eq!(members(&old, reply.clone(), 2, true).cut_off, [2, 3, 4, 5]);
+        let settled = members(&old, reply, 2, false);
         assert_eq!((settled.here, settled.cut_off, settled.size), (vec![1], vec![2, 3, 4], 4));
     }
 }

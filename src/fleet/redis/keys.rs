@@ -10,7 +10,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn roll(&self) -> String {
+    pub fn members(&self) -> String {
         format!("{}roll", self.prefix)
     }
 
@@ -19,7 +19,7 @@ impl Keys {
         format!("{}budget:{{{budget}}}", self.prefix)
     }
 
-    pub fn news(&self) -> String {
+    pub fn news_channel(&self) -> String {
         format!("{}{}:news", self.prefix, self.database)
     }
 

@@ -47,11 +47,11 @@ impl<'a> EntryUpdate<'a> {
         }
     }
 
-    pub fn claiming(self, replacing: Option<InstanceId>, gap: Seconds) -> Self {
+    pub fn with_claim(self, replacing: Option<InstanceId>, gap: Seconds) -> Self {
         Self { claims: true, replacing, keep: (BARE_ENTRY_LIFE + 2.0 * gap).min(FORGOTTEN_AFTER), ..self }
     }
 
-    pub fn dividing(self, shares: Shares) -> Self {
+    pub fn with_shares(self, shares: Shares) -> Self {
         Self { shares: Some(shares), ..self }
     }
 }

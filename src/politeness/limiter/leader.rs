@@ -9,7 +9,7 @@ use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Constraint, Limits, PermitState, RobotsRole, Seconds};
 
 /// Requests that were sent this soon after an incident, and within its pause, had not yet heard of it.
-const NEWS_TIME: Seconds = 0.25;
+const PROPAGATION_TIME: Seconds = 0.25;
 
 impl<InstanceId> Limiter<InstanceId> {
     /// Starts from what `own`, this instance's limiter, knows of the fleet's pace.
@@ -39,7 +39,7 @@ impl<InstanceId> Limiter<InstanceId> {
     }
 
     /// Pauses, blocks and lessons reach the rest of the fleet, and come from it, through this instance's own limiter.
-    pub fn agree_with<W>(&mut self, own: &mut Limiter<W>) {
+    pub fn sync_with<W>(&mut self, own: &mut Limiter<W>) {
         let (ours, theirs) = (self.pause.owed(), own.pause.owed());
         self.pause.extend(theirs.1, theirs.0);
         own.pause.extend(ours.1, ours.0);
@@ -79,7 +79,8 @@ impl<InstanceId> Limiter<InstanceId> {
                 let earlier = self.last_incident;
                 self.report(&permit, &signal, at, random);
                 if self.last_incident != earlier {
-                    self.last_incident = now.max((now + NEWS_TIME).min(self.pause.until() - NEWS_TIME / 10.0));
+                    self.last_incident =
+                        now.max((now + PROPAGATION_TIME).min(self.pause.until() - PROPAGATION_TIME / 10.0));
                 }
             }
             PermitEvent::Seen(block_signal) => self.watch(&permit, block_signal, at),
