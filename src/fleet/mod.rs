@@ -1,5 +1,5 @@
-//! Redis, as a fleet uses it: a roll of instances, an entry for each budget, and mail. One task owns the connection,
-//! so nothing else ever waits for Redis.
+//! Shares budgets through Redis, which holds the member list and an entry for each budget, and carries messages between
+//! instances. One task owns the connection, so nothing else ever waits for Redis.
 
 pub mod protocol;
 mod redis;
@@ -20,30 +20,30 @@ use crate::settings::FleetSettings;
 use crate::state::record::Record;
 use crate::tls::Roots;
 
-/// Messages that wait in each direction: more than all records at once. Beyond it they are lost, and all is told again.
+/// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is sent again.
 const MAX_QUEUED: usize = 1 << 16;
 const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
-/// Lua's numbers hold these exactly.
+/// Instance ids are small enough for Lua's JSON to keep every digit.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
     members: RwLock<Arc<Members>>,
-    /// Why this instance is out of touch, and what to do about it.
+    /// Why this instance cannot use Redis, and what to do about it.
     problem: Mutex<Option<String>>,
-    /// Kept for budgets that are not in use here too: they say how little we may take of those in an outage.
+    /// The shares of every budget, even one not in use here, because an outage holds this instance to them.
     shares: Mutex<LruCache<String, Shares>>,
     operations: AtomicU64,
     outbox: mpsc::Sender<Outgoing>,
     inbox: mpsc::Sender<Incoming>,
     has_lost_messages: AtomicBool,
-    /// The roll has changed, or the connection has closed.
+    /// Asks for an early heartbeat, because the member list has changed or the connection has closed.
     beat_now: Notify,
 }
 
 enum Outgoing {
     Election(String, FleetCommand, Record),
-    /// With whether it is only told again, in case Redis has missed or lost it.
+    /// The flag is true if the record is being sent again, in case Redis has missed or lost it.
     Record(String, Record, bool),
     Leave(oneshot::Sender<()>),
 }
@@ -57,7 +57,7 @@ pub enum Incoming {
         from: InstanceId,
         message: Message,
     },
-    /// Its record is in our own Unix time.
+    /// A budget's entry has been read or changed. The record's times are on this instance's Unix clock.
     Entry {
         budget: String,
         record: Record,
@@ -109,7 +109,7 @@ impl Fleet {
         self.shares.lock().get(budget).cloned().unwrap_or_default()
     }
 
-    /// A claim takes along what we know of the budget.
+    /// Queues a command for Redis. A claim carries the `known` record, so that a lost entry is restored.
     pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
         let record = if let FleetCommand::Claim { .. } = command { known() } else { Record::default() };
         self.send(Outgoing::Election(budget.into(), command, record));
@@ -123,7 +123,7 @@ impl Fleet {
         self.send(Outgoing::Record(budget.into(), record, true));
     }
 
-    /// Lets the others take over now, rather than after a silence.
+    /// Leaves the member list, so that the others take over at once and need not wait for missed heartbeats.
     pub async fn leave(&self) {
         let (done, left) = oneshot::channel();
         self.send(Outgoing::Leave(done));

@@ -7,7 +7,7 @@ use crate::signal::{Kind, Signal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PermitEvent {
-    /// With whether the sender's pace had held the request back, and whether it filled the sender's window.
+    /// `waited` is whether the sender's rate delayed the request, and `filled` whether it filled the sender's window.
     Sent {
         waited: bool,
         filled: bool,
@@ -20,7 +20,7 @@ pub enum PermitEvent {
 }
 
 impl PermitEvent {
-    /// JSON has no infinity.
+    /// An `Answered` event with its times made finite, because JSON has no infinity.
     pub fn answered(signal: &Signal) -> Self {
         let mut signal = signal.clone();
         let spans = signal.wait.iter_mut().chain(signal.quota.iter_mut().flat_map(|quota| &mut quota.reset));
@@ -38,21 +38,21 @@ impl PermitEvent {
     }
 }
 
-/// Leave for one request to go now.
+/// The leader's permission to send one request now.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub id: u64,
     pub role: RobotsRole,
 }
 
-/// Leave for requests to go at this pace, for as long as their reports keep coming.
+/// A rate and concurrency that the leader lends to a follower for as long as its reports keep coming.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub rate: f64,
     pub window: u32,
 }
 
-/// How the fleet's limiter stands.
+/// The state of the leader's limiter, as sent to followers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LeaderView {
     pub rate: f64,
@@ -62,7 +62,7 @@ pub struct LeaderView {
     pub busy: u32,
 }
 
-/// A share of a budget, and what the whole was known to allow.
+/// A fraction of a budget, with the rate and window that the whole budget was known to allow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {
     pub share: f64,
@@ -71,7 +71,8 @@ pub struct Share {
 }
 
 impl Share {
-    /// `rate` is the fleet's latest, which may have climbed since the lesson. With no lesson, only the ceilings bind.
+    /// `rate` is the fleet's latest, which may be above the learned one. With no learned limits, only the ceilings
+    /// apply.
     pub fn new(share: f64, learned: Option<LearnedLimits>, rate: Option<f64>) -> Self {
         let learned = learned.unwrap_or_default();
         let rate = learned.rate.map_or(f64::INFINITY, |learned| rate.unwrap_or(learned));

@@ -1,4 +1,4 @@
-//! What is remembered of each budget, on disk and in Redis, and how two daemons' memories combine.
+//! The record of a budget, as saved on disk and in Redis, and how two records are merged.
 
 use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::politeness::{Cause, FORGOTTEN_AFTER, LearnedLimits, Seconds};
 
-/// Beyond this, the records that would expire first go, and paused ones last.
+/// Beyond this, the records that would expire first are dropped, and paused ones last.
 pub const MAX_RECORDS: usize = 50_000;
 
 /// By the budget's name.
 pub type Records = HashMap<String, Record>;
 
-/// Its moments are Unix times.
+/// What is saved of one budget. Its times are Unix times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ pub struct SavedLimits {
     pub limits: LearnedLimits,
 }
 
-/// Something that can be lifted, so the newest word on it holds. With no trips, it says that it was lifted.
+/// A block or an operator's pause. Either can be lifted, so the newest record wins. Zero `trips` means lifted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub at: Seconds,
@@ -71,7 +71,7 @@ impl Record {
         })
     }
 
-    /// Keeps the longer pause and the newer lesson.
+    /// Keeps the pause that ends later, and the newer of each other part.
     pub fn merge(&mut self, other: Self) {
         self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
         self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
@@ -90,7 +90,7 @@ impl Record {
         }
     }
 
-    /// The same, moved from a clock that reads `now` to one that reads `other`.
+    /// Converts the times from a clock that reads `now` to one that reads `other`.
     pub fn on_clock(mut self, now: Seconds, other: Seconds) -> Self {
         let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
         self.pause.iter_mut().for_each(|pause| (pause.at, pause.until) = moved(pause.at, pause.until));
@@ -102,7 +102,7 @@ impl Record {
         self
     }
 
-    /// The end of whatever holds the budget, which may be past.
+    /// When the last pause or block ends, which may be in the past.
     pub fn held_until(&self) -> Option<Seconds> {
         let stops = [self.block, self.operator_pause]
             .into_iter()

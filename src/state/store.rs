@@ -16,13 +16,13 @@ use crate::util::files::{self, Readers};
 const FILE: &str = "hosts.json";
 const SET_ASIDE: &str = "hosts.json.damaged";
 const VERSION: u32 = 1;
-/// Several times what the most records take.
+/// Several times the size of `MAX_RECORDS` records.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The least time between two writes. With the write itself, it must fit in a second.
 const WRITE_GAP: Duration = Duration::from_millis(250);
 const RETRY_GAP: Duration = Duration::from_secs(2);
 
-/// The default one saves nothing.
+/// The records in memory, and the folder where they are saved. The default store has no folder, and saves nothing.
 #[derive(Default)]
 pub struct StateStore {
     folder: Option<PathBuf>,
@@ -37,7 +37,7 @@ struct Saved {
 }
 
 impl StateStore {
-    /// Trouble with the file is a warning: a proxy that forgets is better than none.
+    /// Reads the saved records. An unreadable file is only a warning, because the proxy can work without it.
     pub fn open(folder: &Path) -> Self {
         // A directory that cannot be locked cannot be written either, and can still be read.
         let _lock = files::lock_folder(folder);
@@ -68,7 +68,7 @@ impl StateStore {
         self.records.lock().iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
     }
 
-    /// Gives back the parts of `record` that were news.
+    /// Merges `record` in, and returns the parts of it that were kept.
     pub fn note(&self, name: &str, record: Record) -> Record {
         let mut records = self.records.lock();
         let known = records.entry(name.into()).or_default();

@@ -180,7 +180,7 @@ def test_scrapers_see_no_error_and_the_site_no_excess_whatever_befalls_redis(lab
     joined(*fleet)
     goes_on(False, False, False)
     assert {status for crawl in crawls for status in crawl} == {200}
-    # A beat that the cut held up arrives late, and for a second the others take its sender for back in touch.
+    # A beat that the cut held up arrives late, and for a second the others take its sender for connected.
     assert site.most_within(8) <= 8 * 24 * 1.1 + 3
 
 

@@ -1,4 +1,4 @@
-//! One instance's place in a shared budget: who the leader is, and what to do when there is none to be had.
+//! Finds or becomes a budget's leader, and falls back to this instance's share when Redis cannot be used.
 
 use rand::Rng;
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,11 @@ use crate::politeness::{Limiter, Seconds};
 
 /// A claim that gets no answer is made again after this long.
 const CLAIM_TIMEOUT: Seconds = 1.0;
-/// A budget in use is claimed this often, which keeps its entry alive. After twice that, the entry is not relied on.
+/// A budget in use is claimed this often, so that its entry does not expire. A term is trusted for twice as long.
 const REFRESH_INTERVAL: Seconds = 60.0;
 /// How long an entry in a format that we do not know is left alone before another look.
 const NEWER_FORMAT_WAIT: Seconds = 10.0;
-/// A leader counts as at work for this long after a report, and is worth keeping for this long.
+/// After its last report, a leader keeps renewing its claim for the first time, and stays in memory for the second.
 const LEADER_ACTIVE_FOR: Seconds = 3.0;
 const LEADER_KEPT_FOR: Seconds = 600.0;
 
@@ -24,17 +24,17 @@ const LEADER_KEPT_FOR: Seconds = 600.0;
 pub struct LeaderTerm {
     #[serde(rename = "steward")]
     pub leader: InstanceId,
-    /// When it was made, on Redis's clock.
+    /// When the term began, on Redis's clock.
     pub term: Seconds,
     /// If there was a leader before, the time between the last claim under that one and this term.
     pub interval: Option<Seconds>,
 }
 
-/// What a seat needs sent.
+/// What an election needs sent to Redis.
 #[derive(Debug)]
 pub enum FleetCommand {
-    /// Asks who the leader is, and offers to be it if there is none, or in place of this one. The entry must outlast
-    /// the `gap` between two requests.
+    /// Asks who the leader is, and makes this instance the leader if there is none or it is `replacing`. The entry must
+    /// outlast `gap`, the time between two requests.
     Claim {
         replacing: Option<InstanceId>,
         gap: Seconds,
@@ -44,7 +44,7 @@ pub enum FleetCommand {
 }
 
 pub enum NextPoll {
-    /// The limiter has new orders: step it, and attend again.
+    /// The limiter has a new assignment. Step it, and poll again.
     Again,
     WakeAt(Option<Seconds>),
 }
@@ -52,7 +52,7 @@ pub enum NextPoll {
 pub struct Election {
     pub shares: Shares,
     term: Option<LeaderTerm>,
-    /// Until when the appointment is relied on.
+    /// Until when `term` is trusted.
     confirmed_until: Seconds,
     has_resigned: bool,
     claim_at: Seconds,
@@ -77,7 +77,7 @@ impl Election {
         }
     }
 
-    /// Call before the limiter steps, so that it goes by nothing that has ceased to hold.
+    /// Drops an outdated lease, and starts or ends the fallback. Call it before the limiter steps.
     pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
         let is_following = limiter.is_following();
         if members.redis == RedisState::Degraded || now < self.newer_format_until {
@@ -98,7 +98,7 @@ impl Election {
         self.follower.drop_lapsed_lease(limiter, now);
     }
 
-    /// Call after the limiter has stepped.
+    /// Sends any claim, report or assignment that is due. Call it after the limiter has stepped.
     pub fn poll<W>(
         &mut self,
         limiter: &mut Limiter<W>,
@@ -160,7 +160,7 @@ impl Election {
             true => own_assignment = Some(assignment),
             false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
         });
-        // It holds for us too only once it has come back from Redis: we may be cut off and not know it yet.
+        // The leader adopts new shares only when Redis publishes them, because it may be cut off and not know yet.
         if let Some(shares) = leader.review_shares(members, &self.shares, now) {
             send(FleetCommand::Shares(shares));
         }
@@ -173,7 +173,7 @@ impl Election {
         }
     }
 
-    /// Gives the answer, if the mail needs one at once.
+    /// Handles a message from another instance, and returns the reply if one is due at once.
     pub fn read<W>(
         &mut self,
         (from, message): (InstanceId, Message),
@@ -188,7 +188,7 @@ impl Election {
             Message::Report(_) if self.current_leader(members, now).is_some_and(|leader| leader != members.me) => {
                 return Some(Message::Resigned);
             }
-            // It may have heard of our appointment before we have.
+            // The sender may have learned that this instance is the leader before this instance has.
             Message::Report(report) => {
                 let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
                 leader.limiter.sync_with(limiter);
@@ -205,7 +205,7 @@ impl Election {
 
     pub fn set_term<W>(&mut self, new: LeaderTerm, limiter: &mut Limiter<W>, me: InstanceId, now: Seconds) {
         let old = self.term;
-        // An answer to a claim can be overtaken by later news.
+        // The reply to a claim can arrive after the announcement of a later term.
         if old.is_some_and(|old| new.term < old.term) && now < self.confirmed_until {
             return;
         }
@@ -220,13 +220,14 @@ impl Election {
         if new.leader != me {
             return;
         }
-        // Where Redis has forgotten the last leader, we may not have.
+        // Redis gives no interval if it has lost the last term. If this instance saw one, that leader may just have
+        // sent.
         let idle_for = new.interval.map(|interval| (interval - REFRESH_INTERVAL).max(0.0)).or(old.map(|_| 0.0));
         let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
         idle_for.into_iter().for_each(|idle_for| leader.take_over(idle_for, now));
     }
 
-    /// The budget's entry was written by a later release. True the first time.
+    /// Keeps to this instance's share for a while, because a later release wrote the entry. True the first time.
     pub fn yield_to_newer_format(&mut self, now: Seconds) -> bool {
         self.leader = None;
         std::mem::replace(&mut self.newer_format_until, now + NEWER_FORMAT_WAIT).is_infinite()
@@ -240,7 +241,7 @@ impl Election {
         self.term.filter(|_| now < self.confirmed_until && !self.is_vacant(members)).map(|term| term.leader)
     }
 
-    /// A member list that was read before an appointment may not list its leader yet.
+    /// Whether the leader has resigned or gone. A member list from before its term may not include it yet.
     fn is_vacant(&self, members: &Members) -> bool {
         self.has_resigned
             || self

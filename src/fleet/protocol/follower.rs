@@ -1,4 +1,4 @@
-//! When an instance writes to a budget's leader, and what it says.
+//! Decides when an instance reports to a budget's leader, and builds the report.
 
 use super::message::{Assignment, Report};
 use crate::politeness::Pace;
@@ -18,7 +18,7 @@ const ENOUGH_WANTS: usize = 2;
 
 pub struct Follower {
     seen: u64,
-    /// What the leader takes to be waiting.
+    /// The limits and number of queued requests that the leader knows of.
     told: Option<(Limits, usize)>,
     reported_at: Seconds,
     full_report_at: Seconds,
@@ -31,7 +31,7 @@ impl Default for Follower {
 }
 
 impl Follower {
-    /// The leader may have missed anything.
+    /// Forgets what has been reported, because the leader may have missed any of it.
     pub fn start_over(&mut self) {
         *self = Self { seen: self.seen, ..Self::default() };
     }
@@ -46,7 +46,7 @@ impl Follower {
         }
     }
 
-    /// Call before the limiter steps.
+    /// Gives up a lease whose reports have stopped, because the leader will soon lend it to others.
     pub fn drop_lapsed_lease<W>(&self, limiter: &mut Limiter<W>, now: Seconds) {
         let is_leased = limiter.remote.as_ref().is_some_and(|remote| matches!(remote.pace, Pace::Leased(_)));
         if is_leased && now - self.reported_at > LEASE_LIFE {
@@ -54,7 +54,7 @@ impl Follower {
         }
     }
 
-    /// When the next report should go. One to this same instance costs nothing, and so never waits.
+    /// When the next report is due. A report to a leader in this same instance is free, so it is not delayed.
     pub fn due<W>(&self, limiter: &Limiter<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
         let (remote, wants) = (limiter.remote.as_ref()?, limiter.wants());
         let paused_until = limiter.pause(now).map(|(_, seconds)| now + seconds);

@@ -9,11 +9,11 @@ use super::message::Report;
 use crate::politeness::remote::{Grant, Lease, PermitEvent};
 use crate::politeness::{Limiter, Limits, PermitState, Seconds};
 
-/// Orders that have not been read after this long were lost.
+/// An assignment that the follower has not acknowledged after this long is taken as lost.
 const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
 /// An instance counts as busy for this long after a report. It gives up its lease sooner.
 const BUSY_FOR: Seconds = 0.75;
-/// Use is averaged over these spans: briefly for leases, and longer for the division.
+/// A follower's use is averaged over a short span for leases, and over a longer one for shares.
 const LEASE_SPAN: Seconds = 0.25;
 const SHARES_SPAN: Seconds = 3.0;
 
@@ -24,15 +24,15 @@ pub struct FollowerState {
     pub has_backlog: bool,
     pub heard_at: Seconds,
     pub lease: Option<Lease>,
-    /// The most that it may have in flight: it keeps to its old lease until it has read the new one.
+    /// The window in its last report. A follower keeps to its old lease until it has read the new one.
     pub reported_window: u32,
     pub grants: Vec<Grant>,
     pub needs_assignment: bool,
-    /// The serial number of its latest orders, and when they went.
+    /// The serial number of its latest assignment, and when that was sent.
     pub assigned: (u64, Seconds),
-    /// Each with the serial number of the orders that granted it, or zero.
+    /// Its permits by id, each with the serial number of the assignment that granted it, or zero if none did.
     pub permits: HashMap<u64, (PermitState, u64)>,
-    /// Requests sent, fading over `LEASE_SPAN` and `SHARES_SPAN`, as of `heard_at`.
+    /// The requests sent as of `heard_at`, decaying over `LEASE_SPAN` and `SHARES_SPAN`.
     sent: [f64; 2],
 }
 
@@ -100,7 +100,8 @@ impl FollowerState {
                 (permit.waited_for_pace, permit.filled_window) = (waited, filled);
             }
         }
-        // An answer to what another leader let go cannot be placed among our requests. Its sender obeys its wait.
+        // This leader does not know when an earlier leader's request was sent, so it learns nothing from the response.
+        // The follower still obeys any wait in it.
         if serial == 0 && permit.number == 0 && matches!(event, PermitEvent::Answered(_)) {
             self.permits.insert(id, (permit, serial));
             return;

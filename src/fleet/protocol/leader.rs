@@ -11,7 +11,7 @@ use crate::politeness::remote::{Grant, LeaderView, Lease, Share};
 use crate::politeness::{Constraint, Limiter, Limits, QueuePosition, Seconds, Step};
 use crate::util::hash::hash;
 
-/// Leases replace single grants once the fleet sends this many requests a second, and until it sends fewer than this.
+/// Leases replace single grants from the first of these rates, in requests a second, until use falls below the second.
 const LEASE_FROM: f64 = 100.0;
 const LEASE_UNTIL: f64 = 60.0;
 const ALLOCATION_INTERVAL: Seconds = 0.05;
@@ -19,27 +19,26 @@ const ALLOCATION_INTERVAL: Seconds = 0.05;
 const QUOTA_RESERVE: Seconds = 1.0;
 /// Time for the other instances to say what they have in flight, after a change of leader or the end of leases.
 const SETTLING_TIME: Seconds = 0.1;
-/// An instance that holds anything reports every second. After this much silence it holds nothing, and had it been
-/// cut off, the member list would say so.
+/// A follower that holds permits reports every second, so after this much silence the leader takes them back.
 const SILENCE_LIMIT: Seconds = 3.0;
-/// The division is looked at this often, needs this many recent requests, and is replaced when a share is this far off.
+/// Shares are reviewed this often, given this many recent requests, and replaced when one is this far off.
 const SHARES_INTERVAL: Seconds = 1.0;
 const SHARES_EVIDENCE: f64 = 4.0;
 const SHARES_DRIFT: f64 = 0.1;
-/// The ids of grants are drawn from a range that an instance's own, which count from one, never reach.
+/// Grants take their ids from a range that a follower's own ids, which count from one, never reach.
 const GRANT_IDS: std::ops::Range<u64> = 1 << 50..1 << 53;
 
 pub struct Leader {
     pub limiter: Limiter<InstanceId>,
     followers: BTreeMap<InstanceId, FollowerState>,
     serial: u64,
-    /// What is left of the budget while some instances are cut off.
+    /// The part of the budget that connected instances may use while others are cut off.
     usable_share: Option<Share>,
-    /// What binds the leases, while there are any.
+    /// The constraint that limits the leases, or `None` while requests go by single grants.
     leasing: Option<Constraint>,
     allocate_at: Seconds,
     review_shares_at: Seconds,
-    /// A hash of the member list that the last division was published to.
+    /// A hash of the member list at the last review of shares.
     shares_sent_to: u64,
 }
 
@@ -48,7 +47,7 @@ impl Leader {
         Self {
             limiter: Limiter::succeeding(own, now),
             followers: BTreeMap::new(),
-            // Above any that this instance gave out in an earlier term.
+            // Serial numbers start above any that this instance used in an earlier term.
             serial: (now * 1e7) as u64,
             usable_share: None,
             leasing: None,
@@ -58,7 +57,7 @@ impl Leader {
         }
     }
 
-    /// The last leader may have been at work until `idle_for` ago.
+    /// Delays the first grant, because the last leader may have been granting until `idle_for` seconds ago.
     pub fn take_over(&mut self, idle_for: Seconds, now: Seconds) {
         self.limiter.assume_sent(now - idle_for);
         self.limiter.hold_off(now - idle_for + SETTLING_TIME);
@@ -81,7 +80,7 @@ impl Leader {
         self.requeue(from, now);
     }
 
-    /// Gives whatever orders are due, and says when to ask again.
+    /// Sends the assignments that are due, and returns when to step again.
     pub fn step(
         &mut self,
         members: &Members,
@@ -119,14 +118,14 @@ impl Leader {
         wake_at
     }
 
-    /// A new division, if use has moved away from `current`, or some have not heard that one. While anyone is cut off,
-    /// or may prove to be, it stands: they go by it.
+    /// Returns new shares if use has drifted from `current`, or a new member may not know them. Shares stay as they are
+    /// while any instance is or may be cut off, because that instance still uses the old ones.
     pub fn review_shares(&mut self, members: &Members, current: &Shares, now: Seconds) -> Option<Shares> {
         let is_in_doubt = |(&id, follower): (&InstanceId, &FollowerState)| {
             id != members.me && !follower.is_busy(now) && now - follower.heard_at < SILENCE_LIMIT
         };
         if !members.cut_off.is_empty() {
-            // One that seems to be back may only have had a late beat delivered, and has had no use yet.
+            // An instance that seems to be back may only have had a late heartbeat delivered, so wait for its reports.
             self.review_shares_at = now + SILENCE_LIMIT;
         }
         if now < self.review_shares_at || self.followers.iter().any(is_in_doubt) {
@@ -180,7 +179,7 @@ impl Leader {
         self.usable_share.map_or(limits, |usable_share| usable_share.bound(limits))
     }
 
-    /// Takes back what absent instances held, and leaves their shares to those that may still be sending.
+    /// Releases the permits of absent instances, and sets aside the shares of those that may still be sending.
     fn apply_members(&mut self, members: &Members, shares: &Shares, now: Seconds) {
         self.followers.retain(|id, follower| {
             let (is_silent, is_cut_off) = (now - follower.heard_at > SILENCE_LIMIT, members.cut_off.contains(id));
@@ -232,7 +231,8 @@ impl Leader {
         }
     }
 
-    /// The whole that is to be dealt out, if the host is fast enough. Our own requests get their grants for nothing.
+    /// The total rate and window to lend, if the host is fast enough. A leader that is busy alone needs no leases,
+    /// because its own grants cost no messages.
     fn leasable(&mut self, me: InstanceId, now: Seconds) -> Option<Lease> {
         let busy = || self.followers.iter().filter(|(_, follower)| follower.is_busy(now));
         let least = if self.leasing.is_some() { LEASE_UNTIL } else { LEASE_FROM };
@@ -247,7 +247,7 @@ impl Leader {
 
     fn constraint(&self, now: Seconds) -> Constraint {
         match self.leasing.unwrap_or_else(|| self.limiter.constraint(now)) {
-            // Each instance knows of these itself, and knows when they end.
+            // Followers track pauses and blocks themselves, and know when they end.
             Constraint::Blocked | Constraint::Paused(_) => Constraint::None,
             Constraint::MaxRate | Constraint::MaxConcurrency if self.usable_share.is_some() => Constraint::FleetShare,
             other => other,

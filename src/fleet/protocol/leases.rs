@@ -1,4 +1,4 @@
-//! Deals a fast host's rate and window out to the busy instances, by demand.
+//! Splits a fast host's rate and window among the busy instances, by demand.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
         exact += window;
         let due = (exact.round() as u32).saturating_sub(allocated);
         allocated += due;
-        // A window grows only into room that the others have been seen to leave.
+        // A window grows only by what the others have reported giving up, so the total is never exceeded.
         let window = due.min(occupied(follower).saturating_add(free));
         free -= window.saturating_sub(occupied(follower));
         if !follower.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {

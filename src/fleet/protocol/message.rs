@@ -17,15 +17,15 @@ pub enum Message {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
-    /// The serial number of the last orders that were read.
+    /// The serial number of the last assignment that the follower has read.
     pub(super) seen: u64,
     pub(super) limits: Limits,
-    /// Requests that wait.
+    /// The number of requests in the follower's queue.
     pub(super) wants: usize,
     pub(super) lease: Option<Lease>,
     /// A permit's id, what happened to it, and how many microseconds ago.
     pub(super) events: Vec<(u64, PermitEvent, u32)>,
-    /// Now and then, the ids of all permits in hand, which mends whatever was lost on the way.
+    /// In a full report, the ids of all permits held, so that the leader can recover from lost messages.
     pub(super) holding: Option<Vec<u64>>,
 }
 

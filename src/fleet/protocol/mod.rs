@@ -24,13 +24,13 @@ pub struct Members {
     pub me: InstanceId,
     pub redis: RedisState,
     pub here: Vec<InstanceId>,
-    /// Instances that are out of touch, and may still be sending their shares.
+    /// Instances that cannot use Redis, and may still be sending their shares.
     pub cut_off: Vec<InstanceId>,
-    /// How many the budget is shared among, at least one.
+    /// The number of instances that share each budget, at least one.
     pub size: usize,
-    /// Grows whenever news may have been missed, or Redis has lost what it held.
+    /// Increases whenever this instance may have missed a message, or Redis has lost its data.
     pub epoch: u64,
-    /// When it was read, on Redis's clock.
+    /// When the list was read, on Redis's clock.
     pub as_of: Seconds,
 }
 

@@ -1,4 +1,4 @@
-//! Who keeps how much of a budget when Redis is out of reach. It is settled beforehand, and the shares add up to one.
+//! The split of a budget that applies while Redis is down. It is agreed beforehand, and the shares add up to one.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::{InstanceId, Members};
 /// This much of a budget goes by use. The rest is split evenly, so that an idle instance can still start.
 const BY_USE: f64 = 0.9;
 
-/// Each instance's part of the recent requests. The empty one gives even shares.
+/// Each instance's fraction of the recent requests. An empty map gives even shares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shares(BTreeMap<InstanceId, f64>);
 

@@ -1,4 +1,4 @@
-//! Several instances crawl one site through the seats that ship, with a model of Redis between them.
+//! Several instances crawl one site through the real `Election`, with a model of Redis between them.
 
 use std::collections::BTreeMap;
 
@@ -52,7 +52,7 @@ enum Event {
 }
 
 impl FleetCrawl {
-    /// Each instance has so many workers.
+    /// `workers` gives the number of workers at each instance.
     pub fn new(site: Site, limits: Limits, workers: &[u32], seed: u64) -> Self {
         let (size, here) = (workers.len(), (0..workers.len() as InstanceId).collect::<Vec<_>>());
         let instance = |me| Instance {

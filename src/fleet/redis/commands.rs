@@ -19,7 +19,7 @@ const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 pub struct Commands {
     pub me: InstanceId,
     pub keys: Keys,
-    /// A reading of Redis's clock, and a moment of ours that was no later.
+    /// A reading of Redis's clock, and a local instant that was no later.
     pub clocks: (Seconds, Instant),
     reclaim_after: Duration,
     beat_hash: String,
@@ -38,7 +38,7 @@ impl Commands {
         pipeline
     }
 
-    /// Gives the budget back if the command's answer is wanted.
+    /// Returns the budget's name if the command's reply must be read.
     pub fn add_command(
         &self,
         pipeline: &mut Pipeline,

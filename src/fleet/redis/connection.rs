@@ -1,4 +1,4 @@
-//! The connection to Redis: it beats, sends what waits, judges whether we are in touch, and reconnects.
+//! The connection to Redis. It sends heartbeats and queued commands, detects a slow or lost Redis, and reconnects.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,9 +22,9 @@ use crate::settings::FleetSettings;
 use crate::tls::Roots;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// However many instances come and go, beats are this far apart.
+/// Heartbeats are at least this far apart, however many instances come and go.
 const LEAST_BEAT_GAP: Duration = Duration::from_millis(50);
-/// Redis is too slow to wait on after one answer that takes this long, or two beats in a row that take this long.
+/// The instance is degraded after one reply that takes `STALLED`, or two heartbeats in a row that take `SLOW`.
 const STALLED: Duration = Duration::from_millis(500);
 const SLOW: Duration = Duration::from_millis(150);
 /// A connection that has not opened, or not answered, within this time is replaced.
@@ -37,7 +37,7 @@ pub struct RedisConnection {
     client: Client,
     commands: Commands,
     outgoing: mpsc::Receiver<Outgoing>,
-    /// Beats in a row that were quick, or if negative, slow.
+    /// The number of quick heartbeats in a row, or if negative, of slow ones.
     streak: i32,
     epoch_began: Instant,
 }
@@ -80,7 +80,7 @@ impl RedisConnection {
             self.streak = 0;
             self.degrade(&error.to_string(), advice(&error));
             sleep(RECONNECT_GAP).await;
-            // All that matters is told again on rejoining.
+            // Queued commands are stale by now. Rejoining starts a new epoch, which sends the state again.
             while self.outgoing.try_recv().is_ok() {}
         }
     }
@@ -111,7 +111,7 @@ impl RedisConnection {
         Commands::load_scripts().exec_async(&mut connection).await.map(|()| connection)
     }
 
-    /// `Ok` once the daemon has left the fleet.
+    /// Sends heartbeats and commands. Returns `Ok` once the daemon has left the fleet.
     async fn serve(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
         loop {
             self.beat(connection).await?;
@@ -170,9 +170,9 @@ impl RedisConnection {
         }
     }
 
-    /// True if the batch held our leave-taking.
+    /// Sends a batch as one pipeline. Returns true if it included `Outgoing::Leave`.
     async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
-        // For each command, the budget whose answer is wanted.
+        // For each command, the budget's name if its reply must be read.
         let (mut pipeline, mut reply_budgets, mut leaving) = (Pipeline::new(), Vec::new(), None);
         for outgoing in batch {
             reply_budgets.push(match outgoing {
@@ -204,7 +204,7 @@ impl RedisConnection {
         Ok(leaving.map(|done| done.send(())).is_some())
     }
 
-    /// Falls back as soon as Redis keeps us waiting, and waits on for a while, since it may only be slow.
+    /// Degrades the instance as soon as a call stalls, but keeps waiting for a while, since Redis may only be slow.
     async fn with_timeouts<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
         let mut call = std::pin::pin!(call);
         if let Ok(outcome) = timeout(STALLED, &mut call).await {
@@ -214,7 +214,7 @@ impl RedisConnection {
         timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
     }
 
-    /// Logs each change of advice, and not each try.
+    /// Marks the instance as degraded. It logs only when the advice changes, so that retries do not fill the log.
     fn degrade(&self, cause: &str, advice: &str) {
         let problem = format!("Cannot use Redis at {} ({cause}); {advice}.", self.address());
         let earlier = self.fleet.problem.lock().replace(problem.clone());

@@ -1,11 +1,13 @@
--- Merges one instance's update into a budget's entry, tells the fleet what has changed, and answers with what the
--- instance did not know. It only stores and compares: every rule of politeness is in the daemon.
--- KEYS: the entry. ARGV: the news channel, the update as JSON, and when it was sent, from which its moments count.
+-- Merges an instance's update into a budget's entry, publishes what has changed, and returns what the instance did not
+-- know. It only stores and compares: every rule of politeness is in the daemon.
+-- In the JSON, `office` is the leader's term, `steward` the leader, `division` the shares, `brake` an operator's pause.
+-- KEYS: the entry. ARGV: the news channel, the update as JSON, and the time of sending, to which its times are
+-- relative.
 local update = cjson.decode(ARGV[2])
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 
--- A update that was held up on its way must not pass for a new one.
+-- Times count from the sending, so that a delayed update does not look newer than it is.
 local sent = math.min(now, tonumber(ARGV[3]))
 
 local is_readable, entry = pcall(function() return cjson.decode(redis.call('GET', KEYS[1])) end)
@@ -23,7 +25,7 @@ end
 local news, answer, is_news = new_reply(), new_reply(), false
 local keep = update.keep
 
--- The longer pause holds, and of the rest the newer update.
+-- The pause that ends later wins. For the other parts, the newer one wins.
 for part, by in pairs({ pause = 'until', block = 'at', brake = 'at', learned = 'at' }) do
   local given, known = update.record[part], entry.record[part]
   if type(known) ~= 'table' or type(known[by]) ~= 'number' or (part == 'pause' and known[by] <= now) then

@@ -1,6 +1,6 @@
--- Enters one instance in the roll, or strikes it off, and lists them all.
--- KEYS: the roll. ARGV: the instance, its status, the news channel, the start of instances' own channels, and the
--- seconds after which a silent instance is struck off if its connection has closed, and if it has not.
+-- Records an instance's heartbeat in the member list, or removes the instance, and returns all members.
+-- KEYS: the member list. ARGV: the instance, its status, the news channel, the prefix of instances' own channels, and
+-- the seconds after which a silent instance is removed if its connection has closed, and if it has not.
 local me, status, news, inbox_prefix = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local closed_limit, open_limit = tonumber(ARGV[5]), tonumber(ARGV[6])
 local time = redis.call('TIME')

@@ -1,4 +1,4 @@
-//! Makes a member list of what `heartbeat.lua` lists.
+//! Builds the member list from the reply of `heartbeat.lua`.
 
 use std::time::Duration;
 
@@ -6,15 +6,15 @@ use super::wire::FORMAT;
 use crate::fleet::protocol::{InstanceId, Members, RedisState};
 use crate::politeness::Seconds;
 
-/// An instance that has been silent for this long is cut off. It has found that out for itself by then.
+/// An instance with no heartbeat for this long is cut off. By then it has fallen back to its share.
 const SILENT_AFTER: Seconds = 1.5;
-/// After Redis has lost the roll, those that were on it get this long to come back before their shares are taken.
+/// After Redis has lost the member list, its members get this long to return before their shares are reused.
 pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 
-/// Redis's time, whether we were on the roll, and each instance's id, status and seconds of silence.
+/// Redis's time, whether this instance was already listed, and each instance's id, status and seconds of silence.
 pub type HeartbeatReply = (Seconds, bool, Vec<(String, String, Seconds)>);
 
-/// What an instance says of itself. To those of another format, it is cut off either way.
+/// The status in a heartbeat. Instances of another format count this one as cut off, whichever it is.
 pub fn status(is_connected: bool) -> String {
     format!("{FORMAT}:{}", if is_connected { "here" } else { "alone" })
 }

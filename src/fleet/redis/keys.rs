@@ -23,7 +23,7 @@ impl Keys {
         format!("{}{}:news", self.prefix, self.database)
     }
 
-    /// What an instance's id is added to.
+    /// An instance's own channel is this prefix followed by its id.
     pub fn inbox_prefix(&self) -> String {
         format!("{}{}:to:", self.prefix, self.database)
     }

@@ -7,14 +7,14 @@ use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, Shares};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::{Record, unix_now};
 
-/// In every value and message. Instances of different formats leave each other's alone, and keep to their shares.
+/// Every value and message carries this. An instance ignores those of another format, and keeps to its share.
 pub const FORMAT: u32 = 1;
-/// An entry with no record lasts this long after a claim, and two of the host's gaps besides.
+/// An entry with no record expires this long after a claim, plus twice the gap between the host's requests.
 const BARE_ENTRY_LIFE: Seconds = 600.0;
-/// A record that is told again has aged on the way, and replaces Redis's only if it is better by this much.
+/// A record that is sent again seems newer by its time in transit, so it must beat Redis's by this much.
 const REPUBLISH_MARGIN: Seconds = 0.5;
 
-/// What `entry.lua` is told.
+/// The argument of `entry.lua`. The record's times are relative to the moment of sending.
 #[derive(Serialize)]
 pub struct EntryUpdate<'a> {
     format: u32,
@@ -56,7 +56,7 @@ impl<'a> EntryUpdate<'a> {
     }
 }
 
-/// What `entry.lua` answers and publishes. Its moments are on Redis's clock.
+/// What `entry.lua` returns and publishes. Its times are on Redis's clock.
 #[derive(Deserialize)]
 struct EntryReply {
     format: u32,
@@ -90,7 +90,7 @@ pub fn read_envelope(bytes: &[u8]) -> Option<Incoming> {
 
 pub fn read_news(bytes: &[u8], me: InstanceId) -> Option<Incoming> {
     let news = read_reply(bytes)?;
-    // Our own record comes back a little aged, and would pass for a longer pause.
+    // This instance's own record comes back shifted by its time in transit, and would look like a longer pause.
     Some(if news.from == me { EntryReply { record: Record::default(), ..news } } else { news }.into())
 }
 

@@ -7,7 +7,7 @@ use crate::politeness::controller::{Controller, slow_start_time};
 use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent, Share};
 use crate::politeness::{Constraint, LearnedLimits, Limits, PermitState, RobotsRole, Seconds};
 
-/// A leader that is still in touch gives our share to others until it has missed us, which takes up to this long.
+/// The leader takes up to this long to notice that an instance is cut off, and until then may give its share to others.
 const TIME_TO_BE_MISSED: Seconds = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub enum Pace {
     /// Each request needs a grant.
     Granted,
     Leased(Lease),
-    /// Out of touch: the limiter's own controller works within a part of the budget.
+    /// Redis cannot be used, so the limiter's own controller works within this instance's share.
     Fallback(Share),
 }
 
@@ -65,7 +65,7 @@ impl RemotePace {
         }
     }
 
-    /// An idle instance gets no orders, so its view may be older than the lesson.
+    /// Stores new learned limits and caps the view by them, because an idle instance's view is not updated.
     pub(super) fn learn(&mut self, learned: LearnedLimits) {
         self.learned = Some(learned).filter(|learned| *learned != LearnedLimits::default());
         if let Some(view) = &mut self.view {
@@ -117,7 +117,7 @@ impl<W> Limiter<W> {
         Self { remote: Some(Box::new(remote)), ..self }
     }
 
-    /// Whether another instance may have just had a turn that this limiter knows nothing of.
+    /// Whether a leader sets the pace. If so, another instance may just have sent a request unknown to this limiter.
     pub fn is_following(&self) -> bool {
         self.remote.as_ref().is_some_and(|remote| remote.follows())
     }
@@ -129,7 +129,7 @@ impl<W> Limiter<W> {
         (self.limits, self.tracker, self.held_until) = (remote.configured, None, 0.0);
     }
 
-    /// Goes on with `share` of the pace that the fleet last had, after the `rank` instances that go before this one.
+    /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids.
     pub fn fall_back(&mut self, share: f64, rank: usize, now: Seconds) {
         let Some(remote) = &mut self.remote else { return };
         let (configured, view) = (remote.configured, remote.view);
@@ -157,7 +157,7 @@ impl<W> Limiter<W> {
         Some((Limits { role: next.role, ..limits }, self.queue.count_like_next()))
     }
 
-    /// Notes an event for the leader. False if this limiter has none, and so must learn from the event itself.
+    /// Queues an event for the leader. Returns false if there is none, and this limiter must learn from it itself.
     pub(super) fn forward_to_leader(
         &mut self,
         permit: &PermitState,
@@ -169,7 +169,7 @@ impl<W> Limiter<W> {
         true
     }
 
-    /// The rate and window that stand in for the controller's.
+    /// The rate and window that the leader has set, which replace the controller's.
     pub(super) fn lease(&self) -> Option<Lease> {
         let remote = self.remote.as_ref()?;
         match remote.pace {

@@ -8,11 +8,11 @@ use crate::politeness::quota::Hold;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Constraint, Limits, PermitState, RobotsRole, Seconds};
 
-/// Requests that were sent this soon after an incident, and within its pause, had not yet heard of it.
+/// Followers take up to this long to hear of a pause. Requests that they send meanwhile belong to the same incident.
 const PROPAGATION_TIME: Seconds = 0.25;
 
 impl<InstanceId> Limiter<InstanceId> {
-    /// Starts from what `own`, this instance's limiter, knows of the fleet's pace.
+    /// Makes a new leader's limiter from what `own`, this instance's limiter, knows of the fleet's pace.
     pub fn succeeding<W>(own: &Limiter<W>, now: Seconds) -> Self {
         let (limits, view) = own.remote.as_ref().map_or((own.limits, None), |remote| (remote.configured, remote.view));
         let mut limiter = Self::new(limits, now);
@@ -27,7 +27,7 @@ impl<InstanceId> Limiter<InstanceId> {
         limiter
     }
 
-    /// The last leader may have let a page go at `moment`.
+    /// Counts a request as sent at `moment`, because the last leader may have granted one then.
     pub fn assume_sent(&mut self, moment: Seconds) {
         self.is_successor = true;
         self.admissions.mark(moment, 0.0);
@@ -38,7 +38,7 @@ impl<InstanceId> Limiter<InstanceId> {
         self.held_until = self.held_until.max(until);
     }
 
-    /// Pauses, blocks and lessons reach the rest of the fleet, and come from it, through this instance's own limiter.
+    /// Exchanges pauses, blocks and learned limits with `own`, through which they reach the fleet and come from it.
     pub fn sync_with<W>(&mut self, own: &mut Limiter<W>) {
         let (ours, theirs) = (self.pause.owed(), own.pause.owed());
         self.pause.extend(theirs.1, theirs.0);
@@ -56,12 +56,12 @@ impl<InstanceId> Limiter<InstanceId> {
         }
     }
 
-    /// A permit for a request that went without a grant of ours.
+    /// Issues a permit for a request that this leader did not grant, such as one sent on a lease.
     pub fn adopt(&mut self, limits: &Limits, at: Seconds) -> PermitState {
         self.issue(limits.role, limits.cooldown, at)
     }
 
-    /// Does here what another limiter did `at` a past moment. Gives the permit back unless that ended it.
+    /// Applies an event that happened at a follower at time `at`. Returns the permit unless the event ended it.
     pub fn replay(
         &mut self,
         mut permit: PermitState,
@@ -97,7 +97,7 @@ impl<InstanceId> Limiter<InstanceId> {
         Some(permit)
     }
 
-    /// The rate that may be handed out for the next `span`, unless something needs a look at each request.
+    /// The rate that may be leased for the next `span`. `None` if a block, Crawl-delay or quota needs single grants.
     pub fn leasable_rate(&self, span: Seconds, now: Seconds) -> Option<f64> {
         if self.block().is_some() || self.crawl_delay.latest > 0.0 {
             return None;
@@ -110,7 +110,7 @@ impl<InstanceId> Limiter<InstanceId> {
         }
     }
 
-    /// Keeps the pace's clock going while requests go on leases.
+    /// Marks the budget as in use while requests go on leases, and returns the constraint that limits them.
     pub fn note_leased(&mut self, by_window: bool, now: Seconds) -> Constraint {
         self.admissions.mark(now, 0.0);
         if by_window {
