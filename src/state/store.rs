@@ -175,6 +175,14 @@ mod tests {
     }
 
     #[test]
+    fn the_released_file_is_written_back_as_it_was() {
+        let sample = include_str!("../../tests/data/released/state/hosts.json");
+        let saved: Saved = serde_json::from_str(sample).unwrap();
+        assert_eq!(saved.version, VERSION);
+        assert_eq!(serde_json::to_value(saved).unwrap(), sample.parse::<serde_json::Value>().unwrap());
+    }
+
+    #[test]
     fn daemons_that_write_at_once_keep_each_others_records() {
         let folder = tempfile::tempdir().unwrap();
         std::thread::scope(|scope| {

@@ -14,6 +14,7 @@ mod memory;
 mod operation;
 mod politeness;
 mod pools;
+mod released_state;
 mod robots;
 mod streaming;
 mod support;

@@ -10,7 +10,7 @@ import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from lab import Politeproxy, eventually, free_port, program
+from lab import BINARY, Politeproxy, eventually, free_port, program
 
 
 class Redis:
@@ -114,9 +114,9 @@ class Site:
 
 
 class Instance(Politeproxy):
-    def __init__(self, lab, url, defaults="", more=""):
+    def __init__(self, lab, url, defaults="", more="", binary=BINARY):
         defaults = f"[defaults]\nrobots = 'ignore'\ncache = 'off'\n{defaults}\n"
-        super().__init__(lab, f"{defaults}[fleet]\nredis_url = '{url}'\n{more}")
+        super().__init__(lab, f"{defaults}[fleet]\nredis_url = '{url}'\n{more}", binary)
         self.lab, self.process = lab, lab.processes[-1]
 
     def fleet(self):

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from fleet_lab import Instance, Line, Redis, Site, fixed, fleet_of, joined
-from lab import Nginx, eventually, free_port, program
+from lab import ROOT, Nginx, eventually, free_port, program
 
 ENTRY = "politeproxy:budget:{127.0.0.1}"
 ACL = "~crawl:* &crawl:* +@connection +subscribe +publish +pubsub|numsub +script|load +evalsha +time"
@@ -258,3 +258,31 @@ def test_the_first_format_opens_and_a_later_one_is_left_alone(lab, redis):
     for name in ("localhost", "damaged.localhost"):
         assert one.ask(site.url.replace("127.0.0.1", name)) == (200, None)
     assert redis("GET", "politeproxy:budget:{localhost}") == later and "upgrade it" in one.log.read_text()
+
+
+def test_a_daemon_adopts_the_entries_that_the_first_release_wrote(lab, redis):
+    samples = json.loads((ROOT / "tests/data/released/redis.json").read_text())
+    roll, paused = samples.pop("politeproxy:roll"), "politeproxy:budget:{paused.localhost}"
+    # Old records expire, so every time moves forward. The sample's leaders have gone.
+    shift = int(redis("TIME").split()[0]) - max(entry.get("claimed", 0) for entry in samples.values())
+
+    def shifted(fields):
+        return fields | {key: fields[key] + shift for key in fields.keys() & {"at", "until", "term", "claimed"}}
+
+    for key, entry in samples.items():
+        redis("SET", key, json.dumps(json.loads(json.dumps(entry), object_hook=shifted)))
+    site, (one,) = Site(lab), fleet_of(lab, redis, 1)
+    for name, outcome in [("paused", "paused"), ("blocked", "blocked"), ("operator", "paused")]:
+        assert one.ask(site.url.replace("127.0.0.1", f"{name}.localhost"), max_wait=2) == (429, outcome)
+    learned = samples[paused]["record"]["learned"]["limits"]
+    host = json.loads(one.get("/api/hosts/paused.localhost"))
+    assert host["learned_rate"] == pytest.approx(learned["rate"], abs=0.01) and not site.visits
+    assert json.loads(redis("GET", paused))["record"]["learned"]["limits"] == learned
+
+    assert one.ask(site.url.replace("127.0.0.1", "fast.localhost")) == (200, None)
+    fast = "politeproxy:budget:{fast.localhost}"
+    written, sample = json.loads(redis("GET", fast)), samples[fast]
+    assert written.keys() >= sample.keys() and written["office"].keys() >= sample["office"].keys()
+    me, heartbeat = redis("HGETALL", "politeproxy:roll").split("\n")
+    assert written["office"]["steward"] == int(me) and written["division"] == sample["division"]
+    assert {heartbeat.split()[0]} == {value.split()[0] for value in roll.values()}

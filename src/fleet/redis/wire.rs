@@ -58,6 +58,7 @@ impl<'a> EntryUpdate<'a> {
 
 /// What `entry.lua` returns and publishes. Its times are on Redis's clock.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(Serialize))]
 struct EntryReply {
     format: u32,
     from: InstanceId,
@@ -108,3 +109,6 @@ impl From<EntryReply> for Incoming {
         Self::Entry { budget, record: record.on_clock(now, unix_now()), term, shares }
     }
 }
+
+#[cfg(test)]
+mod released_formats;
