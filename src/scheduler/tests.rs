@@ -176,7 +176,9 @@ async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_them_all() {
         assert!(permit.wait_to_write().await);
         (began.elapsed().as_secs(), permit)
     };
-    assert_eq!([send(&search).await.0, send(&other).await.0, send(&search).await.0], [0, 1, 10]);
+    for (handle, second) in [(&search, 0), (&other, 1), (&search, 10)] {
+        assert_eq!(send(handle).await.0, second);
+    }
     send(&search).await.1.report(&throttled(100.0), None);
     assert!(send(&other).await.0 >= 120);
 }
