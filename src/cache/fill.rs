@@ -9,14 +9,14 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::flights::Leader;
+use super::{SharedFetch, release_waiters};
 use crate::net::stream::{Body, BoxError};
 
 /// What a piece costs beyond its data, so that a trickle of single bytes is bounded too.
 const BYTES_PER_PIECE: usize = 64;
 
 pub struct CacheFill {
-    pub leader: Option<Leader>,
+    pub shared: Option<SharedFetch>,
     pub max_bytes: usize,
     /// Shared by every body on its way into the store.
     pub memory: Arc<Semaphore>,
@@ -34,7 +34,7 @@ impl CacheFill {
     pub fn start(self, body: Body, store: impl FnOnce(Bytes) + Send + 'static) -> Body {
         if body.is_end_stream() {
             store(Bytes::new());
-            self.leader.into_iter().for_each(Leader::land);
+            release_waiters(self.shared);
             return body;
         }
         let (sender, pieces) = mpsc::unbounded_channel();
@@ -62,7 +62,7 @@ impl CacheFill {
                 break Piece::Last(None);
             }
             let is_wanted = client.send((Piece::Data(data), None)).is_ok()
-                || self.leader.as_ref().is_some_and(Leader::has_followers);
+                || self.shared.as_ref().is_some_and(SharedFetch::has_waiters);
             if !fits || !is_wanted {
                 break Piece::Rest(body);
             }
@@ -71,7 +71,7 @@ impl CacheFill {
             copy.shrink_to_fit();
             store(copy.into());
         }
-        self.leader.into_iter().for_each(Leader::land);
+        release_waiters(self.shared);
         _ = held_back.map(|data| client.send((Piece::Data(data), None)));
         // The memory stays reserved until the client has taken everything.
         _ = client.send((last, reserved));

@@ -38,7 +38,7 @@ pub fn variant(headers: &HeaderMap, varies_by: &[HeaderName]) -> CacheKey {
 }
 
 /// Requests that only the fields which sites usually vary by could tell apart.
-pub fn flight(url: CacheKey, identity: CacheKey, headers: &HeaderMap) -> CacheKey {
+pub fn shared_fetch(url: CacheKey, identity: CacheKey, headers: &HeaderMap) -> CacheKey {
     key((
         url,
         identity,

@@ -9,9 +9,8 @@ use tokio::time::Instant;
 
 use super::entry::{self, CacheEntry, CacheRequest};
 use super::fill::CacheFill;
-use super::flights::Leader;
 use super::keys::CacheKey;
-use super::{Cache, Outcome, tell};
+use super::{Cache, Outcome, SharedFetch, Waiters, release_waiters, tell};
 use crate::error::Reason;
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
@@ -25,7 +24,7 @@ pub struct CacheMiss {
     /// The stale response, if there is one.
     pub stored: Option<Arc<CacheEntry>>,
     pub may_store: bool,
-    pub leader: Option<Leader>,
+    pub shared: Option<SharedFetch>,
 }
 
 impl CacheMiss {
@@ -42,9 +41,9 @@ impl CacheMiss {
         let result = match result {
             Ok(response) => Ok(self.receive(&context, (response, stats), !conditions.is_empty(), began)),
             Err(failure) => {
-                // A leader that only ran out of its own time hands over. Any other failure, all may meet at once.
+                // If this request failed for reasons of its own, a waiter takes over. Otherwise each fetches alone.
                 let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
-                self.leader.take().filter(|_| !is_its_own).into_iter().for_each(Leader::land);
+                release_waiters(self.shared.take_if(|_| !is_its_own));
                 Err(failure)
             }
         };
@@ -58,7 +57,7 @@ impl CacheMiss {
         was_conditional: bool,
         began: Instant,
     ) -> Response<Body> {
-        let Self { cache, url, asked, stored, may_store, leader } = self;
+        let Self { cache, url, asked, stored, may_store, mut shared } = self;
         let (mut head, body) = response.into_parts();
         let is_served = stats.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
 
@@ -81,18 +80,14 @@ impl CacheMiss {
         let entry = (may_store && is_served && fits)
             .then(|| CacheEntry::new(&asked, &head, stats.latency, (Instant::now(), SystemTime::now())))
             .flatten();
-        let leader = match leader {
-            Some(leader) if entry.as_ref().is_none_or(|entry| entry.time_left(Instant::now()).is_none()) => {
-                let is_about_the_page = is_served && head.status != StatusCode::NOT_MODIFIED;
-                if is_about_the_page {
-                    leader.land_unshared()
-                } else {
-                    leader.land()
-                }
-                None
+        let is_about_the_page = is_served && head.status != StatusCode::NOT_MODIFIED;
+        let is_fresh = entry.as_ref().is_some_and(|entry| entry.time_left(Instant::now()).is_some());
+        if let Some(shared) = shared.take_if(|_| !is_fresh) {
+            if is_about_the_page {
+                cache.unshared.lock().put(shared.key, Instant::now());
             }
-            leader => leader,
-        };
+            shared.finish(Waiters::FetchAlone);
+        }
         detail += if entry.is_some() { "; stored" } else { "" };
         let result = if renewed_body.is_some() { CacheResult::Revalidated } else { CacheResult::Miss };
         let store = cache.store.clone();
@@ -101,15 +96,15 @@ impl CacheMiss {
         let mut response = match (renewed_body, entry) {
             (Some(body), entry) => {
                 put(&asked, entry.map(|entry| entry.with_body(body.clone())));
-                leader.into_iter().for_each(Leader::land);
+                release_waiters(shared);
                 entry::respond(head, body, &asked.headers)
             }
             (None, Some(entry)) => {
-                let filling = CacheFill { leader, max_bytes: cache.max_body_bytes, memory: cache.memory };
+                let filling = CacheFill { shared, max_bytes: cache.max_body_bytes, memory: cache.memory };
                 Response::from_parts(head, filling.start(body, move |body| put(&asked, Some(entry.with_body(body)))))
             }
             (None, None) => {
-                if stored.is_some() && is_served && head.status != StatusCode::NOT_MODIFIED {
+                if stored.is_some() && is_about_the_page {
                     put(&asked, None);
                 }
                 Response::from_parts(head, body)

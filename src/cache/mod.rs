@@ -3,25 +3,26 @@
 mod directives;
 mod entry;
 mod fill;
-mod flights;
 mod invalidation;
 mod keys;
 mod miss;
 mod store;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, Response, header, request};
 use hyper::body::Body as _;
+use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use directives::Directives;
 use entry::{CacheEntry, CacheRequest};
-use flights::{Flights, Landing, Seat};
 use invalidation::Invalidation;
+use keys::CacheKey;
 use miss::CacheMiss;
 use store::CacheStore;
 
@@ -31,6 +32,7 @@ use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
 use crate::settings::CacheMode;
 use crate::util::detach_on_drop::DetachOnDrop;
+use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 /// One response may take this part of the store, as one in so many. A larger one streams past.
 const LARGEST_PART: usize = 8;
@@ -38,12 +40,26 @@ const LARGEST_PART: usize = 8;
 /// A request that has followed another in vain gets back up to this much of the time, to go by itself.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 
+/// After a response that could not be shared, identical requests do not wait for each other for this long.
+const UNSHARED_FOR: Duration = Duration::from_secs(600);
+const MAX_UNSHARED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+
 type Outcome = (Result<Response<Body>, Failure>, FetchStats);
+type SharedFetch = RunGuard<CacheKey, Waiters>;
+
+/// What the requests that waited for a shared fetch do if it leaves them nothing in the store.
+#[derive(Clone, Copy, PartialEq)]
+enum Waiters {
+    /// The fetch was abandoned, so one of them fetches for the rest.
+    TakeOver,
+    FetchAlone,
+}
 
 #[derive(Clone)]
 pub struct Cache {
     store: Arc<Mutex<CacheStore>>,
-    flights: Flights,
+    fetches: SingleFlight<CacheKey, Waiters>,
+    unshared: Arc<Mutex<LruCache<CacheKey, Instant>>>,
     /// For bodies on their way into the store: as much again as it holds.
     memory: Arc<Semaphore>,
     max_body_bytes: usize,
@@ -52,7 +68,8 @@ pub struct Cache {
 impl Cache {
     pub fn new(max_bytes: usize) -> Self {
         let (store, memory) = (Arc::new(Mutex::new(CacheStore::new(max_bytes))), Arc::new(Semaphore::new(max_bytes)));
-        Self { store, flights: Flights::default(), memory, max_body_bytes: max_bytes / LARGEST_PART }
+        let unshared = Arc::new(Mutex::new(LruCache::sparse(MAX_UNSHARED)));
+        Self { store, fetches: SingleFlight::default(), unshared, memory, max_body_bytes: max_bytes / LARGEST_PART }
     }
 
     pub fn bytes(&self) -> usize {
@@ -85,10 +102,10 @@ impl Cache {
         let directives = Directives::read(&head.headers);
         let url = keys::url(context, head.uri.path_and_query().map_or("/", |path| path.as_str()));
         let identity = keys::identity(context, &head.headers);
-        let flight = keys::flight(url, identity, &head.headers);
+        let key = keys::shared_fetch(url, identity, &head.headers);
         let may_store = head.method == Method::GET && !directives.no_store;
-        let (mut result, mut may_board) = (CacheResult::Hit, may_store);
-        let (stored, leader) = loop {
+        let (mut result, mut may_share) = (CacheResult::Hit, may_store);
+        let (stored, shared) = loop {
             let (stored, now) = (self.store.lock().get(url, identity, &head.headers), Instant::now());
             if let Some(entry) =
                 stored.as_ref().filter(|entry| !directives.no_store && entry.satisfies(&directives, now))
@@ -99,14 +116,14 @@ impl Cache {
                 let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
                 return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
             }
-            match if may_board { self.flights.board(flight) } else { Seat::Alone } {
-                Seat::Leader(leader) => break (stored, Some(leader)),
-                Seat::Follower(mut landing) if !directives.no_cache && directives.max_age != Some(0) => {
-                    let waiting = context.wait_aside(fetcher, timeout_at(context.deadline, landing.changed())).await;
+            match may_share.then(|| self.join(key)).flatten() {
+                Some(Joined::Run(shared)) => break (stored, Some(shared)),
+                Some(Joined::Wait(mut next)) if !directives.no_cache && directives.max_age != Some(0) => {
+                    let waiting = context.wait_aside(fetcher, timeout_at(context.deadline, next.changed())).await;
                     context.waited += now.elapsed();
                     context.deadline = context.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {
-                        Ok(ended) => may_board = ended.is_ok() && *landing.borrow() == Landing::Abandoned,
+                        Ok(ended) => may_share = ended.is_ok() && *next.borrow() == Waiters::TakeOver,
                         Err(failure) => return (Err(failure), FetchStats::default()),
                     }
                     result = CacheResult::Collapsed;
@@ -114,19 +131,27 @@ impl Cache {
                 _ => break (stored, None),
             }
         };
-        let (flights, has_hung_up, mut context) = (self.flights.clone(), context.has_hung_up.clone(), context.clone());
-        let is_leader = leader.is_some();
-        context.has_hung_up = Arc::new(move || has_hung_up() && !(is_leader && flights.followers(flight) > 0));
+        // If this client leaves, the fetch goes on for the requests that wait for it.
+        let (fetches, is_shared) = (self.fetches.clone(), shared.is_some());
+        let has_waiters = move || is_shared && fetches.waiters(&key) > 0;
+        let (has_hung_up, is_wanted, mut context) = (context.has_hung_up.clone(), has_waiters.clone(), context.clone());
+        context.has_hung_up = Arc::new(move || has_hung_up() && !has_waiters());
         let asked = CacheRequest { headers: head.headers.clone(), identity, mode: context.policy.cache };
         let miss =
-            CacheMiss { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, leader };
-        // If this client leaves, the fetch goes on for those who follow it.
-        let flights = self.flights.clone();
-        DetachOnDrop::when(miss.make(fetcher.clone(), context, head), move || {
-            is_leader && flights.followers(flight) > 0
-        })
-        .await
+            CacheMiss { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, shared };
+        DetachOnDrop::when(miss.make(fetcher.clone(), context, head), is_wanted).await
     }
+
+    /// `None` if a recent response to this request could not be shared.
+    fn join(&self, key: CacheKey) -> Option<Joined<CacheKey, Waiters>> {
+        let unshared = self.unshared.lock();
+        let may_share = unshared.peek(&key).is_none_or(|at| at.elapsed() >= UNSHARED_FOR);
+        may_share.then(|| self.fetches.join(key, Waiters::TakeOver))
+    }
+}
+
+fn release_waiters(shared: Option<SharedFetch>) {
+    shared.into_iter().for_each(|shared| shared.finish(Waiters::FetchAlone));
 }
 
 fn hit(context: &RequestContext, entry: &CacheEntry, request: &request::Parts, result: CacheResult) -> Outcome {

@@ -1,6 +1,5 @@
 //! The copies of robots.txt, in bounded memory, and the one fetch of each that all waiting requests share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use crate::fetch::{Fetcher, RequestContext};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::RobotsRole;
 use crate::settings::Settings;
+use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 const MAX_BYTES: usize = 48 << 20;
 const BYTES_PER_ENTRY: usize = 256;
@@ -30,15 +30,18 @@ const EXIT_FAILURES: u32 = 4;
 
 /// An origin, and the name asked for in TLS where that differs.
 type Key = (Origin, Option<Host>);
+/// Each pool downloads for itself, so that a pool that is down does not hold up the clients of another.
+type FetchKey = (Key, Option<String>);
 
 #[derive(Clone, Default)]
-pub struct RobotsCache(Arc<Mutex<State>>);
+pub struct RobotsCache {
+    state: Arc<Mutex<State>>,
+    fetches: SingleFlight<FetchKey, FetchStatus>,
+}
 
 struct State {
     entries: LruCache<Key, Entry, foldhash::fast::RandomState>,
     bytes: usize,
-    /// By pool too: one that is down must not hold up the clients of another.
-    fetches: HashMap<(Key, Option<String>), watch::Sender<FetchStatus>>,
 }
 
 #[derive(Clone)]
@@ -66,7 +69,7 @@ pub enum Lookup {
 
 impl Default for State {
     fn default() -> Self {
-        Self { entries: LruCache::unbounded_with_hasher(Default::default()), bytes: 0, fetches: HashMap::new() }
+        Self { entries: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 }
     }
 }
 
@@ -101,7 +104,7 @@ impl RobotsCache {
         context: &RequestContext,
         user_agent: Option<&HeaderValue>,
     ) -> Lookup {
-        let (key, mut state) = ((context.origin.clone(), context.server_name.clone()), self.0.lock());
+        let (key, mut state) = ((context.origin.clone(), context.server_name.clone()), self.state.lock());
         if let Some(Entry { file: Some(file), due, .. }) = state.entries.get(&key)
             && !file.is_guess
             && Instant::now() < *due
@@ -125,34 +128,35 @@ impl RobotsCache {
         if let FetchStatus::Ready(file) = status {
             return Lookup::Found(file);
         }
-        let name = (key, context.pool.as_ref().map(|pool| pool.name.clone()));
-        let sender = state.fetches.entry(name.clone()).or_insert_with(|| {
-            let sender = watch::Sender::new(status);
-            let watched = sender.clone();
-            let context = RequestContext {
-                role: RobotsRole::Robots,
-                position: fetcher.scheduler.next_position(0, i32::MAX),
-                has_hung_up: Arc::new(move || watched.receiver_count() == 0),
-                ..context.clone()
-            };
-            tokio::spawn(self.clone().fetch(name, fetcher.clone(), settings.clone(), context, user_agent.cloned()));
-            sender
-        });
-        Lookup::Pending(sender.subscribe(), sender.receiver_count() - 1)
+        let key = (key, context.pool.as_ref().map(|pool| pool.name.clone()));
+        let waiters = self.fetches.waiters(&key);
+        let running = match self.fetches.join(key.clone(), status) {
+            Joined::Run(running) => running,
+            Joined::Wait(status) => return Lookup::Pending(status, waiters),
+        };
+        let (status, fetches) = (running.subscribe(), self.fetches.clone());
+        let context = RequestContext {
+            role: RobotsRole::Robots,
+            position: fetcher.scheduler.next_position(0, i32::MAX),
+            has_hung_up: Arc::new(move || fetches.waiters(&key) == 0),
+            ..context.clone()
+        };
+        tokio::spawn(self.clone().fetch(running, fetcher.clone(), settings.clone(), context, user_agent.cloned()));
+        Lookup::Pending(status, 0)
     }
 
     /// Tries until there is an outcome, or nobody waits for one.
     async fn fetch(
         self,
-        name: (Key, Option<String>),
+        running: RunGuard<FetchKey, FetchStatus>,
         fetcher: Arc<Fetcher>,
         settings: Arc<Settings>,
         context: RequestContext,
         user_agent: Option<HeaderValue>,
     ) {
-        let (key, mut exit_failures) = (&name.0, 0);
+        let (key, mut exit_failures) = (&running.key.0, 0);
         loop {
-            let old = self.0.lock().entries.peek(key).cloned();
+            let old = self.state.lock().entries.peek(key).cloned();
             // A guess is no older copy.
             let old = old
                 .map(|old| Entry { file: old.file.filter(|file| !file.is_guess || Instant::now() < old.due), ..old });
@@ -186,18 +190,17 @@ impl RobotsCache {
                     Err(DownloadError::NoTurn) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
                 },
             };
-            let fetches = &mut self.0.lock().fetches;
-            let is_over = !matches!(status, FetchStatus::Waiting(_)) || fetches[&name].receiver_count() == 0;
-            fetches[&name].send_replace(status);
-            if is_over {
-                fetches.remove(&name);
-                return;
+            // `look_up` joins under this lock, so no request can join between the count and the end of the fetch.
+            let _state = self.state.lock();
+            if !matches!(status, FetchStatus::Waiting(_)) || !running.has_waiters() {
+                return running.finish(status);
             }
+            running.publish(status);
         }
     }
 
     fn put(&self, key: &Key, entry: Entry) -> FetchStatus {
-        let (status, state) = (entry.status(), &mut *self.0.lock());
+        let (status, state) = (entry.status(), &mut *self.state.lock());
         state.bytes += entry.bytes();
         state.bytes -= state.entries.put(key.clone(), entry).map_or(0, |old| old.bytes());
         while state.bytes > MAX_BYTES

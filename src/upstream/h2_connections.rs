@@ -13,7 +13,6 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::Route;
 use super::connection::MAX_IDLE_TIME;
@@ -21,6 +20,7 @@ use crate::net::http1::response::MAX_HEAD_BYTES;
 use crate::net::http2::SEND_BUFFER_BYTES;
 use crate::net::origin::Origin;
 use crate::net::stream::Stream;
+use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 /// Beyond this or the site's own limit, another connection is opened: a request with a permit must not wait.
 const MAX_STREAMS: usize = 100;
@@ -35,13 +35,15 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 const MAX_HTTP1_SITES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const REMEMBER_HTTP1: Duration = Duration::from_secs(3600);
 
-pub struct H2Connections(Mutex<State>);
+#[derive(Default)]
+pub struct H2Connections {
+    state: Mutex<State>,
+    dials: SingleFlight<Route, ()>,
+}
 
 struct State {
     by_route: HashMap<Route, Vec<Arc<H2Connection>>>,
     count: usize,
-    /// Each is cancelled when its dial ends.
-    opening: HashMap<Route, CancellationToken>,
     http1_sites: LruCache<Origin, (Http1, Instant)>,
 }
 
@@ -69,13 +71,9 @@ pub struct StreamSlot {
     home: Arc<H2Connections>,
 }
 
-/// Makes other requests for its route wait, until it is dropped.
-pub struct Opening<'a>(&'a H2Connections, Route);
-
-impl Default for H2Connections {
+impl Default for State {
     fn default() -> Self {
-        let http1_sites = LruCache::sparse(MAX_HTTP1_SITES);
-        Self(Mutex::new(State { by_route: HashMap::new(), count: 0, opening: HashMap::new(), http1_sites }))
+        Self { by_route: HashMap::new(), count: 0, http1_sites: LruCache::sparse(MAX_HTTP1_SITES) }
     }
 }
 
@@ -85,26 +83,21 @@ impl H2Connections {
         if !route.offers_http2 {
             return None;
         }
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         let connections = state.by_route.get_mut(route)?;
         state.count -= connections.extract_if(.., |connection| !connection.is_usable(max_idle)).count();
         connections.iter().find(|connection| connection.has_room()).map(|connection| self.slot(connection.clone()))
     }
 
-    /// Announces a dial, or else waits for the one that is under way.
-    pub async fn begin_opening(&self, route: &Route) -> Option<Opening<'_>> {
+    /// Makes other requests for `route` wait until the guard is dropped, or else waits for the dial that is under way.
+    pub async fn begin_opening(&self, route: &Route) -> Option<RunGuard<Route, ()>> {
         if !route.offers_http2 || !route.may_be_reused() || self.http1_reason(&route.origin).is_some() {
             return None;
         }
-        let under_way = {
-            let mut state = self.0.lock();
-            let Some(under_way) = state.opening.get(route) else {
-                state.opening.insert(route.clone(), CancellationToken::new());
-                return Some(Opening(self, route.clone()));
-            };
-            under_way.clone()
-        };
-        _ = timeout(MAX_WAIT_TO_SHARE, under_way.cancelled()).await;
+        match self.dials.join(route.clone(), ()) {
+            Joined::Run(dial) => return Some(dial),
+            Joined::Wait(mut dial) => _ = timeout(MAX_WAIT_TO_SHARE, dial.changed()).await,
+        }
         None
     }
 
@@ -132,7 +125,7 @@ impl H2Connections {
     }
 
     pub fn share(&self, route: &Route, slot: &StreamSlot) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         if route.may_be_reused() && state.count < MAX_SHARED {
             state.count += 1;
             state.by_route.entry(route.clone()).or_default().push(slot.connection.clone());
@@ -140,23 +133,23 @@ impl H2Connections {
     }
 
     pub fn http1_reason(&self, site: &Origin) -> Option<Http1> {
-        let known = self.0.lock().http1_sites.get(site).copied();
+        let known = self.state.lock().http1_sites.get(site).copied();
         known.filter(|(_, since)| since.elapsed() < REMEMBER_HTTP1).map(|(reason, _)| reason)
     }
 
     pub fn note_http1(&self, site: &Origin, reason: Http1) {
-        self.0.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
+        self.state.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
     }
 
     /// Requests that are under way finish.
     pub fn clear(&self) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         (state.by_route, state.count) = (HashMap::new(), 0);
         state.http1_sites.clear();
     }
 
     pub fn sweep(&self) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         state.by_route.retain(|_, connections| {
             connections.retain(|connection| connection.is_usable(MAX_IDLE_TIME));
             !connections.is_empty()
@@ -205,11 +198,5 @@ impl Drop for StreamSlot {
     fn drop(&mut self) {
         let mut usage = self.connection.usage.lock();
         *usage = (usage.0 - 1, Instant::now());
-    }
-}
-
-impl Drop for Opening<'_> {
-    fn drop(&mut self) {
-        self.0.0.lock().opening.remove(&self.1).inspect(CancellationToken::cancel);
     }
 }

@@ -3,3 +3,4 @@
 pub mod detach_on_drop;
 pub mod files;
 pub mod hash;
+pub mod single_flight;
