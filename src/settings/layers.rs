@@ -64,6 +64,8 @@ pub struct Section {
     prefix: String,
     layers: Vec<(Source, Table)>,
     known: Vec<&'static str>,
+    /// Keys that belong under `[defaults]`, and that users write here by mistake. Only the root has any.
+    policy_keys: &'static [&'static str],
 }
 
 impl Section {
@@ -71,6 +73,7 @@ impl Section {
         flags: &[(&str, String)],
         environment: Map<String, String>,
         file: Option<&Path>,
+        policy_keys: &'static [&'static str],
     ) -> Result<Self, SettingsError> {
         let variables = Environment::with_prefix(ENV_PREFIX).prefix_separator("_").separator("__").ignore_empty(true);
         let variables =
@@ -80,7 +83,7 @@ impl Section {
         if let Some(path) = file {
             layers.push((Source::File(path.into()), read_file(path)?));
         }
-        Ok(Self { prefix: String::new(), layers, known: Vec::new() })
+        Ok(Self { prefix: String::new(), layers, known: Vec::new(), policy_keys })
     }
 
     pub fn get<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<T>, SettingsError> {
@@ -126,7 +129,7 @@ impl Section {
             key.starts_with("env_") || key.split('_').any(|word| matches!(word, "port" | "service" | "name"))
         };
         let is_near_miss = |key: &str| {
-            let mut known = self.known.iter().chain(super::policy::KEYS);
+            let mut known = self.known.iter().chain(self.policy_keys);
             known.any(|known| key.starts_with(&format!("{known}_")) || strsim::damerau_levenshtein(key, known) <= 1)
         };
         let mut warnings = Vec::new();
@@ -151,9 +154,7 @@ impl Section {
         let close = self.known.iter().min_by_key(|known| strsim::damerau_levenshtein(key, known));
         let hint = match close.filter(|known| strsim::damerau_levenshtein(key, known) <= 2) {
             Some(known) => format!(" (did you mean `{known}`?)"),
-            None if self.prefix.is_empty() && super::policy::KEYS.contains(&key) => {
-                " (it belongs under [defaults])".into()
-            }
+            None if self.policy_keys.contains(&key) => " (it belongs under [defaults])".into(),
             None => String::new(),
         };
         self.spot(key, source).error(format!("unknown setting{hint}; allowed here: {}", self.known.join(", ")))
@@ -172,7 +173,7 @@ impl Section {
     }
 
     fn child(&self, name: &str, layers: Vec<(Source, Table)>) -> Self {
-        Self { prefix: format!("{}{name}.", self.prefix), layers, known: Vec::new() }
+        Self { prefix: format!("{}{name}.", self.prefix), layers, known: Vec::new(), policy_keys: &[] }
     }
 }
 

@@ -82,7 +82,7 @@ impl Settings {
         let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
         environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
         let file = sources.settings_file();
-        let mut root = Section::root(&sources.flags, environment, file.as_deref())?;
+        let mut root = Section::root(&sources.flags, environment, file.as_deref(), policy::KEYS)?;
 
         let listen = root.locate("listen", values::address)?;
         let access = Access::read(root.section("access")?)?;

@@ -7,7 +7,7 @@ use http::{HeaderName, Method};
 
 use super::SettingsError;
 use super::layers::{Section, Spot};
-use super::show::Show;
+use super::show::{Show, show};
 use super::values::{self, Invalid, choice};
 use crate::politeness::{Limits, RobotsRole};
 
@@ -140,6 +140,18 @@ pub enum CacheMode {
     Standard,
     /// Whatever the site says.
     Keep(Duration),
+}
+
+show! {
+    Https => |value| word(value);
+    Sharing => |value| word(value);
+    Subresources => |value| word(value);
+    RobotsMode => |value| word(value).replace("delayonly", "delay-only");
+    CacheMode => |value| if let CacheMode::Keep(span) = value { span.show() } else { word(value) };
+}
+
+fn word(variant: &impl std::fmt::Debug) -> String {
+    format!("\"{variant:?}\"").to_lowercase()
 }
 
 fn cache_mode(value: &ValueKind) -> Result<CacheMode, Invalid> {

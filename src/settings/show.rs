@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
-use super::policy::{CacheMode, Https, RobotsMode, Sharing, Subresources};
-
 pub trait Show {
     fn show(&self) -> String;
 }
@@ -20,6 +18,7 @@ macro_rules! show {
         })*
     };
 }
+pub(super) use show;
 
 show! {
     bool => |value| value.to_string();
@@ -30,21 +29,12 @@ show! {
     Method => |value| format!("\"{value}\"");
     Duration => |value| format!("\"{}\"", humantime::format_duration(*value));
     (HeaderName, String) => |value| format!("{:?}", format!("{}: {}", value.0, value.1).trim_end_matches(": "));
-    Https => |value| word(value);
-    Sharing => |value| word(value);
-    Subresources => |value| word(value);
-    RobotsMode => |value| word(value).replace("delayonly", "delay-only");
-    CacheMode => |value| if let CacheMode::Keep(span) = value { span.show() } else { word(value) };
 }
 
 impl<T: Show> Show for Vec<T> {
     fn show(&self) -> String {
         format!("[{}]", self.iter().map(Show::show).collect::<Vec<_>>().join(", "))
     }
-}
-
-fn word(variant: &impl std::fmt::Debug) -> String {
-    format!("\"{variant:?}\"").to_lowercase()
 }
 
 /// In the first unit that makes it a whole number.
