@@ -18,7 +18,6 @@ use crate::net::origin::Origin;
 use crate::net::stream::Body;
 use crate::settings::{Policy, RequestFacts, Settings};
 use crate::signal::Kind;
-use crate::util::files;
 
 /// RFC 9309 asks for at least 500 KiB, and five redirects.
 const MAX_BYTES: usize = 512 << 10;
@@ -134,10 +133,11 @@ async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> 
     let is_cut = |text: &[u8]| text.len() == max_bytes || sent.as_ref().is_some_and(|sent| sent.len() > max_bytes);
     let text: Option<Cow<'_, [u8]>> = match &decoded {
         _ if !head.status.is_success() => None,
-        Some((text, true)) if text.starts_with(&[0xff, 0xfe]) || text.starts_with(&[0xfe, 0xff]) => {
-            Some(files::decode(text).unwrap_or_default().as_bytes().to_vec().into())
-        }
-        Some((text, true)) => Some(text[..].into()),
+        Some((text, true)) => Some(match encoding_rs::Encoding::for_bom(text) {
+            Some((utf16, _)) if utf16 != encoding_rs::UTF_8 => utf16.decode(text).0.into_owned().into_bytes().into(),
+            // Rules match bytes, so bytes that are not UTF-8 must stay as they are.
+            _ => text[..].into(),
+        }),
         // Half a rule would cover more than the whole.
         Some((text, false)) if is_cut(text) => {
             Some(text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)].into())

@@ -69,7 +69,10 @@ pub(super) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'stati
         found.push(std::fs::read(path).map_err(|error| format!("cannot read {name}: {error}"))?);
     }
     if !found.iter().all(|der| is_certificate(der)) {
-        return Err(format!("{name} is not a certificate file; expected PEM (-----BEGIN CERTIFICATE-----) or DER"));
+        let cause = text.err().map(|error| format!(". If it is PEM, {error}")).unwrap_or_default();
+        return Err(format!(
+            "{name} is not a certificate file; expected PEM (-----BEGIN CERTIFICATE-----) or DER{cause}"
+        ));
     }
     Ok(found.into_iter().map(CertificateDer::from).collect())
 }

@@ -9,7 +9,7 @@ use crate::util::hash::hash;
 /// Far above any settings file, certificate bundle or list of exits.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 
-/// Reads UTF-8 or UTF-16 text, with or without a byte order mark, and ends every line with `\n`.
+/// Reads UTF-8, or UTF-16 that has a byte order mark, and ends every line with `\n`.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
@@ -20,21 +20,15 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is broken UTF-16; save the file as UTF-8".into())
+    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err("it holds NUL bytes, as UTF-16 with no byte order mark does; save the file as UTF-8".into());
+    }
+    if has_errors {
+        let line = 1 + text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();
+        return Err(format!("line {line} is not {}; save the file as UTF-8", encoding.name()));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +77,6 @@ mod tests {
             "\u{feff}a\r\né\r".as_bytes().to_vec(),
             utf16("\u{feff}a\r\né\n", u16::to_le_bytes),
             utf16("\u{feff}a\né\n", u16::to_be_bytes),
-            utf16("a\né\n", u16::to_le_bytes),
         ] {
             assert_eq!(decode(&bytes).unwrap(), "a\né\n");
         }
@@ -92,5 +85,10 @@ mod tests {
     #[test]
     fn another_encoding_is_reported_by_line() {
         assert_eq!(decode(b"a\ncaf\xe9").unwrap_err(), "line 2 is not UTF-8; save the file as UTF-8");
+    }
+
+    #[test]
+    fn utf16_with_no_byte_order_mark_is_named_as_the_cause() {
+        assert!(decode(b"a\0\n\0").unwrap_err().contains("UTF-16 with no byte order mark"));
     }
 }
