@@ -1,13 +1,11 @@
 //! Passes bytes both ways, untouched, for tunnels and WebSockets.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
 use crate::net::stream::Stream;
@@ -22,7 +20,7 @@ pub async fn splice(
     draining: &CancellationToken,
 ) -> io::Result<()> {
     let last_read = Mutex::new(Instant::now());
-    let watch = |stream| Watched { stream, last_read: &last_read };
+    let watch = |stream| InspectReader::new(stream, |_| *last_read.lock() = Instant::now());
     let end_of = |limit: Duration| *last_read.lock() + limit;
     let silence = async |limit| {
         while end_of(limit) > Instant::now() {
@@ -35,21 +33,6 @@ pub async fn splice(
         () = silence(max_silence) => Err(io::ErrorKind::TimedOut.into()),
         () = async { draining.cancelled().await; silence(SILENCE_WHILE_DRAINING).await } => Err(io::ErrorKind::TimedOut.into()),
     }
-}
-
-struct Watched<'a> {
-    stream: Stream,
-    last_read: &'a Mutex<Instant>,
-}
-
-impl AsyncRead for Watched<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf).map_ok(|()| *self.last_read.lock() = Instant::now())
-    }
-}
-
-impl AsyncWrite for Watched<'_> {
-    crate::net::stream::forward_writes!(stream);
 }
 
 #[cfg(test)]
