@@ -42,7 +42,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     {
         return wrong_method(if is_change { "POST" } else { "GET, HEAD" });
     }
-    // A URL may hold a key, so the list of them is guarded as a change is.
+    // A URL may hold a key, so reading the failed URLs needs the same authorisation as a change.
     if let Err((status, message)) = if is_change || words == ["failed"] {
         guard.check_changing(request.headers())
     } else {

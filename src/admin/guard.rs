@@ -1,4 +1,4 @@
-//! Keeps other web pages, and strangers on the network, from driving the admin port.
+//! Keeps other sites' web pages, and other machines on the network, from controlling the admin port.
 
 use std::net::SocketAddr;
 

@@ -1,4 +1,4 @@
-//! A pool as the API and the metrics show it. No credential is within reach of these types.
+//! A pool as the API and the metrics show it. These types hold no credentials.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,4 +1,4 @@
-//! `Cache-Control`, and the fields that are lists.
+//! Parses `Cache-Control` and other header fields that hold lists.
 
 use http::{HeaderMap, HeaderName, header};
 
@@ -20,7 +20,8 @@ pub struct Directives {
 }
 
 impl Directives {
-    /// Of two values the lower counts, and one that is not a number is zero. A list of fields is taken as all of them.
+    /// If a directive is repeated, the lower value counts. A value that is not a number counts as zero. A directive
+    /// that names fields applies to the whole response.
     pub fn read(headers: &HeaderMap) -> Self {
         let mut all = Self::default();
         let field = if headers.contains_key(header::CACHE_CONTROL) { header::CACHE_CONTROL } else { header::PRAGMA };
@@ -53,7 +54,7 @@ pub fn seconds(text: &str) -> Option<u64> {
     is_number.then(|| text.parse().unwrap_or(MOST_SECONDS).min(MOST_SECONDS))
 }
 
-/// In lower case. A comma within quotes splits nothing.
+/// The items of a list, in lower case. A comma within quotes does not end an item.
 pub fn items(headers: &HeaderMap, name: &HeaderName) -> Vec<String> {
     let mut items = Vec::new();
     for line in headers.get_all(name) {

@@ -12,7 +12,7 @@ use super::keys::{self, CacheKey};
 use crate::net::stream::{self, Body};
 use crate::settings::CacheMode;
 
-/// What a header field costs beyond its text, and an entry beyond its fields.
+/// The memory that a header field takes beyond its text, and that an entry takes beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
 const BYTES_PER_ENTRY: usize = 512;
 
@@ -29,7 +29,7 @@ pub struct CacheEntry {
     may_go_stale: bool,
 }
 
-/// A request, as far as the cache must remember it until its response comes.
+/// The parts of a request that the cache needs in order to store its response.
 pub struct CacheRequest {
     pub headers: HeaderMap,
     pub identity: CacheKey,
@@ -37,7 +37,7 @@ pub struct CacheRequest {
 }
 
 impl CacheEntry {
-    /// With no body yet. `None` if the response may not be stored, or would be of no use.
+    /// Makes an entry with no body yet. `None` if the response may not be stored, or could never be reused.
     pub fn new(
         asked: &CacheRequest,
         head: &response::Parts,
@@ -48,7 +48,7 @@ impl CacheEntry {
         let mut vary = directives::items(headers, &header::VARY);
         let (lifetime, age_when_received) = match asked.mode {
             CacheMode::Keep(span) if is_worth_keeping(head) => {
-                // A site that expects no cache has no reason to say what it varies by.
+                // A site that expects no caching may not send an accurate `Vary`, so the usual fields are assumed.
                 vary.retain(|name| name != "*");
                 vary.extend(["accept".into(), "accept-language".into()]);
                 (span, Duration::ZERO)
@@ -72,7 +72,7 @@ impl CacheEntry {
                     .first()
                     .and_then(|age| directives::seconds(age))
                     .unwrap_or(0);
-                // `Date` is in whole seconds, so the fraction is no age.
+                // `Date` is in whole seconds, so a fraction of a second does not count as age.
                 let apparent_age = Duration::from_secs(now.1.duration_since(made_at).unwrap_or_default().as_secs());
                 (
                     stated.filter(|_| !told.no_cache).unwrap_or_default(),
@@ -80,7 +80,7 @@ impl CacheEntry {
                 )
             }
         };
-        // Sites forget to say this, and a client cannot read a coding that it did not ask for.
+        // Sites forget `Vary: Accept-Encoding`, and a client cannot read a coding that it did not ask for.
         vary.extend(headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()));
         let varies_by: Vec<HeaderName> = vary.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
         let is_useful = lifetime > age_when_received
@@ -115,7 +115,7 @@ impl CacheEntry {
         self.lifetime.checked_sub(self.age(now)).filter(|left| !left.is_zero())
     }
 
-    /// Whether it answers a request with these directives, with no word from the site.
+    /// Whether the entry may answer a request with these directives without revalidation.
     pub fn satisfies(&self, directives: &Directives, now: Instant) -> bool {
         let (age, seconds) = (self.age(now), |wish: Option<u64>| Duration::from_secs(wish.unwrap_or(0)));
         let lifetime = self.lifetime + seconds(directives.max_stale.filter(|_| self.may_go_stale));
@@ -124,7 +124,7 @@ impl CacheEntry {
             && age + seconds(directives.min_fresh) < lifetime
     }
 
-    /// The fields that ask the site whether this is still good.
+    /// The conditional header fields that revalidate this entry.
     pub fn conditions(&self) -> Vec<(HeaderName, HeaderValue)> {
         let pairs = [(header::IF_NONE_MATCH, header::ETAG), (header::IF_MODIFIED_SINCE, header::LAST_MODIFIED)];
         pairs
@@ -133,7 +133,7 @@ impl CacheEntry {
             .collect()
     }
 
-    /// This response as a 304 has brought it up to date.
+    /// This response, updated with the header fields of a 304.
     pub fn renewed(&self, fresh: &HeaderMap) -> (response::Parts, Bytes) {
         let mut head = self.head.clone();
         [header::AGE, header::DATE]
@@ -165,7 +165,7 @@ impl CacheEntry {
     }
 }
 
-/// A 304 if the client's own conditions say that it has this already.
+/// Builds the response, or a 304 if the client's conditional fields show that it has this version already.
 pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> Response<Body> {
     let weak = |tag: &[u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
     let has_it = if request.contains_key(header::IF_NONE_MATCH) {
@@ -195,7 +195,7 @@ fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
 }
 
 fn is_worth_keeping(head: &response::Parts) -> bool {
-    // Without its cookie, a redirect that sets one would go round for ever.
+    // Cookies are not stored, and without its cookie a redirect that sets one would loop for ever.
     matches!(head.status.as_u16(), 200 | 203 | 204)
         || matches!(head.status.as_u16(), 301..=303 | 307 | 308) && !head.headers.contains_key(header::SET_COOKIE)
 }
@@ -213,7 +213,8 @@ fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives
     has_storable_status && !told.no_store && !told.private && !starts_session && !is_authorised
 }
 
-/// Less what belongs to one client or one connection. Values are copied, so that they pin no connection's buffer.
+/// Removes the fields that belong to one client or connection. Values are copied, so that they do not keep a
+/// connection's buffer alive.
 fn shareable(head: &response::Parts) -> response::Parts {
     let is_kept = |name: &HeaderName| {
         !matches!(name.as_str(), "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer")

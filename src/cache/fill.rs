@@ -1,4 +1,4 @@
-//! Copies a body into the store as it passes. It is read at the site's pace, so a slow client holds up no other.
+//! Copies a body into the store as it passes. It is read at the site's pace, so a slow client delays no waiter.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use super::{SharedFetch, release_waiters};
 use crate::net::stream::{Body, BoxError};
 
-/// What a piece costs beyond its data, so that a trickle of single bytes is bounded too.
+/// The overhead charged for each piece, so that a body that comes a byte at a time is bounded too.
 const BYTES_PER_PIECE: usize = 64;
 
 pub struct CacheFill {

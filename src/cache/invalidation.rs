@@ -8,11 +8,12 @@ use super::keys;
 use super::store::CacheStore;
 use crate::fetch::RequestContext;
 
-/// Invalidates when dropped: a request that got no answer, or whose client left, may have changed the page all the same.
+/// Invalidates its paths when dropped, because a request may change a page even if it gets no response or its client
+/// leaves.
 pub struct Invalidation<'a> {
     pub store: &'a Mutex<CacheStore>,
     pub context: &'a RequestContext,
-    /// The request's own comes first.
+    /// The first is the request's own path.
     pub paths: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What makes two requests the same. Keys are keyed hashes, so no credential is kept and no collision can be aimed at.
+//! Cache keys. They are keyed hashes, so that no credential is stored and a client cannot craft a collision.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
@@ -19,7 +19,7 @@ pub fn url(context: &RequestContext, path_and_query: &str) -> CacheKey {
     key((&context.origin, path_and_query))
 }
 
-/// Who is asking, as far as the site could tell. Any header that is not known to be harmless may be a credential.
+/// Identifies the client as the site could. Any header that is not known to be harmless may be a credential.
 pub fn identity(context: &RequestContext, headers: &HeaderMap) -> CacheKey {
     let mut telling: Vec<(&str, &HeaderValue)> =
         headers.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| !is_harmless(name)).collect();
@@ -37,7 +37,7 @@ pub fn variant(headers: &HeaderMap, varies_by: &[HeaderName]) -> CacheKey {
     key(varies_by.iter().map(|name| headers.get_all(name).iter().collect()).collect::<Vec<Vec<_>>>())
 }
 
-/// Requests that only the fields which sites usually vary by could tell apart.
+/// The single-flight key: the URL, the identity, and the header fields that sites usually vary by.
 pub fn shared_fetch(url: CacheKey, identity: CacheKey, headers: &HeaderMap) -> CacheKey {
     key((
         url,

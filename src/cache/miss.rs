@@ -1,4 +1,4 @@
-//! A request that the store could not answer: its way to the site, and its response's way into the store.
+//! Fetches a request that the store could not answer, and stores the response.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -72,7 +72,7 @@ impl CacheMiss {
             let (renewed, body) = stored.renewed(&head.headers);
             (head, renewed_body) = (renewed, Some(body));
         }
-        // A body that only its connection's end marks cannot be told from one that broke off.
+        // A body that ends when its connection closes is not stored, because it might have been cut short.
         let is_framed = body.is_end_stream()
             || head.version == http::Version::HTTP_2
             || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));

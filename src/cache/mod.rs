@@ -1,4 +1,4 @@
-//! Spares the site requests: a shared cache by RFC 9111, and one fetch for identical GETs.
+//! A shared cache (RFC 9111), with single-flight for identical GETs.
 
 mod directives;
 mod entry;
@@ -34,10 +34,10 @@ use crate::settings::CacheMode;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
-/// One response may take this part of the store, as one in so many. A larger one streams past.
+/// One response may take the store's size divided by this. A larger one is passed on and not stored.
 const LARGEST_PART: usize = 8;
 
-/// A request that has followed another in vain gets back up to this much of the time, to go by itself.
+/// A request that waited for another's fetch gets up to this much of the time back, for a fetch of its own.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 
 /// After a response that could not be shared, identical requests do not wait for each other for this long.
@@ -60,7 +60,7 @@ pub struct Cache {
     store: Arc<Mutex<CacheStore>>,
     fetches: SingleFlight<CacheKey, Waiters>,
     unshared: Arc<Mutex<LruCache<CacheKey, Instant>>>,
-    /// For bodies on their way into the store: as much again as it holds.
+    /// Bounds the bodies that are still being read into the store, to the size of the store itself.
     memory: Arc<Semaphore>,
     max_body_bytes: usize,
 }
@@ -84,7 +84,7 @@ impl Cache {
             && request.body().is_end_stream()
             && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
         if is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
-            // Boxed, so that other requests do not carry its size.
+            // This future is boxed, so that it does not enlarge those of requests that bypass the cache.
             return Box::pin(self.read(fetcher, context, request.into_parts().0)).await;
         }
         let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 use super::entry::CacheEntry;
 use super::keys::CacheKey;
 
-/// Responses for one URL, by credentials and by `Vary`.
+/// The most responses that are kept for one URL. They differ by credentials or by `Vary`.
 const MAX_VARIANTS: usize = 64;
 const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 pub struct CacheStore {
     /// By URL, oldest first.
     entries: LruCache<CacheKey, Vec<Arc<CacheEntry>>>,
-    /// A response that was asked for before its URL changed must not be stored after.
+    /// When each URL was last invalidated. A response to a request that began before then is not stored.
     invalidated: LruCache<CacheKey, Instant>,
     pub bytes: usize,
     max_bytes: usize,
@@ -32,7 +32,7 @@ impl CacheStore {
         self.entries.get(&url)?.iter().rev().find(|entry| entry.suits(identity, request)).cloned()
     }
 
-    /// Replaces whatever would have answered the same request. With no entry, that only goes.
+    /// Removes the variants that would answer the same request, and stores `entry` if there is one.
     pub fn put(
         &mut self,
         url: CacheKey,

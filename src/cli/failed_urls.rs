@@ -12,7 +12,8 @@ pub fn check(path: &Path) -> Result<(), String> {
     append(path, "").map_err(|error| cannot_write(path, &error))
 }
 
-/// A run that did not finish may not have tried all that the file lists, so those stay. Gives how many it now lists.
+/// Writes the file, and returns how many URLs it lists. An unfinished run keeps the earlier URLs, because it may not
+/// have tried them all.
 pub fn save(path: &Path, urls: &[String], has_finished: bool) -> Result<usize, String> {
     let is_stream =
         path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc") || !path.is_file();

@@ -7,7 +7,7 @@ pub fn start(settings: &LogSettings) {
         .with_writer(std::io::stderr)
         .with_max_level(settings.level)
         .with_target(false)
-        // Its report of a closed standard error would go to standard error, and panic.
+        // The logger would report a closed standard error on standard error, and panic.
         .log_internal_errors(false);
     if settings.json { logger.json().flatten_event(true).init() } else { logger.init() }
 }

@@ -24,10 +24,10 @@ use crate::settings::{Settings, Sources};
 
 /// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
 const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);
-/// For the daemon to see that the scraper's connections have closed, and for a private one to drain.
+/// How long the daemon gets to see that the scraper's connections have closed, and a private one to drain.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-/// The shell's statuses.
+/// The exit statuses that a shell gives for a command that it cannot run.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const KILLED_BY_SIGNAL: i32 = 128;
@@ -59,7 +59,7 @@ pub async fn run(
 
     let before: Info = admin.json(Method::GET, "/api/info").await?;
     if let Some(path) = &failed_urls {
-        // Better found out now than after the crawl.
+        // Check access to the list and to the file now, so that neither fails after the crawl.
         admin.get(&format!("/api/failed?since={}", before.requests)).await?;
         super::failed_urls::check(path)?;
     }
@@ -97,7 +97,7 @@ pub async fn run(
     Ok((status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal)).unwrap_or(1) as u8).into())
 }
 
-/// The running daemon keeps its own settings. That must not send direct what was meant for a pool.
+/// The running daemon ignores this run's settings. Checks that requests meant for a pool will not go direct.
 async fn check_what_is_ignored(admin: &AdminClient, settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
     const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
     let pools: Vec<serde_json::Value> = admin.json(Method::GET, "/api/pools?exits=0").await?;
@@ -109,7 +109,7 @@ async fn check_what_is_ignored(admin: &AdminClient, settings: &Settings, sources
     Ok(())
 }
 
-/// On ports of its own unless flags name some, so that no other run comes to depend on it.
+/// Starts a private daemon. It uses free ports unless flags name some, so that no other run comes to depend on it.
 fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, BoxError> {
     for (key, address) in [("listen", &mut settings.listen), ("admin", &mut settings.admin)] {
         if !sources.flags.iter().any(|(flag, _)| *flag == key) || sources.settings_file().is_none() && key == "admin" {
@@ -123,7 +123,8 @@ fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, Bo
     Daemon::start(settings)
 }
 
-/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux tells.
+/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux
+/// reports which are ignored.
 fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());

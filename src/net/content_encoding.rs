@@ -4,11 +4,11 @@ use std::io::Read;
 
 use http::{HeaderMap, header};
 
-/// Up to `limit` bytes of what `body` spells, and whether that is all of it. `None` for an unknown coding.
+/// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown coding.
 pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>, bool)> {
     let coding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().trim_ascii().to_ascii_lowercase());
     let reader: Box<dyn Read + '_> = match coding.as_deref().unwrap_or_default() {
-        // Sites both leave the label off and put it on wrongly, and gzip is easy to tell.
+        // Sites omit `Content-Encoding` or set it wrongly, so gzip is recognised by its first bytes.
         _ if body.starts_with(&[0x1f, 0x8b]) => Box::new(flate2::read::MultiGzDecoder::new(body)),
         b"" | b"identity" | b"none" | b"utf-8" | b"gzip" | b"x-gzip" => Box::new(body),
         b"deflate" if body.first().is_some_and(|byte| byte & 0x0f == 8) => {

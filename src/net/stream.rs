@@ -1,4 +1,4 @@
-//! The types that bytes travel in.
+//! Stream and body types, and the timers that watch them.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -57,7 +57,7 @@ macro_rules! forward_writes {
 
 pub(crate) use forward_writes;
 
-/// Times one spell of waiting on a peer. It costs nothing while bytes flow.
+/// Times how long a peer has stalled. It costs nothing while bytes flow.
 pub struct Stall {
     limit: Duration,
     timer: Option<Pin<Box<Sleep>>>,

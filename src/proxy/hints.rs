@@ -1,4 +1,4 @@
-//! Advice in the log for set-ups that fail quietly: given once, and not at every request.
+//! Advice in the log for set-ups that fail quietly. Each piece is given at most once an hour.
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -43,7 +43,8 @@ impl Hints {
         }
     }
 
-    /// A client hung up without a word. So does a browser with a spare connection, but that one has trusted us before.
+    /// For a client that hung up with no TLS alert. Browsers close spare connections that way too, so a client that has
+    /// trusted us before is not reported.
     pub fn maybe_untrusted(&self, client: IpAddr, leaves: &Leaves) {
         if !self.0.lock().contains(&Topic::Trusted(client)) {
             self.untrusted(client, leaves);

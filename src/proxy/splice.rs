@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::net::stream::Stream;
 
-/// A drain cannot tell a tunnel that is idle from one that awaits an answer. It closes those that are this quiet.
+/// While draining, a tunnel is closed after this much silence, since we cannot see whether it awaits a response.
 const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(5);
 
 pub async fn splice(

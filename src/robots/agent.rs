@@ -1,8 +1,8 @@
-//! The names that a client goes by in robots.txt.
+//! The product tokens by which robots.txt can name a client.
 
 use std::cell::RefCell;
 
-/// Nearly every browser and crawler claims these, so any other name in a User-Agent is the truer one.
+/// Nearly every User-Agent has these tokens, so any other token identifies the client better.
 const BOILERPLATE: [&str; 8] = ["mozilla", "applewebkit", "gecko", "chrome", "safari", "version", "firefox", "mobile"];
 /// No real User-Agent has more.
 const MAX_TOKENS: usize = 16;
@@ -20,7 +20,7 @@ pub fn with_product_tokens<T>(user_agent: &str, look: impl FnOnce(&[String]) -> 
     })
 }
 
-/// In lower case, the most telling first.
+/// The tokens in lower case, the most specific first.
 pub fn product_tokens(user_agent: &str) -> Vec<String> {
     let user_agent = user_agent.to_ascii_lowercase();
     let words: Vec<&str> = user_agent.split([' ', '\t', ';', '(', ')', ',']).filter(|word| !word.is_empty()).collect();

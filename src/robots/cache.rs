@@ -1,4 +1,4 @@
-//! The copies of robots.txt, in bounded memory, and the one fetch of each that all waiting requests share.
+//! Each origin's robots.txt, in bounded memory. Requests that wait for the same file share one download.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,9 +23,9 @@ const BYTES_PER_ENTRY: usize = 256;
 /// The wait between tries doubles from the first of these to the second.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
-/// An older copy that stands in is looked at again after this long.
+/// When a refresh fails, the older file is used for this long before the next try.
 const STAND_IN_TIME: Duration = Duration::from_secs(600);
-/// Failures of exits after which the waiting clients are told of the pool.
+/// After this many exit failures, the waiting requests fail with the pool's error.
 const EXIT_FAILURES: u32 = 4;
 
 /// An origin, and the name asked for in TLS where that differs.
@@ -55,7 +55,7 @@ struct Entry {
 
 #[derive(Clone)]
 pub enum FetchStatus {
-    /// With what went wrong on the last try, and when the next is due.
+    /// Holds what went wrong on the last try, and when the next is due.
     Waiting(Option<(String, Instant)>),
     Ready(Arc<RobotsFile>),
     Failed(Failure),
@@ -63,7 +63,7 @@ pub enum FetchStatus {
 
 pub enum Lookup {
     Found(Arc<RobotsFile>),
-    /// With the number of requests that wait already.
+    /// Holds the download's status, and the number of requests that already wait for it.
     Pending(watch::Receiver<FetchStatus>, usize),
 }
 
@@ -87,7 +87,7 @@ impl Entry {
         }
     }
 
-    /// What follows a try that brought no file.
+    /// The entry after a failed download: any older file, and when to try again.
     fn after_failure(old: Option<Self>, problem: String) -> Self {
         let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures));
         let rest =
@@ -118,7 +118,7 @@ impl RobotsCache {
                     entry.due = file.fetched_at;
                     entry.status()
                 }
-                // A refresh would wait out the pause, and with it requests that the cache can answer.
+                // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
                 (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budget.status().stopped_for() > 0.0 => {
                     FetchStatus::Ready(file)
                 }
@@ -145,7 +145,7 @@ impl RobotsCache {
         Lookup::Pending(status, 0)
     }
 
-    /// Tries until there is an outcome, or nobody waits for one.
+    /// Retries the download until it has an outcome, or no request waits for it.
     async fn fetch(
         self,
         running: RunGuard<FetchKey, FetchStatus>,
@@ -157,7 +157,7 @@ impl RobotsCache {
         let (key, mut exit_failures) = (&running.key.0, 0);
         loop {
             let old = self.state.lock().entries.peek(key).cloned();
-            // A guess is no older copy.
+            // An expired guess is dropped, because only a real file may be used when a refresh fails.
             let old = old
                 .map(|old| Entry { file: old.file.filter(|file| !file.is_guess || Instant::now() < old.due), ..old });
             let has_older_file = old.as_ref().is_some_and(|old| old.file.is_some());

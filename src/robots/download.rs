@@ -29,13 +29,13 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
 
 pub enum DownloadError {
-    /// The site is there and has not said yet. This completes "robots.txt ...".
+    /// The site was reached but gave no usable file. The text completes the sentence "robots.txt ...".
     NotYet(String),
     /// An exit failed after the request was written, so another may do better.
     Exit(Failure),
-    /// The request got no turn in the host's queue.
+    /// The request got no permit from the host's budget.
     NoTurn,
-    /// What would stop the client's own request too.
+    /// A failure that the client's own request would meet too.
     Final(Failure),
 }
 
@@ -47,7 +47,7 @@ pub async fn fetch(
 ) -> Result<RobotsFile, DownloadError> {
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
-        // Each answer is shown to those who wait, so the retrying is not left to the attempt loop.
+        // The caller retries, and not the attempt loop, because waiting requests must see each outcome.
         context.policy = Arc::new(Policy {
             retry_methods: Vec::new(),
             fail_fast: false,
@@ -104,7 +104,7 @@ fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
     Some((origin, url[Position::BeforePath..Position::AfterQuery].parse().ok()?))
 }
 
-/// Under the new host's own rules and budget, but never outside the first one's pool.
+/// The context for a redirect. It has the new host's policy and budget, but keeps the first request's pool.
 fn redirected(
     fetcher: &Fetcher,
     settings: &Settings,
@@ -120,7 +120,8 @@ fn redirected(
 async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<RobotsFile, DownloadError> {
     let (head, body) = response.into_parts();
     let max_bytes = match kind {
-        // The page that is asked for next will show the challenge to its client, and to the breaker.
+        // All pages are allowed for now, so that the next request shows the challenge to its client and to the circuit
+        // breaker.
         Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
         Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
             return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
@@ -138,7 +139,7 @@ async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> 
             // Rules match bytes, so bytes that are not UTF-8 must stay as they are.
             _ => text[..].into(),
         }),
-        // Half a rule would cover more than the whole.
+        // The last, partial line is dropped, because a truncated pattern would match too many paths.
         Some((text, false)) if is_cut(text) => {
             Some(text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)].into())
         }

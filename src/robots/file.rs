@@ -19,7 +19,7 @@ const MAX_PARSED: usize = 1024;
 
 pub struct RobotsFile {
     pub lifetime: Duration,
-    /// Whether a challenge hid the file.
+    /// Whether a challenge page hid the real file, so that this one only guesses that all is allowed.
     pub is_guess: bool,
     pub fetched_at: Instant,
     source: Source,
@@ -28,7 +28,7 @@ pub struct RobotsFile {
 }
 
 enum Source {
-    /// The original's body.
+    /// The rules are parsed on demand from the body in `original`.
     Original(Mutex<Weak<RobotsRules>>),
     Parsed(Arc<RobotsRules>),
     AllowsAll,

@@ -24,9 +24,9 @@ use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
 use crate::settings::{RobotsMode, Settings, Subresources};
 
-/// However short its `max_wait`, a request that could go now gives the first fetch this long...
+/// A request that is not paused waits at least this long for the first download, however short its `max_wait`.
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);
-/// ...and then has this long to follow it.
+/// After waiting for robots.txt, a request has at least this long to get its own permit.
 const FOLLOWING_TIME: Duration = Duration::from_millis(300);
 /// A refusal quotes this much of a rule.
 const QUOTED_BYTES: usize = 200;
@@ -38,7 +38,7 @@ pub struct Robots {
 }
 
 impl Robots {
-    /// Sets the job's pace, or refuses it. A request for robots.txt itself is answered.
+    /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the cached response.
     pub async fn admit(
         &self,
         fetcher: &Arc<Fetcher>,
@@ -51,7 +51,7 @@ impl Robots {
             return Ok(None);
         }
         if policy.subresources == Subresources::Exempt && is_subresource(&head.headers) {
-            // Or it would stand behind a page that is waiting out its Crawl-delay.
+            // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is holding.
             context.position = context.position.as_urgent();
             return Ok(None);
         }

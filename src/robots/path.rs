@@ -5,7 +5,7 @@ use memchr::memmem;
 /// A request's path and query.
 pub struct UrlPath {
     normal: Vec<u8>,
-    /// With `:` and `/` in the query escaped, as the RFC writes a URL inside a URL.
+    /// The same with `:` and `/` in the query escaped, which is how the RFC writes a URL inside a URL.
     alternative: Option<Vec<u8>>,
 }
 
@@ -21,7 +21,7 @@ impl UrlPath {
         Self { normal: normalise(path_and_query.as_bytes(), b"*$"), alternative }
     }
 
-    /// As a server would resolve it, with no dot segments and no doubled slashes, where that differs.
+    /// The path with no dot segments or doubled slashes, as a server would resolve it. `None` if it is the same.
     pub fn resolved(&self) -> Option<Self> {
         let (path, query) =
             self.normal.split_at(self.normal.iter().position(|&byte| byte == b'?').unwrap_or(self.normal.len()));
@@ -54,7 +54,8 @@ impl PathPattern {
         self.matches_form(&path.normal) || path.alternative.as_ref().is_some_and(|form| self.matches_form(form))
     }
 
-    /// Taking each piece at its first occurrence never loses a match, so nothing is tried twice.
+    /// Matches each piece between wildcards at its first occurrence. That never loses a match, so there is no
+    /// backtracking.
     fn matches_form(&self, path: &[u8]) -> bool {
         let (pattern, is_anchored) = self.0.strip_suffix(b"$").map_or((&self.0[..], false), |rest| (rest, true));
         // Most rules differ from the path within their first two bytes.
@@ -75,7 +76,7 @@ impl PathPattern {
     }
 }
 
-/// Unreserved characters stand bare, and `special` ones and those that no URL holds are escaped, in upper case.
+/// Unescapes unreserved characters. Escapes, in upper case, those in `special` and those that a URL may not hold.
 fn normalise(text: &[u8], special: &[u8]) -> Vec<u8> {
     let (mut normal, mut rest) = (Vec::with_capacity(text.len()), text);
     let digit = |byte: u8| char::from(byte).to_digit(16);

@@ -1,4 +1,4 @@
-//! A robots.txt, parsed (RFC 9309). Pure. Off the grammar, it reads what real files mean.
+//! Parses robots.txt (RFC 9309), with no I/O. It also accepts the mistakes that real files make.
 
 use std::ops::Range;
 

@@ -34,7 +34,7 @@ pub const PROTOCOLS: &[(&str, Protocol)] = &[
     ("socks5h", Protocol::Socks5h),
 ];
 
-/// Both halves are secret.
+/// The user name is as secret as the password.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Credentials {
     pub user: Secret,
@@ -48,7 +48,7 @@ pub enum Order {
     AddressLast,
 }
 
-/// What a list's entries leave unsaid.
+/// The protocol and field order to assume where an entry does not give them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Dialect {
     pub protocol: Protocol,
@@ -170,7 +170,7 @@ pub fn likeliest(mut readings: Vec<(Order, Reading<'_>)>, order: Option<Order>) 
     if readings.last().is_some_and(|next| rank(next) == rank(&best)) { Err(AMBIGUOUS) } else { Ok(best.1) }
 }
 
-/// Zero for a name with no dot, which any user name could be.
+/// Scores how much a name looks like a host. One with no dot scores zero, because it could be a user name.
 pub fn likelihood(host: &Host) -> u8 {
     if host.ip().is_some() { 2 } else { u8::from(host.as_str().contains('.') || host.as_str() == "localhost") }
 }

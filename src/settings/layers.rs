@@ -122,7 +122,8 @@ impl Section {
         self.spot(key, &source).error(format!("is missing; {advice}"))
     }
 
-    /// Removes the unread variables that may not be meant for us, and describes them. Near misses stay, to be refused.
+    /// Removes unread variables that may not be meant for us, and returns a warning for each. Likely misspellings stay,
+    /// so that `finish` refuses them.
     pub fn drop_stray_variables(&mut self) -> Vec<String> {
         // Kubernetes and Docker links describe a service of our name in variables like ours.
         let is_injected = |key: &str| {

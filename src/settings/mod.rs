@@ -191,7 +191,7 @@ pub struct TlsSettings {
     /// The user's own CA: its certificate, and its key.
     pub own_ca: Option<(NamedPath, NamedPath)>,
     pub export_dir: Option<NamedPath>,
-    /// For the daemon of one `run`, which must leave alone the bundle that another daemon's clients use.
+    /// Set for the private daemon of `run`, which must not overwrite the bundle that another daemon's clients use.
     pub is_private: bool,
 }
 

@@ -138,7 +138,7 @@ pub enum Subresources {
 pub enum CacheMode {
     Off,
     Standard,
-    /// Whatever the site says.
+    /// Keeps responses for this long, whatever their headers say.
     Keep(Duration),
 }
 

@@ -16,7 +16,7 @@ use crate::net::origin::{Origin, Scheme};
 #[derive(Clone, Debug, Default)]
 pub struct PoolSettings {
     pub name: String,
-    /// Those that are not from the file.
+    /// The exits that the settings list themselves, as opposed to those in the pool's file.
     pub fixed_exits: Vec<ListedExit>,
     pub file: Option<ExitFile>,
     pub selection: Selection,
@@ -46,7 +46,7 @@ pub enum Selection {
     Random,
 }
 
-/// What keeps to one exit, besides a named session.
+/// Which requests stay on one exit, besides those of a named session.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Sticky {
     #[default]
@@ -180,7 +180,7 @@ fn url(value: &ValueKind) -> Result<(Origin, Uri), Invalid> {
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         Some((origin, format!("{}{query}", uri.path()).parse().ok()?))
     };
-    // Not quoted, since its query may hold a key.
+    // The message does not quote the URL, because its query may hold a key.
     (value.to_string().trim().parse().ok().and_then(read))
         .ok_or_else(|| Invalid("expected an http or https URL".into()))
 }

@@ -12,7 +12,7 @@ pub const LONGEST_WAIT: f64 = 2_147_483_648.0;
 const FIRST_EPOCH: f64 = 1e9;
 const TEN_YEARS: f64 = 10.0 * 365.0 * 86_400.0;
 
-/// The site's idea of now, so that a skewed clock on either side changes no wait.
+/// The time by the site's `Date` header, so that a skewed clock on either side changes no wait.
 pub struct SiteClock<'a> {
     headers: &'a HeaderMap,
     local: SystemTime,

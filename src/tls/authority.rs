@@ -70,7 +70,7 @@ fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let cert = params.self_signed(&key)?;
-    // The certificate goes last: where it exists, so does its key.
+    // The certificate is written last, so that its key exists whenever it does.
     files::write_atomically(key_path, key.serialize_pem().as_bytes(), Readers::Owner)?;
     files::write_atomically(cert_path, cert.pem().as_bytes(), Readers::Everyone)?;
     Ok(())

@@ -14,7 +14,7 @@ use super::{Route, StreamSlot};
 use crate::net::http1::Client;
 use crate::net::stream::Deadline;
 
-/// Connections, and the routes that they are filed under.
+/// The most idle connections, and the most routes, that are kept.
 const MAX_IDLE: usize = 2048;
 pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 
@@ -55,7 +55,7 @@ impl Connection {
         if let Sender::Http1(client) = &mut self.sender { client.is_quiet() } else { true }
     }
 
-    /// For a connection that has gone silent, and may be dead: no new request is to share it.
+    /// Stops new requests from sharing a connection that has gone silent and may be dead.
     pub fn retire(&self) {
         if let Sender::Http2(slot) = &self.sender {
             slot.retire();
@@ -105,7 +105,7 @@ impl IdleConnections {
         }
     }
 
-    /// Those that are in use now will not be taken back either.
+    /// Closes the idle connections. Those that are in use now will not be reused either.
     pub fn clear(&self) {
         let idle = &mut *self.0.lock();
         idle.by_route.clear();

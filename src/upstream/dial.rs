@@ -37,7 +37,7 @@ impl Dialer {
         let (mut permitted, mut denial) = (Vec::new(), None);
         for &ip in self.dns.resolve(&origin.host).await?.iter() {
             let address = SocketAddr::new(ip, origin.port);
-            // The other addresses of our own name are no way round.
+            // If one address is the proxy's own, the whole name is refused.
             self.guard.check_not_own(address)?;
             match self.guard.check_network(ip) {
                 Ok(()) => permitted.push(address),
@@ -90,7 +90,7 @@ impl Dialer {
         };
         let mut site = route.origin.clone();
         if hop.exit.address.protocol == Protocol::Socks5 {
-            // Few exits have IPv6.
+            // IPv4 is preferred, because few exits have IPv6.
             let addresses = self.addresses_to_dial(&site).await?;
             site.host = addresses
                 .iter()
@@ -126,7 +126,7 @@ impl Dialer {
         Ok(Box::new(stream))
     }
 
-    /// All that involves the exit alone, so that any failure is the exit's.
+    /// Does the steps that involve only the exit, so that any failure is the exit's fault.
     async fn open_exit(
         &self,
         hop: &ExitHop,

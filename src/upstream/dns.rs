@@ -16,7 +16,7 @@ use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
-/// The system's resolver hides an answer's own lifetime.
+/// Lifetimes are fixed, because the system's resolver does not report an answer's TTL.
 const KEEP_ADDRESSES: Duration = Duration::from_secs(60);
 const KEEP_FAILURE: Duration = Duration::from_secs(5);
 const KEEP_FALLBACK: Duration = Duration::from_secs(600);
@@ -28,7 +28,7 @@ type Addresses = Result<Arc<[IpAddr]>, Failure>;
 #[derive(Default)]
 struct CachedLookup {
     answer: OnceCell<(Addresses, Instant)>,
-    /// The last addresses found, and when. They stand in while the resolver is failing.
+    /// The last addresses found, and when. They are used while the resolver is failing.
     fallback: Option<(Arc<[IpAddr]>, Instant)>,
 }
 

@@ -1,4 +1,4 @@
-//! One request's way out: which exits it has tried, and whom their failures are put down to.
+//! Fails one request over from exit to exit, and decides whether an exit or the site is at fault.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,12 +24,12 @@ const MAX_TURNED_AWAY: u32 = 5;
 pub struct ExitWait {
     pub deadline: Instant,
     pub fail_fast: bool,
-    /// Needed only with a pool. Cloning it takes a lock.
+    /// `None` without a pool, because cloning the token takes a lock.
     pub draining: Option<CancellationToken>,
 }
 
 pub struct ExitFailover {
-    /// With no exit.
+    /// The route before an exit is chosen.
     pub(super) route: Route,
     pub(super) pool: Option<Arc<Pool>>,
     patience: ExitWait,
@@ -43,7 +43,7 @@ pub struct ExitFailover {
 struct FailoverHistory {
     /// The exit of the latest try, and whether it was on trial.
     current: Option<(Arc<Exit>, bool)>,
-    /// Exits that did not get through. They are blamed once another has.
+    /// Exits that did not reach the site. They are blamed only once another exit has reached it.
     suspects: Vec<Suspect>,
     failovers: u32,
     has_doubted: bool,
@@ -86,7 +86,7 @@ impl ExitFailover {
         };
         self.waited += began.elapsed();
         let exit_slot = outcome.map_err(|failure| match self.history.turned_away.take() {
-            // Wrong credentials do not pass, and the client is better told of them than of the pool.
+            // Wrong credentials are permanent, so that error helps the client more than "the pool is down".
             Some(error) if failure.reason == Reason::PoolDown => error,
             _ => {
                 let is_worth_a_moment = failure.reason == Reason::PoolDown && !fail_fast;
@@ -99,7 +99,7 @@ impl ExitFailover {
         Ok((Route { hop: Some(hop), ..self.route.clone() }, Some(exit_slot)))
     }
 
-    /// The site has answered, or a tunnel to it is open.
+    /// Records that the site has answered, or that a tunnel to it is open.
     pub fn got_through(&mut self) {
         let Some((pool, (exit, _))) = self.pool.as_ref().zip(self.history.current.as_ref()) else { return };
         pool.got_through(exit, &self.route.origin.host, std::mem::take(&mut self.history.suspects));
@@ -118,7 +118,8 @@ impl ExitFailover {
             (self.history.current.as_ref().map(|(exit, _)| exit.id), true);
     }
 
-    /// For a request that may not be sent again. Another's success will show whether its exits were at fault.
+    /// Hands the suspects to the pool when this request may not be sent again. They are blamed if another request
+    /// reaches the site.
     pub fn leave_suspects(&mut self) {
         let suspects = std::mem::take(&mut self.history.suspects);
         self.pool.iter().for_each(|pool| pool.suspect(&self.route.origin.host, &suspects));
@@ -129,7 +130,7 @@ impl ExitFailover {
         !self.history.has_doubted && self.pool.as_ref().is_some_and(|pool| pool.len() > 1)
     }
 
-    /// `Ok` if another exit is to be tried at once. Otherwise the error stands, and is no longer an exit's.
+    /// `Ok` if another exit is to be tried at once. Otherwise returns the error, no longer marked as an exit's fault.
     pub(super) fn fail_over(&mut self, error: AttemptError) -> Result<(), AttemptError> {
         let history = &mut self.history;
         let (Some(pool), Some((exit, is_trial)), Some(fault)) = (&self.pool, history.current.take(), error.exit_fault)
@@ -137,7 +138,7 @@ impl ExitFailover {
             return Err(error);
         };
         let is_turned_away = fault == ExitFault::Unauthorized;
-        // Credentials that have worked are more likely still good than that this site or session is.
+        // If these credentials have worked before, a rejection may concern only this site or session.
         let needs_confirmation = fault == ExitFault::Unclear || is_turned_away && !is_trial && pool.has_worked(&exit);
         let suspect = Suspect { exit, fault, is_trial, cause: error.failure.message.clone() };
         let settled = AttemptError { exit_fault: None, ..error };
@@ -167,7 +168,7 @@ impl ExitFailover {
             || history.times_turned_away >= MAX_TURNED_AWAY
             || Instant::now() > self.patience.deadline + GRACE
         {
-            // Too few exits were heard to blame the site.
+            // Too few exits were tried to blame the site.
             let failure = Failure::new(Reason::UpstreamProxy, settled.failure.message);
             return Err(AttemptError {
                 failure,

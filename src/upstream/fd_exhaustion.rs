@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 
-/// Together, about as long as a refused connection is retried.
+/// These tries last about as long as the retries of a refused connection.
 const TRIES: u32 = 30;
 const GAP: Duration = Duration::from_millis(100);
 
@@ -17,7 +17,7 @@ pub fn explains(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
-/// For the system's resolver, which says that a name is unknown when it cannot open a file.
+/// Whether descriptors have run out. The system's resolver then reports that a name is unknown.
 pub fn is_on() -> bool {
     UnixDatagram::unbound().is_err_and(|error| explains(&error))
 }
@@ -28,7 +28,7 @@ pub fn failure() -> Failure {
     Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1))
 }
 
-/// Retried for a moment, and at no cost in attempts, since nothing was asked of the network.
+/// This error is retried briefly and costs no attempt, because nothing was sent.
 pub fn error() -> AttemptError {
     AttemptError { retryability: Retryability::Refused, is_remembered: true, ..failure().into() }
 }
@@ -37,7 +37,7 @@ pub fn error_or(failure: Failure, otherwise: impl FnOnce(Failure) -> AttemptErro
     if failure.reason == Reason::Overloaded { error() } else { otherwise(failure) }
 }
 
-/// For a step outside the attempt loop.
+/// Retries a step outside the attempt loop while descriptors are exhausted.
 pub async fn wait_out<T, F: Future<Output = Result<T, Failure>>>(step: impl Fn() -> F) -> Result<T, Failure> {
     for _ in 1..TRIES {
         match step().await {

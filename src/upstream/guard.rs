@@ -8,7 +8,8 @@ use crate::error::{Failure, Reason};
 
 #[derive(Clone, Debug)]
 pub struct DestinationGuard {
-    /// The address that the proxy listens on. Off loopback, clients are strangers to this machine's networks.
+    /// The address that the proxy listens on. Unless it is loopback, clients are not trusted with this machine's
+    /// networks.
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub allowed: Vec<IpNet>,

@@ -30,7 +30,7 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const MAX_SHARED: usize = 1024;
 /// How long a request waits to share a connection that another is opening, before it opens its own.
 const MAX_WAIT_TO_SHARE: Duration = Duration::from_secs(1);
-/// Time for a connection that is no longer wanted to say goodbye.
+/// How long a connection that is no longer wanted has to close cleanly.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 const MAX_HTTP1_SITES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const REMEMBER_HTTP1: Duration = Duration::from_secs(3600);
@@ -52,7 +52,7 @@ struct State {
 pub enum Http1 {
     /// It turned HTTP/2 down in the handshake, so there will be no connection to share.
     Chosen,
-    /// It accepted HTTP/2 and then could not serve by it, so it is not offered again.
+    /// The site accepted HTTP/2 and then failed to serve over it, so HTTP/2 is not offered again.
     Required,
 }
 
@@ -113,7 +113,7 @@ impl H2Connections {
             .handshake(stream)
             .await?;
         let (_keep_open, unwanted) = oneshot::channel();
-        // Its errors reach its streams.
+        // The connection's error is dropped here, because each of its streams reports it.
         tokio::spawn(async move {
             tokio::select! {
                 _ = connection => {}
@@ -141,7 +141,7 @@ impl H2Connections {
         self.state.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
     }
 
-    /// Requests that are under way finish.
+    /// Forgets every connection. Requests that are under way on them finish.
     pub fn clear(&self) {
         let state = &mut *self.state.lock();
         (state.by_route, state.count) = (HashMap::new(), 0);

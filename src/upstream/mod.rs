@@ -1,4 +1,4 @@
-//! The way out: destination rules, DNS, pools, dialling and the reuse of connections.
+//! The side that faces sites and exits: destination rules, DNS, pools, dialling and the reuse of connections.
 
 mod connection;
 mod dial;
@@ -45,8 +45,8 @@ use crate::net::stream::Stream;
 use crate::settings::PoolSettings;
 use crate::tls::{Roots, TlsError};
 
-/// For this long, a refused connection or a bad certificate answers for its whole route. A queue for a dead site
-/// then fails together, and the site is asked about once a second.
+/// For this long after a refused connection or a bad certificate, dials on the same route fail without trying. The
+/// queue for a dead site then fails together, and the site is dialled about once a second.
 const REMEMBER_DIAL_FAILURE: Duration = Duration::from_secs(1);
 const MAX_DIAL_FAILURES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
@@ -70,7 +70,7 @@ impl Upstream {
         upstream.reconfigure(pools, guard, roots).map(|()| upstream)
     }
 
-    /// A pool that stays keeps its exits' health and its sessions. One that goes still serves the requests that have it.
+    /// A pool that stays keeps its exits' health and its sessions. A removed pool serves the requests that hold it.
     pub fn reconfigure(
         &self,
         settings: &[PoolSettings],
@@ -92,7 +92,7 @@ impl Upstream {
         };
         let pools = settings.iter().zip(configs).map(take_up).collect();
         (*self.pools.write(), *self.dialer.write()) = (pools, dialer);
-        // These were verified, or refused, under the old roots.
+        // These connections and failures came from handshakes under the old roots.
         self.idle.clear();
         self.shared.clear();
         self.dial_failures.lock().clear();
@@ -224,7 +224,7 @@ impl Upstream {
             }
             return Ok(self.idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
         }
-        // Of dials that raced, one connection is kept.
+        // If another dial finished first, its connection is used and this one is dropped.
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }

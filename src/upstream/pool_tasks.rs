@@ -40,7 +40,7 @@ pub async fn follow_file(pool: Weak<Pool>) {
                     Ok(new) => {
                         let mut settings = pool_config.settings.clone();
                         settings.file = Some(new);
-                        // After a reload meanwhile, the file is looked at afresh.
+                        // If the settings were reloaded meanwhile, nothing changes, and the file is read again.
                         pool.reconfigure(settings, pool_config.tls.clone(), Some(&pool_config)).then_some(())?;
                         tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
                     }

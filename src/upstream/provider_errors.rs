@@ -12,7 +12,7 @@ use crate::net::origin::Origin;
 use crate::settings::PoolSettings;
 use crate::signal::Signal;
 
-/// Those of Bright Data, Oxylabs, Zyte and Squid.
+/// The header fields by which Bright Data, Oxylabs, Zyte and Squid mark their own errors.
 const MARKERS: [&str; 7] = [
     "x-brd-error",
     "x-brd-err-code",
@@ -22,7 +22,7 @@ const MARKERS: [&str; 7] = [
     "x-crawlera-error",
     "x-squid-error",
 ];
-/// Apify's.
+/// The statuses that Apify uses for its own errors.
 const OWN_STATUSES: std::ops::RangeInclusive<u16> = 590..=599;
 
 /// Whether a provider reports that the *site* has banned us. No other exit may be tried then.
@@ -56,7 +56,8 @@ fn is_providers(status: StatusCode, headers: &HeaderMap, pool: &PoolSettings) ->
     code >= 400 && is_marked && !is_for_the_site
 }
 
-/// For a response that is the exit's own. `was_asked` if it answers a request for a page, and not for a tunnel.
+/// Turns the exit's own response into an error. `was_asked` is true if it answers a request for a page, and false for a
+/// tunnel.
 pub fn error(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap, was_asked: bool) -> AttemptError {
     let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
     let unreached = unreached_site(status, headers);

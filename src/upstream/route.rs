@@ -1,4 +1,4 @@
-//! The way to a site: all that makes two connections differ, and so the key under which they are reused.
+//! A route holds all that makes two connections differ, so it is the key under which they are reused.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -22,11 +22,11 @@ pub struct Route {
     pub hop: Option<ExitHop>,
     /// A tunnel or an upgrade. Exits do not forward those, and they are never reused.
     pub is_raw: bool,
-    /// Only in TLS with the site itself, and never for an upgrade.
+    /// HTTP/2 is offered only in TLS with the site itself, and never for an upgrade.
     pub offers_http2: bool,
 }
 
-/// An exit, as one session sees it.
+/// An exit, and the session that a request uses there.
 #[derive(Clone)]
 pub struct ExitHop {
     pub exit: Arc<Exit>,
@@ -52,7 +52,7 @@ impl Route {
         !self.is_raw && !self.hop.as_ref().is_some_and(|hop| hop.pool_config.settings.never_reuses)
     }
 
-    /// Takes a head with an origin-form URI and a `Host` field.
+    /// Adapts a head for an exit that forwards it. The head must have an origin-form URI and a `Host` field.
     pub fn address<'a>(&self, head: &'a request::Parts) -> Cow<'a, request::Parts> {
         let Some(hop) = self.forwarder() else { return Cow::Borrowed(head) };
         let mut head = head.clone();

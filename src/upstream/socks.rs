@@ -24,7 +24,7 @@ pub struct SocksError {
     pub blames_site: bool,
 }
 
-/// False if the exit will not have us.
+/// Negotiates authentication. False if the exit rejects our methods or credentials.
 pub async fn greet(stream: &mut Stream, credentials: Option<[String; 2]>) -> io::Result<bool> {
     let offer: &[u8] = if credentials.is_some() {
         &[VERSION, 2, NO_AUTHENTICATION, PASSWORD]

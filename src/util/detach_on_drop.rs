@@ -1,4 +1,4 @@
-//! A future that can outlive the client that began it.
+//! A future that is spawned when it is dropped, so that it can outlive the client that began it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};

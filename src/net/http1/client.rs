@@ -50,9 +50,9 @@ impl Client {
         is_over && self.keeps_alive && self.write_error.is_none()
     }
 
-    /// Between requests, a peer that has closed or spoken can be asked nothing more.
+    /// False if the peer has closed or sent anything between requests, which makes the connection unusable.
     pub fn is_quiet(&mut self) -> bool {
-        // Once a task has used up its turn, tokio would make every socket look quiet.
+        // Once a task has spent its cooperative budget, tokio would report every socket as not ready.
         self.keeps_alive &= unconstrained(poll_fn(|cx| self.input.poll_fill(cx))).now_or_never().is_none();
         self.keeps_alive
     }
@@ -89,12 +89,12 @@ impl Client {
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
         self.upload(cx)?;
-        // A write that met a reset has taken it, and the next read would see a clean end.
+        // A failed write has consumed the reset, so the next read would wrongly see a clean end.
         let hides_reset = self.download == Decoder::UntilClose && self.write_error == Some(ErrorKind::ConnectionReset);
         self.download.poll_frame(cx, &mut self.input).map(|frame| frame.or(hides_reset.then_some(Err(Fault::Closed))))
     }
 
-    /// Whether the site has said yes to a request that it has not had all of.
+    /// Whether the site has answered with a success before the upload has ended.
     pub fn owes_upload(&self) -> bool {
         self.is_accepted && !self.upload.is_done()
     }

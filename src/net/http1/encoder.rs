@@ -21,12 +21,12 @@ const USUAL_HEAD_BYTES: usize = 512;
 pub struct Encoder {
     gathered: Vec<u8>,
     written: usize,
-    /// Follows what is gathered.
+    /// A large piece, which is written after the gathered bytes.
     large: Bytes,
     body: Option<(Body, Framing)>,
     owes_chunk_end: bool,
     needs_flush: bool,
-    /// Told once all that came before it has been written.
+    /// An error from the body. It is reported once all that came before it has been written.
     fault: Option<Fault>,
 }
 
@@ -129,7 +129,7 @@ impl Encoder {
     }
 }
 
-/// A peer that merges trailers into the head must not be given a second word on framing, routing or the proxy.
+/// Trailers may not set framing, routing or proxy fields, because some peers merge trailers into the head.
 fn may_trail(name: &HeaderName) -> bool {
     let name = name.as_str();
     !matches!(name, "content-length" | "transfer-encoding" | "host" | "connection" | "te" | "trailer" | "upgrade")

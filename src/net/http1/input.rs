@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Fault;
 use crate::net::stream::Stream;
 
-/// Reads go through the stack, and are kept at their exact size, until one fills it. Then they are this large.
+/// Reads use a small stack buffer, and are kept at their exact size. Once a read fills it, they use the large size.
 const SMALL_READ: usize = 4000;
 const LARGE_READ: usize = 64 << 10;
 
@@ -67,7 +67,7 @@ impl Input {
         parse: impl Fn(&mut Bytes) -> Result<Option<T>, &'static str>,
     ) -> Poll<Result<T, Fault>> {
         loop {
-            // Parsing a dribbled head at every read would take quadratic time.
+            // Parsing after every read would take quadratic time on a head that comes a byte at a time.
             let fresh = &self.buffer[self.searched.saturating_sub(2)..];
             let may_have_ended = || memmem::find(fresh, b"\n\r\n").or_else(|| memmem::find(fresh, b"\n\n")).is_some();
             if !fresh.is_empty()
@@ -84,7 +84,7 @@ impl Input {
         }
     }
 
-    /// For whatever protocol follows.
+    /// The stream with any unused bytes, for the protocol that follows.
     pub fn into_stream(self) -> Stream {
         if self.buffer.is_empty() { self.stream } else { Box::new(self) }
     }

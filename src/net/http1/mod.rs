@@ -32,7 +32,7 @@ pub enum Fault {
     Body(BoxError),
 }
 
-/// How the end of a body is told.
+/// How the end of a body is marked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Framing {
     Length(u64),

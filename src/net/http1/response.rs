@@ -11,7 +11,7 @@ use super::fields::{self, Fields};
 
 pub const MAX_HEAD_BYTES: usize = 256 << 10;
 const MAX_HEADERS: usize = 1000;
-/// Room for this many is found on the stack.
+/// This many header fields are parsed on the stack.
 const USUAL_HEADERS: usize = 64;
 
 const TOO_LARGE: &str = "its head is over 256 KiB or 1,000 fields";

@@ -34,7 +34,7 @@ struct Line {
     /// What is still to be written of a `100 Continue`, which goes when the body is first waited for.
     invitation: Option<&'static [u8]>,
     is_body_wanted: bool,
-    /// The server, while it waits for the body to have been read.
+    /// Wakes the server, which waits for the body to be read.
     watcher: Option<Waker>,
 }
 
@@ -91,7 +91,7 @@ impl Server {
         .await
     }
 
-    /// Gives `work` up if the client hangs up. That cannot be seen behind bytes which have not been read.
+    /// Runs `work`, and drops it if the client hangs up. A hang-up cannot be seen while bytes before it are unread.
     pub async fn attend<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
         poll_fn(|cx| match work.as_mut().poll(cx) {
             Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
@@ -212,7 +212,7 @@ impl AsyncWrite for Writer<'_> {
 
 struct RequestBody {
     line: Arc<Mutex<Line>>,
-    /// A copy of the line's. Once this body has ended, the line's is another request's.
+    /// A copy of `Line::body`, which belongs to the next request once this body has ended.
     state: Decoder,
 }
 

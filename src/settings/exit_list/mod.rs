@@ -28,14 +28,14 @@ pub fn read_file(path: &Path) -> Result<String, String> {
 pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<ListedExit>, String> {
     let mut reader = Reader::new(dialect);
     let lines: Vec<&str> = text.lines().map(tidy).collect();
-    // A spreadsheet pads every row alike, where only the odd password ends in a comma.
+    // A spreadsheet pads every row with delimiters. If only some rows end in one, it belongs to a password.
     let filled = lines.iter().filter(|line| !line.is_empty());
     let is_padded = filled.clone().count() > 1 && filled.clone().all(|line| line.ends_with(DELIMITERS));
     let lines = lines.iter().map(|line| if is_padded { line.trim_end_matches(DELIMITERS) } else { line });
     collect("line", lines.map(|line| reader.line(line))).map_err(|problem| format!("{}: {problem}", path.display()))
 }
 
-/// Entries from the settings themselves, where nothing is a title.
+/// Parses entries from the settings themselves, where no line may be skipped as a title.
 pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedExit>, String> {
     let reader = Reader::new(dialect);
     collect("entry", entries.iter().map(|entry| reader.entries(entry.trim())))

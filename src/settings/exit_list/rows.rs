@@ -130,7 +130,7 @@ impl Reader {
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         let mut protocol = self.dialect.protocol;
         for index in [0, cells.len().saturating_sub(1)] {
-            // Last of four, it would be a password.
+            // The last of four columns is a password, even if it spells a protocol.
             if let Some(Ok(named)) =
                 cells.get(index).filter(|_| index == 0 || cells.len() % 2 == 1).map(|cell| Protocol::parse(cell))
             {

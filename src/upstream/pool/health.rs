@@ -13,7 +13,7 @@ const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_EJECTION: Duration = Duration::from_secs(300);
 const LONGEST_UNHINTED_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-/// With the whole pool down there is nothing to lose by a trial, so one is due this soon.
+/// When every exit is ejected, a trial is due this soon, because requests would fail anyway.
 const LAST_RESORT_TRIAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct Health {
     /// Ejections and pauses since it last worked.
     rests: u32,
     paused_until: Option<Instant>,
-    /// When, and for how long.
+    /// When the exit was ejected, and for how long.
     ejected: Option<(Instant, Duration)>,
     pub last_worked: Option<Instant>,
 }

@@ -20,7 +20,7 @@ pub struct LoadBalancer {
     /// By exit id.
     positions: HashMap<u64, usize>,
     sessions: LruCache<Arc<str>, u64>,
-    /// The turn that was last taken.
+    /// The virtual time of the weighted round robin.
     turn: f64,
 }
 
@@ -30,17 +30,17 @@ pub struct Backend {
     pub in_flight: u32,
     pub health: Health,
     pub last_error: Option<String>,
-    /// Moves on by one over the weight at each use, so heavier exits come round more often.
+    /// The exit's virtual time. Each use adds 1 / weight, so heavier exits are picked more often.
     turn: f64,
 }
 
-/// What a request asks of the choice. Exits are given by id.
+/// Which exits a request wants or avoids, by id.
 #[derive(Clone, Default)]
 pub struct ExitPreference {
     pub session: Option<Arc<str>>,
     /// A retry stays with the exit that the site refused.
     pub pinned: Option<u64>,
-    /// Used again only if no other is up.
+    /// These exits are used again only if no other is up.
     pub avoid: Vec<u64>,
     /// Asks for the exit that worked last, to learn whether the site can be reached at all.
     pub wants_known_good: bool,
@@ -48,7 +48,7 @@ pub struct ExitPreference {
 
 pub enum Choice {
     Take(usize),
-    /// For an exit to come free, or until this moment.
+    /// Wait for an exit to come free, or until this moment.
     Wait(Option<Instant>),
     /// Every exit is ejected. The next trial is due then.
     Down(Instant),
@@ -137,7 +137,7 @@ impl LoadBalancer {
 
     pub fn take(&mut self, position: usize) -> &Backend {
         let backend = &mut self.backends[position];
-        // An exit that sat out has not saved its turns up.
+        // An exit that was unused for a while gets no burst of requests to catch up.
         self.turn = self.turn.max(backend.turn - 1.0);
         (backend.turn, backend.in_flight) =
             (backend.turn.max(self.turn) + 1.0 / f64::from(backend.weight), backend.in_flight + 1);
@@ -175,7 +175,7 @@ impl LoadBalancer {
     }
 }
 
-/// Of such draws, each is the least in proportion to its weight.
+/// Turns random bits into a draw. An exit's chance of drawing the lowest is proportional to its weight.
 fn weighted_draw(bits: u64, weight: u32) -> f64 {
     -(bits as f64 / u64::MAX as f64).ln() / f64::from(weight)
 }

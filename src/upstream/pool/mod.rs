@@ -1,4 +1,4 @@
-//! A pool of upstream proxies: leases on its exits, and what is learned of them.
+//! A pool of exits: the slots that requests hold at them, and their health.
 
 mod exit;
 mod health;
@@ -39,7 +39,7 @@ struct State {
     left_suspects: LruCache<Host, Vec<Suspect>>,
 }
 
-/// An exit's failure.
+/// A failure that may be an exit's fault.
 #[derive(Clone)]
 pub struct Suspect {
     pub exit: Arc<Exit>,
@@ -55,7 +55,7 @@ pub struct PoolConfig {
     places: Option<Arc<Semaphore>>,
 }
 
-/// A place at an exit, given back when the last clone is dropped.
+/// A slot at an exit. It is released when the last clone is dropped.
 #[derive(Clone)]
 pub struct ExitSlot(Arc<HeldSlot>);
 
@@ -67,7 +67,7 @@ pub struct HeldSlot {
     _place: Option<OwnedSemaphorePermit>,
 }
 
-/// An exit as it stands.
+/// A snapshot of an exit's state.
 pub struct ExitStatus {
     pub exit: Arc<Exit>,
     pub state: ExitState,
@@ -90,7 +90,7 @@ impl Pool {
         Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
     }
 
-    /// With `based_on`, nothing changes unless those are still the pool's terms.
+    /// If `based_on` is given, nothing changes unless it is still the pool's config.
     pub fn reconfigure(
         &self,
         settings: PoolSettings,
@@ -123,7 +123,7 @@ impl Pool {
         Some(format!("{:012x}", made_up >> 16).into())
     }
 
-    /// Waits for a place, and for the end of a provider's pause, but not for a pool that is down.
+    /// Waits for a free slot, and for the end of a provider's pause, but not for a pool that is down.
     pub async fn exit_slot(
         self: &Arc<Self>,
         preference: &ExitPreference,
@@ -190,7 +190,7 @@ impl Pool {
         backend.health.worked(now);
     }
 
-    /// `exit` has reached `host`, so those that just failed to were at fault.
+    /// Records that `exit` has reached `host`, and so blames the exits that just failed to reach it.
     pub fn got_through(&self, exit: &Exit, host: &Host, suspects: Vec<Suspect>) {
         self.worked(exit);
         let left = self.state.lock().left_suspects.pop(host).unwrap_or_default();
@@ -220,7 +220,7 @@ impl Pool {
         balancer.backends[position].health.usable_at(false).filter(|&at| at > now)
     }
 
-    /// Shows an error without holding it against the exit.
+    /// Records an error for the API and the metrics, without changing the exit's health.
     pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
         self.state
