@@ -21,7 +21,7 @@ use crate::settings::parse_duration;
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 #[derive(Serialize, Deserialize)]
-pub struct Info {
+pub struct DaemonInfo {
     pub version: String,
     pub listen: SocketAddr,
     pub ca_bundle: String,
@@ -85,7 +85,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
         }
         ["hosts", name] => host(proxy, name, None, None),
         ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref()),
-        ["info"] => json(&Info {
+        ["info"] => json(&DaemonInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: proxy.settings().listen,
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),

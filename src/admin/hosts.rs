@@ -28,13 +28,13 @@ pub struct HostReport {
     pub pause_seconds: f64,
     pub tunnelled: bool,
     pub last_constraint: String,
-    pub totals: Totals,
+    pub totals: HostTotals,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Totals {
+pub struct HostTotals {
     /// Responses to clients: those under 400, and the rest.
     pub pages: u64,
     pub failures: u64,
@@ -114,7 +114,7 @@ impl HostReport {
         let sum = |counts: fn(HostEvent) -> bool| {
             events.iter().filter(|(event, _)| counts(*event)).map(|(_, total)| total).sum::<u64>()
         };
-        let totals = Totals {
+        let totals = HostTotals {
             pages: sum(|event| matches!(event, HostEvent::ClientResponse(..400))),
             failures: sum(|event| matches!(event, HostEvent::ClientResponse(400..))),
             throttles_absorbed: sum(|event| event == HostEvent::Retry(RetryReason::Throttled)),

@@ -19,10 +19,10 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-pub use api::{FailedUrls, Info};
+pub use api::{DaemonInfo, FailedUrls};
 pub use fleet::FleetReport;
 use guard::AdminGuard;
-pub use hosts::{HostReport, Totals};
+pub use hosts::{HostReport, HostTotals};
 
 use crate::net::stream::{self, Body};
 use crate::proxy::{self, Proxy};

@@ -117,7 +117,7 @@ impl CacheEntry {
 
     /// Whether the entry may answer a request with these directives without revalidation.
     pub fn satisfies(&self, directives: &Directives, now: Instant) -> bool {
-        let (age, seconds) = (self.age(now), |wish: Option<u64>| Duration::from_secs(wish.unwrap_or(0)));
+        let (age, seconds) = (self.age(now), |directive: Option<u64>| Duration::from_secs(directive.unwrap_or(0)));
         let lifetime = self.lifetime + seconds(directives.max_stale.filter(|_| self.may_go_stale));
         !directives.no_cache
             && directives.max_age.is_none_or(|most| age < Duration::from_secs(most))
@@ -185,7 +185,7 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
         return Response::from_parts(head, stream::full(body));
     }
     head.status = StatusCode::NOT_MODIFIED;
-    head.extensions.remove::<crate::net::http1::Phrase>();
+    head.extensions.remove::<crate::net::http1::ReasonPhrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(head, Body::default())
 }

@@ -42,7 +42,7 @@ impl CacheFill {
         Relayed { pieces, rest: None, has_ended: false }.boxed_unsync()
     }
 
-    async fn pump(self, mut body: Body, client: Sender, store: impl FnOnce(Bytes)) {
+    async fn pump(self, mut body: Body, client: PieceSender, store: impl FnOnce(Bytes)) {
         let (mut copy, mut reserved) = (Vec::new(), self.memory.clone().try_acquire_many_owned(0).ok());
         let mut held_back = None;
         let last = loop {
@@ -78,7 +78,7 @@ impl CacheFill {
     }
 }
 
-type Sender = mpsc::UnboundedSender<(Piece, Option<OwnedSemaphorePermit>)>;
+type PieceSender = mpsc::UnboundedSender<(Piece, Option<OwnedSemaphorePermit>)>;
 
 struct Relayed {
     pieces: mpsc::UnboundedReceiver<(Piece, Option<OwnedSemaphorePermit>)>,

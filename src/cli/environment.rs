@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::admin_client::{AdminClient, reachable};
 use super::{show, tell, trust_store};
-use crate::admin::Info;
+use crate::admin::DaemonInfo;
 use crate::net::stream::BoxError;
 use crate::settings::{Secret, Settings};
 use crate::tls::Roots;
@@ -39,7 +39,7 @@ pub async fn print(admin: &AdminClient, settings: &Settings) -> Result<(), BoxEr
 /// NO_PROXY is left as the user has it.
 pub async fn variables(
     admin: &AdminClient,
-    info: &Info,
+    info: &DaemonInfo,
     state_dir: &Path,
     login: Option<(&String, &Secret)>,
 ) -> Result<Variables, BoxError> {

@@ -17,7 +17,7 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use super::admin_client::AdminClient;
 use super::summary::Summary;
 use super::{environment, logging, tell};
-use crate::admin::{FailedUrls, Info};
+use crate::admin::{DaemonInfo, FailedUrls};
 use crate::daemon::Daemon;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
@@ -41,7 +41,8 @@ pub async fn run(
     let (state_dir, login) =
         (settings.state_dir.clone(), settings.access.users.clone().into_iter().min_by(|a, b| a.0.cmp(&b.0)));
     let mut admin = AdminClient::new(&settings);
-    let is_running = sources.settings_file().is_none() && admin.json::<Info>(Method::GET, "/api/info").await.is_ok();
+    let is_running =
+        sources.settings_file().is_none() && admin.json::<DaemonInfo>(Method::GET, "/api/info").await.is_ok();
     if is_running {
         check_what_is_ignored(&admin, &settings, sources).await?;
     }
@@ -57,7 +58,7 @@ pub async fn run(
     };
     tell(format!("using {whose}; its status page is http://{}/", admin.address));
 
-    let before: Info = admin.json(Method::GET, "/api/info").await?;
+    let before: DaemonInfo = admin.json(Method::GET, "/api/info").await?;
     if let Some(path) = &failed_urls {
         // Check access to the list and to the file now, so that neither fails after the crawl.
         admin.get(&format!("/api/failed?since={}", before.requests)).await?;
@@ -151,7 +152,7 @@ fn attend(mut child: Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<
 
 async fn report(
     admin: &AdminClient,
-    before: &Info,
+    before: &DaemonInfo,
     mut summary: Summary,
     failed_urls: Option<&Path>,
     has_succeeded: bool,
@@ -159,7 +160,7 @@ async fn report(
     summary.update(admin.json(Method::GET, "/api/hosts").await?);
     let table = summary.text();
     _ = write!(io::stderr(), "{table}");
-    let any_came = admin.json::<Info>(Method::GET, "/api/info").await?.requests != before.requests;
+    let any_came = admin.json::<DaemonInfo>(Method::GET, "/api/info").await?.requests != before.requests;
     if !any_came {
         tell(
             "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",

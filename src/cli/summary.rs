@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::table::{span, table};
-use crate::admin::{HostReport, Totals};
+use crate::admin::{HostReport, HostTotals};
 
 /// The table shows the busiest hosts, and one line for the rest.
 const SHOWN_HOSTS: usize = 30;
@@ -13,8 +13,8 @@ pub struct Summary(BTreeMap<String, Line>);
 
 #[derive(Clone, Default)]
 struct Line {
-    last_seen: Totals,
-    change: Totals,
+    last_seen: HostTotals,
+    change: HostTotals,
     held_by: String,
 }
 
@@ -48,7 +48,7 @@ impl Summary {
         lines.sort_by_key(|(_, line)| std::cmp::Reverse(responses(&line.change)));
         if lines.len() > SHOWN_HOSTS {
             let (rest, mut sum) = (lines.split_off(SHOWN_HOSTS - 1), Line::default());
-            rest.iter().for_each(|(_, line)| add(&mut sum.change, &line.change, &Totals::default()));
+            rest.iter().for_each(|(_, line)| add(&mut sum.change, &line.change, &HostTotals::default()));
             lines.push((format!("{} more", rest.len()), sum));
         }
         let row = |(host, Line { change, held_by, .. }): (String, Line)| {
@@ -71,11 +71,11 @@ impl Summary {
     }
 }
 
-fn responses(totals: &Totals) -> u64 {
+fn responses(totals: &HostTotals) -> u64 {
     totals.pages + totals.failures
 }
 
-fn add(sum: &mut Totals, now: &Totals, before: &Totals) {
+fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
     sum.pages += now.pages.saturating_sub(before.pages);
     sum.failures += now.failures.saturating_sub(before.failures);
     sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);

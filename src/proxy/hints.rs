@@ -33,7 +33,7 @@ impl Default for Hints {
 
 impl Hints {
     pub fn untrusted(&self, client: IpAddr, leaves: &Leaves) {
-        if self.is_news(Topic::Untrusted(client)) {
+        if self.is_due(Topic::Untrusted(client)) {
             tracing::warn!(
                 %client,
                 "a client rejected our certificate; to trust it, set SSL_CERT_FILE, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE \
@@ -52,11 +52,11 @@ impl Hints {
     }
 
     pub fn trusted(&self, client: IpAddr) {
-        self.is_news(Topic::Trusted(client));
+        self.is_due(Topic::Trusted(client));
     }
 
     pub fn tunnelled(&self, host: &Host) {
-        if self.is_news(Topic::Tunnelled(host.clone())) {
+        if self.is_due(Topic::Tunnelled(host.clone())) {
             tracing::info!(
                 host = host.as_str(),
                 "host is tunnelled: its 429s cannot be seen, and tunnels open at `start_rate`"
@@ -65,7 +65,7 @@ impl Hints {
     }
 
     pub fn not_http(&self, host: &Host) {
-        if self.is_news(Topic::NotHttp(host.clone())) {
+        if self.is_due(Topic::NotHttp(host.clone())) {
             tracing::warn!(
                 host = host.as_str(),
                 "cannot intercept a tunnel: it needs HTTP/1, TLS 1.2 or later, and a valid DNS name; set https = \"tunnel\" for this host"
@@ -74,17 +74,17 @@ impl Hints {
     }
 
     pub fn too_many_connections(&self) {
-        if self.is_news(Topic::TooManyConnections) {
+        if self.is_due(Topic::TooManyConnections) {
             tracing::warn!("clients are being turned away; open fewer connections, or raise `max_connections`");
         }
     }
 
-    fn is_news(&self, topic: Topic) -> bool {
+    fn is_due(&self, topic: Topic) -> bool {
         let mut said = self.0.lock();
-        let is_news = said.get(&topic).is_none_or(|at| at.elapsed() > REPEAT_AFTER);
-        if is_news {
+        let is_due = said.get(&topic).is_none_or(|at| at.elapsed() > REPEAT_AFTER);
+        if is_due {
             said.put(topic, Instant::now());
         }
-        is_news
+        is_due
     }
 }

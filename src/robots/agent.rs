@@ -40,7 +40,7 @@ pub fn product_tokens(user_agent: &str) -> Vec<String> {
 }
 
 /// Whom a User-agent line is for: `*`, or a product token.
-pub fn addressee(value: &str) -> String {
+pub fn named_agent(value: &str) -> String {
     match value.split_whitespace().next().unwrap_or_default() {
         "*" => "*".into(),
         // Lists of bad bots quote whole headers, and do not mean everything that calls itself Mozilla.

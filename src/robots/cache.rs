@@ -24,7 +24,7 @@ const BYTES_PER_ENTRY: usize = 256;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// When a refresh fails, the older file is used for this long before the next try.
-const STAND_IN_TIME: Duration = Duration::from_secs(600);
+const STALE_FILE_TIME: Duration = Duration::from_secs(600);
 /// After this many exit failures, the waiting requests fail with the pool's error.
 const EXIT_FAILURES: u32 = 4;
 
@@ -91,7 +91,7 @@ impl Entry {
     fn after_failure(old: Option<Self>, problem: String) -> Self {
         let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures));
         let rest =
-            if file.is_some() { STAND_IN_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
+            if file.is_some() { STALE_FILE_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
         Self { file, due: Instant::now() + rest, failures: failures + 1, problem: Some(problem) }
     }
 }
@@ -187,7 +187,7 @@ impl RobotsCache {
                         FetchStatus::Waiting(None)
                     }
                     Err(DownloadError::Exit(failure) | DownloadError::Final(failure)) => FetchStatus::Failed(failure),
-                    Err(DownloadError::NoTurn) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
+                    Err(DownloadError::NoPermit) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
                 },
             };
             // `look_up` joins under this lock, so no request can join between the count and the end of the fetch.

@@ -34,7 +34,7 @@ pub enum DownloadError {
     /// An exit failed after the request was written, so another may do better.
     Exit(Failure),
     /// The request got no permit from the host's budget.
-    NoTurn,
+    NoPermit,
     /// A failure that the client's own request would meet too.
     Final(Failure),
 }
@@ -68,7 +68,7 @@ pub async fn fetch(
                 .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
         let (result, stats) = fetcher.fetch(&context, request).await;
-        let response = result.map_err(|failure| miss(failure, stats.was_sent, redirects > 0))?;
+        let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
         if !response.status().is_redirection() {
             return read(response, stats.kind, context.policy.response_timeout).await;
         }
@@ -82,9 +82,9 @@ pub async fn fetch(
     Ok(RobotsFile::allowing_all(LIFETIME))
 }
 
-fn miss(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {
+fn download_error(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {
     match failure.reason {
-        Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => DownloadError::NoTurn,
+        Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => DownloadError::NoPermit,
         Reason::Timeout | Reason::BadResponse if was_sent => DownloadError::NotYet("got no usable answer".into()),
         Reason::UpstreamProxy if was_sent => DownloadError::Exit(failure),
         Reason::DestinationDenied | Reason::Loop if is_redirected => {

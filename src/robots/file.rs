@@ -22,12 +22,12 @@ pub struct RobotsFile {
     /// Whether a challenge page hid the real file, so that this one only guesses that all is allowed.
     pub is_guess: bool,
     pub fetched_at: Instant,
-    source: Source,
+    source: RulesSource,
     /// The response, if it is whole and may be given to any client.
     original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
 }
 
-enum Source {
+enum RulesSource {
     /// The rules are parsed on demand from the body in `original`.
     Original(Mutex<Weak<RobotsRules>>),
     Parsed(Arc<RobotsRules>),
@@ -40,7 +40,7 @@ pub struct RecentRules(Mutex<VecDeque<Arc<RobotsRules>>>);
 
 impl RobotsFile {
     pub fn allowing_all(lifetime: Duration) -> Self {
-        Self { lifetime, is_guess: false, fetched_at: Instant::now(), source: Source::AllowsAll, original: None }
+        Self { lifetime, is_guess: false, fetched_at: Instant::now(), source: RulesSource::AllowsAll, original: None }
     }
 
     pub fn guess(lifetime: Duration) -> Self {
@@ -54,20 +54,20 @@ impl RobotsFile {
         lifetime: Duration,
     ) -> Self {
         let source = match (text, &original) {
-            (None, _) => Source::AllowsAll,
+            (None, _) => RulesSource::AllowsAll,
             (Some(text), Some((_, _, body))) if text.len() <= SMALL_FILE_BYTES && body == text => {
-                Source::Original(Mutex::default())
+                RulesSource::Original(Mutex::default())
             }
-            (Some(text), _) => Source::Parsed(Arc::new(RobotsRules::parse(text))),
+            (Some(text), _) => RulesSource::Parsed(Arc::new(RobotsRules::parse(text))),
         };
         Self { source, original, ..Self::allowing_all(lifetime) }
     }
 
     pub fn rules(&self, recent: &RecentRules) -> Option<Arc<RobotsRules>> {
         let mut known = match &self.source {
-            Source::AllowsAll => return None,
-            Source::Parsed(rules) => return Some(rules.clone()),
-            Source::Original(known) => known.lock(),
+            RulesSource::AllowsAll => return None,
+            RulesSource::Parsed(rules) => return Some(rules.clone()),
+            RulesSource::Original(known) => known.lock(),
         };
         known.upgrade().or_else(|| {
             let rules = Arc::new(RobotsRules::parse(&self.original.as_ref()?.2));
@@ -94,7 +94,7 @@ impl RobotsFile {
             .original
             .as_ref()
             .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
-        let rules = if let Source::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
+        let rules = if let RulesSource::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
         size_of::<Self>() + size_of::<RobotsRules>() + rules + original
     }
 }

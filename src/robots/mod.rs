@@ -27,7 +27,7 @@ use crate::settings::{RobotsMode, Settings, Subresources};
 /// A request that is not paused waits at least this long for the first download, however short its `max_wait`.
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);
 /// After waiting for robots.txt, a request has at least this long to get its own permit.
-const FOLLOWING_TIME: Duration = Duration::from_millis(300);
+const TIME_AFTER_FETCH: Duration = Duration::from_millis(300);
 /// A refusal quotes this much of a rule.
 const QUOTED_BYTES: usize = 200;
 
@@ -117,7 +117,7 @@ async fn wait(
     };
     let outcome = context.wait_aside(fetcher, outcome).await;
     (context.waited, context.deadline) =
-        (context.waited + began.elapsed(), deadline.max(Instant::now() + FOLLOWING_TIME));
+        (context.waited + began.elapsed(), deadline.max(Instant::now() + TIME_AFTER_FETCH));
     outcome?
 }
 

@@ -58,7 +58,7 @@ impl RobotsRules {
                         parsed.close_group(&mut named);
                         (takes_agents, has_delay) = (true, false);
                     }
-                    named.push((agent::addressee(&words()), None));
+                    named.push((agent::named_agent(&words()), None));
                 }
                 Key::Allow | Key::Disallow => {
                     takes_agents = false;

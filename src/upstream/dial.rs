@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::dns::{self, Dns};
 use super::http_connect::{self, ConnectReply};
-use super::pool::{ExitSlot, Metered};
+use super::pool::{ExitSlot, MeteredStream};
 use super::route::ExitHop;
 use super::{DestinationGuard, Route, fd_exhaustion, provider_errors, socks, tcp};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability, root_cause};
@@ -147,7 +147,7 @@ impl Dialer {
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
             addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
             let stream = tcp::connect(&addresses).await.map_err(broken)?;
-            let mut stream: Stream = Box::new(Metered { stream, exit, _exit_slot: exit_slot });
+            let mut stream: Stream = Box::new(MeteredStream { stream, exit, _exit_slot: exit_slot });
             if address.protocol == Protocol::Https {
                 let advised = |error| {
                     dead(&format!(

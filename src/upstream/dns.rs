@@ -83,7 +83,7 @@ impl Dns {
                     return (Ok(found.into_iter().take(MAX_ADDRESSES).collect()), Instant::now() + KEEP_ADDRESSES);
                 }
                 Ok(Ok(_)) => "it has no address".into(),
-                Ok(Err(error)) if fd_exhaustion::explains(&error) || fd_exhaustion::is_on() => {
+                Ok(Err(error)) if fd_exhaustion::explains(&error) || fd_exhaustion::is_exhausted() => {
                     return (Err(fd_exhaustion::failure()), Instant::now());
                 }
                 Ok(Err(error)) => error.to_string(),

@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// When this many tries in a row do not get through, the site is held to be down, and no exit is blamed.
 const CONFIRMING_FAILURES: u32 = 3;
 /// Over plain HTTP a site can send a 407 too, so one request ejects no more exits than this.
-const MAX_TURNED_AWAY: u32 = 5;
+const MAX_UNAUTHORIZED: u32 = 5;
 
 /// How long a request may wait for an exit.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub struct ExitFailover {
     /// The route before an exit is chosen.
     pub(super) route: Route,
     pub(super) pool: Option<Arc<Pool>>,
-    patience: ExitWait,
+    wait: ExitWait,
     preference: ExitPreference,
     history: FailoverHistory,
     /// Time spent waiting for an exit.
@@ -52,11 +52,11 @@ struct FailoverHistory {
 }
 
 impl ExitFailover {
-    pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, patience: ExitWait) -> Self {
+    pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, wait: ExitWait) -> Self {
         Self {
             route,
             pool,
-            patience,
+            wait,
             preference: ExitPreference { session, ..ExitPreference::default() },
             history: FailoverHistory::default(),
             waited: Duration::ZERO,
@@ -65,7 +65,7 @@ impl ExitFailover {
 
     pub fn session_paused_until(&self) -> Option<Instant> {
         let is_patient =
-            self.preference.session.is_some() && !self.patience.fail_fast && Instant::now() < self.patience.deadline;
+            self.preference.session.is_some() && !self.wait.fail_fast && Instant::now() < self.wait.deadline;
         self.pool.as_ref().filter(|_| is_patient)?.session_exit_paused_until(&self.preference)
     }
 
@@ -78,7 +78,7 @@ impl ExitFailover {
                 "The session's exit is paused by its provider; try again later.",
             ));
         }
-        let (ExitWait { deadline, fail_fast, draining }, began) = (&self.patience, Instant::now());
+        let (ExitWait { deadline, fail_fast, draining }, began) = (&self.wait, Instant::now());
         let outcome = tokio::select! {
             biased;
             outcome = pool.exit_slot(&self.preference, *deadline, *fail_fast) => outcome,
@@ -137,15 +137,15 @@ impl ExitFailover {
         else {
             return Err(error);
         };
-        let is_turned_away = fault == ExitFault::Unauthorized;
+        let is_unauthorized = fault == ExitFault::Unauthorized;
         // If these credentials have worked before, a rejection may concern only this site or session.
-        let needs_confirmation = fault == ExitFault::Unclear || is_turned_away && !is_trial && pool.has_worked(&exit);
+        let needs_confirmation = fault == ExitFault::Unclear || is_unauthorized && !is_trial && pool.has_worked(&exit);
         let suspect = Suspect { exit, fault, is_trial, cause: error.failure.message.clone() };
         let settled = AttemptError { exit_fault: None, ..error };
         self.preference.avoid.push(suspect.exit.id);
         (history.failovers, history.times_turned_away) =
-            (history.failovers + 1, history.times_turned_away + u32::from(is_turned_away));
-        history.turned_away = is_turned_away.then(|| AttemptError { is_remembered: true, ..settled.clone() });
+            (history.failovers + 1, history.times_turned_away + u32::from(is_unauthorized));
+        history.turned_away = is_unauthorized.then(|| AttemptError { is_remembered: true, ..settled.clone() });
         if needs_confirmation {
             history.suspects.push(suspect);
             history.has_doubted |= settled.was_sent;
@@ -162,11 +162,11 @@ impl ExitFailover {
         } else {
             pool.failed(&suspect);
             self.preference.pinned = None;
-            self.preference.wants_known_good |= is_turned_away && self.preference.session.is_none();
+            self.preference.wants_known_good |= is_unauthorized && self.preference.session.is_none();
         }
         if history.failovers >= MAX_FAILOVERS
-            || history.times_turned_away >= MAX_TURNED_AWAY
-            || Instant::now() > self.patience.deadline + GRACE
+            || history.times_turned_away >= MAX_UNAUTHORIZED
+            || Instant::now() > self.wait.deadline + GRACE
         {
             // Too few exits were tried to blame the site.
             let failure = Failure::new(Reason::UpstreamProxy, settled.failure.message);

@@ -18,7 +18,7 @@ pub fn explains(error: &io::Error) -> bool {
 }
 
 /// Whether descriptors have run out. The system's resolver then reports that a name is unknown.
-pub fn is_on() -> bool {
+pub fn is_exhausted() -> bool {
     UnixDatagram::unbound().is_err_and(|error| explains(&error))
 }
 

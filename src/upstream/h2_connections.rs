@@ -44,12 +44,12 @@ pub struct H2Connections {
 struct State {
     by_route: HashMap<Route, Vec<Arc<H2Connection>>>,
     count: usize,
-    http1_sites: LruCache<Origin, (Http1, Instant)>,
+    http1_sites: LruCache<Origin, (Http1Reason, Instant)>,
 }
 
 /// Why a site is spoken to in HTTP/1.1.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Http1 {
+pub enum Http1Reason {
     /// It turned HTTP/2 down in the handshake, so there will be no connection to share.
     Chosen,
     /// The site accepted HTTP/2 and then failed to serve over it, so HTTP/2 is not offered again.
@@ -68,7 +68,7 @@ struct H2Connection {
 /// The right to one stream of a connection.
 pub struct StreamSlot {
     connection: Arc<H2Connection>,
-    home: Arc<H2Connections>,
+    connections: Arc<H2Connections>,
 }
 
 impl Default for State {
@@ -132,12 +132,12 @@ impl H2Connections {
         }
     }
 
-    pub fn http1_reason(&self, site: &Origin) -> Option<Http1> {
+    pub fn http1_reason(&self, site: &Origin) -> Option<Http1Reason> {
         let known = self.state.lock().http1_sites.get(site).copied();
         known.filter(|(_, since)| since.elapsed() < REMEMBER_HTTP1).map(|(reason, _)| reason)
     }
 
-    pub fn note_http1(&self, site: &Origin, reason: Http1) {
+    pub fn note_http1(&self, site: &Origin, reason: Http1Reason) {
         self.state.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
     }
 
@@ -159,7 +159,7 @@ impl H2Connections {
 
     fn slot(self: &Arc<Self>, connection: Arc<H2Connection>) -> StreamSlot {
         connection.usage.lock().0 += 1;
-        StreamSlot { connection, home: self.clone() }
+        StreamSlot { connection, connections: self.clone() }
     }
 }
 
@@ -190,7 +190,7 @@ impl StreamSlot {
 
     pub fn fall_back_to_http1(&self, site: &Origin) {
         self.retire();
-        self.home.note_http1(site, Http1::Required);
+        self.connections.note_http1(site, Http1Reason::Required);
     }
 }
 

@@ -32,7 +32,7 @@ use dial::Dialer;
 pub use failover::{ExitFailover, ExitWait};
 pub use guard::DestinationGuard;
 pub use h2_connections::StreamSlot;
-use h2_connections::{H2Connections, Http1};
+use h2_connections::{H2Connections, Http1Reason};
 use pool::ExitSlot;
 pub use pool::{ExitState, Pool, Traffic};
 pub use provider_errors::{is_sites_ban, judge};
@@ -57,7 +57,7 @@ pub struct Upstream {
     dialer: Arc<RwLock<Arc<Dialer>>>,
     pools: RwLock<BTreeMap<String, Arc<Pool>>>,
     idle: Arc<IdleConnections>,
-    shared: Arc<H2Connections>,
+    h2: Arc<H2Connections>,
     dial_failures: Mutex<LruCache<RouteKey, (AttemptError, Instant)>>,
 }
 
@@ -66,7 +66,7 @@ impl Upstream {
         let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config()))));
         let dial_failures = Mutex::new(LruCache::sparse(MAX_DIAL_FAILURES));
         let upstream =
-            Self { dialer, pools: RwLock::default(), idle: Arc::default(), shared: Arc::default(), dial_failures };
+            Self { dialer, pools: RwLock::default(), idle: Arc::default(), h2: Arc::default(), dial_failures };
         upstream.reconfigure(pools, guard, roots).map(|()| upstream)
     }
 
@@ -94,7 +94,7 @@ impl Upstream {
         (*self.pools.write(), *self.dialer.write()) = (pools, dialer);
         // These connections and failures came from handshakes under the old roots.
         self.idle.clear();
-        self.shared.clear();
+        self.h2.clear();
         self.dial_failures.lock().clear();
         Ok(())
     }
@@ -187,11 +187,11 @@ impl Upstream {
 
     pub fn sweep(&self) {
         self.idle.sweep();
-        self.shared.sweep();
+        self.h2.sweep();
     }
 
     fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
-        let slot = self.shared.take(route, max_idle)?;
+        let slot = self.h2.take(route, max_idle)?;
         let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone());
         connection.is_reused = true;
         Some(connection)
@@ -204,11 +204,11 @@ impl Upstream {
         max_idle: Duration,
         limit: Duration,
     ) -> Result<Connection, AttemptError> {
-        let _opening = self.shared.begin_opening(&route).await;
+        let _opening = self.h2.begin_opening(&route).await;
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let offers_http2 = route.offers_http2 && self.shared.http1_reason(&route.origin) != Some(Http1::Required);
+        let offers_http2 = route.offers_http2 && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
         let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
         let (stream, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
         let lost = |error: &dyn std::error::Error| {
@@ -220,7 +220,7 @@ impl Upstream {
         };
         if version != Version::HTTP_2 {
             if offers_http2 {
-                self.shared.note_http1(&route.origin, Http1::Chosen);
+                self.h2.note_http1(&route.origin, Http1Reason::Chosen);
             }
             return Ok(self.idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
         }
@@ -228,10 +228,10 @@ impl Upstream {
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let slot = self.shared.handshake(stream).await.map_err(|error| lost(&error))?;
+        let slot = self.h2.handshake(stream).await.map_err(|error| lost(&error))?;
         // After a reload, it may have been verified under roots that are no longer trusted.
         if Arc::ptr_eq(&dialer, &self.dialer()) {
-            self.shared.share(&route, &slot);
+            self.h2.share(&route, &slot);
         }
         Ok(self.idle.adopt(Sender::Http2(slot.into()), route))
     }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use sites::Site;
+use sites::DemoSite;
 
 use super::admin_client::reachable;
 use super::table::table;
@@ -33,7 +33,7 @@ const MAX_RATE: &str = "100";
 
 /// Fresh sites, and the workers that crawl them until this is dropped.
 struct Crawl {
-    sites: Vec<(Site, Arc<Seen>)>,
+    sites: Vec<(DemoSite, Arc<Seen>)>,
     _workers: JoinSet<Result<(), BoxError>>,
 }
 
@@ -95,8 +95,8 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
 
 impl Crawl {
     async fn start(proxy: Option<SocketAddr>) -> Result<Self, BoxError> {
-        let sites: Vec<(Site, Arc<Seen>)> =
-            Site::start_all().await?.into_iter().map(|site| (site, Arc::default())).collect();
+        let sites: Vec<(DemoSite, Arc<Seen>)> =
+            DemoSite::start_all().await?.into_iter().map(|site| (site, Arc::default())).collect();
         let mut workers = JoinSet::new();
         for (site, seen) in &sites {
             let host = format!("{}:{}", site.name, site.address.port());
@@ -115,7 +115,7 @@ impl Crawl {
             let refusals: u64 = self.sites.iter().map(|(site, _)| site.counts().1).sum();
             tell(format!("{way}, {done} of {seconds} s: {pages} pages, {refusals} refused"));
         }
-        let row = |(site, seen): &(Site, Arc<Seen>)| {
+        let row = |(site, seen): &(DemoSite, Arc<Seen>)| {
             let (pages, (requests, refusals)) = (seen.pages.load(Relaxed), site.counts());
             [
                 site.name.into(),

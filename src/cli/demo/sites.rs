@@ -29,7 +29,7 @@ pub enum DemoLimiter {
     Slots,
 }
 
-pub struct Site {
+pub struct DemoSite {
     pub name: &'static str,
     pub description: &'static str,
     /// Pages a second.
@@ -45,7 +45,7 @@ struct State {
     refusals: u64,
 }
 
-impl Site {
+impl DemoSite {
     pub async fn start_all() -> std::io::Result<Vec<Self>> {
         let mut sites = Vec::new();
         for (name, description, limiter, limit) in [

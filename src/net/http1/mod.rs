@@ -14,7 +14,7 @@ mod server;
 
 pub use client::Client;
 pub use fields::{items, names_websocket};
-pub use response::Phrase;
+pub use response::ReasonPhrase;
 pub use server::{ReplyMode, Server};
 
 use crate::net::stream::BoxError;

@@ -20,7 +20,7 @@ const AMBIGUOUS: &str = "its Content-Length is not one number";
 
 /// In a response's extensions: its reason phrase, if that is not the usual one.
 #[derive(Clone)]
-pub struct Phrase(Bytes);
+pub struct ReasonPhrase(Bytes);
 
 pub struct ResponseHead {
     pub parts: Parts,
@@ -64,7 +64,7 @@ fn parse_in<'a>(
     parts.version = if raw.version == Some(1) { Version::HTTP_11 } else { Version::HTTP_10 };
     (parts.headers, parts.extensions) = (headers, extensions);
     if let Some(phrase) = raw.reason.filter(|&phrase| Some(phrase) != parts.status.canonical_reason()) {
-        parts.extensions.insert(Phrase(Bytes::copy_from_slice(phrase.as_bytes())));
+        parts.extensions.insert(ReasonPhrase(Bytes::copy_from_slice(phrase.as_bytes())));
     }
     let (framing, is_doubtful) = framing(&parts, method)?;
     let keeps_alive = !says_close && !is_doubtful && (parts.version == Version::HTTP_11 || says_keep_alive);
@@ -112,7 +112,7 @@ pub fn write(
     out.extend_from_slice(head.status.as_str().as_bytes());
     out.push(b' ');
     let usual = head.status.canonical_reason().unwrap_or_default().as_bytes();
-    out.extend_from_slice(head.extensions.get().map_or(usual, |Phrase(phrase)| phrase));
+    out.extend_from_slice(head.extensions.get().map_or(usual, |ReasonPhrase(phrase)| phrase));
     out.extend_from_slice(b"\r\n");
 
     let was_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);

@@ -5,7 +5,7 @@ mod rows;
 use std::collections::HashSet;
 use std::path::Path;
 
-use rows::Reader;
+use rows::RowReader;
 
 use super::exit::{Dialect, ExitAddress, Problem};
 use crate::util::files;
@@ -26,7 +26,7 @@ pub fn read_file(path: &Path) -> Result<String, String> {
 }
 
 pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<ListedExit>, String> {
-    let mut reader = Reader::new(dialect);
+    let mut reader = RowReader::new(dialect);
     let lines: Vec<&str> = text.lines().map(tidy).collect();
     // A spreadsheet pads every row with delimiters. If only some rows end in one, it belongs to a password.
     let filled = lines.iter().filter(|line| !line.is_empty());
@@ -37,7 +37,7 @@ pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Liste
 
 /// Parses entries from the settings themselves, where no line may be skipped as a title.
 pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedExit>, String> {
-    let reader = Reader::new(dialect);
+    let reader = RowReader::new(dialect);
     collect("entry", entries.iter().map(|entry| reader.entries(entry.trim())))
 }
 

@@ -6,7 +6,7 @@ use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, Order, Proble
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_WEIGHT: u32 = 1000;
 
-pub struct Reader {
+pub struct RowReader {
     dialect: Dialect,
     /// The delimiter, and what each column holds.
     header: Option<(char, Vec<Option<Column>>)>,
@@ -23,7 +23,7 @@ enum Column {
     Weight,
 }
 
-impl Reader {
+impl RowReader {
     pub fn new(dialect: Dialect) -> Self {
         Self { dialect, header: None, may_be_title: true }
     }

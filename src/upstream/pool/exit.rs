@@ -51,14 +51,14 @@ impl Exit {
 }
 
 /// The socket to an exit. Every byte counts, handshakes too, as it does on the provider's bill.
-pub struct Metered {
+pub struct MeteredStream {
     pub stream: TcpStream,
     pub exit: Arc<Exit>,
     /// A tunnel or a WebSocket takes up its exit for as long as it is open.
     pub _exit_slot: Option<ExitSlot>,
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for MeteredStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
@@ -67,7 +67,7 @@ impl AsyncRead for Metered {
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for MeteredStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }

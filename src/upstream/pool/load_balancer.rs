@@ -46,7 +46,7 @@ pub struct ExitPreference {
     pub wants_known_good: bool,
 }
 
-pub enum Choice {
+pub enum ExitChoice {
     Take(usize),
     /// Wait for an exit to come free, or until this moment.
     Wait(Option<Instant>),
@@ -95,7 +95,7 @@ impl LoadBalancer {
         self.backends.get_mut(*self.positions.get(&id)?)
     }
 
-    pub fn choose(&mut self, preference: &ExitPreference, selection: Selection, cap: u32, now: Instant) -> Choice {
+    pub fn choose(&mut self, preference: &ExitPreference, selection: Selection, cap: u32, now: Instant) -> ExitChoice {
         let is_alive = |backend: &Backend| backend.health.state(now) != ExitState::Ejected;
         let is_down = !self.backends.iter().any(is_alive);
         let is_ready = |backend: &Backend| {
@@ -105,9 +105,9 @@ impl LoadBalancer {
         if let Some(position) = self.own_exit(preference, now) {
             let backend = &self.backends[position];
             return if is_ready(backend) {
-                Choice::Take(position)
+                ExitChoice::Take(position)
             } else {
-                Choice::Wait(backend.health.usable_at(false).filter(|&at| at > now))
+                ExitChoice::Wait(backend.health.usable_at(false).filter(|&at| at > now))
             };
         }
         let is_new = |backend: &Backend| !preference.avoid.contains(&backend.exit.id);
@@ -128,11 +128,11 @@ impl LoadBalancer {
         let best =
             ready.map(|(position, backend)| (rank(backend), position)).reduce(|a, b| if b.0 < a.0 { b } else { a });
         if let Some((_, position)) = best {
-            return Choice::Take(position);
+            return ExitChoice::Take(position);
         }
         let next =
             self.backends.iter().filter_map(|backend| backend.health.usable_at(is_down)).filter(|&at| at > now).min();
-        if is_down { Choice::Down(next.unwrap_or(now)) } else { Choice::Wait(next) }
+        if is_down { ExitChoice::Down(next.unwrap_or(now)) } else { ExitChoice::Wait(next) }
     }
 
     pub fn take(&mut self, position: usize) -> &Backend {
@@ -213,7 +213,9 @@ mod tests {
     }
 
     fn pick(balancer: &mut LoadBalancer, preference: &ExitPreference, selection: Selection, cap: u32) -> Option<usize> {
-        let Choice::Take(position) = balancer.choose(preference, selection, cap, Instant::now()) else { return None };
+        let ExitChoice::Take(position) = balancer.choose(preference, selection, cap, Instant::now()) else {
+            return None;
+        };
         balancer.take(position);
         Some(position)
     }

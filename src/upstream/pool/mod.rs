@@ -13,10 +13,10 @@ use rustls::ClientConfig;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-pub use exit::{Exit, Metered, Traffic};
+pub use exit::{Exit, MeteredStream, Traffic};
 pub use health::{ExitState, FAILURES_TO_EJECT};
 pub use load_balancer::ExitPreference;
-use load_balancer::{Choice, LoadBalancer};
+use load_balancer::{ExitChoice, LoadBalancer};
 
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
@@ -145,7 +145,7 @@ impl Pool {
                     settings.exit_concurrency.unwrap_or(u32::MAX),
                     now,
                 ) {
-                    Choice::Take(position) => {
+                    ExitChoice::Take(position) => {
                         let backend = balancer.take(position);
                         let (exit, is_trial) = (backend.exit.clone(), backend.health.state(now) == ExitState::Ejected);
                         exit.count(|traffic| &traffic.requests, 1);
@@ -157,8 +157,8 @@ impl Pool {
                             _place: place,
                         })));
                     }
-                    Choice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
-                    Choice::Wait(until) => {
+                    ExitChoice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
+                    ExitChoice::Wait(until) => {
                         let is_paused = balancer.backends.iter().all(|backend| backend.in_flight == 0);
                         match until.filter(|_| is_paused) {
                             Some(end) if now >= deadline || fail_fast && end > deadline => {
