@@ -10,13 +10,12 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::pool::ExitSlot;
-use super::{Route, StreamSlot};
+use super::{MAX_IDLE_TIME, Route, StreamSlot};
 use crate::net::http1::Client;
 use crate::net::stream::Deadline;
 
 /// The most idle connections, and the most routes, that are kept.
 const MAX_IDLE: usize = 2048;
-pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// An upload that has been answered with a success gets this long to end.
 const LATE_UPLOAD_TIME: Duration = Duration::from_secs(600);

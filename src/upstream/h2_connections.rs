@@ -14,8 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Route;
-use super::connection::MAX_IDLE_TIME;
+use super::{MAX_IDLE_TIME, Route};
 use crate::net::http1::response::MAX_HEAD_BYTES;
 use crate::net::http2::SEND_BUFFER_BYTES;
 use crate::net::origin::Origin;
