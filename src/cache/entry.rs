@@ -213,8 +213,7 @@ fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives
     has_storable_status && !told.no_store && !told.private && !starts_session && !is_authorised
 }
 
-/// Removes the fields that belong to one client or connection. Values are copied, so that they do not keep a
-/// connection's buffer alive.
+/// Drops the fields of one client or connection. Values are copied, so that they keep no read buffer alive.
 fn shareable(head: &response::Parts) -> response::Parts {
     let is_kept = |name: &HeaderName| {
         !matches!(name.as_str(), "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer")

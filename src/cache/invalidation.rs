@@ -8,8 +8,7 @@ use super::keys;
 use super::store::CacheStore;
 use crate::fetch::RequestContext;
 
-/// Invalidates its paths when dropped, because a request may change a page even if it gets no response or its client
-/// leaves.
+/// Invalidates on drop, because a request may change a page even if it gets no response or its client leaves.
 pub struct Invalidation<'a> {
     pub store: &'a Mutex<CacheStore>,
     pub context: &'a RequestContext,

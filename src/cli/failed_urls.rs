@@ -12,8 +12,7 @@ pub fn check(path: &Path) -> Result<(), String> {
     append(path, "").map_err(|error| cannot_write(path, &error))
 }
 
-/// Writes the file, and returns how many URLs it lists. An unfinished run keeps the earlier URLs, because it may not
-/// have tried them all.
+/// Returns how many URLs the file lists. An unfinished run keeps the earlier ones, which it may not have tried.
 pub fn save(path: &Path, urls: &[String], has_finished: bool) -> Result<usize, String> {
     let is_stream =
         path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc") || !path.is_file();

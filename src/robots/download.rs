@@ -120,8 +120,7 @@ fn redirected(
 async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<RobotsFile, DownloadError> {
     let (head, body) = response.into_parts();
     let max_bytes = match kind {
-        // All pages are allowed for now, so that the next request shows the challenge to its client and to the circuit
-        // breaker.
+        // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
         Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
         Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
             return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));

@@ -54,8 +54,7 @@ impl PathPattern {
         self.matches_form(&path.normal) || path.alternative.as_ref().is_some_and(|form| self.matches_form(form))
     }
 
-    /// Matches each piece between wildcards at its first occurrence. That never loses a match, so there is no
-    /// backtracking.
+    /// Takes each piece between wildcards at its first occurrence, which loses no match and needs no backtracking.
     fn matches_form(&self, path: &[u8]) -> bool {
         let (pattern, is_anchored) = self.0.strip_suffix(b"$").map_or((&self.0[..], false), |rest| (rest, true));
         // Most rules differ from the path within their first two bytes.

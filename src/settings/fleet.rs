@@ -37,8 +37,7 @@ impl FleetSettings {
         Ok(url.flatten().map(|url| Self { url, password, key_prefix, instances, reclaim_after }))
     }
 
-    /// With RESP3 one connection carries both commands and subscriptions, so a reply proves that messages can arrive
-    /// too.
+    /// RESP3 carries commands and subscriptions on one connection, so a reply proves that messages can arrive too.
     pub fn connection(&self) -> ConnectionInfo {
         let info = self.url.expose().into_connection_info().expect("the URL was checked when it was read");
         let mut login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
@@ -49,8 +48,7 @@ impl FleetSettings {
     }
 }
 
-/// An empty URL, which Compose gives for an unset variable, means no fleet. No message quotes the URL, because it may
-/// hold a password.
+/// An empty URL, as Compose gives for an unset variable, means no fleet. It may hold a password, so is never quoted.
 fn url(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
     let is_usable = |url: &str| !url.contains('#') && url.into_connection_info().is_ok();
     match value {

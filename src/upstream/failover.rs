@@ -118,8 +118,7 @@ impl ExitFailover {
             (self.history.current.as_ref().map(|(exit, _)| exit.id), true);
     }
 
-    /// Hands the suspects to the pool when this request may not be sent again. They are blamed if another request
-    /// reaches the site.
+    /// Hands the suspects to the pool when no retry is allowed. They are blamed if another request reaches the site.
     pub fn leave_suspects(&mut self) {
         let suspects = std::mem::take(&mut self.history.suspects);
         self.pool.iter().for_each(|pool| pool.suspect(&self.route.origin.host, &suspects));

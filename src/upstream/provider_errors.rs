@@ -56,8 +56,7 @@ fn is_providers(status: StatusCode, headers: &HeaderMap, pool: &PoolSettings) ->
     code >= 400 && is_marked && !is_for_the_site
 }
 
-/// Turns the exit's own response into an error. `was_asked` is true if it answers a request for a page, and false for a
-/// tunnel.
+/// Turns the exit's own response into an error. `was_asked` is true for a request for a page, false for a tunnel.
 pub fn error(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap, was_asked: bool) -> AttemptError {
     let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
     let unreached = unreached_site(status, headers);
