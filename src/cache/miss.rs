@@ -31,9 +31,8 @@ impl CacheMiss {
     pub async fn make(mut self, fetcher: Arc<Fetcher>, context: RequestContext, mut head: request::Parts) -> Outcome {
         let conditions = self.stored.as_ref().map(|entry| entry.conditions()).unwrap_or_default();
         if !conditions.is_empty() {
-            [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE]
-                .into_iter()
-                .for_each(|name| _ = head.headers.remove(name));
+            head.headers.remove(header::IF_NONE_MATCH);
+            head.headers.remove(header::IF_MODIFIED_SINCE);
             head.headers.extend(conditions.iter().cloned());
         }
         let began = Instant::now();

@@ -90,11 +90,9 @@ impl Cache {
         let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
         let mut invalidation = path.map(|path| Invalidation { store: &self.store, context, paths: vec![path] });
         let outcome = fetcher.fetch(context, request).await;
-        invalidation
-            .as_mut()
-            .zip(outcome.0.as_ref().ok())
-            .into_iter()
-            .for_each(|(invalidation, response)| invalidation.answered(response));
+        if let (Some(invalidation), Ok(response)) = (&mut invalidation, &outcome.0) {
+            invalidation.answered(response);
+        }
         outcome
     }
 
