@@ -16,11 +16,7 @@ pub fn check(input: &[u8]) {
     let Some(status) = lines.next().and_then(|line| StatusCode::from_bytes(line).ok()) else { return };
     let fields: Vec<Field> = lines.filter_map(field).collect();
     let now = httpdate::parse_http_date(DATE).expect("it is a date");
-    let read = |fields: &[Field], now: SystemTime| {
-        let headers = fields.iter().cloned().collect();
-        let signal = Signal::read(status, &headers, now);
-        signal
-    };
+    let read = |fields: &[Field], now: SystemTime| Signal::read(status, &fields.iter().cloned().collect(), now);
     let after = |name, value| [&[(name, HeaderValue::from_static(value))], &fields[..]].concat();
     let signal = read(&fields, now);
 
