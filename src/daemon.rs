@@ -19,7 +19,7 @@ use crate::state::store::StateStore;
 use crate::tls;
 use crate::upstream::{DestinationGuard, Upstream};
 
-/// How often idle connections and idle hosts are looked over.
+/// How often idle connections and idle hosts are swept.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 const LAST_SAVE_TIME: Duration = Duration::from_secs(2);
 /// A scraper opens its connections all at once.
@@ -60,7 +60,7 @@ impl Daemon {
         Ok(Self { serving: tokio::spawn(proxy.clone().serve(listener)), proxy, store, fixed_at_start })
     }
 
-    /// Changes nothing unless all of `new` can be taken up. Gives the changed keys that need a restart.
+    /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a restart.
     pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
         let old = self.proxy.settings();
         let changed = new.fixed_at_start().into_iter().filter(|fixed| !self.fixed_at_start.contains(fixed));

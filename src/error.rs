@@ -85,16 +85,16 @@ pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     error.to_string()
 }
 
-/// One attempt's failure, and what it means for the next.
+/// Why an attempt got no response, and whether a retry can help.
 #[derive(Clone, Debug)]
 pub struct AttemptError {
     pub failure: Failure,
     pub retryability: Retryability,
     /// Whether the site may have seen the request. One that never left can always be tried again.
     pub was_sent: bool,
-    /// Whether this repeats a failure of a moment ago, with no new try on the network.
+    /// Whether this is a cached copy of a recent error, so that nothing was tried on the network.
     pub is_remembered: bool,
-    /// Set while an exit, rather than the site, is held to blame.
+    /// Set while an exit, rather than the site, is thought to be at fault.
     pub exit_fault: Option<ExitFault>,
 }
 
@@ -105,7 +105,7 @@ pub enum ExitFault {
     Unauthorized,
     /// It asked for a pause, maybe saying how long.
     Busy(Option<Duration>),
-    /// It did not get through to the site. Only another exit can show whose fault that is.
+    /// It did not reach the site. Only another exit can show whose fault that is.
     Unclear,
 }
 

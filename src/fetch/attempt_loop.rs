@@ -155,7 +155,7 @@ impl<'a> AttemptLoop<'a> {
     fn time_to_yield(&self, backoff: Duration) -> Duration {
         let budget = &self.context.host.budget;
         let yields = self.retry.attempts >= self.retry.max_attempts.div_ceil(2) && budget.status().queued > 0;
-        if yields { budget.wait_for_a_turn() + YIELD_MARGIN + backoff } else { Duration::ZERO }
+        if yields { budget.expected_wait() + YIELD_MARGIN + backoff } else { Duration::ZERO }
     }
 
     /// False if the deadline came first.

@@ -46,7 +46,7 @@ pub struct FetchStats {
     pub waited: Duration,
     /// Whether the last attempt, if it failed, had been written.
     pub was_sent: bool,
-    /// What the response was, if one came from the site, and the time from writing its request to reading its head.
+    /// The kind of the site's response, if one came, and the time from writing the request to reading its head.
     pub kind: Option<Kind>,
     pub latency: Duration,
 }

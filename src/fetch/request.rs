@@ -219,7 +219,7 @@ impl<'a> HttpFetch<'a> {
         let (mut response, kind) = *last;
         self.attempts.stats.kind = Some(kind);
         let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
-        let wait = self.attempts.context.host.budget.wait_for_a_turn().max(deferral);
+        let wait = self.attempts.context.host.budget.expected_wait().max(deferral);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

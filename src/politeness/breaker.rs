@@ -44,7 +44,7 @@ impl Breaker {
         *self = Self { block, changed_at: now, forbidden: Vec::new() };
     }
 
-    pub fn is_calm(&self) -> bool {
+    pub fn is_untouched(&self) -> bool {
         self.block.is_none() && self.forbidden.is_empty() && self.changed_at == 0.0
     }
 

@@ -1,4 +1,4 @@
-//! The clock of robots.txt's Crawl-delay. It is a floor: nothing makes up for a late timer here.
+//! Enforces robots.txt's Crawl-delay. The delay is a minimum, so time lost to a late timer is not made up.
 
 use super::{RobotsRole, Seconds};
 
@@ -7,7 +7,7 @@ const MARGIN: Seconds = 0.005;
 
 #[derive(Debug)]
 pub struct CrawlDelay {
-    /// That of the latest page to arrive.
+    /// The delay of the page that was queued last.
     pub latest: Seconds,
     admitted_at: Seconds,
     written_at: Seconds,

@@ -1,4 +1,4 @@
-//! Decides who may go to a host, and when. No I/O happens here: time and randomness are arguments, so hours of
+//! Decides which request may be sent to a host, and when. No I/O happens here: time and randomness are arguments, so hours of
 //! crawling are tested in milliseconds, on the code that ships.
 
 mod breaker;
@@ -26,12 +26,12 @@ pub use retry::backoff;
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
 
-/// The right to one attempt. It goes back through [`Limiter::release`].
+/// The right to one attempt. It is returned through [`Limiter::release`].
 #[derive(Debug)]
 pub struct PermitState {
     /// Counts written requests from one. Zero until this one is written.
     pub number: u64,
-    /// Names it to a fleet's leader.
+    /// Identifies the permit to a fleet's leader.
     id: u64,
     sent_at: Seconds,
     /// Attempts in flight when this one was admitted, itself included.
@@ -45,13 +45,13 @@ pub struct PermitState {
     cooldown: Option<Seconds>,
 }
 
-/// How robots.txt bears on a request's pace.
+/// How robots.txt's Crawl-delay applies to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RobotsRole {
-    /// It keeps this Crawl-delay, which may be zero, from the last page.
+    /// A page. It is sent at least this long after the last page.
     Page(Seconds),
     Exempt,
-    /// The fetch of robots.txt itself. Being a small file, it teaches nothing of how pages are served.
+    /// The fetch of robots.txt itself. The controller ignores it, since a small static file says nothing about pages.
     Robots,
 }
 
@@ -76,11 +76,12 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For limits that another instance has sent.
+    /// Validates limits that another instance has sent.
     pub fn are_sound(&self) -> bool {
         self.start_rate > 0.0 && self.max_rate > 0.0 && self.start_concurrency > 0 && self.max_concurrency > 0
     }
-    /// Limits that keep to both: requests under different rules can share one budget.
+
+    /// The stricter of each pair of limits, since requests under different rules can share one budget.
     pub fn strictest(self, other: Self) -> Self {
         Self {
             start_rate: self.start_rate.min(other.start_rate),

@@ -1,4 +1,4 @@
-//! Spaces events out, and saves nothing up while idle.
+//! Keeps a minimum gap between events. Idle time earns no burst.
 
 use super::Seconds;
 

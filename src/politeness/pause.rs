@@ -1,4 +1,4 @@
-//! A host's silence: when it ends, and why it began.
+//! A budget's pause: when it ends, and why it began.
 
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ impl Pause {
         self.until.max(self.operator_pause)
     }
 
-    /// The pause that is owed to the site, and its end.
+    /// The cause and end of the site's pause, leaving out an operator's.
     pub fn owed(&self) -> (Cause, Seconds) {
         (self.cause, self.until)
     }
@@ -72,19 +72,19 @@ impl Pause {
     }
 
     pub fn obey(&mut self, wait: Seconds, cause: Cause, now: Seconds, random: &mut impl Rng) {
-        // Jitter is drawn once a pause: drawn on each repeat of it, only the longest would count.
+        // Jitter is drawn once for each pause. If each repeat of the wait drew again, the largest draw would win.
         if now + wait > self.until {
             self.extend(now + wait + (wait * JITTER_SHARE).min(MAX_JITTER) * random.random::<f64>(), cause);
         }
     }
 
-    /// Brief but sure, and doubled on repeats: full jitter could come out near zero.
+    /// Pauses for `base`, doubled on each repeat. It has little jitter, because full jitter could come out near zero.
     pub fn back_off(&mut self, base: Seconds, longest: Seconds, now: Seconds, random: &mut impl Rng) {
         self.obey(doubled(base, self.repeats).min(longest), Cause::Backoff, now, random);
         self.repeats = self.repeats.saturating_add(1);
     }
 
-    pub fn forgive(&mut self) {
+    pub fn reset_backoff(&mut self) {
         self.repeats = 0;
     }
 }

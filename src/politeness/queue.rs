@@ -6,7 +6,7 @@ use std::ops::Bound;
 
 use super::Limits;
 
-/// A request's place in line. A retry uses its old place, and so stays ahead of newer requests.
+/// A request's position in the queue. A retry uses its old position, and so stays ahead of newer requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueuePosition {
     client: u64,
@@ -20,12 +20,12 @@ impl QueuePosition {
         Self { client, priority: Reverse(priority), arrival }
     }
 
-    /// Ahead of its client's other requests.
+    /// A position ahead of the same client's other requests.
     pub fn as_urgent(self) -> Self {
         Self { priority: Reverse(i32::MAX), ..self }
     }
 
-    /// The place that the same request would get if it were sent again now.
+    /// The position that the same request would get if it were sent again now.
     pub fn as_newest(self) -> Self {
         Self { arrival: u64::MAX, ..self }
     }

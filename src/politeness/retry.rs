@@ -17,36 +17,36 @@ pub fn doubled(base: Seconds, times: u32) -> Seconds {
     (base * f64::from(times.min(32)).exp2()).min(BACKOFF_CAP)
 }
 
-/// Retries in hand at the start: enough for a small job, whatever happens.
-const FLOOR: f64 = 30.0;
+/// The retries that a host starts with, which are enough for a small job.
+const INITIAL_BALANCE: f64 = 30.0;
 /// The most that a healthy host saves up.
-const CAP: f64 = 100.0;
+const MAX_BALANCE: f64 = 100.0;
 /// Retries earned by a served request: a site may fail a third of its attempts without a client noticing.
 const PER_SUCCESS: f64 = 0.5;
-/// Retries regained per second, up to the floor.
+/// Retries regained per second, up to the initial balance.
 const PER_SECOND: f64 = 0.1;
 
 /// Limits the retries of failures, so that a dead site sees few. Throttles are limited by pauses instead.
 #[derive(Debug)]
 pub struct RetryBudget {
-    in_hand: f64,
+    balance: f64,
     counted_at: Seconds,
 }
 
 impl RetryBudget {
     pub fn new(now: Seconds) -> Self {
-        Self { in_hand: FLOOR, counted_at: now }
+        Self { balance: INITIAL_BALANCE, counted_at: now }
     }
 
     pub fn earn(&mut self) {
-        self.in_hand = (self.in_hand + PER_SUCCESS).min(CAP);
+        self.balance = (self.balance + PER_SUCCESS).min(MAX_BALANCE);
     }
 
     pub fn spend(&mut self, now: Seconds) -> bool {
-        self.in_hand = self.in_hand.max((self.in_hand + (now - self.counted_at) * PER_SECOND).min(FLOOR));
+        self.balance = self.balance.max((self.balance + (now - self.counted_at) * PER_SECOND).min(INITIAL_BALANCE));
         self.counted_at = now;
-        let affordable = self.in_hand >= 1.0;
-        self.in_hand -= f64::from(affordable);
+        let affordable = self.balance >= 1.0;
+        self.balance -= f64::from(affordable);
         affordable
     }
 }

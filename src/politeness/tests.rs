@@ -37,7 +37,7 @@ impl Bench {
             match self.limiter.step(self.now, &mut self.random) {
                 Step::Admit((), permit) => return Some(permit),
                 Step::WakeAt(moment) => self.now = moment,
-                Step::Rest => return None,
+                Step::Idle => return None,
             }
         }
     }

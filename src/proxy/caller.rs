@@ -1,4 +1,4 @@
-//! Who is asking, whether they may, and the options that they give.
+//! Authenticates a client, and reads the options in its user name and its headers.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::util::hash::hash;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Caller {
-    /// Stands for the proxy user name, or else the address.
+    /// A hash of the proxy user name, or else the address.
     pub id: u64,
     pub max_wait: Option<Duration>,
     pub priority: i32,

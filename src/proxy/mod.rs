@@ -40,7 +40,7 @@ use crate::scheduler::{HostEvent, HostHandle};
 use crate::settings::{RequestFacts, Settings};
 use crate::tls::Leaves;
 
-/// Beyond `max_connections`, this many more get a moment to be told so. The rest are closed unanswered.
+/// Beyond `max_connections`, this many more connections are answered with an error. The rest are closed unanswered.
 const MAX_BEING_TURNED_AWAY: usize = 256;
 const TURN_AWAY_TIME: Duration = Duration::from_secs(2);
 /// The wait after a failed accept, which nearly always means that file descriptors have run out.

@@ -32,7 +32,7 @@ struct RequestRecord {
     stats: Option<FetchStats>,
 }
 
-/// Enters a URL in the tracker however its request ends, a client that gives up included.
+/// Records a URL as failed or fetched when it is dropped, so that a client's hang-up is recorded too.
 struct UrlOutcome<'a> {
     tracker: &'a RequestTracker,
     origin: Origin,
@@ -59,7 +59,8 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
     let (id, counted) = connection.proxy.tracker.begin_request(settings.max_requests);
     let span = tracing::debug_span!("request", %id);
     let result = match counted {
-        // Never refused here: to most clients that is an exception. Boxed, so that other requests do not carry its size.
+        // Most clients raise an exception for a refused CONNECT, so it is not refused here.
+        // Boxed, so that other requests do not carry its size.
         _ if request.method() == Method::CONNECT => {
             Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
         }

@@ -89,7 +89,7 @@ async fn wait(
     context: &mut RequestContext,
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
-    let (began, turn) = (Instant::now(), context.host.budget.wait_for_a_turn());
+    let (began, turn) = (Instant::now(), context.host.budget.expected_wait());
     let (deadline, fail_fast) = (context.deadline, context.policy.fail_fast);
     let first_deadline =
         if context.host.budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
@@ -102,7 +102,7 @@ async fn wait(
             };
             let next_try = retry
                 .as_ref()
-                .map_or(began + turn, |(_, due)| (*due).max(Instant::now() + context.host.budget.wait_for_a_turn()));
+                .map_or(began + turn, |(_, due)| (*due).max(Instant::now() + context.host.budget.expected_wait()));
             let limit = if retry.is_some() { deadline } else { first_deadline };
             if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
                 return Err(match retry {

@@ -73,7 +73,7 @@ impl Budget {
             }
         };
         // A leader's new pauses and learned limits reach this instance's limiter during the poll.
-        self.follow_changes(state, now);
+        self.record_changes(state, now);
         wake_at
     }
 
@@ -88,8 +88,8 @@ impl Budget {
         self.with_election(|state, members, now| {
             if news != Record::default() {
                 state.sync.apply(&mut state.limiter, news, now);
-                self.turn_away_outlasted(&mut state.limiter, now);
-                self.disarm(state);
+                self.refuse_waiters(&mut state.limiter, now);
+                self.cancel_timer(state);
             }
             let Some(election) = &mut state.election else { return };
             shares.into_iter().for_each(|shares| election.shares = shares);

@@ -91,7 +91,7 @@ impl Scheduler {
         self.table.lock().sweep();
     }
 
-    /// Answers every waiting request. Those in flight go on.
+    /// Refuses every queued request. Those in flight go on.
     pub fn drain(&self) {
         let table = self.table.lock();
         self.draining.cancel();

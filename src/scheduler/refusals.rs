@@ -1,4 +1,4 @@
-//! What a request is told when it gets no turn.
+//! What a request is told when it gets no permit.
 
 use super::clock::duration;
 use crate::error::{Failure, Reason};
@@ -31,7 +31,7 @@ pub fn paused<W>(name: &str, limiter: &Limiter<W>, now: Seconds) -> Option<Failu
     Some(Failure::new(Reason::Paused, message).retry_after(duration(seconds)))
 }
 
-pub fn come_back_later<W>(name: &str, limiter: &Limiter<W>, position: QueuePosition, now: Seconds) -> Failure {
+pub fn no_permit<W>(name: &str, limiter: &Limiter<W>, position: QueuePosition, now: Seconds) -> Failure {
     blocked(name, limiter, now).or_else(|| paused(name, limiter, now)).unwrap_or_else(|| {
         let cause = if limiter.constraint(now) == Constraint::CrawlDelay { ", at its robots.txt's Crawl-delay," } else { "" };
         let message = format!("The queue for {name}{cause} is longer than `max_wait` allows; try again later, or send fewer requests at once.");

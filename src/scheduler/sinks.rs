@@ -1,4 +1,4 @@
-//! Where a budget's news goes: to the state directory, and to the fleet if there is one.
+//! Where a budget's changes are sent: to the state directory, and to the fleet if there is one.
 
 use std::sync::Arc;
 

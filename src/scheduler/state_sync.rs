@@ -1,4 +1,4 @@
-//! Carries a limiter's state to the store and back, between the monotonic clock and Unix time.
+//! Converts a limiter's state to records and back, and so between the monotonic clock and Unix time.
 
 use crate::politeness::{Block, LearnedLimits, Limiter, Seconds};
 use crate::state::record::{Record, SavedLimits, SavedPause, Stop, unix_now};
@@ -12,7 +12,7 @@ pub struct StateSync {
 }
 
 impl StateSync {
-    /// For what was saved, which never outranks what the limiter has learned or met since.
+    /// Applies a saved record, except where the limiter has learned something newer.
     pub fn restore<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
         let in_force = |stop: Option<Stop>| stop.filter(|stop| stop.trips > 0);
         let learned = record.learned.filter(|_| limiter.learned().is_none());
@@ -28,7 +28,7 @@ impl StateSync {
         );
     }
 
-    /// For news from elsewhere, which is then no news of ours.
+    /// Applies a record from the store or the fleet. `changes` will not report it again.
     pub fn apply<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
         let unix = unix_now();
         if let Some(learned) = record.learned {
@@ -43,7 +43,7 @@ impl StateSync {
                 .set((block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips }), now);
         }
         if let Some(operator_pause) = record.operator_pause {
-            limiter.operator_pause(if operator_pause.trips > 0 {
+            limiter.set_operator_pause(if operator_pause.trips > 0 {
                 now + operator_pause.left(unix)
             } else {
                 f64::NEG_INFINITY
@@ -57,7 +57,7 @@ impl StateSync {
     }
 
     /// What has changed since the last call.
-    pub fn news<W>(&mut self, limiter: &Limiter<W>, now: Seconds) -> Option<Record> {
+    pub fn changes<W>(&mut self, limiter: &Limiter<W>, now: Seconds) -> Option<Record> {
         let ((cause, until), learned, block) = (limiter.owed_pause(), limiter.learned(), limiter.breaker.block());
         let has_new_pause = until > now && self.paused_until != Some(until);
         if !has_new_pause && self.learned == learned && self.block == block {

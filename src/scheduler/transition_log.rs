@@ -15,15 +15,15 @@ const NOTABLE: [(Constraint, &str); 3] = [
 
 #[derive(Default)]
 pub struct TransitionLog {
-    /// The end of the pause that was last told of.
+    /// The end of the pause that was last logged.
     pause_until: Option<Seconds>,
     trips: u32,
-    /// Since when each notable constraint has held. Infinite once it has been told of.
+    /// Since when each notable constraint has held. Infinite once it has been logged.
     held_since: [Option<Seconds>; NOTABLE.len()],
 }
 
 impl TransitionLog {
-    pub fn follow<W>(&mut self, host: &str, limiter: &Limiter<W>, now: Seconds) {
+    pub fn record<W>(&mut self, host: &str, limiter: &Limiter<W>, now: Seconds) {
         let (rate, concurrency) = (|| rounded(limiter.rate()), limiter.window());
         match limiter.pause(now) {
             Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}

@@ -61,7 +61,7 @@ impl Upload {
         }
     }
 
-    /// A hang-up cannot arrive before the bytes that the client wrote ahead of it, so this reads those.
+    /// Reads the bytes that the client has sent so far, because a hang-up is seen only after them.
     pub async fn catch_up(&mut self, memory: &Memory) {
         if let Self::Streamed(slot, progress) = self
             && let Some(body) = slot.take()

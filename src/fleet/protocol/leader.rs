@@ -147,7 +147,7 @@ impl Leader {
             let (id, permit) = match self.limiter.step(now, random) {
                 Step::Admit(id, permit) => (id, permit),
                 Step::WakeAt(moment) => return Some(moment),
-                Step::Rest => return None,
+                Step::Idle => return None,
             };
             let Some(follower) = self.followers.get_mut(&id) else {
                 self.limiter.refund(permit);

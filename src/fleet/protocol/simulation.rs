@@ -206,7 +206,7 @@ impl FleetCrawl {
                     continue;
                 }
                 Step::WakeAt(moment) => Some(moment),
-                Step::Rest => None,
+                Step::Idle => None,
             };
             if let NextPoll::WakeAt(moment) =
                 election.poll(limiter, members, now, &mut self.random, |command| commands.push(command))

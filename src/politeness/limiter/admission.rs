@@ -1,4 +1,4 @@
-//! Who may go now, and when to ask again.
+//! Issues permits, and checks them again just before a request is written.
 
 use rand::{Rng, RngExt};
 
@@ -18,7 +18,7 @@ pub enum Step<W> {
     Admit(W, PermitState),
     WakeAt(Seconds),
     /// Nothing changes until the next event.
-    Rest,
+    Idle,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,16 +37,16 @@ impl<W> Limiter<W> {
             return Step::WakeAt(self.pause.until());
         }
         let Some((limits, own)) = self.queue.strictest().zip(self.queue.next_limits()) else {
-            return Step::Rest;
+            return Step::Idle;
         };
         self.set_limits(limits);
         match self.try_admit(own, now, random) {
             Ok(permit) => Step::Admit(self.queue.pop().expect("it has a next request"), permit),
-            Err(until) => until.map_or(Step::Rest, Step::WakeAt),
+            Err(until) => until.map_or(Step::Idle, Step::WakeAt),
         }
     }
 
-    /// Fails with the moment to try again, if a moment is what the request waits for.
+    /// The error is the time to try again, or `None` if the request waits for an event instead.
     fn try_admit(
         &mut self,
         mut own: Limits,
@@ -69,11 +69,12 @@ impl<W> Limiter<W> {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
         let next = self.written + u64::from(self.unwritten) + 1;
-        let quota_gap = match self.tracker.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now)) {
-            Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
-            Some(Hold::Gap(gap)) => gap / self.remote.as_ref().map_or(1.0, |remote| remote.share()),
-            None => 0.0,
-        };
+        let quota_gap =
+            match self.quota_tracker.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now)) {
+                Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
+                Some(Hold::Gap(gap)) => gap / self.remote.as_ref().map_or(1.0, |remote| remote.share()),
+                None => 0.0,
+            };
         let own_gap = self.jitter / self.rate();
         let gap = own_gap.max(quota_gap);
         let due = self.admissions.due(gap).max(self.held_until);
@@ -169,7 +170,7 @@ impl<W> Limiter<W> {
         (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
         (permit.number, permit.sent_at) = (self.written, now);
         let sent = PermitEvent::Sent { waited: permit.waited_for_pace, filled: permit.filled_window };
-        // A leader hears late of requests from before an incident, which must not open the cycle after it.
+        // A leader hears late of requests from before an incident. They must not start the controller's next cycle.
         if !self.forward_to_leader(permit, now, || sent)
             && permit.role != RobotsRole::Robots
             && now >= self.last_incident

@@ -20,13 +20,13 @@ impl<W> Limiter<W> {
             return self.react_as_follower(permit, signal, now, random);
         }
         if let Some(quota) = &signal.quota {
-            let tracker = QuotaTracker::update(self.tracker, permit, quota, self.limits.max_pause, now);
+            let quota_tracker = QuotaTracker::update(self.quota_tracker, permit, quota, self.limits.max_pause, now);
             let is_shared = std::mem::take(&mut self.is_successor) || self.remote.is_some();
-            self.tracker = Some(if is_shared { tracker.with_nothing_up_front() } else { tracker });
+            self.quota_tracker = Some(if is_shared { quota_tracker.with_nothing_up_front() } else { quota_tracker });
         } else if signal.kind == Kind::Served {
-            self.tracker.take_if(|tracker| tracker.has_lapsed(permit));
+            self.quota_tracker.take_if(|quota_tracker| quota_tracker.has_lapsed(permit));
         }
-        let has_outrun_quota = self.tracker.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
+        let has_outrun_quota = self.quota_tracker.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
         // One incident, one reaction: a request sent before the last one says nothing new.
         let is_news = permit.sent_at > self.last_incident;
         let blame = match signal.kind {
@@ -35,7 +35,7 @@ impl<W> Limiter<W> {
             Kind::Served => {
                 self.retries.earn();
                 if is_news {
-                    self.pause.forgive();
+                    self.pause.reset_backoff();
                 }
                 self.controller.served(permit, is_news, &self.limits, now);
                 Blame::Chance
@@ -66,7 +66,7 @@ impl<W> Limiter<W> {
     fn pause_for(&mut self, permit: &PermitState, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
         let longest = self.limits.max_pause;
         // Many responses have narrowed this down, where this one's is a whole number.
-        let known_reset = self.tracker.and_then(|tracker| tracker.resets_at);
+        let known_reset = self.quota_tracker.and_then(|quota_tracker| quota_tracker.resets_at);
         match (signal.wait.filter(|_| signal.kind != Kind::Deferred), known_reset) {
             (Some(_), Some(reset)) if signal.is_reset && signal.kind == Kind::Served => {
                 self.pause.extend(reset, Cause::Quota)
@@ -94,7 +94,7 @@ impl<W> Limiter<W> {
     /// A tunnel shows that the site is up, and nothing of its limits.
     pub fn report_tunnel(&mut self, permit: &PermitState, now: Seconds) {
         self.forward_to_leader(permit, now, || PermitEvent::Tunnelled);
-        self.pause.forgive();
+        self.pause.reset_backoff();
         self.controller.recover();
     }
 }

@@ -126,7 +126,7 @@ impl<W> Limiter<W> {
     pub fn follow(&mut self, lease: Option<Lease>) {
         let Some(remote) = &mut self.remote else { return };
         remote.pace = lease.map_or(Pace::Granted, Pace::Leased);
-        (self.limits, self.tracker, self.held_until) = (remote.configured, None, 0.0);
+        (self.limits, self.quota_tracker, self.held_until) = (remote.configured, None, 0.0);
     }
 
     /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids.

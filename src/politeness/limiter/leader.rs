@@ -102,7 +102,7 @@ impl<InstanceId> Limiter<InstanceId> {
         if self.block().is_some() || self.crawl_delay.latest > 0.0 {
             return None;
         }
-        let Some(quota) = self.tracker else { return Some(self.rate()) };
+        let Some(quota) = self.quota_tracker else { return Some(self.rate()) };
         let last = self.written.saturating_add((self.rate() * span) as u64);
         match quota.hold(last, self.in_flight.max(1), now, now) {
             Hold::Gap(gap) => Some(self.rate().min(1.0 / gap)),

@@ -1,4 +1,4 @@
-//! One budget's state machine: events in, "who may go now" and "when to wake me" out.
+//! One budget's state machine: it takes events, and says which request may go and when to ask again.
 
 mod admission;
 mod feedback;
@@ -21,7 +21,7 @@ use super::remote::PermitEvent;
 use super::retry::RetryBudget;
 use super::{Constraint, Limits, PermitState, RobotsRole, Seconds};
 
-/// After this long without a request, and this many gaps, what was learned is only remembered.
+/// After this long without a request, and this many gaps, the controller restarts from its learned limits.
 const LONG_IDLE: Seconds = 300.0;
 const LONG_IDLE_GAPS: f64 = 20.0;
 
@@ -30,7 +30,7 @@ pub struct Limiter<W> {
     pub queue: Queue<W>,
     limits: Limits,
     controller: Controller,
-    tracker: Option<QuotaTracker>,
+    quota_tracker: Option<QuotaTracker>,
     pause: Pause,
     pub breaker: Breaker,
     crawl_delay: CrawlDelay,
@@ -41,12 +41,13 @@ pub struct Limiter<W> {
     jitter: f64,
     write_share: f64,
     in_flight: u32,
-    /// Those of them that are admitted and not yet written.
+    /// The requests in flight that have not been written yet.
     unwritten: u32,
     written: u64,
     waited_for_pace: bool,
-    /// Whether it carries on from another limiter, in a fleet.
+    /// Whether this limiter took over from another leader's, in a fleet.
     is_successor: bool,
+    /// After a backoff, how long the first request is sent ahead of the rest.
     probe_lead: Option<Seconds>,
     held_until: Seconds,
     last_incident: Seconds,
@@ -64,7 +65,7 @@ impl<W> Limiter<W> {
             queue: Queue::default(),
             limits,
             controller: Controller::new(&limits),
-            tracker: None,
+            quota_tracker: None,
             pause: Pause::default(),
             breaker: Breaker::default(),
             crawl_delay: CrawlDelay::default(),
@@ -78,6 +79,7 @@ impl<W> Limiter<W> {
             written: 0,
             waited_for_pace: false,
             is_successor: false,
+            /// After a backoff, how long the first request is sent ahead of the rest.
             probe_lead: None,
             held_until: 0.0,
             last_incident: f64::NEG_INFINITY,
@@ -107,7 +109,7 @@ impl<W> Limiter<W> {
     }
 
     /// Sets the end of an operator's pause, or with a past moment lifts it.
-    pub fn operator_pause(&mut self, until: Seconds) {
+    pub fn set_operator_pause(&mut self, until: Seconds) {
         self.pause.operator_pause = until;
     }
 

@@ -1,23 +1,24 @@
-//! How a limiter stands, for those who only look.
+//! Read-only queries of a limiter's state.
 
 use super::Limiter;
 use crate::politeness::quota::Hold;
 use crate::politeness::{Block, Cause, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
 
-/// A constraint still binds for this long after it last held a request: one worker leaves the queue empty half the time.
-const STILL_BINDING: Seconds = 2.0;
-/// Nor does it once more requests than this have gone since, with none held.
-const STILL_BINDING_AFTER: u32 = 3;
+/// A constraint is still reported for this long after it last held a request, since one worker often leaves the queue empty.
+const CONSTRAINT_LINGER: Seconds = 2.0;
+/// It is no longer reported once more requests than this have gone without being held.
+const CONSTRAINT_LINGER_REQUESTS: u32 = 3;
 
 impl<W> Limiter<W> {
     /// The wait of a request with `ahead` others before it, if the site goes on serving.
     pub fn expected_wait(&self, ahead: usize, now: Seconds) -> Seconds {
         let next = self.written + u64::from(self.unwritten) + 1;
-        let (quota_gap, held_until) = match self.tracker.map(|quota| quota.hold(next, 0, self.admissions.last(), now)) {
-            Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
-            Some(Hold::Until(moment)) => (0.0, moment),
-            _ => (0.0, None),
-        };
+        let (quota_gap, held_until) =
+            match self.quota_tracker.map(|quota| quota.hold(next, 0, self.admissions.last(), now)) {
+                Some(Hold::Gap(gap)) if gap.is_finite() => (gap, None),
+                Some(Hold::Until(moment)) => (0.0, moment),
+                _ => (0.0, None),
+            };
         let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
         let first = first.max(self.crawl_delay.admission_due(RobotsRole::Page(self.crawl_delay.latest)));
         let paced = match self.remote.as_ref().and_then(|remote| remote.time_for(ahead as f64)) {
@@ -33,8 +34,8 @@ impl<W> Limiter<W> {
             return Constraint::Blocked;
         }
         let (held_by, until) = self.held_by;
-        let binds =
-            !self.queue.is_empty() || now < until + STILL_BINDING && self.admitted_since_held <= STILL_BINDING_AFTER;
+        let binds = !self.queue.is_empty()
+            || now < until + CONSTRAINT_LINGER && self.admitted_since_held <= CONSTRAINT_LINGER_REQUESTS;
         match (self.pause.cause(now), held_by) {
             (Some(cause), _) => Constraint::Paused(cause),
             (None, Constraint::Paused(_)) => Constraint::None,
@@ -46,7 +47,8 @@ impl<W> Limiter<W> {
     /// Whether a new limiter would differ only in starting slowly again.
     pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
         let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;
-        let is_untroubled = self.last_incident.is_infinite() && self.breaker.is_calm() && self.tracker.is_none();
+        let is_untroubled =
+            self.last_incident.is_infinite() && self.breaker.is_untouched() && self.quota_tracker.is_none();
         is_idle && is_untroubled && self.remote.is_none() && self.learned().is_none()
     }
 
@@ -63,7 +65,7 @@ impl<W> Limiter<W> {
         self.pause.owed()
     }
 
-    /// The block, if the requests at hand heed it.
+    /// The block, unless the waiting requests have the circuit breaker turned off.
     pub fn block(&self) -> Option<Block> {
         self.breaker.block().filter(|_| self.limits.cooldown.is_some())
     }
@@ -76,7 +78,7 @@ impl<W> Limiter<W> {
         }
     }
 
-    /// The rate, or what Crawl-delay leaves of it, and the window. In a fleet that is in touch, they are the fleet's.
+    /// The rate, or what Crawl-delay leaves of it, and the window. In a fleet, they are the leader's.
     pub fn allowed(&self) -> (f64, u32) {
         let view = self.remote.as_ref().and_then(|remote| remote.current_view());
         let (rate, window) = view.map_or((self.rate(), self.window()), |view| (view.rate, view.window));

@@ -153,7 +153,7 @@ impl Crawl {
                     self.wake_at = Some(moment);
                     return self.set_timer(moment, Event::Wake);
                 }
-                Step::WakeAt(_) | Step::Rest => return,
+                Step::WakeAt(_) | Step::Idle => return,
             }
         }
     }

@@ -100,7 +100,7 @@ impl Audit {
                     assert!(moment > self.now && moment.is_finite());
                     return Some(moment);
                 }
-                Step::Rest => return None,
+                Step::Idle => return None,
             }
         }
     }

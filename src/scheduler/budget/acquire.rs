@@ -45,7 +45,7 @@ impl Budget {
     }
 
     fn deadline(&self, options: &AcquireOptions) -> Instant {
-        let must_ask = self.sinks.fleet.is_some() && self.wait_for_a_turn().is_zero();
+        let must_ask = self.sinks.fleet.is_some() && self.expected_wait().is_zero();
         if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
     }
 
@@ -62,14 +62,15 @@ impl Budget {
         {
             return Err(failure);
         }
-        let gives_up_at =
+        let fail_fast_at =
             if options.fail_fast { self.clock.reading_at(options.deadline).max(now) } else { f64::INFINITY };
-        if options.fail_fast && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > gives_up_at
+        if options.fail_fast
+            && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > fail_fast_at
         {
-            return Err(refusals::come_back_later(self.key.as_str(), limiter, options.position, now));
+            return Err(refusals::no_permit(self.key.as_str(), limiter, options.position, now));
         }
         let (sender, grant) = oneshot::channel();
-        limiter.enqueue(options.position, Waiter { grant: sender, gives_up_at }, limits, now);
+        limiter.enqueue(options.position, Waiter { grant: sender, fail_fast_at }, limits, now);
         self.dispatch(state, now);
         Ok(Waiting { budget: self, position: options.position, grant, is_settled: false })
     }

@@ -1,4 +1,4 @@
-//! Does what has become due in a budget: permits, news, and the timer for the next look.
+//! Runs after each change to a budget: it records the change, issues the permits that are due, and sets the timer.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::scheduler::refusals;
 
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
-        self.follow_changes(state, now);
+        self.record_changes(state, now);
         let wake_at = match &self.sinks.fleet {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
             None => admit_all(&mut state.limiter, now),
@@ -27,8 +27,8 @@ impl Budget {
         }
     }
 
-    /// For a wait that has been cut short, whose timer would otherwise keep the budget alive to its end.
-    pub(in crate::scheduler) fn disarm(&self, state: &mut State) {
+    /// Call when a wait is cut short. Its timer would otherwise keep the budget in memory until the old end.
+    pub(in crate::scheduler) fn cancel_timer(&self, state: &mut State) {
         state.wake_at = None;
         self.wake_sooner.notify_one();
     }
@@ -51,16 +51,16 @@ impl Budget {
         }
     }
 
-    pub(in crate::scheduler) fn follow_changes(&self, state: &mut State, now: Seconds) {
-        state.log.follow(self.key.as_str(), &state.limiter, now);
-        if let Some(record) = state.sync.news(&state.limiter, now) {
+    pub(in crate::scheduler) fn record_changes(&self, state: &mut State, now: Seconds) {
+        state.log.record(self.key.as_str(), &state.limiter, now);
+        if let Some(record) = state.sync.changes(&state.limiter, now) {
             self.sinks.note(self.key.as_str(), record);
-            self.turn_away_outlasted(&mut state.limiter, now);
+            self.refuse_waiters(&mut state.limiter, now);
         }
     }
 
-    /// A block answers all that wait, and a pause the `fail_fast` requests that it outlasts.
-    pub(in crate::scheduler) fn turn_away_outlasted(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
+    /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
+    pub(in crate::scheduler) fn refuse_waiters(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
         let name = self.key.as_str();
         let (failure, end) =
             match (refusals::blocked(name, limiter, now), refusals::paused(name, limiter, now).zip(limiter.pause(now)))
@@ -70,12 +70,12 @@ impl Budget {
                 (None, None) => return,
             };
         let leaves =
-            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.gives_up_at < end);
+            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.fail_fast_at < end);
         limiter.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
     }
 }
 
-/// Says when to ask again.
+/// Issues every permit that is due, and returns when the next may be.
 pub(in crate::scheduler) fn admit_all(limiter: &mut Limiter<Waiter>, now: Seconds) -> Option<Seconds> {
     loop {
         match limiter.step(now, &mut rand::rng()) {
@@ -85,7 +85,7 @@ pub(in crate::scheduler) fn admit_all(limiter: &mut Limiter<Waiter>, now: Second
                 }
             }
             Step::WakeAt(moment) => return Some(moment),
-            Step::Rest => return None,
+            Step::Idle => return None,
         }
     }
 }

@@ -59,10 +59,10 @@ impl State {
 pub struct Waiter {
     grant: oneshot::Sender<Result<PermitState, Failure>>,
     /// With `fail_fast`, the moment after which the request would rather be refused now.
-    gives_up_at: Seconds,
+    fail_fast_at: Seconds,
 }
 
-/// A budget as it stands.
+/// A snapshot of a budget, for the API and the metrics.
 pub struct BudgetStatus {
     pub rate: f64,
     pub window: u32,
@@ -92,7 +92,7 @@ impl Budget {
         budget
     }
 
-    /// Takes up what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
+    /// Applies what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
     pub(super) fn restore(&self, name: &str) {
         if let Some(record) = self.sinks.store.get(name) {
             let State { limiter, sync, .. } = &mut *self.lock();
@@ -107,8 +107,8 @@ impl Budget {
             self.key.as_str(),
             Record { operator_pause: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
         );
-        self.update(|limiter, now| limiter.operator_pause(now + seconds));
-        self.turn_away_outlasted(&mut self.lock().limiter, self.clock.now());
+        self.update(|limiter, now| limiter.set_operator_pause(now + seconds));
+        self.refuse_waiters(&mut self.lock().limiter, self.clock.now());
     }
 
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
@@ -117,14 +117,14 @@ impl Budget {
         [self.key.as_str(), host].into_iter().for_each(|name| {
             self.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() })
         });
-        self.disarm(&mut self.lock());
+        self.cancel_timer(&mut self.lock());
         self.update(|limiter, now| {
-            limiter.operator_pause(f64::NEG_INFINITY);
+            limiter.set_operator_pause(f64::NEG_INFINITY);
             limiter.breaker.set(None, now);
         });
     }
 
-    /// A page from the cache is a good one too, so the forbidden ones around it make no run.
+    /// A page from the cache counts as served, so that the 403s around it are not taken for a block.
     pub fn note_cached_page(&self) {
         self.lock().limiter.breaker.end_run();
     }
@@ -134,9 +134,9 @@ impl Budget {
         self.clock.instant_of(self.read(|limiter, _| limiter.breaker.changed_at))
     }
 
-    /// Why a request at `position` would get no turn now.
+    /// Why a request at `position` would get no permit now.
     pub fn refusal(&self, position: QueuePosition) -> Failure {
-        self.read(|limiter, now| refusals::come_back_later(self.key.as_str(), limiter, position, now))
+        self.read(|limiter, now| refusals::no_permit(self.key.as_str(), limiter, position, now))
     }
 
     /// Changes the limiter, then does whatever has become due.
@@ -174,13 +174,13 @@ impl Budget {
     }
 
     /// How long a request that came now would wait, if nothing were queued.
-    pub fn wait_for_a_turn(&self) -> Duration {
+    pub fn expected_wait(&self) -> Duration {
         duration(self.read(|limiter, now| limiter.expected_wait(0, now)))
     }
 
     /// Whether forgetting this budget would let a request go too soon.
     pub(super) fn owes_a_wait(&self) -> bool {
-        !self.wait_for_a_turn().is_zero()
+        !self.expected_wait().is_zero()
             || self.is_leader()
             || self
                 .read(|limiter, now| limiter.in_flight() > 0 || limiter.block().is_some_and(|block| now < block.until))
