@@ -79,7 +79,6 @@ impl<W> Limiter<W> {
             written: 0,
             waited_for_pace: false,
             is_successor: false,
-            /// After a backoff, how long the first request is sent ahead of the rest.
             probe_lead: None,
             held_until: 0.0,
             last_incident: f64::NEG_INFINITY,
