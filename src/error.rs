@@ -28,7 +28,8 @@ impl Failure {
 }
 
 /// The values of the `Politeproxy-Reason` header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     Paused,
     QueueTimeout,
@@ -53,27 +54,7 @@ pub enum Reason {
 
 impl Reason {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Paused => "paused",
-            Self::QueueTimeout => "queue-timeout",
-            Self::QueueFull => "queue-full",
-            Self::Blocked => "blocked",
-            Self::Robots => "robots",
-            Self::RobotsUnreachable => "robots-unreachable",
-            Self::DestinationDenied => "destination-denied",
-            Self::PoolDown => "pool-down",
-            Self::Overloaded => "overloaded",
-            Self::ShuttingDown => "shutting-down",
-            Self::Dns => "dns",
-            Self::Connect => "connect",
-            Self::Tls => "tls",
-            Self::BadResponse => "bad-response",
-            Self::UpstreamProxy => "upstream-proxy",
-            Self::Loop => "loop",
-            Self::Timeout => "timeout",
-            Self::BadRequest => "bad-request",
-            Self::Unauthorized => "unauthorized",
-        }
+        self.into()
     }
 }
 

@@ -55,7 +55,7 @@ impl PoolReport {
             exits: (exits.into_iter().take(listed))
                 .map(|status| ExitReport {
                     exit: status.exit.label.clone(),
-                    state: status.state.as_str(),
+                    state: status.state.into(),
                     rest_seconds: status.usable_at.map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
                     weight: status.weight,
                     in_flight: status.in_flight,

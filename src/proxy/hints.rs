@@ -23,13 +23,8 @@ enum Topic {
     TooManyConnections,
 }
 
-pub struct Hints(Mutex<LruCache<Topic, Instant>>);
-
-impl Default for Hints {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))
-    }
-}
+#[derive(smart_default::SmartDefault)]
+pub struct Hints(#[default(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))] Mutex<LruCache<Topic, Instant>>);
 
 impl Hints {
     pub fn untrusted(&self, client: IpAddr, leaves: &Leaves) {

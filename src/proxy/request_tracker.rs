@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_URL: usize = 96;
 
+#[derive(smart_default::SmartDefault)]
 pub struct RequestTracker {
     /// Random, so that ids differ between instances and across restarts.
+    #[default(rand::random())]
     first_id: u64,
     requests: AtomicU64,
     unanswered: AtomicU32,
@@ -19,24 +21,14 @@ pub struct RequestTracker {
     failed: Mutex<Failed>,
 }
 
+#[derive(smart_default::SmartDefault)]
 struct Failed {
     /// Each with the count of requests at its failure.
+    #[default(LruCache::unbounded())]
     urls: LruCache<String, u64>,
     bytes: usize,
     /// The count at the failure of the newest URL that had to be dropped.
     dropped_up_to: u64,
-}
-
-impl Default for RequestTracker {
-    fn default() -> Self {
-        Self {
-            first_id: rand::random(),
-            requests: AtomicU64::new(0),
-            unanswered: AtomicU32::new(0),
-            has_failures: AtomicBool::new(false),
-            failed: Mutex::new(Failed { urls: LruCache::unbounded(), bytes: 0, dropped_up_to: 0 }),
-        }
-    }
 }
 
 /// Names a request in its response and in the log.

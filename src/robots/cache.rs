@@ -39,7 +39,9 @@ pub struct RobotsCache {
     fetches: SingleFlight<FetchKey, FetchStatus>,
 }
 
+#[derive(smart_default::SmartDefault)]
 struct State {
+    #[default(LruCache::unbounded_with_hasher(Default::default()))]
     entries: LruCache<Key, Entry, foldhash::fast::RandomState>,
     bytes: usize,
 }
@@ -65,12 +67,6 @@ pub enum Lookup {
     Found(Arc<RobotsFile>),
     /// Holds the download's status, and the number of requests that already wait for it.
     Pending(watch::Receiver<FetchStatus>, usize),
-}
-
-impl Default for State {
-    fn default() -> Self {
-        Self { entries: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 }
-    }
 }
 
 impl Entry {

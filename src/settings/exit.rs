@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use percent_encoding::percent_decode_str;
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::Secret;
 use crate::net::origin::{Host, Origin, Scheme};
@@ -15,7 +16,8 @@ pub struct ExitAddress {
     pub credentials: Option<Credentials>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Protocol {
     #[default]
     Http,
@@ -26,13 +28,6 @@ pub enum Protocol {
     /// Names are resolved by the exit.
     Socks5h,
 }
-
-pub const PROTOCOLS: &[(&str, Protocol)] = &[
-    ("http", Protocol::Http),
-    ("https", Protocol::Https),
-    ("socks5", Protocol::Socks5),
-    ("socks5h", Protocol::Socks5h),
-];
 
 /// The user name is as secret as the password.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,11 +72,10 @@ impl ExitAddress {
         let pair = |text| str::split_once(text, ':').map(|(user, password)| (str::trim(user), str::trim(password)));
         let at_either_end = |index: usize| {
             let (before, after) = (&rest[..index], &rest[index + 1..]);
-            let first =
-                address(before).zip(pair(after)).map(|(address, pair)| (Order::AddressFirst, (address, Some(pair))));
-            let last =
-                address(after).zip(pair(before)).map(|(address, pair)| (Order::AddressLast, (address, Some(pair))));
-            first.into_iter().chain(last)
+            let reading = |order, host, login| Some((order, (address(host)?, Some(pair(login)?))));
+            [reading(Order::AddressFirst, before, after), reading(Order::AddressLast, after, before)]
+                .into_iter()
+                .flatten()
         };
         let readings = rest.match_indices([':', '@']).flat_map(|(index, _)| at_either_end(index));
         let reading = match address(rest) {
@@ -139,14 +133,13 @@ impl ExitAddress {
     /// Without the credentials.
     pub fn label(&self) -> String {
         let authority = Origin { scheme: Scheme::Http, host: self.host.clone(), port: self.port }.authority();
-        format!("{}://{authority}", PROTOCOLS[self.protocol as usize].0)
+        format!("{}://{authority}", <&str>::from(self.protocol))
     }
 }
 
 impl Protocol {
     pub fn parse(text: &str) -> Result<Self, Problem> {
-        let known = PROTOCOLS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        known.map(|&(_, protocol)| protocol).ok_or("has an unknown scheme; use http, https, socks5 or socks5h")
+        text.trim().parse().map_err(|_| "has an unknown scheme; use http, https, socks5 or socks5h")
     }
 
     pub fn is_socks(self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use config::ValueKind;
 use http::{HeaderName, Uri};
 
-use super::exit::{Dialect, Order, PROTOCOLS};
+use super::exit::{Dialect, Order};
 use super::exit_list::{self, ListedExit};
 use super::layers::{Section, Spot};
 use super::values::{self, Invalid, choice};
@@ -38,7 +38,8 @@ pub struct ExitFile {
     pub exits: Vec<ListedExit>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Selection {
     #[default]
     LeastLoaded,
@@ -47,7 +48,8 @@ pub enum Selection {
 }
 
 /// Which requests stay on one exit, besides those of a named session.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Sticky {
     #[default]
     Session,
@@ -70,20 +72,13 @@ impl PoolSettings {
     ) -> Result<Self, SettingsError> {
         const ORDERS: &[(&str, Order)] =
             &[("host:port:user:pass", Order::AddressFirst), ("user:pass:host:port", Order::AddressLast)];
-        const SELECTIONS: &[(&str, Selection)] = &[
-            ("least-loaded", Selection::LeastLoaded),
-            ("round-robin", Selection::RoundRobin),
-            ("random", Selection::Random),
-        ];
-        const STICKY: &[(&str, Sticky)] =
-            &[("session", Sticky::Session), ("user", Sticky::User), ("host", Sticky::Host)];
         let (name, spot) =
             section.locate("name", values::text)?.ok_or_else(|| section.missing("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
         }
         let dialect = Dialect {
-            protocol: section.get("scheme", |value| choice(value, PROTOCOLS))?.unwrap_or_default(),
+            protocol: section.get("scheme", values::variant)?.unwrap_or_default(),
             order: section.get("format", |value| choice(value, ORDERS))?,
         };
         let mut fixed_exits = listed(section.locate("proxies", entries)?, dialect)?;
@@ -99,8 +94,8 @@ impl PoolSettings {
             name,
             fixed_exits,
             file: file.transpose()?,
-            selection: section.get("selection", |value| choice(value, SELECTIONS))?.unwrap_or_default(),
-            sticky: section.get("sticky", |value| choice(value, STICKY))?.unwrap_or_default(),
+            selection: section.get("selection", values::variant)?.unwrap_or_default(),
+            sticky: section.get("sticky", values::variant)?.unwrap_or_default(),
             max_concurrency: section.get("max_concurrency", values::count)?,
             exit_concurrency: section.get("exit_concurrency", values::count)?,
             never_reuses: section.get("reuse", values::boolean)? == Some(false),

@@ -49,6 +49,11 @@ pub fn choice<T: Copy>(value: &ValueKind, choices: &[(&str, T)]) -> Result<T, In
     scalar(value, &names.join(" or "), find)
 }
 
+/// One of an enum's variants, by the name that it derives.
+pub fn variant<T: strum::VariantArray + Copy + Into<&'static str>>(value: &ValueKind) -> Result<T, Invalid> {
+    choice(value, &T::VARIANTS.iter().map(|&variant| (variant.into(), variant)).collect::<Vec<_>>())
+}
+
 pub fn text(value: &ValueKind) -> Result<String, Invalid> {
     scalar(value, "some text", |text| (!text.is_empty()).then(|| text.into()))
 }

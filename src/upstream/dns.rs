@@ -43,14 +43,10 @@ impl CachedLookup {
     }
 }
 
+#[derive(smart_default::SmartDefault)]
 pub struct Dns {
+    #[default(Mutex::new(LruCache::sparse(MAX_CACHED)))]
     cache: Mutex<LruCache<Host, Arc<CachedLookup>>>,
-}
-
-impl Default for Dns {
-    fn default() -> Self {
-        Self { cache: Mutex::new(LruCache::sparse(MAX_CACHED)) }
-    }
 }
 
 impl Dns {

@@ -40,9 +40,11 @@ pub struct H2Connections {
     dials: SingleFlight<Route, ()>,
 }
 
+#[derive(smart_default::SmartDefault)]
 struct State {
     by_route: HashMap<Route, Vec<Arc<H2Connection>>>,
     count: usize,
+    #[default(LruCache::sparse(MAX_HTTP1_SITES))]
     http1_sites: LruCache<Origin, (Http1Reason, Instant)>,
 }
 
@@ -68,12 +70,6 @@ struct H2Connection {
 pub struct StreamSlot {
     connection: Arc<H2Connection>,
     connections: Arc<H2Connections>,
-}
-
-impl Default for State {
-    fn default() -> Self {
-        Self { by_route: HashMap::new(), count: 0, http1_sites: LruCache::sparse(MAX_HTTP1_SITES) }
-    }
 }
 
 impl H2Connections {

@@ -49,13 +49,17 @@ pub enum NextPoll {
     WakeAt(Option<Seconds>),
 }
 
+#[derive(smart_default::SmartDefault)]
 pub struct Election {
     pub shares: Shares,
     term: Option<LeaderTerm>,
     /// Until when `term` is trusted.
+    #[default(f64::NEG_INFINITY)]
     confirmed_until: Seconds,
     has_resigned: bool,
+    #[default(f64::NEG_INFINITY)]
     claim_at: Seconds,
+    #[default(f64::NEG_INFINITY)]
     newer_format_until: Seconds,
     epoch: u64,
     follower: Follower,
@@ -64,17 +68,7 @@ pub struct Election {
 
 impl Election {
     pub fn new(shares: Shares) -> Self {
-        Self {
-            shares,
-            term: None,
-            confirmed_until: f64::NEG_INFINITY,
-            has_resigned: false,
-            claim_at: f64::NEG_INFINITY,
-            newer_format_until: f64::NEG_INFINITY,
-            epoch: 0,
-            follower: Follower::default(),
-            leader: None,
-        }
+        Self { shares, ..Self::default() }
     }
 
     /// Drops an outdated lease, and starts or ends the fallback. Call it before the limiter steps.

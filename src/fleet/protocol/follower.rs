@@ -16,18 +16,15 @@ const FULL_REPORT_INTERVAL: Seconds = 1.0;
 /// A leader that knows of this many waiting requests need not hear of one more until the next report.
 const ENOUGH_WANTS: usize = 2;
 
+#[derive(smart_default::SmartDefault)]
 pub struct Follower {
     seen: u64,
     /// The limits and number of queued requests that the leader knows of.
     told: Option<(Limits, usize)>,
+    #[default(f64::NEG_INFINITY)]
     reported_at: Seconds,
+    #[default(f64::NEG_INFINITY)]
     full_report_at: Seconds,
-}
-
-impl Default for Follower {
-    fn default() -> Self {
-        Self { seen: 0, told: None, reported_at: f64::NEG_INFINITY, full_report_at: f64::NEG_INFINITY }
-    }
 }
 
 impl Follower {

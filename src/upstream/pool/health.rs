@@ -16,21 +16,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// When every exit is ejected, a trial is due this soon, because requests would fail anyway.
 const LAST_RESORT_TRIAL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum ExitState {
     Up,
     Paused,
     Ejected,
-}
-
-impl ExitState {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Up => "up",
-            Self::Paused => "paused",
-            Self::Ejected => "ejected",
-        }
-    }
 }
 
 #[derive(Default)]

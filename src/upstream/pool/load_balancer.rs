@@ -15,10 +15,12 @@ use crate::util::hash::hash;
 /// A session that is forgotten is hashed afresh, to the same exit unless the list has changed.
 const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 
+#[derive(smart_default::SmartDefault)]
 pub struct LoadBalancer {
     pub backends: Vec<Backend>,
     /// By exit id.
     positions: HashMap<u64, usize>,
+    #[default(LruCache::sparse(MAX_SESSIONS))]
     sessions: LruCache<Arc<str>, u64>,
     /// The virtual time of the weighted round robin.
     turn: f64,
@@ -55,10 +57,6 @@ pub enum ExitChoice {
 }
 
 impl LoadBalancer {
-    pub fn new() -> Self {
-        Self { backends: Vec::new(), positions: HashMap::new(), sessions: LruCache::sparse(MAX_SESSIONS), turn: 0.0 }
-    }
-
     /// Exits that stay keep their health, their sessions and their counts.
     pub fn replace(&mut self, exits: Vec<ListedExit>, pool_traffic: &Arc<Traffic>) {
         let mut old: HashMap<_, _> =
@@ -207,7 +205,7 @@ mod tests {
     }
 
     fn balancer(weights: &[u32]) -> LoadBalancer {
-        let mut balancer = LoadBalancer::new();
+        let mut balancer = LoadBalancer::default();
         balancer.replace(listed(weights), &Arc::default());
         balancer
     }

@@ -79,7 +79,7 @@ pub struct ExitStatus {
 
 impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<ClientConfig>) -> Self {
-        let (traffic, mut balancer) = (Arc::default(), LoadBalancer::new());
+        let (traffic, mut balancer) = (Arc::default(), LoadBalancer::default());
         balancer.replace(settings.exits(), &traffic);
         let (name, places) = (settings.name.clone(), places(&settings));
         let state = State {
