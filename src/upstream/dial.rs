@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::dns::{self, Dns};
 use super::http_connect::{self, ConnectReply};
-use super::pool::{ExitSlot, MeteredStream};
+use super::pool::{ExitSlot, metered};
 use super::route::ExitHop;
 use super::{DestinationGuard, Route, fd_exhaustion, provider_errors, socks, tcp};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability, root_cause};
@@ -133,7 +133,7 @@ impl Dialer {
         exit_slot: Option<ExitSlot>,
         deadline: Instant,
     ) -> Result<Stream, AttemptError> {
-        let (exit, address) = (hop.exit.clone(), &hop.exit.address);
+        let address = &hop.exit.address;
         let dead = |cause: &str| {
             let message = format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", hop.exit.label);
             AttemptError::unsent(Reason::UpstreamProxy, Retryability::Refused, message).blaming(ExitFault::Dead)
@@ -147,7 +147,7 @@ impl Dialer {
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
             addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
             let stream = tcp::connect(&addresses).await.map_err(broken)?;
-            let mut stream: Stream = Box::new(MeteredStream { stream, exit, _exit_slot: exit_slot });
+            let mut stream = metered(stream, &hop.exit, exit_slot);
             if address.protocol == Protocol::Https {
                 let advised = |error| {
                     dead(&format!(

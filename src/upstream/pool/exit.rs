@@ -1,15 +1,13 @@
 //! An exit, and the count of what passes through it.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::ExitSlot;
+use crate::net::stream::Stream;
 use crate::settings::ExitAddress;
 
 const PLACEHOLDER: &str = "{session}";
@@ -51,46 +49,12 @@ impl Exit {
 }
 
 /// The socket to an exit. Every byte counts, handshakes too, as it does on the provider's bill.
-pub struct MeteredStream {
-    pub stream: TcpStream,
-    pub exit: Arc<Exit>,
-    /// A tunnel or a WebSocket takes up its exit for as long as it is open.
-    pub _exit_slot: Option<ExitSlot>,
-}
-
-impl AsyncRead for MeteredStream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        self.exit.count(|traffic| &traffic.bytes_received, buf.filled().len() - before);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for MeteredStream {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, bufs))?;
-        self.exit.count(|traffic| &traffic.bytes_sent, written);
-        Poll::Ready(Ok(written))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+pub fn metered(stream: TcpStream, exit: &Arc<Exit>, exit_slot: Option<ExitSlot>) -> Stream {
+    let (sender, receiver) = (exit.clone(), exit.clone());
+    let stream = InspectWriter::new(stream, move |sent| sender.count(|traffic| &traffic.bytes_sent, sent.len()));
+    Box::new(InspectReader::new(stream, move |received| {
+        // A tunnel or a WebSocket takes up its exit for as long as it is open.
+        let _held = &exit_slot;
+        receiver.count(|traffic| &traffic.bytes_received, received.len());
+    }))
 }

@@ -13,7 +13,7 @@ use rustls::ClientConfig;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-pub use exit::{Exit, MeteredStream, Traffic};
+pub use exit::{Exit, Traffic, metered};
 pub use health::{ExitState, FAILURES_TO_EJECT};
 pub use load_balancer::ExitPreference;
 use load_balancer::{ExitChoice, LoadBalancer};
