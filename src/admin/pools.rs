@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::upstream::{ExitState, Pool, Traffic};
+use crate::upstream::{Backend, ExitState, Pool, Traffic};
 
 #[derive(Serialize)]
 pub struct PoolReport {
@@ -44,7 +44,16 @@ impl PoolReport {
     /// The counts cover every exit, and the list the first `listed`.
     pub fn of(pool: &Pool, listed: usize) -> Self {
         let (exits, now) = (pool.exits(), Instant::now());
-        let count = |state| exits.iter().filter(|exit| exit.state == state).count();
+        let count = |state| exits.iter().filter(|exit| exit.health.state(now) == state).count();
+        let report = |backend: Backend| ExitReport {
+            exit: backend.exit.label.clone(),
+            state: backend.health.state(now).into(),
+            rest_seconds: backend.health.usable_at(false).map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
+            weight: backend.weight,
+            in_flight: backend.in_flight,
+            traffic: TrafficReport::of(&backend.exit.traffic),
+            last_error: backend.last_error,
+        };
         Self {
             name: pool.name.clone(),
             up: count(ExitState::Up),
@@ -52,17 +61,7 @@ impl PoolReport {
             ejected: count(ExitState::Ejected),
             in_flight: exits.iter().map(|exit| exit.in_flight).sum(),
             traffic: TrafficReport::of(&pool.traffic),
-            exits: (exits.into_iter().take(listed))
-                .map(|status| ExitReport {
-                    exit: status.exit.label.clone(),
-                    state: status.state.into(),
-                    rest_seconds: status.usable_at.map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
-                    weight: status.weight,
-                    in_flight: status.in_flight,
-                    traffic: TrafficReport::of(&status.exit.traffic),
-                    last_error: status.last_error,
-                })
-                .collect(),
+            exits: exits.into_iter().take(listed).map(report).collect(),
         }
     }
 }

@@ -34,7 +34,7 @@ pub use guard::DestinationGuard;
 pub use h2_connections::StreamSlot;
 use h2_connections::{H2Connections, Http1Reason};
 use pool::ExitSlot;
-pub use pool::{ExitState, Pool, Traffic};
+pub use pool::{Backend, ExitState, Pool, Traffic};
 pub use provider_errors::{is_sites_ban, judge};
 pub use route::Route;
 

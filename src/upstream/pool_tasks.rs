@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Dialer;
-use super::pool::{Exit, ExitState, Pool, Suspect};
+use super::pool::{Backend, Exit, ExitState, Pool, Suspect};
 use super::provider_errors;
 use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability, root_cause};
@@ -75,14 +75,15 @@ pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
 
 /// An exit is blamed for not reaching the URL only if another did. A round ends early if the URL refuses us.
 async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
-    let mut exits = pool.exits().into_iter().filter(|status| status.state != ExitState::Paused).peekable();
-    let (mut checking, mut suspects, mut any_worked) = (FuturesUnordered::new(), HashMap::new(), false);
     let mut next = Instant::now();
+    let is_unpaused = move |backend: &Backend| backend.health.state(next) != ExitState::Paused;
+    let mut exits = pool.exits().into_iter().filter(is_unpaused).peekable();
+    let (mut checking, mut suspects, mut any_worked) = (FuturesUnordered::new(), HashMap::new(), false);
     while exits.peek().is_some() || !checking.is_empty() {
         tokio::select! {
             () = tokio::time::sleep_until(next), if exits.peek().is_some() => {
                 next = Instant::now() + CHECK_GAP;
-                checking.extend(exits.next().map(|status| async move { (ask(pool, &status.exit, check, dialer).await, status.exit) }));
+                checking.extend(exits.next().map(|Backend { exit, .. }| async move { (ask(pool, &exit, check, dialer).await, exit) }));
             }
             Some((outcome, exit)) = checking.next() => match outcome {
                 Ok(StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) => break,
@@ -110,15 +111,10 @@ async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> R
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
     let asking = async { Client::new(stream).ask(&route.address(&head)).await };
     let failed = |cause: &str| {
-        AttemptError::sent(
-            Reason::UpstreamProxy,
-            Retryability::Transient,
-            format!("The check through {} failed ({cause}).", exit.label),
-        )
+        let message = format!("The check through {} failed ({cause}).", exit.label);
+        AttemptError::sent(Reason::UpstreamProxy, Retryability::Transient, message)
     };
-    let response = timeout(CHECK_TIME, asking)
-        .await
-        .map_err(|_| failed("no answer"))?
-        .map_err(|error| failed(&root_cause(&error)))?;
+    let answer = timeout(CHECK_TIME, asking).await.map_err(|_| failed("no answer"))?;
+    let response = answer.map_err(|error| failed(&root_cause(&error)))?;
     provider_errors::judge(&route, &response).map(|()| response.status())
 }

@@ -24,7 +24,7 @@ pub enum ExitState {
     Ejected,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Health {
     failures: u32,
     /// Ejections and pauses since it last worked.

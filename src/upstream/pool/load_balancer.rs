@@ -26,6 +26,7 @@ pub struct LoadBalancer {
     turn: f64,
 }
 
+#[derive(Clone)]
 pub struct Backend {
     pub exit: Arc<Exit>,
     pub weight: u32,
@@ -67,21 +68,9 @@ impl LoadBalancer {
         for (backend, ListedExit { address, weight }) in kept {
             let backend = backend.unwrap_or_else(|| {
                 let label = unused_label(address.label(), &mut labels);
-                let exit = Exit {
-                    id: hash(&address),
-                    address,
-                    label,
-                    traffic: Traffic::default(),
-                    pool_traffic: pool_traffic.clone(),
-                };
-                Backend {
-                    exit: Arc::new(exit),
-                    weight,
-                    in_flight: 0,
-                    health: Health::default(),
-                    last_error: None,
-                    turn: self.turn,
-                }
+                let (traffic, pool_traffic) = (Traffic::default(), pool_traffic.clone());
+                let exit = Arc::new(Exit { id: hash(&address), address, label, traffic, pool_traffic });
+                Backend { exit, weight, in_flight: 0, health: Health::default(), last_error: None, turn: self.turn }
             });
             self.backends.push(Backend { weight, ..backend });
         }
@@ -109,10 +98,8 @@ impl LoadBalancer {
             };
         }
         let is_new = |backend: &Backend| !preference.avoid.contains(&backend.exit.id);
-        let has_new = self
-            .backends
-            .iter()
-            .any(|backend| is_new(backend) && (is_ready(backend) || backend.health.state(now) == ExitState::Up));
+        let is_usable = |backend: &Backend| is_ready(backend) || backend.health.state(now) == ExitState::Up;
+        let has_new = self.backends.iter().any(|backend| is_new(backend) && is_usable(backend));
         let ready =
             self.backends.iter().enumerate().filter(|(_, backend)| is_ready(backend) && (is_new(backend) || !has_new));
         let rank = |backend: &Backend| match selection {
@@ -123,9 +110,8 @@ impl LoadBalancer {
             Selection::RoundRobin => (backend.turn, 0.0),
             Selection::Random => (weighted_draw(rand::random(), backend.weight), 0.0),
         };
-        let best =
-            ready.map(|(position, backend)| (rank(backend), position)).reduce(|a, b| if b.0 < a.0 { b } else { a });
-        if let Some((_, position)) = best {
+        let ranked = ready.map(|(position, backend)| (rank(backend), position));
+        if let Some((_, position)) = ranked.reduce(lower_ranked) {
             return ExitChoice::Take(position);
         }
         let next =
@@ -159,18 +145,20 @@ impl LoadBalancer {
         }
         // Rendezvous hashing gives a session the same exit after a restart.
         let rank = |backend: &Backend| {
-            (
-                backend.health.state(now) != ExitState::Up,
-                weighted_draw(hash((session, backend.exit.id)), backend.weight),
-            )
+            let is_resting = backend.health.state(now) != ExitState::Up;
+            (is_resting, weighted_draw(hash((session, backend.exit.id)), backend.weight))
         };
         let living =
             self.backends.iter().enumerate().filter(|(_, backend)| backend.health.state(now) != ExitState::Ejected);
-        let (_, position) =
-            living.map(|(position, backend)| (rank(backend), position)).reduce(|a, b| if b.0 < a.0 { b } else { a })?;
+        let (_, position) = living.map(|(position, backend)| (rank(backend), position)).reduce(lower_ranked)?;
         self.sessions.put(session.clone(), self.backends[position].exit.id);
         Some(position)
     }
+}
+
+/// The first wins a tie.
+fn lower_ranked<R: PartialOrd>(first: (R, usize), second: (R, usize)) -> (R, usize) {
+    if second.0 < first.0 { second } else { first }
 }
 
 /// Turns random bits into a draw. An exit's chance of drawing the lowest is proportional to its weight.

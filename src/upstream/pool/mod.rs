@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use exit::{Exit, Traffic, metered};
 pub use health::{ExitState, FAILURES_TO_EJECT};
-pub use load_balancer::ExitPreference;
+pub use load_balancer::{Backend, ExitPreference};
 use load_balancer::{ExitChoice, LoadBalancer};
 
 use crate::error::{ExitFault, Failure, Reason};
@@ -56,8 +56,7 @@ pub struct PoolConfig {
 }
 
 /// A slot at an exit. It is released when the last clone is dropped.
-#[derive(Clone)]
-pub struct ExitSlot(Arc<HeldSlot>);
+pub type ExitSlot = Arc<HeldSlot>;
 
 pub struct HeldSlot {
     pool: Arc<Pool>,
@@ -67,26 +66,13 @@ pub struct HeldSlot {
     _place: Option<OwnedSemaphorePermit>,
 }
 
-/// A snapshot of an exit's state.
-pub struct ExitStatus {
-    pub exit: Arc<Exit>,
-    pub state: ExitState,
-    pub usable_at: Option<Instant>,
-    pub weight: u32,
-    pub in_flight: u32,
-    pub last_error: Option<String>,
-}
-
 impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<ClientConfig>) -> Self {
         let (traffic, mut balancer) = (Arc::default(), LoadBalancer::default());
         balancer.replace(settings.exits(), &traffic);
         let (name, places) = (settings.name.clone(), places(&settings));
-        let state = State {
-            pool_config: Arc::new(PoolConfig { settings, tls, places }),
-            balancer,
-            left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS),
-        };
+        let pool_config = Arc::new(PoolConfig { settings, tls, places });
+        let state = State { pool_config, balancer, left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS) };
         Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
     }
 
@@ -139,23 +125,19 @@ impl Pool {
             let (changed, now) = (self.changed.notified(), Instant::now());
             let until = {
                 let (balancer, settings) = (&mut self.state.lock().balancer, &pool_config.settings);
-                match balancer.choose(
-                    preference,
-                    settings.selection,
-                    settings.exit_concurrency.unwrap_or(u32::MAX),
-                    now,
-                ) {
+                let cap = settings.exit_concurrency.unwrap_or(u32::MAX);
+                match balancer.choose(preference, settings.selection, cap, now) {
                     ExitChoice::Take(position) => {
                         let backend = balancer.take(position);
                         let (exit, is_trial) = (backend.exit.clone(), backend.health.state(now) == ExitState::Ejected);
                         exit.count(|traffic| &traffic.requests, 1);
-                        return Ok(ExitSlot(Arc::new(HeldSlot {
+                        return Ok(Arc::new(HeldSlot {
                             pool: self.clone(),
                             exit,
                             pool_config,
                             is_trial,
                             _place: place,
-                        })));
+                        }));
                     }
                     ExitChoice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
                     ExitChoice::Wait(until) => {
@@ -194,11 +176,9 @@ impl Pool {
     pub fn got_through(&self, exit: &Exit, host: &Host, suspects: Vec<Suspect>) {
         self.worked(exit);
         let left = self.state.lock().left_suspects.pop(host).unwrap_or_default();
-        suspects
-            .iter()
-            .chain(&left)
-            .filter(|suspect| suspect.exit.id != exit.id)
-            .for_each(|suspect| self.failed(suspect));
+        for suspect in suspects.iter().chain(&left).filter(|suspect| suspect.exit.id != exit.id) {
+            self.failed(suspect);
+        }
     }
 
     /// Keeps `suspects` until an exit reaches `host`.
@@ -223,12 +203,9 @@ impl Pool {
     /// Records an error for the API and the metrics, without changing the exit's health.
     pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
-        self.state
-            .lock()
-            .balancer
-            .backend(exit.id)
-            .into_iter()
-            .for_each(|backend| backend.last_error = Some(cause.clone()));
+        if let Some(backend) = self.state.lock().balancer.backend(exit.id) {
+            backend.last_error = Some(cause.clone());
+        }
     }
 
     pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
@@ -253,25 +230,15 @@ impl Pool {
         self.state.lock().balancer.backends.len()
     }
 
-    pub fn exits(&self) -> Vec<ExitStatus> {
-        let now = Instant::now();
-        let status = |backend: &load_balancer::Backend| ExitStatus {
-            exit: backend.exit.clone(),
-            state: backend.health.state(now),
-            usable_at: backend.health.usable_at(false),
-            weight: backend.weight,
-            in_flight: backend.in_flight,
-            last_error: backend.last_error.clone(),
-        };
-        self.state.lock().balancer.backends.iter().map(status).collect()
+    /// A snapshot of each exit's state.
+    pub fn exits(&self) -> Vec<Backend> {
+        self.state.lock().balancer.backends.clone()
     }
 
     fn down(&self, balancer: &LoadBalancer) -> Failure {
         let cause = balancer.backends.iter().find_map(|backend| backend.last_error.as_deref()).unwrap_or_default();
-        Failure::new(
-            Reason::PoolDown,
-            format!("Every exit of pool {:?} is down, and nothing goes direct: {cause}", self.name),
-        )
+        let message = format!("Every exit of pool {:?} is down, and nothing goes direct: {cause}", self.name);
+        Failure::new(Reason::PoolDown, message)
     }
 
     fn crowded(&self) -> Failure {
@@ -287,23 +254,10 @@ fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
     settings.max_concurrency.map(|count| Arc::new(Semaphore::new(count as usize)))
 }
 
-impl std::ops::Deref for ExitSlot {
-    type Target = HeldSlot;
-
-    fn deref(&self) -> &HeldSlot {
-        &self.0
-    }
-}
-
 impl Drop for HeldSlot {
     fn drop(&mut self) {
-        if let Some(backend) = self
-            .pool
-            .state
-            .lock()
-            .balancer
-            .backend(self.exit.id)
-            .filter(|backend| Arc::ptr_eq(&backend.exit, &self.exit))
+        if let Some(backend) = self.pool.state.lock().balancer.backend(self.exit.id)
+            && Arc::ptr_eq(&backend.exit, &self.exit)
         {
             backend.in_flight -= 1;
         }
