@@ -104,13 +104,7 @@ pub enum Retryability {
 
 impl AttemptError {
     pub fn unsent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {
-        Self {
-            failure: Failure::new(reason, message),
-            retryability,
-            was_sent: false,
-            is_remembered: false,
-            exit_fault: None,
-        }
+        Self { retryability, ..Failure::new(reason, message).into() }
     }
 
     pub fn sent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {

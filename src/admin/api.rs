@@ -3,15 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::fleet::FleetReport;
-use super::guard::AdminGuard;
+use super::guard::{AdminGuard, Denial};
 use super::hosts::{HostQuery, HostReport};
 use super::pools::PoolReport;
-use super::{TEXT, not_found, reply, wrong_method};
+use super::{not_found, reply, wrong_method};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Body;
 use crate::proxy::Proxy;
@@ -34,57 +34,38 @@ pub struct FailedUrls {
     pub is_complete: bool,
 }
 
-pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, path: &str) -> Response<Body> {
+type Reply = Result<Response<Body>, Denial>;
+
+pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, path: &str) -> Reply {
     let words: Vec<&str> = path.trim_end_matches('/').split('/').collect();
     let is_change = matches!(words[..], ["hosts", _, "pause" | "resume"]);
     if is_change != (request.method() == Method::POST)
         || !matches!(*request.method(), Method::GET | Method::HEAD | Method::POST)
     {
-        return wrong_method(if is_change { "POST" } else { "GET, HEAD" });
+        return Ok(wrong_method(if is_change { "POST" } else { "GET, HEAD" }));
     }
     // A URL may hold a key, so reading the failed URLs needs the same authorisation as a change.
-    if let Err((status, message)) = if is_change || words == ["failed"] {
-        guard.check_changing(request.headers())
+    if is_change || words == ["failed"] {
+        guard.check_changing(request.headers())?;
     } else {
-        guard.check_reading(request.headers())
-    } {
-        let mut response = reply(status, TEXT, message);
-        response.headers_mut().extend(
-            (status == StatusCode::UNAUTHORIZED)
-                .then(|| (header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"))),
-        );
-        return response;
+        guard.check_reading(request.headers())?;
     }
-    let parameter = |name: &str| {
-        url::form_urlencoded::parse(request.uri().query()?.as_bytes())
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value)
-    };
+    let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let parameter = |name: &str| query.into_iter().find(|(key, _)| key == name).map(|(_, value)| value);
     let number = |name: &str| parameter(name).and_then(|text| text.parse::<usize>().ok());
-    match words[..] {
+    Ok(match words[..] {
         ["hosts"] => {
             let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
             let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
-            let selection = HostQuery {
-                search: search.trim(),
-                sort: &sort,
-                offset,
-                limit,
-                with_history: parameter("history").is_some(),
-            };
-            let Some((reports, count)) = selection.apply(proxy.fetcher.scheduler.rows().0) else {
-                return reply(
-                    StatusCode::BAD_REQUEST,
-                    TEXT,
-                    "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n",
-                );
-            };
+            let with_history = parameter("history").is_some();
+            let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
+            let (reports, count) = selection.apply(proxy.fetcher.scheduler.rows().0).ok_or((StatusCode::BAD_REQUEST, "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n"))?;
             let mut response = json(&reports);
             response.headers_mut().insert("x-total-count", count.into());
             response
         }
-        ["hosts", name] => host(proxy, name, None, None),
-        ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref()),
+        ["hosts", name] => host(proxy, name, None, None)?,
+        ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref())?,
         ["info"] => json(&DaemonInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: proxy.settings().listen,
@@ -101,30 +82,19 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             json(&proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, listed)).collect::<Vec<_>>())
         }
         _ => not_found(),
-    }
+    })
 }
 
-fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Response<Body> {
-    let Ok(origin) = Origin::parse(Scheme::Https, &percent_decode_str(name).decode_utf8_lossy()) else {
-        return reply(
-            StatusCode::BAD_REQUEST,
-            TEXT,
-            "That is not a host; give a name or an IP address, such as example.com.\n",
-        );
-    };
-    let Some(span) = span.map_or(Some(UNTIL_RESUMED), parse_duration) else {
-        return reply(
-            StatusCode::BAD_REQUEST,
-            TEXT,
-            "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n",
-        );
-    };
+fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Reply {
+    let origin = Origin::parse(Scheme::Https, &percent_decode_str(name).decode_utf8_lossy()).map_err(|_| {
+        (StatusCode::BAD_REQUEST, "That is not a host; give a name or an IP address, such as example.com.\n")
+    })?;
+    let span = span.map_or(Some(UNTIL_RESUMED), parse_duration);
+    let span =
+        span.ok_or((StatusCode::BAD_REQUEST, "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n"))?;
     if action == Some("pause") && !proxy.settings().rules.policy(&origin).polite {
-        return reply(
-            StatusCode::CONFLICT,
-            TEXT,
-            "That host has polite = false, so nothing holds it; change that, and reload.\n",
-        );
+        let message = "That host has polite = false, so nothing holds it; change that, and reload.\n";
+        return Err((StatusCode::CONFLICT, message));
     }
     let find = || proxy.fetcher.scheduler.row(&origin.host);
     // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
@@ -140,10 +110,8 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
             None => {}
         }
     }
-    let Some(row) = find() else {
-        return reply(StatusCode::NOT_FOUND, TEXT, "No such host is known; /api/hosts lists those that are.\n");
-    };
-    json(&HostReport::of(&row))
+    let row = find().ok_or((StatusCode::NOT_FOUND, "No such host is known; /api/hosts lists those that are.\n"))?;
+    Ok(json(&HostReport::of(&row)))
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {

@@ -88,12 +88,11 @@ impl HostQuery<'_> {
             a.0.total_cmp(&b.0).then(a.1.cmp(b.1))
         });
         let (count, shown) = (found.len(), found.into_iter().skip(self.offset).take(self.limit));
-        let with_history = |(report, row): (HostReport, &HostRow)| {
+        let with_history = |(mut report, row): (HostReport, &HostRow)| {
             let history = self.with_history.then(|| row.stats.history());
-            HostReport {
-                history: history.map(|(attempts, errors)| History { step_seconds: SLICE_SECONDS, attempts, errors }),
-                ..report
-            }
+            report.history =
+                history.map(|(attempts, errors)| History { step_seconds: SLICE_SECONDS, attempts, errors });
+            report
         };
         Some((shown.map(with_history).collect(), count))
     }

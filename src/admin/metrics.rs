@@ -96,11 +96,8 @@ struct Families(BTreeMap<&'static str, MetricFamily>);
 impl Families {
     fn add_totals(&mut self, host: &str, totals: Vec<(HostEvent, u64)>) {
         let is_saving = |event| matches!(event, HostEvent::Cache(CacheResult::Hit | CacheResult::Collapsed));
-        self.counter(
-            SAVED,
-            &[("host", host)],
-            totals.iter().filter(|(event, _)| is_saving(*event)).map(|&(_, total)| total as f64).sum(),
-        );
+        let saved = totals.iter().filter(|(event, _)| is_saving(*event)).map(|&(_, total)| total as f64).sum();
+        self.counter(SAVED, &[("host", host)], saved);
         for (event, total) in totals {
             let (name, label, value) = match event {
                 HostEvent::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub use api::{DaemonInfo, FailedUrls};
 pub use fleet::FleetReport;
-use guard::AdminGuard;
+use guard::{AdminGuard, Denial};
 pub use hosts::{HostReport, HostTotals};
 
 use crate::net::stream::{self, Body};
@@ -30,7 +30,6 @@ use crate::proxy::{self, Proxy};
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
-const TEXT: &str = "text/plain; charset=utf-8";
 const ROUTES: &str = "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools, /api/fleet";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
@@ -53,23 +52,21 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
 
 fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
     if request.uri().authority().is_some() {
-        return reply(
-            StatusCode::BAD_REQUEST,
-            TEXT,
-            "This is the admin port; point the scraper at the `listen` port.\n",
-        );
+        return text(StatusCode::BAD_REQUEST, "This is the admin port; point the scraper at the `listen` port.\n");
     }
     let settings = proxy.settings();
     let guard = AdminGuard { address: settings.admin, token: settings.access.admin_token.as_ref() };
     match request.uri().path() {
-        path if path.starts_with("/api/") => api::route(proxy, &guard, request, &path["/api/".len()..]),
+        path if path.starts_with("/api/") => {
+            api::route(proxy, &guard, request, &path["/api/".len()..]).unwrap_or_else(denied)
+        }
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => wrong_method("GET, HEAD"),
         "/" => page("text/html; charset=utf-8", include_str!("page/index.html")),
         "/status.js" => page("text/javascript; charset=utf-8", include_str!("page/status.js")),
         "/status.css" => page("text/css; charset=utf-8", include_str!("page/status.css")),
         "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(proxy)),
-        "/readyz" if proxy.is_draining() => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "shutting down\n"),
-        "/healthz" | "/readyz" => reply(StatusCode::OK, TEXT, "ok\n"),
+        "/readyz" if proxy.is_draining() => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
         "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
         _ => not_found(),
     }
@@ -84,13 +81,25 @@ fn page(content_type: &'static str, text: &'static str) -> Response<Body> {
 }
 
 fn not_found() -> Response<Body> {
-    reply(StatusCode::NOT_FOUND, TEXT, format!("No such route; try {ROUTES}.\n"))
+    text(StatusCode::NOT_FOUND, format!("No such route; try {ROUTES}.\n"))
 }
 
 fn wrong_method(allowed: &'static str) -> Response<Body> {
-    let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, format!("This route takes {allowed}.\n"));
+    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, format!("This route takes {allowed}.\n"));
     response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static(allowed));
     response
+}
+
+fn denied((status, message): Denial) -> Response<Body> {
+    let mut response = text(status, message);
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+fn text(status: StatusCode, body: impl Into<String>) -> Response<Body> {
+    reply(status, "text/plain; charset=utf-8", body)
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>) -> Response<Body> {
