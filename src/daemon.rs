@@ -67,11 +67,8 @@ impl Daemon {
         let changed = changed.map(|(key, _)| key).collect();
         (new.listen, new.admin) = (old.listen, old.admin);
         if new.access.is_open_to_all() && !new.listen.ip().to_canonical().is_loopback() {
-            return Err(format!(
-                "{} would be an open proxy; keep `access.users` or `access.allow_clients` until a restart",
-                new.listen
-            )
-            .into());
+            let advice = "keep `access.users` or `access.allow_clients` until a restart";
+            return Err(format!("{} would be an open proxy; {advice}", new.listen).into());
         }
         self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &tls::Roots::load(&new.tls.extra_roots)?)?;
         self.proxy.replace_settings(new);
@@ -94,11 +91,8 @@ impl Daemon {
 }
 
 fn guard(settings: &Settings) -> DestinationGuard {
-    DestinationGuard {
-        listen: settings.listen,
-        admin: settings.admin,
-        allowed: settings.access.allow_destinations.clone(),
-    }
+    let allowed = settings.access.allow_destinations.clone();
+    DestinationGuard { listen: settings.listen, admin: settings.admin, allowed }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {

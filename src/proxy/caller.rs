@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderName, header};
 
 use super::headers::OWN_PREFIX;
+use super::normalise::bad;
 use crate::error::{Failure, Reason};
 use crate::settings::{Access, DIRECT, parse_duration};
 use crate::util::hash::hash;
@@ -54,9 +55,8 @@ impl Caller {
 
     /// The fields that `admit` and `with_headers` read.
     pub fn fields_of(headers: &HeaderMap) -> HeaderMap {
-        let ours = headers
-            .iter()
-            .filter(|(name, _)| *name == header::PROXY_AUTHORIZATION || name.as_str().starts_with(OWN_PREFIX));
+        let is_ours = |name: &HeaderName| name == header::PROXY_AUTHORIZATION || name.as_str().starts_with(OWN_PREFIX);
+        let ours = headers.iter().filter(|(name, _)| is_ours(name));
         ours.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
@@ -74,11 +74,8 @@ impl Caller {
     fn set(&mut self, name: &str, value: &str) -> Result<bool, Failure> {
         match name {
             "max-wait" => {
-                let wait = parse_duration(value);
-                self.max_wait =
-                    Some(wait.ok_or_else(|| {
-                        bad("Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.")
-                    })?);
+                let message = "Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.";
+                self.max_wait = Some(parse_duration(value).ok_or_else(|| bad(message))?);
             }
             "priority" => {
                 self.priority =
@@ -87,9 +84,8 @@ impl Caller {
             "session" => {
                 let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
                 if !is_plain || !(1..=MAX_SESSION_LEN).contains(&value.len()) {
-                    return Err(bad(
-                        "Politeproxy-Session must be 1 to 64 letters, digits, dots, dashes or underscores.",
-                    ));
+                    let message = "Politeproxy-Session must be 1 to 64 letters, digits, dots, dashes or underscores.";
+                    return Err(bad(message));
                 }
                 self.session = Some(value.into());
             }
@@ -105,10 +101,6 @@ impl Caller {
 
 fn address_id(peer: IpAddr) -> u64 {
     if let IpAddr::V4(ip) = peer { ip.to_bits().into() } else { hash(peer) }
-}
-
-fn bad(message: &str) -> Failure {
-    Failure::new(Reason::BadRequest, message)
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<String> {

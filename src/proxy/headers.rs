@@ -19,10 +19,8 @@ pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
 pub fn strip(headers: &mut HeaderMap, keep_upgrade: bool) {
     let connection: Vec<HeaderValue> = headers.get_all(header::CONNECTION).iter().cloned().collect();
     let is_listed = |name: &str| {
-        connection
-            .iter()
-            .flat_map(|value| items(value.as_bytes()))
-            .any(|item| item.eq_ignore_ascii_case(name.as_bytes()))
+        let mut listed = connection.iter().flat_map(|value| items(value.as_bytes()));
+        listed.any(|item| item.eq_ignore_ascii_case(name.as_bytes()))
     };
     let goes = |name: &HeaderName| match name.as_str() {
         // The next hop is framed from these, and `Connection` must not be able to take them away.
@@ -34,9 +32,8 @@ pub fn strip(headers: &mut HeaderMap, keep_upgrade: bool) {
     if headers.keys().any(goes) {
         *headers = without(headers, goes);
     }
-    if keep_upgrade
-        && !headers.get_all(header::UPGRADE).iter().all(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"))
-    {
+    let is_websocket = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if keep_upgrade && !headers.get_all(header::UPGRADE).iter().all(is_websocket) {
         headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
     }
     if keep_upgrade && !matches!(&connection[..], [only] if only.as_bytes().eq_ignore_ascii_case(b"upgrade")) {
@@ -68,10 +65,8 @@ pub fn settle_length(headers: &mut HeaderMap) {
 pub fn check_for_loop(headers: &HeaderMap, own_via: &HeaderValue) -> Result<(), Failure> {
     let mut hops = headers.get_all(header::VIA).iter().flat_map(|value| items(value.as_bytes())).enumerate();
     if hops.any(|(earlier, hop)| earlier >= MAX_HOPS || hop == own_via.as_bytes()) {
-        return Err(Failure::new(
-            Reason::Loop,
-            "The request is going round in circles; check that no upstream proxy points back here.",
-        ));
+        let message = "The request is going round in circles; check that no upstream proxy points back here.";
+        return Err(Failure::new(Reason::Loop, message));
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The side that faces clients: the listener, access, interception, and the request pipeline.
 
 mod caller;
+mod connection;
 mod headers;
 mod hints;
 mod http2;
@@ -9,8 +10,6 @@ mod local_reply;
 mod normalise;
 mod pipeline;
 mod request_tracker;
-
-mod connection;
 mod serve;
 mod socket;
 mod splice;
@@ -20,7 +19,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-
 use parking_lot::RwLock;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -127,18 +125,11 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 }
 
 async fn turn_away(proxy: Arc<Proxy>, stream: TcpStream) {
-    let failure =
-        Failure::new(Reason::Overloaded, "The proxy has too many connections; open fewer, or raise `max_connections`.");
-    let failure = failure.retry_after(Duration::from_secs(1));
+    let message = "The proxy has too many connections; open fewer, or raise `max_connections`.";
+    let failure = Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1));
     let mut server = Server::new(Box::new(stream));
     if let Some(Ok((_, mode))) = server.next(TURN_AWAY_TIME).await {
-        _ = timeout(
-            TURN_AWAY_TIME,
-            server.respond(
-                local_reply::early_refusal(&failure, &proxy.tracker),
-                &ReplyMode { keeps_alive: false, ..mode },
-            ),
-        )
-        .await;
+        let refusal = local_reply::early_refusal(&failure, &proxy.tracker);
+        _ = timeout(TURN_AWAY_TIME, server.respond(refusal, &ReplyMode { keeps_alive: false, ..mode })).await;
     }
 }

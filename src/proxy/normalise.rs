@@ -9,10 +9,8 @@ use crate::net::origin::{Origin, Scheme, TargetError};
 
 /// The host and port of a CONNECT. Its scheme is not known until the client speaks.
 pub fn connect_target(uri: &Uri) -> Result<Origin, Failure> {
-    let authority = uri
-        .authority()
-        .filter(|_| uri.scheme().is_none())
-        .ok_or_else(|| bad("CONNECT needs a host and port, such as example.com:443."))?;
+    let authority = uri.authority().filter(|_| uri.scheme().is_none());
+    let authority = authority.ok_or_else(|| bad("CONNECT needs a host and port, such as example.com:443."))?;
     Origin::parse(Scheme::Https, authority.as_str()).map_err(bad_url)
 }
 
@@ -36,11 +34,7 @@ pub fn destination(head: &mut request::Parts, tunnel: Option<&Origin>) -> Result
     let given = head.headers.get(header::HOST).and_then(|value| value.to_str().ok());
     let replacement = match (named, given) {
         // RFC 9112: the URL outranks `Host`. Where they agree, the client's spelling stays.
-        (Some((_, authority)), Some(given))
-            if tunnel.is_none() && given == authority.as_str() && !given.contains('@') =>
-        {
-            None
-        }
+        (Some((_, named)), Some(given)) if tunnel.is_none() && given == named.as_str() && !given.contains('@') => None,
         (Some(_), Some(given)) if Origin::parse(origin.scheme, given).as_ref() == Ok(&origin) => None,
         (Some((_, authority)), _) => authority.as_str().rsplit('@').next().map(str::to_owned),
         (None, Some(_)) => None,
@@ -67,6 +61,6 @@ fn bad_url(error: TargetError) -> Failure {
     bad(&format!("The request's URL is not valid: {error}."))
 }
 
-fn bad(message: &str) -> Failure {
+pub fn bad(message: &str) -> Failure {
     Failure::new(Reason::BadRequest, message)
 }

@@ -48,20 +48,12 @@ impl fmt::Display for RequestId {
     }
 }
 
-/// A request that has no response yet.
-pub struct Unanswered<'a>(&'a AtomicU32);
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 impl RequestTracker {
-    /// Gives the request its id, and counts it as unanswered unless `most` requests are unanswered already.
-    pub fn begin_request(&self, most: u32) -> (RequestId, Option<Unanswered<'_>>) {
+    /// Gives the request its id, and a guard that counts it as unanswered unless `most` requests are already.
+    pub fn begin_request(&self, most: u32) -> (RequestId, Option<impl Drop>) {
         let id = RequestId(self.first_id.wrapping_add(self.requests.fetch_add(1, Ordering::Relaxed)));
-        let (others, counted) = (self.unanswered.fetch_add(1, Ordering::Relaxed), Unanswered(&self.unanswered));
+        let others = self.unanswered.fetch_add(1, Ordering::Relaxed);
+        let counted = scopeguard::guard(&self.unanswered, |count| _ = count.fetch_sub(1, Ordering::Relaxed));
         (id, (others < most).then_some(counted))
     }
 

@@ -55,9 +55,7 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
                 return;
             }
             Takeover::Intercept(outer) => {
-                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.ip())).await else {
-                    break;
-                };
+                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.ip())).await else { break };
                 (stream, tunnel) = (inner.0, Some(inner.1));
             }
         }

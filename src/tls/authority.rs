@@ -33,9 +33,9 @@ impl Authority {
             })?;
         }
         Self::load(&cert, &key).map_err(|error| {
+            let cert = cert.display();
             TlsError(format!(
-                "{error}; restore the file, or delete {} to get a new CA that clients must trust anew",
-                cert.display()
+                "{error}; restore the file, or delete {cert} to get a new CA that clients must trust anew"
             ))
         })
     }
@@ -80,15 +80,10 @@ fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
     let name = path.display();
     let text = files::read_text(path).map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
     let blocks = pem::parse_many(text).unwrap_or_default();
-    let key = blocks
-        .iter()
-        .find(|block| block.tag().ends_with("PRIVATE KEY"))
-        .and_then(|block| KeyPair::try_from(block.contents()).ok());
-    key.ok_or_else(|| {
-        TlsError(format!(
-            "{name} holds no usable private key; expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase"
-        ))
-    })
+    let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
+    let key = block.and_then(|block| KeyPair::try_from(block.contents()).ok());
+    let expected = "expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase";
+    key.ok_or_else(|| TlsError(format!("{name} holds no usable private key; {expected}")))
 }
 
 /// A random serial, and a start backdated for clients whose clocks are behind.

@@ -50,11 +50,10 @@ pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Root
         tracing::warn!("{problem}; clients can still fetch /ca.pem from the admin port");
     }
     if let Some(export) = &settings.export_dir {
-        publish(&export.path, CERT_FILE, &authority.pem)
-            .and_then(|()| publish(&export.path, BUNDLE_FILE, &bundle))
-            .map_err(|problem| {
-                TlsError(export.spot.error(format!("{problem}; name a writable directory")).to_string())
-            })?;
+        let unwritable =
+            |problem| TlsError(export.spot.error(format!("{problem}; name a writable directory")).to_string());
+        publish(&export.path, CERT_FILE, &authority.pem).map_err(unwritable)?;
+        publish(&export.path, BUNDLE_FILE, &bundle).map_err(unwritable)?;
     }
     let bundle_dir = settings.export_dir.as_ref().map_or(state_dir, |export| &export.path);
     let bundle_dir = std::path::absolute(bundle_dir).unwrap_or(bundle_dir.into());
@@ -86,8 +85,6 @@ fn builder<S: ConfigSide>(
 }
 
 fn certificate_pem(der: &[u8]) -> String {
-    pem::encode_config(
-        &pem::Pem::new("CERTIFICATE", der),
-        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-    )
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", der), config)
 }

@@ -30,9 +30,8 @@ impl Roots {
 
     pub fn with(mut self, files: &[NamedPath]) -> Result<Self, TlsError> {
         for file in files {
-            self.extra.extend(
-                read_certificates(&file.path).map_err(|problem| TlsError(file.spot.error(problem).to_string()))?,
-            );
+            let found = read_certificates(&file.path);
+            self.extra.extend(found.map_err(|problem| TlsError(file.spot.error(problem).to_string()))?);
         }
         Ok(self)
     }

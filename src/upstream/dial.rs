@@ -84,30 +84,24 @@ impl Dialer {
     ) -> Result<Stream, AttemptError> {
         let deadline = Instant::now() + limit;
         let Some(hop) = &route.hop else {
-            return timeout_at(deadline, self.open_direct(&route.origin))
-                .await
-                .unwrap_or_else(|_| Err(timed_out(route, limit)));
+            let opened = timeout_at(deadline, self.open_direct(&route.origin)).await;
+            return opened.map_err(|_| timed_out(route, limit))?;
         };
         let mut site = route.origin.clone();
         if hop.exit.address.protocol == Protocol::Socks5 {
             // IPv4 is preferred, because few exits have IPv6.
             let addresses = self.addresses_to_dial(&site).await?;
-            site.host = addresses
-                .iter()
-                .min_by_key(|address| address.is_ipv6())
-                .map_or(site.host, |address| address.ip().into());
+            let preferred = addresses.iter().min_by_key(|address| address.is_ipv6());
+            site.host = preferred.map_or(site.host, |address| address.ip().into());
         }
         let stream = self.open_exit(hop, exit_slot, deadline).await?;
-        let tunnel = timeout_at(deadline, open_tunnel(stream, hop, &site)).await;
-        tunnel.unwrap_or_else(|_| {
+        timeout_at(deadline, open_tunnel(stream, hop, &site)).await.map_err(|_| {
+            let (exit, site) = (&hop.exit.label, site.authority());
             let message = format!(
-                "The upstream proxy {} opened no tunnel to {} within {limit:?}; check that both are up.",
-                hop.exit.label,
-                site.authority()
+                "The upstream proxy {exit} opened no tunnel to {site} within {limit:?}; check that both are up."
             );
-            Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message)
-                .blaming(ExitFault::Unclear))
-        })
+            AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message).blaming(ExitFault::Unclear)
+        })?
     }
 
     async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, AttemptError> {
@@ -149,11 +143,8 @@ impl Dialer {
             let stream = tcp::connect(&addresses).await.map_err(broken)?;
             let mut stream = metered(stream, &hop.exit, exit_slot);
             if address.protocol == Protocol::Https {
-                let advised = |error| {
-                    dead(&format!(
-                        "TLS: {error}; a private CA goes in the pool's `extra_roots`, and most proxies are http://"
-                    ))
-                };
+                let advice = "a private CA goes in the pool's `extra_roots`, and most proxies are http://";
+                let advised = |error| dead(&format!("TLS: {error}; {advice}"));
                 return Ok(handshake(stream, &address.host, &hop.pool_config.tls, false).await.map_err(advised)?.0);
             }
             if address.protocol.is_socks() && !socks::greet(&mut stream, hop.credentials()).await.map_err(broken)? {
@@ -178,12 +169,10 @@ impl Dialer {
                     Retryability::Permanent,
                     format!("its certificate is not valid ({problem}); if a private CA signed it, add that to {roots}"),
                 ),
-                Some(other) => (
-                    Retryability::Permanent,
-                    format!(
-                        "{other}; check that the port speaks TLS 1.2 or later, or set https = \"tunnel\" for this host"
-                    ),
-                ),
+                Some(other) => {
+                    let advice = "check that the port speaks TLS 1.2 or later, or set https = \"tunnel\" for this host";
+                    (Retryability::Permanent, format!("{other}; {advice}"))
+                }
                 None => (Retryability::Transient, format!("{error}; try again later")),
             };
             AttemptError::unsent(Reason::Tls, retryability, format!("TLS with {host} failed: {problem}."))
@@ -192,22 +181,18 @@ impl Dialer {
 }
 
 async fn open_tunnel(mut stream: Stream, hop: &ExitHop, site: &Origin) -> Result<Stream, AttemptError> {
-    let exit = &hop.exit.label;
+    let (exit, target) = (&hop.exit.label, site.authority());
     let unclear = |reason, cause: &str| {
-        let message = format!(
-            "The upstream proxy {exit} opened no tunnel to {} ({cause}); check that both are up.",
-            site.authority()
-        );
+        let message =
+            format!("The upstream proxy {exit} opened no tunnel to {target} ({cause}); check that both are up.");
         AttemptError::unsent(reason, Retryability::Refused, message).blaming(ExitFault::Unclear)
     };
     let broken = |error: io::Error| unclear(Reason::UpstreamProxy, &root_cause(&error));
     if hop.exit.address.protocol.is_socks() {
-        return match socks::open(&mut stream, &site.host, site.port).await.map_err(broken)? {
-            Ok(()) => Ok(stream),
-            Err(refusal) => {
-                Err(unclear(if refusal.blames_site { Reason::Connect } else { Reason::UpstreamProxy }, refusal.cause))
-            }
+        let Err(refusal) = socks::open(&mut stream, &site.host, site.port).await.map_err(broken)? else {
+            return Ok(stream);
         };
+        return Err(unclear(if refusal.blames_site { Reason::Connect } else { Reason::UpstreamProxy }, refusal.cause));
     }
     match http_connect::open(stream, site, hop.authorization()).await.map_err(broken)? {
         ConnectReply::Open(stream) => Ok(stream),

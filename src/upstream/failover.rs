@@ -53,14 +53,8 @@ struct FailoverHistory {
 
 impl ExitFailover {
     pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, wait: ExitWait) -> Self {
-        Self {
-            route,
-            pool,
-            wait,
-            preference: ExitPreference { session, ..ExitPreference::default() },
-            history: FailoverHistory::default(),
-            waited: Duration::ZERO,
-        }
+        let preference = ExitPreference { session, ..ExitPreference::default() };
+        Self { route, pool, wait, preference, history: FailoverHistory::default(), waited: Duration::ZERO }
     }
 
     pub fn session_paused_until(&self) -> Option<Instant> {
@@ -72,11 +66,8 @@ impl ExitFailover {
     pub(super) async fn next_route(&mut self) -> Result<(Route, Option<ExitSlot>), AttemptError> {
         let Some(pool) = &self.pool else { return Ok((self.route.clone(), None)) };
         if self.session_paused_until().is_some() {
-            return Err(AttemptError::unsent(
-                Reason::UpstreamProxy,
-                Retryability::Stale,
-                "The session's exit is paused by its provider; try again later.",
-            ));
+            let message = "The session's exit is paused by its provider; try again later.";
+            return Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Stale, message));
         }
         let (ExitWait { deadline, fail_fast, draining }, began) = (&self.wait, Instant::now());
         let outcome = tokio::select! {
@@ -106,11 +97,8 @@ impl ExitFailover {
         if let Some(session) = self.preference.session.clone().filter(|_| self.preference.wants_known_good) {
             pool.move_session(session, exit);
         }
-        self.preference = ExitPreference {
-            session: self.preference.session.take(),
-            pinned: Some(exit.id),
-            ..ExitPreference::default()
-        };
+        let session = self.preference.session.take();
+        self.preference = ExitPreference { session, pinned: Some(exit.id), ..ExitPreference::default() };
     }
 
     pub(super) fn keep_to_exit(&mut self) {
@@ -169,12 +157,7 @@ impl ExitFailover {
         {
             // Too few exits were tried to blame the site.
             let failure = Failure::new(Reason::UpstreamProxy, settled.failure.message);
-            return Err(AttemptError {
-                failure,
-                retryability: Retryability::Permanent,
-                is_remembered: true,
-                ..settled
-            });
+            return Err(AttemptError { is_remembered: true, was_sent: settled.was_sent, ..failure.into() });
         }
         Ok(())
     }

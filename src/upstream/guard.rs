@@ -17,10 +17,8 @@ pub struct DestinationGuard {
 impl DestinationGuard {
     pub fn check_not_own(&self, address: SocketAddr) -> Result<(), Failure> {
         if reaches(address, self.listen, is_on_this_machine) {
-            return Err(Failure::new(
-                Reason::Loop,
-                format!("{address} is this proxy itself; ask for a site's URL instead."),
-            ));
+            let message = format!("{address} is this proxy itself; ask for a site's URL instead.");
+            return Err(Failure::new(Reason::Loop, message));
         }
         if reaches(address, self.admin, is_on_this_machine) {
             let message = format!("{address} is this proxy's admin port; reach it directly, or list it in NO_PROXY.");

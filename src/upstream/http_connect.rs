@@ -21,9 +21,6 @@ pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderVal
     let (head, ()) = request.body(()).map_err(io::Error::other)?.into_parts();
     let mut client = Client::new(exit);
     let response = client.ask(&head).await.map_err(io::Error::other)?;
-    Ok(if response.status().is_success() {
-        ConnectReply::Open(client.into_stream())
-    } else {
-        ConnectReply::Refused(response)
-    })
+    let is_open = response.status().is_success();
+    Ok(if is_open { ConnectReply::Open(client.into_stream()) } else { ConnectReply::Refused(response) })
 }

@@ -4,14 +4,13 @@ mod connection;
 mod dial;
 mod dns;
 mod failover;
-mod guard;
-mod http_connect;
-mod provider_errors;
-
 mod fd_exhaustion;
+mod guard;
 mod h2_connections;
+mod http_connect;
 mod pool;
 mod pool_tasks;
+mod provider_errors;
 mod route;
 mod socks;
 mod tcp;
@@ -114,12 +113,10 @@ impl Upstream {
 
     /// Finds an unknown name or a denied address before a request has queued for it.
     pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
-        match pool {
-            Some(_) => self.dialer().check_for_exit(origin),
-            None => {
-                fd_exhaustion::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await
-            }
+        if pool.is_some() {
+            return self.dialer().check_for_exit(origin);
         }
+        fd_exhaustion::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await
     }
 
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
@@ -143,10 +140,9 @@ impl Upstream {
                 Ok(mut connection) => {
                     connection.exit_slot = exit_slot;
                     // A TLS handshake has been through to the site, so a reset from here on is the site's, and may be a block.
-                    if !connection.is_reused
-                        && connection.route.origin.scheme == Scheme::Https
-                        && connection.route.interpreter().is_none()
-                    {
+                    let is_tls_with_site =
+                        |route: &Route| route.origin.scheme == Scheme::Https && route.interpreter().is_none();
+                    if !connection.is_reused && is_tls_with_site(&connection.route) {
                         failover.keep_to_exit();
                     }
                     return Ok(connection);
@@ -176,11 +172,8 @@ impl Upstream {
         let is_about_a_url =
             failover.route.origin.scheme == Scheme::Http && error.failure.reason == Reason::UpstreamProxy;
         failover.fail_over(error).inspect_err(|error| {
-            if !is_about_a_url
-                && matches!(error.retryability, Retryability::Permanent | Retryability::Refused)
-                && !error.is_remembered
-                && !error.was_sent
-            {
+            let will_repeat = matches!(error.retryability, Retryability::Permanent | Retryability::Refused);
+            if will_repeat && !is_about_a_url && !error.is_remembered && !error.was_sent {
                 self.dial_failures.lock().put(route_key(failover), (error.clone(), Instant::now()));
             }
         })
@@ -212,13 +205,6 @@ impl Upstream {
         let offers_http2 = route.offers_http2 && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
         let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
         let (stream, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
-        let lost = |error: &dyn std::error::Error| {
-            AttemptError::unsent(
-                Reason::Connect,
-                Retryability::Transient,
-                format!("Lost {} ({error}); try again.", route.origin),
-            )
-        };
         if version != Version::HTTP_2 {
             if offers_http2 {
                 self.h2.note_http1(&route.origin, Http1Reason::Chosen);
@@ -229,7 +215,10 @@ impl Upstream {
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let slot = self.h2.handshake(stream).await.map_err(|error| lost(&error))?;
+        let slot = self.h2.handshake(stream).await.map_err(|error| {
+            let message = format!("Lost {} ({error}); try again.", route.origin);
+            AttemptError::unsent(Reason::Connect, Retryability::Transient, message)
+        })?;
         // After a reload, it may have been verified under roots that are no longer trusted.
         if Arc::ptr_eq(&dialer, &self.dialer()) {
             self.h2.share(&route, &slot);

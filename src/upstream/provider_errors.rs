@@ -95,11 +95,8 @@ fn unreached_site(status: StatusCode, headers: &HeaderMap) -> Option<Reason> {
 fn proxy_status_error(headers: &HeaderMap) -> Option<String> {
     let line = headers.get_all("proxy-status").iter().next_back()?;
     let ListEntry::Item(member) = Parser::new(line.as_bytes()).parse::<List>().ok()?.pop()? else { return None };
-    let name = member
-        .bare_item
-        .as_token()
-        .map(|name| name.as_str())
-        .or(member.bare_item.as_string().map(|name| name.as_str()));
+    let item = &member.bare_item;
+    let name = item.as_token().map(|name| name.as_str()).or(item.as_string().map(|name| name.as_str()));
     let is_own = !member.params.contains_key("received-status") || name.is_some_and(|name| name.starts_with("brd"));
     let error = member.params.get("error").filter(|_| is_own)?;
     Some(error.as_token().map(|token| token.as_str().into()).unwrap_or_default())

@@ -26,12 +26,8 @@ pub struct SocksError {
 
 /// Negotiates authentication. False if the exit rejects our methods or credentials.
 pub async fn greet(stream: &mut Stream, credentials: Option<[String; 2]>) -> io::Result<bool> {
-    let offer: &[u8] = if credentials.is_some() {
-        &[VERSION, 2, NO_AUTHENTICATION, PASSWORD]
-    } else {
-        &[VERSION, 1, NO_AUTHENTICATION]
-    };
-    stream.write_all(offer).await?;
+    let methods: &[u8] = if credentials.is_some() { &[NO_AUTHENTICATION, PASSWORD] } else { &[NO_AUTHENTICATION] };
+    stream.write_all(&[&[VERSION, methods.len() as u8], methods].concat()).await?;
     match (read(stream).await?, credentials) {
         ([VERSION, NO_AUTHENTICATION], _) => Ok(true),
         ([VERSION, PASSWORD], Some([user, password])) => {

@@ -19,10 +19,7 @@ pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     loop {
         racing.extend(untried.next().map(TcpStream::connect));
         match tokio::time::timeout(HEAD_START, racing.next()).await {
-            Ok(Some(Ok(stream))) => {
-                stream.set_nodelay(true)?;
-                return Ok(stream);
-            }
+            Ok(Some(Ok(stream))) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Some(Err(error))) => _ = first_error.get_or_insert(error),
             Ok(None) => return Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into())),
             Err(_) => {}
