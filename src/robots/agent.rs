@@ -30,11 +30,8 @@ pub fn product_tokens(user_agent: &str) -> Vec<String> {
         !is_contact && (index == 0 || words[index - 1] == "compatible" || word.contains('/') || is_crawler)
     };
     let products = words.iter().enumerate().filter(|&(index, word)| is_product(index, word));
-    let mut tokens: Vec<String> = products
-        .map(|(_, word)| leading_token(word).into())
-        .filter(|token: &String| !token.is_empty())
-        .take(MAX_TOKENS)
-        .collect();
+    let tokens = products.map(|(_, word)| leading_token(word)).filter(|token| !token.is_empty());
+    let mut tokens: Vec<String> = tokens.take(MAX_TOKENS).map(String::from).collect();
     tokens.sort_by_key(|token| BOILERPLATE.contains(&token.as_str()));
     tokens
 }
@@ -44,11 +41,10 @@ pub fn named_agent(value: &str) -> String {
     match value.split_whitespace().next().unwrap_or_default() {
         "*" => "*".into(),
         // Lists of bad bots quote whole headers, and do not mean everything that calls itself Mozilla.
-        _ if value.contains('(') => product_tokens(value)
-            .into_iter()
-            .next()
-            .filter(|token| !BOILERPLATE.contains(&token.as_str()))
-            .unwrap_or_default(),
+        _ if value.contains('(') => {
+            let first = product_tokens(value).into_iter().next();
+            first.filter(|token| !BOILERPLATE.contains(&token.as_str())).unwrap_or_default()
+        }
         word => leading_token(word).to_ascii_lowercase(),
     }
 }

@@ -77,9 +77,8 @@ impl Entry {
     fn status(&self) -> FetchStatus {
         match &self.file {
             Some(file) if Instant::now() < self.due => FetchStatus::Ready(file.clone()),
-            _ => FetchStatus::Waiting(
-                self.problem.clone().filter(|_| self.file.is_none()).map(|problem| (problem, self.due)),
-            ),
+            Some(_) => FetchStatus::Waiting(None),
+            None => FetchStatus::Waiting(self.problem.clone().map(|problem| (problem, self.due))),
         }
     }
 
@@ -167,15 +166,10 @@ impl RobotsCache {
                     Ok(file) if file.is_guess && has_older_file => {
                         self.put(key, Entry::after_failure(old, String::new()))
                     }
-                    Ok(file) => self.put(
-                        key,
-                        Entry {
-                            due: Instant::now() + file.lifetime,
-                            file: Some(Arc::new(file)),
-                            failures: 0,
-                            problem: None,
-                        },
-                    ),
+                    Ok(file) => {
+                        let due = Instant::now() + file.lifetime;
+                        self.put(key, Entry { due, file: Some(Arc::new(file)), failures: 0, problem: None })
+                    }
                     Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
                     Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
                     Err(DownloadError::Exit(_)) if exit_failures < EXIT_FAILURES => {

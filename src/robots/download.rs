@@ -48,35 +48,24 @@ pub async fn fetch(
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
         // The caller retries, and not the attempt loop, because waiting requests must see each outcome.
-        context.policy = Arc::new(Policy {
-            retry_methods: Vec::new(),
-            fail_fast: false,
-            max_queue: u32::MAX,
-            ..(*context.policy).clone()
-        });
+        let policy = (*context.policy).clone();
+        context.policy =
+            Arc::new(Policy { retry_methods: Vec::new(), fail_fast: false, max_queue: u32::MAX, ..policy });
         context.deadline = Instant::now() + context.policy.max_wait.max(context.policy.connect_timeout);
-        let host = Origin {
-            host: context.server_name.clone().unwrap_or(context.origin.host.clone()),
-            ..context.origin.clone()
-        }
-        .host_field();
+        let name = context.server_name.as_ref().unwrap_or(&context.origin.host);
+        let host = Origin { host: name.clone(), ..context.origin }.host_field();
         let mut request =
             Request::get(&path).header(header::HOST, &host).body(Body::default()).expect("the host and path are valid");
         request.headers_mut().extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
-        request.headers_mut().extend(
-            [(header::ACCEPT, "*/*"), (header::ACCEPT_ENCODING, "gzip")]
-                .map(|(name, value)| (name, HeaderValue::from_static(value))),
-        );
+        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         let (result, stats) = fetcher.fetch(&context, request).await;
         let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
         if !response.status().is_redirection() {
             return read(response, stats.kind, context.policy.response_timeout).await;
         }
-        let Some((origin, next)) =
-            location(&format!("{}://{host}{path}", context.origin.scheme.as_str()), response.headers())
-        else {
-            break;
-        };
+        let url = format!("{}://{host}{path}", context.origin.scheme.as_str());
+        let Some((origin, next)) = location(&url, response.headers()) else { break };
         (context, path) = (redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?, next);
     }
     Ok(RobotsFile::allowing_all(LIFETIME))

@@ -24,8 +24,11 @@ pub struct RobotsFile {
     pub fetched_at: Instant,
     source: RulesSource,
     /// The response, if it is whole and may be given to any client.
-    original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
+    original: Option<Original>,
 }
+
+/// A status, a content type and a body.
+type Original = (StatusCode, Option<HeaderValue>, Bytes);
 
 enum RulesSource {
     /// The rules are parsed on demand from the body in `original`.
@@ -48,11 +51,7 @@ impl RobotsFile {
     }
 
     /// `text` is what the rules are read from, if there are any.
-    pub fn new(
-        text: Option<&[u8]>,
-        original: Option<(StatusCode, Option<HeaderValue>, Bytes)>,
-        lifetime: Duration,
-    ) -> Self {
+    pub fn new(text: Option<&[u8]>, original: Option<Original>, lifetime: Duration) -> Self {
         let source = match (text, &original) {
             (None, _) => RulesSource::AllowsAll,
             (Some(text), Some((_, _, body))) if text.len() <= SMALL_FILE_BYTES && body == text => {
@@ -90,10 +89,8 @@ impl RobotsFile {
     }
 
     pub fn bytes(&self) -> usize {
-        let original = self
-            .original
-            .as_ref()
-            .map_or(0, |(_, content_type, body)| body.len() + content_type.as_ref().map_or(0, HeaderValue::len));
+        let original = self.original.as_ref();
+        let original = original.map_or(0, |(_, kind, body)| body.len() + kind.as_ref().map_or(0, HeaderValue::len));
         let rules = if let RulesSource::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
         size_of::<Self>() + size_of::<RobotsRules>() + rules + original
     }

@@ -89,10 +89,11 @@ async fn wait(
     context: &mut RequestContext,
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
-    let (began, turn) = (Instant::now(), context.host.budget.expected_wait());
+    let budget = &context.host.budget;
+    let (began, turn) = (Instant::now(), budget.expected_wait());
     let (deadline, fail_fast) = (context.deadline, context.policy.fail_fast);
     let first_deadline =
-        if context.host.budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
+        if budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
     let outcome = async {
         loop {
             let retry = match status.borrow_and_update().clone() {
@@ -100,16 +101,13 @@ async fn wait(
                 FetchStatus::Failed(failure) => return Err(failure),
                 FetchStatus::Waiting(retry) => retry,
             };
-            let next_try = retry
-                .as_ref()
-                .map_or(began + turn, |(_, due)| (*due).max(Instant::now() + context.host.budget.expected_wait()));
+            let next_try =
+                retry.as_ref().map_or(began + turn, |(_, due)| (*due).max(Instant::now() + budget.expected_wait()));
             let limit = if retry.is_some() { deadline } else { first_deadline };
             if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
                 return Err(match retry {
                     Some((problem, _)) => unreachable(context, &problem).retry_after(next_try - Instant::now()),
-                    None if began + turn > limit || context.host.budget.status().pause.is_some() => {
-                        context.host.budget.refusal(context.position)
-                    }
+                    None if began + turn > limit || budget.status().pause.is_some() => budget.refusal(context.position),
                     None => unreachable(context, "has not come yet").retry_after(FIRST_FETCH_TIME),
                 });
             }

@@ -62,12 +62,10 @@ impl RobotsRules {
                 }
                 Key::Allow | Key::Disallow => {
                     takes_agents = false;
-                    let rule = || RobotsRule {
-                        line: number,
-                        allows: matches!(key, Key::Allow),
-                        pattern: PathPattern::new(value),
-                    };
-                    parsed.rules.extend((!value.is_empty() && !named.is_empty()).then(rule));
+                    if !value.is_empty() && !named.is_empty() {
+                        let allows = matches!(key, Key::Allow);
+                        parsed.rules.push(RobotsRule { line: number, allows, pattern: PathPattern::new(value) });
+                    }
                 }
                 Key::CrawlDelay | Key::RequestRate => {
                     has_delay = true;
@@ -103,9 +101,8 @@ impl RobotsRules {
         let path = UrlPath::new(path_and_query);
         let forbids = |path: &UrlPath| {
             let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
-            let longest = rules
-                .filter(|rule| rule.pattern.matches(path))
-                .max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
+            let matching = rules.filter(|rule| rule.pattern.matches(path));
+            let longest = matching.max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
             longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt")
         };
         RobotsVerdict { forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)), delay: agent.delay }
@@ -131,11 +128,8 @@ fn field(line: &[u8]) -> Option<(Key, &[u8])> {
     let is_two_words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count() == 2;
     let end = (line.iter().position(|&byte| byte == b':'))
         .or_else(|| line.iter().position(u8::is_ascii_whitespace).filter(|_| is_two_words()))?;
-    let name: Vec<u8> = line[..end]
-        .iter()
-        .filter(|byte| !b" \t-_".contains(byte) && byte.is_ascii())
-        .map(u8::to_ascii_lowercase)
-        .collect();
+    let letters = line[..end].iter().filter(|byte| !b" \t-_".contains(byte) && byte.is_ascii());
+    let name: Vec<u8> = letters.map(u8::to_ascii_lowercase).collect();
     let key = match name.strip_suffix(b"s").or(name.strip_suffix(b"ed")).unwrap_or(&name) {
         b"useragent" => Key::UserAgent,
         b"allow" => Key::Allow,

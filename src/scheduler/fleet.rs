@@ -32,9 +32,9 @@ impl Scheduler {
                         (None, Message::Report(_)) => Some(Message::Resigned),
                         (None, _) => None,
                     };
-                    answer.into_iter().for_each(|message| {
-                        fleet.dispatch(&name, FleetCommand::Message(from, message), Record::default)
-                    });
+                    if let Some(message) = answer {
+                        fleet.dispatch(&name, FleetCommand::Message(from, message), Record::default);
+                    }
                 }
                 Incoming::Entry { budget: name, record, term, shares } => {
                     // Noted first, so that a budget which is made meanwhile finds it.
@@ -65,9 +65,8 @@ impl Budget {
         election.prepare(limiter, &members, now);
         let wake_at = loop {
             let own = admit_all(limiter, now);
-            match election
-                .poll(limiter, &members, now, &mut rand::rng(), |command| fleet.dispatch(name, command, known))
-            {
+            let send = |command| fleet.dispatch(name, command, known);
+            match election.poll(limiter, &members, now, &mut rand::rng(), send) {
                 NextPoll::Again => {}
                 NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
             }

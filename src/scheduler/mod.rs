@@ -43,16 +43,14 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(sinks: Arc<StateSinks>) -> Self {
+        let latency_help = "Time from sending an attempt to the head of its response.";
         Self {
             table: Mutex::new(HostTable::new(Clock::start(), sinks.clone())),
             sinks,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
             queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),
-            site_latency: histogram(
-                "site_latency_seconds",
-                "Time from sending an attempt to the head of its response.",
-            ),
+            site_latency: histogram("site_latency_seconds", latency_help),
         }
     }
 

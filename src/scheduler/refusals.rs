@@ -10,10 +10,8 @@ const ENDLESS_RETRY: Seconds = 60.0;
 
 /// For a host that is in a block's cool-down.
 pub fn blocked<W>(name: &str, limiter: &Limiter<W>, now: Seconds) -> Option<Failure> {
-    let seconds = limiter
-        .block()
-        .map(|block| block.until.max(limiter.owed_pause().1) - now)
-        .filter(|_| limiter.block().is_some_and(|block| now < block.until))?;
+    let block = limiter.block().filter(|block| now < block.until)?;
+    let seconds = block.until.max(limiter.owed_pause().1) - now;
     let message = format!(
         "{name} has blocked this crawl, so nothing is sent for {:.0} s; mend the cause, and then run `politeproxy resume`.",
         seconds.ceil()

@@ -16,16 +16,8 @@ impl StateSync {
     pub fn restore<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
         let in_force = |stop: Option<Stop>| stop.filter(|stop| stop.trips > 0);
         let learned = record.learned.filter(|_| limiter.learned().is_none());
-        self.apply(
-            limiter,
-            Record {
-                learned,
-                block: in_force(record.block),
-                operator_pause: in_force(record.operator_pause),
-                ..record
-            },
-            now,
-        );
+        let (block, operator_pause) = (in_force(record.block), in_force(record.operator_pause));
+        self.apply(limiter, Record { learned, block, operator_pause, ..record }, now);
     }
 
     /// Applies a record from the store or the fleet. `changes` will not report it again.
@@ -38,22 +30,14 @@ impl StateSync {
             limiter.impose_pause(pause.cause, pause.left(unix), now);
         }
         if let Some(block) = record.block {
-            limiter
-                .breaker
-                .set((block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips }), now);
+            let in_force = (block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips });
+            limiter.breaker.set(in_force, now);
         }
-        if let Some(operator_pause) = record.operator_pause {
-            limiter.set_operator_pause(if operator_pause.trips > 0 {
-                now + operator_pause.left(unix)
-            } else {
-                f64::NEG_INFINITY
-            });
+        if let Some(pause) = record.operator_pause {
+            limiter.set_operator_pause(if pause.trips > 0 { now + pause.left(unix) } else { f64::NEG_INFINITY });
         }
-        *self = Self {
-            paused_until: Some(limiter.owed_pause().1),
-            learned: limiter.learned(),
-            block: limiter.breaker.block(),
-        };
+        let paused_until = Some(limiter.owed_pause().1);
+        *self = Self { paused_until, learned: limiter.learned(), block: limiter.breaker.block() };
     }
 
     /// What has changed since the last call.
@@ -64,11 +48,8 @@ impl StateSync {
             return None;
         }
         let at = unix_now();
-        let stop = block.map_or(Stop { at, until: at, trips: 0 }, |Block { until, trips }| Stop {
-            at,
-            until: at + until - now,
-            trips,
-        });
+        let lifted = Stop { at, until: at, trips: 0 };
+        let stop = block.map_or(lifted, |Block { until, trips }| Stop { at, until: at + until - now, trips });
         let record = Record {
             pause: has_new_pause.then_some(SavedPause { cause, at, until: at + until - now }),
             learned: (self.learned != learned).then(|| SavedLimits { at, limits: learned.unwrap_or_default() }),

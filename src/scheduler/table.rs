@@ -53,12 +53,8 @@ struct Entry {
 
 impl Entry {
     fn row(&self, host: &Host) -> HostRow {
-        HostRow {
-            host: host.clone(),
-            is_labelled: self.is_labelled,
-            stats: self.stats.clone(),
-            budget: self.budget.clone(),
-        }
+        let Self { is_labelled, stats, budget, .. } = self;
+        HostRow { host: host.clone(), is_labelled: *is_labelled, stats: stats.clone(), budget: budget.clone() }
     }
 }
 

@@ -95,21 +95,16 @@ impl Record {
         let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
         self.pause.iter_mut().for_each(|pause| (pause.at, pause.until) = moved(pause.at, pause.until));
         self.learned.iter_mut().for_each(|learned| learned.at = moved(learned.at, learned.at).0);
-        self.block
-            .iter_mut()
-            .chain(&mut self.operator_pause)
-            .for_each(|stop| (stop.at, stop.until) = moved(stop.at, stop.until));
+        for stop in self.block.iter_mut().chain(&mut self.operator_pause) {
+            (stop.at, stop.until) = moved(stop.at, stop.until);
+        }
         self
     }
 
     /// When the last pause or block ends, which may be in the past.
     pub fn held_until(&self) -> Option<Seconds> {
-        let stops = [self.block, self.operator_pause]
-            .into_iter()
-            .flatten()
-            .filter(|stop| stop.trips > 0)
-            .map(|stop| stop.until);
-        stops.chain(self.pause.map(|pause| pause.until)).reduce(f64::max)
+        let in_force = [self.block, self.operator_pause].into_iter().flatten().filter(|stop| stop.trips > 0);
+        in_force.map(|stop| stop.until).chain(self.pause.map(|pause| pause.until)).reduce(f64::max)
     }
 }
 

@@ -54,12 +54,8 @@ impl StateStore {
     }
 
     pub fn paused(&self) -> Vec<String> {
-        self.records
-            .lock()
-            .iter()
-            .filter(|(_, record)| record.held_until().is_some())
-            .map(|(name, _)| name.clone())
-            .collect()
+        let records = self.records.lock();
+        records.iter().filter(|(_, record)| record.held_until().is_some()).map(|(name, _)| name.clone()).collect()
     }
 
     /// The pauses and blocks, in force or lifted.
@@ -114,11 +110,8 @@ impl StateStore {
             record::prune(&mut records, unix_now());
             records.clone()
         };
-        files::write_atomically(
-            &folder.join(FILE),
-            &serde_json::to_vec(&Saved { version: VERSION, budgets })?,
-            Readers::Owner,
-        )
+        let json = serde_json::to_vec(&Saved { version: VERSION, budgets })?;
+        files::write_atomically(&folder.join(FILE), &json, Readers::Owner)
     }
 }
 
@@ -145,10 +138,8 @@ fn read(folder: &Path) -> io::Result<Records> {
         (Ok(_), _) => "a value is out of range".into(),
     };
     std::fs::rename(&path, folder.join(SET_ASIDE))?;
-    tracing::warn!(
-        "{} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again",
-        path.display()
-    );
+    let path = path.display();
+    tracing::warn!("{path} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again");
     Ok(Records::new())
 }
 

@@ -237,9 +237,7 @@ impl Election {
 
     /// Whether the leader has resigned or gone. A member list from before its term may not include it yet.
     fn is_vacant(&self, members: &Members) -> bool {
-        self.has_resigned
-            || self
-                .term
-                .is_some_and(|LeaderTerm { leader, term, .. }| term < members.as_of && !members.here.contains(&leader))
+        let has_gone = |term: LeaderTerm| term.term < members.as_of && !members.here.contains(&term.leader);
+        self.has_resigned || self.term.is_some_and(has_gone)
     }
 }

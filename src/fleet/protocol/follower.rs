@@ -1,9 +1,8 @@
 //! Decides when an instance reports to a budget's leader, and builds the report.
 
 use super::message::{Assignment, Report};
-use crate::politeness::Pace;
 use crate::politeness::remote::PermitEvent;
-use crate::politeness::{Limiter, Limits, Seconds};
+use crate::politeness::{Limiter, Limits, Pace, Seconds};
 
 /// On a lease, reports go this often, or with this many events. A lease lapses once they have stopped for this long.
 const BATCH_TIME: Seconds = 0.05;
@@ -91,15 +90,13 @@ impl Follower {
             self.full_report_at = now + FULL_REPORT_INTERVAL;
         }
         let age = |at: Option<Seconds>| at.map_or(0, |at| ((now - at) * 1e6) as u32);
+        let events = std::mem::take(&mut remote.events);
         Some(Report {
             seen: self.seen,
             limits: wants.map_or(remote.configured, |(limits, _)| limits),
             wants: wants.map_or(0, |(_, count)| count),
             lease: if let Pace::Leased(lease) = remote.pace { Some(lease) } else { None },
-            events: std::mem::take(&mut remote.events)
-                .into_iter()
-                .map(|(id, event, at)| (id, event, age(at)))
-                .collect(),
+            events: events.into_iter().map(|(id, event, at)| (id, event, age(at))).collect(),
             holding: is_full.then(|| remote.holding.iter().copied().collect()),
         })
     }

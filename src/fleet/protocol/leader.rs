@@ -96,25 +96,14 @@ impl Leader {
         let wake_at = self.grant(now, random);
         let busy =
             self.followers.values().filter(|follower| follower.wants > 0 || follower.is_busy(now)).count() as u32;
-        let view = LeaderView {
-            rate: self.limiter.rate(),
-            window: self.limiter.window(),
-            constraint: self.constraint(now),
-            busy,
-        };
-        for (&id, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.needs_assignment) {
-            (follower.needs_assignment, follower.assigned) = (false, (self.serial + 1, now));
-            send(
-                id,
-                Assignment {
-                    serial: self.serial + 1,
-                    grants: std::mem::take(&mut follower.grants),
-                    lease: follower.lease,
-                    view,
-                },
-            );
-        }
+        let constraint = self.constraint(now);
+        let view = LeaderView { rate: self.limiter.rate(), window: self.limiter.window(), constraint, busy };
         self.serial += 1;
+        for (&id, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.needs_assignment) {
+            (follower.needs_assignment, follower.assigned) = (false, (self.serial, now));
+            let grants = std::mem::take(&mut follower.grants);
+            send(id, Assignment { serial: self.serial, grants, lease: follower.lease, view });
+        }
         wake_at
     }
 
@@ -195,9 +184,8 @@ impl Leader {
         let left = 1.0 - members.cut_off.iter().map(|&id| shares.share(id, members)).sum::<f64>();
         let left = left.max(shares.share(members.me, members));
         let usable_share = (!members.cut_off.is_empty()).then(|| {
-            let mut usable_share = self
-                .usable_share
-                .unwrap_or_else(|| Share::new(left, self.limiter.learned(), Some(self.limiter.rate())));
+            let new = || Share::new(left, self.limiter.learned(), Some(self.limiter.rate()));
+            let mut usable_share = self.usable_share.unwrap_or_else(new);
             usable_share.share = left;
             usable_share
         });
@@ -220,9 +208,8 @@ impl Leader {
             let (binds, by_window) = (backlogged.peek().is_some(), backlogged.all(is_full));
             Some(self.limiter.note_leased(by_window, now)).filter(|_| binds).unwrap_or(Constraint::None)
         });
-        for follower in
-            self.followers.values_mut().filter(|follower| self.leasing.is_none() && follower.lease.is_some())
-        {
+        let loses_lease = |follower: &&mut FollowerState| self.leasing.is_none() && follower.lease.is_some();
+        for follower in self.followers.values_mut().filter(loses_lease) {
             (follower.lease, follower.needs_assignment) = (None, true);
             self.limiter.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
         }

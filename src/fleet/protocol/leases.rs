@@ -14,19 +14,16 @@ const LEAST_SHARE: f64 = 0.01;
 const NOTABLE_CHANGE: f64 = 0.01;
 
 pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Lease, now: Seconds) {
-    followers
-        .values_mut()
-        .filter(|follower| !follower.is_busy(now))
-        .for_each(|idle| (idle.lease, idle.reported_window) = (None, 0));
+    for idle in followers.values_mut().filter(|follower| !follower.is_busy(now)) {
+        (idle.lease, idle.reported_window) = (None, 0);
+    }
     let occupied = |follower: &FollowerState| {
         follower.lease.map_or(0, |lease| lease.window).max(follower.reported_window).max(follower.permits.len() as u32)
     };
     let mut free = whole.window.saturating_sub(followers.values().map(occupied).fold(0, u32::saturating_add));
     let mut busy: Vec<&mut FollowerState> = followers.values_mut().filter(|follower| follower.is_busy(now)).collect();
-    let demands = |estimate: &dyn Fn(&FollowerState) -> f64| {
-        busy.iter()
-            .map(|follower| if follower.has_backlog { f64::INFINITY } else { estimate(follower) })
-            .collect::<Vec<_>>()
+    let demands = |estimate: &dyn Fn(&FollowerState) -> f64| -> Vec<f64> {
+        busy.iter().map(|follower| if follower.has_backlog { f64::INFINITY } else { estimate(follower) }).collect()
     };
     let rates = fair_shares(whole.rate, &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate));
     let windows = fair_shares(whole.window.into(), &demands(&|follower| follower.permits.len() as f64 + 1.0));

@@ -16,12 +16,8 @@ pub struct Shares(BTreeMap<InstanceId, f64>);
 impl Shares {
     pub(super) fn of_use(counts: impl Iterator<Item = (InstanceId, f64)> + Clone) -> Self {
         let total: f64 = counts.clone().map(|(_, count)| count).sum();
-        Self(
-            counts
-                .map(|(id, count)| (id, (count / total * 100.0).floor() / 100.0))
-                .filter(|&(_, part)| part > 0.0)
-                .collect(),
-        )
+        let parts = counts.map(|(id, count)| (id, (count / total * 100.0).floor() / 100.0));
+        Self(parts.filter(|&(_, part)| part > 0.0).collect())
     }
 
     pub(super) fn share(&self, id: InstanceId, members: &Members) -> f64 {

@@ -63,10 +63,8 @@ impl Commands {
 
     pub fn add_update(&self, pipeline: &mut Pipeline, budget: &str, update: &EntryUpdate<'_>) {
         let command = pipeline.cmd("EVALSHA").arg(&self.entry_hash).arg(1).arg(self.keys.entry(budget));
-        command
-            .arg(self.keys.news_channel())
-            .arg(wire::to_json(update))
-            .arg(self.clocks.0 + self.clocks.1.elapsed().as_secs_f64());
+        let redis_now = self.clocks.0 + self.clocks.1.elapsed().as_secs_f64();
+        command.arg(self.keys.news_channel()).arg(wire::to_json(update)).arg(redis_now);
     }
 
     pub fn add_beat(&self, pipeline: &mut Pipeline, status: &str) {

@@ -100,10 +100,8 @@ impl RedisConnection {
             }
             Ok::<_, ()>(())
         };
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(on_push);
+        let untimed = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let config = untimed.set_push_sender(on_push);
         let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
         for channel in [self.commands.keys.news_channel(), self.commands.keys.inbox_channel(me)] {
             redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
@@ -180,11 +178,8 @@ impl RedisConnection {
                     self.commands.add_command(&mut pipeline, budget, command, record)
                 }
                 Outgoing::Record(budget, record, is_republished) => {
-                    self.commands.add_update(
-                        &mut pipeline,
-                        &budget,
-                        &EntryUpdate::new(self.commands.me, &budget, record, is_republished),
-                    );
+                    let update = EntryUpdate::new(self.commands.me, &budget, record, is_republished);
+                    self.commands.add_update(&mut pipeline, &budget, &update);
                     is_republished.then_some(budget)
                 }
                 Outgoing::Leave(done) => {

@@ -51,15 +51,14 @@ impl Budget {
 
     fn join(self: &Arc<Self>, limits: Limits, options: &AcquireOptions) -> Result<Waiting<'_>, Failure> {
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        let limiter = &mut state.limiter;
+        let (limiter, name) = (&mut state.limiter, self.key.as_str());
         if state.is_closed {
             return Err(Failure::shutting_down());
         }
         if limiter.queue.len() >= options.max_queue as usize {
-            return Err(refusals::queue_full(self.key.as_str(), limiter, now));
+            return Err(refusals::queue_full(name, limiter, now));
         }
-        if let Some(failure) = refusals::blocked(self.key.as_str(), limiter, now).filter(|_| limits.cooldown.is_some())
-        {
+        if let Some(failure) = refusals::blocked(name, limiter, now).filter(|_| limits.cooldown.is_some()) {
             return Err(failure);
         }
         let fail_fast_at =
@@ -67,7 +66,7 @@ impl Budget {
         if options.fail_fast
             && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > fail_fast_at
         {
-            return Err(refusals::no_permit(self.key.as_str(), limiter, options.position, now));
+            return Err(refusals::no_permit(name, limiter, options.position, now));
         }
         let (sender, grant) = oneshot::channel();
         limiter.enqueue(options.position, Waiter { grant: sender, fail_fast_at }, limits, now);

@@ -62,13 +62,11 @@ impl Budget {
     /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
     pub(in crate::scheduler) fn refuse_waiters(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
         let name = self.key.as_str();
-        let (failure, end) =
-            match (refusals::blocked(name, limiter, now), refusals::paused(name, limiter, now).zip(limiter.pause(now)))
-            {
-                (Some(failure), _) => (failure, None),
-                (None, Some((failure, (_, seconds)))) => (failure, Some(now + seconds)),
-                (None, None) => return,
-            };
+        let (failure, end) = match refusals::blocked(name, limiter, now) {
+            Some(failure) => (Some(failure), None),
+            None => (refusals::paused(name, limiter, now), limiter.pause(now).map(|(_, seconds)| now + seconds)),
+        };
+        let Some(failure) = failure else { return };
         let leaves =
             |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.fail_fast_at < end);
         limiter.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));

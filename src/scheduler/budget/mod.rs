@@ -103,10 +103,8 @@ impl Budget {
     /// An operator's pause, which replaces any earlier one.
     pub fn pause(self: &Arc<Self>, span: Duration) {
         let (at, seconds) = (unix_now(), span.as_secs_f64());
-        self.sinks.note(
-            self.key.as_str(),
-            Record { operator_pause: Some(Stop { at, until: at + seconds, trips: 1 }), ..Record::default() },
-        );
+        let operator_pause = Some(Stop { at, until: at + seconds, trips: 1 });
+        self.sinks.note(self.key.as_str(), Record { operator_pause, ..Record::default() });
         self.update(|limiter, now| limiter.set_operator_pause(now + seconds));
         self.refuse_waiters(&mut self.lock().limiter, self.clock.now());
     }
@@ -114,9 +112,9 @@ impl Budget {
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
     pub fn resume(self: &Arc<Self>, host: &str) {
         let lifted = Some(Stop { at: unix_now(), until: unix_now(), trips: 0 });
-        [self.key.as_str(), host].into_iter().for_each(|name| {
-            self.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() })
-        });
+        for name in [self.key.as_str(), host] {
+            self.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() });
+        }
         self.cancel_timer(&mut self.lock());
         self.update(|limiter, now| {
             limiter.set_operator_pause(f64::NEG_INFINITY);
