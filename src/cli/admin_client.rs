@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
@@ -43,9 +44,7 @@ impl AdminClient {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
         let exchange = async {
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
-            tokio::spawn(connection);
+            let mut sender = connect(address).await?;
             let (head, body) = sender.send_request(request.body(Body::default())?).await?.into_parts();
             Ok::<_, BoxError>((head, Limited::new(body, MAX_BYTES).collect().await?.to_bytes()))
         };
@@ -63,6 +62,12 @@ impl AdminClient {
     fn stranger(&self) -> BoxError {
         format!("{} is not the admin port of this version of politeproxy; name that with --admin", self.address).into()
     }
+}
+
+pub async fn connect(address: SocketAddr) -> Result<http1::SendRequest<Body>, BoxError> {
+    let (sender, connection) = http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
 }
 
 /// An address to dial for one that is listened on.

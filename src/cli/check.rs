@@ -15,13 +15,12 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     settings.pools.iter().try_for_each(|pool| roots.clone().with(&pool.extra_roots).map(drop))?;
     let Some(url) = url else {
         show(format!("The settings are valid. Host rules: {}.\n", settings.rules.count()));
-        settings.fleet.iter().for_each(|fleet| {
-            _ = show(format!("Budgets are shared through Redis at {}.\n", fleet.connection().addr()))
-        });
-        settings
-            .pools
-            .iter()
-            .for_each(|pool| _ = show(format!("Exits in pool {:?}: {}.\n", pool.name, pool.exits().len())));
+        if let Some(fleet) = &settings.fleet {
+            show(format!("Budgets are shared through Redis at {}.\n", fleet.connection().addr()));
+        }
+        for pool in &settings.pools {
+            show(format!("Exits in pool {:?}: {}.\n", pool.name, pool.exits().len()));
+        }
         return Ok(());
     };
     let origin = origin_of(url)?;
@@ -38,7 +37,5 @@ pub fn origin_of(text: &str) -> Result<Origin, BoxError> {
         true => Url::parse(text).ok().and_then(|url| Origin::of_url(&url).ok()),
         false => Origin::parse(Scheme::Https, text.split('/').next()?).ok(),
     };
-    read().ok_or_else(|| {
-        "expected a host or an http or https URL, such as example.com or https://example.com/page".into()
-    })
+    Ok(read().ok_or("expected a host or an http or https URL, such as example.com or https://example.com/page")?)
 }

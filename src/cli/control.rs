@@ -48,32 +48,29 @@ fn hosts(reports: &[HostReport]) -> String {
             if host.pause_seconds > 0.0 { span(host.pause_seconds) } else { String::new() },
         ]
     };
-    let text = table(
-        ["HOST", "STATE", "HELD BY", ">RATE", ">ALLOWED", ">IN FLIGHT", ">QUEUED", ">ERRORS", "PAUSE"],
-        reports.iter().map(row),
-    );
-    if reports.is_empty() { "No host has been asked for yet.\n".into() } else { text }
+    let headings = ["HOST", "STATE", "HELD BY", ">RATE", ">ALLOWED", ">IN FLIGHT", ">QUEUED", ">ERRORS", "PAUSE"];
+    if reports.is_empty() {
+        "No host has been asked for yet.\n".into()
+    } else {
+        table(headings, reports.iter().map(row))
+    }
 }
 
 pub async fn pause(admin: &AdminClient, host: &str, length: Option<&str>) -> Result<(), BoxError> {
     let query =
         length.map(|length| format!("?for={}", utf8_percent_encode(length, NON_ALPHANUMERIC))).unwrap_or_default();
     let report = change(admin, host, &format!("pause{query}")).await?;
-    show(format!(
-        "{} is paused {}{}.\n",
-        report.budget,
-        if length.is_some() { "for " } else { "" },
-        span(report.pause_seconds)
-    ));
+    let preposition = if length.is_some() { "for " } else { "" };
+    show(format!("{} is paused {preposition}{}.\n", report.budget, span(report.pause_seconds)));
     Ok(())
 }
 
 pub async fn resume(admin: &AdminClient, host: &str) -> Result<(), BoxError> {
     let HostReport { budget, pause_seconds, .. } = change(admin, host, "resume").await?;
     show(if pause_seconds > 0.0 {
+        let wait = span(pause_seconds);
         format!(
-            "{budget} resumes in {}, when the wait that the site asked for is over; `max_pause` caps such waits.\n",
-            span(pause_seconds)
+            "{budget} resumes in {wait}, when the wait that the site asked for is over; `max_pause` caps such waits.\n"
         )
     } else {
         format!("{budget} is resumed.\n")
@@ -84,9 +81,8 @@ pub async fn resume(admin: &AdminClient, host: &str) -> Result<(), BoxError> {
 async fn change(admin: &AdminClient, host: &str, action: &str) -> Result<HostReport, BoxError> {
     let authority = origin_of(host)?.authority();
     warn_of_fleet(admin, "This will reach the whole fleet only when they are back").await;
-    admin
-        .json(Method::POST, &format!("/api/hosts/{}/{action}", utf8_percent_encode(&authority, NON_ALPHANUMERIC)))
-        .await
+    let path = format!("/api/hosts/{}/{action}", utf8_percent_encode(&authority, NON_ALPHANUMERIC));
+    admin.json(Method::POST, &path).await
 }
 
 async fn warn_of_fleet(admin: &AdminClient, consequence: &str) {

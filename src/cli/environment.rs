@@ -24,10 +24,9 @@ pub type Variables = Vec<(&'static str, String)>;
 /// `env`
 pub async fn print(admin: &AdminClient, settings: &Settings) -> Result<(), BoxError> {
     let info = admin.json(Method::GET, "/api/info").await?;
-    let exports = variables(admin, &info, &settings.state_dir, None).await?.into_iter();
-    show(
-        exports.map(|(name, value)| format!("export {name}='{}'\n", value.replace('\'', r"'\''"))).collect::<String>(),
-    );
+    for (name, value) in variables(admin, &info, &settings.state_dir, None).await? {
+        show(format!("export {name}='{}'\n", value.replace('\'', r"'\''")));
+    }
     if !settings.access.users.is_empty() {
         tell(
             "this proxy needs credentials, which are never printed; put user:password@ in the proxy URLs, or use `politeproxy run`",
@@ -41,7 +40,7 @@ pub async fn variables(
     admin: &AdminClient,
     info: &DaemonInfo,
     state_dir: &Path,
-    login: Option<(&String, &Secret)>,
+    login: Option<&(String, Secret)>,
 ) -> Result<Variables, BoxError> {
     let proxy = if info.listen.ip().is_unspecified() {
         SocketAddr::new(admin.address.ip(), info.listen.port())
@@ -96,18 +95,12 @@ fn users_wgetrc() -> String {
 /// Java reads no proxy variable, and unless told otherwise skips the proxy for loopback.
 fn java_options(proxy: SocketAddr, trust_store: &str) -> String {
     let no_proxy = std::env::var("no_proxy").or_else(|_| std::env::var("NO_PROXY")).unwrap_or_default();
-    let names = no_proxy
-        .split([',', ' '])
-        .map(|name| name.trim_start_matches(['*', '.']))
-        .filter(|name| !name.is_empty() && !name.contains('"'));
-    let exempt: Vec<String> = names.map(|name| format!("{name}|*.{name}")).collect();
-    let through = ["http", "https"]
+    let names = no_proxy.split([',', ' ']).map(|name| name.trim_start_matches(['*', '.']));
+    let names = names.filter(|name| !name.is_empty() && !name.contains('"'));
+    let exempt = names.map(|name| format!("{name}|*.{name}")).collect::<Vec<_>>().join("|");
+    let [http, https] = ["http", "https"]
         .map(|scheme| format!("-D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", proxy.ip(), proxy.port()));
     let own = std::env::var("JAVA_TOOL_OPTIONS").unwrap_or_default();
-    let ours = format!(
-        "{} -Dhttp.nonProxyHosts={} \"-Djavax.net.ssl.trustStore={trust_store}\"",
-        through.join(" "),
-        exempt.join("|")
-    );
+    let ours = format!("{http} {https} -Dhttp.nonProxyHosts={exempt} \"-Djavax.net.ssl.trustStore={trust_store}\"");
     format!("{} {ours}", own.replace(&ours, "").trim()).trim().into()
 }

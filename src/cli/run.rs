@@ -46,16 +46,13 @@ pub async fn run(
     if is_running {
         check_what_is_ignored(&admin, &settings, sources).await?;
     }
-    let absent = Some(admin.address)
-        .filter(|_| sources.settings_file().is_none())
-        .map(|address| format!(", as none answers at {address}"));
+    let whose = match sources.settings_file() {
+        _ if is_running => "the running daemon".into(),
+        Some(_) => "a private daemon".into(),
+        None => format!("a private daemon, as none answers at {}", admin.address),
+    };
     let private = if is_running { None } else { Some(start_private(settings, sources)?) };
     private.iter().for_each(|daemon| admin = AdminClient::new(&daemon.proxy.settings()));
-    let whose = if is_running {
-        "the running daemon".into()
-    } else {
-        format!("a private daemon{}", absent.unwrap_or_default())
-    };
     tell(format!("using {whose}; its status page is http://{}/", admin.address));
 
     let before: DaemonInfo = admin.json(Method::GET, "/api/info").await?;
@@ -64,16 +61,10 @@ pub async fn run(
         admin.get(&format!("/api/failed?since={}", before.requests)).await?;
         super::failed_urls::check(path)?;
     }
-    let variables =
-        environment::variables(&admin, &before, &state_dir, login.as_ref().map(|(user, password)| (user, password)))
-            .await?;
+    let variables = environment::variables(&admin, &before, &state_dir, login.as_ref()).await?;
     let mut summary = Summary::starting_from(admin.json(Method::GET, "/api/hosts").await?);
-    let signals = SignalsInfo::new(
-        [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
-            .into_iter()
-            .filter(|&signal| !is_ignored(signal))
-            .chain([SIGCHLD]),
-    )?;
+    let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let signals = SignalsInfo::new(passed_on.into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]))?;
     let child = match Command::new(&command[0]).args(&command[1..]).envs(variables).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -141,9 +132,8 @@ fn attend(mut child: Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<
         for origin in signals.wait() {
             // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop everything.
             let is_from_terminal = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
-            if let Some(signal) =
-                Signal::from_named_raw(origin.signal).filter(|_| origin.signal != SIGCHLD && !is_from_terminal)
-            {
+            let is_passed_on = origin.signal != SIGCHLD && !is_from_terminal;
+            if is_passed_on && let Some(signal) = Signal::from_named_raw(origin.signal) {
                 _ = kill_process(Pid::from_child(&child), signal);
             }
         }
@@ -175,11 +165,7 @@ async fn report(
     let FailedUrls { urls, is_complete } =
         admin.json(Method::GET, &format!("/api/failed?since={}", before.requests)).await?;
     let count = super::failed_urls::save(path, &urls, has_succeeded && any_came)?;
-    tell(format!(
-        "failed URLs in {}: {}{}",
-        path.display(),
-        count,
-        if is_complete { "" } else { "; earlier ones were too many to keep" }
-    ));
+    let caveat = if is_complete { "" } else { "; earlier ones were too many to keep" };
+    tell(format!("failed URLs in {}: {count}{caveat}", path.display()));
     Ok(())
 }

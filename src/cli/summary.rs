@@ -20,21 +20,16 @@ struct Line {
 
 impl Summary {
     pub fn starting_from(reports: Vec<HostReport>) -> Self {
-        Self(
-            reports
-                .into_iter()
-                .map(|report| (report.host, Line { last_seen: report.totals, ..Line::default() }))
-                .collect(),
-        )
+        let line = |report: HostReport| (report.host, Line { last_seen: report.totals, ..Line::default() });
+        Self(reports.into_iter().map(line).collect())
     }
 
     pub fn update(&mut self, reports: Vec<HostReport>) {
         for report in reports {
             let line = self.0.entry(report.host).or_default();
             // Totals that have fallen are those of a host that the daemon forgot and met again.
-            let before = Some(line.last_seen)
-                .filter(|before| responses(before) <= responses(&report.totals))
-                .unwrap_or_default();
+            let has_fallen = responses(&report.totals) < responses(&line.last_seen);
+            let before = if has_fallen { HostTotals::default() } else { line.last_seen };
             add(&mut line.change, &report.totals, &before);
             let tunnelled = if report.tunnelled { " (tunnelled: counts are of tunnels)" } else { "" };
             (line.last_seen, line.held_by) = (report.totals, report.last_constraint + tunnelled);
@@ -52,22 +47,11 @@ impl Summary {
             lines.push((format!("{} more", rest.len()), sum));
         }
         let row = |(host, Line { change, held_by, .. }): (String, Line)| {
-            [
-                host,
-                change.pages.to_string(),
-                change.failures.to_string(),
-                change.throttles_absorbed.to_string(),
-                span(change.waited_seconds),
-                held_by,
-            ]
+            let HostTotals { pages, failures, throttles_absorbed: throttles, waited_seconds } = change;
+            [host, pages.to_string(), failures.to_string(), throttles.to_string(), span(waited_seconds), held_by]
         };
-        match lines.is_empty() {
-            true => String::new(),
-            false => table(
-                ["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED", ">WAITED", "HELD BY"],
-                lines.into_iter().map(row),
-            ),
-        }
+        let headings = ["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED", ">WAITED", "HELD BY"];
+        if lines.is_empty() { String::new() } else { table(headings, lines.into_iter().map(row)) }
     }
 }
 

@@ -47,23 +47,16 @@ fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
     };
     let is_usable =
         |(name, password): &(&str, &str)| !name.is_empty() && !name.contains([':', '+']) && !password.is_empty();
-    let pairs = pairs.filter(|pairs| pairs.iter().all(is_usable)).ok_or_else(|| {
-        Invalid(
-            "expected names with passwords in quotes, as in { crawler = \"secret\" }, or the text \"crawler:secret\"; \
-             a name cannot hold `:` or `+`, and a password cannot be empty"
-                .into(),
-        )
-    })?;
+    let expected = "expected names with passwords in quotes, as in { crawler = \"secret\" }, or the text \"crawler:secret\"; \
+                    a name cannot hold `:` or `+`, and a password cannot be empty";
+    let pairs = pairs.filter(|pairs| pairs.iter().all(is_usable)).ok_or_else(|| Invalid(expected.into()))?;
     Ok(pairs.into_iter().map(|(name, password)| (name.into(), Secret::new(password))).collect())
 }
 
 fn token(value: &ValueKind) -> Result<Secret, Invalid> {
+    let is_usable = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     match value {
-        ValueKind::String(text)
-            if !text.trim().is_empty() && text.trim().bytes().all(|byte| byte.is_ascii_graphic()) =>
-        {
-            Ok(Secret::new(text.trim()))
-        }
+        ValueKind::String(text) if is_usable(text.trim()) => Ok(Secret::new(text.trim())),
         _ => Err(Invalid("expected ASCII text with no spaces, in quotes".into())),
     }
 }

@@ -89,9 +89,8 @@ impl ExitAddress {
             return Err(UNREADABLE);
         }
         let has_column_after = |(_, password): (&str, &str)| {
-            password
-                .rsplit_once([',', ';'])
-                .is_some_and(|(_, tail)| matches!(tail.as_bytes(), [] | [b'A'..=b'Z', b'A'..=b'Z']))
+            let tail = password.rsplit_once([',', ';']).map(|(_, tail)| tail.as_bytes());
+            matches!(tail, Some([] | [b'A'..=b'Z', b'A'..=b'Z']))
         };
         if dialect.order.is_none() && reading.1.is_some_and(|pair| rest.ends_with(pair.1) && has_column_after(pair)) {
             return Err(AMBIGUOUS);

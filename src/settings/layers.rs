@@ -48,11 +48,8 @@ impl fmt::Display for Spot {
         match &self.source {
             Source::Flag => write!(f, "`{key}` from the flag --{}", key.replace(['.', '_'], "-")),
             Source::Environment => {
-                write!(
-                    f,
-                    "`{key}` from the environment variable {ENV_PREFIX}_{}",
-                    key.replace('.', "__").to_uppercase()
-                )
+                let variable = key.replace('.', "__").to_uppercase();
+                write!(f, "`{key}` from the environment variable {ENV_PREFIX}_{variable}")
             }
             Source::File(path) => write!(f, "`{key}` in {}", path.display()),
         }

@@ -119,10 +119,8 @@ impl Settings {
 
     /// The keys that a reload cannot change, each with text that differs when its value does.
     pub fn fixed_at_start(&self) -> Vec<(&'static str, String)> {
-        let (own_ca, export_dir) = (
-            self.tls.own_ca.as_ref().map(|(cert, _)| std::fs::read(&cert.path).ok()),
-            self.tls.export_dir.as_ref().map(|folder| &folder.path),
-        );
+        let own_ca = self.tls.own_ca.as_ref().map(|(cert, _)| std::fs::read(&cert.path).ok());
+        let export_dir = self.tls.export_dir.as_ref().map(|folder| &folder.path);
         vec![
             ("listen", self.listen.to_string()),
             ("admin", self.admin.to_string()),

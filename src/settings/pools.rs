@@ -110,9 +110,8 @@ impl PoolSettings {
     }
 
     pub fn exits(&self) -> Vec<ListedExit> {
-        exit_list::without_repeats(
-            self.fixed_exits.iter().chain(self.file.iter().flat_map(|file| &file.exits)).cloned().collect(),
-        )
+        let from_file = self.file.iter().flat_map(|file| &file.exits);
+        exit_list::without_repeats(self.fixed_exits.iter().chain(from_file).cloned().collect())
     }
 }
 
@@ -130,10 +129,8 @@ impl ExitFile {
         let is_suspect = self.text.expose().ends_with('\n') || old_lines().any(|old| old.starts_with(last));
         if !last.is_empty() && old_lines().all(|old| old != last) && is_suspect {
             let number = new.text.expose().lines().count();
-            return Err(format!(
-                "{}: line {number} looks cut short; if it is whole, end it with a line break",
-                self.path.display()
-            ));
+            let path = self.path.display();
+            return Err(format!("{path}: line {number} looks cut short; if it is whole, end it with a line break"));
         }
         Ok(new)
     }

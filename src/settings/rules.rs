@@ -117,10 +117,8 @@ impl Rules {
                 .matching(origin)
                 .find_map(|rule| Some(format!("{} (match = {})", rule.overrides.spots()[index]?, rule.matches_text())));
             let from_upstream = (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
-            from_rule
-                .or(from_upstream)
-                .or(self.default_overrides.spots()[index].map(Spot::to_string))
-                .unwrap_or("the default".into())
+            let from_defaults = self.default_overrides.spots()[index].map(Spot::to_string);
+            from_rule.or(from_upstream).or(from_defaults).unwrap_or("the default".into())
         };
         let sources = KEYS.iter().copied().enumerate().map(source);
         let policy = self.policy(origin);

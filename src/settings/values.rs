@@ -143,9 +143,8 @@ pub fn size(value: &ValueKind) -> Result<usize, Invalid> {
         let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
         let unit = unit.to_ascii_lowercase();
         let base: f64 = if matches!(unit.as_bytes(), [_, b'b']) { 1000.0 } else { 1024.0 };
-        let power = ["", "k", "m", "g", "t"]
-            .iter()
-            .position(|&prefix| prefix == unit.trim_end_matches('b').trim_end_matches('i'))?;
+        let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+        let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix)?;
         let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
         (0.0..=1024f64.powi(4)).contains(&bytes).then_some(bytes as usize)
     })

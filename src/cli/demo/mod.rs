@@ -9,15 +9,13 @@ use std::time::Duration;
 
 use http::{Request, header};
 use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use sites::DemoSite;
 
-use super::admin_client::reachable;
+use super::admin_client::{connect, reachable};
 use super::table::table;
 use super::{show, tell};
 use crate::daemon::Daemon;
@@ -100,9 +98,9 @@ impl Crawl {
         let mut workers = JoinSet::new();
         for (site, seen) in &sites {
             let host = format!("{}:{}", site.name, site.address.port());
-            (0..WORKERS_PER_SITE).for_each(|worker| {
-                _ = workers.spawn(work(proxy.unwrap_or(site.address), host.clone(), worker, seen.clone()))
-            });
+            for worker in 0..WORKERS_PER_SITE {
+                workers.spawn(work(proxy.unwrap_or(site.address), host.clone(), worker, seen.clone()));
+            }
         }
         Ok(Self { sites, _workers: workers })
     }
@@ -132,9 +130,7 @@ impl Crawl {
 }
 
 async fn work(address: SocketAddr, host: String, worker: u64, seen: Arc<Seen>) -> Result<(), BoxError> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(address).await?)).await?;
-    tokio::spawn(connection);
+    let mut sender = connect(address).await?;
     for page in 0u64.. {
         let request =
             Request::get(format!("http://{host}/{worker}/{page}")).header(header::HOST, &host).body(Body::default())?;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Response, StatusCode, header};
+use http::{Request, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -39,6 +39,8 @@ pub struct DemoSite {
 }
 
 struct State {
+    limiter: DemoLimiter,
+    limit: f64,
     since: Instant,
     used: f64,
     requests: u64,
@@ -54,9 +56,10 @@ impl DemoSite {
             ("slots.localhost", "4 at once, then 503", DemoLimiter::Slots, 20.0),
         ] {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let state = Arc::new(Mutex::new(State { since: Instant::now(), used: 0.0, requests: 0, refusals: 0 }));
+            let state = State { limiter, limit, since: Instant::now(), used: 0.0, requests: 0, refusals: 0 };
+            let state = Arc::new(Mutex::new(state));
             sites.push(Self { name, description, limit, address: listener.local_addr()?, state: state.clone() });
-            tokio::spawn(serve(listener, limiter, limit, state));
+            tokio::spawn(serve(listener, state));
         }
         Ok(sites)
     }
@@ -68,36 +71,31 @@ impl DemoSite {
     }
 }
 
-async fn serve(listener: TcpListener, limiter: DemoLimiter, limit: f64, state: Arc<Mutex<State>>) {
+async fn serve(listener: TcpListener, state: Arc<Mutex<State>>) {
     while let Ok((stream, _)) = listener.accept().await {
         let state = state.clone();
-        let service = service_fn(move |request: http::Request<_>| {
-            answer(request.uri().path() == "/robots.txt", limiter, limit, state.clone())
-        });
+        let service = service_fn(move |request| answer(request, state.clone()));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn answer(
-    is_robots: bool,
-    limiter: DemoLimiter,
-    limit: f64,
-    state: Arc<Mutex<State>>,
-) -> Result<Response<Body>, Infallible> {
+async fn answer<B>(request: Request<B>, state: Arc<Mutex<State>>) -> Result<Response<Body>, Infallible> {
     let mut response = Response::new(Body::default());
-    if is_robots {
+    if request.uri().path() == "/robots.txt" {
         return Ok(response);
     }
-    let is_served = state.lock().admit(limiter, limit, &mut response);
+    let is_served = state.lock().admit(&mut response);
     sleep(if is_served { PAGE_TIME } else { REFUSAL_TIME }).await;
-    if is_served && let DemoLimiter::Slots = limiter {
-        state.lock().used -= 1.0;
+    let mut state = state.lock();
+    if is_served && let DemoLimiter::Slots = state.limiter {
+        state.used -= 1.0;
     }
     Ok(response)
 }
 
 impl State {
-    fn admit(&mut self, limiter: DemoLimiter, limit: f64, response: &mut Response<Body>) -> bool {
+    fn admit(&mut self, response: &mut Response<Body>) -> bool {
+        let Self { limiter, limit, .. } = *self;
         let elapsed = self.since.elapsed().as_secs_f64();
         let room = match limiter {
             DemoLimiter::Bucket => {

@@ -75,15 +75,11 @@ pub fn without_repeats(mut exits: Vec<ListedExit>) -> Vec<ListedExit> {
 fn tidy(line: &str) -> &str {
     let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
     let text = line.trim_matches(is_space);
-    let is_comment = text
-        .trim_start_matches('"')
-        .strip_prefix('#')
-        .is_some_and(|rest| !rest.trim_start_matches('"').starts_with([',', ';']))
+    let after_hash = text.trim_start_matches('"').strip_prefix('#');
+    let is_comment = after_hash.is_some_and(|rest| !rest.trim_start_matches('"').starts_with([',', ';']))
         || ["//", "; ", "```"].iter().any(|mark| text.starts_with(mark));
-    if is_comment
-        || text.starts_with("sep=")
-        || text.chars().all(|c| DELIMITERS.contains(&c) || matches!(c, ' ' | '"' | '-'))
-    {
+    let is_blank = text.chars().all(|c| DELIMITERS.contains(&c) || matches!(c, ' ' | '"' | '-'));
+    if is_comment || is_blank || text.starts_with("sep=") {
         return "";
     }
     let comment = line.match_indices('#').map(|(at, _)| at).find(|&at| {

@@ -102,10 +102,8 @@ impl RowReader {
 
     /// A line under no header: several exits, or one, or the columns of one.
     pub fn entries(&self, line: &str) -> Result<Vec<ListedExit>, Problem> {
-        let words: Vec<&str> = line
-            .split(|c: char| c.is_whitespace() || DELIMITERS.contains(&c))
-            .filter(|word| !word.is_empty())
-            .collect();
+        let words = line.split(|c: char| c.is_whitespace() || DELIMITERS.contains(&c));
+        let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
         let (line, weight) = match line.rsplit_once("weight=").filter(|(before, _)| before.ends_with([' ', '\t'])) {
             Some((before, number)) => (before.trim(), weight(number)?),
             None => (line, 1),
@@ -131,9 +129,8 @@ impl RowReader {
         let mut protocol = self.dialect.protocol;
         for index in [0, cells.len().saturating_sub(1)] {
             // The last of four columns is a password, even if it spells a protocol.
-            if let Some(Ok(named)) =
-                cells.get(index).filter(|_| index == 0 || cells.len() % 2 == 1).map(|cell| Protocol::parse(cell))
-            {
+            let may_be_protocol = index == 0 || cells.len() % 2 == 1;
+            if may_be_protocol && let Some(Ok(named)) = cells.get(index).map(|cell| Protocol::parse(cell)) {
                 protocol = named;
                 cells.remove(index);
                 break;
@@ -198,10 +195,8 @@ fn is_prose(line: &str) -> bool {
 }
 
 fn weight(text: &str) -> Result<u32, Problem> {
-    let number = text.trim().trim_end_matches(".0").parse().ok();
-    number
-        .filter(|weight| (1..=MAX_WEIGHT).contains(weight))
-        .ok_or("has a weight that is not a whole number from 1 to 1000")
+    let number = text.trim().trim_end_matches(".0").parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
+    number.ok_or("has a weight that is not a whole number from 1 to 1000")
 }
 
 fn unquoted(text: &str) -> &str {
@@ -211,15 +206,12 @@ fn unquoted(text: &str) -> &str {
 
 /// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and lose their numbers.
 fn cells(line: &str, delimiter: char) -> Vec<String> {
+    let is_quoted = |cell: &str| {
+        cell.len() > 1 && cell.starts_with('"') && cell.ends_with('"') && cell.matches('"').count().is_multiple_of(2)
+    };
     let (mut cells, mut rest) = (Vec::new(), Some(line));
     while let Some(text) = rest.map(|text| text.trim_start_matches(' ')) {
         let ends = || text.match_indices(delimiter).map(|(at, _)| at).chain([text.len()]);
-        let is_quoted = |cell: &str| {
-            cell.len() > 1
-                && cell.starts_with('"')
-                && cell.ends_with('"')
-                && cell.matches('"').count().is_multiple_of(2)
-        };
         let end = ends().find(|&at| is_quoted(text[..at].trim())).or_else(|| ends().next()).unwrap_or(text.len());
         let cell = text[..end].trim();
         cells.push(if is_quoted(cell) { cell[1..cell.len() - 1].replace("\"\"", "\"") } else { cell.into() });
