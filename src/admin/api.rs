@@ -19,6 +19,10 @@ use crate::settings::parse_duration;
 
 /// A pause with no end: a century.
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
+const UNKNOWN_SORT: Denial = (
+    StatusCode::BAD_REQUEST,
+    "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n",
+);
 
 #[derive(Serialize, Deserialize)]
 pub struct DaemonInfo {
@@ -59,7 +63,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
             let with_history = parameter("history").is_some();
             let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
-            let (reports, count) = selection.apply(proxy.fetcher.scheduler.rows().0).ok_or((StatusCode::BAD_REQUEST, "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n"))?;
+            let (reports, count) = selection.apply(proxy.fetcher.scheduler.rows().0).ok_or(UNKNOWN_SORT)?;
             let mut response = json(&reports);
             response.headers_mut().insert("x-total-count", count.into());
             response

@@ -8,7 +8,6 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use http::{HeaderMap, HeaderName, header};
 
 use super::headers::OWN_PREFIX;
-use super::normalise::bad;
 use crate::error::{Failure, Reason};
 use crate::settings::{Access, DIRECT, parse_duration};
 use crate::util::hash::hash;
@@ -101,6 +100,10 @@ impl Caller {
 
 fn address_id(peer: IpAddr) -> u64 {
     if let IpAddr::V4(ip) = peer { ip.to_bits().into() } else { hash(peer) }
+}
+
+fn bad(message: &str) -> Failure {
+    Failure::new(Reason::BadRequest, message)
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<String> {

@@ -61,6 +61,6 @@ fn bad_url(error: TargetError) -> Failure {
     bad(&format!("The request's URL is not valid: {error}."))
 }
 
-pub fn bad(message: &str) -> Failure {
+fn bad(message: &str) -> Failure {
     Failure::new(Reason::BadRequest, message)
 }
