@@ -1,32 +1,40 @@
-//! Makes the figures and the plot of `docs/controller.md`.
+//! Makes the figures and the plot of `docs/controller.md`. `benches/controller` runs the figures.
 
 use super::crawl::Crawl;
 use super::population::{KINDS, bucket};
 use super::score::Score;
 use super::site::{Refusal, Site};
 
-/// Tuning used seeds from 1,000 up.
-const SEEDS: u64 = 100;
 const BANDS: [(f64, f64); 3] = [(0.05, 2.0), (2.0, 30.0), (30.0, 1000.0)];
 
 #[test]
 #[ignore = "a measurement, not a check"]
 fn controller_figures() {
+    let number = |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let first = number("FIRST_SEED", 0);
+    let seeds = first..first + number("SEED_COUNT", 1);
     let cell = |scores: &[Score]| {
         let mean = Score::mean(scores);
-        format!(" {:.1}%, {:.1}% |", mean.goodput * 100.0, mean.refused * 100.0)
+        format!(" {:.1}%, {:.2}% |", mean.goodput * 100.0, mean.refused * 100.0)
     };
+    println!("| Limiter |{}", BANDS.map(|(low, high)| format!(" {low} to {high} a second |")).concat());
+    println!("|---|---|---|---|");
     let mut all = BANDS.map(|_| Vec::new());
     for kind in KINDS {
         print!("| {kind} |");
         for ((low, high), all) in BANDS.into_iter().zip(&mut all) {
-            let scores: Vec<Score> = (0..SEEDS).map(|seed| Score::of_drawn_site(kind, low..high, seed)).collect();
+            let scores: Vec<Score> = seeds.clone().map(|seed| Score::of_drawn_site(kind, low..high, seed)).collect();
             print!("{}", cell(&scores));
             all.extend(scores);
         }
         println!();
     }
     println!("| **all** |{}", all.map(|scores| cell(&scores)).concat());
+}
+
+#[test]
+#[ignore = "it rewrites a file in docs"]
+fn controller_plot() {
     std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/shifting-limit.svg"), plot()).unwrap();
 }
 
