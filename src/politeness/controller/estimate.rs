@@ -1,182 +1,214 @@
-//! What refusals say about a site's rate limit. No one formula fits every limiter, so three bracket it.
+//! Estimates a site's rate limit from its refusals. No one formula fits every limiter, so the estimate lies between
+//! a lower and an upper bound.
 
-use std::collections::VecDeque;
-
-use super::trail::RunUp;
+use super::send_history::RecentSends;
 use crate::politeness::Seconds;
 
-const MAX_CYCLES: usize = 6;
-/// A cycle that served this many times the first burst kept to a rate that the site really allows.
-const PROVEN_AFTER: f64 = 2.4;
-/// A first refusal is taken to be about a window at least this long, and is answered with this share of its rate.
-const SHORTEST_WINDOW: Seconds = 0.9;
-const FIRST_SHARE: f64 = 0.82;
-/// Where the estimate sits between its bounds at first, from 0 to 1. A rate that holds moves it up, and one that
-/// fails moves it down, until this share of the way is left.
-const FIRST_LEAN: f64 = 0.59;
-const LEAN_UP: f64 = 0.45;
-const LEAN_DOWN: f64 = 0.46;
-/// The least that a refusal takes off. It is multiplied each time that the result is refused too, five times at most.
-const MIN_CUT: f64 = 0.019;
-const ESCALATION: f64 = 1.7;
-/// One refusal takes the estimate no lower than this share of its upper bound.
-const DEEPEST_FALL: f64 = 0.29;
-/// An emptied bucket has a token again soon, so a longer silence means a window or a penalty.
-const LONG_SILENCE: Seconds = 1.5;
-/// Being wrong costs more then, so the estimate stays this far under its upper bound, and more after a steep climb.
-const COSTLY_CUT: f64 = 0.083;
-const STEEP_CUT: f64 = 0.21;
-/// The yield of fewer pages than this says little.
-const TELLING_CYCLE: f64 = 5.8;
-/// What was sent longer than this before the first refusal, and than its pause, was no burst.
+/// Seconds. A first refusal is judged by at least this much of the past, as limiters seldom count over less.
+const SHORTEST_WINDOW: Seconds = 1.0;
+/// The share taken off the rate of that window. It is large because slow start overshoots.
+const FIRST_CUT: f64 = 0.2;
+/// The least share that a refusal takes off, so that the same rate is not refused twice.
+const MIN_CUT: f64 = 0.02;
+/// The share taken off the upper bound after a long pause, when a second refusal would cost much.
+const COSTLY_CUT: f64 = 0.1;
+/// The largest share taken off the upper bound, because a long pause makes the lower bound far too low.
+const DEEPEST_CUT: f64 = 0.7;
+/// Seconds. An empty token bucket soon has a token again, so a longer pause means a window or a penalty.
+pub const LONG_PAUSE: Seconds = 2.0;
+/// Where the estimate starts between its bounds, from 0 to 1. The upper bound is usually the nearer one.
+const FIRST_POSITION: f64 = 0.7;
+/// Seconds. Requests sent longer than this before the first refusal were steady traffic, and no part of a burst.
 const LONGEST_BURST: Seconds = 20.0;
+/// In bursts. A cycle that served this many owes its throughput to the site's rate, and not to its burst allowance.
+const SUSTAINED_AFTER: f64 = 2.5;
+/// Pages. The throughput of a cycle that served fewer is too much a matter of luck to count as the best.
+const FEWEST_SERVED: f64 = 6.0;
+/// The share of the best throughput that is remembered at each refusal, so that a lower limit is accepted in the end.
+const BEST_KEPT: f64 = 0.95;
+/// A rate is far below the best throughput if that is this many times as high. Errors of estimation are smaller.
+const FAR_BELOW: f64 = 1.2;
 
-/// From the end of one pause to the end of the next.
-#[derive(Clone, Copy, Debug, Default)]
+/// The time from the end of one pause, through a refusal, to the end of the next pause.
+#[derive(Clone, Debug)]
 pub struct Cycle {
     pub served: f64,
     pub seconds: Seconds,
+    /// The part of `seconds` that came after the refused request.
+    pub pause: Seconds,
+    pub refused_rate: f64,
+    /// The requests before the refused one, back to the last long pause.
+    pub sends: RecentSends,
 }
 
-#[derive(Debug)]
-pub struct Refusal {
-    /// The rate that was refused.
-    pub pace: f64,
-    /// Since the last pause, and since the last long one.
-    pub cycle: RunUp,
-    pub history: RunUp,
-    /// From the refusal to the end of its pause.
-    pub silence: Seconds,
+impl Cycle {
+    /// This equals the limit for a fixed window, and for a bucket that never overflowed. Otherwise it is lower.
+    fn throughput(&self) -> f64 {
+        self.served / self.seconds
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Estimate {
+pub struct RateEstimate {
     pub rate: f64,
     pub at_most: f64,
-    /// The seconds of crawling that such a refusal loses.
+    /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
+    /// Whether the limit may well be much higher: the one refusal may be a stray, or the site served more before.
+    pub is_tentative: bool,
 }
 
 #[derive(Debug)]
-pub struct Evidence {
-    /// The run-up to the first refusal. It is the steepest, so it shows the burst that the site allows.
-    burst: RunUp,
-    pub burst_size: f64,
-    latest: Refusal,
-    /// Newest first.
-    cycles: VecDeque<Cycle>,
-    /// The last estimate, if it held.
-    held: f64,
-    /// The most that later cycles have yielded, and those that are still too short to count.
-    pub best_yield: f64,
-    untold: Cycle,
-    lean: f64,
+pub struct RateEstimator {
+    /// The requests before the first refusal. They were the densest, so they show what the site takes in a burst.
+    first_sends: RecentSends,
+    burst: f64,
+    latest: Cycle,
+    is_first_cycle: bool,
+    best_throughput: f64,
+    /// Where the estimate lies between its bounds, from 0 to 1. It is found by bisection.
+    position: f64,
     /// Estimates in a row that were refused.
-    pub misses: u32,
-    pub refusals: u32,
+    misses: u32,
 }
 
-impl Evidence {
-    pub fn new(refusal: Refusal, cycle: Cycle, known_burst: Option<f64>) -> Self {
-        let span = refusal.silence.max(LONGEST_BURST);
-        let burst_size = (refusal.cycle.rate_over(span) * span).min(known_burst.unwrap_or(f64::INFINITY));
-        let (burst, cycles) = (refusal.cycle.clone(), [cycle].into());
+impl RateEstimator {
+    pub fn new(first: Cycle, known_burst: Option<f64>) -> Self {
+        let burst = first.sends.count_within(first.pause.max(LONGEST_BURST));
         Self {
-            burst,
-            burst_size,
-            latest: refusal,
-            cycles,
-            held: 0.0,
-            best_yield: 0.0,
-            untold: Cycle::default(),
-            lean: FIRST_LEAN,
+            first_sends: first.sends.clone(),
+            burst: known_burst.map_or(burst, |known| known.min(burst)),
+            latest: first,
+            is_first_cycle: true,
+            best_throughput: 0.0,
+            position: FIRST_POSITION,
             misses: 0,
-            refusals: 1,
         }
     }
 
-    /// `floor` was the last estimate, and `was_probing` says whether the rate had climbed from it.
-    pub fn add(&mut self, refusal: Refusal, cycle: Cycle, floor: f64, was_probing: bool) {
-        // After a long calm, a quick refusal means that the limit has changed, and older cycles would mislead.
-        if self.cycles.front().is_some_and(|last| self.proves(last)) {
-            self.cycles.clear();
+    /// `was_probing` says whether the rate had climbed above the last estimate before it was refused.
+    pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
+        let is_sustained = cycle.served > SUSTAINED_AFTER * self.burst;
+        self.misses = if was_probing { 0 } else { self.misses.saturating_add(1) };
+        // The first estimate did not use the position, so its outcome does not move it.
+        if !self.is_first_cycle && (is_sustained || !was_probing) {
+            self.position = self.position.midpoint(if was_probing { 1.0 } else { 0.0 });
         }
-        // A cycle that served less than the first burst began too fast, whatever it then climbed to.
-        let was_probing = was_probing && cycle.served > self.burst_size;
-        let has_held = was_probing && self.proves(&cycle);
-        self.held = if has_held { floor } else { 0.0 };
-        self.misses = if was_probing { 0 } else { self.misses + 1 };
-        if self.refusals > 1 && has_held {
-            self.lean = 1.0 - (1.0 - self.lean) * LEAN_UP;
-        } else if self.refusals > 1 && !was_probing {
-            self.lean *= LEAN_DOWN;
+        self.best_throughput *= BEST_KEPT;
+        if cycle.served >= FEWEST_SERVED {
+            self.best_throughput = self.best_throughput.max(cycle.throughput());
         }
-        self.untold = Cycle { served: self.untold.served + cycle.served, seconds: self.untold.seconds + cycle.seconds };
-        if self.untold.served >= TELLING_CYCLE {
-            let Cycle { served, seconds } = std::mem::take(&mut self.untold);
-            self.best_yield = self.best_yield.max(served / seconds);
-        }
-        self.cycles.truncate(MAX_CYCLES - 1);
-        self.cycles.push_front(cycle);
-        (self.latest, self.refusals) = (refusal, self.refusals.saturating_add(1));
+        (self.latest, self.is_first_cycle) = (cycle, false);
     }
 
     /// The site was still refusing when the pause ended.
-    pub fn lengthen_silence(&mut self, by: Seconds) {
-        self.latest.silence += by;
-        self.cycles[0].seconds += by;
+    pub fn extend_pause(&mut self, by: Seconds) {
+        self.latest.pause += by;
+        self.latest.seconds += by;
     }
 
-    /// What the last cycle yielded, if it was long enough to show a sustainable rate.
-    pub fn proven_rate(&self) -> f64 {
-        let last = &self.cycles[0];
-        if self.proves(last) { last.served / last.seconds } else { 0.0 }
+    /// The requests that the site takes in a burst.
+    pub fn burst(&self) -> f64 {
+        self.burst
     }
 
-    pub fn estimate(&self) -> Estimate {
-        let Refusal { pace, cycle, history, silence } = &self.latest;
-        let yielded = self.yielded();
-        let escalation = ESCALATION.powi(self.misses.min(5) as i32);
-        if self.refusals == 1 {
-            // A wait hints at the window: a full one has to pass before the next request.
-            let hinted = FIRST_SHARE * cycle.rate_over(silence.max(SHORTEST_WINDOW));
-            return Estimate { rate: hinted.max(yielded).min(pace * (1.0 - MIN_CUT)), at_most: *pace, loss: *silence };
-        }
-        // A window that the first burst filled is full again wherever this run was as dense. High for a bucket.
-        let at_most = history.rate_where_it_matches(&self.burst).unwrap_or(*pace).min(*pace).max(yielded);
-        let at_least = yielded.max(self.as_bucket(at_most)).max(self.held.min(at_most));
-        let (rate, loss) = if *silence > LONG_SILENCE.max(2.0 / at_least) {
-            let cut = (COSTLY_CUT + STEEP_CUT * (pace / at_most).ln().max(0.0)) * escalation;
-            (at_least.max(at_most * (1.0 - cut).max(DEEPEST_FALL)), *silence)
+    /// Whether the site has lately kept up a much higher rate than this one.
+    pub fn has_served_far_more_than(&self, rate: f64) -> bool {
+        self.best_throughput > rate * FAR_BELOW
+    }
+
+    pub fn estimate(&self) -> RateEstimate {
+        let Cycle { refused_rate, ref sends, pause, .. } = self.latest;
+        let at_least = self.latest.throughput();
+        let (rate, at_most) = if self.is_first_cycle {
+            // The pause hints at the length of the site's window.
+            let window = pause.max(SHORTEST_WINDOW);
+            (sends.count_within(window) / window * (1.0 - FIRST_CUT), refused_rate)
         } else {
-            // A bucket fills during the pause, and gives that time back.
-            let loss = silence - cycle.depth_at(at_least) / at_least;
-            ((at_least + self.lean * (at_most - at_least)).max(at_most * DEEPEST_FALL), loss)
+            // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
+            let matched = sends.rate_where_as_dense_as(&self.first_sends).unwrap_or(refused_rate);
+            let at_most = matched.min(refused_rate).max(at_least);
+            let cut = if pause > LONG_PAUSE {
+                COSTLY_CUT * f64::from(self.misses).exp2()
+            } else {
+                (1.0 - self.position) * (1.0 - at_least / at_most)
+            };
+            (at_most * (1.0 - cut.min(DEEPEST_CUT)), at_most)
         };
-        let cut = pace * (1.0 - MIN_CUT * escalation);
-        Estimate { rate: rate.min(cut.max(yielded)).min(pace * (1.0 - MIN_CUT)), at_most, loss }
+        let rate = rate.max(at_least).min(refused_rate * (1.0 - MIN_CUT));
+        let is_tentative = self.is_first_cycle || self.has_served_far_more_than(rate);
+        RateEstimate { rate, at_most, loss: pause, is_tentative }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `served` pages at a steady `rate`, then a refusal.
+    fn cycle(served: u32, rate: f64, pause: Seconds) -> Cycle {
+        let (sends, served) = (RecentSends::evenly(served, rate), f64::from(served));
+        Cycle { served, seconds: served / rate + pause, pause, refused_rate: rate, sends }
     }
 
-    fn proves(&self, cycle: &Cycle) -> bool {
-        cycle.served > PROVEN_AFTER * self.burst_size
+    fn after_a_burst() -> RateEstimator {
+        RateEstimator::new(cycle(20, 40.0, 1.0), None)
     }
 
-    /// Pages served over whole cycles. Exact for a fixed window and for a bucket that never overflowed; else low.
-    fn yielded(&self) -> f64 {
-        let totals = self.cycles.iter().scan((0.0, 0.0), |(served, seconds), cycle| {
-            (*served, *seconds) = (*served + cycle.served, *seconds + cycle.seconds);
-            Some(*served / *seconds)
-        });
-        totals.fold(0.0, f64::max)
+    #[test]
+    fn a_first_refusal_gives_a_tentative_estimate_that_is_lower_after_a_longer_pause() {
+        let (short, long) = (after_a_burst().estimate(), RateEstimator::new(cycle(20, 40.0, 10.0), None).estimate());
+        assert!(short.is_tentative && (13.0..20.0).contains(&short.rate), "{short:?}");
+        assert!(long.is_tentative && (1.9..2.0).contains(&long.rate), "{long:?}");
     }
 
-    /// The rate at which this run and the first would have emptied a bucket of the same depth. Low for a window.
-    fn as_bucket(&self, at_most: f64) -> f64 {
-        let (mut low, mut high) = (0.0, at_most);
-        for _ in 0..12 {
-            let middle = (low + high) / 2.0;
-            if self.latest.cycle.depth_at(middle) >= self.burst.depth_at(middle) { low = middle } else { high = middle }
+    #[test]
+    fn a_later_estimate_lies_between_the_throughput_and_the_refused_rate() {
+        let mut estimator = after_a_burst();
+        estimator.add(cycle(90, 10.0, 1.0), true);
+        let estimate = estimator.estimate();
+        assert!(!estimate.is_tentative && 9.0 < estimate.rate && estimate.rate < 10.0, "{estimate:?}");
+    }
+
+    #[test]
+    fn estimates_that_are_refused_in_a_row_are_cut_ever_deeper_but_never_to_nothing() {
+        for pause in [1.0, 30.0] {
+            let mut estimator = after_a_burst();
+            let mut miss = || {
+                estimator.add(cycle(5, 10.0, pause), false);
+                estimator.estimate().rate
+            };
+            let rates: Vec<f64> = (0..2000).map(|_| miss()).collect();
+            assert!(rates[0] > rates[1] && rates[1] > rates[2] && rates[1999] > 2.9, "{:?}", &rates[..3]);
         }
-        low
+    }
+
+    #[test]
+    fn estimates_that_hold_move_towards_the_upper_bound() {
+        let mut estimator = after_a_burst();
+        let mut hold = || {
+            estimator.add(cycle(60, 10.0, 1.0), true);
+            estimator.estimate().rate
+        };
+        assert!(hold() < hold());
+    }
+
+    #[test]
+    fn a_site_that_still_refuses_after_the_pause_gets_a_lower_estimate() {
+        let mut estimator = after_a_burst();
+        estimator.extend_pause(9.0);
+        assert!(estimator.estimate().rate < 2.0 && estimator.estimate().loss == 10.0);
+    }
+
+    #[test]
+    fn a_limit_that_has_fallen_is_tentative_until_many_refusals_confirm_it() {
+        let mut estimator = after_a_burst();
+        estimator.add(cycle(600, 20.0, 1.0), true);
+        let mut refuse = || {
+            estimator.add(cycle(100, 5.0, 1.0), true);
+            estimator.estimate().is_tentative
+        };
+        assert!(refuse());
+        assert!((0..50).any(|_| !refuse()));
     }
 }

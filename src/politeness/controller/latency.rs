@@ -1,138 +1,210 @@
-//! Notices a site that gets slower under our load. Queueing delays every page, where a mix of fast and slow pages
-//! leaves some fast. So the sign is a long run without one fast page.
+//! Notices a site that gets slower under our load. Queueing delays every page, whereas a mix of fast and slow pages
+//! leaves some fast. So the sign of queueing is a long run without one fast page.
 
-use crate::politeness::{PermitState, Seconds};
+use crate::politeness::Seconds;
 
-/// Added to every sample, so that a change of a few milliseconds is no change.
+/// Seconds. This is added to every sample, so that a change of a few milliseconds does not count.
 const NOISE_FLOOR: Seconds = 0.01;
-/// A page is fast up to this many times the site's best mean. Whatever the mix of pages, many of them are.
-const FAST_FACTOR: f64 = 1.2;
-/// Pages that the mean is taken over, and the fewest that make one.
-const MEAN_SPAN: f64 = 24.0;
+/// A ratio of latencies. Smaller differences are ordinary variation, so a page within it of the baseline is fast.
+const TOLERANCE: f64 = 1.2;
+/// Samples. Means are taken over this many, which smooths out a mix of pages and still follows a change.
+const MEAN_SPAN: f64 = 20.0;
+/// Pages. A mean of fewer is too much a matter of luck to be the baseline.
 const FEWEST_PAGES: f64 = 2.0;
-/// The mean of one page may be this share too low.
-const ROUGHNESS: f64 = 0.46;
-/// The lowest of many means is lucky by about this share of the pages' mean deviation.
-const LUCK: f64 = 0.35;
-/// A page that takes this share of the mean, under this share of the mean load, has waited in no queue.
+/// A share of the mean latency. A page this fast under full load shows that the slow ones are not queueing.
 const FAR_FASTER: f64 = 0.35;
-const FULL_LOAD: f64 = 0.9;
-/// A run is too long at this many pages, plus a multiple of the usual run. Chance gives one in a thousand.
-const SHORTEST_ALARM: f64 = 6.0;
-const USUAL_RUNS: f64 = 8.0;
-/// Runs that the usual length is averaged over.
-const RUN_SPAN: f64 = 20.0;
-/// A load that is down to this share has been halved, near enough.
-const HALVED: f64 = 0.6;
-/// If halving the load leaves this share of the latency, the load was not the cause.
-const UNMOVED: f64 = 0.8;
+/// In usual gaps between fast pages. Chance makes a run this long about once in a thousand.
+const LONG_RUN: f64 = 7.0;
+/// Pages. The usual gap starts here, as about every other page is faster than the mean.
+const FIRST_GAP: f64 = 2.0;
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum LatencyFinding {
     Fast,
-    /// Slow pages, but no more in a row than is usual here.
+    /// The page was slow, but there have been no more slow ones in a row than is usual here.
     Usual,
-    /// With this many in flight, even the fastest page took this many times the site's best.
-    Slow {
+    /// It is too early to tell.
+    Unclear,
+    /// With `load` in flight, even the fastest page took `factor` times the baseline.
+    Queueing {
         load: f64,
         factor: f64,
     },
-    /// Backing off did not help: these pages are simply slower. This was the load before.
-    NotOurs {
+    /// The pages are slow whatever the load, so the earlier `load` was fine.
+    SlowPages {
         load: f64,
     },
 }
 
 #[derive(Debug)]
-pub struct Latency {
-    best: Seconds,
-    /// Whether the best may still be that of the first few pages.
-    is_rough: bool,
+pub struct LatencyMonitor {
+    /// The lowest mean latency so far.
+    baseline: Seconds,
+    /// Whether the baseline may still be that of the first few pages.
+    is_provisional: bool,
     mean: Seconds,
-    deviation: Seconds,
     mean_load: f64,
     pages: f64,
-    run: Run,
-    usual_run: f64,
-    /// The run in which the site was first found slow.
-    onset: Option<Run>,
-    /// Requests sent before the last verdict, or before the last fast page, say nothing about the load since.
+    run: SlowRun,
+    /// The mean number of pages from one fast page to the next.
+    usual_gap: f64,
+    /// The run that first showed queueing, if no page has been fast since.
+    onset: Option<SlowRun>,
+    /// Requests sent before the last finding, or before the last fast page, say nothing about the load since.
     judged_at: Seconds,
 }
 
-/// Pages since the last fast one.
+/// The pages since the last fast one.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct SlowRun {
     length: f64,
     fastest: Seconds,
-    load: f64,
+    mean_load: f64,
 }
 
-const NO_RUN: Run = Run { length: 0.0, fastest: f64::INFINITY, load: 0.0 };
+impl SlowRun {
+    const EMPTY: Self = Self { length: 0.0, fastest: f64::INFINITY, mean_load: 0.0 };
+}
 
-impl Default for Latency {
+impl Default for LatencyMonitor {
     fn default() -> Self {
         Self {
-            best: f64::INFINITY,
-            is_rough: true,
+            baseline: f64::INFINITY,
+            is_provisional: true,
             mean: 0.0,
-            deviation: 0.0,
             mean_load: 0.0,
             pages: 0.0,
-            run: NO_RUN,
-            usual_run: 1.0,
+            run: SlowRun::EMPTY,
+            usual_gap: FIRST_GAP,
             onset: None,
             judged_at: 0.0,
         }
     }
 }
 
-impl Latency {
-    /// Takes successes only: errors are fast, and must never speed anything up.
-    pub fn sample(&mut self, permit: &PermitState, now: Seconds) -> Option<Verdict> {
-        let sample = now - permit.sent_at + NOISE_FLOOR;
+impl LatencyMonitor {
+    /// Takes served pages only. Errors are fast, and must never speed anything up.
+    pub fn sample(&mut self, sent_at: Seconds, in_flight: u32, now: Seconds) -> LatencyFinding {
+        let (latency, load) = (now - sent_at + NOISE_FLOOR, f64::from(in_flight));
         self.pages = (self.pages + 1.0).min(MEAN_SPAN);
-        self.mean += (sample - self.mean) / self.pages;
-        self.deviation += ((sample - self.mean).abs() - self.deviation) / self.pages;
-        self.mean_load += (f64::from(permit.in_flight) - self.mean_load) / self.pages;
-        // An early mean is rough, so it counts as higher than it is.
-        let roughness = 1.0 + ROUGHNESS * (1.0 / self.pages - 1.0 / MEAN_SPAN);
-        self.best = if self.pages >= FEWEST_PAGES {
-            self.best.min(self.mean * roughness + self.deviation * LUCK)
-        } else {
-            self.best
-        };
-        // Fast pages are the first to come back, so the best mean may be theirs alone. One at full load shows no queue.
-        let is_at_full_load = f64::from(permit.in_flight) >= self.mean_load * FULL_LOAD;
-        let is_fast = sample <= self.best * FAST_FACTOR;
-        let is_too_low = self.is_rough && sample < self.mean * FAR_FASTER && self.mean > self.best * FAST_FACTOR;
-        if is_fast && is_at_full_load && is_too_low {
-            self.is_rough = self.pages < MEAN_SPAN;
-            (self.best, self.run, self.onset) = (self.mean, NO_RUN, None);
-            return Some(Verdict::NotOurs { load: self.mean_load });
+        self.mean += (latency - self.mean) / self.pages;
+        self.mean_load += (load - self.mean_load) / self.pages;
+        if self.pages >= FEWEST_PAGES {
+            self.baseline = self.baseline.min(self.mean);
         }
-        if permit.sent_at < self.judged_at {
-            return self.onset.is_none().then_some(Verdict::Usual);
+        let fast = self.baseline * TOLERANCE;
+        // Fast pages are the first to come back, so an early baseline may be theirs alone.
+        let shows_no_queue = latency <= fast && latency < self.mean * FAR_FASTER && load >= self.mean_load;
+        if self.is_provisional && self.mean > fast && shows_no_queue {
+            self.is_provisional = self.pages < MEAN_SPAN;
+            (self.baseline, self.run, self.onset) = (self.mean, SlowRun::EMPTY, None);
+            return LatencyFinding::SlowPages { load: self.mean_load };
         }
-        if is_fast {
-            self.usual_run += (self.run.length - self.usual_run) / RUN_SPAN;
-            (self.run, self.onset, self.judged_at) = (NO_RUN, None, permit.sent_at);
-            return Some(Verdict::Fast);
+        if sent_at < self.judged_at {
+            return if self.onset.is_none() { LatencyFinding::Usual } else { LatencyFinding::Unclear };
         }
         let length = self.run.length + 1.0;
-        let load = self.run.load + (f64::from(permit.in_flight) - self.run.load) / length;
-        self.run = Run { length, fastest: self.run.fastest.min(sample), load };
-        if length < SHORTEST_ALARM + USUAL_RUNS * self.usual_run {
-            return (self.onset.is_none() && length <= 2.0 * (1.0 + self.usual_run)).then_some(Verdict::Usual);
+        if latency <= fast {
+            self.usual_gap += (length - self.usual_gap) / MEAN_SPAN;
+            (self.run, self.onset, self.judged_at) = (SlowRun::EMPTY, None, sent_at);
+            return LatencyFinding::Fast;
         }
-        let run = std::mem::replace(&mut self.run, NO_RUN);
+        let mean_load = self.run.mean_load + (load - self.run.mean_load) / length;
+        self.run = SlowRun { length, fastest: self.run.fastest.min(latency), mean_load };
+        if length >= LONG_RUN * self.usual_gap {
+            self.judged_at = now;
+            self.judge_run(load)
+        } else if length <= self.usual_gap && self.onset.is_none() {
+            LatencyFinding::Usual
+        } else {
+            LatencyFinding::Unclear
+        }
+    }
+
+    /// A long run of slow pages is queueing, unless halving the load has not made them faster.
+    fn judge_run(&mut self, load: f64) -> LatencyFinding {
+        let run = std::mem::replace(&mut self.run, SlowRun::EMPTY);
         let onset = *self.onset.get_or_insert(run);
-        self.judged_at = now;
-        if run.load <= 1.0 || run.load <= onset.load * HALVED && run.fastest > onset.fastest * UNMOVED {
-            (self.best, self.onset, self.usual_run) = (self.mean.max(run.fastest), None, self.usual_run + 1.0);
-            self.mean = self.best;
-            return Some(Verdict::NotOurs { load: onset.load });
+        let is_unmoved = run.mean_load <= onset.mean_load / 2.0 && run.fastest * TOLERANCE > onset.fastest;
+        if is_unmoved || run.mean_load <= 1.0 {
+            self.mean = self.mean.max(run.fastest);
+            (self.baseline, self.onset, self.usual_gap) = (self.mean, None, self.usual_gap + 1.0);
+            return LatencyFinding::SlowPages { load: onset.mean_load };
         }
-        Some(Verdict::Slow { load, factor: run.fastest / self.best })
+        LatencyFinding::Queueing { load, factor: run.fastest / self.baseline }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use LatencyFinding::{Fast, Queueing, SlowPages};
+
+    #[derive(Default)]
+    struct Host {
+        monitor: LatencyMonitor,
+        now: Seconds,
+    }
+
+    impl Host {
+        fn with_baseline(latency: Seconds) -> Self {
+            let mut host = Self::default();
+            (0..30).for_each(|_| assert_eq!(host.page(latency, 2), Fast));
+            host
+        }
+
+        fn page(&mut self, latency: Seconds, in_flight: u32) -> LatencyFinding {
+            let sent_at = self.now;
+            self.now += latency;
+            self.monitor.sample(sent_at, in_flight, self.now)
+        }
+
+        /// Serves such pages until there is a finding about their slowness.
+        fn conclusion(&mut self, latency: Seconds, in_flight: u32) -> Option<LatencyFinding> {
+            (0..100)
+                .map(|_| self.page(latency, in_flight))
+                .find(|found| matches!(found, Queueing { .. } | SlowPages { .. }))
+        }
+    }
+
+    #[test]
+    fn a_long_run_of_slow_pages_is_queueing() {
+        let found = Host::with_baseline(0.1).conclusion(0.32, 8);
+        assert!(matches!(found, Some(Queueing { load: 8.0, factor: 2.9..3.1 })), "{found:?}");
+    }
+
+    #[test]
+    fn a_change_of_a_few_milliseconds_is_not_queueing() {
+        assert_eq!(Host::with_baseline(0.001).conclusion(0.003, 8), None);
+    }
+
+    #[test]
+    fn slow_pages_among_fast_ones_are_not_queueing() {
+        let mut host = Host::with_baseline(0.1);
+        for latency in [1.0, 1.0, 1.0, 1.0, 0.1].repeat(50) {
+            assert!(!matches!(host.page(latency, 8), Queueing { .. }));
+        }
+    }
+
+    #[test]
+    fn pages_that_stay_slow_at_half_the_load_become_the_baseline() {
+        let mut host = Host::with_baseline(0.1);
+        host.conclusion(0.4, 8);
+        assert_eq!(host.conclusion(0.4, 4), Some(SlowPages { load: 8.0 }));
+        assert_eq!(host.page(0.4, 8), Fast);
+    }
+
+    #[test]
+    fn pages_that_get_faster_at_half_the_load_were_queueing() {
+        let mut host = Host::with_baseline(0.1);
+        host.conclusion(0.4, 8);
+        assert!(matches!(host.conclusion(0.2, 4), Some(Queueing { .. })));
+    }
+
+    #[test]
+    fn a_baseline_from_a_few_fast_pages_is_corrected_by_a_fast_page_under_full_load() {
+        let mut host = Host::default();
+        [0.1, 0.1, 1.0, 1.0, 1.0].into_iter().for_each(|latency| _ = host.page(latency, 4));
+        assert_eq!(host.page(0.1, 4), SlowPages { load: 4.0 });
     }
 }

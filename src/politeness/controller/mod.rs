@@ -5,50 +5,51 @@ mod latency;
 mod noise;
 mod probe;
 mod rate;
-mod trail;
+mod send_history;
 mod window;
 
 use serde::{Deserialize, Serialize};
 
-use latency::Latency;
-use noise::Noise;
-use rate::Rate;
+use latency::LatencyMonitor;
+use noise::NoiseFilter;
+use rate::RateControl;
 pub use rate::slow_start_time;
-use window::{Cap, Window};
+use window::{CapFinding, WindowControl};
 
 use super::{Constraint, Limits, PermitState, Seconds};
 use crate::signal::{Kind, Signal};
 
-/// A longer wait is about a window of time, and not about a busy slot.
+/// Seconds. A slot is soon free again, so a refusal that asks for a longer wait is not about concurrency.
 const LONGEST_CAP_WAIT: Seconds = 2.0;
-/// About what a refusal with no wait costs.
-const BARE_WAIT: Seconds = 0.5;
-/// While a site is failing its rate is halved, down to this share. Each page then multiplies it.
-const DEEPEST_CAUTION: f64 = 0.05;
+/// The share of the rate that is left in the worst outage, so that the site's recovery is noticed.
+const MIN_OUTAGE_FACTOR: f64 = 0.05;
+/// After an outage each page multiplies the rate by this, so that about 30 pages restore it.
 const RECOVERY: f64 = 1.1;
-/// A lesson counts for half as much after this long, and for nothing after eight times that.
+/// Seconds. Learned limits count for half as much after this long, because sites change theirs through the day.
 const HALF_LIFE: Seconds = 6.0 * 3600.0;
+/// Seconds. By this age learned limits count for under 1%, and are not worth keeping.
 pub const FORGOTTEN_AFTER: Seconds = 8.0 * HALF_LIFE;
 
 #[derive(Debug)]
 pub struct Controller {
-    rate: Rate,
-    window: Window,
-    latency: Latency,
-    noise: Noise,
-    caution: f64,
-    /// Requests since the last cut of the rate that the site did not serve.
-    lost: u32,
+    rate: RateControl,
+    window: WindowControl,
+    latency: LatencyMonitor,
+    noise: NoiseFilter,
+    /// A site that has refused openly, as with a 429, is taken not to refuse with bare 503s.
+    refuses_openly: bool,
+    /// What the rate is multiplied by. It is below 1 during an outage and just after one.
+    outage_factor: f64,
 }
 
-/// What an error is put down to.
+/// Why a request was not served, as far as the controller can tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blame {
+pub enum Diagnosis {
+    /// Nothing needs to change.
     Chance,
-    Concurrency,
-    Rate,
-    /// The site is failing.
-    Trouble,
+    ConcurrencyLimit,
+    RateLimit,
+    Outage,
 }
 
 /// The limits that a site has shown. It is saved as it stands, so a change to it is a change of format.
@@ -57,23 +58,29 @@ pub struct LearnedLimits {
     pub rate: Option<f64>,
     /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
-    /// The requests that the site takes in a rush.
+    /// The requests that the site takes in a burst.
     pub burst: f64,
     pub concurrency: Option<u32>,
 }
 
 impl Controller {
     pub fn new(limits: &Limits) -> Self {
-        let (rate, window) = (Rate::new(limits.start_rate), Window::new(limits.start_concurrency));
-        Self { rate, window, latency: Latency::default(), noise: Noise::default(), caution: 1.0, lost: 0 }
+        Self {
+            rate: RateControl::new(limits.start_rate),
+            window: WindowControl::new(limits.start_concurrency),
+            latency: LatencyMonitor::default(),
+            noise: NoiseFilter::default(),
+            refuses_openly: false,
+            outage_factor: 1.0,
+        }
     }
 
-    /// The older the lesson, the nearer to the start values this begins, and the sooner it probes.
+    /// The older the learned limits are, the nearer to the start values this begins, and the sooner it probes.
     pub fn recall(learned: LearnedLimits, age: Seconds, limits: &Limits) -> Self {
         let mut controller = Self::new(limits);
         if age < FORGOTTEN_AFTER {
             let trust = (-age.max(0.0) / HALF_LIFE).exp2();
-            controller.rate.recall(&learned, trust);
+            controller.rate.recall(learned, trust);
             learned.concurrency.into_iter().for_each(|slots| controller.window.recall(slots, trust));
         }
         controller
@@ -84,7 +91,7 @@ impl Controller {
     }
 
     pub fn rate(&self, limits: &Limits) -> f64 {
-        if limits.adaptive { self.rate.get().min(limits.max_rate) * self.caution } else { limits.start_rate }
+        if limits.adaptive { self.rate.get().min(limits.max_rate) * self.outage_factor } else { limits.start_rate }
     }
 
     pub fn window(&self, limits: &Limits) -> u32 {
@@ -103,7 +110,7 @@ impl Controller {
         match limits.adaptive {
             _ if self.window(limits) >= limits.max_concurrency => Constraint::MaxConcurrency,
             false => Constraint::Fixed,
-            true if self.window.is_held_by_latency() => Constraint::Latency,
+            true if self.window.is_limited_by_latency() => Constraint::Latency,
             true => Constraint::Window,
         }
     }
@@ -111,7 +118,7 @@ impl Controller {
     /// How long `requests` take to send if all are served.
     pub fn time_for(&self, requests: f64, limits: &Limits) -> Seconds {
         let rate = self.rate(limits);
-        if limits.adaptive && self.rate.is_starting() && self.caution == 1.0 {
+        if limits.adaptive && self.rate.is_in_slow_start() && self.outage_factor == 1.0 {
             slow_start_time(requests, rate, limits.max_rate)
         } else {
             requests / rate
@@ -119,73 +126,118 @@ impl Controller {
     }
 
     pub fn sent(&mut self, permit: &mut PermitState) {
-        permit.is_new_high = self.window.note_level(permit.in_flight);
+        self.window.sent(permit);
         self.rate.sent(permit);
     }
 
-    /// A limit grows only while it is the one that binds. At the start, the two grow together.
+    /// A limit grows only while it holds requests back. `is_news` is false for a request from before the last cut.
     pub fn served(&mut self, permit: &PermitState, is_news: bool, limits: &Limits, now: Seconds) {
-        self.noise.served(self.rate.excess(), self.caution < 1.0);
+        self.noise.served(self.rate.excess());
         if !is_news {
             return;
         }
-        self.window.served(permit, self.latency.sample(permit, now), limits.max_concurrency);
-        let opens_window = permit.filled_window && self.window.is_free() && self.window.get() < limits.max_concurrency;
-        if (permit.waited_for_pace || self.rate.is_starting() && opens_window) && self.caution == 1.0 {
+        let latency = self.latency.sample(permit.sent_at, permit.in_flight, now);
+        self.window.served(permit, latency, limits.max_concurrency);
+        // In slow start the rate also grows with the window, or the two would take turns to hold each other back.
+        let window_grows =
+            permit.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
+        if (permit.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && self.outage_factor == 1.0 {
             self.rate.grow(limits.max_rate);
         }
         self.recover();
     }
 
+    /// Gives back some of the rate that an outage took.
     pub fn recover(&mut self) {
-        self.caution = (self.caution * RECOVERY).min(1.0);
+        self.outage_factor = (self.outage_factor * RECOVERY).min(1.0);
     }
 
-    /// For a response that was not served. All but a blamed rate are dealt with here.
-    pub fn blame(&mut self, permit: &PermitState, signal: &Signal) -> Blame {
-        let is_throttle = signal.kind == Kind::Throttled;
-        self.noise.throttles_openly |= is_throttle;
-        if !is_throttle && (signal.kind == Kind::Failed || self.noise.throttles_openly) {
-            return self.blame_failure();
-        }
-        let is_sure = is_throttle || self.noise.is_refusal();
-        let wait = signal.wait.unwrap_or(if is_throttle { BARE_WAIT } else { 0.0 });
-        let may_be_a_cap = wait <= LONGEST_CAP_WAIT && (is_sure || !self.noise.is_loud());
-        let cap = if may_be_a_cap { self.window.refused(permit, wait, is_sure) } else { Cap::No };
-        match cap {
-            Cap::Found => self.rate.start_over(),
-            Cap::Known => {}
-            _ if !is_sure => {
-                self.lost += 1;
-                if !self.rate.is_starting() && self.noise.proves_random() {
-                    self.rate.start_over();
-                }
-                return Blame::Chance;
+    /// Decides why a request was not served, and reacts. For a rate limit the caller sets the pause, and then calls
+    /// [`Self::cut_rate`].
+    pub fn diagnose(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        match signal.kind {
+            Kind::Throttled => {
+                self.refuses_openly = true;
+                self.open_refusal(permit, signal)
             }
-            // Slowing down has not stopped these 503s, and they are few: the site makes them anyway.
-            _ if !is_throttle && self.rate.is_cutting_in_vain() && self.noise.accept_if_sparse() => {
-                self.rate.start_over();
-                return Blame::Chance;
-            }
-            Cap::Suspected => return Blame::Rate,
-            Cap::No => {
-                self.window.lift_cap();
-                return Blame::Rate;
-            }
+            Kind::Unavailable if !self.refuses_openly => self.ambiguous_error(permit, signal),
+            _ => self.failure(),
         }
-        Blame::Concurrency
-    }
-
-    fn blame_failure(&mut self) -> Blame {
-        if !self.noise.is_trouble(self.caution < 1.0) {
-            return Blame::Chance;
-        }
-        self.caution = (self.caution / 2.0).max(DEEPEST_CAUTION);
-        self.window.halve();
-        Blame::Trouble
     }
 
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
-        self.rate.refused(permit, std::mem::take(&mut self.lost), resume_at);
+        self.rate.cut(permit, resume_at);
+    }
+
+    fn open_refusal(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        let cap = self.check_for_cap(permit, signal, true);
+        self.limit_behind(cap)
+    }
+
+    /// Handles an error that may be either a refusal or one that the site makes anyway.
+    fn ambiguous_error(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        let is_refusal = self.noise.ambiguous_error();
+        let cap = self.check_for_cap(permit, signal, is_refusal);
+        if let CapFinding::Unrelated | CapFinding::Suspected = cap {
+            if !is_refusal {
+                self.rate.count_error();
+                return Diagnosis::Chance;
+            }
+            // Slowing down has not stopped the errors. If they are few, the site makes them at any rate.
+            if self.rate.is_far_below_best() && self.noise.accept_as_usual(self.rate.error_share(permit)) {
+                self.rate.forget_limit();
+                return Diagnosis::Chance;
+            }
+        }
+        self.limit_behind(cap)
+    }
+
+    /// Handles an error that is no refusal.
+    fn failure(&mut self) -> Diagnosis {
+        if !self.noise.failure() {
+            return Diagnosis::Chance;
+        }
+        self.outage_factor = (self.outage_factor / 2.0).max(MIN_OUTAGE_FACTOR);
+        self.window.halve();
+        Diagnosis::Outage
+    }
+
+    fn check_for_cap(&mut self, permit: &PermitState, signal: &Signal, is_certain: bool) -> CapFinding {
+        let may_be_cap =
+            signal.wait.is_none_or(|wait| wait <= LONGEST_CAP_WAIT) && (is_certain || !self.noise.is_noisy());
+        if may_be_cap { self.window.refused(permit, is_certain) } else { CapFinding::Unrelated }
+    }
+
+    /// Names the limit that caused a refusal, and forgets the other one if the refusal rules it out.
+    fn limit_behind(&mut self, cap: CapFinding) -> Diagnosis {
+        match cap {
+            CapFinding::Unrelated => {
+                self.window.forget_cap();
+                Diagnosis::RateLimit
+            }
+            CapFinding::Suspected => Diagnosis::RateLimit,
+            CapFinding::Confirmed => {
+                self.rate.forget_limit();
+                Diagnosis::ConcurrencyLimit
+            }
+            CapFinding::AlreadyKnown => Diagnosis::ConcurrencyLimit,
+        }
+    }
+}
+
+/// A request that has been written, and that filled the window.
+#[cfg(test)]
+fn test_permit(number: u64, sent_at: Seconds, in_flight: u32) -> PermitState {
+    PermitState {
+        number,
+        id: 0,
+        sent_at,
+        in_flight,
+        filled_window: true,
+        is_new_high: false,
+        waited_for_pace: true,
+        pace_before: Default::default(),
+        role: super::RobotsRole::Exempt,
+        cooldown: None,
     }
 }

@@ -1,133 +1,143 @@
-//! Tells errors that our load causes from those that a site makes anyway. Both tests are running sums: an error
-//! adds one, a page drains some, and a sum that passes its threshold is more than chance.
+//! Tells the errors that our load causes from those that a site makes anyway. Each of the two tests keeps a score:
+//! an error adds one, a page takes a little off, and a score that reaches its threshold is more than chance.
 
-/// The threshold at which bare 503s are a refusal. Each share of usual errors adds `LEEWAY` times as much.
+/// Errors. Ambiguous errors are a refusal at this score. It is just under two, so one alone is never enough.
 const REFUSAL_AT: f64 = 1.9;
-const LEEWAY: f64 = 15.0;
-/// The drain is this, plus a multiple of the site's usual errors, plus a share of how hard the rate is probing:
-/// far over a limit, real refusals come thick and fast.
-const BASE_DRAIN: f64 = 0.011;
-const DRAIN_PER_NOISE: f64 = 1.1;
-const DRAIN_PER_EXCESS: f64 = 0.17;
-/// Requests that the usual share of errors is averaged over.
-const NOISE_SPAN: f64 = 200.0;
-/// A 503 that drained away counts as this much of a usual error. It may have been a refusal all the same.
-const DRAINED_WEIGHT: f64 = 0.83;
-/// Bare 503s are sparse while they are under this share of this many recent requests.
-const SPARSE: f64 = 0.34;
-const RECENT_SPAN: f64 = 40.0;
-/// A gap between 503s is even with the last to within this share, and so many uneven ones show chance.
-const EVEN_WITHIN: f64 = 0.3;
-const UNEVEN_GAPS: f64 = 3.9;
-/// With more usual errors than this share, a lone 503 says nothing of a cap.
-const LOUD: f64 = 0.06;
-/// For any failure, about four in a row or a steady one in three is trouble. A noisy site gets up to twice as many
-/// in a row, and this much more drain for each share of usual errors.
-const TROUBLE_AT: f64 = 3.9;
-const TROUBLE_DRAIN: f64 = 0.5;
-const TROUBLE_DRAIN_PER_NOISE: f64 = 6.5;
-/// A site with no more usual errors than this share gets no leeway.
-const QUIET: f64 = 0.02;
-/// Errors that go on while we hold back are not our doing, so they are averaged over these few requests...
-const CAUTIOUS_SPAN: f64 = 13.0;
-/// ...though no more than this share is ever usual.
-const NOISIEST: f64 = 0.4;
+/// Errors. A page takes this off that score, besides the usual share of errors, so that rare errors never add up.
+const REFUSAL_DECAY: f64 = 0.015;
+/// Errors. A page takes up to this much more off while the rate is above the estimate, where real refusals are dense.
+const PROBING_DECAY: f64 = 0.2;
+/// Errors. Failures are an outage at this score, which chance seldom reaches on a healthy site.
+const OUTAGE_AT: f64 = 4.0;
+/// Errors. A page takes this off that score, besides the usual share, so over one failure in three is an outage too.
+const OUTAGE_DECAY: f64 = 0.5;
+/// Errors. Both thresholds rise by this times the usual share of errors, since a noisy site has longer runs of them.
+const LEEWAY: f64 = 20.0;
+/// Requests. The usual share of errors is a mean over this many, which is enough to measure one of a few percent.
+const USUAL_SPAN: f64 = 200.0;
+/// The largest share of errors that can be usual. A site that fails more often is in trouble, whatever the cause.
+const MAX_USUAL_SHARE: f64 = 0.3;
+/// A site with a larger usual share of errors is noisy: two in a row at the same concurrency may well be chance.
+const NOISY_SHARE: f64 = 0.06;
 
 #[derive(Debug, Default)]
-pub struct Noise {
-    suspicion: f64,
-    /// Bare 503s in the suspicion.
-    unexplained: f64,
-    trouble: f64,
-    /// Whether no page has been served since there was trouble.
-    is_failing: bool,
+pub struct NoiseFilter {
     usual_share: f64,
-    /// The share of bare 503s in so many recent requests.
-    recent: (f64, f64),
-    /// Pages since the last bare 503, and between the two before.
-    gaps: (f64, f64),
-    /// Uneven gaps less even ones since the last refusal, and how often that has shown the 503s to be random.
-    uneven: u32,
-    dismissals: u32,
-    /// A site that has sent a 429 does not refuse with 503s.
-    pub throttles_openly: bool,
+    refusal_score: f64,
+    /// The errors in `refusal_score`. They count as usual once that has decayed to nothing.
+    undecided: f64,
+    outage_score: f64,
+    /// Whether no page has been served since the outage score reached its threshold.
+    is_in_outage: bool,
 }
 
-impl Noise {
-    pub fn served(&mut self, excess: f64, is_cautious: bool) {
-        let drain = BASE_DRAIN + DRAIN_PER_NOISE * self.usual_share + DRAIN_PER_EXCESS * excess.clamp(0.0, 1.0);
-        self.suspicion = (self.suspicion - drain).max(0.0);
-        if self.suspicion == 0.0 {
-            self.usual_share += std::mem::take(&mut self.unexplained) * DRAINED_WEIGHT / NOISE_SPAN;
-        }
-        self.note(0.0);
-        (self.gaps.0, self.is_failing) = (self.gaps.0 + 1.0, false);
-        self.trouble = (self.trouble - TROUBLE_DRAIN - TROUBLE_DRAIN_PER_NOISE * self.usual_share).max(0.0);
-        self.average_in(0.0, is_cautious);
+impl NoiseFilter {
+    /// `excess` is how far the rate is above the estimate, from 0 to 1.
+    pub fn served(&mut self, excess: f64) {
+        let decay = REFUSAL_DECAY + PROBING_DECAY * excess + self.usual_share;
+        self.refusal_score = (self.refusal_score - decay).max(0.0);
+        self.outage_score = (self.outage_score - OUTAGE_DECAY - self.usual_share).max(0.0);
+        self.is_in_outage = false;
+        let errors = if self.refusal_score == 0.0 { std::mem::take(&mut self.undecided) } else { 0.0 };
+        self.update_usual_share(errors);
     }
 
-    /// Whether this bare 503 is one too many.
-    pub fn is_refusal(&mut self) -> bool {
-        self.note(1.0);
-        let (gap, previous) = self.gaps;
-        self.uneven = if (gap - previous).abs() > 1.0 + EVEN_WITHIN * previous {
-            self.uneven + 1
-        } else {
-            self.uneven.saturating_sub(1)
-        };
-        self.gaps = (0.0, gap);
-        (self.suspicion, self.unexplained) = (self.suspicion + 1.0, self.unexplained + 1.0);
-        let is_refusal = self.suspicion >= REFUSAL_AT + LEEWAY * self.usual_share;
+    /// Counts an error that may be a refusal, such as a bare 503, and says whether it is taken for one.
+    pub fn ambiguous_error(&mut self) -> bool {
+        self.refusal_score += 1.0;
+        self.undecided += 1.0;
+        let is_refusal = self.refusal_score >= REFUSAL_AT + LEEWAY * self.usual_share;
         if is_refusal {
-            (self.suspicion, self.unexplained, self.uneven) = (REFUSAL_AT - 1.0, 0.0, 0);
+            // This error stays in the score, so that another soon after it is a refusal too.
+            (self.refusal_score, self.undecided) = (REFUSAL_AT - 1.0, 0.0);
         }
         is_refusal
     }
 
-    pub fn is_loud(&self) -> bool {
-        self.usual_share > LOUD
+    /// Counts an error that is no refusal, and says whether the site is having an outage.
+    pub fn failure(&mut self) -> bool {
+        let threshold = OUTAGE_AT + LEEWAY * self.usual_share;
+        self.outage_score = (self.outage_score + 1.0).min(threshold);
+        self.is_in_outage |= self.outage_score >= threshold;
+        self.update_usual_share(1.0);
+        self.is_in_outage
     }
 
-    /// At a steady pace a limiter refuses at even gaps, and chance does not. Each yes takes twice the evidence.
-    pub fn proves_random(&mut self) -> bool {
-        let is_proven =
-            f64::from(self.uneven) >= UNEVEN_GAPS * f64::from(self.dismissals).exp2() && self.accept_if_sparse();
-        if is_proven {
-            (self.uneven, self.dismissals) = (0, self.dismissals + 1);
+    pub fn is_noisy(&self) -> bool {
+        self.usual_share > NOISY_SHARE
+    }
+
+    /// Takes this share of errors as usual for the site, unless it is too large. Says whether it did.
+    pub fn accept_as_usual(&mut self, share: f64) -> bool {
+        let is_plausible = share < MAX_USUAL_SHARE;
+        if is_plausible {
+            (self.usual_share, self.refusal_score) = (self.usual_share.max(share), 0.0);
         }
-        is_proven
+        is_plausible
     }
 
-    /// Takes the recent 503s as usual for this site, if they are few.
-    pub fn accept_if_sparse(&mut self) -> bool {
-        let (share, _) = self.recent;
-        if share < SPARSE {
-            (self.usual_share, self.suspicion) = (self.usual_share.max(share), 0.0);
+    fn update_usual_share(&mut self, errors: f64) {
+        self.usual_share = (self.usual_share + (errors - self.usual_share) / USUAL_SPAN).min(MAX_USUAL_SHARE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn serve(filter: &mut NoiseFilter, pages: u32) {
+        (0..pages).for_each(|_| filter.served(0.0));
+    }
+
+    #[test]
+    fn one_ambiguous_error_is_chance_and_two_close_together_are_a_refusal() {
+        let mut filter = NoiseFilter::default();
+        assert!(!filter.ambiguous_error());
+        serve(&mut filter, 2);
+        assert!(filter.ambiguous_error());
+    }
+
+    #[test]
+    fn rare_ambiguous_errors_never_add_up_to_a_refusal() {
+        let mut filter = NoiseFilter::default();
+        for _ in 0..100 {
+            assert!(!filter.ambiguous_error());
+            serve(&mut filter, 80);
         }
-        share < SPARSE
     }
 
-    /// Whether this failure is one too many.
-    pub fn is_trouble(&mut self, is_cautious: bool) -> bool {
-        self.average_in(1.0, is_cautious);
-        let threshold = TROUBLE_AT + (2.0 * LEEWAY * (self.usual_share - QUIET)).clamp(0.0, TROUBLE_AT);
-        self.trouble = (self.trouble + 1.0).min(threshold);
-        self.is_failing |= self.trouble >= threshold;
-        self.is_failing
+    #[test]
+    fn a_noisy_site_needs_a_longer_run_of_errors_to_be_refusing() {
+        let mut filter = NoiseFilter::default();
+        assert!(filter.accept_as_usual(0.1) && filter.is_noisy());
+        assert_eq!([(); 4].map(|()| filter.ambiguous_error()), [false, false, false, true]);
     }
 
-    fn average_in(&mut self, errors: f64, is_cautious: bool) {
-        let span = if is_cautious { CAUTIOUS_SPAN } else { NOISE_SPAN };
-        self.usual_share = (self.usual_share + (errors - self.usual_share) / span).min(NOISIEST);
+    #[test]
+    fn a_large_share_of_errors_is_never_accepted_as_usual() {
+        let mut filter = NoiseFilter::default();
+        assert!(!filter.accept_as_usual(0.5) && !filter.is_noisy());
     }
 
-    fn note(&mut self, refusals: f64) {
-        let (share, count) = &mut self.recent;
-        // The pages of a first rush would water the share down.
-        if *count == 0.0 && refusals == 0.0 {
-            return;
-        }
-        *count = (*count + 1.0).min(RECENT_SPAN);
-        *share += (refusals - *share) / *count;
+    #[test]
+    fn a_run_of_failures_is_an_outage_until_pages_are_served() {
+        let mut filter = NoiseFilter::default();
+        assert!((0..3).all(|_| !filter.failure()));
+        assert!((0..2).any(|_| filter.failure()));
+        assert!((0..1000).all(|_| filter.failure()));
+        serve(&mut filter, 5);
+        assert!(!filter.failure());
+    }
+
+    #[test]
+    fn one_failure_in_four_is_no_outage_and_one_in_two_is() {
+        let has_outage = |pages_between| {
+            let mut filter = NoiseFilter::default();
+            (0..100).any(|_| {
+                serve(&mut filter, pages_between);
+                filter.failure()
+            })
+        };
+        assert!(!has_outage(3) && has_outage(1));
     }
 }

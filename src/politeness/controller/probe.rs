@@ -1,91 +1,132 @@
-//! The rate between refusals: it holds just under the estimate, and then climbs ever faster to see if more is allowed.
+//! Sets the rate between refusals. It starts just under the estimate, rises slowly to the estimate's upper bound, and
+//! then rises ever faster to find out whether the site allows more.
 
-use super::estimate::Estimate;
+use super::estimate::RateEstimate;
 use crate::politeness::Seconds;
 
-/// Held this far under the estimate, for jitter in timers and on the network.
-const MARGIN: f64 = 0.011;
-/// No estimate is trusted to be closer than this share.
-const LEAST_DOUBT: f64 = 0.021;
-/// A refusal costs the time that it loses, at least this much, and is priced at so many requests besides.
-const LEAST_LOSS: Seconds = 0.46;
-const REFUSAL_PRICE: f64 = 7.5;
-/// The hold is about as long as an estimate that is too low would take to cost as much as a refusal. These bend
-/// that rule: the hold is `PATIENCE` times the cost, over the doubt to the power of `DOUBT_POWER`...
-const PATIENCE: f64 = 1.3;
-const DOUBT_POWER: f64 = 1.6;
-/// ...plus `APPROACH` times the doubt times the cost to the power of `COST_POWER`: a slow approach measures better.
-const APPROACH: Seconds = 7.6;
-const COST_POWER: f64 = 0.4;
-/// The longest hold, and the time in which the excess then doubles, in costs of a refusal.
-const LONGEST_HOLD: f64 = 36.0;
-const DOUBLING: f64 = 3.3;
-/// The same while a limit that has fallen is expected back.
-const HOPEFUL_HOLD: f64 = 3.9;
-const HOPEFUL_DOUBLING: f64 = 0.55;
-/// The same after one refusal, which may have been a stray. Another is then priced at this many requests.
-const UNCONFIRMED_HOLD: f64 = 7.4;
-const UNCONFIRMED_DOUBLING: f64 = 0.67;
-const UNCONFIRMED_PRICE: f64 = 1.5;
-/// The excess starts from the doubt, or from this share if that is less.
-const UNCONFIRMED_EXCESS: f64 = 0.32;
-const FIRST_EXCESS: f64 = 0.15;
-/// With this much excess, the estimate is dropped.
+/// The share by which the rate starts under the estimate, to allow for jitter in timers and on the network.
+const MARGIN: f64 = 0.01;
+/// Requests. A refusal costs its pause plus the time for this many, which keeps refusals rare on slow sites.
+const REFUSAL_PRICE: f64 = 8.0;
+/// Requests. The same for a tentative estimate, where staying too low is the greater risk.
+const TENTATIVE_PRICE: f64 = 2.0;
+/// In costs of a refusal. The approach lasts until an estimate that is too low would have lost this much.
+const PATIENCE: f64 = 3.0;
+/// Square roots of a second. It lengthens the approach across a wide uncertainty, since a slow one overshoots less.
+const APPROACH: f64 = 7.0;
+/// In costs of a refusal. The longest approach, so that a limit that has risen is found.
+const LONGEST_APPROACH: f64 = 40.0;
+/// The same for a tentative estimate.
+const TENTATIVE_APPROACH: f64 = 6.0;
+/// A share of the longest approach. After the approach the excess doubles this often, to reach a far higher limit.
+const DOUBLING: f64 = 0.1;
+/// In upper bounds. A site that serves this much more has dropped the limit, or raised it beyond comparison.
 const DISPROVED_AT: f64 = 4.0;
 
-#[derive(Clone, Copy)]
-pub enum Outlook {
-    Unconfirmed,
-    Hopeful,
-    Settled,
-}
-
 #[derive(Clone, Copy, Debug)]
-pub struct Probe {
-    pub floor: f64,
-    /// The logarithm of how many times the floor the limit might be.
-    doubt: f64,
-    hold: Seconds,
-    first_excess: f64,
+pub struct RateProbe {
+    estimate: f64,
+    /// The logarithm of the upper bound over the starting rate.
+    uncertainty: f64,
+    /// The time taken to reach the upper bound.
+    approach: Seconds,
     doubling: Seconds,
-    /// Time spent at this pace with requests waiting. An idle host earns nothing.
+    /// The time for which this rate has held requests back. Idle time does not count.
     age: Seconds,
 }
 
-impl Probe {
-    pub fn new(estimate: Estimate, outlook: Outlook) -> Self {
-        let floor = estimate.rate * (1.0 - MARGIN);
-        let doubt = (estimate.at_most / floor).ln().max(LEAST_DOUBT);
-        let (longest, doubling, price) = match outlook {
-            Outlook::Unconfirmed => (UNCONFIRMED_HOLD, UNCONFIRMED_DOUBLING, UNCONFIRMED_PRICE),
-            Outlook::Hopeful => (HOPEFUL_HOLD, HOPEFUL_DOUBLING, REFUSAL_PRICE),
-            Outlook::Settled => (LONGEST_HOLD, DOUBLING, REFUSAL_PRICE),
+impl RateProbe {
+    pub fn new(estimate: RateEstimate) -> Self {
+        let start = estimate.rate * (1.0 - MARGIN);
+        let uncertainty = (estimate.at_most.max(estimate.rate) / start).ln();
+        let (price, longest) = if estimate.is_tentative {
+            (TENTATIVE_PRICE, TENTATIVE_APPROACH)
+        } else {
+            (REFUSAL_PRICE, LONGEST_APPROACH)
         };
-        let cost = estimate.loss.max(LEAST_LOSS) + price / floor;
-        let hold = PATIENCE * cost / doubt.exp_m1().powf(DOUBT_POWER) + APPROACH * doubt * cost.powf(COST_POWER);
-
-        let first_excess =
-            doubt.min(if let Outlook::Unconfirmed = outlook { UNCONFIRMED_EXCESS } else { FIRST_EXCESS });
-        Self { floor, doubt, first_excess, hold: hold.min(longest * cost), doubling: doubling * cost, age: 0.0 }
+        let cost = estimate.loss + price / start;
+        let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
+        let longest = longest * cost;
+        Self {
+            estimate: estimate.rate,
+            uncertainty,
+            approach: approach.min(longest),
+            doubling: DOUBLING * longest,
+            age: 0.0,
+        }
     }
 
     pub fn advance(&mut self, by: Seconds) {
         self.age += by;
     }
 
-    /// It has crossed the doubt by the end of the hold.
+    pub fn estimate(&self) -> f64 {
+        self.estimate
+    }
+
     pub fn rate(&self) -> f64 {
-        let climb = (self.age / self.hold).min(1.0);
-        self.floor * (self.doubt * climb).exp() * (1.0 + self.excess())
+        let progress = (self.age / self.approach).min(1.0);
+        self.estimate * (1.0 - MARGIN) * (self.uncertainty * progress).exp() * (1.0 + self.excess())
     }
 
     pub fn is_disproved(&self) -> bool {
         self.excess() > DISPROVED_AT
     }
 
-    /// The share by which the rate is above the estimate's upper bound.
+    /// The share by which the rate is above the upper bound.
     fn excess(&self) -> f64 {
-        let doublings = (self.age - self.hold).max(0.0) / self.doubling;
-        (doublings.exp2() - 1.0) * self.first_excess
+        let doublings = (self.age - self.approach).max(0.0) / self.doubling;
+        (doublings.exp2() - 1.0) * self.uncertainty
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SETTLED: RateEstimate = RateEstimate { rate: 10.0, at_most: 11.0, loss: 1.0, is_tentative: false };
+
+    fn seconds_until(estimate: RateEstimate, is_done: impl Fn(&RateProbe) -> bool) -> Seconds {
+        let mut probe = RateProbe::new(estimate);
+        while !is_done(&probe) {
+            assert!(probe.age < 86_400.0);
+            probe.advance(0.1);
+        }
+        probe.age
+    }
+
+    fn seconds_to_reach(rate: f64, estimate: RateEstimate) -> Seconds {
+        seconds_until(estimate, |probe| probe.rate() >= rate)
+    }
+
+    #[test]
+    fn the_rate_starts_just_under_the_estimate() {
+        assert!((9.8..10.0).contains(&RateProbe::new(SETTLED).rate()));
+    }
+
+    #[test]
+    fn the_rate_rises_slowly_to_the_upper_bound_and_then_ever_faster() {
+        let [bound, above, far_above] = [11.0, 12.0, 13.0].map(|rate| seconds_to_reach(rate, SETTLED));
+        assert!(
+            bound > 30.0 && above - bound < bound && far_above - above < above - bound,
+            "{bound} {above} {far_above}"
+        );
+    }
+
+    #[test]
+    fn a_costly_refusal_is_risked_later_and_a_tentative_estimate_is_tested_sooner() {
+        let usual = seconds_to_reach(11.0, SETTLED);
+        assert!(seconds_to_reach(11.0, RateEstimate { loss: 30.0, ..SETTLED }) > 10.0 * usual);
+        assert!(seconds_to_reach(11.0, RateEstimate { is_tentative: true, ..SETTLED }) < usual / 4.0);
+    }
+
+    #[test]
+    fn an_estimate_with_no_uncertainty_is_still_probed() {
+        assert!(seconds_to_reach(20.0, RateEstimate { at_most: 10.0, ..SETTLED }) < 300.0);
+    }
+
+    #[test]
+    fn an_estimate_is_disproved_only_far_above_its_upper_bound() {
+        assert!(seconds_until(SETTLED, RateProbe::is_disproved) > seconds_to_reach(40.0, SETTLED));
     }
 }

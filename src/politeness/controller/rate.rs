@@ -1,158 +1,169 @@
-//! Learns a host's rate: slow start until the first refusal, and from then on estimate, hold and probe.
+//! Learns a host's rate. It uses slow start until the first refusal, and then estimates the limit and probes above it.
 
 use super::LearnedLimits;
-use super::estimate::{Cycle, Estimate, Evidence, Refusal};
-use super::probe::{Outlook, Probe};
-use super::trail::Trail;
+use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator};
+use super::probe::RateProbe;
+use super::send_history::{SHORTEST_SPAN, SendHistory};
 use crate::politeness::{PermitState, Seconds};
 
-/// Added to the rate by each page served in slow start. This much about doubles it every second.
-const SLOW_START_STEP: f64 = 0.67;
-/// One request a day.
+/// Requests a second, added by each page served in slow start. This much about doubles the rate every second.
+const SLOW_START_STEP: f64 = 0.7;
+/// Requests a second. One a day is the lowest rate, so that a host is always tried again.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
-/// A rate within this share of the estimate is not yet a probe.
-const HOLDING: f64 = 0.015;
-/// The rate that was refused is at most this many times the rate measured before it, which is coarse.
-const MEASURING_SLACK: f64 = 1.5;
-/// A higher limit that the site had earlier is remembered at this share for each refusal since...
-const HIGH_KEPT: f64 = 0.95;
-/// ...and is expected back while it is this many times the estimate.
-const FAR_BELOW: f64 = 1.2;
-/// A limiter does not refuse at this share of what it has yielded.
-const IN_VAIN: f64 = 0.95;
-/// What was sent before a longer pause than this no longer counts against us.
-const CLEAN_SLATE: Seconds = 2.8;
+/// In measured rates. The refused rate is taken to be at most this, which allows for the measure being coarse.
+const MEASURING_SLACK: f64 = 2.0;
 
 #[derive(Debug)]
-pub struct Rate {
-    now: f64,
-    trail: Trail,
+pub struct RateControl {
+    rate: f64,
+    history: SendHistory,
+    /// The number of the first request since the last long pause. The site no longer counts earlier ones.
+    history_start: u64,
     /// The number and time of the first request since the last pause.
     cycle_start: Option<(u64, Seconds)>,
-    /// The number of the first request since the last long pause.
-    history_start: u64,
-    search: Option<Box<Search>>,
+    /// The errors since the last pause that were put down to chance.
+    cycle_errors: u64,
+    /// `None` in slow start.
+    limit: Option<Box<KnownLimit>>,
 }
 
-/// What a host keeps once it has been refused.
 #[derive(Debug)]
-struct Search {
-    probe: Probe,
+struct KnownLimit {
     learned: LearnedLimits,
-    /// `None` while the lesson is only remembered.
-    evidence: Option<Evidence>,
+    probe: RateProbe,
+    /// `None` if the limit was recalled, and the site has not refused since.
+    estimator: Option<RateEstimator>,
     resumed_at: Seconds,
-    earlier_high: f64,
 }
 
-impl Rate {
-    pub fn new(start: f64) -> Self {
-        Self { now: start, trail: Trail::default(), cycle_start: None, history_start: 0, search: None }
+impl RateControl {
+    pub fn new(rate: f64) -> Self {
+        Self {
+            rate,
+            history: SendHistory::default(),
+            history_start: 0,
+            cycle_start: None,
+            cycle_errors: 0,
+            limit: None,
+        }
     }
 
-    /// With full trust this holds the remembered rate. With less it starts lower, and expects more to be allowed.
-    pub fn recall(&mut self, learned: &LearnedLimits, trust: f64) {
-        let Some(known) = learned.rate else { return };
-        let rate = (known.powf(trust) * self.now.min(known).powf(1.0 - trust)).max(MIN_RATE);
-        let at_most = known.max(self.now.powf(1.0 - trust) * known.powf(trust)) / trust;
-        let probe = Probe::new(Estimate { rate, at_most, loss: learned.loss * trust }, Outlook::Settled);
-        self.now = probe.floor;
-        self.search =
-            Some(Box::new(Search { probe, learned: *learned, evidence: None, resumed_at: 0.0, earlier_high: 0.0 }));
+    /// With full trust this starts at the learned rate. With less it starts lower, and expects more to be allowed.
+    pub fn recall(&mut self, learned: LearnedLimits, trust: f64) {
+        let Some(limit) = learned.rate else { return };
+        let blended = limit.powf(trust) * self.rate.powf(1.0 - trust);
+        let (rate, at_most) = (blended.min(limit).max(MIN_RATE), blended.max(limit) / trust);
+        let probe =
+            RateProbe::new(RateEstimate { rate, at_most, loss: learned.loss.max(0.0) * trust, is_tentative: false });
+        self.set_limit(KnownLimit { learned, probe, estimator: None, resumed_at: 0.0 });
     }
 
     pub fn learned(&self) -> LearnedLimits {
-        self.search.as_ref().map(|search| search.learned).unwrap_or_default()
+        self.limit.as_ref().map(|limit| limit.learned).unwrap_or_default()
     }
 
     pub fn get(&self) -> f64 {
-        self.now
+        self.rate
     }
 
-    pub fn is_starting(&self) -> bool {
-        self.search.is_none()
+    pub fn is_in_slow_start(&self) -> bool {
+        self.limit.is_none()
     }
 
-    /// The share by which the rate is above what is thought safe. In slow start, nothing is.
+    /// The share by which the rate is above the estimate, from 0 to 1. It is 1 in slow start.
     pub fn excess(&self) -> f64 {
-        self.search.as_ref().map_or(1.0, |search| self.now / search.probe.floor - 1.0)
+        self.limit.as_ref().map_or(1.0, |limit| (self.rate / limit.probe.estimate() - 1.0).clamp(0.0, 1.0))
     }
 
-    /// Whether refusals keep coming at a rate that the site has served before.
-    pub fn is_cutting_in_vain(&self) -> bool {
-        let evidence = self.search.as_ref().and_then(|search| search.evidence.as_ref());
-        evidence.is_some_and(|evidence| evidence.misses >= 2 && self.now < IN_VAIN * evidence.best_yield)
+    /// Whether cuts have taken the rate far below one that the site kept up.
+    pub fn is_far_below_best(&self) -> bool {
+        let estimator = self.limit.as_ref().and_then(|limit| limit.estimator.as_ref());
+        estimator.is_some_and(|estimator| estimator.has_served_far_more_than(self.rate))
+    }
+
+    /// The share of errors among the requests since the last pause, up to one that has just failed.
+    pub fn error_share(&self, failed: &PermitState) -> f64 {
+        let earlier = self.cycle_start.map_or(0, |(first, _)| failed.number.saturating_sub(first));
+        (self.cycle_errors + 1) as f64 / (earlier + 1) as f64
     }
 
     pub fn sent(&mut self, permit: &PermitState) {
-        self.trail.mark(permit.number, permit.sent_at);
+        self.history.record(permit.number, permit.sent_at);
         self.cycle_start.get_or_insert((permit.number, permit.sent_at));
     }
 
-    /// For a page that was served while this rate was what held requests back.
+    /// Notes a request that was not served, and that caused no cut.
+    pub fn count_error(&mut self) {
+        self.cycle_errors += 1;
+    }
+
+    /// Call this for a page that was served while the rate held requests back.
     pub fn grow(&mut self, ceiling: f64) {
-        let fastest = (self.now + SLOW_START_STEP.min(self.now)).min(ceiling);
-        self.now = self.search.as_mut().map_or(fastest, |search| {
-            search.probe.advance(1.0 / self.now);
-            search.probe.rate().min(fastest)
+        let fastest = (self.rate + SLOW_START_STEP.min(self.rate)).min(ceiling);
+        self.rate = self.limit.as_mut().map_or(fastest, |limit| {
+            limit.probe.advance(1.0 / self.rate);
+            limit.probe.rate().min(fastest)
         });
-        // Far beyond the estimate and still served: the limit has gone, or risen out of sight.
-        self.search.take_if(|search| search.probe.is_disproved());
+        self.limit.take_if(|limit| limit.probe.is_disproved());
     }
 
-    /// The refusals so far were not about the rate.
-    pub fn start_over(&mut self) {
-        self.search = None;
+    /// Returns to slow start from the present rate, because the refusals so far were not about the rate.
+    pub fn forget_limit(&mut self) {
+        self.limit = None;
     }
 
-    /// `lost` earlier requests of this cycle were not served. The host is paused until `resume_at`.
-    pub fn refused(&mut self, permit: &PermitState, lost: u32, resume_at: Seconds) {
-        let was_probing = self.excess() > HOLDING;
-        let (refusal, cycle) = self.close_cycle(permit, lost, resume_at);
-        // A refusal of the very first request says nothing of a rate: the pause is all the answer it needs.
-        if cycle.served == 0.0 && self.search.as_ref().is_none_or(|search| search.evidence.is_none()) {
-            return;
-        }
-        let (evidence, earlier_high) = match self.search.take().map(|search| *search) {
-            Some(Search { evidence: Some(mut evidence), resumed_at, earlier_high, .. }) if cycle.served == 0.0 => {
-                evidence.lengthen_silence(resume_at - resumed_at);
-                (evidence, earlier_high)
+    /// Lowers the rate after a refusal that pauses the host until `resume_at`.
+    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds) {
+        let was_probing = self.excess() > 0.0;
+        let cycle = self.end_cycle(refused, resume_at);
+        let known = self.limit.as_mut().and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
+        let estimator = match known {
+            Some((mut estimator, resumed_at)) if cycle.served == 0.0 => {
+                estimator.extend_pause(resume_at - resumed_at);
+                estimator
             }
-            Some(Search { evidence: Some(mut evidence), earlier_high, probe, .. }) => {
-                evidence.add(refusal, cycle, probe.floor, was_probing);
-                let high = (earlier_high * HIGH_KEPT).max(evidence.proven_rate());
-                (evidence, high)
+            Some((mut estimator, _)) => {
+                estimator.add(cycle, was_probing);
+                estimator
             }
-            recalled => (Evidence::new(refusal, cycle, recalled.map(|search| search.learned.burst)), 0.0),
+            // A refusal of the very first request says nothing about a rate, so the pause is enough.
+            None if cycle.served == 0.0 => return,
+            None => RateEstimator::new(cycle, self.limit.as_ref().map(|limit| limit.learned.burst)),
         };
-        let mut estimate = evidence.estimate();
-        estimate.rate = estimate.rate.max(MIN_RATE);
-        let outlook = match evidence.refusals {
-            1 => Outlook::Unconfirmed,
-            _ if earlier_high > estimate.rate * FAR_BELOW => Outlook::Hopeful,
-            _ => Outlook::Settled,
+        let mut estimate = estimator.estimate();
+        (estimate.rate, estimate.loss) = (estimate.rate.max(MIN_RATE), estimate.loss.max(0.0));
+        let learned = LearnedLimits {
+            rate: Some(estimate.rate),
+            loss: estimate.loss,
+            burst: estimator.burst(),
+            concurrency: None,
         };
-        let probe = Probe::new(estimate, outlook);
-        let (loss, burst) = (estimate.loss.max(0.0), evidence.burst_size);
-        let learned = LearnedLimits { rate: Some(estimate.rate), loss, burst, concurrency: None };
-        self.now = probe.floor;
-        self.search =
-            Some(Box::new(Search { probe, learned, evidence: Some(evidence), resumed_at: resume_at, earlier_high }));
+        self.set_limit(KnownLimit {
+            learned,
+            probe: RateProbe::new(estimate),
+            estimator: Some(estimator),
+            resumed_at: resume_at,
+        });
     }
 
-    fn close_cycle(&mut self, permit: &PermitState, lost: u32, resume_at: Seconds) -> (Refusal, Cycle) {
-        let (first, began) = self.cycle_start.take().unwrap_or((permit.number, permit.sent_at));
-        let served = permit.number.saturating_sub(first).saturating_sub(lost.into()) as f64;
-        let run_up = |first| self.trail.run_up(first, permit.number, permit.sent_at);
-        let (cycle, history) = (run_up(first), run_up(self.history_start.min(first)));
-        // Cut from what was sent, which may be far less than what was allowed.
-        let measured = cycle.rate_of_last(4.0).map(|recent| recent.max(served / (permit.sent_at - began)));
-        let pace = measured.map_or(self.now, |measured| self.now.min(MEASURING_SLACK * measured));
-        let silence = resume_at - permit.sent_at;
-        if silence > CLEAN_SLATE {
-            self.history_start = permit.number + 1;
+    fn set_limit(&mut self, limit: KnownLimit) {
+        self.rate = limit.probe.rate();
+        self.limit = Some(Box::new(limit));
+    }
+
+    fn end_cycle(&mut self, refused: &PermitState, resume_at: Seconds) -> Cycle {
+        let &PermitState { number, sent_at, .. } = refused;
+        let (first, began) = self.cycle_start.take().unwrap_or((number, sent_at));
+        let served = number.saturating_sub(first + std::mem::take(&mut self.cycle_errors)) as f64;
+        let sends = self.history.before(number, sent_at, self.history_start.min(first));
+        // The cut is made from the rate that was sent, which may be far less than the rate that was allowed.
+        let measured = sends.latest_rate().map(|latest| latest.max(served / (sent_at - began)));
+        let refused_rate = measured.map_or(self.rate, |measured| self.rate.min(MEASURING_SLACK * measured));
+        let pause = resume_at - sent_at;
+        if pause > LONG_PAUSE {
+            self.history_start = number + 1;
         }
-        (Refusal { pace, cycle, history, silence }, Cycle { served, seconds: (resume_at - began).max(1e-6) })
+        Cycle { served, seconds: (resume_at - began).max(SHORTEST_SPAN), pause, refused_rate, sends }
     }
 }
 
@@ -160,4 +171,36 @@ impl Rate {
 pub fn slow_start_time(requests: f64, rate: f64, ceiling: f64) -> Seconds {
     let climbing = requests.min((ceiling - rate) / SLOW_START_STEP);
     (climbing * SLOW_START_STEP / rate).ln_1p() / SLOW_START_STEP + (requests - climbing) / ceiling
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::politeness::controller::test_permit;
+
+    /// Sends `count` requests at `sent_rate`, of which the last is refused with a pause of a second.
+    fn refused_after(count: u64, sent_rate: f64, allowed_rate: f64) -> RateControl {
+        let mut control = RateControl::new(allowed_rate);
+        let permit = |number| test_permit(number, number as f64 / sent_rate, 1);
+        (1..=count).for_each(|number| control.sent(&permit(number)));
+        control.cut(&permit(count), permit(count).sent_at + 1.0);
+        control
+    }
+
+    #[test]
+    fn a_refusal_of_the_very_first_request_teaches_no_rate() {
+        assert!(refused_after(1, 5.0, 5.0).is_in_slow_start());
+    }
+
+    #[test]
+    fn the_cut_is_made_from_the_rate_that_was_sent() {
+        assert!((4.0..5.0).contains(&refused_after(50, 5.0, 500.0).get()));
+    }
+
+    #[test]
+    fn a_limit_that_the_site_no_longer_enforces_is_forgotten() {
+        let mut control = refused_after(50, 5.0, 5.0);
+        (0..10_000).for_each(|_| control.grow(10.0));
+        assert_eq!((control.get(), control.learned()), (10.0, LearnedLimits::default()));
+    }
 }

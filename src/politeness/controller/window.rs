@@ -1,31 +1,23 @@
 //! Learns how many requests a host takes at once, by additive increase and multiplicative decrease.
 
-use super::latency::Verdict;
-use crate::politeness::{PermitState, Seconds};
+use super::latency::LatencyFinding;
+use crate::politeness::PermitState;
 
-/// Recent requests whose concurrency is remembered.
+/// Requests. The concurrency of this many is remembered, to show which levels the site usually takes.
 const REMEMBERED: usize = 32;
-/// A concurrency is a new high if no more than this many of them reached it.
+/// Requests. A level is a new high if no more than this many of them reached it, as a few get past a cap by luck.
 const RARELY: usize = 2;
-/// Pages at a suspected cap before one more slot is tried. Each confirmation multiplies it.
-const FIRST_HOLD: f64 = 12.0;
-const HOLD_GROWTH: f64 = 5.1;
-/// The most, where a refusal costs no pause. Each second of pause adds this share.
-const LONGEST_CAP_HOLD: f64 = 440.0;
-const PAUSE_WEIGHT: f64 = 4.9;
-/// Pages served above a suspected cap that clear the suspicion.
-const CLEARED_AFTER: f64 = 3.6;
-/// A slow site's window is cut to where it would take this many times its best, and at most by half.
-const AIMED_FACTOR: f64 = 1.04;
-const DEEPEST_CUT: f64 = 0.5;
-/// Fast pages before a window that latency has cut grows again, and the share that it then grows by.
-const CALM_HOLD: f64 = 20.0;
-const CALM_GROWTH: f64 = 0.1;
+/// Pages. A limited window must serve this many at one size before that size counts as safe.
+const TRIAL_PAGES: f64 = 12.0;
+/// Each refusal above a cap multiplies the pages before the next try by this, so that tries soon become rare.
+const HOLD_GROWTH: f64 = 5.0;
+/// Pages. The most between tries, so that a cap that has been lifted is noticed.
+const LONGEST_HOLD: f64 = 2000.0;
 
 #[derive(Debug)]
-pub struct Window {
+pub struct WindowControl {
     size: u32,
-    restraint: Restraint,
+    limit: WindowLimit,
     /// Pages that filled the window since it last changed.
     served: f64,
     /// The concurrency of recent requests, as a ring.
@@ -33,8 +25,9 @@ pub struct Window {
     next: usize,
 }
 
+/// What keeps the window from growing freely.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Restraint {
+enum WindowLimit {
     None,
     Latency,
     /// The site refused more than `slots`. After `hold` pages at that size, one more is tried.
@@ -47,75 +40,75 @@ enum Restraint {
 
 /// Whether a refusal was for too many requests at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cap {
-    No,
+pub enum CapFinding {
+    Unrelated,
     Suspected,
-    /// The suspicion has just been borne out.
-    Found,
-    Known,
+    /// This refusal confirms the suspicion.
+    Confirmed,
+    AlreadyKnown,
 }
 
-impl Window {
+impl WindowControl {
     pub fn new(size: u32) -> Self {
-        Self { size, restraint: Restraint::None, served: 0.0, recent: [0; REMEMBERED], next: 0 }
+        Self { size, limit: WindowLimit::None, served: 0.0, recent: [0; REMEMBERED], next: 0 }
+    }
+
+    pub fn recall(&mut self, slots: u32, trust: f64) {
+        let slots = slots.clamp(1, u16::MAX.into());
+        self.resize(slots, WindowLimit::Cap { slots, hold: LONGEST_HOLD * trust, is_confirmed: true });
     }
 
     pub fn get(&self) -> u32 {
         self.size
     }
 
-    pub fn is_free(&self) -> bool {
-        self.restraint == Restraint::None
+    pub fn grows_freely(&self) -> bool {
+        self.limit == WindowLimit::None
+    }
+
+    pub fn is_limited_by_latency(&self) -> bool {
+        self.limit == WindowLimit::Latency
     }
 
     pub fn confirmed_cap(&self) -> Option<u32> {
-        if let Restraint::Cap { slots, is_confirmed: true, .. } = self.restraint { Some(slots) } else { None }
+        if let WindowLimit::Cap { slots, is_confirmed: true, .. } = self.limit { Some(slots) } else { None }
     }
 
-    pub fn recall(&mut self, slots: u32, trust: f64) {
-        let slots = slots.clamp(1, u16::MAX.into());
-        self.resize(slots, Restraint::Cap { slots, hold: LONGEST_CAP_HOLD * trust, is_confirmed: true });
-    }
-
-    pub fn is_held_by_latency(&self) -> bool {
-        self.restraint == Restraint::Latency
-    }
-
-    /// Remembers a request's concurrency, and says whether it is a new high.
-    pub fn note_level(&mut self, in_flight: u32) -> bool {
-        let level = in_flight.try_into().unwrap_or(u16::MAX);
-        let as_high = self.recent.iter().filter(|&&earlier| earlier >= level).count();
+    /// Remembers a request's concurrency, and marks the request if that is a new high.
+    pub fn sent(&mut self, permit: &mut PermitState) {
+        let level = permit.in_flight.try_into().unwrap_or(u16::MAX);
+        permit.is_new_high = level > 1 && self.recent.iter().filter(|&&earlier| earlier >= level).count() <= RARELY;
         self.recent[self.next] = level;
         self.next = (self.next + 1) % REMEMBERED;
-        level > 1 && as_high <= RARELY
     }
 
-    pub fn served(&mut self, permit: &PermitState, latency: Option<Verdict>, ceiling: u32) {
-        let binds = permit.in_flight >= self.size;
-        match (latency, self.restraint) {
-            (Some(Verdict::Slow { load, factor }), _) => {
-                let aim = (load * (AIMED_FACTOR / factor).max(DEEPEST_CUT)).round() as u32;
-                self.resize(aim.min(self.size - 1), Restraint::Latency);
+    pub fn served(&mut self, permit: &PermitState, latency: LatencyFinding, ceiling: u32) {
+        let is_full = permit.in_flight >= self.size;
+        match (latency, self.limit) {
+            (LatencyFinding::Queueing { load, factor }, _) => {
+                // This load would bring the latency back to the baseline. One cut at most halves it.
+                let target = (load / factor.min(2.0)).round() as u32;
+                self.resize(target.min(self.size - 1), WindowLimit::Latency);
             }
-            (Some(Verdict::NotOurs { load }), Restraint::Latency) => {
-                self.resize(self.size.max(load as u32), Restraint::None)
+            (LatencyFinding::SlowPages { load }, WindowLimit::Latency) => {
+                self.resize(self.size.max(load as u32), WindowLimit::None)
             }
-            (Some(Verdict::Fast), Restraint::Latency) if binds => {
+            (LatencyFinding::Fast, WindowLimit::Latency) if is_full => {
                 self.served += 1.0;
-                if self.served >= CALM_HOLD {
-                    self.resize(self.size + (f64::from(self.size) * CALM_GROWTH).max(1.0) as u32, Restraint::Latency);
+                if self.served >= TRIAL_PAGES {
+                    self.resize(self.size + 1, WindowLimit::Latency);
                 }
             }
-            (Some(_), Restraint::None) if permit.filled_window => self.size += 1,
-            (_, Restraint::Cap { slots, hold, is_confirmed }) if binds => {
+            (LatencyFinding::Unclear, WindowLimit::None) => {}
+            (_, WindowLimit::None) if permit.filled_window => self.size += 1,
+            (_, WindowLimit::Cap { slots, hold, .. }) if is_full => {
                 self.served += 1.0;
-                let clearing = if is_confirmed { FIRST_HOLD } else { CLEARED_AFTER };
                 if self.size < slots {
                     self.size += 1;
                 } else if self.size == slots && self.served >= hold {
-                    self.resize(slots + 1, self.restraint);
-                } else if self.size > slots && self.served >= clearing {
-                    self.restraint = Restraint::None;
+                    self.resize(slots + 1, self.limit);
+                } else if self.size > slots && self.served >= TRIAL_PAGES {
+                    self.limit = WindowLimit::None;
                 }
             }
             _ => {}
@@ -124,45 +117,125 @@ impl Window {
     }
 
     /// A refusal at a new high may be a cap, and is one if the very next try of that level is refused too.
-    pub fn refused(&mut self, permit: &PermitState, pause: Seconds, is_sure: bool) -> Cap {
-        // A level that was refused is no level that the site takes.
+    /// `is_certain` is false for an error that may be chance.
+    pub fn refused(&mut self, permit: &PermitState, is_certain: bool) -> CapFinding {
+        // A refused request does not show that the site takes its level.
         if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == permit.in_flight) {
             *level = 0;
         }
-        let longer = |hold: f64| (hold * HOLD_GROWTH).min(LONGEST_CAP_HOLD * (1.0 + pause * PAUSE_WEIGHT));
-        let (cap, hold) = match self.restraint {
-            Restraint::Cap { slots, hold, is_confirmed } => {
-                let is_first_try = permit.in_flight > slots && self.served <= 1.0;
-
-                match is_confirmed {
-                    false if is_first_try => (Cap::Found, longer(hold)),
-                    true if is_first_try || is_sure && permit.in_flight > slots => (Cap::Known, longer(hold)),
-                    _ => (Cap::Suspected, FIRST_HOLD),
-                }
+        let is_first_try = self.served <= 1.0;
+        let (finding, hold) = match self.limit {
+            WindowLimit::Cap { slots, hold, is_confirmed }
+                if permit.in_flight > slots && (is_first_try || is_confirmed && is_certain) =>
+            {
+                let finding = if is_confirmed { CapFinding::AlreadyKnown } else { CapFinding::Confirmed };
+                (finding, (hold * HOLD_GROWTH).min(LONGEST_HOLD))
             }
-            _ => (Cap::Suspected, FIRST_HOLD),
+            _ if permit.is_new_high => (CapFinding::Suspected, TRIAL_PAGES),
+            _ => return CapFinding::Unrelated,
         };
-        if cap == Cap::Suspected && !permit.is_new_high {
-            return Cap::No;
-        }
         let slots = (permit.in_flight - 1).min(self.size).max(1);
-        self.resize(slots, Restraint::Cap { slots, hold, is_confirmed: cap != Cap::Suspected });
-        cap
+        self.resize(slots, WindowLimit::Cap { slots, hold, is_confirmed: finding != CapFinding::Suspected });
+        finding
     }
 
-    /// A refusal below the cap shows that the rate is the limit after all.
-    pub fn lift_cap(&mut self) {
-        if let Restraint::Cap { .. } = self.restraint {
-            self.restraint = Restraint::None;
+    pub fn forget_cap(&mut self) {
+        if let WindowLimit::Cap { .. } = self.limit {
+            self.limit = WindowLimit::None;
         }
     }
 
     pub fn halve(&mut self) {
-        self.lift_cap();
-        self.resize(self.size / 2, self.restraint);
+        self.forget_cap();
+        self.resize(self.size / 2, self.limit);
     }
 
-    fn resize(&mut self, size: u32, restraint: Restraint) {
-        (self.size, self.restraint, self.served) = (size.max(1), restraint, 0.0);
+    fn resize(&mut self, size: u32, limit: WindowLimit) {
+        (self.size, self.limit, self.served) = (size.max(1), limit, 0.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::politeness::controller::test_permit;
+
+    fn send(window: &mut WindowControl, in_flight: u32) -> PermitState {
+        let mut permit = test_permit(1, 0.0, in_flight);
+        window.sent(&mut permit);
+        permit
+    }
+
+    fn serve(window: &mut WindowControl, latency: LatencyFinding) {
+        let permit = send(window, window.get());
+        window.served(&permit, latency, 100);
+    }
+
+    fn refuse(window: &mut WindowControl) -> CapFinding {
+        let permit = send(window, window.get());
+        window.refused(&permit, true)
+    }
+
+    fn pages_until_it_grows(window: &mut WindowControl) -> u32 {
+        let (size, mut pages) = (window.get(), 0);
+        while window.get() == size && pages < 10_000 {
+            serve(window, LatencyFinding::Fast);
+            pages += 1;
+        }
+        pages
+    }
+
+    #[test]
+    fn the_window_grows_only_while_it_is_full_and_up_to_its_ceiling() {
+        let mut window = WindowControl::new(2);
+        window.served(&PermitState { filled_window: false, ..test_permit(1, 0.0, 1) }, LatencyFinding::Fast, 100);
+        serve(&mut window, LatencyFinding::Unclear);
+        assert_eq!(window.get(), 2);
+        (0..200).for_each(|_| serve(&mut window, LatencyFinding::Fast));
+        assert_eq!(window.get(), 100);
+    }
+
+    #[test]
+    fn a_second_refusal_at_a_new_high_confirms_a_cap_which_is_then_tested_ever_more_rarely() {
+        let mut window = WindowControl::new(6);
+        assert_eq!((refuse(&mut window), window.get(), window.confirmed_cap()), (CapFinding::Suspected, 5, None));
+        let first = pages_until_it_grows(&mut window);
+        assert_eq!((refuse(&mut window), window.confirmed_cap()), (CapFinding::Confirmed, Some(5)));
+        let second = pages_until_it_grows(&mut window);
+        assert_eq!(refuse(&mut window), CapFinding::AlreadyKnown);
+        assert!(first < second && second < pages_until_it_grows(&mut window));
+    }
+
+    #[test]
+    fn a_refusal_at_a_usual_level_is_no_cap() {
+        let mut window = WindowControl::new(6);
+        (0..10).for_each(|_| _ = send(&mut window, 6));
+        assert_eq!((refuse(&mut window), window.get()), (CapFinding::Unrelated, 6));
+    }
+
+    #[test]
+    fn a_cap_is_dropped_once_the_site_serves_above_it() {
+        let mut window = WindowControl::new(2);
+        window.recall(5, 1.0);
+        (0..2).for_each(|_| _ = pages_until_it_grows(&mut window));
+        assert!(window.grows_freely() && window.confirmed_cap().is_none());
+    }
+
+    #[test]
+    fn queueing_cuts_the_window_by_at_most_half_and_it_then_grows_slowly() {
+        for (factor, size) in [(1.25, 16), (10.0, 10)] {
+            let mut window = WindowControl::new(20);
+            serve(&mut window, LatencyFinding::Queueing { load: 20.0, factor });
+            assert_eq!(window.get(), size);
+            assert!(pages_until_it_grows(&mut window) >= 10 && window.is_limited_by_latency());
+        }
+    }
+
+    #[test]
+    fn a_cut_for_latency_is_undone_if_the_pages_are_slow_at_any_load() {
+        let mut window = WindowControl::new(20);
+        serve(&mut window, LatencyFinding::Queueing { load: 20.0, factor: 2.0 });
+        serve(&mut window, LatencyFinding::SlowPages { load: 20.0 });
+        assert!(window.get() == 20 && window.grows_freely());
     }
 }

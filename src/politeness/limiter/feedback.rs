@@ -3,7 +3,7 @@
 use rand::Rng;
 
 use super::Limiter;
-use crate::politeness::controller::Blame;
+use crate::politeness::controller::Diagnosis;
 use crate::politeness::quota::QuotaTracker;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{BlockSignal, Cause, PermitState, RobotsRole, Seconds};
@@ -29,25 +29,25 @@ impl<W> Limiter<W> {
         let has_outrun_quota = self.quota_tracker.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
         // One incident, one reaction: a request sent before the last one says nothing new.
         let is_news = permit.sent_at > self.last_incident;
-        let blame = match signal.kind {
-            Kind::Served if permit.role == RobotsRole::Robots => Blame::Chance,
-            Kind::Served if is_news && has_outrun_quota => Blame::Rate,
+        let diagnosis = match signal.kind {
+            Kind::Served if permit.role == RobotsRole::Robots => Diagnosis::Chance,
+            Kind::Served if is_news && has_outrun_quota => Diagnosis::RateLimit,
             Kind::Served => {
                 self.retries.earn();
                 if is_news {
                     self.pause.reset_backoff();
                 }
                 self.controller.served(permit, is_news, &self.limits, now);
-                Blame::Chance
+                Diagnosis::Chance
             }
-            Kind::Throttled | Kind::Unavailable | Kind::Failed if is_news => self.controller.blame(permit, signal),
-            _ => Blame::Chance,
+            Kind::Throttled | Kind::Unavailable | Kind::Failed if is_news => self.controller.diagnose(permit, signal),
+            _ => Diagnosis::Chance,
         };
-        self.pause_for(permit, signal, blame, now, random);
-        if blame != Blame::Chance {
+        self.pause_for(permit, signal, diagnosis, now, random);
+        if diagnosis != Diagnosis::Chance {
             (self.last_incident, self.learned_at) = (now, now);
         }
-        if blame == Blame::Rate {
+        if diagnosis == Diagnosis::RateLimit {
             self.controller.cut_rate(permit, self.pause.owed().1.max(now));
         }
     }
@@ -59,11 +59,18 @@ impl<W> Limiter<W> {
         }
         // The leader knows a quota's reset more exactly than one response tells it.
         if !(signal.is_reset && signal.kind == Kind::Served) {
-            self.pause_for(permit, signal, Blame::Chance, now, random);
+            self.pause_for(permit, signal, Diagnosis::Chance, now, random);
         }
     }
 
-    fn pause_for(&mut self, permit: &PermitState, signal: &Signal, blame: Blame, now: Seconds, random: &mut impl Rng) {
+    fn pause_for(
+        &mut self,
+        permit: &PermitState,
+        signal: &Signal,
+        diagnosis: Diagnosis,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
         let longest = self.limits.max_pause;
         // Many responses have narrowed this down, where this one's is a whole number.
         let known_reset = self.quota_tracker.and_then(|quota_tracker| quota_tracker.resets_at);
@@ -76,7 +83,8 @@ impl<W> Limiter<W> {
                 self.pause.obey(wait.min(longest), cause, now, random);
             }
             // A smaller window is all that a busy slot asks for.
-            _ if blame == Blame::Chance || blame == Blame::Concurrency && signal.kind == Kind::Unavailable => {}
+            _ if diagnosis == Diagnosis::Chance
+                || diagnosis == Diagnosis::ConcurrencyLimit && signal.kind == Kind::Unavailable => {}
             _ => {
                 self.pause.back_off(FIRST_BACKOFF, longest, now, random);
                 self.probe_lead = Some(((now - permit.sent_at) * PROBE_LEAD).min(FIRST_BACKOFF));
