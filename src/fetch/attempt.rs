@@ -95,6 +95,12 @@ impl Attempt {
             error.exit_fault.get_or_insert(ExitFault::Unclear);
         }
         record_error(error, &self.permit, &self.stats);
+        // nginx's 444 refuses by closing whichever connection the request came on.
+        let was_closed = error.retryability == Retryability::Stale && error.was_sent && error.concerns_the_site();
+        if was_closed && self.connection.is_kept_alive {
+            self.permit.report(&Signal::bare(Kind::Failed), None);
+            self.stats.count_late_error();
+        }
         if error.was_sent && error.retryability != Retryability::Stale {
             self.permit.watch(BlockSignal::Unserved);
         }

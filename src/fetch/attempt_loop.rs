@@ -10,13 +10,15 @@ use super::retry::{AttemptOutcome, Delay, RetryDecision, RetryState, decide};
 use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::origin::Scheme;
-use crate::politeness::{BlockSignal, backoff};
+use crate::politeness::{BlockSignal, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::upstream::{ExitFailover, ExitWait, Route};
 
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
 /// A request that lets another go first joins the queue at least this long after the other's turn.
 const YIELD_MARGIN: Duration = Duration::from_millis(100);
+/// How long a 403 is held to see whether others follow. It is also the rest before the retry.
+const JUDGING_TIME: Duration = Duration::from_millis(1500);
 
 pub struct AttemptLoop<'a> {
     pub fetcher: &'a Fetcher,
@@ -48,7 +50,15 @@ impl<'a> AttemptLoop<'a> {
             context,
             stats: FetchStats { waited: context.waited, ..FetchStats::default() },
             failover: ExitFailover::new(route, context.pool.clone(), context.session.clone(), exit_wait),
-            retry: RetryState { attempts: 0, max_attempts, is_polite, may_resend, deadline, first_refused: None },
+            retry: RetryState {
+                attempts: 0,
+                max_attempts,
+                is_polite,
+                may_resend,
+                deadline,
+                first_refused: None,
+                advice: RetryAdvice::None,
+            },
             retry_reason: None,
             options: AcquireOptions { position, role, max_queue: policy.max_queue, deadline, fail_fast },
         }
@@ -144,7 +154,11 @@ impl<'a> AttemptLoop<'a> {
             Delay::Exactly(wait) => wait.min(self.context.policy.max_pause),
             Delay::HostPause => self.time_to_yield(backoff),
             Delay::BudgetedBackoff if !self.context.host.budget.spend_retry() => return Ok(false),
-            Delay::Backoff | Delay::BudgetedBackoff => backoff.max(self.time_to_yield(backoff)),
+            Delay::BudgetedBackoff => backoff.max(self.time_to_yield(backoff)),
+            Delay::Backoff => {
+                backoff.max(self.time_to_yield(backoff)).max(scheduler::duration(throttle_backoff(self.retry.attempts)))
+            }
+            Delay::UntilJudged => JUDGING_TIME,
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
         };
         self.sleep(wait).await

@@ -1,6 +1,5 @@
 //! Takes one HTTP request through its attempts: permit, connect, send, and then deliver or retry.
 
-use std::hash::BuildHasher;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
@@ -20,10 +19,12 @@ use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::net::stream::Body;
-use crate::politeness::RobotsRole;
+use crate::politeness::{RetryAdvice, RobotsRole, Target};
 use crate::scheduler::{self, Permit, RetryReason};
+use crate::settings::RequestFacts;
 use crate::signal::Kind;
 use crate::upstream::Connection;
+use crate::util::hash::hash;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
 const KEPT_BYTES: usize = 256 << 10;
@@ -46,6 +47,8 @@ pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
     head: request::Parts,
     upload: Upload,
+    /// A hash of the URL and the credential, or `None` for robots.txt.
+    page: Option<u64>,
     times_unprocessed: u8,
     redials: u8,
     last_response: Option<Box<(Response<Body>, Kind)>>,
@@ -57,7 +60,19 @@ pub struct HttpFetch<'a> {
 impl<'a> HttpFetch<'a> {
     pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload) -> Self {
         let (last_response, last_failure, deferred_until) = (None, None, None);
-        Self { attempts, head, upload, times_unprocessed: 0, redials: 0, last_response, last_failure, deferred_until }
+        let facts = RequestFacts::of_request(&attempts.context.origin, &head);
+        let page = (attempts.context.role != RobotsRole::Robots).then(|| hash(facts));
+        Self {
+            attempts,
+            head,
+            upload,
+            page,
+            times_unprocessed: 0,
+            redials: 0,
+            last_response,
+            last_failure,
+            deferred_until,
+        }
     }
 
     /// Large futures are boxed here and below, so that a queued request does not carry their size.
@@ -70,6 +85,11 @@ impl<'a> HttpFetch<'a> {
             let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
             match Box::pin(self.attempt(permit).instrument(span)).await {
                 Break(result) => return result,
+                Continue(decision @ RetryDecision::Retry(Delay::UntilJudged)) => {
+                    if let Some(forbidden) = self.judge_403(decision).await? {
+                        return Ok(forbidden);
+                    }
+                }
                 Continue(decision) if self.attempts.wait_to_retry(decision).await? => {}
                 Continue(_) => return self.give_up(None),
             }
@@ -78,6 +98,10 @@ impl<'a> HttpFetch<'a> {
 
     async fn attempt(&mut self, mut permit: Permit) -> Step {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        // Requests with a body often share one URL, which then says nothing about what is asked for.
+        let url = self.page.filter(|_| matches!(self.upload, Upload::Empty));
+        permit.set_target(url.map(|url| Target { url, is_retry: self.attempts.retry.attempts > 0 }));
+        self.attempts.retry.advice = RetryAdvice::None;
         if self.attempts.stats.waited > TIME_TO_HANG_UP {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
@@ -116,7 +140,6 @@ impl<'a> HttpFetch<'a> {
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
         let request = (&self.head, self.upload.take());
-        let url = (&context.origin, self.head.uri.path(), self.head.uri.query());
         Attempt {
             sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
             connection,
@@ -125,7 +148,7 @@ impl<'a> HttpFetch<'a> {
             latency: fetcher.scheduler.site_latency.clone(),
             memory: fetcher.memory.clone(),
             policy: context.policy.clone(),
-            page: (context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url)),
+            page: self.page,
             doubts_exit: self.attempts.failover.doubts_its_exit(),
         }
     }
@@ -135,6 +158,7 @@ impl<'a> HttpFetch<'a> {
         let attempts = &mut self.attempts;
         attempts.count_attempt();
         (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
+        attempts.retry.advice = permit.retry_advice(signal.kind);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
             let response = response.map(|body| holding(body, permit, transfer));
@@ -177,9 +201,22 @@ impl<'a> HttpFetch<'a> {
         // A streamed body that has been read from cannot be sent again, whoever turned it away.
         error.was_sent |= unsent.is_none() && !self.upload.is_replayable();
         unsent.into_iter().for_each(|body| self.upload.restore(body));
+        self.attempts.retry.advice = permit.retry_advice(Kind::Failed);
         let (decision, failure) = self.attempts.send_failed(error);
         self.last_failure = Some(failure);
         Continue(decision)
+    }
+
+    /// Returns the 403 that was kept, unless the host's other answers meanwhile make it look like a rate limit.
+    async fn judge_403(&mut self, decision: RetryDecision) -> Result<Option<Response<Body>>, Failure> {
+        let host = &self.attempts.context.host;
+        let has_waited = self.attempts.wait_to_retry(decision).await?;
+        if !(has_waited && self.page.is_some_and(|url| host.budgets[0].budget.suspects_403(url))) {
+            return Ok(self.last_response.take().map(|last| last.0));
+        }
+        host.stats.count_late_error();
+        self.last_response.iter_mut().for_each(|last| last.1 = Kind::Throttled);
+        Ok(None)
     }
 
     /// Exits often die in the middle of a page. A page that is read before it is passed on can be fetched again.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::error::{AttemptError, Retryability};
+use crate::politeness::RetryAdvice;
 use crate::scheduler::duration;
 use crate::signal::{Kind, Signal};
 
@@ -24,6 +25,8 @@ pub struct RetryState {
     pub deadline: Instant,
     /// When the site first refused a connection for this request.
     pub first_refused: Option<Instant>,
+    /// What the host's other answers say about the attempt that is being judged.
+    pub advice: RetryAdvice,
 }
 
 pub enum AttemptOutcome<'a> {
@@ -54,20 +57,26 @@ pub enum Delay {
     Exactly(Duration),
     /// The host is paused, and the request waits for that in the queue.
     HostPause,
+    /// A backoff that is never near zero, since the site has asked for less.
     Backoff,
     /// A backoff that spends one of the host's retries. If none is left, the request gives up.
     BudgetedBackoff,
     /// A backoff of a second at most.
     ShortBackoff,
+    /// Hold the 403 for a moment. Then retry if 403s look like a rate limit, and otherwise deliver it.
+    UntilJudged,
 }
 
 pub fn decide(state: &RetryState, outcome: &AttemptOutcome<'_>, now: Instant) -> RetryDecision {
     use RetryDecision::{Deliver, GiveUp, Retry};
 
     let has_attempts = state.attempts < state.max_attempts;
-    let may_retry = has_attempts && state.is_polite && now < state.deadline;
+    let may_retry = has_attempts && state.is_polite && now < state.deadline && state.advice != RetryAdvice::Futile;
     match *outcome {
         AttemptOutcome::Response(signal) => match (signal.kind, signal.wait) {
+            (Kind::Forbidden, _) if state.advice == RetryAdvice::MayBeLimit && may_retry && state.may_resend => {
+                Retry(Delay::UntilJudged)
+            }
             (kind, _) if !(kind.is_worth_retrying() && state.may_resend && state.is_polite) => Deliver,
             _ if !may_retry => GiveUp,
             (Kind::Deferred, Some(wait)) => Retry(Delay::Exactly(duration(wait))),
@@ -115,6 +124,7 @@ mod tests {
             may_resend: true,
             deadline,
             first_refused: None,
+            advice: RetryAdvice::None,
         };
         let states = [
             ("usual", usual),
@@ -155,6 +165,17 @@ mod tests {
             for ((name, state), expected) in states.iter().zip(decisions) {
                 assert_eq!(decide(state, outcome, now), *expected, "row {row}, {name}");
             }
+        }
+        for (advice, outcome, decisions) in [
+            (
+                RetryAdvice::MayBeLimit,
+                Response(&bare(Kind::Forbidden)),
+                [Retry(Delay::UntilJudged), Deliver, Deliver, Deliver, Deliver],
+            ),
+            (RetryAdvice::Futile, Response(&bare(Kind::Failed)), refusal(GiveUp)),
+            (RetryAdvice::Futile, Error(&sent(Retryability::Transient)), [GiveUp; 5]),
+        ] {
+            assert_eq!(states.map(|(_, state)| decide(&RetryState { advice, ..state }, &outcome, now)), decisions);
         }
         for (refused_for, expected) in [(2, short), (3, GiveUp)] {
             let state = RetryState { first_refused: Some(now - seconds(refused_for)), ..usual };

@@ -1,11 +1,18 @@
-//! Stops a crawl that the site has blocked, since retrying a block makes it permanent.
+//! Stops a crawl that the site has blocked, since retrying a block makes it permanent. A run of bare 403s from a host
+//! that was serving pages may be only a lock-out, so the host first gets a rest and one more request.
 
 use serde::{Deserialize, Serialize};
 
 use super::Seconds;
 
-/// This many different URLs, forbidden with no page served between them, are a block.
+/// This many different URLs, forbidden with no page served between them, are a run.
 const FORBIDDEN_RUN: usize = 8;
+/// On a host that is known to lock out with 403s, this many attempts are a run.
+const LOCKOUT_RUN: u32 = 2;
+/// The rest after a run. It outlasts mod_evasive's usual 10 s, which every request in that time would begin anew.
+const FIRST_REST: Seconds = 12.0;
+/// A rest grows to what the host has needed, up to this, which is within the default `max_wait`.
+const LONGEST_REST: Seconds = 120.0;
 /// The cool-down doubles after each probe that fails, up to this.
 const LONGEST_COOLDOWN: Seconds = 6.0 * 3600.0;
 
@@ -30,9 +37,29 @@ pub struct Block {
 #[derive(Debug, Default)]
 pub struct Breaker {
     block: Option<Block>,
-    /// What was sent before the last change says nothing about the state since.
+    /// When a block last began or ended.
     pub changed_at: Seconds,
+    /// When a rest last began. What was sent before that, or before `changed_at`, says nothing about the state since.
+    rested_at: Seconds,
+    /// The different URLs of the present run of 403s, and its attempts.
     forbidden: Vec<u64>,
+    attempts: u32,
+    phase: Phase,
+    /// The rest that has ended a lock-out on this host.
+    known_rest: Option<Seconds>,
+    /// Whether a 403 has been seen to go away on a retry.
+    pub expects_lockout: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Phase {
+    #[default]
+    NothingServed,
+    Serving,
+    /// The host rests for this long, and then one request at a time is sent.
+    Resting(Seconds),
+    /// That rest did not help, so a full run is now a block.
+    RestedInVain(Seconds),
 }
 
 impl Breaker {
@@ -41,32 +68,81 @@ impl Breaker {
     }
 
     pub fn set(&mut self, block: Option<Block>, now: Seconds) {
-        *self = Self { block, changed_at: now, forbidden: Vec::new() };
+        (self.block, self.changed_at) = (block, now);
+        self.end_run();
+        if let Phase::Resting(rest) = self.phase {
+            self.phase = Phase::RestedInVain(rest);
+        }
     }
 
     pub fn is_untouched(&self) -> bool {
         self.block.is_none() && self.forbidden.is_empty() && self.changed_at == 0.0
     }
 
-    pub fn end_run(&mut self) {
-        self.forbidden.clear();
+    pub fn was_serving(&self) -> bool {
+        matches!(self.phase, Phase::Serving | Phase::Resting(_))
     }
 
-    pub fn watch(&mut self, block_signal: BlockSignal, sent_at: Seconds, cooldown: Seconds, now: Seconds) {
-        match block_signal {
-            _ if sent_at < self.changed_at => return,
-            BlockSignal::Served if self.block.is_some() => return self.set(None, now),
-            BlockSignal::Served => return self.forbidden.clear(),
-            BlockSignal::Forbidden(url) if self.block.is_none() => {
-                self.forbidden.retain(|&seen| seen != url);
-                self.forbidden.push(url);
-                if self.forbidden.len() < FORBIDDEN_RUN {
-                    return;
-                }
-            }
-            BlockSignal::Unserved if self.block.is_none() => return,
-            BlockSignal::Forbidden(_) | BlockSignal::Challenge | BlockSignal::Unserved => {}
+    pub fn is_resting(&self) -> bool {
+        matches!(self.phase, Phase::Resting(_))
+    }
+
+    pub fn is_in_a_run(&self) -> bool {
+        !self.forbidden.is_empty()
+    }
+
+    pub fn end_run(&mut self) {
+        (self.forbidden, self.attempts) = (Vec::new(), 0);
+    }
+
+    /// Returns the length of a rest, if one begins now.
+    pub fn watch(&mut self, signal: BlockSignal, sent_at: Seconds, cooldown: Seconds, now: Seconds) -> Option<Seconds> {
+        match (signal, self.block) {
+            _ if sent_at < self.changed_at.max(self.rested_at) => {}
+            (BlockSignal::Served, _) => self.served(cooldown, now),
+            (BlockSignal::Forbidden(url), None) => return self.forbidden(url, cooldown, now),
+            (BlockSignal::Unserved, None) => {}
+            (BlockSignal::Challenge, _) | (_, Some(_)) => self.trip(cooldown, now),
         }
+        None
+    }
+
+    fn served(&mut self, cooldown: Seconds, now: Seconds) {
+        match (self.phase, self.block) {
+            (Phase::Resting(rest), _) => self.known_rest = Some(rest),
+            (Phase::RestedInVain(rest), Some(Block { trips: 1, .. })) if rest + cooldown <= LONGEST_REST => {
+                self.known_rest = Some(rest + cooldown);
+            }
+            _ => {}
+        }
+        if self.block.is_some() {
+            self.set(None, now);
+        }
+        self.end_run();
+        self.phase = Phase::Serving;
+    }
+
+    fn forbidden(&mut self, url: u64, cooldown: Seconds, now: Seconds) -> Option<Seconds> {
+        if !self.forbidden.contains(&url) {
+            self.forbidden.push(url);
+        }
+        self.attempts = self.attempts.saturating_add(1);
+        let is_run = self.forbidden.len() >= FORBIDDEN_RUN;
+        let is_lockout = self.expects_lockout && self.known_rest.is_some() && self.attempts >= LOCKOUT_RUN;
+        match self.phase {
+            Phase::Serving if is_run || is_lockout => {
+                let rest = self.known_rest.unwrap_or(FIRST_REST.min(cooldown));
+                (self.phase, self.rested_at) = (Phase::Resting(rest), now);
+                return Some(rest);
+            }
+            _ if is_run => self.trip(cooldown, now),
+            Phase::Resting(rest) => self.phase = Phase::RestedInVain(rest),
+            _ => {}
+        }
+        None
+    }
+
+    fn trip(&mut self, cooldown: Seconds, now: Seconds) {
         let trips = self.block.map_or(0, |block| block.trips);
         let rest = (cooldown * f64::from(trips.min(32)).exp2()).min(LONGEST_COOLDOWN.max(cooldown));
         self.set(Some(Block { until: now + rest, trips: trips.saturating_add(1) }), now);
@@ -79,7 +155,7 @@ mod tests {
 
     fn after(block_signals: impl IntoIterator<Item = BlockSignal>) -> Option<Block> {
         let mut breaker = Breaker::default();
-        block_signals.into_iter().for_each(|block_signal| breaker.watch(block_signal, 0.0, 60.0, 0.0));
+        block_signals.into_iter().for_each(|block_signal| _ = breaker.watch(block_signal, 0.0, 60.0, 0.0));
         breaker.block()
     }
 
@@ -103,5 +179,30 @@ mod tests {
         assert_eq!(breaker.block(), Some(Block { until: 183.0, trips: 2 }));
         breaker.watch(BlockSignal::Served, 183.0, 60.0, 184.0);
         assert_eq!(breaker.block(), None);
+    }
+
+    /// Serves a page, and then gives 403s until a rest begins. Returns how many that took, and the rest.
+    fn run_until_rest(breaker: &mut Breaker, now: Seconds) -> (u64, Seconds) {
+        breaker.watch(BlockSignal::Served, now, 60.0, now);
+        (1..20).find_map(|url| Some((url, breaker.watch(BlockSignal::Forbidden(url), now, 60.0, now)?))).unwrap()
+    }
+
+    #[test]
+    fn a_run_from_a_serving_host_is_a_block_only_if_it_outlasts_a_rest() {
+        let mut breaker = Breaker::default();
+        assert_eq!(run_until_rest(&mut breaker, 1.0), (8, 12.0));
+        breaker.watch(BlockSignal::Forbidden(9), 0.9, 60.0, 1.1);
+        assert!(breaker.is_resting() && breaker.block().is_none());
+        breaker.watch(BlockSignal::Forbidden(1), 13.0, 60.0, 13.0);
+        assert_eq!(breaker.block(), Some(Block { until: 73.0, trips: 1 }));
+        assert_eq!(run_until_rest(&mut breaker, 73.0), (8, 72.0), "the next rest is as long as this one had to be");
+    }
+
+    #[test]
+    fn a_known_lock_out_is_stopped_at_once_and_a_short_run_is_never_a_block() {
+        let mut breaker = Breaker { expects_lockout: true, ..Breaker::default() };
+        assert_eq!([1.0, 20.0].map(|now| run_until_rest(&mut breaker, now)), [(8, 12.0), (2, 12.0)]);
+        breaker.watch(BlockSignal::Forbidden(1), 32.0, 60.0, 32.0);
+        assert!(!breaker.is_resting() && breaker.block().is_none());
     }
 }

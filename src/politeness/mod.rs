@@ -12,16 +12,17 @@ mod queue;
 mod quota;
 pub mod remote;
 mod retry;
+mod url_failures;
 
 use serde::{Deserialize, Serialize};
 
 pub use breaker::{Block, BlockSignal};
 pub use constraint::Constraint;
 pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
-pub use limiter::{Clearance, Limiter, Pace, Step};
+pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
 pub use pause::Cause;
 pub use queue::QueuePosition;
-pub use retry::backoff;
+pub use retry::{backoff, throttle_backoff};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
@@ -43,6 +44,17 @@ pub struct PermitState {
     pace_before: pacer::Pacer,
     role: RobotsRole,
     cooldown: Option<Seconds>,
+    /// Set before the request is written. It stays `None` where the URL does not say what is asked for.
+    pub target: Option<Target>,
+}
+
+/// What an attempt asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// A hash that is the same in every instance.
+    pub url: u64,
+    /// Whether an earlier attempt of the same request has failed.
+    pub is_retry: bool,
 }
 
 /// How robots.txt's Crawl-delay applies to a request.
@@ -70,6 +82,8 @@ pub struct Limits {
     pub max_concurrency: u32,
     pub adaptive: bool,
     pub max_pause: Seconds,
+    #[serde(default)]
+    pub min_pause: Seconds,
     /// The first cool-down after a block. `None` turns the breaker off.
     pub cooldown: Option<Seconds>,
     pub role: RobotsRole,
@@ -90,6 +104,7 @@ impl Limits {
             max_concurrency: self.max_concurrency.min(other.max_concurrency),
             adaptive: self.adaptive && other.adaptive,
             max_pause: self.max_pause.max(other.max_pause),
+            min_pause: self.min_pause.max(other.min_pause),
             cooldown: self.cooldown.or(other.cooldown),
             role: self.role,
         }

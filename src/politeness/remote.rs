@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BlockSignal, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
+use super::{BlockSignal, Constraint, LearnedLimits, Limits, RobotsRole, Seconds, Target};
 use crate::signal::{Kind, Signal};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub enum PermitEvent {
     Sent {
         waited: bool,
         filled: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        target: Option<Target>,
     },
     Answered(Signal),
     Seen(BlockSignal),

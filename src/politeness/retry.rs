@@ -5,11 +5,18 @@ use rand::{Rng, RngExt};
 use super::Seconds;
 
 const BACKOFF_BASE: Seconds = 1.0;
+/// The pause after a refusal that names no wait. Most limiters have room again by then.
+pub const FIRST_PAUSE: Seconds = 0.6;
 const BACKOFF_CAP: Seconds = 60.0;
 
 /// Exponential backoff with full jitter, after `attempts` (1 or more) have failed.
 pub fn backoff(attempts: u32, random: &mut impl Rng) -> Seconds {
     doubled(BACKOFF_BASE, attempts.saturating_sub(1)) * random.random::<f64>()
+}
+
+/// The least wait of a request that has been throttled `attempts` times, for when its host is not paused.
+pub fn throttle_backoff(attempts: u32) -> Seconds {
+    doubled(FIRST_PAUSE, attempts.saturating_sub(1))
 }
 
 /// `base` doubled `times` times, up to the backoff cap.

@@ -11,6 +11,7 @@ pub const FIXED: Limits = Limits {
     max_concurrency: 4,
     adaptive: false,
     max_pause: 3600.0,
+    min_pause: 0.0,
     cooldown: None,
     role: RobotsRole::Exempt,
 };

@@ -136,6 +136,11 @@ impl HostStats {
         counts.advance_to(self.clock.now()).errors += 1;
     }
 
+    /// An attempt that was counted as no error has turned out to be a refusal.
+    pub fn count_late_error(&self) {
+        self.counts.lock().advance_to(self.clock.now()).errors += 1;
+    }
+
     pub fn totals(&self) -> Vec<(HostEvent, u64)> {
         self.counts.lock().totals.clone()
     }

@@ -71,6 +71,7 @@ policy! {
     max_wait: Duration = Duration::from_secs(150), values::duration;
     fail_fast: bool = false, values::boolean;
     max_pause: Duration = Duration::from_secs(24 * 3600), values::timeout;
+    min_pause: Duration = Duration::ZERO, values::duration;
     max_queue: u32 = 10_000, values::count;
     retry_methods: Vec<Method> = vec![Method::GET, Method::HEAD, Method::OPTIONS, Method::PUT, Method::DELETE], values::methods;
     https: Https = Https::Intercept, |value| choice(value, &[("intercept", Https::Intercept), ("tunnel", Https::Tunnel)]);
@@ -101,6 +102,7 @@ impl Policy {
             max_concurrency: self.max_concurrency,
             adaptive: self.adaptive,
             max_pause: self.max_pause.as_secs_f64(),
+            min_pause: self.min_pause.as_secs_f64(),
             cooldown: self.breaker.then_some(self.block_cooldown.as_secs_f64()),
             role: RobotsRole::Exempt,
         }

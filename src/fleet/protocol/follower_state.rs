@@ -93,7 +93,8 @@ impl FollowerState {
             None if matches!(event, PermitEvent::Released | PermitEvent::Refunded) => return,
             None => (limiter.adopt(&self.limits, times.0), 0),
         };
-        if let PermitEvent::Sent { waited, filled } = event {
+        if let PermitEvent::Sent { waited, filled, target } = event {
+            permit.target = target;
             self.sent = self.sent.map(|count| count + 1.0);
             // On a lease, only the sender knows what held a request back.
             if serial == 0 {

@@ -58,7 +58,7 @@ pub struct RateEstimate {
     pub is_tentative: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RateEstimator {
     /// The requests before the first refusal. They were the densest, so they show what the site takes in a burst.
     first_sends: RecentSends,

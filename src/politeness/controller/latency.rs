@@ -18,7 +18,7 @@ const LONG_RUN: f64 = 7.0;
 /// Pages. The usual gap starts here, as about every other page is faster than the mean.
 const FIRST_GAP: f64 = 2.0;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum LatencyFinding {
     Fast,
     /// The page was slow, but there have been no more slow ones in a row than is usual here.
@@ -36,7 +36,7 @@ pub enum LatencyFinding {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct LatencyMonitor {
     /// The lowest mean latency so far.
     baseline: Seconds,

@@ -30,7 +30,7 @@ const HALF_LIFE: Seconds = 6.0 * 3600.0;
 /// Seconds. By this age learned limits count for under 1%, and are not worth keeping.
 pub const FORGOTTEN_AFTER: Seconds = 8.0 * HALF_LIFE;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Controller {
     rate: RateControl,
     window: WindowControl,
@@ -239,5 +239,6 @@ fn test_permit(number: u64, sent_at: Seconds, in_flight: u32) -> PermitState {
         pace_before: Default::default(),
         role: super::RobotsRole::Exempt,
         cooldown: None,
+        target: None,
     }
 }

@@ -20,7 +20,7 @@ const MAX_USUAL_SHARE: f64 = 0.3;
 /// A site with a larger usual share of errors is noisy: two in a row at the same concurrency may well be chance.
 const NOISY_SHARE: f64 = 0.06;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct NoiseFilter {
     usual_share: f64,
     refusal_score: f64,

@@ -13,7 +13,7 @@ const MIN_RATE: f64 = 1.0 / 86_400.0;
 /// In measured rates. The refused rate is taken to be at most this, which allows for the measure being coarse.
 const MEASURING_SLACK: f64 = 2.0;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RateControl {
     rate: f64,
     history: SendHistory,
@@ -27,7 +27,7 @@ pub struct RateControl {
     limit: Option<Box<KnownLimit>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct KnownLimit {
     learned: LearnedLimits,
     probe: RateProbe,

@@ -14,7 +14,7 @@ const HOLD_GROWTH: f64 = 5.0;
 /// Pages. The most between tries, so that a cap that has been lifted is noticed.
 const LONGEST_HOLD: f64 = 2000.0;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WindowControl {
     size: u32,
     limit: WindowLimit,

@@ -57,6 +57,9 @@ impl<W> Limiter<W> {
         if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
             return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
         }
+        if self.breaker.is_resting() && self.in_flight > 0 {
+            return self.hold(Constraint::LearnedRate, None, now);
+        }
         match &self.remote {
             Some(remote) if remote.pace == Pace::Granted && remote.has_grant_for(own.role) => {
                 return Ok(self.admit(own, 0.0, now, random));
@@ -130,6 +133,7 @@ impl<W> Limiter<W> {
             pace_before: self.admissions,
             role,
             cooldown,
+            target: None,
         }
     }
 
@@ -169,7 +173,8 @@ impl<W> Limiter<W> {
         self.crawl_delay.written(permit.role, now);
         (self.written, self.unwritten) = (self.written + 1, self.unwritten - 1);
         (permit.number, permit.sent_at) = (self.written, now);
-        let sent = PermitEvent::Sent { waited: permit.waited_for_pace, filled: permit.filled_window };
+        let sent =
+            PermitEvent::Sent { waited: permit.waited_for_pace, filled: permit.filled_window, target: permit.target };
         // A leader hears late of requests from before an incident. They must not start the controller's next cycle.
         if !self.forward_to_leader(permit, now, || sent)
             && permit.role != RobotsRole::Robots

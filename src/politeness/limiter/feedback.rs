@@ -1,4 +1,4 @@
-//! What a response causes.
+//! Applies a response to the limiter: its quota, its wait, and what the controller learns from it.
 
 use rand::Rng;
 
@@ -6,97 +6,144 @@ use super::Limiter;
 use crate::politeness::controller::Diagnosis;
 use crate::politeness::quota::QuotaTracker;
 use crate::politeness::remote::PermitEvent;
+use crate::politeness::retry::FIRST_PAUSE;
+use crate::politeness::url_failures::Blame;
 use crate::politeness::{BlockSignal, Cause, PermitState, RobotsRole, Seconds};
 use crate::signal::{Kind, Signal};
 
-/// The pause after a refusal that names no wait. Most limiters have room again by then.
-const FIRST_BACKOFF: Seconds = 0.6;
 /// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
 const PROBE_LEAD: f64 = 1.5;
 
 impl<W> Limiter<W> {
     pub fn report(&mut self, permit: &PermitState, signal: &Signal, now: Seconds, random: &mut impl Rng) {
-        if self.forward_to_leader(permit, now, || PermitEvent::answered(signal)) {
-            return self.react_as_follower(permit, signal, now, random);
-        }
-        if let Some(quota) = &signal.quota {
-            let quota_tracker = QuotaTracker::update(self.quota_tracker, permit, quota, self.limits.max_pause, now);
-            let is_shared = std::mem::take(&mut self.is_successor) || self.remote.is_some();
-            self.quota_tracker = Some(if is_shared { quota_tracker.with_nothing_up_front() } else { quota_tracker });
-        } else if signal.kind == Kind::Served {
-            self.quota_tracker.take_if(|quota_tracker| quota_tracker.has_lapsed(permit));
-        }
-        let has_outrun_quota = self.quota_tracker.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told));
-        // One incident, one reaction: a request sent before the last one says nothing new.
-        let is_news = permit.sent_at > self.last_incident;
-        let diagnosis = match signal.kind {
-            Kind::Served if permit.role == RobotsRole::Robots => Diagnosis::Chance,
-            Kind::Served if is_news && has_outrun_quota => Diagnosis::RateLimit,
-            Kind::Served => {
-                self.retries.earn();
-                if is_news {
-                    self.pause.reset_backoff();
-                }
-                self.controller.served(permit, is_news, &self.limits, now);
-                Diagnosis::Chance
-            }
-            Kind::Throttled | Kind::Unavailable | Kind::Failed if is_news => self.controller.diagnose(permit, signal),
-            _ => Diagnosis::Chance,
-        };
-        self.pause_for(permit, signal, diagnosis, now, random);
-        if diagnosis != Diagnosis::Chance {
-            (self.last_incident, self.learned_at) = (now, now);
-        }
-        if diagnosis == Diagnosis::RateLimit {
-            self.controller.cut_rate(permit, self.pause.owed().1.max(now));
-        }
-    }
-
-    /// The leader does the learning. A wait that the site names is obeyed at once, whatever becomes of the report.
-    fn react_as_follower(&mut self, permit: &PermitState, signal: &Signal, now: Seconds, random: &mut impl Rng) {
-        if signal.kind == Kind::Served {
+        let is_page = signal.kind == Kind::Served && permit.role != RobotsRole::Robots;
+        if is_page {
             self.retries.earn();
         }
-        // The leader knows a quota's reset more exactly than one response tells it.
-        if !(signal.is_reset && signal.kind == Kind::Served) {
-            self.pause_for(permit, signal, Diagnosis::Chance, now, random);
+        let failure = self.assign_blame(permit, signal, now);
+        if self.forward_to_leader(permit, now, || PermitEvent::answered(signal)) {
+            // The leader does the learning, and knows a quota's reset more exactly. Any other wait is obeyed at once.
+            if !(signal.is_reset && signal.kind == Kind::Served) {
+                self.obey_wait(signal, now, random);
+            }
+            return;
         }
+        let has_outrun_quota = self.track_quota(permit, signal, now);
+        let has_wait = self.obey_wait(signal, now, random);
+        // One incident, one reaction: a request sent before the last one says nothing new.
+        let is_news = permit.sent_at > self.last_incident;
+        if is_page && is_news && has_outrun_quota {
+            self.note_incident(Diagnosis::RateLimit, permit, !has_wait, now, random);
+        } else if is_page {
+            if is_news {
+                self.pause.reset_backoff();
+            }
+            self.controller.served(permit, is_news, &self.limits, now);
+        }
+        if let Some((failure, blame)) = failure.filter(|_| permit.sent_at > self.last_incident) {
+            self.count_failure(permit, &failure, blame == Blame::Host && !has_wait, now, random);
+        }
+        self.undo_mistaken_cuts(now);
     }
 
-    fn pause_for(
-        &mut self,
-        permit: &PermitState,
-        signal: &Signal,
-        diagnosis: Diagnosis,
-        now: Seconds,
-        random: &mut impl Rng,
-    ) {
-        let longest = self.limits.max_pause;
-        // Many responses have narrowed this down, where this one's is a whole number.
-        let known_reset = self.quota_tracker.and_then(|quota_tracker| quota_tracker.resets_at);
-        match (signal.wait.filter(|_| signal.kind != Kind::Deferred), known_reset) {
+    /// Returns whether the quota ran out in a way that says the rate is too high.
+    fn track_quota(&mut self, permit: &PermitState, signal: &Signal, now: Seconds) -> bool {
+        if let Some(quota) = &signal.quota {
+            let tracker = QuotaTracker::update(self.quota_tracker, permit, quota, self.limits.max_pause, now);
+            let is_shared = std::mem::take(&mut self.is_successor) || self.remote.is_some();
+            self.quota_tracker = Some(if is_shared { tracker.with_nothing_up_front() } else { tracker });
+        } else if signal.kind == Kind::Served {
+            self.quota_tracker.take_if(|tracker| tracker.has_lapsed(permit));
+        }
+        self.quota_tracker.zip(signal.quota).is_some_and(|(known, told)| known.is_outrun(&told))
+    }
+
+    /// Returns whether the response named a wait for the host.
+    fn obey_wait(&mut self, signal: &Signal, now: Seconds, random: &mut impl Rng) -> bool {
+        let wait = signal.wait.filter(|_| signal.kind != Kind::Deferred);
+        // Many responses have narrowed the reset down, where this one gives a whole number.
+        match (wait, self.quota_tracker.and_then(|tracker| tracker.resets_at)) {
             (Some(_), Some(reset)) if signal.is_reset && signal.kind == Kind::Served => {
                 self.pause.extend(reset, Cause::Quota)
             }
             (Some(wait), _) => {
                 let cause = if signal.is_reset { Cause::Quota } else { Cause::RetryAfter };
-                self.pause.obey(wait.min(longest), cause, now, random);
+                self.pause.obey(wait.min(self.limits.max_pause), cause, now, random);
             }
-            // A smaller window is all that a busy slot asks for.
-            _ if diagnosis == Diagnosis::Chance
-                || diagnosis == Diagnosis::ConcurrencyLimit && signal.kind == Kind::Unavailable => {}
-            _ => {
-                self.pause.back_off(FIRST_BACKOFF, longest, now, random);
-                self.probe_lead = Some(((now - permit.sent_at) * PROBE_LEAD).min(FIRST_BACKOFF));
-            }
+            (None, _) => {}
+        }
+        if signal.kind == Kind::Throttled {
+            self.impose_pause(Cause::Backoff, self.limits.min_pause, now);
+        }
+        wait.is_some()
+    }
+
+    fn count_failure(
+        &mut self,
+        permit: &PermitState,
+        failure: &Signal,
+        may_pause: bool,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
+        let controller_before = self.controller.clone();
+        let diagnosis = self.controller.diagnose(permit, failure);
+        if diagnosis == Diagnosis::Chance {
+            return;
+        }
+        self.note_cut(permit, controller_before, now);
+        if diagnosis == Diagnosis::RateLimit {
+            self.impose_pause(Cause::Backoff, self.limits.min_pause, now);
+        }
+        // A smaller window is all that a site with no free slot asks for.
+        let is_only_busy = diagnosis == Diagnosis::ConcurrencyLimit && failure.kind != Kind::Throttled;
+        self.note_incident(diagnosis, permit, may_pause && !is_only_busy, now, random);
+    }
+
+    fn note_incident(
+        &mut self,
+        diagnosis: Diagnosis,
+        permit: &PermitState,
+        pauses: bool,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
+        if pauses {
+            self.pause.back_off(FIRST_PAUSE, self.limits.max_pause, now, random);
+            self.probe_lead = Some(((now - permit.sent_at) * PROBE_LEAD).min(FIRST_PAUSE));
+        }
+        (self.last_incident, self.learned_at) = (now, now);
+        if diagnosis == Diagnosis::RateLimit {
+            self.controller.cut_rate(permit, self.pause.owed().1.max(now));
         }
     }
 
+    /// Tells the circuit breaker of a response.
     pub fn watch(&mut self, permit: &PermitState, block_signal: BlockSignal, now: Seconds) {
-        if let Some(cooldown) = permit.cooldown {
-            self.forward_to_leader(permit, now, || PermitEvent::Seen(block_signal));
-            self.breaker.watch(block_signal, permit.sent_at, cooldown, now);
+        let Some(cooldown) = permit.cooldown else { return };
+        let is_follower = self.forward_to_leader(permit, now, || PermitEvent::Seen(block_signal));
+        if let BlockSignal::Forbidden(_) = block_signal {
+            // Only the leader sees all of a run.
+            if is_follower && self.breaker.block().is_none() {
+                return;
+            }
+            if !self.breaker.is_in_a_run() {
+                self.evidence.get_or_insert_default().run_start = (permit.number, permit.sent_at);
+            }
         }
+        self.breaker.expects_lockout = self.limits_with_403();
+        if let Some(rest) = self.breaker.watch(block_signal, permit.sent_at, cooldown, now) {
+            self.rest(permit, rest, now);
+        }
+    }
+
+    /// Treats a run of 403s as one refusal of its first request.
+    fn rest(&mut self, permit: &PermitState, rest: Seconds, now: Seconds) {
+        let (number, sent_at) = self.evidence.get_or_insert_default().run_start;
+        self.note_cut(permit, self.controller.clone(), now);
+        self.impose_pause(Cause::Backoff, rest.max(self.limits.min_pause), now);
+        (self.last_incident, self.learned_at) = (now, now);
+        self.controller.cut_rate(&PermitState { number, sent_at, ..*permit }, self.pause.owed().1.max(now));
     }
 
     /// A tunnel shows that the site is up, and nothing of its limits.

@@ -1,12 +1,15 @@
 //! One budget's state machine: it takes events, and says which request may go and when to ask again.
 
 mod admission;
+mod blame;
 mod feedback;
 mod follower;
 mod leader;
 mod status;
 
 pub use admission::{Clearance, Step};
+use blame::Evidence;
+pub use blame::RetryAdvice;
 pub use follower::Pace;
 use follower::RemotePace;
 
@@ -33,6 +36,8 @@ pub struct Limiter<W> {
     quota_tracker: Option<QuotaTracker>,
     pause: Pause,
     pub breaker: Breaker,
+    /// `None` until a request has failed.
+    evidence: Option<Box<Evidence>>,
     crawl_delay: CrawlDelay,
     retries: RetryBudget,
     admissions: Pacer,
@@ -47,6 +52,7 @@ pub struct Limiter<W> {
     waited_for_pace: bool,
     /// Whether this limiter took over from another leader's, in a fleet.
     is_successor: bool,
+    /// After a backoff, how long the first request is sent ahead of the rest.
     /// After a backoff, how long the first request is sent ahead of the rest.
     probe_lead: Option<Seconds>,
     held_until: Seconds,
@@ -68,6 +74,7 @@ impl<W> Limiter<W> {
             quota_tracker: None,
             pause: Pause::default(),
             breaker: Breaker::default(),
+            evidence: None,
             crawl_delay: CrawlDelay::default(),
             retries: RetryBudget::new(now),
             admissions: Pacer::default(),

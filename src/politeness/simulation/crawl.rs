@@ -7,8 +7,11 @@ use rand::{RngExt, SeedableRng};
 
 use super::limiters::SiteLimiter;
 use super::site::{Reply, Site};
-use crate::politeness::{Clearance, Limiter, Limits, PermitState, QueuePosition, RobotsRole, Seconds, Step, backoff};
-use crate::signal::Kind;
+use crate::politeness::{
+    BlockSignal, Clearance, Limiter, Limits, PermitState, QueuePosition, RetryAdvice, RobotsRole, Seconds, Step,
+    Target, backoff, throttle_backoff,
+};
+use crate::signal::{Kind, Signal};
 
 /// Timers fire up to this late, and packets take up to this much longer than usual.
 const TIMER_LAG: Seconds = 0.001;
@@ -25,6 +28,11 @@ pub struct Crawl {
     pub backlog: u64,
     /// A worker rests for up to this long between pages.
     pub think_time: Seconds,
+    /// The pages that always fail, and how.
+    pub broken: Option<(PageSet, Kind)>,
+    /// Pages that could be had, and that the scraper did not get.
+    pub lost: u64,
+    pages: u64,
     random: SmallRng,
     /// By time, and then by order of scheduling.
     events: BTreeMap<(u64, u64), Event>,
@@ -32,7 +40,10 @@ pub struct Crawl {
     wake_at: Option<Seconds>,
 }
 
+type PageSet = fn(u64) -> bool;
+
 pub struct Request {
+    page: u64,
     number: u64,
     attempts: u32,
 }
@@ -47,6 +58,8 @@ pub struct Visit {
 
 enum Event {
     Wake,
+    /// A 403 has been held for long enough.
+    Judge(Request),
     Enqueue(Request),
     Write(Request, PermitState),
     Arrive(Request, PermitState),
@@ -65,6 +78,7 @@ impl Crawl {
             max_concurrency,
             adaptive: true,
             max_pause: 86_400.0,
+            min_pause: 0.0,
             cooldown: None,
             role: RobotsRole::Exempt,
         };
@@ -82,6 +96,9 @@ impl Crawl {
             visits: Vec::new(),
             backlog: u64::MAX,
             think_time: 0.0,
+            broken: None,
+            lost: 0,
+            pages: 0,
             random: SmallRng::seed_from_u64(seed),
             events: BTreeMap::new(),
             scheduled: 0,
@@ -122,7 +139,10 @@ impl Crawl {
                 }
             },
             Event::Arrive(request, permit) => {
-                let reply = self.site.answer(self.now, &mut self.random);
+                let mut reply = self.site.answer(self.now, &mut self.random);
+                if let Some((_, kind)) = self.broken.filter(|_| !reply.is_provoked && self.is_broken(request.page)) {
+                    reply.signal = Signal::bare(kind);
+                }
                 self.visits.push(Visit {
                     at: self.now,
                     is_served: reply.signal.kind == Kind::Served,
@@ -132,23 +152,56 @@ impl Crawl {
                 });
                 self.schedule(reply.takes + self.site.round_trip / 2.0, Event::Answer(request, permit, reply));
             }
-            Event::Answer(mut request, permit, Reply { signal, .. }) => {
-                self.limiter.report(&permit, &signal, self.now, &mut self.random);
-                self.limiter.release(permit);
-                request.attempts += 1;
-                if !signal.kind.is_worth_retrying() {
-                    return self.next_page();
-                }
-                let wait = if signal.wait.is_some() { 0.0 } else { backoff(request.attempts, &mut self.random) };
-                self.schedule(wait, Event::Enqueue(request));
+            Event::Answer(request, permit, reply) => self.answer(request, permit, &reply.signal),
+            Event::Judge(request) if self.limiter.suspects_403(request.page, self.now) => {
+                self.handle(Event::Enqueue(request))
             }
+            Event::Judge(request) => self.give_up(&request),
         }
+    }
+
+    /// Does what `fetch` does with a response, except that only a broken page runs out of attempts.
+    fn answer(&mut self, mut request: Request, permit: PermitState, signal: &Signal) {
+        self.limiter.report(&permit, signal, self.now, &mut self.random);
+        let seen = match signal.kind {
+            Kind::Served => BlockSignal::Served,
+            Kind::Forbidden => BlockSignal::Forbidden(request.page),
+            _ => BlockSignal::Unserved,
+        };
+        self.limiter.watch(&permit, seen, self.now);
+        let advice = self.limiter.retry_advice(&permit, signal.kind, self.now);
+        self.limiter.release(permit);
+        request.attempts += 1;
+        let is_spent = advice == RetryAdvice::Futile || request.attempts >= 6 && self.is_broken(request.page);
+        let backoff = backoff(request.attempts, &mut self.random);
+        match signal.kind {
+            Kind::Served => self.next_page(),
+            Kind::Forbidden if advice == RetryAdvice::MayBeLimit && !is_spent => {
+                self.schedule(1.5, Event::Judge(request))
+            }
+            kind if is_spent || !kind.is_worth_retrying() => self.give_up(&request),
+            _ if signal.wait.is_some() => self.schedule(0.0, Event::Enqueue(request)),
+            Kind::Throttled => self.schedule(backoff.max(throttle_backoff(request.attempts)), Event::Enqueue(request)),
+            _ => self.schedule(backoff, Event::Enqueue(request)),
+        }
+    }
+
+    fn is_broken(&self, page: u64) -> bool {
+        self.broken.is_some_and(|(is_broken, _)| is_broken(page))
+    }
+
+    fn give_up(&mut self, request: &Request) {
+        self.lost += u64::from(!self.is_broken(request.page));
+        self.next_page();
     }
 
     fn dispatch(&mut self) {
         loop {
             match self.limiter.step(self.now, &mut self.random) {
-                Step::Admit(request, permit) => self.handle(Event::Write(request, permit)),
+                Step::Admit(request, mut permit) => {
+                    permit.target = Some(Target { url: request.page, is_retry: request.attempts > 0 });
+                    self.handle(Event::Write(request, permit));
+                }
                 Step::WakeAt(moment) if self.wake_at.is_none_or(|armed| moment < armed) => {
                     self.wake_at = Some(moment);
                     return self.set_timer(moment, Event::Wake);
@@ -160,9 +213,9 @@ impl Crawl {
 
     fn next_page(&mut self) {
         if self.backlog > 0 {
-            self.backlog -= 1;
+            (self.backlog, self.pages) = (self.backlog - 1, self.pages + 1);
             let rest = self.think_time * self.random.random::<f64>();
-            self.schedule(rest, Event::Enqueue(Request { number: self.scheduled, attempts: 0 }));
+            self.schedule(rest, Event::Enqueue(Request { page: self.pages, number: self.scheduled, attempts: 0 }));
         }
     }
 

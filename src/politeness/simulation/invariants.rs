@@ -161,7 +161,7 @@ proptest! {
         actions in prop::collection::vec(actions(), 0..600),
     ) {
         let (start_rate, start_concurrency) = (max_rate * start_share, max_concurrency.min(2));
-        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, cooldown: None, role: RobotsRole::Exempt, };
+        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, min_pause: 0.0, cooldown: None, role: RobotsRole::Exempt, };
         let mut audit = Audit {
             limiter: Limiter::new(limits, 0.0),
             limits,

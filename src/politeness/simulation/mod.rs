@@ -6,6 +6,7 @@ pub mod population;
 pub mod score;
 pub mod site;
 
+mod blame_scenarios;
 mod invariants;
 mod report;
 mod scenarios;

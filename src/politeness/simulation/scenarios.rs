@@ -16,6 +16,7 @@ const DEFAULTS: Limits = Limits {
     max_concurrency: 8,
     adaptive: true,
     max_pause: 86_400.0,
+    min_pause: 0.0,
     cooldown: None,
     role: RobotsRole::Exempt,
 };

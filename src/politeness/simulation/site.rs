@@ -38,6 +38,7 @@ pub enum Refusal {
     RetryAfter,
     Bare429,
     Bare503,
+    Bare403,
 }
 
 pub struct Reply {
@@ -119,6 +120,7 @@ impl Site {
             Refusal::Bare429 => {
                 Signal { kind: Kind::Throttled, wait: until_reset, is_reset: until_reset.is_some(), quota }
             }
+            Refusal::Bare403 => Signal::bare(Kind::Forbidden),
             Refusal::Bare503 => Signal::bare(Kind::Unavailable),
         };
         Reply { signal, takes: 0.0, is_provoked: true }

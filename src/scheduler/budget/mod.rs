@@ -152,6 +152,10 @@ impl Budget {
         }
     }
 
+    pub fn suspects_403(&self, url: u64) -> bool {
+        self.read(|limiter, now| limiter.suspects_403(url, now))
+    }
+
     pub fn spend_retry(self: &Arc<Self>) -> bool {
         self.update(|limiter, now| limiter.spend_retry(now))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{AcquireOptions, Budget};
 use crate::error::Failure;
-use crate::politeness::{BlockSignal, Cause, Clearance, Limits, PermitState};
+use crate::politeness::{BlockSignal, Cause, Clearance, Limits, PermitState, RetryAdvice, Target};
 use crate::signal::{Kind, Signal};
 
 /// A budget, and the limits that a request's rules set for it.
@@ -28,6 +28,16 @@ impl Permit {
             permit.0.push((budget.clone(), state));
         }
         Ok(scopeguard::ScopeGuard::into_inner(permit))
+    }
+
+    pub fn set_target(&mut self, target: Option<Target>) {
+        self.0.iter_mut().for_each(|(_, state)| state.target = target);
+    }
+
+    /// What the narrowest budget advises for a request that has just failed in this way.
+    pub fn retry_advice(&self, kind: Kind) -> RetryAdvice {
+        let Some((budget, state)) = self.0.first().filter(|_| kind != Kind::Served) else { return RetryAdvice::None };
+        budget.read(|limiter, now| limiter.retry_advice(state, kind, now))
     }
 
     /// Waits until the request may be written. False if a budget was paused meanwhile, and it must queue again.
