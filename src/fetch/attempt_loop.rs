@@ -10,15 +10,13 @@ use super::retry::{AttemptOutcome, Delay, RetryDecision, RetryState, decide};
 use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::origin::Scheme;
-use crate::politeness::{BlockSignal, RetryAdvice, backoff, throttle_backoff};
+use crate::politeness::{BlockSignal, HOLD_403, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::upstream::{ExitFailover, ExitWait, Route};
 
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
 /// A request that lets another go first joins the queue at least this long after the other's turn.
 const YIELD_MARGIN: Duration = Duration::from_millis(100);
-/// How long a 403 is held to see whether others follow. It is also the rest before the retry.
-const JUDGING_TIME: Duration = Duration::from_millis(1500);
 
 pub struct AttemptLoop<'a> {
     pub fetcher: &'a Fetcher,
@@ -149,27 +147,25 @@ impl<'a> AttemptLoop<'a> {
     pub async fn wait_to_retry(&mut self, decision: RetryDecision) -> Result<bool, Failure> {
         let RetryDecision::Retry(delay) = decision else { return Ok(false) };
         let backoff = scheduler::duration(backoff(self.retry.attempts, &mut rand::rng()));
+        let budget = &self.context.host.budget;
+        // The first request after a pause may be refused again, by the host or by its own URL. So another goes first
+        // if the site named no wait, or if this one has used half of its attempts.
+        let yields = delay == Delay::Backoff || self.retry.attempts >= self.retry.max_attempts.div_ceil(2);
+        let after_others = match yields && delay != Delay::None && budget.has_other_requests() {
+            true => budget.expected_wait() + YIELD_MARGIN + backoff,
+            false => Duration::ZERO,
+        };
         let wait = match delay {
             Delay::None => Duration::ZERO,
             Delay::Exactly(wait) => wait.min(self.context.policy.max_pause),
-            Delay::HostPause => self.time_to_yield(backoff),
-            Delay::BudgetedBackoff if !self.context.host.budget.spend_retry() => return Ok(false),
-            Delay::BudgetedBackoff => backoff.max(self.time_to_yield(backoff)),
-            Delay::Backoff => {
-                backoff.max(self.time_to_yield(backoff)).max(scheduler::duration(throttle_backoff(self.retry.attempts)))
-            }
-            Delay::UntilJudged => JUDGING_TIME,
+            Delay::HostPause => after_others,
+            Delay::BudgetedBackoff if !budget.spend_retry() => return Ok(false),
+            Delay::BudgetedBackoff => backoff.max(after_others),
+            Delay::Backoff => backoff.max(after_others).max(scheduler::duration(throttle_backoff(self.retry.attempts))),
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
+            Delay::UntilJudged => scheduler::duration(HOLD_403),
         };
         self.sleep(wait).await
-    }
-
-    /// The first request after a pause may be refused again. A request that has used half of its attempts waits a
-    /// little longer, so that another queued request goes first.
-    fn time_to_yield(&self, backoff: Duration) -> Duration {
-        let budget = &self.context.host.budget;
-        let yields = self.retry.attempts >= self.retry.max_attempts.div_ceil(2) && budget.status().queued > 0;
-        if yields { budget.expected_wait() + YIELD_MARGIN + backoff } else { Duration::ZERO }
     }
 
     /// False if the deadline came first.

@@ -22,7 +22,7 @@ pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
 pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
 pub use pause::Cause;
 pub use queue::QueuePosition;
-pub use retry::{backoff, throttle_backoff};
+pub use retry::{HOLD_403, backoff, throttle_backoff};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;

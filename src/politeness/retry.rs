@@ -7,6 +7,8 @@ use super::Seconds;
 const BACKOFF_BASE: Seconds = 1.0;
 /// The pause after a refusal that names no wait. Most limiters have room again by then.
 pub const FIRST_PAUSE: Seconds = 0.6;
+/// How long a 403 is held to see whether others follow. It is also the rest before its retry.
+pub const HOLD_403: Seconds = 1.5;
 const BACKOFF_CAP: Seconds = 60.0;
 
 /// Exponential backoff with full jitter, after `attempts` (1 or more) have failed.

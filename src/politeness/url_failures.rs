@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::{Seconds, Target};
-use crate::signal::Kind;
+use crate::signal::{Kind, Signal};
 
 /// The most URLs that are remembered, and for how long. A broken URL may be mended.
 const MAX_URLS: usize = 64;
@@ -22,6 +22,8 @@ const MAX_FUTILITY: i32 = 8;
 /// URLs. This many 403s close together are worth a retry, until this many have been retried in vain.
 const FREQUENT_403S: usize = 3;
 const VAIN_403S: usize = 2;
+/// URLs. However often 403s have gone away, this many that do not will end the belief that they are refusals.
+const MAX_LIFTED_403S: u8 = 3;
 
 #[derive(Debug, Default)]
 pub struct UrlFailures {
@@ -31,8 +33,8 @@ pub struct UrlFailures {
     futility: i32,
     /// Failures since the last page was served.
     streak: u32,
-    /// Whether a 403 has gone away on a retry, so that the host refuses with 403s.
-    pub limits_with_403: bool,
+    /// Goes up for each 403 that went away on a retry, and down for each that did not.
+    lifted_403s: u8,
 }
 
 #[derive(Debug)]
@@ -61,24 +63,25 @@ pub enum Blame {
 }
 
 impl UrlFailures {
-    pub fn failed(&mut self, target: Target, kind: Kind, now: Seconds) -> Blame {
+    pub fn failed(&mut self, target: Target, &Signal { kind, wait, .. }: &Signal, now: Seconds) -> Blame {
         self.urls.retain(|entry| now - entry.last_at < REMEMBER_FOR);
         self.streak = self.streak.saturating_add(1);
         let mut entry = self.take(target.url).unwrap_or(FailedUrl::new(target.url, kind, now));
         (entry.kind, entry.failures, entry.last_at) = (kind, entry.failures.saturating_add(1), now);
         let has_served_neighbours = entry.others_served >= NEIGHBOURS.max(2 * entry.others_failed);
         let is_lone = self.streak <= entry.failures;
+        let stands_alone = is_lone && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
         let blame = if has_served_neighbours || entry.is_broken && self.streak <= NEIGHBOURS {
             (entry.is_broken, entry.others_served, entry.others_failed) = (true, 0, 0);
             self.count_useless_retries(kind, 1);
             Blame::Url
-        } else if kind == Kind::Forbidden && !self.limits_with_403 {
+        } else if kind == Kind::Forbidden && !self.limits_with_403() {
             Blame::Url
-        } else if self.futility >= FUTILE_AT && is_lone && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0 {
+        } else if self.futility >= FUTILE_AT && wait.is_none() && stands_alone {
             // On a host with broken URLs, a failure that stands alone counts only once its retry has been served.
             Blame::Url
-        } else if target.is_retry && kind == Kind::Failed {
-            // A request counts once, however often it is retried.
+        } else if target.is_retry && (kind == Kind::Failed || entry.others_served > 0) {
+            // A request counts once, unless it is refused again and again by a host that serves nothing.
             Blame::Url
         } else if target.is_retry && is_lone && self.streak > MIN_ATTEMPTS {
             Blame::HostUnconfirmed
@@ -115,7 +118,7 @@ impl UrlFailures {
         }
         let entry = recovered.filter(|_| target.is_retry)?;
         self.futility = (self.futility / 2).min(self.futility - 1).max(-MAX_FUTILITY);
-        self.limits_with_403 |= entry.kind == Kind::Forbidden;
+        self.lifted_403s = (self.lifted_403s + u8::from(entry.kind == Kind::Forbidden)).min(MAX_LIFTED_403S);
         (!entry.is_counted).then_some((entry.kind, entry.last_at))
     }
 
@@ -139,13 +142,23 @@ impl UrlFailures {
         vain.count() < VAIN_403S && self.find(url).is_some_and(|entry| entry.failures == 1)
     }
 
+    /// Whether a 403 is this host's way to say 429.
+    pub fn limits_with_403(&self) -> bool {
+        self.lifted_403s > 0
+    }
+
+    /// Whether 403s come often between served pages, and a retry after a short rest would show if the load is why.
+    pub fn needs_rest_to_test_403(&self, url: u64) -> bool {
+        self.streak == 1 && !self.limits_with_403() && self.may_test_403(url) && self.has_frequent_403s()
+    }
+
     pub fn has_frequent_403s(&self) -> bool {
         self.recent().filter(|entry| entry.kind == Kind::Forbidden).count() >= FREQUENT_403S
     }
 
     fn count_useless_retries(&mut self, kind: Kind, retries: u32) {
         if kind == Kind::Forbidden {
-            self.limits_with_403 = false;
+            self.lifted_403s = self.lifted_403s.saturating_sub(1);
         } else {
             self.futility = self.futility.saturating_add_unsigned(retries).min(MAX_FUTILITY);
         }
@@ -191,7 +204,7 @@ mod tests {
 
         fn fail(&mut self, url: u64, kind: Kind) -> Blame {
             let target = self.target(url);
-            self.failures.failed(target, kind, self.now)
+            self.failures.failed(target, &Signal::bare(kind), self.now)
         }
 
         fn serve(&mut self, url: u64) -> Option<Kind> {

@@ -7,6 +7,7 @@ mod access;
 mod blocks;
 mod cache;
 mod commands;
+mod disguised_limits;
 mod forwarding;
 mod http2;
 mod https;

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fleet_lab import Instance, Line, Redis, Site, fixed, fleet_of, joined
@@ -286,3 +287,29 @@ def test_a_daemon_adopts_the_entries_that_the_first_release_wrote(lab, redis):
     me, heartbeat = redis("HGETALL", "politeproxy:roll").split("\n")
     assert written["office"]["steward"] == int(me) and written["division"] == sample["division"]
     assert {heartbeat.split()[0]} == {value.split()[0] for value in roll.values()}
+
+
+def crawl_pages(fleet, site, pages, workers=12):
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(lambda n: fleet[n % len(fleet)].ask(f"{site.url}/{n}", 50)[0], range(pages)))
+
+
+def test_a_cut_that_a_followers_broken_url_caused_is_undone_for_all(lab, redis):
+    site = Site(lab, lambda path: (429, {}) if path == "/11" else None)
+    fleet = fleet_of(lab, redis, 2, "start_rate = 20\nmax_rate = 40")
+    fleet[0].ask(site.url)
+    assert Counter(crawl_pages(fleet, site, 400)) == {200: 399, 429: 1}
+    assert sum(path == "/11" for _, path in site.visits) < 6
+    eventually(lambda: all(one.host()["learned_rate"] is None for one in fleet))
+
+
+def test_a_lock_out_by_403_rests_the_whole_fleet_and_blocks_nobody(lab, redis):
+    def script(path):
+        times = [at for at, _ in site.visits[:]]
+        return (403, {}) if len(times) > 10 and times[-1] < times[10] + 3 else None
+
+    site = Site(lab, script)
+    fleet = fleet_of(lab, redis, 2, "start_rate = 20\nmax_rate = 40\nblock_cooldown = 4")
+    assert crawl_pages(fleet, site, 30).count(200) >= 24
+    assert len(site.visits) <= 30 + 16
+    assert all(one.host()["state"] != "blocked" and one.host()["learned_rate"] for one in fleet)

@@ -2,6 +2,7 @@
 
 use super::Limiter;
 use crate::politeness::controller::Controller;
+use crate::politeness::retry::HOLD_403;
 use crate::politeness::url_failures::{Blame, UrlFailures};
 use crate::politeness::{Cause, PermitState, Seconds};
 use crate::signal::{Kind, Signal};
@@ -52,7 +53,14 @@ impl<W> Limiter<W> {
                 (failed_at > self.last_incident).then(|| (Signal::bare(as_refusal(kind)), Blame::Host))
             }
             (Kind::Throttled | Kind::Unavailable | Kind::Failed | Kind::Forbidden, Some(target)) => {
-                let blame = self.evidence.get_or_insert_default().urls.failed(target, signal.kind, now);
+                let urls = &mut self.evidence.get_or_insert_default().urls;
+                let blame = urls.failed(target, signal, now);
+                if signal.kind == Kind::Forbidden
+                    && urls.needs_rest_to_test_403(target.url)
+                    && self.may_be_limited_by_403()
+                {
+                    self.impose_pause(Cause::Backoff, HOLD_403, now);
+                }
                 (blame != Blame::Url).then(|| (Signal { kind: as_refusal(signal.kind), ..signal.clone() }, blame))
             }
             (Kind::Throttled | Kind::Unavailable | Kind::Failed, None) => Some((signal.clone(), Blame::Host)),
@@ -104,11 +112,11 @@ impl<W> Limiter<W> {
             self.breaker.is_resting() || self.is_following() && self.pause.cause(now) == Some(Cause::Backoff);
         self.may_be_limited_by_403()
             && urls.is_broken(url) != Some(true)
-            && (is_resting || urls.limits_with_403 || urls.may_test_403(url) && urls.has_frequent_403s())
+            && (is_resting || urls.limits_with_403() || urls.may_test_403(url) && urls.has_frequent_403s())
     }
 
     pub(super) fn limits_with_403(&self) -> bool {
-        self.evidence.as_ref().is_some_and(|evidence| evidence.urls.limits_with_403)
+        self.evidence.as_ref().is_some_and(|evidence| evidence.urls.limits_with_403())
     }
 
     fn may_be_limited_by_403(&self) -> bool {

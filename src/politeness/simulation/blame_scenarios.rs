@@ -25,7 +25,6 @@ fn score(mut crawl_at: impl FnMut(f64, u64) -> Crawl) -> (Score, u64) {
     for (rate, seed) in RATES.into_iter().zip(1..) {
         let mut crawl = crawl_at(rate, seed);
         scores.push(Score::of(crawl.run_until(180.0)));
-        eprintln!("DBG {rate} {:?} lost {}", scores.last().unwrap(), crawl.lost);
         lost = lost.max(crawl.lost);
     }
     (Score::mean(&scores), lost)
@@ -40,7 +39,6 @@ fn lockout(rate: f64, penalty: f64) -> Site {
 fn urls_that_always_fail_do_not_hide_the_real_limit() {
     for kind in [Kind::Throttled, Kind::Unavailable, Kind::Failed, Kind::Forbidden] {
         for refusal in [Refusal::RetryAfter, Refusal::Bare429] {
-            eprintln!("DBG {kind:?} {refusal:?}");
             let (score, lost) = score(|rate, seed| {
                 let mut crawl = crawl(Site::new(bucket(1.0), rate, refusal, 0.06), 12, seed);
                 crawl.broken = Some((|page| page % 37 == 0, kind));
@@ -56,7 +54,6 @@ fn one_worker_gets_past_a_url_that_always_answers_429() {
     let mut crawl = crawl(Site::new(SiteLimiter::None, 10.0, Refusal::Bare429, 0.05), 1, 1);
     crawl.broken = Some((|page| page % 50 == 0, Kind::Throttled));
     let score = Score::of(crawl.run_until(300.0));
-    eprintln!("DBG one worker {score:?}");
     assert!(score.goodput > 0.55 && crawl.limiter.learned().is_none(), "{score:?}");
 }
 
@@ -67,7 +64,6 @@ fn adjacent_broken_pages_slow_no_other_page() {
         crawl.broken = Some((|page| (20..23).contains(&page), Kind::Failed));
         crawl.backlog = 40;
         let end = crawl.run_until(200.0).visits.last().unwrap().at;
-        eprintln!("DBG adjacent {workers} {end} {}", crawl.visits.len());
         assert!(end < if workers == 1 { 75.0 } else { 35.0 } && crawl.limiter.rate() == 10.0, "{workers}: {end}");
     }
 }
@@ -75,7 +71,6 @@ fn adjacent_broken_pages_slow_no_other_page() {
 #[test]
 fn a_lock_out_by_403_teaches_a_limit_and_loses_few_pages() {
     for (workers, penalty, most_lost) in [(12, 3.0, 2), (12, 10.0, 2), (4, 10.0, 8), (1, 10.0, 8)] {
-        eprintln!("DBG lockout {workers} {penalty}");
         let (score, lost) = score(|rate, seed| crawl(Site { service: 0.02, ..lockout(rate, penalty) }, workers, seed));
         assert!(score.goodput > 0.55 && score.refused < 0.03 && lost <= most_lost, "{workers} {score:?} {lost}");
     }
@@ -84,7 +79,6 @@ fn a_lock_out_by_403_teaches_a_limit_and_loses_few_pages() {
 #[test]
 fn forbidding_only_the_excess_teaches_a_limit_too() {
     for workers in [1, 12] {
-        eprintln!("DBG excess {workers}");
         let (score, lost) =
             score(|rate, seed| crawl(Site::new(bucket(1.0), rate, Refusal::Bare403, 0.02), workers, seed));
         assert!(score.goodput > 0.8 && score.refused < 0.03 && lost <= 4, "{workers} {score:?} {lost}");
@@ -96,7 +90,6 @@ fn a_lasting_ban_sees_only_a_handful_of_requests() {
     for workers in [1, 4, 32] {
         let mut crawl = crawl(lockout(10.0, 1e9), workers, 1);
         let refused = crawl.run_until(70.0).visits.iter().filter(|visit| !visit.is_served).count();
-        eprintln!("DBG ban {workers} {refused}");
         assert!(refused <= 16 && crawl.limiter.block().is_some(), "{workers}: {refused}");
     }
 }

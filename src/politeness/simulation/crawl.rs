@@ -8,8 +8,8 @@ use rand::{RngExt, SeedableRng};
 use super::limiters::SiteLimiter;
 use super::site::{Reply, Site};
 use crate::politeness::{
-    BlockSignal, Clearance, Limiter, Limits, PermitState, QueuePosition, RetryAdvice, RobotsRole, Seconds, Step,
-    Target, backoff, throttle_backoff,
+    BlockSignal, Clearance, HOLD_403, Limiter, Limits, PermitState, QueuePosition, RetryAdvice, RobotsRole, Seconds,
+    Step, Target, backoff, throttle_backoff,
 };
 use crate::signal::{Kind, Signal};
 
@@ -177,11 +177,16 @@ impl Crawl {
         match signal.kind {
             Kind::Served => self.next_page(),
             Kind::Forbidden if advice == RetryAdvice::MayBeLimit && !is_spent => {
-                self.schedule(1.5, Event::Judge(request))
+                self.schedule(HOLD_403, Event::Judge(request))
             }
             kind if is_spent || !kind.is_worth_retrying() => self.give_up(&request),
             _ if signal.wait.is_some() => self.schedule(0.0, Event::Enqueue(request)),
-            Kind::Throttled => self.schedule(backoff.max(throttle_backoff(request.attempts)), Event::Enqueue(request)),
+            Kind::Throttled => {
+                let has_others = !self.limiter.queue.is_empty() || self.limiter.in_flight() > 0;
+                let after_others = if has_others { self.limiter.expected_wait(0, self.now) + 0.1 } else { 0.0 };
+                let wait = (after_others + backoff).max(throttle_backoff(request.attempts));
+                self.schedule(wait, Event::Enqueue(request));
+            }
             _ => self.schedule(backoff, Event::Enqueue(request)),
         }
     }

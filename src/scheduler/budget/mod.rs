@@ -152,6 +152,11 @@ impl Budget {
         }
     }
 
+    /// For a request that holds no permit and is not queued.
+    pub fn has_other_requests(&self) -> bool {
+        self.read(|limiter, _| !limiter.queue.is_empty() || limiter.in_flight() > 0)
+    }
+
     pub fn suspects_403(&self, url: u64) -> bool {
         self.read(|limiter, now| limiter.suspects_403(url, now))
     }
