@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame};
+use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
@@ -126,6 +126,22 @@ impl hyper::body::Body for ReadAhead {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.has_known_length && self.data.is_empty() && matches!(self.rest, Rest::Nothing)
+        let has_no_more = match &self.rest {
+            Rest::Nothing => self.trailers.is_none(),
+            Rest::Unread(body) => body.is_end_stream(),
+            Rest::Broken(_) => false,
+        };
+        self.has_known_length && self.data.is_empty() && has_no_more
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let unread = match &self.rest {
+            Rest::Nothing => Some(0),
+            Rest::Unread(body) => body.size_hint().exact(),
+            Rest::Broken(_) => None,
+        };
+        let length =
+            unread.filter(|_| self.has_known_length).map(|unread| unread.saturating_add(self.data.len() as u64));
+        length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }
