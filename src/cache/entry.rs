@@ -213,10 +213,13 @@ fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives
     has_storable_status && !told.no_store && !told.private && !starts_session && !is_authorised
 }
 
-/// Drops the fields of one client or connection. Values are copied, so that they keep no read buffer alive.
+/// Drops the fields of one client, connection or moment. Values are copied, so that they keep no read buffer alive.
 fn shareable(head: &response::Parts) -> response::Parts {
     let is_kept = |name: &HeaderName| {
-        !matches!(name.as_str(), "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer")
+        !matches!(
+            name.as_str(),
+            "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer" | "retry-after"
+        )
     };
     let copy = |(name, value): (&HeaderName, &HeaderValue)| {
         Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))

@@ -15,7 +15,7 @@ use crate::error::Reason;
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
-use crate::signal::Kind;
+use crate::signal::{self, Kind};
 
 pub struct CacheMiss {
     pub cache: Cache,
@@ -58,7 +58,8 @@ impl CacheMiss {
     ) -> Response<Body> {
         let Self { cache, url, asked, stored, may_store, mut shared } = self;
         let (mut head, body) = response.into_parts();
-        let is_served = stats.kind == Some(Kind::Served) && !head.headers.contains_key(header::RETRY_AFTER);
+        let is_served = stats.kind == Some(Kind::Served)
+            && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
 
         let cause = match &stored {
             Some(entry) if entry.time_left(began).is_some() => "request",

@@ -1,16 +1,15 @@
 //! Sends a request once, classifies the response, and reports it to the host's budget and stats.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::Response;
-use http_body_util::BodyExt;
 use prometheus::Histogram;
 use tokio::time::Instant;
 
-use super::block_detection;
 use super::body::download::{self, Transfer};
-use super::body::read_ahead::{Memory, READ_AHEAD_TIME, ReadAhead};
+use super::body::read_ahead::Memory;
+use super::classify::{self, BodyCheck};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
@@ -62,24 +61,22 @@ impl Attempt {
         let Self { connection, permit, stats, policy, page, .. } = self;
         let latency = sent_at.elapsed();
         self.latency.observe(latency.as_secs_f64());
-        let mut signal = Signal::read(response.status(), response.headers(), SystemTime::now());
         let is_banned = connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
-        if is_banned || block_detection::marks_head(&policy, &response) {
-            signal.kind = Kind::Blocked;
-        }
+        let mut signal = classify::by_head(&policy, &response, is_banned);
         let (mut response, transfer) = download::start(response, connection, &stats, &policy);
-        // The body of robots.txt may well hold the very words that mark a block.
-        let reads_body = !policy.block_text.is_empty() && transfer.has_an_end() && page.is_some();
-        permit.report(&signal, block_signal(signal.kind, page).filter(|_| !reads_body));
-        if reads_body {
-            let (body, deadline) = (std::mem::take(response.body_mut()), Instant::now() + READ_AHEAD_TIME);
-            let (read, _) =
-                Box::pin(ReadAhead::read(body, block_detection::SEARCHED_BYTES, deadline, &self.memory)).await;
-            if block_detection::marks_body(&policy, response.headers(), read.beginning()) {
-                signal.kind = Kind::Blocked;
-            }
-            *response.body_mut() = read.boxed_unsync();
+        let check = BodyCheck::plan(&policy, &response, &signal, transfer, page.is_some());
+        // Other requests must not go on to a site that has plainly refused while this body is on its way.
+        let reports_first = check.as_ref().is_some_and(|check| check.follows_the_report);
+        if reports_first {
+            permit.report(&signal, None);
+        }
+        if let Some(check) = check {
+            Box::pin(check.run(&mut response, &mut signal, &self.memory)).await;
+        }
+        if reports_first {
             block_signal(signal.kind, page).into_iter().for_each(|seen| permit.watch(seen));
+        } else {
+            permit.report(&signal, block_signal(signal.kind, page));
         }
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);

@@ -2,16 +2,18 @@
 
 mod attempt;
 mod attempt_loop;
-mod block_detection;
 mod body;
+mod classify;
 mod context;
 mod http2;
+mod markers;
 mod request;
 mod retry;
 mod send;
 mod send_error;
 mod timeout_warning;
 mod tunnel;
+mod url_waits;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +27,7 @@ use body::upload::Upload;
 pub use context::RequestContext;
 use request::HttpFetch;
 use timeout_warning::TimeoutWarning;
+use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
 use crate::net::stream::{Body, Stream};
@@ -37,6 +40,7 @@ pub struct Fetcher {
     pub upstream: Upstream,
     memory: Memory,
     timeout_warning: TimeoutWarning,
+    url_waits: UrlWaits,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,7 +57,13 @@ pub struct FetchStats {
 
 impl Fetcher {
     pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream) -> Self {
-        Self { scheduler, upstream, memory: Memory::default(), timeout_warning: TimeoutWarning::default() }
+        Self {
+            scheduler,
+            upstream,
+            memory: Memory::default(),
+            timeout_warning: TimeoutWarning::default(),
+            url_waits: UrlWaits::default(),
+        }
     }
 
     /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
@@ -72,9 +82,18 @@ impl Fetcher {
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
-        let attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
+        let mut attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
+        if let Some(until) = self.url_waits.until(context, &head.uri)
+            && let Err(failure) = Box::pin(url_waits::hold(self, context, until, &mut attempts.stats.waited)).await
+        {
+            return (Err(failure), attempts.stats());
+        }
         let mut fetch = HttpFetch::new(attempts, head, upload);
-        (fetch.run().await, fetch.attempts.stats())
+        let result = fetch.run().await;
+        if let (Ok(response), Some(Kind::Served)) = (&result, fetch.attempts.stats.kind) {
+            self.url_waits.note(context, &fetch.head.uri, response);
+        }
+        (result, fetch.attempts.stats())
     }
 
     pub async fn tunnel(&self, context: &RequestContext) -> (Result<Stream, Failure>, FetchStats) {

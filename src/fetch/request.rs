@@ -45,7 +45,7 @@ type Step = ControlFlow<Result<Response<Body>, Failure>, RetryDecision>;
 
 pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
-    head: request::Parts,
+    pub head: request::Parts,
     upload: Upload,
     /// A hash of the URL and the credential, or `None` for robots.txt.
     page: Option<u64>,

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
-use crate::signal::{Kind, Signal};
+use crate::signal::{Kind, RateLimit, Signal, body};
 
 const LONGEST_WAIT: f64 = 2_147_483_648.0;
 const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
@@ -23,8 +23,10 @@ pub fn check(input: &[u8]) {
     assert!(signal.wait.is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT), "{signal:?}");
     let reset = signal.quota.and_then(|quota| quota.reset);
     assert!(reset.is_none_or(|reset| (0.0..=LONGEST_WAIT).contains(&reset)), "{signal:?}");
-    assert!(!signal.is_reset || signal.wait == reset, "{signal:?}");
-    assert!(status.as_u16() >= 400 || !signal.kind.is_worth_retrying(), "{signal:?}");
+    assert!(!signal.is_reset || signal.wait == reset || signal.kind == Kind::Throttled, "{signal:?}");
+    assert!(signal.rate_limits.iter().all(RateLimit::is_sound), "{signal:?}");
+    let names_an_error = fields.iter().any(|(name, _)| name == "mediawiki-api-error");
+    assert!(status.as_u16() >= 400 || names_an_error || !signal.kind.is_worth_retrying(), "{signal:?}");
     assert!(status.as_u16() != 429 || matches!(signal.kind, Kind::Throttled | Kind::Blocked), "{signal:?}");
 
     let mut by_name = fields.clone();
@@ -35,8 +37,13 @@ pub fn check(input: &[u8]) {
     let dated = after(header::DATE, DATE);
     assert_eq!(read(&dated, now), read(&dated, UNIX_EPOCH + Duration::from_secs(1)), "the site's clock must rule");
 
-    // A success may be a cache's replay, whose wait is ignored.
-    if !status.is_success() {
+    // The same bytes serve as a body, which may hold anything.
+    let throttle = body::throttle(status, &String::from_utf8_lossy(input.get(4..).unwrap_or_default()));
+    assert!(throttle.and_then(|throttle| throttle.wait).is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT));
+    body::is_challenge(status, &String::from_utf8_lossy(input));
+
+    // A success may be a cache's replay, and the wait on a served page may not be meant for the host.
+    if !status.is_success() && signal.kind != Kind::Served {
         let asked = signal.wait.filter(|_| !signal.is_reset).unwrap_or(0.0);
         assert_eq!(
             read(&after(header::RETRY_AFTER, "30"), now).wait,

@@ -4,10 +4,12 @@
 mod breaker;
 mod constraint;
 mod controller;
+mod cost;
 mod crawl_delay;
 mod limiter;
 mod pacer;
 mod pause;
+mod published_pace;
 mod queue;
 mod quota;
 pub mod remote;

@@ -25,7 +25,10 @@ impl PermitEvent {
     /// An `Answered` event with its times made finite, because JSON has no infinity.
     pub fn answered(signal: &Signal) -> Self {
         let mut signal = signal.clone();
-        let spans = signal.wait.iter_mut().chain(signal.quota.iter_mut().flat_map(|quota| &mut quota.reset));
+        let spans = signal
+            .wait
+            .iter_mut()
+            .chain(signal.quota.iter_mut().chain(&mut signal.units).flat_map(|quota| &mut quota.reset));
         spans.for_each(|seconds: &mut Seconds| *seconds = seconds.min(f64::MAX));
         Self::Answered(signal)
     }

@@ -85,6 +85,9 @@ policy! {
     block_statuses: Vec<u16> = Vec::new(), |value| values::statuses(value, 200);
     block_headers: Vec<(HeaderName, String)> = Vec::new(), header_markers;
     block_text: Vec<String> = Vec::new(), values::texts;
+    throttle_statuses: Vec<u16> = Vec::new(), |value| values::statuses(value, 200);
+    throttle_headers: Vec<(HeaderName, String)> = Vec::new(), header_markers;
+    throttle_text: Vec<String> = Vec::new(), values::texts;
     budget: Sharing = Sharing::Host, |value| choice(value, &[("host", Sharing::Host), ("domain", Sharing::Domain), ("rule", Sharing::Rule)]);
     pool: String = super::DIRECT.into(), values::text;
     via: bool = false, values::boolean;

@@ -1,35 +1,87 @@
-//! Published quotas: the IETF `RateLimit` field in all its drafts, and the `X-RateLimit` families.
+//! Published quotas: what is left of each, and when more is granted.
 
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
-use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
-use super::times::{LONGEST_WAIT, SiteClock, number, seconds_in};
-use super::{values, wait};
+use super::times::{SiteClock, number, seconds_in};
+use super::{ietf, values, wait};
+
+const SHOPIFY: &str = "x-shopify-shop-api-call-limit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quota {
-    /// Requests left.
+    /// Requests left, or tokens or bytes where that is said.
     pub remaining: u64,
     /// Seconds until more are granted.
     pub reset: Option<f64>,
 }
 
-/// The quota with the least left; of several that are spent, the one that stays so longest.
-pub fn tightest(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
-    let mentioned = headers.keys().any(|name| family(name.as_str()).is_some());
-    if !mentioned || is_from_a_cache(headers) {
-        return None;
+/// What a quota counts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Requests,
+    /// Tokens, bytes or points.
+    Other,
+}
+
+/// The tightest quotas that a response publishes.
+#[derive(Clone, Copy, Default)]
+pub struct Quotas {
+    /// A spent quota of any unit counts here too, since it allows no request.
+    pub requests: Option<Quota>,
+    pub units: Option<Quota>,
+    /// Whether any current field is about a limit. Most responses have none.
+    pub is_mentioned: bool,
+}
+
+impl Quotas {
+    pub fn read(headers: &HeaderMap, clock: &SiteClock<'_>) -> Self {
+        let is_mentioned = headers.keys().any(|name| family(name.as_str()).is_some() || name.as_str() == SHOPIFY);
+        if !is_mentioned || is_from_a_cache(headers) {
+            return Self::default();
+        }
+        let mut all = ietf::quotas(headers);
+        all.extend(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, clock)));
+        all.extend(values(headers, SHOPIFY).filter_map(from_used_and_size));
+        let (requests, units): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|(unit, quota)| *unit == Unit::Requests || quota.remaining == 0);
+        Self { requests: tightest(requests), units: tightest(units), is_mentioned }
     }
-    let policies = list(headers, "ratelimit-policy");
-    let quotas = list(headers, "ratelimit")
-        .into_iter()
-        .filter_map(|item| from_named_item(&item, &policies))
-        .chain(values(headers, "ratelimit").filter_map(from_dictionary))
-        .map(|quota| Quota { reset: quota.reset.map(|reset| reset.min(LONGEST_WAIT)), ..quota })
-        .chain(headers.keys().filter_map(|name| from_separate_fields(name.as_str(), headers, clock)));
+
+    pub fn spent(&self) -> Option<Quota> {
+        self.requests.filter(|quota| quota.remaining == 0)
+    }
+
+    pub fn until_reset(&self) -> Option<f64> {
+        self.spent()?.reset.filter(|&reset| reset > 0.0)
+    }
+
+    /// Whether a quota is shown, and none is spent.
+    pub fn have_room(&self) -> bool {
+        self.requests.or(self.units).is_some_and(|quota| quota.remaining > 0)
+    }
+}
+
+/// The quota with the least left; of several that are spent, the one that stays so longest.
+fn tightest(quotas: Vec<(Unit, Quota)>) -> Option<Quota> {
     let reset = |quota: &Quota| quota.reset.unwrap_or(0.0);
+    let quotas = quotas.into_iter().map(|(_, quota)| quota);
     quotas.min_by(|a, b| a.remaining.cmp(&b.remaining).then(reset(b).total_cmp(&reset(a))))
+}
+
+/// A reset with no count beside it. Of several, nothing says which quota is spent, so the nearest is tried first.
+pub fn lone_reset(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<f64> {
+    let reset = |name: &str| {
+        let (prefix, rest) = family(name)?;
+        let (before, after) = rest.split_once("-reset")?;
+        let count = format!("{prefix}{before}-remaining{}", after.trim_start_matches("-after"));
+        if values(headers, &count).any(|line| line.starts_with(|c: char| c.is_ascii_digit())) {
+            return None;
+        }
+        values(headers, name).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max)
+    };
+    let resets = headers.keys().filter_map(|name| reset(name.as_str()));
+    resets.filter(|&reset| reset > 0.0 && !is_from_a_cache(headers)).reduce(f64::min)
 }
 
 /// The numbers on such a response describe some earlier moment.
@@ -44,38 +96,26 @@ pub fn family(name: &str) -> Option<(&'static str, &str)> {
         .find_map(|prefix| Some((prefix, name.strip_prefix(prefix)?)))
 }
 
-/// Draft 8 onwards: `RateLimit: "name";r=50;t=30` with `RateLimit-Policy: "name";q=100;w=60`.
-fn from_named_item(item: &Item, policies: &[Item]) -> Option<Quota> {
-    let policy = policies.iter().find(|policy| policy.bare_item == item.bare_item);
-    let unit = policy.and_then(|policy| policy.params.get("qu")?.as_string());
-    if unit.is_some_and(|unit| !matches!(unit.as_str(), "requests" | "request")) {
-        return None;
-    }
-    Some(Quota { remaining: parameter(item, "r")? as u64, reset: parameter(item, "t") })
-}
-
-/// Draft 7: `RateLimit: limit=100, remaining=50, reset=5`.
-fn from_dictionary(line: &str) -> Option<Quota> {
-    let dictionary: Dictionary = Parser::new(line).parse().ok()?;
-    let member = |key: &str| match dictionary.get(key)? {
-        ListEntry::Item(item) => amount(&item.bare_item),
-        ListEntry::InnerList(_) => None,
-    };
-    Some(Quota { remaining: member("remaining")? as u64, reset: member("reset") })
+/// Shopify's `32/40` is what is used of a bucket, and its size.
+fn from_used_and_size(line: &str) -> Option<(Unit, Quota)> {
+    let (used, size) = line.split_once('/')?;
+    let remaining = (number(size.trim())? - number(used.trim())?).max(0.0) as u64;
+    Some((Unit::Requests, Quota { remaining, reset: None }))
 }
 
 /// Earlier drafts and the vendors: a field named `…-remaining…`, with its `-reset` beside it.
-fn from_separate_fields(name: &str, headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<Quota> {
+fn from_separate_fields(name: &str, headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<(Unit, Quota)> {
     let (prefix, rest) = family(name)?;
     let (before, after) = rest.split_once("-remaining")?;
     let qualifier = [before, after].concat();
     let qualifier = qualifier.trim_start_matches('-');
-    // Any other qualifier may count tokens, bytes or points.
-    if seconds_in(qualifier).is_none()
-        && !matches!(qualifier, "" | "month" | "requests" | "requests-day" | "requests-minute")
-    {
-        return None;
-    }
+    let unit = match qualifier {
+        "" | "month" | "requests" | "requests-day" | "requests-minute" => Unit::Requests,
+        _ if seconds_in(qualifier).is_some() => Unit::Requests,
+        _ if ["tokens", "bytes", "points"].iter().any(|unit| qualifier.contains(unit)) => Unit::Other,
+        // It may count something that this request does not use.
+        _ => return None,
+    };
     let lines = |word: &str| {
         let field = headers.get_all(format!("{prefix}{before}-{word}{after}"));
         field.into_iter().filter_map(|value| value.to_str().ok())
@@ -94,19 +134,6 @@ fn from_separate_fields(name: &str, headers: &HeaderMap, clock: &SiteClock<'_>) 
         _ => lines(word).filter_map(|line| wait::longest_in(line, clock)).reduce(f64::max),
     };
     // A delay is exact, where a moment is read against a clock of whole seconds.
-    Some(Quota { remaining: remaining as u64, reset: longest("reset-after").or_else(|| longest("reset")) })
-}
-
-fn list(headers: &HeaderMap, name: &'static str) -> Vec<Item> {
-    let entries = values(headers, name).filter_map(|line| Parser::new(line).parse::<List>().ok()).flatten();
-    entries.filter_map(|entry| if let ListEntry::Item(item) = entry { Some(item) } else { None }).collect()
-}
-
-fn parameter(item: &Item, key: &str) -> Option<f64> {
-    amount(item.params.get(key)?)
-}
-
-fn amount(item: &BareItem) -> Option<f64> {
-    let amount = item.as_integer().map(|whole| i64::from(whole) as f64).or(item.as_decimal().map(f64::from))?;
-    (amount >= 0.0).then_some(amount)
+    let reset = longest("reset-after").or_else(|| longest("reset"));
+    Some((unit, Quota { remaining: remaining as u64, reset }))
 }

@@ -8,10 +8,14 @@ use super::*;
 /// 2026-12-25T10:00:00Z.
 const NOW: Duration = Duration::from_secs(1_798_192_800);
 
-fn read(status: u16, fields: &[(&str, &str)]) -> Signal {
+fn header_map(fields: &[(&str, &str)]) -> HeaderMap {
     let field =
         |&(name, value): &(&str, &str)| (name.parse::<HeaderName>().unwrap(), HeaderValue::from_str(value).unwrap());
-    Signal::read(StatusCode::from_u16(status).unwrap(), &fields.iter().map(field).collect(), UNIX_EPOCH + NOW)
+    fields.iter().map(field).collect()
+}
+
+fn read(status: u16, fields: &[(&str, &str)]) -> Signal {
+    Signal::read(StatusCode::from_u16(status).unwrap(), &header_map(fields), UNIX_EPOCH + NOW)
 }
 
 #[test]
@@ -38,7 +42,39 @@ fn responses_of_real_sites_are_read_rightly() {
         assert_eq!(millis(signal.wait), millis(expect["wait_s"].as_f64()), "{id}");
         assert_eq!(signal.quota.map(|quota| quota.remaining), expect["remaining"].as_u64(), "{id}");
         assert_eq!(millis(signal.quota.and_then(|quota| quota.reset)), millis(expect["reset_s"].as_f64()), "{id}");
+        assert_eq!(signal.units.map(|quota| quota.remaining), expect["units"].as_u64(), "{id}");
+        assert_eq!(millis(signal.rate_limits.first().map(RateLimit::gap)), millis(expect["gap_s"].as_f64()), "{id}");
+        let wait = wait_for_location(StatusCode::from_u16(status).unwrap(), &header_map(&fields), UNIX_EPOCH + NOW);
+        assert_eq!(wait, expect["location_wait_s"].as_f64(), "{id}");
     }
+}
+
+#[test]
+fn bodies_are_read_rightly() {
+    let misread = |line: &&str| {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let status = StatusCode::from_u16(case["status"].as_u64().unwrap() as u16).unwrap();
+        let text = case["body"].as_str().map_or_else(|| case["body"].to_string(), str::to_owned);
+        let (kind, wait) = match body::throttle(status, &text) {
+            _ if body::is_challenge(status, &text) => ("challenge", None),
+            Some(throttle) => ("throttle", throttle.wait),
+            None => ("page", None),
+        };
+        kind != case["expect"] || wait != case["wait_s"].as_f64()
+    };
+    let wrong: Vec<&str> = include_str!("../../tests/data/bodies.jsonl").lines().filter(misread).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_long_text_is_a_page_and_a_middling_one_is_judged_by_its_opening_and_titles() {
+    let page =
+        |title: &str, lines, end: &str| format!("<title>{title}</title>{}{end}", "<p>Some words.</p>".repeat(lines));
+    let is_throttle = |text: String| body::throttle(StatusCode::FORBIDDEN, &text).is_some();
+    assert!(is_throttle(page("Too many requests", 200, "")));
+    assert!(is_throttle(page("Sorry", 200, "<h1>Too many requests</h1>")));
+    assert!(!is_throttle(page("Sorry", 200, "<p>Too many requests</p>")));
+    assert!(!is_throttle(page("Too many requests", 1000, "")));
 }
 
 #[test]

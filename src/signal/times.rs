@@ -56,7 +56,7 @@ pub fn milliseconds(text: &str) -> Option<f64> {
 }
 
 /// `30s`, `1m30.5s`, `17ms`, `2 minutes`.
-fn duration(text: &str) -> Option<f64> {
+pub fn duration(text: &str) -> Option<f64> {
     let mut rest = text;
     let mut total = None;
     while !rest.is_empty() {

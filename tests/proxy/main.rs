@@ -17,5 +17,6 @@ mod politeness;
 mod pools;
 mod released_state;
 mod robots;
+mod signals;
 mod streaming;
 mod support;

@@ -72,12 +72,14 @@ impl<W> Limiter<W> {
             return self.hold(self.controller.window_constraint(&self.limits), None, now);
         }
         let next = self.written + u64::from(self.unwritten) + 1;
+        let share = self.remote.as_ref().map_or(1.0, |remote| remote.share());
         let quota_gap =
             match self.quota_tracker.map(|quota| quota.hold(next, self.in_flight, self.admissions.last(), now)) {
                 Some(Hold::Until(moment)) => return self.hold(Constraint::Quota, moment, now),
-                Some(Hold::Gap(gap)) => gap / self.remote.as_ref().map_or(1.0, |remote| remote.share()),
+                Some(Hold::Gap(gap)) => gap / share,
                 None => 0.0,
             };
+        let quota_gap = quota_gap.max(self.published_pace.gap(next) / share);
         let own_gap = self.jitter / self.rate();
         let gap = own_gap.max(quota_gap);
         let due = self.admissions.due(gap).max(self.held_until);

@@ -28,6 +28,8 @@ impl<W> Limiter<W> {
             }
             return;
         }
+        let signal = &*self.cost.in_requests(permit.number, signal);
+        self.published_pace.update(permit.number, signal, self.limits.max_pause, now);
         let has_outrun_quota = self.track_quota(permit, signal, now);
         let has_wait = self.obey_wait(signal, now, random);
         // One incident, one reaction: a request sent before the last one says nothing new.

@@ -127,6 +127,7 @@ impl<W> Limiter<W> {
         let Some(remote) = &mut self.remote else { return };
         remote.pace = lease.map_or(Pace::Granted, Pace::Leased);
         (self.limits, self.quota_tracker, self.held_until) = (remote.configured, None, 0.0);
+        (self.cost, self.published_pace) = Default::default();
     }
 
     /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids.

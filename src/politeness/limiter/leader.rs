@@ -102,10 +102,11 @@ impl<InstanceId> Limiter<InstanceId> {
         if self.block().is_some() || self.breaker.is_resting() || self.crawl_delay.latest > 0.0 {
             return None;
         }
-        let Some(quota) = self.quota_tracker else { return Some(self.rate()) };
         let last = self.written.saturating_add((self.rate() * span) as u64);
+        let rate = self.rate().min(1.0 / self.published_pace.gap(last));
+        let Some(quota) = self.quota_tracker else { return Some(rate) };
         match quota.hold(last, self.in_flight.max(1), now, now) {
-            Hold::Gap(gap) => Some(self.rate().min(1.0 / gap)),
+            Hold::Gap(gap) => Some(rate.min(1.0 / gap)),
             Hold::Until(_) => None,
         }
     }

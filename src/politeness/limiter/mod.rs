@@ -15,9 +15,11 @@ use follower::RemotePace;
 
 use super::breaker::Breaker;
 use super::controller::{Controller, LearnedLimits};
+use super::cost::CostTracker;
 use super::crawl_delay::CrawlDelay;
 use super::pacer::Pacer;
 use super::pause::{Cause, Pause};
+use super::published_pace::PublishedPace;
 use super::queue::{Queue, QueuePosition};
 use super::quota::QuotaTracker;
 use super::remote::PermitEvent;
@@ -34,6 +36,8 @@ pub struct Limiter<W> {
     limits: Limits,
     controller: Controller,
     quota_tracker: Option<QuotaTracker>,
+    cost: CostTracker,
+    published_pace: PublishedPace,
     pause: Pause,
     pub breaker: Breaker,
     /// `None` until a request has failed.
@@ -72,6 +76,8 @@ impl<W> Limiter<W> {
             limits,
             controller: Controller::new(&limits),
             quota_tracker: None,
+            cost: CostTracker::default(),
+            published_pace: PublishedPace::default(),
             pause: Pause::default(),
             breaker: Breaker::default(),
             evidence: None,

@@ -19,6 +19,7 @@ impl<W> Limiter<W> {
                 Some(Hold::Until(moment)) => (0.0, moment),
                 _ => (0.0, None),
             };
+        let quota_gap = quota_gap.max(self.published_pace.gap(next));
         let first = self.admissions.due(quota_gap.max(1.0 / self.rate())).max(self.pause.until());
         let first = first.max(self.crawl_delay.admission_due(RobotsRole::Page(self.crawl_delay.latest)));
         let paced = match self.remote.as_ref().and_then(|remote| remote.time_for(ahead as f64)) {

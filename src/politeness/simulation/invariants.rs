@@ -138,7 +138,7 @@ fn signals() -> impl Strategy<Value = Signal> {
     let reset = prop::option::of(prop_oneof![seconds(), Just(0.0)]);
     let quota = (remaining, reset).prop_map(|(remaining, reset)| Quota { remaining, reset });
     (kind, prop::option::weighted(0.1, seconds()), prop::option::weighted(0.2, quota))
-        .prop_map(|(kind, wait, quota)| Signal { kind, wait, is_reset: false, quota })
+        .prop_map(|(kind, wait, quota)| Signal { wait, quota, ..Signal::bare(kind) })
 }
 
 fn actions() -> impl Strategy<Value = Action> {

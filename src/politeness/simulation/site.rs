@@ -104,7 +104,8 @@ impl Site {
             quota.filter(|quota| quota.remaining == 0).and_then(|quota| quota.reset).filter(|&reset| reset > 0.0);
         let wait = match ruling {
             Ruling::Serve(queued) => {
-                let signal = Signal { kind: Kind::Served, wait: until_reset, is_reset: until_reset.is_some(), quota };
+                let signal =
+                    Signal { wait: until_reset, is_reset: until_reset.is_some(), quota, ..Signal::bare(Kind::Served) };
                 return Reply { signal, takes: queued + service, is_provoked: false };
             }
             Ruling::Refuse(_) if now < self.locked_until => self.locked_until - now,
@@ -115,10 +116,10 @@ impl Site {
         };
         let signal = match self.refusal {
             Refusal::RetryAfter => {
-                Signal { kind: Kind::Throttled, wait: Some(wait.ceil().max(1.0)), is_reset: false, quota }
+                Signal { wait: Some(wait.ceil().max(1.0)), is_reset: false, quota, ..Signal::bare(Kind::Throttled) }
             }
             Refusal::Bare429 => {
-                Signal { kind: Kind::Throttled, wait: until_reset, is_reset: until_reset.is_some(), quota }
+                Signal { wait: until_reset, is_reset: until_reset.is_some(), quota, ..Signal::bare(Kind::Throttled) }
             }
             Refusal::Bare403 => Signal::bare(Kind::Forbidden),
             Refusal::Bare503 => Signal::bare(Kind::Unavailable),

@@ -1,0 +1,47 @@
+//! Reads a small body for a refusal that the head does not show.
+
+use http::StatusCode;
+
+pub use super::challenge::{is_challenge, may_be_challenge};
+use super::message::Message;
+use super::wording;
+
+/// A body with more bytes of text than this is a page, whatever it says.
+const MAX_TEXT: usize = 8 << 10;
+/// A refusal comes to the point. Past this much text, only titles and codes count.
+const OPENING_TEXT: usize = 1 << 10;
+/// A week, in seconds.
+const MAX_WAIT: f64 = 7.0 * 86_400.0;
+
+/// A refusal for the client's pace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Throttle {
+    /// The seconds that the body asks the client to wait.
+    pub wait: Option<f64>,
+}
+
+/// Any error may, except one that says the page is not there or must be paid for.
+pub fn may_hide_a_throttle(status: StatusCode) -> bool {
+    status.as_u16() >= 400 && !matches!(status.as_u16(), 402 | 404 | 410)
+}
+
+/// `text` is the whole body. That of a success counts only if it is GraphQL's list of errors.
+pub fn throttle(status: StatusCode, text: &str) -> Option<Throttle> {
+    let message = if may_hide_a_throttle(status) { Message::read(text) } else { Message::of_graphql(text)? };
+    let texts = || message.parts.iter().map(|part| part.text.as_str());
+    if texts().map(str::len).sum::<usize>() > MAX_TEXT {
+        return None;
+    }
+    let mut offset = 0;
+    let names_a_limit = message.parts.iter().any(|part| {
+        let room = if part.is_label || message.is_json { OPENING_TEXT } else { OPENING_TEXT.saturating_sub(offset) };
+        offset += part.text.len();
+        let opening = part.text.char_indices().nth(room).map_or(&part.text[..], |(end, _)| &part.text[..end]);
+        wording::names_a_rate_limit(opening) || part.is_label && wording::is_a_rate_limits_name(&part.text)
+    });
+    let is_throttle = status == StatusCode::TOO_MANY_REQUESTS
+        || (names_a_limit || message.has_throttle_code) && !wording::tells_of_a_ban(texts());
+    let wait = message.wait.or_else(|| texts().find_map(wording::wait));
+    // A larger number is a moment, or in some other unit.
+    is_throttle.then_some(Throttle { wait: wait.filter(|&wait| wait > 0.0 && wait < MAX_WAIT) })
+}

@@ -1,0 +1,47 @@
+//! The challenges and bans of common bot defences.
+
+use http::{HeaderMap, StatusCode};
+use memchr::memmem;
+
+use super::markup::{self, Piece};
+use super::values;
+
+const ANUBIS_IDS: [&str; 2] = ["anubis_challenge", "anubis_version"];
+const DATADOME_SCRIPT: &str = "var dd={";
+
+pub fn is_in_head(status: StatusCode, headers: &HeaderMap) -> bool {
+    let says = |name, words: &[&str]| {
+        values(headers, name).any(|value| words.iter().any(|word| value.eq_ignore_ascii_case(word)))
+    };
+    status.as_u16() == 999
+        || says("cf-mitigated", &["challenge"])
+        || says("x-amzn-waf-action", &["challenge", "captcha"])
+        || says("x-vercel-mitigated", &["challenge", "deny"])
+        || is_datadome_status(status) && headers.contains_key("x-dd-b")
+}
+
+/// It proves nothing, since pages behind Anubis set its cookies too. It only makes the body worth waiting for.
+pub fn sets_anubis_cookie(headers: &HeaderMap) -> bool {
+    let mut names = values(headers, "set-cookie").filter_map(|cookie| cookie.split('=').next());
+    names.any(|name| name.contains("anubis") || name.contains("techaro.lol"))
+}
+
+/// A quick test, which nearly every page fails.
+pub fn may_be_challenge(body: &[u8]) -> bool {
+    ["anubis_", DATADOME_SCRIPT].iter().any(|sign| memmem::find(body, sign.as_bytes()).is_some())
+}
+
+/// Only real script elements count, so a page that quotes them is a page.
+pub fn is_challenge(status: StatusCode, text: &str) -> bool {
+    may_be_challenge(text.as_bytes())
+        && markup::pieces(text).any(|piece| {
+            let Piece::Script { attributes, code } = piece else { return false };
+            markup::id(attributes).is_some_and(|id| ANUBIS_IDS.contains(&id))
+                || is_datadome_status(status) && code.contains(DATADOME_SCRIPT)
+        })
+}
+
+/// DataDome marks ordinary pages too, so its markers count only on a refusal.
+fn is_datadome_status(status: StatusCode) -> bool {
+    matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+}

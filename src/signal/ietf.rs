@@ -1,0 +1,86 @@
+//! The IETF fields `RateLimit` and `RateLimit-Policy`, from draft 7 to draft 12.
+
+use http::HeaderMap;
+use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
+
+use super::pace::RateLimit;
+use super::quota::{Quota, Unit};
+use super::times::LONGEST_WAIT;
+use super::values;
+
+/// No site has more quotas than this, and each is compared with every policy.
+const MAX_ITEMS: usize = 32;
+
+pub fn quotas(headers: &HeaderMap) -> Vec<(Unit, Quota)> {
+    let policies = list(headers, "ratelimit-policy");
+    let named = list(headers, "ratelimit").into_iter().filter_map(|item| from_named_item(&item, &policies));
+    named.chain(values(headers, "ratelimit").filter_map(from_dictionary)).collect()
+}
+
+/// The limits on requests in `field`: `"name";q=100;w=60`, or in earlier drafts `100;w=60`.
+pub fn rate_limits(headers: &HeaderMap, field: &str) -> Vec<RateLimit> {
+    let read = |policy: &Item| {
+        let requests = parameter(policy, "q").or_else(|| amount(&policy.bare_item))?;
+        Some(RateLimit { requests, window: parameter(policy, "w").or_else(|| parameter(policy, "window"))? })
+    };
+    list(headers, field).iter().filter(|policy| unit(policy) == Some(Unit::Requests)).filter_map(read).collect()
+}
+
+/// Drafts 8 to 11 write `"name";r=50;t=30`. Draft 12 writes `name;a=50;w=30`, and may add this request's cost as `c`.
+fn from_named_item(item: &Item, policies: &[Item]) -> Option<(Unit, Quota)> {
+    let is_its = |policy: &&Item| {
+        text(&policy.bare_item).zip(text(&item.bare_item)).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+    };
+    let unit = policies.iter().find(is_its).map_or(Some(Unit::Requests), unit)?;
+    let left = parameter(item, "r").or_else(|| parameter(item, "a"))?;
+    let reset = parameter(item, "t").or_else(|| parameter(item, "w"));
+    Some(match parameter(item, "c").filter(|&cost| cost > 0.0) {
+        Some(cost) => (Unit::Requests, quota(left / cost, reset)),
+        None => (unit, quota(left, reset)),
+    })
+}
+
+/// Draft 7: `RateLimit: limit=100, remaining=50, reset=5`.
+fn from_dictionary(line: &str) -> Option<(Unit, Quota)> {
+    let dictionary: Dictionary = Parser::new(line).parse().ok()?;
+    let member = |key: &str| match dictionary.get(key)? {
+        ListEntry::Item(item) => amount(&item.bare_item),
+        ListEntry::InnerList(_) => None,
+    };
+    Some((Unit::Requests, quota(member("remaining")?, member("reset"))))
+}
+
+fn quota(remaining: f64, reset: Option<f64>) -> Quota {
+    Quota { remaining: remaining as u64, reset: reset.map(|reset| reset.min(LONGEST_WAIT)) }
+}
+
+/// `None` for a cap on concurrency, which time does not refill.
+fn unit(policy: &Item) -> Option<Unit> {
+    match policy.params.get("qu").and_then(text).map(str::to_ascii_lowercase).as_deref() {
+        None | Some("requests" | "request") => Some(Unit::Requests),
+        Some("concurrent-requests") => None,
+        Some(_) => Some(Unit::Other),
+    }
+}
+
+fn list(headers: &HeaderMap, name: &str) -> Vec<Item> {
+    // Keys must be in lower case, but a site that forgets it is still understood.
+    let parse = |line: &str| {
+        Parser::new(line).parse::<List>().or_else(|_| Parser::new(&line.to_ascii_lowercase()).parse()).ok()
+    };
+    let entries = values(headers, name).filter_map(parse).flatten().take(MAX_ITEMS);
+    entries.filter_map(|entry| if let ListEntry::Item(item) = entry { Some(item) } else { None }).collect()
+}
+
+fn text(item: &BareItem) -> Option<&str> {
+    item.as_string().map(|string| string.as_str()).or(item.as_token().map(|token| token.as_str()))
+}
+
+fn parameter(item: &Item, key: &str) -> Option<f64> {
+    amount(item.params.get(key)?)
+}
+
+fn amount(item: &BareItem) -> Option<f64> {
+    let amount = item.as_integer().map(|whole| i64::from(whole) as f64).or(item.as_decimal().map(f64::from))?;
+    (amount >= 0.0).then_some(amount)
+}
