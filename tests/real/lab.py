@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import ExitStack
@@ -78,7 +79,7 @@ def certify(lab):
 class Nginx:
     """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 
-    def __init__(self, lab, rate, burst, files=None):
+    def __init__(self, lab, rate, burst, files=None, refusal=429):
         self.ports = {"http": free_port(), "https": free_port()}
         self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
         certify(lab)
@@ -93,7 +94,7 @@ class Nginx:
                 log_format plain '$msec $status $request_uri';
                 access_log {self.log} plain;
                 limit_req_zone $server_name zone=site:1m rate={rate}r/s;
-                limit_req_status 429;
+                limit_req_status {refusal};
                 server {{
                     server_name site;
                     listen 127.0.0.1:{self.ports["http"]};
@@ -144,6 +145,68 @@ class Haproxy:
             [program("haproxy"), "-db", "-f", lab.write(f"{port}.cfg", settings.rstrip() + "\n")],
             port,
         )
+
+
+class FlaskLimiter:
+    """Serves each page's own path under `limit`, with the quota and a Retry-After on every response."""
+
+    def __init__(self, lab, limit):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        application = f"""
+import flask, flask_limiter
+app = flask.Flask("site")
+limiter = flask_limiter.Limiter(lambda: "all", app=app, application_limits=["{limit}"], headers_enabled=True)
+app.add_url_rule("/<int:number>", "page", lambda number: flask.request.path)
+app.run("127.0.0.1", {port})
+"""
+        lab.start(f"flask-{port}", [sys.executable, "-c", application], port)
+
+
+class ModEvasive:
+    """Apache, which answers over `rate` requests in a second with 403 until it has been left alone for `seconds`."""
+
+    def __init__(self, lab, rate, seconds):
+        port = free_port()
+        self.url, self.log = f"http://127.0.0.1:{port}", lab.folder / "apache.log"
+        modules = Path("/usr/lib/apache2/modules")
+        places = [folder / "mod_evasive20.so" for folder in (ROOT / f"target/mod-evasive{modules}", modules)]
+        found = [place for place in places if place.exists()]
+        assert found, "mod_evasive is not installed; .ci/run installs it"
+        # Apache will not serve as root, and no other user can enter the test's folder. So pages need no file.
+        user = "User nobody\nGroup nogroup" if os.geteuid() == 0 else ""
+        settings = f"""
+            ServerName site
+            Listen 127.0.0.1:{port}
+            {user}
+            PidFile apache.pid
+            DefaultRuntimeDir .
+            ErrorLog apache-errors.log
+            CustomLog {self.log} "%>s"
+            LoadModule mpm_event_module {modules}/mod_mpm_event.so
+            LoadModule authz_core_module {modules}/mod_authz_core.so
+            LoadModule status_module {modules}/mod_status.so
+            LoadModule evasive20_module {found[0]}
+            <Location /pages>
+                SetHandler server-status
+            </Location>
+            DocumentRoot /usr/lib/apache2
+            # Each process counts by itself, so there is only one.
+            ServerLimit 1
+            StartServers 1
+            ThreadsPerChild 25
+            MaxRequestWorkers 25
+            DOSSiteCount {rate}
+            DOSSiteInterval 1
+            DOSPageCount 1000
+            DOSBlockingPeriod {seconds}
+            DOSLogDir {lab.folder}
+        """
+        command = [program("apache2"), "-DNO_DETACH", "-d", lab.folder, "-f", lab.write("apache.conf", settings)]
+        lab.start("apache", command, port)
+
+    def statuses(self):
+        return self.log.read_text().split()
 
 
 class Tinyproxy:
