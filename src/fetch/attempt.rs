@@ -66,7 +66,7 @@ impl Attempt {
         let (mut response, transfer) = download::start(response, connection, &stats, &policy);
         let check = BodyCheck::plan(&policy, &response, &signal, transfer, page.is_some());
         // Other requests must not go on to a site that has plainly refused while this body is on its way.
-        let reports_first = check.as_ref().is_some_and(|check| check.follows_the_report);
+        let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
         if reports_first {
             permit.report(&signal, None);
         }
@@ -83,18 +83,18 @@ impl Attempt {
         (Ok(SiteResponse { response, signal, latency, transfer }), permit)
     }
 
-    fn report_error(&mut self, SendError { error, sign, .. }: &mut SendError) {
+    fn report_error(&mut self, SendError { error, stream_signal, .. }: &mut SendError) {
         if error.failure.reason == Reason::Timeout {
             self.connection.retire();
         }
         let is_unexplained = matches!(error.failure.reason, Reason::BadResponse | Reason::Timeout);
-        if self.doubts_exit && *sign == StreamSignal::None && is_unexplained {
+        if self.doubts_exit && *stream_signal == StreamSignal::None && is_unexplained {
             error.exit_fault.get_or_insert(ExitFault::Unclear);
         }
         record_error(error, &self.permit, &self.stats);
-        // nginx's 444 refuses by closing whichever connection the request came on.
+        // nginx's 444 refuses by closing whichever connection the request came on. A close counts once for all its streams.
         let was_closed = error.retryability == Retryability::Stale && error.was_sent && error.concerns_the_site();
-        if was_closed && self.connection.is_kept_alive {
+        if was_closed && self.connection.is_kept_alive && self.connection.retire() {
             self.permit.report(&Signal::bare(Kind::Failed), None);
             self.stats.count_late_error();
         }

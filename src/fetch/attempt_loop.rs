@@ -163,7 +163,7 @@ impl<'a> AttemptLoop<'a> {
             Delay::BudgetedBackoff => backoff.max(after_others),
             Delay::Backoff => backoff.max(after_others).max(scheduler::duration(throttle_backoff(self.retry.attempts))),
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
-            Delay::UntilJudged => scheduler::duration(HOLD_403),
+            Delay::UntilJudged => scheduler::duration(HOLD_403.max(throttle_backoff(self.retry.attempts))),
         };
         self.sleep(wait).await
     }

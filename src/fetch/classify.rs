@@ -53,7 +53,7 @@ pub struct BodyCheck<'a> {
     /// How long the body is waited for. `None` for what is probably a page, which must not be held up.
     time: Option<Duration>,
     /// Whether the head already calls for a pause, which must not wait for the body. That can then only show a block.
-    pub follows_the_report: bool,
+    pub is_after_report: bool,
 }
 
 impl<'a> BodyCheck<'a> {
@@ -69,27 +69,31 @@ impl<'a> BodyCheck<'a> {
             return None;
         }
         let (status, headers) = (response.status(), response.headers());
-        let (is_here, is_small) =
+        let (is_complete, is_small) =
             (transfer == Transfer::Complete, response.body().size_hint().lower() <= SMALL_BYTES as u64);
-        let is_plain = signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
-        let is_open = is_here || !is_plain;
+        let is_plain_refusal = signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
+        // A bare 429 may name its wait in a body that is only a frame behind its head.
+        let seeks_wait = is_plain_refusal && signal.wait.is_none() && is_small && policy.block_text.is_empty();
+        let may_wait_for_body = is_complete || !is_plain_refusal || seeks_wait;
         // GraphQL refuses with a 200. Only a spent quota makes that worth a look.
         let may_be_graphql = status == StatusCode::OK
             && signal.quota.is_some_and(|quota| quota.remaining == 0)
             && has_type(headers, "json");
-        let may_be_throttle = is_open && is_small && (body::may_hide_a_throttle(status) || may_be_graphql);
-        let has_throttle_text = is_open && is_page && !policy.throttle_text.is_empty();
+        let may_be_throttle = may_wait_for_body && is_small && (body::may_hide_a_throttle(status) || may_be_graphql);
+        let has_throttle_text = may_wait_for_body && is_page && !policy.throttle_text.is_empty();
         let has_markers = has_throttle_text || is_page && !policy.block_text.is_empty();
         let is_suspect = signal::sets_anubis_cookie(headers);
         let may_be_challenge = is_small && (may_be_throttle || is_suspect || has_type(headers, "html"));
         let time = match () {
+            _ if seeks_wait => Some(NEXT_BYTES_TIME),
             _ if has_markers => Some(READ_AHEAD_TIME),
-            _ if is_here || is_suspect || body::may_hide_a_throttle(status) => Some(ERROR_TIME),
+            _ if is_complete || is_suspect || body::may_hide_a_throttle(status) => Some(ERROR_TIME),
             _ => None,
         };
-        let follows_the_report =
-            !is_here && (is_plain || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
-        let check = Self { policy, has_markers, may_be_throttle, may_be_challenge, time, follows_the_report };
+        let is_after_report = !is_complete
+            && !seeks_wait
+            && (is_plain_refusal || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
+        let check = Self { policy, has_markers, may_be_throttle, may_be_challenge, time, is_after_report };
         (has_markers || may_be_challenge).then_some(check)
     }
 
@@ -130,7 +134,7 @@ impl<'a> BodyCheck<'a> {
             *signal = reread(Kind::Blocked, response);
             return;
         }
-        if self.follows_the_report {
+        if self.is_after_report {
             return;
         }
         let is_small = has_ended && is_whole && bytes.len() <= SMALL_BYTES;

@@ -89,7 +89,7 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
         cause(error)
     );
     SendError {
-        sign: StreamSignal::Reset,
+        stream_signal: StreamSignal::Reset,
         ..AttemptError::sent(Reason::BadResponse, Retryability::Transient, message).into()
     }
 }
@@ -100,7 +100,7 @@ fn unprocessed(site: &Origin, error: &h2::Error) -> SendError {
         cause(error)
     );
     SendError {
-        sign: StreamSignal::Unprocessed,
+        stream_signal: StreamSignal::Unprocessed,
         ..AttemptError::unsent(Reason::BadResponse, Retryability::Stale, message).into()
     }
 }

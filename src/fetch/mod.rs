@@ -31,6 +31,7 @@ use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
 use crate::net::stream::{Body, Stream};
+use crate::politeness::RobotsRole;
 use crate::scheduler::{HostEvent, Scheduler};
 use crate::signal::Kind;
 use crate::upstream::Upstream;
@@ -83,7 +84,9 @@ impl Fetcher {
         };
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
         let mut attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
-        if let Some(until) = self.url_waits.until(context, &head.uri)
+        // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
+        if context.role != RobotsRole::Robots
+            && let Some(until) = self.url_waits.until(context, &head.uri)
             && let Err(failure) = Box::pin(url_waits::hold(self, context, until, &mut attempts.stats.waited)).await
         {
             return (Err(failure), attempts.stats());

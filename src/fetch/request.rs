@@ -1,5 +1,6 @@
 //! Takes one HTTP request through its attempts: permit, connect, send, and then deliver or retry.
 
+use std::hash::BuildHasher;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
@@ -21,10 +22,8 @@ use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::net::stream::Body;
 use crate::politeness::{RetryAdvice, RobotsRole, Target};
 use crate::scheduler::{self, Permit, RetryReason};
-use crate::settings::RequestFacts;
 use crate::signal::Kind;
 use crate::upstream::Connection;
-use crate::util::hash::hash;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
 const KEPT_BYTES: usize = 256 << 10;
@@ -47,7 +46,7 @@ pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
     pub head: request::Parts,
     upload: Upload,
-    /// A hash of the URL and the credential, or `None` for robots.txt.
+    /// A hash of the URL, or `None` for robots.txt.
     page: Option<u64>,
     times_unprocessed: u8,
     redials: u8,
@@ -60,8 +59,9 @@ pub struct HttpFetch<'a> {
 impl<'a> HttpFetch<'a> {
     pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload) -> Self {
         let (last_response, last_failure, deferred_until) = (None, None, None);
-        let facts = RequestFacts::of_request(&attempts.context.origin, &head);
-        let page = (attempts.context.role != RobotsRole::Robots).then(|| hash(facts));
+        let url = (&attempts.context.origin, head.uri.path(), head.uri.query());
+        let page =
+            (attempts.context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url));
         Self {
             attempts,
             head,
@@ -187,11 +187,11 @@ impl<'a> HttpFetch<'a> {
         Continue(decision)
     }
 
-    fn handle_error(&mut self, SendError { mut error, unsent, sign }: SendError, permit: &Permit) -> Step {
+    fn handle_error(&mut self, SendError { mut error, unsent, stream_signal }: SendError, permit: &Permit) -> Step {
         if error.failure.reason == Reason::BadRequest {
             return Break(Err(error.failure));
         }
-        if sign == StreamSignal::Unprocessed {
+        if stream_signal == StreamSignal::Unprocessed {
             self.times_unprocessed = self.times_unprocessed.saturating_add(1);
             if self.times_unprocessed > MAX_UNPROCESSED {
                 error.retryability = Retryability::Transient;
@@ -256,7 +256,8 @@ impl<'a> HttpFetch<'a> {
         let (mut response, kind) = *last;
         self.attempts.stats.kind = Some(kind);
         let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
-        let wait = self.attempts.context.host.budget.expected_wait().max(deferral);
+        let refused_for = refusal.and_then(|refusal| refusal.retry_after).unwrap_or_default();
+        let wait = self.attempts.context.host.budget.expected_wait().max(deferral).max(refused_for);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

@@ -7,7 +7,7 @@ pub struct SendError {
     pub error: AttemptError,
     /// The body of a request that never left.
     pub unsent: Option<Body>,
-    pub sign: StreamSignal,
+    pub stream_signal: StreamSignal,
 }
 
 /// What an HTTP/2 site said in place of a response. Any frame from the site shows that the exit works.
@@ -21,6 +21,6 @@ pub enum StreamSignal {
 
 impl From<AttemptError> for SendError {
     fn from(error: AttemptError) -> Self {
-        Self { error, unsent: None, sign: StreamSignal::None }
+        Self { error, unsent: None, stream_signal: StreamSignal::None }
     }
 }

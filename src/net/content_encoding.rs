@@ -2,7 +2,11 @@
 
 use std::io::Read;
 
+use brotli_decompressor::BrotliDecoderParameter;
 use http::{HeaderMap, header};
+
+/// A decoder fills its window before it gives a byte. RFC 9659 allows this much in HTTP.
+const MAX_ZSTD_WINDOW: u64 = 8 << 20;
 
 /// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown coding.
 pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>, bool)> {
@@ -15,8 +19,13 @@ pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>
             Box::new(flate2::read::ZlibDecoder::new(body))
         }
         b"deflate" => Box::new(flate2::read::DeflateDecoder::new(body)),
-        b"br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
-        b"zstd" => Box::new(ruzstd::decoding::StreamingDecoder::new(body).ok()?),
+        b"br" => {
+            let mut decoder = brotli_decompressor::Decompressor::new(body, 4096);
+            // The standard's windows end at 16 MiB, and this extension's at 1 GiB.
+            decoder.set_parameter(BrotliDecoderParameter::BROTLI_DECODER_PARAM_LARGE_WINDOW, 0);
+            Box::new(decoder)
+        }
+        b"zstd" => Box::new(ruzstd::decoding::StreamingDecoder::new_with_max_window_size(body, MAX_ZSTD_WINDOW).ok()?),
         _ => return None,
     };
     let mut text = Vec::new();
@@ -54,6 +63,14 @@ mod tests {
         ] {
             assert_eq!(decode(&labelled(coding), &body, 5), Some((text.into(), true)), "{coding}");
         }
+    }
+
+    #[test]
+    fn a_window_larger_than_http_allows_is_not_decoded() {
+        let hello_within =
+            |exponent: u8| [b"\x28\xb5\x2f\xfd\x00", &[exponent << 3][..], b"\x29\x00\x00hello"].concat();
+        assert_eq!(decode(&labelled("zstd"), &hello_within(13), 5), Some((b"hello".into(), true)));
+        assert_eq!(decode(&labelled("zstd"), &hello_within(14), 5), None);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use super::Seconds;
 /// This many different URLs, forbidden with no page served between them, are a run.
 const FORBIDDEN_RUN: usize = 8;
 /// On a host that is known to lock out with 403s, this many attempts are a run.
-const LOCKOUT_RUN: u32 = 2;
+const LOCKOUT_RUN: usize = 2;
 /// The rest after a run. It outlasts mod_evasive's usual 10 s, which every request in that time would begin anew.
 const FIRST_REST: Seconds = 12.0;
 /// A rest grows to what the host has needed, up to this, which is within the default `max_wait`.
@@ -40,10 +40,10 @@ pub struct Breaker {
     /// When a block last began or ended.
     pub changed_at: Seconds,
     /// When a rest last began. What was sent before that, or before `changed_at`, says nothing about the state since.
-    rested_at: Seconds,
+    pub rested_at: Seconds,
     /// The different URLs of the present run of 403s, and its attempts.
     forbidden: Vec<u64>,
-    attempts: u32,
+    attempts: usize,
     phase: Phase,
     /// The rest that has ended a lock-out on this host.
     known_rest: Option<Seconds>,
@@ -59,7 +59,7 @@ enum Phase {
     /// The host rests for this long, and then one request at a time is sent.
     Resting(Seconds),
     /// That rest did not help, so a full run is now a block.
-    RestedInVain(Seconds),
+    RestFailed(Seconds),
 }
 
 impl Breaker {
@@ -69,9 +69,9 @@ impl Breaker {
 
     pub fn set(&mut self, block: Option<Block>, now: Seconds) {
         (self.block, self.changed_at) = (block, now);
-        self.end_run();
-        if let Phase::Resting(rest) = self.phase {
-            self.phase = Phase::RestedInVain(rest);
+        self.clear_run();
+        if let (Phase::Resting(rest), Some(_)) = (self.phase, block) {
+            self.phase = Phase::RestFailed(rest);
         }
     }
 
@@ -91,7 +91,14 @@ impl Breaker {
         !self.forbidden.is_empty()
     }
 
+    /// A page from the cache breaks a run too, but it cannot answer for a host that is resting.
     pub fn end_run(&mut self) {
+        if !self.is_resting() {
+            self.clear_run();
+        }
+    }
+
+    fn clear_run(&mut self) {
         (self.forbidden, self.attempts) = (Vec::new(), 0);
     }
 
@@ -110,7 +117,7 @@ impl Breaker {
     fn served(&mut self, cooldown: Seconds, now: Seconds) {
         match (self.phase, self.block) {
             (Phase::Resting(rest), _) => self.known_rest = Some(rest),
-            (Phase::RestedInVain(rest), Some(Block { trips: 1, .. })) if rest + cooldown <= LONGEST_REST => {
+            (Phase::RestFailed(rest), Some(Block { trips: 1, .. })) if rest + cooldown <= LONGEST_REST => {
                 self.known_rest = Some(rest + cooldown);
             }
             _ => {}
@@ -118,7 +125,7 @@ impl Breaker {
         if self.block.is_some() {
             self.set(None, now);
         }
-        self.end_run();
+        self.clear_run();
         self.phase = Phase::Serving;
     }
 
@@ -128,7 +135,9 @@ impl Breaker {
         }
         self.attempts = self.attempts.saturating_add(1);
         let is_run = self.forbidden.len() >= FORBIDDEN_RUN;
-        let is_lockout = self.expects_lockout && self.known_rest.is_some() && self.attempts >= LOCKOUT_RUN;
+        // Where 403s are retried, a few URLs make many attempts.
+        let longest = if self.known_rest.is_some() { LOCKOUT_RUN } else { FORBIDDEN_RUN };
+        let is_lockout = self.expects_lockout && self.attempts >= longest;
         match self.phase {
             Phase::Serving if is_run || is_lockout => {
                 let rest = self.known_rest.unwrap_or(FIRST_REST.min(cooldown));
@@ -136,7 +145,8 @@ impl Breaker {
                 return Some(rest);
             }
             _ if is_run => self.trip(cooldown, now),
-            Phase::Resting(rest) => self.phase = Phase::RestedInVain(rest),
+            // The short run was no lock-out, or not the one that was known.
+            Phase::Resting(rest) => (self.phase, self.known_rest) = (Phase::RestFailed(rest), None),
             _ => {}
         }
         None
@@ -196,6 +206,18 @@ mod tests {
         breaker.watch(BlockSignal::Forbidden(1), 13.0, 60.0, 13.0);
         assert_eq!(breaker.block(), Some(Block { until: 73.0, trips: 1 }));
         assert_eq!(run_until_rest(&mut breaker, 73.0), (8, 72.0), "the next rest is as long as this one had to be");
+    }
+
+    #[test]
+    fn neither_resume_nor_a_cached_page_ends_a_rest() {
+        let mut breaker = Breaker::default();
+        run_until_rest(&mut breaker, 1.0);
+        breaker.end_run();
+        breaker.watch(BlockSignal::Forbidden(1), 13.0, 60.0, 13.0);
+        assert!(breaker.block().is_some());
+        run_until_rest(&mut breaker, 73.0);
+        breaker.set(None, 74.0);
+        assert!(breaker.is_resting());
     }
 
     #[test]

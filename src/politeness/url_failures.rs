@@ -9,32 +9,37 @@ use crate::signal::{Kind, Signal};
 /// The most URLs that are remembered, and for how long. A broken URL may be mended.
 const MAX_URLS: usize = 64;
 const REMEMBER_FOR: Seconds = 600.0;
-/// Pages. A URL is broken if it fails again after this many others were served, and twice as many as failed.
+/// A URL is broken if it fails again after this many other pages were served, and twice as many as failed.
 const NEIGHBOURS: u32 = 3;
-/// Pages. Failures with fewer than this between them are close together, as those of an overloaded site are.
+/// Failures with fewer pages than this between them are close together, as those of an overloaded site are.
 const CLOSE_TOGETHER: u32 = 12;
-/// Attempts. A request always gets this many, because a short fault can outlast one retry.
+/// A request always gets this many attempts, because a short fault can outlast one retry.
 const MIN_ATTEMPTS: u32 = 3;
-/// Retries. With this balance of useless ones, a host is known to have broken URLs. The balance has a bound each way,
-/// so that it follows a site that changes.
-const FUTILE_AT: i32 = 3;
-const MAX_FUTILITY: i32 = 8;
-/// URLs. This many 403s close together are worth a retry, until this many have been retried in vain.
+/// A host is known to have broken URLs once useless retries lead useful ones by this many. The lead has a bound each
+/// way, so that it follows a site that changes.
+const HAS_BROKEN_URLS_AT: i32 = 3;
+const MAX_USELESS_RETRIES: i32 = 8;
+/// A URL that is asked for again this soon is being retried, by the client if not by the proxy.
+const RETRY_WITHIN: Seconds = 10.0;
+/// 403s for this many URLs close together are worth a retry, until this many such retries have failed.
 const FREQUENT_403S: usize = 3;
-const VAIN_403S: usize = 2;
-/// URLs. However often 403s have gone away, this many that do not will end the belief that they are refusals.
-const MAX_LIFTED_403S: u8 = 3;
+const MAX_FAILED_403_TESTS: usize = 2;
+/// The host is paused for such a test at most this often, since a request may not be allowed a retry.
+const TEST_403_EVERY: Seconds = 60.0;
+/// However often 403s have gone away, this many that stay end the belief that they are refusals.
+const MAX_RECOVERED_403S: u8 = 3;
 
 #[derive(Debug, Default)]
 pub struct UrlFailures {
     /// The URL that failed last is at the back.
     urls: VecDeque<FailedUrl>,
     /// Goes up for each retry that met a broken URL, and down for each that was served.
-    futility: i32,
+    useless_retries: i32,
     /// Failures since the last page was served.
     streak: u32,
     /// Goes up for each 403 that went away on a retry, and down for each that did not.
-    lifted_403s: u8,
+    recovered_403s: u8,
+    next_403_test: Seconds,
 }
 
 #[derive(Debug)]
@@ -44,6 +49,7 @@ struct FailedUrl {
     failures: u32,
     first_at: Seconds,
     last_at: Seconds,
+    last_sent_at: Seconds,
     /// The answers for other URLs, since this one first failed or was last judged.
     others_served: u32,
     others_failed: u32,
@@ -63,27 +69,37 @@ pub enum Blame {
 }
 
 impl UrlFailures {
-    pub fn failed(&mut self, target: Target, &Signal { kind, wait, .. }: &Signal, now: Seconds) -> Blame {
+    pub fn failed(
+        &mut self,
+        target: Target,
+        &Signal { kind, wait, .. }: &Signal,
+        sent_at: Seconds,
+        now: Seconds,
+    ) -> Blame {
         self.urls.retain(|entry| now - entry.last_at < REMEMBER_FOR);
+        if !self.urls.iter().any(|entry| entry.is_broken) {
+            self.useless_retries = self.useless_retries.min(0);
+        }
         self.streak = self.streak.saturating_add(1);
         let mut entry = self.take(target.url).unwrap_or(FailedUrl::new(target.url, kind, now));
         (entry.kind, entry.failures, entry.last_at) = (kind, entry.failures.saturating_add(1), now);
+        entry.last_sent_at = sent_at;
         let has_served_neighbours = entry.others_served >= NEIGHBOURS.max(2 * entry.others_failed);
-        let is_lone = self.streak <= entry.failures;
-        let stands_alone = is_lone && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
+        let is_only_url_failing = self.streak <= entry.failures;
+        let is_isolated = is_only_url_failing && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
         let blame = if has_served_neighbours || entry.is_broken && self.streak <= NEIGHBOURS {
             (entry.is_broken, entry.others_served, entry.others_failed) = (true, 0, 0);
             self.count_useless_retries(kind, 1);
             Blame::Url
         } else if kind == Kind::Forbidden && !self.limits_with_403() {
             Blame::Url
-        } else if self.futility >= FUTILE_AT && wait.is_none() && stands_alone {
+        } else if self.useless_retries >= HAS_BROKEN_URLS_AT && wait.is_none() && is_isolated {
             // On a host with broken URLs, a failure that stands alone counts only once its retry has been served.
             Blame::Url
         } else if target.is_retry && (kind == Kind::Failed || entry.others_served > 0) {
             // A request counts once, unless it is refused again and again by a host that serves nothing.
             Blame::Url
-        } else if target.is_retry && is_lone && self.streak > MIN_ATTEMPTS {
+        } else if target.is_retry && is_only_url_failing && self.streak > MIN_ATTEMPTS {
             Blame::HostUnconfirmed
         } else {
             Blame::Host
@@ -99,7 +115,7 @@ impl UrlFailures {
         blame
     }
 
-    /// Returns this request's earlier failure and its time, if that proves to be the load's and has not counted yet.
+    /// Returns this request's earlier failure and when that was sent, if that proves to be the load's and has not counted yet.
     pub fn served(&mut self, target: Target, sent_at: Seconds) -> Option<(Kind, Seconds)> {
         let (recovered, streak) = (self.take(target.url), std::mem::take(&mut self.streak));
         // A client with one worker asks for no neighbour until it has given up. If the next URL is then served with
@@ -116,10 +132,13 @@ impl UrlFailures {
         for other in self.urls.iter_mut().filter(|other| sent_at > other.last_at) {
             other.others_served = other.others_served.saturating_add(1);
         }
-        let entry = recovered.filter(|_| target.is_retry)?;
-        self.futility = (self.futility / 2).min(self.futility - 1).max(-MAX_FUTILITY);
-        self.lifted_403s = (self.lifted_403s + u8::from(entry.kind == Kind::Forbidden)).min(MAX_LIFTED_403S);
-        (!entry.is_counted).then_some((entry.kind, entry.last_at))
+        let entry = recovered.filter(|entry| {
+            // A client's own retry of a 403 may have brought a new login.
+            target.is_retry || entry.kind != Kind::Forbidden && sent_at - entry.last_at < RETRY_WITHIN
+        })?;
+        self.useless_retries = (self.useless_retries / 2).min(self.useless_retries - 1).max(-MAX_USELESS_RETRIES);
+        self.recovered_403s = (self.recovered_403s + u8::from(entry.kind == Kind::Forbidden)).min(MAX_RECOVERED_403S);
+        (!entry.is_counted).then_some((entry.kind, entry.last_sent_at))
     }
 
     /// `None` once the URL has been served, or forgotten.
@@ -129,27 +148,35 @@ impl UrlFailures {
 
     /// Whether another attempt at this URL is very unlikely to help.
     pub fn is_futile(&self, url: u64) -> bool {
-        self.find(url).is_some_and(|entry| {
-            let is_url_at_fault =
-                entry.is_broken && self.streak <= NEIGHBOURS || !entry.is_counted && self.streak <= entry.failures;
-            is_url_at_fault && entry.failures >= MIN_ATTEMPTS && self.futility >= FUTILE_AT
+        self.find(url).filter(|entry| entry.failures >= MIN_ATTEMPTS).is_some_and(|entry| {
+            let is_proven = entry.is_broken && self.streak <= NEIGHBOURS && self.useless_retries >= HAS_BROKEN_URLS_AT;
+            // With one worker no neighbour can prove it. That takes a host on which several URLs have been broken.
+            let is_likely =
+                !entry.is_counted && self.streak <= entry.failures && self.useless_retries >= MAX_USELESS_RETRIES;
+            is_proven || is_likely
         })
     }
 
     /// Whether one retry of this URL's 403 could show that the host refuses with 403s.
     pub fn may_test_403(&self, url: u64) -> bool {
-        let vain = self.urls.iter().filter(|entry| entry.kind == Kind::Forbidden && entry.failures > 1);
-        vain.count() < VAIN_403S && self.find(url).is_some_and(|entry| entry.failures == 1)
+        let failed_tests = self.urls.iter().filter(|entry| entry.kind == Kind::Forbidden && entry.failures > 1);
+        failed_tests.count() < MAX_FAILED_403_TESTS && self.find(url).is_some_and(|entry| entry.failures == 1)
     }
 
     /// Whether a 403 is this host's way to say 429.
     pub fn limits_with_403(&self) -> bool {
-        self.lifted_403s > 0
+        self.recovered_403s > 0
     }
 
-    /// Whether 403s come often between served pages, and a retry after a short rest would show if the load is why.
-    pub fn needs_rest_to_test_403(&self, url: u64) -> bool {
-        self.streak == 1 && !self.limits_with_403() && self.may_test_403(url) && self.has_frequent_403s()
+    /// Whether to pause the host now, because 403s come often between served pages. Only a retry after a rest can
+    /// show that the load is the cause.
+    pub fn begins_403_test(&mut self, url: u64, now: Seconds) -> bool {
+        let is_due = self.streak == 1 && !self.limits_with_403() && now >= self.next_403_test;
+        let begins = is_due && self.may_test_403(url) && self.has_frequent_403s();
+        if begins {
+            self.next_403_test = now + TEST_403_EVERY;
+        }
+        begins
     }
 
     pub fn has_frequent_403s(&self) -> bool {
@@ -158,9 +185,9 @@ impl UrlFailures {
 
     fn count_useless_retries(&mut self, kind: Kind, retries: u32) {
         if kind == Kind::Forbidden {
-            self.lifted_403s = self.lifted_403s.saturating_sub(1);
+            self.recovered_403s = self.recovered_403s.saturating_sub(1);
         } else {
-            self.futility = self.futility.saturating_add_unsigned(retries).min(MAX_FUTILITY);
+            self.useless_retries = self.useless_retries.saturating_add_unsigned(retries).min(MAX_USELESS_RETRIES);
         }
     }
 
@@ -181,7 +208,18 @@ impl UrlFailures {
 impl FailedUrl {
     fn new(url: u64, kind: Kind, now: Seconds) -> Self {
         let (first_at, last_at, is_broken, is_counted) = (now, now, false, false);
-        Self { url, kind, failures: 0, first_at, last_at, others_served: 0, others_failed: 0, is_broken, is_counted }
+        Self {
+            url,
+            kind,
+            failures: 0,
+            first_at,
+            last_at,
+            last_sent_at: now,
+            others_served: 0,
+            others_failed: 0,
+            is_broken,
+            is_counted,
+        }
     }
 }
 
@@ -204,7 +242,7 @@ mod tests {
 
         fn fail(&mut self, url: u64, kind: Kind) -> Blame {
             let target = self.target(url);
-            self.failures.failed(target, &Signal::bare(kind), self.now)
+            self.failures.failed(target, &Signal::bare(kind), self.now, self.now)
         }
 
         fn serve(&mut self, url: u64) -> Option<Kind> {
@@ -272,6 +310,36 @@ mod tests {
         assert_eq!([1, 2, 3].map(|url| host.fail(url, Kind::Forbidden)), [Blame::Url; 3]);
         assert!(host.failures.has_frequent_403s() && host.failures.may_test_403(3));
         assert_eq!((host.serve(3), host.fail(4, Kind::Forbidden)), (Some(Kind::Forbidden), Blame::Host));
+    }
+
+    #[test]
+    fn one_broken_url_costs_a_healthy_one_no_attempts_and_is_forgotten_in_time() {
+        let mut host = Host::default();
+        (0..6).for_each(|_| _ = host.fail(1, Kind::Failed));
+        host.serve(2);
+        assert!((0..6).all(|_| (host.fail(3, Kind::Failed), !host.failures.is_futile(3)).1));
+        host.serve(4);
+        host.now += REMEMBER_FOR;
+        assert_eq!(host.fail_among_pages(5, Kind::Throttled), Blame::Host);
+    }
+
+    #[test]
+    fn a_clients_own_retry_shows_that_a_refusal_was_the_loads() {
+        let mut host = Host::default();
+        host.attempts_at(50);
+        host.fail_among_pages(1, Kind::Throttled);
+        assert!(host.failures.served(Target { url: 1, is_retry: false }, host.now + 1.0).is_some());
+    }
+
+    #[test]
+    fn forbidden_pages_that_are_never_retried_pause_the_host_once_a_minute() {
+        let mut host = Host::default();
+        let is_paused = |url: &u64| {
+            host.serve(1000);
+            host.fail(*url, Kind::Forbidden);
+            host.failures.begins_403_test(*url, host.now)
+        };
+        assert_eq!((0..60).filter(is_paused).count(), 2);
     }
 
     #[test]

@@ -27,7 +27,8 @@ struct Rule {
 }
 
 /// What rules may know of a request. A tunnel shows only its origin.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy)]
+#[expect(dead_code, reason = "today's rules match only the origin")]
 pub struct RequestFacts<'a> {
     pub origin: &'a Origin,
     /// With the query.

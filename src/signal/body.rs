@@ -40,7 +40,8 @@ pub fn throttle(status: StatusCode, text: &str) -> Option<Throttle> {
         wording::names_a_rate_limit(opening) || part.is_label && wording::is_a_rate_limits_name(&part.text)
     });
     let is_throttle = status == StatusCode::TOO_MANY_REQUESTS
-        || (names_a_limit || message.has_throttle_code) && !wording::tells_of_a_ban(texts());
+        || (names_a_limit || message.has_throttle_code)
+            && !wording::tells_of_a_ban(texts(), status == StatusCode::FORBIDDEN);
     let wait = message.wait.or_else(|| texts().find_map(wording::wait));
     // A larger number is a moment, or in some other unit.
     is_throttle.then_some(Throttle { wait: wait.filter(|&wait| wait > 0.0 && wait < MAX_WAIT) })

@@ -98,6 +98,8 @@ impl Message {
     /// The parser has bounded the depth.
     fn add_json(&mut self, key: &str, value: &Value) {
         match value {
+            // Telegram puts its wait here, where others echo the request.
+            _ if key == "parameters" => self.wait = self.wait.or(value["retry_after"].as_f64()),
             _ if ECHOES.contains(&key) => {}
             Value::Object(fields) => {
                 self.is_json = true;

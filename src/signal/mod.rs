@@ -1,4 +1,4 @@
-//! Reads a response for what it says about the site's patience. Pure: the clock is an argument.
+//! Classifies a response, and reads its waits and quotas. Pure: the clock is an argument.
 
 pub mod body;
 mod challenge;

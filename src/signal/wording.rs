@@ -38,6 +38,7 @@ const OTHER_LIMITS: &str = "storage|disk|mailbox|size|batch|payload";
 const POLICIES: &str = "limited to|throttled to|limited per|limited at|api is rate limited|endpoint is rate limited|\
     endpoints are|requests are rate limited|requests are throttled|calls are";
 const BANS: &str = "banned|ban|blacklisted|blocklisted|suspended|revoked|terminated|has been disabled";
+const BLOCKS: &str = "been blocked|are blocked|ip blocked|ip is blocked|address is blocked";
 const FOR_A_WHILE: &str = "temporarily|temporary";
 const LASTING: &str = "permanently|permanent|indefinitely|undeclared automated tool|captcha|recaptcha|hcaptcha|\
     are human|are a human|re human|not a robot|checking your browser|complete the challenge|security check";
@@ -59,11 +60,12 @@ pub fn is_a_rate_limits_name(label: &str) -> bool {
 }
 
 /// Whether the site wants something other than patience: a ban, a challenge or another User-Agent.
-pub fn tells_of_a_ban<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
+pub fn tells_of_a_ban<'a>(texts: impl Iterator<Item = &'a str>, is_403: bool) -> bool {
     let clauses: Vec<Clause> = texts.flat_map(clauses).collect();
     let states =
         |list| clauses.iter().any(|clause| clause.find(list).any(|(at, _)| !clause.has_before(HEDGES, at, usize::MAX)));
-    states(LASTING) || states(BANS) && !states(FOR_A_WHILE)
+    // A 403 that says the client is blocked may be either. It is left to the circuit breaker, which finds out by resting.
+    states(LASTING) || (states(BANS) || is_403 && states(BLOCKS)) && !states(FOR_A_WHILE)
 }
 
 /// The seconds in "available in 30 seconds", "try again in 1.5s" or "wait 2 minutes".

@@ -61,11 +61,9 @@ impl Connection {
         if let Sender::Http1(client) = &mut self.sender { client.is_quiet() } else { true }
     }
 
-    /// Stops new requests from sharing a connection that has gone silent and may be dead.
-    pub fn retire(&self) {
-        if let Sender::Http2(slot) = &self.sender {
-            slot.retire();
-        }
+    /// Stops new requests from sharing a connection that may be dead. False if another request has done so already.
+    pub fn retire(&self) -> bool {
+        if let Sender::Http2(slot) = &self.sender { slot.retire() } else { true }
     }
 }
 

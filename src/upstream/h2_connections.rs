@@ -178,9 +178,9 @@ impl StreamSlot {
         self.connection.sender.clone()
     }
 
-    /// No new request joins the connection. Those that are on it finish.
-    pub fn retire(&self) {
-        self.connection.is_retired.store(true, Relaxed);
+    /// No new request joins the connection. Those that are on it finish. False if it was retired already.
+    pub fn retire(&self) -> bool {
+        !self.connection.is_retired.swap(true, Relaxed)
     }
 
     pub fn fall_back_to_http1(&self, site: &Origin) {

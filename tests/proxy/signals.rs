@@ -72,6 +72,13 @@ fn a_wait_in_the_body_pauses_the_host() {
 }
 
 #[test]
+fn a_wait_in_a_429s_chunked_body_pauses_the_host() {
+    let refusal = "HTTP/1.1 429 No\r\nTransfer-Encoding: chunked\r\n\r\n14\r\n{\"retry_after\": 600}\r\n0\r\n\r\n";
+    let (daemon, site) = (daemon(""), Site::replying(&[refusal, OK]));
+    assert!(daemon.get_with(&site.url("/"), NOW).number("retry-after") > 500);
+}
+
+#[test]
 fn a_plain_refusal_pauses_the_host_before_its_body_comes() {
     let site = Site::scripted(|_, wire| {
         wire.send(format!("HTTP/1.1 429 No\r\n{HTML}Retry-After: 600\r\nContent-Length: 9\r\n\r\n"))

@@ -101,7 +101,7 @@ impl Body for Download {
         };
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
             self.stats.count_cut_short();
-            self.connection.iter().for_each(Connection::retire);
+            self.connection.iter().for_each(|connection| _ = connection.retire());
             return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
         };
         match &frame {

@@ -57,7 +57,8 @@ impl<W> Limiter<W> {
         if let Some(block) = self.block().filter(|block| now < block.until || self.in_flight > 0) {
             return self.hold(Constraint::Blocked, Some(block.until).filter(|&until| now < until), now);
         }
-        if self.breaker.is_resting() && self.in_flight > 0 {
+        // The first request after a rest goes alone. A download from before the rest does not hold it back.
+        if self.is_resting() && self.in_flight > 0 && self.admissions.last() > self.breaker.rested_at {
             return self.hold(Constraint::LearnedRate, None, now);
         }
         match &self.remote {

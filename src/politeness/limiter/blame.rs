@@ -49,16 +49,14 @@ impl<W> Limiter<W> {
         let as_refusal = |kind| if kind == Kind::Forbidden { Kind::Throttled } else { kind };
         match (signal.kind, permit.target) {
             (Kind::Served, Some(target)) => {
-                let (kind, failed_at) = self.evidence.as_mut()?.urls.served(target, permit.sent_at)?;
-                (failed_at > self.last_incident).then(|| (Signal::bare(as_refusal(kind)), Blame::Host))
+                let (kind, sent_at) = self.evidence.as_mut()?.urls.served(target, permit.sent_at)?;
+                (sent_at > self.last_incident).then(|| (Signal::bare(as_refusal(kind)), Blame::Host))
             }
             (Kind::Throttled | Kind::Unavailable | Kind::Failed | Kind::Forbidden, Some(target)) => {
+                let may_test = signal.kind == Kind::Forbidden && self.may_be_limited_by_403();
                 let urls = &mut self.evidence.get_or_insert_default().urls;
-                let blame = urls.failed(target, signal, now);
-                if signal.kind == Kind::Forbidden
-                    && urls.needs_rest_to_test_403(target.url)
-                    && self.may_be_limited_by_403()
-                {
+                let blame = urls.failed(target, signal, permit.sent_at, now);
+                if may_test && urls.begins_403_test(target.url, now) {
                     self.impose_pause(Cause::Backoff, HOLD_403, now);
                 }
                 (blame != Blame::Url).then(|| (Signal { kind: as_refusal(signal.kind), ..signal.clone() }, blame))

@@ -99,7 +99,7 @@ impl<InstanceId> Limiter<InstanceId> {
 
     /// The rate that may be leased for the next `span`. `None` if a block, Crawl-delay or quota needs single grants.
     pub fn leasable_rate(&self, span: Seconds, now: Seconds) -> Option<f64> {
-        if self.block().is_some() || self.breaker.is_resting() || self.crawl_delay.latest > 0.0 {
+        if self.block().is_some() || self.is_resting() || self.crawl_delay.latest > 0.0 {
             return None;
         }
         let last = self.written.saturating_add((self.rate() * span) as u64);

@@ -57,7 +57,6 @@ pub struct Limiter<W> {
     /// Whether this limiter took over from another leader's, in a fleet.
     is_successor: bool,
     /// After a backoff, how long the first request is sent ahead of the rest.
-    /// After a backoff, how long the first request is sent ahead of the rest.
     probe_lead: Option<Seconds>,
     held_until: Seconds,
     last_incident: Seconds,

@@ -71,6 +71,11 @@ impl<W> Limiter<W> {
         self.breaker.block().filter(|_| self.limits.cooldown.is_some())
     }
 
+    /// Whether a run of 403s has stopped the host, and no request has been answered since.
+    pub(super) fn is_resting(&self) -> bool {
+        self.breaker.is_resting() && self.limits.cooldown.is_some()
+    }
+
     /// What is worth remembering of the site's limits, if it has shown any.
     pub fn learned(&self) -> Option<LearnedLimits> {
         match &self.remote {
