@@ -64,7 +64,7 @@ impl Attempt {
         let is_banned = connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
         let mut signal = classify::by_head(&policy, &response, is_banned);
         let (mut response, transfer) = download::start(response, connection, &stats, &policy);
-        let check = BodyCheck::plan(&policy, &response, &signal, transfer, page.is_some());
+        let check = BodyCheck::plan(&policy, &response, &signal, &transfer, page.is_some());
         // Other requests must not go on to a site that has plainly refused while this body is on its way.
         let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
         if reports_first {

@@ -62,15 +62,26 @@ impl<'a> BodyCheck<'a> {
         policy: &'a Policy,
         response: &Response<Body>,
         signal: &Signal,
-        transfer: Transfer,
+        transfer: &Transfer,
         is_page: bool,
     ) -> Option<Self> {
         if signal.kind == Kind::Blocked || !transfer.has_an_end() || response.body().is_end_stream() {
             return None;
         }
         let (status, headers) = (response.status(), response.headers());
+        // A small page that is here already can be cleared without copying it.
+        if let Transfer::Complete(page) = transfer
+            && status.is_success()
+            && signal.quota.is_none()
+            && policy.block_text.is_empty()
+            && policy.throttle_text.is_empty()
+            && !headers.contains_key(header::CONTENT_ENCODING)
+            && !body::may_be_challenge(page)
+        {
+            return None;
+        }
         let (is_complete, is_small) =
-            (transfer == Transfer::Complete, response.body().size_hint().lower() <= SMALL_BYTES as u64);
+            (matches!(transfer, Transfer::Complete(_)), response.body().size_hint().lower() <= SMALL_BYTES as u64);
         let is_plain_refusal = signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
         // A bare 429 may name its wait in a body that is only a frame behind its head.
         let seeks_wait = is_plain_refusal && signal.wait.is_none() && is_small && policy.block_text.is_empty();

@@ -67,7 +67,7 @@ impl RequestContext {
             }
         });
         let output = loop {
-            match timeout(HANG_UP_CHECK, &mut future).await {
+            match Box::pin(timeout(HANG_UP_CHECK, &mut future)).await {
                 Ok(output) => break Some(output),
                 Err(_) if (self.has_hung_up)() => break None,
                 Err(_) => {}

@@ -78,7 +78,7 @@ impl Fetcher {
             self.check_destination(context).await?;
             Upload::prepare(body, context.client_timeout, &self.memory).await
         };
-        let upload = match Box::pin(prepared).await {
+        let upload = match prepared.await {
             Ok(upload) => upload,
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };

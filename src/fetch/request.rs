@@ -75,7 +75,7 @@ impl<'a> HttpFetch<'a> {
         }
     }
 
-    /// Large futures are boxed here and below, so that a queued request does not carry their size.
+    /// Waits that the usual request does not meet are boxed, here and below, which keeps every request's future small.
     pub async fn run(&mut self) -> Result<Response<Body>, Failure> {
         loop {
             let permit = match self.attempts.acquire().await {
@@ -83,7 +83,7 @@ impl<'a> HttpFetch<'a> {
                 Err(refusal) => return self.give_up(Some(refusal)),
             };
             let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
-            match Box::pin(self.attempt(permit).instrument(span)).await {
+            match self.attempt(permit).instrument(span).await {
                 Break(result) => return result,
                 Continue(decision @ RetryDecision::Retry(Delay::UntilJudged)) => {
                     if let Some(forbidden) = self.judge_403(decision).await? {
@@ -161,7 +161,7 @@ impl<'a> HttpFetch<'a> {
         attempts.retry.advice = permit.retry_advice(signal.kind);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
-            let response = response.map(|body| holding(body, permit, transfer));
+            let response = response.map(|body| holding(body, permit, &transfer));
             let may_break_off =
                 attempts.context.pool.is_some() && signal.kind != Kind::Blocked && transfer.has_an_end();
             let step = match may_break_off && attempts.retry.may_resend {

@@ -16,7 +16,12 @@ pub fn check(input: &[u8]) {
     let Some(status) = lines.next().and_then(|line| StatusCode::from_bytes(line).ok()) else { return };
     let fields: Vec<Field> = lines.filter_map(field).collect();
     let now = httpdate::parse_http_date(DATE).expect("it is a date");
-    let read = |fields: &[Field], now: SystemTime| Signal::read(status, &fields.iter().cloned().collect(), now);
+    let read = |fields: &[Field], now: SystemTime| {
+        let headers = fields.iter().cloned().collect();
+        let signal = Signal::read(status, &headers, now);
+        assert_eq!(Signal::read_in_full(status, &headers, now), signal, "the early return must change nothing");
+        signal
+    };
     let after = |name, value| [&[(name, HeaderValue::from_static(value))], &fields[..]].concat();
     let signal = read(&fields, now);
 

@@ -1,7 +1,9 @@
 //! The challenges and bans of common bot defences.
 
+use std::sync::LazyLock;
+
 use http::{HeaderMap, StatusCode};
-use memchr::memmem;
+use memchr::memmem::Finder;
 
 use super::markup::{self, Piece};
 use super::values;
@@ -28,7 +30,8 @@ pub fn sets_anubis_cookie(headers: &HeaderMap) -> bool {
 
 /// A quick test, which nearly every page fails.
 pub fn may_be_challenge(body: &[u8]) -> bool {
-    ["anubis_", DATADOME_SCRIPT].iter().any(|sign| memmem::find(body, sign.as_bytes()).is_some())
+    static SIGNS: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| ["anubis_", DATADOME_SCRIPT].map(Finder::new));
+    SIGNS.iter().any(|sign| sign.find(body).is_some())
 }
 
 /// Only real script elements count, so a page that quotes them is a page.

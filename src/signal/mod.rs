@@ -77,6 +77,14 @@ impl Signal {
 
     /// Reads a response's head.
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
+        if status.is_success() && !headers.keys().any(|name| may_change_a_success(name.as_str())) {
+            return Self::bare(Kind::Served);
+        }
+        Self::read_in_full(status, headers, now)
+    }
+
+    /// The rest of [`Self::read`], which a property test compares with its early return.
+    pub fn read_in_full(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
         let head = Head::new(status, headers, now);
         head.signal(head.kind())
     }
@@ -102,6 +110,12 @@ pub fn wait_for_location(status: StatusCode, headers: &HeaderMap, now: SystemTim
 pub fn means_its_retry_after(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> bool {
     headers.contains_key(header::RETRY_AFTER)
         && (!Head::new(status, headers, now).quotas.have_room() || wait_for_location(status, headers, now).is_some())
+}
+
+/// One pass over the names is much quicker than a look-up for each field that could matter.
+fn may_change_a_success(name: &str) -> bool {
+    ["retry-after", "retry-after-ms", "-mitigated", "-waf-action", "-api-error"].iter().any(|end| name.ends_with(end))
+        || quota::is_a_quota_field(name)
 }
 
 fn points_elsewhere(status: StatusCode, headers: &HeaderMap) -> bool {

@@ -34,9 +34,13 @@ pub struct Quotas {
     pub is_mentioned: bool,
 }
 
+pub fn is_a_quota_field(name: &str) -> bool {
+    family(name).is_some() || name == SHOPIFY
+}
+
 impl Quotas {
     pub fn read(headers: &HeaderMap, clock: &SiteClock<'_>) -> Self {
-        let is_mentioned = headers.keys().any(|name| family(name.as_str()).is_some() || name.as_str() == SHOPIFY);
+        let is_mentioned = headers.keys().any(|name| is_a_quota_field(name.as_str()));
         if !is_mentioned || is_from_a_cache(headers) {
             return Self::default();
         }

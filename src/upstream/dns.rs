@@ -88,7 +88,8 @@ impl Dns {
             let message = format!("Cannot resolve {host} ({cause}); check the name and this machine's DNS.");
             (Err(Failure::new(Reason::Dns, message)), Instant::now() + KEEP_FAILURE)
         };
-        let answer = slot.answer.get_or_init(fill).await.0.clone();
+        // Boxed, so that a cached answer costs its request no room for a lookup.
+        let answer = slot.answer.get_or_init(|| Box::pin(fill())).await.0.clone();
         answer.or_else(|failure| slot.fallback.clone().map(|(addresses, _)| addresses).ok_or(failure))
     }
 }

@@ -72,8 +72,8 @@ impl ExitFailover {
         let (ExitWait { deadline, fail_fast, draining }, began) = (&self.wait, Instant::now());
         let outcome = tokio::select! {
             biased;
-            outcome = pool.exit_slot(&self.preference, *deadline, *fail_fast) => outcome,
-            Some(()) = OptionFuture::from(draining.as_ref().map(CancellationToken::cancelled)) => Err(Failure::shutting_down()),
+            outcome = Box::pin(pool.exit_slot(&self.preference, *deadline, *fail_fast)) => outcome,
+            Some(()) = OptionFuture::from(draining.as_ref().map(|token| Box::pin(token.cancelled()))) => Err(Failure::shutting_down()),
         };
         self.waited += began.elapsed();
         let exit_slot = outcome.map_err(|failure| match self.history.turned_away.take() {

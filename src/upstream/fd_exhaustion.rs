@@ -44,7 +44,7 @@ pub async fn wait_out<T, F: Future<Output = Result<T, Failure>>>(step: impl Fn()
             Err(failure) if failure.reason == Reason::Overloaded => {}
             outcome => return outcome,
         }
-        sleep(GAP).await;
+        Box::pin(sleep(GAP)).await;
     }
     step().await
 }

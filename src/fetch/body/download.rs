@@ -17,18 +17,17 @@ use crate::settings::Policy;
 use crate::upstream::{Connection, Sender};
 
 /// How a response's body arrives.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Transfer {
     /// All of it came with the head.
-    Complete,
+    Complete(Bytes),
     InProgress,
     /// An event stream or an upgrade, which may never end.
     Endless,
 }
 
 impl Transfer {
-    pub fn has_an_end(self) -> bool {
-        self != Self::Endless
+    pub fn has_an_end(&self) -> bool {
+        !matches!(self, Self::Endless)
     }
 }
 
@@ -47,7 +46,7 @@ pub fn start(
         && let Some(whole) = client.take_whole()
     {
         connection.put_back();
-        (stream::full(whole), Transfer::Complete)
+        (stream::full(whole.clone()), Transfer::Complete(whole))
     } else {
         let (transfer, max_silence) = match is_endless(&head.headers) {
             true => (Transfer::Endless, policy.stream_timeout),
@@ -142,8 +141,8 @@ impl Upgraded {
 }
 
 /// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so does not keep it.
-pub fn holding(body: stream::Body, permit: Permit, transfer: Transfer) -> stream::Body {
-    let holds = transfer == Transfer::InProgress && !body.is_end_stream();
+pub fn holding(body: stream::Body, permit: Permit, transfer: &Transfer) -> stream::Body {
+    let holds = matches!(transfer, Transfer::InProgress) && !body.is_end_stream();
     if holds { Holding { body, permit: Some(permit) }.boxed_unsync() } else { body }
 }
 

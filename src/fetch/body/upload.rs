@@ -45,7 +45,7 @@ impl Upload {
         }
         let is_small = body.size_hint().exact().is_some_and(|length| length <= MAX_REPLAYABLE_BYTES as u64);
         let deadline = Instant::now() + if is_small { client_timeout } else { STREAM_AFTER };
-        match ReadAhead::read(body, MAX_REPLAYABLE_BYTES, deadline, memory).await {
+        match Box::pin(ReadAhead::read(body, MAX_REPLAYABLE_BYTES, deadline, memory)).await {
             (whole, Stop::End) => Ok(Self::Whole(Box::new(whole))),
             (_, Stop::Broken) => Err(unfinished()),
             (_, Stop::TooSlow) if is_small => Err(unfinished()),

@@ -46,6 +46,15 @@ impl<W> Limiter<W> {
         }
     }
 
+    /// Admits a request without queueing it, if nothing is ahead of it. In a fleet the leader must hear of it first.
+    pub fn bypass_queue(&mut self, limits: Limits, now: Seconds, random: &mut impl Rng) -> Option<PermitState> {
+        if !self.queue.is_empty() || now < self.pause.until() || self.remote.is_some() {
+            return None;
+        }
+        self.note_arrival(limits, self.in_flight == 0, now);
+        self.try_admit(limits, now, random).ok()
+    }
+
     /// The error is the time to try again, or `None` if the request waits for an event instead.
     fn try_admit(
         &mut self,

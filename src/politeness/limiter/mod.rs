@@ -105,6 +105,10 @@ impl<W> Limiter<W> {
     pub fn enqueue(&mut self, position: QueuePosition, waiter: W, limits: Limits, now: Seconds) {
         let is_idle = self.queue.is_empty() && self.in_flight == 0;
         self.queue.push(position, waiter, limits);
+        self.note_arrival(limits, is_idle, now);
+    }
+
+    fn note_arrival(&mut self, limits: Limits, is_idle: bool, now: Seconds) {
         if let RobotsRole::Page(delay) = limits.role {
             self.crawl_delay.latest = delay;
         }

@@ -1,5 +1,6 @@
 //! Waits in one budget's queue for a permit.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,12 +32,15 @@ impl Budget {
         limits: Limits,
         options: &AcquireOptions,
     ) -> Result<PermitState, Failure> {
-        let mut waiting = self.join(Limits { role: options.role, ..limits }, options)?;
+        let mut waiting = match self.join(Limits { role: options.role, ..limits }, options)? {
+            Break(permit) => return Ok(permit),
+            Continue(waiting) => waiting,
+        };
         let outcome = match waiting.grant.try_recv() {
             Ok(outcome) => Some(outcome),
             Err(_) => match self.deadline(options) {
                 deadline if deadline <= Instant::now() => None,
-                deadline => timeout_at(deadline, &mut waiting.grant).await.ok().and_then(Result::ok),
+                deadline => Box::pin(timeout_at(deadline, &mut waiting.grant)).await.ok().and_then(Result::ok),
             },
         };
         waiting.is_settled = outcome.is_some();
@@ -49,11 +53,18 @@ impl Budget {
         if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
     }
 
-    fn join(self: &Arc<Self>, limits: Limits, options: &AcquireOptions) -> Result<Waiting<'_>, Failure> {
+    fn join(
+        self: &Arc<Self>,
+        limits: Limits,
+        options: &AcquireOptions,
+    ) -> Result<ControlFlow<PermitState, Waiting<'_>>, Failure> {
         let (state, now) = (&mut *self.lock(), self.clock.now());
         let (limiter, name) = (&mut state.limiter, self.key.as_str());
         if state.is_closed {
             return Err(Failure::shutting_down());
+        }
+        if let Some(permit) = limiter.bypass_queue(limits, now, &mut rand::rng()) {
+            return Ok(Break(permit));
         }
         if limiter.queue.len() >= options.max_queue as usize {
             return Err(refusals::queue_full(name, limiter, now));
@@ -71,7 +82,7 @@ impl Budget {
         let (sender, grant) = oneshot::channel();
         limiter.enqueue(options.position, Waiter { grant: sender, fail_fast_at }, limits, now);
         self.dispatch(state, now);
-        Ok(Waiting { budget: self, position: options.position, grant, is_settled: false })
+        Ok(Continue(Waiting { budget: self, position: options.position, grant, is_settled: false }))
     }
 }
 

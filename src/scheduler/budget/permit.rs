@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::sleep_until;
+
 use super::{AcquireOptions, Budget};
 use crate::error::Failure;
 use crate::politeness::{BlockSignal, Cause, Clearance, Limits, PermitState, RetryAdvice, Target};
@@ -44,7 +46,7 @@ impl Permit {
     pub async fn wait_to_write(&mut self) -> bool {
         loop {
             match commit_write(&mut self.0) {
-                Clearance::AskAgainAt(moment) => tokio::time::sleep_until(self.0[0].0.clock.instant_of(moment)).await,
+                Clearance::AskAgainAt(moment) => Box::pin(sleep_until(self.0[0].0.clock.instant_of(moment))).await,
                 clearance => return clearance == Clearance::Go,
             }
         }
@@ -94,14 +96,17 @@ impl Drop for Permit {
 /// Records the write in every budget if all of them allow it, and otherwise in none. Each stays locked meanwhile.
 fn commit_write(held: &mut [(Arc<Budget>, PermitState)]) -> Clearance {
     let Some(((budget, state), wider)) = held.split_first_mut() else { return Clearance::Go };
-    budget.update(|limiter, now| {
-        let clearance = match limiter.check_write(state, now) {
-            Clearance::Go => commit_write(wider),
-            not_yet => not_yet,
-        };
-        if clearance == Clearance::Go {
-            limiter.commit_write(state, now);
+    let (locked, now) = (&mut *budget.lock(), budget.clock.now());
+    let clearance = match locked.limiter.check_write(state, now) {
+        Clearance::Go => commit_write(wider),
+        not_yet => not_yet,
+    };
+    if clearance == Clearance::Go {
+        locked.limiter.commit_write(state, now);
+        // A write lets no other request go, so only a fleet needs to hear of it.
+        if budget.sinks.fleet.is_some() {
+            budget.dispatch(locked, now);
         }
-        clearance
-    })
+    }
+    clearance
 }
