@@ -5,6 +5,7 @@ pub mod limiters;
 pub mod population;
 pub mod score;
 pub mod site;
+pub mod wild;
 
 mod blame_scenarios;
 mod invariants;

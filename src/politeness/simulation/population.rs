@@ -110,6 +110,6 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
 }
 
 /// Even over the logarithm.
-fn spread(random: &mut SmallRng, range: Range<f64>) -> f64 {
+pub fn spread(random: &mut SmallRng, range: Range<f64>) -> f64 {
     random.random_range(range.start.ln()..range.end.ln()).exp()
 }

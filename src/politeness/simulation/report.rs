@@ -4,6 +4,7 @@ use super::crawl::Crawl;
 use super::population::{KINDS, bucket};
 use super::score::Score;
 use super::site::{Refusal, Site};
+use super::wild::{WILD_KINDS, crawl_wild_site};
 
 const BANDS: [(f64, f64); 3] = [(0.05, 2.0), (2.0, 30.0), (30.0, 1000.0)];
 
@@ -30,6 +31,21 @@ fn controller_figures() {
         println!();
     }
     println!("| **all** |{}", all.map(|scores| cell(&scores)).concat());
+
+    println!("\n| Site | 0.05 to 2 a second | 2 to 30 | Worst from 2 to 30 | Under 70% or over 4% |");
+    println!("|---|---|---|---|---|");
+    for kind in WILD_KINDS {
+        let [slow, usual] = [BANDS[0], BANDS[1]].map(|(low, high)| -> Vec<Score> {
+            seeds.clone().map(|seed| Score::of(&crawl_wild_site(kind, low..high, seed))).collect()
+        });
+        let worst = usual.iter().fold(usual[0], |worst, score| Score {
+            goodput: worst.goodput.min(score.goodput),
+            refused: worst.refused.max(score.refused),
+            ..worst
+        });
+        let poor = usual.iter().filter(|score| score.goodput < 0.7 || score.refused > 0.04).count();
+        println!("| {kind} |{}{}{} {poor} of {} |", cell(&slow), cell(&usual), cell(&[worst]), usual.len());
+    }
 }
 
 #[test]

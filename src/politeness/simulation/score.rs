@@ -21,6 +21,9 @@ impl Score {
         let pages: Vec<f64> = crawl.visits.iter().filter(|visit| visit.is_served).map(|visit| visit.takes).collect();
         // Under `max_rate`, a request that fails has used its turn.
         let usable = if let SiteLimiter::None = crawl.site.limiter { 1.0 - crawl.site.noise.0 } else { 1.0 };
+        // No one can crawl through a long stray wait.
+        let usable = usable
+            * (1.0 - crawl.site.stray.map_or(0.0, |(_, wait)| if wait >= 10.0 { wait } else { 0.0 }) / crawl.now);
         Self {
             goodput: (pages.len() as f64 / (crawl.site.capacity(crawl.now) * usable)).min(1.0),
             refused: crawl.visits.iter().filter(|visit| visit.is_provoked).count() as f64 / crawl.visits.len() as f64,

@@ -1,5 +1,7 @@
 //! A simulated site: a limiter, a way of refusing, and pages that take time.
 
+use std::ops::Range;
+
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
@@ -31,6 +33,14 @@ pub struct Site {
     pub slow_share: f64,
     /// The share of requests that fail whatever the load, and the share of those that are 503s.
     pub noise: (f64, f64),
+    /// A quicker limit and its rate, which a request must pass first.
+    pub first_tier: Option<(SiteLimiter, f64)>,
+    /// The requests a second that others send to the same limiter, and when their next one comes.
+    pub rival: (f64, Seconds),
+    /// The share of requests that a cache serves at once, unseen by the limiter.
+    pub cached_share: f64,
+    /// When the site is down, and how it then fails. A throttle says for how long.
+    pub outage: Option<(Range<Seconds>, Kind)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +49,8 @@ pub enum Refusal {
     Bare429,
     Bare503,
     Bare403,
+    /// A closed connection or a 502.
+    Failure,
 }
 
 pub struct Reply {
@@ -65,6 +77,10 @@ impl Site {
             requests: 0,
             slow_share: 0.0,
             noise: (0.0, 0.0),
+            first_tier: None,
+            rival: (0.0, 0.0),
+            cached_share: 0.0,
+            outage: None,
         }
     }
 
@@ -75,7 +91,9 @@ impl Site {
     /// The pages that a client who knew the limit would get at a steady pace.
     pub fn capacity(&self, seconds: Seconds) -> f64 {
         let ends = self.rates.iter().skip(1).map(|&(since, _)| since).chain([seconds]);
-        self.rates.iter().zip(ends).map(|(&(since, rate), until)| rate * (until - since)).sum()
+        let total: f64 = self.rates.iter().zip(ends).map(|(&(since, rate), until)| rate * (until - since)).sum();
+        let up = 1.0 - self.outage.as_ref().map_or(0.0, |(span, _)| span.end - span.start) / seconds;
+        (total - self.rival.0 * seconds) * up / (1.0 - self.cached_share)
     }
 
     pub fn answer(&mut self, now: Seconds, random: &mut SmallRng) -> Reply {
@@ -87,6 +105,13 @@ impl Site {
                 is_provoked: false,
             };
         }
+        if let Some((span, kind)) = self.outage.clone().filter(|(span, _)| span.contains(&now)) {
+            let wait = (kind == Kind::Throttled).then(|| (span.end - now).ceil());
+            return Reply { signal: Signal { wait, ..Signal::bare(kind) }, takes: 0.0, is_provoked: false };
+        }
+        if self.cached_share > 0.0 && random.random_bool(self.cached_share) {
+            return Reply { signal: Signal::bare(Kind::Served), takes: 0.0, is_provoked: false };
+        }
         if random.random_bool(self.noise.0) {
             let kind = if random.random_bool(self.noise.1) { Kind::Unavailable } else { Kind::Failed };
             return Reply { signal: Signal::bare(kind), takes: 0.0, is_provoked: false };
@@ -97,7 +122,15 @@ impl Site {
         let normal: f64 = (0..3).map(|_| random.random_range(-1.0..1.0)).sum();
         let service = service * (self.scatter * (normal - self.scatter / 2.0)).exp();
         let rate = self.rate_at(now);
-        let ruling = if now < self.locked_until { Ruling::Refuse(0.0) } else { self.limiter.rule(now, rate, service) };
+        while self.rival.0 > 0.0 && self.rival.1 <= now {
+            self.limiter.rule(self.rival.1, rate, service);
+            self.rival.1 -= (1.0 - random.random::<f64>()).ln() / self.rival.0;
+        }
+        let ruling = match self.first_tier.as_mut().map(|(limiter, rate)| limiter.rule(now, *rate, service)) {
+            _ if now < self.locked_until => Ruling::Refuse(0.0),
+            Some(refusal @ Ruling::Refuse(_)) => refusal,
+            _ => self.limiter.rule(now, rate, service),
+        };
         let quota = self.limiter.quota(now, rate).zip(self.quota_rounding);
         let quota = quota.map(|((left, reset), round)| Quota { remaining: left as u64, reset: Some(round(reset)) });
         let until_reset =
@@ -122,6 +155,7 @@ impl Site {
                 Signal { wait: until_reset, is_reset: until_reset.is_some(), quota, ..Signal::bare(Kind::Throttled) }
             }
             Refusal::Bare403 => Signal::bare(Kind::Forbidden),
+            Refusal::Failure => Signal::bare(Kind::Failed),
             Refusal::Bare503 => Signal::bare(Kind::Unavailable),
         };
         Reply { signal, takes: 0.0, is_provoked: true }
