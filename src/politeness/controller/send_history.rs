@@ -4,8 +4,8 @@ use crate::politeness::Seconds;
 
 /// Entries. A full history is thinned to at most half of this, which bounds a host's memory.
 const CAPACITY: usize = 128;
-/// Thinning keeps entries this share of their distance from the newest apart, so it spans some 500 requests.
-const RESOLUTION: f64 = 0.2;
+/// Thinning leaves gaps of up to this share of their distance from the newest entry, so it spans thousands of requests.
+const RESOLUTION: f64 = 0.25;
 /// Seconds. Spans are at least this long, so that they can be divided by.
 pub const SHORTEST_SPAN: Seconds = 1e-6;
 
@@ -32,14 +32,15 @@ impl SendHistory {
 
     fn thin(&mut self, newest: u64) {
         let mut last_kept = newest;
-        self.entries.reverse();
-        self.entries.retain(|&(older, _)| {
-            let keep = (last_kept - older) as f64 >= (newest - older) as f64 * RESOLUTION;
-            last_kept = if keep { older } else { last_kept };
-            keep
-        });
-        self.entries.truncate(CAPACITY / 2);
-        self.entries.reverse();
+        for index in (1..self.entries.len()).rev() {
+            let (older, number) = (self.entries[index - 1].0, self.entries[index].0);
+            if (last_kept - older) as f64 > (newest - older) as f64 * RESOLUTION {
+                last_kept = number;
+            } else {
+                self.entries.remove(index);
+            }
+        }
+        self.entries.drain(..self.entries.len().saturating_sub(CAPACITY / 2));
     }
 
     /// The requests before request `number`, as far back as request `first`.
@@ -102,6 +103,12 @@ mod tests {
             let count = history.before(100_000, 1000.0, 0).count_within(span);
             assert!((count - span * 100.0).abs() < 0.01, "{span} {count}");
         }
+    }
+
+    #[test]
+    fn the_history_of_a_fast_site_reaches_back_thousands_of_requests() {
+        let history = history_of((1..100_000).map(|number| f64::from(number) / 100.0));
+        assert!((history.before(100_000, 1000.0, 0).count_within(60.0) - 6000.0).abs() < 1.0);
     }
 
     #[test]
