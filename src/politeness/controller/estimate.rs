@@ -21,19 +21,29 @@ const FIRST_POSITION: f64 = 0.7;
 /// Seconds. Requests sent longer than this before the first refusal were steady traffic, and no part of a burst.
 const LONGEST_BURST: Seconds = 20.0;
 /// In bursts. A cycle that served this many owes its throughput to the site's rate, and not to its burst allowance.
-const SUSTAINED_AFTER: f64 = 2.5;
+pub const SUSTAINED_AFTER: f64 = 2.5;
 /// Pages. The throughput of a cycle that served fewer is too much a matter of luck to count as the best.
 const FEWEST_SERVED: f64 = 6.0;
 /// The share of the best throughput that is remembered at each refusal, so that a lower limit is accepted in the end.
 const BEST_KEPT: f64 = 0.95;
-/// A rate is far below the best throughput if that is this many times as high. Errors of estimation are smaller.
+/// A rate, a count or a pause is far below another that is this many times as large. Errors of measurement are smaller.
 const FAR_BELOW: f64 = 1.2;
+/// Pages. A refusal after fewer shows that the rate was far too high, so the estimate moves towards its lower bound.
+const AMPLE_PAGES: f64 = 25.0;
+/// Requests. A limiter counts whole ones, so the last one that it served is taken to have been only this much earned.
+const ROUNDING: f64 = 0.5;
+/// Seconds. A first pause that is longer may be a stray. After a shorter one, the usual probe recovers soon enough.
+const DOUBTED_PAUSE: Seconds = 6.0;
+/// Seconds. A limit that rests on one long wait is retested over this time, which is all that a stray wait then costs.
+pub const RETEST: Seconds = 18.0;
 
 /// The time from the end of one pause, through a refusal, to the end of the next pause.
 #[derive(Clone, Debug)]
 pub struct Cycle {
     pub served: f64,
     pub seconds: Seconds,
+    /// The requests that the site refused before it served again.
+    pub refusals: f64,
     /// The part of `seconds` that came after the refused request.
     pub pause: Seconds,
     pub refused_rate: f64,
@@ -46,6 +56,11 @@ impl Cycle {
     fn throughput(&self) -> f64 {
         self.served / self.seconds
     }
+
+    /// The throughput, less what rounding may have added. That matters when only a few pages were served.
+    fn earned_rate(&self) -> f64 {
+        (self.served - ROUNDING) / self.seconds
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,8 +69,19 @@ pub struct RateEstimate {
     pub at_most: f64,
     /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
+    /// The requests that are refused each time the limit is met. Without a named wait there are several.
+    pub refusals: f64,
     /// Whether the limit may well be much higher: the one refusal may be a stray, or the site served more before.
     pub is_tentative: bool,
+    /// Whether it rests on one long wait, which may have had nothing to do with our load.
+    pub may_be_stray: bool,
+}
+
+impl RateEstimate {
+    /// An estimate that comes from no refusal.
+    pub fn given(rate: f64, at_most: f64, loss: Seconds) -> Self {
+        Self { rate, at_most, loss, refusals: 1.0, is_tentative: false, may_be_stray: false }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +91,15 @@ pub struct RateEstimator {
     burst: f64,
     latest: Cycle,
     is_first_cycle: bool,
+    /// The last long pause before the latest cycle.
+    earlier_long_pause: Option<Seconds>,
+    /// Whether the site refused again after a long pause in the latest cycle, as it does until a real window ends.
+    has_insisted: bool,
+    /// Whether the limit was known before this estimator began.
+    is_recalled: bool,
     best_throughput: f64,
+    /// The same for cycles that served far more than a burst, so that the burst does not explain it.
+    best_sustained: f64,
     /// Where the estimate lies between its bounds, from 0 to 1. It is found by bisection.
     position: f64,
     /// Estimates in a row that were refused.
@@ -80,7 +114,11 @@ impl RateEstimator {
             burst: known_burst.map_or(burst, |known| known.min(burst)),
             latest: first,
             is_first_cycle: true,
+            earlier_long_pause: None,
+            has_insisted: false,
+            is_recalled: known_burst.is_some(),
             best_throughput: 0.0,
+            best_sustained: 0.0,
             position: FIRST_POSITION,
             misses: 0,
         }
@@ -89,22 +127,37 @@ impl RateEstimator {
     /// `was_probing` says whether the rate had climbed above the last estimate before it was refused.
     pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
         let is_sustained = cycle.served > SUSTAINED_AFTER * self.burst;
-        self.misses = if was_probing { 0 } else { self.misses.saturating_add(1) };
+        let has_outlasted_burst = cycle.served > FAR_BELOW * self.burst;
+        let has_held = was_probing && has_outlasted_burst && cycle.served >= AMPLE_PAGES;
+        self.misses = if has_held { 0 } else { self.misses.saturating_add(1) };
         // The first estimate did not use the position, so its outcome does not move it.
-        if !self.is_first_cycle && (is_sustained || !was_probing) {
-            self.position = self.position.midpoint(if was_probing { 1.0 } else { 0.0 });
+        if !self.is_first_cycle && (is_sustained || !has_held) {
+            self.position = self.position.midpoint(if has_held { 1.0 } else { 0.0 });
         }
-        self.best_throughput *= BEST_KEPT;
-        if cycle.served >= FEWEST_SERVED {
-            self.best_throughput = self.best_throughput.max(cycle.throughput());
+        let throughput = if cycle.served >= FEWEST_SERVED { cycle.earned_rate() } else { 0.0 };
+        self.best_throughput = (self.best_throughput * BEST_KEPT).max(throughput);
+        self.best_sustained = (self.best_sustained * BEST_KEPT).max(if has_outlasted_burst { throughput } else { 0.0 });
+        if self.latest.pause > LONG_PAUSE {
+            self.earlier_long_pause = Some(self.latest.pause);
         }
-        (self.latest, self.is_first_cycle) = (cycle, false);
+        (self.latest, self.is_first_cycle, self.has_insisted) = (cycle, false, false);
     }
 
     /// The site was still refusing when the pause ended.
     pub fn extend_pause(&mut self, by: Seconds) {
+        self.has_insisted = self.latest.pause > LONG_PAUSE;
         self.latest.pause += by;
         self.latest.seconds += by;
+        self.latest.refusals += 1.0;
+    }
+
+    /// Puts the site's insistence down to an outage, so that the estimate is retested as after a stray wait.
+    pub fn allow_for_outage(&mut self) {
+        self.has_insisted = false;
+    }
+
+    pub fn is_first_cycle(&self) -> bool {
+        self.is_first_cycle
     }
 
     /// The requests that the site takes in a burst.
@@ -118,26 +171,52 @@ impl RateEstimator {
     }
 
     pub fn estimate(&self) -> RateEstimate {
-        let Cycle { refused_rate, ref sends, pause, .. } = self.latest;
-        let at_least = self.latest.throughput();
-        let (rate, at_most) = if self.is_first_cycle {
-            // The pause hints at the length of the site's window.
-            let window = pause.max(SHORTEST_WINDOW);
-            (sends.count_within(window) / window * (1.0 - FIRST_CUT), refused_rate)
+        let Cycle { refused_rate, pause, refusals, .. } = self.latest;
+        let may_be_stray =
+            pause > DOUBTED_PAUSE && self.earlier_long_pause.is_none() && !self.has_insisted && !self.is_recalled;
+        let (rate, at_most) = if self.is_first_cycle || may_be_stray {
+            (self.first_guess(may_be_stray), refused_rate)
         } else {
-            // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
-            let matched = sends.rate_where_as_dense_as(&self.first_sends).unwrap_or(refused_rate);
-            let at_most = matched.min(refused_rate).max(at_least);
-            let cut = if pause > LONG_PAUSE {
-                COSTLY_CUT * f64::from(self.misses).exp2()
-            } else {
-                (1.0 - self.position) * (1.0 - at_least / at_most)
-            };
-            (at_most * (1.0 - cut.min(DEEPEST_CUT)), at_most)
+            self.between_bounds()
         };
-        let rate = rate.max(at_least).min(refused_rate * (1.0 - MIN_CUT));
-        let is_tentative = self.is_first_cycle || self.has_served_far_more_than(rate);
-        RateEstimate { rate, at_most, loss: pause, is_tentative }
+        let rate = rate.min(refused_rate * (1.0 - MIN_CUT));
+        let is_tentative = self.is_first_cycle || self.best_sustained > rate * FAR_BELOW;
+        RateEstimate { rate, at_most, loss: pause, refusals, is_tentative, may_be_stray }
+    }
+
+    /// The pause hints at the length of the site's window.
+    fn first_guess(&self, may_be_stray: bool) -> f64 {
+        let Cycle { served, seconds, ref sends, pause, .. } = self.latest;
+        let window = if may_be_stray { pause.min(RETEST) } else { pause.max(SHORTEST_WINDOW) };
+        let rounding = if pause > LONG_PAUSE { 0.0 } else { ROUNDING };
+        let at_least = (served - rounding) / seconds;
+        ((sends.count_within(window) - rounding) / window * (1.0 - FIRST_CUT)).max(at_least)
+    }
+
+    /// Returns the estimate and its upper bound.
+    fn between_bounds(&self) -> (f64, f64) {
+        let Cycle { served, refused_rate, ref sends, pause, .. } = self.latest;
+        let at_least = self.latest.earned_rate();
+        // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
+        let matched = sends.rate_where_as_dense_as(&self.first_sends).unwrap_or(refused_rate);
+        let at_most = matched.min(refused_rate).max(at_least);
+        let cut = if pause <= LONG_PAUSE {
+            (1.0 - self.position * (served / AMPLE_PAGES).min(1.0)) * (1.0 - at_least / at_most)
+        } else if self.is_penalty() {
+            COSTLY_CUT * f64::from(self.misses).exp2()
+        } else {
+            // The pause lasted to the end of a window, so the throughput is the limit.
+            1.0
+        };
+        ((at_most * (1.0 - cut.min(DEEPEST_CUT))).max(at_least), at_most)
+    }
+
+    /// A penalty is the same each time, where the wait for a window's end depends on how early its quota was spent.
+    fn is_penalty(&self) -> bool {
+        let pause = self.latest.pause;
+        let is_alike = |earlier: Seconds| earlier.max(pause) <= earlier.min(pause) * FAR_BELOW;
+        // Pauses of our own are alike whatever the site does.
+        !self.has_insisted && self.earlier_long_pause.is_some_and(is_alike)
     }
 }
 
@@ -148,7 +227,7 @@ mod tests {
     /// `served` pages at a steady `rate`, then a refusal.
     fn cycle(served: u32, rate: f64, pause: Seconds) -> Cycle {
         let (sends, served) = (RecentSends::evenly(served, rate), f64::from(served));
-        Cycle { served, seconds: served / rate + pause, pause, refused_rate: rate, sends }
+        Cycle { served, seconds: served / rate + pause, refusals: 1.0, pause, refused_rate: rate, sends }
     }
 
     fn after_a_burst() -> RateEstimator {
@@ -198,6 +277,25 @@ mod tests {
         let mut estimator = after_a_burst();
         estimator.extend_pause(9.0);
         assert!(estimator.estimate().rate < 2.0 && estimator.estimate().loss == 10.0);
+    }
+
+    #[test]
+    fn one_long_wait_may_be_a_stray_but_not_a_second_or_one_that_the_site_insists_on() {
+        let first = || RateEstimator::new(cycle(20, 40.0, 60.0), None);
+        let (mut repeated, mut insisted) = (first(), first());
+        repeated.add(cycle(20, 2.0, 50.0), true);
+        insisted.extend_pause(10.0);
+        assert_eq!([first(), repeated, insisted].map(|it| it.estimate().may_be_stray), [true, false, false]);
+    }
+
+    #[test]
+    fn a_pause_that_varies_ends_a_window_and_one_that_does_not_is_a_penalty() {
+        let after = |first_pause| {
+            let mut estimator = RateEstimator::new(cycle(30, 30.0, first_pause), None);
+            estimator.add(cycle(30, 2.0, 15.0), true);
+            estimator.estimate().rate
+        };
+        assert!((0.95..1.0).contains(&after(29.0)) && after(15.0) > 1.5, "{} {}", after(29.0), after(15.0));
     }
 
     #[test]

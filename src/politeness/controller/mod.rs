@@ -2,6 +2,7 @@
 
 mod estimate;
 mod latency;
+mod load_trial;
 mod noise;
 mod probe;
 mod rate;
@@ -11,6 +12,7 @@ mod window;
 use serde::{Deserialize, Serialize};
 
 use latency::LatencyMonitor;
+use load_trial::LoadTrial;
 use noise::NoiseFilter;
 use rate::RateControl;
 pub use rate::slow_start_time;
@@ -36,6 +38,7 @@ pub struct Controller {
     window: WindowControl,
     latency: LatencyMonitor,
     noise: NoiseFilter,
+    trial: LoadTrial,
     /// A site that has refused openly, as with a 429, is taken not to refuse with bare 503s.
     refuses_openly: bool,
     /// What the rate is multiplied by. It is below 1 during an outage and just after one.
@@ -70,6 +73,7 @@ impl Controller {
             window: WindowControl::new(limits.start_concurrency),
             latency: LatencyMonitor::default(),
             noise: NoiseFilter::default(),
+            trial: LoadTrial::default(),
             refuses_openly: false,
             outage_factor: 1.0,
         }
@@ -87,11 +91,20 @@ impl Controller {
     }
 
     pub fn learned(&self) -> LearnedLimits {
-        LearnedLimits { concurrency: self.window.confirmed_cap(), ..self.rate.learned() }
+        // One run of failures may have been an outage, which must not be remembered as a limit.
+        let is_unproven = self.trial.is_presumed() && self.rate.is_first_estimate();
+        let rate = if is_unproven { LearnedLimits::default() } else { self.rate.learned() };
+        LearnedLimits { concurrency: self.window.confirmed_cap(), ..rate }
     }
 
     pub fn rate(&self, limits: &Limits) -> f64 {
-        if limits.adaptive { self.rate.get().min(limits.max_rate) * self.outage_factor } else { limits.start_rate }
+        let rate = self.rate.get().min(limits.max_rate) * self.outage_factor;
+        if limits.adaptive { self.trial.rate().map_or(rate, |trial| trial.min(rate)) } else { limits.start_rate }
+    }
+
+    /// Whether closed connections and 502s are taken for this site's refusals.
+    pub fn refuses_by_failing(&self) -> bool {
+        self.trial.blames_load()
     }
 
     pub fn window(&self, limits: &Limits) -> u32 {
@@ -133,6 +146,10 @@ impl Controller {
     /// A limit grows only while it holds requests back. `is_news` is false for a request from before the last cut.
     pub fn served(&mut self, permit: &PermitState, is_news: bool, limits: &Limits, now: Seconds) {
         self.noise.served(self.rate.excess());
+        if let Some(limit) = self.trial.served(permit.sent_at) {
+            self.rate.assume(limit);
+            (self.noise, self.outage_factor) = (NoiseFilter::default(), 1.0);
+        }
         if !is_news {
             return;
         }
@@ -141,8 +158,11 @@ impl Controller {
         // In slow start the rate also grows with the window, or the two would take turns to hold each other back.
         let window_grows =
             permit.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
-        if (permit.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && self.outage_factor == 1.0 {
-            self.rate.grow(limits.max_rate);
+        let is_slowed = self.outage_factor < 1.0 || self.trial.rate().is_some();
+        if (permit.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && !is_slowed {
+            if self.rate.grow(limits.max_rate) {
+                self.trial.doubt();
+            }
         }
         self.recover();
     }
@@ -157,16 +177,22 @@ impl Controller {
     pub fn diagnose(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
         match signal.kind {
             Kind::Throttled => {
-                self.refuses_openly = true;
+                (self.refuses_openly, self.trial) = (true, LoadTrial::default());
                 self.open_refusal(permit, signal)
             }
-            Kind::Unavailable if !self.refuses_openly => self.ambiguous_error(permit, signal),
-            _ => self.failure(),
+            _ if self.refuses_openly => self.failure(),
+            _ if self.trial.is_contradicted_at(self.rate.get()) => {
+                self.trial.acquit();
+                self.rate.forget_limit();
+                self.failure()
+            }
+            Kind::Failed if !self.trial.blames_load() => self.untried_failure(permit, signal),
+            _ => self.ambiguous_error(permit, signal),
         }
     }
 
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
-        self.rate.cut(permit, resume_at);
+        self.rate.cut(permit, resume_at, self.trial.is_presumed());
     }
 
     fn open_refusal(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
@@ -176,7 +202,10 @@ impl Controller {
 
     /// Handles an error that may be either a refusal or one that the site makes anyway.
     fn ambiguous_error(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
-        let is_refusal = self.noise.ambiguous_error();
+        let is_scattered = !self.noise.is_in_a_run() && self.rate.has_chance_errors();
+        // A site that refuses by failing is expected to do so above the estimate, so there one failure is enough.
+        let is_expected = self.trial.blames_load() && !self.rate.is_in_slow_start() && self.rate.excess() > 0.0;
+        let is_refusal = self.noise.ambiguous_error() || is_expected;
         let cap = self.check_for_cap(permit, signal, is_refusal);
         if let CapFinding::Unrelated | CapFinding::Suspected = cap {
             if !is_refusal {
@@ -184,19 +213,39 @@ impl Controller {
                 return Diagnosis::Chance;
             }
             // Slowing down has not stopped the errors. If they are few, the site makes them at any rate.
-            if self.rate.is_far_below_best() && self.noise.accept_as_usual(self.rate.error_share(permit)) {
+            if is_scattered
+                && self.rate.is_far_below_best()
+                && self.noise.accept_as_usual(self.rate.error_share(permit))
+            {
                 self.rate.forget_limit();
+                self.trial.acquit();
                 return Diagnosis::Chance;
             }
         }
         self.limit_behind(cap)
     }
 
-    /// Handles an error that is no refusal.
-    fn failure(&mut self) -> Diagnosis {
+    /// Handles a closed connection or a 502 from a site that is not known to refuse that way.
+    fn untried_failure(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        self.trial.failed(permit.sent_at);
         if !self.noise.failure() {
             return Diagnosis::Chance;
         }
+        if !self.trial.presume_lockout() {
+            return self.outage();
+        }
+        // The failures so far are taken for refusals, and so is this one.
+        (self.noise, self.outage_factor) = (NoiseFilter::default(), 1.0);
+        self.noise.ambiguous_error();
+        self.ambiguous_error(permit, signal)
+    }
+
+    /// Handles an error that is no refusal.
+    fn failure(&mut self) -> Diagnosis {
+        if self.noise.failure() { self.outage() } else { Diagnosis::Chance }
+    }
+
+    fn outage(&mut self) -> Diagnosis {
         self.outage_factor = (self.outage_factor / 2.0).max(MIN_OUTAGE_FACTOR);
         self.window.halve();
         Diagnosis::Outage

@@ -14,7 +14,7 @@ const OUTAGE_DECAY: f64 = 0.5;
 /// Errors. Both thresholds rise by this times the usual share of errors, since a noisy site has longer runs of them.
 const LEEWAY: f64 = 20.0;
 /// Requests. The usual share of errors is a mean over this many, which is enough to measure one of a few percent.
-const USUAL_SPAN: f64 = 200.0;
+pub const USUAL_SPAN: f64 = 200.0;
 /// The largest share of errors that can be usual. A site that fails more often is in trouble, whatever the cause.
 const MAX_USUAL_SHARE: f64 = 0.3;
 /// A site with a larger usual share of errors is noisy: two in a row at the same concurrency may well be chance.
@@ -29,6 +29,8 @@ pub struct NoiseFilter {
     outage_score: f64,
     /// Whether no page has been served since the outage score reached its threshold.
     is_in_outage: bool,
+    /// Whether no page has been served since the last ambiguous error.
+    is_in_a_run: bool,
 }
 
 impl NoiseFilter {
@@ -37,7 +39,7 @@ impl NoiseFilter {
         let decay = REFUSAL_DECAY + PROBING_DECAY * excess + self.usual_share;
         self.refusal_score = (self.refusal_score - decay).max(0.0);
         self.outage_score = (self.outage_score - OUTAGE_DECAY - self.usual_share).max(0.0);
-        self.is_in_outage = false;
+        (self.is_in_outage, self.is_in_a_run) = (false, false);
         let errors = if self.refusal_score == 0.0 { std::mem::take(&mut self.undecided) } else { 0.0 };
         self.update_usual_share(errors);
     }
@@ -46,6 +48,7 @@ impl NoiseFilter {
     pub fn ambiguous_error(&mut self) -> bool {
         self.refusal_score += 1.0;
         self.undecided += 1.0;
+        self.is_in_a_run = true;
         let is_refusal = self.refusal_score >= REFUSAL_AT + LEEWAY * self.usual_share;
         if is_refusal {
             // This error stays in the score, so that another soon after it is a refusal too.
@@ -61,6 +64,10 @@ impl NoiseFilter {
         self.is_in_outage |= self.outage_score >= threshold;
         self.update_usual_share(1.0);
         self.is_in_outage
+    }
+
+    pub fn is_in_a_run(&self) -> bool {
+        self.is_in_a_run
     }
 
     pub fn is_noisy(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Sets the rate between refusals. It starts just under the estimate, rises slowly to the estimate's upper bound, and
 //! then rises ever faster to find out whether the site allows more.
 
-use super::estimate::RateEstimate;
+use super::estimate::{RETEST, RateEstimate};
 use crate::politeness::Seconds;
 
 /// The share by which the rate starts under the estimate, to allow for jitter in timers and on the network.
@@ -44,9 +44,9 @@ impl RateProbe {
         } else {
             (REFUSAL_PRICE, LONGEST_APPROACH)
         };
-        let cost = estimate.loss + price / start;
+        let cost = estimate.loss + price / start + (estimate.refusals - 1.0) * REFUSAL_PRICE / start;
         let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
-        let longest = longest * cost;
+        let longest = if estimate.may_be_stray { RETEST } else { longest * cost };
         Self {
             estimate: estimate.rate,
             uncertainty,
@@ -84,7 +84,8 @@ impl RateProbe {
 mod tests {
     use super::*;
 
-    const SETTLED: RateEstimate = RateEstimate { rate: 10.0, at_most: 11.0, loss: 1.0, is_tentative: false };
+    const SETTLED: RateEstimate =
+        RateEstimate { rate: 10.0, at_most: 11.0, loss: 1.0, refusals: 1.0, is_tentative: false, may_be_stray: false };
 
     fn seconds_until(estimate: RateEstimate, is_done: impl Fn(&RateProbe) -> bool) -> Seconds {
         let mut probe = RateProbe::new(estimate);

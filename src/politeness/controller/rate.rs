@@ -1,7 +1,9 @@
 //! Learns a host's rate. It uses slow start until the first refusal, and then estimates the limit and probes above it.
 
+use std::ops::Range;
+
 use super::LearnedLimits;
-use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator};
+use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator, SUSTAINED_AFTER};
 use super::probe::RateProbe;
 use super::send_history::{SHORTEST_SPAN, SendHistory};
 use crate::politeness::{PermitState, Seconds};
@@ -34,6 +36,8 @@ struct KnownLimit {
     /// `None` if the limit was recalled, and the site has not refused since.
     estimator: Option<RateEstimator>,
     resumed_at: Seconds,
+    /// The pages that the probe has counted.
+    pages: f64,
 }
 
 impl RateControl {
@@ -53,9 +57,22 @@ impl RateControl {
         let Some(limit) = learned.rate else { return };
         let blended = limit.powf(trust) * self.rate.powf(1.0 - trust);
         let (rate, at_most) = (blended.min(limit).max(MIN_RATE), blended.max(limit) / trust);
-        let probe =
-            RateProbe::new(RateEstimate { rate, at_most, loss: learned.loss.max(0.0) * trust, is_tentative: false });
-        self.set_limit(KnownLimit { learned, probe, estimator: None, resumed_at: 0.0 });
+        let probe = RateProbe::new(RateEstimate::given(rate, at_most, learned.loss.max(0.0) * trust));
+        self.set_limit(KnownLimit { learned, probe, estimator: None, resumed_at: 0.0, pages: 0.0 });
+    }
+
+    /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal confirms a limit.
+    pub fn assume(&mut self, rates: Range<f64>) {
+        let estimate = RateEstimate::given(rates.start.clamp(MIN_RATE, self.rate.max(MIN_RATE)), rates.end, 0.0);
+        let probe = RateProbe::new(RateEstimate { is_tentative: true, ..estimate });
+        (self.cycle_start, self.cycle_errors) = (None, 0);
+        self.set_limit(KnownLimit {
+            learned: LearnedLimits::default(),
+            probe,
+            estimator: None,
+            resumed_at: 0.0,
+            pages: 0.0,
+        });
     }
 
     pub fn learned(&self) -> LearnedLimits {
@@ -68,6 +85,16 @@ impl RateControl {
 
     pub fn is_in_slow_start(&self) -> bool {
         self.limit.is_none()
+    }
+
+    /// Whether the limit rests on one refusal.
+    pub fn is_first_estimate(&self) -> bool {
+        self.limit.as_ref().and_then(|limit| limit.estimator.as_ref()).is_some_and(RateEstimator::is_first_cycle)
+    }
+
+    /// Whether an error since the last pause was put down to chance.
+    pub fn has_chance_errors(&self) -> bool {
+        self.cycle_errors > 0
     }
 
     /// The share by which the rate is above the estimate, from 0 to 1. It is 1 in slow start.
@@ -97,14 +124,18 @@ impl RateControl {
         self.cycle_errors += 1;
     }
 
-    /// Call this for a page that was served while the rate held requests back.
-    pub fn grow(&mut self, ceiling: f64) {
+    /// Call this for a page that was served while the rate held requests back. Says whether it disproves the limit.
+    pub fn grow(&mut self, ceiling: f64) -> bool {
         let fastest = (self.rate + SLOW_START_STEP.min(self.rate)).min(ceiling);
         self.rate = self.limit.as_mut().map_or(fastest, |limit| {
+            limit.pages += 1.0;
             limit.probe.advance(1.0 / self.rate);
             limit.probe.rate().min(fastest)
         });
-        self.limit.take_if(|limit| limit.probe.is_disproved());
+        // No rate disproves a limit while the pages since the pause would fit into a burst.
+        self.limit
+            .take_if(|limit| limit.probe.is_disproved() && limit.pages > SUSTAINED_AFTER * limit.learned.burst)
+            .is_some()
     }
 
     /// Returns to slow start from the present rate, because the refusals so far were not about the rate.
@@ -113,13 +144,16 @@ impl RateControl {
     }
 
     /// Lowers the rate after a refusal that pauses the host until `resume_at`.
-    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds) {
+    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds, may_be_outage: bool) {
         let was_probing = self.excess() > 0.0;
         let cycle = self.end_cycle(refused, resume_at);
         let known = self.limit.as_mut().and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
         let estimator = match known {
             Some((mut estimator, resumed_at)) if cycle.served == 0.0 => {
                 estimator.extend_pause(resume_at - resumed_at);
+                if may_be_outage && estimator.is_first_cycle() {
+                    estimator.allow_for_outage();
+                }
                 estimator
             }
             Some((mut estimator, _)) => {
@@ -128,7 +162,7 @@ impl RateControl {
             }
             // A refusal of the very first request says nothing about a rate, so the pause is enough.
             None if cycle.served == 0.0 => return,
-            None => RateEstimator::new(cycle, self.limit.as_ref().map(|limit| limit.learned.burst)),
+            None => RateEstimator::new(cycle, self.learned().rate.map(|_| self.learned().burst)),
         };
         let mut estimate = estimator.estimate();
         (estimate.rate, estimate.loss) = (estimate.rate.max(MIN_RATE), estimate.loss.max(0.0));
@@ -143,6 +177,7 @@ impl RateControl {
             probe: RateProbe::new(estimate),
             estimator: Some(estimator),
             resumed_at: resume_at,
+            pages: 0.0,
         });
     }
 
@@ -163,7 +198,7 @@ impl RateControl {
         if pause > LONG_PAUSE {
             self.history_start = number + 1;
         }
-        Cycle { served, seconds: (resume_at - began).max(SHORTEST_SPAN), pause, refused_rate, sends }
+        Cycle { served, seconds: (resume_at - began).max(SHORTEST_SPAN), refusals: 1.0, pause, refused_rate, sends }
     }
 }
 
@@ -183,7 +218,7 @@ mod tests {
         let mut control = RateControl::new(allowed_rate);
         let permit = |number| test_permit(number, number as f64 / sent_rate, 1);
         (1..=count).for_each(|number| control.sent(&permit(number)));
-        control.cut(&permit(count), permit(count).sent_at + 1.0);
+        control.cut(&permit(count), permit(count).sent_at + 1.0, false);
         control
     }
 
@@ -200,7 +235,7 @@ mod tests {
     #[test]
     fn a_limit_that_the_site_no_longer_enforces_is_forgotten() {
         let mut control = refused_after(50, 5.0, 5.0);
-        (0..10_000).for_each(|_| control.grow(10.0));
+        (0..10_000).for_each(|_| _ = control.grow(10.0));
         assert_eq!((control.get(), control.learned()), (10.0, LearnedLimits::default()));
     }
 }

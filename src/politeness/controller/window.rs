@@ -7,8 +7,8 @@ use crate::politeness::PermitState;
 const REMEMBERED: usize = 32;
 /// Requests. A level is a new high if no more than this many of them reached it, as a few get past a cap by luck.
 const RARELY: usize = 2;
-/// Pages. A limited window must serve this many at one size before that size counts as safe.
-const TRIAL_PAGES: f64 = 12.0;
+/// Pages. A site must serve this many in a row under one load before that load counts as safe.
+pub const TRIAL_PAGES: f64 = 12.0;
 /// Each refusal above a cap multiplies the pages before the next try by this, so that tries soon become rare.
 const HOLD_GROWTH: f64 = 5.0;
 /// Pages. The most between tries, so that a cap that has been lifted is noticed.

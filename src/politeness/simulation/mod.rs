@@ -11,3 +11,4 @@ mod blame_scenarios;
 mod invariants;
 mod report;
 mod scenarios;
+mod wild_scenarios;

@@ -9,7 +9,7 @@ use super::score::Score;
 use super::site::{Refusal, Site};
 use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, RobotsRole, Seconds};
 
-const DEFAULTS: Limits = Limits {
+pub const DEFAULTS: Limits = Limits {
     start_rate: 1.0,
     max_rate: 10.0,
     start_concurrency: 2,
@@ -21,11 +21,11 @@ const DEFAULTS: Limits = Limits {
     role: RobotsRole::Exempt,
 };
 
-fn limited_to(rate: f64) -> Site {
+pub fn limited_to(rate: f64) -> Site {
     Site::new(bucket((3.0 / rate).max(0.7)), rate, Refusal::RetryAfter, 0.04)
 }
 
-fn with_quota(quota: f64, length: Seconds, rounding: fn(f64) -> f64) -> Site {
+pub fn with_quota(quota: f64, length: Seconds, rounding: fn(f64) -> f64) -> Site {
     let window = SiteLimiter::FixedWindow { length, is_aligned: true, ends: -0.37, used: 0.0 };
     Site { quota_rounding: Some(rounding), ..Site::new(window, quota / length, Refusal::Bare429, 0.06) }
 }
@@ -36,14 +36,14 @@ fn crawl(site: Site, seconds: Seconds) -> Crawl {
     crawl
 }
 
-fn context(site: Site, limits: Limits, pages: u64) -> Crawl {
+pub fn context(site: Site, limits: Limits, pages: u64) -> Crawl {
     let mut crawl = Crawl::idle(site, limits, 1);
     crawl.backlog = pages;
     crawl.add_workers(16);
     crawl
 }
 
-fn pages_per_second(crawl: &Crawl, span: Range<Seconds>) -> f64 {
+pub fn pages_per_second(crawl: &Crawl, span: Range<Seconds>) -> f64 {
     crawl.visits.iter().filter(|visit| visit.is_served && span.contains(&visit.at)).count() as f64
         / (span.end - span.start)
 }
