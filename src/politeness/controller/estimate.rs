@@ -26,7 +26,7 @@ pub const SUSTAINED_AFTER: f64 = 2.5;
 const FEWEST_SERVED: f64 = 6.0;
 /// The share of the best throughput that is remembered at each refusal, so that a lower limit is accepted in the end.
 const BEST_KEPT: f64 = 0.95;
-/// A rate, a count or a pause is far below another that is this many times as large. Errors of measurement are smaller.
+/// A rate or a count is far below another that is this many times as large. Errors of measurement are smaller.
 const FAR_BELOW: f64 = 1.2;
 /// Pages. A refusal after fewer shows that the rate was far too high, so the estimate moves towards its lower bound.
 const AMPLE_PAGES: f64 = 25.0;
@@ -214,7 +214,7 @@ impl RateEstimator {
     /// A penalty is the same each time, where the wait for a window's end depends on how early its quota was spent.
     fn is_penalty(&self) -> bool {
         let pause = self.latest.pause;
-        let is_alike = |earlier: Seconds| earlier.max(pause) <= earlier.min(pause) * FAR_BELOW;
+        let is_alike = |earlier: Seconds| (earlier - pause).abs() <= LONG_PAUSE;
         // Pauses of our own are alike whatever the site does.
         !self.has_insisted && self.earlier_long_pause.is_some_and(is_alike)
     }

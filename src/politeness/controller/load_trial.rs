@@ -140,14 +140,6 @@ impl LoadTrial {
         matches!(self.stage, Stage::Convicted(clean) if rate < clean * TRIAL_SHARE)
     }
 
-    /// Call this when the site has served far more than the limit that its failures taught.
-    pub fn doubt(&mut self) {
-        match self.stage {
-            Stage::Convicted(_) => self.stage = Stage::Presumed,
-            _ => self.acquit(),
-        }
-    }
-
     pub fn acquit(&mut self) {
         if self.blames_load() {
             self.stage = Stage::Calm;

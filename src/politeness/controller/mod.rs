@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use latency::LatencyMonitor;
 use load_trial::LoadTrial;
 use noise::NoiseFilter;
-use rate::RateControl;
 pub use rate::slow_start_time;
+use rate::{RateControl, slow_start_step};
 use window::{CapFinding, WindowControl};
 
 use super::{Constraint, Limits, PermitState, Seconds};
@@ -92,7 +92,7 @@ impl Controller {
 
     pub fn learned(&self) -> LearnedLimits {
         // One run of failures may have been an outage, which must not be remembered as a limit.
-        let is_unproven = self.trial.is_presumed() && self.rate.is_first_estimate();
+        let is_unproven = self.trial.blames_load() && self.rate.is_first_estimate();
         let rate = if is_unproven { LearnedLimits::default() } else { self.rate.learned() };
         LearnedLimits { concurrency: self.window.confirmed_cap(), ..rate }
     }
@@ -102,9 +102,9 @@ impl Controller {
         if limits.adaptive { self.trial.rate().map_or(rate, |trial| trial.min(rate)) } else { limits.start_rate }
     }
 
-    /// Whether closed connections and 502s are taken for this site's refusals.
-    pub fn refuses_by_failing(&self) -> bool {
-        self.trial.blames_load()
+    /// Whether closed connections and 502s are known to be the host's doing: its way to refuse, or an outage.
+    pub fn blames_host_for_failures(&self) -> bool {
+        self.trial.blames_load() || self.outage_factor < 1.0
     }
 
     pub fn window(&self, limits: &Limits) -> u32 {
@@ -160,8 +160,9 @@ impl Controller {
             permit.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
         let is_slowed = self.outage_factor < 1.0 || self.trial.rate().is_some();
         if (permit.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && !is_slowed {
-            if self.rate.grow(limits.max_rate) {
-                self.trial.doubt();
+            let is_disproved = self.rate.grow(limits.max_rate);
+            if is_disproved && self.trial.is_presumed() {
+                self.trial.acquit();
             }
         }
         self.recover();
@@ -169,7 +170,9 @@ impl Controller {
 
     /// Gives back some of the rate that an outage took.
     pub fn recover(&mut self) {
-        self.outage_factor = (self.outage_factor * RECOVERY).min(1.0);
+        // At a low rate 30 pages would take minutes, so the rate comes back at least as fast as in slow start.
+        let restarted = slow_start_step(self.rate.get() * self.outage_factor) / self.rate.get();
+        self.outage_factor = (self.outage_factor * RECOVERY).max(restarted).min(1.0);
     }
 
     /// Decides why a request was not served, and reacts. For a rate limit the caller sets the pause, and then calls
@@ -204,7 +207,7 @@ impl Controller {
     fn ambiguous_error(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
         let is_scattered = !self.noise.is_in_a_run() && self.rate.has_chance_errors();
         // A site that refuses by failing is expected to do so above the estimate, so there one failure is enough.
-        let is_expected = self.trial.blames_load() && !self.rate.is_in_slow_start() && self.rate.excess() > 0.0;
+        let is_expected = self.trial.blames_load() && self.rate.excess() > 0.0;
         let is_refusal = self.noise.ambiguous_error() || is_expected;
         let cap = self.check_for_cap(permit, signal, is_refusal);
         if let CapFinding::Unrelated | CapFinding::Suspected = cap {
@@ -227,6 +230,11 @@ impl Controller {
 
     /// Handles a closed connection or a 502 from a site that is not known to refuse that way.
     fn untried_failure(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        if permit.filled_window
+            && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(permit, signal, false)
+        {
+            return Diagnosis::ConcurrencyLimit;
+        }
         self.trial.failed(permit.sent_at);
         if !self.noise.failure() {
             return Diagnosis::Chance;

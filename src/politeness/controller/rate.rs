@@ -126,7 +126,7 @@ impl RateControl {
 
     /// Call this for a page that was served while the rate held requests back. Says whether it disproves the limit.
     pub fn grow(&mut self, ceiling: f64) -> bool {
-        let fastest = (self.rate + SLOW_START_STEP.min(self.rate)).min(ceiling);
+        let fastest = slow_start_step(self.rate).min(ceiling);
         self.rate = self.limit.as_mut().map_or(fastest, |limit| {
             limit.pages += 1.0;
             limit.probe.advance(1.0 / self.rate);
@@ -200,6 +200,11 @@ impl RateControl {
         }
         Cycle { served, seconds: (resume_at - began).max(SHORTEST_SPAN), refusals: 1.0, pause, refused_rate, sends }
     }
+}
+
+/// The rate that follows `rate` in slow start, once a page is served.
+pub fn slow_start_step(rate: f64) -> f64 {
+    rate + SLOW_START_STEP.min(rate)
 }
 
 /// How long slow start takes to send `requests`, from `rate` on.

@@ -54,8 +54,8 @@ impl<W> Limiter<W> {
             }
             (Kind::Throttled | Kind::Unavailable | Kind::Failed | Kind::Forbidden, Some(target)) => {
                 let may_test = signal.kind == Kind::Forbidden && self.may_be_limited_by_403();
-                // Where failures are refusals, a retry that fails says as much as it would with a 503.
-                let is_hosts = signal.kind == Kind::Failed && self.controller.refuses_by_failing();
+                // Where the whole host fails, a retry that fails says as much as it would with a 503.
+                let is_hosts = signal.kind == Kind::Failed && self.controller.blames_host_for_failures();
                 let kind = if is_hosts { Kind::Unavailable } else { signal.kind };
                 let urls = &mut self.evidence.get_or_insert_default().urls;
                 let blame = urls.failed(target, &Signal { wait: signal.wait, ..Signal::bare(kind) }, permit.sent_at, now);
