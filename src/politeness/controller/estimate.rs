@@ -46,6 +46,8 @@ pub struct Cycle {
     pub refusals: f64,
     /// The part of `seconds` that came after the refused request.
     pub pause: Seconds,
+    /// Whether the pause is a rest of our own choosing, which says nothing of the site's window.
+    pub is_lockout: bool,
     pub refused_rate: f64,
     /// The requests before the refused one, back to the last long pause.
     pub sends: RecentSends,
@@ -215,8 +217,8 @@ impl RateEstimator {
     fn is_penalty(&self) -> bool {
         let pause = self.latest.pause;
         let is_alike = |earlier: Seconds| (earlier - pause).abs() <= LONG_PAUSE;
-        // Pauses of our own are alike whatever the site does.
-        !self.has_insisted && self.earlier_long_pause.is_some_and(is_alike)
+        // Backoffs that double are alike whatever the site does.
+        self.latest.is_lockout || !self.has_insisted && self.earlier_long_pause.is_some_and(is_alike)
     }
 }
 
@@ -227,7 +229,15 @@ mod tests {
     /// `served` pages at a steady `rate`, then a refusal.
     fn cycle(served: u32, rate: f64, pause: Seconds) -> Cycle {
         let (sends, served) = (RecentSends::evenly(served, rate), f64::from(served));
-        Cycle { served, seconds: served / rate + pause, refusals: 1.0, pause, refused_rate: rate, sends }
+        Cycle {
+            served,
+            seconds: served / rate + pause,
+            refusals: 1.0,
+            is_lockout: false,
+            pause,
+            refused_rate: rate,
+            sends,
+        }
     }
 
     fn after_a_burst() -> RateEstimator {

@@ -15,7 +15,7 @@ use latency::LatencyMonitor;
 use load_trial::LoadTrial;
 use noise::NoiseFilter;
 pub use rate::slow_start_time;
-use rate::{RateControl, slow_start_step};
+use rate::{CutKind, RateControl, slow_start_step};
 use window::{CapFinding, WindowControl};
 
 use super::{Constraint, Limits, PermitState, Seconds};
@@ -195,7 +195,13 @@ impl Controller {
     }
 
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
-        self.rate.cut(permit, resume_at, self.trial.is_presumed());
+        let kind = if self.trial.is_presumed() { CutKind::MayBeOutage } else { CutKind::Refusal };
+        self.rate.cut(permit, resume_at, kind);
+    }
+
+    /// The same for a lock-out that began with this request, and from which the host now rests.
+    pub fn cut_rate_for_lockout(&mut self, permit: &PermitState, resume_at: Seconds) {
+        self.rate.cut(permit, resume_at, CutKind::Lockout);
     }
 
     fn open_refusal(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {

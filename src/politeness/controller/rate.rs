@@ -29,6 +29,15 @@ pub struct RateControl {
     limit: Option<Box<KnownLimit>>,
 }
 
+/// What is known of the refusal behind a cut.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CutKind {
+    Refusal,
+    MayBeOutage,
+    /// The site shut us out, and the pause is our own guess of how long for.
+    Lockout,
+}
+
 #[derive(Clone, Debug)]
 struct KnownLimit {
     learned: LearnedLimits,
@@ -144,14 +153,14 @@ impl RateControl {
     }
 
     /// Lowers the rate after a refusal that pauses the host until `resume_at`.
-    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds, may_be_outage: bool) {
+    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds, kind: CutKind) {
         let was_probing = self.excess() > 0.0;
-        let cycle = self.end_cycle(refused, resume_at);
+        let cycle = Cycle { is_lockout: kind == CutKind::Lockout, ..self.end_cycle(refused, resume_at) };
         let known = self.limit.as_mut().and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
         let estimator = match known {
             Some((mut estimator, resumed_at)) if cycle.served == 0.0 => {
                 estimator.extend_pause(resume_at - resumed_at);
-                if may_be_outage && estimator.is_first_cycle() {
+                if kind == CutKind::MayBeOutage && estimator.is_first_cycle() {
                     estimator.allow_for_outage();
                 }
                 estimator
@@ -198,7 +207,15 @@ impl RateControl {
         if pause > LONG_PAUSE {
             self.history_start = number + 1;
         }
-        Cycle { served, seconds: (resume_at - began).max(SHORTEST_SPAN), refusals: 1.0, pause, refused_rate, sends }
+        Cycle {
+            served,
+            seconds: (resume_at - began).max(SHORTEST_SPAN),
+            refusals: 1.0,
+            is_lockout: false,
+            pause,
+            refused_rate,
+            sends,
+        }
     }
 }
 
@@ -223,7 +240,7 @@ mod tests {
         let mut control = RateControl::new(allowed_rate);
         let permit = |number| test_permit(number, number as f64 / sent_rate, 1);
         (1..=count).for_each(|number| control.sent(&permit(number)));
-        control.cut(&permit(count), permit(count).sent_at + 1.0, false);
+        control.cut(&permit(count), permit(count).sent_at + 1.0, CutKind::Refusal);
         control
     }
 

@@ -145,7 +145,7 @@ impl<W> Limiter<W> {
         self.note_cut(permit, self.controller.clone(), now);
         self.impose_pause(Cause::Backoff, rest.max(self.limits.min_pause), now);
         (self.last_incident, self.learned_at) = (now, now);
-        self.controller.cut_rate(&PermitState { number, sent_at, ..*permit }, self.pause.owed().1.max(now));
+        self.controller.cut_rate_for_lockout(&PermitState { number, sent_at, ..*permit }, self.pause.owed().1.max(now));
     }
 
     /// A tunnel shows that the site is up, and nothing of its limits.
