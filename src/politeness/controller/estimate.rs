@@ -55,12 +55,8 @@ pub struct Cycle {
 
 impl Cycle {
     /// This equals the limit for a fixed window, and for a bucket that never overflowed. Otherwise it is lower.
+    /// It leaves out what rounding may have added, which matters when only a few pages were served.
     fn throughput(&self) -> f64 {
-        self.served / self.seconds
-    }
-
-    /// The throughput, less what rounding may have added. That matters when only a few pages were served.
-    fn earned_rate(&self) -> f64 {
         (self.served - ROUNDING) / self.seconds
     }
 }
@@ -136,7 +132,7 @@ impl RateEstimator {
         if !self.is_first_cycle && (is_sustained || !has_held) {
             self.position = self.position.midpoint(if has_held { 1.0 } else { 0.0 });
         }
-        let throughput = if cycle.served >= FEWEST_SERVED { cycle.earned_rate() } else { 0.0 };
+        let throughput = if cycle.served >= FEWEST_SERVED { cycle.throughput() } else { 0.0 };
         self.best_throughput = (self.best_throughput * BEST_KEPT).max(throughput);
         self.best_sustained = (self.best_sustained * BEST_KEPT).max(if has_outlasted_burst { throughput } else { 0.0 });
         if self.latest.pause > LONG_PAUSE {
@@ -156,6 +152,11 @@ impl RateEstimator {
     /// Puts the site's insistence down to an outage, so that the estimate is retested as after a stray wait.
     pub fn allow_for_outage(&mut self) {
         self.has_insisted = false;
+    }
+
+    /// The pause was lengthened to a rest of our own choosing.
+    pub fn note_lockout(&mut self) {
+        self.latest.is_lockout = true;
     }
 
     pub fn is_first_cycle(&self) -> bool {
@@ -198,7 +199,7 @@ impl RateEstimator {
     /// Returns the estimate and its upper bound.
     fn between_bounds(&self) -> (f64, f64) {
         let Cycle { served, refused_rate, ref sends, pause, .. } = self.latest;
-        let at_least = self.latest.earned_rate();
+        let at_least = self.latest.throughput();
         // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
         let matched = sends.rate_where_as_dense_as(&self.first_sends).unwrap_or(refused_rate);
         let at_most = matched.min(refused_rate).max(at_least);

@@ -160,8 +160,10 @@ impl RateControl {
         let estimator = match known {
             Some((mut estimator, resumed_at)) if cycle.served == 0.0 => {
                 estimator.extend_pause(resume_at - resumed_at);
-                if kind == CutKind::MayBeOutage && estimator.is_first_cycle() {
-                    estimator.allow_for_outage();
+                match kind {
+                    CutKind::MayBeOutage if estimator.is_first_cycle() => estimator.allow_for_outage(),
+                    CutKind::Lockout => estimator.note_lockout(),
+                    _ => {}
                 }
                 estimator
             }

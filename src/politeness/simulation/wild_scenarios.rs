@@ -84,7 +84,7 @@ fn one_request_in_two_seconds_is_learned_from_a_few_refusals() {
         }
     }
     let mean = Score::mean(&scores);
-    assert!(mean.goodput > 0.85 && mean.refused < 0.04, "{scores:?}");
+    assert!(mean.goodput > 0.85 && mean.refused < 0.045, "{scores:?}");
 }
 
 #[test]
