@@ -126,7 +126,7 @@ impl RateEstimator {
     pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
         let is_sustained = cycle.served > SUSTAINED_AFTER * self.burst;
         let has_outlasted_burst = cycle.served > FAR_BELOW * self.burst;
-        let has_held = was_probing && has_outlasted_burst && cycle.served >= AMPLE_PAGES;
+        let has_held = was_probing && cycle.served >= AMPLE_PAGES;
         self.misses = if has_held { 0 } else { self.misses.saturating_add(1) };
         // The first estimate did not use the position, so its outcome does not move it.
         if !self.is_first_cycle && (is_sustained || !has_held) {
@@ -174,10 +174,10 @@ impl RateEstimator {
     }
 
     pub fn estimate(&self) -> RateEstimate {
-        let Cycle { refused_rate, pause, refusals, .. } = self.latest;
+        let Cycle { served, refused_rate, pause, refusals, .. } = self.latest;
         let may_be_stray =
             pause > DOUBTED_PAUSE && self.earlier_long_pause.is_none() && !self.has_insisted && !self.is_recalled;
-        let (rate, at_most) = if self.is_first_cycle || may_be_stray {
+        let (rate, at_most) = if self.is_first_cycle || may_be_stray && served >= FEWEST_SERVED {
             (self.first_guess(may_be_stray), refused_rate)
         } else {
             self.between_bounds()
@@ -218,8 +218,7 @@ impl RateEstimator {
     fn is_penalty(&self) -> bool {
         let pause = self.latest.pause;
         let is_alike = |earlier: Seconds| (earlier - pause).abs() <= LONG_PAUSE;
-        // Backoffs that double are alike whatever the site does.
-        self.latest.is_lockout || !self.has_insisted && self.earlier_long_pause.is_some_and(is_alike)
+        self.latest.is_lockout || self.earlier_long_pause.is_none_or(is_alike)
     }
 }
 

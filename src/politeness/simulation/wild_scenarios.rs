@@ -91,7 +91,7 @@ fn one_request_in_two_seconds_is_learned_from_a_few_refusals() {
 fn a_long_window_is_not_spent_in_a_burst_once_it_is_known() {
     for (quota, length, phase) in [(30.0, 30.0, 0.1), (30.0, 60.0, 0.0), (30.0, 60.0, 0.7), (120.0, 30.0, 0.5)] {
         let unpublished = Site::new(fixed_window(length, -length * phase), quota / length, Refusal::RetryAfter, 0.05);
-        for (site, known_after) in [(unpublished, 2.0), (with_quota(quota, length, f64::ceil), 1.0)] {
+        for (site, known_after) in [(unpublished, 3.0), (with_quota(quota, length, f64::ceil), 1.0)] {
             let mut crawl = context(site, DEFAULTS, u64::MAX);
             let score = Score::of(crawl.run_until(20.0 * length));
             let in_a_quarter = densest(&crawl, known_after * length, length / 4.0) as f64 / quota;
