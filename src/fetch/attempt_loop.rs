@@ -1,5 +1,6 @@
 //! What requests and tunnels do around each attempt: wait for a permit, count what happened, and back off.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -73,12 +74,13 @@ impl<'a> AttemptLoop<'a> {
         let (context, options) = (self.context, self.options);
         // A request that has queued once may queue again for a retry, however full the queue is.
         self.options.max_queue = u32::MAX;
-        context.wait(self.fetcher, &mut self.stats.waited, Permit::acquire(&context.host.budgets, &options)).await?
+        let acquiring = pin!(Permit::acquire(&context.host.budgets, &options));
+        context.wait(self.fetcher, &mut self.stats.waited, acquiring).await?
     }
 
     /// The last check before writing. False if the request must queue again.
     pub async fn may_send(&mut self, permit: &mut Permit) -> Result<bool, Failure> {
-        let may_send = self.context.wait(self.fetcher, &mut self.stats.waited, permit.wait_to_write()).await?;
+        let may_send = self.context.wait(self.fetcher, &mut self.stats.waited, pin!(permit.wait_to_write())).await?;
         if !self.stats.waited.is_zero() && (self.context.has_hung_up)() { Err(hung_up()) } else { Ok(may_send) }
     }
 

@@ -1,6 +1,6 @@
 //! A request's destination, policy, budgets and deadline.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -44,7 +44,7 @@ impl RequestContext {
         let count = &self.host.stats.waiting_aside;
         count.fetch_add(1, Ordering::Relaxed);
         scopeguard::defer!(count.fetch_sub(1, Ordering::Relaxed););
-        let future = fetcher.scheduler.draining.run_until_cancelled(future);
+        let future = pin!(fetcher.scheduler.draining.run_until_cancelled(future));
         self.wait(fetcher, &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
     }
 
@@ -53,9 +53,8 @@ impl RequestContext {
         &self,
         fetcher: &Fetcher,
         waited: &mut Duration,
-        future: impl Future<Output = T>,
+        mut future: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Failure> {
-        let mut future = pin!(future);
         if let Some(output) = poll_immediate(&mut future).await {
             return Ok(output);
         }

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
 use std::time::Duration;
 
 use http::{Response, header, request};
@@ -83,7 +84,8 @@ impl<'a> HttpFetch<'a> {
                 Err(refusal) => return self.give_up(Some(refusal)),
             };
             let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
-            match self.attempt(permit).instrument(span).await {
+            let step = pin!(self.attempt(permit)).instrument(span).await;
+            match step {
                 Break(result) => return result,
                 Continue(decision @ RetryDecision::Retry(Delay::UntilJudged)) => {
                     if let Some(forbidden) = self.judge_403(decision).await? {

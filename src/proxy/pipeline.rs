@@ -1,5 +1,6 @@
 //! One request's way through the proxy: authorise, normalise, robots.txt, cache, fetch, answer.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,7 +65,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
         _ if request.method() == Method::CONNECT => {
             Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
         }
-        Some(_counted) => forward(connection, &settings, request, &mut record).instrument(span).await,
+        Some(_counted) => pin!(forward(connection, &settings, request, &mut record)).instrument(span).await,
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);

@@ -1,6 +1,7 @@
 //! Numbers and counts requests, and keeps the URLs that ran out of attempts or time, which `politeproxy run` asks about.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -38,7 +39,10 @@ pub struct RequestId(u64);
 impl RequestId {
     pub fn add_to(self, headers: &mut HeaderMap) {
         const NAME: HeaderName = HeaderName::from_static("politeproxy-request-id");
-        headers.insert(NAME, HeaderValue::try_from(self.to_string()).expect("it is hexadecimal"));
+        // Formatting to a string would cost a second allocation.
+        let mut digits = [0; 16];
+        _ = write!(&mut digits[..], "{self}");
+        headers.insert(NAME, HeaderValue::from_bytes(&digits).expect("it is hexadecimal"));
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::budget::{Budget, BudgetRef};
 use super::clock::Clock;
@@ -30,7 +31,7 @@ pub struct HostHandle {
     pub stats: Arc<HostStats>,
     /// The host's own budget, which is the last of `budgets`.
     pub budget: Arc<Budget>,
-    pub budgets: Vec<BudgetRef>,
+    pub budgets: SmallVec<[BudgetRef; 1]>,
     _in_use: Arc<()>,
 }
 
@@ -91,7 +92,7 @@ impl HostTable {
         if !self.hosts.contains_key(host) && !self.make_room(now) {
             return None;
         }
-        let budgets: Vec<BudgetRef> = specs.iter().map(|spec| self.budget(spec)).collect();
+        let budgets: SmallVec<[BudgetRef; 1]> = specs.iter().map(|spec| self.budget(spec)).collect();
         let budget = budgets.last()?.budget.clone();
         let mut is_new_budget = false;
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use config::ValueKind;
 use http::{HeaderValue, header, request};
+use smallvec::SmallVec;
 
 use super::SettingsError;
 use super::layers::{Section, Source, Spot};
@@ -95,10 +96,10 @@ impl Rules {
     }
 
     /// A request's policy, and its budgets: the narrowest first, and the host's last.
-    pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, Vec<BudgetSpec>) {
+    pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
         let policy = self.policy(facts.origin);
         let host = BudgetSpec { key: self.budget(facts.origin, &policy), limits: policy.limits() };
-        (policy, vec![host])
+        (policy, [host].into())
     }
 
     /// The policy of a whole origin, for what is settled before there is a request.

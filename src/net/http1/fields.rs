@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, header};
 
 /// Room for the fields that the proxy adds.
-const ADDED_FIELDS: usize = 3;
+const ADDED_FIELDS: usize = 4;
 
 /// In a message's extensions: each name as it was written, if any was not in its usual case.
 #[derive(Clone)]

@@ -3,8 +3,9 @@
 
 use crate::politeness::Seconds;
 
-/// Seconds. This is added to every sample, so that a change of a few milliseconds does not count.
-const NOISE_FLOOR: Seconds = 0.01;
+/// Seconds. This is added to every sample, so that a change of a few milliseconds does not count. A busy proxy
+/// causes that much itself.
+const NOISE_FLOOR: Seconds = 0.03;
 /// A ratio of latencies. Smaller differences are ordinary variation, so a page within it of the baseline is fast.
 const TOLERANCE: f64 = 1.2;
 /// Samples. Means are taken over this many, which smooths out a mix of pages and still follows a change.

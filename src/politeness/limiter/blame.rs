@@ -58,7 +58,8 @@ impl<W> Limiter<W> {
                 let is_hosts = signal.kind == Kind::Failed && self.controller.blames_host_for_failures();
                 let kind = if is_hosts { Kind::Unavailable } else { signal.kind };
                 let urls = &mut self.evidence.get_or_insert_default().urls;
-                let blame = urls.failed(target, &Signal { wait: signal.wait, ..Signal::bare(kind) }, permit.sent_at, now);
+                let blame =
+                    urls.failed(target, &Signal { wait: signal.wait, ..Signal::bare(kind) }, permit.sent_at, now);
                 if may_test && urls.begins_403_test(target.url, now) {
                     self.impose_pause(Cause::Backoff, HOLD_403, now);
                 }

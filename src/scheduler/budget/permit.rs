@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tokio::time::sleep_until;
 
 use super::{AcquireOptions, Budget};
@@ -18,13 +19,13 @@ pub struct BudgetRef {
 
 /// Counts against each budget's window until it is dropped. The default one, for a host that is not paced, is empty.
 #[derive(Default)]
-pub struct Permit(Vec<(Arc<Budget>, PermitState)>);
+pub struct Permit(SmallVec<[(Arc<Budget>, PermitState); 1]>);
 
 impl Permit {
     /// `budgets` come narrowest first. All requests keep to that order, so none waits for another in a circle.
     pub async fn acquire(budgets: &[BudgetRef], options: &AcquireOptions) -> Result<Self, Failure> {
         // If a later budget refuses, or the client leaves, the earlier budgets get their turns back.
-        let mut permit = scopeguard::guard(Self(Vec::with_capacity(budgets.len())), Self::refund);
+        let mut permit = scopeguard::guard(Self::default(), Self::refund);
         for BudgetRef { budget, limits } in budgets {
             let state = budget.acquire(*limits, options).await?;
             permit.0.push((budget.clone(), state));
