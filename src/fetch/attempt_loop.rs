@@ -150,9 +150,10 @@ impl<'a> AttemptLoop<'a> {
         let RetryDecision::Retry(delay) = decision else { return Ok(false) };
         let backoff = scheduler::duration(backoff(self.retry.attempts, &mut rand::rng()));
         let budget = &self.context.host.budget;
-        // The first request after a pause may be refused again, by the host or by its own URL. So another goes first
-        // if the site named no wait, or if this one has used half of its attempts.
-        let yields = delay == Delay::Backoff || self.retry.attempts >= self.retry.max_attempts.div_ceil(2);
+        // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets
+        // another request go first, so that it does not spend all of its attempts on a long lock-out.
+        let yields =
+            self.retry.attempts >= if delay == Delay::Backoff { 2 } else { self.retry.max_attempts.div_ceil(2) };
         let after_others = match yields && delay != Delay::None && budget.has_other_requests() {
             true => budget.expected_wait() + YIELD_MARGIN + backoff,
             false => Duration::ZERO,
@@ -163,7 +164,7 @@ impl<'a> AttemptLoop<'a> {
             Delay::HostPause => after_others,
             Delay::BudgetedBackoff if !budget.spend_retry() => return Ok(false),
             Delay::BudgetedBackoff => backoff.max(after_others),
-            Delay::Backoff => backoff.max(after_others).max(scheduler::duration(throttle_backoff(self.retry.attempts))),
+            Delay::Backoff => after_others.max(scheduler::duration(throttle_backoff(self.retry.attempts))),
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
             Delay::UntilJudged => scheduler::duration(HOLD_403.max(throttle_backoff(self.retry.attempts))),
         };

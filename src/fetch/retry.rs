@@ -57,7 +57,7 @@ pub enum Delay {
     Exactly(Duration),
     /// The host is paused, and the request waits for that in the queue.
     HostPause,
-    /// A backoff that is never near zero, since the site has asked for less.
+    /// A backoff with no jitter, which could make it near zero. The site has asked for less.
     Backoff,
     /// A backoff that spends one of the host's retries. If none is left, the request gives up.
     BudgetedBackoff,

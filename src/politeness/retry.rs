@@ -16,7 +16,7 @@ pub fn backoff(attempts: u32, random: &mut impl Rng) -> Seconds {
     doubled(BACKOFF_BASE, attempts.saturating_sub(1)) * random.random::<f64>()
 }
 
-/// The least wait of a request that has been throttled `attempts` times, for when its host is not paused.
+/// The wait of a request that has been throttled `attempts` times, for when its host is not paused.
 pub fn throttle_backoff(attempts: u32) -> Seconds {
     doubled(FIRST_PAUSE, attempts.saturating_sub(1))
 }

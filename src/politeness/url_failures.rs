@@ -13,6 +13,8 @@ const REMEMBER_FOR: Seconds = 600.0;
 const NEIGHBOURS: u32 = 3;
 /// Failures with fewer pages than this between them are close together, as those of an overloaded site are.
 const CLOSE_TOGETHER: u32 = 12;
+/// More failures in a row than this are the host's, whichever URLs they are for.
+const LONG_STREAK: u32 = 8;
 /// A request always gets this many attempts, because a short fault can outlast one retry.
 const MIN_ATTEMPTS: u32 = 3;
 /// A host is known to have broken URLs once useless retries lead useful ones by this many. The lead has a bound each
@@ -35,8 +37,9 @@ pub struct UrlFailures {
     urls: VecDeque<FailedUrl>,
     /// Goes up for each retry that met a broken URL, and down for each that was served.
     useless_retries: i32,
-    /// Failures since the last page was served.
+    /// Failures since the last page was served, and those of them that were first attempts at URLs not known to be broken.
     streak: u32,
+    new_in_streak: u32,
     /// Goes up for each 403 that went away on a retry, and down for each that did not.
     recovered_403s: u8,
     next_403_test: Seconds,
@@ -50,7 +53,7 @@ struct FailedUrl {
     first_at: Seconds,
     last_at: Seconds,
     last_sent_at: Seconds,
-    /// The answers for other URLs, since this one first failed or was last judged.
+    /// The answers for other URLs, since this one last failed.
     others_served: u32,
     others_failed: u32,
     is_broken: bool,
@@ -84,26 +87,31 @@ impl UrlFailures {
         let mut entry = self.take(target.url).unwrap_or(FailedUrl::new(target.url, kind, now));
         (entry.kind, entry.failures, entry.last_at) = (kind, entry.failures.saturating_add(1), now);
         entry.last_sent_at = sent_at;
+        self.new_in_streak = self.new_in_streak.saturating_add((!target.is_retry && !entry.is_broken).into());
         let has_served_neighbours = entry.others_served >= NEIGHBOURS.max(2 * entry.others_failed);
         let is_only_url_failing = self.streak <= entry.failures;
         let is_isolated = is_only_url_failing && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
-        let blame = if has_served_neighbours || entry.is_broken && self.streak <= NEIGHBOURS {
-            (entry.is_broken, entry.others_served, entry.others_failed) = (true, 0, 0);
-            self.count_useless_retries(kind, 1);
+        let is_refused_alone = is_only_url_failing && self.streak > MIN_ATTEMPTS;
+        let awaits_neighbour = kind == Kind::Throttled && !self.is_host_failing() && !is_refused_alone;
+        let blame = if has_served_neighbours || entry.is_broken && !self.is_host_failing() {
+            // Any cut that it caused is undone, so it counts again if it is served after all.
+            (entry.is_broken, entry.is_counted) = (true, false);
+            self.count_useless_retries(kind, has_served_neighbours.into());
             Blame::Url
         } else if kind == Kind::Forbidden && !self.limits_with_403() {
             Blame::Url
         } else if self.useless_retries >= HAS_BROKEN_URLS_AT && wait.is_none() && is_isolated {
             // On a host with broken URLs, a failure that stands alone counts only once its retry has been served.
             Blame::Url
-        } else if target.is_retry && (kind == Kind::Failed || entry.others_served > 0) {
-            // A request counts once, unless it is refused again and again by a host that serves nothing.
+        } else if target.is_retry && (kind == Kind::Failed || awaits_neighbour) {
+            // A request counts once, until a new URL fails too, or it has been refused several times in a row.
             Blame::Url
-        } else if target.is_retry && is_only_url_failing && self.streak > MIN_ATTEMPTS {
+        } else if target.is_retry && is_refused_alone {
             Blame::HostUnconfirmed
         } else {
             Blame::Host
         };
+        (entry.others_served, entry.others_failed) = (0, 0);
         entry.is_counted |= blame != Blame::Url;
         if !entry.is_broken {
             self.urls.iter_mut().for_each(|other| other.others_failed = other.others_failed.saturating_add(1));
@@ -118,11 +126,11 @@ impl UrlFailures {
     /// Returns this request's earlier failure and when that was sent, if that proves to be the load's and has not counted yet.
     pub fn served(&mut self, target: Target, sent_at: Seconds) -> Option<(Kind, Seconds)> {
         let (recovered, streak) = (self.take(target.url), std::mem::take(&mut self.streak));
+        self.new_in_streak = 0;
         // A client with one worker asks for no neighbour until it has given up. If the next URL is then served with
         // hardly any rest, the rest was not what the last one lacked.
         if let Some(last) = self.urls.back_mut().filter(|last| !last.is_broken && recovered.is_none())
             && streak.min(last.failures) >= MIN_ATTEMPTS
-            && last.others_failed == 0
             && (0.0..(last.last_at - last.first_at) / 4.0).contains(&(sent_at - last.last_at))
         {
             last.is_broken = true;
@@ -149,7 +157,7 @@ impl UrlFailures {
     /// Whether another attempt at this URL is very unlikely to help.
     pub fn is_futile(&self, url: u64) -> bool {
         self.find(url).filter(|entry| entry.failures >= MIN_ATTEMPTS).is_some_and(|entry| {
-            let is_proven = entry.is_broken && self.streak <= NEIGHBOURS && self.useless_retries >= HAS_BROKEN_URLS_AT;
+            let is_proven = entry.is_broken && !self.is_host_failing() && self.useless_retries >= HAS_BROKEN_URLS_AT;
             // With one worker no neighbour can prove it. That takes a host on which several URLs have been broken.
             let is_likely =
                 !entry.is_counted && self.streak <= entry.failures && self.useless_retries >= MAX_USELESS_RETRIES;
@@ -183,9 +191,14 @@ impl UrlFailures {
         self.recent().filter(|entry| entry.kind == Kind::Forbidden).count() >= FREQUENT_403S
     }
 
+    /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new URL, or a long streak.
+    fn is_host_failing(&self) -> bool {
+        self.new_in_streak >= 2 || self.streak > LONG_STREAK
+    }
+
     fn count_useless_retries(&mut self, kind: Kind, retries: u32) {
         if kind == Kind::Forbidden {
-            self.recovered_403s = self.recovered_403s.saturating_sub(1);
+            self.recovered_403s = self.recovered_403s.saturating_sub((retries > 0).into());
         } else {
             self.useless_retries = self.useless_retries.saturating_add_unsigned(retries).min(MAX_USELESS_RETRIES);
         }

@@ -194,6 +194,11 @@ impl Controller {
         }
     }
 
+    /// Notes a failure that is not held against the host, so that it is not taken for a served page either.
+    pub fn count_unserved(&mut self) {
+        self.rate.count_error();
+    }
+
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
         let kind = if self.trial.is_presumed() { CutKind::MayBeOutage } else { CutKind::Refusal };
         self.rate.cut(permit, resume_at, kind);

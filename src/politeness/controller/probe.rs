@@ -44,7 +44,9 @@ impl RateProbe {
         } else {
             (REFUSAL_PRICE, LONGEST_APPROACH)
         };
-        let cost = estimate.loss + price / start + (estimate.refusals - 1.0) * REFUSAL_PRICE / start;
+        // A slow site serves few pages for each refusal that probing costs it, so there the price is higher still.
+        let gap = 1.0 / start;
+        let cost = estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * (1.0 + gap.sqrt());
         let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
         let longest = if estimate.may_be_stray { RETEST } else { longest * cost };
         Self {

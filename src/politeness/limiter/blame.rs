@@ -60,8 +60,12 @@ impl<W> Limiter<W> {
                 let urls = &mut self.evidence.get_or_insert_default().urls;
                 let blame =
                     urls.failed(target, &Signal { wait: signal.wait, ..Signal::bare(kind) }, permit.sent_at, now);
+                let is_undecided = blame == Blame::Url && urls.is_broken(target.url) == Some(false);
                 if may_test && urls.begins_403_test(target.url, now) {
                     self.impose_pause(Cause::Backoff, HOLD_403, now);
+                }
+                if is_undecided {
+                    self.controller.count_unserved();
                 }
                 (blame != Blame::Url).then(|| (Signal { kind: as_refusal(signal.kind), ..signal.clone() }, blame))
             }

@@ -182,9 +182,9 @@ impl Crawl {
             kind if is_spent || !kind.is_worth_retrying() => self.give_up(&request),
             _ if signal.wait.is_some() => self.schedule(0.0, Event::Enqueue(request)),
             Kind::Throttled => {
-                let has_others = !self.limiter.queue.is_empty() || self.limiter.in_flight() > 0;
-                let after_others = if has_others { self.limiter.expected_wait(0, self.now) + 0.1 } else { 0.0 };
-                let wait = (after_others + backoff).max(throttle_backoff(request.attempts));
+                let yields = request.attempts >= 2 && (!self.limiter.queue.is_empty() || self.limiter.in_flight() > 0);
+                let after_others = if yields { self.limiter.expected_wait(0, self.now) + 0.1 + backoff } else { 0.0 };
+                let wait = after_others.max(throttle_backoff(request.attempts));
                 self.schedule(wait, Event::Enqueue(request));
             }
             _ => self.schedule(backoff, Event::Enqueue(request)),
