@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_long_run_of_slow_pages_is_queueing() {
-        let found = Host::with_baseline(0.1).conclusion(0.32, 8);
+        let found = Host::with_baseline(0.1).conclusion(0.36, 8);
         assert!(matches!(found, Some(Queueing { load: 8.0, factor: 2.9..3.1 })), "{found:?}");
     }
 

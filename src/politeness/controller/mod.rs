@@ -241,7 +241,9 @@ impl Controller {
 
     /// Handles a closed connection or a 502 from a site that is not known to refuse that way.
     fn untried_failure(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
+        // One failure alone raises no suspicion of a cap, since most sites fail now and then.
         if permit.filled_window
+            && (self.noise.has_just_failed() || !self.window.grows_freely())
             && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(permit, signal, false)
         {
             return Diagnosis::ConcurrencyLimit;

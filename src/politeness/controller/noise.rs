@@ -70,6 +70,11 @@ impl NoiseFilter {
         self.is_in_a_run
     }
 
+    /// Whether a failure came within the last page or two.
+    pub fn has_just_failed(&self) -> bool {
+        self.outage_score > 0.0
+    }
+
     pub fn is_noisy(&self) -> bool {
         self.usual_share > NOISY_SHARE
     }

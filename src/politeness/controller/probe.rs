@@ -44,9 +44,10 @@ impl RateProbe {
         } else {
             (REFUSAL_PRICE, LONGEST_APPROACH)
         };
-        // A slow site serves few pages for each refusal that probing costs it, so there the price is higher still.
+        // A slow site serves few pages for each refusal, so there a settled estimate is probed more rarely still.
         let gap = 1.0 / start;
-        let cost = estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * (1.0 + gap.sqrt());
+        let surcharge = if estimate.is_tentative { 1.0 } else { (2.0 * gap.sqrt()).max(1.0) };
+        let cost = estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * surcharge;
         let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
         let longest = if estimate.may_be_stray { RETEST } else { longest * cost };
         Self {
