@@ -102,7 +102,7 @@ impl HostReport {
     pub fn of(row: &HostRow) -> Self {
         let (status, minute, just_now) = (row.budget.status(), row.stats.last_minute(), row.stats.just_now());
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
-        let queued = status.queued + row.stats.waiting_aside();
+        let queued = status.queued + row.stats.waiting_outside_queue();
         let state = match pause {
             _ if status.blocked.is_some() => "blocked",
             Some(_) => "paused",

@@ -123,7 +123,7 @@ impl Families {
         for row in rows {
             let minute = row.stats.last_minute();
             (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
-            queued += row.stats.waiting_aside();
+            queued += row.stats.waiting_outside_queue();
             if budgets.insert(&row.budget.key) {
                 let status = row.budget.status();
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);

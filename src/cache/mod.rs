@@ -117,7 +117,8 @@ impl Cache {
             match may_share.then(|| self.join(key)).flatten() {
                 Some(Joined::Run(shared)) => break (stored, Some(shared)),
                 Some(Joined::Wait(mut next)) if !directives.no_cache && directives.max_age != Some(0) => {
-                    let waiting = context.wait_aside(fetcher, timeout_at(context.deadline, next.changed())).await;
+                    let waiting =
+                        context.wait_outside_queue(fetcher, timeout_at(context.deadline, next.changed())).await;
                     context.waited += now.elapsed();
                     context.deadline = context.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {

@@ -32,7 +32,7 @@ pub struct Attempt {
     /// A hash of the URL, or `None` for robots.txt.
     pub page: Option<u64>,
     /// Whether a broken or silent connection is first blamed on the exit.
-    pub doubts_exit: bool,
+    pub blames_exit: bool,
 }
 
 pub struct SiteResponse {
@@ -88,7 +88,7 @@ impl Attempt {
             self.connection.retire();
         }
         let is_unexplained = matches!(error.failure.reason, Reason::BadResponse | Reason::Timeout);
-        if self.doubts_exit && *stream_signal == StreamSignal::None && is_unexplained {
+        if self.blames_exit && *stream_signal == StreamSignal::None && is_unexplained {
             error.exit_fault.get_or_insert(ExitFault::Unclear);
         }
         record_error(error, &self.permit, &self.stats);

@@ -177,7 +177,7 @@ impl<'a> AttemptLoop<'a> {
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());
         }
-        Box::pin(self.context.wait_aside(self.fetcher, sleep_until(deadline.min(began + wait)))).await?;
+        Box::pin(self.context.wait_outside_queue(self.fetcher, sleep_until(deadline.min(began + wait)))).await?;
         self.stats.waited += began.elapsed();
         Ok(began + wait <= deadline)
     }

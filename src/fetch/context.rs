@@ -40,8 +40,12 @@ pub struct RequestContext {
 
 impl RequestContext {
     /// Waits outside the host's queue. The wait shows in the metrics as a queued request, and a drain ends it.
-    pub async fn wait_aside<T>(&self, fetcher: &Fetcher, future: impl Future<Output = T>) -> Result<T, Failure> {
-        let count = &self.host.stats.waiting_aside;
+    pub async fn wait_outside_queue<T>(
+        &self,
+        fetcher: &Fetcher,
+        future: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let count = &self.host.stats.waiting_outside_queue;
         count.fetch_add(1, Ordering::Relaxed);
         scopeguard::defer!(count.fetch_sub(1, Ordering::Relaxed););
         let future = pin!(fetcher.scheduler.draining.run_until_cancelled(future));

@@ -151,7 +151,7 @@ impl<'a> HttpFetch<'a> {
             memory: fetcher.memory.clone(),
             policy: context.policy.clone(),
             page: self.page,
-            doubts_exit: self.attempts.failover.doubts_its_exit(),
+            blames_exit: self.attempts.failover.blames_exit(),
         }
     }
 

@@ -98,7 +98,7 @@ pub async fn hold(
 ) -> Result<(), Failure> {
     let (began, fits) = (Instant::now(), end <= context.deadline);
     if fits || !context.policy.fail_fast {
-        context.wait_aside(fetcher, sleep_until(end.min(context.deadline))).await?;
+        context.wait_outside_queue(fetcher, sleep_until(end.min(context.deadline))).await?;
         *waited += began.elapsed();
     }
     if fits {

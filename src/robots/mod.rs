@@ -113,7 +113,7 @@ async fn wait(
             }
         }
     };
-    let outcome = context.wait_aside(fetcher, outcome).await;
+    let outcome = context.wait_outside_queue(fetcher, outcome).await;
     (context.waited, context.deadline) =
         (context.waited + began.elapsed(), deadline.max(Instant::now() + TIME_AFTER_FETCH));
     outcome?

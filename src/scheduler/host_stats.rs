@@ -72,7 +72,7 @@ pub struct HostStats {
     began: f64,
     counts: Mutex<Counts>,
     /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
-    pub waiting_aside: AtomicU32,
+    pub waiting_outside_queue: AtomicU32,
 }
 
 struct Counts {
@@ -113,7 +113,7 @@ impl HostStats {
             clock,
             began: clock.now(),
             counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
-            waiting_aside: AtomicU32::new(0),
+            waiting_outside_queue: AtomicU32::new(0),
         }
     }
 
@@ -175,8 +175,8 @@ impl HostStats {
         Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
     }
 
-    pub fn waiting_aside(&self) -> usize {
-        self.waiting_aside.load(Ordering::Relaxed) as usize
+    pub fn waiting_outside_queue(&self) -> usize {
+        self.waiting_outside_queue.load(Ordering::Relaxed) as usize
     }
 }
 

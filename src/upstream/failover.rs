@@ -113,7 +113,7 @@ impl ExitFailover {
     }
 
     /// Whether a connection that breaks is more likely the exit's doing than the site's.
-    pub fn doubts_its_exit(&self) -> bool {
+    pub fn blames_exit(&self) -> bool {
         !self.history.has_doubted && self.pool.as_ref().is_some_and(|pool| pool.len() > 1)
     }
 

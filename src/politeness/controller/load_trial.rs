@@ -29,10 +29,10 @@ pub struct LoadTrial {
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Calm,
-    Counting(Tally),
+    Counting(Counts),
     /// The trial begins with the first page that is served at `rate`, since a window may have to end first.
     Slowed {
-        tally: Tally,
+        counts: Counts,
         rate: f64,
         since: Seconds,
         clean_pages: f64,
@@ -45,7 +45,7 @@ enum Stage {
 
 /// The answers since a first failure. The run of failures that it began is left out, as that may be an outage.
 #[derive(Clone, Copy, Debug)]
-struct Tally {
+struct Counts {
     began: Seconds,
     has_recovered: bool,
     pages: f64,
@@ -77,18 +77,18 @@ impl LoadTrial {
     pub fn served(&mut self, sent_at: Seconds) -> Option<Range<f64>> {
         (self.clean_run, self.since_onset) = (self.clean_run + 1.0, self.since_onset + 1.0);
         match &mut self.stage {
-            Stage::Counting(tally) => {
-                tally.pages += 1.0;
-                tally.has_recovered |= sent_at > tally.began;
+            Stage::Counting(counts) => {
+                counts.pages += 1.0;
+                counts.has_recovered |= sent_at > counts.began;
                 // Failures this rare cost less than a trial would.
-                if tally.pages > USUAL_SPAN * (tally.failures + 1.0) {
+                if counts.pages > USUAL_SPAN * (counts.failures + 1.0) {
                     self.stage = Stage::Calm;
                 }
             }
-            Stage::Slowed { tally, rate, since, clean_pages } if sent_at > *since => {
+            Stage::Slowed { counts, rate, since, clean_pages } if sent_at > *since => {
                 *since = if *clean_pages == 0.0 { sent_at } else { *since };
                 *clean_pages += 1.0;
-                if *clean_pages * tally.share() >= PROOF {
+                if *clean_pages * counts.share() >= PROOF {
                     let served_rate = *rate / TRIAL_SHARE;
                     self.stage = Stage::Convicted(*rate);
                     return Some(served_rate..served_rate / TRIAL_SHARE);
@@ -104,24 +104,24 @@ impl LoadTrial {
             self.since_onset = 0.0;
         }
         match &mut self.stage {
-            Stage::Calm => self.stage = Stage::Counting(Tally::new(sent_at)),
-            Stage::Counting(tally) if tally.has_recovered && sent_at > tally.began => {
-                tally.failures += 1.0;
-                if tally.failures >= self.due_at {
-                    let rate = TRIAL_SHARE * tally.pages / (sent_at - tally.began);
-                    self.stage = Stage::Slowed { tally: *tally, rate, since: sent_at, clean_pages: 0.0 };
+            Stage::Calm => self.stage = Stage::Counting(Counts::new(sent_at)),
+            Stage::Counting(counts) if counts.has_recovered && sent_at > counts.began => {
+                counts.failures += 1.0;
+                if counts.failures >= self.due_at {
+                    let rate = TRIAL_SHARE * counts.pages / (sent_at - counts.began);
+                    self.stage = Stage::Slowed { counts: *counts, rate, since: sent_at, clean_pages: 0.0 };
                 }
             }
-            Stage::Slowed { tally, since, clean_pages: 0.0, .. } => {
-                tally.failures += 1.0;
+            Stage::Slowed { counts, since, clean_pages: 0.0, .. } => {
+                counts.failures += 1.0;
                 *since = since.max(sent_at);
             }
-            Stage::Slowed { tally, since, .. } if sent_at > *since => {
+            Stage::Slowed { counts, since, .. } if sent_at > *since => {
                 // A site that fails most requests is worth another trial as soon.
-                if tally.failures < tally.pages {
+                if counts.failures < counts.pages {
                     self.due_at = (2.0 * self.due_at).min(USUAL_SPAN);
                 }
-                self.stage = Stage::Counting(Tally::new(sent_at));
+                self.stage = Stage::Counting(Counts::new(sent_at));
             }
             _ => {}
         }
@@ -147,7 +147,7 @@ impl LoadTrial {
     }
 }
 
-impl Tally {
+impl Counts {
     fn new(began: Seconds) -> Self {
         Self { began, has_recovered: false, pages: 0.0, failures: 0.0 }
     }
