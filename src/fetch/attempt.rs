@@ -1,6 +1,7 @@
 //! Sends a request once, classifies the response, and reports it to the host's budget and stats.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::Response;
@@ -60,6 +61,9 @@ impl Attempt {
         };
         let Self { connection, permit, stats, policy, page, .. } = self;
         let latency = sent_at.elapsed();
+        if connection.is_reused {
+            stats.reuses_connections.store(true, Relaxed);
+        }
         self.latency.observe(latency.as_secs_f64());
         let is_banned = connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
         let mut signal = classify::by_head(&policy, &response, is_banned);
@@ -94,7 +98,8 @@ impl Attempt {
         record_error(error, &self.permit, &self.stats);
         // nginx's 444 refuses by closing whichever connection the request came on. A close counts once for all its streams.
         let was_closed = error.retryability == Retryability::Stale && error.was_sent && error.concerns_the_site();
-        if was_closed && self.connection.is_kept_alive && self.connection.retire() {
+        // A site that closes after every response, and does not say so, is not refusing.
+        if was_closed && self.stats.reuses_connections.load(Relaxed) && self.connection.retire() {
             self.permit.report(&Signal::bare(Kind::Failed), None);
             self.stats.count_late_error();
         }

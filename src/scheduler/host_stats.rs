@@ -1,6 +1,6 @@
 //! What has happened on a host, for metrics and the API.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
@@ -73,6 +73,8 @@ pub struct HostStats {
     counts: Mutex<Counts>,
     /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
     pub waiting_outside_queue: AtomicU32,
+    /// Whether the host has answered a second request on a connection.
+    pub reuses_connections: AtomicBool,
 }
 
 struct Counts {
@@ -114,6 +116,7 @@ impl HostStats {
             began: clock.now(),
             counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
             waiting_outside_queue: AtomicU32::new(0),
+            reuses_connections: AtomicBool::new(false),
         }
     }
 

@@ -17,8 +17,6 @@ use crate::net::stream::Deadline;
 /// The most idle connections, and the most routes, that are kept.
 const MAX_IDLE: usize = 2048;
 
-/// A site that closes after every response does so within this time.
-const CLOSE_DELAY: Duration = Duration::from_millis(50);
 /// An upload that has been answered with a success gets this long to end.
 const LATE_UPLOAD_TIME: Duration = Duration::from_secs(600);
 
@@ -32,8 +30,6 @@ pub struct Connection {
     pub timer: Deadline,
     pub route: Route,
     pub is_reused: bool,
-    /// Whether the site has shown that it keeps this connection open, so that a close is no race with its last response.
-    pub is_kept_alive: bool,
     pub(super) exit_slot: Option<ExitSlot>,
     home: Arc<IdleConnections>,
     generation: u64,
@@ -50,10 +46,7 @@ impl Connection {
         }
         let idle = &mut *self.home.0.lock();
         if idle.generation == self.generation && client.is_reusable() && self.route.may_be_reused() {
-            idle.put(
-                self.route,
-                IdleConnection { client, timer: self.timer, since: Instant::now(), was_reused: self.is_reused },
-            );
+            idle.put(self.route, IdleConnection { client, timer: self.timer, since: Instant::now() });
         }
     }
 
@@ -80,7 +73,6 @@ struct IdleConnection {
     client: Box<Client>,
     timer: Deadline,
     since: Instant,
-    was_reused: bool,
 }
 
 impl Default for IdleConnections {
@@ -96,35 +88,16 @@ impl Default for IdleConnections {
 impl IdleConnections {
     pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
         let (timer, generation) = (Deadline::default(), self.0.lock().generation);
-        Connection {
-            sender,
-            timer,
-            route,
-            is_reused: false,
-            is_kept_alive: false,
-            exit_slot: None,
-            home: self.clone(),
-            generation,
-        }
+        Connection { sender, timer, route, is_reused: false, exit_slot: None, home: self.clone(), generation }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let (IdleConnection { mut client, timer, since, was_reused }, generation) = self.0.lock().pop(route)?;
+            let (IdleConnection { mut client, timer, since }, generation) = self.0.lock().pop(route)?;
             if (max_idle == Duration::MAX || since.elapsed() < max_idle) && client.is_quiet() {
-                let is_kept_alive = was_reused || since.elapsed() > CLOSE_DELAY;
                 let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
-                return Some(Connection {
-                    sender,
-                    timer,
-                    route,
-                    is_reused: true,
-                    is_kept_alive,
-                    exit_slot: None,
-                    home,
-                    generation,
-                });
+                return Some(Connection { sender, timer, route, is_reused: true, exit_slot: None, home, generation });
             }
         }
     }

@@ -187,7 +187,7 @@ impl Upstream {
     fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
         let slot = self.h2.take(route, max_idle)?;
         let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone());
-        (connection.is_reused, connection.is_kept_alive) = (true, true);
+        connection.is_reused = true;
         Some(connection)
     }
 
