@@ -1,6 +1,6 @@
 //! The input is a User-Agent and a path, a line each, and then the file.
 
-use crate::robots::path::{PathPattern, UrlPath};
+use crate::net::url_path::{PathPattern, UrlPath};
 use crate::robots::rules::RobotsRules;
 
 pub fn check(input: &[u8]) {

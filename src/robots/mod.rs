@@ -4,7 +4,6 @@ mod agent;
 mod cache;
 mod download;
 mod file;
-pub mod path;
 pub mod rules;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::agent;
-use super::path::{PathPattern, UrlPath};
+use crate::net::url_path::{PathPattern, UrlPath};
 use crate::politeness::Seconds;
 
 #[derive(Default)]
