@@ -14,7 +14,7 @@ use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
 use crate::scheduler::{Scheduler, StateSinks};
-use crate::settings::Settings;
+use crate::settings::{BudgetKey, Settings};
 use crate::state::store::StateStore;
 use crate::tls;
 use crate::upstream::{DestinationGuard, Upstream};
@@ -43,7 +43,8 @@ impl Daemon {
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
-        let (fleet, inbox) = settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots)).transpose()?.unzip();
+        let (fleet, inbox) =
+            settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots, store.secret)).transpose()?.unzip();
         let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks { store: store.clone(), fleet: fleet.clone() })));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
@@ -52,8 +53,8 @@ impl Daemon {
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
-        let paused = store.paused().into_iter().filter_map(|name| Origin::parse(Scheme::Https, &name).ok());
-        paused.for_each(|origin| _ = proxy.host(&origin));
+        let origin_of = |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
+        store.paused().into_iter().filter_map(origin_of).for_each(|origin| _ = proxy.host(&origin));
         tokio::spawn(admin::serve(proxy.clone(), admin_listener));
         tokio::spawn(store.clone().keep_saved());
         tokio::spawn(sweep(proxy.clone()));

@@ -11,6 +11,7 @@ mod net;
 mod signal;
 
 mod politeness;
+mod scopes;
 
 mod settings;
 mod state;

@@ -106,7 +106,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     // In a fleet, another instance may know a host that this one does not.
     let may_be_known = last_used.is_some() || proxy.settings().fleet.is_some();
     let is_entered = action == Some("pause") || action.is_some() && may_be_known;
-    let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget);
+    let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget().clone());
     for budget in last_used.iter().chain(&configured) {
         match action {
             Some("pause") => budget.pause(span),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::budgets::BudgetReport;
 use crate::scheduler::{BudgetStatus, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
@@ -29,6 +30,9 @@ pub struct HostReport {
     pub tunnelled: bool,
     pub last_constraint: String,
     pub totals: HostTotals,
+    /// Its sub-budgets, and its group.
+    #[serde(default)]
+    pub budgets: Vec<BudgetReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
 }
@@ -100,7 +104,8 @@ impl HostQuery<'_> {
 
 impl HostReport {
     pub fn of(row: &HostRow) -> Self {
-        let (status, minute, just_now) = (row.budget.status(), row.stats.last_minute(), row.stats.just_now());
+        let ((status, linked), minute, just_now) =
+            (row.budget.host_status(), row.stats.last_minute(), row.stats.just_now());
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
         let queued = status.queued + row.stats.waiting_outside_queue();
         let state = match pause {
@@ -141,6 +146,7 @@ impl HostReport {
                 && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0,
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
             totals,
+            budgets: linked.into_iter().map(BudgetReport::from).collect(),
             history: None,
         }
     }

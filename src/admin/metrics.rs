@@ -7,6 +7,7 @@ use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
+use super::budgets::BudgetReport;
 use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::fetch::Fetcher;
@@ -54,6 +55,19 @@ const EXIT_TRAFFIC: [Name; 3] = [
     ("exit_errors_total", "Failures that were put down to the exit."),
     ("exit_bytes_total", "Bytes to and from the exit."),
 ];
+const BUDGET_INFO: Name = ("budget_info", "1 for each of a host's other budgets, with the evidence that made it.");
+const BUDGET_GAUGES: [Name; 6] = [
+    ("budget_rate_limit", "Requests per second that the budget is allowed now."),
+    ("budget_concurrency_limit", "Requests that the budget may have in flight now."),
+    ("budget_in_flight", "The budget's requests in flight."),
+    ("budget_queued", "Requests waiting for a turn in the budget."),
+    ("budget_pause_seconds", "Time left of the budget's pause."),
+    ("budget_quota_remaining", "Requests that the site last said were left of the quota."),
+];
+const BUDGET_ATTEMPTS: Name = ("budget_attempts_total", "Attempts that drew on the budget.");
+const BUDGET_THROTTLES: Name = ("budget_throttles_total", "Throttles that were put down to the budget.");
+/// Pairs of a host and one of its other budgets that have series.
+const MAX_LABELLED_BUDGETS: usize = 2000;
 /// Exits of one pool with series of their own. The pool's series count them all.
 const MAX_LABELLED_EXITS: usize = 100;
 
@@ -64,14 +78,19 @@ pub fn render(proxy: &Proxy) -> String {
     let (rows, mut other_totals) = scheduler.rows();
     let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
+    let (mut budgets, mut listed) = (HashSet::new(), 0);
     for row in &labelled {
-        let (host, status) = (row.host.as_str(), row.budget.status());
+        let (host, (status, linked)) = (row.host.as_str(), row.budget.host_status());
         families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
         families.gauge(BLOCKED, &[("host", host)], status.blocked.is_some().into());
+        for budget in linked.into_iter().take(MAX_LABELLED_BUDGETS - listed).map(BudgetReport::from) {
+            listed += 1;
+            families.add_budget(host, &budget, budgets.insert(budget.name.clone()));
+        }
     }
     for (event, count) in others.iter().flat_map(|row| row.stats.totals()) {
         match other_totals.iter_mut().find(|(known, _)| *known == event) {
@@ -125,13 +144,28 @@ impl Families {
             (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
             queued += row.stats.waiting_outside_queue();
             if budgets.insert(&row.budget.key) {
-                let status = row.budget.status();
+                let status = row.budget.host_status().0;
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);
             }
         }
         self.gauge(ERROR_RATIO, &[("host", host)], recent.error_ratio());
         self.gauge(IN_FLIGHT, &[("host", host)], in_flight.into());
         self.gauge(QUEUED, &[("host", host)], queued as f64);
+    }
+
+    /// A budget that hosts share has its figures once, so that sums are right.
+    fn add_budget(&mut self, host: &str, report: &BudgetReport, is_first: bool) {
+        let labels = [("host", host), ("budget", &report.name), ("kind", &report.kind), ("evidence", &report.evidence)];
+        self.gauge(BUDGET_INFO, &labels, 1.0);
+        if !is_first {
+            return;
+        }
+        let own = [report.rate_limit, report.concurrency_limit.into(), report.in_flight.into(), report.queued as f64];
+        let values =
+            own.into_iter().chain([report.pause_seconds]).chain(report.quota_remaining.map(|left| left as f64));
+        BUDGET_GAUGES.into_iter().zip(values).for_each(|(name, value)| self.gauge(name, &labels[1..3], value));
+        self.counter(BUDGET_ATTEMPTS, &labels[1..3], report.attempts as f64);
+        self.counter(BUDGET_THROTTLES, &labels[1..3], report.throttles as f64);
     }
 
     fn add_fleet(&mut self, report: &FleetReport) {

@@ -1,6 +1,7 @@
 //! The admin port: metrics, health, the API, the status page and the CA certificate.
 
 mod api;
+mod budgets;
 mod fleet;
 mod guard;
 mod hosts;
@@ -20,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use api::{DaemonInfo, FailedUrls};
+pub use budgets::BudgetReport;
 pub use fleet::FleetReport;
 use guard::{AdminGuard, Denial};
 pub use hosts::{HostReport, HostTotals};

@@ -155,7 +155,7 @@ fn release_waiters(shared: Option<SharedFetch>) {
 
 fn hit(context: &RequestContext, entry: &CacheEntry, request: &request::Parts, result: CacheResult) -> Outcome {
     let now = Instant::now();
-    context.host.budget.note_cached_page();
+    context.host.budget().note_cached_page();
     let mut response = entry.response(&request.headers, now);
     let ttl = entry.time_left(now).unwrap_or_default().as_secs();
     let detail = if result == CacheResult::Hit { "hit" } else { "fwd=uri-miss; collapsed" };

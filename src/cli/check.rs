@@ -1,12 +1,15 @@
 //! `check`: validates the settings, and explains those of one URL.
 
-use url::Url;
+use url::{Position, Url};
 
-use super::table::table;
+use super::table::{rate, span, table};
 use super::{show, tell};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
-use crate::settings::Settings;
+use crate::scopes::{BudgetKind, Section, path_evidence};
+use crate::settings::{BudgetKey, BudgetSpec, Https, RequestFacts, Settings};
+use crate::state::record::{Records, unix_now};
+use crate::state::store::StateStore;
 use crate::tls;
 
 pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
@@ -23,12 +26,54 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
         }
         return Ok(());
     };
-    let origin = origin_of(url)?;
-    let budget = settings.rules.budget(&origin, &settings.rules.policy(&origin));
+    let (origin, path) = (origin_of(url)?, path_of(url));
+    let facts = RequestFacts { origin: &origin, path: Some(&path) };
+    let (policy, mut budgets) = settings.rules.resolve(&facts);
+    let host = budgets.pop().ok_or("the rules gave no budget")?.key;
     let rows =
-        settings.rules.explain(&origin).into_iter().map(|(key, value, source)| [format!("{key} = {value}"), source]);
-    show(format!("{origin} draws on the budget {}.\n\n{}", budget.as_str(), table(["SETTING", "FROM"], rows)));
+        settings.rules.explain(&facts).into_iter().map(|(key, value, source)| [format!("{key} = {value}"), source]);
+    show(format!("{origin} draws on the budget {}.\n\n", host.as_str()));
+    show(other_budgets(&host, &budgets, &Section::of(&path), &StateStore::peek(&settings.state_dir)));
+    if !budgets.is_empty() && policy.https == Https::Tunnel && origin.scheme == Scheme::Https {
+        tell("this host is tunnelled, so its paths cannot be seen and rules with `path` do not apply");
+    }
+    show(table(["SETTING", "FROM"], rows));
     Ok(())
+}
+
+/// The budgets that rules give a path, and those that the daemon has learned and saved. Empty if there are none.
+fn other_budgets(host: &BudgetKey, paths: &[BudgetSpec], section: &Section, saved: &Records) -> String {
+    let state = |name: &str| {
+        let record = saved.get(name).cloned().unwrap_or_default();
+        let learned =
+            record.learned.and_then(|learned| learned.limits.rate).map(|learned| format!("learned {}", rate(learned)));
+        let pause = record.pause.map(|pause| format!("paused for {}", span(pause.left(unix_now()))));
+        learned.into_iter().chain(pause)
+    };
+    let configured = paths.iter().map(|BudgetSpec { key, limits }| {
+        let most = if limits.adaptive { limits.max_rate } else { limits.start_rate };
+        let pace = [format!("at most {}", rate(most)), format!("{} at once", limits.max_concurrency)];
+        let pace: Vec<String> = pace.into_iter().chain(state(key.as_str())).collect();
+        [key.as_str().into(), pace.join(", "), path_evidence(key.split().1.unwrap_or_default())]
+    });
+    let layout = saved.get(host.as_str()).and_then(|record| record.layout.as_ref());
+    let learned = layout.into_iter().flat_map(|layout| layout.budgets.budgets_for(section));
+    let learned = learned.filter(|(name, _)| paths.is_empty() || BudgetKind::named(name) != BudgetKind::Part);
+    let rows: Vec<[String; 3]> = configured
+        .chain(learned.map(|(name, evidence)| {
+            let name =
+                if BudgetKind::named(&name) == BudgetKind::Group { name } else { host.within(&name).as_str().into() };
+            let state = state(&name).collect::<Vec<_>>().join(", ");
+            [name, state, evidence]
+        }))
+        .collect();
+    if rows.is_empty() { String::new() } else { format!("{}\n", table(["ALSO DRAWS ON", "PACE", "EVIDENCE"], rows)) }
+}
+
+/// The path and query of what [`origin_of`] has read.
+fn path_of(text: &str) -> String {
+    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("https://{text}")) };
+    url.map_or("/".into(), |url| url[Position::BeforePath..Position::AfterQuery].into())
 }
 
 /// Reads a URL, or a bare host as an https one.

@@ -1,5 +1,6 @@
 //! `status`, `pause` and `resume`.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::admin_client::AdminClient;
 use super::check::origin_of;
 use super::table::{rate, span, table};
 use super::{show, tell};
-use crate::admin::{FleetReport, HostReport};
+use crate::admin::{BudgetReport, FleetReport, HostReport};
 use crate::net::stream::BoxError;
 
 /// A watch on a terminal shows this many of the busiest hosts.
@@ -52,8 +53,26 @@ fn hosts(reports: &[HostReport]) -> String {
     if reports.is_empty() {
         "No host has been asked for yet.\n".into()
     } else {
-        table(headings, reports.iter().map(row))
+        table(headings, reports.iter().map(row)) + &budgets(reports)
     }
+}
+
+/// The hosts' other budgets, each once. Empty if there are none.
+fn budgets(hosts: &[HostReport]) -> String {
+    let by_name: BTreeMap<&str, &BudgetReport> =
+        hosts.iter().flat_map(|host| &host.budgets).map(|budget| (budget.name.as_str(), budget)).collect();
+    let row = |budget: &&BudgetReport| {
+        [
+            budget.name.clone(),
+            budget.constraint.clone(),
+            rate(budget.rate_limit),
+            budget.queued.to_string(),
+            if budget.pause_seconds > 0.0 { span(budget.pause_seconds) } else { String::new() },
+            budget.evidence.clone(),
+        ]
+    };
+    let headings = ["BUDGET", "HELD BY", ">ALLOWED", ">QUEUED", "PAUSE", "EVIDENCE"];
+    if by_name.is_empty() { String::new() } else { format!("\n{}", table(headings, by_name.values().map(row))) }
 }
 
 pub async fn pause(admin: &AdminClient, host: &str, length: Option<&str>) -> Result<(), BoxError> {

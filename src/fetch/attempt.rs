@@ -18,7 +18,7 @@ use crate::net::stream::{Body, yield_before_write};
 use crate::politeness::BlockSignal;
 use crate::scheduler::{HostEvent, HostStats, Permit};
 use crate::settings::Policy;
-use crate::signal::{Kind, Signal};
+use crate::signal::{Kind, Scope, Signal};
 use crate::upstream::{Connection, is_sites_ban};
 use crate::util::detach_on_drop::DetachOnDrop;
 
@@ -72,7 +72,7 @@ impl Attempt {
         // Other requests must not go on to a site that has plainly refused while this body is on its way.
         let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
         if reports_first {
-            permit.report(&signal, None);
+            permit.report(&signal, &scope(&response, &signal), None);
         }
         if let Some(check) = check {
             Box::pin(check.run(&mut response, &mut signal, &self.memory)).await;
@@ -80,7 +80,7 @@ impl Attempt {
         if reports_first {
             block_signal(signal.kind, page).into_iter().for_each(|seen| permit.watch(seen));
         } else {
-            permit.report(&signal, block_signal(signal.kind, page));
+            permit.report(&signal, &scope(&response, &signal), block_signal(signal.kind, page));
         }
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);
@@ -100,13 +100,17 @@ impl Attempt {
         let was_closed = error.retryability == Retryability::Stale && error.was_sent && error.concerns_the_site();
         // A site that closes after every response, and does not say so, is not refusing.
         if was_closed && self.stats.reuses_connections.load(Relaxed) && self.connection.retire() {
-            self.permit.report(&Signal::bare(Kind::Failed), None);
+            self.permit.report(&Signal::bare(Kind::Failed), &Scope::default(), None);
             self.stats.count_late_error();
         }
         if error.was_sent && error.retryability != Retryability::Stale {
             self.permit.watch(BlockSignal::Unserved);
         }
     }
+}
+
+fn scope(response: &Response<Body>, signal: &Signal) -> Scope {
+    Scope::read(response.status(), response.headers(), signal)
 }
 
 /// What the circuit breaker is told. A site that blocks its pages often serves robots.txt, and the other way round.
@@ -125,7 +129,7 @@ pub fn record_error(error: &AttemptError, permit: &Permit, stats: &HostStats) {
     if error.concerns_the_site() && !error.is_free() {
         stats.count_attempt(HostEvent::SiteError(error.failure.reason), error.retryability != Retryability::Stale);
         if error.retryability == Retryability::Transient {
-            permit.report(&Signal::bare(Kind::Failed), None);
+            permit.report(&Signal::bare(Kind::Failed), &Scope::default(), None);
         }
     }
 }

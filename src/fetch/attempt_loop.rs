@@ -74,7 +74,7 @@ impl<'a> AttemptLoop<'a> {
         let (context, options) = (self.context, self.options);
         // A request that has queued once may queue again for a retry, however full the queue is.
         self.options.max_queue = u32::MAX;
-        let acquiring = pin!(Permit::acquire(&context.host.budgets, &options));
+        let acquiring = pin!(context.host.budgets.acquire(&options));
         context.wait(self.fetcher, &mut self.stats.waited, acquiring).await?
     }
 
@@ -149,20 +149,20 @@ impl<'a> AttemptLoop<'a> {
     pub async fn wait_to_retry(&mut self, decision: RetryDecision) -> Result<bool, Failure> {
         let RetryDecision::Retry(delay) = decision else { return Ok(false) };
         let backoff = scheduler::duration(backoff(self.retry.attempts, &mut rand::rng()));
-        let budget = &self.context.host.budget;
+        let (host, budgets) = (self.context.host.budget(), &self.context.host.budgets);
         // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets
         // another request go first, so that it does not spend all of its attempts on a long lock-out.
         let yields =
             self.retry.attempts >= if delay == Delay::Backoff { 2 } else { self.retry.max_attempts.div_ceil(2) };
-        let after_others = match yields && delay != Delay::None && budget.has_other_requests() {
-            true => budget.expected_wait() + YIELD_MARGIN + backoff,
+        let after_others = match yields && delay != Delay::None && budgets.has_other_requests() {
+            true => budgets.slowest().expected_wait() + YIELD_MARGIN + backoff,
             false => Duration::ZERO,
         };
         let wait = match delay {
             Delay::None => Duration::ZERO,
             Delay::Exactly(wait) => wait.min(self.context.policy.max_pause),
             Delay::HostPause => after_others,
-            Delay::BudgetedBackoff if !budget.spend_retry() => return Ok(false),
+            Delay::BudgetedBackoff if !host.spend_retry() => return Ok(false),
             Delay::BudgetedBackoff => backoff.max(after_others),
             Delay::Backoff => after_others.max(scheduler::duration(throttle_backoff(self.retry.attempts))),
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),

@@ -15,6 +15,7 @@ mod timeout_warning;
 mod tunnel;
 mod url_waits;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,11 +76,11 @@ impl Fetcher {
     ) -> (Result<Response<Body>, Failure>, FetchStats) {
         let (head, body) = request.into_parts();
         let prepared = async {
-            self.check_destination(context).await?;
-            Upload::prepare(body, context.client_timeout, &self.memory).await
+            let address = self.check_destination(context).await?;
+            Ok((Upload::prepare(body, context.client_timeout, &self.memory).await?, address))
         };
-        let upload = match prepared.await {
-            Ok(upload) => upload,
+        let (upload, address) = match prepared.await {
+            Ok(prepared) => prepared,
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
@@ -91,7 +92,7 @@ impl Fetcher {
         {
             return (Err(failure), attempts.stats());
         }
-        let mut fetch = HttpFetch::new(attempts, head, upload);
+        let mut fetch = HttpFetch::new(attempts, head, upload, address);
         let result = fetch.run().await;
         if let (Ok(response), Some(Kind::Served)) = (&result, fetch.attempts.stats.kind) {
             self.url_waits.note(context, &fetch.head.uri, response);
@@ -108,7 +109,7 @@ impl Fetcher {
         (opening.await, attempts.stats())
     }
 
-    async fn check_destination(&self, context: &RequestContext) -> Result<(), Failure> {
+    async fn check_destination(&self, context: &RequestContext) -> Result<Option<SocketAddr>, Failure> {
         self.upstream.check_destination(&context.origin, context.pool.as_deref()).await.inspect_err(|failure| {
             if failure.reason == Reason::Dns {
                 context.host.stats.count_attempt(HostEvent::SiteError(Reason::Dns), true);

@@ -1,6 +1,7 @@
 //! Takes one HTTP request through its attempts: permit, connect, send, and then deliver or retry.
 
 use std::hash::BuildHasher;
+use std::net::SocketAddr;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::time::Duration;
@@ -21,9 +22,9 @@ use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::net::stream::Body;
-use crate::politeness::{RetryAdvice, RobotsRole, Target};
+use crate::politeness::{RetryAdvice, RobotsRole};
 use crate::scheduler::{self, Permit, RetryReason};
-use crate::signal::Kind;
+use crate::signal::{Kind, Signal};
 use crate::upstream::Connection;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
@@ -47,6 +48,8 @@ pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
     pub head: request::Parts,
     upload: Upload,
+    /// Where the host is, if the request does not go through a pool.
+    address: Option<SocketAddr>,
     /// A hash of the URL, or `None` for robots.txt.
     page: Option<u64>,
     times_unprocessed: u8,
@@ -58,7 +61,7 @@ pub struct HttpFetch<'a> {
 }
 
 impl<'a> HttpFetch<'a> {
-    pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload) -> Self {
+    pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload, address: Option<SocketAddr>) -> Self {
         let (last_response, last_failure, deferred_until) = (None, None, None);
         let url = (&attempts.context.origin, head.uri.path(), head.uri.query());
         let page =
@@ -67,6 +70,7 @@ impl<'a> HttpFetch<'a> {
             attempts,
             head,
             upload,
+            address,
             page,
             times_unprocessed: 0,
             redials: 0,
@@ -102,7 +106,7 @@ impl<'a> HttpFetch<'a> {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
         // Requests with a body often share one URL, which then says nothing about what is asked for.
         let url = self.page.filter(|_| matches!(self.upload, Upload::Empty));
-        permit.set_target(url.map(|url| Target { url, is_retry: self.attempts.retry.attempts > 0 }));
+        permit.describe(url, self.attempts.retry.attempts > 0, self.address);
         self.attempts.retry.advice = RetryAdvice::None;
         if self.attempts.stats.waited > TIME_TO_HANG_UP {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
@@ -160,7 +164,7 @@ impl<'a> HttpFetch<'a> {
         let attempts = &mut self.attempts;
         attempts.count_attempt();
         (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
-        attempts.retry.advice = permit.retry_advice(signal.kind);
+        attempts.retry.advice = permit.retry_advice(&signal);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
             let response = response.map(|body| holding(body, permit, &transfer));
@@ -203,7 +207,7 @@ impl<'a> HttpFetch<'a> {
         // A streamed body that has been read from cannot be sent again, whoever turned it away.
         error.was_sent |= unsent.is_none() && !self.upload.is_replayable();
         unsent.into_iter().for_each(|body| self.upload.restore(body));
-        self.attempts.retry.advice = permit.retry_advice(Kind::Failed);
+        self.attempts.retry.advice = permit.retry_advice(&Signal::bare(Kind::Failed));
         let (decision, failure) = self.attempts.send_failed(error);
         self.last_failure = Some(failure);
         Continue(decision)
@@ -213,7 +217,7 @@ impl<'a> HttpFetch<'a> {
     async fn judge_403(&mut self, decision: RetryDecision) -> Result<Option<Response<Body>>, Failure> {
         let host = &self.attempts.context.host;
         let has_waited = self.attempts.wait_to_retry(decision).await?;
-        if !(has_waited && self.page.is_some_and(|url| host.budgets[0].budget.suspects_403(url))) {
+        if !(has_waited && self.page.is_some_and(|url| host.budget().suspects_403(url))) {
             return Ok(self.last_response.take().map(|last| last.0));
         }
         host.stats.count_late_error();
@@ -259,7 +263,7 @@ impl<'a> HttpFetch<'a> {
         self.attempts.stats.kind = Some(kind);
         let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
         let refused_for = refusal.and_then(|refusal| refusal.retry_after).unwrap_or_default();
-        let wait = self.attempts.context.host.budget.expected_wait().max(deferral).max(refused_for);
+        let wait = self.attempts.context.host.budgets.slowest().expected_wait().max(deferral).max(refused_for);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

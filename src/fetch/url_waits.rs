@@ -104,7 +104,7 @@ pub async fn hold(
     if fits {
         return Ok(());
     }
-    let left = (end - Instant::now()).max(context.host.budget.expected_wait());
+    let left = (end - Instant::now()).max(context.host.budgets.slowest().expected_wait());
     let message =
         format!("This URL is not to be asked for another {:.0} s; try again then.", left.as_secs_f64().ceil());
     Err(Failure::new(Reason::Paused, message).retry_after(left))

@@ -18,6 +18,7 @@ use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Mess
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::record::Record;
+use crate::state::secret::HashSecret;
 use crate::tls::Roots;
 
 /// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is sent again.
@@ -33,6 +34,7 @@ pub struct Fleet {
     problem: Mutex<Option<String>>,
     /// The shares of every budget, even one not in use here, because an outage holds this instance to them.
     shares: Mutex<LruCache<String, Shares>>,
+    secret: RwLock<HashSecret>,
     operations: AtomicU64,
     outbox: mpsc::Sender<Outgoing>,
     inbox: mpsc::Sender<Incoming>,
@@ -71,8 +73,13 @@ pub enum Incoming {
 }
 
 impl Fleet {
-    /// Connects in the background, and goes on trying for as long as the daemon runs.
-    pub fn join(settings: &FleetSettings, roots: &Roots) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
+    /// Connects in the background, and goes on trying for as long as the daemon runs. A fleet that has no secret yet
+    /// gets one made from `own_secret`.
+    pub fn join(
+        settings: &FleetSettings,
+        roots: &Roots,
+        own_secret: HashSecret,
+    ) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
         let me = rand::rng().random_range(IDS);
         let size = settings.instances as usize;
         let members =
@@ -82,18 +89,25 @@ impl Fleet {
             members: RwLock::new(Arc::new(members)),
             problem: Mutex::default(),
             shares: Mutex::new(LruCache::sparse(MAX_SHARES)),
+            secret: RwLock::new(HashSecret::of_text(
+                settings.hash_secret.as_ref().map_or(&own_secret.to_text(), |secret| secret.expose()),
+            )),
             operations: AtomicU64::new(0),
             outbox,
             inbox,
             has_lost_messages: AtomicBool::new(false),
             beat_now: Notify::new(),
         });
-        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, outgoing)?.run());
+        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, own_secret, outgoing)?.run());
         Ok((fleet, incoming))
     }
 
     pub fn members(&self) -> Arc<Members> {
         self.members.read().clone()
+    }
+
+    pub fn secret(&self) -> HashSecret {
+        *self.secret.read()
     }
 
     pub fn problem(&self) -> Option<String> {

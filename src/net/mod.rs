@@ -2,6 +2,7 @@
 
 pub mod charset;
 pub mod content_encoding;
+pub mod credential;
 pub mod http1;
 pub mod http2;
 pub mod origin;

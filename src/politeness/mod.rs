@@ -24,10 +24,14 @@ pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
 pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
 pub use pause::Cause;
 pub use queue::QueuePosition;
-pub use retry::{HOLD_403, backoff, throttle_backoff};
+pub use retry::{FIRST_PAUSE, HOLD_403, backoff, throttle_backoff};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
+
+/// The ceilings of a sub-budget and of a group, as multiples of a host's.
+const SUB_BUDGET_ROOM: u32 = 4;
+const GROUP_ROOM: u32 = 1000;
 
 /// The right to one attempt. It is returned through [`Limiter::release`].
 #[derive(Debug)]
@@ -43,11 +47,19 @@ pub struct PermitState {
     /// Whether hardly any recent request had as many in flight.
     is_new_high: bool,
     pub waited_for_pace: bool,
+    /// Whether it is a sub-budget's, and its request still waits for the wider budgets.
+    is_in_transit: bool,
     pace_before: pacer::Pacer,
     role: RobotsRole,
     cooldown: Option<Seconds>,
     /// Set before the request is written. It stays `None` where the URL does not say what is asked for.
     pub target: Option<Target>,
+}
+
+impl PermitState {
+    pub fn sent_at(&self) -> Seconds {
+        self.sent_at
+    }
 }
 
 /// What an attempt asks for.
@@ -95,6 +107,27 @@ impl Limits {
     /// Validates limits that another instance has sent.
     pub fn are_sound(&self) -> bool {
         self.start_rate > 0.0 && self.max_rate > 0.0 && self.start_concurrency > 0 && self.max_concurrency > 0
+    }
+
+    /// For a budget inside one with these limits. It holds nothing back until it has learned a limit of its own.
+    pub fn for_a_sub_budget(self) -> Self {
+        let (rate, window) =
+            (self.max_rate * f64::from(SUB_BUDGET_ROOM), self.max_concurrency.saturating_mul(SUB_BUDGET_ROOM));
+        Self {
+            start_rate: rate,
+            max_rate: rate,
+            start_concurrency: window,
+            max_concurrency: window,
+            cooldown: None,
+            ..self
+        }
+    }
+
+    /// For a group that a host with these limits is in. Its rate starts slowly, and only its hosts have ceilings.
+    pub fn for_a_group(self) -> Self {
+        let (max_rate, window) =
+            (self.max_rate * f64::from(GROUP_ROOM), self.max_concurrency.saturating_mul(GROUP_ROOM));
+        Self { max_rate, start_concurrency: window, max_concurrency: window, adaptive: true, cooldown: None, ..self }
     }
 
     /// The stricter of each pair of limits, since requests under different rules can share one budget.

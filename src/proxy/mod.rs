@@ -34,8 +34,8 @@ use crate::fetch::Fetcher;
 use crate::net::http1::{ReplyMode, Server};
 use crate::net::origin::Origin;
 use crate::robots::Robots;
-use crate::scheduler::{HostEvent, HostHandle};
-use crate::settings::{RequestFacts, Settings};
+use crate::scheduler::{Asked, HostEvent, HostHandle};
+use crate::settings::Settings;
 use crate::tls::Leaves;
 
 /// Beyond `max_connections`, this many more connections are answered with an error. The rest are closed unanswered.
@@ -79,9 +79,9 @@ impl Proxy {
         *self.settings.write() = Arc::new(settings);
     }
 
-    /// Enters a host in the table, as a request to it would.
+    /// Enters a host in the table, with the budgets of all its paths.
     pub fn host(&self, origin: &Origin) -> Result<HostHandle, Failure> {
-        self.fetcher.scheduler.host(&origin.host, &self.settings().rules.resolve(&RequestFacts::of_origin(origin)).1)
+        self.fetcher.scheduler.host(&origin.host, &self.settings().rules.all_budgets(origin), Asked::default())
     }
 
     /// Serves until a drain begins, and then until the last connection has ended.

@@ -15,10 +15,11 @@ use super::{headers, local_reply, normalise};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, RequestContext, Upgraded};
+use crate::net::credential::Credential;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
-use crate::scheduler::{CacheResult, HostEvent, HostStats};
+use crate::scheduler::{Asked, CacheResult, HostEvent, HostStats};
 use crate::settings::{DIRECT, Https, RequestFacts, Settings};
 use crate::signal::Kind;
 
@@ -132,7 +133,11 @@ async fn forward(
         return Ok(local_reply::probe());
     }
     let proxy = &connection.proxy;
-    let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), &caller, record)?;
+    let asked = Asked {
+        path: head.uri.path_and_query().cloned(),
+        credential: Credential::of_request(&head.uri, &head.headers),
+    };
+    let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, record)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
     headers::strip(&mut head.headers, upgrades);
@@ -196,7 +201,7 @@ async fn connect(
         return Ok(response);
     }
     record.origin = Some(origin.clone());
-    let context = context(connection, settings, RequestFacts::of_origin(&origin), &caller, record)?;
+    let context = context(connection, settings, RequestFacts::of_origin(&origin), Asked::default(), &caller, record)?;
     let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
     record.stats = Some(stats);
     connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
@@ -216,12 +221,13 @@ fn context(
     connection: &ClientConnection,
     settings: &Settings,
     facts: RequestFacts<'_>,
+    asked: Asked,
     caller: &Caller,
     record: &mut RequestRecord,
 ) -> Result<RequestContext, Failure> {
     let ((policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
     let fetcher = &connection.proxy.fetcher;
-    let host = fetcher.scheduler.host(&origin.host, &budgets)?;
+    let host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
     record.host_stats = Some(host.stats.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,

@@ -106,7 +106,7 @@ impl RobotsCache {
         {
             return Lookup::Found(file.clone());
         }
-        let budget = &context.host.budget;
+        let (budget, budgets) = (context.host.budget(), context.host.budgets.for_robots_txt());
         let status = state.entries.get_mut(&key).map_or(FetchStatus::Waiting(None), |entry| {
             match (entry.status(), entry.file.clone()) {
                 (_, Some(file)) if file.is_guess && file.fetched_at < budget.breaker_changed_at() => {
@@ -114,7 +114,7 @@ impl RobotsCache {
                     entry.status()
                 }
                 // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
-                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budget.status().stopped_for() > 0.0 => {
+                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budgets.slowest().is_stopped() => {
                     FetchStatus::Ready(file)
                 }
                 (status, _) => status,

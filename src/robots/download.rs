@@ -16,6 +16,8 @@ use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
+use crate::scheduler::Asked;
+use crate::scopes::BudgetKind;
 use crate::settings::{Policy, RequestFacts, Settings};
 use crate::signal::Kind;
 
@@ -47,6 +49,10 @@ pub async fn fetch(
 ) -> Result<RobotsFile, DownloadError> {
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
+        context.host.budgets = context.host.budgets.for_robots_txt();
+        if let Some(guess) = guess_for_spent_quota(first, &context) {
+            return Ok(guess);
+        }
         // The caller retries, and not the attempt loop, because waiting requests must see each outcome.
         let policy = (*context.policy).clone();
         context.policy =
@@ -61,6 +67,9 @@ pub async fn fetch(
         request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         let (result, stats) = fetcher.fetch(&context, request).await;
         let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
+        if let Some(guess) = guess_for_spent_quota(first, &context).filter(|_| stats.kind == Some(Kind::Throttled)) {
+            return Ok(guess);
+        }
         if !response.status().is_redirection() {
             return read(response, stats.kind, context.policy.response_timeout).await;
         }
@@ -69,6 +78,14 @@ pub async fn fetch(
         (context, path) = (redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?, next);
     }
     Ok(RobotsFile::allowing_all(LIFETIME))
+}
+
+/// robots.txt is fetched with no credential. While the quota for such requests is spent the site would answer with a
+/// 4xx, which in RFC 9309 allows all, so a client that has a quota of its own need not wait for the reset.
+fn guess_for_spent_quota(client: &RequestContext, robots: &RequestContext) -> Option<RobotsFile> {
+    let budget = client.host.budgets.asked.credential.map(|_| robots.host.budgets.slowest())?;
+    (budget.kind == BudgetKind::Quota && budget.is_stopped())
+        .then(|| RobotsFile::guess(budget.expected_wait().min(CHALLENGE_LIFETIME)))
 }
 
 fn download_error(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {
@@ -101,7 +118,7 @@ fn redirected(
     origin: Origin,
 ) -> Result<RequestContext, Failure> {
     let (policy, budgets) = settings.rules.resolve(&RequestFacts::of_origin(&origin));
-    let host = fetcher.scheduler.host(&origin.host, &budgets)?;
+    let host = fetcher.scheduler.host(&origin.host, &budgets, Asked::default())?;
     let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
     Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
 }

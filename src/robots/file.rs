@@ -19,7 +19,7 @@ const MAX_PARSED: usize = 1024;
 
 pub struct RobotsFile {
     pub lifetime: Duration,
-    /// Whether a challenge page hid the real file, so that this one only guesses that all is allowed.
+    /// Whether a challenge page or a spent quota hid the real file, so that this one only guesses that all is allowed.
     pub is_guess: bool,
     pub fetched_at: Instant,
     source: RulesSource,

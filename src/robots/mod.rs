@@ -88,7 +88,7 @@ async fn wait(
     context: &mut RequestContext,
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
-    let budget = &context.host.budget;
+    let budget = &context.host.budgets.for_robots_txt().slowest();
     let (began, turn) = (Instant::now(), budget.expected_wait());
     let (deadline, fail_fast) = (context.deadline, context.policy.fail_fast);
     let first_deadline =

@@ -9,15 +9,22 @@ use super::budget::{Budget, State, admit_all};
 use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
 use crate::fleet::{Fleet, Incoming};
 use crate::politeness::Seconds;
+use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
-use crate::state::record::Record;
+use crate::state::record::{Record, unix_now};
 
 /// Budgets that are woken before other tasks get a turn.
 const WOKEN_AT_ONCE: usize = 256;
+/// A pause that began longer ago was read from an entry, and is no new refusal.
+const FRESH_NEWS: Seconds = 0.5;
 
 impl Scheduler {
     pub async fn follow_fleet(self: Arc<Self>, fleet: Arc<Fleet>, mut inbox: mpsc::Receiver<Incoming>) {
-        let find = |name: &str| self.table.lock().budgets.get(&BudgetKey::named(name)).cloned();
+        let find = |name: &str| {
+            let key = BudgetKey::named(name);
+            let of_a_host = self.table.lock().budgets.get(&key).cloned();
+            of_a_host.or_else(|| self.directory.get(&key))
+        };
         while let Some(incoming) = inbox.recv().await {
             match incoming {
                 Incoming::Members { is_new_epoch } => {
@@ -39,7 +46,9 @@ impl Scheduler {
                 Incoming::Entry { budget: name, record, term, shares } => {
                     // Noted first, so that a budget which is made meanwhile finds it.
                     let news = if record == Record::default() { record } else { self.sinks.store.note(&name, record) };
-                    find(&name).into_iter().for_each(|budget| budget.read_entry(news, term, shares.clone()));
+                    if let Some(budget) = find(&name) {
+                        budget.read_entry(news, term, shares);
+                    }
                 }
                 Incoming::Foreign { budget: name } => {
                     find(&name).into_iter().for_each(|budget| budget.yield_to_newer_format())
@@ -49,7 +58,8 @@ impl Scheduler {
     }
 
     async fn wake_all(&self) {
-        let budgets: Vec<_> = self.table.lock().budgets.values().cloned().collect();
+        let mut budgets: Vec<_> = self.table.lock().budgets.values().cloned().collect();
+        budgets.extend(self.directory.all().into_iter().filter(|budget| budget.kind != BudgetKind::Host));
         for some in budgets.chunks(WOKEN_AT_ONCE) {
             some.iter().for_each(|budget| budget.update(|_, _| ()));
             tokio::task::yield_now().await;
@@ -83,7 +93,12 @@ impl Budget {
         })?
     }
 
-    fn read_entry(self: &Arc<Self>, news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
+    fn read_entry(self: &Arc<Self>, mut news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
+        // First, so that no request is admitted here without the budgets that it should have.
+        news.layout.take().into_iter().for_each(|layout| self.adopt_layout(*layout));
+        if let Some(pause) = news.pause.filter(|pause| unix_now() - pause.at < FRESH_NEWS) {
+            self.note_remote_refusal(pause.cause, pause.left(unix_now()));
+        }
         self.with_election(|state, members, now| {
             if news != Record::default() {
                 state.sync.apply(&mut state.limiter, news, now);

@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{AcquireOptions, BudgetStatus, Permit};
+use budget::Directory;
+pub use budget::{AcquireOptions, Asked, BudgetStatus, LinkedStatus, Permit};
 use clock::Clock;
 pub use clock::duration;
 pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
@@ -33,6 +34,8 @@ use crate::settings::BudgetSpec;
 
 pub struct Scheduler {
     table: Mutex<HostTable>,
+    directory: Arc<Directory>,
+    clock: Clock,
     pub sinks: Arc<StateSinks>,
     arrivals: AtomicU64,
     /// Cancelled when the daemon begins to shut down.
@@ -44,8 +47,11 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(sinks: Arc<StateSinks>) -> Self {
         let latency_help = "Time from sending an attempt to the head of its response.";
+        let (clock, directory) = (Clock::start(), Arc::<Directory>::default());
         Self {
-            table: Mutex::new(HostTable::new(Clock::start(), sinks.clone())),
+            table: Mutex::new(HostTable::new(clock, sinks.clone(), directory.clone())),
+            directory,
+            clock,
             sinks,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
@@ -55,12 +61,12 @@ impl Scheduler {
     }
 
     /// Looks up the budgets that the rules have given a request to `host`.
-    pub fn host(&self, host: &Host, budgets: &[BudgetSpec]) -> Result<HostHandle, Failure> {
+    pub fn host(&self, host: &Host, budgets: &[BudgetSpec], asked: Asked) -> Result<HostHandle, Failure> {
         let mut table = self.table.lock();
         if self.draining.is_cancelled() {
             return Err(Failure::shutting_down());
         }
-        table.handle(host, budgets).ok_or_else(|| {
+        table.handle(host, budgets, asked).ok_or_else(|| {
             Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")
                 .retry_after(duration(10.0))
         })
@@ -87,6 +93,7 @@ impl Scheduler {
 
     pub fn sweep(&self) {
         self.table.lock().sweep();
+        self.directory.sweep(self.clock.now());
     }
 
     /// Refuses every queued request. Those in flight go on.
@@ -94,6 +101,7 @@ impl Scheduler {
         let table = self.table.lock();
         self.draining.cancel();
         table.budgets.values().for_each(|budget| budget.close());
+        self.directory.close();
     }
 }
 
@@ -103,5 +111,9 @@ fn histogram(name: &str, help: &str) -> Histogram {
         .expect("the name is valid and the buckets ascend")
 }
 
+#[cfg(test)]
+mod scenarios;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

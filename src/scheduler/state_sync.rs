@@ -54,7 +54,7 @@ impl StateSync {
             pause: has_new_pause.then_some(SavedPause { cause, at, until: at + until - now }),
             learned: (self.learned != learned).then(|| SavedLimits { at, limits: learned.unwrap_or_default() }),
             block: (self.block != block).then_some(stop),
-            operator_pause: None,
+            ..Record::default()
         };
         *self = Self { paused_until: Some(until), learned, block };
         Some(record)

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
-use super::budget::{Budget, BudgetRef};
+use super::budget::{Asked, Budget, BudgetRef, Directory, RequestBudgets};
 use super::clock::Clock;
 use super::host_stats::HostStats;
 use super::sinks::StateSinks;
@@ -29,10 +28,15 @@ const DORMANT_AFTER: Seconds = 0.25;
 #[derive(Clone)]
 pub struct HostHandle {
     pub stats: Arc<HostStats>,
-    /// The host's own budget, which is the last of `budgets`.
-    pub budget: Arc<Budget>,
-    pub budgets: SmallVec<[BudgetRef; 1]>,
+    pub budgets: RequestBudgets,
     _in_use: Arc<()>,
+}
+
+impl HostHandle {
+    /// The host's own budget.
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budgets.host.budget
+    }
 }
 
 pub struct HostRow {
@@ -62,6 +66,7 @@ impl Entry {
 pub struct HostTable {
     clock: Clock,
     sinks: Arc<StateSinks>,
+    directory: Arc<Directory>,
     hosts: HashMap<Host, Entry>,
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
     /// The hosts that are awake, in the order in which they are next considered for dormancy.
@@ -72,11 +77,12 @@ pub struct HostTable {
 }
 
 impl HostTable {
-    pub fn new(clock: Clock, sinks: Arc<StateSinks>) -> Self {
+    pub fn new(clock: Clock, sinks: Arc<StateSinks>, directory: Arc<Directory>) -> Self {
         let others = Arc::new(HostStats::new(clock));
         Self {
             clock,
             sinks,
+            directory,
             hosts: HashMap::default(),
             budgets: HashMap::default(),
             awake: VecDeque::new(),
@@ -86,14 +92,16 @@ impl HostTable {
         }
     }
 
-    /// `None` if the table is full of hosts that are in use or paused.
-    pub fn handle(&mut self, host: &Host, specs: &[BudgetSpec]) -> Option<HostHandle> {
+    /// `None` if the table is full of hosts that are in use or paused. The host's own budget is the last of `specs`.
+    pub fn handle(&mut self, host: &Host, specs: &[BudgetSpec], asked: Asked) -> Option<HostHandle> {
         let now = self.clock.now();
         if !self.hosts.contains_key(host) && !self.make_room(now) {
             return None;
         }
-        let budgets: SmallVec<[BudgetRef; 1]> = specs.iter().map(|spec| self.budget(spec)).collect();
-        let budget = budgets.last()?.budget.clone();
+        let (own, paths) = specs.split_last()?;
+        let budget = self.budget(own);
+        let paths =
+            paths.iter().map(|spec| BudgetRef { budget: budget.path_budget(spec), limits: spec.limits }).collect();
         let mut is_new_budget = false;
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let (is_labelled, stats) = (self.labelled < MAX_LABELLED_HOSTS, Arc::new(HostStats::new(self.clock)));
@@ -104,7 +112,8 @@ impl HostTable {
             budget.restore(host.as_str());
         }
         (entry.budget, entry.last_used) = (budget.clone(), now);
-        let handle = HostHandle { stats: entry.stats.clone(), budget, budgets, _in_use: entry.in_use.clone() };
+        let budgets = RequestBudgets { host: BudgetRef { budget, limits: own.limits }, paths, asked };
+        let handle = HostHandle { stats: entry.stats.clone(), budgets, _in_use: entry.in_use.clone() };
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
             self.make_some_dormant(now);
@@ -112,9 +121,15 @@ impl HostTable {
         Some(handle)
     }
 
-    fn budget(&mut self, &BudgetSpec { ref key, limits }: &BudgetSpec) -> BudgetRef {
-        let new = || Arc::new(Budget::new(key.clone(), limits, self.clock, self.sinks.clone()));
-        BudgetRef { budget: self.budgets.entry(key.clone()).or_insert_with(new).clone(), limits }
+    fn budget(&mut self, BudgetSpec { key, limits }: &BudgetSpec) -> Arc<Budget> {
+        let new = || {
+            let budget =
+                Arc::new(Budget::new(key.clone(), *limits, self.clock, self.sinks.clone(), self.directory.clone()));
+            let saved = self.sinks.store.get(key.as_str()).and_then(|record| record.layout);
+            saved.into_iter().for_each(|layout| budget.adopt_layout(*layout));
+            budget
+        };
+        self.budgets.entry(key.clone()).or_insert_with(new).clone()
     }
 
     /// Two hosts are considered for each that wakes, so the cost does not grow with the table.

@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::budget::{Budget, BudgetRef};
+use super::budget::{Budget, BudgetRef, RequestBudgets};
 use super::*;
 use crate::politeness::{Limits, RobotsRole};
 use crate::settings::{BudgetKey, Policy};
-use crate::signal::{Kind, Signal};
+use crate::signal::{Kind, Scope, Signal};
 
 fn limits() -> Limits {
     Policy { adaptive: false, ..Policy::default() }.limits()
@@ -14,7 +14,9 @@ fn limits() -> Limits {
 
 fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     let host = Host::parse(name).unwrap();
-    scheduler.host(&host, &[BudgetSpec { key: BudgetKey::Host(host.clone()), limits: limits() }]).unwrap()
+    scheduler
+        .host(&host, &[BudgetSpec { key: BudgetKey::Host(host.clone()), limits: limits() }], Asked::default())
+        .unwrap()
 }
 
 fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
@@ -29,7 +31,8 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
 }
 
 async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions) -> Result<Permit, Failure> {
-    Permit::acquire(&[BudgetRef { budget: budget.clone(), limits: limits() }], options).await
+    let host = BudgetRef { budget: budget.clone(), limits: limits() };
+    RequestBudgets { host, paths: Vec::new(), asked: Asked::default() }.acquire(options).await
 }
 
 fn throttled(seconds: f64) -> Signal {
@@ -38,7 +41,11 @@ fn throttled(seconds: f64) -> Signal {
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
     let handle = host(scheduler, name);
-    acquire(&handle.budget, &options(scheduler, 0)).await.unwrap().report(&throttled(seconds), None);
+    acquire(handle.budget(), &options(scheduler, 0)).await.unwrap().report(
+        &throttled(seconds),
+        &Scope::default(),
+        None,
+    );
     handle
 }
 
@@ -46,9 +53,9 @@ async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHan
 async fn a_paused_host_holds_its_own_requests_and_no_others() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 100.0).await;
-    acquire(&host(&scheduler, "b.test").budget, &options(&scheduler, 150)).await.unwrap();
+    acquire(host(&scheduler, "b.test").budget(), &options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 0);
-    acquire(&paused.budget, &options(&scheduler, 150)).await.unwrap();
+    acquire(paused.budget(), &options(&scheduler, 150)).await.unwrap();
     assert!((100.0..101.1).contains(&began.elapsed().as_secs_f64()));
 }
 
@@ -56,21 +63,21 @@ async fn a_paused_host_holds_its_own_requests_and_no_others() {
 async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let paused = paused_host(&scheduler, "a.test", 1000.0).await;
-    let failure = acquire(&paused.budget, &options(&scheduler, 150)).await.err().unwrap();
+    let failure = acquire(paused.budget(), &options(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
     assert!((849..=851).contains(&failure.retry_after.unwrap().as_secs()));
-    assert_eq!(paused.budget.status().queued, 0);
+    assert_eq!(paused.budget().status().queued, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
-    let budget = host(&scheduler, "a.test").budget;
+    let budget = host(&scheduler, "a.test").budget().clone();
     let hasty = |max_wait| AcquireOptions { fail_fast: true, ..options(&scheduler, max_wait) };
     let first = acquire(&budget, &hasty(0)).await.unwrap();
     assert_eq!(acquire(&budget, &hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
-    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), None) });
+    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), &Scope::default(), None) });
     assert_eq!(queued.err().unwrap().reason, Reason::Paused);
     assert_eq!(acquire(&budget, &hasty(10)).await.err().unwrap().reason, Reason::Paused);
     assert_eq!(began.elapsed(), Duration::ZERO);
@@ -80,7 +87,7 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
 #[tokio::test(start_paused = true)]
 async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
     let scheduler = Scheduler::new(Arc::default());
-    let budget = paused_host(&scheduler, "a.test", 5.0).await.budget;
+    let budget = paused_host(&scheduler, "a.test", 5.0).await.budget().clone();
     // The first is dropped while it is queued, the second after its permit has been sent.
     for unpolled_for in [0, 10] {
         let options = options(&scheduler, 150);
@@ -95,7 +102,7 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
     let scheduler = Scheduler::new(Arc::default());
-    let budget = paused_host(&scheduler, "a.test", 60.0).await.budget;
+    let budget = paused_host(&scheduler, "a.test", 60.0).await.budget().clone();
     let (first, second) = (options(&scheduler, 150), AcquireOptions { max_queue: 1, ..options(&scheduler, 150) });
     let (first, second, ()) =
         tokio::join!(biased; acquire(&budget, &first), acquire(&budget, &second), async { scheduler.drain() });
@@ -139,8 +146,8 @@ async fn the_error_ratio_covers_the_last_minute() {
 #[tokio::test(start_paused = true)]
 async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_limiters() {
     let scheduler = Scheduler::new(Arc::default());
-    let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget;
-    let plain = host(&scheduler, "plain.test").budget;
+    let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget().clone();
+    let plain = host(&scheduler, "plain.test").budget().clone();
     for _ in 0..2 {
         acquire(&plain, &options(&scheduler, 9)).await.unwrap();
     }
@@ -149,7 +156,7 @@ async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_limiter
     (0..table::MAX_AWAKE + 2).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
     assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::None);
     assert!(paused.status().stopped_for() > 900.0);
-    acquire(&host(&scheduler, "plain.test").budget, &options(&scheduler, 0)).await.unwrap();
+    acquire(host(&scheduler, "plain.test").budget(), &options(&scheduler, 0)).await.unwrap();
     assert!(acquire(&plain, &options(&scheduler, 0)).await.is_err());
 }
 
@@ -161,33 +168,34 @@ async fn a_site_cannot_make_series_without_end() {
     assert!(totals.len() < 70 && totals.iter().map(|(_, count)| count).sum::<u64>() == 800);
 }
 
-fn with_two_budgets(scheduler: &Scheduler, part: &str) -> HostHandle {
+fn with_two_budgets(scheduler: &Scheduler, path: &str) -> HostHandle {
     let (host, narrow) = (Host::parse("a.test").unwrap(), Limits { start_rate: 0.1, ..limits() });
-    let specs = [(BudgetKey::Shared(part.into()), narrow), (BudgetKey::Host(host.clone()), limits())];
-    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec { key, limits })).unwrap()
+    let key = BudgetKey::Host(host.clone());
+    let specs = [(key.within(&format!("path:/{path}")), narrow), (key, limits())];
+    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec { key, limits }), Asked::default()).unwrap()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_them_all() {
+async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_only_the_path_that_a_rule_names() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let (search, other) = (with_two_budgets(&scheduler, "search"), with_two_budgets(&scheduler, "other"));
     let send = async |handle: &HostHandle| {
-        let mut permit = Permit::acquire(&handle.budgets, &options(&scheduler, 150)).await.unwrap();
+        let mut permit = handle.budgets.acquire(&options(&scheduler, 150)).await.unwrap();
         assert!(permit.wait_to_write().await);
         (began.elapsed().as_secs(), permit)
     };
     for (handle, second) in [(&search, 0), (&other, 1), (&search, 10)] {
         assert_eq!(send(handle).await.0, second);
     }
-    send(&search).await.1.report(&throttled(100.0), None);
-    assert!(send(&other).await.0 >= 120);
+    send(&search).await.1.report(&throttled(100.0), &Scope::default(), None);
+    assert!(send(&other).await.0 < 23 && send(&search).await.0 >= 120);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_one_budget_refuses_costs_the_others_nothing() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let (_paused, search) = (paused_host(&scheduler, "a.test", 2.0).await, with_two_budgets(&scheduler, "search"));
-    assert_eq!(Permit::acquire(&search.budgets, &options(&scheduler, 1)).await.err().unwrap().reason, Reason::Paused);
-    Permit::acquire(&search.budgets, &options(&scheduler, 150)).await.unwrap();
+    assert_eq!(search.budgets.acquire(&options(&scheduler, 1)).await.err().unwrap().reason, Reason::Paused);
+    search.budgets.acquire(&options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 2);
 }

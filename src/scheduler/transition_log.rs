@@ -1,6 +1,8 @@
 //! One log line for each change in a budget's state.
 
 use crate::politeness::{Constraint, Limiter, Seconds};
+use crate::scopes::BudgetKind;
+use crate::settings::BudgetKey;
 
 /// A constraint is worth a line once it has held requests back for this long.
 const NOTABLE_AFTER: Seconds = 2.0;
@@ -23,35 +25,46 @@ pub struct TransitionLog {
 }
 
 impl TransitionLog {
-    pub fn record<W>(&mut self, host: &str, limiter: &Limiter<W>, now: Seconds) {
+    pub fn record<W>(&mut self, key: &BudgetKey, kind: BudgetKind, limiter: &Limiter<W>, now: Seconds) {
+        let (host, budget) = (|| key.split().0, (kind != BudgetKind::Host).then(|| key.as_str()));
         let (rate, concurrency) = (|| rounded(limiter.rate()), limiter.window());
         match limiter.pause(now) {
             Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
             Some((cause, seconds)) => {
                 self.pause_until = Some(now + seconds);
-                tracing::info!(host, cause = cause.as_str(), seconds = rounded(seconds), "host paused");
+                tracing::info!(
+                    host = host(),
+                    budget,
+                    cause = cause.as_str(),
+                    seconds = rounded(seconds),
+                    "host paused"
+                );
             }
             None if self.pause_until.take().is_some() => {
-                tracing::info!(host, rate = rate(), concurrency, "host resumed")
+                tracing::info!(host = host(), budget, rate = rate(), concurrency, "host resumed")
             }
             None => {}
         }
         match (limiter.block(), std::mem::replace(&mut self.trips, limiter.block().map_or(0, |block| block.trips))) {
             (Some(block), told) if block.trips != told => {
                 tracing::warn!(
-                    host,
+                    host = host(),
                     cooldown_seconds = rounded((block.until - now).max(0.0)),
                     "host blocked: it has challenged or banned the crawl, so nothing is sent until one probe after the cool-down"
                 )
             }
-            (None, 1..) => tracing::info!(host, "host unblocked"),
+            (None, 1..) => tracing::info!(host = host(), budget, "host unblocked"),
             _ => {}
+        }
+        // The ceilings of a learned budget are not the user's to raise.
+        if !matches!(kind, BudgetKind::Host | BudgetKind::Path) {
+            return;
         }
         let constraint = limiter.constraint(now);
         for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
             if constraint == notable && now - *since.get_or_insert(now) >= NOTABLE_AFTER {
                 *since = Some(f64::INFINITY);
-                tracing::info!(host, rate = rate(), concurrency, "{message}");
+                tracing::info!(host = host(), budget, rate = rate(), concurrency, "{message}");
             } else if matches!(constraint, Constraint::None | Constraint::Paused(_)) {
                 since.take_if(|since| since.is_finite());
             }

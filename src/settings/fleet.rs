@@ -16,6 +16,8 @@ const LEAST_RECLAIM_TIME: Duration = Duration::from_secs(3);
 pub struct FleetSettings {
     url: Secret,
     password: Option<Secret>,
+    /// What credentials are hashed with, if that is not to be kept in Redis.
+    pub hash_secret: Option<Secret>,
     /// It ends in a colon.
     pub key_prefix: String,
     pub instances: u32,
@@ -25,6 +27,7 @@ pub struct FleetSettings {
 impl FleetSettings {
     pub(super) fn read(mut section: Section, warnings: &mut Vec<String>) -> Result<Option<Self>, SettingsError> {
         let url = section.get("redis_url", url)?;
+        let hash_secret = section.get("hash_secret", password)?.flatten();
         let password = section.get("redis_password", password)?.flatten();
         let key_prefix = section.get("key_prefix", key_prefix)?.unwrap_or("politeproxy:".into());
         let instances = section.get("instances", values::count)?.unwrap_or(4);
@@ -34,7 +37,7 @@ impl FleetSettings {
             warnings
                 .push("`fleet.redis_url` is empty, so this instance shares no budget; set it to join a fleet".into());
         }
-        Ok(url.flatten().map(|url| Self { url, password, key_prefix, instances, reclaim_after }))
+        Ok(url.flatten().map(|url| Self { url, password, hash_secret, key_prefix, instances, reclaim_after }))
     }
 
     /// RESP3 carries commands and subscriptions on one connection, so a reply proves that messages can arrive too.

@@ -6,6 +6,7 @@ pub mod exit;
 pub mod exit_list;
 mod fleet;
 mod layers;
+mod path_rules;
 mod policy;
 mod pools;
 mod rules;
@@ -230,4 +231,4 @@ impl LogSettings {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -14,7 +14,7 @@ use crate::politeness::{Limits, RobotsRole};
 /// Declares each key once, as `name: Type = default, parser`.
 macro_rules! policy {
     ($($key:ident: $type:ty = $default:expr, $parse:expr;)*) => {
-        /// The settings in force for one host and port.
+        /// The settings in force for one request.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Policy {
             $(pub $key: $type,)*
@@ -44,9 +44,12 @@ macro_rules! policy {
                 Ok(Self { $($key: section.locate(stringify!($key), $parse)?,)* })
             }
 
-            /// Where each of `KEYS` is set here, if it is.
-            pub fn spots(&self) -> Vec<Option<&Spot>> {
-                vec![$(self.$key.as_ref().map(|(_, spot)| spot)),*]
+            /// Where `key` is set here, if it is.
+            pub fn spot(&self, key: &str) -> Option<&Spot> {
+                match key {
+                    $(stringify!($key) => self.$key.as_ref().map(|(_, spot)| spot),)*
+                    _ => None,
+                }
             }
 
             pub fn apply_to(&self, policy: &mut Policy) {

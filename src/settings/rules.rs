@@ -1,13 +1,14 @@
-//! `[[hosts]]` rules: which policy and which budget a destination gets.
+//! `[[hosts]]` rules: which policy and which budgets a request gets.
 
 use std::sync::Arc;
 
 use config::ValueKind;
-use http::{HeaderValue, header, request};
+use http::request;
 use smallvec::SmallVec;
 
 use super::SettingsError;
 use super::layers::{Section, Source, Spot};
+use super::path_rules::{self, PACE_KEYS, Paths};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::values::{self, Invalid};
 use crate::net::origin::{Host, Origin, split_port};
@@ -24,28 +25,27 @@ pub struct Rules {
 #[derive(Debug)]
 struct Rule {
     patterns: Vec<Pattern>,
+    paths: Option<Paths>,
     overrides: Overrides,
+    /// Whether it has a `path`, and makes a budget for that.
+    paces_paths: bool,
 }
 
 /// What rules may know of a request. A tunnel shows only its origin.
 #[derive(Clone, Copy)]
-#[expect(dead_code, reason = "today's rules match only the origin")]
 pub struct RequestFacts<'a> {
     pub origin: &'a Origin,
     /// With the query.
     pub path: Option<&'a str>,
-    /// The `Authorization` field. A budget's name reaches disk and Redis, so it may hold only a keyed hash of this.
-    pub credential: Option<&'a HeaderValue>,
 }
 
 impl<'a> RequestFacts<'a> {
     pub fn of_origin(origin: &'a Origin) -> Self {
-        Self { origin, path: None, credential: None }
+        Self { origin, path: None }
     }
 
     pub fn of_request(origin: &'a Origin, head: &'a request::Parts) -> Self {
-        let path = head.uri.path_and_query().map(|path| path.as_str());
-        Self { origin, path, credential: head.headers.get(header::AUTHORIZATION) }
+        Self { origin, path: head.uri.path_and_query().map(|path| path.as_str()) }
     }
 }
 
@@ -59,19 +59,35 @@ pub struct BudgetSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum BudgetKey {
     Host(Host),
-    /// `domain:example.com`, or `rule:` and the rule's patterns.
+    /// `domain:example.com`, `rule:` and the rule's patterns, or `group:example.com`.
     Shared(Arc<str>),
+    /// A host's budget, a space, and what it is for within that: `example.com path:/search`.
+    Within(Arc<str>),
 }
 
 impl BudgetKey {
     /// The reverse of `as_str`.
     pub fn named(name: &str) -> Self {
-        Host::parse(name).map_or_else(|_| Self::Shared(name.into()), Self::Host)
+        match Host::parse(name) {
+            Ok(host) => Self::Host(host),
+            Err(_) if name.contains(' ') => Self::Within(name.into()),
+            Err(_) => Self::Shared(name.into()),
+        }
     }
+
+    pub fn within(&self, scope: &str) -> Self {
+        Self::Within(format!("{} {scope}", self.as_str()).into())
+    }
+
+    /// The name of the budget that this one is within, or its own, and what it is for there.
+    pub fn split(&self) -> (&str, Option<&str>) {
+        self.as_str().split_once(' ').map_or((self.as_str(), None), |(wider, scope)| (wider, Some(scope)))
+    }
+
     pub fn as_str(&self) -> &str {
         match self {
             Self::Host(host) => host.as_str(),
-            Self::Shared(name) => name,
+            Self::Shared(name) | Self::Within(name) => name,
         }
     }
 }
@@ -95,11 +111,25 @@ impl Rules {
         }
     }
 
-    /// A request's policy, and its budgets: the narrowest first, and the host's last.
+    /// A request's policy, and the budgets that rules give it: those of its paths, and then its host's.
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
-        let policy = self.policy(facts.origin);
+        let mut policy = self.policy(facts.origin);
         let host = BudgetSpec { key: self.budget(facts.origin, &policy), limits: policy.limits() };
-        (policy, [host].into())
+        let rules: Vec<&Rule> = self.for_path(facts).filter(|rule| rule.paths.is_some()).collect();
+        if rules.is_empty() {
+            return (policy, [host].into());
+        }
+        let mut budgets = path_budgets(&host.key, &policy, rules);
+        budgets.push(host);
+        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(Arc::make_mut(&mut policy)));
+        (policy, budgets)
+    }
+
+    /// The budgets of all of an origin's paths, and then its host's.
+    pub fn all_budgets(&self, origin: &Origin) -> SmallVec<[BudgetSpec; 1]> {
+        let (policy, host) = self.resolve(&RequestFacts::of_origin(origin));
+        let rules = self.rules.iter().filter(|rule| rule.matches(origin)).collect();
+        path_budgets(&host[0].key, &policy, rules).into_iter().chain(host).collect()
     }
 
     /// The policy of a whole origin, for what is settled before there is a request.
@@ -112,22 +142,22 @@ impl Rules {
         policy
     }
 
-    /// Each key, its value for `origin`, and what gave it.
-    pub fn explain(&self, origin: &Origin) -> Vec<(&'static str, String, String)> {
-        let source = |(index, key): (usize, &str)| {
-            let from_rule = self
-                .matching(origin)
-                .find_map(|rule| Some(format!("{} (match = {})", rule.overrides.spots()[index]?, rule.matches_text())));
+    /// Each key, its value for a request, and what gave it. The pace keys are the host's.
+    pub fn explain(&self, facts: &RequestFacts<'_>) -> Vec<(&'static str, String, String)> {
+        let (host, own) = (self.policy(facts.origin), self.resolve(facts).0);
+        let limits = host.limits();
+        let host =
+            Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..(*host).clone() };
+        let explain = |(&key, (host_value, value)): (&&'static str, (String, String))| {
+            let is_hosts = PACE_KEYS.contains(&key);
+            let mut rules = self.for_path(facts).filter(|rule| !is_hosts || rule.paths.is_none());
+            let from_rule = rules.find_map(|rule| Some(format!("{} ({rule})", rule.overrides.spot(key)?)));
             let from_upstream = (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
-            let from_defaults = self.default_overrides.spots()[index].map(Spot::to_string);
-            from_rule.or(from_upstream).or(from_defaults).unwrap_or("the default".into())
+            let from_defaults = self.default_overrides.spot(key).map(Spot::to_string);
+            let source = from_rule.or(from_upstream).or(from_defaults).unwrap_or("the default".into());
+            (key, if is_hosts { host_value } else { value }, source)
         };
-        let sources = KEYS.iter().copied().enumerate().map(source);
-        let policy = self.policy(origin);
-        let limits = policy.limits();
-        let in_force =
-            Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..(*policy).clone() };
-        KEYS.iter().zip(in_force.shown()).zip(sources).map(|((&key, value), source)| (key, value, source)).collect()
+        KEYS.iter().zip(host.shown().into_iter().zip(own.shown())).map(explain).collect()
     }
 
     pub fn count(&self) -> usize {
@@ -153,18 +183,58 @@ impl Rules {
         all.filter_map(|overrides| overrides.pool.as_ref())
     }
 
+    /// The rules for all of an origin.
     fn matching(&self, origin: &Origin) -> impl DoubleEndedIterator<Item = &Rule> {
-        self.rules.iter().filter(|rule| rule.patterns.iter().any(|pattern| pattern.matches(origin)))
+        self.rules.iter().filter(|rule| rule.paths.is_none() && rule.matches(origin))
+    }
+
+    /// The same, and those for the request's path.
+    fn for_path(&self, facts: &RequestFacts<'_>) -> impl DoubleEndedIterator<Item = &Rule> {
+        let has_path = |paths: &Paths| facts.path.is_some_and(|path| paths.matches(path));
+        self.rules.iter().filter(move |rule| rule.matches(facts.origin) && rule.paths.as_ref().is_none_or(has_path))
+    }
+}
+
+/// Rules with the same `path` make one budget. Longer patterns come first, in an order that no reload can change,
+/// because a request locks its budgets in this order.
+fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVec<[BudgetSpec; 1]> {
+    let pacing = rules.into_iter().filter(|rule| rule.paces_paths);
+    let mut rules: Vec<(&str, &Overrides)> =
+        pacing.filter_map(|rule| Some((rule.paths.as_ref()?.text.as_str(), &rule.overrides))).collect();
+    rules.sort_by_key(|&(text, _)| (std::cmp::Reverse(text.len()), text));
+    let spec = |alike: &[(&str, &Overrides)]| BudgetSpec {
+        key: host.within(&format!("path:{}", alike[0].0)),
+        limits: path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides)),
+    };
+    rules.chunk_by(|a, b| a.0 == b.0).map(spec).collect()
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "match = {}", self.matches_text())?;
+        self.paths.iter().try_for_each(|paths| write!(f, ", path = {}", paths.text))
     }
 }
 
 impl Rule {
     fn read(mut section: Section) -> Result<Self, SettingsError> {
         let patterns = section.get("match", |value| values::list(value, Pattern::parse))?;
+        let paths = section.get("path", Paths::parse)?;
         let overrides = Overrides::read(&mut section)?;
         let missing = section.missing("match", r#"name the rule's hosts, as in match = "*.example.com""#);
         section.finish()?;
-        Ok(Self { patterns: patterns.filter(|patterns| !patterns.is_empty()).ok_or(missing)?, overrides })
+        paths.iter().try_for_each(|_| path_rules::check(&overrides))?;
+        let paces_paths = paths.is_some() && path_rules::sets_a_pace(&overrides);
+        Ok(Self {
+            patterns: patterns.filter(|patterns| !patterns.is_empty()).ok_or(missing)?,
+            paths,
+            overrides,
+            paces_paths,
+        })
+    }
+
+    fn matches(&self, origin: &Origin) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(origin))
     }
 
     /// Made of the patterns rather than the rule's position, so that it survives edits to other rules.

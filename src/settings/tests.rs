@@ -1,7 +1,11 @@
 use super::*;
 use crate::net::origin::{Origin, Scheme};
 
-fn load(file: &str, environment: &[(&str, &str)], flags: &[(&'static str, &str)]) -> Result<Settings, SettingsError> {
+pub fn load(
+    file: &str,
+    environment: &[(&str, &str)],
+    flags: &[(&'static str, &str)],
+) -> Result<Settings, SettingsError> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("proxy.toml");
     std::fs::write(&path, file).unwrap();

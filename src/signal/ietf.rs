@@ -5,6 +5,7 @@ use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
 use super::pace::RateLimit;
 use super::quota::{Quota, Unit};
+use super::scope::{NameSource, QuotaName};
 use super::times::LONGEST_WAIT;
 use super::values;
 
@@ -24,6 +25,18 @@ pub fn rate_limits(headers: &HeaderMap, field: &str) -> Vec<RateLimit> {
         Some(RateLimit { requests, window: parameter(policy, "w").or_else(|| parameter(policy, "window"))? })
     };
     list(headers, field).iter().filter(|policy| unit(policy) == Some(Unit::Requests)).filter_map(read).collect()
+}
+
+/// The policies that the request was counted under. With no counts, all that are listed apply.
+pub fn name(headers: &HeaderMap) -> Option<QuotaName> {
+    let policies = list(headers, "ratelimit-policy");
+    let counts = list(headers, "ratelimit");
+    let named = if counts.is_empty() { &policies } else { &counts };
+    let names: Vec<String> = named.iter().filter_map(|item| text(&item.bare_item)).map(str::to_owned).collect();
+    let is_named = |item: &&Item| text(&item.bare_item).is_some_and(|name| names.iter().any(|own| own == name));
+    let key = |item: &Item| item.params.get("pk")?.as_byte_sequence().map(<[u8]>::to_vec);
+    let partition = counts.iter().chain(&policies).filter(is_named).find_map(key);
+    (!names.is_empty()).then_some(QuotaName { names, source: NameSource::Policy, partition })
 }
 
 /// Drafts 8 to 11 write `"name";r=50;t=30`. Draft 12 writes `name;a=50;w=30`, and may add this request's cost as `c`.

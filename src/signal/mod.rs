@@ -7,6 +7,7 @@ mod markup;
 mod message;
 mod pace;
 mod quota;
+mod scope;
 mod times;
 mod wait;
 mod wording;
@@ -20,6 +21,7 @@ pub use challenge::sets_anubis_cookie;
 pub use pace::RateLimit;
 pub use quota::Quota;
 use quota::Quotas;
+pub use scope::{NameSource, QuotaName, Reach, Scope};
 use times::SiteClock;
 pub use times::seconds_in;
 
@@ -42,6 +44,9 @@ pub struct Signal {
     /// Limits that are published with no count of what is left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rate_limits: Vec<RateLimit>,
+    /// No response says this. It tells a limiter that its past refusals have been put down to another budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retests_limit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +77,15 @@ impl Kind {
 
 impl Signal {
     pub fn bare(kind: Kind) -> Self {
-        Self { kind, wait: None, is_reset: false, quota: None, units: None, rate_limits: Vec::new() }
+        Self {
+            kind,
+            wait: None,
+            is_reset: false,
+            quota: None,
+            units: None,
+            rate_limits: Vec::new(),
+            retests_limit: false,
+        }
     }
 
     /// Reads a response's head.
@@ -184,7 +197,15 @@ impl<'a> Head<'a> {
         let wait = asked.or(until_reset);
         let Quotas { requests: quota, units, is_mentioned } = self.quotas;
         let rate_limits = if is_mentioned && quota.is_none() { pace::read(self.headers) } else { Vec::new() };
-        Signal { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota, units, rate_limits }
+        Signal {
+            kind,
+            wait,
+            is_reset: asked.is_none() && wait.is_some(),
+            quota,
+            units,
+            rate_limits,
+            retests_limit: false,
+        }
     }
 }
 

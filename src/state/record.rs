@@ -6,15 +6,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::politeness::{Cause, FORGOTTEN_AFTER, LearnedLimits, Seconds};
+use crate::scopes::Layout;
 
 /// Beyond this, the records that would expire first are dropped, and paused ones last.
 pub const MAX_RECORDS: usize = 50_000;
+/// Beyond this many routes, parts and memberships in all, the oldest layouts are dropped.
+const MAX_LAYOUT_SIZE: usize = 50_000;
 
 /// By the budget's name.
 pub type Records = HashMap<String, Record>;
 
 /// What is saved of one budget. Its times are Unix times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<SavedPause>,
@@ -24,6 +27,14 @@ pub struct Record {
     pub block: Option<Stop>,
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "brake")]
     pub operator_pause: Option<Stop>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Box<SavedLayout>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedLayout {
+    pub at: Seconds,
+    pub budgets: Layout,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,13 +79,14 @@ impl Record {
     pub fn is_sound(&self) -> bool {
         self.learned.is_none_or(|SavedLimits { limits, .. }| {
             limits.rate.is_none_or(|rate| rate > 0.0) && limits.concurrency != Some(0) && limits.loss >= 0.0
-        })
+        }) && self.layout.as_ref().is_none_or(|layout| layout.budgets.is_sound())
     }
 
     /// Keeps the pause that ends later, and the newer of each other part.
     pub fn merge(&mut self, other: Self) {
         self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
         self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
+        self.layout = self.layout.take().into_iter().chain(other.layout).max_by(|a, b| a.at.total_cmp(&b.at));
         for (own, other) in [(&mut self.block, other.block), (&mut self.operator_pause, other.operator_pause)] {
             *own = own.take().into_iter().chain(other).max_by(|a, b| a.at.total_cmp(&b.at));
         }
@@ -87,6 +99,7 @@ impl Record {
             learned: self.learned.filter(|_| self.learned == other.learned),
             block: self.block.filter(|_| self.block == other.block),
             operator_pause: self.operator_pause.filter(|_| self.operator_pause == other.operator_pause),
+            layout: self.layout.filter(|layout| Some(layout) == other.layout.as_ref()),
         }
     }
 
@@ -95,6 +108,7 @@ impl Record {
         let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
         self.pause.iter_mut().for_each(|pause| (pause.at, pause.until) = moved(pause.at, pause.until));
         self.learned.iter_mut().for_each(|learned| learned.at = moved(learned.at, learned.at).0);
+        self.layout.iter_mut().for_each(|layout| layout.at = moved(layout.at, layout.at).0);
         for stop in self.block.iter_mut().chain(&mut self.operator_pause) {
             (stop.at, stop.until) = moved(stop.at, stop.until);
         }
@@ -113,6 +127,7 @@ pub fn merge(into: &mut Records, from: Records) {
 }
 
 pub fn prune(records: &mut Records, now: Seconds) {
+    prune_layouts(records, now);
     records.retain(|_, record| {
         record.pause.take_if(|pause| pause.until <= now);
         record.learned.take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
@@ -122,11 +137,27 @@ pub fn prune(records: &mut Records, now: Seconds) {
         *record != Record::default()
     });
     let Some(excess) = records.len().checked_sub(MAX_RECORDS) else { return };
-    let worth = |record: &Record| record.held_until().or(record.learned.map(|learned| learned.at));
+    let worth = |record: &Record| {
+        let layout_at = record.layout.as_ref().map(|layout| layout.at);
+        record.held_until().or(record.learned.map(|learned| learned.at)).or(layout_at)
+    };
     let mut names: Vec<(u64, String)> =
         records.iter().map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone())).collect();
     names.sort_unstable();
     names[..excess].iter().for_each(|(_, name)| _ = records.remove(name));
+}
+
+fn prune_layouts(records: &mut Records, now: Seconds) {
+    let mut layouts: Vec<_> =
+        records.values_mut().map(|record| &mut record.layout).filter(|layout| layout.is_some()).collect();
+    layouts.sort_unstable_by_key(|layout| layout.as_ref().map(|layout| std::cmp::Reverse(layout.at as u64)));
+    let mut size = 0;
+    for layout in layouts {
+        layout.take_if(|layout| {
+            size += layout.budgets.size();
+            size > MAX_LAYOUT_SIZE || (now - layout.at).abs() >= FORGOTTEN_AFTER
+        });
+    }
 }
 
 pub fn unix_now() -> Seconds {

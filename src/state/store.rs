@@ -11,12 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::state::record::{self, Record, Records, unix_now};
+use crate::state::secret::HashSecret;
 use crate::util::files::{self, Readers};
 
 const FILE: &str = "hosts.json";
 const SET_ASIDE: &str = "hosts.json.damaged";
 const VERSION: u32 = 1;
-/// Several times the size of `MAX_RECORDS` records.
+/// Well above the size of the most records and layouts that are kept.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The least time between two writes. With the write itself, it must fit in a second.
 const WRITE_GAP: Duration = Duration::from_millis(250);
@@ -26,6 +27,7 @@ const RETRY_GAP: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct StateStore {
     folder: Option<PathBuf>,
+    pub secret: HashSecret,
     records: Mutex<Records>,
     changed: Notify,
 }
@@ -46,11 +48,21 @@ impl StateStore {
             Records::new()
         });
         record::prune(&mut records, unix_now());
-        Self { folder: Some(folder.into()), records: Mutex::new(records), changed: Notify::new() }
+        let secret = HashSecret::open(folder);
+        Self { folder: Some(folder.into()), secret, records: Mutex::new(records), changed: Notify::new() }
+    }
+
+    /// The records as they are saved, for a command that changes nothing. A file that cannot be read has none.
+    pub fn peek(folder: &Path) -> Records {
+        let saved =
+            files::read_text(&folder.join(FILE)).ok().and_then(|text| serde_json::from_str::<Saved>(&text).ok());
+        let mut records = saved.filter(|saved| saved.version == VERSION).map(|saved| saved.budgets).unwrap_or_default();
+        record::prune(&mut records, unix_now());
+        records
     }
 
     pub fn get(&self, name: &str) -> Option<Record> {
-        self.records.lock().get(name).copied()
+        self.records.lock().get(name).cloned()
     }
 
     pub fn paused(&self) -> Vec<String> {
@@ -60,7 +72,8 @@ impl StateStore {
 
     /// The pauses and blocks, in force or lifted.
     pub fn stops(&self) -> Vec<(String, Record)> {
-        let stops = |(name, record): (&String, &Record)| (name.clone(), Record { learned: None, ..*record });
+        let stops =
+            |(name, record): (&String, &Record)| (name.clone(), Record { learned: None, layout: None, ..*record });
         self.records.lock().iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
     }
 
@@ -68,7 +81,7 @@ impl StateStore {
     pub fn note(&self, name: &str, record: Record) -> Record {
         let mut records = self.records.lock();
         let known = records.entry(name.into()).or_default();
-        known.merge(record);
+        known.merge(record.clone());
         self.changed.notify_one();
         record.shared_with(known)
     }
@@ -157,7 +170,7 @@ mod tests {
     fn the_first_format_still_opens() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join(FILE), include_str!("../../tests/data/hosts-v1.json")).unwrap();
-        let record = read(folder.path()).unwrap()["example.com"];
+        let record = read(folder.path()).unwrap()["example.com"].clone();
         let limits = record.learned.unwrap().limits;
         assert_eq!(
             (record.pause.unwrap().cause, limits.rate, limits.concurrency),

@@ -16,6 +16,7 @@ mod socks;
 mod tcp;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,12 +112,16 @@ impl Upstream {
         self.dialer.read().clone()
     }
 
-    /// Finds an unknown name or a denied address before a request has queued for it.
-    pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<(), Failure> {
+    /// Finds an unknown name or a denied address before a request has queued for it. Gives the lowest of the host's
+    /// addresses, which a resolver that rotates them does not change. Through a pool they are not known.
+    pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<Option<SocketAddr>, Failure> {
         if pool.is_some() {
-            return self.dialer().check_for_exit(origin);
+            return self.dialer().check_for_exit(origin).map(|()| None);
         }
-        fd_exhaustion::wait_out(|| async { self.dialer().permitted_addresses(origin).await.map(drop) }).await
+        fd_exhaustion::wait_out(|| async {
+            self.dialer().permitted_addresses(origin).await.map(|all| all.iter().min().copied())
+        })
+        .await
     }
 
     /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.

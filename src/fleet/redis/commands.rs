@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::keys::Keys;
 use super::wire::{self, EntryUpdate, Envelope, FORMAT};
 use crate::fleet::protocol::{FleetCommand, InstanceId};
-use crate::politeness::Seconds;
+use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::Record;
 
 const BEAT: &str = include_str!("heartbeat.lua");
@@ -35,6 +35,14 @@ impl Commands {
     pub fn load_scripts() -> Pipeline {
         let mut pipeline = Pipeline::new();
         pipeline.cmd("SCRIPT").arg("LOAD").arg(BEAT).cmd("SCRIPT").arg("LOAD").arg(ENTRY);
+        pipeline
+    }
+
+    /// Offers `secret` as the fleet's, and reads the one that the fleet has.
+    pub fn agree_on_secret(&self, secret: &str) -> Pipeline {
+        let (mut pipeline, key, life) = (Pipeline::new(), self.keys.secret(), FORGOTTEN_AFTER as u64);
+        pipeline.cmd("SET").arg(&key).arg(secret).arg("NX").arg("EX").arg(life).ignore();
+        pipeline.cmd("EXPIRE").arg(&key).arg(life).ignore().cmd("GET").arg(&key);
         pipeline
     }
 

@@ -19,6 +19,7 @@ use crate::fleet::protocol::{Members, RedisState};
 use crate::fleet::{Fleet, Incoming, Outgoing};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
+use crate::state::secret::HashSecret;
 use crate::tls::Roots;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,6 +32,7 @@ const SLOW: Duration = Duration::from_millis(150);
 const GIVE_UP: Duration = Duration::from_secs(4);
 const RECONNECT_GAP: Duration = Duration::from_millis(500);
 const MAX_BATCH: usize = 256;
+const SECRET_RENEWAL: Duration = Duration::from_secs(600);
 
 pub struct RedisConnection {
     fleet: Arc<Fleet>,
@@ -40,6 +42,8 @@ pub struct RedisConnection {
     /// The number of quick heartbeats in a row, or if negative, of slow ones.
     streak: i32,
     epoch_began: Instant,
+    /// The text of the fleet's secret, and when Redis last confirmed it. `None` if the settings give the secret.
+    shared_secret: Option<(String, Instant)>,
 }
 
 impl RedisConnection {
@@ -47,6 +51,7 @@ impl RedisConnection {
         fleet: Arc<Fleet>,
         settings: &FleetSettings,
         roots: &Roots,
+        own_secret: HashSecret,
         outgoing: mpsc::Receiver<Outgoing>,
     ) -> Result<Self, BoxError> {
         let info = settings.connection();
@@ -60,6 +65,7 @@ impl RedisConnection {
         };
         Ok(Self {
             commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),
+            shared_secret: settings.hash_secret.is_none().then(|| (own_secret.to_text(), Instant::now())),
             fleet,
             client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
             outgoing,
@@ -139,11 +145,26 @@ impl RedisConnection {
         self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
         self.commands.clocks = (reply.0, began);
         let old = self.fleet.members();
+        self.agree_on_secret(connection, !reply.1 || old.redis != RedisState::Connected && self.streak > 0).await?;
         if self.streak == -2 {
             self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
         } else if is_connected && (self.streak > 0 || old.redis != RedisState::Degraded) {
             self.update_members(&old, reply);
         }
+        Ok(())
+    }
+
+    /// All instances must hash a credential alike. `is_new` says that this instance is joining, or Redis has lost its data.
+    async fn agree_on_secret(&mut self, connection: &mut MultiplexedConnection, is_new: bool) -> RedisResult<()> {
+        let Some((offer, _)) = self.shared_secret.as_ref().filter(|(_, at)| is_new || at.elapsed() > SECRET_RENEWAL)
+        else {
+            return Ok(());
+        };
+        let pipeline = self.commands.agree_on_secret(offer);
+        self.fleet.operations.fetch_add(pipeline.len() as u64, Relaxed);
+        let (agreed,): (String,) = self.with_timeouts(pipeline.query_async(connection)).await?;
+        *self.fleet.secret.write() = HashSecret::of_text(&agreed);
+        self.shared_secret = Some((agreed, Instant::now()));
         Ok(())
     }
 

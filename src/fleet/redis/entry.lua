@@ -26,7 +26,7 @@ local news, answer, is_news = new_reply(), new_reply(), false
 local keep = update.keep
 
 -- The pause that ends later wins. For the other parts, the newer one wins.
-for part, by in pairs({ pause = 'until', block = 'at', brake = 'at', learned = 'at' }) do
+for part, by in pairs({ pause = 'until', block = 'at', brake = 'at', learned = 'at', layout = 'at' }) do
   local given, known = update.record[part], entry.record[part]
   if type(known) ~= 'table' or type(known[by]) ~= 'number' or (part == 'pause' and known[by] <= now) then
     known = nil

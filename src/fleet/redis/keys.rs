@@ -14,6 +14,10 @@ impl Keys {
         format!("{}roll", self.prefix)
     }
 
+    pub fn secret(&self) -> String {
+        format!("{}secret", self.prefix)
+    }
+
     /// The braces keep all that concerns a budget in one hash slot.
     pub fn entry(&self, budget: &str) -> String {
         format!("{}budget:{{{budget}}}", self.prefix)

@@ -199,6 +199,11 @@ impl Controller {
         self.rate.count_error();
     }
 
+    /// Probes upwards soon, because the refusals behind the learned limit have been put down to another budget.
+    pub fn retest(&mut self) {
+        self.rate.retest();
+    }
+
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
         let kind = if self.trial.is_presumed() { CutKind::MayBeOutage } else { CutKind::Refusal };
         self.rate.cut(permit, resume_at, kind);
@@ -306,6 +311,7 @@ fn test_permit(number: u64, sent_at: Seconds, in_flight: u32) -> PermitState {
         filled_window: true,
         is_new_high: false,
         waited_for_pace: true,
+        is_in_transit: false,
         pace_before: Default::default(),
         role: super::RobotsRole::Exempt,
         cooldown: None,

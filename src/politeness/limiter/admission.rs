@@ -70,6 +70,9 @@ impl<W> Limiter<W> {
         if self.is_resting() && self.in_flight > 0 && self.admissions.last() > self.breaker.rested_at {
             return self.hold(Constraint::LearnedRate, None, now);
         }
+        if self.is_transit_full() {
+            return Err(None);
+        }
         match &self.remote {
             Some(remote) if remote.pace == Pace::Granted && remote.has_grant_for(own.role) => {
                 return Ok(self.admit(own, 0.0, now, random));
@@ -118,7 +121,8 @@ impl<W> Limiter<W> {
         now: Seconds,
         random: &mut impl Rng,
     ) -> PermitState {
-        let permit = self.issue(role, cooldown, now);
+        let mut permit = self.issue(role, cooldown, now);
+        self.begin_transit(&mut permit, gap);
         self.admissions.mark(now, gap);
         self.admitted_since_held = self.admitted_since_held.saturating_add(1);
         self.held_until = self.probe_lead.take().map_or(0.0, |lead| now + lead);
@@ -142,6 +146,7 @@ impl<W> Limiter<W> {
             filled_window: self.in_flight >= self.window(),
             is_new_high: false,
             waited_for_pace: std::mem::take(&mut self.waited_for_pace),
+            is_in_transit: false,
             pace_before: self.admissions,
             role,
             cooldown,

@@ -28,6 +28,9 @@ impl<W> Limiter<W> {
             }
             return;
         }
+        if signal.retests_limit {
+            self.controller.retest();
+        }
         let signal = &*self.cost.in_requests(permit.number, signal);
         self.published_pace.update(permit.number, signal, self.limits.max_pause, now);
         let has_outrun_quota = self.track_quota(permit, signal, now);

@@ -154,7 +154,8 @@ impl<W> Limiter<W> {
 
     /// The limits under which requests wait for grants, and how many of them do.
     pub fn wants(&self) -> Option<(Limits, usize)> {
-        let (limits, next) = self.queue.strictest().zip(self.queue.next_limits())?;
+        let (limits, next) =
+            self.queue.strictest().zip(self.queue.next_limits()).filter(|_| !self.is_transit_full())?;
         Some((Limits { role: next.role, ..limits }, self.queue.count_like_next()))
     }
 

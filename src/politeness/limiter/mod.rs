@@ -6,12 +6,14 @@ mod feedback;
 mod follower;
 mod leader;
 mod status;
+mod transit;
 
 pub use admission::{Clearance, Step};
 use blame::Evidence;
 pub use blame::RetryAdvice;
 pub use follower::Pace;
 use follower::RemotePace;
+use transit::Transit;
 
 use super::breaker::Breaker;
 use super::controller::{Controller, LearnedLimits};
@@ -64,6 +66,8 @@ pub struct Limiter<W> {
     /// What last held a request back, and when.
     held_by: (Constraint, Seconds),
     admitted_since_held: u32,
+    /// Set in a sub-budget.
+    transit: Option<Transit>,
     /// Set in a fleet, whose leader decides the pace.
     pub remote: Option<Box<RemotePace>>,
 }
@@ -97,6 +101,7 @@ impl<W> Limiter<W> {
             learned_at: now,
             held_by: (Constraint::None, now),
             admitted_since_held: 0,
+            transit: None,
             remote: None,
         }
     }
@@ -140,7 +145,8 @@ impl<W> Limiter<W> {
         self.end(permit, PermitEvent::Refunded);
     }
 
-    fn end(&mut self, permit: PermitState, how: PermitEvent) {
+    fn end(&mut self, mut permit: PermitState, how: PermitEvent) {
+        self.end_transit(&mut permit);
         self.unwritten -= u32::from(permit.number == 0);
         self.in_flight -= 1;
         if let Some(remote) = &mut self.remote {

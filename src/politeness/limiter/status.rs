@@ -53,13 +53,18 @@ impl<W> Limiter<W> {
         is_idle && is_untroubled && self.remote.is_none() && self.learned().is_none()
     }
 
-    /// What last held a request back, however long ago.
-    pub fn last_constraint(&self) -> Constraint {
-        self.held_by.0
+    /// What last held a request back, however long ago, and until when.
+    pub fn last_constraint(&self) -> (Constraint, Seconds) {
+        self.held_by
     }
 
     pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
         Some((self.pause.cause(now)?, self.pause.until() - now))
+    }
+
+    /// When the last pause ends or ended.
+    pub fn pause_end(&self) -> Seconds {
+        self.pause.until()
     }
 
     pub fn owed_pause(&self) -> (Cause, Seconds) {
@@ -95,6 +100,11 @@ impl<W> Limiter<W> {
         self.limits
     }
 
+    /// The limits that the settings give, before any cut to this instance's share.
+    pub fn configured(&self) -> Limits {
+        self.remote.as_ref().map_or(self.limits, |remote| remote.configured)
+    }
+
     pub fn rate(&self) -> f64 {
         self.lease().map_or_else(|| self.controller.rate(&self.limits), |lease| lease.rate)
     }
@@ -105,5 +115,14 @@ impl<W> Limiter<W> {
 
     pub fn in_flight(&self) -> u32 {
         self.in_flight
+    }
+
+    /// The requests in flight that have not been written yet.
+    pub fn unwritten(&self) -> u32 {
+        self.unwritten
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
     }
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Budget, Waiter};
@@ -26,21 +26,24 @@ pub struct AcquireOptions {
 }
 
 impl Budget {
-    /// Waits for a permit. Dropping the future leaves the queue.
+    /// Waits for a permit. Dropping the future leaves the queue. `None` if the request was sent back.
     pub(super) async fn acquire(
         self: &Arc<Self>,
         limits: Limits,
         options: &AcquireOptions,
-    ) -> Result<PermitState, Failure> {
+    ) -> Result<Option<PermitState>, Failure> {
         let mut waiting = match self.join(Limits { role: options.role, ..limits }, options)? {
-            Break(permit) => return Ok(permit),
+            Break(permit) => return Ok(Some(permit)),
             Continue(waiting) => waiting,
         };
         let outcome = match waiting.grant.try_recv() {
-            Ok(outcome) => Some(outcome),
-            Err(_) => match self.deadline(options) {
+            Ok(outcome) => Some(outcome.map(Some)),
+            Err(TryRecvError::Closed) => Some(Ok(None)),
+            Err(TryRecvError::Empty) => match self.deadline(options) {
                 deadline if deadline <= Instant::now() => None,
-                deadline => Box::pin(timeout_at(deadline, &mut waiting.grant)).await.ok().and_then(Result::ok),
+                deadline => {
+                    Box::pin(timeout_at(deadline, &mut waiting.grant)).await.ok().map(|sent| sent.ok().transpose())
+                }
             },
         };
         waiting.is_settled = outcome.is_some();

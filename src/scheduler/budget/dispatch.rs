@@ -52,7 +52,7 @@ impl Budget {
     }
 
     pub(in crate::scheduler) fn record_changes(&self, state: &mut State, now: Seconds) {
-        state.log.record(self.key.as_str(), &state.limiter, now);
+        state.log.record(&self.key, self.kind, &state.limiter, now);
         if let Some(record) = state.sync.changes(&state.limiter, now) {
             self.sinks.note(self.key.as_str(), record);
             self.refuse_waiters(&mut state.limiter, now);

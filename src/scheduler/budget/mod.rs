@@ -1,11 +1,18 @@
 //! Drives one limiter with real time: one short lock, and one timer while anything is due.
 
 mod acquire;
+mod chain;
+mod directory;
 mod dispatch;
+mod feedback;
+mod grouping;
+mod layout;
 mod permit;
 mod slot;
+mod status;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,9 +20,14 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub use acquire::AcquireOptions;
+pub use chain::{BudgetRef, RequestBudgets};
+pub use directory::Directory;
 pub(super) use dispatch::admit_all;
-pub use permit::{BudgetRef, Permit};
+pub use layout::Asked;
+use layout::HostLayout;
+pub use permit::Permit;
 use slot::BudgetSlot;
+pub use status::{BudgetStatus, LinkedStatus};
 
 use super::clock::{Clock, duration};
 use super::refusals;
@@ -24,16 +36,26 @@ use super::state_sync::StateSync;
 use super::transition_log::TransitionLog;
 use crate::error::Failure;
 use crate::fleet::protocol::Election;
-use crate::politeness::{Cause, Constraint, LearnedLimits, Limiter, Limits, PermitState, QueuePosition, Seconds};
+use crate::politeness::{Limiter, Limits, PermitState, QueuePosition, Seconds};
+use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, Stop, unix_now};
 
+/// Locks are taken in this order: the host table, a host's `layout`, the directory, and then each `slot` from the
+/// narrowest budget to the widest.
 pub struct Budget {
     pub key: BudgetKey,
+    pub kind: BudgetKind,
     pub(super) clock: Clock,
     pub(super) sinks: Arc<StateSinks>,
+    directory: Arc<Directory>,
     slot: Mutex<BudgetSlot>,
     wake_sooner: Notify,
+    /// Only a host has one, from its first response on.
+    layout: Mutex<Option<Box<HostLayout>>>,
+    layout_version: AtomicU32,
+    /// Whether to tell the limiter, with the next response, that its past refusals were another budget's.
+    wants_retest: AtomicBool,
 }
 
 pub(super) struct State {
@@ -44,6 +66,8 @@ pub(super) struct State {
     log: TransitionLog,
     pub sync: StateSync,
     is_closed: bool,
+    /// The throttles that were put down to this budget.
+    refusals: u64,
 }
 
 impl State {
@@ -51,8 +75,9 @@ impl State {
         let election = sinks.fleet.as_ref().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
         let limiter =
             if election.is_some() { Limiter::new(limits, now).in_a_fleet() } else { Limiter::new(limits, now) };
+        let limiter = if matches!(key, BudgetKey::Within(_)) { limiter.within_a_host() } else { limiter };
         let (log, sync) = (TransitionLog::default(), StateSync::default());
-        Self { limiter, election, wake_at: None, has_timer: false, log, sync, is_closed: false }
+        Self { limiter, election, wake_at: None, has_timer: false, log, sync, is_closed: false, refusals: 0 }
     }
 }
 
@@ -62,32 +87,26 @@ pub struct Waiter {
     fail_fast_at: Seconds,
 }
 
-/// A snapshot of a budget, for the API and the metrics.
-pub struct BudgetStatus {
-    pub rate: f64,
-    pub window: u32,
-    pub in_flight: u32,
-    pub queued: usize,
-    pub pause: Option<(Cause, Seconds)>,
-    /// Seconds until a probe may go, if the host is blocked.
-    pub blocked: Option<Seconds>,
-    pub constraint: Constraint,
-    pub last_constraint: Constraint,
-    pub limits: Limits,
-    pub learned: LearnedLimits,
-}
-
-impl BudgetStatus {
-    /// What is left of a pause, or of a block's cool-down.
-    pub fn stopped_for(&self) -> Seconds {
-        self.pause.map_or(0.0, |(_, seconds)| seconds).max(self.blocked.unwrap_or(0.0))
-    }
-}
-
 impl Budget {
-    pub fn new(key: BudgetKey, limits: Limits, clock: Clock, sinks: Arc<StateSinks>) -> Self {
-        let slot = Mutex::new(BudgetSlot::Awake(Box::new(State::new(&key, limits, &sinks, clock.now()))));
-        let budget = Self { key, clock, sinks, slot, wake_sooner: Notify::new() };
+    pub fn new(
+        key: BudgetKey,
+        limits: Limits,
+        clock: Clock,
+        sinks: Arc<StateSinks>,
+        directory: Arc<Directory>,
+    ) -> Self {
+        let budget = Self {
+            slot: Mutex::new(BudgetSlot::Awake(Box::new(State::new(&key, limits, &sinks, clock.now())))),
+            kind: BudgetKind::named(key.split().1.unwrap_or(key.as_str())),
+            key,
+            clock,
+            sinks,
+            directory,
+            wake_sooner: Notify::new(),
+            layout: Mutex::default(),
+            layout_version: AtomicU32::new(0),
+            wants_retest: AtomicBool::new(false),
+        };
         budget.restore(budget.key.as_str());
         budget
     }
@@ -152,8 +171,7 @@ impl Budget {
         }
     }
 
-    /// For a request that holds no permit and is not queued.
-    pub fn has_other_requests(&self) -> bool {
+    fn has_other_requests(&self) -> bool {
         self.read(|limiter, _| !limiter.queue.is_empty() || limiter.in_flight() > 0)
     }
 
@@ -165,19 +183,12 @@ impl Budget {
         self.update(|limiter, now| limiter.spend_retry(now))
     }
 
-    pub fn status(&self) -> BudgetStatus {
-        self.read(|limiter, now| BudgetStatus {
-            rate: limiter.allowed().0,
-            window: limiter.allowed().1,
-            in_flight: limiter.in_flight(),
-            queued: limiter.queue.len(),
-            pause: limiter.pause(now),
-            blocked: limiter.block().map(|block| (block.until - now).max(0.0)),
-            constraint: limiter.constraint(now),
-            last_constraint: limiter.last_constraint(),
-            limits: limiter.limits(),
-            learned: limiter.learned().unwrap_or_default(),
-        })
+    fn refusals(&self) -> u64 {
+        if let BudgetSlot::Awake(state) = &*self.slot.lock() { state.refusals } else { 0 }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.status().stopped_for() > 0.0
     }
 
     /// How long a request that came now would wait, if nothing were queued.
@@ -191,6 +202,14 @@ impl Budget {
             || self.is_leader()
             || self
                 .read(|limiter, now| limiter.in_flight() > 0 || limiter.block().is_some_and(|block| now < block.until))
+            || self.any_sub_budget(Self::owes_a_wait)
+    }
+
+    /// Has every queued request look its budgets up again.
+    fn send_waiters_back(&self) {
+        if let BudgetSlot::Awake(state) = &mut *self.slot.lock() {
+            while state.limiter.queue.pop().is_some() {}
+        }
     }
 
     /// Refuses everything that waits, now and from now on.

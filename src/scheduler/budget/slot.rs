@@ -26,6 +26,14 @@ impl Budget {
 
     /// False if the limiter knows something that must not be lost.
     pub(in crate::scheduler) fn make_dormant(&self) -> bool {
+        let is_dormant = self.make_limiter_dormant();
+        if is_dormant {
+            self.make_layout_dormant();
+        }
+        is_dormant
+    }
+
+    fn make_limiter_dormant(&self) -> bool {
         let slot = &mut *self.slot.lock();
         if let BudgetSlot::Awake(state) = slot {
             if state.has_timer || state.is_closed || !state.limiter.has_nothing_to_keep(self.clock.now()) {

@@ -1,0 +1,121 @@
+//! The budgets of one request, and how it gets a permit from each without holding up requests that need only some.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use scopeguard::ScopeGuard;
+use smallvec::SmallVec;
+use tokio::time::timeout;
+
+use super::layout::{Asked, LearnedBudgets};
+use super::{AcquireOptions, Budget, Permit};
+use crate::error::Failure;
+use crate::politeness::{Limits, RobotsRole};
+
+/// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it
+/// does, so that it gets all of them together in the end.
+const FIRST_PATIENCE: Duration = Duration::from_millis(250);
+
+/// A budget, and the limits that a request's rules set for it.
+#[derive(Clone)]
+pub struct BudgetRef {
+    pub budget: Arc<Budget>,
+    pub limits: Limits,
+}
+
+/// The budgets that rules give a request. The learned ones are looked up for each attempt, since they can change.
+#[derive(Clone)]
+pub struct RequestBudgets {
+    pub host: BudgetRef,
+    pub paths: Vec<BudgetRef>,
+    pub asked: Asked,
+}
+
+impl RequestBudgets {
+    /// robots.txt is fetched with no credential, and outside the budget of the path that needed it.
+    pub fn for_robots_txt(&self) -> Self {
+        let asked = Asked { path: Some(PathAndQuery::from_static("/robots.txt")), credential: None };
+        Self { host: self.host.clone(), paths: Vec::new(), asked }
+    }
+
+    /// The budget that would hold a new request longest.
+    pub fn slowest(&self) -> Arc<Budget> {
+        let budgets = self.all().into_iter().map(|one| one.budget);
+        budgets.max_by_key(|budget| budget.expected_wait()).unwrap_or_else(|| self.host.budget.clone())
+    }
+
+    /// For a request that holds no permit and is not queued.
+    pub fn has_other_requests(&self) -> bool {
+        self.all()[0].budget.has_other_requests()
+    }
+
+    /// Waits for a permit in every budget. Dropping the future gives back those that it has.
+    pub async fn acquire(&self, options: &AcquireOptions) -> Result<Permit, Failure> {
+        let BudgetRef { budget: host, limits } = &self.host;
+        if self.paths.is_empty() && host.layout_version() == 0 {
+            let mut permit = Permit::new(self.asked.clone(), options.role, 0);
+            if permit.add(host, host.acquire(*limits, options).await?) && permit.is_current() {
+                return Ok(permit);
+            }
+            permit.refund();
+        }
+        Box::pin(self.acquire_several(*options)).await
+    }
+
+    async fn acquire_several(&self, mut options: AcquireOptions) -> Result<Permit, Failure> {
+        let inner_role = if options.role == RobotsRole::Robots { options.role } else { RobotsRole::Exempt };
+        loop {
+            let (version, budgets) = (self.host.budget.layout_version(), self.all());
+            let mut permit = scopeguard::guard(Permit::new(self.asked.clone(), options.role, version), Permit::refund);
+            let (inner, outer) = budgets.split_at(budgets.partition_point(|one| one.budget.kind.is_sub_budget()));
+            // Crawl-delay is the host's to keep.
+            let mut is_whole =
+                acquire_inner(&mut permit, inner, &AcquireOptions { role: inner_role, ..options }).await?;
+            for (BudgetRef { budget, limits }, role) in outer.iter().zip([options.role, inner_role]) {
+                is_whole =
+                    is_whole && permit.add(budget, budget.acquire(*limits, &AcquireOptions { role, ..options }).await?);
+            }
+            if is_whole && permit.is_current() && permit.pass_on() {
+                return Ok(ScopeGuard::into_inner(permit));
+            }
+            options.max_queue = u32::MAX;
+        }
+    }
+
+    /// Narrowest first. All requests lock their budgets in this order.
+    fn all(&self) -> SmallVec<[BudgetRef; 4]> {
+        let LearnedBudgets { quota, part, group } =
+            self.host.budget.learned_budgets(&self.asked, !self.paths.is_empty());
+        let limits = self.host.limits;
+        let inner = quota.into_iter().chain(part).map(|budget| BudgetRef { budget, limits: limits.for_a_sub_budget() });
+        let group = group.map(|budget| BudgetRef { budget, limits: limits.for_a_group() });
+        self.paths.iter().cloned().chain(inner).chain([self.host.clone()]).chain(group).collect()
+    }
+}
+
+/// False if the request was sent back to look its budgets up again.
+async fn acquire_inner(permit: &mut Permit, inner: &[BudgetRef], options: &AcquireOptions) -> Result<bool, Failure> {
+    let mut patience = FIRST_PATIENCE;
+    while let Some(BudgetRef { budget, limits }) = inner.iter().find(|one| !permit.holds(&one.budget)) {
+        let mut waiting = pin!(budget.acquire(*limits, options));
+        let early = match permit.is_empty() || budget.expected_wait() > patience {
+            true => None,
+            false => timeout(patience, &mut waiting).await.ok(),
+        };
+        let state = match early {
+            Some(outcome) => outcome?,
+            None => {
+                patience = patience.saturating_mul(if permit.is_empty() { 1 } else { 2 });
+                permit.give_back();
+                waiting.await?
+            }
+        };
+        if !permit.add(budget, state) {
+            return Ok(false);
+        }
+    }
+    permit.held.sort_by_key(|(budget, _)| inner.iter().position(|one| Arc::ptr_eq(&one.budget, budget)));
+    Ok(true)
+}

@@ -1,0 +1,111 @@
+//! Sites with several limits, and limits over several sites, crawled in virtual time.
+
+use http::Uri;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::simulation::{Lab, Limiters, Outcome, Reply, Scraper, scraper};
+
+const OPEN: &str = "[defaults]\nmax_rate = 200\nmax_concurrency = 64\n";
+
+fn shops(count: usize, workers: usize) -> Vec<Scraper> {
+    (0..count).map(|number| scraper(format!("shop{number}.mall.test/page/#"), workers)).collect()
+}
+
+fn shop_number(url: &Uri) -> usize {
+    url.host().unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
+
+fn slow_search(search: f64, rest: f64) -> impl Fn(&mut Limiters, &Uri) -> Reply {
+    move |site, url| match url.path().contains("search") {
+        true => site.bucket("search", search, 3.0, 2),
+        false => site.bucket("rest", rest, 10.0, 1),
+    }
+}
+
+/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/budgets.md` has the figures.
+#[tokio::test(start_paused = true)]
+#[ignore = "a report, not a check"]
+async fn report() {
+    let seeds: u64 = std::env::var("SEEDS").map_or(30, |text| text.parse().unwrap());
+    let kinds = [
+        "slow part",
+        "busy slow part",
+        "slow part, 503",
+        "one limit, one section",
+        "one limit, two sections",
+        "one limit, six sections",
+        "platform of 12",
+        "platform of 4",
+        "platform of 2",
+        "5 tenants",
+        "5 alike tenants",
+        "12 tenants",
+    ];
+    for kind in kinds.into_iter().filter(|kind| kind.contains(&std::env::var("KIND").unwrap_or_default())) {
+        let mut runs = Vec::new();
+        for seed in 0..seeds {
+            runs.push(drawn(kind, seed).await);
+        }
+        let mean = |value: fn(&(f64, Outcome, bool)) -> f64| runs.iter().map(value).sum::<f64>() / runs.len() as f64;
+        let worst = runs.iter().map(|run| run.0).fold(1.0, f64::min);
+        let most_early = runs.iter().map(|run| run.1.early).max().unwrap();
+        println!(
+            "{kind:24} goodput {:.1}% (worst {:.0}%), refused {:.2}%, early {:.0} (most {most_early}), other budgets at the end {:.0}%",
+            mean(|run| run.0) * 100.0,
+            worst * 100.0,
+            mean(|run| run.1.refused()) * 100.0,
+            mean(|run| run.1.early.into()),
+            mean(|run| run.2.into()) * 100.0,
+        );
+    }
+}
+
+/// Three minutes of one kind of crawl: its goodput, and whether the first host ends with other budgets.
+async fn drawn(kind: &str, seed: u64) -> (f64, Outcome, bool) {
+    let (mut random, lab) = (SmallRng::seed_from_u64(seed), Lab::new(OPEN));
+    let mut draw = |low: f64, high: f64| random.random_range(low.ln()..high.ln()).exp();
+    let count = kind.split(' ').find_map(|word| word.parse().ok()).unwrap_or(0);
+    let host = "shop0.mall.test";
+    let (outcome, goodput);
+    if kind.contains("slow part") {
+        let (limits, busy) = ([draw(0.5, 2.5), draw(8.0, 30.0)], kind.contains("busy"));
+        let scrapers = [
+            scraper(format!("{host}/search?q=#"), if busy { 12 } else { 4 }),
+            scraper(format!("{host}/item/#"), if busy { 4 } else { 12 }),
+        ];
+        let site = |site: &mut Limiters, url: &Uri| match slow_search(limits[0], limits[1])(site, url) {
+            refusal if refusal.status == 429 && kind.contains("503") => {
+                Reply { status: 503, fields: Vec::new(), silence: 0.0, ..refusal }
+            }
+            reply => reply,
+        };
+        outcome = lab.crawl(180.0, &scrapers, site).await;
+        goodput = outcome.goodput(&limits);
+    } else if kind.contains("one limit") {
+        let (rate, sections) =
+            (draw(3.0, 30.0), if kind.contains("six") { 6 } else { 1 + usize::from(kind.contains("two")) });
+        let scrapers: Vec<_> = ["a", "b", "c", "d", "e", "f"][..sections]
+            .iter()
+            .map(|name| scraper(format!("{host}/{name}/#"), 12 / sections))
+            .collect();
+        outcome = lab.crawl(180.0, &scrapers, |site, _| site.bucket("all", rate, 10.0, 1)).await;
+        goodput = outcome.goodput(&vec![rate / sections as f64; sections]);
+    } else if kind.contains("platform") {
+        let rate = draw(8.0, 35.0);
+        outcome = lab.crawl(180.0, &shops(count, 3), |site, _| site.bucket("all", rate, 15.0, 1)).await;
+        goodput = outcome.goodput(&vec![rate / count as f64; count]);
+    } else {
+        let mut rates: Vec<f64> = (0..count).map(|_| draw(2.0, 10.0)).collect();
+        if kind.contains("alike") {
+            rates = vec![rates[0]; count];
+        }
+        outcome = lab
+            .crawl(180.0, &shops(count, 4), |site, url| {
+                site.bucket(url.host().unwrap(), rates[shop_number(url)], 8.0, 1)
+            })
+            .await;
+        goodput = outcome.goodput(&rates);
+    }
+    (goodput, outcome, !lab.budgets(host).is_empty())
+}

@@ -1,0 +1,207 @@
+//! Crawls scripted sites through the real scheduler in virtual time, for tests of several budgets at once.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{join, join_all};
+use http::{HeaderMap, StatusCode, Uri};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{AcquireOptions, Asked, Scheduler, StateSinks};
+use crate::net::credential::Credential;
+use crate::net::origin::{Host, Origin, Scheme};
+use crate::politeness::RobotsRole;
+use crate::settings::{RequestFacts, Rules};
+use crate::signal::{Kind, Scope, Signal};
+use crate::util::hash::hash;
+
+/// A request this soon after a refusal was already on its way.
+const GRACE: f64 = 0.15;
+const MAX_ATTEMPTS: u32 = 6;
+
+/// Fetches `url` with each number in turn in place of `#`, as fast as pages come.
+pub struct Scraper {
+    pub url: String,
+    pub workers: usize,
+}
+
+pub fn scraper(url: impl Into<String>, workers: usize) -> Scraper {
+    Scraper { url: url.into(), workers }
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub fields: Vec<(&'static str, String)>,
+    /// The limiter that answered, and the silence that it asks for.
+    pub limiter: String,
+    pub silence: f64,
+}
+
+impl Reply {
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.fields.push((name, value.to_string()));
+        self
+    }
+}
+
+/// A site's limiters by name. Each starts full when it is first used.
+#[derive(Default)]
+pub struct Limiters {
+    pub now: f64,
+    levels: HashMap<String, (f64, f64)>,
+}
+
+impl Limiters {
+    pub fn bucket(&mut self, name: &str, rate: f64, burst: f64, wait: u32) -> Reply {
+        let (tokens, at) = self.levels.entry(name.into()).or_insert((burst, self.now));
+        (*tokens, *at) = ((*tokens + (self.now - *at) * rate).min(burst), self.now);
+        let reply = Reply { status: 200, fields: Vec::new(), limiter: name.into(), silence: 0.0 };
+        if *tokens >= 1.0 {
+            *tokens -= 1.0;
+            return reply;
+        }
+        let refusal = Reply { status: 429, silence: wait.into(), ..reply };
+        if wait > 0 { refusal.with("retry-after", wait) } else { refusal }
+    }
+
+    /// A fixed window that publishes what is left.
+    pub fn quota(&mut self, name: &str, size: u32, window: f64) -> Reply {
+        let (used, end) = self.levels.entry(name.into()).or_default();
+        if self.now >= *end {
+            (*used, *end) = (0.0, ((self.now / window).floor() + 1.0) * window);
+        }
+        *used += 1.0;
+        let (status, silence) = if *used <= size.into() { (200, 0.0) } else { (429, *end - self.now) };
+        Reply { status, fields: Vec::new(), limiter: name.into(), silence }
+            .with("x-ratelimit-limit", size)
+            .with("x-ratelimit-remaining", (f64::from(size) - *used).max(0.0))
+            .with("x-ratelimit-reset", (*end - self.now).ceil())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Pages a second, for each scraper.
+    pub rates: Vec<f64>,
+    pub refusals: u32,
+    /// Requests that came during a silence of their own limiter.
+    pub early: u32,
+    /// When each request came, and its URL.
+    pub requests: Vec<(f64, Uri)>,
+}
+
+impl Outcome {
+    pub fn refused(&self) -> f64 {
+        f64::from(self.refusals) / self.requests.len() as f64
+    }
+
+    pub fn goodput(&self, limits: &[f64]) -> f64 {
+        self.rates.iter().zip(limits).map(|(rate, limit)| (rate / limit).min(1.0)).sum::<f64>() / limits.len() as f64
+    }
+}
+
+pub struct Lab {
+    pub scheduler: Scheduler,
+    rules: Rules,
+    began: Instant,
+    limiters: RefCell<Limiters>,
+    /// From when until when each limiter has asked for silence.
+    silences: RefCell<Vec<(String, f64, f64)>>,
+    numbers: Cell<u64>,
+}
+
+impl Lab {
+    pub fn new(settings: &str) -> Self {
+        Self::with_sinks(settings, Arc::default())
+    }
+
+    pub fn with_sinks(settings: &str, sinks: Arc<StateSinks>) -> Self {
+        let rules = crate::settings::tests::load(settings, &[], &[]).unwrap().rules;
+        let (limiters, silences, numbers) = Default::default();
+        Self { scheduler: Scheduler::new(sinks), rules, began: Instant::now(), limiters, silences, numbers }
+    }
+
+    /// The names of a host's other budgets.
+    pub fn budgets(&self, host: &str) -> Vec<String> {
+        let row = self.scheduler.row(&Host::parse(host).unwrap()).unwrap();
+        row.budget.host_status().1.into_iter().map(|linked| linked.name).collect()
+    }
+
+    pub async fn crawl(
+        &self,
+        seconds: f64,
+        scrapers: &[Scraper],
+        site: impl Fn(&mut Limiters, &Uri) -> Reply,
+    ) -> Outcome {
+        let outcome = RefCell::new(Outcome { rates: vec![0.0; scrapers.len()], ..Outcome::default() });
+        let work = async |index: usize| {
+            loop {
+                let url = scrapers[index].url.replace('#', &self.numbers.replace(self.numbers.get() + 1).to_string());
+                if self.fetch(&format!("http://{url}").parse().unwrap(), &site, &outcome).await {
+                    outcome.borrow_mut().rates[index] += 1.0 / seconds;
+                }
+            }
+        };
+        let workers = scrapers.iter().enumerate().flat_map(|(index, scraper)| vec![index; scraper.workers]).map(&work);
+        let sweeps = async {
+            loop {
+                sleep(Duration::from_secs(15)).await;
+                self.scheduler.sweep();
+            }
+        };
+        _ = timeout(Duration::from_secs_f64(seconds), join(join_all(workers), sweeps)).await;
+        outcome.into_inner()
+    }
+
+    async fn fetch(&self, url: &Uri, site: &impl Fn(&mut Limiters, &Uri) -> Reply, outcome: &RefCell<Outcome>) -> bool {
+        let origin = Origin::parse(Scheme::Http, url.host().unwrap()).unwrap();
+        let path = url.path_and_query().cloned();
+        let specs =
+            self.rules.resolve(&RequestFacts { origin: &origin, path: path.as_ref().map(|path| path.as_str()) }).1;
+        let asked = Asked { path, credential: Credential::of_request(url, &HeaderMap::new()) };
+        let host = self.scheduler.host(&origin.host, &specs, asked).unwrap();
+        let (position, deadline) = (self.scheduler.next_position(0, 0), Instant::now() + Duration::from_secs(150));
+        let options =
+            AcquireOptions { position, role: RobotsRole::Page(0.0), max_queue: 1000, deadline, fail_fast: false };
+        let mut attempts = 0;
+        while attempts < MAX_ATTEMPTS {
+            let Ok(mut permit) = host.budgets.acquire(&options).await else { return false };
+            permit.describe(Some(hash(url.to_string())), attempts > 0, Some(([192, 0, 2, 1], 80).into()));
+            if !permit.wait_to_write().await {
+                continue;
+            }
+            attempts += 1;
+            let reply = self.ask(url, site, &mut outcome.borrow_mut());
+            let latency = if reply.status == 200 { 55 + hash(url.to_string()) % 50 } else { 20 };
+            sleep(Duration::from_millis(latency)).await;
+            let status = StatusCode::from_u16(reply.status).unwrap();
+            let headers =
+                reply.fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+            let signal = Signal::read(status, &headers, SystemTime::now());
+            permit.report(&signal, &Scope::read(status, &headers, &signal), None);
+            drop(permit);
+            match (signal.kind, signal.wait) {
+                (Kind::Served, _) => return true,
+                (_, None) => sleep(Duration::from_millis(600)).await,
+                _ => {}
+            }
+        }
+        false
+    }
+
+    fn ask(&self, url: &Uri, site: &impl Fn(&mut Limiters, &Uri) -> Reply, outcome: &mut Outcome) -> Reply {
+        let (now, limiters, silences) =
+            (self.began.elapsed().as_secs_f64(), &mut *self.limiters.borrow_mut(), &mut *self.silences.borrow_mut());
+        limiters.now = now;
+        let reply = site(limiters, url);
+        silences.retain(|&(_, _, end)| now < end - 0.005);
+        outcome.early +=
+            u32::from(silences.iter().any(|(limiter, start, _)| *limiter == reply.limiter && *start < now));
+        outcome.refusals += u32::from(reply.status != 200);
+        outcome.requests.push((now, url.clone()));
+        silences.extend((reply.silence > 0.0).then(|| (reply.limiter.clone(), now + GRACE, now + reply.silence)));
+        reply
+    }
+}

@@ -1,0 +1,395 @@
+//! Puts related hosts that are refused together into a group, and takes out those that prove not to belong.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use serde::{Deserialize, Serialize};
+
+use super::coincidence::Coincidence;
+use super::tally::Tally;
+use crate::net::origin::Host;
+use crate::politeness::Seconds;
+
+pub const NAME_PREFIX: &str = "group:";
+const MAX_FAMILIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const MAX_GROUPS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// This many members of a group are watched for signs that they do not belong.
+const MAX_WATCHED: usize = 64;
+/// A domain with this many hosts in its group is a platform, and its new hosts start in the group.
+const PLATFORM: usize = 32;
+/// An address may serve many unrelated sites, so only this soon after its group began is any refusal there enough to join.
+const FORMING_TIME: Seconds = 60.0;
+/// A family with no group is forgotten after this long without a refusal.
+const FORGET_AFTER: Seconds = 3600.0;
+/// One limiter refuses its hosts in proportion to their requests. A host with a limit of its own is taken to be among
+/// the last two refused this often, and is believed to have one at these odds, as a logarithm.
+const REPEATS: f64 = 0.8;
+const OWN_LIMIT: f64 = 5.5;
+/// A member that should by its share have had this many of the group's refusals, and has had none, is not behind its limiter.
+const SPARED: f64 = 6.0;
+
+/// What makes hosts related. Hosts with one relation are a family.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Relation {
+    Domain(Arc<str>),
+    Address(SocketAddr),
+}
+
+impl Relation {
+    /// Under a suffix that a company has listed, such as `myshopify.com`, all hosts are related.
+    pub fn by_domain(name: &str) -> Option<Self> {
+        let suffix = psl::suffix(name.as_bytes())?;
+        let domain =
+            if suffix.typ() == Some(psl::Type::Private) { psl::suffix_str(name) } else { psl::domain_str(name) };
+        domain.map(|domain| Self::Domain(domain.into()))
+    }
+}
+
+impl fmt::Display for Relation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Domain(domain) => domain.fmt(f),
+            Self::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+/// A host's place in a group, and the evidence for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    /// The domain or address that its hosts have in common.
+    pub family: String,
+    /// How many hosts were refused together when it began.
+    pub founders: u32,
+    pub is_founder: bool,
+}
+
+impl Membership {
+    pub fn name(&self) -> String {
+        format!("{NAME_PREFIX}{}", self.family)
+    }
+
+    pub fn evidence(&self) -> String {
+        let Self { founders, family, .. } = self;
+        format!("{founders} hosts at {family} were refused together, with few pages served in between.")
+    }
+}
+
+/// A response from one host.
+pub struct Sighting<'a> {
+    pub host: &'a Host,
+    /// Its domain first.
+    pub relations: &'a [Relation],
+    pub membership: Option<&'a Membership>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum GroupChange {
+    Join(Host, Membership),
+    Leave(Host),
+}
+
+#[derive(smart_default::SmartDefault)]
+pub struct GroupFinder {
+    #[default(LruCache::sparse(MAX_FAMILIES))]
+    families: LruCache<Relation, Family>,
+    #[default(LruCache::sparse(MAX_GROUPS))]
+    groups: LruCache<String, Group>,
+}
+
+#[derive(Default)]
+struct Family {
+    coincidence: Coincidence,
+    active_at: Seconds,
+    /// The `family` of the group that some of its hosts are in.
+    group: Option<String>,
+}
+
+struct Group {
+    founders: u32,
+    began_at: Seconds,
+    members: Vec<Member>,
+    /// Hosts that have been taken out. They join again only when they are refused together with others.
+    left: Vec<Host>,
+    requests: Tally,
+    /// The hosts of the last two refusals, and when the last came.
+    last_refused: [Option<Host>; 2],
+    refused_at: Seconds,
+    repeats: f64,
+}
+
+struct Member {
+    host: Host,
+    is_founder: bool,
+    /// Its share of the group's refusals since it last had one.
+    refusals_due: f64,
+}
+
+impl GroupFinder {
+    pub fn is_empty(&self) -> bool {
+        self.families.is_empty()
+    }
+
+    /// `is_new` is for a host's first response. `pages` is how many the fleet is taken to have had for this one.
+    pub fn served(&mut self, seen: &Sighting<'_>, is_new: bool, pages: f64, now: Seconds) -> Option<GroupChange> {
+        self.enter(seen, now);
+        for relation in seen.relations {
+            self.families.peek_mut(relation).into_iter().for_each(|family| family.coincidence.served(pages));
+        }
+        let domain = seen.relations.first().filter(|first| is_new && matches!(first, Relation::Domain(_)))?;
+        let (family, group) = self.group_of(domain)?;
+        let joins = seen.membership.is_none() && group.members.len() >= PLATFORM && !group.left.contains(seen.host);
+        joins.then(|| group.admit(seen.host, family, false))
+    }
+
+    /// `is_plain` is false for an error that may be no refusal.
+    pub fn refused(&mut self, seen: &Sighting<'_>, is_plain: bool, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
+        self.enter(seen, now);
+        let mut changes = Vec::new();
+        for relation in seen.relations {
+            let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
+            family.active_at = now;
+            let is_together = family.coincidence.refused(seen.host, now);
+            let hosts = family.coincidence.take_hosts();
+            if seen.membership.is_none() && changes.is_empty() {
+                changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
+            }
+        }
+        match seen.membership {
+            Some(membership) => self.judge(&membership.family, seen.host, sent_at, now),
+            None => changes,
+        }
+    }
+
+    /// For a host that has left the group with this name, perhaps on another instance's evidence.
+    pub fn note_left(&mut self, name: &str, host: &str) {
+        let family = name.trim_start_matches(NAME_PREFIX);
+        if let Some(group) = self.groups.peek_mut(family) {
+            group.members.retain(|member| member.host.as_str() != host);
+            if group.members.is_empty() {
+                self.groups.pop(family);
+            }
+        }
+    }
+
+    pub fn sweep(&mut self, now: Seconds) {
+        while self.families.peek_lru().is_some_and(|(_, family)| now - family.active_at > FORGET_AFTER) {
+            self.families.pop_lru();
+        }
+    }
+
+    /// Counts a member's request. Its group may be from before a restart, or from another instance.
+    fn enter(&mut self, &Sighting { host, relations, membership }: &Sighting<'_>, now: Seconds) {
+        let Some(Membership { family: name, founders, is_founder }) = membership else { return };
+        let group = self.groups.get_or_insert_mut_ref(name, || Group::new(*founders, now));
+        group.watch(host, *is_founder);
+        group.requests.add([host.as_str()], now);
+        for relation in relations {
+            let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
+            family.active_at = now;
+            family.group.get_or_insert_with(|| name.clone());
+        }
+    }
+
+    fn group_of(&mut self, relation: &Relation) -> Option<(String, &mut Group)> {
+        let family = self.families.peek_mut(relation)?;
+        family.group.take_if(|name| !self.groups.contains(name));
+        let name = family.group.clone()?;
+        self.groups.get_mut(&name).map(|group| (name, group))
+    }
+
+    /// `together` holds the hosts that have just been shown to share a limiter.
+    fn joining(
+        &mut self,
+        host: &Host,
+        relation: &Relation,
+        together: Option<Vec<Host>>,
+        is_refusal: bool,
+        now: Seconds,
+    ) -> Vec<GroupChange> {
+        if let Some((family, group)) = self.group_of(relation) {
+            let is_open = matches!(relation, Relation::Domain(_)) || now - group.began_at < FORMING_TIME;
+            let joins = together.is_some() || is_refusal && is_open && !group.left.contains(host);
+            return joins.then(|| group.admit(host, family, false)).into_iter().collect();
+        }
+        let (Some(hosts), name) = (together, relation.to_string()) else { return Vec::new() };
+        self.families.peek_mut(relation).into_iter().for_each(|family| family.group = Some(name.clone()));
+        let group = self.groups.get_or_insert_mut_ref(&name, || Group::new(hosts.len() as u32, now));
+        hosts.iter().map(|host| group.admit(host, name.clone(), true)).collect()
+    }
+
+    /// A founder with a limit of its own shows that the refusals which made the group were a coincidence.
+    fn judge(&mut self, name: &str, host: &Host, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
+        let Some(group) = self.groups.peek_mut(name).filter(|group| sent_at >= group.refused_at) else {
+            return Vec::new();
+        };
+        let has_own_limit = group.refused(host, now);
+        let is_wrong = has_own_limit && group.members.iter().any(|member| member.host == *host && member.is_founder);
+        let leaves =
+            |member: &mut Member| is_wrong || member.refusals_due >= SPARED || has_own_limit && member.host == *host;
+        let mut leaving: Vec<Host> = group.members.extract_if(.., leaves).map(|member| member.host).collect();
+        group.left.extend(leaving.iter().cloned());
+        group.left.drain(..group.left.len().saturating_sub(MAX_WATCHED));
+        if !leaving.is_empty() && group.members.len() < 2 {
+            leaving.extend(group.members.drain(..).map(|member| member.host));
+            self.groups.pop(name);
+            for (_, family) in self.families.iter_mut().filter(|(_, family)| family.group.as_deref() == Some(name)) {
+                family.coincidence.note_wrong_guess();
+                family.group = None;
+            }
+        }
+        leaving.into_iter().map(GroupChange::Leave).collect()
+    }
+}
+
+impl Group {
+    fn new(founders: u32, now: Seconds) -> Self {
+        Self {
+            founders,
+            began_at: now,
+            members: Vec::new(),
+            left: Vec::new(),
+            requests: Tally::default(),
+            last_refused: [None, None],
+            refused_at: now,
+            repeats: 0.0,
+        }
+    }
+
+    fn admit(&mut self, host: &Host, family: String, is_founder: bool) -> GroupChange {
+        self.left.retain(|left| left != host);
+        self.watch(host, is_founder);
+        GroupChange::Join(host.clone(), Membership { family, founders: self.founders, is_founder })
+    }
+
+    /// A full list gives up its quietest member.
+    fn watch(&mut self, host: &Host, is_founder: bool) {
+        if self.members.iter().any(|member| member.host == *host) {
+            return;
+        }
+        if self.members.len() >= MAX_WATCHED {
+            let requests = |index: &usize| self.requests.count(self.members[*index].host.as_str()) as u64;
+            self.members.remove((0..MAX_WATCHED).min_by_key(requests).unwrap_or(0));
+        }
+        self.members.push(Member { host: host.clone(), is_founder, refusals_due: 0.0 });
+    }
+
+    /// Returns whether refusals now keep to so few hosts that this one must have a limit of its own.
+    fn refused(&mut self, host: &Host, now: Seconds) -> bool {
+        let share = |host: &Host| self.requests.count(host.as_str()) / self.requests.total();
+        for member in &mut self.members {
+            member.refusals_due = if member.host == *host { 0.0 } else { member.refusals_due + share(&member.host) };
+        }
+        let [last, before] = std::mem::take(&mut self.last_refused);
+        // Three hosts can be told apart only by the last refusal.
+        let recent: Vec<&Host> =
+            last.iter().chain(before.iter().filter(|_| before != last && self.members.len() > 3)).collect();
+        let by_chance: f64 = recent.iter().map(|host| share(host)).sum();
+        let is_repeat = recent.contains(&host);
+        if by_chance > 0.0 && by_chance < REPEATS {
+            let odds = if is_repeat { REPEATS / by_chance } else { (1.0 - REPEATS) / (1.0 - by_chance) };
+            self.repeats = (self.repeats + odds.ln()).max(0.0);
+        }
+        (self.last_refused, self.refused_at) = ([Some(host.clone()), last], now);
+        let has_own_limit = is_repeat && self.repeats >= OWN_LIMIT;
+        if has_own_limit {
+            self.repeats = 0.0;
+        }
+        has_own_limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Hosts {
+        finder: GroupFinder,
+        members: BTreeMap<Host, Membership>,
+        now: Seconds,
+    }
+
+    impl Hosts {
+        /// A small letter is a page from that host, a capital a refusal, and a space ten seconds.
+        fn see(&mut self, events: &str) -> String {
+            for event in events.chars() {
+                self.now += if event == ' ' { 10.0 } else { 0.01 };
+                if event != ' ' {
+                    self.answer(&named(&event.to_string()), event.is_uppercase(), false);
+                }
+            }
+            self.members.keys().map(Host::as_str).collect()
+        }
+
+        fn answer(&mut self, host: &Host, is_refused: bool, is_new: bool) {
+            let relations = [Relation::Domain("shops.test".into())];
+            let seen = Sighting { host, relations: &relations, membership: self.members.get(host) };
+            let changes = match is_refused {
+                true => self.finder.refused(&seen, true, self.now, self.now),
+                false => self.finder.served(&seen, is_new, 1.0, self.now).into_iter().collect(),
+            };
+            for change in changes {
+                match change {
+                    GroupChange::Join(host, membership) => self.members.insert(host, membership),
+                    GroupChange::Leave(host) => self.members.remove(&host),
+                };
+            }
+        }
+
+        /// Refuses each of `hosts` in turn, with pages for all in between.
+        fn refuse(&mut self, hosts: &str) -> String {
+            self.see(&hosts.chars().map(|host| format!(" {}{host}", "abcdez".repeat(9))).collect::<String>())
+        }
+    }
+
+    fn named(name: &str) -> Host {
+        Host::parse(name).unwrap()
+    }
+
+    fn grouped() -> Hosts {
+        let mut hosts = Hosts::default();
+        assert_eq!(hosts.see("ABCDzE"), "abcde");
+        hosts
+    }
+
+    #[test]
+    fn a_group_holds_while_refusals_are_spread_and_ends_when_they_keep_to_a_founder() {
+        assert_eq!(grouped().refuse(&"ABCCDEAEBD".repeat(5)), "abcde");
+        assert_eq!(grouped().refuse("AAAAAA"), "");
+        assert_eq!(grouped().refuse(&"AB".repeat(6)), "");
+    }
+
+    #[test]
+    fn a_later_member_with_a_limit_of_its_own_leaves_alone_and_stays_out() {
+        let mut hosts = grouped();
+        assert_eq!(hosts.refuse("Z"), "abcdez");
+        assert_eq!(hosts.refuse("ZZZZZZZZZ"), "abcde");
+    }
+
+    #[test]
+    fn a_member_that_is_never_refused_leaves() {
+        let mut hosts = grouped();
+        assert_eq!(hosts.refuse(&format!("Z{}", "ABCDE".repeat(8))), "abcde");
+    }
+
+    #[test]
+    fn only_a_large_group_takes_in_hosts_that_have_not_been_refused() {
+        let mut hosts = grouped();
+        hosts.answer(&named("early"), false, true);
+        (0..PLATFORM).for_each(|number| hosts.answer(&named(&format!("h{number}")), true, false));
+        hosts.answer(&named("late"), false, true);
+        assert_eq!(["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))), [false, false, true]);
+    }
+
+    #[test]
+    fn a_platforms_own_suffix_relates_its_hosts() {
+        let domain = |name| Relation::by_domain(name).unwrap().to_string();
+        assert_eq!(["a.myshopify.com", "a.b.example.co.uk"].map(domain), ["myshopify.com", "example.co.uk"]);
+    }
+}

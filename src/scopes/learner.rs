@@ -1,0 +1,197 @@
+//! Keeps one host's layout up to date from its responses.
+
+use super::parts::{Part, PartFinder};
+use super::quotas::QuotaId;
+use super::section::Section;
+use super::sharing::{Reading, Sharing, SharingDetector};
+use super::{Layout, Membership};
+use crate::politeness::Seconds;
+use crate::signal::{Kind, NameSource, Signal};
+
+/// Each new route is saved and sent to the fleet, and may make a budget. A host gets this many at once, and then one
+/// in this time, however many keys and paths its clients think of.
+const ROUTES_AT_ONCE: f64 = 64.0;
+const ROUTE_GAP: Seconds = 5.0;
+/// A part ends at this many refusals elsewhere in a row, if its learned rate does not bear it out.
+const MAX_DOUBTS: u32 = 2;
+
+#[derive(Debug, smart_default::SmartDefault)]
+pub struct Learner {
+    layout: Layout,
+    has_changed: bool,
+    parts: PartFinder,
+    trials: Vec<Trial>,
+    sharing: SharingDetector,
+    /// When all the routes added so far will have been paid for.
+    #[default(f64::NEG_INFINITY)]
+    routes_paid_at: Seconds,
+}
+
+/// How a part has fared.
+#[derive(Debug)]
+struct Trial {
+    section: Section,
+    doubts: u32,
+    is_convincing: bool,
+}
+
+/// A response's word on its quota, with the name made safe to show and the site's partition key hashed.
+pub struct ToldQuota {
+    pub name: String,
+    pub source: NameSource,
+    pub partition: Option<String>,
+}
+
+impl Learner {
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Takes over a layout from disk or from another instance.
+    pub fn adopt(&mut self, layout: Layout) {
+        self.layout = layout;
+        self.trials.retain(|trial| self.layout.parts.iter().any(|part| part.section == trial.section));
+    }
+
+    /// Whether the layout has changed since the last call.
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Returns the quota that a response belongs to. `None` if there is no room for it, and the host must keep it.
+    pub fn quota_told(
+        &mut self,
+        credential: &str,
+        section: &Section,
+        told: ToldQuota,
+        signal: &Signal,
+        now: Seconds,
+    ) -> Option<QuotaId> {
+        let routes = &self.layout.quotas;
+        let is_new_credential = routes.find(credential, section).is_none();
+        let has_partition = told.partition.is_some();
+        let mut quota = routes.identify(credential, section, (told.name, told.source), told.partition);
+        self.add_route(credential, section, Some(&quota), now);
+        if let Some(count) = signal.quota.filter(|_| !has_partition) {
+            let reading = Reading {
+                name: quota.name.clone(),
+                credential: credential.into(),
+                is_shared: quota.is_shared(),
+                remaining: count.remaining,
+                resets_at: count.reset.map(|reset| now + reset),
+                is_refused_unspent: is_new_credential && signal.kind == Kind::Throttled,
+            };
+            if let Some(sharing) = self.sharing.observe(reading, now).filter(|_| self.pay_for_route(now)) {
+                let routes = &mut self.layout.quotas;
+                match sharing {
+                    Sharing::Begins(credentials) => routes.share(&quota.name, &credentials),
+                    Sharing::Ends => routes.forget(|known| *known == quota),
+                }
+                quota = routes.identify(credential, section, (quota.name, quota.source), None);
+                self.has_changed = true;
+                self.add_route(credential, section, Some(&quota), now);
+            }
+        }
+        let routes = &self.layout.quotas;
+        if routes.has(&quota) { Some(quota) } else { routes.find(credential, section).cloned() }
+    }
+
+    /// For a fresh page that said nothing of a quota.
+    pub fn no_quota_told(&mut self, credential: &str, section: &Section, now: Seconds) {
+        self.add_route(credential, section, None, now);
+    }
+
+    pub fn answered(&mut self, section: &Section, now: Seconds) {
+        self.parts.answered(section, now);
+    }
+
+    /// Notes a refusal that no quota or rule explains. `learned_rate` gives a part's, or with `None` the host's.
+    /// Returns whether the host's past refusals are now put down to a part.
+    pub fn refused(
+        &mut self,
+        section: &Section,
+        is_plain: bool,
+        learned_rate: impl Fn(Option<&Part>) -> Option<f64>,
+        (sent_at, now): (Seconds, Seconds),
+    ) -> bool {
+        if !self.parts.refused(section, sent_at, now) {
+            return false;
+        }
+        let wider = self.layout.part_of(section).cloned();
+        if wider.is_none() && is_plain {
+            self.doubt_parts(&learned_rate, now);
+        }
+        if let Some(part) = self.parts.suspect(&self.layout.parts, is_plain, now) {
+            self.layout.parts.retain(|known| Some(known) != wider.as_ref());
+            self.layout.parts.push(part);
+            self.has_changed = true;
+        }
+        let Some(part) = self.layout.part_of(section).filter(|part| self.parts.is_convinced_of(part)) else {
+            return false;
+        };
+        let section = part.section.clone();
+        !std::mem::replace(&mut self.trial(&section).is_convincing, true)
+    }
+
+    /// Whether enough refusals have fallen in the part that holds `section` to leave the host out of them.
+    pub fn is_convinced(&self, section: &Section) -> bool {
+        let part = self.layout.part_of(section);
+        part.is_some_and(|part| self.trials.iter().any(|trial| trial.section == part.section && trial.is_convincing))
+    }
+
+    pub fn set_group(&mut self, membership: Option<Membership>) {
+        self.has_changed |= self.layout.group != membership;
+        self.layout.group = membership;
+    }
+
+    /// Drops the parts and the group that `is_needless` picks by name, and likewise the quotas once there are many.
+    pub fn tidy(&mut self, is_needless: impl Fn(&str) -> bool) {
+        let (size, Layout { quotas, parts, group }) = (self.layout.size(), &mut self.layout);
+        parts.retain(|part| !is_needless(&part.name()));
+        group.take_if(|group| is_needless(&group.name()));
+        if quotas.is_crowded() {
+            quotas.forget(|quota| is_needless(&quota.name()));
+        }
+        self.has_changed |= self.layout.size() != size;
+    }
+
+    /// A refusal outside every part is what one limit for the whole host would cause.
+    fn doubt_parts(&mut self, learned_rate: impl Fn(Option<&Part>) -> Option<f64>, now: Seconds) {
+        for part in self.layout.parts.clone() {
+            let is_borne_out = part.is_borne_out(learned_rate(Some(&part)), learned_rate(None));
+            let trial = self.trial(&part.section);
+            trial.doubts = if is_borne_out { 0 } else { trial.doubts + 1 };
+            if trial.doubts >= MAX_DOUBTS {
+                self.layout.parts.retain(|known| *known != part);
+                self.trials.retain(|trial| trial.section != part.section);
+                self.parts.note_wrong_guess(now);
+                self.has_changed = true;
+            }
+        }
+    }
+
+    fn trial(&mut self, section: &Section) -> &mut Trial {
+        self.trials.retain(|trial| self.layout.parts.iter().any(|part| part.section == trial.section));
+        let index = self.trials.iter().position(|trial| trial.section == *section).unwrap_or_else(|| {
+            self.trials.push(Trial { section: section.clone(), doubts: 0, is_convincing: false });
+            self.trials.len() - 1
+        });
+        &mut self.trials[index]
+    }
+
+    fn add_route(&mut self, credential: &str, section: &Section, quota: Option<&QuotaId>, now: Seconds) {
+        if self.layout.quotas.is_news(credential, section, quota) && self.pay_for_route(now) {
+            self.layout.quotas.add(credential, section, quota.cloned());
+            self.has_changed = true;
+        }
+    }
+
+    fn pay_for_route(&mut self, now: Seconds) -> bool {
+        let paid_at = self.routes_paid_at.max(now) + ROUTE_GAP;
+        let can_pay = paid_at <= now + ROUTES_AT_ONCE * ROUTE_GAP;
+        if can_pay {
+            self.routes_paid_at = paid_at;
+        }
+        can_pay
+    }
+}

@@ -1,0 +1,195 @@
+//! Finds a part of a site that has a tighter limit than the rest, by where the refusals fall.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::section::Section;
+use super::tally::Tally;
+use crate::politeness::Seconds;
+
+pub const MAX_PARTS: usize = 8;
+const REMEMBERED_REFUSALS: usize = 16;
+/// A part and the rest must each have had this many requests lately, and the rest this share of them.
+const FEWEST_REQUESTS: f64 = 2.0;
+const LEAST_REST: f64 = 0.05;
+/// A new part costs nearly nothing until it is refused itself, so the first needs little evidence. Each wrong guess
+/// divides the chance that is accepted by this, and is forgiven after this long.
+const CAUTION: f64 = 4.0;
+const FORGIVEN_AFTER: Seconds = 600.0;
+const MOST_WRONG_GUESSES: f64 = 5.0;
+/// Errors that may be no refusals, and a narrower part within a part, need this many in a row and this low a chance.
+const STRONG_RUN: u32 = 3;
+const STRONG_CHANCE: f64 = 0.02;
+/// Below this chance, two refusals or more in a row are taken to be the part's alone.
+const CONVINCING_CHANCE: f64 = 0.15;
+/// A part is worth keeping if its limit is this many times below its share of the host's.
+const WELL_BELOW: f64 = 1.2;
+
+/// A section with a pace of its own, and the evidence for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub section: Section,
+    /// Its share of the host's requests before it had its own pace.
+    pub share: f64,
+    /// The refusals in a row that had fallen in it by then.
+    pub refusals: u32,
+}
+
+impl Part {
+    pub fn name(&self) -> String {
+        format!("part:{}", self.section)
+    }
+
+    pub fn evidence(&self) -> String {
+        let refusals =
+            if self.refusals == 1 { "A refusal".into() } else { format!("{} refusals in a row", self.refusals) };
+        let (section, percent) = (&self.section, self.share * 100.0);
+        format!("{refusals} fell in {section}, which had {percent:.0}% of the requests, while the rest was served.")
+    }
+
+    /// Whether the learned rates show that the part has a limit of its own. One limit for all would give it its share.
+    pub fn is_borne_out(&self, own_rate: Option<f64>, host_rate: Option<f64>) -> bool {
+        own_rate.is_some_and(|own| host_rate.is_none_or(|host| own * WELL_BELOW < self.share * host))
+    }
+}
+
+/// The narrowest part that holds `section`.
+pub fn find<'a>(parts: &'a [Part], section: &Section) -> Option<&'a Part> {
+    let holding = parts.iter().filter(|part| section.is_within(part.section.as_str()));
+    holding.max_by_key(|part| part.section.as_str().len())
+}
+
+#[derive(Debug, smart_default::SmartDefault)]
+pub struct PartFinder {
+    requests: Tally,
+    /// The latest first.
+    refusals: VecDeque<Section>,
+    #[default(f64::NEG_INFINITY)]
+    refused_at: Seconds,
+    /// When all wrong guesses will have been forgiven.
+    forgiven_at: Seconds,
+}
+
+impl PartFinder {
+    pub fn answered(&mut self, section: &Section, now: Seconds) {
+        self.requests.add(section.prefixes(), now);
+    }
+
+    /// Notes a refusal. False if it says nothing new, because its request left before the last one was known.
+    pub fn refused(&mut self, section: &Section, sent_at: Seconds, now: Seconds) -> bool {
+        let is_news = sent_at >= self.refused_at;
+        if is_news {
+            self.refusals.truncate(REMEMBERED_REFUSALS - 1);
+            self.refusals.push_front(section.clone());
+            self.refused_at = now;
+        }
+        is_news
+    }
+
+    /// The part that would explain the latest refusals. `is_plain` is false if the last may be some other error.
+    pub fn suspect(&self, parts: &[Part], is_plain: bool, now: Seconds) -> Option<Part> {
+        let latest = self.refusals.front()?;
+        let wider = find(parts, latest);
+        if wider.is_none() && parts.len() >= MAX_PARTS {
+            return None;
+        }
+        let whole = match wider {
+            Some(part) => self.requests.count(part.section.as_str()),
+            None => {
+                parts.iter().fold(self.requests.total(), |left, part| left - self.requests.count(part.section.as_str()))
+            }
+        };
+        let wrong_guesses = ((self.forgiven_at - now) / FORGIVEN_AFTER).ceil().max(0.0);
+        let (shortest_run, accepted) = if is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
+        let candidate = |prefix: &str| {
+            let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
+            let (count, run) = (self.requests.count(prefix), self.run_in(prefix, parts, wider));
+            let has_a_rest = count >= FEWEST_REQUESTS && whole - count >= FEWEST_REQUESTS.max(LEAST_REST * whole);
+            let is_unlikely = (count / whole).powf(run.into()) <= accepted / CAUTION.powf(wrong_guesses);
+            let share = count / wider.map_or(self.requests.total(), |wider| whole / wider.share);
+            (is_new && has_a_rest && run >= shortest_run && is_unlikely).then(|| Part {
+                section: Section::of_prefix(prefix),
+                share,
+                refusals: run,
+            })
+        };
+        latest.prefixes().find_map(candidate)
+    }
+
+    /// Whether the latest refusals fell in `part` too often for a limit on the whole host to explain.
+    pub fn is_convinced_of(&self, part: &Part) -> bool {
+        let prefix = part.section.as_str();
+        let run = self.refusals.iter().take_while(|refused| refused.is_within(prefix)).count();
+        let share = (self.requests.count(prefix) / self.requests.total()).min(part.share);
+        run >= 2 && share.powf(run as f64) <= CONVINCING_CHANCE
+    }
+
+    pub fn note_wrong_guess(&mut self, now: Seconds) {
+        self.forgiven_at = (self.forgiven_at.max(now) + FORGIVEN_AFTER).min(now + MOST_WRONG_GUESSES * FORGIVEN_AFTER);
+    }
+
+    /// The latest refusals in a row that fell in `prefix`, of those that belong to `owner`, or to no part.
+    fn run_in(&self, prefix: &str, parts: &[Part], owner: Option<&Part>) -> u32 {
+        let owned = self.refusals.iter().filter(|refused| find(parts, refused) == owner);
+        owned.take_while(|refused| refused.is_within(prefix)).count() as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(traffic: &[&str], refused: &[&str]) -> PartFinder {
+        let mut finder = PartFinder::default();
+        for number in 0..40 {
+            let path = traffic[number % traffic.len()].replace('#', &"x".repeat(number / 2 + 1)[..1 + number % 19]);
+            finder.answered(&Section::of(&path), 0.0);
+        }
+        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), 1.0, 1.0)));
+        finder
+    }
+
+    fn suspect(finder: &PartFinder, parts: &[Part], is_plain: bool) -> Option<String> {
+        finder.suspect(parts, is_plain, 2.0).map(|part| part.section.to_string())
+    }
+
+    #[test]
+    fn the_widest_section_that_leaves_a_rest_is_suspected() {
+        for (traffic, part) in [
+            (["/search?q=1", "/item/1"], Some("/search")),
+            (["/api/v1/search?q=1", "/api/v1/item/1"], Some("/api/v1/search")),
+            (["/item/1/reviews", "/item/1"], Some("/item/*/reviews")),
+            (["/item/1", "/item/1/reviews"], Some("/item/*$")),
+            (["/list?q=1", "/list?page=1"], Some("/list?q")),
+            (["/page/1", "/page/2"], None),
+        ] {
+            assert_eq!(suspect(&after(&traffic, &traffic[..1]), &[], true).as_deref(), part, "{traffic:?}");
+        }
+    }
+
+    #[test]
+    fn a_page_that_was_asked_for_once_is_no_part() {
+        assert_eq!(suspect(&after(&["/wiki/#"], &["/wiki/Once"]), &[], true), None);
+    }
+
+    #[test]
+    fn doubtful_errors_and_wrong_guesses_call_for_more_evidence() {
+        let traffic = ["/a/1", "/b/1", "/c/1", "/d/1"];
+        assert_eq!(suspect(&after(&traffic, &["/a/1"; 2]), &[], false), None);
+        assert_eq!(suspect(&after(&traffic, &["/a/1"; 3]), &[], false).unwrap(), "/a");
+        let mut finder = after(&traffic, &["/b/1", "/a/1"]);
+        (0..2).for_each(|_| finder.note_wrong_guess(1.0));
+        assert_eq!(suspect(&finder, &[], true), None);
+        assert!(finder.suspect(&[], true, 1.0 + 2.0 * FORGIVEN_AFTER).is_some());
+    }
+
+    #[test]
+    fn a_part_is_narrowed_when_its_refusals_keep_to_some_of_it() {
+        let traffic = ["/shop/search", "/shop/a", "/shop/b", "/shop/c", "/blog/1"];
+        let parts = [after(&traffic, &traffic[..1]).suspect(&[], true, 2.0).unwrap()];
+        assert_eq!(suspect(&after(&traffic, &["/shop/search"; 2]), &parts, true), None);
+        let narrower = after(&traffic, &["/shop/search"; 3]).suspect(&parts, true, 2.0).unwrap();
+        assert!(narrower.section.as_str() == "/shop/search" && (narrower.share - 0.2).abs() < 0.01);
+    }
+}
