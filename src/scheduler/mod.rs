@@ -112,8 +112,6 @@ fn histogram(name: &str, help: &str) -> Histogram {
 }
 
 #[cfg(test)]
-mod scenarios;
-#[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;

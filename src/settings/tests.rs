@@ -161,3 +161,46 @@ fn a_fleet_needs_a_url_and_no_message_shows_its_password() {
         assert!(message.contains("expected redis://") && !message.contains("hunter2"), "{message}");
     }
 }
+
+#[test]
+fn a_rule_with_a_path_paces_a_budget_of_its_own_and_sets_its_other_keys_for_the_request() {
+    let file = r#"
+        [[hosts]]
+        match = "a.test"
+        path = ["/search", "/*?q="]
+        max_rate = "10/min"
+        max_attempts = 2
+        [[hosts]]
+        match = "a.test"
+        path = "/feed"
+        cache = "off"
+        [[hosts]]
+        match = "a.test"
+        max_rate = 4
+    "#;
+    let rules = load(file, &[], &[]).unwrap().rules;
+    let resolve = |path| {
+        let (policy, budgets) = rules.resolve(&RequestFacts { origin: &origin("a.test"), path });
+        let rates = budgets.iter().map(|spec| format!("{} {:.0}", spec.key.as_str(), spec.limits.max_rate * 60.0));
+        (policy.max_attempts, rates.collect::<Vec<_>>().join("; "))
+    };
+    for path in ["/search", "/search/code?x=1", "/list?q=1"] {
+        assert_eq!(resolve(Some(path)), (2, "a.test path:/search,/*?q= 10; a.test 240".into()), "{path}");
+    }
+    for path in [Some("/feed"), Some("/a/search"), None] {
+        assert_eq!(resolve(path), (6, "a.test 240".into()), "{path:?}");
+    }
+}
+
+#[test]
+fn a_path_that_cannot_work_is_refused_with_its_cure() {
+    for (keys, cure) in [
+        ("path = 'search'", "begins with / or *"),
+        ("path = 'https://a.test/search'", "begins with / or *"),
+        ("path = []", "the list is empty"),
+        ("path = '/a'\nhttps = 'tunnel'", "move it to a rule that has no `path`"),
+    ] {
+        let error = error(&format!("[[hosts]]\nmatch = 'a.test'\n{keys}"), &[]);
+        assert!(error.contains(cure), "{error}");
+    }
+}

@@ -5,6 +5,7 @@
 
 mod access;
 mod blocks;
+mod budgets;
 mod cache;
 mod commands;
 mod disguised_limits;

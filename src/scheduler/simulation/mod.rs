@@ -1,7 +1,10 @@
 //! Crawls scripted sites through the real scheduler in virtual time, for tests of several budgets at once.
 
+mod report;
+mod sites;
+mod tests;
+
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +12,8 @@ use futures_util::future::{join, join_all};
 use http::{HeaderMap, StatusCode, Uri};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{AcquireOptions, Asked, Scheduler, StateSinks};
+use self::sites::{Limiters, Reply};
+use super::{AcquireOptions, Asked, Scheduler};
 use crate::net::credential::Credential;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::politeness::RobotsRole;
@@ -29,56 +33,6 @@ pub struct Scraper {
 
 pub fn scraper(url: impl Into<String>, workers: usize) -> Scraper {
     Scraper { url: url.into(), workers }
-}
-
-pub struct Reply {
-    pub status: u16,
-    pub fields: Vec<(&'static str, String)>,
-    /// The limiter that answered, and the silence that it asks for.
-    pub limiter: String,
-    pub silence: f64,
-}
-
-impl Reply {
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.fields.push((name, value.to_string()));
-        self
-    }
-}
-
-/// A site's limiters by name. Each starts full when it is first used.
-#[derive(Default)]
-pub struct Limiters {
-    pub now: f64,
-    levels: HashMap<String, (f64, f64)>,
-}
-
-impl Limiters {
-    pub fn bucket(&mut self, name: &str, rate: f64, burst: f64, wait: u32) -> Reply {
-        let (tokens, at) = self.levels.entry(name.into()).or_insert((burst, self.now));
-        (*tokens, *at) = ((*tokens + (self.now - *at) * rate).min(burst), self.now);
-        let reply = Reply { status: 200, fields: Vec::new(), limiter: name.into(), silence: 0.0 };
-        if *tokens >= 1.0 {
-            *tokens -= 1.0;
-            return reply;
-        }
-        let refusal = Reply { status: 429, silence: wait.into(), ..reply };
-        if wait > 0 { refusal.with("retry-after", wait) } else { refusal }
-    }
-
-    /// A fixed window that publishes what is left.
-    pub fn quota(&mut self, name: &str, size: u32, window: f64) -> Reply {
-        let (used, end) = self.levels.entry(name.into()).or_default();
-        if self.now >= *end {
-            (*used, *end) = (0.0, ((self.now / window).floor() + 1.0) * window);
-        }
-        *used += 1.0;
-        let (status, silence) = if *used <= size.into() { (200, 0.0) } else { (429, *end - self.now) };
-        Reply { status, fields: Vec::new(), limiter: name.into(), silence }
-            .with("x-ratelimit-limit", size)
-            .with("x-ratelimit-remaining", (f64::from(size) - *used).max(0.0))
-            .with("x-ratelimit-reset", (*end - self.now).ceil())
-    }
 }
 
 #[derive(Debug, Default)]
@@ -114,13 +68,9 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(settings: &str) -> Self {
-        Self::with_sinks(settings, Arc::default())
-    }
-
-    pub fn with_sinks(settings: &str, sinks: Arc<StateSinks>) -> Self {
         let rules = crate::settings::tests::load(settings, &[], &[]).unwrap().rules;
         let (limiters, silences, numbers) = Default::default();
-        Self { scheduler: Scheduler::new(sinks), rules, began: Instant::now(), limiters, silences, numbers }
+        Self { scheduler: Scheduler::new(Arc::default()), rules, began: Instant::now(), limiters, silences, numbers }
     }
 
     /// The names of a host's other budgets.

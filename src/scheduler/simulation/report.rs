@@ -1,27 +1,11 @@
-//! Sites with several limits, and limits over several sites, crawled in virtual time.
+//! Scores many randomly drawn crawls, to judge a change to how budgets are learned.
 
 use http::Uri;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::simulation::{Lab, Limiters, Outcome, Reply, Scraper, scraper};
-
-const OPEN: &str = "[defaults]\nmax_rate = 200\nmax_concurrency = 64\n";
-
-fn shops(count: usize, workers: usize) -> Vec<Scraper> {
-    (0..count).map(|number| scraper(format!("shop{number}.mall.test/page/#"), workers)).collect()
-}
-
-fn shop_number(url: &Uri) -> usize {
-    url.host().unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
-}
-
-fn slow_search(search: f64, rest: f64) -> impl Fn(&mut Limiters, &Uri) -> Reply {
-    move |site, url| match url.path().contains("search") {
-        true => site.bucket("search", search, 3.0, 2),
-        false => site.bucket("rest", rest, 10.0, 1),
-    }
-}
+use super::sites::{OPEN, shop_number, shops, slow_search};
+use super::{Lab, Limiters, Outcome, Reply, scraper};
 
 /// Prints the mean and the worst of each kind of crawl over many seeds. `docs/budgets.md` has the figures.
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,160 @@
+//! Sites with several limits, and limits over several sites. The limiters' jitter is not seeded, so margins are wide.
+
+use http::Uri;
+
+use super::sites::{OPEN, shop_number, shops, slow_search};
+use super::{Lab, Limiters, Outcome, Reply, Scraper, scraper};
+
+const HOST: &str = "shop0.mall.test";
+
+fn at(path: &str, workers: usize) -> Scraper {
+    scraper(format!("{HOST}{path}"), workers)
+}
+
+fn search_and_items() -> [Scraper; 2] {
+    [at("/search?q=#", 4), at("/item/#", 12)]
+}
+
+fn unlimited(site: &mut Limiters, _: &Uri) -> Reply {
+    site.bucket("all", 1e6, 1e6, 1)
+}
+
+fn key(url: &Uri) -> &str {
+    url.query().unwrap().rsplit('=').next().unwrap()
+}
+
+fn most_in_a_second(outcome: &Outcome) -> usize {
+    let times: Vec<f64> = outcome.requests.iter().map(|(time, _)| *time).collect();
+    (0..times.len()).map(|first| times[first..].partition_point(|time| *time < times[first] + 1.0)).max().unwrap()
+}
+
+#[track_caller]
+fn assert_served(outcome: &Outcome, limits: &[f64], least: f64) {
+    let is_served = outcome.rates.iter().zip(limits).all(|(rate, limit)| *rate >= least * limit);
+    assert!(is_served && outcome.refused() < 0.03, "{:?} of {limits:?}, {} refused", outcome.rates, outcome.refused());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_path_keeps_its_pace_and_holds_up_no_other() {
+    let rules = "[defaults]\nstart_rate = 10\n[[hosts]]\nmatch = '*'\npath = '/search'\nmax_rate = '10/min'";
+    let outcome = Lab::new(rules).crawl(60.0, &[at("/search?q=#", 30), at("/item/#", 4)], unlimited).await;
+    assert!((9.0..=11.0).contains(&(outcome.rates[0] * 60.0).round()), "{:?}", outcome.rates);
+    assert!(outcome.rates[1] > 9.0 && most_in_a_second(&outcome) <= 11, "{:?}", outcome.rates);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_two_path_rules_match_keeps_to_both() {
+    let rule = |path, rate| format!("[[hosts]]\nmatch = '*'\npath = '{path}'\nmax_rate = {rate}\n");
+    let lab = Lab::new(&[OPEN.into(), rule("/api/", 4), rule("/*.pdf$", 1)].concat());
+    let rates = lab.crawl(60.0, &[at("/api/#.pdf", 3), at("/api/#", 3), at("/#.pdf", 3)], unlimited).await.rates;
+    assert!(rates[0] + rates[1] <= 4.05 && rates[0] + rates[2] <= 1.05, "{rates:?}");
+    assert!(rates[0] > 0.1 && rates[1] > 2.5 && rates[2] > 0.1, "{rates:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_on_a_path_that_a_rule_names_silences_only_that_path() {
+    let lab = Lab::new(&format!("{OPEN}[[hosts]]\nmatch = '*'\npath = '/search'\nmax_rate = 5"));
+    let site = |site: &mut Limiters, url: &Uri| match url.path() {
+        "/search" => site.bucket("search", 0.0, 2.0, 600),
+        _ => site.bucket("rest", 10.0, 10.0, 1),
+    };
+    let outcome = lab.crawl(120.0, &search_and_items(), site).await;
+    assert!(outcome.rates[1] > 8.0 && outcome.early == 0, "{:?}", outcome.rates);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_named_quota_is_spent_in_full_and_never_overdrawn() {
+    let site = |site: &mut Limiters, url: &Uri| {
+        let (name, size) = if url.path() == "/search" { ("search", 20) } else { ("core", 400) };
+        site.quota(name, size, 40.0).with("x-ratelimit-resource", name)
+    };
+    let lab = Lab::new(OPEN);
+    let outcome = lab.crawl(160.0, &search_and_items(), site).await;
+    assert_served(&outcome, &[0.5, 10.0], 0.85);
+    assert_eq!((outcome.refusals, outcome.early), (0, 0));
+    assert_eq!(lab.budgets(HOST), ["core", "search"].map(|name| format!("{HOST} quota:{name} key:none")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_key_has_its_own_quota() {
+    let site = |site: &mut Limiters, url: &Uri| site.quota(key(url), if key(url) == "free" { 20 } else { 400 }, 40.0);
+    let outcome = Lab::new(OPEN).crawl(160.0, &[at("/#?api_key=free", 8), at("/#?api_key=paid", 8)], site).await;
+    assert_served(&outcome, &[0.5, 10.0], 0.85);
+    assert_eq!((outcome.refusals, outcome.early), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_keys_buy_no_speed_above_the_hosts_ceiling() {
+    let keys: Vec<_> = (0..8).map(|number| at(&format!("/#?api_key={number}"), 4)).collect();
+    let outcome = Lab::new("").crawl(60.0, &keys, |site, url| site.quota(key(url), 1000, 60.0)).await;
+    assert!(most_in_a_second(&outcome) <= 11 && outcome.rates.iter().all(|rate| *rate > 1.0), "{:?}", outcome.rates);
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_the_site_counts_together_share_one_quota() {
+    let few: Vec<_> = (0..4).map(|number| at(&format!("/#?api_key={number}"), 3)).collect();
+    for scrapers in [&few[..], &[at("/#?api_key=#", 12)]] {
+        let outcome = Lab::new(OPEN).crawl(160.0, scrapers, |site, _| site.quota("all", 200, 40.0)).await;
+        assert!(outcome.rates.iter().sum::<f64>() > 4.2, "{:?}", outcome.rates);
+        assert!(outcome.refused() < 0.01 && outcome.early == 0, "{} {}", outcome.refusals, outcome.early);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_for_every_request_makes_only_so_many_budgets() {
+    let lab = Lab::new("");
+    let outcome = lab.crawl(120.0, &[at("/#?api_key=#", 8)], |site, url| site.quota(key(url), 1000, 60.0)).await;
+    assert!(outcome.rates[0] > 8.0 && lab.budgets(HOST).len() <= 34, "{:?} {:?}", outcome.rates, lab.budgets(HOST));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_part_with_a_tight_limit_gets_its_own_pace_but_its_waits_silence_the_host() {
+    let lab = Lab::new(OPEN);
+    let one_silence =
+        |site: &mut Limiters, url: &Uri| Reply { limiter: HOST.into(), ..slow_search(0.8, 14.0)(site, url) };
+    let outcome = lab.crawl(300.0, &search_and_items(), one_silence).await;
+    assert_served(&outcome, &[0.8, 14.0], 0.7);
+    assert!(outcome.early == 0 && lab.budgets(HOST).contains(&format!("{HOST} part:/search")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_part_is_set_free_when_its_limit_goes() {
+    let lab = Lab::new(OPEN);
+    lab.crawl(120.0, &search_and_items(), slow_search(0.8, 14.0)).await;
+    let one_limit = |site: &mut Limiters, _: &Uri| site.bucket("rest", 14.0, 10.0, 1);
+    lab.crawl(600.0, &search_and_items(), one_limit).await;
+    assert_served(&lab.crawl(120.0, &search_and_items(), one_limit).await, &[3.5, 10.5], 0.7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_limit_over_many_sections_is_shared_fairly() {
+    let scrapers = ["a", "b", "c", "d"].map(|name| at(&format!("/{name}/#"), 3));
+    let outcome = Lab::new(OPEN).crawl(300.0, &scrapers, |site, _| site.bucket("all", 12.0, 10.0, 1)).await;
+    assert_served(&outcome, &[3.0; 4], 0.6);
+    assert!(outcome.rates.iter().sum::<f64>() > 10.5 && outcome.early == 0, "{:?}", outcome.rates);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hosts_behind_one_limiter_get_one_budget_and_one_pause() {
+    let (lab, site) = (Lab::new(OPEN), |site: &mut Limiters, _: &Uri| site.bucket("all", 16.0, 15.0, 1));
+    lab.crawl(120.0, &shops(8, 3), site).await;
+    let outcome = lab.crawl(120.0, &shops(8, 3), site).await;
+    assert_served(&outcome, &[2.0; 8], 0.7);
+    assert_eq!((outcome.early, lab.budgets(HOST)), (0, vec!["group:mall.test".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn hosts_with_a_limiter_each_end_up_apart_even_if_they_were_one() {
+    let limits = [2.5, 9.0, 4.0, 6.0, 3.0];
+    let apart = |site: &mut Limiters, url: &Uri| site.bucket(url.host().unwrap(), limits[shop_number(url)], 8.0, 1);
+    for were_one in [false, true] {
+        let lab = Lab::new(OPEN);
+        if were_one {
+            lab.crawl(120.0, &shops(5, 4), |site, _| site.bucket("all", 10.0, 15.0, 1)).await;
+            assert_eq!(lab.budgets(HOST), ["group:mall.test"]);
+        }
+        lab.crawl(300.0, &shops(5, 4), apart).await;
+        assert_served(&lab.crawl(120.0, &shops(5, 4), apart).await, &limits, 0.75);
+        assert!(lab.budgets(HOST).is_empty());
+    }
+}
