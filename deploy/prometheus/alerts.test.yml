@@ -69,6 +69,41 @@ tests:
               summary: The queue for growing has grown to 750 requests.
               description: Scrapers ask faster than the host allows, so requests will run out of max_wait.
 
+  - name: a fleet raises one alert for a host, and its queues count together
+    interval: 1m
+    input_series:
+      - { series: 'politeproxy_host_error_ratio{host="shared", instance="a"}', values: 0.5x20 }
+      - { series: 'politeproxy_host_error_ratio{host="shared", instance="b"}', values: 0.5x20 }
+      - { series: 'politeproxy_host_error_ratio{host="shared", instance="c"}', values: 0.5x20 }
+      - { series: 'politeproxy_host_blocked{host="shared", instance="a"}', values: 1x20 }
+      - { series: 'politeproxy_host_blocked{host="shared", instance="b"}', values: 1x20 }
+      - { series: 'politeproxy_host_blocked{host="shared", instance="c"}', values: 1x20 }
+      - { series: 'politeproxy_host_queued{host="shared", instance="a"}', values: 40+2x20 }
+      - { series: 'politeproxy_host_queued{host="shared", instance="b"}', values: 40+2x20 }
+      - { series: 'politeproxy_host_queued{host="shared", instance="c"}', values: 40+2x20 }
+    alert_rule_test:
+      - alertname: PoliteproxyErrorRateRising
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { host: shared, severity: warning }
+            exp_annotations:
+              summary: The error rate of shared has risen to 50%.
+              description: Slowing down has not cured it. See whether the site is down, or lower its max_rate.
+      - alertname: PoliteproxyHostBlocked
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { host: shared, severity: critical }
+            exp_annotations:
+              summary: shared is blocking the crawl.
+              description: The proxy has stopped sending to it, but for trials. Find out why before resuming it.
+      - alertname: PoliteproxyQueueGrowing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { host: shared, severity: warning }
+            exp_annotations:
+              summary: The queue for shared has grown to 210 requests.
+              description: Scrapers ask faster than the host allows, so requests will run out of max_wait.
+
   - name: a proxy that stays out of reach fires, and a restart does not
     interval: 1m
     input_series:

@@ -1,10 +1,11 @@
 # After a change, run `promtool test rules alerts.test.yml`.
+# An alert about a host is raised once, however many instances use the host.
 groups:
   - name: politeproxy
     rules:
       # Averaged, because a host that pauses after each 429 swings between 1 and 0.
       - alert: PoliteproxyErrorRateRising
-        expr: avg_over_time(politeproxy_host_error_ratio[5m]) > 0.25
+        expr: max by (host) (avg_over_time(politeproxy_host_error_ratio[5m])) > 0.25
         for: 5m
         labels:
           severity: warning
@@ -13,7 +14,7 @@ groups:
           description: "Slowing down has not cured it. See whether the site is down, or lower its max_rate."
 
       - alert: PoliteproxyHostBlocked
-        expr: politeproxy_host_blocked == 1
+        expr: max by (host) (politeproxy_host_blocked) == 1
         for: 2m
         labels:
           severity: critical
@@ -22,6 +23,7 @@ groups:
           description: "The proxy has stopped sending to it, but for trials. Find out why before resuming it."
 
       # A paused exit is only waiting out its provider's limit, so it does not count as down.
+      # Each instance judges the exits by itself, so each has its own alert.
       - alert: PoliteproxyPoolDown
         expr: sum without (state) (politeproxy_pool_exits{state!="ejected"}) == 0
         for: 1m
@@ -31,8 +33,11 @@ groups:
           summary: "Every exit of pool {{ $labels.pool }} is ejected."
           description: "Its requests fail with pool-down. The status page has each exit's last error."
 
+      # Each instance reports only its own part of the queue.
       - alert: PoliteproxyQueueGrowing
-        expr: politeproxy_host_queued > 100 and deriv(politeproxy_host_queued[5m]) * 60 > 5
+        expr: >-
+          sum by (host) (politeproxy_host_queued) > 100
+          and sum by (host) (deriv(politeproxy_host_queued[5m])) * 60 > 5
         for: 10m
         labels:
           severity: warning

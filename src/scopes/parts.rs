@@ -143,7 +143,7 @@ mod tests {
     fn after(traffic: &[&str], refused: &[&str]) -> PartFinder {
         let mut finder = PartFinder::default();
         for number in 0..40 {
-            let path = traffic[number % traffic.len()].replace('#', &"x".repeat(number / 2 + 1)[..1 + number % 19]);
+            let path = traffic[number % traffic.len()].replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
             finder.answered(&Section::of(&path), 0.0);
         }
         refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), 1.0, 1.0)));

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import scrapers
-from fleet_lab import Redis, fleet_of
+from fleet_lab import Redis, Site, fleet_of
 from lab import Nginx, Politeproxy, Tinyproxy, eventually, free_port, program
 from playwright.sync_api import expect, sync_playwright
 
@@ -163,10 +163,80 @@ def test_pools_and_tunnelled_hosts(lab, page):
     assert "secret" not in page.content()
 
 
+def quota(name, remaining):
+    fields = {"Resource": name, "Limit": 90_000, "Remaining": remaining, "Reset": 900}
+    return 200, {f"X-RateLimit-{field}": value for field, value in fields.items()}
+
+
+def send(lab, proxy, url):
+    """Asks for a page, and keeps the connection open until the test ends."""
+    connection = http.client.HTTPConnection(proxy.url.removeprefix("http://"), timeout=30)
+    lab.cleanup.callback(connection.close)
+    connection.request("GET", url, headers={"Politeproxy-Max-Wait": "3600"})
+    return connection
+
+
+def test_each_budget_shows_its_figures_and_those_that_hold_requests_are_marked(lab, page):
+    site = Site(lab, {"/items": quota("core", 81_234), "/search": quota("search", 0)}.get)
+    rule = "[[hosts]]\nmatch = ['127.0.0.1']\npath = '/export'\nmax_rate = 0.002"
+    proxy = Politeproxy(lab, f"{FAST}robots = 'ignore'\ncache = 'off'\n{rule}")
+    for path in ("/export/1", "/items", "/search"):
+        assert send(lab, proxy, site.url + path).getresponse().status == 200
+    for path in ("/export/2", "/export/3", "/search"):
+        send(lab, proxy, site.url + path)
+    post(proxy, "127.0.0.2/pause")
+    visit(page, proxy)
+
+    def column(name):
+        return page.locator(f"#hosts .budget .{name}")
+
+    published = "The site names this quota in X-RateLimit-Resource, for requests with no credential."
+    minutes = re.compile(r"^1[45] min \d+ s$")
+    for name, texts in {
+        "queued": ["2", "0", "1"],
+        "owner": ["Budget of 127.0.0.1:"] * 3,
+        "scope": ["/export", "core", "search"],
+        "kind": ["Path with your own rule", "Quota that the site publishes", "Quota that the site publishes"],
+        "state": ["limiting", "", "paused"],
+        "constraint": ["ceiling", "", "quota"],
+        "evidence": ["A host rule sets a pace for /export.", published, published],
+        "allowed": ["up to 0.002 per s", "up to 50 per s", "up to 50 per s"],
+        "quota": ["", "81,234 left", "0 left"],
+        "reset": ["", *[re.compile(r"^resets in 1[45] min \d+ s$")] * 2],
+        "pause": ["", "", minutes],
+    }.items():
+        expect(column(name)).to_have_text(texts)
+    expect(page.locator(".holds .scope")).to_have_text(["/export", "search"])
+    expect(cell(page, "127.0.0.1", "queued")).to_have_text("3")
+    expect(page.locator("#hosts .host, #hosts .scope")).to_have_text(
+        ["127.0.0.2", "127.0.0.1", "/export", "core", "search"]
+    )
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(column("evidence").first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_of_many_budgets_those_that_hold_requests_are_listed_first(lab, page):
+    site = Site(lab, lambda path: quota(path[1:], 0 if path == "/g" else 80_000))
+    proxy = Politeproxy(lab, f"{FAST}robots = 'ignore'")
+    for name in "abcdefg":
+        assert send(lab, proxy, f"{site.url}/{name}").getresponse().status == 200
+    visit(page, proxy)
+    scopes = page.locator("#hosts .scope")
+    expect(scopes).to_have_text(list("abcdg"))
+    press(page, "Show all 7 budgets of 127.0.0.1")
+    expect(scopes).to_have_text(list("abcdefg"))
+    expect(page.get_by_role("button", expanded=True)).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(scopes).to_have_count(5)
+
+
 def test_text_stays_text(lab, page):
     """The daemon accepts no such host, so its answers are altered on their way to the page."""
+    site = Site(lab, lambda path: quota("core", 80_000))
     proxy = Politeproxy(lab, "[[pools]]\nname = 'p'\nproxies = ['http://127.0.0.1:9']")
-    post(proxy, "127.0.0.2/pause")
+    assert send(lab, proxy, site.url).getresponse().status == 200
 
     def marked(fields):
         return {key: MARKUP if value is None or isinstance(value, str) else value for key, value in fields.items()}
@@ -177,8 +247,9 @@ def test_text_stays_text(lab, page):
 
     page.route("**/api/**", alter)
     visit(page, proxy)
-    for name in ("host", "constraint", "explanation", "name", "exit", "last-error"):
+    for name in ("host", "explanation", "scope", "kind", "evidence", "name", "exit", "last-error"):
         expect(page.locator(f"main .{name}")).to_have_text(MARKUP)
+    expect(page.locator("main .constraint")).to_have_text([MARKUP] * 2)
     expect(page.locator("img")).to_have_count(0)
     page.unroute_all(behavior="ignoreErrors")
 

@@ -3,10 +3,14 @@
 
 /**
  * @typedef {{step_seconds: number, attempts: number[], errors: number[]}} HostHistory
+ * @typedef {{name: string, kind: string, evidence: string, paths: string[], constraint: string, rate_limit: number,
+ *   concurrency_limit: number, in_flight: number, queued: number, pause_seconds: number,
+ *   quota_remaining: number | null, quota_reset_seconds: number | null, throttles: number}} Budget
  * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
  *   pause_seconds: number, tunnelled: boolean, totals: {pages: number, failures: number},
- *   history?: HostHistory}} Host
+ *   budgets: Budget[], history?: HostHistory}} Host
+ * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
  * @typedef {Traffic & {exit: string, state: string, rest_seconds: number, last_error: string | null}} Exit
  * @typedef {Traffic & {name: string, up: number, paused: number, ejected: number, exits: Exit[]}} Pool
@@ -15,6 +19,7 @@
 
 const PAGE_SIZE = 50;
 const LISTED_EXITS = 20;
+const LISTED_BUDGETS = 5;
 const REFRESH_MS = 1000;
 const TIMEOUT_MS = 8000;
 /** How long rows keep their places after the pointer moves near their buttons, so that a click hits the right host. */
@@ -22,8 +27,16 @@ const HOLD_MS = 2000;
 const NOTICE_MS = 8000;
 /** A timed pause is a year at most. */
 const ENDLESS_SECONDS = 2 * 365 * 86400;
+const KINDS = new Map([
+  ["path", "Path with your own rule"],
+  ["quota", "Quota that the site publishes"],
+  ["part", "Part with a limit of its own"],
+  ["group", "Hosts that share one limit"],
+]);
 
 const view = { search: "", sort: "-state", offset: 0 };
+/** The hosts that list all their budgets. */
+const expanded = new Set();
 let [latestRefresh, heldUntil, refreshTimer, noticeTimer] = [0, 0, 0, 0];
 
 /** @type {(selector: string, within?: ParentNode) => any} */
@@ -122,13 +135,14 @@ function fill(parent, texts) {
 /**
  * Gives `parent` one child for each item. A child lasts as long as its item's key, and so keeps the focus.
  * @template Item
- * @param {HTMLElement} parent @param {string} template @param {Map<string, Item>} items
+ * @param {HTMLElement} parent @param {string | ((item: Item) => string)} template @param {Map<string, Item>} items
  * @param {(child: HTMLElement, item: Item) => void} draw
  */
 function drawList(parent, template, items, draw, keepPlaces = false) {
   const known = new Map(Array.from(parent.children, (child) => [child.getAttribute("data-key"), child]));
   const children = Array.from(items, ([key, item]) => {
-    const child = known.get(key) ?? find(template).content.firstElementChild.cloneNode(true);
+    const selector = typeof template === "string" ? template : template(item);
+    const child = known.get(key) ?? find(selector).content.firstElementChild.cloneNode(true);
     child.dataset.key = key;
     draw(child, item);
     return child;
@@ -185,10 +199,70 @@ function drawHost(row, host) {
   if (host.history) drawPlot(find(".plot", row), host.history);
 }
 
+/** @param {Budget} budget */
+const holdsBack = (budget) => budget.constraint !== "none";
+
+/** @param {HTMLElement} row @param {Host} host @param {Budget} budget */
+function drawBudget(row, host, budget) {
+  const { name, kind, quota_remaining: left, quota_reset_seconds: reset } = budget;
+  const state = budget.pause_seconds ? "paused" : holdsBack(budget) ? "limiting" : "";
+  fill(row, {
+    owner: `Budget of ${host.host}: `,
+    // The row shows the host and the kind already, and `key:none` stands for no credential.
+    scope: name.replace(/^(\S+ )?(path|quota|part|group):| key:none$/g, ""),
+    kind: KINDS.get(kind) ?? kind,
+    state,
+    constraint: holdsBack(budget) ? budget.constraint : "",
+    evidence: budget.evidence,
+    allowed: `up to ${brief(budget.rate_limit)} per s`,
+    quota: left === null ? "" : `${whole(left)} left`,
+    reset: reset === null ? "" : `resets in ${countdown(reset)}`,
+    throttles: budget.throttles ? counted(budget.throttles, "throttle") : "",
+    "in-flight": whole(budget.in_flight),
+    window: `/ ${whole(budget.concurrency_limit)}`,
+    queued: whole(budget.queued),
+    pause: budget.pause_seconds ? countdown(budget.pause_seconds) : "",
+  });
+  row.classList.toggle("holds", state !== "");
+  find(".state", row).dataset.state = state;
+  find("th", row).title = kind === "quota" && budget.paths.length ? `${name}\nSeen at ${budget.paths.join(", ")}` : name;
+}
+
+/** @param {HTMLElement} row @param {Host} host */
+function drawMoreBudgets(row, { host, budgets }) {
+  const [button, isExpanded] = [find(".toggle", row), expanded.has(host)];
+  fill(row, { toggle: isExpanded ? "Show fewer budgets" : `Show all ${whole(budgets.length)} budgets` });
+  button.ariaLabel = `${button.textContent} of ${host}`;
+  button.ariaExpanded = `${isExpanded}`;
+  button.onclick = () => {
+    if (!expanded.delete(host)) expanded.add(host);
+    show({ offset: view.offset });
+  };
+}
+
+/**
+ * A host's row, and its budgets' rows. A host can have dozens, so those that hold most back are chosen. They are
+ * listed by name, so that they keep their places.
+ * @param {Host} host @returns {[string, Row][]}
+ */
+function rowsOf(host) {
+  const ranked = [...host.budgets].sort((a, b) => +holdsBack(b) - +holdsBack(a) || b.queued - a.queued);
+  const listed = expanded.has(host.host) ? ranked : ranked.slice(0, LISTED_BUDGETS);
+  /** @type {[string, Row][]} */
+  const rows = [[host.host, { template: "#host-row", draw: (row) => drawHost(row, host) }]];
+  for (const budget of listed.sort((a, b) => a.name.localeCompare(b.name))) {
+    rows.push([`${host.host} ${budget.name}`, { template: "#budget-row", draw: (row) => drawBudget(row, host, budget) }]);
+  }
+  if (ranked.length > LISTED_BUDGETS) {
+    rows.push([`${host.host} more`, { template: "#more-budgets-row", draw: (row) => drawMoreBudgets(row, host) }]);
+  }
+  return rows;
+}
+
 /** @param {Host[]} hosts @param {number} total */
 function drawHosts(hosts, total) {
-  const items = new Map(hosts.map((host) => [host.host, host]));
-  drawList(find("#hosts"), "#host-row", items, drawHost, performance.now() < heldUntil);
+  const [rows, isHeld] = [new Map(hosts.flatMap(rowsOf)), performance.now() < heldUntil];
+  drawList(find("#hosts"), (row) => row.template, rows, (element, row) => row.draw(element), isHeld);
   const end = view.offset + hosts.length;
   find("#range").textContent = total ? `${whole(view.offset + 1)}–${whole(end)} of ${whole(total)}` : "";
   find("#previous").disabled = view.offset === 0;

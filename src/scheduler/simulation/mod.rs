@@ -76,7 +76,9 @@ impl Lab {
     /// The names of a host's other budgets.
     pub fn budgets(&self, host: &str) -> Vec<String> {
         let row = self.scheduler.row(&Host::parse(host).unwrap()).unwrap();
-        row.budget.host_status().1.into_iter().map(|linked| linked.name).collect()
+        let mut names: Vec<String> = row.budget.host_status().1.into_iter().map(|linked| linked.name).collect();
+        names.sort();
+        names
     }
 
     pub async fn crawl(
