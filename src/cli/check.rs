@@ -29,10 +29,10 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     let (origin, path) = (origin_of(url)?, path_of(url));
     let facts = RequestFacts { origin: &origin, path: Some(&path) };
     let (policy, mut budgets) = settings.rules.resolve(&facts);
-    let host = budgets.pop().ok_or("the rules gave no budget")?.key;
+    let host = budgets.pop().ok_or("the rules gave no budget")?;
     let rows =
         settings.rules.explain(&facts).into_iter().map(|(key, value, source)| [format!("{key} = {value}"), source]);
-    show(format!("{origin} draws on the budget {}.\n\n", host.as_str()));
+    show(format!("{origin} draws on the budget {}.\n\n", host.key.as_str()));
     show(other_budgets(&host, &budgets, &Section::of(&path), &StateStore::peek(&settings.state_dir)));
     if !budgets.is_empty() && policy.https == Https::Tunnel && origin.scheme == Scheme::Https {
         tell("this host is tunnelled, so its paths cannot be seen and rules with `path` do not apply");
@@ -42,7 +42,8 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
 }
 
 /// The budgets that rules give a path, and those that the daemon has learned and saved. Empty if there are none.
-fn other_budgets(host: &BudgetKey, paths: &[BudgetSpec], section: &Section, saved: &Records) -> String {
+fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, saved: &Records) -> String {
+    let BudgetSpec { key: host, limits: ceilings } = host;
     let state = |name: &str| {
         let record = saved.get(name).cloned().unwrap_or_default();
         let learned =
@@ -52,7 +53,8 @@ fn other_budgets(host: &BudgetKey, paths: &[BudgetSpec], section: &Section, save
     };
     let configured = paths.iter().map(|BudgetSpec { key, limits }| {
         let most = if limits.adaptive { limits.max_rate } else { limits.start_rate };
-        let pace = [format!("at most {}", rate(most)), format!("{} at once", limits.max_concurrency)];
+        let (most, at_once) = (most.min(ceilings.max_rate), limits.max_concurrency.min(ceilings.max_concurrency));
+        let pace = [format!("at most {}", rate(most)), format!("{at_once} at once")];
         let pace: Vec<String> = pace.into_iter().chain(state(key.as_str())).collect();
         [key.as_str().into(), pace.join(", "), path_evidence(key.split().1.unwrap_or_default())]
     });
