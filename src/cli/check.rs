@@ -7,7 +7,7 @@ use super::{show, tell};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::scopes::{BudgetKind, Section, path_evidence};
-use crate::settings::{BudgetKey, BudgetSpec, Https, RequestFacts, Settings};
+use crate::settings::{BudgetSpec, Https, RequestFacts, Settings};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;
 use crate::tls;

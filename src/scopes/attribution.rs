@@ -67,7 +67,7 @@ impl Attribution {
         let learner = self.learner(signal);
         let is_in_doubt = learner == BudgetKind::Part
             && !self.part_is_convincing
-            && (self.has_group || signal.wait.is_some_and(|wait| wait > COSTLY_WAIT));
+            && (self.has_group || is_costly(signal));
         kind == learner || is_in_doubt && kind == self.wider(signal.kind != Kind::Failed)
     }
 
@@ -97,6 +97,10 @@ impl Attribution {
     fn wider(&self, is_refusal: bool) -> BudgetKind {
         if self.has_group && is_refusal { BudgetKind::Group } else { BudgetKind::Host }
     }
+}
+
+pub(super) fn is_costly(signal: &Signal) -> bool {
+    signal.wait.is_some_and(|wait| wait > COSTLY_WAIT)
 }
 
 fn is_spent(signal: &Signal) -> bool {

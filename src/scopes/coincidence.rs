@@ -3,52 +3,63 @@
 use crate::net::origin::Host;
 use crate::politeness::Seconds;
 
-/// The score is a logarithm of odds. Just after one refusal, an overloaded limiter refuses about two requests in five
-/// of any host behind it, where hosts with a limiter each have about one in twelve refused.
-const PER_REFUSAL: f64 = 1.6;
-const PER_PAGE: f64 = -0.43;
-/// What a refusal that stands alone takes off.
-const ALONE: f64 = -1.0;
-/// Three more hosts refused one after the other reach this. Each group that proves wrong adds the second.
+/// The share of requests that are refused just after one refusal: by an overloaded limiter over several hosts, and by
+/// hosts that have a limiter each and are still finding its rate.
+const IF_SHARED: f64 = 0.4;
+const IF_APART: f64 = 0.1;
+/// Most limiters allow a burst, so a host's own seldom refuses it within its first few pages.
+const IF_APART_AND_NEW: f64 = 0.02;
+const FIRST_PAGES: f64 = 12.0;
+/// How often a shared limiter is still overloaded once it has refused one host.
+const STAYS_OVERLOADED: f64 = 0.7;
+/// The score is a logarithm of odds. Two or three more hosts refused one after the other reach the first. Each
+/// group that proves wrong adds the second.
 const CONVINCING: f64 = 4.5;
 const CAUTION: f64 = 3.0;
 /// Refusals further apart than this are not together, however little was sent between them.
 const TOGETHER: Seconds = 2.0;
+/// For this long after its refusal, a host's responses tell of its own new pace, and not of its neighbours.
+const SETTLING: Seconds = 5.0;
 const MAX_HOSTS: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Coincidence {
     score: f64,
+    /// What the pages since the last refusal say against a shared limiter, as a logarithm of odds.
     pages_since: f64,
-    /// The hosts whose refusals made the score, and when each was last refused. The latest is last.
+    /// The hosts that were refused lately, and when. The latest is last.
     refused: Vec<(Host, Seconds)>,
-    /// Whether the latest of them was refused together with the one before.
-    was_together: bool,
+    /// The hosts whose refusals made the score.
+    together: Vec<Host>,
     wrong_guesses: u32,
 }
 
 impl Coincidence {
-    /// `pages` is how many the fleet is taken to have had for this one.
-    pub fn served(&mut self, pages: f64) {
-        self.pages_since += pages;
+    /// `pages` is how many the fleet is taken to have had for this one, and `earlier` how many the host had before.
+    pub fn served(&mut self, host: &Host, pages: f64, earlier: f64, now: Seconds) {
+        if !self.is_settling(host, now) {
+            self.pages_since += pages * ((1.0 - IF_SHARED) / (1.0 - if_apart(earlier))).ln();
+        }
     }
 
     /// Returns whether the refusal came together with another host's.
-    pub fn refused(&mut self, host: &Host, now: Seconds) -> bool {
-        // One host's requests in flight are refused together whatever its neighbours do.
-        if let Some((_, at)) = self.refused.iter_mut().find(|(known, at)| known == host && now - at < TOGETHER) {
-            *at = now;
+    pub fn refused(&mut self, host: &Host, earlier: f64, now: Seconds) -> bool {
+        if self.is_settling(host, now) {
             return false;
         }
-        let follows = self.refused.last().is_some_and(|(_, at)| now - at < TOGETHER);
-        let weight = if follows { (PER_REFUSAL + PER_PAGE * self.pages_since).max(ALONE) } else { ALONE };
+        let before = self.refused.last().filter(|(_, at)| now - at < TOGETHER).map(|(before, _)| before);
+        let odds = IF_SHARED / if_apart(earlier) * self.pages_since.exp();
+        let weight = (before.map_or(0.0, |_| STAYS_OVERLOADED * odds) + 1.0 - STAYS_OVERLOADED).ln();
         (self.score, self.pages_since) = ((self.score + weight).max(0.0), 0.0);
-        if weight <= 0.0 {
-            // A host counts only if it was refused together with another.
-            self.refused.pop_if(|_| !std::mem::take(&mut self.was_together));
+        if self.score == 0.0 {
+            self.together.clear();
         }
-        self.was_together = weight > 0.0;
-        self.refused.retain(|(known, _)| known != host && self.score > 0.0);
+        for host in before.into_iter().chain([host]).filter(|_| weight > 0.0) {
+            if !self.together.contains(host) && self.together.len() < MAX_HOSTS {
+                self.together.push(host.clone());
+            }
+        }
+        self.refused.retain(|(_, at)| now - at < SETTLING);
         self.refused.drain(..self.refused.len().saturating_sub(MAX_HOSTS - 1));
         self.refused.push((host.clone(), now));
         weight > 0.0
@@ -58,13 +69,22 @@ impl Coincidence {
     pub fn take_hosts(&mut self) -> Option<Vec<Host>> {
         (self.score >= CONVINCING + CAUTION * f64::from(self.wrong_guesses)).then(|| {
             self.score = 0.0;
-            self.refused.iter().map(|(host, _)| host.clone()).collect()
+            std::mem::take(&mut self.together)
         })
     }
 
+    fn is_settling(&self, host: &Host, now: Seconds) -> bool {
+        self.refused.iter().any(|(known, at)| now - at < SETTLING && known == host)
+    }
+
     pub fn note_wrong_guess(&mut self) {
+        self.together.clear();
         (self.score, self.wrong_guesses) = (0.0, self.wrong_guesses.saturating_add(1));
     }
+}
+
+fn if_apart(earlier_pages: f64) -> f64 {
+    if earlier_pages < FIRST_PAGES { IF_APART_AND_NEW } else { IF_APART }
 }
 
 #[cfg(test)]
@@ -73,12 +93,16 @@ mod tests {
 
     /// A letter is a refusal of that host, a dot a served page, and a space a minute.
     fn hosts_after(events: &str) -> Option<String> {
+        hosts_with_pages_after(100.0, events)
+    }
+
+    fn hosts_with_pages_after(earlier: f64, events: &str) -> Option<String> {
         let (mut coincidence, mut now) = (Coincidence::default(), 0.0);
         events.chars().find_map(|event| {
             now += if event == ' ' { 60.0 } else { 0.01 };
             match event {
-                '.' | ' ' => coincidence.served(1.0),
-                host => _ = coincidence.refused(&Host::parse(&host.to_string()).unwrap(), now),
+                '.' | ' ' => coincidence.served(&Host::parse("other").unwrap(), 1.0, earlier, now),
+                host => _ = coincidence.refused(&Host::parse(&host.to_string()).unwrap(), earlier, now),
             }
             let mut hosts = coincidence.take_hosts()?;
             hosts.sort();
@@ -88,9 +112,15 @@ mod tests {
 
     #[test]
     fn hosts_are_one_if_few_pages_are_served_between_their_refusals() {
-        assert_eq!(hosts_after("z ab.c.d.e").unwrap(), "abcde");
+        assert_eq!(hosts_after("z ab.cde.f").unwrap(), "abcdef");
         assert_eq!(hosts_after("a.....b....c..d......e"), None);
         assert_eq!(hosts_after("aaaabbbbaaaa"), None);
+    }
+
+    #[test]
+    fn fewer_hosts_are_enough_if_they_have_hardly_begun() {
+        assert_eq!(hosts_after("ab.c"), None);
+        assert_eq!(hosts_with_pages_after(3.0, "ab.c").unwrap(), "abc");
     }
 
     #[test]

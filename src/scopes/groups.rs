@@ -84,6 +84,8 @@ pub struct Sighting<'a> {
     /// Its domain first.
     pub relations: &'a [Relation],
     pub membership: Option<&'a Membership>,
+    /// How many pages the fleet is taken to have had from the host before.
+    pub earlier_pages: f64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -133,12 +135,15 @@ impl GroupFinder {
         self.families.is_empty()
     }
 
-    /// `is_new` is for a host's first response. `pages` is how many the fleet is taken to have had for this one.
-    pub fn served(&mut self, seen: &Sighting<'_>, is_new: bool, pages: f64, now: Seconds) -> Option<GroupChange> {
+    /// `pages` is how many the fleet is taken to have had for this one.
+    pub fn served(&mut self, seen: &Sighting<'_>, pages: f64, now: Seconds) -> Option<GroupChange> {
         self.enter(seen, now);
         for relation in seen.relations {
-            self.families.peek_mut(relation).into_iter().for_each(|family| family.coincidence.served(pages));
+            if let Some(family) = self.families.peek_mut(relation) {
+                family.coincidence.served(seen.host, pages, seen.earlier_pages, now);
+            }
         }
+        let is_new = seen.earlier_pages == 0.0;
         let domain = seen.relations.first().filter(|first| is_new && matches!(first, Relation::Domain(_)))?;
         let (family, group) = self.group_of(domain)?;
         let joins = seen.membership.is_none() && group.members.len() >= PLATFORM && !group.left.contains(seen.host);
@@ -152,7 +157,7 @@ impl GroupFinder {
         for relation in seen.relations {
             let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
             family.active_at = now;
-            let is_together = family.coincidence.refused(seen.host, now);
+            let is_together = family.coincidence.refused(seen.host, seen.earlier_pages, now);
             let hosts = family.coincidence.take_hosts();
             if seen.membership.is_none() && changes.is_empty() {
                 changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
@@ -182,7 +187,7 @@ impl GroupFinder {
     }
 
     /// Counts a member's request. Its group may be from before a restart, or from another instance.
-    fn enter(&mut self, &Sighting { host, relations, membership }: &Sighting<'_>, now: Seconds) {
+    fn enter(&mut self, &Sighting { host, relations, membership, .. }: &Sighting<'_>, now: Seconds) {
         let Some(Membership { family: name, founders, is_founder }) = membership else { return };
         let group = self.groups.get_or_insert_mut_ref(name, || Group::new(*founders, now));
         group.watch(host, *is_founder);
@@ -329,10 +334,11 @@ mod tests {
 
         fn answer(&mut self, host: &Host, is_refused: bool, is_new: bool) {
             let relations = [Relation::Domain("shops.test".into())];
-            let seen = Sighting { host, relations: &relations, membership: self.members.get(host) };
+            let earlier_pages = if is_new { 0.0 } else { 100.0 };
+            let seen = Sighting { host, relations: &relations, membership: self.members.get(host), earlier_pages };
             let changes = match is_refused {
                 true => self.finder.refused(&seen, true, self.now, self.now),
-                false => self.finder.served(&seen, is_new, 1.0, self.now).into_iter().collect(),
+                false => self.finder.served(&seen, 1.0, self.now).into_iter().collect(),
             };
             for change in changes {
                 match change {

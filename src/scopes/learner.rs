@@ -110,27 +110,22 @@ impl Learner {
     pub fn refused(
         &mut self,
         section: &Section,
-        is_plain: bool,
+        signal: &Signal,
         learned_rate: impl Fn(Option<&Part>) -> Option<f64>,
         (sent_at, now): (Seconds, Seconds),
     ) -> bool {
-        if !self.parts.refused(section, sent_at, now) {
+        if !self.parts.refused(section, signal, sent_at, now) {
             return false;
         }
-        let wider = self.layout.part_of(section).cloned();
-        if wider.is_none() && is_plain {
+        if self.layout.part_of(section).is_none() && signal.kind == Kind::Throttled {
             self.doubt_parts(&learned_rate, now);
         }
-        if let Some(part) = self.parts.suspect(&self.layout.parts, is_plain, now) {
-            self.layout.parts.retain(|known| Some(known) != wider.as_ref());
-            self.layout.parts.push(part);
-            self.has_changed = true;
-        }
-        let Some(part) = self.layout.part_of(section).filter(|part| self.parts.is_convinced_of(part)) else {
-            return false;
-        };
-        let section = part.section.clone();
-        !std::mem::replace(&mut self.trial(&section).is_convincing, true)
+        self.review_parts(now)
+    }
+
+    /// The same for a page, which may be the first sign that the host has a rest.
+    pub fn served(&mut self, section: &Section, now: Seconds) -> bool {
+        self.parts.is_rest(section, &self.layout.parts, now) && self.review_parts(now)
     }
 
     /// Whether enough refusals have fallen in the part that holds `section` to leave the host out of them.
@@ -153,6 +148,20 @@ impl Learner {
             quotas.forget(|quota| is_needless(&quota.name()));
         }
         self.has_changed |= self.layout.size() != size;
+    }
+
+    fn review_parts(&mut self, now: Seconds) -> bool {
+        let Some(refused) = self.parts.latest_refusal().cloned() else { return false };
+        if let Some(part) = self.parts.suspect(&self.layout.parts, now) {
+            let wider = self.layout.part_of(&refused).cloned();
+            self.layout.parts.retain(|known| Some(known) != wider.as_ref());
+            self.layout.parts.push(part);
+            self.has_changed = true;
+        }
+        let is_only = self.layout.parts.len() == 1;
+        let part = self.layout.part_of(&refused).filter(|part| self.parts.is_convinced_of(part, is_only, now));
+        let Some(section) = part.map(|part| part.section.clone()) else { return false };
+        !std::mem::replace(&mut self.trial(&section).is_convincing, true)
     }
 
     /// A refusal outside every part is what one limit for the whole host would cause.

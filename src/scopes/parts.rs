@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::attribution::is_costly;
 use super::section::Section;
 use super::tally::Tally;
 use crate::politeness::Seconds;
+use crate::signal::{Kind, Signal};
 
 pub const MAX_PARTS: usize = 8;
 const REMEMBERED_REFUSALS: usize = 16;
@@ -23,6 +25,11 @@ const STRONG_RUN: u32 = 3;
 const STRONG_CHANCE: f64 = 0.02;
 /// Below this chance, two refusals or more in a row are taken to be the part's alone.
 const CONVINCING_CHANCE: f64 = 0.15;
+/// A part that takes most of the requests never gets to such odds in time. So the odds are waived for a host's only
+/// part, where a mistake is cheap and none has been made.
+const CONVINCING_RUN: usize = 2;
+/// Refusals that came while only one section was asked for are looked at again if another is served within this time.
+const REVIEWED_FOR: Seconds = 600.0;
 /// A part is worth keeping if its limit is this many times below its share of the host's.
 const WELL_BELOW: f64 = 1.2;
 
@@ -67,6 +74,9 @@ pub struct PartFinder {
     refusals: VecDeque<Section>,
     #[default(f64::NEG_INFINITY)]
     refused_at: Seconds,
+    /// Whether the latest was surely a refusal, and whether its wait was short.
+    is_plain: bool,
+    is_cheap: bool,
     /// When all wrong guesses will have been forgiven.
     forgiven_at: Seconds,
 }
@@ -77,18 +87,30 @@ impl PartFinder {
     }
 
     /// Notes a refusal. False if it says nothing new, because its request left before the last one was known.
-    pub fn refused(&mut self, section: &Section, sent_at: Seconds, now: Seconds) -> bool {
+    pub fn refused(&mut self, section: &Section, signal: &Signal, sent_at: Seconds, now: Seconds) -> bool {
         let is_news = sent_at >= self.refused_at;
         if is_news {
             self.refusals.truncate(REMEMBERED_REFUSALS - 1);
             self.refusals.push_front(section.clone());
-            self.refused_at = now;
+            (self.refused_at, self.is_plain, self.is_cheap) = (now, signal.kind == Kind::Throttled, !is_costly(signal));
         }
         is_news
     }
 
-    /// The part that would explain the latest refusals. `is_plain` is false if the last may be some other error.
-    pub fn suspect(&self, parts: &[Part], is_plain: bool, now: Seconds) -> Option<Part> {
+    pub fn latest_refusal(&self) -> Option<&Section> {
+        self.refusals.front()
+    }
+
+    /// Whether a page in `section` is the rest of the site for a run of refusals that has no part yet.
+    pub fn is_rest(&self, section: &Section, parts: &[Part], now: Seconds) -> bool {
+        let latest = self.refusals.front().filter(|_| now - self.refused_at < REVIEWED_FOR && parts.is_empty());
+        latest.and_then(|latest| latest.prefixes().next()).is_some_and(|prefix| {
+            !section.is_within(prefix) && self.run_in(prefix, parts, None) as usize >= CONVINCING_RUN
+        })
+    }
+
+    /// The part that would explain the latest refusals.
+    pub fn suspect(&self, parts: &[Part], now: Seconds) -> Option<Part> {
         let latest = self.refusals.front()?;
         let wider = find(parts, latest);
         if wider.is_none() && parts.len() >= MAX_PARTS {
@@ -101,7 +123,7 @@ impl PartFinder {
             }
         };
         let wrong_guesses = ((self.forgiven_at - now) / FORGIVEN_AFTER).ceil().max(0.0);
-        let (shortest_run, accepted) = if is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
+        let (shortest_run, accepted) = if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
         let candidate = |prefix: &str| {
             let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
             let (count, run) = (self.requests.count(prefix), self.run_in(prefix, parts, wider));
@@ -118,11 +140,12 @@ impl PartFinder {
     }
 
     /// Whether the latest refusals fell in `part` too often for a limit on the whole host to explain.
-    pub fn is_convinced_of(&self, part: &Part) -> bool {
+    pub fn is_convinced_of(&self, part: &Part, is_only: bool, now: Seconds) -> bool {
         let prefix = part.section.as_str();
         let run = self.refusals.iter().take_while(|refused| refused.is_within(prefix)).count();
         let share = (self.requests.count(prefix) / self.requests.total()).min(part.share);
-        run >= 2 && share.powf(run as f64) <= CONVINCING_CHANCE
+        let is_waived = is_only && self.is_cheap && self.forgiven_at <= now;
+        run >= CONVINCING_RUN && (is_waived || share.powf(run as f64) <= CONVINCING_CHANCE)
     }
 
     pub fn note_wrong_guess(&mut self, now: Seconds) {
@@ -141,17 +164,21 @@ mod tests {
     use super::*;
 
     fn after(traffic: &[&str], refused: &[&str]) -> PartFinder {
+        after_errors(Kind::Throttled, traffic, refused)
+    }
+
+    fn after_errors(kind: Kind, traffic: &[&str], refused: &[&str]) -> PartFinder {
         let mut finder = PartFinder::default();
         for number in 0..40 {
             let path = traffic[number % traffic.len()].replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
             finder.answered(&Section::of(&path), 0.0);
         }
-        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), 1.0, 1.0)));
+        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), &Signal::bare(kind), 1.0, 1.0)));
         finder
     }
 
-    fn suspect(finder: &PartFinder, parts: &[Part], is_plain: bool) -> Option<String> {
-        finder.suspect(parts, is_plain, 2.0).map(|part| part.section.to_string())
+    fn suspect(finder: &PartFinder, parts: &[Part]) -> Option<String> {
+        finder.suspect(parts, 2.0).map(|part| part.section.to_string())
     }
 
     #[test]
@@ -164,32 +191,32 @@ mod tests {
             (["/list?q=1", "/list?page=1"], Some("/list?q")),
             (["/page/1", "/page/2"], None),
         ] {
-            assert_eq!(suspect(&after(&traffic, &traffic[..1]), &[], true).as_deref(), part, "{traffic:?}");
+            assert_eq!(suspect(&after(&traffic, &traffic[..1]), &[]).as_deref(), part, "{traffic:?}");
         }
     }
 
     #[test]
     fn a_page_that_was_asked_for_once_is_no_part() {
-        assert_eq!(suspect(&after(&["/wiki/#"], &["/wiki/Once"]), &[], true), None);
+        assert_eq!(suspect(&after(&["/wiki/#"], &["/wiki/Once"]), &[]), None);
     }
 
     #[test]
     fn doubtful_errors_and_wrong_guesses_call_for_more_evidence() {
         let traffic = ["/a/1", "/b/1", "/c/1", "/d/1"];
-        assert_eq!(suspect(&after(&traffic, &["/a/1"; 2]), &[], false), None);
-        assert_eq!(suspect(&after(&traffic, &["/a/1"; 3]), &[], false).unwrap(), "/a");
+        assert_eq!(suspect(&after_errors(Kind::Unavailable, &traffic, &["/a/1"; 2]), &[]), None);
+        assert_eq!(suspect(&after_errors(Kind::Unavailable, &traffic, &["/a/1"; 3]), &[]).unwrap(), "/a");
         let mut finder = after(&traffic, &["/b/1", "/a/1"]);
         (0..2).for_each(|_| finder.note_wrong_guess(1.0));
-        assert_eq!(suspect(&finder, &[], true), None);
-        assert!(finder.suspect(&[], true, 1.0 + 2.0 * FORGIVEN_AFTER).is_some());
+        assert_eq!(suspect(&finder, &[]), None);
+        assert!(finder.suspect(&[], 1.0 + 2.0 * FORGIVEN_AFTER).is_some());
     }
 
     #[test]
     fn a_part_is_narrowed_when_its_refusals_keep_to_some_of_it() {
         let traffic = ["/shop/search", "/shop/a", "/shop/b", "/shop/c", "/blog/1"];
-        let parts = [after(&traffic, &traffic[..1]).suspect(&[], true, 2.0).unwrap()];
-        assert_eq!(suspect(&after(&traffic, &["/shop/search"; 2]), &parts, true), None);
-        let narrower = after(&traffic, &["/shop/search"; 3]).suspect(&parts, true, 2.0).unwrap();
+        let parts = [after(&traffic, &traffic[..1]).suspect(&[], 2.0).unwrap()];
+        assert_eq!(suspect(&after(&traffic, &["/shop/search"; 2]), &parts), None);
+        let narrower = after(&traffic, &["/shop/search"; 3]).suspect(&parts, 2.0).unwrap();
         assert!(narrower.section.as_str() == "/shop/search" && (narrower.share - 0.2).abs() < 0.01);
     }
 }

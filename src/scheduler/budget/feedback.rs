@@ -121,7 +121,9 @@ impl Permit {
             && attribution.learner(signal) != BudgetKind::Quota
             && host.is_adaptive();
         if !may_be_parts {
-            return false;
+            let retests_host = signal.kind == Kind::Served && learner.served(section, now);
+            host.apply_layout(layout);
+            return retests_host;
         }
         let learned_rate = |part: Option<&Part>| {
             let budget = match part.map(Part::name) {
@@ -131,7 +133,7 @@ impl Permit {
             budget.read(|limiter, _| limiter.learned()?.rate)
         };
         let retests_host =
-            learner.refused(section, signal.kind == Kind::Throttled, learned_rate, (self.sent_at(), now));
+            learner.refused(section, signal, learned_rate, (self.sent_at(), now));
         host.apply_layout(layout);
         retests_host
     }

@@ -23,16 +23,14 @@ impl Budget {
         signal: &Signal,
         attribution: &Attribution,
     ) -> Vec<GroupChange> {
-        let is_new = !std::mem::replace(&mut layout.has_answered, true);
         layout.address = permit.address.or(layout.address);
         if signal.kind == Kind::Served {
-            if !self.directory.has_families.load(Relaxed) && layout.group().is_none() {
-                return Vec::new();
-            }
-            // An instance sees only its own pages, but hears of every instance's pauses.
-            let pages = self.sinks.fleet.as_ref().map_or(1, |fleet| fleet.members().here.len().max(1)) as f64;
-            return self
-                .show(layout, |finder, seen, now| finder.served(seen, is_new, pages, now).into_iter().collect());
+            let changes = match self.directory.has_families.load(Relaxed) || layout.group().is_some() {
+                true => self.show(layout, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now))),
+                false => Vec::new(),
+            };
+            layout.pages = layout.pages.saturating_add(1);
+            return changes;
         }
         let learner = attribution.learner(signal);
         let is_evidence = matches!(signal.kind, Kind::Throttled | Kind::Unavailable)
@@ -90,11 +88,17 @@ impl Budget {
         let domain = layout.domain.get_or_insert_with(|| Relation::by_domain(host.as_str())).clone();
         let relations: SmallVec<[Relation; 2]> =
             domain.into_iter().chain(layout.address.map(Relation::Address)).collect();
-        let seen = Sighting { host, relations: &relations, membership: layout.learner.layout().group.as_ref() };
+        let (membership, earlier_pages) = (layout.learner.layout().group.as_ref(), f64::from(layout.pages) * self.instances());
+        let seen = Sighting { host, relations: &relations, membership, earlier_pages };
         let mut finder = self.directory.groups.lock();
         let changes = see(&mut finder, &seen, self.clock.now());
         self.directory.has_families.store(!finder.is_empty(), Relaxed);
         changes
+    }
+
+    /// An instance sees only its own pages, but hears of every instance's pauses.
+    fn instances(&self) -> f64 {
+        self.sinks.fleet.as_ref().map_or(1, |fleet| fleet.members().here.len().max(1)) as f64
     }
 
     fn apply_changes(self: &Arc<Self>, changes: Vec<GroupChange>) {

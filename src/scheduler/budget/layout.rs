@@ -44,7 +44,7 @@ pub(super) struct HostLayout {
     /// Found when it is first needed.
     pub domain: Option<Option<Relation>>,
     pub address: Option<SocketAddr>,
-    pub has_answered: bool,
+    pub pages: u32,
     /// In Unix time.
     saved_at: Seconds,
 }
