@@ -199,9 +199,9 @@ impl Controller {
         self.rate.count_error();
     }
 
-    /// Probes upwards soon, because the refusals behind the learned limit have been put down to another budget.
+    /// Returns to slow start, because the refusals behind the learned limit have been put down to another budget.
     pub fn retest(&mut self) {
-        self.rate.retest();
+        self.rate.forget_limit();
     }
 
     pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {

@@ -84,14 +84,6 @@ impl RateControl {
         });
     }
 
-    /// Keeps the rate, and forgets the refusals that led to it.
-    pub fn retest(&mut self) {
-        if let Some(limit) = &mut self.limit {
-            let estimate = RateEstimate::given(self.rate, MEASURING_SLACK * self.rate, limit.learned.loss);
-            (limit.probe, limit.estimator) = (RateProbe::new(RateEstimate { is_tentative: true, ..estimate }), None);
-        }
-    }
-
     pub fn learned(&self) -> LearnedLimits {
         self.limit.as_ref().map(|limit| limit.learned).unwrap_or_default()
     }

@@ -14,6 +14,8 @@ use crate::signal::{Kind, Signal};
 
 /// Another instance's refused request is taken to have left this long before its pause is heard of.
 const REMOTE_LATENCY: Seconds = 0.5;
+/// A host that joins with this share of its group's rate changes what the group can have.
+const LARGE_SHARE: f64 = 0.5;
 
 impl Budget {
     pub(super) fn learn_group(
@@ -116,6 +118,11 @@ impl Budget {
             mistaken.into_iter().for_each(|budget| budget.wants_retest.store(true, Relaxed));
             layout.learner.set_group(membership);
             host.apply_layout(&mut layout);
+            // A group that was refused while this host took much of the limit from outside has learned too low a rate.
+            let rate = |budget: &Self| budget.read(|limiter, _| limiter.rate());
+            if let Some(group) = layout.group().filter(|group| rate(&host) > LARGE_SHARE * rate(group)) {
+                group.wants_retest.store(true, Relaxed);
+            }
         }
     }
 }
