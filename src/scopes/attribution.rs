@@ -4,7 +4,7 @@ use crate::politeness::Seconds;
 use crate::signal::{Kind, Reach, Signal};
 
 /// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a part that is in doubt.
-const COSTLY_WAIT: Seconds = 10.0;
+pub const COSTLY_WAIT: Seconds = 10.0;
 
 /// Narrowest first, which is the order in which a request draws on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -65,9 +65,8 @@ impl Attribution {
 
     pub fn learns(&self, kind: BudgetKind, signal: &Signal) -> bool {
         let learner = self.learner(signal);
-        let is_in_doubt = learner == BudgetKind::Part
-            && !self.part_is_convincing
-            && (self.has_group || is_costly(signal));
+        let is_in_doubt =
+            learner == BudgetKind::Part && !self.part_is_convincing && (self.has_group || is_costly(signal));
         kind == learner || is_in_doubt && kind == self.wider(signal.kind != Kind::Failed)
     }
 

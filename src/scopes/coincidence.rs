@@ -3,13 +3,8 @@
 use crate::net::origin::Host;
 use crate::politeness::Seconds;
 
-/// The share of requests that are refused just after one refusal: by an overloaded limiter over several hosts, and by
-/// hosts that have a limiter each and are still finding its rate.
+/// The share of requests that an overloaded limiter over several hosts refuses, just after it has refused one.
 const IF_SHARED: f64 = 0.4;
-const IF_APART: f64 = 0.1;
-/// Most limiters allow a burst, so a host's own seldom refuses it within its first few pages.
-const IF_APART_AND_NEW: f64 = 0.02;
-const FIRST_PAGES: f64 = 12.0;
 /// How often a shared limiter is still overloaded once it has refused one host.
 const STAYS_OVERLOADED: f64 = 0.7;
 /// The score is a logarithm of odds. Two or three more hosts refused one after the other reach the first. Each
@@ -83,8 +78,15 @@ impl Coincidence {
     }
 }
 
+/// The share of a host's requests that a limiter of its own refuses, by the pages that it has served.
 fn if_apart(earlier_pages: f64) -> f64 {
-    if earlier_pages < FIRST_PAGES { IF_APART_AND_NEW } else { IF_APART }
+    match earlier_pages {
+        // Most limiters allow a burst.
+        ..12.0 => 0.02,
+        // The rate is still being found.
+        ..300.0 => 0.1,
+        _ => 0.03,
+    }
 }
 
 #[cfg(test)]
@@ -125,8 +127,9 @@ mod tests {
 
     #[test]
     fn two_hosts_must_be_refused_together_again_and_again() {
+        let hosts_after = |events: &str| hosts_with_pages_after(1000.0, events);
         assert_eq!(hosts_after("ab ba "), None);
-        assert_eq!(hosts_after("ab ba z ab ab ba ab ab ab ba ab").unwrap(), "ab");
+        assert_eq!(hosts_after("ab ba ab ab ba").unwrap(), "ab");
         assert_eq!(hosts_after(&"ab a b ".repeat(20)), None);
     }
 }

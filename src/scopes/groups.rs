@@ -30,6 +30,8 @@ const REPEATS: f64 = 0.8;
 const OWN_LIMIT: f64 = 5.5;
 /// A member that should by its share have had this many of the group's refusals, and has had none, is not behind its limiter.
 const SPARED: f64 = 6.0;
+/// A group ends once more than one host in this many has had to leave it.
+const LEAVERS_IN: usize = 5;
 
 /// What makes hosts related. Hosts with one relation are a family.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -226,13 +228,14 @@ impl GroupFinder {
         hosts.iter().map(|host| group.admit(host, name.clone(), true)).collect()
     }
 
-    /// A founder with a limit of its own shows that the refusals which made the group were a coincidence.
+    /// A founder with a limit of its own, or too many members, show that the group's first refusals were a coincidence.
     fn judge(&mut self, name: &str, host: &Host, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
         let Some(group) = self.groups.peek_mut(name).filter(|group| sent_at >= group.refused_at) else {
             return Vec::new();
         };
         let has_own_limit = group.refused(host, now);
-        let is_wrong = has_own_limit && group.members.iter().any(|member| member.host == *host && member.is_founder);
+        let is_founder = group.members.iter().any(|member| member.host == *host && member.is_founder);
+        let is_wrong = has_own_limit && (is_founder || LEAVERS_IN * (group.left.len() + 1) > group.members.len());
         let leaves =
             |member: &mut Member| is_wrong || member.refusals_due >= SPARED || has_own_limit && member.host == *host;
         let mut leaving: Vec<Host> = group.members.extract_if(.., leaves).map(|member| member.host).collect();
@@ -360,7 +363,7 @@ mod tests {
 
     fn grouped() -> Hosts {
         let mut hosts = Hosts::default();
-        assert_eq!(hosts.see("ABCDzE"), "abcde");
+        assert_eq!(hosts.see("ABCDE"), "abcde");
         hosts
     }
 

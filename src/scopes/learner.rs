@@ -14,6 +14,10 @@ const ROUTES_AT_ONCE: f64 = 64.0;
 const ROUTE_GAP: Seconds = 5.0;
 /// A part ends at this many refusals elsewhere in a row, if its learned rate does not bear it out.
 const MAX_DOUBTS: u32 = 2;
+/// A slow part is probed too seldom to notice that its limit has gone, and the host's own refusals keep it down. So it
+/// is retested after this many refusals elsewhere, and after twice as many each time, up to the second number.
+const FIRST_RETEST: u32 = 8;
+const RAREST_RETEST: u32 = 128;
 
 #[derive(Debug, smart_default::SmartDefault)]
 pub struct Learner {
@@ -33,6 +37,9 @@ struct Trial {
     section: Section,
     doubts: u32,
     is_convincing: bool,
+    /// The refusals elsewhere since the last retest, and how many call for the next.
+    spared: u32,
+    retest_at: u32,
 }
 
 /// A response's word on its quota, with the name made safe to show and the site's partition key hashed.
@@ -128,6 +135,15 @@ impl Learner {
         self.parts.is_rest(section, &self.layout.parts, now) && self.review_parts(now)
     }
 
+    /// The names of the parts whose limits are due to be retested.
+    pub fn take_retests(&mut self) -> Vec<String> {
+        let due = self.trials.iter_mut().filter(|trial| trial.spared >= trial.retest_at).filter_map(|trial| {
+            (trial.spared, trial.retest_at) = (0, (trial.retest_at * 2).min(RAREST_RETEST));
+            self.layout.parts.iter().find(|part| part.section == trial.section).map(Part::name)
+        });
+        due.collect()
+    }
+
     /// Whether enough refusals have fallen in the part that holds `section` to leave the host out of them.
     pub fn is_convinced(&self, section: &Section) -> bool {
         let part = self.layout.part_of(section);
@@ -169,6 +185,7 @@ impl Learner {
         for part in self.layout.parts.clone() {
             let is_borne_out = part.is_borne_out(learned_rate(Some(&part)), learned_rate(None));
             let trial = self.trial(&part.section);
+            trial.spared += 1;
             trial.doubts = if is_borne_out { 0 } else { trial.doubts + 1 };
             if trial.doubts >= MAX_DOUBTS {
                 self.layout.parts.retain(|known| *known != part);
@@ -182,7 +199,13 @@ impl Learner {
     fn trial(&mut self, section: &Section) -> &mut Trial {
         self.trials.retain(|trial| self.layout.parts.iter().any(|part| part.section == trial.section));
         let index = self.trials.iter().position(|trial| trial.section == *section).unwrap_or_else(|| {
-            self.trials.push(Trial { section: section.clone(), doubts: 0, is_convincing: false });
+            self.trials.push(Trial {
+                section: section.clone(),
+                doubts: 0,
+                is_convincing: false,
+                spared: 0,
+                retest_at: FIRST_RETEST,
+            });
             self.trials.len() - 1
         });
         &mut self.trials[index]

@@ -13,7 +13,7 @@ mod tally;
 
 use serde::{Deserialize, Serialize};
 
-pub use attribution::{Attribution, BudgetKind};
+pub use attribution::{Attribution, BudgetKind, COSTLY_WAIT};
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
 pub use learner::{Learner, ToldQuota};
 pub use parts::Part;

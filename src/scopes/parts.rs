@@ -123,7 +123,8 @@ impl PartFinder {
             }
         };
         let wrong_guesses = ((self.forgiven_at - now) / FORGIVEN_AFTER).ceil().max(0.0);
-        let (shortest_run, accepted) = if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
+        let (shortest_run, accepted) =
+            if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
         let candidate = |prefix: &str| {
             let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
             let (count, run) = (self.requests.count(prefix), self.run_in(prefix, parts, wider));
@@ -170,7 +171,8 @@ mod tests {
     fn after_errors(kind: Kind, traffic: &[&str], refused: &[&str]) -> PartFinder {
         let mut finder = PartFinder::default();
         for number in 0..40 {
-            let path = traffic[number % traffic.len()].replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
+            let path = traffic[number % traffic.len()]
+                .replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
             finder.answered(&Section::of(&path), 0.0);
         }
         refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), &Signal::bare(kind), 1.0, 1.0)));

@@ -35,7 +35,9 @@ fn a_slow_path_holds_up_no_other_however_it_is_spelled() {
     }
     assert_eq!(site.paths(), ["/search?q=1", "/item/1"]);
     assert_eq!(daemon.metric("host_queued", ""), 20.0);
-    assert!(output(&daemon, &["check", &site.url("/search")]).contains("127.0.0.1 path:/search  at most 1.0/h, 8 at once"));
+    assert!(
+        output(&daemon, &["check", &site.url("/search")]).contains("127.0.0.1 path:/search  at most 1.0/h, 8 at once")
+    );
     assert!(!output(&daemon, &["check", &site.url("/item")]).contains("path:/search"));
 }
 

@@ -30,6 +30,8 @@ impl<W> Limiter<W> {
         }
         if signal.retests_limit {
             self.controller.retest();
+            // An earlier refusal must not teach the same limit again when its retry is served.
+            self.last_incident = self.last_incident.max(permit.sent_at);
         }
         let signal = &*self.cost.in_requests(permit.number, signal);
         self.published_pace.update(permit.number, signal, self.limits.max_pause, now);

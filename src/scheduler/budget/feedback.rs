@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::layout::HostLayout;
 use super::{Budget, BudgetKind, Permit};
 use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole};
-use crate::scopes::{Attribution, Part, Section, ToldQuota};
+use crate::scopes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
 use crate::signal::{Kind, NameSource, QuotaName, Scope, Signal};
 
 /// A longer name, or one with other characters, may hold a secret, and is hashed.
@@ -132,8 +132,15 @@ impl Permit {
             };
             budget.read(|limiter, _| limiter.learned()?.rate)
         };
-        let retests_host =
-            learner.refused(section, signal, learned_rate, (self.sent_at(), now));
+        let retests_host = learner.refused(section, signal, learned_rate, (self.sent_at(), now));
+        for name in learner.take_retests() {
+            let part = linked.iter().find(|linked| linked.scope() == name).map(|linked| &linked.budget);
+            let is_cheap =
+                |part: &Budget| part.read(|limiter, _| limiter.learned()).is_some_and(|own| own.loss <= COSTLY_WAIT);
+            if let Some(part) = part.filter(|part| is_cheap(part)) {
+                part.wants_retest.store(true, Relaxed);
+            }
+        }
         host.apply_layout(layout);
         retests_host
     }
@@ -169,7 +176,9 @@ impl Budget {
         is_throttle: bool,
         block_signal: Option<BlockSignal>,
     ) {
-        let retests_limit = self.wants_retest.load(Relaxed) && self.wants_retest.swap(false, Relaxed);
+        // Refusals that were already on their way would teach the same limit again, so the retest waits for a page.
+        let retests_limit =
+            seen.kind == Kind::Served && self.wants_retest.load(Relaxed) && self.wants_retest.swap(false, Relaxed);
         let (state, now) = (&mut *self.lock(), self.clock.now());
         state.refusals += u64::from(seen.kind == Kind::Throttled);
         let limiter = &mut state.limiter;

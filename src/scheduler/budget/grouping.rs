@@ -28,7 +28,9 @@ impl Budget {
         layout.address = permit.address.or(layout.address);
         if signal.kind == Kind::Served {
             let changes = match self.directory.has_families.load(Relaxed) || layout.group().is_some() {
-                true => self.show(layout, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now))),
+                true => {
+                    self.show(layout, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)))
+                }
                 false => Vec::new(),
             };
             layout.pages = layout.pages.saturating_add(1);
@@ -90,7 +92,8 @@ impl Budget {
         let domain = layout.domain.get_or_insert_with(|| Relation::by_domain(host.as_str())).clone();
         let relations: SmallVec<[Relation; 2]> =
             domain.into_iter().chain(layout.address.map(Relation::Address)).collect();
-        let (membership, earlier_pages) = (layout.learner.layout().group.as_ref(), f64::from(layout.pages) * self.instances());
+        let (membership, earlier_pages) =
+            (layout.learner.layout().group.as_ref(), f64::from(layout.pages) * self.instances());
         let seen = Sighting { host, relations: &relations, membership, earlier_pages };
         let mut finder = self.directory.groups.lock();
         let changes = see(&mut finder, &seen, self.clock.now());

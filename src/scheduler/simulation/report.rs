@@ -19,11 +19,15 @@ async fn report() {
         "one limit, one section",
         "one limit, two sections",
         "one limit, six sections",
+        "one limit, main section",
         "platform of 12",
+        "platform of 24",
+        "platform of 8",
         "platform of 4",
         "platform of 2",
         "5 tenants",
         "5 alike tenants",
+        "5 tenants, no burst",
         "12 tenants",
     ];
     for kind in kinds.into_iter().filter(|kind| kind.contains(&std::env::var("KIND").unwrap_or_default())) {
@@ -66,6 +70,11 @@ async fn drawn(kind: &str, seed: u64) -> (f64, Outcome, bool) {
         };
         outcome = lab.crawl(180.0, &scrapers, site).await;
         goodput = outcome.goodput(&limits);
+    } else if kind.contains("main section") {
+        let rate = draw(3.0, 30.0);
+        let scrapers = [scraper(format!("{host}/item/#"), 12), scraper(format!("{host}/list/#"), 2)];
+        outcome = lab.crawl(180.0, &scrapers, |site, _| site.bucket("all", rate, 10.0, 1)).await;
+        goodput = outcome.rates.iter().sum::<f64>() / rate;
     } else if kind.contains("one limit") {
         let (rate, sections) =
             (draw(3.0, 30.0), if kind.contains("six") { 6 } else { 1 + usize::from(kind.contains("two")) });
@@ -86,7 +95,12 @@ async fn drawn(kind: &str, seed: u64) -> (f64, Outcome, bool) {
         }
         outcome = lab
             .crawl(180.0, &shops(count, 4), |site, url| {
-                site.bucket(url.host().unwrap(), rates[shop_number(url)], 8.0, 1)
+                site.bucket(
+                    url.host().unwrap(),
+                    rates[shop_number(url)],
+                    if kind.contains("no burst") { 2.0 } else { 8.0 },
+                    1,
+                )
             })
             .await;
         goodput = outcome.goodput(&rates);

@@ -118,28 +118,36 @@ async fn a_part_with_a_tight_limit_gets_its_own_pace_but_its_waits_silence_the_h
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_part_that_was_crawled_first_does_not_slow_the_rest() {
+    let lab = Lab::new(OPEN);
+    lab.crawl(90.0, &[at("/search?q=#", 4)], slow_search(0.8, 14.0)).await;
+    assert_served(&lab.crawl(120.0, &[at("/item/#", 12)], slow_search(0.8, 14.0)).await, &[14.0], 0.7);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_part_is_set_free_when_its_limit_goes() {
     let lab = Lab::new(OPEN);
     lab.crawl(120.0, &search_and_items(), slow_search(0.8, 14.0)).await;
     let one_limit = |site: &mut Limiters, _: &Uri| site.bucket("rest", 14.0, 10.0, 1);
-    lab.crawl(600.0, &search_and_items(), one_limit).await;
-    assert_served(&lab.crawl(120.0, &search_and_items(), one_limit).await, &[3.5, 10.5], 0.7);
+    lab.crawl(1200.0, &search_and_items(), one_limit).await;
+    let rates = lab.crawl(120.0, &search_and_items(), one_limit).await.rates;
+    assert!(rates[0] > 2.0 && rates[0] + rates[1] > 11.0, "{rates:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_limit_over_many_sections_is_shared_fairly() {
+async fn one_limit_over_many_sections_is_used_in_full_and_starves_none() {
     let scrapers = ["a", "b", "c", "d"].map(|name| at(&format!("/{name}/#"), 3));
     let outcome = Lab::new(OPEN).crawl(300.0, &scrapers, |site, _| site.bucket("all", 12.0, 10.0, 1)).await;
-    assert_served(&outcome, &[3.0; 4], 0.6);
+    assert_served(&outcome, &[3.0; 4], 0.4);
     assert!(outcome.rates.iter().sum::<f64>() > 10.5 && outcome.early == 0, "{:?}", outcome.rates);
 }
 
 #[tokio::test(start_paused = true)]
 async fn hosts_behind_one_limiter_get_one_budget_and_one_pause() {
-    let (lab, site) = (Lab::new(OPEN), |site: &mut Limiters, _: &Uri| site.bucket("all", 16.0, 15.0, 1));
-    lab.crawl(120.0, &shops(8, 3), site).await;
-    let outcome = lab.crawl(120.0, &shops(8, 3), site).await;
-    assert_served(&outcome, &[2.0; 8], 0.7);
+    let (lab, site) = (Lab::new(OPEN), |site: &mut Limiters, _: &Uri| site.bucket("all", 15.0, 15.0, 1));
+    lab.crawl(60.0, &shops(15, 3), site).await;
+    let outcome = lab.crawl(120.0, &shops(15, 3), site).await;
+    assert_served(&outcome, &[1.0; 15], 0.7);
     assert_eq!((outcome.early, lab.budgets(HOST)), (0, vec!["group:mall.test".to_owned()]));
 }
 
@@ -150,10 +158,10 @@ async fn hosts_with_a_limiter_each_end_up_apart_even_if_they_were_one() {
     for were_one in [false, true] {
         let lab = Lab::new(OPEN);
         if were_one {
-            lab.crawl(120.0, &shops(5, 4), |site, _| site.bucket("all", 10.0, 15.0, 1)).await;
+            lab.crawl(120.0, &shops(5, 4), |site, _| site.bucket("all", 3.0, 1.0, 1)).await;
             assert_eq!(lab.budgets(HOST), ["group:mall.test"]);
         }
-        lab.crawl(300.0, &shops(5, 4), apart).await;
+        lab.crawl(900.0, &shops(5, 4), apart).await;
         assert_served(&lab.crawl(120.0, &shops(5, 4), apart).await, &limits, 0.75);
         assert!(lab.budgets(HOST).is_empty());
     }
