@@ -46,6 +46,10 @@ impl Credential {
         // A sum does not depend on the order in which the client wrote them.
         found.map(|(_, value)| fingerprint(value)).reduce(u128::wrapping_add).map(Self)
     }
+
+    pub fn is(self, text: &str) -> bool {
+        self.0 == fingerprint(text.as_bytes())
+    }
 }
 
 /// A token is the same one after `Bearer`, after `token` or alone.

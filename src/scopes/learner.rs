@@ -65,7 +65,8 @@ impl Learner {
         std::mem::take(&mut self.has_changed)
     }
 
-    /// Returns the quota that a response belongs to. `None` if there is no room for it, and the host must keep it.
+    /// Returns the quota that a response belongs to. `None` if the next such request would not draw on it, for want of
+    /// room, and so the host must keep it.
     pub fn quota_told(
         &mut self,
         credential: &str,
@@ -74,11 +75,22 @@ impl Learner {
         signal: &Signal,
         now: Seconds,
     ) -> Option<QuotaId> {
+        if told.partition.as_ref().is_some_and(|partition| self.layout.quotas.misplaces(credential, partition))
+            && self.pay_for_route(now)
+        {
+            self.layout.quotas.set_for_new_credentials(None);
+            self.has_changed = true;
+        }
         let routes = &self.layout.quotas;
         let is_new_credential = routes.find(credential, section).is_none();
         let has_partition = told.partition.is_some();
         let mut quota = routes.identify(credential, section, (told.name, told.source), told.partition);
+        let is_second_in_partition = has_partition && is_new_credential && routes.has(&quota);
         self.add_route(credential, section, Some(&quota), now);
+        if is_second_in_partition && self.layout.quotas.is_used_by_several(&quota) && self.pay_for_route(now) {
+            self.layout.quotas.set_for_new_credentials(Some((section, &quota)));
+            self.has_changed = true;
+        }
         if let Some(count) = signal.quota.filter(|_| !has_partition) {
             let reading = Reading {
                 name: quota.name.clone(),
@@ -99,8 +111,7 @@ impl Learner {
                 self.add_route(credential, section, Some(&quota), now);
             }
         }
-        let routes = &self.layout.quotas;
-        if routes.has(&quota) { Some(quota) } else { routes.find(credential, section).cloned() }
+        (self.layout.quotas.find(credential, section) == Some(&quota)).then_some(quota)
     }
 
     /// For a fresh page that said nothing of a quota.

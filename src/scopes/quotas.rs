@@ -160,6 +160,26 @@ impl QuotaRoutes {
         example.into_iter().for_each(|route| self.push(route));
     }
 
+    pub fn is_used_by_several(&self, quota: &QuotaId) -> bool {
+        self.credentials().filter(|known| self.of(known).any(|route| route.quota.as_ref() == Some(quota))).count() > 1
+    }
+
+    /// Once a site has put two credentials in one partition, new ones are taken to belong there too.
+    pub fn set_for_new_credentials(&mut self, example: Option<(&Section, &QuotaId)>) {
+        match example {
+            Some((section, quota)) => {
+                self.push(Route { credential: OTHERS.into(), section: section.clone(), quota: Some(quota.clone()) })
+            }
+            None => self.0.retain(|route| route.credential != OTHERS),
+        }
+    }
+
+    /// Whether a new credential, for which there is room, was taken to belong in some other partition than its own.
+    pub fn misplaces(&self, credential: &str, partition: &str) -> bool {
+        let mut owners = self.of(OTHERS).filter_map(|route| route.quota.as_ref()).map(|quota| quota.owner.as_str());
+        self.known_as(credential) == OTHERS && !self.is_crowded() && owners.any(|owner| owner != partition)
+    }
+
     /// Forgets the routes to the quotas that `is_outdated` picks, so that they are learned afresh.
     pub fn forget(&mut self, is_outdated: impl Fn(&QuotaId) -> bool) {
         self.0.retain(|route| !route.quota.as_ref().is_some_and(&is_outdated));
@@ -169,12 +189,12 @@ impl QuotaRoutes {
     }
 
     /// Whether the site has shown that `quota`, which `section` draws on, leaves some of the host out.
-    pub fn is_narrower_than_host(&self, quota: &QuotaId, section: &Section) -> bool {
+    pub fn is_narrower_than_host(&self, quota: &QuotaId, section: &Section, has_siblings: bool) -> bool {
         match quota.source {
             NameSource::Resource | NameSource::Bucket => true,
             NameSource::Policy => {
                 let is_apart = |other: &QuotaId| other.source == NameSource::Policy && !other.overlaps(quota);
-                quota.is_specific(section) || self.quotas().any(is_apart)
+                quota.is_specific(section) || !has_siblings && self.quotas().any(is_apart)
             }
             NameSource::Size | NameSource::None => false,
         }

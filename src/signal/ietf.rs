@@ -36,7 +36,8 @@ pub fn name(headers: &HeaderMap) -> Option<QuotaName> {
     let is_named = |item: &&Item| text(&item.bare_item).is_some_and(|name| names.iter().any(|own| own == name));
     let key = |item: &Item| item.params.get("pk")?.as_byte_sequence().map(<[u8]>::to_vec);
     let partition = counts.iter().chain(&policies).filter(is_named).find_map(key);
-    (!names.is_empty()).then_some(QuotaName { names, source: NameSource::Policy, partition })
+    let has_siblings = !policies.iter().all(|policy| is_named(&policy));
+    (!names.is_empty()).then_some(QuotaName { names, source: NameSource::Policy, partition, has_siblings })
 }
 
 /// Drafts 8 to 11 write `"name";r=50;t=30`. Draft 12 writes `name;a=50;w=30`, and may add this request's cost as `c`.

@@ -31,6 +31,8 @@ pub struct QuotaName {
     pub source: NameSource,
     /// The IETF's `pk`, which says whose count this is.
     pub partition: Option<Vec<u8>>,
+    /// Whether the response lists more policies than it gives counts for. They may all apply, and only the tightest show.
+    pub has_siblings: bool,
 }
 
 /// Where a quota's name comes from. It is saved, so its spelling is fixed.
@@ -68,7 +70,7 @@ fn reach(headers: &HeaderMap) -> Option<Reach> {
 }
 
 fn name(headers: &HeaderMap) -> QuotaName {
-    let single = |name: String, source| QuotaName { names: vec![name], source, partition: None };
+    let single = |name: String, source| QuotaName { names: vec![name], source, partition: None, has_siblings: false };
     let named = |suffix, source| field(headers, suffix).map(|name| single(name.into(), source));
     let size = || number(field(headers, "-limit")?.split([',', ';']).next()?.trim());
     (named("-resource", NameSource::Resource).or_else(|| named("-bucket", NameSource::Bucket)))

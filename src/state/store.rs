@@ -1,5 +1,6 @@
 //! Keeps the records in the state directory.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -70,11 +71,16 @@ impl StateStore {
         records.iter().filter(|(_, record)| record.held_until().is_some()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// The pauses and blocks, in force or lifted.
+    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused sub-budget.
     pub fn stops(&self) -> Vec<(String, Record)> {
-        let stops =
-            |(name, record): (&String, &Record)| (name.clone(), Record { learned: None, layout: None, ..*record });
-        self.records.lock().iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
+        let records = self.records.lock();
+        let paused = records.iter().filter(|(_, record)| record.held_until().is_some());
+        let hosts: HashSet<&str> = paused.filter_map(|(name, _)| Some(name.split_once(' ')?.0)).collect();
+        let stops = |(name, record): (&String, &Record)| {
+            let layout = record.layout.as_ref().filter(|_| hosts.contains(name.as_str())).cloned();
+            (name.clone(), Record { learned: None, layout, ..*record })
+        };
+        records.iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
     }
 
     /// Merges `record` in, and returns the parts of it that were kept.

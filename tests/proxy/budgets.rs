@@ -42,6 +42,19 @@ fn a_slow_path_holds_up_no_other_however_it_is_spelled() {
 }
 
 #[test]
+fn requests_in_a_quotas_queue_are_told_how_long_their_host_will_take() {
+    let site = Site::replying(&[&page("X-RateLimit-Remaining: 900000\r\nX-RateLimit-Reset: 60\r\n", "ok")]);
+    let settings =
+        "[defaults]\nmax_rate = '1/min'\nmax_wait = '10min'\nrobots = 'ignore'\ncache = 'off'\nfail_fast = true";
+    let daemon = Daemon::start(settings);
+    assert_eq!(daemon.get(&site.url("/")).status(), 200);
+    let _waiting: Vec<_> = (0..9).map(|_| daemon.begin_get(&site.url("/"), "")).collect();
+    daemon.await_metric("host_queued", 9.0);
+    let refusal = daemon.get_with(&site.url("/"), "Politeproxy-Max-Wait: 400\r\n");
+    assert!(refusal.outcome().1 == "queue-timeout" && refusal.number("retry-after") > 500, "{refusal:?}");
+}
+
+#[test]
 fn a_spent_quota_holds_only_its_own_paths_and_key_and_does_so_after_a_restart() {
     let site = Site::scripted(|request, wire| {
         let (is_search, is_rich) = (request.target().starts_with("/search"), request.target().contains("swordfish"));

@@ -7,12 +7,13 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use scopeguard::ScopeGuard;
 use smallvec::SmallVec;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::layout::{Asked, LearnedBudgets};
 use super::{AcquireOptions, Budget, Permit};
-use crate::error::Failure;
-use crate::politeness::{Limits, RobotsRole};
+use crate::error::{Failure, Reason};
+use crate::politeness::{Limits, QueuePosition, RobotsRole};
+use crate::scheduler::clock::duration;
 
 /// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it
 /// does, so that it gets all of them together in the end.
@@ -70,9 +71,21 @@ impl RequestBudgets {
             let (version, budgets) = (self.host.budget.layout_version(), self.all());
             let mut permit = scopeguard::guard(Permit::new(self.asked.clone(), options.role, version), Permit::refund);
             let (inner, outer) = budgets.split_at(budgets.partition_point(|one| one.budget.kind.is_sub_budget()));
+            if let Some((failure, _)) =
+                (options.fail_fast.then(|| outer_refusal(inner, outer, options.position)).flatten())
+                    .filter(|(_, wait)| Instant::now() + *wait > options.deadline.max(Instant::now()))
+            {
+                return Err(failure);
+            }
             // Crawl-delay is the host's to keep.
-            let mut is_whole =
-                acquire_inner(&mut permit, inner, &AcquireOptions { role: inner_role, ..options }).await?;
+            let inner_options = AcquireOptions { role: inner_role, ..options };
+            let mut is_whole = acquire_inner(&mut permit, inner, &inner_options).await.map_err(|own| {
+                let outer = outer_refusal(inner, outer, options.position.as_newest());
+                let is_the_cause = |(_, wait): &(Failure, Duration)| {
+                    own.reason == Reason::QueueTimeout && Some(*wait) > own.retry_after
+                };
+                outer.filter(is_the_cause).map_or(own, |(failure, _)| failure)
+            })?;
             for (BudgetRef { budget, limits }, role) in outer.iter().zip([options.role, inner_role]) {
                 is_whole =
                     is_whole && permit.add(budget, budget.acquire(*limits, &AcquireOptions { role, ..options }).await?);
@@ -93,6 +106,18 @@ impl RequestBudgets {
         let group = group.map(|budget| BudgetRef { budget, limits: limits.for_a_group() });
         self.paths.iter().cloned().chain(inner).chain([self.host.clone()]).chain(group).collect()
     }
+}
+
+/// Requests wait for their host in the queues of its sub-budgets, so those alone would promise too short a wait.
+/// Gives the longest wait for an outer budget, and what to tell a request that cannot wait so long.
+fn outer_refusal(inner: &[BudgetRef], outer: &[BudgetRef], position: QueuePosition) -> Option<(Failure, Duration)> {
+    let within = inner.iter().map(|one| one.budget.ahead_of(position)).max()?;
+    let wait = |budget: &Budget| {
+        duration(budget.read(|limiter, now| limiter.expected_wait(within + limiter.queue.ahead_of(position), now)))
+    };
+    let (budget, wait) = outer.iter().map(|one| (&one.budget, wait(&one.budget))).max_by_key(|(_, wait)| *wait)?;
+    let failure = budget.refusal(position);
+    Some((if failure.reason == Reason::QueueTimeout { failure.retry_after(wait) } else { failure }, wait))
 }
 
 /// False if the request was sent back to look its budgets up again.

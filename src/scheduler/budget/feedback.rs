@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::HostLayout;
 use super::{Budget, BudgetKind, Permit};
+use crate::net::credential::Credential;
 use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole};
 use crate::scopes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
 use crate::signal::{Kind, NameSource, QuotaName, Scope, Signal};
@@ -41,12 +42,13 @@ impl Permit {
         attribution.has_group &= host.change_groups(changes, self, signal);
 
         for (index, (budget, state)) in self.held.iter().enumerate() {
-            let is_told = match budget.kind {
-                BudgetKind::Quota => quota.as_ref().is_some_and(|quota| Arc::ptr_eq(quota, budget)),
-                BudgetKind::Path => index == 0,
-                _ => true,
-            };
+            let is_told =
+                budget.kind != BudgetKind::Quota || quota.as_ref().is_some_and(|own| Arc::ptr_eq(own, budget));
             let seen = match is_told {
+                // Only the narrowest path learns from a failure, but a wait may be for any of them.
+                true if budget.kind == BudgetKind::Path && index > 0 && signal.kind != Kind::Served => {
+                    Signal { kind: Kind::Broken, ..attribution.signal_for(budget.kind, signal) }
+                }
                 true => attribution.signal_for(budget.kind, signal),
                 false => Signal::bare(if signal.kind == Kind::Served { Kind::Served } else { Kind::Broken }),
             };
@@ -89,7 +91,7 @@ impl Permit {
         let owner = host.owner(&self.asked, is_bucket || layout.learner.layout().quotas.has_buckets());
         let (learner, now) = (&mut layout.learner, host.clock.now());
         let quota = match &scope.quota {
-            Some(name) => learner.quota_told(&owner, section, host.made_safe(name), signal, now),
+            Some(name) => learner.quota_told(&owner, section, host.made_safe(name, self.asked.credential), signal, now),
             None => {
                 learner.no_quota_told(&owner, section, now);
                 None
@@ -97,8 +99,9 @@ impl Permit {
         };
         host.apply_layout(layout);
         let quota = quota?;
-        let is_narrower =
-            signal.wait.is_some() && layout.learner.layout().quotas.is_narrower_than_host(&quota, section);
+        let has_siblings = scope.quota.as_ref().is_some_and(|name| name.has_siblings);
+        let is_narrower = signal.wait.is_some()
+            && layout.learner.layout().quotas.is_narrower_than_host(&quota, section, has_siblings);
         Some((layout.find(&quota.name())?.clone(), is_narrower))
     }
 
@@ -203,11 +206,12 @@ impl Budget {
     }
 
     /// A quota's name reaches disk, Redis, metrics and logs.
-    fn made_safe(&self, QuotaName { names, source, partition }: &QuotaName) -> ToldQuota {
+    fn made_safe(&self, QuotaName { names, source, partition, .. }: &QuotaName, sent: Option<Credential>) -> ToldQuota {
         let secret = self.sinks.secret();
         let is_plain = |name: &str| {
             (1..=LONGEST_QUOTA_NAME).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+                && !sent.is_some_and(|credential| credential.is(name))
         };
         let safe = |name: &String| if is_plain(name) { name.to_ascii_lowercase() } else { secret.hash(name) };
         let mut names: Vec<String> = names.iter().take(MAX_QUOTA_NAMES).map(safe).collect();

@@ -155,7 +155,10 @@ impl Budget {
                 BudgetKind::Part | BudgetKind::Group => linked.budget.read(|limiter, _| limiter.learned().is_some()),
                 _ => Arc::strong_count(&linked.budget) > 1 || now - linked.used_at < NEEDLESS_AFTER,
             };
-            if is_needed || linked.budget.is_stopped() {
+            if is_needed
+                || linked.budget.is_stopped()
+                || linked.budget.kind == BudgetKind::Path && !linked.budget.expected_wait().is_zero()
+            {
                 linked.needed_at = now;
             }
         }

@@ -41,7 +41,7 @@ use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, Stop, unix_now};
 
-/// Locks are taken in this order: the host table, a host's `layout`, the directory, and then each `slot` from the
+/// Locks are taken in this order: the host table, a host's `layout`, the directory or its `groups`, and then each `slot` from the
 /// narrowest budget to the widest.
 pub struct Budget {
     pub key: BudgetKey,
@@ -194,6 +194,10 @@ impl Budget {
     /// How long a request that came now would wait, if nothing were queued.
     pub fn expected_wait(&self) -> Duration {
         duration(self.read(|limiter, now| limiter.expected_wait(0, now)))
+    }
+
+    fn ahead_of(&self, position: QueuePosition) -> usize {
+        self.read(|limiter, _| limiter.queue.ahead_of(position))
     }
 
     /// Whether forgetting this budget would let a request go too soon.

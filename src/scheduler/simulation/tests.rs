@@ -101,6 +101,74 @@ async fn keys_that_the_site_counts_together_share_one_quota() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn new_keys_do_not_get_round_a_partition_that_is_spent() {
+    let site = |site: &mut Limiters, _: &Uri| {
+        site.bucket("all", 0.0, 0.0, 600).with("ratelimit", "\"default\";r=0;t=600;pk=:YWJj:")
+    };
+    let spent_until_reset = |limiters: &mut Limiters, url: &Uri| {
+        let refusal = site(limiters, url);
+        Reply { fields: refusal.fields[1..].into(), ..refusal }
+    };
+    let outcome = Lab::new("").crawl(400.0, &[at("/#?api_key=#", 8)], spent_until_reset).await;
+    assert_eq!(outcome.requests.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_silences_the_host_when_there_is_no_room_to_remember_its_path() {
+    let site = |site: &mut Limiters, url: &Uri| {
+        let name =
+            if url.path().starts_with("/find") || url.path().ends_with(['1', '3', '5', '7', '9']) { "a" } else { "b" };
+        match url.path().starts_with("/find") {
+            true => site.bucket("find", 0.0, 0.0, 60).with("x-ratelimit-remaining", 0),
+            false => site.quota(name, 1_000_000, 60.0),
+        }
+        .with("x-ratelimit-resource", name)
+    };
+    let lab = Lab::new(OPEN);
+    lab.crawl(21.0, &[at("/x/#", 1)], site).await;
+    assert_eq!(lab.crawl(30.0, &[at("/find/#", 4)], site).await.early, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn policies_that_are_listed_together_silence_the_host() {
+    let site = |site: &mut Limiters, url: &Uri| {
+        let reply = site.bucket("all", 0.0, 20.0, 60);
+        let tightest = match url.path().starts_with("/a") || reply.status == 429 {
+            true => format!("\"burst\";r={};t=1", if reply.status == 429 { 0 } else { 50 }),
+            false => "\"daily\";r=900000;t=3600".into(),
+        };
+        reply.with("ratelimit-policy", "\"burst\";q=100;w=1, \"daily\";q=9000000;w=86400").with("ratelimit", tightest)
+    };
+    assert_eq!(Lab::new("").crawl(50.0, &[at("/a/#", 2), at("/b/#", 2)], site).await.early, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_pauses_every_path_rule_that_its_request_matched() {
+    let rule = |path| format!("[[hosts]]\nmatch = '*'\npath = '{path}'\nmax_rate = 5\n");
+    let lab = Lab::new(&[rule("/search"), rule("/*.json$")].concat());
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("search", 0.0, 0.0, 60);
+    lab.crawl(1.0, &[at("/search/#.json", 1)], site).await;
+    assert!(lab.crawl(50.0, &[at("/search/#", 1), at("/#.json", 1)], site).await.requests.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_path_keeps_its_pace_while_it_is_idle() {
+    let lab = Lab::new("[[hosts]]\nmatch = '*'\npath = '/search'\nmax_rate = '1/h'");
+    assert_eq!(lab.crawl(5.0, &[at("/search", 1)], unlimited).await.requests.len(), 1);
+    lab.crawl(1800.0, &[], unlimited).await;
+    assert!(lab.crawl(5.0, &[at("/search", 1)], unlimited).await.requests.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_is_named_after_its_key_does_not_show_it() {
+    let (lab, site) = (Lab::new(""), |site: &mut Limiters, url: &Uri| {
+        site.quota("all", 100, 60.0).with("x-ratelimit-resource", key(url))
+    });
+    lab.crawl(3.0, &[at("/#?api_key=sk_9f8e7d6c", 1)], site).await;
+    assert!(matches!(&lab.budgets(HOST)[..], [name] if !name.contains("9f8e7d6c")), "{:?}", lab.budgets(HOST));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_key_for_every_request_makes_only_so_many_budgets() {
     let lab = Lab::new("");
     let outcome = lab.crawl(120.0, &[at("/#?api_key=#", 8)], |site, url| site.quota(key(url), 1000, 60.0)).await;
