@@ -49,6 +49,7 @@ impl Daemon {
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
+        scheduler.carry_over_path_pauses();
         let fetcher = Fetcher::new(scheduler, upstream);
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
@@ -64,6 +65,7 @@ impl Daemon {
     /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a restart.
     pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
         let old = self.proxy.settings();
+        self.proxy.fetcher.scheduler.carry_over_path_pauses();
         let changed = new.fixed_at_start().into_iter().filter(|fixed| !self.fixed_at_start.contains(fixed));
         let changed = changed.map(|(key, _)| key).collect();
         (new.listen, new.admin) = (old.listen, old.admin);

@@ -30,7 +30,8 @@ pub use transition_log::rounded;
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
 use crate::politeness::QueuePosition;
-use crate::settings::BudgetSpec;
+use crate::scopes::BudgetKind;
+use crate::settings::{BudgetKey, BudgetSpec};
 
 pub struct Scheduler {
     table: Mutex<HostTable>,
@@ -89,6 +90,13 @@ impl Scheduler {
     /// The stats of requests with no known host, and of forgotten hosts that had no metric series of their own.
     pub fn other_hosts(&self) -> Arc<HostStats> {
         self.table.lock().others.clone()
+    }
+
+    /// Call before new rules apply, so that a pause on a path outlasts an edit to its rule's list of patterns.
+    pub fn carry_over_path_pauses(&self) {
+        let paused = self.sinks.store.paused().into_iter().map(|name| BudgetKey::named(&name));
+        let is_path = |key: &BudgetKey| key.split().1.is_some_and(|scope| BudgetKind::named(scope) == BudgetKind::Path);
+        *self.directory.paused_paths.lock() = paused.filter(is_path).collect();
     }
 
     pub fn sweep(&self) {

@@ -20,7 +20,7 @@ const MAX_GROUPS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const MAX_WATCHED: usize = 64;
 /// A domain with this many hosts in its group is a platform, and its new hosts start in the group.
 const PLATFORM: usize = 32;
-/// An address may serve many unrelated sites, so only this soon after its group began is any refusal there enough to join.
+/// An address may serve many unrelated sites, so only this soon after it made a group is any refusal there enough to join.
 const FORMING_TIME: Seconds = 60.0;
 /// A family with no group is forgotten after this long without a refusal.
 const FORGET_AFTER: Seconds = 3600.0;
@@ -76,7 +76,7 @@ impl Membership {
 
     pub fn evidence(&self) -> String {
         let Self { founders, family, .. } = self;
-        format!("{founders} hosts at {family} were refused together, with few pages served in between.")
+        format!("It began when {founders} hosts at {family} were refused together, with few pages served in between.")
     }
 }
 
@@ -165,6 +165,10 @@ impl GroupFinder {
                 changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
             }
         }
+        // Or the same refusals would make a second group at the hosts' address, out of the first one's members.
+        if let Some(GroupChange::Join(_, membership)) = changes.first() {
+            self.link_families(seen.relations, &membership.family, now);
+        }
         match seen.membership {
             Some(membership) => self.judge(&membership.family, seen.host, sent_at, now),
             None => changes,
@@ -194,10 +198,14 @@ impl GroupFinder {
         let group = self.groups.get_or_insert_mut_ref(name, || Group::new(*founders, now));
         group.watch(host, *is_founder);
         group.requests.add([host.as_str()], now);
+        self.link_families(relations, name, now);
+    }
+
+    fn link_families(&mut self, relations: &[Relation], name: &str, now: Seconds) {
         for relation in relations {
             let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
             family.active_at = now;
-            family.group.get_or_insert_with(|| name.clone());
+            family.group.get_or_insert_with(|| name.into());
         }
     }
 
@@ -218,7 +226,8 @@ impl GroupFinder {
         now: Seconds,
     ) -> Vec<GroupChange> {
         if let Some((family, group)) = self.group_of(relation) {
-            let is_open = matches!(relation, Relation::Domain(_)) || now - group.began_at < FORMING_TIME;
+            let is_forming = now - group.began_at < FORMING_TIME && family == relation.to_string();
+            let is_open = matches!(relation, Relation::Domain(_)) || is_forming;
             let joins = together.is_some() || is_refusal && is_open && !group.left.contains(host);
             return joins.then(|| group.admit(host, family, false)).into_iter().collect();
         }
@@ -394,6 +403,23 @@ mod tests {
         (0..PLATFORM).for_each(|number| hosts.answer(&named(&format!("h{number}")), true, false));
         hosts.answer(&named("late"), false, true);
         assert_eq!(["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))), [false, false, true]);
+    }
+
+    #[test]
+    fn a_domains_group_does_not_take_in_other_sites_at_its_address() {
+        let (mut finder, address) = (GroupFinder::default(), Relation::Address(([192, 0, 2, 1], 80).into()));
+        let mut refuse = |name: &str| {
+            let relations = [Relation::by_domain(name).unwrap(), address.clone()];
+            finder
+                .refused(
+                    &Sighting { host: &named(name), relations: &relations, membership: None, earlier_pages: 3.0 },
+                    true,
+                    0.0,
+                    0.0,
+                )
+                .len()
+        };
+        assert_eq!(["a.shops.test", "b.shops.test", "c.shops.test", "news.test"].map(&mut refuse), [0, 0, 3, 0]);
     }
 
     #[test]

@@ -48,6 +48,7 @@ impl QuotaId {
             ANONYMOUS => "requests with no credential",
             OTHERS => "the credentials for which this host has no room",
             SHARED => "several credentials whose counts ran on from each other",
+            _ if self.source == NameSource::Bucket => "one credential and any channel, guild or webhook in its paths",
             _ => "one credential",
         };
         format!("The site {named}, for {whose}.")

@@ -9,7 +9,7 @@ const SAME_RESET: Seconds = 2.0;
 /// One count falls by up to this from one response to the next, since some responses overtake others.
 const MOST_FALL: u64 = 3;
 /// Credentials are taken to share a count at this score, and no longer once it has fallen from the second to zero.
-const SHARED_AT: u32 = 3;
+const SHARED_AT: u32 = 5;
 const TOP_SCORE: u32 = 8;
 const CONTRADICTION: u32 = 2;
 
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn counts_that_run_on_from_each_other_are_one() {
-        for readings in ["a99 b98 a97 b96", "a9 a8 b7 b6 c5 d3", "a1 a0 b0!"] {
+        for readings in ["a99 b98 a97 b96 a95 b94", "a19 a18 b17 b16 c15 d13 a12 b11", "a1 a0 b0!"] {
             assert!(matches!(verdict(readings, false), Some(Sharing::Begins(_))), "{readings}");
         }
     }

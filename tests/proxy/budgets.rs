@@ -42,6 +42,19 @@ fn a_slow_path_holds_up_no_other_however_it_is_spelled() {
 }
 
 #[test]
+fn a_paths_pause_outlasts_an_edit_to_its_rule() {
+    let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n"), OK]);
+    let rule = |paths| format!("{FAST}[[hosts]]\nmatch = '*'\npath = [{paths}]\nmax_rate = 100");
+    let daemon = Daemon::start(&rule("'/deny'"));
+    assert_eq!(daemon.get_with(&site.url("/deny"), NO_WAIT).status(), 429);
+    std::fs::write(daemon.folder.path().join("settings.toml"), rule("'/more', '/deny'")).unwrap();
+    daemon.signal(rustix::process::Signal::HUP);
+    eventually(|| daemon.log().contains("reloaded"));
+    assert_eq!(daemon.get_with(&site.url("/deny/2"), NO_WAIT).outcome(), (429, "paused"));
+    assert_eq!(daemon.get(&site.url("/other")).status(), 200);
+}
+
+#[test]
 fn requests_in_a_quotas_queue_are_told_how_long_their_host_will_take() {
     let site = Site::replying(&[&page("X-RateLimit-Remaining: 900000\r\nX-RateLimit-Reset: 60\r\n", "ok")]);
     let settings =

@@ -17,6 +17,8 @@ pub struct Directory {
     pub(super) groups: Mutex<GroupFinder>,
     /// Spares responses the lock on `groups` while no host has been refused.
     pub(super) has_families: AtomicBool,
+    /// The path budgets that were paused when the settings were last read, which may have renamed them.
+    pub(in crate::scheduler) paused_paths: Mutex<Vec<BudgetKey>>,
     is_closed: AtomicBool,
 }
 

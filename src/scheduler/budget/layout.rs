@@ -120,6 +120,8 @@ impl Budget {
             return linked.budget.clone();
         }
         let budget = self.other_budget(key, *limits);
+        let paused = self.directory.paused_paths.lock().clone();
+        paused.iter().filter(|old| share_a_pattern(old, key)).for_each(|old| budget.restore(old.as_str()));
         host.linked.push(Linked::new(budget.clone(), self.clock.now()));
         self.directory.insert(self);
         budget
@@ -234,4 +236,11 @@ impl Budget {
         let layout = Some(Box::new(SavedLayout { at: host.saved_at, budgets }));
         self.sinks.note(self.key.as_str(), Record { layout, ..Record::default() });
     }
+}
+
+fn share_a_pattern(one: &BudgetKey, other: &BudgetKey) -> bool {
+    fn patterns(key: &BudgetKey) -> impl Iterator<Item = &str> {
+        key.split().1.and_then(|scope| scope.strip_prefix("path:")).into_iter().flat_map(|list| list.split(','))
+    }
+    one.split().0 == other.split().0 && patterns(one).any(|own| patterns(other).any(|pattern| pattern == own))
 }
