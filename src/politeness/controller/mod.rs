@@ -214,6 +214,12 @@ impl Controller {
         self.rate.cut(permit, resume_at, CutKind::Lockout);
     }
 
+    /// Goes back to what was known before a cut that has proved mistaken.
+    pub fn undo_cut(&mut self, before: Self) {
+        let mistaken = std::mem::replace(self, before);
+        self.rate.resume_after(mistaken.rate);
+    }
+
     fn open_refusal(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
         let cap = self.check_for_cap(permit, signal, true);
         self.limit_behind(cap)

@@ -152,6 +152,15 @@ impl RateControl {
         self.limit = None;
     }
 
+    /// Carries on after a time under `mistaken`, whose rate was too low. A bucket has overflowed meanwhile, so the
+    /// throughput over that time would understate its limit. A window, with its long pauses, has counted on.
+    pub fn resume_after(&mut self, mistaken: Self) {
+        self.history = mistaken.history;
+        if self.learned().loss <= LONG_PAUSE {
+            (self.cycle_start, self.cycle_errors) = (None, 0);
+        }
+    }
+
     /// Lowers the rate after a refusal that pauses the host until `resume_at`.
     pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds, kind: CutKind) {
         let was_probing = self.excess() > 0.0;

@@ -92,7 +92,7 @@ impl<W> Limiter<W> {
             cuts.drain(..=last);
         }
         while let Some(cut) = cuts.pop_if(|cut| urls.is_broken(cut.url) == Some(true)) {
-            self.controller = cut.controller_before;
+            self.controller.undo_cut(cut.controller_before);
         }
     }
 

@@ -93,3 +93,16 @@ fn a_lasting_ban_sees_only_a_handful_of_requests() {
         assert!(refused <= 16 && crawl.limiter.block().is_some(), "{workers}: {refused}");
     }
 }
+
+#[test]
+fn a_broken_page_just_after_the_first_refusal_teaches_no_low_limit() {
+    for (rate, burst) in [(7.9, 9.0), (8.1, 9.0), (8.3, 9.0), (8.6, 8.0), (7.9, 12.0), (12.5, 11.0)] {
+        let pages: [fn(u64) -> bool; 3] = [|page| page % 33 == 0, |page| page % 37 == 0, |page| page % 48 == 0];
+        for is_broken in pages {
+            let mut crawl = crawl(Site::new(bucket(burst / rate), rate, Refusal::RetryAfter, 0.06), 12, 1);
+            crawl.broken = Some((is_broken, Kind::Throttled));
+            let score = Score::of(crawl.run_until(180.0));
+            assert!(score.goodput > 0.72, "{rate} {burst} {score:?}");
+        }
+    }
+}
