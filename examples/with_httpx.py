@@ -2,6 +2,6 @@ import sys
 
 import httpx
 
-with httpx.Client(timeout=240) as client:
+with httpx.Client() as client:
     for url in sys.argv[1:]:
         print(client.get(url).status_code, url)

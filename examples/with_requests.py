@@ -4,4 +4,4 @@ import requests
 
 with requests.Session() as session:
     for url in sys.argv[1:]:
-        print(session.get(url, timeout=240).status_code, url)
+        print(session.get(url, timeout=30).status_code, url)

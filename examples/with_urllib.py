@@ -2,5 +2,5 @@ import sys
 from urllib.request import urlopen
 
 for url in sys.argv[1:]:
-    with urlopen(url, timeout=240) as response:
+    with urlopen(url, timeout=30) as response:
         print(response.status, url)

@@ -80,7 +80,9 @@ impl Cache {
         const UNANSWERABLE: [header::HeaderName; 5] =
             [header::RANGE, header::IF_RANGE, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
         let is_on = context.policy.cache != CacheMode::Off && context.policy.polite && self.max_body_bytes > 0;
+        // A logged-in connection's requests look like anyone's, and its pages are not.
         let is_plain = is_on
+            && context.login.is_none()
             && request.body().is_end_stream()
             && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
         if is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {

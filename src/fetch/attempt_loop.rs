@@ -48,7 +48,8 @@ impl<'a> AttemptLoop<'a> {
             fetcher,
             context,
             stats: FetchStats { waited: context.waited, ..FetchStats::default() },
-            failover: ExitFailover::new(route, context.pool.clone(), context.session.clone(), exit_wait),
+            failover: ExitFailover::new(route, context.pool.clone(), context.session.clone(), exit_wait)
+                .within(context.login.as_ref()),
             retry: RetryState {
                 attempts: 0,
                 max_attempts,

@@ -9,13 +9,13 @@ use futures_util::future::poll_immediate;
 use scopeguard::ScopeGuard;
 use tokio::time::{Instant, timeout};
 
-use super::Fetcher;
+use super::{Fetcher, Hold};
 use crate::error::{Failure, Reason};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::HostHandle;
 use crate::settings::Policy;
-use crate::upstream::Pool;
+use crate::upstream::{Login, Pool};
 
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);
@@ -28,6 +28,9 @@ pub struct RequestContext {
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
     pub session: Option<Arc<str>>,
+    pub login: Option<Arc<Login>>,
+    /// Only for a client that is kept waiting with interim responses.
+    pub hold: Option<Arc<Hold>>,
     pub position: QueuePosition,
     pub role: RobotsRole,
     /// No attempt starts later.

@@ -130,7 +130,10 @@ impl<'a> HttpFetch<'a> {
             }
             Err(failure) => return Break(Err(failure)),
         }
-        match self.prepare(connection, permit).start().await {
+        let at_site = context.hold.as_ref().map(|hold| hold.suspend());
+        let outcome = self.prepare(connection, permit).start().await;
+        drop(at_site);
+        match outcome {
             (Ok(response), permit) => self.handle_response(response, permit).await,
             (Err(send_error), permit) => self.handle_error(send_error, &permit),
         }

@@ -119,20 +119,17 @@ fn http1_error(fault: &Fault, site: &Origin, is_reused: bool) -> AttemptError {
     )
 }
 
-fn checked(mut response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, AttemptError> {
+fn checked(response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, AttemptError> {
     upstream::judge(route, &response)?;
     if !response.headers().contains_key(header::TRANSFER_ENCODING)
         && response.status() != StatusCode::SWITCHING_PROTOCOLS
     {
         return Ok(response);
     }
-    let coding = response.headers().get_all(header::TRANSFER_ENCODING).iter().map(|coding| coding.as_bytes());
-    let coding = coding.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
-    if matches!(&coding[..], b"" | b"identity") {
-        response.headers_mut().remove(header::TRANSFER_ENCODING);
-    }
+    let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
+    let is_compressed = codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
     let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_raw);
-    let problem = if !matches!(&coding[..], b"" | b"identity" | b"chunked") {
+    let problem = if is_compressed {
         "used a transfer coding other than chunked"
     } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
         && !protocol.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))

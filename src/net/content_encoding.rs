@@ -8,7 +8,7 @@ use http::{HeaderMap, header};
 /// A decoder fills its window before it gives a byte. RFC 9659 allows this much in HTTP.
 const MAX_ZSTD_WINDOW: u64 = 8 << 20;
 
-/// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown coding.
+/// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown coding, unless it left text.
 pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>, bool)> {
     let coding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().trim_ascii().to_ascii_lowercase());
     let reader: Box<dyn Read + '_> = match coding.as_deref().unwrap_or_default() {
@@ -26,6 +26,8 @@ pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>
             Box::new(decoder)
         }
         b"zstd" => Box::new(ruzstd::decoding::StreamingDecoder::new_with_max_window_size(body, MAX_ZSTD_WINDOW).ok()?),
+        // Clients pass over a coding that they do not know, and sites put charsets and media types there.
+        _ if !body.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) => Box::new(body),
         _ => return None,
     };
     let mut text = Vec::new();
@@ -63,6 +65,12 @@ mod tests {
         ] {
             assert_eq!(decode(&labelled(coding), &body, 5), Some((text.into(), true)), "{coding}");
         }
+    }
+
+    #[test]
+    fn an_unknown_coding_is_passed_over_only_if_the_body_is_text() {
+        assert_eq!(decode(&labelled("ISO-8859-1"), b"caf\xe9\r\n", 9), Some((b"caf\xe9\r\n".into(), true)));
+        assert_eq!(decode(&labelled("compress"), b"\x1f\x9d\x90a", 9), None);
     }
 
     #[test]

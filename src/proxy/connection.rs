@@ -12,6 +12,7 @@ use super::Proxy;
 use super::socket::Socket;
 use crate::net::origin::{Host, Origin};
 use crate::net::stream::Stream;
+use crate::upstream::Logins;
 
 /// A client's TCP connection, or the TLS stream inside its intercepted CONNECT.
 pub struct ClientConnection {
@@ -22,6 +23,7 @@ pub struct ClientConnection {
     pub tunnel: Option<Tunnel>,
     pub socket: Socket,
     pub has_had_a_request: AtomicBool,
+    pub logins: Logins,
     pub takeover: Mutex<Option<Takeover>>,
 }
 
@@ -49,6 +51,7 @@ impl ClientConnection {
             socket: socket.clone(),
             tunnel,
             has_had_a_request: AtomicBool::new(false),
+            logins: Logins::default(),
             takeover: Mutex::new(None),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::poll_immediate;
 use futures_util::stream::FuturesUnordered;
 use h2::server::{Builder, Connection, SendResponse};
 use h2::{Reason, RecvStream};
@@ -14,6 +15,7 @@ use hyper::body::Body as _;
 use tokio::time::{sleep, timeout};
 
 use super::connection::ClientConnection;
+use super::keep_waiting::Interims;
 use super::pipeline;
 use crate::net::http1::request::MAX_HEAD_BYTES;
 use crate::net::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
@@ -77,10 +79,23 @@ async fn respond(
     patience: Duration,
 ) {
     let (is_head, is_upload) = (request.method() == Method::HEAD, !request.body().is_end_stream());
+    if poll_immediate(poll_fn(|cx| reply.poll_reset(cx))).await.is_some() {
+        return;
+    }
+    let interims = Interims::default();
+    let reset = poll_fn(|cx| {
+        while interims.poll_due(cx).is_ready() {
+            let mut interim = Response::new(());
+            *interim.status_mut() = StatusCode::CONTINUE;
+            _ = reply.send_informational(interim);
+        }
+        reply.poll_reset(cx)
+    });
+    // The pipeline is polled first, because that is what starts the interim responses.
     let (mut head, body) = tokio::select! {
         biased;
-        _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
-        response = pipeline::answer(client, as_http1(request)) => response.into_parts(),
+        response = pipeline::answer(client, as_http1(request), &interims) => response.into_parts(),
+        _ = reset => return,
     };
     let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());

@@ -6,6 +6,7 @@ mod headers;
 mod hints;
 mod http2;
 mod intercept;
+mod keep_waiting;
 mod local_reply;
 mod normalise;
 mod pipeline;

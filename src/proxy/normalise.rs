@@ -1,7 +1,7 @@
 //! Finds a request's destination, whichever form the client used, and puts the request in the form that sites expect.
 
 use http::uri::PathAndQuery;
-use http::{HeaderValue, Uri, header, request};
+use http::{HeaderValue, Uri, Version, header, request};
 
 use super::headers;
 use crate::error::{Failure, Reason};
@@ -31,6 +31,9 @@ pub fn destination(head: &mut request::Parts, tunnel: Option<&Origin>) -> Result
             ));
         }
     };
+    if head.version == Version::HTTP_11 && !head.headers.contains_key(header::HOST) {
+        return Err(bad("The request has no Host field, which HTTP/1.1 requires; send one."));
+    }
     let given = head.headers.get(header::HOST).and_then(|value| value.to_str().ok());
     let replacement = match (named, given) {
         // RFC 9112: the URL outranks `Host`. Where they agree, the client's spelling stays.

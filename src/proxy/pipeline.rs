@@ -4,12 +4,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version, header, request};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::caller::Caller;
 use super::connection::{ClientConnection, Takeover, Tunnel};
+use super::keep_waiting::Interims;
 use super::request_tracker::RequestTracker;
 use super::{headers, local_reply, normalise};
 use crate::cache;
@@ -22,6 +23,7 @@ use crate::politeness::RobotsRole;
 use crate::scheduler::{Asked, CacheResult, HostEvent, HostStats};
 use crate::settings::{DIRECT, Https, RequestFacts, Settings};
 use crate::signal::Kind;
+use crate::upstream::offers_login;
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
 const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
@@ -53,7 +55,7 @@ fn is_worth_a_later_run(failure: &Failure) -> bool {
     !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
 }
 
-pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Response<Body> {
+pub async fn answer(connection: &ClientConnection, request: Request<Body>, interims: &Interims) -> Response<Body> {
     let settings = connection.proxy.settings();
     let logged =
         settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
@@ -66,7 +68,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>) -> Re
         _ if request.method() == Method::CONNECT => {
             Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
         }
-        Some(_counted) => pin!(forward(connection, &settings, request, &mut record)).instrument(span).await,
+        Some(_counted) => pin!(forward(connection, &settings, request, interims, &mut record)).instrument(span).await,
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
@@ -123,6 +125,7 @@ async fn forward(
     connection: &ClientConnection,
     settings: &Arc<Settings>,
     request: Request<Body>,
+    interims: &Interims,
     record: &mut RequestRecord,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
@@ -139,6 +142,8 @@ async fn forward(
     };
     let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, record)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
+    context.login = connection.logins.for_request(&origin, &head.headers);
+    context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
     headers::strip(&mut head.headers, upgrades);
     if context.policy.via {
@@ -168,6 +173,11 @@ async fn forward(
     let site = response.extensions().get().and_then(Upgraded::take);
     headers::strip(response.headers_mut(), site.is_some());
     headers::settle_length(response.headers_mut());
+    if response.status() == StatusCode::UNAUTHORIZED && connection.tunnel.is_none() && offers_login(response.headers())
+    {
+        // RFC 4559: without this, a browser does not log in through a proxy.
+        response.headers_mut().insert("proxy-support", HeaderValue::from_static("Session-Based-Authentication"));
+    }
     *response.version_mut() = Version::HTTP_11;
     if let Some(site) = site {
         connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
@@ -245,6 +255,8 @@ fn context(
         server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
         host,
         pool,
+        login: None,
+        hold: None,
         position: fetcher.scheduler.next_position(caller.id, caller.priority),
         role: RobotsRole::Exempt,
         deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),

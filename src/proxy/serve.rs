@@ -10,6 +10,7 @@ use http::{Method, Version};
 use tokio::time::Instant;
 
 use super::connection::{ClientConnection, Takeover, Tunnel};
+use super::keep_waiting::Interims;
 use super::socket::Socket;
 use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
 use crate::error::{Failure, Reason};
@@ -114,7 +115,10 @@ impl ClientConnection {
             }
             // What follows such a request is another protocol, even if the request is refused.
             mode.keeps_alive &= mode.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
-            let response = server.attend(pin!(pipeline::answer(self, request))).await.ok_or(Fault::Closed)?;
+            let interims = Interims::default();
+            let response =
+                server.attend(pin!(pipeline::answer(self, request, &interims)), |cx| interims.poll_due(cx)).await;
+            let response = response.ok_or(Fault::Closed)?;
             mode.keeps_alive &= !self.proxy.is_draining();
             if !server.respond(response, &mode).await? {
                 return Ok(());

@@ -132,6 +132,8 @@ impl RobotsCache {
         let (status, fetches) = (running.subscribe(), self.fetches.clone());
         let context = RequestContext {
             role: RobotsRole::Robots,
+            login: None,
+            hold: None,
             position: fetcher.scheduler.next_position(0, i32::MAX),
             has_hung_up: Arc::new(move || fetches.waiters(&key) == 0),
             ..context.clone()

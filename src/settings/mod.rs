@@ -25,7 +25,7 @@ pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
 use layers::{ENV_PREFIX, Section, Spot};
-pub use policy::{CacheMode, Https, Policy, RobotsMode, Subresources};
+pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
 pub use rules::{BudgetKey, BudgetSpec, RequestFacts, Rules};
 pub use secret::Secret;

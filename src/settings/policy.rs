@@ -73,6 +73,7 @@ policy! {
     max_attempts: u32 = 6, values::count;
     max_wait: Duration = Duration::from_secs(150), values::duration;
     fail_fast: bool = false, values::boolean;
+    keep_waiting: KeepWaiting = KeepWaiting::Auto, |value| choice(value, &[("auto", KeepWaiting::Auto), ("always", KeepWaiting::Always), ("never", KeepWaiting::Never)]);
     max_pause: Duration = Duration::from_secs(24 * 3600), values::timeout;
     min_pause: Duration = Duration::ZERO, values::duration;
     max_queue: u32 = 10_000, values::count;
@@ -121,6 +122,14 @@ pub enum Https {
     Tunnel,
 }
 
+/// Which clients get interim responses while their requests are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepWaiting {
+    Auto,
+    Always,
+    Never,
+}
+
 /// Which hosts share one budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -152,6 +161,7 @@ pub enum CacheMode {
 
 show! {
     Https => |value| word(value);
+    KeepWaiting => |value| word(value);
     Sharing => |value| word(value);
     Subresources => |value| word(value);
     RobotsMode => |value| word(value).replace("delayonly", "delay-only");

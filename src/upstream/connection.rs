@@ -45,7 +45,8 @@ impl Connection {
             return;
         }
         let idle = &mut *self.home.0.lock();
-        if idle.generation == self.generation && client.is_reusable() && self.route.may_be_reused() {
+        let may_be_reused = self.route.may_be_reused() || idle.is_private && !self.route.is_raw;
+        if idle.generation == self.generation && client.is_reusable() && may_be_reused {
             idle.put(self.route, IdleConnection { client, timer: self.timer, since: Instant::now() });
         }
     }
@@ -67,6 +68,8 @@ struct Idle {
     by_route: LruCache<Route, VecDeque<IdleConnection>, RandomState>,
     count: usize,
     generation: u64,
+    /// Whether they are one login's, which needs them even where the pool would not reuse any.
+    is_private: bool,
 }
 
 struct IdleConnection {
@@ -81,11 +84,18 @@ impl Default for IdleConnections {
             by_route: LruCache::unbounded_with_hasher(RandomState::default()),
             count: 0,
             generation: 0,
+            is_private: false,
         }))
     }
 }
 
 impl IdleConnections {
+    pub fn private() -> Self {
+        let idle = Self::default();
+        idle.0.lock().is_private = true;
+        idle
+    }
+
     pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
         let (timer, generation) = (Deadline::default(), self.0.lock().generation);
         Connection { sender, timer, route, is_reused: false, exit_slot: None, home: self.clone(), generation }

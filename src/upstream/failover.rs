@@ -7,6 +7,7 @@ use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::login::Login;
 use super::pool::{Exit, ExitPreference, ExitSlot, FAILURES_TO_EJECT, Pool, Suspect};
 use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
@@ -32,6 +33,7 @@ pub struct ExitFailover {
     /// The route before an exit is chosen.
     pub(super) route: Route,
     pub(super) pool: Option<Arc<Pool>>,
+    pub(super) login: Option<Arc<Login>>,
     wait: ExitWait,
     preference: ExitPreference,
     history: FailoverHistory,
@@ -54,7 +56,16 @@ struct FailoverHistory {
 impl ExitFailover {
     pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, wait: ExitWait) -> Self {
         let preference = ExitPreference { session, ..ExitPreference::default() };
-        Self { route, pool, wait, preference, history: FailoverHistory::default(), waited: Duration::ZERO }
+        Self { route, pool, login: None, wait, preference, history: FailoverHistory::default(), waited: Duration::ZERO }
+    }
+
+    /// Keeps the request to the connections of `login`, and so to their exit and to HTTP/1.1.
+    pub fn within(mut self, login: Option<&Arc<Login>>) -> Self {
+        if let Some(login) = login {
+            (self.route.offers_http2, self.preference.pinned) = (false, *login.exit.lock());
+            self.login = Some(login.clone());
+        }
+        self
     }
 
     pub fn session_paused_until(&self) -> Option<Instant> {
@@ -97,6 +108,7 @@ impl ExitFailover {
         if let Some(session) = self.preference.session.clone().filter(|_| self.preference.wants_known_good) {
             pool.move_session(session, exit);
         }
+        self.login.iter().for_each(|login| *login.exit.lock() = Some(exit.id));
         let session = self.preference.session.take();
         self.preference = ExitPreference { session, pinned: Some(exit.id), ..ExitPreference::default() };
     }

@@ -8,6 +8,7 @@ mod fd_exhaustion;
 mod guard;
 mod h2_connections;
 mod http_connect;
+mod login;
 mod pool;
 mod pool_tasks;
 mod provider_errors;
@@ -33,6 +34,7 @@ pub use failover::{ExitFailover, ExitWait};
 pub use guard::DestinationGuard;
 pub use h2_connections::StreamSlot;
 use h2_connections::{H2Connections, Http1Reason};
+pub use login::{Login, Logins, offers_login};
 use pool::ExitSlot;
 pub use pool::{Backend, ExitState, Pool, Traffic};
 pub use provider_errors::{is_sites_ban, judge};
@@ -133,12 +135,15 @@ impl Upstream {
     ) -> Result<Connection, AttemptError> {
         loop {
             let (route, exit_slot) = failover.next_route().await?;
-            let opened = match self.idle.take(&route, max_idle).or_else(|| self.join(&route, max_idle)) {
+            // A login ends with its connection, so that is used however long it has been idle.
+            let (idle, max_idle) =
+                failover.login.as_ref().map_or((&self.idle, max_idle), |login| (&login.connections, Duration::MAX));
+            let opened = match idle.take(&route, max_idle).or_else(|| self.join(&route, max_idle)) {
                 Some(connection) => Ok(connection),
                 None => {
                     self.recent_dial_failure(failover)?;
                     // Boxed, or every request's future would be as large as a TLS handshake.
-                    Box::pin(self.open(route, exit_slot.clone(), max_idle, limit)).await
+                    Box::pin(self.open(route, exit_slot.clone(), (idle, max_idle), limit)).await
                 }
             };
             match opened {
@@ -200,7 +205,7 @@ impl Upstream {
         &self,
         route: Route,
         exit_slot: Option<ExitSlot>,
-        max_idle: Duration,
+        (idle, max_idle): (&Arc<IdleConnections>, Duration),
         limit: Duration,
     ) -> Result<Connection, AttemptError> {
         let _opening = self.h2.begin_opening(&route).await;
@@ -214,7 +219,7 @@ impl Upstream {
             if offers_http2 {
                 self.h2.note_http1(&route.origin, Http1Reason::Chosen);
             }
-            return Ok(self.idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
+            return Ok(idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
         }
         // If another dial finished first, its connection is used and this one is dropped.
         if let Some(connection) = self.join(&route, max_idle) {

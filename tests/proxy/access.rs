@@ -4,7 +4,7 @@ use crate::support::*;
 fn credentials_are_asked_for_and_checked() {
     let (daemon, site) = (Daemon::start("[access]\nusers = { crawler = 'secret' }"), Site::replying(&[OK]));
     let mut wire = daemon.wire();
-    let mut ask = |fields: &str| wire.ask(format!("GET {} HTTP/1.1\r\n{fields}\r\n", site.url("/")));
+    let mut ask = |fields: &str| wire.ask(format!("GET {} HTTP/1.1\r\nHost: site\r\n{fields}\r\n", site.url("/")));
     let challenge = ask("");
     assert_eq!(challenge.outcome(), (407, "unauthorized"));
     assert!(challenge.header("proxy-authenticate").unwrap().starts_with("Basic "));
@@ -34,7 +34,10 @@ fn off_loopback_a_loopback_site_is_denied_under_any_name_until_allowed() {
     for host in ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"] {
         let authority = format!("{host}:{}", site.address.port());
         assert_eq!(daemon.get(&format!("http://{authority}/")).outcome(), (403, "destination-denied"));
-        assert_eq!(daemon.connect(authority).ask("GET / HTTP/1.1\r\n\r\n").outcome(), (403, "destination-denied"));
+        assert_eq!(
+            daemon.connect(authority).ask("GET / HTTP/1.1\r\nHost: site\r\n\r\n").outcome(),
+            (403, "destination-denied")
+        );
     }
     assert_eq!(site.connections(), 0);
     assert_eq!(exposed("allow_destinations = ['127.0.0.0/8']").get(&site.url("/")).status(), 200);

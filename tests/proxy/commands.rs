@@ -134,10 +134,10 @@ fn sighup_takes_up_rules_pools_and_credentials_and_drops_no_request() {
     let pooled = format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = ['{}']\n", exit.address);
     assert!(reload(&format!("cache_size = 1\n{pooled}")).contains("except `cache_size`"));
     let mut tunnel = daemon.connect("site.invalid:80");
-    assert_eq!((tunnel.ask("GET / HTTP/1.1\r\n\r\n").status(), exit.seen().len()), (200, 1));
+    assert_eq!((tunnel.ask("GET / HTTP/1.1\r\nHost: site\r\n\r\n").status(), exit.seen().len()), (200, 1));
     reload(&format!("{pooled}[access]\nusers = {{ a = 'b' }}"));
     assert_eq!(
-        (daemon.get("http://site.invalid/").status(), tunnel.ask("GET / HTTP/1.1\r\n\r\n").status()),
+        (daemon.get("http://site.invalid/").status(), tunnel.ask("GET / HTTP/1.1\r\nHost: site\r\n\r\n").status()),
         (407, 407)
     );
     assert_eq!(daemon.host("127.0.0.1")["state"], "paused");

@@ -67,7 +67,7 @@ fn head_keeps_its_length_and_pipelined_requests_are_answered_in_order() {
     let daemon = Daemon::start(FAST);
     let mut wire = daemon.wire();
     wire.send(format!(
-        "HEAD {0} HTTP/1.1\r\n\r\nGET {0} HTTP/1.1\r\n\r\nGET {0} HTTP/1.1\r\nBad Name: 1\r\n\r\n",
+        "HEAD {0} HTTP/1.1\r\nHost: site\r\n\r\nGET {0} HTTP/1.1\r\nHost: site\r\n\r\nGET {0} HTTP/1.1\r\nHost: site\r\nBad Name: 1\r\n\r\n",
         site.url("/")
     ));
     assert_eq!(wire.head().unwrap().number("content-length"), 500);
@@ -81,16 +81,19 @@ fn a_bad_request_is_explained_and_never_forwarded() {
     let url = site.url("/");
     for (request, advice) in [
         (
-            format!("POST {url} HTTP/1.1\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n"),
+            format!(
+                "POST {url} HTTP/1.1\r\nHost: site\r\nTransfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n"
+            ),
             "ambiguous",
         ),
-        (format!("POST {url} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), "badly chunked"),
+        (format!("POST {url} HTTP/1.1\r\nHost: site\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), "badly chunked"),
         (format!("GET {url} HTTP/1.1\r\nHost: a\r\nHost: b\r\n\r\n"), "two Host"),
-        (format!("GET {url} HTTP/1.1\r\nPoliteproxy-Max-Wait: -1\r\n\r\n"), "seconds"),
-        (format!("GET {url} HTTP/1.1\r\nPoliteproxy-Pool: direct\r\n\r\n"), "cannot choose"),
-        (format!("GET {url} HTTP/1.1\r\nCookie: {}\r\n\r\n", "a".repeat(70_000)), "64 KiB"),
-        ("GET http://127.0.0.1:99999/ HTTP/1.1\r\n\r\n".into(), "65535"),
-        ("GET ftp://127.0.0.1/ HTTP/1.1\r\n\r\n".into(), "http or https"),
+        (format!("GET {url} HTTP/1.1\r\n\r\n"), "no Host"),
+        (format!("GET {url} HTTP/1.1\r\nHost: site\r\nPoliteproxy-Max-Wait: -1\r\n\r\n"), "seconds"),
+        (format!("GET {url} HTTP/1.1\r\nHost: site\r\nPoliteproxy-Pool: direct\r\n\r\n"), "cannot choose"),
+        (format!("GET {url} HTTP/1.1\r\nHost: site\r\nCookie: {}\r\n\r\n", "a".repeat(70_000)), "64 KiB"),
+        ("GET http://127.0.0.1:99999/ HTTP/1.1\r\nHost: site\r\n\r\n".into(), "65535"),
+        ("GET ftp://127.0.0.1/ HTTP/1.1\r\nHost: site\r\n\r\n".into(), "http or https"),
         ("GET / HTTP/1.1\r\nHost: a\r\n\r\n".into(), "HTTP_PROXY"),
     ] {
         let response = daemon.wire().ask(request);
@@ -125,7 +128,7 @@ fn the_proxy_answers_for_its_own_name() {
     let daemon = Daemon::start("[defaults]\nhttps = 'tunnel'");
     assert_eq!(daemon.get("http://politeproxy.invalid/").status(), 200);
     let mut tls = daemon.connect("politeproxy.invalid:443").start_tls("politeproxy.invalid", &daemon.ca_pem());
-    assert_eq!(tls.ask("GET / HTTP/1.1\r\n\r\n").status(), 200);
+    assert_eq!(tls.ask("GET / HTTP/1.1\r\nHost: site\r\n\r\n").status(), 200);
 }
 
 #[test]

@@ -12,6 +12,8 @@ mod disguised_limits;
 mod forwarding;
 mod http2;
 mod https;
+mod keep_waiting;
+mod logins;
 mod memory;
 mod operation;
 mod politeness;

@@ -51,7 +51,10 @@ fn a_client_that_stalls_is_dropped_in_every_phase() {
     in_tls.send([0x16, 3, 1]);
     let site = Site::replying(&[OK]);
     assert_eq!(
-        daemon.wire().ask(format!("PUT {} HTTP/1.1\r\nContent-Length: 2\r\n\r\na", site.url("/"))).status(),
+        daemon
+            .wire()
+            .ask(format!("PUT {} HTTP/1.1\r\nHost: site\r\nContent-Length: 2\r\n\r\na", site.url("/")))
+            .status(),
         400
     );
     assert!(in_head.is_closed() && in_tls.is_closed());

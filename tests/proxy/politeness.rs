@@ -113,10 +113,10 @@ fn a_request_whose_client_has_hung_up_is_never_sent() {
     daemon.send("POST", &site.url("/first"), b"");
     let url = site.url("/abandoned");
     let wires = [
-        format!("GET {url} HTTP/1.1\r\n\r\n"),
-        format!("GET {url} HTTP/1.1\r\n\r\n").repeat(2),
-        format!("POST {url} HTTP/1.1\r\nContent-Length: 2\r\n\r\nab"),
-        format!("POST {url} HTTP/1.1\r\nContent-Length: 2000000\r\n\r\n{}", "a".repeat(2_000_000)),
+        format!("GET {url} HTTP/1.1\r\nHost: site\r\n\r\n"),
+        format!("GET {url} HTTP/1.1\r\nHost: site\r\n\r\n").repeat(2),
+        format!("POST {url} HTTP/1.1\r\nHost: site\r\nContent-Length: 2\r\n\r\nab"),
+        format!("POST {url} HTTP/1.1\r\nHost: site\r\nContent-Length: 2000000\r\n\r\n{}", "a".repeat(2_000_000)),
     ]
     .map(|request| {
         let mut wire = daemon.wire();
@@ -146,7 +146,7 @@ fn a_queue_for_a_dead_port_fails_together_within_seconds() {
 fn a_post_that_never_left_is_tried_again() {
     let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
     let mut client = daemon.wire();
-    client.send(format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: 1\r\n\r\na"));
+    client.send(format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: 1\r\n\r\na"));
     eventually(|| daemon.metric("site_errors_total", "connect") > 0.0);
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();

@@ -78,8 +78,9 @@ fn an_upload_reaches_the_site_before_it_has_ended() {
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut client = daemon.wire();
-    client
-        .send(format!("POST http://{address}/ HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"));
+    client.send(format!(
+        "POST http://{address}/ HTTP/1.1\r\nHost: site\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+    ));
     assert_eq!(client.head().unwrap().status(), 100);
     client.send("3\r\none\r\n");
     let mut site = Wire::new(socket.accept().unwrap().0);
@@ -118,7 +119,8 @@ fn a_websocket_passes_without_starving_its_host() {
     });
     let daemon = one_at_a_time(&ca.trusted());
     let mut socket = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
-    let accepted = socket.ask("GET / HTTP/1.1\r\nUpgrade: websocket\r\nConnection: keep-alive, Upgrade\r\n\r\n");
+    let accepted =
+        socket.ask("GET / HTTP/1.1\r\nHost: site\r\nUpgrade: websocket\r\nConnection: keep-alive, Upgrade\r\n\r\n");
     assert_eq!((accepted.status(), accepted.header("upgrade")), (101, Some("websocket")));
     assert_eq!(socket.bytes(5).unwrap(), b"hello");
     assert_eq!(daemon.get(&site.url("/page")).status(), 200);
@@ -133,7 +135,7 @@ fn a_429_that_interrupts_a_large_upload_is_not_lost() {
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     for round in 1..=5 {
         let mut client = daemon.wire();
-        let head = format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: 30000000\r\n\r\n");
+        let head = format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: 30000000\r\n\r\n");
         let upload = std::thread::spawn(move || client.ask([head.into_bytes(), vec![0; 30_000_000]].concat()));
         let mut site = Wire::new(socket.accept().unwrap().0);
         site.head().unwrap();
@@ -148,7 +150,9 @@ fn a_429_that_interrupts_a_large_upload_is_not_lost() {
 fn a_stalled_upload_is_not_blamed_on_the_site() {
     let (daemon, site) =
         (Daemon::start(&format!("client_timeout = '2s'\n{FAST}response_timeout = '1s'")), Site::replying(&[OK]));
-    let response = daemon.wire().ask(format!("POST {} HTTP/1.1\r\nContent-Length: 3000000\r\n\r\nabc", site.url("/")));
+    let response = daemon
+        .wire()
+        .ask(format!("POST {} HTTP/1.1\r\nHost: site\r\nContent-Length: 3000000\r\n\r\nabc", site.url("/")));
     assert_eq!((response.outcome(), daemon.metric("site_errors_total", "")), ((400, "bad-request"), 0.0));
 }
 
@@ -158,9 +162,11 @@ fn an_upload_that_is_accepted_early_still_arrives_whole() {
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let (mut client, body): (_, Vec<u8>) = (daemon.wire(), (0..20_000_000).map(|n| (n % 251) as u8).collect());
-    let request =
-        [format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), &body]
-            .concat();
+    let request = [
+        format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(),
+        &body,
+    ]
+    .concat();
     let upload = std::thread::spawn(move || client.ask(request));
     let mut site = Wire::new(socket.accept().unwrap().0);
     site.head().unwrap();
@@ -175,6 +181,6 @@ fn a_site_that_reads_none_of_an_upload_that_had_to_queue_times_out() {
     let (daemon, (socket, address)) = (Daemon::start(&format!("{FAST}response_timeout = '1s'")), closed_port());
     socket.listen(1).unwrap();
     daemon.admin_post("/api/hosts/127.0.0.1/pause?for=2s");
-    let head = format!("POST http://{address}/ HTTP/1.1\r\nContent-Length: 90000000\r\n\r\n");
+    let head = format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: 90000000\r\n\r\n");
     assert_eq!(daemon.wire().ask([head.into_bytes(), vec![0; 15_000_000]].concat()).outcome(), (504, "timeout"));
 }

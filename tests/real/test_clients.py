@@ -7,12 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from lab import BINARY, ROOT, Nginx, Politeproxy
+from lab import BINARY, ROOT, Nginx, Politeproxy, eventually
 
 PAGE = (ROOT / "docs/clients.md").read_text()
 SECTIONS = {section.split()[0]: section for section in PAGE.split("\n## ")[1:]}
@@ -143,11 +145,42 @@ def test_a_recipe_that_sets_the_proxy_itself_passes_on_credentials(bench, client
     assert printed(bench.run([*recipe(client), *urls], "--config", bench.config)) == all_200(urls)
 
 
-def test_httpx_outlasts_a_pause_longer_than_its_default_timeout(bench):
-    pause = urllib.request.Request(f"http://{bench.proxy.admin}/api/hosts/localhost/pause?for=9s", method="POST")
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(pause).close()
-    urls = bench.urls(1)
-    assert printed(bench.run([*recipe("httpx"), *urls])) == all_200(urls)
+IMPATIENT = {
+    "requests": "import requests; s = requests.Session(); get = lambda url: s.get(url, timeout=2.5).text",
+    "urllib3": "import os, urllib3; p = urllib3.ProxyManager(os.environ['https_proxy'], timeout=2.5, retries=False); "
+    "get = lambda url: p.request('GET', url).data.decode()",
+    "urllib": "from urllib.request import urlopen; get = lambda url: urlopen(url, timeout=2.5).read().decode()",
+    "httpx": "import httpx; c = httpx.Client(timeout=2.5); get = lambda url: c.get(url).text",
+    "httpx-h2": "import httpx; c = httpx.Client(timeout=2.5, http2=True); get = lambda url: c.get(url).text",
+    "aiohttp": "import aiohttp, asyncio\n"
+    "async def start(): return aiohttp.ClientSession(trust_env=True, timeout=aiohttp.ClientTimeout(sock_read=2.5))\n"
+    "async def text(url): return await (await s.get(url)).text()\n"
+    "run = asyncio.new_event_loop().run_until_complete; s = run(start()); get = lambda url: run(text(url))",
+}
+
+
+def test_pythons_clients_outlast_a_pause_and_get_each_page_on_the_same_connection(lab, closed_port):
+    bench = Bench(lab, closed_port, rate=1000, burst=1000)
+    assert bench.run(["true"]).returncode == 0
+
+    def fetch(client):
+        paths = [f"/{client}-{number}" for number in range(3)]
+        code = f"{IMPATIENT[client]}\nimport sys\nfor url in sys.argv[1:]: print(get(url))"
+        return printed(bench.run(["python", "-c", code, *(bench.site.url("https") + path for path in paths)])) == paths
+
+    def post(action):
+        request = urllib.request.Request(f"http://{bench.proxy.admin}/api/hosts/localhost/{action}", method="POST")
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+
+    post("pause")
+    with ThreadPoolExecutor(len(IMPATIENT)) as threads:
+        results = threads.map(fetch, IMPATIENT)
+        try:
+            eventually(lambda: sum(bench.proxy.metric("host_queued", "host").values()) == len(IMPATIENT))
+            time.sleep(4)
+        finally:
+            post("resume")
+        assert list(results) == [True] * len(IMPATIENT)
 
 
 def test_aiohttp_without_trust_env_bypasses_the_proxy_and_is_warned(bench):

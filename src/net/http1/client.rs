@@ -33,7 +33,7 @@ pub struct Client {
 impl Client {
     pub fn new(stream: Stream) -> Self {
         Self {
-            input: Input::new(stream),
+            input: Input::lenient(stream),
             upload: Encoder::default(),
             download: Decoder::Done,
             method: Method::GET,
@@ -47,7 +47,7 @@ impl Client {
     /// Whether the last exchange ended cleanly.
     pub fn is_reusable(&self) -> bool {
         let is_over = self.download == Decoder::Done && self.upload.is_done() && self.input.buffer.is_empty();
-        is_over && self.keeps_alive && self.write_error.is_none()
+        is_over && self.keeps_alive && !self.input.was_sloppy && self.write_error.is_none()
     }
 
     /// False if the peer has closed or sent anything between requests, which makes the connection unusable.

@@ -63,14 +63,20 @@ impl Decoder {
                 Self::Done => return Poll::Ready(Ok(None)),
                 Self::Failed => return Poll::Ready(Err(Fault::Closed)),
                 Self::Trailers => {
-                    let trailers = ready!(input.poll_head(cx, MAX_LINE_BYTES, parse_trailers))?;
+                    let trailers = match ready!(input.poll_head(cx, MAX_LINE_BYTES, parse_trailers)) {
+                        // The last chunk has come, so the body is whole.
+                        Err(Fault::Invalid(_) | Fault::Closed) => {
+                            tolerate(input).map(|()| HeaderMap::new()).map_err(Fault::Invalid)?
+                        }
+                        other => other?,
+                    };
                     *self = Self::Done;
                     return Poll::Ready(Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers))));
                 }
                 _ => {}
             }
             let before = *self;
-            if let Some(data) = self.take(&mut input.buffer).map_err(Fault::Invalid)? {
+            if let Some(data) = self.take(input).map_err(Fault::Invalid)? {
                 return Poll::Ready(Ok(Some(Frame::data(data))));
             }
             if *self == before && !ready!(input.poll_fill(cx))? {
@@ -80,7 +86,8 @@ impl Decoder {
     }
 
     /// One step on the bytes in hand. With no data and no change of state, it needs more.
-    fn take(&mut self, buffer: &mut Bytes) -> Result<Option<Bytes>, &'static str> {
+    fn take(&mut self, input: &mut Input) -> Result<Option<Bytes>, &'static str> {
+        let buffer = &mut input.buffer;
         match *self {
             _ if buffer.is_empty() => {}
             Self::UntilClose => return Ok(Some(std::mem::take(buffer))),
@@ -99,9 +106,13 @@ impl Decoder {
                 *self = Self::ChunkSize;
             }
             Self::ChunkEnd if buffer[..] == *b"\r" => {}
+            Self::ChunkEnd if buffer.starts_with(b"\n") => {
+                buffer.advance(1);
+                *self = tolerate(input).map(|()| Self::ChunkSize)?;
+            }
             Self::ChunkEnd => return Err(BADLY_CHUNKED),
             Self::ChunkSize => {
-                if let Some(size) = parse_chunk_size(buffer)? {
+                if let Some(size) = parse_chunk_size(input)? {
                     *self = if size == 0 { Self::Trailers } else { Self::Chunk(size) };
                 }
             }
@@ -111,7 +122,14 @@ impl Decoder {
     }
 }
 
-fn parse_chunk_size(buffer: &mut Bytes) -> Result<Option<u64>, &'static str> {
+/// For sloppy chunks that have only one meaning.
+fn tolerate(input: &mut Input) -> Result<(), &'static str> {
+    input.was_sloppy = true;
+    if input.is_lenient { Ok(()) } else { Err(BADLY_CHUNKED) }
+}
+
+fn parse_chunk_size(input: &mut Input) -> Result<Option<u64>, &'static str> {
+    let buffer = &mut input.buffer;
     let Some(end) = memchr::memchr(b'\n', &buffer[..buffer.len().min(MAX_LINE_BYTES)]) else {
         return if buffer.len() < MAX_LINE_BYTES { Ok(None) } else { Err(BADLY_CHUNKED) };
     };
@@ -119,8 +137,14 @@ fn parse_chunk_size(buffer: &mut Bytes) -> Result<Option<u64>, &'static str> {
     match httparse::parse_chunk_size(&line) {
         // httparse would take a line with no digits for the last chunk.
         Ok(httparse::Status::Complete((_, size))) if line[0].is_ascii_hexdigit() => Ok(Some(size)),
-        _ => Err(BADLY_CHUNKED),
+        _ => tolerate(input).and_then(|()| sloppy_chunk_size(&line).map(Some).ok_or(BADLY_CHUNKED)),
     }
+}
+
+/// As Python reads it: with a bare LF, spaces, `0x`, or any number of leading zeros.
+fn sloppy_chunk_size(line: &[u8]) -> Option<u64> {
+    let digits = str::from_utf8(line.split(|&byte| byte == b';').next()?.trim_ascii()).ok()?;
+    u64::from_str_radix(digits.strip_prefix("0x").or(digits.strip_prefix("0X")).unwrap_or(digits), 16).ok()
 }
 
 fn parse_trailers(buffer: &mut Bytes) -> Result<Option<HeaderMap>, &'static str> {

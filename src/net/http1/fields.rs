@@ -40,8 +40,7 @@ impl Fields {
                 continue;
             }
             is_usual &= if name == header::ETAG { field.name == "ETag" } else { is_title_case(field.name) };
-            let value = HeaderValue::from_maybe_shared(source.slice_ref(field.value));
-            headers.append(name, value.or_else(|_| unfolded(field.value)).ok()?);
+            headers.append(name, HeaderValue::from_maybe_shared(source.slice_ref(field.value)).ok()?);
         }
         let mut extensions = Extensions::new();
         if !is_usual {
@@ -60,11 +59,6 @@ fn is_title_case(name: &str) -> bool {
         (is_right & !(byte.is_ascii_alphabetic() & (byte.is_ascii_lowercase() == begins_word)), byte == b'-')
     };
     name.bytes().fold((true, true), check).0
-}
-
-/// RFC 9112, section 5.2.
-fn unfolded(value: &[u8]) -> Result<HeaderValue, header::InvalidHeaderValue> {
-    HeaderValue::from_bytes(&value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b' '))
 }
 
 pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is_kept: impl Fn(&HeaderName) -> bool) {

@@ -19,6 +19,9 @@ const LARGE_READ: usize = 64 << 10;
 pub struct Input {
     pub stream: Stream,
     pub buffer: Bytes,
+    /// Whether sloppy chunks are read, and whether there have been any. A client's must be well-formed.
+    pub is_lenient: bool,
+    pub was_sloppy: bool,
     is_flowing: bool,
     /// This much of the buffer is known to hold no whole head.
     searched: usize,
@@ -26,7 +29,11 @@ pub struct Input {
 
 impl Input {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, buffer: Bytes::new(), is_flowing: false, searched: 0 }
+        Self { stream, buffer: Bytes::new(), is_lenient: false, was_sloppy: false, is_flowing: false, searched: 0 }
+    }
+
+    pub fn lenient(stream: Stream) -> Self {
+        Self { is_lenient: true, ..Self::new(stream) }
     }
 
     /// Adds to the buffer. False at the stream's end, with or without TLS's closing alert, which many peers leave out.

@@ -11,6 +11,7 @@ mod input;
 pub mod request;
 pub mod response;
 mod server;
+mod tidy;
 
 pub use client::Client;
 pub use fields::{items, names_websocket};
@@ -50,5 +51,7 @@ impl Framing {
     }
 }
 
+#[cfg(test)]
+mod hyper_tests;
 #[cfg(test)]
 mod tests;

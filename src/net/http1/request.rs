@@ -1,10 +1,12 @@
 //! The head of a request: read strictly, with a sentence for each fault, and written as it came.
 
 use std::mem::MaybeUninit;
+use std::net::Ipv6Addr;
 
 use bytes::{Buf, Bytes};
 use http::request::Parts;
 use http::{Method, Request, Uri, Version, header};
+use memchr::memmem;
 use percent_encoding::{AsciiSet, percent_encode};
 
 use super::Framing;
@@ -80,11 +82,26 @@ fn parse_respelled(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static s
     let mut words = buffer.splitn(3, |&byte| byte == b' ');
     let (Some(method), Some(target)) = (words.next(), words.next()) else { return Err(BAD_TARGET) };
     let encoded = percent_encode(target, UNSENDABLE).to_string();
+    let encoded = with_brackets(&encoded, method == b"CONNECT", buffer).unwrap_or(encoded);
     if encoded.as_bytes() == target {
         return Err(BAD_TARGET);
     }
     *buffer = [method, encoded.as_bytes()].into_iter().chain(words).collect::<Vec<_>>().join(&b' ').into();
     parse(buffer)
+}
+
+/// httpx and older Pythons write an IPv6 address with no brackets. A CONNECT always ends in a port. In a URL, the last
+/// number could be the address's, and `Host` in `head` decides.
+fn with_brackets(target: &str, is_connect: bool, head: &[u8]) -> Option<String> {
+    let start = if is_connect { 0 } else { target.find("://")? + 3 };
+    let authority = target[start..].split(['/', '?']).next()?;
+    let is_meant = |address: &&str| {
+        address.parse::<Ipv6Addr>().is_ok()
+            && (is_connect || memmem::find(head, format!("[{address}]").as_bytes()).is_some())
+    };
+    let address =
+        [authority.rsplit_once(':')?.0].into_iter().chain((!is_connect).then_some(authority)).find(is_meant)?;
+    Some(format!("{}[{address}]{}", &target[..start], &target[start + address.len()..]))
 }
 
 /// `length` is the body's, if that is known.

@@ -1,13 +1,13 @@
-//! The head of a response: read as leniently as scrapers' own libraries do, but for its length, and written as it came.
+//! The head of a response: read as leniently as scrapers' own libraries do, if it has one meaning, and written as it came.
 
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
 use http::response::Parts;
-use http::{HeaderName, Method, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version, header};
 
-use super::Framing;
 use super::fields::{self, Fields};
+use super::{Framing, tidy};
 
 pub const MAX_HEAD_BYTES: usize = 256 << 10;
 const MAX_HEADERS: usize = 1000;
@@ -16,7 +16,7 @@ const USUAL_HEADERS: usize = 64;
 
 const TOO_LARGE: &str = "its head is over 256 KiB or 1,000 fields";
 const MALFORMED: &str = "its head is malformed, or the port is not HTTP's";
-const AMBIGUOUS: &str = "its Content-Length is not one number";
+const AMBIGUOUS: &str = "it has Content-Lengths that differ";
 
 /// In a response's extensions: its reason phrase, if that is not the usual one.
 #[derive(Clone)]
@@ -34,10 +34,23 @@ pub fn parse(buffer: &mut Bytes, method: &Method) -> Result<Option<ResponseHead>
         Err(TOO_LARGE) => parse_in(buffer, method, &mut Box::new_uninit_slice(MAX_HEADERS)),
         other => other,
     };
+    let parsed = if matches!(parsed, Err(MALFORMED)) { parse_sloppy(buffer, method) } else { parsed };
     Ok(parsed?.map(|(head, length)| {
         buffer.advance(length);
         head
     }))
+}
+
+fn parse_sloppy(buffer: &Bytes, method: &Method) -> Result<Option<(ResponseHead, usize)>, &'static str> {
+    let length = match tidy::length(buffer) {
+        _ if !tidy::may_begin(buffer) => return Err(MALFORMED),
+        Some(length) if length <= MAX_HEAD_BYTES => length,
+        None if buffer.len() <= MAX_HEAD_BYTES => return Ok(None),
+        _ => return Err(TOO_LARGE),
+    };
+    let tidy = tidy::head(&buffer[..length]).ok_or(MALFORMED)?.into();
+    let (head, _) = parse_in(&tidy, method, &mut Box::new_uninit_slice(MAX_HEADERS))?.ok_or(MALFORMED)?;
+    Ok(Some((ResponseHead { keeps_alive: false, ..head }, length)))
 }
 
 fn parse_in<'a>(
@@ -46,11 +59,7 @@ fn parse_in<'a>(
     slots: &mut [MaybeUninit<httparse::Header<'a>>],
 ) -> Result<Option<(ResponseHead, usize)>, &'static str> {
     let mut raw = httparse::Response::new(&mut []);
-    let status = httparse::ParserConfig::default()
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .ignore_invalid_headers_in_responses(true)
-        .parse_response_with_uninit_headers(&mut raw, buffer, slots);
+    let status = httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut raw, buffer, slots);
     let length = match status {
         Ok(httparse::Status::Complete(length)) if length <= MAX_HEAD_BYTES => length,
         Ok(httparse::Status::Partial) if buffer.len() <= MAX_HEAD_BYTES => return Ok(None),
@@ -66,32 +75,69 @@ fn parse_in<'a>(
     if let Some(phrase) = raw.reason.filter(|&phrase| Some(phrase) != parts.status.canonical_reason()) {
         parts.extensions.insert(ReasonPhrase(Bytes::copy_from_slice(phrase.as_bytes())));
     }
-    let (framing, is_doubtful) = framing(&parts, method)?;
+    let (framing, is_doubtful) = framing(&mut parts, method)?;
     let keeps_alive = !says_close && !is_doubtful && (parts.version == Version::HTTP_11 || says_keep_alive);
     Ok(Some((ResponseHead { parts, framing, keeps_alive }, length)))
 }
 
 /// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.
-fn framing(parts: &Parts, method: &Method) -> Result<(Framing, bool), &'static str> {
+/// Sloppy framing fields are put right, since the next hop is framed from them.
+fn framing(parts: &mut Parts, method: &Method) -> Result<(Framing, bool), &'static str> {
+    let is_sloppy = parts.headers.contains_key(header::TRANSFER_ENCODING) && tidy_codings(&mut parts.headers);
     if is_bodiless(parts.status, method) {
         // Some sites send a body all the same.
         let has_length = parts.status == StatusCode::NO_CONTENT
             && fields::content_length(&parts.headers).is_ok_and(|length| length > Some(0));
         let has_coding = method != Method::HEAD && parts.headers.contains_key(header::TRANSFER_ENCODING);
-        return Ok((Framing::Length(0), has_length || has_coding || parts.status == StatusCode::SWITCHING_PROTOCOLS));
+        return Ok((
+            Framing::Length(0),
+            is_sloppy || has_length || has_coding || parts.status == StatusCode::SWITCHING_PROTOCOLS,
+        ));
     }
-    let codings =
-        parts.headers.get_all(header::TRANSFER_ENCODING).into_iter().flat_map(|line| fields::items(line.as_bytes()));
-    Ok(match codings.filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity")).last() {
-        Some(coding) if coding.eq_ignore_ascii_case(b"chunked") => {
-            (Framing::Chunked, parts.version == Version::HTTP_10 || parts.headers.contains_key(header::CONTENT_LENGTH))
-        }
+    let headers = &mut parts.headers;
+    Ok(match headers.get_all(header::TRANSFER_ENCODING).iter().next_back() {
+        Some(coding) if coding.as_bytes().eq_ignore_ascii_case(b"chunked") => (
+            Framing::Chunked,
+            is_sloppy || parts.version == Version::HTTP_10 || headers.contains_key(header::CONTENT_LENGTH),
+        ),
         Some(_) => (Framing::UntilClose, true),
-        None => match fields::content_length(&parts.headers).map_err(|()| AMBIGUOUS)? {
-            Some(length) => (Framing::Length(length), false),
-            None => (Framing::UntilClose, true),
+        None => match fields::content_length(headers) {
+            Ok(Some(length)) => (Framing::Length(length), is_sloppy),
+            Ok(None) => (Framing::UntilClose, true),
+            Err(()) => (tidy_length(headers)?, true),
         },
     })
+}
+
+/// Leaves out repeats of `chunked` and words that name no coding, as clients do. Says whether there were any.
+fn tidy_codings(headers: &mut HeaderMap) -> bool {
+    const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "compress", "x-compress", "br", "zstd"];
+    let codings: Vec<&[u8]> =
+        headers.get_all(header::TRANSFER_ENCODING).iter().flat_map(|line| fields::items(line.as_bytes())).collect();
+    let has = |name: &str| codings.iter().any(|coding| coding.eq_ignore_ascii_case(name.as_bytes()));
+    match has("chunked") {
+        _ if COMPRESSIONS.into_iter().any(has) => false,
+        true if codings.len() == 1 => false,
+        true => headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")).is_some(),
+        false => headers.remove(header::TRANSFER_ENCODING).is_some(),
+    }
+}
+
+/// Python and Chromium read to the connection's end when the length is no number, such as -1.
+fn tidy_length(headers: &mut HeaderMap) -> Result<Framing, &'static str> {
+    let items = headers.get_all(header::CONTENT_LENGTH).iter().flat_map(|value| fields::items(value.as_bytes()));
+    let mut lengths =
+        items.map(|item| str::from_utf8(item).ok()?.parse::<u64>().ok().filter(|&length| length < 1 << 62));
+    let length = lengths.next().flatten();
+    if !lengths.all(|other| other == length) {
+        return Err(AMBIGUOUS);
+    }
+    drop(lengths);
+    match length {
+        Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
+        None => headers.remove(header::CONTENT_LENGTH),
+    };
+    Ok(length.map_or(Framing::UntilClose, Framing::Length))
 }
 
 fn is_bodiless(status: StatusCode, method: &Method) -> bool {

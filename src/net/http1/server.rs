@@ -31,7 +31,7 @@ pub struct Server {
 struct Line {
     input: Input,
     body: Decoder,
-    /// What is still to be written of a `100 Continue`, which goes when the body is first waited for.
+    /// What is still to be written of a `100 Continue`. One for `Expect` goes when the body is first waited for.
     invitation: Option<&'static [u8]>,
     is_body_wanted: bool,
     /// Wakes the server, which waits for the body to be read.
@@ -92,19 +92,37 @@ impl Server {
     }
 
     /// Runs `work`, and drops it if the client hangs up. A hang-up cannot be seen while bytes before it are unread.
-    pub async fn attend<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
-        poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
-            Poll::Pending => self.line.lock().poll_hang_up(cx).map(|()| None),
+    /// A `100 Continue` is sent each time that `poll_interim` is ready, unless the client is still sending.
+    pub async fn attend<T>(
+        &self,
+        mut work: Pin<&mut impl Future<Output = T>>,
+        poll_interim: impl Fn(&mut Context<'_>) -> Poll<()>,
+    ) -> Option<T> {
+        poll_fn(|cx| {
+            if let Poll::Ready(outcome) = work.as_mut().poll(cx) {
+                return Poll::Ready(Some(outcome));
+            }
+            let line = &mut *self.line.lock();
+            if line.body == Decoder::Done {
+                while poll_interim(cx).is_ready() {
+                    line.invitation.get_or_insert(CONTINUE);
+                }
+                if let Poll::Ready(Err(_)) = line.poll_invite(cx) {
+                    return Poll::Ready(None);
+                }
+            }
+            line.poll_hang_up(cx).map(|()| None)
         })
         .await
     }
 
     /// Says whether another request may follow.
     pub async fn respond(&mut self, response: Response<Body>, mode: &ReplyMode) -> Result<bool, Fault> {
-        let mut keeps_alive = self.settle_request() && mode.keeps_alive;
+        let (is_settled, half_written) = self.settle_request();
+        let mut keeps_alive = is_settled && mode.keeps_alive;
         let (head, body) = response.into_parts();
         let mut encoder = Encoder::new(body, |out, length| {
+            out.extend_from_slice(half_written);
             let framing = response::write(out, &head, (&mode.method, mode.version), length);
             keeps_alive &= framing != Some(Framing::UntilClose);
             let hands_over =
@@ -150,17 +168,18 @@ impl Server {
         Some(Arc::into_inner(self.line)?.into_inner().input.into_stream())
     }
 
-    /// Discards what has come of a body that nobody wants. True if the next byte begins another request.
-    fn settle_request(&mut self) -> bool {
+    /// Discards what has come of a body that nobody wants. Says whether the next byte begins another request, and
+    /// gives the rest of a `100 Continue` that has been begun.
+    fn settle_request(&mut self) -> (bool, &'static [u8]) {
         let line = &mut *self.line.lock();
-        line.invitation = None;
+        let half_written = line.invitation.take().filter(|&rest| rest != CONTINUE).unwrap_or_default();
         while !line.is_body_wanted && !line.input.buffer.is_empty() {
             let frame = line.body.poll_frame(&mut Context::from_waker(Waker::noop()), &mut line.input);
             if !matches!(frame, Poll::Ready(Some(Ok(_)))) {
                 break;
             }
         }
-        line.body == Decoder::Done
+        (line.body == Decoder::Done, half_written)
     }
 }
 

@@ -76,6 +76,53 @@ fn only_a_url_that_cannot_be_sent_is_respelled() {
 }
 
 #[test]
+fn an_ipv6_address_gets_the_brackets_that_it_lacks() {
+    let target = |line: &str, host: &str| {
+        let head = request::parse(&mut format!("{line} HTTP/1.1\r\nHost: {host}\r\n\r\n").into());
+        head.ok().map(|head| head.unwrap().parts.uri.to_string())
+    };
+    assert_eq!(target("CONNECT ::1:443", "::1:443").unwrap(), "[::1]:443");
+    assert_eq!(target("GET http://::1:80/a", "[::1]").unwrap(), "http://[::1]:80/a");
+    assert_eq!(target("GET http://::1:80/a", "[::1:80]").unwrap(), "http://[::1:80]/a");
+    assert_eq!(target("GET http://::1:80/a", "::1:80"), None);
+}
+
+#[test]
+fn a_sloppy_head_with_one_meaning_is_written_afresh_and_ends_its_connection() {
+    let tidied = |sloppy: &[u8]| {
+        let mut buffer = Bytes::from([sloppy, b"\r\nContent-Length: 2\r\n\r\nok"].concat());
+        let (head, mut out) = (response::parse(&mut buffer, &Method::GET).ok()?.unwrap(), Vec::new());
+        assert!(!head.keeps_alive && buffer == "ok");
+        response::write(&mut out, &head.parts, (&Method::GET, http::Version::HTTP_11), None);
+        Some(String::from_utf8(out).unwrap().replace("\r\nContent-Length: 2\r\n", "").replace("\r\n", "|"))
+    };
+    for line in [
+        "HTTP/1.1  200  OK",
+        "http/1.1 200 OK",
+        "HTTP/2\t200\tOK",
+        "HTTP/1.1 200OK",
+        "\u{feff}HTTP/1.2 200 OK",
+        " HTTP/1.1 200 OK",
+    ] {
+        assert_eq!(tidied(line.as_bytes()).unwrap(), "HTTP/1.1 200 OK", "{line:?}");
+    }
+    for (fields, expected) in [
+        ("Set-Cookie: a=1; Comment=x\x7fy\x01", "Set-Cookie: a=1; Comment=x%7Fy%01"),
+        ("Set-Cookie: a=1\0; b\rLocation: /", "Set-Cookie: a=1 ; b Location: /"),
+        (" Set-Cookie : a=1;\r\n\tPath=/", "Set-Cookie: a=1; Path=/"),
+        ("no field\r\nBad Name: 1\r\n Set-Cookie: a=1", "Set-Cookie: a=1"),
+    ] {
+        assert_eq!(
+            tidied(format!("HTTP/1.1 200 OK\r\n{fields}").as_bytes()).unwrap(),
+            format!("HTTP/1.1 200 OK|{expected}")
+        );
+    }
+    for line in ["HTTP/1.1 20 OK", "HTTP/1.1 2000 OK", "HTTP/1.1 OK", "SSH-2.0-OpenSSH", "<html>HTTP/1.1 200 OK"] {
+        assert_eq!(tidied(line.as_bytes()), None, "{line}");
+    }
+}
+
+#[test]
 fn an_endless_head_is_refused() {
     assert!(post(&"A: b\r\n".repeat(300)).unwrap_err().contains("64 KiB"));
     assert!(request::parse(&mut format!("GET /{}", "a".repeat(70_000)).into()).is_err());
@@ -114,9 +161,20 @@ async fn a_response_ends_where_its_framing_says_or_in_an_error() {
         (format!("Content-Length: 9\r\n{CHUNKED}2\r\nok\r\n0\r\n\r\n"), Some(("ok", false))),
         ("Content-Length: 3\r\n\r\nok".into(), None),
         (format!("{CHUNKED}2\r\nok\r\n"), None),
-        (format!("{CHUNKED}2\r\nok\r\n0\r\n"), None),
+        (format!("{CHUNKED}2\r\nok\r\n0\r\n"), Some(("ok", false))),
+        (format!("{CHUNKED}2\r\nok\r\n0\r\nno field\r\n\r\n"), Some(("ok", false))),
+        (format!("{CHUNKED}1\no\n 0x1 \nk\n0\n\n"), Some(("ok", false))),
+        (format!("Transfer-Encoding: chunked\r\n{CHUNKED}2\r\nok\r\n0\r\n\r\n"), Some(("ok", false))),
+        ("Transfer-Encoding: chunked, Chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n".into(), Some(("ok", false))),
+        ("Transfer-Encoding: utf-8\r\nContent-Length: 2\r\n\r\nok".into(), Some(("ok", false))),
+        ("Content-Length: -1\r\n\r\nall".into(), Some(("all", false))),
+        ("Content-Length:\r\n\r\nall".into(), Some(("all", false))),
+        ("Content-Length: +2\r\n\r\nokay".into(), Some(("ok", false))),
+        ("Content-Length: 2\r\nContent-Length: 3\r\n\r\nok!".into(), None),
+        ("Content-Length: 2\r\nContent-Length: -1\r\n\r\nok!".into(), None),
+        (format!("{CHUNKED}2\r\nok\r\n\r\n"), None),
+        (format!("{CHUNKED}-2\r\nok\r\n0\r\n\r\n"), None),
         (format!("{CHUNKED}2\r\nokay\r\n0\r\n\r\n"), None),
-        (format!("{CHUNKED}2\nok\r\n0\r\n\r\n"), None),
         (format!("{CHUNKED}10000000000000002\r\nok\r\n0\r\n\r\n"), None),
         (format!("{CHUNKED}2;{large}\r\nok\r\n0\r\n\r\n"), None),
     ] {

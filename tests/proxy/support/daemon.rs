@@ -83,13 +83,18 @@ impl Daemon {
     /// Sends a request, and leaves its response to be read.
     pub fn begin_get(&self, url: &str, fields: &str) -> Wire {
         let mut wire = self.wire();
-        wire.send(format!("GET {url} HTTP/1.1\r\n{fields}\r\n"));
+        let host = if fields.to_lowercase().contains("host:") { "" } else { "Host: site\r\n" };
+        wire.send(format!("GET {url} HTTP/1.1\r\n{host}{fields}\r\n"));
         wire
     }
 
     pub fn send(&self, method: &str, url: &str, body: &[u8]) -> Message {
         self.wire().ask(
-            [format!("{method} {url} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat(),
+            [
+                format!("{method} {url} HTTP/1.1\r\nHost: site\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(),
+                body,
+            ]
+            .concat(),
         )
     }
 

@@ -1,0 +1,159 @@
+//! Decides when a held request is sent `100 Continue`, which restarts its client's read timeout.
+
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{HeaderMap, Version, header, request};
+use memchr::memmem;
+use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::headers;
+use crate::fetch::Hold;
+use crate::settings::KeepWaiting;
+
+/// The products in `User-Agent` that are known to read past any number of them that we send.
+const KNOWN_CLIENTS: [&str; 5] = ["python-requests/", "python-urllib3/", "Python-urllib/", "python-httpx/", "aiohttp/"];
+const GAP: Duration = Duration::from_secs(1);
+/// Python's http.client gives up at the hundredth, and one may have gone to `Expect`.
+const MAX_SENT: u32 = 98;
+/// After this many, the rest are spread over the time that the request may still be held, but for the last few.
+const SENT_EVERY_GAP: u32 = 15;
+const KEPT_BACK: u32 = 3;
+/// A request that went to its site this soon after the client last heard from us has lost next to no time.
+const NO_HOLD: Duration = Duration::from_millis(200);
+
+/// The interim responses of one request. There are none unless [`Self::start`] allows them.
+#[derive(Default)]
+pub struct Interims(OnceLock<Box<Mutex<Schedule>>>);
+
+struct Schedule {
+    hold: Arc<Hold>,
+    deadline: Instant,
+    timer: Pin<Box<Sleep>>,
+    last_heard: Instant,
+    sent: u32,
+}
+
+impl Interims {
+    /// `deadline` is when the request can be held no longer. Returns where its attempts are to be noted.
+    pub fn start(&self, mode: KeepWaiting, head: &request::Parts, deadline: Instant) -> Option<Arc<Hold>> {
+        let is_wanted = match mode {
+            KeepWaiting::Auto => is_known_client(&head.headers),
+            KeepWaiting::Always => true,
+            KeepWaiting::Never => false,
+        };
+        if !is_wanted || head.version == Version::HTTP_10 || headers::asks_for_websocket(&head.headers) {
+            return None;
+        }
+        let (hold, now) = (Arc::<Hold>::default(), Instant::now());
+        let timer = Box::pin(sleep_until(now + GAP));
+        _ = self.0.set(Box::new(Mutex::new(Schedule {
+            hold: hold.clone(),
+            deadline,
+            timer,
+            last_heard: now,
+            sent: 0,
+        })));
+        Some(hold)
+    }
+
+    /// Ready each time that one is to be sent.
+    pub fn poll_due(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.get().map_or(Poll::Pending, |schedule| schedule.lock().poll_due(cx))
+    }
+}
+
+impl Schedule {
+    fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.sent < MAX_SENT {
+            ready!(self.timer.as_mut().poll(cx));
+            let now = Instant::now();
+            // One follows the end of a hold, so that the site gets all of the client's timeout, and no more.
+            let was_held = self.hold.ended_at().is_none_or(|ended| ended > self.last_heard + NO_HOLD);
+            let left = (MAX_SENT - self.sent).saturating_sub(KEPT_BACK).max(1);
+            let gap = if self.sent < SENT_EVERY_GAP { GAP } else { GAP.max((self.deadline - now) / left) };
+            self.timer.as_mut().reset(now + gap);
+            if was_held {
+                (self.sent, self.last_heard) = (self.sent + 1, now);
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    }
+}
+
+/// Behind another proxy, `User-Agent` does not name the program that reads our answer.
+fn is_known_client(headers: &HeaderMap) -> bool {
+    headers.get(header::USER_AGENT).is_some_and(|agent| {
+        KNOWN_CLIENTS.iter().any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
+    }) && !headers.contains_key(header::VIA)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use http::Request;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    fn head(agent: &str, version: Version) -> request::Parts {
+        Request::builder().version(version).header(header::USER_AGENT, agent).body(()).unwrap().into_parts().0
+    }
+
+    /// The seconds after `began` at which they are due, within the next `seconds`.
+    async fn due(interims: &Interims, began: Instant, seconds: f64) -> Vec<f64> {
+        let mut times = Vec::new();
+        let noting = async {
+            loop {
+                poll_fn(|cx| interims.poll_due(cx)).await;
+                times.push(began.elapsed().as_secs_f64());
+            }
+        };
+        _ = timeout(Duration::from_secs_f64(seconds), noting).await;
+        times
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_known_clients_get_them_unasked_and_none_on_http_1_0() {
+        use KeepWaiting::{Always, Auto, Never};
+        for (mode, agent, version, is_started) in [
+            (Auto, "python-httpx/0.29.0", Version::HTTP_11, true),
+            (Auto, "TideBot/1.0 python-requests/2.34", Version::HTTP_2, true),
+            (Auto, "node", Version::HTTP_11, false),
+            (Auto, "Mozilla/5.0", Version::HTTP_11, false),
+            (Always, "Mozilla/5.0", Version::HTTP_11, true),
+            (Always, "python-httpx/0.29.0", Version::HTTP_10, false),
+            (Never, "python-httpx/0.29.0", Version::HTTP_11, false),
+        ] {
+            let hold = Interims::default().start(mode, &head(agent, version), Instant::now());
+            assert_eq!(hold.is_some(), is_started, "{mode:?} {agent} {version:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn they_last_for_the_whole_hold_and_stay_under_pythons_limit() {
+        for (max_wait, longest_gap) in [(60, 1.01), (150, 1.8), (900, 11.5)] {
+            let (interims, began) = (Interims::default(), Instant::now());
+            interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began + Duration::from_secs(max_wait));
+            let times = due(&interims, began, 2000.0).await;
+            assert!(times.len() == 98 && times[0] < 1.01 && times[97] > max_wait as f64, "{times:?}");
+            assert!(times.windows(2).all(|pair| pair[1] - pair[0] < longest_gap), "{times:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_site_is_not_covered_for() {
+        for (held_for, expected) in [(0.1, 0), (0.5, 1), (2.5, 3)] {
+            let (interims, began) = (Interims::default(), Instant::now());
+            let hold = interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began).unwrap();
+            let while_held = due(&interims, began, held_for).await.len();
+            let _at_site = hold.suspend();
+            assert_eq!(while_held + due(&interims, began, 30.0).await.len(), expected, "{held_for}");
+        }
+    }
+}
