@@ -1,13 +1,15 @@
 //! Lists of upstream proxies, as providers hand them out and people save them.
 
+mod columns;
+mod header;
 mod rows;
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use rows::RowReader;
+use rows::{Fault, RowReader};
 
-use super::exit::{Dialect, ExitAddress, Problem};
+use super::exit::{Dialect, ExitAddress};
 use crate::util::files;
 
 const MAX_EXITS: usize = 100_000;
@@ -32,24 +34,23 @@ pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Liste
     let filled = lines.iter().filter(|line| !line.is_empty());
     let is_padded = filled.clone().count() > 1 && filled.clone().all(|line| line.ends_with(DELIMITERS));
     let lines = lines.iter().map(|line| if is_padded { line.trim_end_matches(DELIMITERS) } else { line });
-    collect("line", lines.map(|line| reader.line(line))).map_err(|problem| format!("{}: {problem}", path.display()))
+    let rows = lines.zip(1..).map(|(line, number)| reader.line(line, number));
+    collect("line", rows).map_err(|problem| format!("{}: {problem}", path.display()))
 }
 
 /// Parses entries from the settings themselves, where no line may be skipped as a title.
 pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedExit>, String> {
     let reader = RowReader::new(dialect);
-    collect("entry", entries.iter().map(|entry| reader.entries(entry.trim())))
+    collect("entry", entries.iter().map(|entry| reader.entries(entry.trim()).map_err(Fault::Row)))
 }
 
-fn collect(
-    noun: &str,
-    rows: impl Iterator<Item = Result<Vec<ListedExit>, Problem>>,
-) -> Result<Vec<ListedExit>, String> {
+fn collect(noun: &str, rows: impl Iterator<Item = Result<Vec<ListedExit>, Fault>>) -> Result<Vec<ListedExit>, String> {
     let (mut exits, mut problems) = (Vec::new(), Vec::new());
     for (row, number) in rows.zip(1..) {
         match row {
             Ok(found) => exits.extend(found),
-            Err(problem) => problems.push((number, problem)),
+            Err(Fault::Row(problem)) => problems.push((number, problem)),
+            Err(Fault::Header(message)) => return Err(message),
         }
     }
     let mut told: Vec<String> =

@@ -1,103 +1,89 @@
 //! One line of a list: a title, a header, or exits in any form.
 
+use super::columns::{self, Column};
+use super::header::Header;
 use super::{DELIMITERS, ListedExit};
 use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, Order, Problem, Protocol, UNREADABLE};
 
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_WEIGHT: u32 = 1000;
 
+const UNNAMED_COLUMNS: Problem =
+    "has columns that cannot be told apart; name them in a header row, as in host,port,user,password";
+
 pub struct RowReader {
     dialect: Dialect,
-    /// The delimiter, and what each column holds.
-    header: Option<(char, Vec<Option<Column>>)>,
+    header: Option<Header>,
+    /// The latest title, which may be a header with no name that is known.
+    title: Option<Header>,
     may_be_title: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Column {
-    Address,
-    Port,
-    User,
-    Password,
-    Protocol,
-    Weight,
+pub enum Fault {
+    Row(Problem),
+    /// A whole message. The row only showed what is wrong with its header.
+    Header(String),
+}
+
+impl From<Problem> for Fault {
+    fn from(problem: Problem) -> Self {
+        Self::Row(problem)
+    }
 }
 
 impl RowReader {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, header: None, may_be_title: true }
+        Self { dialect, header: None, title: None, may_be_title: true }
     }
 
-    pub fn line(&mut self, line: &str) -> Result<Vec<ListedExit>, Problem> {
+    pub fn line(&mut self, line: &str, number: usize) -> Result<Vec<ListedExit>, Fault> {
         if line.len() > MAX_LINE_BYTES {
-            return Err("is over 4,096 bytes long; put one upstream proxy on each line");
+            return Err("is over 4,096 bytes long; put one upstream proxy on each line".into());
         }
         if line.is_empty() {
             return Ok(Vec::new());
         }
         let exits = match &self.header {
-            Some((delimiter, columns)) => self.named_columns(&cells(line, *delimiter), columns).map(|exit| vec![exit]),
-            None => self.entries(line.trim()),
+            Some(header) => header.read(line, self.dialect).map(|exit| vec![exit]),
+            None => self.entries(line.trim()).map_err(Fault::Row),
         };
-        match exits {
-            Ok(_) => self.may_be_title = false,
-            Err(UNREADABLE) if self.take_header(line) || self.may_be_title && is_prose(line) => return Ok(Vec::new()),
-            Err(_) => {}
+        match (&exits, is_prose(line)) {
+            (Ok(_), _) => self.may_be_title = false,
+            (Err(_), true) if self.take_header(line, number) => return Ok(Vec::new()),
+            (Err(Fault::Row(UNREADABLE)), true) if self.may_be_title => {
+                self.title = Some(Header::new(line, number, delimiter(line)));
+                return Ok(Vec::new());
+            }
+            (Err(Fault::Row(UNNAMED_COLUMNS | UNREADABLE)), _) if self.may_be_title => {
+                if let Some(title) = self.title.as_ref().filter(|title| title.width() > 2 && title.is_as_wide_as(line))
+                {
+                    return Err(title.blame_unknown_columns());
+                }
+            }
+            (Err(_), _) => {}
         }
         exits
     }
 
-    fn take_header(&mut self, line: &str) -> bool {
-        let delimiter =
-            DELIMITERS.into_iter().chain([':', ' ']).find(|&delimiter| line.contains(delimiter)).unwrap_or('\t');
-        let columns: Vec<Option<Column>> = cells(line, delimiter).iter().map(|name| column_named(name)).collect();
-        let position = |column| columns.iter().position(|&named| named == Some(column));
-        let is_all_known = columns.iter().all(Option::is_some);
-        let Some(address) = position(Column::Address).filter(|_| is_prose(line)) else { return false };
-        match delimiter {
-            ':' | ' ' if !is_all_known => return false,
-            ':' => {
-                let order = position(Column::User)
-                    .map(|user| if user < address { Order::AddressLast } else { Order::AddressFirst });
-                self.dialect.order = self.dialect.order.or(order);
-            }
-            _ if columns.len() > 1 => self.header = Some((delimiter, columns)),
-            _ => {}
+    fn take_header(&mut self, line: &str, number: usize) -> bool {
+        let delimiter = delimiter(line);
+        let header = Header::new(line, number, delimiter);
+        // Titles have spaces and colons too, as in "Format: ip:port".
+        let is_title = match delimiter {
+            ' ' => !header.is_all_known() || !line.split(' ').any(|name| columns::named(name).0 == Column::Address),
+            ':' => header.usual_form().is_none() && (line.contains(' ') || !header.has(Column::Port)),
+            _ => header.width() == 1 && !header.has(Column::Address),
+        };
+        if is_title || !header.is_plausible() {
+            return false;
+        }
+        match header.usual_form().filter(|_| delimiter == ':') {
+            Some(order) => self.dialect.order = self.dialect.order.or(order),
+            None if header.width() > 1 => self.header = Some(header),
+            None => {}
         }
         self.may_be_title = false;
         true
-    }
-
-    fn named_columns(&self, cells: &[String], columns: &[Option<Column>]) -> Result<ListedExit, Problem> {
-        if cells.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
-            return Err("has more columns than the header; put a password that holds the delimiter in double quotes");
-        }
-        let cell = |column| {
-            let index = columns.iter().position(|&named| named == Some(column))?;
-            cells.get(index).map(String::as_str).filter(|cell| !cell.is_empty())
-        };
-        // "HTTP/HTTPS" and "HTTP(S)" mean a plain proxy that allows CONNECT.
-        let protocol = match cell(Column::Protocol).map(str::to_ascii_lowercase) {
-            Some(names) if names.starts_with("http") && names != "https" => Protocol::Http,
-            Some(name) => Protocol::parse(&name)?,
-            None => self.dialect.protocol,
-        };
-        let name = cell(Column::Address).ok_or(UNREADABLE)?;
-        let mut address = match cell(Column::Port).and_then(|port| exit::host_and_port(name, port)) {
-            Some(address) => ExitAddress::new(protocol, (address, None))?,
-            None => ExitAddress::parse(name, Dialect { protocol, ..self.dialect })?,
-        };
-        if columns.contains(&Some(Column::User)) != columns.contains(&Some(Column::Password)) && columns.contains(&None)
-        {
-            return Err(
-                "is under a header that names only half of the credentials; call those columns user and password",
-            );
-        }
-        if let Some(user) = cell(Column::User) {
-            let pair = Some((user, cell(Column::Password).unwrap_or("")));
-            address = ExitAddress::new(address.protocol, ((address.host, address.port), pair))?;
-        }
-        Ok(ListedExit { address, weight: cell(Column::Weight).map_or(Ok(1), weight)? })
     }
 
     /// A line under no header: several exits, or one, or the columns of one.
@@ -148,9 +134,7 @@ impl RowReader {
                 (Order::AddressLast, exit::host_and_port(c, d), Some((a, b))),
             ],
             [a, b, ..] if exit::host_and_port(a, b).is_some_and(|(host, _)| exit::likelihood(&host) > 0) => {
-                return Err(
-                    "has columns that cannot be told apart; name them in a header row, as in host,port,user,password",
-                );
+                return Err(UNNAMED_COLUMNS);
             }
             _ => Vec::new(),
         };
@@ -163,22 +147,8 @@ impl RowReader {
     }
 }
 
-fn column_named(name: &str) -> Option<Column> {
-    let letters: String = name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase();
-    Some(match letters.strip_prefix("proxy").unwrap_or(&letters) {
-        "" if letters.is_empty() => return None,
-        "" | "proxies" | "url" | "host" | "hostname" | "ip" | "ipaddress" | "address" | "server" | "endpoint"
-        | "hostport" | "ipport" => Column::Address,
-        "port" | "portnumber" => Column::Port,
-        "user" | "username" | "login" | "account" | "benutzer" | "benutzername" | "usuario" | "utilisateur" => {
-            Column::User
-        }
-        "pass" | "password" | "passwd" | "pwd" | "secret" | "passwort" | "kennwort" | "contrasea" | "senha"
-        | "motdepasse" => Column::Password,
-        "protocol" | "scheme" | "type" => Column::Protocol,
-        "weight" => Column::Weight,
-        _ => return None,
-    })
+fn delimiter(header: &str) -> char {
+    DELIMITERS.into_iter().chain([':', ' ']).find(|&delimiter| header.contains(delimiter)).unwrap_or('\t')
 }
 
 /// Whether a line is words, rather than a failed try at an address.
@@ -194,7 +164,7 @@ fn is_prose(line: &str) -> bool {
     !line.contains('@') && !line.contains("://") && !begins_with_name && !words.any(is_address)
 }
 
-fn weight(text: &str) -> Result<u32, Problem> {
+pub fn weight(text: &str) -> Result<u32, Problem> {
     let number = text.trim().trim_end_matches(".0").parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
     number.ok_or("has a weight that is not a whole number from 1 to 1000")
 }
@@ -205,7 +175,7 @@ fn unquoted(text: &str) -> &str {
 }
 
 /// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and lose their numbers.
-fn cells(line: &str, delimiter: char) -> Vec<String> {
+pub fn cells(line: &str, delimiter: char) -> Vec<String> {
     let is_quoted = |cell: &str| {
         cell.len() > 1 && cell.starts_with('"') && cell.ends_with('"') && cell.matches('"').count().is_multiple_of(2)
     };

@@ -75,6 +75,74 @@ fn a_header_gives_protocols_weights_and_the_order_of_fields() {
 }
 
 #[test]
+fn logins_are_read_under_the_names_that_providers_give_them() {
+    for text in [
+        "host,port,auth_user,auth_pass\na.test,1,u,p",
+        "host port auth_user auth_pass\na.test 1 u p",
+        "proxyHost,proxyPort,proxyAuthUsername,proxyAuthPassword\na.test,1,u,p",
+        "id,username,password,proxy_address,port,valid,country_code\nd-1,u,p,a.test,1,True,DE",
+        "ip,entryPoint,port,user,pw\n192.0.2.1,a.test,1,u,p",
+        "account,host,port,login,password,shoe size\nacme,a.test,1,u,p,9",
+        "host,port,credentials\na.test,1,u:p",
+        "host,port,login\na.test,1,u:p",
+        "node,port,pass,user\na.test,1,p,u",
+        "ip:port:pass:user\na.test:1:p:u",
+        "ip:port:user:pass:country\na.test:1:u:p:DE",
+        "Format: ip:port:user:pass\na.test:1:u:p",
+        "Хост;Порт;Пароль;Логин\na.test;1;p;u",
+        "url,port,user,pass\nhttp://a.test,1,u,p",
+        "url,foo,bar\nhttp://u:p@a.test:1,x,y",
+        "host,port,type,user,pass\na.test,1,http,u,p\nhost,port,type,user,pass",
+    ] {
+        assert_eq!(read(text), Ok(vec!["http://a.test:1 u|p".into()]), "{text}");
+    }
+}
+
+#[test]
+fn protocols_are_read_from_lists_and_from_the_names_of_ports() {
+    for (text, expected) in [
+        ("ip,port,protocols\na.test,1,socks5", "socks5://a.test:1"),
+        (
+            "ip,anonymityLevel,asn,port,protocols,upTime\na.test,elite,AS1,1,\"['socks4', 'socks5']\",99",
+            "socks5://a.test:1",
+        ),
+        ("ip,port,type,proto\na.test,1,residential,SOCKS 5", "socks5://a.test:1"),
+        ("ip,port,protocols\na.test,1,\"https, http\"", "http://a.test:1"),
+        ("ip,socks5_port\na.test,2", "socks5://a.test:2"),
+        ("ip,port_socks5,port_http\na.test,2,1", "http://a.test:1"),
+        (
+            "IP Address,Port,Code,Country,Google,Https,Last Checked\na.test,1,DE,Germany,no,yes,1 min ago",
+            "http://a.test:1",
+        ),
+        ("host,port,colour,note\na.test,1,red,was socks5", "http://a.test:1"),
+    ] {
+        assert_eq!(read(text), Ok(vec![expected.into()]), "{text}");
+    }
+    assert!(read("ip,port,protocols\na.test,1,socks4").unwrap_err().contains("line 2 has an unknown scheme"));
+}
+
+#[test]
+fn a_column_that_may_matter_and_is_not_known_is_blamed_on_the_header() {
+    for (text, named) in [
+        ("host,port,kunde,geheim\na.test,1,u,hunter2", r#"column 3 "kunde", column 4 "geheim""#),
+        ("host,port,user,geheim\na.test,1,u,hunter2", r#"column 4 "geheim""#),
+        ("host,port,kunde,pass\na.test,1,u,hunter2", r#"column 3 "kunde""#),
+        ("host,port,,\na.test,1,u,hunter2", "column 3, column 4"),
+        ("host,port,zugang\na.test,1,u:hunter2", r#"column 3 "zugang""#),
+        ("host,port,api_key\na.test,1,hunter2", r#"column 3 "api_key""#),
+        ("host,port,user,login,pass\na.test,1,u,v,hunter2", r#"column 3 "user", column 4 "login""#),
+        ("host,port,version\na.test,1,Socks5", r#"column 3 "version""#),
+        ("host,port,socks\na.test,1,yes", r#"column 3 "socks""#),
+        ("host,tor,user,pass\na.test,1,u,hunter2", r#"column 2 "tor""#),
+        ("a,b,c,d,e\na.test,1,u,hunter2,Germany", "column 1, column 2"),
+    ] {
+        let message = read(text).unwrap_err();
+        assert!(message.contains("the header in line 1 ") && message.contains(named), "{text}: {message}");
+        assert!(!message.contains("line 2") && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
 fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
     for (line, cause) in [
         ("hunter2.test:1:b.test:2", "two ways"),
