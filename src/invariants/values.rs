@@ -9,7 +9,8 @@ use crate::settings::values::{Parse, duration, rate, size};
 pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     let year = Duration::from_secs(366 * 86_400);
-    check_kind(text, rate, 1e-7..=1e12, |rate| format!("{rate}/s"));
+    // The leading zero keeps 1.125 from looking like thousands.
+    check_kind(text, rate, 1e-7..=1e12, |rate| format!("0{rate}/s"));
     check_kind(text, duration, Duration::ZERO..=year, |duration| humantime::format_duration(duration).to_string());
     check_kind(text, size, 0..=1 << 40, |bytes| format!("{bytes}B"));
 }

@@ -1,12 +1,15 @@
 //! Flags, environment and file as layers of raw values, read key by key so that every error knows its source.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::SettingsError;
-use super::values::{Invalid, Parse};
+use super::values::{self, Invalid, Parse};
 use crate::util::files;
 
 pub const ENV_PREFIX: &str = "POLITEPROXY";
@@ -195,11 +198,16 @@ fn read_file(path: &Path) -> Result<Table, SettingsError> {
     let name = path.display();
     let text = files::read_text(path)
         .map_err(|error| SettingsError(format!("cannot read the settings file {name}: {error}")))?;
+    let line_at = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    if let Some(span) = DeTable::parse(&text).ok().and_then(|root| root.get_ref().values().find_map(grouped_float)) {
+        let Invalid(problem) = values::two_readings(&text[span.clone()]);
+        return Err(SettingsError(format!("line {} of {name}: {problem}", line_at(span.start))));
+    }
     File::from_str(&text, FileFormat::Toml).collect().map_err(|_| {
         // The parser's own report quotes the line, which may hold a password.
-        let error = toml::de::DeTable::parse(&text).err();
+        let error = DeTable::parse(&text).err();
         let offset = error.as_ref().and_then(|error| error.span()).map_or(0, |span| span.start);
-        let number = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let number = line_at(offset);
         let problem = error.as_ref().map_or("a number is out of range", |error| error.message());
         let line = text.lines().nth(number - 1).unwrap_or_default();
         let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
@@ -213,4 +221,16 @@ fn read_file(path: &Path) -> Result<Table, SettingsError> {
         };
         SettingsError(format!("line {number} of {name} is not valid TOML: {problem}{hint}"))
     })
+}
+
+/// To TOML a bare `10.000` is ten, but nobody who means ten writes those zeros.
+fn grouped_float(value: &Spanned<DeValue<'_>>) -> Option<Range<usize>> {
+    match value.get_ref() {
+        DeValue::Float(number) => {
+            (values::is_grouped(number.as_str()) && number.as_str().ends_with('0')).then(|| value.span())
+        }
+        DeValue::Array(items) => items.iter().find_map(grouped_float),
+        DeValue::Table(table) => table.values().find_map(grouped_float),
+        _ => None,
+    }
 }

@@ -37,6 +37,14 @@ fn the_example_file_loads_and_shows_every_default() {
 }
 
 #[test]
+fn a_bare_number_that_may_be_thousands_is_refused_by_its_line() {
+    let message = error("[[hosts]]\nmatch = 'a.test'\nmax_queue = 10.000", &[]);
+    assert!(message.starts_with("line 3 ") && message.ends_with("write 10000 or 10"), "{message}");
+    let settings = load("[defaults]\nmax_rate = 1.125", &[], &[]).unwrap();
+    assert_eq!(settings.rules.policy(&origin("a.test")).max_rate, 1.125);
+}
+
+#[test]
 fn a_flag_beats_the_environment_which_beats_the_file() {
     let file = "listen = '127.0.0.1:1'\nadmin = '127.0.0.1:1'\n[defaults]\nmax_rate = 3\nmax_attempts = 2";
     let environment = [

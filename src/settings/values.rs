@@ -25,10 +25,37 @@ pub fn expected(what: &str, found: &ValueKind) -> Invalid {
     Invalid(format!("expected {what}, found {found}"))
 }
 
-/// Reads a single value of any type through its text.
+/// Reads a single value of any type through its text. A number that has two readings is refused.
 pub fn scalar<T>(value: &ValueKind, what: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Invalid> {
+    if let ValueKind::String(text) = value
+        && let text = text.trim()
+        && text.trim_start_matches('+').starts_with(|c: char| c.is_ascii_digit())
+        && let Some(number) = text.split(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').find(|n| is_grouped(n))
+        && read(&text.replace(['.', ','], "")).is_some()
+    {
+        return Err(two_readings(number));
+    }
+    single(value, what, read)
+}
+
+fn single<T>(value: &ValueKind, what: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Invalid> {
     let is_single = !matches!(value, ValueKind::Array(_) | ValueKind::Table(_));
     is_single.then(|| read(value.to_string().trim())).flatten().ok_or_else(|| expected(what, value))
+}
+
+/// Whether a number is like `1.000` or `1,000`, which is a thousand in some countries and one in others.
+pub fn is_grouped(number: &str) -> bool {
+    number.split_once(['.', ',']).is_some_and(|(whole, rest)| {
+        let are_digits = whole.bytes().chain(rest.bytes()).all(|byte| byte.is_ascii_digit());
+        are_digits && (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+    })
+}
+
+pub fn two_readings(number: &str) -> Invalid {
+    let (large, decimal) = (number.replace(['.', ','], ""), number.replace(',', "."));
+    let small =
+        if decimal.ends_with('0') { decimal.trim_end_matches('0').trim_end_matches('.').into() } else { decimal + "0" };
+    Invalid(format!("{number} can be read in two ways; write {large} or {small}"))
 }
 
 /// A list, or text with commas or spaces between its items.
@@ -55,7 +82,7 @@ pub fn variant<T: strum::VariantArray + Copy + Into<&'static str>>(value: &Value
 }
 
 pub fn text(value: &ValueKind) -> Result<String, Invalid> {
-    scalar(value, "some text", |text| (!text.is_empty()).then(|| text.into()))
+    single(value, "some text", |text| (!text.is_empty()).then(|| text.into()))
 }
 
 pub fn texts(value: &ValueKind) -> Result<Vec<String>, Invalid> {
@@ -146,7 +173,9 @@ pub fn size(value: &ValueKind) -> Result<usize, Invalid> {
         let prefix = unit.trim_end_matches('b').trim_end_matches('i');
         let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix)?;
         let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
-        (0.0..=1024f64.powi(4)).contains(&bytes).then_some(bytes as usize)
+        // A fraction of a byte means that the unit was forgotten.
+        let is_whole = power > 0 || bytes.fract() == 0.0;
+        (is_whole && (0.0..=1024f64.powi(4)).contains(&bytes)).then_some(bytes as usize)
     })
 }
 
@@ -162,6 +191,32 @@ mod tests {
         for text in ["0", "-1", "inf", "NaN", "1/0s", "3/fortnight", "0,5", ""] {
             assert!(rate(&text.into()).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_mark_that_may_divide_thousands_is_refused() {
+        assert_eq!(rate(&"1.000/h".into()).unwrap_err().0, "1.000 can be read in two ways; write 1000 or 1");
+        assert_eq!(size(&"1.024 MB".into()).unwrap_err().0, "1.024 can be read in two ways; write 1024 or 1.0240");
+        for text in ["1,000/h", "10.000 / day", "5/3.600s", "2.500", "1.000.000/day"] {
+            assert!(rate(&text.into()).is_err(), "{text}");
+        }
+        for text in ["1.500ms", "3.600", "1h 1.800s", "86,400s"] {
+            assert!(duration(&text.into()).unwrap_err().0.contains("two ways"), "{text}");
+        }
+        assert!(size(&"1.5".into()).is_err());
+    }
+
+    #[test]
+    fn a_plain_decimal_is_read() {
+        for (text, per_second) in
+            [("0.125", 0.125), ("1.5/s", 1.5), ("1.25", 1.25), ("1.1250", 1.125), ("1000.000", 1e3)]
+        {
+            assert_eq!(rate(&text.into()).unwrap(), per_second, "{text}");
+        }
+        assert_eq!(rate(&1.125.into()).unwrap(), 1.125);
+        assert_eq!(duration(&"1.5s".into()).unwrap(), Duration::from_millis(1500));
+        assert_eq!(size(&"1.5GB".into()).unwrap(), 1_500_000_000);
+        assert_eq!(text(&"1.000".into()).unwrap(), "1.000");
     }
 
     #[test]
