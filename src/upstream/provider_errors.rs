@@ -12,18 +12,21 @@ use crate::net::origin::Origin;
 use crate::settings::PoolSettings;
 use crate::signal::Signal;
 
-/// The header fields by which Bright Data, Oxylabs, Zyte and Squid mark their own errors.
-const MARKERS: [&str; 7] = [
+/// The header fields by which Bright Data, Oxylabs, Webshare, Zyte and Squid mark their own errors.
+const MARKERS: [&str; 9] = [
     "x-brd-error",
     "x-brd-err-code",
     "x-luminati-error",
     "x-error-description",
+    "x-webshare-error",
+    "x-webshare-reason",
     "zyte-error-type",
     "x-crawlera-error",
     "x-squid-error",
 ];
 /// The statuses that Apify uses for its own errors.
 const OWN_STATUSES: std::ops::RangeInclusive<u16> = 590..=599;
+const CHECK_ACCOUNT: &str = "check its credentials, and that its plan is not spent";
 
 /// Whether a provider reports that the *site* has banned us. No other exit may be tried then.
 pub fn is_sites_ban(status: StatusCode, headers: &HeaderMap) -> bool {
@@ -61,9 +64,13 @@ pub fn error(exit: &str, site: &Origin, status: StatusCode, headers: &HeaderMap,
     let wait = Signal::read(status, headers, SystemTime::now()).wait.map(Duration::from_secs_f64);
     let unreached = unreached_site(status, headers);
     let (fault, advice) = match status.as_u16() {
+        402 if text(headers, "x-webshare-reason").is_some_and(|reason| reason == "bandwidthlimit") => {
+            (ExitFault::Unauthorized, "its plan's bandwidth is spent, so add more")
+        }
         // A site can send a 401 with any header, and has then seen the request.
-        401 | 402 if was_asked && !is_tinyproxy(headers) => (ExitFault::Unclear, "check its credentials"),
-        401 | 402 | 407 => (ExitFault::Unauthorized, "check its credentials, and that its plan is not spent"),
+        401 | 402 if was_asked && !is_tinyproxy(headers) => (ExitFault::Unclear, CHECK_ACCOUNT),
+        401 | 402 | 407 => (ExitFault::Unauthorized, CHECK_ACCOUNT),
+        597 => (ExitFault::Unclear, "check the credentials of the proxy that it forwards to"),
         429 => (ExitFault::Busy(wait), "lower the pool's `max_concurrency`"),
         503 if wait.is_some() && unreached.is_none() => (ExitFault::Busy(wait), "try again later"),
         500.. if unreached.is_some() => (ExitFault::Unclear, "check the URL and that the site is up"),
@@ -115,6 +122,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_spent_webshare_plan_is_the_exits_fault_and_is_named() {
+        let headers = HeaderMap::from_iter([("x-webshare-reason".parse().unwrap(), "bandwidthlimit".parse().unwrap())]);
+        let site = Origin::parse(crate::net::origin::Scheme::Http, "site.test").unwrap();
+        for was_asked in [true, false] {
+            let error = error("exit", &site, StatusCode::PAYMENT_REQUIRED, &headers, was_asked);
+            assert!(error.exit_fault == Some(ExitFault::Unauthorized) && !error.was_sent);
+            assert!(error.failure.message.contains("bandwidth is spent"));
+        }
+    }
+
+    #[test]
     fn a_providers_markers_are_known_and_a_sites_are_not_mistaken_for_them() {
         let pool = PoolSettings {
             error_headers: vec!["x-mine".parse().unwrap()],
@@ -127,6 +145,9 @@ mod tests {
             (504, "proxy-status", "gate; error=connection_timeout", "provider"),
             (429, "x-error-description", "threads", "provider"),
             (503, "x-crawlera-error", "noslaves", "provider"),
+            (402, "x-webshare-error", "402", "provider"),
+            (403, "x-webshare-reason", "client_connect_forbidden_host", "provider"),
+            (402, "crawler-price", "USD 0.01", "site"),
             (595, "a", "", "provider"),
             (503, "x-squid-error", "ERR_DNS_FAIL 0", "provider"),
             (401, "server", "tinyproxy/1.11.1", "provider"),
