@@ -136,10 +136,7 @@ mod sites {
         let (daemon, site) = (daemon(&ca, ""), plain_site(&ca).await);
         let fields = "Host: shop.test\r\nZ: 1\r\nTransfer-Encoding: chunked\r\nConnection: close\r\nA: 2\r\nM: 3";
         let mut tls = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
-        assert_eq!(
-            tls.ask(format!("POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n")).text(),
-            "ok"
-        );
+        assert_eq!(tls.ask(format!("POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n")).text(), "ok");
         let seen = &site.seen()[0];
         assert_eq!(seen.uri(), "https://shop.test/a?b");
         assert_eq!(seen.headers().keys().collect::<Vec<_>>(), ["z", "a", "m"]);

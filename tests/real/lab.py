@@ -8,13 +8,18 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("PROXY_BINARY", str(ROOT / "target/debug/politeproxy"))
 SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin"
 NGINX_TEMP_PATHS = "".join(f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+# Tests run in several processes. Each has its own ports, below those that the system gives to outgoing connections.
+PORTS_PER_WORKER = 1000
+FIRST_PORT = 12_000 + PORTS_PER_WORKER * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+PORTS = cycle(range(FIRST_PORT, FIRST_PORT + PORTS_PER_WORKER))
 
 
 def program(name):
@@ -24,8 +29,10 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in islice(PORTS, PORTS_PER_WORKER):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def eventually(condition):
