@@ -42,7 +42,8 @@ impl Daemon {
         (settings.listen, settings.admin) = (listener.local_addr()?, admin_listener.local_addr()?);
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
-        let upstream = Upstream::start(&settings.pools, guard(&settings), &roots)?;
+        let identities = tls::Identities::load(&settings.rules)?;
+        let upstream = Upstream::start(&settings.pools, guard(&settings), &roots, &identities)?;
         let (fleet, inbox) =
             settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots, store.secret)).transpose()?.unzip();
         let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks { store: store.clone(), fleet: fleet.clone() })));
@@ -73,7 +74,8 @@ impl Daemon {
             let advice = "keep `access.users` or `access.allow_clients` until a restart";
             return Err(format!("{} would be an open proxy; {advice}", new.listen).into());
         }
-        self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &tls::Roots::load(&new.tls.extra_roots)?)?;
+        let (roots, identities) = (tls::Roots::load(&new.tls.extra_roots)?, tls::Identities::load(&new.rules)?);
+        self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &roots, &identities)?;
         self.proxy.replace_settings(new);
         Ok(changed)
     }

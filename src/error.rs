@@ -10,11 +10,13 @@ pub struct Failure {
     pub message: String,
     /// How long the client should wait, where waiting helps.
     pub retry_after: Option<Duration>,
+    /// Set if a tunnel would reach the site.
+    pub tunnel_cause: Option<TunnelCause>,
 }
 
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), retry_after: None }
+        Self { reason, message: message.into(), retry_after: None, tunnel_cause: None }
     }
 
     pub fn shutting_down() -> Self {
@@ -58,6 +60,30 @@ impl Reason {
     }
 }
 
+/// Why a site cannot be intercepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum TunnelCause {
+    OldTls,
+    Renegotiation,
+    HostName,
+}
+
+impl TunnelCause {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::OldTls => "it needs an older TLS version, or a cipher, curve or key that the proxy lacks",
+            Self::Renegotiation => "it asks for TLS renegotiation, which the proxy does not do",
+            Self::HostName => "its name is one that the proxy's TLS cannot carry",
+        }
+    }
+}
+
 /// The innermost cause, which is the one that says what really happened.
 pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = error.source() {
@@ -75,6 +101,8 @@ pub struct AttemptError {
     pub was_sent: bool,
     /// Whether this is a cached copy of a recent error, so that nothing was tried on the network.
     pub is_remembered: bool,
+    /// Whether the site took the connection, and TLS was then not set up.
+    pub is_in_handshake: bool,
     /// Set while an exit, rather than the site, is thought to be at fault.
     pub exit_fault: Option<ExitFault>,
 }
@@ -131,6 +159,13 @@ impl AttemptError {
 
 impl From<Failure> for AttemptError {
     fn from(failure: Failure) -> Self {
-        Self { failure, retryability: Retryability::Permanent, was_sent: false, is_remembered: false, exit_fault: None }
+        Self {
+            failure,
+            retryability: Retryability::Permanent,
+            was_sent: false,
+            is_remembered: false,
+            is_in_handshake: false,
+            exit_fault: None,
+        }
     }
 }

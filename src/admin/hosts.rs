@@ -28,6 +28,9 @@ pub struct HostReport {
     pub queued: usize,
     pub pause_seconds: f64,
     pub tunnelled: bool,
+    /// Why the proxy itself chose to tunnel it.
+    #[serde(default)]
+    pub auto_tunnel: Option<String>,
     pub last_constraint: String,
     pub totals: HostTotals,
     /// Its sub-budgets, and its group.
@@ -103,6 +106,12 @@ impl HostQuery<'_> {
 }
 
 impl HostReport {
+    /// How the commands say that the host is tunnelled, if it is.
+    pub fn tunnel_note(&self) -> Option<String> {
+        let automatic = self.auto_tunnel.as_ref().map(|cause| format!("tunnelled automatically for {cause}"));
+        automatic.or(self.tunnelled.then(|| "tunnelled".into()))
+    }
+
     pub fn of(row: &HostRow) -> Self {
         let ((status, linked), minute, just_now) =
             (row.budget.host_status(), row.stats.last_minute(), row.stats.just_now());
@@ -124,6 +133,9 @@ impl HostReport {
             throttles_absorbed: sum(|event| event == HostEvent::Retry(RetryReason::Throttled)),
             waited_seconds: sum(|event| event == HostEvent::Waited) as f64 / 1000.0,
         };
+        let auto_tunnel = row.stats.auto_tunnel();
+        let has_only_tunnels = sum(|event| event == HostEvent::TunnelOpened) > 0
+            && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0;
         Self {
             host: row.host.to_string(),
             budget: row.budget.key.as_str().into(),
@@ -142,8 +154,8 @@ impl HostReport {
             in_flight,
             queued,
             pause_seconds: (status.stopped_for() * 10.0).ceil() / 10.0,
-            tunnelled: sum(|event| event == HostEvent::TunnelOpened) > 0
-                && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0,
+            auto_tunnel: auto_tunnel.map(|cause| cause.as_str().into()),
+            tunnelled: auto_tunnel.is_some() || has_only_tunnels,
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
             totals,
             budgets: linked.into_iter().map(BudgetReport::from).collect(),

@@ -27,6 +27,7 @@ pub fn identity(context: &RequestContext, headers: &HeaderMap) -> CacheKey {
     key((
         telling,
         &context.server_name,
+        context.policy.tls(),
         context.pool.as_ref().map(|pool| &pool.name),
         &context.session,
         context.policy.cache,

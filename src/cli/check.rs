@@ -15,6 +15,7 @@ use crate::tls;
 pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     settings.warnings.iter().for_each(tell);
     let roots = tls::check(&settings.tls)?;
+    tls::Identities::load(&settings.rules)?;
     settings.pools.iter().try_for_each(|pool| roots.clone().with(&pool.extra_roots).map(drop))?;
     let Some(url) = url else {
         show(format!("The settings are valid. Host rules: {}.\n", settings.rules.count()));

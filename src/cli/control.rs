@@ -39,7 +39,7 @@ fn hosts(reports: &[HostReport]) -> String {
     let row = |host: &HostReport| {
         [
             host.host.clone(),
-            format!("{}{}", host.state, if host.tunnelled { ", tunnelled" } else { "" }),
+            host.tunnel_note().map_or(host.state.clone(), |note| format!("{}, {note}", host.state)),
             host.constraint.clone(),
             rate(host.rate),
             rate(host.rate_limit),

@@ -26,13 +26,14 @@ impl Summary {
 
     pub fn update(&mut self, reports: Vec<HostReport>) {
         for report in reports {
+            let tunnelled =
+                report.tunnel_note().map_or(String::new(), |note| format!(" ({note}: counts are of tunnels)"));
             let line = self.0.entry(report.host).or_default();
             // Totals that have fallen are those of a host that the daemon forgot and met again.
             let has_fallen = responses(&report.totals) < responses(&line.last_seen);
             let before = if has_fallen { HostTotals::default() } else { line.last_seen };
             add(&mut line.change, &report.totals, &before);
-            let tunnelled = if report.tunnelled { " (tunnelled: counts are of tunnels)" } else { "" };
-            (line.last_seen, line.held_by) = (report.totals, report.last_constraint + tunnelled);
+            (line.last_seen, line.held_by) = (report.totals, report.last_constraint + &tunnelled);
         }
     }
 

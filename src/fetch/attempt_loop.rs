@@ -37,6 +37,7 @@ impl<'a> AttemptLoop<'a> {
         let route = Route {
             origin: context.origin.clone(),
             server_name: context.server_name.clone(),
+            tls: policy.tls(),
             hop: None,
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
@@ -142,6 +143,11 @@ impl<'a> AttemptLoop<'a> {
         }
         if error.retryability == Retryability::Refused {
             self.retry.first_refused.get_or_insert_with(Instant::now);
+        }
+        // A site that has answered may be shedding load. One that never has is unlikely to speak TLS on a third try.
+        let has_had_its_chance = self.retry.attempts >= 2 || reason == Reason::Timeout;
+        if error.is_in_handshake && has_had_its_chance && !self.context.host.stats.has_answered() {
+            return RetryDecision::GiveUp;
         }
         self.decide(AttemptOutcome::Error(error))
     }

@@ -14,6 +14,7 @@ use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::http2::{Received, is_about_the_connection, send_body, without};
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
+use crate::tls;
 use crate::upstream::StreamSlot;
 
 pub async fn send(
@@ -29,7 +30,8 @@ pub async fn send(
         Ok(opened) => opened,
         Err(error) => {
             slot.retire();
-            return Err(SendError { unsent: Some(body), ..unprocessed(site, &error) });
+            let failed = tls_failure(&error).unwrap_or_else(|| unprocessed(site, &error));
+            return Err(SendError { unsent: Some(body), ..failed });
         }
     };
     // A site may answer while it still reads, so the upload has a task of its own, which keeps the slot.
@@ -62,6 +64,9 @@ fn translate(mut head: request::Parts) -> Result<Request<()>, Failure> {
 }
 
 fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -> SendError {
+    if let Some(failed) = tls_failure(error) {
+        return failed;
+    }
     let said = error.reason().filter(|_| error.is_remote());
     if said == Some(h2::Reason::HTTP_1_1_REQUIRED) {
         slot.fall_back_to_http1(site);
@@ -92,6 +97,10 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
         stream_signal: StreamSignal::Reset,
         ..AttemptError::sent(Reason::BadResponse, Retryability::Transient, message).into()
     }
+}
+
+fn tls_failure(error: &h2::Error) -> Option<SendError> {
+    error.get_io().and_then(tls::late_failure).map(SendError::from)
 }
 
 fn unprocessed(site: &Origin, error: &h2::Error) -> SendError {

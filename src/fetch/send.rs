@@ -104,6 +104,11 @@ fn timed_out(site: &Origin, limit: Duration) -> AttemptError {
 }
 
 fn http1_error(fault: &Fault, site: &Origin, is_reused: bool) -> AttemptError {
+    if let Fault::Io(error) = fault
+        && let Some(error) = crate::tls::late_failure(error)
+    {
+        return error;
+    }
     let cause = root_cause(fault);
     if let Fault::Invalid(_) = fault {
         let message = format!(

@@ -35,6 +35,10 @@ pub struct Tunnel {
     pub fields: HeaderMap,
 }
 
+/// Marks a response after which the client must open a new connection.
+#[derive(Clone)]
+pub struct EndsConnection;
+
 /// What the stream is used for once the current response has been written.
 pub enum Takeover {
     Splice { site: Stream, max_silence: Duration },

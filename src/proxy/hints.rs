@@ -8,6 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::error::TunnelCause;
 use crate::net::origin::Host;
 use crate::tls::Leaves;
 
@@ -19,6 +20,7 @@ enum Topic {
     Untrusted(IpAddr),
     Trusted(IpAddr),
     Tunnelled(Host),
+    AutoTunnelled(Host),
     NotHttp(Host),
     TooManyConnections,
 }
@@ -55,6 +57,18 @@ impl Hints {
             tracing::info!(
                 host = host.as_str(),
                 "host is tunnelled: its 429s cannot be seen, and tunnels open at `start_rate`"
+            );
+        }
+    }
+
+    pub fn auto_tunnelled(&self, host: &Host, cause: TunnelCause) {
+        if self.is_due(Topic::AutoTunnelled(host.clone())) {
+            tracing::warn!(
+                host = host.as_str(),
+                cause = cause.as_str(),
+                "host is tunnelled automatically, because {}: its 429s and robots.txt cannot be seen, and the client \
+                 checks its certificate; auto_tunnel = false refuses it instead",
+                cause.explanation()
             );
         }
     }

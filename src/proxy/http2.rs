@@ -14,7 +14,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::{sleep, timeout};
 
-use super::connection::ClientConnection;
+use super::connection::{ClientConnection, EndsConnection};
 use super::keep_waiting::Interims;
 use super::pipeline;
 use crate::net::http1::request::MAX_HEAD_BYTES;
@@ -52,7 +52,7 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
                 streams.push(respond(client, request, reply, patience));
                 continue;
             }
-            Some(()) = streams.next() => continue,
+            Some(ends_connection) = streams.next() => if !ends_connection || is_closing { continue },
             () = &mut drain, if !is_closing => {}
             () = sleep(if is_closing { LAST_CALL } else { patience }), if is_idle => {}
         }
@@ -72,15 +72,16 @@ async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {
     _ = timeout(patience, poll_fn(|cx| connection.poll_closed(cx))).await;
 }
 
+/// True if the connection is to take no new streams.
 async fn respond(
     client: &ClientConnection,
     request: Request<RecvStream>,
     mut reply: SendResponse<Bytes>,
     patience: Duration,
-) {
+) -> bool {
     let (is_head, is_upload) = (request.method() == Method::HEAD, !request.body().is_end_stream());
     if poll_immediate(poll_fn(|cx| reply.poll_reset(cx))).await.is_some() {
-        return;
+        return false;
     }
     let interims = Interims::default();
     let reset = poll_fn(|cx| {
@@ -95,10 +96,11 @@ async fn respond(
     let (mut head, body) = tokio::select! {
         biased;
         response = pipeline::answer(client, as_http1(request), &interims) => response.into_parts(),
-        _ = reset => return,
+        _ = reset => return false,
     };
     let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());
+    let ends_connection = head.extensions.get::<EndsConnection>().is_some();
     reframe(&mut head, body.as_ref());
     let may_be_unread = is_upload && !head.status.is_success();
     if let (Ok(stream), Some(body)) = (reply.send_response(Response::from_parts(head, ()), body.is_none()), body) {
@@ -108,6 +110,7 @@ async fn respond(
     if may_be_unread {
         sleep(LAST_CALL).await;
     }
+    ends_connection
 }
 
 /// The pipeline, the cache and any site can take this form. `Host` is made later, from the URL.

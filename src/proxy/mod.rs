@@ -1,5 +1,6 @@
 //! The side that faces clients: the listener, access, interception, and the request pipeline.
 
+mod auto_tunnels;
 mod caller;
 mod connection;
 mod headers;
@@ -14,6 +15,7 @@ mod request_tracker;
 mod serve;
 mod socket;
 mod splice;
+mod tunnel_fallback;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use auto_tunnels::AutoTunnels;
 use hints::Hints;
 use request_tracker::RequestTracker;
 use socket::Socket;
@@ -53,6 +56,7 @@ pub struct Proxy {
     robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
+    auto_tunnels: AutoTunnels,
     /// This daemon's entry in `Via`.
     via: HeaderValue,
 }
@@ -62,6 +66,7 @@ impl Proxy {
         let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
         Self {
             cache: Cache::new(settings.cache_size),
+            auto_tunnels: AutoTunnels::load(&settings.state_dir),
             tracker: RequestTracker::default(),
             robots: Robots::default(),
             settings: RwLock::new(Arc::new(settings)),
@@ -78,6 +83,7 @@ impl Proxy {
 
     pub fn replace_settings(&self, settings: Settings) {
         *self.settings.write() = Arc::new(settings);
+        self.auto_tunnels.clear();
     }
 
     /// Enters a host in the table, with the budgets of all its paths.

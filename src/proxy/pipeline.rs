@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::request_tracker::RequestTracker;
-use super::{headers, local_reply, normalise};
+use super::{headers, local_reply, normalise, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, RequestContext, Upgraded};
@@ -34,6 +34,7 @@ struct RequestRecord {
     origin: Option<Origin>,
     host_stats: Option<Arc<HostStats>>,
     stats: Option<FetchStats>,
+    moves_to_tunnel: Option<Box<tunnel_fallback::Move>>,
 }
 
 /// Records a URL as failed or fetched when it is dropped, so that a client's hang-up is recorded too.
@@ -73,6 +74,9 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
     let mut response = result.unwrap_or_else(|failure| local_reply::refusal(&failure));
+    if let Some(moves) = record.moves_to_tunnel {
+        moves.apply(&mut response);
+    }
     let status = response.status().as_u16();
     if let Some(stats) = record.stats {
         connection.proxy.fetcher.scheduler.queue_wait.observe(stats.waited.as_secs_f64());
@@ -160,7 +164,14 @@ async fn forward(
     record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
     url_outcome.has_failed =
         !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
-    if let Some(mut robots_txt) = admission? {
+    let (follows_redirects, is_safe) = (tunnel_fallback::follows_redirects(&head.headers), head.method.is_safe());
+    let mut fall_back = |context: &RequestContext, url: &mut UrlOutcome<'_>, mut failure, was_sent: bool| {
+        let path = (follows_redirects && (is_safe || !was_sent)).then_some(&url.path);
+        record.moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
+        url.has_failed &= record.moves_to_tunnel.as_ref().is_none_or(|moves| moves.location.is_none());
+        failure
+    };
+    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, &mut url_outcome, failure, false))? {
         cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
@@ -168,7 +179,7 @@ async fn forward(
     record.stats = Some(stats);
     let was_refused = stats.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
     url_outcome.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
-    let mut response = result?;
+    let mut response = result.map_err(|failure| fall_back(&context, &mut url_outcome, failure, stats.was_sent))?;
 
     let site = response.extensions().get().and_then(Upgraded::take);
     headers::strip(response.headers_mut(), site.is_some());
@@ -200,7 +211,9 @@ async fn connect(
     let origin = normalise::connect_target(&head.uri)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let mut response = Response::new(Body::default());
-    if settings.rules.policy(&origin).https == Https::Intercept || origin.host.as_str() == local_reply::PROBE_HOST {
+    let policy = settings.rules.policy(&origin);
+    let auto_tunnel = tunnel_fallback::cause(&connection.proxy, &origin, &policy, &caller);
+    if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
         connection.hand_over(Takeover::Intercept(Tunnel {
             origin,
@@ -215,7 +228,10 @@ async fn connect(
     let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
     record.stats = Some(stats);
     connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
-    connection.proxy.hints.tunnelled(&context.origin.host);
+    match auto_tunnel {
+        Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
+        None => connection.proxy.hints.tunnelled(&context.origin.host),
+    }
     response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
     Ok(response)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::{Method, Version};
 use tokio::time::Instant;
 
-use super::connection::{ClientConnection, Takeover, Tunnel};
+use super::connection::{ClientConnection, EndsConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::socket::Socket;
 use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
@@ -119,7 +119,7 @@ impl ClientConnection {
             let response =
                 server.attend(pin!(pipeline::answer(self, request, &interims)), |cx| interims.poll_due(cx)).await;
             let response = response.ok_or(Fault::Closed)?;
-            mode.keeps_alive &= !self.proxy.is_draining();
+            mode.keeps_alive &= !self.proxy.is_draining() && response.extensions().get::<EndsConnection>().is_none();
             if !server.respond(response, &mode).await? {
                 return Ok(());
             }

@@ -98,7 +98,11 @@ fn download_error(failure: Failure, was_sent: bool, is_redirected: bool) -> Down
             DownloadError::Final(Failure::new(Reason::RobotsUnreachable, message))
         }
         _ if is_redirected => {
-            DownloadError::Final(Failure { message: format!("The site's robots.txt redirects: {failure}"), ..failure })
+            let cure =
+                if failure.reason == Reason::Tls { " Or set robots = \"ignore\" for the first host." } else { "" };
+            let message = format!("The site's robots.txt redirects: {failure}{cure}");
+            // It is the other site that would need the tunnel.
+            DownloadError::Final(Failure { message, tunnel_cause: None, ..failure })
         }
         _ => DownloadError::Final(failure),
     }

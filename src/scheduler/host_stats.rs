@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use parking_lot::Mutex;
 
 use super::clock::Clock;
-use crate::error::Reason;
+use crate::error::{Reason, TunnelCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostEvent {
@@ -67,6 +67,9 @@ const SLICES_PER_MINUTE: u32 = 12;
 const MAX_KINDS: usize = 64;
 pub const OTHER_STATUS: u16 = 1000;
 
+/// A host is shown as tunnelled automatically for this many seconds after its last such tunnel.
+const AUTO_TUNNEL_SHOWN: f64 = 3600.0;
+
 pub struct HostStats {
     clock: Clock,
     began: f64,
@@ -75,6 +78,7 @@ pub struct HostStats {
     pub waiting_outside_queue: AtomicU32,
     /// Whether the host has answered a second request on a connection.
     pub reuses_connections: AtomicBool,
+    auto_tunnel: Mutex<Option<(TunnelCause, f64)>>,
 }
 
 struct Counts {
@@ -117,7 +121,20 @@ impl HostStats {
             counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
             waiting_outside_queue: AtomicU32::new(0),
             reuses_connections: AtomicBool::new(false),
+            auto_tunnel: Mutex::new(None),
         }
+    }
+
+    pub fn note_auto_tunnel(&self, cause: TunnelCause) {
+        *self.auto_tunnel.lock() = Some((cause, self.clock.now()));
+    }
+
+    pub fn auto_tunnel(&self) -> Option<TunnelCause> {
+        self.auto_tunnel.lock().filter(|(_, at)| self.clock.now() - at < AUTO_TUNNEL_SHOWN).map(|(cause, _)| cause)
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.counts.lock().totals.iter().any(|(event, _)| matches!(event, HostEvent::SiteResponse(_)))
     }
 
     pub fn count(&self, event: HostEvent) {

@@ -12,6 +12,7 @@ mod pools;
 mod rules;
 mod secret;
 mod show;
+mod site_tls;
 pub mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -29,6 +30,7 @@ pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources
 pub use pools::{Check, PoolSettings, Selection, Sticky};
 pub use rules::{BudgetKey, BudgetSpec, RequestFacts, Rules};
 pub use secret::Secret;
+pub use site_tls::{ClientFiles, TlsPolicy};
 use values::choice;
 pub use values::parse_duration;
 
@@ -97,6 +99,7 @@ impl Settings {
             )));
         }
         let (mut rules, mut warnings) = (Rules::read(&mut root)?, Vec::new());
+        warnings.extend(rules.unverified());
         let settings = Self {
             listen: listen.map_or((Ipv4Addr::LOCALHOST, 4290).into(), |(address, _)| address),
             admin: root.get("admin", values::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 4291).into()),

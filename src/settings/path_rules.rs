@@ -12,7 +12,7 @@ use crate::politeness::Limits;
 pub const PACE_KEYS: [&str; 7] =
     ["start_rate", "max_rate", "start_concurrency", "max_concurrency", "adaptive", "min_pause", "max_pause"];
 /// These are settled before a request's path is known, or hold for all of a host.
-const HOST_KEYS: [&str; 4] = ["https", "budget", "breaker", "block_cooldown"];
+const HOST_KEYS: [&str; 5] = ["https", "auto_tunnel", "budget", "breaker", "block_cooldown"];
 
 pub struct Paths {
     /// The patterns in their normal form, joined by commas.

@@ -8,6 +8,7 @@ use http::{HeaderName, Method};
 use super::SettingsError;
 use super::layers::{Section, Spot};
 use super::show::{Show, show};
+use super::site_tls::{self, OptionalFile};
 use super::values::{self, Invalid, choice};
 use crate::politeness::{Limits, RobotsRole};
 
@@ -41,7 +42,8 @@ macro_rules! policy {
 
         impl Overrides {
             pub fn read(section: &mut Section) -> Result<Self, SettingsError> {
-                Ok(Self { $($key: section.locate(stringify!($key), $parse)?,)* })
+                let mut overrides = Self { $($key: section.locate(stringify!($key), $parse)?,)* };
+                overrides.settle_client_files().map(|()| overrides)
             }
 
             /// Where `key` is set here, if it is.
@@ -79,6 +81,10 @@ policy! {
     max_queue: u32 = 10_000, values::count;
     retry_methods: Vec<Method> = vec![Method::GET, Method::HEAD, Method::OPTIONS, Method::PUT, Method::DELETE], values::methods;
     https: Https = Https::Intercept, |value| choice(value, &[("intercept", Https::Intercept), ("tunnel", Https::Tunnel)]);
+    auto_tunnel: bool = true, values::boolean;
+    verify: bool = true, values::boolean;
+    client_cert: OptionalFile = None, site_tls::file;
+    client_key: OptionalFile = None, site_tls::file;
     http2: bool = true, values::boolean;
     robots: RobotsMode = RobotsMode::Obey, |value| choice(value, &[("obey", RobotsMode::Obey), ("delay-only", RobotsMode::DelayOnly), ("ignore", RobotsMode::Ignore)]);
     robots_agent: String = String::new(), product_token;

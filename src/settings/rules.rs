@@ -10,6 +10,7 @@ use super::SettingsError;
 use super::layers::{Section, Source, Spot};
 use super::path_rules::{self, PACE_KEYS, Paths};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
+use super::site_tls::ClientFiles;
 use super::values::{self, Invalid};
 use crate::net::origin::{Host, Origin, split_port};
 use crate::politeness::Limits;
@@ -181,6 +182,20 @@ impl Rules {
     pub fn pools_named(&self) -> impl Iterator<Item = &(String, Spot)> {
         let all = self.rules.iter().map(|rule| &rule.overrides).chain([&self.default_overrides]);
         all.filter_map(|overrides| overrides.pool.as_ref())
+    }
+
+    pub fn client_files(&self) -> impl Iterator<Item = (ClientFiles, &Spot, &Spot)> {
+        let all = self.rules.iter().map(|rule| &rule.overrides).chain([&self.default_overrides]);
+        all.filter_map(Overrides::client_files)
+    }
+
+    /// A warning for each `verify = false`.
+    pub fn unverified(&self) -> impl Iterator<Item = String> {
+        let all = self.rules.iter().map(|rule| (&rule.overrides, rule.matches_text()));
+        all.chain([(&self.default_overrides, "any host".into())]).filter_map(|(overrides, hosts)| {
+            let (_, spot) = overrides.verify.as_ref().filter(|(verifies, _)| !verifies)?;
+            Some(format!("{spot}: verify = false accepts any certificate from {hosts}, so others can pose as the site"))
+        })
     }
 
     /// The rules for all of an origin.

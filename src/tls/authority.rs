@@ -9,8 +9,8 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 
-use super::trust::read_certificates;
-use super::{CERT_FILE, TlsError, certificate_pem};
+use super::certificates::{self, Purpose};
+use super::{CERT_FILE, TlsError, certificate_pem, pem_blocks};
 use crate::util::files::{self, Readers};
 
 const KEY_FILE: &str = "ca-key.pem";
@@ -41,7 +41,7 @@ impl Authority {
     }
 
     pub fn load(cert_path: &Path, key_path: &Path) -> Result<Self, TlsError> {
-        let chain = read_certificates(cert_path).map_err(TlsError)?;
+        let chain = certificates::read(cert_path, Purpose::Chain).map_err(TlsError)?;
         let key = read_key(key_path)?;
         let unfit = |problem: &str| TlsError(format!("the certificate in {} {problem}", cert_path.display()));
         let (_, cert) = x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unfit("is damaged"))?;
@@ -78,10 +78,10 @@ fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box
 
 fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
     let name = path.display();
-    let text = files::read_text(path).map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
-    let blocks = pem::parse_many(text).unwrap_or_default();
-    let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
-    let key = block.and_then(|block| KeyPair::try_from(block.contents()).ok());
+    let bytes = files::read_bytes(path).map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
+    let blocks = pem_blocks::parse(&bytes).map_err(|problem| TlsError(format!("{name} {problem}")))?;
+    let block = blocks.iter().find(|block| block.label.ends_with("PRIVATE KEY"));
+    let key = block.and_then(|block| KeyPair::try_from(&block.contents[..]).ok());
     let expected = "expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase";
     key.ok_or_else(|| TlsError(format!("{name} holds no usable private key; {expected}")))
 }

@@ -1,8 +1,21 @@
-//! The CA, the certificates that it signs for interception, and the roots that sites are verified against.
+//! The CA, the certificates that it signs for interception, and TLS with sites.
 
 mod authority;
+mod certificates;
+mod connector;
+mod hooks;
+mod identities;
+mod issuers;
 mod leaves;
+mod old_hello;
+mod pem_blocks;
+mod private_chain;
+mod problem;
+mod rejection;
+mod site_stream;
 mod trust;
+mod verifier;
+mod x509;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +25,13 @@ use rustls::pki_types::ServerName;
 use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
 
 use authority::Authority;
+pub use connector::Connector;
+pub use identities::Identities;
 pub use leaves::Leaves;
+pub use old_hello::{Choice, offer_old_tls};
+pub use problem::Problem;
+pub use rejection::Rejection;
+pub use site_stream::late_failure;
 pub use trust::Roots;
 
 use crate::net::origin::Host;
@@ -70,6 +89,7 @@ fn own_authority((cert, key): &(NamedPath, NamedPath)) -> Result<Authority, TlsE
     Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))
 }
 
+/// `None` for a name that rustls refuses, such as one with a hyphen at either end of a label.
 pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
     ServerName::try_from(host.as_str().to_owned()).ok()
 }

@@ -2,13 +2,15 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Version;
-use rustls::ClientConfig;
+use lru::LruCache;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsConnector;
+use url::Url;
 
 use super::dns::{self, Dns};
 use super::http_connect::{self, ConnectReply};
@@ -16,20 +18,28 @@ use super::pool::{ExitSlot, metered};
 use super::route::ExitHop;
 use super::{DestinationGuard, Route, fd_exhaustion, provider_errors, socks, tcp};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability, root_cause};
-use crate::net::origin::{Host, Origin, Scheme};
+use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Stream;
-use crate::settings::Protocol;
-use crate::tls;
+use crate::settings::{Protocol, TlsPolicy};
+use crate::tls::Connector;
+use crate::util::single_flight::SingleFlight;
+
+const MAX_MODERN_SITES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 pub struct Dialer {
     dns: Dns,
     guard: DestinationGuard,
-    tls: Arc<ClientConfig>,
+    tls: Arc<Connector>,
+    /// By address and pool.
+    pub(super) issuer_fetches: SingleFlight<(Url, Option<String>), ()>,
+    /// The hashes of origins with which a handshake has succeeded.
+    pub(super) modern_sites: Mutex<LruCache<u64, ()>>,
 }
 
 impl Dialer {
-    pub fn new(guard: DestinationGuard, tls: Arc<ClientConfig>) -> Self {
-        Self { dns: Dns::default(), guard, tls }
+    pub fn new(guard: DestinationGuard, tls: Arc<Connector>) -> Self {
+        let modern_sites = Mutex::new(LruCache::sparse(MAX_MODERN_SITES));
+        Self { dns: Dns::default(), guard, tls, issuer_fetches: SingleFlight::default(), modern_sites }
     }
 
     /// The addresses of `origin` that may be dialled. The guard judges these very addresses, never the name.
@@ -65,14 +75,10 @@ impl Dialer {
         if let Some(hop) = route.forwarder() {
             return Ok((self.open_exit(hop, exit_slot, deadline).await?, Version::HTTP_11));
         }
-        let stream = self.open_raw(route, exit_slot, limit).await?;
-        if route.origin.scheme == Scheme::Http {
-            return Ok((stream, Version::HTTP_11));
+        match route.origin.scheme {
+            Scheme::Http => Ok((self.open_raw(route, exit_slot, limit).await?, Version::HTTP_11)),
+            Scheme::Https => self.open_tls(route, exit_slot, limit).await,
         }
-        let secured =
-            timeout_at(deadline, self.secure(stream, route)).await.unwrap_or_else(|_| Err(timed_out(route, limit)));
-        // Some exits say that a tunnel is open before they have tried the site.
-        secured.map_err(|error| if route.hop.is_some() { error.blaming(ExitFault::Unclear) } else { error })
     }
 
     /// A stream whose other end is the site's own socket.
@@ -121,7 +127,7 @@ impl Dialer {
     }
 
     /// Does the steps that involve only the exit, so that any failure is the exit's fault.
-    async fn open_exit(
+    pub(super) async fn open_exit(
         &self,
         hop: &ExitHop,
         exit_slot: Option<ExitSlot>,
@@ -144,8 +150,8 @@ impl Dialer {
             let mut stream = metered(stream, &hop.exit, exit_slot);
             if address.protocol == Protocol::Https {
                 let advice = "a private CA goes in the pool's `extra_roots`, and most proxies are http://";
-                let advised = |error| dead(&format!("TLS: {error}; {advice}"));
-                return Ok(handshake(stream, &address.host, &hop.pool_config.tls, false).await.map_err(advised)?.0);
+                let opened = hop.pool_config.tls.handshake(stream, &address.host, &TlsPolicy::default(), false).await;
+                return Ok(opened.map_err(|problem| dead(&format!("TLS: {}; {advice}", problem.cause())))?.0);
             }
             if address.protocol.is_socks() && !socks::greet(&mut stream, hop.credentials()).await.map_err(broken)? {
                 let message = format!("The upstream proxy {} turned us away; check its credentials.", hop.exit.label);
@@ -157,26 +163,8 @@ impl Dialer {
         timeout_at(deadline, opening).await.unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
     }
 
-    async fn secure(&self, stream: Stream, route: &Route) -> Result<(Stream, Version), AttemptError> {
-        let host = route.server_name.as_ref().unwrap_or(&route.origin.host);
-        let (config, roots) = match &route.hop {
-            Some(hop) => (&hop.pool_config.tls, "`tls.extra_roots`, or a provider's to its pool's `extra_roots`"),
-            None => (&self.tls, "`tls.extra_roots`"),
-        };
-        handshake(stream, host, config, route.offers_http2).await.map_err(|error| {
-            let (retryability, problem) = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(problem)) => (
-                    Retryability::Permanent,
-                    format!("its certificate is not valid ({problem}); if a private CA signed it, add that to {roots}"),
-                ),
-                Some(other) => {
-                    let advice = "check that the port speaks TLS 1.2 or later, or set https = \"tunnel\" for this host";
-                    (Retryability::Permanent, format!("{other}; {advice}"))
-                }
-                None => (Retryability::Transient, format!("{error}; try again later")),
-            };
-            AttemptError::unsent(Reason::Tls, retryability, format!("TLS with {host} failed: {problem}."))
-        })
+    pub(super) fn connector<'a>(&'a self, route: &'a Route) -> &'a Connector {
+        route.hop.as_ref().map_or(&self.tls, |hop| &hop.pool_config.tls)
     }
 }
 
@@ -205,20 +193,6 @@ async fn open_tunnel(mut stream: Stream, hop: &ExitHop, site: &Origin) -> Result
             Err(provider_errors::error(exit, site, response.status(), response.headers(), false))
         }
     }
-}
-
-async fn handshake(
-    stream: Stream,
-    host: &Host,
-    config: &Arc<ClientConfig>,
-    offers_http2: bool,
-) -> io::Result<(Stream, Version)> {
-    let name = tls::server_name(host)
-        .ok_or_else(|| io::Error::other(rustls::Error::General("no certificate can have that name".into())))?;
-    let protocols = offers_http2.then_some(tls::ALPN_HTTP2).into_iter().chain([tls::ALPN_HTTP1]).map(Vec::from);
-    let stream = TlsConnector::from(config.clone()).with_alpn(protocols.collect()).connect(name, stream).await?;
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::ALPN_HTTP2);
-    Ok((Box::new(stream), if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 }))
 }
 
 fn timed_out(route: &Route, limit: Duration) -> AttemptError {

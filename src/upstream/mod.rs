@@ -8,11 +8,13 @@ mod fd_exhaustion;
 mod guard;
 mod h2_connections;
 mod http_connect;
+mod issuer_fetch;
 mod login;
 mod pool;
 mod pool_tasks;
 mod provider_errors;
 mod route;
+mod secure;
 mod socks;
 mod tcp;
 
@@ -45,7 +47,7 @@ use crate::net::http1::Client;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Stream;
 use crate::settings::PoolSettings;
-use crate::tls::{Roots, TlsError};
+use crate::tls::{Connector, Identities, Roots, TlsError};
 
 /// For this long after a refused connection or a bad certificate, dials on the same route fail without trying. The
 /// queue for a dead site then fails together, and the site is dialled about once a second.
@@ -65,12 +67,17 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn start(pools: &[PoolSettings], guard: DestinationGuard, roots: &Roots) -> Result<Self, TlsError> {
-        let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), roots.client_config()))));
+    pub fn start(
+        pools: &[PoolSettings],
+        guard: DestinationGuard,
+        roots: &Roots,
+        identities: &Identities,
+    ) -> Result<Self, TlsError> {
+        let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), Connector::new(roots, identities)))));
         let dial_failures = Mutex::new(LruCache::sparse(MAX_DIAL_FAILURES));
         let upstream =
             Self { dialer, pools: RwLock::default(), idle: Arc::default(), h2: Arc::default(), dial_failures };
-        upstream.reconfigure(pools, guard, roots).map(|()| upstream)
+        upstream.reconfigure(pools, guard, roots, identities).map(|()| upstream)
     }
 
     /// A pool that stays keeps its exits' health and its sessions. A removed pool serves the requests that hold it.
@@ -79,10 +86,11 @@ impl Upstream {
         settings: &[PoolSettings],
         guard: DestinationGuard,
         roots: &Roots,
+        identities: &Identities,
     ) -> Result<(), TlsError> {
-        let trust = |pool: &PoolSettings| Ok(roots.clone().with(&pool.extra_roots)?.client_config());
+        let trust = |pool: &PoolSettings| Ok(Connector::new(&roots.clone().with(&pool.extra_roots)?, identities));
         let configs = settings.iter().map(trust).collect::<Result<Vec<_>, TlsError>>()?;
-        let dialer = Arc::new(Dialer::new(guard, roots.client_config()));
+        let dialer = Arc::new(Dialer::new(guard, Connector::new(roots, identities)));
         let take_up = |(settings, tls): (&PoolSettings, _)| {
             if let Some(pool) = self.pool(&settings.name) {
                 pool.reconfigure(settings.clone(), tls, None);

@@ -103,7 +103,7 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
 
 async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, AttemptError> {
     let hop = Some(ExitHop::new(exit.clone(), pool.pool_config(), None));
-    let route = Route { origin: check.origin.clone(), server_name: None, hop, is_raw: false, offers_http2: false };
+    let route = Route::plain(check.origin.clone(), hop);
     let (stream, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
     let request = Request::get(&check.path)
         .header(header::HOST, check.origin.host_field())

@@ -10,6 +10,7 @@ use http::{HeaderValue, Uri, header, request};
 
 use super::pool::{Exit, PoolConfig};
 use crate::net::origin::{Host, Origin, Scheme};
+use crate::settings::TlsPolicy;
 
 /// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
 static SHARED_SESSION: LazyLock<Arc<str>> = LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());
@@ -19,6 +20,7 @@ pub struct Route {
     pub origin: Origin,
     /// The name that the client asked for in TLS, where it dialled another.
     pub server_name: Option<Host>,
+    pub tls: TlsPolicy,
     pub hop: Option<ExitHop>,
     /// A tunnel or an upgrade. Exits do not forward those, and they are never reused.
     pub is_raw: bool,
@@ -35,6 +37,15 @@ pub struct ExitHop {
 }
 
 impl Route {
+    /// For a request of the proxy's own: HTTP/1.1, verified, and with no client certificate.
+    pub(super) fn plain(origin: Origin, hop: Option<ExitHop>) -> Self {
+        Self { origin, server_name: None, tls: TlsPolicy::default(), hop, is_raw: false, offers_http2: false }
+    }
+
+    pub(super) fn tls_name(&self) -> &Host {
+        self.server_name.as_ref().unwrap_or(&self.origin.host)
+    }
+
     /// The exit that reads this route's requests and forwards them, rather than carrying a tunnel.
     pub fn forwarder(&self) -> Option<&ExitHop> {
         let is_plain = self.origin.scheme == Scheme::Http && !self.is_raw;

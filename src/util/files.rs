@@ -11,12 +11,16 @@ const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// Reads UTF-8, or UTF-16 that has a byte order mark, and ends every line with `\n`.
 pub fn read_text(path: &Path) -> io::Result<String> {
+    decode(&read_bytes(path)?).map_err(io::Error::other)
+}
+
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(io::Error::other("it is larger than 64 MiB"));
     }
-    decode(&bytes).map_err(io::Error::other)
+    Ok(bytes)
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, String> {

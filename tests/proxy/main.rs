@@ -21,5 +21,6 @@ mod pools;
 mod released_state;
 mod robots;
 mod signals;
+mod site_tls;
 mod streaming;
 mod support;

@@ -8,7 +8,8 @@
  *   quota_remaining: number | null, quota_reset_seconds: number | null, throttles: number}} Budget
  * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
- *   pause_seconds: number, tunnelled: boolean, totals: {pages: number, failures: number},
+ *   pause_seconds: number, tunnelled: boolean, auto_tunnel: string | null,
+ *   totals: {pages: number, failures: number},
  *   budgets: Budget[], history?: HostHistory}} Host
  * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
@@ -171,6 +172,7 @@ function drawHost(row, host) {
   const action = host.state === "blocked" || host.constraint === "operator" ? "resume" : "pause";
   const totals = [
     host.tunnelled ? "responses are not seen" : counted(pages, "page"),
+    host.auto_tunnel && `tunnelled automatically for ${host.auto_tunnel}`,
     failures && `${whole(failures)} failed`,
     host.budget !== host.host && `shares ${host.budget}`,
   ];

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -21,6 +20,7 @@ use load_balancer::{ExitChoice, LoadBalancer};
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
 use crate::settings::{PoolSettings, Sticky};
+use crate::tls::Connector;
 use crate::util::hash::hash;
 
 const MAX_HOSTS_WITH_SUSPECTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -51,7 +51,7 @@ pub struct Suspect {
 /// A pool's settings, made ready for use.
 pub struct PoolConfig {
     pub settings: PoolSettings,
-    pub tls: Arc<ClientConfig>,
+    pub tls: Arc<Connector>,
     places: Option<Arc<Semaphore>>,
 }
 
@@ -67,7 +67,7 @@ pub struct HeldSlot {
 }
 
 impl Pool {
-    pub fn new(settings: PoolSettings, tls: Arc<ClientConfig>) -> Self {
+    pub fn new(settings: PoolSettings, tls: Arc<Connector>) -> Self {
         let (traffic, mut balancer) = (Arc::default(), LoadBalancer::default());
         balancer.replace(settings.exits(), &traffic);
         let (name, places) = (settings.name.clone(), places(&settings));
@@ -77,12 +77,7 @@ impl Pool {
     }
 
     /// If `based_on` is given, nothing changes unless it is still the pool's config.
-    pub fn reconfigure(
-        &self,
-        settings: PoolSettings,
-        tls: Arc<ClientConfig>,
-        based_on: Option<&Arc<PoolConfig>>,
-    ) -> bool {
+    pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<Connector>, based_on: Option<&Arc<PoolConfig>>) -> bool {
         let (exits, state) = (settings.exits(), &mut *self.state.lock());
         if based_on.is_some_and(|pool_config| !Arc::ptr_eq(pool_config, &state.pool_config)) {
             return false;

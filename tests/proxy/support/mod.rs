@@ -1,3 +1,4 @@
+pub mod certificates;
 mod daemon;
 mod exits;
 pub mod http2;

@@ -1,0 +1,104 @@
+//! Decides when a site that interception cannot reach is tunnelled, and moves its client to the tunnel.
+
+use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri, header};
+use memchr::memmem;
+
+use super::Proxy;
+use super::caller::Caller;
+use super::connection::{ClientConnection, EndsConnection};
+use crate::error::{Failure, TunnelCause};
+use crate::fetch::RequestContext;
+use crate::net::origin::Origin;
+use crate::net::stream::Body;
+use crate::settings::{DIRECT, Https, Policy, Settings};
+use crate::tls;
+
+/// The products in `User-Agent` that follow a redirect to the same URL by default. Scrapy would drop it as a duplicate.
+const FOLLOWERS: [&str; 9] = [
+    "python-requests/",
+    "python-urllib3/",
+    "Python-urllib/",
+    "aiohttp/",
+    "Wget/",
+    "Go-http-client/",
+    "axios/",
+    "okhttp/",
+    "HeadlessChrome/",
+];
+/// A CONNECT to this port carries plain HTTP, where any name will do.
+const HTTP_PORT: u16 = 80;
+
+/// Sends a client to a new connection. Its present one is intercepted already, and cannot become a tunnel.
+pub struct Move {
+    /// Set if the client can be made to ask again by itself.
+    pub location: Option<HeaderValue>,
+}
+
+impl Move {
+    pub fn apply(self, refusal: &mut Response<Body>) {
+        refusal.extensions_mut().insert(EndsConnection);
+        if let Some(location) = self.location {
+            *refusal.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+            refusal.headers_mut().insert(header::LOCATION, location);
+        }
+    }
+}
+
+pub fn follows_redirects(headers: &HeaderMap) -> bool {
+    headers.get(header::USER_AGENT).is_some_and(|agent| {
+        let has = |product: &&str| memmem::find(agent.as_bytes(), product.as_bytes()).is_some();
+        agent == "node" || agent == "undici" || FOLLOWERS.iter().any(has)
+    })
+}
+
+/// Why a CONNECT is to be tunnelled though its policy is to intercept.
+pub fn cause(proxy: &Proxy, origin: &Origin, policy: &Policy, caller: &Caller) -> Option<TunnelCause> {
+    if !is_allowed(policy) {
+        return None;
+    }
+    // rustls refuses a client that asks for such a name.
+    if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
+        return Some(TunnelCause::HostName);
+    }
+    proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool))
+}
+
+/// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, and says so in `failure`. `path` is given
+/// if the client may be redirected to it.
+pub fn begin(
+    connection: &ClientConnection,
+    settings: &Settings,
+    context: &RequestContext,
+    failure: &mut Failure,
+    path: Option<&Uri>,
+) -> Option<Box<Move>> {
+    let (cause, tunnel, origin) = (failure.tunnel_cause?, connection.tunnel.as_ref()?, &context.origin);
+    let (pool, policy) = (context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), settings.rules.policy(origin));
+    let caller = Caller::admit(&settings.access, connection.peer.ip(), &tunnel.fields).ok()?;
+    let caller = caller.with_headers(&tunnel.fields).ok()?;
+    // A tunnel would not leave by a pool that was chosen inside it, or by a path's rule.
+    if !is_allowed(&policy) || !is_allowed(&context.policy) || caller.pool.as_ref().unwrap_or(&policy.pool) != pool {
+        return None;
+    }
+    connection.proxy.auto_tunnels.note(origin, pool, cause);
+    announce(&connection.proxy, context, cause);
+    failure.message = format!(
+        "TLS with {} failed: {}. It is tunnelled from now on; send the request again, on a new connection.",
+        origin.host,
+        cause.explanation()
+    );
+    // In `Location`, two slashes would begin another host's name.
+    let path = path.map(Uri::to_string).filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
+    Some(Box::new(Move { location: path.and_then(|path| path.try_into().ok()) }))
+}
+
+/// Tells the log and the status.
+pub fn announce(proxy: &Proxy, context: &RequestContext, cause: TunnelCause) {
+    proxy.hints.auto_tunnelled(&context.origin.host, cause);
+    context.host.stats.note_auto_tunnel(cause);
+}
+
+/// A tunnel cannot carry our client certificate.
+fn is_allowed(policy: &Policy) -> bool {
+    policy.https == Https::Intercept && policy.auto_tunnel && policy.client_cert.is_none()
+}

@@ -1,0 +1,93 @@
+//! Opens TLS with a site. After a failed handshake it fetches a missing intermediate, or finds the true cause.
+
+use std::time::Duration;
+
+use http::Version;
+use tokio::time::{Instant, timeout_at};
+
+use super::Route;
+use super::dial::Dialer;
+use super::pool::ExitSlot;
+use crate::error::{AttemptError, ExitFault, Reason, Retryability, TunnelCause};
+use crate::net::stream::Stream;
+use crate::tls::{self, Choice, Problem, Rejection};
+use crate::util::hash::hash;
+
+/// One dial makes at most this many fetches, in this time.
+const MAX_FETCHES: u32 = 4;
+const FETCHING_TIME: Duration = Duration::from_secs(5);
+const OLD_TLS_CHECK_TIME: Duration = Duration::from_secs(2);
+
+impl Dialer {
+    pub(super) async fn open_tls(
+        &self,
+        route: &Route,
+        exit_slot: Option<ExitSlot>,
+        limit: Duration,
+    ) -> Result<(Stream, Version), AttemptError> {
+        let (mut fetches, mut fetching_ends, mut has_seen_old_tls) = (0, None, false);
+        let problem = loop {
+            match self.handshake(route, exit_slot.clone(), limit).await? {
+                Ok(opened) => {
+                    self.modern_sites.lock().put(hash(&route.origin), ());
+                    return Ok(opened);
+                }
+                Err(Problem::Certificate(Rejection::IssuerAt(address))) if fetches < MAX_FETCHES => {
+                    let deadline = *fetching_ends.get_or_insert_with(|| Instant::now() + FETCHING_TIME);
+                    self.fetch_issuer(route, address, deadline).await;
+                    fetches += 1;
+                }
+                // A site that has spoken our TLS is busy, and more connections would add to its load.
+                Err(problem @ Problem::Closed(_)) if self.modern_sites.lock().contains(&hash(&route.origin)) => {
+                    break problem;
+                }
+                Err(Problem::Closed(_)) if has_seen_old_tls => break Problem::NeedsTunnel(TunnelCause::OldTls),
+                Err(problem) if problem.may_be_old_tls() => match (&problem, self.offer_old_tls(route).await) {
+                    // Old Windows servers refuse by closing. So does a busy site, which is why it must happen twice.
+                    (Problem::Closed(_), Some(Choice::Old)) => has_seen_old_tls = true,
+                    (Problem::Closed(_), _) | (_, None) => break problem,
+                    (_, Some(_)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
+                },
+                Err(problem) => break problem,
+            }
+        };
+        let roots = match route.hop {
+            Some(_) => "`tls.extra_roots` (a provider's goes in its pool's `extra_roots`)",
+            None => "`tls.extra_roots`",
+        };
+        Err(doubting_the_exit(problem.into_error(route.tls_name(), roots), route))
+    }
+
+    /// The outer error is for a connection that did not open, or a site that said nothing.
+    pub(super) async fn handshake(
+        &self,
+        route: &Route,
+        exit_slot: Option<ExitSlot>,
+        limit: Duration,
+    ) -> Result<Result<(Stream, Version), Problem>, AttemptError> {
+        let deadline = Instant::now() + limit;
+        let stream = self.open_raw(route, exit_slot, limit).await?;
+        let handshake = self.connector(route).handshake(stream, route.tls_name(), &route.tls, route.offers_http2);
+        timeout_at(deadline, handshake).await.map_err(|_| {
+            let message = format!(
+                "{} did not finish the TLS handshake within {limit:?}; check that the port speaks TLS, try again later, or raise `connect_timeout`.",
+                route.origin.authority()
+            );
+            let error = AttemptError::unsent(Reason::Timeout, Retryability::Transient, message);
+            doubting_the_exit(AttemptError { is_in_handshake: true, ..error }, route)
+        })
+    }
+
+    async fn offer_old_tls(&self, route: &Route) -> Option<Choice> {
+        let asking = async {
+            let stream = self.open_raw(route, None, OLD_TLS_CHECK_TIME).await.ok()?;
+            tls::offer_old_tls(stream, route.tls_name()).await
+        };
+        timeout_at(Instant::now() + OLD_TLS_CHECK_TIME, asking).await.ok()?
+    }
+}
+
+/// Some exits say that a tunnel is open before they have tried the site.
+fn doubting_the_exit(error: AttemptError, route: &Route) -> AttemptError {
+    if route.hop.is_some() { error.blaming(ExitFault::Unclear) } else { error }
+}

@@ -1,0 +1,376 @@
+//! Sites' certificates, client certificates, and sites that only a tunnel reaches.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, NameConstraints, SanType,
+    date_time_ymd,
+};
+use rustls::ServerConfig;
+use rustls::version::{TLS12, TLS13};
+
+use crate::support::certificates::{Certificate, mark_as_ca, name_issuers_address};
+use crate::support::http2::{Http2Client, whole};
+use crate::support::*;
+
+const GET: &str = "GET /page?a=1 HTTP/1.1\r\nHost: a\r\n\r\n";
+
+fn site(tls: Option<Arc<ServerConfig>>) -> Site {
+    Site::replying_on("127.0.0.1", tls, &[OK])
+}
+
+fn visit(daemon: &Daemon, tls: Option<Arc<ServerConfig>>) -> Message {
+    daemon.get(&site(tls).url("/"))
+}
+
+#[track_caller]
+fn assert_fails(response: &Message, words: &[&str]) {
+    let text = response.text();
+    assert_eq!(response.outcome(), (502, "tls"), "{text}");
+    assert!(words.iter().all(|word| text.contains(word)), "{words:?} in {text}");
+}
+
+fn expire(params: &mut CertificateParams) {
+    params.not_after = date_time_ymd(2020, 1, 2);
+}
+
+fn drop_names(params: &mut CertificateParams) {
+    params.subject_alt_names.clear();
+}
+
+/// Gives `body` at every path.
+fn store(body: impl Into<Vec<u8>>) -> Site {
+    let body = body.into();
+    Site::scripted(move |_, wire| {
+        wire.send([format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), &body].concat())
+    })
+}
+
+fn leaf_whose_issuer_is_at(issuer: &Certificate, url: &str) -> Certificate {
+    Certificate::new("leaf", Some(issuer), |params| name_issuers_address(params, url))
+}
+
+/// A server that gives each connection to `talk`, with the first TLS record that came on it.
+fn raw_site(talk: impl Fn(&[u8], TcpStream) + Send + 'static) -> (SocketAddr, Arc<AtomicUsize>) {
+    let (listener, connections) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (address, counted) = (listener.local_addr().unwrap(), connections.clone());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            counted.fetch_add(1, SeqCst);
+            let mut record = vec![0; 5];
+            stream.read_exact(&mut record).unwrap();
+            if record[0] == 22 {
+                record.resize(5 + usize::from(u16::from_be_bytes([record[3], record[4]])), 0);
+                stream.read_exact(&mut record[5..]).unwrap();
+            }
+            talk(&record, stream);
+        }
+    });
+    (address, connections)
+}
+
+const HANDSHAKE_FAILURE: &[u8] = &[21, 3, 3, 0, 2, 2, 40];
+
+/// Has only RSA key exchange with CBC, and gives `refusal` to a hello without that. It echoes what is not TLS.
+fn old_site(refusal: &'static [u8]) -> SocketAddr {
+    let talk = move |record: &[u8], mut stream: TcpStream| {
+        if record[0] != 22 {
+            return stream.write_all(record).unwrap();
+        }
+        let after_session = &record[44 + usize::from(record[43])..];
+        let is_offered = after_session[2..][..after_session[1].into()].chunks(2).any(|suite| suite == [0, 0x2f]);
+        let hello = [&[22, 3, 3, 0, 42, 2, 0, 0, 38, 3, 3][..], &[7; 32], &[0, 0, 0x2f, 0]].concat();
+        stream.write_all(if is_offered { &hello } else { refusal }).unwrap();
+    };
+    raw_site(talk).0
+}
+
+fn is_tunnelled(daemon: &Daemon, site: impl std::fmt::Display) -> bool {
+    let mut wire = daemon.connect(site);
+    wire.send(b"\0echo");
+    wire.bytes(5).is_some_and(|echo| echo == b"\0echo")
+}
+
+fn intercepted(daemon: &Daemon, site: SocketAddr) -> Wire {
+    daemon.connect(site).start_tls("127.0.0.1", &daemon.ca_pem())
+}
+
+#[test]
+fn a_bad_certificate_is_refused_by_its_cause_and_passes_only_where_verify_is_off() {
+    let root = Certificate::ca("root", None);
+    let signed = |change: fn(&mut CertificateParams)| Certificate::new("leaf", Some(&root), change).serve(&[]);
+    let lapsed = Certificate::new("middle", Some(&root), |params| (mark_as_ca(params), expire(params)).1);
+    let cases = [
+        (signed(expire), "expired on 2020-01-02"),
+        (signed(|params| params.not_before = date_time_ymd(3000, 1, 2)), "not valid until 3000-01-02"),
+        (signed(drop_names), "for another name (leaf)"),
+        (signed(|params| params.subject_alt_names = vec![SanType::DnsName("a\r\nb".try_into().unwrap())]), "(ab)"),
+        (signed(|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth]), "not for a server"),
+        (Certificate::new("leaf", None, |_| {}).serve(&[]), "is self-signed; if you trust it, add that very"),
+        (Certificate::leaf(&Certificate::ca("stranger", None)).serve(&[]), "unknown issuer (CN=stranger)"),
+        (Certificate::leaf(&Certificate::ca("root", None)).serve(&[]), "not signed by the trusted CA"),
+        (Certificate::leaf(&lapsed).serve(&[&lapsed]), "an intermediate in its chain has expired"),
+    ];
+    let pairs = cases.map(|(tls, cause)| (site(tls.clone()), site(tls), cause));
+    let excused: Vec<String> = pairs.iter().map(|(_, excused, _)| excused.address.to_string()).collect();
+    let daemon = Daemon::start(&format!("{UNPACED}{}[[hosts]]\nmatch = {excused:?}\nverify = false", root.trusted()));
+    for (verified, excused, cause) in pairs {
+        assert_eq!(daemon.get(&excused.url("/")).text(), "ok", "{cause}");
+        assert_fails(&daemon.get(&verified.url("/")), &[cause, "verify = false"]);
+        assert_eq!((verified.connections(), verified.seen().len()), (1, 0), "{cause}");
+    }
+    assert!(daemon.log().contains("verify = false accepts any certificate from 127.0.0.1:"));
+}
+
+#[test]
+fn a_connection_that_was_not_verified_serves_no_request_that_must_be() {
+    let site = site(Certificate::new("leaf", None, |_| {}).serve(&[]));
+    let daemon = Daemon::start(&format!("{FAST}[[hosts]]\nmatch = '*'\npath = '/open'\nverify = false"));
+    assert_eq!(daemon.get(&site.url("/open")).text(), "ok");
+    assert_fails(&daemon.get(&site.url("/other")), &["self-signed"]);
+}
+
+#[test]
+fn old_forms_are_trusted_under_a_named_certificate_and_within_its_limits() {
+    let ca = |subject, issuer, change: fn(&mut CertificateParams)| {
+        Certificate::new(subject, issuer, |params| (mark_as_ca(params), change(params)).1)
+    };
+    let old = |issuer: Option<&Certificate>| Certificate::new("127.0.0.1", issuer, drop_names);
+    let (root, own, own_ca) = (Certificate::ca("root", None), old(None), Certificate::ca("own", None));
+    let lapsed = Certificate::new("lapsed", None, expire);
+    let last = ca("last", None, |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
+    let fenced = ca("fenced", None, |params| {
+        let permitted_subtrees = vec![GeneralSubtree::DnsName("a.test".into())];
+        params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+    });
+    let named = [&root, &own, &own_ca, &lapsed, &last, &fenced].map(Certificate::path);
+    let daemon = Daemon::start(&format!("{FAST}[tls]\nextra_roots = {named:?}"));
+    let middle = Certificate::ca("middle", Some(&root));
+    for (number, leaf) in [&own, &own_ca, &old(Some(&root)), &old(Some(&middle)), &middle].into_iter().enumerate() {
+        for version in [&TLS12, &TLS13] {
+            assert_eq!(visit(&daemon, Some(leaf.config(&[&middle], version, None).into())).text(), "ok", "{number}");
+        }
+    }
+    assert_fails(&visit(&daemon, lapsed.serve(&[])), &["expired"]);
+    let unfit_issuers = [
+        Certificate::ca("root", None),
+        Certificate::leaf(&root),
+        Certificate::ca("too deep", Some(&last)),
+        ca("middle", Some(&root), expire),
+        fenced,
+    ];
+    for issuer in &unfit_issuers {
+        assert_fails(&visit(&daemon, old(Some(issuer)).serve(&[issuer])), &["has only a common name", "extra_roots"]);
+    }
+}
+
+#[test]
+fn missing_intermediates_are_fetched_once_and_replace_an_expired_one() {
+    let root = Certificate::ca("root", None);
+    let upper = Certificate::ca("upper", Some(&root));
+    let upper_store = store(upper.pem());
+    let moved = Site::replying(&[&reply(302, &format!("Location: {}\r\n", upper_store.url("/upper.pem")))]);
+    let lower = Certificate::new("lower", Some(&upper), |params| {
+        mark_as_ca(params);
+        name_issuers_address(params, &moved.url("/"));
+    });
+    let lapsed = Certificate::new("lower", Some(&upper), |params| (mark_as_ca(params), expire(params)).1);
+    let (lower_store, daemon) = (store(lower.der()), Daemon::start(&format!("{FAST}{}", root.trusted())));
+    for sent in [&[][..], &[&lapsed]] {
+        assert_eq!(
+            visit(&daemon, leaf_whose_issuer_is_at(&lower, &lower_store.url("/a.der")).serve(sent)).text(),
+            "ok"
+        );
+    }
+    assert_eq!([lower_store.paths(), upper_store.paths()], [["/a.der"], ["/upper.pem"]]);
+}
+
+#[test]
+fn a_fetch_of_an_intermediate_is_bounded_obeys_the_destination_rules_and_adds_no_trust() {
+    let (root, stranger) = (Certificate::ca("root", None), Certificate::ca("stranger", None));
+    let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
+    let (circle, silent) = (Site::replying(&[&reply(302, "Location: /\r\n")]), Site::scripted(|_, _| true));
+    for (url, cause) in [
+        (store(stranger.der()).url("/"), "unknown issuer (CN=stranger)"),
+        (store(root.der()).url("/"), "another certificate is there"),
+        (store("<html>").url("/"), "no certificate there"),
+        (store(vec![b'a'; 70_000]).url("/"), "larger than 64 KiB"),
+        (circle.url("/"), "too many redirects"),
+        (silent.url("/"), "no answer in time"),
+        (format!("http://{}/ca.pem", daemon.admin), "that address is denied"),
+    ] {
+        assert_fails(&visit(&daemon, leaf_whose_issuer_is_at(&stranger, &url).serve(&[])), &[cause, "extra_roots"]);
+    }
+    assert_eq!(circle.seen().len(), 4);
+}
+
+#[test]
+fn an_intermediate_is_fetched_through_the_requests_pool() {
+    let root = Certificate::ca("root", None);
+    let (middle, direct) = (Certificate::ca("middle", Some(&root)), store(""));
+    let (tls, pem) = (leaf_whose_issuer_is_at(&middle, &direct.url("/middle")).serve(&[]), middle.pem());
+    let exit = Site::scripted(move |request, wire| {
+        if !request.head.starts_with("CONNECT") {
+            return wire.send(page("", &pem));
+        }
+        wire.send("HTTP/1.1 200 OK\r\n\r\n");
+        *wire = std::mem::replace(wire, Wire::new(std::io::empty())).accept_tls(tls.clone().unwrap());
+        wire.message().is_some() && wire.send(OK)
+    });
+    let pool = format!("[[pools]]\nname = 'p'\nproxies = ['{}']\n", exit.url(""));
+    let daemon = Daemon::start(&format!("{FAST}pool = 'p'\n{pool}{}", root.trusted()));
+    assert_eq!(daemon.get(&format!("https://{}/", closed_port().1)).text(), "ok");
+    assert_eq!((exit.paths()[1].clone(), direct.connections()), (direct.url("/middle"), 0));
+}
+
+#[test]
+fn a_client_certificate_is_sent_and_its_lack_or_refusal_is_named() {
+    let root = Certificate::ca("root", None);
+    let (middle, stranger) = (Certificate::ca("middle", Some(&root)), Certificate::new("stranger", None, |_| {}));
+    let (ours, folder) = (Certificate::leaf(&middle), Arc::new(tempfile::TempDir::new().unwrap()));
+    let combined =
+        format!("\u{feff}{}{}{}", middle.pem(), ours.key().serialize_pem(), ours.pem()).replace('\n', "\r\n");
+    std::fs::write(folder.path().join("ours.pem"), combined).unwrap();
+    std::fs::write(folder.path().join("stranger.der"), stranger.key().serialize_der()).unwrap();
+    let rules = format!(
+        "[[hosts]]\nmatch = '*'\npath = '/ours'\nclient_cert = 'ours.pem'\n\
+         [[hosts]]\nmatch = '*'\npath = '/stranger'\nclient_cert = '{}'\nclient_key = 'stranger.der'\n",
+        stranger.path()
+    );
+    let daemon = Daemon::start_in(folder, &format!("{FAST}{rules}{}", root.trusted()), &[]);
+    for version in [&TLS12, &TLS13] {
+        let site = site(Some(Certificate::leaf(&root).config(&[], version, Some(&root)).into()));
+        assert_eq!(daemon.get(&site.url("/ours")).text(), "ok");
+        assert_fails(&daemon.get(&site.url("/")), &["for a client certificate", "`client_cert`", "tunnel"]);
+        assert_fails(&daemon.get(&site.url("/stranger")), &["the client certificate", "the one that the site expects"]);
+        assert_eq!(site.paths(), ["/ours"]);
+    }
+    let mut over_http2 = Certificate::leaf(&root).config(&[], &TLS13, Some(&root));
+    over_http2.alpn_protocols = vec![b"h2".into()];
+    assert_fails(&visit(&daemon, Some(over_http2.into())), &["for a client certificate"]);
+}
+
+#[test]
+fn client_files_that_cannot_work_are_refused_by_name_and_no_key_is_printed() {
+    let (ours, other) = (Certificate::new("ours", None, |_| {}), Certificate::new("other", None, |_| {}));
+    let (key, folder) = (ours.key().serialize_pem(), tempfile::TempDir::new().unwrap());
+    let both = format!("client_cert = '{}'\nclient_key = 'key.pem'", ours.path());
+    for (settings, file, cause) in [
+        (&*both, other.key().serialize_pem(), "belongs to no certificate"),
+        (&both, key.replace("PRIVATE", "ENCRYPTED PRIVATE"), "has a passphrase"),
+        (&both, key.replacen('\n', "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n", 1), "has a passphrase"),
+        (&both, key[..120].into(), "cut off"),
+        (&both, ours.pem(), "holds no private key"),
+        ("client_cert = 'key.pem'", key.clone(), "is not a certificate file"),
+        ("client_key = 'key.pem'", key.clone(), "set `client_cert` beside it"),
+    ] {
+        std::fs::write(folder.path().join("key.pem"), file).unwrap();
+        let output = command(folder.path(), &format!("[defaults]\n{settings}")).arg("check").output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && said.contains(cause) && said.contains("defaults.client_"), "{said}");
+        assert!(!said.contains(&key[90..110]));
+    }
+}
+
+#[test]
+fn a_port_that_speaks_no_tls_is_named_after_few_tries_and_is_not_tunnelled() {
+    let daemon = Daemon::start(&format!("{UNPACED}connect_timeout = '1s'"));
+    for (answer, cause, most_connections) in [
+        (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "not TLS; check the port, or use http://", 1),
+        (&[21, 3, 3, 0, 2, 2, 112], "serves no site of that name", 1),
+        (HANDSHAKE_FAILURE, "refused the handshake", 2),
+        (b"", "closed the connection in the handshake", 4),
+    ] {
+        let (site, connections) = raw_site(move |_, mut stream| stream.write_all(answer).unwrap());
+        assert_fails(&intercepted(&daemon, site).ask(GET), &[cause]);
+        assert!(connections.load(SeqCst) <= most_connections && !is_tunnelled(&daemon, site), "{cause}");
+    }
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let response = intercepted(&daemon, silent.local_addr().unwrap()).ask(GET);
+    assert!(response.status() == 504 && response.text().contains("did not finish the TLS handshake"));
+}
+
+#[test]
+fn a_site_with_only_old_ciphers_is_tunnelled_from_then_on_and_across_a_restart() {
+    let (daemon, sites) = (Daemon::start(UNPACED), [old_site(HANDSHAKE_FAILURE), old_site(b"")]);
+    for site in sites {
+        let mut wire = intercepted(&daemon, site);
+        assert_fails(&wire.ask(GET), &["older TLS", "tunnelled from now on"]);
+        assert!(wire.is_closed() && is_tunnelled(&daemon, site));
+    }
+    let host = daemon.host("127.0.0.1");
+    assert_eq!((&host["tunnelled"], &host["auto_tunnel"]), (&true.into(), &"old-tls".into()));
+    let status = daemon.command(&["status"]).output().unwrap().stdout;
+    assert!(String::from_utf8(status).unwrap().contains("tunnelled automatically for old-tls"));
+    eventually(|| daemon.logged("host is tunnelled automatically").len() == 1);
+    let saved = || std::fs::read_to_string(daemon.state_file("tunnels.json")).unwrap_or_default();
+    eventually(|| saved().contains(&sites[1].to_string()));
+    let folder = daemon.folder.clone();
+    drop(daemon);
+    assert!(is_tunnelled(&Daemon::start_in(folder, UNPACED, &[]), sites[0]));
+}
+
+#[test]
+fn a_client_that_follows_redirects_is_sent_to_the_tunnel_and_never_to_another_host() {
+    let daemon = Daemon::start(UNPACED);
+    for (path, status, location) in [("/page?a=1", 307, Some("/page?a=1")), ("//other.test/", 502, None)] {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nUser-Agent: python-requests/2.32\r\n\r\n");
+        let response = intercepted(&daemon, old_site(HANDSHAKE_FAILURE)).ask(request);
+        assert_eq!((response.outcome(), response.header("location")), ((status, "tls"), location));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_http2_client_is_moved_to_the_tunnel_too() {
+    let (daemon, site) = (Daemon::start(UNPACED), old_site(HANDSHAKE_FAILURE));
+    let client = Http2Client::connect(&daemon, site).await.unwrap();
+    assert_eq!(whole(client.get("/")).await.unwrap().status(), 502);
+    _ = tokio::time::timeout(PATIENCE, client.connection).await.expect("the daemon ends the connection");
+    assert!(is_tunnelled(&daemon, site));
+}
+
+#[test]
+fn a_tunnel_is_chosen_only_where_it_is_allowed_and_leaves_by_the_same_way() {
+    let (refused, pooled) = (old_site(HANDSHAKE_FAILURE), old_site(HANDSHAKE_FAILURE));
+    let exit = SocksExit::to(pooled);
+    let daemon = Daemon::start(&format!(
+        "{FAST}[[hosts]]\nmatch = '{refused}'\nauto_tunnel = false\n\
+         [[pools]]\nname = 'p'\nproxies = ['socks5h://a:b@{}']",
+        exit.address
+    ));
+    let through_pool = "GET / HTTP/1.1\r\nHost: a\r\nPoliteproxy-Pool: p\r\n\r\n";
+    for (site, request) in [(refused, GET), (pooled, through_pool)] {
+        assert_fails(&intercepted(&daemon, site).ask(request), &["older TLS", "set https = \"tunnel\""]);
+        assert!(!is_tunnelled(&daemon, site));
+    }
+    let mut wire = daemon.wire();
+    wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
+    wire.head();
+    assert_fails(&wire.start_tls("127.0.0.1", &daemon.ca_pem()).ask(GET), &["tunnelled from now on"]);
+    let mut wire = daemon.wire();
+    wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
+    wire.head();
+    wire.send(b"\0echo");
+    assert_eq!(wire.bytes(5).unwrap(), b"\0echo");
+    assert!(!is_tunnelled(&daemon, pooled));
+}
+
+#[test]
+fn unusual_host_names_are_served() {
+    let root = Certificate::ca("root", None);
+    let wildcard = SanType::DnsName("*.blogs.localhost".try_into().unwrap());
+    let port =
+        site(Certificate::new("leaf", Some(&root), |params| params.subject_alt_names = vec![wildcard]).serve(&[]))
+            .address
+            .port();
+    let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
+    for name in ["a_b.blogs.localhost", "123.blogs.localhost", "a.blogs.localhost.", "a-.blogs.localhost"] {
+        assert_eq!(daemon.get(&format!("https://{name}:{port}/")).text(), "ok", "{name}");
+    }
+    assert_fails(&daemon.get(&format!("https://a-.localhost:{port}/")), &["for another name (*.blogs.localhost)"]);
+    assert!(is_tunnelled(&daemon, format!("-a.localhost:{}", old_site(b"").port())));
+    assert_eq!(daemon.host("-a.localhost")["auto_tunnel"], "host-name");
+}

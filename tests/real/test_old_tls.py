@@ -1,0 +1,88 @@
+"""Sites with old TLS and old certificates, which only OpenSSL can play."""
+
+import subprocess
+import sys
+
+from lab import BINARY, Politeproxy, certify, free_port, program
+
+EC = "-newkey ec -pkeyopt ec_paramgen_curve:P-256"
+ANY = "@SECLEVEL=0"
+UNPACED = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\n"
+PAGE = "</HTML>"
+
+
+def openssl(lab, *commands):
+    for command in commands:
+        subprocess.run([program("openssl"), *command.split()], cwd=lab.folder, check=True, capture_output=True)
+
+
+def self_signed(lab, name, key=EC, subject="localhost"):
+    openssl(lab, f"req -x509 {key} -nodes -days 2 -subj /CN={subject} -keyout {name}.key -out {name}.pem")
+
+
+def version_1(lab, name, signer, subject="localhost"):
+    request = f"req -new {EC} -nodes -subj /CN={subject} -keyout {name}.key -out {name}.csr"
+    openssl(lab, request, f"x509 -req -days 2 -in {name}.csr -out {name}.pem {signer}")
+
+
+def serve(lab, name, options=f"-cipher DEFAULT:{ANY}"):
+    port = free_port()
+    flags = f"s_server -www -accept 127.0.0.1:{port} -cert {name}.pem -key {name}.key {options}"
+    lab.start(f"site-{port}", [program("openssl"), *flags.split()], port)
+    return f"https://localhost:{port}"
+
+
+def curl(proxy, url):
+    command = [program("curl"), "-sS", "-m", "20", "--tlsv1.0", "--ciphers", f"ALL:{ANY}", url]
+    done = subprocess.run(command, env=proxy.environment(), capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr
+
+
+def test_old_certificates_that_the_user_named_are_trusted_in_any_saved_form(lab):
+    version_1(lab, "own", "-key own.key")
+    version_1(lab, "root", "-key root.key", "root")
+    self_signed(lab, "short", "-newkey rsa:1024", "short")
+    self_signed(lab, "own-sha1", f"{EC} -sha1")
+    version_1(lab, "under-root", "-CA root.pem -CAkey root.key")
+    version_1(lab, "under-short", "-CA short.pem -CAkey short.key")
+    version_1(lab, "under-sha1", "-CA short.pem -CAkey short.key -sha1")
+    openssl(
+        lab,
+        "x509 -in own.pem -addtrust serverAuth -out own.trusted",
+        "crl2pkcs7 -nocrl -certfile root.pem -out root.p7b",
+        "crl2pkcs7 -nocrl -certfile short.pem -certfile own-sha1.pem -outform der -out rest.p7c",
+    )
+    proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['own.trusted', 'root.p7b', 'rest.p7c']")
+    for name in ("own", "own-sha1", "under-root", "under-short"):
+        for version in ("-tls1_2", "-tls1_3"):
+            assert PAGE in curl(proxy, serve(lab, name, f"{version} -cipher DEFAULT:{ANY}")), (name, version)
+    assert "such as SHA-1" in curl(proxy, serve(lab, "under-sha1"))
+    assert "tunnelled" not in proxy.log.read_text()
+
+
+def test_curl_reaches_old_tls_on_its_second_try(lab):
+    certify(lab)
+    self_signed(lab, "short", "-newkey rsa:2047", "localhost/O=short")
+    proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['site.pem', 'short.pem']")
+    suites = ("ECDHE-RSA-AES128-SHA", "AES128-GCM-SHA256")
+    urls = [serve(lab, "site", f"-tls1_2 -cipher {suite}") for suite in suites]
+    urls += [serve(lab, "site", f"{version} -cipher DEFAULT:{ANY}") for version in ("-tls1", "-tls1_1")]
+    urls += [serve(lab, "short"), serve(lab, "site", "-tls1_2") + "/reneg"]
+    for url in urls:
+        assert "tunnelled from now on" in curl(proxy, url), url
+        assert PAGE in curl(proxy, url), url
+
+
+def test_requests_and_urllib_reach_old_tls_at_once_and_the_summary_says_how(lab):
+    certify(lab)
+    first, second = (serve(lab, "site", "-tls1_2 -cipher ECDHE-RSA-AES256-SHA384") for _ in range(2))
+    scraper = f"""
+import requests, urllib.request
+print(requests.get("{first}/a").text, urllib.request.urlopen("{second}/b").read().decode())
+"""
+    settings = lab.write("run.toml", f"{UNPACED}[tls]\nextra_roots = ['site.pem']")
+    flags = f"--config {settings} --state-dir {lab.folder / 'state'} --admin 127.0.0.1:{free_port()}"
+    command = [BINARY, "run", *flags.split(), "--", sys.executable, "-c", scraper]
+    done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=60, check=False)
+    assert done.stdout.count(PAGE) == 2, done.stderr
+    assert "tunnelled automatically for old-tls" in done.stderr
