@@ -1,6 +1,6 @@
 # The runtime image needs CA certificates, libgcc, and a glibc no older than the build image's. It needs no shell.
-ARG RUST_IMAGE=rust:1-slim-bookworm
-ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12
+ARG RUST_IMAGE=rust:1-slim-trixie
+ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian13
 
 FROM ${RUST_IMAGE} AS build
 WORKDIR /build

@@ -10,9 +10,9 @@ LABEL = "politeproxy-test"
 PATH = "ENV PATH=/usr/local/cargo/bin:/usr/local/bin:/usr/bin:/bin"
 
 
-def unpack(root, *packages):
+def unpack(root, *packages, suite="bookworm"):
     """Unpacks packages and what they depend on. No maintainer script runs."""
-    run("mmdebstrap", "--variant=extract", f"--include={','.join(packages)}", "bookworm", root)
+    run("mmdebstrap", "--variant=extract", f"--include={','.join(packages)}", suite, root)
     for folder in ("var/cache/apt", "var/lib/apt", "usr/share/doc", "usr/share/man", "usr/share/locale"):
         shutil.rmtree(root / folder, ignore_errors=True)
     (root / "tmp").mkdir(exist_ok=True)
@@ -35,9 +35,9 @@ def rust(root):
 
 def runtime(root):
     """Like distroless/cc: glibc, libgcc, the public roots, and no shell."""
-    unpack(root, "libc6", "libgcc-s1")
+    unpack(root, "libc6", "libgcc-s1", suite="trixie")
     with tempfile.TemporaryDirectory() as folder:
-        unpack(other := Path(folder) / "root", "ca-certificates")
+        unpack(other := Path(folder) / "root", "ca-certificates", suite="trixie")
         roots = b"".join(path.read_bytes() for path in sorted(other.glob("usr/share/ca-certificates/mozilla/*.crt")))
     (root / "etc/ssl/certs").mkdir(parents=True)
     (root / "etc/ssl/certs/ca-certificates.crt").write_bytes(roots)
