@@ -88,4 +88,8 @@ def first_visit(lab: Lab) -> Results:
         ["Proxy", *(column.replace("request", "visit").replace("Request", "Visit") for column in ROUND_COLUMNS)],
         [[name, *round_cells(results)] for name, results in rounds.items()],
     )
-    return {}
+    ours, *peers = rounds.items()
+    return {
+        f"first visit {name}": median(theirs.cpu_us / our.cpu_us for theirs, our in zip(results, ours[1], strict=True))
+        for name, results in peers
+    }

@@ -36,6 +36,7 @@ class Options:
     rounds: int
     connections: int
     hosts: list[int]
+    exits: list[int]
     depths: list[int]
     visits: int
     download_mib: int

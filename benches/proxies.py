@@ -51,7 +51,8 @@ class Proxy:
 class Politeproxy(Proxy):
     name = "politeproxy"
 
-    def __init__(self, lab: Lab, concurrency: int = 1024) -> None:
+    def __init__(self, lab: Lab, concurrency: int = 1024, pool: str = "") -> None:
+        """`pool` holds the keys of a pool that every request is to use."""
         port, self.admin_port = next(lab.ports), next(lab.ports)
         self.ca = lab.folder / f"state-{port}/ca.pem"
         settings = f"""
@@ -66,11 +67,13 @@ class Politeproxy(Proxy):
             max_queue = {2 * max(lab.options.depths) + lab.options.connections}
             cache = "off"
             robots = "obey"
+            pool = "{"exits" if pool else "direct"}"
             [tls]
             extra_roots = ["origin-ca.pem"]
         """
+        if pool:
+            settings += f'[[pools]]\nname = "exits"\n{pool}'
         super().__init__(lab, port, [str(lab.options.binary), "serve", "--config", lab.write(f"{port}.toml", settings)])
-        self.admin("/readyz")  # it listens a moment before it has made its CA
 
     def admin(self, path: str, method: str = "GET") -> tuple[http.client.HTTPMessage, bytes]:
         with closing(http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=30)) as connection:

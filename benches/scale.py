@@ -16,6 +16,8 @@ from report import ROUND_COLUMNS, Results, print_table, round_cells, spread
 HOT_HOSTS = 100
 QUEUE_CONCURRENCY = 4
 READER_MIB_PER_SECOND = 256
+POOLS = {"Any exit": "", "A new host and session each time": 'sticky = "host"'}
+SESSIONS = 150_000
 
 
 def growth(name: str, costs: list[float]) -> Results:
@@ -65,9 +67,37 @@ def hosts(lab: Lab) -> Results:
 
     hot = min(HOT_HOSTS, *proxies)
     rounds = host_rounds(lab, origin, f"Load on the same {hot} hosts", proxies, hot)
-    host_rounds(lab, origin, "A crawl round all hosts", proxies, max(proxies))
+    crawls = host_rounds(lab, origin, "A crawl round all hosts", proxies, max(proxies))
+    # wrk does not count the requests that are in flight when it stops.
+    extra = max(median((r.site_requests - lab.options.connections) / r.load.requests - 1 for r in crawl) for crawl in crawls.values())
     costs = [median(result.cpu_us for result in results) for results in rounds.values()]
-    return growth("hosts growth", costs) | {f"{count} hosts": size for count, size in sizes.items()}
+    results = {f"{count} hosts": size for count, size in sizes.items()}
+    return results | growth("hosts growth", costs) | {f"robots.txt round {max(proxies)}": 100 * max(0, extra)}
+
+
+def exits(lab: Lab) -> Results:
+    """The origin plays every exit too, since nginx answers a request that is meant for a proxy."""
+    origin, results = Origin(lab), {}
+    for kind, keys in POOLS.items():
+        rounds: dict[Politeproxy, list[Round]] = {}
+        for count in lab.options.exits:
+            listed = lab.write(f"exits-{count}.txt", "".join(f"{address(index)}:80\n" for index in range(count)))
+            rounds[Politeproxy(lab, pool=f'file = "{listed}"\n{keys}')] = []
+        start = 0
+        for number in range(lab.options.rounds):
+            for proxy, measured in rounds.items():
+                proxy.announce(f"{kind}, round {number + 1}")
+                measured.append(wrk_round(lab, origin, proxy, lab.options.seconds, SESSIONS if keys else 1, start))
+            start += max(measured[-1].load.requests for measured in rounds.values()) + lab.options.connections
+        rows = [
+            [f"{count:,}", *round_cells(measured), f"{proxy.memory_mib():.1f}"]
+            for count, (proxy, measured) in zip(lab.options.exits, rounds.items(), strict=True)
+        ]
+        print_table(kind, ["Exits", *ROUND_COLUMNS, "RSS, MiB"], rows)
+        results |= growth(kind, [median(r.cpu_us for r in measured) for measured in rounds.values()])
+        for proxy in rounds:
+            lab.stop(proxy.process)
+    return results
 
 
 def queue_round(lab: Lab, origin: Origin, proxy: Politeproxy, depth: int) -> tuple[float, float, int]:

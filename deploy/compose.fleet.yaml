@@ -12,8 +12,8 @@ x-proxy: &proxy
   build:
     context: ..
     args:
-      RUST_IMAGE: ${RUST_IMAGE:-rust:1-slim-bookworm}
-      RUNTIME_IMAGE: ${RUNTIME_IMAGE:-gcr.io/distroless/cc-debian12}
+      RUST_IMAGE: ${RUST_IMAGE:-rust:1-slim-trixie}
+      RUNTIME_IMAGE: ${RUNTIME_IMAGE:-gcr.io/distroless/cc-debian13}
   environment:
     POLITEPROXY_FLEET__REDIS_URL: redis://redis:6379
     POLITEPROXY_FLEET__INSTANCES: "3"

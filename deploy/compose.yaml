@@ -17,8 +17,8 @@ services:
     build:
       context: ..
       args:
-        RUST_IMAGE: ${RUST_IMAGE:-rust:1-slim-bookworm}
-        RUNTIME_IMAGE: ${RUNTIME_IMAGE:-gcr.io/distroless/cc-debian12}
+        RUST_IMAGE: ${RUST_IMAGE:-rust:1-slim-trixie}
+        RUNTIME_IMAGE: ${RUNTIME_IMAGE:-gcr.io/distroless/cc-debian13}
     environment:
       # Docker picks its networks from these ranges.
       POLITEPROXY_ACCESS__ALLOW_CLIENTS: 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16

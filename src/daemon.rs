@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinHandle;
+use tokio::net::TcpSocket;
+use tokio_util::task::TaskTracker;
 
 use crate::admin;
 use crate::fetch::Fetcher;
@@ -28,7 +28,7 @@ const BACKLOG: u32 = 4096;
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
     store: Arc<StateStore>,
-    serving: JoinHandle<()>,
+    serving: TaskTracker,
     fixed_at_start: Vec<(&'static str, String)>,
 }
 
@@ -38,14 +38,21 @@ impl Daemon {
         // Each request holds two descriptors, and the usual soft limit is 1024.
         _ = rlimit::increase_nofile_limit(u64::MAX);
         let fixed_at_start = settings.fixed_at_start();
-        let (listener, admin_listener) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
-        (settings.listen, settings.admin) = (listener.local_addr()?, admin_listener.local_addr()?);
+        let (socket, admin_socket) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
+        (settings.listen, settings.admin) = (socket.local_addr()?, admin_socket.local_addr()?);
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
         let identities = tls::Identities::load(&settings.rules)?;
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots, &identities)?;
-        let (fleet, inbox) =
-            settings.fleet.as_ref().map(|fleet| Fleet::join(fleet, &roots, store.secret)).transpose()?.unzip();
+        // Only now, because whoever waits for the port goes on to read the CA.
+        let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
+        let admin_listener =
+            admin_socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.admin, "admin", &error))?;
+        let (fleet, inbox) = match &settings.fleet {
+            Some(fleet) => Some(Fleet::join(fleet, &roots, store.secret)?),
+            None => Fleet::join_locally(&settings.state_dir, &store),
+        }
+        .unzip();
         let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks { store: store.clone(), fleet: fleet.clone() })));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
@@ -60,7 +67,10 @@ impl Daemon {
         tokio::spawn(admin::serve(proxy.clone(), admin_listener));
         tokio::spawn(store.clone().keep_saved());
         tokio::spawn(sweep(proxy.clone()));
-        Ok(Self { serving: tokio::spawn(proxy.clone().serve(listener)), proxy, store, fixed_at_start })
+        let serving = TaskTracker::new();
+        serving.spawn(proxy.clone().serve(listener));
+        serving.close();
+        Ok(Self { proxy, store, serving, fixed_at_start })
     }
 
     /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a restart.
@@ -81,16 +91,16 @@ impl Daemon {
     }
 
     /// False if `cut_short` came before the requests in flight had ended.
-    pub async fn stop(self, cut_short: impl Future) -> bool {
+    pub async fn stop(&self, cut_short: impl Future) -> bool {
         self.proxy.fetcher.scheduler.drain();
         let is_drained = tokio::select! {
-            _ = self.serving => true,
+            () = self.serving.wait() => true,
             _ = cut_short => false,
         };
         if let Some(fleet) = &self.proxy.fetcher.scheduler.sinks.fleet {
             fleet.leave().await;
         }
-        _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.save()).await;
+        _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.clone().save()).await;
         is_drained
     }
 }
@@ -100,16 +110,17 @@ fn guard(settings: &Settings) -> DestinationGuard {
     DestinationGuard { listen: settings.listen, admin: settings.admin, allowed }
 }
 
-fn bind(address: SocketAddr, key: &str) -> Result<TcpListener, String> {
+fn bind(address: SocketAddr, key: &str) -> Result<TcpSocket, String> {
     let open = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
+        socket.bind(address).map(|()| socket)
     };
-    open().map_err(|error| {
-        format!("cannot listen on {address} (`{key}`): {error}; free it, or choose another with --{key}")
-    })
+    open().map_err(|error| cannot_listen(address, key, &error))
+}
+
+fn cannot_listen(address: SocketAddr, key: &str, error: &std::io::Error) -> String {
+    format!("cannot listen on {address} (`{key}`): {error}; free it, or choose another with --{key}")
 }
 
 async fn sweep(proxy: Arc<Proxy>) {

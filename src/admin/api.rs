@@ -15,6 +15,7 @@ use super::{not_found, reply, wrong_method};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Body;
 use crate::proxy::Proxy;
+use crate::scheduler::HostRow;
 use crate::settings::parse_duration;
 
 /// A pause with no end: a century.
@@ -102,12 +103,13 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     }
     let find = || proxy.fetcher.scheduler.row(&origin.host);
     // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
-    let last_used = find().map(|row| row.budget);
+    let known = find();
+    let last_used = known.as_ref().and_then(HostRow::own_budget);
     // In a fleet, another instance may know a host that this one does not.
-    let may_be_known = last_used.is_some() || proxy.settings().fleet.is_some();
+    let may_be_known = known.is_some() || proxy.fetcher.scheduler.sinks.shared_fleet().is_some();
     let is_entered = action == Some("pause") || action.is_some() && may_be_known;
     let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget().clone());
-    for budget in last_used.iter().chain(&configured) {
+    for budget in last_used.into_iter().chain(&configured) {
         match action {
             Some("pause") => budget.pause(span),
             Some(_) => budget.resume(origin.host.as_str()),

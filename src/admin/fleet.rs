@@ -17,7 +17,7 @@ pub struct FleetReport {
 
 impl FleetReport {
     pub fn of(proxy: &Proxy) -> Option<Self> {
-        let fleet = proxy.fetcher.scheduler.sinks.fleet.as_ref()?;
+        let fleet = proxy.fetcher.scheduler.sinks.fleet.as_ref().filter(|fleet| !fleet.is_local)?;
         let members = fleet.members();
         let connected = if members.redis == RedisState::Connected { members.here.len() } else { 0 };
         Some(Self {

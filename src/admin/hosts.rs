@@ -138,7 +138,7 @@ impl HostReport {
             && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0;
         Self {
             host: row.host.to_string(),
-            budget: row.budget.key.as_str().into(),
+            budget: row.budget_name().into(),
             state: state.into(),
             constraint: constraint.as_str().into(),
             explanation: constraint.explanation().into(),

@@ -18,6 +18,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::timeout;
 
 pub use api::{DaemonInfo, FailedUrls};
@@ -40,15 +41,19 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
         let (stream, _) = proxy::accept(&listener).await;
         let proxy = proxy.clone();
         tokio::spawn(async move {
-            // A walk of a large host table must not hold up requests.
-            let service = service_fn(|request| {
-                let proxy = proxy.clone();
-                tokio::task::spawn_blocking(move || route(&proxy, &request))
-            });
+            let service = service_fn(|request| answer(proxy.clone(), request));
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
             _ = timeout(CONNECTION_TIME, connection).await;
             drop(slot);
         });
+    }
+}
+
+async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>) -> Result<Response<Body>, JoinError> {
+    match request.uri().path() {
+        "/healthz" | "/readyz" => Ok(route(&proxy, &request)),
+        // A walk of a large host table must not hold up requests.
+        _ => spawn_blocking(move || route(&proxy, &request)).await,
     }
 }
 

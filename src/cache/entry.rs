@@ -15,6 +15,8 @@ use crate::settings::CacheMode;
 /// The memory that a header field takes beyond its text, and that an entry takes beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
 const BYTES_PER_ENTRY: usize = 512;
+/// Each 304 can add fields. Beyond this much memory, it updates only those that caching and sessions need.
+const MAX_RENEWED_HEAD_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct CacheEntry {
@@ -133,6 +135,19 @@ impl CacheEntry {
             .collect()
     }
 
+    /// Whether a 304 with these fields is about this response, and not another version (RFC 9111, 4.3.4). Tags are
+    /// compared weakly, because nginx weakens one only where it compresses.
+    pub fn is_confirmed_by(&self, fresh: &HeaderMap) -> bool {
+        let [own_tag, tag] = [&self.head.headers, fresh].map(|fields| fields.get(header::ETAG));
+        match (own_tag, tag) {
+            (Some(own), Some(tag)) => opaque_tag(own.as_bytes()) == opaque_tag(tag.as_bytes()),
+            _ => {
+                let [own, told] = [&self.head.headers, fresh].map(|fields| date(fields, header::LAST_MODIFIED));
+                own.zip(told).is_none_or(|(own, told)| told <= own)
+            }
+        }
+    }
+
     /// This response, updated with the header fields of a 304.
     pub fn renewed(&self, fresh: &HeaderMap) -> (response::Parts, Bytes) {
         let mut head = self.head.clone();
@@ -140,11 +155,15 @@ impl CacheEntry {
             .into_iter()
             .filter(|name| !fresh.contains_key(name))
             .for_each(|name| _ = head.headers.remove(name));
-        let mut updates = fresh.clone();
-        [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING]
-            .into_iter()
-            .for_each(|name| _ = updates.remove(name));
-        head.headers.extend(updates);
+        let kept = head.headers.iter().filter(|(name, _)| !fresh.contains_key(*name));
+        let has_room = kept.chain(fresh).map(field_bytes).sum::<usize>() <= MAX_RENEWED_HEAD_BYTES;
+        let is_taken = |name: &HeaderName| match name.as_str() {
+            "content-length" | "content-encoding" | "transfer-encoding" => false,
+            "age" | "cache-control" | "date" | "etag" | "expires" | "last-modified" | "set-cookie" | "vary" => true,
+            _ => has_room,
+        };
+        let updates = fresh.iter().filter(|(name, _)| is_taken(name));
+        head.headers.extend(updates.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
         (head, self.body.clone())
     }
 
@@ -155,9 +174,7 @@ impl CacheEntry {
     }
 
     pub fn bytes(&self) -> usize {
-        let fields: usize =
-            self.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + BYTES_PER_FIELD).sum();
-        BYTES_PER_ENTRY + fields + self.body.len()
+        BYTES_PER_ENTRY + self.head.headers.iter().map(field_bytes).sum::<usize>() + self.body.len()
     }
 
     fn age(&self, now: Instant) -> Duration {
@@ -167,15 +184,14 @@ impl CacheEntry {
 
 /// Builds the response, or a 304 if the client's conditional fields show that it has this version already.
 pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> Response<Body> {
-    let weak = |tag: &[u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
     let has_it = if request.contains_key(header::IF_NONE_MATCH) {
-        let own = head.headers.get(header::ETAG).map(|tag| weak(tag.as_bytes()));
+        let own = head.headers.get(header::ETAG).map(|tag| opaque_tag(tag.as_bytes()));
         let mut tags = request
             .get_all(header::IF_NONE_MATCH)
             .iter()
             .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-            .map(weak);
-        tags.any(|tag| tag == b"*" || Some(&tag) == own.as_ref())
+            .map(opaque_tag);
+        tags.any(|tag| tag == b"*" || Some(tag) == own)
     } else {
         date(&head.headers, header::LAST_MODIFIED)
             .zip(date(request, header::IF_MODIFIED_SINCE))
@@ -188,6 +204,14 @@ pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> R
     head.extensions.remove::<crate::net::http1::ReasonPhrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     Response::from_parts(head, Body::default())
+}
+
+fn opaque_tag(tag: &[u8]) -> &[u8] {
+    tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii())
+}
+
+fn field_bytes((name, value): (&HeaderName, &HeaderValue)) -> usize {
+    name.as_str().len() + value.len() + BYTES_PER_FIELD
 }
 
 fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
@@ -304,6 +328,31 @@ mod tests {
             let now = entry.received_at + Duration::from_secs(age);
             assert_eq!(entry.satisfies(&Directives::read(&fields(request)), now), expected, "{response} {request}");
         }
+    }
+
+    #[test]
+    fn a_304_confirms_only_the_version_that_it_names() {
+        let stored = entry(CacheMode::Standard, "", 200, &format!("etag: W/\"a\"|last-modified: {DATE}")).unwrap();
+        for (fresh, is_confirmed) in [
+            ("", true),
+            ("etag: \"a\"", true),
+            ("etag: \"b\"", false),
+            ("etag: W/\"b\"", false),
+            ("last-modified: Fri, 25 Dec 2026 09:00:00 GMT", true),
+            ("last-modified: Fri, 25 Dec 2026 11:00:00 GMT", false),
+        ] {
+            assert_eq!(stored.is_confirmed_by(&fields(fresh)), is_confirmed, "{fresh}");
+        }
+    }
+
+    #[test]
+    fn revalidations_do_not_grow_an_entry_for_ever() {
+        let mut stored = entry(CacheMode::Standard, "", 200, "etag: \"a\"").unwrap();
+        for turn in 0..2000 {
+            stored.head = stored.renewed(&fields(&format!("x-{turn}: v|cache-control: max-age={turn}"))).0;
+        }
+        assert!(stored.bytes() < 2 * MAX_RENEWED_HEAD_BYTES);
+        assert_eq!(stored.head.headers["cache-control"], "max-age=1999");
     }
 
     #[test]

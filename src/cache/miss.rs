@@ -28,17 +28,22 @@ pub struct CacheMiss {
 }
 
 impl CacheMiss {
-    pub async fn make(mut self, fetcher: Arc<Fetcher>, context: RequestContext, mut head: request::Parts) -> Outcome {
-        let conditions = self.stored.as_ref().map(|entry| entry.conditions()).unwrap_or_default();
-        if !conditions.is_empty() {
-            head.headers.remove(header::IF_NONE_MATCH);
-            head.headers.remove(header::IF_MODIFIED_SINCE);
-            head.headers.extend(conditions.iter().cloned());
-        }
+    pub async fn make(mut self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> Outcome {
         let began = Instant::now();
-        let (result, stats) = fetcher.fetch(&context, Request::from_parts(head, Body::default())).await;
+        let (mut result, mut stats) = fetcher.fetch(&context, self.request(&head)).await;
+        if let (Ok(response), Some(stored)) = (&result, &self.stored)
+            && response.status() == StatusCode::NOT_MODIFIED
+            && !stored.is_confirmed_by(response.headers())
+        {
+            // The site has another version, and has not sent it.
+            self.cache.store.lock().put(self.url, (self.asked.identity, &self.asked.headers), None, began);
+            let attempts = stats.attempts;
+            (self.stored, context.waited) = (None, stats.waited);
+            (result, stats) = Box::pin(fetcher.fetch(&context, self.request(&head))).await;
+            stats.attempts += attempts;
+        }
         let result = match result {
-            Ok(response) => Ok(self.receive(&context, (response, stats), !conditions.is_empty(), began)),
+            Ok(response) => Ok(self.receive(&context, (response, stats), began)),
             Err(failure) => {
                 // If this request failed for reasons of its own, a waiter takes over. Otherwise each fetches alone.
                 let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
@@ -49,15 +54,26 @@ impl CacheMiss {
         (result, stats)
     }
 
+    /// The client's request, with the stored response's conditions in place of its own.
+    fn request(&self, head: &request::Parts) -> Request<Body> {
+        let (mut head, conditions) = (head.clone(), self.stored.as_ref().map(|entry| entry.conditions()));
+        if let Some(conditions) = conditions.filter(|conditions| !conditions.is_empty()) {
+            head.headers.remove(header::IF_NONE_MATCH);
+            head.headers.remove(header::IF_MODIFIED_SINCE);
+            head.headers.extend(conditions);
+        }
+        Request::from_parts(head, Body::default())
+    }
+
     fn receive(
         self,
         context: &RequestContext,
         (response, stats): (Response<Body>, FetchStats),
-        was_conditional: bool,
         began: Instant,
     ) -> Response<Body> {
         let Self { cache, url, asked, stored, may_store, mut shared } = self;
         let (mut head, body) = response.into_parts();
+        let was_conditional = stored.as_ref().is_some_and(|entry| !entry.conditions().is_empty());
         let is_served = stats.kind == Some(Kind::Served)
             && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
 

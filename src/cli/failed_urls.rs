@@ -9,7 +9,9 @@ use crate::util::files::{self, Readers};
 
 /// Leaves the file as it is, since the scraper may be about to read it.
 pub fn check(path: &Path) -> Result<(), String> {
-    append(path, "").map_err(|error| cannot_write(path, &error))
+    append(path, "").map_err(|error| cannot_write(path, &error))?;
+    path.canonicalize().iter().filter_map(|path| path.parent()).for_each(files::remove_leftovers);
+    Ok(())
 }
 
 /// Returns how many URLs the file lists. An unfinished run keeps the earlier ones, which it may not have tried.

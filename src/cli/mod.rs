@@ -159,8 +159,9 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
         }
         .map(|()| ExitCode::SUCCESS)
     });
-    // A lookup that the system's resolver never finishes must not hold up the exit.
+    // A file that never answers must not hold up the exit.
     runtime.shutdown_background();
+    logging::flush();
     result
 }
 

@@ -53,6 +53,7 @@ pub async fn run(
     };
     let private = if is_running { None } else { Some(start_private(settings, sources)?) };
     private.iter().for_each(|daemon| admin = AdminClient::new(&daemon.proxy.settings()));
+    logging::flush();
     tell(format!("using {whose}; its status page is http://{}/", admin.address));
 
     let before: DaemonInfo = admin.json(Method::GET, "/api/info").await?;
@@ -110,7 +111,7 @@ fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, Bo
     }
     settings.access.allow_clients.retain(|_| !settings.listen.ip().is_loopback());
     (settings.tls.export_dir, settings.tls.is_private) = (None, true);
-    logging::start(&settings.log);
+    logging::start(&settings.log)?;
     settings.warnings.iter().for_each(tell);
     Daemon::start(settings)
 }
@@ -149,6 +150,7 @@ async fn report(
 ) -> Result<(), BoxError> {
     summary.update(admin.json(Method::GET, "/api/hosts").await?);
     let table = summary.text();
+    logging::flush();
     _ = write!(io::stderr(), "{table}");
     let any_came = admin.json::<DaemonInfo>(Method::GET, "/api/info").await?.requests != before.requests;
     if !any_came {

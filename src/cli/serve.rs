@@ -1,6 +1,9 @@
 //! `serve`: the daemon, and the signals that steer it.
 
+use std::sync::Arc;
+
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 
 use super::logging;
 use crate::daemon::Daemon;
@@ -9,7 +12,7 @@ use crate::settings::{Settings, Sources};
 
 /// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
 pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError> {
-    logging::start(&settings.log);
+    logging::start(&settings.log)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
@@ -21,14 +24,22 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
         }
     };
     warn_of(&settings);
-    let daemon = Daemon::start(settings)?;
+    // Starting and reloading read files and wait for locks, which must hold up neither requests nor signals.
+    let daemon = tokio::select! {
+        () = stop() => return Ok(()),
+        daemon = spawn_blocking(|| Daemon::start(settings)) => Arc::new(daemon??),
+    };
     let (listen, admin) = (daemon.proxy.settings().listen, daemon.proxy.settings().admin);
     tracing::info!(%listen, %admin, ca_bundle = %daemon.proxy.leaves.bundle_path().display(), "ready");
-    loop {
-        tokio::select! {
-            () = stop() => break,
-            _ = hangup.recv() => reload(&daemon, sources),
+    let reload_on_hangup = async {
+        while hangup.recv().await.is_some() {
+            let (daemon, sources) = (daemon.clone(), sources.clone());
+            _ = spawn_blocking(move || reload(&daemon, &sources)).await;
         }
+    };
+    tokio::select! {
+        () = stop() => {}
+        () = reload_on_hangup => {}
     }
     tracing::info!("draining");
     let limit = daemon.proxy.settings().drain_timeout;

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::body::download::{self, Transfer};
 use super::body::read_ahead::Memory;
 use super::classify::{self, BodyCheck};
+use super::context::Counted;
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
@@ -34,6 +35,7 @@ pub struct Attempt {
     pub page: Option<u64>,
     /// Whether a broken or silent connection is first blamed on the exit.
     pub blames_exit: bool,
+    pub _counted: Option<Counted>,
 }
 
 pub struct SiteResponse {

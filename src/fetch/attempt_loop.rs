@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::attempt::record_error;
 use super::context::hung_up;
@@ -18,6 +18,8 @@ use crate::upstream::{ExitFailover, ExitWait, Route};
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
 /// A request that lets another go first joins the queue at least this long after the other's turn.
 const YIELD_MARGIN: Duration = Duration::from_millis(100);
+/// An exit that has come free is kept for this long while its request queues for a permit.
+const RESERVATION_TIME: Duration = Duration::from_secs(1);
 
 pub struct AttemptLoop<'a> {
     pub fetcher: &'a Fetcher,
@@ -43,8 +45,7 @@ impl<'a> AttemptLoop<'a> {
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
         };
         let (fail_fast, max_attempts, is_polite) = (policy.fail_fast, policy.max_attempts, policy.polite);
-        let draining = context.pool.as_ref().map(|_| fetcher.scheduler.draining.clone());
-        let exit_wait = ExitWait { deadline, fail_fast, draining };
+        let exit_wait = ExitWait { deadline, fail_fast };
         Self {
             fetcher,
             context,
@@ -65,19 +66,59 @@ impl<'a> AttemptLoop<'a> {
         }
     }
 
+    /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is awaited.
     pub async fn acquire(&mut self) -> Result<Permit, Failure> {
+        let permit = self.acquire_permit().await?;
+        if self.failover.try_to_reserve() { Ok(permit) } else { Box::pin(self.wait_for_exit(permit)).await }
+    }
+
+    async fn acquire_permit(&mut self) -> Result<Permit, Failure> {
         if !self.retry.is_polite {
             return Ok(Permit::default());
         }
         // A session waits for its paused exit before it queues, so that it takes up none of the host's window.
         if let Some(end) = self.failover.session_paused_until() {
+            self.failover.cancel_reservation();
             self.sleep(end - Instant::now()).await?;
         }
         let (context, options) = (self.context, self.options);
         // A request that has queued once may queue again for a retry, however full the queue is.
         self.options.max_queue = u32::MAX;
-        let acquiring = pin!(context.host.budgets.acquire(&options));
+        let mut acquiring = pin!(context.host.budgets.acquire(&options));
+        if self.failover.has_reservation() {
+            let briefly = Box::pin(timeout(RESERVATION_TIME, &mut acquiring));
+            match context.wait(self.fetcher, &mut self.stats.waited, pin!(briefly)).await? {
+                Ok(outcome) => return outcome,
+                Err(_) => self.failover.cancel_reservation(),
+            }
+        }
         context.wait(self.fetcher, &mut self.stats.waited, acquiring).await?
+    }
+
+    async fn wait_for_exit(&mut self, mut permit: Permit) -> Result<Permit, Failure> {
+        let (fetcher, context) = (self.fetcher, self.context);
+        if self.retry.attempts == 0 && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize {
+            permit.refund();
+            let message = format!(
+                "Too many requests for {} wait for an exit; send fewer at once, or raise `max_queue`.",
+                context.origin.host
+            );
+            return Err(Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1)));
+        }
+        let Some(mut turn) = self.failover.join_turns(context.position) else { return Ok(permit) };
+        while !self.failover.try_to_reserve() {
+            permit.refund();
+            let began = Instant::now();
+            let waiting = async {
+                if turn.has_come() || timeout_at(self.retry.deadline, turn.wait()).await.is_err() {
+                    self.failover.reserve().await;
+                }
+            };
+            context.wait_outside_queue(fetcher, waiting).await?;
+            self.stats.waited += began.elapsed();
+            permit = self.acquire_permit().await?;
+        }
+        Ok(permit)
     }
 
     /// The last check before writing. False if the request must queue again.
@@ -190,6 +231,6 @@ impl<'a> AttemptLoop<'a> {
     }
 
     pub fn stats(&self) -> FetchStats {
-        FetchStats { attempts: self.retry.attempts, waited: self.stats.waited + self.failover.waited, ..self.stats }
+        FetchStats { attempts: self.retry.attempts, ..self.stats }
     }
 }

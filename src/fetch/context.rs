@@ -20,6 +20,9 @@ use crate::upstream::{Login, Pool};
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);
 
+/// Counts a request against `max_requests` until the last clone is dropped, since its work can outlive its client.
+pub type Counted = Arc<dyn Send + Sync>;
+
 #[derive(Clone)]
 pub struct RequestContext {
     pub origin: Origin,
@@ -31,6 +34,7 @@ pub struct RequestContext {
     pub login: Option<Arc<Login>>,
     /// Only for a client that is kept waiting with interim responses.
     pub hold: Option<Arc<Hold>>,
+    pub counted: Option<Counted>,
     pub position: QueuePosition,
     pub role: RobotsRole,
     /// No attempt starts later.

@@ -26,7 +26,7 @@ use attempt_loop::AttemptLoop;
 pub use body::download::{Upgraded, is_endless};
 use body::read_ahead::Memory;
 use body::upload::Upload;
-pub use context::RequestContext;
+pub use context::{Counted, RequestContext};
 pub use hold::Hold;
 use request::HttpFetch;
 use timeout_warning::TimeoutWarning;

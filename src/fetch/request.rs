@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use super::attempt::{Attempt, SiteResponse};
 use super::attempt_loop::AttemptLoop;
-use super::body::download::holding;
+use super::body::holding::holding;
 use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
 use super::body::upload::Upload;
 use super::retry::{AttemptOutcome, Delay, RetryDecision};
@@ -159,6 +159,7 @@ impl<'a> HttpFetch<'a> {
             policy: context.policy.clone(),
             page: self.page,
             blames_exit: self.attempts.failover.blames_exit(),
+            _counted: context.counted.clone(),
         }
     }
 
@@ -170,7 +171,7 @@ impl<'a> HttpFetch<'a> {
         attempts.retry.advice = permit.retry_advice(&signal);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
-            let response = response.map(|body| holding(body, permit, &transfer));
+            let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
             let may_break_off =
                 attempts.context.pool.is_some() && signal.kind != Kind::Blocked && transfer.has_an_end();
             let step = match may_break_off && attempts.retry.may_resend {

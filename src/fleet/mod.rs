@@ -1,10 +1,13 @@
 //! Shares budgets through Redis, which holds the member list and an entry for each budget, and carries messages between
-//! instances. One task owns the connection, so nothing else ever waits for Redis.
+//! instances. One task owns the connection, so nothing else ever waits for Redis. Daemons with no Redis that use one
+//! state directory share in the same way, through one of their own number.
 
+mod local;
 pub mod protocol;
 mod redis;
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -19,6 +22,7 @@ use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::record::Record;
 use crate::state::secret::HashSecret;
+use crate::state::store::StateStore;
 use crate::tls::Roots;
 
 /// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is sent again.
@@ -29,6 +33,9 @@ const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
+    /// Whether it is the daemons of one state directory.
+    pub is_local: bool,
+    is_shared: AtomicBool,
     members: RwLock<Arc<Members>>,
     /// Why this instance cannot use Redis, and what to do about it.
     problem: Mutex<Option<String>>,
@@ -80,26 +87,46 @@ impl Fleet {
         roots: &Roots,
         own_secret: HashSecret,
     ) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
+        let secret = settings.hash_secret.as_ref().map_or(own_secret.to_text(), |secret| secret.expose().into());
+        let (fleet, outgoing, incoming) = Self::new(settings.instances as usize, HashSecret::of_text(&secret));
+        let fleet = Arc::new(fleet);
+        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, own_secret, outgoing)?.run());
+        Ok((fleet, incoming))
+    }
+
+    /// Joins the other daemons of this state directory, now or when they come. `None` if it cannot be written.
+    pub fn join_locally(state_dir: &Path, store: &Arc<StateStore>) -> Option<(Arc<Self>, mpsc::Receiver<Incoming>)> {
+        let (fleet, outgoing, incoming) = Self::new(2, store.secret);
+        let fleet = Arc::new(Self { is_local: true, ..fleet });
+        tokio::spawn(local::LocalConnection::new(fleet.clone(), state_dir, store.clone(), outgoing)?.run());
+        Some((fleet, incoming))
+    }
+
+    /// `size` is the number of instances to assume until they are known.
+    fn new(size: usize, secret: HashSecret) -> (Self, mpsc::Receiver<Outgoing>, mpsc::Receiver<Incoming>) {
         let me = rand::rng().random_range(IDS);
-        let size = settings.instances as usize;
         let members =
             Members { me, redis: RedisState::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
         let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
-        let fleet = Arc::new(Self {
+        let fleet = Self {
+            is_local: false,
+            is_shared: AtomicBool::new(true),
             members: RwLock::new(Arc::new(members)),
             problem: Mutex::default(),
             shares: Mutex::new(LruCache::sparse(MAX_SHARES)),
-            secret: RwLock::new(HashSecret::of_text(
-                settings.hash_secret.as_ref().map_or(&own_secret.to_text(), |secret| secret.expose()),
-            )),
+            secret: RwLock::new(secret),
             operations: AtomicU64::new(0),
             outbox,
             inbox,
             has_lost_messages: AtomicBool::new(false),
             beat_now: Notify::new(),
-        });
-        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, own_secret, outgoing)?.run());
-        Ok((fleet, incoming))
+        };
+        (fleet, outgoing, incoming)
+    }
+
+    /// False while this daemon is known to be alone, when its budgets need not pay for sharing.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
     }
 
     pub fn members(&self) -> Arc<Members> {
@@ -147,6 +174,15 @@ impl Fleet {
     fn send(&self, outgoing: Outgoing) {
         if self.outbox.try_send(outgoing).is_err() {
             self.has_lost_messages.store(true, Relaxed);
+        }
+    }
+
+    /// From now on the instance keeps to its shares.
+    fn degrade(&self) {
+        let old = self.members();
+        if old.redis != RedisState::Degraded {
+            *self.members.write() = Arc::new(Members { redis: RedisState::Degraded, ..(*old).clone() });
+            self.deliver(Incoming::Members { is_new_epoch: false });
         }
     }
 

@@ -1,6 +1,7 @@
 //! Paths and patterns in one normal form, and the match of one against the other (RFC 9309, section 2.2).
 
 use memchr::memmem;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// A request's path and query.
 pub struct UrlPath {
@@ -11,6 +12,19 @@ pub struct UrlPath {
 
 /// The value of an Allow or Disallow line. Any `*` in it is a wildcard, and any `$` is its last byte.
 pub struct PathPattern(Box<[u8]>);
+
+/// The same URL, with escapes for the characters that could steer a terminal, break a line or reorder it.
+pub fn printable(url: &str) -> String {
+    let mut text = String::with_capacity(url.len());
+    for c in url.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            text.extend(utf8_percent_encode(c.encode_utf8(&mut [0; 4]), NON_ALPHANUMERIC));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
 
 impl UrlPath {
     pub fn new(path_and_query: &str) -> Self {

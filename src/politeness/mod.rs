@@ -6,6 +6,7 @@ mod constraint;
 mod controller;
 mod cost;
 mod crawl_delay;
+mod fair_queue;
 mod limiter;
 mod pacer;
 mod pause;
@@ -21,9 +22,9 @@ use serde::{Deserialize, Serialize};
 pub use breaker::{Block, BlockSignal};
 pub use constraint::Constraint;
 pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
+pub use fair_queue::{FairQueue, QueuePosition};
 pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
 pub use pause::Cause;
-pub use queue::QueuePosition;
 pub use retry::{FIRST_PAUSE, HOLD_403, backoff, throttle_backoff};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.

@@ -10,12 +10,14 @@ use http::{HeaderMap, HeaderName, header};
 use super::headers::OWN_PREFIX;
 use crate::error::{Failure, Reason};
 use crate::settings::{Access, DIRECT, parse_duration};
-use crate::util::hash::hash;
+use crate::state::secret::HashSecret;
+use crate::util::hash::{hash, short_hash};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Caller {
     /// A hash of the proxy user name, or else the address.
     pub id: u64,
+    has_name: bool,
     pub max_wait: Option<Duration>,
     pub priority: i32,
     pub session: Option<String>,
@@ -40,7 +42,8 @@ impl Caller {
                 "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port.";
             return Err(Failure::new(Reason::Unauthorized, message));
         }
-        let mut caller = Self { id: if user.is_empty() { address_id(peer) } else { hash(user) }, ..Self::default() };
+        let id = if user.is_empty() { address_id(peer) } else { hash(user) };
+        let mut caller = Self { id, has_name: !user.is_empty(), ..Self::default() };
         for option in words {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {
@@ -50,6 +53,11 @@ impl Caller {
             }
         }
         Ok(caller)
+    }
+
+    /// A name for this client that a provider may see. Addresses are few enough to guess, so theirs takes a secret.
+    pub fn alias(&self, secret: HashSecret) -> String {
+        if self.has_name { short_hash(self.id) } else { secret.hash(self.id) }
     }
 
     /// The fields that `admit` and `with_headers` read.

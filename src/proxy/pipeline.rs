@@ -15,10 +15,11 @@ use super::request_tracker::RequestTracker;
 use super::{headers, local_reply, normalise, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{FetchStats, RequestContext, Upgraded};
+use crate::fetch::{Counted, FetchStats, RequestContext, Upgraded};
 use crate::net::credential::Credential;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
+use crate::net::url_path;
 use crate::politeness::RobotsRole;
 use crate::scheduler::{Asked, CacheResult, HostEvent, HostStats};
 use crate::settings::{DIRECT, Https, RequestFacts, Settings};
@@ -69,7 +70,9 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
         _ if request.method() == Method::CONNECT => {
             Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
         }
-        Some(_counted) => pin!(forward(connection, &settings, request, interims, &mut record)).instrument(span).await,
+        Some(counted) => {
+            pin!(forward(connection, &settings, request, counted, interims, &mut record)).instrument(span).await
+        }
         None => Err(too_many()),
     };
     let reason = result.as_ref().err().map(|failure| failure.reason);
@@ -100,7 +103,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
             method = method.as_str(),
             site = record.origin.map(|origin| origin.to_string()),
             // The query is left out: it often holds a key.
-            path = uri.path(),
+            path = url_path::printable(uri.path()),
             status,
             reason = reason.map(Reason::as_str),
             attempts = stats.attempts,
@@ -129,6 +132,7 @@ async fn forward(
     connection: &ClientConnection,
     settings: &Arc<Settings>,
     request: Request<Body>,
+    counted: Counted,
     interims: &Interims,
     record: &mut RequestRecord,
 ) -> Result<Response<Body>, Failure> {
@@ -146,6 +150,7 @@ async fn forward(
     };
     let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, record)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
+    context.counted = Some(counted);
     context.login = connection.logins.for_request(&origin, &head.headers);
     context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
@@ -164,9 +169,9 @@ async fn forward(
     record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
     url_outcome.has_failed =
         !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
-    let (follows_redirects, is_safe) = (tunnel_fallback::follows_redirects(&head.headers), head.method.is_safe());
+    let (may_be_redirected, is_safe) = (tunnel_fallback::may_be_redirected(&head.headers), head.method.is_safe());
     let mut fall_back = |context: &RequestContext, url: &mut UrlOutcome<'_>, mut failure, was_sent: bool| {
-        let path = (follows_redirects && (is_safe || !was_sent)).then_some(&url.path);
+        let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&url.path);
         record.moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
         url.has_failed &= record.moves_to_tunnel.as_ref().is_none_or(|moves| moves.location.is_none());
         failure
@@ -266,13 +271,14 @@ fn context(
             .session
             .as_deref()
             .map(Arc::from)
-            .or_else(|| pool.as_ref()?.sticky_session(caller.id, &origin.host)),
+            .or_else(|| pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))),
         origin,
         server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
         host,
         pool,
         login: None,
         hold: None,
+        counted: None,
         position: fetcher.scheduler.next_position(caller.id, caller.priority),
         role: RobotsRole::Exempt,
         deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),

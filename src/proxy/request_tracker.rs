@@ -2,11 +2,15 @@
 
 use std::fmt;
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use lru::LruCache;
 use parking_lot::Mutex;
+
+use crate::fetch::Counted;
+use crate::net::url_path;
 
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_URL: usize = 96;
@@ -17,7 +21,7 @@ pub struct RequestTracker {
     #[default(rand::random())]
     first_id: u64,
     requests: AtomicU64,
-    unanswered: AtomicU32,
+    unanswered: Arc<AtomicU32>,
     has_failures: AtomicBool,
     failed: Mutex<Failed>,
 }
@@ -54,11 +58,11 @@ impl fmt::Display for RequestId {
 
 impl RequestTracker {
     /// Gives the request its id, and a guard that counts it as unanswered unless `most` requests are already.
-    pub fn begin_request(&self, most: u32) -> (RequestId, Option<impl Drop>) {
+    pub fn begin_request(&self, most: u32) -> (RequestId, Option<Counted>) {
         let id = RequestId(self.first_id.wrapping_add(self.requests.fetch_add(1, Ordering::Relaxed)));
         let others = self.unanswered.fetch_add(1, Ordering::Relaxed);
-        let counted = scopeguard::guard(&self.unanswered, |count| _ = count.fetch_sub(1, Ordering::Relaxed));
-        (id, (others < most).then_some(counted))
+        let counted = scopeguard::guard(self.unanswered.clone(), |count| _ = count.fetch_sub(1, Ordering::Relaxed));
+        (id, (others < most).then(|| Arc::new(counted) as Counted))
     }
 
     pub fn requests(&self) -> u64 {
@@ -90,7 +94,7 @@ impl RequestTracker {
     /// Those that failed after request number `count` had come, oldest first, and whether that is all of them.
     pub fn failed_since(&self, count: u64) -> (Vec<String>, bool) {
         let failed = self.failed.lock();
-        let urls = failed.urls.iter().rev().filter(|&(_, &at)| at > count).map(|(url, _)| url.clone());
+        let urls = failed.urls.iter().rev().filter(|&(_, &at)| at > count).map(|(url, _)| url_path::printable(url));
         (urls.collect(), failed.dropped_up_to <= count)
     }
 }

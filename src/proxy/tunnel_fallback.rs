@@ -13,18 +13,6 @@ use crate::net::stream::Body;
 use crate::settings::{DIRECT, Https, Policy, Settings};
 use crate::tls;
 
-/// The products in `User-Agent` that follow a redirect to the same URL by default. Scrapy would drop it as a duplicate.
-const FOLLOWERS: [&str; 9] = [
-    "python-requests/",
-    "python-urllib3/",
-    "Python-urllib/",
-    "aiohttp/",
-    "Wget/",
-    "Go-http-client/",
-    "axios/",
-    "okhttp/",
-    "HeadlessChrome/",
-];
 /// A CONNECT to this port carries plain HTTP, where any name will do.
 const HTTP_PORT: u16 = 80;
 
@@ -44,11 +32,14 @@ impl Move {
     }
 }
 
-pub fn follows_redirects(headers: &HeaderMap) -> bool {
-    headers.get(header::USER_AGENT).is_some_and(|agent| {
-        let has = |product: &&str| memmem::find(agent.as_bytes(), product.as_bytes()).is_some();
-        agent == "node" || agent == "undici" || FOLLOWERS.iter().any(has)
-    })
+/// Scrapy drops a redirect to the same URL as a duplicate, and retries a 502. Under another name, it is known by the
+/// `Accept` and `Accept-Language` that it sends by default.
+pub fn may_be_redirected(headers: &HeaderMap) -> bool {
+    const SCRAPY_ACCEPTS: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+    let field = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
+    let has_its_defaults =
+        field(header::ACCEPT) == SCRAPY_ACCEPTS.as_bytes() && field(header::ACCEPT_LANGUAGE) == b"en";
+    !has_its_defaults && memmem::find(field(header::USER_AGENT), b"Scrapy").is_none()
 }
 
 /// Why a CONNECT is to be tunnelled though its policy is to intercept.

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::download::{self, DownloadError};
 use super::file::RobotsFile;
+use super::texts::TextStore;
 use crate::error::Failure;
 use crate::fetch::{Fetcher, RequestContext};
 use crate::net::origin::{Host, Origin};
@@ -19,7 +20,7 @@ use crate::settings::Settings;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 const MAX_BYTES: usize = 48 << 20;
-const BYTES_PER_ENTRY: usize = 256;
+const BYTES_PER_ENTRY: usize = 160;
 /// The wait between tries doubles from the first of these to the second.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -36,6 +37,7 @@ type FetchKey = (Key, Option<String>);
 #[derive(Clone, Default)]
 pub struct RobotsCache {
     state: Arc<Mutex<State>>,
+    texts: Arc<TextStore>,
     fetches: SingleFlight<FetchKey, FetchStatus>,
 }
 
@@ -51,8 +53,8 @@ struct Entry {
     file: Option<Arc<RobotsFile>>,
     /// When the site may be asked again.
     due: Instant,
-    failures: u32,
-    problem: Option<String>,
+    /// The downloads in a row that have failed, and why the last did.
+    failures: Option<Box<(u32, String)>>,
 }
 
 #[derive(Clone)]
@@ -78,16 +80,16 @@ impl Entry {
         match &self.file {
             Some(file) if Instant::now() < self.due => FetchStatus::Ready(file.clone()),
             Some(_) => FetchStatus::Waiting(None),
-            None => FetchStatus::Waiting(self.problem.clone().map(|problem| (problem, self.due))),
+            None => FetchStatus::Waiting(self.failures.as_ref().map(|last| (last.1.clone(), self.due))),
         }
     }
 
     /// The entry after a failed download: any older file, and when to try again.
     fn after_failure(old: Option<Self>, problem: String) -> Self {
-        let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures));
+        let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures.map_or(0, |last| last.0)));
         let rest =
             if file.is_some() { STALE_FILE_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
-        Self { file, due: Instant::now() + rest, failures: failures + 1, problem: Some(problem) }
+        Self { file, due: Instant::now() + rest, failures: Some(Box::new((failures + 1, problem))) }
     }
 }
 
@@ -164,13 +166,13 @@ impl RobotsCache {
                     sleep(rest.min(FIRST_RETRY)).await;
                     waiting
                 }
-                _ => match download::fetch(&fetcher, &settings, &context, user_agent.as_ref()).await {
+                _ => match download::fetch(&fetcher, &settings, &context, user_agent.as_ref(), &self.texts).await {
                     Ok(file) if file.is_guess && has_older_file => {
                         self.put(key, Entry::after_failure(old, String::new()))
                     }
                     Ok(file) => {
-                        let due = Instant::now() + file.lifetime;
-                        self.put(key, Entry { due, file: Some(Arc::new(file)), failures: 0, problem: None })
+                        let due = Instant::now() + file.lifetime();
+                        self.put(key, Entry { due, file: Some(Arc::new(file)), failures: None })
                     }
                     Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
                     Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
@@ -195,7 +197,7 @@ impl RobotsCache {
         let (status, state) = (entry.status(), &mut *self.state.lock());
         state.bytes += entry.bytes();
         state.bytes -= state.entries.put(key.clone(), entry).map_or(0, |old| old.bytes());
-        while state.bytes > MAX_BYTES
+        while state.bytes + self.texts.bytes() > MAX_BYTES
             && let Some((_, oldest)) = state.entries.pop_lru()
         {
             state.bytes -= oldest.bytes();

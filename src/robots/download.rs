@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
 use super::file::RobotsFile;
+use super::texts::TextStore;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
@@ -46,6 +46,7 @@ pub async fn fetch(
     settings: &Settings,
     first: &RequestContext,
     user_agent: Option<&HeaderValue>,
+    texts: &TextStore,
 ) -> Result<RobotsFile, DownloadError> {
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
@@ -71,7 +72,7 @@ pub async fn fetch(
             return Ok(guess);
         }
         if !response.status().is_redirection() {
-            return read(response, stats.kind, context.policy.response_timeout).await;
+            return read(response, stats.kind, context.policy.response_timeout, texts).await;
         }
         let url = format!("{}://{host}{path}", context.origin.scheme.as_str());
         let Some((origin, next)) = location(&url, response.headers()) else { break };
@@ -127,7 +128,12 @@ fn redirected(
     Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
 }
 
-async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> Result<RobotsFile, DownloadError> {
+async fn read(
+    response: Response<Body>,
+    kind: Option<Kind>,
+    limit: Duration,
+    texts: &TextStore,
+) -> Result<RobotsFile, DownloadError> {
     let (head, body) = response.into_parts();
     let max_bytes = match kind {
         // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
@@ -154,11 +160,9 @@ async fn read(response: Response<Body>, kind: Option<Kind>, limit: Duration) -> 
         }
         _ => return Err(DownloadError::NotYet("broke off or cannot be decoded".into())),
     };
-    let content_type =
-        head.headers.get(header::CONTENT_TYPE).and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
     let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
-    let original = whole.map(|(body, _)| (head.status, content_type, Bytes::copy_from_slice(body)));
-    Ok(RobotsFile::new(text.as_deref(), original, LIFETIME))
+    let original = whole.map(|(body, _)| (head.status, head.headers.get(header::CONTENT_TYPE), &body[..]));
+    Ok(RobotsFile::new(text.as_deref(), original, LIFETIME, texts))
 }
 
 async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {

@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::rules::RobotsRules;
+use super::texts::{StoredText, TextStore};
 use crate::net::stream::{self, Body};
 
 /// A file up to this size is parsed again in microseconds. The rules of so many such files are kept.
@@ -18,32 +18,36 @@ const SMALL_FILE_BYTES: usize = 4 << 10;
 const MAX_PARSED: usize = 1024;
 
 pub struct RobotsFile {
-    pub lifetime: Duration,
+    pub fetched_at: Instant,
+    /// In seconds.
+    lifetime: u32,
     /// Whether a challenge page or a spent quota hid the real file, so that this one only guesses that all is allowed.
     pub is_guess: bool,
-    pub fetched_at: Instant,
-    source: RulesSource,
-    /// The response, if it is whole and may be given to any client.
-    original: Option<Original>,
+    /// Whether the rules are parsed on demand, from the body in `original`.
+    is_parsed_on_demand: bool,
+    rules: Mutex<Option<Arc<RobotsRules>>>,
+    /// The response, if it is whole and may be given to any client. The text is its content type, a line break, and
+    /// its body.
+    original: Option<(StatusCode, StoredText)>,
 }
 
 /// A status, a content type and a body.
-type Original = (StatusCode, Option<HeaderValue>, Bytes);
+type Original<'a> = (StatusCode, Option<&'a HeaderValue>, &'a [u8]);
 
-enum RulesSource {
-    /// The rules are parsed on demand from the body in `original`.
-    Original(Mutex<Weak<RobotsRules>>),
-    Parsed(Arc<RobotsRules>),
-    AllowsAll,
-}
-
-/// Keeps the rules that were parsed last.
+/// The files whose rules were parsed last, and so are kept.
 #[derive(Default)]
-pub struct RecentRules(Mutex<VecDeque<Arc<RobotsRules>>>);
+pub struct RecentRules(Mutex<VecDeque<Weak<RobotsFile>>>);
 
 impl RobotsFile {
     pub fn allowing_all(lifetime: Duration) -> Self {
-        Self { lifetime, is_guess: false, fetched_at: Instant::now(), source: RulesSource::AllowsAll, original: None }
+        Self {
+            fetched_at: Instant::now(),
+            lifetime: lifetime.as_secs_f64().ceil() as u32,
+            is_guess: false,
+            is_parsed_on_demand: false,
+            rules: Mutex::default(),
+            original: None,
+        }
     }
 
     pub fn guess(lifetime: Duration) -> Self {
@@ -51,47 +55,59 @@ impl RobotsFile {
     }
 
     /// `text` is what the rules are read from, if there are any.
-    pub fn new(text: Option<&[u8]>, original: Option<Original>, lifetime: Duration) -> Self {
-        let source = match (text, &original) {
-            (None, _) => RulesSource::AllowsAll,
-            (Some(text), Some((_, _, body))) if text.len() <= SMALL_FILE_BYTES && body == text => {
-                RulesSource::Original(Mutex::default())
-            }
-            (Some(text), _) => RulesSource::Parsed(Arc::new(RobotsRules::parse(text))),
-        };
-        Self { source, original, ..Self::allowing_all(lifetime) }
+    pub fn new(text: Option<&[u8]>, original: Option<Original<'_>>, lifetime: Duration, texts: &TextStore) -> Self {
+        let is_parsed_on_demand =
+            text.zip(original).is_some_and(|(text, (.., body))| text.len() <= SMALL_FILE_BYTES && body == text);
+        let rules = Mutex::new(text.filter(|_| !is_parsed_on_demand).map(|text| Arc::new(RobotsRules::parse(text))));
+        let original = original.map(|(status, kind, body)| {
+            (status, texts.put(&[kind.map_or(&[][..], HeaderValue::as_bytes), body].join(&b'\n')))
+        });
+        Self { is_parsed_on_demand, rules, original, ..Self::allowing_all(lifetime) }
     }
 
-    pub fn rules(&self, recent: &RecentRules) -> Option<Arc<RobotsRules>> {
-        let mut known = match &self.source {
-            RulesSource::AllowsAll => return None,
-            RulesSource::Parsed(rules) => return Some(rules.clone()),
-            RulesSource::Original(known) => known.lock(),
-        };
-        known.upgrade().or_else(|| {
-            let rules = Arc::new(RobotsRules::parse(&self.original.as_ref()?.2));
-            *known = Arc::downgrade(&rules);
-            let mut recent = recent.0.lock();
-            recent.truncate(MAX_PARSED - 1);
-            recent.push_front(rules.clone());
-            Some(rules)
-        })
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.lifetime.into())
+    }
+
+    pub fn rules(self: &Arc<Self>, recent: &RecentRules) -> Option<Arc<RobotsRules>> {
+        let known = self.rules.lock().clone();
+        if known.is_some() || !self.is_parsed_on_demand {
+            return known;
+        }
+        let rules = Arc::new(RobotsRules::parse(&self.read()?.2));
+        let mut recent = recent.0.lock();
+        *self.rules.lock() = Some(rules.clone());
+        recent.push_back(Arc::downgrade(self));
+        if recent.len() > MAX_PARSED
+            && let Some(oldest) = recent.pop_front().and_then(|oldest| oldest.upgrade())
+        {
+            *oldest.rules.lock() = None;
+        }
+        Some(rules)
     }
 
     pub fn response(&self) -> Option<Response<Body>> {
-        let (status, content_type, body) = self.original.clone()?;
-        let mut response = Response::new(stream::full(body.clone()));
+        let (status, content_type, body) = self.read()?;
+        let length = body.len();
+        let mut response = Response::new(stream::full(body));
         *response.status_mut() = status;
         response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
-        response.headers_mut().insert(header::CONTENT_LENGTH, body.len().into());
+        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
         response.headers_mut().insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
         Some(response)
     }
 
+    /// Leaves out the text, which its store counts, and rules that are parsed on demand.
     pub fn bytes(&self) -> usize {
-        let original = self.original.as_ref();
-        let original = original.map_or(0, |(_, kind, body)| body.len() + kind.as_ref().map_or(0, HeaderValue::len));
-        let rules = if let RulesSource::Parsed(rules) = &self.source { rules.bytes() } else { 0 };
-        size_of::<Self>() + size_of::<RobotsRules>() + rules + original
+        let rules = self.rules.lock().clone().filter(|_| !self.is_parsed_on_demand);
+        size_of::<Self>() + rules.map_or(0, |rules| size_of::<RobotsRules>() + rules.bytes())
+    }
+
+    fn read(&self) -> Option<(StatusCode, Option<HeaderValue>, Vec<u8>)> {
+        let (status, text) = self.original.as_ref()?;
+        let mut text = text.read();
+        let body = text.split_off(memchr::memchr(b'\n', &text)? + 1);
+        text.pop();
+        Some((*status, HeaderValue::from_bytes(&text).ok().filter(|value| !value.is_empty()), body))
     }
 }

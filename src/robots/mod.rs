@@ -5,6 +5,7 @@ mod cache;
 mod download;
 mod file;
 pub mod rules;
+mod texts;
 
 use std::sync::Arc;
 use std::time::Duration;

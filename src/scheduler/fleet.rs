@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::Scheduler;
 use super::budget::{Budget, State, admit_all};
-use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
+use crate::fleet::protocol::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
 use crate::fleet::{Fleet, Incoming};
 use crate::politeness::Seconds;
 use crate::scopes::BudgetKind;
@@ -68,6 +68,14 @@ impl Scheduler {
 }
 
 impl Budget {
+    /// Puts a budget that this daemon has had to itself in the fleet. It claims the lead, since it knows the host's pace.
+    pub(super) fn begin_sharing(&self, fleet: &Fleet, state: &mut State) {
+        state.limiter.join_fleet(self.clock.now());
+        state.election = Some(Box::new(Election::new(fleet.shares(self.key.as_str()))));
+        let claim = FleetCommand::Claim { replacing: None, gap: 1.0 / state.limiter.allowed().0 };
+        fleet.dispatch(self.key.as_str(), claim, || self.sinks.store.get(self.key.as_str()).unwrap_or_default());
+    }
+
     /// Admits what the fleet allows, and returns when to run again.
     pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
         let (State { limiter, election, .. }, members, name) = (&mut *state, fleet.members(), self.key.as_str());
@@ -122,16 +130,11 @@ impl Budget {
         });
     }
 
-    pub(super) fn is_leader(&self) -> bool {
-        self.sinks.fleet.is_some()
-            && self.lock().election.as_ref().is_some_and(|election| election.is_leader(self.clock.now()))
-    }
-
     /// Brings the election up to date with the member list, changes it, and then does whatever has become due.
     fn with_election<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Members, Seconds) -> T) -> Option<T> {
         let members = self.sinks.fleet.as_ref()?.members();
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        state.election.as_mut()?.prepare(&mut state.limiter, &members, now);
+        state.election.iter_mut().for_each(|election| election.prepare(&mut state.limiter, &members, now));
         let result = change(state, &members, now);
         self.dispatch(state, now);
         Some(result)

@@ -1,6 +1,6 @@
 //! What has happened on a host, for metrics and the API.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
@@ -76,6 +76,8 @@ pub struct HostStats {
     counts: Mutex<Counts>,
     /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
     pub waiting_outside_queue: AtomicU32,
+    /// Responses that have given their place in the window back, because their clients read slowly.
+    pub slow_readers: AtomicU16,
     /// Whether the host has answered a second request on a connection.
     pub reuses_connections: AtomicBool,
     auto_tunnel: Mutex<Option<(TunnelCause, f64)>>,
@@ -120,6 +122,7 @@ impl HostStats {
             began: clock.now(),
             counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
             waiting_outside_queue: AtomicU32::new(0),
+            slow_readers: AtomicU16::new(0),
             reuses_connections: AtomicBool::new(false),
             auto_tunnel: Mutex::new(None),
         }
@@ -211,7 +214,7 @@ impl Counts {
             (None, HostEvent::ClientResponse(..OTHER_STATUS)) if is_full => {
                 self.add(HostEvent::ClientResponse(OTHER_STATUS), count)
             }
-            (None, _) => self.totals.push((event, count)),
+            (None, _) => push_exact(&mut self.totals, (event, count)),
         }
     }
 
@@ -220,10 +223,16 @@ impl Counts {
         let number = slice_at(now);
         if self.slices.last().is_none_or(|newest| newest.number < number) {
             self.slices.retain(|slice| slice.number + SLICES > number);
-            self.slices.push(Slice { number, ..Slice::default() });
+            push_exact(&mut self.slices, Slice { number, ..Slice::default() });
         }
         self.slices.last_mut().expect("there is a current slice")
     }
+}
+
+/// These lists seldom grow, and spare room in them would be a good part of what an idle host costs.
+fn push_exact<T>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(1);
+    list.push(item);
 }
 
 fn slice_at(now: f64) -> u32 {

@@ -16,11 +16,16 @@ pub struct StateSinks {
 impl StateSinks {
     pub(super) fn note(&self, name: &str, record: Record) {
         self.store.note(name, record.clone());
-        self.fleet.iter().for_each(|fleet| fleet.publish(name, record.clone()));
+        self.shared_fleet().inspect(|fleet| fleet.publish(name, record));
+    }
+
+    /// The fleet, unless this daemon is alone on its state directory.
+    pub fn shared_fleet(&self) -> Option<&Arc<Fleet>> {
+        self.fleet.as_ref().filter(|fleet| fleet.is_shared())
     }
 
     /// What credentials are hashed with, alike in all that will read the names.
-    pub(super) fn secret(&self) -> HashSecret {
+    pub fn secret(&self) -> HashSecret {
         self.fleet.as_ref().map_or(self.store.secret, |fleet| fleet.secret())
     }
 }

@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::host_stats::HostStats;
 use super::sinks::StateSinks;
 use crate::net::origin::Host;
-use crate::politeness::Seconds;
+use crate::politeness::{Limits, RobotsRole, Seconds};
 use crate::settings::{BudgetKey, BudgetSpec};
 
 const MAX_HOSTS: usize = 200_000;
@@ -20,7 +20,8 @@ const FORGET_AFTER: Seconds = 3600.0;
 /// A full table forgets hosts that have been idle for this long.
 const FORGET_SOONER_AFTER: Seconds = 10.0;
 
-/// Beyond this many, idle hosts that have shown no limit become dormant: they give up their limiters, and start slowly when they are next used.
+/// Beyond this many, idle hosts that have shown no limit become dormant: they give up their budgets, and
+/// start slowly when they are next used.
 pub const MAX_AWAKE: usize = 8192;
 const DORMANT_AFTER: Seconds = 0.25;
 
@@ -29,7 +30,6 @@ const DORMANT_AFTER: Seconds = 0.25;
 pub struct HostHandle {
     pub stats: Arc<HostStats>,
     pub budgets: RequestBudgets,
-    _in_use: Arc<()>,
 }
 
 impl HostHandle {
@@ -43,14 +43,24 @@ pub struct HostRow {
     pub host: Host,
     pub is_labelled: bool,
     pub stats: Arc<HostStats>,
+    /// For a dormant host this is a placeholder, which shows the right state and must not be changed.
     pub budget: Arc<Budget>,
 }
 
+impl HostRow {
+    pub fn own_budget(&self) -> Option<&Arc<Budget>> {
+        Some(&self.budget).filter(|budget| !is_placeholder(budget))
+    }
+
+    pub fn budget_name(&self) -> &str {
+        self.own_budget().map_or(self.host.as_str(), |budget| budget.key.as_str())
+    }
+}
+
 struct Entry {
+    /// The host is in use while anything else holds these.
     stats: Arc<HostStats>,
     budget: Arc<Budget>,
-    /// Each `HostHandle` holds a clone.
-    in_use: Arc<()>,
     is_labelled: bool,
     is_awake: bool,
     last_used: Seconds,
@@ -71,6 +81,8 @@ pub struct HostTable {
     pub budgets: HashMap<BudgetKey, Arc<Budget>>,
     /// The hosts that are awake, in the order in which they are next considered for dormancy.
     awake: VecDeque<Host>,
+    /// What dormant hosts have in place of a budget: one for each set of limits.
+    placeholders: Vec<Arc<Budget>>,
     labelled: usize,
     pub others: Arc<HostStats>,
     last_crowded_sweep: Seconds,
@@ -86,6 +98,7 @@ impl HostTable {
             hosts: HashMap::default(),
             budgets: HashMap::default(),
             awake: VecDeque::new(),
+            placeholders: Vec::new(),
             labelled: 0,
             others,
             last_crowded_sweep: f64::MIN,
@@ -106,14 +119,14 @@ impl HostTable {
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let (is_labelled, stats) = (self.labelled < MAX_LABELLED_HOSTS, Arc::new(HostStats::new(self.clock)));
             (self.labelled, is_new_budget) = (self.labelled + usize::from(is_labelled), true);
-            Entry { stats, budget: budget.clone(), in_use: Arc::new(()), is_labelled, is_awake: false, last_used: now }
+            Entry { stats, budget: budget.clone(), is_labelled, is_awake: false, last_used: now }
         });
         if (is_new_budget || !Arc::ptr_eq(&entry.budget, &budget)) && budget.key.as_str() != host.as_str() {
             budget.restore(host.as_str());
         }
         (entry.budget, entry.last_used) = (budget.clone(), now);
         let budgets = RequestBudgets { host: BudgetRef { budget, limits: own.limits }, paths, asked };
-        let handle = HostHandle { stats: entry.stats.clone(), budgets, _in_use: entry.in_use.clone() };
+        let handle = HostHandle { stats: entry.stats.clone(), budgets };
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
             self.make_some_dormant(now);
@@ -136,10 +149,24 @@ impl HostTable {
     fn make_some_dormant(&mut self, now: Seconds) {
         for _ in 0..self.awake.len().saturating_sub(MAX_AWAKE).min(2) {
             let Some(host) = self.awake.pop_front() else { return };
-            let Some(Entry { budget, in_use, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
-            let is_idle = now - *last_used > DORMANT_AFTER && Arc::strong_count(in_use) == 1;
+            let Some(Entry { budget, stats, is_awake, last_used, .. }) = self.hosts.get_mut(&host) else { continue };
+            let is_idle = now - *last_used > DORMANT_AFTER && Arc::strong_count(stats) == 1;
             *is_awake = !(is_idle && matches!(budget.key, BudgetKey::Host(_)) && budget.make_dormant());
-            self.awake.extend(is_awake.then_some(host));
+            if *is_awake {
+                self.awake.push_back(host);
+            } else if !budget.has_layout() && Arc::strong_count(budget) == 2 {
+                // Only this entry and `budgets` hold it, and a new one would be no different.
+                self.budgets.remove(&budget.key);
+                let limits = Limits { role: RobotsRole::Exempt, ..budget.limits() };
+                let known = self.placeholders.iter().find(|placeholder| placeholder.limits() == limits).cloned();
+                *budget = known.unwrap_or_else(|| {
+                    let (key, sinks, directory) =
+                        (BudgetKey::Within("".into()), self.sinks.clone(), self.directory.clone());
+                    let placeholder = Arc::new(Budget::new(key, limits, self.clock, sinks, directory));
+                    self.placeholders.push(placeholder.clone());
+                    placeholder
+                });
+            }
         }
     }
 
@@ -168,7 +195,7 @@ impl HostTable {
         let now = self.clock.now();
         self.hosts.retain(|_, entry| {
             let stays =
-                now - entry.last_used < idle_for || Arc::strong_count(&entry.in_use) > 1 || entry.budget.owes_a_wait();
+                now - entry.last_used < idle_for || Arc::strong_count(&entry.stats) > 1 || entry.budget.owes_a_wait();
             if !stays && !entry.is_labelled {
                 self.others.absorb(&entry.stats.totals());
             }
@@ -177,5 +204,10 @@ impl HostTable {
         self.awake.retain(|host| self.hosts.contains_key(host));
         self.labelled = self.hosts.values().filter(|entry| entry.is_labelled).count();
         self.budgets.retain(|_, budget| Arc::strong_count(budget) > 1);
+        self.placeholders.retain(|budget| Arc::strong_count(budget) > 1);
     }
+}
+
+fn is_placeholder(budget: &Budget) -> bool {
+    budget.key.as_str().is_empty()
 }

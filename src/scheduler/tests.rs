@@ -199,3 +199,15 @@ async fn a_request_that_one_budget_refuses_costs_the_others_nothing() {
     search.budgets.acquire(&options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dormant_host_keeps_its_counts_and_wakes_with_a_budget_of_its_own() {
+    let scheduler = Scheduler::new(Arc::default());
+    host(&scheduler, "first.test").stats.count(HostEvent::ClientResponse(200));
+    sleep(Duration::from_secs(1)).await;
+    (0..table::MAX_AWAKE).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
+    let row = scheduler.row(&Host::parse("first.test").unwrap()).unwrap();
+    assert_eq!((row.own_budget().is_none(), row.budget_name(), row.stats.totals().len()), (true, "first.test", 1));
+    let woken = paused_host(&scheduler, "first.test", 60.0).await;
+    assert!(woken.budget().is_stopped() && !row.budget.is_stopped());
+}

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use config::ValueKind;
 
-use super::SettingsError;
 use super::layers::Spot;
 use super::policy::{Overrides, Policy};
 use super::show::{Show, show};
 use super::values::{self, Invalid};
+use super::{SettingsError, check_path};
 
 pub type OptionalFile = Option<Arc<PathBuf>>;
 
@@ -41,6 +41,7 @@ impl Overrides {
             _ => {}
         }
         for (file, spot) in self.client_cert.iter_mut().chain(&mut self.client_key) {
+            file.iter().try_for_each(|path| check_path(&path.to_string_lossy(), spot))?;
             *file = file.take().map(|path| Arc::new(spot.resolve(&path.to_string_lossy())));
         }
         Ok(())

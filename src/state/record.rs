@@ -103,6 +103,18 @@ impl Record {
         }
     }
 
+    /// The parts of this that `known` lacks, or has in an older form.
+    pub fn news_for(mut self, known: &Self) -> Self {
+        self.merge(known.clone());
+        Self {
+            pause: self.pause.filter(|_| self.pause != known.pause),
+            learned: self.learned.filter(|_| self.learned != known.learned),
+            block: self.block.filter(|_| self.block != known.block),
+            operator_pause: self.operator_pause.filter(|_| self.operator_pause != known.operator_pause),
+            layout: self.layout.filter(|layout| Some(layout) != known.layout.as_ref()),
+        }
+    }
+
     /// Converts the times from a clock that reads `now` to one that reads `other`.
     pub fn on_clock(mut self, now: Seconds, other: Seconds) -> Self {
         let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));

@@ -7,6 +7,7 @@ use std::path::Path;
 use siphasher::sip::SipHasher24;
 
 use crate::util::files::{self, Readers};
+use crate::util::hash::short_hash;
 
 const FILE: &str = "hash.key";
 
@@ -56,7 +57,7 @@ impl HashSecret {
     pub fn hash(self, value: impl Hash) -> String {
         let mut hasher = SipHasher24::new_with_key(&self.0);
         value.hash(&mut hasher);
-        format!("{:012x}", hasher.finish() >> 16)
+        short_hash(hasher.finish())
     }
 }
 

@@ -23,6 +23,7 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The least time between two writes. With the write itself, it must fit in a second.
 const WRITE_GAP: Duration = Duration::from_millis(250);
 const RETRY_GAP: Duration = Duration::from_secs(2);
+const LOCK_TIME: Duration = Duration::from_secs(2);
 
 /// The records in memory, and the folder where they are saved. The default store has no folder, and saves nothing.
 #[derive(Default)]
@@ -42,8 +43,15 @@ struct Saved {
 impl StateStore {
     /// Reads the saved records. An unreadable file is only a warning, because the proxy can work without it.
     pub fn open(folder: &Path) -> Self {
-        // A directory that cannot be locked cannot be written either, and can still be read.
-        let _lock = files::lock_folder(folder);
+        // A directory that cannot be locked can still be read.
+        let lock = files::lock_folder(folder, LOCK_TIME);
+        match &lock {
+            Ok(_) => remove_leftovers(folder),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                tracing::warn!("{error}; until then nothing is saved")
+            }
+            Err(_) => {}
+        }
         let mut records = read(folder).unwrap_or_else(|error| {
             tracing::warn!("cannot read {}: {error}; starting without what it holds", folder.join(FILE).display());
             Records::new()
@@ -101,6 +109,9 @@ impl StateStore {
             }
             let result = self.clone().save().await;
             match &result {
+                Err(error) if !was_failing && error.kind() == io::ErrorKind::TimedOut => {
+                    tracing::warn!("cannot save pauses and learned limits, so a restart would lose them: {error}")
+                }
                 Err(error) if !was_failing => tracing::warn!(
                     "cannot save pauses and learned limits ({error}), so a restart would lose them; check that `state_dir` \
                      is writable and has room"
@@ -121,7 +132,7 @@ impl StateStore {
     fn write(&self) -> io::Result<()> {
         record::prune(&mut self.records.lock(), unix_now());
         let Some(folder) = &self.folder else { return Ok(()) };
-        let _lock = files::lock_folder(folder)?;
+        let _lock = files::lock_folder(folder, LOCK_TIME)?;
         let on_disk = read(folder)?;
         let budgets = {
             let mut records = self.records.lock();
@@ -131,6 +142,23 @@ impl StateStore {
         };
         let json = serde_json::to_vec(&Saved { version: VERSION, budgets })?;
         files::write_atomically(&folder.join(FILE), &json, Readers::Owner)
+    }
+}
+
+/// Call it with the folder locked. Earlier releases wrote the file under the lock, and named it as other programs do.
+fn remove_leftovers(folder: &Path) {
+    const BEGINNING: &[u8; 23] = br#"{"version":1,"budgets":"#;
+    files::remove_leftovers(folder);
+    files::remove_leftovers(&folder.join("clients"));
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let mut beginning = [0; BEGINNING.len()];
+        if entry.file_name().to_string_lossy().starts_with(".tmp")
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && std::fs::File::open(entry.path()).and_then(|mut file| file.read_exact(&mut beginning)).is_ok()
+            && beginning == *BEGINNING
+        {
+            _ = std::fs::remove_file(entry.path());
+        }
     }
 }
 
@@ -201,12 +229,22 @@ mod tests {
                 scope.spawn(move || {
                     for number in 0..20 {
                         store.note(&format!("{daemon}{number}.test"), paused());
-                        store.write().unwrap();
+                        while store.write().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {}
                     }
                 });
             }
         });
         assert_eq!(StateStore::open(folder.path()).paused().len(), 40);
+    }
+
+    #[test]
+    fn what_killed_saves_left_is_removed_and_other_files_are_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let files =
+            [(".politeproxy-tmp-a", ""), (".tmpAbCdEf", r#"{"version":1,"budgets":{"a"#), (".tmpGhIjKl", "other")];
+        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        StateStore::open(folder.path());
+        assert_eq!(files.map(|(name, _)| folder.path().join(name).exists()), [false, false, true]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The certificate authority: made once per install, or given by the user.
 
+use std::io;
 use std::path::Path;
 
 use rcgen::{
@@ -15,6 +16,7 @@ use crate::util::files::{self, Readers};
 
 const KEY_FILE: &str = "ca-key.pem";
 const LIFETIME: Duration = Duration::days(20 * 365);
+const LOCK_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub struct Authority {
     pub issuer: Issuer<'static, KeyPair>,
@@ -29,7 +31,10 @@ impl Authority {
         let (cert, key) = (state_dir.join(CERT_FILE), state_dir.join(KEY_FILE));
         if !cert.exists() {
             create(state_dir, &cert, &key).map_err(|error| {
-                TlsError(format!("cannot make a CA in {}: {error}; pass a writable --state-dir", state_dir.display()))
+                let is_locked =
+                    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
+                let cure = if is_locked { "" } else { "; pass a writable --state-dir" };
+                TlsError(format!("cannot make a CA in {}: {error}{cure}", state_dir.display()))
             })?;
         }
         Self::load(&cert, &key).map_err(|error| {
@@ -61,7 +66,7 @@ impl Authority {
 }
 
 fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let _lock = files::lock_folder(state_dir)?;
+    let _lock = files::lock_folder(state_dir, LOCK_TIME)?;
     if cert_path.exists() {
         return Ok(());
     }

@@ -71,6 +71,7 @@ pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Root
     if let Some(export) = &settings.export_dir {
         let unwritable =
             |problem| TlsError(export.spot.error(format!("{problem}; name a writable directory")).to_string());
+        files::remove_leftovers(&export.path);
         publish(&export.path, CERT_FILE, &authority.pem).map_err(unwritable)?;
         publish(&export.path, BUNDLE_FILE, &bundle).map_err(unwritable)?;
     }

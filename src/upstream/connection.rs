@@ -104,8 +104,8 @@ impl IdleConnections {
     /// The most recently used live connection that has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let (IdleConnection { mut client, timer, since }, generation) = self.0.lock().pop(route)?;
-            if (max_idle == Duration::MAX || since.elapsed() < max_idle) && client.is_quiet() {
+            let (IdleConnection { mut client, timer, .. }, generation) = self.0.lock().pop(route, max_idle)?;
+            if client.is_quiet() {
                 let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
                 return Some(Connection { sender, timer, route, is_reused: true, exit_slot: None, home, generation });
             }
@@ -130,10 +130,13 @@ impl IdleConnections {
 }
 
 impl Idle {
-    fn pop(&mut self, route: &Route) -> Option<(IdleConnection, u64)> {
-        let resting = self.by_route.get_mut(route)?.pop_back()?;
+    fn pop(&mut self, route: &Route, max_idle: Duration) -> Option<(IdleConnection, u64)> {
+        let resting = self.by_route.get_mut(route)?;
+        let is_fresh = max_idle == Duration::MAX || resting.back()?.since.elapsed() < max_idle;
+        // If all are too old for this request, they still serve others. Only the oldest makes way for the new one.
+        let taken = if is_fresh { resting.pop_back() } else { resting.pop_front() }?;
         self.count -= 1;
-        Some((resting, self.generation))
+        is_fresh.then_some((taken, self.generation))
     }
 
     fn put(&mut self, route: Route, resting: IdleConnection) {

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
 use super::fd_exhaustion;
+use super::resolver::Resolver;
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
 
@@ -47,6 +48,7 @@ impl CachedLookup {
 pub struct Dns {
     #[default(Mutex::new(LruCache::sparse(MAX_CACHED)))]
     cache: Mutex<LruCache<Host, Arc<CachedLookup>>>,
+    resolver: Resolver,
 }
 
 impl Dns {
@@ -57,14 +59,18 @@ impl Dns {
         self.cached(host, async || {
             // RFC 6761: such a name never exists, and is not to be asked about.
             if host.is_within("invalid") {
-                return Err(io::Error::other("names under .invalid do not exist"));
+                return Err(io::Error::other("names under .invalid do not exist").into());
             }
-            Ok(tokio::net::lookup_host((host.as_str(), 0)).await?.map(|address| address.ip()).collect())
+            self.resolver.look_up(host).await
         })
         .await
     }
 
-    async fn cached(&self, host: &Host, look_up: impl AsyncFnOnce() -> io::Result<Vec<IpAddr>>) -> Addresses {
+    async fn cached(
+        &self,
+        host: &Host,
+        look_up: impl AsyncFnOnce() -> Result<Vec<IpAddr>, Arc<io::Error>>,
+    ) -> Addresses {
         let slot = {
             let mut cache = self.cache.lock();
             let slot = cache.get_or_insert_mut_ref(host, Arc::default);
@@ -139,7 +145,7 @@ mod tests {
         let (dns, host, began) = (Dns::default(), Host::parse("a.test").unwrap(), Instant::now());
         let resolve = || {
             dns.cached(&host, async || match began.elapsed().as_secs() {
-                0..4 => Err(rustix::io::Errno::MFILE.into()),
+                0..4 => Err(Arc::new(rustix::io::Errno::MFILE.into())),
                 _ => Ok(vec![[192, 0, 2, 1].into()]),
             })
         };

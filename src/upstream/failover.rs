@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::FutureExt;
+use tokio::task::unconstrained;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::login::Login;
-use super::pool::{Exit, ExitPreference, ExitSlot, FAILURES_TO_EJECT, Pool, Suspect};
+use super::pool::{Exit, ExitPreference, ExitSlot, FAILURES_TO_EJECT, Pool, Suspect, Turn};
 use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
+use crate::politeness::QueuePosition;
+use crate::util::hash::hash;
 
 /// Failovers stop after this many, or this long after `max_wait` is up.
 const MAX_FAILOVERS: u32 = 100;
@@ -25,8 +27,6 @@ const MAX_UNAUTHORIZED: u32 = 5;
 pub struct ExitWait {
     pub deadline: Instant,
     pub fail_fast: bool,
-    /// `None` without a pool, because cloning the token takes a lock.
-    pub draining: Option<CancellationToken>,
 }
 
 pub struct ExitFailover {
@@ -37,8 +37,8 @@ pub struct ExitFailover {
     wait: ExitWait,
     preference: ExitPreference,
     history: FailoverHistory,
-    /// Time spent waiting for an exit.
-    pub waited: Duration,
+    /// The slot for the next try, or why there is none.
+    reserved: Option<Result<ExitSlot, Failure>>,
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ struct FailoverHistory {
 impl ExitFailover {
     pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, wait: ExitWait) -> Self {
         let preference = ExitPreference { session, ..ExitPreference::default() };
-        Self { route, pool, login: None, wait, preference, history: FailoverHistory::default(), waited: Duration::ZERO }
+        Self { route, pool, login: None, wait, preference, history: FailoverHistory::default(), reserved: None }
     }
 
     /// Keeps the request to the connections of `login`, and so to their exit and to HTTP/1.1.
@@ -74,28 +74,54 @@ impl ExitFailover {
         self.pool.as_ref().filter(|_| is_patient)?.session_exit_paused_until(&self.preference)
     }
 
-    pub(super) async fn next_route(&mut self) -> Result<(Route, Option<ExitSlot>), AttemptError> {
-        let Some(pool) = &self.pool else { return Ok((self.route.clone(), None)) };
+    /// Takes a slot at an exit for the next try, or finds why none can be had. False if that needs a wait.
+    pub fn try_to_reserve(&mut self) -> bool {
+        let Some(pool) = self.pool.as_ref().filter(|_| self.reserved.is_none()) else { return true };
+        let taking = pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast);
+        self.reserved = unconstrained(taking).now_or_never();
+        self.reserved.is_some()
+    }
+
+    /// Waits for the same, until the deadline at most.
+    pub async fn reserve(&mut self) {
+        let Some(pool) = &self.pool else { return };
+        self.reserved = Some(pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast).await);
+    }
+
+    pub fn has_reservation(&self) -> bool {
+        self.reserved.is_some()
+    }
+
+    pub fn cancel_reservation(&mut self) {
+        self.reserved = None;
+    }
+
+    /// A place among the host's requests that want the same exits.
+    pub fn join_turns(&self, position: QueuePosition) -> Option<Turn> {
+        let key = hash((&self.route.origin.host, &self.preference.session, self.preference.pinned));
+        Some(self.pool.as_ref()?.turns.join(key, position))
+    }
+
+    /// Never waits, because its caller holds a place in the host's window.
+    pub(super) fn next_route(&mut self) -> Result<(Route, Option<ExitSlot>), AttemptError> {
+        self.try_to_reserve();
+        let (Some(pool), reserved) = (&self.pool, self.reserved.take()) else { return Ok((self.route.clone(), None)) };
         if self.session_paused_until().is_some() {
             let message = "The session's exit is paused by its provider; try again later.";
             return Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Stale, message));
         }
-        let (ExitWait { deadline, fail_fast, draining }, began) = (&self.wait, Instant::now());
-        let outcome = tokio::select! {
-            biased;
-            outcome = Box::pin(pool.exit_slot(&self.preference, *deadline, *fail_fast)) => outcome,
-            Some(()) = OptionFuture::from(draining.as_ref().map(|token| Box::pin(token.cancelled()))) => Err(Failure::shutting_down()),
-        };
-        self.waited += began.elapsed();
+        let outcome =
+            reserved.ok_or_else(|| AttemptError { retryability: Retryability::Stale, ..pool.crowded().into() })?;
         let exit_slot = outcome.map_err(|failure| match self.history.turned_away.take() {
             // Wrong credentials are permanent, so that error helps the client more than "the pool is down".
             Some(error) if failure.reason == Reason::PoolDown => error,
             _ => {
-                let is_worth_a_moment = failure.reason == Reason::PoolDown && !fail_fast;
+                let is_worth_a_moment = failure.reason == Reason::PoolDown && !self.wait.fail_fast;
                 let retryability = if is_worth_a_moment { Retryability::Refused } else { Retryability::Permanent };
                 AttemptError { retryability, is_remembered: true, ..failure.into() }
             }
         })?;
+        exit_slot.exit.count(|traffic| &traffic.requests, 1);
         self.history.current = Some((exit_slot.exit.clone(), exit_slot.is_trial));
         let hop = ExitHop::new(exit_slot.exit.clone(), exit_slot.pool_config.clone(), self.preference.session.as_ref());
         Ok((Route { hop: Some(hop), ..self.route.clone() }, Some(exit_slot)))

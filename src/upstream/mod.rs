@@ -13,6 +13,7 @@ mod login;
 mod pool;
 mod pool_tasks;
 mod provider_errors;
+mod resolver;
 mod route;
 mod secure;
 mod socks;
@@ -142,7 +143,7 @@ impl Upstream {
         limit: Duration,
     ) -> Result<Connection, AttemptError> {
         loop {
-            let (route, exit_slot) = failover.next_route().await?;
+            let (route, exit_slot) = failover.next_route()?;
             // A login ends with its connection, so that is used however long it has been idle.
             let (idle, max_idle) =
                 failover.login.as_ref().map_or((&self.idle, max_idle), |login| (&login.connections, Duration::MAX));
@@ -172,8 +173,8 @@ impl Upstream {
 
     pub async fn tunnel(&self, failover: &mut ExitFailover, limit: Duration) -> Result<Stream, AttemptError> {
         loop {
+            let (route, exit_slot) = failover.next_route()?;
             self.recent_dial_failure(failover)?;
-            let (route, exit_slot) = failover.next_route().await?;
             match Box::pin(self.dialer().open_raw(&route, exit_slot, limit)).await {
                 Ok(stream) => {
                     failover.got_through();

@@ -1,13 +1,19 @@
 //! Reading files as people save them, and writing files so that a crash never leaves half of one.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
 
 use crate::util::hash::hash;
 
 /// Far above any settings file, certificate bundle or list of exits.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
+const TEMPORARY_PREFIX: &str = ".politeproxy-tmp-";
+const LOCK_POLL: Duration = Duration::from_millis(5);
 
 /// Reads UTF-8, or UTF-16 that has a byte order mark, and ends every line with `\n`.
 pub fn read_text(path: &Path) -> io::Result<String> {
@@ -45,8 +51,7 @@ pub enum Readers {
 pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    // A temporary file starts out readable by its owner alone.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = temporary_file(folder)?;
     #[cfg(unix)]
     if let Readers::Everyone = readers {
         file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
@@ -57,17 +62,53 @@ pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::R
     Ok(())
 }
 
+/// It starts out readable by its owner alone, and is locked to show that its writer lives.
+fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+    loop {
+        let file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
+        // Another process may have taken it for a leftover before it was locked.
+        if file.as_file().lock().is_err() || file.as_file().metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
+    }
+}
+
+/// Deletes the temporary files of writers that were killed.
+pub fn remove_leftovers(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
 /// A name under the state directory for a file that clients read. Runs with different daemons never share one by mistake.
 pub fn named_after(contents: &[u8], extension: &str) -> String {
     format!("clients/{:016x}.{extension}", hash(contents))
 }
 
 /// Keeps other daemons that share `folder` out until the returned file is dropped.
-pub fn lock_folder(folder: &Path) -> io::Result<File> {
+/// The error is `TimedOut` if another holds the lock for all of `patience`.
+pub fn lock_folder(folder: &Path, patience: Duration) -> io::Result<File> {
     fs::create_dir_all(folder)?;
-    let file = File::options().create(true).append(true).open(folder.join(".lock"))?;
-    file.lock()?;
-    Ok(file)
+    let (path, began) = (folder.join(".lock"), Instant::now());
+    let file = File::options().create(true).append(true).open(&path)?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if began.elapsed() < patience => std::thread::sleep(LOCK_POLL),
+            Err(TryLockError::WouldBlock) => {
+                let cure = "end or resume the politeproxy that was suspended with it";
+                let message = format!("another process holds {}; {cure}", path.display());
+                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -84,6 +125,17 @@ mod tests {
         ] {
             assert_eq!(decode(&bytes).unwrap(), "a\né\n");
         }
+    }
+
+    #[test]
+    fn only_temporary_files_with_no_writer_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (in_use, (killed, path)) =
+            (temporary_file(folder.path()).unwrap(), temporary_file(folder.path()).unwrap().keep().unwrap());
+        killed.unlock().unwrap();
+        let foreign = NamedTempFile::new_in(folder.path()).unwrap();
+        remove_leftovers(folder.path());
+        assert_eq!([in_use.path(), &path, foreign.path()].map(Path::exists), [true, false, true]);
     }
 
     #[test]

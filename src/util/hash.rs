@@ -7,6 +7,11 @@ pub fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<siphasher::sip::SipHasher13>::new().hash_one(value)
 }
 
+/// Twelve hexadecimal digits of a hash.
+pub fn short_hash(hash: u64) -> String {
+    format!("{:012x}", hash >> 16)
+}
+
 #[cfg(all(test, target_endian = "little", target_pointer_width = "64"))]
 mod tests {
     use super::*;

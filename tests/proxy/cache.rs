@@ -141,3 +141,12 @@ fn the_store_is_bounded_and_a_larger_page_streams_past_it() {
     assert_eq!(["/?49", "/?0"].map(is_hit), [true, false]);
     assert!((8000.0..=16_384.0).contains(&daemon.metric("cache_bytes", "")));
 }
+
+#[test]
+fn a_304_for_another_version_updates_nothing_and_the_page_is_fetched() {
+    let other = "HTTP/1.1 304 Not Modified\r\nETag: \"b\"\r\nCache-Control: max-age=600\r\n\r\n";
+    let site = Site::replying(&[&page("ETag: \"a\"\r\n", "old"), other, &page("ETag: \"b\"\r\n", "new")]);
+    let daemon = Daemon::start(&format!("{UNPACED}robots = 'ignore'"));
+    assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).text()), ["old", "new"]);
+    assert_eq!(site.seen()[2].header("if-none-match"), None);
+}

@@ -152,3 +152,30 @@ fn run_does_not_send_direct_what_was_meant_for_an_upstream() {
         outcome(daemon.command(&["run", "--", "echo", "ran"]).env("POLITEPROXY_UPSTREAM", "127.0.0.1:9"));
     assert!(status == 1 && shown.is_empty() && problem.contains("--config"), "{problem}");
 }
+
+#[test]
+fn control_characters_in_a_path_reach_neither_the_failed_urls_nor_the_log() {
+    let (daemon, (_socket, closed)) =
+        (Daemon::start(&format!("log.access = true\n{FAST}max_attempts = 1")), closed_port());
+    daemon.get(&format!("http://{closed}/caf\u{e9}\u{9b}2J\u{202e}?\u{85}"));
+    eventually(|| daemon.logged("access").len() == 1);
+    assert_eq!(daemon.logged("access")[0]["path"], "/caf\u{e9}%C2%9B2J%E2%80%AE");
+    assert!(daemon.admin_get("/api/failed").text().contains("/caf\u{e9}%C2%9B2J%E2%80%AE?%C2%85"));
+}
+
+#[test]
+fn a_secret_in_the_place_of_a_path_is_not_repeated() {
+    let folder = tempfile::tempdir().unwrap();
+    for settings in [
+        "[[pools]]\nname = 'p'\nfile = 'https://provider.test/list/hunter2'",
+        "[[pools]]\nname = 'p'\nfile = 'provider.test/list?token=hunter2'",
+        "[[pools]]\nname = 'p'\nfile = 'user:hunter2@provider.test:80'",
+        "[[pools]]\nname = 'p'\nfile = 'provider.test:80:user:hunter2'",
+        "tls.extra_roots = ['https://ca.test/?key=hunter2']",
+        "tls = { ca_cert = 'ca.pem', ca_key = '-----BEGIN PRIVATE KEY-----hunter2' }",
+        "[[hosts]]\nmatch = 'a.test'\nclient_cert = '-----BEGIN PRIVATE KEY-----hunter2'",
+    ] {
+        let (status, _, said) = outcome(command(folder.path(), settings).arg("check"));
+        assert!(status == 2 && said.contains("expected the path of a file") && !said.contains("hunter2"), "{said}");
+    }
+}

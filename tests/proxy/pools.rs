@@ -315,3 +315,19 @@ fn a_session_that_waits_for_its_exit_holds_up_no_other_request() {
     daemon.await_metric("host_queued", 4.0);
     assert_eq!(daemon.get(URL).status(), 200);
 }
+
+#[test]
+fn sticky_user_gives_neighbouring_addresses_sessions_that_do_not_show_them() {
+    let exit = Site::replying(&[OK]);
+    let settings = pool_of(&[format!("http://{{session}}:x@{}", exit.address)], "sticky = 'user'");
+    let session = |daemon: &Daemon, last: u8| {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&std::net::SocketAddr::from(([127, 0, 0, last], 0)).into()).unwrap();
+        socket.connect(&daemon.listen.into()).unwrap();
+        Wire::new(std::net::TcpStream::from(socket)).ask(format!("GET {URL} HTTP/1.1\r\nHost: a\r\n\r\n"));
+        exit.seen().pop().unwrap().header("proxy-authorization").unwrap().to_owned()
+    };
+    let (daemon, with_another_secret) = (Daemon::start(&settings), Daemon::start(&settings));
+    let first = session(&daemon, 1);
+    assert!(first == session(&daemon, 1) && first != session(&daemon, 2) && first != session(&with_another_secret, 1));
+}

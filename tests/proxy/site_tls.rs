@@ -298,7 +298,8 @@ fn a_site_with_only_old_ciphers_is_tunnelled_from_then_on_and_across_a_restart()
     let (daemon, sites) = (Daemon::start(UNPACED), [old_site(HANDSHAKE_FAILURE), old_site(b"")]);
     for site in sites {
         let mut wire = intercepted(&daemon, site);
-        assert_fails(&wire.ask(GET), &["older TLS", "tunnelled from now on"]);
+        let response = wire.ask(GET);
+        assert!(response.outcome() == (307, "tls") && response.text().contains("older TLS"));
         assert!(wire.is_closed() && is_tunnelled(&daemon, site));
     }
     let host = daemon.host("127.0.0.1");
@@ -316,8 +317,12 @@ fn a_site_with_only_old_ciphers_is_tunnelled_from_then_on_and_across_a_restart()
 #[test]
 fn a_client_that_follows_redirects_is_sent_to_the_tunnel_and_never_to_another_host() {
     let daemon = Daemon::start(UNPACED);
-    for (path, status, location) in [("/page?a=1", 307, Some("/page?a=1")), ("//other.test/", 502, None)] {
-        let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nUser-Agent: python-requests/2.32\r\n\r\n");
+    for (path, agent, status, location) in [
+        ("/page?a=1", "bot/1", 307, Some("/page?a=1")),
+        ("//other.test/", "bot/1", 502, None),
+        ("/", "Scrapy/2", 502, None),
+    ] {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nUser-Agent: {agent}\r\n\r\n");
         let response = intercepted(&daemon, old_site(HANDSHAKE_FAILURE)).ask(request);
         assert_eq!((response.outcome(), response.header("location")), ((status, "tls"), location));
     }
@@ -327,7 +332,7 @@ fn a_client_that_follows_redirects_is_sent_to_the_tunnel_and_never_to_another_ho
 async fn an_http2_client_is_moved_to_the_tunnel_too() {
     let (daemon, site) = (Daemon::start(UNPACED), old_site(HANDSHAKE_FAILURE));
     let client = Http2Client::connect(&daemon, site).await.unwrap();
-    assert_eq!(whole(client.get("/")).await.unwrap().status(), 502);
+    assert_eq!(whole(client.get("/")).await.unwrap().status(), 307);
     _ = tokio::time::timeout(PATIENCE, client.connection).await.expect("the daemon ends the connection");
     assert!(is_tunnelled(&daemon, site));
 }

@@ -83,6 +83,13 @@ def certify(lab):
     subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
 
 
+def hung_lookups(folder):
+    """Builds a library for LD_PRELOAD, under which every name lookup hangs."""
+    library, source = folder / "hung_lookups.so", Path(__file__).with_name("hung_lookups.c")
+    subprocess.run([program("cc"), "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
 class Nginx:
     """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 

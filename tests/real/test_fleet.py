@@ -3,6 +3,7 @@ can only make a crawl slower."""
 
 import json
 import signal
+import re
 import subprocess
 import time
 from collections import Counter
@@ -13,8 +14,9 @@ from fleet_lab import Instance, Line, Redis, Site, fixed, fleet_of, joined
 from lab import ROOT, Nginx, eventually, free_port, program
 
 ENTRY = "politeproxy:budget:{127.0.0.1}"
-ACL = "~crawl:* &crawl:* +@connection +subscribe +publish +pubsub|numsub +script|load +evalsha +time"
-ACL += " +get +set +ttl +expire +hget +hset +hdel +hgetall"
+ACL = re.search(r"~politeproxy:[^`]*", (ROOT / "docs/fleet.md").read_text())[0].replace("politeproxy:", "crawl:")
+# Redis 6 does not count SELECT among the connection's commands, so the list must name it.
+ACL = ACL.replace("+@connection", "+@connection -select")
 
 
 @pytest.fixture
@@ -230,7 +232,7 @@ def test_an_acl_user_over_tls_keeps_to_its_prefix_and_every_key_expires(lab):
     assert [first.ask(site.url), second.ask(f"{site.url}/refused", max_wait=3)] == [(200, None), (429, None)]
     assert first.ask(site.url, max_wait=2) == (429, "paused")
     keys = sorted(redis("-n", 3, "KEYS", "*").split())
-    assert keys == ["crawl:budget:{127.0.0.1}", "crawl:roll"]
+    assert keys == ["crawl:budget:{127.0.0.1}", "crawl:roll", "crawl:secret"]
     assert all(int(redis("-n", 3, "TTL", key)) > 200 for key in keys)
 
     for wrong, more, advice in [

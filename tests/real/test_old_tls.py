@@ -32,8 +32,8 @@ def serve(lab, name, options=f"-cipher DEFAULT:{ANY}"):
     return f"https://localhost:{port}"
 
 
-def curl(proxy, url):
-    command = [program("curl"), "-sS", "-m", "20", "--tlsv1.0", "--ciphers", f"ALL:{ANY}", url]
+def curl(proxy, url, *flags):
+    command = [program("curl"), "-sS", "-m", "20", "--tlsv1.0", "--ciphers", f"ALL:{ANY}", *flags, url]
     done = subprocess.run(command, env=proxy.environment(), capture_output=True, text=True, check=False)
     return done.stdout + done.stderr
 
@@ -60,7 +60,7 @@ def test_old_certificates_that_the_user_named_are_trusted_in_any_saved_form(lab)
     assert "tunnelled" not in proxy.log.read_text()
 
 
-def test_curl_reaches_old_tls_on_its_second_try(lab):
+def test_curl_reaches_old_tls_by_a_redirect_or_on_its_second_try(lab):
     certify(lab)
     self_signed(lab, "short", "-newkey rsa:2047", "localhost/O=short")
     proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['site.pem', 'short.pem']")
@@ -68,7 +68,9 @@ def test_curl_reaches_old_tls_on_its_second_try(lab):
     urls = [serve(lab, "site", f"-tls1_2 -cipher {suite}") for suite in suites]
     urls += [serve(lab, "site", f"{version} -cipher DEFAULT:{ANY}") for version in ("-tls1", "-tls1_1")]
     urls += [serve(lab, "short"), serve(lab, "site", "-tls1_2") + "/reneg"]
-    for url in urls:
+    for url in urls[::2]:
+        assert PAGE in curl(proxy, url, "-L"), url
+    for url in urls[1::2]:
         assert "tunnelled from now on" in curl(proxy, url), url
         assert PAGE in curl(proxy, url), url
 

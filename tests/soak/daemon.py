@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from clock import faked_clock, forget_faked_clock
-from lab import BINARY, Politeproxy, program
+from lab import BINARY, Politeproxy, hung_lookups, program
 from ledger import eventually
 from sites import FAULTY, POOLED, RESTING, STEADY
 
@@ -20,11 +20,14 @@ class Daemon(Politeproxy):
         self.lines, self.process, self.lives_ended, self.is_open = [], None, 0, asyncio.Event()
         self.settings_file.write_text(self.settings())
         self.set_clock(0)
+        self.resolver, self.is_log_read = hung_lookups(folder), asyncio.Event()
+        self.is_log_read.set()
 
     def settings(self, rate=200):
         return f"""
             client_timeout = {CLIENT_TIMEOUT}
             cache_size = "2MiB"
+            log.access = true
             tls.extra_roots = ["{self.sites.certificate}"]
             pools = [{{ name = "exits", proxies = {self.exit_urls} }}]
             hosts = [
@@ -45,6 +48,7 @@ class Daemon(Politeproxy):
 
     async def start(self):
         environment = faked_clock(FAKETIME_TIMESTAMP_FILE=str(self.clock_file), FAKETIME_CACHE_DURATION="1")
+        environment["LD_PRELOAD"] += f":{self.resolver}"
         # Root would write to a read-only directory.
         unprivileged = [program("setpriv"), "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
         flags = "--listen 127.8.0.1:0 --admin 127.8.0.1:0 --log-format json".split()
@@ -64,8 +68,10 @@ class Daemon(Politeproxy):
     async def follow_log(self):
         with self.log_file.open("a", buffering=1) as log:
             async for line in self.process.stderr:
-                self.lines.append(line.decode())
-                log.write(self.lines[-1])
+                await self.is_log_read.wait()
+                if b'"access"' not in line:
+                    self.lines.append(line.decode())
+                    log.write(self.lines[-1])
 
     async def logs(self, text, since):
         def find():
@@ -92,6 +98,9 @@ class Daemon(Politeproxy):
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/task"))
 
     def open_files(self):
         """What each descriptor is; for a TCP socket, its line in the kernel's table."""

@@ -87,7 +87,8 @@ class Soak:
                 await asyncio.sleep(0.25)
 
         upsets = self.upsets
-        kinds = (upsets.reload, upsets.spoil_state_directory, upsets.jump_clock, upsets.kill_exits)
+        await upsets.leave_log_unread()
+        kinds = (upsets.reload, upsets.spoil_state_directory, upsets.jump_clock, upsets.kill_exits, upsets.hang_lookups)
         await asyncio.gather(watch_memory(), *map(repeat, kinds))
         await eventually("every fault had happened", lambda: all(self.ledger.faults[name] for name in EXPECTED_FAULTS))
         await eventually("every outcome was seen", lambda: all(self.ledger.outcomes[n] for n in EXPECTED_OUTCOMES))

@@ -10,6 +10,7 @@ from datetime import datetime
 from ledger import eventually
 
 DAY = 86_400
+HUNG_LOOKUPS = 600
 
 
 class Upsets:
@@ -66,6 +67,37 @@ class Upsets:
     def days_ahead(self):
         logged_at = datetime.fromisoformat(json.loads(self.daemon.lines[-1])["timestamp"])
         return round((logged_at.timestamp() - time.time()) / DAY)
+
+    async def hang_lookups(self):
+        """More than the runtime has threads for blocking work."""
+        writers = []
+        for number in range(HUNG_LOOKUPS):
+            _, writer = await asyncio.open_connection(*self.daemon.address)
+            writer.write(b"GET http://h%d.test/ HTTP/1.1\r\nHost: a\r\n\r\n" % number)
+            writers.append(writer)
+        await eventually("the lookups hung", lambda: self.daemon.threads() > HUNG_LOOKUPS * 0.9)
+        await self.daemon.api("pools")
+        self.ledger.require(self.daemon.threads() > HUNG_LOOKUPS / 2, "the API waited for the lookups")
+        for writer in writers:
+            writer.close()
+        await eventually("the lookups' threads ended", lambda: self.daemon.threads() < 30)
+        self.ledger.faults["hung lookup"] += HUNG_LOOKUPS
+        # The proxy remembers a failed lookup for 5 s.
+        await asyncio.sleep(6)
+
+    async def leave_log_unread(self):
+        """Lines are lost meanwhile, so no upset that waits for one may run beside this."""
+        since = len(self.daemon.lines)
+        self.daemon.is_log_read.clear()
+        reader, writer = await asyncio.open_connection(*self.daemon.address)
+        for _ in range(200):
+            writer.write(b"HEAD http://politeproxy.invalid/%b HTTP/1.1\r\nHost: a\r\n\r\n" % (b"a" * 30_000))
+            await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 30)
+        writer.close()
+        await asyncio.sleep(1)
+        self.daemon.is_log_read.set()
+        await self.daemon.logs("log lines were dropped", since)
+        self.ledger.faults["unread log"] += 1
 
     async def kill_exits(self):
         victims = self.chance.sample(self.exits, self.chance.randint(1, len(self.exits)))

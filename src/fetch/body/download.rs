@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
-use crate::scheduler::{HostStats, Permit};
+use crate::scheduler::HostStats;
 use crate::settings::Policy;
 use crate::upstream::{Connection, Sender};
 
@@ -137,37 +137,5 @@ impl Upgraded {
 
     pub fn take(&self) -> Option<Stream> {
         self.0.lock().take()
-    }
-}
-
-/// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so does not keep it.
-pub fn holding(body: stream::Body, permit: Permit, transfer: &Transfer) -> stream::Body {
-    let holds = matches!(transfer, Transfer::InProgress) && !body.is_end_stream();
-    if holds { Holding { body, permit: Some(permit) }.boxed_unsync() } else { body }
-}
-
-struct Holding {
-    body: stream::Body,
-    permit: Option<Permit>,
-}
-
-impl Body for Holding {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if !matches!(frame, Some(Ok(_))) || self.body.is_end_stream() {
-            self.permit = None;
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

@@ -1,5 +1,6 @@
 //! Request and response bodies.
 
 pub mod download;
+pub mod holding;
 pub mod read_ahead;
 pub mod upload;

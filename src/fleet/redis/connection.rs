@@ -237,11 +237,7 @@ impl RedisConnection {
         if !earlier.is_some_and(|earlier| earlier.contains(advice)) {
             tracing::warn!("fleet degraded, so this instance keeps to its last share of each host. {problem}");
         }
-        let old = self.fleet.members();
-        if old.redis != RedisState::Degraded {
-            *self.fleet.members.write() = Arc::new(Members { redis: RedisState::Degraded, ..(*old).clone() });
-            self.fleet.deliver(Incoming::Members { is_new_epoch: false });
-        }
+        self.fleet.degrade();
     }
 
     fn address(&self) -> &ConnectionAddr {

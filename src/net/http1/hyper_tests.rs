@@ -116,6 +116,33 @@ fn run<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
+/// The docs give these as the reason that hyper does not face sites.
+#[test]
+fn hyper_at_its_most_lenient_refuses_sloppy_responses_that_we_read() {
+    for message in [
+        "http/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+        "HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\nok",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\nok\n0\n\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0x2\r\nok\r\n0\r\n\r\n",
+    ] {
+        run(async {
+            let mut ours = Client::new(Box::new(site(message.into(), 99)));
+            ours.ask(&Request::new(()).into_parts().0).await.unwrap();
+            assert_eq!(poll_fn(|cx| ours.poll_frame(cx)).await.unwrap().unwrap().into_data().unwrap(), "ok");
+            let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .ignore_invalid_headers_in_responses(true)
+                .handshake(TokioIo::new(site(message.into(), 99)))
+                .await
+                .unwrap();
+            tokio::spawn(connection);
+            let reading = async { sender.send_request(Request::new(Empty::<Bytes>::new())).await?.collect().await };
+            assert!(reading.await.is_err(), "{message}");
+        });
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -33,6 +33,19 @@ pub struct RemotePace {
 }
 
 impl RemotePace {
+    fn new(configured: Limits) -> Self {
+        Self {
+            pace: Pace::Granted,
+            configured,
+            view: None,
+            learned: None,
+            grants: Vec::new(),
+            events: Vec::new(),
+            holding: HashSet::new(),
+            own_ids: 0,
+        }
+    }
+
     pub(super) fn configure(&mut self, limits: Limits) -> Limits {
         self.configured = limits;
         self.bound(limits)
@@ -104,17 +117,14 @@ impl RemotePace {
 
 impl<W> Limiter<W> {
     pub fn in_a_fleet(self) -> Self {
-        let remote = RemotePace {
-            pace: Pace::Granted,
-            configured: self.limits,
-            view: None,
-            learned: None,
-            grants: Vec::new(),
-            events: Vec::new(),
-            holding: HashSet::new(),
-            own_ids: 0,
-        };
-        Self { remote: Some(Box::new(remote)), ..self }
+        Self { remote: Some(Box::new(RemotePace::new(self.limits))), ..self }
+    }
+
+    /// The same for a limiter that has been running alone. As the leader, it will carry on at its present pace.
+    pub fn join_fleet(&mut self, now: Seconds) {
+        let view = LeaderView { rate: self.rate(), window: self.window(), constraint: self.constraint(now), busy: 1 };
+        self.remote =
+            Some(Box::new(RemotePace { view: Some(view), learned: self.learned(), ..RemotePace::new(self.limits) }));
     }
 
     /// Whether a leader sets the pace. If so, another instance may just have sent a request unknown to this limiter.

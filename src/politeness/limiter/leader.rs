@@ -24,6 +24,9 @@ impl<InstanceId> Limiter<InstanceId> {
             }
             (None, None) => {}
         }
+        if own.admissions.last().is_finite() {
+            limiter.assume_sent(own.admissions.last());
+        }
         limiter
     }
 

@@ -52,7 +52,7 @@ impl Budget {
     }
 
     fn deadline(&self, options: &AcquireOptions) -> Instant {
-        let must_ask = self.sinks.fleet.is_some() && self.expected_wait().is_zero();
+        let must_ask = self.read(|limiter, _| limiter.remote.is_some()) && self.expected_wait().is_zero();
         if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
     }
 

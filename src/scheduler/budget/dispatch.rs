@@ -11,7 +11,7 @@ use crate::scheduler::refusals;
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
         self.record_changes(state, now);
-        let wake_at = match &self.sinks.fleet {
+        let wake_at = match self.sinks.fleet.as_ref().filter(|_| state.election.is_some()) {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
             None => admit_all(&mut state.limiter, now),
         };

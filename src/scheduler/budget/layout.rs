@@ -183,6 +183,10 @@ impl Budget {
         });
     }
 
+    pub(in crate::scheduler) fn has_layout(&self) -> bool {
+        self.layout.lock().is_some()
+    }
+
     pub(super) fn any_sub_budget(&self, test: impl Fn(&Budget) -> bool) -> bool {
         let layout = self.layout.lock();
         layout

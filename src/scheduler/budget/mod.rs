@@ -72,7 +72,7 @@ pub(super) struct State {
 
 impl State {
     fn new(key: &BudgetKey, limits: Limits, sinks: &StateSinks, now: Seconds) -> Self {
-        let election = sinks.fleet.as_ref().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
+        let election = sinks.shared_fleet().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
         let limiter =
             if election.is_some() { Limiter::new(limits, now).in_a_fleet() } else { Limiter::new(limits, now) };
         let limiter = if matches!(key, BudgetKey::Within(_)) { limiter.within_a_host() } else { limiter };
@@ -169,6 +169,18 @@ impl Budget {
             BudgetSlot::Awake(state) => look(&state.limiter, self.clock.now()),
             BudgetSlot::Dormant(limits) => look(&Limiter::new(**limits, self.clock.now()), self.clock.now()),
         }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        match &*self.slot.lock() {
+            BudgetSlot::Awake(state) => state.limiter.limits(),
+            BudgetSlot::Dormant(limits) => **limits,
+        }
+    }
+
+    fn is_leader(&self) -> bool {
+        let BudgetSlot::Awake(state) = &*self.slot.lock() else { return false };
+        state.election.as_ref().is_some_and(|election| election.is_leader(self.clock.now()))
     }
 
     fn has_other_requests(&self) -> bool {

@@ -72,7 +72,7 @@ impl Permit {
     /// because a fleet's instances would each have one ready, and send them together.
     pub(super) fn pass_on(&mut self) -> bool {
         let pause_end = |(budget, _): &(Arc<Budget>, PermitState)| budget.read(|limiter, _| limiter.pause_end());
-        let is_in_a_fleet = self.held.iter().any(|(budget, _)| budget.sinks.fleet.is_some());
+        let is_in_a_fleet = self.held.iter().any(|(budget, _)| budget.sinks.shared_fleet().is_some());
         let last_pause = self.held.iter().filter(|_| is_in_a_fleet).map(pause_end).fold(f64::NEG_INFINITY, f64::max);
         let mut inner = self.held.iter_mut().filter(|(budget, _)| budget.kind.is_sub_budget());
         inner.all(|(budget, state)| {
@@ -140,7 +140,7 @@ fn commit_write(held: &mut [(Arc<Budget>, PermitState)]) -> Clearance {
     if clearance == Clearance::Go {
         locked.limiter.commit_write(state, now);
         // A write lets no other request go, so only a fleet needs to hear of it.
-        if budget.sinks.fleet.is_some() {
+        if locked.election.is_some() {
             budget.dispatch(locked, now);
         }
     }

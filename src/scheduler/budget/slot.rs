@@ -11,14 +11,19 @@ pub(super) enum BudgetSlot {
 }
 
 impl Budget {
-    /// Wakes the budget if it is dormant.
+    /// Wakes the budget if it is dormant, and shares it if another daemon has come.
     pub(in crate::scheduler) fn lock(&self) -> MappedMutexGuard<'_, State> {
         MutexGuard::map(self.slot.lock(), |slot| {
             if let BudgetSlot::Dormant(limits) = slot {
                 *slot = BudgetSlot::Awake(Box::new(State::new(&self.key, **limits, &self.sinks, self.clock.now())));
             }
             match slot {
-                BudgetSlot::Awake(state) => &mut **state,
+                BudgetSlot::Awake(state) => {
+                    if let Some(fleet) = self.sinks.shared_fleet().filter(|_| state.election.is_none()) {
+                        self.begin_sharing(fleet, state);
+                    }
+                    &mut **state
+                }
                 BudgetSlot::Dormant(_) => unreachable!("it has just been woken"),
             }
         })

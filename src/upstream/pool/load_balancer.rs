@@ -1,6 +1,6 @@
 //! A pool's exits, and the choice among them. Pure: the clock is an argument.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -8,7 +8,9 @@ use lru::LruCache;
 use tokio::time::Instant;
 
 use super::exit::{Exit, Traffic};
+use super::exit_index::{ExitIndex, IndexKey, Readiness};
 use super::health::{ExitState, Health};
+use super::rendezvous::{Rendezvous, draw};
 use crate::settings::{ListedExit, Selection};
 use crate::util::hash::hash;
 
@@ -17,13 +19,19 @@ const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 
 #[derive(smart_default::SmartDefault)]
 pub struct LoadBalancer {
-    pub backends: Vec<Backend>,
+    backends: Vec<Backend>,
+    selection: Selection,
+    cap: u32,
+    in_flight: u32,
+    index: ExitIndex,
+    rendezvous: Rendezvous,
     /// By exit id.
     positions: HashMap<u64, usize>,
     #[default(LruCache::sparse(MAX_SESSIONS))]
     sessions: LruCache<Arc<str>, u64>,
-    /// The virtual time of the weighted round robin.
+    /// The virtual time of the weighted round robin, and that of random selection.
     turn: f64,
+    last_draw: f64,
 }
 
 #[derive(Clone)]
@@ -35,6 +43,7 @@ pub struct Backend {
     pub last_error: Option<String>,
     /// The exit's virtual time. Each use adds 1 / weight, so heavier exits are picked more often.
     turn: f64,
+    key: IndexKey,
 }
 
 /// Which exits a request wants or avoids, by id.
@@ -58,8 +67,14 @@ pub enum ExitChoice {
 }
 
 impl LoadBalancer {
-    /// Exits that stay keep their health, their sessions and their counts.
-    pub fn replace(&mut self, exits: Vec<ListedExit>, pool_traffic: &Arc<Traffic>) {
+    /// Exits that stay keep their health, their sessions and their counts. `cap` is the most in flight at each.
+    pub fn replace(
+        &mut self,
+        exits: Vec<ListedExit>,
+        (selection, cap): (Selection, u32),
+        pool_traffic: &Arc<Traffic>,
+        now: Instant,
+    ) {
         let mut old: HashMap<_, _> =
             self.backends.drain(..).map(|backend| (backend.exit.address.clone(), backend)).collect();
         let kept: Vec<_> = exits.into_iter().map(|listed| (old.remove(&listed.address), listed)).collect();
@@ -70,62 +85,84 @@ impl LoadBalancer {
                 let label = unused_label(address.label(), &mut labels);
                 let (traffic, pool_traffic) = (Traffic::default(), pool_traffic.clone());
                 let exit = Arc::new(Exit { id: hash(&address), address, label, traffic, pool_traffic });
-                Backend { exit, weight, in_flight: 0, health: Health::default(), last_error: None, turn: self.turn }
+                let (health, key) = Default::default();
+                Backend { exit, weight, in_flight: 0, health, last_error: None, turn: self.turn, key }
             });
-            self.backends.push(Backend { weight, ..backend });
+            self.backends.push(Backend { weight, key: IndexKey::default(), ..backend });
         }
         self.positions =
             self.backends.iter().enumerate().map(|(position, backend)| (backend.exit.id, position)).collect();
+        self.rendezvous = Rendezvous::new(self.backends.iter().map(|backend| (backend.exit.id, backend.weight)));
+        self.in_flight = self.backends.iter().map(|backend| backend.in_flight).sum();
+        (self.selection, self.cap, self.index) = (selection, cap, ExitIndex::default());
+        (0..self.backends.len()).for_each(|position| self.refile(position, now));
     }
 
-    pub fn backend(&mut self, id: u64) -> Option<&mut Backend> {
-        self.backends.get_mut(*self.positions.get(&id)?)
+    pub fn backends(&self) -> &[Backend] {
+        &self.backends
     }
 
-    pub fn choose(&mut self, preference: &ExitPreference, selection: Selection, cap: u32, now: Instant) -> ExitChoice {
-        let is_alive = |backend: &Backend| backend.health.state(now) != ExitState::Ejected;
-        let is_down = !self.backends.iter().any(is_alive);
-        let is_ready = |backend: &Backend| {
-            let room = if is_alive(backend) { cap } else { 1 };
-            backend.in_flight < room && backend.health.usable_at(is_down).is_none_or(|moment| moment <= now)
-        };
+    pub fn backend(&self, id: u64) -> Option<&Backend> {
+        self.backends.get(*self.positions.get(&id)?)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight == 0
+    }
+
+    /// `None` if the exit has left the list.
+    pub fn update<T>(&mut self, id: u64, now: Instant, change: impl FnOnce(&mut Backend) -> T) -> Option<T> {
+        let position = *self.positions.get(&id)?;
+        let backend = &mut self.backends[position];
+        self.in_flight -= backend.in_flight;
+        let result = change(backend);
+        self.in_flight += backend.in_flight;
+        self.refile(position, now);
+        Some(result)
+    }
+
+    pub fn choose(&mut self, preference: &ExitPreference, now: Instant) -> ExitChoice {
+        while let Some(&(_, position)) = self.index.resting.first().filter(|(at, _)| *at <= now) {
+            self.refile(position, now);
+        }
         if let Some(position) = self.own_exit(preference, now) {
-            let backend = &self.backends[position];
-            return if is_ready(backend) {
-                ExitChoice::Take(position)
-            } else {
-                ExitChoice::Wait(backend.health.usable_at(false).filter(|&at| at > now))
+            return match self.backends[position].key.readiness {
+                Readiness::Ready(..) => ExitChoice::Take(position),
+                Readiness::RestsUntil(at) => ExitChoice::Wait(Some(at)),
+                _ => ExitChoice::Wait(None),
             };
         }
-        let is_new = |backend: &Backend| !preference.avoid.contains(&backend.exit.id);
-        let is_usable = |backend: &Backend| is_ready(backend) || backend.health.state(now) == ExitState::Up;
-        let has_new = self.backends.iter().any(|backend| is_new(backend) && is_usable(backend));
-        let ready =
-            self.backends.iter().enumerate().filter(|(_, backend)| is_ready(backend) && (is_new(backend) || !has_new));
-        let rank = |backend: &Backend| match selection {
-            _ if preference.wants_known_good => {
-                (backend.health.last_worked.map_or(f64::MAX, |at| (now - at).as_secs_f64()), backend.turn)
-            }
-            Selection::LeastLoaded => (f64::from(backend.in_flight) / f64::from(backend.weight), backend.turn),
-            Selection::RoundRobin => (backend.turn, 0.0),
-            Selection::Random => (weighted_draw(rand::random(), backend.weight), 0.0),
-        };
-        let ranked = ready.map(|(position, backend)| (rank(backend), position));
-        if let Some((_, position)) = ranked.reduce(lower_ranked) {
-            return ExitChoice::Take(position);
+        let (index, is_new) = (&self.index, |at: &usize| !preference.avoid.contains(&self.backends[*at].exit.id));
+        if self.is_down() {
+            let mut due = index.last_resorts.iter().take_while(|(at, _)| *at <= now).map(|&(_, position)| position);
+            let next = index.last_resorts.first().map_or(now, |&(at, _)| at);
+            return due.clone().find(is_new).or(due.next()).map_or(ExitChoice::Down(next), ExitChoice::Take);
         }
-        let next =
-            self.backends.iter().filter_map(|backend| backend.health.usable_at(is_down)).filter(|&at| at > now).min();
-        if is_down { ExitChoice::Down(next.unwrap_or(now)) } else { ExitChoice::Wait(next) }
+        let known_good = index.known_good.iter().take_while(|_| preference.wants_known_good).map(|&(_, at)| at);
+        let mut ready = known_good.chain(index.ready.iter().map(|&(_, position)| position));
+        let chosen = ready.clone().find(is_new).or_else(|| {
+            let avoided: HashSet<_> = preference.avoid.iter().collect();
+            let is_full =
+                |id: &&u64| self.backend(**id).is_some_and(|backend| backend.key.readiness == Readiness::Full);
+            ready.next().filter(|_| avoided.into_iter().filter(is_full).count() == index.full)
+        });
+        chosen.map_or(ExitChoice::Wait(index.resting.first().map(|&(at, _)| at)), ExitChoice::Take)
     }
 
-    pub fn take(&mut self, position: usize) -> &Backend {
+    pub fn take(&mut self, position: usize, now: Instant) -> &Backend {
         let backend = &mut self.backends[position];
         // An exit that was unused for a while gets no burst of requests to catch up.
         self.turn = self.turn.max(backend.turn - 1.0);
         (backend.turn, backend.in_flight) =
             (backend.turn.max(self.turn) + 1.0 / f64::from(backend.weight), backend.in_flight + 1);
-        backend
+        self.in_flight += 1;
+        if self.selection == Selection::Random
+            && let Some(&((lowest, _), _)) = self.index.ready.first()
+        {
+            self.last_draw = f64::from_bits(lowest);
+        }
+        self.refile(position, now);
+        &self.backends[position]
     }
 
     pub fn move_session(&mut self, session: Arc<str>, id: u64) {
@@ -134,36 +171,49 @@ impl LoadBalancer {
 
     /// The live exit that a request must keep to.
     pub fn own_exit(&mut self, preference: &ExitPreference, now: Instant) -> Option<usize> {
-        let alive = |id: &u64| {
-            self.positions.get(id).copied().filter(|&at| self.backends[at].health.state(now) != ExitState::Ejected)
-        };
-        let Some(session) = preference.session.as_ref().filter(|_| !preference.wants_known_good) else {
+        let state = |position: usize| self.backends[position].health.state(now);
+        let alive = |id: &u64| self.positions.get(id).copied().filter(|&at| state(at) != ExitState::Ejected);
+        let Some(session) = preference.session.as_ref().filter(|_| !preference.wants_known_good && !self.is_down())
+        else {
             return preference.pinned.as_ref().and_then(alive);
         };
         if let Some(position) = self.sessions.get(session).and_then(alive) {
             return Some(position);
         }
-        // Rendezvous hashing gives a session the same exit after a restart.
-        let rank = |backend: &Backend| {
-            let is_resting = backend.health.state(now) != ExitState::Up;
-            (is_resting, weighted_draw(hash((session, backend.exit.id)), backend.weight))
-        };
-        let living =
-            self.backends.iter().enumerate().filter(|(_, backend)| backend.health.state(now) != ExitState::Ejected);
-        let (_, position) = living.map(|(position, backend)| (rank(backend), position)).reduce(lower_ranked)?;
+        let place = |wanted| self.rendezvous.place(session, |position| state(position) == wanted);
+        let position = place(ExitState::Up).or_else(|| place(ExitState::Paused))?;
         self.sessions.put(session.clone(), self.backends[position].exit.id);
         Some(position)
     }
-}
 
-/// The first wins a tie.
-fn lower_ranked<R: PartialOrd>(first: (R, usize), second: (R, usize)) -> (R, usize) {
-    if second.0 < first.0 { second } else { first }
-}
+    fn is_down(&self) -> bool {
+        self.index.ejected == self.backends.len()
+    }
 
-/// Turns random bits into a draw. An exit's chance of drawing the lowest is proportional to its weight.
-fn weighted_draw(bits: u64, weight: u32) -> f64 {
-    -(bits as f64 / u64::MAX as f64).ln() / f64::from(weight)
+    /// Call it after every change to an exit.
+    fn refile(&mut self, position: usize, now: Instant) {
+        let Backend { weight, in_flight, ref health, turn, key: old, .. } = self.backends[position];
+        let is_ejected = health.state(now) == ExitState::Ejected;
+        let readiness = match health.usable_at(false) {
+            Some(at) if at > now => Readiness::RestsUntil(at),
+            _ if is_ejected && in_flight > 0 => Readiness::OnTrial,
+            _ if in_flight >= self.cap => Readiness::Full,
+            _ => {
+                let (first, second) = match self.selection {
+                    Selection::LeastLoaded => (f64::from(in_flight) / f64::from(weight), turn),
+                    Selection::RoundRobin => (turn, 0.0),
+                    // Such draws have no memory, so the lowest is as random as if all had just been drawn.
+                    Selection::Random => (self.last_draw + draw(rand::random(), weight.into()), 0.0),
+                };
+                Readiness::Ready((first.to_bits(), second.to_bits()), health.last_worked)
+            }
+        };
+        let last_resort_at = health.usable_at(true).filter(|_| is_ejected && in_flight == 0);
+        let key = IndexKey { readiness, is_ejected, last_resort_at };
+        self.index.remove(position, old);
+        self.index.insert(position, key);
+        self.backends[position].key = key;
+    }
 }
 
 /// `labels` holds those in use, each with the last number that was put after it.
@@ -192,27 +242,34 @@ mod tests {
         weights.iter().zip(0..).map(exit).collect()
     }
 
-    fn balancer(weights: &[u32]) -> LoadBalancer {
-        let mut balancer = LoadBalancer::default();
-        balancer.replace(listed(weights), &Arc::default());
+    fn relist(balancer: &mut LoadBalancer, exits: &[ListedExit]) {
+        balancer.replace(exits.into(), (balancer.selection, balancer.cap), &Arc::default(), Instant::now());
+    }
+
+    fn balancer(weights: &[u32], selection: Selection, cap: u32) -> LoadBalancer {
+        let mut balancer = LoadBalancer { selection, cap, ..LoadBalancer::default() };
+        relist(&mut balancer, &listed(weights));
         balancer
     }
 
-    fn pick(balancer: &mut LoadBalancer, preference: &ExitPreference, selection: Selection, cap: u32) -> Option<usize> {
-        let ExitChoice::Take(position) = balancer.choose(preference, selection, cap, Instant::now()) else {
-            return None;
-        };
-        balancer.take(position);
+    fn change(balancer: &mut LoadBalancer, position: usize, change: impl FnOnce(&mut Backend)) {
+        balancer.update(balancer.backends[position].exit.id, Instant::now(), change).unwrap();
+    }
+
+    fn pick(balancer: &mut LoadBalancer, preference: &ExitPreference) -> Option<usize> {
+        let ExitChoice::Take(position) = balancer.choose(preference, Instant::now()) else { return None };
+        balancer.take(position, Instant::now());
         Some(position)
     }
 
     #[test]
     fn every_selection_shares_requests_by_weight() {
         for (selection, leeway) in [(Selection::RoundRobin, 2), (Selection::LeastLoaded, 2), (Selection::Random, 300)] {
-            let (mut balancer, mut counts) = (balancer(&[1, 2, 5]), [0u32; 3]);
+            let (mut balancer, mut counts) = (balancer(&[1, 2, 5], selection, 1), [0u32; 3]);
             for _ in 0..8000 {
-                let position = pick(&mut balancer, &ExitPreference::default(), selection, 1).unwrap();
-                (balancer.backends[position].in_flight, counts[position]) = (0, counts[position] + 1);
+                let position = pick(&mut balancer, &ExitPreference::default()).unwrap();
+                change(&mut balancer, position, |backend| backend.in_flight = 0);
+                counts[position] += 1;
             }
             assert!(
                 counts.iter().zip([1000, 2000, 5000]).all(|(count, share)| count.abs_diff(share) <= leeway),
@@ -223,33 +280,54 @@ mod tests {
 
     #[test]
     fn the_least_loaded_exit_is_taken_until_all_are_at_their_cap() {
-        let mut balancer = balancer(&[1, 1]);
-        balancer.backends[0].in_flight = 2;
-        let picks: Vec<_> =
-            (0..5).map(|_| pick(&mut balancer, &ExitPreference::default(), Selection::LeastLoaded, 3)).collect();
+        let mut balancer = balancer(&[1, 1], Selection::LeastLoaded, 3);
+        change(&mut balancer, 0, |backend| backend.in_flight = 2);
+        let picks: Vec<_> = (0..5).map(|_| pick(&mut balancer, &ExitPreference::default())).collect();
         assert_eq!(picks, [Some(1), Some(1), Some(0), Some(1), None]);
     }
 
     #[test]
+    fn a_failed_exit_is_used_again_only_if_no_other_is_up() {
+        let mut balancer = balancer(&[1, 1], Selection::RoundRobin, 1);
+        let preference = ExitPreference { avoid: vec![balancer.backends[0].exit.id; 2], ..ExitPreference::default() };
+        assert_eq!([(); 2].map(|()| pick(&mut balancer, &preference)), [Some(1), None]);
+        change(&mut balancer, 1, |backend| backend.health.failed(ExitFault::Unauthorized, false, Instant::now()));
+        assert_eq!(pick(&mut balancer, &preference), Some(0));
+    }
+
+    #[test]
+    fn a_pool_that_is_down_gives_each_exit_one_trial_when_it_is_due() {
+        let (mut balancer, now) = (balancer(&[1, 1], Selection::RoundRobin, 9), Instant::now());
+        (0..2).for_each(|at| change(&mut balancer, at, |one| one.health.failed(ExitFault::Unauthorized, false, now)));
+        let ExitChoice::Down(due) = balancer.choose(&ExitPreference::default(), now) else { panic!("not down") };
+        let is_taken = |()| match balancer.choose(&ExitPreference::default(), due) {
+            ExitChoice::Take(position) => balancer.take(position, due).in_flight == 1,
+            _ => false,
+        };
+        assert_eq!((due > now, [(); 3].map(is_taken)), (true, [true, true, false]));
+    }
+
+    #[test]
     fn a_session_moves_only_when_its_exit_is_dead_and_does_not_move_back() {
-        let (mut balancer, now) = (balancer(&[1; 3]), Instant::now());
+        let (mut balancer, now) = (balancer(&[1; 3], Selection::Random, 100), Instant::now());
         let preference = ExitPreference { session: Some("a".into()), ..ExitPreference::default() };
-        let next = |balancer: &mut LoadBalancer| pick(balancer, &preference, Selection::Random, 100);
+        let next = |balancer: &mut LoadBalancer| pick(balancer, &preference);
         let home = next(&mut balancer).unwrap();
-        balancer.replace(listed(&[1; 200]), &Arc::default());
+        relist(&mut balancer, &listed(&[1; 200]));
         assert_eq!(next(&mut balancer), Some(home));
-        balancer.backends[home].health.failed(ExitFault::Busy(Some(std::time::Duration::from_secs(600))), false, now);
+        let busy = ExitFault::Busy(Some(std::time::Duration::from_secs(600)));
+        change(&mut balancer, home, |backend| backend.health.failed(busy, false, now));
         assert_eq!(next(&mut balancer), None);
-        balancer.backends[home].health.failed(ExitFault::Unauthorized, false, now);
+        change(&mut balancer, home, |backend| backend.health.failed(ExitFault::Unauthorized, false, now));
         let refuge = next(&mut balancer).unwrap();
-        balancer.backends[home].health = Health::default();
+        change(&mut balancer, home, |backend| backend.health = Health::default());
         assert!(refuge != home && next(&mut balancer) == Some(refuge));
     }
 
     #[test]
     fn exits_that_differ_only_in_credentials_get_labels_of_their_own() {
-        let mut balancer = balancer(&[1; 3]);
-        balancer.replace(listed(&[1; 4])[1..].into(), &Arc::default());
+        let mut balancer = balancer(&[1; 3], Selection::RoundRobin, 1);
+        relist(&mut balancer, &listed(&[1; 4])[1..]);
         let labels: Vec<&str> = balancer.backends.iter().map(|backend| backend.exit.label.as_str()).collect();
         assert_eq!(labels, ["http://a.test:1#2", "http://a.test:1#3", "http://a.test:1"]);
     }

@@ -1,8 +1,11 @@
 //! A pool of exits: the slots that requests hold at them, and their health.
 
 mod exit;
+mod exit_index;
 mod health;
 mod load_balancer;
+mod rendezvous;
+mod turns;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -16,12 +19,14 @@ pub use exit::{Exit, Traffic, metered};
 pub use health::{ExitState, FAILURES_TO_EJECT};
 pub use load_balancer::{Backend, ExitPreference};
 use load_balancer::{ExitChoice, LoadBalancer};
+pub use turns::Turn;
+use turns::Turns;
 
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
-use crate::settings::{PoolSettings, Sticky};
+use crate::settings::{PoolSettings, Selection, Sticky};
 use crate::tls::Connector;
-use crate::util::hash::hash;
+use crate::util::hash::{hash, short_hash};
 
 const MAX_HOSTS_WITH_SUSPECTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_LEFT_PER_HOST: usize = 16;
@@ -29,6 +34,7 @@ const MAX_LEFT_PER_HOST: usize = 16;
 pub struct Pool {
     pub name: String,
     pub traffic: Arc<Traffic>,
+    pub(super) turns: Turns,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -69,11 +75,11 @@ pub struct HeldSlot {
 impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<Connector>) -> Self {
         let (traffic, mut balancer) = (Arc::default(), LoadBalancer::default());
-        balancer.replace(settings.exits(), &traffic);
+        balancer.replace(settings.exits(), selection_and_cap(&settings), &traffic, Instant::now());
         let (name, places) = (settings.name.clone(), places(&settings));
         let pool_config = Arc::new(PoolConfig { settings, tls, places });
         let state = State { pool_config, balancer, left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS) };
-        Self { name, traffic, state: Mutex::new(state), changed: Notify::new() }
+        Self { name, traffic, turns: Turns::default(), state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// If `based_on` is given, nothing changes unless it is still the pool's config.
@@ -84,8 +90,8 @@ impl Pool {
         }
         let is_same_cap = settings.max_concurrency == state.pool_config.settings.max_concurrency;
         let places = if is_same_cap { state.pool_config.places.clone() } else { places(&settings) };
+        state.balancer.replace(exits, selection_and_cap(&settings), &self.traffic, Instant::now());
         state.pool_config = Arc::new(PoolConfig { settings, tls, places });
-        state.balancer.replace(exits, &self.traffic);
         self.changed.notify_waiters();
         true
     }
@@ -95,13 +101,12 @@ impl Pool {
     }
 
     /// The session of a request that names none. It is a hash, since a provider may be sent it.
-    pub fn sticky_session(&self, client: u64, host: &Host) -> Option<Arc<str>> {
-        let made_up = match self.pool_config().settings.sticky {
-            Sticky::Session => return None,
-            Sticky::User => client,
-            Sticky::Host => hash(host),
-        };
-        Some(format!("{:012x}", made_up >> 16).into())
+    pub fn sticky_session(&self, host: &Host, client: impl FnOnce() -> String) -> Option<Arc<str>> {
+        match self.pool_config().settings.sticky {
+            Sticky::Session => None,
+            Sticky::User => Some(client().into()),
+            Sticky::Host => Some(short_hash(hash(host)).into()),
+        }
     }
 
     /// Waits for a free slot, and for the end of a provider's pause, but not for a pool that is down.
@@ -119,13 +124,11 @@ impl Pool {
             };
             let (changed, now) = (self.changed.notified(), Instant::now());
             let until = {
-                let (balancer, settings) = (&mut self.state.lock().balancer, &pool_config.settings);
-                let cap = settings.exit_concurrency.unwrap_or(u32::MAX);
-                match balancer.choose(preference, settings.selection, cap, now) {
+                let balancer = &mut self.state.lock().balancer;
+                match balancer.choose(preference, now) {
                     ExitChoice::Take(position) => {
-                        let backend = balancer.take(position);
+                        let backend = balancer.take(position, now);
                         let (exit, is_trial) = (backend.exit.clone(), backend.health.state(now) == ExitState::Ejected);
-                        exit.count(|traffic| &traffic.requests, 1);
                         return Ok(Arc::new(HeldSlot {
                             pool: self.clone(),
                             exit,
@@ -135,18 +138,15 @@ impl Pool {
                         }));
                     }
                     ExitChoice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
-                    ExitChoice::Wait(until) => {
-                        let is_paused = balancer.backends.iter().all(|backend| backend.in_flight == 0);
-                        match until.filter(|_| is_paused) {
-                            Some(end) if now >= deadline || fail_fast && end > deadline => {
-                                let message =
-                                    format!("The provider of pool {:?} asked for a pause; try again then.", self.name);
-                                return Err(Failure::new(Reason::PoolDown, message).retry_after(end - now));
-                            }
-                            None if now >= deadline => return Err(self.crowded()),
-                            _ => until.unwrap_or(deadline).min(deadline),
+                    ExitChoice::Wait(until) => match until.filter(|_| balancer.is_idle()) {
+                        Some(end) if now >= deadline || fail_fast && end > deadline => {
+                            let message =
+                                format!("The provider of pool {:?} asked for a pause; try again then.", self.name);
+                            return Err(Failure::new(Reason::PoolDown, message).retry_after(end - now));
                         }
-                    }
+                        _ if now >= deadline => return Err(self.crowded()),
+                        _ => until.unwrap_or(deadline).min(deadline),
+                    },
                 }
             };
             drop(place);
@@ -159,12 +159,11 @@ impl Pool {
 
     pub fn worked(&self, exit: &Exit) {
         let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
-        let Some(backend) = balancer.backend(exit.id) else { return };
-        if backend.health.state(now) == ExitState::Ejected {
+        if balancer.backend(exit.id).is_some_and(|backend| backend.health.state(now) == ExitState::Ejected) {
             tracing::info!(pool = self.name, exit = exit.label, "exit is back");
             self.changed.notify_waiters();
         }
-        backend.health.worked(now);
+        balancer.update(exit.id, now, |backend| backend.health.worked(now));
     }
 
     /// Records that `exit` has reached `host`, and so blames the exits that just failed to reach it.
@@ -192,26 +191,26 @@ impl Pool {
     pub fn session_exit_paused_until(&self, preference: &ExitPreference) -> Option<Instant> {
         let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
         let position = balancer.own_exit(preference, now)?;
-        balancer.backends[position].health.usable_at(false).filter(|&at| at > now)
+        balancer.backends()[position].health.usable_at(false).filter(|&at| at > now)
     }
 
     /// Records an error for the API and the metrics, without changing the exit's health.
     pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
-        if let Some(backend) = self.state.lock().balancer.backend(exit.id) {
-            backend.last_error = Some(cause.clone());
-        }
+        self.state.lock().balancer.update(exit.id, Instant::now(), |backend| backend.last_error = Some(cause.clone()));
     }
 
     pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
         self.note_error(suspect);
         let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
-        let Some(backend) = balancer.backend(exit.id) else { return };
-        let before = backend.health.state(now);
-        backend.health.failed(*fault, *is_trial, now);
-        match backend.health.state(now) {
-            same if same == before => return,
-            ExitState::Ejected => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),
+        let new_state = balancer.update(exit.id, now, |Backend { health, .. }| {
+            let before = health.state(now);
+            health.failed(*fault, *is_trial, now);
+            Some(health.state(now)).filter(|&after| after != before)
+        });
+        match new_state.flatten() {
+            None => return,
+            Some(ExitState::Ejected) => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),
             _ => tracing::info!(pool = self.name, exit = exit.label, cause, "exit paused"),
         }
         self.changed.notify_waiters();
@@ -222,21 +221,21 @@ impl Pool {
     }
 
     pub fn len(&self) -> usize {
-        self.state.lock().balancer.backends.len()
+        self.state.lock().balancer.backends().len()
     }
 
     /// A snapshot of each exit's state.
     pub fn exits(&self) -> Vec<Backend> {
-        self.state.lock().balancer.backends.clone()
+        self.state.lock().balancer.backends().to_vec()
     }
 
     fn down(&self, balancer: &LoadBalancer) -> Failure {
-        let cause = balancer.backends.iter().find_map(|backend| backend.last_error.as_deref()).unwrap_or_default();
+        let cause = balancer.backends().iter().find_map(|backend| backend.last_error.as_deref()).unwrap_or_default();
         let message = format!("Every exit of pool {:?} is down, and nothing goes direct: {cause}", self.name);
         Failure::new(Reason::PoolDown, message)
     }
 
-    fn crowded(&self) -> Failure {
+    pub(super) fn crowded(&self) -> Failure {
         let message = format!(
             "No exit of pool {:?} came free within `max_wait`; try again later, or raise the pool's `max_concurrency` or `exit_concurrency`.",
             self.name
@@ -245,17 +244,19 @@ impl Pool {
     }
 }
 
+fn selection_and_cap(settings: &PoolSettings) -> (Selection, u32) {
+    (settings.selection, settings.exit_concurrency.unwrap_or(u32::MAX))
+}
+
 fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
     settings.max_concurrency.map(|count| Arc::new(Semaphore::new(count as usize)))
 }
 
 impl Drop for HeldSlot {
     fn drop(&mut self) {
-        if let Some(backend) = self.pool.state.lock().balancer.backend(self.exit.id)
-            && Arc::ptr_eq(&backend.exit, &self.exit)
-        {
-            backend.in_flight -= 1;
-        }
+        // An exit that left the list and came back has a new count.
+        let release = |backend: &mut Backend| backend.in_flight -= u32::from(Arc::ptr_eq(&backend.exit, &self.exit));
+        self.pool.state.lock().balancer.update(self.exit.id, Instant::now(), release);
         self.pool.changed.notify_waiters();
     }
 }

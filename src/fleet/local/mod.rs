@@ -1,0 +1,9 @@
+//! A fleet of the daemons that use one state directory. The one that holds a lock there is the *hub*, which does the work
+//! of Redis for all, over a Unix socket. When it ends, another takes the lock.
+
+mod connection;
+mod hub;
+mod socket;
+mod wire;
+
+pub use connection::LocalConnection;

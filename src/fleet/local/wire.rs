@@ -1,0 +1,57 @@
+//! What passes between a daemon and the hub: JSON, after its length. All are on one machine, and share its clock.
+
+use std::io;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, Shares};
+use crate::politeness::Seconds;
+use crate::state::record::Record;
+
+/// It is in the socket's name, so that releases which would not understand each other never meet.
+pub const FORMAT: u32 = 1;
+const MAX_BYTES: u32 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToHub {
+    /// A connection begins with one, and each is answered with the member list.
+    Beat(InstanceId),
+    Claim {
+        budget: String,
+        replacing: Option<InstanceId>,
+        known: Record,
+    },
+    Shares {
+        budget: String,
+        shares: Shares,
+    },
+    Record {
+        budget: String,
+        record: Record,
+    },
+    Message {
+        budget: String,
+        to: InstanceId,
+        message: Message,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum FromHub {
+    Members { here: Vec<InstanceId>, cut_off: Vec<InstanceId>, as_of: Seconds },
+    Entry { budget: String, record: Record, term: Option<LeaderTerm>, shares: Option<Shares> },
+    Message { budget: String, from: InstanceId, message: Message },
+}
+
+pub async fn write(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
+    let json = serde_json::to_vec(value)?;
+    stream.write_all(&[&(json.len() as u32).to_be_bytes()[..], &json].concat()).await
+}
+
+pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let mut json = vec![0; stream.read_u32().await?.min(MAX_BYTES) as usize];
+    stream.read_exact(&mut json).await?;
+    Ok(serde_json::from_slice(&json)?)
+}

@@ -1,0 +1,77 @@
+//! Daemons that use one state directory at once act as one client.
+
+use std::sync::Arc;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+const PACED: &str = "[defaults]\nstart_rate = 10\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
+const BRIEFLY: &str = "Politeproxy-Max-Wait: 0.5\r\n";
+
+fn beside(first: &Daemon, settings: &str) -> Daemon {
+    let daemon = Daemon::start_in(first.folder.clone(), settings, &[]);
+    eventually(|| !daemon.logged("sharing each host's budget").is_empty());
+    daemon
+}
+
+/// Asks through all of `daemons` at once, ten times each, and checks that the site saw ten requests a second at most.
+fn assert_one_rate(site: &Site, daemons: &[&Daemon]) {
+    let (before, began) = (site.seen().len(), std::time::Instant::now());
+    let wires = daemons.iter().flat_map(|daemon| [(); 10].map(|()| daemon.begin_get(&site.url("/"), "")));
+    assert!(wires.collect::<Vec<_>>().iter_mut().all(|wire| wire.message().unwrap().status() == 200));
+    let (count, seconds) = (site.seen().len() - before, began.elapsed().as_secs_f64());
+    assert!(count == 10 * daemons.len() && seconds > 0.08 * count as f64, "{count} in {seconds} s");
+}
+
+#[test]
+fn they_keep_to_one_rate_also_when_the_first_is_killed() {
+    // Too long for a socket's address.
+    let folder = Arc::new(TempDir::with_prefix("x".repeat(if cfg!(target_os = "linux") { 120 } else { 1 })).unwrap());
+    let (site, first) = (Site::replying(&[OK]), Daemon::start_in(folder, PACED, &[]));
+    assert_eq!(first.get(&site.url("/")).status(), 200);
+    let (second, third) = (beside(&first, PACED), beside(&first, PACED));
+    assert_one_rate(&site, &[&first, &second, &third]);
+    drop(first);
+    assert_one_rate(&site, &[&second, &third]);
+    drop(second);
+    assert_one_rate(&site, &[&third]);
+    assert_eq!(third.admin_get("/api/fleet").text().trim(), "null");
+}
+
+#[test]
+fn a_retry_after_that_one_meets_holds_the_other() {
+    for meets in [0, 1] {
+        let site = Site::replying(&[OK, OK, &reply(429, "Retry-After: 600\r\n")]);
+        let first = Daemon::start(PACED);
+        first.get(&site.url("/"));
+        let daemons = [beside(&first, PACED), first];
+        daemons[0].get(&site.url("/"));
+        daemons[meets].begin_get(&site.url("/"), "Politeproxy-Max-Wait: 3\r\n").message();
+        assert_eq!(daemons[1 - meets].get_with(&site.url("/"), BRIEFLY).outcome(), (429, "paused"));
+        assert_eq!(site.seen().len(), 3);
+    }
+}
+
+#[test]
+fn a_newcomer_keeps_to_the_gap_after_the_first_ones_last_request() {
+    let (site, slow) = (Site::replying(&[OK]), PACED.replace("start_rate = 10", "start_rate = '1/min'"));
+    let first = Daemon::start(&slow);
+    assert_eq!(first.get(&site.url("/")).status(), 200);
+    assert_eq!(beside(&first, &slow).get_with(&site.url("/"), BRIEFLY).status(), 429);
+    assert_eq!(site.seen().len(), 1);
+}
+
+#[test]
+fn one_that_is_suspended_slows_the_other_and_does_not_stop_it() {
+    for suspended in [0, 1] {
+        let (site, first) = (Site::replying(&[OK]), Daemon::start(PACED));
+        let daemons = [beside(&first, PACED), first];
+        assert_eq!(daemons[suspended].get(&site.url("/")).status(), 200);
+        daemons[suspended].signal(Signal::STOP);
+        assert_eq!(daemons[1 - suspended].get(&site.url("/")).status(), 200);
+        daemons[suspended].signal(Signal::CONT);
+        assert_one_rate(&site, &[&daemons[0], &daemons[1]]);
+    }
+}
