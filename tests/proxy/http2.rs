@@ -66,13 +66,21 @@ mod clients {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_stream_that_is_not_read_is_reset_and_gives_up_its_permit() {
         let ca = SiteCa::new();
-        let site = http1_site(&ca, &[&page("", &"x".repeat(4 << 20)), OK]);
+        let (cut_off, is_cut_off) = std::sync::mpsc::channel();
+        let site = Site::scripted_on("127.0.0.1", ca.certify("127.0.0.1"), move |request, wire| {
+            if request.target() == "/small" {
+                return wire.send(OK);
+            }
+            wire.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 1 << 30));
+            (0..1024).all(|_| wire.send(vec![0; 1 << 20])) || cut_off.send(()).is_err()
+        });
         let settings =
             format!("client_timeout = '2s'\n{FAST}start_concurrency = 1\nmax_concurrency = 1\n{}", ca.trusted());
         let daemon = Daemon::start(&settings);
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let unread = client.get("/").await.unwrap();
-        assert_eq!(whole(client.get("/")).await.unwrap().body(), b"ok");
+        assert_eq!(whole(client.get("/small")).await.unwrap().body(), b"ok");
+        eventually(|| is_cut_off.try_recv().is_ok());
         assert!(read(unread.into_body()).await.is_err());
     }
 

@@ -354,7 +354,7 @@ fn a_tunnel_is_chosen_only_where_it_is_allowed_and_leaves_by_the_same_way() {
     let mut wire = daemon.wire();
     wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
     wire.head();
-    assert_fails(&wire.start_tls("127.0.0.1", &daemon.ca_pem()).ask(GET), &["tunnelled from now on"]);
+    assert_eq!(wire.start_tls("127.0.0.1", &daemon.ca_pem()).ask(GET).outcome(), (307, "tls"));
     let mut wire = daemon.wire();
     wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
     wire.head();

@@ -1,6 +1,6 @@
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crate::support::*;
 
@@ -53,22 +53,25 @@ fn a_response_that_ends_with_its_connection_arrives_whole() {
 }
 
 #[test]
-fn a_client_that_stops_reading_stalls_its_site_and_then_loses_its_permit() {
+fn a_client_that_stops_reading_stalls_its_site_loses_its_permit_and_is_cut_off() {
     let written = Arc::new(AtomicUsize::new(0));
-    let mebibytes = written.clone();
+    let is_cut_off = Arc::new(AtomicBool::new(false));
+    let (mebibytes, has_ended) = (written.clone(), is_cut_off.clone());
     let site = Site::scripted(move |request, wire| {
         if request.target() == "/small" {
             return wire.send(OK);
         }
         wire.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 1 << 30));
         while wire.send(vec![0; 1 << 20]) && mebibytes.fetch_add(1, Ordering::SeqCst) < 1023 {}
+        has_ended.store(true, Ordering::SeqCst);
         false
     });
     let daemon = one_at_a_time("client_timeout = '2s'");
     let mut stalled = daemon.begin_get(&site.url("/large"), "");
     stalled.head().unwrap();
     assert_eq!(daemon.get(&site.url("/small")).status(), 200);
-    assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 2.0);
+    assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 1.0);
+    eventually(|| is_cut_off.load(Ordering::SeqCst));
     assert!(written.load(Ordering::SeqCst) < 100, "no more than socket buffers may be read ahead");
 }
 

@@ -1,5 +1,5 @@
-//! HTTP/1 with clients and sites, on httparse. hyper has a task, channels and 16 KiB of buffers for each connection,
-//! and `docs/performance.md` says what that cost. Here a request stays in one task, and a waiting one holds no buffer.
+//! HTTP/1 with clients and sites, on httparse. hyper refuses sloppy messages that have one meaning, cannot send a held
+//! request more than one `100 Continue`, and costs more; `docs/performance.md` has the figures.
 //!
 //! Each body is framed afresh for its next hop, so how one peer framed it is never taken on trust by another.
 
