@@ -69,7 +69,10 @@ def hosts(lab: Lab) -> Results:
     rounds = host_rounds(lab, origin, f"Load on the same {hot} hosts", proxies, hot)
     crawls = host_rounds(lab, origin, "A crawl round all hosts", proxies, max(proxies))
     # wrk does not count the requests that are in flight when it stops.
-    extra = max(median((r.site_requests - lab.options.connections) / r.load.requests - 1 for r in crawl) for crawl in crawls.values())
+    extra = max(
+        median((r.site_requests - lab.options.connections) / r.load.requests - 1 for r in crawl)
+        for crawl in crawls.values()
+    )
     costs = [median(result.cpu_us for result in results) for results in rounds.values()]
     results = {f"{count} hosts": size for count, size in sizes.items()}
     return results | growth("hosts growth", costs) | {f"robots.txt round {max(proxies)}": 100 * max(0, extra)}
@@ -77,7 +80,7 @@ def hosts(lab: Lab) -> Results:
 
 def exits(lab: Lab) -> Results:
     """The origin plays every exit too, since nginx answers a request that is meant for a proxy."""
-    origin, results = Origin(lab), {}
+    origin, results: Results = Origin(lab), {}
     for kind, keys in POOLS.items():
         rounds: dict[Politeproxy, list[Round]] = {}
         for count in lab.options.exits:

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -81,12 +82,19 @@ pub async fn run(
         }
     };
     tokio::time::sleep(SETTLING_TIME).await;
-    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref(), status.success()).await {
-        tell(format!("cannot sum the run up: {error}"));
+    let mut text = String::new();
+    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref(), status.success(), &mut text).await {
+        text += &format!("politeproxy: cannot sum the run up: {error}\n");
     }
     if let Some(daemon) = private {
         daemon.stop(tokio::time::sleep(DRAIN_TIME)).await;
     }
+    // Standard error may be unread. So the summary comes when nothing is left to do, and a signal can end its wait.
+    for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)) {
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+    }
+    logging::flush();
+    _ = write!(io::stderr(), "{text}");
     Ok((status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal)).unwrap_or(1) as u8).into())
 }
 
@@ -147,11 +155,12 @@ async fn report(
     mut summary: Summary,
     failed_urls: Option<&Path>,
     has_succeeded: bool,
+    text: &mut String,
 ) -> Result<(), BoxError> {
     summary.update(admin.json(Method::GET, "/api/hosts").await?);
     let table = summary.text();
-    logging::flush();
-    _ = write!(io::stderr(), "{table}");
+    *text += &table;
+    let mut tell = |message: &str| *text += &format!("politeproxy: {message}\n");
     let any_came = admin.json::<DaemonInfo>(Method::GET, "/api/info").await?.requests != before.requests;
     if !any_came {
         tell(
@@ -168,6 +177,6 @@ async fn report(
         admin.json(Method::GET, &format!("/api/failed?since={}", before.requests)).await?;
     let count = super::failed_urls::save(path, &urls, has_succeeded && any_came)?;
     let caveat = if is_complete { "" } else { "; earlier ones were too many to keep" };
-    tell(format!("failed URLs in {}: {count}{caveat}", path.display()));
+    tell(&format!("failed URLs in {}: {count}{caveat}", path.display()));
     Ok(())
 }

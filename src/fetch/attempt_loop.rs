@@ -13,7 +13,7 @@ use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::net::origin::Scheme;
 use crate::politeness::{BlockSignal, HOLD_403, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
-use crate::upstream::{ExitFailover, ExitWait, Route};
+use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
 
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
 /// A request that lets another go first joins the queue at least this long after the other's turn.
@@ -68,11 +68,12 @@ impl<'a> AttemptLoop<'a> {
 
     /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is awaited.
     pub async fn acquire(&mut self) -> Result<Permit, Failure> {
-        let permit = self.acquire_permit().await?;
+        let permit = self.acquire_permit(&mut None).await?;
         if self.failover.try_to_reserve() { Ok(permit) } else { Box::pin(self.wait_for_exit(permit)).await }
     }
 
-    async fn acquire_permit(&mut self) -> Result<Permit, Failure> {
+    /// Gives up a reserved exit and the `turn` for one, if the permit does not come soon.
+    async fn acquire_permit(&mut self, turn: &mut Option<Turn>) -> Result<Permit, Failure> {
         if !self.retry.is_polite {
             return Ok(Permit::default());
         }
@@ -85,12 +86,13 @@ impl<'a> AttemptLoop<'a> {
         // A request that has queued once may queue again for a retry, however full the queue is.
         self.options.max_queue = u32::MAX;
         let mut acquiring = pin!(context.host.budgets.acquire(&options));
-        if self.failover.has_reservation() {
+        if self.failover.has_reservation() || turn.is_some() {
             let briefly = Box::pin(timeout(RESERVATION_TIME, &mut acquiring));
             match context.wait(self.fetcher, &mut self.stats.waited, pin!(briefly)).await? {
                 Ok(outcome) => return outcome,
                 Err(_) => self.failover.cancel_reservation(),
             }
+            *turn = None;
         }
         context.wait(self.fetcher, &mut self.stats.waited, acquiring).await?
     }
@@ -105,8 +107,10 @@ impl<'a> AttemptLoop<'a> {
             );
             return Err(Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1)));
         }
-        let Some(mut turn) = self.failover.join_turns(context.position) else { return Ok(permit) };
+        let mut kept_turn = None;
         while !self.failover.try_to_reserve() {
+            kept_turn = kept_turn.or_else(|| self.failover.join_turns(context.position));
+            let Some(turn) = &mut kept_turn else { break };
             permit.refund();
             let began = Instant::now();
             let waiting = async {
@@ -116,7 +120,7 @@ impl<'a> AttemptLoop<'a> {
             };
             context.wait_outside_queue(fetcher, waiting).await?;
             self.stats.waited += began.elapsed();
-            permit = self.acquire_permit().await?;
+            permit = self.acquire_permit(&mut kept_turn).await?;
         }
         Ok(permit)
     }

@@ -10,7 +10,7 @@ const ALIKE: f64 = 10.0;
 /// The weight of the latest request in the mean cost.
 const WEIGHT: f64 = 0.3;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CostTracker {
     /// A request's number, and the units left after it.
     last: Option<(u64, u64)>,

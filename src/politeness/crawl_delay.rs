@@ -9,7 +9,7 @@ const MARGIN: Seconds = 0.005;
 pub struct CrawlDelay {
     /// The delay of the page that was queued last.
     pub latest: Seconds,
-    admitted_at: Seconds,
+    pub admitted_at: Seconds,
     written_at: Seconds,
 }
 

@@ -50,7 +50,8 @@ pub struct PermitState {
     pub waited_for_pace: bool,
     /// Whether it is a sub-budget's, and its request still waits for the wider budgets.
     is_in_transit: bool,
-    pace_before: pacer::Pacer,
+    /// The pace, and the last page under a Crawl-delay, as a refund restores them.
+    pace_before: (pacer::Pacer, Seconds),
     role: RobotsRole,
     cooldown: Option<Seconds>,
     /// Set before the request is written. It stays `None` where the URL does not say what is asked for.

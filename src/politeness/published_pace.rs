@@ -11,7 +11,7 @@ const MEMORY: Seconds = 60.0;
 const LONG_WINDOW: Seconds = 600.0;
 const SMALL_JOB: f64 = 100.0;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PublishedPace {
     short: Option<Gap>,
     long: Option<Gap>,

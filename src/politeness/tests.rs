@@ -215,3 +215,12 @@ fn after_a_blocks_cool_down_one_request_probes_alone() {
     bench.limiter.watch(&probe, BlockSignal::Served, bench.now);
     assert!(bench.admit().is_some());
 }
+
+#[test]
+fn a_refunded_permit_costs_no_crawl_delay() {
+    let mut bench = Bench::new(Limits { role: RobotsRole::Page(5.0), ..FIXED });
+    bench.exchange(Kind::Served, None);
+    let unused = bench.admit().unwrap();
+    bench.limiter.refund(unused);
+    assert!((5.0..5.2).contains(&bench.exchange(Kind::Served, None)));
+}

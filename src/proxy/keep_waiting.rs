@@ -16,6 +16,8 @@ use crate::settings::KeepWaiting;
 
 /// The products in `User-Agent` that are known to read past any number of them that we send.
 const KNOWN_CLIENTS: [&str; 5] = ["python-requests/", "python-urllib3/", "Python-urllib/", "python-httpx/", "aiohttp/"];
+/// Those of them that are not built on http.client, and so need no limit.
+const UNLIMITED_CLIENTS: [&str; 2] = ["python-httpx/", "aiohttp/"];
 const GAP: Duration = Duration::from_secs(1);
 /// Python's http.client gives up at the hundredth, and one may have gone to `Expect`.
 const MAX_SENT: u32 = 98;
@@ -34,14 +36,16 @@ struct Schedule {
     deadline: Instant,
     timer: Pin<Box<Sleep>>,
     last_heard: Instant,
+    /// How many count against `MAX_SENT`.
     sent: u32,
+    is_limited: bool,
 }
 
 impl Interims {
     /// `deadline` is when the request can be held no longer. Returns where its attempts are to be noted.
     pub fn start(&self, mode: KeepWaiting, head: &request::Parts, deadline: Instant) -> Option<Arc<Hold>> {
         let is_wanted = match mode {
-            KeepWaiting::Auto => is_known_client(&head.headers),
+            KeepWaiting::Auto => is_from(&KNOWN_CLIENTS, &head.headers),
             KeepWaiting::Always => true,
             KeepWaiting::Never => false,
         };
@@ -56,6 +60,7 @@ impl Interims {
             timer,
             last_heard: now,
             sent: 0,
+            is_limited: !is_from(&UNLIMITED_CLIENTS, &head.headers),
         })));
         Some(hold)
     }
@@ -77,7 +82,7 @@ impl Schedule {
             let gap = if self.sent < SENT_EVERY_GAP { GAP } else { GAP.max((self.deadline - now) / left) };
             self.timer.as_mut().reset(now + gap);
             if was_held {
-                (self.sent, self.last_heard) = (self.sent + 1, now);
+                (self.sent, self.last_heard) = (self.sent + u32::from(self.is_limited), now);
                 return Poll::Ready(());
             }
         }
@@ -86,9 +91,9 @@ impl Schedule {
 }
 
 /// Behind another proxy, `User-Agent` does not name the program that reads our answer.
-fn is_known_client(headers: &HeaderMap) -> bool {
+fn is_from(products: &[&str], headers: &HeaderMap) -> bool {
     headers.get(header::USER_AGENT).is_some_and(|agent| {
-        KNOWN_CLIENTS.iter().any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
+        products.iter().any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
     }) && !headers.contains_key(header::VIA)
 }
 
@@ -144,6 +149,13 @@ mod tests {
             assert!(times.len() == 98 && times[0] < 1.01 && times[97] > max_wait as f64, "{times:?}");
             assert!(times.windows(2).all(|pair| pair[1] - pair[0] < longest_gap), "{times:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn httpx_hears_every_second_however_long_the_hold() {
+        let (interims, began) = (Interims::default(), Instant::now());
+        interims.start(KeepWaiting::Auto, &head("python-httpx/0.29", Version::HTTP_11), began + 900 * GAP);
+        assert_eq!(due(&interims, began, 600.5).await.len(), 600);
     }
 
     #[tokio::test(start_paused = true)]

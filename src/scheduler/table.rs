@@ -22,7 +22,7 @@ const FORGET_SOONER_AFTER: Seconds = 10.0;
 
 /// Beyond this many, idle hosts that have shown no limit become dormant: they give up their budgets, and
 /// start slowly when they are next used.
-pub const MAX_AWAKE: usize = 8192;
+pub const MAX_AWAKE: usize = 4096;
 const DORMANT_AFTER: Seconds = 0.25;
 
 /// A request's host and budgets. While a handle exists, the host is not forgotten.

@@ -70,7 +70,7 @@ fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box
     if cert_path.exists() {
         return Ok(());
     }
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = certificate_params(&format!("politeproxy CA {:08x}", rand::random::<u32>()), LIFETIME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -89,6 +89,11 @@ fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
     let key = block.and_then(|block| KeyPair::try_from(&block.contents[..]).ok());
     let expected = "expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase";
     key.ok_or_else(|| TlsError(format!("{name} holds no usable private key; {expected}")))
+}
+
+/// rcgen's default is P-384, whose signatures cost several times as much, for us and for every client.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// A random serial, and a start backdated for clients whose clocks are behind.

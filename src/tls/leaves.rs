@@ -12,7 +12,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use time::{Duration, OffsetDateTime};
 
-use super::authority::{Authority, certificate_params};
+use super::authority::{Authority, certificate_params, new_key};
 use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder};
 use crate::net::origin::Host;
 
@@ -37,13 +37,14 @@ type Offer = (Host, bool);
 
 impl Leaves {
     pub(super) fn new(authority: Authority, bundle_path: PathBuf) -> Result<Self, TlsError> {
-        let key = KeyPair::generate().map_err(cannot_sign)?;
+        let key = new_key().map_err(cannot_sign)?;
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
         let no_certificate = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
         let mut template =
             builder(ServerConfig::builder_with_provider).with_no_client_auth().with_cert_resolver(no_certificate);
         template.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
+        template.ignore_client_order = true;
         let cache = Mutex::new(LruCache::sparse(MAX_CACHED));
         Ok(Self { authority, bundle_path, key, signer, template, cache })
     }

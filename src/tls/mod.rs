@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
+use rustls::{CipherSuite, ConfigBuilder, ConfigSide, NamedGroup, WantsVerifier, WantsVersions};
 
 use authority::Authority;
 pub use connector::Connector;
@@ -95,8 +95,12 @@ pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
     ServerName::try_from(host.as_str().to_owned()).ok()
 }
 
+/// rustls's own choices, in the order of browsers: AES-128 before AES-256, and P-384 last. That is the cheaper order.
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    Arc::new(provider)
 }
 
 fn builder<S: ConfigSide>(

@@ -30,7 +30,9 @@ pub struct Verifier {
 impl Verifier {
     pub fn new(roots: &Roots) -> Self {
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots.system.iter().chain(&roots.extra).cloned());
+        // rustls lets any anchor sign. A site's own certificate must vouch for that site alone.
+        let may_sign = |der: &&CertificateDer<'_>| !fields(der).is_some_and(|one| says_it_is_no_ca(&one));
+        store.add_parsable_certificates(roots.system.iter().chain(roots.extra.iter().filter(may_sign)).cloned());
         let algorithms = provider().signature_verification_algorithms;
         Self { store, named: roots.extra.clone(), issuers: Issuers::default(), algorithms }
     }
@@ -118,6 +120,10 @@ impl Verifier {
         }
         Err(rejection)
     }
+}
+
+fn says_it_is_no_ca(certificate: &X509Certificate<'_>) -> bool {
+    certificate.basic_constraints().is_ok_and(|found| found.is_some_and(|constraints| !constraints.value.ca))
 }
 
 fn issuer_among<'a>(known: &'a [CertificateDer<'_>], child: &X509Certificate<'_>) -> Option<X509Certificate<'a>> {

@@ -104,6 +104,7 @@ impl ExitFailover {
 
     /// Never waits, because its caller holds a place in the host's window.
     pub(super) fn next_route(&mut self) -> Result<(Route, Option<ExitSlot>), AttemptError> {
+        self.reserved.take_if(|reserved| reserved.as_ref().is_ok_and(|slot| slot.has_lapsed()));
         self.try_to_reserve();
         let (Some(pool), reserved) = (&self.pool, self.reserved.take()) else { return Ok((self.route.clone(), None)) };
         if self.session_paused_until().is_some() {

@@ -39,7 +39,7 @@ pub use h2_connections::StreamSlot;
 use h2_connections::{H2Connections, Http1Reason};
 pub use login::{Login, Logins, offers_login};
 use pool::ExitSlot;
-pub use pool::{Backend, ExitState, Pool, Traffic};
+pub use pool::{Backend, ExitState, Pool, Traffic, Turn};
 pub use provider_errors::{is_sites_ban, judge};
 pub use route::Route;
 

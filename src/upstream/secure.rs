@@ -25,7 +25,7 @@ impl Dialer {
         exit_slot: Option<ExitSlot>,
         limit: Duration,
     ) -> Result<(Stream, Version), AttemptError> {
-        let (mut fetches, mut fetching_ends, mut has_seen_old_tls) = (0, None, false);
+        let (mut fetches, mut fetching_ends, mut has_answered_old_hello) = (0, None, false);
         let problem = loop {
             match self.handshake(route, exit_slot.clone(), limit).await? {
                 Ok(opened) => {
@@ -37,17 +37,22 @@ impl Dialer {
                     self.fetch_issuer(route, address, deadline).await;
                     fetches += 1;
                 }
-                // A site that has spoken our TLS is busy, and more connections would add to its load.
-                Err(problem @ Problem::Closed(_)) if self.modern_sites.lock().contains(&hash(&route.origin)) => {
-                    break problem;
+                Err(problem) if problem.may_be_old_tls() => {
+                    // A site that has spoken our TLS is busy or restarting, and more connections would add to its load.
+                    if self.modern_sites.lock().contains(&hash(&route.origin)) {
+                        break problem;
+                    }
+                    if has_answered_old_hello {
+                        break Problem::NeedsTunnel(TunnelCause::OldTls);
+                    }
+                    match (matches!(problem, Problem::Closed(_)), self.offer_old_tls(route).await) {
+                        (false, Some(Choice::Old)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
+                        // Old Windows servers refuse by closing, and some servers choke on a new hello alone. A busy
+                        // site can look like either, which is why it must happen twice.
+                        (true, Some(Choice::Old)) | (false, Some(_)) => has_answered_old_hello = true,
+                        _ => break problem,
+                    }
                 }
-                Err(Problem::Closed(_)) if has_seen_old_tls => break Problem::NeedsTunnel(TunnelCause::OldTls),
-                Err(problem) if problem.may_be_old_tls() => match (&problem, self.offer_old_tls(route).await) {
-                    // Old Windows servers refuse by closing. So does a busy site, which is why it must happen twice.
-                    (Problem::Closed(_), Some(Choice::Old)) => has_seen_old_tls = true,
-                    (Problem::Closed(_), _) | (_, None) => break problem,
-                    (_, Some(_)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
-                },
                 Err(problem) => break problem,
             }
         };

@@ -64,6 +64,36 @@ fn a_newcomer_keeps_to_the_gap_after_the_first_ones_last_request() {
 }
 
 #[test]
+fn a_newcomer_keeps_to_the_first_ones_requests_in_flight() {
+    let hold = Arc::new(std::sync::RwLock::new(()));
+    let (held, holding) = (hold.clone(), hold.write().unwrap());
+    let site = Site::scripted(move |_, wire| held.read().is_ok() && wire.send(OK));
+    let narrow = format!("{PACED}start_concurrency = 2\nmax_concurrency = 2");
+    let first = Daemon::start(&narrow);
+    let mut wires = [(); 3].map(|()| first.begin_get(&site.url("/"), ""));
+    eventually(|| site.seen().len() == 2);
+    let second = beside(&first, &narrow);
+    assert_eq!((second.get_with(&site.url("/"), "Politeproxy-Max-Wait: 2\r\n").status(), site.seen().len()), (429, 2));
+    drop(holding);
+    assert!(wires.iter_mut().all(|wire| wire.message().unwrap().status() == 200));
+    assert_one_rate(&site, &[&first, &second]);
+}
+
+#[test]
+fn a_newcomer_keeps_to_the_quota_that_the_first_has_seen() {
+    let pages =
+        [3, 2, 1].map(|left| page(&format!("X-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 1800\r\n"), ""));
+    let site = Site::replying(&pages.each_ref().map(String::as_str));
+    let adaptive = PACED.replace("adaptive = false\n", "");
+    let first = Daemon::start(&adaptive);
+    assert_eq!([(); 3].map(|()| first.get(&site.url("/")).status()), [200; 3]);
+    let second = beside(&first, &adaptive);
+    for daemon in [&first, &second] {
+        assert_eq!(daemon.get_with(&site.url("/"), BRIEFLY).status(), 429);
+    }
+}
+
+#[test]
 fn one_that_is_suspended_slows_the_other_and_does_not_stop_it() {
     for suspended in [0, 1] {
         let (site, first) = (Site::replying(&[OK]), Daemon::start(PACED));

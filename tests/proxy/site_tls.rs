@@ -168,6 +168,14 @@ fn old_forms_are_trusted_under_a_named_certificate_and_within_its_limits() {
 }
 
 #[test]
+fn a_sites_own_certificate_vouches_for_no_other() {
+    let own = Certificate::new("printer", None, |params| params.is_ca = IsCa::ExplicitNoCa);
+    let daemon = Daemon::start(&format!("{FAST}{}", own.trusted()));
+    assert_eq!(visit(&daemon, own.serve(&[])).text(), "ok");
+    assert_eq!(visit(&daemon, Certificate::leaf(&own).serve(&[])).outcome(), (502, "tls"));
+}
+
+#[test]
 fn missing_intermediates_are_fetched_once_and_replace_an_expired_one() {
     let root = Certificate::ca("root", None);
     let upper = Certificate::ca("upper", Some(&root));
@@ -312,6 +320,24 @@ fn a_site_with_only_old_ciphers_is_tunnelled_from_then_on_and_across_a_restart()
     let folder = daemon.folder.clone();
     drop(daemon);
     assert!(is_tunnelled(&Daemon::start_in(folder, UNPACED, &[]), sites[0]));
+}
+
+#[test]
+fn one_failed_handshake_does_not_tunnel_a_site_that_has_spoken_modern_tls() {
+    let root = Certificate::ca("root", None);
+    let closing = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    let modern = Site::replying_on("127.0.0.1", Certificate::leaf(&root).serve(&[]), &[closing]);
+    let (ways, count) = ([modern.address, old_site(HANDSHAKE_FAILURE)], AtomicUsize::new(0));
+    let (site, _) = raw_site(move |record, mut client| {
+        let mut server = TcpStream::connect(ways[count.fetch_add(1, SeqCst).min(1)]).unwrap();
+        server.write_all(record).unwrap();
+        let (mut from_client, mut to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
+        std::thread::spawn(move || std::io::copy(&mut server, &mut client));
+    });
+    let daemon = Daemon::start(&format!("{FAST}max_attempts = 1\n{}", root.trusted()));
+    assert_eq!([(); 2].map(|()| intercepted(&daemon, site).ask(GET).status()), [200, 502]);
+    assert!(daemon.host("127.0.0.1")["auto_tunnel"].is_null());
 }
 
 #[test]

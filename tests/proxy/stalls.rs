@@ -96,6 +96,40 @@ fn requests_that_wait_for_an_exit_take_no_place_in_the_window_and_keep_their_pri
 }
 
 #[test]
+fn a_slow_path_does_not_keep_its_turn_for_an_exit() {
+    let (exit, hold) = held_site();
+    let daemon = Daemon::start(&format!(
+        "{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nexit_concurrency = 1\nproxies = ['{}']\n\
+         [[hosts]]\nmatch = 'b.invalid'\npath = '/search'\nmax_rate = '1/min'",
+        exit.address
+    ));
+    let holding = hold.write().unwrap();
+    let mut wires = vec![daemon.begin_get("http://a.invalid/", "")];
+    eventually(|| exit.seen().len() == 1);
+    for (count, path) in [(1.0, "search"), (2.0, "search"), (3.0, "item")] {
+        wires.push(daemon.begin_get(&format!("http://b.invalid/{path}"), ""));
+        eventually(|| daemon.metric("host_queued", "b.invalid") == count && daemon.metric("host_in_flight", "") == 1.0);
+    }
+    drop(holding);
+    eventually(|| exit.paths().contains(&"http://b.invalid/item".into()));
+    assert_eq!(exit.seen().len(), 3);
+}
+
+#[test]
+fn a_run_whose_summary_is_not_read_saves_its_list_and_ends_on_a_signal() {
+    let (folder, closed) = (TempDir::new().unwrap(), closed_port());
+    let list = folder.path().join("failed");
+    std::fs::write(&list, "http://old.invalid/\n").unwrap();
+    let scraper = format!("curl -s http://{}/; head -c 200000 /dev/zero >&2 & sleep 1", closed.1);
+    let mut run = command(folder.path(), FAST);
+    run.arg("run").arg("--failed-urls").arg(&list).args(["--", "sh", "-c", &scraper]);
+    let child = run.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
+    eventually(|| !std::fs::read_to_string(&list).unwrap().contains("old"));
+    eventually(|| kill_process(Pid::from_child(&child), Signal::TERM).is_ok() && child.try_wait().unwrap().is_some());
+}
+
+#[test]
 fn clients_that_do_not_read_do_not_starve_the_others() {
     let site = Site::scripted(|request, wire| match request.target() {
         "/small" => wire.send(OK),

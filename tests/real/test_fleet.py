@@ -2,8 +2,8 @@
 can only make a crawl slower."""
 
 import json
-import signal
 import re
+import signal
 import subprocess
 import time
 from collections import Counter

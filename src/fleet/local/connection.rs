@@ -148,10 +148,10 @@ async fn receive_all(fleet: &Fleet, is_hub: bool, reader: impl AsyncRead + Unpin
             }
         };
         match message? {
-            FromHub::Members { here, cut_off, as_of } => {
+            FromHub::Members { here, cut_off } => {
                 // If this daemon was suspended, the others have taken its budgets over.
                 let was_away = std::mem::replace(&mut listed_at, Instant::now()).elapsed() > SILENT_AFTER;
-                update_members(fleet, here, cut_off, as_of, was_away);
+                update_members(fleet, here, cut_off, was_away);
             }
             FromHub::Entry { budget, record, term, shares } if record.is_sound() => {
                 fleet.deliver(Incoming::Entry { budget, record, term, shares })
@@ -162,7 +162,9 @@ async fn receive_all(fleet: &Fleet, is_hub: bool, reader: impl AsyncRead + Unpin
     }
 }
 
-fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>, as_of: Seconds, was_away: bool) {
+fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>, was_away: bool) {
+    // The hub's messages come in order, so no list is older than a leader's term, whatever the clock does.
+    let as_of = Seconds::INFINITY;
     let (old, size) = (fleet.members(), (here.len() + cut_off.len()).max(1));
     let is_new_epoch = fleet.has_lost_messages.swap(false, Relaxed) || was_away || old.redis != RedisState::Connected;
     let has_changed = is_new_epoch || (&here, &cut_off) != (&old.here, &old.cut_off);

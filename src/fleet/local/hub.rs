@@ -157,7 +157,7 @@ impl Hub {
 impl State {
     fn member_list(&self) -> FromHub {
         let (here, cut_off) = self.members.keys().partition(|id| self.members[id].heard_at.elapsed() < SILENT_AFTER);
-        FromHub::Members { here, cut_off, as_of: unix_now() }
+        FromHub::Members { here, cut_off }
     }
 
     /// A daemon whose queue is full is disconnected, and so learns that it has missed something.

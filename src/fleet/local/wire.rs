@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, Shares};
-use crate::politeness::Seconds;
 use crate::state::record::Record;
 
 /// It is in the socket's name, so that releases which would not understand each other never meet.
@@ -40,7 +39,7 @@ pub enum ToHub {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum FromHub {
-    Members { here: Vec<InstanceId>, cut_off: Vec<InstanceId>, as_of: Seconds },
+    Members { here: Vec<InstanceId>, cut_off: Vec<InstanceId> },
     Entry { budget: String, record: Record, term: Option<LeaderTerm>, shares: Option<Shares> },
     Message { budget: String, from: InstanceId, message: Message },
 }

@@ -231,6 +231,11 @@ impl Election {
         self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_KEPT_FOR)
     }
 
+    /// Whether a new election would lose nothing that another instance relies on.
+    pub fn has_nothing_to_keep(&self, me: InstanceId, now: Seconds) -> bool {
+        self.leader.as_ref().is_none_or(|leader| leader.has_nothing_to_keep(me, now))
+    }
+
     fn current_leader(&self, members: &Members, now: Seconds) -> Option<InstanceId> {
         self.term.filter(|_| now < self.confirmed_until && !self.is_vacant(members)).map(|term| term.leader)
     }

@@ -67,6 +67,10 @@ impl Leader {
         self.followers.values().map(|follower| follower.heard_at).fold(f64::NEG_INFINITY, f64::max)
     }
 
+    pub fn has_nothing_to_keep(&self, me: InstanceId, now: Seconds) -> bool {
+        self.followers.keys().all(|&id| id == me) && self.limiter.has_nothing_to_keep(now)
+    }
+
     pub fn receive_report(&mut self, from: InstanceId, report: Report, now: Seconds, random: &mut impl Rng) {
         if !report.limits.are_sound() {
             return;

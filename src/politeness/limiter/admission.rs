@@ -147,7 +147,7 @@ impl<W> Limiter<W> {
             is_new_high: false,
             waited_for_pace: std::mem::take(&mut self.waited_for_pace),
             is_in_transit: false,
-            pace_before: self.admissions,
+            pace_before: (self.admissions, self.crawl_delay.admitted_at),
             role,
             cooldown,
             target: None,

@@ -4,6 +4,9 @@ use std::collections::HashSet;
 
 use super::Limiter;
 use crate::politeness::controller::{Controller, slow_start_time};
+use crate::politeness::cost::CostTracker;
+use crate::politeness::published_pace::PublishedPace;
+use crate::politeness::quota::QuotaTracker;
 use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent, Share};
 use crate::politeness::{Constraint, LearnedLimits, Limits, PermitState, RobotsRole, Seconds};
 
@@ -30,6 +33,19 @@ pub struct RemotePace {
     pub events: Vec<(u64, PermitEvent, Option<Seconds>)>,
     pub holding: HashSet<u64>,
     own_ids: u64,
+    /// The permits from before this limiter joined the fleet, which have no ids. The leader knows them as 1 to this.
+    unnamed: u64,
+    /// For the leader that this instance is about to become.
+    pub(super) from_before: Option<Box<PublishedLimits>>,
+}
+
+/// What a limiter knew of its site's published limits, by its own count of requests, when it joined a fleet.
+#[derive(Clone)]
+pub(super) struct PublishedLimits {
+    pub quota_tracker: Option<QuotaTracker>,
+    pub cost: CostTracker,
+    pub pace: PublishedPace,
+    pub written: u64,
 }
 
 impl RemotePace {
@@ -43,6 +59,8 @@ impl RemotePace {
             events: Vec::new(),
             holding: HashSet::new(),
             own_ids: 0,
+            unnamed: 0,
+            from_before: None,
         }
     }
 
@@ -71,7 +89,13 @@ impl RemotePace {
         id
     }
 
-    pub(super) fn end(&mut self, id: u64, how: PermitEvent) {
+    fn name(&self, id: u64) -> u64 {
+        if id == 0 { self.unnamed } else { id }
+    }
+
+    pub(super) fn end(&mut self, own_id: u64, how: PermitEvent) {
+        let id = self.name(own_id);
+        self.unnamed = self.unnamed.saturating_sub(u64::from(own_id == 0));
         self.holding.remove(&id);
         if self.follows() {
             self.events.push((id, how, None));
@@ -110,7 +134,7 @@ impl RemotePace {
         Some(if is_starting { slow_start_time(requests, view.rate, max_rate) } else { requests / view.rate })
     }
 
-    fn follows(&self) -> bool {
+    pub(super) fn follows(&self) -> bool {
         !matches!(self.pace, Pace::Fallback(_))
     }
 }
@@ -123,8 +147,21 @@ impl<W> Limiter<W> {
     /// The same for a limiter that has been running alone. As the leader, it will carry on at its present pace.
     pub fn join_fleet(&mut self, now: Seconds) {
         let view = LeaderView { rate: self.rate(), window: self.window(), constraint: self.constraint(now), busy: 1 };
-        self.remote =
-            Some(Box::new(RemotePace { view: Some(view), learned: self.learned(), ..RemotePace::new(self.limits) }));
+        let unnamed = u64::from(self.in_flight);
+        self.remote = Some(Box::new(RemotePace {
+            view: Some(view),
+            learned: self.learned(),
+            holding: (1..=unnamed).collect(),
+            own_ids: unnamed,
+            unnamed,
+            from_before: Some(Box::new(PublishedLimits {
+                quota_tracker: self.quota_tracker,
+                cost: self.cost.clone(),
+                pace: self.published_pace.clone(),
+                written: self.written,
+            })),
+            ..RemotePace::new(self.limits)
+        }));
     }
 
     /// Whether a leader sets the pace. If so, another instance may just have sent a request unknown to this limiter.
@@ -177,7 +214,7 @@ impl<W> Limiter<W> {
         event: impl FnOnce() -> PermitEvent,
     ) -> bool {
         let Some(remote) = self.remote.as_mut().filter(|remote| remote.follows()) else { return false };
-        remote.events.push((permit.id, event(), Some(now)));
+        remote.events.push((remote.name(permit.id), event(), Some(now)));
         true
     }
 

@@ -24,6 +24,10 @@ impl<InstanceId> Limiter<InstanceId> {
             }
             (None, None) => {}
         }
+        if let Some(known) = own.remote.as_ref().and_then(|remote| remote.from_before.as_deref()).cloned() {
+            (limiter.quota_tracker, limiter.written) = (known.quota_tracker, known.written);
+            (limiter.cost, limiter.published_pace) = (known.cost, known.pace);
+        }
         if own.admissions.last().is_finite() {
             limiter.assume_sent(own.admissions.last());
         }
@@ -56,6 +60,7 @@ impl<InstanceId> Limiter<InstanceId> {
         }
         if let Some(remote) = &mut own.remote {
             (remote.learned, own.learned_at) = (self.learned(), self.learned_at);
+            remote.from_before = None;
         }
     }
 

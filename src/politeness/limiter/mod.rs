@@ -141,7 +141,7 @@ impl<W> Limiter<W> {
     /// Releases a permit whose attempt never touched the network, and lets the next request have its turn.
     pub fn refund(&mut self, permit: PermitState) {
         if self.admissions.last() <= permit.sent_at && self.writes.last() < permit.sent_at {
-            self.admissions = permit.pace_before;
+            (self.admissions, self.crawl_delay.admitted_at) = permit.pace_before;
         }
         self.end(permit, PermitEvent::Refunded);
     }

@@ -50,7 +50,8 @@ impl<W> Limiter<W> {
         let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;
         let is_untroubled =
             self.last_incident.is_infinite() && self.breaker.is_untouched() && self.quota_tracker.is_none();
-        is_idle && is_untroubled && self.remote.is_none() && self.learned().is_none()
+        let has_told_all = self.remote.as_ref().is_none_or(|remote| remote.follows() && remote.events.is_empty());
+        is_idle && is_untroubled && has_told_all && self.learned().is_none()
     }
 
     /// What last held a request back, however long ago, and until when.

@@ -41,7 +41,13 @@ impl Budget {
     fn make_limiter_dormant(&self) -> bool {
         let slot = &mut *self.slot.lock();
         if let BudgetSlot::Awake(state) = slot {
-            if state.has_timer || state.is_closed || !state.limiter.has_nothing_to_keep(self.clock.now()) {
+            let now = self.clock.now();
+            // With Redis, a budget's shares must outlast an outage, so it stays awake.
+            let is_needed_by_fleet =
+                (state.election.as_ref().zip(self.sinks.fleet.as_ref())).is_some_and(|(election, fleet)| {
+                    !fleet.is_local || !election.has_nothing_to_keep(fleet.members().me, now)
+                });
+            if state.has_timer || state.is_closed || is_needed_by_fleet || !state.limiter.has_nothing_to_keep(now) {
                 return false;
             }
             *slot = BudgetSlot::Dormant(Box::new(state.limiter.limits()));

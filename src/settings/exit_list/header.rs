@@ -57,6 +57,7 @@ impl Header {
         use Column::{Address, Password, Port, Protocol, User};
         let columns: Vec<Column> = self.columns.iter().map(|&(column, _)| column).collect();
         match columns.strip_prefix(&[Protocol]).unwrap_or(&columns) {
+            _ if self.has_socks_address() => None,
             [Address] | [Address, Port] => Some(None),
             [Address, User, Password] | [Address, Port, User, Password] => Some(Some(Order::AddressFirst)),
             [User, Password, Address] | [User, Password, Address, Port] => Some(Some(Order::AddressLast)),
@@ -89,8 +90,14 @@ impl Header {
 
     fn address(&self, row: &[String], dialect: Dialect) -> Result<ExitAddress, Fault> {
         let name = self.cell(row, Column::Address).ok_or(UNREADABLE)?;
-        let named = self.cell(row, Column::Protocol).map(protocol).transpose()?;
-        let (protocol, port) = self.port(row, named, dialect.protocol);
+        let named = self.cell(row, Column::Protocol).map(protocol).transpose().map_err(|problem| {
+            match self.position(Column::Protocol).filter(|&index| self.columns[index].1 == Certainty::Low) {
+                Some(index) => self.blame("has a name over something that is no known protocol", [index]),
+                None => problem.into(),
+            }
+        })?;
+        let is_for_socks = self.has_socks_address() && !dialect.protocol.is_socks();
+        let (protocol, port) = self.port(row, named, if is_for_socks { Protocol::Socks5 } else { dialect.protocol });
         if let Some(address) = port.and_then(|port| exit::host_and_port(name, port)) {
             return Ok(ExitAddress::new(protocol, (address, None))?);
         }
@@ -103,6 +110,12 @@ impl Header {
             }
             address => Ok(address?),
         }
+    }
+
+    /// As in `socks5_host`.
+    fn has_socks_address(&self) -> bool {
+        let name = self.position(Column::Address).map(|index| self.names[index].to_lowercase());
+        name.is_some_and(|name| name.contains("socks") && !name.contains("http"))
     }
 
     fn lacks_port(&self) -> bool {

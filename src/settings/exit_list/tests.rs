@@ -109,6 +109,8 @@ fn protocols_are_read_from_lists_and_from_the_names_of_ports() {
         ("ip,port,type,proto\na.test,1,residential,SOCKS 5", "socks5://a.test:1"),
         ("ip,port,protocols\na.test,1,\"https, http\"", "http://a.test:1"),
         ("ip,socks5_port\na.test,2", "socks5://a.test:2"),
+        ("socks_proxy_host,socks_proxy_port\na.test,2", "socks5://a.test:2"),
+        ("SOCKS5 Proxy,user,pass\na.test:2,u,p", "socks5://a.test:2 u|p"),
         ("ip,port_socks5,port_http\na.test,2,1", "http://a.test:1"),
         (
             "IP Address,Port,Code,Country,Google,Https,Last Checked\na.test,1,DE,Germany,no,yes,1 min ago",
@@ -132,6 +134,7 @@ fn a_column_that_may_matter_and_is_not_known_is_blamed_on_the_header() {
         ("host,port,api_key\na.test,1,hunter2", r#"column 3 "api_key""#),
         ("host,port,user,login,pass\na.test,1,u,v,hunter2", r#"column 3 "user", column 4 "login""#),
         ("host,port,version\na.test,1,Socks5", r#"column 3 "version""#),
+        ("host,port,type\na.test,1,residential", r#"column 3 "type""#),
         ("host,port,socks\na.test,1,yes", r#"column 3 "socks""#),
         ("host,tor,user,pass\na.test,1,u,hunter2", r#"column 2 "tor""#),
         ("a,b,c,d,e\na.test,1,u,hunter2,Germany", "column 1, column 2"),

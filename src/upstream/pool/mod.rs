@@ -252,6 +252,15 @@ fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
     settings.max_concurrency.map(|count| Arc::new(Semaphore::new(count as usize)))
 }
 
+impl HeldSlot {
+    /// Whether the exit has been paused or ejected since the slot was taken.
+    pub fn has_lapsed(&self) -> bool {
+        let balancer = &self.pool.state.lock().balancer;
+        let is_out = |backend: &Backend| backend.health.state(Instant::now()) != ExitState::Up;
+        !self.is_trial && balancer.backend(self.exit.id).is_some_and(is_out)
+    }
+}
+
 impl Drop for HeldSlot {
     fn drop(&mut self) {
         // An exit that left the list and came back has a new count.
