@@ -80,7 +80,8 @@ def hosts(lab: Lab) -> Results:
 
 def exits(lab: Lab) -> Results:
     """The origin plays every exit too, since nginx answers a request that is meant for a proxy."""
-    origin, results: Results = Origin(lab), {}
+    origin = Origin(lab)
+    results: Results = {}
     for kind, keys in POOLS.items():
         rounds: dict[Politeproxy, list[Round]] = {}
         for count in lab.options.exits:

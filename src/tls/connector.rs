@@ -16,7 +16,7 @@ use super::issuers::Issuers;
 use super::problem::{ClientAuth, Problem};
 use super::site_stream::SiteStream;
 use super::verifier::Verifier;
-use super::{ALPN_HTTP1, ALPN_HTTP2, Identities, Roots, builder, server_name};
+use super::{ALPN_HTTP1, ALPN_HTTP2, Identities, Roots, builder, provider, server_name};
 use crate::net::origin::Host;
 use crate::net::stream::Stream;
 use crate::settings::TlsPolicy;
@@ -74,7 +74,7 @@ impl Connector {
     fn config(&self, policy: &TlsPolicy, unusual_name: Option<Host>) -> Arc<ClientConfig> {
         let check = SiteCheck { verifier: self.verifier.clone(), accepts_any: policy.accepts_any, unusual_name };
         let identity = policy.client.as_ref().and_then(|files| self.identities.get(files));
-        let builder = builder(ClientConfig::builder_with_provider).dangerous();
+        let builder = builder(ClientConfig::builder_with_provider, provider()).dangerous();
         let builder = builder.with_custom_certificate_verifier(Arc::new(check));
         Arc::new(builder.with_client_cert_resolver(Arc::new(ClientCertificate(identity))))
     }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 use rcgen::{ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, SanType};
-use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use rustls::{NamedGroup, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
 use super::authority::{Authority, certificate_params, new_key};
-use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder};
+use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder, provider};
 use crate::net::origin::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -41,8 +41,12 @@ impl Leaves {
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
         let no_certificate = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
-        let mut template =
-            builder(ServerConfig::builder_with_provider).with_no_client_auth().with_cert_resolver(no_certificate);
+        // rustls would have every client start its handshake again for P-384, which costs a round trip and much CPU.
+        let mut provider = provider();
+        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        let mut template = builder(ServerConfig::builder_with_provider, provider)
+            .with_no_client_auth()
+            .with_cert_resolver(no_certificate);
         template.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
         template.ignore_client_order = true;
         let cache = Mutex::new(LruCache::sparse(MAX_CACHED));

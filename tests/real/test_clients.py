@@ -176,7 +176,8 @@ def test_pythons_clients_outlast_a_pause_and_get_each_page_on_the_same_connectio
     with ThreadPoolExecutor(len(IMPATIENT)) as threads:
         results = threads.map(fetch, IMPATIENT)
         try:
-            eventually(lambda: sum(bench.proxy.metric("host_queued", "host").values()) == len(IMPATIENT))
+            # The fetch of robots.txt waits too.
+            eventually(lambda: sum(bench.proxy.metric("host_queued", "host").values()) == len(IMPATIENT) + 1)
             time.sleep(4)
         finally:
             post("resume")

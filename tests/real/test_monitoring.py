@@ -120,7 +120,8 @@ def assert_panels_show(lab, reported, shown, host=".*"):
     targets = {(panel["title"], target["refId"]): target for panel in PANELS for target in panel["targets"]}
     queries = [
         {
-            "expr": filled_in(targets[key], host),
+            # promtool compares exactly, and a rate has rounding errors.
+            "expr": f"round(({filled_in(targets[key], host)}) * 1e6) / 1e6",
             "eval_time": "20m",
             "exp_samples": [{"labels": labels, "value": value} for labels, value in samples.items()],
         }
