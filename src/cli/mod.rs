@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::net::batching;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 
@@ -168,7 +169,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     use tokio::runtime::Builder;
     match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => Builder::new_current_thread().enable_all().build(),
+        1 => Builder::new_current_thread().on_thread_park(batching::before_park).enable_all().build(),
         cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
     }
 }

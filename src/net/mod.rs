@@ -1,5 +1,6 @@
 //! Origins, byte streams and HTTP framing, for the side that faces clients and the side that faces sites.
 
+pub mod batching;
 pub mod charset;
 pub mod content_encoding;
 pub mod credential;

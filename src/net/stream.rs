@@ -1,6 +1,5 @@
 //! Stream and body types, and the timers that watch them.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -9,7 +8,6 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 /// A socket, or any stack of tunnels and TLS on one.
@@ -93,18 +91,4 @@ impl Deadline {
         }
         Poll::Pending
     }
-}
-
-/// Await this before a write. On one busy core, the ready requests are then all worked on, and then all written, which
-/// keeps each kind of code in the processor's caches and saves a tenth of the time. With more cores it would only wake one.
-pub async fn yield_before_write() {
-    let mut may_go = Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut may_go, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
 }

@@ -80,12 +80,10 @@ pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is
 }
 
 fn write_title_case(out: &mut Vec<u8>, name: &str) {
-    let start = out.len();
-    out.extend_from_slice(name.as_bytes());
     let mut before = b'-';
-    for byte in &mut out[start..] {
-        *byte -= u8::from((std::mem::replace(&mut before, *byte) == b'-') & byte.is_ascii_lowercase()) * (b'a' - b'A');
-    }
+    out.extend(name.bytes().map(|byte| {
+        byte - u8::from((std::mem::replace(&mut before, byte) == b'-') & byte.is_ascii_lowercase()) * (b'a' - b'A')
+    }));
 }
 
 /// `Err` unless every `Content-Length`, and every item of one, is the same plain number.

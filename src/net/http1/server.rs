@@ -18,7 +18,8 @@ use super::decoder::Decoder;
 use super::encoder::Encoder;
 use super::input::Input;
 use super::{Fault, Framing, request, response};
-use crate::net::stream::{Body, BoxError, Deadline, Stream, yield_before_write};
+use crate::net::batching::yield_before_write;
+use crate::net::stream::{Body, BoxError, Deadline, Stream};
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
