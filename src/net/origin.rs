@@ -28,8 +28,18 @@ impl Origin {
 
     /// As a `Host` field gives it, with no default port.
     pub fn host_field(&self) -> String {
-        let authority = self.authority();
-        authority.strip_suffix(&format!(":{}", self.scheme.default_port())).unwrap_or(&authority).into()
+        self.host_field_between(["", ""], "")
+    }
+
+    /// The URL as a scraper would write it.
+    pub fn url(&self, path_and_query: &str) -> String {
+        self.host_field_between([self.scheme.as_str(), "://"], path_and_query)
+    }
+
+    fn host_field_between(&self, before: [&str; 2], after: &str) -> String {
+        let (open, close) = if self.host.as_str().contains(':') { ("[", "]") } else { ("", "") };
+        let port = if self.port == self.scheme.default_port() { String::new() } else { format!(":{}", self.port) };
+        [before[0], before[1], open, self.host.as_str(), close, &port, after].concat()
     }
 
     /// `host:port`, as CONNECT wants it.

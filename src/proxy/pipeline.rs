@@ -48,7 +48,7 @@ struct UrlOutcome<'a> {
 
 impl Drop for UrlOutcome<'_> {
     fn drop(&mut self) {
-        let url = || format!("{}://{}{}", self.origin.scheme.as_str(), self.origin.host_field(), self.path);
+        let url = || self.origin.url(self.path.path_and_query().map_or("/", |path| path.as_str()));
         if self.has_failed { self.tracker.failed(url()) } else { self.tracker.succeeded(url) }
     }
 }

@@ -41,14 +41,14 @@ impl Leaves {
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
         let no_certificate = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
-        // rustls would have every client start its handshake again for P-384, which costs a round trip and much CPU.
+        // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has one of the others.
         let mut provider = provider();
         provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
         let mut template = builder(ServerConfig::builder_with_provider, provider)
             .with_no_client_auth()
             .with_cert_resolver(no_certificate);
         template.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
-        template.ignore_client_order = true;
+        (template.ignore_client_order, template.send_tls13_tickets) = (true, 1);
         let cache = Mutex::new(LruCache::sparse(MAX_CACHED));
         Ok(Self { authority, bundle_path, key, signer, template, cache })
     }
