@@ -37,6 +37,7 @@ class Options:
     connections: int
     hosts: list[int]
     exits: list[int]
+    pages: list[int]
     depths: list[int]
     visits: int
     download_mib: int

@@ -1,11 +1,14 @@
 -- Asks a proxy for one page on each host in turn. Arguments: the path, the number of hosts, and the host to start at.
+-- A path with %d asks the first host for each numbered page instead.
 local requests, at = {}, 0
 
 function init(args)
   for index = 1, tonumber(args[2]) do
+    local is_paged = args[1]:find("%d", 1, true)
+    local n = is_paged and 1 or index
     -- As origin.address does.
-    local host = string.format("127.%d.%d.%d", 1 + math.floor(index / 65536), math.floor(index / 256) % 256, index % 256)
-    requests[index] = wrk.format("GET", "http://" .. host .. args[1], {
+    local host = string.format("127.%d.%d.%d", 1 + math.floor(n / 65536), math.floor(n / 256) % 256, n % 256)
+    requests[index] = wrk.format("GET", "http://" .. host .. args[1]:format(index), {
       Host = host, Accept = "*/*", ["User-Agent"] = wrk.headers["User-Agent"],
     })
   end

@@ -40,10 +40,12 @@ class Round:
 class Wrk:
     """Plain requests that go round the first `hosts` hosts."""
 
-    def __init__(self, lab: Lab, proxy: Proxy, seconds: int, connections: int, hosts: int = 1, start: int = 0) -> None:
+    def __init__(
+        self, lab: Lab, proxy: Proxy, seconds: int, connections: int, hosts: int = 1, start: int = 0, path: str = PATH
+    ) -> None:
         self.lab, self.seconds = lab, seconds
         flags = [f"-c{connections}", f"-d{seconds}s", "-t1", "--timeout=60s", f"-HUser-Agent: {USER_AGENT}"]
-        target = [f"-s{SCRIPT}", f"http://127.0.0.1:{proxy.port}", "--", PATH, str(hosts), str(start)]
+        target = [f"-s{SCRIPT}", f"http://127.0.0.1:{proxy.port}", "--", path, str(hosts), str(start)]
         self.process = lab.start("wrk", [program("wrk"), *flags, *target])
 
     def result(self) -> Load:
@@ -65,7 +67,7 @@ def accepted_connections() -> int:
     return int(values[names.index("PassiveOpens")])
 
 
-def measure(origin: Origin, proxy: Proxy, apply_load: Callable[[], Load | None]) -> Round:
+def measure(origin: Origin, proxy: Proxy, apply_load: Callable[[], Load | None], is_cached: bool = False) -> Round:
     """What happens during `apply_load`. If that returns nothing, requests are counted at the origin."""
     # What an earlier load left in flight must not be counted.
     time.sleep(0.2)
@@ -75,7 +77,7 @@ def measure(origin: Origin, proxy: Proxy, apply_load: Callable[[], Load | None])
     cpu, site_after = proxy.cpu_seconds() - cpu, origin.counts()
     connections, requests = site_after[0] - site_before[0], site_after[1] - site_before[1]
     load = load or Load(requests, seconds, math.nan, math.nan)
-    if not 0 < load.requests <= requests:
+    if not (requests == 0 if is_cached else 0 < load.requests <= requests):
         raise Failure(f"{proxy.name} answered {load.requests} requests, and the origin saw {requests}")
     if not cpu:
         raise Failure(f"{proxy.name} used too little CPU to measure; make the round longer")

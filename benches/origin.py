@@ -8,6 +8,9 @@ from lab import Lab, program
 
 PATH = "/articles/2024/page.html"
 PAGE = b"<!doctype html><title>Page</title><p>".ljust(1023, b"x") + b"\n"
+# A page of 50 KiB, under any number.
+LARGE_PATH = "/pages/%d"
+LARGE_PAGE = PAGE * 50
 USER_AGENT = "benchbot/1.0"
 FORBIDDEN = "/admin/ /cart /checkout/ /account/ /login /search /api/ /cgi-bin/ /tmp/ /*?sort= /*?session= /*.pdf$"
 # The last rule and the sitemap name the host, so that hosts cannot share one copy.
@@ -52,9 +55,11 @@ class Origin:
         page = self.root / PATH[1:]
         page.parent.mkdir(parents=True)
         page.write_bytes(PAGE)
+        (self.root / "large.html").write_bytes(LARGE_PAGE)
         make_ca(lab, "origin-ca")
         lab.run("openssl", "ecparam -name prime256v1 -genkey -out site.key".split())
         site = f'location = /robots.txt {{ default_type text/plain; return 200 "{ROBOTS}"; }}'
+        site += "location /pages/ { expires 1h; try_files /large.html =404; }"
         servers = f"server {{ listen 80 backlog=4096; {site} location = /status {{ stub_status; }} }}"
         # A certificate each, because Squid would forge a shared one only once.
         for host in map(address, range(tls_hosts)):

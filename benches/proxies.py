@@ -51,21 +51,22 @@ class Proxy:
 class Politeproxy(Proxy):
     name = "politeproxy"
 
-    def __init__(self, lab: Lab, concurrency: int = 1024, pool: str = "") -> None:
-        """`pool` holds the keys of a pool that every request is to use."""
+    def __init__(self, lab: Lab, concurrency: int = 1024, pool: str = "", cache: str = "off", state: str = "") -> None:
+        """`pool` holds the keys of a pool that every request is to use. `state` is an earlier daemon's folder."""
         port, self.admin_port = next(lab.ports), next(lab.ports)
-        self.ca = lab.folder / f"state-{port}/ca.pem"
+        state = state or f"state-{port}"
+        self.ca = lab.folder / state / "ca.pem"
         settings = f"""
             listen = "127.0.0.1:{port}"
             admin = "127.0.0.1:{self.admin_port}"
-            state_dir = "state-{port}"
+            state_dir = "{state}"
             [defaults]
             start_rate = 1000000
             max_rate = 1000000
             start_concurrency = {concurrency}
             max_concurrency = {concurrency}
             max_queue = {2 * max(lab.options.depths) + lab.options.connections}
-            cache = "off"
+            cache = "{cache}"
             robots = "obey"
             pool = "{"exits" if pool else "direct"}"
             [tls]
@@ -135,7 +136,7 @@ class Haproxy(Proxy):
 class Squid(Proxy):
     name = "Squid"
 
-    def __init__(self, lab: Lab, intercept: bool = False) -> None:
+    def __init__(self, lab: Lab, intercept: bool = False, cache_mib: int = 0) -> None:
         port = next(lab.ports)
         listener = f"http_port 127.0.0.1:{port}"
         if intercept:
@@ -154,7 +155,7 @@ class Squid(Proxy):
         settings = f"""
             {listener}
             http_access allow all
-            cache deny all
+            {f"cache_dir ufs {lab.folder}/squid-{port} {cache_mib} 16 256" if cache_mib else "cache deny all"}
             cache_mem 0
             access_log none
             cache_log /dev/null
@@ -171,4 +172,6 @@ class Squid(Proxy):
         """
         # The service name keeps its shared memory apart from any other Squid's.
         flags = ["-N", "-d", "0", "-n", f"bench{os.getpid()}p{port}", "-f", lab.write(f"squid-{port}.conf", settings)]
+        if cache_mib:
+            lab.run("squid", [*flags, "-z"])
         super().__init__(lab, port, [program("squid"), *flags])

@@ -25,8 +25,12 @@ TARGETS: list[tuple[str, str, str, bool, float, float | None]] = [
     ("5120 MiB download", "Memory added by a 5 GiB download to a slow reader", " MiB", False, 8, 2),
     ("Any exit", "CPU per request with more exits, against the fewest", "×", False, 1.5, None),
     ("A new host and session each time", "The same, for new sessions", "×", False, 1.5, None),
+    ("disk Squid", "Hits from disk per CPU second, against Squid", "×", True, 1, None),
+    ("100000 pages start", "From start to the first hit, with 100,000 pages on disk", " s", False, 1, None),
+    ("100000 pages memory", "Peak memory while serving them", " MiB", False, 60, None),
     # These must not grow; a tenth is left for noise.
     ("hosts growth", "CPU per request with more hosts known, against the fewest", "×", False, 1.1, None),
+    ("pages growth", "CPU per hit with more pages on disk, against the fewest", "×", False, 1.1, None),
     ("queue growth", "CPU per request in a deeper queue, against the shallowest", "×", False, 1.1, None),
 ]
 ROUND_COLUMNS = [

@@ -14,10 +14,11 @@ use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
 use crate::scheduler::{Scheduler, StateSinks};
-use crate::settings::{BudgetKey, Settings};
+use crate::settings::{BudgetKey, NamedPath, Settings, SettingsError};
 use crate::state::store::StateStore;
 use crate::tls;
 use crate::upstream::{DestinationGuard, Upstream};
+use crate::warc::Archive;
 
 /// How often idle connections and idle hosts are swept.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
@@ -44,6 +45,7 @@ impl Daemon {
         let store = Arc::new(StateStore::open(&settings.state_dir));
         let identities = tls::Identities::load(&settings.rules)?;
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots, &identities)?;
+        let archive = settings.warc.as_ref().map(open_archive).transpose()?;
         // Only now, because whoever waits for the port goes on to read the CA.
         let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
         let admin_listener =
@@ -58,7 +60,7 @@ impl Daemon {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
         scheduler.carry_over_path_pauses();
-        let fetcher = Fetcher::new(scheduler, upstream);
+        let fetcher = Fetcher::new(scheduler, upstream, archive, settings.offline);
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
@@ -101,8 +103,17 @@ impl Daemon {
             fleet.leave().await;
         }
         _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.clone().save()).await;
+        if let Some(archive) = &self.proxy.fetcher.archive {
+            archive.close().await;
+        }
         is_drained
     }
+}
+
+fn open_archive(file: &NamedPath) -> Result<Archive, SettingsError> {
+    let cannot =
+        |error| format!("cannot write {}: {error}; name a file in a folder that can be written", file.path.display());
+    Archive::create(&file.path).map_err(|error| file.spot.error(cannot(error)))
 }
 
 fn guard(settings: &Settings) -> DestinationGuard {
@@ -128,5 +139,6 @@ async fn sweep(proxy: Arc<Proxy>) {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         proxy.fetcher.upstream.sweep();
         proxy.fetcher.scheduler.sweep();
+        proxy.cache.sweep().await;
     }
 }

@@ -52,6 +52,7 @@ pub enum Reason {
     Timeout,
     BadRequest,
     Unauthorized,
+    Offline,
 }
 
 impl Reason {

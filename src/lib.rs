@@ -17,6 +17,7 @@ mod settings;
 mod state;
 
 mod tls;
+mod warc;
 
 mod fleet;
 mod upstream;
@@ -26,6 +27,7 @@ mod scheduler;
 mod fetch;
 
 mod cache;
+
 mod robots;
 
 mod proxy;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::budgets::BudgetReport;
-use crate::scheduler::{BudgetStatus, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
+use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
 
@@ -45,6 +45,9 @@ pub struct HostTotals {
     /// Responses to clients: those under 400, and the rest.
     pub pages: u64,
     pub failures: u64,
+    /// Responses whose body came from the cache. Earlier releases do not give it.
+    #[serde(default)]
+    pub from_cache: u64,
     pub throttles_absorbed: u64,
     pub waited_seconds: f64,
 }
@@ -130,6 +133,7 @@ impl HostReport {
         let totals = HostTotals {
             pages: sum(|event| matches!(event, HostEvent::ClientResponse(..400))),
             failures: sum(|event| matches!(event, HostEvent::ClientResponse(400..))),
+            from_cache: sum(|event| matches!(event, HostEvent::Cache(result) if result != CacheResult::Miss)),
             throttles_absorbed: sum(|event| event == HostEvent::Retry(RetryReason::Throttled)),
             waited_seconds: sum(|event| event == HostEvent::Waited) as f64 / 1000.0,
         };

@@ -17,6 +17,8 @@ pub struct Directives {
     pub s_maxage: Option<u64>,
     pub max_stale: Option<u64>,
     pub min_fresh: Option<u64>,
+    pub stale_if_error: Option<u64>,
+    pub stale_while_revalidate: Option<u64>,
 }
 
 impl Directives {
@@ -42,6 +44,8 @@ impl Directives {
                 "s-maxage" => all.s_maxage = lowest(all.s_maxage),
                 "max-stale" => all.max_stale = Some(value.map_or(MOST_SECONDS, |_| number)),
                 "min-fresh" => all.min_fresh = Some(number),
+                "stale-if-error" => all.stale_if_error = lowest(all.stale_if_error),
+                "stale-while-revalidate" => all.stale_while_revalidate = lowest(all.stale_while_revalidate),
                 _ => {}
             }
         }

@@ -1,16 +1,21 @@
 //! A stored response, and the rules of RFC 9111 for a shared cache. Pure: the clocks are arguments.
 //! The http-cache-semantics crate would keep each request's headers, credentials included.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, response};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::body::StoredBody;
 use super::directives::{self, Directives};
-use super::keys::{self, CacheKey};
-use crate::net::stream::{self, Body};
-use crate::settings::CacheMode;
+use super::keys::{CacheKey, Keys};
+use super::validators::{date, opaque_tag};
+use super::{cookies, reply};
+use crate::fetch::Client;
+use crate::net::stream::Body;
+use crate::settings::{CacheMode, Policy};
 
 /// The memory that a header field takes beyond its text, and that an entry takes beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
@@ -21,21 +26,46 @@ const MAX_RENEWED_HEAD_BYTES: usize = 32 << 10;
 #[derive(Clone)]
 pub struct CacheEntry {
     pub identity: CacheKey,
-    varies_by: Vec<HeaderName>,
-    variant: CacheKey,
-    head: response::Parts,
-    body: Bytes,
-    received_at: Instant,
-    age_when_received: Duration,
-    lifetime: Duration,
-    may_go_stale: bool,
+    pub varies_by: Vec<HeaderName>,
+    pub head: response::Parts,
+    pub body: StoredBody,
+    pub received_at: Instant,
+    pub terms: Terms,
+    /// Where it is on disk.
+    pub row: Option<i64>,
 }
 
-/// The parts of a request that the cache needs in order to store its response.
+/// Who may be given a response, and when. This is part of the disk's format.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Terms {
+    variant: CacheKey,
+    /// Whether it was stored under a duration, which overrules the site.
+    pub is_kept: bool,
+    /// The one client that may have it, if it sets cookies.
+    client: Option<u64>,
+    pub starts_session: bool,
+    pub age_when_received: Duration,
+    lifetime: Duration,
+    may_go_stale: bool,
+    stale_while_revalidate: Duration,
+    stale_if_error: Duration,
+}
+
+/// The parts of a request that the cache needs in order to find or store its response.
 pub struct CacheRequest {
+    pub url: String,
     pub headers: HeaderMap,
-    pub identity: CacheKey,
-    pub mode: CacheMode,
+    pub keys: Keys,
+    pub client: Client,
+    pub policy: Arc<Policy>,
+    /// Whether a response of either mode will do.
+    pub is_offline: bool,
+}
+
+impl CacheRequest {
+    fn kept_for(&self) -> Option<Duration> {
+        if let CacheMode::Keep(span) = self.policy.cache { Some(span) } else { None }
+    }
 }
 
 impl CacheEntry {
@@ -46,84 +76,105 @@ impl CacheEntry {
         latency: Duration,
         now: (Instant, SystemTime),
     ) -> Option<Self> {
-        let (headers, told) = (&head.headers, Directives::read(&head.headers));
+        let (headers, ignored) = (&head.headers, &asked.policy.cache_ignore_headers);
         let mut vary = directives::items(headers, &header::VARY);
-        let (lifetime, age_when_received) = match asked.mode {
-            CacheMode::Keep(span) if is_worth_keeping(head) => {
-                // A site that expects no caching may not send an accurate `Vary`, so the usual fields are assumed.
-                vary.retain(|name| name != "*");
-                vary.extend(["accept".into(), "accept-language".into()]);
-                (span, Duration::ZERO)
-            }
-            _ => {
-                let made_at = date(headers, header::DATE).unwrap_or(now.1);
-                let until_expiry = || {
-                    date(headers, header::EXPIRES)
-                        .and_then(|expiry| expiry.duration_since(made_at).ok())
-                        .unwrap_or_default()
-                };
-                let stated = told
-                    .s_maxage
-                    .or(told.max_age)
-                    .map(Duration::from_secs)
-                    .or(headers.contains_key(header::EXPIRES).then(until_expiry));
-                if !may_be_stored(asked, head, &told, stated.is_some()) || vary.iter().any(|name| name == "*") {
-                    return None;
-                }
-                let told_age = directives::items(headers, &header::AGE)
-                    .first()
-                    .and_then(|age| directives::seconds(age))
-                    .unwrap_or(0);
-                // `Date` is in whole seconds, so a fraction of a second does not count as age.
-                let apparent_age = Duration::from_secs(now.1.duration_since(made_at).unwrap_or_default().as_secs());
-                (
-                    stated.filter(|_| !told.no_cache).unwrap_or_default(),
-                    apparent_age.max(Duration::from_secs(told_age) + latency),
-                )
-            }
+        let is_varied_by_all = vary.iter().any(|name| name == "*");
+        let standard = || standard_terms(asked, head, latency, now.1).filter(|_| !is_varied_by_all);
+        let mut terms = match asked.kept_for() {
+            Some(lifetime) if is_worth_keeping(head.status) => Terms { lifetime, ..Terms::default() },
+            // A page that is missing is asked for again, but an offline run must meet it too.
+            Some(_) => standard().or(matches!(head.status.as_u16(), 404 | 410).then(Terms::default))?,
+            None => standard()?,
         };
+        if asked.kept_for().is_some() {
+            // A site that expects no caching may not send an accurate `Vary`, so the usual fields are assumed.
+            vary.retain(|name| name != "*");
+            vary.extend(["accept".into(), "accept-language".into()]);
+            // A client that names its sessions, or says that cookies make no difference, keeps them apart itself.
+            let may_share_cookies = asked.client.has_named_session || ignored.contains(&header::COOKIE);
+            terms.is_kept = true;
+            terms.client = headers.contains_key(header::SET_COOKIE).then_some(asked.client.id);
+            terms.starts_session = !may_share_cookies && cookies::starts_session(&asked.headers, headers);
+        }
+        vary.retain(|name| !ignored.iter().any(|ignored| ignored == name.as_str()));
+        // A redirect often depends on a cookie, and would loop if it were given to a request that has it.
+        vary.extend((head.status.is_redirection() && ignored.contains(&header::COOKIE)).then(|| "cookie".into()));
         // Sites forget `Vary: Accept-Encoding`, and a client cannot read a coding that it did not ask for.
         vary.extend(headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()));
-        let varies_by: Vec<HeaderName> = vary.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
-        let is_useful = lifetime > age_when_received
-            || headers.contains_key(header::ETAG)
-            || headers.contains_key(header::LAST_MODIFIED);
-        is_useful.then(|| Self {
-            identity: asked.identity,
-            variant: keys::variant(&asked.headers, &varies_by),
+        let varies_by = vary.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
+        Some(Self::with(asked, head, (terms, varies_by), now))
+    }
+
+    /// An entry that suits any request with these keys, and is never fresh.
+    pub fn for_anyone(asked: &CacheRequest, head: &response::Parts, now: (Instant, SystemTime)) -> Self {
+        Self::with(asked, head, Default::default(), now)
+    }
+
+    fn with(
+        asked: &CacheRequest,
+        head: &response::Parts,
+        (terms, varies_by): (Terms, Vec<HeaderName>),
+        now: (Instant, SystemTime),
+    ) -> Self {
+        let mut head = storable(head, terms.client.is_some());
+        cookies::make_replayable(&mut head.headers, now.1);
+        Self {
+            identity: asked.keys.identity,
+            terms: Terms { variant: asked.keys.variant(&asked.headers, &varies_by), ..terms },
             varies_by,
-            head: shareable(head),
-            body: Bytes::new(),
+            head,
+            body: StoredBody::Memory(Default::default()),
             received_at: now.0,
-            age_when_received,
-            lifetime,
-            may_go_stale: !(told.must_revalidate || told.no_cache || told.s_maxage.is_some()),
-        })
-    }
-
-    pub fn with_body(mut self, body: Bytes) -> Self {
-        if self.head.status != StatusCode::NO_CONTENT {
-            self.head.headers.insert(header::CONTENT_LENGTH, body.len().into());
+            row: None,
         }
-        Self { body, ..self }
     }
 
-    pub fn suits(&self, identity: CacheKey, request: &HeaderMap) -> bool {
-        self.identity == identity && self.variant == keys::variant(request, &self.varies_by)
+    /// With the duration that is set now, and not the one that it was stored under.
+    pub fn under(mut self, asked: &CacheRequest) -> Self {
+        if let Some(span) = asked.kept_for().filter(|_| self.terms.is_kept && is_worth_keeping(self.head.status)) {
+            self.terms.lifetime = span;
+        }
+        self
+    }
+
+    pub fn suits(&self, asked: &CacheRequest) -> bool {
+        self.identity == asked.keys.identity
+            && (asked.is_offline || self.terms.is_kept == asked.kept_for().is_some())
+            && self.terms.client.is_none_or(|client| client == asked.client.id)
+            && self.terms.variant == asked.keys.variant(&asked.headers, &self.varies_by)
     }
 
     /// How long it stays fresh. `None` once it is stale.
     pub fn time_left(&self, now: Instant) -> Option<Duration> {
-        self.lifetime.checked_sub(self.age(now)).filter(|left| !left.is_zero())
+        self.terms.lifetime.checked_sub(self.age(now)).filter(|left| !left.is_zero())
+    }
+
+    /// The same in seconds, and negative once it is stale.
+    pub fn ttl(&self, now: Instant) -> i64 {
+        (self.terms.lifetime.as_secs_f64() - self.age(now).as_secs_f64()).floor() as i64
     }
 
     /// Whether the entry may answer a request with these directives without revalidation.
     pub fn satisfies(&self, directives: &Directives, now: Instant) -> bool {
-        let (age, seconds) = (self.age(now), |directive: Option<u64>| Duration::from_secs(directive.unwrap_or(0)));
-        let lifetime = self.lifetime + seconds(directives.max_stale.filter(|_| self.may_go_stale));
+        self.satisfies_within(seconds(directives.max_stale.filter(|_| self.terms.may_go_stale)), directives, now)
+    }
+
+    pub fn may_serve_while_revalidating(&self, directives: &Directives, now: Instant) -> bool {
+        !self.terms.starts_session && self.satisfies_within(self.terms.stale_while_revalidate, directives, now)
+    }
+
+    pub fn may_serve_on_error(&self, directives: &Directives, now: Instant) -> bool {
+        let asked_for = seconds(directives.stale_if_error.filter(|_| self.terms.may_go_stale));
+        let extra = self.terms.stale_if_error.max(asked_for);
+        !extra.is_zero() && self.satisfies_within(extra, directives, now)
+    }
+
+    fn satisfies_within(&self, extra: Duration, directives: &Directives, now: Instant) -> bool {
+        let age = self.age(now);
         !directives.no_cache
+            && !directives.no_store
             && directives.max_age.is_none_or(|most| age < Duration::from_secs(most))
-            && age + seconds(directives.min_fresh) < lifetime
+            && age + seconds(directives.min_fresh) < self.terms.lifetime + extra
     }
 
     /// The conditional header fields that revalidate this entry.
@@ -149,8 +200,8 @@ impl CacheEntry {
     }
 
     /// This response, updated with the header fields of a 304.
-    pub fn renewed(&self, fresh: &HeaderMap) -> (response::Parts, Bytes) {
-        let mut head = self.head.clone();
+    pub fn renewed(&self, fresh: &HeaderMap) -> response::Parts {
+        let mut head = self.whole_head();
         [header::AGE, header::DATE]
             .into_iter()
             .filter(|name| !fresh.contains_key(name))
@@ -164,64 +215,69 @@ impl CacheEntry {
         };
         let updates = fresh.iter().filter(|(name, _)| is_taken(name));
         head.headers.extend(updates.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
-        (head, self.body.clone())
+        head
     }
 
     pub fn response(&self, request: &HeaderMap, now: Instant) -> Response<Body> {
-        let mut head = self.head.clone();
+        let mut head = self.whole_head();
         head.headers.insert(header::AGE, self.age(now).as_secs().into());
-        respond(head, self.body.clone(), request)
+        reply::respond(head, &self.body, request)
+    }
+
+    fn whole_head(&self) -> response::Parts {
+        let mut head = self.head.clone();
+        if head.status != StatusCode::NO_CONTENT {
+            head.headers.insert(header::CONTENT_LENGTH, self.body.len().into());
+        }
+        head
     }
 
     pub fn bytes(&self) -> usize {
-        BYTES_PER_ENTRY + self.head.headers.iter().map(field_bytes).sum::<usize>() + self.body.len()
+        BYTES_PER_ENTRY + self.head.headers.iter().map(field_bytes).sum::<usize>() + self.body.len() as usize
     }
 
-    fn age(&self, now: Instant) -> Duration {
-        self.age_when_received + (now - self.received_at)
+    pub fn age(&self, now: Instant) -> Duration {
+        self.terms.age_when_received + (now - self.received_at)
     }
 }
 
-/// Builds the response, or a 304 if the client's conditional fields show that it has this version already.
-pub fn respond(mut head: response::Parts, body: Bytes, request: &HeaderMap) -> Response<Body> {
-    let has_it = if request.contains_key(header::IF_NONE_MATCH) {
-        let own = head.headers.get(header::ETAG).map(|tag| opaque_tag(tag.as_bytes()));
-        let mut tags = request
-            .get_all(header::IF_NONE_MATCH)
-            .iter()
-            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-            .map(opaque_tag);
-        tags.any(|tag| tag == b"*" || Some(tag) == own)
-    } else {
-        date(&head.headers, header::LAST_MODIFIED)
-            .zip(date(request, header::IF_MODIFIED_SINCE))
-            .is_some_and(|(changed, seen)| changed <= seen)
-    };
-    if !has_it || head.status != StatusCode::OK {
-        return Response::from_parts(head, stream::full(body));
-    }
-    head.status = StatusCode::NOT_MODIFIED;
-    head.extensions.remove::<crate::net::http1::ReasonPhrase>();
-    head.headers.remove(header::CONTENT_LENGTH);
-    Response::from_parts(head, Body::default())
-}
-
-fn opaque_tag(tag: &[u8]) -> &[u8] {
-    tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii())
+fn seconds(directive: Option<u64>) -> Duration {
+    Duration::from_secs(directive.unwrap_or(0))
 }
 
 fn field_bytes((name, value): (&HeaderName, &HeaderValue)) -> usize {
     name.as_str().len() + value.len() + BYTES_PER_FIELD
 }
 
-fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
+fn is_worth_keeping(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200 | 203 | 204 | 301..=303 | 307 | 308)
 }
 
-fn is_worth_keeping(head: &response::Parts) -> bool {
-    // Cookies are not stored, and without its cookie a redirect that sets one would loop for ever.
-    matches!(head.status.as_u16(), 200 | 203 | 204)
-        || matches!(head.status.as_u16(), 301..=303 | 307 | 308) && !head.headers.contains_key(header::SET_COOKIE)
+/// The terms that the site gives. `None` if the response may not be stored, or could never be reused.
+fn standard_terms(asked: &CacheRequest, head: &response::Parts, latency: Duration, now: SystemTime) -> Option<Terms> {
+    let (headers, told) = (&head.headers, Directives::read(&head.headers));
+    let made_at = date(headers, header::DATE).unwrap_or(now);
+    let until_expiry =
+        || date(headers, header::EXPIRES).and_then(|expiry| expiry.duration_since(made_at).ok()).unwrap_or_default();
+    let stated = told.s_maxage.or(told.max_age).map(Duration::from_secs);
+    let stated = stated.or(headers.contains_key(header::EXPIRES).then(until_expiry));
+    let told_age = directives::items(headers, &header::AGE).first().and_then(|age| directives::seconds(age));
+    // `Date` is in whole seconds, so a fraction of a second does not count as age.
+    let apparent_age = Duration::from_secs(now.duration_since(made_at).unwrap_or_default().as_secs());
+    // `s-maxage` forbids stale responses only where the site does not allow them by name.
+    let allowed = |directive: Option<u64>| seconds(directive.filter(|_| !told.must_revalidate && !told.no_cache));
+    let terms = Terms {
+        age_when_received: apparent_age.max(seconds(told_age) + latency),
+        lifetime: stated.filter(|_| !told.no_cache).unwrap_or_default(),
+        may_go_stale: !(told.must_revalidate || told.no_cache || told.s_maxage.is_some()),
+        stale_while_revalidate: allowed(told.stale_while_revalidate),
+        stale_if_error: allowed(told.stale_if_error),
+        ..Terms::default()
+    };
+    let is_useful = terms.lifetime + terms.stale_while_revalidate.max(terms.stale_if_error) > terms.age_when_received
+        || headers.contains_key(header::ETAG)
+        || headers.contains_key(header::LAST_MODIFIED);
+    (is_useful && may_be_stored(asked, head, &told, stated.is_some())).then_some(terms)
 }
 
 fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
@@ -238,12 +294,11 @@ fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives
 }
 
 /// Drops the fields of one client, connection or moment. Values are copied, so that they keep no read buffer alive.
-fn shareable(head: &response::Parts) -> response::Parts {
-    let is_kept = |name: &HeaderName| {
-        !matches!(
-            name.as_str(),
-            "set-cookie" | "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer" | "retry-after"
-        )
+fn storable(head: &response::Parts, keeps_cookies: bool) -> response::Parts {
+    let is_kept = |name: &HeaderName| match name.as_str() {
+        "set-cookie" => keeps_cookies,
+        "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer" | "retry-after" => false,
+        _ => true,
     };
     let copy = |(name, value): (&HeaderName, &HeaderValue)| {
         Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
@@ -257,6 +312,7 @@ fn shareable(head: &response::Parts) -> response::Parts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::net::peer::Peer;
 
     const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
 
@@ -266,10 +322,18 @@ mod tests {
         text.split('|').filter_map(field).collect()
     }
 
+    fn request(mode: CacheMode, text: &str) -> CacheRequest {
+        let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), 2));
+        let (client, policy) =
+            (Client { id: 1, has_named_session: false, peer }, Policy { cache: mode, ..Policy::default() });
+        let (url, keys) = Default::default();
+        CacheRequest { url, headers: fields(text), keys, client, policy: policy.into(), is_offline: false }
+    }
+
     fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<CacheEntry> {
         let (mut head, ()) = Response::builder().status(status).body(()).unwrap().into_parts();
         head.headers = fields(response);
-        let asked = CacheRequest { headers: fields(request), identity: 0, mode };
+        let asked = self::request(mode, request);
         CacheEntry::new(&asked, &head, Duration::ZERO, (Instant::now(), httpdate::parse_http_date(DATE).unwrap()))
     }
 
@@ -290,6 +354,8 @@ mod tests {
             ("", 200, "cache-control: x=\"max-age=60, public\"", None),
             ("", 200, "last-modified: Mon, 01 Jan 2001 00:00:00 GMT", Some(0)),
             ("", 200, "cache-control: no-cache, max-age=60|etag: \"a\"", Some(0)),
+            ("", 200, "expires: FRI, 25 dec 2026 10:00:30 gmt", Some(30)),
+            ("", 200, "expires: friday, 25-DEC-26 10:00:30 GMT", Some(30)),
             ("", 200, "expires: -1", None),
             ("", 200, "cache-control: max-age=60, private=\"a, b\"", None),
             ("", 200, "cache-control: max-age=60|cache-control: no-store", None),
@@ -310,7 +376,7 @@ mod tests {
         let kept = |status| {
             fresh_for(CacheMode::Keep(Duration::from_secs(9)), "", status, "cache-control: no-store|vary: *|age: 99")
         };
-        assert_eq!([200, 301, 302, 404, 500].map(kept), [Some(9), Some(9), Some(9), None, None]);
+        assert_eq!([200, 301, 302, 404, 500].map(kept), [Some(9), Some(9), Some(9), Some(0), None]);
     }
 
     #[test]
@@ -349,7 +415,7 @@ mod tests {
     fn revalidations_do_not_grow_an_entry_for_ever() {
         let mut stored = entry(CacheMode::Standard, "", 200, "etag: \"a\"").unwrap();
         for turn in 0..2000 {
-            stored.head = stored.renewed(&fields(&format!("x-{turn}: v|cache-control: max-age={turn}"))).0;
+            stored.head = stored.renewed(&fields(&format!("x-{turn}: v|cache-control: max-age={turn}")));
         }
         assert!(stored.bytes() < 2 * MAX_RENEWED_HEAD_BYTES);
         assert_eq!(stored.head.headers["cache-control"], "max-age=1999");
@@ -360,6 +426,32 @@ mod tests {
         let entry =
             entry(CacheMode::Standard, "accept-encoding: br", 200, "cache-control: max-age=9|content-encoding: br")
                 .unwrap();
-        assert!(entry.suits(0, &fields("accept-encoding: br")) && !entry.suits(0, &fields("")));
+        let suits = |text| entry.suits(&request(CacheMode::Standard, text));
+        assert!(suits("accept-encoding: br") && !suits(""));
+    }
+
+    #[test]
+    fn lists_that_differ_only_in_spelling_are_one_variant() {
+        let stored = "cache-control: max-age=9|vary: accept-language";
+        let entry = entry(CacheMode::Standard, "accept-language: en,de;q=0.5", 200, stored).unwrap();
+        let suits = |text: &str| entry.suits(&request(CacheMode::Standard, &format!("accept-language: {text}")));
+        assert_eq!(["EN, de ; q=0.5", "en|accept-language: de;q=0.5", "de,en;q=0.5"].map(suits), [true, true, false]);
+    }
+
+    #[test]
+    fn a_stale_page_is_served_only_as_far_as_it_is_allowed() {
+        for (response, request, age, expected) in [
+            ("max-age=60, stale-while-revalidate=30", "", 89, (true, false)),
+            ("max-age=60, stale-while-revalidate=30, stale-if-error=99", "", 90, (false, true)),
+            ("s-maxage=0, stale-while-revalidate=30", "", 1, (true, false)),
+            ("max-age=60, stale-if-error=30, must-revalidate", "cache-control: stale-if-error=30", 61, (false, false)),
+            ("max-age=60", "cache-control: stale-if-error=30", 61, (false, true)),
+            ("max-age=60, stale-while-revalidate=30, stale-if-error=30", "pragma: no-cache", 61, (false, false)),
+        ] {
+            let entry = entry(CacheMode::Standard, "", 200, &format!("cache-control: {response}")).unwrap();
+            let (asked, now) = (Directives::read(&fields(request)), entry.received_at + Duration::from_secs(age));
+            let found = (entry.may_serve_while_revalidating(&asked, now), entry.may_serve_on_error(&asked, now));
+            assert_eq!(found, expected, "{response} {request}");
+        }
     }
 }

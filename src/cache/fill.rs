@@ -1,4 +1,5 @@
-//! Copies a body into the store as it passes. It is read at the site's pace, so a slow client delays no waiter.
+//! Copies a body into the store as it passes. What fits in memory is read at the site's pace, so that a slow client
+//! delays no waiter.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,17 +10,21 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use super::entry::CacheEntry;
+use super::stores::StoreUpdate;
 use super::{SharedFetch, release_waiters};
 use crate::net::stream::{Body, BoxError};
+use crate::net::tee::{is_complete, tee};
 
 /// The overhead charged for each piece, so that a body that comes a byte at a time is bounded too.
 const BYTES_PER_PIECE: usize = 64;
 
 pub struct CacheFill {
     pub shared: Option<SharedFetch>,
-    pub max_bytes: usize,
-    /// Shared by every body on its way into the store.
+    /// Shared by every body on its way into a store.
     pub memory: Arc<Semaphore>,
+    pub update: StoreUpdate,
+    pub entry: CacheEntry,
 }
 
 enum Piece {
@@ -30,51 +35,69 @@ enum Piece {
 }
 
 impl CacheFill {
-    /// Gives the body for the client. `store` is called only with a whole one.
-    pub fn start(self, body: Body, store: impl FnOnce(Bytes) + Send + 'static) -> Body {
+    /// Gives the body for the client. Only a whole one is stored.
+    pub async fn start(self, body: Body) -> Body {
         if body.is_end_stream() {
-            store(Bytes::new());
-            release_waiters(self.shared);
+            self.store(Vec::new()).await;
             return body;
         }
         let (sender, pieces) = mpsc::unbounded_channel();
-        tokio::spawn(self.pump(body, sender, store));
+        tokio::spawn(self.pump(body, sender));
         Relayed { pieces, rest: None, has_ended: false }.boxed_unsync()
     }
 
-    async fn pump(self, mut body: Body, client: PieceSender, store: impl FnOnce(Bytes)) {
+    async fn store(self, body: Vec<u8>) {
+        self.update.put(self.entry, body).await;
+        release_waiters(self.shared);
+    }
+
+    async fn pump(self, mut body: Body, client: PieceSender) {
         let (mut copy, mut reserved) = (Vec::new(), self.memory.clone().try_acquire_many_owned(0).ok());
-        let mut held_back = None;
+        let most_stored = self.update.store.max_body_bytes();
         let last = loop {
             let data = match body.frame().await.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => data,
-                Some(Ok(Err(trailers))) => break Piece::Last(Some(Ok(trailers))),
-                Some(Err(error)) => break Piece::Last(Some(Err(error))),
-                None => break Piece::Last(None),
+                Some(Ok(Err(trailers))) => {
+                    self.store(copy).await;
+                    break Piece::Last(Some(Ok(trailers)));
+                }
+                Some(Err(error)) => {
+                    release_waiters(self.shared);
+                    break Piece::Last(Some(Err(error)));
+                }
+                None => {
+                    self.store(copy).await;
+                    break Piece::Last(None);
+                }
             };
             let more = self.memory.clone().try_acquire_many_owned((data.len() + BYTES_PER_PIECE) as u32).ok();
             let has_room = reserved.as_mut().zip(more).map(|(reserved, more)| reserved.merge(more)).is_some();
             copy.extend_from_slice(&data);
-            let fits = has_room && copy.len() <= self.max_bytes;
             // The last bytes wait until the page is stored, so that the client's next request finds it.
-            if fits && body.is_end_stream() {
-                held_back = Some(data);
+            if copy.len() as u64 <= most_stored && is_complete(&mut body).await {
+                self.store(copy).await;
+                _ = client.send((Piece::Data(data), None));
                 break Piece::Last(None);
             }
-            let is_wanted = client.send((Piece::Data(data), None)).is_ok()
-                || self.shared.as_ref().is_some_and(SharedFetch::has_waiters);
-            if !fits || !is_wanted {
-                break Piece::Rest(body);
+            let has_waiters = self.shared.as_ref().is_some_and(SharedFetch::has_waiters);
+            let is_wanted = client.send((Piece::Data(data), None)).is_ok() || has_waiters;
+            if !has_room || copy.len() as u64 > self.update.max_gathered_bytes(has_waiters) || !is_wanted {
+                break Piece::Rest(self.stream(copy, body));
             }
         };
-        if let Piece::Last(None) = last {
-            copy.shrink_to_fit();
-            store(copy.into());
-        }
-        release_waiters(self.shared);
-        _ = held_back.map(|data| client.send((Piece::Data(data), None)));
         // The memory stays reserved until the client has taken everything.
         _ = client.send((last, reserved));
+    }
+
+    /// The rest of a body goes at the client's pace, and to the disk if that is the store.
+    fn stream(self, start: Vec<u8>, rest: Body) -> Body {
+        release_waiters(self.shared);
+        let Some(spool) = self.update.spool(start).filter(|_| !rest.is_end_stream()) else { return rest };
+        tee(rest, spool, |spool, is_whole| async move {
+            if is_whole {
+                self.update.put_spooled(self.entry, spool).await;
+            }
+        })
     }
 }
 

@@ -1,17 +1,19 @@
 //! Invalidation by an unsafe method (RFC 9111, section 4.4).
 
 use http::{Response, header};
-use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use url::{Position, Url};
 
 use super::keys;
-use super::store::CacheStore;
-use crate::fetch::RequestContext;
+use super::stores::Store;
+use crate::net::origin::Origin;
+use crate::state::secret::HashSecret;
 
-/// Invalidates on drop, because a request may change a page even if it gets no response or its client leaves.
+/// Invalidates on drop too, because a request may change a page even if its client leaves.
 pub struct Invalidation<'a> {
-    pub store: &'a Mutex<CacheStore>,
-    pub context: &'a RequestContext,
+    pub store: Store,
+    pub secret: HashSecret,
+    pub origin: &'a Origin,
     /// The first is the request's own path.
     pub paths: Vec<String>,
 }
@@ -21,7 +23,7 @@ impl Invalidation<'_> {
         if response.status().as_u16() >= 400 {
             return self.paths.clear();
         }
-        let Ok(base) = Url::parse(&format!("{}{}", self.context.origin, self.paths[0])) else { return };
+        let Ok(base) = Url::parse(&self.origin.url(&self.paths[0])) else { return };
         let named = [header::LOCATION, header::CONTENT_LOCATION]
             .into_iter()
             .filter_map(|name| base.join(response.headers().get(name)?.to_str().ok()?).ok());
@@ -31,10 +33,27 @@ impl Invalidation<'_> {
                 .map(|url| url[Position::BeforePath..Position::AfterQuery].into()),
         );
     }
+
+    /// Waits for the disk, so that the client's next request does not find the old page.
+    pub async fn finish(mut self) {
+        if let Some(removing) = self.begin() {
+            _ = removing.await;
+        }
+    }
+
+    fn begin(&mut self) -> Option<JoinHandle<()>> {
+        if !self.paths.is_empty() {
+            self.store.memory.lock().invalidate(keys::url(self.secret, &self.origin.url("")));
+        }
+        let urls: Vec<_> = self.paths.drain(..).map(|path| keys::url(self.secret, &self.origin.url(&path))).collect();
+        urls.iter().for_each(|&url| self.store.memory.lock().invalidate(url));
+        let (disk, runtime) = self.store.disk.take().zip(tokio::runtime::Handle::try_current().ok())?;
+        (!urls.is_empty()).then(|| runtime.spawn(async move { disk.invalidate(urls).await }))
+    }
 }
 
 impl Drop for Invalidation<'_> {
     fn drop(&mut self) {
-        self.paths.iter().for_each(|path| self.store.lock().invalidate(keys::url(self.context, path)));
+        self.begin();
     }
 }

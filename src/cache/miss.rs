@@ -3,24 +3,27 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::{Request, Response, StatusCode, header, request};
+use http::{Request, Response, StatusCode, header, request, response};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::entry::{self, CacheEntry, CacheRequest};
+use super::directives::Directives;
+use super::entry::{CacheEntry, CacheRequest};
 use super::fill::CacheFill;
-use super::keys::CacheKey;
-use super::{Cache, Outcome, SharedFetch, Waiters, release_waiters, tell};
-use crate::error::Reason;
+use super::stores::{Store, StoreUpdate};
+use super::{Cache, Outcome, SharedFetch, Waiters, release_waiters, reply, tell};
+use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
+use crate::settings::Policy;
 use crate::signal::{self, Kind};
 
 pub struct CacheMiss {
     pub cache: Cache,
-    pub url: CacheKey,
-    pub asked: CacheRequest,
+    pub store: Store,
+    pub asked: Arc<CacheRequest>,
     /// The stale response, if there is one.
     pub stored: Option<Arc<CacheEntry>>,
     pub may_store: bool,
@@ -28,22 +31,68 @@ pub struct CacheMiss {
 }
 
 impl CacheMiss {
-    pub async fn make(mut self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> Outcome {
-        let began = Instant::now();
-        let (mut result, mut stats) = fetcher.fetch(&context, self.request(&head)).await;
+    pub async fn make(self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> Outcome {
+        let may_stand_in =
+            |entry: &Arc<CacheEntry>| entry.may_serve_on_error(&Directives::read(&head.headers), Instant::now());
+        let stand_in = self.stored.clone().filter(may_stand_in);
+        if stand_in.is_some() {
+            // With a page at hand, a site in trouble is spared the retries.
+            context.policy = Arc::new(Policy { max_attempts: 1, fail_fast: true, ..(*context.policy).clone() });
+        }
+        let (result, stats) = self.fetch(&fetcher, &mut context, &head).await;
+        let (mut response, result, detail, stats) = match (result, stand_in) {
+            (result, Some(entry)) if is_error(&result, &stats) => {
+                let (now, status) = (Instant::now(), result.map(|(response, ..)| response.status().as_u16()));
+                let status = status.map_or(String::new(), |status| format!("; fwd-status={status}"));
+                let detail = format!("fwd=stale{status}; ttl={}", entry.ttl(now));
+                (entry.response(&head.headers, now), CacheResult::Stale, detail, FetchStats { kind: None, ..stats })
+            }
+            (Ok((response, result, detail)), _) => (response, result, detail, stats),
+            (Err(failure), _) => return (Err(failure), stats),
+        };
+        tell(&context, &mut response, result, &detail);
+        (Ok(response), stats)
+    }
+
+    /// Revalidates a stale page that its client has been given already.
+    pub async fn make_for_nobody(self, fetcher: Arc<Fetcher>, context: RequestContext, head: request::Parts) {
+        let mut context = RequestContext { hold: None, has_hung_up: Arc::new(|| false), ..context };
+        let most = self.store.max_body_bytes() as usize;
+        if let (Ok((response, CacheResult::Miss, _)), _) = self.fetch(&fetcher, &mut context, &head).await
+            && !is_endless(response.headers())
+        {
+            let mut body = Limited::new(response.into_body(), most);
+            while let Some(Ok(_)) = body.frame().await {}
+        }
+    }
+
+    async fn fetch(
+        mut self,
+        fetcher: &Fetcher,
+        context: &mut RequestContext,
+        head: &request::Parts,
+    ) -> (Result<Received, Failure>, FetchStats) {
+        let update = StoreUpdate {
+            store: self.store.clone(),
+            asked: self.asked.clone(),
+            asked_at: Instant::now(),
+            replaced: self.stored.as_ref().and_then(|entry| entry.row),
+            holder: None,
+        };
+        let (mut result, mut stats) = fetcher.fetch(context, self.request(head)).await;
         if let (Ok(response), Some(stored)) = (&result, &self.stored)
             && response.status() == StatusCode::NOT_MODIFIED
             && !stored.is_confirmed_by(response.headers())
         {
             // The site has another version, and has not sent it.
-            self.cache.store.lock().put(self.url, (self.asked.identity, &self.asked.headers), None, began);
+            update.remove().await;
             let attempts = stats.attempts;
             (self.stored, context.waited) = (None, stats.waited);
-            (result, stats) = Box::pin(fetcher.fetch(&context, self.request(&head))).await;
+            (result, stats) = Box::pin(fetcher.fetch(context, self.request(head))).await;
             stats.attempts += attempts;
         }
         let result = match result {
-            Ok(response) => Ok(self.receive(&context, (response, stats), began)),
+            Ok(response) => Ok(self.receive(response, stats, update).await),
             Err(failure) => {
                 // If this request failed for reasons of its own, a waiter takes over. Otherwise each fetches alone.
                 let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
@@ -65,68 +114,82 @@ impl CacheMiss {
         Request::from_parts(head, Body::default())
     }
 
-    fn receive(
-        self,
-        context: &RequestContext,
-        (response, stats): (Response<Body>, FetchStats),
-        began: Instant,
-    ) -> Response<Body> {
-        let Self { cache, url, asked, stored, may_store, mut shared } = self;
+    async fn receive(mut self, response: Response<Body>, stats: FetchStats, mut update: StoreUpdate) -> Received {
         let (mut head, body) = response.into_parts();
-        let was_conditional = stored.as_ref().is_some_and(|entry| !entry.conditions().is_empty());
         let is_served = stats.kind == Some(Kind::Served)
             && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
-
-        let cause = match &stored {
-            Some(entry) if entry.time_left(began).is_some() => "request",
+        let cause = match &self.stored {
+            Some(entry) if entry.time_left(update.asked_at).is_some() => "request",
             Some(_) => "stale",
             None => "uri-miss",
         };
         let mut detail = format!("fwd={cause}; fwd-status={}", head.status.as_u16());
-        let mut renewed_body = None;
-        if let Some(stored) = stored.as_ref().filter(|_| was_conditional && head.status == StatusCode::NOT_MODIFIED) {
-            let (renewed, body) = stored.renewed(&head.headers);
-            (head, renewed_body) = (renewed, Some(body));
-        }
-        // A body that ends when its connection closes is not stored, because it might have been cut short.
-        let is_framed = body.is_end_stream()
-            || head.version == http::Version::HTTP_2
-            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
-        let fits = is_framed && body.size_hint().lower() <= cache.max_body_bytes as u64 && !is_endless(&head.headers);
-        let entry = (may_store && is_served && fits)
-            .then(|| CacheEntry::new(&asked, &head, stats.latency, (Instant::now(), SystemTime::now())))
+        let renewed =
+            self.stored.clone().filter(|old| head.status == StatusCode::NOT_MODIFIED && !old.conditions().is_empty());
+        renewed.iter().for_each(|old| head = old.renewed(&head.headers));
+        let now = (Instant::now(), SystemTime::now());
+        let mut entry = (self.may_store && is_served && self.fits(&head, &body))
+            .then(|| CacheEntry::new(&self.asked, &head, stats.latency, now))
             .flatten();
-        let is_about_the_page = is_served && head.status != StatusCode::NOT_MODIFIED;
-        let is_fresh = entry.as_ref().is_some_and(|entry| entry.time_left(Instant::now()).is_some());
-        if let Some(shared) = shared.take_if(|_| !is_fresh) {
+        if entry.as_ref().is_some_and(|entry| entry.terms.starts_session) {
+            // Only the disk keeps track of who holds a session.
+            if let Some(disk) = &self.store.disk {
+                update.holder = disk.holder(&self.asked.client).await;
+            }
+            entry.take_if(|_| update.holder.is_none());
+        }
+        let is_about_the_page = is_served && !matches!(head.status.as_u16(), 206 | 304);
+        let is_for_others =
+            entry.as_ref().is_some_and(|entry| entry.time_left(now.0).is_some() && !entry.terms.starts_session);
+        if let Some(shared) = self.shared.take_if(|_| !is_for_others) {
             if is_about_the_page {
-                cache.unshared.lock().put(shared.key, Instant::now());
+                self.cache.unshared.lock().put(shared.key, now.0);
             }
             shared.finish(Waiters::FetchAlone);
         }
         detail += if entry.is_some() { "; stored" } else { "" };
-        let result = if renewed_body.is_some() { CacheResult::Revalidated } else { CacheResult::Miss };
-        let store = cache.store.clone();
-        let put =
-            move |asked: &CacheRequest, entry| store.lock().put(url, (asked.identity, &asked.headers), entry, began);
-        let mut response = match (renewed_body, entry) {
-            (Some(body), entry) => {
-                put(&asked, entry.map(|entry| entry.with_body(body.clone())));
-                release_waiters(shared);
-                entry::respond(head, body, &asked.headers)
+        let response = match (&renewed, entry) {
+            (Some(old), entry) => {
+                match entry {
+                    Some(entry) => update.renew(CacheEntry { body: old.body.clone(), ..entry }).await,
+                    None => update.remove().await,
+                }
+                release_waiters(self.shared);
+                reply::respond(head, &old.body, &self.asked.headers)
             }
             (None, Some(entry)) => {
-                let filling = CacheFill { shared, max_bytes: cache.max_body_bytes, memory: cache.memory };
-                Response::from_parts(head, filling.start(body, move |body| put(&asked, Some(entry.with_body(body)))))
+                let filling = CacheFill { shared: self.shared, memory: self.cache.memory, update, entry };
+                Response::from_parts(head, filling.start(body).await)
             }
             (None, None) => {
-                if stored.is_some() && is_about_the_page {
-                    put(&asked, None);
+                if self.stored.is_some() && is_about_the_page {
+                    update.remove().await;
                 }
                 Response::from_parts(head, body)
             }
         };
-        tell(context, &mut response, result, &detail);
-        response
+        (response, if renewed.is_some() { CacheResult::Revalidated } else { CacheResult::Miss }, detail)
+    }
+
+    fn fits(&self, head: &response::Parts, body: &Body) -> bool {
+        // A body that ends when its connection closes is not stored, because it might have been cut short.
+        let is_framed = body.is_end_stream()
+            || head.version == http::Version::HTTP_2
+            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
+        let most = self.store.max_body_bytes();
+        is_framed && most > 0 && body.size_hint().lower() <= most && !is_endless(&head.headers)
+    }
+}
+
+/// A response, and what the cache did, as a metric and in `Cache-Status`.
+type Received = (Response<Body>, CacheResult, String);
+
+/// What RFC 5861 calls an error, or a throttle. The proxy's refusal of a wrong or forbidden request is neither.
+fn is_error(result: &Result<Received, Failure>, stats: &FetchStats) -> bool {
+    match result {
+        Ok((response, ..)) => {
+            matches!(response.status().as_u16(), 500 | 502..=504) || stats.kind.is_some_and(Kind::is_worth_retrying)
+        }
+        Err(failure) => !matches!(failure.reason, Reason::BadRequest | Reason::DestinationDenied | Reason::Loop),
     }
 }

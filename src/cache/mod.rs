@@ -1,18 +1,25 @@
-//! A shared cache (RFC 9111), with single-flight for identical GETs.
+//! A shared cache (RFC 9111), in memory or on disk, with single-flight for identical GETs.
 
+mod body;
+mod cookies;
 mod directives;
+pub mod disk;
 mod entry;
 mod fill;
 mod invalidation;
 mod keys;
+mod memory;
 mod miss;
-mod store;
+mod reply;
+mod robots_txt;
+mod stores;
+mod validators;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, header, request};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header, request};
 use hyper::body::Body as _;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -20,22 +27,27 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use directives::Directives;
+use disk::DiskStore;
 use entry::{CacheEntry, CacheRequest};
 use invalidation::Invalidation;
-use keys::CacheKey;
+use keys::{CacheKey, Keys};
+use memory::MemoryStore;
 use miss::CacheMiss;
-use store::CacheStore;
+use stores::Store;
 
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext};
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
-use crate::settings::CacheMode;
+use crate::settings::{CacheMode, Settings};
+use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
-/// One response may take the store's size divided by this. A larger one is passed on and not stored.
-const LARGEST_PART: usize = 8;
+/// One response may take its store's size divided by this. A larger one is passed on and not stored.
+const LARGEST_PART: u64 = 8;
+/// The most responses that are kept for one URL; on disk, for one URL and identity.
+const MAX_VARIANTS: usize = 64;
 
 /// A request that waited for another's fetch gets up to this much of the time back, for a fetch of its own.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
@@ -57,64 +69,105 @@ enum Waiters {
 
 #[derive(Clone)]
 pub struct Cache {
-    store: Arc<Mutex<CacheStore>>,
+    memory_store: Arc<Mutex<MemoryStore>>,
+    disk_store: Arc<DiskStore>,
+    secret: HashSecret,
+    is_offline: bool,
+    has_room: bool,
     fetches: SingleFlight<CacheKey, Waiters>,
     unshared: Arc<Mutex<LruCache<CacheKey, Instant>>>,
-    /// Bounds the bodies that are still being read into the store, to the size of the store itself.
+    /// Bounds the memory of bodies that are still being read into a store, to `cache_size`.
     memory: Arc<Semaphore>,
-    max_body_bytes: usize,
 }
 
 impl Cache {
-    pub fn new(max_bytes: usize) -> Self {
-        let (store, memory) = (Arc::new(Mutex::new(CacheStore::new(max_bytes))), Arc::new(Semaphore::new(max_bytes)));
-        let unshared = Arc::new(Mutex::new(LruCache::sparse(MAX_UNSHARED)));
-        Self { store, fetches: SingleFlight::default(), unshared, memory, max_body_bytes: max_bytes / LARGEST_PART }
+    pub fn new(settings: &Settings, secret: HashSecret) -> Self {
+        Self {
+            memory_store: Arc::new(Mutex::new(MemoryStore::new(settings.cache_size))),
+            disk_store: Arc::new(DiskStore::new(settings)),
+            secret,
+            is_offline: settings.offline,
+            has_room: settings.cache_disk_size.max(settings.cache_size as u64) >= LARGEST_PART,
+            fetches: SingleFlight::default(),
+            unshared: Arc::new(Mutex::new(LruCache::sparse(MAX_UNSHARED))),
+            memory: Arc::new(Semaphore::new(settings.cache_size)),
+        }
     }
 
+    /// Those in memory.
     pub fn bytes(&self) -> usize {
-        self.store.lock().bytes
+        self.memory_store.lock().bytes
+    }
+
+    pub async fn sweep(&self) {
+        self.disk_store.clone().sweep().await;
     }
 
     pub async fn fetch(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, request: Request<Body>) -> Outcome {
-        const UNANSWERABLE: [header::HeaderName; 5] =
-            [header::RANGE, header::IF_RANGE, header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
-        let is_on = context.policy.cache != CacheMode::Off && context.policy.polite && self.max_body_bytes > 0;
-        // A logged-in connection's requests look like anyone's, and its pages are not.
-        let is_plain = is_on
-            && context.login.is_none()
-            && request.body().is_end_stream()
-            && !UNANSWERABLE.iter().any(|name| request.headers().contains_key(name));
-        if is_plain && matches!(*request.method(), Method::GET | Method::HEAD) {
-            // This future is boxed, so that it does not enlarge those of requests that bypass the cache.
-            return Box::pin(self.read(fetcher, context, request.into_parts().0)).await;
+        if !self.is_on(context) || request.method().is_safe() && !may_be_answered(context, &request) {
+            return fetcher.fetch(context, request).await;
         }
-        let path = (is_on && !request.method().is_safe()).then(|| request.uri().to_string());
-        let mut invalidation = path.map(|path| Invalidation { store: &self.store, context, paths: vec![path] });
+        // These futures are boxed, so that they do not enlarge those of requests that bypass the cache.
+        if request.method().is_safe() {
+            Box::pin(self.read(fetcher, context, request.into_parts().0)).await
+        } else {
+            Box::pin(self.change(fetcher, context, request)).await
+        }
+    }
+
+    fn is_on(&self, context: &RequestContext) -> bool {
+        self.is_offline || context.policy.cache != CacheMode::Off && context.policy.polite && self.has_room
+    }
+
+    /// Memory stands in for a disk that cannot be used.
+    async fn store(&self, context: &RequestContext) -> Store {
+        let is_wanted = self.is_offline || self.is_on(context) && context.policy.caches_on_disk();
+        let is_on_disk =
+            is_wanted && self.disk_store.max_body_bytes > 0 && self.disk_store.connections.is_usable().await;
+        Store { memory: self.memory_store.clone(), disk: is_on_disk.then(|| self.disk_store.clone()) }
+    }
+
+    fn request(&self, context: &RequestContext, path_and_query: &str, headers: HeaderMap) -> CacheRequest {
+        let url = context.origin.url(path_and_query);
+        let (keys, client) = (Keys::of_request(self.secret, context, &url, &headers), context.client.clone());
+        CacheRequest { url, headers, keys, client, policy: context.policy.clone(), is_offline: self.is_offline }
+    }
+
+    async fn change(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> Outcome {
+        let paths = if self.is_offline { Vec::new() } else { vec![request.uri().to_string()] };
+        let mut invalidation =
+            Invalidation { store: self.store(context).await, secret: self.secret, origin: &context.origin, paths };
         let outcome = fetcher.fetch(context, request).await;
-        if let (Some(invalidation), Ok(response)) = (&mut invalidation, &outcome.0) {
-            invalidation.answered(response);
-        }
+        outcome.0.iter().for_each(|response| invalidation.answered(response));
+        invalidation.finish().await;
         outcome
     }
 
     async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: request::Parts) -> Outcome {
-        let directives = Directives::read(&head.headers);
-        let url = keys::url(context, head.uri.path_and_query().map_or("/", |path| path.as_str()));
-        let identity = keys::identity(context, &head.headers);
-        let key = keys::shared_fetch(url, identity, &head.headers);
-        let may_store = head.method == Method::GET && !directives.no_store;
+        let (directives, store) = (Directives::read(&head.headers), self.store(context).await);
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        let asked = Arc::new(self.request(context, path, head.headers.clone()));
+        let may_store = head.method == Method::GET && !directives.no_store && !head.headers.contains_key(header::RANGE);
         let (mut result, mut may_share) = (CacheResult::Hit, may_store);
         let (stored, shared) = loop {
-            let (stored, now) = (self.store.lock().get(url, identity, &head.headers), Instant::now());
-            if let Some(entry) =
-                stored.as_ref().filter(|entry| !directives.no_store && entry.satisfies(&directives, now))
-            {
-                return hit(context, entry, &head, result);
+            let (stored, now) = (store.get(&asked).await, Instant::now());
+            if let Some(entry) = stored.as_ref().filter(|entry| self.is_offline || entry.satisfies(&directives, now)) {
+                return hit(context, entry, &head.headers, result);
             }
-            if directives.only_if_cached {
+            if directives.only_if_cached && !self.is_offline {
                 let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
                 return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
+            }
+            let key = asked.keys.shared_fetch(&head.headers);
+            let is_usable =
+                |entry: &&Arc<CacheEntry>| may_store && entry.may_serve_while_revalidating(&directives, now);
+            if let Some(entry) = stored.as_ref().filter(is_usable) {
+                let outcome = hit(context, entry, &head.headers, CacheResult::Stale);
+                if let Joined::Run(shared) = self.fetches.join(key, Waiters::TakeOver) {
+                    let miss = CacheMiss { cache: self.clone(), store, asked, stored, may_store, shared: Some(shared) };
+                    tokio::spawn(miss.make_for_nobody(fetcher.clone(), context.clone(), head));
+                }
+                return outcome;
             }
             match may_share.then(|| self.join(key)).flatten() {
                 Some(Joined::Run(shared)) => break (stored, Some(shared)),
@@ -133,13 +186,12 @@ impl Cache {
             }
         };
         // If this client leaves, the fetch goes on for the requests that wait for it.
-        let (fetches, is_shared) = (self.fetches.clone(), shared.is_some());
-        let has_waiters = move || is_shared && fetches.waiters(&key) > 0;
+        let (fetches, key) = (self.fetches.clone(), shared.as_ref().map(|shared| shared.key));
+        let has_waiters = move || key.is_some_and(|key| fetches.waiters(&key) > 0);
         let (has_hung_up, is_wanted, mut context) = (context.has_hung_up.clone(), has_waiters.clone(), context.clone());
         context.has_hung_up = Arc::new(move || has_hung_up() && !has_waiters());
-        let asked = CacheRequest { headers: head.headers.clone(), identity, mode: context.policy.cache };
-        let miss =
-            CacheMiss { cache: self.clone(), url, asked, stored: stored.filter(|_| may_store), may_store, shared };
+        let stored = stored.filter(|_| may_store);
+        let miss = CacheMiss { cache: self.clone(), store, asked, stored, may_store, shared };
         DetachOnDrop::when(miss.make(fetcher.clone(), context, head), is_wanted).await
     }
 
@@ -151,17 +203,28 @@ impl Cache {
     }
 }
 
+fn may_be_answered(context: &RequestContext, request: &Request<Body>) -> bool {
+    const UNANSWERABLE: [header::HeaderName; 3] = [header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
+    let headers = request.headers();
+    // A logged-in connection's requests look like anyone's, and its pages are not.
+    context.login.is_none()
+        && matches!(*request.method(), Method::GET | Method::HEAD)
+        && request.body().is_end_stream()
+        && !UNANSWERABLE.iter().any(|name| headers.contains_key(name))
+        && (!headers.contains_key(header::RANGE)
+            || request.method() == Method::GET && reply::wanted_range(headers, 0).is_some())
+}
+
 fn release_waiters(shared: Option<SharedFetch>) {
     shared.into_iter().for_each(|shared| shared.finish(Waiters::FetchAlone));
 }
 
-fn hit(context: &RequestContext, entry: &CacheEntry, request: &request::Parts, result: CacheResult) -> Outcome {
+fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result: CacheResult) -> Outcome {
     let now = Instant::now();
     context.host.budget().note_cached_page();
-    let mut response = entry.response(&request.headers, now);
-    let ttl = entry.time_left(now).unwrap_or_default().as_secs();
-    let detail = if result == CacheResult::Hit { "hit" } else { "fwd=uri-miss; collapsed" };
-    tell(context, &mut response, result, &format!("{detail}; ttl={ttl}"));
+    let mut response = entry.response(request, now);
+    let detail = if result == CacheResult::Collapsed { "fwd=uri-miss; collapsed" } else { "hit" };
+    tell(context, &mut response, result, &format!("{detail}; ttl={}", entry.ttl(now)));
     (Ok(response), FetchStats { waited: context.waited, ..FetchStats::default() })
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin_client;
+mod cache;
 mod check;
 mod control;
 mod demo;
@@ -51,7 +52,7 @@ enum Command {
     Serve,
     /// Run a scraper through the proxy, and sum up each host
     ///
-    /// Uses the running daemon, or starts a private one if there is none or a settings file is given.
+    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache, --offline and --warc.
     Run {
         /// Write the URLs that ran out of attempts or time here, for a later run
         #[arg(long, value_name = "FILE")]
@@ -82,6 +83,9 @@ enum Command {
     },
     /// Lift a pause that `pause` set, and a block
     Resume { host: String },
+    /// Show or empty the pages that are kept on disk
+    #[command(subcommand)]
+    Cache(cache::CacheCommand),
     /// Exit with 0 if the daemon is ready
     Health,
     /// Crawl built-in rate-limited sites on loopback, directly and then through the proxy
@@ -106,6 +110,15 @@ struct Flags {
     /// Where the CA and other state are kept [default: the platform's usual place]
     #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<String>,
+    /// Keep pages on disk for this long, such as 6h, whatever their sites say
+    #[arg(long, global = true, value_name = "DURATION")]
+    cache: Option<String>,
+    /// Answer from the pages on disk, whatever their age, and contact no site
+    #[arg(long, global = true)]
+    offline: bool,
+    /// Record what sites send in a WARC file, such as crawl.warc.gz
+    #[arg(long, global = true, value_name = "FILE")]
+    warc: Option<String>,
     /// text or json [default: text]
     #[arg(long, global = true, value_name = "FORMAT")]
     log_format: Option<String>,
@@ -117,6 +130,9 @@ impl Flags {
             ("listen", self.listen),
             ("admin", self.admin),
             ("state_dir", self.state_dir),
+            ("defaults.cache", self.cache),
+            ("offline", self.offline.then(|| "true".into())),
+            ("warc", self.warc),
             ("log.format", self.log_format),
         ];
         let is_text = |(key, value): (OsString, OsString)| key.into_string().ok().zip(value.into_string().ok());
@@ -155,6 +171,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             Command::Status { json, watch } => control::status(&admin, json, watch).await,
             Command::Pause { host, span } => control::pause(&admin, &host, span.as_deref()).await,
             Command::Resume { host } => control::resume(&admin, &host).await,
+            Command::Cache(command) => cache::perform(command, &settings),
             Command::Health => admin.get("/readyz").await.map(drop),
             Command::Demo { stay } => demo::demo(settings, sources, stay).await,
         }
@@ -169,7 +186,11 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     use tokio::runtime::Builder;
     match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => Builder::new_current_thread().on_thread_park(batching::before_park).enable_all().build(),
+        1 => Builder::new_current_thread()
+            .on_thread_park(batching::before_park)
+            .event_interval(batching::POLLS_PER_BATCH)
+            .enable_all()
+            .build(),
         cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
     }
 }

@@ -32,6 +32,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const KILLED_BY_SIGNAL: i32 = 128;
+const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
 
 pub async fn run(
     settings: Settings,
@@ -42,20 +43,30 @@ pub async fn run(
     let (state_dir, login) =
         (settings.state_dir.clone(), settings.access.users.clone().into_iter().min_by(|a, b| a.0.cmp(&b.0)));
     let mut admin = AdminClient::new(&settings);
-    let is_running =
+    let has_daemon =
         sources.settings_file().is_none() && admin.json::<DaemonInfo>(Method::GET, "/api/info").await.is_ok();
+    let is_running = has_daemon && !needs_own_daemon(&settings, sources);
+    if has_daemon {
+        check_pools(&admin, &settings, is_running).await?;
+    }
     if is_running {
-        check_what_is_ignored(&admin, &settings, sources).await?;
+        warn_of_ignored_variables(sources);
     }
     let whose = match sources.settings_file() {
         _ if is_running => "the running daemon".into(),
+        _ if has_daemon => "a private daemon, for these flags, which has none of the running one's settings".into(),
         Some(_) => "a private daemon".into(),
         None => format!("a private daemon, as none answers at {}", admin.address),
     };
+    // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     let private = if is_running { None } else { Some(start_private(settings, sources)?) };
     private.iter().for_each(|daemon| admin = AdminClient::new(&daemon.proxy.settings()));
     logging::flush();
     tell(format!("using {whose}; its status page is http://{}/", admin.address));
+    if let Some(archive) = private.as_ref().and_then(|daemon| daemon.proxy.fetcher.archive.as_ref()) {
+        tell(format!("recording what sites send in {}", archive.path.display()));
+    }
 
     let before: DaemonInfo = admin.json(Method::GET, "/api/info").await?;
     if let Some(path) = &failed_urls {
@@ -98,16 +109,28 @@ pub async fn run(
     Ok((status.code().or(status.signal().map(|signal| KILLED_BY_SIGNAL + signal)).unwrap_or(1) as u8).into())
 }
 
-/// The running daemon ignores this run's settings. Checks that requests meant for a pool will not go direct.
-async fn check_what_is_ignored(admin: &AdminClient, settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
-    const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
-    let pools: Vec<serde_json::Value> = admin.json(Method::GET, "/api/pools?exits=0").await?;
-    if settings.pools.iter().any(|wanted| pools.iter().all(|pool| pool["name"] != *wanted.name)) {
+/// These change what a daemon does for all its clients.
+fn needs_own_daemon(settings: &Settings, sources: &Sources) -> bool {
+    settings.offline || settings.warc.is_some() || sources.flags.iter().any(|(key, _)| *key == "defaults.cache")
+}
+
+/// Refuses to send direct what was meant for a pool, whichever of the two daemons `is_used`.
+async fn check_pools(running: &AdminClient, settings: &Settings, is_used: bool) -> Result<(), BoxError> {
+    let pools: Vec<serde_json::Value> = running.json(Method::GET, "/api/pools?exits=0").await?;
+    if is_used && settings.pools.iter().any(|wanted| pools.iter().all(|pool| pool["name"] != *wanted.name)) {
         return Err(format!("POLITEPROXY_UPSTREAM is set here, and the running daemon has no such pool; {CURE}").into());
     }
+    if !is_used && !settings.offline && !pools.is_empty() && settings.pools.is_empty() {
+        return Err("--cache and --warc need a private daemon, which would lack the running one's pools; \
+                    pass its settings with --config, or --config /dev/null to go direct"
+            .into());
+    }
+    Ok(())
+}
+
+fn warn_of_ignored_variables(sources: &Sources) {
     let ignored = sources.environment.iter().filter(|(name, _)| name.starts_with("POLITEPROXY_DEFAULTS__"));
     ignored.for_each(|(name, _)| tell(format!("{name} does not reach the running daemon; {CURE}")));
-    Ok(())
 }
 
 /// Starts a private daemon. It uses free ports unless flags name some, so that no other run comes to depend on it.
@@ -161,6 +184,9 @@ async fn report(
     let table = summary.text();
     *text += &table;
     let mut tell = |message: &str| *text += &format!("politeproxy: {message}\n");
+    if let (cached @ 1.., all) = summary.cached_share() {
+        tell(&format!("pages from the cache: {cached} of {all}"));
+    }
     let any_came = admin.json::<DaemonInfo>(Method::GET, "/api/info").await?.requests != before.requests;
     if !any_came {
         tell(

@@ -30,6 +30,9 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
         daemon = spawn_blocking(|| Daemon::start(settings)) => Arc::new(daemon??),
     };
     let (listen, admin) = (daemon.proxy.settings().listen, daemon.proxy.settings().admin);
+    if let Some(archive) = &daemon.proxy.fetcher.archive {
+        tracing::info!(file = %archive.path.display(), "recording what sites send");
+    }
     tracing::info!(%listen, %admin, ca_bundle = %daemon.proxy.leaves.bundle_path().display(), "ready");
     let reload_on_hangup = async {
         while hangup.recv().await.is_some() {

@@ -37,6 +37,13 @@ impl Summary {
         }
     }
 
+    /// How many responses came from the cache, and how many there were.
+    pub fn cached_share(&self) -> (u64, u64) {
+        self.0
+            .values()
+            .fold((0, 0), |(cached, all), line| (cached + line.change.from_cache, all + responses(&line.change)))
+    }
+
     /// Empty if no host was asked for.
     pub fn text(&self) -> String {
         let mut lines: Vec<(String, Line)> =
@@ -48,7 +55,7 @@ impl Summary {
             lines.push((format!("{} more", rest.len()), sum));
         }
         let row = |(host, Line { change, held_by, .. }): (String, Line)| {
-            let HostTotals { pages, failures, throttles_absorbed: throttles, waited_seconds } = change;
+            let HostTotals { pages, failures, throttles_absorbed: throttles, waited_seconds, .. } = change;
             [host, pages.to_string(), failures.to_string(), throttles.to_string(), span(waited_seconds), held_by]
         };
         let headings = ["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED", ">WAITED", "HELD BY"];
@@ -62,6 +69,7 @@ fn responses(totals: &HostTotals) -> u64 {
 
 fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
     sum.pages += now.pages.saturating_sub(before.pages);
+    sum.from_cache += now.from_cache.saturating_sub(before.from_cache);
     sum.failures += now.failures.saturating_sub(before.failures);
     sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
     sum.waited_seconds += (now.waited_seconds - before.waited_seconds).max(0.0);

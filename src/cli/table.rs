@@ -31,3 +31,8 @@ pub fn span(seconds: f64) -> String {
         _ => "until resumed".into(),
     }
 }
+
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
+    format!("{:.1} {}iB", bytes as f64 / (1u64 << (10 * power)) as f64, ["K", "M", "G", "T"][power as usize - 1])
+}

@@ -23,6 +23,7 @@ use crate::settings::Policy;
 use crate::signal::{Kind, Scope, Signal};
 use crate::upstream::{Connection, is_sites_ban};
 use crate::util::detach_on_drop::DetachOnDrop;
+use crate::warc::{Archive, SentRequest};
 
 pub struct Attempt {
     pub connection: Connection,
@@ -36,6 +37,7 @@ pub struct Attempt {
     pub page: Option<u64>,
     /// Whether a broken or silent connection is first blamed on the exit.
     pub blames_exit: bool,
+    pub recording: Option<Box<(Arc<Archive>, SentRequest)>>,
     pub _counted: Option<Counted>,
 }
 
@@ -87,6 +89,10 @@ impl Attempt {
         }
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);
+        // Last, so that a slow disk does not delay the report of a refusal.
+        if let Some(recording) = self.recording {
+            response = Box::pin(recording.0.record(recording.1, response)).await;
+        }
         (Ok(SiteResponse { response, signal, latency, transfer }), permit)
     }
 

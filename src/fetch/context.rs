@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::{Fetcher, Hold};
 use crate::error::{Failure, Reason};
 use crate::net::origin::{Host, Origin};
+use crate::net::peer::Peer;
 use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::HostHandle;
 use crate::settings::Policy;
@@ -23,8 +24,18 @@ const HANG_UP_CHECK: Duration = Duration::from_secs(1);
 /// Counts a request against `max_requests` until the last clone is dropped, since its work can outlive its client.
 pub type Counted = Arc<dyn Send + Sync>;
 
+/// Who is asking, as far as the cache must know.
+#[derive(Clone)]
+pub struct Client {
+    /// A hash of the proxy user name, or else the address.
+    pub id: u64,
+    pub has_named_session: bool,
+    pub peer: Arc<Peer>,
+}
+
 #[derive(Clone)]
 pub struct RequestContext {
+    pub client: Client,
     pub origin: Origin,
     pub server_name: Option<Host>,
     pub policy: Arc<Policy>,

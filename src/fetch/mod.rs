@@ -26,7 +26,7 @@ use attempt_loop::AttemptLoop;
 pub use body::download::{Upgraded, is_endless};
 use body::read_ahead::Memory;
 use body::upload::Upload;
-pub use context::{Counted, RequestContext};
+pub use context::{Client, Counted, RequestContext};
 pub use hold::Hold;
 use request::HttpFetch;
 use timeout_warning::TimeoutWarning;
@@ -38,10 +38,13 @@ use crate::politeness::RobotsRole;
 use crate::scheduler::{HostEvent, Scheduler};
 use crate::signal::Kind;
 use crate::upstream::Upstream;
+use crate::warc::Archive;
 
 pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
     pub upstream: Upstream,
+    pub archive: Option<Arc<Archive>>,
+    pub is_offline: bool,
     memory: Memory,
     timeout_warning: TimeoutWarning,
     url_waits: UrlWaits,
@@ -60,10 +63,12 @@ pub struct FetchStats {
 }
 
 impl Fetcher {
-    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream) -> Self {
+    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, archive: Option<Archive>, is_offline: bool) -> Self {
         Self {
             scheduler,
             upstream,
+            archive: archive.map(Arc::new),
+            is_offline,
             memory: Memory::default(),
             timeout_warning: TimeoutWarning::default(),
             url_waits: UrlWaits::default(),
@@ -76,30 +81,36 @@ impl Fetcher {
         context: &RequestContext,
         request: Request<Body>,
     ) -> (Result<Response<Body>, Failure>, FetchStats) {
-        let (head, body) = request.into_parts();
-        let prepared = async {
-            let address = self.check_destination(context).await?;
-            Ok((Upload::prepare(body, context.client_timeout, &self.memory).await?, address))
-        };
-        let (upload, address) = match prepared.await {
-            Ok(prepared) => prepared,
+        let mut fetch = match self.prepare(context, request).await {
+            Ok(fetch) => fetch,
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };
-        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
-        let mut attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
         if context.role != RobotsRole::Robots
-            && let Some(until) = self.url_waits.until(context, &head.uri)
-            && let Err(failure) = Box::pin(url_waits::hold(self, context, until, &mut attempts.stats.waited)).await
+            && let Some(until) = self.url_waits.until(context, &fetch.head.uri)
+            && let Err(failure) =
+                Box::pin(url_waits::hold(self, context, until, &mut fetch.attempts.stats.waited)).await
         {
-            return (Err(failure), attempts.stats());
+            return (Err(failure), fetch.attempts.stats());
         }
-        let mut fetch = HttpFetch::new(attempts, head, upload, address);
         let result = fetch.run().await;
         if let (Ok(response), Some(Kind::Served)) = (&result, fetch.attempts.stats.kind) {
             self.url_waits.note(context, &fetch.head.uri, response);
         }
         (result, fetch.attempts.stats())
+    }
+
+    async fn prepare<'a>(
+        &'a self,
+        context: &'a RequestContext,
+        request: Request<Body>,
+    ) -> Result<HttpFetch<'a>, Failure> {
+        let address = self.check_destination(context).await?;
+        let (head, body) = request.into_parts();
+        let upload = Upload::prepare(body, context.client_timeout, &self.memory).await?;
+        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
+        let attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
+        Ok(HttpFetch::new(attempts, head, upload, address))
     }
 
     pub async fn tunnel(&self, context: &RequestContext) -> (Result<Stream, Failure>, FetchStats) {
@@ -112,6 +123,10 @@ impl Fetcher {
     }
 
     async fn check_destination(&self, context: &RequestContext) -> Result<Option<SocketAddr>, Failure> {
+        if self.is_offline {
+            let message = "The proxy is offline, and has no stored answer; fetch it once with --cache and the same cookies and headers. Only GETs that succeed and have a length or chunks are stored.";
+            return Err(Failure::new(Reason::Offline, message));
+        }
         self.upstream.check_destination(&context.origin, context.pool.as_deref()).await.inspect_err(|failure| {
             if failure.reason == Reason::Dns {
                 context.host.stats.count_attempt(HostEvent::SiteError(Reason::Dns), true);

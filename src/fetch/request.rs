@@ -25,7 +25,8 @@ use crate::net::stream::Body;
 use crate::politeness::{RetryAdvice, RobotsRole};
 use crate::scheduler::{self, Permit, RetryReason};
 use crate::signal::{Kind, Signal};
-use crate::upstream::Connection;
+use crate::upstream::{Connection, Sender};
+use crate::warc::SentRequest;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
 const KEPT_BYTES: usize = 256 << 10;
@@ -131,11 +132,11 @@ impl<'a> HttpFetch<'a> {
             Err(failure) => return Break(Err(failure)),
         }
         let at_site = context.hold.as_ref().map(|hold| hold.suspend());
-        let outcome = self.prepare(connection, permit).start().await;
+        let (outcome, permit) = self.prepare(connection, permit).start().await;
         drop(at_site);
         match outcome {
-            (Ok(response), permit) => self.handle_response(response, permit).await,
-            (Err(send_error), permit) => self.handle_error(send_error, &permit),
+            Ok(response) => self.handle_response(response, permit).await,
+            Err(send_error) => self.handle_error(send_error, &permit),
         }
     }
 
@@ -148,8 +149,15 @@ impl<'a> HttpFetch<'a> {
 
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        let recording = fetcher.archive.clone().map(|archive| {
+            if let Sender::Http1(client) = &mut connection.sender {
+                client.keeps_raw_heads = true;
+            }
+            Box::new((archive, SentRequest::new(&context.origin, &self.head, self.upload.contents())))
+        });
         let request = (&self.head, self.upload.take());
         Attempt {
+            recording,
             sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
             connection,
             permit,

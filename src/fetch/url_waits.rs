@@ -39,6 +39,9 @@ impl Default for UrlWaits {
 impl UrlWaits {
     /// Remembers the wait, if `response` to a request for `uri` names one.
     pub fn note<B>(&self, context: &RequestContext, uri: &Uri, response: &Response<B>) {
+        if response.status() == http::StatusCode::OK {
+            return;
+        }
         let Some(wait) = signal::wait_for_location(response.status(), response.headers(), SystemTime::now()) else {
             return;
         };

@@ -6,8 +6,8 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
-
+/// Tokio looks for new work after this many polls at most. Its default of 61 would cut most batches in two.
+pub const POLLS_PER_BATCH: u32 = 509;
 /// How long the thread lets work gather, as a network card delays its interrupts.
 const GATHERING_TIME: Duration = Duration::from_micros(200);
 /// Gathering must bring at least this many writes to be worth its delay, and is not needed after this many.
@@ -17,13 +17,15 @@ const FULL_BATCH: u32 = 24;
 const PARKS_BETWEEN_TRIES: u32 = 256;
 
 thread_local! {
+    /// Set on the thread of a runtime that has no other.
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
     static WRITES: Cell<u32> = const { Cell::new(0) };
     static GATHERING: Cell<Gathering> = const { Cell::new(Gathering { has_gathered: false, parks_to_skip: 0 }) };
 }
 
 /// Await this before a write. The ready requests are then all worked on, and then all written.
 pub async fn yield_before_write() {
-    let mut may_go = Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread;
+    let mut may_go = !IS_ALONE.get();
     WRITES.set(WRITES.get().saturating_add(1));
     poll_fn(|cx| {
         if std::mem::replace(&mut may_go, true) {
@@ -37,6 +39,7 @@ pub async fn yield_before_write() {
 
 /// For a runtime of one thread, when it has run out of work.
 pub fn before_park() {
+    IS_ALONE.set(true);
     let next = GATHERING.get().after(WRITES.take());
     GATHERING.set(next);
     if next.has_gathered {

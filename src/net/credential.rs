@@ -64,7 +64,7 @@ fn fingerprint(value: &[u8]) -> u128 {
     hasher.finish128().as_u128()
 }
 
-fn names_a_credential(name: &str) -> bool {
+pub fn names_a_credential(name: &str) -> bool {
     // This spares most fields the work below.
     if !name.ends_with(['y', 'Y', 'n', 'N', 'd', 'D', 'h', 'H']) {
         return false;

@@ -7,5 +7,8 @@ pub mod credential;
 pub mod http1;
 pub mod http2;
 pub mod origin;
+pub mod peer;
+pub mod redact;
 pub mod stream;
+pub mod tee;
 pub mod url_path;

@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 use super::Proxy;
 use super::socket::Socket;
 use crate::net::origin::{Host, Origin};
+use crate::net::peer::Peer;
 use crate::net::stream::Stream;
 use crate::upstream::Logins;
 
 /// A client's TCP connection, or the TLS stream inside its intercepted CONNECT.
 pub struct ClientConnection {
     pub proxy: Arc<Proxy>,
-    pub peer: SocketAddr,
+    pub peer: Arc<Peer>,
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
     /// The intercepted CONNECT that these requests come through.
     pub tunnel: Option<Tunnel>,
@@ -50,7 +51,7 @@ impl ClientConnection {
         let watched = socket.clone();
         Self {
             proxy: proxy.clone(),
-            peer,
+            peer: Arc::new(Peer::new(peer, proxy.settings().listen.port())),
             has_hung_up: Arc::new(move || watched.has_hung_up()),
             socket: socket.clone(),
             tunnel,

@@ -41,6 +41,7 @@ pub fn refusal(failure: &Failure) -> Response<Body> {
         Reason::UpstreamProxy => (StatusCode::BAD_GATEWAY, "destination_unavailable"),
         Reason::Loop => (StatusCode::BAD_GATEWAY, "proxy_loop_detected"),
         Reason::Timeout => (StatusCode::GATEWAY_TIMEOUT, "http_response_timeout"),
+        Reason::Offline => (StatusCode::GATEWAY_TIMEOUT, "destination_unavailable"),
         Reason::BadRequest => (StatusCode::BAD_REQUEST, "http_request_error"),
         Reason::Unauthorized => (StatusCode::PROXY_AUTHENTICATION_REQUIRED, "http_request_denied"),
     };

@@ -64,11 +64,12 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(settings: Settings, fetcher: Fetcher, leaves: Leaves) -> Self {
         let via = format!("1.1 politeproxy-{:08x}", rand::random::<u32>());
+        let cache = Cache::new(&settings, fetcher.scheduler.sinks.store.secret);
         Self {
-            cache: Cache::new(settings.cache_size),
+            robots: Robots::new(cache.clone()),
+            cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),
             tracker: RequestTracker::default(),
-            robots: Robots::default(),
             settings: RwLock::new(Arc::new(settings)),
             fetcher: Arc::new(fetcher),
             leaves,

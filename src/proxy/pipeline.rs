@@ -15,7 +15,7 @@ use super::request_tracker::RequestTracker;
 use super::{headers, local_reply, normalise, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Counted, FetchStats, RequestContext, Upgraded};
+use crate::fetch::{Client, Counted, FetchStats, RequestContext, Upgraded};
 use crate::net::credential::Credential;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -99,7 +99,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
         let stats = record.stats.unwrap_or_default();
         tracing::info!(
             %id,
-            client = %connection.peer.ip(),
+            client = %connection.peer.address.ip(),
             method = method.as_str(),
             site = record.origin.map(|origin| origin.to_string()),
             // The query is left out: it often holds a key.
@@ -244,7 +244,7 @@ async fn connect(
 fn identify(connection: &ClientConnection, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
     // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
     let fields = connection.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
-    let caller = Caller::admit(&settings.access, connection.peer.ip(), fields)?.with_headers(fields)?;
+    let caller = Caller::admit(&settings.access, connection.peer.address.ip(), fields)?.with_headers(fields)?;
     if connection.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
@@ -267,6 +267,7 @@ fn context(
         })?),
     };
     Ok(RequestContext {
+        client: Client { id: caller.id, has_named_session: caller.session.is_some(), peer: connection.peer.clone() },
         session: caller
             .session
             .as_deref()

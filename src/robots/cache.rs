@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::download::{self, DownloadError};
 use super::file::RobotsFile;
 use super::texts::TextStore;
+use crate::cache::Cache;
 use crate::error::Failure;
 use crate::fetch::{Fetcher, RequestContext};
 use crate::net::origin::{Host, Origin};
@@ -34,8 +35,9 @@ type Key = (Origin, Option<Host>);
 /// Each pool downloads for itself, so that a pool that is down does not hold up the clients of another.
 type FetchKey = (Key, Option<String>);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct RobotsCache {
+    pages: Cache,
     state: Arc<Mutex<State>>,
     texts: Arc<TextStore>,
     fetches: SingleFlight<FetchKey, FetchStatus>,
@@ -94,6 +96,10 @@ impl Entry {
 }
 
 impl RobotsCache {
+    pub fn new(pages: Cache) -> Self {
+        Self { pages, state: Arc::default(), texts: Arc::default(), fetches: SingleFlight::default() }
+    }
+
     pub fn look_up(
         &self,
         fetcher: &Arc<Fetcher>,
@@ -166,7 +172,15 @@ impl RobotsCache {
                     sleep(rest.min(FIRST_RETRY)).await;
                     waiting
                 }
-                _ => match download::fetch(&fetcher, &settings, &context, user_agent.as_ref(), &self.texts).await {
+                _ => match download::fetch(
+                    &fetcher,
+                    &settings,
+                    &context,
+                    user_agent.as_ref(),
+                    (&self.texts, &self.pages),
+                )
+                .await
+                {
                     Ok(file) if file.is_guess && has_older_file => {
                         self.put(key, Entry::after_failure(old, String::new()))
                     }

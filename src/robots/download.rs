@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header, response};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
 use super::file::RobotsFile;
 use super::texts::TextStore;
+use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
@@ -46,8 +47,16 @@ pub async fn fetch(
     settings: &Settings,
     first: &RequestContext,
     user_agent: Option<&HeaderValue>,
-    texts: &TextStore,
+    (texts, pages): (&TextStore, &Cache),
 ) -> Result<RobotsFile, DownloadError> {
+    if let Some((head, sent, age)) = pages.saved_robots_txt(first).await
+        && (age < LIFETIME || fetcher.is_offline)
+    {
+        return parse(&head, Some(&sent), if fetcher.is_offline { LIFETIME } else { LIFETIME - age }, texts);
+    }
+    if fetcher.is_offline {
+        return Ok(RobotsFile::guess(CHALLENGE_LIFETIME));
+    }
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {
         context.host.budgets = context.host.budgets.for_robots_txt();
@@ -72,7 +81,22 @@ pub async fn fetch(
             return Ok(guess);
         }
         if !response.status().is_redirection() {
-            return read(response, stats.kind, context.policy.response_timeout, texts).await;
+            let (head, body) = response.into_parts();
+            match stats.kind {
+                // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
+                Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
+                Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
+                    return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
+                }
+                _ => {}
+            }
+            let sent =
+                timeout(context.policy.response_timeout, read_up_to(body, max_bytes(&head))).await.ok().flatten();
+            let file = parse(&head, sent.as_deref(), LIFETIME, texts)?;
+            if let Some(sent) = &sent {
+                pages.save_robots_txt(first, &head, sent).await;
+            }
+            return Ok(file);
         }
         let url = format!("{}://{host}{path}", context.origin.scheme.as_str());
         let Some((origin, next)) = location(&url, response.headers()) else { break };
@@ -128,25 +152,20 @@ fn redirected(
     Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
 }
 
-async fn read(
-    response: Response<Body>,
-    kind: Option<Kind>,
-    limit: Duration,
+fn max_bytes(head: &response::Parts) -> usize {
+    if head.status.is_success() { MAX_BYTES } else { MAX_ERROR_BYTES }
+}
+
+/// `sent` is `None` if the body broke off.
+fn parse(
+    head: &response::Parts,
+    sent: Option<&[u8]>,
+    lifetime: Duration,
     texts: &TextStore,
 ) -> Result<RobotsFile, DownloadError> {
-    let (head, body) = response.into_parts();
-    let max_bytes = match kind {
-        // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
-        Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
-        Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
-            return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
-        }
-        _ if head.status.is_success() => MAX_BYTES,
-        _ => MAX_ERROR_BYTES,
-    };
-    let sent = timeout(limit, read_up_to(body, max_bytes)).await.ok().flatten();
-    let decoded = sent.as_ref().and_then(|sent| content_encoding::decode(&head.headers, sent, max_bytes));
-    let is_cut = |text: &[u8]| text.len() == max_bytes || sent.as_ref().is_some_and(|sent| sent.len() > max_bytes);
+    let max_bytes = max_bytes(head);
+    let decoded = sent.and_then(|sent| content_encoding::decode(&head.headers, sent, max_bytes));
+    let is_cut = |text: &[u8]| text.len() == max_bytes || sent.is_some_and(|sent| sent.len() > max_bytes);
     let text: Option<Cow<'_, [u8]>> = match &decoded {
         _ if !head.status.is_success() => None,
         Some((text, true)) => Some(match encoding_rs::Encoding::for_bom(text) {
@@ -162,7 +181,7 @@ async fn read(
     };
     let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
     let original = whole.map(|(body, _)| (head.status, head.headers.get(header::CONTENT_TYPE), &body[..]));
-    Ok(RobotsFile::new(text.as_deref(), original, LIFETIME, texts))
+    Ok(RobotsFile::new(text.as_deref(), original, lifetime, texts))
 }
 
 async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {

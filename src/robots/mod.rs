@@ -18,6 +18,7 @@ use cache::{FetchStatus, Lookup, RobotsCache};
 use file::{RecentRules, RobotsFile};
 use rules::RobotsRule;
 
+use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::net::stream::Body;
@@ -31,13 +32,17 @@ const TIME_AFTER_FETCH: Duration = Duration::from_millis(300);
 /// A refusal quotes this much of a rule.
 const QUOTED_BYTES: usize = 200;
 
-#[derive(Default)]
 pub struct Robots {
     cache: RobotsCache,
     recent: RecentRules,
 }
 
 impl Robots {
+    /// `pages` keeps each robots.txt across restarts, where it keeps pages.
+    pub fn new(pages: Cache) -> Self {
+        Self { cache: RobotsCache::new(pages), recent: RecentRules::default() }
+    }
+
     /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the cached response.
     pub async fn admit(
         &self,

@@ -28,6 +28,8 @@ pub enum CacheResult {
     /// Answered by another client's fetch.
     Collapsed,
     Revalidated,
+    /// Served after its time, as its site allows.
+    Stale,
     Miss,
 }
 
@@ -37,6 +39,7 @@ impl CacheResult {
             Self::Hit => "hit",
             Self::Collapsed => "collapsed",
             Self::Revalidated => "revalidated",
+            Self::Stale => "stale",
             Self::Miss => "miss",
         }
     }

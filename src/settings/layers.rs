@@ -49,7 +49,9 @@ impl fmt::Display for Spot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = &self.key;
         match &self.source {
-            Source::Flag => write!(f, "`{key}` from the flag --{}", key.replace(['.', '_'], "-")),
+            Source::Flag => {
+                write!(f, "`{key}` from the flag --{}", key.trim_start_matches("defaults.").replace(['.', '_'], "-"))
+            }
             Source::Environment => {
                 let variable = key.replace('.', "__").to_uppercase();
                 write!(f, "`{key}` from the environment variable {ENV_PREFIX}_{variable}")

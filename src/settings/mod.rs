@@ -70,6 +70,9 @@ pub struct Settings {
     pub max_connections: u32,
     pub max_requests: u32,
     pub cache_size: usize,
+    pub cache_disk_size: u64,
+    pub offline: bool,
+    pub warc: Option<NamedPath>,
     pub rules: Rules,
     pub pools: Vec<PoolSettings>,
     pub tls: TlsSettings,
@@ -100,7 +103,8 @@ impl Settings {
         }
         let (mut rules, mut warnings) = (Rules::read(&mut root)?, Vec::new());
         warnings.extend(rules.unverified());
-        let settings = Self {
+        let cache_size = root.get("cache_size", values::size)?;
+        let mut settings = Self {
             listen: listen.map_or((Ipv4Addr::LOCALHOST, 4290).into(), |(address, _)| address),
             admin: root.get("admin", values::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 4291).into()),
             state_dir: read_path(&mut root, "state_dir")?.map_or_else(usual_state_dir, |file| Ok(file.path))?,
@@ -108,7 +112,13 @@ impl Settings {
             drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
             max_connections: root.get("max_connections", values::count)?.unwrap_or(30_000),
             max_requests: root.get("max_requests", values::count)?.unwrap_or(50_000),
-            cache_size: root.get("cache_size", values::size)?.unwrap_or(128 << 20),
+            cache_size: cache_size.unwrap_or(128 << 20),
+            cache_disk_size: root
+                .get("cache_disk_size", values::size)?
+                .or(cache_size)
+                .map_or(10 << 30, |size| size as u64),
+            offline: root.get("offline", values::boolean)?.unwrap_or(false),
+            warc: read_path(&mut root, "warc")?,
             pools: read_pools(&mut root, &mut rules, &sources.environment)?,
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
@@ -118,6 +128,9 @@ impl Settings {
             warnings: [warnings, root.drop_stray_variables()].concat(),
         };
         root.finish()?;
+        if settings.offline {
+            settings.pools.iter_mut().for_each(|pool| pool.check = None);
+        }
         Ok(settings)
     }
 
@@ -130,6 +143,9 @@ impl Settings {
             ("admin", self.admin.to_string()),
             ("state_dir", format!("{:?}", self.state_dir)),
             ("cache_size", self.cache_size.to_string()),
+            ("cache_disk_size", self.cache_disk_size.to_string()),
+            ("offline", self.offline.to_string()),
+            ("warc", format!("{:?}", self.warc.as_ref().map(|file| &file.path))),
             ("tls.ca_cert", format!("{own_ca:?}")),
             ("tls.export_dir", format!("{export_dir:?}")),
             ("fleet", crate::util::hash::hash(&self.fleet).to_string()),

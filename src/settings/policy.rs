@@ -90,6 +90,8 @@ policy! {
     robots_agent: String = String::new(), product_token;
     subresources: Subresources = Subresources::Same, |value| choice(value, &[("same", Subresources::Same), ("exempt", Subresources::Exempt)]);
     cache: CacheMode = CacheMode::Standard, cache_mode;
+    cache_store: CacheStore = CacheStore::Auto, |value| choice(value, &[("auto", CacheStore::Auto), ("disk", CacheStore::Disk), ("memory", CacheStore::Memory)]);
+    cache_ignore_headers: Vec<HeaderName> = Vec::new(), header_names;
     breaker: bool = true, values::boolean;
     block_cooldown: Duration = Duration::from_secs(60), values::timeout;
     block_statuses: Vec<u16> = Vec::new(), |value| values::statuses(value, 200);
@@ -107,6 +109,11 @@ policy! {
 }
 
 impl Policy {
+    pub fn caches_on_disk(&self) -> bool {
+        self.cache_store == CacheStore::Disk
+            || self.cache_store == CacheStore::Auto && matches!(self.cache, CacheMode::Keep(_))
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             start_rate: self.start_rate.min(self.max_rate),
@@ -165,7 +172,17 @@ pub enum CacheMode {
     Keep(Duration),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheStore {
+    /// The disk for a duration, and memory for the standard mode.
+    Auto,
+    Disk,
+    Memory,
+}
+
 show! {
+    CacheStore => |value| word(value);
+    HeaderName => |value| format!("\"{value}\"");
     Https => |value| word(value);
     KeepWaiting => |value| word(value);
     Sharing => |value| word(value);
@@ -193,6 +210,17 @@ fn product_token(value: &ValueKind) -> Result<String, Invalid> {
     values::scalar(value, r#"a crawler's name with no version, such as "TideBot""#, |text| {
         is_token(text).then(|| text.into())
     })
+}
+
+/// Sorted, since the list is part of the cache's keys.
+fn header_names(value: &ValueKind) -> Result<Vec<HeaderName>, Invalid> {
+    let name = |text: &String| {
+        let wrong = |_| Invalid(r#"expected names of headers with no values, such as ["X-Nonce"]"#.into());
+        text.trim().parse::<HeaderName>().map_err(wrong)
+    };
+    let mut names = values::texts(value)?.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    Ok(names)
 }
 
 /// A name, and text that its value holds, in lower case.

@@ -23,7 +23,7 @@ pub use quota::Quota;
 use quota::Quotas;
 pub use scope::{NameSource, QuotaName, Reach, Scope};
 use times::SiteClock;
-pub use times::seconds_in;
+pub use times::{read_date, seconds_in};
 
 /// A wait and a reset that name one moment may differ by this many seconds, each being rounded.
 const SAME_MOMENT: f64 = 2.0;

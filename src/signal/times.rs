@@ -80,8 +80,20 @@ pub fn seconds_in(unit: &str) -> Option<f64> {
 }
 
 /// Unix time from an HTTP, mail or ISO 8601 date.
+/// A date in any of the forms and letter cases that sites use.
+pub fn read_date(text: &str) -> Option<SystemTime> {
+    let moment = || UNIX_EPOCH.checked_add(std::time::Duration::try_from_secs_f64(date(text)?).ok()?);
+    httpdate::parse_http_date(text).ok().or_else(moment)
+}
+
 fn date(text: &str) -> Option<f64> {
-    if let Ok(moment) = httpdate::parse_http_date(text) {
+    // Each word gets a capital, as httpdate wants.
+    let befores = [' '].into_iter().chain(text.chars());
+    let case = |(c, before): (char, char)| {
+        if before.is_alphabetic() { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() }
+    };
+    let usual = text.chars().zip(befores).map(case).collect::<String>().replace("Gmt", "GMT");
+    if let Ok(moment) = httpdate::parse_http_date(&usual) {
         return Some(unix_time(moment));
     }
     // The weekday adds nothing, and is sometimes wrong.

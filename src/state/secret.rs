@@ -48,6 +48,10 @@ impl HashSecret {
         Self(std::array::from_fn(|index| digest.as_ref()[index]))
     }
 
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+
     /// Text from which [`Self::of_text`] makes another secret.
     pub fn to_text(self) -> String {
         format!("{:032x}", u128::from_be_bytes(self.0))

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -63,7 +63,7 @@ pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::R
 }
 
 /// It starts out readable by its owner alone, and is locked to show that its writer lives.
-fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     loop {
         let file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
         // Another process may have taken it for a leftover before it was locked.
@@ -96,7 +96,7 @@ pub fn named_after(contents: &[u8], extension: &str) -> String {
 pub fn lock_folder(folder: &Path, patience: Duration) -> io::Result<File> {
     fs::create_dir_all(folder)?;
     let (path, began) = (folder.join(".lock"), Instant::now());
-    let file = File::options().create(true).append(true).open(&path)?;
+    let file = File::options().create(true).append(true).mode(0o600).open(&path)?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),

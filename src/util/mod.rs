@@ -1,6 +1,8 @@
 //! Plumbing that knows nothing of proxies.
 
 pub mod detach_on_drop;
+pub mod disk_io;
 pub mod files;
 pub mod hash;
 pub mod single_flight;
+pub mod spool;

@@ -72,8 +72,8 @@ fn no_cache_an_unsafe_method_and_vary_each_cause_a_new_fetch() {
 }
 
 #[test]
-fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_replayed() {
-    for mode in ["standard", "6h"] {
+fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_shared() {
+    for (mode, path) in [("standard", "/cookie"), ("6h", "/")] {
         over_both_schemes(&format!("{ALONE}\ncache = '{mode}'"), by_path, |daemon, site| {
             let callers = [
                 "",
@@ -85,10 +85,10 @@ fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_replayed
             ];
             for is_first in [true, false] {
                 for (number, fields) in callers.iter().enumerate() {
-                    let response = daemon.get_with(&site.url("/cookie"), fields);
+                    let response = daemon.get_with(&site.url(path), fields);
                     assert_eq!(
                         (response.text(), response.header("set-cookie").is_some()),
-                        (number.to_string(), is_first)
+                        (number.to_string(), is_first && path == "/cookie")
                     );
                 }
             }
@@ -99,7 +99,8 @@ fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_replayed
 #[test]
 fn a_duration_keeps_what_the_site_forbids_but_never_half_a_page() {
     over_both_schemes(&format!("{ALONE}\ncache = '6h'"), by_path, |daemon, site| {
-        assert_eq!([(); 2].map(|()| daemon.get(&site.url("/private")).text()), ["0", "0"]);
+        let get = |()| daemon.get_with(&site.url("/private"), "Cookie: id=0\r\n").text();
+        assert_eq!([(); 2].map(get), ["0", "0"]);
         (0..2).for_each(|_| assert!(daemon.begin_get(&site.url("/cut"), "").message().is_none()));
         assert_eq!(site.seen().len(), 3);
     });
@@ -149,4 +150,58 @@ fn a_304_for_another_version_updates_nothing_and_the_page_is_fetched() {
     let daemon = Daemon::start(&format!("{UNPACED}robots = 'ignore'"));
     assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).text()), ["old", "new"]);
     assert_eq!(site.seen()[2].header("if-none-match"), None);
+}
+
+#[test]
+fn tracing_headers_and_those_that_are_named_make_no_difference() {
+    over_both_schemes(&format!("{ALONE}\ncache_ignore_headers = ['X-Nonce']"), by_path, |daemon, site| {
+        let fields =
+            ["", "X-Request-ID: 1\r\n", "traceparent: 00-1\r\nX-B3-SpanId: 2\r\n", "x-nonce: 3\r\n", "X-Other: 4\r\n"];
+        assert_eq!(fields.map(|fields| daemon.get_with(&site.url("/"), fields).text()), ["0", "0", "0", "0", "1"]);
+    });
+}
+
+#[test]
+fn a_range_comes_from_a_whole_stored_page_and_otherwise_from_the_site() {
+    let part = "HTTP/1.1 206 Partial Content\r\nContent-Range: bytes 0-0/5\r\nContent-Length: 1\r\n\r\nW";
+    let site = Site::replying(&[part, &page("Cache-Control: max-age=600\r\n", "whole")]);
+    let daemon = Daemon::start(&format!("{UNPACED}{ALONE}"));
+    let first = || daemon.get_with(&site.url("/"), "Range: bytes=0-0\r\n");
+    assert_eq!([first().text(), daemon.get(&site.url("/")).text(), first().text()], ["W", "whole", "w"]);
+    assert_eq!((first().header("content-range"), site.seen().len()), (Some("bytes 0-0/5"), 2));
+}
+
+#[test]
+fn a_stale_page_stands_in_for_an_error_where_its_site_allows() {
+    for store in ["memory", "disk"] {
+        let site = Site::replying(&[
+            &page("Cache-Control: max-age=0, stale-if-error=600\r\n", "old"),
+            &reply(500, ""),
+            &reply(404, ""),
+        ]);
+        let daemon = Daemon::start(&format!("{UNPACED}{ALONE}\ncache_store = '{store}'"));
+        assert_eq!([(); 3].map(|()| daemon.get(&site.url("/")).status()), [200, 200, 404]);
+        assert_eq!((daemon.metric("cache_requests_total", "stale"), site.seen().len()), (1.0, 3));
+    }
+}
+
+#[test]
+fn a_stale_page_is_served_while_one_fetch_renews_it() {
+    for store in ["memory", "disk"] {
+        let hold = std::sync::Arc::new(std::sync::RwLock::new(()));
+        let (held, turn) = (hold.clone(), std::sync::atomic::AtomicUsize::new(0));
+        let site = Site::scripted(move |_, wire| {
+            let is_first = turn.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 0;
+            let (age, body) = if is_first { (0, "old") } else { (600, "new") };
+            held.read().is_ok()
+                && wire.send(page(&format!("Cache-Control: max-age={age}, stale-while-revalidate=600\r\n"), body))
+        });
+        let daemon = Daemon::start(&format!("{UNPACED}{ALONE}\ncache_store = '{store}'"));
+        let get = || daemon.get(&site.url("/")).text();
+        let (first, holding) = (get(), hold.write().unwrap());
+        assert_eq!([first, get(), get()], ["old"; 3]);
+        drop(holding);
+        eventually(|| get() == "new");
+        assert_eq!(site.seen().len(), 2);
+    }
 }

@@ -9,6 +9,7 @@ mod budgets;
 mod cache;
 mod commands;
 mod disguised_limits;
+mod disk_cache;
 mod forwarding;
 mod http2;
 mod https;

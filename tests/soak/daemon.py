@@ -33,6 +33,7 @@ class Daemon(Politeproxy):
             hosts = [
                 {{ match = {STEADY}, max_wait = 60, response_timeout = 60, connect_timeout = 60 }},
                 {{ match = {FAULTY[::4]}, adaptive = true }},
+                {{ match = {STEADY[::2] + FAULTY[::3]}, cache_store = "disk" }},
                 {{ match = {POOLED}, pool = "exits", response_timeout = 60, connect_timeout = 60 }},
                 {{ match = ["{RESTING}"], fail_fast = true, max_wait = 60, response_timeout = 60 }},
             ]

@@ -18,7 +18,7 @@ SECONDS = float(os.environ.get("SOAK_SECONDS", "45"))
 SEED = os.environ.get("SOAK_SEED", "1")
 CLIENTS = 48
 # The allocator's own ebb and flow.
-MEMORY_SLACK_MIB = 16
+MEMORY_SLACK_MIB = 8
 # Well under the number of times that each fault happens, so a leak on any one path shows.
 DESCRIPTOR_SLACK = 4
 EXPECTED_FAULTS = [

@@ -81,6 +81,15 @@ impl Upload {
         !matches!(self, Self::Streamed(..))
     }
 
+    /// `None` if it is streamed.
+    pub fn contents(&self) -> Option<&[u8]> {
+        match self {
+            Self::Empty => Some(&[]),
+            Self::Whole(whole) => Some(whole.beginning()),
+            Self::Streamed(..) => None,
+        }
+    }
+
     pub fn take(&mut self) -> Body {
         match self {
             Self::Empty => None,

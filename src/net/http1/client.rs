@@ -26,6 +26,7 @@ pub struct Client {
     interim_responses: u32,
     keeps_alive: bool,
     is_accepted: bool,
+    pub keeps_raw_heads: bool,
     /// Why the upload stopped short.
     write_error: Option<ErrorKind>,
 }
@@ -40,6 +41,7 @@ impl Client {
             interim_responses: 0,
             keeps_alive: true,
             is_accepted: false,
+            keeps_raw_heads: false,
             write_error: None,
         }
     }
@@ -69,10 +71,13 @@ impl Client {
         self.upload(cx)?;
         loop {
             let parse = |buffer: &mut Bytes| response::parse(buffer, &self.method);
-            let head = ready!(self.input.poll_head(cx, response::MAX_HEAD_BYTES, parse))?;
+            let mut head = ready!(self.input.poll_head(cx, response::MAX_HEAD_BYTES, parse))?;
             if !head.parts.status.is_informational() || head.parts.status == StatusCode::SWITCHING_PROTOCOLS {
                 (self.download, self.keeps_alive) = (head.framing.into(), head.keeps_alive);
                 self.is_accepted = head.parts.status.is_success();
+                if self.keeps_raw_heads {
+                    head.parts.extensions.insert(head.raw);
+                }
                 return Poll::Ready(Ok(Response::from_parts(head.parts, ())));
             }
             self.interim_responses += 1;

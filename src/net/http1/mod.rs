@@ -15,7 +15,7 @@ mod tidy;
 
 pub use client::Client;
 pub use fields::{items, names_websocket};
-pub use response::ReasonPhrase;
+pub use response::{RawHead, ReasonPhrase};
 pub use server::{ReplyMode, Server};
 
 use crate::net::stream::BoxError;

@@ -22,7 +22,12 @@ const AMBIGUOUS: &str = "it has Content-Lengths that differ";
 #[derive(Clone)]
 pub struct ReasonPhrase(Bytes);
 
+/// A head as it came, or as it was tidied. It is in a response's extensions only if that was asked for.
+#[derive(Clone)]
+pub struct RawHead(pub Bytes);
+
 pub struct ResponseHead {
+    pub raw: RawHead,
     pub parts: Parts,
     pub framing: Framing,
     pub keeps_alive: bool,
@@ -77,7 +82,8 @@ fn parse_in<'a>(
     }
     let (framing, is_doubtful) = framing(&mut parts, method)?;
     let keeps_alive = !says_close && !is_doubtful && (parts.version == Version::HTTP_11 || says_keep_alive);
-    Ok(Some((ResponseHead { parts, framing, keeps_alive }, length)))
+    let raw = RawHead(buffer.slice_ref(buffer[..length].trim_ascii_start()));
+    Ok(Some((ResponseHead { raw, parts, framing, keeps_alive }, length)))
 }
 
 /// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.

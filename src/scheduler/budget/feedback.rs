@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::layout::HostLayout;
 use super::{Budget, BudgetKind, Permit};
 use crate::net::credential::Credential;
-use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole};
+use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole, Seconds};
 use crate::scopes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
 use crate::signal::{Kind, NameSource, QuotaName, Scope, Signal};
 
@@ -27,12 +27,12 @@ impl Permit {
             reach: scope.reach,
             ..self.attribution()
         };
-        let mut retests_host = false;
+        let (mut retests_host, now) = (false, host.clock.now());
         if let Some(section) = &section {
-            retests_host = self.learn_part(host, &mut layout, section, signal, &attribution);
+            retests_host = self.learn_part(host, &mut layout, section, signal, &attribution, now);
             attribution.part_is_convincing = layout.learner.is_convinced(section);
         }
-        self.note_use(&mut layout, quota.as_ref(), signal, host.clock.now());
+        self.note_use(&mut layout, quota.as_ref(), signal, now);
         let changes = host.learn_group(&mut layout, self, signal, &attribution);
         // A quota's budget must know that it is spent before the layout lets a request look it up.
         if let Some(quota) = quota.as_ref().filter(|quota| !self.holds(quota)) {
@@ -113,11 +113,12 @@ impl Permit {
         section: &Section,
         signal: &Signal,
         attribution: &Attribution,
+        now: Seconds,
     ) -> bool {
         if attribution.has_path || self.role == RobotsRole::Robots || self.is_retry {
             return false;
         }
-        let (HostLayout { learner, linked, .. }, now) = (&mut *layout, host.clock.now());
+        let HostLayout { learner, linked, .. } = &mut *layout;
         learner.answered(section, now);
         let may_be_parts = matches!(signal.kind, Kind::Throttled | Kind::Unavailable | Kind::Failed)
             && attribution.reach.is_none()

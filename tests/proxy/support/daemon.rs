@@ -146,6 +146,12 @@ impl Daemon {
         lines.filter(|line| line["message"].as_str().unwrap().starts_with(message)).collect()
     }
 
+    /// Writes beyond this size then fail, as they would on a full disk.
+    #[cfg(target_os = "linux")]
+    pub fn limit_file_size(&self, bytes: u64) {
+        rlimit::prlimit(self.child.id() as i32, rlimit::Resource::FSIZE, Some((bytes, bytes)), None).unwrap();
+    }
+
     pub fn terminate(&self) {
         self.signal(Signal::TERM);
     }

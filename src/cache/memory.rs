@@ -3,18 +3,16 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use http::HeaderMap;
 use lru::LruCache;
 use tokio::time::Instant;
 
-use super::entry::CacheEntry;
+use super::entry::{CacheEntry, CacheRequest};
 use super::keys::CacheKey;
+use super::{LARGEST_PART, MAX_VARIANTS};
 
-/// The most responses that are kept for one URL. They differ by credentials or by `Vary`.
-const MAX_VARIANTS: usize = 64;
 const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-pub struct CacheStore {
+pub struct MemoryStore {
     /// By URL, oldest first.
     entries: LruCache<CacheKey, Vec<Arc<CacheEntry>>>,
     /// When each URL was last invalidated. A response to a request that began before then is not stored.
@@ -23,26 +21,31 @@ pub struct CacheStore {
     max_bytes: usize,
 }
 
-impl CacheStore {
+impl MemoryStore {
     pub fn new(max_bytes: usize) -> Self {
         Self { entries: LruCache::unbounded(), invalidated: LruCache::sparse(MAX_INVALIDATIONS), bytes: 0, max_bytes }
     }
 
-    pub fn get(&mut self, url: CacheKey, identity: CacheKey, request: &HeaderMap) -> Option<Arc<CacheEntry>> {
-        self.entries.get(&url)?.iter().rev().find(|entry| entry.suits(identity, request)).cloned()
+    pub fn max_body_bytes(&self) -> u64 {
+        self.max_bytes as u64 / LARGEST_PART
+    }
+
+    pub fn get(&mut self, asked: &CacheRequest) -> Option<Arc<CacheEntry>> {
+        let entry = self.entries.get(&asked.keys.url)?.iter().rev().find(|entry| entry.suits(asked))?;
+        Some(if entry.terms.is_kept { Arc::new(CacheEntry::clone(entry).under(asked)) } else { entry.clone() })
+    }
+
+    /// Whether the response to a request that began then may be stored.
+    pub fn is_current(&self, url: CacheKey, asked_at: Instant) -> bool {
+        self.invalidated.peek(&url).is_none_or(|&at| at < asked_at)
     }
 
     /// Removes the variants that would answer the same request, and stores `entry` if there is one.
-    pub fn put(
-        &mut self,
-        url: CacheKey,
-        (identity, request): (CacheKey, &HeaderMap),
-        entry: Option<CacheEntry>,
-        asked_at: Instant,
-    ) {
+    pub fn put(&mut self, asked: &CacheRequest, entry: Option<CacheEntry>) {
+        let url = asked.keys.url;
         let mut variants = self.take(url);
-        variants.retain(|old| !old.suits(identity, request));
-        variants.extend(entry.filter(|_| self.invalidated.peek(&url).is_none_or(|&at| at < asked_at)).map(Arc::new));
+        variants.retain(|old| !old.suits(asked));
+        variants.extend(entry.map(Arc::new));
         while variants.len() > MAX_VARIANTS || weight(&variants) > self.max_bytes {
             variants.remove(0);
         }

@@ -1,0 +1,296 @@
+//! The store on disk, which the daemons of one state directory share.
+
+mod connections;
+mod database;
+mod holders;
+mod record;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use connections::Connections;
+pub use database::{Database, DiskError};
+use database::{NewPage, Result};
+use holders::Holders;
+use record::Checksum;
+
+use super::body::StoredBody;
+use super::entry::{CacheEntry, CacheRequest};
+use super::keys::CacheKey;
+use super::{LARGEST_PART, MAX_VARIANTS};
+use crate::fetch::Client;
+use crate::net::{redact, url_path};
+use crate::settings::Settings;
+use crate::util::disk_io;
+use crate::util::spool::{Spool, SpoolError, SpoolSpace};
+
+/// A body in a file is checked before any of it is sent. So many are remembered, so that ranges of one cost little.
+const MAX_CHECKED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+const QUICKLY_CHECKED_BYTES: u64 = 8 << 20;
+const LONG_WAIT: Duration = Duration::from_secs(60);
+
+pub fn folder(state_dir: &Path) -> PathBuf {
+    state_dir.join("cache")
+}
+
+pub struct DiskStore {
+    pub connections: Arc<Connections>,
+    holders: Holders,
+    pub space: SpoolSpace,
+    pub max_body_bytes: u64,
+    /// By row, with when the file was last changed.
+    checked: Mutex<LruCache<(i64, SystemTime), ()>>,
+    /// Large bodies are checked one at a time, so that they leave threads for other pages.
+    large_check: tokio::sync::Mutex<()>,
+    opened_at: Duration,
+    has_hinted: AtomicBool,
+}
+
+/// A row that suits a request.
+struct Candidate {
+    id: i64,
+    holder: Option<String>,
+    entry: CacheEntry,
+    checksum: Checksum,
+}
+
+impl DiskStore {
+    pub fn new(settings: &Settings) -> Self {
+        let (folder, max_bytes) = (folder(&settings.state_dir), settings.cache_disk_size);
+        let max_body_bytes = max_bytes / LARGEST_PART;
+        Self {
+            holders: Holders::new(&folder, settings.tls.is_private),
+            space: SpoolSpace::new(&folder, max_body_bytes, max_bytes / 2),
+            connections: Arc::new(Connections::new(folder, max_bytes, !settings.offline)),
+            max_body_bytes,
+            checked: Mutex::new(LruCache::sparse(MAX_CHECKED)),
+            large_check: Default::default(),
+            opened_at: record::since_1970(),
+            has_hinted: false.into(),
+        }
+    }
+
+    /// A page that starts a session is claimed for the client, and is not found while another holds it.
+    pub async fn get(self: &Arc<Self>, asked: &Arc<CacheRequest>) -> Option<CacheEntry> {
+        self.holders.note_request(&asked.client);
+        let (this, request) = (self.clone(), asked.clone());
+        let finding = self.connections.read(0, move |database| {
+            let (mut suiting, _) = this.candidates(database, &request)?;
+            if suiting.is_empty() {
+                this.explain_miss(database, &request)?;
+            }
+            // The usual page needs no claim, and is read in the same step.
+            let plain = suiting.pop_if(|last| !last.entry.terms.starts_session);
+            Ok((plain.map(|found| database.body(found.id).map(|body| (found, body))).transpose()?, suiting))
+        });
+        let (found, body) = match finding.await? {
+            (Some(plain), _) => plain,
+            (None, sessions) if sessions.is_empty() => return None,
+            (None, sessions) => Box::pin(self.claim(sessions, asked)).await?,
+        };
+        let body = match body {
+            Some(body) => self.checked(&found, body).await?,
+            // Its file may be about to be put in place.
+            None if found.entry.received_at.elapsed() < LONG_WAIT => return None,
+            None => None,
+        };
+        let id = found.id;
+        if body.is_none() {
+            self.connections.write(0, move |database| database.remove(&[id])).await;
+        }
+        Some(CacheEntry { body: body?, row: Some(id), ..found.entry })
+    }
+
+    /// Says once why a rerun is not answered from the store, since nothing else would show it.
+    fn explain_miss(&self, database: &Database, asked: &CacheRequest) -> Result<()> {
+        if !self.has_hinted.load(Relaxed)
+            && database.has_other_identity(&asked.keys, self.opened_at)?
+            && !self.has_hinted.swap(true, Relaxed)
+        {
+            tracing::warn!(
+                url = stored_url(&asked.url),
+                "an earlier run stored this page for other cookies or headers, so it is not used; if those make no \
+                 difference, name them in `cache_ignore_headers`, such as [\"Cookie\"]"
+            );
+        }
+        Ok(())
+    }
+
+    /// Also gives the ids of the other rows of this URL and identity, oldest first.
+    fn candidates(&self, database: &Database, asked: &CacheRequest) -> Result<(Vec<Candidate>, Vec<i64>)> {
+        let (mut suiting, mut others) = (Vec::new(), Vec::new());
+        for row in database.rows(&asked.keys)? {
+            match record::open(row.record, asked) {
+                Some((entry, checksum)) if entry.suits(asked) => {
+                    suiting.push(Candidate { id: row.id, holder: row.holder, entry: entry.under(asked), checksum });
+                }
+                Some(_) => others.push(row.id),
+                None => {
+                    self.connections.warn(&DiskError::DamagedPage);
+                    others.insert(0, row.id);
+                }
+            }
+        }
+        Ok((suiting, others))
+    }
+
+    /// Takes the oldest session that no one holds, so that a second run gets its sessions in the first one's order.
+    async fn claim(
+        self: &Arc<Self>,
+        mut sessions: Vec<Candidate>,
+        asked: &CacheRequest,
+    ) -> Option<(Candidate, Option<StoredBody>)> {
+        let (this, holder) = (self.clone(), self.holder(&asked.client).await);
+        let rows: Vec<_> = sessions.iter().map(|session| (session.id, session.holder.clone())).collect();
+        let claiming = self.connections.write(0, move |database| {
+            for (index, (id, last)) in rows.iter().enumerate() {
+                if let Some(holder) = &holder
+                    && !last.as_ref().is_some_and(|last| this.holders.is_live(last))
+                    && database.claim(*id, last.as_deref(), holder)?
+                {
+                    return Ok(Some(index));
+                }
+            }
+            Ok(None)
+        });
+        // Offline, no cookie reaches a site, so two sessions cannot get in each other's way.
+        let found = sessions.swap_remove(claiming.await.flatten().or(asked.is_offline.then_some(0))?);
+        self.connections.read(0, |database| database.body(found.id).map(|body| (found, body))).await
+    }
+
+    /// The inner `None` is for a damaged body, and the outer for one that could not be read.
+    async fn checked(self: &Arc<Self>, found: &Candidate, body: StoredBody) -> Option<Option<StoredBody>> {
+        let (this, id, expected) = (self.clone(), found.id, found.checksum);
+        let is_whole = match &body {
+            StoredBody::Memory(bytes) => {
+                let mut checksum = Checksum::default();
+                checksum.add(bytes);
+                checksum == expected
+            }
+            StoredBody::File(file, length) => {
+                let (file, is_large) = (file.clone(), *length > QUICKLY_CHECKED_BYTES);
+                let _turn = if is_large { Some(timeout(LONG_WAIT, self.large_check.lock()).await.ok()?) } else { None };
+                let checking = self.connections.read(*length, move |_| {
+                    let version = (id, file.metadata()?.modified()?);
+                    let is_known = this.checked.lock().get(&version).is_some();
+                    let is_whole = is_known || Checksum::of(&*file)? == expected;
+                    if is_whole {
+                        this.checked.lock().put(version, ());
+                    }
+                    Ok(is_whole)
+                });
+                checking.await? && *length == expected.length
+            }
+        };
+        if !is_whole {
+            self.connections.warn(&DiskError::DamagedPage);
+        }
+        Some(is_whole.then_some(body))
+    }
+
+    /// Call it while the client's connection is open.
+    pub async fn holder(self: &Arc<Self>, client: &Client) -> Option<String> {
+        let (this, client) = (self.clone(), client.clone());
+        self.connections.read(0, move |_| Ok(this.holders.name_of(&client)?)).await
+    }
+
+    /// Stores `entry` in place of the row `replaced`, and of whatever else would answer the same request.
+    pub async fn put(
+        self: &Arc<Self>,
+        asked: Arc<CacheRequest>,
+        entry: CacheEntry,
+        mut body: Spool,
+        (replaced, holder): (Option<i64>, Option<String>),
+    ) {
+        match body.problem.take() {
+            Some(SpoolError::Io(error)) => {
+                return self.connections.warn(&error.into());
+            }
+            None if body.len() <= self.max_body_bytes => {}
+            _ => return,
+        }
+        // The one writer is not kept waiting while a large body is read.
+        let summing = disk_io::run(body.len(), move || {
+            let checksum = Checksum::of(body.reader()?)?;
+            Ok((checksum, body.finish()?))
+        });
+        let Ok((checksum, body)) = summing.await.inspect_err(|error| self.connections.warn(error)) else { return };
+        let this = self.clone();
+        let storing = self.connections.write(0, move |database| {
+            let (suiting, mut kept) = this.candidates(database, &asked)?;
+            // Each session that a page has started is kept, for a run that has as many.
+            let is_kept = |old: &Candidate| {
+                entry.terms.starts_session && old.entry.terms.starts_session && Some(old.id) != replaced
+            };
+            let mut removed: Vec<i64> = suiting.iter().filter(|old| !is_kept(old)).map(|old| old.id).collect();
+            kept.extend(suiting.iter().rev().filter(|old| is_kept(old)).map(|old| old.id));
+            removed.extend(kept.drain(..(kept.len() + 1).saturating_sub(MAX_VARIANTS)));
+            write_page(&asked, &entry, checksum, holder, |page| database.insert(page, body, &removed))
+        });
+        storing.await;
+    }
+
+    /// Gives the row `id` the head and the freshness of `entry`.
+    pub async fn renew(
+        self: &Arc<Self>,
+        asked: Arc<CacheRequest>,
+        entry: CacheEntry,
+        (id, holder): (i64, Option<String>),
+    ) {
+        let this = self.clone();
+        let renewing = self.connections.write(0, move |database| {
+            let old = this.candidates(database, &asked)?.0.into_iter().find(|old| old.id == id);
+            old.map_or(Ok(()), |old| write_page(&asked, &entry, old.checksum, holder, |page| database.renew(id, page)))
+        });
+        renewing.await;
+    }
+
+    pub async fn remove(&self, id: i64) {
+        self.connections.write(0, move |database| database.remove(&[id])).await;
+    }
+
+    pub async fn invalidate(&self, urls: Vec<CacheKey>) {
+        let remove = |database: &Database, url| database.remove(&database.ids_of_url(url)?);
+        self.connections.write(0, move |database| urls.into_iter().try_for_each(|url| remove(database, url))).await;
+    }
+
+    /// Lets other daemons have the sessions of scrapers that have ended.
+    pub async fn sweep(self: Arc<Self>) {
+        if !self.holders.is_empty() {
+            let releasing = move || {
+                self.holders.release_ended();
+                Result::Ok(())
+            };
+            _ = disk_io::run(0, releasing).await;
+        }
+    }
+}
+
+fn write_page(
+    asked: &CacheRequest,
+    entry: &CacheEntry,
+    checksum: Checksum,
+    holder: Option<String>,
+    write: impl FnOnce(&NewPage<'_>) -> Result<()>,
+) -> Result<()> {
+    write(&NewPage {
+        keys: &asked.keys,
+        url: &stored_url(&asked.url),
+        holder: holder.as_deref(),
+        record: &record::seal(entry, checksum, &asked.keys),
+        body_bytes: checksum.length,
+    })
+}
+
+/// A URL, or the beginning of one, as the store has it.
+pub fn stored_url(url: &str) -> String {
+    url_path::printable(&redact::url(url))
+}

@@ -1,0 +1,89 @@
+//! WARC 1.1 records (ISO 28500:2017), each in a gzip member of its own.
+
+use std::io::{self, Read, Write};
+use std::time::SystemTime;
+
+use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http::{Version, response};
+
+use super::message::{self, SentRequest};
+use crate::util::spool::Spool;
+
+type Fields = Vec<(&'static str, String)>;
+
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Truncated {
+    Length,
+    Disconnect,
+    Unspecified,
+}
+
+pub struct Exchange {
+    request: SentRequest,
+    response_head: Vec<u8>,
+    is_http2: bool,
+}
+
+impl Exchange {
+    pub fn new(request: SentRequest, head: &response::Parts) -> Self {
+        Self { request, response_head: message::response_head(head), is_http2: head.version == Version::HTTP_2 }
+    }
+
+    pub fn write(&self, out: &mut dyn Write, body: &Spool, truncated: Option<Truncated>) -> io::Result<()> {
+        let (request, head) = (&self.request, &self.response_head[..]);
+        let fields = |kind: &str, truncated: Option<Truncated>, block_digest| {
+            let mut fields = usual_fields(kind, request.at);
+            fields.push(("WARC-Target-URI", request.url.clone()));
+            fields.extend(self.is_http2.then(|| ("WARC-Protocol", "h2".into())));
+            fields.extend(truncated.map(|why| ("WARC-Truncated", <&str>::from(why).into())));
+            fields.push(("Content-Type", format!("application/http;msgtype={kind}")));
+            fields.push(("WARC-Block-Digest", block_digest));
+            fields
+        };
+        let mut response = fields("response", truncated, digest(head.chain(body.reader()?))?);
+        response.push(("WARC-Payload-Digest", digest(body.reader()?)?));
+        let mut asking =
+            fields("request", request.lacks_body.then_some(Truncated::Unspecified), digest(&request.message[..])?);
+        asking.push(("WARC-Concurrent-To", response[0].1.clone()));
+        write(out, &response, head.len() as u64 + body.len(), head.chain(body.reader()?))?;
+        write(out, &asking, request.message.len() as u64, &request.message[..])
+    }
+}
+
+pub fn write_info(out: &mut dyn Write) -> io::Result<()> {
+    let block = concat!("software: politeproxy/", env!("CARGO_PKG_VERSION"), "\r\nformat: WARC File Format 1.1\r\n");
+    let mut fields = usual_fields("warcinfo", SystemTime::now());
+    fields.push(("Content-Type", "application/warc-fields".into()));
+    fields.push(("WARC-Block-Digest", digest(block.as_bytes())?));
+    write(out, &fields, block.len() as u64, block.as_bytes())
+}
+
+/// The record's id is the first.
+fn usual_fields(kind: &str, at: SystemTime) -> Fields {
+    let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
+    let date = humantime::format_rfc3339_micros(at).to_string();
+    vec![("WARC-Record-ID", format!("<{}>", id.urn())), ("WARC-Type", kind.into()), ("WARC-Date", date)]
+}
+
+fn write(out: &mut dyn Write, fields: &Fields, length: u64, mut block: impl Read) -> io::Result<()> {
+    let lines: String = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let mut member = GzEncoder::new(out, Compression::new(3));
+    write!(member, "WARC/1.1\r\n{lines}Content-Length: {length}\r\n\r\n")?;
+    io::copy(&mut block, &mut member)?;
+    member.write_all(b"\r\n\r\n")?;
+    member.finish().map(drop)
+}
+
+/// SHA-1 in base 32, which is what archives' indexes expect.
+fn digest(mut source: impl Read) -> io::Result<String> {
+    let (mut context, mut buffer) = (Context::new(&SHA1_FOR_LEGACY_USE_ONLY), [0; 16 << 10]);
+    loop {
+        match source.read(&mut buffer)? {
+            0 => return Ok(format!("sha1:{}", data_encoding::BASE32.encode(context.finish().as_ref()))),
+            count => context.update(&buffer[..count]),
+        }
+    }
+}
