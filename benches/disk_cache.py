@@ -28,8 +28,8 @@ def expect_page(connection: socket.socket) -> None:
             raise Failure(f"expected the page, and got status {response.status}")
 
 
-def fill(proxy: Proxy, pages: int) -> None:
-    proxy.announce(f"Storing {pages:,} pages")
+def fetch_all(proxy: Proxy, pages: int) -> None:
+    proxy.announce(f"Fetching {pages:,} pages")
     with ExitStack() as stack:
         connections = [stack.enter_context(connect(proxy)) for _ in range(min(pages, 8))]
         for start in range(1, pages + 1, len(connections)):
@@ -61,12 +61,15 @@ def disk_cache(lab: Lab) -> Results:
     stores: dict[Proxy, int] = {}
     start_ups: dict[Proxy, float] = {}
     for pages in lab.options.pages:
-        fill(first := Politeproxy(lab, cache="1h"), pages)
+        fetch_all(first := Politeproxy(lab, cache="1h"), pages)
         ours, seconds = restarted(lab, first)
         stores[ours], start_ups[ours] = pages, seconds
     if lab.options.peers:
-        fill(squid := Squid(lab, cache_mib=most // 10 + 100), most)
+        fetch_all(squid := Squid(lab, cache_mib=most // 10 + 100), most)
         stores[squid] = most
+    # This checks each stored page. And without it only the small store would be read twice, which costs the system less.
+    for proxy, pages in stores.items():
+        fetch_all(proxy, pages)
 
     rounds: dict[Proxy, list[Round]] = {proxy: [] for proxy in stores}
     for number in range(lab.options.rounds):
