@@ -13,6 +13,8 @@ mod signal;
 mod politeness;
 mod scopes;
 
+mod history;
+
 mod settings;
 mod state;
 

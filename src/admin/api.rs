@@ -1,5 +1,6 @@
 //! The routes under `/api`.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,8 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::fleet::FleetReport;
 use super::guard::{AdminGuard, Denial};
 use super::hosts::{HostQuery, HostReport};
+use super::lost::{FailedUrls, LostCount, LostList};
 use super::pools::PoolReport;
+use super::requests::{RequestReport, TailReport};
 use super::{not_found, reply, wrong_method};
+use crate::history::{Changes, Steps, Trace};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Body;
 use crate::proxy::Proxy;
@@ -20,6 +24,11 @@ use crate::settings::parse_duration;
 
 /// A pause with no end: a century.
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
+const LISTED_REQUESTS: usize = 100;
+const UNKNOWN_REQUEST: Denial = (
+    StatusCode::NOT_FOUND,
+    "No such request is kept; it is too old, or came through another instance or before a restart. /api/requests lists those that are.\n",
+);
 const UNKNOWN_SORT: Denial = (
     StatusCode::BAD_REQUEST,
     "`sort` must be host, state, constraint, rate, rate_limit, error_ratio, in_flight, queued or pause_seconds.\n",
@@ -33,12 +42,6 @@ pub struct DaemonInfo {
     pub requests: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct FailedUrls {
-    pub urls: Vec<String>,
-    pub is_complete: bool,
-}
-
 type Reply = Result<Response<Body>, Denial>;
 
 pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, path: &str) -> Reply {
@@ -49,8 +52,8 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     {
         return Ok(wrong_method(if is_change { "POST" } else { "GET, HEAD" }));
     }
-    // A URL may hold a key, so reading the failed URLs needs the same authorisation as a change.
-    if is_change || words == ["failed"] {
+    // A URL may hold a key, so reading URLs needs the same authorisation as a change.
+    if is_change || matches!(words[..], ["failed" | "lost" | "tail"] | ["requests", ..]) {
         guard.check_changing(request.headers())?;
     } else {
         guard.check_reading(request.headers())?;
@@ -58,13 +61,14 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let parameter = |name: &str| query.into_iter().find(|(key, _)| key == name).map(|(_, value)| value);
     let number = |name: &str| parameter(name).and_then(|text| text.parse::<usize>().ok());
+    let (since, history) = (number("since").unwrap_or(0) as u64, &proxy.fetcher.history);
     Ok(match words[..] {
         ["hosts"] => {
             let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
             let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
             let with_history = parameter("history").is_some();
             let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
-            let (reports, count) = selection.apply(proxy.fetcher.scheduler.rows().0).ok_or(UNKNOWN_SORT)?;
+            let (reports, count) = selection.apply(&proxy.fetcher).ok_or(UNKNOWN_SORT)?;
             let mut response = json(&reports);
             response.headers_mut().insert("x-total-count", count.into());
             response
@@ -78,9 +82,43 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             requests: proxy.tracker.requests(),
         }),
         ["fleet"] => json(&FleetReport::of(proxy)),
-        ["failed"] => {
-            let (urls, is_complete) = proxy.tracker.failed_since(number("since").unwrap_or(0) as u64);
-            json(&FailedUrls { urls, is_complete })
+        ["failed"] => json(&FailedUrls::since(&proxy.lost, since)),
+        ["lost"] => json(&LostList::since(&proxy.lost, since)),
+        ["lost", "counts"] => json(&LostCount::since(&proxy.lost, since)),
+        ["requests"] => {
+            let is_wanted = match parameter("only").as_deref().unwrap_or_default() {
+                "" => |_: &Steps| true,
+                "failed" => |steps: &Steps| steps.has_failed,
+                "troubled" => Steps::is_troubled,
+                "effects" => Steps::has_effects,
+                "open" => |steps: &Steps| steps.ending.is_none(),
+                _ => return Err((StatusCode::BAD_REQUEST, "`only` must be failed, troubled, effects or open.\n")),
+            };
+            let mut traces = history.find(of_host(parameter("host").as_deref())?);
+            traces.retain(|trace| is_wanted(&trace.steps()));
+            // A long queue would otherwise fill the list with requests that have done nothing yet.
+            traces.sort_by_cached_key(|trace| {
+                let steps = trace.steps();
+                Reverse((steps.ending.is_some() || !steps.attempts.is_empty(), trace.began))
+            });
+            let shown = traces.iter().take(number("limit").unwrap_or(LISTED_REQUESTS));
+            let mut response = json(&shown.map(|trace| RequestReport::of(trace)).collect::<Vec<_>>());
+            response.headers_mut().insert("x-total-count", traces.len().into());
+            response
+        }
+        ["requests", id] => {
+            let id = id.parse().ok();
+            json(&RequestReport::of(history.find(|trace| Some(trace.id) == id).first().ok_or(UNKNOWN_REQUEST)?))
+        }
+        ["tail"] => {
+            let Changes { traces, cursor, is_complete } =
+                history.changes(number("after").unwrap_or(0) as u64, of_host(parameter("host").as_deref())?);
+            let newest = &traces[traces.len().saturating_sub(number("limit").unwrap_or(usize::MAX))..];
+            json(&TailReport {
+                cursor,
+                is_complete,
+                requests: newest.iter().map(|trace| RequestReport::of(trace)).collect(),
+            })
         }
         ["pools"] => {
             let listed = number("exits").unwrap_or(usize::MAX);
@@ -90,15 +128,24 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     })
 }
 
+fn origin_named(name: &str) -> Result<Origin, Denial> {
+    let message = "That is not a host; give a name or an IP address, such as example.com.\n";
+    Origin::parse(Scheme::Https, name).map_err(|_| (StatusCode::BAD_REQUEST, message))
+}
+
+/// With no name, every request is wanted.
+fn of_host(name: Option<&str>) -> Result<impl Fn(&Trace) -> bool + use<>, Denial> {
+    let host = name.filter(|name| !name.is_empty()).map(origin_named).transpose()?.map(|origin| origin.host);
+    Ok(move |trace: &Trace| host.as_ref().is_none_or(|host| *host == trace.target.origin.host))
+}
+
 fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Reply {
-    let origin = Origin::parse(Scheme::Https, &percent_decode_str(name).decode_utf8_lossy()).map_err(|_| {
-        (StatusCode::BAD_REQUEST, "That is not a host; give a name or an IP address, such as example.com.\n")
-    })?;
+    let origin = origin_named(&percent_decode_str(name).decode_utf8_lossy())?;
     let span = span.map_or(Some(UNTIL_RESUMED), parse_duration);
     let span =
         span.ok_or((StatusCode::BAD_REQUEST, "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n"))?;
-    if action == Some("pause") && !proxy.settings().rules.policy(&origin).polite {
-        let message = "That host has polite = false, so nothing holds it; change that, and reload.\n";
+    if action == Some("pause") && !proxy.settings().rules.policy(&origin).is_enforced() {
+        let message = "That host has polite = false or observe = true, so nothing holds it; change that, and reload.\n";
         return Err((StatusCode::CONFLICT, message));
     }
     let find = || proxy.fetcher.scheduler.row(&origin.host);
@@ -117,7 +164,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
         }
     }
     let row = find().ok_or((StatusCode::NOT_FOUND, "No such host is known; /api/hosts lists those that are.\n"))?;
-    Ok(json(&HostReport::of(&row)))
+    Ok(json(&HostReport::of(&row, &proxy.fetcher)))
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {

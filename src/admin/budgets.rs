@@ -22,6 +22,8 @@ pub struct BudgetReport {
     pub quota_reset_seconds: Option<f64>,
     pub attempts: u64,
     pub throttles: u64,
+    pub stopped_by: Option<String>,
+    pub cut_by: Option<String>,
 }
 
 impl From<LinkedStatus> for BudgetReport {
@@ -45,6 +47,8 @@ impl From<LinkedStatus> for BudgetReport {
             quota_reset_seconds: reset.map(f64::ceil),
             attempts: status.attempts,
             throttles: refusals,
+            stopped_by: status.stopped_by.map(|id| id.to_string()),
+            cut_by: status.cut_by.map(|id| id.to_string()),
         }
     }
 }

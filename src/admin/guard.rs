@@ -44,14 +44,14 @@ impl AdminGuard<'_> {
         match self.token {
             _ if is_cross_site => Err((
                 StatusCode::FORBIDDEN,
-                "Another web page cannot change the proxy; use its own status page, or the command line.\n",
+                "Another web page cannot change the proxy or read its URLs; use its own status page, or the command line.\n",
             )),
             Some(_) if self.has_token(headers) => Ok(()),
             Some(_) => Err((StatusCode::UNAUTHORIZED, "This needs `access.admin_token`; send it as a Bearer token.\n")),
             None if self.address.ip().to_canonical().is_loopback() => Ok(()),
             None => Err((
                 StatusCode::FORBIDDEN,
-                "Off loopback, changes need a token; set `access.admin_token`, and send it as a Bearer token.\n",
+                "Off loopback, changes and lists of URLs need a token; set `access.admin_token`, and send it as a Bearer token.\n",
             )),
         }
     }

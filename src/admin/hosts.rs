@@ -1,14 +1,18 @@
 //! A host as the API shows it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::budgets::BudgetReport;
+use super::observed::ObservedReport;
+use crate::fetch::Fetcher;
 use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
 
 /// `docs/operation.md` describes the fields.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostReport {
     pub host: String,
     pub budget: String,
@@ -32,6 +36,10 @@ pub struct HostReport {
     #[serde(default)]
     pub auto_tunnel: Option<String>,
     pub last_constraint: String,
+    /// The requests whose responses caused the present pause or block, and the latest cut.
+    pub stopped_by: Option<String>,
+    pub cut_by: Option<String>,
+    pub observed: Option<ObservedReport>,
     pub totals: HostTotals,
     /// Its sub-budgets, and its group.
     #[serde(default)]
@@ -40,16 +48,24 @@ pub struct HostReport {
     pub history: Option<History>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// An earlier release gives only some of the fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostTotals {
     /// Responses to clients: those under 400, and the rest.
     pub pages: u64,
     pub failures: u64,
-    /// Responses whose body came from the cache. Earlier releases do not give it.
-    #[serde(default)]
+    /// Responses whose body came from the cache.
     pub from_cache: u64,
     pub throttles_absorbed: u64,
     pub waited_seconds: f64,
+    /// Those of `pages` that are no redirect, refusal or robots.txt, and were not cut short.
+    pub delivered: u64,
+    pub delivered_from_cache: u64,
+    pub gave_up: u64,
+    pub held_seconds: BTreeMap<String, f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub findings: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +87,7 @@ pub struct HostQuery<'a> {
 
 impl HostQuery<'_> {
     /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that field.
-    pub fn apply(&self, mut rows: Vec<HostRow>) -> Option<(Vec<HostReport>, usize)> {
+    pub fn apply(&self, fetcher: &Fetcher) -> Option<(Vec<HostReport>, usize)> {
         let field = self.sort.trim_start_matches('-');
         let key: fn(&HostReport) -> (f64, &str) = match field {
             "host" => |report| (0.0, &report.host),
@@ -85,9 +101,10 @@ impl HostQuery<'_> {
             "pause_seconds" => |report| (report.pause_seconds, ""),
             _ => return None,
         };
-        let search = self.search.to_lowercase();
+        let (search, mut rows) = (self.search.to_lowercase(), fetcher.scheduler.rows().0);
         rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
-        let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row), row)).collect();
+        let mut found: Vec<(HostReport, &HostRow)> =
+            rows.iter().map(|row| (HostReport::of(row, fetcher), row)).collect();
         found.retain(|(report, _)| match search.as_str() {
             "tunnelled" => report.tunnelled,
             state if STATES.contains(&state) => report.state == state,
@@ -108,6 +125,30 @@ impl HostQuery<'_> {
     }
 }
 
+impl HostTotals {
+    fn of(events: &[(HostEvent, u64)]) -> Self {
+        let (mut totals, mut not_pages) = (Self::default(), 0);
+        for &(event, count) in events {
+            match event {
+                HostEvent::ClientResponse(..400) => totals.pages += count,
+                HostEvent::ClientResponse(_) => totals.failures += count,
+                HostEvent::Cache(result) if result != CacheResult::Miss => totals.from_cache += count,
+                HostEvent::Retry(RetryReason::Throttled) => totals.throttles_absorbed += count,
+                HostEvent::Waited => totals.waited_seconds = count as f64 / 1000.0,
+                HostEvent::NotAPage => not_pages = count,
+                HostEvent::CachedPage => totals.delivered_from_cache = count,
+                HostEvent::GaveUp => totals.gave_up = count,
+                HostEvent::Held(cause) => {
+                    *totals.held_seconds.entry(cause.as_str().into()).or_default() += count as f64 / 1e6
+                }
+                HostEvent::Observed(finding) => _ = totals.findings.insert(<&str>::from(finding).into(), count),
+                _ => {}
+            }
+        }
+        Self { delivered: totals.pages.saturating_sub(not_pages), ..totals }
+    }
+}
+
 impl HostReport {
     /// How the commands say that the host is tunnelled, if it is.
     pub fn tunnel_note(&self) -> Option<String> {
@@ -115,7 +156,7 @@ impl HostReport {
         automatic.or(self.tunnelled.then(|| "tunnelled".into()))
     }
 
-    pub fn of(row: &HostRow) -> Self {
+    pub fn of(row: &HostRow, fetcher: &Fetcher) -> Self {
         let ((status, linked), minute, just_now) =
             (row.budget.host_status(), row.stats.last_minute(), row.stats.just_now());
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
@@ -126,20 +167,9 @@ impl HostReport {
             None if in_flight > 0 || queued > 0 || just_now.attempts > 0 => "active",
             None => "idle",
         };
-        let events = row.stats.totals();
-        let sum = |counts: fn(HostEvent) -> bool| {
-            events.iter().filter(|(event, _)| counts(*event)).map(|(_, total)| total).sum::<u64>()
-        };
-        let totals = HostTotals {
-            pages: sum(|event| matches!(event, HostEvent::ClientResponse(..400))),
-            failures: sum(|event| matches!(event, HostEvent::ClientResponse(400..))),
-            from_cache: sum(|event| matches!(event, HostEvent::Cache(result) if result != CacheResult::Miss)),
-            throttles_absorbed: sum(|event| event == HostEvent::Retry(RetryReason::Throttled)),
-            waited_seconds: sum(|event| event == HostEvent::Waited) as f64 / 1000.0,
-        };
-        let auto_tunnel = row.stats.auto_tunnel();
-        let has_only_tunnels = sum(|event| event == HostEvent::TunnelOpened) > 0
-            && sum(|event| matches!(event, HostEvent::SiteResponse(_))) == 0;
+        let (events, auto_tunnel) = (row.stats.totals(), row.stats.auto_tunnel());
+        let has_only_tunnels =
+            events.iter().any(|(event, _)| *event == HostEvent::TunnelOpened) && !row.stats.has_answered();
         Self {
             host: row.host.to_string(),
             budget: row.budget_name().into(),
@@ -161,7 +191,10 @@ impl HostReport {
             auto_tunnel: auto_tunnel.map(|cause| cause.as_str().into()),
             tunnelled: auto_tunnel.is_some() || has_only_tunnels,
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
-            totals,
+            stopped_by: status.stopped_by.map(|id| id.to_string()),
+            cut_by: status.cut_by.map(|id| id.to_string()),
+            observed: fetcher.observer.host(&row.host).map(ObservedReport::from),
+            totals: HostTotals::of(&events),
             budgets: linked.into_iter().map(BudgetReport::from).collect(),
             history: None,
         }

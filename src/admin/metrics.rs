@@ -35,6 +35,10 @@ const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
 
 const BLOCKED: Name = ("host_blocked", "1 while the host's breaker is open.");
 const WAITED: Name = ("waited_seconds_total", "Time that requests were held.");
+const HELD: Name =
+    ("host_held_seconds_total", "Time in which each cause held the host, counted once for all its requests.");
+const GAVE_UP: Name = ("client_gave_up_total", "Requests whose client left before it had the whole response.");
+const OBSERVED: Name = ("observed_total", "Observed requests that were refused, early, disallowed or repeated.");
 const CACHE_REQUESTS: Name = ("cache_requests_total", "Requests that the cache took part in, by what it did.");
 const SAVED: Name = ("requests_saved_total", "Requests that were answered without asking the site.");
 const CACHE_BYTES: Name = ("cache_bytes", "Memory that stored responses hold.");
@@ -122,7 +126,16 @@ impl Families {
                 HostEvent::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
                 HostEvent::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
                 HostEvent::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
-                HostEvent::TunnelOpened => continue,
+                HostEvent::TunnelOpened | HostEvent::NotAPage | HostEvent::CachedPage => continue,
+                HostEvent::GaveUp => {
+                    self.counter(GAVE_UP, &[("host", host)], total as f64);
+                    continue;
+                }
+                HostEvent::Held(cause) => {
+                    self.counter(HELD, &[("host", host), ("cause", cause.as_str())], total as f64 / 1e6);
+                    continue;
+                }
+                HostEvent::Observed(finding) => (OBSERVED, "finding", <&str>::from(finding).into()),
                 HostEvent::Waited => {
                     self.counter(WAITED, &[("host", host)], total as f64 / 1000.0);
                     continue;

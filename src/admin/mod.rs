@@ -5,8 +5,11 @@ mod budgets;
 mod fleet;
 mod guard;
 mod hosts;
+mod lost;
 mod metrics;
+mod observed;
 mod pools;
+mod requests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,11 +24,13 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::timeout;
 
-pub use api::{DaemonInfo, FailedUrls};
+pub use api::DaemonInfo;
 pub use budgets::BudgetReport;
 pub use fleet::FleetReport;
 use guard::{AdminGuard, Denial};
 pub use hosts::{HostReport, HostTotals};
+pub use lost::{FailedUrls, LostCount, LostList};
+pub use requests::{AttemptReport, RequestReport, TailReport, WaitReport};
 
 use crate::net::stream::{self, Body};
 use crate::proxy::{self, Proxy};
@@ -33,7 +38,8 @@ use crate::proxy::{self, Proxy};
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
-const ROUTES: &str = "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/pools, /api/fleet";
+const ROUTES: &str =
+    "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/requests, /api/pools, /api/fleet";
 
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -70,6 +76,8 @@ fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => wrong_method("GET, HEAD"),
         "/" => page("text/html; charset=utf-8", include_str!("page/index.html")),
         "/status.js" => page("text/javascript; charset=utf-8", include_str!("page/status.js")),
+        "/common.js" => page("text/javascript; charset=utf-8", include_str!("page/common.js")),
+        "/requests.js" => page("text/javascript; charset=utf-8", include_str!("page/requests.js")),
         "/status.css" => page("text/css; charset=utf-8", include_str!("page/status.css")),
         "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(proxy)),
         "/readyz" if proxy.is_draining() => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),

@@ -37,6 +37,7 @@ use stores::Store;
 
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext};
+use crate::history::HeldBy;
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
 use crate::settings::{CacheMode, Settings};
@@ -116,7 +117,7 @@ impl Cache {
     }
 
     fn is_on(&self, context: &RequestContext) -> bool {
-        self.is_offline || context.policy.cache != CacheMode::Off && context.policy.polite && self.has_room
+        self.is_offline || context.policy.cache != CacheMode::Off && context.policy.is_enforced() && self.has_room
     }
 
     /// Memory stands in for a disk that cannot be used.
@@ -172,8 +173,9 @@ impl Cache {
             match may_share.then(|| self.join(key)).flatten() {
                 Some(Joined::Run(shared)) => break (stored, Some(shared)),
                 Some(Joined::Wait(mut next)) if !directives.no_cache && directives.max_age != Some(0) => {
-                    let waiting =
-                        context.wait_outside_queue(fetcher, timeout_at(context.deadline, next.changed())).await;
+                    let waiting = context
+                        .wait_outside_queue(fetcher, HeldBy::SharedFetch, timeout_at(context.deadline, next.changed()))
+                        .await;
                     context.waited += now.elapsed();
                     context.deadline = context.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {
@@ -231,6 +233,7 @@ fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result
 /// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
 pub fn tell(context: &RequestContext, response: &mut Response<Body>, result: CacheResult, detail: &str) {
     context.host.stats.count(HostEvent::Cache(result));
+    context.trace.steps().cache = Some(result.as_str());
     let status = HeaderValue::try_from(format!("politeproxy; {detail}")).expect("it is plain text of our own");
     response.headers_mut().append(header::CACHE_STATUS, status);
 }

@@ -6,12 +6,11 @@ mod check;
 mod control;
 mod demo;
 mod environment;
-mod failed_urls;
 mod logging;
 mod run;
 mod serve;
-mod summary;
 mod table;
+mod tail;
 mod trust_store;
 
 use std::ffi::OsString;
@@ -52,11 +51,10 @@ enum Command {
     Serve,
     /// Run a scraper through the proxy, and sum up each host
     ///
-    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache, --offline and --warc.
+    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache, --offline, --observe and --warc.
     Run {
-        /// Write the URLs that ran out of attempts or time here, for a later run
-        #[arg(long, value_name = "FILE")]
-        failed_urls: Option<PathBuf>,
+        #[command(flatten)]
+        lists: run::Lists,
         /// The scraper and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -74,6 +72,15 @@ enum Command {
         #[arg(long)]
         watch: bool,
     },
+    /// Follow the running daemon's requests: what each waited for, its attempts, and the site's limit headers
+    Tail {
+        /// Only the requests for this host
+        #[arg(long)]
+        host: Option<String>,
+        /// Print one JSON line for each request, when it has ended
+        #[arg(long)]
+        json: bool,
+    },
     /// Stop sending to a host
     Pause {
         host: String,
@@ -88,7 +95,7 @@ enum Command {
     Cache(cache::CacheCommand),
     /// Exit with 0 if the daemon is ready
     Health,
-    /// Crawl built-in rate-limited sites on loopback, directly and then through the proxy
+    /// Crawl built-in rate-limited sites on loopback, directly and through the proxy
     Demo {
         /// Keep crawling afterwards, so that the status page and dashboards have something to show
         #[arg(long)]
@@ -116,6 +123,9 @@ struct Flags {
     /// Answer from the pages on disk, whatever their age, and contact no site
     #[arg(long, global = true)]
     offline: bool,
+    /// Delay, retry, cache and refuse nothing, and report what would have been done
+    #[arg(long, global = true, conflicts_with_all = ["cache", "offline"])]
+    observe: bool,
     /// Record what sites send in a WARC file, such as crawl.warc.gz
     #[arg(long, global = true, value_name = "FILE")]
     warc: Option<String>,
@@ -132,6 +142,7 @@ impl Flags {
             ("state_dir", self.state_dir),
             ("defaults.cache", self.cache),
             ("offline", self.offline.then(|| "true".into())),
+            ("defaults.observe", self.observe.then(|| "true".into())),
             ("warc", self.warc),
             ("log.format", self.log_format),
         ];
@@ -164,11 +175,12 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
     let result = runtime.block_on(async {
         let admin = admin_client::AdminClient::new(&settings);
         match command {
-            Command::Run { failed_urls, command } => return run::run(settings, sources, &command, failed_urls).await,
+            Command::Run { lists, command } => return run::run(settings, sources, &command, &lists).await,
             Command::Serve => serve::serve(settings, sources).await,
             Command::Env => environment::print(&admin, &settings).await,
             Command::Check { url } => check::check(&settings, url.as_deref()),
             Command::Status { json, watch } => control::status(&admin, json, watch).await,
+            Command::Tail { host, json } => tail::tail(&admin, host.as_deref(), json).await,
             Command::Pause { host, span } => control::pause(&admin, &host, span.as_deref()).await,
             Command::Resume { host } => control::resume(&admin, &host).await,
             Command::Cache(command) => cache::perform(command, &settings),

@@ -32,6 +32,16 @@ pub fn span(seconds: f64) -> String {
     }
 }
 
+/// For the time of one request.
+pub fn short_span(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.0} ms", seconds * 1000.0) } else { span(seconds) }
+}
+
+/// In the local time zone.
+pub fn clock_time(moment: jiff::Timestamp) -> String {
+    moment.to_zoned(jiff::tz::TimeZone::system()).strftime("%H:%M:%S").to_string()
+}
+
 pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
     format!("{:.1} {}iB", bytes as f64 / (1u64 << (10 * power)) as f64, ["K", "M", "G", "T"][power as usize - 1])

@@ -15,7 +15,9 @@ use super::context::Counted;
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
+use crate::history::{LimitHeaders, Trace};
 use crate::net::batching::yield_before_write;
+use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::BlockSignal;
 use crate::scheduler::{HostEvent, HostStats, Permit};
@@ -28,6 +30,8 @@ use crate::warc::{Archive, SentRequest};
 pub struct Attempt {
     pub connection: Connection,
     pub permit: Permit,
+    pub trace: Arc<Trace>,
+    pub credential: Option<Credential>,
     pub stats: Arc<HostStats>,
     pub latency: Histogram,
     pub memory: Memory,
@@ -60,11 +64,12 @@ impl Attempt {
         let response = match self.sending.answer(&mut self.connection, sent_at).await {
             Ok(response) => response,
             Err(mut send_error) => {
+                self.trace.note_error(Instant::now(), &send_error.error.failure);
                 self.report_error(&mut send_error);
                 return (Err(send_error), self.permit);
             }
         };
-        let Self { connection, permit, stats, policy, page, .. } = self;
+        let Self { connection, permit, stats, policy, page, trace, credential, .. } = self;
         let latency = sent_at.elapsed();
         if connection.is_reused {
             stats.reuses_connections.store(true, Relaxed);
@@ -76,11 +81,24 @@ impl Attempt {
         let check = BodyCheck::plan(&policy, &response, &signal, &transfer, page.is_some());
         // Other requests must not go on to a site that has plainly refused while this body is on its way.
         let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
+        let note_response = |response: &Response<Body>, kind: Kind| {
+            let is_marker =
+                |name: &_| policy.block_headers.iter().chain(&policy.throttle_headers).any(|(known, _)| known == name);
+            let headers = LimitHeaders::of(response.headers(), kind != Kind::Served, is_marker, credential);
+            let status = response.status().as_u16();
+            tracing::debug!(status, kind = kind.as_str(), latency_ms = latency.as_millis() as u64, %headers, "attempt answered");
+            trace.note_response(sent_at + latency, status, kind, headers);
+        };
+        let heads_kind = signal.kind;
         if reports_first {
+            note_response(&response, signal.kind);
             permit.report(&signal, &scope(&response, &signal), None);
         }
         if let Some(check) = check {
             Box::pin(check.run(&mut response, &mut signal, &self.memory)).await;
+        }
+        if !reports_first || signal.kind != heads_kind {
+            note_response(&response, signal.kind);
         }
         if reports_first {
             block_signal(signal.kind, page).into_iter().for_each(|seen| permit.watch(seen));

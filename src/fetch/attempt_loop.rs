@@ -10,8 +10,9 @@ use super::context::hung_up;
 use super::retry::{AttemptOutcome, Delay, RetryDecision, RetryState, decide};
 use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
+use crate::history::HeldBy;
 use crate::net::origin::Scheme;
-use crate::politeness::{BlockSignal, HOLD_403, RetryAdvice, backoff, throttle_backoff};
+use crate::politeness::{BlockSignal, Cause, Constraint, HOLD_403, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
 
@@ -29,7 +30,7 @@ pub struct AttemptLoop<'a> {
     pub retry: RetryState,
     /// Why the next attempt would be a retry, for the metrics.
     pub retry_reason: Option<RetryReason>,
-    options: AcquireOptions,
+    options: AcquireOptions<'a>,
 }
 
 impl<'a> AttemptLoop<'a> {
@@ -44,7 +45,7 @@ impl<'a> AttemptLoop<'a> {
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
         };
-        let (fail_fast, max_attempts, is_polite) = (policy.fail_fast, policy.max_attempts, policy.polite);
+        let (fail_fast, max_attempts, is_polite) = (policy.fail_fast, policy.max_attempts, policy.is_enforced());
         let exit_wait = ExitWait { deadline, fail_fast };
         Self {
             fetcher,
@@ -62,14 +63,24 @@ impl<'a> AttemptLoop<'a> {
                 advice: RetryAdvice::None,
             },
             retry_reason: None,
-            options: AcquireOptions { position, role, max_queue: policy.max_queue, deadline, fail_fast },
+            options: AcquireOptions {
+                position,
+                role,
+                max_queue: policy.max_queue,
+                deadline,
+                fail_fast,
+                recorder: Some(context.recorder()),
+            },
         }
     }
 
     /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is awaited.
     pub async fn acquire(&mut self) -> Result<Permit, Failure> {
         let permit = self.acquire_permit(&mut None).await?;
-        if self.failover.try_to_reserve() { Ok(permit) } else { Box::pin(self.wait_for_exit(permit)).await }
+        let mut permit =
+            if self.failover.try_to_reserve() { permit } else { Box::pin(self.wait_for_exit(permit)).await? };
+        permit.trace = Some(self.context.trace.clone());
+        Ok(permit)
     }
 
     /// Gives up a reserved exit and the `turn` for one, if the permit does not come soon.
@@ -80,7 +91,7 @@ impl<'a> AttemptLoop<'a> {
         // A session waits for its paused exit before it queues, so that it takes up none of the host's window.
         if let Some(end) = self.failover.session_paused_until() {
             self.failover.cancel_reservation();
-            self.sleep(end - Instant::now()).await?;
+            self.sleep(HeldBy::Exit, end - Instant::now()).await?;
         }
         let (context, options) = (self.context, self.options);
         // A request that has queued once may queue again for a retry, however full the queue is.
@@ -88,13 +99,13 @@ impl<'a> AttemptLoop<'a> {
         let mut acquiring = pin!(context.host.budgets.acquire(&options));
         if self.failover.has_reservation() || turn.is_some() {
             let briefly = Box::pin(timeout(RESERVATION_TIME, &mut acquiring));
-            match context.wait(self.fetcher, &mut self.stats.waited, pin!(briefly)).await? {
+            match context.wait(self.fetcher, None, &mut self.stats.waited, pin!(briefly)).await? {
                 Ok(outcome) => return outcome,
                 Err(_) => self.failover.cancel_reservation(),
             }
             *turn = None;
         }
-        context.wait(self.fetcher, &mut self.stats.waited, acquiring).await?
+        context.wait(self.fetcher, None, &mut self.stats.waited, acquiring).await?
     }
 
     async fn wait_for_exit(&mut self, mut permit: Permit) -> Result<Permit, Failure> {
@@ -118,7 +129,7 @@ impl<'a> AttemptLoop<'a> {
                     self.failover.reserve().await;
                 }
             };
-            context.wait_outside_queue(fetcher, waiting).await?;
+            context.wait_outside_queue(fetcher, HeldBy::Exit, waiting).await?;
             self.stats.waited += began.elapsed();
             permit = self.acquire_permit(&mut kept_turn).await?;
         }
@@ -127,8 +138,23 @@ impl<'a> AttemptLoop<'a> {
 
     /// The last check before writing. False if the request must queue again.
     pub async fn may_send(&mut self, permit: &mut Permit) -> Result<bool, Failure> {
-        let may_send = self.context.wait(self.fetcher, &mut self.stats.waited, pin!(permit.wait_to_write())).await?;
+        let cleared = pin!(permit.wait_to_write());
+        let may_send = self.context.wait(self.fetcher, Some(HeldBy::Queue), &mut self.stats.waited, cleared).await?;
         if !self.stats.waited.is_zero() && (self.context.has_hung_up)() { Err(hung_up()) } else { Ok(may_send) }
+    }
+
+    /// Enters in the trace each try to connect that has failed since `began`. Returns when the last try began.
+    pub fn trace_dials(&mut self, mut began: Instant, error: Option<&AttemptError>) -> Instant {
+        let (trace, failed) = (&self.context.trace, self.failover.take_failed());
+        for (exit, failure, at) in &failed {
+            trace.begin_attempt(std::mem::replace(&mut began, *at), Some(&exit.label));
+            trace.note_error(*at, failure);
+        }
+        if let Some(error) = error.filter(|error| failed.is_empty() && !error.is_free()) {
+            trace.begin_attempt(began, self.failover.exit());
+            trace.note_error(Instant::now(), &error.failure);
+        }
+        began
     }
 
     pub fn count_attempt(&mut self) {
@@ -161,7 +187,7 @@ impl<'a> AttemptLoop<'a> {
             return (self.count_error(&error), error.failure);
         }
         let (failure, was_sent) = (error.failure.clone(), error.was_sent);
-        if let Err(error) = self.fetcher.upstream.fail_over(&mut self.failover, error) {
+        if let Err(error) = self.fail_over(error) {
             record_error(&error, &Permit::default(), &self.context.host.stats);
             return (self.count_error(&error), error.failure);
         }
@@ -176,6 +202,13 @@ impl<'a> AttemptLoop<'a> {
             self.failover.leave_suspects();
         }
         (decision, failure)
+    }
+
+    /// For an error that is in the trace already.
+    pub fn fail_over(&mut self, error: AttemptError) -> Result<(), AttemptError> {
+        let outcome = self.fetcher.upstream.fail_over(&mut self.failover, error);
+        self.failover.take_failed();
+        outcome
     }
 
     fn count_error(&mut self, error: &AttemptError) -> RetryDecision {
@@ -220,16 +253,21 @@ impl<'a> AttemptLoop<'a> {
             Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
             Delay::UntilJudged => scheduler::duration(HOLD_403.max(throttle_backoff(self.retry.attempts))),
         };
-        self.sleep(wait).await
+        let cause = match delay {
+            Delay::Exactly(_) => HeldBy::Budget(Constraint::Paused(Cause::RetryAfter)),
+            Delay::HostPause => budgets.stop().map_or(HeldBy::Retry, |(cause, _)| cause),
+            _ => HeldBy::Retry,
+        };
+        self.sleep(cause, wait).await
     }
 
     /// False if the deadline came first.
-    async fn sleep(&mut self, wait: Duration) -> Result<bool, Failure> {
+    async fn sleep(&mut self, cause: HeldBy, wait: Duration) -> Result<bool, Failure> {
         let (began, deadline) = (Instant::now(), self.retry.deadline);
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());
         }
-        Box::pin(self.context.wait_outside_queue(self.fetcher, sleep_until(deadline.min(began + wait)))).await?;
+        Box::pin(self.context.wait_outside_queue(self.fetcher, cause, sleep_until(deadline.min(began + wait)))).await?;
         self.stats.waited += began.elapsed();
         Ok(began + wait <= deadline)
     }

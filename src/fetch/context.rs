@@ -11,10 +11,11 @@ use tokio::time::{Instant, timeout};
 
 use super::{Fetcher, Hold};
 use crate::error::{Failure, Reason};
+use crate::history::{Finding, HeldBy, Trace, WaitSource};
 use crate::net::origin::{Host, Origin};
 use crate::net::peer::Peer;
 use crate::politeness::{QueuePosition, RobotsRole};
-use crate::scheduler::HostHandle;
+use crate::scheduler::{HostEvent, HostHandle, WaitRecorder};
 use crate::settings::Policy;
 use crate::upstream::{Login, Pool};
 
@@ -35,6 +36,7 @@ pub struct Client {
 
 #[derive(Clone)]
 pub struct RequestContext {
+    pub trace: Arc<Trace>,
     pub client: Client,
     pub origin: Origin,
     pub server_name: Option<Host>,
@@ -57,23 +59,38 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
+    pub(super) fn recorder(&self) -> WaitRecorder<'_> {
+        WaitRecorder { trace: &self.trace, stats: &self.host.stats }
+    }
+
+    pub(super) fn note_finding(&self, finding: Finding) {
+        let findings = &mut self.trace.steps().findings;
+        if !findings.contains(&finding) {
+            findings.push(finding);
+            self.host.stats.count(HostEvent::Observed(finding));
+        }
+    }
+
     /// Waits outside the host's queue. The wait shows in the metrics as a queued request, and a drain ends it.
     pub async fn wait_outside_queue<T>(
         &self,
         fetcher: &Fetcher,
+        cause: HeldBy,
         future: impl Future<Output = T>,
     ) -> Result<T, Failure> {
         let count = &self.host.stats.waiting_outside_queue;
         count.fetch_add(1, Ordering::Relaxed);
         scopeguard::defer!(count.fetch_sub(1, Ordering::Relaxed););
         let future = pin!(fetcher.scheduler.draining.run_until_cancelled(future));
-        self.wait(fetcher, &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
+        self.wait(fetcher, Some(cause), &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
     }
 
-    /// Awaits `future` unless the client hangs up first, and adds any time that this takes to `waited`.
+    /// Awaits `future` unless the client hangs up first, and adds any time that this takes to `waited`. A wait in a
+    /// queue has no `cause` here, because the queue records its own.
     pub(super) async fn wait<T>(
         &self,
         fetcher: &Fetcher,
+        cause: Option<HeldBy>,
         waited: &mut Duration,
         mut future: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Failure> {
@@ -81,6 +98,7 @@ impl RequestContext {
             return Ok(output);
         }
         let began = Instant::now();
+        let _timer = cause.map(|cause| self.recorder().begin(WaitSource::Known(cause)));
         // The server may notice the hang-up first, and drop this future.
         let on_hang_up = scopeguard::guard((), |()| {
             if self.role != RobotsRole::Robots {

@@ -8,6 +8,7 @@ mod context;
 mod hold;
 mod http2;
 mod markers;
+mod observer;
 mod request;
 mod retry;
 mod send;
@@ -28,11 +29,14 @@ use body::read_ahead::Memory;
 use body::upload::Upload;
 pub use context::{Client, Counted, RequestContext};
 pub use hold::Hold;
+pub use observer::ObservedHost;
+use observer::Observer;
 use request::HttpFetch;
 use timeout_warning::TimeoutWarning;
 use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
+use crate::history::History;
 use crate::net::stream::{Body, Stream};
 use crate::politeness::RobotsRole;
 use crate::scheduler::{HostEvent, Scheduler};
@@ -45,6 +49,8 @@ pub struct Fetcher {
     pub upstream: Upstream,
     pub archive: Option<Arc<Archive>>,
     pub is_offline: bool,
+    pub history: History,
+    pub observer: Observer,
     memory: Memory,
     timeout_warning: TimeoutWarning,
     url_waits: UrlWaits,
@@ -60,6 +66,8 @@ pub struct FetchStats {
     /// The kind of the site's response, if one came, and the time from writing the request to reading its head.
     pub kind: Option<Kind>,
     pub latency: Duration,
+    /// Whether the response's body has an end, and is still on its way from the site.
+    pub is_streamed: bool,
 }
 
 impl Fetcher {
@@ -69,6 +77,8 @@ impl Fetcher {
             upstream,
             archive: archive.map(Arc::new),
             is_offline,
+            history: History::default(),
+            observer: Observer::default(),
             memory: Memory::default(),
             timeout_warning: TimeoutWarning::default(),
             url_waits: UrlWaits::default(),

@@ -14,6 +14,7 @@ use tracing::Instrument;
 
 use super::attempt::{Attempt, SiteResponse};
 use super::attempt_loop::AttemptLoop;
+use super::body::download::Transfer;
 use super::body::holding::holding;
 use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
 use super::body::upload::Upload;
@@ -21,9 +22,10 @@ use super::retry::{AttemptOutcome, Delay, RetryDecision};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
+use crate::history::Finding;
 use crate::net::stream::Body;
 use crate::politeness::{RetryAdvice, RobotsRole};
-use crate::scheduler::{self, Permit, RetryReason};
+use crate::scheduler::{self, AtSite, Permit, RetryReason};
 use crate::signal::{Kind, Signal};
 use crate::upstream::{Connection, Sender};
 use crate::warc::SentRequest;
@@ -113,9 +115,12 @@ impl<'a> HttpFetch<'a> {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
         let max_idle = if self.attempts.retry.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+        let (began, _at_site) = (Instant::now(), AtSite::begin(&*context.host.stats));
         let connecting =
             fetcher.upstream.connect(&mut self.attempts.failover, max_idle, context.policy.connect_timeout);
-        let mut connection = match connecting.await {
+        let connected = connecting.await;
+        let began = self.attempts.trace_dials(began, connected.as_ref().err());
+        let mut connection = match connected {
             Ok(connection) => connection,
             Err(error) => {
                 let decision = self.attempts.dial_failed(&error, permit);
@@ -131,9 +136,13 @@ impl<'a> HttpFetch<'a> {
             }
             Err(failure) => return Break(Err(failure)),
         }
-        let at_site = context.hold.as_ref().map(|hold| hold.suspend());
+        context.trace.begin_attempt(began, self.attempts.failover.exit());
+        if context.policy.observe && self.page.is_some() && fetcher.observer.is_in_a_wait(&context.origin.host) {
+            context.note_finding(Finding::Early);
+        }
+        let suspended = context.hold.as_ref().map(|hold| hold.suspend());
         let (outcome, permit) = self.prepare(connection, permit).start().await;
-        drop(at_site);
+        drop(suspended);
         match outcome {
             Ok(response) => self.handle_response(response, permit).await,
             Err(send_error) => self.handle_error(send_error, &permit),
@@ -158,6 +167,8 @@ impl<'a> HttpFetch<'a> {
         let request = (&self.head, self.upload.take());
         Attempt {
             recording,
+            trace: context.trace.clone(),
+            credential: context.host.budgets.asked.credential,
             sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
             connection,
             permit,
@@ -176,13 +187,22 @@ impl<'a> HttpFetch<'a> {
         let attempts = &mut self.attempts;
         attempts.count_attempt();
         (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
+        if attempts.context.policy.observe {
+            attempts.fetcher.observer.note_response(
+                attempts.context,
+                (&self.head, self.page),
+                response.status(),
+                &signal,
+            );
+        }
         attempts.retry.advice = permit.retry_advice(&signal);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
+            attempts.stats.is_streamed = matches!(transfer, Transfer::InProgress);
             let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
             let may_break_off =
                 attempts.context.pool.is_some() && signal.kind != Kind::Blocked && transfer.has_an_end();
-            let step = match may_break_off && attempts.retry.may_resend {
+            let step = match may_break_off && attempts.retry.may_resend && attempts.retry.is_polite {
                 true => Box::pin(self.buffer(response)).await,
                 false => Break(Ok(response)),
             };
@@ -249,14 +269,11 @@ impl<'a> HttpFetch<'a> {
         if stop == Stop::Broken {
             let message = format!("The response of {} broke off; try again.", attempts.context.origin);
             let error = AttemptError::sent(Reason::BadResponse, Retryability::Transient, message);
+            attempts.context.trace.note_error(Instant::now(), &error.failure);
             self.last_failure = Some(error.failure.clone());
             attempts.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
             if let retry @ RetryDecision::Retry(_) = attempts.decide(AttemptOutcome::BodyBrokeOff)
-                && attempts
-                    .fetcher
-                    .upstream
-                    .fail_over(&mut attempts.failover, error.blaming(ExitFault::Unclear))
-                    .is_ok()
+                && attempts.fail_over(error.blaming(ExitFault::Unclear)).is_ok()
             {
                 return Continue(retry);
             }

@@ -18,7 +18,7 @@ pub struct RetryState {
     /// The attempts so far, including the one that is being judged.
     pub attempts: u32,
     pub max_attempts: u32,
-    /// False with `polite = false`, which turns retries off.
+    /// False with `polite = false` or `observe`, which turn retries off.
     pub is_polite: bool,
     /// Whether the site may receive the request twice, given its method and its body.
     pub may_resend: bool,

@@ -1,18 +1,28 @@
 //! Opens a tunnel to a site. That takes a permit as a request does, but what passes through it cannot be seen.
 
+use tokio::time::Instant;
+
 use super::attempt_loop::AttemptLoop;
 use crate::error::Failure;
+use crate::history::LimitHeaders;
 use crate::net::stream::Stream;
-use crate::scheduler::HostEvent;
+use crate::scheduler::{AtSite, HostEvent};
+use crate::signal::Kind;
 
 pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
     let (upstream, context) = (&attempts.fetcher.upstream, attempts.context);
     loop {
         let mut permit = attempts.acquire().await?;
-        match upstream.tunnel(&mut attempts.failover, context.policy.connect_timeout).await {
+        let (began, at_site) = (Instant::now(), AtSite::begin(&*context.host.stats));
+        let opened = upstream.tunnel(&mut attempts.failover, context.policy.connect_timeout).await;
+        let began = attempts.trace_dials(began, opened.as_ref().err());
+        drop(at_site);
+        match opened {
             Ok(stream) => {
                 if attempts.may_send(&mut permit).await? {
                     attempts.count_attempt();
+                    context.trace.begin_attempt(began, attempts.failover.exit());
+                    context.trace.note_response(Instant::now(), 200, Kind::Served, LimitHeaders::default());
                     context.host.stats.count_attempt(HostEvent::TunnelOpened, false);
                     permit.report_tunnel();
                     return Ok(stream);

@@ -13,7 +13,9 @@ use url::Url;
 
 use super::{Fetcher, RequestContext};
 use crate::error::{Failure, Reason};
+use crate::history::HeldBy;
 use crate::net::origin::Origin;
+use crate::politeness::{Cause, Constraint};
 use crate::{scheduler, signal};
 
 /// Beyond this many URLs, the oldest wait is forgotten.
@@ -53,7 +55,7 @@ impl UrlWaits {
 
     /// When a request for `uri` may go, if that is not yet.
     pub fn until(&self, context: &RequestContext, uri: &Uri) -> Option<Instant> {
-        if !self.is_in_use.load(Ordering::Relaxed) || !context.policy.polite {
+        if !self.is_in_use.load(Ordering::Relaxed) || !context.policy.is_enforced() {
             return None;
         }
         self.end_of(self.key(&context.origin, uri.path(), uri.query()), Instant::now())
@@ -101,7 +103,8 @@ pub async fn hold(
 ) -> Result<(), Failure> {
     let (began, fits) = (Instant::now(), end <= context.deadline);
     if fits || !context.policy.fail_fast {
-        context.wait_outside_queue(fetcher, sleep_until(end.min(context.deadline))).await?;
+        let cause = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
+        context.wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline))).await?;
         *waited += began.elapsed();
     }
     if fits {

@@ -1,4 +1,4 @@
-//! Blanks credentials in what is to be written down. It goes by names, so a secret in a URL's path stays.
+//! Blanks credentials in what is to be written down. An archive goes by names, so a secret in its URLs' paths stays.
 
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
@@ -27,6 +27,11 @@ const WORDS: [&str; 9] = ["cookie", "authorization", "pass", "pw", "sig", "sid",
 /// These make a token or a key name a place in a list, which tells one page from another.
 const PLACES: [&str; 8] = ["page", "next", "continuation", "cursor", "resumption", "sort", "start", "pagination"];
 
+/// How the keys of Stripe, GitHub, GitLab, Slack, AWS and Google begin, and the least length of such a key.
+const PREFIXES: [&str; 12] =
+    ["sk_", "rk_", "sk-proj-", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AKIA", "AIza"];
+const SECRET_LENGTH: usize = 20;
+
 pub fn names_a_secret(name: &str) -> bool {
     let letters: String = name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
     let is_place = ["token", "key"].iter().any(|ending| {
@@ -43,6 +48,64 @@ pub fn names_a_secret(name: &str) -> bool {
 pub fn url(url: &str) -> String {
     url.find(['?', '#', ';'])
         .map_or_else(|| url.into(), |at| format!("{}{}", &url[..=at], pairs(&url[at + 1..], &['&', ';', '#', '?'])))
+}
+
+/// A URL, or its path and query, for a person to read. Values that look like secrets are blanked too, whatever their
+/// names, at the cost of some that are not.
+pub fn for_display(target: &str) -> String {
+    let blanked = url(target);
+    let (path, query) = blanked.split_at(blanked.find('?').unwrap_or(blanked.len()));
+    let pair = |piece: &str| {
+        let pair = piece.trim_end_matches(['?', '&']);
+        let (name, value) = pair.split_at(pair.find('=').map_or(0, |at| at + 1));
+        let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
+        let is_secret = value.split(['/', '?', '&', '=', ' ', ',']).any(has_a_secrets_prefix)
+            || url(&value) != value
+            || value
+                .split_once("://")
+                .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|at| at.contains('@')))
+            || !names_a_page(name) && (looks_secret(&value) || is_long_hex(&value));
+        if is_secret { format!("{name}{BLANK}{}", &piece[pair.len()..]) } else { piece.into() }
+    };
+    let query: String = query.split_inclusive(['?', '&']).map(pair).collect();
+    super::url_path::printable(&(words(path, &['/'], looks_secret) + &query))
+}
+
+/// Blanks those pieces of `text`, between separators, that `is_secret` picks.
+pub fn words(text: &str, separators: &[char], is_secret: impl Fn(&str) -> bool) -> String {
+    let blanked = |piece: &str| match piece.trim_end_matches(separators) {
+        word if !word.is_empty() && is_secret(word) => format!("{BLANK}{}", &piece[word.len()..]),
+        _ => piece.into(),
+    };
+    text.split_inclusive(separators).map(blanked).collect()
+}
+
+/// A well-known kind of key, or a long run of digits and letters of both cases, which no title or number has.
+pub fn looks_secret(text: &str) -> bool {
+    let is_random = |run: &str| {
+        let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+        run.len() >= SECRET_LENGTH && kinds.iter().all(|is_kind| run.as_bytes().iter().any(is_kind))
+    };
+    has_a_secrets_prefix(text) || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+}
+
+fn has_a_secrets_prefix(text: &str) -> bool {
+    let is_jwt = text.starts_with("eyJ") && text.matches('.').count() >= 2;
+    let is_telegrams =
+        text.strip_prefix("bot").and_then(|rest| rest.split_once(':')).is_some_and(|(id, _)| id.parse::<u64>().is_ok());
+    text.len() >= SECRET_LENGTH && (is_jwt || is_telegrams || PREFIXES.iter().any(|prefix| text.starts_with(prefix)))
+}
+
+/// Hyphens are allowed, for a UUID.
+fn is_long_hex(text: &str) -> bool {
+    text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+/// Whether a parameter says which page is wanted, so that a long value is to be expected.
+fn names_a_page(name: &str) -> bool {
+    let name = name.trim_end_matches('=').to_ascii_lowercase();
+    PLACES.iter().chain(&["after", "before", "offset"]).any(|place| name.contains(place))
+        || ["id", "ids", "sha", "url"].iter().any(|end| name.ends_with(end))
 }
 
 /// `None` if it is no form. curl and urllib call any body one.
@@ -125,6 +188,28 @@ mod tests {
             ("/key=1/é?keyword=k&key=&author=a", "/key=1/é?keyword=k&key=&author=a"),
         ] {
             assert_eq!(url(given), expected);
+        }
+    }
+
+    #[test]
+    fn what_looks_like_a_secret_is_not_displayed_whatever_its_name() {
+        const RANDOM: &str = "x7Gk2LmQ9vTb4RwZ8nHc";
+        for (given, expected) in [
+            (format!("/a?k={RANDOM}&page=2"), "/a?k=REDACTED&page=2"),
+            (format!("/hook/17/{RANDOM}?{RANDOM}"), "/hook/17/REDACTED?REDACTED"),
+            ("/a?t=0123456789abcdef0123456789abcdef".into(), "/a?t=REDACTED"),
+            ("/a?id=sk_live_aaaaaaaaaaaaaaaa".into(), "/a?id=REDACTED"),
+            ("/bot123456:aaaaaaaa-bbbbbbbb/getMe".into(), "/REDACTED/getMe"),
+            ("/a?next=%2Fb%3Ftoken%3Ds&url=http://me:s@a.test/".into(), "/a?next=REDACTED&url=REDACTED"),
+            ("/a?q=\u{202e}".into(), "/a?q=%E2%80%AE"),
+        ] {
+            assert_eq!(for_display(&given), expected);
+        }
+        for kept in [
+            format!("/a?cursor={RANDOM}&q=a+b"),
+            "/Ten-Best-Films-Of-2024-Ranked?id=0123456789abcdef0123456789abcdef".into(),
+        ] {
+            assert_eq!(for_display(&kept), kept);
         }
     }
 

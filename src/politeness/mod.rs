@@ -8,6 +8,7 @@ mod cost;
 mod crawl_delay;
 mod fair_queue;
 mod limiter;
+mod observation;
 mod pacer;
 mod pause;
 mod published_pace;
@@ -24,6 +25,7 @@ pub use constraint::Constraint;
 pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
 pub use fair_queue::{FairQueue, QueuePosition};
 pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
+pub use observation::Observation;
 pub use pause::Cause;
 pub use retry::{FIRST_PAUSE, HOLD_403, backoff, throttle_backoff};
 

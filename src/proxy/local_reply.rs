@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use http::{HeaderValue, Response, StatusCode, header};
 
-use super::request_tracker::RequestTracker;
+use super::Proxy;
 use crate::error::{Failure, Reason};
 use crate::fetch::retry_after_value;
 use crate::net::stream::{self, Body};
@@ -17,9 +17,10 @@ pub fn probe() -> Response<Body> {
 }
 
 /// For a request that never reached the pipeline, and so has no id yet.
-pub fn early_refusal(failure: &Failure, tracker: &RequestTracker) -> Response<Body> {
+pub fn early_refusal(failure: &Failure, proxy: &Proxy) -> Response<Body> {
     let mut response = refusal(failure);
-    tracker.begin_request(0).0.add_to(response.headers_mut());
+    proxy.tracker.begin_request(0);
+    proxy.fetcher.history.next_id().add_to(response.headers_mut());
     response
 }
 

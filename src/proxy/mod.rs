@@ -11,6 +11,7 @@ mod keep_waiting;
 mod local_reply;
 mod normalise;
 mod pipeline;
+mod record;
 mod request_tracker;
 mod serve;
 mod socket;
@@ -35,6 +36,7 @@ use socket::Socket;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::Fetcher;
+use crate::history::LostUrls;
 use crate::net::http1::{ReplyMode, Server};
 use crate::net::origin::Origin;
 use crate::robots::Robots;
@@ -53,6 +55,7 @@ pub struct Proxy {
     pub fetcher: Arc<Fetcher>,
     pub cache: Cache,
     pub tracker: RequestTracker,
+    pub lost: LostUrls,
     robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
@@ -70,6 +73,7 @@ impl Proxy {
             cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),
             tracker: RequestTracker::default(),
+            lost: LostUrls::default(),
             settings: RwLock::new(Arc::new(settings)),
             fetcher: Arc::new(fetcher),
             leaves,
@@ -137,7 +141,7 @@ async fn turn_away(proxy: Arc<Proxy>, stream: TcpStream) {
     let failure = Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1));
     let mut server = Server::new(Box::new(stream));
     if let Some(Ok((_, mode))) = server.next(TURN_AWAY_TIME).await {
-        let refusal = local_reply::early_refusal(&failure, &proxy.tracker);
+        let refusal = local_reply::early_refusal(&failure, &proxy);
         _ = timeout(TURN_AWAY_TIME, server.respond(refusal, &ReplyMode { keeps_alive: false, ..mode })).await;
     }
 }

@@ -4,122 +4,54 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::caller::Caller;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
-use super::request_tracker::RequestTracker;
+use super::record::{Access, RequestRecord};
 use super::{headers, local_reply, normalise, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Client, Counted, FetchStats, RequestContext, Upgraded};
+use crate::history::Trace;
 use crate::net::credential::Credential;
-use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::net::url_path;
 use crate::politeness::RobotsRole;
-use crate::scheduler::{Asked, CacheResult, HostEvent, HostStats};
+use crate::scheduler::{Asked, CacheResult};
 use crate::settings::{DIRECT, Https, RequestFacts, Settings};
 use crate::signal::Kind;
 use crate::upstream::offers_login;
 
-const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
-const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
-
-/// What is known of a request so far, for its response's headers, the metrics and the access log.
-#[derive(Default)]
-struct RequestRecord {
-    origin: Option<Origin>,
-    host_stats: Option<Arc<HostStats>>,
-    stats: Option<FetchStats>,
-    moves_to_tunnel: Option<Box<tunnel_fallback::Move>>,
-}
-
-/// Records a URL as failed or fetched when it is dropped, so that a client's hang-up is recorded too.
-struct UrlOutcome<'a> {
-    tracker: &'a RequestTracker,
-    origin: Origin,
-    path: Uri,
-    has_failed: bool,
-}
-
-impl Drop for UrlOutcome<'_> {
-    fn drop(&mut self) {
-        let url = || self.origin.url(self.path.path_and_query().map_or("/", |path| path.as_str()));
-        if self.has_failed { self.tracker.failed(url()) } else { self.tracker.succeeded(url) }
-    }
-}
-
-fn is_worth_a_later_run(failure: &Failure) -> bool {
-    !matches!(failure.reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop)
-}
-
 pub async fn answer(connection: &ClientConnection, request: Request<Body>, interims: &Interims) -> Response<Body> {
-    let settings = connection.proxy.settings();
-    let logged =
-        settings.log.access.then(|| Box::new((request.method().clone(), request.uri().clone(), Instant::now())));
-    let mut record = RequestRecord::default();
-    let (id, counted) = connection.proxy.tracker.begin_request(settings.max_requests);
-    let span = tracing::debug_span!("request", %id);
-    let result = match counted {
-        // Most clients raise an exception for a refused CONNECT, so it is not refused here.
+    let (settings, client) = (connection.proxy.settings(), connection.peer.address.ip());
+    let access = settings.log.access.then(|| {
+        Box::new(Access { client, method: request.method().clone(), uri: request.uri().clone(), began: Instant::now() })
+    });
+    let mut record = RequestRecord::new(&connection.proxy, access);
+    let (counted, mut moves_to_tunnel) = (connection.proxy.tracker.begin_request(settings.max_requests), None);
+    let span = tracing::debug_span!("request", id = %record.id);
+    let result = if request.method() == Method::CONNECT {
+        // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply to it.
         // Boxed, so that other requests do not carry its size.
-        _ if request.method() == Method::CONNECT => {
-            Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
-        }
-        Some(counted) => {
-            pin!(forward(connection, &settings, request, counted, interims, &mut record)).instrument(span).await
-        }
-        None => Err(too_many()),
+        Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
+    } else {
+        let notes = (&mut record, &mut moves_to_tunnel);
+        pin!(forward(connection, &settings, request, counted, interims, notes)).instrument(span).await
     };
-    let reason = result.as_ref().err().map(|failure| failure.reason);
-    let mut response = result.unwrap_or_else(|failure| local_reply::refusal(&failure));
-    if let Some(moves) = record.moves_to_tunnel {
-        moves.apply(&mut response);
-    }
-    let status = response.status().as_u16();
-    if let Some(stats) = record.stats {
-        connection.proxy.fetcher.scheduler.queue_wait.observe(stats.waited.as_secs_f64());
-
-        response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
-        response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
-    }
-    id.add_to(response.headers_mut());
-    let host_stats = record.host_stats.or_else(|| reason.map(|_| connection.proxy.fetcher.scheduler.other_hosts()));
-    if let Some(host_stats) = host_stats.filter(|_| reason.is_none() || !(connection.has_hung_up)()) {
-        let waited = record.stats.map_or(0, |stats| stats.waited.as_millis() as u64);
-        host_stats.absorb(&[(HostEvent::ClientResponse(status), 1), (HostEvent::Waited, waited)]);
-        reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
-    }
-    if let Some(logged) = logged.filter(|_| record.origin.is_some() || reason.is_some()) {
-        let (method, uri, began) = *logged;
-        let stats = record.stats.unwrap_or_default();
-        tracing::info!(
-            %id,
-            client = %connection.peer.address.ip(),
-            method = method.as_str(),
-            site = record.origin.map(|origin| origin.to_string()),
-            // The query is left out: it often holds a key.
-            path = url_path::printable(uri.path()),
-            status,
-            reason = reason.map(Reason::as_str),
-            attempts = stats.attempts,
-            waited_ms = stats.waited.as_millis() as u64,
-            total_ms = began.elapsed().as_millis() as u64,
-            "access"
-        );
-    }
-    response
-}
-
-fn number(value: u64) -> HeaderValue {
-    match value {
-        0 => const { HeaderValue::from_static("0") },
-        1 => const { HeaderValue::from_static("1") },
-        _ => value.into(),
+    match result {
+        Ok(response) => record.answered(response, None),
+        Err(failure) => {
+            let mut response = local_reply::refusal(&failure);
+            moves_to_tunnel.into_iter().for_each(|moves| moves.apply(&mut response));
+            if failure.reason == Reason::BadRequest && record.host_stats.is_some() && (connection.has_hung_up)() {
+                // Nobody reads this, so the record says that the client gave up.
+                return response;
+            }
+            record.answered(response, Some(&failure))
+        }
     }
 }
 
@@ -132,14 +64,15 @@ async fn forward(
     connection: &ClientConnection,
     settings: &Arc<Settings>,
     request: Request<Body>,
-    counted: Counted,
+    counted: Option<Counted>,
     interims: &Interims,
-    record: &mut RequestRecord,
+    (record, moves_to_tunnel): (&mut RequestRecord, &mut Option<Box<tunnel_fallback::Move>>),
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
     let caller = identify(connection, settings, &head)?;
     let origin = normalise::destination(&mut head, connection.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
-    record.origin = Some(origin.clone());
+    let trace = record.begin_trace(&head.method, &origin, head.uri.path_and_query().map_or("/", |path| path.as_str()));
+    let counted = counted.ok_or_else(too_many)?;
     if origin.host.as_str() == local_reply::PROBE_HOST {
         return Ok(local_reply::probe());
     }
@@ -148,43 +81,39 @@ async fn forward(
         path: head.uri.path_and_query().cloned(),
         credential: Credential::of_request(&head.uri, &head.headers),
     };
-    let mut context = context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, record)?;
+    let mut context =
+        context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, (record, trace))?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     context.counted = Some(counted);
     context.login = connection.logins.for_request(&origin, &head.headers);
-    context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
+    if !context.policy.observe {
+        context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
+    }
     let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
     headers::strip(&mut head.headers, upgrades);
     if context.policy.via {
         head.headers.append(header::VIA, connection.proxy.via.clone());
     }
 
-    let mut url_outcome = UrlOutcome {
-        tracker: &proxy.tracker,
-        origin: context.origin.clone(),
-        path: head.uri.clone(),
-        has_failed: true,
-    };
     let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut context, &head).await;
     record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
-    url_outcome.has_failed =
-        !matches!(admission, Ok(Some(_))) && admission.as_ref().err().is_none_or(is_worth_a_later_run);
     let (may_be_redirected, is_safe) = (tunnel_fallback::may_be_redirected(&head.headers), head.method.is_safe());
-    let mut fall_back = |context: &RequestContext, url: &mut UrlOutcome<'_>, mut failure, was_sent: bool| {
-        let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&url.path);
-        record.moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
-        url.has_failed &= record.moves_to_tunnel.as_ref().is_none_or(|moves| moves.location.is_none());
+    let mut fall_back = |context: &RequestContext, mut failure, was_sent: bool| {
+        let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
+        *moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
+        note_any_stop(context);
         failure
     };
-    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, &mut url_outcome, failure, false))? {
+    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, failure, false))? {
         cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
     let (result, stats) = proxy.cache.fetch(&proxy.fetcher, &mut context, Request::from_parts(head, body)).await;
     record.stats = Some(stats);
-    let was_refused = stats.kind.is_some_and(|kind| kind.is_worth_retrying() || kind == Kind::Blocked);
-    url_outcome.has_failed = result.as_ref().map_or_else(is_worth_a_later_run, |_| was_refused);
-    let mut response = result.map_err(|failure| fall_back(&context, &mut url_outcome, failure, stats.was_sent))?;
+    let mut response = result.map_err(|failure| fall_back(&context, failure, stats.was_sent))?;
+    if stats.kind.is_some_and(|kind| kind != Kind::Served) {
+        note_any_stop(&context);
+    }
 
     let site = response.extensions().get().and_then(Upgraded::take);
     headers::strip(response.headers_mut(), site.is_some());
@@ -199,6 +128,13 @@ async fn forward(
         connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
     }
     Ok(response)
+}
+
+/// A client that is refused may wait by itself, and that time is still the pause's doing.
+fn note_any_stop(context: &RequestContext) {
+    if let Some((cause, seconds)) = context.host.budgets.stop().filter(|_| context.policy.is_enforced()) {
+        context.host.stats.note_stop(cause, seconds);
+    }
 }
 
 async fn connect(
@@ -228,8 +164,9 @@ async fn connect(
         }));
         return Ok(response);
     }
-    record.origin = Some(origin.clone());
-    let context = context(connection, settings, RequestFacts::of_origin(&origin), Asked::default(), &caller, record)?;
+    let trace = record.begin_trace(&head.method, &origin, "");
+    let context =
+        context(connection, settings, RequestFacts::of_origin(&origin), Asked::default(), &caller, (record, trace))?;
     let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
     record.stats = Some(stats);
     connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
@@ -254,7 +191,7 @@ fn context(
     facts: RequestFacts<'_>,
     asked: Asked,
     caller: &Caller,
-    record: &mut RequestRecord,
+    (record, trace): (&mut RequestRecord, Arc<Trace>),
 ) -> Result<RequestContext, Failure> {
     let ((policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
     let fetcher = &connection.proxy.fetcher;
@@ -267,6 +204,7 @@ fn context(
         })?),
     };
     Ok(RequestContext {
+        trace,
         client: Client { id: caller.id, has_named_session: caller.session.is_some(), peer: connection.peer.clone() },
         session: caller
             .session

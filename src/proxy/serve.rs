@@ -104,8 +104,7 @@ impl ClientConnection {
             let (request, mut mode) = match next {
                 Ok(accepted) => accepted,
                 Err(complaint) => {
-                    let refusal =
-                        local_reply::early_refusal(&Failure::new(Reason::BadRequest, complaint), &self.proxy.tracker);
+                    let refusal = local_reply::early_refusal(&Failure::new(Reason::BadRequest, complaint), &self.proxy);
                     return server.respond(refusal, &ReplyMode::UNKNOWN).await.map(drop);
                 }
             };

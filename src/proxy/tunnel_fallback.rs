@@ -1,6 +1,6 @@
 //! Decides when a site that interception cannot reach is tunnelled, and moves its client to the tunnel.
 
-use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use memchr::memmem;
 
 use super::Proxy;
@@ -61,7 +61,7 @@ pub fn begin(
     settings: &Settings,
     context: &RequestContext,
     failure: &mut Failure,
-    path: Option<&Uri>,
+    path: Option<&str>,
 ) -> Option<Box<Move>> {
     let (cause, tunnel, origin) = (failure.tunnel_cause?, connection.tunnel.as_ref()?, &context.origin);
     let (pool, policy) = (context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), settings.rules.policy(origin));
@@ -79,7 +79,7 @@ pub fn begin(
         cause.explanation()
     );
     // In `Location`, two slashes would begin another host's name.
-    let path = path.map(Uri::to_string).filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
+    let path = path.filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
     Some(Box::new(Move { location: path.and_then(|path| path.try_into().ok()) }))
 }
 

@@ -100,6 +100,11 @@ impl RobotsCache {
         Self { pages, state: Arc::default(), texts: Arc::default(), fetches: SingleFlight::default() }
     }
 
+    /// The file that is at hand, however old.
+    pub fn known(&self, context: &RequestContext) -> Option<Arc<RobotsFile>> {
+        self.state.lock().entries.get(&(context.origin.clone(), context.server_name.clone()))?.file.clone()
+    }
+
     pub fn look_up(
         &self,
         fetcher: &Arc<Fetcher>,

@@ -4,13 +4,15 @@ mod agent;
 mod cache;
 mod download;
 mod file;
+mod observe;
 pub mod rules;
 mod texts;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, Method, Response, header, request};
+use http::{HeaderMap, HeaderValue, Method, Response, header, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -21,9 +23,10 @@ use rules::RobotsRule;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
+use crate::history::HeldBy;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
-use crate::settings::{RobotsMode, Settings, Subresources};
+use crate::settings::{Policy, RobotsMode, Settings, Subresources};
 
 /// A request that is not paused waits at least this long for the first download, however short its `max_wait`.
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);
@@ -34,13 +37,13 @@ const QUOTED_BYTES: usize = 200;
 
 pub struct Robots {
     cache: RobotsCache,
-    recent: RecentRules,
+    recent: Arc<RecentRules>,
 }
 
 impl Robots {
     /// `pages` keeps each robots.txt across restarts, where it keeps pages.
     pub fn new(pages: Cache) -> Self {
-        Self { cache: RobotsCache::new(pages), recent: RecentRules::default() }
+        Self { cache: RobotsCache::new(pages), recent: Arc::default() }
     }
 
     /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the cached response.
@@ -58,6 +61,12 @@ impl Robots {
         if policy.subresources == Subresources::Exempt && is_subresource(&head.headers) {
             // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is holding.
             context.position = context.position.as_urgent();
+            return Ok(None);
+        }
+        if policy.observe {
+            if policy.robots == RobotsMode::Obey && head.uri.path() != "/robots.txt" {
+                self.observe(fetcher, settings, context, head);
+            }
             return Ok(None);
         }
         let user_agent = head.headers.get(header::USER_AGENT);
@@ -78,14 +87,19 @@ impl Robots {
         }
         context.role = RobotsRole::Page(0.0);
         let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
-        let sent_agent = String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes()));
-        let verdict =
-            rules.judge(if policy.robots_agent.is_empty() { &sent_agent } else { &policy.robots_agent }, path);
+        let verdict = rules.judge(&agent_of(&policy, user_agent), path);
         if let Some(rule) = verdict.forbidden_by.filter(|_| policy.robots == RobotsMode::Obey) {
             return Err(forbidden(context, rule));
         }
         context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
         Ok(None)
+    }
+}
+
+fn agent_of<'a>(policy: &'a Policy, user_agent: Option<&'a HeaderValue>) -> Cow<'a, str> {
+    match policy.robots_agent.as_str() {
+        "" => String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes())),
+        named => named.into(),
     }
 }
 
@@ -118,7 +132,7 @@ async fn wait(
             }
         }
     };
-    let outcome = context.wait_outside_queue(fetcher, outcome).await;
+    let outcome = context.wait_outside_queue(fetcher, HeldBy::RobotsTxt, outcome).await;
     (context.waited, context.deadline) =
         (context.waited + began.elapsed(), deadline.max(Instant::now() + TIME_AFTER_FETCH));
     outcome?

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering};
 use parking_lot::Mutex;
 
 use super::clock::Clock;
+use super::timeline::{Activity, Timeline};
 use crate::error::{Reason, TunnelCause};
+use crate::history::{Finding, HeldBy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostEvent {
@@ -20,6 +22,13 @@ pub enum HostEvent {
     Cache(CacheResult),
     /// Milliseconds that requests were held.
     Waited,
+    /// Microseconds of the host's time.
+    Held(HeldBy),
+    /// A response under 400 that gave the client no page, such as a redirect, or a body that did not arrive.
+    NotAPage,
+    CachedPage,
+    GaveUp,
+    Observed(Finding),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +82,8 @@ pub const OTHER_STATUS: u16 = 1000;
 /// A host is shown as tunnelled automatically for this many seconds after its last such tunnel.
 const AUTO_TUNNEL_SHOWN: f64 = 3600.0;
 
+const NOTICEABLE_SECONDS: f64 = 0.0005;
+
 pub struct HostStats {
     clock: Clock,
     began: f64,
@@ -83,15 +94,24 @@ pub struct HostStats {
     pub slow_readers: AtomicU16,
     /// Whether the host has answered a second request on a connection.
     pub reuses_connections: AtomicBool,
-    auto_tunnel: Mutex<Option<(TunnelCause, f64)>>,
 }
 
+#[derive(Default)]
 struct Counts {
-    /// A host sees few kinds of event, so a list is smaller and quicker than a map.
-    totals: Vec<(HostEvent, u64)>,
+    /// A host sees few kinds of event, so a list with no spare room is smaller and quicker than a map.
+    totals: Box<[Total]>,
     /// Those in which anything happened, oldest first.
-    slices: Vec<Slice>,
+    slices: Box<[Slice]>,
+    /// `None` while the host is idle.
+    timeline: Option<Box<Timeline>>,
+    idle_since: f64,
+    auto_tunnel: Option<(TunnelCause, f32)>,
 }
+
+/// Packed, since these are a good part of what an idle host costs.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Total(HostEvent, u64);
 
 #[derive(Clone, Copy, Default)]
 struct Slice {
@@ -123,24 +143,24 @@ impl HostStats {
         Self {
             clock,
             began: clock.now(),
-            counts: Mutex::new(Counts { totals: Vec::new(), slices: Vec::new() }),
+            counts: Mutex::default(),
             waiting_outside_queue: AtomicU32::new(0),
             slow_readers: AtomicU16::new(0),
             reuses_connections: AtomicBool::new(false),
-            auto_tunnel: Mutex::new(None),
         }
     }
 
     pub fn note_auto_tunnel(&self, cause: TunnelCause) {
-        *self.auto_tunnel.lock() = Some((cause, self.clock.now()));
+        self.counts.lock().auto_tunnel = Some((cause, self.clock.now() as f32));
     }
 
     pub fn auto_tunnel(&self) -> Option<TunnelCause> {
-        self.auto_tunnel.lock().filter(|(_, at)| self.clock.now() - at < AUTO_TUNNEL_SHOWN).map(|(cause, _)| cause)
+        let (cause, at) = self.counts.lock().auto_tunnel?;
+        (self.clock.now() - f64::from(at) < AUTO_TUNNEL_SHOWN).then_some(cause)
     }
 
     pub fn has_answered(&self) -> bool {
-        self.counts.lock().totals.iter().any(|(event, _)| matches!(event, HostEvent::SiteResponse(_)))
+        self.counts.lock().totals.iter().any(|total| matches!(total.0, HostEvent::SiteResponse(_)))
     }
 
     pub fn count(&self, event: HostEvent) {
@@ -168,7 +188,25 @@ impl HostStats {
     }
 
     pub fn totals(&self) -> Vec<(HostEvent, u64)> {
-        self.counts.lock().totals.clone()
+        self.note(Activity::Nothing);
+        self.counts.lock().totals.iter().map(|&Total(event, total)| (event, total)).collect()
+    }
+
+    /// A client has been told of a pause or block that lasts this long.
+    pub fn note_stop(&self, cause: HeldBy, seconds: f64) {
+        self.note(Activity::Stopped(cause, seconds));
+    }
+
+    pub(super) fn note(&self, activity: Activity<'_>) {
+        let (counts, now) = (&mut *self.counts.lock(), self.clock.now());
+        let mut timeline = match (counts.timeline.take(), &activity) {
+            (Some(timeline), _) => timeline,
+            (None, Activity::Nothing) => return,
+            (None, _) => Box::new(Timeline::new(counts.idle_since)),
+        };
+        timeline.note(activity, now, |cause, seconds| counts.add_time(cause, seconds));
+        counts.idle_since = now;
+        counts.timeline = (!timeline.is_idle()).then_some(timeline);
     }
 
     pub fn absorb(&self, totals: &[(HostEvent, u64)]) {
@@ -209,15 +247,26 @@ impl HostStats {
 impl Counts {
     fn add(&mut self, event: HostEvent, count: u64) {
         let is_full = self.totals.len() >= MAX_KINDS;
-        match (self.totals.iter_mut().find(|(known, _)| *known == event), event) {
-            (Some((_, total)), _) => *total += count,
+        match (self.totals.iter_mut().find(|total| { total.0 } == event), event) {
+            (Some(total), _) => total.1 += count,
             (None, HostEvent::SiteResponse(..OTHER_STATUS)) if is_full => {
                 self.add(HostEvent::SiteResponse(OTHER_STATUS), count)
             }
             (None, HostEvent::ClientResponse(..OTHER_STATUS)) if is_full => {
                 self.add(HostEvent::ClientResponse(OTHER_STATUS), count)
             }
-            (None, _) => push_exact(&mut self.totals, (event, count)),
+            (None, _) => self.totals = self.totals.iter().copied().chain([Total(event, count)]).collect(),
+        }
+    }
+
+    /// A cause gets a place in the list only with a time that anyone could notice.
+    fn add_time(&mut self, cause: HeldBy, seconds: f64) {
+        let event = HostEvent::Held(cause);
+        if seconds >= NOTICEABLE_SECONDS
+            || cause == HeldBy::Site
+            || self.totals.iter().any(|total| { total.0 } == event)
+        {
+            self.add(event, (seconds * 1e6).round() as u64);
         }
     }
 
@@ -225,17 +274,11 @@ impl Counts {
     fn advance_to(&mut self, now: f64) -> &mut Slice {
         let number = slice_at(now);
         if self.slices.last().is_none_or(|newest| newest.number < number) {
-            self.slices.retain(|slice| slice.number + SLICES > number);
-            push_exact(&mut self.slices, Slice { number, ..Slice::default() });
+            let kept = self.slices.iter().copied().filter(|slice| slice.number + SLICES > number);
+            self.slices = kept.chain([Slice { number, ..Slice::default() }]).collect();
         }
         self.slices.last_mut().expect("there is a current slice")
     }
-}
-
-/// These lists seldom grow, and spare room in them would be a good part of what an idle host costs.
-fn push_exact<T>(list: &mut Vec<T>, item: T) {
-    list.reserve_exact(1);
-    list.push(item);
 }
 
 fn slice_at(now: f64) -> u32 {

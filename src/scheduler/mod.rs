@@ -2,13 +2,16 @@
 
 mod budget;
 mod clock;
+mod effects;
 mod fleet;
 mod host_stats;
 mod refusals;
 mod sinks;
 mod state_sync;
 mod table;
+mod timeline;
 mod transition_log;
+mod wait_timer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,6 +29,7 @@ pub use sinks::StateSinks;
 use table::HostTable;
 pub use table::{HostHandle, HostRow};
 pub use transition_log::rounded;
+pub use wait_timer::{AtSite, WaitRecorder};
 
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;

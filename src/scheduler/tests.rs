@@ -19,9 +19,10 @@ fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
         .unwrap()
 }
 
-fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
+fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
     let deadline = Instant::now() + Duration::from_secs(max_wait);
     AcquireOptions {
+        recorder: None,
         position: scheduler.next_position(0, 0),
         role: RobotsRole::Exempt,
         max_queue: 100,
@@ -30,7 +31,7 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions {
     }
 }
 
-async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions) -> Result<Permit, Failure> {
+async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
     let host = BudgetRef { budget: budget.clone(), limits: limits() };
     RequestBudgets { host, paths: Vec::new(), asked: Asked::default() }.acquire(options).await
 }

@@ -1,13 +1,13 @@
 //! One log line for each change in a budget's state.
 
+use super::effects::SAME_PAUSE;
+use crate::history::RequestId;
 use crate::politeness::{Constraint, Limiter, Seconds};
 use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
 
 /// A constraint is worth a line once it has held requests back for this long.
 const NOTABLE_AFTER: Seconds = 2.0;
-/// Requests that were in flight repeat the same wait a moment later, which is no new pause.
-const SAME_PAUSE: Seconds = 1.0;
 /// Each of these gets one line in a budget's life.
 const NOTABLE: [(Constraint, &str); 3] = [
     (Constraint::MaxRate, "host is held at `max_rate`; raise that to let the site set the pace"),
@@ -25,7 +25,15 @@ pub struct TransitionLog {
 }
 
 impl TransitionLog {
-    pub fn record<W>(&mut self, key: &BudgetKey, kind: BudgetKind, limiter: &Limiter<W>, now: Seconds) {
+    /// `stopped_by` is the request whose response began the pause or block, if there is one.
+    pub fn record<W>(
+        &mut self,
+        (key, kind): (&BudgetKey, BudgetKind),
+        limiter: &Limiter<W>,
+        stopped_by: Option<RequestId>,
+        now: Seconds,
+    ) {
+        let request = || stopped_by.map(tracing::field::display);
         let (host, budget) = (|| key.split().0, (kind != BudgetKind::Host).then(|| key.as_str()));
         let (rate, concurrency) = (|| rounded(limiter.rate()), limiter.window());
         match limiter.pause(now) {
@@ -37,6 +45,7 @@ impl TransitionLog {
                     budget,
                     cause = cause.as_str(),
                     seconds = rounded(seconds),
+                    request = request(),
                     "host paused"
                 );
             }
@@ -50,6 +59,7 @@ impl TransitionLog {
                 tracing::warn!(
                     host = host(),
                     cooldown_seconds = rounded((block.until - now).max(0.0)),
+                    request = request(),
                     "host blocked: it has challenged or banned the crawl, so nothing is sent until one probe after the cool-down"
                 )
             }

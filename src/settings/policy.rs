@@ -71,6 +71,7 @@ policy! {
     start_concurrency: u32 = 2, values::count;
     max_concurrency: u32 = 8, values::count;
     polite: bool = true, values::boolean;
+    observe: bool = false, values::boolean;
     adaptive: bool = true, values::boolean;
     max_attempts: u32 = 6, values::count;
     max_wait: Duration = Duration::from_secs(150), values::duration;
@@ -109,6 +110,11 @@ policy! {
 }
 
 impl Policy {
+    /// Whether the proxy may delay, retry, cache and refuse.
+    pub fn is_enforced(&self) -> bool {
+        self.polite && !self.observe
+    }
+
     pub fn caches_on_disk(&self) -> bool {
         self.cache_store == CacheStore::Disk
             || self.cache_store == CacheStore::Auto && matches!(self.cache, CacheMode::Keep(_))

@@ -49,7 +49,8 @@ pub struct Signal {
     pub retests_limit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     /// The site did its job, even if the answer is a 404.
     Served,
@@ -70,6 +71,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     pub fn is_worth_retrying(self) -> bool {
         matches!(self, Self::Throttled | Self::Unavailable | Self::Deferred | Self::Failed)
     }

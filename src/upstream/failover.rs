@@ -51,6 +51,8 @@ struct FailoverHistory {
     has_doubted: bool,
     times_turned_away: u32,
     turned_away: Option<AttemptError>,
+    /// The tries that failed at an exit, and when, until they are taken for the request's trace.
+    failed: Vec<(Arc<Exit>, Failure, Instant)>,
 }
 
 impl ExitFailover {
@@ -86,6 +88,15 @@ impl ExitFailover {
     pub async fn reserve(&mut self) {
         let Some(pool) = &self.pool else { return };
         self.reserved = Some(pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast).await);
+    }
+
+    pub fn take_failed(&mut self) -> Vec<(Arc<Exit>, Failure, Instant)> {
+        std::mem::take(&mut self.history.failed)
+    }
+
+    /// The label of the latest try's exit, unless that has been left for another.
+    pub fn exit(&self) -> Option<&str> {
+        self.history.current.as_ref().map(|(exit, _)| exit.label.as_str())
     }
 
     pub fn has_reservation(&self) -> bool {
@@ -159,10 +170,9 @@ impl ExitFailover {
     /// `Ok` if another exit is to be tried at once. Otherwise returns the error, no longer marked as an exit's fault.
     pub(super) fn fail_over(&mut self, error: AttemptError) -> Result<(), AttemptError> {
         let history = &mut self.history;
-        let (Some(pool), Some((exit, is_trial)), Some(fault)) = (&self.pool, history.current.take(), error.exit_fault)
-        else {
-            return Err(error);
-        };
+        let (Some(pool), Some((exit, is_trial))) = (&self.pool, history.current.take()) else { return Err(error) };
+        history.failed.push((exit.clone(), error.failure.clone(), Instant::now()));
+        let Some(fault) = error.exit_fault else { return Err(error) };
         let is_unauthorized = fault == ExitFault::Unauthorized;
         // If these credentials have worked before, a rejection may concern only this site or session.
         let needs_confirmation = fault == ExitFault::Unclear || is_unauthorized && !is_trial && pool.has_worked(&exit);

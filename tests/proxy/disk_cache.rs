@@ -266,7 +266,7 @@ fn run_takes_the_flags_and_says_what_came_from_the_cache() {
     for (flags, is_cached) in [(&["--cache", "6h"][..], false), (&["--cache", "1h"], true), (&["--offline"], true)] {
         let (page, summary) = run(flags);
         assert_eq!(
-            (page.as_str(), summary.contains("pages from the cache: 2 of 2")),
+            (page.as_str(), summary.contains("pages from the cache: 1 of 1")),
             ("site0", is_cached),
             "{summary}"
         );

@@ -152,7 +152,7 @@ fn requests_beyond_the_limit_for_all_hosts_are_refused_at_once_even_inside_a_tun
     daemon.admin_post("/api/hosts/127.0.0.1/pause");
     let mut waiting = daemon.begin_get(&site.url("/"), "");
     daemon.await_metric("host_queued", 1.0);
-    let refused = daemon.connect("localhost:1").ask("GET / HTTP/1.1\r\n\r\n");
+    let refused = daemon.connect("localhost:1").ask("GET / HTTP/1.1\r\nHost: localhost:1\r\n\r\n");
     assert!(refused.outcome() == (429, "queue-full") && refused.text().contains("`max_requests`"));
     daemon.admin_post("/api/hosts/127.0.0.1/resume");
     assert_eq!((waiting.message().unwrap().status(), daemon.get(&site.url("/")).status()), (200, 200));

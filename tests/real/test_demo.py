@@ -6,7 +6,7 @@ from lab import BINARY
 
 def test_the_demo_measures_both_crawls():
     result = subprocess.run([BINARY, "demo"], env={}, capture_output=True, text=True, timeout=120, check=True)
-    rows = re.findall(r"(directly|through the proxy), \d+ s +(\d+) +\d+% +\d+ \(([\d.]+)%\) +(\d+)", result.stdout)
+    rows = re.findall(r"(directly|through the proxy), 35 s +(\d+) +\d+% +\d+ \(([\d.]+)%\) +(\d+)", result.stdout)
     assert [way for way, *_ in rows] == ["directly", "through the proxy"] * 3, result.stdout
     for way, pages, refused, errors in rows:
         assert int(pages) > 50

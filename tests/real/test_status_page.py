@@ -286,6 +286,61 @@ def test_a_change_asks_for_the_token_until_it_is_right(lab, page):
     expect(cell(page, "localhost", "action")).to_have_text("Pause")
 
 
+def test_a_host_leads_to_its_requests_and_a_pause_to_the_response_that_caused_it(lab, page):
+    answers = {"/gone": (404, {}), "/limited?key=hunter2": (429, {"Retry-After": 900, "X-Limit-Note": MARKUP})}
+    site, proxy = Site(lab, answers.get), Politeproxy(lab, f"{FAST}robots = 'ignore'")
+    for path in ("/first", "/gone"):
+        send(lab, proxy, site.url + path).getresponse()
+    send(lab, proxy, f"{site.url}/limited?key=hunter2")
+    visit(page, proxy)
+    expect(cell(page, "127.0.0.1", "state")).to_have_text("paused")
+    send(lab, proxy, f"{site.url}/held")
+    panel, limited = page.get_by_role("region", name="Requests"), f"GET {site.url}/limited?key=REDACTED"
+
+    page.get_by_role("link", name="127.0.0.1", exact=True).click()
+    expect(panel.locator(".outcome")).to_have_text(["waiting", "404 not-found", "200", "waiting"])
+    panel.get_by_role("link", name="Failures").click()
+    expect(panel.locator(".url")).to_have_text([f"GET {site.url}/gone"])
+    panel.get_by_text("/gone").click()
+    expect(panel.get_by_text("The site has no such page.")).to_be_visible()
+    panel.get_by_role("link", name="Pauses, cuts and blocks").click()
+    expect(panel.locator(".url")).to_have_text([limited])
+
+    def shows_the_cause():
+        expect(panel.locator(".url")).to_have_text([limited])
+        expect(panel.get_by_text(f"x-limit-note: {MARKUP}")).to_be_visible()
+        expect(panel.get_by_text(re.compile(r"This paused 127.0.0.1 for 90\d"))).to_be_visible()
+
+    panel.get_by_role("link", name="In progress").click()
+    panel.get_by_text("/held").click()
+    panel.get_by_role("link", name="because of this response").click()
+    shows_the_cause()
+    panel.get_by_role("link", name="Close the requests").click()
+    expect(panel).to_be_hidden()
+    page.get_by_role("link", name="why?").click()
+    shows_the_cause()
+    page.reload()
+    shows_the_cause()
+    assert "hunter2" not in page.content() and page.locator("img").count() == 0
+
+
+def test_requests_need_the_token_and_an_observed_host_shows_its_findings(lab, page):
+    site = Site(lab, lambda path: (429, {"Retry-After": 900}))
+    proxy = Politeproxy(lab, "[defaults]\nobserve = true\nrobots = 'ignore'\n[access]\nadmin_token = 'open-sesame'")
+    for path in ("/1", "/2"):
+        send(lab, proxy, site.url + path).getresponse()
+    visit(page, proxy)
+    page.get_by_role("link", name="127.0.0.1", exact=True).click()
+    expect(page.locator("#requests .observed")).to_contain_text("2 refused with 429 or the like · 0 blocked · 1 sent")
+    expect(page.locator("#requests .url")).to_have_count(0)
+    press(page, "Enter the token")
+    page.locator("#token").fill("open-sesame")
+    press(page, "Continue")
+    expect(page.locator("#requests .gist").first).to_contain_text("sent into a Retry-After")
+    page.goto(f"http://{proxy.admin}/#request=0")
+    expect(page.get_by_text("No such request is kept")).to_be_visible()
+
+
 def test_under_a_public_name_even_reading_needs_the_token(lab, page):
     proxy = Politeproxy(lab, "[access]\nadmin_token = 'open-sesame'")
     page.goto(f"http://{proxy.admin.replace('127.0.0.1', PUBLIC_NAME)}/")

@@ -1,15 +1,19 @@
 // @ts-check
-// The daemon sorts, searches and pages. What it sends reaches the page only as text, never as markup.
+// The table of hosts, and the pools. The daemon sorts, searches and pages.
+
+import { Refusal, api, askForToken, brief, bytes, countdown, counted, drawList, fill, find, findAll, whole } from "./common.js";
+import { linkTo, refreshRequests } from "./requests.js";
 
 /**
  * @typedef {{step_seconds: number, attempts: number[], errors: number[]}} HostHistory
  * @typedef {{name: string, kind: string, evidence: string, paths: string[], constraint: string, rate_limit: number,
  *   concurrency_limit: number, in_flight: number, queued: number, pause_seconds: number,
- *   quota_remaining: number | null, quota_reset_seconds: number | null, throttles: number}} Budget
+ *   quota_remaining: number | null, quota_reset_seconds: number | null, throttles: number,
+ *   stopped_by: string | null}} Budget
  * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
  *   pause_seconds: number, tunnelled: boolean, auto_tunnel: string | null,
- *   totals: {pages: number, failures: number},
+ *   totals: {pages: number, failures: number}, stopped_by: string | null, observed: object | null,
  *   budgets: Budget[], history?: HostHistory}} Host
  * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
@@ -22,12 +26,9 @@ const PAGE_SIZE = 50;
 const LISTED_EXITS = 20;
 const LISTED_BUDGETS = 5;
 const REFRESH_MS = 1000;
-const TIMEOUT_MS = 8000;
 /** How long rows keep their places after the pointer moves near their buttons, so that a click hits the right host. */
 const HOLD_MS = 2000;
 const NOTICE_MS = 8000;
-/** A timed pause is a year at most. */
-const ENDLESS_SECONDS = 2 * 365 * 86400;
 const KINDS = new Map([
   ["path", "Path with your own rule"],
   ["quota", "Quota that the site publishes"],
@@ -39,68 +40,6 @@ const view = { search: "", sort: "-state", offset: 0 };
 /** The hosts that list all their budgets. */
 const expanded = new Set();
 let [latestRefresh, heldUntil, refreshTimer, noticeTimer] = [0, 0, 0, 0];
-
-/** @type {(selector: string, within?: ParentNode) => any} */
-const find = (selector, within = document) => within.querySelector(selector);
-/** @type {(selector: string) => HTMLElement[]} */
-const findAll = (selector) => Array.from(document.querySelectorAll(selector));
-
-// Formats
-
-const whole = new Intl.NumberFormat("en").format;
-const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 }).format;
-
-/** @param {number} value */
-const brief = (value) => (value < 10 ? short(value) : whole(Math.round(value)));
-
-/** @type {(count: number, noun: string) => string} */
-const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-
-/** @param {number} count */
-function bytes(count) {
-  const power = Math.min(4, Math.floor(Math.log10(count || 1) / 3));
-  return `${brief(count / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
-}
-
-/** @param {number} seconds */
-function countdown(seconds) {
-  if (seconds > ENDLESS_SECONDS) return "until resumed";
-  const left = Math.ceil(seconds);
-  if (left < 60) return `${left} s`;
-  if (left < 3600) return `${Math.floor(left / 60)} min ${left % 60} s`;
-  return `${whole(Math.floor(left / 3600))} h ${Math.floor(left / 60) % 60} min`;
-}
-
-// The API
-
-class Refusal extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
-}
-
-/** @param {string} path */
-async function api(path, method = "GET") {
-  const token = sessionStorage.getItem("token");
-  const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
-  const response = await fetch(`api/${path}`, { method, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (!response.ok) throw new Refusal(response.status, await response.text());
-  return { body: await response.json(), total: Number(response.headers.get("X-Total-Count")) };
-}
-
-/** @returns {Promise<boolean>} Whether one was given. */
-async function askForToken() {
-  const dialog = find("dialog");
-  find("h2", dialog).textContent = sessionStorage.getItem("token") ? "That token was refused" : "Enter the admin token";
-  sessionStorage.removeItem("token");
-  dialog.returnValue = find("#token").value = "";
-  dialog.showModal();
-  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  if (dialog.returnValue) sessionStorage.setItem("token", find("#token").value);
-  return Boolean(dialog.returnValue);
-}
 
 /** @param {string} name @param {"pause" | "resume"} action @returns {Promise<void>} */
 async function change(name, action) {
@@ -122,39 +61,6 @@ async function change(name, action) {
 
 // Drawing
 
-/**
- * Sets the text of elements by class. Text that is unchanged is left alone, so that it can be selected.
- * @param {Element} parent @param {Record<string, string>} texts
- */
-function fill(parent, texts) {
-  for (const [name, text] of Object.entries(texts)) {
-    const element = find(`.${name}`, parent);
-    if (element.textContent !== text) element.textContent = text;
-  }
-}
-
-/**
- * Gives `parent` one child for each item. A child lasts as long as its item's key, and so keeps the focus.
- * @template Item
- * @param {HTMLElement} parent @param {string | ((item: Item) => string)} template @param {Map<string, Item>} items
- * @param {(child: HTMLElement, item: Item) => void} draw
- */
-function drawList(parent, template, items, draw, keepPlaces = false) {
-  const known = new Map(Array.from(parent.children, (child) => [child.getAttribute("data-key"), child]));
-  const children = Array.from(items, ([key, item]) => {
-    const selector = typeof template === "string" ? template : template(item);
-    const child = known.get(key) ?? find(selector).content.firstElementChild.cloneNode(true);
-    child.dataset.key = key;
-    draw(child, item);
-    return child;
-  });
-  const isInOrder = children.length === known.size && children.every((child, at) => child === parent.children[at]);
-  if (keepPlaces || isInOrder) return;
-  const focused = document.activeElement;
-  parent.replaceChildren(...children);
-  if (focused instanceof HTMLElement && parent.contains(focused)) focused.focus({ preventScroll: true });
-}
-
 /** @param {SVGElement} plot @param {HostHistory} history */
 function drawPlot(plot, { attempts, errors, step_seconds }) {
   const peak = Math.max(...attempts);
@@ -166,6 +72,12 @@ function drawPlot(plot, { attempts, errors, step_seconds }) {
   find("title", plot).textContent = `At most ${brief(peak / step_seconds)} attempts a second`;
 }
 
+/** @param {HTMLElement} row @param {string | null} request The one whose response stopped the row's budget. */
+function linkToCause(row, request) {
+  find(".cause", row).hidden = !request;
+  find(".cause", row).href = linkTo({ request: request ?? "" });
+}
+
 /** @param {HTMLElement} row @param {Host} host */
 function drawHost(row, host) {
   const { pages, failures } = host.totals;
@@ -173,6 +85,7 @@ function drawHost(row, host) {
   const totals = [
     host.tunnelled ? "responses are not seen" : counted(pages, "page"),
     host.auto_tunnel && `tunnelled automatically for ${host.auto_tunnel}`,
+    host.observed && "only observed",
     failures && `${whole(failures)} failed`,
     host.budget !== host.host && `shares ${host.budget}`,
   ];
@@ -192,6 +105,8 @@ function drawHost(row, host) {
     action: action === "pause" ? "Pause" : "Resume",
   });
   find(".state", row).dataset.state = host.state;
+  find(".host", row).href = linkTo({ host: host.host });
+  linkToCause(row, host.stopped_by);
   find(".why", row).title = host.explanation;
   find(".tunnelled", row).hidden = !host.tunnelled;
   find(".errors", row).dataset.level = host.error_ratio > 0.25 ? "bad" : host.error_ratio > 0.05 ? "warn" : "";
@@ -225,6 +140,7 @@ function drawBudget(row, host, budget) {
     queued: whole(budget.queued),
     pause: budget.pause_seconds ? countdown(budget.pause_seconds) : "",
   });
+  linkToCause(row, budget.stopped_by);
   row.classList.toggle("holds", state !== "");
   find(".state", row).dataset.state = state;
   find("th", row).title = kind === "quota" && budget.paths.length ? `${name}\nSeen at ${budget.paths.join(", ")}` : name;
@@ -364,6 +280,7 @@ async function refresh() {
       return show({ offset: Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE });
     }
     drawHosts(body, total);
+    await refreshRequests();
     drawPools((await read(`pools?exits=${LISTED_EXITS}`)).body);
     drawFleet((await read("fleet")).body);
     for (const tile of findAll("[data-search]")) {

@@ -1,4 +1,4 @@
-//! `demo`: one careless scraper against rate-limited sites, without the proxy and then with it.
+//! `demo`: one careless scraper against rate-limited sites, without the proxy and with it, for the same time.
 
 mod sites;
 
@@ -23,8 +23,7 @@ use crate::net::stream::{Body, BoxError};
 use crate::settings::{Settings, Sources};
 
 const WORKERS_PER_SITE: u64 = 8;
-const DIRECT_SECONDS: u64 = 10;
-const PROXIED_SECONDS: u64 = 35;
+const SECONDS: u64 = 35;
 const PROGRESS_SECONDS: u64 = 5;
 /// Above every site's limit, so that the limits have to be learned.
 const MAX_RATE: &str = "100";
@@ -62,9 +61,10 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
         tell(format!(
             "a scraper with {WORKERS_PER_SITE} workers for each site, which never waits and never retries; watch at http://{admin}/"
         ));
-        let direct = Crawl::start(None).await?.measure("directly", DIRECT_SECONDS).await;
-        let crawl = Crawl::start(Some(proxy)).await?;
-        let proxied = crawl.measure("through the proxy", PROXIED_SECONDS).await;
+        // Each crawl has sites of its own.
+        let (careless, crawl) = (Crawl::start(None).await?, Crawl::start(Some(proxy)).await?);
+        let (direct, proxied) = tokio::join!(careless.measure("directly"), crawl.measure("through the proxy"));
+        drop(careless);
         let headings = [
             "SITE",
             "ITS LIMIT",
@@ -105,20 +105,20 @@ impl Crawl {
         Ok(Self { sites, _workers: workers })
     }
 
-    async fn measure(&self, way: &str, seconds: u64) -> Vec<[String; 7]> {
+    async fn measure(&self, way: &str) -> Vec<[String; 7]> {
         let began = Instant::now();
-        for done in (PROGRESS_SECONDS..=seconds).step_by(PROGRESS_SECONDS as usize) {
+        for done in (PROGRESS_SECONDS..=SECONDS).step_by(PROGRESS_SECONDS as usize) {
             sleep_until(began + Duration::from_secs(done)).await;
             let pages: u64 = self.sites.iter().map(|(_, seen)| seen.pages.load(Relaxed)).sum();
             let refusals: u64 = self.sites.iter().map(|(site, _)| site.counts().1).sum();
-            tell(format!("{way}, {done} of {seconds} s: {pages} pages, {refusals} refused"));
+            tell(format!("{way}, {done} of {SECONDS} s: {pages} pages, {refusals} refused"));
         }
         let row = |(site, seen): &(DemoSite, Arc<Seen>)| {
             let (pages, (requests, refusals)) = (seen.pages.load(Relaxed), site.counts());
             [
                 site.name.into(),
                 site.description.into(),
-                format!("{way}, {seconds} s"),
+                format!("{way}, {SECONDS} s"),
                 pages.to_string(),
                 format!("{:.0}%", 100.0 * pages as f64 / site.limit / began.elapsed().as_secs_f64()),
                 format!("{refusals} ({:.1}%)", 100.0 * refusals as f64 / requests.max(1) as f64),

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
-use crate::scheduler::HostStats;
+use crate::scheduler::{AtSite, HostStats};
 use crate::settings::Policy;
 use crate::upstream::{Connection, Sender};
 
@@ -53,7 +53,8 @@ pub fn start(
             false => (Transfer::InProgress, policy.response_timeout),
         };
         let (connection, stats, stall) = (Some(connection), stats.clone(), Stall::new(max_silence));
-        let mut download = Download { stream, connection, stats, stall };
+        let at_site = transfer.has_an_end().then(|| AtSite::begin(stats.clone()));
+        let mut download = Download { stream, connection, stats, stall, at_site };
         if download.is_end_stream() {
             download.finish();
         }
@@ -77,11 +78,12 @@ struct Download {
     connection: Option<Connection>,
     stats: Arc<HostStats>,
     stall: Stall,
+    at_site: Option<AtSite<Arc<HostStats>>>,
 }
 
 impl Download {
     fn finish(&mut self) {
-        self.stream = None;
+        (self.stream, self.at_site) = (None, None);
         self.connection.take().into_iter().for_each(Connection::put_back);
     }
 }

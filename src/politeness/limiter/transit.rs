@@ -44,7 +44,7 @@ impl<W> Limiter<W> {
         permit
     }
 
-    pub(super) fn is_transit_full(&self) -> bool {
+    pub fn is_transit_full(&self) -> bool {
         self.transit.is_some_and(|Transit { count, gap }| {
             count >= ((TRANSIT_SPAN / gap.max(1.0 / self.rate())) as u32).clamp(1, MAX_IN_TRANSIT)
         })

@@ -9,28 +9,32 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Budget, Waiter};
 use crate::error::Failure;
+use crate::history::WaitSource;
 use crate::politeness::{Limits, PermitState, QueuePosition, RobotsRole};
-use crate::scheduler::refusals;
+use crate::scheduler::{WaitRecorder, refusals};
 
 /// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
 
 /// How one request waits for a permit.
 #[derive(Clone, Copy)]
-pub struct AcquireOptions {
+pub struct AcquireOptions<'a> {
     pub position: QueuePosition,
     pub role: RobotsRole,
     pub max_queue: u32,
     pub deadline: Instant,
     pub fail_fast: bool,
+    pub recorder: Option<WaitRecorder<'a>>,
 }
 
 impl Budget {
-    /// Waits for a permit. Dropping the future leaves the queue. `None` if the request was sent back.
+    /// Waits for a permit. Dropping the future leaves the queue. `None` if the request was sent back. `host` is
+    /// given for a sub-budget.
     pub(super) async fn acquire(
         self: &Arc<Self>,
         limits: Limits,
-        options: &AcquireOptions,
+        options: &AcquireOptions<'_>,
+        host: Option<&Self>,
     ) -> Result<Option<PermitState>, Failure> {
         let mut waiting = match self.join(Limits { role: options.role, ..limits }, options)? {
             Break(permit) => return Ok(Some(permit)),
@@ -42,6 +46,8 @@ impl Budget {
             Err(TryRecvError::Empty) => match self.deadline(options) {
                 deadline if deadline <= Instant::now() => None,
                 deadline => {
+                    let source = || WaitSource::queue(self.queue_log(), host.map(Self::queue_log));
+                    let _timer = options.recorder.map(|recorder| recorder.begin(source()));
                     Box::pin(timeout_at(deadline, &mut waiting.grant)).await.ok().map(|sent| sent.ok().transpose())
                 }
             },

@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout};
 use super::layout::{Asked, LearnedBudgets};
 use super::{AcquireOptions, Budget, Permit};
 use crate::error::{Failure, Reason};
-use crate::politeness::{Limits, QueuePosition, RobotsRole};
+use crate::history::HeldBy;
+use crate::politeness::{Constraint, Limits, QueuePosition, RobotsRole};
 use crate::scheduler::clock::duration;
 
 /// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it
@@ -47,17 +48,26 @@ impl RequestBudgets {
         budgets.max_by_key(|budget| budget.expected_wait()).unwrap_or_else(|| self.host.budget.clone())
     }
 
+    /// The longest pause or block that holds the request now, and the seconds that are left of it.
+    pub fn stop(&self) -> Option<(HeldBy, f64)> {
+        let statuses = self.all().into_iter().map(|one| one.budget.status());
+        let status = statuses.max_by(|a, b| a.stopped_for().total_cmp(&b.stopped_for()))?;
+        let cause =
+            status.blocked.map(|_| Constraint::Blocked).or(status.pause.map(|(cause, _)| Constraint::Paused(cause)));
+        Some((HeldBy::Budget(cause?), status.stopped_for()))
+    }
+
     /// For a request that holds no permit and is not queued.
     pub fn has_other_requests(&self) -> bool {
         self.all()[0].budget.has_other_requests()
     }
 
     /// Waits for a permit in every budget. Dropping the future gives back those that it has.
-    pub async fn acquire(&self, options: &AcquireOptions) -> Result<Permit, Failure> {
+    pub async fn acquire(&self, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
         let BudgetRef { budget: host, limits } = &self.host;
         if self.paths.is_empty() && host.layout_version() == 0 {
             let mut permit = Permit::new(self.asked.clone(), options.role, 0);
-            if permit.add(host, host.acquire(*limits, options).await?) && permit.is_current() {
+            if permit.add(host, host.acquire(*limits, options, None).await?) && permit.is_current() {
                 return Ok(permit);
             }
             permit.refund();
@@ -65,7 +75,7 @@ impl RequestBudgets {
         Box::pin(self.acquire_several(*options)).await
     }
 
-    async fn acquire_several(&self, mut options: AcquireOptions) -> Result<Permit, Failure> {
+    async fn acquire_several(&self, mut options: AcquireOptions<'_>) -> Result<Permit, Failure> {
         let inner_role = if options.role == RobotsRole::Robots { options.role } else { RobotsRole::Exempt };
         loop {
             let (version, budgets) = (self.host.budget.layout_version(), self.all());
@@ -79,16 +89,17 @@ impl RequestBudgets {
             }
             // Crawl-delay is the host's to keep.
             let inner_options = AcquireOptions { role: inner_role, ..options };
-            let mut is_whole = acquire_inner(&mut permit, inner, &inner_options).await.map_err(|own| {
-                let outer = outer_refusal(inner, outer, options.position.as_newest());
-                let is_the_cause = |(_, wait): &(Failure, Duration)| {
-                    own.reason == Reason::QueueTimeout && Some(*wait) > own.retry_after
-                };
-                outer.filter(is_the_cause).map_or(own, |(failure, _)| failure)
-            })?;
+            let mut is_whole =
+                acquire_inner(&mut permit, inner, &self.host.budget, &inner_options).await.map_err(|own| {
+                    let outer = outer_refusal(inner, outer, options.position.as_newest());
+                    let is_the_cause = |(_, wait): &(Failure, Duration)| {
+                        own.reason == Reason::QueueTimeout && Some(*wait) > own.retry_after
+                    };
+                    outer.filter(is_the_cause).map_or(own, |(failure, _)| failure)
+                })?;
             for (BudgetRef { budget, limits }, role) in outer.iter().zip([options.role, inner_role]) {
-                is_whole =
-                    is_whole && permit.add(budget, budget.acquire(*limits, &AcquireOptions { role, ..options }).await?);
+                is_whole = is_whole
+                    && permit.add(budget, budget.acquire(*limits, &AcquireOptions { role, ..options }, None).await?);
             }
             if is_whole && permit.is_current() && permit.pass_on() {
                 return Ok(ScopeGuard::into_inner(permit));
@@ -121,10 +132,15 @@ fn outer_refusal(inner: &[BudgetRef], outer: &[BudgetRef], position: QueuePositi
 }
 
 /// False if the request was sent back to look its budgets up again.
-async fn acquire_inner(permit: &mut Permit, inner: &[BudgetRef], options: &AcquireOptions) -> Result<bool, Failure> {
+async fn acquire_inner(
+    permit: &mut Permit,
+    inner: &[BudgetRef],
+    host: &Budget,
+    options: &AcquireOptions<'_>,
+) -> Result<bool, Failure> {
     let mut patience = FIRST_PATIENCE;
     while let Some(BudgetRef { budget, limits }) = inner.iter().find(|one| !permit.holds(&one.budget)) {
-        let mut waiting = pin!(budget.acquire(*limits, options));
+        let mut waiting = pin!(budget.acquire(*limits, options, Some(host)));
         let early = match permit.is_empty() || budget.expected_wait() > patience {
             true => None,
             false => timeout(patience, &mut waiting).await.ok(),

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use tokio::time::sleep_until;
 
 use super::{Budget, State, Waiter};
-use crate::politeness::{Limiter, Limits, Seconds, Step};
+use crate::history::{HeldBy, QueueLog};
+use crate::politeness::{Constraint, Limiter, Limits, Seconds, Step};
+use crate::scheduler::effects::Causes;
 use crate::scheduler::refusals;
+use crate::scopes::BudgetKind;
 
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
@@ -15,6 +18,7 @@ impl Budget {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
             None => admit_all(&mut state.limiter, now),
         };
+        self.note_queue(state, now);
         let Some(wake_at) = wake_at else { return };
         if state.wake_at.is_some_and(|armed| armed <= wake_at) {
             return;
@@ -25,6 +29,31 @@ impl Budget {
         } else {
             tokio::spawn(self.clone().run_timer());
         }
+    }
+
+    pub(super) fn queue_log(&self) -> Arc<QueueLog> {
+        let state = &mut *self.lock();
+        let log = state.queue_log.get_or_insert_with(|| Arc::new(QueueLog::new(self.key.as_str().into()))).clone();
+        self.note_queue(state, self.clock.now());
+        log
+    }
+
+    fn note_queue(&self, state: &State, now: Seconds) {
+        let State { limiter, queue_log: Some(log), .. } = state else { return };
+        let cause = || match limiter.constraint(now) {
+            stop @ (Constraint::Paused(_) | Constraint::Blocked) => HeldBy::Budget(stop),
+            _ if limiter.is_transit_full() => HeldBy::Queue,
+            Constraint::None => HeldBy::Queue,
+            // The ceilings of a learned budget are not the user's to raise.
+            Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed
+                if !matches!(self.kind, BudgetKind::Host | BudgetKind::Path) =>
+            {
+                HeldBy::Queue
+            }
+            Constraint::LearnedRate | Constraint::Window if limiter.learned().is_none() => HeldBy::SlowStart,
+            constraint => HeldBy::Budget(constraint),
+        };
+        log.note((!limiter.queue.is_empty()).then(cause), state.stopped_by(now));
     }
 
     /// Call when a wait is cut short. Its timer would otherwise keep the budget in memory until the old end.
@@ -52,7 +81,8 @@ impl Budget {
     }
 
     pub(in crate::scheduler) fn record_changes(&self, state: &mut State, now: Seconds) {
-        state.log.record(&self.key, self.kind, &state.limiter, now);
+        Causes::note_leaders_answer(&mut state.causes, self.key.as_str(), &state.limiter, now);
+        state.log.record((&self.key, self.kind), &state.limiter, state.stopped_by(now), now);
         if let Some(record) = state.sync.changes(&state.limiter, now) {
             self.sinks.note(self.key.as_str(), record);
             self.refuse_waiters(&mut state.limiter, now);

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::HostLayout;
-use super::{Budget, BudgetKind, Permit};
+use super::{Budget, BudgetKind, Permit, State};
+use crate::history::Trace;
 use crate::net::credential::Credential;
 use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole, Seconds};
+use crate::scheduler::effects::{Allowance, Causes};
 use crate::scopes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
 use crate::signal::{Kind, NameSource, QuotaName, Scope, Signal};
 
@@ -36,7 +38,7 @@ impl Permit {
         let changes = host.learn_group(&mut layout, self, signal, &attribution);
         // A quota's budget must know that it is spent before the layout lets a request look it up.
         if let Some(quota) = quota.as_ref().filter(|quota| !self.holds(quota)) {
-            quota.hear_unasked(self.role, hosts_state, attribution.signal_for(BudgetKind::Quota, signal));
+            quota.hear_unasked(self, hosts_state, attribution.signal_for(BudgetKind::Quota, signal));
         }
         drop(layout);
         attribution.has_group &= host.change_groups(changes, self, signal);
@@ -53,7 +55,12 @@ impl Permit {
                 false => Signal::bare(if signal.kind == Kind::Served { Kind::Served } else { Kind::Broken }),
             };
             let is_host = budget.kind == BudgetKind::Host;
-            budget.hear(state, seen, is_host && signal.kind == Kind::Throttled, block_signal.filter(|_| is_host));
+            budget.hear(
+                (state, self.trace.as_ref()),
+                seen,
+                is_host && signal.kind == Kind::Throttled,
+                block_signal.filter(|_| is_host),
+            );
         }
         if retests_host {
             host.wants_retest.store(true, Relaxed);
@@ -175,7 +182,7 @@ impl Budget {
     /// `is_throttle` is for a host, whose `min_pause` holds whichever budget a throttle is put down to.
     fn hear(
         self: &Arc<Self>,
-        permit: &PermitState,
+        (permit, trace): (&PermitState, Option<&Arc<Trace>>),
         seen: Signal,
         is_throttle: bool,
         block_signal: Option<BlockSignal>,
@@ -183,22 +190,42 @@ impl Budget {
         // Refusals that were already on their way would teach the same limit again, so the retest waits for a page.
         let retests_limit =
             seen.kind == Kind::Served && self.wants_retest.load(Relaxed) && self.wants_retest.swap(false, Relaxed);
+        let is_trouble = is_throttle || seen.kind != Kind::Served || seen.wait.is_some();
+        self.react(trace, is_trouble, |State { limiter, refusals, .. }, now| {
+            *refusals += u64::from(seen.kind == Kind::Throttled);
+            limiter.report(permit, &Signal { retests_limit, ..seen }, now, &mut rand::rng());
+            if is_throttle {
+                limiter.impose_pause(Cause::Backoff, limiter.limits().min_pause, now);
+            }
+            block_signal.into_iter().for_each(|seen| limiter.watch(permit, seen, now));
+        });
+    }
+
+    /// Applies a response, and notes in its request's trace what that does to the budget.
+    pub(super) fn react(
+        self: &Arc<Self>,
+        trace: Option<&Arc<Trace>>,
+        is_trouble: bool,
+        apply: impl FnOnce(&mut State, Seconds),
+    ) {
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        state.refusals += u64::from(seen.kind == Kind::Throttled);
-        let limiter = &mut state.limiter;
-        limiter.report(permit, &Signal { retests_limit, ..seen }, now, &mut rand::rng());
-        if is_throttle {
-            limiter.impose_pause(Cause::Backoff, limiter.limits().min_pause, now);
+        let before = Allowance::of(&state.limiter);
+        apply(state, now);
+        if let Some(trace) = trace {
+            let after = Allowance::of(&state.limiter);
+            Causes::note(&mut state.causes, self.key.as_str(), trace, [before, after], now);
+            if is_trouble && state.election.is_some() {
+                state.causes.get_or_insert_default().await_leader(trace, after, now);
+            }
         }
-        block_signal.into_iter().for_each(|seen| limiter.watch(permit, seen, now));
         self.dispatch(state, now);
     }
 
     /// For a quota that a request turned out to draw on. `sent` is its permit from the host.
-    fn hear_unasked(self: &Arc<Self>, role: RobotsRole, sent: &PermitState, seen: Signal) {
-        let role = if role == RobotsRole::Robots { role } else { RobotsRole::Exempt };
+    fn hear_unasked(self: &Arc<Self>, request: &Permit, sent: &PermitState, seen: Signal) {
+        let role = if request.role == RobotsRole::Robots { request.role } else { RobotsRole::Exempt };
         let permit = self.lock().limiter.adopt_written(role, sent.target, sent.sent_at());
-        self.hear(&permit, seen, false, None);
+        self.hear((&permit, request.trace.as_ref()), seen, false, None);
         self.update(|limiter, _| limiter.release(permit));
     }
 

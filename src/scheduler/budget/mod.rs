@@ -30,12 +30,14 @@ use slot::BudgetSlot;
 pub use status::{BudgetStatus, LinkedStatus};
 
 use super::clock::{Clock, duration};
+use super::effects::Causes;
 use super::refusals;
 use super::sinks::StateSinks;
 use super::state_sync::StateSync;
 use super::transition_log::TransitionLog;
 use crate::error::Failure;
 use crate::fleet::protocol::Election;
+use crate::history::{QueueLog, RequestId};
 use crate::politeness::{Limiter, Limits, PermitState, QueuePosition, Seconds};
 use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
@@ -68,6 +70,9 @@ pub(super) struct State {
     is_closed: bool,
     /// The throttles that were put down to this budget.
     refusals: u64,
+    causes: Option<Box<Causes>>,
+    /// `None` until a request has had to wait.
+    queue_log: Option<Arc<QueueLog>>,
 }
 
 impl State {
@@ -77,7 +82,25 @@ impl State {
             if election.is_some() { Limiter::new(limits, now).in_a_fleet() } else { Limiter::new(limits, now) };
         let limiter = if matches!(key, BudgetKey::Within(_)) { limiter.within_a_host() } else { limiter };
         let (log, sync) = (TransitionLog::default(), StateSync::default());
-        Self { limiter, election, wake_at: None, has_timer: false, log, sync, is_closed: false, refusals: 0 }
+        Self {
+            limiter,
+            election,
+            wake_at: None,
+            has_timer: false,
+            log,
+            sync,
+            is_closed: false,
+            refusals: 0,
+            causes: None,
+            queue_log: None,
+        }
+    }
+
+    /// The request whose response began the present pause or block.
+    fn stopped_by(&self, now: Seconds) -> Option<RequestId> {
+        let (causes, blocked_until) = (self.causes.as_ref()?, self.limiter.block().map(|block| block.until));
+        let paused_until = Some(self.limiter.pause_end()).filter(|&end| now < end);
+        causes.of_stop(paused_until.into_iter().chain(blocked_until).reduce(f64::max)?)
     }
 }
 

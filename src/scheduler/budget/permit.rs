@@ -8,6 +8,7 @@ use tokio::time::sleep_until;
 
 use super::layout::{Asked, LearnedBudgets};
 use super::{Budget, BudgetKind};
+use crate::history::Trace;
 use crate::politeness::{BlockSignal, Clearance, PermitState, RobotsRole, Target};
 
 /// Counts against each budget's window until it is dropped. The default one, for a host that is not paced, is empty.
@@ -21,13 +22,15 @@ pub struct Permit {
     pub(super) is_retry: bool,
     /// Where the host is, if the request does not go through a pool.
     pub(super) address: Option<SocketAddr>,
+    /// Pauses, cuts and blocks that the attempt causes are noted here.
+    pub trace: Option<Arc<Trace>>,
     /// That of the host's layout, when the budgets were last found to be the right ones.
     layout_version: u32,
 }
 
 impl Permit {
     pub(super) fn new(asked: Asked, role: RobotsRole, layout_version: u32) -> Self {
-        Self { held: SmallVec::new(), asked, role, is_retry: false, address: None, layout_version }
+        Self { held: SmallVec::new(), asked, role, is_retry: false, address: None, trace: None, layout_version }
     }
 
     /// False if there is no permit to add.
@@ -100,7 +103,8 @@ impl Permit {
     /// Only a host has a circuit breaker.
     pub fn watch(&self, block_signal: BlockSignal) {
         if let Some((host, state)) = self.of(BudgetKind::Host) {
-            host.update(|limiter, now| limiter.watch(state, block_signal, now));
+            let is_trouble = block_signal != BlockSignal::Served;
+            host.react(self.trace.as_ref(), is_trouble, |host, now| host.limiter.watch(state, block_signal, now));
         }
     }
 

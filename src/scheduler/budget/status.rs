@@ -1,7 +1,9 @@
 //! Snapshots of a budget, and of a host with its other budgets, for the API and the metrics.
 
 use super::layout::Linked;
+use super::slot::BudgetSlot;
 use super::{Budget, BudgetKind};
+use crate::history::RequestId;
 use crate::politeness::{Cause, Constraint, LearnedLimits, Limits, Seconds};
 use crate::scopes::path_evidence;
 
@@ -24,6 +26,9 @@ pub struct BudgetStatus {
     pub limits: Limits,
     pub learned: LearnedLimits,
     pub attempts: u64,
+    /// The requests whose responses caused the present pause or block, and the latest cut.
+    pub stopped_by: Option<RequestId>,
+    pub cut_by: Option<RequestId>,
     held_until: Seconds,
 }
 
@@ -62,13 +67,15 @@ impl BudgetStatus {
             (self.rate, self.window) = (self.rate.min(other.rate), self.window.min(other.window));
             self.learned.rate = self.learned.rate.into_iter().chain(other.learned.rate).reduce(f64::min);
             self.learned.concurrency = self.learned.concurrency.into_iter().chain(other.learned.concurrency).min();
-            self.stop_for(other.pause);
+            self.cut_by = other.cut_by.or(self.cut_by);
+            self.stop_with(other);
         }
     }
 
-    fn stop_for(&mut self, pause: Option<(Cause, Seconds)>) {
+    fn stop_with(&mut self, &Self { pause, stopped_by, .. }: &Self) {
         if let Some((cause, _)) = pause.filter(|&(_, seconds)| self.pause.is_none_or(|(_, own)| seconds > own)) {
             self.pause = pause;
+            self.stopped_by = if self.blocked.is_some() { self.stopped_by } else { stopped_by };
             self.constraint = if self.blocked.is_some() { self.constraint } else { Constraint::Paused(cause) };
         }
     }
@@ -76,7 +83,15 @@ impl BudgetStatus {
 
 impl Budget {
     pub fn status(&self) -> BudgetStatus {
+        let (stopped_by, cut_by) = match &*self.slot.lock() {
+            BudgetSlot::Awake(state) => {
+                (state.stopped_by(self.clock.now()), state.causes.as_ref().and_then(|causes| causes.cut))
+            }
+            BudgetSlot::Dormant(_) => (None, None),
+        };
         self.read(|limiter, now| BudgetStatus {
+            stopped_by,
+            cut_by,
             rate: limiter.allowed().0,
             window: limiter.allowed().1,
             in_flight: limiter.in_flight(),
@@ -100,8 +115,10 @@ impl Budget {
         for status in &in_use {
             host.join(status, in_use.len() == 1 && !has_unlinked_use);
         }
-        let pauses: Option<Vec<_>> = in_use.iter().map(|status| status.pause.filter(|_| !has_unlinked_use)).collect();
-        host.stop_for(pauses.into_iter().flatten().min_by(|a, b| a.1.total_cmp(&b.1)));
+        let left = |status: &BudgetStatus| status.pause.map_or(0.0, |(_, seconds)| seconds);
+        if let Some(shortest) = in_use.iter().min_by(|a, b| left(a).total_cmp(&left(b))).filter(|_| !has_unlinked_use) {
+            host.stop_with(shortest);
+        }
         for LinkedStatus { kind, status, .. } in &linked {
             let waiting = match kind {
                 BudgetKind::Group => {

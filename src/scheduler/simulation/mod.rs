@@ -115,8 +115,14 @@ impl Lab {
         let asked = Asked { path, credential: Credential::of_request(url, &HeaderMap::new()) };
         let host = self.scheduler.host(&origin.host, &specs, asked).unwrap();
         let (position, deadline) = (self.scheduler.next_position(0, 0), Instant::now() + Duration::from_secs(150));
-        let options =
-            AcquireOptions { position, role: RobotsRole::Page(0.0), max_queue: 1000, deadline, fail_fast: false };
+        let options = AcquireOptions {
+            position,
+            role: RobotsRole::Page(0.0),
+            max_queue: 1000,
+            deadline,
+            fail_fast: false,
+            recorder: None,
+        };
         let mut attempts = 0;
         while attempts < MAX_ATTEMPTS {
             let Ok(mut permit) = host.budgets.acquire(&options).await else { return false };

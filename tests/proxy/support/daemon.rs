@@ -115,7 +115,29 @@ impl Daemon {
     }
 
     pub fn host(&self, name: &str) -> Value {
-        serde_json::from_slice(&self.admin_get(&format!("/api/hosts/{name}")).body).unwrap()
+        self.api(&format!("hosts/{name}"))
+    }
+
+    pub fn api(&self, route: &str) -> Value {
+        let response = self.admin_get(&format!("/api/{route}"));
+        serde_json::from_slice(&response.body).unwrap_or_else(|_| panic!("not JSON: {}", response.text()))
+    }
+
+    /// The trace of the request that got `response`, once that has ended.
+    pub fn trace(&self, response: &Message) -> Value {
+        let route = format!("requests/{}", response.header("politeproxy-request-id").unwrap());
+        eventually(|| self.api(&route)["state"] == "done");
+        self.api(&route)
+    }
+
+    /// Calls `scrape` while a scraper runs under `run` with these flags. Returns what `run` printed.
+    pub fn summary_of(&self, flags: &[&str], scrape: impl FnOnce()) -> String {
+        let mut command = self.command(&["run"]);
+        command.args(flags).args(["--", "sh", "-c", "echo ready; cat"]);
+        let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        scrape();
+        String::from_utf8(run.wait_with_output().unwrap().stderr).unwrap()
     }
 
     pub fn ca_pem(&self) -> String {

@@ -1,30 +1,45 @@
 //! `run`: a scraper, through the running daemon or a private one.
 
+mod advice;
+mod child;
+mod lists;
+mod progress;
+mod summary;
+mod tally;
+
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use child::is_ignored;
+pub use lists::Lists;
+use progress::Progress;
+use summary::{Run, Summary};
+use tally::Tally;
 
 use super::admin_client::AdminClient;
-use super::summary::Summary;
 use super::{environment, logging, tell};
-use crate::admin::{DaemonInfo, FailedUrls};
+use crate::admin::DaemonInfo;
 use crate::daemon::Daemon;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 
 /// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
 const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);
+/// On a terminal they are read this often, or less if a large table would take over a twentieth of the time.
+const PROGRESS_REST: Duration = Duration::from_secs(1);
+const REST_PER_READING: u32 = 20;
+/// A scraper that ends this soon after Ctrl-C is not waiting for the proxy.
+const TIME_TO_EXIT: Duration = Duration::from_millis(300);
 /// How long the daemon gets to see that the scraper's connections have closed, and a private one to drain.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
@@ -32,13 +47,16 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const KILLED_BY_SIGNAL: i32 = 128;
+const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)";
+const UNANSWERED: &str =
+    "requests came, and none was for a host: the scraper lacks the proxy's credentials, or does not trust its CA";
 const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
 
 pub async fn run(
     settings: Settings,
     sources: &Sources,
     command: &[OsString],
-    failed_urls: Option<PathBuf>,
+    lists: &Lists,
 ) -> Result<ExitCode, BoxError> {
     let (state_dir, login) =
         (settings.state_dir.clone(), settings.access.users.clone().into_iter().min_by(|a, b| a.0.cmp(&b.0)));
@@ -69,15 +87,11 @@ pub async fn run(
     }
 
     let before: DaemonInfo = admin.json(Method::GET, "/api/info").await?;
-    if let Some(path) = &failed_urls {
-        // Check access to the list and to the file now, so that neither fails after the crawl.
-        admin.get(&format!("/api/failed?since={}", before.requests)).await?;
-        super::failed_urls::check(path)?;
-    }
+    lists.check(&admin, before.requests).await?;
     let variables = environment::variables(&admin, &before, &state_dir, login.as_ref()).await?;
-    let mut summary = Summary::starting_from(admin.json(Method::GET, "/api/hosts").await?);
-    let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let signals = SignalsInfo::new(passed_on.into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]))?;
+    let tally = Tally::starting_from(admin.json(Method::GET, "/api/hosts").await?);
+    let mut watcher = Watcher { admin: &admin, since: before.requests, tally, began: Instant::now() };
+    let signals = child::catch_signals()?;
     let child = match Command::new(&command[0]).args(&command[1..]).envs(variables).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -85,18 +99,15 @@ pub async fn run(
             return Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into());
         }
     };
-    let mut ending = tokio::task::spawn_blocking(move || attend(child, signals));
-    let status = loop {
-        match tokio::time::timeout(READ_TOTALS_EVERY, &mut ending).await {
-            Ok(status) => break status??,
-            Err(_) => summary.update(admin.json(Method::GET, "/api/hosts").await.unwrap_or_default()),
-        }
+    let (interrupt, interrupted) = watch::channel(false);
+    let status = tokio::select! {
+        status = tokio::task::spawn_blocking(move || child::attend(child, signals, &interrupt)) => status??,
+        never = watcher.follow(interrupted.clone()) => match never {},
     };
-    tokio::time::sleep(SETTLING_TIME).await;
-    let mut text = String::new();
-    if let Err(error) = report(&admin, &before, summary, failed_urls.as_deref(), status.success(), &mut text).await {
-        text += &format!("politeproxy: cannot sum the run up: {error}\n");
-    }
+    let seconds = watcher.began.elapsed().as_secs_f64();
+    let run = Run { seconds, was_interrupted: *interrupted.borrow(), has_report: lists.report.is_some() };
+    sleep(SETTLING_TIME).await;
+    let text = watcher.sum_up(run, lists, status.success()).await;
     if let Some(daemon) = private {
         daemon.stop(tokio::time::sleep(DRAIN_TIME)).await;
     }
@@ -111,7 +122,7 @@ pub async fn run(
 
 /// These change what a daemon does for all its clients.
 fn needs_own_daemon(settings: &Settings, sources: &Sources) -> bool {
-    settings.offline || settings.warc.is_some() || sources.flags.iter().any(|(key, _)| *key == "defaults.cache")
+    settings.offline || settings.warc.is_some() || sources.flags.iter().any(|(key, _)| key.starts_with("defaults."))
 }
 
 /// Refuses to send direct what was meant for a pool, whichever of the two daemons `is_used`.
@@ -121,7 +132,7 @@ async fn check_pools(running: &AdminClient, settings: &Settings, is_used: bool) 
         return Err(format!("POLITEPROXY_UPSTREAM is set here, and the running daemon has no such pool; {CURE}").into());
     }
     if !is_used && !settings.offline && !pools.is_empty() && settings.pools.is_empty() {
-        return Err("--cache and --warc need a private daemon, which would lack the running one's pools; \
+        return Err("--cache, --observe and --warc need a private daemon, which would lack the running one's pools; \
                     pass its settings with --config, or --config /dev/null to go direct"
             .into());
     }
@@ -147,62 +158,55 @@ fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, Bo
     Daemon::start(settings)
 }
 
-/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux
-/// reports which are ignored.
-fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+/// Reads what the daemon has done since the scraper started.
+struct Watcher<'a> {
+    admin: &'a AdminClient,
+    /// The daemon's count of requests at the start.
+    since: u64,
+    tally: Tally,
+    began: Instant,
 }
 
-/// Passes signals on until the scraper ends.
-fn attend(mut child: Child, mut signals: SignalsInfo<WithOrigin>) -> io::Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        for origin in signals.wait() {
-            // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop everything.
-            let is_from_terminal = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
-            let is_passed_on = origin.signal != SIGCHLD && !is_from_terminal;
-            if is_passed_on && let Some(signal) = Signal::from_named_raw(origin.signal) {
-                _ = kill_process(Pid::from_child(&child), signal);
+impl Watcher<'_> {
+    async fn read(&mut self) -> Result<(), BoxError> {
+        self.tally.update(self.admin.json(Method::GET, "/api/hosts").await?);
+        self.tally.set_lost(self.admin.json(Method::GET, &format!("/api/lost/counts?since={}", self.since)).await?);
+        Ok(())
+    }
+
+    async fn follow(&mut self, mut interrupted: watch::Receiver<bool>) -> std::convert::Infallible {
+        let mut progress = io::stderr().is_terminal().then(Progress::default);
+        let mut rest = PROGRESS_REST;
+        loop {
+            let wait = if progress.is_some() { rest } else { READ_TOTALS_EVERY };
+            let is_interrupted = match timeout(wait, interrupted.changed()).await {
+                Ok(Err(_)) => std::future::pending().await,
+                changed => changed.is_ok(),
+            };
+            if is_interrupted {
+                sleep(TIME_TO_EXIT).await;
             }
+            let began = Instant::now();
+            if let (Ok(()), Some(progress)) = (self.read().await, &mut progress) {
+                // A terminal can be stopped with Ctrl-S, and a private daemon must not wait for it.
+                let lines = progress.lines(&self.tally, self.began.elapsed(), is_interrupted);
+                _ = tokio::task::spawn_blocking(|| lines.into_iter().for_each(tell)).await;
+            }
+            rest = (began.elapsed() * REST_PER_READING).clamp(PROGRESS_REST, READ_TOTALS_EVERY);
         }
     }
-}
 
-async fn report(
-    admin: &AdminClient,
-    before: &DaemonInfo,
-    mut summary: Summary,
-    failed_urls: Option<&Path>,
-    has_succeeded: bool,
-    text: &mut String,
-) -> Result<(), BoxError> {
-    summary.update(admin.json(Method::GET, "/api/hosts").await?);
-    let table = summary.text();
-    *text += &table;
-    let mut tell = |message: &str| *text += &format!("politeproxy: {message}\n");
-    if let (cached @ 1.., all) = summary.cached_share() {
-        tell(&format!("pages from the cache: {cached} of {all}"));
+    async fn sum_up(mut self, run: Run, lists: &Lists, has_succeeded: bool) -> String {
+        let problem = self.read().await.err();
+        let Summary { tables, mut notes } = Summary::of(&self.tally, run);
+        let info = self.admin.json::<DaemonInfo>(Method::GET, "/api/info").await;
+        let any_came = info.is_ok_and(|info| info.requests != self.since);
+        notes.extend(match problem {
+            Some(error) => Some(format!("cannot sum the run up: {error}")),
+            None if !any_came => Some(BYPASSED.into()),
+            None => tables.is_empty().then(|| UNANSWERED.into()),
+        });
+        notes.extend(lists.write(self.admin, self.since, has_succeeded && any_came).await);
+        notes.iter().fold(tables, |text, note| text + &format!("politeproxy: {note}\n"))
     }
-    let any_came = admin.json::<DaemonInfo>(Method::GET, "/api/info").await?.requests != before.requests;
-    if !any_came {
-        tell(
-            "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)",
-        );
-    }
-    if any_came && table.is_empty() {
-        tell(
-            "requests came, and none was answered for a host: the scraper gave up waiting, lacks the proxy's credentials, or does not trust its CA",
-        );
-    }
-    let Some(path) = failed_urls else { return Ok(()) };
-    let FailedUrls { urls, is_complete } =
-        admin.json(Method::GET, &format!("/api/failed?since={}", before.requests)).await?;
-    let count = super::failed_urls::save(path, &urls, has_succeeded && any_came)?;
-    let caveat = if is_complete { "" } else { "; earlier ones were too many to keep" };
-    tell(&format!("failed URLs in {}: {count}{caveat}", path.display()));
-    Ok(())
 }

@@ -1,0 +1,99 @@
+//! The one change that would have helped a run most, if any would. Lost URLs come before speed.
+
+use super::summary::{Run, counted};
+use super::tally::{HostTally, SCRAPER};
+use crate::cli::table::span;
+
+/// A cause is worth advice if it held a host for this share of a run, and for this long.
+const NOTABLE_SHARE: f64 = 0.5;
+const NOTABLE_SECONDS: f64 = 2.0;
+/// A client that leaves sooner than this has hardly been held.
+const HELD_SECONDS: f64 = 0.5;
+/// The causes that the proxy's own settings do not decide.
+const NOT_THE_PROXYS: [&str; 2] = [SCRAPER, "site"];
+
+pub fn advice(hosts: &[&HostTally], run: Run) -> Option<String> {
+    for_losses(hosts, run).or_else(|| for_observed(hosts)).or_else(|| for_speed(hosts, run.seconds))
+}
+
+fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
+    let mut counts: Vec<_> = hosts.iter().flat_map(|host| host.lost.iter().map(move |count| (host, count))).collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
+    let for_lost = counts.into_iter().find_map(|(tally, count)| {
+        let (host, held, is_observed) = (&count.host, count.longest_wait_seconds, tally.report.observed.is_some());
+        Some(match count.reason.as_str() {
+            "client-gave-up" if run.was_interrupted => return None,
+            "client-gave-up" if held >= HELD_SECONDS => format!(
+                "the scraper gave up on a request that had been held for {}; raise its timeout above `max_wait`, or lower `max_wait`",
+                span(held)
+            ),
+            "client-gave-up" => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
+            "paused" | "queue-timeout" | "throttled" if !is_observed && tally.report.pause_seconds > 0.0 => {
+                format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")
+            }
+            "paused" | "queue-timeout" => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
+            "throttled" if !is_observed => format!(
+                "{host} still refused when the attempts or the time ran out; raise `max_attempts` or `max_wait`, and for a POST see `retry_methods`"
+            ),
+            "queue-full" => format!("send fewer requests to {host} at once, or raise `max_queue`"),
+            "blocked" => format!("{host} has blocked the crawl; ask the site for access before trying again"),
+            "tls" => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
+            "pool-down" | "upstream-proxy" => "the pool's exits failed; the status page gives each one's last error".into(),
+            "offline" => "some pages are not stored; fetch them once with --cache and without --offline".into(),
+            _ => return None,
+        })
+    });
+    let gave_up: u64 = hosts.iter().map(|host| host.change.gave_up).sum();
+    let were_got_later = hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != "client-gave-up");
+    for_lost.or_else(|| {
+        let requests = counted(gave_up, "request");
+        (gave_up > 0 && were_got_later).then(|| {
+            format!("the scraper gave up on {requests}, and had to ask again; raise its timeout above `max_wait`")
+        })
+    })
+}
+
+fn for_observed(hosts: &[&HostTally]) -> Option<String> {
+    let sum = |finding: &str| hosts.iter().filter_map(|host| host.change.findings.get(finding)).sum::<u64>();
+    match (sum("throttled"), sum("repeated")) {
+        (0, 0) => None,
+        (0, repeated) => {
+            Some(format!("without `observe`, --cache would spare the sites {}", counted(repeated, "request")))
+        }
+        (refused, _) => Some(format!(
+            "without `observe`, the proxy would slow down and retry where sites refused {}",
+            counted(refused, "request")
+        )),
+    }
+}
+
+/// The run is as slow as the host that was held longest.
+fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
+    let idle_share =
+        |host: &HostTally| host.shares(seconds).iter().find(|(cause, _)| *cause == SCRAPER).map_or(0.0, |part| part.1);
+    let slowest = hosts.iter().map(|host| (idle_share(host), host)).min_by(|a, b| a.0.total_cmp(&b.0))?.1;
+    let (host, (cause, share)) = (&slowest.report.host, *slowest.shares(seconds).first()?);
+    if share < NOTABLE_SHARE || share * seconds < NOTABLE_SECONDS {
+        return None;
+    }
+    let busy: f64 = hosts.iter().map(|host| 1.0 - idle_share(host)).sum();
+    let is_cached = hosts.iter().all(|host| host.change.delivered_from_cache == host.change.delivered);
+    if NOT_THE_PROXYS.contains(&cause) && (is_cached || slowest.report.observed.is_some()) {
+        return None;
+    }
+    Some(match cause {
+        // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.
+        SCRAPER if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),
+        SCRAPER => "the scraper itself set the pace; take out its own delay or let it send more at once, and the proxy will keep to the limits".into(),
+        "site" => format!("the scraper mostly waited for {host} to answer; let it send more requests at once"),
+        "max-rate" => format!("{host} was held at the ceiling `max_rate`; raise that, if the site allows more"),
+        "max-concurrency" => format!("{host} was held at the ceiling `max_concurrency`; raise that, if the site allows more"),
+        "fixed-pace" => format!("{host} was held at `start_rate` and `start_concurrency`, since `adaptive` is off; raise them, or turn it on"),
+        "slow-start" => format!("{host} showed no limit while its pace was rising; for runs this short, raise `start_rate` and `start_concurrency`"),
+        "exit" => format!("requests for {host} waited for an exit; see the pool's limits and health on the status page"),
+        "operator" => format!("{host} was paused by hand; `politeproxy resume {host}` lifts that"),
+        "fleet-share" => "part of the fleet was cut off from Redis; `politeproxy status` says why".into(),
+        // The rest are the site's own limits, which no setting should get round.
+        _ => return None,
+    })
+}

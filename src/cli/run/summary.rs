@@ -1,0 +1,138 @@
+//! What `run` prints at its end.
+
+use std::collections::BTreeMap;
+
+use super::advice::advice;
+use super::progress::stop_notices;
+use super::tally::{HostTally, SCRAPER, Tally, requests};
+use crate::cli::table::{span, table};
+
+/// A table shows the busiest hosts, and one line for the rest.
+const SHOWN_HOSTS: usize = 30;
+/// A host's row names this many causes at most, and none that took less of the run than this.
+const SHOWN_CAUSES: usize = 4;
+const LEAST_SHARE: f64 = 0.02;
+
+pub struct Summary {
+    pub tables: String,
+    pub notes: Vec<String>,
+}
+
+/// How the run went as a whole.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub seconds: f64,
+    pub was_interrupted: bool,
+    pub has_report: bool,
+}
+
+impl Summary {
+    /// Empty if no host was asked for.
+    pub fn of(tally: &Tally, run: Run) -> Self {
+        let hosts = tally.hosts();
+        if hosts.is_empty() {
+            return Self { tables: String::new(), notes: Vec::new() };
+        }
+        let (all, (shown, rest)) =
+            (HostTally::sum(hosts.iter().copied()), hosts.split_at(hosts.len().min(SHOWN_HOSTS)));
+        let mut others = HostTally::sum(rest.iter().copied());
+        others.report.host = format!("{} more", rest.len());
+        let rows = shown.iter().map(|host| row(host, held_by(host, run.seconds)));
+        let headings = ["HOST", ">PAGES", ">LOST", ">THROTTLES ABSORBED", ">CACHED", ">GAVE UP", "HELD BY"];
+        let mut tables = table(headings, rows.chain((!rest.is_empty()).then(|| row(&others, String::new()))));
+        let observed: Vec<_> = shown.iter().copied().filter(|host| host.report.observed.is_some()).collect();
+        let mut notes = vec![totals(&all, run.seconds)];
+        notes.extend(losses(&all, run.has_report));
+        if !observed.is_empty() {
+            tables += &format!("\n{}", observations(&observed, (!rest.is_empty()).then_some(&others)));
+            notes.extend(disallowed(&observed));
+        }
+        notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
+        notes.extend(advice(&hosts, run).map(|advice| format!("to do better: {advice}")));
+        Self { tables, notes }
+    }
+}
+
+fn row(host: &HostTally, held_by: String) -> [String; 7] {
+    let change = &host.change;
+    let counts =
+        [change.delivered, host.lost_urls(), change.throttles_absorbed, change.delivered_from_cache, change.gave_up];
+    let [pages, lost, throttles, cached, gave_up] = counts.map(|count| count.to_string());
+    [host.report.host.clone(), pages, lost, throttles, cached, gave_up, held_by]
+}
+
+fn held_by(host: &HostTally, seconds: f64) -> String {
+    let shares = host.shares(seconds).into_iter().filter(|&(_, share)| share >= LEAST_SHARE).take(SHOWN_CAUSES);
+    let named = |(cause, share): (&str, f64)| {
+        let name = match cause {
+            SCRAPER => "the scraper itself",
+            "site" => "the site's answers",
+            other => other,
+        };
+        format!("{name} {:.0}%", share * 100.0)
+    };
+    let tunnelled = host.report.tunnel_note().map_or(String::new(), |note| format!(" ({note}: counts are of tunnels)"));
+    shares.map(named).collect::<Vec<_>>().join(", ") + &tunnelled
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn totals(all: &HostTally, seconds: f64) -> String {
+    let (pages, cached) = (all.change.delivered, all.change.delivered_from_cache);
+    let cached = if cached > 0 { format!("; pages from the cache: {cached} of {pages}") } else { String::new() };
+    format!("{} in {}{cached}", counted(pages, "page"), span(seconds))
+}
+
+fn losses(all: &HostTally, has_report: bool) -> Option<String> {
+    let mut by_reason = BTreeMap::<&str, u64>::new();
+    all.lost.iter().for_each(|count| *by_reason.entry(&count.reason).or_default() += count.urls);
+    let mut by_reason: Vec<_> = by_reason.into_iter().collect();
+    by_reason.sort_by_key(|&(_, urls)| std::cmp::Reverse(urls));
+    let reasons: Vec<_> = by_reason.iter().map(|(reason, urls)| format!("{urls} {reason}")).collect();
+    let retryable: u64 = all.lost.iter().filter(|count| count.retryable).map(|count| count.urls).sum();
+    let hint = if has_report { "" } else { "; --report FILE lists them" };
+    let lost = counted(all.lost_urls(), "URL");
+    (!reasons.is_empty())
+        .then(|| format!("{lost} lost ({}); another try can help {retryable}{hint}", reasons.join(", ")))
+}
+
+fn observations(hosts: &[&HostTally], others: Option<&HostTally>) -> String {
+    let row = |host: &HostTally| {
+        let [throttled, blocked, early, disallowed, repeated] =
+            ["throttled", "blocked", "early", "disallowed", "repeated"]
+                .map(|finding| host.change.findings.get(finding).unwrap_or(&0).to_string());
+        let limit = host.report.observed.as_ref().map_or(String::new(), |observed| observed.evidence.clone());
+        [
+            host.report.host.clone(),
+            requests(&host.change).to_string(),
+            throttled,
+            blocked,
+            early,
+            disallowed,
+            repeated,
+            limit,
+        ]
+    };
+    let headings = [
+        "OBSERVED",
+        ">REQUESTS",
+        ">429 OR THE LIKE",
+        ">BLOCKED",
+        ">INTO A RETRY-AFTER",
+        ">AGAINST ROBOTS.TXT",
+        ">FETCHED TWICE",
+        "LIMIT",
+    ];
+    table(headings, hosts.iter().copied().chain(others).map(row))
+}
+
+fn disallowed(hosts: &[&HostTally]) -> Vec<String> {
+    let line = |host: &&HostTally| {
+        let paths = &host.report.observed.as_ref()?.disallowed_paths;
+        let is_news = host.change.findings.get("disallowed").is_some_and(|&count| count > 0);
+        is_news.then(|| format!("the robots.txt of {} forbids paths such as {}", host.report.host, paths.join(" ")))
+    };
+    hosts.iter().filter_map(line).collect()
+}

@@ -1,0 +1,101 @@
+//! What has happened on each host since a run began: the change in the daemon's totals, and the URLs that were lost.
+
+use std::collections::BTreeMap;
+
+use crate::admin::{HostReport, HostTotals, LostCount};
+
+/// What holds a host when nothing else does: the time between a client's requests.
+pub const SCRAPER: &str = "scraper";
+
+#[derive(Default)]
+pub struct Tally(BTreeMap<String, HostTally>);
+
+#[derive(Clone, Default)]
+pub struct HostTally {
+    pub change: HostTotals,
+    pub lost: Vec<LostCount>,
+    /// The host as it was last seen.
+    pub report: HostReport,
+}
+
+impl Tally {
+    pub fn starting_from(reports: Vec<HostReport>) -> Self {
+        let entry = |report: HostReport| (report.host.clone(), HostTally { report, ..HostTally::default() });
+        Self(reports.into_iter().map(entry).collect())
+    }
+
+    pub fn update(&mut self, reports: Vec<HostReport>) {
+        for report in reports {
+            let host = self.0.entry(report.host.clone()).or_default();
+            // Totals that have fallen are those of a host that the daemon forgot and met again.
+            if requests(&report.totals) < requests(&host.report.totals) {
+                host.report.totals = HostTotals::default();
+            }
+            add(&mut host.change, &report.totals, &host.report.totals);
+            host.report = report;
+        }
+    }
+
+    pub fn set_lost(&mut self, counts: Vec<LostCount>) {
+        self.0.values_mut().for_each(|host| host.lost.clear());
+        for count in counts {
+            let host = self.0.entry(count.host.clone()).or_default();
+            host.report.host.clone_from(&count.host);
+            host.lost.push(count);
+        }
+    }
+
+    /// Those that the run has asked for, the busiest first.
+    pub fn hosts(&self) -> Vec<&HostTally> {
+        let is_used = |host: &&HostTally| requests(&host.change) > 0 || !host.lost.is_empty() || host.report.queued > 0;
+        let mut hosts: Vec<_> = self.0.values().filter(is_used).collect();
+        hosts.sort_by_key(|host| std::cmp::Reverse(requests(&host.change)));
+        hosts
+    }
+}
+
+impl HostTally {
+    pub fn sum<'a>(hosts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        for host in hosts {
+            add(&mut sum.change, &host.change, &HostTotals::default());
+            sum.lost.extend(host.lost.iter().cloned());
+        }
+        sum
+    }
+
+    pub fn lost_urls(&self) -> u64 {
+        self.lost.iter().map(|count| count.urls).sum()
+    }
+
+    /// Each cause's share of a run that took `seconds`, the largest first. They add up to 1.
+    pub fn shares(&self, seconds: f64) -> Vec<(&str, f64)> {
+        let held: f64 = self.change.held_seconds.values().sum();
+        let causes = self.change.held_seconds.iter().map(|(cause, seconds)| (cause.as_str(), *seconds));
+        let all = causes.chain([(SCRAPER, (seconds - held).max(0.0))]);
+        let mut shares: Vec<_> = all.map(|(cause, part)| (cause, part / seconds.max(held))).collect();
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares
+    }
+}
+
+pub fn requests(totals: &HostTotals) -> u64 {
+    totals.pages + totals.failures + totals.gave_up
+}
+
+fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
+    sum.pages += now.pages.saturating_sub(before.pages);
+    sum.failures += now.failures.saturating_sub(before.failures);
+    sum.delivered += now.delivered.saturating_sub(before.delivered);
+    sum.delivered_from_cache += now.delivered_from_cache.saturating_sub(before.delivered_from_cache);
+    sum.gave_up += now.gave_up.saturating_sub(before.gave_up);
+    sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
+    for (cause, seconds) in &now.held_seconds {
+        let change = seconds - before.held_seconds.get(cause).unwrap_or(&0.0);
+        *sum.held_seconds.entry(cause.clone()).or_default() += change.max(0.0);
+    }
+    for (finding, count) in &now.findings {
+        *sum.findings.entry(finding.clone()).or_default() +=
+            count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
+    }
+}

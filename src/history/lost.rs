@@ -1,0 +1,112 @@
+//! The URLs whose latest request did not end well, which `politeproxy run` asks about.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use http::Method;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{Ending, RequestId, Target, Trace};
+
+/// URLs that are worth a later run have their own room, so that a crawl's many 404s cannot push them out.
+const MAX_BYTES: [usize; 2] = [48 << 20, 16 << 20];
+const BYTES_PER_URL: usize = size_of::<LostUrl>() + 80;
+
+pub struct LostUrl {
+    pub target: Target,
+    /// These describe its latest request.
+    pub id: RequestId,
+    pub ending: Ending,
+    pub attempts: u32,
+    pub waited_seconds: f32,
+    /// How many requests for it have failed in a row.
+    pub requests: u32,
+    /// The count of all requests at its failure.
+    at: u64,
+}
+
+#[derive(Default)]
+pub struct LostUrls {
+    is_in_use: AtomicBool,
+    hasher: foldhash::quality::RandomState,
+    lists: Mutex<[List; 2]>,
+}
+
+#[derive(smart_default::SmartDefault)]
+struct List {
+    #[default(LruCache::unbounded_with_hasher(Default::default()))]
+    urls: LruCache<u64, Arc<LostUrl>, foldhash::fast::RandomState>,
+    bytes: usize,
+    /// The count at the failure of the newest URL that had to be dropped.
+    dropped_up_to: u64,
+}
+
+impl LostUrl {
+    fn bytes(&self) -> usize {
+        BYTES_PER_URL + self.target.path.len() + self.ending.bytes()
+    }
+}
+
+impl LostUrls {
+    /// A request that ends well takes its URL off the list, since the scraper's own retry has got it.
+    pub fn note(&self, trace: &Trace, ending: &Ending, count: u64) {
+        let Target { method, origin, path, .. } = &trace.target;
+        let is_lost = trace.target.is_lost_by(ending);
+        if !is_lost && !self.is_in_use.load(Relaxed) {
+            return;
+        }
+        let key = self.hasher.hash_one((
+            Some(method).filter(|&method| method != Method::HEAD && method != Method::GET),
+            origin,
+            path,
+        ));
+        let lists = &mut *self.lists.lock();
+        let earlier = lists.iter_mut().find_map(|list| list.remove(key));
+        if is_lost {
+            self.is_in_use.store(true, Relaxed);
+            let steps = trace.steps();
+            let url = LostUrl {
+                target: trace.target.clone(),
+                id: trace.id,
+                ending: ending.clone(),
+                attempts: steps.next_attempt() - 1,
+                waited_seconds: steps.waited_seconds() as f32,
+                requests: earlier.map_or(0, |earlier| earlier.requests).saturating_add(1),
+                at: count,
+            };
+            let index = usize::from(!ending.outcome.is_worth_a_later_run());
+            lists[index].push(key, url, MAX_BYTES[index]);
+        }
+    }
+
+    /// Those that failed after request number `count` had come, oldest first. Also says whether that is all of those
+    /// that are worth a later run, and all of the others.
+    pub fn since(&self, count: u64) -> (Vec<Arc<LostUrl>>, [bool; 2]) {
+        let lists = self.lists.lock();
+        let newer = lists.iter().flat_map(|list| list.urls.iter().map(|(_, url)| url).take_while(|url| url.at > count));
+        let (mut urls, is_complete): (Vec<_>, _) =
+            (newer.cloned().collect(), lists.each_ref().map(|list| list.dropped_up_to <= count));
+        drop(lists);
+        urls.reverse();
+        urls.sort_by_key(|url| url.at);
+        (urls, is_complete)
+    }
+}
+
+impl List {
+    fn remove(&mut self, key: u64) -> Option<Arc<LostUrl>> {
+        self.urls.pop(&key).inspect(|url| self.bytes -= url.bytes())
+    }
+
+    fn push(&mut self, key: u64, url: LostUrl, max_bytes: usize) {
+        self.bytes += url.bytes();
+        self.urls.put(key, Arc::new(url));
+        while self.bytes > max_bytes
+            && let Some((_, oldest)) = self.urls.pop_lru()
+        {
+            (self.bytes, self.dropped_up_to) = (self.bytes - oldest.bytes(), oldest.at);
+        }
+    }
+}

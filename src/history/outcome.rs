@@ -1,0 +1,112 @@
+//! How a request ended, and whether another try can help.
+
+use http::StatusCode;
+
+use crate::error::{Failure, Reason};
+use crate::signal::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    /// The proxy made the response itself.
+    Refused(Reason),
+    Throttled,
+    Blocked,
+    ServerError,
+    /// A server error that a retry cannot fix, such as a 501.
+    Unsupported,
+    Forbidden,
+    NotFound,
+    /// Any other status in the 400s.
+    ClientError,
+    CutShort,
+    ClientGaveUp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// What the client got, if it waited for that.
+    pub status: Option<u16>,
+    /// The proxy's own words, if it refused.
+    message: Option<Box<str>>,
+}
+
+impl Ending {
+    pub const GAVE_UP: Self = Self { outcome: Outcome::ClientGaveUp, status: None, message: None };
+
+    /// `kind` is `None` for a stored response.
+    pub fn of_response(status: StatusCode, kind: Option<Kind>) -> Self {
+        let outcome = match (kind, status.as_u16()) {
+            (Some(Kind::Blocked), _) => Outcome::Blocked,
+            (Some(Kind::Throttled | Kind::Deferred), _) => Outcome::Throttled,
+            (Some(Kind::Unavailable | Kind::Failed), _) | (_, 408) => Outcome::ServerError,
+            (_, ..400) => Outcome::Ok,
+            (_, 401 | 403) => Outcome::Forbidden,
+            (_, 404 | 410) => Outcome::NotFound,
+            (_, ..500) => Outcome::ClientError,
+            _ => Outcome::Unsupported,
+        };
+        Self { outcome, status: Some(status.as_u16()), message: None }
+    }
+
+    pub fn of_refusal(failure: &Failure, status: Option<StatusCode>) -> Self {
+        let (status, message) = (status.map(|status| status.as_u16()), Some(failure.message.as_str().into()));
+        Self { outcome: Outcome::Refused(failure.reason), status, message }
+    }
+
+    pub fn explanation(&self) -> &str {
+        self.message.as_deref().unwrap_or(match self.outcome {
+            Outcome::Ok | Outcome::Refused(_) => "",
+            Outcome::Throttled => "The site refused it for the crawl's pace; try again later.",
+            Outcome::Blocked => "The site answered with a challenge or a ban; ask the site for access.",
+            Outcome::ServerError => "The site failed to serve it; try again later.",
+            Outcome::Unsupported => "The site says that it cannot serve such a request.",
+            Outcome::Forbidden => "The site denies access to this URL; check the scraper's credentials.",
+            Outcome::NotFound => "The site has no such page.",
+            Outcome::ClientError => "The site rejected the request; check what the scraper sends.",
+            Outcome::CutShort => "The response broke off before its end; try again.",
+            Outcome::ClientGaveUp => "The client left before it had the whole response; give it a longer timeout.",
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.message.as_ref().map_or(0, |message| message.len())
+    }
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Refused(reason) => reason.as_str(),
+            Self::Throttled => "throttled",
+            Self::Blocked => "blocked",
+            Self::ServerError => "server-error",
+            Self::Unsupported => "unsupported",
+            Self::Forbidden => "forbidden",
+            Self::NotFound => "not-found",
+            Self::ClientError => "client-error",
+            Self::CutShort => "cut-short",
+            Self::ClientGaveUp => "client-gave-up",
+        }
+    }
+
+    /// Whether the URL is still worth fetching, maybe once its cause has been mended.
+    pub fn is_worth_a_later_run(self) -> bool {
+        match self {
+            Self::Refused(reason) => !matches!(reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop),
+            Self::Throttled | Self::Blocked | Self::ServerError | Self::CutShort | Self::ClientGaveUp => true,
+            Self::Ok | Self::Unsupported | Self::Forbidden | Self::NotFound | Self::ClientError => false,
+        }
+    }
+
+    /// Whether the same request may succeed later with nothing changed.
+    pub fn is_retryable(self) -> bool {
+        let needs_mending = matches!(
+            self,
+            Self::Blocked | Self::Refused(Reason::Blocked | Reason::Tls | Reason::BadRequest | Reason::Offline)
+        );
+        self.is_worth_a_later_run() && !needs_mending
+    }
+}

@@ -1,0 +1,121 @@
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use tokio::time::advance;
+
+use super::*;
+use crate::net::credential::Credential;
+use crate::net::origin::{Origin, Scheme};
+use crate::politeness::{Cause, Constraint};
+use crate::signal::Kind;
+
+const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
+const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
+
+fn begin(history: &History, method: Method, host: &str, path: &str) -> OpenTrace {
+    let origin = Origin::parse(Scheme::Http, host).unwrap();
+    history.begin(history.next_id(), Target { method, origin, path: path.into(), is_own: false })
+}
+
+fn ending(status: u16) -> Ending {
+    let kind = if status == 500 { Kind::Failed } else { Kind::Served };
+    Ending::of_response(StatusCode::from_u16(status).unwrap(), Some(kind))
+}
+
+fn request(history: &History, host: &str, path: &str, status: u16) -> RequestId {
+    let open = begin(history, Method::GET, host, path);
+    history.finish(&open, ending(status));
+    open.trace.id
+}
+
+fn causes(spans: &[Span]) -> Vec<(HeldBy, f64)> {
+    spans.iter().map(|span| (span.cause, span.seconds)).collect()
+}
+
+#[test]
+fn a_busy_host_pushes_out_neither_a_quiet_host_nor_its_own_failures() {
+    let history = History::default();
+    let earlier = [("quiet.test", 200), ("busy.test", 500), ("busy.test", 200)];
+    let ids = earlier.map(|(host, status)| request(&history, host, "/", status));
+    (0..20_000).for_each(|_| _ = request(&history, "busy.test", "/", 200));
+    assert_eq!(ids.map(|id| history.find(|trace| trace.id == id).len()), [1, 1, 0]);
+}
+
+#[test]
+fn the_history_is_bounded_however_many_hosts_and_however_long_their_urls() {
+    let (history, path) = (History::default(), "/long".repeat(2000));
+    (0..5000).for_each(|number| _ = request(&history, &format!("h{number}.test"), &path, 200));
+    assert!((100..160).contains(&history.find(|_| true).len()));
+    assert!(!history.changes(0, |_| true).is_complete);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_sees_each_ending_once_and_a_long_wait_before_it_ends() {
+    let (history, mut cursor) = (History::default(), 0);
+    let mut news = |history: &History| {
+        let changes = history.changes(cursor, |_| true);
+        cursor = changes.cursor;
+        changes.traces.iter().map(|trace| trace.id).collect::<Vec<_>>()
+    };
+    let (held, done) = (begin(&history, Method::GET, "a.test", "/"), request(&history, "a.test", "/", 200));
+    held.trace.begin_wait(WaitSource::Known(PAUSE));
+    assert_eq!([news(&history), news(&history)], [vec![done], vec![]]);
+    advance(Duration::from_secs(3)).await;
+    assert_eq!([news(&history), news(&history), news(&history)].concat(), [held.trace.id]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
+    let [own, hosts] = ["a.test quota:core", "a.test"].map(|name| Arc::new(QueueLog::new(name.into())));
+    own.note(Some(PACE), None);
+    advance(Duration::from_secs(100)).await;
+    let source = WaitSource::queue(own.clone(), Some(hosts.clone()));
+    advance(Duration::from_secs(2)).await;
+    own.note(Some(HeldBy::Queue), None);
+    hosts.note(Some(PAUSE), Some(RequestId(7)));
+    advance(Duration::from_secs(30)).await;
+    let spans = source.spans(32.0);
+    assert_eq!(causes(&spans), [(PAUSE, 30.0), (PACE, 2.0)]);
+    assert_eq!((spans[0].caused_by, spans[0].budget.as_deref()), (Some(RequestId(7)), Some("a.test")));
+}
+
+#[test]
+fn a_url_is_lost_once_however_often_it_fails_and_not_if_it_is_got_later() {
+    let (history, lost) = (History::default(), LostUrls::default());
+    let requests = [
+        (Method::GET, "/broken", 500),
+        (Method::GET, "/flaky", 500),
+        (Method::POST, "/form", 500),
+        (Method::GET, "/robots.txt", 404),
+        (Method::GET, "/gone", 500),
+        (Method::GET, "/gone", 404),
+        (Method::GET, "/broken", 500),
+        (Method::GET, "/flaky", 200),
+        (Method::GET, "/form", 200),
+    ];
+    for ((method, path, status), count) in requests.into_iter().zip(1..) {
+        lost.note(&begin(&history, method, "a.test", path).trace, &ending(status), count);
+    }
+    let urls = lost.since(0).0;
+    let seen: Vec<_> = urls.iter().map(|url| (&*url.target.path, url.ending.outcome.as_str(), url.requests)).collect();
+    assert_eq!(seen, [("/form", "server-error", 1), ("/gone", "not-found", 2), ("/broken", "server-error", 2)]);
+    assert_eq!(lost.since(6).0.len(), 1);
+}
+
+#[test]
+fn only_fields_about_limits_are_kept_and_a_repeated_credential_is_masked() {
+    let fields = [
+        ("retry-after", "30"),
+        ("x-ratelimit-scope", "user=hunter2; w=60"),
+        ("x-ratelimit-key", "anything"),
+        ("set-cookie", "a=b"),
+        ("x-internal", "1"),
+        ("server", "nginx"),
+    ];
+    let headers = fields.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let sent = Credential::of_request(&"/?key=hunter2".parse().unwrap(), &HeaderMap::new());
+    assert_eq!(
+        LimitHeaders::of(&headers, true, |_| false, sent).to_string(),
+        r#"{"retry-after": "30", "x-ratelimit-scope": "user=REDACTED; w=60", "x-ratelimit-key": "REDACTED", "server": "nginx"}"#
+    );
+}

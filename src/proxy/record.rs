@@ -1,0 +1,184 @@
+//! Records how a request ends: in its response's headers, the metrics, the access log, the history and the lost URLs.
+//! What a hang-up would skip is done on being dropped.
+
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame, SizeHint};
+use tokio::time::Instant;
+
+use super::Proxy;
+use crate::error::{Failure, Reason};
+use crate::fetch::FetchStats;
+use crate::history::{Ending, OpenTrace, Outcome, RequestId, Target, Trace};
+use crate::net::origin::Origin;
+use crate::net::redact;
+use crate::net::stream::{Body, BoxError};
+use crate::scheduler::{HostEvent, HostStats};
+
+const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
+const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
+
+pub struct RequestRecord {
+    proxy: Arc<Proxy>,
+    pub id: RequestId,
+    open: Option<OpenTrace>,
+    pub host_stats: Option<Arc<HostStats>>,
+    pub stats: Option<FetchStats>,
+    /// Taken when its line is written.
+    access: Option<Box<Access>>,
+    ending: Ending,
+}
+
+/// What the access log needs of a request.
+pub struct Access {
+    pub client: IpAddr,
+    pub method: Method,
+    pub uri: Uri,
+    pub began: Instant,
+}
+
+impl RequestRecord {
+    pub fn new(proxy: &Arc<Proxy>, access: Option<Box<Access>>) -> Self {
+        let (proxy, id) = (proxy.clone(), proxy.fetcher.history.next_id());
+        Self { proxy, id, open: None, host_stats: None, stats: None, access, ending: Ending::GAVE_UP }
+    }
+
+    /// Call once it is known where the request is going.
+    pub fn begin_trace(&mut self, method: &Method, origin: &Origin, path: &str) -> Arc<Trace> {
+        let target = Target { method: method.clone(), origin: origin.clone(), path: path.into(), is_own: false };
+        self.open.insert(self.proxy.fetcher.history.begin(self.id, target)).trace.clone()
+    }
+
+    /// `refusal` is set if the proxy made the response.
+    pub fn answered(mut self, mut response: Response<Body>, refusal: Option<&Failure>) -> Response<Body> {
+        let (scheduler, status) = (&self.proxy.fetcher.scheduler, response.status());
+        if let Some(stats) = self.stats {
+            scheduler.queue_wait.observe(stats.waited.as_secs_f64());
+            response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
+            response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
+        }
+        self.id.add_to(response.headers_mut());
+        let (stats, reason) = (self.stats.unwrap_or_default(), refusal.map(|failure| failure.reason));
+        if reason.is_some() {
+            self.host_stats.get_or_insert_with(|| scheduler.other_hosts());
+        }
+        if let Some(host_stats) = &self.host_stats {
+            let waited = stats.waited.as_millis() as u64;
+            host_stats.absorb(&[(HostEvent::ClientResponse(status.as_u16()), 1), (HostEvent::Waited, waited)]);
+            reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
+        }
+        self.ending = match refusal {
+            // A refusal that redirects the client into a tunnel loses nothing.
+            Some(failure) if !status.is_redirection() => Ending::of_refusal(failure, Some(status)),
+            _ => Ending::of_response(status, stats.kind.filter(|_| refusal.is_none())),
+        };
+        self.log(reason.map(Reason::as_str), stats.attempts, stats.waited.as_millis() as u64);
+        if !stats.is_streamed || self.ending.outcome != Outcome::Ok || response.body().is_end_stream() {
+            return response;
+        }
+        self.ending.outcome = Outcome::ClientGaveUp;
+        response.map(|body| RecordedBody { left: body.size_hint().exact(), body, record: self }.boxed_unsync())
+    }
+
+    fn log(&mut self, reason: Option<&str>, attempts: u32, waited_ms: u64) {
+        let Some(access) = self.access.take().filter(|_| self.open.is_some() || reason.is_some()) else { return };
+        let target = redact::for_display(access.uri.path_and_query().map_or("", |path| path.as_str()));
+        let (path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+        tracing::info!(
+            id = %self.id,
+            client = %access.client,
+            method = access.method.as_str(),
+            site = self.open.as_ref().map(|open| open.trace.target.origin.to_string()),
+            path,
+            query,
+            status = self.ending.status,
+            reason,
+            attempts,
+            waited_ms,
+            total_ms = access.began.elapsed().as_millis() as u64,
+            "access"
+        );
+    }
+
+    fn count(&self, trace: &Trace, host_stats: &HostStats) {
+        let Ending { outcome, status, .. } = self.ending;
+        let is_page = outcome == Outcome::Ok
+            && !matches!(status, Some(301..=303 | 307 | 308))
+            && &*trace.target.path != "/robots.txt";
+        if !is_page && status.is_some_and(|status| status < 400) {
+            host_stats.count(HostEvent::NotAPage);
+        }
+        if is_page && trace.steps().cache.is_some_and(|result| result != "miss") {
+            host_stats.count(HostEvent::CachedPage);
+        }
+        if outcome == Outcome::ClientGaveUp {
+            host_stats.count(HostEvent::GaveUp);
+        }
+    }
+}
+
+impl Drop for RequestRecord {
+    fn drop(&mut self) {
+        let Some(open) = &self.open else { return };
+        if self.ending.status.is_none() {
+            let steps = open.trace.steps();
+            let (attempts, waited_ms) = (steps.next_attempt() - 1, (steps.waited_seconds() * 1000.0) as u64);
+            drop(steps);
+            self.host_stats.iter().for_each(|stats| stats.absorb(&[(HostEvent::Waited, waited_ms)]));
+            self.log(Some(Outcome::ClientGaveUp.as_str()), attempts, waited_ms);
+        }
+        let Some(open) = &self.open else { return };
+        self.host_stats.iter().for_each(|stats| self.count(&open.trace, stats));
+        self.proxy.lost.note(&open.trace, &self.ending, self.proxy.tracker.requests());
+        self.proxy.fetcher.history.finish(open, self.ending.clone());
+    }
+}
+
+fn number(value: u64) -> HeaderValue {
+    match value {
+        0 => const { HeaderValue::from_static("0") },
+        1 => const { HeaderValue::from_static("1") },
+        _ => value.into(),
+    }
+}
+
+/// A request has ended well only when all of its body has come.
+struct RecordedBody {
+    body: Body,
+    /// A reader stops polling once it has the promised length.
+    left: Option<u64>,
+    record: RequestRecord,
+}
+
+impl hyper::body::Body for RecordedBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
+        self.left = self.left.map(|left| left.saturating_sub(data.map_or(0, |data| data.len() as u64)));
+        if matches!(frame, Some(Err(_))) {
+            self.record.ending.outcome = Outcome::CutShort;
+        } else if self.record.ending.outcome != Outcome::CutShort
+            && (data.is_none() || self.left == Some(0) || self.body.is_end_stream())
+        {
+            self.record.ending.outcome = Outcome::Ok;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,63 @@
+//! For hosts with `observe`: finds the requests that robots.txt forbids, and holds none of them up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, header, request};
+use tokio::time::timeout;
+
+use super::cache::{FetchStatus, Lookup};
+use super::file::{RecentRules, RobotsFile};
+use super::{Robots, agent_of};
+use crate::fetch::{Fetcher, RequestContext};
+use crate::settings::Settings;
+
+/// A request that came before its robots.txt is judged when that comes, if it does so in this time.
+const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
+const MAX_UNJUDGED: usize = 1000;
+
+impl Robots {
+    pub(super) fn observe(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        settings: &Arc<Settings>,
+        context: &RequestContext,
+        head: &request::Parts,
+    ) {
+        let user_agent = head.headers.get(header::USER_AGENT);
+        // The client may ignore a site's wait, but the proxy's own request does not.
+        let lookup = match fetcher.observer.is_in_a_wait(&context.origin.host) {
+            true => self.cache.known(context).map(Lookup::Found),
+            false => Some(self.cache.look_up(fetcher, settings, context, user_agent)),
+        };
+        match lookup {
+            Some(Lookup::Found(file)) => judge(fetcher, context, &file, &self.recent, user_agent),
+            Some(Lookup::Pending(mut status, waiting)) if waiting < MAX_UNJUDGED => {
+                let (fetcher, recent, user_agent) = (fetcher.clone(), self.recent.clone(), user_agent.cloned());
+                let context = RequestContext { counted: None, ..context.clone() };
+                tokio::spawn(async move {
+                    let outcome = status.wait_for(|status| !matches!(status, FetchStatus::Waiting(None)));
+                    if let Ok(Ok(status)) = timeout(DOWNLOAD_TIME, outcome).await
+                        && let FetchStatus::Ready(file) = &*status
+                    {
+                        judge(&fetcher, &context, file, &recent, user_agent.as_ref());
+                    }
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+fn judge(
+    fetcher: &Fetcher,
+    context: &RequestContext,
+    file: &Arc<RobotsFile>,
+    recent: &RecentRules,
+    user_agent: Option<&HeaderValue>,
+) {
+    let (agent, path) = (agent_of(&context.policy, user_agent), &context.trace.target.path);
+    if file.rules(recent).is_some_and(|rules| rules.judge(&agent, path).forbidden_by.is_some()) {
+        fetcher.observer.note_disallowed(context);
+    }
+}
