@@ -67,7 +67,7 @@ def disk_cache(lab: Lab) -> Results:
     if lab.options.peers:
         fetch_all(squid := Squid(lab, cache_mib=most // 10 + 100), most)
         stores[squid] = most
-    # This checks each stored page. And without it only the small store would be read twice, which costs the system less.
+    # This checks each stored page. It also has every page read once before the rounds, in both stores alike.
     for proxy, pages in stores.items():
         fetch_all(proxy, pages)
 

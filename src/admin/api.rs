@@ -14,6 +14,7 @@ use super::hosts::{HostQuery, HostReport};
 use super::lost::{FailedUrls, LostCount, LostList};
 use super::pools::PoolReport;
 use super::requests::{RequestReport, TailReport};
+use super::wait::WaitForecast;
 use super::{not_found, reply, wrong_method};
 use crate::history::{Changes, Steps, Trace};
 use crate::net::origin::{Origin, Scheme};
@@ -28,6 +29,10 @@ const LISTED_REQUESTS: usize = 100;
 const UNKNOWN_REQUEST: Denial = (
     StatusCode::NOT_FOUND,
     "No such request is kept; it is too old, or came through another instance or before a restart. /api/requests lists those that are.\n",
+);
+const NO_URL: Denial = (
+    StatusCode::BAD_REQUEST,
+    "`url` must be an http or https URL, percent-encoded, such as /api/wait?url=https://example.com/page.\n",
 );
 const UNKNOWN_SORT: Denial = (
     StatusCode::BAD_REQUEST,
@@ -53,6 +58,11 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
         return Ok(wrong_method(if is_change { "POST" } else { "GET, HEAD" }));
     }
     // A URL may hold a key, so reading URLs needs the same authorisation as a change.
+    let shows_paths = guard.check_changing(request.headers()).is_ok();
+    let shown = |mut report: HostReport| {
+        report.observed.iter_mut().filter(|_| !shows_paths).for_each(|observed| observed.disallowed_paths.clear());
+        report
+    };
     if is_change || matches!(words[..], ["failed" | "lost" | "tail"] | ["requests", ..]) {
         guard.check_changing(request.headers())?;
     } else {
@@ -69,18 +79,19 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             let with_history = parameter("history").is_some();
             let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
             let (reports, count) = selection.apply(&proxy.fetcher).ok_or(UNKNOWN_SORT)?;
-            let mut response = json(&reports);
+            let mut response = json(&reports.into_iter().map(shown).collect::<Vec<_>>());
             response.headers_mut().insert("x-total-count", count.into());
             response
         }
-        ["hosts", name] => host(proxy, name, None, None)?,
-        ["hosts", name, action] if is_change => host(proxy, name, Some(action), parameter("for").as_deref())?,
+        ["hosts", name] => json(&shown(host(proxy, name, None, None)?)),
+        ["hosts", name, action] if is_change => json(&host(proxy, name, Some(action), parameter("for").as_deref())?),
         ["info"] => json(&DaemonInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: proxy.settings().listen,
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
             requests: proxy.tracker.requests(),
         }),
+        ["wait"] => json(&parameter("url").and_then(|url| WaitForecast::of(proxy, &url)).ok_or(NO_URL)?),
         ["fleet"] => json(&FleetReport::of(proxy)),
         ["failed"] => json(&FailedUrls::since(&proxy.lost, since)),
         ["lost"] => json(&LostList::since(&proxy.lost, since)),
@@ -101,8 +112,8 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
                 let steps = trace.steps();
                 Reverse((steps.ending.is_some() || !steps.attempts.is_empty(), trace.began))
             });
-            let shown = traces.iter().take(number("limit").unwrap_or(LISTED_REQUESTS));
-            let mut response = json(&shown.map(|trace| RequestReport::of(trace)).collect::<Vec<_>>());
+            let listed = traces.iter().take(number("limit").unwrap_or(LISTED_REQUESTS));
+            let mut response = json(&listed.map(|trace| RequestReport::of(trace)).collect::<Vec<_>>());
             response.headers_mut().insert("x-total-count", traces.len().into());
             response
         }
@@ -139,7 +150,7 @@ fn of_host(name: Option<&str>) -> Result<impl Fn(&Trace) -> bool + use<>, Denial
     Ok(move |trace: &Trace| host.as_ref().is_none_or(|host| *host == trace.target.origin.host))
 }
 
-fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Reply {
+fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Result<HostReport, Denial> {
     let origin = origin_named(&percent_decode_str(name).decode_utf8_lossy())?;
     let span = span.map_or(Some(UNTIL_RESUMED), parse_duration);
     let span =
@@ -164,7 +175,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
         }
     }
     let row = find().ok_or((StatusCode::NOT_FOUND, "No such host is known; /api/hosts lists those that are.\n"))?;
-    Ok(json(&HostReport::of(&row, &proxy.fetcher)))
+    Ok(HostReport::of(&row, &proxy.fetcher))
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {

@@ -62,7 +62,9 @@ pub struct HostTotals {
     /// Those of `pages` that are no redirect, refusal or robots.txt, and were not cut short.
     pub delivered: u64,
     pub delivered_from_cache: u64,
+    /// Requests whose client left early, and those of them that had had no response at all.
     pub gave_up: u64,
+    pub unanswered: u64,
     pub held_seconds: BTreeMap<String, f64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub findings: BTreeMap<String, u64>,
@@ -137,6 +139,8 @@ impl HostTotals {
                 HostEvent::Waited => totals.waited_seconds = count as f64 / 1000.0,
                 HostEvent::NotAPage => not_pages = count,
                 HostEvent::CachedPage => totals.delivered_from_cache = count,
+                HostEvent::StreamedPage => totals.delivered = count,
+                HostEvent::Unanswered => totals.unanswered = count,
                 HostEvent::GaveUp => totals.gave_up = count,
                 HostEvent::Held(cause) => {
                     *totals.held_seconds.entry(cause.as_str().into()).or_default() += count as f64 / 1e6
@@ -145,7 +149,7 @@ impl HostTotals {
                 _ => {}
             }
         }
-        Self { delivered: totals.pages.saturating_sub(not_pages), ..totals }
+        Self { delivered: totals.delivered + totals.pages.saturating_sub(not_pages), ..totals }
     }
 }
 

@@ -126,7 +126,11 @@ impl Families {
                 HostEvent::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
                 HostEvent::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
                 HostEvent::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
-                HostEvent::TunnelOpened | HostEvent::NotAPage | HostEvent::CachedPage => continue,
+                HostEvent::TunnelOpened
+                | HostEvent::NotAPage
+                | HostEvent::StreamedPage
+                | HostEvent::Unanswered
+                | HostEvent::CachedPage => continue,
                 HostEvent::GaveUp => {
                     self.counter(GAVE_UP, &[("host", host)], total as f64);
                     continue;

@@ -10,6 +10,7 @@ mod metrics;
 mod observed;
 mod pools;
 mod requests;
+mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -11,11 +11,12 @@ pub struct ObservedReport {
     /// Pages a second, if refusals have shown that.
     pub limit: Option<f64>,
     pub evidence: String,
+    pub outruns_crawl_delay: bool,
     pub disallowed_paths: Vec<String>,
 }
 
 impl From<ObservedHost> for ObservedReport {
-    fn from(ObservedHost { observation, disallowed_paths }: ObservedHost) -> Self {
+    fn from(ObservedHost { observation, disallowed_paths, crawl_delay }: ObservedHost) -> Self {
         let Observation { limit, served_before_refusal, peak_rate, quota, published, .. } = observation;
         let measured = match (limit, served_before_refusal, peak_rate) {
             (Some(limit), ..) => format!("about {}", per_second(limit)),
@@ -31,7 +32,9 @@ impl From<ObservedHost> for ObservedReport {
             }
             _ => String::new(),
         };
-        Self { limit: limit.map(rounded), evidence: measured + &told, disallowed_paths }
+        let delay = crawl_delay.map_or(String::new(), |delay| format!("; robots.txt asks for {delay} s between pages"));
+        let outruns_crawl_delay = crawl_delay.zip(peak_rate).is_some_and(|(delay, rate)| rate * delay > 1.0);
+        Self { limit: limit.map(rounded), evidence: measured + &told + &delay, outruns_crawl_delay, disallowed_paths }
     }
 }
 

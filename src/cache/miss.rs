@@ -58,7 +58,10 @@ impl CacheMiss {
     pub async fn make_for_nobody(self, fetcher: Arc<Fetcher>, context: RequestContext, head: request::Parts) {
         let mut context = RequestContext { hold: None, has_hung_up: Arc::new(|| false), ..context };
         let most = self.store.max_body_bytes() as usize;
-        if let (Ok((response, CacheResult::Miss, _)), _) = self.fetch(&fetcher, &mut context, &head).await
+        let trace = context.begin_own_trace(&fetcher, &head.uri);
+        let (result, stats) = self.fetch(&fetcher, &mut context, &head).await;
+        context.finish_own_trace(&fetcher, &trace, result.as_ref().map(|(response, ..)| response), stats);
+        if let Ok((response, CacheResult::Miss, _)) = result
             && !is_endless(response.headers())
         {
             let mut body = Limited::new(response.into_body(), most);

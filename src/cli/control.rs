@@ -39,11 +39,19 @@ fn hosts(reports: &[HostReport]) -> String {
     let row = |host: &HostReport| {
         [
             host.host.clone(),
-            host.tunnel_note().map_or(host.state.clone(), |note| format!("{}, {note}", host.state)),
+            host.observed
+                .as_ref()
+                .map(|_| "observed".into())
+                .or(host.tunnel_note())
+                .map_or(host.state.clone(), |note| format!("{}, {note}", host.state)),
             host.constraint.clone(),
             rate(host.rate),
-            rate(host.rate_limit),
-            format!("{}/{}", host.in_flight, host.concurrency_limit),
+            if host.observed.is_some() { "any".into() } else { rate(host.rate_limit) },
+            if host.observed.is_some() {
+                host.in_flight.to_string()
+            } else {
+                format!("{}/{}", host.in_flight, host.concurrency_limit)
+            },
             host.queued.to_string(),
             format!("{:.0}%", host.error_ratio * 100.0),
             if host.pause_seconds > 0.0 { span(host.pause_seconds) } else { String::new() },

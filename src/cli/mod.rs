@@ -59,6 +59,9 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// For the Python package, which speaks to it on standard input and output
+    #[command(hide = true)]
+    Attach,
     /// Print the variables that send a shell through the running daemon: eval "$(politeproxy env)"
     Env,
     /// Validate the settings; with a URL, show those in force for it and what gave each
@@ -100,6 +103,9 @@ enum Command {
         /// Keep crawling afterwards, so that the status page and dashboards have something to show
         #[arg(long)]
         stay: bool,
+        /// Only serve a practice site, for a scraper of your own to crawl [default port: 4292]
+        #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "4292", conflicts_with = "stay")]
+        site: Option<u16>,
     },
 }
 
@@ -150,6 +156,7 @@ impl Flags {
         Sources {
             file: self.config,
             flags: flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+            keywords: Vec::new(),
             environment: std::env::vars_os().filter_map(is_text).collect(),
         }
     }
@@ -158,7 +165,16 @@ impl Flags {
 /// Runs the `politeproxy` command with this process's arguments and environment.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let sources = cli.flags.into_sources();
+    let mut sources = cli.flags.into_sources();
+    if matches!(cli.command, Some(Command::Attach)) {
+        match run::read_keywords() {
+            Ok(keywords) => sources.keywords = keywords,
+            Err(error) => {
+                tell(error);
+                return USAGE_ERROR.into();
+            }
+        }
+    }
     let (problem, status) = match Settings::load(&sources) {
         Ok(settings) => match perform(cli.command.unwrap_or(Command::Serve), settings, &sources) {
             Ok(status) => return status,
@@ -185,7 +201,9 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             Command::Resume { host } => control::resume(&admin, &host).await,
             Command::Cache(command) => cache::perform(command, &settings),
             Command::Health => admin.get("/readyz").await.map(drop),
-            Command::Demo { stay } => demo::demo(settings, sources, stay).await,
+            Command::Attach => run::attach(settings, sources).await,
+            Command::Demo { site: Some(port), .. } => demo::practice::serve(port).await,
+            Command::Demo { stay, .. } => demo::demo(settings, sources, stay).await,
         }
         .map(|()| ExitCode::SUCCESS)
     });

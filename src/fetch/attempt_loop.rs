@@ -164,8 +164,12 @@ impl<'a> AttemptLoop<'a> {
         }
     }
 
-    pub fn decide(&self, outcome: AttemptOutcome<'_>) -> RetryDecision {
-        decide(&self.retry, &outcome, Instant::now())
+    pub fn decide(&mut self, outcome: AttemptOutcome<'_>) -> RetryDecision {
+        let now = Instant::now();
+        let decision = decide(&self.retry, &outcome, now);
+        let with_time = || decide(&RetryState { deadline: now + Duration::from_secs(1), ..self.retry }, &outcome, now);
+        self.stats.ran_out_of_time = now >= self.retry.deadline && decision != with_time();
+        decision
     }
 
     /// Counts a connection that could not be opened.
@@ -264,6 +268,7 @@ impl<'a> AttemptLoop<'a> {
     /// False if the deadline came first.
     async fn sleep(&mut self, cause: HeldBy, wait: Duration) -> Result<bool, Failure> {
         let (began, deadline) = (Instant::now(), self.retry.deadline);
+        self.stats.ran_out_of_time = !wait.is_zero() && began + wait > deadline;
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());
         }

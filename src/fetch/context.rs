@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
+use http::{Method, Response, Uri};
 use scopeguard::ScopeGuard;
 use tokio::time::{Instant, timeout};
 
-use super::{Fetcher, Hold};
+use super::{FetchStats, Fetcher, Hold};
 use crate::error::{Failure, Reason};
-use crate::history::{Finding, HeldBy, Trace, WaitSource};
+use crate::history::{Ending, Finding, HeldBy, OpenTrace, Target, Trace, WaitSource};
 use crate::net::origin::{Host, Origin};
 use crate::net::peer::Peer;
 use crate::politeness::{QueuePosition, RobotsRole};
@@ -61,6 +62,30 @@ pub struct RequestContext {
 impl RequestContext {
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {
         WaitRecorder { trace: &self.trace, stats: &self.host.stats }
+    }
+
+    /// For a GET that the proxy makes for itself. Its response can pause the host, so it needs a trace of its own.
+    pub fn begin_own_trace(&mut self, fetcher: &Fetcher, uri: &Uri) -> OpenTrace {
+        let target =
+            Target { method: Method::GET, origin: self.origin.clone(), path: uri.to_string().into(), is_own: true };
+        let open = fetcher.history.begin(fetcher.history.next_id(), target);
+        self.trace = open.trace.clone();
+        open
+    }
+
+    pub fn finish_own_trace<B>(
+        &self,
+        fetcher: &Fetcher,
+        open: &OpenTrace,
+        result: Result<&Response<B>, &Failure>,
+        stats: FetchStats,
+    ) {
+        let ending = match result {
+            Ok(response) => Ending::of_response(response.status(), stats.kind),
+            Err(_) if (self.has_hung_up)() => Ending::GAVE_UP,
+            Err(failure) => Ending::of_refusal(failure, None),
+        };
+        fetcher.history.finish(open, ending);
     }
 
     pub(super) fn note_finding(&self, finding: Finding) {

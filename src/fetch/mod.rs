@@ -21,7 +21,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderValue, Request, Response, Uri, header};
+use tokio::time::Instant;
 
 use attempt_loop::AttemptLoop;
 pub use body::download::{Upgraded, is_endless};
@@ -37,11 +38,13 @@ use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
 use crate::history::History;
+use crate::net::origin::Origin;
 use crate::net::stream::{Body, Stream};
 use crate::politeness::RobotsRole;
 use crate::scheduler::{HostEvent, Scheduler};
 use crate::signal::Kind;
 use crate::upstream::Upstream;
+use crate::util::hash::hash;
 use crate::warc::Archive;
 
 pub struct Fetcher {
@@ -59,6 +62,9 @@ pub struct Fetcher {
 #[derive(Clone, Copy, Default)]
 pub struct FetchStats {
     pub attempts: u32,
+    pub throttles: u32,
+    /// Whether another attempt would have been made, had there been time.
+    pub ran_out_of_time: bool,
     /// Queueing and backoff together.
     pub waited: Duration,
     /// Whether the last attempt, if it failed, had been written.
@@ -97,7 +103,8 @@ impl Fetcher {
         };
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
         if context.role != RobotsRole::Robots
-            && let Some(until) = self.url_waits.until(context, &fetch.head.uri)
+            && context.policy.is_enforced()
+            && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
             && let Err(failure) =
                 Box::pin(url_waits::hold(self, context, until, &mut fetch.attempts.stats.waited)).await
         {
@@ -110,6 +117,11 @@ impl Fetcher {
         (result, fetch.attempts.stats())
     }
 
+    /// What is left of a wait that a site named for this one URL.
+    pub fn url_wait(&self, origin: &Origin, uri: &Uri) -> Duration {
+        self.url_waits.until(origin, uri).map_or(Duration::ZERO, |end| end - Instant::now())
+    }
+
     async fn prepare<'a>(
         &'a self,
         context: &'a RequestContext,
@@ -118,6 +130,9 @@ impl Fetcher {
         let address = self.check_destination(context).await?;
         let (head, body) = request.into_parts();
         let upload = Upload::prepare(body, context.client_timeout, &self.memory).await?;
+        if let Some(body) = upload.contents().filter(|body| !body.is_empty()) {
+            context.trace.steps().body = hash(body);
+        }
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
         let attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
         Ok(HttpFetch::new(attempts, head, upload, address))

@@ -35,6 +35,7 @@ pub struct Observer {
 pub struct ObservedHost {
     pub observation: Observation,
     pub disallowed_paths: Vec<String>,
+    pub crawl_delay: Option<Seconds>,
 }
 
 impl Observer {
@@ -69,6 +70,17 @@ impl Observer {
             Kind::Served if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
             _ => {}
         }
+    }
+
+    pub fn note_crawl_delay(&self, host: &Host, delay: Seconds) {
+        self.change(host, |known, _| known.crawl_delay = Some(delay));
+    }
+
+    /// Forgets the hosts that a reload has stopped observing.
+    pub fn keep_only(&self, is_observed: impl Fn(&Host) -> bool) {
+        let hosts = &mut *self.hosts.lock();
+        let gone: Vec<Host> = hosts.iter().map(|(host, _)| host).filter(|host| !is_observed(host)).cloned().collect();
+        gone.iter().for_each(|host| _ = hosts.pop(host));
     }
 
     pub fn note_disallowed(&self, context: &RequestContext) {

@@ -88,7 +88,10 @@ impl<'a> HttpFetch<'a> {
         loop {
             let permit = match self.attempts.acquire().await {
                 Ok(permit) => permit,
-                Err(refusal) => return self.give_up(Some(refusal)),
+                Err(refusal) => {
+                    self.attempts.stats.ran_out_of_time = true;
+                    return self.give_up(Some(refusal));
+                }
             };
             let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
             let step = pin!(self.attempt(permit)).instrument(span).await;
@@ -186,6 +189,7 @@ impl<'a> HttpFetch<'a> {
         let SiteResponse { response, signal, latency, transfer } = received;
         let attempts = &mut self.attempts;
         attempts.count_attempt();
+        attempts.stats.throttles += u32::from(signal.kind == Kind::Throttled);
         (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
         if attempts.context.policy.observe {
             attempts.fetcher.observer.note_response(

@@ -54,11 +54,11 @@ impl UrlWaits {
     }
 
     /// When a request for `uri` may go, if that is not yet.
-    pub fn until(&self, context: &RequestContext, uri: &Uri) -> Option<Instant> {
-        if !self.is_in_use.load(Ordering::Relaxed) || !context.policy.is_enforced() {
+    pub fn until(&self, origin: &Origin, uri: &Uri) -> Option<Instant> {
+        if !self.is_in_use.load(Ordering::Relaxed) {
             return None;
         }
-        self.end_of(self.key(&context.origin, uri.path(), uri.query()), Instant::now())
+        self.end_of(self.key(origin, uri.path(), uri.query()), Instant::now())
     }
 
     fn insert(&self, key: u64, end: Instant) {

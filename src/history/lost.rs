@@ -57,13 +57,14 @@ impl LostUrls {
         if !is_lost && !self.is_in_use.load(Relaxed) {
             return;
         }
-        let key = self.hasher.hash_one((
-            Some(method).filter(|&method| method != Method::HEAD && method != Method::GET),
-            origin,
-            path,
-        ));
+        // Requests to one URL with different bodies ask for different things.
+        let key_of = |method: &Method, body: u64| self.hasher.hash_one((method, origin, path, body));
+        let body = trace.steps().body;
+        // It also stands for a request that failed before its body was read, and a GET stands for a HEAD.
+        let (key, lesser) =
+            (key_of(method, body), key_of(if method == Method::GET { &Method::HEAD } else { method }, 0));
         let lists = &mut *self.lists.lock();
-        let earlier = lists.iter_mut().find_map(|list| list.remove(key));
+        let [earlier, _] = [key, lesser].map(|key| lists.iter_mut().find_map(|list| list.remove(key)));
         if is_lost {
             self.is_in_use.store(true, Relaxed);
             let steps = trace.steps();

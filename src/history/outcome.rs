@@ -66,7 +66,9 @@ impl Ending {
             Outcome::NotFound => "The site has no such page.",
             Outcome::ClientError => "The site rejected the request; check what the scraper sends.",
             Outcome::CutShort => "The response broke off before its end; try again.",
-            Outcome::ClientGaveUp => "The client left before it had the whole response; give it a longer timeout.",
+            Outcome::ClientGaveUp => {
+                "The client left before it had the whole response; if its timeout did that, raise it."
+            }
         })
     }
 

@@ -64,6 +64,8 @@ pub struct Steps {
     /// Each with the number of the attempt that it came before.
     pub waits: Vec<(u32, Span)>,
     open_wait: Option<Box<OpenWait>>,
+    /// A hash of the request's body, or 0 if it has none, or that has not been read.
+    pub body: u64,
     pub cache: Option<&'static str>,
     pub findings: SmallVec<[Finding; 3]>,
     pub ending: Option<(Ending, Instant)>,

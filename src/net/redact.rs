@@ -61,6 +61,8 @@ pub fn for_display(target: &str) -> String {
         let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
         let is_secret = value.split(['/', '?', '&', '=', ' ', ',']).any(has_a_secrets_prefix)
             || url(&value) != value
+            || serde_json::from_str(&value).is_ok_and(|mut value| json(&mut value))
+            || name == "code=" && value.len() >= SECRET_LENGTH
             || value
                 .split_once("://")
                 .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|at| at.contains('@')))
@@ -68,7 +70,10 @@ pub fn for_display(target: &str) -> String {
         if is_secret { format!("{name}{BLANK}{}", &piece[pair.len()..]) } else { piece.into() }
     };
     let query: String = query.split_inclusive(['?', '&']).map(pair).collect();
-    super::url_path::printable(&(words(path, &['/'], looks_secret) + &query))
+    // In other paths a random segment is nearly always the page's id.
+    let is_webhook = path.contains("hook") || path.starts_with("/services/");
+    let path = words(path, &['/'], if is_webhook { looks_secret } else { has_a_secrets_prefix });
+    super::url_path::printable(&(path + &query))
 }
 
 /// Blanks those pieces of `text`, between separators, that `is_secret` picks.
@@ -201,12 +206,13 @@ mod tests {
             ("/a?id=sk_live_aaaaaaaaaaaaaaaa".into(), "/a?id=REDACTED"),
             ("/bot123456:aaaaaaaa-bbbbbbbb/getMe".into(), "/REDACTED/getMe"),
             ("/a?next=%2Fb%3Ftoken%3Ds&url=http://me:s@a.test/".into(), "/a?next=REDACTED&url=REDACTED"),
+            ("/a?q=%7B%22token%22:1%7D&code=US".into(), "/a?q=REDACTED&code=US"),
             ("/a?q=\u{202e}".into(), "/a?q=%E2%80%AE"),
         ] {
             assert_eq!(for_display(&given), expected);
         }
         for kept in [
-            format!("/a?cursor={RANDOM}&q=a+b"),
+            format!("/track/{RANDOM}?cursor={RANDOM}&q=a+b"),
             "/Ten-Best-Films-Of-2024-Ranked?id=0123456789abcdef0123456789abcdef".into(),
         ] {
             assert_eq!(for_display(&kept), kept);

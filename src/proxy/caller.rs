@@ -19,6 +19,7 @@ pub struct Caller {
     pub id: u64,
     has_name: bool,
     pub max_wait: Option<Duration>,
+    pub fail_fast: Option<bool>,
     pub priority: i32,
     pub session: Option<String>,
     pub pool: Option<String>,
@@ -48,7 +49,7 @@ impl Caller {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {
                 return Err(bad(
-                    "The proxy user name has an unknown option after a `+`; use max-wait, priority, session or pool.",
+                    "The proxy user name has an unknown option after a `+`; use max-wait, fail-fast, priority, session or pool.",
                 ));
             }
         }
@@ -83,6 +84,10 @@ impl Caller {
             "max-wait" => {
                 let message = "Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.";
                 self.max_wait = Some(parse_duration(value).ok_or_else(|| bad(message))?);
+            }
+            "fail-fast" => {
+                let given = if value.is_empty() { Ok(true) } else { value.to_ascii_lowercase().parse() };
+                self.fail_fast = Some(given.map_err(|_| bad("Politeproxy-Fail-Fast must be true or false."))?);
             }
             "priority" => {
                 self.priority =

@@ -2,6 +2,7 @@
 
 mod auto_tunnels;
 mod caller;
+mod come_back;
 mod connection;
 mod headers;
 mod hints;
@@ -38,7 +39,7 @@ use crate::error::{Failure, Reason};
 use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::http1::{ReplyMode, Server};
-use crate::net::origin::Origin;
+use crate::net::origin::{Host, Origin, Scheme};
 use crate::robots::Robots;
 use crate::scheduler::{Asked, HostEvent, HostHandle};
 use crate::settings::Settings;
@@ -87,6 +88,9 @@ impl Proxy {
     }
 
     pub fn replace_settings(&self, settings: Settings) {
+        let origin =
+            |host: &Host| Origin { scheme: Scheme::Https, host: host.clone(), port: Scheme::Https.default_port() };
+        self.fetcher.observer.keep_only(|host| settings.rules.policy(&origin(host)).observe);
         *self.settings.write() = Arc::new(settings);
         self.auto_tunnels.clear();
     }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::caller::Caller;
+use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{Access, RequestRecord};
@@ -45,6 +46,9 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
         Ok(response) => record.answered(response, None),
         Err(failure) => {
             let mut response = local_reply::refusal(&failure);
+            if ComeBack::follows(&failure) {
+                record.come_back.get_or_insert(ComeBack::for_all_hosts(failure.retry_after.unwrap_or_default()));
+            }
             moves_to_tunnel.into_iter().for_each(|moves| moves.apply(&mut response));
             if failure.reason == Reason::BadRequest && record.host_stats.is_some() && (connection.has_hung_up)() {
                 // Nobody reads this, so the record says that the client gave up.
@@ -98,21 +102,22 @@ async fn forward(
     let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut context, &head).await;
     record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
     let (may_be_redirected, is_safe) = (tunnel_fallback::may_be_redirected(&head.headers), head.method.is_safe());
-    let mut fall_back = |context: &RequestContext, mut failure, was_sent: bool| {
+    let mut fall_back = |context: &RequestContext, record: &mut RequestRecord, mut failure| {
+        let was_sent = record.stats.is_some_and(|stats| stats.was_sent);
         let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
         *moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
-        note_any_stop(context);
+        note_trouble(context, record, ComeBack::follows(&failure));
         failure
     };
-    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, failure, false))? {
+    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, record, failure))? {
         cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
         return Ok(robots_txt);
     }
     let (result, stats) = proxy.cache.fetch(&proxy.fetcher, &mut context, Request::from_parts(head, body)).await;
     record.stats = Some(stats);
-    let mut response = result.map_err(|failure| fall_back(&context, failure, stats.was_sent))?;
+    let mut response = result.map_err(|failure| fall_back(&context, record, failure))?;
     if stats.kind.is_some_and(|kind| kind != Kind::Served) {
-        note_any_stop(&context);
+        note_trouble(&context, record, false);
     }
 
     let site = response.extensions().get().and_then(Upgraded::take);
@@ -131,8 +136,14 @@ async fn forward(
 }
 
 /// A client that is refused may wait by itself, and that time is still the pause's doing.
-fn note_any_stop(context: &RequestContext) {
-    if let Some((cause, seconds)) = context.host.budgets.stop().filter(|_| context.policy.is_enforced()) {
+fn note_trouble(context: &RequestContext, record: &mut RequestRecord, is_told_to_wait: bool) {
+    if !context.policy.is_enforced() {
+        return;
+    }
+    if is_told_to_wait || record.stats.is_some_and(|stats| stats.ran_out_of_time) {
+        record.come_back = Some(ComeBack::of(context));
+    }
+    if let Some((cause, seconds)) = context.host.budgets.stop() {
         context.host.stats.note_stop(cause, seconds);
     }
 }
@@ -193,7 +204,10 @@ fn context(
     caller: &Caller,
     (record, trace): (&mut RequestRecord, Arc<Trace>),
 ) -> Result<RequestContext, Failure> {
-    let ((policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
+    let ((mut policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
+    if let Some(fail_fast) = caller.fail_fast {
+        Arc::make_mut(&mut policy).fail_fast = fail_fast;
+    }
     let fetcher = &connection.proxy.fetcher;
     let host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
     record.host_stats = Some(host.stats.clone());

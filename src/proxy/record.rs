@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Method, Response, Uri};
+use http::{HeaderName, HeaderValue, Method, Response, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::time::Instant;
 
 use super::Proxy;
+use super::come_back::ComeBack;
 use crate::error::{Failure, Reason};
 use crate::fetch::FetchStats;
 use crate::history::{Ending, OpenTrace, Outcome, RequestId, Target, Trace};
@@ -22,6 +23,7 @@ use crate::net::stream::{Body, BoxError};
 use crate::scheduler::{HostEvent, HostStats};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
+const THROTTLES: HeaderName = HeaderName::from_static("politeproxy-throttles");
 const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
 
 pub struct RequestRecord {
@@ -30,9 +32,11 @@ pub struct RequestRecord {
     open: Option<OpenTrace>,
     pub host_stats: Option<Arc<HostStats>>,
     pub stats: Option<FetchStats>,
+    pub come_back: Option<ComeBack>,
     /// Taken when its line is written.
     access: Option<Box<Access>>,
     ending: Ending,
+    is_streamed: bool,
 }
 
 /// What the access log needs of a request.
@@ -46,7 +50,17 @@ pub struct Access {
 impl RequestRecord {
     pub fn new(proxy: &Arc<Proxy>, access: Option<Box<Access>>) -> Self {
         let (proxy, id) = (proxy.clone(), proxy.fetcher.history.next_id());
-        Self { proxy, id, open: None, host_stats: None, stats: None, access, ending: Ending::GAVE_UP }
+        Self {
+            proxy,
+            id,
+            open: None,
+            host_stats: None,
+            stats: None,
+            come_back: None,
+            access,
+            ending: Ending::GAVE_UP,
+            is_streamed: false,
+        }
     }
 
     /// Call once it is known where the request is going.
@@ -62,16 +76,13 @@ impl RequestRecord {
             scheduler.queue_wait.observe(stats.waited.as_secs_f64());
             response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
             response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
+            response.headers_mut().extend((stats.throttles > 0).then(|| (THROTTLES, stats.throttles.into())));
         }
+        self.come_back.inspect(|advice| advice.add_to(response.headers_mut()));
         self.id.add_to(response.headers_mut());
         let (stats, reason) = (self.stats.unwrap_or_default(), refusal.map(|failure| failure.reason));
         if reason.is_some() {
             self.host_stats.get_or_insert_with(|| scheduler.other_hosts());
-        }
-        if let Some(host_stats) = &self.host_stats {
-            let waited = stats.waited.as_millis() as u64;
-            host_stats.absorb(&[(HostEvent::ClientResponse(status.as_u16()), 1), (HostEvent::Waited, waited)]);
-            reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
         }
         self.ending = match refusal {
             // A refusal that redirects the client into a tunnel loses nothing.
@@ -79,11 +90,24 @@ impl RequestRecord {
             _ => Ending::of_response(status, stats.kind.filter(|_| refusal.is_none())),
         };
         self.log(reason.map(Reason::as_str), stats.attempts, stats.waited.as_millis() as u64);
-        if !stats.is_streamed || self.ending.outcome != Outcome::Ok || response.body().is_end_stream() {
+        self.is_streamed = stats.is_streamed && self.ending.outcome == Outcome::Ok && !response.body().is_end_stream();
+        if let Some(host_stats) = &self.host_stats {
+            let is_no_page = status.as_u16() < 400 && (self.is_streamed || !self.is_page());
+            host_stats.absorb(
+                &[
+                    (HostEvent::ClientResponse(status.as_u16()), 1),
+                    (HostEvent::Waited, stats.waited.as_millis() as u64),
+                    (HostEvent::NotAPage, 1),
+                ][..2 + usize::from(is_no_page)],
+            );
+            reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
+        }
+        if !self.is_streamed {
             return response;
         }
         self.ending.outcome = Outcome::ClientGaveUp;
-        response.map(|body| RecordedBody { left: body.size_hint().exact(), body, record: self }.boxed_unsync())
+        let left = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        response.map(|body| RecordedBody { left, body, record: self }.boxed_unsync())
     }
 
     fn log(&mut self, reason: Option<&str>, attempts: u32, waited_ms: u64) {
@@ -106,18 +130,21 @@ impl RequestRecord {
         );
     }
 
+    fn is_page(&self) -> bool {
+        self.ending.outcome == Outcome::Ok
+            && !matches!(self.ending.status, Some(301..=303 | 307 | 308))
+            && self.open.as_ref().is_some_and(|open| &*open.trace.target.path != "/robots.txt")
+    }
+
     fn count(&self, trace: &Trace, host_stats: &HostStats) {
-        let Ending { outcome, status, .. } = self.ending;
-        let is_page = outcome == Outcome::Ok
-            && !matches!(status, Some(301..=303 | 307 | 308))
-            && &*trace.target.path != "/robots.txt";
-        if !is_page && status.is_some_and(|status| status < 400) {
-            host_stats.count(HostEvent::NotAPage);
+        let is_page = self.is_page();
+        if is_page && self.is_streamed {
+            host_stats.count(HostEvent::StreamedPage);
         }
         if is_page && trace.steps().cache.is_some_and(|result| result != "miss") {
             host_stats.count(HostEvent::CachedPage);
         }
-        if outcome == Outcome::ClientGaveUp {
+        if self.ending.outcome == Outcome::ClientGaveUp {
             host_stats.count(HostEvent::GaveUp);
         }
     }
@@ -130,7 +157,9 @@ impl Drop for RequestRecord {
             let steps = open.trace.steps();
             let (attempts, waited_ms) = (steps.next_attempt() - 1, (steps.waited_seconds() * 1000.0) as u64);
             drop(steps);
-            self.host_stats.iter().for_each(|stats| stats.absorb(&[(HostEvent::Waited, waited_ms)]));
+            self.host_stats
+                .iter()
+                .for_each(|stats| stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]));
             self.log(Some(Outcome::ClientGaveUp.as_str()), attempts, waited_ms);
         }
         let Some(open) = &self.open else { return };
@@ -151,7 +180,7 @@ fn number(value: u64) -> HeaderValue {
 /// A request has ended well only when all of its body has come.
 struct RecordedBody {
     body: Body,
-    /// A reader stops polling once it has the promised length.
+    /// A client may leave once it has the promised length, while the cache still stores the page.
     left: Option<u64>,
     record: RequestRecord,
 }

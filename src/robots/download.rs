@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header, response};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header, response};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
@@ -13,8 +13,7 @@ use super::file::RobotsFile;
 use super::texts::TextStore;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{FetchStats, Fetcher, RequestContext};
-use crate::history::{Ending, Target};
+use crate::fetch::{Fetcher, RequestContext};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -76,7 +75,9 @@ pub async fn fetch(
         request.headers_mut().extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
         request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("*/*"));
         request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-        let (result, stats) = traced_fetch(fetcher, &mut context, request).await;
+        let trace = context.begin_own_trace(fetcher, &path);
+        let (result, stats) = fetcher.fetch(&context, request).await;
+        context.finish_own_trace(fetcher, &trace, result.as_ref(), stats);
         let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
         if let Some(guess) = guess_for_spent_quota(first, &context).filter(|_| stats.kind == Some(Kind::Throttled)) {
             return Ok(guess);
@@ -104,26 +105,6 @@ pub async fn fetch(
         (context, path) = (redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?, next);
     }
     Ok(RobotsFile::allowing_all(LIFETIME))
-}
-
-/// The download has a trace of its own, since it serves many requests and its response can pause the host.
-async fn traced_fetch(
-    fetcher: &Fetcher,
-    context: &mut RequestContext,
-    request: Request<Body>,
-) -> (Result<Response<Body>, Failure>, FetchStats) {
-    let (history, path) = (&fetcher.history, request.uri().to_string().into());
-    let target = Target { method: Method::GET, origin: context.origin.clone(), path, is_own: true };
-    let open = history.begin(history.next_id(), target);
-    context.trace = open.trace.clone();
-    let (result, stats) = fetcher.fetch(context, request).await;
-    let ending = match &result {
-        Ok(response) => Ending::of_response(response.status(), stats.kind),
-        Err(_) if (context.has_hung_up)() => Ending::GAVE_UP,
-        Err(failure) => Ending::of_refusal(failure, None),
-    };
-    history.finish(&open, ending);
-    (result, stats)
 }
 
 /// robots.txt is fetched with no credential. While the quota for such requests is spent the site would answer with a

@@ -64,7 +64,7 @@ impl Robots {
             return Ok(None);
         }
         if policy.observe {
-            if policy.robots == RobotsMode::Obey && head.uri.path() != "/robots.txt" {
+            if head.uri.path() != "/robots.txt" {
                 self.observe(fetcher, settings, context, head);
             }
             return Ok(None);

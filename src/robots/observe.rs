@@ -10,7 +10,7 @@ use super::cache::{FetchStatus, Lookup};
 use super::file::{RecentRules, RobotsFile};
 use super::{Robots, agent_of};
 use crate::fetch::{Fetcher, RequestContext};
-use crate::settings::Settings;
+use crate::settings::{RobotsMode, Settings};
 
 /// A request that came before its robots.txt is judged when that comes, if it does so in this time.
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
@@ -24,6 +24,8 @@ impl Robots {
         context: &RequestContext,
         head: &request::Parts,
     ) {
+        // Neither the download nor the judging may count against `max_requests`.
+        let context = &RequestContext { counted: None, ..context.clone() };
         let user_agent = head.headers.get(header::USER_AGENT);
         // The client may ignore a site's wait, but the proxy's own request does not.
         let lookup = match fetcher.observer.is_in_a_wait(&context.origin.host) {
@@ -34,7 +36,7 @@ impl Robots {
             Some(Lookup::Found(file)) => judge(fetcher, context, &file, &self.recent, user_agent),
             Some(Lookup::Pending(mut status, waiting)) if waiting < MAX_UNJUDGED => {
                 let (fetcher, recent, user_agent) = (fetcher.clone(), self.recent.clone(), user_agent.cloned());
-                let context = RequestContext { counted: None, ..context.clone() };
+                let context = context.clone();
                 tokio::spawn(async move {
                     let outcome = status.wait_for(|status| !matches!(status, FetchStatus::Waiting(None)));
                     if let Ok(Ok(status)) = timeout(DOWNLOAD_TIME, outcome).await
@@ -57,7 +59,12 @@ fn judge(
     user_agent: Option<&HeaderValue>,
 ) {
     let (agent, path) = (agent_of(&context.policy, user_agent), &context.trace.target.path);
-    if file.rules(recent).is_some_and(|rules| rules.judge(&agent, path).forbidden_by.is_some()) {
+    let Some(rules) = file.rules(recent) else { return };
+    let verdict = rules.judge(&agent, path);
+    if let Some(delay) = verdict.delay.filter(|&delay| delay > 0.0) {
+        fetcher.observer.note_crawl_delay(&context.origin.host, delay);
+    }
+    if verdict.forbidden_by.is_some() && context.policy.robots == RobotsMode::Obey {
         fetcher.observer.note_disallowed(context);
     }
 }

@@ -24,10 +24,14 @@ pub enum HostEvent {
     Waited,
     /// Microseconds of the host's time.
     Held(HeldBy),
-    /// A response under 400 that gave the client no page, such as a redirect, or a body that did not arrive.
+    /// A response under 400 that is no page, such as a redirect, or is none until its body has come.
     NotAPage,
+    /// One of those whose body has now come.
+    StreamedPage,
     CachedPage,
     GaveUp,
+    /// The same, before any response.
+    Unanswered,
     Observed(Finding),
 }
 

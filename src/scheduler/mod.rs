@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-use budget::Directory;
 pub use budget::{AcquireOptions, Asked, BudgetStatus, LinkedStatus, Permit};
+use budget::{Directory, RequestBudgets};
 use clock::Clock;
 pub use clock::duration;
 pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
@@ -75,6 +75,10 @@ impl Scheduler {
             Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")
                 .retry_after(duration(10.0))
         })
+    }
+
+    pub fn peek(&self, budgets: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
+        self.table.lock().peek(budgets, asked)
     }
 
     pub fn next_position(&self, client: u64, priority: i32) -> QueuePosition {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::budget::{Asked, Budget, BudgetRef, Directory, RequestBudgets};
+use super::budget::{Asked, Budget, Directory, RequestBudgets};
 use super::clock::Clock;
 use super::host_stats::HostStats;
 use super::sinks::StateSinks;
@@ -113,8 +113,6 @@ impl HostTable {
         }
         let (own, paths) = specs.split_last()?;
         let budget = self.budget(own);
-        let paths =
-            paths.iter().map(|spec| BudgetRef { budget: budget.path_budget(spec), limits: spec.limits }).collect();
         let mut is_new_budget = false;
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let (is_labelled, stats) = (self.labelled < MAX_LABELLED_HOSTS, Arc::new(HostStats::new(self.clock)));
@@ -125,13 +123,21 @@ impl HostTable {
             budget.restore(host.as_str());
         }
         (entry.budget, entry.last_used) = (budget.clone(), now);
-        let budgets = RequestBudgets { host: BudgetRef { budget, limits: own.limits }, paths, asked };
+        let budgets = RequestBudgets::of(budget, own.limits, paths, asked);
         let handle = HostHandle { stats: entry.stats.clone(), budgets };
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
             self.make_some_dormant(now);
         }
         Some(handle)
+    }
+
+    /// A request's budgets, without entering its host. `None` if nothing is known that could hold it.
+    pub fn peek(&mut self, specs: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
+        let (own, paths) = specs.split_last()?;
+        let is_known = self.budgets.contains_key(&own.key) || self.sinks.store.get(own.key.as_str()).is_some();
+        let budget = is_known.then(|| self.budget(own))?;
+        Some(RequestBudgets::of(budget, own.limits, paths, asked))
     }
 
     fn budget(&mut self, BudgetSpec { key, limits }: &BudgetSpec) -> Arc<Budget> {

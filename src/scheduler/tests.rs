@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::budget::{Budget, BudgetRef, RequestBudgets};
+use super::budget::{Budget, RequestBudgets};
 use super::*;
 use crate::politeness::{Limits, RobotsRole};
 use crate::settings::{BudgetKey, Policy};
@@ -32,8 +32,7 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
 }
 
 async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
-    let host = BudgetRef { budget: budget.clone(), limits: limits() };
-    RequestBudgets { host, paths: Vec::new(), asked: Asked::default() }.acquire(options).await
+    RequestBudgets::of(budget.clone(), limits(), &[], Asked::default()).acquire(options).await
 }
 
 fn throttled(seconds: f64) -> Signal {

@@ -8,8 +8,8 @@ use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::SettingsError;
 use super::values::{self, Invalid, Parse};
+use super::{SettingsError, Sources};
 use crate::util::files;
 
 pub const ENV_PREFIX: &str = "POLITEPROXY";
@@ -18,6 +18,8 @@ type Table = Map<String, Value>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
+    /// A keyword of `politeproxy.start()`, in Python.
+    Keyword,
     Flag,
     Environment,
     File(PathBuf),
@@ -49,6 +51,7 @@ impl fmt::Display for Spot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = &self.key;
         match &self.source {
+            Source::Keyword => write!(f, "the keyword `{}`", key.trim_start_matches("defaults.")),
             Source::Flag => {
                 write!(f, "`{key}` from the flag --{}", key.trim_start_matches("defaults.").replace(['.', '_'], "-"))
             }
@@ -72,7 +75,7 @@ pub struct Section {
 
 impl Section {
     pub fn root(
-        flags: &[(&str, String)],
+        Sources { flags, keywords, .. }: &Sources,
         environment: Map<String, String>,
         file: Option<&Path>,
         policy_keys: &'static [&'static str],
@@ -81,7 +84,11 @@ impl Section {
         let variables =
             variables.source(Some(environment)).collect().map_err(|error| SettingsError(error.to_string()))?;
         let flags = flags.iter().map(|(key, value)| (key.to_string(), Value::from(value.as_str())));
-        let mut layers = vec![(Source::Flag, nest(flags)), (Source::Environment, nest(variables))];
+        let mut layers = vec![
+            (Source::Flag, nest(flags)),
+            (Source::Keyword, nest(keywords.clone())),
+            (Source::Environment, nest(variables)),
+        ];
         if let Some(path) = file {
             layers.push((Source::File(path.into()), read_file(path)?));
         }

@@ -49,6 +49,7 @@ pub struct Sources {
     pub file: Option<PathBuf>,
     /// Dotted keys and their values.
     pub flags: Vec<(&'static str, String)>,
+    pub keywords: Vec<(String, config::Value)>,
     pub environment: Vec<(String, String)>,
 }
 
@@ -88,7 +89,7 @@ impl Settings {
         let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
         environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
         let file = sources.settings_file();
-        let mut root = Section::root(&sources.flags, environment, file.as_deref(), policy::KEYS)?;
+        let mut root = Section::root(sources, environment, file.as_deref(), policy::KEYS)?;
 
         let listen = root.locate("listen", values::address)?;
         let access = Access::read(root.section("access")?)?;

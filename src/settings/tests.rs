@@ -10,6 +10,7 @@ pub fn load(
     let path = folder.path().join("proxy.toml");
     std::fs::write(&path, file).unwrap();
     Settings::load(&Sources {
+        keywords: Vec::new(),
         file: Some(path),
         flags: flags.iter().map(|&(key, value)| (key, value.into())).collect(),
         environment: environment.iter().map(|&(key, value)| (key.into(), value.into())).collect(),

@@ -7,6 +7,7 @@ mod access;
 mod blocks;
 mod budgets;
 mod cache;
+mod come_back;
 mod commands;
 mod disguised_limits;
 mod disk_cache;

@@ -29,7 +29,7 @@ fn every_request_reaches_the_site_once_and_what_would_have_been_done_is_reported
     let (robots, pages): (Vec<_>, Vec<_>) = site.paths().into_iter().partition(|path| path == "/robots.txt");
     assert_eq!((robots.len(), pages), (1, paths.map(String::from).into()));
     let row = summary.lines().skip_while(|line| !line.starts_with("OBSERVED")).nth(1).unwrap();
-    let expected = "127.0.0.1 8 2 1 2 1 1 first refused after 3 pages";
+    let expected = "127.0.0.1 8 2 1 2 1 1 first refused after 3 pages; robots.txt asks for 600 s between pages";
     assert_eq!(row.split_whitespace().collect::<Vec<_>>().join(" "), expected, "{summary}");
     assert!(summary.contains("paths such as /private/a\n") && !summary.contains("hunter2"), "{summary}");
     assert!(!daemon.state_file("cache").exists() && daemon.host("127.0.0.1")["pause_seconds"] == 0.0);

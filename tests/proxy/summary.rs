@@ -106,3 +106,36 @@ fn a_report_that_cannot_be_written_stops_the_run_before_the_scraper_starts() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause));
     }
 }
+
+#[test]
+fn a_lost_post_is_not_made_good_by_another_body_and_a_slow_reader_is_not_a_slow_site() {
+    let site = Site::scripted(|request, wire| {
+        wire.send(match &request.body[..] {
+            b"page=1" => reply(500, ""),
+            b"" => page("", &"x".repeat(32 << 20)),
+            _ => OK.into(),
+        })
+    });
+    let daemon = Daemon::start(FAST);
+    let summary = daemon.summary_of(&[], || {
+        assert_eq!(
+            [b"page=1", b"page=2"].map(|body| daemon.send("POST", &site.url("/api"), body).status()),
+            [500, 200]
+        );
+        let mut download = daemon.begin_get(&site.url("/large"), "");
+        download.head();
+        assert_eq!(daemon.host("127.0.0.1")["totals"]["delivered"], 1);
+        pause(4.0);
+        download.bytes(32 << 20);
+    });
+    let (counts, held_by) = row(&summary);
+    assert!(counts == [2, 1, 0, 0, 0] && held_by.starts_with("the scraper itself"), "{summary}");
+}
+
+#[test]
+fn a_client_that_leaves_with_its_whole_page_has_not_given_up_though_the_cache_is_still_storing_it() {
+    let site = Site::replying(&[&page("", &"x".repeat(300_000))]);
+    let daemon = Daemon::start(&format!("{UNPACED}robots = 'ignore'\ncache = '1h'"));
+    let summary = daemon.summary_of(&[], || (0..40).for_each(|page| _ = daemon.get(&site.url(&format!("/{page}")))));
+    assert_eq!(row(&summary).0, [40, 0, 0, 0, 0], "{summary}");
+}

@@ -128,7 +128,7 @@ export async function refreshRequests() {
     if (!(error instanceof Refusal)) throw error;
     refusal = error;
   }
-  const report = host ? await api(`hosts/${encodeURIComponent(host)}`).catch(() => null) : null;
+  const report = host && !id ? await api(`hosts/${encodeURIComponent(host)}`).catch(() => null) : null;
   if (address !== location.hash) return;
   fill(panel, { title: id ? `One request${host && ` to ${host}`}` : host || "All hosts" });
   for (const link of findAll("[data-only]")) {

@@ -13,7 +13,7 @@ import { linkTo, refreshRequests } from "./requests.js";
  * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
  *   pause_seconds: number, tunnelled: boolean, auto_tunnel: string | null,
- *   totals: {pages: number, failures: number}, stopped_by: string | null, observed: object | null,
+ *   totals: {pages: number, failures: number, gave_up: number}, stopped_by: string | null, observed: object | null,
  *   budgets: Budget[], history?: HostHistory}} Host
  * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
@@ -80,13 +80,14 @@ function linkToCause(row, request) {
 
 /** @param {HTMLElement} row @param {Host} host */
 function drawHost(row, host) {
-  const { pages, failures } = host.totals;
+  const { pages, failures, gave_up } = host.totals;
   const action = host.state === "blocked" || host.constraint === "operator" ? "resume" : "pause";
   const totals = [
     host.tunnelled ? "responses are not seen" : counted(pages, "page"),
     host.auto_tunnel && `tunnelled automatically for ${host.auto_tunnel}`,
     host.observed && "only observed",
     failures && `${whole(failures)} failed`,
+    gave_up && `${whole(gave_up)} given up`,
     host.budget !== host.host && `shares ${host.budget}`,
   ];
   fill(row, {
@@ -96,10 +97,10 @@ function drawHost(row, host) {
     constraint: host.constraint,
     explanation: host.explanation.replaceAll("`", ""),
     rate: brief(host.rate),
-    allowed: `/ ${brief(host.rate_limit)} per s`,
+    allowed: host.observed ? "per s" : `/ ${brief(host.rate_limit)} per s`,
     errors: host.tunnelled && !host.error_ratio ? "–" : `${brief(100 * host.error_ratio)}%`,
     "in-flight": whole(host.in_flight),
-    window: `/ ${whole(host.concurrency_limit)}`,
+    window: host.observed ? "" : `/ ${whole(host.concurrency_limit)}`,
     queued: whole(host.queued),
     pause: host.pause_seconds ? countdown(host.pause_seconds) : "",
     action: action === "pause" ? "Pause" : "Resume",
@@ -111,6 +112,7 @@ function drawHost(row, host) {
   find(".tunnelled", row).hidden = !host.tunnelled;
   find(".errors", row).dataset.level = host.error_ratio > 0.25 ? "bad" : host.error_ratio > 0.05 ? "warn" : "";
   find("progress", row).value = host.rate / host.rate_limit || 0;
+  find("progress", row).hidden = find(".action", row).hidden = Boolean(host.observed);
   find(".action", row).ariaLabel = `${action} ${host.host}`;
   find(".action", row).onclick = () => change(host.host, action);
   if (host.history) drawPlot(find(".plot", row), host.history);

@@ -1,5 +1,6 @@
 //! `demo`: one careless scraper against rate-limited sites, without the proxy and with it, for the same time.
 
+pub mod practice;
 mod sites;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -4,7 +4,7 @@ use super::summary::{Run, counted};
 use super::tally::{HostTally, SCRAPER};
 use crate::cli::table::span;
 
-/// A cause is worth advice if it held a host for this share of a run, and for this long.
+/// Advice is given if causes that have a cure held a host for this share of a run, and for this long.
 const NOTABLE_SHARE: f64 = 0.5;
 const NOTABLE_SECONDS: f64 = 2.0;
 /// A client that leaves sooner than this has hardly been held.
@@ -21,6 +21,7 @@ fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
     let for_lost = counts.into_iter().find_map(|(tally, count)| {
         let (host, held, is_observed) = (&count.host, count.longest_wait_seconds, tally.report.observed.is_some());
+        let is_paused = tally.report.pause_seconds > 0.0;
         Some(match count.reason.as_str() {
             "client-gave-up" if run.was_interrupted => return None,
             "client-gave-up" if held >= HELD_SECONDS => format!(
@@ -28,14 +29,14 @@ fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
                 span(held)
             ),
             "client-gave-up" => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
-            "paused" | "queue-timeout" | "throttled" if !is_observed && tally.report.pause_seconds > 0.0 => {
+            "paused" | "throttled" if !is_observed && is_paused && (count.reason == "paused" || held >= HELD_SECONDS) => {
                 format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")
             }
             "paused" | "queue-timeout" => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
             "throttled" if !is_observed => format!(
                 "{host} still refused when the attempts or the time ran out; raise `max_attempts` or `max_wait`, and for a POST see `retry_methods`"
             ),
-            "queue-full" => format!("send fewer requests to {host} at once, or raise `max_queue`"),
+            "queue-full" => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
             "blocked" => format!("{host} has blocked the crawl; ask the site for access before trying again"),
             "tls" => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
             "pool-down" | "upstream-proxy" => "the pool's exits failed; the status page gives each one's last error".into(),
@@ -55,6 +56,13 @@ fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
 
 fn for_observed(hosts: &[&HostTally]) -> Option<String> {
     let sum = |finding: &str| hosts.iter().filter_map(|host| host.change.findings.get(finding)).sum::<u64>();
+    let is_too_fast = |host: &&&HostTally| host.report.observed.as_ref().is_some_and(|seen| seen.outruns_crawl_delay);
+    if let Some(host) = hosts.iter().find(is_too_fast) {
+        return Some(format!(
+            "without `observe`, the proxy would slow {} to the Crawl-delay in its robots.txt",
+            host.report.host
+        ));
+    }
     match (sum("throttled"), sum("repeated")) {
         (0, 0) => None,
         (0, repeated) => {
@@ -72,15 +80,24 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
     let idle_share =
         |host: &HostTally| host.shares(seconds).iter().find(|(cause, _)| *cause == SCRAPER).map_or(0.0, |part| part.1);
     let slowest = hosts.iter().map(|host| (idle_share(host), host)).min_by(|a, b| a.0.total_cmp(&b.0))?.1;
-    let (host, (cause, share)) = (&slowest.report.host, *slowest.shares(seconds).first()?);
-    if share < NOTABLE_SHARE || share * seconds < NOTABLE_SECONDS {
-        return None;
-    }
     let busy: f64 = hosts.iter().map(|host| 1.0 - idle_share(host)).sum();
     let is_cached = hosts.iter().all(|host| host.change.delivered_from_cache == host.change.delivered);
-    if NOT_THE_PROXYS.contains(&cause) && (is_cached || slowest.report.observed.is_some()) {
-        return None;
-    }
+    // In a tunnel the proxy cannot tell the scraper's time from the site's.
+    let is_unclear = is_cached || slowest.report.observed.is_some() || hosts.iter().any(|host| host.report.tunnelled);
+    let shares =
+        slowest.shares(seconds).into_iter().filter(|(cause, _)| !(is_unclear && NOT_THE_PROXYS.contains(cause)));
+    let curable: Vec<_> =
+        shares.filter_map(|(cause, share)| Some((cure(cause, &slowest.report.host, busy)?, share))).collect();
+    let share: f64 = curable.iter().map(|(_, share)| share).sum();
+    curable
+        .into_iter()
+        .next()
+        .map(|(cure, _)| cure)
+        .filter(|_| share >= NOTABLE_SHARE && share * seconds >= NOTABLE_SECONDS)
+}
+
+/// `busy` adds up the share of the run in which each host was held.
+fn cure(cause: &str, host: &str, busy: f64) -> Option<String> {
     Some(match cause {
         // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.
         SCRAPER if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),

@@ -12,6 +12,8 @@ const SHOWN_HOSTS: usize = 30;
 /// A host's row names this many causes at most, and none that took less of the run than this.
 const SHOWN_CAUSES: usize = 4;
 const LEAST_SHARE: f64 = 0.02;
+/// If other hosts were held for this much of the run, the scraper may have been waiting for them.
+const OTHERS_SHARE: f64 = 0.25;
 
 pub struct Summary {
     pub tables: String,
@@ -23,10 +25,23 @@ pub struct Summary {
 pub struct Run {
     pub seconds: f64,
     pub was_interrupted: bool,
-    pub has_report: bool,
+    pub offers_report: bool,
 }
 
 impl Summary {
+    pub fn of_older_daemon(tally: &Tally) -> Self {
+        let row = |HostTally { report, change, .. }: &HostTally| {
+            let [pages, failures, throttles] =
+                [change.pages, change.failures, change.throttles_absorbed].map(|count| count.to_string());
+            [report.host.clone(), pages, failures, throttles]
+        };
+        let rows = tally.hosts().into_iter().take(SHOWN_HOSTS).map(row);
+        let notes = vec![
+            "the running daemon is of an earlier release; upgrade it to see what was lost and what was slow".into(),
+        ];
+        Self { tables: table(["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED"], rows), notes }
+    }
+
     /// Empty if no host was asked for.
     pub fn of(tally: &Tally, run: Run) -> Self {
         let hosts = tally.hosts();
@@ -37,12 +52,12 @@ impl Summary {
             (HostTally::sum(hosts.iter().copied()), hosts.split_at(hosts.len().min(SHOWN_HOSTS)));
         let mut others = HostTally::sum(rest.iter().copied());
         others.report.host = format!("{} more", rest.len());
-        let rows = shown.iter().map(|host| row(host, held_by(host, run.seconds)));
+        let rows = shown.iter().map(|host| row(host, held_by(host, &all, run.seconds)));
         let headings = ["HOST", ">PAGES", ">LOST", ">THROTTLES ABSORBED", ">CACHED", ">GAVE UP", "HELD BY"];
         let mut tables = table(headings, rows.chain((!rest.is_empty()).then(|| row(&others, String::new()))));
         let observed: Vec<_> = shown.iter().copied().filter(|host| host.report.observed.is_some()).collect();
         let mut notes = vec![totals(&all, run.seconds)];
-        notes.extend(losses(&all, run.has_report));
+        notes.extend(losses(&all, run.offers_report));
         if !observed.is_empty() {
             tables += &format!("\n{}", observations(&observed, (!rest.is_empty()).then_some(&others)));
             notes.extend(disallowed(&observed));
@@ -61,10 +76,14 @@ fn row(host: &HostTally, held_by: String) -> [String; 7] {
     [host.report.host.clone(), pages, lost, throttles, cached, gave_up, held_by]
 }
 
-fn held_by(host: &HostTally, seconds: f64) -> String {
+fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
+    let held = |tally: &HostTally| tally.change.held_seconds.values().sum::<f64>();
+    let were_others_busy = held(all) - held(host) > OTHERS_SHARE * seconds;
     let shares = host.shares(seconds).into_iter().filter(|&(_, share)| share >= LEAST_SHARE).take(SHOWN_CAUSES);
     let named = |(cause, share): (&str, f64)| {
         let name = match cause {
+            SCRAPER if host.report.tunnelled => "open tunnels or the scraper",
+            SCRAPER if were_others_busy => "the scraper itself or other hosts",
             SCRAPER => "the scraper itself",
             "site" => "the site's answers",
             other => other,
@@ -85,14 +104,14 @@ fn totals(all: &HostTally, seconds: f64) -> String {
     format!("{} in {}{cached}", counted(pages, "page"), span(seconds))
 }
 
-fn losses(all: &HostTally, has_report: bool) -> Option<String> {
+fn losses(all: &HostTally, offers_report: bool) -> Option<String> {
     let mut by_reason = BTreeMap::<&str, u64>::new();
     all.lost.iter().for_each(|count| *by_reason.entry(&count.reason).or_default() += count.urls);
     let mut by_reason: Vec<_> = by_reason.into_iter().collect();
     by_reason.sort_by_key(|&(_, urls)| std::cmp::Reverse(urls));
     let reasons: Vec<_> = by_reason.iter().map(|(reason, urls)| format!("{urls} {reason}")).collect();
     let retryable: u64 = all.lost.iter().filter(|count| count.retryable).map(|count| count.urls).sum();
-    let hint = if has_report { "" } else { "; --report FILE lists them" };
+    let hint = if offers_report { "; --report FILE lists them" } else { "" };
     let lost = counted(all.lost_urls(), "URL");
     (!reasons.is_empty())
         .then(|| format!("{lost} lost ({}); another try can help {retryable}{hint}", reasons.join(", ")))
@@ -132,7 +151,8 @@ fn disallowed(hosts: &[&HostTally]) -> Vec<String> {
     let line = |host: &&HostTally| {
         let paths = &host.report.observed.as_ref()?.disallowed_paths;
         let is_news = host.change.findings.get("disallowed").is_some_and(|&count| count > 0);
-        is_news.then(|| format!("the robots.txt of {} forbids paths such as {}", host.report.host, paths.join(" ")))
+        (is_news && !paths.is_empty())
+            .then(|| format!("the robots.txt of {} forbids paths such as {}", host.report.host, paths.join(" ")))
     };
     hosts.iter().filter_map(line).collect()
 }

@@ -80,7 +80,7 @@ impl HostTally {
 }
 
 pub fn requests(totals: &HostTotals) -> u64 {
-    totals.pages + totals.failures + totals.gave_up
+    totals.pages + totals.failures + totals.unanswered
 }
 
 fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
@@ -88,6 +88,7 @@ fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
     sum.failures += now.failures.saturating_sub(before.failures);
     sum.delivered += now.delivered.saturating_sub(before.delivered);
     sum.delivered_from_cache += now.delivered_from_cache.saturating_sub(before.delivered_from_cache);
+    sum.unanswered += now.unanswered.saturating_sub(before.unanswered);
     sum.gave_up += now.gave_up.saturating_sub(before.gave_up);
     sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
     for (cause, seconds) in &now.held_seconds {

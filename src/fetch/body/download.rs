@@ -53,8 +53,8 @@ pub fn start(
             false => (Transfer::InProgress, policy.response_timeout),
         };
         let (connection, stats, stall) = (Some(connection), stats.clone(), Stall::new(max_silence));
-        let at_site = transfer.has_an_end().then(|| AtSite::begin(stats.clone()));
-        let mut download = Download { stream, connection, stats, stall, at_site };
+        let (at_site, has_an_end) = (None, transfer.has_an_end());
+        let mut download = Download { stream, connection, stats, stall, at_site, has_an_end };
         if download.is_end_stream() {
             download.finish();
         }
@@ -78,12 +78,14 @@ struct Download {
     connection: Option<Connection>,
     stats: Arc<HostStats>,
     stall: Stall,
+    /// Set while more of the body is awaited. The time in which the client does not read is the client's.
     at_site: Option<AtSite<Arc<HostStats>>>,
+    has_an_end: bool,
 }
 
 impl Download {
     fn finish(&mut self) {
-        (self.stream, self.at_site) = (None, None);
+        self.stream = None;
         self.connection.take().into_iter().for_each(Connection::put_back);
     }
 }
@@ -100,6 +102,11 @@ impl Body for Download {
             }
             _ => return Poll::Ready(None),
         };
+        if poll.is_ready() {
+            self.at_site = None;
+        } else if self.has_an_end && self.at_site.is_none() {
+            self.at_site = Some(AtSite::begin(self.stats.clone()));
+        }
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
             self.stats.count_cut_short();
             self.connection.iter().for_each(|connection| _ = connection.retire());

@@ -45,6 +45,19 @@ impl<W> Limiter<W> {
         }
     }
 
+    /// What would hold a request that came now, given that something would.
+    pub fn next_constraint(&self, now: Seconds) -> Constraint {
+        let own_gap = 1.0 / self.rate();
+        match self.constraint(now) {
+            Constraint::None if self.crawl_delay.latest > own_gap => Constraint::CrawlDelay,
+            Constraint::None if self.quota_tracker.is_some() && self.expected_wait(0, now) > own_gap => {
+                Constraint::Quota
+            }
+            Constraint::None => self.controller.rate_constraint(&self.limits),
+            holding => holding,
+        }
+    }
+
     /// Whether a new limiter would differ only in starting slowly again.
     pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
         let is_idle = self.queue.is_empty() && self.in_flight == 0 && self.expected_wait(0, now) == 0.0;

@@ -15,6 +15,7 @@ use crate::error::{Failure, Reason};
 use crate::history::HeldBy;
 use crate::politeness::{Constraint, Limits, QueuePosition, RobotsRole};
 use crate::scheduler::clock::duration;
+use crate::settings::BudgetSpec;
 
 /// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it
 /// does, so that it gets all of them together in the end.
@@ -36,6 +37,12 @@ pub struct RequestBudgets {
 }
 
 impl RequestBudgets {
+    pub fn of(host: Arc<Budget>, limits: Limits, paths: &[BudgetSpec], asked: Asked) -> Self {
+        let paths =
+            paths.iter().map(|spec| BudgetRef { budget: host.path_budget(spec), limits: spec.limits }).collect();
+        Self { host: BudgetRef { budget: host, limits }, paths, asked }
+    }
+
     /// robots.txt is fetched with no credential, and outside the budget of the path that needed it.
     pub fn for_robots_txt(&self) -> Self {
         let asked = Asked { path: Some(PathAndQuery::from_static("/robots.txt")), credential: None };
@@ -46,6 +53,28 @@ impl RequestBudgets {
     pub fn slowest(&self) -> Arc<Budget> {
         let budgets = self.all().into_iter().map(|one| one.budget);
         budgets.max_by_key(|budget| budget.expected_wait()).unwrap_or_else(|| self.host.budget.clone())
+    }
+
+    /// How long a request for any path or key of the host would wait, behind those that are queued.
+    pub fn hosts_wait(&self) -> Duration {
+        let all = self.all();
+        let (inner, outer) = all.split_at(all.partition_point(|one| one.budget.kind.is_sub_budget()));
+        // Requests wait for their host in the queues of its sub-budgets too.
+        let is_held_by_host = |one: &&BudgetRef| one.budget.read(|limiter, _| limiter.is_transit_full());
+        let within = inner.iter().filter(is_held_by_host).map(|one| one.budget.status().queued).max().unwrap_or(0);
+        outer.iter().map(|one| one.budget.wait_behind_queue(within)).max().unwrap_or_default()
+    }
+
+    /// How long a new request would wait, what for, and in which budget.
+    pub fn forecast(&self) -> (Duration, Constraint, Arc<Budget>) {
+        let waits = self.all().into_iter().map(|one| (one.budget.wait_behind_queue(0), one.budget));
+        let (wait, budget) = waits.max_by_key(|(wait, _)| *wait).expect("there is the host's");
+        let constraint = match budget.status() {
+            status if status.blocked.is_some() => Constraint::Blocked,
+            _ if wait.is_zero() => Constraint::None,
+            _ => budget.read(|limiter, now| limiter.next_constraint(now)),
+        };
+        (wait.max(self.hosts_wait()), constraint, budget)
     }
 
     /// The longest pause or block that holds the request now, and the seconds that are left of it.

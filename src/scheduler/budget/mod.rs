@@ -20,7 +20,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub use acquire::AcquireOptions;
-pub use chain::{BudgetRef, RequestBudgets};
+pub use chain::RequestBudgets;
 pub use directory::Directory;
 pub(super) use dispatch::admit_all;
 pub use layout::Asked;
@@ -229,6 +229,12 @@ impl Budget {
     /// How long a request that came now would wait, if nothing were queued.
     pub fn expected_wait(&self) -> Duration {
         duration(self.read(|limiter, now| limiter.expected_wait(0, now)))
+    }
+
+    /// The same behind its queue and `more` requests, or until a block's cool-down is over.
+    fn wait_behind_queue(&self, more: usize) -> Duration {
+        let in_queue = self.read(|limiter, now| limiter.expected_wait(limiter.queue.len() + more, now));
+        duration(in_queue.max(self.status().stopped_for()))
     }
 
     fn ahead_of(&self, position: QueuePosition) -> usize {

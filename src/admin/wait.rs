@@ -1,0 +1,48 @@
+//! `/api/wait`: how long a request would be held if it were sent now. Nothing is sent, and no host is entered.
+
+use http::{HeaderMap, Uri};
+use serde::Serialize;
+use url::{Position, Url};
+
+use crate::net::credential::Credential;
+use crate::net::origin::Origin;
+use crate::politeness::{Cause, Constraint};
+use crate::proxy::Proxy;
+use crate::scheduler::{Asked, rounded};
+use crate::settings::RequestFacts;
+
+#[derive(Serialize)]
+pub struct WaitForecast {
+    wait_seconds: f64,
+    constraint: &'static str,
+    budget: Option<String>,
+}
+
+impl WaitForecast {
+    /// `None` if it is no http or https URL.
+    pub fn of(proxy: &Proxy, url: &str) -> Option<Self> {
+        let url = Url::parse(url).ok()?;
+        let (origin, path) = (Origin::of_url(&url).ok()?, &url[Position::BeforePath..Position::AfterQuery]);
+        let uri: Uri = path.parse().ok()?;
+        let (policy, budgets) = proxy.settings().rules.resolve(&RequestFacts { origin: &origin, path: Some(path) });
+        let new = |wait: std::time::Duration, constraint: Constraint, budget| Self {
+            wait_seconds: rounded(wait.as_secs_f64()),
+            constraint: constraint.as_str(),
+            budget,
+        };
+        let none = new(Default::default(), Constraint::None, None);
+        if !policy.is_enforced() {
+            return Some(none);
+        }
+        let asked =
+            Asked { path: uri.path_and_query().cloned(), credential: Credential::of_request(&uri, &HeaderMap::new()) };
+        let own_wait = proxy.fetcher.url_wait(&origin, &uri);
+        Some(match proxy.fetcher.scheduler.peek(&budgets, asked).map(|budgets| budgets.forecast()) {
+            Some((wait, constraint, budget)) if wait >= own_wait && constraint != Constraint::None => {
+                new(wait, constraint, Some(budget.key.as_str().into()))
+            }
+            _ if own_wait.is_zero() => none,
+            _ => new(own_wait, Constraint::Paused(Cause::RetryAfter), None),
+        })
+    }
+}
