@@ -35,8 +35,8 @@ def free_port():
     raise AssertionError("no port is free")
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
@@ -74,6 +74,16 @@ class Lab:
         for process in reversed(self.processes):
             process.terminate()
             process.wait(40)
+
+
+def python_environment(lab):
+    """For a Python that has the package and the binary under test, and finds no daemon or state of this machine's."""
+    return {
+        "PATH": f"{Path(BINARY).parent}:{Path(sys.executable).parent}:/usr/bin:/bin",
+        "PYTHONPATH": str(ROOT / "python"),
+        "HOME": str(lab.folder),
+        "POLITEPROXY_ADMIN": f"127.0.0.1:{free_port()}",
+    }
 
 
 def certify(lab):

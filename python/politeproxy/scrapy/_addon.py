@@ -1,0 +1,93 @@
+"""Starts or finds the proxy, and fits the other parts into Scrapy's settings."""
+
+from __future__ import annotations
+
+import logging
+import os
+from urllib.request import getproxies_environment
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+
+from .._proxy import Error, Proxy
+from ._hosts import Hosts
+from ._route import Route
+
+# Requests wait their turn in the proxy, so a crawl of several hosts needs more of them under way than Scrapy's 16.
+CONCURRENT_REQUESTS = 64
+# After the HTTP cache, which must not store a refusal.
+MIDDLEWARE_ORDER = 950
+
+logger = logging.getLogger("politeproxy")
+
+
+class Addon:
+    """Sends a crawl through politeproxy, and keeps the requests of a paused or full host out of the downloader."""
+
+    route: Route
+    hosts: Hosts
+    scheduler_class: str | type
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._proxy: Proxy | None = None
+        crawler.signals.connect(self._stop, signals.engine_stopped)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Addon:
+        return cls(crawler)
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> Addon:
+        addon = crawler.get_addon(cls)
+        assert addon, "only the add-on installs its parts"
+        return addon
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        self.route = self._find_or_start(settings)
+        self.hosts = Hosts(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), settings.getdict("DOWNLOAD_SLOTS"))
+        settings.set("CONCURRENT_REQUESTS", CONCURRENT_REQUESTS, "addon")
+        settings.set("SCHEDULER_PRIORITY_QUEUE", f"{__package__}._scheduler.PriorityQueue", "addon")
+        settings["DOWNLOADER_MIDDLEWARES"][f"{__package__}._middleware.Middleware"] = MIDDLEWARE_ORDER
+        # The user's own scheduler is kept, inside ours.
+        self.scheduler_class = settings["SCHEDULER"]
+        priority = max(settings.getpriority("SCHEDULER") or 0, SETTINGS_PRIORITIES["addon"])
+        settings.set("SCHEDULER", f"{__package__}._scheduler.Scheduler", priority)
+        if brakes := own_brakes(settings):
+            logger.warning("The proxy paces each host, so you can crawl faster without: %s", ", ".join(brakes))
+
+    def _find_or_start(self, settings: BaseSettings) -> Route:
+        options, given = dict(settings.getdict("POLITEPROXY")), getproxies_environment()
+        if url := given.get("https") or given.get("http"):
+            route = Route(url)
+            if route.is_politeproxy():
+                logger.info("Using the politeproxy at %s, which the environment names", route.url)
+                if options:
+                    logger.warning("The setting POLITEPROXY does not reach that proxy, and is ignored")
+                return route
+            if not any(options.get(key) or os.getenv(f"POLITEPROXY_{key.upper()}") for key in ("config", "upstream")):
+                logger.info("Requests go on through %s, which the environment names", route.url)
+                options["upstream"] = url if "://" in url else f"http://{url}"
+        self._proxy = Proxy(options.pop("config", None), options)
+        # The other variables stay as they are, so that a pipeline's own requests are not paced.
+        self._proxy.export("SSL_CERT_FILE")
+        logger.info("Using politeproxy; its status page is %s", self._proxy.status_page)
+        route = Route(self._proxy.url)
+        if not route.is_politeproxy():
+            raise Error(f"{route.url} does not answer as politeproxy; check the running daemon's `listen` address.")
+        return route
+
+    def _stop(self) -> None:
+        if self._proxy:
+            self._proxy.stop()
+            logger.info("The proxy's summary:\n%s", self._proxy.summary.rstrip())
+
+
+def own_brakes(settings: BaseSettings) -> list[str]:
+    """A new project has the first two."""
+    is_braking = {
+        "DOWNLOAD_DELAY": settings.getfloat("DOWNLOAD_DELAY") > 0,
+        "CONCURRENT_REQUESTS_PER_DOMAIN": settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN") == 1,
+        "AUTOTHROTTLE_ENABLED": settings.getbool("AUTOTHROTTLE_ENABLED"),
+    }
+    return [f"{name} = {settings[name]}" for name, brakes in is_braking.items() if brakes]

@@ -1,0 +1,96 @@
+"""Which hosts may be asked now, and the requests that are parked until theirs may. Time is an argument."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+
+from scrapy import Request
+
+from ._route import HOLD_SECONDS
+
+# Beyond this many parked requests, a host's others stay in Scrapy's own queue.
+MAX_PARKED_PER_HOST = 1000
+FIRST_WINDOW = 3
+# A host's window grows while its requests wait for less than the first, and shrinks if they wait for over the second.
+SHORT_WAIT, LONG_WAIT = HOLD_SECONDS / 3, HOLD_SECONDS * 2 / 3
+# Idle hosts that have nothing parked are forgotten once there are this many.
+MAX_IDLE_HOSTS = 10_000
+
+
+@dataclass
+class Host:
+    """`window` is how many of its requests may be in the downloader: enough to keep its queue in the proxy filled."""
+
+    most: int
+    window: int = FIRST_WINDOW
+    closed_until: float = 0
+    # How often in a row it has been closed for trouble that may never end.
+    strikes: int = 0
+    under_way: list[Request] = field(default_factory=list)
+    parked: list[tuple[float, int, Request]] = field(default_factory=list)
+
+    def is_open(self, now: float, downloading: Container[Request]) -> bool:
+        self.under_way = [request for request in self.under_way if request in downloading]
+        return now >= self.closed_until and len(self.under_way) < min(self.window, self.most)
+
+    def close(self, until: float) -> None:
+        """One request then goes first, to find out whether the wait is over."""
+        self.closed_until, self.window = max(self.closed_until, until), 1
+
+    def answered(self, waited: float) -> None:
+        self.strikes = 0
+        change = 1 if waited < SHORT_WAIT else -1 if waited > LONG_WAIT else 0
+        self.window = max(1, min(self.most, self.window + change))
+
+
+class Hosts:
+    """A host is one of Scrapy's download slots."""
+
+    def __init__(self, concurrency: int, slots: Mapping[str, Mapping[str, int]]) -> None:
+        self._concurrency, self._slots = concurrency, slots
+        self._hosts: dict[str, Host] = {}
+        self._with_parked: dict[str, Host] = {}
+        self._order = itertools.count()
+        self._forget_at = MAX_IDLE_HOSTS
+        self.parked = 0
+
+    def __getitem__(self, name: str) -> Host:
+        if name not in self._hosts:
+            self._hosts[name] = Host(self._slots.get(name, {}).get("concurrency", self._concurrency))
+        return self._hosts[name]
+
+    def takes_new_requests(self, name: str, now: float, downloading: Container[Request]) -> bool:
+        host = self._hosts.get(name)
+        return host is None or len(host.parked) < MAX_PARKED_PER_HOST and host.is_open(now, downloading)
+
+    def park(self, name: str, request: Request, until: float) -> None:
+        host = self._with_parked[name] = self[name]
+        heapq.heappush(host.parked, (until, next(self._order), request))
+        self.parked += 1
+
+    def take_due(self, now: float, downloading: Container[Request]) -> Request | None:
+        for name, host in self._with_parked.items():
+            if host.parked[0][0] <= now and host.is_open(now, downloading):
+                return self._take(name)
+        return None
+
+    def take_all(self) -> list[Request]:
+        return [self._take(name) for name, host in list(self._with_parked.items()) for _ in range(len(host.parked))]
+
+    def _take(self, name: str) -> Request:
+        # It goes to the back, so that hosts take turns.
+        host = self._with_parked.pop(name)
+        request = heapq.heappop(host.parked)[2]
+        if host.parked:
+            self._with_parked[name] = host
+        self.parked -= 1
+        return request
+
+    def forget_idle(self, now: float, downloading: Container[Request]) -> None:
+        if len(self._hosts) >= self._forget_at:
+            hosts = self._hosts.items()
+            self._hosts = {name: h for name, h in hosts if not h.is_open(now, downloading) or h.under_way or h.parked}
+            self._forget_at = len(self._hosts) + MAX_IDLE_HOSTS

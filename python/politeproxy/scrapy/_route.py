@@ -1,0 +1,43 @@
+"""How a request is addressed to the proxy."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from contextlib import closing
+from http.client import BAD_REQUEST, HTTPConnection, HTTPException
+from urllib.parse import unquote, urlsplit
+
+from .._proxy import Error
+
+# The proxy holds a request for this long at most. A longer wait is spent outside Scrapy's downloader, so that other
+# hosts go on and Ctrl-C has little to wait for.
+HOLD_SECONDS = 3
+PROBE_SECONDS = 10
+
+
+class Route:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        self._scheme, self._address = parts.scheme, parts.netloc.rpartition("@")[2]
+        self.url = f"{self._scheme}://{self._address}"
+        # Options go in the user name, since inside a tunnel a header would reach the site.
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        self.authorization = b"Basic " + b64encode(f"{user}+max-wait={HOLD_SECONDS}+fail-fast:{password}".encode())
+
+    def is_politeproxy(self) -> bool:
+        """Asks for the name that only politeproxy answers."""
+        if self._scheme != "http":
+            return False
+        try:
+            with closing(HTTPConnection(self._address, timeout=PROBE_SECONDS)) as connection:
+                headers = {"Proxy-Authorization": self.authorization}
+                connection.request("GET", "http://politeproxy.invalid/", headers=headers)
+                response = connection.getresponse()
+                is_ours = response.getheader("Politeproxy-Request-Id") is not None
+                text = response.read(500).decode(errors="replace").strip() if is_ours else ""
+        except (OSError, HTTPException) as error:
+            raise Error(f"The proxy {self.url} does not answer ({error}); start it, or unset HTTPS_PROXY.") from None
+        if is_ours and response.getheader("Politeproxy-Reason"):
+            hint = " If it is older than this add-on, upgrade it." if response.status == BAD_REQUEST else ""
+            raise Error(f"The politeproxy at {self.url} refuses requests: {text}{hint}")
+        return is_ours

@@ -1,0 +1,104 @@
+"""`politeproxy.start()`, each time in a Python of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from lab import Nginx, Politeproxy, eventually, python_environment
+
+
+def python(lab, code, **variables):
+    command = [sys.executable, "-W", "error", "-c", "import os, politeproxy\n" + textwrap.dedent(code)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = subprocess.Popen(command, env=python_environment(lab) | variables, start_new_session=True, **pipes)
+    lab.processes.append(process)
+    return process
+
+
+def output(lab, code, **variables):
+    stdout, stderr = python(lab, code, **variables).communicate(timeout=90)
+    assert stderr == ""
+    return stdout.splitlines()
+
+
+def is_alive(pid):
+    status = Path(f"/proc/{pid}/status")
+    return status.exists() and "zombie" not in status.read_text()
+
+
+def test_requests_in_the_block_are_paced_and_the_variables_come_back(lab):
+    site = Nginx(lab, 5, burst=1)
+    code = f"""
+        import requests
+        before = dict(os.environ)
+        with politeproxy.start(start_rate=50, max_rate=50, block_text=["Are you human"]) as proxy:
+            print(*{{requests.get("{site.url("https")}/" + str(page)).status_code for page in range(10)}})
+            assert os.environ["HTTPS_PROXY"] == proxy.url and os.environ["REQUESTS_CA_BUNDLE"] == proxy.ca_bundle
+        assert os.environ == before
+        print(*proxy.summary.splitlines()[1].split()[:3])
+    """
+    assert output(lab, code, POLITEPROXY_TLS__EXTRA_ROOTS=str(site.certificate)) == ["200", "localhost 10 0"]
+    assert any(status == "429" for _, status, _ in site.requests())
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [("max_rat=5", "did you mean `max_rate`"), ("max_rate='fast'", "the keyword `max_rate`"), ("config='no'", "no:")],
+)
+def test_a_wrong_keyword_is_named(lab, call, cause):
+    code = (
+        f"try: politeproxy.start({call})\nexcept politeproxy.Error as error: print(error, 'https_proxy' in os.environ)"
+    )
+    [message] = output(lab, code)
+    assert cause in message and message.endswith("False")
+
+
+def test_proxies_can_stop_in_any_order_and_a_forked_child_stops_none(lab):
+    code = """
+        import sys, urllib.request
+        first, second = politeproxy.start(), politeproxy.start()
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        first.stop(), first.stop()
+        print(os.environ["http_proxy"] == second.url, urllib.request.urlopen("http://politeproxy.invalid/").status)
+        second.stop()
+        print("http_proxy" in os.environ)
+    """
+    assert output(lab, "import warnings; warnings.simplefilter('ignore')\n" + textwrap.dedent(code)) == [
+        "True 200",
+        "False",
+    ]
+
+
+def test_ctrl_c_spares_the_proxy_as_a_notebook_needs_and_killing_python_ends_it(lab):
+    code = """
+        import asyncio, time, urllib.request
+        async def cell():
+            return await asyncio.to_thread(politeproxy.start)
+        proxy = asyncio.run(cell())
+        try:
+            print(proxy._process.pid, flush=True)
+            time.sleep(60)
+        except KeyboardInterrupt:
+            time.sleep(0.5)
+            print(urllib.request.urlopen("http://politeproxy.invalid/").status, flush=True)
+            time.sleep(60)
+    """
+    process = python(lab, code)
+    daemon = int(process.stdout.readline())
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.stdout.readline() == "200\n" and is_alive(daemon)
+    process.kill()
+    eventually(lambda: not is_alive(daemon))
+
+
+def test_a_running_daemon_is_used_unless_there_are_keywords(lab):
+    daemon = Politeproxy(lab, "")
+    code = "print(politeproxy.start().url, politeproxy.start(max_rate=1).url)"
+    plain, private = output(lab, code, POLITEPROXY_ADMIN=daemon.admin)[0].split()
+    assert plain == daemon.url != private and daemon.get("/readyz")
