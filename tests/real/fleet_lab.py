@@ -9,6 +9,7 @@ import threading
 import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 
 from lab import BINARY, Politeproxy, eventually, free_port, program
 
@@ -65,7 +66,7 @@ class Line:
 class Site:
     """`script` is given each path, and may give a status and headers in place of a plain 200."""
 
-    def __init__(self, lab, script=lambda path: None, latency=0):
+    def __init__(self, lab, script=lambda path: None, latency=0, host="127.0.0.1"):
         self.visits, self.at_once, self.most_at_once = [], 0, 0
         site, lock = self, threading.Lock()
 
@@ -92,8 +93,13 @@ class Site:
             def handle_error(self, request, address):
                 """A killed proxy resets its connections."""
 
-        server = Server(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{server.server_port}"
+            def server_bind(self):
+                """The usual one looks the address's name up."""
+                TCPServer.server_bind(self)
+                self.server_port = self.server_address[1]
+
+        server = Server((host, 0), Handler)
+        self.url = f"http://{host}:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         lab.cleanup.callback(server.server_close)
         lab.cleanup.callback(server.shutdown)

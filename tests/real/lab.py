@@ -78,9 +78,9 @@ class Lab:
 
 def python_environment(lab):
     """For a Python that has the package and the binary under test, and finds no daemon or state of this machine's."""
-    return {
+    is_installed = (Path(sys.executable).parent / "politeproxy").exists()
+    return ({} if is_installed else {"PYTHONPATH": str(ROOT / "python")}) | {
         "PATH": f"{Path(BINARY).parent}:{Path(sys.executable).parent}:/usr/bin:/bin",
-        "PYTHONPATH": str(ROOT / "python"),
         "HOME": str(lab.folder),
         "POLITEPROXY_ADMIN": f"127.0.0.1:{free_port()}",
     }

@@ -1,5 +1,5 @@
 //! Shares one budget among a fleet. One instance, the budget's leader, runs the limiter that decides for all; the
-//! others ask it for permits and report what came of them. `docs/fleet.md` explains why.
+//! others ask it for permits and report what came of them. `docs/internals.md` explains why.
 
 mod election;
 mod follower;

@@ -1,4 +1,4 @@
-//! Learns a host's rate and concurrency from nothing but its responses. `docs/controller.md` explains how.
+//! Learns a host's rate and concurrency from nothing but its responses. `docs/internals.md` explains how.
 
 mod estimate;
 mod latency;

@@ -1,4 +1,4 @@
-//! Makes the figures and the plot of `docs/controller.md`. `benches/controller` runs the figures.
+//! Makes the figures of `docs/internals.md`, and the plot. `benches/controller` runs the figures.
 
 use super::crawl::Crawl;
 use super::population::{KINDS, bucket};

@@ -1,0 +1,1 @@
+../compat/conftest.py
