@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use crate::admin;
 use crate::fetch::Fetcher;
 use crate::fleet::Fleet;
+use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
@@ -44,6 +45,7 @@ impl Daemon {
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
         let identities = tls::Identities::load(&settings.rules)?;
+        let signer = load_signer(&settings)?;
         let upstream = Upstream::start(&settings.pools, guard(&settings), &roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
         // Only now, because whoever waits for the port goes on to read the CA.
@@ -61,6 +63,7 @@ impl Daemon {
         }
         scheduler.carry_over_path_pauses();
         let fetcher = Fetcher::new(scheduler, upstream, archive, settings.offline);
+        *fetcher.signer.write() = signer;
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
@@ -87,7 +90,9 @@ impl Daemon {
             return Err(format!("{} would be an open proxy; {advice}", new.listen).into());
         }
         let (roots, identities) = (tls::Roots::load(&new.tls.extra_roots)?, tls::Identities::load(&new.rules)?);
+        let signer = load_signer(&new)?;
         self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &roots, &identities)?;
+        *self.proxy.fetcher.signer.write() = signer;
         self.proxy.replace_settings(new);
         Ok(changed)
     }
@@ -108,6 +113,10 @@ impl Daemon {
         }
         is_drained
     }
+}
+
+fn load_signer(settings: &Settings) -> Result<Option<Arc<Signer>>, SettingsError> {
+    settings.identity.as_ref().map(|identity| Signer::load(identity).map(Arc::new)).transpose()
 }
 
 fn open_archive(file: &NamedPath) -> Result<Archive, SettingsError> {

@@ -39,6 +39,7 @@ pub enum Reason {
     Blocked,
     Robots,
     RobotsUnreachable,
+    Purpose,
     DestinationDenied,
     PoolDown,
     Overloaded,

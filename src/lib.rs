@@ -9,6 +9,7 @@ mod error;
 mod net;
 
 mod signal;
+mod wishes;
 
 mod politeness;
 mod scopes;
@@ -22,6 +23,7 @@ mod tls;
 mod warc;
 
 mod fleet;
+mod identity;
 mod upstream;
 
 mod scheduler;

@@ -78,7 +78,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
             let with_history = parameter("history").is_some();
             let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
-            let (reports, count) = selection.apply(&proxy.fetcher).ok_or(UNKNOWN_SORT)?;
+            let (reports, count) = selection.apply(proxy).ok_or(UNKNOWN_SORT)?;
             let mut response = json(&reports.into_iter().map(shown).collect::<Vec<_>>());
             response.headers_mut().insert("x-total-count", count.into());
             response
@@ -175,7 +175,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
         }
     }
     let row = find().ok_or((StatusCode::NOT_FOUND, "No such host is known; /api/hosts lists those that are.\n"))?;
-    Ok(HostReport::of(&row, &proxy.fetcher))
+    Ok(HostReport::of(&row, proxy))
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {

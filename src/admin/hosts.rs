@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::budgets::BudgetReport;
 use super::observed::ObservedReport;
-use crate::fetch::Fetcher;
+use super::service::ServiceReport;
+use crate::net::origin::Origin;
+use crate::politeness::Constraint;
+use crate::proxy::Proxy;
 use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
+use crate::wishes::HostWishes;
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
 
@@ -40,6 +44,11 @@ pub struct HostReport {
     pub stopped_by: Option<String>,
     pub cut_by: Option<String>,
     pub observed: Option<ObservedReport>,
+    pub known_service: Option<ServiceReport>,
+    /// Its `Content-Signal` and `Content-Usage` lines.
+    #[serde(default)]
+    pub content_signals: Vec<String>,
+    pub crawl_price: Option<String>,
     pub totals: HostTotals,
     /// Its sub-budgets, and its group.
     #[serde(default)]
@@ -89,7 +98,7 @@ pub struct HostQuery<'a> {
 
 impl HostQuery<'_> {
     /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that field.
-    pub fn apply(&self, fetcher: &Fetcher) -> Option<(Vec<HostReport>, usize)> {
+    pub fn apply(&self, proxy: &Proxy) -> Option<(Vec<HostReport>, usize)> {
         let field = self.sort.trim_start_matches('-');
         let key: fn(&HostReport) -> (f64, &str) = match field {
             "host" => |report| (0.0, &report.host),
@@ -103,10 +112,9 @@ impl HostQuery<'_> {
             "pause_seconds" => |report| (report.pause_seconds, ""),
             _ => return None,
         };
-        let (search, mut rows) = (self.search.to_lowercase(), fetcher.scheduler.rows().0);
+        let (search, mut rows) = (self.search.to_lowercase(), proxy.fetcher.scheduler.rows().0);
         rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
-        let mut found: Vec<(HostReport, &HostRow)> =
-            rows.iter().map(|row| (HostReport::of(row, fetcher), row)).collect();
+        let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row, proxy), row)).collect();
         found.retain(|(report, _)| match search.as_str() {
             "tunnelled" => report.tunnelled,
             state if STATES.contains(&state) => report.state == state,
@@ -160,7 +168,16 @@ impl HostReport {
         automatic.or(self.tunnelled.then(|| "tunnelled".into()))
     }
 
-    pub fn of(row: &HostRow, fetcher: &Fetcher) -> Self {
+    /// What the host is known or has been seen to ask of crawlers, a line each.
+    pub fn wishes(&self) -> impl Iterator<Item = String> {
+        let (host, lines) = (&self.host, &self.content_signals);
+        let signals = (!lines.is_empty()).then(|| format!("{host} says {}", lines.join("; ")));
+        let price =
+            self.crawl_price.as_ref().map(|price| format!("{host} asked {price} for a page; the proxy never pays"));
+        signals.into_iter().chain(price)
+    }
+
+    pub fn of(row: &HostRow, proxy: &Proxy) -> Self {
         let ((status, linked), minute, just_now) =
             (row.budget.host_status(), row.stats.last_minute(), row.stats.just_now());
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
@@ -174,12 +191,23 @@ impl HostReport {
         let (events, auto_tunnel) = (row.stats.totals(), row.stats.auto_tunnel());
         let has_only_tunnels =
             events.iter().any(|(event, _)| *event == HostEvent::TunnelOpened) && !row.stats.has_answered();
+        let service = proxy.settings().rules.policy(&Origin::https(row.host.clone())).service;
+        let explanation = match (service, constraint) {
+            (Some(service), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed) => {
+                format!("Held at a ceiling. {} allows {}.", service.name, service.limits)
+            }
+            _ => constraint.explanation().into(),
+        };
+        let HostWishes { in_robots_txt: mut content_signals, mut in_headers, price } =
+            proxy.fetcher.wishes.of(&row.host);
+        in_headers.retain(|line| !content_signals.contains(line));
+        content_signals.append(&mut in_headers);
         Self {
             host: row.host.to_string(),
             budget: row.budget_name().into(),
             state: state.into(),
             constraint: constraint.as_str().into(),
-            explanation: constraint.explanation().into(),
+            explanation,
             rate_limit: rounded(rate),
             concurrency_limit: window,
             learned_rate: learned.rate.map(rounded),
@@ -197,7 +225,10 @@ impl HostReport {
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
             stopped_by: status.stopped_by.map(|id| id.to_string()),
             cut_by: status.cut_by.map(|id| id.to_string()),
-            observed: fetcher.observer.host(&row.host).map(ObservedReport::from),
+            known_service: service.map(ServiceReport::from),
+            content_signals,
+            crawl_price: price,
+            observed: proxy.fetcher.observer.host(&row.host).map(ObservedReport::from),
             totals: HostTotals::of(&events),
             budgets: linked.into_iter().map(BudgetReport::from).collect(),
             history: None,

@@ -10,6 +10,7 @@ mod metrics;
 mod observed;
 mod pools;
 mod requests;
+mod service;
 mod wait;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use guard::{AdminGuard, Denial};
 pub use hosts::{HostReport, HostTotals};
 pub use lost::{FailedUrls, LostCount, LostList};
 pub use requests::{AttemptReport, RequestReport, TailReport, WaitReport};
+pub use service::ServiceReport;
 
 use crate::net::stream::{self, Body};
 use crate::proxy::{self, Proxy};

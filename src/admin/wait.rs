@@ -24,7 +24,7 @@ impl WaitForecast {
         let url = Url::parse(url).ok()?;
         let (origin, path) = (Origin::of_url(&url).ok()?, &url[Position::BeforePath..Position::AfterQuery]);
         let uri: Uri = path.parse().ok()?;
-        let (policy, budgets) = proxy.settings().rules.resolve(&RequestFacts { origin: &origin, path: Some(path) });
+        let (policy, budgets) = proxy.settings().rules.resolve(&RequestFacts::of_path(&origin, Some(path)));
         let new = |wait: std::time::Duration, constraint: Constraint, budget| Self {
             wait_seconds: rounded(wait.as_secs_f64()),
             constraint: constraint.as_str(),

@@ -4,10 +4,12 @@ use url::{Position, Url};
 
 use super::table::{rate, span, table};
 use super::{show, tell};
+use crate::admin::ServiceReport;
+use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::scopes::{BudgetKind, Section, path_evidence};
-use crate::settings::{BudgetSpec, Https, RequestFacts, Settings};
+use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, RequestFacts, Settings};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;
 use crate::tls;
@@ -17,10 +19,15 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     let roots = tls::check(&settings.tls)?;
     tls::Identities::load(&settings.rules)?;
     settings.pools.iter().try_for_each(|pool| roots.clone().with(&pool.extra_roots).map(drop))?;
+    let signer = settings.identity.as_ref().map(Signer::load).transpose()?;
     let Some(url) = url else {
         show(format!("The settings are valid. Host rules: {}.\n", settings.rules.count()));
         if let Some(fleet) = &settings.fleet {
             show(format!("Budgets are shared through Redis at {}.\n", fleet.connection().addr()));
+        }
+        if let Some((identity, signer)) = settings.identity.as_ref().zip(signer) {
+            let (id, origin) = (signer.key_id, &identity.directory);
+            show(format!("Requests are signed with the key {id}, which sites seek at {origin}{DIRECTORY_PATH}.\n"));
         }
         for pool in &settings.pools {
             show(format!("Exits in pool {:?}: {}.\n", pool.name, pool.exits().len()));
@@ -28,12 +35,21 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
         return Ok(());
     };
     let (origin, path) = (origin_of(url)?, path_of(url));
-    let facts = RequestFacts { origin: &origin, path: Some(&path) };
+    let facts = RequestFacts::of_path(&origin, Some(&path));
     let (policy, mut budgets) = settings.rules.resolve(&facts);
     let host = budgets.pop().ok_or("the rules gave no budget")?;
     let rows =
         settings.rules.explain(&facts).into_iter().map(|(key, value, source)| [format!("{key} = {value}"), source]);
     show(format!("{origin} draws on the budget {}.\n\n", host.key.as_str()));
+    if let Some(service) = policy.service {
+        show(format!("{}\n\n", ServiceReport::from(service)));
+        if service.misses_a_contact(&facts, &policy) {
+            tell(format!(
+                "{} asks who is crawling; set `contact`, unless the scraper's User-Agent has one",
+                service.name
+            ));
+        }
+    }
     show(other_budgets(&host, &budgets, &Section::of(&path), &StateStore::peek(&settings.state_dir)));
     if !budgets.is_empty() && policy.https == Https::Tunnel && origin.scheme == Scheme::Https {
         tell("this host is tunnelled, so its paths cannot be seen and rules with `path` do not apply");
@@ -44,7 +60,7 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
 
 /// The budgets that rules give a path, and those that the daemon has learned and saved. Empty if there are none.
 fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, saved: &Records) -> String {
-    let BudgetSpec { key: host, limits: ceilings } = host;
+    let BudgetSpec { key: host, limits: ceilings, .. } = host;
     let state = |name: &str| {
         let record = saved.get(name).cloned().unwrap_or_default();
         let learned =
@@ -52,16 +68,21 @@ fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, sav
         let pause = record.pause.map(|pause| format!("paused for {}", span(pause.left(unix_now()))));
         learned.into_iter().chain(pause)
     };
-    let configured = paths.iter().map(|BudgetSpec { key, limits }| {
+    let configured = paths.iter().map(|BudgetSpec { key, limits, yields_to_quota }| {
         let most = if limits.adaptive { limits.max_rate } else { limits.start_rate };
         let (most, at_once) = (most.min(ceilings.max_rate), limits.max_concurrency.min(ceilings.max_concurrency));
         let pace = [format!("at most {}", rate(most)), format!("{at_once} at once")];
-        let pace: Vec<String> = pace.into_iter().chain(state(key.as_str())).collect();
+        let pace: Vec<String> = pace
+            .into_iter()
+            .chain(yields_to_quota.then(|| "until responses count the quota".into()))
+            .chain(state(key.as_str()))
+            .collect();
         [key.as_str().into(), pace.join(", "), path_evidence(key.split().1.unwrap_or_default())]
     });
     let layout = saved.get(host.as_str()).and_then(|record| record.layout.as_ref());
     let learned = layout.into_iter().flat_map(|layout| layout.budgets.budgets_for(section));
-    let learned = learned.filter(|(name, _)| paths.is_empty() || BudgetKind::named(name) != BudgetKind::Part);
+    let has_path_rule = paths.iter().any(|path| path.key.split().1.map(BudgetKind::named) == Some(BudgetKind::Path));
+    let learned = learned.filter(|(name, _)| !has_path_rule || BudgetKind::named(name) != BudgetKind::Part);
     let rows: Vec<[String; 3]> = configured
         .chain(learned.map(|(name, evidence)| {
             let name =

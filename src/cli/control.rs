@@ -1,6 +1,6 @@
 //! `status`, `pause` and `resume`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -61,8 +61,16 @@ fn hosts(reports: &[HostReport]) -> String {
     if reports.is_empty() {
         "No host has been asked for yet.\n".into()
     } else {
-        table(headings, reports.iter().map(row)) + &budgets(reports)
+        table(headings, reports.iter().map(row)) + &budgets(reports) + &notes(reports)
     }
+}
+
+/// Each known service once, and then what the hosts have said. Empty if there is nothing.
+fn notes(hosts: &[HostReport]) -> String {
+    let services: BTreeSet<String> =
+        hosts.iter().flat_map(|host| &host.known_service).map(|it| it.to_string()).collect();
+    let lines: Vec<String> = services.into_iter().chain(hosts.iter().flat_map(HostReport::wishes)).collect();
+    if lines.is_empty() { String::new() } else { format!("\n{}\n", lines.join("\n")) }
 }
 
 /// The hosts' other budgets, each once. Empty if there are none.

@@ -6,6 +6,7 @@ mod check;
 mod control;
 mod demo;
 mod environment;
+mod identity;
 mod logging;
 mod run;
 mod serve;
@@ -96,6 +97,9 @@ enum Command {
     /// Show or empty the pages that are kept on disk
     #[command(subcommand)]
     Cache(cache::CacheCommand),
+    /// Make a key that signs requests (Web Bot Auth), or print what to publish for it
+    #[command(subcommand)]
+    Identity(identity::IdentityCommand),
     /// Exit with 0 if the daemon is ready
     Health,
     /// Crawl built-in rate-limited sites on loopback, directly and through the proxy
@@ -200,6 +204,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             Command::Pause { host, span } => control::pause(&admin, &host, span.as_deref()).await,
             Command::Resume { host } => control::resume(&admin, &host).await,
             Command::Cache(command) => cache::perform(command, &settings),
+            Command::Identity(command) => identity::perform(command, &settings),
             Command::Health => admin.get("/readyz").await.map(drop),
             Command::Attach => run::attach(settings, sources).await,
             Command::Demo { site: Some(port), .. } => demo::practice::serve(port).await,

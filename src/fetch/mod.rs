@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderValue, Request, Response, Uri, header};
+use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use attempt_loop::AttemptLoop;
@@ -38,6 +39,7 @@ use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
 use crate::history::History;
+use crate::identity::{Signer, add_contact};
 use crate::net::origin::Origin;
 use crate::net::stream::{Body, Stream};
 use crate::politeness::RobotsRole;
@@ -46,6 +48,7 @@ use crate::signal::Kind;
 use crate::upstream::Upstream;
 use crate::util::hash::hash;
 use crate::warc::Archive;
+use crate::wishes::Wishes;
 
 pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
@@ -54,6 +57,8 @@ pub struct Fetcher {
     pub is_offline: bool,
     pub history: History,
     pub observer: Observer,
+    pub wishes: Wishes,
+    pub signer: RwLock<Option<Arc<Signer>>>,
     memory: Memory,
     timeout_warning: TimeoutWarning,
     url_waits: UrlWaits,
@@ -85,6 +90,8 @@ impl Fetcher {
             is_offline,
             history: History::default(),
             observer: Observer::default(),
+            wishes: Wishes::default(),
+            signer: RwLock::default(),
             memory: Memory::default(),
             timeout_warning: TimeoutWarning::default(),
             url_waits: UrlWaits::default(),
@@ -128,7 +135,11 @@ impl Fetcher {
         request: Request<Body>,
     ) -> Result<HttpFetch<'a>, Failure> {
         let address = self.check_destination(context).await?;
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        // Here, so that the proxy's own requests have it, and the cache's keys do not.
+        if !context.policy.contact.is_empty() {
+            add_contact(&context.policy.contact, &mut head.headers);
+        }
         let upload = Upload::prepare(body, context.client_timeout, &self.memory).await?;
         if let Some(body) = upload.contents().filter(|body| !body.is_empty()) {
             context.trace.steps().body = hash(body);

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Response, header, request};
@@ -23,6 +24,7 @@ use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::history::Finding;
+use crate::identity::Signer;
 use crate::net::stream::Body;
 use crate::politeness::{RetryAdvice, RobotsRole};
 use crate::scheduler::{self, AtSite, Permit, RetryReason};
@@ -51,6 +53,7 @@ pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
     pub head: request::Parts,
     upload: Upload,
+    signer: Option<Arc<Signer>>,
     /// Where the host is, if the request does not go through a pool.
     address: Option<SocketAddr>,
     /// A hash of the URL, or `None` for robots.txt.
@@ -69,7 +72,9 @@ impl<'a> HttpFetch<'a> {
         let url = (&attempts.context.origin, head.uri.path(), head.uri.query());
         let page =
             (attempts.context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url));
+        let signer = attempts.fetcher.signer.read().clone();
         Self {
+            signer: signer.filter(|_| attempts.context.policy.sign && Signer::may_sign(&head.headers)),
             attempts,
             head,
             upload,
@@ -161,6 +166,9 @@ impl<'a> HttpFetch<'a> {
 
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        if let Some(signer) = &self.signer {
+            signer.sign_request(&context.origin, &mut self.head.headers);
+        }
         let recording = fetcher.archive.clone().map(|archive| {
             if let Sender::Http1(client) = &mut connection.sender {
                 client.keeps_raw_heads = true;

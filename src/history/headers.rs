@@ -12,8 +12,9 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_VALUE_CHARS: usize = 200;
 const WORDS: [&str; 9] =
     ["limit", "retry", "quota", "throttl", "backoff", "mitigated", "waf-action", "api-error", "errortype"];
-/// These show who refused, and by whose clock.
-const OF_A_REFUSAL: [&str; 7] = ["server", "date", "content-type", "via", "age", "x-cache", "cf-ray"];
+/// These show why, who refused, and by whose clock.
+const OF_A_REFUSAL: [&str; 9] =
+    ["crawler-price", "crawler-error", "server", "date", "content-type", "via", "age", "x-cache", "cf-ray"];
 
 /// Names and values, with secrets masked.
 #[derive(Clone, Debug, Default)]

@@ -12,6 +12,8 @@ pub enum Outcome {
     Refused(Reason),
     Throttled,
     Blocked,
+    /// The site charges for crawling.
+    PaymentRequired,
     ServerError,
     /// A server error that a retry cannot fix, such as a 501.
     Unsupported,
@@ -38,6 +40,7 @@ impl Ending {
     /// `kind` is `None` for a stored response.
     pub fn of_response(status: StatusCode, kind: Option<Kind>) -> Self {
         let outcome = match (kind, status.as_u16()) {
+            (Some(Kind::Blocked), 402) => Outcome::PaymentRequired,
             (Some(Kind::Blocked), _) => Outcome::Blocked,
             (Some(Kind::Throttled | Kind::Deferred), _) => Outcome::Throttled,
             (Some(Kind::Unavailable | Kind::Failed), _) | (_, 408) => Outcome::ServerError,
@@ -60,6 +63,9 @@ impl Ending {
             Outcome::Ok | Outcome::Refused(_) => "",
             Outcome::Throttled => "The site refused it for the crawl's pace; try again later.",
             Outcome::Blocked => "The site answered with a challenge or a ban; ask the site for access.",
+            Outcome::PaymentRequired => {
+                "The site charges for this page, and the proxy never pays; ask the site for access."
+            }
             Outcome::ServerError => "The site failed to serve it; try again later.",
             Outcome::Unsupported => "The site says that it cannot serve such a request.",
             Outcome::Forbidden => "The site denies access to this URL; check the scraper's credentials.",
@@ -84,6 +90,7 @@ impl Outcome {
             Self::Refused(reason) => reason.as_str(),
             Self::Throttled => "throttled",
             Self::Blocked => "blocked",
+            Self::PaymentRequired => "payment-required",
             Self::ServerError => "server-error",
             Self::Unsupported => "unsupported",
             Self::Forbidden => "forbidden",
@@ -97,8 +104,15 @@ impl Outcome {
     /// Whether the URL is still worth fetching, maybe once its cause has been mended.
     pub fn is_worth_a_later_run(self) -> bool {
         match self {
-            Self::Refused(reason) => !matches!(reason, Reason::Robots | Reason::DestinationDenied | Reason::Loop),
-            Self::Throttled | Self::Blocked | Self::ServerError | Self::CutShort | Self::ClientGaveUp => true,
+            Self::Refused(reason) => {
+                !matches!(reason, Reason::Robots | Reason::Purpose | Reason::DestinationDenied | Reason::Loop)
+            }
+            Self::Throttled
+            | Self::Blocked
+            | Self::PaymentRequired
+            | Self::ServerError
+            | Self::CutShort
+            | Self::ClientGaveUp => true,
             Self::Ok | Self::Unsupported | Self::Forbidden | Self::NotFound | Self::ClientError => false,
         }
     }
@@ -107,7 +121,9 @@ impl Outcome {
     pub fn is_retryable(self) -> bool {
         let needs_mending = matches!(
             self,
-            Self::Blocked | Self::Refused(Reason::Blocked | Reason::Tls | Reason::BadRequest | Reason::Offline)
+            Self::Blocked
+                | Self::PaymentRequired
+                | Self::Refused(Reason::Blocked | Reason::Tls | Reason::BadRequest | Reason::Offline)
         );
         self.is_worth_a_later_run() && !needs_mending
     }

@@ -26,6 +26,10 @@ impl Origin {
         Self::parse(Scheme::parse(url.scheme())?, &url[Position::BeforeHost..Position::AfterPort])
     }
 
+    pub fn https(host: Host) -> Self {
+        Self { scheme: Scheme::Https, host, port: Scheme::Https.default_port() }
+    }
+
     /// As a `Host` field gives it, with no default port.
     pub fn host_field(&self) -> String {
         self.host_field_between(["", ""], "")

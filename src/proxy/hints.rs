@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::error::TunnelCause;
 use crate::net::origin::Host;
+use crate::settings::KnownService;
 use crate::tls::Leaves;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(3600);
@@ -23,6 +24,7 @@ enum Topic {
     AutoTunnelled(Host),
     NotHttp(Host),
     TooManyConnections,
+    NoContact(&'static str),
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -85,6 +87,16 @@ impl Hints {
     pub fn too_many_connections(&self) {
         if self.is_due(Topic::TooManyConnections) {
             tracing::warn!("clients are being turned away; open fewer connections, or raise `max_connections`");
+        }
+    }
+
+    /// Said only once, since the crawl works without one.
+    pub fn no_contact(&self, service: &'static KnownService) {
+        if self.0.lock().put(Topic::NoContact(&service.name), Instant::now()).is_none() {
+            let KnownService { name, limits, .. } = service;
+            tracing::warn!(
+                "{name} asks who is crawling; set `contact` to your email address or URL. It allows {limits}"
+            );
         }
     }
 

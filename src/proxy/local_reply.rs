@@ -31,7 +31,7 @@ pub fn refusal(failure: &Failure) -> Response<Body> {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Reason::DestinationDenied => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
-        Reason::Robots => (StatusCode::FORBIDDEN, "http_request_denied"),
+        Reason::Robots | Reason::Purpose => (StatusCode::FORBIDDEN, "http_request_denied"),
         Reason::PoolDown | Reason::RobotsUnreachable => (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable"),
         Reason::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "connection_limit_reached"),
         Reason::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_response"),

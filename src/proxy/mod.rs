@@ -15,6 +15,7 @@ mod pipeline;
 mod record;
 mod request_tracker;
 mod serve;
+mod site_wishes;
 mod socket;
 mod splice;
 mod tunnel_fallback;
@@ -39,7 +40,7 @@ use crate::error::{Failure, Reason};
 use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::http1::{ReplyMode, Server};
-use crate::net::origin::{Host, Origin, Scheme};
+use crate::net::origin::Origin;
 use crate::robots::Robots;
 use crate::scheduler::{Asked, HostEvent, HostHandle};
 use crate::settings::Settings;
@@ -88,9 +89,7 @@ impl Proxy {
     }
 
     pub fn replace_settings(&self, settings: Settings) {
-        let origin =
-            |host: &Host| Origin { scheme: Scheme::Https, host: host.clone(), port: Scheme::Https.default_port() };
-        self.fetcher.observer.keep_only(|host| settings.rules.policy(&origin(host)).observe);
+        self.fetcher.observer.keep_only(|host| settings.rules.policy(&Origin::https(host.clone())).observe);
         *self.settings.write() = Arc::new(settings);
         self.auto_tunnels.clear();
     }

@@ -13,7 +13,7 @@ use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{Access, RequestRecord};
-use super::{headers, local_reply, normalise, tunnel_fallback};
+use super::{headers, local_reply, normalise, site_wishes, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Client, Counted, FetchStats, RequestContext, Upgraded};
@@ -88,6 +88,11 @@ async fn forward(
     let mut context =
         context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, (record, trace))?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
+    if let Some(service) = context.policy.service
+        && service.misses_a_contact(&RequestFacts::of_request(&origin, &head), &context.policy)
+    {
+        proxy.hints.no_contact(service);
+    }
     context.counted = Some(counted);
     context.login = connection.logins.for_request(&origin, &head.headers);
     if !context.policy.observe {
@@ -106,6 +111,7 @@ async fn forward(
         let was_sent = record.stats.is_some_and(|stats| stats.was_sent);
         let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
         *moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
+        site_wishes::name_price(&proxy.fetcher, context, &mut failure);
         note_trouble(context, record, ComeBack::follows(&failure));
         failure
     };
@@ -119,6 +125,8 @@ async fn forward(
     if stats.kind.is_some_and(|kind| kind != Kind::Served) {
         note_trouble(&context, record, false);
     }
+
+    site_wishes::check(&proxy.fetcher, &context, &response, stats.kind)?;
 
     let site = response.extensions().get().and_then(Upgraded::take);
     headers::strip(response.headers_mut(), site.is_some());

@@ -18,15 +18,17 @@ use tokio::time::{Instant, timeout_at};
 
 use cache::{FetchStatus, Lookup, RobotsCache};
 use file::{RecentRules, RobotsFile};
-use rules::RobotsRule;
+use rules::{RobotsRule, RobotsVerdict};
 
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::history::HeldBy;
+use crate::identity::OWN_AGENT;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
 use crate::settings::{Policy, RobotsMode, Settings, Subresources};
+use crate::wishes::Statement;
 
 /// A request that is not paused waits at least this long for the first download, however short its `max_wait`.
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);
@@ -88,16 +90,30 @@ impl Robots {
         context.role = RobotsRole::Page(0.0);
         let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
         let verdict = rules.judge(&agent_of(&policy, user_agent), path);
-        if let Some(rule) = verdict.forbidden_by.filter(|_| policy.robots == RobotsMode::Obey) {
-            return Err(forbidden(context, rule));
+        if let Some(refusal) = heed(fetcher, context, &verdict) {
+            return Err(refusal);
         }
         context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
         Ok(None)
     }
 }
 
+/// Notes the site's statements, and gives the refusal that the verdict calls for, if any.
+fn heed(fetcher: &Fetcher, context: &RequestContext, verdict: &RobotsVerdict<'_>) -> Option<Failure> {
+    fetcher.wishes.note_robots_txt(&context.origin.host, &verdict.statements);
+    if context.policy.robots != RobotsMode::Obey {
+        return None;
+    }
+    verdict.forbidden_by.map(|rule| forbidden(context, rule)).or_else(|| {
+        let path = &context.trace.target.path;
+        let (statement, purpose) = Statement::refusing(&verdict.statements, &context.policy.purpose, path)?;
+        Some(statement.refusal(purpose, &format!("robots.txt of {}", context.origin)))
+    })
+}
+
 fn agent_of<'a>(policy: &'a Policy, user_agent: Option<&'a HeaderValue>) -> Cow<'a, str> {
     match policy.robots_agent.as_str() {
+        "" if !policy.contact.is_empty() && user_agent.is_none_or(HeaderValue::is_empty) => OWN_AGENT.into(),
         "" => String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes())),
         named => named.into(),
     }

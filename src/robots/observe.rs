@@ -8,9 +8,9 @@ use tokio::time::timeout;
 
 use super::cache::{FetchStatus, Lookup};
 use super::file::{RecentRules, RobotsFile};
-use super::{Robots, agent_of};
+use super::{Robots, agent_of, heed};
 use crate::fetch::{Fetcher, RequestContext};
-use crate::settings::{RobotsMode, Settings};
+use crate::settings::Settings;
 
 /// A request that came before its robots.txt is judged when that comes, if it does so in this time.
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
@@ -64,7 +64,7 @@ fn judge(
     if let Some(delay) = verdict.delay.filter(|&delay| delay > 0.0) {
         fetcher.observer.note_crawl_delay(&context.origin.host, delay);
     }
-    if verdict.forbidden_by.is_some() && context.policy.robots == RobotsMode::Obey {
+    if heed(fetcher, context, &verdict).is_some() {
         fetcher.observer.note_disallowed(context);
     }
 }

@@ -7,12 +7,19 @@ use foldhash::HashMap;
 use super::agent;
 use crate::net::url_path::{PathPattern, UrlPath};
 use crate::politeness::Seconds;
+use crate::wishes::{Field, Statement};
+
+/// Each request is judged by all of its agent's statements, so further ones are passed over.
+const MAX_STATEMENTS: usize = 1000;
 
 #[derive(Default)]
 pub struct RobotsRules {
     rules: Vec<RobotsRule>,
     /// Each group's part of `rules`.
     groups: Vec<Range<usize>>,
+    statements: Vec<Statement>,
+    /// So many come before any group, and are taken to be for every agent.
+    statements_for_all: usize,
     agents: HashMap<String, Agent>,
 }
 
@@ -25,13 +32,25 @@ pub struct RobotsRule {
 #[derive(Default)]
 struct Agent {
     groups: Vec<usize>,
+    /// Its parts of `statements`.
+    statements: Vec<Range<usize>>,
     delay: Option<Seconds>,
+}
+
+/// An agent of the open group.
+struct Named {
+    name: String,
+    /// The longest delay that follows its line directly.
+    delay: Option<Seconds>,
+    first_statement: usize,
 }
 
 pub struct RobotsVerdict<'a> {
     pub forbidden_by: Option<&'a RobotsRule>,
     /// The larger of Crawl-delay and Request-rate's gap.
     pub delay: Option<Seconds>,
+    /// What the file tells this agent about the use of its pages, for any path.
+    pub statements: Vec<&'a Statement>,
 }
 
 enum Key {
@@ -40,25 +59,27 @@ enum Key {
     Disallow,
     CrawlDelay,
     RequestRate,
+    Statement(Field),
 }
 
 impl RobotsRules {
     pub fn parse(text: &[u8]) -> Self {
         let mut parsed = Self::default();
-        // The agents of the open group, each with the longest delay that follows its line directly.
-        let mut named: Vec<(String, Option<Seconds>)> = Vec::new();
-        let (mut takes_agents, mut has_delay) = (false, false);
+        let mut named: Vec<Named> = Vec::new();
+        // A delay or a statement ends its group only if a blank line follows.
+        let (mut takes_agents, mut has_extension) = (false, false);
         for (line, number) in lines(text).zip(1..) {
-            takes_agents &= !(has_delay && line.trim_ascii().is_empty());
+            takes_agents &= !(has_extension && line.trim_ascii().is_empty());
             let Some((key, value)) = field(line) else { continue };
             let words = || String::from_utf8_lossy(value);
             match key {
                 Key::UserAgent => {
                     if !takes_agents {
                         parsed.close_group(&mut named);
-                        (takes_agents, has_delay) = (true, false);
+                        (takes_agents, has_extension) = (true, false);
                     }
-                    named.push((agent::named_agent(&words()), None));
+                    let first_statement = parsed.statements.len();
+                    named.push(Named { name: agent::named_agent(&words()), delay: None, first_statement });
                 }
                 Key::Allow | Key::Disallow => {
                     takes_agents = false;
@@ -68,9 +89,17 @@ impl RobotsRules {
                     }
                 }
                 Key::CrawlDelay | Key::RequestRate => {
-                    has_delay = true;
+                    has_extension = true;
                     let delay = if let Key::CrawlDelay = key { span(&words()) } else { gap_of_rate(&words()) };
-                    named.last_mut().into_iter().for_each(|(_, known)| *known = longer(*known, delay));
+                    named.last_mut().into_iter().for_each(|last| last.delay = longer(last.delay, delay));
+                }
+                Key::Statement(_) if value.is_empty() || parsed.statements.len() >= MAX_STATEMENTS => {}
+                Key::Statement(field) => {
+                    has_extension = true;
+                    parsed.statements.push(Statement::parse(field, value));
+                    if named.is_empty() {
+                        parsed.statements_for_all = parsed.statements.len();
+                    }
                 }
             }
         }
@@ -79,14 +108,19 @@ impl RobotsRules {
         parsed
     }
 
-    /// A delay is for the agents named above it.
-    fn close_group(&mut self, named: &mut Vec<(String, Option<Seconds>)>) {
+    /// A delay or a statement is for the agents named above it.
+    fn close_group(&mut self, named: &mut Vec<Named>) {
         let (group, mut delay) = (self.groups.len(), None);
         self.groups.push(self.groups.last().map_or(0, |last| last.end)..self.rules.len());
-        for (name, own) in named.drain(..).rev() {
+        for Named { name, delay: own, first_statement } in named.drain(..).rev() {
             delay = longer(delay, own);
             let agent = self.agents.entry(name).or_default();
             agent.delay = longer(agent.delay, delay);
+            let statements = first_statement..self.statements.len();
+            match agent.statements.last_mut() {
+                Some(known) if known.end == statements.end => known.start = known.start.min(statements.start),
+                _ => agent.statements.extend(Some(statements).filter(|range| !range.is_empty())),
+            }
             agent.groups.extend(Some(group).filter(|group| agent.groups.last() != Some(group)));
         }
     }
@@ -95,9 +129,11 @@ impl RobotsRules {
     pub fn judge(&self, user_agent: &str, path_and_query: &str) -> RobotsVerdict<'_> {
         let named =
             || agent::with_product_tokens(user_agent, |tokens| tokens.iter().find_map(|token| self.agents.get(token)));
+        let mut statements: Vec<&Statement> = self.statements[..self.statements_for_all].iter().collect();
         let Some(agent) = (!self.agents.is_empty()).then(named).flatten().or_else(|| self.agents.get("*")) else {
-            return RobotsVerdict { forbidden_by: None, delay: None };
+            return RobotsVerdict { forbidden_by: None, delay: None, statements };
         };
+        statements.extend(agent.statements.iter().flat_map(|range| &self.statements[range.clone()]));
         let path = UrlPath::new(path_and_query);
         let forbids = |path: &UrlPath| {
             let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
@@ -105,14 +141,20 @@ impl RobotsRules {
             let longest = matching.max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
             longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt")
         };
-        RobotsVerdict { forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)), delay: agent.delay }
+        RobotsVerdict {
+            forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)),
+            delay: agent.delay,
+            statements,
+        }
     }
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         let patterns: usize =
             self.rules.iter().map(|rule| size_of::<RobotsRule>() + rule.pattern.as_bytes().len().max(32)).sum();
-        patterns + self.groups.len() * 32 + self.agents.keys().map(|name| name.len() + 160).sum::<usize>()
+        let statements: usize = self.statements.iter().map(Statement::bytes).sum();
+        let agents = self.agents.iter().map(|(name, agent)| name.len() + 184 + size_of_val(&agent.statements[..]));
+        patterns + statements + self.groups.len() * 32 + agents.sum::<usize>()
     }
 }
 
@@ -136,6 +178,8 @@ fn field(line: &[u8]) -> Option<(Key, &[u8])> {
         b"disallow" | b"dissallow" | b"dissalow" | b"disalow" | b"diasllow" | b"disallaw" => Key::Disallow,
         b"crawldelay" => Key::CrawlDelay,
         b"requestrate" => Key::RequestRate,
+        b"contentsignal" => Key::Statement(Field::Signal),
+        b"contentusage" => Key::Statement(Field::Usage),
         _ => return None,
     };
     Some((key, line[end + 1..].trim_ascii()))
@@ -182,7 +226,7 @@ mod tests {
             let case: Value = serde_json::from_str(line).unwrap();
             let text = |key: &str| case[key].as_str().unwrap();
             let rules = RobotsRules::parse(text("robots").as_bytes());
-            let RobotsVerdict { forbidden_by, delay } = rules.judge(text("agent"), text("path"));
+            let RobotsVerdict { forbidden_by, delay, .. } = rules.judge(text("agent"), text("path"));
             let expected = (case["expect"]["allowed"] == true, case["expect"]["crawl_delay_s"].as_f64());
             assert_eq!((forbidden_by.is_none(), delay), expected, "{}", case["id"]);
         }
@@ -208,6 +252,32 @@ mod tests {
         let robots =
             "Disallow: /top\rUser-agent: a\rDisallow: /1\rUser-agent: b\rDisallow: /2\rUser-agent: A\rDisallow: /3";
         assert_eq!(["/top", "/1", "/2", "/3"].map(|path| allows(robots, "a", path)), [true, false, true, false]);
+    }
+
+    #[test]
+    fn a_statement_is_for_its_group_and_the_longest_path_wins() {
+        let managed = "User-agent: *\nContent-signal: search=yes,ai-train=no\nAllow: /\n\nUser-agent: *\nDisallow: /a";
+        let paths = "User-agent: *\nContent-Usage: train-ai=n\nContent-Usage: /ok/\ttrain-ai=y # fine";
+        let own_group = "User-agent: *\nContent-Signal: ai-train=no\n\nUser-agent: TideBot\nDisallow: /a";
+        for (robots, agent, path, is_refused) in [
+            (managed, "a", "/", true),
+            (paths, "a", "/no", true),
+            (paths, "a", "/ok/1", false),
+            (paths, "a", "/ok/../no", true),
+            (own_group, "a", "/", true),
+            (own_group, "TideBot", "/", false),
+            ("Content-Signal: AI-Train = No\nUser-agent: a\nAllow: /", "b", "/", true),
+            ("User-agent: *\nContent-Signal: search=no, ai-input=no", "a", "/", false),
+            ("User-agent: *\nContent-Usage: / train-ai=y\nContent-Usage: train-ai=n;x=1", "a", "/", true),
+            ("User-agent: *\nContent-Usage: /a train-ai=y\nContent-Signal: ai-train=no", "a", "/a", true),
+            ("User-agent: a\nContent-Usage: train-ai=n\nUser-agent: b\nContent-Usage: train-ai=y", "b", "/", false),
+        ] {
+            let rules = RobotsRules::parse(robots.as_bytes());
+            let statements = rules.judge(agent, path).statements;
+            let refusal = Statement::refusing(&statements, &[crate::wishes::Purpose::AiTrain], path);
+            assert_eq!(refusal.is_some(), is_refused, "{robots} {agent} {path}");
+        }
+        assert!(allows(own_group, "a", "/a"), "a statement and a blank line end a group");
     }
 
     #[test]

@@ -140,7 +140,7 @@ impl HostTable {
         Some(RequestBudgets::of(budget, own.limits, paths, asked))
     }
 
-    fn budget(&mut self, BudgetSpec { key, limits }: &BudgetSpec) -> Arc<Budget> {
+    fn budget(&mut self, BudgetSpec { key, limits, .. }: &BudgetSpec) -> Arc<Budget> {
         let new = || {
             let budget =
                 Arc::new(Budget::new(key.clone(), *limits, self.clock, self.sinks.clone(), self.directory.clone()));

@@ -14,9 +14,7 @@ fn limits() -> Limits {
 
 fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     let host = Host::parse(name).unwrap();
-    scheduler
-        .host(&host, &[BudgetSpec { key: BudgetKey::Host(host.clone()), limits: limits() }], Asked::default())
-        .unwrap()
+    scheduler.host(&host, &[BudgetSpec::new(BudgetKey::Host(host.clone()), limits())], Asked::default()).unwrap()
 }
 
 fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
@@ -172,7 +170,7 @@ fn with_two_budgets(scheduler: &Scheduler, path: &str) -> HostHandle {
     let (host, narrow) = (Host::parse("a.test").unwrap(), Limits { start_rate: 0.1, ..limits() });
     let key = BudgetKey::Host(host.clone());
     let specs = [(key.within(&format!("path:/{path}")), narrow), (key, limits())];
-    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec { key, limits }), Asked::default()).unwrap()
+    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec::new(key, limits)), Asked::default()).unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,8 @@ pub const COSTLY_WAIT: Seconds = 10.0;
 #[strum(serialize_all = "lowercase")]
 pub enum BudgetKind {
     Path,
+    /// A limit that a known service publishes. It only paces: refusals and waits go to the other budgets.
+    Service,
     Quota,
     Part,
     /// Also one that a rule makes several hosts share.
@@ -23,6 +25,7 @@ impl BudgetKind {
     pub fn named(name: &str) -> Self {
         let kinds = [
             ("path:", Self::Path),
+            ("service:", Self::Service),
             ("quota:", Self::Quota),
             ("part:", Self::Part),
             (super::groups::NAME_PREFIX, Self::Group),
@@ -31,7 +34,12 @@ impl BudgetKind {
     }
 
     pub fn is_sub_budget(self) -> bool {
-        matches!(self, Self::Path | Self::Quota | Self::Part)
+        matches!(self, Self::Path | Self::Service | Self::Quota | Self::Part)
+    }
+
+    /// Whether rules make it, and not the host's layout.
+    pub fn is_from_a_rule(self) -> bool {
+        matches!(self, Self::Path | Self::Service)
     }
 }
 
@@ -83,7 +91,7 @@ impl Attribution {
             _ if learns && signal.kind != Kind::Served => true,
             BudgetKind::Path => true,
             BudgetKind::Host => !self.has_path || self.reach == Some(Reach::Global),
-            BudgetKind::Quota | BudgetKind::Part | BudgetKind::Group => false,
+            BudgetKind::Service | BudgetKind::Quota | BudgetKind::Part | BudgetKind::Group => false,
         };
         let rest = if keeps_quota { signal.clone() } else { Signal::bare(seen) };
         Signal { kind: seen, wait: signal.wait.filter(|_| pauses), is_reset: signal.is_reset && pauses, ..rest }

@@ -84,7 +84,10 @@ impl Layout {
     }
 }
 
-/// The evidence for a budget that the user has made, from its name within the host.
+/// The evidence for a budget that a rule has made, from its name within the host.
 pub fn path_evidence(name: &str) -> String {
-    format!("A host rule sets a pace for {}.", name.trim_start_matches("path:"))
+    match name.strip_prefix("path:") {
+        Some(paths) => format!("A host rule sets a pace for {paths}."),
+        None => "The service publishes this limit.".into(),
+    }
 }

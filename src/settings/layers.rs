@@ -95,6 +95,18 @@ impl Section {
         Ok(Self { prefix: String::new(), layers, known: Vec::new(), policy_keys })
     }
 
+    /// For a file that is built in.
+    pub fn of_text(name: &str, text: &str) -> Result<Self, SettingsError> {
+        let table =
+            File::from_str(text, FileFormat::Toml).collect().map_err(|error| SettingsError(error.to_string()))?;
+        let layers = vec![(Source::File(name.into()), table)];
+        Ok(Self { prefix: String::new(), layers, known: Vec::new(), policy_keys: &[] })
+    }
+
+    pub fn require<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<T, SettingsError> {
+        self.get(key, parse)?.ok_or_else(|| self.missing(key, "add it"))
+    }
+
     pub fn get<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<T>, SettingsError> {
         Ok(self.locate(key, parse)?.map(|(value, _)| value))
     }

@@ -2,9 +2,13 @@
 //! what is allowed.
 
 mod access;
+mod contact;
 pub mod exit;
 pub mod exit_list;
 mod fleet;
+mod host_pattern;
+mod identity;
+mod known_services;
 mod layers;
 mod path_rules;
 mod policy;
@@ -22,9 +26,12 @@ use std::time::Duration;
 use tracing::Level;
 
 pub use access::Access;
+pub use contact::is_email;
 pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
+pub use identity::{AgentForm, DIRECTORY_PATH, IdentitySettings};
+pub use known_services::KnownService;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
@@ -79,6 +86,7 @@ pub struct Settings {
     pub tls: TlsSettings,
     pub access: Access,
     pub fleet: Option<FleetSettings>,
+    pub identity: Option<IdentitySettings>,
     pub log: LogSettings,
     /// Likely mistakes that need not stop start-up.
     pub warnings: Vec<String>,
@@ -125,6 +133,7 @@ impl Settings {
             tls: TlsSettings::read(root.section("tls")?)?,
             access,
             fleet: FleetSettings::read(root.section("fleet")?, &mut warnings)?,
+            identity: IdentitySettings::read(root.section("identity")?)?,
             log: LogSettings::read(root.section("log")?)?,
             warnings: [warnings, root.drop_stray_variables()].concat(),
         };

@@ -12,7 +12,7 @@ use crate::politeness::Limits;
 pub const PACE_KEYS: [&str; 7] =
     ["start_rate", "max_rate", "start_concurrency", "max_concurrency", "adaptive", "min_pause", "max_pause"];
 /// These are settled before a request's path is known, or hold for all of a host.
-const HOST_KEYS: [&str; 5] = ["https", "auto_tunnel", "budget", "breaker", "block_cooldown"];
+const HOST_KEYS: [&str; 6] = ["https", "auto_tunnel", "budget", "breaker", "block_cooldown", "known_services"];
 
 pub struct Paths {
     /// The patterns in their normal form, joined by commas.
@@ -45,11 +45,17 @@ impl Paths {
 
     /// A server resolves `/a/../search` and `//search`, so they must not get past a rule for `/search`.
     pub fn matches(&self, path_and_query: &str) -> bool {
+        self.for_each_reading(path_and_query).any(|matches| matches)
+    }
+
+    pub fn always_matches(&self, path_and_query: &str) -> bool {
+        self.for_each_reading(path_and_query).all(|matches| matches)
+    }
+
+    fn for_each_reading(&self, path_and_query: &str) -> impl Iterator<Item = bool> {
         let path = UrlPath::new(path_and_query);
-        [path.resolved(), Some(path)]
-            .iter()
-            .flatten()
-            .any(|path| self.patterns.iter().any(|pattern| pattern.matches(path)))
+        let readings = path.resolved().into_iter().chain([path]);
+        readings.map(|path| self.patterns.iter().any(|pattern| pattern.matches(&path)))
     }
 }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 use config::ValueKind;
 use http::{HeaderName, Method};
 
-use super::SettingsError;
+use super::known_services::KnownService;
 use super::layers::{Section, Spot};
 use super::show::{Show, show};
 use super::site_tls::{self, OptionalFile};
 use super::values::{self, Invalid, choice};
+use super::{SettingsError, contact};
 use crate::politeness::{Limits, RobotsRole};
+use crate::wishes::Purpose;
 
 /// Declares each key once, as `name: Type = default, parser`.
 macro_rules! policy {
@@ -19,11 +21,13 @@ macro_rules! policy {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Policy {
             $(pub $key: $type,)*
+            /// No key sets this. It is the known service whose limits are in force.
+            pub service: Option<&'static KnownService>,
         }
 
         impl Default for Policy {
             fn default() -> Self {
-                Self { $($key: $default,)* }
+                Self { $($key: $default,)* service: None }
             }
         }
 
@@ -90,6 +94,10 @@ policy! {
     robots: RobotsMode = RobotsMode::Obey, |value| choice(value, &[("obey", RobotsMode::Obey), ("delay-only", RobotsMode::DelayOnly), ("ignore", RobotsMode::Ignore)]);
     robots_agent: String = String::new(), product_token;
     subresources: Subresources = Subresources::Same, |value| choice(value, &[("same", Subresources::Same), ("exempt", Subresources::Exempt)]);
+    purpose: Vec<Purpose> = Vec::new(), |value| values::list(value, |one| choice(one, Purpose::NAMES));
+    known_services: bool = true, values::boolean;
+    contact: String = String::new(), contact::parse;
+    sign: bool = true, values::boolean;
     cache: CacheMode = CacheMode::Standard, cache_mode;
     cache_store: CacheStore = CacheStore::Auto, |value| choice(value, &[("auto", CacheStore::Auto), ("disk", CacheStore::Disk), ("memory", CacheStore::Memory)]);
     cache_ignore_headers: Vec<HeaderName> = Vec::new(), header_names;
@@ -155,6 +163,8 @@ pub enum Sharing {
     Host,
     Domain,
     Rule,
+    /// All the hosts of a known service.
+    Service,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,6 +199,7 @@ pub enum CacheStore {
 show! {
     CacheStore => |value| word(value);
     HeaderName => |value| format!("\"{value}\"");
+    Purpose => |value| format!("\"{}\"", <&str>::from(value));
     Https => |value| word(value);
     KeepWaiting => |value| word(value);
     Sharing => |value| word(value);

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use config::ValueKind;
-use http::request;
+use http::{HeaderMap, request};
 use smallvec::SmallVec;
 
 use super::SettingsError;
+use super::host_pattern::Pattern;
+use super::known_services::{Entry, KnownService};
 use super::layers::{Section, Source, Spot};
 use super::path_rules::{self, PACE_KEYS, Paths};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::site_tls::ClientFiles;
-use super::values::{self, Invalid};
-use crate::net::origin::{Host, Origin, split_port};
+use crate::net::origin::{Host, Origin};
 use crate::politeness::Limits;
 
 #[derive(Debug)]
@@ -38,15 +38,20 @@ pub struct RequestFacts<'a> {
     pub origin: &'a Origin,
     /// With the query.
     pub path: Option<&'a str>,
+    pub headers: Option<&'a HeaderMap>,
 }
 
 impl<'a> RequestFacts<'a> {
     pub fn of_origin(origin: &'a Origin) -> Self {
-        Self { origin, path: None }
+        Self { origin, path: None, headers: None }
     }
 
     pub fn of_request(origin: &'a Origin, head: &'a request::Parts) -> Self {
-        Self { origin, path: head.uri.path_and_query().map(|path| path.as_str()) }
+        Self { origin, path: head.uri.path_and_query().map(|path| path.as_str()), headers: Some(&head.headers) }
+    }
+
+    pub fn of_path(origin: &'a Origin, path: Option<&'a str>) -> Self {
+        Self { origin, path, headers: None }
     }
 }
 
@@ -54,13 +59,21 @@ impl<'a> RequestFacts<'a> {
 pub struct BudgetSpec {
     pub key: BudgetKey,
     pub limits: Limits,
+    /// Whether it holds only until the host's responses count a quota.
+    pub yields_to_quota: bool,
+}
+
+impl BudgetSpec {
+    pub fn new(key: BudgetKey, limits: Limits) -> Self {
+        Self { key, limits, yields_to_quota: false }
+    }
 }
 
 /// Names what shares a rate, a window and a pause.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum BudgetKey {
     Host(Host),
-    /// `domain:example.com`, `rule:` and the rule's patterns, or `group:example.com`.
+    /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or `group:example.com`.
     Shared(Arc<str>),
     /// A host's budget, a space, and what it is for within that: `example.com path:/search`.
     Within(Arc<str>),
@@ -112,17 +125,25 @@ impl Rules {
         }
     }
 
-    /// A request's policy, and the budgets that rules give it: those of its paths, and then its host's.
+    /// A request's policy, and the budgets that rules give it: those of its paths, a known service's, and then its host's.
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
-        let mut policy = self.policy(facts.origin);
-        let host = BudgetSpec { key: self.budget(facts.origin, &policy), limits: policy.limits() };
+        let (mut policy, origin) = (self.policy(facts.origin), facts.origin);
+        let mut host = BudgetSpec::new(self.budget(origin, &policy), policy.limits());
         let rules: Vec<&Rule> = self.for_path(facts).filter(|rule| rule.paths.is_some()).collect();
-        if rules.is_empty() {
+        if rules.is_empty() && policy.service.is_none() {
             return (policy, [host].into());
         }
         let mut budgets = path_budgets(&host.key, &policy, rules);
+        let own = Arc::make_mut(&mut policy);
+        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(own));
+        if let Some(service) = own.service {
+            let hosts_entry = self.entry(service, RequestFacts::of_origin(origin));
+            host.limits = hosts_entry.host_limits(host.limits);
+            let entry = self.entry(service, *facts);
+            budgets.extend(entry.budgets(facts, own, &host));
+            facts.path.into_iter().for_each(|path| entry.apply_to_path(path, own));
+        }
         budgets.push(host);
-        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(Arc::make_mut(&mut policy)));
         (policy, budgets)
     }
 
@@ -135,30 +156,37 @@ impl Rules {
 
     /// The policy of a whole origin, for what is settled before there is a request.
     pub fn policy(&self, origin: &Origin) -> Arc<Policy> {
-        let mut policy = self.defaults.clone();
-        // Last to first, so that the first rule to set a key wins.
-        for rule in self.matching(origin).rev() {
-            rule.overrides.apply_to(Arc::make_mut(&mut policy));
+        let mut policy = self.own_policy(origin);
+        if let Some(service) = KnownService::of(origin).filter(|_| policy.known_services) {
+            self.entry(service, RequestFacts::of_origin(origin)).apply_to_host(Arc::make_mut(&mut policy));
         }
         policy
     }
 
-    /// Each key, its value for a request, and what gave it. The pace keys are the host's.
+    /// Each key, its value for a request, and what gave it. The pace keys are the host's, or a known service's.
     pub fn explain(&self, facts: &RequestFacts<'_>) -> Vec<(&'static str, String, String)> {
-        let (host, own) = (self.policy(facts.origin), self.resolve(facts).0);
-        let limits = host.limits();
-        let host =
-            Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..(*host).clone() };
-        let explain = |(&key, (host_value, value)): (&&'static str, (String, String))| {
-            let is_hosts = PACE_KEYS.contains(&key);
-            let mut rules = self.for_path(facts).filter(|rule| !is_hosts || rule.paths.is_none());
+        let (mut host, request) = ((*self.policy(facts.origin)).clone(), self.resolve(facts).0);
+        let entry = host.service.map(|service| self.entry(service, *facts));
+        entry
+            .iter()
+            .flat_map(|entry| entry.path_ceilings(facts, &request))
+            .for_each(|ceilings| ceilings.lower(&mut host));
+        let users_host = self.own_policy(facts.origin);
+        let mut users_request = (*users_host).clone();
+        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(&mut users_request));
+        let explain = |(&key, (value, users_value)): (&&'static str, (String, String))| {
+            let mut rules = self.for_path(facts).filter(|rule| !PACE_KEYS.contains(&key) || rule.paths.is_none());
+            let from_service = host
+                .service
+                .filter(|_| value != users_value)
+                .map(|service| format!("the known service {}", service.name));
             let from_rule = rules.find_map(|rule| Some(format!("{} ({rule})", rule.overrides.spot(key)?)));
             let from_upstream = (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
             let from_defaults = self.default_overrides.spot(key).map(Spot::to_string);
-            let source = from_rule.or(from_upstream).or(from_defaults).unwrap_or("the default".into());
-            (key, if is_hosts { host_value } else { value }, source)
+            let source = from_service.or(from_rule).or(from_upstream).or(from_defaults);
+            (key, value, source.unwrap_or("the default".into()))
         };
-        KEYS.iter().zip(host.shown().into_iter().zip(own.shown())).map(explain).collect()
+        KEYS.iter().zip(shown(&host, &request).zip(shown(&users_host, &users_request))).map(explain).collect()
     }
 
     pub fn count(&self) -> usize {
@@ -169,6 +197,7 @@ impl Rules {
         let host = &origin.host;
         let shared = match policy.budget {
             Sharing::Host => None,
+            Sharing::Service => policy.service.map(KnownService::budget_name),
             Sharing::Domain if host.ip().is_some() => None,
             Sharing::Domain => psl::domain_str(host.as_str()).map(|domain| format!("domain:{domain}")),
             Sharing::Rule => {
@@ -198,6 +227,28 @@ impl Rules {
         })
     }
 
+    /// A key is lifted by a rule that names the host and sets that key.
+    fn entry<'a>(
+        &'a self,
+        service: &'static KnownService,
+        facts: RequestFacts<'a>,
+    ) -> Entry<impl Fn(&str) -> bool + 'a> {
+        let names_host = move |rule: &Rule| rule.patterns.iter().any(|pattern| pattern.names(facts.origin));
+        let is_lifted =
+            move |key: &str| self.for_path(&facts).any(|rule| names_host(rule) && rule.overrides.spot(key).is_some());
+        Entry { service, is_lifted }
+    }
+
+    /// What the user's settings alone give an origin.
+    fn own_policy(&self, origin: &Origin) -> Arc<Policy> {
+        let mut policy = self.defaults.clone();
+        // Last to first, so that the first rule to set a key wins.
+        for rule in self.matching(origin).rev() {
+            rule.overrides.apply_to(Arc::make_mut(&mut policy));
+        }
+        policy
+    }
+
     /// The rules for all of an origin.
     fn matching(&self, origin: &Origin) -> impl DoubleEndedIterator<Item = &Rule> {
         self.rules.iter().filter(|rule| rule.paths.is_none() && rule.matches(origin))
@@ -210,6 +261,15 @@ impl Rules {
     }
 }
 
+/// In the order of `KEYS`.
+fn shown(host: &Policy, request: &Policy) -> impl Iterator<Item = String> {
+    let limits = host.limits();
+    let host = Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..host.clone() };
+    let is_hosts = |key| PACE_KEYS.contains(key) || *key == "budget";
+    let values = host.shown().into_iter().zip(request.shown());
+    KEYS.iter().zip(values).map(move |(key, (hosts, own))| if is_hosts(key) { hosts } else { own })
+}
+
 /// Rules with the same `path` make one budget. Longer patterns come first, in an order that no reload can change,
 /// because a request locks its budgets in this order.
 fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVec<[BudgetSpec; 1]> {
@@ -217,9 +277,9 @@ fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVe
     let mut rules: Vec<(&str, &Overrides)> =
         pacing.filter_map(|rule| Some((rule.paths.as_ref()?.text.as_str(), &rule.overrides))).collect();
     rules.sort_by_key(|&(text, _)| (std::cmp::Reverse(text.len()), text));
-    let spec = |alike: &[(&str, &Overrides)]| BudgetSpec {
-        key: host.within(&format!("path:{}", alike[0].0)),
-        limits: path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides)),
+    let spec = |alike: &[(&str, &Overrides)]| {
+        let limits = path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides));
+        BudgetSpec::new(host.within(&format!("path:{}", alike[0].0)), limits)
     };
     rules.chunk_by(|a, b| a.0 == b.0).map(spec).collect()
 }
@@ -233,7 +293,7 @@ impl std::fmt::Display for Rule {
 
 impl Rule {
     fn read(mut section: Section) -> Result<Self, SettingsError> {
-        let patterns = section.get("match", |value| values::list(value, Pattern::parse))?;
+        let patterns = section.get("match", Pattern::parse_list)?;
         let paths = section.get("path", Paths::parse)?;
         let overrides = Overrides::read(&mut section)?;
         let missing = section.missing("match", r#"name the rule's hosts, as in match = "*.example.com""#);
@@ -259,43 +319,5 @@ impl Rule {
 
     fn matches_text(&self) -> String {
         self.patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(",")
-    }
-}
-
-#[derive(Debug)]
-struct Pattern {
-    text: String,
-    hosts: Hosts,
-    port: Option<u16>,
-}
-
-#[derive(Debug)]
-enum Hosts {
-    All,
-    Below(Host),
-    Exactly(Host),
-}
-
-impl Pattern {
-    fn parse(value: &ValueKind) -> Result<Self, Invalid> {
-        let what = r#"a host with no scheme or path, such as "example.com", "*.example.com" or "example.com:8443""#;
-        values::scalar(value, what, |text| {
-            let (name, port) = split_port(text).ok()?;
-            let hosts = match name.strip_prefix("*.") {
-                _ if name == "*" => Hosts::All,
-                Some(parent) => Hosts::Below(Host::parse(parent).ok().filter(|parent| parent.ip().is_none())?),
-                None => Hosts::Exactly(Host::parse(name).ok()?),
-            };
-            Some(Self { text: text.to_lowercase(), hosts, port })
-        })
-    }
-
-    fn matches(&self, origin: &Origin) -> bool {
-        self.port.is_none_or(|port| port == origin.port)
-            && match &self.hosts {
-                Hosts::All => true,
-                Hosts::Below(parent) => origin.host.is_below(parent.as_str()),
-                Hosts::Exactly(host) => origin.host == *host,
-            }
     }
 }

@@ -189,7 +189,7 @@ fn a_rule_with_a_path_paces_a_budget_of_its_own_and_sets_its_other_keys_for_the_
     "#;
     let rules = load(file, &[], &[]).unwrap().rules;
     let resolve = |path| {
-        let (policy, budgets) = rules.resolve(&RequestFacts { origin: &origin("a.test"), path });
+        let (policy, budgets) = rules.resolve(&RequestFacts::of_path(&origin("a.test"), path));
         let rates = budgets.iter().map(|spec| format!("{} {:.0}", spec.key.as_str(), spec.limits.max_rate * 60.0));
         (policy.max_attempts, rates.collect::<Vec<_>>().join("; "))
     };

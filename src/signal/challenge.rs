@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use memchr::memmem::Finder;
 
 use super::markup::{self, Piece};
@@ -16,10 +16,16 @@ pub fn is_in_head(status: StatusCode, headers: &HeaderMap) -> bool {
         values(headers, name).any(|value| words.iter().any(|word| value.eq_ignore_ascii_case(word)))
     };
     status.as_u16() == 999
+        || crawl_price(status, headers).is_some()
         || says("cf-mitigated", &["challenge"])
         || says("x-amzn-waf-action", &["challenge", "captcha"])
         || says("x-vercel-mitigated", &["challenge", "deny"])
         || is_datadome_status(status) && headers.contains_key("x-dd-b")
+}
+
+/// Cloudflare's pay per crawl.
+pub fn crawl_price(status: StatusCode, headers: &HeaderMap) -> Option<&HeaderValue> {
+    (status == StatusCode::PAYMENT_REQUIRED).then(|| headers.get("crawler-price")).flatten()
 }
 
 /// It proves nothing, since pages behind Anubis set its cookies too. It only makes the body worth waiting for.

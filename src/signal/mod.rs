@@ -17,7 +17,7 @@ use std::time::SystemTime;
 use http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 
-pub use challenge::sets_anubis_cookie;
+pub use challenge::{crawl_price, sets_anubis_cookie};
 pub use pace::RateLimit;
 pub use quota::Quota;
 use quota::Quotas;
@@ -62,11 +62,11 @@ pub enum Kind {
     Deferred,
     /// A server error that a retry may get past.
     Failed,
-    /// A server error that a retry cannot fix, or a demand for payment.
+    /// A server error that a retry cannot fix, or a 402 that names no price.
     Broken,
     /// A bare 403, which may concern that page alone.
     Forbidden,
-    /// A challenge or a ban.
+    /// A challenge, a ban, or a price for crawling.
     Blocked,
 }
 

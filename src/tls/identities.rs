@@ -44,21 +44,23 @@ fn belongs_to(der: &CertificateDer<'_>, key: &dyn SigningKey) -> bool {
     key.public_key().zip(x509::fields(der)).is_some_and(|(public, fields)| public.as_ref() == fields.public_key().raw)
 }
 
-fn read_key(path: &Path) -> Result<Arc<dyn SigningKey>, String> {
+/// The DER of a file's private key, whether the file is PEM or DER. `setting` names the file.
+pub fn read_key_der(path: &Path, setting: &str) -> Result<Vec<u8>, String> {
     let name = path.display();
     let bytes = files::read_bytes(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     let blocks = pem_blocks::parse(&bytes).map_err(|problem| format!("{name} {problem}"))?;
-    let der = match blocks.iter().find(|block| block.label.ends_with("PRIVATE KEY")) {
+    match blocks.iter().find(|block| block.label.ends_with("PRIVATE KEY")) {
         Some(block) if block.is_encrypted => {
-            return Err(format!("the key in {name} has a passphrase; make a copy without one with `openssl pkey`"));
+            Err(format!("the key in {name} has a passphrase; make a copy without one with `openssl pkey`"))
         }
-        Some(block) => &block.contents[..],
-        None if !blocks.is_empty() => {
-            return Err(format!("{name} holds no private key; name the key's file in `client_key`"));
-        }
-        None => &bytes[..bytes.len() - Any::from_der(&bytes).map_or(0, |(rest, _)| rest.len())],
-    };
-    let key = PrivateKeyDer::try_from(der).ok();
+        Some(block) => Ok(block.contents.clone()),
+        None if !blocks.is_empty() => Err(format!("{name} holds no private key; name the key's file in `{setting}`")),
+        None => Ok(bytes[..bytes.len() - Any::from_der(&bytes).map_or(0, |(rest, _)| rest.len())].into()),
+    }
+}
+
+fn read_key(path: &Path) -> Result<Arc<dyn SigningKey>, String> {
+    let (name, key) = (path.display(), PrivateKeyDer::try_from(read_key_der(path, "client_key")?).ok());
     key.and_then(|key| rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).ok()).ok_or_else(|| {
         let expected = "expected an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM or DER";
         format!("{name} holds no usable private key; {expected}, with no passphrase")

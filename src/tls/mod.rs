@@ -26,7 +26,7 @@ use rustls::{CipherSuite, ConfigBuilder, ConfigSide, NamedGroup, WantsVerifier, 
 
 use authority::Authority;
 pub use connector::Connector;
-pub use identities::Identities;
+pub use identities::{Identities, read_key_der};
 pub use leaves::Leaves;
 pub use old_hello::{Choice, offer_old_tls};
 pub use problem::Problem;

@@ -14,7 +14,8 @@ import { linkTo, refreshRequests } from "./requests.js";
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
  *   pause_seconds: number, tunnelled: boolean, auto_tunnel: string | null,
  *   totals: {pages: number, failures: number, gave_up: number}, stopped_by: string | null, observed: object | null,
- *   budgets: Budget[], history?: HostHistory}} Host
+ *   known_service: {name: string, limits: string, source: string, checked: string} | null,
+ *   content_signals: string[], crawl_price: string | null, budgets: Budget[], history?: HostHistory}} Host
  * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
  * @typedef {{in_flight: number, requests: number, errors: number, bytes_received: number}} Traffic
  * @typedef {Traffic & {exit: string, state: string, rest_seconds: number, last_error: string | null}} Exit
@@ -31,6 +32,7 @@ const HOLD_MS = 2000;
 const NOTICE_MS = 8000;
 const KINDS = new Map([
   ["path", "Path with your own rule"],
+  ["service", "Limit that the service publishes"],
   ["quota", "Quota that the site publishes"],
   ["part", "Part with a limit of its own"],
   ["group", "Hosts that share one limit"],
@@ -82,6 +84,7 @@ function linkToCause(row, request) {
 function drawHost(row, host) {
   const { pages, failures, gave_up } = host.totals;
   const action = host.state === "blocked" || host.constraint === "operator" ? "resume" : "pause";
+  const service = host.known_service;
   const totals = [
     host.tunnelled ? "responses are not seen" : counted(pages, "page"),
     host.auto_tunnel && `tunnelled automatically for ${host.auto_tunnel}`,
@@ -93,6 +96,8 @@ function drawHost(row, host) {
   fill(row, {
     host: host.host,
     totals: totals.filter(Boolean).join(" · "),
+    wishes: [host.crawl_price && `asked ${host.crawl_price} for a page`, ...host.content_signals].filter(Boolean).join(" · "),
+    service: service ? `${service.name}'s published limits` : "",
     state: host.state,
     constraint: host.constraint,
     explanation: host.explanation.replaceAll("`", ""),
@@ -107,6 +112,9 @@ function drawHost(row, host) {
   });
   find(".state", row).dataset.state = host.state;
   find(".host", row).href = linkTo({ host: host.host });
+  find(".service", row).href = service?.source ?? "";
+  find(".service", row).title = service ? `It allows ${service.limits}. Checked ${service.checked}.` : "";
+  find(".service", row).hidden = !service;
   linkToCause(row, host.stopped_by);
   find(".why", row).title = host.explanation;
   find(".tunnelled", row).hidden = !host.tunnelled;
@@ -128,7 +136,7 @@ function drawBudget(row, host, budget) {
   fill(row, {
     owner: `Budget of ${host.host}: `,
     // The row shows the host and the kind already, and `key:none` stands for no credential.
-    scope: name.replace(/^(\S+ )?(path|quota|part|group):| key:none$/g, ""),
+    scope: name.replace(/^(\S+ )?(path|service|quota|part|group):| key:none$/g, ""),
     kind: KINDS.get(kind) ?? kind,
     state,
     constraint: holdsBack(budget) ? budget.constraint : "",

@@ -2,6 +2,7 @@
 
 use super::summary::{Run, counted};
 use super::tally::{HostTally, SCRAPER};
+use crate::admin::HostReport;
 use crate::cli::table::span;
 
 /// Advice is given if causes that have a cure held a host for this share of a run, and for this long.
@@ -37,6 +38,9 @@ fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
                 "{host} still refused when the attempts or the time ran out; raise `max_attempts` or `max_wait`, and for a POST see `retry_methods`"
             ),
             "queue-full" => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
+            "blocked" | "payment-required" if tally.report.crawl_price.is_some() => {
+                format!("{host} charges for crawling; agree terms with the site before trying again")
+            }
             "blocked" => format!("{host} has blocked the crawl; ask the site for access before trying again"),
             "tls" => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
             "pool-down" | "upstream-proxy" => "the pool's exits failed; the status page gives each one's last error".into(),
@@ -87,7 +91,7 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
     let shares =
         slowest.shares(seconds).into_iter().filter(|(cause, _)| !(is_unclear && NOT_THE_PROXYS.contains(cause)));
     let curable: Vec<_> =
-        shares.filter_map(|(cause, share)| Some((cure(cause, &slowest.report.host, busy)?, share))).collect();
+        shares.filter_map(|(cause, share)| Some((cure(cause, &slowest.report, busy)?, share))).collect();
     let share: f64 = curable.iter().map(|(_, share)| share).sum();
     curable
         .into_iter()
@@ -97,7 +101,10 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
 }
 
 /// `busy` adds up the share of the run in which each host was held.
-fn cure(cause: &str, host: &str, busy: f64) -> Option<String> {
+fn cure(cause: &str, HostReport { host, known_service, .. }: &HostReport, busy: f64) -> Option<String> {
+    if let (Some(service), "max-rate" | "max-concurrency" | "fixed-pace") = (known_service, cause) {
+        return Some(format!("{host} was held at a ceiling; {} allows {}", service.name, service.limits));
+    }
     Some(match cause {
         // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.
         SCRAPER if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),

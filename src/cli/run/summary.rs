@@ -62,6 +62,7 @@ impl Summary {
             tables += &format!("\n{}", observations(&observed, (!rest.is_empty()).then_some(&others)));
             notes.extend(disallowed(&observed));
         }
+        notes.extend(hosts.iter().flat_map(|host| host.report.wishes()).take(SHOWN_HOSTS));
         notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
         notes.extend(advice(&hosts, run).map(|advice| format!("to do better: {advice}")));
         Self { tables, notes }

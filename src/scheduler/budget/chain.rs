@@ -15,6 +15,7 @@ use crate::error::{Failure, Reason};
 use crate::history::HeldBy;
 use crate::politeness::{Constraint, Limits, QueuePosition, RobotsRole};
 use crate::scheduler::clock::duration;
+use crate::scopes::BudgetKind;
 use crate::settings::BudgetSpec;
 
 /// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it
@@ -32,14 +33,17 @@ pub struct BudgetRef {
 #[derive(Clone)]
 pub struct RequestBudgets {
     pub host: BudgetRef,
-    pub paths: Vec<BudgetRef>,
+    /// Each with whether it yields to a quota.
+    paths: Vec<(BudgetRef, bool)>,
     pub asked: Asked,
 }
 
 impl RequestBudgets {
     pub fn of(host: Arc<Budget>, limits: Limits, paths: &[BudgetSpec], asked: Asked) -> Self {
-        let paths =
-            paths.iter().map(|spec| BudgetRef { budget: host.path_budget(spec), limits: spec.limits }).collect();
+        let path = |spec: &BudgetSpec| {
+            (BudgetRef { budget: host.path_budget(spec), limits: spec.limits }, spec.yields_to_quota)
+        };
+        let paths = paths.iter().map(path).collect();
         Self { host: BudgetRef { budget: host, limits }, paths, asked }
     }
 
@@ -139,12 +143,13 @@ impl RequestBudgets {
 
     /// Narrowest first. All requests lock their budgets in this order.
     fn all(&self) -> SmallVec<[BudgetRef; 4]> {
-        let LearnedBudgets { quota, part, group } =
-            self.host.budget.learned_budgets(&self.asked, !self.paths.is_empty());
+        let has_path_rule = self.paths.iter().any(|(one, _)| one.budget.kind == BudgetKind::Path);
+        let LearnedBudgets { quota, part, group } = self.host.budget.learned_budgets(&self.asked, has_path_rule);
+        let paths = self.paths.iter().filter(|(_, yields)| !(*yields && self.host.budget.counts_a_quota()));
         let limits = self.host.limits;
         let inner = quota.into_iter().chain(part).map(|budget| BudgetRef { budget, limits: limits.for_a_sub_budget() });
         let group = group.map(|budget| BudgetRef { budget, limits: limits.for_a_group() });
-        self.paths.iter().cloned().chain(inner).chain([self.host.clone()]).chain(group).collect()
+        paths.map(|(one, _)| one.clone()).chain(inner).chain([self.host.clone()]).chain(group).collect()
     }
 }
 

@@ -46,7 +46,7 @@ impl Budget {
             Constraint::None => HeldBy::Queue,
             // The ceilings of a learned budget are not the user's to raise.
             Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed
-                if !matches!(self.kind, BudgetKind::Host | BudgetKind::Path) =>
+                if self.kind != BudgetKind::Host && !self.kind.is_from_a_rule() =>
             {
                 HeldBy::Queue
             }

@@ -105,6 +105,10 @@ impl Budget {
         LearnedBudgets { quota: find(quota.map(QuotaId::name)), part: find(part.map(Part::name)), group }
     }
 
+    pub(super) fn counts_a_quota(&self) -> bool {
+        self.layout_version() > 0 && self.layout().linked.iter().any(|linked| linked.budget.kind == BudgetKind::Quota)
+    }
+
     /// Whose count a request adds to, as text that is safe to save and show.
     pub(super) fn owner(&self, asked: &Asked, has_buckets: bool) -> String {
         match (asked.credential, asked.path.as_ref().filter(|_| has_buckets).and_then(|path| counted_id(path.path()))) {
@@ -114,7 +118,10 @@ impl Budget {
     }
 
     /// The budget of a rule with a `path`.
-    pub(in crate::scheduler) fn path_budget(self: &Arc<Self>, BudgetSpec { key, limits }: &BudgetSpec) -> Arc<Budget> {
+    pub(in crate::scheduler) fn path_budget(
+        self: &Arc<Self>,
+        BudgetSpec { key, limits, .. }: &BudgetSpec,
+    ) -> Arc<Budget> {
         let mut host = self.layout();
         if let Some(linked) = host.linked.iter().find(|linked| linked.budget.key == *key) {
             return linked.budget.clone();
@@ -159,7 +166,7 @@ impl Budget {
             };
             if is_needed
                 || linked.budget.is_stopped()
-                || linked.budget.kind == BudgetKind::Path && !linked.budget.expected_wait().is_zero()
+                || linked.budget.kind.is_from_a_rule() && !linked.budget.expected_wait().is_zero()
             {
                 linked.needed_at = now;
             }
@@ -167,7 +174,7 @@ impl Budget {
         let HostLayout { learner, linked, .. } = host;
         let is_needless = |linked: &Linked| now - linked.needed_at > NEEDLESS_AFTER;
         learner.tidy(|scope| linked.iter().any(|linked| linked.scope() == scope && is_needless(linked)));
-        linked.retain(|linked| linked.budget.kind != BudgetKind::Path || !is_needless(linked));
+        linked.retain(|linked| !linked.budget.kind.is_from_a_rule() || !is_needless(linked));
         self.apply_layout(host);
         if !host.learner.layout().is_empty() && unix_now() - host.saved_at > SAVE_AGAIN_AFTER {
             self.save_layout(host);
@@ -202,8 +209,8 @@ impl Budget {
         self.layout_version.fetch_add(1, Release);
         linked.retain(|linked| {
             let (kind, scope) = (linked.budget.kind, linked.scope());
-            let stays = kind == BudgetKind::Path || wanted.iter().any(|(name, _)| name == scope);
-            if kind == BudgetKind::Quota || kind == BudgetKind::Part && !stays {
+            let stays = kind.is_from_a_rule() || wanted.iter().any(|(name, _)| name == scope);
+            if matches!(kind, BudgetKind::Quota | BudgetKind::Service) || kind == BudgetKind::Part && !stays {
                 linked.budget.send_waiters_back();
             }
             if kind == BudgetKind::Group && !stays {

@@ -174,7 +174,7 @@ fn shown(budget: &Budget, host: &BudgetStatus) -> BudgetStatus {
         (status.rate, status.window) = (status.rate.min(host.rate), status.window.min(host.window));
     }
     let is_loose = |constraint: &&mut Constraint| {
-        budget.kind != BudgetKind::Path
+        !budget.kind.is_from_a_rule()
             && matches!(constraint, Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed)
     };
     [&mut status.constraint, &mut status.last_constraint]

@@ -110,8 +110,7 @@ impl Lab {
     async fn fetch(&self, url: &Uri, site: &impl Fn(&mut Limiters, &Uri) -> Reply, outcome: &RefCell<Outcome>) -> bool {
         let origin = Origin::parse(Scheme::Http, url.host().unwrap()).unwrap();
         let path = url.path_and_query().cloned();
-        let specs =
-            self.rules.resolve(&RequestFacts { origin: &origin, path: path.as_ref().map(|path| path.as_str()) }).1;
+        let specs = self.rules.resolve(&RequestFacts::of_path(&origin, path.as_ref().map(|path| path.as_str()))).1;
         let asked = Asked { path, credential: Credential::of_request(url, &HeaderMap::new()) };
         let host = self.scheduler.host(&origin.host, &specs, asked).unwrap();
         let (position, deadline) = (self.scheduler.next_position(0, 0), Instant::now() + Duration::from_secs(150));

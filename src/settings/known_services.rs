@@ -1,0 +1,286 @@
+//! The limits that services publish, from `known_services.toml`. They only ever tighten a user's pace.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::SettingsError;
+use super::contact::Sender;
+use super::host_pattern::Pattern;
+use super::layers::Section;
+use super::path_rules::Paths;
+use super::policy::{Policy, RobotsMode, Sharing};
+use super::rules::{BudgetSpec, RequestFacts};
+use super::values::{self, choice};
+use crate::net::origin::Origin;
+use crate::politeness::Limits;
+
+/// Requests that leave evenly arrive unevenly, so a published rate is kept with this much to spare.
+const SHARE_OF_RATE: f64 = 0.95;
+
+static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
+    let read = || {
+        let mut root = Section::of_text("known_services.toml", include_str!("known_services.toml"))?;
+        root.sections("hosts")?.into_iter().map(KnownService::read).collect::<Result<_, _>>()
+    };
+    read().expect("the tests read this file")
+});
+
+#[derive(Debug)]
+pub struct KnownService {
+    pub name: String,
+    pub limits: String,
+    pub source: String,
+    pub checked: String,
+    asks_for_contact: bool,
+    patterns: Vec<Pattern>,
+    shares_a_budget: bool,
+    ceilings: Ceilings,
+    min_pause: Option<Duration>,
+    paths: Vec<ServicePath>,
+}
+
+#[derive(Debug)]
+struct ServicePath {
+    name: String,
+    paths: Paths,
+    unless: Vec<Sender>,
+    until_counted: bool,
+    ceilings: Ceilings,
+    skips_robots: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ceilings {
+    pub max_rate: Option<f64>,
+    pub max_concurrency: Option<u32>,
+}
+
+/// A service, and the keys that a user's own rules take out of its hands.
+pub struct Entry<F> {
+    pub service: &'static KnownService,
+    pub is_lifted: F,
+}
+
+impl PartialEq for KnownService {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl KnownService {
+    pub fn of(origin: &Origin) -> Option<&'static Self> {
+        SERVICES.iter().find(|service| service.patterns.iter().any(|pattern| pattern.matches(origin)))
+    }
+
+    pub fn misses_a_contact(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
+        self.asks_for_contact && !Sender::Contact.is_shown_by(facts, policy)
+    }
+
+    pub fn budget_name(&self) -> String {
+        format!("known:{}", self.name.to_lowercase().replace(' ', "-"))
+    }
+
+    fn read(mut section: Section) -> Result<Self, SettingsError> {
+        let service = Self {
+            name: section.require("name", values::text)?,
+            limits: section.require("limits", values::text)?,
+            source: section.require("source", values::text)?,
+            checked: section.require("checked", values::text)?,
+            asks_for_contact: section.get("asks_for_contact", values::boolean)?.unwrap_or(false),
+            patterns: section.require("match", Pattern::parse_list)?,
+            shares_a_budget: section.get("budget", |value| choice(value, &[("rule", ())]))?.is_some(),
+            ceilings: Ceilings::read(&mut section)?,
+            min_pause: section.get("min_pause", values::duration)?,
+            paths: section.sections("paths")?.into_iter().map(ServicePath::read).collect::<Result<_, _>>()?,
+        };
+        section.finish().map(|()| service)
+    }
+}
+
+impl ServicePath {
+    fn read(mut section: Section) -> Result<Self, SettingsError> {
+        let path = Self {
+            name: section.require("name", values::text)?,
+            paths: section.require("path", Paths::parse)?,
+            unless: section.get("unless", |value| values::list(value, values::variant))?.unwrap_or_default(),
+            until_counted: section.get("until_counted", values::boolean)?.unwrap_or(false),
+            ceilings: Ceilings::read(&mut section)?,
+            skips_robots: section.get("robots", |value| choice(value, &[("ignore", ())]))?.is_some(),
+        };
+        section.finish().map(|()| path)
+    }
+}
+
+impl Ceilings {
+    fn read(section: &mut Section) -> Result<Self, SettingsError> {
+        let max_rate = section.get("max_rate", values::rate)?;
+        Ok(Self { max_rate, max_concurrency: section.get("max_concurrency", values::count)? })
+    }
+
+    pub fn lower(self, policy: &mut Policy) {
+        policy.max_rate = policy.max_rate.min(self.max_rate.unwrap_or(f64::INFINITY));
+        policy.max_concurrency = policy.max_concurrency.min(self.max_concurrency.unwrap_or(u32::MAX));
+    }
+
+    fn bound(self, limits: Limits) -> Limits {
+        let (rate, window) =
+            (self.max_rate.unwrap_or(f64::INFINITY) * SHARE_OF_RATE, self.max_concurrency.unwrap_or(u32::MAX));
+        let ceilings =
+            Limits { start_rate: rate, max_rate: rate, start_concurrency: window, max_concurrency: window, ..limits };
+        limits.strictest(ceilings)
+    }
+}
+
+impl<F: Fn(&str) -> bool> Entry<F> {
+    pub fn apply_to_host(&self, policy: &mut Policy) {
+        policy.service = Some(self.service);
+        self.in_force(self.service.ceilings).lower(policy);
+        if let Some(pause) = self.service.min_pause.filter(|_| !(self.is_lifted)("min_pause")) {
+            policy.min_pause = policy.min_pause.max(pause);
+        }
+        // To leave a budget that a user's rule shares would raise that rule's ceiling.
+        if self.service.shares_a_budget && policy.budget != Sharing::Rule && !(self.is_lifted)("budget") {
+            policy.budget = Sharing::Service;
+        }
+    }
+
+    pub fn host_limits(&self, limits: Limits) -> Limits {
+        self.in_force(self.service.ceilings).bound(limits)
+    }
+
+    /// `/w/api.php/../index.php` is no API, so every reading of the path must match.
+    pub fn apply_to_path(&self, path: &str, policy: &mut Policy) {
+        let is_api = self.service.paths.iter().any(|rule| rule.skips_robots && rule.paths.always_matches(path));
+        if is_api && !(self.is_lifted)("robots") {
+            policy.robots = RobotsMode::Ignore;
+        }
+    }
+
+    /// In the file's order, which is the order in which requests lock them.
+    pub fn budgets(&self, facts: &RequestFacts<'_>, policy: &Policy, host: &BudgetSpec) -> Vec<BudgetSpec> {
+        let spec = |(rule, ceilings): (&ServicePath, Ceilings)| BudgetSpec {
+            key: host.key.within(&format!("service:{}", rule.name)),
+            limits: ceilings.bound(host.limits.for_a_sub_budget()),
+            yields_to_quota: rule.until_counted,
+        };
+        self.paced_paths(facts, policy).map(spec).collect()
+    }
+
+    pub fn path_ceilings(&self, facts: &RequestFacts<'_>, policy: &Policy) -> Vec<Ceilings> {
+        self.paced_paths(facts, policy).map(|(_, ceilings)| ceilings).collect()
+    }
+
+    fn paced_paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = (&ServicePath, Ceilings)> {
+        let applies = move |rule: &&ServicePath| {
+            facts.path.is_some_and(|path| rule.paths.matches(path))
+                && !rule.unless.iter().any(|sender| sender.is_shown_by(facts, policy))
+        };
+        let rules = self.service.paths.iter().filter(applies).map(|rule| (rule, self.in_force(rule.ceilings)));
+        rules.filter(|(_, ceilings)| ceilings.max_rate.is_some() || ceilings.max_concurrency.is_some())
+    }
+
+    fn in_force(&self, ceilings: Ceilings) -> Ceilings {
+        Ceilings {
+            max_rate: ceilings.max_rate.filter(|_| !(self.is_lifted)("max_rate")),
+            max_concurrency: ceilings.max_concurrency.filter(|_| !(self.is_lifted)("max_concurrency")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderMap;
+    use url::{Position, Url};
+
+    use super::*;
+    use crate::settings::tests::load;
+
+    const LOOSE: &str = "[defaults]\nstart_rate = 500\nmax_rate = 500\nmax_concurrency = 500\n";
+    const WIKI: &str = "https://de.wikipedia.org/w/api.php?action=query";
+
+    fn resolve(settings: &str, url: &str, field: Option<(&'static str, &str)>) -> (Policy, Vec<BudgetSpec>) {
+        let url = Url::parse(url).unwrap();
+        let headers: HeaderMap =
+            field.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let (origin, path) = (Origin::of_url(&url).unwrap(), Some(&url[Position::BeforePath..]));
+        let rules = load(settings, &[], &[]).unwrap().rules;
+        let (policy, budgets) = rules.resolve(&RequestFacts { origin: &origin, path, headers: Some(&headers) });
+        ((*policy).clone(), budgets.into_vec())
+    }
+
+    fn per_minute(settings: &str, url: &str, field: Option<(&'static str, &str)>) -> f64 {
+        let rates = resolve(settings, url, field).1.into_iter().map(|budget| budget.limits.max_rate);
+        (rates.fold(f64::INFINITY, f64::min) * 6000.0).round() / 100.0
+    }
+
+    #[test]
+    fn every_entry_has_a_source_and_a_date() {
+        assert!(SERVICES.len() >= 10);
+        for service in &*SERVICES {
+            assert!(Url::parse(&service.source).is_ok() && service.checked.parse::<jiff::civil::Date>().is_ok());
+            assert!(include_str!("../../docs/services.md").contains(&service.name), "{}", service.name);
+        }
+    }
+
+    #[test]
+    fn a_request_gets_the_limit_that_its_service_gives_such_a_sender() {
+        let agent = |value| Some(("user-agent", value));
+        for (url, field, published) in [
+            ("https://export.arxiv.org/api/query?id_list=1", None, 20.0),
+            ("https://nominatim.openstreetmap.org/search?q=a", None, 60.0),
+            ("https://musicbrainz.org/ws/2/artist", None, 60.0),
+            ("https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?db=a", None, 180.0),
+            ("https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?api_key=a", None, 600.0),
+            ("https://web.archive.org/cdx/search/cdx?url=a", None, 24.0),
+            ("https://data.sec.gov/submissions/a.json", None, 600.0),
+            (WIKI, None, 10.0),
+            (WIKI, agent("Scrapy/2.14.0 (+https://scrapy.org)"), 10.0),
+            (WIKI, agent("@scope/client@1.2.3"), 10.0),
+            (WIKI, agent("TideBot/1 (https://tides.example)"), 200.0),
+            (WIKI, agent("TideBot/1 (ops@tides.example)"), 200.0),
+            ("https://api.crossref.org/works/10.1/a", None, 300.0),
+            ("https://api.crossref.org/works?query=a", agent("TideBot/1 (https://tides.example)"), 60.0),
+            ("https://api.crossref.org/v1/journals/1/works?mailto=ops%40tides.example", None, 180.0),
+            ("https://api.crossref.org/works/10.1/a", agent("TideBot/1 (mailto:ops@tides.example)"), 600.0),
+            ("https://api.openalex.org/works", None, 6000.0),
+            ("https://api.github.com/repos/a/b", None, 1.0),
+            ("https://api.github.com/search/issues", Some(("authorization", "Bearer a")), 30.0),
+        ] {
+            let rate = per_minute(LOOSE, url, field);
+            assert!((rate - published * SHARE_OF_RATE).abs() < 0.01, "{url} {field:?}: {rate}");
+        }
+        assert_eq!(per_minute(&format!("{LOOSE}contact = 'ops@tides.example'"), WIKI, None), 190.0);
+        for url in ["https://de.wikipedia.org/wiki/Ebbe", "https://notwikipedia.org/w/api.php", "http://sec.gov.test/"]
+        {
+            assert_eq!(per_minute(LOOSE, url, None), 30_000.0, "{url}");
+        }
+    }
+
+    #[test]
+    fn only_a_rule_that_names_the_host_lifts_a_limit_and_none_raises_a_users_own() {
+        for url in [WIKI, "https://nominatim.openstreetmap.org/search"] {
+            let with = |settings: &str| per_minute(settings, url, None);
+            let (published, names) = (with(""), "match = ['*.wikipedia.org', 'nominatim.openstreetmap.org']");
+            assert_eq!(with("[[hosts]]\nmatch = '*'\nmax_rate = 50"), published);
+            assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_attempts = 2")), published);
+            assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_rate = 50")), 3000.0);
+            assert_eq!(with("[defaults]\nknown_services = false"), 600.0);
+            assert_eq!(with("[defaults]\nmax_rate = '2/min'"), 2.0);
+        }
+        let pause = |settings| resolve(settings, "https://www.sec.gov/", None).0.min_pause.as_secs();
+        let settings = [
+            "[defaults]\nmin_pause = 1",
+            "[defaults]\nmin_pause = '1h'",
+            "[[hosts]]\nmatch = '*.sec.gov'\nmin_pause = 1",
+        ];
+        assert_eq!(settings.map(pause), [600, 3600, 1]);
+    }
+
+    #[test]
+    fn a_services_hosts_share_one_budget_unless_a_users_rule_shares_them() {
+        let host = |settings, url| resolve(settings, url, None).1.pop().unwrap().key;
+        assert_eq!(host("", WIKI), host("", "https://www.wikidata.org/"));
+        assert_eq!(host("[[hosts]]\nmatch = '*'\nbudget = 'rule'", WIKI).as_str(), "rule:*");
+        assert_eq!(host("[[hosts]]\nmatch = '*.wikipedia.org'\nbudget = 'host'", WIKI).as_str(), "de.wikipedia.org");
+    }
+}
