@@ -1,0 +1,104 @@
+//! A scripted exit on loopback answers for every service, so no name is looked up.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::support::{Daemon, Message, OK, Site, UNPACED, eventually, page, reply};
+
+const WIKI: &str = "http://en.wikipedia.org";
+
+fn behind(exit: &Site, settings: &str) -> Daemon {
+    Daemon::start(&format!("upstream = '{}'\n{UNPACED}cache = 'off'\n{settings}", exit.url("")))
+}
+
+fn forbidding_everything() -> Site {
+    Site::scripted(|request, wire| {
+        let is_robots = request.target().ends_with("/robots.txt");
+        wire.send(if is_robots { page("", "User-agent: *\nDisallow: /\n") } else { OK.into() })
+    })
+}
+
+fn at_once(daemon: &Daemon, url: &str) -> Message {
+    daemon.get_with(url, "Politeproxy-Max-Wait: 2\r\nPoliteproxy-Fail-Fast: true\r\n")
+}
+
+#[test]
+fn a_published_rate_holds_from_the_first_request_whatever_the_defaults_say() {
+    let exit = Site::replying(&[OK]);
+    let daemon = behind(&exit, "robots = 'ignore'");
+    for number in 0..4 {
+        assert_eq!(daemon.get(&format!("http://nominatim.openstreetmap.org/search?q={number}")).status(), 200);
+    }
+    let seen = exit.seen();
+    assert!(seen[3].seconds_after(&seen[0]) > 2.5);
+    let service = &daemon.host("nominatim.openstreetmap.org")["known_service"];
+    assert_eq!(service["name"], "Nominatim");
+    let status = String::from_utf8(daemon.command(&["status"]).output().unwrap().stdout).unwrap();
+    let check = daemon.command(&["check", "https://nominatim.openstreetmap.org/search"]).output().unwrap();
+    for text in [status, String::from_utf8(check.stdout).unwrap()] {
+        assert!(text.contains("Nominatim is a known service") && text.contains(service["source"].as_str().unwrap()));
+    }
+}
+
+#[test]
+fn an_offered_api_skips_robots_txt_and_the_rest_of_its_host_does_not() {
+    let exit = forbidding_everything();
+    let daemon = behind(&exit, "contact = 'ops@tides.example'");
+    assert_eq!(daemon.get(&format!("{WIKI}/w/api.php?action=query")).outcome(), (200, ""));
+    for path in ["/w/index.php", "/w/api.php/../index.php", "/wiki/Tide?next=/w/api.php"] {
+        assert_eq!(daemon.get(&format!("{WIKI}{path}")).outcome(), (403, "robots"), "{path}");
+    }
+    for settings in ["known_services = false", "[[hosts]]\nmatch = '*.wikipedia.org'\nrobots = 'obey'"] {
+        assert_eq!(behind(&exit, settings).get(&format!("{WIKI}/w/api.php")).outcome(), (403, "robots"), "{settings}");
+    }
+}
+
+#[test]
+fn an_apis_limit_spans_the_services_hosts_and_holds_no_page() {
+    let exit = Site::replying(&[OK]);
+    let daemon = behind(&exit, "robots = 'ignore'");
+    assert_eq!(daemon.get(&format!("{WIKI}/w/api.php")).status(), 200);
+    assert_eq!(at_once(&daemon, "http://www.wikidata.org/w/api.php").outcome(), (429, "queue-timeout"));
+    assert_eq!(at_once(&daemon, &format!("{WIKI}/wiki/Tide")).status(), 200);
+}
+
+#[test]
+fn a_refusal_pauses_the_service_for_its_lock_out() {
+    let exit = Site::replying(&[&reply(429, "Retry-After: 1\r\n"), OK]);
+    let daemon = behind(&exit, "robots = 'ignore'");
+    assert_eq!(at_once(&daemon, "http://www.sec.gov/a").status(), 429);
+    let refusal = at_once(&daemon, "http://data.sec.gov/b");
+    assert_eq!(refusal.outcome(), (429, "paused"));
+    assert!(refusal.number("retry-after") > 500);
+    assert_eq!(exit.seen().len(), 1);
+}
+
+#[test]
+fn an_hourly_rate_gives_way_to_the_quota_that_responses_count() {
+    let left = AtomicUsize::new(60);
+    let counting = Site::scripted(move |_, wire| {
+        let left = left.fetch_sub(1, Ordering::SeqCst) - 1;
+        wire.send(page(&format!("X-RateLimit-Limit: 60\r\nX-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 20\r\n"), "{}"))
+    });
+    for (exit, second) in [(counting, 200), (Site::replying(&[OK]), 429)] {
+        let daemon = behind(&exit, "");
+        let statuses = [1, 2].map(|number| at_once(&daemon, &format!("http://api.github.com/repos/a/{number}")).status());
+        assert_eq!(statuses, [200, second]);
+    }
+}
+
+#[test]
+fn a_missing_contact_is_mentioned_once() {
+    let exit = Site::replying(&[OK]);
+    for (settings, agent, warnings) in
+        [("", "curl/8", 1), ("contact = 'ops@tides.example'", "curl/8", 0), ("", "TideBot (ops@tides.example)", 0)]
+    {
+        let mut daemon = behind(&exit, &format!("robots = 'ignore'\n{settings}"));
+        for url in [format!("{WIKI}/wiki/A"), format!("{WIKI}/wiki/B"), "http://de.wikipedia.org/wiki/C".into()] {
+            assert_eq!(daemon.get_with(&url, &format!("User-Agent: {agent}\r\n")).status(), 200);
+        }
+        daemon.terminate();
+        daemon.wait();
+        eventually(|| !daemon.logged("stopped").is_empty());
+        assert_eq!(daemon.logged("Wikimedia asks who is crawling").len(), warnings, "{settings} {agent}");
+    }
+}
