@@ -77,11 +77,15 @@ fn an_hourly_rate_gives_way_to_the_quota_that_responses_count() {
     let left = AtomicUsize::new(60);
     let counting = Site::scripted(move |_, wire| {
         let left = left.fetch_sub(1, Ordering::SeqCst) - 1;
-        wire.send(page(&format!("X-RateLimit-Limit: 60\r\nX-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 20\r\n"), "{}"))
+        wire.send(page(
+            &format!("X-RateLimit-Limit: 60\r\nX-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 20\r\n"),
+            "{}",
+        ))
     });
     for (exit, second) in [(counting, 200), (Site::replying(&[OK]), 429)] {
         let daemon = behind(&exit, "");
-        let statuses = [1, 2].map(|number| at_once(&daemon, &format!("http://api.github.com/repos/a/{number}")).status());
+        let statuses =
+            [1, 2].map(|number| at_once(&daemon, &format!("http://api.github.com/repos/a/{number}")).status());
         assert_eq!(statuses, [200, second]);
     }
 }

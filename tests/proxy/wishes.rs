@@ -61,7 +61,10 @@ fn a_price_is_reported_and_ends_the_asking() {
         assert_eq!(next.outcome(), (429, "blocked"));
         assert!(next.text().contains("USD 0.01"), "{}", next.text());
     });
-    assert!(summary.contains("127.0.0.1 asked USD 0.01 for a page") && summary.contains("payment-required"), "{summary}");
+    assert!(
+        summary.contains("127.0.0.1 asked USD 0.01 for a page") && summary.contains("payment-required"),
+        "{summary}"
+    );
     assert_eq!(site.paths(), ["/a"]);
 }
 

@@ -379,3 +379,14 @@ def test_a_fleet_shows_its_size_and_says_when_it_is_degraded(lab, page):
     expect(page.locator("#fleet-trouble")).to_be_hidden()
     redis.process.kill()
     expect(page.locator("#fleet-trouble")).to_contain_text(f"Cannot use Redis at 127.0.0.1:{redis.port}")
+
+
+def test_a_host_shows_its_known_service_and_its_wishes_as_text(lab, page):
+    # The site stands in as the exit, so the service's name is never looked up.
+    site = Site(lab, lambda _: (402, {"Content-Signal": f"ai-train=no {MARKUP}", "Crawler-Price": "USD 0.01"}))
+    proxy, host = Politeproxy(lab, f"upstream = '{site.url}'\n{FAST}robots = 'ignore'"), "en.wikipedia.org"
+    assert send(lab, proxy, f"http://{host}/wiki/Tide").getresponse().status == 402
+    visit(page, proxy)
+    expect(cell(page, host, "wishes")).to_have_text(f"asked USD 0.01 for a page · Content-Signal: ai-train=no {MARKUP}")
+    expect(cell(page, host, "service")).to_have_attribute("href", report(proxy, host)["known_service"]["source"])
+    expect(page.locator("img")).to_have_count(0)
