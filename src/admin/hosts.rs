@@ -11,6 +11,7 @@ use crate::net::origin::Origin;
 use crate::politeness::Constraint;
 use crate::proxy::Proxy;
 use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
+use crate::scopes::BudgetKind;
 use crate::wishes::HostWishes;
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
@@ -191,9 +192,15 @@ impl HostReport {
         let (events, auto_tunnel) = (row.stats.totals(), row.stats.auto_tunnel());
         let has_only_tunnels =
             events.iter().any(|(event, _)| *event == HostEvent::TunnelOpened) && !row.stats.has_answered();
-        let service = proxy.settings().rules.policy(&Origin::https(row.host.clone())).service;
-        let explanation = match (service, constraint) {
-            (Some(service), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed) => {
+        let (settings, origin) = (proxy.settings(), Origin::https(row.host.clone()));
+        let known_service = settings.rules.policy(&origin).service.map(|service| {
+            let has_its_budget = linked.iter().any(|one| one.kind == BudgetKind::Service);
+            ServiceReport::of(service, has_its_budget || settings.rules.is_slowed_by_service(&origin))
+        });
+        let explanation = match (&known_service, constraint) {
+            (Some(service), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed)
+                if service.applies =>
+            {
                 format!("Held at a ceiling. {} allows {}.", service.name, service.limits)
             }
             _ => constraint.explanation().into(),
@@ -225,7 +232,7 @@ impl HostReport {
             last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
             stopped_by: status.stopped_by.map(|id| id.to_string()),
             cut_by: status.cut_by.map(|id| id.to_string()),
-            known_service: service.map(ServiceReport::from),
+            known_service,
             content_signals,
             crawl_price: price,
             observed: proxy.fetcher.observer.host(&row.host).map(ObservedReport::from),

@@ -12,17 +12,19 @@ pub struct ServiceReport {
     pub limits: String,
     pub source: String,
     pub checked: String,
+    /// Whether one of its limits covers what has been asked for.
+    pub applies: bool,
 }
 
-impl From<&KnownService> for ServiceReport {
-    fn from(KnownService { name, limits, source, checked, .. }: &KnownService) -> Self {
-        Self { name: name.clone(), limits: limits.clone(), source: source.clone(), checked: checked.clone() }
+impl ServiceReport {
+    pub fn of(KnownService { name, limits, source, checked, .. }: &KnownService, applies: bool) -> Self {
+        Self { name: name.clone(), limits: limits.clone(), source: source.clone(), checked: checked.clone(), applies }
     }
 }
 
 impl fmt::Display for ServiceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, limits, source, checked } = self;
+        let Self { name, limits, source, checked, .. } = self;
         write!(f, "{name} is a known service. It allows {limits}.\nSource: {source} (checked {checked})")
     }
 }

@@ -42,7 +42,7 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
         settings.rules.explain(&facts).into_iter().map(|(key, value, source)| [format!("{key} = {value}"), source]);
     show(format!("{origin} draws on the budget {}.\n\n", host.key.as_str()));
     if let Some(service) = policy.service {
-        show(format!("{}\n\n", ServiceReport::from(service)));
+        show(format!("{}\n\n", ServiceReport::of(service, true)));
         if service.misses_a_contact(&facts, &policy) {
             tell(format!(
                 "{} asks who is crawling; set `contact`, unless the scraper's User-Agent has one",

@@ -87,13 +87,18 @@ impl Robots {
         if path == "/robots.txt" && matches!(head.method, Method::GET | Method::HEAD) {
             return Ok(file.response());
         }
-        context.role = RobotsRole::Page(0.0);
+        let keeps_delay = policy.robots != RobotsMode::PurposeOnly;
+        if keeps_delay {
+            context.role = RobotsRole::Page(0.0);
+        }
         let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
         let verdict = rules.judge(&agent_of(&policy, user_agent), path);
         if let Some(refusal) = heed(fetcher, context, &verdict) {
             return Err(refusal);
         }
-        context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
+        if keeps_delay {
+            context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
+        }
         Ok(None)
     }
 }
@@ -101,10 +106,12 @@ impl Robots {
 /// Notes the site's statements, and gives the refusal that the verdict calls for, if any.
 fn heed(fetcher: &Fetcher, context: &RequestContext, verdict: &RobotsVerdict<'_>) -> Option<Failure> {
     fetcher.wishes.note_robots_txt(&context.origin.host, &verdict.statements);
-    if context.policy.robots != RobotsMode::Obey {
-        return None;
-    }
-    verdict.forbidden_by.map(|rule| forbidden(context, rule)).or_else(|| {
+    let forbidden_by = match context.policy.robots {
+        RobotsMode::Obey => verdict.forbidden_by,
+        RobotsMode::PurposeOnly => None,
+        RobotsMode::DelayOnly | RobotsMode::Ignore => return None,
+    };
+    forbidden_by.map(|rule| forbidden(context, rule)).or_else(|| {
         let path = &context.trace.target.path;
         let (statement, purpose) = Statement::refusing(&verdict.statements, &context.policy.purpose, path)?;
         Some(statement.refusal(purpose, &format!("robots.txt of {}", context.origin)))

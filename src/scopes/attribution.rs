@@ -90,8 +90,9 @@ impl Attribution {
             _ if self.is_quotas(signal) && (self.quota_is_narrower || self.reach == Some(Reach::Quota)) => keeps_quota,
             _ if learns && signal.kind != Kind::Served => true,
             BudgetKind::Path => true,
-            BudgetKind::Host => !self.has_path || self.reach == Some(Reach::Global),
-            BudgetKind::Service | BudgetKind::Quota | BudgetKind::Part | BudgetKind::Group => false,
+            // A service's budget carries the wait to its other hosts.
+            BudgetKind::Host | BudgetKind::Service => !self.has_path || self.reach == Some(Reach::Global),
+            BudgetKind::Quota | BudgetKind::Part | BudgetKind::Group => false,
         };
         let rest = if keeps_quota { signal.clone() } else { Signal::bare(seen) };
         Signal { kind: seen, wait: signal.wait.filter(|_| pauses), is_reset: signal.is_reset && pauses, ..rest }

@@ -46,7 +46,7 @@ impl Sender {
                 Credential::of_request(&uri, facts.headers.unwrap_or(&Default::default())).is_some()
             }
             Self::Email => words.any(is_email) || has_mailto(),
-            Self::Contact => words.any(|word| is_email(word) || is_own_url(word)) || has_mailto(),
+            Self::Contact => words.any(|word| is_email(word) || is_own_url(word)),
         }
     }
 }

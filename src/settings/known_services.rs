@@ -9,7 +9,7 @@ use super::host_pattern::Pattern;
 use super::layers::Section;
 use super::path_rules::Paths;
 use super::policy::{Policy, RobotsMode, Sharing};
-use super::rules::{BudgetSpec, RequestFacts};
+use super::rules::{BudgetKey, BudgetSpec, RequestFacts};
 use super::values::{self, choice};
 use crate::net::origin::Origin;
 use crate::politeness::Limits;
@@ -36,6 +36,7 @@ pub struct KnownService {
     shares_a_budget: bool,
     ceilings: Ceilings,
     min_pause: Option<Duration>,
+    block_statuses: Vec<u16>,
     paths: Vec<ServicePath>,
 }
 
@@ -73,10 +74,16 @@ impl KnownService {
     }
 
     pub fn misses_a_contact(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
-        self.asks_for_contact && !Sender::Contact.is_shown_by(facts, policy)
+        self.asks_for_contact
+            && ![Sender::Contact, Sender::Email].iter().any(|sender| sender.is_shown_by(facts, policy))
     }
 
-    pub fn budget_name(&self) -> String {
+    /// The budget of all its hosts, if one limit covers all their pages.
+    pub fn hosts_budget(&self) -> Option<String> {
+        self.shares_a_budget.then(|| self.budget_name())
+    }
+
+    fn budget_name(&self) -> String {
         format!("known:{}", self.name.to_lowercase().replace(' ', "-"))
     }
 
@@ -91,6 +98,7 @@ impl KnownService {
             shares_a_budget: section.get("budget", |value| choice(value, &[("rule", ())]))?.is_some(),
             ceilings: Ceilings::read(&mut section)?,
             min_pause: section.get("min_pause", values::duration)?,
+            block_statuses: section.get("block_statuses", |value| values::statuses(value, 200))?.unwrap_or_default(),
             paths: section.sections("paths")?.into_iter().map(ServicePath::read).collect::<Result<_, _>>()?,
         };
         section.finish().map(|()| service)
@@ -122,12 +130,10 @@ impl Ceilings {
         policy.max_concurrency = policy.max_concurrency.min(self.max_concurrency.unwrap_or(u32::MAX));
     }
 
-    fn bound(self, limits: Limits) -> Limits {
-        let (rate, window) =
-            (self.max_rate.unwrap_or(f64::INFINITY) * SHARE_OF_RATE, self.max_concurrency.unwrap_or(u32::MAX));
-        let ceilings =
-            Limits { start_rate: rate, max_rate: rate, start_concurrency: window, max_concurrency: window, ..limits };
-        limits.strictest(ceilings)
+    fn in_place_of(self, limits: Limits) -> Limits {
+        let rate = self.max_rate.map_or(limits.max_rate, |rate| rate * SHARE_OF_RATE);
+        let window = self.max_concurrency.unwrap_or(limits.max_concurrency);
+        Limits { start_rate: rate, max_rate: rate, start_concurrency: window, max_concurrency: window, ..limits }
     }
 }
 
@@ -137,6 +143,12 @@ impl<F: Fn(&str) -> bool> Entry<F> {
         self.in_force(self.service.ceilings).lower(policy);
         if let Some(pause) = self.service.min_pause.filter(|_| !(self.is_lifted)("min_pause")) {
             policy.min_pause = policy.min_pause.max(pause);
+            if !(self.is_lifted)("max_pause") {
+                policy.max_pause = policy.max_pause.max(pause);
+            }
+        }
+        if !(self.is_lifted)("block_statuses") {
+            policy.block_statuses.extend(&self.service.block_statuses);
         }
         // To leave a budget that a user's rule shares would raise that rule's ceiling.
         if self.service.shares_a_budget && policy.budget != Sharing::Rule && !(self.is_lifted)("budget") {
@@ -145,22 +157,23 @@ impl<F: Fn(&str) -> bool> Entry<F> {
     }
 
     pub fn host_limits(&self, limits: Limits) -> Limits {
-        self.in_force(self.service.ceilings).bound(limits)
+        limits.strictest(self.in_force(self.service.ceilings).in_place_of(limits))
     }
 
     /// `/w/api.php/../index.php` is no API, so every reading of the path must match.
     pub fn apply_to_path(&self, path: &str, policy: &mut Policy) {
         let is_api = self.service.paths.iter().any(|rule| rule.skips_robots && rule.paths.always_matches(path));
         if is_api && !(self.is_lifted)("robots") {
-            policy.robots = RobotsMode::Ignore;
+            let heeds_purpose = policy.robots == RobotsMode::Obey && !policy.purpose.is_empty();
+            policy.robots = if heeds_purpose { RobotsMode::PurposeOnly } else { RobotsMode::Ignore };
         }
     }
 
-    /// In the file's order, which is the order in which requests lock them.
+    /// In the file's order, which is the order in which requests lock them. All the service's hosts share each.
     pub fn budgets(&self, facts: &RequestFacts<'_>, policy: &Policy, host: &BudgetSpec) -> Vec<BudgetSpec> {
         let spec = |(rule, ceilings): (&ServicePath, Ceilings)| BudgetSpec {
-            key: host.key.within(&format!("service:{}", rule.name)),
-            limits: ceilings.bound(host.limits.for_a_sub_budget()),
+            key: BudgetKey::Shared(self.service.budget_name().into()).within(&format!("service:{}", rule.name)),
+            limits: ceilings.in_place_of(host.limits.for_a_sub_budget()),
             yields_to_quota: rule.until_counted,
         };
         self.paced_paths(facts, policy).map(spec).collect()
@@ -235,6 +248,7 @@ mod tests {
             ("https://data.sec.gov/submissions/a.json", None, 600.0),
             (WIKI, None, 10.0),
             (WIKI, agent("Scrapy/2.14.0 (+https://scrapy.org)"), 10.0),
+            ("https://de.wikipedia.org/w/api.php?mailto=ops@tides.example", None, 10.0),
             (WIKI, agent("@scope/client@1.2.3"), 10.0),
             (WIKI, agent("TideBot/1 (https://tides.example)"), 200.0),
             (WIKI, agent("TideBot/1 (ops@tides.example)"), 200.0),
@@ -264,6 +278,8 @@ mod tests {
             assert_eq!(with("[[hosts]]\nmatch = '*'\nmax_rate = 50"), published);
             assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_attempts = 2")), published);
             assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_rate = 50")), 3000.0);
+            let shadowed = format!("[[hosts]]\nmatch = '*'\nmax_rate = 50\n[[hosts]]\n{names}\nmax_rate = 20");
+            assert_eq!(with(&shadowed), published);
             assert_eq!(with("[defaults]\nknown_services = false"), 600.0);
             assert_eq!(with("[defaults]\nmax_rate = '2/min'"), 2.0);
         }
@@ -274,13 +290,21 @@ mod tests {
             "[[hosts]]\nmatch = '*.sec.gov'\nmin_pause = 1",
         ];
         assert_eq!(settings.map(pause), [600, 3600, 1]);
+        assert_eq!(resolve("[defaults]\nmax_pause = 5", "https://www.sec.gov/", None).0.max_pause.as_secs(), 600);
     }
 
     #[test]
-    fn a_services_hosts_share_one_budget_unless_a_users_rule_shares_them() {
-        let host = |settings, url| resolve(settings, url, None).1.pop().unwrap().key;
-        assert_eq!(host("", WIKI), host("", "https://www.wikidata.org/"));
-        assert_eq!(host("[[hosts]]\nmatch = '*'\nbudget = 'rule'", WIKI).as_str(), "rule:*");
-        assert_eq!(host("[[hosts]]\nmatch = '*.wikipedia.org'\nbudget = 'host'", WIKI).as_str(), "de.wikipedia.org");
+    fn a_services_hosts_share_only_the_budget_that_it_publishes_a_limit_for() {
+        let names = |settings, url| -> Vec<String> {
+            resolve(settings, url, None).1.iter().map(|budget| budget.key.as_str().into()).collect()
+        };
+        let sec = "https://data.sec.gov/";
+        for settings in ["", "[defaults]\nbudget = 'rule'"] {
+            let api = ["known:wikimedia service:api", "known:wikimedia service:no-contact", "de.wikipedia.org"];
+            assert_eq!(names(settings, WIKI), api);
+            assert_eq!(names(settings, sec), ["known:sec-edgar"]);
+        }
+        assert_eq!(names("[[hosts]]\nmatch = '*'\nbudget = 'rule'", sec), ["rule:*"]);
+        assert_eq!(names("[[hosts]]\nmatch = '*.sec.gov'\nbudget = 'host'", sec), ["data.sec.gov"]);
     }
 }

@@ -172,6 +172,8 @@ pub enum RobotsMode {
     Obey,
     DelayOnly,
     Ignore,
+    /// For a known service's API: only a no to the crawl's purpose counts.
+    PurposeOnly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,7 +206,7 @@ show! {
     KeepWaiting => |value| word(value);
     Sharing => |value| word(value);
     Subresources => |value| word(value);
-    RobotsMode => |value| word(value).replace("delayonly", "delay-only");
+    RobotsMode => |value| word(value).replace("only", "-only");
     CacheMode => |value| if let CacheMode::Keep(span) = value { span.show() } else { word(value) };
 }
 

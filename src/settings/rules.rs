@@ -75,7 +75,7 @@ pub enum BudgetKey {
     Host(Host),
     /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or `group:example.com`.
     Shared(Arc<str>),
-    /// A host's budget, a space, and what it is for within that: `example.com path:/search`.
+    /// A host's budget or a known service, a space, and what it is for within that: `example.com path:/search`.
     Within(Arc<str>),
 }
 
@@ -189,6 +189,12 @@ impl Rules {
         KEYS.iter().zip(shown(&host, &request).zip(shown(&users_host, &users_request))).map(explain).collect()
     }
 
+    /// Whether a known service gives the whole origin lower ceilings than the user's settings do.
+    pub fn is_slowed_by_service(&self, origin: &Origin) -> bool {
+        let (own, (_, budgets)) = (self.own_policy(origin).limits(), self.resolve(&RequestFacts::of_origin(origin)));
+        budgets.iter().any(|one| one.limits.max_rate < own.max_rate || one.limits.max_concurrency < own.max_concurrency)
+    }
+
     pub fn count(&self) -> usize {
         self.rules.len()
     }
@@ -197,12 +203,13 @@ impl Rules {
         let host = &origin.host;
         let shared = match policy.budget {
             Sharing::Host => None,
-            Sharing::Service => policy.service.map(KnownService::budget_name),
+            Sharing::Service => policy.service.and_then(KnownService::hosts_budget),
             Sharing::Domain if host.ip().is_some() => None,
             Sharing::Domain => psl::domain_str(host.as_str()).map(|domain| format!("domain:{domain}")),
             Sharing::Rule => {
                 let asking = self.matching(origin).find(|rule| rule.overrides.budget.is_some());
-                asking.or_else(|| self.matching(origin).next()).map(Rule::budget_name)
+                let rule = asking.or_else(|| self.matching(origin).next());
+                rule.map(Rule::budget_name).or_else(|| policy.service?.hosts_budget())
             }
         };
         shared.map_or_else(|| BudgetKey::Host(host.clone()), |name| BudgetKey::Shared(name.into()))
@@ -227,15 +234,18 @@ impl Rules {
         })
     }
 
-    /// A key is lifted by a rule that names the host and sets that key.
+    /// A key is lifted by a rule that names the host and sets that key, unless a rule for any host has set it first.
     fn entry<'a>(
         &'a self,
         service: &'static KnownService,
         facts: RequestFacts<'a>,
     ) -> Entry<impl Fn(&str) -> bool + 'a> {
         let names_host = move |rule: &Rule| rule.patterns.iter().any(|pattern| pattern.names(facts.origin));
-        let is_lifted =
-            move |key: &str| self.for_path(&facts).any(|rule| names_host(rule) && rule.overrides.spot(key).is_some());
+        let is_lifted = move |key: &str| {
+            let setting = || self.for_path(&facts).filter(|rule| rule.overrides.spot(key).is_some());
+            setting().find(|rule| rule.paths.is_none()).is_some_and(names_host)
+                || setting().any(|rule| rule.paths.is_some() && names_host(rule))
+        };
         Entry { service, is_lifted }
     }
 

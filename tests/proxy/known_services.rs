@@ -62,6 +62,56 @@ fn an_apis_limit_spans_the_services_hosts_and_holds_no_page() {
 }
 
 #[test]
+fn a_wait_on_an_api_holds_that_api_on_every_host_and_one_on_a_page_holds_only_its_host() {
+    for (refused, others_api) in [("/w/api.php", (429, "paused")), ("/wiki/Tide", (200, ""))] {
+        let exit = Site::replying(&[&reply(429, "Retry-After: 300\r\n"), OK]);
+        let daemon = behind(&exit, "robots = 'ignore'\ncontact = 'ops@tides.example'");
+        assert_eq!(at_once(&daemon, &format!("{WIKI}{refused}")).status(), 429);
+        assert_eq!(at_once(&daemon, "http://de.wikipedia.org/w/api.php").outcome(), others_api);
+        assert_eq!(at_once(&daemon, "http://de.wikipedia.org/wiki/Ebbe").status(), 200);
+        let metrics = daemon.admin_get("/metrics").text();
+        assert_eq!(metrics.lines().filter(|line| line.starts_with("politeproxy_budget_queued{")).count(), 1);
+    }
+}
+
+#[test]
+fn a_users_ceiling_for_one_of_its_hosts_slows_no_other() {
+    let exit = Site::replying(&[OK]);
+    let rule = "[[hosts]]\nmatch = 'en.wikipedia.org'\nmax_rate = '1/min'";
+    let daemon = behind(&exit, &format!("robots = 'ignore'\ncontact = 'ops@tides.example'\n{rule}"));
+    assert_eq!(daemon.get(&format!("{WIKI}/w/api.php")).status(), 200);
+    for path in ["/w/api.php", "/wiki/Ebbe", "/w/api.php"] {
+        assert_eq!(at_once(&daemon, &format!("http://de.wikipedia.org{path}")).status(), 200, "{path}");
+    }
+    let applies = |host| daemon.host(host)["known_service"]["applies"] == true;
+    daemon.get("http://fr.wikipedia.org/wiki/Mer");
+    assert_eq!(["de.wikipedia.org", "fr.wikipedia.org"].map(applies), [true, false]);
+}
+
+#[test]
+fn an_offered_api_still_heeds_a_no_to_the_purpose() {
+    let exit =
+        Site::replying(&[&page("", "User-agent: *\nContent-Signal: ai-train=no\nCrawl-delay: 60\nDisallow: /\n")]);
+    for (purpose, outcome) in [("ai-train", (403, "purpose")), ("search", (200, ""))] {
+        let daemon = behind(&exit, &format!("contact = 'ops@tides.example'\npurpose = '{purpose}'"));
+        for _ in 0..2 {
+            assert_eq!(
+                daemon.get_with(&format!("{WIKI}/w/api.php"), "Politeproxy-Max-Wait: 20\r\n").outcome(),
+                outcome
+            );
+        }
+    }
+}
+
+#[test]
+fn one_403_stops_a_service_that_asks_for_that() {
+    let exit = Site::replying(&[&reply(403, ""), OK]);
+    let daemon = behind(&exit, "");
+    assert_eq!(daemon.get("http://export.arxiv.org/api/query?a").outcome(), (403, ""));
+    assert_eq!(daemon.get("http://export.arxiv.org/api/query?b").outcome(), (429, "blocked"));
+}
+
+#[test]
 fn a_refusal_pauses_the_service_for_its_lock_out() {
     let exit = Site::replying(&[&reply(429, "Retry-After: 1\r\n"), OK]);
     let daemon = behind(&exit, "robots = 'ignore'");

@@ -1,4 +1,4 @@
-"""Runs each page of the manual as it is printed, in one shell, and checks that the commands print what the page shows."""
+"""Runs each page of the manual as it is printed, in one shell, and checks that its commands print what it shows."""
 
 import contextlib
 import os
@@ -10,7 +10,9 @@ import pytest
 from lab import BINARY, ROOT, eventually, free_port, python_environment
 
 PAGES = sorted(page for page in ROOT.glob("docs/**/*.md") if "```console" in page.read_text())
-STEP = re.compile(r"[Ss]ave this as\s+`([^`]+)`[^`]*```\w+\n(.*?)^```$|^```console\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+STEP = re.compile(
+    r"[Ss]ave this as\s+`([^`]+)`[^`]*```\w+\n(.*?)^```$|^```console\n(.*?)^```$", re.DOTALL | re.MULTILINE
+)
 END = "the command has ended with"
 
 
@@ -28,7 +30,9 @@ class Shell:
         with self.output.open("a") as output:
             streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "text": True, "bufsize": 1}
             environment = python_environment(lab) | addresses
-            self.process = subprocess.Popen(["bash"], cwd=lab.folder, env=environment, start_new_session=True, **streams)
+            self.process = subprocess.Popen(
+                ["bash"], cwd=lab.folder, env=environment, start_new_session=True, **streams
+            )
         lab.cleanup.callback(self.close)
 
     def run(self, command):

@@ -79,6 +79,15 @@ def test_a_paused_host_holds_up_no_other_and_loses_no_page(lab, start, settings)
     assert sum(count for name, count in stats.items() if name.startswith("politeproxy/parked")) < 30
 
 
+def test_a_redirect_to_a_paused_host_does_not_hold_up_the_host_that_gave_it(lab):
+    paused = Site(lab, pausing(20))
+    healthy = Site(lab, {"/0": (302, {"Location": f"{paused.url}/0"})}.get)
+    urls = pages(healthy, 60, "localhost")
+    got, _ = Crawl(lab, urls, {"CONCURRENT_REQUESTS": 2}).finish()
+    assert got == all_200([f"{paused.url}/0", *urls[1:]])
+    assert paused.visits[0][0] < healthy.visits[-20][0] and healthy.visits[-1][0] < paused.visits[-1][0] - 3
+
+
 def test_a_paused_path_holds_up_no_other_path(lab):
     site = Site(lab)
     config = lab.write("rules.toml", "[[hosts]]\nmatch = '*'\npath = '/slow'\nmax_rate = '10/min'")

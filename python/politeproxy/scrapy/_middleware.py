@@ -114,6 +114,9 @@ class Middleware:
         for key in ("proxy", "_scheme_proxy", "_auth_proxy"):
             request.meta.pop(key, None)
         request.headers.pop("Proxy-Authorization", None)
+        # Scrapy notes the host here, and a redirect copies it. Another host's pause would then close this one.
+        if request.meta.get("download_slot") == urlparse_cached(request).hostname:
+            del request.meta["download_slot"]
         return True
 
     async def _take_back(self, request: Request, refusal: Refusal) -> Request | None:

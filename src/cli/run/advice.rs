@@ -102,7 +102,9 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
 
 /// `busy` adds up the share of the run in which each host was held.
 fn cure(cause: &str, HostReport { host, known_service, .. }: &HostReport, busy: f64) -> Option<String> {
-    if let (Some(service), "max-rate" | "max-concurrency" | "fixed-pace") = (known_service, cause) {
+    if let (Some(service), "max-rate" | "max-concurrency" | "fixed-pace") = (known_service, cause)
+        && service.applies
+    {
         return Some(format!("{host} was held at a ceiling; {} allows {}", service.name, service.limits));
     }
     Some(match cause {
