@@ -43,6 +43,9 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     show(format!("{origin} draws on the budget {}.\n\n", host.key.as_str()));
     if let Some(service) = policy.service {
         show(format!("{}\n\n", ServiceReport::of(service, true)));
+        if settings.rules.lifts_a_published_limit(&facts, &policy) {
+            tell(format!("a host rule lifts a limit that {} publishes; keep it only if you have leave", service.name));
+        }
         if service.misses_a_contact(&facts, &policy) {
             tell(format!(
                 "{} asks who is crawling; set `contact`, unless the scraper's User-Agent has one",

@@ -9,7 +9,6 @@ mod retention;
 mod trace;
 
 use std::fmt;
-use std::io::Write;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -33,9 +32,8 @@ pub struct RequestId(u64);
 impl RequestId {
     pub fn add_to(self, headers: &mut HeaderMap) {
         const NAME: HeaderName = HeaderName::from_static("politeproxy-request-id");
-        // Formatting to a string would cost a second allocation.
-        let mut digits = [0; 16];
-        _ = write!(&mut digits[..], "{self}");
+        // The same as `Display`, at a small part of its cost.
+        let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at)) as usize & 15]);
         headers.insert(NAME, HeaderValue::from_bytes(&digits).expect("it is hexadecimal"));
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Ending, LimitHeaders, Outcome, RequestId, Span, WaitSource};
-use crate::error::Failure;
+use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
 use crate::politeness::Cause;
 use crate::signal::Kind;
@@ -41,11 +41,12 @@ pub struct Target {
 }
 
 impl Target {
-    /// To have no robots.txt is an answer, and no loss.
+    /// To have no robots.txt is an answer, and no loss. Nor is one that a client did not wait for.
     pub fn is_lost_by(&self, ending: &Ending) -> bool {
         match ending.outcome {
             Outcome::Ok => false,
             Outcome::NotFound | Outcome::Forbidden => !self.is_own && &*self.path != "/robots.txt",
+            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.is_own || &*self.path != "/robots.txt",
             _ => true,
         }
     }

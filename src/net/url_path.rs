@@ -91,7 +91,9 @@ impl PathPattern {
 
 /// Unescapes unreserved characters. Escapes, in upper case, those in `special` and those that a URL may not hold.
 fn normalise(text: &[u8], special: &[u8]) -> Vec<u8> {
-    let (mut normal, mut rest) = (Vec::with_capacity(text.len()), text);
+    let plain = text.iter().take_while(|byte| matches!(byte, b'-'..=b'9' | b'A'..=b'Z' | b'a'..=b'z')).count();
+    let (mut normal, mut rest) = (Vec::with_capacity(text.len()), &text[plain..]);
+    normal.extend_from_slice(&text[..plain]);
     let digit = |byte: u8| char::from(byte).to_digit(16);
     while let [first, tail @ ..] = rest {
         let escape = if let [b'%', high, low, ..] = *rest { digit(high).zip(digit(low)) } else { None };

@@ -30,7 +30,10 @@ impl<W> Queue<W> {
 
     /// The limits of the request whose turn is next.
     pub(super) fn next_limits(&self) -> Option<Limits> {
-        self.waiting.next().map(|(_, &(_, limits))| limits)
+        match self.limits[..] {
+            [(only, _)] => Some(only),
+            _ => self.waiting.next().map(|(_, &(_, limits))| limits),
+        }
     }
 
     /// How many wait under those same limits.

@@ -43,7 +43,7 @@ pub fn name_price(fetcher: &Fetcher, context: &RequestContext, failure: &mut Fai
         && let Some(price) = fetcher.wishes.of(host).price
     {
         failure.message = format!(
-            "{host} charges {price} for a page, and the proxy never pays, so it has stopped asking; agree terms with the site, and then run `politeproxy resume`."
+            "{host} charges {price} for a page, and the proxy never pays, so it has stopped this host but for a rare check; agree terms with the site, and then run `politeproxy resume`."
         );
     }
 }

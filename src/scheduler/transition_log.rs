@@ -60,7 +60,7 @@ impl TransitionLog {
                     host = host(),
                     cooldown_seconds = rounded((block.until - now).max(0.0)),
                     request = request(),
-                    "host blocked: it has challenged or banned the crawl, so nothing is sent until one probe after the cool-down"
+                    "host blocked: it has challenged, banned or charged for the crawl, so nothing is sent until one probe after the cool-down"
                 )
             }
             (None, 1..) => tracing::info!(host = host(), budget, "host unblocked"),

@@ -29,6 +29,14 @@ impl Pattern {
         !matches!(self.hosts, Hosts::All) && self.matches(origin)
     }
 
+    /// The name that it is built on, unless it is `*`.
+    pub fn host(&self) -> Option<&Host> {
+        match &self.hosts {
+            Hosts::All => None,
+            Hosts::Below(host) | Hosts::Exactly(host) => Some(host),
+        }
+    }
+
     fn parse(value: &ValueKind) -> Result<Self, Invalid> {
         let what = r#"a host with no scheme or path, such as "example.com", "*.example.com" or "example.com:8443""#;
         values::scalar(value, what, |text| {

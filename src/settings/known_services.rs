@@ -8,10 +8,10 @@ use super::contact::Sender;
 use super::host_pattern::Pattern;
 use super::layers::Section;
 use super::path_rules::Paths;
-use super::policy::{Policy, RobotsMode, Sharing};
+use super::policy::{Overrides, Policy, RobotsMode, Sharing};
 use super::rules::{BudgetKey, BudgetSpec, RequestFacts};
 use super::values::{self, choice};
-use crate::net::origin::Origin;
+use crate::net::origin::{Host, Origin};
 use crate::politeness::Limits;
 
 /// Requests that leave evenly arrive unevenly, so a published rate is kept with this much to spare.
@@ -23,6 +23,11 @@ static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
         root.sections("hosts")?.into_iter().map(KnownService::read).collect::<Result<_, _>>()
     };
     read().expect("the tests read this file")
+});
+
+/// Spares a request for any other host the reading of every pattern.
+static DOMAINS: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| {
+    SERVICES.iter().flat_map(|service| &service.patterns).filter_map(Pattern::host).map(last_two_labels).collect()
 });
 
 #[derive(Debug)]
@@ -50,16 +55,16 @@ struct ServicePath {
     skips_robots: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ceilings {
     pub max_rate: Option<f64>,
     pub max_concurrency: Option<u32>,
 }
 
-/// A service, and the keys that a user's own rules take out of its hands.
+/// A service, and for each key the user's own rule, if one takes that key out of its hands.
 pub struct Entry<F> {
     pub service: &'static KnownService,
-    pub is_lifted: F,
+    pub rule_for: F,
 }
 
 impl PartialEq for KnownService {
@@ -70,6 +75,7 @@ impl PartialEq for KnownService {
 
 impl KnownService {
     pub fn of(origin: &Origin) -> Option<&'static Self> {
+        DOMAINS.get(last_two_labels(&origin.host))?;
         SERVICES.iter().find(|service| service.patterns.iter().any(|pattern| pattern.matches(origin)))
     }
 
@@ -137,21 +143,21 @@ impl Ceilings {
     }
 }
 
-impl<F: Fn(&str) -> bool> Entry<F> {
+impl<'a, F: Fn(&str) -> Option<&'a Overrides>> Entry<F> {
     pub fn apply_to_host(&self, policy: &mut Policy) {
         policy.service = Some(self.service);
         self.in_force(self.service.ceilings).lower(policy);
-        if let Some(pause) = self.service.min_pause.filter(|_| !(self.is_lifted)("min_pause")) {
+        if let Some(pause) = self.service.min_pause.filter(|_| (self.rule_for)("min_pause").is_none()) {
             policy.min_pause = policy.min_pause.max(pause);
-            if !(self.is_lifted)("max_pause") {
+            if (self.rule_for)("max_pause").is_none() {
                 policy.max_pause = policy.max_pause.max(pause);
             }
         }
-        if !(self.is_lifted)("block_statuses") {
+        if (self.rule_for)("block_statuses").is_none() {
             policy.block_statuses.extend(&self.service.block_statuses);
         }
         // To leave a budget that a user's rule shares would raise that rule's ceiling.
-        if self.service.shares_a_budget && policy.budget != Sharing::Rule && !(self.is_lifted)("budget") {
+        if self.service.shares_a_budget && policy.budget != Sharing::Rule && (self.rule_for)("budget").is_none() {
             policy.budget = Sharing::Service;
         }
     }
@@ -163,7 +169,7 @@ impl<F: Fn(&str) -> bool> Entry<F> {
     /// `/w/api.php/../index.php` is no API, so every reading of the path must match.
     pub fn apply_to_path(&self, path: &str, policy: &mut Policy) {
         let is_api = self.service.paths.iter().any(|rule| rule.skips_robots && rule.paths.always_matches(path));
-        if is_api && !(self.is_lifted)("robots") {
+        if is_api && (self.rule_for)("robots").is_none() {
             let heeds_purpose = policy.robots == RobotsMode::Obey && !policy.purpose.is_empty();
             policy.robots = if heeds_purpose { RobotsMode::PurposeOnly } else { RobotsMode::Ignore };
         }
@@ -183,21 +189,40 @@ impl<F: Fn(&str) -> bool> Entry<F> {
         self.paced_paths(facts, policy).map(|(_, ceilings)| ceilings).collect()
     }
 
-    fn paced_paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = (&ServicePath, Ceilings)> {
+    fn paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = &ServicePath> {
         let applies = move |rule: &&ServicePath| {
             facts.path.is_some_and(|path| rule.paths.matches(path))
                 && !rule.unless.iter().any(|sender| sender.is_shown_by(facts, policy))
         };
-        let rules = self.service.paths.iter().filter(applies).map(|rule| (rule, self.in_force(rule.ceilings)));
+        self.service.paths.iter().filter(applies)
+    }
+
+    fn paced_paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = (&ServicePath, Ceilings)> {
+        let rules = self.paths(facts, policy).map(|rule| (rule, self.in_force(rule.ceilings)));
         rules.filter(|(_, ceilings)| ceilings.max_rate.is_some() || ceilings.max_concurrency.is_some())
     }
 
+    /// Whether a user's rule lifts a ceiling that this request would have.
+    pub fn is_lifted(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
+        let paths = self.paths(facts, policy).map(|rule| rule.ceilings);
+        paths.chain([self.service.ceilings]).any(|ceilings| self.in_force(ceilings) != ceilings)
+    }
+
+    /// A rule that asks for less lifts nothing, since the ceiling may cover other hosts too.
     fn in_force(&self, ceilings: Ceilings) -> Ceilings {
+        let rate = (self.rule_for)("max_rate").and_then(|rule| rule.max_rate.as_ref());
+        let window = (self.rule_for)("max_concurrency").and_then(|rule| rule.max_concurrency.as_ref());
         Ceilings {
-            max_rate: ceilings.max_rate.filter(|_| !(self.is_lifted)("max_rate")),
-            max_concurrency: ceilings.max_concurrency.filter(|_| !(self.is_lifted)("max_concurrency")),
+            max_rate: ceilings.max_rate.filter(|ceiling| rate.is_none_or(|(own, _)| own <= ceiling)),
+            max_concurrency: ceilings.max_concurrency.filter(|ceiling| window.is_none_or(|(own, _)| own <= ceiling)),
         }
     }
+}
+
+fn last_two_labels(host: &Host) -> &str {
+    let name = host.as_str();
+    let dot = name.bytes().enumerate().rev().filter(|&(_, byte)| byte == b'.').nth(1);
+    dot.map_or(name, |(at, _)| &name[at + 1..])
 }
 
 #[cfg(test)]
@@ -304,6 +329,8 @@ mod tests {
             assert_eq!(names(settings, WIKI), api);
             assert_eq!(names(settings, sec), ["known:sec-edgar"]);
         }
+        let between = "[[hosts]]\nmatch = '*.wikipedia.org'\nmax_rate = '30/min'";
+        assert_eq!(names(between, WIKI), ["known:wikimedia service:api", "de.wikipedia.org"]);
         assert_eq!(names("[[hosts]]\nmatch = '*'\nbudget = 'rule'", sec), ["rule:*"]);
         assert_eq!(names("[[hosts]]\nmatch = '*.sec.gov'\nbudget = 'host'", sec), ["data.sec.gov"]);
     }

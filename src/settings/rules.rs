@@ -195,6 +195,10 @@ impl Rules {
         budgets.iter().any(|one| one.limits.max_rate < own.max_rate || one.limits.max_concurrency < own.max_concurrency)
     }
 
+    pub fn lifts_a_published_limit(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
+        policy.service.is_some_and(|service| self.entry(service, *facts).is_lifted(facts, policy))
+    }
+
     pub fn count(&self) -> usize {
         self.rules.len()
     }
@@ -239,14 +243,14 @@ impl Rules {
         &'a self,
         service: &'static KnownService,
         facts: RequestFacts<'a>,
-    ) -> Entry<impl Fn(&str) -> bool + 'a> {
+    ) -> Entry<impl Fn(&str) -> Option<&'a Overrides> + 'a> {
         let names_host = move |rule: &Rule| rule.patterns.iter().any(|pattern| pattern.names(facts.origin));
-        let is_lifted = move |key: &str| {
+        let rule_for = move |key: &str| {
             let setting = || self.for_path(&facts).filter(|rule| rule.overrides.spot(key).is_some());
-            setting().find(|rule| rule.paths.is_none()).is_some_and(names_host)
-                || setting().any(|rule| rule.paths.is_some() && names_host(rule))
+            let of_host = || setting().find(|rule| rule.paths.is_none()).filter(|rule| names_host(rule));
+            setting().find(|rule| rule.paths.is_some() && names_host(rule)).or_else(of_host).map(|rule| &rule.overrides)
         };
-        Entry { service, is_lifted }
+        Entry { service, rule_for }
     }
 
     /// What the user's settings alone give an origin.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::support::{Daemon, Message, OK, Site, UNPACED, eventually, page, reply};
+use crate::support::{Daemon, Message, OK, Site, UNPACED, command, eventually, page, reply};
 
 const WIKI: &str = "http://en.wikipedia.org";
 
@@ -36,6 +36,16 @@ fn a_published_rate_holds_from_the_first_request_whatever_the_defaults_say() {
     let check = daemon.command(&["check", "https://nominatim.openstreetmap.org/search"]).output().unwrap();
     for text in [status, String::from_utf8(check.stdout).unwrap()] {
         assert!(text.contains("Nominatim is a known service") && text.contains(service["source"].as_str().unwrap()));
+    }
+}
+
+#[test]
+fn check_says_when_a_rule_lifts_a_limit() {
+    let folder = tempfile::TempDir::new().unwrap();
+    for (rate, is_lifted) in [("5/min", false), ("30/min", true)] {
+        let mut check = command(folder.path(), &format!("[[hosts]]\nmatch = '*.wikipedia.org'\nmax_rate = '{rate}'"));
+        let said = check.args(["check", &format!("{WIKI}/w/api.php")]).output().unwrap().stderr;
+        assert_eq!(String::from_utf8(said).unwrap().contains("lifts a limit"), is_lifted, "{rate}");
     }
 }
 

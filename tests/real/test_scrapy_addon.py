@@ -122,6 +122,14 @@ def test_a_page_that_always_refuses_is_given_up_at_max_attempts(lab):
     assert Crawl(lab, pages(site, 1), settings).finish()[0] == [(429, f"{site.url}/0")] and len(site.visits) == 3
 
 
+def test_a_crawl_of_a_host_that_stays_blocked_ends(lab):
+    site = Site(lab, lambda path: None if path == "/robots.txt" else (402, {"Crawler-Price": "USD 0.01"}))
+    settings = {"POLITEPROXY": FAST | {"block_cooldown": 2}, "RETRY_ENABLED": False, "POLITEPROXY_CONTACT": "x"}
+    crawl = Crawl(lab, pages(site, 30), settings)
+    got, _ = crawl.finish()
+    assert len(got) == 30 and len(site.visits) < 10 and "POLITEPROXY_CONTACT is ignored" in crawl.log.read_text()
+
+
 def test_the_proxy_in_the_environment_is_used_if_it_is_ours_and_is_the_upstream_if_not(lab):
     site, ours, theirs = Site(lab), Politeproxy(lab, "[access]\nusers = { me = 's@cret' }"), Tinyproxy(lab)
     for url in (ours.url.replace("//", "//me:s%40cret@"), theirs.url):

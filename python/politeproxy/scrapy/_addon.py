@@ -28,6 +28,7 @@ class Addon:
     route: Route
     hosts: Hosts
     scheduler_class: str | type
+    was_stopped_while_parked = False
 
     def __init__(self, crawler: Crawler) -> None:
         self._proxy: Proxy | None = None
@@ -53,6 +54,8 @@ class Addon:
         self.scheduler_class = settings["SCHEDULER"]
         priority = max(settings.getpriority("SCHEDULER") or 0, SETTINGS_PRIORITIES["addon"])
         settings.set("SCHEDULER", f"{__package__}._scheduler.Scheduler", priority)
+        if strays := [name for name in map(str, settings) if name.startswith("POLITEPROXY_")]:
+            logger.warning('%s is ignored; write options as in POLITEPROXY = {"max_rate": 20}', ", ".join(strays))
         if brakes := own_brakes(settings):
             logger.warning("The proxy paces each host, so you can crawl faster without: %s", ", ".join(brakes))
 
@@ -80,7 +83,12 @@ class Addon:
     def _stop(self) -> None:
         if self._proxy:
             self._proxy.stop()
-            logger.info("The proxy's summary:\n%s", self._proxy.summary.rstrip())
+            summary = self._proxy.summary.rstrip()
+            if self.was_stopped_while_parked:
+                # The advice would be to wait longer in the proxy, which parking makes needless.
+                summary = "\n".join(line for line in summary.splitlines() if "to do better" not in line)
+                summary += "\npoliteproxy: requests that were still parked count as lost here; JOBDIR keeps them"
+            logger.info("The proxy's summary:\n%s", summary)
 
 
 def own_brakes(settings: BaseSettings) -> list[str]:

@@ -29,6 +29,7 @@ class Host:
     closed_until: float = 0
     # How often in a row it has been closed for trouble that may never end.
     strikes: int = 0
+    has_answered: bool = False
     under_way: list[Request] = field(default_factory=list)
     parked: list[tuple[float, int, Request]] = field(default_factory=list)
 
@@ -38,10 +39,11 @@ class Host:
 
     def close(self, until: float) -> None:
         """One request then goes first, to find out whether the wait is over."""
-        self.closed_until, self.window = max(self.closed_until, until), 1
+        self.closed_until, self.window, self.has_answered = max(self.closed_until, until), 1, False
 
     def answered(self, waited: float) -> None:
-        self.strikes = 0
+        # The one request that tests a block gets the site's own answer, so only a second shows that the trouble is over.
+        self.strikes, self.has_answered = 0 if self.has_answered else self.strikes, True
         change = 1 if waited < SHORT_WAIT else -1 if waited > LONG_WAIT else 0
         self.window = max(1, min(self.most, self.window + change))
 

@@ -28,7 +28,7 @@ class Scheduler(BaseScheduler):
     """Wraps the scheduler that the settings name."""
 
     def __init__(self, crawler: Crawler) -> None:
-        addon = Addon.of(crawler)
+        addon = self._addon = Addon.of(crawler)
         self._inner: BaseScheduler = build_from_crawler(load_object(addon.scheduler_class), crawler)
         self._hosts, self._engine, self._is_polling = addon.hosts, crawler.engine, False
 
@@ -49,6 +49,7 @@ class Scheduler(BaseScheduler):
         return self._inner.open(spider) if hasattr(self._inner, "open") else None
 
     def close(self, reason: str) -> Deferred[None] | None:
+        self._addon.was_stopped_while_parked = self._hosts.parked > 0
         # With JOBDIR this saves them. They have been through the duplicate filter once already.
         for request in self._hosts.take_all():
             self._inner.enqueue_request(request.replace(dont_filter=True))

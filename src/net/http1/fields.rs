@@ -23,7 +23,9 @@ impl Fields {
         let mut headers = HeaderMap::with_capacity(raw.len() + ADDED_FIELDS);
         let (mut says_close, mut says_keep_alive, mut is_usual) = (false, false, true);
         for field in raw {
-            let name = HeaderName::from_bytes(field.name.as_bytes()).ok()?;
+            let common = common_name(field.name);
+            let is_common = common.is_some();
+            let name = common.or_else(|| HeaderName::from_bytes(field.name.as_bytes()).ok())?;
             if name == header::CONNECTION {
                 let mut says_more = false;
                 for item in items(field.value) {
@@ -36,10 +38,12 @@ impl Fields {
                 if !says_more {
                     continue;
                 }
-            } else if ["keep-alive", "proxy-connection"].iter().any(|hop| field.name.eq_ignore_ascii_case(hop)) {
+            } else if !is_common
+                && ["keep-alive", "proxy-connection"].iter().any(|hop| field.name.eq_ignore_ascii_case(hop))
+            {
                 continue;
             }
-            is_usual &= if name == header::ETAG { field.name == "ETag" } else { is_title_case(field.name) };
+            is_usual &= is_common || name != header::ETAG && is_title_case(field.name);
             headers.append(name, HeaderValue::from_maybe_shared(source.slice_ref(field.value)).ok()?);
         }
         let mut extensions = Extensions::new();
@@ -51,6 +55,48 @@ impl Fields {
         }
         Some(Self { headers, extensions, says_close, says_keep_alive })
     }
+}
+
+/// Names that most messages have, as they are usually spelled. A match is much quicker than a change of case.
+macro_rules! common_names {
+    ($($lower:literal $usual:literal)*) => {
+        fn common_name(spelled: &str) -> Option<HeaderName> {
+            match spelled {
+                $($usual => Some(const { HeaderName::from_static($lower) }),)*
+                _ => None,
+            }
+        }
+
+        fn write_name(out: &mut Vec<u8>, name: &str) {
+            match name {
+                $($lower => out.extend_from_slice($usual.as_bytes()),)*
+                _ => write_title_case(out, name),
+            }
+        }
+    };
+}
+
+common_names! {
+    "accept" "Accept"
+    "accept-encoding" "Accept-Encoding"
+    "accept-language" "Accept-Language"
+    "accept-ranges" "Accept-Ranges"
+    "cache-control" "Cache-Control"
+    "connection" "Connection"
+    "content-encoding" "Content-Encoding"
+    "content-length" "Content-Length"
+    "content-type" "Content-Type"
+    "cookie" "Cookie"
+    "date" "Date"
+    "etag" "ETag"
+    "host" "Host"
+    "last-modified" "Last-Modified"
+    "politeproxy-attempts" "Politeproxy-Attempts"
+    "politeproxy-request-id" "Politeproxy-Request-Id"
+    "politeproxy-waited-ms" "Politeproxy-Waited-Ms"
+    "server" "Server"
+    "user-agent" "User-Agent"
+    "vary" "Vary"
 }
 
 fn is_title_case(name: &str) -> bool {
@@ -70,8 +116,7 @@ pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is
         }
         match spellings.as_mut().and_then(Iterator::next) {
             Some(spelled) => out.extend_from_slice(spelled),
-            None if name == header::ETAG => out.extend_from_slice(b"ETag"),
-            None => write_title_case(out, name.as_str()),
+            None => write_name(out, name.as_str()),
         }
         out.extend_from_slice(b": ");
         out.extend_from_slice(value.as_bytes());

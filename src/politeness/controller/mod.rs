@@ -55,7 +55,7 @@ pub enum Diagnosis {
     Outage,
 }
 
-/// The limits that a site has shown. It is saved as it stands, so a change to it is a change of format.
+/// The limits that a site has shown. It is saved as it stands, so a new field must be optional.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LearnedLimits {
     pub rate: Option<f64>,
@@ -64,6 +64,9 @@ pub struct LearnedLimits {
     /// The requests that the site takes in a burst.
     pub burst: f64,
     pub concurrency: Option<u32>,
+    /// Set while the rate rests on one long wait, which may have been a stray: the rate to retest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retest_up_to: Option<f32>,
 }
 
 impl Controller {

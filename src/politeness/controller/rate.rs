@@ -66,7 +66,12 @@ impl RateControl {
         let Some(limit) = learned.rate else { return };
         let blended = limit.powf(trust) * self.rate.powf(1.0 - trust);
         let (rate, at_most) = (blended.min(limit).max(MIN_RATE), blended.max(limit) / trust);
-        let probe = RateProbe::new(RateEstimate::given(rate, at_most, learned.loss.max(0.0) * trust));
+        let mut estimate = RateEstimate::given(rate, at_most, learned.loss.max(0.0) * trust);
+        if let Some(refused_rate) = learned.retest_up_to.filter(|rate| rate.is_finite()) {
+            let at_most = at_most.max(refused_rate.into());
+            estimate = RateEstimate { at_most, is_tentative: true, may_be_stray: true, ..estimate };
+        }
+        let probe = RateProbe::new(estimate);
         self.set_limit(KnownLimit { learned, probe, estimator: None, resumed_at: 0.0, pages: 0.0 });
     }
 
@@ -191,6 +196,7 @@ impl RateControl {
             loss: estimate.loss,
             burst: estimator.burst(),
             concurrency: None,
+            retest_up_to: estimate.may_be_stray.then_some(estimate.at_most as f32),
         };
         self.set_limit(KnownLimit {
             learned,

@@ -75,6 +75,14 @@ fn a_long_stray_wait_is_not_taken_for_a_window_for_long() {
 }
 
 #[test]
+fn nor_is_it_after_a_restart_in_that_wait() {
+    let mut first = context(Site { stray: Some((5, 40.0)), ..limited_to(1000.0) }, DEFAULTS, u64::MAX);
+    let mut again = context(limited_to(1000.0), DEFAULTS, u64::MAX);
+    again.limiter.recall(first.run_until(10.0).limiter.learned().unwrap(), 40.0, 0.0);
+    assert!(pages_per_second(again.run_until(60.0), 35.0..60.0) > 9.0);
+}
+
+#[test]
 fn one_request_in_two_seconds_is_learned_from_a_few_refusals() {
     let mut scores = Vec::new();
     for refusal in [Refusal::RetryAfter, Refusal::Bare429] {
