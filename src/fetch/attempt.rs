@@ -54,11 +54,12 @@ pub struct SiteResponse {
 
 impl Attempt {
     /// The attempt runs to its end even if the client leaves: the site is still working on it, and may answer 429.
-    pub fn start(self) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
+    /// It is boxed because a future holds two copies of its arguments, and is itself copied as it starts.
+    pub fn start(self: Box<Self>) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
         DetachOnDrop::when(self.run(), || true)
     }
 
-    async fn run(mut self) -> (Result<SiteResponse, SendError>, Permit) {
+    async fn run(mut self: Box<Self>) -> (Result<SiteResponse, SendError>, Permit) {
         yield_before_write().await;
         let sent_at = Instant::now();
         let response = match self.sending.answer(&mut self.connection, sent_at).await {
@@ -69,16 +70,16 @@ impl Attempt {
                 return (Err(send_error), self.permit);
             }
         };
-        let Self { connection, permit, stats, policy, page, trace, credential, .. } = self;
+        let Self { connection, ref permit, ref stats, ref policy, page, ref trace, credential, .. } = *self;
         let latency = sent_at.elapsed();
         if connection.is_reused {
             stats.reuses_connections.store(true, Relaxed);
         }
         self.latency.observe(latency.as_secs_f64());
         let is_banned = connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
-        let mut signal = classify::by_head(&policy, &response, is_banned);
-        let (mut response, transfer) = download::start(response, connection, &stats, &policy);
-        let check = BodyCheck::plan(&policy, &response, &signal, &transfer, page.is_some());
+        let mut signal = classify::by_head(policy, &response, is_banned);
+        let (mut response, transfer) = download::start(response, connection, stats, policy);
+        let check = BodyCheck::plan(policy, &response, &signal, &transfer, page.is_some());
         // Other requests must not go on to a site that has plainly refused while this body is on its way.
         let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
         let note_response = |response: &Response<Body>, kind: Kind| {
@@ -111,7 +112,7 @@ impl Attempt {
         if let Some(recording) = self.recording {
             response = Box::pin(recording.0.record(recording.1, response)).await;
         }
-        (Ok(SiteResponse { response, signal, latency, transfer }), permit)
+        (Ok(SiteResponse { response, signal, latency, transfer }), self.permit)
     }
 
     fn report_error(&mut self, SendError { error, stream_signal, .. }: &mut SendError) {

@@ -21,7 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, Uri, header};
+use http::{HeaderValue, Request, Response, Uri};
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
@@ -104,10 +104,16 @@ impl Fetcher {
         context: &RequestContext,
         request: Request<Body>,
     ) -> (Result<Response<Body>, Failure>, FetchStats) {
-        let mut fetch = match self.prepare(context, request).await {
-            Ok(fetch) => fetch,
+        let (mut head, body) = request.into_parts();
+        let (upload, address) = match self.prepare(context, body).await {
+            Ok(prepared) => prepared,
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };
+        // Here, so that the proxy's own requests have it, and the cache's keys do not.
+        if !context.policy.contact.is_empty() {
+            add_contact(&context.policy.contact, &mut head.headers);
+        }
+        let mut fetch = HttpFetch::new(self, context, &mut head, upload, address);
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
         if context.role != RobotsRole::Robots
             && context.policy.is_enforced()
@@ -129,24 +135,13 @@ impl Fetcher {
         self.url_waits.until(origin, uri).map_or(Duration::ZERO, |end| end - Instant::now())
     }
 
-    async fn prepare<'a>(
-        &'a self,
-        context: &'a RequestContext,
-        request: Request<Body>,
-    ) -> Result<HttpFetch<'a>, Failure> {
+    async fn prepare(&self, context: &RequestContext, body: Body) -> Result<(Upload, Option<SocketAddr>), Failure> {
         let address = self.check_destination(context).await?;
-        let (mut head, body) = request.into_parts();
-        // Here, so that the proxy's own requests have it, and the cache's keys do not.
-        if !context.policy.contact.is_empty() {
-            add_contact(&context.policy.contact, &mut head.headers);
-        }
         let upload = Upload::prepare(body, context.client_timeout, &self.memory).await?;
         if let Some(body) = upload.contents().filter(|body| !body.is_empty()) {
             context.trace.steps().body = hash(body);
         }
-        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
-        let attempts = AttemptLoop::new(self, context, head.headers.contains_key(header::UPGRADE), may_resend);
-        Ok(HttpFetch::new(attempts, head, upload, address))
+        Ok((upload, address))
     }
 
     pub async fn tunnel(&self, context: &RequestContext) -> (Result<Stream, Failure>, FetchStats) {

@@ -22,6 +22,7 @@ use super::body::upload::Upload;
 use super::retry::{AttemptOutcome, Delay, RetryDecision};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
+use super::{Fetcher, RequestContext};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::history::Finding;
 use crate::identity::Signer;
@@ -51,7 +52,7 @@ type Step = ControlFlow<Result<Response<Body>, Failure>, RetryDecision>;
 
 pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
-    pub head: request::Parts,
+    pub head: &'a mut request::Parts,
     upload: Upload,
     signer: Option<Arc<Signer>>,
     /// Where the host is, if the request does not go through a pool.
@@ -67,15 +68,21 @@ pub struct HttpFetch<'a> {
 }
 
 impl<'a> HttpFetch<'a> {
-    pub fn new(attempts: AttemptLoop<'a>, head: request::Parts, upload: Upload, address: Option<SocketAddr>) -> Self {
+    pub fn new(
+        fetcher: &'a Fetcher,
+        context: &'a RequestContext,
+        head: &'a mut request::Parts,
+        upload: Upload,
+        address: Option<SocketAddr>,
+    ) -> Self {
+        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
         let (last_response, last_failure, deferred_until) = (None, None, None);
-        let url = (&attempts.context.origin, head.uri.path(), head.uri.query());
-        let page =
-            (attempts.context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url));
-        let signer = attempts.fetcher.signer.read().clone();
+        let url = (&context.origin, head.uri.path(), head.uri.query());
+        let page = (context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url));
+        let signer = fetcher.signer.read().clone();
         Self {
-            signer: signer.filter(|_| attempts.context.policy.sign && Signer::may_sign(&head.headers)),
-            attempts,
+            signer: signer.filter(|_| context.policy.sign && Signer::may_sign(&head.headers)),
+            attempts: AttemptLoop::new(fetcher, context, head.headers.contains_key(header::UPGRADE), may_resend),
             head,
             upload,
             address,
@@ -164,7 +171,7 @@ impl<'a> HttpFetch<'a> {
         is_open
     }
 
-    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Attempt {
+    fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Box<Attempt> {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
         if let Some(signer) = &self.signer {
             signer.sign_request(&context.origin, &mut self.head.headers);
@@ -173,10 +180,10 @@ impl<'a> HttpFetch<'a> {
             if let Sender::Http1(client) = &mut connection.sender {
                 client.keeps_raw_heads = true;
             }
-            Box::new((archive, SentRequest::new(&context.origin, &self.head, self.upload.contents())))
+            Box::new((archive, SentRequest::new(&context.origin, self.head, self.upload.contents())))
         });
-        let request = (&self.head, self.upload.take());
-        Attempt {
+        let request = (&*self.head, self.upload.take());
+        Box::new(Attempt {
             recording,
             trace: context.trace.clone(),
             credential: context.host.budgets.asked.credential,
@@ -190,7 +197,7 @@ impl<'a> HttpFetch<'a> {
             page: self.page,
             blames_exit: self.attempts.failover.blames_exit(),
             _counted: context.counted.clone(),
-        }
+        })
     }
 
     async fn handle_response(&mut self, received: SiteResponse, permit: Permit) -> Step {
@@ -202,7 +209,7 @@ impl<'a> HttpFetch<'a> {
         if attempts.context.policy.observe {
             attempts.fetcher.observer.note_response(
                 attempts.context,
-                (&self.head, self.page),
+                (self.head, self.page),
                 response.status(),
                 &signal,
             );
