@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use super::sites::{OPEN, shop_number, shops, slow_search};
 use super::{Lab, Limiters, Outcome, Reply, scraper};
 
-/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/budgets.md` has the figures.
+/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/internals.md` has the figures.
 #[tokio::test(start_paused = true)]
 #[ignore = "a report, not a check"]
 async fn report() {
