@@ -36,6 +36,10 @@ def rust(root):
 def runtime(root):
     """Like distroless/cc: glibc, libgcc, the public roots, and no shell."""
     unpack(root, "libc6", "libgcc-s1", suite="trixie")
+    # Binaries name their loader under these, and Debian 13's packages put everything in /usr.
+    for folder in (root / "usr").glob("lib*"):
+        if not (root / folder.name).exists():
+            (root / folder.name).symlink_to(folder.relative_to(root))
     with tempfile.TemporaryDirectory() as folder:
         unpack(other := Path(folder) / "root", "ca-certificates", suite="trixie")
         roots = b"".join(path.read_bytes() for path in sorted(other.glob("usr/share/ca-certificates/mozilla/*.crt")))
