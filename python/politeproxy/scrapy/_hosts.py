@@ -42,7 +42,7 @@ class Host:
         self.closed_until, self.window, self.has_answered = max(self.closed_until, until), 1, False
 
     def answered(self, waited: float) -> None:
-        # The one request that tests a block gets the site's own answer, so only a second shows that the trouble is over.
+        # The request that tests a block gets the site's own answer, so only a second shows that the trouble is over.
         self.strikes, self.has_answered = 0 if self.has_answered else self.strikes, True
         change = 1 if waited < SHORT_WAIT else -1 if waited > LONG_WAIT else 0
         self.window = max(1, min(self.most, self.window + change))
