@@ -12,6 +12,9 @@ from sites import FAULTY, POOLED, RESTING, STEADY
 
 CLIENT_TIMEOUT = 3
 
+# Two files for the writer and for each of 8 readers, and one that they share.
+MAX_CACHE_DESCRIPTORS = 2 * (1 + 8) + 1
+
 
 class Daemon(Politeproxy):
     def __init__(self, folder, sites, exits):
@@ -98,7 +101,11 @@ class Daemon(Politeproxy):
         draft.replace(self.clock_file)
 
     def descriptors(self):
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+        """Without those of the disk cache, which opens more as it needs them and has a bound of its own."""
+        names = self.open_files().splitlines()
+        of_cache = sum(name.startswith("pages.sqlite") for name in names)
+        assert of_cache <= MAX_CACHE_DESCRIPTORS, names
+        return len(names) - of_cache
 
     def threads(self):
         return len(os.listdir(f"/proc/{self.process.pid}/task"))
