@@ -312,7 +312,6 @@ fn storable(head: &response::Parts, keeps_cookies: bool) -> response::Parts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::net::peer::Peer;
 
     const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
 
@@ -323,9 +322,10 @@ mod tests {
     }
 
     fn request(mode: CacheMode, text: &str) -> CacheRequest {
-        let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), 2));
-        let (client, policy) =
-            (Client { id: 1, has_named_session: false, peer }, Policy { cache: mode, ..Policy::default() });
+        let (client, policy) = (
+            Client { id: 1, has_named_session: false, run: None, user: None },
+            Policy { cache: mode, ..Policy::default() },
+        );
         let (url, keys) = Default::default();
         CacheRequest { url, headers: fields(text), keys, client, policy: policy.into(), is_offline: false }
     }

@@ -37,7 +37,7 @@ use stores::Store;
 
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext};
-use crate::history::HeldBy;
+use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
 use crate::settings::{CacheMode, Settings};
@@ -99,6 +99,9 @@ impl Cache {
     pub fn bytes(&self) -> usize {
         self.memory_store.lock().bytes
     }
+
+    /// Gives up the sessions that a run has held.
+    pub async fn end_run(&self, _run: RunId) {}
 
     pub async fn sweep(&self) {
         self.disk_store.clone().sweep().await;

@@ -12,9 +12,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{FetchStats, Fetcher, Hold};
 use crate::error::{Failure, Reason};
-use crate::history::{Ending, Finding, HeldBy, OpenTrace, Target, Trace, WaitSource};
+use crate::history::{Ending, Finding, HeldBy, OpenTrace, RunId, Target, Trace, WaitSource};
 use crate::net::origin::{Host, Origin};
-use crate::net::peer::Peer;
 use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::{HostEvent, HostHandle, WaitRecorder};
 use crate::settings::Policy;
@@ -32,7 +31,11 @@ pub struct Client {
     /// A hash of the proxy user name, or else the address.
     pub id: u64,
     pub has_named_session: bool,
-    pub peer: Arc<Peer>,
+    /// `None` for a client that no `politeproxy run` started.
+    pub run: Option<RunId>,
+    /// A number for another user of this machine, or for a name in `access.users`. `None` for the daemon's own user,
+    /// and for anonymous clients elsewhere.
+    pub user: Option<u64>,
 }
 
 #[derive(Clone)]

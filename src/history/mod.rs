@@ -6,6 +6,7 @@ mod lost;
 mod outcome;
 mod queue_log;
 mod retention;
+mod run_id;
 mod trace;
 
 use std::fmt;
@@ -23,6 +24,7 @@ pub use lost::{LostUrl, LostUrls};
 pub use outcome::{Ending, Outcome};
 pub use queue_log::{QueueLog, Span, WaitSource};
 use retention::Retention;
+pub use run_id::RunId;
 pub use trace::{AttemptRecord, Change, Effect, Finding, Steps, Target, Trace};
 
 /// Names a request in its response, the log and the API.

@@ -51,7 +51,7 @@ impl ClientConnection {
         let watched = socket.clone();
         Self {
             proxy: proxy.clone(),
-            peer: Arc::new(Peer::new(peer, proxy.settings().listen.port())),
+            peer: Arc::new(Peer { address: peer }),
             has_hung_up: Arc::new(move || watched.has_hung_up()),
             socket: socket.clone(),
             tunnel,

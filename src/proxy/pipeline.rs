@@ -227,7 +227,12 @@ fn context(
     };
     Ok(RequestContext {
         trace,
-        client: Client { id: caller.id, has_named_session: caller.session.is_some(), peer: connection.peer.clone() },
+        client: Client {
+            id: caller.id,
+            has_named_session: caller.session.is_some(),
+            run: settings.private_run,
+            user: None,
+        },
         session: caller
             .session
             .as_deref()

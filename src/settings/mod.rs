@@ -41,6 +41,8 @@ pub use site_tls::{ClientFiles, TlsPolicy};
 use values::choice;
 pub use values::parse_duration;
 
+use crate::history::RunId;
+
 /// The pool that stands for no pool.
 pub const DIRECT: &str = "direct";
 /// The pool that the `upstream` setting makes.
@@ -88,6 +90,8 @@ pub struct Settings {
     pub fleet: Option<FleetSettings>,
     pub identity: Option<IdentitySettings>,
     pub log: LogSettings,
+    /// No key sets this. It is the run whose private daemon this is.
+    pub private_run: Option<RunId>,
     /// Likely mistakes that need not stop start-up.
     pub warnings: Vec<String>,
 }
@@ -135,6 +139,7 @@ impl Settings {
             fleet: FleetSettings::read(root.section("fleet")?, &mut warnings)?,
             identity: IdentitySettings::read(root.section("identity")?)?,
             log: LogSettings::read(root.section("log")?)?,
+            private_run: None,
             warnings: [warnings, root.drop_stray_variables()].concat(),
         };
         root.finish()?;

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, test_kill_process};
 use tempfile::NamedTempFile;
 use tokio::time::Instant;
 
@@ -24,7 +23,6 @@ const MAX_HOLDERS: usize = 256;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Holder {
     Daemon,
-    Process(Pid),
     Client(u64),
 }
 
@@ -43,8 +41,7 @@ impl Holders {
     /// The name of the client's lock file. Blocks.
     pub fn name_of(&self, client: &Client) -> io::Result<String> {
         self.release_ended();
-        let process = || client.peer.scraper_process().map_or(Holder::Client(client.id), Holder::Process);
-        let holder = if self.is_one_run { Holder::Daemon } else { process() };
+        let holder = if self.is_one_run { Holder::Daemon } else { Holder::Client(client.id) };
         let (holder, known) = {
             let live = self.live.lock();
             let holder = if live.len() < MAX_HOLDERS || live.contains_key(&holder) { holder } else { Holder::Daemon };
@@ -86,7 +83,6 @@ impl Holders {
     pub fn release_ended(&self) {
         let has_ended = |holder: &Holder, (_, seen): &mut (_, Instant)| match *holder {
             Holder::Daemon => false,
-            Holder::Process(process) => test_kill_process(process) == Err(rustix::io::Errno::SRCH),
             Holder::Client(_) => seen.elapsed() >= SILENCE,
         };
         // The files are deleted once the table is free again.
@@ -97,17 +93,13 @@ impl Holders {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::net::peer::Peer;
 
     #[tokio::test(start_paused = true)]
     async fn a_client_elsewhere_holds_its_sessions_until_it_falls_silent() {
         let folder = tempfile::tempdir().unwrap();
         let (holders, others) = (Holders::new(folder.path(), false), Holders::new(folder.path(), true));
-        let peer = Arc::new(Peer::new(([192, 0, 2, 1], 9).into(), 4290));
-        let client = Client { id: 1, has_named_session: false, peer };
+        let client = Client { id: 1, has_named_session: false, run: None, user: None };
         let name = holders.name_of(&client).unwrap();
         for (silence, is_live) in [(200, true), (200, true), (300, false)] {
             tokio::time::sleep(Duration::from_secs(silence)).await;

@@ -18,6 +18,7 @@ use crate::cli::admin_client::AdminClient;
 use crate::cli::environment::{self, Variables};
 use crate::cli::{logging, tell};
 use crate::daemon::Daemon;
+use crate::history::RunId;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 
@@ -181,6 +182,7 @@ fn start_private(mut settings: Settings, sources: &Sources) -> Result<Daemon, Bo
     }
     settings.access.allow_clients.retain(|_| !settings.listen.ip().is_loopback());
     (settings.tls.export_dir, settings.tls.is_private) = (None, true);
+    settings.private_run = Some(RunId::random());
     logging::start(&settings.log)?;
     settings.warnings.iter().for_each(tell);
     Daemon::start(settings)
