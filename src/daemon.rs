@@ -12,12 +12,13 @@ use crate::fetch::Fetcher;
 use crate::fleet::Fleet;
 use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
+use crate::net::peer;
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
 use crate::scheduler::{Scheduler, StateSinks};
 use crate::settings::{BudgetKey, NamedPath, Settings, SettingsError};
 use crate::state::store::StateStore;
-use crate::tls;
+use crate::tls::{self, RootsDigest};
 use crate::upstream::{DestinationGuard, Upstream};
 use crate::warc::Archive;
 
@@ -25,7 +26,7 @@ use crate::warc::Archive;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 const LAST_SAVE_TIME: Duration = Duration::from_secs(2);
 /// A scraper opens its connections all at once.
-const BACKLOG: u32 = 4096;
+pub const BACKLOG: u32 = 4096;
 
 pub struct Daemon {
     pub proxy: Arc<Proxy>,
@@ -39,6 +40,12 @@ impl Daemon {
     pub fn start(mut settings: Settings) -> Result<Self, BoxError> {
         // Each request holds two descriptors, and the usual soft limit is 1024.
         _ = rlimit::increase_nofile_limit(u64::MAX);
+        if let Some(cause) = peer::blindness() {
+            tracing::warn!(
+                "cannot tell this machine's users apart ({cause}); if it has others, set `access.users` and \
+                 `access.admin_token`"
+            );
+        }
         let fixed_at_start = settings.fixed_at_start();
         let (socket, admin_socket) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
         (settings.listen, settings.admin) = (socket.local_addr()?, admin_socket.local_addr()?);
@@ -46,7 +53,8 @@ impl Daemon {
         let store = Arc::new(StateStore::open(&settings.state_dir));
         let identities = tls::Identities::load(&settings.rules)?;
         let signer = load_signer(&settings)?;
-        let upstream = Upstream::start(&settings.pools, guard(&settings), &roots, &identities)?;
+        let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref());
+        let upstream = Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
         // Only now, because whoever waits for the port goes on to read the CA.
         let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
@@ -65,6 +73,7 @@ impl Daemon {
         let fetcher = Fetcher::new(scheduler, upstream, archive, settings.offline);
         *fetcher.signer.write() = signer;
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
+        *proxy.roots.write() = RootsDigest::of(&site_roots);
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
         let origin_of = |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
@@ -93,6 +102,7 @@ impl Daemon {
         let signer = load_signer(&new)?;
         self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &roots, &identities)?;
         *self.proxy.fetcher.signer.write() = signer;
+        *self.proxy.roots.write() = RootsDigest::of(&roots);
         self.proxy.replace_settings(new);
         Ok(changed)
     }
@@ -148,6 +158,7 @@ async fn sweep(proxy: Arc<Proxy>) {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         proxy.fetcher.upstream.sweep();
         proxy.fetcher.scheduler.sweep();
+        proxy.runs.sweep(&proxy.fetcher.scheduler);
         proxy.cache.sweep().await;
     }
 }

@@ -70,13 +70,19 @@ class Proxy:
     summary: str = ""
     """What `politeproxy run` would print at its end. It is set by `stop`."""
 
-    def __init__(self, config: str | os.PathLike[str] | None, settings: Mapping[str, Value]) -> None:
+    def __init__(
+        self, config: str | os.PathLike[str] | None, settings: Mapping[str, Value], client: str = "python"
+    ) -> None:
         keys = {key if key in TOP_LEVEL else f"defaults.{key}": value for key, value in settings.items()}
         request = json.dumps({key: value for key, value in keys.items() if value is not None}, default=plain)
-        command = [binary(), "attach", "--log-format", "json", *([f"--config={os.fspath(config)}"] if config else [])]
+        command = [binary(), "attach", client, "--log-format", "json"]
+        if config:
+            command.append(f"--config={os.fspath(config)}")
         pipe = subprocess.PIPE
         # In a session of its own, it is spared the Ctrl-C that is meant for the scraper or a notebook's cell.
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=users_environment(), start_new_session=True
+        )
         self._input = cast("IO[bytes]", self._process.stdin)
         self._output = cast("IO[bytes]", self._process.stdout)
         self._exported: Sequence[str] = ()
@@ -96,6 +102,8 @@ class Proxy:
         self._is_ready = True
         for complaint in list(self._complaints):
             logger.warning("%s", complaint)
+        for note in ready["notes"]:
+            logger.info("%s", note)
         self.environment, self.status_page = ready["environment"], ready["status_page"]
         self.url, self.ca_bundle = self.environment["http_proxy"], self.environment["SSL_CERT_FILE"]
 
@@ -171,6 +179,11 @@ def plain(value: object) -> float | str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     raise TypeError(f"A setting must be a number, text, a bool, a path, a timedelta or a list, not {type(value)}.")
+
+
+def users_environment() -> dict[str, str]:
+    """The variables as they would be with no proxy running, so that each proxy keeps the user's route and roots."""
+    return {name: value for name, value in {**os.environ, **replaced}.items() if value is not None}
 
 
 def update_environment() -> None:

@@ -14,9 +14,10 @@ use super::hosts::{HostQuery, HostReport};
 use super::lost::{FailedUrls, LostCount, LostList};
 use super::pools::PoolReport;
 use super::requests::{RequestReport, TailReport};
+use super::runs::RunReport;
 use super::wait::WaitForecast;
 use super::{not_found, reply, wrong_method};
-use crate::history::{Changes, Steps, Trace};
+use crate::history::{Changes, LostQuery, Steps, Trace};
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Body;
 use crate::proxy::Proxy;
@@ -30,6 +31,7 @@ const UNKNOWN_REQUEST: Denial = (
     StatusCode::NOT_FOUND,
     "No such request is kept; it is too old, or came through another instance or before a restart. /api/requests lists those that are.\n",
 );
+const UNKNOWN_RUN: Denial = (StatusCode::NOT_FOUND, "The daemon knows no such run; it may have been restarted.\n");
 const NO_URL: Denial = (
     StatusCode::BAD_REQUEST,
     "`url` must be an http or https URL, percent-encoded, such as /api/wait?url=https://example.com/page.\n",
@@ -45,6 +47,9 @@ pub struct DaemonInfo {
     pub listen: SocketAddr,
     pub ca_bundle: String,
     pub requests: u64,
+    pub pools: Vec<String>,
+    /// That of a request for which no rule or header names one.
+    pub default_pool: String,
 }
 
 type Reply = Result<Response<Body>, Denial>;
@@ -71,7 +76,8 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let parameter = |name: &str| query.into_iter().find(|(key, _)| key == name).map(|(_, value)| value);
     let number = |name: &str| parameter(name).and_then(|text| text.parse::<usize>().ok());
-    let (since, history) = (number("since").unwrap_or(0) as u64, &proxy.fetcher.history);
+    let since = LostQuery::Since(number("since").unwrap_or(0) as u64);
+    let history = &proxy.fetcher.history;
     Ok(match words[..] {
         ["hosts"] => {
             let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
@@ -90,12 +96,29 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             listen: proxy.settings().listen,
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
             requests: proxy.tracker.requests(),
+            pools: proxy.settings().pools.iter().map(|pool| pool.name.clone()).collect(),
+            default_pool: proxy.settings().rules.default_pool().into(),
         }),
+        ["roots"] => json(&*proxy.roots.read()),
+        ["runs", id, ref rest @ ..] => {
+            let run = id.parse().ok().and_then(|id| proxy.runs.find(id)).ok_or(UNKNOWN_RUN)?;
+            match rest {
+                [] => {
+                    let report = RunReport::of(&run, proxy);
+                    json(&RunReport { hosts: report.hosts.into_iter().map(shown).collect(), ..report })
+                }
+                ["failed"] => json(&FailedUrls::of(&proxy.lost, run.lost_urls())),
+                ["lost"] => json(&LostList::of(&proxy.lost, run.lost_urls())),
+                // The first call makes the run keep them.
+                ["settled"] => json(&run.settled.lock().get_or_insert_default().keys(parameter("finished").is_some())),
+                _ => not_found(),
+            }
+        }
         ["wait"] => json(&parameter("url").and_then(|url| WaitForecast::of(proxy, &url)).ok_or(NO_URL)?),
         ["fleet"] => json(&FleetReport::of(proxy)),
-        ["failed"] => json(&FailedUrls::since(&proxy.lost, since)),
-        ["lost"] => json(&LostList::since(&proxy.lost, since)),
-        ["lost", "counts"] => json(&LostCount::since(&proxy.lost, since)),
+        ["failed"] => json(&FailedUrls::of(&proxy.lost, since)),
+        ["lost"] => json(&LostList::of(&proxy.lost, since)),
+        ["lost", "counts"] => json(&LostCount::of(&proxy.lost, since)),
         ["requests"] => {
             let is_wanted = match parameter("only").as_deref().unwrap_or_default() {
                 "" => |_: &Steps| true,

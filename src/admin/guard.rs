@@ -1,10 +1,11 @@
-//! Keeps other sites' web pages, and other machines on the network, from controlling the admin port.
+//! Keeps other sites' web pages, other users and other machines from controlling the admin port.
 
 use std::net::SocketAddr;
 
 use http::{HeaderMap, StatusCode, header};
 
 use crate::net::origin::{Origin, Scheme};
+use crate::net::peer::User;
 use crate::settings::Secret;
 
 pub type Denial = (StatusCode, &'static str);
@@ -12,6 +13,7 @@ pub type Denial = (StatusCode, &'static str);
 pub struct AdminGuard<'a> {
     pub address: SocketAddr,
     pub token: Option<&'a Secret>,
+    pub user: User,
 }
 
 impl AdminGuard<'_> {
@@ -41,6 +43,7 @@ impl AdminGuard<'_> {
         };
         let is_cross_site = headers.get(header::ORIGIN).is_some_and(|origin| !origin.to_str().is_ok_and(is_own_page))
             || text(headers, "sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"));
+        let is_on_loopback = self.address.ip().to_canonical().is_loopback();
         match self.token {
             _ if is_cross_site => Err((
                 StatusCode::FORBIDDEN,
@@ -48,7 +51,11 @@ impl AdminGuard<'_> {
             )),
             Some(_) if self.has_token(headers) => Ok(()),
             Some(_) => Err((StatusCode::UNAUTHORIZED, "This needs `access.admin_token`; send it as a Bearer token.\n")),
-            None if self.address.ip().to_canonical().is_loopback() => Ok(()),
+            None if is_on_loopback && self.user == User::Own => Ok(()),
+            None if is_on_loopback => Err((
+                StatusCode::FORBIDDEN,
+                "Only the daemon's own user may change it or read its URLs; for others, set `access.admin_token`, and send it as a Bearer token.\n",
+            )),
             None => Err((
                 StatusCode::FORBIDDEN,
                 "Off loopback, changes and lists of URLs need a token; set `access.admin_token`, and send it as a Bearer token.\n",
@@ -72,6 +79,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn another_user_needs_the_token() {
+        let token = Secret::new("t");
+        let bearer = HeaderMap::from_iter([(header::AUTHORIZATION, "Bearer t".parse().unwrap())]);
+        for user in [User::Other(1000), User::Unknown] {
+            let guard = AdminGuard { address: "127.0.0.1:1".parse().unwrap(), token: None, user };
+            assert!(guard.check_changing(&bearer).is_err());
+            assert!(AdminGuard { token: Some(&token), ..guard }.check_changing(&bearer).is_ok());
+        }
+    }
+
+    #[test]
     fn changes_need_our_own_page_or_no_page_and_off_loopback_a_token() {
         let token = Secret::new("t");
         for (address, token, fields, expected) in [
@@ -87,7 +105,7 @@ mod tests {
         ] {
             let field =
                 |line: &str| line.split_once(": ").map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            let outcome = AdminGuard { address: address.parse().unwrap(), token }
+            let outcome = AdminGuard { address: address.parse().unwrap(), token, user: User::Own }
                 .check_changing(&fields.split('|').filter_map(field).collect());
             assert_eq!(outcome.map_or_else(|(status, _)| status.as_u16(), |()| 200), expected, "{fields}");
         }

@@ -38,7 +38,6 @@ pub struct HostReport {
     pub pause_seconds: f64,
     pub tunnelled: bool,
     /// Why the proxy itself chose to tunnel it.
-    #[serde(default)]
     pub auto_tunnel: Option<String>,
     pub last_constraint: String,
     /// The requests whose responses caused the present pause or block, and the latest cut.
@@ -47,20 +46,16 @@ pub struct HostReport {
     pub observed: Option<ObservedReport>,
     pub known_service: Option<ServiceReport>,
     /// Its `Content-Signal` and `Content-Usage` lines.
-    #[serde(default)]
     pub content_signals: Vec<String>,
     pub crawl_price: Option<String>,
     pub totals: HostTotals,
     /// Its sub-budgets, and its group.
-    #[serde(default)]
     pub budgets: Vec<BudgetReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
 }
 
-/// An earlier release gives only some of the fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct HostTotals {
     /// Responses to clients: those under 400, and the rest.
     pub pages: u64,
@@ -76,7 +71,7 @@ pub struct HostTotals {
     pub gave_up: u64,
     pub unanswered: u64,
     pub held_seconds: BTreeMap<String, f64>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub findings: BTreeMap<String, u64>,
 }
 
@@ -137,7 +132,7 @@ impl HostQuery<'_> {
 }
 
 impl HostTotals {
-    fn of(events: &[(HostEvent, u64)]) -> Self {
+    pub fn of(events: &[(HostEvent, u64)]) -> Self {
         let (mut totals, mut not_pages) = (Self::default(), 0);
         for &(event, count) in events {
             match event {

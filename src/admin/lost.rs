@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::requests::shown_url;
-use crate::history::{LostUrl, LostUrls};
+use crate::history::{LostQuery, LostUrl, LostUrls};
 use crate::net::url_path;
 use crate::scheduler::rounded;
 
@@ -50,8 +50,8 @@ pub struct LostCount {
 }
 
 impl FailedUrls {
-    pub fn since(lost: &LostUrls, count: u64) -> Self {
-        let ((all, [is_complete, _]), mut seen) = (lost.since(count), HashSet::new());
+    pub fn of(lost: &LostUrls, query: LostQuery) -> Self {
+        let ((all, [is_complete, _]), mut seen) = (lost.find(query), HashSet::new());
         // A tunnel has no path, and so no URL.
         let listed = all.iter().filter(|url| url.ending.outcome.is_worth_a_later_run() && !url.target.path.is_empty());
         let urls = listed.map(|url| url_path::printable(&url.target.origin.url(&url.target.path)));
@@ -60,8 +60,8 @@ impl FailedUrls {
 }
 
 impl LostList {
-    pub fn since(lost: &LostUrls, count: u64) -> Self {
-        let (all, is_complete) = lost.since(count);
+    pub fn of(lost: &LostUrls, query: LostQuery) -> Self {
+        let (all, is_complete) = lost.find(query);
         Self { urls: all.iter().map(|url| LostReport::of(url)).collect(), is_complete: is_complete == [true; 2] }
     }
 }
@@ -84,8 +84,8 @@ impl LostReport {
 }
 
 impl LostCount {
-    pub fn since(lost: &LostUrls, count: u64) -> Vec<Self> {
-        let (all, mut counts) = (lost.since(count).0, BTreeMap::new());
+    pub fn of(lost: &LostUrls, query: LostQuery) -> Vec<Self> {
+        let (all, mut counts) = (lost.find(query).0, BTreeMap::new());
         for url in &all {
             let (host, outcome) = (url.target.origin.host.as_str(), url.ending.outcome);
             let (reason, retryable) = (outcome.as_str(), outcome.is_retryable());

@@ -9,10 +9,13 @@ mod lost;
 mod metrics;
 mod observed;
 mod pools;
+mod proof;
 mod requests;
+mod runs;
 mod service;
 mod wait;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,9 +35,12 @@ pub use fleet::FleetReport;
 use guard::{AdminGuard, Denial};
 pub use hosts::{HostReport, HostTotals};
 pub use lost::{FailedUrls, LostCount, LostList};
+pub use proof::Challenge;
 pub use requests::{AttemptReport, RequestReport, TailReport, WaitReport};
+pub use runs::RunReport;
 pub use service::ServiceReport;
 
+use crate::net::peer::{Peer, User};
 use crate::net::stream::{self, Body};
 use crate::proxy::{self, Proxy};
 
@@ -44,13 +50,22 @@ const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const ROUTES: &str =
     "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/requests, /api/pools, /api/fleet";
 
+#[derive(Clone, Copy)]
+struct Visitor {
+    user: User,
+    /// The address at which it found this port.
+    dialled: SocketAddr,
+}
+
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let (stream, _) = proxy::accept(&listener).await;
+        let (stream, peer) = proxy::accept(&listener).await;
+        let Ok(dialled) = stream.local_addr() else { continue };
+        let visitor = Visitor { user: Peer::of_client(&stream, peer).user, dialled };
         let proxy = proxy.clone();
         tokio::spawn(async move {
-            let service = service_fn(|request| answer(proxy.clone(), request));
+            let service = service_fn(|request| answer(proxy.clone(), visitor, request));
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
             _ = timeout(CONNECTION_TIME, connection).await;
             drop(slot);
@@ -58,21 +73,25 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     }
 }
 
-async fn answer(proxy: Arc<Proxy>, request: Request<Incoming>) -> Result<Response<Body>, JoinError> {
+async fn answer(proxy: Arc<Proxy>, visitor: Visitor, request: Request<Incoming>) -> Result<Response<Body>, JoinError> {
     match request.uri().path() {
-        "/healthz" | "/readyz" => Ok(route(&proxy, &request)),
+        "/healthz" | "/readyz" => Ok(route(&proxy, visitor, &request)),
         // A walk of a large host table must not hold up requests.
-        _ => spawn_blocking(move || route(&proxy, &request)).await,
+        _ => spawn_blocking(move || route(&proxy, visitor, &request)).await,
     }
 }
 
-fn route(proxy: &Proxy, request: &Request<Incoming>) -> Response<Body> {
+fn route(proxy: &Proxy, visitor: Visitor, request: &Request<Incoming>) -> Response<Body> {
     if request.uri().authority().is_some() {
         return text(StatusCode::BAD_REQUEST, "This is the admin port; point the scraper at the `listen` port.\n");
     }
     let settings = proxy.settings();
-    let guard = AdminGuard { address: settings.admin, token: settings.access.admin_token.as_ref() };
+    let guard = AdminGuard { address: settings.admin, token: settings.access.admin_token.as_ref(), user: visitor.user };
     match request.uri().path() {
+        "/api/proof" => match proof::answer(&settings.access, visitor.dialled, request.uri().query()) {
+            Some(proof) => text(StatusCode::OK, proof),
+            None => text(StatusCode::FORBIDDEN, "That is no secret of this daemon's; check `access.admin_token`.\n"),
+        },
         path if path.starts_with("/api/") => {
             api::route(proxy, &guard, request, &path["/api/".len()..]).unwrap_or_else(denied)
         }

@@ -117,7 +117,7 @@ async fn change(admin: &AdminClient, host: &str, action: &str) -> Result<HostRep
     let authority = origin_of(host)?.authority();
     warn_of_fleet(admin, "This will reach the whole fleet only when they are back").await;
     let path = format!("/api/hosts/{}/{action}", utf8_percent_encode(&authority, NON_ALPHANUMERIC));
-    admin.json(Method::POST, &path).await
+    Ok(admin.json(Method::POST, &path).await?)
 }
 
 async fn warn_of_fleet(admin: &AdminClient, consequence: &str) {

@@ -3,31 +3,43 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::admin_client::{AdminClient, reachable};
-use super::{show, tell, trust_store};
-use crate::admin::DaemonInfo;
+use super::running::Running;
+use super::surroundings::{POINTER_VARIABLE, Surroundings};
+use super::{java, show, tell};
 use crate::net::stream::BoxError;
-use crate::settings::{Secret, Settings};
-use crate::tls::Roots;
+use crate::settings::exit::Credentials;
+use crate::settings::{Settings, Sources};
+use crate::tls::{self, BUNDLE_VARIABLES, Roots};
 use crate::util::files::{self, Readers};
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
-const BUNDLE_VARIABLES: [&str; 5] =
-    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"];
 const WGET_MARK: &str = "# Added by politeproxy";
 
 pub type Variables = Vec<(&'static str, String)>;
 
+/// Where a scraper is to send its requests.
+pub struct Entrance<'a> {
+    pub address: SocketAddr,
+    pub login: Option<&'a Credentials>,
+}
+
 /// `env`
-pub async fn print(admin: &AdminClient, settings: &Settings) -> Result<(), BoxError> {
-    let info = admin.json(Method::GET, "/api/info").await?;
-    for (name, value) in variables(admin, &info, &settings.state_dir, None).await? {
+pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
+    let around = Surroundings::look(settings, sources, "").await?;
+    let daemon = Running::read(&around.admin(settings).without_strangers()).await?;
+    if let Some((problem, cure)) = around.shortfall(&daemon) {
+        return Err(
+            format!("the running daemon {problem}; {cure}, unset that variable, or use `politeproxy run`").into()
+        );
+    }
+    around.explain_route(&daemon.info.default_pool);
+    let entrance = Entrance { address: daemon.proxy_address(), login: None };
+    for (name, value) in variables(&daemon, &entrance, &settings.state_dir, sources)? {
         show(format!("export {name}='{}'\n", value.replace('\'', r"'\''")));
     }
-    if !settings.access.users.is_empty() {
+    if around.login.is_some() {
         tell(
             "this proxy needs credentials, which are never printed; put user:password@ in the proxy URLs, or use `politeproxy run`",
         );
@@ -35,43 +47,50 @@ pub async fn print(admin: &AdminClient, settings: &Settings) -> Result<(), BoxEr
     Ok(())
 }
 
-/// NO_PROXY is left as the user has it.
-pub async fn variables(
-    admin: &AdminClient,
-    info: &DaemonInfo,
+/// NO_PROXY and ALL_PROXY are left as the user has them.
+pub fn variables(
+    daemon: &Running,
+    entrance: &Entrance<'_>,
     state_dir: &Path,
-    login: Option<&(String, Secret)>,
+    sources: &Sources,
 ) -> Result<Variables, BoxError> {
-    let proxy = if info.listen.ip().is_unspecified() {
-        SocketAddr::new(admin.address.ip(), info.listen.port())
-    } else {
-        reachable(info.listen)
-    };
-    let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
-    let login =
-        login.map(|(user, password)| format!("{}:{}@", encode(user), encode(password.expose()))).unwrap_or_default();
+    let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, entrance.url())).into();
+    variables.push((POINTER_VARIABLE, serde_json::to_string(&daemon.pointer(entrance.address))?));
+    variables.push(("NODE_USE_ENV_PROXY", "1".into()));
 
-    let certificate = String::from_utf8_lossy(&admin.get("/ca.pem").await?).into_owned();
+    let certificate = String::from_utf8_lossy(&daemon.ca_pem).into_owned();
     // The daemon's own bundle has the roots that it was given too, but it may be in another container.
-    let own_bundle =
-        files::read_text(Path::new(&info.ca_bundle)).ok().filter(|bundle| bundle.starts_with(&certificate));
-    let bundle = match &own_bundle {
-        Some(bundle) => bundle.clone(),
-        None => certificate + &Roots::load(&[])?.to_pem(),
+    let (bundle, bundle_path) = match files::read_text(Path::new(&daemon.info.ca_bundle)) {
+        Ok(bundle) if bundle.starts_with(&certificate) => (bundle, daemon.info.ca_bundle.clone()),
+        _ => {
+            let bundle = format!("{certificate}{}", Roots::load(&[])?.to_pem());
+            let path = keep(state_dir, "pem", bundle.as_bytes())?;
+            (bundle, path)
+        }
     };
-    let bundle_path =
-        if own_bundle.is_some() { info.ca_bundle.clone() } else { keep(state_dir, "pem", bundle.as_bytes())? };
-    let wgetrc = format!("{}\n{WGET_MARK}\nca_certificate = {bundle_path}\n", users_wgetrc());
-    let java = java_options(proxy, &keep(state_dir, "jks", &trust_store::from_pem(&bundle))?);
+    for name in BUNDLE_VARIABLES {
+        let path = match tls::users_bundle(name, &sources.environment) {
+            Some(own) if own.starts_with(&certificate) => keep(state_dir, "pem", own.as_bytes())?,
+            Some(own) => keep(state_dir, "pem", format!("{certificate}{own}").as_bytes())?,
+            None => bundle_path.clone(),
+        };
+        variables.push((name, path));
+    }
 
-    let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, format!("http://{login}{proxy}"))).into();
-    variables.extend(BUNDLE_VARIABLES.map(|name| (name, bundle_path.clone())));
-    variables.extend([
-        ("NODE_USE_ENV_PROXY", "1".into()),
-        ("WGETRC", keep(state_dir, "wgetrc", wgetrc.as_bytes())?),
-        ("JAVA_TOOL_OPTIONS", java),
-    ]);
+    let wgetrc = format!("{}\n{WGET_MARK}\nca_certificate = {bundle_path}\n", users_wgetrc());
+    variables.push(("WGETRC", keep(state_dir, "wgetrc", wgetrc.as_bytes())?));
+    let trust_store = keep(state_dir, "jks", &java::trust_store(&bundle))?;
+    variables.push((java::VARIABLE, java::options(entrance.address, &trust_store)));
     Ok(variables)
+}
+
+impl Entrance<'_> {
+    fn url(&self) -> String {
+        let Some(Credentials { user, password }) = self.login else { return format!("http://{}", self.address) };
+        let user = utf8_percent_encode(user.expose(), NON_ALPHANUMERIC);
+        let password = utf8_percent_encode(password.expose(), NON_ALPHANUMERIC);
+        format!("http://{user}:{password}@{}", self.address)
+    }
 }
 
 fn keep(state_dir: &Path, extension: &str, contents: &[u8]) -> Result<String, BoxError> {
@@ -90,17 +109,4 @@ fn users_wgetrc() -> String {
     let path = std::env::var_os("WGETRC").map(Into::into).or_else(|| Some(dirs::home_dir()?.join(".wgetrc")));
     let text = path.and_then(|path| files::read_text(&path).ok()).unwrap_or_default();
     text.split(WGET_MARK).next().unwrap_or_default().trim_end().into()
-}
-
-/// Java reads no proxy variable, and unless told otherwise skips the proxy for loopback.
-fn java_options(proxy: SocketAddr, trust_store: &str) -> String {
-    let no_proxy = std::env::var("no_proxy").or_else(|_| std::env::var("NO_PROXY")).unwrap_or_default();
-    let names = no_proxy.split([',', ' ']).map(|name| name.trim_start_matches(['*', '.']));
-    let names = names.filter(|name| !name.is_empty() && !name.contains('"'));
-    let exempt = names.map(|name| format!("{name}|*.{name}")).collect::<Vec<_>>().join("|");
-    let [http, https] = ["http", "https"]
-        .map(|scheme| format!("-D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", proxy.ip(), proxy.port()));
-    let own = std::env::var("JAVA_TOOL_OPTIONS").unwrap_or_default();
-    let ours = format!("{http} {https} -Dhttp.nonProxyHosts={exempt} \"-Djavax.net.ssl.trustStore={trust_store}\"");
-    format!("{} {ours}", own.replace(&ours, "").trim()).trim().into()
 }

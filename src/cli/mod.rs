@@ -7,12 +7,14 @@ mod control;
 mod demo;
 mod environment;
 mod identity;
+mod java;
 mod logging;
 mod run;
+mod running;
 mod serve;
+mod surroundings;
 mod table;
 mod tail;
-mod trust_store;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -62,7 +64,10 @@ enum Command {
     },
     /// For the Python package, which speaks to it on standard input and output
     #[command(hide = true)]
-    Attach,
+    Attach {
+        /// The client that the parent uses
+        program: String,
+    },
     /// Print the variables that send a shell through the running daemon: eval "$(politeproxy env)"
     Env,
     /// Validate the settings; with a URL, show those in force for it and what gave each
@@ -170,7 +175,7 @@ impl Flags {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let mut sources = cli.flags.into_sources();
-    if matches!(cli.command, Some(Command::Attach)) {
+    if matches!(cli.command, Some(Command::Attach { .. })) {
         match run::read_keywords() {
             Ok(keywords) => sources.keywords = keywords,
             Err(error) => {
@@ -197,7 +202,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
         match command {
             Command::Run { lists, command } => return run::run(settings, sources, &command, &lists).await,
             Command::Serve => serve::serve(settings, sources).await,
-            Command::Env => environment::print(&admin, &settings).await,
+            Command::Env => environment::print(&settings, sources).await,
             Command::Check { url } => check::check(&settings, url.as_deref()),
             Command::Status { json, watch } => control::status(&admin, json, watch).await,
             Command::Tail { host, json } => tail::tail(&admin, host.as_deref(), json).await,
@@ -205,8 +210,8 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             Command::Resume { host } => control::resume(&admin, &host).await,
             Command::Cache(command) => cache::perform(command, &settings),
             Command::Identity(command) => identity::perform(command, &settings),
-            Command::Health => admin.get("/readyz").await.map(drop),
-            Command::Attach => run::attach(settings, sources).await,
+            Command::Health => admin.get("/readyz").await.map(drop).map_err(BoxError::from),
+            Command::Attach { program } => run::attach(settings, sources, &program).await,
             Command::Demo { site: Some(port), .. } => demo::practice::serve(port).await,
             Command::Demo { stay, .. } => demo::demo(settings, sources, stay).await,
         }

@@ -20,7 +20,7 @@ use crate::net::batching::yield_before_write;
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::BlockSignal;
-use crate::scheduler::{HostEvent, HostStats, Permit};
+use crate::scheduler::{HostEvent, HostStats, Permit, RequestStats};
 use crate::settings::Policy;
 use crate::signal::{Kind, Scope, Signal};
 use crate::upstream::{Connection, is_sites_ban};
@@ -32,7 +32,7 @@ pub struct Attempt {
     pub permit: Permit,
     pub trace: Arc<Trace>,
     pub credential: Option<Credential>,
-    pub stats: Arc<HostStats>,
+    pub stats: RequestStats,
     pub latency: Histogram,
     pub memory: Memory,
     pub sending: Sending,

@@ -2,7 +2,6 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
@@ -106,9 +105,7 @@ impl RequestContext {
         cause: HeldBy,
         future: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let count = &self.host.stats.waiting_outside_queue;
-        count.fetch_add(1, Ordering::Relaxed);
-        scopeguard::defer!(count.fetch_sub(1, Ordering::Relaxed););
+        let _waiting = self.host.stats.wait_outside_queue();
         let future = pin!(fetcher.scheduler.draining.run_until_cancelled(future));
         self.wait(fetcher, Some(cause), &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
     }

@@ -130,7 +130,7 @@ impl<'a> HttpFetch<'a> {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
         let max_idle = if self.attempts.retry.may_resend { Duration::MAX } else { FRESH_ENOUGH };
-        let (began, _at_site) = (Instant::now(), AtSite::begin(&*context.host.stats));
+        let (began, _at_site) = (Instant::now(), AtSite::begin(&context.host.stats));
         let connecting =
             fetcher.upstream.connect(&mut self.attempts.failover, max_idle, context.policy.connect_timeout);
         let connected = connecting.await;

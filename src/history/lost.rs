@@ -8,7 +8,7 @@ use http::Method;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Ending, RequestId, Target, Trace};
+use super::{Ending, RequestId, RunId, Target, Trace};
 
 /// URLs that are worth a later run have their own room, so that a crawl's many 404s cannot push them out.
 const MAX_BYTES: [usize; 2] = [48 << 20, 16 << 20];
@@ -25,6 +25,15 @@ pub struct LostUrl {
     pub requests: u32,
     /// The count of all requests at its failure.
     at: u64,
+    run: Option<RunId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum LostQuery {
+    /// Those that failed after this many requests had come.
+    Since(u64),
+    /// Those of one run, which began after this many requests had come.
+    Run(RunId, u64),
 }
 
 #[derive(Default)]
@@ -50,15 +59,15 @@ impl LostUrl {
 }
 
 impl LostUrls {
-    /// A request that ends well takes its URL off the list, since the scraper's own retry has got it.
-    pub fn note(&self, trace: &Trace, ending: &Ending, count: u64) {
+    /// A request that ends well takes its URL off its run's list, since the scraper's own retry has got it.
+    pub fn note(&self, trace: &Trace, ending: &Ending, run: Option<RunId>, count: u64) {
         let Target { method, origin, path, .. } = &trace.target;
         let is_lost = trace.target.is_lost_by(ending);
         if !is_lost && !self.is_in_use.load(Relaxed) {
             return;
         }
         // Requests to one URL with different bodies ask for different things.
-        let key_of = |method: &Method, body: u64| self.hasher.hash_one((method, origin, path, body));
+        let key_of = |method: &Method, body: u64| self.hasher.hash_one((run, method, origin, path, body));
         let body = trace.steps().body;
         // It also stands for a request that failed before its body was read, and a GET stands for a HEAD.
         let (key, lesser) =
@@ -76,19 +85,23 @@ impl LostUrls {
                 waited_seconds: steps.waited_seconds() as f32,
                 requests: earlier.map_or(0, |earlier| earlier.requests).saturating_add(1),
                 at: count,
+                run,
             };
             let index = usize::from(!ending.outcome.is_worth_a_later_run());
             lists[index].push(key, url, MAX_BYTES[index]);
         }
     }
 
-    /// Those that failed after request number `count` had come, oldest first. Also says whether that is all of those
-    /// that are worth a later run, and all of the others.
-    pub fn since(&self, count: u64) -> (Vec<Arc<LostUrl>>, [bool; 2]) {
+    /// Oldest first. Also says whether that is all of those that are worth a later run, and all of the others.
+    pub fn find(&self, query: LostQuery) -> (Vec<Arc<LostUrl>>, [bool; 2]) {
+        let (run, count) = match query {
+            LostQuery::Since(count) => (None, count),
+            LostQuery::Run(run, count) => (Some(run), count),
+        };
         let lists = self.lists.lock();
         let newer = lists.iter().flat_map(|list| list.urls.iter().map(|(_, url)| url).take_while(|url| url.at > count));
-        let (mut urls, is_complete): (Vec<_>, _) =
-            (newer.cloned().collect(), lists.each_ref().map(|list| list.dropped_up_to <= count));
+        let mut urls: Vec<_> = newer.filter(|url| run.is_none() || url.run == run).cloned().collect();
+        let is_complete = lists.each_ref().map(|list| list.dropped_up_to <= count);
         drop(lists);
         urls.reverse();
         urls.sort_by_key(|url| url.at);

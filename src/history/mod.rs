@@ -7,6 +7,7 @@ mod outcome;
 mod queue_log;
 mod retention;
 mod run_id;
+mod settled;
 mod trace;
 
 use std::fmt;
@@ -20,11 +21,12 @@ use slab::Slab;
 
 pub use headers::LimitHeaders;
 pub use held_by::HeldBy;
-pub use lost::{LostUrl, LostUrls};
+pub use lost::{LostQuery, LostUrl, LostUrls};
 pub use outcome::{Ending, Outcome};
 pub use queue_log::{QueueLog, Span, WaitSource};
 use retention::Retention;
 pub use run_id::RunId;
+pub use settled::{SettledUrls, UrlKey, url_key};
 pub use trace::{AttemptRecord, Change, Effect, Finding, Steps, Target, Trace};
 
 /// Names a request in its response, the log and the API.

@@ -94,12 +94,12 @@ fn a_url_is_lost_once_however_often_it_fails_and_not_if_it_is_got_later() {
         (Method::GET, "/form", 200),
     ];
     for ((method, path, status), count) in requests.into_iter().zip(1..) {
-        lost.note(&begin(&history, method, "a.test", path).trace, &ending(status), count);
+        lost.note(&begin(&history, method, "a.test", path).trace, &ending(status), None, count);
     }
-    let urls = lost.since(0).0;
+    let urls = lost.find(LostQuery::Since(0)).0;
     let seen: Vec<_> = urls.iter().map(|url| (&*url.target.path, url.ending.outcome.as_str(), url.requests)).collect();
     assert_eq!(seen, [("/form", "server-error", 1), ("/gone", "not-found", 2), ("/broken", "server-error", 2)]);
-    assert_eq!(lost.since(6).0.len(), 1);
+    assert_eq!(lost.find(LostQuery::Since(6)).0.len(), 1);
 }
 
 #[test]

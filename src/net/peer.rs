@@ -1,7 +1,151 @@
-//! The other end of a client's connection.
+//! Which user of this machine is at the other end of a connection.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::LazyLock;
+use std::time::Duration;
 
+use parking_lot::Mutex;
+use socket2::SockRef;
+use tokio::net::TcpStream;
+
+use super::socket_table::{Entry, SocketTable};
+
+const ROOT: u32 = 0;
+/// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its clients.
+const ON_BEHALF: u8 = 0x04;
+const ACCEPT_POLL: Duration = Duration::from_millis(1);
+
+/// It is opened once, so that running out of descriptors cannot pass for a system that has no such table.
+static TABLE: LazyLock<io::Result<Mutex<SocketTable>>> = LazyLock::new(open_table);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum User {
+    /// This process's user, or root, from whom nothing can be kept. On a system that cannot tell, any user.
+    Own,
+    Other(u32),
+    /// Someone on this machine who has hung up, or who comes through a proxy.
+    Unknown,
+    /// Someone on another machine, or in a container.
+    Remote,
+}
+
+#[derive(Clone, Copy)]
 pub struct Peer {
     pub address: SocketAddr,
+    pub user: User,
+}
+
+impl Peer {
+    /// The client of a connection that has just been accepted.
+    pub fn of_client(stream: &TcpStream, address: SocketAddr) -> Self {
+        let user = match far_end(stream) {
+            // A socket that was reset a moment ago is missing from the table.
+            Ok(Some(User::Remote)) if address.ip().to_canonical().is_loopback() => User::Unknown,
+            Ok(Some(user)) => user,
+            Ok(None) | Err(_) => User::Unknown,
+        };
+        Self { address, user }
+    }
+}
+
+/// The user who accepts a connection that has just been made. The caller bounds the wait.
+pub async fn server_user(stream: &TcpStream) -> io::Result<User> {
+    loop {
+        match far_end(stream)? {
+            Some(user) => return Ok(user),
+            None => tokio::time::sleep(ACCEPT_POLL).await,
+        }
+    }
+}
+
+/// Why users cannot be told apart here, if they cannot.
+pub fn blindness() -> Option<&'static io::Error> {
+    TABLE.as_ref().err()
+}
+
+/// Keeps a connection to this machine from passing for the proxy's own user, as at another daemon's admin port.
+pub fn mark_as_on_behalf(stream: &TcpStream) -> io::Result<()> {
+    // A connection that has been reset already can reach nothing.
+    let Ok(far) = stream.peer_addr() else { return Ok(()) };
+    if !is_within_machine(stream.local_addr()?, far) {
+        return Ok(());
+    }
+    match far {
+        SocketAddr::V4(_) => SockRef::from(stream).set_tos_v4(ON_BEHALF.into()),
+        SocketAddr::V6(_) => SockRef::from(stream).set_tclass_v6(ON_BEHALF.into()),
+    }
+}
+
+/// `None` if no process holds that end.
+fn far_end(stream: &TcpStream) -> io::Result<Option<User>> {
+    let near = stream.local_addr()?;
+    let far = stream.peer_addr()?;
+    let is_local = is_within_machine(near, far);
+    let Ok(table) = &*TABLE else {
+        return Ok(Some(if is_local { User::Own } else { User::Remote }));
+    };
+    Ok(match table.lock().find(far, near)? {
+        Entry::Open { service: ON_BEHALF, .. } => Some(User::Unknown),
+        Entry::Open { uid, .. } if uid == ROOT || uid == rustix::process::geteuid().as_raw() => Some(User::Own),
+        Entry::Open { uid, .. } => Some(User::Other(uid)),
+        Entry::Unheld if is_local => None,
+        // Besides another machine's, this is a port that the kernel forwards to a container.
+        Entry::Unheld | Entry::Missing => Some(User::Remote),
+    })
+}
+
+fn is_within_machine(near: SocketAddr, far: SocketAddr) -> bool {
+    far.ip().to_canonical().is_loopback() || far.ip() == near.ip()
+}
+
+/// A kernel without the module for TCP answers that every socket is missing, so one that exists is looked up.
+fn open_table() -> io::Result<Mutex<SocketTable>> {
+    let mut table = SocketTable::open()?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    match table.find(listener.local_addr()?, (Ipv4Addr::UNSPECIFIED, 0).into())? {
+        Entry::Open { .. } => Ok(Mutex::new(table)),
+        _ => Err(io::Error::other("the kernel lacks the module tcp_diag")),
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn connection(listen: &str, dial: &str) -> (TcpStream, TcpStream, SocketAddr) {
+        let listener = TcpListener::bind((listen, 0)).await.unwrap();
+        let client = TcpStream::connect((dial, listener.local_addr().unwrap().port())).await.unwrap();
+        let (server, address) = listener.accept().await.unwrap();
+        (client, server, address)
+    }
+
+    #[tokio::test]
+    async fn both_ends_of_our_own_connection_are_ours() {
+        for (listen, dial) in [("127.0.0.1", "127.0.0.1"), ("127.0.0.9", "127.0.0.9")] {
+            let (client, server, address) = connection(listen, dial).await;
+            assert_eq!(Peer::of_client(&server, address).user, User::Own);
+            assert_eq!(server_user(&client).await.unwrap(), User::Own);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_client_that_has_hung_up_does_not_pass_for_root() {
+        let (client, server, address) = connection("127.0.0.1", "127.0.0.1").await;
+        drop(client);
+        // A child process of another test may hold the socket for a moment.
+        while Peer::of_client(&server, address).user == User::Own {
+            tokio::time::sleep(ACCEPT_POLL).await;
+        }
+        assert_eq!(Peer::of_client(&server, address).user, User::Unknown);
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_a_proxy_makes_is_not_its_users() {
+        let (client, server, address) = connection("127.0.0.1", "127.0.0.1").await;
+        mark_as_on_behalf(&client).unwrap();
+        assert_eq!(Peer::of_client(&server, address).user, User::Unknown);
+    }
 }

@@ -35,6 +35,10 @@ impl UrlPath {
         Self { normal: normalise(path_and_query.as_bytes(), b"*$"), alternative }
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.normal
+    }
+
     /// The path with no dot segments or doubled slashes, as a server would resolve it. `None` if it is the same.
     pub fn resolved(&self) -> Option<Self> {
         let (path, query) =

@@ -9,7 +9,8 @@ use http::{HeaderMap, HeaderName, header};
 
 use super::headers::OWN_PREFIX;
 use crate::error::{Failure, Reason};
-use crate::settings::{Access, DIRECT, parse_duration};
+use crate::net::peer::{Peer, User};
+use crate::settings::{DIRECT, INHERITED_PREFIX, Settings, parse_duration};
 use crate::state::secret::HashSecret;
 use crate::util::hash::{hash, short_hash};
 
@@ -17,6 +18,8 @@ use crate::util::hash::{hash, short_hash};
 pub struct Caller {
     /// A hash of the proxy user name, or else the address.
     pub id: u64,
+    /// Unlike `id`, no client can choose this. It is part of what the cache stores.
+    pub user: Option<u64>,
     has_name: bool,
     pub max_wait: Option<Duration>,
     pub fail_fast: Option<bool>,
@@ -28,8 +31,14 @@ pub struct Caller {
 const MAX_SESSION_LEN: usize = 64;
 
 impl Caller {
-    pub fn admit(access: &Access, peer: IpAddr, headers: &HeaderMap) -> Result<Self, Failure> {
-        let peer = peer.to_canonical();
+    pub fn admit(settings: &Settings, client: Peer, headers: &HeaderMap) -> Result<Self, Failure> {
+        if client.user != User::Own && !settings.serves_other_users {
+            let message = "This proxy serves only the user who started it, since it is private to a run or holds that \
+                           user's credentials; to share it, set `access.users`.";
+            return Err(Failure::new(Reason::Unauthorized, message));
+        }
+        let access = &settings.access;
+        let peer = client.address.ip().to_canonical();
         if !access.allow_clients.is_empty() && !access.allow_clients.iter().any(|network| network.contains(&peer)) {
             let message = format!("{peer} may not use this proxy; add it to `access.allow_clients`.");
             return Err(Failure::new(Reason::Unauthorized, message));
@@ -44,7 +53,14 @@ impl Caller {
             return Err(Failure::new(Reason::Unauthorized, message));
         }
         let id = if user.is_empty() { address_id(peer) } else { hash(user) };
-        let mut caller = Self { id, has_name: !user.is_empty(), ..Self::default() };
+        let proven_user = match client.user {
+            User::Own => None,
+            _ if !access.users.is_empty() => Some(hash(("login", user))),
+            User::Other(uid) => Some(hash(("uid", uid))),
+            User::Unknown => Some(hash("unknown")),
+            User::Remote => None,
+        };
+        let mut caller = Self { id, user: proven_user, has_name: !user.is_empty(), ..Self::default() };
         for option in words {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {
@@ -103,6 +119,9 @@ impl Caller {
             }
             "pool" if value == DIRECT => {
                 return Err(bad("Politeproxy-Pool cannot choose `direct`; name a configured pool."));
+            }
+            "pool" if value.starts_with(INHERITED_PREFIX) => {
+                return Err(bad("Politeproxy-Pool cannot choose a proxy of the environment; name a configured pool."));
             }
             "pool" => self.pool = Some(value.into()),
             _ => return Ok(false),

@@ -1,6 +1,5 @@
 //! What the requests of one client connection share.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,8 +7,8 @@ use std::time::Duration;
 use http::HeaderMap;
 use parking_lot::Mutex;
 
-use super::Proxy;
 use super::socket::Socket;
+use super::{Proxy, Run};
 use crate::net::origin::{Host, Origin};
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
@@ -18,7 +17,8 @@ use crate::upstream::Logins;
 /// A client's TCP connection, or the TLS stream inside its intercepted CONNECT.
 pub struct ClientConnection {
     pub proxy: Arc<Proxy>,
-    pub peer: Arc<Peer>,
+    pub peer: Peer,
+    pub run: Option<Arc<Run>>,
     pub has_hung_up: Arc<dyn Fn() -> bool + Send + Sync>,
     /// The intercepted CONNECT that these requests come through.
     pub tunnel: Option<Tunnel>,
@@ -42,16 +42,24 @@ pub struct EndsConnection;
 
 /// What the stream is used for once the current response has been written.
 pub enum Takeover {
-    Splice { site: Stream, max_silence: Duration },
+    Splice {
+        site: Stream,
+        max_silence: Duration,
+    },
     Intercept(Tunnel),
+    /// It goes on as a connection of this run.
+    Join(Arc<Run>),
+    /// It keeps this run open.
+    Hold(Arc<Run>),
 }
 
 impl ClientConnection {
-    pub fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: SocketAddr, tunnel: Option<Tunnel>) -> Self {
+    pub fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: Peer, run: Option<Arc<Run>>, tunnel: Option<Tunnel>) -> Self {
         let watched = socket.clone();
         Self {
             proxy: proxy.clone(),
-            peer: Arc::new(Peer { address: peer }),
+            peer,
+            run,
             has_hung_up: Arc::new(move || watched.has_hung_up()),
             socket: socket.clone(),
             tunnel,

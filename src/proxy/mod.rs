@@ -14,6 +14,7 @@ mod normalise;
 mod pipeline;
 mod record;
 mod request_tracker;
+mod runs;
 mod serve;
 mod site_wishes;
 mod socket;
@@ -33,6 +34,8 @@ use tokio_util::task::TaskTracker;
 use auto_tunnels::AutoTunnels;
 use hints::Hints;
 use request_tracker::RequestTracker;
+use runs::Runs;
+pub use runs::{HOLD_HOST, JOIN_HOST, RUN_HEADER, Run};
 use socket::Socket;
 
 use crate::cache::Cache;
@@ -41,10 +44,11 @@ use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::http1::{ReplyMode, Server};
 use crate::net::origin::Origin;
+use crate::net::peer::Peer;
 use crate::robots::Robots;
 use crate::scheduler::{Asked, HostEvent, HostHandle};
 use crate::settings::Settings;
-use crate::tls::Leaves;
+use crate::tls::{Leaves, RootsDigest};
 
 /// Beyond `max_connections`, this many more connections are answered with an error. The rest are closed unanswered.
 const MAX_BEING_TURNED_AWAY: usize = 256;
@@ -58,6 +62,9 @@ pub struct Proxy {
     pub cache: Cache,
     pub tracker: RequestTracker,
     pub lost: LostUrls,
+    pub runs: Runs,
+    /// What sites are verified against.
+    pub roots: RwLock<RootsDigest>,
     robots: Robots,
     pub leaves: Leaves,
     hints: Hints,
@@ -72,6 +79,8 @@ impl Proxy {
         let cache = Cache::new(&settings, fetcher.scheduler.sinks.store.secret);
         Self {
             robots: Robots::new(cache.clone()),
+            runs: Runs::new(settings.private_run, cache.clone()),
+            roots: RwLock::default(),
             cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),
             tracker: RequestTracker::default(),
@@ -104,6 +113,7 @@ impl Proxy {
         let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
             if served.len() < self.settings().max_connections as usize {
+                let peer = Peer::of_client(&stream, peer);
                 served.spawn(serve::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
                 continue;
             }
@@ -142,9 +152,17 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 async fn turn_away(proxy: Arc<Proxy>, stream: TcpStream) {
     let message = "The proxy has too many connections; open fewer, or raise `max_connections`.";
     let failure = Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1));
+    refuse_connection(stream, &failure, Some(&proxy)).await;
+}
+
+/// Answers a connection's first request with `failure`, and closes it.
+pub async fn refuse_connection(stream: TcpStream, failure: &Failure, proxy: Option<&Proxy>) {
     let mut server = Server::new(Box::new(stream));
     if let Some(Ok((_, mode))) = server.next(TURN_AWAY_TIME).await {
-        let refusal = local_reply::early_refusal(&failure, &proxy);
+        let refusal = match proxy {
+            Some(proxy) => local_reply::early_refusal(failure, proxy),
+            None => local_reply::refusal(failure),
+        };
         _ = timeout(TURN_AWAY_TIME, server.respond(refusal, &ReplyMode { keeps_alive: false, ..mode })).await;
     }
 }

@@ -13,7 +13,7 @@ use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{Access, RequestRecord};
-use super::{headers, local_reply, normalise, site_wishes, tunnel_fallback};
+use super::{HOLD_HOST, JOIN_HOST, headers, local_reply, normalise, site_wishes, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Client, Counted, FetchStats, RequestContext, Upgraded};
@@ -31,7 +31,7 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
     let access = settings.log.access.then(|| {
         Box::new(Access { client, method: request.method().clone(), uri: request.uri().clone(), began: Instant::now() })
     });
-    let mut record = RequestRecord::new(&connection.proxy, access);
+    let mut record = RequestRecord::new(connection, access);
     let (counted, mut moves_to_tunnel) = (connection.proxy.tracker.begin_request(settings.max_requests), None);
     let span = tracing::debug_span!("request", id = %record.id);
     let result = if request.method() == Method::CONNECT {
@@ -171,6 +171,11 @@ async fn connect(
     let origin = normalise::connect_target(&head.uri)?;
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let mut response = Response::new(Body::default());
+    if let name @ (JOIN_HOST | HOLD_HOST) = origin.host.as_str() {
+        let run = connection.proxy.runs.enter(&head.headers, connection.proxy.tracker.requests())?;
+        connection.hand_over(if name == JOIN_HOST { Takeover::Join(run) } else { Takeover::Hold(run) });
+        return Ok(response);
+    }
     let policy = settings.rules.policy(&origin);
     let auto_tunnel = tunnel_fallback::cause(&connection.proxy, &origin, &policy, &caller);
     if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST {
@@ -200,7 +205,7 @@ async fn connect(
 fn identify(connection: &ClientConnection, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
     // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
     let fields = connection.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
-    let caller = Caller::admit(&settings.access, connection.peer.address.ip(), fields)?.with_headers(fields)?;
+    let caller = Caller::admit(settings, connection.peer, fields)?.with_headers(fields)?;
     if connection.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
@@ -217,7 +222,8 @@ fn context(
         Arc::make_mut(&mut policy).fail_fast = fail_fast;
     }
     let fetcher = &connection.proxy.fetcher;
-    let host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
+    let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
+    host.stats.run = connection.run.as_ref().and_then(|run| run.share_of(&origin.host, &host.stats));
     record.host_stats = Some(host.stats.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,
@@ -230,8 +236,8 @@ fn context(
         client: Client {
             id: caller.id,
             has_named_session: caller.session.is_some(),
-            run: settings.private_run,
-            user: None,
+            run: connection.run.as_ref().map(|run| run.id),
+            user: caller.user,
         },
         session: caller
             .session

@@ -12,15 +12,16 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::time::Instant;
 
-use super::Proxy;
 use super::come_back::ComeBack;
+use super::connection::ClientConnection;
+use super::{Proxy, Run};
 use crate::error::{Failure, Reason};
 use crate::fetch::FetchStats;
 use crate::history::{Ending, OpenTrace, Outcome, RequestId, Target, Trace};
 use crate::net::origin::Origin;
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
-use crate::scheduler::{HostEvent, HostStats};
+use crate::scheduler::{HostEvent, RequestStats};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
 const THROTTLES: HeaderName = HeaderName::from_static("politeproxy-throttles");
@@ -28,14 +29,17 @@ const WAITED: HeaderName = HeaderName::from_static("politeproxy-waited-ms");
 
 pub struct RequestRecord {
     proxy: Arc<Proxy>,
+    run: Option<Arc<Run>>,
     pub id: RequestId,
     open: Option<OpenTrace>,
-    pub host_stats: Option<Arc<HostStats>>,
+    pub host_stats: Option<RequestStats>,
     pub stats: Option<FetchStats>,
     pub come_back: Option<ComeBack>,
     /// Taken when its line is written.
     access: Option<Box<Access>>,
     ending: Ending,
+    /// Where the response sends the client on to.
+    location: Option<HeaderValue>,
     is_streamed: bool,
 }
 
@@ -48,17 +52,21 @@ pub struct Access {
 }
 
 impl RequestRecord {
-    pub fn new(proxy: &Arc<Proxy>, access: Option<Box<Access>>) -> Self {
-        let (proxy, id) = (proxy.clone(), proxy.fetcher.history.next_id());
+    pub fn new(connection: &ClientConnection, access: Option<Box<Access>>) -> Self {
+        if let Some(run) = &connection.run {
+            run.count_request();
+        }
         Self {
-            proxy,
-            id,
+            proxy: connection.proxy.clone(),
+            run: connection.run.clone(),
+            id: connection.proxy.fetcher.history.next_id(),
             open: None,
             host_stats: None,
             stats: None,
             come_back: None,
             access,
             ending: Ending::GAVE_UP,
+            location: None,
             is_streamed: false,
         }
     }
@@ -82,13 +90,16 @@ impl RequestRecord {
         self.id.add_to(response.headers_mut());
         let (stats, reason) = (self.stats.unwrap_or_default(), refusal.map(|failure| failure.reason));
         if reason.is_some() {
-            self.host_stats.get_or_insert_with(|| scheduler.other_hosts());
+            self.host_stats.get_or_insert_with(|| scheduler.other_hosts().into());
         }
         self.ending = match refusal {
             // A refusal that redirects the client into a tunnel loses nothing.
             Some(failure) if !status.is_redirection() => Ending::of_refusal(failure, Some(status)),
             _ => Ending::of_response(status, stats.kind.filter(|_| refusal.is_none())),
         };
+        if status.is_redirection() {
+            self.location = response.headers().get(header::LOCATION).cloned();
+        }
         self.log(reason.map(Reason::as_str), stats.attempts, stats.waited.as_millis() as u64);
         self.is_streamed = stats.is_streamed && self.ending.outcome == Outcome::Ok && !response.body().is_end_stream();
         if let Some(host_stats) = &self.host_stats {
@@ -136,7 +147,7 @@ impl RequestRecord {
             && self.open.as_ref().is_some_and(|open| &*open.trace.target.path != "/robots.txt")
     }
 
-    fn count(&self, trace: &Trace, host_stats: &HostStats) {
+    fn count(&self, trace: &Trace, host_stats: &RequestStats) {
         let is_page = self.is_page();
         if is_page && self.is_streamed {
             host_stats.count(HostEvent::StreamedPage);
@@ -164,7 +175,14 @@ impl Drop for RequestRecord {
         }
         let Some(open) = &self.open else { return };
         self.host_stats.iter().for_each(|stats| self.count(&open.trace, stats));
-        self.proxy.lost.note(&open.trace, &self.ending, self.proxy.tracker.requests());
+        let run_id = self.run.as_ref().map(|run| run.id);
+        self.proxy.lost.note(&open.trace, &self.ending, run_id, self.proxy.tracker.requests());
+        if let Some(run) = &self.run
+            && let Some(settled) = &mut *run.settled.lock()
+        {
+            let location = self.location.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
+            settled.note(&open.trace.target, &self.ending, location.as_deref());
+        }
         self.proxy.fetcher.history.finish(open, self.ending.clone());
     }
 }

@@ -1,12 +1,12 @@
 //! Serves one client connection: its HTTP requests, and then whatever a CONNECT or an upgrade turns it into.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::{Method, Version};
+use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
 use super::connection::{ClientConnection, EndsConnection, Takeover, Tunnel};
@@ -16,6 +16,7 @@ use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
 use crate::error::{Failure, Reason};
 use crate::net::http1::{Fault, ReplyMode, Server};
 use crate::net::origin::Scheme;
+use crate::net::peer::Peer;
 use crate::net::stream::Stream;
 
 /// Node checks a certificate after the handshake, and rejects it by hanging up at once.
@@ -29,17 +30,18 @@ enum Ending {
 }
 
 /// Tunnels run in this same task, so that a drain waits for them too.
-pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
+pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
     let (mut stream, mut tunnel): (Stream, Option<Tunnel>) = (Box::new(socket.io()), None);
+    let mut run = proxy.runs.private();
     loop {
-        let connection = ClientConnection::new(&proxy, &socket, peer, tunnel);
+        let connection = ClientConnection::new(&proxy, &socket, peer, run.clone(), tunnel.take());
         let began = Instant::now();
         let rest = connection.run(stream).await;
         if connection.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
             if connection.has_had_a_request.load(Relaxed) {
-                proxy.hints.trusted(peer.ip());
+                proxy.hints.trusted(peer.address.ip());
             } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
-                proxy.hints.maybe_untrusted(peer.ip(), &proxy.leaves);
+                proxy.hints.maybe_untrusted(peer.address.ip(), &proxy.leaves);
             }
         }
         let (client, takeover) = match (rest, connection.takeover.into_inner()) {
@@ -55,8 +57,19 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: SocketAddr) {
                 }
                 return;
             }
+            Takeover::Join(joined) => {
+                stream = client;
+                run = Some(joined);
+            }
+            Takeover::Hold(_run) => {
+                let mut client = client;
+                proxy.fetcher.scheduler.draining.run_until_cancelled(client.read_u8()).await;
+                return;
+            }
             Takeover::Intercept(outer) => {
-                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.ip())).await else { break };
+                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.address.ip())).await else {
+                    break;
+                };
                 (stream, tunnel) = (inner.0, Some(inner.1));
             }
         }

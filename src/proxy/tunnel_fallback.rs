@@ -65,7 +65,7 @@ pub fn begin(
 ) -> Option<Box<Move>> {
     let (cause, tunnel, origin) = (failure.tunnel_cause?, connection.tunnel.as_ref()?, &context.origin);
     let (pool, policy) = (context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), settings.rules.policy(origin));
-    let caller = Caller::admit(&settings.access, connection.peer.address.ip(), &tunnel.fields).ok()?;
+    let caller = Caller::admit(settings, connection.peer, &tunnel.fields).ok()?;
     let caller = caller.with_headers(&tunnel.fields).ok()?;
     // A tunnel would not leave by a pool that was chosen inside it, or by a path's rule.
     if !is_allowed(&policy) || !is_allowed(&context.policy) || caller.pool.as_ref().unwrap_or(&policy.pool) != pool {

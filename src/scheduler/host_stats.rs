@@ -154,6 +154,11 @@ impl HostStats {
         }
     }
 
+    /// Empty totals, for one run's part in these.
+    pub fn new_share(&self) -> Self {
+        Self::new(self.clock)
+    }
+
     pub fn note_auto_tunnel(&self, cause: TunnelCause) {
         self.counts.lock().auto_tunnel = Some((cause, self.clock.now() as f32));
     }
@@ -196,11 +201,6 @@ impl HostStats {
         self.counts.lock().totals.iter().map(|&Total(event, total)| (event, total)).collect()
     }
 
-    /// A client has been told of a pause or block that lasts this long.
-    pub fn note_stop(&self, cause: HeldBy, seconds: f64) {
-        self.note(Activity::Stopped(cause, seconds));
-    }
-
     pub(super) fn note(&self, activity: Activity<'_>) {
         let (counts, now) = (&mut *self.counts.lock(), self.clock.now());
         let mut timeline = match (counts.timeline.take(), &activity) {
@@ -241,6 +241,12 @@ impl HostStats {
             |field: fn(&Slice) -> u32| counts.slices.iter().filter(|slice| slice.number >= first).map(field).sum();
         let seconds = (now - self.began.max(f64::from(first) * SLICE_SECONDS)).max(1.0);
         Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
+    }
+
+    /// Requests that wait, in the queue or outside it.
+    pub fn waiting(&self) -> usize {
+        let queued = self.counts.lock().timeline.as_ref().map_or(0, |timeline| timeline.queued());
+        queued as usize + self.waiting_outside_queue()
     }
 
     pub fn waiting_outside_queue(&self) -> usize {

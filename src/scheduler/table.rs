@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::budget::{Asked, Budget, Directory, RequestBudgets};
 use super::clock::Clock;
 use super::host_stats::HostStats;
+use super::request_stats::RequestStats;
 use super::sinks::StateSinks;
 use crate::net::origin::Host;
 use crate::politeness::{Limits, RobotsRole, Seconds};
@@ -28,7 +29,7 @@ const DORMANT_AFTER: Seconds = 0.25;
 /// A request's host and budgets. While a handle exists, the host is not forgotten.
 #[derive(Clone)]
 pub struct HostHandle {
-    pub stats: Arc<HostStats>,
+    pub stats: RequestStats,
     pub budgets: RequestBudgets,
 }
 
@@ -124,7 +125,7 @@ impl HostTable {
         }
         (entry.budget, entry.last_used) = (budget.clone(), now);
         let budgets = RequestBudgets::of(budget, own.limits, paths, asked);
-        let handle = HostHandle { stats: entry.stats.clone(), budgets };
+        let handle = HostHandle { stats: entry.stats.clone().into(), budgets };
         if !std::mem::replace(&mut entry.is_awake, true) {
             self.awake.push_back(host.clone());
             self.make_some_dormant(now);

@@ -13,6 +13,7 @@ pub struct Timeline {
     stop: Option<(HeldBy, Seconds)>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Activity<'a> {
     JoinedQueue,
     /// The spans of a wait are given with the most recent first.
@@ -28,6 +29,10 @@ pub enum Activity<'a> {
 impl Timeline {
     pub fn new(now: Seconds) -> Self {
         Self { mark: now, queued: 0, at_site: 0, stop: None }
+    }
+
+    pub fn queued(&self) -> u32 {
+        self.queued
     }
 
     pub fn is_idle(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Guards that time a wait or a visit to the site. They count on being dropped, so a client's hang-up loses no time.
 
-use std::ops::Deref;
+use std::borrow::Borrow;
 
-use super::HostStats;
+use super::RequestStats;
 use super::timeline::Activity;
 use crate::history::{HeldBy, Trace, WaitSource};
 
@@ -10,7 +10,7 @@ use crate::history::{HeldBy, Trace, WaitSource};
 #[derive(Clone, Copy)]
 pub struct WaitRecorder<'a> {
     pub trace: &'a Trace,
-    pub stats: &'a HostStats,
+    pub stats: &'a RequestStats,
 }
 
 pub struct WaitTimer<'a> {
@@ -35,17 +35,17 @@ impl Drop for WaitTimer<'_> {
     }
 }
 
-pub struct AtSite<S: Deref<Target = HostStats>>(pub S);
+pub struct AtSite<S: Borrow<RequestStats>>(pub S);
 
-impl<S: Deref<Target = HostStats>> AtSite<S> {
+impl<S: Borrow<RequestStats>> AtSite<S> {
     pub fn begin(stats: S) -> Self {
-        stats.note(Activity::WentToSite);
+        stats.borrow().note(Activity::WentToSite);
         Self(stats)
     }
 }
 
-impl<S: Deref<Target = HostStats>> Drop for AtSite<S> {
+impl<S: Borrow<RequestStats>> Drop for AtSite<S> {
     fn drop(&mut self) {
-        self.0.note(Activity::LeftSite);
+        self.0.borrow().note(Activity::LeftSite);
     }
 }

@@ -9,7 +9,7 @@ use super::layers::Section;
 use super::values::{self, Invalid};
 use super::{Secret, SettingsError};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Access {
     pub users: HashMap<String, Secret>,
     pub allow_clients: Vec<IpNet>,
@@ -27,6 +27,11 @@ impl Access {
         };
         section.finish()?;
         Ok(access)
+    }
+
+    /// The login that `run` gives its scraper.
+    pub fn first_user(&self) -> Option<(&String, &Secret)> {
+        self.users.iter().min_by_key(|(name, _)| *name)
     }
 
     pub fn is_open_to_all(&self) -> bool {

@@ -8,6 +8,7 @@ pub mod exit_list;
 mod fleet;
 mod host_pattern;
 mod identity;
+mod inherited;
 mod known_services;
 mod layers;
 mod path_rules;
@@ -19,10 +20,11 @@ mod show;
 mod site_tls;
 pub mod values;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
 use tracing::Level;
 
 pub use access::Access;
@@ -31,6 +33,8 @@ pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
 pub use identity::{AgentForm, DIRECTORY_PATH, IdentitySettings};
+use inherited::NoProxy;
+pub use inherited::{INHERITED_PREFIX, InheritedProxy};
 pub use known_services::KnownService;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources};
@@ -43,6 +47,8 @@ pub use values::parse_duration;
 
 use crate::history::RunId;
 
+pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4290);
+pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4291);
 /// The pool that stands for no pool.
 pub const DIRECT: &str = "direct";
 /// The pool that the `upstream` setting makes.
@@ -87,6 +93,8 @@ pub struct Settings {
     pub pools: Vec<PoolSettings>,
     pub tls: TlsSettings,
     pub access: Access,
+    /// Whether the other users of this machine may be its clients, subject to `access`.
+    pub serves_other_users: bool,
     pub fleet: Option<FleetSettings>,
     pub identity: Option<IdentitySettings>,
     pub log: LogSettings,
@@ -118,8 +126,8 @@ impl Settings {
         warnings.extend(rules.unverified());
         let cache_size = root.get("cache_size", values::size)?;
         let mut settings = Self {
-            listen: listen.map_or((Ipv4Addr::LOCALHOST, 4290).into(), |(address, _)| address),
-            admin: root.get("admin", values::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 4291).into()),
+            listen: listen.map_or(DEFAULT_LISTEN, |(address, _)| address),
+            admin: root.get("admin", values::address)?.unwrap_or(DEFAULT_ADMIN),
             state_dir: read_path(&mut root, "state_dir")?.map_or_else(usual_state_dir, |file| Ok(file.path))?,
             client_timeout: root.get("client_timeout", values::timeout)?.unwrap_or(Duration::from_secs(60)),
             drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
@@ -136,6 +144,7 @@ impl Settings {
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
             access,
+            serves_other_users: false,
             fleet: FleetSettings::read(root.section("fleet")?, &mut warnings)?,
             identity: IdentitySettings::read(root.section("identity")?)?,
             log: LogSettings::read(root.section("log")?)?,
@@ -146,7 +155,37 @@ impl Settings {
         if settings.offline {
             settings.pools.iter_mut().for_each(|pool| pool.check = None);
         }
+        // Only a sidecar or a service exports its CA.
+        let is_meant_to_be_shared = !settings.access.is_open_to_all() || settings.tls.export_dir.is_some();
+        settings.serves_other_users = is_meant_to_be_shared || !settings.holds_credentials();
         Ok(settings)
+    }
+
+    /// Whether a client would act in the name of the daemon's user.
+    fn holds_credentials(&self) -> bool {
+        let has_login = |pool: &PoolSettings| pool.exits().iter().any(|exit| exit.address.credentials.is_some());
+        self.pools.iter().any(has_login) || self.rules.client_files().next().is_some() || self.identity.is_some()
+    }
+
+    /// Makes them those of a run's private daemon.
+    pub fn make_private(&mut self, run: RunId) {
+        self.private_run = Some(run);
+        if self.listen.ip().is_loopback() {
+            self.access.allow_clients.clear();
+        }
+        self.serves_other_users = !self.access.is_open_to_all();
+        self.tls.export_dir = None;
+        self.tls.is_private = true;
+    }
+
+    /// Sends through `proxies` what would otherwise go direct. False if the settings choose the default route themselves.
+    pub fn inherit(&mut self, proxies: &[InheritedProxy], environment: &[(String, String)]) -> bool {
+        if self.rules.has_own_route() {
+            return false;
+        }
+        self.pools.extend(proxies.iter().map(InheritedProxy::pool));
+        self.rules.inherit(proxies, NoProxy::read(environment));
+        true
     }
 
     /// The keys that a reload cannot change, each with text that differs when its value does.
@@ -185,11 +224,20 @@ fn read_pools(
         pools.push(PoolSettings::read(section, &pools, environment)?);
     }
     let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).chain([DIRECT]).collect();
-    match rules.pools_named().find(|(name, _)| !names.contains(&name.as_str())) {
-        Some((name, spot)) => Err(spot
-            .error(values::expected(&format!("the name of a pool ({})", names.join(", ")), &name.as_str().into()).0)),
-        None => Ok(pools),
+    if let Some((name, spot)) = rules.pools_named().find(|(name, _)| !names.contains(&name.as_str())) {
+        let wanted = format!("the name of a pool ({})", names.join(", "));
+        return Err(spot.error(values::expected(&wanted, &name.as_str().into()).0));
     }
+    let is_chosen = |pool: &PoolSettings| rules.pools_named().any(|(name, _)| *name == pool.name);
+    if !rules.names_a_default_pool()
+        && let Some(PoolSettings { name, .. }) = pools.iter().find(|pool| !is_chosen(pool))
+    {
+        return Err(SettingsError(format!(
+            "no `pool` key chooses the pool {name:?}, so requests would go direct; set pool = {name:?} under \
+             [defaults] or in a host rule, or pool = \"direct\" under [defaults] if only Politeproxy-Pool is to choose it"
+        )));
+    }
+    Ok(pools)
 }
 
 fn usual_state_dir() -> Result<PathBuf, SettingsError> {
@@ -245,6 +293,8 @@ pub struct TlsSettings {
     pub export_dir: Option<NamedPath>,
     /// Set for the private daemon of `run`, which must not overwrite the bundle that another daemon's clients use.
     pub is_private: bool,
+    /// For such a daemon: what its scraper trusts in place of the system's roots.
+    pub client_roots: Option<Vec<CertificateDer<'static>>>,
 }
 
 impl TlsSettings {
@@ -258,7 +308,7 @@ impl TlsSettings {
         };
         let export_dir = read_path(&mut section, "export_dir")?;
         section.finish()?;
-        Ok(Self { extra_roots, own_ca, export_dir, is_private: false })
+        Ok(Self { extra_roots, own_ca, export_dir, ..Self::default() })
     }
 }
 

@@ -10,7 +10,7 @@ use super::exit::{Dialect, Order};
 use super::exit_list::{self, ListedExit};
 use super::layers::{Section, Spot};
 use super::values::{self, Invalid, choice};
-use super::{DIRECT, NamedPath, Secret, SettingsError, read_path, read_paths};
+use super::{DIRECT, INHERITED_PREFIX, NamedPath, Secret, SettingsError, read_path, read_paths};
 use crate::net::origin::{Origin, Scheme};
 
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,9 @@ impl PoolSettings {
             section.locate("name", values::text)?.ok_or_else(|| section.missing("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
+        }
+        if name.starts_with(INHERITED_PREFIX) {
+            return Err(spot.error(format!("a name cannot begin with {INHERITED_PREFIX}; choose another")));
         }
         let dialect = Dialect {
             protocol: section.get("scheme", values::variant)?.unwrap_or_default(),

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use http::{HeaderMap, request};
 use smallvec::SmallVec;
 
-use super::SettingsError;
 use super::host_pattern::Pattern;
+use super::inherited::{InheritedProxy, NoProxy};
 use super::known_services::{Entry, KnownService};
 use super::layers::{Section, Source, Spot};
 use super::path_rules::{self, PACE_KEYS, Paths};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::site_tls::ClientFiles;
-use crate::net::origin::{Host, Origin};
+use super::{DIRECT, SettingsError};
+use crate::net::origin::{Host, Origin, Scheme};
 use crate::politeness::Limits;
 
 #[derive(Debug)]
@@ -20,6 +21,9 @@ pub struct Rules {
     defaults: Arc<Policy>,
     default_overrides: Overrides,
     has_preferred_pool: bool,
+    /// The defaults for each scheme that has an inherited proxy, and the hosts that are exempt from those.
+    inherited: Vec<(Scheme, Arc<Policy>)>,
+    no_proxy: NoProxy,
     rules: Vec<Rule>,
 }
 
@@ -114,7 +118,14 @@ impl Rules {
         let mut defaults = Policy::default();
         default_overrides.apply_to(&mut defaults);
         let rules = root.sections("hosts")?.into_iter().map(Rule::read).collect::<Result<_, _>>()?;
-        Ok(Self { defaults: Arc::new(defaults), default_overrides, has_preferred_pool: false, rules })
+        Ok(Self {
+            defaults: Arc::new(defaults),
+            default_overrides,
+            has_preferred_pool: false,
+            inherited: Vec::new(),
+            no_proxy: NoProxy::default(),
+            rules,
+        })
     }
 
     /// Makes `pool` the default, unless the environment names another.
@@ -123,6 +134,29 @@ impl Rules {
             Arc::make_mut(&mut self.defaults).pool = pool.into();
             self.has_preferred_pool = true;
         }
+    }
+
+    pub fn default_pool(&self) -> &str {
+        &self.defaults.pool
+    }
+
+    /// Whether the settings name the default pool, be it `direct`.
+    pub fn names_a_default_pool(&self) -> bool {
+        self.has_preferred_pool || self.default_overrides.pool.is_some()
+    }
+
+    /// Whether the default pool stands before an inherited proxy. As a variable, that beats `direct` in a file.
+    pub fn has_own_route(&self) -> bool {
+        let is_above_files = |(_, spot): &(String, Spot)| !matches!(spot.source, Source::File(_));
+        self.defaults.pool != DIRECT || self.default_overrides.pool.as_ref().is_some_and(is_above_files)
+    }
+
+    pub(super) fn inherit(&mut self, proxies: &[InheritedProxy], no_proxy: NoProxy) {
+        for proxy in proxies {
+            let policy = Policy { pool: proxy.pool_name(), ..(*self.defaults).clone() };
+            self.inherited.push((proxy.scheme, Arc::new(policy)));
+        }
+        self.no_proxy = no_proxy;
     }
 
     /// A request's policy, and the budgets that rules give it: those of its paths, a known service's, and then its host's.
@@ -255,7 +289,10 @@ impl Rules {
 
     /// What the user's settings alone give an origin.
     fn own_policy(&self, origin: &Origin) -> Arc<Policy> {
-        let mut policy = self.defaults.clone();
+        let mut policy = match self.inherited.iter().find(|(scheme, _)| *scheme == origin.scheme) {
+            Some((_, inherited)) if !self.no_proxy.exempts(origin) => inherited.clone(),
+            _ => self.defaults.clone(),
+        };
         // Last to first, so that the first rule to set a key wins.
         for rule in self.matching(origin).rev() {
             rule.overrides.apply_to(Arc::make_mut(&mut policy));

@@ -2,6 +2,7 @@
 
 mod authority;
 mod certificates;
+mod client_trust;
 mod connector;
 mod hooks;
 mod identities;
@@ -25,6 +26,7 @@ use rustls::pki_types::ServerName;
 use rustls::{CipherSuite, ConfigBuilder, ConfigSide, NamedGroup, WantsVerifier, WantsVersions};
 
 use authority::Authority;
+pub use client_trust::{BUNDLE_VARIABLES, ClientTrust, RootsDigest, users_bundle};
 pub use connector::Connector;
 pub use identities::{Identities, read_key_der};
 pub use leaves::Leaves;

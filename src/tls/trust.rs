@@ -29,6 +29,11 @@ impl Roots {
         Ok(self)
     }
 
+    /// With a scraper's own roots, if it has any.
+    pub fn in_place_of_system(&self, roots: Option<&[CertificateDer<'static>]>) -> Self {
+        Self { system: roots.unwrap_or(&self.system).to_vec(), ..self.clone() }
+    }
+
     pub fn to_pem(&self) -> String {
         self.extra.iter().chain(&self.system).map(|der| certificate_pem(der)).collect()
     }

@@ -19,6 +19,7 @@ use super::route::ExitHop;
 use super::{DestinationGuard, Route, fd_exhaustion, provider_errors, socks, tcp};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability, root_cause};
 use crate::net::origin::{Origin, Scheme};
+use crate::net::peer;
 use crate::net::stream::Stream;
 use crate::settings::{Protocol, TlsPolicy};
 use crate::tls::Connector;
@@ -115,7 +116,9 @@ impl Dialer {
     }
 
     async fn open_direct(&self, site: &Origin) -> Result<Stream, AttemptError> {
-        let stream = tcp::connect(&self.addresses_to_dial(site).await?).await.map_err(|error| {
+        let opened = tcp::connect(&self.addresses_to_dial(site).await?).await;
+        let marked = opened.and_then(|stream| peer::mark_as_on_behalf(&stream).map(|()| stream));
+        let stream = marked.map_err(|error| {
             if fd_exhaustion::explains(&error) {
                 return fd_exhaustion::error();
             }

@@ -1,51 +1,16 @@
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
-/// Its status, standard output and standard error.
-fn outcome(command: &mut Command) -> (i32, String, String) {
-    let output = command.output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
-}
-
 #[test]
-fn run_uses_the_running_daemon_and_sums_up_only_what_happened_meanwhile() {
-    let site = Site::replying(&[OK, &reply(429, "Retry-After: 1\r\n"), OK, &reply(500, "")]);
-    let daemon = Daemon::start(&format!("{FAST}max_attempts = 2"));
-    daemon.get(&site.url("/before"));
-    let mut command = daemon.command(&[
-        "run",
-        "--failed-urls",
-        "failed.txt",
-        "--",
-        "sh",
-        "-c",
-        "echo $HTTPS_PROXY $NO_PROXY; read x; exit 7",
-    ]);
-    let mut run = command
-        .env("NO_PROXY", "mine")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let line = BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    assert_eq!(line, format!("http://{} mine", daemon.listen));
-    assert_eq!(["/page", "/broken?a=1"].map(|path| daemon.get(&site.url(path)).status()), [200, 500]);
-    writeln!(run.stdin.take().unwrap()).unwrap();
-    let output = run.wait_with_output().unwrap();
-    let summary = String::from_utf8(output.stderr).unwrap();
-    let row: Vec<&str> =
-        summary.lines().find(|line| line.starts_with("127.0.0.1")).unwrap().split_whitespace().collect();
-    assert_eq!((output.status.code(), &row[1..4]), (Some(7), &["1", "1", "1"][..]), "{summary}");
-    assert_eq!(std::fs::read_to_string(daemon.folder.path().join("failed.txt")).unwrap(), site.url("/broken?a=1\n"));
+fn run_uses_the_running_daemon_and_gives_the_scrapers_status() {
+    let daemon = Daemon::start(FAST);
+    let mut command = daemon.command(&["run", "--", "sh", "-c", "echo $NO_PROXY; exit 7"]);
+    let (status, shown, said) = outcome(command.env("NO_PROXY", "mine"));
+    assert!(status == 7 && shown == "mine\n" && said.contains("using the running daemon"), "{said}");
 }
 
 #[test]

@@ -62,7 +62,7 @@ def test_a_list_of_ten_thousand_loads_in_under_a_second_of_cpu_time(lab):
     limit = 5 if "/debug/" in BINARY else 1
     lab.write("list.txt", "".join(f"127.0.0.1:9:user-session-{n}:password\n" for n in range(10_000)))
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    proxy = Politeproxy(lab, "[[pools]]\nname = 'p'\nfile = 'list.txt'")
+    proxy = Politeproxy(lab, "[defaults]\npool = 'p'\n[[pools]]\nname = 'p'\nfile = 'list.txt'")
     assert proxy.metric("pool_exits", "state")["up"] == 10_000
     lab.stop()
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < limit

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from lab import Nginx, Politeproxy, eventually, python_environment
+from lab import Nginx, Politeproxy, Tinyproxy, eventually, python_environment
 
 
 def python(lab, code, **variables):
@@ -99,6 +99,18 @@ def test_ctrl_c_spares_the_proxy_as_a_notebook_needs_and_killing_python_ends_it(
 
 def test_a_running_daemon_is_used_unless_there_are_keywords(lab):
     daemon = Politeproxy(lab, "")
-    code = "print(politeproxy.start().url, politeproxy.start(max_rate=1).url)"
+    code = "print(politeproxy.start().status_page, politeproxy.start(max_rate=1).status_page)"
     plain, private = output(lab, code, POLITEPROXY_ADMIN=daemon.admin)[0].split()
-    assert plain == daemon.url != private and daemon.get("/readyz")
+    assert plain == f"http://{daemon.admin}/" != private and daemon.get("/readyz")
+
+
+def test_each_proxy_that_is_started_goes_on_through_the_users_own(lab):
+    site, theirs = Nginx(lab, 100, burst=100), Tinyproxy(lab)
+    code = f"""
+        import requests
+        for page in ("first", "second"):
+            politeproxy.start(robots="ignore")
+            print(requests.get("{site.url("http")}/" + page).text)
+    """
+    assert output(lab, code, HTTP_PROXY=theirs.url) == ["/first", "/second"]
+    assert "/first" in theirs.log.read_text() and "/second" in theirs.log.read_text()

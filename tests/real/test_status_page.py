@@ -235,7 +235,7 @@ def test_of_many_budgets_those_that_hold_requests_are_listed_first(lab, page):
 def test_text_stays_text(lab, page):
     """The daemon accepts no such host, so its answers are altered on their way to the page."""
     site = Site(lab, lambda path: quota("core", 80_000))
-    proxy = Politeproxy(lab, "[[pools]]\nname = 'p'\nproxies = ['http://127.0.0.1:9']")
+    proxy = Politeproxy(lab, "[defaults]\npool = 'direct'\n[[pools]]\nname = 'p'\nproxies = ['http://127.0.0.1:9']")
     assert send(lab, proxy, site.url).getresponse().status == 200
 
     def marked(fields):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from urllib.request import getproxies_environment
 
 from scrapy import signals
@@ -68,10 +67,7 @@ class Addon:
                 if options:
                     logger.warning("The setting POLITEPROXY does not reach that proxy, and is ignored")
                 return route
-            if not any(options.get(key) or os.getenv(f"POLITEPROXY_{key.upper()}") for key in ("config", "upstream")):
-                logger.info("Requests go on through %s, which the environment names", route.url)
-                options["upstream"] = url if "://" in url else f"http://{url}"
-        self._proxy = Proxy(options.pop("config", None), options)
+        self._proxy = Proxy(options.pop("config", None), options, "scrapy")
         # The other variables stay as they are, so that a pipeline's own requests are not paced.
         self._proxy.export("SSL_CERT_FILE")
         logger.info("Using politeproxy; its status page is %s", self._proxy.status_page)

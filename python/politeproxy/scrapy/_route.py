@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from contextlib import closing
-from http.client import BAD_REQUEST, HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException
 from urllib.parse import unquote, urlsplit
 
 from .._proxy import Error
@@ -38,6 +38,5 @@ class Route:
         except (OSError, HTTPException) as error:
             raise Error(f"The proxy {self.url} does not answer ({error}); start it, or unset HTTPS_PROXY.") from None
         if is_ours and response.getheader("Politeproxy-Reason"):
-            hint = " If it is older than this add-on, upgrade it." if response.status == BAD_REQUEST else ""
-            raise Error(f"The politeproxy at {self.url} refuses requests: {text}{hint}")
+            raise Error(f"The politeproxy at {self.url} refuses requests: {text}")
         return is_ours

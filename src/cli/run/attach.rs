@@ -23,11 +23,14 @@ pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
     Ok(keywords.into_iter().collect())
 }
 
-pub async fn attach(settings: Settings, sources: &Sources) -> Result<(), BoxError> {
+pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Result<(), BoxError> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let mut session = Session::open(settings, sources).await?;
+    let mut session = Session::open(settings, sources, program).await?;
     let environment: BTreeMap<_, _> = session.variables.iter().cloned().collect();
-    show(format!("{}\n", json!({"environment": environment, "status_page": session.status_page()})));
+    show(format!(
+        "{}\n",
+        json!({"environment": environment, "status_page": session.status_page(), "notes": session.notes})
+    ));
     let (_never, interrupted) = watch::channel(false);
     let wants_summary = tokio::select! {
         line = tokio::task::spawn_blocking(|| stdin().lines().next()) => matches!(line, Ok(Some(Ok(_)))),

@@ -3,18 +3,18 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use http::Method;
-
+use super::api::RunApi;
 use crate::admin::{FailedUrls, LostList};
-use crate::cli::admin_client::AdminClient;
+use crate::history::{UrlKey, url_key};
 use crate::net::stream::BoxError;
 use crate::util::files::{self, Readers};
 
 #[derive(clap::Args)]
 pub struct Lists {
-    /// Write the URLs that ran out of attempts or time here, for a later run
+    /// Add the URLs that ran out of attempts or time to this list, and take out those that the run settles
     #[arg(long, value_name = "FILE")]
     failed_urls: Option<PathBuf>,
     /// Write one JSON line here for each URL that did not end well, with its reason
@@ -23,16 +23,19 @@ pub struct Lists {
 }
 
 impl Lists {
-    /// Checks access to the lists and the files, so that neither fails after the crawl. The files are left as they
-    /// are, since the scraper may be about to read them.
-    pub async fn check(&self, admin: &AdminClient, since: u64) -> Result<(), BoxError> {
+    /// Checks the files, so that neither fails after the crawl. They are left as they are, since the scraper may be
+    /// about to read them.
+    pub async fn check(&self, api: &RunApi) -> Result<(), BoxError> {
         let mut real_paths = Vec::new();
-        for (path, flag, route) in [(&self.failed_urls, "--failed-urls", "failed"), (&self.report, "--report", "lost")]
-        {
+        for (path, flag) in [(&self.failed_urls, "--failed-urls"), (&self.report, "--report")] {
             let Some(path) = path else { continue };
-            admin.get(&format!("/api/{route}?since={since}")).await?;
             append(path, "").map_err(|error| cannot_write(path, flag, &error))?;
             real_paths.extend(path.canonicalize().ok().filter(|_| !is_stream(path)));
+        }
+        if let Some(path) = &self.failed_urls
+            && !read_list(path)?.is_empty()
+        {
+            api.settled(false).await?;
         }
         real_paths.iter().filter_map(|path| path.parent()).for_each(files::remove_leftovers);
         match &real_paths[..] {
@@ -44,26 +47,28 @@ impl Lists {
     }
 
     /// Returns a line for each file: what it holds, or why it could not be written.
-    pub async fn write(&self, admin: &AdminClient, since: u64, has_finished: bool) -> Vec<String> {
+    pub async fn write(&self, api: &RunApi, has_finished: bool) -> Vec<String> {
         let mut outcomes = Vec::new();
         if let Some(path) = &self.failed_urls {
-            outcomes.push(write_failed(path, admin, since, has_finished).await);
+            outcomes.push(write_failed(path, api, has_finished).await);
         }
         if let Some(path) = &self.report {
-            outcomes.push(write_report(path, admin, since).await);
+            outcomes.push(write_report(path, api).await);
         }
         outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|error| error.to_string())).collect()
     }
 }
 
-async fn write_failed(path: &Path, admin: &AdminClient, since: u64, has_finished: bool) -> Result<String, BoxError> {
-    let FailedUrls { urls, is_complete } = admin.json(Method::GET, &format!("/api/failed?since={since}")).await?;
-    let count = save(path, &urls, has_finished).map_err(|error| cannot_write(path, "--failed-urls", &error))?;
+async fn write_failed(path: &Path, api: &RunApi, has_finished: bool) -> Result<String, BoxError> {
+    let FailedUrls { urls, is_complete } = api.failed().await?;
+    let settled = api.settled(has_finished).await?;
+    let (text, count) = merge(&read_list(path)?, &settled, &urls);
+    replace(path, &text).map_err(|error| cannot_write(path, "--failed-urls", &error))?;
     Ok(format!("failed URLs in {}: {count}{}", path.display(), caveat(is_complete)))
 }
 
-async fn write_report(path: &Path, admin: &AdminClient, since: u64) -> Result<String, BoxError> {
-    let LostList { urls, is_complete } = admin.json(Method::GET, &format!("/api/lost?since={since}")).await?;
+async fn write_report(path: &Path, api: &RunApi) -> Result<String, BoxError> {
+    let LostList { urls, is_complete } = api.lost().await?;
     let lines = urls.iter().map(|url| serde_json::to_string(url).map(|line| line + "\n"));
     replace(path, &lines.collect::<Result<String, _>>()?).map_err(|error| cannot_write(path, "--report", &error))?;
     Ok(format!("lost URLs, with their reasons, in {}: {}{}", path.display(), urls.len(), caveat(is_complete)))
@@ -73,14 +78,26 @@ fn caveat(is_complete: bool) -> &'static str {
     if is_complete { "" } else { "; earlier ones were too many to keep" }
 }
 
-/// Returns how many URLs the file lists. An unfinished run keeps the earlier ones, which it may not have tried.
-fn save(path: &Path, urls: &[String], has_finished: bool) -> io::Result<usize> {
-    let earlier = if has_finished || is_stream(path) { String::new() } else { files::read_text(path)? };
-    let mut seen = HashSet::new();
-    let lines =
-        earlier.lines().chain(urls.iter().map(String::as_str)).filter(|url| !url.is_empty() && seen.insert(*url));
-    replace(path, &lines.map(|url| format!("{url}\n")).collect::<String>())?;
-    Ok(seen.len())
+fn read_list(path: &Path) -> Result<String, String> {
+    if is_stream(path) {
+        return Ok(String::new());
+    }
+    files::read_text(path).map_err(|error| format!("cannot read {} (--failed-urls): {error}", path.display()))
+}
+
+/// The list without the URLs that are `settled`, and with those that have `failed`. Also says how many URLs it has.
+fn merge(earlier: &str, settled: &HashSet<UrlKey>, failed: &[String]) -> (String, usize) {
+    let mut text = String::new();
+    let mut listed = HashSet::new();
+    let is_open = |line: &&str| url_key(line).is_none_or(|key| !settled.contains(&key));
+    for line in earlier.lines().filter(is_open).chain(failed.iter().map(String::as_str)) {
+        // A line that is no URL is the user's own, and stays.
+        if url_key(line).map_or(!line.trim().is_empty(), |key| listed.insert(key)) {
+            text += line;
+            text += "\n";
+        }
+    }
+    (text, listed.len())
 }
 
 fn is_stream(path: &Path) -> bool {
@@ -96,7 +113,8 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 }
 
 fn append(path: &Path, text: &str) -> io::Result<()> {
-    File::options().create(true).append(true).open(path)?.write_all(text.as_bytes())
+    // A URL may hold a key.
+    File::options().create(true).append(true).mode(0o600).open(path)?.write_all(text.as_bytes())
 }
 
 fn cannot_write(path: &Path, flag: &str, error: &io::Error) -> String {
@@ -108,15 +126,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_finished_run_replaces_the_list() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let after = |urls: &[&str], has_finished| {
-            save(file.path(), &urls.iter().map(|&url| url.into()).collect::<Vec<_>>(), has_finished).unwrap();
-            std::fs::read_to_string(file.path()).unwrap()
-        };
-        assert_eq!(
-            [after(&["a", "b"], true), after(&["b", "c"], false), after(&["c"], true)],
-            ["a\nb\n", "a\nb\nc\n", "c\n"]
-        );
+    fn a_url_leaves_the_list_only_when_it_is_settled() {
+        let earlier = "# mine\nhttp://A.test:80/got\n\nhttp://a.test/unasked\nhttp://a.test/again#top\n";
+        let settled = HashSet::from([url_key("http://a.test/got").unwrap()]);
+        let failed = ["http://a.test/again".into(), "http://a.test/new".into()];
+        let expected = "# mine\nhttp://a.test/unasked\nhttp://a.test/again#top\nhttp://a.test/new\n";
+        assert_eq!(merge(earlier, &settled, &failed), (expected.into(), 3));
     }
 }

@@ -1,10 +1,13 @@
 //! `run`: a scraper, through the running daemon or a private one.
 
 mod advice;
+mod api;
 mod attach;
 mod child;
+mod choice;
 mod lists;
 mod progress;
+mod relay;
 mod session;
 mod summary;
 mod tally;
@@ -12,6 +15,7 @@ mod tally;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
@@ -38,13 +42,15 @@ pub async fn run(
     command: &[OsString],
     lists: &Lists,
 ) -> Result<ExitCode, BoxError> {
-    let mut session = Session::open(settings, sources).await?;
+    let program = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
+    let mut session = Session::open(settings, sources, &program).await?;
     logging::flush();
     tell(format!("using {}; its status page is {}", session.whose, session.status_page()));
+    session.notes.iter().for_each(tell);
     if let Some(archive) = session.private.as_ref().and_then(|daemon| daemon.proxy.fetcher.archive.as_ref()) {
         tell(format!("recording what sites send in {}", archive.path.display()));
     }
-    lists.check(&session.admin, session.since).await?;
+    lists.check(&session.api).await?;
     let signals = child::catch_signals()?;
     let child = match Command::new(&command[0]).args(&command[1..]).envs(session.variables.clone()).spawn() {
         Ok(child) => child,

@@ -29,19 +29,6 @@ pub struct Run {
 }
 
 impl Summary {
-    pub fn of_older_daemon(tally: &Tally) -> Self {
-        let row = |HostTally { report, change, .. }: &HostTally| {
-            let [pages, failures, throttles] =
-                [change.pages, change.failures, change.throttles_absorbed].map(|count| count.to_string());
-            [report.host.clone(), pages, failures, throttles]
-        };
-        let rows = tally.hosts().into_iter().take(SHOWN_HOSTS).map(row);
-        let notes = vec![
-            "the running daemon is of an earlier release; upgrade it to see what was lost and what was slow".into(),
-        ];
-        Self { tables: table(["HOST", ">PAGES", ">FAILED", ">THROTTLES ABSORBED"], rows), notes }
-    }
-
     /// Empty if no host was asked for.
     pub fn of(tally: &Tally, run: Run) -> Self {
         let hosts = tally.hosts();

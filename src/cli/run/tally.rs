@@ -1,4 +1,4 @@
-//! What has happened on each host since a run began: the change in the daemon's totals, and the URLs that were lost.
+//! What has happened on each host in a run. It outlasts the daemon's own totals, which forget an idle host.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +19,6 @@ pub struct HostTally {
 }
 
 impl Tally {
-    pub fn starting_from(reports: Vec<HostReport>) -> Self {
-        let entry = |report: HostReport| (report.host.clone(), HostTally { report, ..HostTally::default() });
-        Self(reports.into_iter().map(entry).collect())
-    }
-
     pub fn update(&mut self, reports: Vec<HostReport>) {
         for report in reports {
             let host = self.0.entry(report.host.clone()).or_default();

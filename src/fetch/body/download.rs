@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
-use crate::scheduler::{AtSite, HostStats};
+use crate::scheduler::{AtSite, RequestStats};
 use crate::settings::Policy;
 use crate::upstream::{Connection, Sender};
 
@@ -35,7 +35,7 @@ impl Transfer {
 pub fn start(
     response: Response<SiteBody>,
     mut connection: Connection,
-    stats: &Arc<HostStats>,
+    stats: &RequestStats,
     policy: &Policy,
 ) -> (Response<stream::Body>, Transfer) {
     let (mut head, stream) = response.into_parts();
@@ -76,10 +76,10 @@ pub fn is_endless(headers: &HeaderMap) -> bool {
 struct Download {
     stream: SiteBody,
     connection: Option<Connection>,
-    stats: Arc<HostStats>,
+    stats: RequestStats,
     stall: Stall,
     /// Set while more of the body is awaited. The time in which the client does not read is the client's.
-    at_site: Option<AtSite<Arc<HostStats>>>,
+    at_site: Option<AtSite<RequestStats>>,
     has_an_end: bool,
 }
 

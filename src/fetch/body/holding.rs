@@ -28,7 +28,7 @@ pub fn holding(body: stream::Body, permit: Permit, transfer: &Transfer, context:
     if !matches!(transfer, Transfer::InProgress) || body.is_end_stream() {
         return body;
     }
-    Holding::new(body, permit, context.host.stats.clone()).boxed_unsync()
+    Holding::new(body, permit, Arc::clone(&context.host.stats)).boxed_unsync()
 }
 
 struct Holding<P> {

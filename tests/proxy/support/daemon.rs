@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Message, Wire, eventually};
+use super::{Message, Run, Wire, eventually};
 
 /// Settings under which pace plays no part. More keys of `[defaults]` may follow.
 pub const UNPACED: &str = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\n";
@@ -32,6 +32,8 @@ pub struct Daemon {
     pub admin: SocketAddr,
     pub folder: Arc<TempDir>,
     child: Child,
+    /// Requests go here during `summary_of`.
+    run_port: Mutex<Option<SocketAddr>>,
     log: Arc<Mutex<Vec<String>>>,
 }
 
@@ -54,7 +56,7 @@ impl Daemon {
             stderr.lines().map_while(Result::ok).for_each(|line| lines.lock().unwrap().push(line))
         });
         let unknown = ([127, 0, 0, 1], 0).into();
-        let mut daemon = Self { listen: unknown, admin: unknown, folder, child, log };
+        let mut daemon = Self { listen: unknown, admin: unknown, folder, child, run_port: Mutex::default(), log };
         eventually(|| !daemon.logged("ready").is_empty());
         let port = |key: &str| daemon.logged("ready")[0][key].as_str().unwrap().parse::<SocketAddr>().unwrap().port();
         let (listen, admin) = (port("listen"), port("admin"));
@@ -68,7 +70,7 @@ impl Daemon {
     }
 
     pub fn wire(&self) -> Wire {
-        Wire::connect(self.listen)
+        Wire::connect(self.run_port.lock().unwrap().unwrap_or(self.listen))
     }
 
     pub fn get(&self, url: &str) -> Message {
@@ -132,12 +134,11 @@ impl Daemon {
 
     /// Calls `scrape` while a scraper runs under `run` with these flags. Returns what `run` printed.
     pub fn summary_of(&self, flags: &[&str], scrape: impl FnOnce()) -> String {
-        let mut command = self.command(&["run"]);
-        command.args(flags).args(["--", "sh", "-c", "echo ready; cat"]);
-        let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let run = Run::start(self.command(&["run"]).args(flags));
+        self.run_port.lock().unwrap().replace(run.proxy);
         scrape();
-        String::from_utf8(run.wait_with_output().unwrap().stderr).unwrap()
+        self.run_port.lock().unwrap().take();
+        run.finish()
     }
 
     pub fn ca_pem(&self) -> String {

@@ -2,6 +2,7 @@ pub mod certificates;
 mod daemon;
 mod exits;
 pub mod http2;
+mod run;
 mod site;
 mod wire;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, FAST, UNPACED, command};
 pub use exits::{SocksExit, tunnelling_exit};
+pub use run::{Run, outcome};
 pub use site::{OK, Site, SiteCa, page, reply};
 pub use wire::{Message, Wire};
 

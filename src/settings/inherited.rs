@@ -1,0 +1,79 @@
+//! The proxy that a scraper would have used without us: `HTTPS_PROXY` and its like, with `NO_PROXY`.
+
+use std::net::SocketAddr;
+
+use hyper_util::client::proxy::matcher::Matcher;
+
+use super::exit::Dialect;
+use super::{ExitAddress, ListedExit, PoolSettings, SettingsError};
+use crate::net::origin::{Origin, Scheme};
+
+/// The names of these pools begin so, and those of no others do.
+pub const INHERITED_PREFIX: char = '$';
+
+#[derive(Debug)]
+pub struct InheritedProxy {
+    pub variable: String,
+    pub scheme: Scheme,
+    pub address: ExitAddress,
+}
+
+impl InheritedProxy {
+    /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY` comes last.
+    pub fn read(environment: &[(String, String)]) -> Result<Vec<Self>, SettingsError> {
+        let mut found = Vec::new();
+        for (scheme, name) in [(Scheme::Https, "https_proxy"), (Scheme::Http, "http_proxy")] {
+            let Some((variable, text)) = either_case(environment, name).or(either_case(environment, "all_proxy"))
+            else {
+                continue;
+            };
+            let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+            let address = ExitAddress::parse(&url, Dialect::default()).map_err(|problem| {
+                SettingsError(format!("{variable} {problem}. Requests would go on through it, so mend it or unset it"))
+            })?;
+            found.push(Self { variable: variable.into(), scheme, address });
+        }
+        Ok(found)
+    }
+
+    pub fn is_at(&self, address: SocketAddr) -> bool {
+        let is_host = match self.address.host.ip() {
+            Some(ip) => ip == address.ip(),
+            None => self.address.host.as_str() == "localhost" && address.ip().is_loopback(),
+        };
+        is_host && self.address.port == address.port()
+    }
+
+    /// It names the address, so that the cache keeps apart the pages that came through different proxies.
+    pub fn pool_name(&self) -> String {
+        format!("{INHERITED_PREFIX}{}_proxy={}", self.scheme.as_str(), self.address.label())
+    }
+
+    pub fn pool(&self) -> PoolSettings {
+        let exit = ListedExit { address: self.address.clone(), weight: 1 };
+        PoolSettings { name: self.pool_name(), fixed_exits: vec![exit], ..PoolSettings::default() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct NoProxy(Option<Matcher>);
+
+impl NoProxy {
+    pub fn read(environment: &[(String, String)]) -> Self {
+        // The matcher is asked only whether a host is exempt, so any proxy will do.
+        let matcher = |(_, hosts): (&str, &str)| Matcher::builder().all("http://proxy.invalid").no(hosts).build();
+        Self(either_case(environment, "no_proxy").map(matcher))
+    }
+
+    pub fn exempts(&self, origin: &Origin) -> bool {
+        let Some(matcher) = &self.0 else { return false };
+        origin.url("/").parse().is_ok_and(|uri| matcher.intercept(&uri).is_none())
+    }
+}
+
+/// The variable's name and value. An empty one is not set.
+fn either_case<'a>(environment: &'a [(String, String)], name: &str) -> Option<(&'a str, &'a str)> {
+    let find = |name: &str| environment.iter().find(|(key, value)| key == name && !value.trim().is_empty());
+    let (name, value) = find(name).or_else(|| find(&name.to_uppercase()))?;
+    Some((name, value.trim()))
+}
