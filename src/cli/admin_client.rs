@@ -11,6 +11,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use crate::admin::Challenge;
@@ -26,6 +27,8 @@ const MAX_BYTES: usize = 256 << 20;
 pub enum AdminError {
     #[error("no daemon answers at {0} ({1}); start one with `politeproxy serve`, or name its admin port with --admin")]
     NoAnswer(SocketAddr, BoxError),
+    #[error("what holds {0} does not answer in time; if it is a daemon that was suspended, resume it")]
+    TimedOut(SocketAddr),
     #[error("{0} is not the admin port of politeproxy; name that with --admin")]
     NotOurs(SocketAddr),
     #[error("the daemon at {0} is of another version of politeproxy; restart it with this one")]
@@ -87,7 +90,10 @@ impl AdminClient {
     }
 
     async fn ask(&self, method: Method, path: &str) -> Result<Bytes, AdminError> {
-        let no_answer = |error| AdminError::NoAnswer(self.address, error);
+        let no_answer = |error: BoxError| match error.is::<Elapsed>() {
+            true => AdminError::TimedOut(self.address),
+            false => AdminError::NoAnswer(self.address, error),
+        };
         let (stream, user) = dial(self.address).await.map_err(no_answer)?;
         if !self.trusts(user) && self.knows_a_secret(user).await {
             self.trust(user);

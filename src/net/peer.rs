@@ -40,10 +40,8 @@ impl Peer {
     /// The client of a connection that has just been accepted.
     pub fn of_client(stream: &TcpStream, address: SocketAddr) -> Self {
         let user = match far_end(stream) {
-            // A socket that was reset a moment ago is missing from the table.
-            Ok(Some(User::Remote)) if address.ip().to_canonical().is_loopback() => User::Unknown,
-            Ok(Some(user)) => user,
-            Ok(None) | Err(_) => User::Unknown,
+            Ok(FarEnd::Held(user)) => user,
+            _ => User::Unknown,
         };
         Self { address, user }
     }
@@ -53,8 +51,10 @@ impl Peer {
 pub async fn server_user(stream: &TcpStream) -> io::Result<User> {
     loop {
         match far_end(stream)? {
-            Some(user) => return Ok(user),
-            None => tokio::time::sleep(ACCEPT_POLL).await,
+            FarEnd::Held(user) | FarEnd::Listening(user) => return Ok(user),
+            FarEnd::Unheld => tokio::time::sleep(ACCEPT_POLL).await,
+            // Only root can make the kernel forward a port, as to a container.
+            FarEnd::Missing => return Ok(User::Remote),
         }
     }
 }
@@ -77,22 +77,33 @@ pub fn mark_as_on_behalf(stream: &TcpStream) -> io::Result<()> {
     }
 }
 
-/// `None` if no process holds that end.
-fn far_end(stream: &TcpStream) -> io::Result<Option<User>> {
+/// All but the first are of addresses within this machine.
+enum FarEnd {
+    Held(User),
+    Listening(User),
+    Unheld,
+    Missing,
+}
+
+fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
     let near = stream.local_addr()?;
     let far = stream.peer_addr()?;
     let is_local = is_within_machine(near, far);
     let Ok(table) = &*TABLE else {
-        return Ok(Some(if is_local { User::Own } else { User::Remote }));
+        return Ok(FarEnd::Held(if is_local { User::Own } else { User::Remote }));
     };
     Ok(match table.lock().find(far, near)? {
-        Entry::Open { service: ON_BEHALF, .. } => Some(User::Unknown),
-        Entry::Open { uid, .. } if uid == ROOT || uid == rustix::process::geteuid().as_raw() => Some(User::Own),
-        Entry::Open { uid, .. } => Some(User::Other(uid)),
-        Entry::Unheld if is_local => None,
-        // Besides another machine's, this is a port that the kernel forwards to a container.
-        Entry::Unheld | Entry::Missing => Some(User::Remote),
+        Entry::Open { service: ON_BEHALF, .. } => FarEnd::Held(User::Unknown),
+        Entry::Open { uid, .. } => FarEnd::Held(user_of(uid)),
+        _ if !is_local => FarEnd::Held(User::Remote),
+        Entry::Listening { uid } => FarEnd::Listening(user_of(uid)),
+        Entry::Unheld => FarEnd::Unheld,
+        Entry::Missing => FarEnd::Missing,
     })
+}
+
+fn user_of(uid: u32) -> User {
+    if uid == ROOT || uid == rustix::process::geteuid().as_raw() { User::Own } else { User::Other(uid) }
 }
 
 fn is_within_machine(near: SocketAddr, far: SocketAddr) -> bool {
@@ -104,7 +115,7 @@ fn open_table() -> io::Result<Mutex<SocketTable>> {
     let mut table = SocketTable::open()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     match table.find(listener.local_addr()?, (Ipv4Addr::UNSPECIFIED, 0).into())? {
-        Entry::Open { .. } => Ok(Mutex::new(table)),
+        Entry::Listening { .. } => Ok(Mutex::new(table)),
         _ => Err(io::Error::other("the kernel lacks the module tcp_diag")),
     }
 }
@@ -129,6 +140,15 @@ mod tests {
             assert_eq!(Peer::of_client(&server, address).user, User::Own);
             assert_eq!(server_user(&client).await.unwrap(), User::Own);
         }
+    }
+
+    #[tokio::test]
+    async fn a_server_is_found_though_it_is_tied_to_a_device() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        SockRef::from(&listener).bind_device(Some(b"lo")).unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let _server = listener.accept().await.unwrap();
+        assert_eq!(server_user(&client).await.unwrap(), User::Own);
     }
 
     #[tokio::test]

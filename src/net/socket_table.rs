@@ -12,6 +12,10 @@ pub enum Entry {
     },
     /// No process holds it: it has been closed, or is yet to be accepted. The kernel gives such a socket root's uid.
     Unheld,
+    /// There is no such connection, but a socket listens at that address.
+    Listening {
+        uid: u32,
+    },
     Missing,
 }
 
@@ -46,9 +50,11 @@ impl SocketTable {
         use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
         use netlink_packet_sock_diag::inet::nlas::Nla;
         use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
-        use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
+        use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN};
 
         const ANY_COOKIE: [u8; 8] = [0xff; 8];
+        /// Any user may tie a socket to this device, and it is then found only by naming that.
+        const LOOPBACK_DEVICE: u32 = 1;
         const MAX_ANSWER_BYTES: usize = 1024;
 
         let source_address = near.ip().to_canonical();
@@ -62,7 +68,7 @@ impl SocketTable {
                 source_port: near.port(),
                 destination_address: far.ip().to_canonical(),
                 destination_port: far.port(),
-                interface_id: 0,
+                interface_id: LOOPBACK_DEVICE,
                 cookie: ANY_COOKIE,
             },
         };
@@ -82,9 +88,11 @@ impl SocketTable {
             }
             _ => return Err(io::Error::other("the kernel did not describe the socket")),
         };
-        // Where there is no such connection, the kernel gives any socket that listens at `near`.
-        if found.header.inode == 0 || found.header.socket_id.destination_port != far.port() {
+        if found.header.inode == 0 {
             return Ok(Entry::Unheld);
+        }
+        if found.header.state == TCP_LISTEN {
+            return Ok(Entry::Listening { uid: found.header.uid });
         }
         let mut service = 0;
         for attribute in &found.nlas {

@@ -139,6 +139,13 @@ def test_the_proxy_in_the_environment_is_used_if_it_is_ours_and_is_the_upstream_
     assert f"{site.url}/1" in theirs.log.read_text()
 
 
+def test_the_users_own_proxy_is_kept_beside_a_settings_file(lab):
+    site, theirs = Site(lab), Tinyproxy(lab)
+    settings = {"POLITEPROXY": FAST | {"config": str(lab.write("own.toml", "[defaults]\nmax_attempts = 2"))}}
+    assert Crawl(lab, pages(site, 2), settings, http_proxy=theirs.url).finish()[0] == all_200(pages(site, 2))
+    assert f"{site.url}/1" in theirs.log.read_text()
+
+
 def test_the_plain_recipe_outlasts_max_wait(lab):
     site, config = Site(lab, pausing(8)), lab.write("short.toml", "[defaults]\nmax_wait = 1\nstart_rate = 10")
     recipe = (ROOT / "examples/with_scrapy.py").read_text().replace("SETTINGS = {", "SETTINGS = {'COOKIES_ENABLED': 0,")
