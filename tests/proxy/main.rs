@@ -26,6 +26,7 @@ mod one_state_directory;
 mod operation;
 mod politeness;
 mod pools;
+mod released_cache;
 mod released_state;
 mod robots;
 mod runs;
