@@ -33,6 +33,10 @@ impl StoredBody {
         }
     }
 
+    pub fn is_blank(&self) -> bool {
+        matches!(self, Self::Memory(bytes) if is_blank(bytes))
+    }
+
     /// `range` must lie within it.
     pub fn read(&self, range: Range<u64>) -> Body {
         let file = match self {
@@ -54,4 +58,11 @@ impl StoredBody {
         };
         StreamBody::new(futures_util::stream::try_unfold(range.start, next)).boxed_unsync()
     }
+}
+
+/// Whether a body has nothing but white space, or is the gzip of nothing.
+pub fn is_blank(bytes: &[u8]) -> bool {
+    // A gzip stream ends with the length of its content.
+    let is_empty_gzip = bytes.starts_with(&[0x1f, 0x8b]) && bytes.ends_with(&[0; 4]);
+    is_empty_gzip || bytes.trim_ascii().is_empty()
 }

@@ -13,6 +13,16 @@ pub fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
     set.any(|(name, value)| !value.is_empty() && !sent().any(|(known, _)| known == name))
 }
 
+/// The `name=value` of each cookie that `response` sets.
+pub fn set(response: &HeaderMap) -> Vec<&[u8]> {
+    response.get_all(header::SET_COOKIE).into_iter().filter_map(|cookie| parts(cookie).next()).collect()
+}
+
+/// The cookies of a `Cookie`, or the cookie and attributes of a `Set-Cookie`.
+pub fn parts(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    value.as_bytes().split(|&byte| byte == b';').map(<[u8]>::trim_ascii)
+}
+
 /// Adds a `Max-Age` to each cookie that has only an `Expires`, so that it lasts as long each time that it is replayed.
 pub fn make_replayable(response: &mut HeaderMap, now: SystemTime) {
     for (_, cookie) in response.iter_mut().filter(|(name, _)| *name == header::SET_COOKIE) {
@@ -27,9 +37,9 @@ pub fn make_replayable(response: &mut HeaderMap, now: SystemTime) {
 }
 
 fn pairs(value: &HeaderValue) -> impl Iterator<Item = (&[u8], &[u8])> {
-    value.as_bytes().split(|&byte| byte == b';').map(|pair| match memchr::memchr(b'=', pair) {
+    parts(value).map(|pair| match memchr::memchr(b'=', pair) {
         Some(at) => (pair[..at].trim_ascii(), pair[at + 1..].trim_ascii()),
-        None => (&b""[..], pair.trim_ascii()),
+        None => (&b""[..], pair),
     })
 }
 

@@ -51,6 +51,11 @@ impl Directives {
         }
         all
     }
+
+    /// Whether a response is expressly for shared caches.
+    pub fn is_for_all(&self) -> bool {
+        self.public || self.s_maxage.is_some()
+    }
 }
 
 pub fn seconds(text: &str) -> Option<u64> {

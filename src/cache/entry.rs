@@ -11,6 +11,9 @@ use tokio::time::Instant;
 use super::body::StoredBody;
 use super::directives::{self, Directives};
 use super::keys::{CacheKey, Keys};
+use super::redirects::Lead;
+use super::reuse::Occasion;
+use super::runs::{Past, Run};
 use super::validators::{date, opaque_tag};
 use super::{cookies, reply};
 use crate::fetch::Client;
@@ -31,6 +34,8 @@ pub struct CacheEntry {
     pub body: StoredBody,
     pub received_at: Instant,
     pub terms: Terms,
+    pub occasion: Occasion,
+    pub lead: Lead,
     /// Where it is on disk.
     pub row: Option<i64>,
 }
@@ -60,10 +65,16 @@ pub struct CacheRequest {
     pub policy: Arc<Policy>,
     /// Whether a response of either mode will do.
     pub is_offline: bool,
+    /// Runs are followed only under a duration, and offline.
+    pub run: Option<Run>,
+    pub past: Past,
+    /// When the request came, by both clocks.
+    pub at: Instant,
+    pub since_1970: Duration,
 }
 
 impl CacheRequest {
-    fn kept_for(&self) -> Option<Duration> {
+    pub fn kept_for(&self) -> Option<Duration> {
         if let CacheMode::Keep(span) = self.policy.cache { Some(span) } else { None }
     }
 }
@@ -87,14 +98,16 @@ impl CacheEntry {
             None => standard()?,
         };
         if asked.kept_for().is_some() {
-            // A site that expects no caching may not send an accurate `Vary`, so the usual fields are assumed.
             vary.retain(|name| name != "*");
-            vary.extend(["accept".into(), "accept-language".into()]);
             // A client that names its sessions, or says that cookies make no difference, keeps them apart itself.
             let may_share_cookies = asked.client.has_named_session || ignored.contains(&header::COOKIE);
             terms.is_kept = true;
             terms.client = headers.contains_key(header::SET_COOKIE).then_some(asked.client.id);
             terms.starts_session = !may_share_cookies && cookies::starts_session(&asked.headers, headers);
+        }
+        // The next client would get the page without the cookie that it may need.
+        if !terms.is_kept && headers.contains_key(header::SET_COOKIE) {
+            return None;
         }
         vary.retain(|name| !ignored.iter().any(|ignored| ignored == name.as_str()));
         // A redirect often depends on a cookie, and would loop if it were given to a request that has it.
@@ -107,7 +120,10 @@ impl CacheEntry {
 
     /// An entry that suits any request with these keys, and is never fresh.
     pub fn for_anyone(asked: &CacheRequest, head: &response::Parts, now: (Instant, SystemTime)) -> Self {
-        Self::with(asked, head, Default::default(), now)
+        let mut entry = Self::with(asked, head, Default::default(), now);
+        entry.occasion = Occasion::default();
+        entry.head.headers.remove(header::SET_COOKIE);
+        entry
     }
 
     fn with(
@@ -116,11 +132,13 @@ impl CacheEntry {
         (terms, varies_by): (Terms, Vec<HeaderName>),
         now: (Instant, SystemTime),
     ) -> Self {
-        let mut head = storable(head, terms.client.is_some());
+        let mut head = storable(head);
         cookies::make_replayable(&mut head.headers, now.1);
         Self {
             identity: asked.keys.identity,
             terms: Terms { variant: asked.keys.variant(&asked.headers, &varies_by), ..terms },
+            occasion: Occasion::of(asked),
+            lead: Lead::of(&head, asked),
             varies_by,
             head,
             body: StoredBody::Memory(Default::default()),
@@ -137,6 +155,27 @@ impl CacheEntry {
         self
     }
 
+    /// A copy that is stale, and may not be served stale.
+    pub fn expired(&self) -> Self {
+        let terms = Terms {
+            lifetime: Duration::ZERO,
+            may_go_stale: false,
+            stale_while_revalidate: Duration::ZERO,
+            stale_if_error: Duration::ZERO,
+            ..self.terms
+        };
+        Self { terms, ..self.clone() }
+    }
+
+    /// The same, and it cannot be revalidated either. It only marks the place for the site's next answer.
+    pub fn ended(&self) -> Self {
+        let mut ended = self.expired();
+        ended.head.headers.remove(header::ETAG);
+        ended.head.headers.remove(header::LAST_MODIFIED);
+        ended
+    }
+
+    /// Whether the request has this entry's identity and mode, and what its `Vary` names.
     pub fn suits(&self, asked: &CacheRequest) -> bool {
         self.identity == asked.keys.identity
             && (asked.is_offline || self.terms.is_kept == asked.kept_for().is_some())
@@ -179,11 +218,18 @@ impl CacheEntry {
 
     /// The conditional header fields that revalidate this entry.
     pub fn conditions(&self) -> Vec<(HeaderName, HeaderValue)> {
-        let pairs = [(header::IF_NONE_MATCH, header::ETAG), (header::IF_MODIFIED_SINCE, header::LAST_MODIFIED)];
-        pairs
-            .into_iter()
-            .filter_map(|(condition, validator)| Some((condition, self.head.headers.get(validator)?.clone())))
-            .collect()
+        let headers = &self.head.headers;
+        let mut conditions = Vec::new();
+        if let Some(tag) = headers.get(header::ETAG) {
+            conditions.push((header::IF_NONE_MATCH, tag.clone()));
+        }
+        // A page that was sent in the second of its last change may have changed again in it (RFC 9110, 8.8.2.2).
+        if let Some(changed) = headers.get(header::LAST_MODIFIED)
+            && headers.get(header::DATE) != Some(changed)
+        {
+            conditions.push((header::IF_MODIFIED_SINCE, changed.clone()));
+        }
+        conditions
     }
 
     /// Whether a 304 with these fields is about this response, and not another version (RFC 9111, 4.3.4). Tags are
@@ -257,10 +303,7 @@ fn is_worth_keeping(status: StatusCode) -> bool {
 fn standard_terms(asked: &CacheRequest, head: &response::Parts, latency: Duration, now: SystemTime) -> Option<Terms> {
     let (headers, told) = (&head.headers, Directives::read(&head.headers));
     let made_at = date(headers, header::DATE).unwrap_or(now);
-    let until_expiry =
-        || date(headers, header::EXPIRES).and_then(|expiry| expiry.duration_since(made_at).ok()).unwrap_or_default();
-    let stated = told.s_maxage.or(told.max_age).map(Duration::from_secs);
-    let stated = stated.or(headers.contains_key(header::EXPIRES).then(until_expiry));
+    let stated = stated_lifetime(headers, &told, now);
     let told_age = directives::items(headers, &header::AGE).first().and_then(|age| directives::seconds(age));
     // `Date` is in whole seconds, so a fraction of a second does not count as age.
     let apparent_age = Duration::from_secs(now.duration_since(made_at).unwrap_or_default().as_secs());
@@ -280,25 +323,37 @@ fn standard_terms(asked: &CacheRequest, head: &response::Parts, latency: Duratio
     (is_useful && may_be_stored(asked, head, &told, stated.is_some())).then_some(terms)
 }
 
+/// How long the site says that a response which came at `now` stays fresh.
+pub fn stated_lifetime(headers: &HeaderMap, told: &Directives, now: SystemTime) -> Option<Duration> {
+    if let Some(seconds) = told.s_maxage.or(told.max_age) {
+        return Some(Duration::from_secs(seconds));
+    }
+    if !headers.contains_key(header::EXPIRES) {
+        return None;
+    }
+    let made_at = date(headers, header::DATE).unwrap_or(now);
+    let expiry = date(headers, header::EXPIRES).unwrap_or(made_at);
+    Some(expiry.duration_since(made_at).unwrap_or_default())
+}
+
 fn may_be_stored(asked: &CacheRequest, head: &response::Parts, told: &Directives, has_lifetime: bool) -> bool {
-    let is_for_all = told.public || told.s_maxage.is_some();
     let has_storable_status = match head.status.as_u16() {
         200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 => true,
         302 | 303 | 307 => has_lifetime,
         _ => false,
     };
-    // The next client would get the page without the cookie that it may need.
-    let starts_session = head.headers.contains_key(header::SET_COOKIE) && !is_for_all;
-    let is_authorised = asked.headers.contains_key(header::AUTHORIZATION) && !is_for_all && !told.must_revalidate;
-    has_storable_status && !told.no_store && !told.private && !starts_session && !is_authorised
+    let is_authorised =
+        asked.headers.contains_key(header::AUTHORIZATION) && !told.is_for_all() && !told.must_revalidate;
+    has_storable_status && !told.no_store && !told.private && !is_authorised
 }
 
 /// Drops the fields of one client, connection or moment. Values are copied, so that they keep no read buffer alive.
-fn storable(head: &response::Parts, keeps_cookies: bool) -> response::Parts {
-    let is_kept = |name: &HeaderName| match name.as_str() {
-        "set-cookie" => keeps_cookies,
-        "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer" | "retry-after" => false,
-        _ => true,
+fn storable(head: &response::Parts) -> response::Parts {
+    let is_kept = |name: &HeaderName| {
+        !matches!(
+            name.as_str(),
+            "set-cookie2" | "authentication-info" | "transfer-encoding" | "trailer" | "retry-after"
+        )
     };
     let copy = |(name, value): (&HeaderName, &HeaderValue)| {
         Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
@@ -310,7 +365,7 @@ fn storable(head: &response::Parts, keeps_cookies: bool) -> response::Parts {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
     const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
@@ -321,16 +376,22 @@ mod tests {
         text.split('|').filter_map(field).collect()
     }
 
-    fn request(mode: CacheMode, text: &str) -> CacheRequest {
-        let (client, policy) = (
-            Client { id: 1, has_named_session: false, run: None, user: None },
-            Policy { cache: mode, ..Policy::default() },
-        );
-        let (url, keys) = Default::default();
-        CacheRequest { url, headers: fields(text), keys, client, policy: policy.into(), is_offline: false }
+    pub fn request(mode: CacheMode, text: &str) -> CacheRequest {
+        CacheRequest {
+            url: String::new(),
+            headers: fields(text),
+            keys: Keys::default(),
+            client: Client { id: 1, has_named_session: false, run: None, user: None },
+            policy: Policy { cache: mode, ..Policy::default() }.into(),
+            is_offline: false,
+            run: None,
+            past: Past::default(),
+            at: Instant::now(),
+            since_1970: Duration::ZERO,
+        }
     }
 
-    fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<CacheEntry> {
+    pub fn entry(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<CacheEntry> {
         let (mut head, ()) = Response::builder().status(status).body(()).unwrap().into_parts();
         head.headers = fields(response);
         let asked = self::request(mode, request);
@@ -360,7 +421,7 @@ mod tests {
             ("", 200, "cache-control: max-age=60, private=\"a, b\"", None),
             ("", 200, "cache-control: max-age=60|cache-control: no-store", None),
             ("", 200, "cache-control: max-age=60|vary: accept, *", None),
-            ("", 200, "cache-control: max-age=60|set-cookie: a=b", None),
+            ("", 200, "cache-control: public, max-age=60|set-cookie: a=b", None),
             ("authorization: x", 200, "cache-control: max-age=60", None),
             ("authorization: x", 200, "cache-control: public, max-age=60", Some(60)),
             ("", 404, "cache-control: max-age=60", Some(60)),
@@ -408,6 +469,14 @@ mod tests {
             ("last-modified: Fri, 25 Dec 2026 11:00:00 GMT", false),
         ] {
             assert_eq!(stored.is_confirmed_by(&fields(fresh)), is_confirmed, "{fresh}");
+        }
+    }
+
+    #[test]
+    fn a_date_cannot_revalidate_a_page_that_was_sent_in_the_second_of_its_change() {
+        for (changed, conditions) in [(DATE, 0), ("Fri, 25 Dec 2026 09:59:59 GMT", 1)] {
+            let stored = entry(CacheMode::Standard, "", 200, &format!("date: {DATE}|last-modified: {changed}"));
+            assert_eq!(stored.unwrap().conditions().len(), conditions);
         }
     }
 

@@ -4,11 +4,13 @@
 use std::hash::Hasher;
 use std::os::unix::ffi::OsStrExt;
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderName, Method};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::directives;
+use super::roles::Role;
 use crate::fetch::RequestContext;
+use crate::net::origin::Origin;
 use crate::state::secret::HashSecret;
 
 pub type CacheKey = u128;
@@ -19,12 +21,33 @@ pub const ROBOTS_IDENTITY: CacheKey = 0;
 #[derive(Clone, Copy, Default)]
 pub struct Keys {
     pub url: CacheKey,
-    /// Stands for all the URLs of an origin.
+    /// Stands for all the URLs that one user's session may span.
     pub site: CacheKey,
     /// Identifies the client as the site could.
     pub identity: CacheKey,
     /// Encrypts a head on disk. It is never stored, so it takes the same request to read the cookies there.
     pub seal: CacheKey,
+    /// Stands for the headers that say what kind of page is wanted, such as `Accept-Language` and `User-Agent`.
+    pub preferences: CacheKey,
+    pub referer: CacheKey,
+    secret: [u8; 16],
+}
+
+/// Hashes a write's method, URL and body, however the body is cut into pieces.
+pub struct WriteHasher(KeyHasher);
+
+impl WriteHasher {
+    pub fn new(keys: &Keys, method: &Method) -> Self {
+        Self(KeyHasher::new(&keys.url.to_le_bytes()).with(method.as_str()))
+    }
+
+    pub fn add(&mut self, piece: &[u8]) {
+        self.0.0.write(piece);
+    }
+
+    pub fn finish(&self) -> CacheKey {
+        self.0.finish("write")
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,20 +68,47 @@ impl KeyHasher {
         parts.into_iter().fold(self, |hasher, part| hasher.with("+").with(part)).with("end")
     }
 
+    fn with_field(self, headers: &HeaderMap, name: &HeaderName) -> Self {
+        if !name.as_str().starts_with("accept") {
+            return self.with_all(headers.get_all(name));
+        }
+        // In these lists, spaces and letter case mean nothing.
+        let items = directives::items(headers, name);
+        self.with([u8::from(headers.contains_key(name))])
+            .with_all(items.iter().map(|item| item.replace([' ', '\t'], "")))
+    }
+
+    /// With the fields of `headers` that have this role, in whatever order they came.
+    fn with_role(mut self, role: Role, headers: &HeaderMap, ignored: &[HeaderName]) -> Self {
+        for name in role.names_in(headers, ignored) {
+            self = self.with(name).with_field(headers, name);
+        }
+        self
+    }
+
     fn finish(self, purpose: &str) -> CacheKey {
         self.with(purpose).0.finish128().as_u128()
     }
 }
 
 impl Keys {
-    /// Any header that is not known to be harmless may be a credential.
     pub fn of_request(secret: HashSecret, context: &RequestContext, url: &str, headers: &HeaderMap) -> Self {
-        let (ignored, tls) = (&context.policy.cache_ignore_headers, context.policy.tls());
-        let mut telling: Vec<_> =
-            headers.iter().filter(|(name, _)| !is_harmless(name.as_str()) && !ignored.contains(name)).collect();
-        telling.sort_by_key(|(name, _)| name.as_str());
-        let caller = KeyHasher::new(secret.as_bytes())
-            .with_all(telling.into_iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]))
+        let ignored = &context.policy.cache_ignore_headers;
+        let tls = context.policy.tls();
+        let hasher = KeyHasher::new(secret.as_bytes());
+        // Each other user has pages of their own, so that they can neither read nor plant the owner's.
+        let user = match context.client.user {
+            Some(user) => hasher.with("user").with(user.to_le_bytes()),
+            None => hasher,
+        };
+        let mut credentials = Vec::new();
+        for name in Role::Identity.names_in(headers, ignored) {
+            for value in headers.get_all(name) {
+                credentials.extend([name.as_ref(), value.as_bytes()]);
+            }
+        }
+        let caller = user
+            .with_all(credentials)
             // A page that was stored while its cookie was ignored must not pass for one that had none.
             .with_all(ignored)
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
@@ -67,10 +117,13 @@ impl Keys {
             .with_all(context.pool.as_ref().map(|pool| &pool.name))
             .with_all(context.session.as_deref());
         Self {
-            url: self::url(secret, url),
-            site: self::url(secret, &context.origin.url("")),
+            url: url_key(secret.as_bytes(), url),
+            site: user.with(site(&context.origin)).finish("site"),
             identity: caller.finish("identity"),
             seal: caller.with(url).finish("seal"),
+            preferences: hasher.with_role(Role::Preference, headers, ignored).finish("preferences"),
+            referer: hasher.with_role(Role::Referer, headers, ignored).finish("referer"),
+            secret: *secret.as_bytes(),
         }
     }
 
@@ -79,82 +132,46 @@ impl Keys {
             .with(context.origin.url("/"))
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
             .with([u8::from(context.policy.verify)]);
-        Self { url: site.finish("robots"), site: 0, identity: ROBOTS_IDENTITY, seal: site.finish("seal") }
+        Self { url: site.finish("robots"), identity: ROBOTS_IDENTITY, seal: site.finish("seal"), ..Self::default() }
+    }
+
+    /// The key of another URL.
+    pub fn of_url(&self, url: &str) -> CacheKey {
+        url_key(&self.secret, url)
     }
 
     pub fn variant(&self, headers: &HeaderMap, varies_by: &[HeaderName]) -> CacheKey {
-        let add = |hasher: KeyHasher, name: &HeaderName| match name.as_str().starts_with("accept") {
-            // In these lists, spaces and letter case mean nothing.
-            true => hasher
-                .with([u8::from(headers.contains_key(name))])
-                .with_all(directives::items(headers, name).iter().map(|item| item.replace([' ', '\t'], ""))),
-            false => hasher.with_all(headers.get_all(name)),
-        };
-        varies_by.iter().fold(KeyHasher::new(&self.seal.to_le_bytes()), add).finish("variant")
+        let mut hasher = KeyHasher::new(&self.seal.to_le_bytes());
+        for name in varies_by {
+            hasher = hasher.with_field(headers, name);
+        }
+        hasher.finish("variant")
     }
 
-    /// The single-flight key: the URL, the identity, and the header fields that sites usually vary by.
-    pub fn shared_fetch(&self, headers: &HeaderMap) -> CacheKey {
-        self.variant(headers, &[header::ACCEPT, header::ACCEPT_ENCODING, header::ACCEPT_LANGUAGE])
+    /// Stands for the URL, and all the headers that can change the answer.
+    pub fn request(&self) -> CacheKey {
+        chain(chain(self.seal, self.preferences), self.referer)
     }
 }
 
-pub fn url(secret: HashSecret, url: &str) -> CacheKey {
-    KeyHasher::new(secret.as_bytes()).with(url).finish("url")
+/// A key for `first` and then `second`.
+pub fn chain(first: CacheKey, second: CacheKey) -> CacheKey {
+    within(first, "chain", &second.to_le_bytes())
 }
 
-fn is_harmless(name: &str) -> bool {
-    let is_usual = matches!(
-        name,
-        "accept"
-            | "accept-charset"
-            | "accept-encoding"
-            | "accept-language"
-            | "cache-control"
-            | "content-length"
-            | "dnt"
-            | "if-modified-since"
-            | "if-none-match"
-            | "if-range"
-            | "pragma"
-            | "priority"
-            | "range"
-            | "referer"
-            | "sec-gpc"
-            | "sec-purpose"
-            | "upgrade-insecure-requests"
-            | "user-agent"
-            | "via"
-    );
-    is_usual || name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") || is_for_tracing(name)
+/// A key for `part`, which is another in each scope.
+pub fn within(scope: CacheKey, purpose: &str, part: &[u8]) -> CacheKey {
+    KeyHasher::new(&scope.to_le_bytes()).with(part).finish(purpose)
 }
 
-fn is_for_tracing(name: &str) -> bool {
-    const NAMES: [&str; 10] = [
-        "b3",
-        "baggage",
-        "newrelic",
-        "request-context",
-        "sentry-trace",
-        "x-client-data",
-        "x-cloud-trace-context",
-        "x-dynatrace",
-        "x-ot-span-context",
-        "x-request-start",
-    ];
-    const BEGINNINGS: [&str; 7] = ["amz-sdk-", "grpc-trace-", "ot-tracer-", "sw8", "x-b3-", "x-datadog-", "x-instana-"];
-    const ENDINGS: [&str; 9] = [
-        "correlation-id",
-        "correlationid",
-        "request-id",
-        "requestid",
-        "span-id",
-        "trace-id",
-        "traceid",
-        "traceparent",
-        "tracestate",
-    ];
-    NAMES.contains(&name)
-        || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
-        || ENDINGS.iter().any(|ending| name.ends_with(ending))
+fn url_key(secret: &[u8; 16], url: &str) -> CacheKey {
+    KeyHasher::new(secret).with(url).finish("url")
+}
+
+/// A session can span a domain, as when `api.example.com` takes the writes for `www.example.com`.
+fn site(origin: &Origin) -> String {
+    match psl::domain_str(origin.host.as_str()) {
+        Some(domain) if origin.host.ip().is_none() => domain.into(),
+        _ => origin.url(""),
+    }
 }

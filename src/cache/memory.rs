@@ -1,14 +1,19 @@
 //! The stored responses, in bounded memory.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lru::LruCache;
 use tokio::time::Instant;
 
 use super::entry::{CacheEntry, CacheRequest};
 use super::keys::CacheKey;
-use super::{LARGEST_PART, MAX_VARIANTS};
+use super::redirects::Lead;
+use super::reuse::{self, Fit};
+use super::sessions::Slot;
+use super::{LARGEST_PART, MAX_VARIANTS, since_1970};
 
 const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -17,13 +22,21 @@ pub struct MemoryStore {
     entries: LruCache<CacheKey, Vec<Arc<CacheEntry>>>,
     /// When each URL was last invalidated. A response to a request that began before then is not stored.
     invalidated: LruCache<CacheKey, Instant>,
+    /// When a write last ended the private pages of each slot's sessions, since 1970.
+    endings: HashMap<Slot, Duration>,
     pub bytes: usize,
     max_bytes: usize,
 }
 
 impl MemoryStore {
     pub fn new(max_bytes: usize) -> Self {
-        Self { entries: LruCache::unbounded(), invalidated: LruCache::sparse(MAX_INVALIDATIONS), bytes: 0, max_bytes }
+        Self {
+            entries: LruCache::unbounded(),
+            invalidated: LruCache::sparse(MAX_INVALIDATIONS),
+            endings: HashMap::new(),
+            bytes: 0,
+            max_bytes,
+        }
     }
 
     pub fn max_body_bytes(&self) -> u64 {
@@ -31,8 +44,21 @@ impl MemoryStore {
     }
 
     pub fn get(&mut self, asked: &CacheRequest) -> Option<Arc<CacheEntry>> {
-        let entry = self.entries.get(&asked.keys.url)?.iter().rev().find(|entry| entry.suits(asked))?;
+        let variants = self.entries.get(&asked.keys.url)?;
+        let fitting = variants.iter().filter_map(|entry| Some((reuse::fit(entry, asked)?, entry)));
+        // Of those that fit as well, this takes the newest.
+        let (_, entry) = fitting.max_by_key(|(fit, _)| *fit)?;
         Some(if entry.terms.is_kept { Arc::new(CacheEntry::clone(entry).under(asked)) } else { entry.clone() })
+    }
+
+    /// Where the newest response for a URL leads, if it is younger than `max_age`.
+    pub fn lead(&self, url: CacheKey, max_age: Duration) -> Option<Lead> {
+        let newest = self.entries.peek(&url)?.last()?;
+        (newest.received_at.elapsed() < max_age).then_some(newest.lead)
+    }
+
+    pub fn last_ending(&self, slots: &[Slot]) -> Option<Duration> {
+        slots.iter().filter_map(|slot| self.endings.get(slot)).max().copied()
     }
 
     /// Whether the response to a request that began then may be stored.
@@ -44,7 +70,7 @@ impl MemoryStore {
     pub fn put(&mut self, asked: &CacheRequest, entry: Option<CacheEntry>) {
         let url = asked.keys.url;
         let mut variants = self.take(url);
-        variants.retain(|old| !old.suits(asked));
+        variants.retain(|old| reuse::fit(old, asked) != Some(Fit::Exact));
         variants.extend(entry.map(Arc::new));
         while variants.len() > MAX_VARIANTS || weight(&variants) > self.max_bytes {
             variants.remove(0);
@@ -60,9 +86,16 @@ impl MemoryStore {
         }
     }
 
-    pub fn invalidate(&mut self, url: CacheKey) {
-        self.take(url);
-        self.invalidated.put(url, Instant::now());
+    /// Removes the pages of `urls`, and ends the private pages of `slots`.
+    pub fn invalidate(&mut self, urls: &[CacheKey], slots: &[Slot]) {
+        for &url in urls {
+            self.take(url);
+            self.invalidated.put(url, Instant::now());
+        }
+        let now = since_1970();
+        for &slot in slots {
+            self.endings.insert(slot, now);
+        }
     }
 
     fn take(&mut self, url: CacheKey) -> Vec<Arc<CacheEntry>> {

@@ -137,7 +137,7 @@ impl CacheMiss {
         if entry.as_ref().is_some_and(|entry| entry.terms.starts_session) {
             // Only the disk keeps track of who holds a session.
             if let Some(disk) = &self.store.disk {
-                update.holder = disk.holder(&self.asked.client).await;
+                update.holder = disk.holder(&self.asked).await;
             }
             entry.take_if(|_| update.holder.is_none());
         }

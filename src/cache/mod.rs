@@ -6,20 +6,25 @@ mod directives;
 pub mod disk;
 mod entry;
 mod fill;
-mod invalidation;
 mod keys;
 mod memory;
 mod miss;
+mod redirects;
 mod reply;
+mod reuse;
 mod robots_txt;
+mod roles;
+mod runs;
+mod sessions;
 mod stores;
 mod validators;
+mod write;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header, request};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header, request};
 use hyper::body::Body as _;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -29,11 +34,12 @@ use tokio::time::{Instant, timeout_at};
 use directives::Directives;
 use disk::DiskStore;
 use entry::{CacheEntry, CacheRequest};
-use invalidation::Invalidation;
 use keys::{CacheKey, Keys};
 use memory::MemoryStore;
 use miss::CacheMiss;
+use runs::{Past, Run, Runs};
 use stores::Store;
+use write::Write;
 
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext};
@@ -43,6 +49,7 @@ use crate::scheduler::{CacheResult, HostEvent};
 use crate::settings::{CacheMode, Settings};
 use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
+use crate::util::disk_io;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 /// One response may take its store's size divided by this. A larger one is passed on and not stored.
@@ -72,6 +79,7 @@ enum Waiters {
 pub struct Cache {
     memory_store: Arc<Mutex<MemoryStore>>,
     disk_store: Arc<DiskStore>,
+    runs: Arc<Mutex<Runs>>,
     secret: HashSecret,
     is_offline: bool,
     has_room: bool,
@@ -86,6 +94,7 @@ impl Cache {
         Self {
             memory_store: Arc::new(Mutex::new(MemoryStore::new(settings.cache_size))),
             disk_store: Arc::new(DiskStore::new(settings)),
+            runs: Arc::new(Mutex::new(Runs::new())),
             secret,
             is_offline: settings.offline,
             has_room: settings.cache_disk_size.max(settings.cache_size as u64) >= LARGEST_PART,
@@ -101,22 +110,34 @@ impl Cache {
     }
 
     /// Gives up the sessions that a run has held.
-    pub async fn end_run(&self, _run: RunId) {}
+    pub async fn end_run(&self, run: RunId) {
+        let ended = self.runs.lock().end(run);
+        release(Vec::from_iter(ended)).await;
+    }
 
     pub async fn sweep(&self) {
-        self.disk_store.clone().sweep().await;
+        let ended = self.runs.lock().end_silent();
+        release(ended).await;
     }
 
     pub async fn fetch(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, request: Request<Body>) -> Outcome {
-        if !self.is_on(context) || request.method().is_safe() && !may_be_answered(context, &request) {
+        if !self.takes_part(context, &request) {
             return fetcher.fetch(context, request).await;
         }
         // These futures are boxed, so that they do not enlarge those of requests that bypass the cache.
         if request.method().is_safe() {
             Box::pin(self.read(fetcher, context, request.into_parts().0)).await
         } else {
-            Box::pin(self.change(fetcher, context, request)).await
+            Box::pin(self.write(fetcher, context, request)).await
         }
+    }
+
+    fn takes_part(&self, context: &RequestContext, request: &Request<Body>) -> bool {
+        if !self.is_on(context) {
+            return false;
+        }
+        // Offline, a write reaches no site.
+        if request.method().is_safe() { may_be_answered(context, request) } else { !self.is_offline }
     }
 
     fn is_on(&self, context: &RequestContext) -> bool {
@@ -131,26 +152,56 @@ impl Cache {
         Store { memory: self.memory_store.clone(), disk: is_on_disk.then(|| self.disk_store.clone()) }
     }
 
-    fn request(&self, context: &RequestContext, path_and_query: &str, headers: HeaderMap) -> CacheRequest {
-        let url = context.origin.url(path_and_query);
-        let (keys, client) = (Keys::of_request(self.secret, context, &url, &headers), context.client.clone());
-        CacheRequest { url, headers, keys, client, policy: context.policy.clone(), is_offline: self.is_offline }
+    fn run(&self, context: &RequestContext) -> Option<Run> {
+        let is_followed = self.is_offline || matches!(context.policy.cache, CacheMode::Keep(_));
+        is_followed.then(|| self.runs.lock().of(&context.client))
     }
 
-    async fn change(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> Outcome {
-        let paths = if self.is_offline { Vec::new() } else { vec![request.uri().to_string()] };
-        let mut invalidation =
-            Invalidation { store: self.store(context).await, secret: self.secret, origin: &context.origin, paths };
-        let outcome = fetcher.fetch(context, request).await;
-        outcome.0.iter().for_each(|response| invalidation.answered(response));
-        invalidation.finish().await;
-        outcome
+    fn request(&self, context: &RequestContext, path: &str, headers: HeaderMap, run: Option<Run>) -> CacheRequest {
+        let url = context.origin.url(path);
+        CacheRequest {
+            keys: Keys::of_request(self.secret, context, &url, &headers),
+            url,
+            headers,
+            client: context.client.clone(),
+            policy: context.policy.clone(),
+            is_offline: self.is_offline,
+            run,
+            past: Past::default(),
+            at: Instant::now(),
+            since_1970: since_1970(),
+        }
+    }
+
+    /// The request, which from now on is part of its run's past.
+    fn note_read(&self, context: &RequestContext, head: &request::Parts) -> CacheRequest {
+        let mut asked = self.request(context, path_and_query(&head.uri), head.headers.clone(), self.run(context));
+        if let Some(run) = &asked.run {
+            // To ask for a page's head, or for its next part, is not to ask again.
+            let range = head.headers.get(header::RANGE).map(HeaderValue::as_bytes).unwrap_or_default();
+            let request = keys::within(asked.keys.request(), head.method.as_str(), range);
+            asked.past = self.runs.lock().note_read(run, asked.keys.site, request);
+        }
+        asked
+    }
+
+    async fn write(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> Outcome {
+        let asked = self.request(context, path_and_query(request.uri()), request.headers().clone(), self.run(context));
+        let (mut write, request) = Write::begin(self.store(context).await, &self.runs, asked, request);
+        let (result, stats) = fetcher.fetch(context, request).await;
+        match &result {
+            Ok(response) => write.answered(response, &context.origin),
+            Err(_) if !stats.was_sent => write.cancel(),
+            Err(_) => {}
+        }
+        write.finish().await;
+        (result, stats)
     }
 
     async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: request::Parts) -> Outcome {
-        let (directives, store) = (Directives::read(&head.headers), self.store(context).await);
-        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let asked = Arc::new(self.request(context, path, head.headers.clone()));
+        let directives = Directives::read(&head.headers);
+        let store = self.store(context).await;
+        let asked = Arc::new(self.note_read(context, &head));
         let may_store = head.method == Method::GET && !directives.no_store && !head.headers.contains_key(header::RANGE);
         let (mut result, mut may_share) = (CacheResult::Hit, may_store);
         let (stored, shared) = loop {
@@ -162,7 +213,7 @@ impl Cache {
                 let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
                 return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
             }
-            let key = asked.keys.shared_fetch(&head.headers);
+            let key = keys::chain(asked.keys.request(), asked.past.writes);
             let is_usable =
                 |entry: &&Arc<CacheEntry>| may_store && entry.may_serve_while_revalidating(&directives, now);
             if let Some(entry) = stored.as_ref().filter(is_usable) {
@@ -218,6 +269,28 @@ fn may_be_answered(context: &RequestContext, request: &Request<Body>) -> bool {
         && !UNANSWERABLE.iter().any(|name| headers.contains_key(name))
         && (!headers.contains_key(header::RANGE)
             || request.method() == Method::GET && reply::wanted_range(headers, 0).is_some())
+}
+
+fn path_and_query(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("/", |path| path.as_str())
+}
+
+fn since_1970() -> Duration {
+    UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Lets others have the sessions that these runs held.
+async fn release(ended: Vec<Run>) {
+    if ended.is_empty() {
+        return;
+    }
+    let releasing = disk_io::run(0, move || {
+        for run in ended {
+            run.holder.release();
+        }
+        std::io::Result::Ok(())
+    });
+    _ = releasing.await;
 }
 
 fn release_waiters(shared: Option<SharedFetch>) {

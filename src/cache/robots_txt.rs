@@ -34,7 +34,7 @@ impl Cache {
             keys: Keys::of_robots_txt(self.secret, context),
             // It is kept for its day whatever the mode, as offline.
             is_offline: true,
-            ..self.request(context, "/robots.txt", HeaderMap::new())
+            ..self.request(context, "/robots.txt", HeaderMap::new(), None)
         })
     }
 }

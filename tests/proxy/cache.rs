@@ -72,8 +72,8 @@ fn no_cache_an_unsafe_method_and_vary_each_cause_a_new_fetch() {
 }
 
 #[test]
-fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_shared() {
-    for (mode, path) in [("standard", "/cookie"), ("6h", "/")] {
+fn no_response_crosses_between_credentials_or_sessions() {
+    for mode in ["standard", "6h"] {
         over_both_schemes(&format!("{ALONE}\ncache = '{mode}'"), by_path, |daemon, site| {
             let callers = [
                 "",
@@ -83,13 +83,9 @@ fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_shared()
                 "X-API-Key: a\r\n",
                 "Politeproxy-Session: a\r\n",
             ];
-            for is_first in [true, false] {
+            for _ in 0..2 {
                 for (number, fields) in callers.iter().enumerate() {
-                    let response = daemon.get_with(&site.url(path), fields);
-                    assert_eq!(
-                        (response.text(), response.header("set-cookie").is_some()),
-                        (number.to_string(), is_first && path == "/cookie")
-                    );
+                    assert_eq!(daemon.get_with(&site.url("/"), fields).text(), number.to_string());
                 }
             }
         });
@@ -97,12 +93,20 @@ fn no_response_crosses_between_credentials_or_sessions_and_no_cookie_is_shared()
 }
 
 #[test]
-fn a_duration_keeps_what_the_site_forbids_but_never_half_a_page() {
+fn in_standard_mode_each_visitor_gets_the_cookie_of_a_public_page() {
+    over_both_schemes(ALONE, by_path, |daemon, site| {
+        for turn in ["0", "1"] {
+            let response = daemon.get(&site.url("/cookie"));
+            assert_eq!((response.text().as_str(), response.header("set-cookie")), (turn, Some("id=1")));
+        }
+    });
+}
+
+#[test]
+fn a_duration_never_keeps_half_a_page() {
     over_both_schemes(&format!("{ALONE}\ncache = '6h'"), by_path, |daemon, site| {
-        let get = |()| daemon.get_with(&site.url("/private"), "Cookie: id=0\r\n").text();
-        assert_eq!([(); 2].map(get), ["0", "0"]);
         (0..2).for_each(|_| assert!(daemon.begin_get(&site.url("/cut"), "").message().is_none()));
-        assert_eq!(site.seen().len(), 3);
+        assert_eq!(site.seen().len(), 2);
     });
 }
 

@@ -280,10 +280,7 @@ fn a_post_ends_the_redirect_to_a_login_and_keeps_the_page_that_started_the_sessi
     let daemon = Daemon::start(&kept(""));
     daemon.get(&site.url("/form"));
     let account = || daemon.get_with(&site.url("/account"), "Cookie: sid=1\r\n").status();
-    assert_eq!(
-        [account(), account(), daemon.send("POST", &site.url("/form"), b"x").status(), account()],
-        [302, 302, 200, 200]
-    );
+    assert_eq!([account(), daemon.send("POST", &site.url("/form"), b"x").status(), account()], [302, 200, 200]);
     let daemon = restart(daemon, &kept(""));
     assert_eq!((daemon.get(&site.url("/form")).header("set-cookie"), site.seen().len()), (Some("sid=1"), 4));
     daemon.get_with(&site.url("/account"), "Cookie: sid=2\r\n");

@@ -28,6 +28,7 @@ mod politeness;
 mod pools;
 mod released_cache;
 mod released_state;
+mod right_pages;
 mod robots;
 mod runs;
 mod signals;

@@ -169,11 +169,8 @@ def test_a_scrapy_crawl_that_is_killed_fetches_no_finished_page_twice_and_its_ar
 def test_a_daemon_gives_a_scraper_that_is_run_again_its_own_sessions(lab, shop):
     proxy = Politeproxy(lab, SETTINGS + 'cache = "6h"')
     scraper = [sys.executable, "-c", TWO_SESSIONS, shop.url]
-    for command in (
-        scraper,
-        scraper,
-        [BINARY, "run", "--admin", proxy.admin, "--state-dir", lab.folder, "--", *scraper],
-    ):
+    command = [BINARY, "run", "--admin", proxy.admin, "--state-dir", lab.folder, "--", *scraper]
+    for _ in range(3):
         assert subprocess.check_output(command, env=proxy.environment(), text=True) == "<p>sid=0 <p>sid=1\n"
     assert len(shop.seen) == 1 + 2 * 3
 

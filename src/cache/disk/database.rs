@@ -10,9 +10,11 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
 
-use super::record::since_1970;
 use crate::cache::body::StoredBody;
 use crate::cache::keys::{CacheKey, Keys, ROBOTS_IDENTITY};
+use crate::cache::redirects::Lead;
+use crate::cache::sessions::Slot;
+use crate::cache::since_1970;
 use crate::util::files;
 use crate::util::spool::Spooled;
 
@@ -20,12 +22,14 @@ const FORMAT: u32 = 1;
 const FILE: &str = "pages.sqlite";
 const PAGE_BYTES: i64 = 8192;
 /// The size of a store with nothing in it, which does not count against its bound.
-const EMPTY_BYTES: i64 = 8 * PAGE_BYTES;
+const EMPTY_BYTES: i64 = 9 * PAGE_BYTES;
 /// The write-ahead log is emptied at an eighth of the store's bound, or at this.
 const MAX_LOG_BYTES: i64 = 8 << 20;
 const LOCK_TIME: Duration = Duration::from_secs(2);
 /// One transaction removes this many pages at most, so that it keeps no other writer waiting.
 const REMOVED_AT_ONCE: usize = 512;
+/// The `leads_to` of a response that leads nowhere.
+const NOWHERE: [u8; 16] = [0; 16];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiskError {
@@ -89,6 +93,7 @@ pub struct NewPage<'a> {
     pub holder: Option<&'a str>,
     pub record: &'a [u8],
     pub body_bytes: u64,
+    pub lead: Lead,
 }
 
 /// What `cache stats` is told of one page.
@@ -151,6 +156,10 @@ impl Database {
         Ok(self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
     }
 
+    fn has_additions(&self) -> Result<bool> {
+        Ok(self.connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'endings'")?.exists([])?)
+    }
+
     fn prepare(&self) -> Result<()> {
         if self.format()? == 0 {
             let _lock = files::lock_folder(&self.folder, LOCK_TIME)?;
@@ -164,6 +173,13 @@ impl Database {
         }
         if self.format()? > FORMAT {
             return Err(DiskError::NewerFormat(self.format()?));
+        }
+        if !self.has_additions()? {
+            let transaction = self.begin()?;
+            if !self.has_additions()? {
+                self.connection.execute_batch(include_str!("additions.sql"))?;
+            }
+            transaction.commit()?;
         }
         // With NORMAL a killed process loses nothing, and a power cut only the last pages. The system caches the file.
         let log_bytes = (self.max_bytes / 8).clamp(PAGE_BYTES, MAX_LOG_BYTES);
@@ -212,8 +228,9 @@ impl Database {
             transaction.commit()?;
             transaction = self.begin()?;
         }
-        let insert = "INSERT INTO pages (url_key, identity, url, stored_at, body_bytes, has_file, holder, record)
-                      VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let insert =
+            "INSERT INTO pages (url_key, identity, url, stored_at, body_bytes, has_file, holder, record, leads_to)
+                      VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let id = self.connection.prepare_cached(insert)?.insert(params![
             page.keys.url.to_be_bytes(),
             page.keys.identity.to_be_bytes(),
@@ -223,6 +240,11 @@ impl Database {
             matches!(body, Spooled::File(_)),
             page.holder,
             page.record,
+            match page.lead {
+                Lead::Page => None,
+                Lead::To(url) => Some(url.to_be_bytes()),
+                Lead::Nowhere => Some(NOWHERE),
+            },
         ])?;
         if let Spooled::Memory(bytes) = &body {
             self.connection.prepare_cached("INSERT INTO bodies VALUES (?, ?)")?.execute((id, &bytes[..]))?;
@@ -251,9 +273,42 @@ impl Database {
         Ok(())
     }
 
-    pub fn has_other_identity(&self, keys: &Keys, stored_before: Duration) -> Result<bool> {
-        let query = "SELECT 1 FROM pages WHERE url_key = ? AND identity != ? AND stored_at < ?";
-        let values = (keys.url.to_be_bytes(), keys.identity.to_be_bytes(), stored_before.as_millis() as i64);
+    /// Where the newest response for a URL leads, if it is younger than `max_age`.
+    pub fn lead(&self, url: CacheKey, max_age: Duration) -> Result<Option<Lead>> {
+        let query = "SELECT leads_to FROM pages WHERE url_key = ? AND stored_at > ? ORDER BY stored_at DESC LIMIT 1";
+        let values = (url.to_be_bytes(), now() - max_age.as_millis() as i64);
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(match row.get(0)? {
+                None => Lead::Page,
+                Some(NOWHERE) => Lead::Nowhere,
+                Some(url) => Lead::To(CacheKey::from_be_bytes(url)),
+            })
+        };
+        Ok(self.connection.prepare_cached(query)?.query_row(values, read).optional()?)
+    }
+
+    pub fn end(&self, slots: &[Slot], since_1970: Duration) -> Result<()> {
+        let transaction = self.begin()?;
+        let upsert = "INSERT INTO endings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET at = max(at, ?2)";
+        for slot in slots {
+            self.connection.prepare_cached(upsert)?.execute((slot, since_1970.as_micros() as i64))?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn last_ending(&self, slots: &[Slot]) -> Result<Option<Duration>> {
+        let mut query = self.connection.prepare_cached("SELECT at FROM endings WHERE slot = ?")?;
+        let mut last = None;
+        for slot in slots {
+            let at: Option<i64> = query.query_row([slot], |row| row.get(0)).optional()?;
+            last = last.max(at);
+        }
+        Ok(last.map(|at| Duration::from_micros(at as u64)))
+    }
+
+    pub fn has_earlier_page(&self, url: CacheKey, stored_before: Duration) -> Result<bool> {
+        let query = "SELECT 1 FROM pages WHERE url_key = ? AND stored_at < ?";
+        let values = (url.to_be_bytes(), stored_before.as_millis() as i64);
         Ok(self.connection.prepare_cached(query)?.exists(values)?)
     }
 

@@ -2,7 +2,7 @@
 
 mod connections;
 mod database;
-mod holders;
+mod holder;
 mod record;
 
 use std::num::NonZeroUsize;
@@ -18,14 +18,16 @@ use tokio::time::timeout;
 use connections::Connections;
 pub use database::{Database, DiskError};
 use database::{NewPage, Result};
-use holders::Holders;
+pub use holder::Holder;
 use record::Checksum;
 
 use super::body::StoredBody;
 use super::entry::{CacheEntry, CacheRequest};
 use super::keys::CacheKey;
-use super::{LARGEST_PART, MAX_VARIANTS};
-use crate::fetch::Client;
+use super::redirects::Lead;
+use super::reuse::{self, Fit};
+use super::sessions::Slot;
+use super::{LARGEST_PART, MAX_VARIANTS, since_1970};
 use crate::net::{redact, url_path};
 use crate::settings::Settings;
 use crate::util::disk_io;
@@ -43,7 +45,6 @@ pub fn folder(state_dir: &Path) -> PathBuf {
 
 pub struct DiskStore {
     pub connections: Arc<Connections>,
-    holders: Holders,
     pub space: SpoolSpace,
     pub max_body_bytes: u64,
     /// By row, with when the file was last changed.
@@ -57,6 +58,7 @@ pub struct DiskStore {
 /// A row that suits a request.
 struct Candidate {
     id: i64,
+    fit: Fit,
     holder: Option<String>,
     entry: CacheEntry,
     checksum: Checksum,
@@ -67,26 +69,26 @@ impl DiskStore {
         let (folder, max_bytes) = (folder(&settings.state_dir), settings.cache_disk_size);
         let max_body_bytes = max_bytes / LARGEST_PART;
         Self {
-            holders: Holders::new(&folder, settings.tls.is_private),
             space: SpoolSpace::new(&folder, max_body_bytes, max_bytes / 2),
             connections: Arc::new(Connections::new(folder, max_bytes, !settings.offline)),
             max_body_bytes,
             checked: Mutex::new(LruCache::sparse(MAX_CHECKED)),
             large_check: Default::default(),
-            opened_at: record::since_1970(),
+            opened_at: since_1970(),
             has_hinted: false.into(),
         }
     }
 
     /// A page that starts a session is claimed for the client, and is not found while another holds it.
     pub async fn get(self: &Arc<Self>, asked: &Arc<CacheRequest>) -> Option<CacheEntry> {
-        self.holders.note_request(&asked.client);
         let (this, request) = (self.clone(), asked.clone());
         let finding = self.connections.read(0, move |database| {
             let (mut suiting, _) = this.candidates(database, &request)?;
             if suiting.is_empty() {
                 this.explain_miss(database, &request)?;
             }
+            let best = suiting.iter().map(|found| found.fit).max();
+            suiting.retain(|found| Some(found.fit) == best);
             // The usual page needs no claim, and is read in the same step.
             let plain = suiting.pop_if(|last| !last.entry.terms.starts_session);
             Ok((plain.map(|found| database.body(found.id).map(|body| (found, body))).transpose()?, suiting))
@@ -112,13 +114,13 @@ impl DiskStore {
     /// Says once why a rerun is not answered from the store, since nothing else would show it.
     fn explain_miss(&self, database: &Database, asked: &CacheRequest) -> Result<()> {
         if !self.has_hinted.load(Relaxed)
-            && database.has_other_identity(&asked.keys, self.opened_at)?
+            && database.has_earlier_page(asked.keys.url, self.opened_at)?
             && !self.has_hinted.swap(true, Relaxed)
         {
             tracing::warn!(
                 url = stored_url(&asked.url),
-                "an earlier run stored this page for other cookies or headers, so it is not used; if those make no \
-                 difference, name them in `cache_ignore_headers`, such as [\"Cookie\"]"
+                "an earlier run stored this page for other cookies or headers, or after other POSTs, so it is not used; \
+                 if a header makes no difference, name it in `cache_ignore_headers`, such as [\"Cookie\", \"Referer\"]"
             );
         }
         Ok(())
@@ -128,15 +130,22 @@ impl DiskStore {
     fn candidates(&self, database: &Database, asked: &CacheRequest) -> Result<(Vec<Candidate>, Vec<i64>)> {
         let (mut suiting, mut others) = (Vec::new(), Vec::new());
         for row in database.rows(&asked.keys)? {
-            match record::open(row.record, asked) {
-                Some((entry, checksum)) if entry.suits(asked) => {
-                    suiting.push(Candidate { id: row.id, holder: row.holder, entry: entry.under(asked), checksum });
+            let Some((entry, checksum)) = record::open(row.record, asked) else {
+                self.connections.warn(&DiskError::DamagedPage);
+                others.insert(0, row.id);
+                continue;
+            };
+            match reuse::fit(&entry, asked) {
+                Some(fit) => {
+                    suiting.push(Candidate {
+                        id: row.id,
+                        fit,
+                        holder: row.holder,
+                        entry: entry.under(asked),
+                        checksum,
+                    });
                 }
-                Some(_) => others.push(row.id),
-                None => {
-                    self.connections.warn(&DiskError::DamagedPage);
-                    others.insert(0, row.id);
-                }
+                None => others.push(row.id),
             }
         }
         Ok((suiting, others))
@@ -148,12 +157,13 @@ impl DiskStore {
         mut sessions: Vec<Candidate>,
         asked: &CacheRequest,
     ) -> Option<(Candidate, Option<StoredBody>)> {
-        let (this, holder) = (self.clone(), self.holder(&asked.client).await);
+        let folder = self.connections.folder.clone();
+        let holder = self.holder(asked).await;
         let rows: Vec<_> = sessions.iter().map(|session| (session.id, session.holder.clone())).collect();
         let claiming = self.connections.write(0, move |database| {
             for (index, (id, last)) in rows.iter().enumerate() {
                 if let Some(holder) = &holder
-                    && !last.as_ref().is_some_and(|last| this.holders.is_live(last))
+                    && !last.as_ref().is_some_and(|last| Holder::is_live(&folder, last))
                     && database.claim(*id, last.as_deref(), holder)?
                 {
                     return Ok(Some(index));
@@ -196,10 +206,11 @@ impl DiskStore {
         Some(is_whole.then_some(body))
     }
 
-    /// Call it while the client's connection is open.
-    pub async fn holder(self: &Arc<Self>, client: &Client) -> Option<String> {
-        let (this, client) = (self.clone(), client.clone());
-        self.connections.read(0, move |_| Ok(this.holders.name_of(&client)?)).await
+    /// The name under which the request's run holds sessions.
+    pub async fn holder(&self, asked: &CacheRequest) -> Option<String> {
+        let holder = asked.run.as_ref()?.holder.clone();
+        let folder = self.connections.folder.clone();
+        self.connections.read(0, move |_| Ok(holder.name(&folder)?)).await
     }
 
     /// Stores `entry` in place of the row `replaced`, and of whatever else would answer the same request.
@@ -226,9 +237,10 @@ impl DiskStore {
         let this = self.clone();
         let storing = self.connections.write(0, move |database| {
             let (suiting, mut kept) = this.candidates(database, &asked)?;
-            // Each session that a page has started is kept, for a run that has as many.
+            // Each session that a page has started is kept, for a run that has as many. So is another request's page.
             let is_kept = |old: &Candidate| {
-                entry.terms.starts_session && old.entry.terms.starts_session && Some(old.id) != replaced
+                let is_other_session = entry.terms.starts_session && old.entry.terms.starts_session;
+                old.fit == Fit::Near || is_other_session && Some(old.id) != replaced
             };
             let mut removed: Vec<i64> = suiting.iter().filter(|old| !is_kept(old)).map(|old| old.id).collect();
             kept.extend(suiting.iter().rev().filter(|old| is_kept(old)).map(|old| old.id));
@@ -257,20 +269,25 @@ impl DiskStore {
         self.connections.write(0, move |database| database.remove(&[id])).await;
     }
 
-    pub async fn invalidate(&self, urls: Vec<CacheKey>) {
-        let remove = |database: &Database, url| database.remove(&database.ids_of_url(url)?);
-        self.connections.write(0, move |database| urls.into_iter().try_for_each(|url| remove(database, url))).await;
+    /// Removes the pages of `urls`, and ends the private pages of `slots`.
+    pub async fn invalidate(&self, urls: Vec<CacheKey>, slots: Vec<Slot>) {
+        let now = since_1970();
+        let invalidating = self.connections.write(0, move |database| {
+            for url in urls {
+                database.remove(&database.ids_of_url(url)?)?;
+            }
+            database.end(&slots, now)
+        });
+        invalidating.await;
     }
 
-    /// Lets other daemons have the sessions of scrapers that have ended.
-    pub async fn sweep(self: Arc<Self>) {
-        if !self.holders.is_empty() {
-            let releasing = move || {
-                self.holders.release_ended();
-                Result::Ok(())
-            };
-            _ = disk_io::run(0, releasing).await;
-        }
+    /// If the store cannot say, every page counts as ended.
+    pub async fn last_ending(&self, slots: Vec<Slot>) -> Option<Duration> {
+        self.connections.read(0, move |database| database.last_ending(&slots)).await.unwrap_or(Some(Duration::MAX))
+    }
+
+    pub async fn lead(&self, url: CacheKey, max_age: Duration) -> Option<Lead> {
+        self.connections.read(0, move |database| database.lead(url, max_age)).await?
     }
 }
 
@@ -287,6 +304,7 @@ fn write_page(
         holder: holder.as_deref(),
         record: &record::seal(entry, checksum, &asked.keys),
         body_bytes: checksum.length,
+        lead: entry.lead,
     })
 }
 

@@ -1,6 +1,6 @@
 //! All that is stored of a page but its body. It is encrypted, which hides its cookies and shows any damage.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
@@ -10,8 +10,12 @@ use tokio::time::Instant;
 use crate::cache::body::StoredBody;
 use crate::cache::entry::{CacheEntry, CacheRequest, Terms};
 use crate::cache::keys::{CacheKey, Keys};
+use crate::cache::redirects::Lead;
+use crate::cache::reuse::Occasion;
+use crate::cache::since_1970;
 
 /// Written by postcard, which goes by the order of fields. A change here, or to `Terms`, needs a new format.
+/// An [`Occasion`] follows it, except in the pages of the first release, which also ignores one.
 #[derive(Serialize, Deserialize)]
 struct Record<'a> {
     checksum: Checksum,
@@ -47,10 +51,6 @@ impl Checksum {
     }
 }
 
-pub fn since_1970() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
     let record = Record {
         checksum,
@@ -60,7 +60,7 @@ pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
         status: entry.head.status.as_u16(),
         fields: entry.head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
     };
-    let mut sealed = postcard::to_stdvec(&record).expect("every length is known");
+    let mut sealed = postcard::to_stdvec(&(record, entry.occasion)).expect("every length is known");
     let nonce: [u8; NONCE_LEN] = rand::random();
     let sealing =
         cipher(keys.seal).seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed);
@@ -72,8 +72,9 @@ pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
 pub fn open(mut sealed: Vec<u8>, asked: &CacheRequest) -> Option<(CacheEntry, Checksum)> {
     let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE_LEN>()?;
     let plain = cipher(asked.keys.seal).open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), rest).ok()?;
-    let Record { checksum, since_1970: received, terms, varies_by, status, fields } =
-        postcard::from_bytes(plain).ok()?;
+    let (record, rest) = postcard::take_from_bytes(plain).ok()?;
+    let Record { checksum, since_1970: received, terms, varies_by, status, fields } = record;
+    let occasion = if rest.is_empty() { Occasion::default() } else { postcard::from_bytes(rest).ok()? };
     let (mut head, ()) = Response::new(()).into_parts();
     head.status = StatusCode::from_u16(status).ok()?;
     head.headers.try_reserve(fields.len() + 8).ok()?;
@@ -84,10 +85,12 @@ pub fn open(mut sealed: Vec<u8>, asked: &CacheRequest) -> Option<(CacheEntry, Ch
     let entry = CacheEntry {
         identity: asked.keys.identity,
         varies_by: varies_by.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?,
+        lead: Lead::of(&head, asked),
         head,
         body: StoredBody::Memory(Default::default()),
         received_at: Instant::now().checked_sub(since_1970().saturating_sub(received))?,
         terms,
+        occasion,
         row: None,
     };
     Some((entry, checksum))

@@ -1,0 +1,106 @@
+//! Where a stored response leads. A temporary redirect is replayed only if it led to a page. Pure.
+
+use http::{StatusCode, header, response};
+use url::{Position, Url};
+
+use super::cookies;
+use super::entry::{CacheEntry, CacheRequest};
+use super::keys::CacheKey;
+use crate::net::origin::Origin;
+
+/// A site sends a visitor to such a place for the moment, whatever page was asked for. A wrong guess costs one fetch.
+const DETOURS: [&str; 14] = [
+    "auth",
+    "authenticate",
+    "authorize",
+    "captcha",
+    "challenge",
+    "consent",
+    "error",
+    "login",
+    "logon",
+    "maintenance",
+    "oauth",
+    "session",
+    "signin",
+    "sso",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lead {
+    /// The response is itself a page.
+    Page,
+    /// It redirects to the URL with this key.
+    To(CacheKey),
+    /// It is blank or an error, or a detour.
+    Nowhere,
+}
+
+impl Lead {
+    /// As far as the head shows.
+    pub fn of(head: &response::Parts, asked: &CacheRequest) -> Self {
+        if head.status.is_success() {
+            return Self::Page;
+        }
+        let Some(target) = target(head, asked) else { return Self::Nowhere };
+        match Origin::of_url(&target) {
+            Ok(origin) => Self::To(asked.keys.of_url(&origin.url(&target[Position::BeforePath..Position::AfterQuery]))),
+            Err(_) => Self::Nowhere,
+        }
+    }
+}
+
+pub fn is_temporary(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 302 | 303 | 307)
+}
+
+/// Whether the entry is a temporary redirect whose target may change or expire.
+pub fn is_for_the_moment(entry: &CacheEntry, asked: &CacheRequest) -> bool {
+    is_temporary(entry.head.status) && !only_starts_session(entry, asked)
+}
+
+/// Whether a redirect is there for its cookie, and leads to a plain path of its own site.
+fn only_starts_session(entry: &CacheEntry, asked: &CacheRequest) -> bool {
+    let is_plain = |target: Url| {
+        target.query().is_none() && Url::parse(&asked.url).is_ok_and(|own| own.origin() == target.origin())
+    };
+    cookies::starts_session(&asked.headers, &entry.head.headers) && target(&entry.head, asked).is_some_and(is_plain)
+}
+
+/// `None` for a detour too.
+fn target(head: &response::Parts, asked: &CacheRequest) -> Option<Url> {
+    if !head.status.is_redirection() {
+        return None;
+    }
+    let location = head.headers.get(header::LOCATION)?.to_str().ok()?;
+    let own = Url::parse(&asked.url).ok()?;
+    let target = own.join(location).ok()?;
+    let is_detour = is_temporary(head.status) && names_a_detour(&target) && !names_a_detour(&own);
+    (!is_detour).then_some(target)
+}
+
+fn names_a_detour(url: &Url) -> bool {
+    let place = url[Position::BeforeHost..Position::AfterPath].to_ascii_lowercase().replace(['-', '_'], "");
+    let mut words = place.split(|letter: char| !letter.is_ascii_alphabetic());
+    // As in `wp-login.php` and `ServiceLogin`.
+    words.any(|word| DETOURS.contains(&word) || word.ends_with("login"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_detour_is_known_by_a_word_of_its_host_or_path() {
+        for (url, expected) in [
+            ("https://shop.test/login?next=/a", true),
+            ("https://shop.test/users/sign_in", true),
+            ("https://shop.test/wp-login.php", true),
+            ("https://sso.shop.test/", true),
+            ("https://shop.test/authors/lessons", false),
+            ("https://shop.test/search?q=login", false),
+        ] {
+            assert_eq!(names_a_detour(&url.parse().unwrap()), expected, "{url}");
+        }
+    }
+}
