@@ -1,6 +1,6 @@
 //! Whether a stored page is the one that the site would give now, in view of what the run has done. Pure.
 //!
-//! A duration overrules the site only from one run to the next. Within a run, and after a write, the site's word counts.
+//! A duration overrules the site only from one run to the next. Within a run, and after a write, its word counts.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,8 +13,8 @@ use super::entry::{CacheEntry, CacheRequest, stated_lifetime};
 use super::keys::CacheKey;
 use super::{redirects, sessions};
 
-/// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A rerun is quick, so it
-/// stays free, and a poll is soon past it.
+/// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A rerun is quick, so
+/// it stays free, and a poll is soon past it.
 const REPLAYED_FOR: Duration = Duration::from_secs(5);
 
 /// How a page was asked for. This is part of the disk's format. The first release's pages have the default.

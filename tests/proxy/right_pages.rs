@@ -249,15 +249,3 @@ fn a_temporary_redirect_is_replayed_only_if_it_led_to_a_page() {
         assert_eq!(runs.run("get /").0, expected, "{target}");
     }
 }
-
-#[test]
-fn no_page_crosses_from_one_user_to_another() {
-    for cache in ["standard", "6h"] {
-        let site = Site::replying(&[&page(FRESH, "ann's"), &page(FRESH, "bob's")]);
-        let daemon = Daemon::start(&format!("{}[access]\nusers = {{ ann = 'a', bob = 'b' }}", settings(cache)));
-        for (login, expected) in [("YW5uOmE=", "ann's"), ("Ym9iOmI=", "bob's"), ("YW5uOmE=", "ann's")] {
-            let fields = format!("Proxy-Authorization: Basic {login}\r\nPoliteproxy-Session: one\r\n");
-            assert_eq!(daemon.get_with(&site.url("/"), &fields).text(), expected);
-        }
-    }
-}

@@ -14,6 +14,7 @@ from itertools import count
 
 import pytest
 from lab import BINARY, ROOT, Nginx, Politeproxy, eventually, free_port, program
+from test_other_users import nobodys_curl
 from warcio.archiveiterator import ArchiveIterator
 
 PAGES = 60
@@ -173,6 +174,16 @@ def test_a_daemon_gives_a_scraper_that_is_run_again_its_own_sessions(lab, shop):
     for _ in range(3):
         assert subprocess.check_output(command, env=proxy.environment(), text=True) == "<p>sid=0 <p>sid=1\n"
     assert len(shop.seen) == 1 + 2 * 3
+
+
+@pytest.mark.parametrize("ignored", ["", "'Cookie'"])
+def test_no_stored_page_crosses_between_users_whatever_names_they_send(lab, shop, ignored):
+    proxy = Politeproxy(lab, f"[defaults]\nstart_rate = 20\ncache = '6h'\ncache_ignore_headers = [{ignored}]")
+    words = ["-i", "-x", proxy.url, "-U", "me:", "-H", "Politeproxy-Session: mine", shop.url + "/"]
+    for _ in range(2):
+        assert "sid=0" in subprocess.check_output([program("curl"), "-qs", *words], env={}, text=True)
+        assert "sid=1" in nobodys_curl(*words)
+    assert shop.seen.count("/") == 2
 
 
 def test_an_archive_holds_each_attempt_as_the_site_sent_it_and_no_credential(lab, shop):

@@ -120,7 +120,7 @@ impl DiskStore {
             tracing::warn!(
                 url = stored_url(&asked.url),
                 "an earlier run stored this page for other cookies or headers, or after other POSTs, so it is not used; \
-                 if a header makes no difference, name it in `cache_ignore_headers`, such as [\"Cookie\", \"Referer\"]"
+                 if a header makes no difference, name it in `cache_ignore_headers`, such as [\"Cookie\"]"
             );
         }
         Ok(())
