@@ -13,7 +13,7 @@ use super::directives::{self, Directives};
 use super::keys::{CacheKey, Keys};
 use super::redirects::Lead;
 use super::reuse::Occasion;
-use super::runs::{Past, Run};
+use super::runs::{FollowedRun, Past};
 use super::validators::{date, opaque_tag};
 use super::{cookies, reply};
 use crate::fetch::Client;
@@ -66,7 +66,7 @@ pub struct CacheRequest {
     /// Whether a response of either mode will do.
     pub is_offline: bool,
     /// Runs are followed only under a duration, and offline.
-    pub run: Option<Run>,
+    pub run: Option<FollowedRun>,
     pub past: Past,
     /// When the request came, by both clocks.
     pub at: Instant,

@@ -37,7 +37,7 @@ use entry::{CacheEntry, CacheRequest};
 use keys::{CacheKey, Keys};
 use memory::MemoryStore;
 use miss::CacheMiss;
-use runs::{Past, Run, Runs};
+use runs::{FollowedRun, FollowedRuns, Past};
 use stores::Store;
 use write::Write;
 
@@ -79,7 +79,7 @@ enum Waiters {
 pub struct Cache {
     memory_store: Arc<Mutex<MemoryStore>>,
     disk_store: Arc<DiskStore>,
-    runs: Arc<Mutex<Runs>>,
+    runs: Arc<Mutex<FollowedRuns>>,
     secret: HashSecret,
     is_offline: bool,
     has_room: bool,
@@ -94,7 +94,7 @@ impl Cache {
         Self {
             memory_store: Arc::new(Mutex::new(MemoryStore::new(settings.cache_size))),
             disk_store: Arc::new(DiskStore::new(settings)),
-            runs: Arc::new(Mutex::new(Runs::new())),
+            runs: Arc::new(Mutex::new(FollowedRuns::new())),
             secret,
             is_offline: settings.offline,
             has_room: settings.cache_disk_size.max(settings.cache_size as u64) >= LARGEST_PART,
@@ -152,12 +152,18 @@ impl Cache {
         Store { memory: self.memory_store.clone(), disk: is_on_disk.then(|| self.disk_store.clone()) }
     }
 
-    fn run(&self, context: &RequestContext) -> Option<Run> {
+    fn run(&self, context: &RequestContext) -> Option<FollowedRun> {
         let is_followed = self.is_offline || matches!(context.policy.cache, CacheMode::Keep(_));
         is_followed.then(|| self.runs.lock().of(&context.client))
     }
 
-    fn request(&self, context: &RequestContext, path: &str, headers: HeaderMap, run: Option<Run>) -> CacheRequest {
+    fn request(
+        &self,
+        context: &RequestContext,
+        path: &str,
+        headers: HeaderMap,
+        run: Option<FollowedRun>,
+    ) -> CacheRequest {
         let url = context.origin.url(path);
         CacheRequest {
             keys: Keys::of_request(self.secret, context, &url, &headers),
@@ -280,7 +286,7 @@ fn since_1970() -> Duration {
 }
 
 /// Lets others have the sessions that these runs held.
-async fn release(ended: Vec<Run>) {
+async fn release(ended: Vec<FollowedRun>) {
     if ended.is_empty() {
         return;
     }

@@ -24,7 +24,7 @@ const MAX_REQUESTS: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 /// For all runs together, the sites whose writes are remembered.
 const MAX_SITES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
-pub struct Runs {
+pub struct FollowedRuns {
     live: HashMap<Scraper, LiveRun>,
     next_number: u64,
     /// When a run first made a request, by a hash of both.
@@ -35,7 +35,7 @@ pub struct Runs {
 }
 
 #[derive(Clone)]
-pub struct Run {
+pub struct FollowedRun {
     number: u64,
     pub holder: Arc<Holder>,
 }
@@ -57,11 +57,11 @@ enum Scraper {
 }
 
 struct LiveRun {
-    run: Run,
+    run: FollowedRun,
     seen_at: Instant,
 }
 
-impl Runs {
+impl FollowedRuns {
     pub fn new() -> Self {
         Self {
             live: HashMap::new(),
@@ -73,7 +73,7 @@ impl Runs {
     }
 
     /// The client's run, which begins now if it has none.
-    pub fn of(&mut self, client: &Client) -> Run {
+    pub fn of(&mut self, client: &Client) -> FollowedRun {
         let mut scraper = match client.run {
             Some(run) => Scraper::Run(run),
             None => Scraper::Client { id: client.id, user: client.user },
@@ -84,14 +84,14 @@ impl Runs {
         let now = Instant::now();
         let live = self.live.entry(scraper).or_insert_with(|| {
             self.next_number += 1;
-            LiveRun { run: Run { number: self.next_number, holder: Arc::default() }, seen_at: now }
+            LiveRun { run: FollowedRun { number: self.next_number, holder: Arc::default() }, seen_at: now }
         });
         live.seen_at = now;
         live.run.clone()
     }
 
     /// Notes a request to `site`, and gives what came before it.
-    pub fn note_read(&mut self, run: &Run, site: CacheKey, request: CacheKey) -> Past {
+    pub fn note_read(&mut self, run: &FollowedRun, site: CacheKey, request: CacheKey) -> Past {
         let key = self.hasher.hash_one((run.number, request));
         let first_asked = self.first_asked.get(&key).copied();
         if first_asked.is_none() {
@@ -101,16 +101,16 @@ impl Runs {
         Past { first_asked, writes }
     }
 
-    pub fn note_write(&mut self, run: &Run, site: CacheKey, write: CacheKey) {
+    pub fn note_write(&mut self, run: &FollowedRun, site: CacheKey, write: CacheKey) {
         let writes = self.writes.get_or_insert_mut((run.number, site), CacheKey::default);
         *writes = keys::chain(*writes, write);
     }
 
-    pub fn end(&mut self, run: RunId) -> Option<Run> {
+    pub fn end(&mut self, run: RunId) -> Option<FollowedRun> {
         self.live.remove(&Scraper::Run(run)).map(|live| live.run)
     }
 
-    pub fn end_silent(&mut self) -> Vec<Run> {
+    pub fn end_silent(&mut self) -> Vec<FollowedRun> {
         let is_silent = |scraper: &Scraper, live: &mut LiveRun| {
             matches!(scraper, Scraper::Client { .. }) && live.seen_at.elapsed() >= SILENCE
         };
@@ -126,14 +126,14 @@ mod tests {
         Client { id: 1, has_named_session: false, run, user: None }
     }
 
-    fn is_repeat(runs: &mut Runs, client: &Client) -> bool {
+    fn is_repeat(runs: &mut FollowedRuns, client: &Client) -> bool {
         let run = runs.of(client);
         runs.note_read(&run, 1, 2).first_asked.is_some()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_plain_clients_run_ends_when_it_falls_silent() {
-        let mut runs = Runs::new();
+        let mut runs = FollowedRuns::new();
         let plain = client(None);
         assert!(!is_repeat(&mut runs, &plain));
         for (silence, is_same_run) in [(200, true), (200, true), (300, false)] {
@@ -145,7 +145,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_run_outlasts_any_silence_and_is_apart_from_others() {
-        let mut runs = Runs::new();
+        let mut runs = FollowedRuns::new();
         let id = RunId::random();
         assert!(!is_repeat(&mut runs, &client(Some(id))));
         assert!(!is_repeat(&mut runs, &client(Some(RunId::random()))));
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn only_the_same_writes_in_the_same_order_make_the_same_past() {
-        let mut runs = Runs::new();
+        let mut runs = FollowedRuns::new();
         let mut after = |writes: &[CacheKey]| {
             let run = runs.of(&client(Some(RunId::random())));
             for &write in writes {
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn the_table_of_runs_is_bounded() {
-        let mut runs = Runs::new();
+        let mut runs = FollowedRuns::new();
         for _ in 0..2 * MAX_RUNS {
             runs.of(&client(Some(RunId::random())));
         }

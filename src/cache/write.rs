@@ -11,7 +11,7 @@ use url::{Position, Url};
 
 use super::entry::CacheRequest;
 use super::keys::{CacheKey, WriteHasher};
-use super::runs::Runs;
+use super::runs::FollowedRuns;
 use super::sessions;
 use super::stores::Store;
 use crate::net::origin::Origin;
@@ -21,7 +21,7 @@ use crate::net::stream::Body;
 pub struct Write<'a> {
     /// `None` once the write has taken effect, or is cancelled.
     store: Option<Store>,
-    runs: &'a Mutex<Runs>,
+    runs: &'a Mutex<FollowedRuns>,
     asked: CacheRequest,
     hasher: Arc<Mutex<WriteHasher>>,
     changed_urls: Vec<CacheKey>,
@@ -31,7 +31,7 @@ impl<'a> Write<'a> {
     /// Also gives the request to send.
     pub fn begin(
         store: Store,
-        runs: &'a Mutex<Runs>,
+        runs: &'a Mutex<FollowedRuns>,
         asked: CacheRequest,
         mut request: Request<Body>,
     ) -> (Self, Request<Body>) {

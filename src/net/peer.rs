@@ -120,7 +120,8 @@ fn open_table() -> io::Result<Mutex<SocketTable>> {
     }
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use tokio::net::TcpListener;
 

@@ -26,7 +26,7 @@ fn the_users_proxy_stays_the_upstream_unless_something_else_is_chosen() {
     let pools = format!("[[pools]]\nname = 'p'\nproxies = ['{}']", pool.address);
     let bare = proxy.address.to_string();
     let own = ("http_proxy", &*url);
-    let cases: [(&str, &[(&str, &str)], &str); 12] = [
+    let cases: [(&str, &[_], &str); 12] = [
         ("", &[own], "by the user's proxy"),
         ("", &[("HTTP_PROXY", &bare), ("http_proxy", "")], "by the user's proxy"),
         ("", &[("ALL_PROXY", &url)], "by the user's proxy"),

@@ -125,7 +125,7 @@ fn a_run_whose_summary_is_not_read_saves_its_list_and_ends_on_a_signal() {
     run.arg("run").arg("--failed-urls").arg(&list).args(["--", "sh", "-c", &scraper]);
     let child = run.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
-    eventually(|| !std::fs::read_to_string(&list).unwrap().contains("old"));
+    eventually(|| std::fs::read_to_string(&list).unwrap() == format!("http://old.invalid/\nhttp://{}/\n", closed.1));
     eventually(|| kill_process(Pid::from_child(&child), Signal::TERM).is_ok() && child.try_wait().unwrap().is_some());
 }
 

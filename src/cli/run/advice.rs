@@ -1,6 +1,6 @@
 //! The one change that would have helped a run most, if any would. Lost URLs come before speed.
 
-use super::summary::{Run, counted};
+use super::summary::{RunFacts, counted};
 use super::tally::{HostTally, SCRAPER};
 use crate::admin::HostReport;
 use crate::cli::table::span;
@@ -13,11 +13,11 @@ const HELD_SECONDS: f64 = 0.5;
 /// The causes that the proxy's own settings do not decide.
 const NOT_THE_PROXYS: [&str; 2] = [SCRAPER, "site"];
 
-pub fn advice(hosts: &[&HostTally], run: Run) -> Option<String> {
+pub fn advice(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
     for_losses(hosts, run).or_else(|| for_observed(hosts)).or_else(|| for_speed(hosts, run.seconds))
 }
 
-fn for_losses(hosts: &[&HostTally], run: Run) -> Option<String> {
+fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
     let mut counts: Vec<_> = hosts.iter().flat_map(|host| host.lost.iter().map(move |count| (host, count))).collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
     let for_lost = counts.into_iter().find_map(|(tally, count)| {

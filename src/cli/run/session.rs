@@ -13,7 +13,7 @@ use super::api::RunApi;
 use super::choice::{self, Choice};
 use super::progress::Progress;
 use super::relay::Relay;
-use super::summary::{Run, Summary};
+use super::summary::{RunFacts, Summary};
 use super::tally::Tally;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::environment::{self, Entrance, Variables};
@@ -131,7 +131,7 @@ impl Session {
     /// `lists` is `None` where there are no flags to name files with.
     pub async fn sum_up(&mut self, lists: Option<&Lists>, was_interrupted: bool, has_succeeded: bool) -> String {
         let offers_report = lists.is_some_and(|lists| lists.report.is_none());
-        let run = Run { seconds: self.began.elapsed().as_secs_f64(), was_interrupted, offers_report };
+        let run = RunFacts { seconds: self.began.elapsed().as_secs_f64(), was_interrupted, offers_report };
         sleep(SETTLING_TIME).await;
         let problem = self.read().await.err();
         let Summary { tables, mut notes } = Summary::of(&self.tally, run);

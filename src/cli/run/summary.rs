@@ -22,7 +22,7 @@ pub struct Summary {
 
 /// How the run went as a whole.
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct RunFacts {
     pub seconds: f64,
     pub was_interrupted: bool,
     pub offers_report: bool,
@@ -30,7 +30,7 @@ pub struct Run {
 
 impl Summary {
     /// Empty if no host was asked for.
-    pub fn of(tally: &Tally, run: Run) -> Self {
+    pub fn of(tally: &Tally, run: RunFacts) -> Self {
         let hosts = tally.hosts();
         if hosts.is_empty() {
             return Self { tables: String::new(), notes: Vec::new() };
