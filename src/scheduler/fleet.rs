@@ -11,7 +11,7 @@ use crate::fleet::{Fleet, Incoming};
 use crate::politeness::Seconds;
 use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
-use crate::state::record::{Record, unix_now};
+use crate::state::record::Record;
 
 /// Budgets that are woken before other tasks get a turn.
 const WOKEN_AT_ONCE: usize = 256;
@@ -78,13 +78,16 @@ impl Budget {
 
     /// Admits what the fleet allows, and returns when to run again.
     pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
-        let (State { limiter, election, .. }, members, name) = (&mut *state, fleet.members(), self.key.as_str());
-        let (election, known) = (election.as_mut()?, || self.sinks.store.get(name).unwrap_or_default());
+        let State { limiter, election, random, .. } = &mut *state;
+        let election = election.as_mut()?;
+        let members = fleet.members();
+        let name = self.key.as_str();
+        let known = || self.sinks.store.get(name).unwrap_or_default();
         election.prepare(limiter, &members, now);
         let wake_at = loop {
-            let own = admit_all(limiter, now);
+            let own = admit_all(limiter, now, random);
             let send = |command| fleet.dispatch(name, command, known);
-            match election.poll(limiter, &members, now, &mut rand::rng(), send) {
+            match election.poll(limiter, &members, now, random, send) {
                 NextPoll::Again => {}
                 NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
             }
@@ -96,20 +99,21 @@ impl Budget {
 
     /// Gives the answer, if the message needs one.
     fn read_message(self: &Arc<Self>, from: InstanceId, message: Message) -> Option<Message> {
-        self.with_election(|State { limiter, election, .. }, members, now| {
-            election.as_mut()?.read((from, message), limiter, members, now, &mut rand::rng())
+        self.with_election(|State { limiter, election, random, .. }, members, now| {
+            election.as_mut()?.read((from, message), limiter, members, now, random)
         })?
     }
 
     fn read_entry(self: &Arc<Self>, mut news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
         // First, so that no request is admitted here without the budgets that it should have.
         news.layout.take().into_iter().for_each(|layout| self.adopt_layout(*layout));
-        if let Some(pause) = news.pause.filter(|pause| unix_now() - pause.at < FRESH_NEWS) {
-            self.note_remote_refusal(pause.cause, pause.left(unix_now()));
+        let unix = self.environment.unix_now();
+        if let Some(pause) = news.pause.filter(|pause| unix - pause.at < FRESH_NEWS) {
+            self.note_remote_refusal(pause.cause, pause.left(unix));
         }
         self.with_election(|state, members, now| {
             if news != Record::default() {
-                state.sync.apply(&mut state.limiter, news, now);
+                state.sync.apply(&mut state.limiter, news, now, unix);
                 self.refuse_waiters(&mut state.limiter, now);
                 self.cancel_timer(state);
             }

@@ -3,6 +3,7 @@
 mod budget;
 mod clock;
 mod effects;
+mod environment;
 mod fleet;
 mod host_stats;
 mod refusals;
@@ -25,6 +26,7 @@ pub use budget::{AcquireOptions, Asked, BudgetStatus, LinkedStatus, Permit};
 use budget::{Directory, RequestBudgets};
 use clock::Clock;
 pub use clock::duration;
+use environment::Environment;
 pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
 pub use request_stats::RequestStats;
 pub use sinks::StateSinks;
@@ -53,10 +55,15 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(sinks: Arc<StateSinks>) -> Self {
+        Self::with_environment(sinks, Environment::real())
+    }
+
+    fn with_environment(sinks: Arc<StateSinks>, environment: Environment) -> Self {
         let latency_help = "Time from sending an attempt to the head of its response.";
-        let (clock, directory) = (Clock::start(), Arc::<Directory>::default());
+        let clock = Clock::start();
+        let directory = Arc::<Directory>::default();
         Self {
-            table: Mutex::new(HostTable::new(clock, sinks.clone(), directory.clone())),
+            table: Mutex::new(HostTable::new(clock, Arc::new(environment), sinks.clone(), directory.clone())),
             directory,
             clock,
             sinks,

@@ -1,7 +1,7 @@
 //! Converts a limiter's state to records and back, and so between the monotonic clock and Unix time.
 
 use crate::politeness::{Block, LearnedLimits, Limiter, Seconds};
-use crate::state::record::{Record, SavedLimits, SavedPause, Stop, unix_now};
+use crate::state::record::{Record, SavedLimits, SavedPause, Stop};
 
 /// What the store was last told.
 #[derive(Default)]
@@ -13,16 +13,15 @@ pub struct StateSync {
 
 impl StateSync {
     /// Applies a saved record, except where the limiter has learned something newer.
-    pub fn restore<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
+    pub fn restore<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds, unix: Seconds) {
         let in_force = |stop: Option<Stop>| stop.filter(|stop| stop.trips > 0);
         let learned = record.learned.filter(|_| limiter.learned().is_none());
         let (block, operator_pause) = (in_force(record.block), in_force(record.operator_pause));
-        self.apply(limiter, Record { learned, block, operator_pause, ..record }, now);
+        self.apply(limiter, Record { learned, block, operator_pause, ..record }, now, unix);
     }
 
     /// Applies a record from the store or the fleet. `changes` will not report it again.
-    pub fn apply<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds) {
-        let unix = unix_now();
+    pub fn apply<W>(&mut self, limiter: &mut Limiter<W>, record: Record, now: Seconds, unix: Seconds) {
         if let Some(learned) = record.learned {
             limiter.recall(learned.limits, unix - learned.at, now);
         }
@@ -40,8 +39,13 @@ impl StateSync {
         *self = Self { paused_until, learned: limiter.learned(), block: limiter.breaker.block() };
     }
 
-    /// What has changed since the last call.
-    pub fn changes<W>(&mut self, limiter: &Limiter<W>, now: Seconds) -> Option<Record> {
+    /// What has changed since the last call. The wall clock is read only if something has.
+    pub fn changes<W>(
+        &mut self,
+        limiter: &Limiter<W>,
+        now: Seconds,
+        unix_now: impl FnOnce() -> Seconds,
+    ) -> Option<Record> {
         let ((cause, until), learned, block) = (limiter.owed_pause(), limiter.learned(), limiter.breaker.block());
         let has_new_pause = until > now && self.paused_until != Some(until);
         if !has_new_pause && self.learned == learned && self.block == block {

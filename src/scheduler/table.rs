@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::budget::{Asked, Budget, Directory, RequestBudgets};
 use super::clock::Clock;
+use super::environment::Environment;
 use super::host_stats::HostStats;
 use super::request_stats::RequestStats;
 use super::sinks::StateSinks;
@@ -76,6 +77,7 @@ impl Entry {
 
 pub struct HostTable {
     clock: Clock,
+    environment: Arc<Environment>,
     sinks: Arc<StateSinks>,
     directory: Arc<Directory>,
     hosts: HashMap<Host, Entry>,
@@ -90,10 +92,11 @@ pub struct HostTable {
 }
 
 impl HostTable {
-    pub fn new(clock: Clock, sinks: Arc<StateSinks>, directory: Arc<Directory>) -> Self {
+    pub fn new(clock: Clock, environment: Arc<Environment>, sinks: Arc<StateSinks>, directory: Arc<Directory>) -> Self {
         let others = Arc::new(HostStats::new(clock));
         Self {
             clock,
+            environment,
             sinks,
             directory,
             hosts: HashMap::default(),
@@ -143,8 +146,14 @@ impl HostTable {
 
     fn budget(&mut self, BudgetSpec { key, limits, .. }: &BudgetSpec) -> Arc<Budget> {
         let new = || {
-            let budget =
-                Arc::new(Budget::new(key.clone(), *limits, self.clock, self.sinks.clone(), self.directory.clone()));
+            let budget = Arc::new(Budget::new(
+                key.clone(),
+                *limits,
+                self.clock,
+                self.environment.clone(),
+                self.sinks.clone(),
+                self.directory.clone(),
+            ));
             let saved = self.sinks.store.get(key.as_str()).and_then(|record| record.layout);
             saved.into_iter().for_each(|layout| budget.adopt_layout(*layout));
             budget
@@ -167,9 +176,15 @@ impl HostTable {
                 let limits = Limits { role: RobotsRole::Exempt, ..budget.limits() };
                 let known = self.placeholders.iter().find(|placeholder| placeholder.limits() == limits).cloned();
                 *budget = known.unwrap_or_else(|| {
-                    let (key, sinks, directory) =
-                        (BudgetKey::Within("".into()), self.sinks.clone(), self.directory.clone());
-                    let placeholder = Arc::new(Budget::new(key, limits, self.clock, sinks, directory));
+                    let key = BudgetKey::Within("".into());
+                    let placeholder = Arc::new(Budget::new(
+                        key,
+                        limits,
+                        self.clock,
+                        self.environment.clone(),
+                        self.sinks.clone(),
+                        self.directory.clone(),
+                    ));
                     self.placeholders.push(placeholder.clone());
                     placeholder
                 });

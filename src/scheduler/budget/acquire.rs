@@ -68,11 +68,12 @@ impl Budget {
         options: &AcquireOptions,
     ) -> Result<ControlFlow<PermitState, Waiting<'_>>, Failure> {
         let (state, now) = (&mut *self.lock(), self.clock.now());
-        let (limiter, name) = (&mut state.limiter, self.key.as_str());
+        let limiter = &mut state.limiter;
+        let name = self.key.as_str();
         if state.is_closed {
             return Err(Failure::shutting_down());
         }
-        if let Some(permit) = limiter.bypass_queue(limits, now, &mut rand::rng()) {
+        if let Some(permit) = limiter.bypass_queue(limits, now, &mut state.random) {
             return Ok(Break(permit));
         }
         if limiter.queue.len() >= options.max_queue as usize {

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::Budget;
@@ -13,7 +14,8 @@ use crate::settings::BudgetKey;
 /// Lists sub-budgets, groups, and the hosts that have either or have been refused. It keeps none of them alive.
 #[derive(Default)]
 pub struct Directory {
-    budgets: Mutex<HashMap<BudgetKey, Weak<Budget>>>,
+    /// In the order of their coming, so that no hasher's seed decides which is reviewed first.
+    budgets: Mutex<IndexMap<BudgetKey, Weak<Budget>, RandomState>>,
     pub(super) groups: Mutex<GroupFinder>,
     /// Spares responses the lock on `groups` while no host has been refused.
     pub(super) has_families: AtomicBool,

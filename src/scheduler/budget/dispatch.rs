@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rand::Rng;
 use tokio::time::sleep_until;
 
 use super::{Budget, State, Waiter};
@@ -16,7 +17,7 @@ impl Budget {
         self.record_changes(state, now);
         let wake_at = match self.sinks.fleet.as_ref().filter(|_| state.election.is_some()) {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
-            None => admit_all(&mut state.limiter, now),
+            None => admit_all(&mut state.limiter, now, &mut state.random),
         };
         self.note_queue(state, now);
         let Some(wake_at) = wake_at else { return };
@@ -74,6 +75,7 @@ impl Budget {
                 moment
             };
             tokio::select! {
+                biased;
                 () = sleep_until(self.clock.instant_of(moment)) => {}
                 () = self.wake_sooner.notified() => {}
             }
@@ -83,7 +85,7 @@ impl Budget {
     pub(in crate::scheduler) fn record_changes(&self, state: &mut State, now: Seconds) {
         Causes::note_leaders_answer(&mut state.causes, self.key.as_str(), &state.limiter, now);
         state.log.record((&self.key, self.kind), &state.limiter, state.stopped_by(now), now);
-        if let Some(record) = state.sync.changes(&state.limiter, now) {
+        if let Some(record) = state.sync.changes(&state.limiter, now, || self.environment.unix_now()) {
             self.sinks.note(self.key.as_str(), record);
             self.refuse_waiters(&mut state.limiter, now);
         }
@@ -104,9 +106,13 @@ impl Budget {
 }
 
 /// Issues every permit that is due, and returns when the next may be.
-pub(in crate::scheduler) fn admit_all(limiter: &mut Limiter<Waiter>, now: Seconds) -> Option<Seconds> {
+pub(in crate::scheduler) fn admit_all(
+    limiter: &mut Limiter<Waiter>,
+    now: Seconds,
+    random: &mut impl Rng,
+) -> Option<Seconds> {
     loop {
-        match limiter.step(now, &mut rand::rng()) {
+        match limiter.step(now, random) {
             Step::Admit(waiter, permit) => {
                 if let Err(Ok(permit)) = waiter.grant.send(Ok(permit)) {
                     limiter.release(permit);

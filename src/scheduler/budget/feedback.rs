@@ -191,9 +191,9 @@ impl Budget {
         let retests_limit =
             seen.kind == Kind::Served && self.wants_retest.load(Relaxed) && self.wants_retest.swap(false, Relaxed);
         let is_trouble = is_throttle || seen.kind != Kind::Served || seen.wait.is_some();
-        self.react(trace, is_trouble, |State { limiter, refusals, .. }, now| {
+        self.react(trace, is_trouble, |State { limiter, refusals, random, .. }, now| {
             *refusals += u64::from(seen.kind == Kind::Throttled);
-            limiter.report(permit, &Signal { retests_limit, ..seen }, now, &mut rand::rng());
+            limiter.report(permit, &Signal { retests_limit, ..seen }, now, random);
             if is_throttle {
                 limiter.impose_pause(Cause::Backoff, limiter.limits().min_pause, now);
             }

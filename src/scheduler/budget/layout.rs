@@ -12,7 +12,7 @@ use crate::net::credential::Credential;
 use crate::politeness::{Limits, Seconds};
 use crate::scopes::{ANONYMOUS, Layout, Learner, Part, QuotaId, Relation, Section, counted_id};
 use crate::settings::{BudgetKey, BudgetSpec};
-use crate::state::record::{Record, SavedLayout, unix_now};
+use crate::state::record::{Record, SavedLayout};
 
 /// A learned budget that has known of no limit for this long is dropped. So is an unused one that takes up room.
 const NEEDLESS_AFTER: Seconds = 600.0;
@@ -176,7 +176,7 @@ impl Budget {
         learner.tidy(|scope| linked.iter().any(|linked| linked.scope() == scope && is_needless(linked)));
         linked.retain(|linked| !linked.budget.kind.is_from_a_rule() || !is_needless(linked));
         self.apply_layout(host);
-        if !host.learner.layout().is_empty() && unix_now() - host.saved_at > SAVE_AGAIN_AFTER {
+        if !host.learner.layout().is_empty() && self.environment.unix_now() - host.saved_at > SAVE_AGAIN_AFTER {
             self.save_layout(host);
         }
     }
@@ -236,13 +236,22 @@ impl Budget {
     }
 
     fn other_budget(&self, key: &BudgetKey, limits: Limits) -> Arc<Budget> {
-        let new = || Budget::new(key.clone(), limits, self.clock, self.sinks.clone(), self.directory.clone());
+        let new = || {
+            Budget::new(
+                key.clone(),
+                limits,
+                self.clock,
+                self.environment.clone(),
+                self.sinks.clone(),
+                self.directory.clone(),
+            )
+        };
         self.directory.get_or_insert(key, new)
     }
 
     fn save_layout(&self, host: &mut HostLayout) {
         // The newest layout wins, so this one must be newer than the last even if the clock was set back.
-        host.saved_at = unix_now().max(host.saved_at + 1e-4);
+        host.saved_at = self.environment.unix_now().max(host.saved_at + 1e-4);
         let budgets: Layout = host.learner.layout().clone();
         let layout = Some(Box::new(SavedLayout { at: host.saved_at, budgets }));
         self.sinks.note(self.key.as_str(), Record { layout, ..Record::default() });

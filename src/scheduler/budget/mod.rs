@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rand::rngs::SmallRng;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -31,6 +32,7 @@ pub use status::{BudgetStatus, LinkedStatus};
 
 use super::clock::{Clock, duration};
 use super::effects::Causes;
+use super::environment::Environment;
 use super::refusals;
 use super::sinks::StateSinks;
 use super::state_sync::StateSync;
@@ -41,7 +43,7 @@ use crate::history::{QueueLog, RequestId};
 use crate::politeness::{Limiter, Limits, PermitState, QueuePosition, Seconds};
 use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
-use crate::state::record::{Record, Stop, unix_now};
+use crate::state::record::{Record, Stop};
 
 /// Locks are taken in this order: the host table, a host's `layout`, the directory or its `groups`, and then each `slot` from the
 /// narrowest budget to the widest.
@@ -49,6 +51,7 @@ pub struct Budget {
     pub key: BudgetKey,
     pub kind: BudgetKind,
     pub(super) clock: Clock,
+    pub(super) environment: Arc<Environment>,
     pub(super) sinks: Arc<StateSinks>,
     directory: Arc<Directory>,
     slot: Mutex<BudgetSlot>,
@@ -63,6 +66,7 @@ pub struct Budget {
 pub(super) struct State {
     pub limiter: Limiter<Waiter>,
     pub election: Option<Box<Election>>,
+    pub random: SmallRng,
     wake_at: Option<Seconds>,
     has_timer: bool,
     log: TransitionLog,
@@ -76,7 +80,7 @@ pub(super) struct State {
 }
 
 impl State {
-    fn new(key: &BudgetKey, limits: Limits, sinks: &StateSinks, now: Seconds) -> Self {
+    fn new(key: &BudgetKey, limits: Limits, environment: &Environment, sinks: &StateSinks, now: Seconds) -> Self {
         let election = sinks.shared_fleet().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
         let limiter =
             if election.is_some() { Limiter::new(limits, now).in_a_fleet() } else { Limiter::new(limits, now) };
@@ -85,6 +89,7 @@ impl State {
         Self {
             limiter,
             election,
+            random: environment.random_for(key, now),
             wake_at: None,
             has_timer: false,
             log,
@@ -115,14 +120,16 @@ impl Budget {
         key: BudgetKey,
         limits: Limits,
         clock: Clock,
+        environment: Arc<Environment>,
         sinks: Arc<StateSinks>,
         directory: Arc<Directory>,
     ) -> Self {
         let budget = Self {
-            slot: Mutex::new(BudgetSlot::Awake(Box::new(State::new(&key, limits, &sinks, clock.now())))),
+            slot: Mutex::new(BudgetSlot::Awake(Box::new(State::new(&key, limits, &environment, &sinks, clock.now())))),
             kind: BudgetKind::named(key.split().1.unwrap_or(key.as_str())),
             key,
             clock,
+            environment,
             sinks,
             directory,
             wake_sooner: Notify::new(),
@@ -138,13 +145,14 @@ impl Budget {
     pub(super) fn restore(&self, name: &str) {
         if let Some(record) = self.sinks.store.get(name) {
             let State { limiter, sync, .. } = &mut *self.lock();
-            sync.restore(limiter, record, self.clock.now());
+            sync.restore(limiter, record, self.clock.now(), self.environment.unix_now());
         }
     }
 
     /// An operator's pause, which replaces any earlier one.
     pub fn pause(self: &Arc<Self>, span: Duration) {
-        let (at, seconds) = (unix_now(), span.as_secs_f64());
+        let at = self.environment.unix_now();
+        let seconds = span.as_secs_f64();
         let operator_pause = Some(Stop { at, until: at + seconds, trips: 1 });
         self.sinks.note(self.key.as_str(), Record { operator_pause, ..Record::default() });
         self.update(|limiter, now| limiter.set_operator_pause(now + seconds));
@@ -153,7 +161,8 @@ impl Budget {
 
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
     pub fn resume(self: &Arc<Self>, host: &str) {
-        let lifted = Some(Stop { at: unix_now(), until: unix_now(), trips: 0 });
+        let at = self.environment.unix_now();
+        let lifted = Some(Stop { at, until: at, trips: 0 });
         for name in [self.key.as_str(), host] {
             self.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() });
         }

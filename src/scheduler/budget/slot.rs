@@ -15,7 +15,8 @@ impl Budget {
     pub(in crate::scheduler) fn lock(&self) -> MappedMutexGuard<'_, State> {
         MutexGuard::map(self.slot.lock(), |slot| {
             if let BudgetSlot::Dormant(limits) = slot {
-                *slot = BudgetSlot::Awake(Box::new(State::new(&self.key, **limits, &self.sinks, self.clock.now())));
+                let state = State::new(&self.key, **limits, &self.environment, &self.sinks, self.clock.now());
+                *slot = BudgetSlot::Awake(Box::new(state));
             }
             match slot {
                 BudgetSlot::Awake(state) => {

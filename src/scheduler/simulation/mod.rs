@@ -1,4 +1,5 @@
 //! Crawls scripted sites through the real scheduler in virtual time, for tests of several budgets at once.
+//! A seed decides all that happens.
 
 mod report;
 mod sites;
@@ -6,24 +7,28 @@ mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::{join, join_all};
 use http::{HeaderMap, StatusCode, Uri};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::sites::{Limiters, Reply};
-use super::{AcquireOptions, Asked, Scheduler};
+use super::{AcquireOptions, Asked, Environment, Scheduler, StateSinks};
 use crate::net::credential::Credential;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::politeness::RobotsRole;
 use crate::settings::{RequestFacts, Rules};
 use crate::signal::{Kind, Scope, Signal};
+use crate::state::secret::HashSecret;
+use crate::state::store::StateStore;
 use crate::util::hash::hash;
 
 /// A request this soon after a refusal was already on its way.
 const GRACE: f64 = 0.15;
 const MAX_ATTEMPTS: u32 = 6;
+/// When every simulation begins, in Unix time.
+const START: Duration = Duration::from_secs(1_800_000_000);
 
 /// Fetches `url` with each number in turn in place of `#`, as fast as pages come.
 pub struct Scraper {
@@ -67,10 +72,30 @@ pub struct Lab {
 }
 
 impl Lab {
+    /// `SEED` in the environment tries the tests with another seed.
     pub fn new(settings: &str) -> Self {
-        let rules = crate::settings::tests::load(settings, &[], &[]).unwrap().rules;
-        let (limiters, silences, numbers) = Default::default();
-        Self { scheduler: Scheduler::new(Arc::default()), rules, began: Instant::now(), limiters, silences, numbers }
+        let seed = std::env::var("SEED").map_or(0, |text| text.parse().unwrap());
+        Self::seeded(settings, seed)
+    }
+
+    pub fn seeded(settings: &str, seed: u64) -> Self {
+        let began = Instant::now();
+        let wall_clock = Box::new(move || (START + began.elapsed()).as_secs_f64());
+        let mut store = StateStore::default();
+        store.secret = HashSecret::of_text(&seed.to_string());
+        let sinks = Arc::new(StateSinks { store: Arc::new(store), fleet: None });
+        Self {
+            scheduler: Scheduler::with_environment(sinks, Environment { seed, wall_clock }),
+            rules: crate::settings::tests::load(settings, &[], &[]).unwrap().rules,
+            began,
+            limiters: RefCell::default(),
+            silences: RefCell::default(),
+            numbers: Cell::default(),
+        }
+    }
+
+    fn wall_time(&self) -> SystemTime {
+        UNIX_EPOCH + START + self.began.elapsed()
     }
 
     /// The names of a host's other budgets.
@@ -136,7 +161,7 @@ impl Lab {
             let status = StatusCode::from_u16(reply.status).unwrap();
             let headers =
                 reply.fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            let signal = Signal::read(status, &headers, SystemTime::now());
+            let signal = Signal::read(status, &headers, self.wall_time());
             permit.report(&signal, &Scope::read(status, &headers, &signal), None);
             drop(permit);
             match (signal.kind, signal.wait) {

@@ -51,7 +51,8 @@ async fn report() {
 
 /// Three minutes of one kind of crawl: its goodput, and whether the first host ends with other budgets.
 async fn drawn(kind: &str, seed: u64) -> (f64, Outcome, bool) {
-    let (mut random, lab) = (SmallRng::seed_from_u64(seed), Lab::new(OPEN));
+    let mut random = SmallRng::seed_from_u64(seed);
+    let lab = Lab::seeded(OPEN, seed);
     let mut draw = |low: f64, high: f64| random.random_range(low.ln()..high.ln()).exp();
     let count = kind.split(' ').find_map(|word| word.parse().ok()).unwrap_or(0);
     let host = "shop0.mall.test";

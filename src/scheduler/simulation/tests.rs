@@ -1,4 +1,4 @@
-//! Sites with several limits, and limits over several sites. The limiters' jitter is not seeded, so margins are wide.
+//! Sites with several limits, and limits over several sites.
 
 use http::Uri;
 
@@ -233,4 +233,18 @@ async fn hosts_with_a_limiter_each_end_up_apart_even_if_they_were_one() {
         assert_served(&lab.crawl(120.0, &shops(5, 4), apart).await, &limits, 0.75);
         assert!(lab.budgets(HOST).is_empty());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_decides_when_every_request_is_sent() {
+    let requests = async |seed| {
+        let lab = Lab::seeded(OPEN, seed);
+        // The hosts form a group, which is dropped once they have shown that they are apart.
+        let together = lab.crawl(120.0, &shops(5, 4), |site, _| site.bucket("all", 3.0, 1.0, 1)).await;
+        let apart = lab.crawl(300.0, &shops(5, 4), |site, url| site.bucket(url.host().unwrap(), 3.0, 8.0, 1)).await;
+        [together.requests, apart.requests]
+    };
+    let first = requests(1).await;
+    assert!(first == requests(1).await);
+    assert!(first != requests(2).await);
 }
