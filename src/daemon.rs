@@ -13,6 +13,7 @@ use crate::fleet::Fleet;
 use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::peer;
+use crate::net::redact;
 use crate::net::stream::BoxError;
 use crate::proxy::Proxy;
 use crate::scheduler::{Scheduler, StateSinks};
@@ -51,6 +52,7 @@ impl Daemon {
         (settings.listen, settings.admin) = (socket.local_addr()?, admin_socket.local_addr()?);
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
+        redact::use_key(store.secret.as_bytes());
         let identities = tls::Identities::load(&settings.rules)?;
         let signer = load_signer(&settings)?;
         let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref());

@@ -74,7 +74,7 @@ pub struct TailReport {
 }
 
 pub fn shown_url(Target { origin, path, .. }: &Target) -> String {
-    origin.url(&redact::for_display(path))
+    origin.url(&redact::url(path))
 }
 
 impl RequestReport {

@@ -6,8 +6,10 @@ use std::time::Duration;
 use super::show;
 use super::table::{size, span, table};
 use crate::cache::disk::{self, Database, DiskError};
+use crate::net::redact;
 use crate::net::stream::BoxError;
 use crate::settings::Settings;
+use crate::state::secret::HashSecret;
 
 const SHOWN_SITES: usize = 30;
 
@@ -42,7 +44,12 @@ pub fn perform(command: CacheCommand, settings: &Settings) -> Result<(), BoxErro
             let used = size(database.bytes()? as u64);
             Ok(format!("{} in {}, taking {used} of {}\n{sites}", count(pages), folder.display(), size(max_bytes)))
         }),
-        CacheCommand::Purge { prefix: Some(prefix) } => open().and_then(|database| purge(&database, &prefix)),
+        CacheCommand::Purge { prefix: Some(prefix) } => {
+            if let Ok(secret) = HashSecret::read(&settings.state_dir) {
+                redact::use_key(secret.as_bytes());
+            }
+            open().and_then(|database| purge(&database, &prefix))
+        }
         CacheCommand::Purge { prefix: None } => {
             let known =
                 open().and_then(|database| by_site(&database)).map_or("all pages".into(), |(pages, _)| count(pages));
@@ -63,11 +70,15 @@ fn purge(database: &Database, prefix: &str) -> Result<String, DiskError> {
         // A site and a path are spelled as clients send them. Without a path, the prefix may end within the site's name.
         let spelled = url::Url::parse(&format!("{wanted}://{rest}")).ok().filter(|_| !path.is_empty());
         let spelled = spelled.map_or(format!("{wanted}://{}", site.to_lowercase()), String::from);
-        database.remove(&database.ids_with_prefix(&disk::stored_url(&spelled))?)?;
+        database.remove(&database.ids_with_prefix(&spelled)?)?;
     }
     database.shrink();
     let (left, _) = by_site(database)?;
-    let hint = if left == before { "; give the beginning of a URL, with its site and no wildcard" } else { "" };
+    let hint = if left == before {
+        "; give the beginning of a URL, with its site, each secret whole, and no wildcard"
+    } else {
+        ""
+    };
     Ok(format!("removed {}, and left {left}{hint}\n", count(before.saturating_sub(left))))
 }
 

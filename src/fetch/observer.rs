@@ -86,7 +86,7 @@ impl Observer {
     pub fn note_disallowed(&self, context: &RequestContext) {
         context.note_finding(Finding::Disallowed);
         let path = context.trace.target.path.split('?').next().unwrap_or_default();
-        let path: String = crate::net::redact::for_display(path).chars().take(MAX_EXAMPLE_CHARS).collect();
+        let path: String = crate::net::redact::url(path).chars().take(MAX_EXAMPLE_CHARS).collect();
         self.change(&context.origin.host, |ObservedHost { disallowed_paths: paths, .. }, _| {
             if paths.len() < MAX_EXAMPLES && !paths.contains(&path) {
                 paths.push(path);

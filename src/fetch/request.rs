@@ -180,7 +180,8 @@ impl<'a> HttpFetch<'a> {
             if let Sender::Http1(client) = &mut connection.sender {
                 client.keeps_raw_heads = true;
             }
-            Box::new((archive, SentRequest::new(&context.origin, self.head, self.upload.contents())))
+            let sent = SentRequest::new(&context.origin, connection.site_ip, self.head, self.upload.contents());
+            Box::new((archive, sent))
         });
         let request = (&*self.head, self.upload.take());
         Box::new(Attempt {

@@ -116,6 +116,10 @@ fn only_fields_about_limits_are_kept_and_a_repeated_credential_is_masked() {
     let sent = Credential::of_request(&"/?key=hunter2".parse().unwrap(), &HeaderMap::new());
     assert_eq!(
         LimitHeaders::of(&headers, true, |_| false, sent).to_string(),
-        r#"{"retry-after": "30", "x-ratelimit-scope": "user=REDACTED; w=60", "x-ratelimit-key": "REDACTED", "server": "nginx"}"#
+        format!(
+            r#"{{"retry-after": "30", "x-ratelimit-scope": "user={}; w=60", "x-ratelimit-key": "{}", "server": "nginx"}}"#,
+            crate::net::redact::mask("hunter2"),
+            crate::net::redact::mask("anything"),
+        )
     );
 }

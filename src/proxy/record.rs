@@ -123,7 +123,7 @@ impl RequestRecord {
 
     fn log(&mut self, reason: Option<&str>, attempts: u32, waited_ms: u64) {
         let Some(access) = self.access.take().filter(|_| self.open.is_some() || reason.is_some()) else { return };
-        let target = redact::for_display(access.uri.path_and_query().map_or("", |path| path.as_str()));
+        let target = redact::url(access.uri.path_and_query().map_or("", |path| path.as_str()));
         let (path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
         tracing::info!(
             id = %self.id,

@@ -1,4 +1,4 @@
-//! The secret with which credentials are hashed before they appear in a budget's name.
+//! The secret with which credentials are hashed before they appear in a budget's name, a cache key or a mask.
 
 use std::hash::{Hash, Hasher};
 use std::io;
@@ -26,8 +26,8 @@ impl HashSecret {
     pub fn open(folder: &Path) -> Self {
         let path = folder.join(FILE);
         let secret = Self::default();
-        match files::read_text(&path) {
-            Ok(text) => Self::of_text(text.trim()),
+        match Self::read(folder) {
+            Ok(saved) => saved,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let text = secret.to_text();
                 _ = files::write_atomically(&path, text.as_bytes(), Readers::Owner);
@@ -41,6 +41,11 @@ impl HashSecret {
                 secret
             }
         }
+    }
+
+    /// The folder's secret, for a command that makes none.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        files::read_text(&folder.join(FILE)).map(|text| Self::of_text(text.trim()))
     }
 
     pub fn of_text(text: &str) -> Self {

@@ -1,6 +1,7 @@
 //! Connections to sites and exits, and the store of idle HTTP/1 ones.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ pub struct Connection {
     pub sender: Sender,
     pub timer: Deadline,
     pub route: Route,
+    /// The address at the other end, unless that is an exit's.
+    pub site_ip: Option<IpAddr>,
     pub is_reused: bool,
     pub(super) exit_slot: Option<ExitSlot>,
     home: Arc<IdleConnections>,
@@ -47,7 +50,10 @@ impl Connection {
         let idle = &mut *self.home.0.lock();
         let may_be_reused = self.route.may_be_reused() || idle.is_private && !self.route.is_raw;
         if idle.generation == self.generation && client.is_reusable() && may_be_reused {
-            idle.put(self.route, IdleConnection { client, timer: self.timer, since: Instant::now() });
+            idle.put(
+                self.route,
+                IdleConnection { client, timer: self.timer, site_ip: self.site_ip, since: Instant::now() },
+            );
         }
     }
 
@@ -75,6 +81,7 @@ struct Idle {
 struct IdleConnection {
     client: Box<Client>,
     timer: Deadline,
+    site_ip: Option<IpAddr>,
     since: Instant,
 }
 
@@ -96,18 +103,27 @@ impl IdleConnections {
         idle
     }
 
-    pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route) -> Connection {
+    pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route, site_ip: Option<IpAddr>) -> Connection {
         let (timer, generation) = (Deadline::default(), self.0.lock().generation);
-        Connection { sender, timer, route, is_reused: false, exit_slot: None, home: self.clone(), generation }
+        Connection { sender, timer, route, site_ip, is_reused: false, exit_slot: None, home: self.clone(), generation }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let (IdleConnection { mut client, timer, .. }, generation) = self.0.lock().pop(route, max_idle)?;
+            let (IdleConnection { mut client, timer, site_ip, .. }, generation) = self.0.lock().pop(route, max_idle)?;
             if client.is_quiet() {
                 let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
-                return Some(Connection { sender, timer, route, is_reused: true, exit_slot: None, home, generation });
+                return Some(Connection {
+                    sender,
+                    timer,
+                    route,
+                    site_ip,
+                    is_reused: true,
+                    exit_slot: None,
+                    home,
+                    generation,
+                });
             }
         }
     }

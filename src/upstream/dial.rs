@@ -1,7 +1,7 @@
 //! Opens byte streams to sites, directly or through an exit.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,12 @@ pub struct Dialer {
     pub(super) issuer_fetches: SingleFlight<(Url, Option<String>), ()>,
     /// The hashes of origins with which a handshake has succeeded.
     pub(super) modern_sites: Mutex<LruCache<u64, ()>>,
+}
+
+pub struct Dialled {
+    pub stream: Stream,
+    /// `None` through an exit, since only the exit knows where it connected to.
+    pub site_ip: Option<IpAddr>,
 }
 
 impl Dialer {
@@ -71,10 +77,11 @@ impl Dialer {
         route: &Route,
         exit_slot: Option<ExitSlot>,
         limit: Duration,
-    ) -> Result<(Stream, Version), AttemptError> {
+    ) -> Result<(Dialled, Version), AttemptError> {
         let deadline = Instant::now() + limit;
         if let Some(hop) = route.forwarder() {
-            return Ok((self.open_exit(hop, exit_slot, deadline).await?, Version::HTTP_11));
+            let stream = self.open_exit(hop, exit_slot, deadline).await?;
+            return Ok((Dialled { stream, site_ip: None }, Version::HTTP_11));
         }
         match route.origin.scheme {
             Scheme::Http => Ok((self.open_raw(route, exit_slot, limit).await?, Version::HTTP_11)),
@@ -88,7 +95,7 @@ impl Dialer {
         route: &Route,
         exit_slot: Option<ExitSlot>,
         limit: Duration,
-    ) -> Result<Stream, AttemptError> {
+    ) -> Result<Dialled, AttemptError> {
         let deadline = Instant::now() + limit;
         let Some(hop) = &route.hop else {
             let opened = timeout_at(deadline, self.open_direct(&route.origin)).await;
@@ -102,20 +109,21 @@ impl Dialer {
             site.host = preferred.map_or(site.host, |address| address.ip().into());
         }
         let stream = self.open_exit(hop, exit_slot, deadline).await?;
-        timeout_at(deadline, open_tunnel(stream, hop, &site)).await.map_err(|_| {
+        let stream = timeout_at(deadline, open_tunnel(stream, hop, &site)).await.map_err(|_| {
             let (exit, site) = (&hop.exit.label, site.authority());
             let message = format!(
                 "The upstream proxy {exit} opened no tunnel to {site} within {limit:?}; check that both are up."
             );
             AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message).blaming(ExitFault::Unclear)
-        })?
+        })??;
+        Ok(Dialled { stream, site_ip: None })
     }
 
     async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, AttemptError> {
         self.permitted_addresses(site).await.map_err(|failure| fd_exhaustion::error_or(failure, AttemptError::from))
     }
 
-    async fn open_direct(&self, site: &Origin) -> Result<Stream, AttemptError> {
+    async fn open_direct(&self, site: &Origin) -> Result<Dialled, AttemptError> {
         let opened = tcp::connect(&self.addresses_to_dial(site).await?).await;
         let marked = opened.and_then(|stream| peer::mark_as_on_behalf(&stream).map(|()| stream));
         let stream = marked.map_err(|error| {
@@ -126,7 +134,8 @@ impl Dialer {
                 format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
             AttemptError::unsent(Reason::Connect, outlook_of(&error), message)
         })?;
-        Ok(Box::new(stream))
+        let site_ip = stream.peer_addr().ok().map(|address| address.ip());
+        Ok(Dialled { stream: Box::new(stream), site_ip })
     }
 
     /// Does the steps that involve only the exit, so that any failure is the exit's fault.

@@ -1,6 +1,7 @@
 //! HTTP/2 connections to sites, each shared by the requests of one route.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,11 +15,11 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::dial::Dialled;
 use super::{MAX_IDLE_TIME, Route};
 use crate::net::http1::response::MAX_HEAD_BYTES;
 use crate::net::http2::SEND_BUFFER_BYTES;
 use crate::net::origin::Origin;
-use crate::net::stream::Stream;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 /// Beyond this or the site's own limit, another connection is opened: a request with a permit must not wait.
@@ -60,6 +61,7 @@ pub enum Http1Reason {
 /// One connection. It closes once the store and every slot have let go of it.
 struct H2Connection {
     sender: SendRequest<Bytes>,
+    site_ip: Option<IpAddr>,
     /// The slots taken, and when one was last given up.
     usage: Mutex<(usize, Instant)>,
     is_retired: AtomicBool,
@@ -97,7 +99,7 @@ impl H2Connections {
     }
 
     /// Starts HTTP/2 on `stream`, for one request unless it is then offered for sharing.
-    pub async fn handshake(self: &Arc<Self>, stream: Stream) -> Result<StreamSlot, h2::Error> {
+    pub async fn handshake(self: &Arc<Self>, Dialled { stream, site_ip }: Dialled) -> Result<StreamSlot, h2::Error> {
         let (sender, connection) = Builder::new()
             .enable_push(false)
             .initial_max_send_streams(MAX_STREAMS)
@@ -116,7 +118,7 @@ impl H2Connections {
             }
         });
         let usage = Mutex::new((0, Instant::now()));
-        Ok(self.slot(Arc::new(H2Connection { sender, usage, is_retired: AtomicBool::new(false), _keep_open })))
+        Ok(self.slot(Arc::new(H2Connection { sender, site_ip, usage, is_retired: AtomicBool::new(false), _keep_open })))
     }
 
     pub fn share(&self, route: &Route, slot: &StreamSlot) {
@@ -176,6 +178,10 @@ impl H2Connection {
 impl StreamSlot {
     pub fn sender(&self) -> SendRequest<Bytes> {
         self.connection.sender.clone()
+    }
+
+    pub fn site_ip(&self) -> Option<IpAddr> {
+        self.connection.site_ip
     }
 
     /// No new request joins the connection. Those that are on it finish. False if it was retired already.

@@ -57,10 +57,10 @@ impl Dialer {
         }
         let stream = match (route.forwarder(), route.origin.scheme) {
             (Some(hop), _) => self.open_exit(hop, None, Instant::now() + FETCH_TIME).await,
-            (None, Scheme::Http) => self.open_raw(&route, None, FETCH_TIME).await,
+            (None, Scheme::Http) => self.open_raw(&route, None, FETCH_TIME).await.map(|dialled| dialled.stream),
             // One handshake, so that a fetch never leads to another.
             (None, Scheme::Https) => match self.handshake(&route, None, FETCH_TIME).await {
-                Ok(outcome) => Ok(outcome.map_err(|_| "TLS with that server failed too")?.0),
+                Ok(outcome) => Ok(outcome.map_err(|_| "TLS with that server failed too")?.0.stream),
                 Err(error) => Err(error),
             },
         };

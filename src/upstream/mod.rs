@@ -176,9 +176,9 @@ impl Upstream {
             let (route, exit_slot) = failover.next_route()?;
             self.recent_dial_failure(failover)?;
             match Box::pin(self.dialer().open_raw(&route, exit_slot, limit)).await {
-                Ok(stream) => {
+                Ok(dialled) => {
                     failover.got_through();
-                    return Ok(stream);
+                    return Ok(dialled.stream);
                 }
                 Err(error) => self.fail_over(failover, error)?,
             }
@@ -205,7 +205,8 @@ impl Upstream {
 
     fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
         let slot = self.h2.take(route, max_idle)?;
-        let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone());
+        let site_ip = slot.site_ip();
+        let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone(), site_ip);
         connection.is_reused = true;
         Some(connection)
     }
@@ -223,18 +224,19 @@ impl Upstream {
         }
         let offers_http2 = route.offers_http2 && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
         let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
-        let (stream, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
+        let (opened, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
+        let site_ip = opened.site_ip;
         if version != Version::HTTP_2 {
             if offers_http2 {
                 self.h2.note_http1(&route.origin, Http1Reason::Chosen);
             }
-            return Ok(idle.adopt(Sender::Http1(Box::new(Client::new(stream))), route));
+            return Ok(idle.adopt(Sender::Http1(Box::new(Client::new(opened.stream))), route, site_ip));
         }
         // If another dial finished first, its connection is used and this one is dropped.
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let slot = self.h2.handshake(stream).await.map_err(|error| {
+        let slot = self.h2.handshake(opened).await.map_err(|error| {
             let message = format!("Lost {} ({error}); try again.", route.origin);
             AttemptError::unsent(Reason::Connect, Retryability::Transient, message)
         })?;
@@ -242,7 +244,7 @@ impl Upstream {
         if Arc::ptr_eq(&dialer, &self.dialer()) {
             self.h2.share(&route, &slot);
         }
-        Ok(self.idle.adopt(Sender::Http2(slot.into()), route))
+        Ok(self.idle.adopt(Sender::Http2(slot.into()), route, site_ip))
     }
 
     fn recent_dial_failure(&self, failover: &ExitFailover) -> Result<(), AttemptError> {

@@ -104,12 +104,12 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
 async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, AttemptError> {
     let hop = Some(ExitHop::new(exit.clone(), pool.pool_config(), None));
     let route = Route::plain(check.origin.clone(), hop);
-    let (stream, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
+    let (dialled, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
     let request = Request::get(&check.path)
         .header(header::HOST, check.origin.host_field())
         .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
-    let asking = async { Client::new(stream).ask(&route.address(&head)).await };
+    let asking = async { Client::new(dialled.stream).ask(&route.address(&head)).await };
     let failed = |cause: &str| {
         let message = format!("The check through {} failed ({cause}).", exit.label);
         AttemptError::sent(Reason::UpstreamProxy, Retryability::Transient, message)

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use http::Version;
 use tokio::time::{Instant, timeout_at};
 
 use super::Route;
-use super::dial::Dialer;
+use super::dial::{Dialer, Dialled};
 use super::pool::ExitSlot;
 use crate::error::{AttemptError, ExitFault, Reason, Retryability, TunnelCause};
-use crate::net::stream::Stream;
 use crate::tls::{self, Choice, Problem, Rejection};
 use crate::util::hash::hash;
 
@@ -24,7 +24,7 @@ impl Dialer {
         route: &Route,
         exit_slot: Option<ExitSlot>,
         limit: Duration,
-    ) -> Result<(Stream, Version), AttemptError> {
+    ) -> Result<(Dialled, Version), AttemptError> {
         let (mut fetches, mut fetching_ends, mut has_answered_old_hello) = (0, None, false);
         let problem = loop {
             match self.handshake(route, exit_slot.clone(), limit).await? {
@@ -69,10 +69,11 @@ impl Dialer {
         route: &Route,
         exit_slot: Option<ExitSlot>,
         limit: Duration,
-    ) -> Result<Result<(Stream, Version), Problem>, AttemptError> {
+    ) -> Result<Result<(Dialled, Version), Problem>, AttemptError> {
         let deadline = Instant::now() + limit;
-        let stream = self.open_raw(route, exit_slot, limit).await?;
+        let Dialled { stream, site_ip } = self.open_raw(route, exit_slot, limit).await?;
         let handshake = self.connector(route).handshake(stream, route.tls_name(), &route.tls, route.offers_http2);
+        let handshake = handshake.map_ok(|(stream, version)| (Dialled { stream, site_ip }, version));
         timeout_at(deadline, handshake).await.map_err(|_| {
             let message = format!(
                 "{} did not finish the TLS handshake within {limit:?}; check that the port speaks TLS, try again later, or raise `connect_timeout`.",
@@ -85,7 +86,7 @@ impl Dialer {
 
     async fn offer_old_tls(&self, route: &Route) -> Option<Choice> {
         let asking = async {
-            let stream = self.open_raw(route, None, OLD_TLS_CHECK_TIME).await.ok()?;
+            let stream = self.open_raw(route, None, OLD_TLS_CHECK_TIME).await.ok()?.stream;
             tls::offer_old_tls(stream, route.tls_name()).await
         };
         timeout_at(Instant::now() + OLD_TLS_CHECK_TIME, asking).await.ok()?

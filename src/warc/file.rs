@@ -1,13 +1,15 @@
 //! The archive's file. It is never one that held anything, and a failed write leaves no half record in it.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::record;
 use crate::util::files;
 
+/// An archive may hold pages from behind a login.
+const OWNER_ONLY: u32 = 0o600;
 const MAX_NAMES: u32 = 100_000;
 /// Records up to this size go in one write, which a killed process seldom leaves half done.
 const BUFFER_BYTES: usize = 1 << 20;
@@ -26,10 +28,15 @@ impl WarcFile {
             if path.metadata().is_ok_and(|found| found.len() > 0) {
                 continue;
             }
-            let file = File::options().create(true).append(true).mode(0o600).open(&path)?;
+            let file = File::options().create(true).append(true).mode(OWNER_ONLY).open(&path)?;
             // Another daemon may have come to the same name just now.
             if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) || file.metadata()?.len() > 0 {
                 continue;
+            }
+            // An empty file that was there already has a mode of its own.
+            if let Err(error) = file.set_permissions(Permissions::from_mode(OWNER_ONLY)) {
+                let path = path.display();
+                tracing::warn!("cannot make {path} private ({error}); if others may not read it, name a new file");
             }
             let mut warc = Self { file, folder: std::path::absolute(&path)?.with_file_name("") };
             files::remove_leftovers(&warc.folder);
@@ -70,6 +77,15 @@ mod tests {
         File::create(&wanted).unwrap();
         let names = [(); 3].map(|()| WarcFile::create(&wanted).unwrap().1.file_name().unwrap().to_owned());
         assert_eq!(names, ["a.b.warc.gz", "a.b-2.warc.gz", "a.b-3.warc.gz"]);
+    }
+
+    #[test]
+    fn an_empty_file_that_others_could_read_is_made_private() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_permissions(Permissions::from_mode(0o644)).unwrap();
+        let (_, path) = WarcFile::create(file.path()).unwrap();
+        assert_eq!(path, file.path());
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, OWNER_ONLY);
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Records each request that a site answers, and its response, in a WARC 1.1 file.
 
 mod file;
-mod message;
 mod record;
+mod request;
+mod response;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,9 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use file::WarcFile;
-pub use message::SentRequest;
 use record::{Exchange, Truncated};
+pub use request::SentRequest;
+use response::ReceivedResponse;
 
 use crate::net::stream::Body;
 use crate::net::tee::tee;
@@ -50,7 +52,8 @@ impl Archive {
     /// The response's body ends only once it has been written, so a page that a client has is in the archive.
     pub async fn record(self: Arc<Self>, request: SentRequest, response: Response<Body>) -> Response<Body> {
         let (head, body) = response.into_parts();
-        let (exchange, spool) = (Exchange::new(request, &head), self.space.spool(Vec::new()));
+        let exchange = Exchange { request, response: ReceivedResponse::new(&head) };
+        let spool = self.space.spool(Vec::new());
         if body.is_end_stream() {
             self.write(exchange, spool, true).await;
             return Response::from_parts(head, body);

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http::{Version, response};
 
-use super::message::{self, SentRequest};
+use super::request::SentRequest;
+use super::response::ReceivedResponse;
 use crate::util::spool::Spool;
 
 type Fields = Vec<(&'static str, String)>;
@@ -22,34 +22,47 @@ pub enum Truncated {
 }
 
 pub struct Exchange {
-    request: SentRequest,
-    response_head: Vec<u8>,
-    is_http2: bool,
+    pub request: SentRequest,
+    pub response: ReceivedResponse,
 }
 
 impl Exchange {
-    pub fn new(request: SentRequest, head: &response::Parts) -> Self {
-        Self { request, response_head: message::response_head(head), is_http2: head.version == Version::HTTP_2 }
+    pub fn write(&self, out: &mut dyn Write, body: &Spool, truncated: Option<Truncated>) -> io::Result<()> {
+        let masked_body = self.response.masked_body(body, self.request.may_be_a_login)?;
+        let head = self.response.head(masked_body.is_some());
+        let length = head.len() as u64 + masked_body.as_ref().map_or(body.len(), |masked| masked.len() as u64);
+        let payload = || -> io::Result<Box<dyn Read + '_>> {
+            match &masked_body {
+                Some(masked) => Ok(Box::new(&masked[..])),
+                None => Ok(Box::new(body.reader()?)),
+            }
+        };
+        let mut response = self.fields("response", truncated, digest(head.chain(payload()?))?);
+        response.push(("WARC-Payload-Digest", digest(payload()?)?));
+        write(out, &response, length, head.chain(payload()?))?;
+
+        let message = &self.request.message[..];
+        let truncated = self.request.lacks_body.then_some(Truncated::Unspecified);
+        let mut request = self.fields("request", truncated, digest(message)?);
+        request.push(("WARC-Concurrent-To", response[0].1.clone()));
+        write(out, &request, message.len() as u64, message)
     }
 
-    pub fn write(&self, out: &mut dyn Write, body: &Spool, truncated: Option<Truncated>) -> io::Result<()> {
-        let (request, head) = (&self.request, &self.response_head[..]);
-        let fields = |kind: &str, truncated: Option<Truncated>, block_digest| {
-            let mut fields = usual_fields(kind, request.at);
-            fields.push(("WARC-Target-URI", request.url.clone()));
-            fields.extend(self.is_http2.then(|| ("WARC-Protocol", "h2".into())));
-            fields.extend(truncated.map(|why| ("WARC-Truncated", <&str>::from(why).into())));
-            fields.push(("Content-Type", format!("application/http;msgtype={kind}")));
-            fields.push(("WARC-Block-Digest", block_digest));
-            fields
-        };
-        let mut response = fields("response", truncated, digest(head.chain(body.reader()?))?);
-        response.push(("WARC-Payload-Digest", digest(body.reader()?)?));
-        let mut asking =
-            fields("request", request.lacks_body.then_some(Truncated::Unspecified), digest(&request.message[..])?);
-        asking.push(("WARC-Concurrent-To", response[0].1.clone()));
-        write(out, &response, head.len() as u64 + body.len(), head.chain(body.reader()?))?;
-        write(out, &asking, request.message.len() as u64, &request.message[..])
+    fn fields(&self, kind: &str, truncated: Option<Truncated>, block_digest: String) -> Fields {
+        let mut fields = usual_fields(kind, self.request.at);
+        fields.push(("WARC-Target-URI", self.request.url.clone()));
+        if let Some(ip) = self.request.site_ip {
+            fields.push(("WARC-IP-Address", ip.to_canonical().to_string()));
+        }
+        if self.response.is_http2 {
+            fields.push(("WARC-Protocol", "h2".into()));
+        }
+        if let Some(why) = truncated {
+            fields.push(("WARC-Truncated", <&str>::from(why).into()));
+        }
+        fields.push(("Content-Type", format!("application/http;msgtype={kind}")));
+        fields.push(("WARC-Block-Digest", block_digest));
+        fields
     }
 }
 

@@ -18,7 +18,7 @@ fn a_trace_has_each_wait_and_attempt_and_the_pause_that_one_caused() {
     over_both_schemes("robots = 'ignore'", script, |daemon, site| {
         let response = daemon.get_with(&site.url("/list?page=2&api_key=hunter2"), "Cookie: id=hunter2\r\n");
         let trace = daemon.trace(&response);
-        assert_eq!(trace["url"], site.url("/list?page=2&api_key=REDACTED"));
+        assert!(trace["url"].as_str().unwrap().starts_with(&site.url("/list?page=2&api_key=REDACTED-")));
         assert_eq!(each(&trace["attempts"], "status"), json!([429, 200]));
         let refusal = &trace["attempts"][0];
         assert_eq!(refusal["headers"], json!({"retry-after": "1", "x-limit-zone": "search"}));
@@ -94,7 +94,7 @@ fn the_log_has_the_query_and_the_limit_headers_and_no_secret() {
     let daemon = Daemon::start(&format!("{FAST}[log]\naccess = true\nlevel = 'debug'"));
     daemon.get(&site.url("/items?page=7&token=hunter2"));
     eventually(|| !daemon.logged("access").is_empty());
-    assert_eq!(daemon.logged("access")[0]["query"], "page=7&token=REDACTED");
+    assert!(daemon.logged("access")[0]["query"].as_str().unwrap().starts_with("page=7&token=REDACTED-"));
     assert_eq!(daemon.logged("attempt answered")[0]["headers"], r#"{"x-ratelimit-remaining": "41"}"#);
     assert!(!daemon.log().contains("hunter2"));
 }

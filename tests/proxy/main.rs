@@ -31,6 +31,7 @@ mod released_state;
 mod right_pages;
 mod robots;
 mod runs;
+mod secrets;
 mod signals;
 mod site_tls;
 mod stalls;

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -199,12 +200,13 @@ def test_an_archive_holds_each_attempt_as_the_site_sent_it_and_no_credential(lab
     path = lab.folder / "a.warc.gz"
     text = gzip.decompress(path.read_bytes())
     assert b"hunter2" not in text and b"Politeproxy-" not in text and path.stat().st_mode & 0o077 == 0
-    assert b"HTTP/1.1 200 Fine\r\ncontent-ENCODING:gzip\r\n" in text and b"user=me&password=REDACTED" in text
+    assert b"HTTP/1.1 200 Fine\r\ncontent-ENCODING:gzip\r\n" in text and b"user=me" not in text
 
     found = [(url.removeprefix(shop.url), record, body) for url, record, body in responses(path)]
     bodies = {url: body for url, _, body in found}
     assert (bodies["/zipped"], bodies["/large"], bodies["/cut"]) == (b"unzipped", LARGE, b"half")
-    assert "/a?token=REDACTED&n=1" in bodies and "/robots.txt" in bodies
+    assert any(re.fullmatch(r"/a\?token=REDACTED-[0-9a-f]{16}&n=1", url) for url in bodies) and "/robots.txt" in bodies
+    assert {record.rec_headers["WARC-IP-Address"] for _, record, _ in found} == {"127.0.0.1"}
     assert [record.http_headers.get_statuscode() for url, record, _ in found if url == "/busy"] == ["429", "200"]
     assert [url for url, record, _ in found if record.rec_headers["WARC-Truncated"]] == ["/cut"]
     kinds = Counter((record.rec_headers.protocol, record.rec_type) for record, _ in records(path))
@@ -217,8 +219,8 @@ def test_an_archive_holds_each_attempt_as_the_site_sent_it_and_no_credential(lab
 
 def test_pywb_replays_an_archived_page(lab):
     site = Nginx(lab, 100, 100, {"index.html": "<p>as it was</p>"})
-    url, settings = site.url("https") + "/index.html", f'{SETTINGS}[tls]\nextra_roots = ["{site.certificate}"]'
-    output_of(lab, ["--warc", "a.warc.gz"], [program("curl"), "-s", url], settings)
+    url, settings = site.url("https") + "/index.html?session=2021&f[]=a|b", f'{SETTINGS}[tls]\nextra_roots = ["{site.certificate}"]'
+    output_of(lab, ["--warc", "a.warc.gz"], [program("curl"), "-sg", url], settings)
     (lab.folder / "www/index.html").unlink()
 
     # pywb pins old packages, so it has an environment of its own.

@@ -295,7 +295,8 @@ def test_a_host_leads_to_its_requests_and_a_pause_to_the_response_that_caused_it
     visit(page, proxy)
     expect(cell(page, "127.0.0.1", "state")).to_have_text("paused")
     send(lab, proxy, f"{site.url}/held")
-    panel, limited = page.get_by_role("region", name="Requests"), f"GET {site.url}/limited?key=REDACTED"
+    panel = page.get_by_role("region", name="Requests")
+    limited = re.compile(re.escape(f"GET {site.url}/limited?key=REDACTED-") + "[0-9a-f]{16}$")
 
     page.get_by_role("link", name="127.0.0.1", exact=True).click()
     expect(panel.locator(".outcome")).to_have_text(["waiting", "404 not-found", "200", "waiting"])

@@ -15,6 +15,7 @@ use crate::cache::keys::{CacheKey, Keys, ROBOTS_IDENTITY};
 use crate::cache::redirects::Lead;
 use crate::cache::sessions::Slot;
 use crate::cache::since_1970;
+use crate::net::redact;
 use crate::util::files;
 use crate::util::spool::Spooled;
 
@@ -319,7 +320,15 @@ impl Database {
 
     /// Newest first, since removing from the end of the file moves least.
     pub fn ids_with_prefix(&self, prefix: &str) -> Result<Vec<i64>> {
-        self.ids("SELECT id FROM pages WHERE substr(url, 1, length(?1)) = ?1 ORDER BY id DESC", [prefix])
+        let mut query = self.connection.prepare("SELECT id, url FROM pages ORDER BY id DESC")?;
+        let mut rows = query.query([])?;
+        let mut ids = Vec::new();
+        while let Some(row) = rows.next()? {
+            if redact::could_begin_with(&row.get::<_, String>(1)?, prefix) {
+                ids.push(row.get(0)?);
+            }
+        }
+        Ok(ids)
     }
 
     pub fn list(&self, mut visit: impl FnMut(Listed<'_>)) -> Result<()> {

@@ -28,7 +28,7 @@ use super::redirects::Lead;
 use super::reuse::{self, Fit};
 use super::sessions::Slot;
 use super::{LARGEST_PART, MAX_VARIANTS, since_1970};
-use crate::net::{redact, url_path};
+use crate::net::redact;
 use crate::settings::Settings;
 use crate::util::disk_io;
 use crate::util::spool::{Spool, SpoolError, SpoolSpace};
@@ -118,7 +118,7 @@ impl DiskStore {
             && !self.has_hinted.swap(true, Relaxed)
         {
             tracing::warn!(
-                url = stored_url(&asked.url),
+                url = redact::url(&asked.url),
                 "an earlier run stored this page for other cookies or headers, or after other POSTs, so it is not used; \
                  if a header makes no difference, name it in `cache_ignore_headers`, such as [\"Cookie\"]"
             );
@@ -300,15 +300,10 @@ fn write_page(
 ) -> Result<()> {
     write(&NewPage {
         keys: &asked.keys,
-        url: &stored_url(&asked.url),
+        url: &redact::url(&asked.url),
         holder: holder.as_deref(),
         record: &record::seal(entry, checksum, &asked.keys),
         body_bytes: checksum.length,
         lead: entry.lead,
     })
-}
-
-/// A URL, or the beginning of one, as the store has it.
-pub fn stored_url(url: &str) -> String {
-    url_path::printable(&redact::url(url))
 }

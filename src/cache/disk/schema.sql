@@ -1,4 +1,4 @@
--- Format 1. `url_key` and `identity` are keyed hashes, `url` has its secrets blanked, and `record` is encrypted.
+-- Format 1. `url_key` and `identity` are keyed hashes, `url` has its secrets masked, and `record` is encrypted.
 CREATE TABLE pages (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     url_key BLOB NOT NULL,
