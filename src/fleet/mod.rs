@@ -31,13 +31,15 @@ const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Instance ids are small enough for Lua's JSON to keep every digit.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
+const OTHER_PROTOCOL: &str = "Another politeproxy in this fleet or state directory speaks another protocol, so each \
+                              keeps to its share of every host; run the same release everywhere.";
 
 pub struct Fleet {
     /// Whether it is the daemons of one state directory.
     pub is_local: bool,
     is_shared: AtomicBool,
     members: RwLock<Arc<Members>>,
-    /// Why this instance cannot use Redis, and what to do about it.
+    /// Why this instance cannot use Redis or work with its peers, and what to do about it.
     problem: Mutex<Option<String>>,
     /// The shares of every budget, even one not in use here, because an outage holds this instance to them.
     shares: Mutex<LruCache<String, Shares>>,
@@ -174,6 +176,14 @@ impl Fleet {
     fn send(&self, outgoing: Outgoing) {
         if self.outbox.try_send(outgoing).is_err() {
             self.has_lost_messages.store(true, Relaxed);
+        }
+    }
+
+    /// Logs a problem when it begins, and not again while it lasts.
+    fn set_problem(&self, problem: Option<&str>) {
+        let earlier = std::mem::replace(&mut *self.problem.lock(), problem.map(String::from));
+        if let Some(problem) = problem.filter(|_| earlier.as_deref() != problem) {
+            tracing::warn!("{problem}");
         }
     }
 

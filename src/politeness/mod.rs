@@ -100,7 +100,6 @@ pub struct Limits {
     pub max_concurrency: u32,
     pub adaptive: bool,
     pub max_pause: Seconds,
-    #[serde(default)]
     pub min_pause: Seconds,
     /// The first cool-down after a block. `None` turns the breaker off.
     pub cooldown: Option<Seconds>,

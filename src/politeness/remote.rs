@@ -1,4 +1,4 @@
-//! What a limiter and the leader of its fleet tell each other. These go through Redis, so their spelling is fixed.
+//! What a limiter and the leader of its fleet tell each other. These go through Redis, so a change makes a new protocol.
 
 use serde::{Deserialize, Serialize};
 

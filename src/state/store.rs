@@ -145,21 +145,10 @@ impl StateStore {
     }
 }
 
-/// Call it with the folder locked. Earlier releases wrote the file under the lock, and named it as other programs do.
+/// Call it with the folder locked.
 fn remove_leftovers(folder: &Path) {
-    const BEGINNING: &[u8; 23] = br#"{"version":1,"budgets":"#;
     files::remove_leftovers(folder);
     files::remove_leftovers(&folder.join("clients"));
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let mut beginning = [0; BEGINNING.len()];
-        if entry.file_name().to_string_lossy().starts_with(".tmp")
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && std::fs::File::open(entry.path()).and_then(|mut file| file.read_exact(&mut beginning)).is_ok()
-            && beginning == *BEGINNING
-        {
-            _ = std::fs::remove_file(entry.path());
-        }
-    }
 }
 
 fn read(folder: &Path) -> io::Result<Records> {
@@ -240,11 +229,10 @@ mod tests {
     #[test]
     fn what_killed_saves_left_is_removed_and_other_files_are_not() {
         let folder = tempfile::tempdir().unwrap();
-        let files =
-            [(".politeproxy-tmp-a", ""), (".tmpAbCdEf", r#"{"version":1,"budgets":{"a"#), (".tmpGhIjKl", "other")];
+        let files = [(".politeproxy-tmp-a", ""), (".tmpGhIjKl", "other")];
         files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         StateStore::open(folder.path());
-        assert_eq!(files.map(|(name, _)| folder.path().join(name).exists()), [false, false, true]);
+        assert_eq!(files.map(|(name, _)| folder.path().join(name).exists()), [false, true]);
     }
 
     #[test]

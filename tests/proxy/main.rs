@@ -24,6 +24,7 @@ mod memory;
 mod observe;
 mod one_state_directory;
 mod operation;
+mod other_protocol;
 mod politeness;
 mod pools;
 mod released_cache;

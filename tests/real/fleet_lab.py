@@ -11,7 +11,7 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 
-from lab import BINARY, Politeproxy, eventually, free_port, program
+from lab import Politeproxy, eventually, free_port, program
 
 
 class Redis:
@@ -120,9 +120,9 @@ class Site:
 
 
 class Instance(Politeproxy):
-    def __init__(self, lab, url, defaults="", more="", binary=BINARY):
+    def __init__(self, lab, url, defaults="", more=""):
         defaults = f"[defaults]\nrobots = 'ignore'\ncache = 'off'\n{defaults}\n"
-        super().__init__(lab, f"{defaults}[fleet]\nredis_url = '{url}'\n{more}", binary)
+        super().__init__(lab, f"{defaults}[fleet]\nredis_url = '{url}'\n{more}")
         self.lab, self.process = lab, lab.processes[-1]
 
     def fleet(self):

@@ -269,10 +269,10 @@ class Microsocks:
 
 
 class Politeproxy:
-    def __init__(self, lab, settings, binary=BINARY):
+    def __init__(self, lab, settings):
         name = f"politeproxy-{len(lab.processes)}"
         flags = f"--listen 127.0.0.1:0 --admin 127.0.0.1:0 --state-dir {lab.folder / name} --log-format json"
-        lab.start(name, [binary, "serve", "--config", lab.write(f"{name}.toml", settings), *flags.split()])
+        lab.start(name, [BINARY, "serve", "--config", lab.write(f"{name}.toml", settings), *flags.split()])
         self.log = lab.folder / f"{name}.out"
         ready = eventually(lambda: [line for line in self.log.read_text().split("\n")[:-1] if '"ready"' in line])
         addresses = json.loads(ready[0])

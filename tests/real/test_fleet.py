@@ -265,7 +265,8 @@ def test_the_first_format_opens_and_a_later_one_is_left_alone(lab, redis):
 
 def test_a_daemon_adopts_the_entries_that_the_first_release_wrote(lab, redis):
     samples = json.loads((ROOT / "tests/data/released/redis.json").read_text())
-    roll, paused = samples.pop("politeproxy:roll"), "politeproxy:budget:{paused.localhost}"
+    del samples["politeproxy:roll"]
+    paused = "politeproxy:budget:{paused.localhost}"
     # Old records expire, so every time moves forward. The sample's leaders have gone.
     shift = int(redis("TIME").split()[0]) - max(entry.get("claimed", 0) for entry in samples.values())
 
@@ -285,10 +286,31 @@ def test_a_daemon_adopts_the_entries_that_the_first_release_wrote(lab, redis):
     assert one.ask(site.url.replace("127.0.0.1", "fast.localhost")) == (200, None)
     fast = "politeproxy:budget:{fast.localhost}"
     written, sample = json.loads(redis("GET", fast)), samples[fast]
-    assert written.keys() >= sample.keys() and written["office"].keys() >= sample["office"].keys()
-    me, heartbeat = redis("HGETALL", "politeproxy:roll").split("\n")
-    assert written["office"]["steward"] == int(me) and written["division"] == sample["division"]
-    assert {heartbeat.split()[0]} == {value.split()[0] for value in roll.values()}
+    me = int(redis("HKEYS", "politeproxy:roll"))
+    assert written["term:2"]["leader"] == me and written["division"] == sample["division"]
+
+
+def test_an_instance_of_another_protocol_is_left_its_share_and_its_pauses_are_obeyed(lab, redis):
+    site, (one,) = Site(lab), fleet_of(lab, redis, 1, fixed(20))
+    # A silent instance stays listed while its channel has a listener.
+    lab.start("peer", [program("redis-cli"), "-p", str(redis.port), "SUBSCRIBE", "politeproxy:0:to:7"])
+    now = float(redis("TIME").split()[0])
+    redis("HSET", "politeproxy:roll", 7, f"9:here {now}")
+    its_term = {"anything": 7}
+    redis("SET", ENTRY, json.dumps({"format": 1, "record": {}, "term:9": its_term, "claimed": now}))
+    eventually(lambda: "run the same release" in (one.fleet()["problem"] or ""))
+    outcomes = one.crawl(site.url)
+    eventually(lambda: outcomes)
+    assert 6 <= site.rate(3) <= 11 and set(outcomes) == {200}
+    assert json.loads(redis("GET", ENTRY))["term:9"] == its_term
+
+    record = {"pause": {"cause": "retry-after", "at": now, "until": now + 600}}
+    news = {"format": 1, "protocol": 9, "from": 7, "budget": "127.0.0.1", "now": now, "record": record}
+    redis("PUBLISH", "politeproxy:0:news", json.dumps(news))
+    eventually(lambda: one.host()["state"] == "paused")
+    assert one.log.read_text().count("speaks another protocol") == 1
+    redis("HDEL", "politeproxy:roll", 7)
+    eventually(lambda: one.fleet()["problem"] is None)
 
 
 def crawl_pages(fleet, site, pages, workers=12):

@@ -12,11 +12,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
+use super::guest;
 use super::hub::{Hub, SILENT_AFTER};
 use super::socket::HubSocket;
 use super::wire::{self, FromHub, ToHub};
-use crate::fleet::protocol::{FleetCommand, InstanceId, Members, RedisState};
-use crate::fleet::{Fleet, Incoming, Outgoing};
+use crate::fleet::protocol::{FleetCommand, InstanceId, Members, PROTOCOL, RedisState};
+use crate::fleet::{Fleet, Incoming, OTHER_PROTOCOL, Outgoing};
 use crate::net::stream::Stream;
 use crate::politeness::Seconds;
 use crate::state::store::StateStore;
@@ -61,13 +62,11 @@ impl LocalConnection {
     pub async fn run(mut self) {
         let mut connected_at = Instant::now();
         loop {
-            if let Ok(stream) = self.connect().await {
-                let (reader, writer) = tokio::io::split(stream);
-                tokio::select! {
-                    biased;
-                    Ok(()) = send_all(self.fleet.members().me, &mut self.outgoing, writer) => return,
-                    _ = receive_all(&self.fleet, self.hub.is_some(), reader) => connected_at = Instant::now(),
+            if let Ok((stream, greeting)) = self.greet().await {
+                if self.serve(stream, greeting).await.is_ok() {
+                    return;
                 }
+                connected_at = Instant::now();
                 let old = self.fleet.members();
                 if old.redis == RedisState::Connected {
                     *self.fleet.members.write() = Arc::new(Members { redis: RedisState::Joining, ..(*old).clone() });
@@ -85,6 +84,35 @@ impl LocalConnection {
         }
     }
 
+    /// Connects, and reads the hub's first message.
+    async fn greet(&mut self) -> io::Result<(Stream, Option<FromHub>)> {
+        let mut stream = self.connect().await?;
+        wire::write(&mut stream, &ToHub::Beat(self.fleet.members().me)).await?;
+        let greeting = receive(&self.fleet, self.hub.is_some(), &mut stream).await?;
+        Ok((stream, greeting))
+    }
+
+    /// Takes part as a member or as a guest. Returns `Ok` once the daemon has left.
+    async fn serve(&mut self, stream: Stream, greeting: Option<FromHub>) -> io::Result<()> {
+        let me = self.fleet.members().me;
+        let (reader, writer) = tokio::io::split(stream);
+        let reader = BufReader::new(reader);
+        if let Some(FromHub::Members { protocol: Some(PROTOCOL), .. }) = greeting {
+            tokio::select! {
+                biased;
+                Ok(()) = send_all(me, &mut self.outgoing, writer) => Ok(()),
+                lost = receive_all(&self.fleet, self.hub.is_some(), reader) => lost,
+            }
+        } else {
+            self.fleet.set_problem(Some(OTHER_PROTOCOL));
+            tokio::select! {
+                biased;
+                Ok(()) = guest::send_all(me, &mut self.outgoing, writer) => Ok(()),
+                lost = guest::receive_all(&self.fleet, greeting, reader) => lost,
+            }
+        }
+    }
+
     async fn connect(&mut self) -> io::Result<Stream> {
         self.try_to_be_hub()?;
         let Some(hub) = self.hub.clone() else { return Ok(Box::new(self.socket.connect().await?)) };
@@ -97,9 +125,10 @@ impl LocalConnection {
         if self.hub.is_none()
             && let Some(listener) = self.socket.listen()?
         {
-            let hub = self.hub.insert(Hub::new(self.store.clone())).clone();
+            let hub = self.hub.insert(Hub::new(self.store.clone(), self.fleet.clone())).clone();
             self.fleet.is_shared.store(false, Relaxed);
-            self.hub_tasks.spawn(hub.accept(listener, self.fleet.clone()));
+            self.fleet.set_problem(None);
+            self.hub_tasks.spawn(hub.accept(listener));
         }
         Ok(())
     }
@@ -111,7 +140,7 @@ async fn send_all(
     outgoing: &mut mpsc::Receiver<Outgoing>,
     mut writer: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    wire::write(&mut writer, &ToHub::Beat(me)).await?;
+    wire::write(&mut writer, &ToHub::Join).await?;
     let mut beats = interval(BEAT_INTERVAL);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -134,21 +163,23 @@ async fn send_all(
     }
 }
 
-async fn receive_all(fleet: &Fleet, is_hub: bool, reader: impl AsyncRead + Unpin) -> io::Result<()> {
-    let (mut reader, mut listed_at) = (BufReader::new(reader), Instant::now());
+/// Waits for the hub's next message. If that is late, this daemon keeps to its share meanwhile.
+async fn receive(fleet: &Fleet, is_hub: bool, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<FromHub>> {
+    let mut next = pin!(wire::read(reader));
+    if let Ok(message) = timeout(STALLED, &mut next).await {
+        return message;
+    }
+    if !is_hub {
+        degrade(fleet);
+    }
+    next.await
+}
+
+async fn receive_all(fleet: &Fleet, is_hub: bool, mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
+    let mut listed_at = Instant::now();
     loop {
-        let mut next = pin!(wire::read(&mut reader));
-        let message = match timeout(STALLED, &mut next).await {
-            Ok(message) => message,
-            Err(_) => {
-                if !is_hub {
-                    degrade(fleet);
-                }
-                next.await
-            }
-        };
-        match message? {
-            FromHub::Members { here, cut_off } => {
+        match receive(fleet, is_hub, &mut reader).await?.ok_or(io::ErrorKind::InvalidData)? {
+            FromHub::Members { here, cut_off, .. } => {
                 // If this daemon was suspended, the others have taken its budgets over.
                 let was_away = std::mem::replace(&mut listed_at, Instant::now()).elapsed() > SILENT_AFTER;
                 update_members(fleet, here, cut_off, was_away);

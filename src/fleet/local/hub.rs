@@ -17,8 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::wire::{self, FromHub, ToHub};
-use crate::fleet::protocol::{InstanceId, LeaderTerm, Shares};
-use crate::fleet::{Fleet, Incoming, MAX_QUEUED};
+use crate::fleet::protocol::{InstanceId, LeaderTerm, PROTOCOL, Shares};
+use crate::fleet::{Fleet, Incoming, MAX_QUEUED, OTHER_PROTOCOL};
 use crate::net::stream::Stream;
 use crate::politeness::Seconds;
 use crate::state::record::{Record, unix_now};
@@ -35,6 +35,8 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 pub struct Hub {
     store: Arc<StateStore>,
+    /// The fleet as the hub's own daemon has it.
+    own: Arc<Fleet>,
     state: Mutex<State>,
 }
 
@@ -47,6 +49,7 @@ struct Member {
     /// Dropping it closes the connection.
     queue: mpsc::Sender<FromHub>,
     heard_at: Instant,
+    is_guest: bool,
 }
 
 #[derive(Default)]
@@ -57,17 +60,17 @@ struct Entry {
 }
 
 impl Hub {
-    pub fn new(store: Arc<StateStore>) -> Arc<Self> {
+    pub fn new(store: Arc<StateStore>, own: Arc<Fleet>) -> Arc<Self> {
         let state = State { members: BTreeMap::new(), entries: LruCache::sparse(MAX_ENTRIES) };
-        Arc::new(Self { store, state: Mutex::new(state) })
+        Arc::new(Self { store, own, state: Mutex::new(state) })
     }
 
-    /// Serves the other daemons, and tells `own` whether there are any.
-    pub async fn accept(self: Arc<Self>, listener: UnixListener, own: Arc<Fleet>) {
+    /// Serves the other daemons, and tells its own whether there are any.
+    pub async fn accept(self: Arc<Self>, listener: UnixListener) {
         let mut others = JoinSet::new();
         loop {
-            if own.is_shared.swap(!others.is_empty(), Relaxed) == others.is_empty() {
-                own.deliver(Incoming::Members { is_new_epoch: false });
+            if self.own.is_shared.swap(!others.is_empty(), Relaxed) == others.is_empty() {
+                self.own.deliver(Incoming::Members { is_new_epoch: false });
             }
             tokio::select! {
                 Some(_) = others.join_next() => {}
@@ -89,18 +92,30 @@ impl Hub {
     pub async fn serve(self: Arc<Self>, stream: Stream) -> io::Result<()> {
         let (reader, mut writer) = tokio::io::split(stream);
         let mut reader = BufReader::new(reader);
-        let ToHub::Beat(id) = wire::read(&mut reader).await? else { return Ok(()) };
+        let Some(ToHub::Beat(id)) = wire::read(&mut reader).await? else { return Ok(()) };
+        let greeting = self.state.lock().member_list();
+        wire::write(&mut writer, &greeting).await?;
+        let is_guest = !matches!(wire::read(&mut reader).await?, Some(ToHub::Join));
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
-        self.change_members(|members| _ = members.insert(id, Member { queue, heard_at: Instant::now() }));
+        self.change_members(|members| _ = members.insert(id, Member { queue, heard_at: Instant::now(), is_guest }));
+        if is_guest {
+            self.state.lock().even_out_shares();
+        }
         let reading = async {
             while let Ok(command) = wire::read(&mut reader).await {
-                self.handle(id, command);
+                if let Some(command) = command.filter(|command| !is_guest || matches!(command, ToHub::Record { .. })) {
+                    self.handle(id, command);
+                }
             }
         };
         let writing = async {
             while let Some(message) = queued.recv().await {
                 // What a daemon said before it closed is still read.
                 _ = wire::write(&mut writer, &message).await;
+                // Any daemon takes a silent hub for a stalled one, and stops waiting for a leader.
+                if is_guest && matches!(message, FromHub::Members { .. }) {
+                    sleep(SILENT_AFTER).await;
+                }
             }
         };
         tokio::select! {
@@ -116,13 +131,15 @@ impl Hub {
         let state = &mut *self.state.lock();
         change(&mut state.members);
         state.send(|_| true, state.member_list());
+        let has_guests = state.members.values().any(|member| member.is_guest);
+        self.own.set_problem(has_guests.then_some(OTHER_PROTOCOL));
     }
 
     fn handle(&self, from: InstanceId, command: ToHub) {
         let state = &mut *self.state.lock();
         let (is_sender, is_other) = (|id| id == from, |id| id != from);
         match command {
-            ToHub::Beat(_) => {
+            ToHub::Beat(_) | ToHub::Join => {
                 state.members.entry(from).and_modify(|member| member.heard_at = Instant::now());
                 state.send(is_sender, state.member_list());
             }
@@ -156,8 +173,23 @@ impl Hub {
 
 impl State {
     fn member_list(&self) -> FromHub {
-        let (here, cut_off) = self.members.keys().partition(|id| self.members[id].heard_at.elapsed() < SILENT_AFTER);
-        FromHub::Members { here, cut_off }
+        let is_here = |member: &Member| !member.is_guest && member.heard_at.elapsed() < SILENT_AFTER;
+        let (here, cut_off) = self.members.keys().partition(|id| is_here(&self.members[id]));
+        FromHub::Members { protocol: Some(PROTOCOL), here, cut_off }
+    }
+
+    /// A guest takes an even share, so no budget may stay divided by use.
+    fn even_out_shares(&mut self) {
+        let mut divided = Vec::new();
+        for (budget, entry) in &mut self.entries {
+            if entry.shares.take().is_some() {
+                divided.push(budget.clone());
+            }
+        }
+        for budget in divided {
+            let shares = Some(Shares::default());
+            self.send(|_| true, FromHub::Entry { budget, record: Record::default(), term: None, shares });
+        }
     }
 
     /// A daemon whose queue is full is disconnected, and so learns that it has missed something.

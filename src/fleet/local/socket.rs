@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixStream};
 
-use super::wire::FORMAT;
-
+/// These are the same in every protocol, so that all the daemons of a state directory meet.
+const SOCKET: &str = "1.sock";
+const LOCK: &str = "1.lock";
 /// A socket's address has room for about this many bytes.
 const MAX_PATH_BYTES: usize = 100;
 
@@ -21,12 +22,13 @@ pub struct HubSocket {
 
 impl HubSocket {
     pub fn open(state_dir: &Path) -> io::Result<Self> {
-        let (folder, name) = (state_dir.join("hub"), format!("{FORMAT}.sock"));
+        let folder = state_dir.join("hub");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let lock = File::options().create(true).append(true).open(folder.join(format!("{FORMAT}.lock")))?;
-        let (mut path, folder) = (folder.join(&name), File::open(&folder)?);
+        let lock = File::options().create(true).append(true).open(folder.join(LOCK))?;
+        let mut path = folder.join(SOCKET);
+        let folder = File::open(&folder)?;
         if cfg!(target_os = "linux") && path.as_os_str().len() > MAX_PATH_BYTES {
-            path = format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into();
+            path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into();
         }
         Ok(Self { path, lock, _folder: folder })
     }

@@ -22,7 +22,6 @@ const LEADER_KEPT_FOR: Seconds = 600.0;
 /// What a budget's entry in Redis says of its leader.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LeaderTerm {
-    #[serde(rename = "steward")]
     pub leader: InstanceId,
     /// When the term began, on Redis's clock.
     pub term: Seconds,
@@ -75,7 +74,9 @@ impl Election {
     pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
         let is_following = limiter.is_following();
         if members.redis == RedisState::Degraded || now < self.newer_format_until {
-            if is_following {
+            // In a new epoch, the fleet may have another size.
+            if is_following || self.epoch != members.epoch {
+                self.epoch = members.epoch;
                 let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
                 limiter.fall_back(self.shares.share(members.me, members), rank, now);
             }

@@ -1,5 +1,5 @@
 //! What instances say to each other about a budget. Times are ages, so no two clocks are ever compared.
-//! Instances of different releases read it: a field may be added with a default, and any other change is a new format.
+//! Any change to these types, or to those in them, makes a new `PROTOCOL`.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,6 @@ use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
     Report(Report),
-    #[serde(rename = "Orders")]
     Assignment(Assignment),
     /// The answer to a report that came to an instance which is not the leader.
     Resigned,

@@ -15,6 +15,10 @@ pub use shares::Shares;
 
 use crate::politeness::Seconds;
 
+/// The version of what instances say to each other. Those of different versions elect their leaders apart, and count
+/// each other as cut off, so each leaves the others their shares. They have in common only what is stored of a budget.
+pub const PROTOCOL: u32 = 2;
+
 /// Names an instance for as long as it runs.
 pub type InstanceId = u64;
 
@@ -24,7 +28,7 @@ pub struct Members {
     pub me: InstanceId,
     pub redis: RedisState,
     pub here: Vec<InstanceId>,
-    /// Instances that cannot use Redis, and may still be sending their shares.
+    /// Instances that cannot use Redis or speak another protocol, and may still be sending their shares.
     pub cut_off: Vec<InstanceId>,
     /// The number of instances that share each budget, at least one.
     pub size: usize,

@@ -6,8 +6,8 @@ use redis::{Pipeline, Script};
 use tokio::time::Instant;
 
 use super::keys::Keys;
-use super::wire::{self, EntryUpdate, Envelope, FORMAT};
-use crate::fleet::protocol::{FleetCommand, InstanceId};
+use super::wire::{self, EntryUpdate, Envelope};
+use crate::fleet::protocol::{FleetCommand, InstanceId, PROTOCOL};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::Record;
 
@@ -62,7 +62,7 @@ impl Commands {
             }
             FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.with_shares(shares)),
             FleetCommand::Message(to, message) => {
-                let envelope = Envelope { format: FORMAT, from: self.me, budget, message };
+                let envelope = Envelope { protocol: PROTOCOL, from: self.me, budget, message };
                 pipeline.cmd("PUBLISH").arg(self.keys.inbox_channel(to)).arg(wire::to_json(&envelope));
             }
         }

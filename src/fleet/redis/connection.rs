@@ -16,7 +16,7 @@ use super::heartbeat::{self, HeartbeatReply};
 use super::keys::Keys;
 use super::wire::{self, EntryUpdate};
 use crate::fleet::protocol::{Members, RedisState};
-use crate::fleet::{Fleet, Incoming, Outgoing};
+use crate::fleet::{Fleet, Incoming, OTHER_PROTOCOL, Outgoing};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::secret::HashSecret;
@@ -175,6 +175,7 @@ impl RedisConnection {
         if !was_listed {
             self.epoch_began = Instant::now();
         }
+        let problem = heartbeat::has_other_protocol(&reply).then_some(OTHER_PROTOCOL);
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
         let new = heartbeat::members(old, reply, old.epoch + u64::from(is_new_epoch), awaits_others);
         let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
@@ -183,7 +184,8 @@ impl RedisConnection {
         } else if new.cut_off.len() != old.cut_off.len() || new.size != old.size {
             tracing::info!(connected = new.here.len(), cut_off = new.cut_off.len(), "fleet changed");
         }
-        (*self.fleet.members.write(), *self.fleet.problem.lock()) = (Arc::new(new), None);
+        *self.fleet.members.write() = Arc::new(new);
+        self.fleet.set_problem(problem);
         if has_changed {
             self.fleet.deliver(Incoming::Members { is_new_epoch });
         }

@@ -1,6 +1,6 @@
 -- Merges an instance's update into a budget's entry, publishes what has changed, and returns what the instance did not
 -- know. It only stores and compares: every rule of politeness is in the daemon.
--- In the JSON, `office` is the leader's term, `steward` the leader, `division` the shares, `brake` an operator's pause.
+-- An entry has the shares as `division`, an operator's pause as `brake`, and a leader's term for each protocol.
 -- KEYS: the entry. ARGV: the news channel, the update as JSON, and the time of sending, to which its times are
 -- relative.
 local update = cjson.decode(ARGV[2])
@@ -20,7 +20,10 @@ if not is_readable or type(entry.record) ~= 'table' then
 end
 
 local function new_reply()
-  return { format = update.format, from = update.from, budget = update.budget, now = now, record = {} }
+  return {
+    format = update.format, protocol = update.protocol, from = update.from, budget = update.budget,
+    now = now, record = {},
+  }
 end
 local news, answer, is_news = new_reply(), new_reply(), false
 local keep = update.keep
@@ -43,19 +46,21 @@ for part, by in pairs({ pause = 'until', block = 'at', brake = 'at', learned = '
   entry.record[part] = known
 end
 
-if update.division then
-  entry.division, news.division, is_news = update.division, update.division, true
+if update.shares then
+  entry.division, news.shares, is_news = update.shares, update.shares, true
 end
 
 if update.claims then
-  local old = type(entry.office) == 'table' and type(entry.claimed) == 'number' and entry.office
-  if not old or old.steward == update.replacing then
-    entry.office = { steward = update.from, term = now, interval = old and now - entry.claimed or nil }
+  local field = 'term:' .. update.protocol
+  local old = type(entry[field]) == 'table' and entry[field]
+  if not old or old.leader == update.replacing then
+    local interval = type(entry.claimed) == 'number' and now - entry.claimed or nil
+    entry[field] = { leader = update.from, term = now, interval = interval }
     if old then
-      news.office, is_news = entry.office, true
+      news.term, is_news = entry[field], true
     end
   end
-  entry.claimed, answer.office, answer.division = now, entry.office, entry.division
+  entry.claimed, answer.term, answer.shares = now, entry[field], entry.division
 end
 
 redis.call('SET', KEYS[1], cjson.encode(entry), 'EX', math.ceil(math.max(keep, redis.call('TTL', KEYS[1]))))

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::wire::FORMAT;
-use crate::fleet::protocol::{InstanceId, Members, RedisState};
+use crate::fleet::protocol::{InstanceId, Members, PROTOCOL, RedisState};
 use crate::politeness::Seconds;
 
 /// An instance with no heartbeat for this long is cut off. By then it has fallen back to its share.
@@ -14,9 +13,15 @@ pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 /// Redis's time, whether this instance was already listed, and each instance's id, status and seconds of silence.
 pub type HeartbeatReply = (Seconds, bool, Vec<(String, String, Seconds)>);
 
-/// The status in a heartbeat. Instances of another format count this one as cut off, whichever it is.
+/// The status in a heartbeat. Instances of another protocol count this one as cut off, whichever it is.
 pub fn status(is_connected: bool) -> String {
-    format!("{FORMAT}:{}", if is_connected { "here" } else { "alone" })
+    format!("{PROTOCOL}:{}", if is_connected { "here" } else { "alone" })
+}
+
+/// Whether any listed instance speaks another protocol.
+pub fn has_other_protocol((_, _, listed): &HeartbeatReply) -> bool {
+    let own = [status(true), status(false)];
+    listed.iter().any(|(_, status, _)| !own.contains(status))
 }
 
 /// `awaits_others` keeps the instances of `old` that are no longer listed, as cut off.
@@ -49,8 +54,15 @@ mod tests {
             epoch: 1,
             as_of: 0.0,
         };
-        let listed = [("1", "1:here", 0.0), ("2", "1:here", 2.5), ("3", "1:alone", 0.1), ("4", "2:here", 0.1)];
-        let reply = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said.into(), silence)).to_vec());
+        let listed = [
+            ("1", status(true), 0.0),
+            ("2", status(true), 2.5),
+            ("3", status(false), 0.1),
+            ("4", "0:here".into(), 0.1),
+        ];
+        let reply = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said, silence)).to_vec());
+        assert!(has_other_protocol(&reply));
+        assert!(!has_other_protocol(&(9.0, true, reply.2[..3].to_vec())));
         assert_eq!(members(&old, reply.clone(), 2, true).cut_off, [2, 3, 4, 5]);
         let settled = members(&old, reply, 2, false);
         assert_eq!((settled.here, settled.cut_off, settled.size), (vec![1], vec![2, 3, 4], 4));

@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::Incoming;
-use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, Shares};
+use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, PROTOCOL, Shares};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::{Record, unix_now};
 
-/// Every value and message carries this. An instance ignores those of another format, and keeps to its share.
-pub const FORMAT: u32 = 1;
+/// The format of a budget's entry and of the news of it, which instances of any protocol share. An instance leaves an
+/// entry of a later format alone, and keeps to its share.
+const FORMAT: u32 = 1;
 /// An entry with no record expires this long after a claim, plus twice the gap between the host's requests.
 const BARE_ENTRY_LIFE: Seconds = 600.0;
 /// A record that is sent again seems newer by its time in transit, so it must beat Redis's by this much.
@@ -18,6 +19,7 @@ const REPUBLISH_MARGIN: Seconds = 0.5;
 #[derive(Serialize)]
 pub struct EntryUpdate<'a> {
     format: u32,
+    protocol: u32,
     from: InstanceId,
     budget: &'a str,
     record: Record,
@@ -27,7 +29,7 @@ pub struct EntryUpdate<'a> {
     claims: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     replacing: Option<InstanceId>,
-    #[serde(skip_serializing_if = "Option::is_none", rename = "division")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     shares: Option<Shares>,
 }
 
@@ -35,6 +37,7 @@ impl<'a> EntryUpdate<'a> {
     pub fn new(from: InstanceId, budget: &'a str, record: Record, is_republished: bool) -> Self {
         Self {
             format: FORMAT,
+            protocol: PROTOCOL,
             from,
             budget,
             record: record.on_clock(unix_now(), 0.0),
@@ -58,25 +61,23 @@ impl<'a> EntryUpdate<'a> {
 
 /// What `entry.lua` returns and publishes. Its times are on Redis's clock.
 #[derive(Deserialize)]
-#[cfg_attr(test, derive(Serialize))]
 struct EntryReply {
     format: u32,
     from: InstanceId,
     budget: String,
     now: Seconds,
     record: Record,
-    #[serde(rename = "office")]
+    /// The protocol whose instances `term` is for.
+    protocol: Option<u32>,
     term: Option<LeaderTerm>,
-    #[serde(rename = "division")]
     shares: Option<Shares>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    pub format: u32,
+    pub protocol: u32,
     pub from: InstanceId,
     pub budget: String,
-    #[serde(rename = "mail")]
     pub message: Message,
 }
 
@@ -85,8 +86,8 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn read_envelope(bytes: &[u8]) -> Option<Incoming> {
-    let Envelope { format, from, budget, message } = serde_json::from_slice(bytes).ok()?;
-    (format == FORMAT).then_some(Incoming::Message { budget, from, message })
+    let Envelope { protocol, from, budget, message } = serde_json::from_slice(bytes).ok()?;
+    (protocol == PROTOCOL).then_some(Incoming::Message { budget, from, message })
 }
 
 pub fn read_news(bytes: &[u8], me: InstanceId) -> Option<Incoming> {
@@ -105,10 +106,55 @@ fn read_reply(bytes: &[u8]) -> Option<EntryReply> {
 }
 
 impl From<EntryReply> for Incoming {
-    fn from(EntryReply { budget, now, record, term, shares, .. }: EntryReply) -> Self {
+    fn from(EntryReply { budget, now, record, protocol, term, shares, .. }: EntryReply) -> Self {
+        let term = term.filter(|_| protocol == Some(PROTOCOL));
         Self::Entry { budget, record: record.on_clock(now, unix_now()), term, shares }
     }
 }
 
 #[cfg(test)]
-mod released_formats;
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn stored_entries_of_the_first_format_are_read() {
+        let stored: Value = serde_json::from_str(include_str!("../../../tests/data/released/redis.json")).unwrap();
+        let entry = |host: &str| &stored[format!("politeproxy:budget:{{{host}.localhost}}")];
+        let record = |host| from_value::<Record>(entry(host)["record"].clone()).unwrap();
+        assert_eq!(record("paused").pause.unwrap().until, 1798275553.4944);
+        assert_eq!(record("paused").learned.unwrap().limits.rate, Some(0.07453441865982));
+        assert_eq!(record("blocked").block.unwrap().trips, 1);
+        assert_eq!(record("operator").operator_pause.unwrap().until, 4951874950.4765);
+        assert_ne!(from_value::<Shares>(entry("fast")["division"].clone()).unwrap(), Shares::default());
+    }
+
+    #[test]
+    fn news_from_another_protocol_brings_its_pause_and_not_its_leader() {
+        for protocol in [PROTOCOL, PROTOCOL + 1] {
+            let news = json!({
+                "format": FORMAT, "protocol": protocol, "from": 7, "budget": "a.test", "now": 0,
+                "record": {"pause": {"cause": "retry-after", "at": 0, "until": 60}},
+                "term": {"leader": 7, "term": 0},
+            });
+            let Some(Incoming::Entry { record, term, .. }) = read_news(&to_json(&news), 1) else { panic!("no entry") };
+            assert!(record.pause.is_some());
+            assert_eq!(term.is_some(), protocol == PROTOCOL);
+        }
+    }
+
+    #[test]
+    fn a_message_in_another_protocol_is_ignored() {
+        let read = |protocol| {
+            read_envelope(&to_json(&Envelope {
+                protocol,
+                from: 7,
+                budget: "a.test".into(),
+                message: Message::Resigned,
+            }))
+        };
+        assert!(read(PROTOCOL).is_some());
+        assert!(read(PROTOCOL + 1).is_none());
+    }
+}
