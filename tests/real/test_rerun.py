@@ -219,7 +219,8 @@ def test_an_archive_holds_each_attempt_as_the_site_sent_it_and_no_credential(lab
 
 def test_pywb_replays_an_archived_page(lab):
     site = Nginx(lab, 100, 100, {"index.html": "<p>as it was</p>"})
-    url, settings = site.url("https") + "/index.html?session=2021&f[]=a|b", f'{SETTINGS}[tls]\nextra_roots = ["{site.certificate}"]'
+    url = site.url("https") + "/index.html?session=2021&f[]=a|b"
+    settings = f'{SETTINGS}[tls]\nextra_roots = ["{site.certificate}"]'
     output_of(lab, ["--warc", "a.warc.gz"], [program("curl"), "-sg", url], settings)
     (lab.folder / "www/index.html").unlink()
 
