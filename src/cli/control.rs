@@ -123,6 +123,6 @@ async fn change(admin: &AdminClient, host: &str, action: &str) -> Result<HostRep
 async fn warn_of_fleet(admin: &AdminClient, consequence: &str) {
     if let Ok(Some(FleetReport { cut_off: count @ 1.., problem, .. })) = admin.json(Method::GET, "/api/fleet").await {
         let problem = problem.map_or(String::new(), |problem| format!(" {problem}"));
-        tell(format!("instances without Redis: {count}. {consequence}.{problem}"));
+        tell(format!("instances cut off: {count}. {consequence}.{problem}"));
     }
 }

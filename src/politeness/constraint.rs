@@ -53,9 +53,7 @@ impl Constraint {
             Self::CrawlDelay => "robots.txt asks for this gap between pages.",
             Self::LearnedRate => "Requests go at the rate learned so far.",
             Self::Window => "As many requests are in flight as the site has been seen to take.",
-            Self::FleetShare => {
-                "Held to a fixed share of the budget, since this or another instance is cut off from Redis."
-            }
+            Self::FleetShare => "Held to a fixed share of the budget, since this or another instance is cut off.",
             Self::Latency => "The site gets slower with more requests in flight.",
             Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
             Self::MaxConcurrency => "Held at the configured ceiling `max_concurrency`; raise it to go faster.",

@@ -238,7 +238,7 @@ function drawFleet(fleet) {
   find("#fleet b").textContent = `${whole(fleet.connected)} / ${whole(fleet.connected + fleet.cut_off)}`;
   find("#fleet-trouble").textContent = fleet.degraded
     ? `The fleet is degraded: this instance keeps to its last share of each host. ${fleet.problem}`
-    : `Instances cut off from Redis: ${whole(fleet.cut_off)}. Their shares of each host are left to them. ${fleet.problem ?? ""}`;
+    : `Instances cut off: ${whole(fleet.cut_off)}. Their shares of each host are left to them. ${fleet.problem ?? ""}`;
 }
 
 /** @param {Pool[]} pools */
