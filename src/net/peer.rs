@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use socket2::SockRef;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::socket_table::{Entry, SocketTable};
 
@@ -64,17 +64,18 @@ pub fn blindness() -> Option<&'static io::Error> {
     TABLE.as_ref().err()
 }
 
-/// Keeps a connection to this machine from passing for the proxy's own user, as at another daemon's admin port.
-pub fn mark_as_on_behalf(stream: &TcpStream) -> io::Result<()> {
-    // A connection that has been reset already can reach nothing.
-    let Ok(far) = stream.peer_addr() else { return Ok(()) };
-    if !is_within_machine(stream.local_addr()?, far) {
-        return Ok(());
+/// Connects so that this machine does not take the connection for the proxy's own user's, as another daemon's admin
+/// port would. The mark is set first, since the other end looks as soon as it accepts.
+pub async fn connect_on_behalf(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let ip = address.ip().to_canonical();
+    if ip.is_loopback() || ip.is_unspecified() {
+        match address {
+            SocketAddr::V4(_) => SockRef::from(&socket).set_tos_v4(ON_BEHALF.into())?,
+            SocketAddr::V6(_) => SockRef::from(&socket).set_tclass_v6(ON_BEHALF.into())?,
+        }
     }
-    match far {
-        SocketAddr::V4(_) => SockRef::from(stream).set_tos_v4(ON_BEHALF.into()),
-        SocketAddr::V6(_) => SockRef::from(stream).set_tclass_v6(ON_BEHALF.into()),
-    }
+    socket.connect(address).await
 }
 
 /// All but the first are of addresses within this machine.
@@ -88,7 +89,7 @@ enum FarEnd {
 fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
     let near = stream.local_addr()?;
     let far = stream.peer_addr()?;
-    let is_local = is_within_machine(near, far);
+    let is_local = far.ip().to_canonical().is_loopback() || far.ip() == near.ip();
     let Ok(table) = &*TABLE else {
         return Ok(FarEnd::Held(if is_local { User::Own } else { User::Remote }));
     };
@@ -104,10 +105,6 @@ fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
 
 fn user_of(uid: u32) -> User {
     if uid == ROOT || uid == rustix::process::geteuid().as_raw() { User::Own } else { User::Other(uid) }
-}
-
-fn is_within_machine(near: SocketAddr, far: SocketAddr) -> bool {
-    far.ip().to_canonical().is_loopback() || far.ip() == near.ip()
 }
 
 /// A kernel without the module for TCP answers that every socket is missing, so one that exists is looked up.
@@ -127,17 +124,17 @@ mod tests {
 
     use super::*;
 
-    async fn connection(listen: &str, dial: &str) -> (TcpStream, TcpStream, SocketAddr) {
-        let listener = TcpListener::bind((listen, 0)).await.unwrap();
-        let client = TcpStream::connect((dial, listener.local_addr().unwrap().port())).await.unwrap();
+    async fn connection(ip: &str) -> (TcpStream, TcpStream, SocketAddr) {
+        let listener = TcpListener::bind((ip, 0)).await.unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (server, address) = listener.accept().await.unwrap();
         (client, server, address)
     }
 
     #[tokio::test]
     async fn both_ends_of_our_own_connection_are_ours() {
-        for (listen, dial) in [("127.0.0.1", "127.0.0.1"), ("127.0.0.9", "127.0.0.9")] {
-            let (client, server, address) = connection(listen, dial).await;
+        for ip in ["127.0.0.1", "127.0.0.9"] {
+            let (client, server, address) = connection(ip).await;
             assert_eq!(Peer::of_client(&server, address).user, User::Own);
             assert_eq!(server_user(&client).await.unwrap(), User::Own);
         }
@@ -154,7 +151,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_client_that_has_hung_up_does_not_pass_for_root() {
-        let (client, server, address) = connection("127.0.0.1", "127.0.0.1").await;
+        let (client, server, address) = connection("127.0.0.1").await;
         drop(client);
         // A child process of another test may hold the socket for a moment.
         while Peer::of_client(&server, address).user == User::Own {
@@ -165,8 +162,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_that_a_proxy_makes_is_not_its_users() {
-        let (client, server, address) = connection("127.0.0.1", "127.0.0.1").await;
-        mark_as_on_behalf(&client).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = connect_on_behalf(listener.local_addr().unwrap()).await.unwrap();
+        let (server, address) = listener.accept().await.unwrap();
         assert_eq!(Peer::of_client(&server, address).user, User::Unknown);
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::Version;
 use lru::LruCache;
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -124,9 +125,8 @@ impl Dialer {
     }
 
     async fn open_direct(&self, site: &Origin) -> Result<Dialled, AttemptError> {
-        let opened = tcp::connect(&self.addresses_to_dial(site).await?).await;
-        let marked = opened.and_then(|stream| peer::mark_as_on_behalf(&stream).map(|()| stream));
-        let stream = marked.map_err(|error| {
+        let opened = tcp::connect(&self.addresses_to_dial(site).await?, peer::connect_on_behalf).await;
+        let stream = opened.map_err(|error| {
             if fd_exhaustion::explains(&error) {
                 return fd_exhaustion::error();
             }
@@ -158,7 +158,7 @@ impl Dialer {
             let ips = self.dns.resolve(&address.host).await.map_err(unknown)?;
             let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
             addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
-            let stream = tcp::connect(&addresses).await.map_err(broken)?;
+            let stream = tcp::connect(&addresses, TcpStream::connect).await.map_err(broken)?;
             let mut stream = metered(stream, &hop.exit, exit_slot);
             if address.protocol == Protocol::Https {
                 let advice = "a private CA goes in the pool's `extra_roots`, and most proxies are http://";

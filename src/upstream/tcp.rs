@@ -12,12 +12,15 @@ use tokio::net::TcpStream;
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// The first connection to open wins, so that one dead address family costs a moment and not a timeout.
-pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+pub async fn connect<F>(addresses: &[SocketAddr], dial: impl Fn(SocketAddr) -> F) -> io::Result<TcpStream>
+where
+    F: Future<Output = io::Result<TcpStream>>,
+{
     let mut untried = alternating_families(addresses).into_iter();
     let mut racing = FuturesUnordered::new();
     let mut first_error = None;
     loop {
-        racing.extend(untried.next().map(TcpStream::connect));
+        racing.extend(untried.next().map(&dial));
         match tokio::time::timeout(HEAD_START, racing.next()).await {
             Ok(Some(Ok(stream))) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Some(Err(error))) => _ = first_error.get_or_insert(error),
