@@ -1,6 +1,8 @@
 """Fills each target's corpus with the cases in tests/data, or with a few examples."""
 
+import base64
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,14 @@ def cases(name: str) -> list[Any]:
     return [json.loads(line) for line in (HERE.parent / "tests/data" / name).read_text().splitlines()]
 
 
-SEEDS = {
+def as_der(pem: str) -> bytes:
+    return b"".join(base64.b64decode(body) for body in pem.split("-----")[2::4])
+
+
+CERTIFICATES = [path.read_text() for path in sorted((HERE.parent / "tests/data/certificates").glob("*.pem"))]
+
+SEEDS: dict[str, Sequence[str | bytes]] = {
+    "certificate": [*CERTIFICATES, *map(as_der, CERTIFICATES)],
     "signal": [
         "\n".join([str(case["status"]), *(": ".join(field) for field in case["headers"])])
         for case in cases("signals.jsonl")
@@ -42,4 +51,4 @@ for target, seeds in SEEDS.items():
     corpus = HERE / "corpus" / target
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
-        (corpus / f"seed-{number}").write_bytes(seed.encode())
+        (corpus / f"seed-{number}").write_bytes(seed.encode() if isinstance(seed, str) else seed)

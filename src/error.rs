@@ -70,6 +70,7 @@ pub enum TunnelCause {
     OldTls,
     Renegotiation,
     HostName,
+    ClientCertificate,
 }
 
 impl TunnelCause {
@@ -82,6 +83,7 @@ impl TunnelCause {
             Self::OldTls => "it needs an older TLS version, or a cipher, curve or key that the proxy lacks",
             Self::Renegotiation => "it asks for TLS renegotiation, which the proxy does not do",
             Self::HostName => "its name is one that the proxy's TLS cannot carry",
+            Self::ClientCertificate => "it asks for a client certificate, and the proxy cannot pass yours on",
         }
     }
 }

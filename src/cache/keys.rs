@@ -107,13 +107,15 @@ impl Keys {
                 credentials.extend([name.as_ref(), value.as_bytes()]);
             }
         }
+        // Such a client must not get the page that a site gives to those without one. No file has an empty name.
+        let own_certificate = context.may_have_certificate.then_some(&b""[..]);
         let caller = user
             .with_all(credentials)
             // A page that was stored while its cookie was ignored must not pass for one that had none.
             .with_all(ignored)
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
             .with([u8::from(tls.accepts_any)])
-            .with_all(tls.client.as_ref().map(|files| files.cert.as_os_str().as_bytes()))
+            .with_all(tls.client.as_ref().map(|files| files.cert.as_os_str().as_bytes()).or(own_certificate))
             .with_all(context.pool.as_ref().map(|pool| &pool.name))
             .with_all(context.session.as_deref());
         Self {

@@ -14,6 +14,7 @@ use crate::history::HeldBy;
 use crate::net::origin::Scheme;
 use crate::politeness::{BlockSignal, Cause, Constraint, HOLD_403, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
+use crate::settings::TlsPolicy;
 use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
 
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
@@ -40,7 +41,7 @@ impl<'a> AttemptLoop<'a> {
         let route = Route {
             origin: context.origin.clone(),
             server_name: context.server_name.clone(),
-            tls: policy.tls(),
+            tls: TlsPolicy { stops_if_asked: context.defers_to_own_certificate(), ..policy.tls() },
             hop: None,
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,

@@ -43,6 +43,8 @@ pub struct RequestContext {
     pub client: Client,
     pub origin: Origin,
     pub server_name: Option<Host>,
+    /// Whether the client may have a TLS certificate of its own.
+    pub may_have_certificate: bool,
     pub policy: Arc<Policy>,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
@@ -62,6 +64,11 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
+    /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent this request.
+    pub fn defers_to_own_certificate(&self) -> bool {
+        self.may_have_certificate && self.policy.client_cert.is_none()
+    }
+
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {
         WaitRecorder { trace: &self.trace, stats: &self.host.stats }
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample::{Index, select};
 use proptest::string::bytes_regex;
 use proptest::test_runner::RngSeed;
 
@@ -90,6 +90,27 @@ fn responses() -> impl Strategy<Value = Vec<u8>> {
     ])
 }
 
+/// Real certificates, as PEM or DER, with a few bytes changed.
+fn certificate_files() -> impl Strategy<Value = Vec<u8>> {
+    const SAMPLES: [&str; 3] = [
+        include_str!("../../tests/data/certificates/chain.pem"),
+        include_str!("../../tests/data/certificates/self-signed.pem"),
+        include_str!("../../tests/data/certificates/version-1.pem"),
+    ];
+    let mut files = Vec::new();
+    for sample in SAMPLES {
+        files.push(sample.as_bytes().to_vec());
+        files.push(pem::parse_many(sample).unwrap().into_iter().flat_map(pem::Pem::into_contents).collect());
+    }
+    let changes = proptest::collection::vec(any::<(Index, u8)>(), 0..3);
+    (select(files), changes).prop_map(|(mut file, changes)| {
+        for (place, byte) in changes {
+            *place.get_mut(&mut file) = byte;
+        }
+        file
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -131,6 +152,11 @@ proptest! {
     #[test]
     fn responses_keep_their_invariants(input in responses()) {
         response::check(&input);
+    }
+
+    #[test]
+    fn certificates_keep_their_invariants(input in certificate_files()) {
+        certificate::check(&input);
     }
 
     #[test]

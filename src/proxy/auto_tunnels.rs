@@ -30,7 +30,7 @@ impl AutoTunnels {
     /// A file that cannot be read costs one failed handshake for each site, so it is passed over.
     pub fn load(state_dir: &Path) -> Self {
         let file = state_dir.join(FILE);
-        let saved: Option<Sites> = files::read_bytes(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let saved = read(&file);
         let sites = saved.into_iter().flatten().filter(|(_, (_, since))| is_fresh(*since)).take(MAX_SITES).collect();
         Self { sites: Arc::new(Mutex::new(sites)), file: Arc::new(Mutex::new(file)) }
     }
@@ -64,6 +64,13 @@ impl AutoTunnels {
         let (sites, file) = (self.sites.clone(), self.file.clone());
         tokio::task::spawn_blocking(move || {
             let file = file.lock();
+            if file.exists() && read(&file).is_none() {
+                tracing::warn!(
+                    "{} is not politeproxy's, and is left as it is; move it, or name another `state_dir`",
+                    file.display()
+                );
+                return;
+            }
             let text = serde_json::to_vec(&*sites.lock()).unwrap_or_default();
             if let Err(error) = files::write_atomically(&file, &text, Readers::Owner) {
                 tracing::warn!("cannot write {}: {error}; a restart will find those sites anew", file.display());
@@ -72,10 +79,32 @@ impl AutoTunnels {
     }
 }
 
+fn read(file: &Path) -> Option<Sites> {
+    serde_json::from_slice(&files::read_bytes(file).ok()?).ok()
+}
+
 fn key(origin: &Origin, pool: &str) -> String {
     format!("{} {pool}", origin.authority())
 }
 
 fn is_fresh(since: f64) -> bool {
     (0.0..LIFETIME).contains(&(unix_now() - since))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::origin::Scheme;
+
+    #[test]
+    fn the_first_format_still_opens() {
+        let folder = tempfile::tempdir().unwrap();
+        let sample = include_str!("../../tests/data/tunnels-v1.json");
+        std::fs::write(folder.path().join(FILE), sample.replace("1798500000.25", &unix_now().to_string())).unwrap();
+        let tunnels = AutoTunnels::load(folder.path());
+        let cause = |authority, pool| tunnels.cause(&Origin::parse(Scheme::Https, authority).unwrap(), pool);
+        assert_eq!(cause("127.0.0.1:8443", "direct"), Some(TunnelCause::OldTls));
+        assert_eq!(cause("reneg.example.test", "upstream"), Some(TunnelCause::Renegotiation));
+        assert_eq!(cause("reneg.example.test", "direct"), None);
+    }
 }

@@ -12,6 +12,7 @@ use super::{Proxy, Run};
 use crate::net::origin::{Host, Origin};
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
+use crate::tls::OwnCertificate;
 use crate::upstream::Logins;
 
 /// A client's TCP connection, or the TLS stream inside its intercepted CONNECT.
@@ -32,8 +33,20 @@ pub struct Tunnel {
     pub origin: Origin,
     pub server_name: Option<Host>,
     pub is_http2: bool,
+    pub own_certificate: OwnCertificate,
     /// The CONNECT's header fields that say who is asking, and with what options.
     pub fields: HeaderMap,
+}
+
+impl Tunnel {
+    /// Before any handshake in it.
+    pub fn new(origin: Origin, fields: HeaderMap) -> Self {
+        Self { origin, server_name: None, is_http2: false, own_certificate: OwnCertificate::Absent, fields }
+    }
+
+    pub fn may_have_certificate(&self) -> bool {
+        self.own_certificate != OwnCertificate::Absent
+    }
 }
 
 /// Marks a response after which the client must open a new connection.

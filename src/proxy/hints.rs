@@ -22,6 +22,7 @@ enum Topic {
     Trusted(IpAddr),
     Tunnelled(Host),
     AutoTunnelled(Host),
+    NotTunnelled(Host),
     NotHttp(Host),
     TooManyConnections,
     NoContact(&'static str),
@@ -69,9 +70,16 @@ impl Hints {
                 host = host.as_str(),
                 cause = cause.as_str(),
                 "host is tunnelled automatically, because {}: its 429s and robots.txt cannot be seen, and the client \
-                 checks its certificate; auto_tunnel = false refuses it instead",
+                 checks its certificate, so it may need a self-signed one in its own bundle; auto_tunnel = false refuses it instead",
                 cause.explanation()
             );
+        }
+    }
+
+    /// Few clients show the body of a refused CONNECT.
+    pub fn not_tunnelled(&self, host: &Host, message: &str) {
+        if self.is_due(Topic::NotTunnelled(host.clone())) {
+            tracing::warn!(host = host.as_str(), "{message}");
         }
     }
 

@@ -28,6 +28,8 @@ const MAX_STREAMS: u32 = 1024;
 const STREAM_WINDOW_BYTES: u32 = 64 << 10;
 /// Time for a request that crossed our GOAWAY. An idle client may never read it, so its reply is not awaited.
 const LAST_CALL: Duration = Duration::from_secs(1);
+/// Between the last response and the GOAWAY, for a client that cannot take them together.
+const TIME_TO_READ: Duration = Duration::from_millis(500);
 
 /// Streams run in the connection's own task, so that they end with it.
 pub async fn serve(client: &ClientConnection, stream: Stream) {
@@ -42,6 +44,7 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
         .handshake(stream);
     let Some(Ok(Ok(mut connection))) = draining.run_until_cancelled(timeout(patience, handshake)).await else { return };
     let (mut streams, mut is_closing) = (FuturesUnordered::new(), false);
+    let mut needs_time_to_read = false;
     let mut drain = std::pin::pin!(draining.cancelled());
     loop {
         let is_idle = streams.is_empty();
@@ -49,10 +52,20 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
             accepted = connection.accept() => {
                 let Some(Ok((request, reply))) = accepted else { return };
                 client.note_request();
+                needs_time_to_read = is_upset_by_goaway(request.headers());
                 streams.push(respond(client, request, reply, patience));
                 continue;
             }
-            Some(ends_connection) = streams.next() => if !ends_connection || is_closing { continue },
+            Some(ends_connection) = streams.next() => {
+                if !ends_connection || is_closing {
+                    continue;
+                }
+                if needs_time_to_read && streams.is_empty() && flush_and_find_idle(&mut connection).await {
+                    // What the client sends meanwhile stays unread, so that our GOAWAY lets it send that again.
+                    sleep(TIME_TO_READ).await;
+                    return close(connection, patience).await;
+                }
+            }
             () = &mut drain, if !is_closing => {}
             () = sleep(if is_closing { LAST_CALL } else { patience }), if is_idle => {}
         }
@@ -61,6 +74,17 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
         }
         connection.graceful_shutdown();
     }
+}
+
+/// Java and httpx lose a response if a GOAWAY comes with it. curl fails on a redirect unless one does.
+fn is_upset_by_goaway(headers: &HeaderMap) -> bool {
+    let agent = headers.get(header::USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+    agent.starts_with(b"Java-http-client") || agent.starts_with(b"python-httpx")
+}
+
+async fn flush_and_find_idle(connection: &mut Connection<Stream, Bytes>) -> bool {
+    let is_open = poll_immediate(poll_fn(|cx| connection.poll_closed(cx))).await.is_none();
+    is_open && !connection.has_streams()
 }
 
 async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {

@@ -11,7 +11,7 @@ use super::Proxy;
 use super::connection::Tunnel;
 use crate::net::origin::{Host, Scheme};
 use crate::net::stream::Stream;
-use crate::tls::ALPN_HTTP2;
+use crate::tls::{self, ALPN_HTTP2, Offer, OwnCertificate};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -38,11 +38,22 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
     let handshake = handshake.inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host)).ok()?;
     let asked_for = handshake.client_hello().server_name().and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
-    let offers_http2 = proxy.settings().rules.policy(&tunnel.origin).http2;
-    let config = proxy.leaves.server_config(tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host), offers_http2);
+    let asks_for_certificate =
+        !tls::is_from_a_browser(&handshake.client_hello()) || proxy.certificate_tunnels.is_asking_site(&tunnel.origin);
+    let config = proxy.leaves.server_config(Offer {
+        name: tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host).clone(),
+        offers_http2: proxy.settings().rules.policy(&tunnel.origin).http2,
+        asks_for_certificate,
+    });
     match handshake.into_stream(config.inspect_err(|error| tracing::error!("{error}")).ok()?).await {
         Ok(stream) => {
-            tunnel.is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+            let (_, session) = stream.get_ref();
+            tunnel.is_http2 = session.alpn_protocol() == Some(ALPN_HTTP2);
+            tunnel.own_certificate = match session.peer_certificates() {
+                Some([_, ..]) => OwnCertificate::Presented,
+                _ if asks_for_certificate => OwnCertificate::Absent,
+                _ => OwnCertificate::NotAsked,
+            };
             Some((Box::new(stream), tunnel))
         }
         Err(error) => {

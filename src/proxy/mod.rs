@@ -2,6 +2,7 @@
 
 mod auto_tunnels;
 mod caller;
+mod certificate_tunnels;
 mod come_back;
 mod connection;
 mod headers;
@@ -20,6 +21,7 @@ mod site_wishes;
 mod socket;
 mod splice;
 mod tunnel_fallback;
+mod tunnel_obstacle;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -32,6 +34,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use auto_tunnels::AutoTunnels;
+use certificate_tunnels::CertificateTunnels;
 use hints::Hints;
 use request_tracker::RequestTracker;
 use runs::Runs;
@@ -69,6 +72,7 @@ pub struct Proxy {
     pub leaves: Leaves,
     hints: Hints,
     auto_tunnels: AutoTunnels,
+    certificate_tunnels: CertificateTunnels,
     /// This daemon's entry in `Via`.
     via: HeaderValue,
 }
@@ -83,6 +87,7 @@ impl Proxy {
             roots: RwLock::default(),
             cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),
+            certificate_tunnels: CertificateTunnels::default(),
             tracker: RequestTracker::default(),
             lost: LostUrls::default(),
             settings: RwLock::new(Arc::new(settings)),

@@ -177,15 +177,10 @@ async fn connect(
         return Ok(response);
     }
     let policy = settings.rules.policy(&origin);
-    let auto_tunnel = tunnel_fallback::cause(&connection.proxy, &origin, &policy, &caller);
+    let auto_tunnel = tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
     if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST {
         // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-        connection.hand_over(Takeover::Intercept(Tunnel {
-            origin,
-            server_name: None,
-            is_http2: false,
-            fields: Caller::fields_of(&head.headers),
-        }));
+        connection.hand_over(Takeover::Intercept(Tunnel::new(origin, Caller::fields_of(&head.headers))));
         return Ok(response);
     }
     let trace = record.begin_trace(&head.method, &origin, "");
@@ -246,6 +241,7 @@ fn context(
             .or_else(|| pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))),
         origin,
         server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
+        may_have_certificate: connection.tunnel.as_ref().is_some_and(Tunnel::may_have_certificate),
         host,
         pool,
         login: None,

@@ -5,13 +5,15 @@ use memchr::memmem;
 
 use super::Proxy;
 use super::caller::Caller;
-use super::connection::{ClientConnection, EndsConnection};
-use crate::error::{Failure, TunnelCause};
+use super::certificate_tunnels::ConnectId;
+use super::connection::{ClientConnection, EndsConnection, Tunnel};
+use super::tunnel_obstacle::Obstacle;
+use crate::error::{Failure, Reason, TunnelCause};
 use crate::fetch::RequestContext;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::settings::{DIRECT, Https, Policy, Settings};
-use crate::tls;
+use crate::settings::{DIRECT, Https, Settings};
+use crate::tls::{self, OwnCertificate};
 
 /// A CONNECT to this port carries plain HTTP, where any name will do.
 const HTTP_PORT: u16 = 80;
@@ -19,10 +21,16 @@ const HTTP_PORT: u16 = 80;
 /// Sends a client to a new connection. Its present one is intercepted already, and cannot become a tunnel.
 pub struct Move {
     /// Set if the client can be made to ask again by itself.
-    pub location: Option<HeaderValue>,
+    location: Option<HeaderValue>,
 }
 
 impl Move {
+    fn to(path: Option<&str>) -> Box<Self> {
+        // In `Location`, two slashes would begin another host's name.
+        let path = path.filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
+        Box::new(Self { location: path.and_then(|path| path.try_into().ok()) })
+    }
+
     pub fn apply(self, refusal: &mut Response<Body>) {
         refusal.extensions_mut().insert(EndsConnection);
         if let Some(location) = self.location {
@@ -42,20 +50,43 @@ pub fn may_be_redirected(headers: &HeaderMap) -> bool {
     !has_its_defaults && memmem::find(field(header::USER_AGENT), b"Scrapy").is_none()
 }
 
-/// Why a CONNECT is to be tunnelled though its policy is to intercept.
-pub fn cause(proxy: &Proxy, origin: &Origin, policy: &Policy, caller: &Caller) -> Option<TunnelCause> {
-    if !is_allowed(policy) {
-        return None;
+/// Why a CONNECT is to be tunnelled though its policy is to intercept. It fails if neither can be done.
+pub fn cause(
+    connection: &ClientConnection,
+    settings: &Settings,
+    origin: &Origin,
+    caller: &Caller,
+    headers: &HeaderMap,
+) -> Result<Option<TunnelCause>, Failure> {
+    let proxy = &connection.proxy;
+    let policy = settings.rules.policy(origin);
+    if policy.https != Https::Intercept {
+        return Ok(None);
     }
     // rustls refuses a client that asks for such a name.
-    if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
-        return Some(TunnelCause::HostName);
+    let cause = if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
+        TunnelCause::HostName
+    } else if let Some(cause) = proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool)) {
+        cause
+    } else if proxy.certificate_tunnels.take(ConnectId::new(connection, caller, origin, &Caller::fields_of(headers))) {
+        TunnelCause::ClientCertificate
+    } else {
+        return Ok(None);
+    };
+    match Obstacle::find(proxy, settings, origin, caller) {
+        None => Ok(Some(cause)),
+        Some(obstacle) if cause == TunnelCause::HostName => {
+            let message = obstacle.message(origin, cause);
+            proxy.hints.not_tunnelled(&origin.host, &message);
+            Err(Failure::new(Reason::Tls, message))
+        }
+        // The intercepted request will fail, and clients show that better than a refused CONNECT.
+        Some(_) => Ok(None),
     }
-    proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool))
 }
 
-/// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, and says so in `failure`. `path` is given
-/// if the client may be redirected to it.
+/// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, or finds why it cannot be. It says which
+/// in `failure`. `path` is given if the client may be redirected to it.
 pub fn begin(
     connection: &ClientConnection,
     settings: &Settings,
@@ -63,24 +94,36 @@ pub fn begin(
     failure: &mut Failure,
     path: Option<&str>,
 ) -> Option<Box<Move>> {
-    let (cause, tunnel, origin) = (failure.tunnel_cause?, connection.tunnel.as_ref()?, &context.origin);
-    let (pool, policy) = (context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), settings.rules.policy(origin));
-    let caller = Caller::admit(settings, connection.peer, &tunnel.fields).ok()?;
-    let caller = caller.with_headers(&tunnel.fields).ok()?;
-    // A tunnel would not leave by a pool that was chosen inside it, or by a path's rule.
-    if !is_allowed(&policy) || !is_allowed(&context.policy) || caller.pool.as_ref().unwrap_or(&policy.pool) != pool {
+    const SEND_AGAIN: &str = "send the request again, on a new connection";
+    let cause = failure.tunnel_cause?;
+    let tunnel = connection.tunnel.as_ref()?;
+    let proxy = &connection.proxy;
+    let origin = &context.origin;
+    if cause == TunnelCause::ClientCertificate {
+        if !context.defers_to_own_certificate() {
+            return None;
+        }
+        if tunnel.own_certificate == OwnCertificate::NotAsked {
+            proxy.certificate_tunnels.note_asking_site(origin);
+            failure.message = format!("{} asks for a client certificate; {SEND_AGAIN}.", origin.host);
+            return Some(Move::to(path));
+        }
+    }
+    let caller = caller_of(connection, settings, tunnel)?;
+    if let Some(obstacle) = Obstacle::find(proxy, settings, origin, &caller) {
+        failure.message = obstacle.message(origin, cause);
         return None;
     }
-    connection.proxy.auto_tunnels.note(origin, pool, cause);
-    announce(&connection.proxy, context, cause);
-    failure.message = format!(
-        "TLS with {} failed: {}. It is tunnelled from now on; send the request again, on a new connection.",
-        origin.host,
-        cause.explanation()
-    );
-    // In `Location`, two slashes would begin another host's name.
-    let path = path.filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
-    Some(Box::new(Move { location: path.and_then(|path| path.try_into().ok()) }))
+    let remedy = if cause == TunnelCause::ClientCertificate {
+        proxy.certificate_tunnels.grant(ConnectId::new(connection, &caller, origin, &tunnel.fields));
+        format!("Your next connection is tunnelled; {SEND_AGAIN}, or set https = \"tunnel\" for this host")
+    } else {
+        proxy.auto_tunnels.note(origin, context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), cause);
+        format!("It is tunnelled from now on; {SEND_AGAIN}")
+    };
+    announce(proxy, context, cause);
+    failure.message = format!("TLS with {} failed: {}. {remedy}.", origin.host, cause.explanation());
+    Some(Move::to(path))
 }
 
 /// Tells the log and the status.
@@ -89,7 +132,8 @@ pub fn announce(proxy: &Proxy, context: &RequestContext, cause: TunnelCause) {
     context.host.stats.note_auto_tunnel(cause);
 }
 
-/// A tunnel cannot carry our client certificate.
-fn is_allowed(policy: &Policy) -> bool {
-    policy.https == Https::Intercept && policy.auto_tunnel && policy.client_cert.is_none()
+/// Who sent the CONNECT, and with what options.
+fn caller_of(connection: &ClientConnection, settings: &Settings, tunnel: &Tunnel) -> Option<Caller> {
+    let caller = Caller::admit(settings, connection.peer, &tunnel.fields).ok()?;
+    caller.with_headers(&tunnel.fields).ok()
 }

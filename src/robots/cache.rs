@@ -145,6 +145,7 @@ impl RobotsCache {
         let (status, fetches) = (running.subscribe(), self.fetches.clone());
         let context = RequestContext {
             role: RobotsRole::Robots,
+            may_have_certificate: false,
             login: None,
             hold: None,
             position: fetcher.scheduler.next_position(0, i32::MAX),

@@ -197,6 +197,17 @@ impl Rules {
         policy
     }
 
+    /// What each rule with a `path` makes of the origin's policy.
+    pub fn path_policies(&self, origin: &Origin) -> Vec<Policy> {
+        let mut policies = Vec::new();
+        for rule in self.rules.iter().filter(|rule| rule.paths.is_some() && rule.matches(origin)) {
+            let mut policy = Arc::unwrap_or_clone(self.policy(origin));
+            rule.overrides.apply_to(&mut policy);
+            policies.push(policy);
+        }
+        policies
+    }
+
     /// Each key, its value for a request, and what gave it. The pace keys are the host's, or a known service's.
     pub fn explain(&self, facts: &RequestFacts<'_>) -> Vec<(&'static str, String, String)> {
         let (mut host, request) = ((*self.policy(facts.origin)).clone(), self.resolve(facts).0);

@@ -17,6 +17,8 @@ pub type OptionalFile = Option<Arc<PathBuf>>;
 pub struct TlsPolicy {
     pub accepts_any: bool,
     pub client: Option<ClientFiles>,
+    /// Gives up if the site asks for a certificate, rather than go on without one.
+    pub stops_if_asked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +30,11 @@ pub struct ClientFiles {
 impl Policy {
     pub fn tls(&self) -> TlsPolicy {
         let client = self.client_cert.clone().zip(self.client_key.clone());
-        TlsPolicy { accepts_any: !self.verify, client: client.map(|(cert, key)| ClientFiles { cert, key }) }
+        TlsPolicy {
+            accepts_any: !self.verify,
+            client: client.map(|(cert, key)| ClientFiles { cert, key }),
+            stops_if_asked: false,
+        }
     }
 }
 

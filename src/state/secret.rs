@@ -30,7 +30,7 @@ impl HashSecret {
             Ok(saved) => saved,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let text = secret.to_text();
-                _ = files::write_atomically(&path, text.as_bytes(), Readers::Owner);
+                _ = files::create_atomically(&path, text.as_bytes(), Readers::Owner);
                 Self::of_text(&text)
             }
             Err(error) => {

@@ -170,6 +170,9 @@ fn read(folder: &Path) -> io::Result<Records> {
                 "{FILE} has format {version}, from a newer politeproxy; upgrade this one, or give it another `state_dir`"
             )));
         }
+        _ if is_another_programs(&text) => {
+            return Err(io::Error::other(format!("{FILE} is not politeproxy's; move it, or name another `state_dir`")));
+        }
         (Err(error), _) => format!("at line {}, column {}", error.line(), error.column()),
         (Ok(_), _) => "a value is out of range".into(),
     };
@@ -177,6 +180,12 @@ fn read(folder: &Path) -> io::Result<Records> {
     let path = path.display();
     tracing::warn!("{path} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again");
     Ok(Records::new())
+}
+
+/// Damage does not turn our file into other JSON.
+fn is_another_programs(text: &str) -> bool {
+    let first = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>().next();
+    matches!(first, Some(Ok(json)) if json.get("budgets").is_none())
 }
 
 #[cfg(test)]

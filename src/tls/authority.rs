@@ -8,13 +8,17 @@ use rcgen::{
     PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use time::{Duration, OffsetDateTime};
 
 use super::certificates::{self, Purpose};
-use super::{CERT_FILE, TlsError, certificate_pem, pem_blocks};
+use super::{TlsError, certificate_pem, pem_blocks, x509};
 use crate::util::files::{self, Readers};
 
-const KEY_FILE: &str = "ca-key.pem";
+pub const CERT_FILE: &str = "ca.pem";
+pub const KEY_FILE: &str = "ca-key.pem";
+/// The common name of a CA that we make begins so.
+const GENERATED_NAME: &str = "politeproxy CA ";
 const LIFETIME: Duration = Duration::days(20 * 365);
 const LOCK_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -28,19 +32,21 @@ pub struct Authority {
 
 impl Authority {
     pub fn load_or_create(state_dir: &Path) -> Result<Self, TlsError> {
-        let (cert, key) = (state_dir.join(CERT_FILE), state_dir.join(KEY_FILE));
+        let cert = state_dir.join(CERT_FILE);
+        let key = state_dir.join(KEY_FILE);
         if !cert.exists() {
             create(state_dir, &cert, &key).map_err(|error| {
-                let is_locked =
-                    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::TimedOut);
-                let cure = if is_locked { "" } else { "; pass a writable --state-dir" };
+                let cure = match error.kind() {
+                    io::ErrorKind::TimedOut | io::ErrorKind::AlreadyExists => "",
+                    _ => "; pass a writable --state-dir",
+                };
                 TlsError(format!("cannot make a CA in {}: {error}{cure}", state_dir.display()))
             })?;
         }
         Self::load(&cert, &key).map_err(|error| {
-            let cert = cert.display();
             TlsError(format!(
-                "{error}; restore the file, or delete {cert} to get a new CA that clients must trust anew"
+                "{error}; if the file is not politeproxy's, pass another --state-dir. Otherwise restore it, or delete \
+                 {CERT_FILE} and {KEY_FILE} to get a new CA that clients must trust anew"
             ))
         })
     }
@@ -65,20 +71,34 @@ impl Authority {
     }
 }
 
-fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+pub fn begins_with_a_generated_ca(pem: &str) -> bool {
+    let Ok(first) = CertificateDer::from_pem_slice(pem.as_bytes()) else { return false };
+    let Some(certificate) = x509::fields(&first) else { return false };
+    x509::common_name(&certificate).is_some_and(|name| name.starts_with(GENERATED_NAME))
+}
+
+fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> io::Result<()> {
     let _lock = files::lock_folder(state_dir, LOCK_TIME)?;
     if cert_path.exists() {
         return Ok(());
     }
-    let key = new_key()?;
-    let mut params = certificate_params(&format!("politeproxy CA {:08x}", rand::random::<u32>()), LIFETIME);
+    if key_path.exists() {
+        let message = format!(
+            "{KEY_FILE} is there without {CERT_FILE}, and a key is never replaced; pass another --state-dir, or delete \
+             that key if an interrupted politeproxy left it"
+        );
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+    }
+    let key = new_key().map_err(io::Error::other)?;
+    let mut params = certificate_params(&format!("{GENERATED_NAME}{:08x}", rand::random::<u32>()), LIFETIME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let cert = params.self_signed(&key)?;
+    let cert = params.self_signed(&key).map_err(io::Error::other)?;
     // The certificate is written last, so that its key exists whenever it does.
-    files::write_atomically(key_path, key.serialize_pem().as_bytes(), Readers::Owner)?;
-    files::write_atomically(cert_path, cert.pem().as_bytes(), Readers::Everyone)?;
-    Ok(())
+    files::create_atomically(key_path, key.serialize_pem().as_bytes(), Readers::Owner)?;
+    // A key that is left alone would stop the next start.
+    files::create_atomically(cert_path, cert.pem().as_bytes(), Readers::Everyone)
+        .inspect_err(|_| _ = std::fs::remove_file(key_path))
 }
 
 fn read_key(path: &Path) -> Result<KeyPair, TlsError> {

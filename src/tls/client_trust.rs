@@ -47,7 +47,10 @@ pub struct RootsDigest {
 
 impl RootsDigest {
     pub fn of(roots: &Roots) -> Self {
-        Self { system: hashes(&roots.system), extra: hashes(&roots.extra) }
+        Self {
+            system: hashes(roots.system.iter().map(|root| &root.der)),
+            extra: hashes(roots.extra.iter().map(|root| &root.der)),
+        }
     }
 }
 
@@ -116,6 +119,6 @@ fn read(variable: &str, path: &Path) -> Result<Certificates, TlsError> {
         .map_err(|problem| TlsError(format!("{variable}: {problem}; mend that, or unset the variable")))
 }
 
-fn hashes(certificates: &[CertificateDer<'_>]) -> HashSet<u64> {
-    certificates.iter().map(|der| hash(&**der)).collect()
+fn hashes<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> HashSet<u64> {
+    certificates.into_iter().map(|der| hash(&**der)).collect()
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use http::Version;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
@@ -17,6 +18,7 @@ use super::problem::{ClientAuth, Problem};
 use super::site_stream::SiteStream;
 use super::verifier::Verifier;
 use super::{ALPN_HTTP1, ALPN_HTTP2, Identities, Roots, builder, provider, server_name};
+use crate::error::TunnelCause;
 use crate::net::origin::Host;
 use crate::net::stream::Stream;
 use crate::settings::TlsPolicy;
@@ -60,6 +62,9 @@ impl Connector {
             (outcome, WAS_ASKED.with(Cell::get))
         };
         let (outcome, was_asked) = WAS_ASKED.scope(Cell::new(false), connecting).await;
+        if was_asked && policy.stops_if_asked {
+            return Err(Problem::NeedsTunnel(TunnelCause::ClientCertificate));
+        }
         let client_auth = match (was_asked, has_certificate) {
             (false, _) => ClientAuth::NotAsked,
             (true, false) => ClientAuth::Missing,
@@ -76,6 +81,11 @@ impl Connector {
         let identity = policy.client.as_ref().and_then(|files| self.identities.get(files));
         let builder = builder(ClientConfig::builder_with_provider, provider()).dangerous();
         let builder = builder.with_custom_certificate_verifier(Arc::new(check));
-        Arc::new(builder.with_client_cert_resolver(Arc::new(ClientCertificate(identity))))
+        let mut config = builder.with_client_cert_resolver(Arc::new(ClientCertificate(identity)));
+        if policy.stops_if_asked {
+            // A site does not ask again in a session that is resumed.
+            config.resumption = Resumption::disabled();
+        }
+        Arc::new(config)
     }
 }

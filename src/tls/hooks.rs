@@ -1,7 +1,6 @@
 //! What rustls calls during a handshake with a site: the check of its certificate, and the choice of ours.
 
 use std::cell::Cell;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustls::client::ResolvesClientCert;
@@ -9,14 +8,10 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
-use x509_parser::public_key::PublicKey;
 
 use super::verifier::Verifier;
 use super::{Rejection, x509};
 use crate::net::origin::Host;
-
-/// The sizes of RSA key whose signatures rustls can check.
-const RSA_BITS: RangeInclusive<usize> = 2048..=8192;
 
 tokio::task_local! {
     /// Whether the site has asked for a certificate. rustls tells only the resolver, which handshakes must share if
@@ -47,7 +42,7 @@ pub struct SiteCheck {
 }
 
 impl SiteCheck {
-    /// Reads the key itself, because rustls would refuse an X.509 v1 certificate here too.
+    /// Reads the key itself, because rustls would refuse a pinned X.509 v1 certificate.
     fn check_signature(
         &self,
         message: &[u8],
@@ -59,10 +54,11 @@ impl SiteCheck {
             return Ok(HandshakeSignatureValid::assertion());
         }
         let certificate = x509::fields(der).ok_or(CertificateError::BadEncoding)?;
-        let (key, algorithms) = (certificate.public_key(), &self.verifier.algorithms);
-        if matches!(key.parsed(), Ok(PublicKey::RSA(rsa)) if !RSA_BITS.contains(&bits(rsa.modulus))) {
+        if x509::has_unusable_key(&certificate) {
             return Err(Rejection::OldKey.into());
         }
+        let key = certificate.public_key();
+        let algorithms = &self.verifier.algorithms;
         if is_tls13 {
             return rustls::crypto::verify_tls13_signature_with_raw_key(message, &key.raw.into(), signed, algorithms);
         }
@@ -75,11 +71,6 @@ impl SiteCheck {
         });
         if is_valid { Ok(HandshakeSignatureValid::assertion()) } else { Err(CertificateError::BadSignature.into()) }
     }
-}
-
-fn bits(number: &[u8]) -> usize {
-    let first = number.iter().position(|&byte| byte != 0);
-    first.map_or(0, |first| 8 * (number.len() - first) - number[first].leading_zeros() as usize)
 }
 
 impl ServerCertVerifier for SiteCheck {

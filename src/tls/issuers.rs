@@ -13,10 +13,13 @@ use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
 use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate};
 
 use super::certificates::{self, Purpose};
+use super::{Rejection, x509};
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const FAILURE_LIFETIME: Duration = Duration::from_secs(15);
+/// A chain is followed this far in search of a missing intermediate.
+const MAX_DEPTH: usize = 6;
 const MAX_ADDRESSES: usize = 3;
 const MAX_ADDRESS_BYTES: usize = 512;
 
@@ -27,7 +30,7 @@ type Fetched = Result<Vec<CertificateDer<'static>>, String>;
 pub struct Issuers(#[default(Mutex::new(LruCache::sparse(MAX_CACHED)))] Mutex<LruCache<Url, (Fetched, Instant)>>);
 
 impl Issuers {
-    pub(super) fn get(&self, address: &Url) -> Option<Fetched> {
+    fn get(&self, address: &Url) -> Option<Fetched> {
         self.0.lock().get(address).filter(|(_, expiry)| Instant::now() < *expiry).map(|(fetched, _)| fetched.clone())
     }
 
@@ -42,10 +45,46 @@ impl Issuers {
         let expiry = Instant::now() + if fetched.is_ok() { LIFETIME } else { FAILURE_LIFETIME };
         self.0.lock().put(address, (fetched, expiry));
     }
+
+    /// What has been fetched for the first certificate in the chain whose issuer is not among `known`.
+    pub(super) fn missing_link(
+        &self,
+        leaf: &CertificateDer<'_>,
+        known: &[CertificateDer<'_>],
+    ) -> Result<Vec<CertificateDer<'static>>, Rejection> {
+        let chain = std::iter::successors(x509::fields(leaf), |child| issuer_among(known, child));
+        for child in chain.take(MAX_DEPTH) {
+            if child.subject() == child.issuer() {
+                return Err(Rejection::UnknownIssuer(child.issuer().to_string()));
+            }
+            if issuer_among(known, &child).is_none() {
+                return self.fetched_for(&child);
+            }
+        }
+        Err(Rejection::Invalid("its chain is too long".into()))
+    }
+
+    fn fetched_for(&self, child: &X509Certificate<'_>) -> Result<Vec<CertificateDer<'static>>, Rejection> {
+        let mut rejection = Rejection::UnknownIssuer(child.issuer().to_string());
+        for address in addresses(child) {
+            let problem = match self.get(&address) {
+                None => return Err(Rejection::IssuerAt(address)),
+                Some(Ok(found)) if issuer_among(&found, child).is_some() => return Ok(found),
+                Some(Ok(_)) => "another certificate is there".into(),
+                Some(Err(problem)) => problem,
+            };
+            rejection = Rejection::IssuerNotFetched(address.into(), problem);
+        }
+        Err(rejection)
+    }
+}
+
+fn issuer_among<'a>(known: &'a [CertificateDer<'_>], child: &X509Certificate<'_>) -> Option<X509Certificate<'a>> {
+    known.iter().filter_map(x509::fields).find(|one| one.subject().as_raw() == child.issuer().as_raw())
 }
 
 /// Where the certificate says that its issuer's can be had.
-pub(super) fn addresses(certificate: &X509Certificate<'_>) -> Vec<Url> {
+fn addresses(certificate: &X509Certificate<'_>) -> Vec<Url> {
     let descriptions = certificate.extensions().iter().flat_map(|extension| match extension.parsed_extension() {
         ParsedExtension::AuthorityInfoAccess(access) => &access.accessdescs[..],
         _ => &[],

@@ -8,11 +8,14 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use rcgen::{ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, SanType};
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, ResolvesServerCertUsingSni};
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{NamedGroup, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
 use super::authority::{Authority, certificate_params, new_key};
+use super::own_certificate::AnyCertificate;
 use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder, provider};
 use crate::net::origin::Host;
 
@@ -28,29 +31,34 @@ pub struct Leaves {
     /// One key serves every leaf. It is never the CA's, and never leaves memory.
     key: KeyPair,
     signer: Arc<dyn SigningKey>,
-    template: ServerConfig,
+    /// Each has its own store of sessions, so that one in which a client was not asked never passes for an answer.
+    asking_template: ServerConfig,
+    silent_template: ServerConfig,
     cache: Mutex<LruCache<Offer, (Arc<ServerConfig>, OffsetDateTime)>>,
 }
 
-/// A name, and whether HTTP/2 is offered under it.
-type Offer = (Host, bool);
+/// What a client's handshake is met with.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Offer {
+    pub name: Host,
+    pub offers_http2: bool,
+    pub asks_for_certificate: bool,
+}
 
 impl Leaves {
     pub(super) fn new(authority: Authority, bundle_path: PathBuf) -> Result<Self, TlsError> {
         let key = new_key().map_err(cannot_sign)?;
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
-        let no_certificate = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
-        // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has one of the others.
-        let mut provider = provider();
-        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
-        let mut template = builder(ServerConfig::builder_with_provider, provider)
-            .with_no_client_auth()
-            .with_cert_resolver(no_certificate);
-        template.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
-        (template.ignore_client_order, template.send_tls13_tickets) = (true, 1);
-        let cache = Mutex::new(LruCache::sparse(MAX_CACHED));
-        Ok(Self { authority, bundle_path, key, signer, template, cache })
+        Ok(Self {
+            authority,
+            bundle_path,
+            key,
+            signer,
+            asking_template: template(Arc::new(AnyCertificate)),
+            silent_template: template(Arc::new(NoClientAuth)),
+            cache: Mutex::new(LruCache::sparse(MAX_CACHED)),
+        })
     }
 
     pub fn ca_pem(&self) -> &str {
@@ -62,16 +70,17 @@ impl Leaves {
         &self.bundle_path
     }
 
-    pub fn server_config(&self, host: &Host, offers_http2: bool) -> Result<Arc<ServerConfig>, TlsError> {
-        let (now, offer) = (OffsetDateTime::now_utc(), (host.clone(), offers_http2));
+    pub fn server_config(&self, offer: Offer) -> Result<Arc<ServerConfig>, TlsError> {
+        let now = OffsetDateTime::now_utc();
         if let Some((config, made_at)) = self.cache.lock().get(&offer)
             && (Duration::ZERO..RENEW_AFTER).contains(&(now - *made_at))
         {
             return Ok(config.clone());
         }
-        let mut config = self.template.clone();
-        config.cert_resolver = Arc::new(SingleCertAndKey::from(self.sign(host).map_err(cannot_sign)?));
-        if offers_http2 {
+        let template = if offer.asks_for_certificate { &self.asking_template } else { &self.silent_template };
+        let mut config = template.clone();
+        config.cert_resolver = Arc::new(SingleCertAndKey::from(self.sign(&offer.name).map_err(cannot_sign)?));
+        if offer.offers_http2 {
             config.alpn_protocols.insert(0, ALPN_HTTP2.into());
         }
         let config = Arc::new(config);
@@ -95,6 +104,19 @@ impl Leaves {
         let chain = [leaf.der().clone()].into_iter().chain(self.authority.chain.iter().cloned());
         Ok(CertifiedKey::new(chain.collect(), self.signer.clone()))
     }
+}
+
+fn template(clients: Arc<dyn ClientCertVerifier>) -> ServerConfig {
+    // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has one of the others.
+    let mut provider = provider();
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let mut template = builder(ServerConfig::builder_with_provider, provider)
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+    template.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
+    template.ignore_client_order = true;
+    template.send_tls13_tickets = 1;
+    template
 }
 
 fn cannot_sign(error: impl std::fmt::Display) -> TlsError {

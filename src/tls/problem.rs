@@ -105,9 +105,11 @@ impl Problem {
         let message = format!("TLS with {host} failed: {}; {}.", self.cause(), self.cure(roots));
         let mut error =
             AttemptError { is_in_handshake: true, ..AttemptError::unsent(Reason::Tls, retryability, message) };
-        if let Self::NeedsTunnel(cause) = self {
-            error.failure.tunnel_cause = Some(cause);
-        }
+        error.failure.tunnel_cause = match self {
+            Self::NeedsTunnel(cause) => Some(cause),
+            Self::ClientCertificate(..) => Some(TunnelCause::ClientCertificate),
+            _ => None,
+        };
         error
     }
 }

@@ -27,7 +27,11 @@ pub enum Rejection {
     IssuerAt(Url),
     #[error("has an unknown issuer, and the missing intermediate could not be fetched from {0} ({1})")]
     IssuerNotFetched(String, String),
-    #[error("{0}, and no CA in `extra_roots` vouches for it")]
+    #[error("depends on a root ({root}) that {lapse}", root = quoted(.0), lapse = .1)]
+    RootOutOfDate(String, Box<Rejection>),
+    #[error("was signed by a site's own certificate ({}), which vouches for no other", quoted(.0))]
+    SignedByPin(String),
+    #[error("{0}, so no CA can vouch for it")]
     OldForm(&'static str),
     #[error("depends on a signature with an old algorithm, such as SHA-1")]
     WeakSignature,
@@ -46,10 +50,14 @@ impl Rejection {
         let cure = match self {
             Self::Expired(_) | Self::NotYetValid(_) => "check this machine's clock and tell the site".into(),
             Self::WrongName(_) => "use a name that it has".into(),
-            Self::OldForm(_) | Self::WrongSignature => {
-                format!("add its private CA, or that very certificate, to {roots}")
+            Self::RootOutOfDate(..) => format!("check this machine's clock, and add the renewed root to {roots}"),
+            Self::SignedByPin(_) => format!(
+                "add that very certificate to {roots}; if its signer is a CA, issue that again with CA:TRUE and \
+                 keyUsage=keyCertSign"
+            ),
+            Self::SelfSigned | Self::OldForm(_) | Self::WeakSignature | Self::WrongSignature => {
+                format!("if you trust it, add that very certificate to {roots}")
             }
-            Self::SelfSigned | Self::WeakSignature => format!("if you trust it, add that very certificate to {roots}"),
             Self::UnknownIssuer(_) | Self::IssuerAt(_) | Self::IssuerNotFetched(..) => {
                 format!("add the private CA or the missing intermediate to {roots}")
             }
@@ -68,6 +76,21 @@ impl Rejection {
 impl From<Rejection> for rustls::Error {
     fn from(rejection: Rejection) -> Self {
         CertificateError::Other(OtherError(Arc::new(rejection))).into()
+    }
+}
+
+impl From<rustls::Error> for Rejection {
+    fn from(error: rustls::Error) -> Self {
+        use CertificateError::*;
+        let rustls::Error::InvalidCertificate(problem) = error else { return Self::Invalid(error.to_string()) };
+        match problem {
+            // The site's own dates have passed their check by now.
+            Expired | ExpiredContext { .. } => Self::Invalid("an intermediate in its chain has expired".into()),
+            InvalidPurpose | InvalidPurposeContext { .. } => Self::Invalid("it is not for a server".into()),
+            UnsupportedSignatureAlgorithmContext { .. } => Self::WeakSignature,
+            BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => Self::WrongSignature,
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }
 

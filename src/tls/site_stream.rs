@@ -34,7 +34,8 @@ pub fn late_failure(error: &io::Error) -> Option<AttemptError> {
     let retryability = if kind == CLOSED { Retryability::Transient } else { Retryability::Permanent };
     let mut error = AttemptError::sent(Reason::Tls, retryability, error.get_ref()?.to_string());
     error.is_in_handshake = true;
-    error.failure.tunnel_cause = (kind == RENEGOTIATION).then_some(TunnelCause::Renegotiation);
+    error.failure.tunnel_cause =
+        Some(if kind == RENEGOTIATION { TunnelCause::Renegotiation } else { TunnelCause::ClientCertificate });
     Some(error)
 }
 

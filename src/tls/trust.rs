@@ -1,15 +1,18 @@
 //! The roots that sites' certificates are verified against.
 
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::{CertificateDer, UnixTime};
 
 use super::certificates::{self, Purpose};
+use super::root::{Role, Root};
 use super::{TlsError, certificate_pem};
+use crate::net::origin::Host;
 use crate::settings::NamedPath;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Roots {
-    pub(super) system: Vec<CertificateDer<'static>>,
-    pub(super) extra: Vec<CertificateDer<'static>>,
+    /// What a client would trust without the proxy.
+    pub(super) system: Vec<Root>,
+    pub(super) extra: Vec<Root>,
 }
 
 impl Roots {
@@ -18,23 +21,46 @@ impl Roots {
         if system.is_empty() {
             tracing::warn!("the system has no trusted roots, so public HTTPS sites will fail; install ca-certificates");
         }
-        Self { system, extra: Vec::new() }.with(extra)
+        Self::new(system).with(extra)
+    }
+
+    pub fn new(system: Vec<CertificateDer<'static>>) -> Self {
+        Self { system: system.into_iter().filter_map(Root::new).collect(), extra: Vec::new() }
     }
 
     pub fn with(mut self, files: &[NamedPath]) -> Result<Self, TlsError> {
         for file in files {
             let found = certificates::read(&file.path, Purpose::Trust);
-            self.extra.extend(found.map_err(|problem| TlsError(file.spot.error(problem).to_string()))?);
+            let found = found.map_err(|problem| TlsError(file.spot.error(problem).to_string()))?;
+            self.extra.extend(found.into_iter().filter_map(Root::new));
         }
         Ok(self)
     }
 
     /// With a scraper's own roots, if it has any.
     pub fn in_place_of_system(&self, roots: Option<&[CertificateDer<'static>]>) -> Self {
-        Self { system: roots.unwrap_or(&self.system).to_vec(), ..self.clone() }
+        let Some(roots) = roots else { return self.clone() };
+        Self { extra: self.extra.clone(), ..Self::new(roots.to_vec()) }
     }
 
-    pub fn to_pem(&self) -> String {
-        self.extra.iter().chain(&self.system).map(|der| certificate_pem(der)).collect()
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Root> {
+        self.extra.iter().chain(&self.system)
     }
+
+    /// For clients, which check certificates themselves in a tunnel. A bundle cannot mark a pin, so we add none that
+    /// a client would let sign for other sites.
+    pub fn to_pem(&self) -> String {
+        let extra = self.extra.iter().filter(|root| root.role != Role::PinLikeAuthority);
+        pem_of_those_in_date(extra.chain(&self.system))
+    }
+
+    /// For a library that lets every root sign, and connects only to `host`. Other hosts' pins are left out.
+    pub fn to_pem_for(&self, host: &Host) -> String {
+        pem_of_those_in_date(self.iter().filter(|root| root.role == Role::Authority || root.is_for(host)))
+    }
+}
+
+fn pem_of_those_in_date<'a>(roots: impl Iterator<Item = &'a Root>) -> String {
+    let now = UnixTime::now();
+    roots.filter(|root| root.is_in_date(now)).map(|root| certificate_pem(&root.der)).collect()
 }

@@ -1,19 +1,28 @@
-//! A certificate's dates and names. rustls reads neither from an old form of certificate, nor for an unusual host name.
+//! Reads what rustls does not give of a certificate: its dates, its names and the size of its key.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use rustls::pki_types::{CertificateDer, UnixTime};
-use x509_parser::prelude::{GeneralName, X509Certificate};
+use x509_parser::prelude::{GeneralName, Validity, X509Certificate};
+use x509_parser::public_key::PublicKey;
 
 use super::Rejection;
 use crate::net::origin::Host;
+
+/// The sizes of RSA key whose signatures rustls can check.
+const RSA_BITS: RangeInclusive<usize> = 2048..=8192;
 
 pub fn fields<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
     x509_parser::parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
 }
 
-pub fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(), Rejection> {
-    let (validity, now) = (certificate.validity(), now.as_secs() as i64);
+pub fn is_in_date(der: &CertificateDer<'_>, now: UnixTime) -> bool {
+    fields(der).is_some_and(|certificate| check_dates(certificate.validity(), now).is_ok())
+}
+
+pub fn check_dates(validity: &Validity, now: UnixTime) -> Result<(), Rejection> {
+    let now = now.as_secs() as i64;
     if now > validity.not_after.timestamp() {
         return Err(Rejection::Expired(validity.not_after.to_datetime().date()));
     }
@@ -39,13 +48,21 @@ pub fn alternative_names(certificate: &X509Certificate<'_>) -> Vec<String> {
     extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
 }
 
-/// The common name counts only if there are no alternative names, as in curl.
-pub fn check_name(certificate: &X509Certificate<'_>, host: &Host) -> Result<(), Rejection> {
+pub fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
+    certificate.subject().iter_common_name().last()?.as_str().ok()
+}
+
+/// A pin may be in a form that rustls cannot read. Its common name counts if it has no other names, as in curl.
+pub fn check_pinned_name(certificate: &X509Certificate<'_>, host: &Host) -> Result<(), Rejection> {
     let mut names = alternative_names(certificate);
     if names.is_empty() {
-        let common = certificate.subject().iter_common_name().last();
-        names.extend(common.and_then(|name| name.as_str().ok()).map(Into::into));
+        names.extend(common_name(certificate).map(String::from));
     }
+    check_names(names, host)
+}
+
+/// Only for a pin, or for a host whose name rustls refuses.
+pub fn check_names(names: Vec<String>, host: &Host) -> Result<(), Rejection> {
     if names.iter().any(|name| covers(name, host)) { Ok(()) } else { Err(Rejection::WrongName(names)) }
 }
 
@@ -58,6 +75,15 @@ fn covers(name: &str, host: &Host) -> bool {
         Some(_) => false,
         None => name.eq_ignore_ascii_case(host.as_str()),
     }
+}
+
+pub fn has_unusable_key(certificate: &X509Certificate<'_>) -> bool {
+    matches!(certificate.public_key().parsed(), Ok(PublicKey::RSA(rsa)) if !RSA_BITS.contains(&bits(rsa.modulus)))
+}
+
+fn bits(number: &[u8]) -> usize {
+    let first = number.iter().position(|&byte| byte != 0);
+    first.map_or(0, |first| 8 * (number.len() - first) - number[first].leading_zeros() as usize)
 }
 
 #[cfg(test)]

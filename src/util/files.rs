@@ -49,6 +49,17 @@ pub enum Readers {
 
 /// Replaces `path` in one step, so that a reader sees the old contents or the new, never a mix.
 pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
+    written_beside(path, contents, readers)?.persist(path)?;
+    Ok(())
+}
+
+/// The same, but it fails if `path` exists.
+pub fn create_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
+    written_beside(path, contents, readers)?.persist_noclobber(path)?;
+    Ok(())
+}
+
+fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let mut file = temporary_file(folder)?;
@@ -58,8 +69,7 @@ pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::R
     }
     file.write_all(contents)?;
     file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(file)
 }
 
 /// It starts out readable by its owner alone, and is locked to show that its writer lives.

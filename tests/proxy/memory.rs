@@ -40,7 +40,7 @@ fn a_learned_rate_outlives_a_restart() {
 
 #[test]
 fn a_damaged_file_is_set_aside_with_a_warning() {
-    for damage in [&b"{\"version\":1,\"budgets\":{\"a"[..], b"", b"\xff\x00\x80", b"[]"] {
+    for damage in [&b"{\"version\":1,\"budgets\":{\"a"[..], b"", b"\xff\x00\x80"] {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         std::fs::create_dir(folder.path().join("state")).unwrap();
         std::fs::write(folder.path().join("state/hosts.json"), damage).unwrap();

@@ -5,10 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use rcgen::{
-    BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, NameConstraints, SanType,
-    date_time_ymd,
-};
+use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, SanType, date_time_ymd};
 use rustls::ServerConfig;
 use rustls::version::{TLS12, TLS13};
 
@@ -18,26 +15,26 @@ use crate::support::*;
 
 const GET: &str = "GET /page?a=1 HTTP/1.1\r\nHost: a\r\n\r\n";
 
-fn site(tls: Option<Arc<ServerConfig>>) -> Site {
+pub fn site(tls: Option<Arc<ServerConfig>>) -> Site {
     Site::replying_on("127.0.0.1", tls, &[OK])
 }
 
-fn visit(daemon: &Daemon, tls: Option<Arc<ServerConfig>>) -> Message {
+pub fn visit(daemon: &Daemon, tls: Option<Arc<ServerConfig>>) -> Message {
     daemon.get(&site(tls).url("/"))
 }
 
 #[track_caller]
-fn assert_fails(response: &Message, words: &[&str]) {
+pub fn assert_fails(response: &Message, words: &[&str]) {
     let text = response.text();
     assert_eq!(response.outcome(), (502, "tls"), "{text}");
     assert!(words.iter().all(|word| text.contains(word)), "{words:?} in {text}");
 }
 
-fn expire(params: &mut CertificateParams) {
+pub fn expire(params: &mut CertificateParams) {
     params.not_after = date_time_ymd(2020, 1, 2);
 }
 
-fn drop_names(params: &mut CertificateParams) {
+pub fn drop_names(params: &mut CertificateParams) {
     params.subject_alt_names.clear();
 }
 
@@ -106,7 +103,7 @@ fn a_bad_certificate_is_refused_by_its_cause_and_passes_only_where_verify_is_off
     let cases = [
         (signed(expire), "expired on 2020-01-02"),
         (signed(|params| params.not_before = date_time_ymd(3000, 1, 2)), "not valid until 3000-01-02"),
-        (signed(drop_names), "for another name (leaf)"),
+        (signed(drop_names), "has only a common name, so no CA can vouch for it; if you trust it, add that very"),
         (signed(|params| params.subject_alt_names = vec![SanType::DnsName("a\r\nb".try_into().unwrap())]), "(ab)"),
         (signed(|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth]), "not for a server"),
         (Certificate::new("leaf", None, |_| {}).serve(&[]), "is self-signed; if you trust it, add that very"),
@@ -131,48 +128,6 @@ fn a_connection_that_was_not_verified_serves_no_request_that_must_be() {
     let daemon = Daemon::start(&format!("{FAST}[[hosts]]\nmatch = '*'\npath = '/open'\nverify = false"));
     assert_eq!(daemon.get(&site.url("/open")).text(), "ok");
     assert_fails(&daemon.get(&site.url("/other")), &["self-signed"]);
-}
-
-#[test]
-fn old_forms_are_trusted_under_a_named_certificate_and_within_its_limits() {
-    let ca = |subject, issuer, change: fn(&mut CertificateParams)| {
-        Certificate::new(subject, issuer, |params| (mark_as_ca(params), change(params)).1)
-    };
-    let old = |issuer: Option<&Certificate>| Certificate::new("127.0.0.1", issuer, drop_names);
-    let (root, own, own_ca) = (Certificate::ca("root", None), old(None), Certificate::ca("own", None));
-    let lapsed = Certificate::new("lapsed", None, expire);
-    let last = ca("last", None, |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
-    let fenced = ca("fenced", None, |params| {
-        let permitted_subtrees = vec![GeneralSubtree::DnsName("a.test".into())];
-        params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
-    });
-    let named = [&root, &own, &own_ca, &lapsed, &last, &fenced].map(Certificate::path);
-    let daemon = Daemon::start(&format!("{FAST}[tls]\nextra_roots = {named:?}"));
-    let middle = Certificate::ca("middle", Some(&root));
-    for (number, leaf) in [&own, &own_ca, &old(Some(&root)), &old(Some(&middle)), &middle].into_iter().enumerate() {
-        for version in [&TLS12, &TLS13] {
-            assert_eq!(visit(&daemon, Some(leaf.config(&[&middle], version, None).into())).text(), "ok", "{number}");
-        }
-    }
-    assert_fails(&visit(&daemon, lapsed.serve(&[])), &["expired"]);
-    let unfit_issuers = [
-        Certificate::ca("root", None),
-        Certificate::leaf(&root),
-        Certificate::ca("too deep", Some(&last)),
-        ca("middle", Some(&root), expire),
-        fenced,
-    ];
-    for issuer in &unfit_issuers {
-        assert_fails(&visit(&daemon, old(Some(issuer)).serve(&[issuer])), &["has only a common name", "extra_roots"]);
-    }
-}
-
-#[test]
-fn a_sites_own_certificate_vouches_for_no_other() {
-    let own = Certificate::new("printer", None, |params| params.is_ca = IsCa::ExplicitNoCa);
-    let daemon = Daemon::start(&format!("{FAST}{}", own.trusted()));
-    assert_eq!(visit(&daemon, own.serve(&[])).text(), "ok");
-    assert_eq!(visit(&daemon, Certificate::leaf(&own).serve(&[])).outcome(), (502, "tls"));
 }
 
 #[test]
@@ -363,30 +318,72 @@ async fn an_http2_client_is_moved_to_the_tunnel_too() {
     assert!(is_tunnelled(&daemon, site));
 }
 
+/// Sends a CONNECT with these fields, each of which ends in `\r\n`.
+fn connect_with(daemon: &Daemon, site: impl std::fmt::Display, fields: &str) -> (Message, Wire) {
+    let mut wire = daemon.wire();
+    (wire.ask(format!("CONNECT {site} HTTP/1.0\r\n{fields}\r\n")), wire)
+}
+
 #[test]
-fn a_tunnel_is_chosen_only_where_it_is_allowed_and_leaves_by_the_same_way() {
-    let (refused, pooled) = (old_site(HANDSHAKE_FAILURE), old_site(HANDSHAKE_FAILURE));
-    let exit = SocksExit::to(pooled);
-    let daemon = Daemon::start(&format!(
-        "{FAST}[[hosts]]\nmatch = '{refused}'\nauto_tunnel = false\n\
-         [[pools]]\nname = 'p'\nproxies = ['socks5h://a:b@{}']",
-        exit.address
-    ));
-    let through_pool = "GET / HTTP/1.1\r\nHost: a\r\nPoliteproxy-Pool: p\r\n\r\n";
-    for (site, request) in [(refused, GET), (pooled, through_pool)] {
-        assert_fails(&intercepted(&daemon, site).ask(request), &["older TLS", "set https = \"tunnel\""]);
-        assert!(!is_tunnelled(&daemon, site));
+fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
+    let site = old_site(HANDSHAKE_FAILURE);
+    let unusual = format!("a-.localhost:{}", site.port());
+    let exits = [SocksExit::to(site), SocksExit::to(site)];
+    let [one, two] = exits.each_ref().map(|exit| format!("'socks5h://a:b@{}'", exit.address));
+    let pool = |name: &str, exits: &str| format!("[[pools]]\nname = '{name}'\nproxies = [{exits}]\n");
+    let path_rule = "[[hosts]]\nmatch = '*'\npath = '/other'\npool = 'direct'\n";
+    for (settings, because) in [
+        ("auto_tunnel = false".into(), "`auto_tunnel` is false"),
+        (format!("pool = 'direct'\n{}", pool("p", &one)), "Politeproxy-Pool"),
+        (format!("pool = 'p'\n{}{}", pool("p", &one), pool("q", &two)), "Politeproxy-Pool"),
+        (format!("pool = 'p'\n{}", pool("p", &format!("{one}, {two}"))), "Politeproxy-Session"),
+        (format!("pool = 'p'\n{}", pool("p", &one.replace("a:b", "a-{session}:b"))), "Politeproxy-Session"),
+        (format!("pool = 'p'\n{}{path_rule}", pool("p", &one)), "a rule names another pool"),
+    ] {
+        let daemon = Daemon::start(&format!("{FAST}{settings}"));
+        assert_fails(&intercepted(&daemon, site).ask(GET), &["older TLS", because, "set https = \"tunnel\""]);
+        assert!(!is_tunnelled(&daemon, site), "{settings}");
+        assert_fails(&connect_with(&daemon, &unusual, "").0, &["its name", because, "set https = \"tunnel\""]);
+        eventually(|| daemon.log().contains(because));
     }
-    let mut wire = daemon.wire();
-    wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
-    wire.head();
-    assert_eq!(wire.start_tls("127.0.0.1", &daemon.ca_pem()).ask(GET).outcome(), (307, "tls"));
-    let mut wire = daemon.wire();
-    wire.send(format!("CONNECT {pooled} HTTP/1.0\r\nPoliteproxy-Pool: p\r\n\r\n"));
-    wire.head();
-    wire.send(b"\0echo");
-    assert_eq!(wire.bytes(5).unwrap(), b"\0echo");
-    assert!(!is_tunnelled(&daemon, pooled));
+}
+
+#[test]
+fn a_remembered_tunnel_is_not_used_once_a_header_could_choose_a_pool() {
+    let site = old_site(HANDSHAKE_FAILURE);
+    let daemon = Daemon::start(FAST);
+    assert_eq!(intercepted(&daemon, site).ask(GET).outcome(), (307, "tls"));
+    eventually(|| daemon.state_file("tunnels.json").exists());
+    let folder = daemon.folder.clone();
+    drop(daemon);
+    let pool = format!("pool = 'direct'\n[[pools]]\nname = 'p'\nproxies = ['http://{}']", closed_port().1);
+    assert!(!is_tunnelled(&Daemon::start_in(folder, &format!("{FAST}{pool}"), &[]), site));
+}
+
+#[test]
+fn the_old_hello_and_the_tunnel_leave_by_the_only_route_that_a_request_could_take() {
+    let exit = SocksExit::to(old_site(HANDSHAKE_FAILURE));
+    let (_holder, site) = closed_port();
+    for (default, fields) in [("p", ""), ("direct", "Politeproxy-Pool: p\r\n")] {
+        let pool = format!("pool = '{default}'\n[[pools]]\nname = 'p'\nproxies = ['socks5h://a:b@{}']", exit.address);
+        let daemon = Daemon::start(&format!("{FAST}{pool}"));
+        let mut wire = connect_with(&daemon, site, fields).1.start_tls("127.0.0.1", &daemon.ca_pem());
+        assert_eq!(wire.ask(GET).outcome(), (307, "tls"));
+        let mut wire = connect_with(&daemon, site, fields).1;
+        wire.send(b"\0echo");
+        assert_eq!(wire.bytes(5).unwrap(), b"\0echo");
+    }
+}
+
+#[test]
+fn another_programs_list_of_tunnels_is_left_as_it_is() {
+    let daemon = Daemon::start(FAST);
+    let site = old_site(HANDSHAKE_FAILURE);
+    std::fs::write(daemon.state_file("tunnels.json"), "[\"mine\"]").unwrap();
+    assert_eq!(intercepted(&daemon, site).ask(GET).outcome(), (307, "tls"));
+    eventually(|| daemon.log().contains("tunnels.json is not politeproxy's"));
+    assert!(is_tunnelled(&daemon, site));
+    assert_eq!(std::fs::read_to_string(daemon.state_file("tunnels.json")).unwrap(), "[\"mine\"]");
 }
 
 #[test]

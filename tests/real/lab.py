@@ -89,7 +89,7 @@ def python_environment(lab):
 def certify(lab):
     """Makes site.pem and site.key, for localhost and 127.0.0.1."""
     request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
-    names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+    names = ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
     subprocess.run([program("openssl"), *request.split(), *names], cwd=lab.folder, check=True, capture_output=True)
 
 

@@ -245,6 +245,27 @@ def test_an_acl_user_over_tls_keeps_to_its_prefix_and_every_key_expires(lab):
         assert "p@ss" not in instance.log.read_text() and "p%40ss" not in instance.log.read_text()
 
 
+def test_redis_may_be_pinned_and_another_hosts_pin_cannot_vouch_for_it(lab):
+    port, request = free_port(), "req -x509 -newkey rsa:2048 -nodes -days 2 -addext basicConstraints=CA:FALSE"
+    for name, flags in (
+        ("printer", "-addext subjectAltName=DNS:printer.localhost"),
+        ("forged", "-addext subjectAltName=IP:127.0.0.1 -CA printer.pem -CAkey printer.key"),
+        ("redis", "-addext subjectAltName=IP:127.0.0.1"),
+    ):
+        words = f"{request} -subj /CN={name} -keyout {name}.key -out {name}.pem {flags}".split()
+        subprocess.run([program("openssl"), *words], cwd=lab.folder, check=True, capture_output=True)
+    redis = Redis(
+        lab, *f"--tls-port {port} --tls-cert-file redis.pem --tls-key-file redis.key --tls-auth-clients no".split()
+    )
+    url, trust = f"rediss://127.0.0.1:{port}", "[tls]\nextra_roots = ['printer.pem', 'redis.pem']"
+    joined(Instance(lab, url, more=trust))
+
+    forged = ("tls-cert-file", lab.folder / "forged.pem", "tls-key-file", lab.folder / "forged.key")
+    assert redis("CONFIG", "SET", *forged) == "OK"
+    instance = Instance(lab, url, more=trust)
+    eventually(lambda: "tls.extra_roots" in (instance.fleet()["problem"] or ""))
+
+
 def test_the_first_format_opens_and_a_later_one_is_left_alone(lab, redis):
     now = float(redis("TIME").split()[0])
     record = {

@@ -1,5 +1,6 @@
 """Sites with old TLS and old certificates, which only OpenSSL can play."""
 
+import shlex
 import subprocess
 import sys
 
@@ -13,16 +14,22 @@ PAGE = "</HTML>"
 
 def openssl(lab, *commands):
     for command in commands:
-        subprocess.run([program("openssl"), *command.split()], cwd=lab.folder, check=True, capture_output=True)
+        subprocess.run([program("openssl"), *shlex.split(command)], cwd=lab.folder, check=True, capture_output=True)
 
 
 def self_signed(lab, name, key=EC, subject="localhost"):
     openssl(lab, f"req -x509 {key} -nodes -days 2 -subj /CN={subject} -keyout {name}.key -out {name}.pem")
 
 
-def version_1(lab, name, signer, subject="localhost"):
+def sign(lab, name, signer, subject="localhost"):
+    """It is X.509 v1, unless `signer` adds extensions."""
     request = f"req -new {EC} -nodes -subj /CN={subject} -keyout {name}.key -out {name}.csr"
     openssl(lab, request, f"x509 -req -days 2 -in {name}.csr -out {name}.pem {signer}")
+
+
+def issue(lab, name, signer, options=""):
+    lab.write("leaf.cnf", "basicConstraints=CA:FALSE\nsubjectAltName=DNS:localhost\n")
+    sign(lab, name, f"-CA {signer}.pem -CAkey {signer}.key -extfile leaf.cnf {options}", name)
 
 
 def serve(lab, name, options=f"-cipher DEFAULT:{ANY}"):
@@ -39,30 +46,58 @@ def curl(proxy, url, *flags):
 
 
 def test_old_certificates_that_the_user_named_are_trusted_in_any_saved_form(lab):
-    version_1(lab, "own", "-key own.key")
-    version_1(lab, "root", "-key root.key", "root")
-    self_signed(lab, "short", "-newkey rsa:1024", "short")
+    sign(lab, "own", "-key own.key")
+    sign(lab, "root", "-key root.key", "'Our Root'")
     self_signed(lab, "own-sha1", f"{EC} -sha1")
-    version_1(lab, "under-root", "-CA root.pem -CAkey root.key")
-    version_1(lab, "under-short", "-CA short.pem -CAkey short.key")
-    version_1(lab, "under-sha1", "-CA short.pem -CAkey short.key -sha1")
+    sign(lab, "pinned", "-CA root.pem -CAkey root.key -sha1")
+    issue(lab, "under-root", "root")
     openssl(
         lab,
         "x509 -in own.pem -addtrust serverAuth -out own.trusted",
         "crl2pkcs7 -nocrl -certfile root.pem -out root.p7b",
-        "crl2pkcs7 -nocrl -certfile short.pem -certfile own-sha1.pem -outform der -out rest.p7c",
+        "crl2pkcs7 -nocrl -certfile pinned.pem -certfile own-sha1.pem -outform der -out rest.p7c",
     )
     proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['own.trusted', 'root.p7b', 'rest.p7c']")
-    for name in ("own", "own-sha1", "under-root", "under-short"):
+    for name in ("own", "own-sha1", "pinned", "under-root"):
         for version in ("-tls1_2", "-tls1_3"):
             assert PAGE in curl(proxy, serve(lab, name, f"{version} -cipher DEFAULT:{ANY}")), (name, version)
-    assert "such as SHA-1" in curl(proxy, serve(lab, "under-sha1"))
     assert "tunnelled" not in proxy.log.read_text()
+
+
+def test_what_no_ca_can_vouch_for_is_refused_by_its_cause_and_cure(lab):
+    self_signed(lab, "root", subject="root")
+    self_signed(lab, "short", "-newkey rsa:1024", "short")
+    self_signed(lab, "printer", subject="printer.localhost")
+    sign(lab, "old-printer", "-key old-printer.key", "old-printer")
+    sign(lab, "version-1", "-CA root.pem -CAkey root.key")
+    issue(lab, "sha1", "root", "-sha1")
+    signers = ["root", "short", "printer", "old-printer"]
+    for signer in signers[1:]:
+        issue(lab, f"under-{signer}", signer)
+    proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = {[f'{signer}.pem' for signer in signers]}")
+    for name, cause in [
+        ("version-1", "X.509 v1"),
+        ("sha1", "such as SHA-1"),
+        ("under-short", "too short a key"),
+        ("under-printer", "a site's own certificate"),
+        ("under-old-printer", "a site's own certificate"),
+    ]:
+        said = curl(proxy, serve(lab, name))
+        assert cause in said and "add that very certificate" in said, name
+
+
+def test_a_sites_own_key_cannot_pose_as_another_site_in_a_tunnel(lab):
+    self_signed(lab, "printer", subject="printer.localhost")
+    issue(lab, "forged", "printer")
+    proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['printer.pem']")
+    url = serve(lab, "forged", "-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA")
+    assert "SSL certificate problem" in curl(proxy, url, "-L")
+    assert "tunnelled automatically" in proxy.log.read_text()
 
 
 def test_curl_reaches_old_tls_by_a_redirect_or_on_its_second_try(lab):
     certify(lab)
-    self_signed(lab, "short", "-newkey rsa:2047", "localhost/O=short")
+    self_signed(lab, "short", "-newkey rsa:2047 -addext basicConstraints=CA:FALSE", "localhost/O=short")
     proxy = Politeproxy(lab, f"{UNPACED}[tls]\nextra_roots = ['site.pem', 'short.pem']")
     suites = ("ECDHE-RSA-AES128-SHA", "AES128-GCM-SHA256")
     urls = [serve(lab, "site", f"-tls1_2 -cipher {suite}") for suite in suites]

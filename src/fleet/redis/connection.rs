@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, Pipeline, PushInfo, PushKind, RedisResult};
-use redis::{TlsCertificates, Value};
+use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, Pipeline, PushInfo, PushKind, RedisResult, Value};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::advice::{NO_ANSWER_ADVICE, advice};
+use super::client::client;
 use super::commands::Commands;
 use super::heartbeat::{self, HeartbeatReply};
 use super::keys::Keys;
@@ -36,7 +36,8 @@ const SECRET_RENEWAL: Duration = Duration::from_secs(600);
 
 pub struct RedisConnection {
     fleet: Arc<Fleet>,
-    client: Client,
+    server: ConnectionInfo,
+    roots: Roots,
     commands: Commands,
     outgoing: mpsc::Receiver<Outgoing>,
     /// The number of quick heartbeats in a row, or if negative, of slow ones.
@@ -56,18 +57,13 @@ impl RedisConnection {
     ) -> Result<Self, BoxError> {
         let info = settings.connection();
         let keys = Keys { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
-        let client = match info.addr() {
-            ConnectionAddr::TcpTls { .. } => Client::build_with_tls(
-                info,
-                TlsCertificates { client_tls: None, root_cert: Some(roots.to_pem().into()) },
-            ),
-            _ => Client::open(info),
-        };
+        client(&info, roots).map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?;
         Ok(Self {
             commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),
             shared_secret: settings.hash_secret.is_none().then(|| (own_secret.to_text(), Instant::now())),
             fleet,
-            client: client.map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?,
+            server: info,
+            roots: roots.clone(),
             outgoing,
             streak: 1,
             epoch_began: Instant::now(),
@@ -108,7 +104,8 @@ impl RedisConnection {
         };
         let untimed = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let config = untimed.set_push_sender(on_push);
-        let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+        let client = client(&self.server, &self.roots)?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
         for channel in [self.commands.keys.news_channel(), self.commands.keys.inbox_channel(me)] {
             redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
         }
@@ -243,6 +240,6 @@ impl RedisConnection {
     }
 
     fn address(&self) -> &ConnectionAddr {
-        self.client.get_connection_info().addr()
+        self.server.addr()
     }
 }

@@ -1,6 +1,7 @@
 //! The connection to Redis, its two scripts, and the JSON that passes through it.
 
 mod advice;
+mod client;
 mod commands;
 mod connection;
 mod heartbeat;

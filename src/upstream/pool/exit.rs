@@ -33,6 +33,11 @@ pub struct Traffic {
     pub bytes_received: AtomicU64,
 }
 
+pub fn carries_sessions(address: &ExitAddress) -> bool {
+    let pair = address.credentials.as_ref();
+    pair.is_some_and(|pair| [&pair.user, &pair.password].iter().any(|half| half.expose().contains(PLACEHOLDER)))
+}
+
 impl Exit {
     pub fn count(&self, counter: fn(&Traffic) -> &AtomicU64, amount: usize) {
         counter(&self.traffic).fetch_add(amount as u64, Relaxed);
@@ -40,8 +45,7 @@ impl Exit {
     }
 
     pub fn carries_sessions(&self) -> bool {
-        let pair = self.address.credentials.as_ref();
-        pair.is_some_and(|pair| [&pair.user, &pair.password].iter().any(|half| half.expose().contains(PLACEHOLDER)))
+        carries_sessions(&self.address)
     }
 
     /// The user name and password, for `session`.

@@ -100,6 +100,14 @@ impl Pool {
         self.state.lock().pool_config.clone()
     }
 
+    /// Whether a request's session can change where it leaves.
+    pub fn routes_by_session(&self) -> bool {
+        match &self.pool_config().settings.exits()[..] {
+            [only] => exit::carries_sessions(&only.address),
+            _ => true,
+        }
+    }
+
     /// The session of a request that names none. It is a hash, since a provider may be sent it.
     pub fn sticky_session(&self, host: &Host, client: impl FnOnce() -> String) -> Option<Arc<str>> {
         match self.pool_config().settings.sticky {

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientCertVerifierBuilder, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
 
@@ -68,22 +72,44 @@ impl Certificate {
         version: &'static SupportedProtocolVersion,
         clients_ca: Option<&Self>,
     ) -> ServerConfig {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let clients = clients_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.clients().build().unwrap());
+        self.config_with(intermediates, version, clients)
+    }
+
+    /// The site asks for a client certificate from `clients_ca`, and serves those without one too.
+    pub fn config_asking(&self, version: &'static SupportedProtocolVersion, clients_ca: &Self) -> ServerConfig {
+        self.config_with(&[], version, clients_ca.clients().allow_unauthenticated().build().unwrap())
+    }
+
+    /// For a site or a client that presents it.
+    pub fn resolver(&self, intermediates: &[&Self]) -> Arc<SingleCertAndKey> {
         let key = PrivatePkcs8KeyDer::from(self.key().serialize_der()).into();
         let chain = [self].into_iter().chain(intermediates.iter().copied()).map(|one| one.signed.der().clone());
-        let identity = CertifiedKey::new(chain.collect(), provider.key_provider.load_private_key(key).unwrap());
-        let clients = clients_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
-            let mut roots = RootCertStore::empty();
-            roots.add(ca.signed.der().clone()).unwrap();
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap()
-        });
-        let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[version]).unwrap();
-        builder.with_client_cert_verifier(clients).with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        let key = default_provider().key_provider.load_private_key(key).unwrap();
+        Arc::new(CertifiedKey::new(chain.collect(), key).into())
+    }
+
+    fn config_with(
+        &self,
+        intermediates: &[&Self],
+        version: &'static SupportedProtocolVersion,
+        clients: Arc<dyn ClientCertVerifier>,
+    ) -> ServerConfig {
+        let builder = ServerConfig::builder_with_provider(default_provider().into());
+        let builder = builder.with_protocol_versions(&[version]).unwrap();
+        builder.with_client_cert_verifier(clients).with_cert_resolver(self.resolver(intermediates))
+    }
+
+    fn clients(&self) -> ClientCertVerifierBuilder {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.signed.der().clone()).unwrap();
+        WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into())
     }
 }
 
 pub fn mark_as_ca(params: &mut CertificateParams) {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
 }
 
 /// Adds an Authority Information Access extension. `url` must be short enough for one-byte lengths.

@@ -1,0 +1,70 @@
+//! Decides whether the proxy may choose a tunnel by itself.
+//!
+//! A tunnel hides its requests' paths and headers, and one request says nothing of the next. So it is chosen only if
+//! no request inside it could have left by another route, or with our client certificate.
+
+use super::Proxy;
+use super::caller::Caller;
+use crate::error::TunnelCause;
+use crate::net::origin::Origin;
+use crate::settings::{INHERITED_PREFIX, Settings};
+
+/// Each text completes the sentence "It is not tunnelled automatically, because ...".
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("`auto_tunnel` is false")]
+    TurnedOff,
+    #[error("a tunnel cannot carry `client_cert`")]
+    ClientCert,
+    #[error("a tunnel would hide a path for which a rule names another pool")]
+    PathRule,
+    #[error("a tunnel would hide a Politeproxy-Pool header")]
+    PoolHeader,
+    #[error("a tunnel would hide a Politeproxy-Session header")]
+    SessionHeader,
+}
+
+impl Obstacle {
+    /// `caller` is what the CONNECT alone says.
+    pub fn find(proxy: &Proxy, settings: &Settings, origin: &Origin, caller: &Caller) -> Option<Self> {
+        let policy = settings.rules.policy(origin);
+        let paths = settings.rules.path_policies(origin);
+        let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
+        if !policy.auto_tunnel {
+            return Some(Self::TurnedOff);
+        }
+        if policy.client_cert.is_some() || paths.iter().any(|path| path.client_cert.is_some()) {
+            return Some(Self::ClientCert);
+        }
+        // A pool that the client names wins over every rule.
+        if caller.pool.is_none() && paths.iter().any(|path| path.pool != *pool) {
+            return Some(Self::PathRule);
+        }
+        if settings.pools.iter().any(|other| other.name != *pool && may_be_chosen_by_header(&other.name)) {
+            return Some(Self::PoolHeader);
+        }
+        if proxy.fetcher.upstream.pool(pool).is_some_and(|pool| pool.routes_by_session()) {
+            return Some(Self::SessionHeader);
+        }
+        None
+    }
+
+    pub fn message(self, origin: &Origin, cause: TunnelCause) -> String {
+        let also = match self {
+            Self::TurnedOff | Self::ClientCert => "",
+            Self::PathRule | Self::PoolHeader | Self::SessionHeader => {
+                ", and choose its pool and session in its rule or the proxy user name"
+            }
+        };
+        format!(
+            "TLS with {} failed: {}. It is not tunnelled automatically, because {self}; set https = \"tunnel\" for \
+             this host{also}.",
+            origin.host,
+            cause.explanation()
+        )
+    }
+}
+
+fn may_be_chosen_by_header(pool: &str) -> bool {
+    !pool.starts_with(INHERITED_PREFIX)
+}
