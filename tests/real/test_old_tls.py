@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 
-from lab import BINARY, Politeproxy, certify, free_port, program
+from lab import BINARY, Politeproxy, Tinyproxy, certify, free_port, program
 
 EC = "-newkey ec -pkeyopt ec_paramgen_curve:P-256"
 ANY = "@SECLEVEL=0"
@@ -123,3 +123,16 @@ print(requests.get("{first}/a").text, urllib.request.urlopen("{second}/b").read(
     done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=60, check=False)
     assert done.stdout.count(PAGE) == 2, done.stderr
     assert "tunnelled automatically for old-tls" in done.stderr
+
+
+def test_an_inherited_proxy_keeps_its_automatic_tunnels(lab):
+    certify(lab)
+    upstream = Tinyproxy(lab)
+    url = serve(lab, "site", "-tls1_2 -cipher ECDHE-RSA-AES256-SHA384")
+    settings = lab.write("run.toml", f"{UNPACED}[tls]\nextra_roots = ['site.pem']")
+    flags = f"--config {settings} --state-dir {lab.folder / 'state'} --admin 127.0.0.1:{free_port()}"
+    command = [BINARY, "run", *flags.split(), "--", program("curl"), "-sSL", url]
+    environment = {"HTTP_PROXY": upstream.url, "HTTPS_PROXY": upstream.url}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=False)
+    assert PAGE in done.stdout, done.stderr
+    assert "$https_proxy" in (lab.folder / "state/tunnels.json").read_text()
