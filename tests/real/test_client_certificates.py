@@ -24,9 +24,10 @@ import java.net.http.*;
 
 public class Get {
     public static void main(String[] urls) throws Exception {
-        var client = HttpClient.newHttpClient();
-        var request = HttpRequest.newBuilder(URI.create(urls[0])).build();
-        System.out.println(client.send(request, HttpResponse.BodyHandlers.ofString()).body());
+        for (var url : urls) {
+            var request = HttpRequest.newBuilder(URI.create(url)).build();
+            System.out.println(HttpClient.newHttpClient().send(request, HttpResponse.BodyHandlers.ofString()).body());
+        }
     }
 }
 """
@@ -95,9 +96,12 @@ def shop(lab):
 def test_a_client_is_tunnelled_only_to_a_site_that_asks_for_its_certificate(shop, client):
     assert shop.run(*MEMBERS[client], shop.url("off")) == "NONE"
     assert not shop.has_tunnelled()
+    url = shop.url("optional")
     if client in FOLLOW_NO_REDIRECTS:
-        assert "Your next connection is tunnelled" in shop.run(*MEMBERS[client], shop.url("optional"))
-    assert shop.run(*MEMBERS[client], shop.url("optional")) == "SUCCESS"
+        said = shop.run(*MEMBERS[client], url, url)
+        assert "Your next connection is tunnelled" in said and said.endswith("SUCCESS")
+    else:
+        assert shop.run(*MEMBERS[client], url) == "SUCCESS"
 
 
 def test_a_client_without_a_certificate_is_intercepted_at_a_site_that_asks(shop):
