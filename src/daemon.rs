@@ -55,7 +55,7 @@ impl Daemon {
         redact::use_key(store.secret.as_bytes());
         let identities = tls::Identities::load(&settings.rules)?;
         let signer = load_signer(&settings)?;
-        let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref());
+        let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref(), leaves.ca_pem());
         let upstream = Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
         // Only now, because whoever waits for the port goes on to read the CA.

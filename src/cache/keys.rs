@@ -12,6 +12,7 @@ use super::roles::Role;
 use crate::fetch::RequestContext;
 use crate::net::origin::Origin;
 use crate::state::secret::HashSecret;
+use crate::tls::OwnCertificate;
 
 pub type CacheKey = u128;
 
@@ -107,8 +108,13 @@ impl Keys {
                 credentials.extend([name.as_ref(), value.as_bytes()]);
             }
         }
-        // Such a client must not get the page that a site gives to those without one. No file has an empty name.
-        let own_certificate = context.may_have_certificate.then_some(&b""[..]);
+        // Who may have a certificate must not get the page that a site gives to those without one. A browser shows its
+        // answer only at a site that asks, so its pages there are set apart instead. No file has either name.
+        let own_certificate: Option<&[u8]> = match context.own_certificate {
+            OwnCertificate::Presented => Some(b""),
+            OwnCertificate::Declined => Some(b"/"),
+            OwnCertificate::Absent | OwnCertificate::NotAsked => None,
+        };
         let caller = user
             .with_all(credentials)
             // A page that was stored while its cookie was ignored must not pass for one that had none.

@@ -16,6 +16,7 @@ use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::{HostEvent, HostHandle, WaitRecorder};
 use crate::settings::Policy;
+use crate::tls::OwnCertificate;
 use crate::upstream::{Login, Pool};
 
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
@@ -43,8 +44,7 @@ pub struct RequestContext {
     pub client: Client,
     pub origin: Origin,
     pub server_name: Option<Host>,
-    /// Whether the client may have a TLS certificate of its own.
-    pub may_have_certificate: bool,
+    pub own_certificate: OwnCertificate,
     pub policy: Arc<Policy>,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
@@ -66,7 +66,7 @@ pub struct RequestContext {
 impl RequestContext {
     /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent this request.
     pub fn defers_to_own_certificate(&self) -> bool {
-        self.may_have_certificate && self.policy.client_cert.is_none()
+        self.own_certificate.may_be_present() && self.policy.client_cert.is_none()
     }
 
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {

@@ -43,10 +43,6 @@ impl Tunnel {
     pub fn new(origin: Origin, fields: HeaderMap) -> Self {
         Self { origin, server_name: None, is_http2: false, own_certificate: OwnCertificate::Absent, fields }
     }
-
-    pub fn may_have_certificate(&self) -> bool {
-        self.own_certificate != OwnCertificate::Absent
-    }
 }
 
 /// Marks a response after which the client must open a new connection.

@@ -38,8 +38,8 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
     let handshake = handshake.inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host)).ok()?;
     let asked_for = handshake.client_hello().server_name().and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
-    let asks_for_certificate =
-        !tls::is_from_a_browser(&handshake.client_hello()) || proxy.certificate_tunnels.is_asking_site(&tunnel.origin);
+    let is_browser = tls::is_from_a_browser(&handshake.client_hello());
+    let asks_for_certificate = !is_browser || proxy.tunnel_grants.is_asking_site(&tunnel.origin);
     let config = proxy.leaves.server_config(Offer {
         name: tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host).clone(),
         offers_http2: proxy.settings().rules.policy(&tunnel.origin).http2,
@@ -51,7 +51,8 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
             tunnel.is_http2 = session.alpn_protocol() == Some(ALPN_HTTP2);
             tunnel.own_certificate = match session.peer_certificates() {
                 Some([_, ..]) => OwnCertificate::Presented,
-                _ if asks_for_certificate => OwnCertificate::Absent,
+                _ if !is_browser => OwnCertificate::Absent,
+                _ if asks_for_certificate => OwnCertificate::Declined,
                 _ => OwnCertificate::NotAsked,
             };
             Some((Box::new(stream), tunnel))

@@ -2,7 +2,6 @@
 
 mod auto_tunnels;
 mod caller;
-mod certificate_tunnels;
 mod come_back;
 mod connection;
 mod headers;
@@ -21,6 +20,7 @@ mod site_wishes;
 mod socket;
 mod splice;
 mod tunnel_fallback;
+mod tunnel_grants;
 mod tunnel_obstacle;
 
 use std::net::SocketAddr;
@@ -34,12 +34,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use auto_tunnels::AutoTunnels;
-use certificate_tunnels::CertificateTunnels;
 use hints::Hints;
 use request_tracker::RequestTracker;
 use runs::Runs;
 pub use runs::{HOLD_HOST, JOIN_HOST, RUN_HEADER, Run};
 use socket::Socket;
+use tunnel_grants::TunnelGrants;
 
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
@@ -72,7 +72,7 @@ pub struct Proxy {
     pub leaves: Leaves,
     hints: Hints,
     auto_tunnels: AutoTunnels,
-    certificate_tunnels: CertificateTunnels,
+    tunnel_grants: TunnelGrants,
     /// This daemon's entry in `Via`.
     via: HeaderValue,
 }
@@ -87,7 +87,7 @@ impl Proxy {
             roots: RwLock::default(),
             cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),
-            certificate_tunnels: CertificateTunnels::default(),
+            tunnel_grants: TunnelGrants::default(),
             tracker: RequestTracker::default(),
             lost: LostUrls::default(),
             settings: RwLock::new(Arc::new(settings)),

@@ -24,6 +24,7 @@ use crate::politeness::RobotsRole;
 use crate::scheduler::{Asked, CacheResult};
 use crate::settings::{DIRECT, Https, RequestFacts, Settings};
 use crate::signal::Kind;
+use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 
 pub async fn answer(connection: &ClientConnection, request: Request<Body>, interims: &Interims) -> Response<Body> {
@@ -241,7 +242,7 @@ fn context(
             .or_else(|| pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))),
         origin,
         server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
-        may_have_certificate: connection.tunnel.as_ref().is_some_and(Tunnel::may_have_certificate),
+        own_certificate: connection.tunnel.as_ref().map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
         host,
         pool,
         login: None,

@@ -5,9 +5,9 @@ use memchr::memmem;
 
 use super::Proxy;
 use super::caller::Caller;
-use super::certificate_tunnels::ConnectId;
 use super::connection::{ClientConnection, EndsConnection, Tunnel};
-use super::tunnel_obstacle::Obstacle;
+use super::tunnel_grants::ConnectId;
+use super::tunnel_obstacle::{Obstacle, routes_by_session};
 use crate::error::{Failure, Reason, TunnelCause};
 use crate::fetch::RequestContext;
 use crate::net::origin::Origin;
@@ -63,17 +63,17 @@ pub fn cause(
     if policy.https != Https::Intercept {
         return Ok(None);
     }
+    let granted = proxy.tunnel_grants.take(ConnectId::new(connection, caller, origin, &Caller::fields_of(headers)));
+    let remembered = || proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool));
     // rustls refuses a client that asks for such a name.
     let cause = if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
         TunnelCause::HostName
-    } else if let Some(cause) = proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool)) {
+    } else if let Some(cause) = granted.or_else(remembered) {
         cause
-    } else if proxy.certificate_tunnels.take(ConnectId::new(connection, caller, origin, &Caller::fields_of(headers))) {
-        TunnelCause::ClientCertificate
     } else {
         return Ok(None);
     };
-    match Obstacle::find(proxy, settings, origin, caller) {
+    match Obstacle::find(proxy, settings, origin, caller, granted.is_none()) {
         None => Ok(Some(cause)),
         Some(obstacle) if cause == TunnelCause::HostName => {
             let message = obstacle.message(origin, cause);
@@ -104,21 +104,23 @@ pub fn begin(
             return None;
         }
         if tunnel.own_certificate == OwnCertificate::NotAsked {
-            proxy.certificate_tunnels.note_asking_site(origin);
+            proxy.tunnel_grants.note_asking_site(origin);
             failure.message = format!("{} asks for a client certificate; {SEND_AGAIN}.", origin.host);
             return Some(Move::to(path));
         }
     }
     let caller = caller_of(connection, settings, tunnel)?;
-    if let Some(obstacle) = Obstacle::find(proxy, settings, origin, &caller) {
+    let names_a_session = context.client.has_named_session && context.session.as_deref() != caller.session.as_deref();
+    if let Some(obstacle) = Obstacle::find(proxy, settings, origin, &caller, names_a_session) {
         failure.message = obstacle.message(origin, cause);
         return None;
     }
-    let remedy = if cause == TunnelCause::ClientCertificate {
-        proxy.certificate_tunnels.grant(ConnectId::new(connection, &caller, origin, &tunnel.fields));
+    let pool = context.pool.as_ref().map_or(DIRECT, |pool| &pool.name);
+    let remedy = if cause == TunnelCause::ClientCertificate || routes_by_session(proxy, pool) {
+        proxy.tunnel_grants.grant(ConnectId::new(connection, &caller, origin, &tunnel.fields), cause);
         format!("Your next connection is tunnelled; {SEND_AGAIN}, or set https = \"tunnel\" for this host")
     } else {
-        proxy.auto_tunnels.note(origin, context.pool.as_ref().map_or(DIRECT, |pool| &pool.name), cause);
+        proxy.auto_tunnels.note(origin, pool, cause);
         format!("It is tunnelled from now on; {SEND_AGAIN}")
     };
     announce(proxy, context, cause);

@@ -25,8 +25,15 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// `caller` is what the CONNECT alone says.
-    pub fn find(proxy: &Proxy, settings: &Settings, origin: &Origin, caller: &Caller) -> Option<Self> {
+    /// `caller` is what the CONNECT alone says. `may_name_sessions` is false for a client whose request has named none,
+    /// since any exit of the pool will then do.
+    pub fn find(
+        proxy: &Proxy,
+        settings: &Settings,
+        origin: &Origin,
+        caller: &Caller,
+        may_name_sessions: bool,
+    ) -> Option<Self> {
         let policy = settings.rules.policy(origin);
         let paths = settings.rules.path_policies(origin);
         let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
@@ -43,7 +50,7 @@ impl Obstacle {
         if settings.pools.iter().any(|other| other.name != *pool && may_be_chosen_by_header(&other.name)) {
             return Some(Self::PoolHeader);
         }
-        if proxy.fetcher.upstream.pool(pool).is_some_and(|pool| pool.routes_by_session()) {
+        if may_name_sessions && routes_by_session(proxy, pool) {
             return Some(Self::SessionHeader);
         }
         None
@@ -63,6 +70,10 @@ impl Obstacle {
             cause.explanation()
         )
     }
+}
+
+pub fn routes_by_session(proxy: &Proxy, pool: &str) -> bool {
+    proxy.fetcher.upstream.pool(pool).is_some_and(|pool| pool.routes_by_session())
 }
 
 fn may_be_chosen_by_header(pool: &str) -> bool {

@@ -18,6 +18,7 @@ use crate::fetch::{Fetcher, RequestContext};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::RobotsRole;
 use crate::settings::Settings;
+use crate::tls::OwnCertificate;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
 const MAX_BYTES: usize = 48 << 20;
@@ -145,7 +146,7 @@ impl RobotsCache {
         let (status, fetches) = (running.subscribe(), self.fetches.clone());
         let context = RequestContext {
             role: RobotsRole::Robots,
-            may_have_certificate: false,
+            own_certificate: OwnCertificate::Absent,
             login: None,
             hold: None,
             position: fetcher.scheduler.next_position(0, i32::MAX),

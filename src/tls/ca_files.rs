@@ -16,15 +16,19 @@ const MARK: &str = "# Written by politeproxy, which replaces this file when it s
 pub fn publish(settings: &TlsSettings, state_dir: &Path, ca_pem: &str, roots: &Roots) -> Result<PathBuf, TlsError> {
     // The variables that name a bundle replace the system's roots, so the bundle carries those too.
     let bundle = format!("{ca_pem}{MARK}{}", roots.to_pem());
+    // A stored bundle may lack the mark. With the user's own CA, it is then known by beginning with that.
+    let has_own_ca = |text: &str| settings.own_ca.is_some() && text.len() > ca_pem.len() && text.starts_with(ca_pem);
+    let is_replaceable = |text: &str| is_our_bundle(text) || has_own_ca(text) && !text.contains("PRIVATE KEY");
     let mut path = state_dir.join(BUNDLE_FILE);
-    if settings.is_private || !may_replace(&path, is_our_bundle) {
+    if settings.is_private || !may_replace(&path, is_replaceable) {
         path = state_dir.join(files::named_after(bundle.as_bytes(), "pem"));
     }
     if let Err(problem) = write(&path, &bundle) {
         tracing::warn!("{problem}, or have clients fetch /ca.pem from the admin port");
     }
     if let Some(folder) = &settings.export_dir {
-        export(&folder.path, ca_pem, &bundle).map_err(|problem| TlsError(folder.spot.error(problem).to_string()))?;
+        export(&folder.path, ca_pem, &bundle, is_replaceable)
+            .map_err(|problem| TlsError(folder.spot.error(problem).to_string()))?;
         if !settings.is_private {
             path = folder.path.join(BUNDLE_FILE);
         }
@@ -32,7 +36,7 @@ pub fn publish(settings: &TlsSettings, state_dir: &Path, ca_pem: &str, roots: &R
     Ok(std::path::absolute(&path).unwrap_or(path))
 }
 
-fn export(folder: &Path, ca_pem: &str, bundle: &str) -> Result<(), String> {
+fn export(folder: &Path, ca_pem: &str, bundle: &str, is_replaceable: impl Fn(&str) -> bool) -> Result<(), String> {
     let cert_path = folder.join(CERT_FILE);
     let bundle_path = folder.join(BUNDLE_FILE);
     let old_bundle = files::read_text(&bundle_path).unwrap_or_default();
@@ -46,7 +50,7 @@ fn export(folder: &Path, ca_pem: &str, bundle: &str) -> Result<(), String> {
     if !may_replace(&cert_path, is_our_cert) {
         return Err(foreign(&cert_path));
     }
-    if !may_replace(&bundle_path, is_our_bundle) {
+    if !may_replace(&bundle_path, is_replaceable) {
         return Err(foreign(&bundle_path));
     }
     files::remove_leftovers(folder);

@@ -12,6 +12,14 @@ pub enum OwnCertificate {
     Presented,
     /// The client is a browser, which is asked only for a site that asks too.
     NotAsked,
+    /// The client is a browser that has been asked, and has none.
+    Declined,
+}
+
+impl OwnCertificate {
+    pub fn may_be_present(self) -> bool {
+        matches!(self, Self::Presented | Self::NotAsked)
+    }
 }
 
 /// A browser that is asked for a certificate drops the connection, and may wait for its user to choose one. Chromium

@@ -37,9 +37,13 @@ impl Roots {
         Ok(self)
     }
 
-    /// With a scraper's own roots, if it has any.
-    pub fn in_place_of_system(&self, roots: Option<&[CertificateDer<'static>]>) -> Self {
-        let Some(roots) = roots else { return self.clone() };
+    /// With a scraper's own roots, if it has any. One that trusts only our CA has left the check of sites to us.
+    pub fn in_place_of_system(&self, roots: Option<&[CertificateDer<'static>]>, ca_pem: &str) -> Self {
+        let is_ours = |root: &CertificateDer<'_>| ca_pem.contains(&certificate_pem(root));
+        let roots = match roots {
+            Some(roots) if roots.is_empty() || !roots.iter().all(is_ours) => roots,
+            _ => return self.clone(),
+        };
         Self { extra: self.extra.clone(), ..Self::new(roots.to_vec()) }
     }
 

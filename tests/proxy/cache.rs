@@ -204,8 +204,9 @@ fn a_stale_page_is_served_while_one_fetch_renews_it() {
         let get = || daemon.get(&site.url("/")).text();
         let (first, holding) = (get(), hold.write().unwrap());
         assert_eq!([first, get(), get()], ["old"; 3]);
+        eventually(|| site.seen().len() > 1);
+        assert_eq!(site.seen().len(), 2);
         drop(holding);
         eventually(|| get() == "new");
-        assert_eq!(site.seen().len(), 2);
     }
 }

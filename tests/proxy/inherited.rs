@@ -157,6 +157,18 @@ fn sites_are_verified_with_the_scrapers_own_roots() {
 }
 
 #[test]
+fn a_scraper_that_trusts_only_our_ca_leaves_sites_to_the_systems_roots() {
+    let public = SiteCa::new();
+    let site = Site::replying_on("127.0.0.1", public.certify("127.0.0.1"), &[OK]);
+    let folder = TempDir::new().unwrap();
+    Run::start(&mut private_run(&folder, "", &[])).finish();
+    let environment = [("SSL_CERT_FILE", public.path()), ("REQUESTS_CA_BUNDLE", "state/ca.pem")];
+    let run = Run::start(&mut private_run(&folder, "", &environment));
+    assert_eq!(run.get(&site.url("/")).status(), 200);
+    run.finish();
+}
+
+#[test]
 fn each_client_keeps_its_own_bundle_for_what_it_verifies_itself() {
     let public = SiteCa::new();
     let own = SiteCa::new();

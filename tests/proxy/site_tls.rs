@@ -324,6 +324,19 @@ fn connect_with(daemon: &Daemon, site: impl std::fmt::Display, fields: &str) -> 
     (wire.ask(format!("CONNECT {site} HTTP/1.0\r\n{fields}\r\n")), wire)
 }
 
+const GET_IN_A_SESSION: &str = "GET / HTTP/1.1\r\nHost: site\r\nPoliteproxy-Session: one\r\n\r\n";
+
+#[test]
+fn a_client_that_names_no_session_is_tunnelled_through_a_pool_of_several_exits() {
+    let site = old_site(HANDSHAKE_FAILURE);
+    let exits = [SocksExit::to(site), SocksExit::to(site)];
+    let list = exits.each_ref().map(|exit| format!("socks5h://a:b@{}", exit.address));
+    let daemon = Daemon::start(&format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = {list:?}"));
+    assert_eq!(intercepted(&daemon, site).ask(GET).outcome(), (307, "tls"));
+    assert!(is_tunnelled(&daemon, site));
+    assert_fails(&intercepted(&daemon, site).ask(GET_IN_A_SESSION), &["Politeproxy-Session"]);
+}
+
 #[test]
 fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
     let site = old_site(HANDSHAKE_FAILURE);
@@ -341,7 +354,7 @@ fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
         (format!("pool = 'p'\n{}{path_rule}", pool("p", &one)), "a rule names another pool"),
     ] {
         let daemon = Daemon::start(&format!("{FAST}{settings}"));
-        assert_fails(&intercepted(&daemon, site).ask(GET), &["older TLS", because, "set https = \"tunnel\""]);
+        assert_fails(&intercepted(&daemon, site).ask(GET_IN_A_SESSION), &["older TLS", because, "set https = \"tunnel\""]);
         assert!(!is_tunnelled(&daemon, site), "{settings}");
         assert_fails(&connect_with(&daemon, &unusual, "").0, &["its name", because, "set https = \"tunnel\""]);
         eventually(|| daemon.log().contains(because));

@@ -1,6 +1,6 @@
-//! Remembers which clients need a tunnel for their own certificates, and which sites ask for one.
+//! Tunnels that are for one client and not for all of a site's, and the sites that ask clients for a certificate.
 //!
-//! A CONNECT does not show whether its client has a certificate, and two clients on one machine may send the same
+//! A CONNECT does not show whether its client has a certificate or names sessions, and two clients may send the same
 //! CONNECT. So a client that is sent to a tunnel gets that one tunnel, and the next is intercepted again. Only when
 //! this keeps happening are all such CONNECTs tunnelled, for a while.
 
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::connection::ClientConnection;
+use crate::error::TunnelCause;
 use crate::net::origin::Origin;
 use crate::util::hash::hash;
 
@@ -24,7 +25,7 @@ const LIFETIME: Duration = Duration::from_secs(600);
 const GRANTS_FOR_ALL: u32 = 3;
 
 #[derive(smart_default::SmartDefault)]
-pub struct CertificateTunnels {
+pub struct TunnelGrants {
     #[default(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))]
     grants: Mutex<LruCache<ConnectId, Grants>>,
     #[default(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))]
@@ -36,6 +37,7 @@ pub struct CertificateTunnels {
 pub struct ConnectId(u64);
 
 struct Grants {
+    cause: TunnelCause,
     given: u32,
     used: u32,
     last_given: Instant,
@@ -49,23 +51,23 @@ impl ConnectId {
     }
 }
 
-impl CertificateTunnels {
-    pub fn grant(&self, connect: ConnectId) {
+impl TunnelGrants {
+    pub fn grant(&self, connect: ConnectId, cause: TunnelCause) {
         let mut all = self.grants.lock();
         let old = all.pop(&connect).filter(Grants::is_fresh);
         let (given, used) = old.map_or((0, 0), |old| (old.given, old.used));
-        all.put(connect, Grants { given: given.saturating_add(1), used, last_given: Instant::now() });
+        all.put(connect, Grants { cause, given: given.saturating_add(1), used, last_given: Instant::now() });
     }
 
-    /// Whether this CONNECT is to be tunnelled.
-    pub fn take(&self, connect: ConnectId) -> bool {
+    /// Why this CONNECT is to be tunnelled, if it is.
+    pub fn take(&self, connect: ConnectId) -> Option<TunnelCause> {
         let mut all = self.grants.lock();
-        let Some(grants) = all.get_mut(&connect).filter(|grants| grants.is_fresh()) else { return false };
+        let grants = all.get_mut(&connect).filter(|grants| grants.is_fresh())?;
         if grants.used < grants.given {
             grants.used += 1;
-            return true;
+            return Some(grants.cause);
         }
-        grants.given >= GRANTS_FOR_ALL
+        (grants.given >= GRANTS_FOR_ALL).then_some(grants.cause)
     }
 
     pub fn note_asking_site(&self, origin: &Origin) {
@@ -89,17 +91,17 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_grant_is_for_one_tunnel_until_a_crawl_shows_and_then_for_a_while() {
-        let tunnels = CertificateTunnels::default();
+        let tunnels = TunnelGrants::default();
         let connect = ConnectId(1);
         for _ in 1..GRANTS_FOR_ALL {
-            tunnels.grant(connect);
-            assert!(tunnels.take(connect));
-            assert!(!tunnels.take(connect));
+            tunnels.grant(connect, TunnelCause::OldTls);
+            assert!(tunnels.take(connect).is_some());
+            assert!(tunnels.take(connect).is_none());
         }
-        tunnels.grant(connect);
-        assert!((0..10).all(|_| tunnels.take(connect)));
-        assert!(!tunnels.take(ConnectId(2)));
+        tunnels.grant(connect, TunnelCause::OldTls);
+        assert!((0..10).all(|_| tunnels.take(connect).is_some()));
+        assert!(tunnels.take(ConnectId(2)).is_none());
         tokio::time::advance(LIFETIME).await;
-        assert!(!tunnels.take(connect));
+        assert!(tunnels.take(connect).is_none());
     }
 }
