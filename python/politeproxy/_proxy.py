@@ -130,6 +130,9 @@ class Proxy:
             finally:
                 self._end()
 
+    def _exported_items(self) -> list[tuple[str, str]]:
+        return [(name, self.environment[name]) for name in self._exported]
+
     def _ask(self, line: str, seconds: float) -> dict[str, Any]:
         """Empty if the process has ended, or does not answer."""
         with suppress(BrokenPipeError):
@@ -183,12 +186,14 @@ def plain(value: object) -> float | str:
 
 def users_environment() -> dict[str, str]:
     """The variables as they would be with no proxy running, so that each proxy keeps the user's route and roots."""
-    return {name: value for name, value in {**os.environ, **replaced}.items() if value is not None}
+    ours = {item for proxy in running for item in proxy._exported_items()}
+    before = {name: replaced.get(name) if (name, value) in ours else value for name, value in os.environ.items()}
+    return {name: value for name, value in before.items() if value is not None}
 
 
 def update_environment() -> None:
     """The newest proxy that is running has the variables, in whatever order proxies stop."""
-    wanted = {name: proxy.environment[name] for proxy in running for name in proxy._exported}
+    wanted = dict(item for proxy in running for item in proxy._exported_items())
     for name in wanted:
         replaced.setdefault(name, os.environ.get(name))
     for name in list(replaced):

@@ -50,6 +50,7 @@ pub struct DaemonInfo {
     pub pools: Vec<String>,
     /// That of a request for which no rule or header names one.
     pub default_pool: String,
+    pub default_exits: Vec<String>,
 }
 
 type Reply = Result<Response<Body>, Denial>;
@@ -98,6 +99,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             requests: proxy.tracker.requests(),
             pools: proxy.settings().pools.iter().map(|pool| pool.name.clone()).collect(),
             default_pool: proxy.settings().rules.default_pool().into(),
+            default_exits: proxy.settings().default_exits(),
         }),
         ["roots"] => json(&*proxy.roots.read()),
         ["runs", id, ref rest @ ..] => {

@@ -9,18 +9,21 @@ use super::keys::CacheKey;
 use crate::net::origin::Origin;
 
 /// A site sends a visitor to such a place for the moment, whatever page was asked for. A wrong guess costs one fetch.
-const DETOURS: [&str; 14] = [
+const DETOURS: [&str; 17] = [
+    "anmelden",
     "auth",
     "authenticate",
     "authorize",
     "captcha",
     "challenge",
+    "connexion",
     "consent",
     "error",
     "login",
     "logon",
     "maintenance",
     "oauth",
+    "sesion",
     "session",
     "signin",
     "sso",
@@ -75,12 +78,19 @@ fn target(head: &response::Parts, asked: &CacheRequest) -> Option<Url> {
     let location = head.headers.get(header::LOCATION)?.to_str().ok()?;
     let own = Url::parse(&asked.url).ok()?;
     let target = own.join(location).ok()?;
-    let is_detour = is_temporary(head.status) && names_a_detour(&target) && !names_a_detour(&own);
+    let is_detour =
+        is_temporary(head.status) && (names_a_detour(&target) && !names_a_detour(&own) || comes_back(&target, &own));
     (!is_detour).then_some(target)
 }
 
+/// In any language, a login is told where to send its visitor back to.
+fn comes_back(target: &Url, own: &Url) -> bool {
+    let asked_for = &own[Position::BeforePath..Position::AfterQuery];
+    target.query_pairs().any(|(_, value)| value == asked_for || value == own.as_str())
+}
+
 fn names_a_detour(url: &Url) -> bool {
-    let place = url[Position::BeforeHost..Position::AfterPath].to_ascii_lowercase().replace(['-', '_'], "");
+    let place = url[Position::BeforeHost..Position::AfterQuery].to_ascii_lowercase().replace(['-', '_'], "");
     let mut words = place.split(|letter: char| !letter.is_ascii_alphabetic());
     // As in `wp-login.php` and `ServiceLogin`.
     words.any(|word| DETOURS.contains(&word) || word.ends_with("login"))
@@ -91,16 +101,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_detour_is_known_by_a_word_of_its_host_or_path() {
+    fn a_detour_is_known_by_a_word_of_its_url() {
         for (url, expected) in [
             ("https://shop.test/login?next=/a", true),
             ("https://shop.test/users/sign_in", true),
             ("https://shop.test/wp-login.php", true),
             ("https://sso.shop.test/", true),
             ("https://shop.test/authors/lessons", false),
-            ("https://shop.test/search?q=login", false),
+            ("https://shop.test/index.php?action=login", true),
         ] {
             assert_eq!(names_a_detour(&url.parse().unwrap()), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_detour_is_known_by_naming_the_way_back() {
+        let own = "https://shop.test/item?id=7".parse().unwrap();
+        for (query, expected) in [("tilbake=%2Fitem%3Fid%3D7", true), ("id=7", false)] {
+            assert_eq!(comes_back(&format!("https://shop.test/inn?{query}").parse().unwrap(), &own), expected);
         }
     }
 }

@@ -73,7 +73,9 @@ pub fn fit(entry: &CacheEntry, asked: &CacheRequest) -> Option<Fit> {
         return Some(Fit::Near);
     }
     // With no sign of a session, a crawl keeps its pages even if its writes come in another order each time.
-    let is_of_a_session = sessions::has_one(asked) || audience(entry, asked) == Audience::Private;
+    let is_of_a_session = sessions::has_one(asked)
+        || sites_lifetime(entry) == Some(Duration::ZERO)
+        || audience(entry, asked) == Audience::Private;
     let is_of_first_release = occasion.preferences.is_none();
     (has_same_referer && (!is_of_a_session || is_of_first_release)).then_some(Fit::Near)
 }
@@ -199,6 +201,7 @@ mod tests {
             ("", "cache-control: max-age=9", Some(Fit::Exact)),
             ("", "", Some(Fit::Near)),
             ("", "cache-control: no-store", None),
+            ("", "cache-control: no-cache", None),
             ("cookie: a=1", "cache-control: max-age=9", None),
             ("authorization: a", "", None),
             ("x-api-key: a", "", None),

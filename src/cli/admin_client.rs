@@ -77,10 +77,6 @@ impl AdminClient {
         matches!(user, User::Own | User::Remote) || self.trusted.get() == Some(&user)
     }
 
-    pub fn trust(&self, user: User) {
-        _ = self.trusted.set(user);
-    }
-
     pub async fn get(&self, path: &str) -> Result<Bytes, AdminError> {
         self.ask(Method::GET, path).await
     }
@@ -96,7 +92,7 @@ impl AdminClient {
         };
         let (stream, user) = dial(self.address).await.map_err(no_answer)?;
         if !self.trusts(user) && self.knows_a_secret(user).await {
-            self.trust(user);
+            _ = self.trusted.set(user);
         }
         if !self.trusts(user) && !self.reads_strangers {
             return Err(AdminError::Stranger(self.address));

@@ -29,6 +29,7 @@ pub struct Entrance<'a> {
 pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
     let around = Surroundings::look(settings, sources, "").await?;
     let daemon = Running::read(&around.admin(settings).without_strangers()).await?;
+    daemon.check_route(settings).map_err(|problem| format!("{problem}; start it with the same"))?;
     if let Some((problem, cure)) = around.shortfall(&daemon) {
         return Err(
             format!("the running daemon {problem}; {cure}, unset that variable, or use `politeproxy run`").into()

@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use super::tell;
 
 pub const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
-/// Our options are those from here on.
+/// Our options stand between two of these.
 const MARK: &str = "-Dpoliteproxy=1";
 
 const MAGIC: u32 = 0xfeed_feed;
@@ -21,8 +21,8 @@ const SALT: &[u8] = b"Mighty Aphrodite";
 /// followed it, so those stay in force.
 pub fn options(proxy: SocketAddr, trust_store: &str) -> String {
     let inherited = std::env::var(VARIABLE).unwrap_or_default();
-    let own = inherited.split(MARK).next().unwrap_or_default().trim();
-    let mut options = format!("{own} {MARK}");
+    let own = inherited.split(MARK).step_by(2).map(str::trim).collect::<Vec<_>>().join(" ");
+    let mut options = format!("{} {MARK}", own.trim());
     if own.to_lowercase().contains("proxyhost=") {
         tell(format!("{VARIABLE} names a proxy, so Java goes round this one; give it as POLITEPROXY_UPSTREAM instead"));
     } else {
@@ -39,7 +39,7 @@ pub fn options(proxy: SocketAddr, trust_store: &str) -> String {
     } else {
         options += &format!(" \"-Djavax.net.ssl.trustStore={trust_store}\"");
     }
-    options.trim().into()
+    format!("{} {MARK}", options.trim())
 }
 
 fn exempt_hosts() -> String {

@@ -7,6 +7,7 @@ use http::Method;
 
 use super::admin_client::{AdminClient, AdminError, reachable};
 use crate::admin::DaemonInfo;
+use crate::settings::{DIRECT, Settings};
 use crate::tls::RootsDigest;
 
 pub struct Running {
@@ -35,6 +36,17 @@ impl Running {
     /// For a scraper that reaches it through `proxy`.
     pub fn pointer(&self, proxy: SocketAddr) -> Pointer {
         Pointer { proxy, admin: self.admin.address, has_pools: !self.info.pools.is_empty() }
+    }
+
+    /// Fails if these settings send requests by a pool, and this daemon would send them another way.
+    pub fn check_route(&self, settings: &Settings) -> Result<(), &'static str> {
+        let wanted = settings.rules.default_pool();
+        let has_pools = settings.pools.iter().all(|pool| self.info.pools.contains(&pool.name));
+        let has_default = self.info.default_pool == wanted && self.info.default_exits == settings.default_exits();
+        if has_pools && (has_default || wanted == DIRECT) {
+            return Ok(());
+        }
+        Err("POLITEPROXY_UPSTREAM or a pool is set here, and the running daemon would not go by it")
     }
 
     /// Where scrapers reach it.

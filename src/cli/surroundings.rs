@@ -2,6 +2,8 @@
 //!
 //! `run`, `start()` and `env` replace those variables, so the daemon that they name must keep what they stood for.
 
+use std::net::SocketAddr;
+
 use super::admin_client::{AdminClient, AdminError, dial, reachable};
 use super::running::{Pointer, Running};
 use super::tell;
@@ -18,8 +20,8 @@ pub struct Surroundings {
     proxies: Vec<InheritedProxy>,
     trust: Option<ClientTrust>,
     /// The daemon that the proxy variables name already.
-    outer: Option<AdminClient>,
-    pub outer_has_pools: bool,
+    outer: Option<Pointer>,
+    pub outer_may_have_pools: bool,
     pub login: Option<Credentials>,
 }
 
@@ -28,72 +30,94 @@ impl Surroundings {
     pub async fn look(settings: &Settings, sources: &Sources, program: &str) -> Result<Self, BoxError> {
         let login =
             |(name, password): (&String, &Secret)| Credentials { user: Secret::new(name), password: password.clone() };
+        let proxies = match InheritedProxy::read(&sources.environment, program) {
+            Err(_) if settings.offline => Vec::new(),
+            read => read?,
+        };
         let mut around = Self {
-            proxies: InheritedProxy::read(&sources.environment)?,
+            proxies,
             trust: ClientTrust::of(program, &sources.environment)?,
             outer: None,
-            outer_has_pools: false,
+            outer_may_have_pools: false,
             login: settings.access.first_user().map(login),
         };
+        let admin = AdminClient::new(settings);
         let exported = sources.environment.iter().find(|(name, _)| name == POINTER_VARIABLE);
-        let exported = exported.and_then(|(_, text)| serde_json::from_str(text).ok());
-        let configured =
-            Pointer { proxy: reachable(settings.listen), admin: reachable(settings.admin), has_pools: false };
-        let usual = Pointer { proxy: DEFAULT_LISTEN, admin: DEFAULT_ADMIN, has_pools: false };
-        for pointer in exported.into_iter().chain([configured, usual]) {
-            around.recognise(&pointer, AdminClient::new(settings).at(pointer.admin)).await?;
-        }
-        // The settings need not say where the daemon at `admin` takes its scrapers.
-        if !around.proxies.is_empty()
-            && let Ok(daemon) = Running::read(&AdminClient::new(settings).without_strangers()).await
+        if let Some(pointer) = exported.and_then(|(_, text)| serde_json::from_str::<Pointer>(text).ok())
+            && around.names(pointer.proxy)
         {
-            around.recognise(&daemon.pointer(daemon.proxy_address()), daemon.admin).await?;
+            // If another program has that port now, it is the user's proxy.
+            if Running::read(&admin.at(pointer.admin)).await.is_ok() || dial(pointer.proxy).await.is_err() {
+                around.recognise(pointer);
+            }
+        }
+        // The user may have set the variables by hand.
+        if !around.proxies.is_empty() {
+            around.ask(&admin).await?;
+        }
+        if around.names(DEFAULT_LISTEN) {
+            around.ask(&admin.at(DEFAULT_ADMIN)).await?;
+        }
+        let listen = reachable(settings.listen);
+        if around.names(listen) && dial(listen).await.is_err() {
+            // That daemon has stopped. Its pools are known only if these are its settings.
+            let are_its_own =
+                sources.settings_file().is_some() || sources.flags.iter().any(|(key, _)| *key == "listen");
+            around.recognise(Pointer { proxy: listen, admin: admin.address, has_pools: !are_its_own });
         }
         Ok(around)
     }
 
-    /// Takes the proxy of `pointer` out of the user's own, if it is ours.
-    async fn recognise(&mut self, pointer: &Pointer, admin: AdminClient) -> Result<(), BoxError> {
-        let Some(named) = self.proxies.iter().find(|one| one.is_at(pointer.proxy)) else { return Ok(()) };
-        match Running::read(&admin).await {
-            Ok(daemon) => {
-                // A scraper that sends it everything and trusts its CA, as beside a sidecar, has chosen it already.
-                if self.trust.as_ref().is_some_and(|trust| trust.includes(&daemon.ca_pem))
-                    && let Ok((_, user)) = dial(pointer.proxy).await
-                {
-                    admin.trust(user);
-                }
-                self.login = self.login.take().or_else(|| named.address.credentials.clone());
-                self.outer_has_pools |= !daemon.info.pools.is_empty();
-                self.outer = Some(admin);
-            }
-            Err(error @ AdminError::OtherVersion(_)) => return Err(error.into()),
-            Err(_) if dial(pointer.proxy).await.is_ok() => return Ok(()),
-            // The variables were set for a daemon that has stopped.
-            Err(_) => self.outer_has_pools |= pointer.has_pools,
+    fn names(&self, address: SocketAddr) -> bool {
+        self.proxies.iter().any(|proxy| proxy.is_at(address))
+    }
+
+    /// Finds out whether the variables name the daemon that has this admin port.
+    async fn ask(&mut self, admin: &AdminClient) -> Result<(), AdminError> {
+        match Running::read(admin).await {
+            Ok(daemon) => self.recognise(daemon.pointer(daemon.proxy_address())),
+            Err(error @ AdminError::OtherVersion(_)) => return Err(error),
+            Err(_) => {}
         }
-        self.proxies.retain(|one| !one.is_at(pointer.proxy));
         Ok(())
+    }
+
+    /// Takes a daemon's port out of the user's own proxies.
+    fn recognise(&mut self, pointer: Pointer) {
+        let Some(named) = self.proxies.iter().find(|proxy| proxy.is_at(pointer.proxy)) else { return };
+        self.login = self.login.take().or_else(|| named.address.credentials.clone());
+        self.proxies.retain(|proxy| !proxy.is_at(pointer.proxy));
+        self.outer_may_have_pools |= pointer.has_pools;
+        self.outer = Some(pointer);
     }
 
     /// The daemon at `admin`. If that is not set, it is the one that the variables name.
     pub fn admin(&self, settings: &Settings) -> AdminClient {
         let configured = AdminClient::new(settings);
         match &self.outer {
-            Some(outer) if settings.admin == DEFAULT_ADMIN || outer.address == configured.address => outer.clone(),
+            Some(outer) if settings.admin == DEFAULT_ADMIN => configured.at(outer.admin),
             _ => configured,
         }
     }
 
+    fn outer_that_is(&self, daemon: &Running) -> Option<&Pointer> {
+        self.outer.as_ref().filter(|outer| outer.admin == daemon.admin.address)
+    }
+
+    /// A run inside another goes by that one's port, so that its requests count for both.
+    pub fn way_to(&self, daemon: &Running) -> SocketAddr {
+        self.outer_that_is(daemon).map_or(daemon.proxy_address(), |outer| outer.proxy)
+    }
+
     /// What the scraper would lose by using `daemon`, and the cure.
     pub fn shortfall(&self, daemon: &Running) -> Option<(String, &'static str)> {
-        let is_outer = self.outer.as_ref().is_some_and(|outer| outer.address == daemon.admin.address);
+        let is_outer = self.outer_that_is(daemon).is_some();
         if daemon.info.default_pool == DIRECT {
             let cure = "start it with that proxy in POLITEPROXY_UPSTREAM";
             if let Some(InheritedProxy { variable, .. }) = self.proxies.first() {
                 return Some((format!("would not go through the proxy in {variable}"), cure));
             }
-            if self.outer_has_pools && !is_outer {
+            if self.outer_may_have_pools && !is_outer {
                 return Some(("would not go by the pools of the daemon that the proxy variables name".into(), cure));
             }
         }
@@ -126,6 +150,9 @@ impl Surroundings {
         for proxy in self.proxies.iter().filter(|_| !settings.rules.has_own_route()) {
             let scheme = proxy.scheme.as_str();
             notes.push(format!("{scheme} requests go on through {}, from {}", proxy.address.label(), proxy.variable));
+        }
+        if notes.len() == 1 {
+            notes.push("requests of the other scheme go direct, since no variable names a proxy for it".into());
         }
         if let Some(trust) = &self.trust {
             notes.push(format!("sites are verified with the roots in {}", trust.variable));

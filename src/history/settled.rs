@@ -35,7 +35,9 @@ pub fn url_key(text: &str) -> Option<UrlKey> {
 }
 
 fn key_of(url: &Url) -> Option<UrlKey> {
-    let path = UrlPath::new(&url[Position::BeforePath..Position::AfterQuery]);
+    // Some clients escape brackets, and drop an empty query.
+    let path = url[Position::BeforePath..Position::AfterQuery].replace('[', "%5B").replace(']', "%5D");
+    let path = UrlPath::new(if url.query() == Some("") { path.trim_end_matches('?') } else { &path });
     Some(hash((Origin::of_url(url).ok()?, path.as_bytes())))
 }
 
@@ -122,6 +124,8 @@ mod tests {
         let key = url_key("https://a.test/caf%C3%A9/~x?q=a%20b");
         assert_eq!(url_key(" HTTPS://A.test:443/café/%7ex?q=a b#top "), key);
         assert_ne!(url_key("https://a.test/caf%C3%A9%2F~x?q=a%20b"), key);
+        assert_eq!(url_key("http://a.test/?x=[1]"), url_key("http://a.test/?x=%5b1%5D"));
+        assert_eq!(url_key("http://a.test/x?"), url_key("http://a.test/x"));
         assert_eq!(url_key("# a remark"), None);
     }
 }

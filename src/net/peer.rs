@@ -14,6 +14,8 @@ use super::socket_table::{Entry, SocketTable};
 const ROOT: u32 = 0;
 /// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its clients.
 const ON_BEHALF: u8 = 0x04;
+/// The kernel sets these in the type of service by itself (RFC 3168).
+const CONGESTION_BITS: u8 = 0x03;
 const ACCEPT_POLL: Duration = Duration::from_millis(1);
 
 /// It is opened once, so that running out of descriptors cannot pass for a system that has no such table.
@@ -94,7 +96,7 @@ fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
         return Ok(FarEnd::Held(if is_local { User::Own } else { User::Remote }));
     };
     Ok(match table.lock().find(far, near)? {
-        Entry::Open { service: ON_BEHALF, .. } => FarEnd::Held(User::Unknown),
+        Entry::Open { service, .. } if service & !CONGESTION_BITS == ON_BEHALF => FarEnd::Held(User::Unknown),
         Entry::Open { uid, .. } => FarEnd::Held(user_of(uid)),
         _ if !is_local => FarEnd::Held(User::Remote),
         Entry::Listening { uid } => FarEnd::Listening(user_of(uid)),

@@ -173,7 +173,8 @@ async fn connect(
     headers::check_for_loop(&head.headers, &connection.proxy.via)?;
     let mut response = Response::new(Body::default());
     if let name @ (JOIN_HOST | HOLD_HOST) = origin.host.as_str() {
-        let run = connection.proxy.runs.enter(&head.headers, connection.proxy.tracker.requests())?;
+        let run =
+            connection.proxy.runs.enter(&head.headers, connection.run.as_ref(), connection.proxy.tracker.requests())?;
         connection.hand_over(if name == JOIN_HOST { Takeover::Join(run) } else { Takeover::Hold(run) });
         return Ok(response);
     }
@@ -219,7 +220,9 @@ fn context(
     }
     let fetcher = &connection.proxy.fetcher;
     let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
-    host.stats.run = connection.run.as_ref().and_then(|run| run.share_of(&origin.host, &host.stats));
+    if let Some(run) = &connection.run {
+        host.stats.shares = run.shares_of(&origin.host, &host.stats);
+    }
     record.host_stats = Some(host.stats.clone());
     let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
         DIRECT => None,

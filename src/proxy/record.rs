@@ -141,6 +141,16 @@ impl RequestRecord {
         );
     }
 
+    fn note_in_lists(&self, run: &Run, trace: &Trace, count: u64) {
+        let location = self.location.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        for run in run.lineage() {
+            self.proxy.lost.note(trace, &self.ending, Some(run.id), count);
+            if let Some(settled) = &mut *run.settled.lock() {
+                settled.note(&trace.target, &self.ending, location.as_deref());
+            }
+        }
+    }
+
     fn is_page(&self) -> bool {
         self.ending.outcome == Outcome::Ok
             && !matches!(self.ending.status, Some(301..=303 | 307 | 308))
@@ -175,13 +185,10 @@ impl Drop for RequestRecord {
         }
         let Some(open) = &self.open else { return };
         self.host_stats.iter().for_each(|stats| self.count(&open.trace, stats));
-        let run_id = self.run.as_ref().map(|run| run.id);
-        self.proxy.lost.note(&open.trace, &self.ending, run_id, self.proxy.tracker.requests());
-        if let Some(run) = &self.run
-            && let Some(settled) = &mut *run.settled.lock()
-        {
-            let location = self.location.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
-            settled.note(&open.trace.target, &self.ending, location.as_deref());
+        let count = self.proxy.tracker.requests();
+        match &self.run {
+            Some(run) => self.note_in_lists(run, &open.trace, count),
+            None => self.proxy.lost.note(&open.trace, &self.ending, None, count),
         }
         self.proxy.fetcher.history.finish(open, self.ending.clone());
     }

@@ -23,10 +23,15 @@ pub const JOIN_HOST: &str = "join.politeproxy.invalid";
 pub const HOLD_HOST: &str = "hold.politeproxy.invalid";
 pub const RUN_HEADER: &str = "politeproxy-run";
 
+/// How many runs may be inside one another.
+const MAX_DEPTH: usize = 8;
+
 type Shares = HashMap<Host, Arc<HostStats>>;
 
 pub struct Run {
     pub id: RunId,
+    /// The run whose scraper started this one. Our requests are its requests too.
+    outer: Option<Arc<Run>>,
     /// The count of all requests when it began.
     since: u64,
     pub requests: AtomicU64,
@@ -45,7 +50,7 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(private: Option<RunId>, cache: Cache) -> Self {
-        let private = private.map(|id| Arc::new(Run::new(id, 0, None, &cache)));
+        let private = private.map(|id| Arc::new(Run::new(id, None, 0, None, &cache)));
         let open = private.iter().map(|run| (run.id, Arc::downgrade(run))).collect();
         Self { private, open: Mutex::new(open), cache }
     }
@@ -60,7 +65,7 @@ impl Runs {
     }
 
     /// The run that a CONNECT names. It begins here, also after a restart.
-    pub fn enter(&self, headers: &HeaderMap, since: u64) -> Result<Arc<Run>, Failure> {
+    pub fn enter(&self, headers: &HeaderMap, outer: Option<&Arc<Run>>, since: u64) -> Result<Arc<Run>, Failure> {
         let id = headers.get(RUN_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
         let id =
             id.ok_or_else(|| Failure::new(Reason::BadRequest, "That name is for `politeproxy run`; ask for a site."))?;
@@ -68,8 +73,14 @@ impl Runs {
         if let Some(run) = open.get(&id).and_then(Weak::upgrade) {
             return Ok(run);
         }
+        if outer.is_some_and(|outer| outer.lineage().count() >= MAX_DEPTH) {
+            return Err(Failure::new(
+                Reason::Loop,
+                "Too many runs are inside one another; start the scraper directly.",
+            ));
+        }
         open.retain(|_, run| run.strong_count() > 0);
-        let run = Arc::new(Run::new(id, since, Some(Mutex::default()), &self.cache));
+        let run = Arc::new(Run::new(id, outer.cloned(), since, Some(Mutex::default()), &self.cache));
         open.insert(id, Arc::downgrade(&run));
         Ok(run)
     }
@@ -84,8 +95,13 @@ impl Runs {
 }
 
 impl Run {
-    fn new(id: RunId, since: u64, shares: Option<Mutex<Shares>>, cache: &Cache) -> Self {
-        Self { id, since, requests: AtomicU64::new(0), settled: Mutex::default(), shares, cache: cache.clone() }
+    fn new(id: RunId, outer: Option<Arc<Run>>, since: u64, shares: Option<Mutex<Shares>>, cache: &Cache) -> Self {
+        Self { id, outer, since, requests: AtomicU64::new(0), settled: Mutex::default(), shares, cache: cache.clone() }
+    }
+
+    /// This run, and those around it.
+    pub fn lineage(&self) -> impl Iterator<Item = &Run> {
+        std::iter::successors(Some(self), |run| run.outer.as_deref())
     }
 
     pub fn lost_urls(&self) -> LostQuery {
@@ -93,12 +109,18 @@ impl Run {
     }
 
     pub fn count_request(&self) {
-        self.requests.fetch_add(1, Relaxed);
+        for run in self.lineage() {
+            run.requests.fetch_add(1, Relaxed);
+        }
     }
 
-    pub fn share_of(&self, host: &Host, whole: &HostStats) -> Option<Arc<HostStats>> {
-        let mut shares = self.shares.as_ref()?.lock();
-        Some(shares.entry(host.clone()).or_insert_with(|| Arc::new(whole.new_share())).clone())
+    /// The totals for `host` that a request of this run adds to, besides the `whole`.
+    pub fn shares_of(&self, host: &Host, whole: &HostStats) -> Vec<Arc<HostStats>> {
+        let mut found = Vec::new();
+        for shares in self.lineage().filter_map(|run| run.shares.as_ref()) {
+            found.push(shares.lock().entry(host.clone()).or_insert_with(|| Arc::new(whole.new_share())).clone());
+        }
+        found
     }
 
     /// `None` if all of the daemon's totals are this run's.

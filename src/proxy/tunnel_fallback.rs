@@ -63,8 +63,11 @@ pub fn cause(
     if policy.https != Https::Intercept {
         return Ok(None);
     }
-    let granted = proxy.tunnel_grants.take(ConnectId::new(connection, caller, origin, &Caller::fields_of(headers)));
-    let remembered = || proxy.auto_tunnels.cause(origin, caller.pool.as_ref().unwrap_or(&policy.pool));
+    let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
+    let connect = ConnectId::new(connection, caller, origin, &Caller::fields_of(headers));
+    // Where a session would matter, each connection must first show a request that names none.
+    let granted = proxy.tunnel_grants.take(connect, !routes_by_session(proxy, pool));
+    let remembered = || proxy.auto_tunnels.cause(origin, pool);
     // rustls refuses a client that asks for such a name.
     let cause = if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
         TunnelCause::HostName

@@ -59,15 +59,15 @@ impl TunnelGrants {
         all.put(connect, Grants { cause, given: given.saturating_add(1), used, last_given: Instant::now() });
     }
 
-    /// Why this CONNECT is to be tunnelled, if it is.
-    pub fn take(&self, connect: ConnectId) -> Option<TunnelCause> {
+    /// Why this CONNECT is to be tunnelled, if it is. Unless grants `may_stand`, each is for one tunnel.
+    pub fn take(&self, connect: ConnectId, may_stand: bool) -> Option<TunnelCause> {
         let mut all = self.grants.lock();
         let grants = all.get_mut(&connect).filter(|grants| grants.is_fresh())?;
         if grants.used < grants.given {
             grants.used += 1;
             return Some(grants.cause);
         }
-        (grants.given >= GRANTS_FOR_ALL).then_some(grants.cause)
+        (may_stand && grants.given >= GRANTS_FOR_ALL).then_some(grants.cause)
     }
 
     pub fn note_asking_site(&self, origin: &Origin) {
@@ -95,13 +95,14 @@ mod tests {
         let connect = ConnectId(1);
         for _ in 1..GRANTS_FOR_ALL {
             tunnels.grant(connect, TunnelCause::OldTls);
-            assert!(tunnels.take(connect).is_some());
-            assert!(tunnels.take(connect).is_none());
+            assert!(tunnels.take(connect, true).is_some());
+            assert!(tunnels.take(connect, true).is_none());
         }
         tunnels.grant(connect, TunnelCause::OldTls);
-        assert!((0..10).all(|_| tunnels.take(connect).is_some()));
-        assert!(tunnels.take(ConnectId(2)).is_none());
+        assert!((0..10).all(|_| tunnels.take(connect, true).is_some()));
+        assert!(tunnels.take(ConnectId(2), true).is_none());
+        assert!(tunnels.take(connect, false).is_none());
         tokio::time::advance(LIFETIME).await;
-        assert!(tunnels.take(connect).is_none());
+        assert!(tunnels.take(connect, true).is_none());
     }
 }

@@ -1,7 +1,8 @@
 //! Decides whether the proxy may choose a tunnel by itself.
 //!
 //! A tunnel hides its requests' paths and headers, and one request says nothing of the next. So it is chosen only if
-//! no request inside it could have left by another route, or with our client certificate.
+//! no request inside it could have left by another pool, or with our client certificate. A session only chooses
+//! among one pool's exits, so for that the request that calls for the tunnel decides.
 
 use super::Proxy;
 use super::caller::Caller;

@@ -8,16 +8,16 @@ use super::timeline::Activity;
 use super::{HostEvent, HostStats};
 use crate::history::HeldBy;
 
-/// It reads as its host's totals. What a summary shows is also written to its run's share of them.
+/// It reads as its host's totals. What a summary shows is also written to its runs' shares of them.
 #[derive(Clone)]
 pub struct RequestStats {
     host: Arc<HostStats>,
-    pub run: Option<Arc<HostStats>>,
+    pub shares: Vec<Arc<HostStats>>,
 }
 
 impl From<Arc<HostStats>> for RequestStats {
     fn from(host: Arc<HostStats>) -> Self {
-        Self { host, run: None }
+        Self { host, shares: Vec::new() }
     }
 }
 
@@ -35,7 +35,7 @@ impl RequestStats {
     }
 
     pub fn absorb(&self, totals: &[(HostEvent, u64)]) {
-        for stats in self.both() {
+        for stats in self.all() {
             stats.absorb(totals);
         }
     }
@@ -47,23 +47,23 @@ impl RequestStats {
 
     /// Counts the request as waiting outside its host's queue, until the result is dropped.
     pub fn wait_outside_queue(&self) -> impl Drop + '_ {
-        for stats in self.both() {
+        for stats in self.all() {
             stats.waiting_outside_queue.fetch_add(1, Relaxed);
         }
         scopeguard::guard(self, |this| {
-            for stats in this.both() {
+            for stats in this.all() {
                 stats.waiting_outside_queue.fetch_sub(1, Relaxed);
             }
         })
     }
 
     pub(super) fn note(&self, activity: Activity<'_>) {
-        for stats in self.both() {
+        for stats in self.all() {
             stats.note(activity);
         }
     }
 
-    fn both(&self) -> impl Iterator<Item = &Arc<HostStats>> {
-        std::iter::once(&self.host).chain(&self.run)
+    fn all(&self) -> impl Iterator<Item = &Arc<HostStats>> {
+        std::iter::once(&self.host).chain(&self.shares)
     }
 }

@@ -10,6 +10,7 @@ use crate::net::origin::{Origin, Scheme};
 
 /// The names of these pools begin so, and those of no others do.
 pub const INHERITED_PREFIX: char = '$';
+pub const NODE_PROGRAMS: [&str; 3] = ["node", "npm", "npx"];
 
 #[derive(Debug)]
 pub struct InheritedProxy {
@@ -20,13 +21,13 @@ pub struct InheritedProxy {
 
 impl InheritedProxy {
     /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY` comes last.
-    pub fn read(environment: &[(String, String)]) -> Result<Vec<Self>, SettingsError> {
+    pub fn read(environment: &[(String, String)], program: &str) -> Result<Vec<Self>, SettingsError> {
         let mut found = Vec::new();
         for (scheme, name) in [(Scheme::Https, "https_proxy"), (Scheme::Http, "http_proxy")] {
-            let Some((variable, text)) = either_case(environment, name).or(either_case(environment, "all_proxy"))
-            else {
-                continue;
-            };
+            // Node's own proxy agent sends HTTPS through `http_proxy` too.
+            let last_resort = NODE_PROGRAMS.contains(&program).then_some("http_proxy");
+            let mut names = [name, "all_proxy"].into_iter().chain(last_resort);
+            let Some((variable, text)) = names.find_map(|name| any_case(environment, name)) else { continue };
             let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
             let address = ExitAddress::parse(&url, Dialect::default()).map_err(|problem| {
                 SettingsError(format!("{variable} {problem}. Requests would go on through it, so mend it or unset it"))
@@ -62,7 +63,7 @@ impl NoProxy {
     pub fn read(environment: &[(String, String)]) -> Self {
         // The matcher is asked only whether a host is exempt, so any proxy will do.
         let matcher = |(_, hosts): (&str, &str)| Matcher::builder().all("http://proxy.invalid").no(hosts).build();
-        Self(either_case(environment, "no_proxy").map(matcher))
+        Self(any_case(environment, "no_proxy").map(matcher))
     }
 
     pub fn exempts(&self, origin: &Origin) -> bool {
@@ -72,8 +73,9 @@ impl NoProxy {
 }
 
 /// The variable's name and value. An empty one is not set.
-fn either_case<'a>(environment: &'a [(String, String)], name: &str) -> Option<(&'a str, &'a str)> {
-    let find = |name: &str| environment.iter().find(|(key, value)| key == name && !value.trim().is_empty());
-    let (name, value) = find(name).or_else(|| find(&name.to_uppercase()))?;
+fn any_case<'a>(environment: &'a [(String, String)], name: &str) -> Option<(&'a str, &'a str)> {
+    let set = environment.iter().filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.trim().is_empty());
+    // Lower case sorts last.
+    let (name, value) = set.max_by_key(|(key, _)| key)?;
     Some((name, value.trim()))
 }

@@ -34,7 +34,7 @@ pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
 pub use identity::{AgentForm, DIRECTORY_PATH, IdentitySettings};
 use inherited::NoProxy;
-pub use inherited::{INHERITED_PREFIX, InheritedProxy};
+pub use inherited::{INHERITED_PREFIX, InheritedProxy, NODE_PROGRAMS};
 pub use known_services::KnownService;
 use layers::{ENV_PREFIX, Section, Spot};
 pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources};
@@ -161,9 +161,18 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The exits that the settings themselves list for the default pool, without their logins.
+    pub fn default_exits(&self) -> Vec<String> {
+        let pool = self.pools.iter().filter(|pool| pool.name == self.rules.default_pool());
+        pool.flat_map(|pool| &pool.fixed_exits).map(|exit| exit.address.label()).collect()
+    }
+
     /// Whether a client would act in the name of the daemon's user.
     fn holds_credentials(&self) -> bool {
-        let has_login = |pool: &PoolSettings| pool.exits().iter().any(|exit| exit.address.credentials.is_some());
+        // A file may gain a login at any time.
+        let has_login = |pool: &PoolSettings| {
+            pool.file.is_some() || pool.fixed_exits.iter().any(|exit| exit.address.credentials.is_some())
+        };
         self.pools.iter().any(has_login) || self.rules.client_files().next().is_some() || self.identity.is_some()
     }
 

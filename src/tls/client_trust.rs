@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::certificates::{self, Purpose};
 use super::{Roots, TlsError, certificate_pem};
+use crate::settings::NODE_PROGRAMS;
 use crate::util::hash::hash;
 
 const OPENSSL: &str = "SSL_CERT_FILE";
@@ -97,8 +98,8 @@ fn variables_read_by(program: &str) -> &'static [&'static str] {
     match program {
         "curl" => &[CURL, OPENSSL],
         "git" => &[GIT, OPENSSL],
-        "node" | "npm" | "npx" => &[NODE, OPENSSL],
         "java" | "scrapy" | "wget" => &[OPENSSL],
+        _ if NODE_PROGRAMS.contains(&program) => &[NODE, OPENSSL],
         _ if program.starts_with("python") => &[REQUESTS, CURL, OPENSSL],
         _ => &[REQUESTS, CURL, NODE, OPENSSL],
     }
@@ -108,7 +109,9 @@ fn named_path(variable: &str, environment: &[(String, String)]) -> Option<PathBu
     let (_, path) = environment.iter().find(|(name, path)| name == variable && !path.is_empty())?;
     let real = |path: &str| Path::new(path).canonicalize().ok();
     let is_systems = real(path).is_some() && SYSTEM_BUNDLES.iter().any(|bundle| real(bundle) == real(path));
-    (!is_systems).then(|| path.into())
+    // Node goes on without a file that it cannot read.
+    let is_passed_over = variable == NODE && read(variable, Path::new(path)).is_err();
+    (!is_systems && !is_passed_over).then(|| path.into())
 }
 
 fn read(variable: &str, path: &Path) -> Result<Certificates, TlsError> {

@@ -55,18 +55,21 @@ fn role_of(certificate: &X509Certificate<'_>) -> Role {
         return if is_root { Role::Authority } else { Role::PinLikeAuthority };
     }
     let key_usage = certificate.key_usage().ok().flatten();
+    let key_usage = key_usage.as_ref();
     let signs_certificates = key_usage.map(|usage| usage.value.key_cert_sign());
     let purposes = certificate.extended_key_usage().ok().flatten();
     let is_for_servers = purposes.is_some_and(|purposes| purposes.value.server_auth);
     // A single word, such as `ca` or `root`, is what people call a private CA.
-    let is_named_like_a_site = host_in(common_name).is_some_and(|host| {
-        let name = host.as_str();
-        name == "localhost" || name.contains(['.', ':'])
-    });
-    let names_a_site = is_named_like_a_site || !x509::alternative_names(certificate).is_empty();
+    let is_a_sites_name = |name: &str| {
+        host_in(name).is_some_and(|host| host.as_str() == "localhost" || host.as_str().contains(['.', ':']))
+    };
+    let alternative_names = x509::alternative_names(certificate);
+    let names_a_site = is_a_sites_name(common_name) || !alternative_names.is_empty();
+    let shakes_hands = key_usage.is_some_and(|usage| usage.value.digital_signature() || usage.value.key_encipherment());
+    let can_serve_a_site = shakes_hands && alternative_names.iter().any(|name| is_a_sites_name(name));
     let is_authority = match signs_certificates {
         // Real CAs have a host's name, as Kubernetes's does, or `serverAuth`, as intermediates do, but not both.
-        Some(true) => !(names_a_site && is_for_servers),
+        Some(true) => !(names_a_site && is_for_servers || can_serve_a_site),
         Some(false) => false,
         None => !names_a_site && !is_for_servers,
     };
@@ -119,6 +122,8 @@ mod tests {
             ("printer", "CA:TRUE serverAuth", Role::PinLikeAuthority),
             ("printer", "CA:TRUE digitalSignature", Role::PinLikeAuthority),
             ("printer", "CA:TRUE keyCertSign serverAuth printer", Role::PinLikeAuthority),
+            ("Vault", "CA:TRUE keyCertSign example.test", Role::Authority),
+            ("printer", "CA:TRUE keyCertSign digitalSignature printer.test", Role::PinLikeAuthority),
             ("printer", "keyCertSign", Role::PinLikeAuthority),
             ("localhost", "CA:TRUE", Role::PinLikeAuthority),
             ("*.example.test", "CA:TRUE", Role::PinLikeAuthority),

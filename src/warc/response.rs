@@ -33,17 +33,18 @@ impl ReceivedResponse {
 
     /// What to record in place of `body`, if that hands out a credential. It is no longer compressed. Blocks.
     pub fn masked_body(&self, body: &Spool, follows_a_login: bool) -> io::Result<Option<Vec<u8>>> {
-        // RFC 6749, section 5.1, asks this of every response with a token.
-        let is_unstorable = self.says(header::CACHE_CONTROL, "no-store");
-        let is_a_page = self.says(header::CONTENT_TYPE, "html") || self.says(header::CONTENT_TYPE, "script");
-        if !(follows_a_login || is_unstorable) || is_a_page || body.len() > MAX_LOGIN_ANSWER_BYTES as u64 {
+        if !follows_a_login || body.len() > MAX_LOGIN_ANSWER_BYTES as u64 {
             return Ok(None);
         }
         let mut sent = Vec::new();
         body.reader()?.read_to_end(&mut sent)?;
         // One byte more shows whether there are too many, which a body that broke off could not otherwise.
         let decoded = content_encoding::decode(&self.headers, &sent, MAX_LOGIN_ANSWER_BYTES + 1);
-        Ok(decoded.filter(|(text, _)| text.len() <= MAX_LOGIN_ANSWER_BYTES).and_then(|(text, _)| redact::body(&text)))
+        let Some((text, _)) = decoded.filter(|(text, _)| text.len() <= MAX_LOGIN_ANSWER_BYTES) else { return Ok(None) };
+        // PHP calls JSON HTML, unless it is told otherwise.
+        let is_json = text.trim_ascii_start().starts_with(b"{");
+        let is_a_page = self.says(header::CONTENT_TYPE, "html") || self.says(header::CONTENT_TYPE, "script");
+        Ok(if is_a_page && !is_json { None } else { redact::body(&text) })
     }
 
     /// The fields that no longer describe the recorded body are renamed. A body is recorded without its chunks,

@@ -26,9 +26,10 @@ fn the_users_proxy_stays_the_upstream_unless_something_else_is_chosen() {
     let pools = format!("[[pools]]\nname = 'p'\nproxies = ['{}']", pool.address);
     let bare = proxy.address.to_string();
     let own = ("http_proxy", &*url);
-    let cases: [(&str, &[_], &str); 12] = [
+    let cases: [(&str, &[_], &str); 13] = [
         ("", &[own], "by the user's proxy"),
         ("", &[("HTTP_PROXY", &bare), ("http_proxy", "")], "by the user's proxy"),
+        ("", &[("Http_Proxy", &url)], "by the user's proxy"),
         ("", &[("ALL_PROXY", &url)], "by the user's proxy"),
         ("", &[own, ("all_proxy", "socks4://127.0.0.1:1"), ("https_proxy", &url)], "by the user's proxy"),
         ("", &[("https_proxy", &url)], "direct"),
@@ -117,6 +118,26 @@ fn our_own_variables_are_not_taken_for_the_users_proxy_and_their_pools_are_not_d
 }
 
 #[test]
+fn a_daemon_that_goes_another_way_does_not_stand_in_for_the_one_that_was_meant() {
+    let direct = Daemon::start("");
+    let pooled = Daemon::start_with("", &[("POLITEPROXY_UPSTREAM", "127.0.0.1:9")]);
+    for (daemon, is_the_same) in [(&direct, false), (&pooled, true)] {
+        for words in [&["env"][..], &["run", "true"]] {
+            let status = |upstream| outcome(daemon.command(words).env("POLITEPROXY_UPSTREAM", upstream)).0;
+            assert_eq!((status("127.0.0.1:9") == 0, status("127.0.0.1:7")), (is_the_same, 1));
+        }
+    }
+
+    let by_hand = ["http_proxy", "POLITEPROXY_LISTEN"].map(|name| (name, pooled.listen.to_string()));
+    assert!(outcome(direct.command(&["run", "true"]).envs(by_hand)).2.contains("http requests go on through"));
+    let (_socket, stopped) = closed_port();
+    let mut command = direct.command(&["run", "--cache", "1h", "true"]);
+    let (status, _, said) =
+        outcome(command.envs(["http_proxy", "POLITEPROXY_LISTEN"].map(|name| (name, stopped.to_string()))));
+    assert!(status == 1 && said.contains("would lack any pools"), "{said}");
+}
+
+#[test]
 fn a_pool_that_nothing_chooses_stops_start_up_unless_the_default_is_named() {
     let folder = TempDir::new().unwrap();
     let pools = "[[pools]]\nname = 'a'\nproxies = ['127.0.0.1:9']\n[[pools]]\nname = 'b'\nproxies = ['127.0.0.1:9']";
@@ -185,8 +206,9 @@ fn each_client_keeps_its_own_bundle_for_what_it_verifies_itself() {
 fn javas_own_proxy_and_trust_store_stay_in_force() {
     let folder = TempDir::new().unwrap();
     let own = "-Dhttps.proxyHost=corp.invalid -Djavax.net.ssl.trustStore=mine.jks";
-    let mut command = private_run(&folder, "", &[("JAVA_TOOL_OPTIONS", own)]);
+    let mut command =
+        private_run(&folder, "", &[("JAVA_TOOL_OPTIONS", &format!("-Dpoliteproxy=1 -Dold=1 -Dpoliteproxy=1 {own}"))]);
     let (_, options, said) = outcome(command.args(["/bin/sh", "-c", "echo $JAVA_TOOL_OPTIONS"]));
-    assert_eq!(options, format!("{own} -Dpoliteproxy=1\n"));
+    assert_eq!(options, format!("{own} -Dpoliteproxy=1 -Dpoliteproxy=1\n"));
     assert!(said.contains("names a proxy") && said.contains("names a trust store"), "{said}");
 }

@@ -73,6 +73,39 @@ fn a_url_leaves_the_failed_list_only_when_this_run_has_settled_it() {
 }
 
 #[test]
+fn a_scraper_that_fails_takes_no_url_off_the_list() {
+    let site = site();
+    let daemon = Daemon::start(FAST);
+    let file = daemon.folder.path().join("again.txt");
+    std::fs::write(&file, site.url("/got\n")).unwrap();
+    let run = Run::start(&mut daemon.command(&["run", "--failed-urls", "again.txt"]));
+    assert_eq!(run.get(&site.url("/got")).status(), 200);
+    run.crash();
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), site.url("/got\n"));
+}
+
+#[test]
+fn the_requests_of_a_run_inside_another_count_for_both() {
+    let site = site();
+    let daemon = Daemon::start(&format!("{FAST}max_attempts = 1"));
+    let mut command = daemon.command(&["run", "--failed-urls", "outer.txt", "--", env!("CARGO_BIN_EXE_politeproxy")]);
+    let run = Run::start(command.args(["--state-dir", "state", "run", "--failed-urls", "inner.txt"]));
+    run.get(&site.url("/broken"));
+    assert_eq!(run.finish().matches("1 URL lost").count(), 2);
+    for list in ["outer.txt", "inner.txt"] {
+        assert_eq!(std::fs::read_to_string(daemon.folder.path().join(list)).unwrap(), site.url("/broken\n"));
+    }
+}
+
+#[test]
+fn a_runs_port_passes_on_that_the_daemon_is_full() {
+    let daemon = Daemon::start("max_connections = 1");
+    let run = Run::start(&mut daemon.command(&["run"]));
+    assert_eq!(run.get("http://politeproxy.invalid/").outcome(), (503, "overloaded"));
+    assert!(run.finish().contains("raise `max_connections`"));
+}
+
+#[test]
 fn a_list_that_cannot_be_read_stops_the_run_and_is_left_as_it_is() {
     let daemon = Daemon::start("");
     let file = daemon.folder.path().join("again.txt");

@@ -354,7 +354,10 @@ fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
         (format!("pool = 'p'\n{}{path_rule}", pool("p", &one)), "a rule names another pool"),
     ] {
         let daemon = Daemon::start(&format!("{FAST}{settings}"));
-        assert_fails(&intercepted(&daemon, site).ask(GET_IN_A_SESSION), &["older TLS", because, "set https = \"tunnel\""]);
+        assert_fails(
+            &intercepted(&daemon, site).ask(GET_IN_A_SESSION),
+            &["older TLS", because, "set https = \"tunnel\""],
+        );
         assert!(!is_tunnelled(&daemon, site), "{settings}");
         assert_fails(&connect_with(&daemon, &unusual, "").0, &["its name", because, "set https = \"tunnel\""]);
         eventually(|| daemon.log().contains(because));

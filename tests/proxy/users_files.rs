@@ -77,3 +77,12 @@ fn the_proxys_own_files_are_replaced_when_its_ca_changes() {
         }
     }
 }
+
+#[test]
+fn a_stored_bundle_of_the_users_own_ca_is_renewed_though_it_has_no_mark() {
+    let ca = SiteCa::new();
+    let folder = folder_with("export/ca.pem", &ca.pem());
+    fs::write(folder.path().join("export/ca-bundle.pem"), ca.pem() + &SiteCa::new().pem()).unwrap();
+    let _daemon = Daemon::start_in(folder.clone(), &own_ca(&ca, &folder), &[]);
+    assert!(read(&folder, "export/ca-bundle.pem").contains("Written by politeproxy"));
+}

@@ -101,8 +101,8 @@ def test_a_runs_port_serves_its_own_user_alone(lab, is_private):
 
 def test_run_and_env_do_not_use_another_users_daemon(lab, common):
     site, theirs = Nginx(lab, 100, burst=100), NobodysDaemon(lab, common, "[access]\nadmin_token = 'theirs'")
-    for variables in ({}, {"POLITEPROXY_ACCESS__ADMIN_TOKEN": "mine"}, {"http_proxy": f"127.0.0.1:{theirs.port}"}):
-        variables["POLITEPROXY_LISTEN"] = f"127.0.0.1:{theirs.port}"
+    left_by_env = {"http_proxy": f"127.0.0.1:{theirs.port}", "SSL_CERT_FILE": theirs.state / "ca-bundle.pem"}
+    for variables in ({}, {"POLITEPROXY_ACCESS__ADMIN_TOKEN": "mine"}, left_by_env):
         done = theirs.command(common, "run", program("curl"), "-qs", site.url("http") + "/page", **variables)
         assert done.stdout == "/page" and "belongs to another user" in done.stderr
         refused = theirs.command(common, "env", **variables)
@@ -121,13 +121,10 @@ def test_run_does_not_go_direct_in_place_of_another_users_pools(lab, common):
     [
         ("admin_token = 'shared'", {"POLITEPROXY_ACCESS__ADMIN_TOKEN": "shared"}),
         ("users = { me = 'shared' }", {"POLITEPROXY_ACCESS__USERS": "me:shared"}),
-        ("", None),
     ],
 )
-def test_run_uses_a_service_that_shares_a_secret_or_that_the_scraper_trusts_already(lab, common, access, variables):
+def test_run_uses_a_service_that_shares_a_secret(lab, common, access, variables):
     site, service = Nginx(lab, 100, burst=100), NobodysDaemon(lab, common, f"[access]\n{access}")
-    as_beside_a_sidecar = {"http_proxy": f"127.0.0.1:{service.port}", "SSL_CERT_FILE": service.state / "ca-bundle.pem"}
-    variables = (variables or as_beside_a_sidecar) | {"POLITEPROXY_LISTEN": f"127.0.0.1:{service.port}"}
     words = ["run", "--report", common / "report", program("curl"), "-qs", site.url("http") + "/page"]
     done = service.command(common, *words, **variables)
     assert done.stdout == "/page" and "1 page in" in done.stderr, done.stderr

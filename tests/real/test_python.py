@@ -114,3 +114,15 @@ def test_each_proxy_that_is_started_goes_on_through_the_users_own(lab):
     """
     assert output(lab, code, HTTP_PROXY=theirs.url) == ["/first", "/second"]
     assert "/first" in theirs.log.read_text() and "/second" in theirs.log.read_text()
+
+
+def test_a_proxy_that_the_user_sets_after_ours_is_kept_by_the_next(lab):
+    site, theirs = Nginx(lab, 100, burst=100), Tinyproxy(lab)
+    code = f"""
+        import requests
+        politeproxy.start()
+        os.environ["http_proxy"] = "{theirs.url}"
+        politeproxy.start(robots="ignore")
+        print(requests.get("{site.url("http")}/page").text)
+    """
+    assert output(lab, code) == ["/page"] and "/page" in theirs.log.read_text()

@@ -120,7 +120,7 @@ impl DiskStore {
             tracing::warn!(
                 url = redact::url(&asked.url),
                 "an earlier run stored this page for other cookies or headers, or after other POSTs, so it is not used; \
-                 if a header makes no difference, name it in `cache_ignore_headers`, such as [\"Cookie\"]"
+                 if a header makes no difference, name it in `cache_ignore_headers`, such as Referer for Scrapy, or Cookie"
             );
         }
         Ok(())

@@ -21,10 +21,10 @@ pub async fn choose(settings: &Settings, sources: &Sources, around: &Surrounding
     let would_go_direct = !settings.offline && settings.pools.is_empty() && !settings.rules.has_own_route();
     let admin = around.admin(settings);
     let private = |reason: String, other_has_pools: bool| {
-        if would_go_direct && (other_has_pools || around.outer_has_pools) {
+        if would_go_direct && (other_has_pools || around.outer_may_have_pools) {
             return Err(format!(
-                "this needs a private daemon{reason}, which would lack the other daemon's pools; name them with \
-                 --config or POLITEPROXY_UPSTREAM, or set POLITEPROXY_DEFAULTS__POOL=direct to do without"
+                "this needs a private daemon{reason}, which would lack any pools or upstream proxy of the other one; name them with \
+                 --config or POLITEPROXY_UPSTREAM, or set POLITEPROXY_DEFAULTS__POOL=direct to go direct"
             )
             .into());
         }
@@ -49,9 +49,7 @@ pub async fn choose(settings: &Settings, sources: &Sources, around: &Surrounding
     if needs_own_daemon(settings, sources) {
         return private(", for these flags, with none of the running one's settings".into(), has_pools);
     }
-    if settings.pools.iter().any(|wanted| !daemon.info.pools.contains(&wanted.name)) {
-        return Err(format!("POLITEPROXY_UPSTREAM is set here, and the running daemon has no such pool; {CURE}").into());
-    }
+    daemon.check_route(settings).map_err(|problem| format!("{problem}; {CURE}"))?;
     if let Some((problem, _)) = around.shortfall(&daemon) {
         return private(format!(", with none of the running one's settings, as that {problem}"), has_pools);
     }

@@ -22,6 +22,14 @@ pub struct Lists {
     pub report: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy)]
+pub enum ScraperEnd {
+    Finished,
+    /// It was asked to stop, and exited with 0.
+    Stopped,
+    Failed,
+}
+
 impl Lists {
     /// Checks the files, so that neither fails after the crawl. They are left as they are, since the scraper may be
     /// about to read them.
@@ -47,10 +55,10 @@ impl Lists {
     }
 
     /// Returns a line for each file: what it holds, or why it could not be written.
-    pub async fn write(&self, api: &RunApi, has_finished: bool) -> Vec<String> {
+    pub async fn write(&self, api: &RunApi, end: ScraperEnd) -> Vec<String> {
         let mut outcomes = Vec::new();
         if let Some(path) = &self.failed_urls {
-            outcomes.push(write_failed(path, api, has_finished).await);
+            outcomes.push(write_failed(path, api, end).await);
         }
         if let Some(path) = &self.report {
             outcomes.push(write_report(path, api).await);
@@ -59,9 +67,14 @@ impl Lists {
     }
 }
 
-async fn write_failed(path: &Path, api: &RunApi, has_finished: bool) -> Result<String, BoxError> {
+async fn write_failed(path: &Path, api: &RunApi, end: ScraperEnd) -> Result<String, BoxError> {
     let FailedUrls { urls, is_complete } = api.failed().await?;
-    let settled = api.settled(has_finished).await?;
+    let settled = match end {
+        ScraperEnd::Finished => api.settled(true).await?,
+        ScraperEnd::Stopped => api.settled(false).await?,
+        // It may not have saved the pages that it got.
+        ScraperEnd::Failed => HashSet::new(),
+    };
     let (text, count) = merge(&read_list(path)?, &settled, &urls);
     replace(path, &text).map_err(|error| cannot_write(path, "--failed-urls", &error))?;
     Ok(format!("failed URLs in {}: {count}{}", path.display(), caveat(is_complete)))

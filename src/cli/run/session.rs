@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Lists;
 use super::api::RunApi;
 use super::choice::{self, Choice};
+use super::lists::ScraperEnd;
 use super::progress::Progress;
 use super::relay::Relay;
 use super::summary::{RunFacts, Summary};
@@ -38,7 +39,6 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)";
 const UNANSWERED: &str =
     "requests came, and none was for a host: the scraper lacks the proxy's credentials, or does not trust its CA";
-const RESTARTED: &str = "the daemon stopped during the run, so what was lost before that is not counted or listed";
 
 pub struct Session {
     pub api: RunApi,
@@ -67,7 +67,7 @@ impl Session {
         let mut relay = None;
         let (daemon, whose) = match choice::choose(&settings, sources, &around).await? {
             Choice::Shared(daemon) => {
-                relay = Some(Relay::open(&daemon, id, around.login.as_ref()).await?);
+                relay = Some(Relay::open(&daemon, around.way_to(&daemon), id, around.login.as_ref()).await?);
                 (*daemon, "the running daemon".into())
             }
             Choice::Private { reason } => {
@@ -135,15 +135,20 @@ impl Session {
         sleep(SETTLING_TIME).await;
         let problem = self.read().await.err();
         let Summary { tables, mut notes } = Summary::of(&self.tally, run);
-        let was_restarted = self.relay.as_ref().is_some_and(Relay::has_lost_daemon);
+        let trouble = self.relay.as_ref().and_then(Relay::trouble);
         notes.extend(match problem {
             Some(error) => Some(format!("cannot sum the run up: {error}")),
-            None if was_restarted => Some(RESTARTED.into()),
+            None if trouble.is_some() => trouble,
             None if self.requests == 0 => Some(BYPASSED.into()),
             None => tables.is_empty().then(|| UNANSWERED.into()),
         });
         if let Some(lists) = lists {
-            notes.extend(lists.write(&self.api, has_succeeded && !was_interrupted).await);
+            let end = match (has_succeeded, was_interrupted) {
+                (true, false) => ScraperEnd::Finished,
+                (true, true) => ScraperEnd::Stopped,
+                (false, _) => ScraperEnd::Failed,
+            };
+            notes.extend(lists.write(&self.api, end).await);
         }
         notes.iter().fold(tables, |text, note| text + &format!("politeproxy: {note}\n"))
     }

@@ -102,10 +102,10 @@ impl Pool {
 
     /// Whether a request's session can change where it leaves.
     pub fn routes_by_session(&self) -> bool {
-        match &self.pool_config().settings.exits()[..] {
-            [only] => exit::carries_sessions(&only.address),
-            _ => true,
-        }
+        let config = self.pool_config();
+        let from_file = config.settings.file.iter().flat_map(|file| &file.exits);
+        let mut exits = config.settings.fixed_exits.iter().chain(from_file);
+        exits.next().is_some_and(|first| exit::carries_sessions(&first.address)) || exits.next().is_some()
     }
 
     /// The session of a request that names none. It is a hash, since a provider may be sent it.

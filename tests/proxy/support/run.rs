@@ -38,9 +38,17 @@ impl Run {
         String::from_utf8(self.child.wait_with_output().unwrap().stderr).unwrap()
     }
 
-    pub fn interrupt(mut self) -> String {
+    pub fn interrupt(self) -> String {
+        self.end_by(Signal::TERM)
+    }
+
+    pub fn crash(self) -> String {
+        self.end_by(Signal::USR1)
+    }
+
+    fn end_by(mut self, signal: Signal) -> String {
         let _still_open = self.child.stdin.take();
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
         self.finish()
     }
 }
