@@ -34,12 +34,14 @@ pub fn could_begin_with(mut masked: &str, mut prefix: &str) -> bool {
         // Pages in the cache may have the bare word, which stands for any secret.
         let tag = rest.get(..TAG_LENGTH).filter(|tag| tag.starts_with('-')).unwrap_or_default();
         masked = &rest[tag.len()..];
-        let separator = masked.chars().next().unwrap_or('&');
-        let (secret, after) = given.split_at(given.find(separator).unwrap_or(given.len()));
-        if !mask(secret).ends_with(tag) && secret.strip_prefix(WORD) != Some(tag) {
-            return false;
-        }
-        prefix = after;
+        let Some(length) = secret_length(given, tag, masked.chars().next().unwrap_or('&')) else { return false };
+        prefix = &given[length..];
     }
     true
+}
+
+/// How much of `given` the mask with this tag stands for. With no tag, that is all before the `separator`.
+fn secret_length(given: &str, tag: &str, separator: char) -> Option<usize> {
+    let mut ends = given.match_indices(separator).map(|(at, _)| at).chain([given.len()]);
+    ends.find(|&end| mask(&given[..end]).ends_with(tag) || given[..end].strip_prefix(WORD) == Some(tag))
 }

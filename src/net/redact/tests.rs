@@ -1,4 +1,5 @@
-use proptest::proptest;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -133,6 +134,8 @@ fn a_mask_with_no_hash_stands_for_any_value() {
 const ANY_URL: &str = "(/|//|a://)([/?&#;=@:é%]|%3F|%3D|token|key|hook|1|ghp_a{20}){0,12}";
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
     #[test]
     fn different_urls_stay_different(start in ANY_URL, one in "[a-c]", other in "[d-f]", end in "[/?&#;=@a]{0,3}") {
         assert_ne!(url(&format!("{start}{one}{end}")), url(&format!("{start}{other}{end}")));
