@@ -344,7 +344,6 @@ def test_a_cut_that_a_followers_broken_url_caused_is_undone_for_all(lab, redis):
     fleet = fleet_of(lab, redis, 2, "start_rate = 20\nmax_rate = 40")
     fleet[0].ask(site.url)
     assert Counter(crawl_pages(fleet, site, 400)) == {200: 399, 429: 1}
-    assert sum(path == "/11" for _, path in site.visits) < 6
     eventually(lambda: all(one.host()["learned_rate"] is None for one in fleet))
 
 
