@@ -58,10 +58,10 @@ impl Daemon {
         let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref(), leaves.ca_pem());
         let upstream = Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
-        // Only now, because whoever waits for the port goes on to read the CA.
-        let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
+        // Only now, because whoever waits for the port goes on to read the CA, or to ask the admin port.
         let admin_listener =
             admin_socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.admin, "admin", &error))?;
+        let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
         let (fleet, inbox) = match &settings.fleet {
             Some(fleet) => Some(Fleet::join(fleet, &roots, store.secret)?),
             None => Fleet::join_locally(&settings.state_dir, &store),
