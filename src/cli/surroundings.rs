@@ -75,7 +75,12 @@ impl Surroundings {
     /// Finds out whether the variables name the daemon that has this admin port.
     async fn ask(&mut self, admin: &AdminClient) -> Result<(), AdminError> {
         match Running::read(admin).await {
-            Ok(daemon) => self.recognise(daemon.pointer(daemon.proxy_address())),
+            Ok(daemon) => {
+                let proxy = daemon.proxy_address();
+                if self.names(proxy) && speaks_for(admin, proxy).await {
+                    self.recognise(daemon.pointer(proxy));
+                }
+            }
             Err(error @ AdminError::OtherVersion(_)) => return Err(error),
             Err(_) => {}
         }
@@ -159,4 +164,10 @@ impl Surroundings {
         }
         notes
     }
+}
+
+/// Another user could call the scraper's own proxy their daemon's port, so they are believed only if they hold both.
+async fn speaks_for(admin: &AdminClient, proxy: SocketAddr) -> bool {
+    let Ok((_, speaker)) = dial(admin.address).await else { return false };
+    admin.trusts(speaker) || dial(proxy).await.is_ok_and(|(_, holder)| holder == speaker)
 }

@@ -75,6 +75,9 @@ def test_a_daemon_spends_its_login_for_another_user_only_if_it_is_meant_to_be_sh
     site, paid = Nginx(lab, 100, burst=100), Tinyproxy(lab)
     proxy = Politeproxy(lab, f"upstream = '{paid.url}'\n{FAST}{sharing}")
     assert nobodys_curl("-x", proxy.url, site.url("http") + "/page").endswith(status)
+    if status == "200":
+        # nginx writes its log after it has answered.
+        eventually(site.requests)
     assert bool(site.requests()) == (status == "200")
 
 
@@ -145,3 +148,25 @@ with socket.create_server(("127.0.0.1", {port})) as server:
     subprocess.run([BINARY, "--admin", f"127.0.0.1:{port}", "pause", "a.test"], env=variables, timeout=60)
     heard = (lab.folder / "listener.out").read_text()
     assert "/pause" in heard and "hunter2" not in heard
+
+
+def test_another_user_cannot_pass_the_scrapers_own_proxy_off_as_their_daemon(lab):
+    site, own, port = Nginx(lab, 100, burst=100), Tinyproxy(lab), free_port()
+    info = {"version": "0", "listen": own.url.rpartition("@")[2], "ca_bundle": "", "requests": 0, "pools": []}
+    answer = json.dumps(info | {"default_pool": "direct", "default_exits": [], "system": [], "extra": []})
+    mock = f"""
+import http.server
+class Admin(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+        self.wfile.write({answer.encode()!r})
+http.server.ThreadingHTTPServer(("127.0.0.1", {port}), Admin).serve_forever()
+"""
+    lab.start("mock", as_user(65534, "/usr/bin/python3", "-c", mock), port)
+    flags = ["--admin", f"127.0.0.1:{port}", "--state-dir", lab.folder / "state"]
+    command = [BINARY, "run", *flags, program("curl"), "-qs", site.url("http") + "/page"]
+    done = subprocess.run(command, env={"http_proxy": own.url}, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "/page", done.stderr
+    assert "/page" in own.log.read_text()
