@@ -1,5 +1,6 @@
 """The network, cores, files and processes of a run."""
 
+import argparse
 import contextlib
 import ctypes
 import fcntl
@@ -14,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {"squid": "squid-openssl", "security_file_certgen": "squid-openssl", "taskset": "util-linux"}
 CLONE_NEWUSER, CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x10000000, 0x40000000, 0x8914, 1
 
@@ -54,6 +57,31 @@ def program(name: str) -> str:
     return path
 
 
+def count(text: str) -> int:
+    if not 1 <= int(text) <= 200_000:
+        raise argparse.ArgumentTypeError(f"{text} is not between 1 and 200000")
+    return int(text)
+
+
+def build() -> Path:
+    command = [program("cargo"), "build", "--release", "--locked", "--target-dir", "target"]
+    if subprocess.run(command, cwd=ROOT).returncode:
+        raise Failure("the build failed")
+    return ROOT / "target/release/politeproxy"
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """Lets `main` clean up after a signal, and reports an expected failure in one line."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        main()
+    except (Failure, OSError, HTTPException, subprocess.TimeoutExpired) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
 def wait_until(condition: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + 60
     while not condition():
@@ -74,7 +102,17 @@ def isolate() -> int:
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
 
-    user, group = os.geteuid(), os.getegid()
+    enter_private_network()
+    Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+    # Closed connections must not pile up, use up ports, or slow a later round.
+    Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("1024")
+    return cores[1]
+
+
+def enter_private_network() -> None:
+    """Leaves this process and its children only loopback. It must be called before any thread starts."""
+    user = os.geteuid()
+    group = os.getegid()
     try:
         if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWUSER | CLONE_NEWNET):
             raise OSError(os.strerror(ctypes.get_errno()))
@@ -84,20 +122,15 @@ def isolate() -> int:
         Path("/proc/self/gid_map").write_text(f"1000 {group} 1")
         with socket.socket() as handle:
             fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-        Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
-        # Closed connections must not pile up, use up ports, or slow a later round.
-        Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("1024")
     except OSError as error:
         raise Failure(f"cannot make a private network ({error}); user namespaces must be allowed") from error
-    return cores[1]
 
 
-class Lab:
-    """The processes of one section, and their files."""
+class Workspace:
+    """A temporary folder, and the processes that run in it."""
 
-    def __init__(self, options: Options, proxy_core: int, folder: Path) -> None:
-        self.options, self.proxy_core, self.folder = options, proxy_core, folder
-        self.ports = itertools.count(4000)
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="politeproxy-bench-"))
         self.processes: list[Process] = []
 
     def write(self, name: str, text: str) -> str:
@@ -154,16 +187,20 @@ class Lab:
         process.wait()
         self.processes.remove(process)
 
-
-@contextlib.contextmanager
-def open_lab(options: Options, proxy_core: int) -> Iterator[Lab]:
-    lab = Lab(options, proxy_core, Path(tempfile.mkdtemp(prefix="politeproxy-bench-")))
-    try:
-        yield lab
-    finally:
+    def close(self) -> None:
         # A second Ctrl-C must not cut the cleaning short.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-        while lab.processes:
-            lab.stop(lab.processes[-1])
-        shutil.rmtree(lab.folder)
+        while self.processes:
+            self.stop(self.processes[-1])
+        shutil.rmtree(self.folder)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Lab(Workspace):
+    """The processes of one section, and their files."""
+
+    def __init__(self, options: Options, proxy_core: int) -> None:
+        super().__init__()
+        self.options = options
+        self.proxy_core = proxy_core
+        self.ports = itertools.count(4000)

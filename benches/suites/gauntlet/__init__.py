@@ -1,0 +1,1 @@
+"""Twelve sites, each with one common kind of rate limiter."""

@@ -1,0 +1,1 @@
+"""Thirteen sites with no rate limiter, which a crawl shares with their own visitors."""
