@@ -12,6 +12,7 @@ use super::body::download::{self, Transfer};
 use super::body::read_ahead::Memory;
 use super::classify::{self, BodyCheck};
 use super::context::Counted;
+use super::hooks::AfterResponse;
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
@@ -25,7 +26,6 @@ use crate::settings::Policy;
 use crate::signal::{Kind, Scope, Signal};
 use crate::upstream::{Connection, is_sites_ban};
 use crate::util::detach_on_drop::DetachOnDrop;
-use crate::warc::{Archive, SentRequest};
 
 pub struct Attempt {
     pub connection: Connection,
@@ -41,7 +41,7 @@ pub struct Attempt {
     pub page: Option<u64>,
     /// Whether a broken or silent connection is first blamed on the exit.
     pub blames_exit: bool,
-    pub recording: Option<Box<(Arc<Archive>, SentRequest)>>,
+    pub after_response: Option<Box<AfterResponse>>,
     pub _counted: Option<Counted>,
 }
 
@@ -109,8 +109,8 @@ impl Attempt {
         let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
         stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);
         // Last, so that a slow disk does not delay the report of a refusal.
-        if let Some(recording) = self.recording {
-            response = Box::pin(recording.0.record(recording.1, response)).await;
+        if let Some(after_response) = self.after_response {
+            response = Box::pin(after_response.run(response, &signal)).await;
         }
         (Ok(SiteResponse { response, signal, latency, transfer }), self.permit)
     }

@@ -1,5 +1,6 @@
 //! A request's destination, policy, budgets and deadline.
 
+use std::hash::BuildHasher;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,6 +68,12 @@ impl RequestContext {
     /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent this request.
     pub fn defers_to_own_certificate(&self) -> bool {
         self.own_certificate.may_be_present() && self.policy.client_cert.is_none()
+    }
+
+    /// A hash of the URL, or `None` for the proxy's own request for robots.txt, which says nothing about pages.
+    pub(super) fn page(&self, uri: &Uri) -> Option<u64> {
+        let url = (&self.origin, uri.path(), uri.query());
+        (self.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url))
     }
 
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {

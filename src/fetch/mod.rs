@@ -6,6 +6,7 @@ mod body;
 mod classify;
 mod context;
 mod hold;
+mod hooks;
 mod http2;
 mod markers;
 mod observer;
@@ -39,10 +40,9 @@ use url_waits::UrlWaits;
 
 use crate::error::{Failure, Reason};
 use crate::history::History;
-use crate::identity::{Signer, add_contact};
+use crate::identity::Signer;
 use crate::net::origin::Origin;
 use crate::net::stream::{Body, Stream};
-use crate::politeness::RobotsRole;
 use crate::scheduler::{HostEvent, Scheduler};
 use crate::signal::Kind;
 use crate::upstream::Upstream;
@@ -56,7 +56,7 @@ pub struct Fetcher {
     pub archive: Option<Arc<Archive>>,
     pub is_offline: bool,
     pub history: History,
-    pub observer: Observer,
+    pub observer: Arc<Observer>,
     pub wishes: Wishes,
     pub signer: RwLock<Option<Arc<Signer>>>,
     memory: Memory,
@@ -89,7 +89,7 @@ impl Fetcher {
             archive: archive.map(Arc::new),
             is_offline,
             history: History::default(),
-            observer: Observer::default(),
+            observer: Arc::default(),
             wishes: Wishes::default(),
             signer: RwLock::default(),
             memory: Memory::default(),
@@ -109,13 +109,10 @@ impl Fetcher {
             Ok(prepared) => prepared,
             Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
         };
-        // Here, so that the proxy's own requests have it, and the cache's keys do not.
-        if !context.policy.contact.is_empty() {
-            add_contact(&context.policy.contact, &mut head.headers);
-        }
-        let mut fetch = HttpFetch::new(self, context, &mut head, upload, address);
+        let page = context.page(&head.uri);
+        let mut fetch = HttpFetch::new(self, context, &mut head, upload, address, page);
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
-        if context.role != RobotsRole::Robots
+        if page.is_some()
             && context.policy.is_enforced()
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
             && let Err(failure) =

@@ -1,6 +1,7 @@
 //! For hosts with `observe`: notes what the proxy would have done, had it been allowed to act.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use http::{Method, StatusCode, header, request};
 use lru::LruCache;
@@ -38,6 +39,15 @@ pub struct ObservedHost {
     pub crawl_delay: Option<Seconds>,
 }
 
+/// One request to an observed host.
+pub struct ObservedRequest {
+    observer: Arc<Observer>,
+    context: RequestContext,
+    /// A hash of the URL, or `None` for the proxy's own request for robots.txt.
+    page: Option<u64>,
+    asks_for_whole_page: bool,
+}
+
 impl Observer {
     pub fn host(&self, host: &Host) -> Option<ObservedHost> {
         self.hosts.lock().peek(host).cloned()
@@ -46,30 +56,6 @@ impl Observer {
     /// Whether the site has asked for a wait that is not over.
     pub fn is_in_a_wait(&self, host: &Host) -> bool {
         self.change(host, |known, now| now < known.observation.wait_until)
-    }
-
-    /// `page` is a hash of the URL, or `None` for the proxy's own request for robots.txt.
-    pub fn note_response(
-        &self,
-        context: &RequestContext,
-        (head, page): (&request::Parts, Option<u64>),
-        status: StatusCode,
-        signal: &Signal,
-    ) {
-        self.change(&context.origin.host, |ObservedHost { observation, .. }, now| {
-            observation.note_wait(signal, context.policy.max_pause.as_secs_f64(), now);
-            page.inspect(|_| observation.note_page(signal, now));
-        });
-        let Some(page) = page else { return };
-        let is_whole_page =
-            head.method == Method::GET && status == StatusCode::OK && !head.headers.contains_key(header::RANGE);
-        let is_repeated = || self.pages.lock().put(hash((page, context.host.budgets.asked.credential)), ()).is_some();
-        match signal.kind {
-            Kind::Throttled | Kind::Unavailable | Kind::Deferred => context.note_finding(Finding::Throttled),
-            Kind::Blocked => context.note_finding(Finding::Blocked),
-            Kind::Served if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
-            _ => {}
-        }
     }
 
     pub fn note_crawl_delay(&self, host: &Host, delay: Seconds) {
@@ -96,5 +82,42 @@ impl Observer {
 
     fn change<T>(&self, host: &Host, change: impl FnOnce(&mut ObservedHost, Seconds) -> T) -> T {
         change(self.hosts.lock().get_or_insert_mut_ref(host, ObservedHost::default), self.began.elapsed().as_secs_f64())
+    }
+}
+
+impl ObservedRequest {
+    pub fn new(observer: &Arc<Observer>, context: &RequestContext, head: &request::Parts, page: Option<u64>) -> Self {
+        Self {
+            observer: observer.clone(),
+            context: context.clone(),
+            page,
+            asks_for_whole_page: head.method == Method::GET && !head.headers.contains_key(header::RANGE),
+        }
+    }
+
+    pub fn note_send(&self) {
+        if self.page.is_some() && self.observer.is_in_a_wait(&self.context.origin.host) {
+            self.context.note_finding(Finding::Early);
+        }
+    }
+
+    pub fn note_response(&self, status: StatusCode, signal: &Signal) {
+        let Self { observer, context, .. } = self;
+        observer.change(&context.origin.host, |ObservedHost { observation, .. }, now| {
+            observation.note_wait(signal, context.policy.max_pause.as_secs_f64(), now);
+            if self.page.is_some() {
+                observation.note_page(signal, now);
+            }
+        });
+        let Some(page) = self.page else { return };
+        let is_whole_page = self.asks_for_whole_page && status == StatusCode::OK;
+        let credential = context.host.budgets.asked.credential;
+        let is_repeated = || observer.pages.lock().put(hash((page, credential)), ()).is_some();
+        match signal.kind {
+            Kind::Throttled | Kind::Unavailable | Kind::Deferred => context.note_finding(Finding::Throttled),
+            Kind::Blocked => context.note_finding(Finding::Blocked),
+            Kind::Served if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
+            _ => {}
+        }
     }
 }

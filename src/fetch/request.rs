@@ -1,10 +1,8 @@
 //! Takes one HTTP request through its attempts: permit, connect, send, and then deliver or retry.
 
-use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Response, header, request};
@@ -19,19 +17,17 @@ use super::body::download::Transfer;
 use super::body::holding::holding;
 use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
 use super::body::upload::Upload;
+use super::hooks::Hooks;
 use super::retry::{AttemptOutcome, Delay, RetryDecision};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use super::{Fetcher, RequestContext};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
-use crate::history::Finding;
-use crate::identity::Signer;
 use crate::net::stream::Body;
-use crate::politeness::{RetryAdvice, RobotsRole};
+use crate::politeness::RetryAdvice;
 use crate::scheduler::{self, AtSite, Permit, RetryReason};
 use crate::signal::{Kind, Signal};
-use crate::upstream::{Connection, Sender};
-use crate::warc::SentRequest;
+use crate::upstream::Connection;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
 const KEPT_BYTES: usize = 256 << 10;
@@ -54,7 +50,7 @@ pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
     pub head: &'a mut request::Parts,
     upload: Upload,
-    signer: Option<Arc<Signer>>,
+    hooks: Hooks<'a>,
     /// Where the host is, if the request does not go through a pool.
     address: Option<SocketAddr>,
     /// A hash of the URL, or `None` for robots.txt.
@@ -74,14 +70,12 @@ impl<'a> HttpFetch<'a> {
         head: &'a mut request::Parts,
         upload: Upload,
         address: Option<SocketAddr>,
+        page: Option<u64>,
     ) -> Self {
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
         let (last_response, last_failure, deferred_until) = (None, None, None);
-        let url = (&context.origin, head.uri.path(), head.uri.query());
-        let page = (context.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url));
-        let signer = fetcher.signer.read().clone();
         Self {
-            signer: signer.filter(|_| context.policy.sign && Signer::may_sign(&head.headers)),
+            hooks: Hooks::choose(fetcher, context, head, page),
             attempts: AttemptLoop::new(fetcher, context, head.headers.contains_key(header::UPGRADE), may_resend),
             head,
             upload,
@@ -152,9 +146,6 @@ impl<'a> HttpFetch<'a> {
             Err(failure) => return Break(Err(failure)),
         }
         context.trace.begin_attempt(began, self.attempts.failover.exit());
-        if context.policy.observe && self.page.is_some() && fetcher.observer.is_in_a_wait(&context.origin.host) {
-            context.note_finding(Finding::Early);
-        }
         let suspended = context.hold.as_ref().map(|hold| hold.suspend());
         let (outcome, permit) = self.prepare(connection, permit).start().await;
         drop(suspended);
@@ -173,19 +164,10 @@ impl<'a> HttpFetch<'a> {
 
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Box<Attempt> {
         let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
-        if let Some(signer) = &self.signer {
-            signer.sign_request(&context.origin, &mut self.head.headers);
-        }
-        let recording = fetcher.archive.clone().map(|archive| {
-            if let Sender::Http1(client) = &mut connection.sender {
-                client.keeps_raw_heads = true;
-            }
-            let sent = SentRequest::new(&context.origin, connection.site_ip, self.head, self.upload.contents());
-            Box::new((archive, sent))
-        });
+        let after_response = self.hooks.before_send(self.head, self.upload.contents(), &mut connection);
         let request = (&*self.head, self.upload.take());
         Box::new(Attempt {
-            recording,
+            after_response,
             trace: context.trace.clone(),
             credential: context.host.budgets.asked.credential,
             sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
@@ -207,14 +189,6 @@ impl<'a> HttpFetch<'a> {
         attempts.count_attempt();
         attempts.stats.throttles += u32::from(signal.kind == Kind::Throttled);
         (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
-        if attempts.context.policy.observe {
-            attempts.fetcher.observer.note_response(
-                attempts.context,
-                (self.head, self.page),
-                response.status(),
-                &signal,
-            );
-        }
         attempts.retry.advice = permit.retry_advice(&signal);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
