@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::history::{AttemptRecord, Change, Effect, Span, Steps, Target, Trace};
+use crate::history::{AttemptRecord, Change, Effect, Span, Steps, Subject, Target, Trace};
 use crate::net::{redact, url_path};
 use crate::scheduler::rounded;
 
@@ -94,7 +94,7 @@ impl RequestReport {
             method: trace.target.method.to_string(),
             host: trace.target.origin.host.to_string(),
             url,
-            own: trace.target.is_own,
+            own: trace.target.subject == Subject::Own,
             state: state.into(),
             status: ending.and_then(|(ending, _)| ending.status),
             reason: loss.map(|ending| ending.outcome.as_str().into()),

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
-use http::{Method, Response, Uri};
+use http::{Response, Uri};
 use scopeguard::ScopeGuard;
 use tokio::time::{Instant, timeout};
 
 use super::{FetchStats, Fetcher, Hold};
 use crate::error::{Failure, Reason};
-use crate::history::{Ending, Finding, HeldBy, OpenTrace, RunId, Target, Trace, WaitSource};
+use crate::history::{Ending, Finding, HeldBy, OpenTrace, RunId, Subject, Target, Trace, WaitSource};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
 use crate::scheduler::{HostEvent, HostHandle, WaitRecorder};
@@ -65,6 +65,10 @@ pub struct RequestContext {
 }
 
 impl RequestContext {
+    pub fn subject(&self) -> Subject {
+        self.trace.target.subject
+    }
+
     /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent this request.
     pub fn defers_to_own_certificate(&self) -> bool {
         self.own_certificate.may_be_present() && self.policy.client_cert.is_none()
@@ -82,8 +86,7 @@ impl RequestContext {
 
     /// For a GET that the proxy makes for itself. Its response can pause the host, so it needs a trace of its own.
     pub fn begin_own_trace(&mut self, fetcher: &Fetcher, uri: &Uri) -> OpenTrace {
-        let target =
-            Target { method: Method::GET, origin: self.origin.clone(), path: uri.to_string().into(), is_own: true };
+        let target = Target::own(self.origin.clone(), uri);
         let open = fetcher.history.begin(fetcher.history.next_id(), target);
         self.trace = open.trace.clone();
         open
@@ -140,7 +143,7 @@ impl RequestContext {
         let _timer = cause.map(|cause| self.recorder().begin(WaitSource::Known(cause)));
         // The server may notice the hang-up first, and drop this future.
         let on_hang_up = scopeguard::guard((), |()| {
-            if self.role != RobotsRole::Robots {
+            if self.subject() != Subject::Own {
                 fetcher.timeout_warning.note(&self.origin.host, self.waited + began.elapsed());
             }
         });

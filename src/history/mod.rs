@@ -27,7 +27,7 @@ pub use queue_log::{QueueLog, Span, WaitSource};
 use retention::Retention;
 pub use run_id::RunId;
 pub use settled::{SettledUrls, UrlKey, url_key};
-pub use trace::{AttemptRecord, Change, Effect, Finding, Steps, Target, Trace};
+pub use trace::{AttemptRecord, Change, Effect, Finding, Steps, Subject, Target, Trace};
 
 /// Names a request in its response, the log and the API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -94,7 +94,7 @@ mod tests {
         let mut urls = SettledUrls::default();
         for (method, path, status, location) in requests.iter().cloned() {
             let origin = Origin::parse(Scheme::Https, "a.test").unwrap();
-            let target = Target { method, origin, path: path.into(), is_own: false };
+            let target = Target::of_client(method, origin, path);
             let kind = (status == 500).then_some(Kind::Failed);
             urls.note(&target, &Ending::of_response(StatusCode::from_u16(status).unwrap(), kind), location);
         }

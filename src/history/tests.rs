@@ -14,7 +14,7 @@ const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
 
 fn begin(history: &History, method: Method, host: &str, path: &str) -> OpenTrace {
     let origin = Origin::parse(Scheme::Http, host).unwrap();
-    history.begin(history.next_id(), Target { method, origin, path: path.into(), is_own: false })
+    history.begin(history.next_id(), Target::of_client(method, origin, path))
 }
 
 fn ending(status: u16) -> Ending {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, Uri};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -36,17 +36,35 @@ pub struct Target {
     pub method: Method,
     pub origin: Origin,
     pub path: Box<str>,
-    /// Whether the proxy asked for itself, as for robots.txt.
-    pub is_own: bool,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    /// Whatever a client asks for, other than robots.txt.
+    Page,
+    /// A client asks for robots.txt.
+    RobotsTxt,
+    /// The proxy asks for itself: for robots.txt, or to refresh a stale page.
+    Own,
 }
 
 impl Target {
+    pub fn of_client(method: Method, origin: Origin, path: &str) -> Self {
+        let subject = if path == "/robots.txt" { Subject::RobotsTxt } else { Subject::Page };
+        Self { method, origin, path: path.into(), subject }
+    }
+
+    pub fn own(origin: Origin, uri: &Uri) -> Self {
+        Self { method: Method::GET, origin, path: uri.to_string().into(), subject: Subject::Own }
+    }
+
     /// To have no robots.txt is an answer, and no loss. Nor is one that a client did not wait for.
     pub fn is_lost_by(&self, ending: &Ending) -> bool {
         match ending.outcome {
             Outcome::Ok => false,
-            Outcome::NotFound | Outcome::Forbidden => !self.is_own && &*self.path != "/robots.txt",
-            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.is_own || &*self.path != "/robots.txt",
+            Outcome::NotFound | Outcome::Forbidden => self.subject == Subject::Page,
+            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.subject != Subject::RobotsTxt,
             _ => true,
         }
     }

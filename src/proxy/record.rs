@@ -17,7 +17,7 @@ use super::connection::ClientConnection;
 use super::{Proxy, Run};
 use crate::error::{Failure, Reason};
 use crate::fetch::FetchStats;
-use crate::history::{Ending, OpenTrace, Outcome, RequestId, Target, Trace};
+use crate::history::{Ending, OpenTrace, Outcome, RequestId, Subject, Target, Trace};
 use crate::net::origin::Origin;
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
@@ -73,7 +73,7 @@ impl RequestRecord {
 
     /// Call once it is known where the request is going.
     pub fn begin_trace(&mut self, method: &Method, origin: &Origin, path: &str) -> Arc<Trace> {
-        let target = Target { method: method.clone(), origin: origin.clone(), path: path.into(), is_own: false };
+        let target = Target::of_client(method.clone(), origin.clone(), path);
         self.open.insert(self.proxy.fetcher.history.begin(self.id, target)).trace.clone()
     }
 
@@ -154,7 +154,7 @@ impl RequestRecord {
     fn is_page(&self) -> bool {
         self.ending.outcome == Outcome::Ok
             && !matches!(self.ending.status, Some(301..=303 | 307 | 308))
-            && self.open.as_ref().is_some_and(|open| &*open.trace.target.path != "/robots.txt")
+            && self.open.as_ref().is_some_and(|open| open.trace.target.subject == Subject::Page)
     }
 
     fn count(&self, trace: &Trace, host_stats: &RequestStats) {

@@ -4,6 +4,7 @@ use http::Response;
 
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
+use crate::history::Subject;
 use crate::signal::{self, Kind};
 use crate::wishes::Statement;
 
@@ -23,7 +24,7 @@ pub fn check<B>(
         return Ok(());
     }
     fetcher.wishes.note_headers(host, &statements);
-    let is_page = response.status().is_success() && path != "/robots.txt";
+    let is_page = response.status().is_success() && context.subject() == Subject::Page;
     match Statement::refusing(&statements.iter().collect::<Vec<_>>(), &policy.purpose, path).filter(|_| is_page) {
         Some((statement, purpose)) if policy.is_enforced() => {
             Err(statement.refusal(purpose, &format!("response of {}", context.origin)))

@@ -23,7 +23,7 @@ use rules::{RobotsRule, RobotsVerdict};
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
-use crate::history::HeldBy;
+use crate::history::{HeldBy, Subject};
 use crate::identity::OWN_AGENT;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
@@ -83,8 +83,7 @@ impl Robots {
             }
             Lookup::Pending(status, _) => Box::pin(wait(fetcher, context, status)).await?,
         };
-        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        if path == "/robots.txt" && matches!(head.method, Method::GET | Method::HEAD) {
+        if context.subject() == Subject::RobotsTxt && matches!(head.method, Method::GET | Method::HEAD) {
             return Ok(file.response());
         }
         let keeps_delay = policy.robots != RobotsMode::PurposeOnly;
@@ -92,7 +91,7 @@ impl Robots {
             context.role = RobotsRole::Page(0.0);
         }
         let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
-        let verdict = rules.judge(&agent_of(&policy, user_agent), path);
+        let verdict = rules.judge(&agent_of(&policy, user_agent), &context.trace.target.path);
         if let Some(refusal) = heed(fetcher, context, &verdict) {
             return Err(refusal);
         }
