@@ -28,29 +28,32 @@ use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 
 pub async fn answer(connection: &ClientConnection, request: Request<Body>, interims: &Interims) -> Response<Body> {
-    let (settings, client) = (connection.proxy.settings(), connection.peer.address.ip());
+    let settings = connection.proxy.settings();
+    let client = connection.peer.address.ip();
     let access = settings.log.access.then(|| {
         Box::new(Access { client, method: request.method().clone(), uri: request.uri().clone(), began: Instant::now() })
     });
     let mut record = RequestRecord::new(connection, access);
-    let (counted, mut moves_to_tunnel) = (connection.proxy.tracker.begin_request(settings.max_requests), None);
+    let counted = connection.proxy.tracker.begin_request(settings.max_requests);
     let span = tracing::debug_span!("request", id = %record.id);
+    let mut pipeline = Pipeline { connection, settings: &settings, record: &mut record };
     let result = if request.method() == Method::CONNECT {
         // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply to it.
         // Boxed, so that other requests do not carry its size.
-        Box::pin(connect(connection, &settings, request, &mut record)).instrument(span).await
+        Box::pin(pipeline.connect(request)).instrument(span).await.map_err(Refusal::from)
     } else {
-        let notes = (&mut record, &mut moves_to_tunnel);
-        pin!(forward(connection, &settings, request, counted, interims, notes)).instrument(span).await
+        pin!(pipeline.forward(request, counted, interims)).instrument(span).await
     };
     match result {
         Ok(response) => record.answered(response, None),
-        Err(failure) => {
+        Err(Refusal { failure, move_to_tunnel }) => {
             let mut response = local_reply::refusal(&failure);
             if ComeBack::follows(&failure) {
                 record.come_back.get_or_insert(ComeBack::for_all_hosts(failure.retry_after.unwrap_or_default()));
             }
-            moves_to_tunnel.into_iter().for_each(|moves| moves.apply(&mut response));
+            if let Some(move_to_tunnel) = move_to_tunnel {
+                move_to_tunnel.apply(&mut response);
+            }
             if failure.reason == Reason::BadRequest && record.host_stats.is_some() && (connection.has_hung_up)() {
                 // Nobody reads this, so the record says that the client gave up.
                 return response;
@@ -60,143 +63,248 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
     }
 }
 
-fn too_many() -> Failure {
-    let message = "Too many requests are unanswered in all; send fewer at once, or raise `max_requests`.";
-    Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
+/// One request on its way, and the record that each step adds to.
+struct Pipeline<'a> {
+    connection: &'a ClientConnection,
+    settings: &'a Arc<Settings>,
+    record: &'a mut RequestRecord,
 }
 
-async fn forward(
-    connection: &ClientConnection,
-    settings: &Arc<Settings>,
-    request: Request<Body>,
-    counted: Option<Counted>,
-    interims: &Interims,
-    (record, moves_to_tunnel): (&mut RequestRecord, &mut Option<Box<tunnel_fallback::Move>>),
-) -> Result<Response<Body>, Failure> {
-    let (mut head, body) = request.into_parts();
-    let caller = identify(connection, settings, &head)?;
-    let origin = normalise::destination(&mut head, connection.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
-    let trace = record.begin_trace(&head.method, &origin, head.uri.path_and_query().map_or("/", |path| path.as_str()));
-    let counted = counted.ok_or_else(too_many)?;
-    if origin.host.as_str() == local_reply::PROBE_HOST {
-        return Ok(local_reply::probe());
-    }
-    let proxy = &connection.proxy;
-    let asked = Asked {
-        path: head.uri.path_and_query().cloned(),
-        credential: Credential::of_request(&head.uri, &head.headers),
-    };
-    let mut context =
-        context(connection, settings, RequestFacts::of_request(&origin, &head), asked, &caller, (record, trace))?;
-    headers::check_for_loop(&head.headers, &connection.proxy.via)?;
-    if let Some(service) = context.policy.service
-        && service.misses_a_contact(&RequestFacts::of_request(&origin, &head), &context.policy)
-    {
-        proxy.hints.no_contact(service);
-    }
-    context.counted = Some(counted);
-    context.login = connection.logins.for_request(&origin, &head.headers);
-    if !context.policy.observe {
-        context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
-    }
-    let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
-    headers::strip(&mut head.headers, upgrades);
-    if context.policy.via {
-        head.headers.append(header::VIA, connection.proxy.via.clone());
-    }
-
-    let admission = proxy.robots.admit(&proxy.fetcher, settings, &mut context, &head).await;
-    record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
-    let (may_be_redirected, is_safe) = (tunnel_fallback::may_be_redirected(&head.headers), head.method.is_safe());
-    let mut fall_back = |context: &RequestContext, record: &mut RequestRecord, mut failure| {
-        let was_sent = record.stats.is_some_and(|stats| stats.was_sent);
-        let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
-        *moves_to_tunnel = tunnel_fallback::begin(connection, settings, context, &mut failure, path);
-        site_wishes::name_price(&proxy.fetcher, context, &mut failure);
-        note_trouble(context, record, ComeBack::follows(&failure));
-        failure
-    };
-    if let Some(mut robots_txt) = admission.map_err(|failure| fall_back(&context, record, failure))? {
-        cache::tell(&context, &mut robots_txt, CacheResult::Hit, "hit");
-        return Ok(robots_txt);
-    }
-    let (result, stats) = proxy.cache.fetch(&proxy.fetcher, &mut context, Request::from_parts(head, body)).await;
-    record.stats = Some(stats);
-    let mut response = result.map_err(|failure| fall_back(&context, record, failure))?;
-    if stats.kind.is_some_and(|kind| kind != Kind::Served) {
-        note_trouble(&context, record, false);
-    }
-
-    site_wishes::check(&proxy.fetcher, &context, &response, stats.kind)?;
-
-    let site = response.extensions().get().and_then(Upgraded::take);
-    headers::strip(response.headers_mut(), site.is_some());
-    headers::settle_length(response.headers_mut());
-    if response.status() == StatusCode::UNAUTHORIZED && connection.tunnel.is_none() && offers_login(response.headers())
-    {
-        // RFC 4559: without this, a browser does not log in through a proxy.
-        response.headers_mut().insert("proxy-support", HeaderValue::from_static("Session-Based-Authentication"));
-    }
-    *response.version_mut() = Version::HTTP_11;
-    if let Some(site) = site {
-        connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
-    }
-    Ok(response)
+/// Why the proxy answers in the site's place.
+struct Refusal {
+    failure: Failure,
+    /// Set if only a tunnel cures the failure.
+    move_to_tunnel: Option<Box<tunnel_fallback::Move>>,
 }
 
-/// A client that is refused may wait by itself, and that time is still the pause's doing.
-fn note_trouble(context: &RequestContext, record: &mut RequestRecord, is_told_to_wait: bool) {
-    if !context.policy.is_enforced() {
-        return;
-    }
-    if is_told_to_wait || record.stats.is_some_and(|stats| stats.ran_out_of_time) {
-        record.come_back = Some(ComeBack::of(context));
-    }
-    if let Some((cause, seconds)) = context.host.budgets.stop() {
-        context.host.stats.note_stop(cause, seconds);
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self { failure, move_to_tunnel: None }
     }
 }
 
-async fn connect(
-    connection: &ClientConnection,
-    settings: &Settings,
-    request: Request<Body>,
-    record: &mut RequestRecord,
-) -> Result<Response<Body>, Failure> {
-    let (head, _) = request.into_parts();
-    let caller = identify(connection, settings, &head)?;
-    if connection.tunnel.is_some() {
-        let message = "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.";
-        return Err(Failure::new(Reason::BadRequest, message));
+impl Pipeline<'_> {
+    async fn forward(
+        &mut self,
+        request: Request<Body>,
+        counted: Option<Counted>,
+        interims: &Interims,
+    ) -> Result<Response<Body>, Refusal> {
+        let Self { connection, settings, .. } = *self;
+        let (mut head, body) = request.into_parts();
+        let caller = identify(connection, settings, &head)?;
+        let origin = normalise::destination(&mut head, connection.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        let trace = self.record.begin_trace(&head.method, &origin, path);
+        let counted = counted.ok_or_else(too_many)?;
+        if origin.host.as_str() == local_reply::PROBE_HOST {
+            return Ok(local_reply::probe());
+        }
+        let proxy = &connection.proxy;
+        let asked = Asked {
+            path: head.uri.path_and_query().cloned(),
+            credential: Credential::of_request(&head.uri, &head.headers),
+        };
+        let mut context = self.context(RequestFacts::of_request(&origin, &head), asked, &caller, trace)?;
+        headers::check_for_loop(&head.headers, &connection.proxy.via)?;
+        if let Some(service) = context.policy.service
+            && service.misses_a_contact(&RequestFacts::of_request(&origin, &head), &context.policy)
+        {
+            proxy.hints.no_contact(service);
+        }
+        context.counted = Some(counted);
+        context.login = connection.logins.for_request(&origin, &head.headers);
+        if !context.policy.observe {
+            context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
+        }
+        let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
+        headers::strip(&mut head.headers, upgrades);
+        if context.policy.via {
+            head.headers.append(header::VIA, connection.proxy.via.clone());
+        }
+
+        let may_be_redirected = tunnel_fallback::may_be_redirected(&head.headers);
+        let is_safe = head.method.is_safe();
+        let result = self.enforce(&mut context, head, body).await;
+        match result {
+            Ok(response) => Ok(self.deliver(&context, response)),
+            Err(mut failure) => {
+                let was_sent = self.record.stats.is_some_and(|stats| stats.was_sent);
+                let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
+                let move_to_tunnel = tunnel_fallback::begin(connection, settings, &context, &mut failure, path);
+                site_wishes::name_price(&proxy.fetcher, &context, &mut failure);
+                Err(Refusal { failure, move_to_tunnel })
+            }
+        }
     }
-    let origin = normalise::connect_target(&head.uri)?;
-    headers::check_for_loop(&head.headers, &connection.proxy.via)?;
-    let mut response = Response::new(Body::default());
-    if let name @ (JOIN_HOST | HOLD_HOST) = origin.host.as_str() {
-        let run =
-            connection.proxy.runs.enter(&head.headers, connection.run.as_ref(), connection.proxy.tracker.requests())?;
-        connection.hand_over(if name == JOIN_HOST { Takeover::Join(run) } else { Takeover::Hold(run) });
-        return Ok(response);
+
+    async fn enforce(
+        &mut self,
+        context: &mut RequestContext,
+        head: request::Parts,
+        body: Body,
+    ) -> Result<Response<Body>, Failure> {
+        let proxy = &self.connection.proxy;
+        let admission = proxy.robots.admit(&proxy.fetcher, self.settings, context, &head).await;
+        self.record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
+        let result = match admission {
+            Ok(None) => self.fetch(context, Request::from_parts(head, body)).await,
+            Ok(Some(mut robots_txt)) => {
+                cache::tell(context, &mut robots_txt, CacheResult::Hit, "hit");
+                return Ok(robots_txt);
+            }
+            Err(failure) => Err(failure),
+        };
+        let response = result.inspect_err(|failure| self.note_trouble(context, ComeBack::follows(failure)))?;
+        if self.kind().is_some_and(|kind| kind != Kind::Served) {
+            self.note_trouble(context, false);
+        }
+        site_wishes::check(&proxy.fetcher, context, &response, self.kind())?;
+        Ok(response)
     }
-    let policy = settings.rules.policy(&origin);
-    let auto_tunnel = tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
-    if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST {
-        // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-        connection.hand_over(Takeover::Intercept(Tunnel::new(origin, Caller::fields_of(&head.headers))));
-        return Ok(response);
+
+    async fn fetch(&mut self, context: &mut RequestContext, request: Request<Body>) -> Result<Response<Body>, Failure> {
+        let proxy = &self.connection.proxy;
+        let (result, stats) = proxy.cache.fetch(&proxy.fetcher, context, request).await;
+        self.record.stats = Some(stats);
+        result
     }
-    let trace = record.begin_trace(&head.method, &origin, "");
-    let context =
-        context(connection, settings, RequestFacts::of_origin(&origin), Asked::default(), &caller, (record, trace))?;
-    let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
-    record.stats = Some(stats);
-    connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
-    match auto_tunnel {
-        Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
-        None => connection.proxy.hints.tunnelled(&context.origin.host),
+
+    /// The kind of the site's response. `None` for a stored one.
+    fn kind(&self) -> Option<Kind> {
+        self.record.stats?.kind
     }
-    response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
-    Ok(response)
+
+    /// Makes a response fit for the client's connection.
+    fn deliver(&self, context: &RequestContext, mut response: Response<Body>) -> Response<Body> {
+        let connection = self.connection;
+        let site = response.extensions().get().and_then(Upgraded::take);
+        headers::strip(response.headers_mut(), site.is_some());
+        headers::settle_length(response.headers_mut());
+        if response.status() == StatusCode::UNAUTHORIZED
+            && connection.tunnel.is_none()
+            && offers_login(response.headers())
+        {
+            // RFC 4559: without this, a browser does not log in through a proxy.
+            response.headers_mut().insert("proxy-support", HeaderValue::from_static("Session-Based-Authentication"));
+        }
+        *response.version_mut() = Version::HTTP_11;
+        if let Some(site) = site {
+            connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
+        }
+        response
+    }
+
+    /// A client that is refused may wait by itself, and that time is still the pause's doing.
+    fn note_trouble(&mut self, context: &RequestContext, is_told_to_wait: bool) {
+        if !context.policy.is_enforced() {
+            return;
+        }
+        if is_told_to_wait || self.record.stats.is_some_and(|stats| stats.ran_out_of_time) {
+            self.record.come_back = Some(ComeBack::of(context));
+        }
+        if let Some((cause, seconds)) = context.host.budgets.stop() {
+            context.host.stats.note_stop(cause, seconds);
+        }
+    }
+
+    async fn connect(&mut self, request: Request<Body>) -> Result<Response<Body>, Failure> {
+        let Self { connection, settings, .. } = *self;
+        let (head, _) = request.into_parts();
+        let caller = identify(connection, settings, &head)?;
+        if connection.tunnel.is_some() {
+            let message = "A CONNECT cannot pass inside another; to chain proxies, list the next one in a pool.";
+            return Err(Failure::new(Reason::BadRequest, message));
+        }
+        let origin = normalise::connect_target(&head.uri)?;
+        headers::check_for_loop(&head.headers, &connection.proxy.via)?;
+        let mut response = Response::new(Body::default());
+        if let name @ (JOIN_HOST | HOLD_HOST) = origin.host.as_str() {
+            let run = connection.proxy.runs.enter(
+                &head.headers,
+                connection.run.as_ref(),
+                connection.proxy.tracker.requests(),
+            )?;
+            connection.hand_over(if name == JOIN_HOST { Takeover::Join(run) } else { Takeover::Hold(run) });
+            return Ok(response);
+        }
+        let policy = settings.rules.policy(&origin);
+        let auto_tunnel = tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
+        if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST
+        {
+            // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
+            connection.hand_over(Takeover::Intercept(Tunnel::new(origin, Caller::fields_of(&head.headers))));
+            return Ok(response);
+        }
+        let trace = self.record.begin_trace(&head.method, &origin, "");
+        let context = self.context(RequestFacts::of_origin(&origin), Asked::default(), &caller, trace)?;
+        let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
+        self.record.stats = Some(stats);
+        connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
+        match auto_tunnel {
+            Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
+            None => connection.proxy.hints.tunnelled(&context.origin.host),
+        }
+        response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
+        Ok(response)
+    }
+
+    fn context(
+        &mut self,
+        facts: RequestFacts<'_>,
+        asked: Asked,
+        caller: &Caller,
+        trace: Arc<Trace>,
+    ) -> Result<RequestContext, Failure> {
+        let Self { connection, settings, .. } = *self;
+        let origin = facts.origin.clone();
+        let (mut policy, budgets) = settings.rules.resolve(&facts);
+        if let Some(fail_fast) = caller.fail_fast {
+            Arc::make_mut(&mut policy).fail_fast = fail_fast;
+        }
+        let fetcher = &connection.proxy.fetcher;
+        let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
+        if let Some(run) = &connection.run {
+            host.stats.shares = run.shares_of(&origin.host, &host.stats);
+        }
+        self.record.host_stats = Some(host.stats.clone());
+        let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
+            DIRECT => None,
+            name => Some(fetcher.upstream.pool(name).ok_or_else(|| {
+                Failure::new(
+                    Reason::BadRequest,
+                    "Politeproxy-Pool names no configured pool; use a name from [[pools]].",
+                )
+            })?),
+        };
+        Ok(RequestContext {
+            trace,
+            client: Client {
+                id: caller.id,
+                has_named_session: caller.session.is_some(),
+                run: connection.run.as_ref().map(|run| run.id),
+                user: caller.user,
+            },
+            session: caller.session.as_deref().map(Arc::from).or_else(|| {
+                pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))
+            }),
+            origin,
+            server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
+            own_certificate: connection.tunnel.as_ref().map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
+            host,
+            pool,
+            login: None,
+            hold: None,
+            counted: None,
+            position: fetcher.scheduler.next_position(caller.id, caller.priority),
+            role: RobotsRole::Exempt,
+            deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
+            waited: Duration::ZERO,
+            client_timeout: settings.client_timeout,
+            policy,
+            has_hung_up: connection.has_hung_up.clone(),
+        })
+    }
 }
 
 fn identify(connection: &ClientConnection, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
@@ -206,57 +314,7 @@ fn identify(connection: &ClientConnection, settings: &Settings, head: &request::
     if connection.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
 }
 
-fn context(
-    connection: &ClientConnection,
-    settings: &Settings,
-    facts: RequestFacts<'_>,
-    asked: Asked,
-    caller: &Caller,
-    (record, trace): (&mut RequestRecord, Arc<Trace>),
-) -> Result<RequestContext, Failure> {
-    let ((mut policy, budgets), origin) = (settings.rules.resolve(&facts), facts.origin.clone());
-    if let Some(fail_fast) = caller.fail_fast {
-        Arc::make_mut(&mut policy).fail_fast = fail_fast;
-    }
-    let fetcher = &connection.proxy.fetcher;
-    let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
-    if let Some(run) = &connection.run {
-        host.stats.shares = run.shares_of(&origin.host, &host.stats);
-    }
-    record.host_stats = Some(host.stats.clone());
-    let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
-        DIRECT => None,
-        name => Some(fetcher.upstream.pool(name).ok_or_else(|| {
-            Failure::new(Reason::BadRequest, "Politeproxy-Pool names no configured pool; use a name from [[pools]].")
-        })?),
-    };
-    Ok(RequestContext {
-        trace,
-        client: Client {
-            id: caller.id,
-            has_named_session: caller.session.is_some(),
-            run: connection.run.as_ref().map(|run| run.id),
-            user: caller.user,
-        },
-        session: caller
-            .session
-            .as_deref()
-            .map(Arc::from)
-            .or_else(|| pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))),
-        origin,
-        server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
-        own_certificate: connection.tunnel.as_ref().map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
-        host,
-        pool,
-        login: None,
-        hold: None,
-        counted: None,
-        position: fetcher.scheduler.next_position(caller.id, caller.priority),
-        role: RobotsRole::Exempt,
-        deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
-        waited: Duration::ZERO,
-        client_timeout: settings.client_timeout,
-        policy,
-        has_hung_up: connection.has_hung_up.clone(),
-    })
+fn too_many() -> Failure {
+    let message = "Too many requests are unanswered in all; send fewer at once, or raise `max_requests`.";
+    Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
 }
