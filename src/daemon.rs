@@ -72,7 +72,7 @@ impl Daemon {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
         scheduler.carry_over_path_pauses();
-        let fetcher = Fetcher::new(scheduler, upstream, archive, settings.offline);
+        let fetcher = Fetcher::new(scheduler, upstream, archive);
         *fetcher.signer.write() = signer;
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
         *proxy.roots.write() = RootsDigest::of(&site_roots);

@@ -9,6 +9,7 @@ mod fill;
 mod keys;
 mod memory;
 mod miss;
+mod offline;
 mod redirects;
 mod reply;
 mod reuse;
@@ -37,16 +38,17 @@ use entry::{CacheEntry, CacheRequest};
 use keys::{CacheKey, Keys};
 use memory::MemoryStore;
 use miss::CacheMiss;
+pub use offline::not_stored;
 use runs::{FollowedRun, FollowedRuns, Past};
 use stores::Store;
 use write::Write;
 
 use crate::error::{Failure, Reason};
-use crate::fetch::{FetchStats, Fetcher, RequestContext};
+use crate::fetch::{FetchStats, Fetcher, RequestContext, Source};
 use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
-use crate::settings::{CacheMode, Settings};
+use crate::settings::{CacheMode, Policy, Settings};
 use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::disk_io;
@@ -81,7 +83,6 @@ pub struct Cache {
     disk_store: Arc<DiskStore>,
     runs: Arc<Mutex<FollowedRuns>>,
     secret: HashSecret,
-    is_offline: bool,
     has_room: bool,
     fetches: SingleFlight<CacheKey, Waiters>,
     unshared: Arc<Mutex<LruCache<CacheKey, Instant>>>,
@@ -96,7 +97,6 @@ impl Cache {
             disk_store: Arc::new(DiskStore::new(settings)),
             runs: Arc::new(Mutex::new(FollowedRuns::new())),
             secret,
-            is_offline: settings.offline,
             has_room: settings.cache_disk_size.max(settings.cache_size as u64) >= LARGEST_PART,
             fetches: SingleFlight::default(),
             unshared: Arc::new(Mutex::new(LruCache::sparse(MAX_UNSHARED))),
@@ -121,7 +121,7 @@ impl Cache {
     }
 
     pub async fn fetch(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, request: Request<Body>) -> Outcome {
-        if !self.takes_part(context, &request) {
+        if request.method().is_safe() && !may_be_answered(context, &request) {
             return fetcher.fetch(context, request).await;
         }
         // These futures are boxed, so that they do not enlarge those of requests that bypass the cache.
@@ -132,28 +132,24 @@ impl Cache {
         }
     }
 
-    fn takes_part(&self, context: &RequestContext, request: &Request<Body>) -> bool {
-        if !self.is_on(context) {
-            return false;
-        }
-        // Offline, a write reaches no site.
-        if request.method().is_safe() { may_be_answered(context, request) } else { !self.is_offline }
-    }
-
-    fn is_on(&self, context: &RequestContext) -> bool {
-        self.is_offline || context.policy.cache != CacheMode::Off && context.policy.is_enforced() && self.has_room
+    pub fn is_on(&self, policy: &Policy) -> bool {
+        policy.cache != CacheMode::Off && self.has_room
     }
 
     /// Memory stands in for a disk that cannot be used.
     async fn store(&self, context: &RequestContext) -> Store {
-        let is_wanted = self.is_offline || self.is_on(context) && context.policy.caches_on_disk();
+        let is_wanted = match context.source {
+            Source::Site => false,
+            Source::Cache => context.policy.caches_on_disk(),
+            Source::Store => true,
+        };
         let is_on_disk =
             is_wanted && self.disk_store.max_body_bytes > 0 && self.disk_store.connections.is_usable().await;
         Store { memory: self.memory_store.clone(), disk: is_on_disk.then(|| self.disk_store.clone()) }
     }
 
     fn run(&self, context: &RequestContext) -> Option<FollowedRun> {
-        let is_followed = self.is_offline || matches!(context.policy.cache, CacheMode::Keep(_));
+        let is_followed = matches!(context.policy.cache, CacheMode::Keep(_));
         is_followed.then(|| self.runs.lock().of(&context.client))
     }
 
@@ -171,7 +167,7 @@ impl Cache {
             headers,
             client: context.client.clone(),
             policy: context.policy.clone(),
-            is_offline: self.is_offline,
+            is_offline: false,
             run,
             past: Past::default(),
             at: Instant::now(),
@@ -180,8 +176,8 @@ impl Cache {
     }
 
     /// The request, which from now on is part of its run's past.
-    fn note_read(&self, context: &RequestContext, head: &request::Parts) -> CacheRequest {
-        let mut asked = self.request(context, path_and_query(&head.uri), head.headers.clone(), self.run(context));
+    fn note_read(&self, context: &RequestContext, head: &request::Parts, run: Option<FollowedRun>) -> CacheRequest {
+        let mut asked = self.request(context, path_and_query(&head.uri), head.headers.clone(), run);
         if let Some(run) = &asked.run {
             // To ask for a page's head, or for its next part, is not to ask again.
             let range = head.headers.get(header::RANGE).map(HeaderValue::as_bytes).unwrap_or_default();
@@ -207,15 +203,15 @@ impl Cache {
     async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: request::Parts) -> Outcome {
         let directives = Directives::read(&head.headers);
         let store = self.store(context).await;
-        let asked = Arc::new(self.note_read(context, &head));
+        let asked = Arc::new(self.note_read(context, &head, self.run(context)));
         let may_store = head.method == Method::GET && !directives.no_store && !head.headers.contains_key(header::RANGE);
         let (mut result, mut may_share) = (CacheResult::Hit, may_store);
         let (stored, shared) = loop {
             let (stored, now) = (store.get(&asked).await, Instant::now());
-            if let Some(entry) = stored.as_ref().filter(|entry| self.is_offline || entry.satisfies(&directives, now)) {
+            if let Some(entry) = stored.as_ref().filter(|entry| entry.satisfies(&directives, now)) {
                 return hit(context, entry, &head.headers, result);
             }
-            if directives.only_if_cached && !self.is_offline {
+            if directives.only_if_cached {
                 let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
                 return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
             }

@@ -34,9 +34,6 @@ impl Store {
             Some(disk) => Arc::new(disk.get(asked).await?),
             None => self.memory.lock().get(asked)?,
         };
-        if asked.is_offline {
-            return Some(entry);
-        }
         // The disk may have missed an invalidation.
         if !entry.terms.starts_session && !self.memory.lock().is_current(asked.keys.url, entry.received_at) {
             return None;

@@ -39,6 +39,16 @@ pub struct Client {
     pub user: Option<u64>,
 }
 
+/// Where a request's answer may come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Site,
+    /// The cache, which asks the site for what it lacks.
+    Cache,
+    /// What is stored on disk, and nothing else: the proxy is offline.
+    Store,
+}
+
 #[derive(Clone)]
 pub struct RequestContext {
     pub trace: Arc<Trace>,
@@ -47,6 +57,7 @@ pub struct RequestContext {
     pub server_name: Option<Host>,
     pub own_certificate: OwnCertificate,
     pub policy: Arc<Policy>,
+    pub source: Source,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
     pub session: Option<Arc<str>>,

@@ -30,7 +30,7 @@ use attempt_loop::AttemptLoop;
 pub use body::download::{Upgraded, is_endless};
 use body::read_ahead::Memory;
 use body::upload::Upload;
-pub use context::{Client, Counted, RequestContext};
+pub use context::{Client, Counted, RequestContext, Source};
 pub use hold::Hold;
 pub use observer::ObservedHost;
 use observer::Observer;
@@ -54,7 +54,6 @@ pub struct Fetcher {
     pub scheduler: Arc<Scheduler>,
     pub upstream: Upstream,
     pub archive: Option<Arc<Archive>>,
-    pub is_offline: bool,
     pub history: History,
     pub observer: Arc<Observer>,
     pub wishes: Wishes,
@@ -82,12 +81,11 @@ pub struct FetchStats {
 }
 
 impl Fetcher {
-    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, archive: Option<Archive>, is_offline: bool) -> Self {
+    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, archive: Option<Archive>) -> Self {
         Self {
             scheduler,
             upstream,
             archive: archive.map(Arc::new),
-            is_offline,
             history: History::default(),
             observer: Arc::default(),
             wishes: Wishes::default(),
@@ -151,10 +149,6 @@ impl Fetcher {
     }
 
     async fn check_destination(&self, context: &RequestContext) -> Result<Option<SocketAddr>, Failure> {
-        if self.is_offline {
-            let message = "The proxy is offline, and has no stored answer; fetch it once with --cache and the same cookies and headers. Only GETs that succeed and have a length or chunks are stored.";
-            return Err(Failure::new(Reason::Offline, message));
-        }
         self.upstream.check_destination(&context.origin, context.pool.as_deref()).await.inspect_err(|failure| {
             if failure.reason == Reason::Dns {
                 context.host.stats.count_attempt(HostEvent::SiteError(Reason::Dns), true);

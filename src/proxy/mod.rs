@@ -69,6 +69,8 @@ pub struct Proxy {
     /// What sites are verified against.
     pub roots: RwLock<RootsDigest>,
     robots: Robots,
+    /// As it was at the start, since a reload does not change it.
+    is_offline: bool,
     pub leaves: Leaves,
     hints: Hints,
     auto_tunnels: AutoTunnels,
@@ -84,6 +86,7 @@ impl Proxy {
         Self {
             robots: Robots::new(cache.clone()),
             runs: Runs::new(settings.private_run, cache.clone()),
+            is_offline: settings.offline,
             roots: RwLock::default(),
             cache,
             auto_tunnels: AutoTunnels::load(&settings.state_dir),

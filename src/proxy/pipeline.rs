@@ -13,16 +13,16 @@ use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{Access, RequestRecord};
-use super::{HOLD_HOST, JOIN_HOST, headers, local_reply, normalise, site_wishes, tunnel_fallback};
+use super::{HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_wishes, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Client, Counted, FetchStats, RequestContext, Upgraded};
+use crate::fetch::{Client, Counted, FetchStats, RequestContext, Source, Upgraded};
 use crate::history::Trace;
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
 use crate::scheduler::{Asked, CacheResult};
-use crate::settings::{DIRECT, Https, RequestFacts, Settings};
+use crate::settings::{DIRECT, Https, Policy, RequestFacts, Settings};
 use crate::signal::Kind;
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
@@ -165,7 +165,12 @@ impl Pipeline<'_> {
 
     async fn fetch(&mut self, context: &mut RequestContext, request: Request<Body>) -> Result<Response<Body>, Failure> {
         let proxy = &self.connection.proxy;
-        let (result, stats) = proxy.cache.fetch(&proxy.fetcher, context, request).await;
+        let (result, stats) = match context.source {
+            Source::Site => proxy.fetcher.fetch(context, request).await,
+            Source::Cache => proxy.cache.fetch(&proxy.fetcher, context, request).await,
+            // Boxed, so that other requests do not carry its size.
+            Source::Store => Box::pin(proxy.cache.replay(context, request)).await,
+        };
         self.record.stats = Some(stats);
         result
     }
@@ -238,7 +243,10 @@ impl Pipeline<'_> {
         }
         let trace = self.record.begin_trace(&head.method, &origin, "");
         let context = self.context(RequestFacts::of_origin(&origin), Asked::default(), &caller, trace)?;
-        let (result, stats) = connection.proxy.fetcher.tunnel(&context).await;
+        let (result, stats) = match context.source {
+            Source::Site | Source::Cache => connection.proxy.fetcher.tunnel(&context).await,
+            Source::Store => (Err(cache::not_stored()), FetchStats::default()),
+        };
         self.record.stats = Some(stats);
         connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
         match auto_tunnel {
@@ -291,6 +299,7 @@ impl Pipeline<'_> {
             origin,
             server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
             own_certificate: connection.tunnel.as_ref().map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
+            source: source(&connection.proxy, &policy),
             host,
             pool,
             login: None,
@@ -304,6 +313,16 @@ impl Pipeline<'_> {
             policy,
             has_hung_up: connection.has_hung_up.clone(),
         })
+    }
+}
+
+fn source(proxy: &Proxy, policy: &Policy) -> Source {
+    if proxy.is_offline {
+        Source::Store
+    } else if policy.is_enforced() && proxy.cache.is_on(policy) {
+        Source::Cache
+    } else {
+        Source::Site
     }
 }
 

@@ -13,7 +13,7 @@ use super::file::RobotsFile;
 use super::texts::TextStore;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Fetcher, RequestContext};
+use crate::fetch::{Fetcher, RequestContext, Source};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -49,13 +49,11 @@ pub async fn fetch(
     user_agent: Option<&HeaderValue>,
     (texts, pages): (&TextStore, &Cache),
 ) -> Result<RobotsFile, DownloadError> {
-    if let Some((head, sent, age)) = pages.saved_robots_txt(first).await
-        && (age < LIFETIME || fetcher.is_offline)
-    {
-        return parse(&head, Some(&sent), if fetcher.is_offline { LIFETIME } else { LIFETIME - age }, texts);
-    }
-    if fetcher.is_offline {
-        return Ok(RobotsFile::guess(CHALLENGE_LIFETIME));
+    match (pages.saved_robots_txt(first).await, first.source) {
+        (Some((head, sent, _)), Source::Store) => return parse(&head, Some(&sent), LIFETIME, texts),
+        (None, Source::Store) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
+        (Some((head, sent, age)), _) if age < LIFETIME => return parse(&head, Some(&sent), LIFETIME - age, texts),
+        _ => {}
     }
     let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
     for redirects in 0..=MAX_REDIRECTS {

@@ -1,0 +1,38 @@
+//! Answers from disk alone, whatever a page's age.
+
+use std::sync::Arc;
+
+use http::{Request, request};
+
+use super::entry::{CacheEntry, CacheRequest};
+use super::{Cache, Outcome, hit, may_be_answered};
+use crate::error::{Failure, Reason};
+use crate::fetch::{FetchStats, RequestContext};
+use crate::net::stream::Body;
+use crate::scheduler::CacheResult;
+
+impl Cache {
+    /// It is given no fetcher, and so cannot reach a site.
+    pub async fn replay(&self, context: &RequestContext, request: Request<Body>) -> Outcome {
+        if may_be_answered(context, &request) {
+            let (head, _) = request.into_parts();
+            if let Some(entry) = self.stored(context, &head).await {
+                return hit(context, &entry, &head.headers, CacheResult::Hit);
+            }
+        }
+        (Err(not_stored()), FetchStats { waited: context.waited, ..FetchStats::default() })
+    }
+
+    async fn stored(&self, context: &RequestContext, head: &request::Parts) -> Option<CacheEntry> {
+        let disk = self.store(context).await.disk?;
+        // The run is followed whatever the mode, since the page may have been kept for a duration.
+        let run = self.runs.lock().of(&context.client);
+        let asked = CacheRequest { is_offline: true, ..self.note_read(context, head, Some(run)) };
+        disk.get(&Arc::new(asked)).await
+    }
+}
+
+pub fn not_stored() -> Failure {
+    let message = "The proxy is offline, and has no stored answer; fetch it once with --cache and the same cookies and headers. Only GETs that succeed and have a length or chunks are stored.";
+    Failure::new(Reason::Offline, message)
+}
