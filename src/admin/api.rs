@@ -22,7 +22,7 @@ use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Body;
 use crate::proxy::Proxy;
 use crate::scheduler::HostRow;
-use crate::settings::parse_duration;
+use crate::settings::{Mode, parse_duration};
 
 /// A pause with no end: a century.
 const UNTIL_RESUMED: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -180,7 +180,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     let span = span.map_or(Some(UNTIL_RESUMED), parse_duration);
     let span =
         span.ok_or((StatusCode::BAD_REQUEST, "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n"))?;
-    if action == Some("pause") && !proxy.settings().rules.policy(&origin).is_enforced() {
+    if action == Some("pause") && proxy.settings().rules.policy(&origin).mode() != Mode::Enforce {
         let message = "That host has polite = false or observe = true, so nothing holds it; change that, and reload.\n";
         return Err((StatusCode::CONFLICT, message));
     }

@@ -9,7 +9,7 @@ use crate::net::origin::Origin;
 use crate::politeness::{Cause, Constraint};
 use crate::proxy::Proxy;
 use crate::scheduler::{Asked, rounded};
-use crate::settings::RequestFacts;
+use crate::settings::{Mode, RequestFacts};
 
 #[derive(Serialize)]
 pub struct WaitForecast {
@@ -31,7 +31,7 @@ impl WaitForecast {
             budget,
         };
         let none = new(Default::default(), Constraint::None, None);
-        if !policy.is_enforced() {
+        if policy.mode() != Mode::Enforce {
             return Some(none);
         }
         let asked =

@@ -14,7 +14,7 @@ use crate::history::HeldBy;
 use crate::net::origin::Scheme;
 use crate::politeness::{BlockSignal, Cause, Constraint, HOLD_403, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
-use crate::settings::TlsPolicy;
+use crate::settings::{Mode, TlsPolicy};
 use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
 
 const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
@@ -46,7 +46,8 @@ impl<'a> AttemptLoop<'a> {
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
         };
-        let (fail_fast, max_attempts, is_polite) = (policy.fail_fast, policy.max_attempts, policy.is_enforced());
+        let (fail_fast, max_attempts, is_polite) =
+            (policy.fail_fast, policy.max_attempts, policy.mode() == Mode::Enforce);
         let exit_wait = ExitWait { deadline, fail_fast };
         Self {
             fetcher,

@@ -9,6 +9,7 @@ use super::{Fetcher, RequestContext};
 use crate::identity::{Signer, add_contact};
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
+use crate::settings::Mode;
 use crate::signal::Signal;
 use crate::upstream::{Connection, Sender};
 use crate::warc::{Archive, SentRequest};
@@ -34,7 +35,7 @@ impl<'a> Hooks<'a> {
     pub fn choose(fetcher: &'a Fetcher, context: &'a RequestContext, head: &request::Parts, page: Option<u64>) -> Self {
         let policy = &context.policy;
         let signer = fetcher.signer.read().clone();
-        let is_observed = policy.observe;
+        let is_observed = matches!(policy.mode(), Mode::Observe { .. });
         Self {
             origin: &context.origin,
             contact: (!policy.contact.is_empty()).then_some(&policy.contact),

@@ -111,7 +111,7 @@ impl Fetcher {
         let mut fetch = HttpFetch::new(self, context, &mut head, upload, address, page);
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
         if page.is_some()
-            && context.policy.is_enforced()
+            && fetch.attempts.retry.is_polite
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
             && let Err(failure) =
                 Box::pin(url_waits::hold(self, context, until, &mut fetch.attempts.stats.waited)).await

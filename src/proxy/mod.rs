@@ -50,7 +50,7 @@ use crate::net::origin::Origin;
 use crate::net::peer::Peer;
 use crate::robots::Robots;
 use crate::scheduler::{Asked, HostEvent, HostHandle};
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 use crate::tls::{Leaves, RootsDigest};
 
 /// Beyond `max_connections`, this many more connections are answered with an error. The rest are closed unanswered.
@@ -106,7 +106,10 @@ impl Proxy {
     }
 
     pub fn replace_settings(&self, settings: Settings) {
-        self.fetcher.observer.keep_only(|host| settings.rules.policy(&Origin::https(host.clone())).observe);
+        self.fetcher.observer.keep_only(|host| {
+            let policy = settings.rules.policy(&Origin::https(host.clone()));
+            matches!(policy.mode(), Mode::Observe { .. })
+        });
         *self.settings.write() = Arc::new(settings);
         self.auto_tunnels.clear();
     }

@@ -22,7 +22,7 @@ use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
 use crate::scheduler::{Asked, CacheResult};
-use crate::settings::{DIRECT, Https, Policy, RequestFacts, Settings};
+use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
 use crate::signal::Kind;
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
@@ -114,7 +114,9 @@ impl Pipeline<'_> {
         }
         context.counted = Some(counted);
         context.login = connection.logins.for_request(&origin, &head.headers);
-        if !context.policy.observe {
+        let mode = context.policy.mode();
+        // Before our own `Via` is added, which would hide what kind of client this is.
+        if !matches!(mode, Mode::Observe { .. }) {
             context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
         }
         let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
@@ -125,7 +127,11 @@ impl Pipeline<'_> {
 
         let may_be_redirected = tunnel_fallback::may_be_redirected(&head.headers);
         let is_safe = head.method.is_safe();
-        let result = self.enforce(&mut context, head, body).await;
+        let result = match mode {
+            Mode::Enforce => self.enforce(&mut context, head, body).await,
+            Mode::Observe { reads_robots_txt } => self.observe(&mut context, head, body, reads_robots_txt).await,
+            Mode::Relay => self.relay(&mut context, head, body).await,
+        };
         match result {
             Ok(response) => Ok(self.deliver(&context, response)),
             Err(mut failure) => {
@@ -159,7 +165,40 @@ impl Pipeline<'_> {
         if self.kind().is_some_and(|kind| kind != Kind::Served) {
             self.note_trouble(context, false);
         }
-        site_wishes::check(&proxy.fetcher, context, &response, self.kind())?;
+        match site_wishes::note(&proxy.fetcher, context, &response, self.kind()) {
+            Some(refusal) => Err(refusal),
+            None => Ok(response),
+        }
+    }
+
+    /// Notes what `enforce` would have refused. The hooks note what it would have held or retried.
+    async fn observe(
+        &mut self,
+        context: &mut RequestContext,
+        head: request::Parts,
+        body: Body,
+        reads_robots_txt: bool,
+    ) -> Result<Response<Body>, Failure> {
+        let proxy = &self.connection.proxy;
+        if reads_robots_txt {
+            proxy.robots.observe(&proxy.fetcher, self.settings, context, &head);
+        }
+        let response = self.fetch(context, Request::from_parts(head, body)).await?;
+        if site_wishes::note(&proxy.fetcher, context, &response, self.kind()).is_some() {
+            proxy.fetcher.observer.note_disallowed(context);
+        }
+        Ok(response)
+    }
+
+    async fn relay(
+        &mut self,
+        context: &mut RequestContext,
+        head: request::Parts,
+        body: Body,
+    ) -> Result<Response<Body>, Failure> {
+        let response = self.fetch(context, Request::from_parts(head, body)).await?;
+        // The site's wishes are shown, though they are not obeyed.
+        site_wishes::note(&self.connection.proxy.fetcher, context, &response, self.kind());
         Ok(response)
     }
 
@@ -202,9 +241,6 @@ impl Pipeline<'_> {
 
     /// A client that is refused may wait by itself, and that time is still the pause's doing.
     fn note_trouble(&mut self, context: &RequestContext, is_told_to_wait: bool) {
-        if !context.policy.is_enforced() {
-            return;
-        }
         if is_told_to_wait || self.record.stats.is_some_and(|stats| stats.ran_out_of_time) {
             self.record.come_back = Some(ComeBack::of(context));
         }
@@ -319,7 +355,7 @@ impl Pipeline<'_> {
 fn source(proxy: &Proxy, policy: &Policy) -> Source {
     if proxy.is_offline {
         Source::Store
-    } else if policy.is_enforced() && proxy.cache.is_on(policy) {
+    } else if policy.mode() == Mode::Enforce && proxy.cache.is_on(policy) {
         Source::Cache
     } else {
         Source::Site

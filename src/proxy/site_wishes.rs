@@ -1,4 +1,4 @@
-//! Notes what a response says about its use or its price, and withholds a page whose site says no to the purpose.
+//! Notes what a response says about its use or its price, and finds a page whose site says no to the purpose.
 
 use http::Response;
 
@@ -8,33 +8,28 @@ use crate::history::Subject;
 use crate::signal::{self, Kind};
 use crate::wishes::Statement;
 
-/// `kind` is `None` for a stored response.
-pub fn check<B>(
+/// Gives the refusal that the site's wishes call for, if any. `kind` is `None` for a stored response.
+pub fn note<B>(
     fetcher: &Fetcher,
     context: &RequestContext,
     response: &Response<B>,
     kind: Option<Kind>,
-) -> Result<(), Failure> {
-    let (host, policy, path) = (&context.origin.host, &context.policy, &*context.trace.target.path);
+) -> Option<Failure> {
+    let host = &context.origin.host;
     if kind == Some(Kind::Blocked) {
         fetcher.wishes.note_block(host, signal::crawl_price(response.status(), response.headers()));
     }
     let statements = Statement::in_headers(response.headers());
     if statements.is_empty() {
-        return Ok(());
+        return None;
     }
     fetcher.wishes.note_headers(host, &statements);
-    let is_page = response.status().is_success() && context.subject() == Subject::Page;
-    match Statement::refusing(&statements.iter().collect::<Vec<_>>(), &policy.purpose, path).filter(|_| is_page) {
-        Some((statement, purpose)) if policy.is_enforced() => {
-            Err(statement.refusal(purpose, &format!("response of {}", context.origin)))
-        }
-        Some(_) if policy.observe => {
-            fetcher.observer.note_disallowed(context);
-            Ok(())
-        }
-        _ => Ok(()),
+    if !response.status().is_success() || context.subject() != Subject::Page {
+        return None;
     }
+    let statements: Vec<_> = statements.iter().collect();
+    let (statement, purpose) = Statement::refusing(&statements, &context.policy.purpose, &context.trace.target.path)?;
+    Some(statement.refusal(purpose, &format!("response of {}", context.origin)))
 }
 
 /// The refusal for a host that has been stopped says so if the cause was a price.

@@ -56,21 +56,10 @@ impl Robots {
         context: &mut RequestContext,
         head: &request::Parts,
     ) -> Result<Option<Response<Body>>, Failure> {
+        if exempt(context, &head.headers) {
+            return Ok(None);
+        }
         let policy = context.policy.clone();
-        if !policy.polite || policy.robots == RobotsMode::Ignore {
-            return Ok(None);
-        }
-        if policy.subresources == Subresources::Exempt && is_subresource(&head.headers) {
-            // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is holding.
-            context.position = context.position.as_urgent();
-            return Ok(None);
-        }
-        if policy.observe {
-            if head.uri.path() != "/robots.txt" {
-                self.observe(fetcher, settings, context, head);
-            }
-            return Ok(None);
-        }
         let user_agent = head.headers.get(header::USER_AGENT);
         let file = match self.cache.look_up(fetcher, settings, context, user_agent) {
             Lookup::Found(file) => file,
@@ -100,6 +89,19 @@ impl Robots {
         }
         Ok(None)
     }
+}
+
+/// Whether robots.txt has no say in this request. An exempt subresource is also made urgent.
+fn exempt(context: &mut RequestContext, headers: &HeaderMap) -> bool {
+    if context.policy.robots == RobotsMode::Ignore {
+        return true;
+    }
+    if context.policy.subresources == Subresources::Exempt && is_subresource(headers) {
+        // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is holding.
+        context.position = context.position.as_urgent();
+        return true;
+    }
+    false
 }
 
 /// Notes the site's statements, and gives the refusal that the verdict calls for, if any.

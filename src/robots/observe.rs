@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::cache::{FetchStatus, Lookup};
 use super::file::{RecentRules, RobotsFile};
-use super::{Robots, agent_of, heed};
+use super::{Robots, agent_of, exempt, heed};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::settings::Settings;
 
@@ -17,13 +17,17 @@ const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
 const MAX_UNJUDGED: usize = 1000;
 
 impl Robots {
-    pub(super) fn observe(
+    pub fn observe(
         &self,
         fetcher: &Arc<Fetcher>,
         settings: &Arc<Settings>,
-        context: &RequestContext,
+        context: &mut RequestContext,
         head: &request::Parts,
     ) {
+        // Wider than `Subject::RobotsTxt`, since a query makes no difference here.
+        if exempt(context, &head.headers) || head.uri.path() == "/robots.txt" {
+            return;
+        }
         // Neither the download nor the judging may count against `max_requests`.
         let context = &RequestContext { counted: None, ..context.clone() };
         let user_agent = head.headers.get(header::USER_AGENT);

@@ -37,7 +37,7 @@ use inherited::NoProxy;
 pub use inherited::{INHERITED_PREFIX, InheritedProxy, NODE_PROGRAMS};
 pub use known_services::KnownService;
 use layers::{ENV_PREFIX, Section, Spot};
-pub use policy::{CacheMode, Https, KeepWaiting, Policy, RobotsMode, Subresources};
+pub use policy::{CacheMode, Https, KeepWaiting, Mode, Policy, RobotsMode, Subresources};
 pub use pools::{Check, PoolSettings, Selection, Sticky};
 pub use rules::{BudgetKey, BudgetSpec, RequestFacts, Rules};
 pub use secret::Secret;

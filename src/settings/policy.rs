@@ -118,9 +118,14 @@ policy! {
 }
 
 impl Policy {
-    /// Whether the proxy may delay, retry, cache and refuse.
-    pub fn is_enforced(&self) -> bool {
-        self.polite && !self.observe
+    pub fn mode(&self) -> Mode {
+        if self.observe {
+            Mode::Observe { reads_robots_txt: self.polite }
+        } else if self.polite {
+            Mode::Enforce
+        } else {
+            Mode::Relay
+        }
     }
 
     pub fn caches_on_disk(&self) -> bool {
@@ -141,6 +146,17 @@ impl Policy {
             role: RobotsRole::Exempt,
         }
     }
+}
+
+/// What `polite` and `observe` come to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The proxy may delay, retry, cache and refuse.
+    Enforce,
+    /// It does none of that, and notes what it would have done.
+    Observe { reads_robots_txt: bool },
+    /// It only passes requests on.
+    Relay,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
