@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::attempt::record_error;
-use super::context::hung_up;
 use super::retry::{AttemptOutcome, Delay, RetryDecision, RetryState, decide};
+use super::waiting::hung_up;
 use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::history::HeldBy;

@@ -5,97 +5,48 @@ mod attempt_loop;
 mod body;
 mod classify;
 mod context;
+mod fetcher;
 mod hold;
 mod hooks;
 mod http2;
 mod markers;
 mod observer;
+mod own_trace;
 mod request;
 mod retry;
 mod send;
 mod send_error;
+mod stats;
 mod timeout_warning;
 mod tunnel;
 mod url_waits;
+mod waiting;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, Uri};
-use parking_lot::RwLock;
+use http::{Request, Response, Uri};
 use tokio::time::Instant;
 
 use attempt_loop::AttemptLoop;
 pub use body::download::{Upgraded, is_endless};
-use body::read_ahead::Memory;
 use body::upload::Upload;
 pub use context::{Client, Counted, RequestContext, Source};
+pub use fetcher::Fetcher;
 pub use hold::Hold;
 pub use observer::ObservedHost;
-use observer::Observer;
 use request::HttpFetch;
-use timeout_warning::TimeoutWarning;
-use url_waits::UrlWaits;
+pub use stats::FetchStats;
+pub use waiting::retry_after_value;
 
 use crate::error::{Failure, Reason};
-use crate::history::History;
-use crate::identity::Signer;
 use crate::net::origin::Origin;
 use crate::net::stream::{Body, Stream};
-use crate::scheduler::{HostEvent, Scheduler};
+use crate::scheduler::HostEvent;
 use crate::signal::Kind;
-use crate::upstream::Upstream;
 use crate::util::hash::hash;
-use crate::warc::Archive;
-use crate::wishes::Wishes;
-
-pub struct Fetcher {
-    pub scheduler: Arc<Scheduler>,
-    pub upstream: Upstream,
-    pub archive: Option<Arc<Archive>>,
-    pub history: History,
-    pub observer: Arc<Observer>,
-    pub wishes: Wishes,
-    pub signer: RwLock<Option<Arc<Signer>>>,
-    memory: Memory,
-    timeout_warning: TimeoutWarning,
-    url_waits: UrlWaits,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct FetchStats {
-    pub attempts: u32,
-    pub throttles: u32,
-    /// Whether another attempt would have been made, had there been time.
-    pub ran_out_of_time: bool,
-    /// Queueing and backoff together.
-    pub waited: Duration,
-    /// Whether the last attempt, if it failed, had been written.
-    pub was_sent: bool,
-    /// The kind of the site's response, if one came, and the time from writing the request to reading its head.
-    pub kind: Option<Kind>,
-    pub latency: Duration,
-    /// Whether the response's body has an end, and is still on its way from the site.
-    pub is_streamed: bool,
-}
 
 impl Fetcher {
-    pub fn new(scheduler: Arc<Scheduler>, upstream: Upstream, archive: Option<Archive>) -> Self {
-        Self {
-            scheduler,
-            upstream,
-            archive: archive.map(Arc::new),
-            history: History::default(),
-            observer: Arc::default(),
-            wishes: Wishes::default(),
-            signer: RwLock::default(),
-            memory: Memory::default(),
-            timeout_warning: TimeoutWarning::default(),
-            url_waits: UrlWaits::default(),
-        }
-    }
-
     /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
     pub async fn fetch(
         &self,
@@ -114,7 +65,7 @@ impl Fetcher {
             && fetch.attempts.retry.is_polite
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
             && let Err(failure) =
-                Box::pin(url_waits::hold(self, context, until, &mut fetch.attempts.stats.waited)).await
+                Box::pin(waiting::hold_for_url(self, context, until, &mut fetch.attempts.stats.waited)).await
         {
             return (Err(failure), fetch.attempts.stats());
         }
@@ -155,9 +106,4 @@ impl Fetcher {
             }
         })
     }
-}
-
-/// Whole seconds, rounded up so that a client who obeys is never early, and never zero, which would make it spin.
-pub fn retry_after_value(wait: Duration) -> HeaderValue {
-    (wait.as_secs_f64().ceil() as u64).max(1).into()
 }

@@ -8,14 +8,11 @@ use http::{Response, Uri, header};
 use lru::LruCache;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use url::Url;
 
-use super::{Fetcher, RequestContext};
-use crate::error::{Failure, Reason};
-use crate::history::HeldBy;
+use super::RequestContext;
 use crate::net::origin::Origin;
-use crate::politeness::{Cause, Constraint};
 use crate::{scheduler, signal};
 
 /// Beyond this many URLs, the oldest wait is forgotten.
@@ -92,28 +89,6 @@ fn target<B>(origin: &Origin, uri: &Uri, response: &Response<B>) -> Option<(Orig
     let location = response.headers().get(header::LOCATION).map_or(&[][..], |value| value.as_bytes());
     let url = Url::parse(&format!("{origin}{uri}")).ok()?.join(&String::from_utf8_lossy(location)).ok()?;
     Some((Origin::of_url(&url).ok()?, url))
-}
-
-/// Holds a request until `end`, outside its host's queue, so that other URLs go on. Fails if `max_wait` is too short.
-pub async fn hold(
-    fetcher: &Fetcher,
-    context: &RequestContext,
-    end: Instant,
-    waited: &mut Duration,
-) -> Result<(), Failure> {
-    let (began, fits) = (Instant::now(), end <= context.deadline);
-    if fits || !context.policy.fail_fast {
-        let cause = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
-        context.wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline))).await?;
-        *waited += began.elapsed();
-    }
-    if fits {
-        return Ok(());
-    }
-    let left = (end - Instant::now()).max(context.host.budgets.slowest().expected_wait());
-    let message =
-        format!("This URL is not to be asked for another {:.0} s; try again then.", left.as_secs_f64().ceil());
-    Err(Failure::new(Reason::Paused, message).retry_after(left))
 }
 
 #[cfg(test)]
