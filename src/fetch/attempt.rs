@@ -102,7 +102,9 @@ impl Attempt {
             note_response(&response, signal.kind);
         }
         if reports_first {
-            block_signal(signal.kind, page).into_iter().for_each(|seen| permit.watch(seen));
+            if let Some(seen) = block_signal(signal.kind, page) {
+                permit.watch(seen);
+            }
         } else {
             permit.report(&signal, &scope(&response, &signal), block_signal(signal.kind, page));
         }

@@ -46,8 +46,9 @@ impl<'a> AttemptLoop<'a> {
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
         };
-        let (fail_fast, max_attempts, is_polite) =
-            (policy.fail_fast, policy.max_attempts, policy.mode() == Mode::Enforce);
+        let fail_fast = policy.fail_fast;
+        let max_attempts = policy.max_attempts;
+        let is_polite = policy.mode() == Mode::Enforce;
         let exit_wait = ExitWait { deadline, fail_fast };
         Self {
             fetcher,
@@ -95,7 +96,8 @@ impl<'a> AttemptLoop<'a> {
             self.failover.cancel_reservation();
             self.sleep(HeldBy::Exit, end - Instant::now()).await?;
         }
-        let (context, options) = (self.context, self.options);
+        let context = self.context;
+        let options = self.options;
         // A request that has queued once may queue again for a retry, however full the queue is.
         self.options.max_queue = u32::MAX;
         let mut acquiring = pin!(context.host.budgets.acquire(&options));
@@ -111,7 +113,8 @@ impl<'a> AttemptLoop<'a> {
     }
 
     async fn wait_for_exit(&mut self, mut permit: Permit) -> Result<Permit, Failure> {
-        let (fetcher, context) = (self.fetcher, self.context);
+        let fetcher = self.fetcher;
+        let context = self.context;
         if self.retry.attempts == 0 && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize {
             permit.refund();
             let message = format!(
@@ -147,7 +150,8 @@ impl<'a> AttemptLoop<'a> {
 
     /// Enters in the trace each try to connect that has failed since `began`. Returns when the last try began.
     pub fn trace_dials(&mut self, mut began: Instant, error: Option<&AttemptError>) -> Instant {
-        let (trace, failed) = (&self.context.trace, self.failover.take_failed());
+        let trace = &self.context.trace;
+        let failed = self.failover.take_failed();
         for (exit, failure, at) in &failed {
             trace.begin_attempt(std::mem::replace(&mut began, *at), Some(&exit.label));
             trace.note_error(*at, failure);

@@ -25,7 +25,8 @@ pub async fn send(
     max_stall: Duration,
 ) -> Result<Response<Body>, SendError> {
     let (head, body) = request.into_parts();
-    let (is_head, has_body) = (head.method == Method::HEAD, !body.is_end_stream());
+    let is_head = head.method == Method::HEAD;
+    let has_body = !body.is_end_stream();
     let (answer, stream) = match slot.sender().send_request(translate(head).map_err(AttemptError::from)?, !has_body) {
         Ok(opened) => opened,
         Err(error) => {

@@ -66,7 +66,9 @@ impl Observer {
     pub fn keep_only(&self, is_observed: impl Fn(&Host) -> bool) {
         let hosts = &mut *self.hosts.lock();
         let gone: Vec<Host> = hosts.iter().map(|(host, _)| host).filter(|host| !is_observed(host)).cloned().collect();
-        gone.iter().for_each(|host| _ = hosts.pop(host));
+        for host in &gone {
+            hosts.pop(host);
+        }
     }
 
     pub fn note_disallowed(&self, context: &RequestContext) {

@@ -73,7 +73,6 @@ impl<'a> HttpFetch<'a> {
         page: Option<u64>,
     ) -> Self {
         let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
-        let (last_response, last_failure, deferred_until) = (None, None, None);
         Self {
             hooks: Hooks::choose(fetcher, context, head, page),
             attempts: AttemptLoop::new(fetcher, context, head.headers.contains_key(header::UPGRADE), may_resend),
@@ -83,9 +82,9 @@ impl<'a> HttpFetch<'a> {
             page,
             times_unprocessed: 0,
             redials: 0,
-            last_response,
-            last_failure,
-            deferred_until,
+            last_response: None,
+            last_failure: None,
+            deferred_until: None,
         }
     }
 
@@ -115,7 +114,8 @@ impl<'a> HttpFetch<'a> {
     }
 
     async fn attempt(&mut self, mut permit: Permit) -> Step {
-        let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        let fetcher = self.attempts.fetcher;
+        let context = self.attempts.context;
         // Requests with a body often share one URL, which then says nothing about what is asked for.
         let url = self.page.filter(|_| matches!(self.upload, Upload::Empty));
         permit.describe(url, self.attempts.retry.attempts > 0, self.address);
@@ -124,7 +124,8 @@ impl<'a> HttpFetch<'a> {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
         let max_idle = if self.attempts.retry.may_resend { Duration::MAX } else { FRESH_ENOUGH };
-        let (began, _at_site) = (Instant::now(), AtSite::begin(&context.host.stats));
+        let began = Instant::now();
+        let _at_site = AtSite::begin(&context.host.stats);
         let connecting =
             fetcher.upstream.connect(&mut self.attempts.failover, max_idle, context.policy.connect_timeout);
         let connected = connecting.await;
@@ -163,14 +164,21 @@ impl<'a> HttpFetch<'a> {
     }
 
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Box<Attempt> {
-        let (fetcher, context) = (self.attempts.fetcher, self.attempts.context);
+        let fetcher = self.attempts.fetcher;
+        let context = self.attempts.context;
         let after_response = self.hooks.before_send(self.head, self.upload.contents(), &mut connection);
-        let request = (&*self.head, self.upload.take());
+        let body = self.upload.take();
         Box::new(Attempt {
             after_response,
             trace: context.trace.clone(),
             credential: context.host.budgets.asked.credential,
-            sending: Sending::begin(&mut connection, request, self.upload.progress(), context.policy.response_timeout),
+            sending: Sending::begin(
+                &mut connection,
+                self.head,
+                body,
+                self.upload.progress(),
+                context.policy.response_timeout,
+            ),
             connection,
             permit,
             stats: context.host.stats.clone(),
@@ -188,7 +196,8 @@ impl<'a> HttpFetch<'a> {
         let attempts = &mut self.attempts;
         attempts.count_attempt();
         attempts.stats.throttles += u32::from(signal.kind == Kind::Throttled);
-        (attempts.stats.kind, attempts.stats.latency) = (Some(signal.kind), latency);
+        attempts.stats.kind = Some(signal.kind);
+        attempts.stats.latency = latency;
         attempts.retry.advice = permit.retry_advice(&signal);
         let decision = attempts.decide(AttemptOutcome::Response(&signal));
         if decision == RetryDecision::Deliver {
@@ -232,7 +241,9 @@ impl<'a> HttpFetch<'a> {
         }
         // A streamed body that has been read from cannot be sent again, whoever turned it away.
         error.was_sent |= unsent.is_none() && !self.upload.is_replayable();
-        unsent.into_iter().for_each(|body| self.upload.restore(body));
+        if let Some(body) = unsent {
+            self.upload.restore(body);
+        }
         self.attempts.retry.advice = permit.retry_advice(&Signal::bare(Kind::Failed));
         let (decision, failure) = self.attempts.send_failed(error);
         self.last_failure = Some(failure);
@@ -258,7 +269,8 @@ impl<'a> HttpFetch<'a> {
             Some(_) => READ_AHEAD_TIME,
             None => UNKNOWN_LENGTH_TIME,
         };
-        let ((head, body), attempts) = (response.into_parts(), &mut self.attempts);
+        let (head, body) = response.into_parts();
+        let attempts = &mut self.attempts;
         let (body, stop) = ReadAhead::read(body, BUFFERED_BYTES, Instant::now() + time, &attempts.fetcher.memory).await;
         if stop == Stop::Broken {
             let message = format!("The response of {} broke off; try again.", attempts.context.origin);

@@ -34,7 +34,8 @@ pub struct Sending {
 impl Sending {
     pub fn begin(
         connection: &mut Connection,
-        (head, body): (&request::Parts, Body),
+        head: &request::Parts,
+        body: Body,
         progress: Option<Arc<Mutex<Progress>>>,
         limit: Duration,
     ) -> Self {
@@ -45,7 +46,9 @@ impl Sending {
                 None
             }
             Sender::Http2(slot) => {
-                let (slot, site, is_reused) = (slot.clone(), route.origin.clone(), *is_reused);
+                let slot = slot.clone();
+                let site = route.origin.clone();
+                let is_reused = *is_reused;
                 let request = Request::from_parts(head.clone(), body);
                 Some(async move { http2::send(&slot, &site, is_reused, request, limit).await }.boxed())
             }

@@ -10,10 +10,12 @@ use crate::scheduler::{AtSite, HostEvent};
 use crate::signal::Kind;
 
 pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
-    let (upstream, context) = (&attempts.fetcher.upstream, attempts.context);
+    let upstream = &attempts.fetcher.upstream;
+    let context = attempts.context;
     loop {
         let mut permit = attempts.acquire().await?;
-        let (began, at_site) = (Instant::now(), AtSite::begin(&context.host.stats));
+        let began = Instant::now();
+        let at_site = AtSite::begin(&context.host.stats);
         let opened = upstream.tunnel(&mut attempts.failover, context.policy.connect_timeout).await;
         let began = attempts.trace_dials(began, opened.as_ref().err());
         drop(at_site);

@@ -97,12 +97,18 @@ mod tests {
 
     #[test]
     fn the_table_is_bounded_and_empties_as_waits_end() {
-        let (waits, now) = (UrlWaits::default(), Instant::now());
-        let (end, count) = (now + Duration::from_secs(5), MAX_URLS as u64);
-        (0..=count).for_each(|key| waits.insert(key, end));
+        let waits = UrlWaits::default();
+        let now = Instant::now();
+        let end = now + Duration::from_secs(5);
+        let count = MAX_URLS as u64;
+        for key in 0..=count {
+            waits.insert(key, end);
+        }
         waits.insert(1, now);
         assert_eq!([0, 1, count].map(|key| waits.end_of(key, now)), [None, Some(end), Some(end)]);
-        (0..count).for_each(|key| assert_eq!(waits.end_of(key, end), None));
+        for key in 0..count {
+            assert_eq!(waits.end_of(key, end), None);
+        }
         assert!(!waits.is_in_use.load(Ordering::Relaxed));
     }
 }

@@ -72,7 +72,8 @@ pub async fn hold_for_url(
     end: Instant,
     waited: &mut Duration,
 ) -> Result<(), Failure> {
-    let (began, fits) = (Instant::now(), end <= context.deadline);
+    let began = Instant::now();
+    let fits = end <= context.deadline;
     if fits || !context.policy.fail_fast {
         let cause = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
         context.wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline))).await?;

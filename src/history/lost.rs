@@ -70,8 +70,8 @@ impl LostUrls {
         let key_of = |method: &Method, body: u64| self.hasher.hash_one((run, method, origin, path, body));
         let body = trace.steps().body;
         // It also stands for a request that failed before its body was read, and a GET stands for a HEAD.
-        let (key, lesser) =
-            (key_of(method, body), key_of(if method == Method::GET { &Method::HEAD } else { method }, 0));
+        let key = key_of(method, body);
+        let lesser = key_of(if method == Method::GET { &Method::HEAD } else { method }, 0);
         let lists = &mut *self.lists.lock();
         let [earlier, _] = [key, lesser].map(|key| lists.iter_mut().find_map(|list| list.remove(key)));
         if is_lost {
@@ -120,7 +120,8 @@ impl List {
         while self.bytes > max_bytes
             && let Some((_, oldest)) = self.urls.pop_lru()
         {
-            (self.bytes, self.dropped_up_to) = (self.bytes - oldest.bytes(), oldest.at);
+            self.bytes -= oldest.bytes();
+            self.dropped_up_to = oldest.at;
         }
     }
 }

@@ -54,7 +54,8 @@ impl Ending {
     }
 
     pub fn of_refusal(failure: &Failure, status: Option<StatusCode>) -> Self {
-        let (status, message) = (status.map(|status| status.as_u16()), Some(failure.message.as_str().into()));
+        let status = status.map(|status| status.as_u16());
+        let message = Some(failure.message.as_str().into());
         Self { outcome: Outcome::Refused(failure.reason), status, message }
     }
 

@@ -95,11 +95,14 @@ impl WaitSource {
             Self::Queue(logs) => logs,
         };
         let mut logs = logs.iter().map(|(log, start)| log.spans_since(start));
-        let (mut own, mut hosts) = (logs.next().unwrap_or_default(), logs.next().unwrap_or_default());
+        let mut own = logs.next().unwrap_or_default();
+        let mut hosts = logs.next().unwrap_or_default();
         // Time behind a request that waited for the host is put down to what held the host.
         let held = hosts.iter().map(|span| span.seconds).sum::<f64>();
         if let Some(at) = own.iter().position(|span| span.cause == HeldBy::Queue).filter(|_| held > 0.0) {
-            hosts.iter_mut().for_each(|span| span.seconds *= own[at].seconds / held);
+            for span in &mut hosts {
+                span.seconds *= own[at].seconds / held;
+            }
             own.splice(at..=at, hosts);
         }
         own

@@ -12,8 +12,11 @@ const NEWEST_BYTES: usize = 1 << 20;
 const OLDER_BYTES: usize = 512 << 10;
 const OLDER_OF_ONE_HOST: usize = 16;
 
-/// A trace, and the bytes that it was counted for.
-type Kept = (Arc<Trace>, usize);
+struct Kept {
+    trace: Arc<Trace>,
+    /// What it was counted for.
+    bytes: usize,
+}
 
 #[derive(smart_default::SmartDefault)]
 pub struct Retention {
@@ -29,35 +32,39 @@ pub struct Retention {
 impl Retention {
     pub fn push(&mut self, trace: Arc<Trace>, bytes: usize) {
         let bytes = bytes + size_of::<Trace>() + trace.target.path.len();
-        self.newest.push_back((trace, bytes));
+        self.newest.push_back(Kept { trace, bytes });
         self.newest_bytes += bytes;
         while self.newest_bytes > NEWEST_BYTES
             && let Some(oldest) = self.newest.pop_front()
         {
-            self.newest_bytes -= oldest.1;
+            self.newest_bytes -= oldest.bytes;
             self.keep_for_its_host(oldest);
         }
     }
 
     fn keep_for_its_host(&mut self, kept: Kept) {
-        self.older_bytes += kept.1;
-        let own = self.older.get_or_insert_mut_ref(&kept.0.target.origin.host, VecDeque::new);
+        self.older_bytes += kept.bytes;
+        let own = self.older.get_or_insert_mut_ref(&kept.trace.target.origin.host, VecDeque::new);
         let surplus = if own.len() >= OLDER_OF_ONE_HOST { own.pop_front() } else { None };
         own.push_back(kept);
-        surplus.into_iter().for_each(|kept| self.discard(kept));
+        if let Some(kept) = surplus {
+            self.discard(kept);
+        }
         while self.older_bytes > OLDER_BYTES
             && let Some((_, all)) = self.older.pop_lru()
         {
-            all.into_iter().for_each(|kept| self.discard(kept));
+            for kept in all {
+                self.discard(kept);
+            }
         }
     }
 
-    fn discard(&mut self, (trace, bytes): Kept) {
+    fn discard(&mut self, Kept { trace, bytes }: Kept) {
         self.older_bytes -= bytes;
         self.dropped_up_to = self.dropped_up_to.max(trace.steps().change);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Trace>> {
-        self.newest.iter().chain(self.older.iter().flat_map(|(_, all)| all)).map(|(trace, _)| trace)
+        self.newest.iter().chain(self.older.iter().flat_map(|(_, all)| all)).map(|kept| &kept.trace)
     }
 }

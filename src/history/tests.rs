@@ -37,27 +37,34 @@ fn a_busy_host_pushes_out_neither_a_quiet_host_nor_its_own_failures() {
     let history = History::default();
     let earlier = [("quiet.test", 200), ("busy.test", 500), ("busy.test", 200)];
     let ids = earlier.map(|(host, status)| request(&history, host, "/", status));
-    (0..20_000).for_each(|_| _ = request(&history, "busy.test", "/", 200));
+    for _ in 0..20_000 {
+        request(&history, "busy.test", "/", 200);
+    }
     assert_eq!(ids.map(|id| history.find(|trace| trace.id == id).len()), [1, 1, 0]);
 }
 
 #[test]
 fn the_history_is_bounded_however_many_hosts_and_however_long_their_urls() {
-    let (history, path) = (History::default(), "/long".repeat(2000));
-    (0..5000).for_each(|number| _ = request(&history, &format!("h{number}.test"), &path, 200));
+    let history = History::default();
+    let path = "/long".repeat(2000);
+    for number in 0..5000 {
+        request(&history, &format!("h{number}.test"), &path, 200);
+    }
     assert!((100..160).contains(&history.find(|_| true).len()));
     assert!(!history.changes(0, |_| true).is_complete);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_sees_each_ending_once_and_a_long_wait_before_it_ends() {
-    let (history, mut cursor) = (History::default(), 0);
+    let history = History::default();
+    let mut cursor = 0;
     let mut news = |history: &History| {
         let changes = history.changes(cursor, |_| true);
         cursor = changes.cursor;
         changes.traces.iter().map(|trace| trace.id).collect::<Vec<_>>()
     };
-    let (held, done) = (begin(&history, Method::GET, "a.test", "/"), request(&history, "a.test", "/", 200));
+    let held = begin(&history, Method::GET, "a.test", "/");
+    let done = request(&history, "a.test", "/", 200);
     held.trace.begin_wait(WaitSource::Known(PAUSE));
     assert_eq!([news(&history), news(&history)], [vec![done], vec![]]);
     advance(Duration::from_secs(3)).await;
@@ -81,7 +88,8 @@ async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
 
 #[test]
 fn a_url_is_lost_once_however_often_it_fails_and_not_if_it_is_got_later() {
-    let (history, lost) = (History::default(), LostUrls::default());
+    let history = History::default();
+    let lost = LostUrls::default();
     let requests = [
         (Method::GET, "/broken", 500),
         (Method::GET, "/flaky", 500),

@@ -155,7 +155,8 @@ impl Trace {
     /// Returns the wait's spans, the most recent first.
     pub fn end_wait(&self) -> Vec<Span> {
         let steps = &mut *self.steps();
-        let (spans, before) = (steps.open_spans(), steps.next_attempt());
+        let spans = steps.open_spans();
+        let before = steps.next_attempt();
         steps.open_wait = None;
         for span in spans.iter().rev().filter(|span| span.seconds >= SHORTEST_SECONDS) {
             let is_same = |(at, known): &&mut (u32, Span)| {
@@ -174,18 +175,27 @@ impl Trace {
 
     pub fn begin_attempt(&self, began: Instant, exit: Option<&str>) {
         let steps = &mut *self.steps();
-        let (number, exit, headers) = (steps.next_attempt(), exit.map(Box::from), LimitHeaders::default());
+        let number = steps.next_attempt();
         if steps.attempts.len() >= MAX_ATTEMPTS {
             steps.attempts.remove(MAX_ATTEMPTS / 2);
         }
-        let (seconds, response, error, effects) = (None, None, None, Vec::new());
-        steps.attempts.push(AttemptRecord { number, began, exit, seconds, response, headers, error, effects });
+        steps.attempts.push(AttemptRecord {
+            number,
+            began,
+            exit: exit.map(Box::from),
+            seconds: None,
+            response: None,
+            headers: LimitHeaders::default(),
+            error: None,
+            effects: Vec::new(),
+        });
     }
 
     pub fn note_response(&self, at: Instant, status: u16, kind: Kind, headers: LimitHeaders) {
         self.change_attempt(kind != Kind::Served, |attempt| {
             attempt.seconds = Some((at - attempt.began).as_secs_f32());
-            (attempt.response, attempt.headers) = (Some((status, kind)), headers);
+            attempt.response = Some((status, kind));
+            attempt.headers = headers;
         });
     }
 

@@ -79,16 +79,22 @@ impl RequestRecord {
 
     /// `refusal` is set if the proxy made the response.
     pub fn answered(mut self, mut response: Response<Body>, refusal: Option<&Failure>) -> Response<Body> {
-        let (scheduler, status) = (&self.proxy.fetcher.scheduler, response.status());
+        let scheduler = &self.proxy.fetcher.scheduler;
+        let status = response.status();
         if let Some(stats) = self.stats {
             scheduler.queue_wait.observe(stats.waited.as_secs_f64());
             response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
             response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
-            response.headers_mut().extend((stats.throttles > 0).then(|| (THROTTLES, stats.throttles.into())));
+            if stats.throttles > 0 {
+                response.headers_mut().insert(THROTTLES, stats.throttles.into());
+            }
         }
-        self.come_back.inspect(|advice| advice.add_to(response.headers_mut()));
+        if let Some(advice) = self.come_back {
+            advice.add_to(response.headers_mut());
+        }
         self.id.add_to(response.headers_mut());
-        let (stats, reason) = (self.stats.unwrap_or_default(), refusal.map(|failure| failure.reason));
+        let stats = self.stats.unwrap_or_default();
+        let reason = refusal.map(|failure| failure.reason);
         if reason.is_some() {
             self.host_stats.get_or_insert_with(|| scheduler.other_hosts().into());
         }
@@ -111,7 +117,9 @@ impl RequestRecord {
                     (HostEvent::NotAPage, 1),
                 ][..2 + usize::from(is_no_page)],
             );
-            reason.into_iter().for_each(|reason| host_stats.count(HostEvent::Refusal(reason)));
+            if let Some(reason) = reason {
+                host_stats.count(HostEvent::Refusal(reason));
+            }
         }
         if !self.is_streamed {
             return response;
@@ -176,15 +184,18 @@ impl Drop for RequestRecord {
         let Some(open) = &self.open else { return };
         if self.ending.status.is_none() {
             let steps = open.trace.steps();
-            let (attempts, waited_ms) = (steps.next_attempt() - 1, (steps.waited_seconds() * 1000.0) as u64);
+            let attempts = steps.next_attempt() - 1;
+            let waited_ms = (steps.waited_seconds() * 1000.0) as u64;
             drop(steps);
-            self.host_stats
-                .iter()
-                .for_each(|stats| stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]));
+            if let Some(stats) = &self.host_stats {
+                stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]);
+            }
             self.log(Some(Outcome::ClientGaveUp.as_str()), attempts, waited_ms);
         }
         let Some(open) = &self.open else { return };
-        self.host_stats.iter().for_each(|stats| self.count(&open.trace, stats));
+        if let Some(stats) = &self.host_stats {
+            self.count(&open.trace, stats);
+        }
         let count = self.proxy.tracker.requests();
         match &self.run {
             Some(run) => self.note_in_lists(run, &open.trace, count),

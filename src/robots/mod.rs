@@ -133,8 +133,10 @@ async fn wait(
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
     let budget = &context.host.budgets.for_robots_txt().slowest();
-    let (began, turn) = (Instant::now(), budget.expected_wait());
-    let (deadline, fail_fast) = (context.deadline, context.policy.fail_fast);
+    let began = Instant::now();
+    let turn = budget.expected_wait();
+    let deadline = context.deadline;
+    let fail_fast = context.policy.fail_fast;
     let first_deadline =
         if budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
     let outcome = async {
@@ -157,8 +159,8 @@ async fn wait(
         }
     };
     let outcome = context.wait_outside_queue(fetcher, HeldBy::RobotsTxt, outcome).await;
-    (context.waited, context.deadline) =
-        (context.waited + began.elapsed(), deadline.max(Instant::now() + TIME_AFTER_FETCH));
+    context.waited += began.elapsed();
+    context.deadline = deadline.max(Instant::now() + TIME_AFTER_FETCH);
     outcome?
 }
 

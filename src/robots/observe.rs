@@ -39,7 +39,9 @@ impl Robots {
         match lookup {
             Some(Lookup::Found(file)) => judge(fetcher, context, &file, &self.recent, user_agent),
             Some(Lookup::Pending(mut status, waiting)) if waiting < MAX_UNJUDGED => {
-                let (fetcher, recent, user_agent) = (fetcher.clone(), self.recent.clone(), user_agent.cloned());
+                let fetcher = fetcher.clone();
+                let recent = self.recent.clone();
+                let user_agent = user_agent.cloned();
                 let context = context.clone();
                 tokio::spawn(async move {
                     let outcome = status.wait_for(|status| !matches!(status, FetchStatus::Waiting(None)));
@@ -62,7 +64,8 @@ fn judge(
     recent: &RecentRules,
     user_agent: Option<&HeaderValue>,
 ) {
-    let (agent, path) = (agent_of(&context.policy, user_agent), &context.trace.target.path);
+    let agent = agent_of(&context.policy, user_agent);
+    let path = &context.trace.target.path;
     let Some(rules) = file.rules(recent) else { return };
     let verdict = rules.judge(&agent, path);
     if let Some(delay) = verdict.delay.filter(|&delay| delay > 0.0) {

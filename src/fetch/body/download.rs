@@ -52,9 +52,14 @@ pub fn start(
             true => (Transfer::Endless, policy.stream_timeout),
             false => (Transfer::InProgress, policy.response_timeout),
         };
-        let (connection, stats, stall) = (Some(connection), stats.clone(), Stall::new(max_silence));
-        let (at_site, has_an_end) = (None, transfer.has_an_end());
-        let mut download = Download { stream, connection, stats, stall, at_site, has_an_end };
+        let mut download = Download {
+            stream,
+            connection: Some(connection),
+            stats: stats.clone(),
+            stall: Stall::new(max_silence),
+            at_site: None,
+            has_an_end: transfer.has_an_end(),
+        };
         if download.is_end_stream() {
             download.finish();
         }
@@ -86,7 +91,9 @@ struct Download {
 impl Download {
     fn finish(&mut self) {
         self.stream = None;
-        self.connection.take().into_iter().for_each(Connection::put_back);
+        if let Some(connection) = self.connection.take() {
+            connection.put_back();
+        }
     }
 }
 
@@ -109,7 +116,9 @@ impl Body for Download {
         }
         let Some(frame) = ready!(self.stall.watch(cx, poll)) else {
             self.stats.count_cut_short();
-            self.connection.iter().for_each(|connection| _ = connection.retire());
+            if let Some(connection) = &self.connection {
+                connection.retire();
+            }
             return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
         };
         match &frame {

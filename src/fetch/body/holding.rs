@@ -92,7 +92,8 @@ impl<P> Body for Holding<P> {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         if let Some(progress) = &self.progress {
-            let (progress, now) = (&mut *progress.lock(), Instant::now());
+            let progress = &mut *progress.lock();
+            let now = Instant::now();
             let since = std::mem::replace(&mut progress.unread_since, poll.is_ready().then_some(now));
             progress.unread_for += since.map_or(Duration::ZERO, |since| now - since);
         }
@@ -132,7 +133,8 @@ mod tests {
     async fn a_slow_client_gives_its_place_back_and_a_slow_site_does_not() {
         let stats = Scheduler::new(Arc::default()).other_hosts();
         for (site_gap, client_gap, is_held) in [(3000, 0, true), (100, 100, true), (1, 50, false), (1, 9000, false)] {
-            let (permit, began) = (Arc::new(()), Instant::now());
+            let permit = Arc::new(());
+            let began = Instant::now();
             let mut body = Holding::new(site(Duration::from_millis(site_gap)), permit.clone(), stats.clone());
             while began.elapsed() < 5 * PERIOD {
                 body.frame().await;
@@ -144,7 +146,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_so_many_are_outside_the_window_at_once() {
-        let (stats, permit) = (Scheduler::new(Arc::default()).other_hosts(), Arc::new(()));
+        let stats = Scheduler::new(Arc::default()).other_hosts();
+        let permit = Arc::new(());
         let unread = || Holding::new(site(PERIOD), permit.clone(), stats.clone());
         let mut first: Vec<_> = (0..MAX_SLOW_READERS).map(|_| unread()).collect();
         sleep(2 * PERIOD).await;

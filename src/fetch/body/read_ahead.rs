@@ -59,7 +59,9 @@ impl ReadAhead {
     /// Reads until `body` ends, passes `max_bytes`, or `deadline` comes.
     pub async fn read(mut body: Body, max_bytes: usize, deadline: Instant, memory: &Memory) -> (Self, Stop) {
         let has_known_length = body.size_hint().exact().is_some();
-        let (mut data, mut trailers, mut reservation) = (Vec::new(), None, None::<OwnedSemaphorePermit>);
+        let mut data = Vec::new();
+        let mut trailers = None;
+        let mut reservation: Option<OwnedSemaphorePermit> = None;
         let (rest, stop) = loop {
             if body.is_end_stream() {
                 break (Rest::Nothing, Stop::End);
