@@ -226,11 +226,10 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     use tokio::runtime::Builder;
     match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => Builder::new_current_thread()
-            .on_thread_park(batching::before_park)
-            .event_interval(batching::POLLS_PER_BATCH)
-            .enable_all()
-            .build(),
+        1 => {
+            batching::enable();
+            Builder::new_current_thread().event_interval(batching::POLLS_PER_BATCH).enable_all().build()
+        }
         cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
     }
 }
