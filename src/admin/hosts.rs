@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::budgets::BudgetReport;
+use super::hold_cause::HoldCause;
 use super::observed::ObservedReport;
 use super::service::ServiceReport;
+use crate::history::Finding;
 use crate::net::origin::Origin;
 use crate::politeness::Constraint;
 use crate::proxy::Proxy;
@@ -70,9 +72,9 @@ pub struct HostTotals {
     /// Requests whose client left early, and those of them that had had no response at all.
     pub gave_up: u64,
     pub unanswered: u64,
-    pub held_seconds: BTreeMap<String, f64>,
+    pub held_seconds: BTreeMap<HoldCause, f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub findings: BTreeMap<String, u64>,
+    pub findings: BTreeMap<Finding, u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,10 +148,8 @@ impl HostTotals {
                 HostEvent::StreamedPage => totals.delivered = count,
                 HostEvent::Unanswered => totals.unanswered = count,
                 HostEvent::GaveUp => totals.gave_up = count,
-                HostEvent::Held(cause) => {
-                    *totals.held_seconds.entry(cause.as_str().into()).or_default() += count as f64 / 1e6
-                }
-                HostEvent::Observed(finding) => _ = totals.findings.insert(<&str>::from(finding).into(), count),
+                HostEvent::Held(cause) => *totals.held_seconds.entry(cause.into()).or_default() += count as f64 / 1e6,
+                HostEvent::Observed(finding) => _ = totals.findings.insert(finding, count),
                 _ => {}
             }
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::requests::shown_url;
-use crate::history::{LostQuery, LostUrl, LostUrls};
+use crate::history::{LostQuery, LostUrl, LostUrls, Outcome};
 use crate::net::url_path;
 use crate::scheduler::rounded;
 
@@ -28,7 +28,7 @@ pub struct LostList {
 pub struct LostReport {
     pub url: String,
     pub status: Option<u16>,
-    pub reason: String,
+    pub reason: Outcome,
     pub retryable: bool,
     pub explanation: String,
     pub method: String,
@@ -39,10 +39,10 @@ pub struct LostReport {
 }
 
 /// How many URLs of one host were lost for one reason. It names none, so anyone who may list hosts may read it.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LostCount {
     pub host: String,
-    pub reason: String,
+    pub reason: Outcome,
     pub retryable: bool,
     pub urls: u64,
     /// The longest that one of them was held.
@@ -71,7 +71,7 @@ impl LostReport {
         Self {
             url: shown_url(&url.target),
             status: url.ending.status,
-            reason: url.ending.outcome.as_str().into(),
+            reason: url.ending.outcome,
             retryable: url.ending.outcome.is_retryable(),
             explanation: url_path::printable(url.ending.explanation()),
             method: url.target.method.to_string(),
@@ -87,10 +87,16 @@ impl LostCount {
     pub fn of(lost: &LostUrls, query: LostQuery) -> Vec<Self> {
         let (all, mut counts) = (lost.find(query).0, BTreeMap::new());
         for url in &all {
-            let (host, outcome) = (url.target.origin.host.as_str(), url.ending.outcome);
-            let (reason, retryable) = (outcome.as_str(), outcome.is_retryable());
-            let new = || Self { host: host.into(), reason: reason.into(), retryable, ..Self::default() };
-            let count = counts.entry((host, reason)).or_insert_with(new);
+            let host = url.target.origin.host.as_str();
+            let reason = url.ending.outcome;
+            // By name, since the site's `blocked` and the proxy's are one reason to the reader.
+            let count = counts.entry((host, reason.as_str())).or_insert_with(|| Self {
+                host: host.into(),
+                reason,
+                retryable: reason.is_retryable(),
+                urls: 0,
+                longest_wait_seconds: 0.0,
+            });
             count.urls += 1;
             count.longest_wait_seconds = count.longest_wait_seconds.max(rounded(url.waited_seconds.into()));
         }

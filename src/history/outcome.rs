@@ -5,11 +5,10 @@ use http::StatusCode;
 use crate::error::{Failure, Reason};
 use crate::signal::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Ok,
-    /// The proxy made the response itself.
-    Refused(Reason),
     Throttled,
     Blocked,
     /// The site charges for crawling.
@@ -23,6 +22,9 @@ pub enum Outcome {
     ClientError,
     CutShort,
     ClientGaveUp,
+    /// The proxy made the response itself.
+    #[serde(untagged)]
+    Refused(Reason),
 }
 
 #[derive(Clone, Debug)]

@@ -1,9 +1,11 @@
 //! The one change that would have helped a run most, if any would. Lost URLs come before speed.
 
 use super::summary::{RunFacts, counted};
-use super::tally::{HostTally, SCRAPER};
-use crate::admin::HostReport;
+use super::tally::HostTally;
+use crate::admin::{HoldCause, HostReport};
 use crate::cli::table::span;
+use crate::error::Reason;
+use crate::history::{Finding, Outcome};
 
 /// Advice is given if causes that have a cure held a host for this share of a run, and for this long.
 const NOTABLE_SHARE: f64 = 0.5;
@@ -11,7 +13,7 @@ const NOTABLE_SECONDS: f64 = 2.0;
 /// A client that leaves sooner than this has hardly been held.
 const HELD_SECONDS: f64 = 0.5;
 /// The causes that the proxy's own settings do not decide.
-const NOT_THE_PROXYS: [&str; 2] = [SCRAPER, "site"];
+const NOT_THE_PROXYS: [HoldCause; 2] = [HoldCause::Scraper, HoldCause::Site];
 
 pub fn advice(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
     for_losses(hosts, run).or_else(|| for_observed(hosts)).or_else(|| for_speed(hosts, run.seconds))
@@ -22,34 +24,36 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
     let for_lost = counts.into_iter().find_map(|(tally, count)| {
         let (host, held, is_observed) = (&count.host, count.longest_wait_seconds, tally.report.observed.is_some());
-        let is_paused = tally.report.pause_seconds > 0.0;
-        Some(match count.reason.as_str() {
-            "client-gave-up" if run.was_interrupted => return None,
-            "client-gave-up" if held >= HELD_SECONDS => format!(
+        let is_paused = !is_observed && tally.report.pause_seconds > 0.0;
+        let outlasted = || {
+            format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")
+        };
+        Some(match count.reason {
+            Outcome::ClientGaveUp if run.was_interrupted => return None,
+            Outcome::ClientGaveUp if held >= HELD_SECONDS => format!(
                 "the scraper gave up on a request that had been held for {}; raise its timeout above `max_wait`, or lower `max_wait`",
                 span(held)
             ),
-            "client-gave-up" => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
-            "paused" | "throttled" if !is_observed && is_paused && (count.reason == "paused" || held >= HELD_SECONDS) => {
-                format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")
-            }
-            "paused" | "queue-timeout" => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
-            "throttled" if !is_observed => format!(
+            Outcome::ClientGaveUp => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
+            Outcome::Refused(Reason::Paused) if is_paused => outlasted(),
+            Outcome::Throttled if is_paused && held >= HELD_SECONDS => outlasted(),
+            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
+            Outcome::Throttled if !is_observed => format!(
                 "{host} still refused when the attempts or the time ran out; raise `max_attempts` or `max_wait`, and for a POST see `retry_methods`"
             ),
-            "queue-full" => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
-            "blocked" | "payment-required" if tally.report.crawl_price.is_some() => {
+            Outcome::Refused(Reason::QueueFull) => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
+            Outcome::Blocked | Outcome::Refused(Reason::Blocked) | Outcome::PaymentRequired if tally.report.crawl_price.is_some() => {
                 format!("{host} charges for crawling; agree terms with the site before trying again")
             }
-            "blocked" => format!("{host} has blocked the crawl; ask the site for access before trying again"),
-            "tls" => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
-            "pool-down" | "upstream-proxy" => "the pool's exits failed; the status page gives each one's last error".into(),
-            "offline" => "some pages are not stored; fetch them once with --cache and without --offline".into(),
+            Outcome::Blocked | Outcome::Refused(Reason::Blocked) => format!("{host} has blocked the crawl; ask the site for access before trying again"),
+            Outcome::Refused(Reason::Tls) => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
+            Outcome::Refused(Reason::PoolDown | Reason::UpstreamProxy) => "the pool's exits failed; the status page gives each one's last error".into(),
+            Outcome::Refused(Reason::Offline) => "some pages are not stored; fetch them once with --cache and without --offline".into(),
             _ => return None,
         })
     });
     let gave_up: u64 = hosts.iter().map(|host| host.change.gave_up).sum();
-    let were_got_later = hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != "client-gave-up");
+    let were_got_later = hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != Outcome::ClientGaveUp);
     for_lost.or_else(|| {
         let requests = counted(gave_up, "request");
         (gave_up > 0 && were_got_later).then(|| {
@@ -59,7 +63,7 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
 }
 
 fn for_observed(hosts: &[&HostTally]) -> Option<String> {
-    let sum = |finding: &str| hosts.iter().filter_map(|host| host.change.findings.get(finding)).sum::<u64>();
+    let sum = |finding| hosts.iter().map(|host| host.findings(finding)).sum::<u64>();
     let is_too_fast = |host: &&&HostTally| host.report.observed.as_ref().is_some_and(|seen| seen.outruns_crawl_delay);
     if let Some(host) = hosts.iter().find(is_too_fast) {
         return Some(format!(
@@ -67,7 +71,7 @@ fn for_observed(hosts: &[&HostTally]) -> Option<String> {
             host.report.host
         ));
     }
-    match (sum("throttled"), sum("repeated")) {
+    match (sum(Finding::Throttled), sum(Finding::Repeated)) {
         (0, 0) => None,
         (0, repeated) => {
             Some(format!("without `observe`, --cache would spare the sites {}", counted(repeated, "request")))
@@ -81,8 +85,9 @@ fn for_observed(hosts: &[&HostTally]) -> Option<String> {
 
 /// The run is as slow as the host that was held longest.
 fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
-    let idle_share =
-        |host: &HostTally| host.shares(seconds).iter().find(|(cause, _)| *cause == SCRAPER).map_or(0.0, |part| part.1);
+    let idle_share = |host: &HostTally| {
+        host.shares(seconds).iter().find(|(cause, _)| *cause == HoldCause::Scraper).map_or(0.0, |part| part.1)
+    };
     let slowest = hosts.iter().map(|host| (idle_share(host), host)).min_by(|a, b| a.0.total_cmp(&b.0))?.1;
     let busy: f64 = hosts.iter().map(|host| 1.0 - idle_share(host)).sum();
     let is_cached = hosts.iter().all(|host| host.change.delivered_from_cache == host.change.delivered);
@@ -101,24 +106,25 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
 }
 
 /// `busy` adds up the share of the run in which each host was held.
-fn cure(cause: &str, HostReport { host, known_service, .. }: &HostReport, busy: f64) -> Option<String> {
-    if let (Some(service), "max-rate" | "max-concurrency" | "fixed-pace") = (known_service, cause)
+fn cure(cause: HoldCause, HostReport { host, known_service, .. }: &HostReport, busy: f64) -> Option<String> {
+    if let (Some(service), HoldCause::MaxRate | HoldCause::MaxConcurrency | HoldCause::FixedPace) =
+        (known_service, cause)
         && service.applies
     {
         return Some(format!("{host} was held at a ceiling; {} allows {}", service.name, service.limits));
     }
     Some(match cause {
         // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.
-        SCRAPER if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),
-        SCRAPER => "the scraper itself set the pace; take out its own delay or let it send more at once, and the proxy will keep to the limits".into(),
-        "site" => format!("the scraper mostly waited for {host} to answer; let it send more requests at once"),
-        "max-rate" => format!("{host} was held at the ceiling `max_rate`; raise that, if the site allows more"),
-        "max-concurrency" => format!("{host} was held at the ceiling `max_concurrency`; raise that, if the site allows more"),
-        "fixed-pace" => format!("{host} was held at `start_rate` and `start_concurrency`, since `adaptive` is off; raise them, or turn it on"),
-        "slow-start" => format!("{host} showed no limit while its pace was rising; for runs this short, raise `start_rate` and `start_concurrency`"),
-        "exit" => format!("requests for {host} waited for an exit; see the pool's limits and health on the status page"),
-        "operator" => format!("{host} was paused by hand; `politeproxy resume {host}` lifts that"),
-        "fleet-share" => "part of the fleet was cut off from Redis; `politeproxy status` says why".into(),
+        HoldCause::Scraper if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),
+        HoldCause::Scraper => "the scraper itself set the pace; take out its own delay or let it send more at once, and the proxy will keep to the limits".into(),
+        HoldCause::Site => format!("the scraper mostly waited for {host} to answer; let it send more requests at once"),
+        HoldCause::MaxRate => format!("{host} was held at the ceiling `max_rate`; raise that, if the site allows more"),
+        HoldCause::MaxConcurrency => format!("{host} was held at the ceiling `max_concurrency`; raise that, if the site allows more"),
+        HoldCause::FixedPace => format!("{host} was held at `start_rate` and `start_concurrency`, since `adaptive` is off; raise them, or turn it on"),
+        HoldCause::SlowStart => format!("{host} showed no limit while its pace was rising; for runs this short, raise `start_rate` and `start_concurrency`"),
+        HoldCause::Exit => format!("requests for {host} waited for an exit; see the pool's limits and health on the status page"),
+        HoldCause::Operator => format!("{host} was paused by hand; `politeproxy resume {host}` lifts that"),
+        HoldCause::FleetShare => "part of the fleet was cut off from Redis; `politeproxy status` says why".into(),
         // The rest are the site's own limits, which no setting should get round.
         _ => return None,
     })

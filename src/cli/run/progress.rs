@@ -10,6 +10,7 @@ use super::summary::counted;
 use super::tally::{HostTally, Tally};
 use crate::admin::HostReport;
 use crate::cli::table::{clock_time, rate, span};
+use crate::politeness::Constraint;
 
 /// A line of progress comes after a tenth of the time so far, within these bounds.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(5);
@@ -57,10 +58,12 @@ impl Progress {
         self.last_line = (elapsed, pages);
         let pace = rate(pages.saturating_sub(earlier) as f64 / (elapsed - before).as_secs_f64());
         let longest_queue = hosts.iter().map(|host| &host.report).max_by_key(|host| host.queued);
-        let cause = longest_queue.filter(|host| host.queued > 0 && host.constraint != "none").map(|host| {
-            let end = if host.pause_seconds > 0.0 { format!(" {}", until(host.pause_seconds)) } else { String::new() };
-            format!("; {} is held by {}{end}", host.host, host.constraint)
-        });
+        let cause =
+            longest_queue.filter(|host| host.queued > 0 && host.constraint != Constraint::None.as_str()).map(|host| {
+                let end =
+                    if host.pause_seconds > 0.0 { format!(" {}", until(host.pause_seconds)) } else { String::new() };
+                format!("; {} is held by {}{end}", host.host, host.constraint)
+            });
         let (time, pages, lost) = (span(elapsed.as_secs_f64()), counted(pages, "page"), all.lost_urls());
         format!("{time}: {pages}, {pace}, {lost} lost, {waiting} waiting{}", cause.unwrap_or_default())
     }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::advice::advice;
 use super::progress::stop_notices;
-use super::tally::{HostTally, SCRAPER, Tally, requests};
+use super::tally::{HostTally, Tally, requests};
+use crate::admin::HoldCause;
 use crate::cli::table::{span, table};
+use crate::history::Finding;
 
 /// A table shows the busiest hosts, and one line for the rest.
 const SHOWN_HOSTS: usize = 30;
@@ -68,13 +70,13 @@ fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
     let held = |tally: &HostTally| tally.change.held_seconds.values().sum::<f64>();
     let were_others_busy = held(all) - held(host) > OTHERS_SHARE * seconds;
     let shares = host.shares(seconds).into_iter().filter(|&(_, share)| share >= LEAST_SHARE).take(SHOWN_CAUSES);
-    let named = |(cause, share): (&str, f64)| {
+    let named = |(cause, share): (HoldCause, f64)| {
         let name = match cause {
-            SCRAPER if host.report.tunnelled => "open tunnels or the scraper",
-            SCRAPER if were_others_busy => "the scraper itself or other hosts",
-            SCRAPER => "the scraper itself",
-            "site" => "the site's answers",
-            other => other,
+            HoldCause::Scraper if host.report.tunnelled => "open tunnels or the scraper",
+            HoldCause::Scraper if were_others_busy => "the scraper itself or other hosts",
+            HoldCause::Scraper => "the scraper itself",
+            HoldCause::Site => "the site's answers",
+            other => other.into(),
         };
         format!("{name} {:.0}%", share * 100.0)
     };
@@ -94,7 +96,7 @@ fn totals(all: &HostTally, seconds: f64) -> String {
 
 fn losses(all: &HostTally, offers_report: bool) -> Option<String> {
     let mut by_reason = BTreeMap::<&str, u64>::new();
-    all.lost.iter().for_each(|count| *by_reason.entry(&count.reason).or_default() += count.urls);
+    all.lost.iter().for_each(|count| *by_reason.entry(count.reason.as_str()).or_default() += count.urls);
     let mut by_reason: Vec<_> = by_reason.into_iter().collect();
     by_reason.sort_by_key(|&(_, urls)| std::cmp::Reverse(urls));
     let reasons: Vec<_> = by_reason.iter().map(|(reason, urls)| format!("{urls} {reason}")).collect();
@@ -108,8 +110,8 @@ fn losses(all: &HostTally, offers_report: bool) -> Option<String> {
 fn observations(hosts: &[&HostTally], others: Option<&HostTally>) -> String {
     let row = |host: &HostTally| {
         let [throttled, blocked, early, disallowed, repeated] =
-            ["throttled", "blocked", "early", "disallowed", "repeated"]
-                .map(|finding| host.change.findings.get(finding).unwrap_or(&0).to_string());
+            [Finding::Throttled, Finding::Blocked, Finding::Early, Finding::Disallowed, Finding::Repeated]
+                .map(|finding| host.findings(finding).to_string());
         let limit = host.report.observed.as_ref().map_or(String::new(), |observed| observed.evidence.clone());
         [
             host.report.host.clone(),
@@ -138,7 +140,7 @@ fn observations(hosts: &[&HostTally], others: Option<&HostTally>) -> String {
 fn disallowed(hosts: &[&HostTally]) -> Vec<String> {
     let line = |host: &&HostTally| {
         let paths = &host.report.observed.as_ref()?.disallowed_paths;
-        let is_news = host.change.findings.get("disallowed").is_some_and(|&count| count > 0);
+        let is_news = host.findings(Finding::Disallowed) > 0;
         (is_news && !paths.is_empty())
             .then(|| format!("the robots.txt of {} forbids paths such as {}", host.report.host, paths.join(" ")))
     };

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::admin::{HostReport, HostTotals, LostCount};
-
-/// What holds a host when nothing else does: the time between a client's requests.
-pub const SCRAPER: &str = "scraper";
+use crate::admin::{HoldCause, HostReport, HostTotals, LostCount};
+use crate::history::Finding;
 
 #[derive(Default)]
 pub struct Tally(BTreeMap<String, HostTally>);
@@ -63,11 +61,15 @@ impl HostTally {
         self.lost.iter().map(|count| count.urls).sum()
     }
 
+    pub fn findings(&self, finding: Finding) -> u64 {
+        self.change.findings.get(&finding).copied().unwrap_or(0)
+    }
+
     /// Each cause's share of a run that took `seconds`, the largest first. They add up to 1.
-    pub fn shares(&self, seconds: f64) -> Vec<(&str, f64)> {
+    pub fn shares(&self, seconds: f64) -> Vec<(HoldCause, f64)> {
         let held: f64 = self.change.held_seconds.values().sum();
-        let causes = self.change.held_seconds.iter().map(|(cause, seconds)| (cause.as_str(), *seconds));
-        let all = causes.chain([(SCRAPER, (seconds - held).max(0.0))]);
+        let causes = self.change.held_seconds.iter().map(|(cause, seconds)| (*cause, *seconds));
+        let all = causes.chain([(HoldCause::Scraper, (seconds - held).max(0.0))]);
         let mut shares: Vec<_> = all.map(|(cause, part)| (cause, part / seconds.max(held))).collect();
         shares.sort_by(|a, b| b.1.total_cmp(&a.1));
         shares
@@ -88,10 +90,9 @@ fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
     sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
     for (cause, seconds) in &now.held_seconds {
         let change = seconds - before.held_seconds.get(cause).unwrap_or(&0.0);
-        *sum.held_seconds.entry(cause.clone()).or_default() += change.max(0.0);
+        *sum.held_seconds.entry(*cause).or_default() += change.max(0.0);
     }
     for (finding, count) in &now.findings {
-        *sum.findings.entry(finding.clone()).or_default() +=
-            count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
+        *sum.findings.entry(*finding).or_default() += count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
     }
 }
