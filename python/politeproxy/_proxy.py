@@ -124,9 +124,13 @@ class Proxy:
 
     def stop(self) -> None:
         """Stops a daemon that was started for it, and puts the environment variables back. It can be called twice."""
+        self._stop(has_parked_requests=False)
+
+    def _stop(self, *, has_parked_requests: bool) -> None:
         if self in running:
             try:
-                self.summary = self._ask("", STOP_SECONDS).get("summary", "")
+                request = json.dumps({"has_parked_requests": has_parked_requests})
+                self.summary = self._ask(request, STOP_SECONDS).get("summary", "")
             finally:
                 self._end()
 

@@ -105,6 +105,7 @@ def test_ctrl_c_does_not_wait_for_a_pause_and_jobdir_keeps_what_was_parked(lab):
     os.killpg(first.process.pid, signal.SIGINT)
     before, _ = first.finish()
     assert "Spider closed (shutdown)" in first.log.read_text() and len(before) <= 1
+    assert "still parked count as lost" in first.log.read_text() and "to do better" not in first.log.read_text()
 
     is_open = True
     after, _ = Crawl(lab, [], job, POLITEPROXY_STATE_DIR=str(lab.folder / "no-pause")).finish()

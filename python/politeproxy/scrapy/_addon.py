@@ -78,13 +78,8 @@ class Addon:
 
     def _stop(self) -> None:
         if self._proxy:
-            self._proxy.stop()
-            summary = self._proxy.summary.rstrip()
-            if self.was_stopped_while_parked:
-                # The advice would be to wait longer in the proxy, which parking makes needless.
-                summary = "\n".join(line for line in summary.splitlines() if "to do better" not in line)
-                summary += "\npoliteproxy: requests that were still parked count as lost here; JOBDIR keeps them"
-            logger.info("The proxy's summary:\n%s", summary)
+            self._proxy._stop(has_parked_requests=self.was_stopped_while_parked)
+            logger.info("The proxy's summary:\n%s", self._proxy.summary.rstrip())
 
 
 def own_brakes(settings: BaseSettings) -> list[str]:

@@ -1,19 +1,37 @@
 //! `attach`: what `run` does, for a scraper that is this command's parent. It serves the Python package.
 //!
-//! The parent writes a line of settings and reads a line of variables. It then writes any line to get the summary. If
-//! it dies instead, standard input closes, which ends this process too.
+//! The parent writes a line of settings and reads a line of variables. It then writes a line that asks for the summary.
+//! If it dies instead, standard input closes, which ends this process too.
 
 use std::collections::BTreeMap;
 use std::io::stdin;
 
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::session::Session;
+use super::session::{RunEnd, Session};
 use crate::cli::show;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
+
+#[derive(Serialize)]
+struct Ready<'a> {
+    environment: BTreeMap<&'a str, &'a str>,
+    status_page: String,
+    notes: &'a [String],
+}
+
+#[derive(Default, Deserialize)]
+struct SummaryRequest {
+    /// Whether the parent stopped while it kept refused requests to send again.
+    has_parked_requests: bool,
+}
+
+#[derive(Serialize)]
+struct SummaryReply {
+    summary: String,
+}
 
 /// A JSON object with dotted keys.
 pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
@@ -26,20 +44,31 @@ pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
 pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Result<(), BoxError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut session = Session::open(settings, sources, program).await?;
-    let environment: BTreeMap<_, _> = session.variables.iter().cloned().collect();
-    show(format!(
-        "{}\n",
-        json!({"environment": environment, "status_page": session.status_page(), "notes": session.notes})
-    ));
+    answer(&Ready {
+        environment: session.variables.iter().map(|(name, value)| (&**name, &**value)).collect(),
+        status_page: session.status_page(),
+        notes: &session.notes,
+    });
     let (_never, interrupted) = watch::channel(false);
-    let wants_summary = tokio::select! {
-        line = tokio::task::spawn_blocking(|| stdin().lines().next()) => matches!(line, Ok(Some(Ok(_)))),
-        _ = terminate.recv() => false,
+    let request = tokio::select! {
+        request = tokio::task::spawn_blocking(read_summary_request) => request.ok().flatten(),
+        _ = terminate.recv() => None,
         never = session.follow(interrupted) => match never {},
     };
-    if wants_summary {
-        show(format!("{}\n", json!({"summary": session.sum_up(None, false, true).await})));
+    if let Some(SummaryRequest { has_parked_requests }) = request {
+        let end = RunEnd { was_interrupted: false, has_succeeded: true, has_parked_requests };
+        answer(&SummaryReply { summary: session.sum_up(None, end).await });
     }
     session.close().await;
     Ok(())
+}
+
+/// `None` if the parent has gone. An older package sends an empty line.
+fn read_summary_request() -> Option<SummaryRequest> {
+    let line = stdin().lines().next()?.ok()?;
+    Some(serde_json::from_str(&line).unwrap_or_default())
+}
+
+fn answer(message: &impl Serialize) {
+    show(serde_json::to_string(message).expect("every key is text") + "\n");
 }

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 pub use attach::{attach, read_keywords};
 use child::is_ignored;
 pub use lists::Lists;
-use session::Session;
+use session::{RunEnd, Session};
 
 use super::{logging, tell};
 use crate::net::stream::BoxError;
@@ -65,7 +65,8 @@ pub async fn run(
         never = session.follow(interrupted.clone()) => match never {},
     };
     let was_interrupted = *interrupted.borrow();
-    let text = session.sum_up(Some(lists), was_interrupted, status.success()).await;
+    let end = RunEnd { was_interrupted, has_succeeded: status.success(), has_parked_requests: false };
+    let text = session.sum_up(Some(lists), end).await;
     session.close().await;
     // Standard error may be unread. So the summary comes when nothing is left to do, and a signal can end its wait.
     for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal)) {

@@ -54,6 +54,14 @@ pub struct Session {
     began: Instant,
 }
 
+/// How the scraper ended.
+pub struct RunEnd {
+    pub was_interrupted: bool,
+    pub has_succeeded: bool,
+    /// Whether it still kept refused requests to send again, as the Scrapy add-on does.
+    pub has_parked_requests: bool,
+}
+
 impl Session {
     /// `program` is the scraper's name.
     pub async fn open(mut settings: Settings, sources: &Sources, program: &str) -> Result<Self, BoxError> {
@@ -129,9 +137,15 @@ impl Session {
     }
 
     /// `lists` is `None` where there are no flags to name files with.
-    pub async fn sum_up(&mut self, lists: Option<&Lists>, was_interrupted: bool, has_succeeded: bool) -> String {
+    pub async fn sum_up(&mut self, lists: Option<&Lists>, end: RunEnd) -> String {
+        let RunEnd { was_interrupted, has_succeeded, has_parked_requests } = end;
         let offers_report = lists.is_some_and(|lists| lists.report.is_none());
-        let run = RunFacts { seconds: self.began.elapsed().as_secs_f64(), was_interrupted, offers_report };
+        let run = RunFacts {
+            seconds: self.began.elapsed().as_secs_f64(),
+            was_interrupted,
+            has_parked_requests,
+            offers_report,
+        };
         sleep(SETTLING_TIME).await;
         let problem = self.read().await.err();
         let Summary { tables, mut notes } = Summary::of(&self.tally, run);

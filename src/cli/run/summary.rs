@@ -27,6 +27,7 @@ pub struct Summary {
 pub struct RunFacts {
     pub seconds: f64,
     pub was_interrupted: bool,
+    pub has_parked_requests: bool,
     pub offers_report: bool,
 }
 
@@ -53,7 +54,12 @@ impl Summary {
         }
         notes.extend(hosts.iter().flat_map(|host| host.report.wishes()).take(SHOWN_HOSTS));
         notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
-        notes.extend(advice(&hosts, run).map(|advice| format!("to do better: {advice}")));
+        if run.has_parked_requests {
+            // The advice would be to wait longer in the proxy, which parking makes needless.
+            notes.push("requests that were still parked count as lost here; JOBDIR keeps them".into());
+        } else if let Some(advice) = advice(&hosts, run) {
+            notes.push(format!("to do better: {advice}"));
+        }
         Self { tables, notes }
     }
 }
