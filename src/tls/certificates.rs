@@ -161,6 +161,16 @@ mod tests {
     }
 
     #[test]
+    fn utf16_that_cannot_be_read_is_named_as_the_cause() {
+        let pem = certificate_pem(&certificate()).into_bytes();
+        let unmarked: Vec<u8> = pem.iter().flat_map(|&byte| [byte, 0]).collect();
+        let marked = [b"\xff\xfe", &unmarked[..]].concat();
+        for file in [unmarked, [&pem[..], &marked].concat(), [&marked[..], &pem].concat()] {
+            assert!(parse(&file, Purpose::Trust).unwrap_err().contains("UTF-16"));
+        }
+    }
+
+    #[test]
     fn a_block_that_is_cut_anywhere_is_refused_by_its_line() {
         let (first, second) = (certificate_pem(&certificate()), certificate_pem(&certificate()));
         let line = format!("line {}", first.lines().count() + 1);

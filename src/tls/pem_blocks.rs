@@ -1,6 +1,8 @@
 //! Finds the PEM blocks in a file as people save it. No block is ever dropped in silence.
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use encoding_rs::UTF_8;
+use memchr::memmem;
 
 const DASHES: &str = "-----";
 const BEGIN: &str = "-----BEGIN ";
@@ -15,7 +17,7 @@ pub struct Block {
 
 /// An error completes a sentence that begins with the file's name. It never quotes a block, which may be a key.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
-    let text = ascii_lines(bytes);
+    let text = ascii_lines(bytes)?;
     let (mut blocks, mut rest, mut line) = (Vec::new(), text.as_str(), 1);
     let lines_in = |text: &str| text.matches('\n').count();
     loop {
@@ -40,13 +42,19 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
     }
 }
 
-/// Blocks are ASCII, so the encoding of what lies between them does not matter. Without its NULs, UTF-16 reads the same.
-fn ascii_lines(bytes: &[u8]) -> String {
-    let ascii = |&byte: &u8| if byte.is_ascii() { char::from(byte) } else { ' ' };
-    let text: String = bytes.iter().filter(|&&byte| byte != 0).map(ascii).collect();
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+/// Blocks are ASCII, so the encoding of what lies between them does not matter.
+fn ascii_lines(bytes: &[u8]) -> Result<String, String> {
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    // A block in another encoding would pass for text between blocks.
+    if text.contains("-\0-\0-\0-\0-") {
+        return Err("has UTF-16 with no byte order mark at the file's start; save it as UTF-8".into());
+    }
+    if encoding != UTF_8 && memmem::find(bytes, DASHES.as_bytes()).is_some() {
+        return Err("is partly UTF-16 and partly not; save each part as UTF-8, and join them again".into());
+    }
+    let text = text.replace(|c: char| !c.is_ascii(), " ").replace("\r\n", "\n").replace('\r', "\n");
     let lines = text.split('\n').map(|line| if line.trim_start().starts_with('#') { "" } else { line });
-    lines.collect::<Vec<_>>().join("\n")
+    Ok(lines.collect::<Vec<_>>().join("\n"))
 }
 
 /// What is left of a block whose first line was lost, cut short, or retyped by a word processor.
