@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::{HeaderMap, HeaderName, header};
 
 use super::headers::OWN_PREFIX;
@@ -48,8 +48,12 @@ impl Caller {
         let mut words = login.split('+');
         let user = words.next().unwrap_or_default();
         if !access.users.is_empty() && !access.users.get(user).is_some_and(|known| known.matches(password.as_bytes())) {
-            let message =
-                "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port.";
+            let message = if credentials.contains(char::REPLACEMENT_CHARACTER) {
+                "The proxy user name or password is not in UTF-8; for a client that sends Latin-1, as Python's \
+                 requests does, keep `access.users` to ASCII."
+            } else {
+                "This proxy needs a user name and password; put them in its URL, as http://user:password@host:port."
+            };
             return Err(Failure::new(Reason::Unauthorized, message));
         }
         let id = if user.is_empty() { address_id(peer) } else { hash(user) };
@@ -141,7 +145,5 @@ fn bad(message: &str) -> Failure {
 fn basic_credentials(headers: &HeaderMap) -> Option<String> {
     let (scheme, token) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let token = scheme.eq_ignore_ascii_case("basic").then_some(token.trim())?;
-    let bytes = BASE64_STANDARD.decode(token).or_else(|_| BASE64_STANDARD_NO_PAD.decode(token)).ok()?;
-    // Python's requests sends Latin-1.
-    Some(String::from_utf8(bytes).unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect()))
+    Some(String::from_utf8_lossy(&STANDARD_PAD_INDIFFERENT.decode(token).ok()?).into_owned())
 }

@@ -16,6 +16,19 @@ fn credentials_are_asked_for_and_checked() {
 }
 
 #[test]
+fn a_login_is_read_as_utf8_and_a_refusal_of_latin1_says_so() {
+    let daemon = Daemon::start("[access]\nusers = { me = 'café' }");
+    let ask = |token: &str| {
+        daemon.get_with("http://politeproxy.invalid/", &format!("Proxy-Authorization: Basic {token}\r\n"))
+    };
+    assert_eq!(ask("bWU6Y2Fmw6k=").status(), 200);
+    assert_eq!(ask("bWU6Y2Fmw6k").status(), 200);
+    let refusal = ask("bWU6Y2Fm6Q==");
+    assert_eq!(refusal.status(), 407);
+    assert!(refusal.text().contains("not in UTF-8"));
+}
+
+#[test]
 fn a_client_outside_the_allowed_networks_is_refused() {
     let daemon = Daemon::start("[access]\nallow_clients = ['192.0.2.0/24']");
     assert_eq!(daemon.get("http://politeproxy.invalid/").outcome(), (407, "unauthorized"));
