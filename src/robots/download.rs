@@ -1,9 +1,10 @@
 //! One try at fetching an origin's robots.txt.
 
-use std::borrow::Cow;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header, response};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
@@ -166,22 +167,28 @@ fn parse(
     let max_bytes = max_bytes(head);
     let decoded = sent.and_then(|sent| content_encoding::decode(&head.headers, sent, max_bytes));
     let is_cut = |text: &[u8]| text.len() == max_bytes || sent.is_some_and(|sent| sent.len() > max_bytes);
-    let text: Option<Cow<'_, [u8]>> = match &decoded {
+    let text = match &decoded {
         _ if !head.status.is_success() => None,
-        Some((text, true)) => Some(match encoding_rs::Encoding::for_bom(text) {
-            Some((utf16, _)) if utf16 != encoding_rs::UTF_8 => utf16.decode(text).0.into_owned().into_bytes().into(),
-            // Rules match bytes, so bytes that are not UTF-8 must stay as they are.
-            _ => text[..].into(),
-        }),
+        Some((body, true)) => Some(without_utf16(body)),
         // The last, partial line is dropped, because a truncated pattern would match too many paths.
-        Some((text, false)) if is_cut(text) => {
-            Some(text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0)].into())
+        Some((body, false)) if is_cut(body) => {
+            let mut text = without_utf16(body);
+            text.truncate(text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0));
+            Some(text)
         }
         _ => return Err(DownloadError::NotYet("broke off or cannot be decoded".into())),
     };
     let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
     let original = whole.map(|(body, _)| (head.status, head.headers.get(header::CONTENT_TYPE), &body[..]));
     Ok(RobotsFile::new(text.as_deref(), original, lifetime, texts))
+}
+
+/// UTF-16 with a byte order mark becomes UTF-8. Rules match bytes, so any other file stays as it is.
+fn without_utf16(body: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut reader = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(body);
+    reader.read_to_end(&mut text).expect("it is all in memory");
+    text
 }
 
 async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {
@@ -192,4 +199,24 @@ async fn read_up_to(mut body: Body, max_bytes: usize) -> Option<Vec<u8>> {
         bytes.extend_from_slice(frame.ok()?.data_ref().map_or(&[], |data| data));
     }
     Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::robots::rules::RobotsRules;
+
+    #[test]
+    fn a_file_forbids_the_same_however_it_was_saved() {
+        let text = "\u{feff}User-agent: *\r\nDisallow: /café\r\n";
+        for (file, path) in [
+            (text.as_bytes().to_vec(), "/caf%C3%A9"),
+            (text.encode_utf16().flat_map(u16::to_le_bytes).collect(), "/caf%C3%A9"),
+            (text.encode_utf16().flat_map(u16::to_be_bytes).collect(), "/caf%C3%A9"),
+            (b"User-agent: *\nDisallow: /caf\xe9\n".to_vec(), "/caf%E9"),
+        ] {
+            let rules = RobotsRules::parse(&without_utf16(&file));
+            assert!(rules.judge("bot", path).forbidden_by.is_some(), "{file:?}");
+        }
+    }
 }
