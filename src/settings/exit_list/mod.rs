@@ -74,8 +74,7 @@ pub fn without_repeats(mut exits: Vec<ListedExit>) -> Vec<ListedExit> {
 
 /// Without its comment, and the spaces around it. A leading tab is an empty column.
 fn tidy(line: &str) -> &str {
-    let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
-    let text = line.trim_matches(is_space);
+    let text = line.trim();
     let after_hash = text.trim_start_matches('"').strip_prefix('#');
     let is_comment = after_hash.is_some_and(|rest| !rest.trim_start_matches('"').starts_with([',', ';']))
         || ["//", "; ", "```"].iter().any(|mark| text.starts_with(mark));
@@ -89,7 +88,7 @@ fn tidy(line: &str) -> &str {
         let opens_cell = before.trim_end_matches(' ').ends_with(DELIMITERS) && !line[at + 1..].starts_with(' ');
         before.ends_with([' ', '\t']) && !opens_cell && before.matches('"').count().is_multiple_of(2)
     });
-    line[..comment.unwrap_or(line.len())].trim_end_matches(is_space).trim_start_matches(|c| is_space(c) && c != '\t')
+    line[..comment.unwrap_or(line.len())].trim_end().trim_start_matches(|c: char| c.is_whitespace() && c != '\t')
 }
 
 #[cfg(test)]

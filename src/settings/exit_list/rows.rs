@@ -7,6 +7,8 @@ use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, Order, Proble
 
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_WEIGHT: u32 = 1000;
+/// Joining files or copying from a page leaves these, and they would pass for part of a login.
+const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\u{1a}'];
 
 const UNNAMED_COLUMNS: Problem =
     "has columns that cannot be told apart; name them in a header row, as in host,port,user,password";
@@ -39,6 +41,9 @@ impl RowReader {
     pub fn line(&mut self, line: &str, number: usize) -> Result<Vec<ListedExit>, Fault> {
         if line.len() > MAX_LINE_BYTES {
             return Err("is over 4,096 bytes long; put one upstream proxy on each line".into());
+        }
+        if line.contains(INVISIBLE) {
+            return Err("has a byte order mark, zero-width space or Ctrl-Z, which editors hide; retype it".into());
         }
         if line.is_empty() {
             return Ok(Vec::new());

@@ -159,6 +159,8 @@ fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
         ("192.0.2:80", "not an upstream proxy"),
         ("192.0.2.1", "not an upstream proxy"),
         ("a.test:1 weight=0", "weight"),
+        ("\u{feff}u:hunter2@a.test:1", "byte order mark"),
+        ("a.test:1:u:hunter2\u{200b}", "zero-width space"),
     ] {
         for (text, number) in [(format!("{line}\nok.test:1"), "line 1 "), (format!("ok.test:1\n\n{line}"), "line 3 ")] {
             let message = read(&text).unwrap_err();
