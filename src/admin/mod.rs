@@ -12,6 +12,7 @@ mod observed;
 mod pools;
 mod proof;
 mod requests;
+mod responses;
 mod runs;
 mod service;
 mod wait;
@@ -20,7 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -33,12 +34,13 @@ use tokio::time::timeout;
 pub use api::DaemonInfo;
 pub use budgets::BudgetReport;
 pub use fleet::FleetReport;
-use guard::{AdminGuard, Denial};
+use guard::AdminGuard;
 pub use hold_cause::HoldCause;
 pub use hosts::{HostReport, HostTotals};
 pub use lost::{FailedUrls, LostCount, LostList};
 pub use proof::Challenge;
 pub use requests::{AttemptReport, RequestReport, TailReport, WaitReport};
+use responses::{denied, not_found, page, reply, text, wrong_method};
 pub use runs::RunReport;
 pub use service::ServiceReport;
 
@@ -49,8 +51,6 @@ use crate::proxy::{self, Proxy};
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
-const ROUTES: &str =
-    "/, /metrics, /healthz, /readyz, /ca.pem, /api/hosts, /api/hosts/HOST, /api/requests, /api/pools, /api/fleet";
 
 #[derive(Clone, Copy)]
 struct Visitor {
@@ -109,44 +109,4 @@ fn route(proxy: &Proxy, visitor: Visitor, request: &Request<Incoming>) -> Respon
         "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
         _ => not_found(),
     }
-}
-
-fn page(content_type: &'static str, text: &'static str) -> Response<Body> {
-    const POLICY: &str =
-        "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-    let mut response = reply(StatusCode::OK, content_type, text);
-    response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, header::HeaderValue::from_static(POLICY));
-    response
-}
-
-fn not_found() -> Response<Body> {
-    text(StatusCode::NOT_FOUND, format!("No such route; try {ROUTES}.\n"))
-}
-
-fn wrong_method(allowed: &'static str) -> Response<Body> {
-    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, format!("This route takes {allowed}.\n"));
-    response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static(allowed));
-    response
-}
-
-fn denied((status, message): Denial) -> Response<Body> {
-    let mut response = text(status, message);
-    if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
-    }
-    response
-}
-
-fn text(status: StatusCode, body: impl Into<String>) -> Response<Body> {
-    reply(status, "text/plain; charset=utf-8", body)
-}
-
-fn reply(status: StatusCode, content_type: &'static str, body: impl Into<String>) -> Response<Body> {
-    Response::builder()
-        .status(status)
-        .header(header::CONTENT_TYPE, content_type)
-        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-        .header(header::CACHE_CONTROL, "no-store")
-        .body(stream::full(body.into()))
-        .expect("every field is a constant")
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::show;
+use super::output::show;
 use super::table::{size, span, table};
 use crate::cache::disk::{self, Database, DiskError};
 use crate::net::redact;

@@ -2,8 +2,8 @@
 
 use url::{Position, Url};
 
+use super::output::{show, tell};
 use super::table::{rate, span, table};
-use super::{show, tell};
 use crate::admin::ServiceReport;
 use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};

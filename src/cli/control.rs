@@ -9,8 +9,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::admin_client::AdminClient;
 use super::check::origin_of;
+use super::output::{show, tell};
 use super::table::{rate, span, table};
-use super::{show, tell};
 use crate::admin::{BudgetReport, FleetReport, HostReport};
 use crate::net::stream::BoxError;
 

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::java;
+use super::output::{show, tell};
 use super::running::Running;
 use super::surroundings::{POINTER_VARIABLE, Surroundings};
-use super::{java, show, tell};
 use crate::net::stream::BoxError;
 use crate::settings::exit::Credentials;
 use crate::settings::{Settings, Sources};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 
-use super::{show, tell};
+use super::output::{show, tell};
 use crate::identity::{Signer, create_key};
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, parse_duration};

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use super::tell;
+use super::output::tell;
 
 pub const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 /// Our options stand between two of these.

@@ -9,6 +9,7 @@ mod environment;
 mod identity;
 mod java;
 mod logging;
+mod output;
 mod run;
 mod running;
 mod serve;
@@ -17,12 +18,13 @@ mod table;
 mod tail;
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+
+use output::tell;
 
 use crate::net::batching;
 use crate::net::stream::BoxError;
@@ -232,14 +234,4 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
         }
         cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
     }
-}
-
-/// A line on standard error. `eprintln!` would panic if that is closed.
-fn tell(message: impl Display) {
-    _ = writeln!(std::io::stderr(), "politeproxy: {message}");
-}
-
-/// Writes to standard output. False once its reader has gone, as `head` does.
-fn show(text: impl Display) -> bool {
-    write!(std::io::stdout(), "{text}").and_then(|()| std::io::stdout().flush()).is_ok()
 }

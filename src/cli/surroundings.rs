@@ -5,8 +5,8 @@
 use std::net::SocketAddr;
 
 use super::admin_client::{AdminClient, AdminError, dial, reachable};
+use super::output::tell;
 use super::running::{Pointer, Running};
-use super::tell;
 use crate::net::stream::BoxError;
 use crate::settings::exit::Credentials;
 use crate::settings::{DEFAULT_ADMIN, DEFAULT_LISTEN, DIRECT, InheritedProxy, Secret, Settings, Sources};

@@ -46,3 +46,7 @@ pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
     format!("{:.1} {}iB", bytes as f64 / (1u64 << (10 * power)) as f64, ["K", "M", "G", "T"][power as usize - 1])
 }
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -5,7 +5,8 @@ mod sites;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::{Request, header};
@@ -17,8 +18,8 @@ use tokio::time::{Instant, sleep_until};
 use sites::DemoSite;
 
 use super::admin_client::{connect, reachable};
+use super::output::{show, tell};
 use super::table::table;
-use super::{show, tell};
 use crate::daemon::Daemon;
 use crate::net::stream::{Body, BoxError};
 use crate::settings::{Settings, Sources};

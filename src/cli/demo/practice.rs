@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
-use crate::cli::tell;
+use crate::cli::output::tell;
 use crate::net::stream::{self, Body, BoxError};
 
 /// Requests a second, and the most in a burst.

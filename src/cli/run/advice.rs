@@ -1,9 +1,8 @@
 //! The one change that would have helped a run most, if any would. Lost URLs come before speed.
 
-use super::summary::{RunFacts, counted};
-use super::tally::HostTally;
+use super::tally::{HostTally, RunFacts};
 use crate::admin::{HoldCause, HostReport};
-use crate::cli::table::span;
+use crate::cli::table::{counted, span};
 use crate::error::Reason;
 use crate::history::{Finding, Outcome};
 

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::session::{RunEnd, Session};
-use crate::cli::show;
+use crate::cli::output::show;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 

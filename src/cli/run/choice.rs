@@ -1,9 +1,9 @@
 //! Whether a run uses the running daemon or a private one. Neither may send direct what was meant for a proxy.
 
 use crate::cli::admin_client::AdminError;
+use crate::cli::output::tell;
 use crate::cli::running::Running;
 use crate::cli::surroundings::Surroundings;
-use crate::cli::tell;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 

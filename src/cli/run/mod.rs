@@ -27,7 +27,8 @@ use child::is_ignored;
 pub use lists::Lists;
 use session::{RunEnd, Session};
 
-use super::{logging, tell};
+use super::logging;
+use super::output::tell;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
 

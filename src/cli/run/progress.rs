@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::summary::counted;
 use super::tally::{HostTally, Tally};
 use crate::admin::HostReport;
-use crate::cli::table::{clock_time, rate, span};
+use crate::cli::table::{clock_time, counted, rate, span};
 use crate::politeness::Constraint;
 
 /// A line of progress comes after a tenth of the time so far, within these bounds.

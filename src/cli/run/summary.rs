@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::advice::advice;
 use super::progress::stop_notices;
-use super::tally::{HostTally, Tally, requests};
+use super::tally::{HostTally, RunFacts, Tally, requests};
 use crate::admin::HoldCause;
-use crate::cli::table::{span, table};
+use crate::cli::table::{counted, span, table};
 use crate::history::Finding;
 
 /// A table shows the busiest hosts, and one line for the rest.
@@ -20,15 +20,6 @@ const OTHERS_SHARE: f64 = 0.25;
 pub struct Summary {
     pub tables: String,
     pub notes: Vec<String>,
-}
-
-/// How the run went as a whole.
-#[derive(Clone, Copy)]
-pub struct RunFacts {
-    pub seconds: f64,
-    pub was_interrupted: bool,
-    pub has_parked_requests: bool,
-    pub offers_report: bool,
 }
 
 impl Summary {
@@ -88,10 +79,6 @@ fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
     };
     let tunnelled = host.report.tunnel_note().map_or(String::new(), |note| format!(" ({note}: counts are of tunnels)"));
     shares.map(named).collect::<Vec<_>>().join(", ") + &tunnelled
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn totals(all: &HostTally, seconds: f64) -> String {

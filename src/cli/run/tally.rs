@@ -96,3 +96,12 @@ fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
         *sum.findings.entry(*finding).or_default() += count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
     }
 }
+
+/// How the run went as a whole.
+#[derive(Clone, Copy)]
+pub struct RunFacts {
+    pub seconds: f64,
+    pub was_interrupted: bool,
+    pub has_parked_requests: bool,
+    pub offers_report: bool,
+}

@@ -1,7 +1,8 @@
 //! Finds the secrets in a header field.
 
+use super::pieces::rewrite_pieces;
 use super::url::masked_url;
-use super::{mask, names_a_secret, rewrite_pieces};
+use super::{mask, names_a_secret};
 
 /// The value to write in place of a field's own, if that holds a secret.
 pub fn field(name: &str, value: &[u8]) -> Option<String> {

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use super::mask;
 use super::names::{has_two_meanings, names_a_page, names_a_secret};
+use super::pieces::rewrite_pieces;
 use super::values::{KEY_LENGTH, is_a_known_key, is_a_small_number, may_be_a_key};
-use super::{mask, rewrite_pieces};
 use crate::net::url_path::printable;
 
 /// A value can be a URL with values of its own. They are searched to this depth.
