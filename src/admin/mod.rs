@@ -46,7 +46,7 @@ pub use service::ServiceReport;
 
 use crate::net::peer::{Peer, User};
 use crate::net::stream::{self, Body};
-use crate::proxy::{self, Proxy};
+use crate::proxy::{Proxy, listener};
 
 const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request, and has this long for it.
@@ -62,7 +62,7 @@ struct Visitor {
 pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let (stream, peer) = proxy::accept(&listener).await;
+        let (stream, peer) = listener::accept(&listener).await;
         let Ok(dialled) = stream.local_addr() else { continue };
         let visitor = Visitor { user: Peer::of_client(&stream, peer).user, dialled };
         let proxy = proxy.clone();

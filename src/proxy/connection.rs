@@ -1,19 +1,23 @@
 //! What the requests of one client connection share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
 
+use super::caller::Caller;
 use super::socket::Socket;
+use super::tunnel_grants::ConnectId;
 use super::{Proxy, Run};
 use crate::net::origin::{Host, Origin};
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
 use crate::tls::OwnCertificate;
 use crate::upstream::Logins;
+use crate::util::hash::hash;
 
 /// A client's TCP connection, or the TLS stream inside its intercepted CONNECT.
 pub struct ClientConnection {
@@ -81,6 +85,12 @@ impl ClientConnection {
     /// Gives the stream to `takeover` once the current response has been written.
     pub fn hand_over(&self, takeover: Takeover) {
         *self.takeover.lock() = Some(takeover);
+    }
+
+    pub fn connect_id(&self, caller: &Caller, origin: &Origin, fields: &HeaderMap) -> ConnectId {
+        let run = self.run.as_ref().map(|run| run.id);
+        let fields: Vec<_> = fields.iter().collect();
+        ConnectId(hash((origin, self.peer.address.ip(), caller.user, run, fields)))
     }
 
     pub fn note_request(&self) {

@@ -6,7 +6,6 @@ use memchr::memmem;
 use super::Proxy;
 use super::caller::Caller;
 use super::connection::{ClientConnection, EndsConnection, Tunnel};
-use super::tunnel_grants::ConnectId;
 use super::tunnel_obstacle::{Obstacle, routes_by_session};
 use crate::error::{Failure, Reason, TunnelCause};
 use crate::fetch::RequestContext;
@@ -64,7 +63,7 @@ pub fn cause(
         return Ok(None);
     }
     let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
-    let connect = ConnectId::new(connection, caller, origin, &Caller::fields_of(headers));
+    let connect = connection.connect_id(caller, origin, &Caller::fields_of(headers));
     // Where a session would matter, each connection must first show a request that names none.
     let granted = proxy.tunnel_grants.take(connect, !routes_by_session(proxy, pool));
     let remembered = || proxy.auto_tunnels.cause(origin, pool);
@@ -120,7 +119,7 @@ pub fn begin(
     }
     let pool = context.pool.as_ref().map_or(DIRECT, |pool| &pool.name);
     let remedy = if cause == TunnelCause::ClientCertificate || routes_by_session(proxy, pool) {
-        proxy.tunnel_grants.grant(ConnectId::new(connection, &caller, origin, &tunnel.fields), cause);
+        proxy.tunnel_grants.grant(connection.connect_id(&caller, origin, &tunnel.fields), cause);
         format!("Your next connection is tunnelled; {SEND_AGAIN}, or set https = \"tunnel\" for this host")
     } else {
         proxy.auto_tunnels.note(origin, pool, cause);

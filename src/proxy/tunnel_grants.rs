@@ -7,16 +7,12 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use http::HeaderMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::caller::Caller;
-use super::connection::ClientConnection;
 use crate::error::TunnelCause;
 use crate::net::origin::Origin;
-use crate::util::hash::hash;
 
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// From the last time that a client was sent to a tunnel.
@@ -34,21 +30,13 @@ pub struct TunnelGrants {
 
 /// A hash of all that tells one client's CONNECT from another's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ConnectId(u64);
+pub struct ConnectId(pub(super) u64);
 
 struct Grants {
     cause: TunnelCause,
     given: u32,
     used: u32,
     last_given: Instant,
-}
-
-impl ConnectId {
-    pub fn new(connection: &ClientConnection, caller: &Caller, origin: &Origin, fields: &HeaderMap) -> Self {
-        let run = connection.run.as_ref().map(|run| run.id);
-        let fields: Vec<_> = fields.iter().collect();
-        Self(hash((origin, connection.peer.address.ip(), caller.user, run, fields)))
-    }
 }
 
 impl TunnelGrants {

@@ -12,7 +12,9 @@ use rustls::pki_types::pem::PemObject;
 use time::{Duration, OffsetDateTime};
 
 use super::certificates::{self, Purpose};
-use super::{TlsError, certificate_pem, pem_blocks, x509};
+use super::error::TlsError;
+use super::pem_blocks::{self, certificate_pem};
+use super::x509;
 use crate::util::files::{self, Readers};
 
 pub const CERT_FILE: &str = "ca.pem";

@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::Roots;
 use super::authority::{self, CERT_FILE};
-use super::{Roots, TlsError};
+use super::error::TlsError;
 use crate::settings::TlsSettings;
 use crate::util::files::{self, Readers};
 

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
+use super::Roots;
 use super::certificates::{self, Purpose};
-use super::{Roots, TlsError, certificate_pem};
+use super::error::TlsError;
+use super::pem_blocks::certificate_pem;
 use crate::settings::NODE_PROGRAMS;
 use crate::util::hash::hash;
 

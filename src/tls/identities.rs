@@ -9,7 +9,8 @@ use rustls::sign::{CertifiedKey, SigningKey};
 use x509_parser::asn1_rs::{Any, FromDer};
 
 use super::certificates::{self, Purpose};
-use super::{TlsError, pem_blocks, x509};
+use super::error::TlsError;
+use super::{pem_blocks, x509};
 use crate::settings::{ClientFiles, Rules};
 use crate::util::files;
 

@@ -15,8 +15,9 @@ use rustls::{NamedGroup, ServerConfig};
 use time::{Duration, OffsetDateTime};
 
 use super::authority::{Authority, certificate_params, new_key};
+use super::crypto::{ALPN_HTTP1, ALPN_HTTP2, builder, provider};
+use super::error::TlsError;
 use super::own_certificate::AnyCertificate;
-use super::{ALPN_HTTP1, ALPN_HTTP2, TlsError, builder, provider};
 use crate::net::origin::Host;
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();

@@ -5,7 +5,9 @@ mod ca_files;
 pub mod certificates;
 mod client_trust;
 mod connector;
+mod crypto;
 mod diagnosis;
+mod error;
 mod hooks;
 mod identities;
 mod issuers;
@@ -22,19 +24,19 @@ pub mod verifier;
 pub mod x509;
 
 use std::path::Path;
-use std::sync::Arc;
 
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::{CipherSuite, ConfigBuilder, ConfigSide, NamedGroup, WantsVerifier, WantsVersions};
 
 use authority::Authority;
 pub use client_trust::{BUNDLE_VARIABLES, ClientTrust, RootsDigest, users_bundle};
 pub use connector::Connector;
+pub use crypto::ALPN_HTTP2;
+pub use error::TlsError;
 pub use identities::{Identities, read_key_der};
 pub use leaves::{Leaves, Offer};
 pub use old_hello::{Choice, offer_old_tls};
 pub use own_certificate::{OwnCertificate, is_from_a_browser};
+pub use pem_blocks::certificate_pem;
 pub use problem::Problem;
 pub use rejection::Rejection;
 pub use site_stream::late_failure;
@@ -42,13 +44,6 @@ pub use trust::Roots;
 
 use crate::net::origin::Host;
 use crate::settings::{NamedPath, TlsSettings};
-
-pub const ALPN_HTTP1: &[u8] = b"http/1.1";
-pub const ALPN_HTTP2: &[u8] = b"h2";
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct TlsError(String);
 
 /// Loads or makes the CA, and writes out what clients need in order to trust it.
 pub fn prepare(settings: &TlsSettings, state_dir: &Path) -> Result<(Leaves, Roots), TlsError> {
@@ -74,24 +69,4 @@ fn own_authority((cert, key): &(NamedPath, NamedPath)) -> Result<Authority, TlsE
 /// `None` for a name that rustls refuses, such as one with a hyphen at either end of a label.
 pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
     ServerName::try_from(host.as_str().to_owned()).ok()
-}
-
-/// rustls's own choices, in the order of browsers: AES-128 before AES-256, and P-384 last. That is the cheaper order.
-fn provider() -> CryptoProvider {
-    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
-    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
-    provider
-}
-
-fn builder<S: ConfigSide>(
-    start: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
-    provider: CryptoProvider,
-) -> ConfigBuilder<S, WantsVerifier> {
-    start(Arc::new(provider)).with_safe_default_protocol_versions().expect("the provider supports TLS 1.2 and 1.3")
-}
-
-pub fn certificate_pem(der: &[u8]) -> String {
-    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    pem::encode_config(&pem::Pem::new("CERTIFICATE", der), config)
 }

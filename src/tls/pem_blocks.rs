@@ -67,3 +67,8 @@ fn is_stray_marker(line: &str) -> bool {
 fn cut_off(line: usize) -> String {
     format!("has a block that is cut off, at line {line}; copy it again whole, from -----BEGIN to its -----END line")
 }
+
+pub fn certificate_pem(der: &[u8]) -> String {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", der), config)
+}

@@ -3,8 +3,9 @@
 use rustls::pki_types::{CertificateDer, UnixTime};
 
 use super::certificates::{self, Purpose};
+use super::error::TlsError;
+use super::pem_blocks::certificate_pem;
 use super::root::{Role, Root};
-use super::{TlsError, certificate_pem};
 use crate::net::origin::Host;
 use crate::settings::NamedPath;
 

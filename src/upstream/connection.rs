@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::pool::ExitSlot;
-use super::{MAX_IDLE_TIME, Route, StreamSlot};
+use super::route::MAX_IDLE_TIME;
+use super::{Route, StreamSlot};
 use crate::net::http1::Client;
 use crate::net::stream::Deadline;
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Route;
 use super::dial::Dialled;
-use super::{MAX_IDLE_TIME, Route};
+use super::route::MAX_IDLE_TIME;
 use crate::net::http1::response::MAX_HEAD_BYTES;
 use crate::net::http2::SEND_BUFFER_BYTES;
 use crate::net::origin::Origin;

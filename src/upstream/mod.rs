@@ -54,7 +54,6 @@ use crate::tls::{Connector, Identities, Roots, TlsError};
 /// queue for a dead site then fails together, and the site is dialled about once a second.
 const REMEMBER_DIAL_FAILURE: Duration = Duration::from_secs(1);
 const MAX_DIAL_FAILURES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
 
 /// A route with no exit, and the name of its pool.
 type RouteKey = (Route, Option<String>);

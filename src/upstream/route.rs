@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::uri::PathAndQuery;
@@ -107,3 +108,5 @@ impl Hash for ExitHop {
         (self.exit.id, &self.session).hash(state);
     }
 }
+
+pub const MAX_IDLE_TIME: Duration = Duration::from_secs(60);

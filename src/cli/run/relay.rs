@@ -22,7 +22,7 @@ use crate::error::{Failure, Reason};
 use crate::history::RunId;
 use crate::net::peer::{Peer, User};
 use crate::net::stream::{Body, BoxError};
-use crate::proxy::{self, HOLD_HOST, JOIN_HOST, RUN_HEADER};
+use crate::proxy::{HOLD_HOST, JOIN_HOST, RUN_HEADER, listener};
 use crate::settings::exit::Credentials;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
@@ -97,7 +97,7 @@ impl Link {
 
     async fn serve(self: Arc<Self>, listener: TcpListener) {
         loop {
-            let (client, address) = proxy::accept(&listener).await;
+            let (client, address) = listener::accept(&listener).await;
             // The daemon takes these connections for our user's.
             if Peer::of_client(&client, address).user == User::Own {
                 tokio::spawn(self.clone().carry(client));
@@ -115,7 +115,7 @@ impl Link {
                 self.trouble
                     .lock()
                     .get_or_insert_with(|| format!("the daemon refused connections: {}", refusal.message));
-                return proxy::refuse_connection(client, &refusal, None).await;
+                return listener::refuse_connection(client, &refusal, None).await;
             }
             Err(_) => false,
         };
@@ -172,5 +172,5 @@ fn refusal(status: StatusCode, message: String) -> Failure {
 
 async fn turn_away(client: TcpStream) {
     let message = "This port serves only the user who started the run; for others, see `politeproxy env`.";
-    proxy::refuse_connection(client, &Failure::new(Reason::Unauthorized, message), None).await;
+    listener::refuse_connection(client, &Failure::new(Reason::Unauthorized, message), None).await;
 }

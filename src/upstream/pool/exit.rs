@@ -1,13 +1,9 @@
 //! An exit, and the count of what passes through it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::net::TcpStream;
-use tokio_util::io::{InspectReader, InspectWriter};
-
-use super::ExitSlot;
-use crate::net::stream::Stream;
 use crate::settings::ExitAddress;
 use crate::util::hash::hash;
 
@@ -64,17 +60,6 @@ fn with_session(template: &str, session: &str) -> String {
     let hashed = format!("{:016x}", hash(session));
     let fits = around + session.len() <= MAX_SESSION_LEN || session.len() <= hashed.len();
     template.replace(PLACEHOLDER, if fits && session.chars().all(|c| is_allowed(&c)) { session } else { &hashed })
-}
-
-/// The socket to an exit. Every byte counts, handshakes too, as it does on the provider's bill.
-pub fn metered(stream: TcpStream, exit: &Arc<Exit>, exit_slot: Option<ExitSlot>) -> Stream {
-    let (sender, receiver) = (exit.clone(), exit.clone());
-    let stream = InspectWriter::new(stream, move |sent| sender.count(|traffic| &traffic.bytes_sent, sent.len()));
-    Box::new(InspectReader::new(stream, move |received| {
-        // A tunnel or a WebSocket takes up its exit for as long as it is open.
-        let _held = &exit_slot;
-        receiver.count(|traffic| &traffic.bytes_received, received.len());
-    }))
 }
 
 #[cfg(test)]

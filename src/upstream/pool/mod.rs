@@ -10,12 +10,16 @@ mod turns;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use ExitSlot;
 use lru::LruCache;
+pub use metered;
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::io::{InspectReader, InspectWriter};
 
-pub use exit::{Exit, Traffic, metered};
+pub use exit::{Exit, Traffic};
 pub use health::{ExitState, FAILURES_TO_EJECT};
 pub use load_balancer::{Backend, ExitPreference};
 use load_balancer::{ExitChoice, LoadBalancer};
@@ -24,6 +28,7 @@ use turns::Turns;
 
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
+use crate::net::stream::Stream;
 use crate::settings::{PoolSettings, Selection, Sticky};
 use crate::tls::Connector;
 use crate::util::hash::{hash, short_hash};
@@ -276,4 +281,15 @@ impl Drop for HeldSlot {
         self.pool.state.lock().balancer.update(self.exit.id, Instant::now(), release);
         self.pool.changed.notify_waiters();
     }
+}
+
+/// The socket to an exit. Every byte counts, handshakes too, as it does on the provider's bill.
+pub fn metered(stream: TcpStream, exit: &Arc<Exit>, exit_slot: Option<ExitSlot>) -> Stream {
+    let (sender, receiver) = (exit.clone(), exit.clone());
+    let stream = InspectWriter::new(stream, move |sent| sender.count(|traffic| &traffic.bytes_sent, sent.len()));
+    Box::new(InspectReader::new(stream, move |received| {
+        // A tunnel or a WebSocket takes up its exit for as long as it is open.
+        let _held = &exit_slot;
+        receiver.count(|traffic| &traffic.bytes_received, received.len());
+    }))
 }

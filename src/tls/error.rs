@@ -1,0 +1,5 @@
+//! A TLS setting or file that cannot be used.
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
