@@ -1,7 +1,6 @@
 //! A stored response, and the rules of RFC 9111 for a shared cache. Pure: the clocks are arguments.
 //! The http-cache-semantics crate would keep each request's headers, credentials included.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, response};
@@ -12,8 +11,8 @@ use super::body::StoredBody;
 use super::directives::{self, Directives};
 use super::keys::{CacheKey, Keys};
 use super::redirects::Lead;
-use super::reuse::Occasion;
-use super::runs::{FollowedRun, Past};
+use super::request::{CacheRequest, Occasion};
+use super::runs::Past;
 use super::validators::{date, opaque_tag};
 use super::{cookies, reply};
 use crate::fetch::Client;
@@ -54,29 +53,6 @@ pub struct Terms {
     may_go_stale: bool,
     stale_while_revalidate: Duration,
     stale_if_error: Duration,
-}
-
-/// The parts of a request that the cache needs in order to find or store its response.
-pub struct CacheRequest {
-    pub url: String,
-    pub headers: HeaderMap,
-    pub keys: Keys,
-    pub client: Client,
-    pub policy: Arc<Policy>,
-    /// Whether a response of either mode will do.
-    pub is_offline: bool,
-    /// Runs are followed only under a duration, and offline.
-    pub run: Option<FollowedRun>,
-    pub past: Past,
-    /// When the request came, by both clocks.
-    pub at: Instant,
-    pub since_1970: Duration,
-}
-
-impl CacheRequest {
-    pub fn kept_for(&self) -> Option<Duration> {
-        if let CacheMode::Keep(span) = self.policy.cache { Some(span) } else { None }
-    }
 }
 
 impl CacheEntry {

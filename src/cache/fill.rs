@@ -11,8 +11,8 @@ use hyper::body::{Body as _, Frame};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::entry::CacheEntry;
+use super::shared_fetch::{SharedFetch, release_waiters};
 use super::stores::StoreUpdate;
-use super::{SharedFetch, release_waiters};
 use crate::net::stream::{Body, BoxError};
 use crate::net::tee::{is_complete, tee};
 

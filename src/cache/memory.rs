@@ -8,12 +8,13 @@ use std::time::Duration;
 use lru::LruCache;
 use tokio::time::Instant;
 
-use super::entry::{CacheEntry, CacheRequest};
+use super::bounds::{LARGEST_PART, MAX_VARIANTS};
+use super::entry::CacheEntry;
 use super::keys::CacheKey;
 use super::redirects::Lead;
+use super::request::{CacheRequest, since_1970};
 use super::reuse::{self, Fit};
 use super::sessions::Slot;
-use super::{LARGEST_PART, MAX_VARIANTS, since_1970};
 
 const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 

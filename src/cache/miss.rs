@@ -6,13 +6,20 @@ use std::time::SystemTime;
 use http::{Request, Response, StatusCode, header, request, response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::directives::Directives;
-use super::entry::{CacheEntry, CacheRequest};
+use super::entry::CacheEntry;
 use super::fill::CacheFill;
+use super::keys::CacheKey;
+use super::reply;
+use super::request::CacheRequest;
+use super::shared_fetch::{SharedFetch, Waiters, release_waiters};
+use super::status::{Outcome, tell};
 use super::stores::{Store, StoreUpdate};
-use super::{Cache, Outcome, SharedFetch, Waiters, release_waiters, reply, tell};
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
@@ -21,7 +28,9 @@ use crate::settings::Policy;
 use crate::signal::{self, Kind};
 
 pub struct CacheMiss {
-    pub cache: Cache,
+    /// The requests whose responses could not be shared, and when that was found.
+    pub unshared: Arc<Mutex<LruCache<CacheKey, Instant>>>,
+    pub memory: Arc<Semaphore>,
     pub store: Store,
     pub asked: Arc<CacheRequest>,
     /// The stale response, if there is one.
@@ -146,7 +155,7 @@ impl CacheMiss {
             entry.as_ref().is_some_and(|entry| entry.time_left(now.0).is_some() && !entry.terms.starts_session);
         if let Some(shared) = self.shared.take_if(|_| !is_for_others) {
             if is_about_the_page {
-                self.cache.unshared.lock().put(shared.key, now.0);
+                self.unshared.lock().put(shared.key, now.0);
             }
             shared.finish(Waiters::FetchAlone);
         }
@@ -161,7 +170,7 @@ impl CacheMiss {
                 reply::respond(head, &old.body, &self.asked.headers)
             }
             (None, Some(entry)) => {
-                let filling = CacheFill { shared: self.shared, memory: self.cache.memory, update, entry };
+                let filling = CacheFill { shared: self.shared, memory: self.memory, update, entry };
                 Response::from_parts(head, filling.start(body).await)
             }
             (None, None) => {

@@ -1,45 +1,54 @@
 //! A shared cache (RFC 9111), in memory or on disk, with single-flight for identical GETs.
 
 mod body;
+mod bounds;
 mod cookies;
 mod directives;
 pub mod disk;
 mod entry;
 mod fill;
+mod holder;
 mod keys;
 mod memory;
 mod miss;
 mod offline;
 mod redirects;
 mod reply;
+mod request;
 mod reuse;
 mod robots_txt;
 mod roles;
 mod runs;
 mod sessions;
+mod shared_fetch;
+mod status;
 mod stores;
 mod validators;
 mod write;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header, request};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, header, request};
 use hyper::body::Body as _;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+use bounds::LARGEST_PART;
 use directives::Directives;
 use disk::DiskStore;
-use entry::{CacheEntry, CacheRequest};
+use entry::CacheEntry;
 use keys::{CacheKey, Keys};
 use memory::MemoryStore;
 use miss::CacheMiss;
 pub use offline::not_stored;
+use request::{CacheRequest, since_1970};
 use runs::{FollowedRun, FollowedRuns, Past};
+use shared_fetch::Waiters;
+use status::{Outcome, tell};
 use stores::Store;
 use write::Write;
 
@@ -48,16 +57,11 @@ use crate::fetch::{FetchStats, Fetcher, RequestContext, Source};
 use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
-use crate::settings::{CacheMode, Policy, Settings};
+use crate::settings::{CacheMode, Settings};
 use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::disk_io;
-use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
-
-/// One response may take its store's size divided by this. A larger one is passed on and not stored.
-const LARGEST_PART: u64 = 8;
-/// The most responses that are kept for one URL; on disk, for one URL and identity.
-const MAX_VARIANTS: usize = 64;
+use crate::util::single_flight::{Joined, SingleFlight};
 
 /// A request that waited for another's fetch gets up to this much of the time back, for a fetch of its own.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
@@ -65,17 +69,6 @@ const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 /// After a response that could not be shared, identical requests do not wait for each other for this long.
 const UNSHARED_FOR: Duration = Duration::from_secs(600);
 const MAX_UNSHARED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
-
-type Outcome = (Result<Response<Body>, Failure>, FetchStats);
-type SharedFetch = RunGuard<CacheKey, Waiters>;
-
-/// What the requests that waited for a shared fetch do if it leaves them nothing in the store.
-#[derive(Clone, Copy, PartialEq)]
-enum Waiters {
-    /// The fetch was abandoned, so one of them fetches for the rest.
-    TakeOver,
-    FetchAlone,
-}
 
 #[derive(Clone)]
 pub struct Cache {
@@ -221,7 +214,15 @@ impl Cache {
             if let Some(entry) = stored.as_ref().filter(is_usable) {
                 let outcome = hit(context, entry, &head.headers, CacheResult::Stale);
                 if let Joined::Run(shared) = self.fetches.join(key, Waiters::TakeOver) {
-                    let miss = CacheMiss { cache: self.clone(), store, asked, stored, may_store, shared: Some(shared) };
+                    let miss = CacheMiss {
+                        unshared: self.unshared.clone(),
+                        memory: self.memory.clone(),
+                        store,
+                        asked,
+                        stored,
+                        may_store,
+                        shared: Some(shared),
+                    };
                     tokio::spawn(miss.make_for_nobody(fetcher.clone(), context.clone(), head));
                 }
                 return outcome;
@@ -249,7 +250,15 @@ impl Cache {
         let (has_hung_up, is_wanted, mut context) = (context.has_hung_up.clone(), has_waiters.clone(), context.clone());
         context.has_hung_up = Arc::new(move || has_hung_up() && !has_waiters());
         let stored = stored.filter(|_| may_store);
-        let miss = CacheMiss { cache: self.clone(), store, asked, stored, may_store, shared };
+        let miss = CacheMiss {
+            unshared: self.unshared.clone(),
+            memory: self.memory.clone(),
+            store,
+            asked,
+            stored,
+            may_store,
+            shared,
+        };
         DetachOnDrop::when(miss.make(fetcher.clone(), context, head), is_wanted).await
     }
 
@@ -277,10 +286,6 @@ fn path_and_query(uri: &Uri) -> &str {
     uri.path_and_query().map_or("/", |path| path.as_str())
 }
 
-fn since_1970() -> Duration {
-    UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
 /// Lets others have the sessions that these runs held.
 async fn release(ended: Vec<FollowedRun>) {
     if ended.is_empty() {
@@ -295,10 +300,6 @@ async fn release(ended: Vec<FollowedRun>) {
     _ = releasing.await;
 }
 
-fn release_waiters(shared: Option<SharedFetch>) {
-    shared.into_iter().for_each(|shared| shared.finish(Waiters::FetchAlone));
-}
-
 fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result: CacheResult) -> Outcome {
     let now = Instant::now();
     context.host.budget().note_cached_page();
@@ -306,12 +307,4 @@ fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result
     let detail = if result == CacheResult::Collapsed { "fwd=uri-miss; collapsed" } else { "hit" };
     tell(context, &mut response, result, &format!("{detail}; ttl={}", entry.ttl(now)));
     (Ok(response), FetchStats { waited: context.waited, ..FetchStats::default() })
-}
-
-/// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
-pub fn tell(context: &RequestContext, response: &mut Response<Body>, result: CacheResult, detail: &str) {
-    context.host.stats.count(HostEvent::Cache(result));
-    context.trace.steps().cache = Some(result.as_str());
-    let status = HeaderValue::try_from(format!("politeproxy; {detail}")).expect("it is plain text of our own");
-    response.headers_mut().append(header::CACHE_STATUS, status);
 }

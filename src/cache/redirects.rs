@@ -4,8 +4,8 @@ use http::{StatusCode, header, response};
 use url::{Position, Url};
 
 use super::cookies;
-use super::entry::{CacheEntry, CacheRequest};
 use super::keys::CacheKey;
+use super::request::CacheRequest;
 use crate::net::origin::Origin;
 
 /// A site sends a visitor to such a place for the moment, whatever page was asked for. A wrong guess costs one fetch.
@@ -57,17 +57,17 @@ pub fn is_temporary(status: StatusCode) -> bool {
     matches!(status.as_u16(), 302 | 303 | 307)
 }
 
-/// Whether the entry is a temporary redirect whose target may change or expire.
-pub fn is_for_the_moment(entry: &CacheEntry, asked: &CacheRequest) -> bool {
-    is_temporary(entry.head.status) && !only_starts_session(entry, asked)
+/// Whether the response is a temporary redirect whose target may change or expire.
+pub fn is_for_the_moment(head: &response::Parts, asked: &CacheRequest) -> bool {
+    is_temporary(head.status) && !only_starts_session(head, asked)
 }
 
 /// Whether a redirect is there for its cookie, and leads to a plain path of its own site.
-fn only_starts_session(entry: &CacheEntry, asked: &CacheRequest) -> bool {
+fn only_starts_session(head: &response::Parts, asked: &CacheRequest) -> bool {
     let is_plain = |target: Url| {
         target.query().is_none() && Url::parse(&asked.url).is_ok_and(|own| own.origin() == target.origin())
     };
-    cookies::starts_session(&asked.headers, &entry.head.headers) && target(&entry.head, asked).is_some_and(is_plain)
+    cookies::starts_session(&asked.headers, &head.headers) && target(head, asked).is_some_and(is_plain)
 }
 
 /// `None` for a detour too.

@@ -5,39 +5,16 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::{StatusCode, header};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::directives::Directives;
-use super::entry::{CacheEntry, CacheRequest, stated_lifetime};
-use super::keys::CacheKey;
+use super::entry::{CacheEntry, stated_lifetime};
+use super::request::{CacheRequest, Occasion};
 use super::{redirects, sessions};
 
 /// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A rerun is quick, so
 /// it stays free, and a poll is soon past it.
 const REPLAYED_FOR: Duration = Duration::from_secs(5);
-
-/// How a page was asked for. This is part of the disk's format. The first release's pages have the default.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Occasion {
-    preferences: Option<CacheKey>,
-    referer: Option<CacheKey>,
-    /// What the run had written to the site.
-    writes: CacheKey,
-    /// Since 1970.
-    pub asked_at: Duration,
-}
-
-impl Occasion {
-    pub fn of(asked: &CacheRequest) -> Self {
-        Self {
-            preferences: Some(asked.keys.preferences),
-            referer: Some(asked.keys.referer),
-            writes: asked.past.writes,
-            asked_at: asked.since_1970,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
@@ -99,7 +76,7 @@ pub fn is_used_up(entry: &CacheEntry, asked: &CacheRequest, now: Instant) -> boo
         return held_for >= lifetime;
     }
     let is_own_copy = entry.received_at >= first_asked;
-    if is_own_copy && redirects::is_for_the_moment(entry, asked) {
+    if is_own_copy && redirects::is_for_the_moment(&entry.head, asked) {
         return true;
     }
     // A plain client's rerun cannot be told from its poll. And a shared fetch is as new as one of its own.

@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::Cache;
 use super::body::StoredBody;
-use super::entry::{CacheEntry, CacheRequest};
+use super::entry::CacheEntry;
 use super::keys::Keys;
+use super::request::CacheRequest;
 use crate::fetch::RequestContext;
 
 impl Cache {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use lru::LruCache;
 use tokio::time::Instant;
 
-use super::disk::Holder;
+use super::holder::Holder;
 use super::keys::{self, CacheKey};
 use crate::fetch::Client;
 use crate::history::RunId;

@@ -5,7 +5,8 @@
 
 use http::{HeaderMap, header};
 
-use super::entry::{CacheEntry, CacheRequest};
+use super::entry::CacheEntry;
+use super::request::CacheRequest;
 use super::{cookies, keys};
 use crate::net::credential::names_a_credential;
 

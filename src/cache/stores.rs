@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::body::{self, StoredBody};
 use super::disk::DiskStore;
-use super::entry::{CacheEntry, CacheRequest};
+use super::entry::CacheEntry;
 use super::keys::CacheKey;
 use super::memory::MemoryStore;
 use super::redirects::{self, Lead};
+use super::request::CacheRequest;
 use super::reuse;
 use super::sessions::{self, Slot};
 use crate::util::spool::{MAX_IN_MEMORY, Spool};
@@ -74,7 +75,7 @@ impl Store {
         if entry.head.status.is_success() {
             return entry.body.is_blank() && !entry.terms.starts_session && !reuse::has_sites_consent(entry);
         }
-        if !redirects::is_for_the_moment(entry, asked) {
+        if !redirects::is_for_the_moment(&entry.head, asked) {
             return false;
         }
         let mut lead = entry.lead;

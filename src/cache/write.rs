@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use url::{Position, Url};
 
-use super::entry::CacheRequest;
 use super::keys::{CacheKey, WriteHasher};
+use super::request::CacheRequest;
 use super::runs::FollowedRuns;
 use super::sessions;
 use super::stores::Store;

@@ -13,8 +13,8 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, Transactio
 use crate::cache::body::StoredBody;
 use crate::cache::keys::{CacheKey, Keys, ROBOTS_IDENTITY};
 use crate::cache::redirects::Lead;
+use crate::cache::request::since_1970;
 use crate::cache::sessions::Slot;
-use crate::cache::since_1970;
 use crate::net::redact;
 use crate::util::files;
 use crate::util::spool::Spooled;

@@ -2,13 +2,13 @@
 
 mod connections;
 mod database;
-mod holder;
 mod record;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
@@ -18,16 +18,17 @@ use tokio::time::timeout;
 use connections::Connections;
 pub use database::{Database, DiskError};
 use database::{NewPage, Result};
-pub use holder::Holder;
 use record::Checksum;
 
 use super::body::StoredBody;
-use super::entry::{CacheEntry, CacheRequest};
+use super::bounds::{LARGEST_PART, MAX_VARIANTS};
+use super::entry::CacheEntry;
+use super::holder::Holder;
 use super::keys::CacheKey;
 use super::redirects::Lead;
+use super::request::{CacheRequest, since_1970};
 use super::reuse::{self, Fit};
 use super::sessions::Slot;
-use super::{LARGEST_PART, MAX_VARIANTS, since_1970};
 use crate::net::redact;
 use crate::settings::Settings;
 use crate::util::disk_io;

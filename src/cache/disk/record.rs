@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::cache::body::StoredBody;
-use crate::cache::entry::{CacheEntry, CacheRequest, Terms};
+use crate::cache::entry::{CacheEntry, Terms};
 use crate::cache::keys::{CacheKey, Keys};
 use crate::cache::redirects::Lead;
-use crate::cache::reuse::Occasion;
-use crate::cache::since_1970;
+use crate::cache::request::{CacheRequest, Occasion, since_1970};
 
 /// Written by postcard, which goes by the order of fields. A change here, or to `Terms`, needs a new format.
 /// An [`Occasion`] follows it, except in the pages of the first release, which also ignores one.
