@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use config::ValueKind;
 use ipnet::IpNet;
 
+use super::Secret;
+use super::error::SettingsError;
 use super::layers::Section;
 use super::values::{self, Invalid};
-use super::{Secret, SettingsError};
 
 #[derive(Debug, Default)]
 pub struct Access {

@@ -5,8 +5,7 @@ use http::header;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::policy::Policy;
-use super::rules::RequestFacts;
+use super::request_facts::RequestFacts;
 use super::values::Invalid;
 use crate::net::credential::Credential;
 
@@ -31,10 +30,10 @@ pub enum Sender {
 }
 
 impl Sender {
-    pub fn is_shown_by(self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
+    pub fn is_shown_by(self, facts: &RequestFacts<'_>, contact: &str) -> bool {
         let agent =
             facts.headers.and_then(|headers| headers.get(header::USER_AGENT)?.to_str().ok()).unwrap_or_default();
-        let mut words = agent.split([' ', '(', ')', ';', ',', '<', '>', '[', ']']).chain([policy.contact.as_str()]);
+        let mut words = agent.split([' ', '(', ')', ';', ',', '<', '>', '[', ']']).chain([contact]);
         let query = facts.path.and_then(|path| path.split_once('?')).unwrap_or_default().1;
         let has_mailto = || {
             let mut addresses = query.split('&').filter_map(|pair| pair.strip_prefix("mailto="));

@@ -5,9 +5,10 @@ use std::time::Duration;
 use config::ValueKind;
 use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 
+use super::Secret;
+use super::error::SettingsError;
 use super::layers::Section;
 use super::values::{self, Invalid};
-use super::{Secret, SettingsError};
 
 /// Longer than it takes the fleet to notice that an instance has fallen silent.
 const LEAST_RECLAIM_TIME: Duration = Duration::from_secs(3);

@@ -3,9 +3,10 @@
 use config::ValueKind;
 use url::Url;
 
+use super::error::SettingsError;
 use super::layers::Section;
+use super::named_path::{NamedPath, read_path};
 use super::values::{self, Invalid, choice};
-use super::{NamedPath, SettingsError, read_path};
 
 pub const DIRECTORY_PATH: &str = "/.well-known/http-message-signatures-directory";
 

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use hyper_util::client::proxy::matcher::Matcher;
 
+use super::error::SettingsError;
 use super::exit::Dialect;
-use super::{ExitAddress, ListedExit, PoolSettings, SettingsError};
+use super::pools::INHERITED_PREFIX;
+use super::{ExitAddress, ListedExit, PoolSettings};
 use crate::net::origin::{Origin, Scheme};
 
-/// The names of these pools begin so, and those of no others do.
-pub const INHERITED_PREFIX: char = '$';
 pub const NODE_PROGRAMS: [&str; 3] = ["node", "npm", "npx"];
 
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::error::SettingsError;
 use super::values::{self, Invalid, Parse};
-use super::{SettingsError, Sources};
 use crate::util::files;
 
 pub const ENV_PREFIX: &str = "POLITEPROXY";
@@ -253,5 +253,23 @@ fn grouped_float(value: &Spanned<DeValue<'_>>) -> Option<Range<usize>> {
         DeValue::Array(items) => items.iter().find_map(grouped_float),
         DeValue::Table(table) => table.values().find_map(grouped_float),
         _ => None,
+    }
+}
+
+/// Everything that settings come from.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    /// Dotted keys and their values.
+    pub flags: Vec<(&'static str, String)>,
+    pub keywords: Vec<(String, config::Value)>,
+    pub environment: Vec<(String, String)>,
+}
+
+impl Sources {
+    pub fn settings_file(&self) -> Option<PathBuf> {
+        let named =
+            self.environment.iter().find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
+        self.file.clone().or(named.map(|(_, path)| path.into()))
     }
 }

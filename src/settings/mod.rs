@@ -2,7 +2,9 @@
 //! what is allowed.
 
 mod access;
+mod budget;
 mod contact;
+mod error;
 pub mod exit;
 pub mod exit_list;
 mod fleet;
@@ -11,11 +13,15 @@ mod identity;
 mod inherited;
 mod known_services;
 mod layers;
+mod named_path;
+mod path_patterns;
 mod path_rules;
 mod policy;
 mod pools;
+mod request_facts;
 mod rules;
 mod secret;
+mod service_rules;
 mod show;
 mod site_tls;
 pub mod values;
@@ -28,18 +34,24 @@ use rustls::pki_types::CertificateDer;
 use tracing::Level;
 
 pub use access::Access;
+pub use budget::{BudgetKey, BudgetSpec};
 pub use contact::is_email;
+pub use error::SettingsError;
 pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
 pub use identity::{AgentForm, DIRECTORY_PATH, IdentitySettings};
 use inherited::NoProxy;
-pub use inherited::{INHERITED_PREFIX, InheritedProxy, NODE_PROGRAMS};
+pub use inherited::{InheritedProxy, NODE_PROGRAMS};
 pub use known_services::KnownService;
-use layers::{ENV_PREFIX, Section, Spot};
+pub use layers::Sources;
+use layers::{ENV_PREFIX, Section};
+pub use named_path::NamedPath;
+use named_path::{read_path, read_paths};
 pub use policy::{CacheMode, Https, KeepWaiting, Mode, Policy, RobotsMode, Subresources};
-pub use pools::{Check, PoolSettings, Selection, Sticky};
-pub use rules::{BudgetKey, BudgetSpec, RequestFacts, Rules};
+pub use pools::{Check, DIRECT, INHERITED_PREFIX, PoolSettings, Selection, Sticky};
+pub use request_facts::RequestFacts;
+pub use rules::Rules;
 pub use secret::Secret;
 pub use site_tls::{ClientFiles, TlsPolicy};
 use values::choice;
@@ -49,32 +61,8 @@ use crate::history::RunId;
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4290);
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4291);
-/// The pool that stands for no pool.
-pub const DIRECT: &str = "direct";
 /// The pool that the `upstream` setting makes.
 const UPSTREAM: &str = "upstream";
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SettingsError(String);
-
-/// Everything that settings come from.
-#[derive(Clone, Default)]
-pub struct Sources {
-    pub file: Option<PathBuf>,
-    /// Dotted keys and their values.
-    pub flags: Vec<(&'static str, String)>,
-    pub keywords: Vec<(String, config::Value)>,
-    pub environment: Vec<(String, String)>,
-}
-
-impl Sources {
-    pub fn settings_file(&self) -> Option<PathBuf> {
-        let named =
-            self.environment.iter().find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
-        self.file.clone().or(named.map(|(_, path)| path.into()))
-    }
-}
 
 #[derive(Debug)]
 pub struct Settings {
@@ -252,46 +240,6 @@ fn read_pools(
 fn usual_state_dir() -> Result<PathBuf, SettingsError> {
     let folder = dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("politeproxy"));
     folder.ok_or_else(|| SettingsError("there is no home directory to keep state in; pass --state-dir".into()))
-}
-
-/// A path, and the setting that named it.
-#[derive(Clone, Debug)]
-pub struct NamedPath {
-    pub path: PathBuf,
-    pub spot: Spot,
-}
-
-fn read_path(section: &mut Section, key: &'static str) -> Result<Option<NamedPath>, SettingsError> {
-    let Some((text, spot)) = section.locate(key, values::text)? else { return Ok(None) };
-    check_path(&text, &spot)?;
-    Ok(Some(NamedPath { path: spot.resolve(&text), spot }))
-}
-
-fn read_paths(section: &mut Section, key: &'static str) -> Result<Vec<NamedPath>, SettingsError> {
-    let Some((texts, spot)) = section.locate(key, values::texts)? else { return Ok(Vec::new()) };
-    texts.iter().try_for_each(|text| check_path(text, &spot))?;
-    // A variable holds several paths as PATH does.
-    let split = |text: &String| match spot.source {
-        layers::Source::Environment => std::env::split_paths(text).collect(),
-        _ => vec![spot.resolve(text)],
-    };
-    Ok(texts.iter().flat_map(split).map(|path| NamedPath { path, spot: spot.clone() }).collect())
-}
-
-/// Messages about a file quote its path. So what is plainly no path, and may hold a secret, is refused unquoted.
-fn check_path(text: &str, spot: &Spot) -> Result<(), SettingsError> {
-    let looks_like = match text {
-        _ if text.contains("-----BEGIN") || text.trim().contains('\n') => "a file's contents",
-        _ if spot.resolve(text).exists() => return Ok(()),
-        _ if text.contains("://") || text.contains('?') && text.contains('=') => "a URL",
-        _ if text.contains('@') && text.contains(':') || text.matches(':').count() == 3 && !text.contains('/') => {
-            "a proxy"
-        }
-        _ => return Ok(()),
-    };
-    Err(spot.error(format!(
-        "expected the path of a file, and this looks like {looks_like}; save it in a file, and name that"
-    )))
 }
 
 #[derive(Debug, Default)]

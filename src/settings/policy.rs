@@ -1,16 +1,20 @@
 //! The settings that can differ from host to host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use config::ValueKind;
 use http::{HeaderName, Method};
 
+use super::contact;
+use super::error::SettingsError;
 use super::known_services::KnownService;
 use super::layers::{Section, Spot};
+use super::named_path::check_path;
+use super::pools::DIRECT;
 use super::show::{Show, show};
-use super::site_tls::{self, OptionalFile};
+use super::site_tls::{self, ClientFiles, OptionalFile, TlsPolicy};
 use super::values::{self, Invalid, choice};
-use super::{SettingsError, contact};
 use crate::politeness::{Limits, RobotsRole};
 use crate::wishes::Purpose;
 
@@ -110,7 +114,7 @@ policy! {
     throttle_headers: Vec<(HeaderName, String)> = Vec::new(), header_markers;
     throttle_text: Vec<String> = Vec::new(), values::texts;
     budget: Sharing = Sharing::Host, |value| choice(value, &[("host", Sharing::Host), ("domain", Sharing::Domain), ("rule", Sharing::Rule)]);
-    pool: String = super::DIRECT.into(), values::text;
+    pool: String = DIRECT.into(), values::text;
     via: bool = false, values::boolean;
     connect_timeout: Duration = Duration::from_secs(10), values::timeout;
     response_timeout: Duration = Duration::from_secs(60), values::timeout;
@@ -268,4 +272,37 @@ fn header_markers(value: &ValueKind) -> Result<Vec<(HeaderName, String)>, Invali
         Ok((name, part.trim().to_lowercase()))
     };
     values::texts(value)?.iter().map(marker).collect()
+}
+
+impl Policy {
+    pub fn tls(&self) -> TlsPolicy {
+        let client = self.client_cert.clone().zip(self.client_key.clone());
+        TlsPolicy {
+            accepts_any: !self.verify,
+            client: client.map(|(cert, key)| ClientFiles { cert, key }),
+            stops_if_asked: false,
+        }
+    }
+}
+
+impl Overrides {
+    /// Makes the two files a pair, so that a certificate never gets another rule's key.
+    pub(super) fn settle_client_files(&mut self) -> Result<(), SettingsError> {
+        match (&self.client_cert, &self.client_key) {
+            (None, Some((_, spot))) => return Err(spot.error("set `client_cert` beside it")),
+            (cert, None) => self.client_key = cert.clone(),
+            _ => {}
+        }
+        for (file, spot) in self.client_cert.iter_mut().chain(&mut self.client_key) {
+            file.iter().try_for_each(|path| check_path(&path.to_string_lossy(), spot))?;
+            *file = file.take().map(|path| Arc::new(spot.resolve(&path.to_string_lossy())));
+        }
+        Ok(())
+    }
+
+    /// The pair, and where each half is named.
+    pub(super) fn client_files(&self) -> Option<(ClientFiles, &Spot, &Spot)> {
+        let ((cert, cert_spot), (key, key_spot)) = self.client_cert.as_ref().zip(self.client_key.as_ref())?;
+        Some((ClientFiles { cert: cert.clone()?, key: key.clone()? }, cert_spot, key_spot))
+    }
 }

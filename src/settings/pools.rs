@@ -6,11 +6,13 @@ use std::time::Duration;
 use config::ValueKind;
 use http::{HeaderName, Uri};
 
+use super::Secret;
+use super::error::SettingsError;
 use super::exit::{Dialect, Order};
 use super::exit_list::{self, ListedExit};
 use super::layers::{Section, Spot};
+use super::named_path::{NamedPath, read_path, read_paths};
 use super::values::{self, Invalid, choice};
-use super::{DIRECT, INHERITED_PREFIX, NamedPath, Secret, SettingsError, read_path, read_paths};
 use crate::net::origin::{Origin, Scheme};
 
 #[derive(Clone, Debug, Default)]
@@ -179,3 +181,9 @@ fn url(value: &ValueKind) -> Result<(Origin, Uri), Invalid> {
     (value.to_string().trim().parse().ok().and_then(read))
         .ok_or_else(|| Invalid("expected an http or https URL".into()))
 }
+
+/// The pool that stands for no pool.
+pub const DIRECT: &str = "direct";
+
+/// The names of the pools for inherited proxies begin so, and those of no others do.
+pub const INHERITED_PREFIX: char = '$';

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, request};
+use http::request;
 use smallvec::SmallVec;
 
+use super::budget::{BudgetKey, BudgetSpec};
+use super::error::SettingsError;
 use super::host_pattern::Pattern;
 use super::inherited::{InheritedProxy, NoProxy};
-use super::known_services::{Entry, KnownService};
+use super::known_services::KnownService;
 use super::layers::{Section, Source, Spot};
-use super::path_rules::{self, PACE_KEYS, Paths};
+use super::path_patterns::Paths;
+use super::path_rules::{self, PACE_KEYS};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
+use super::pools::DIRECT;
+use super::request_facts::RequestFacts;
+use super::service_rules::Entry;
 use super::site_tls::ClientFiles;
-use super::{DIRECT, SettingsError};
-use crate::net::origin::{Host, Origin, Scheme};
-use crate::politeness::Limits;
+use crate::net::origin::{Origin, Scheme};
 
 #[derive(Debug)]
 pub struct Rules {
@@ -34,80 +38,6 @@ struct Rule {
     overrides: Overrides,
     /// Whether it has a `path`, and makes a budget for that.
     paces_paths: bool,
-}
-
-/// What rules may know of a request. A tunnel shows only its origin.
-#[derive(Clone, Copy)]
-pub struct RequestFacts<'a> {
-    pub origin: &'a Origin,
-    /// With the query.
-    pub path: Option<&'a str>,
-    pub headers: Option<&'a HeaderMap>,
-}
-
-impl<'a> RequestFacts<'a> {
-    pub fn of_origin(origin: &'a Origin) -> Self {
-        Self { origin, path: None, headers: None }
-    }
-
-    pub fn of_request(origin: &'a Origin, head: &'a request::Parts) -> Self {
-        Self { origin, path: head.uri.path_and_query().map(|path| path.as_str()), headers: Some(&head.headers) }
-    }
-
-    pub fn of_path(origin: &'a Origin, path: Option<&'a str>) -> Self {
-        Self { origin, path, headers: None }
-    }
-}
-
-/// A budget that a request draws on, and the limits that the rules set for it.
-pub struct BudgetSpec {
-    pub key: BudgetKey,
-    pub limits: Limits,
-    /// Whether it holds only until the host's responses count a quota.
-    pub yields_to_quota: bool,
-}
-
-impl BudgetSpec {
-    pub fn new(key: BudgetKey, limits: Limits) -> Self {
-        Self { key, limits, yields_to_quota: false }
-    }
-}
-
-/// Names what shares a rate, a window and a pause.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum BudgetKey {
-    Host(Host),
-    /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or `group:example.com`.
-    Shared(Arc<str>),
-    /// A host's budget or a known service, a space, and what it is for within that: `example.com path:/search`.
-    Within(Arc<str>),
-}
-
-impl BudgetKey {
-    /// The reverse of `as_str`.
-    pub fn named(name: &str) -> Self {
-        match Host::parse(name) {
-            Ok(host) => Self::Host(host),
-            Err(_) if name.contains(' ') => Self::Within(name.into()),
-            Err(_) => Self::Shared(name.into()),
-        }
-    }
-
-    pub fn within(&self, scope: &str) -> Self {
-        Self::Within(format!("{} {scope}", self.as_str()).into())
-    }
-
-    /// The name of the budget that this one is within, or its own, and what it is for there.
-    pub fn split(&self) -> (&str, Option<&str>) {
-        self.as_str().split_once(' ').map_or((self.as_str(), None), |(wider, scope)| (wider, Some(scope)))
-    }
-
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Host(host) => host.as_str(),
-            Self::Shared(name) | Self::Within(name) => name,
-        }
-    }
 }
 
 impl Rules {

@@ -1,8 +1,8 @@
 //! A header row, and the rows under it. A column is passed over only where it cannot change how an exit is reached.
 
-use super::ListedExit;
+use super::cells::cells;
 use super::columns::{self, Certainty, Column};
-use super::rows::{Fault, cells, weight};
+use super::listed::{Fault, ListedExit, weight};
 use crate::settings::exit::{self, Dialect, ExitAddress, Order, Problem, Protocol, UNREADABLE};
 
 const RENAME: &str = "call each column host, port, user, password, protocol or weight, or note to have it passed over";

@@ -1,27 +1,25 @@
 //! Lists of upstream proxies, as providers hand them out and people save them.
 
+mod cells;
 mod columns;
 mod header;
+mod listed;
 mod rows;
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use rows::{Fault, RowReader};
+use cells::DELIMITERS;
+use listed::Fault;
+pub use listed::ListedExit;
+use rows::RowReader;
 
-use super::exit::{Dialect, ExitAddress};
+use super::exit::Dialect;
 use crate::util::files;
 
 const MAX_EXITS: usize = 100_000;
 /// A message names no more wrong lines than this.
 const LINES_REPORTED: usize = 5;
-const DELIMITERS: [char; 4] = ['\t', ',', ';', '|'];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ListedExit {
-    pub address: ExitAddress,
-    pub weight: u32,
-}
 
 pub fn read_file(path: &Path) -> Result<String, String> {
     files::read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))

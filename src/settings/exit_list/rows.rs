@@ -1,12 +1,12 @@
 //! One line of a list: a title, a header, or exits in any form.
 
+use super::cells::{DELIMITERS, cells};
 use super::columns::{self, Column};
 use super::header::Header;
-use super::{DELIMITERS, ListedExit};
+use super::listed::{Fault, ListedExit, weight};
 use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, Order, Problem, Protocol, UNREADABLE};
 
 const MAX_LINE_BYTES: usize = 4096;
-const MAX_WEIGHT: u32 = 1000;
 /// Joining files or copying from a page leaves these, and they would pass for part of a login.
 const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\u{1a}'];
 
@@ -19,18 +19,6 @@ pub struct RowReader {
     /// The latest title, which may be a header with no name that is known.
     title: Option<Header>,
     may_be_title: bool,
-}
-
-pub enum Fault {
-    Row(Problem),
-    /// A whole message. The row only showed what is wrong with its header.
-    Header(String),
-}
-
-impl From<Problem> for Fault {
-    fn from(problem: Problem) -> Self {
-        Self::Row(problem)
-    }
 }
 
 impl RowReader {
@@ -169,28 +157,7 @@ fn is_prose(line: &str) -> bool {
     !line.contains('@') && !line.contains("://") && !begins_with_name && !words.any(is_address)
 }
 
-pub fn weight(text: &str) -> Result<u32, Problem> {
-    let number = text.trim().trim_end_matches(".0").parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
-    number.ok_or("has a weight that is not a whole number from 1 to 1000")
-}
-
 fn unquoted(text: &str) -> &str {
     let inside = |(open, close)| text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains(close));
     [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(inside).unwrap_or(text)
-}
-
-/// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and lose their numbers.
-pub fn cells(line: &str, delimiter: char) -> Vec<String> {
-    let is_quoted = |cell: &str| {
-        cell.len() > 1 && cell.starts_with('"') && cell.ends_with('"') && cell.matches('"').count().is_multiple_of(2)
-    };
-    let (mut cells, mut rest) = (Vec::new(), Some(line));
-    while let Some(text) = rest.map(|text| text.trim_start_matches(' ')) {
-        let ends = || text.match_indices(delimiter).map(|(at, _)| at).chain([text.len()]);
-        let end = ends().find(|&at| is_quoted(text[..at].trim())).or_else(|| ends().next()).unwrap_or(text.len());
-        let cell = text[..end].trim();
-        cells.push(if is_quoted(cell) { cell[1..cell.len() - 1].replace("\"\"", "\"") } else { cell.into() });
-        rest = text.get(end + 1..);
-    }
-    cells
 }

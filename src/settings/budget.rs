@@ -1,0 +1,57 @@
+//! The budgets that settings give a request.
+
+use std::sync::Arc;
+
+use crate::net::origin::Host;
+use crate::politeness::Limits;
+
+/// A budget that a request draws on, and the limits that the rules set for it.
+pub struct BudgetSpec {
+    pub key: BudgetKey,
+    pub limits: Limits,
+    /// Whether it holds only until the host's responses count a quota.
+    pub yields_to_quota: bool,
+}
+
+impl BudgetSpec {
+    pub fn new(key: BudgetKey, limits: Limits) -> Self {
+        Self { key, limits, yields_to_quota: false }
+    }
+}
+
+/// Names what shares a rate, a window and a pause.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum BudgetKey {
+    Host(Host),
+    /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or `group:example.com`.
+    Shared(Arc<str>),
+    /// A host's budget or a known service, a space, and what it is for within that: `example.com path:/search`.
+    Within(Arc<str>),
+}
+
+impl BudgetKey {
+    /// The reverse of `as_str`.
+    pub fn named(name: &str) -> Self {
+        match Host::parse(name) {
+            Ok(host) => Self::Host(host),
+            Err(_) if name.contains(' ') => Self::Within(name.into()),
+            Err(_) => Self::Shared(name.into()),
+        }
+    }
+
+    pub fn within(&self, scope: &str) -> Self {
+        Self::Within(format!("{} {scope}", self.as_str()).into())
+    }
+
+    /// The name of the budget that this one is within, or its own, and what it is for there.
+    pub fn split(&self) -> (&str, Option<&str>) {
+        self.as_str().split_once(' ').map_or((self.as_str(), None), |(wider, scope)| (wider, Some(scope)))
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Host(host) => host.as_str(),
+            Self::Shared(name) | Self::Within(name) => name,
+        }
+    }
+}

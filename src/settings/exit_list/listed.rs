@@ -1,0 +1,29 @@
+//! What a row gives: an exit with its weight, or a fault.
+
+use super::header::Header;
+use crate::settings::exit::{ExitAddress, Problem};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedExit {
+    pub address: ExitAddress,
+    pub weight: u32,
+}
+
+const MAX_WEIGHT: u32 = 1000;
+
+pub enum Fault {
+    Row(Problem),
+    /// A whole message. The row only showed what is wrong with its header.
+    Header(String),
+}
+
+impl From<Problem> for Fault {
+    fn from(problem: Problem) -> Self {
+        Self::Row(problem)
+    }
+}
+
+pub fn weight(text: &str) -> Result<u32, Problem> {
+    let number = text.trim().trim_end_matches(".0").parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
+    number.ok_or("has a weight that is not a whole number from 1 to 1000")
+}
