@@ -3,17 +3,14 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::budget::BudgetSpec;
 use super::contact::Sender;
 use super::error::SettingsError;
 use super::host_pattern::Pattern;
 use super::layers::Section;
 use super::path_patterns::Paths;
-use super::policy::Policy;
-use super::request_facts::RequestFacts;
-use super::service_rules::SHARE_OF_RATE;
 use super::values::{self, choice};
 use crate::net::origin::{Host, Origin};
+
 
 static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
     let read = || {
@@ -132,6 +129,7 @@ mod tests {
 
     use super::*;
     use crate::settings::tests::load;
+    use crate::settings::{BudgetSpec, Policy, RequestFacts};
 
     const LOOSE: &str = "[defaults]\nstart_rate = 500\nmax_rate = 500\nmax_concurrency = 500\n";
     const WIKI: &str = "https://de.wikipedia.org/w/api.php?action=query";

@@ -6,6 +6,9 @@ use rustls::server::ClientHello;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
+use super::crypto::provider;
+
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OwnCertificate {
     Absent,
@@ -73,7 +76,7 @@ impl ClientCertVerifier for AnyCertificate {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         /// `rsa_pss_pss_sha256`, for which rustls has no name.
         const RSA_PSS_KEY: SignatureScheme = SignatureScheme::Unknown(0x0809);
-        let mut schemes = super::provider().signature_verification_algorithms.supported_schemes();
+        let mut schemes = provider().signature_verification_algorithms.supported_schemes();
         schemes.extend([SignatureScheme::ED448, RSA_PSS_KEY]);
         schemes
     }

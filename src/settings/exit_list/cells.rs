@@ -1,6 +1,6 @@
 //! The cells of a line.
 
-use super::rows::delimiter;
+
 
 pub const DELIMITERS: [char; 4] = ['\t', ',', ';', '|'];
 

@@ -1,7 +1,7 @@
 //! What a row gives: an exit with its weight, or a fault.
 
-use super::header::Header;
 use crate::settings::exit::{ExitAddress, Problem};
+
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListedExit {
