@@ -45,7 +45,7 @@ pub use runs::RunReport;
 pub use service::ServiceReport;
 
 use crate::net::peer::{Peer, User};
-use crate::net::stream::{self, Body};
+use crate::net::stream::Body;
 use crate::proxy::{Proxy, listener};
 
 const MAX_CONNECTIONS: usize = 128;

@@ -9,15 +9,12 @@ use tokio::time::Instant;
 
 use super::body::StoredBody;
 use super::directives::{self, Directives};
-use super::keys::{CacheKey, Keys};
+use super::keys::CacheKey;
 use super::redirects::Lead;
 use super::request::{CacheRequest, Occasion};
-use super::runs::Past;
 use super::validators::{date, opaque_tag};
 use super::{cookies, reply};
-use crate::fetch::Client;
 use crate::net::stream::Body;
-use crate::settings::{CacheMode, Policy};
 
 /// The memory that a header field takes beyond its text, and that an entry takes beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
@@ -343,6 +340,10 @@ fn storable(head: &response::Parts) -> response::Parts {
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::cache::keys::Keys;
+    use crate::cache::runs::Past;
+    use crate::fetch::Client;
+    use crate::settings::{CacheMode, Policy};
 
     const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
 

@@ -30,7 +30,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Method, Request, Uri, header, request};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 use hyper::body::Body as _;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -48,7 +49,8 @@ pub use offline::not_stored;
 use request::{CacheRequest, since_1970};
 use runs::{FollowedRun, FollowedRuns, Past};
 use shared_fetch::Waiters;
-use status::{Outcome, tell};
+use status::Outcome;
+pub use status::tell;
 use stores::Store;
 use write::Write;
 
@@ -56,8 +58,8 @@ use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext, Source};
 use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
-use crate::scheduler::{CacheResult, HostEvent};
-use crate::settings::{CacheMode, Settings};
+use crate::scheduler::CacheResult;
+use crate::settings::{CacheMode, Policy, Settings};
 use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::disk_io;
@@ -169,7 +171,7 @@ impl Cache {
     }
 
     /// The request, which from now on is part of its run's past.
-    fn note_read(&self, context: &RequestContext, head: &request::Parts, run: Option<FollowedRun>) -> CacheRequest {
+    fn note_read(&self, context: &RequestContext, head: &Parts, run: Option<FollowedRun>) -> CacheRequest {
         let mut asked = self.request(context, path_and_query(&head.uri), head.headers.clone(), run);
         if let Some(run) = &asked.run {
             // To ask for a page's head, or for its next part, is not to ask again.
@@ -193,7 +195,7 @@ impl Cache {
         (result, stats)
     }
 
-    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: request::Parts) -> Outcome {
+    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: Parts) -> Outcome {
         let directives = Directives::read(&head.headers);
         let store = self.store(context).await;
         let asked = Arc::new(self.note_read(context, &head, self.run(context)));

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use http::{Request, request};
 
-use super::entry::{CacheEntry, CacheRequest};
-use super::{Cache, Outcome, hit, may_be_answered};
+use super::entry::CacheEntry;
+use super::request::CacheRequest;
+use super::status::Outcome;
+use super::{Cache, hit, may_be_answered};
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, RequestContext};
 use crate::net::stream::Body;

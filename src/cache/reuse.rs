@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::directives::Directives;
 use super::entry::{CacheEntry, stated_lifetime};
-use super::request::{CacheRequest, Occasion};
+use super::request::CacheRequest;
 use super::{redirects, sessions};
 
 /// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A rerun is quick, so
@@ -128,6 +128,7 @@ fn audience(entry: &CacheEntry, asked: &CacheRequest) -> Audience {
 mod tests {
     use super::*;
     use crate::cache::entry::tests::{entry, request};
+    use crate::cache::request::Occasion;
     use crate::history::RunId;
     use crate::settings::CacheMode;
 

@@ -18,7 +18,6 @@ mod table;
 mod tail;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 

@@ -1,6 +1,7 @@
 //! What the commands print.
 
 use std::fmt::Display;
+use std::io::Write;
 
 /// A line on standard error. `eprintln!` would panic if that is closed.
 pub fn tell(message: impl Display) {

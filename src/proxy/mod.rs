@@ -42,7 +42,7 @@ use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::origin::Origin;
 use crate::robots::Robots;
-use crate::scheduler::{Asked, HostEvent, HostHandle};
+use crate::scheduler::{Asked, HostHandle};
 use crate::settings::{Mode, Settings};
 use crate::tls::{Leaves, RootsDigest};
 

@@ -11,7 +11,6 @@ use super::path_patterns::Paths;
 use super::values::{self, choice};
 use crate::net::origin::{Host, Origin};
 
-
 static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
     let read = || {
         let mut root = Section::of_text("known_services.toml", include_str!("known_services.toml"))?;
@@ -128,6 +127,7 @@ mod tests {
     use url::{Position, Url};
 
     use super::*;
+    use crate::settings::service_rules::SHARE_OF_RATE;
     use crate::settings::tests::load;
     use crate::settings::{BudgetSpec, Policy, RequestFacts};
 

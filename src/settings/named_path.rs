@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::error::SettingsError;
-use super::layers::{Section, Spot};
+use super::layers::{Section, Source, Spot};
+use super::values;
 
 /// A path, and the setting that named it.
 #[derive(Clone, Debug)]
@@ -23,7 +24,7 @@ pub fn read_paths(section: &mut Section, key: &'static str) -> Result<Vec<NamedP
     texts.iter().try_for_each(|text| check_path(text, &spot))?;
     // A variable holds several paths as PATH does.
     let split = |text: &String| match spot.source {
-        layers::Source::Environment => std::env::split_paths(text).collect(),
+        Source::Environment => std::env::split_paths(text).collect(),
         _ => vec![spot.resolve(text)],
     };
     Ok(texts.iter().flat_map(split).map(|path| NamedPath { path, spot: spot.clone() }).collect())

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::request;
 use smallvec::SmallVec;
 
 use super::budget::{BudgetKey, BudgetSpec};

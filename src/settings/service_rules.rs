@@ -8,7 +8,7 @@ use super::request_facts::RequestFacts;
 use crate::politeness::Limits;
 
 /// Requests that leave evenly arrive unevenly, so a published rate is kept with this much to spare.
-const SHARE_OF_RATE: f64 = 0.95;
+pub(super) const SHARE_OF_RATE: f64 = 0.95;
 
 /// A service, and for each key the user's own rule, if one takes that key out of its hands.
 pub struct Entry<F> {

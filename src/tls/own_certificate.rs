@@ -8,7 +8,6 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use super::crypto::provider;
 
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OwnCertificate {
     Absent,

@@ -13,6 +13,7 @@ pub use body::body;
 pub use field::field;
 pub use mask::{could_begin_with, mask, use_key};
 pub use names::names_a_secret;
+pub use pieces::words;
 pub use url::url;
 pub use values::looks_secret;
 

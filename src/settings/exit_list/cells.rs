@@ -1,7 +1,5 @@
 //! The cells of a line.
 
-
-
 pub const DELIMITERS: [char; 4] = ['\t', ',', ';', '|'];
 
 /// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and lose their numbers.

@@ -2,7 +2,6 @@
 
 use crate::settings::exit::{ExitAddress, Problem};
 
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListedExit {
     pub address: ExitAddress,

@@ -10,9 +10,7 @@ mod turns;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use ExitSlot;
 use lru::LruCache;
-pub use metered;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
