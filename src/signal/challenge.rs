@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use memchr::memmem::Finder;
 
+use super::fields::values;
 use super::markup::{self, Piece};
-use super::values;
 
 const ANUBIS_IDS: [&str; 2] = ["anubis_challenge", "anubis_version"];
 const DATADOME_SCRIPT: &str = "var dd={";

@@ -3,11 +3,9 @@
 use http::HeaderMap;
 use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
-use super::pace::RateLimit;
-use super::quota::{Quota, Unit};
-use super::scope::{NameSource, QuotaName};
+use super::fields::values;
+use super::published::{NameSource, Quota, QuotaName, RateLimit, Unit};
 use super::times::LONGEST_WAIT;
-use super::values;
 
 /// No site has more quotas than this, and each is compared with every policy.
 const MAX_ITEMS: usize = 32;

@@ -2,222 +2,26 @@
 
 pub mod body;
 mod challenge;
+mod fields;
+mod head;
 mod ietf;
 mod markup;
 mod message;
 mod pace;
+mod published;
 mod quota;
+mod reading;
 mod scope;
 mod times;
 mod wait;
 mod wording;
 
-use std::time::SystemTime;
-
-use http::{HeaderMap, StatusCode, header};
-use serde::{Deserialize, Serialize};
-
 pub use challenge::{crawl_price, sets_anubis_cookie};
-pub use pace::RateLimit;
-pub use quota::Quota;
-use quota::Quotas;
-pub use scope::{NameSource, QuotaName, Reach, Scope};
-use times::SiteClock;
+pub use head::{means_its_retry_after, wait_for_location};
+pub use published::{NameSource, Quota, QuotaName, RateLimit};
+pub use reading::{Kind, Signal};
+pub use scope::{Reach, Scope};
 pub use times::{read_date, seconds_in};
-
-/// A wait and a reset that name one moment may differ by this many seconds, each being rounded.
-const SAME_MOMENT: f64 = 2.0;
-
-/// What one response says.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signal {
-    pub kind: Kind,
-    /// The seconds of silence that the site asked for, before any cap. Always above zero.
-    pub wait: Option<f64>,
-    /// Whether that wait is only the reset of a spent quota, which other responses may have told more exactly.
-    pub is_reset: bool,
-    /// The tightest quota that the response publishes.
-    pub quota: Option<Quota>,
-    /// The tightest quota that counts tokens or bytes. What a request costs is not known from one response.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub units: Option<Quota>,
-    /// Limits that are published with no count of what is left.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rate_limits: Vec<RateLimit>,
-    /// No response says this. It tells a limiter that its past refusals have been put down to another budget.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub retests_limit: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Kind {
-    /// The site did its job, even if the answer is a 404.
-    Served,
-    /// Refused for the client's pace: a 429, or anything else that says when to come back.
-    Throttled,
-    /// A 503 with no hint: a rate limiter, a concurrency cap or a load balancer's stray.
-    Unavailable,
-    /// A 413 with a hint: this request must wait, and others need not.
-    Deferred,
-    /// A server error that a retry may get past.
-    Failed,
-    /// A server error that a retry cannot fix, or a 402 that names no price.
-    Broken,
-    /// A bare 403, which may concern that page alone.
-    Forbidden,
-    /// A challenge, a ban, or a price for crawling.
-    Blocked,
-}
-
-impl Kind {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn is_worth_retrying(self) -> bool {
-        matches!(self, Self::Throttled | Self::Unavailable | Self::Deferred | Self::Failed)
-    }
-}
-
-impl Signal {
-    pub fn bare(kind: Kind) -> Self {
-        Self {
-            kind,
-            wait: None,
-            is_reset: false,
-            quota: None,
-            units: None,
-            rate_limits: Vec::new(),
-            retests_limit: false,
-        }
-    }
-
-    /// Reads a response's head.
-    pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
-        if status.is_success() && !headers.keys().any(|name| may_change_a_success(name.as_str())) {
-            return Self::bare(Kind::Served);
-        }
-        Self::read_in_full(status, headers, now)
-    }
-
-    /// The rest of [`Self::read`], which a property test compares with its early return.
-    pub fn read_in_full(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
-        let head = Head::new(status, headers, now);
-        head.signal(head.kind())
-    }
-
-    /// Reads the head of a response whose body, or a user's marker, has shown what kind it is.
-    pub fn read_as(kind: Kind, status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
-        Head::new(status, headers, now).signal(kind)
-    }
-}
-
-/// The seconds that a 202 or a redirect asks the client to wait before it fetches the URL that it points to.
-pub fn wait_for_location(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Option<f64> {
-    if !points_elsewhere(status, headers) {
-        return None;
-    }
-    let head = Head::new(status, headers, now);
-    // Some limiters repeat their reset as a wait on every response.
-    let reset = head.quotas.requests.filter(|_| head.quotas.have_room()).and_then(|quota| quota.reset);
-    head.asked.filter(|wait| reset.is_none_or(|reset| (wait - reset).abs() > SAME_MOMENT))
-}
-
-/// Whether a page's `Retry-After` is meant. If so, the page may be a stand-in for the real one.
-pub fn means_its_retry_after(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> bool {
-    headers.contains_key(header::RETRY_AFTER)
-        && (!Head::new(status, headers, now).quotas.have_room() || wait_for_location(status, headers, now).is_some())
-}
-
-/// One pass over the names is much quicker than a look-up for each field that could matter.
-fn may_change_a_success(name: &str) -> bool {
-    ["retry-after", "retry-after-ms", "-mitigated", "-waf-action", "-api-error"].iter().any(|end| name.ends_with(end))
-        || quota::is_a_quota_field(name)
-}
-
-fn points_elsewhere(status: StatusCode, headers: &HeaderMap) -> bool {
-    status == StatusCode::ACCEPTED
-        || matches!(status.as_u16(), 300..=303 | 307 | 308) && headers.contains_key(header::LOCATION)
-}
-
-struct Head<'a> {
-    status: StatusCode,
-    headers: &'a HeaderMap,
-    clock: SiteClock<'a>,
-    quotas: Quotas,
-    /// The wait in `Retry-After` or one of its relatives.
-    asked: Option<f64>,
-}
-
-impl<'a> Head<'a> {
-    fn new(status: StatusCode, headers: &'a HeaderMap, now: SystemTime) -> Self {
-        let clock = SiteClock::new(headers, now);
-        // A success that a cache has kept repeats a wait that is over.
-        let is_replayed = status.is_success() && quota::is_from_a_cache(headers);
-        let asked = wait::asked_for(headers, &clock).filter(|_| !is_replayed);
-        Self { status, headers, quotas: Quotas::read(headers, &clock), clock, asked }
-    }
-
-    fn kind(&self) -> Kind {
-        let has_wait = self.asked.or(self.quotas.until_reset()).is_some();
-        match self.status.as_u16() {
-            _ if challenge::is_in_head(self.status, self.headers) => Kind::Blocked,
-            _ if self.names_a_throttle() => Kind::Throttled,
-            420 | 429 | 430 | 509 => Kind::Throttled,
-            503 | 529 if has_wait => Kind::Throttled,
-            503 | 529 => Kind::Unavailable,
-            403 if has_wait || self.quotas.spent().is_some() => Kind::Throttled,
-            403 => Kind::Forbidden,
-            413 if self.asked.is_some() => Kind::Deferred,
-            500 | 502 | 504 | 520..=524 => Kind::Failed,
-            402 | 500.. => Kind::Broken,
-            _ => Kind::Served,
-        }
-    }
-
-    /// MediaWiki and AWS repeat the body's error code in a header, and MediaWiki sends it with a 200.
-    fn names_a_throttle(&self) -> bool {
-        let mut codes = values(self.headers, "mediawiki-api-error").flat_map(|line| line.split(','));
-        codes.any(|code| matches!(code.trim(), "ratelimited" | "maxlag"))
-            || body::may_hide_a_throttle(self.status)
-                && values(self.headers, "x-amzn-errortype")
-                    .filter_map(|value| value.split(':').next())
-                    .any(wording::names_a_rate_limit)
-    }
-
-    fn signal(&self, kind: Kind) -> Signal {
-        let until_reset = match kind {
-            Kind::Throttled => self.quotas.until_reset().or_else(|| quota::lone_reset(self.headers, &self.clock)),
-            _ => self.quotas.until_reset(),
-        };
-        let is_for_the_host = match kind {
-            Kind::Served if self.quotas.have_room() => false,
-            Kind::Served if points_elsewhere(self.status, self.headers) => {
-                self.quotas.spent().is_some() && until_reset.is_none()
-            }
-            _ => true,
-        };
-        let asked = self.asked.filter(|_| is_for_the_host);
-        let wait = asked.or(until_reset);
-        let Quotas { requests: quota, units, is_mentioned } = self.quotas;
-        let rate_limits = if is_mentioned && quota.is_none() { pace::read(self.headers) } else { Vec::new() };
-        Signal {
-            kind,
-            wait,
-            is_reset: asked.is_none() && wait.is_some(),
-            quota,
-            units,
-            rate_limits,
-            retests_limit: false,
-        }
-    }
-}
-
-/// Every line of a field that is text, trimmed.
-fn values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
-}
 
 #[cfg(test)]
 mod tests;

@@ -1,32 +1,15 @@
 //! Limits that a site publishes with a window, but with no count of what is left.
 
 use http::HeaderMap;
-use serde::{Deserialize, Serialize};
 
+use super::fields::values;
+use super::ietf;
+use super::published::RateLimit;
 use super::quota::family;
-use super::times::{LONGEST_WAIT, duration, number, seconds_in};
-use super::{ietf, values};
+use super::times::{duration, number, seconds_in};
 
 /// The limits go to a fleet's leader with each response, so only the tightest few are kept.
 const MAX_LIMITS: usize = 4;
-
-/// So many requests in so many seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RateLimit {
-    pub requests: f64,
-    pub window: f64,
-}
-
-impl RateLimit {
-    pub fn is_sound(&self) -> bool {
-        self.requests >= 1.0 && self.requests.is_finite() && self.window > 0.0 && self.window <= LONGEST_WAIT
-    }
-
-    /// The seconds between requests that keep to it.
-    pub fn gap(&self) -> f64 {
-        self.window / self.requests
-    }
-}
 
 /// The tightest first.
 pub fn read(headers: &HeaderMap) -> Vec<RateLimit> {

@@ -1,28 +1,13 @@
 //! Published quotas: what is left of each, and when more is granted.
 
 use http::HeaderMap;
-use serde::{Deserialize, Serialize};
 
+use super::fields::values;
+use super::published::{Quota, Unit};
 use super::times::{SiteClock, number, seconds_in};
-use super::{ietf, values, wait};
+use super::{ietf, wait};
 
 const SHOPIFY: &str = "x-shopify-shop-api-call-limit";
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Quota {
-    /// Requests left, or tokens or bytes where that is said.
-    pub remaining: u64,
-    /// Seconds until more are granted.
-    pub reset: Option<f64>,
-}
-
-/// What a quota counts.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unit {
-    Requests,
-    /// Tokens, bytes or points.
-    Other,
-}
 
 /// The tightest quotas that a response publishes.
 #[derive(Clone, Copy, Default)]

@@ -1,11 +1,13 @@
 //! Which of a site's quotas a response speaks of.
 
 use http::{HeaderMap, StatusCode};
-use serde::{Deserialize, Serialize};
 
+use super::fields::values;
+use super::ietf;
+use super::published::{NameSource, QuotaName};
 use super::quota::{family, is_from_a_cache};
+use super::reading::Signal;
 use super::times::number;
-use super::{Signal, ietf, values};
 
 /// What a response's head says about the reach of its limits.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,32 +24,6 @@ pub struct Scope {
 pub enum Reach {
     Quota,
     Global,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct QuotaName {
-    /// As the site wrote it. Several policies that apply together have one each.
-    pub names: Vec<String>,
-    pub source: NameSource,
-    /// The IETF's `pk`, which says whose count this is.
-    pub partition: Option<Vec<u8>>,
-    /// Whether the response lists more policies than it gives counts for. They may all apply, and only the tightest show.
-    pub has_siblings: bool,
-}
-
-/// Where a quota's name comes from. It is saved, so its spelling is fixed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum NameSource {
-    /// GitHub's `X-RateLimit-Resource`.
-    Resource,
-    /// Discord's `X-RateLimit-Bucket`.
-    Bucket,
-    /// The IETF's `RateLimit` or `RateLimit-Policy`.
-    Policy,
-    /// The site gives no name, but quotas of different sizes are different quotas.
-    Size,
-    None,
 }
 
 impl Scope {

@@ -6,6 +6,8 @@ use http::HeaderMap;
 use time::OffsetDateTime;
 use time::format_description::well_known::{Iso8601, Rfc2822};
 
+use super::fields::values;
+
 /// Longer waits saturate here, as RFC 9111 does with delta-seconds.
 pub const LONGEST_WAIT: f64 = 2_147_483_648.0;
 /// A number this large (31 years) is a Unix time rather than a delay, if it falls near today.
@@ -41,7 +43,7 @@ impl<'a> SiteClock<'a> {
     }
 
     fn unix_now(&self) -> f64 {
-        super::values(self.headers, "date").find_map(date).unwrap_or_else(|| unix_time(self.local))
+        values(self.headers, "date").find_map(date).unwrap_or_else(|| unix_time(self.local))
     }
 }
 

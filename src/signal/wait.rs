@@ -2,8 +2,8 @@
 
 use http::HeaderMap;
 
+use super::fields::values;
 use super::times::{SiteClock, milliseconds};
-use super::values;
 
 /// The longest wait that any field asks for. Zero or a past date is no hint: obeying it would spin.
 pub fn asked_for(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<f64> {
