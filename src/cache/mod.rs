@@ -45,12 +45,11 @@ use entry::CacheEntry;
 use keys::{CacheKey, Keys};
 use memory::MemoryStore;
 use miss::CacheMiss;
-pub use offline::not_stored;
 use request::{CacheRequest, since_1970};
 use runs::{FollowedRun, FollowedRuns, Past};
 use shared_fetch::Waiters;
 use status::Outcome;
-pub use status::tell;
+pub use status::{not_stored, tell};
 use stores::Store;
 use write::Write;
 

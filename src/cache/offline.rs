@@ -6,9 +6,8 @@ use http::{Request, request};
 
 use super::entry::CacheEntry;
 use super::request::CacheRequest;
-use super::status::Outcome;
+use super::status::{Outcome, not_stored};
 use super::{Cache, hit, may_be_answered};
-use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, RequestContext};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
@@ -32,9 +31,4 @@ impl Cache {
         let asked = CacheRequest { is_offline: true, ..self.note_read(context, head, Some(run)) };
         disk.get(&Arc::new(asked)).await
     }
-}
-
-pub fn not_stored() -> Failure {
-    let message = "The proxy is offline, and has no stored answer; fetch it once with --cache and the same cookies and headers. Only GETs that succeed and have a length or chunks are stored.";
-    Failure::new(Reason::Offline, message)
 }

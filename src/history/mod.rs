@@ -5,17 +5,15 @@ mod held_by;
 mod lost;
 mod outcome;
 mod queue_log;
+mod request_id;
 mod retention;
 mod run_id;
 mod settled;
 mod trace;
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use slab::Slab;
 
@@ -24,37 +22,11 @@ pub use held_by::HeldBy;
 pub use lost::{LostQuery, LostUrl, LostUrls};
 pub use outcome::{Ending, Outcome};
 pub use queue_log::{QueueLog, Span, WaitSource};
+pub use request_id::RequestId;
 use retention::Retention;
 pub use run_id::RunId;
 pub use settled::{SettledUrls, UrlKey, url_key};
 pub use trace::{AttemptRecord, Change, Effect, Finding, Steps, Subject, Target, Trace};
-
-/// Names a request in its response, the log and the API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RequestId(u64);
-
-impl RequestId {
-    pub fn add_to(self, headers: &mut HeaderMap) {
-        const NAME: HeaderName = HeaderName::from_static("politeproxy-request-id");
-        // The same as `Display`, at a small part of its cost.
-        let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at)) as usize & 15]);
-        headers.insert(NAME, HeaderValue::from_bytes(&digits).expect("it is hexadecimal"));
-    }
-}
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:016x}", self.0)
-    }
-}
-
-impl FromStr for RequestId {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u64::from_str_radix(text, 16).map(Self)
-    }
-}
 
 #[derive(smart_default::SmartDefault)]
 pub struct History {

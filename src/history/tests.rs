@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tokio::time::advance;
 
 use super::*;

@@ -12,13 +12,13 @@ use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
-use super::crypto::{ALPN_HTTP1, ALPN_HTTP2, builder, provider};
+use super::crypto::{ALPN_HTTP1, ALPN_HTTP2, builder, provider, server_name};
 use super::hooks::{ClientCertificate, SiteCheck, WAS_ASKED};
 use super::issuers::Issuers;
 use super::problem::{ClientAuth, Problem};
 use super::site_stream::SiteStream;
 use super::verifier::Verifier;
-use super::{Identities, Roots, server_name};
+use super::{Identities, Roots};
 use crate::error::TunnelCause;
 use crate::net::origin::Host;
 use crate::net::stream::Stream;

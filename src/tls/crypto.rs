@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
 use rustls::{CipherSuite, ConfigBuilder, ConfigSide, NamedGroup, WantsVerifier, WantsVersions};
+
+use crate::net::origin::Host;
 
 pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 
@@ -22,4 +25,9 @@ pub fn builder<S: ConfigSide>(
     provider: CryptoProvider,
 ) -> ConfigBuilder<S, WantsVerifier> {
     start(Arc::new(provider)).with_safe_default_protocol_versions().expect("the provider supports TLS 1.2 and 1.3")
+}
+
+/// `None` for a name that rustls refuses, such as one with a hyphen at either end of a label.
+pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
+    ServerName::try_from(host.as_str().to_owned()).ok()
 }

@@ -25,12 +25,10 @@ pub mod x509;
 
 use std::path::Path;
 
-use rustls::pki_types::ServerName;
-
 use authority::Authority;
 pub use client_trust::{BUNDLE_VARIABLES, ClientTrust, RootsDigest, users_bundle};
 pub use connector::Connector;
-pub use crypto::ALPN_HTTP2;
+pub use crypto::{ALPN_HTTP2, server_name};
 pub use error::TlsError;
 pub use identities::{Identities, read_key_der};
 pub use leaves::{Leaves, Offer};
@@ -43,7 +41,6 @@ pub use rejection::Rejection;
 pub use site_stream::late_failure;
 pub use trust::Roots;
 
-use crate::net::origin::Host;
 use crate::settings::{NamedPath, TlsSettings};
 
 /// Loads or makes the CA, and writes out what clients need in order to trust it.
@@ -65,9 +62,4 @@ pub fn check(settings: &TlsSettings) -> Result<Roots, TlsError> {
 
 fn own_authority((cert, key): &(NamedPath, NamedPath)) -> Result<Authority, TlsError> {
     Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))
-}
-
-/// `None` for a name that rustls refuses, such as one with a hyphen at either end of a label.
-pub fn server_name(host: &Host) -> Option<ServerName<'static>> {
-    ServerName::try_from(host.as_str().to_owned()).ok()
 }

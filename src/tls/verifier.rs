@@ -7,10 +7,10 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, RootCertStore};
 use x509_parser::prelude::X509Certificate;
 
-use super::crypto::provider;
+use super::crypto::{provider, server_name};
 use super::issuers::Issuers;
 use super::root::{Role, Root};
-use super::{Rejection, Roots, diagnosis, server_name, x509};
+use super::{Rejection, Roots, diagnosis, x509};
 use crate::net::origin::Host;
 
 #[derive(Debug)]

@@ -6,7 +6,9 @@
 mod client;
 mod decoder;
 mod encoder;
+mod fault;
 mod fields;
+mod framing;
 mod input;
 pub mod request;
 pub mod response;
@@ -14,42 +16,11 @@ mod server;
 mod tidy;
 
 pub use client::Client;
+pub use fault::Fault;
 pub use fields::{items, names_websocket};
+pub use framing::Framing;
 pub use response::{RawHead, ReasonPhrase};
 pub use server::{ReplyMode, Server};
-
-use crate::net::stream::BoxError;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error("{0}")]
-    Invalid(&'static str),
-    #[error("it ended in mid-message")]
-    Closed,
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    /// The body that was being sent broke off.
-    #[error(transparent)]
-    Body(BoxError),
-}
-
-/// How the end of a body is marked.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Framing {
-    Length(u64),
-    Chunked,
-    UntilClose,
-}
-
-impl Framing {
-    fn announce(self, out: &mut Vec<u8>) {
-        match self {
-            Self::Length(length) => out.extend_from_slice(format!("Content-Length: {length}\r\n").as_bytes()),
-            Self::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
-            Self::UntilClose => {}
-        }
-    }
-}
 
 #[cfg(test)]
 mod hyper_tests;
