@@ -9,7 +9,6 @@ mod fetcher;
 mod hold;
 mod hooks;
 mod http2;
-mod markers;
 mod observer;
 mod own_trace;
 mod request;

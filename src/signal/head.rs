@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, Response, StatusCode, header};
 
 use super::fields::values;
+use super::markers::Markers;
 use super::quota::{self, Quotas};
 use super::reading::{Kind, Signal};
 use super::times::SiteClock;
@@ -14,6 +15,20 @@ use super::{body, challenge, pace, wait, wording};
 const SAME_MOMENT: f64 = 2.0;
 
 impl Signal {
+    /// Reads a response's head, with the user's markers. `is_banned` is for an exit's report of a ban.
+    pub fn read_marked<B>(response: &Response<B>, markers: Markers<'_>, is_banned: bool, now: SystemTime) -> Self {
+        let status = response.status();
+        let headers = response.headers();
+        if is_banned || markers.block.match_head(response) {
+            return Self::read_as(Kind::Blocked, status, headers, now);
+        }
+        let signal = Self::read(status, headers, now);
+        if signal.kind != Kind::Blocked && markers.throttle.match_head(response) {
+            return Self::read_as(Kind::Throttled, status, headers, now);
+        }
+        signal
+    }
+
     /// Reads a response's head.
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
         if status.is_success() && !headers.keys().any(|name| may_change_a_success(name.as_str())) {

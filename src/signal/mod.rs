@@ -2,9 +2,11 @@
 
 pub mod body;
 mod challenge;
+mod doubt;
 mod fields;
 mod head;
 mod ietf;
+mod markers;
 mod markup;
 mod message;
 mod pace;
@@ -16,8 +18,10 @@ mod times;
 mod wait;
 mod wording;
 
-pub use challenge::{crawl_price, sets_anubis_cookie};
+pub use challenge::crawl_price;
+pub use doubt::{BodySoFar, Doubt, Patience, SMALL_BYTES};
 pub use head::{means_its_retry_after, wait_for_location};
+pub use markers::{MarkerSet, Markers};
 pub use published::{NameSource, Quota, QuotaName, RateLimit};
 pub use reading::{Kind, Signal};
 pub use scope::{Reach, Scope};

@@ -2,24 +2,23 @@
 
 use http::{HeaderName, HeaderValue, Response};
 
-use crate::settings::Policy;
-
+#[derive(Clone, Copy)]
 pub struct Markers<'a> {
-    statuses: &'a [u16],
-    headers: &'a [(HeaderName, String)],
-    text: &'a [String],
+    pub block: MarkerSet<'a>,
+    pub throttle: MarkerSet<'a>,
 }
 
-impl<'a> Markers<'a> {
-    pub fn of_a_block(policy: &'a Policy) -> Self {
-        Self { statuses: &policy.block_statuses, headers: &policy.block_headers, text: &policy.block_text }
-    }
+/// Any one of them is enough.
+#[derive(Clone, Copy)]
+pub struct MarkerSet<'a> {
+    pub statuses: &'a [u16],
+    /// A field's name, and a part of its value in lower case.
+    pub headers: &'a [(HeaderName, String)],
+    pub text: &'a [String],
+}
 
-    pub fn of_a_throttle(policy: &'a Policy) -> Self {
-        Self { statuses: &policy.throttle_statuses, headers: &policy.throttle_headers, text: &policy.throttle_text }
-    }
-
-    pub fn match_head<B>(&self, response: &Response<B>) -> bool {
+impl MarkerSet<'_> {
+    pub(super) fn match_head<B>(&self, response: &Response<B>) -> bool {
         let holds =
             |value: &HeaderValue, part: &str| String::from_utf8_lossy(value.as_bytes()).to_lowercase().contains(part);
         let has = |(name, part): &(HeaderName, String)| {
@@ -28,7 +27,7 @@ impl<'a> Markers<'a> {
         self.statuses.contains(&response.status().as_u16()) || self.headers.iter().any(has)
     }
 
-    pub fn match_text(&self, lower_case: &str) -> bool {
+    pub(super) fn match_text(&self, lower_case: &str) -> bool {
         self.text.iter().any(|marker| lower_case.contains(&marker.to_lowercase()))
     }
 }

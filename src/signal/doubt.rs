@@ -1,0 +1,134 @@
+//! Whether a response's body may change what its head means, and what the body's text then says.
+
+use std::time::SystemTime;
+
+use http::{HeaderMap, Response, StatusCode, header};
+
+use super::markers::Markers;
+use super::reading::{Kind, Signal};
+use super::{body, challenge};
+
+/// A refusal or a challenge is short. A longer body is a page.
+pub const SMALL_BYTES: usize = 32 << 10;
+
+/// What a head leaves open, and the beginning of its body can settle.
+pub struct Doubt<'a> {
+    markers: Markers<'a>,
+    /// Whether the user's markers are sought in the text.
+    pub has_markers: bool,
+    pub may_be_throttle: bool,
+    may_be_challenge: bool,
+    pub patience: Patience,
+    /// Whether the head already calls for a pause, which must not wait for the body. That can then only show a block.
+    pub is_after_report: bool,
+}
+
+/// What a body is waited for, which decides for how long.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// The wait that a refusal's head did not name.
+    ForWait,
+    ForMarkers,
+    /// The text of an error, or of a likely challenge.
+    ForError,
+    /// It is probably a page, which must not be held up.
+    ForPage,
+}
+
+/// What is known of a body when its head has come.
+pub struct BodySoFar<'a> {
+    /// All of it, if it came with the head.
+    pub whole: Option<&'a [u8]>,
+    /// It has at least this many bytes.
+    pub least_bytes: u64,
+}
+
+impl<'a> Doubt<'a> {
+    /// `None` if the head settles it. `is_page` is false for robots.txt, which may well hold a user's marker.
+    pub fn of<B>(
+        response: &Response<B>,
+        signal: &Signal,
+        so_far: BodySoFar<'_>,
+        markers: Markers<'a>,
+        is_page: bool,
+    ) -> Option<Self> {
+        if signal.kind == Kind::Blocked {
+            return None;
+        }
+        let status = response.status();
+        let headers = response.headers();
+        // A small page that is here already can be cleared without copying it.
+        if let Some(page) = so_far.whole
+            && status.is_success()
+            && signal.quota.is_none()
+            && markers.block.text.is_empty()
+            && markers.throttle.text.is_empty()
+            && !headers.contains_key(header::CONTENT_ENCODING)
+            && !body::may_be_challenge(page)
+        {
+            return None;
+        }
+        let is_complete = so_far.whole.is_some();
+        let is_small = so_far.least_bytes <= SMALL_BYTES as u64;
+        let is_plain_refusal = signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
+        // A bare 429 may name its wait in a body that is only a frame behind its head.
+        let seeks_wait = is_plain_refusal && signal.wait.is_none() && is_small && markers.block.text.is_empty();
+        let may_wait_for_body = is_complete || !is_plain_refusal || seeks_wait;
+        // GraphQL refuses with a 200. Only a spent quota makes that worth a look.
+        let may_be_graphql = status == StatusCode::OK
+            && signal.quota.is_some_and(|quota| quota.remaining == 0)
+            && has_type(headers, "json");
+        let may_be_throttle = may_wait_for_body && is_small && (body::may_hide_a_throttle(status) || may_be_graphql);
+        let has_throttle_text = may_wait_for_body && is_page && !markers.throttle.text.is_empty();
+        let has_markers = has_throttle_text || is_page && !markers.block.text.is_empty();
+        let is_suspect = challenge::sets_anubis_cookie(headers);
+        let may_be_challenge = is_small && (may_be_throttle || is_suspect || has_type(headers, "html"));
+        let patience = if seeks_wait {
+            Patience::ForWait
+        } else if has_markers {
+            Patience::ForMarkers
+        } else if is_complete || is_suspect || body::may_hide_a_throttle(status) {
+            Patience::ForError
+        } else {
+            Patience::ForPage
+        };
+        let is_after_report = !is_complete
+            && !seeks_wait
+            && (is_plain_refusal || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
+        let doubt = Self { markers, has_markers, may_be_throttle, may_be_challenge, patience, is_after_report };
+        (has_markers || may_be_challenge).then_some(doubt)
+    }
+
+    /// A quick test of a decompressed body. Most pages fail it, before any work on their text.
+    pub fn is_worth_reading(&self, bytes: &[u8]) -> bool {
+        self.has_markers || self.may_be_throttle || body::may_be_challenge(bytes)
+    }
+
+    /// `None` if the head's reading stands. `is_small` says that `text` is the whole body, of at most [`SMALL_BYTES`].
+    pub fn settle<B>(&self, response: &Response<B>, text: &str, is_small: bool, now: SystemTime) -> Option<Signal> {
+        let status = response.status();
+        let headers = response.headers();
+        let lower_case = if self.has_markers { text.to_lowercase() } else { String::new() };
+        if self.markers.block.match_text(&lower_case) || self.may_be_challenge && body::is_challenge(status, text) {
+            return Some(Signal::read_as(Kind::Blocked, status, headers, now));
+        }
+        if self.is_after_report {
+            return None;
+        }
+        let throttle = if self.may_be_throttle && is_small { body::throttle(status, text) } else { None };
+        if throttle.is_none() && !self.markers.throttle.match_text(&lower_case) {
+            return None;
+        }
+        let mut signal = Signal::read_as(Kind::Throttled, status, headers, now);
+        signal.wait = signal.wait.or(throttle.and_then(|throttle| throttle.wait));
+        Some(signal)
+    }
+}
+
+/// Whether the media type ends in `suffix`, as `text/html` and `application/problem+json` do.
+fn has_type(headers: &HeaderMap, suffix: &str) -> bool {
+    let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+    let start = media_type.len().checked_sub(suffix.len());
+    start.is_some_and(|start| media_type[start..].eq_ignore_ascii_case(suffix.as_bytes()))
+}
