@@ -1,5 +1,5 @@
 //! Keeps many small texts in little memory. One robots.txt is too short to compress well, but they are much alike, so
-//! they are compressed together, a block at a time.
+//! they are compressed together, a block at a time. Those of 100,000 hosts would take 40 MiB as they are.
 
 use std::io::Read;
 use std::ops::Range;
