@@ -13,7 +13,7 @@ use super::body::read_ahead::{Memory, READ_AHEAD_TIME, ReadAhead, Stop};
 use crate::net::stream::Body;
 use crate::net::{charset, content_encoding};
 use crate::settings::Policy;
-use crate::signal::{BodySoFar, Doubt, MarkerSet, Markers, Patience, SMALL_BYTES, Signal};
+use crate::signal::{Awaited, BodySoFar, Doubt, MarkerSet, Markers, SMALL_BYTES, Signal};
 
 /// A user's markers are searched for in this much of a body, as sent and as decoded.
 const SEARCHED_BYTES: usize = 64 << 10;
@@ -70,11 +70,11 @@ impl<'a> BodyCheck<'a> {
 
     async fn read(&self, body: Body, memory: &Memory) -> (ReadAhead, Stop) {
         let max_bytes = if self.doubt.has_markers { SEARCHED_BYTES } else { SMALL_BYTES };
-        let time = match self.doubt.patience {
-            Patience::ForWait => NEXT_BYTES_TIME,
-            Patience::ForMarkers => READ_AHEAD_TIME,
-            Patience::ForError => ERROR_TIME,
-            Patience::ForPage => return self.read_page(body, max_bytes, memory).await,
+        let time = match self.doubt.awaited {
+            Awaited::Wait => NEXT_BYTES_TIME,
+            Awaited::Markers => READ_AHEAD_TIME,
+            Awaited::Error => ERROR_TIME,
+            Awaited::Page => return self.read_page(body, max_bytes, memory).await,
         };
         ReadAhead::read(body, max_bytes, Instant::now() + time, memory).await
     }

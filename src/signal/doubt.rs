@@ -18,21 +18,21 @@ pub struct Doubt<'a> {
     pub has_markers: bool,
     pub may_be_throttle: bool,
     may_be_challenge: bool,
-    pub patience: Patience,
+    pub awaited: Awaited,
     /// Whether the head already calls for a pause, which must not wait for the body. That can then only show a block.
     pub is_after_report: bool,
 }
 
 /// What a body is waited for, which decides for how long.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum Awaited {
     /// The wait that a refusal's head did not name.
-    ForWait,
-    ForMarkers,
+    Wait,
+    Markers,
     /// The text of an error, or of a likely challenge.
-    ForError,
+    Error,
     /// It is probably a page, which must not be held up.
-    ForPage,
+    Page,
 }
 
 /// What is known of a body when its head has come.
@@ -83,19 +83,19 @@ impl<'a> Doubt<'a> {
         let has_markers = has_throttle_text || is_page && !markers.block.text.is_empty();
         let is_suspect = challenge::sets_anubis_cookie(headers);
         let may_be_challenge = is_small && (may_be_throttle || is_suspect || has_type(headers, "html"));
-        let patience = if seeks_wait {
-            Patience::ForWait
+        let awaited = if seeks_wait {
+            Awaited::Wait
         } else if has_markers {
-            Patience::ForMarkers
+            Awaited::Markers
         } else if is_complete || is_suspect || body::may_hide_a_throttle(status) {
-            Patience::ForError
+            Awaited::Error
         } else {
-            Patience::ForPage
+            Awaited::Page
         };
         let is_after_report = !is_complete
             && !seeks_wait
             && (is_plain_refusal || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
-        let doubt = Self { markers, has_markers, may_be_throttle, may_be_challenge, patience, is_after_report };
+        let doubt = Self { markers, has_markers, may_be_throttle, may_be_challenge, awaited, is_after_report };
         (has_markers || may_be_challenge).then_some(doubt)
     }
 

@@ -19,7 +19,7 @@ mod wait;
 mod wording;
 
 pub use challenge::crawl_price;
-pub use doubt::{BodySoFar, Doubt, Patience, SMALL_BYTES};
+pub use doubt::{Awaited, BodySoFar, Doubt, SMALL_BYTES};
 pub use head::{means_its_retry_after, wait_for_location};
 pub use markers::{MarkerSet, Markers};
 pub use published::{NameSource, Quota, QuotaName, RateLimit};
