@@ -12,7 +12,6 @@ mod signal;
 mod wishes;
 
 mod politeness;
-mod scopes;
 
 mod history;
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::history::HeldBy;
-use crate::politeness::{Cause, Constraint};
+use crate::politeness::{PauseCause, Constraint};
 
 /// `docs/diagnosis.md` describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -40,10 +40,10 @@ impl From<HeldBy> for HoldCause {
         match held_by {
             HeldBy::Budget(constraint) => match constraint {
                 Constraint::None => Self::None,
-                Constraint::Paused(Cause::RetryAfter) => Self::RetryAfter,
-                Constraint::Paused(Cause::Backoff) => Self::Backoff,
-                Constraint::Paused(Cause::Operator) => Self::Operator,
-                Constraint::Paused(Cause::Quota) | Constraint::Quota => Self::Quota,
+                Constraint::Paused(PauseCause::RetryAfter) => Self::RetryAfter,
+                Constraint::Paused(PauseCause::Backoff) => Self::Backoff,
+                Constraint::Paused(PauseCause::Operator) => Self::Operator,
+                Constraint::Paused(PauseCause::Quota) | Constraint::Quota => Self::Quota,
                 Constraint::Blocked => Self::Blocked,
                 Constraint::CrawlDelay => Self::CrawlDelay,
                 Constraint::LearnedRate => Self::LearnedRate,

@@ -11,9 +11,9 @@ use super::service::ServiceReport;
 use crate::history::Finding;
 use crate::net::origin::Origin;
 use crate::politeness::Constraint;
+use crate::politeness::routes::BudgetKind;
 use crate::proxy::Proxy;
 use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
-use crate::scopes::BudgetKind;
 use crate::wishes::HostWishes;
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];

@@ -6,7 +6,7 @@ use url::{Position, Url};
 
 use crate::net::credential::Credential;
 use crate::net::origin::Origin;
-use crate::politeness::{Cause, Constraint};
+use crate::politeness::{Constraint, PauseCause};
 use crate::proxy::Proxy;
 use crate::scheduler::{Asked, rounded};
 use crate::settings::{Mode, RequestFacts};
@@ -42,7 +42,7 @@ impl WaitForecast {
                 new(wait, constraint, Some(budget.key.as_str().into()))
             }
             _ if own_wait.is_zero() => none,
-            _ => new(own_wait, Constraint::Paused(Cause::RetryAfter), None),
+            _ => new(own_wait, Constraint::Paused(PauseCause::RetryAfter), None),
         })
     }
 }

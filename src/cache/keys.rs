@@ -11,8 +11,8 @@ use super::directives;
 use super::roles::Role;
 use crate::fetch::RequestContext;
 use crate::net::origin::Origin;
-use crate::state::secret::HashSecret;
 use crate::tls::OwnCertificate;
+use crate::util::secret::HashSecret;
 
 pub type CacheKey = u128;
 

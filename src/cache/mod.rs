@@ -59,9 +59,9 @@ use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
 use crate::settings::{CacheMode, Policy, Settings};
-use crate::state::secret::HashSecret;
 use crate::util::detach_on_drop::DetachOnDrop;
 use crate::util::disk_io;
+use crate::util::secret::HashSecret;
 use crate::util::single_flight::{Joined, SingleFlight};
 
 /// A request that waited for another's fetch gets up to this much of the time back, for a fetch of its own.

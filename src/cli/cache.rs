@@ -9,7 +9,7 @@ use crate::cache::disk::{self, Database, DiskError};
 use crate::net::redact;
 use crate::net::stream::BoxError;
 use crate::settings::Settings;
-use crate::state::secret::HashSecret;
+use crate::util::secret::HashSecret;
 
 const SHOWN_SITES: usize = 30;
 

@@ -8,7 +8,7 @@ use crate::admin::ServiceReport;
 use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
-use crate::scopes::{BudgetKind, Section, path_evidence};
+use crate::politeness::routes::{BudgetKind, Section, path_evidence};
 use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, RequestFacts, Settings};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;

@@ -12,7 +12,7 @@ use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::history::HeldBy;
 use crate::net::origin::Scheme;
-use crate::politeness::{BlockSignal, Cause, Constraint, HOLD_403, RetryAdvice, backoff, throttle_backoff};
+use crate::politeness::{BlockSignal, Constraint, HOLD_403, PauseCause, RetryAdvice, backoff, throttle_backoff};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::settings::{Mode, TlsPolicy};
 use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
@@ -264,7 +264,7 @@ impl<'a> AttemptLoop<'a> {
             Delay::UntilJudged => scheduler::duration(HOLD_403.max(throttle_backoff(self.retry.attempts))),
         };
         let cause = match delay {
-            Delay::Exactly(_) => HeldBy::Budget(Constraint::Paused(Cause::RetryAfter)),
+            Delay::Exactly(_) => HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter)),
             Delay::HostPause => budgets.stop().map_or(HeldBy::Retry, |(cause, _)| cause),
             _ => HeldBy::Retry,
         };

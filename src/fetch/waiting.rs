@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{Fetcher, RequestContext};
 use crate::error::{Failure, Reason};
 use crate::history::{HeldBy, Subject, WaitSource};
-use crate::politeness::{Cause, Constraint};
+use crate::politeness::{PauseCause, Constraint};
 
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ pub async fn hold_for_url(
     let began = Instant::now();
     let fits = end <= context.deadline;
     if fits || !context.policy.fail_fast {
-        let cause = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
+        let cause = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
         context.wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline))).await?;
         *waited += began.elapsed();
     }

@@ -21,9 +21,9 @@ use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Mess
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::record::Record;
-use crate::state::secret::HashSecret;
 use crate::state::store::StateStore;
 use crate::tls::Roots;
+use crate::util::secret::HashSecret;
 
 /// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is sent again.
 const MAX_QUEUED: usize = 1 << 16;

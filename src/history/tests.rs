@@ -6,10 +6,10 @@ use tokio::time::advance;
 use super::*;
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
-use crate::politeness::{Cause, Constraint};
+use crate::politeness::{Constraint, PauseCause};
 use crate::signal::Kind;
 
-const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
+const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
 const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
 
 fn begin(history: &History, method: Method, host: &str, path: &str) -> OpenTrace {

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Ending, LimitHeaders, Outcome, RequestId, Span, WaitSource};
 use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
-use crate::politeness::Cause;
+use crate::politeness::PauseCause;
 use crate::signal::Kind;
 
 /// Beyond these, attempts and waits are dropped from the middle.
@@ -119,7 +119,7 @@ pub struct Effect {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
-    Pause { cause: Cause, seconds: f64 },
+    Pause { cause: PauseCause, seconds: f64 },
     Block { seconds: f64 },
     RateCut { from: f64, to: f64 },
     ConcurrencyCut { from: u32, to: u32 },

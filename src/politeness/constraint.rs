@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Cause;
+use super::PauseCause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Constraint {
     None,
-    Paused(Cause),
+    Paused(PauseCause),
     Blocked,
     Quota,
     CrawlDelay,
@@ -42,11 +42,11 @@ impl Constraint {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::None => "Nothing holds this host back; the clients set the pace.",
-            Self::Paused(Cause::RetryAfter) => "The site asked for a pause.",
-            Self::Paused(Cause::Quota) => "The site's published quota is spent until its reset.",
-            Self::Paused(Cause::Backoff) => "The site refused or kept failing, and gave no wait.",
+            Self::Paused(PauseCause::RetryAfter) => "The site asked for a pause.",
+            Self::Paused(PauseCause::Quota) => "The site's published quota is spent until its reset.",
+            Self::Paused(PauseCause::Backoff) => "The site refused or kept failing, and gave no wait.",
             Self::Quota => "The site's published quota is being spread until its reset.",
-            Self::Paused(Cause::Operator) => "An operator paused this host; `politeproxy resume` lifts that.",
+            Self::Paused(PauseCause::Operator) => "An operator paused this host; `politeproxy resume` lifts that.",
             Self::Blocked => {
                 "The site has blocked the crawl. One request will probe after the cool-down, or after `politeproxy resume`."
             }

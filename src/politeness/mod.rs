@@ -16,6 +16,7 @@ mod queue;
 mod quota;
 pub mod remote;
 mod retry;
+pub mod routes;
 mod url_failures;
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ pub use controller::{FORGOTTEN_AFTER, LearnedLimits};
 pub use fair_queue::{FairQueue, QueuePosition};
 pub use limiter::{Clearance, Limiter, Pace, RetryAdvice, Step};
 pub use observation::Observation;
-pub use pause::Cause;
+pub use pause::PauseCause;
 pub use retry::{FIRST_PAUSE, HOLD_403, backoff, throttle_backoff};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.

@@ -11,8 +11,8 @@ use super::headers::OWN_PREFIX;
 use crate::error::{Failure, Reason};
 use crate::net::peer::{Peer, User};
 use crate::settings::{DIRECT, INHERITED_PREFIX, Settings, parse_duration};
-use crate::state::secret::HashSecret;
 use crate::util::hash::{hash, short_hash};
+use crate::util::secret::HashSecret;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Caller {

@@ -18,8 +18,8 @@ use crate::fetch::{Fetcher, RequestContext, Source};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
+use crate::politeness::routes::BudgetKind;
 use crate::scheduler::Asked;
-use crate::scopes::BudgetKind;
 use crate::settings::{Policy, RequestFacts, Settings};
 use crate::signal::Kind;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::history::{Change, Effect, RequestId, Trace};
-use crate::politeness::{Cause, Limiter, Seconds};
+use crate::politeness::{Limiter, PauseCause, Seconds};
 
 /// In a fleet the leader decides, and its answer comes within this time of the response.
 const LEADERS_ANSWER_TIME: Seconds = 2.0;
@@ -15,7 +15,7 @@ const CUT: f64 = 0.98;
 /// The part of a limiter's state that a response can make stricter.
 #[derive(Clone, Copy)]
 pub struct Allowance {
-    pause: (Cause, Seconds),
+    pause: (PauseCause, Seconds),
     blocked_until: Seconds,
     rate: f64,
     window: u32,

@@ -9,7 +9,7 @@ use super::budget::{Budget, State, admit_all};
 use crate::fleet::protocol::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
 use crate::fleet::{Fleet, Incoming};
 use crate::politeness::Seconds;
-use crate::scopes::BudgetKind;
+use crate::politeness::routes::BudgetKind;
 use crate::settings::BudgetKey;
 use crate::state::record::Record;
 

@@ -38,7 +38,7 @@ pub use wait_timer::{AtSite, WaitRecorder};
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
 use crate::politeness::QueuePosition;
-use crate::scopes::BudgetKind;
+use crate::politeness::routes::BudgetKind;
 use crate::settings::{BudgetKey, BudgetSpec};
 
 pub struct Scheduler {

@@ -2,7 +2,7 @@
 
 use super::clock::duration;
 use crate::error::{Failure, Reason};
-use crate::politeness::{Cause, Constraint, Limiter, QueuePosition, Seconds};
+use crate::politeness::{Constraint, Limiter, PauseCause, QueuePosition, Seconds};
 
 /// A longer pause is one with no end, and the client is asked to look again after `ENDLESS_RETRY`.
 const LONGEST_TIMED: Seconds = 400.0 * 86_400.0;
@@ -21,7 +21,7 @@ pub fn blocked<W>(name: &str, limiter: &Limiter<W>, now: Seconds) -> Option<Fail
 
 pub fn paused<W>(name: &str, limiter: &Limiter<W>, now: Seconds) -> Option<Failure> {
     let (message, seconds) = match limiter.pause(now)? {
-        (Cause::Operator, seconds) if seconds > LONGEST_TIMED => {
+        (PauseCause::Operator, seconds) if seconds > LONGEST_TIMED => {
             (format!("{name} is paused until `politeproxy resume` is run."), ENDLESS_RETRY)
         }
         (_, seconds) => (format!("{name} is paused for another {:.0} s; try again then.", seconds.ceil()), seconds),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::fleet::Fleet;
 use crate::state::record::Record;
-use crate::state::secret::HashSecret;
 use crate::state::store::StateStore;
+use crate::util::secret::HashSecret;
 
 #[derive(Default)]
 pub struct StateSinks {

@@ -87,9 +87,9 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::{Activity::*, *};
-    use crate::politeness::{Cause, Constraint};
+    use crate::politeness::{Constraint, PauseCause};
 
-    const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(Cause::RetryAfter));
+    const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
     const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
 
     fn spans(parts: &[(HeldBy, Seconds)]) -> Vec<Span> {

@@ -2,8 +2,8 @@
 
 use super::effects::SAME_PAUSE;
 use crate::history::RequestId;
+use crate::politeness::routes::BudgetKind;
 use crate::politeness::{Constraint, Limiter, Seconds};
-use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
 
 /// A constraint is worth a line once it has held requests back for this long.

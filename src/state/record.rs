@@ -5,8 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::{Cause, FORGOTTEN_AFTER, LearnedLimits, Seconds};
-use crate::scopes::Layout;
+use crate::politeness::routes::Layout;
+use crate::politeness::{FORGOTTEN_AFTER, LearnedLimits, PauseCause, Seconds};
 
 /// Beyond this, the records that would expire first are dropped, and paused ones last.
 pub const MAX_RECORDS: usize = 50_000;
@@ -39,7 +39,7 @@ pub struct SavedLayout {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedPause {
-    pub cause: Cause,
+    pub cause: PauseCause,
     pub at: Seconds,
     pub until: Seconds,
 }
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
 
     fn record(until: Option<Seconds>, learned_at: Seconds) -> Record {
-        let pause = until.map(|until| SavedPause { cause: Cause::RetryAfter, at: learned_at, until });
+        let pause = until.map(|until| SavedPause { cause: PauseCause::RetryAfter, at: learned_at, until });
         Record {
             pause,
             learned: Some(SavedLimits { at: learned_at, limits: LearnedLimits::default() }),

@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::state::record::{self, Record, Records, unix_now};
-use crate::state::secret::HashSecret;
 use crate::util::files::{self, Readers};
+use crate::util::secret::HashSecret;
 
 const FILE: &str = "hosts.json";
 const SET_ASIDE: &str = "hosts.json.damaged";
@@ -191,11 +191,11 @@ fn is_another_programs(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::politeness::Cause;
+    use crate::politeness::PauseCause;
     use crate::state::record::SavedPause;
 
     fn paused() -> Record {
-        Record { pause: Some(SavedPause { cause: Cause::Quota, at: 0.0, until: 4e9 }), ..Record::default() }
+        Record { pause: Some(SavedPause { cause: PauseCause::Quota, at: 0.0, until: 4e9 }), ..Record::default() }
     }
 
     #[test]
@@ -206,7 +206,7 @@ mod tests {
         let limits = record.learned.unwrap().limits;
         assert_eq!(
             (record.pause.unwrap().cause, limits.rate, limits.concurrency),
-            (Cause::RetryAfter, Some(4.5), Some(6))
+            (PauseCause::RetryAfter, Some(4.5), Some(6))
         );
     }
 

@@ -9,7 +9,7 @@ use super::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, Ne
 use crate::politeness::simulation::crawl::{Crawl, Visit};
 use crate::politeness::simulation::score::Score;
 use crate::politeness::simulation::site::Site;
-use crate::politeness::{Cause, Clearance, Limiter, Limits, PermitState, QueuePosition, Seconds, Step, backoff};
+use crate::politeness::{Clearance, Limiter, Limits, PauseCause, PermitState, QueuePosition, Seconds, Step, backoff};
 use crate::signal::{Kind, Signal};
 
 /// From one instance through Redis to another.
@@ -178,7 +178,7 @@ impl FleetCrawl {
             Event::LeaderTerm(term) => election.set_term(term, limiter, members.me, now),
             Event::Shares(shares) => election.shares = shares,
             Event::Pause(until) => {
-                limiter.impose_pause(Cause::RetryAfter, until - now, now);
+                limiter.impose_pause(PauseCause::RetryAfter, until - now, now);
                 *paused_until = limiter.owed_pause().1;
             }
         }

@@ -19,8 +19,8 @@ use crate::fleet::protocol::{Members, RedisState};
 use crate::fleet::{Fleet, Incoming, OTHER_PROTOCOL, Outgoing};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
-use crate::state::secret::HashSecret;
 use crate::tls::Roots;
+use crate::util::secret::HashSecret;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// Heartbeats are at least this far apart, however many instances come and go.

@@ -4,7 +4,7 @@ use super::Limiter;
 use crate::politeness::controller::Controller;
 use crate::politeness::retry::HOLD_403;
 use crate::politeness::url_failures::{Blame, UrlFailures};
-use crate::politeness::{Cause, PermitState, Seconds};
+use crate::politeness::{PauseCause, PermitState, Seconds};
 use crate::signal::{Kind, Signal};
 
 /// This many cuts can be undone, each for this long. By then the retries that could disprove one have been made.
@@ -62,7 +62,7 @@ impl<W> Limiter<W> {
                     urls.failed(target, &Signal { wait: signal.wait, ..Signal::bare(kind) }, permit.sent_at, now);
                 let is_undecided = blame == Blame::Url && urls.is_broken(target.url) == Some(false);
                 if may_test && urls.begins_403_test(target.url, now) {
-                    self.impose_pause(Cause::Backoff, HOLD_403, now);
+                    self.impose_pause(PauseCause::Backoff, HOLD_403, now);
                 }
                 if is_undecided {
                     self.controller.count_unserved();
@@ -115,7 +115,7 @@ impl<W> Limiter<W> {
         let Some(Evidence { urls, .. }) = self.evidence.as_deref() else { return false };
         // A follower learns of a rest only as a pause.
         let is_resting =
-            self.breaker.is_resting() || self.is_following() && self.pause.cause(now) == Some(Cause::Backoff);
+            self.breaker.is_resting() || self.is_following() && self.pause.cause(now) == Some(PauseCause::Backoff);
         self.may_be_limited_by_403()
             && urls.is_broken(url) != Some(true)
             && (is_resting || urls.limits_with_403() || urls.may_test_403(url) && urls.has_frequent_403s())

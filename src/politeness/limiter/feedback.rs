@@ -8,7 +8,7 @@ use crate::politeness::quota::QuotaTracker;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::retry::FIRST_PAUSE;
 use crate::politeness::url_failures::Blame;
-use crate::politeness::{BlockSignal, Cause, PermitState, RobotsRole, Seconds};
+use crate::politeness::{BlockSignal, PauseCause, PermitState, RobotsRole, Seconds};
 use crate::signal::{Kind, Signal};
 
 /// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
@@ -71,16 +71,16 @@ impl<W> Limiter<W> {
         // Many responses have narrowed the reset down, where this one gives a whole number.
         match (wait, self.quota_tracker.and_then(|tracker| tracker.resets_at)) {
             (Some(_), Some(reset)) if signal.is_reset && signal.kind == Kind::Served => {
-                self.pause.extend(reset, Cause::Quota)
+                self.pause.extend(reset, PauseCause::Quota)
             }
             (Some(wait), _) => {
-                let cause = if signal.is_reset { Cause::Quota } else { Cause::RetryAfter };
+                let cause = if signal.is_reset { PauseCause::Quota } else { PauseCause::RetryAfter };
                 self.pause.obey(wait.min(self.limits.max_pause), cause, now, random);
             }
             (None, _) => {}
         }
         if signal.kind == Kind::Throttled {
-            self.impose_pause(Cause::Backoff, self.limits.min_pause, now);
+            self.impose_pause(PauseCause::Backoff, self.limits.min_pause, now);
         }
         wait.is_some()
     }
@@ -100,7 +100,7 @@ impl<W> Limiter<W> {
         }
         self.note_cut(permit, controller_before, now);
         if diagnosis == Diagnosis::RateLimit {
-            self.impose_pause(Cause::Backoff, self.limits.min_pause, now);
+            self.impose_pause(PauseCause::Backoff, self.limits.min_pause, now);
         }
         // A smaller window is all that a site with no free slot asks for.
         let is_only_busy = diagnosis == Diagnosis::ConcurrencyLimit && failure.kind != Kind::Throttled;
@@ -148,7 +148,7 @@ impl<W> Limiter<W> {
     fn rest(&mut self, permit: &PermitState, rest: Seconds, now: Seconds) {
         let (number, sent_at) = self.evidence.get_or_insert_default().run_start;
         self.note_cut(permit, self.controller.clone(), now);
-        self.impose_pause(Cause::Backoff, rest.max(self.limits.min_pause), now);
+        self.impose_pause(PauseCause::Backoff, rest.max(self.limits.min_pause), now);
         (self.last_incident, self.learned_at) = (now, now);
         self.controller.cut_rate_for_lockout(&PermitState { number, sent_at, ..*permit }, self.pause.owed().1.max(now));
     }

@@ -21,7 +21,7 @@ use super::cost::CostTracker;
 use super::crawl_delay::CrawlDelay;
 use super::fair_queue::QueuePosition;
 use super::pacer::Pacer;
-use super::pause::{Cause, Pause};
+use super::pause::{Pause, PauseCause};
 use super::published_pace::PublishedPace;
 use super::queue::Queue;
 use super::quota::QuotaTracker;
@@ -168,7 +168,7 @@ impl<W> Limiter<W> {
         }
     }
 
-    pub fn impose_pause(&mut self, cause: Cause, seconds: Seconds, now: Seconds) {
+    pub fn impose_pause(&mut self, cause: PauseCause, seconds: Seconds, now: Seconds) {
         self.pause.extend(now + seconds.min(self.limits.max_pause), cause);
     }
 }

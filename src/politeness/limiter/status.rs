@@ -2,7 +2,7 @@
 
 use super::Limiter;
 use crate::politeness::quota::Hold;
-use crate::politeness::{Block, Cause, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
+use crate::politeness::{Block, Constraint, LearnedLimits, Limits, PauseCause, RobotsRole, Seconds};
 
 /// A constraint is still reported for this long after it last held a request, since one worker often leaves the queue empty.
 const CONSTRAINT_LINGER: Seconds = 2.0;
@@ -72,7 +72,7 @@ impl<W> Limiter<W> {
         self.held_by
     }
 
-    pub fn pause(&self, now: Seconds) -> Option<(Cause, Seconds)> {
+    pub fn pause(&self, now: Seconds) -> Option<(PauseCause, Seconds)> {
         Some((self.pause.cause(now)?, self.pause.until() - now))
     }
 
@@ -81,7 +81,7 @@ impl<W> Limiter<W> {
         self.pause.until()
     }
 
-    pub fn owed_pause(&self) -> (Cause, Seconds) {
+    pub fn owed_pause(&self) -> (PauseCause, Seconds) {
         self.pause.owed()
     }
 

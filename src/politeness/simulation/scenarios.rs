@@ -7,7 +7,7 @@ use super::limiters::SiteLimiter;
 use super::population::{KINDS, bucket, workers};
 use super::score::Score;
 use super::site::{Refusal, Site};
-use crate::politeness::{Cause, Constraint, FORGOTTEN_AFTER, Limits, RobotsRole, Seconds};
+use crate::politeness::{Constraint, FORGOTTEN_AFTER, Limits, PauseCause, RobotsRole, Seconds};
 
 pub const DEFAULTS: Limits = Limits {
     start_rate: 1.0,
@@ -202,7 +202,7 @@ fn the_constraint_that_binds_is_named() {
         (limited_to(100.0), Limits { adaptive: false, ..DEFAULTS }, u64::MAX, Constraint::Fixed),
         (limited_to(3.0), DEFAULTS, u64::MAX, Constraint::LearnedRate),
         (with_quota(200.0, 100.0, f64::ceil), DEFAULTS, u64::MAX, Constraint::Quota),
-        (Site { penalty: 500.0, ..limited_to(3.0) }, DEFAULTS, u64::MAX, Constraint::Paused(Cause::RetryAfter)),
+        (Site { penalty: 500.0, ..limited_to(3.0) }, DEFAULTS, u64::MAX, Constraint::Paused(PauseCause::RetryAfter)),
         (limited_to(100.0), DEFAULTS, 20, Constraint::None),
     ] {
         let mut crawl = context(site, limits, pages);

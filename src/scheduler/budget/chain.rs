@@ -13,9 +13,9 @@ use super::layout::{Asked, LearnedBudgets};
 use super::{AcquireOptions, Budget, Permit};
 use crate::error::{Failure, Reason};
 use crate::history::HeldBy;
+use crate::politeness::routes::BudgetKind;
 use crate::politeness::{Constraint, Limits, QueuePosition, RobotsRole};
 use crate::scheduler::clock::duration;
-use crate::scopes::BudgetKind;
 use crate::settings::BudgetSpec;
 
 /// A request that waits longer in one sub-budget gives back its turns in the others. The time doubles whenever it

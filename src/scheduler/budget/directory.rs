@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::Budget;
-use crate::scopes::GroupFinder;
+use crate::politeness::routes::GroupFinder;
 use crate::settings::BudgetKey;
 
 /// Lists sub-budgets, groups, and the hosts that have either or have been refused. It keeps none of them alive.

@@ -7,10 +7,10 @@ use tokio::time::sleep_until;
 
 use super::{Budget, State, Waiter};
 use crate::history::{HeldBy, QueueLog};
+use crate::politeness::routes::BudgetKind;
 use crate::politeness::{Constraint, Limiter, Limits, Seconds, Step};
 use crate::scheduler::effects::Causes;
 use crate::scheduler::refusals;
-use crate::scopes::BudgetKind;
 
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {

@@ -7,9 +7,9 @@ use super::layout::HostLayout;
 use super::{Budget, BudgetKind, Permit, State};
 use crate::history::Trace;
 use crate::net::credential::Credential;
-use crate::politeness::{BlockSignal, Cause, PermitState, RetryAdvice, RobotsRole, Seconds};
+use crate::politeness::routes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
+use crate::politeness::{BlockSignal, PauseCause, PermitState, RetryAdvice, RobotsRole, Seconds};
 use crate::scheduler::effects::{Allowance, Causes};
-use crate::scopes::{Attribution, COSTLY_WAIT, Part, Section, ToldQuota};
 use crate::signal::{Kind, NameSource, QuotaName, Scope, Signal};
 
 /// A longer name, or one with other characters, may hold a secret, and is hashed.
@@ -195,7 +195,7 @@ impl Budget {
             *refusals += u64::from(seen.kind == Kind::Throttled);
             limiter.report(permit, &Signal { retests_limit, ..seen }, now, random);
             if is_throttle {
-                limiter.impose_pause(Cause::Backoff, limiter.limits().min_pause, now);
+                limiter.impose_pause(PauseCause::Backoff, limiter.limits().min_pause, now);
             }
             block_signal.into_iter().for_each(|seen| limiter.watch(permit, seen, now));
         });

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::layout::HostLayout;
 use super::{Budget, BudgetKind, Permit};
-use crate::politeness::{Cause, FIRST_PAUSE, Seconds};
-use crate::scopes::{Attribution, GroupChange, GroupFinder, Relation, Sighting};
+use crate::politeness::routes::{Attribution, GroupChange, GroupFinder, Relation, Sighting};
+use crate::politeness::{FIRST_PAUSE, PauseCause, Seconds};
 use crate::settings::BudgetKey;
 use crate::signal::{Kind, Signal};
 
@@ -55,15 +55,16 @@ impl Budget {
         };
         // The request left before its host joined, but the refusal is the group's all the same.
         if signal.kind == Kind::Throttled && permit.held.len() == 1 && !signal.is_reset {
-            let (cause, wait) = signal.wait.map_or((Cause::Backoff, FIRST_PAUSE), |wait| (Cause::RetryAfter, wait));
+            let (cause, wait) =
+                signal.wait.map_or((PauseCause::Backoff, FIRST_PAUSE), |wait| (PauseCause::RetryAfter, wait));
             group.update(|limiter, now| limiter.impose_pause(cause, wait, now));
         }
         true
     }
 
     /// For a pause that another instance has just begun.
-    pub(in crate::scheduler) fn note_remote_refusal(self: &Arc<Self>, cause: Cause, left: Seconds) {
-        if !matches!((&self.key, cause), (BudgetKey::Host(_), Cause::RetryAfter | Cause::Backoff)) {
+    pub(in crate::scheduler) fn note_remote_refusal(self: &Arc<Self>, cause: PauseCause, left: Seconds) {
+        if !matches!((&self.key, cause), (BudgetKey::Host(_), PauseCause::RetryAfter | PauseCause::Backoff)) {
             return;
         }
         let changes = self.show_refusal(&mut self.layout(), true, self.clock.now() - REMOTE_LATENCY);

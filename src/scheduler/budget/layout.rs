@@ -9,8 +9,8 @@ use parking_lot::{MappedMutexGuard, MutexGuard};
 
 use super::{Budget, BudgetKind};
 use crate::net::credential::Credential;
+use crate::politeness::routes::{ANONYMOUS, Layout, Learner, Part, QuotaId, Relation, Section, counted_id};
 use crate::politeness::{Limits, Seconds};
-use crate::scopes::{ANONYMOUS, Layout, Learner, Part, QuotaId, Relation, Section, counted_id};
 use crate::settings::{BudgetKey, BudgetSpec};
 use crate::state::record::{Record, SavedLayout};
 

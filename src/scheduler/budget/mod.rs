@@ -40,8 +40,8 @@ use super::transition_log::TransitionLog;
 use crate::error::Failure;
 use crate::fleet::protocol::Election;
 use crate::history::{QueueLog, RequestId};
+use crate::politeness::routes::BudgetKind;
 use crate::politeness::{Limiter, Limits, PermitState, QueuePosition, Seconds};
-use crate::scopes::BudgetKind;
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, Stop};
 

@@ -4,8 +4,8 @@ use super::layout::Linked;
 use super::slot::BudgetSlot;
 use super::{Budget, BudgetKind};
 use crate::history::RequestId;
-use crate::politeness::{Cause, Constraint, LearnedLimits, Limits, Seconds};
-use crate::scopes::path_evidence;
+use crate::politeness::routes::path_evidence;
+use crate::politeness::{Constraint, LearnedLimits, Limits, PauseCause, Seconds};
 
 /// A sub-budget is in use if it had a page within this time of the host's last.
 const IN_USE: Seconds = 60.0;
@@ -18,7 +18,7 @@ pub struct BudgetStatus {
     pub window: u32,
     pub in_flight: u32,
     pub queued: usize,
-    pub pause: Option<(Cause, Seconds)>,
+    pub pause: Option<(PauseCause, Seconds)>,
     /// Seconds until a probe may go, if the host is blocked.
     pub blocked: Option<Seconds>,
     pub constraint: Constraint,

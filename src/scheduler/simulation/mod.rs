@@ -20,9 +20,9 @@ use crate::net::origin::{Host, Origin, Scheme};
 use crate::politeness::RobotsRole;
 use crate::settings::{RequestFacts, Rules};
 use crate::signal::{Kind, Scope, Signal};
-use crate::state::secret::HashSecret;
 use crate::state::store::StateStore;
 use crate::util::hash::hash;
+use crate::util::secret::HashSecret;
 
 /// A request this soon after a refusal was already on its way.
 const GRACE: f64 = 0.15;
