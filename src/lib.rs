@@ -40,6 +40,9 @@ mod admin;
 mod cli;
 mod daemon;
 
+#[cfg(test)]
+mod simulation;
+
 #[cfg(fuzzing)]
 pub mod invariants;
 #[cfg(all(test, not(fuzzing)))]

@@ -187,7 +187,7 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     let find = || proxy.fetcher.scheduler.row(&origin.host);
     // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
     let known = find();
-    let last_used = known.as_ref().and_then(HostRow::own_budget);
+    let last_used = known.as_ref().and_then(HostRow::budget);
     // In a fleet, another instance may know a host that this one does not.
     let may_be_known = known.is_some() || proxy.fetcher.scheduler.sinks.shared_fleet().is_some();
     let is_entered = action == Some("pause") || action.is_some() && may_be_known;

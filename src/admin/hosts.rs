@@ -51,7 +51,7 @@ pub struct HostReport {
     pub content_signals: Vec<String>,
     pub crawl_price: Option<String>,
     pub totals: HostTotals,
-    /// Its sub-budgets, and its group.
+    /// Its lanes, its services and its group.
     pub budgets: Vec<BudgetReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
@@ -175,7 +175,7 @@ impl HostReport {
 
     pub fn of(row: &HostRow, proxy: &Proxy) -> Self {
         let ((status, linked), minute, just_now) =
-            (row.budget.host_status(), row.stats.last_minute(), row.stats.just_now());
+            (row.status(), row.stats.last_minute(), row.stats.just_now());
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
         let queued = status.queued + row.stats.waiting_outside_queue();
         let state = match pause {

@@ -84,7 +84,7 @@ pub fn render(proxy: &Proxy) -> String {
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
     let (mut budgets, mut listed) = (HashSet::new(), 0);
     for row in &labelled {
-        let (host, (status, linked)) = (row.host.as_str(), row.budget.host_status());
+        let (host, (status, linked)) = (row.host.as_str(), row.status());
         families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
@@ -160,8 +160,8 @@ impl Families {
             let minute = row.stats.last_minute();
             (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
             queued += row.stats.waiting_outside_queue();
-            if budgets.insert(&row.budget.key) {
-                let status = row.budget.host_status().0;
+            if row.budget().is_some_and(|budget| budgets.insert(&budget.key)) {
+                let status = row.status().0;
                 (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);
             }
         }

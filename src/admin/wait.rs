@@ -8,7 +8,8 @@ use crate::net::credential::Credential;
 use crate::net::origin::Origin;
 use crate::politeness::{Constraint, PauseCause};
 use crate::proxy::Proxy;
-use crate::scheduler::{Asked, rounded};
+use crate::politeness::Asked;
+use crate::scheduler::{BudgetForecast, rounded};
 use crate::settings::{Mode, RequestFacts};
 
 #[derive(Serialize)]
@@ -37,9 +38,9 @@ impl WaitForecast {
         let asked =
             Asked { path: uri.path_and_query().cloned(), credential: Credential::of_request(&uri, &HeaderMap::new()) };
         let own_wait = proxy.fetcher.url_wait(&origin, &uri);
-        Some(match proxy.fetcher.scheduler.peek(&budgets, asked).map(|budgets| budgets.forecast()) {
-            Some((wait, constraint, budget)) if wait >= own_wait && constraint != Constraint::None => {
-                new(wait, constraint, Some(budget.key.as_str().into()))
+        Some(match proxy.fetcher.scheduler.peek(&budgets, asked).map(|budgets| budgets.forecast(None)) {
+            Some(BudgetForecast { wait, by, budget, .. }) if wait >= own_wait && by != Constraint::None => {
+                new(wait, by, Some(budget))
             }
             _ if own_wait.is_zero() => none,
             _ => new(own_wait, Constraint::Paused(PauseCause::RetryAfter), None),

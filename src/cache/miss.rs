@@ -25,7 +25,8 @@ use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
 use crate::settings::Policy;
-use crate::signal::{self, Kind};
+use crate::politeness::Class;
+use crate::signal;
 
 pub struct CacheMiss {
     /// The requests whose responses could not be shared, and when that was found.
@@ -54,7 +55,7 @@ impl CacheMiss {
                 let (now, status) = (Instant::now(), result.map(|(response, ..)| response.status().as_u16()));
                 let status = status.map_or(String::new(), |status| format!("; fwd-status={status}"));
                 let detail = format!("fwd=stale{status}; ttl={}", entry.ttl(now));
-                (entry.response(&head.headers, now), CacheResult::Stale, detail, FetchStats { kind: None, ..stats })
+                (entry.response(&head.headers, now), CacheResult::Stale, detail, FetchStats { class: None, ..stats })
             }
             (Ok((response, result, detail)), _) => (response, result, detail, stats),
             (Err(failure), _) => return (Err(failure), stats),
@@ -128,7 +129,7 @@ impl CacheMiss {
 
     async fn receive(mut self, response: Response<Body>, stats: FetchStats, mut update: StoreUpdate) -> Received {
         let (mut head, body) = response.into_parts();
-        let is_served = stats.kind == Some(Kind::Served)
+        let is_served = stats.class == Some(Class::Page)
             && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
         let cause = match &self.stored {
             Some(entry) if entry.time_left(update.asked_at).is_some() => "request",
@@ -200,7 +201,7 @@ type Received = (Response<Body>, CacheResult, String);
 fn is_error(result: &Result<Received, Failure>, stats: &FetchStats) -> bool {
     match result {
         Ok((response, ..)) => {
-            matches!(response.status().as_u16(), 500 | 502..=504) || stats.kind.is_some_and(Kind::is_worth_retrying)
+            matches!(response.status().as_u16(), 500 | 502..=504) || stats.class.is_some_and(Class::is_worth_retrying)
         }
         Err(failure) => !matches!(failure.reason, Reason::BadRequest | Reason::DestinationDenied | Reason::Loop),
     }

@@ -8,7 +8,7 @@ use crate::admin::ServiceReport;
 use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
-use crate::politeness::routes::{BudgetKind, Section, path_evidence};
+use crate::politeness::routes::{BudgetKind, LearnedBudget, Section};
 use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, RequestFacts, Settings};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;
@@ -71,7 +71,7 @@ fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, sav
         let pause = record.pause.map(|pause| format!("paused for {}", span(pause.left(unix_now()))));
         learned.into_iter().chain(pause)
     };
-    let configured = paths.iter().map(|BudgetSpec { key, limits, yields_to_quota }| {
+    let configured = paths.iter().map(|BudgetSpec { key, kind, limits, yields_to_quota }| {
         let most = if limits.adaptive { limits.max_rate } else { limits.start_rate };
         let (most, at_once) = (most.min(ceilings.max_rate), limits.max_concurrency.min(ceilings.max_concurrency));
         let pace = [format!("at most {}", rate(most)), format!("{at_once} at once")];
@@ -80,20 +80,25 @@ fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, sav
             .chain(yields_to_quota.then(|| "until responses count the quota".into()))
             .chain(state(key.as_str()))
             .collect();
-        [key.as_str().into(), pace.join(", "), path_evidence(key.split().1.unwrap_or_default())]
+        [key.as_str().into(), pace.join(", "), kind.evidence_from_settings(key.split().1.unwrap_or_default())]
     });
     let layout = saved.get(host.as_str()).and_then(|record| record.layout.as_ref());
-    let learned = layout.into_iter().flat_map(|layout| layout.budgets.budgets_for(section));
-    let has_path_rule = paths.iter().any(|path| path.key.split().1.map(BudgetKind::named) == Some(BudgetKind::Path));
-    let learned = learned.filter(|(name, _)| !has_path_rule || BudgetKind::named(name) != BudgetKind::Part);
-    let rows: Vec<[String; 3]> = configured
-        .chain(learned.map(|(name, evidence)| {
-            let name =
-                if BudgetKind::named(&name) == BudgetKind::Group { name } else { host.within(&name).as_str().into() };
-            let state = state(&name).collect::<Vec<_>>().join(", ");
-            [name, state, evidence]
-        }))
-        .collect();
+    let mut rows: Vec<[String; 3]> = configured.collect();
+    let mut add = |name: String, evidence: String| {
+        let state = state(&name).collect::<Vec<_>>().join(", ");
+        rows.push([name, state, evidence]);
+    };
+    let has_path_rule = paths.iter().any(|path| path.kind == BudgetKind::Path);
+    if let Some(layout) = layout.map(|saved| &saved.budgets) {
+        for LearnedBudget { lane, kind, evidence, .. } in layout.budgets_for(section) {
+            if !has_path_rule || kind != BudgetKind::Part {
+                add(host.of_lane(&lane), evidence);
+            }
+        }
+        if let Some(group) = &layout.group {
+            add(group.name(), group.evidence());
+        }
+    }
     if rows.is_empty() { String::new() } else { format!("{}\n", table(["ALSO DRAWS ON", "PACE", "EVIDENCE"], rows)) }
 }
 

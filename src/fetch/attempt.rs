@@ -20,10 +20,10 @@ use crate::history::{LimitHeaders, Trace};
 use crate::net::batching::yield_before_write;
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
-use crate::politeness::BlockSignal;
+use crate::politeness::{Class, Outcome};
 use crate::scheduler::{HostEvent, HostStats, Permit, RequestStats};
 use crate::settings::Policy;
-use crate::signal::{Kind, Scope, Signal};
+use crate::signal::{Scope, Signal};
 use crate::upstream::{Connection, is_sites_ban};
 use crate::util::detach_on_drop::DetachOnDrop;
 
@@ -70,7 +70,7 @@ impl Attempt {
                 return (Err(send_error), self.permit);
             }
         };
-        let Self { connection, ref permit, ref stats, ref policy, page, ref trace, credential, .. } = *self;
+        let Self { connection, ref mut permit, ref stats, ref policy, page, ref trace, credential, .. } = *self;
         let latency = sent_at.elapsed();
         if connection.is_reused {
             stats.reuses_connections.store(true, Relaxed);
@@ -80,36 +80,27 @@ impl Attempt {
         let mut signal = classify::by_head(policy, &response, is_banned);
         let (mut response, transfer) = download::start(response, connection, stats, policy);
         let check = BodyCheck::plan(policy, &response, &signal, &transfer, page.is_some());
-        // Other requests must not go on to a site that has plainly refused while this body is on its way.
-        let reports_first = check.as_ref().is_some_and(|check| check.is_after_report);
-        let note_response = |response: &Response<Body>, kind: Kind| {
+        let note_response = |response: &Response<Body>, signal: &Signal| {
             let is_marker =
                 |name: &_| policy.block_headers.iter().chain(&policy.throttle_headers).any(|(known, _)| known == name);
-            let headers = LimitHeaders::of(response.headers(), kind != Kind::Served, is_marker, credential);
+            let is_trouble = Class::of(signal.kind) != Class::Page;
+            let headers = LimitHeaders::of(response.headers(), is_trouble, is_marker, credential);
             let status = response.status().as_u16();
-            tracing::debug!(status, kind = kind.as_str(), latency_ms = latency.as_millis() as u64, %headers, "attempt answered");
-            trace.note_response(sent_at + latency, status, kind, headers);
+            let latency_ms = latency.as_millis() as u64;
+            tracing::debug!(status, kind = signal.kind.as_str(), latency_ms, %headers, "attempt answered");
+            trace.note_response(sent_at + latency, status, signal.kind, headers);
         };
-        let heads_kind = signal.kind;
-        if reports_first {
-            note_response(&response, signal.kind);
-            permit.report(&signal, &scope(&response, &signal), None);
-        }
         if let Some(check) = check {
+            // Other requests must not go on to a site that has plainly refused while this body is on its way.
+            if check.is_after_report {
+                note_response(&response, &signal);
+                permit.report(&Outcome::Head(signal.clone()), &scope(&response, &signal));
+            }
             Box::pin(check.run(&mut response, &mut signal, &self.memory)).await;
         }
-        if !reports_first || signal.kind != heads_kind {
-            note_response(&response, signal.kind);
-        }
-        if reports_first {
-            if let Some(seen) = block_signal(signal.kind, page) {
-                permit.watch(seen);
-            }
-        } else {
-            permit.report(&signal, &scope(&response, &signal), block_signal(signal.kind, page));
-        }
-        let is_error = !matches!(signal.kind, Kind::Served | Kind::Forbidden);
-        stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), is_error);
+        note_response(&response, &signal);
+        permit.report(&Outcome::Response(signal.clone()), &scope(&response, &signal));
+        stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), Class::of(signal.kind).is_error());
         // Last, so that a slow disk does not delay the report of a refusal.
         if let Some(after_response) = self.after_response {
             response = Box::pin(after_response.run(response, &signal)).await;
@@ -125,17 +116,16 @@ impl Attempt {
         if self.blames_exit && *stream_signal == StreamSignal::None && is_unexplained {
             error.exit_fault.get_or_insert(ExitFault::Unclear);
         }
-        record_error(error, &self.permit, &self.stats);
+        let mut is_failure = count_error(error, &self.stats);
+        let is_stale = error.retryability == Retryability::Stale;
         // nginx's 444 refuses by closing whichever connection the request came on. A close counts once for all its streams.
-        let was_closed = error.retryability == Retryability::Stale && error.was_sent && error.concerns_the_site();
+        let was_closed = is_stale && error.was_sent && error.concerns_the_site();
         // A site that closes after every response, and does not say so, is not refusing.
         if was_closed && self.stats.reuses_connections.load(Relaxed) && self.connection.retire() {
-            self.permit.report(&Signal::bare(Kind::Failed), &Scope::default(), None);
+            is_failure = true;
             self.stats.count_late_error();
         }
-        if error.was_sent && error.retryability != Retryability::Stale {
-            self.permit.watch(BlockSignal::Unserved);
-        }
+        report_silence(&mut self.permit, is_failure, error.was_sent && !is_stale);
     }
 }
 
@@ -143,23 +133,19 @@ fn scope(response: &Response<Body>, signal: &Signal) -> Scope {
     Scope::read(response.status(), response.headers(), signal)
 }
 
-/// What the circuit breaker is told. A site that blocks its pages often serves robots.txt, and the other way round.
-fn block_signal(kind: Kind, page: Option<u64>) -> Option<BlockSignal> {
-    Some(match (kind, page) {
-        (Kind::Served | Kind::Forbidden, None) => return None,
-        (Kind::Served, _) => BlockSignal::Served,
-        (Kind::Forbidden, Some(url)) => BlockSignal::Forbidden(url),
-        (Kind::Blocked, Some(_)) => BlockSignal::Challenge,
-        _ => BlockSignal::Unserved,
-    })
+/// Counts an attempt that got no response, unless an exit was at fault or nothing was tried. Says whether it is a
+/// failure of the site's.
+pub fn count_error(error: &AttemptError, stats: &HostStats) -> bool {
+    let counts = error.concerns_the_site() && !error.is_free();
+    if counts {
+        stats.count_attempt(HostEvent::SiteError(error.failure.reason), error.retryability != Retryability::Stale);
+    }
+    counts && error.retryability == Retryability::Transient
 }
 
-/// Counts an attempt that got no response, unless an exit was at fault or nothing was tried.
-pub fn record_error(error: &AttemptError, permit: &Permit, stats: &HostStats) {
-    if error.concerns_the_site() && !error.is_free() {
-        stats.count_attempt(HostEvent::SiteError(error.failure.reason), error.retryability != Retryability::Stale);
-        if error.retryability == Retryability::Transient {
-            permit.report(&Signal::bare(Kind::Failed), &Scope::default(), None);
-        }
+/// `was_read` is whether the site is known to have had the request.
+pub fn report_silence(permit: &mut Permit, is_failure: bool, was_read: bool) {
+    if is_failure || was_read {
+        permit.report(&Outcome::Silence { is_failure, was_read }, &Scope::default());
     }
 }

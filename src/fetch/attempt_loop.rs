@@ -5,21 +5,18 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::attempt::record_error;
-use super::retry::{AttemptOutcome, Delay, RetryDecision, RetryState, decide};
+use super::attempt::{count_error, report_silence};
 use super::waiting::hung_up;
 use super::{FetchStats, Fetcher, RequestContext};
 use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::history::HeldBy;
 use crate::net::origin::Scheme;
-use crate::politeness::{BlockSignal, Constraint, HOLD_403, PauseCause, RetryAdvice, backoff, throttle_backoff};
+use crate::politeness::{Constraint, Outcome, PauseCause, Seconds, Setback, Then, Tries, Wait};
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::settings::{Mode, TlsPolicy};
+use crate::signal::Scope;
 use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
 
-const MAX_SHORT_BACKOFF: Duration = Duration::from_secs(1);
-/// A request that lets another go first joins the queue at least this long after the other's turn.
-const YIELD_MARGIN: Duration = Duration::from_millis(100);
 /// An exit that has come free is kept for this long while its request queues for a permit.
 const RESERVATION_TIME: Duration = Duration::from_secs(1);
 
@@ -28,7 +25,9 @@ pub struct AttemptLoop<'a> {
     pub context: &'a RequestContext,
     pub stats: FetchStats,
     pub failover: ExitFailover,
-    pub retry: RetryState,
+    pub tries: Tries,
+    /// When the site first refused a connection for this request.
+    first_refused: Option<Instant>,
     /// Why the next attempt would be a retry, for the metrics.
     pub retry_reason: Option<RetryReason>,
     options: AcquireOptions<'a>,
@@ -56,15 +55,16 @@ impl<'a> AttemptLoop<'a> {
             stats: FetchStats { waited: context.waited, ..FetchStats::default() },
             failover: ExitFailover::new(route, context.pool.clone(), context.session.clone(), exit_wait)
                 .within(context.login.as_ref()),
-            retry: RetryState {
+            tries: Tries {
                 attempts: 0,
                 max_attempts,
                 is_polite,
                 may_resend,
-                deadline,
-                first_refused: None,
-                advice: RetryAdvice::None,
+                time_left: 0.0,
+                refused_for: 0.0,
+                host_has_answered: false,
             },
+            first_refused: None,
             retry_reason: None,
             options: AcquireOptions {
                 position,
@@ -88,7 +88,7 @@ impl<'a> AttemptLoop<'a> {
 
     /// Gives up a reserved exit and the `turn` for one, if the permit does not come soon.
     async fn acquire_permit(&mut self, turn: &mut Option<Turn>) -> Result<Permit, Failure> {
-        if !self.retry.is_polite {
+        if !self.tries.is_polite {
             return Ok(Permit::default());
         }
         // A session waits for its paused exit before it queues, so that it takes up none of the host's window.
@@ -115,7 +115,7 @@ impl<'a> AttemptLoop<'a> {
     async fn wait_for_exit(&mut self, mut permit: Permit) -> Result<Permit, Failure> {
         let fetcher = self.fetcher;
         let context = self.context;
-        if self.retry.attempts == 0 && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize {
+        if self.tries.attempts == 0 && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize {
             permit.refund();
             let message = format!(
                 "Too many requests for {} wait for an exit; send fewer at once, or raise `max_queue`.",
@@ -130,7 +130,7 @@ impl<'a> AttemptLoop<'a> {
             permit.refund();
             let began = Instant::now();
             let waiting = async {
-                if turn.has_come() || timeout_at(self.retry.deadline, turn.wait()).await.is_err() {
+                if turn.has_come() || timeout_at(self.options.deadline, turn.wait()).await.is_err() {
                     self.failover.reserve().await;
                 }
             };
@@ -164,42 +164,46 @@ impl<'a> AttemptLoop<'a> {
     }
 
     pub fn count_attempt(&mut self) {
-        self.retry.attempts += 1;
+        self.tries.attempts += 1;
         if let Some(reason) = self.retry_reason.take() {
             self.context.host.stats.count(HostEvent::Retry(reason));
         }
     }
 
-    pub fn decide(&mut self, outcome: AttemptOutcome<'_>) -> RetryDecision {
-        let now = Instant::now();
-        let decision = decide(&self.retry, &outcome, now);
-        let with_time = || decide(&RetryState { deadline: now + Duration::from_secs(1), ..self.retry }, &outcome, now);
-        self.stats.ran_out_of_time = now >= self.retry.deadline && decision != with_time();
-        decision
+    /// Asks the judge what the request does now.
+    pub fn next(&mut self, setback: Setback<'_>, permit: &Permit) -> Then {
+        self.tries.time_left = (self.options.deadline - Instant::now()).as_secs_f64();
+        let next = permit.next(setback, &self.tries);
+        self.stats.ran_out_of_time = next.ran_out_of_time;
+        next.then
     }
 
     /// Counts a connection that could not be opened.
-    pub fn dial_failed(&mut self, error: &AttemptError, permit: Permit) -> RetryDecision {
-        record_error(error, &permit, &self.context.host.stats);
+    pub fn dial_failed(&mut self, error: &AttemptError, mut permit: Permit) -> Then {
+        let is_failure = count_error(error, &self.context.host.stats);
         if error.failure.reason == Reason::Blocked {
-            permit.watch(BlockSignal::Challenge);
+            permit.report(&Outcome::Ban, &Scope::default());
+        } else {
+            report_silence(&mut permit, is_failure, false);
         }
+        let then = self.after_error(error, &permit);
         // `upstream` limits how often it dials after such an error, so the next request need not wait for its gap.
         if matches!(error.retryability, Retryability::Permanent | Retryability::Refused) {
             permit.refund();
         }
-        self.count_error(error)
+        then
     }
 
     /// Counts a request that got no response, and moves to another exit if this one was at fault.
-    pub fn send_failed(&mut self, error: AttemptError) -> (RetryDecision, Failure) {
+    pub fn send_failed(&mut self, error: AttemptError, permit: &Permit) -> (Then, Failure) {
         if error.exit_fault.is_none() {
-            return (self.count_error(&error), error.failure);
+            return (self.after_error(&error, permit), error.failure);
         }
-        let (failure, was_sent) = (error.failure.clone(), error.was_sent);
+        let failure = error.failure.clone();
+        let was_sent = error.was_sent;
         if let Err(error) = self.fail_over(error) {
-            record_error(&error, &Permit::default(), &self.context.host.stats);
-            return (self.count_error(&error), error.failure);
+            count_error(&error, &self.context.host.stats);
+            return (self.after_error(&error, permit), error.failure);
         }
         self.stats.was_sent = was_sent;
         // An exit's own error page cost the site nothing that we know of. A broken connection may have.
@@ -207,11 +211,11 @@ impl<'a> AttemptLoop<'a> {
             self.count_attempt();
             self.retry_reason = Some(RetryReason::NoResponse(Reason::UpstreamProxy));
         }
-        let decision = self.decide(AttemptOutcome::ExitFailed { was_sent });
-        if decision == RetryDecision::GiveUp {
+        let then = self.next(Setback::ExitFailed { was_sent }, permit);
+        if then == Then::GiveUp {
             self.failover.leave_suspects();
         }
-        (decision, failure)
+        (then, failure)
     }
 
     /// For an error that is in the trace already.
@@ -221,7 +225,7 @@ impl<'a> AttemptLoop<'a> {
         outcome
     }
 
-    fn count_error(&mut self, error: &AttemptError) -> RetryDecision {
+    fn after_error(&mut self, error: &AttemptError, permit: &Permit) -> Then {
         let reason = error.failure.reason;
         self.stats.was_sent = error.was_sent;
         if !error.is_free() {
@@ -230,50 +234,26 @@ impl<'a> AttemptLoop<'a> {
             tracing::debug!(site = %self.context.origin, reason = reason.as_str(), "attempt failed: {}", error.failure);
         }
         if error.retryability == Retryability::Refused {
-            self.retry.first_refused.get_or_insert_with(Instant::now);
+            self.first_refused.get_or_insert_with(Instant::now);
         }
-        // A site that has answered may be shedding load. One that never has is unlikely to speak TLS on a third try.
-        let has_had_its_chance = self.retry.attempts >= 2 || reason == Reason::Timeout;
-        if error.is_in_handshake && has_had_its_chance && !self.context.host.stats.has_answered() {
-            return RetryDecision::GiveUp;
-        }
-        self.decide(AttemptOutcome::Error(error))
+        self.tries.refused_for = self.first_refused.map_or(0.0, |first| first.elapsed().as_secs_f64());
+        self.tries.host_has_answered = self.context.host.stats.has_answered();
+        self.next(Setback::Error(error), permit)
     }
 
-    /// Waits as `decision` says. False if there is to be no further attempt.
-    pub async fn wait_to_retry(&mut self, decision: RetryDecision) -> Result<bool, Failure> {
-        let RetryDecision::Retry(delay) = decision else { return Ok(false) };
-        let backoff = scheduler::duration(backoff(self.retry.attempts, &mut rand::rng()));
-        let (host, budgets) = (self.context.host.budget(), &self.context.host.budgets);
-        // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets
-        // another request go first, so that it does not spend all of its attempts on a long lock-out.
-        let yields =
-            self.retry.attempts >= if delay == Delay::Backoff { 2 } else { self.retry.max_attempts.div_ceil(2) };
-        let after_others = match yields && delay != Delay::None && budgets.has_other_requests() {
-            true => budgets.slowest().expected_wait() + YIELD_MARGIN + backoff,
-            false => Duration::ZERO,
+    /// False if there is to be no further attempt, because the deadline comes first.
+    pub async fn wait_to_retry(&mut self, seconds: Seconds, wait: Wait) -> Result<bool, Failure> {
+        let cause = match wait {
+            Wait::Deferral => Some(Constraint::Paused(PauseCause::RetryAfter)),
+            Wait::Pause => self.context.host.budgets.next_turn().stop.map(|stop| stop.by),
+            Wait::Backoff => None,
         };
-        let wait = match delay {
-            Delay::None => Duration::ZERO,
-            Delay::Exactly(wait) => wait.min(self.context.policy.max_pause),
-            Delay::HostPause => after_others,
-            Delay::BudgetedBackoff if !host.spend_retry() => return Ok(false),
-            Delay::BudgetedBackoff => backoff.max(after_others),
-            Delay::Backoff => after_others.max(scheduler::duration(throttle_backoff(self.retry.attempts))),
-            Delay::ShortBackoff => backoff.min(MAX_SHORT_BACKOFF),
-            Delay::UntilJudged => scheduler::duration(HOLD_403.max(throttle_backoff(self.retry.attempts))),
-        };
-        let cause = match delay {
-            Delay::Exactly(_) => HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter)),
-            Delay::HostPause => budgets.stop().map_or(HeldBy::Retry, |(cause, _)| cause),
-            _ => HeldBy::Retry,
-        };
-        self.sleep(cause, wait).await
+        self.sleep(cause.map_or(HeldBy::Retry, HeldBy::Budget), scheduler::duration(seconds)).await
     }
 
     /// False if the deadline came first.
     async fn sleep(&mut self, cause: HeldBy, wait: Duration) -> Result<bool, Failure> {
-        let (began, deadline) = (Instant::now(), self.retry.deadline);
+        let (began, deadline) = (Instant::now(), self.options.deadline);
         self.stats.ran_out_of_time = !wait.is_zero() && began + wait > deadline;
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());
@@ -284,6 +264,6 @@ impl<'a> AttemptLoop<'a> {
     }
 
     pub fn stats(&self) -> FetchStats {
-        FetchStats { attempts: self.retry.attempts, ..self.stats }
+        FetchStats { attempts: self.tries.attempts, ..self.stats }
     }
 }

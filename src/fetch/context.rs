@@ -11,7 +11,7 @@ use super::hold::Hold;
 use crate::history::{Finding, RunId, Subject, Trace};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
-use crate::scheduler::{HostEvent, HostHandle, WaitRecorder};
+use crate::scheduler::{BudgetForecast, HostEvent, HostHandle, WaitRecorder};
 use crate::settings::Policy;
 use crate::tls::OwnCertificate;
 use crate::upstream::{Login, Pool};
@@ -82,6 +82,11 @@ impl RequestContext {
     pub(super) fn page(&self, uri: &Uri) -> Option<u64> {
         let url = (&self.origin, uri.path(), uri.query());
         (self.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url))
+    }
+
+    /// What the same request would wait if it were sent again now.
+    pub fn forecast(&self) -> BudgetForecast {
+        self.host.budgets.forecast(Some(self.position.as_newest()))
     }
 
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {

@@ -12,7 +12,6 @@ mod http2;
 mod observer;
 mod own_trace;
 mod request;
-mod retry;
 mod send;
 mod send_error;
 mod stats;
@@ -41,8 +40,8 @@ pub use waiting::retry_after_value;
 use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
 use crate::net::stream::{Body, Stream};
+use crate::politeness::Class;
 use crate::scheduler::HostEvent;
-use crate::signal::Kind;
 use crate::util::hash::hash;
 
 impl Fetcher {
@@ -61,7 +60,7 @@ impl Fetcher {
         let mut fetch = HttpFetch::new(self, context, &mut head, upload, address, page);
         // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
         if page.is_some()
-            && fetch.attempts.retry.is_polite
+            && fetch.attempts.tries.is_polite
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
             && let Err(failure) =
                 Box::pin(waiting::hold_for_url(self, context, until, &mut fetch.attempts.stats.waited)).await
@@ -69,7 +68,7 @@ impl Fetcher {
             return (Err(failure), fetch.attempts.stats());
         }
         let result = fetch.run().await;
-        if let (Ok(response), Some(Kind::Served)) = (&result, fetch.attempts.stats.kind) {
+        if let (Ok(response), Some(Class::Page)) = (&result, fetch.attempts.stats.class) {
             self.url_waits.note(context, &fetch.head.uri, response);
         }
         (result, fetch.attempts.stats())

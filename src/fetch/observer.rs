@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::RequestContext;
 use crate::history::Finding;
 use crate::net::origin::Host;
-use crate::politeness::{Observation, Seconds};
-use crate::signal::{Kind, Signal};
+use crate::politeness::{Class, Observation, Seconds};
+use crate::signal::Signal;
 use crate::util::hash::hash;
 
 const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
@@ -113,12 +113,12 @@ impl ObservedRequest {
         });
         let Some(page) = self.page else { return };
         let is_whole_page = self.asks_for_whole_page && status == StatusCode::OK;
-        let credential = context.host.budgets.asked.credential;
+        let credential = context.host.budgets.request.asked.credential;
         let is_repeated = || observer.pages.lock().put(hash((page, credential)), ()).is_some();
-        match signal.kind {
-            Kind::Throttled | Kind::Unavailable | Kind::Deferred => context.note_finding(Finding::Throttled),
-            Kind::Blocked => context.note_finding(Finding::Blocked),
-            Kind::Served if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
+        match Class::of(signal.kind) {
+            Class::Throttle | Class::Overload => context.note_finding(Finding::Throttled),
+            Class::Block => context.note_finding(Finding::Blocked),
+            Class::Page if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
             _ => {}
         }
     }

@@ -23,7 +23,7 @@ impl RequestContext {
         stats: FetchStats,
     ) {
         let ending = match result {
-            Ok(response) => Ending::of_response(response.status(), stats.kind),
+            Ok(response) => Ending::of_response(response.status(), stats.class),
             Err(_) if (self.has_hung_up)() => Ending::GAVE_UP,
             Err(failure) => Ending::of_refusal(failure, None),
         };

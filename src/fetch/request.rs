@@ -11,22 +11,20 @@ use hyper::body::Body as _;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::attempt::{Attempt, SiteResponse};
+use super::attempt::{Attempt, SiteResponse, count_error, report_silence};
 use super::attempt_loop::AttemptLoop;
 use super::body::download::Transfer;
 use super::body::holding::holding;
 use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
 use super::body::upload::Upload;
 use super::hooks::Hooks;
-use super::retry::{AttemptOutcome, Delay, RetryDecision};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use super::{Fetcher, RequestContext};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::net::stream::Body;
-use crate::politeness::RetryAdvice;
+use crate::politeness::{Class, Seconds, Setback, Target, Then, Wait};
 use crate::scheduler::{self, AtSite, Permit, RetryReason};
-use crate::signal::{Kind, Signal};
 use crate::upstream::Connection;
 
 /// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
@@ -44,7 +42,7 @@ const MAX_UNPROCESSED: u8 = 10;
 const MAX_REDIALS: u8 = 2;
 
 /// An attempt ends with the request's result, or with a decision on the next attempt.
-type Step = ControlFlow<Result<Response<Body>, Failure>, RetryDecision>;
+type Step = ControlFlow<Result<Response<Body>, Failure>, Then>;
 
 pub struct HttpFetch<'a> {
     pub attempts: AttemptLoop<'a>,
@@ -57,9 +55,9 @@ pub struct HttpFetch<'a> {
     page: Option<u64>,
     times_unprocessed: u8,
     redials: u8,
-    last_response: Option<Box<(Response<Body>, Kind)>>,
+    last_response: Option<Box<(Response<Body>, Class)>>,
     last_failure: Option<Failure>,
-    /// When the site said that this request, rather than its host, may come back.
+    /// When the site last said that this request may come back.
     deferred_until: Option<Instant>,
 }
 
@@ -98,16 +96,16 @@ impl<'a> HttpFetch<'a> {
                     return self.give_up(Some(refusal));
                 }
             };
-            let span = tracing::debug_span!("attempt", number = self.attempts.retry.attempts + 1);
+            let span = tracing::debug_span!("attempt", number = self.attempts.tries.attempts + 1);
             let step = pin!(self.attempt(permit)).instrument(span).await;
             match step {
                 Break(result) => return result,
-                Continue(decision @ RetryDecision::Retry(Delay::UntilJudged)) => {
-                    if let Some(forbidden) = self.judge_403(decision).await? {
-                        return Ok(forbidden);
+                Continue(Then::AskAgain(seconds)) => {
+                    if let Some(response) = self.hold_response(seconds).await? {
+                        return Ok(response);
                     }
                 }
-                Continue(decision) if self.attempts.wait_to_retry(decision).await? => {}
+                Continue(Then::Retry(seconds, wait)) if self.attempts.wait_to_retry(seconds, wait).await? => {}
                 Continue(_) => return self.give_up(None),
             }
         }
@@ -116,14 +114,16 @@ impl<'a> HttpFetch<'a> {
     async fn attempt(&mut self, mut permit: Permit) -> Step {
         let fetcher = self.attempts.fetcher;
         let context = self.attempts.context;
-        // Requests with a body often share one URL, which then says nothing about what is asked for.
-        let url = self.page.filter(|_| matches!(self.upload, Upload::Empty));
-        permit.describe(url, self.attempts.retry.attempts > 0, self.address);
-        self.attempts.retry.advice = RetryAdvice::None;
+        let target = Target {
+            url: self.page.unwrap_or_default(),
+            has_body: !matches!(self.upload, Upload::Empty),
+            is_retry: self.attempts.tries.attempts > 0,
+        };
+        permit.describe(target, self.address);
         if self.attempts.stats.waited > TIME_TO_HANG_UP {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
-        let max_idle = if self.attempts.retry.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+        let max_idle = if self.attempts.tries.may_resend { Duration::MAX } else { FRESH_ENOUGH };
         let began = Instant::now();
         let _at_site = AtSite::begin(&context.host.stats);
         let connecting =
@@ -133,16 +133,16 @@ impl<'a> HttpFetch<'a> {
         let mut connection = match connected {
             Ok(connection) => connection,
             Err(error) => {
-                let decision = self.attempts.dial_failed(&error, permit);
+                let then = self.attempts.dial_failed(&error, permit);
                 self.last_failure = Some(error.failure);
-                return Continue(decision);
+                return Continue(then);
             }
         };
         match self.attempts.may_send(&mut permit).await {
             Ok(true) if self.is_still_open(&mut connection) => {}
             Ok(_) => {
                 connection.put_back();
-                return Continue(RetryDecision::Retry(Delay::None));
+                return Continue(Then::Retry(0.0, Wait::Backoff));
             }
             Err(failure) => return Break(Err(failure)),
         }
@@ -152,7 +152,7 @@ impl<'a> HttpFetch<'a> {
         drop(suspended);
         match outcome {
             Ok(response) => self.handle_response(response, permit).await,
-            Err(send_error) => self.handle_error(send_error, &permit),
+            Err(send_error) => self.handle_error(send_error, permit),
         }
     }
 
@@ -171,7 +171,7 @@ impl<'a> HttpFetch<'a> {
         Box::new(Attempt {
             after_response,
             trace: context.trace.clone(),
-            credential: context.host.budgets.asked.credential,
+            credential: context.host.budgets.request.asked.credential,
             sending: Sending::begin(
                 &mut connection,
                 self.head,
@@ -195,17 +195,17 @@ impl<'a> HttpFetch<'a> {
         let SiteResponse { response, signal, latency, transfer } = received;
         let attempts = &mut self.attempts;
         attempts.count_attempt();
-        attempts.stats.throttles += u32::from(signal.kind == Kind::Throttled);
-        attempts.stats.kind = Some(signal.kind);
+        let class = Class::of(signal.kind);
+        attempts.stats.throttles += u32::from(class == Class::Throttle);
+        attempts.stats.class = Some(class);
         attempts.stats.latency = latency;
-        attempts.retry.advice = permit.retry_advice(&signal);
-        let decision = attempts.decide(AttemptOutcome::Response(&signal));
-        if decision == RetryDecision::Deliver {
+        let then = attempts.next(Setback::Response(&signal), &permit);
+        if then == Then::Deliver {
             attempts.stats.is_streamed = matches!(transfer, Transfer::InProgress);
             let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
             let may_break_off =
-                attempts.context.pool.is_some() && signal.kind != Kind::Blocked && transfer.has_an_end();
-            let step = match may_break_off && attempts.retry.may_resend && attempts.retry.is_polite {
+                attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
+            let step = match may_break_off && attempts.tries.may_resend && attempts.tries.is_polite {
                 true => Box::pin(self.buffer(response)).await,
                 false => Break(Ok(response)),
             };
@@ -217,18 +217,18 @@ impl<'a> HttpFetch<'a> {
         attempts.failover.got_through();
         drop(permit);
         attempts.retry_reason =
-            Some(if signal.kind == Kind::Failed { RetryReason::ServerError } else { RetryReason::Throttled });
-        if let (Kind::Deferred, Some(wait)) = (signal.kind, signal.wait) {
-            self.deferred_until = Some(Instant::now() + scheduler::duration(wait));
+            Some(if class == Class::Fault { RetryReason::ServerError } else { RetryReason::Throttled });
+        if let Some(wait) = signal.wait {
+            self.deferred_until = Some(Instant::now() + scheduler::duration(wait).min(attempts.context.policy.max_pause));
         }
         let (head, body) = response.into_parts();
         let reading = ReadAhead::read(body, KEPT_BYTES, Instant::now() + READ_AHEAD_TIME, &attempts.fetcher.memory);
         let body = Box::pin(reading).await.0.boxed_unsync();
-        self.last_response = Some(Box::new((Response::from_parts(head, body), signal.kind)));
-        Continue(decision)
+        self.last_response = Some(Box::new((Response::from_parts(head, body), class)));
+        Continue(then)
     }
 
-    fn handle_error(&mut self, SendError { mut error, unsent, stream_signal }: SendError, permit: &Permit) -> Step {
+    fn handle_error(&mut self, SendError { mut error, unsent, stream_signal }: SendError, mut permit: Permit) -> Step {
         if error.failure.reason == Reason::BadRequest {
             return Break(Err(error.failure));
         }
@@ -236,7 +236,7 @@ impl<'a> HttpFetch<'a> {
             self.times_unprocessed = self.times_unprocessed.saturating_add(1);
             if self.times_unprocessed > MAX_UNPROCESSED {
                 error.retryability = Retryability::Transient;
-                super::attempt::record_error(&error, permit, &self.attempts.context.host.stats);
+                report_silence(&mut permit, count_error(&error, &self.attempts.context.host.stats), false);
             }
         }
         // A streamed body that has been read from cannot be sent again, whoever turned it away.
@@ -244,21 +244,22 @@ impl<'a> HttpFetch<'a> {
         if let Some(body) = unsent {
             self.upload.restore(body);
         }
-        self.attempts.retry.advice = permit.retry_advice(&Signal::bare(Kind::Failed));
-        let (decision, failure) = self.attempts.send_failed(error);
+        let (then, failure) = self.attempts.send_failed(error, &permit);
         self.last_failure = Some(failure);
-        Continue(decision)
+        Continue(then)
     }
 
-    /// Returns the 403 that was kept, unless the host's other answers meanwhile make it look like a rate limit.
-    async fn judge_403(&mut self, decision: RetryDecision) -> Result<Option<Response<Body>>, Failure> {
+    /// Returns the response that was kept, unless the host's other answers meanwhile make it look like a rate limit.
+    async fn hold_response(&mut self, seconds: Seconds) -> Result<Option<Response<Body>>, Failure> {
         let host = &self.attempts.context.host;
-        let has_waited = self.attempts.wait_to_retry(decision).await?;
-        if !(has_waited && self.page.is_some_and(|url| host.budget().suspects_403(url))) {
+        let has_waited = self.attempts.wait_to_retry(seconds, Wait::Backoff).await?;
+        if !(has_waited && self.page.is_some_and(|url| host.budget().was_throttled_after_all(url))) {
             return Ok(self.last_response.take().map(|last| last.0));
         }
         host.stats.count_late_error();
-        self.last_response.iter_mut().for_each(|last| last.1 = Kind::Throttled);
+        if let Some((_, class)) = self.last_response.as_deref_mut() {
+            *class = Class::Throttle;
+        }
         Ok(None)
     }
 
@@ -278,7 +279,7 @@ impl<'a> HttpFetch<'a> {
             attempts.context.trace.note_error(Instant::now(), &error.failure);
             self.last_failure = Some(error.failure.clone());
             attempts.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
-            if let retry @ RetryDecision::Retry(_) = attempts.decide(AttemptOutcome::BodyBrokeOff)
+            if let retry @ Then::Retry(..) = attempts.next(Setback::BodyBrokeOff, &Permit::default())
                 && attempts.fail_over(error.blaming(ExitFault::Unclear)).is_ok()
             {
                 return Continue(retry);
@@ -294,11 +295,11 @@ impl<'a> HttpFetch<'a> {
             let failure = self.last_failure.take().filter(|_| is_out_of_time).or(refusal);
             return Err(failure.expect("a request is given up only after a response, a failure or a refusal"));
         };
-        let (mut response, kind) = *last;
-        self.attempts.stats.kind = Some(kind);
+        let (mut response, class) = *last;
+        self.attempts.stats.class = Some(class);
         let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
         let refused_for = refusal.and_then(|refusal| refusal.retry_after).unwrap_or_default();
-        let wait = self.attempts.context.host.budgets.slowest().expected_wait().max(deferral).max(refused_for);
+        let wait = self.attempts.context.forecast().wait.max(deferral).max(refused_for);
         response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::signal::Kind;
+use crate::politeness::Class;
 
 #[derive(Clone, Copy, Default)]
 pub struct FetchStats {
@@ -14,8 +14,8 @@ pub struct FetchStats {
     pub waited: Duration,
     /// Whether the last attempt, if it failed, had been written.
     pub was_sent: bool,
-    /// The kind of the site's response, if one came, and the time from writing the request to reading its head.
-    pub kind: Option<Kind>,
+    /// The class of the site's response, if one came, and the time from writing the request to reading its head.
+    pub class: Option<Class>,
     pub latency: Duration,
     /// Whether the response's body has an end, and is still on its way from the site.
     pub is_streamed: bool,

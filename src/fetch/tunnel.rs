@@ -6,8 +6,9 @@ use super::attempt_loop::AttemptLoop;
 use crate::error::Failure;
 use crate::history::LimitHeaders;
 use crate::net::stream::Stream;
+use crate::politeness::{Outcome, Then};
 use crate::scheduler::{AtSite, HostEvent};
-use crate::signal::Kind;
+use crate::signal::{Kind, Scope};
 
 pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
     let upstream = &attempts.fetcher.upstream;
@@ -26,16 +27,14 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
                     context.trace.begin_attempt(began, attempts.failover.exit());
                     context.trace.note_response(Instant::now(), 200, Kind::Served, LimitHeaders::default());
                     context.host.stats.count_attempt(HostEvent::TunnelOpened, false);
-                    permit.report_tunnel();
+                    permit.report(&Outcome::Tunnel, &Scope::default());
                     return Ok(stream);
                 }
             }
-            Err(error) => {
-                let decision = attempts.dial_failed(&error, permit);
-                if !attempts.wait_to_retry(decision).await? {
-                    return Err(error.failure);
-                }
-            }
+            Err(error) => match attempts.dial_failed(&error, permit) {
+                Then::Retry(seconds, wait) if attempts.wait_to_retry(seconds, wait).await? => {}
+                _ => return Err(error.failure),
+            },
         }
     }
 }

@@ -82,7 +82,7 @@ pub async fn hold_for_url(
     if fits {
         return Ok(());
     }
-    let left = (end - Instant::now()).max(context.host.budgets.slowest().expected_wait());
+    let left = (end - Instant::now()).max(context.forecast().wait);
     let message =
         format!("This URL is not to be asked for another {:.0} s; try again then.", left.as_secs_f64().ceil());
     Err(Failure::new(Reason::Paused, message).retry_after(left))

@@ -3,6 +3,8 @@
 //! state directory share in the same way, through one of their own number.
 
 mod local;
+#[cfg(test)]
+pub mod model;
 pub mod protocol;
 mod redis;
 
@@ -152,9 +154,9 @@ impl Fleet {
         self.shares.lock().get(budget).cloned().unwrap_or_default()
     }
 
-    /// Queues a command for Redis. A claim carries the `known` record, so that a lost entry is restored.
+    /// Queues a command for Redis. A claim or a read carries the `known` record, so that a lost entry is restored.
     pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
-        let record = if let FleetCommand::Claim { .. } = command { known() } else { Record::default() };
+        let record = if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command { known() } else { Record::default() };
         self.send(Outgoing::Election(budget.into(), command, record));
     }
 

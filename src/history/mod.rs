@@ -21,7 +21,7 @@ pub use headers::LimitHeaders;
 pub use held_by::HeldBy;
 pub use lost::{LostQuery, LostUrl, LostUrls};
 pub use outcome::{Ending, Outcome};
-pub use queue_log::{QueueLog, Span, WaitSource};
+pub use queue_log::{QueueLog, QueueWait, Span, WaitSource};
 pub use request_id::RequestId;
 use retention::Retention;
 pub use run_id::RunId;

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use crate::error::{Failure, Reason};
-use crate::signal::Kind;
+use crate::politeness::Class;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,13 +39,13 @@ pub struct Ending {
 impl Ending {
     pub const GAVE_UP: Self = Self { outcome: Outcome::ClientGaveUp, status: None, message: None };
 
-    /// `kind` is `None` for a stored response.
-    pub fn of_response(status: StatusCode, kind: Option<Kind>) -> Self {
-        let outcome = match (kind, status.as_u16()) {
-            (Some(Kind::Blocked), 402) => Outcome::PaymentRequired,
-            (Some(Kind::Blocked), _) => Outcome::Blocked,
-            (Some(Kind::Throttled | Kind::Deferred), _) => Outcome::Throttled,
-            (Some(Kind::Unavailable | Kind::Failed), _) | (_, 408) => Outcome::ServerError,
+    /// `class` is `None` for a stored response.
+    pub fn of_response(status: StatusCode, class: Option<Class>) -> Self {
+        let outcome = match (class, status.as_u16()) {
+            (Some(Class::Block), 402) => Outcome::PaymentRequired,
+            (Some(Class::Block), _) => Outcome::Blocked,
+            (Some(Class::Throttle), _) => Outcome::Throttled,
+            (Some(Class::Overload | Class::Fault), _) | (_, 408) => Outcome::ServerError,
             (_, ..400) => Outcome::Ok,
             (_, 401 | 403) => Outcome::Forbidden,
             (_, 404 | 410) => Outcome::NotFound,

@@ -1,5 +1,5 @@
-//! Splits a wait by what caused it. A budget adds up the time that each cause holds its queue, and a request's wait is
-//! the difference between two readings, so no change of cause has to visit the requests that wait.
+//! Splits a wait by what caused it. A queue adds up the time that each cause holds it, and a request's wait is the
+//! difference between two readings, so no change of cause has to visit the requests that wait.
 
 use std::sync::Arc;
 
@@ -7,21 +7,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{HeldBy, RequestId};
-
-/// Seconds for each cause, the most recent cause first.
-type Reading = Vec<(HeldBy, f64)>;
-
-pub struct QueueLog {
-    pub budget: Arc<str>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    past: Reading,
-    current: Option<(HeldBy, Instant)>,
-    stopped_by: Option<RequestId>,
-}
 
 /// The part of a wait that had one cause.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,78 +18,104 @@ pub struct Span {
     pub caused_by: Option<RequestId>,
 }
 
+/// The total of each cause, the most recent cause first.
+type Reading = Vec<Span>;
+
+#[derive(Default)]
+pub struct QueueLog(Mutex<Totals>);
+
+#[derive(Default)]
+struct Totals {
+    past: Reading,
+    current: Option<(Span, Instant)>,
+}
+
+/// One request's wait, which goes on if the request is moved to another queue.
+#[derive(Default)]
+pub struct QueueWait(Mutex<Stay>);
+
+#[derive(Default)]
+struct Stay {
+    /// The log of its queue, and the reading when it came there.
+    queue: Option<(Arc<QueueLog>, Reading)>,
+    earlier: Vec<Span>,
+}
+
 /// What explains a wait that has begun.
 pub enum WaitSource {
     Known(HeldBy),
-    /// The readings at its start: of its own queue, and for a sub-budget of its host's.
-    Queue(Vec<(Arc<QueueLog>, Reading)>),
+    Queue(Arc<QueueWait>),
+}
+
+impl Span {
+    fn is_like(&self, other: &Self) -> bool {
+        self.cause == other.cause && self.budget == other.budget
+    }
 }
 
 impl QueueLog {
-    pub fn new(budget: Arc<str>) -> Self {
-        Self { budget, state: Mutex::default() }
-    }
-
-    /// `cause` is `None` while nothing waits.
-    pub fn note(&self, cause: Option<HeldBy>, stopped_by: Option<RequestId>) {
-        let state = &mut *self.state.lock();
-        if cause.is_some_and(HeldBy::is_a_stop) {
-            state.stopped_by = stopped_by;
-        }
-        if cause != state.current.map(|(current, _)| current) {
+    /// `span` says what holds the queue from now on. It is `None` once nothing waits.
+    pub fn note(&self, span: Option<Span>) {
+        let totals = &mut *self.0.lock();
+        if span.as_ref() != totals.current.as_ref().map(|(current, _)| current) {
             let now = Instant::now();
-            add_current(&mut state.past, state.current, now);
-            state.current = cause.map(|cause| (cause, now));
+            totals.past = totals.read(now);
+            totals.current = span.map(|span| (span, now));
         }
     }
 
-    fn read(&self) -> (Reading, Option<RequestId>) {
-        let state = self.state.lock();
-        let mut reading = state.past.clone();
-        add_current(&mut reading, state.current, Instant::now());
-        (reading, state.stopped_by)
-    }
-
-    fn spans_since(&self, start: &Reading) -> Vec<Span> {
-        let (reading, stopped_by) = self.read();
-        let span = |(cause, total): (HeldBy, f64)| Span {
-            cause,
-            seconds: total - start.iter().find(|(known, _)| *known == cause).map_or(0.0, |(_, seconds)| *seconds),
-            budget: Some(self.budget.clone()),
-            caused_by: stopped_by.filter(|_| cause.is_a_stop()),
-        };
-        reading.into_iter().map(span).filter(|span| span.seconds > 0.0).collect()
+    fn read(&self) -> Reading {
+        self.0.lock().read(Instant::now())
     }
 }
 
-fn add_current(reading: &mut Reading, current: Option<(HeldBy, Instant)>, now: Instant) {
-    let Some((cause, since)) = current else { return };
-    let earlier = reading.iter().position(|(known, _)| *known == cause).map_or(0.0, |at| reading.remove(at).1);
-    reading.insert(0, (cause, earlier + (now - since).as_secs_f64()));
+impl Totals {
+    fn read(&self, now: Instant) -> Reading {
+        let mut reading = self.past.clone();
+        if let Some((current, since)) = &self.current {
+            let known = reading.iter().position(|known| known.is_like(current));
+            let earlier = known.map_or(0.0, |index| reading.remove(index).seconds);
+            reading.insert(0, Span { seconds: earlier + (now - *since).as_secs_f64(), ..current.clone() });
+        }
+        reading
+    }
+}
+
+impl QueueWait {
+    pub fn follow(&self, log: Arc<QueueLog>) {
+        let stay = &mut *self.0.lock();
+        if stay.queue.as_ref().is_none_or(|(own, _)| !Arc::ptr_eq(own, &log)) {
+            stay.earlier = stay.spans();
+            let start = log.read();
+            stay.queue = Some((log, start));
+        }
+    }
+}
+
+impl Stay {
+    fn spans(&self) -> Vec<Span> {
+        let Some((log, start)) = &self.queue else { return Vec::new() };
+        let mut spans = log.read();
+        for span in &mut spans {
+            span.seconds -= start.iter().find(|known| known.is_like(span)).map_or(0.0, |known| known.seconds);
+        }
+        spans.retain(|span| span.seconds > 0.0);
+        for earlier in &self.earlier {
+            match spans.iter_mut().find(|span| span.is_like(earlier)) {
+                Some(span) => span.seconds += earlier.seconds,
+                None => spans.push(earlier.clone()),
+            }
+        }
+        spans
+    }
 }
 
 impl WaitSource {
-    pub fn queue(own: Arc<QueueLog>, hosts: Option<Arc<QueueLog>>) -> Self {
-        Self::Queue([own].into_iter().chain(hosts).map(|log| (log.clone(), log.read().0)).collect())
-    }
-
     /// Splits a wait that has lasted `seconds`. The most recent cause comes first.
     pub fn spans(&self, seconds: f64) -> Vec<Span> {
-        let logs = match self {
-            &Self::Known(cause) => return vec![Span { cause, seconds, budget: None, caused_by: None }],
-            Self::Queue(logs) => logs,
-        };
-        let mut logs = logs.iter().map(|(log, start)| log.spans_since(start));
-        let mut own = logs.next().unwrap_or_default();
-        let mut hosts = logs.next().unwrap_or_default();
-        // Time behind a request that waited for the host is put down to what held the host.
-        let held = hosts.iter().map(|span| span.seconds).sum::<f64>();
-        if let Some(at) = own.iter().position(|span| span.cause == HeldBy::Queue).filter(|_| held > 0.0) {
-            for span in &mut hosts {
-                span.seconds *= own[at].seconds / held;
-            }
-            own.splice(at..=at, hosts);
+        match self {
+            &Self::Known(cause) => vec![Span { cause, seconds, budget: None, caused_by: None }],
+            Self::Queue(wait) => wait.0.lock().spans(),
         }
-        own
     }
 }

@@ -87,7 +87,7 @@ mod tests {
 
     use super::*;
     use crate::net::origin::Scheme;
-    use crate::signal::Kind;
+    use crate::politeness::Class;
 
     /// Whether `/a` is settled by a run that was cut short, and by one that finished.
     fn after(requests: &[(Method, &str, u16, Option<&str>)]) -> [bool; 2] {
@@ -95,8 +95,8 @@ mod tests {
         for (method, path, status, location) in requests.iter().cloned() {
             let origin = Origin::parse(Scheme::Https, "a.test").unwrap();
             let target = Target::of_client(method, origin, path);
-            let kind = (status == 500).then_some(Kind::Failed);
-            urls.note(&target, &Ending::of_response(StatusCode::from_u16(status).unwrap(), kind), location);
+            let class = (status == 500).then_some(Class::Fault);
+            urls.note(&target, &Ending::of_response(StatusCode::from_u16(status).unwrap(), class), location);
         }
         [false, true].map(|has_finished| urls.keys(has_finished).contains(&url_key("https://a.test/a").unwrap()))
     }

@@ -7,7 +7,7 @@ use super::*;
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
 use crate::politeness::{Constraint, PauseCause};
-use crate::signal::Kind;
+use crate::politeness::Class;
 
 const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
 const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
@@ -18,7 +18,7 @@ fn begin(history: &History, method: Method, host: &str, path: &str) -> OpenTrace
 }
 
 fn ending(status: u16) -> Ending {
-    let kind = if status == 500 { Kind::Failed } else { Kind::Served };
+    let kind = if status == 500 { Class::Fault } else { Class::Page };
     Ending::of_response(StatusCode::from_u16(status).unwrap(), Some(kind))
 }
 
@@ -73,15 +73,20 @@ async fn a_follower_sees_each_ending_once_and_a_long_wait_before_it_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
-    let [own, hosts] = ["a.test quota:core", "a.test"].map(|name| Arc::new(QueueLog::new(name.into())));
-    own.note(Some(PACE), None);
+    let held = |cause, budget: &str, caused_by| Some(Span { cause, seconds: 0.0, budget: Some(budget.into()), caused_by });
+    let first = Arc::<QueueLog>::default();
+    let second = Arc::<QueueLog>::default();
+    first.note(held(PACE, "a.test quota:core", None));
     advance(Duration::from_secs(100)).await;
-    let source = WaitSource::queue(own.clone(), Some(hosts.clone()));
+    let wait = Arc::<QueueWait>::default();
+    wait.follow(first.clone());
     advance(Duration::from_secs(2)).await;
-    own.note(Some(HeldBy::Queue), None);
-    hosts.note(Some(PAUSE), Some(RequestId(7)));
-    advance(Duration::from_secs(30)).await;
-    let spans = source.spans(32.0);
+    first.note(held(PAUSE, "a.test", Some(RequestId(7))));
+    advance(Duration::from_secs(10)).await;
+    wait.follow(second.clone());
+    second.note(held(PAUSE, "a.test", Some(RequestId(7))));
+    advance(Duration::from_secs(20)).await;
+    let spans = WaitSource::Queue(wait).spans(32.0);
     assert_eq!(causes(&spans), [(PAUSE, 30.0), (PACE, 2.0)]);
     assert_eq!((spans[0].caused_by, spans[0].budget.as_deref()), (Some(RequestId(7)), Some("a.test")));
 }

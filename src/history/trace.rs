@@ -13,6 +13,7 @@ use super::{Ending, LimitHeaders, Outcome, RequestId, Span, WaitSource};
 use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
 use crate::politeness::PauseCause;
+use crate::politeness::Class;
 use crate::signal::Kind;
 
 /// Beyond these, attempts and waits are dropped from the middle.
@@ -195,7 +196,7 @@ impl Trace {
     }
 
     pub fn note_response(&self, at: Instant, status: u16, kind: Kind, headers: LimitHeaders) {
-        self.change_attempt(kind != Kind::Served, |attempt| {
+        self.change_attempt(Class::of(kind) != Class::Page, |attempt| {
             attempt.seconds = Some((at - attempt.began).as_secs_f32());
             attempt.response = Some((status, kind));
             attempt.headers = headers;

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 
+use crate::politeness::Class;
 use crate::signal::{Kind, RateLimit, Signal, body};
 
 const LONGEST_WAIT: f64 = 2_147_483_648.0;
@@ -31,7 +32,7 @@ pub fn check(input: &[u8]) {
     assert!(!signal.is_reset || signal.wait == reset || signal.kind == Kind::Throttled, "{signal:?}");
     assert!(signal.rate_limits.iter().all(RateLimit::is_sound), "{signal:?}");
     let names_an_error = fields.iter().any(|(name, _)| name == "mediawiki-api-error");
-    assert!(status.as_u16() >= 400 || names_an_error || !signal.kind.is_worth_retrying(), "{signal:?}");
+    assert!(status.as_u16() >= 400 || names_an_error || !Class::of(signal.kind).is_worth_retrying(), "{signal:?}");
     assert!(status.as_u16() != 429 || matches!(signal.kind, Kind::Throttled | Kind::Blocked), "{signal:?}");
 
     let mut by_name = fields.clone();

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::PauseCause;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Constraint {
     None,
@@ -24,6 +22,11 @@ pub enum Constraint {
 }
 
 impl Constraint {
+    /// Whether the settings, and not the site, set it.
+    pub fn is_a_ceiling(self) -> bool {
+        matches!(self, Self::MaxRate | Self::MaxConcurrency | Self::Fixed)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -61,3 +64,28 @@ impl Constraint {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PauseCause {
+    /// The site said how long.
+    RetryAfter,
+    /// The site's published quota is spent.
+    Quota,
+    /// The site refused or kept failing, and gave no hint.
+    Backoff,
+    /// `politeproxy pause`.
+    Operator,
+}
+
+impl PauseCause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RetryAfter => "retry-after",
+            Self::Quota => "quota",
+            Self::Backoff => "backoff",
+            Self::Operator => "operator",
+        }
+    }
+}
+

@@ -5,18 +5,14 @@ use super::{RobotsRole, Seconds};
 /// Added to each delay, since one request may take longer to arrive than the next.
 const MARGIN: Seconds = 0.005;
 
-#[derive(Debug)]
+#[derive(Debug, smart_default::SmartDefault)]
 pub struct CrawlDelay {
     /// The delay of the page that was queued last.
     pub latest: Seconds,
-    pub admitted_at: Seconds,
+    #[default(f64::NEG_INFINITY)]
+    admitted_at: Seconds,
+    #[default(f64::NEG_INFINITY)]
     written_at: Seconds,
-}
-
-impl Default for CrawlDelay {
-    fn default() -> Self {
-        Self { latest: 0.0, admitted_at: f64::NEG_INFINITY, written_at: f64::NEG_INFINITY }
-    }
 }
 
 impl CrawlDelay {
@@ -29,11 +25,20 @@ impl CrawlDelay {
     }
 
     pub fn admitted(&mut self, role: RobotsRole, now: Seconds) {
-        self.admitted_at = if let RobotsRole::Page(_) = role { now } else { self.admitted_at };
+        if let RobotsRole::Page(_) = role {
+            self.admitted_at = now;
+        }
+    }
+
+    /// The last page that was admitted will not be written, so the delay counts from the last that was.
+    pub fn refund(&mut self, role: RobotsRole) {
+        self.admitted(role, f64::NEG_INFINITY);
     }
 
     pub fn written(&mut self, role: RobotsRole, now: Seconds) {
-        self.written_at = if let RobotsRole::Page(_) = role { now } else { self.written_at };
+        if let RobotsRole::Page(_) = role {
+            self.written_at = now;
+        }
     }
 }
 

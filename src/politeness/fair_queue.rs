@@ -23,6 +23,15 @@ impl QueuePosition {
         Self { priority: Reverse(i32::MAX), ..self }
     }
 
+    pub fn client(self) -> u64 {
+        self.client
+    }
+
+    /// Sorts positions in the order of their turns, when `last_client` has just had one.
+    pub fn rank_after(self, last_client: u64) -> impl Ord {
+        (self.client <= last_client, self)
+    }
+
     /// The position that the same request would get if it were sent again now.
     pub fn as_newest(self) -> Self {
         Self { arrival: u64::MAX, ..self }
@@ -47,8 +56,22 @@ impl<T> FairQueue<T> {
 
     /// The item whose turn is next.
     pub fn next(&self) -> Option<(&QueuePosition, &T)> {
-        let after_last_client = Bound::Excluded(QueuePosition::new(self.last_client, i32::MIN, u64::MAX));
-        self.waiting.range((after_last_client, Bound::Unbounded)).next().or_else(|| self.waiting.first_key_value())
+        self.entry_after(self.last_client)
+    }
+
+    /// The position whose turn is next, when `last_client` has just had one.
+    pub fn next_after(&self, last_client: u64) -> Option<QueuePosition> {
+        self.entry_after(last_client).map(|(position, _)| *position)
+    }
+
+    fn entry_after(&self, last_client: u64) -> Option<(&QueuePosition, &T)> {
+        let after = Bound::Excluded(QueuePosition::new(last_client, i32::MIN, u64::MAX));
+        self.waiting.range((after, Bound::Unbounded)).next().or_else(|| self.waiting.first_key_value())
+    }
+
+    pub fn take_where(&mut self, leaves: impl Fn(&T) -> bool) -> impl Iterator<Item = (QueuePosition, T)> {
+        let positions: Vec<_> = self.iter().filter(|(_, item)| leaves(item)).map(|(position, _)| *position).collect();
+        positions.into_iter().filter_map(|position| Some((position, self.remove(position)?)))
     }
 
     pub fn pop(&mut self) -> Option<T> {

@@ -1,7 +1,8 @@
 //! What a host shows of its limit to traffic that the proxy does not pace.
 
-use super::Seconds;
-use crate::signal::{Kind, Quota, RateLimit, Signal};
+use super::judge::{spends_a_quota, wait_for_others};
+use super::{Class, Seconds};
+use crate::signal::{Quota, RateLimit, Signal};
 
 /// A rate is measured over at least this long.
 const SHORTEST_SPAN: Seconds = 2.0;
@@ -32,9 +33,7 @@ pub struct Observation {
 
 impl Observation {
     pub fn note_wait(&mut self, signal: &Signal, max_pause: Seconds, now: Seconds) {
-        // A page that uses the last of a quota is not asking for a wait.
-        let is_asked = signal.kind != Kind::Deferred && !(signal.is_reset && signal.kind == Kind::Served);
-        if let Some(wait) = signal.wait.filter(|_| is_asked) {
+        if let Some(wait) = wait_for_others(signal).filter(|_| !spends_a_quota(signal)) {
             self.wait_until = self.wait_until.max(now + wait.min(max_pause));
         }
     }
@@ -43,9 +42,9 @@ impl Observation {
         self.quota = signal.quota.or(self.quota);
         let slowest = signal.rate_limits.iter().max_by(|a, b| a.gap().total_cmp(&b.gap()));
         self.published = slowest.copied().or(self.published);
-        match signal.kind {
-            Kind::Served => self.note_served(now),
-            Kind::Throttled | Kind::Unavailable if !self.is_refusing => self.note_onset(now),
+        match Class::of(signal.kind) {
+            Class::Page => self.note_served(now),
+            Class::Throttle | Class::Overload if !self.is_refusing => self.note_onset(now),
             _ => {}
         }
     }
@@ -74,6 +73,7 @@ fn rate_between((start, before): Mark, (end, after): Mark) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::signal::Kind;
 
     /// 50 requests a second for a minute.
     fn observe(mut serves: impl FnMut(Seconds) -> bool) -> Observation {

@@ -2,7 +2,8 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::*;
-use crate::signal::{Kind, Quota, Signal};
+use crate::signal::{Kind, Quota, Scope, Signal};
+use crate::util::secret::HashSecret;
 
 pub const FIXED: Limits = Limits {
     start_rate: 10.0,
@@ -16,9 +17,9 @@ pub const FIXED: Limits = Limits {
     role: RobotsRole::Exempt,
 };
 
-/// A limiter with an endless backlog, stepped by hand.
+/// A host with an endless backlog, stepped by hand.
 struct Bench {
-    limiter: Limiter<()>,
+    host: HostState<()>,
     limits: Limits,
     now: Seconds,
     arrivals: u64,
@@ -27,15 +28,15 @@ struct Bench {
 
 impl Bench {
     fn new(limits: Limits) -> Self {
-        Self { limiter: Limiter::new(limits, 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
+        Self { host: HostState::new(limits, HashSecret::of_text(""), 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
     }
 
     /// Moves the clock to the next admission. `None` if the window is full.
     fn admit(&mut self) -> Option<PermitState> {
         self.arrivals += 1;
-        self.limiter.enqueue(QueuePosition::new(0, 0, self.arrivals), (), self.limits, self.now);
+        self.host.enqueue(QueuePosition::new(0, 0, self.arrivals), (), HostRequest::plain(self.limits), self.now);
         loop {
-            match self.limiter.step(self.now, &mut self.random) {
+            match self.host.poll(self.now, &mut self.random) {
                 Step::Admit((), permit) => return Some(permit),
                 Step::WakeAt(moment) => self.now = moment,
                 Step::Idle => return None,
@@ -43,16 +44,20 @@ impl Bench {
         }
     }
 
-    fn answer(&mut self, permit: PermitState, kind: Kind, wait: Option<Seconds>) {
+    fn answer(&mut self, mut permit: PermitState, kind: Kind, wait: Option<Seconds>) {
         self.now += 0.001;
-        self.limiter.report(&permit, &Signal { wait, ..Signal::bare(kind) }, self.now, &mut self.random);
-        self.limiter.release(permit);
+        self.report(&mut permit, Outcome::Response(Signal { wait, ..Signal::bare(kind) }));
+        self.host.release(permit);
+    }
+
+    fn report(&mut self, permit: &mut PermitState, outcome: Outcome) {
+        self.host.on_outcome(permit, &outcome, &Scope::default(), self.now, &mut self.random);
     }
 
     /// Sends one request, and returns when it went.
     fn exchange(&mut self, kind: Kind, wait: Option<Seconds>) -> Seconds {
         let mut permit = self.admit().unwrap();
-        while let Clearance::AskAgainAt(moment) = self.limiter.clear(&mut permit, self.now) {
+        while let Clearance::AskAgainAt(moment) = self.host.clear(&mut permit, self.now) {
             self.now = moment;
         }
         let sent_at = self.now;
@@ -61,7 +66,7 @@ impl Bench {
     }
 
     fn pause_left(&self) -> Seconds {
-        self.limiter.pause(self.now).map_or(0.0, |(_, left)| left)
+        self.host.lanes.main.pause(self.now).map_or(0.0, |(_, left)| left)
     }
 }
 
@@ -79,7 +84,7 @@ fn the_window_bounds_what_is_in_flight() {
     let mut bench = Bench::new(FIXED);
     let mut permits: Vec<PermitState> = std::iter::from_fn(|| bench.admit()).collect();
     assert_eq!(permits.len(), 4);
-    bench.limiter.release(permits.remove(0));
+    bench.host.release(permits.remove(0));
     assert!(bench.admit().is_some());
 }
 
@@ -131,15 +136,15 @@ fn a_request_whose_handshake_crossed_into_a_pause_is_held_back() {
     let mut bench = Bench::new(FIXED);
     let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
     bench.answer(first, Kind::Throttled, Some(5.0));
-    assert_eq!(bench.limiter.clear(&mut second, bench.now), Clearance::Paused);
+    assert_eq!(bench.host.clear(&mut second, bench.now), Clearance::Requeue);
 }
 
 #[test]
 fn handshakes_that_end_together_are_spaced_out_again() {
     let mut bench = Bench::new(FIXED);
     let (mut first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
-    assert_eq!(bench.limiter.clear(&mut first, 5.0), Clearance::Go);
-    assert!(matches!(bench.limiter.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
+    assert_eq!(bench.host.clear(&mut first, 5.0), Clearance::Go);
+    assert!(matches!(bench.host.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
 }
 
 #[test]
@@ -148,13 +153,13 @@ fn one_incident_causes_one_cut() {
     let mut permits: Vec<PermitState> = std::iter::from_fn(|| bench.admit()).collect();
     for (permit, at) in permits.iter_mut().zip([0.4, 0.5, 0.6, 0.7]) {
         bench.now = at;
-        assert_eq!(bench.limiter.clear(permit, at), Clearance::Go);
+        assert_eq!(bench.host.clear(permit, at), Clearance::Go);
     }
     bench.answer(permits.remove(3), Kind::Throttled, Some(1.0));
-    let after_one = (bench.limiter.rate(), bench.limiter.window());
+    let after_one = (bench.host.lanes.main.rate(), bench.host.lanes.main.window());
     assert!(after_one.0 < 10.0);
     permits.into_iter().for_each(|permit| bench.answer(permit, Kind::Throttled, Some(1.0)));
-    assert_eq!((bench.limiter.rate(), bench.limiter.window()), after_one);
+    assert_eq!((bench.host.lanes.main.rate(), bench.host.lanes.main.window()), after_one);
 }
 
 #[test]
@@ -166,16 +171,16 @@ fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
         idle.now += 10.0;
         idle.exchange(Kind::Served, None);
     }
-    assert_eq!((busy.limiter.rate(), idle.limiter.rate()), (10.0, 1.0));
+    assert_eq!((busy.host.lanes.main.rate(), idle.host.lanes.main.rate()), (10.0, 1.0));
 }
 
 #[test]
 fn stricter_limits_hold_only_while_their_requests_wait() {
     let mut bench = Bench::new(FIXED);
-    bench.limiter.enqueue(QueuePosition::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, 0.0);
+    bench.host.enqueue(QueuePosition::new(0, 0, 0), (), HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }), 0.0);
     let times: Vec<Seconds> = (0..3).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[2] - times[1] < 0.2, "{times:?}");
-    bench.limiter.enqueue(QueuePosition::new(0, 0, 0), (), Limits { start_rate: 0.1, ..FIXED }, bench.now);
+    bench.host.enqueue(QueuePosition::new(0, 0, 0), (), HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }), bench.now);
     assert!(bench.exchange(Kind::Served, None) - times[2] >= 10.0);
 }
 
@@ -183,10 +188,10 @@ fn stricter_limits_hold_only_while_their_requests_wait() {
 fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
     let mut bench = Bench::new(FIXED);
     let mut first = bench.admit().unwrap();
-    bench.limiter.clear(&mut first, 0.0);
+    bench.host.clear(&mut first, 0.0);
     let told = Signal { quota: Some(Quota { remaining: 2, reset: None }), ..Signal::bare(Kind::Served) };
-    bench.limiter.report(&first, &told, 0.0, &mut bench.random);
-    bench.limiter.release(first);
+    bench.report(&mut first, Outcome::Response(told));
+    bench.host.release(first);
     (0..3).for_each(|_| _ = bench.exchange(Kind::Served, None));
     assert_eq!(std::iter::from_fn(|| bench.admit()).count(), 4);
 }
@@ -198,7 +203,7 @@ fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock(
     bench.limits.role = RobotsRole::Page(3.0);
     let times: Vec<Seconds> = (0..20).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[0] < 0.2 && times.windows(2).all(|pair| (3.0..3.2).contains(&(pair[1] - pair[0]))), "{times:?}");
-    assert_eq!(bench.limiter.constraint(bench.now), Constraint::CrawlDelay);
+    assert_eq!(bench.host.constraint(&LaneId::Main, bench.now), Constraint::CrawlDelay);
     bench.limits.role = RobotsRole::Exempt;
     assert!(bench.exchange(Kind::Served, None) - times[19] < 0.2);
 }
@@ -206,13 +211,14 @@ fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock(
 #[test]
 fn after_a_blocks_cool_down_one_request_probes_alone() {
     let mut bench = Bench::new(Limits { cooldown: Some(60.0), ..FIXED });
-    let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
-    bench.limiter.watch(&first, BlockSignal::Challenge, bench.now);
-    assert_eq!(bench.limiter.clear(&mut second, bench.now), Clearance::Paused);
-    [first, second].into_iter().for_each(|permit| bench.limiter.release(permit));
-    let probe = bench.admit().unwrap();
+    let mut first = bench.admit().unwrap();
+    let mut second = bench.admit().unwrap();
+    bench.report(&mut first, Outcome::Ban);
+    assert_eq!(bench.host.clear(&mut second, bench.now), Clearance::Requeue);
+    [first, second].into_iter().for_each(|permit| bench.host.release(permit));
+    let mut probe = bench.admit().unwrap();
     assert!(bench.now >= 60.0 && bench.admit().is_none());
-    bench.limiter.watch(&probe, BlockSignal::Served, bench.now);
+    bench.report(&mut probe, Outcome::Tunnel);
     assert!(bench.admit().is_some());
 }
 
@@ -221,6 +227,6 @@ fn a_refunded_permit_costs_no_crawl_delay() {
     let mut bench = Bench::new(Limits { role: RobotsRole::Page(5.0), ..FIXED });
     bench.exchange(Kind::Served, None);
     let unused = bench.admit().unwrap();
-    bench.limiter.refund(unused);
+    bench.host.refund(unused);
     assert!((5.0..5.2).contains(&bench.exchange(Kind::Served, None)));
 }

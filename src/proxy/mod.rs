@@ -42,7 +42,8 @@ use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::origin::Origin;
 use crate::robots::Robots;
-use crate::scheduler::{Asked, HostHandle};
+use crate::politeness::Asked;
+use crate::scheduler::{HostHandle};
 use crate::settings::{Mode, Settings};
 use crate::tls::{Leaves, RootsDigest};
 

@@ -17,13 +17,13 @@ use super::{HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_w
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Client, Counted, FetchStats, RequestContext, Source, Upgraded};
-use crate::history::Trace;
+use crate::history::{HeldBy, Trace};
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
-use crate::scheduler::{Asked, CacheResult};
+use crate::scheduler::CacheResult;
 use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
-use crate::signal::Kind;
+use crate::politeness::{Asked, Class};
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 
@@ -162,10 +162,10 @@ impl Pipeline<'_> {
             Err(failure) => Err(failure),
         };
         let response = result.inspect_err(|failure| self.note_trouble(context, ComeBack::follows(failure)))?;
-        if self.kind().is_some_and(|kind| kind != Kind::Served) {
+        if self.class().is_some_and(|class| class != Class::Page) {
             self.note_trouble(context, false);
         }
-        match site_wishes::note(&proxy.fetcher, context, &response, self.kind()) {
+        match site_wishes::note(&proxy.fetcher, context, &response, self.class()) {
             Some(refusal) => Err(refusal),
             None => Ok(response),
         }
@@ -184,7 +184,7 @@ impl Pipeline<'_> {
             proxy.robots.observe(&proxy.fetcher, self.settings, context, &head);
         }
         let response = self.fetch(context, Request::from_parts(head, body)).await?;
-        if site_wishes::note(&proxy.fetcher, context, &response, self.kind()).is_some() {
+        if site_wishes::note(&proxy.fetcher, context, &response, self.class()).is_some() {
             proxy.fetcher.observer.note_disallowed(context);
         }
         Ok(response)
@@ -198,7 +198,7 @@ impl Pipeline<'_> {
     ) -> Result<Response<Body>, Failure> {
         let response = self.fetch(context, Request::from_parts(head, body)).await?;
         // The site's wishes are shown, though they are not obeyed.
-        site_wishes::note(&self.connection.proxy.fetcher, context, &response, self.kind());
+        site_wishes::note(&self.connection.proxy.fetcher, context, &response, self.class());
         Ok(response)
     }
 
@@ -214,9 +214,9 @@ impl Pipeline<'_> {
         result
     }
 
-    /// The kind of the site's response. `None` for a stored one.
-    fn kind(&self) -> Option<Kind> {
-        self.record.stats?.kind
+    /// The class of the site's response. `None` for a stored one.
+    fn class(&self) -> Option<Class> {
+        self.record.stats?.class
     }
 
     /// Makes a response fit for the client's connection.
@@ -244,8 +244,8 @@ impl Pipeline<'_> {
         if is_told_to_wait || self.record.stats.is_some_and(|stats| stats.ran_out_of_time) {
             self.record.come_back = Some(ComeBack::of(context));
         }
-        if let Some((cause, seconds)) = context.host.budgets.stop() {
-            context.host.stats.note_stop(cause, seconds);
+        if let Some(stop) = context.host.budgets.next_turn().stop {
+            context.host.stats.note_stop(HeldBy::Budget(stop.by), stop.seconds);
         }
     }
 

@@ -101,7 +101,7 @@ impl RequestRecord {
         self.ending = match refusal {
             // A refusal that redirects the client into a tunnel loses nothing.
             Some(failure) if !status.is_redirection() => Ending::of_refusal(failure, Some(status)),
-            _ => Ending::of_response(status, stats.kind.filter(|_| refusal.is_none())),
+            _ => Ending::of_response(status, stats.class.filter(|_| refusal.is_none())),
         };
         if status.is_redirection() {
             self.location = response.headers().get(header::LOCATION).cloned();

@@ -5,18 +5,19 @@ use http::Response;
 use crate::error::{Failure, Reason};
 use crate::fetch::{Fetcher, RequestContext};
 use crate::history::Subject;
-use crate::signal::{self, Kind};
+use crate::politeness::Class;
+use crate::signal;
 use crate::wishes::Statement;
 
-/// Gives the refusal that the site's wishes call for, if any. `kind` is `None` for a stored response.
+/// Gives the refusal that the site's wishes call for, if any. `class` is `None` for a stored response.
 pub fn note<B>(
     fetcher: &Fetcher,
     context: &RequestContext,
     response: &Response<B>,
-    kind: Option<Kind>,
+    class: Option<Class>,
 ) -> Option<Failure> {
     let host = &context.origin.host;
-    if kind == Some(Kind::Blocked) {
+    if class == Some(Class::Block) {
         fetcher.wishes.note_block(host, signal::crawl_price(response.status(), response.headers()));
     }
     let statements = Statement::in_headers(response.headers());

@@ -123,12 +123,12 @@ impl RobotsCache {
         let (budget, budgets) = (context.host.budget(), context.host.budgets.for_robots_txt());
         let status = state.entries.get_mut(&key).map_or(FetchStatus::Waiting(None), |entry| {
             match (entry.status(), entry.file.clone()) {
-                (_, Some(file)) if file.is_guess && file.fetched_at < budget.breaker_changed_at() => {
+                (_, Some(file)) if file.is_guess && file.fetched_at < budget.block_changed_at() => {
                     entry.due = file.fetched_at;
                     entry.status()
                 }
                 // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
-                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budgets.slowest().is_stopped() => {
+                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budgets.next_turn().stop.is_some() => {
                     FetchStatus::Ready(file)
                 }
                 (status, _) => status,

@@ -18,10 +18,8 @@ use crate::fetch::{Fetcher, RequestContext, Source};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::politeness::routes::BudgetKind;
-use crate::scheduler::Asked;
 use crate::settings::{Policy, RequestFacts, Settings};
-use crate::signal::Kind;
+use crate::politeness::{Asked, Class, LaneId};
 
 /// RFC 9309 asks for at least 500 KiB, and five redirects.
 const MAX_BYTES: usize = 512 << 10;
@@ -78,15 +76,15 @@ pub async fn fetch(
         let (result, stats) = fetcher.fetch(&context, request).await;
         context.finish_own_trace(fetcher, &trace, result.as_ref(), stats);
         let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
-        if let Some(guess) = guess_for_spent_quota(first, &context).filter(|_| stats.kind == Some(Kind::Throttled)) {
+        if let Some(guess) = guess_for_spent_quota(first, &context).filter(|_| stats.class == Some(Class::Throttle)) {
             return Ok(guess);
         }
         if !response.status().is_redirection() {
             let (head, body) = response.into_parts();
-            match stats.kind {
+            match stats.class {
                 // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
-                Some(Kind::Blocked) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
-                Some(kind) if kind.is_worth_retrying() || head.status.as_u16() >= 500 => {
+                Some(Class::Block) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
+                Some(class) if class.is_worth_retrying() || head.status.as_u16() >= 500 => {
                     return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
                 }
                 _ => {}
@@ -109,9 +107,10 @@ pub async fn fetch(
 /// robots.txt is fetched with no credential. While the quota for such requests is spent the site would answer with a
 /// 4xx, which in RFC 9309 allows all, so a client that has a quota of its own need not wait for the reset.
 fn guess_for_spent_quota(client: &RequestContext, robots: &RequestContext) -> Option<RobotsFile> {
-    let budget = client.host.budgets.asked.credential.map(|_| robots.host.budgets.slowest())?;
-    (budget.kind == BudgetKind::Quota && budget.is_stopped())
-        .then(|| RobotsFile::guess(budget.expected_wait().min(CHALLENGE_LIFETIME)))
+    client.host.budgets.request.asked.credential?;
+    let turn = robots.host.budgets.next_turn();
+    let is_spent = turn.stop.is_some_and(|stop| matches!(stop.lane, LaneId::Quota(_)));
+    is_spent.then(|| RobotsFile::guess(turn.wait.min(CHALLENGE_LIFETIME)))
 }
 
 fn download_error(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {

@@ -26,7 +26,7 @@ use crate::fetch::{Fetcher, RequestContext};
 use crate::history::{HeldBy, Subject};
 use crate::identity::OWN_AGENT;
 use crate::net::stream::Body;
-use crate::politeness::RobotsRole;
+use crate::politeness::{Constraint, RobotsRole};
 use crate::settings::{Policy, RobotsMode, Settings, Subresources};
 use crate::wishes::Statement;
 
@@ -132,13 +132,14 @@ async fn wait(
     context: &mut RequestContext,
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
-    let budget = &context.host.budgets.for_robots_txt().slowest();
+    let budgets = context.host.budgets.for_robots_txt();
+    let is_paused = || budgets.next_turn().stop.is_some_and(|stop| matches!(stop.by, Constraint::Paused(_)));
     let began = Instant::now();
-    let turn = budget.expected_wait();
+    let turn = budgets.next_turn().wait;
     let deadline = context.deadline;
     let fail_fast = context.policy.fail_fast;
     let first_deadline =
-        if budget.status().pause.is_none() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
+        if !is_paused() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
     let outcome = async {
         loop {
             let retry = match status.borrow_and_update().clone() {
@@ -147,12 +148,12 @@ async fn wait(
                 FetchStatus::Waiting(retry) => retry,
             };
             let next_try =
-                retry.as_ref().map_or(began + turn, |(_, due)| (*due).max(Instant::now() + budget.expected_wait()));
+                retry.as_ref().map_or(began + turn, |(_, due)| (*due).max(Instant::now() + budgets.next_turn().wait));
             let limit = if retry.is_some() { deadline } else { first_deadline };
             if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
                 return Err(match retry {
                     Some((problem, _)) => unreachable(context, &problem).retry_after(next_try - Instant::now()),
-                    None if began + turn > limit || budget.status().pause.is_some() => budget.refusal(context.position),
+                    None if began + turn > limit || is_paused() => budgets.forecast(Some(context.position.as_newest())).refusal(),
                     None => unreachable(context, "has not come yet").retry_after(FIRST_FETCH_TIME),
                 });
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::history::{Change, Effect, RequestId, Trace};
-use crate::politeness::{Limiter, PauseCause, Seconds};
+use crate::politeness::{HostState, LaneId, PauseCause, Seconds};
 
 /// In a fleet the leader decides, and its answer comes within this time of the response.
 const LEADERS_ANSWER_TIME: Seconds = 2.0;
@@ -12,7 +12,7 @@ pub const SAME_PAUSE: Seconds = 1.0;
 /// A rate that falls to this share, or below, has been cut.
 const CUT: f64 = 0.98;
 
-/// The part of a limiter's state that a response can make stricter.
+/// The part of a lane's state that a response can make stricter.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     pause: (PauseCause, Seconds),
@@ -22,10 +22,15 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    pub fn of<W>(limiter: &Limiter<W>) -> Self {
-        let (rate, window) = limiter.allowed();
-        let blocked_until = limiter.block().map_or(f64::NEG_INFINITY, |block| block.until);
-        Self { pause: limiter.owed_pause(), blocked_until, rate, window }
+    pub fn of<W>(host: &HostState<W>, lane: &LaneId) -> Self {
+        let (rate, window) = host.allowed(lane);
+        let blocked_until = host.block_of(lane).map_or(f64::NEG_INFINITY, |block| block.until);
+        Self { pause: host.lanes[lane].owed_pause(), blocked_until, rate, window }
+    }
+
+    /// What a lane allowed before the response that opened it.
+    pub fn unstopped(self) -> Self {
+        Self { pause: (self.pause.0, f64::NEG_INFINITY), ..self }
     }
 
     fn changes_since(self, old: Self, now: Seconds) -> impl Iterator<Item = Change> {
@@ -63,7 +68,8 @@ impl Causes {
         slot: &mut Option<Box<Self>>,
         budget: &str,
         trace: &Trace,
-        [before, after]: [Allowance; 2],
+        before: Allowance,
+        after: Allowance,
         now: Seconds,
     ) {
         for change in after.changes_since(before, now) {
@@ -74,7 +80,9 @@ impl Causes {
                 }
                 Change::RateCut { .. } | Change::ConcurrencyCut { .. } => causes.cut = Some(trace.id),
             }
-            causes.pending.iter_mut().for_each(|pending| pending.2 = after);
+            if let Some((_, _, before)) = &mut causes.pending {
+                *before = after;
+            }
             trace.note_effect(Effect { budget: budget.into(), change });
         }
     }
@@ -86,11 +94,11 @@ impl Causes {
         }
     }
 
-    pub fn note_leaders_answer<W>(slot: &mut Option<Box<Self>>, budget: &str, limiter: &Limiter<W>, now: Seconds) {
+    pub fn note_leaders_answer(slot: &mut Option<Box<Self>>, budget: &str, after: impl FnOnce() -> Allowance, now: Seconds) {
         let Some(causes) = slot else { return };
         causes.pending.take_if(|(_, at, _)| now - *at > LEADERS_ANSWER_TIME);
         if let Some((trace, _, before)) = causes.pending.clone() {
-            Self::note(slot, budget, &trace, [before, Allowance::of(limiter)], now);
+            Self::note(slot, budget, &trace, before, after(), now);
         }
     }
 }

@@ -8,33 +8,24 @@ use super::Scheduler;
 use super::budget::{Budget, State, admit_all};
 use crate::fleet::protocol::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
 use crate::fleet::{Fleet, Incoming};
-use crate::politeness::Seconds;
-use crate::politeness::routes::BudgetKind;
+use crate::politeness::{LaneId, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::Record;
 
-/// Budgets that are woken before other tasks get a turn.
-const WOKEN_AT_ONCE: usize = 256;
-/// A pause that began longer ago was read from an entry, and is no new refusal.
-const FRESH_NEWS: Seconds = 0.5;
-
 impl Scheduler {
     pub async fn follow_fleet(self: Arc<Self>, fleet: Arc<Fleet>, mut inbox: mpsc::Receiver<Incoming>) {
-        let find = |name: &str| {
-            let key = BudgetKey::named(name);
-            let of_a_host = self.table.lock().budgets.get(&key).cloned();
-            of_a_host.or_else(|| self.directory.get(&key))
-        };
         while let Some(incoming) = inbox.recv().await {
             match incoming {
                 Incoming::Members { is_new_epoch } => {
                     if is_new_epoch {
-                        self.sinks.store.stops().into_iter().for_each(|(name, record)| fleet.republish(&name, record));
+                        for (name, record) in self.sinks.store.stops() {
+                            fleet.republish(&name, record);
+                        }
                     }
                     self.wake_all().await;
                 }
                 Incoming::Message { budget: name, from, message } => {
-                    let answer = match (find(&name), message) {
+                    let answer = match (self.find(&name), message) {
                         (Some(budget), message) => budget.read_message(from, message),
                         (None, Message::Report(_)) => Some(Message::Resigned),
                         (None, _) => None,
@@ -44,25 +35,31 @@ impl Scheduler {
                     }
                 }
                 Incoming::Entry { budget: name, record, term, shares } => {
-                    // Noted first, so that a budget which is made meanwhile finds it.
+                    // Noted first, so that a budget or a lane which is made meanwhile finds it.
                     let news = if record == Record::default() { record } else { self.sinks.store.note(&name, record) };
-                    if let Some(budget) = find(&name) {
-                        budget.read_entry(news, term, shares);
+                    if let Some(budget) = self.find(&name) {
+                        budget.read_entry(&name, news, term, shares);
                     }
                 }
                 Incoming::Foreign { budget: name } => {
-                    find(&name).into_iter().for_each(|budget| budget.yield_to_newer_format())
+                    if let Some(budget) = self.find(&name) {
+                        budget.yield_to_newer_format();
+                    }
                 }
             }
         }
     }
 
+    /// The budget with this name, or the host of the lane with this name.
+    fn find(&self, name: &str) -> Option<Arc<Budget>> {
+        let key = BudgetKey::named(name);
+        self.context.find(&key).or_else(|| self.context.find(&BudgetKey::named(key.split().0)))
+    }
+
     async fn wake_all(&self) {
-        let mut budgets: Vec<_> = self.table.lock().budgets.values().cloned().collect();
-        budgets.extend(self.directory.all().into_iter().filter(|budget| budget.kind != BudgetKind::Host));
-        for some in budgets.chunks(WOKEN_AT_ONCE) {
-            some.iter().for_each(|budget| budget.update(|_, _| ()));
-            tokio::task::yield_now().await;
+        for budget in self.context.all() {
+            budget.update(|_, _| ());
+            tokio::task::coop::consume_budget().await;
         }
     }
 }
@@ -70,57 +67,77 @@ impl Scheduler {
 impl Budget {
     /// Puts a budget that this daemon has had to itself in the fleet. It claims the lead, since it knows the host's pace.
     pub(super) fn begin_sharing(&self, fleet: &Fleet, state: &mut State) {
-        state.limiter.join_fleet(self.clock.now());
+        state.host.join_fleet();
         state.election = Some(Box::new(Election::new(fleet.shares(self.key.as_str()))));
-        let claim = FleetCommand::Claim { replacing: None, gap: 1.0 / state.limiter.allowed().0 };
-        fleet.dispatch(self.key.as_str(), claim, || self.sinks.store.get(self.key.as_str()).unwrap_or_default());
+        self.send(fleet, FleetCommand::Claim { replacing: None, gap: 1.0 / state.host.allowed(&LaneId::Main).0 });
     }
 
     /// Admits what the fleet allows, and returns when to run again.
     pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
-        let State { limiter, election, random, .. } = &mut *state;
+        let State { host, election, random, .. } = &mut *state;
         let election = election.as_mut()?;
         let members = fleet.members();
-        let name = self.key.as_str();
-        let known = || self.sinks.store.get(name).unwrap_or_default();
-        election.prepare(limiter, &members, now);
+        election.prepare(host, &members, now);
         let wake_at = loop {
-            let own = admit_all(limiter, now, random);
-            let send = |command| fleet.dispatch(name, command, known);
-            match election.poll(limiter, &members, now, random, send) {
+            let own = admit_all(host, now, random);
+            match election.poll(host, &members, now, random, |command| self.send(fleet, command)) {
                 NextPoll::Again => {}
                 NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
             }
         };
-        // A leader's new pauses and learned limits reach this instance's limiter during the poll.
+        // A leader's new pauses and learned limits reach this instance's lanes during the poll.
         self.record_changes(state, now);
         wake_at
     }
 
+    fn send(&self, fleet: &Fleet, command: FleetCommand) {
+        let known = |name: &str| self.context.sinks.store.get(name).unwrap_or_default();
+        if let FleetCommand::Read(lane) = &command {
+            let name = self.key.of_lane(lane);
+            fleet.dispatch(&name, command, || known(&name));
+        } else {
+            fleet.dispatch(self.key.as_str(), command, || known(self.key.as_str()));
+        }
+    }
+
     /// Gives the answer, if the message needs one.
     fn read_message(self: &Arc<Self>, from: InstanceId, message: Message) -> Option<Message> {
-        self.with_election(|State { limiter, election, random, .. }, members, now| {
-            election.as_mut()?.read((from, message), limiter, members, now, random)
+        self.with_election(|State { host, election, random, .. }, members, now| {
+            election.as_mut()?.read(from, message, host, members, now, random)
         })?
     }
 
-    fn read_entry(self: &Arc<Self>, mut news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
-        // First, so that no request is admitted here without the budgets that it should have.
-        news.layout.take().into_iter().for_each(|layout| self.adopt_layout(*layout));
-        let unix = self.environment.unix_now();
-        if let Some(pause) = news.pause.filter(|pause| unix - pause.at < FRESH_NEWS) {
-            self.note_remote_refusal(pause.cause, pause.left(unix));
+    /// `name` is the budget's, or that of one of its lanes.
+    fn read_entry(self: &Arc<Self>, name: &str, mut news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
+        // First, so that no request is admitted here without the lanes that it should have.
+        if let Some(layout) = news.layout.take() {
+            self.adopt_layout(*layout);
         }
+        let unix = self.context.environment.unix_now();
+        let pause = news.pause.filter(|_| name == self.key.as_str());
         self.with_election(|state, members, now| {
+            let Some(book) = state.books.named(name) else { return };
+            let lane = book.lane.clone();
             if news != Record::default() {
-                state.sync.apply(&mut state.limiter, news, now, unix);
-                self.refuse_waiters(&mut state.limiter, now);
+                book.sync.apply(&mut state.host, &lane, news, now, unix);
+                self.refuse_waiters(&mut state.host, now);
                 self.cancel_timer(state);
             }
             let Some(election) = &mut state.election else { return };
-            shares.into_iter().for_each(|shares| election.shares = shares);
-            term.into_iter().for_each(|term| election.set_term(term, &mut state.limiter, members.me, now));
+            if lane != LaneId::Main {
+                election.note_read(lane);
+                return;
+            }
+            if let Some(shares) = shares {
+                election.shares = shares;
+            }
+            if let Some(term) = term {
+                election.set_term(term, &mut state.host, members.me, now);
+            }
         });
+        if let Some(pause) = pause {
+            self.note_remote_pause(pause.cause, unix - pause.at);
+        }
     }
 
     fn yield_to_newer_format(self: &Arc<Self>) {
@@ -136,9 +153,12 @@ impl Budget {
 
     /// Brings the election up to date with the member list, changes it, and then does whatever has become due.
     fn with_election<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Members, Seconds) -> T) -> Option<T> {
-        let members = self.sinks.fleet.as_ref()?.members();
-        let (state, now) = (&mut *self.lock(), self.clock.now());
-        state.election.iter_mut().for_each(|election| election.prepare(&mut state.limiter, &members, now));
+        let members = self.context.sinks.fleet.as_ref()?.members();
+        let state = &mut *self.lock();
+        let now = self.now();
+        if let Some(election) = &mut state.election {
+            election.prepare(&mut state.host, &members, now);
+        }
         let result = change(state, &members, now);
         self.dispatch(state, now);
         Some(result)

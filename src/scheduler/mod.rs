@@ -6,7 +6,6 @@ mod effects;
 mod environment;
 mod fleet;
 mod host_stats;
-mod refusals;
 mod request_stats;
 mod sinks;
 mod state_sync;
@@ -22,11 +21,10 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{AcquireOptions, Asked, BudgetStatus, LinkedStatus, Permit};
-use budget::{Directory, RequestBudgets};
-use clock::Clock;
+pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Permit};
+use budget::{BudgetContext, RequestBudgets};
 pub use clock::duration;
-use environment::Environment;
+pub use environment::Environment;
 pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
 pub use request_stats::RequestStats;
 pub use sinks::StateSinks;
@@ -37,14 +35,12 @@ pub use wait_timer::{AtSite, WaitRecorder};
 
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
-use crate::politeness::QueuePosition;
-use crate::politeness::routes::BudgetKind;
-use crate::settings::{BudgetKey, BudgetSpec};
+use crate::politeness::{Asked, QueuePosition};
+use crate::settings::BudgetSpec;
 
 pub struct Scheduler {
     table: Mutex<HostTable>,
-    directory: Arc<Directory>,
-    clock: Clock,
+    context: Arc<BudgetContext>,
     pub sinks: Arc<StateSinks>,
     arrivals: AtomicU64,
     /// Cancelled when the daemon begins to shut down.
@@ -58,14 +54,12 @@ impl Scheduler {
         Self::with_environment(sinks, Environment::real())
     }
 
-    fn with_environment(sinks: Arc<StateSinks>, environment: Environment) -> Self {
+    pub fn with_environment(sinks: Arc<StateSinks>, environment: Environment) -> Self {
         let latency_help = "Time from sending an attempt to the head of its response.";
-        let clock = Clock::start();
-        let directory = Arc::<Directory>::default();
+        let context = Arc::new(BudgetContext::new(environment, sinks.clone()));
         Self {
-            table: Mutex::new(HostTable::new(clock, Arc::new(environment), sinks.clone(), directory.clone())),
-            directory,
-            clock,
+            table: Mutex::new(HostTable::new(context.clone())),
+            context,
             sinks,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
@@ -76,14 +70,15 @@ impl Scheduler {
 
     /// Looks up the budgets that the rules have given a request to `host`.
     pub fn host(&self, host: &Host, budgets: &[BudgetSpec], asked: Asked) -> Result<HostHandle, Failure> {
-        let mut table = self.table.lock();
+        let (own, others) = budgets.split_last().expect("the rules give each request its host's budget");
         if self.draining.is_cancelled() {
             return Err(Failure::shutting_down());
         }
-        table.handle(host, budgets, asked).ok_or_else(|| {
-            Failure::new(Reason::Overloaded, "Too many hosts are in use or paused; crawl fewer at once.")
-                .retry_after(duration(10.0))
-        })
+        let Some((stats, budget)) = self.table.lock().enter(host, own) else {
+            let message = "Too many hosts are in use or paused; crawl fewer at once.";
+            return Err(Failure::new(Reason::Overloaded, message).retry_after(duration(10.0)));
+        };
+        Ok(HostHandle { stats: stats.into(), budgets: RequestBudgets::of(budget, own.limits, others, asked) })
     }
 
     pub fn peek(&self, budgets: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
@@ -111,22 +106,26 @@ impl Scheduler {
 
     /// Call before new rules apply, so that a pause on a path outlasts an edit to its rule's list of patterns.
     pub fn carry_over_path_pauses(&self) {
-        let paused = self.sinks.store.paused().into_iter().map(|name| BudgetKey::named(&name));
-        let is_path = |key: &BudgetKey| key.split().1.is_some_and(|scope| BudgetKind::named(scope) == BudgetKind::Path);
-        *self.directory.paused_paths.lock() = paused.filter(is_path).collect();
+        let mut paused = self.sinks.store.paused();
+        paused.retain(|name| name.contains(" path:"));
+        *self.context.paused_lanes.lock() = paused;
     }
 
     pub fn sweep(&self) {
         self.table.lock().sweep();
-        self.directory.sweep(self.clock.now());
+        self.context.sweep();
     }
 
     /// Refuses every queued request. Those in flight go on.
     pub fn drain(&self) {
-        let table = self.table.lock();
         self.draining.cancel();
-        table.budgets.values().for_each(|budget| budget.close());
-        self.directory.close();
+        self.context.close();
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.context.clear();
     }
 }
 
@@ -136,7 +135,5 @@ fn histogram(name: &str, help: &str) -> Histogram {
         .expect("the name is valid and the buckets ascend")
 }
 
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;

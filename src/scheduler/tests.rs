@@ -4,7 +4,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::budget::{Budget, RequestBudgets};
 use super::*;
-use crate::politeness::{Limits, RobotsRole};
+use crate::politeness::routes::BudgetKind;
+use crate::politeness::{Constraint, Limits, Outcome, RobotsRole};
 use crate::settings::{BudgetKey, Policy};
 use crate::signal::{Kind, Scope, Signal};
 
@@ -14,7 +15,7 @@ fn limits() -> Limits {
 
 fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     let host = Host::parse(name).unwrap();
-    scheduler.host(&host, &[BudgetSpec::new(BudgetKey::Host(host.clone()), limits())], Asked::default()).unwrap()
+    scheduler.host(&host, &[BudgetSpec::new(BudgetKey::Host(host.clone()), BudgetKind::Host, limits())], Asked::default()).unwrap()
 }
 
 fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
@@ -33,8 +34,8 @@ async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions<'_>) -> Result<P
     RequestBudgets::of(budget.clone(), limits(), &[], Asked::default()).acquire(options).await
 }
 
-fn throttled(seconds: f64) -> Signal {
-    Signal { wait: Some(seconds), ..Signal::bare(Kind::Throttled) }
+fn throttled(seconds: f64) -> Outcome {
+    Outcome::Response(Signal { wait: Some(seconds), ..Signal::bare(Kind::Throttled) })
 }
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
@@ -42,7 +43,6 @@ async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHan
     acquire(handle.budget(), &options(scheduler, 0)).await.unwrap().report(
         &throttled(seconds),
         &Scope::default(),
-        None,
     );
     handle
 }
@@ -64,7 +64,7 @@ async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
     let failure = acquire(paused.budget(), &options(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
     assert!((849..=851).contains(&failure.retry_after.unwrap().as_secs()));
-    assert_eq!(paused.budget().status().queued, 0);
+    assert_eq!(paused.budget().status().0.queued, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,10 +72,10 @@ async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
     let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
     let budget = host(&scheduler, "a.test").budget().clone();
     let hasty = |max_wait| AcquireOptions { fail_fast: true, ..options(&scheduler, max_wait) };
-    let first = acquire(&budget, &hasty(0)).await.unwrap();
+    let mut first = acquire(&budget, &hasty(0)).await.unwrap();
     assert_eq!(acquire(&budget, &hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
-    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), &Scope::default(), None) });
+    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), &Scope::default()) });
     assert_eq!(queued.err().unwrap().reason, Reason::Paused);
     assert_eq!(acquire(&budget, &hasty(10)).await.err().unwrap().reason, Reason::Paused);
     assert_eq!(began.elapsed(), Duration::ZERO);
@@ -93,7 +93,7 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
         assert!(timeout(Duration::from_secs(1), &mut waiting).await.is_err());
         sleep(Duration::from_secs(unpolled_for)).await;
         drop(waiting);
-        assert_eq!((budget.status().queued, budget.status().in_flight), (0, 0));
+        assert_eq!((budget.status().0.queued, budget.status().0.in_flight), (0, 0));
     }
 }
 
@@ -142,20 +142,23 @@ async fn the_error_ratio_covers_the_last_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_limiters() {
+async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_budgets() {
     let scheduler = Scheduler::new(Arc::default());
-    let paused = paused_host(&scheduler, "paused.test", 1000.0).await.budget().clone();
-    let plain = host(&scheduler, "plain.test").budget().clone();
+    let status = |name| scheduler.row(&Host::parse(name).unwrap()).unwrap().status().0;
+    let send = async |max_wait| acquire(host(&scheduler, "plain.test").budget(), &options(&scheduler, max_wait)).await;
+    paused_host(&scheduler, "paused.test", 1000.0).await;
     for _ in 0..2 {
-        acquire(&plain, &options(&scheduler, 9)).await.unwrap();
+        send(9).await.unwrap();
     }
     sleep(Duration::from_secs(10)).await;
-    assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::Fixed);
-    (0..table::MAX_AWAKE + 2).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
-    assert_eq!(plain.status().last_constraint, crate::politeness::Constraint::None);
-    assert!(paused.status().stopped_for() > 900.0);
-    acquire(host(&scheduler, "plain.test").budget(), &options(&scheduler, 0)).await.unwrap();
-    assert!(acquire(&plain, &options(&scheduler, 0)).await.is_err());
+    assert_eq!(status("plain.test").last_constraint, Constraint::Fixed);
+    for number in 0..table::MAX_AWAKE + 2 {
+        host(&scheduler, &format!("h{number}.test"));
+    }
+    assert_eq!(status("plain.test").last_constraint, Constraint::None);
+    assert!(status("paused.test").stopped_for() > 900.0);
+    send(0).await.unwrap();
+    assert!(send(0).await.is_err());
 }
 
 #[tokio::test]
@@ -169,8 +172,8 @@ async fn a_site_cannot_make_series_without_end() {
 fn with_two_budgets(scheduler: &Scheduler, path: &str) -> HostHandle {
     let (host, narrow) = (Host::parse("a.test").unwrap(), Limits { start_rate: 0.1, ..limits() });
     let key = BudgetKey::Host(host.clone());
-    let specs = [(key.within(&format!("path:/{path}")), narrow), (key, limits())];
-    scheduler.host(&host, &specs.map(|(key, limits)| BudgetSpec::new(key, limits)), Asked::default()).unwrap()
+    let path = BudgetSpec::new(key.within(&format!("path:/{path}")), BudgetKind::Path, narrow);
+    scheduler.host(&host, &[path, BudgetSpec::new(key, BudgetKind::Host, limits())], Asked::default()).unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -185,7 +188,7 @@ async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_only_the_path_t
     for (handle, second) in [(&search, 0), (&other, 1), (&search, 10)] {
         assert_eq!(send(handle).await.0, second);
     }
-    send(&search).await.1.report(&throttled(100.0), &Scope::default(), None);
+    send(&search).await.1.report(&throttled(100.0), &Scope::default());
     assert!(send(&other).await.0 < 23 && send(&search).await.0 >= 120);
 }
 
@@ -205,7 +208,22 @@ async fn a_dormant_host_keeps_its_counts_and_wakes_with_a_budget_of_its_own() {
     sleep(Duration::from_secs(1)).await;
     (0..table::MAX_AWAKE).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
     let row = scheduler.row(&Host::parse("first.test").unwrap()).unwrap();
-    assert_eq!((row.own_budget().is_none(), row.budget_name(), row.stats.totals().len()), (true, "first.test", 1));
+    assert_eq!((row.budget().is_none(), row.budget_name(), row.stats.totals().len()), (true, "first.test", 1));
     let woken = paused_host(&scheduler, "first.test", 60.0).await;
-    assert!(woken.budget().is_stopped() && !row.budget.is_stopped());
+    assert!(woken.budget().status().0.stopped_for() > 0.0 && row.status().0.stopped_for() == 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_counts_the_queue_behind_a_pause() {
+    let scheduler = Scheduler::new(Arc::default());
+    let budget = paused_host(&scheduler, "a.test", 10.0).await.budget().clone();
+    let patient: Vec<_> = (0..50).map(|_| options(&scheduler, 150)).collect();
+    let queue = futures_util::future::join_all(patient.iter().map(|options| Box::pin(acquire(&budget, options))));
+    let last = options(&scheduler, 1);
+    let failure = tokio::select! {
+        _ = queue => panic!("the queue has left during the pause"),
+        refused = acquire(&budget, &last) => refused.err().unwrap(),
+    };
+    assert_eq!(failure.reason, Reason::Paused);
+    assert!((59..=60).contains(&failure.retry_after.unwrap().as_secs()), "{:?}", failure.retry_after);
 }

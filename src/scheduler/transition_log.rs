@@ -3,7 +3,7 @@
 use super::effects::SAME_PAUSE;
 use crate::history::RequestId;
 use crate::politeness::routes::BudgetKind;
-use crate::politeness::{Constraint, Limiter, Seconds};
+use crate::politeness::{Constraint, HostState, LaneId, Seconds};
 use crate::settings::BudgetKey;
 
 /// A constraint is worth a line once it has held requests back for this long.
@@ -28,21 +28,25 @@ impl TransitionLog {
     /// `stopped_by` is the request whose response began the pause or block, if there is one.
     pub fn record<W>(
         &mut self,
-        (key, kind): (&BudgetKey, BudgetKind),
-        limiter: &Limiter<W>,
+        key: &BudgetKey,
+        kind: BudgetKind,
+        state: &HostState<W>,
+        id: &LaneId,
         stopped_by: Option<RequestId>,
         now: Seconds,
     ) {
+        let lane = &state.lanes[id];
         let request = || stopped_by.map(tracing::field::display);
-        let (host, budget) = (|| key.split().0, (kind != BudgetKind::Host).then(|| key.as_str()));
-        let (rate, concurrency) = (|| rounded(limiter.rate()), limiter.window());
-        match limiter.pause(now) {
+        let host = || key.split().0;
+        let budget = || (kind != BudgetKind::Host || *id != LaneId::Main).then(|| key.of_lane(id));
+        let rate = || rounded(lane.rate());
+        match lane.pause(now) {
             Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
             Some((cause, seconds)) => {
                 self.pause_until = Some(now + seconds);
                 tracing::info!(
                     host = host(),
-                    budget,
+                    budget = budget(),
                     cause = cause.as_str(),
                     seconds = rounded(seconds),
                     request = request(),
@@ -50,11 +54,13 @@ impl TransitionLog {
                 );
             }
             None if self.pause_until.take().is_some() => {
-                tracing::info!(host = host(), budget, rate = rate(), concurrency, "host resumed")
+                tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "host resumed")
             }
             None => {}
         }
-        match (limiter.block(), std::mem::replace(&mut self.trips, limiter.block().map_or(0, |block| block.trips))) {
+        let block = state.block_of(id);
+        let told = std::mem::replace(&mut self.trips, block.map_or(0, |block| block.trips));
+        match (block, told) {
             (Some(block), told) if block.trips != told => {
                 tracing::warn!(
                     host = host(),
@@ -63,18 +69,18 @@ impl TransitionLog {
                     "host blocked: it has challenged, banned or charged for the crawl, so nothing is sent until one probe after the cool-down"
                 )
             }
-            (None, 1..) => tracing::info!(host = host(), budget, "host unblocked"),
+            (None, 1..) => tracing::info!(host = host(), budget = budget(), "host unblocked"),
             _ => {}
         }
         // The ceilings of a learned budget are not the user's to raise.
-        if !matches!(kind, BudgetKind::Host | BudgetKind::Path) {
+        if kind != BudgetKind::Host || id.is_learned() {
             return;
         }
-        let constraint = limiter.constraint(now);
+        let constraint = state.constraint(id, now);
         for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
             if constraint == notable && now - *since.get_or_insert(now) >= NOTABLE_AFTER {
                 *since = Some(f64::INFINITY);
-                tracing::info!(host = host(), budget, rate = rate(), concurrency, "{message}");
+                tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "{message}");
             } else if matches!(constraint, Constraint::None | Constraint::Paused(_)) {
                 since.take_if(|since| since.is_finite());
             }

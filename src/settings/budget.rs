@@ -3,19 +3,27 @@
 use std::sync::Arc;
 
 use crate::net::origin::Host;
-use crate::politeness::Limits;
+use crate::politeness::routes::BudgetKind;
+use crate::politeness::{LaneId, Limits};
 
 /// A budget that a request draws on, and the limits that the rules set for it.
 pub struct BudgetSpec {
     pub key: BudgetKey,
+    pub kind: BudgetKind,
     pub limits: Limits,
     /// Whether it holds only until the host's responses count a quota.
     pub yields_to_quota: bool,
 }
 
 impl BudgetSpec {
-    pub fn new(key: BudgetKey, limits: Limits) -> Self {
-        Self { key, limits, yields_to_quota: false }
+    pub fn new(key: BudgetKey, kind: BudgetKind, limits: Limits) -> Self {
+        Self { key, kind, limits, yields_to_quota: false }
+    }
+
+    /// Set if it is a lane of the request's host.
+    pub fn lane(&self) -> Option<LaneId> {
+        let name = self.key.split().1.filter(|_| self.kind == BudgetKind::Path)?;
+        Some(LaneId::Path(name.into()))
     }
 }
 
@@ -41,6 +49,14 @@ impl BudgetKey {
 
     pub fn within(&self, scope: &str) -> Self {
         Self::Within(format!("{} {scope}", self.as_str()).into())
+    }
+
+    /// The name of one of this budget's lanes.
+    pub fn of_lane(&self, lane: &LaneId) -> String {
+        match lane.name() {
+            Some(name) => format!("{} {name}", self.as_str()),
+            None => self.as_str().into(),
+        }
     }
 
     /// The name of the budget that this one is within, or its own, and what it is for there.

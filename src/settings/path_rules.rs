@@ -24,7 +24,7 @@ pub fn sets_a_pace(overrides: &Overrides) -> bool {
 /// The limits of a path's budget. `rules` have that path, and the first to set a key wins. What they leave unset is
 /// loose enough for the host's budget to decide.
 pub fn limits<'a>(host: &Policy, rules: impl DoubleEndedIterator<Item = &'a Overrides> + Clone) -> Limits {
-    let loose = host.limits().for_a_sub_budget();
+    let loose = host.limits().for_a_lane();
     let is_fixed = rules.clone().find_map(|rule| rule.adaptive.as_ref()).is_some_and(|(adaptive, _)| !adaptive);
     let mut policy = Policy { max_rate: loose.max_rate, max_concurrency: loose.max_concurrency, ..host.clone() };
     if !is_fixed {

@@ -17,6 +17,7 @@ use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
 use super::service_rules::Entry;
 use super::site_tls::ClientFiles;
+use crate::politeness::routes::BudgetKind;
 use crate::net::origin::{Origin, Scheme};
 
 #[derive(Debug)]
@@ -91,7 +92,7 @@ impl Rules {
     /// A request's policy, and the budgets that rules give it: those of its paths, a known service's, and then its host's.
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
         let (mut policy, origin) = (self.policy(facts.origin), facts.origin);
-        let mut host = BudgetSpec::new(self.budget(origin, &policy), policy.limits());
+        let mut host = BudgetSpec::new(self.budget(origin, &policy), BudgetKind::Host, policy.limits());
         let rules: Vec<&Rule> = self.for_path(facts).filter(|rule| rule.paths.is_some()).collect();
         if rules.is_empty() && policy.service.is_none() {
             return (policy, [host].into());
@@ -261,8 +262,7 @@ fn shown(host: &Policy, request: &Policy) -> impl Iterator<Item = String> {
     KEYS.iter().zip(values).map(move |(key, (hosts, own))| if is_hosts(key) { hosts } else { own })
 }
 
-/// Rules with the same `path` make one budget. Longer patterns come first, in an order that no reload can change,
-/// because a request locks its budgets in this order.
+/// Rules with the same `path` make one budget. Longer patterns come first, as the narrowest.
 fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVec<[BudgetSpec; 1]> {
     let pacing = rules.into_iter().filter(|rule| rule.paces_paths);
     let mut rules: Vec<(&str, &Overrides)> =
@@ -270,7 +270,7 @@ fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVe
     rules.sort_by_key(|&(text, _)| (std::cmp::Reverse(text.len()), text));
     let spec = |alike: &[(&str, &Overrides)]| {
         let limits = path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides));
-        BudgetSpec::new(host.within(&format!("path:{}", alike[0].0)), limits)
+        BudgetSpec::new(host.within(&format!("path:{}", alike[0].0)), BudgetKind::Path, limits)
     };
     rules.chunk_by(|a, b| a.0 == b.0).map(spec).collect()
 }

@@ -6,6 +6,7 @@ use super::known_services::{Ceilings, KnownService, ServicePath};
 use super::policy::{Overrides, Policy, RobotsMode, Sharing};
 use super::request_facts::RequestFacts;
 use crate::politeness::Limits;
+use crate::politeness::routes::BudgetKind;
 
 /// Requests that leave evenly arrive unevenly, so a published rate is kept with this much to spare.
 pub(super) const SHARE_OF_RATE: f64 = 0.95;
@@ -48,11 +49,12 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> Entry<F> {
         }
     }
 
-    /// In the file's order, which is the order in which requests lock them. All the service's hosts share each.
+    /// All the service's hosts share each.
     pub fn budgets(&self, facts: &RequestFacts<'_>, policy: &Policy, host: &BudgetSpec) -> Vec<BudgetSpec> {
         let spec = |(rule, ceilings): (&ServicePath, Ceilings)| BudgetSpec {
             key: BudgetKey::Shared(self.service.budget_name().into()).within(&format!("service:{}", rule.name)),
-            limits: ceilings.in_place_of(host.limits.for_a_sub_budget()),
+            limits: ceilings.in_place_of(host.limits.for_a_lane()),
+            kind: BudgetKind::Service,
             yields_to_quota: rule.until_counted,
         };
         self.paced_paths(facts, policy).map(spec).collect()

@@ -145,7 +145,6 @@ impl<'a> Head<'a> {
             quota,
             units,
             rate_limits,
-            retests_limit: false,
         }
     }
 }

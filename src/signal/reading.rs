@@ -20,9 +20,6 @@ pub struct Signal {
     /// Limits that are published with no count of what is left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rate_limits: Vec<RateLimit>,
-    /// No response says this. It tells a limiter that its past refusals have been put down to another budget.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub retests_limit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -50,10 +47,6 @@ impl Kind {
     pub fn as_str(self) -> &'static str {
         self.into()
     }
-
-    pub fn is_worth_retrying(self) -> bool {
-        matches!(self, Self::Throttled | Self::Unavailable | Self::Deferred | Self::Failed)
-    }
 }
 
 impl Signal {
@@ -65,7 +58,6 @@ impl Signal {
             quota: None,
             units: None,
             rate_limits: Vec::new(),
-            retests_limit: false,
         }
     }
 }

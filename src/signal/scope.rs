@@ -6,7 +6,7 @@ use super::fields::values;
 use super::ietf;
 use super::published::{NameSource, QuotaName};
 use super::quota::{family, is_from_a_cache};
-use super::reading::Signal;
+use super::reading::{Kind, Signal};
 use super::times::number;
 
 /// What a response's head says about the reach of its limits.
@@ -30,7 +30,7 @@ impl Scope {
     /// `signal` is what was read from the same head.
     pub fn read(status: StatusCode, headers: &HeaderMap, signal: &Signal) -> Self {
         let has_quota = signal.quota.or(signal.units).is_some() || !signal.rate_limits.is_empty();
-        let reach = if signal.kind.is_worth_retrying() { reach(headers) } else { None };
+        let reach = if signal.kind == Kind::Served { None } else { reach(headers) };
         let quota = (has_quota || reach == Some(Reach::Quota)).then(|| name(headers));
         Self { quota, reach, is_fresh_page: status.is_success() && !is_from_a_cache(headers) }
     }

@@ -24,9 +24,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub learned: Option<SavedLimits>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub block: Option<Stop>,
+    pub block: Option<SavedStop>,
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "brake")]
-    pub operator_pause: Option<Stop>,
+    pub operator_pause: Option<SavedStop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Box<SavedLayout>>,
 }
@@ -52,7 +52,7 @@ pub struct SavedLimits {
 
 /// A block or an operator's pause. Either can be lifted, so the newest record wins. Zero `trips` means lifted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stop {
+pub struct SavedStop {
     pub at: Seconds,
     pub until: Seconds,
     pub trips: u32,
@@ -63,7 +63,7 @@ fn left(at: Seconds, until: Seconds, now: Seconds) -> Seconds {
     until - now.max(at)
 }
 
-impl Stop {
+impl SavedStop {
     pub fn left(&self, now: Seconds) -> Seconds {
         left(self.at, self.until, now)
     }

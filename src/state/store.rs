@@ -79,7 +79,7 @@ impl StateStore {
         records.iter().filter(|(_, record)| record.held_until().is_some()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused sub-budget.
+    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused lane.
     pub fn stops(&self) -> Vec<(String, Record)> {
         let records = self.records.lock();
         let paused = records.iter().filter(|(_, record)| record.held_until().is_some());

@@ -154,6 +154,7 @@ async fn send_all(
             Some(Outgoing::Record(budget, record, _)) => ToHub::Record { budget, record },
             Some(Outgoing::Election(budget, command, known)) => match command {
                 FleetCommand::Claim { replacing, .. } => ToHub::Claim { budget, replacing, known },
+                FleetCommand::Read(_) => ToHub::Read { budget, known },
                 FleetCommand::Shares(shares) => ToHub::Shares { budget, shares },
                 FleetCommand::Message(to, message) => ToHub::Message { budget, to, message },
             },

@@ -156,6 +156,10 @@ impl Hub {
                     FromHub::Entry { budget, record: Record::default(), term: None, shares: Some(shares) },
                 );
             }
+            ToHub::Read { budget, known } => {
+                let record = self.store.get(&budget).unwrap_or_default().news_for(&known);
+                state.send(is_sender, FromHub::Entry { budget, record, term: None, shares: None });
+            }
             ToHub::Claim { budget, replacing, known } => {
                 let entry = state.entries.get_or_insert_mut(budget.clone(), Entry::default);
                 let (has_replaced, shares) = (entry.claim(from, replacing, unix_now()), entry.shares.clone());

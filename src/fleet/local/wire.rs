@@ -19,6 +19,7 @@ pub enum ToHub {
     Beat(InstanceId),
     Join,
     Claim { budget: String, replacing: Option<InstanceId>, known: Record },
+    Read { budget: String, known: Record },
     Shares { budget: String, shares: Shares },
     Record { budget: String, record: Record },
     Message { budget: String, to: InstanceId, message: Message },

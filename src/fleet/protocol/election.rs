@@ -1,5 +1,6 @@
 //! Finds or becomes a budget's leader, and falls back to this instance's share when Redis cannot be used.
 
+use foldhash::HashMap;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ use super::follower::Follower;
 use super::leader::Leader;
 use super::{InstanceId, Members, Message, RedisState, Shares};
 use crate::politeness::remote::PermitEvent;
-use crate::politeness::{Limiter, Seconds};
+use crate::politeness::{HostState, LaneId, Seconds};
 
 /// A claim that gets no answer is made again after this long.
 const CLAIM_TIMEOUT: Seconds = 1.0;
@@ -38,12 +39,14 @@ pub enum FleetCommand {
         replacing: Option<InstanceId>,
         gap: Seconds,
     },
+    /// Asks for the entry of one of the host's lanes.
+    Read(LaneId),
     Message(InstanceId, Message),
     Shares(Shares),
 }
 
 pub enum NextPoll {
-    /// The limiter has a new assignment. Step it, and poll again.
+    /// The host has a new assignment. Step it, and poll again.
     Again,
     WakeAt(Option<Seconds>),
 }
@@ -61,6 +64,8 @@ pub struct Election {
     #[default(f64::NEG_INFINITY)]
     newer_format_until: Seconds,
     epoch: u64,
+    /// The lanes whose entries have been asked for in this epoch, and until when each answer is waited for.
+    lanes_read: HashMap<LaneId, Seconds>,
     follower: Follower,
     leader: Option<Box<Leader>>,
 }
@@ -70,85 +75,120 @@ impl Election {
         Self { shares, ..Self::default() }
     }
 
-    /// Drops an outdated lease, and starts or ends the fallback. Call it before the limiter steps.
-    pub fn prepare<W>(&mut self, limiter: &mut Limiter<W>, members: &Members, now: Seconds) {
-        let is_following = limiter.is_following();
+    /// Drops an outdated lease, and starts or ends the fallback. Call it before the host steps.
+    pub fn prepare<W>(&mut self, host: &mut HostState<W>, members: &Members, now: Seconds) {
+        let has_new_epoch = std::mem::replace(&mut self.epoch, members.epoch) != members.epoch;
+        let is_following = host.lanes.main.is_following();
         if members.redis == RedisState::Degraded || now < self.newer_format_until {
+            let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
             // In a new epoch, the fleet may have another size.
-            if is_following || self.epoch != members.epoch {
-                self.epoch = members.epoch;
-                let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
-                limiter.fall_back(self.shares.share(members.me, members), rank, now);
-            }
+            host.fall_back(self.shares.share(members.me, members), rank, is_following || has_new_epoch, now);
             return;
         }
-        if !is_following || self.epoch != members.epoch {
-            (self.epoch, self.confirmed_until, self.claim_at) = (members.epoch, f64::NEG_INFINITY, now);
+        if !is_following || has_new_epoch {
+            self.confirmed_until = f64::NEG_INFINITY;
+            self.claim_at = now;
+            self.lanes_read.clear();
             self.follower.start_over();
-            limiter.follow(None);
+            host.follow(None);
         }
         if self.current_leader(members, now).is_none() {
-            limiter.follow(None);
+            host.follow(None);
         }
-        self.follower.drop_lapsed_lease(limiter, now);
+        self.follower.drop_lapsed_lease(host, now);
     }
 
-    /// Sends any claim, report or assignment that is due. Call it after the limiter has stepped.
+    /// Sends any claim, report or assignment that is due. Call it after the host has stepped.
     pub fn poll<W>(
         &mut self,
-        limiter: &mut Limiter<W>,
+        host: &mut HostState<W>,
         members: &Members,
         now: Seconds,
         random: &mut impl Rng,
         mut send: impl FnMut(FleetCommand),
     ) -> NextPoll {
-        let (is_wanted, gap) = (!limiter.queue.is_empty() || limiter.in_flight() > 0, 1.0 / limiter.allowed().0);
-        let Some(remote) = limiter.remote.as_mut().filter(|_| members.redis == RedisState::Connected) else {
+        let is_wanted = !host.queues.is_empty() || host.lanes.main.in_flight() > 0;
+        let Some(following) = host.following.as_mut().filter(|_| members.redis == RedisState::Connected) else {
             return NextPoll::WakeAt(None);
         };
         if now < self.newer_format_until {
             return NextPoll::WakeAt(is_wanted.then_some(self.newer_format_until));
         }
-        remote.events.extend(remote.grants.drain(..).map(|unused| (unused.id, PermitEvent::Refunded, None)));
+        following.events.extend(following.grants.drain(..).map(|unused| (unused.id, PermitEvent::Refunded, None)));
         let is_leading = self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_ACTIVE_FOR);
-        let (is_active, leader_id) =
-            (is_wanted || is_leading || !remote.events.is_empty(), self.current_leader(members, now));
+        let is_active = is_wanted || is_leading || !following.events.is_empty();
+        let leader_id = self.current_leader(members, now);
         if leader_id.is_none() {
             self.claim_at = self.claim_at.min(now + CLAIM_TIMEOUT);
         }
-        if is_active && now >= self.claim_at || is_active && self.is_vacant(members) && self.confirmed_until > now {
-            let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
-            send(FleetCommand::Claim { replacing, gap });
+        if is_active {
+            let awaited_until = self.read_lanes(host, now, &mut send);
+            self.claim_if_due(host, members, now, &mut send);
+            if awaited_until.is_some() {
+                return NextPoll::WakeAt(awaited_until);
+            }
+        }
+        match leader_id {
+            None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
+            Some(leader) if leader == members.me => self.lead(host, members, now, random, send),
+            Some(leader) => {
+                if let Some(report) = self.follower.report_if_due(host, false, now) {
+                    send(FleetCommand::Message(leader, Message::Report(report)));
+                }
+                NextPoll::WakeAt(self.follower.due(host, false, now))
+            }
+        }
+    }
+
+    fn claim_if_due<W>(&mut self, host: &HostState<W>, members: &Members, now: Seconds, send: impl FnOnce(FleetCommand)) {
+        let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
+        let has_just_lost_its_leader = replacing.is_some() && self.confirmed_until > now;
+        if now >= self.claim_at || has_just_lost_its_leader {
+            send(FleetCommand::Claim { replacing, gap: 1.0 / host.allowed(&LaneId::Main).0 });
             self.claim_at = now + CLAIM_TIMEOUT;
             if replacing.is_some() {
                 self.confirmed_until = f64::NEG_INFINITY;
             }
         }
-        match leader_id {
-            None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
-            Some(leader) if leader == members.me => self.lead(limiter, members, now, random, send),
-            Some(leader) => {
-                if let Some(report) = self.follower.report_if_due(limiter, false, now) {
-                    send(FleetCommand::Message(leader, Message::Report(report)));
-                }
-                NextPoll::WakeAt(self.follower.due(limiter, false, now))
+    }
+
+    /// A lane may have been paused before this instance came, so no request goes until its entry has been read.
+    /// Returns until when an answer is still waited for.
+    fn read_lanes<W>(&mut self, host: &HostState<W>, now: Seconds, mut send: impl FnMut(FleetCommand)) -> Option<Seconds> {
+        for (lane, _) in host.lanes.iter().filter(|(lane, _)| **lane != LaneId::Main) {
+            if !self.lanes_read.contains_key(lane) {
+                self.lanes_read.insert(lane.clone(), now + CLAIM_TIMEOUT);
+                send(FleetCommand::Read(lane.clone()));
             }
+        }
+        self.lanes_read.values().copied().filter(|&until| now < until).reduce(f64::min)
+    }
+
+    pub fn note_read(&mut self, lane: LaneId) {
+        self.lanes_read.entry(lane).and_modify(|until| *until = f64::NEG_INFINITY);
+    }
+
+    /// Forgets the lanes that `host` has closed, and has the leader close its own.
+    pub fn tidy<W>(&mut self, host: &HostState<W>, now: Seconds) {
+        self.lanes_read.retain(|lane, _| host.lanes.get(lane).is_some());
+        if let Some(leader) = &mut self.leader {
+            leader.host.tidy(now);
         }
     }
 
     fn lead<W>(
         &mut self,
-        limiter: &mut Limiter<W>,
+        host: &mut HostState<W>,
         members: &Members,
         now: Seconds,
         random: &mut impl Rng,
         mut send: impl FnMut(FleetCommand),
     ) -> NextPoll {
-        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-        leader.limiter.sync_with(limiter);
-        if let Some(report) = self.follower.report_if_due(limiter, true, now) {
+        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+        leader.host.sync_with(host, now);
+        if let Some(report) = self.follower.report_if_due(host, true, now) {
             leader.receive_report(members.me, report, now, random);
-            leader.limiter.sync_with(limiter);
+            leader.host.sync_with(host, now);
         }
         let mut own_assignment = None;
         let wake_at = leader.step(members, &self.shares, now, random, |to, assignment| match to == members.me {
@@ -161,18 +201,19 @@ impl Election {
         }
         match own_assignment {
             Some(assignment) => {
-                self.follower.apply_assignment(assignment, limiter);
+                self.follower.apply_assignment(assignment, host);
                 NextPoll::Again
             }
-            None => NextPoll::WakeAt(wake_at.into_iter().chain(self.follower.due(limiter, true, now)).reduce(f64::min)),
+            None => NextPoll::WakeAt(wake_at.into_iter().chain(self.follower.due(host, true, now)).reduce(f64::min)),
         }
     }
 
     /// Handles a message from another instance, and returns the reply if one is due at once.
     pub fn read<W>(
         &mut self,
-        (from, message): (InstanceId, Message),
-        limiter: &mut Limiter<W>,
+        from: InstanceId,
+        message: Message,
+        host: &mut HostState<W>,
         members: &Members,
         now: Seconds,
         random: &mut impl Rng,
@@ -185,12 +226,13 @@ impl Election {
             }
             // The sender may have learned that this instance is the leader before this instance has.
             Message::Report(report) => {
-                let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-                leader.limiter.sync_with(limiter);
+                let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+                leader.host.sync_with(host, now);
                 leader.receive_report(from, report, now, random);
+                leader.host.sync_with(host, now);
             }
             Message::Assignment(assignment) if is_from_leader && assignment.is_sound() => {
-                self.follower.apply_assignment(assignment, limiter)
+                self.follower.apply_assignment(assignment, host)
             }
             Message::Resigned if is_from_leader => self.has_resigned = true,
             Message::Assignment(_) | Message::Resigned => {}
@@ -198,7 +240,7 @@ impl Election {
         None
     }
 
-    pub fn set_term<W>(&mut self, new: LeaderTerm, limiter: &mut Limiter<W>, me: InstanceId, now: Seconds) {
+    pub fn set_term<W>(&mut self, new: LeaderTerm, host: &mut HostState<W>, me: InstanceId, now: Seconds) {
         let old = self.term;
         // The reply to a claim can arrive after the announcement of a later term.
         if old.is_some_and(|old| new.term < old.term) && now < self.confirmed_until {
@@ -211,15 +253,17 @@ impl Election {
             return;
         }
         self.follower = Follower::default();
-        limiter.follow(None);
+        host.follow(None);
         if new.leader != me {
             return;
         }
         // Redis gives no interval if it has lost the last term. If this instance saw one, that leader may just have
         // sent.
         let idle_for = new.interval.map(|interval| (interval - REFRESH_INTERVAL).max(0.0)).or(old.map(|_| 0.0));
-        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(limiter, now)));
-        idle_for.into_iter().for_each(|idle_for| leader.take_over(idle_for, now));
+        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+        if let Some(idle_for) = idle_for {
+            leader.take_over(idle_for, now);
+        }
     }
 
     /// Keeps to this instance's share for a while, because a later release wrote the entry. True the first time.

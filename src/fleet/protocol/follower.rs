@@ -1,8 +1,8 @@
 //! Decides when an instance reports to a budget's leader, and builds the report.
 
 use super::message::{Assignment, Report};
-use crate::politeness::remote::PermitEvent;
-use crate::politeness::{Limiter, Limits, Pace, Seconds};
+use crate::politeness::remote::{Lease, PermitEvent};
+use crate::politeness::{Draw, HostState, Pace, Seconds};
 
 /// On a lease, reports go this often, or with this many events. A lease lapses once they have stopped for this long.
 const BATCH_TIME: Seconds = 0.05;
@@ -18,8 +18,8 @@ const ENOUGH_WANTS: usize = 2;
 #[derive(smart_default::SmartDefault)]
 pub struct Follower {
     seen: u64,
-    /// The limits and number of queued requests that the leader knows of.
-    told: Option<(Limits, usize)>,
+    /// The queued requests that the leader knows of.
+    told: Vec<(Draw, usize)>,
     #[default(f64::NEG_INFINITY)]
     reported_at: Seconds,
     #[default(f64::NEG_INFINITY)]
@@ -32,72 +32,78 @@ impl Follower {
         *self = Self { seen: self.seen, ..Self::default() };
     }
 
-    pub fn apply_assignment<W>(&mut self, assignment: Assignment, limiter: &mut Limiter<W>) {
+    pub fn apply_assignment<W>(&mut self, assignment: Assignment, host: &mut HostState<W>) {
         self.seen = assignment.serial;
-        self.told.iter_mut().for_each(|(_, count)| *count = count.saturating_sub(assignment.grants.len()));
-        limiter.follow(assignment.lease);
-        if let Some(remote) = &mut limiter.remote {
-            remote.view = Some(assignment.view);
-            remote.grants.extend(assignment.grants);
+        for (draw, count) in &mut self.told {
+            *count = count.saturating_sub(assignment.grants.iter().filter(|grant| grant.draw == *draw).count());
+        }
+        host.follow(assignment.lease);
+        host.set_views(&assignment.views);
+        if let Some(following) = &mut host.following {
+            following.grants.extend(assignment.grants);
         }
     }
 
     /// Gives up a lease whose reports have stopped, because the leader will soon lend it to others.
-    pub fn drop_lapsed_lease<W>(&self, limiter: &mut Limiter<W>, now: Seconds) {
-        let is_leased = limiter.remote.as_ref().is_some_and(|remote| matches!(remote.pace, Pace::Leased(_)));
-        if is_leased && now - self.reported_at > LEASE_LIFE {
-            limiter.follow(None);
+    pub fn drop_lapsed_lease<W>(&self, host: &mut HostState<W>, now: Seconds) {
+        if lease(host).is_some() && now - self.reported_at > LEASE_LIFE {
+            host.follow(None);
         }
     }
 
     /// When the next report is due. A report to a leader in this same instance is free, so it is not delayed.
-    pub fn due<W>(&self, limiter: &Limiter<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
-        let (remote, wants) = (limiter.remote.as_ref()?, limiter.wants());
-        let paused_until = limiter.pause(now).map(|(_, seconds)| now + seconds);
-        let full = match (remote.holding.is_empty(), wants) {
-            (true, None) => None,
-            (true, Some(_)) => Some(self.full_report_at.max(paused_until.unwrap_or(now))),
-            (false, _) => Some(self.full_report_at),
-        };
-        let is_urgent = || remote.events.iter().rev().take(2).any(|(_, event, _)| event.is_urgent());
-        let next = if let Pace::Leased(_) = remote.pace {
-            let has_changes = !remote.events.is_empty() || wants.is_some() && paused_until.is_none();
-            let wait = if is_urgent() || remote.events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
-            has_changes.then_some(self.reported_at + wait)
+    pub fn due<W>(&self, host: &HostState<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
+        let following = host.following.as_ref()?;
+        let events = &following.events;
+        let wants = host.wants(now);
+        let next = if lease(host).is_some() {
+            let is_urgent = events.iter().rev().take(2).any(|(_, event, _)| event.is_urgent());
+            let wait = if is_urgent || events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
+            (!events.is_empty() || !wants.is_empty()).then_some(self.reported_at + wait)
+        } else if wants.iter().any(|(draw, count)| self.must_tell_of(draw, *count)) {
+            Some(now)
         } else {
-            let wants_more = wants.is_some_and(|(limits, count)| {
-                self.told.is_none_or(|(known, told)| known != limits || count > told && told < ENOUGH_WANTS)
-            });
-            let can_linger = |event: &PermitEvent| match event {
-                PermitEvent::Answered(signal) => signal.quota.is_none() && !event.is_urgent(),
-                PermitEvent::Seen(_) => !event.is_urgent(),
-                _ => false,
-            };
             let due = |(_, event, at): &(u64, PermitEvent, Option<Seconds>)| {
-                at.filter(|_| !is_local && can_linger(event)).map_or(now, |at| at + LINGER)
+                at.filter(|_| !is_local && event.can_linger()).map_or(now, |at| at + LINGER)
             };
-            if wants_more { Some(now) } else { remote.events.iter().map(due).reduce(f64::min) }
+            events.iter().map(due).reduce(f64::min)
         };
-        next.into_iter().chain(full).reduce(f64::min)
+        let is_busy = !following.holding.is_empty() || !wants.is_empty();
+        next.into_iter().chain(is_busy.then_some(self.full_report_at)).reduce(f64::min)
     }
 
-    pub fn report_if_due<W>(&mut self, limiter: &mut Limiter<W>, is_local: bool, now: Seconds) -> Option<Report> {
-        self.due(limiter, is_local, now).filter(|&due| due <= now)?;
-        let (wants, remote) = (limiter.wants(), limiter.remote.as_mut()?);
+    pub fn report_if_due<W>(&mut self, host: &mut HostState<W>, is_local: bool, now: Seconds) -> Option<Report> {
+        self.due(host, is_local, now).filter(|&due| due <= now)?;
+        self.told = host.wants(now);
+        self.reported_at = now;
         let is_full = now >= self.full_report_at;
-        (self.told, self.reported_at) = (wants, now);
         if is_full {
             self.full_report_at = now + FULL_REPORT_INTERVAL;
         }
+        let limits = host.lanes.main.configured();
+        let lease = lease(host);
+        let following = host.following.as_mut()?;
         let age = |at: Option<Seconds>| at.map_or(0, |at| ((now - at) * 1e6) as u32);
-        let events = std::mem::take(&mut remote.events);
         Some(Report {
             seen: self.seen,
-            limits: wants.map_or(remote.configured, |(limits, _)| limits),
-            wants: wants.map_or(0, |(_, count)| count),
-            lease: if let Pace::Leased(lease) = remote.pace { Some(lease) } else { None },
-            events: events.into_iter().map(|(id, event, at)| (id, event, age(at))).collect(),
-            holding: is_full.then(|| remote.holding.iter().copied().collect()),
+            limits,
+            wants: self.told.clone(),
+            misled: std::mem::take(&mut following.misled),
+            lease,
+            events: following.events.drain(..).map(|(id, event, at)| (id, event, age(at))).collect(),
+            holding: is_full.then(|| following.holding.iter().copied().collect()),
         })
+    }
+
+    fn must_tell_of(&self, draw: &Draw, count: usize) -> bool {
+        let told = self.told.iter().find(|(known, _)| known == draw).map_or(0, |(_, told)| *told);
+        count > told && told < ENOUGH_WANTS
+    }
+}
+
+fn lease<W>(host: &HostState<W>) -> Option<Lease> {
+    match host.lanes.main.pace()? {
+        Pace::Leased(lease) => Some(lease),
+        Pace::Granted | Pace::Fallback(_) => None,
     }
 }

@@ -7,7 +7,7 @@ use rand::Rng;
 use super::InstanceId;
 use super::message::Report;
 use crate::politeness::remote::{Grant, Lease, PermitEvent};
-use crate::politeness::{Limiter, Limits, PermitState, Seconds};
+use crate::politeness::{Draw, HostState, Limits, PermitState, Seconds};
 
 /// An assignment that the follower has not acknowledged after this long is taken as lost.
 const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
@@ -17,9 +17,23 @@ const BUSY_FOR: Seconds = 0.75;
 const LEASE_SPAN: Seconds = 0.25;
 const SHARES_SPAN: Seconds = 3.0;
 
+/// Names a place in the leader's queue: whose it is, and its `Want::arrival`.
+pub type Place = (InstanceId, u64);
+
+/// The requests that wait at an instance for the same lanes. They have one place in the leader's queue.
+pub struct Want {
+    pub draw: Draw,
+    pub count: usize,
+    /// It is renewed with each grant, so that an instance's draws take turns.
+    pub arrival: u64,
+}
+
 pub struct FollowerState {
     pub limits: Limits,
-    pub wants: usize,
+    pub wants: Vec<Want>,
+    arrivals: u64,
+    /// The grants that it has not acknowledged, each with the serial number of its assignment.
+    unread: Vec<(u64, Draw)>,
     /// Whether requests waited at both of its last two reports.
     pub has_backlog: bool,
     pub heard_at: Seconds,
@@ -40,7 +54,9 @@ impl FollowerState {
     pub fn new(limits: Limits, now: Seconds) -> Self {
         Self {
             limits,
-            wants: 0,
+            wants: Vec::new(),
+            arrivals: 0,
+            unread: Vec::new(),
             has_backlog: false,
             heard_at: now,
             lease: None,
@@ -56,66 +72,94 @@ impl FollowerState {
     pub fn receive_report(
         &mut self,
         report: Report,
-        limiter: &mut Limiter<InstanceId>,
+        host: &mut HostState<Place>,
         now: Seconds,
         random: &mut impl Rng,
     ) {
         self.sent = self.sent_as_of(now);
-        (self.limits, self.heard_at) = (report.limits, now);
+        self.limits = report.limits;
+        self.heard_at = now;
+        for lane in &report.misled {
+            host.note_misled(lane);
+        }
         for (id, event, microseconds) in report.events {
-            self.replay(id, event, limiter, (now - f64::from(microseconds) / 1e6, now), random);
+            self.replay(id, event, host, now - f64::from(microseconds) / 1e6, now, random);
         }
         let seen = if now - self.assigned.1 > ASSIGNMENT_LOST_AFTER { u64::MAX } else { report.seen };
         if let Some(holding) = report.holding {
-            self.keep_only(holding, seen, limiter, now);
+            self.keep_only(holding, seen, host, now);
         }
         if seen >= self.assigned.0 {
             self.lease = report.lease;
         }
         self.reported_window = report.lease.map_or(0, |lease| lease.window);
-        self.has_backlog = report.wants > 0 && (self.wants > 0 || report.lease.is_none());
-        let is_behind = seen < self.assigned.0;
-        let unread_grants =
-            if is_behind { self.permits.values().filter(|(_, serial)| *serial > seen).count() } else { 0 };
-        self.wants = report.wants.saturating_sub(unread_grants);
+        self.has_backlog = !report.wants.is_empty() && (self.is_waiting() || report.lease.is_none());
+        self.unread.retain(|(serial, _)| *serial > seen);
+        let earlier = std::mem::take(&mut self.wants);
+        for (draw, count) in report.wants {
+            let unread = self.unread.iter().filter(|(_, granted)| *granted == draw).count();
+            self.arrivals += 1;
+            let arrival = earlier.iter().find(|want| want.draw == draw).map_or(self.arrivals, |want| want.arrival);
+            self.wants.push(Want { draw, count: count.saturating_sub(unread), arrival });
+        }
+    }
+
+    /// Notes a grant for the want that has this `arrival`. It goes with the assignment that has this `serial`.
+    pub fn grant(&mut self, arrival: u64, id: u64, permit: PermitState, serial: u64) {
+        self.permits.insert(id, (permit, serial));
+        let Some(want) = self.wants.iter_mut().find(|want| want.arrival == arrival) else { return };
+        self.arrivals += 1;
+        want.arrival = self.arrivals;
+        want.count = want.count.saturating_sub(1);
+        self.unread.push((serial, want.draw.clone()));
+        self.grants.push(Grant { id, draw: want.draw.clone() });
+        self.needs_assignment = true;
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.wants.iter().any(|want| want.count > 0)
     }
 
     fn replay(
         &mut self,
         id: u64,
         event: PermitEvent,
-        limiter: &mut Limiter<InstanceId>,
-        times: (Seconds, Seconds),
+        host: &mut HostState<Place>,
+        at: Seconds,
+        now: Seconds,
         random: &mut impl Rng,
     ) {
         let (mut permit, serial) = match self.permits.remove(&id) {
             Some(known) => known,
             None if matches!(event, PermitEvent::Released | PermitEvent::Refunded) => return,
-            None => (limiter.adopt(&self.limits, times.0), 0),
+            None => (host.adopt(self.limits, at), 0),
         };
         if let PermitEvent::Sent { waited, filled, target } = event {
             permit.target = target;
             self.sent = self.sent.map(|count| count + 1.0);
             // On a lease, only the sender knows what held a request back.
             if serial == 0 {
-                (permit.waited_for_pace, permit.filled_window) = (waited, filled);
+                permit.main.waited_for_pace = waited;
+                permit.main.filled_window = filled;
             }
         }
         // This leader does not know when an earlier leader's request was sent, so it learns nothing from the response.
         // The follower still obeys any wait in it.
-        if serial == 0 && permit.number == 0 && matches!(event, PermitEvent::Answered(_)) {
+        if serial == 0 && !permit.is_written() && matches!(event, PermitEvent::Ended(_)) {
             self.permits.insert(id, (permit, serial));
             return;
         }
-        self.permits.extend(limiter.replay(permit, event, times, random).map(|permit| (id, (permit, serial))));
+        self.permits.extend(host.replay(permit, event, at, now, random).map(|permit| (id, (permit, serial))));
     }
 
-    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, limiter: &mut Limiter<InstanceId>, now: Seconds) {
+    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, host: &mut HostState<Place>, now: Seconds) {
         holding.sort_unstable();
         let ended = self.permits.extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
-        ended.for_each(|(_, (permit, _))| limiter.release(permit));
+        for (_, (permit, _)) in ended {
+            host.release(permit);
+        }
         for id in holding {
-            self.permits.entry(id).or_insert_with(|| (limiter.adopt(&self.limits, now), 0));
+            self.permits.entry(id).or_insert_with(|| (host.adopt(self.limits, now), 0));
         }
     }
 

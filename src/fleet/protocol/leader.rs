@@ -1,14 +1,14 @@
-//! Runs a budget's one limiter for the whole fleet. Instances take turns in its queue, as clients do in theirs.
+//! Runs a host's one state machine for the whole fleet. Instances take turns in its queues, as clients do in theirs.
 
 use std::collections::BTreeMap;
 
 use rand::{Rng, RngExt};
 
-use super::follower_state::FollowerState;
+use super::follower_state::{FollowerState, Place};
 use super::message::{Assignment, Report};
 use super::{InstanceId, Members, Shares, leases};
-use crate::politeness::remote::{Grant, LeaderView, Lease, Share};
-use crate::politeness::{Constraint, Limiter, Limits, QueuePosition, Seconds, Step};
+use crate::politeness::remote::{LaneView, Lease, Share};
+use crate::politeness::{Constraint, Draw, HostState, Lane, LaneId, Limits, QueuePosition, Seconds, Step};
 use crate::util::hash::hash;
 
 /// Leases replace single grants from the first of these rates, in requests a second, until use falls below the second.
@@ -29,7 +29,7 @@ const SHARES_DRIFT: f64 = 0.1;
 const GRANT_IDS: std::ops::Range<u64> = 1 << 50..1 << 53;
 
 pub struct Leader {
-    pub limiter: Limiter<InstanceId>,
+    pub host: HostState<Place>,
     followers: BTreeMap<InstanceId, FollowerState>,
     serial: u64,
     /// The part of the budget that connected instances may use while others are cut off.
@@ -43,9 +43,9 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new<W>(own: &Limiter<W>, now: Seconds) -> Self {
+    pub fn new<W>(own: &HostState<W>, now: Seconds) -> Self {
         Self {
-            limiter: Limiter::succeeding(own, now),
+            host: HostState::succeeding(own, now),
             followers: BTreeMap::new(),
             // Serial numbers start above any that this instance used in an earlier term.
             serial: (now * 1e7) as u64,
@@ -59,8 +59,8 @@ impl Leader {
 
     /// Delays the first grant, because the last leader may have been granting until `idle_for` seconds ago.
     pub fn take_over(&mut self, idle_for: Seconds, now: Seconds) {
-        self.limiter.assume_sent(now - idle_for);
-        self.limiter.hold_off(now - idle_for + SETTLING_TIME);
+        self.host.assume_sent(now - idle_for);
+        self.host.hold_off(now - idle_for + SETTLING_TIME);
     }
 
     pub fn heard_at(&self) -> Seconds {
@@ -68,16 +68,16 @@ impl Leader {
     }
 
     pub fn has_nothing_to_keep(&self, me: InstanceId, now: Seconds) -> bool {
-        self.followers.keys().all(|&id| id == me) && self.limiter.has_nothing_to_keep(now)
+        self.followers.keys().all(|&id| id == me) && self.host.has_nothing_to_keep(now)
     }
 
     pub fn receive_report(&mut self, from: InstanceId, report: Report, now: Seconds, random: &mut impl Rng) {
-        if !report.limits.are_sound() {
+        if !report.is_sound() {
             return;
         }
         let is_urgent = report.lease.is_none() || report.events.iter().any(|(_, event, _)| event.is_urgent());
         let follower = self.followers.entry(from).or_insert_with(|| FollowerState::new(report.limits, now));
-        follower.receive_report(report, &mut self.limiter, now, random);
+        follower.receive_report(report, &mut self.host, now, random);
         if is_urgent {
             self.allocate_at = now;
         }
@@ -99,14 +99,16 @@ impl Leader {
         }
         let wake_at = self.grant(now, random);
         let busy =
-            self.followers.values().filter(|follower| follower.wants > 0 || follower.is_busy(now)).count() as u32;
-        let constraint = self.constraint(now);
-        let view = LeaderView { rate: self.limiter.rate(), window: self.limiter.window(), constraint, busy };
+            self.followers.values().filter(|follower| follower.is_waiting() || follower.is_busy(now)).count() as u32;
         self.serial += 1;
-        for (&id, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.needs_assignment) {
-            (follower.needs_assignment, follower.assigned) = (false, (self.serial, now));
+        let due = self.followers.iter().filter(|(_, follower)| follower.needs_assignment);
+        let due: Vec<_> = due.map(|(&id, follower)| (id, self.views_for(follower, busy, now))).collect();
+        for (id, views) in due {
+            let Some(follower) = self.followers.get_mut(&id) else { continue };
+            follower.needs_assignment = false;
+            follower.assigned = (self.serial, now);
             let grants = std::mem::take(&mut follower.grants);
-            send(id, Assignment { serial: self.serial, grants, lease: follower.lease, view });
+            send(id, Assignment { serial: self.serial, grants, lease: follower.lease, views });
         }
         wake_at
     }
@@ -137,39 +139,44 @@ impl Leader {
 
     fn grant(&mut self, now: Seconds, random: &mut impl Rng) -> Option<Seconds> {
         loop {
-            let (id, permit) = match self.limiter.step(now, random) {
-                Step::Admit(id, permit) => (id, permit),
+            let ((id, arrival), permit) = match self.host.poll(now, random) {
+                Step::Admit(place, permit) => (place, permit),
                 Step::WakeAt(moment) => return Some(moment),
                 Step::Idle => return None,
             };
-            let Some(follower) = self.followers.get_mut(&id) else {
-                self.limiter.refund(permit);
-                continue;
-            };
-            let grant = Grant { id: random.random_range(GRANT_IDS), role: follower.limits.role };
-            follower.permits.insert(grant.id, (permit, self.serial + 1));
-            follower.grants.push(grant);
-            (follower.wants, follower.needs_assignment) = (follower.wants.saturating_sub(1), true);
+            match self.followers.get_mut(&id) {
+                Some(follower) => follower.grant(arrival, random.random_range(GRANT_IDS), permit, self.serial + 1),
+                None => self.host.refund(permit),
+            }
             self.requeue(id, now);
         }
     }
 
-    /// An instance has one place in the queue while it wants grants.
+    /// An instance has one place in the queues for each draw that it wants grants for.
     fn requeue(&mut self, id: InstanceId, now: Seconds) {
-        let position = QueuePosition::new(id, 0, 0);
-        self.limiter.queue.remove(position);
-        if let Some(follower) = self.followers.get(&id).filter(|follower| follower.wants > 0 && self.leasing.is_none())
-        {
-            self.limiter.enqueue(position, id, self.bound(follower.limits), now);
+        self.host.queues.take_where(|(owner, _), _, _| *owner == id);
+        let Some(follower) = self.followers.get(&id).filter(|_| self.leasing.is_none()) else { return };
+        for want in follower.wants.iter().filter(|want| want.count > 0) {
+            let lanes = want.draw.lanes.iter().map(|(lane, limits)| (lane.clone(), self.bound(*limits, lane)));
+            let draw = Draw { main: self.bound(want.draw.main, &LaneId::Main), lanes: lanes.collect() };
+            self.host.enqueue_draw(QueuePosition::new(id, 0, want.arrival), (id, want.arrival), draw, now);
         }
     }
 
     fn requeue_all(&mut self, now: Seconds) {
-        self.followers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.requeue(id, now));
+        let ids: Vec<InstanceId> = self.followers.keys().copied().collect();
+        for id in ids {
+            self.requeue(id, now);
+        }
     }
 
-    fn bound(&self, limits: Limits) -> Limits {
-        self.usable_share.map_or(limits, |usable_share| usable_share.bound(limits))
+    /// `limits`, less the shares of the instances that are cut off.
+    fn bound(&self, limits: Limits, lane: &LaneId) -> Limits {
+        match self.usable_share {
+            None => limits,
+            Some(usable) if *lane == LaneId::Main => usable.bound(limits),
+            Some(usable) => Share::new(usable.share, self.host.lanes.get(lane).and_then(Lane::learned), None).bound(limits),
+        }
     }
 
     /// Releases the permits of absent instances, and sets aside the shares of those that may still be sending.
@@ -177,18 +184,20 @@ impl Leader {
         self.followers.retain(|id, follower| {
             let (is_silent, is_cut_off) = (now - follower.heard_at > SILENCE_LIMIT, members.cut_off.contains(id));
             if is_silent || is_cut_off {
-                follower.permits.drain().for_each(|(_, (permit, _))| self.limiter.release(permit));
+                for (_, (permit, _)) in follower.permits.drain() {
+                    self.host.release(permit);
+                }
             }
             let is_absent = is_cut_off || is_silent && !members.here.contains(id);
             if is_absent {
-                self.limiter.queue.remove(QueuePosition::new(*id, 0, 0));
+                self.host.queues.take_where(|(owner, _), _, _| owner == id);
             }
             !is_absent
         });
         let left = 1.0 - members.cut_off.iter().map(|&id| shares.share(id, members)).sum::<f64>();
         let left = left.max(shares.share(members.me, members));
         let usable_share = (!members.cut_off.is_empty()).then(|| {
-            let new = || Share::new(left, self.limiter.learned(), Some(self.limiter.rate()));
+            let new = || Share::new(left, self.host.lanes.main.learned(), Some(self.host.lanes.main.rate()));
             let mut usable_share = self.usable_share.unwrap_or_else(new);
             usable_share.share = left;
             usable_share
@@ -210,12 +219,12 @@ impl Leader {
             let mut backlogged =
                 self.followers.values().filter(|follower| follower.has_backlog && follower.is_busy(now)).peekable();
             let (binds, by_window) = (backlogged.peek().is_some(), backlogged.all(is_full));
-            Some(self.limiter.note_leased(by_window, now)).filter(|_| binds).unwrap_or(Constraint::None)
+            Some(self.host.note_leased(by_window, now)).filter(|_| binds).unwrap_or(Constraint::None)
         });
         let loses_lease = |follower: &&mut FollowerState| self.leasing.is_none() && follower.lease.is_some();
         for follower in self.followers.values_mut().filter(loses_lease) {
             (follower.lease, follower.needs_assignment) = (None, true);
-            self.limiter.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
+            self.host.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
         }
         if was_leasing != self.leasing.is_some() {
             self.requeue_all(now);
@@ -230,14 +239,29 @@ impl Leader {
         let is_worth_it =
             busy().any(|(&id, _)| id != me) && busy().map(|(_, follower)| follower.rate(now)).sum::<f64>() >= least;
         let limits = busy().map(|(_, follower)| follower.limits).reduce(Limits::strictest).filter(|_| is_worth_it)?;
-        let (count, has_delay) = (busy().count(), busy().any(|(_, follower)| follower.limits.role.has_delay()));
-        self.limiter.set_limits(self.bound(limits));
-        let whole = Lease { rate: self.limiter.leasable_rate(QUOTA_RESERVE, now)?, window: self.limiter.window() };
-        (whole.rate >= least && whole.window as usize >= count && !has_delay).then_some(whole)
+        let count = busy().count();
+        // A lease is for the main lane alone, and knows nothing of Crawl-delay.
+        let needs_grants = |follower: &FollowerState| {
+            let is_special = |draw: &Draw| !draw.lanes.is_empty() || draw.main.role.has_delay();
+            follower.limits.role.has_delay() || follower.wants.iter().any(|want| is_special(&want.draw))
+        };
+        if busy().any(|(_, follower)| needs_grants(follower)) {
+            return None;
+        }
+        let rate = self.host.leasable_rate(self.bound(limits, &LaneId::Main), QUOTA_RESERVE, now)?;
+        let window = self.host.lanes.main.window();
+        (rate >= least && window as usize >= count).then_some(Lease { rate, window })
     }
 
-    fn constraint(&self, now: Seconds) -> Constraint {
-        match self.leasing.unwrap_or_else(|| self.limiter.constraint(now)) {
+    fn views_for(&self, follower: &FollowerState, busy: u32, now: Seconds) -> Vec<(LaneId, LaneView)> {
+        let is_wanted = |id: &LaneId| follower.wants.iter().any(|want| want.draw.limits_in(id).is_some());
+        let lanes = self.host.lanes.iter().filter(|(id, _)| **id == LaneId::Main || is_wanted(id));
+        lanes.map(|(id, lane)| (id.clone(), lane.view(self.constraint(id, now), busy))).collect()
+    }
+
+    fn constraint(&self, lane: &LaneId, now: Seconds) -> Constraint {
+        let leasing = self.leasing.filter(|_| *lane == LaneId::Main);
+        match leasing.unwrap_or_else(|| self.host.constraint(lane, now)) {
             // Followers track pauses and blocks themselves, and know when they end.
             Constraint::Blocked | Constraint::Paused(_) => Constraint::None,
             Constraint::MaxRate | Constraint::MaxConcurrency if self.usable_share.is_some() => Constraint::FleetShare,

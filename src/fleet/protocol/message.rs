@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::Limits;
-use crate::politeness::remote::{Grant, LeaderView, Lease, PermitEvent};
+use crate::politeness::{Draw, LaneId, Limits};
+use crate::politeness::remote::{Grant, LaneView, Lease, PermitEvent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -19,8 +19,10 @@ pub struct Report {
     /// The serial number of the last assignment that the follower has read.
     pub(super) seen: u64,
     pub(super) limits: Limits,
-    /// The number of requests in the follower's queue.
-    pub(super) wants: usize,
+    /// What the follower's requests wait for, and how many of them do.
+    pub(super) wants: Vec<(Draw, usize)>,
+    /// The lanes whose refusals the follower has put down to another.
+    pub(super) misled: Vec<LaneId>,
     pub(super) lease: Option<Lease>,
     /// A permit's id, what happened to it, and how many microseconds ago.
     pub(super) events: Vec<(u64, PermitEvent, u32)>,
@@ -33,11 +35,19 @@ pub struct Assignment {
     pub(super) serial: u64,
     pub(super) grants: Vec<Grant>,
     pub(super) lease: Option<Lease>,
-    pub(super) view: LeaderView,
+    /// Of the main lane, and of the others that the follower has asked for.
+    pub(super) views: Vec<(LaneId, LaneView)>,
+}
+
+impl Report {
+    pub(super) fn is_sound(&self) -> bool {
+        self.limits.are_sound() && self.wants.iter().all(|(draw, _)| draw.is_sound())
+    }
 }
 
 impl Assignment {
     pub(super) fn is_sound(&self) -> bool {
-        self.view.rate > 0.0 && self.view.window > 0 && self.lease.is_none_or(|lease| lease.rate > 0.0)
+        let has_sound_views = self.views.iter().all(|(_, view)| view.rate > 0.0 && view.window > 0);
+        has_sound_views && self.lease.is_none_or(|lease| lease.rate > 0.0)
     }
 }

@@ -1,4 +1,4 @@
-//! Shares one budget among a fleet. One instance, the budget's leader, runs the limiter that decides for all; the
+//! Shares one host among a fleet. One instance, the host's leader, runs the state machine that decides for all; the
 //! others ask it for permits and report what came of them. `docs/internals.md` explains why.
 
 mod election;
@@ -17,7 +17,7 @@ use crate::politeness::Seconds;
 
 /// The version of what instances say to each other. Those of different versions elect their leaders apart, and count
 /// each other as cut off, so each leaves the others their shares. They have in common only what is stored of a budget.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// Names an instance for as long as it runs.
 pub type InstanceId = u64;
@@ -45,8 +45,3 @@ pub enum RedisState {
     Connected,
     Degraded,
 }
-
-#[cfg(test)]
-mod scenarios;
-#[cfg(test)]
-mod simulation;

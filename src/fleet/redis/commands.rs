@@ -60,6 +60,10 @@ impl Commands {
                 self.add_update(pipeline, &budget, &update.with_claim(replacing, gap));
                 return Some(budget);
             }
+            FleetCommand::Read(_) => {
+                self.add_update(pipeline, &budget, &update);
+                return Some(budget);
+            }
             FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.with_shares(shares)),
             FleetCommand::Message(to, message) => {
                 let envelope = Envelope { protocol: PROTOCOL, from: self.me, budget, message };

@@ -1,34 +1,34 @@
-//! Learns a host's rate and concurrency from nothing but its responses. `docs/internals.md` explains how.
+//! Learns a host's rate and concurrency. It never sees a response: the judge tells it what each one has shown.
+//! `docs/internals.md` explains how it learns.
 
 mod estimate;
 mod latency;
-mod load_trial;
-mod noise;
+mod learned;
 mod probe;
 mod rate;
 mod send_history;
+mod turn;
 mod window;
 
-use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
+pub use estimate::LONG_PAUSE;
 use latency::LatencyMonitor;
-use load_trial::LoadTrial;
-use noise::NoiseFilter;
-pub use rate::slow_start_time;
-use rate::{CutKind, RateControl, slow_start_step};
-use window::{CapFinding, WindowControl};
+pub use learned::LearnedLimits;
+pub use rate::{CutKind, slow_start_time};
+use rate::{RateControl, slow_start_step};
+pub use turn::Turn;
+use window::WindowControl;
+pub use window::{CapFinding, TRIAL_PAGES};
 
-use super::{Constraint, Limits, PermitState, Seconds};
-use crate::signal::{Kind, Signal};
+use super::{Constraint, Limits, Seconds};
 
-/// Seconds. A slot is soon free again, so a refusal that asks for a longer wait is not about concurrency.
-const LONGEST_CAP_WAIT: Seconds = 2.0;
 /// The share of the rate that is left in the worst outage, so that the site's recovery is noticed.
 const MIN_OUTAGE_FACTOR: f64 = 0.05;
 /// After an outage each page multiplies the rate by this, so that about 30 pages restore it.
 const RECOVERY: f64 = 1.1;
 /// Seconds. Learned limits count for half as much after this long, because sites change theirs through the day.
-const HALF_LIFE: Seconds = 6.0 * 3600.0;
+pub const HALF_LIFE: Seconds = 6.0 * 3600.0;
 /// Seconds. By this age learned limits count for under 1%, and are not worth keeping.
 pub const FORGOTTEN_AFTER: Seconds = 8.0 * HALF_LIFE;
 
@@ -37,37 +37,40 @@ pub struct Controller {
     rate: RateControl,
     window: WindowControl,
     latency: LatencyMonitor,
-    noise: NoiseFilter,
-    trial: LoadTrial,
-    /// A site that has refused openly, as with a 429, is taken not to refuse with bare 503s.
-    refuses_openly: bool,
+    /// The rate of a load trial that is under way.
+    trial_rate: Option<f64>,
     /// What the rate is multiplied by. It is below 1 during an outage and just after one.
     outage_factor: f64,
 }
 
-/// Why a request was not served, as far as the controller can tell.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Diagnosis {
-    /// Nothing needs to change.
-    Chance,
-    ConcurrencyLimit,
-    RateLimit,
+/// What the judge has drawn from the outcome of one request.
+#[derive(Debug)]
+pub enum Lesson {
+    /// A page was served, and its request was sent after the last cut.
+    Served,
+    /// The site is up.
+    Reachable,
+    /// A failure that calls for no cut. It must not pass for a served page either.
+    Unserved,
+    /// The rate was too high.
+    Limit(CutKind),
+    /// A trial has shown that the limit lies in this range.
+    Assume(Range<f64>),
+    /// The refusals so far were not about this lane's rate.
+    Spurious,
+    /// The cut that followed this checkpoint was mistaken.
+    Retract(Box<Checkpoint>),
+    Cap(CapFinding),
+    NoCap,
     Outage,
+    NoOutage,
+    /// A load trial holds the rate to this, or has ended.
+    Trial(Option<f64>),
 }
 
-/// The limits that a site has shown. It is saved as it stands, so a new field must be optional.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct LearnedLimits {
-    pub rate: Option<f64>,
-    /// The seconds of crawling that a refusal loses.
-    pub loss: Seconds,
-    /// The requests that the site takes in a burst.
-    pub burst: f64,
-    pub concurrency: Option<u32>,
-    /// Set while the rate rests on one long wait, which may have been a stray: the rate to retest.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retest_up_to: Option<f32>,
-}
+/// What was known of the rate before a cut. The window is no part of it, so to go back takes no other cut back.
+#[derive(Debug)]
+pub struct Checkpoint(RateControl);
 
 impl Controller {
     pub fn new(limits: &Limits) -> Self {
@@ -75,9 +78,7 @@ impl Controller {
             rate: RateControl::new(limits.start_rate),
             window: WindowControl::new(limits.start_concurrency),
             latency: LatencyMonitor::default(),
-            noise: NoiseFilter::default(),
-            trial: LoadTrial::default(),
-            refuses_openly: false,
+            trial_rate: None,
             outage_factor: 1.0,
         }
     }
@@ -88,26 +89,20 @@ impl Controller {
         if age < FORGOTTEN_AFTER {
             let trust = (-age.max(0.0) / HALF_LIFE).exp2();
             controller.rate.recall(learned, trust);
-            learned.concurrency.into_iter().for_each(|slots| controller.window.recall(slots, trust));
+            if let Some(slots) = learned.concurrency {
+                controller.window.recall(slots, trust);
+            }
         }
         controller
     }
 
     pub fn learned(&self) -> LearnedLimits {
-        // One run of failures may have been an outage, which must not be remembered as a limit.
-        let is_unproven = self.trial.blames_load() && self.rate.is_first_estimate();
-        let rate = if is_unproven { LearnedLimits::default() } else { self.rate.learned() };
-        LearnedLimits { concurrency: self.window.confirmed_cap(), ..rate }
+        LearnedLimits { concurrency: self.window.confirmed_cap(), ..self.rate.learned() }
     }
 
     pub fn rate(&self, limits: &Limits) -> f64 {
         let rate = self.rate.get().min(limits.max_rate) * self.outage_factor;
-        if limits.adaptive { self.trial.rate().map_or(rate, |trial| trial.min(rate)) } else { limits.start_rate }
-    }
-
-    /// Whether closed connections and 502s are known to be the host's doing: its way to refuse, or an outage.
-    pub fn blames_host_for_failures(&self) -> bool {
-        self.trial.blames_load() || self.outage_factor < 1.0
+        if limits.adaptive { self.trial_rate.map_or(rate, |trial| trial.min(rate)) } else { limits.start_rate }
     }
 
     pub fn window(&self, limits: &Limits) -> u32 {
@@ -141,189 +136,95 @@ impl Controller {
         }
     }
 
-    pub fn sent(&mut self, permit: &mut PermitState) {
-        self.window.sent(permit);
-        self.rate.sent(permit);
+    pub fn on_sent(&mut self, turn: &mut Turn) {
+        self.window.sent(turn);
+        self.rate.sent(turn);
     }
 
-    /// A limit grows only while it holds requests back. `is_news` is false for a request from before the last cut.
-    pub fn served(&mut self, permit: &PermitState, is_news: bool, limits: &Limits, now: Seconds) {
-        self.noise.served(self.rate.excess());
-        if let Some(limit) = self.trial.served(permit.sent_at) {
-            self.rate.assume(limit);
-            (self.noise, self.outage_factor) = (NoiseFilter::default(), 1.0);
+    /// `resume_at` is the end of the lane's pause, if it has one, and otherwise `now`.
+    pub fn learn(&mut self, lesson: Lesson, turn: &Turn, limits: &Limits, now: Seconds, resume_at: Seconds) {
+        match lesson {
+            Lesson::Served => self.grow(turn, limits, now),
+            Lesson::Reachable => self.recover(),
+            Lesson::Unserved => self.rate.count_error(),
+            Lesson::Limit(kind) => self.rate.cut(turn, resume_at, kind),
+            Lesson::Assume(rates) => self.rate.assume(rates),
+            Lesson::Spurious => self.rate.forget_limit(),
+            Lesson::Retract(checkpoint) => self.rate.go_back_to(checkpoint.0),
+            Lesson::Cap(finding) => self.window.refused(turn, finding),
+            Lesson::NoCap => self.window.forget_cap(),
+            Lesson::Outage => {
+                self.outage_factor = (self.outage_factor / 2.0).max(MIN_OUTAGE_FACTOR);
+                self.window.halve();
+            }
+            Lesson::NoOutage => self.outage_factor = 1.0,
+            Lesson::Trial(rate) => self.trial_rate = rate,
         }
-        if !is_news {
-            return;
-        }
-        let latency = self.latency.sample(permit.sent_at, permit.in_flight, now);
-        self.window.served(permit, latency, limits.max_concurrency);
+    }
+
+    /// A limit grows only while it holds requests back.
+    fn grow(&mut self, turn: &Turn, limits: &Limits, now: Seconds) {
+        let latency = self.latency.sample(turn.sent_at, turn.in_flight, now);
+        self.window.served(turn, latency, limits.max_concurrency);
         // In slow start the rate also grows with the window, or the two would take turns to hold each other back.
         let window_grows =
-            permit.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
-        let is_slowed = self.outage_factor < 1.0 || self.trial.rate().is_some();
-        if (permit.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && !is_slowed {
-            let is_disproved = self.rate.grow(limits.max_rate);
-            if is_disproved && self.trial.is_presumed() {
-                self.trial.acquit();
-            }
+            turn.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
+        let is_slowed = self.is_in_an_outage() || self.trial_rate.is_some();
+        if (turn.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && !is_slowed {
+            self.rate.grow(limits.max_rate);
         }
         self.recover();
     }
 
     /// Gives back some of the rate that an outage took.
-    pub fn recover(&mut self) {
+    fn recover(&mut self) {
         // At a low rate 30 pages would take minutes, so the rate comes back at least as fast as in slow start.
         let restarted = slow_start_step(self.rate.get() * self.outage_factor) / self.rate.get();
         self.outage_factor = (self.outage_factor * RECOVERY).max(restarted).min(1.0);
     }
 
-    /// Decides why a request was not served, and reacts. For a rate limit the caller sets the pause, and then calls
-    /// [`Self::cut_rate`].
-    pub fn diagnose(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
-        match signal.kind {
-            Kind::Throttled => {
-                (self.refuses_openly, self.trial) = (true, LoadTrial::default());
-                self.open_refusal(permit, signal)
-            }
-            _ if self.refuses_openly => self.failure(),
-            _ if self.trial.is_contradicted_at(self.rate.get()) => {
-                self.trial.acquit();
-                self.rate.forget_limit();
-                self.failure()
-            }
-            Kind::Failed if !self.trial.blames_load() => self.untried_failure(permit, signal),
-            _ => self.ambiguous_error(permit, signal),
-        }
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.rate.clone())
     }
 
-    /// Notes a failure that is not held against the host, so that it is not taken for a served page either.
-    pub fn count_unserved(&mut self) {
-        self.rate.count_error();
+    /// What is known of the rate, for the judge to read.
+    pub fn rate_control(&self) -> &RateControl {
+        &self.rate
     }
 
-    /// Returns to slow start, because the refusals behind the learned limit have been put down to another budget.
-    pub fn retest(&mut self) {
-        self.rate.forget_limit();
+    /// The same for the window.
+    pub fn window_control(&self) -> &WindowControl {
+        &self.window
     }
 
-    pub fn cut_rate(&mut self, permit: &PermitState, resume_at: Seconds) {
-        let kind = if self.trial.is_presumed() { CutKind::MayBeOutage } else { CutKind::Refusal };
-        self.rate.cut(permit, resume_at, kind);
+    pub fn trial_rate(&self) -> Option<f64> {
+        self.trial_rate
     }
 
-    /// The same for a lock-out that began with this request, and from which the host now rests.
-    pub fn cut_rate_for_lockout(&mut self, permit: &PermitState, resume_at: Seconds) {
-        self.rate.cut(permit, resume_at, CutKind::Lockout);
-    }
-
-    /// Goes back to what was known before a cut that has proved mistaken.
-    pub fn undo_cut(&mut self, before: Self) {
-        let mistaken = std::mem::replace(self, before);
-        self.rate.resume_after(mistaken.rate);
-    }
-
-    fn open_refusal(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
-        let cap = self.check_for_cap(permit, signal, true);
-        self.limit_behind(cap)
-    }
-
-    /// Handles an error that may be either a refusal or one that the site makes anyway.
-    fn ambiguous_error(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
-        let is_scattered = !self.noise.is_in_a_run() && self.rate.has_chance_errors();
-        // A site that refuses by failing is expected to do so above the estimate, so there one failure is enough.
-        let is_expected = self.trial.blames_load() && self.rate.excess() > 0.0;
-        let is_refusal = self.noise.ambiguous_error() || is_expected;
-        let cap = self.check_for_cap(permit, signal, is_refusal);
-        if let CapFinding::Unrelated | CapFinding::Suspected = cap {
-            if !is_refusal {
-                self.rate.count_error();
-                return Diagnosis::Chance;
-            }
-            // Slowing down has not stopped the errors. If they are few, the site makes them at any rate.
-            if is_scattered
-                && self.rate.is_far_below_best()
-                && self.noise.accept_as_usual(self.rate.error_share(permit))
-            {
-                self.rate.forget_limit();
-                self.trial.acquit();
-                return Diagnosis::Chance;
-            }
-        }
-        self.limit_behind(cap)
-    }
-
-    /// Handles a closed connection or a 502 from a site that is not known to refuse that way.
-    fn untried_failure(&mut self, permit: &PermitState, signal: &Signal) -> Diagnosis {
-        // One failure alone raises no suspicion of a cap, since most sites fail now and then.
-        if permit.filled_window
-            && (self.noise.has_just_failed() || !self.window.grows_freely())
-            && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(permit, signal, false)
-        {
-            return Diagnosis::ConcurrencyLimit;
-        }
-        self.trial.failed(permit.sent_at);
-        if !self.noise.failure() {
-            return Diagnosis::Chance;
-        }
-        if !self.trial.presume_lockout() {
-            return self.outage();
-        }
-        // The failures so far are taken for refusals, and so is this one.
-        (self.noise, self.outage_factor) = (NoiseFilter::default(), 1.0);
-        self.noise.ambiguous_error();
-        self.ambiguous_error(permit, signal)
-    }
-
-    /// Handles an error that is no refusal.
-    fn failure(&mut self) -> Diagnosis {
-        if self.noise.failure() { self.outage() } else { Diagnosis::Chance }
-    }
-
-    fn outage(&mut self) -> Diagnosis {
-        self.outage_factor = (self.outage_factor / 2.0).max(MIN_OUTAGE_FACTOR);
-        self.window.halve();
-        Diagnosis::Outage
-    }
-
-    fn check_for_cap(&mut self, permit: &PermitState, signal: &Signal, is_certain: bool) -> CapFinding {
-        let may_be_cap =
-            signal.wait.is_none_or(|wait| wait <= LONGEST_CAP_WAIT) && (is_certain || !self.noise.is_noisy());
-        if may_be_cap { self.window.refused(permit, is_certain) } else { CapFinding::Unrelated }
-    }
-
-    /// Names the limit that caused a refusal, and forgets the other one if the refusal rules it out.
-    fn limit_behind(&mut self, cap: CapFinding) -> Diagnosis {
-        match cap {
-            CapFinding::Unrelated => {
-                self.window.forget_cap();
-                Diagnosis::RateLimit
-            }
-            CapFinding::Suspected => Diagnosis::RateLimit,
-            CapFinding::Confirmed => {
-                self.rate.forget_limit();
-                Diagnosis::ConcurrencyLimit
-            }
-            CapFinding::AlreadyKnown => Diagnosis::ConcurrencyLimit,
-        }
+    pub fn is_in_an_outage(&self) -> bool {
+        self.outage_factor < 1.0
     }
 }
 
-/// A request that has been written, and that filled the window.
 #[cfg(test)]
-fn test_permit(number: u64, sent_at: Seconds, in_flight: u32) -> PermitState {
-    PermitState {
-        number,
-        id: 0,
-        sent_at,
-        in_flight,
-        filled_window: true,
-        is_new_high: false,
-        waited_for_pace: true,
-        is_in_transit: false,
-        pace_before: Default::default(),
-        role: super::RobotsRole::Exempt,
-        cooldown: None,
-        target: None,
+mod tests {
+    use super::*;
+    use crate::politeness::tests::FIXED;
+
+    #[test]
+    fn retracting_a_cut_of_the_rate_leaves_a_later_cut_of_the_window() {
+        let limits = Limits { adaptive: true, ..FIXED };
+        let mut controller = Controller::new(&limits);
+        let mut turn = Turn::default();
+        for number in 1..=20 {
+            turn = Turn::written(number, number as f64 / 10.0, 4);
+            controller.on_sent(&mut turn);
+        }
+        let before = Box::new(controller.checkpoint());
+        controller.learn(Lesson::Limit(CutKind::Refusal), &turn, &limits, 2.0, 3.0);
+        controller.learn(Lesson::Cap(CapFinding::Confirmed), &turn, &limits, 4.0, 4.0);
+        assert!(controller.rate(&limits) < 10.0);
+        controller.learn(Lesson::Retract(before), &turn, &limits, 5.0, 5.0);
+        assert_eq!((controller.rate(&limits), controller.window(&limits)), (10.0, 3));
     }
 }

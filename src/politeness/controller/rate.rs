@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::LearnedLimits;
+use super::learned::LearnedLimits;
 use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator, SUSTAINED_AFTER};
 use super::probe::RateProbe;
 use super::send_history::{SHORTEST_SPAN, SendHistory};
-use crate::politeness::{PermitState, Seconds};
+use super::turn::Turn;
+use crate::politeness::Seconds;
 
 /// Requests a second, added by each page served in slow start. This much about doubles the rate every second.
 const SLOW_START_STEP: f64 = 0.7;
@@ -33,6 +34,9 @@ pub struct RateControl {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CutKind {
     Refusal,
+    /// A failure that a load trial has put down to the load.
+    Unproven,
+    /// A sudden run of failures.
     MayBeOutage,
     /// The site shut us out, and the pause is our own guess of how long for.
     Lockout,
@@ -41,6 +45,8 @@ pub enum CutKind {
 #[derive(Clone, Debug)]
 struct KnownLimit {
     learned: LearnedLimits,
+    /// One run of failures may have been an outage, which must not be remembered as a limit.
+    is_proven: bool,
     probe: RateProbe,
     /// `None` if the limit was recalled, and the site has not refused since.
     estimator: Option<RateEstimator>,
@@ -72,7 +78,7 @@ impl RateControl {
             estimate = RateEstimate { at_most, is_tentative: true, may_be_stray: true, ..estimate };
         }
         let probe = RateProbe::new(estimate);
-        self.set_limit(KnownLimit { learned, probe, estimator: None, resumed_at: 0.0, pages: 0.0 });
+        self.set_limit(KnownLimit { learned, is_proven: true, probe, estimator: None, resumed_at: 0.0, pages: 0.0 });
     }
 
     /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal confirms a limit.
@@ -82,6 +88,7 @@ impl RateControl {
         (self.cycle_start, self.cycle_errors) = (None, 0);
         self.set_limit(KnownLimit {
             learned: LearnedLimits::default(),
+            is_proven: false,
             probe,
             estimator: None,
             resumed_at: 0.0,
@@ -90,7 +97,8 @@ impl RateControl {
     }
 
     pub fn learned(&self) -> LearnedLimits {
-        self.limit.as_ref().map(|limit| limit.learned).unwrap_or_default()
+        let proven = self.limit.as_ref().filter(|limit| limit.is_proven);
+        proven.map(|limit| limit.learned).unwrap_or_default()
     }
 
     pub fn get(&self) -> f64 {
@@ -99,11 +107,6 @@ impl RateControl {
 
     pub fn is_in_slow_start(&self) -> bool {
         self.limit.is_none()
-    }
-
-    /// Whether the limit rests on one refusal.
-    pub fn is_first_estimate(&self) -> bool {
-        self.limit.as_ref().and_then(|limit| limit.estimator.as_ref()).is_some_and(RateEstimator::is_first_cycle)
     }
 
     /// Whether an error since the last pause was put down to chance.
@@ -123,14 +126,14 @@ impl RateControl {
     }
 
     /// The share of errors among the requests since the last pause, up to one that has just failed.
-    pub fn error_share(&self, failed: &PermitState) -> f64 {
+    pub fn error_share(&self, failed: &Turn) -> f64 {
         let earlier = self.cycle_start.map_or(0, |(first, _)| failed.number.saturating_sub(first));
         (self.cycle_errors + 1) as f64 / (earlier + 1) as f64
     }
 
-    pub fn sent(&mut self, permit: &PermitState) {
-        self.history.record(permit.number, permit.sent_at);
-        self.cycle_start.get_or_insert((permit.number, permit.sent_at));
+    pub fn sent(&mut self, turn: &Turn) {
+        self.history.record(turn.number, turn.sent_at);
+        self.cycle_start.get_or_insert((turn.number, turn.sent_at));
     }
 
     /// Notes a request that was not served, and that caused no cut.
@@ -138,8 +141,8 @@ impl RateControl {
         self.cycle_errors += 1;
     }
 
-    /// Call this for a page that was served while the rate held requests back. Says whether it disproves the limit.
-    pub fn grow(&mut self, ceiling: f64) -> bool {
+    /// Call this for a page that was served while the rate held requests back.
+    pub fn grow(&mut self, ceiling: f64) {
         let fastest = slow_start_step(self.rate).min(ceiling);
         self.rate = self.limit.as_mut().map_or(fastest, |limit| {
             limit.pages += 1.0;
@@ -147,9 +150,7 @@ impl RateControl {
             limit.probe.rate().min(fastest)
         });
         // No rate disproves a limit while the pages since the pause would fit into a burst.
-        self.limit
-            .take_if(|limit| limit.probe.is_disproved() && limit.pages > SUSTAINED_AFTER * limit.learned.burst)
-            .is_some()
+        self.limit.take_if(|limit| limit.probe.is_disproved() && limit.pages > SUSTAINED_AFTER * limit.learned.burst);
     }
 
     /// Returns to slow start from the present rate, because the refusals so far were not about the rate.
@@ -157,9 +158,10 @@ impl RateControl {
         self.limit = None;
     }
 
-    /// Carries on after a time under `mistaken`, whose rate was too low. A bucket has overflowed meanwhile, so the
-    /// throughput over that time would understate its limit. A window, with its long pauses, has counted on.
-    pub fn resume_after(&mut self, mistaken: Self) {
+    /// Undoes the cuts since `before`. The rate was too low meanwhile and a bucket has overflowed, so the throughput
+    /// over that time would understate its limit. A window, with its long pauses, has counted on.
+    pub fn go_back_to(&mut self, before: Self) {
+        let mistaken = std::mem::replace(self, before);
         self.history = mistaken.history;
         if self.learned().loss <= LONG_PAUSE {
             (self.cycle_start, self.cycle_errors) = (None, 0);
@@ -167,7 +169,7 @@ impl RateControl {
     }
 
     /// Lowers the rate after a refusal that pauses the host until `resume_at`.
-    pub fn cut(&mut self, refused: &PermitState, resume_at: Seconds, kind: CutKind) {
+    pub fn cut(&mut self, refused: &Turn, resume_at: Seconds, kind: CutKind) {
         let was_probing = self.excess() > 0.0;
         let cycle = Cycle { is_lockout: kind == CutKind::Lockout, ..self.end_cycle(refused, resume_at) };
         let known = self.limit.as_mut().and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
@@ -200,6 +202,7 @@ impl RateControl {
         };
         self.set_limit(KnownLimit {
             learned,
+            is_proven: matches!(kind, CutKind::Refusal | CutKind::Lockout) || !estimator.is_first_cycle(),
             probe: RateProbe::new(estimate),
             estimator: Some(estimator),
             resumed_at: resume_at,
@@ -212,8 +215,8 @@ impl RateControl {
         self.limit = Some(Box::new(limit));
     }
 
-    fn end_cycle(&mut self, refused: &PermitState, resume_at: Seconds) -> Cycle {
-        let &PermitState { number, sent_at, .. } = refused;
+    fn end_cycle(&mut self, refused: &Turn, resume_at: Seconds) -> Cycle {
+        let &Turn { number, sent_at, .. } = refused;
         let (first, began) = self.cycle_start.take().unwrap_or((number, sent_at));
         let served = number.saturating_sub(first + std::mem::take(&mut self.cycle_errors)) as f64;
         let sends = self.history.before(number, sent_at, self.history_start.min(first));
@@ -250,14 +253,13 @@ pub fn slow_start_time(requests: f64, rate: f64, ceiling: f64) -> Seconds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::politeness::controller::test_permit;
 
     /// Sends `count` requests at `sent_rate`, of which the last is refused with a pause of a second.
     fn refused_after(count: u64, sent_rate: f64, allowed_rate: f64) -> RateControl {
         let mut control = RateControl::new(allowed_rate);
-        let permit = |number| test_permit(number, number as f64 / sent_rate, 1);
-        (1..=count).for_each(|number| control.sent(&permit(number)));
-        control.cut(&permit(count), permit(count).sent_at + 1.0, CutKind::Refusal);
+        let turn = |number| Turn::written(number, number as f64 / sent_rate, 1);
+        (1..=count).for_each(|number| control.sent(&turn(number)));
+        control.cut(&turn(count), turn(count).sent_at + 1.0, CutKind::Refusal);
         control
     }
 
@@ -274,7 +276,9 @@ mod tests {
     #[test]
     fn a_limit_that_the_site_no_longer_enforces_is_forgotten() {
         let mut control = refused_after(50, 5.0, 5.0);
-        (0..10_000).for_each(|_| _ = control.grow(10.0));
+        for _ in 0..10_000 {
+            control.grow(10.0);
+        }
         assert_eq!((control.get(), control.learned()), (10.0, LearnedLimits::default()));
     }
 }

@@ -1,7 +1,7 @@
 //! Learns how many requests a host takes at once, by additive increase and multiplicative decrease.
 
 use super::latency::LatencyFinding;
-use crate::politeness::PermitState;
+use super::turn::Turn;
 
 /// Requests. The concurrency of this many is remembered, to show which levels the site usually takes.
 const REMEMBERED: usize = 32;
@@ -75,15 +75,15 @@ impl WindowControl {
     }
 
     /// Remembers a request's concurrency, and marks the request if that is a new high.
-    pub fn sent(&mut self, permit: &mut PermitState) {
-        let level = permit.in_flight.try_into().unwrap_or(u16::MAX);
-        permit.is_new_high = level > 1 && self.recent.iter().filter(|&&earlier| earlier >= level).count() <= RARELY;
+    pub fn sent(&mut self, turn: &mut Turn) {
+        let level = turn.in_flight.try_into().unwrap_or(u16::MAX);
+        turn.is_new_high = level > 1 && self.recent.iter().filter(|&&earlier| earlier >= level).count() <= RARELY;
         self.recent[self.next] = level;
         self.next = (self.next + 1) % REMEMBERED;
     }
 
-    pub fn served(&mut self, permit: &PermitState, latency: LatencyFinding, ceiling: u32) {
-        let is_full = permit.in_flight >= self.size;
+    pub fn served(&mut self, turn: &Turn, latency: LatencyFinding, ceiling: u32) {
+        let is_full = turn.in_flight >= self.size;
         match (latency, self.limit) {
             (LatencyFinding::Queueing { load, factor }, _) => {
                 // This load would bring the latency back to the baseline. One cut at most halves it.
@@ -100,7 +100,7 @@ impl WindowControl {
                 }
             }
             (LatencyFinding::Unclear, WindowLimit::None) => {}
-            (_, WindowLimit::None) if permit.filled_window => self.size += 1,
+            (_, WindowLimit::None) if turn.filled_window => self.size += 1,
             (_, WindowLimit::Cap { slots, hold, .. }) if is_full => {
                 self.served += 1.0;
                 if self.size < slots {
@@ -118,25 +118,33 @@ impl WindowControl {
 
     /// A refusal at a new high may be a cap, and is one if the very next try of that level is refused too.
     /// `is_certain` is false for an error that may be chance.
-    pub fn refused(&mut self, permit: &PermitState, is_certain: bool) -> CapFinding {
+    pub fn cap_behind(&self, turn: &Turn, is_certain: bool) -> CapFinding {
+        let is_first_try = self.served <= 1.0;
+        match self.limit {
+            WindowLimit::Cap { slots, is_confirmed, .. }
+                if turn.in_flight > slots && (is_first_try || is_confirmed && is_certain) =>
+            {
+                if is_confirmed { CapFinding::AlreadyKnown } else { CapFinding::Confirmed }
+            }
+            _ if turn.is_new_high => CapFinding::Suspected,
+            _ => CapFinding::Unrelated,
+        }
+    }
+
+    pub fn refused(&mut self, turn: &Turn, finding: CapFinding) {
         // A refused request does not show that the site takes its level.
-        if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == permit.in_flight) {
+        if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == turn.in_flight) {
             *level = 0;
         }
-        let is_first_try = self.served <= 1.0;
-        let (finding, hold) = match self.limit {
-            WindowLimit::Cap { slots, hold, is_confirmed }
-                if permit.in_flight > slots && (is_first_try || is_confirmed && is_certain) =>
-            {
-                let finding = if is_confirmed { CapFinding::AlreadyKnown } else { CapFinding::Confirmed };
-                (finding, (hold * HOLD_GROWTH).min(LONGEST_HOLD))
+        let hold = match (finding, self.limit) {
+            (CapFinding::Unrelated, _) => return,
+            (CapFinding::Confirmed | CapFinding::AlreadyKnown, WindowLimit::Cap { hold, .. }) => {
+                (hold * HOLD_GROWTH).min(LONGEST_HOLD)
             }
-            _ if permit.is_new_high => (CapFinding::Suspected, TRIAL_PAGES),
-            _ => return CapFinding::Unrelated,
+            _ => TRIAL_PAGES,
         };
-        let slots = (permit.in_flight - 1).min(self.size).max(1);
+        let slots = (turn.in_flight - 1).min(self.size).max(1);
         self.resize(slots, WindowLimit::Cap { slots, hold, is_confirmed: finding != CapFinding::Suspected });
-        finding
     }
 
     pub fn forget_cap(&mut self) {
@@ -158,22 +166,23 @@ impl WindowControl {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::politeness::controller::test_permit;
 
-    fn send(window: &mut WindowControl, in_flight: u32) -> PermitState {
-        let mut permit = test_permit(1, 0.0, in_flight);
-        window.sent(&mut permit);
-        permit
+    fn send(window: &mut WindowControl, in_flight: u32) -> Turn {
+        let mut turn = Turn::written(1, 0.0, in_flight);
+        window.sent(&mut turn);
+        turn
     }
 
     fn serve(window: &mut WindowControl, latency: LatencyFinding) {
-        let permit = send(window, window.get());
-        window.served(&permit, latency, 100);
+        let turn = send(window, window.get());
+        window.served(&turn, latency, 100);
     }
 
     fn refuse(window: &mut WindowControl) -> CapFinding {
-        let permit = send(window, window.get());
-        window.refused(&permit, true)
+        let turn = send(window, window.get());
+        let finding = window.cap_behind(&turn, true);
+        window.refused(&turn, finding);
+        finding
     }
 
     fn pages_until_it_grows(window: &mut WindowControl) -> u32 {
@@ -188,7 +197,7 @@ mod tests {
     #[test]
     fn the_window_grows_only_while_it_is_full_and_up_to_its_ceiling() {
         let mut window = WindowControl::new(2);
-        window.served(&PermitState { filled_window: false, ..test_permit(1, 0.0, 1) }, LatencyFinding::Fast, 100);
+        window.served(&Turn { filled_window: false, ..Turn::written(1, 0.0, 1) }, LatencyFinding::Fast, 100);
         serve(&mut window, LatencyFinding::Unclear);
         assert_eq!(window.get(), 2);
         (0..200).for_each(|_| serve(&mut window, LatencyFinding::Fast));

@@ -13,7 +13,6 @@ use super::tally::Tally;
 use crate::net::origin::Host;
 use crate::politeness::Seconds;
 
-pub const NAME_PREFIX: &str = "group:";
 const MAX_FAMILIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const MAX_GROUPS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// This many members of a group are watched for signs that they do not belong.
@@ -71,7 +70,7 @@ pub struct Membership {
 
 impl Membership {
     pub fn name(&self) -> String {
-        format!("{NAME_PREFIX}{}", self.family)
+        format!("group:{}", self.family)
     }
 
     pub fn evidence(&self) -> String {
@@ -175,9 +174,8 @@ impl GroupFinder {
         }
     }
 
-    /// For a host that has left the group with this name, perhaps on another instance's evidence.
-    pub fn note_left(&mut self, name: &str, host: &str) {
-        let family = name.trim_start_matches(NAME_PREFIX);
+    /// For a host that has left the group of this family, perhaps on another instance's evidence.
+    pub fn note_left(&mut self, family: &str, host: &str) {
         if let Some(group) = self.groups.peek_mut(family) {
             group.members.retain(|member| member.host.as_str() != host);
             if group.members.is_empty() {

@@ -1,12 +1,13 @@
 //! Keeps one host's layout up to date from its responses.
 
-use super::parts::{Part, PartFinder};
+use super::groups::Membership;
+use super::layout::Layout;
+use super::parts::{Part, PartFinder, Refusal};
 use super::quotas::QuotaId;
 use super::section::Section;
 use super::sharing::{Reading, Sharing, SharingDetector};
-use super::{Layout, Membership};
-use crate::politeness::Seconds;
-use crate::signal::{Kind, NameSource, Signal};
+use crate::politeness::{LaneId, Seconds};
+use crate::signal::{NameSource, Quota};
 
 /// Each new route is saved and sent to the fleet, and may make a budget. A host gets this many at once, and then one
 /// in this time, however many keys and paths its clients think of.
@@ -47,6 +48,8 @@ pub struct ToldQuota {
     pub name: String,
     pub source: NameSource,
     pub partition: Option<String>,
+    pub count: Option<Quota>,
+    pub is_refused: bool,
 }
 
 impl Learner {
@@ -72,7 +75,7 @@ impl Learner {
         credential: &str,
         section: &Section,
         told: ToldQuota,
-        signal: &Signal,
+        is_paused: impl Fn(&QuotaId) -> bool,
         now: Seconds,
     ) -> Option<QuotaId> {
         if told.partition.as_ref().is_some_and(|partition| self.layout.quotas.misplaces(credential, partition))
@@ -85,20 +88,24 @@ impl Learner {
         let is_new_credential = routes.find(credential, section).is_none();
         let has_partition = told.partition.is_some();
         let mut quota = routes.identify(credential, section, (told.name, told.source), told.partition);
+        // Both quotas may apply, so the section stays with the one that has asked it to wait.
+        if routes.last_seen(credential, section).is_some_and(|last| *last != quota && is_paused(last)) {
+            return routes.has(&quota).then_some(quota);
+        }
         let is_second_in_partition = has_partition && is_new_credential && routes.has(&quota);
         self.add_route(credential, section, Some(&quota), now);
         if is_second_in_partition && self.layout.quotas.is_used_by_several(&quota) && self.pay_for_route(now) {
             self.layout.quotas.set_for_new_credentials(Some((section, &quota)));
             self.has_changed = true;
         }
-        if let Some(count) = signal.quota.filter(|_| !has_partition) {
+        if let Some(count) = told.count.filter(|_| !has_partition) {
             let reading = Reading {
                 name: quota.name.clone(),
                 credential: credential.into(),
                 is_shared: quota.is_shared(),
                 remaining: count.remaining,
                 resets_at: count.reset.map(|reset| now + reset),
-                is_refused_unspent: is_new_credential && signal.kind == Kind::Throttled,
+                is_refused_unspent: is_new_credential && told.is_refused,
             };
             if let Some(sharing) = self.sharing.observe(reading, now).filter(|_| self.pay_for_route(now)) {
                 let routes = &mut self.layout.quotas;
@@ -128,14 +135,15 @@ impl Learner {
     pub fn refused(
         &mut self,
         section: &Section,
-        signal: &Signal,
+        refusal: Refusal,
         learned_rate: impl Fn(Option<&Part>) -> Option<f64>,
-        (sent_at, now): (Seconds, Seconds),
+        sent_at: Seconds,
+        now: Seconds,
     ) -> bool {
-        if !self.parts.refused(section, signal, sent_at, now) {
+        if !self.parts.refused(section, refusal, sent_at, now) {
             return false;
         }
-        if self.layout.part_of(section).is_none() && signal.kind == Kind::Throttled {
+        if self.layout.part_of(section).is_none() && refusal.is_plain {
             self.doubt_parts(&learned_rate, now);
         }
         self.review_parts(now)
@@ -146,11 +154,11 @@ impl Learner {
         self.parts.is_rest(section, &self.layout.parts, now) && self.review_parts(now)
     }
 
-    /// The names of the parts whose limits are due to be retested.
-    pub fn take_retests(&mut self) -> Vec<String> {
+    /// The lanes of the parts whose limits are due to be retested.
+    pub fn take_retests(&mut self) -> Vec<LaneId> {
         let due = self.trials.iter_mut().filter(|trial| trial.spared >= trial.retest_at).filter_map(|trial| {
             (trial.spared, trial.retest_at) = (0, (trial.retest_at * 2).min(RAREST_RETEST));
-            self.layout.parts.iter().find(|part| part.section == trial.section).map(Part::name)
+            self.layout.parts.iter().find(|part| part.section == trial.section).map(Part::lane)
         });
         due.collect()
     }
@@ -166,13 +174,13 @@ impl Learner {
         self.layout.group = membership;
     }
 
-    /// Drops the parts and the group that `is_needless` picks by name, and likewise the quotas once there are many.
-    pub fn tidy(&mut self, is_needless: impl Fn(&str) -> bool) {
-        let (size, Layout { quotas, parts, group }) = (self.layout.size(), &mut self.layout);
-        parts.retain(|part| !is_needless(&part.name()));
-        group.take_if(|group| is_needless(&group.name()));
+    /// Drops the parts whose lanes are needless, and likewise the quotas once there are many.
+    pub fn tidy(&mut self, is_needless: impl Fn(&LaneId) -> bool) {
+        let size = self.layout.size();
+        let Layout { quotas, parts, .. } = &mut self.layout;
+        parts.retain(|part| !is_needless(&part.lane()));
         if quotas.is_crowded() {
-            quotas.forget(|quota| is_needless(&quota.name()));
+            quotas.forget(|quota| is_needless(&quota.lane()));
         }
         self.has_changed |= self.layout.size() != size;
     }

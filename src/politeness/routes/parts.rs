@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::attribution::is_costly;
 use super::section::Section;
 use super::tally::Tally;
-use crate::politeness::Seconds;
-use crate::signal::{Kind, Signal};
+use crate::politeness::{LaneId, Seconds};
 
+/// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a part that is in doubt.
+pub const COSTLY_WAIT: Seconds = 10.0;
 pub const MAX_PARTS: usize = 8;
 const REMEMBERED_REFUSALS: usize = 16;
 /// A part and the rest must each have had this many requests lately, and the rest this share of them.
@@ -33,6 +33,15 @@ const REVIEWED_FOR: Seconds = 600.0;
 /// A part is worth keeping if its limit is this many times below its share of the host's.
 const WELL_BELOW: f64 = 1.2;
 
+/// What the judge says of a failure that may be a limit's doing.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    /// Whether it surely was a refusal, as a 429 is.
+    pub is_plain: bool,
+    /// Whether its wait was over `COSTLY_WAIT`.
+    pub is_costly: bool,
+}
+
 /// A section with a pace of its own, and the evidence for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
@@ -44,8 +53,8 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn name(&self) -> String {
-        format!("part:{}", self.section)
+    pub fn lane(&self) -> LaneId {
+        LaneId::Part(format!("part:{}", self.section).into())
     }
 
     pub fn evidence(&self) -> String {
@@ -87,12 +96,14 @@ impl PartFinder {
     }
 
     /// Notes a refusal. False if it says nothing new, because its request left before the last one was known.
-    pub fn refused(&mut self, section: &Section, signal: &Signal, sent_at: Seconds, now: Seconds) -> bool {
+    pub fn refused(&mut self, section: &Section, refusal: Refusal, sent_at: Seconds, now: Seconds) -> bool {
         let is_news = sent_at >= self.refused_at;
         if is_news {
             self.refusals.truncate(REMEMBERED_REFUSALS - 1);
             self.refusals.push_front(section.clone());
-            (self.refused_at, self.is_plain, self.is_cheap) = (now, signal.kind == Kind::Throttled, !is_costly(signal));
+            self.refused_at = now;
+            self.is_plain = refusal.is_plain;
+            self.is_cheap = !refusal.is_costly;
         }
         is_news
     }
@@ -165,17 +176,17 @@ mod tests {
     use super::*;
 
     fn after(traffic: &[&str], refused: &[&str]) -> PartFinder {
-        after_errors(Kind::Throttled, traffic, refused)
+        after_errors(true, traffic, refused)
     }
 
-    fn after_errors(kind: Kind, traffic: &[&str], refused: &[&str]) -> PartFinder {
+    fn after_errors(is_plain: bool, traffic: &[&str], refused: &[&str]) -> PartFinder {
         let mut finder = PartFinder::default();
         for number in 0..40 {
             let path = traffic[number % traffic.len()]
                 .replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
             finder.answered(&Section::of(&path), 0.0);
         }
-        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), &Signal::bare(kind), 1.0, 1.0)));
+        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), Refusal { is_plain, is_costly: false }, 1.0, 1.0)));
         finder
     }
 
@@ -205,8 +216,8 @@ mod tests {
     #[test]
     fn doubtful_errors_and_wrong_guesses_call_for_more_evidence() {
         let traffic = ["/a/1", "/b/1", "/c/1", "/d/1"];
-        assert_eq!(suspect(&after_errors(Kind::Unavailable, &traffic, &["/a/1"; 2]), &[]), None);
-        assert_eq!(suspect(&after_errors(Kind::Unavailable, &traffic, &["/a/1"; 3]), &[]).unwrap(), "/a");
+        assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 2]), &[]), None);
+        assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 3]), &[]).unwrap(), "/a");
         let mut finder = after(&traffic, &["/b/1", "/a/1"]);
         (0..2).for_each(|_| finder.note_wrong_guess(1.0));
         assert_eq!(suspect(&finder, &[]), None);

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::section::Section;
+use crate::politeness::LaneId;
 use crate::signal::NameSource;
 
 pub const MAX_ROUTES: usize = 128;
@@ -32,8 +33,8 @@ pub struct QuotaId {
 }
 
 impl QuotaId {
-    pub fn name(&self) -> String {
-        format!("quota:{} key:{}", self.name, self.owner)
+    pub fn lane(&self) -> LaneId {
+        LaneId::Quota(format!("quota:{} key:{}", self.name, self.owner).into())
     }
 
     pub fn evidence(&self) -> String {
@@ -107,6 +108,11 @@ impl QuotaRoutes {
             route.quota.as_ref().is_some_and(|quota| likeness > 0 || !is_specific(quota))
         };
         nearest.iter().filter(applies).max_by_key(|route| votes(route))?.quota.as_ref()
+    }
+
+    /// The quota that this very section and credential last drew on.
+    pub fn last_seen(&self, credential: &str, section: &Section) -> Option<&QuotaId> {
+        self.of(self.known_as(credential)).find(|route| route.section == *section)?.quota.as_ref()
     }
 
     /// The quota that a response is about. `partition` is the hash of the site's own key for the count, if it gave one.

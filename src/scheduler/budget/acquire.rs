@@ -4,14 +4,14 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Budget, Waiter};
+use super::{Budget, State, Waiter};
 use crate::error::Failure;
-use crate::history::WaitSource;
-use crate::politeness::{Limits, PermitState, QueuePosition, RobotsRole};
-use crate::scheduler::{WaitRecorder, refusals};
+use crate::history::{QueueWait, WaitSource};
+use crate::politeness::{Constraint, HostRequest, PermitState, QueuePosition, RobotsRole};
+use crate::scheduler::wait_timer::WaitRecorder;
 
 /// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
@@ -28,71 +28,70 @@ pub struct AcquireOptions<'a> {
 }
 
 impl Budget {
-    /// Waits for a permit. Dropping the future leaves the queue. `None` if the request was sent back. `host` is
-    /// given for a sub-budget.
+    /// Waits for a permit. Dropping the future leaves the queue.
     pub(super) async fn acquire(
         self: &Arc<Self>,
-        limits: Limits,
+        request: &HostRequest,
         options: &AcquireOptions<'_>,
-        host: Option<&Self>,
-    ) -> Result<Option<PermitState>, Failure> {
-        let mut waiting = match self.join(Limits { role: options.role, ..limits }, options)? {
-            Break(permit) => return Ok(Some(permit)),
+    ) -> Result<PermitState, Failure> {
+        let mut waiting = match self.join(request, options)? {
+            Break(permit) => return Ok(permit),
             Continue(waiting) => waiting,
         };
-        let outcome = match waiting.grant.try_recv() {
-            Ok(outcome) => Some(outcome.map(Some)),
-            Err(TryRecvError::Closed) => Some(Ok(None)),
-            Err(TryRecvError::Empty) => match self.deadline(options) {
-                deadline if deadline <= Instant::now() => None,
-                deadline => {
-                    let source = || WaitSource::queue(self.queue_log(), host.map(Self::queue_log));
-                    let _timer = options.recorder.map(|recorder| recorder.begin(source()));
-                    Box::pin(timeout_at(deadline, &mut waiting.grant)).await.ok().map(|sent| sent.ok().transpose())
-                }
-            },
-        };
+        let mut outcome = waiting.grant.try_recv().ok();
+        if outcome.is_none() && Instant::now() < waiting.deadline {
+            let recording = options.recorder.zip(waiting.wait.take());
+            let _timer = recording.map(|(recorder, wait)| recorder.begin(WaitSource::Queue(wait)));
+            outcome = Box::pin(timeout_at(waiting.deadline, &mut waiting.grant)).await.ok().and_then(Result::ok);
+        }
         waiting.is_settled = outcome.is_some();
         drop(waiting);
-        outcome.unwrap_or_else(|| Err(self.refusal(options.position)))
-    }
-
-    fn deadline(&self, options: &AcquireOptions) -> Instant {
-        let must_ask = self.read(|limiter, _| limiter.remote.is_some()) && self.expected_wait().is_zero();
-        if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline }
+        outcome.unwrap_or_else(|| {
+            let forecast = self.read(|host, now| host.forecast(request, Some(options.position.as_newest()), now));
+            Err(self.named(forecast).refusal())
+        })
     }
 
     fn join(
         self: &Arc<Self>,
-        limits: Limits,
+        request: &HostRequest,
         options: &AcquireOptions,
     ) -> Result<ControlFlow<PermitState, Waiting<'_>>, Failure> {
-        let (state, now) = (&mut *self.lock(), self.clock.now());
-        let limiter = &mut state.limiter;
-        let name = self.key.as_str();
+        let state = &mut *self.lock();
+        let now = self.now();
         if state.is_closed {
             return Err(Failure::shutting_down());
         }
-        if let Some(permit) = limiter.bypass_queue(limits, now, &mut state.random) {
+        self.open_paths(state, &request.paths, now);
+        let State { host, random, .. } = state;
+        if let Some(permit) = host.admit_at_once(request, now, random) {
             return Ok(Break(permit));
         }
-        if limiter.queue.len() >= options.max_queue as usize {
-            return Err(refusals::queue_full(name, limiter, now));
+        let next_turn = host.next_turn(request, now);
+        if host.queued_with(request) >= options.max_queue as usize {
+            return Err(self.named(next_turn).queue_full());
         }
-        if let Some(failure) = refusals::blocked(name, limiter, now).filter(|_| limits.cooldown.is_some()) {
-            return Err(failure);
+        if next_turn.stop.as_ref().is_some_and(|stop| stop.by == Constraint::Blocked) {
+            return Err(self.named(next_turn).refusal());
         }
-        let fail_fast_at =
-            if options.fail_fast { self.clock.reading_at(options.deadline).max(now) } else { f64::INFINITY };
-        if options.fail_fast
-            && now + limiter.expected_wait(limiter.queue.ahead_of(options.position), now) > fail_fast_at
-        {
-            return Err(refusals::no_permit(name, limiter, options.position, now));
+        let mut fail_fast_at = f64::INFINITY;
+        if options.fail_fast {
+            fail_fast_at = self.context.clock.reading_at(options.deadline).max(now);
+            if now + host.forecast(request, Some(options.position), now).wait > fail_fast_at {
+                return Err(self.named(host.forecast(request, Some(options.position.as_newest()), now)).refusal());
+            }
         }
+        let must_ask = host.following.is_some() && next_turn.wait == 0.0;
+        let deadline = if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline };
         let (sender, grant) = oneshot::channel();
-        limiter.enqueue(options.position, Waiter { grant: sender, fail_fast_at }, limits, now);
+        let wait = options.recorder.map(|_| Arc::<QueueWait>::default());
+        let waiter = Waiter { grant: sender, fail_fast_at, wait: wait.clone() };
+        let queue = host.enqueue(options.position, waiter, request.clone(), now);
+        if let Some(wait) = &wait {
+            wait.follow(state.queue_logs.of(queue));
+        }
         self.dispatch(state, now);
-        Ok(Continue(Waiting { budget: self, position: options.position, grant, is_settled: false }))
+        Ok(Continue(Waiting { budget: self, position: options.position, grant, deadline, wait, is_settled: false }))
     }
 }
 
@@ -101,6 +100,8 @@ struct Waiting<'a> {
     budget: &'a Arc<Budget>,
     position: QueuePosition,
     grant: oneshot::Receiver<Result<PermitState, Failure>>,
+    deadline: Instant,
+    wait: Option<Arc<QueueWait>>,
     is_settled: bool,
 }
 
@@ -110,11 +111,11 @@ impl Drop for Waiting<'_> {
             return;
         }
         // Permits are sent under the lock, so the request is either still queued or holds its permit.
-        self.budget.update(|limiter, _| {
-            if limiter.queue.remove(self.position).is_none()
+        self.budget.update(|host, _| {
+            if host.queues.remove(self.position).is_none()
                 && let Ok(Ok(permit)) = self.grant.try_recv()
             {
-                limiter.release(permit);
+                host.release(permit);
             }
         });
     }

@@ -6,20 +6,17 @@ use rand::Rng;
 use tokio::time::sleep_until;
 
 use super::{Budget, State, Waiter};
-use crate::history::{HeldBy, QueueLog};
-use crate::politeness::routes::BudgetKind;
-use crate::politeness::{Constraint, Limiter, Limits, Seconds, Step};
-use crate::scheduler::effects::Causes;
-use crate::scheduler::refusals;
+use crate::politeness::{Constraint, HostState, Seconds, Step};
+use crate::scheduler::effects::{Allowance, Causes};
 
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
         self.record_changes(state, now);
-        let wake_at = match self.sinks.fleet.as_ref().filter(|_| state.election.is_some()) {
+        let wake_at = match self.context.sinks.fleet.as_ref().filter(|_| state.election.is_some()) {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
-            None => admit_all(&mut state.limiter, now, &mut state.random),
+            None => admit_all(&mut state.host, now, &mut state.random),
         };
-        self.note_queue(state, now);
+        state.queue_logs.update(self.kind, &state.host, &mut state.books, now);
         let Some(wake_at) = wake_at else { return };
         if state.wake_at.is_some_and(|armed| armed <= wake_at) {
             return;
@@ -32,31 +29,6 @@ impl Budget {
         }
     }
 
-    pub(super) fn queue_log(&self) -> Arc<QueueLog> {
-        let state = &mut *self.lock();
-        let log = state.queue_log.get_or_insert_with(|| Arc::new(QueueLog::new(self.key.as_str().into()))).clone();
-        self.note_queue(state, self.clock.now());
-        log
-    }
-
-    fn note_queue(&self, state: &State, now: Seconds) {
-        let State { limiter, queue_log: Some(log), .. } = state else { return };
-        let cause = || match limiter.constraint(now) {
-            stop @ (Constraint::Paused(_) | Constraint::Blocked) => HeldBy::Budget(stop),
-            _ if limiter.is_transit_full() => HeldBy::Queue,
-            Constraint::None => HeldBy::Queue,
-            // The ceilings of a learned budget are not the user's to raise.
-            Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed
-                if self.kind != BudgetKind::Host && !self.kind.is_from_a_rule() =>
-            {
-                HeldBy::Queue
-            }
-            Constraint::LearnedRate | Constraint::Window if limiter.learned().is_none() => HeldBy::SlowStart,
-            constraint => HeldBy::Budget(constraint),
-        };
-        log.note((!limiter.queue.is_empty()).then(cause), state.stopped_by(now));
-    }
-
     /// Call when a wait is cut short. Its timer would otherwise keep the budget in memory until the old end.
     pub(in crate::scheduler) fn cancel_timer(&self, state: &mut State) {
         state.wake_at = None;
@@ -64,58 +36,74 @@ impl Budget {
     }
 
     async fn run_timer(self: Arc<Self>) {
-        loop {
-            let moment = {
-                let (state, now) = (&mut *self.lock(), self.clock.now());
-                if state.wake_at.take_if(|moment| *moment <= now).is_some() {
-                    self.dispatch(state, now);
-                }
-                state.has_timer = state.wake_at.is_some();
-                let Some(moment) = state.wake_at else { return };
-                moment
-            };
+        while let Some(moment) = self.run_what_is_due() {
             tokio::select! {
                 biased;
-                () = sleep_until(self.clock.instant_of(moment)) => {}
+                () = sleep_until(self.context.clock.instant_of(moment)) => {}
                 () = self.wake_sooner.notified() => {}
             }
         }
     }
 
+    /// Returns when to run again.
+    fn run_what_is_due(self: &Arc<Self>) -> Option<Seconds> {
+        let mut state = self.lock();
+        let now = self.now();
+        if state.wake_at.take_if(|moment| *moment <= now).is_some() {
+            self.dispatch(&mut state, now);
+        }
+        state.has_timer = state.wake_at.is_some();
+        state.wake_at
+    }
+
+    /// Logs and saves what has changed, and tells the fleet.
     pub(in crate::scheduler) fn record_changes(&self, state: &mut State, now: Seconds) {
-        Causes::note_leaders_answer(&mut state.causes, self.key.as_str(), &state.limiter, now);
-        state.log.record((&self.key, self.kind), &state.limiter, state.stopped_by(now), now);
-        if let Some(record) = state.sync.changes(&state.limiter, now, || self.environment.unix_now()) {
-            self.sinks.note(self.key.as_str(), record);
-            self.refuse_waiters(&mut state.limiter, now);
+        let State { host, books, .. } = state;
+        books.open_new(&self.key, host, &self.context, now);
+        let mut has_changed = false;
+        for book in books.iter_mut() {
+            Causes::note_leaders_answer(&mut book.causes, &book.name, || Allowance::of(host, &book.lane), now);
+            let stopped_by = book.stopped_by(host, now);
+            book.log.record(&self.key, self.kind, host, &book.lane, stopped_by, now);
+            if let Some(record) = book.sync.changes(host, &book.lane, now, || self.context.environment.unix_now()) {
+                self.context.sinks.note(&book.name, record);
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            self.refuse_waiters(host, now);
+        }
+        // Last, so that other instances know that a quota is spent before they send it a request.
+        if host.take_layout_change() {
+            self.follow_layout(state);
+            self.save_layout(state);
         }
     }
 
     /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
-    pub(in crate::scheduler) fn refuse_waiters(&self, limiter: &mut Limiter<Waiter>, now: Seconds) {
-        let name = self.key.as_str();
-        let (failure, end) = match refusals::blocked(name, limiter, now) {
-            Some(failure) => (Some(failure), None),
-            None => (refusals::paused(name, limiter, now), limiter.pause(now).map(|(_, seconds)| now + seconds)),
-        };
-        let Some(failure) = failure else { return };
-        let leaves =
-            |waiter: &Waiter, limits: &Limits| end.map_or(limits.cooldown.is_some(), |end| waiter.fail_fast_at < end);
-        limiter.queue.remove_where(leaves).into_iter().for_each(|waiter| _ = waiter.grant.send(Err(failure.clone())));
+    pub(in crate::scheduler) fn refuse_waiters(&self, host: &mut HostState<Waiter>, now: Seconds) {
+        let stopped = host.queues.iter().filter_map(|queue| Some((queue.draw.clone(), host.longest_stop(&queue.draw, now)?)));
+        for (draw, stop) in stopped.collect::<Vec<_>>() {
+            let cannot_wait = |waiter: &Waiter| stop.by == Constraint::Blocked || waiter.fail_fast_at < now + stop.seconds;
+            for (position, waiter, request) in host.queues.take_where(|waiter, _, own| *own == draw && cannot_wait(waiter)) {
+                let forecast = host.forecast(&request, Some(position.as_newest()), now);
+                _ = waiter.grant.send(Err(self.named(forecast).refusal()));
+            }
+        }
     }
 }
 
 /// Issues every permit that is due, and returns when the next may be.
 pub(in crate::scheduler) fn admit_all(
-    limiter: &mut Limiter<Waiter>,
+    host: &mut HostState<Waiter>,
     now: Seconds,
     random: &mut impl Rng,
 ) -> Option<Seconds> {
     loop {
-        match limiter.step(now, random) {
+        match host.poll(now, random) {
             Step::Admit(waiter, permit) => {
                 if let Err(Ok(permit)) = waiter.grant.send(Ok(permit)) {
-                    limiter.release(permit);
+                    host.release(permit);
                 }
             }
             Step::WakeAt(moment) => return Some(moment),

@@ -1,132 +1,136 @@
-//! Shows a host's responses to the finder of groups, and moves hosts into and out of groups as it says.
+//! Shows a host's outcomes to the finder of groups, and moves hosts into and out of groups as it says.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::layout::HostLayout;
-use super::{Budget, BudgetKind, Permit};
-use crate::politeness::routes::{Attribution, GroupChange, GroupFinder, Relation, Sighting};
-use crate::politeness::{FIRST_PAUSE, PauseCause, Seconds};
+use super::{Budget, State};
+use crate::politeness::routes::{GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting};
+use crate::politeness::{LaneId, Outcome, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
-use crate::signal::{Kind, Signal};
 
-/// Another instance's refused request is taken to have left this long before its pause is heard of.
+/// A pause that another instance began within this time is a new refusal, of a request that left this long ago.
 const REMOTE_LATENCY: Seconds = 0.5;
 /// A host that joins with this share of its group's rate changes what the group can have.
 const LARGE_SHARE: f64 = 0.5;
 
+/// What relates a host to others.
+#[derive(Default)]
+pub struct Kinship {
+    pub address: Option<SocketAddr>,
+    /// Found when it is first needed.
+    domain: Option<Option<Relation>>,
+    pages: u32,
+}
+
 impl Budget {
-    pub(super) fn learn_group(
-        self: &Arc<Self>,
-        layout: &mut HostLayout,
-        permit: &Permit,
-        signal: &Signal,
-        attribution: &Attribution,
+    /// `refusal` is set if the outcome may show that several hosts have one limit.
+    pub(super) fn show_to_groups(
+        &self,
+        state: &mut State,
+        permit: &PermitState,
+        outcome: &Outcome,
+        refusal: Option<Refusal>,
     ) -> Vec<GroupChange> {
-        layout.address = permit.address.or(layout.address);
-        if signal.kind == Kind::Served {
-            let changes = match self.directory.has_families.load(Relaxed) || layout.group().is_some() {
-                true => {
-                    self.show(layout, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)))
-                }
-                false => Vec::new(),
-            };
-            layout.pages = layout.pages.saturating_add(1);
-            return changes;
+        if let Some(refusal) = refusal.filter(|_| outcome.is_evidence() && !permit.is_retry()) {
+            return self.show(state, |finder, seen, now| finder.refused(seen, refusal.is_plain, permit.sent_at(), now));
         }
-        let learner = attribution.learner(signal);
-        let is_evidence = matches!(signal.kind, Kind::Throttled | Kind::Unavailable)
-            && !permit.is_retry
-            && (!learner.is_sub_budget() || learner == BudgetKind::Part && !attribution.part_is_convincing);
-        if is_evidence {
-            self.show_refusal(layout, signal.kind == Kind::Throttled, permit.sent_at())
-        } else {
-            Vec::new()
+        let mut changes = Vec::new();
+        if outcome.is_served() {
+            if self.context.has_families.load(Relaxed) || state.host.membership().is_some() {
+                changes = self.show(state, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)));
+            }
+            state.kinship.pages = state.kinship.pages.saturating_add(1);
         }
-    }
-
-    /// Applies `changes`, which a response to `permit` caused. Returns whether the host is in a group.
-    pub(super) fn change_groups(self: &Arc<Self>, changes: Vec<GroupChange>, permit: &Permit, signal: &Signal) -> bool {
-        self.apply_changes(changes);
-        let Some(group) = (self.layout_version() > 0).then(|| self.layout().group().cloned()).flatten() else {
-            return false;
-        };
-        // The request left before its host joined, but the refusal is the group's all the same.
-        if signal.kind == Kind::Throttled && permit.held.len() == 1 && !signal.is_reset {
-            let (cause, wait) =
-                signal.wait.map_or((PauseCause::Backoff, FIRST_PAUSE), |wait| (PauseCause::RetryAfter, wait));
-            group.update(|limiter, now| limiter.impose_pause(cause, wait, now));
-        }
-        true
-    }
-
-    /// For a pause that another instance has just begun.
-    pub(in crate::scheduler) fn note_remote_refusal(self: &Arc<Self>, cause: PauseCause, left: Seconds) {
-        if !matches!((&self.key, cause), (BudgetKey::Host(_), PauseCause::RetryAfter | PauseCause::Backoff)) {
-            return;
-        }
-        let changes = self.show_refusal(&mut self.layout(), true, self.clock.now() - REMOTE_LATENCY);
-        let has_joined = changes.iter().any(|change| matches!(change, GroupChange::Join(..)));
-        self.apply_changes(changes);
-        if let Some(group) = self.layout().group().filter(|_| has_joined) {
-            group.update(|limiter, now| limiter.impose_pause(cause, left, now));
-        }
-    }
-
-    fn show_refusal(self: &Arc<Self>, layout: &mut HostLayout, is_plain: bool, sent_at: Seconds) -> Vec<GroupChange> {
-        self.directory.insert(self);
-        self.show(layout, |finder, seen, now| finder.refused(seen, is_plain, sent_at, now))
-    }
-
-    /// Hosts that a rule has put together, or whose pace is fixed, are left as the user set them.
-    fn show(
-        self: &Arc<Self>,
-        layout: &mut HostLayout,
-        see: impl FnOnce(&mut GroupFinder, &Sighting<'_>, Seconds) -> Vec<GroupChange>,
-    ) -> Vec<GroupChange> {
-        let BudgetKey::Host(host) = &self.key else { return Vec::new() };
-        if host.ip().is_some() || !self.is_adaptive() {
-            return Vec::new();
-        }
-        let domain = layout.domain.get_or_insert_with(|| Relation::by_domain(host.as_str())).clone();
-        let relations: SmallVec<[Relation; 2]> =
-            domain.into_iter().chain(layout.address.map(Relation::Address)).collect();
-        let (membership, earlier_pages) =
-            (layout.learner.layout().group.as_ref(), f64::from(layout.pages) * self.instances());
-        let seen = Sighting { host, relations: &relations, membership, earlier_pages };
-        let mut finder = self.directory.groups.lock();
-        let changes = see(&mut finder, &seen, self.clock.now());
-        self.directory.has_families.store(!finder.is_empty(), Relaxed);
         changes
     }
 
-    /// An instance sees only its own pages, but hears of every instance's pauses.
-    fn instances(&self) -> f64 {
-        self.sinks.fleet.as_ref().map_or(1, |fleet| fleet.members().here.len().max(1)) as f64
+    /// For a pause that another instance began `age` seconds ago. Call it once the pause has been applied.
+    pub(in crate::scheduler) fn note_remote_pause(&self, cause: PauseCause, age: Seconds) {
+        if is_for_a_refusal(cause) && age < REMOTE_LATENCY {
+            let changes = self.show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - REMOTE_LATENCY, now));
+            self.change_groups(changes);
+        }
     }
 
-    fn apply_changes(self: &Arc<Self>, changes: Vec<GroupChange>) {
+    /// Call it with no budget locked.
+    pub(super) fn change_groups(&self, changes: Vec<GroupChange>) {
         for change in changes {
             let (name, membership) = match change {
                 GroupChange::Join(name, membership) => (name, Some(membership)),
                 GroupChange::Leave(name) => (name, None),
             };
-            let key = BudgetKey::Host(name);
-            let host = if key == self.key { Some(self.clone()) } else { self.directory.get(&key) };
-            let Some(host) = host else { continue };
-            let mut layout = host.layout();
-            // What a host learned before it joined was the group's limit. What a group learned may have been a leaver's.
-            let mistaken = if membership.is_some() { Some(&host) } else { layout.group() };
-            mistaken.into_iter().for_each(|budget| budget.wants_retest.store(true, Relaxed));
-            layout.learner.set_group(membership);
-            host.apply_layout(&mut layout);
-            // A group that was refused while this host took much of the limit from outside has learned too low a rate.
-            let rate = |budget: &Self| budget.read(|limiter, _| limiter.rate());
-            if let Some(group) = layout.group().filter(|group| rate(&host) > LARGE_SHARE * rate(group)) {
-                group.wants_retest.store(true, Relaxed);
+            let Some(host) = self.context.find(&BudgetKey::Host(name)) else { continue };
+            match membership {
+                Some(membership) => host.join_group(membership),
+                None => host.leave_group(),
             }
         }
     }
+
+    /// One limiter has asked for the pause, whichever of its hosts it said that to.
+    pub(super) fn share_pause_with_group(&self) {
+        let (cause, until) = self.read(|host, _| host.lanes.main.owed_pause());
+        if let Some(group) = self.group().filter(|_| is_for_a_refusal(cause)) {
+            group.update(|group, _| group.lanes.main.pause_until(cause, until));
+        }
+    }
+
+    fn join_group(self: &Arc<Self>, membership: Membership) {
+        let rate = self.update(|host, now| {
+            // What it had learned was the group's limit.
+            host.note_misled(&LaneId::Main);
+            host.set_membership(Some(membership), now);
+            host.lanes.main.rate()
+        });
+        self.share_pause_with_group();
+        let Some(group) = self.group() else { return };
+        group.update(|group, now| {
+            group.lanes.main.note_need(true, now);
+            // A group that was refused while this host took much of the limit from outside has learned too low a rate.
+            if rate > LARGE_SHARE * group.lanes.main.rate() {
+                group.note_misled(&LaneId::Main);
+            }
+        });
+    }
+
+    fn leave_group(self: &Arc<Self>) {
+        // What the group had learned may have been this host's limit.
+        if let Some(group) = self.group() {
+            group.update(|group, _| group.note_misled(&LaneId::Main));
+        }
+        self.update(|host, now| host.set_membership(None, now));
+    }
+
+    /// Hosts that a rule has put together, or whose pace is fixed, are left as the user set them.
+    fn show(
+        &self,
+        state: &mut State,
+        see: impl FnOnce(&mut GroupFinder, &Sighting<'_>, Seconds) -> Vec<GroupChange>,
+    ) -> Vec<GroupChange> {
+        let BudgetKey::Host(host) = &self.key else { return Vec::new() };
+        if host.ip().is_some() || !state.host.lanes.main.limits().adaptive {
+            return Vec::new();
+        }
+        let Kinship { address, domain, pages } = &mut state.kinship;
+        let domain = domain.get_or_insert_with(|| Relation::by_domain(host.as_str())).clone();
+        let relations: SmallVec<[Relation; 2]> = domain.into_iter().chain(address.map(Relation::Address)).collect();
+        let earlier_pages = f64::from(*pages) * self.instances();
+        let seen = Sighting { host, relations: &relations, membership: state.host.membership(), earlier_pages };
+        let mut finder = self.context.groups.lock();
+        let changes = see(&mut finder, &seen, self.now());
+        self.context.has_families.store(!finder.is_empty(), Relaxed);
+        changes
+    }
+
+    /// An instance sees only its own pages, but hears of every instance's pauses.
+    fn instances(&self) -> f64 {
+        self.context.sinks.fleet.as_ref().map_or(1, |fleet| fleet.members().here.len().max(1)) as f64
+    }
+}
+
+fn is_for_a_refusal(cause: PauseCause) -> bool {
+    matches!(cause, PauseCause::RetryAfter | PauseCause::Backoff)
 }

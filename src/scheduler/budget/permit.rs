@@ -1,4 +1,4 @@
-//! The right to make one attempt, in every budget that the request draws on.
+//! The right to make one attempt, and the way from the attempt's outcome to the budgets that gave it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -6,147 +6,155 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tokio::time::sleep_until;
 
-use super::layout::{Asked, LearnedBudgets};
-use super::{Budget, BudgetKind};
+use super::{Budget, State};
 use crate::history::Trace;
-use crate::politeness::{BlockSignal, Clearance, PermitState, RobotsRole, Target};
+use crate::politeness::routes::BudgetKind;
+use crate::politeness::{Clearance, Next, Outcome, PermitState, Seconds, Setback, Target, Tries};
+use crate::scheduler::effects::{Allowance, Causes};
+use crate::signal::Scope;
 
 /// Counts against each budget's window until it is dropped. The default one, for a host that is not paced, is empty.
-#[derive(smart_default::SmartDefault)]
+#[derive(Default)]
 pub struct Permit {
-    /// Narrowest first.
-    pub(super) held: SmallVec<[(Arc<Budget>, PermitState); 1]>,
-    pub(super) asked: Asked,
-    #[default(RobotsRole::Exempt)]
-    pub(super) role: RobotsRole,
-    pub(super) is_retry: bool,
+    held: SmallVec<[Held; 1]>,
     /// Where the host is, if the request does not go through a pool.
-    pub(super) address: Option<SocketAddr>,
+    address: Option<SocketAddr>,
     /// Pauses, cuts and blocks that the attempt causes are noted here.
     pub trace: Option<Arc<Trace>>,
-    /// That of the host's layout, when the budgets were last found to be the right ones.
-    layout_version: u32,
+}
+
+struct Held {
+    budget: Arc<Budget>,
+    state: PermitState,
 }
 
 impl Permit {
-    pub(super) fn new(asked: Asked, role: RobotsRole, layout_version: u32) -> Self {
-        Self { held: SmallVec::new(), asked, role, is_retry: false, address: None, trace: None, layout_version }
+    pub(super) fn add(&mut self, budget: &Arc<Budget>, state: PermitState) {
+        self.held.push(Held { budget: budget.clone(), state });
     }
 
-    /// False if there is no permit to add.
-    pub(super) fn add(&mut self, budget: &Arc<Budget>, state: Option<PermitState>) -> bool {
-        state.map(|state| self.held.push((budget.clone(), state))).is_some()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.held.is_empty()
-    }
-
-    pub(super) fn holds(&self, budget: &Arc<Budget>) -> bool {
-        self.held.iter().any(|(held, _)| Arc::ptr_eq(held, budget))
-    }
-
-    /// The narrowest budget of this kind.
-    pub(super) fn of(&self, kind: BudgetKind) -> Option<&(Arc<Budget>, PermitState)> {
-        self.held.iter().find(|(budget, _)| budget.kind == kind)
-    }
-
-    /// False if responses have meanwhile shown that the request belongs in other budgets.
-    pub(super) fn is_current(&mut self) -> bool {
-        let Some((host, _)) = self.of(BudgetKind::Host) else { return true };
-        let version = host.layout_version();
-        if version == self.layout_version {
-            return true;
+    pub fn describe(&mut self, target: Target, address: Option<SocketAddr>) {
+        self.address = address;
+        for held in &mut self.held {
+            held.state.target = Some(target);
         }
-        let LearnedBudgets { quota, part, group } =
-            host.learned_budgets(&self.asked, self.of(BudgetKind::Path).is_some());
-        let is_held = |(kind, budget): &(BudgetKind, Option<Arc<Budget>>)| {
-            self.of(*kind).map(|(held, _)| Arc::as_ptr(held)) == budget.as_ref().map(Arc::as_ptr)
-        };
-        let is_current =
-            [(BudgetKind::Quota, quota), (BudgetKind::Part, part), (BudgetKind::Group, group)].iter().all(is_held);
-        if is_current {
-            self.layout_version = version;
-        }
-        is_current
-    }
-
-    /// Lets each sub-budget admit its next request. False if this one has waited through a pause and must queue again,
-    /// because a fleet's instances would each have one ready, and send them together.
-    pub(super) fn pass_on(&mut self) -> bool {
-        let pause_end = |(budget, _): &(Arc<Budget>, PermitState)| budget.read(|limiter, _| limiter.pause_end());
-        let is_in_a_fleet = self.held.iter().any(|(budget, _)| budget.sinks.shared_fleet().is_some());
-        let last_pause = self.held.iter().filter(|_| is_in_a_fleet).map(pause_end).fold(f64::NEG_INFINITY, f64::max);
-        let mut inner = self.held.iter_mut().filter(|(budget, _)| budget.kind.is_sub_budget());
-        inner.all(|(budget, state)| {
-            state.sent_at() >= last_pause && budget.update(|limiter, now| limiter.pass_on(state, now))
-        })
-    }
-
-    /// `url` is a hash of what is asked for, where the URL says that.
-    pub fn describe(&mut self, url: Option<u64>, is_retry: bool, address: Option<SocketAddr>) {
-        self.held.iter_mut().for_each(|(_, state)| state.target = url.map(|url| Target { url, is_retry }));
-        (self.is_retry, self.address) = (is_retry, address);
     }
 
     /// Waits until the request may be written. False if its budgets were paused or changed, and it must queue again.
     pub async fn wait_to_write(&mut self) -> bool {
-        while self.is_current() {
-            match commit_write(&mut self.held) {
-                Clearance::AskAgainAt(moment) => Box::pin(sleep_until(self.held[0].0.clock.instant_of(moment))).await,
+        loop {
+            match self.clear() {
+                Clearance::AskAgainAt(moment) => {
+                    Box::pin(sleep_until(self.held[0].budget.context.clock.instant_of(moment))).await;
+                }
                 clearance => return clearance == Clearance::Go,
             }
         }
-        false
     }
 
-    /// Only a host has a circuit breaker.
-    pub fn watch(&self, block_signal: BlockSignal) {
-        if let Some((host, state)) = self.of(BudgetKind::Host) {
-            let is_trouble = block_signal != BlockSignal::Served;
-            host.react(self.trace.as_ref(), is_trouble, |host, now| host.limiter.watch(state, block_signal, now));
+    /// Records the write in every budget, once all of them allow it.
+    fn clear(&mut self) -> Clearance {
+        let unwritten = |held: &Held| !held.state.is_written();
+        for Held { budget, state } in self.held.iter().filter(|held| unwritten(held)).skip(1) {
+            match budget.read(|host, now| host.check_write(state, now)) {
+                Clearance::Go => {}
+                not_yet => return not_yet,
+            }
         }
+        for Held { budget, state } in self.held.iter_mut().filter(|held| unwritten(held)) {
+            let mut locked = budget.lock();
+            let now = budget.now();
+            match locked.host.clear(state, now) {
+                // A write lets no other request go, so only a fleet needs to hear of it.
+                Clearance::Go if locked.election.is_some() => budget.dispatch(&mut locked, now),
+                Clearance::Go => {}
+                not_yet => return not_yet,
+            }
+        }
+        Clearance::Go
     }
 
-    pub fn report_tunnel(&self) {
-        for (budget, state) in &self.held {
-            budget.update(|limiter, now| {
-                limiter.report_tunnel(state, now);
-                limiter.watch(state, BlockSignal::Served, now);
+    /// The host judges the outcome, and its group and its services hear what it makes of it.
+    pub fn report(&mut self, outcome: &Outcome, scope: &Scope) {
+        let trace = self.trace.as_ref();
+        let Some(own) = self.held.iter_mut().find(|held| held.budget.kind == BudgetKind::Host) else { return };
+        let budget = own.budget.clone();
+        let was_in_group = own.state.in_group;
+        let (attributions, changes) = own.react(outcome, trace, |state, permit, now| {
+            let attributions = state.host.on_outcome(permit, outcome, scope, now, &mut state.random);
+            state.kinship.address = self.address.or(state.kinship.address);
+            let changes = budget.show_to_groups(state, permit, outcome, attributions.group_evidence);
+            (attributions, changes)
+        });
+        for held in &mut self.held {
+            let attribution = match held.budget.kind {
+                BudgetKind::Group => &attributions.group,
+                BudgetKind::Service => &attributions.service,
+                _ => continue,
+            };
+            held.react(outcome, trace, |state, permit, now| {
+                state.host.hear(permit, outcome, attribution, now, &mut state.random);
             });
         }
+        budget.change_groups(changes);
+        // The request left before its host joined, but the refusal is the group's all the same.
+        if !was_in_group && attributions.group_evidence.is_some() {
+            budget.share_pause_with_group();
+        }
+    }
+
+    /// What the request does after `setback`. Call it once the outcome has been reported.
+    pub fn next(&self, setback: Setback<'_>, tries: &Tries) -> Next {
+        let own = self.held.iter().find(|held| held.budget.kind == BudgetKind::Host);
+        let Some(own) = own.filter(|_| !setback.is_a_page()) else {
+            return Next::without_a_host(setback, tries, &mut rand::rng());
+        };
+        let State { host, random, .. } = &mut *own.budget.lock();
+        host.next(&own.state, setback, tries, own.budget.now(), random)
     }
 
     /// For an attempt that never touched the network: the next request need not wait for its gap.
     pub fn refund(mut self) {
-        self.give_back();
-    }
-
-    pub(super) fn give_back(&mut self) {
-        self.held.drain(..).for_each(|(budget, state)| budget.update(|limiter, _| limiter.refund(state)));
+        for Held { budget, state } in self.held.drain(..) {
+            budget.update(|host, _| host.refund(state));
+        }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.held.drain(..).for_each(|(budget, state)| budget.update(|limiter, _| limiter.release(state)));
+        for Held { budget, state } in self.held.drain(..) {
+            budget.update(|host, _| host.release(state));
+        }
     }
 }
 
-/// Records the write in every budget if all of them allow it, and otherwise in none. Each stays locked meanwhile.
-fn commit_write(held: &mut [(Arc<Budget>, PermitState)]) -> Clearance {
-    let Some(((budget, state), wider)) = held.split_first_mut() else { return Clearance::Go };
-    let (locked, now) = (&mut *budget.lock(), budget.clock.now());
-    let clearance = match locked.limiter.check_write(state, now) {
-        Clearance::Go => commit_write(wider),
-        not_yet => not_yet,
-    };
-    if clearance == Clearance::Go {
-        locked.limiter.commit_write(state, now);
-        // A write lets no other request go, so only a fleet needs to hear of it.
-        if locked.election.is_some() {
-            budget.dispatch(locked, now);
+impl Held {
+    /// Applies an outcome, and notes in its request's trace what that does to each of its lanes.
+    fn react<T>(
+        &mut self,
+        outcome: &Outcome,
+        trace: Option<&Arc<Trace>>,
+        apply: impl FnOnce(&mut State, &mut PermitState, Seconds) -> T,
+    ) -> T {
+        let state = &mut *self.budget.lock();
+        let now = self.budget.now();
+        let allowances = self.state.turns().map(|(id, _)| (id.clone(), Allowance::of(&state.host, id)));
+        let before: SmallVec<[_; 2]> = allowances.collect();
+        let result = apply(state, &mut self.state, now);
+        state.books.open_new(&self.budget.key, &mut state.host, &self.budget.context, now);
+        if let Some(trace) = trace {
+            for (id, _) in self.state.turns() {
+                let after = Allowance::of(&state.host, id);
+                let before = before.iter().find(|(known, _)| known == id).map_or(after.unstopped(), |known| known.1);
+                let book = state.books.of(id);
+                Causes::note(&mut book.causes, &book.name, trace, before, after, now);
+                if outcome.is_trouble() && state.election.is_some() {
+                    book.causes.get_or_insert_default().await_leader(trace, after, now);
+                }
+            }
         }
+        self.budget.dispatch(state, now);
+        result
     }
-    clearance
 }

@@ -1,15 +1,15 @@
-//! Snapshots of a budget, and of a host with its other budgets, for the API and the metrics.
+//! Snapshots of a host as its clients find it, and of its lanes, services and group, for the API and the metrics.
 
-use super::layout::Linked;
-use super::slot::BudgetSlot;
-use super::{Budget, BudgetKind};
+use super::books::LaneBook;
+use super::{Budget, State};
 use crate::history::RequestId;
-use crate::politeness::routes::path_evidence;
-use crate::politeness::{Constraint, LearnedLimits, Limits, PauseCause, Seconds};
+use crate::politeness::routes::{BudgetKind, Layout};
+use crate::politeness::{Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds};
+use crate::util::secret::HashSecret;
 
-/// A sub-budget is in use if it had a page within this time of the host's last.
+/// A lane is in use if it had a page within this time of the host's last.
 const IN_USE: Seconds = 60.0;
-/// A sub-budget's constraint is the last if it held a request within this time of the host's.
+/// A lane's constraint is the last if it held a request within this time of the host's.
 const RECENT: Seconds = 2.0;
 
 #[derive(Clone, Copy)]
@@ -29,10 +29,13 @@ pub struct BudgetStatus {
     /// The requests whose responses caused the present pause or block, and the latest cut.
     pub stopped_by: Option<RequestId>,
     pub cut_by: Option<RequestId>,
+    /// The waiting requests that this very budget holds.
+    held: usize,
     held_until: Seconds,
+    answered_at: Seconds,
 }
 
-/// One of a host's sub-budgets, or its group.
+/// One of a host's lanes or services, or its group.
 pub struct LinkedStatus {
     pub name: String,
     pub kind: BudgetKind,
@@ -43,10 +46,38 @@ pub struct LinkedStatus {
     pub refusals: u64,
     /// What is left of a quota, and the seconds until its reset.
     pub count: Option<(u64, Option<Seconds>)>,
-    is_in_use: bool,
 }
 
 impl BudgetStatus {
+    /// Of a host that has no budget, because it has nothing to remember.
+    pub(in crate::scheduler) fn dormant(limits: Limits) -> Self {
+        Self::of(&HostState::<()>::new(limits, HashSecret::of_text(""), 0.0), &LaneId::Main, 0.0)
+    }
+
+    fn of<W>(host: &HostState<W>, id: &LaneId, now: Seconds) -> Self {
+        let lane = &host.lanes[id];
+        let (rate, window) = host.allowed(id);
+        let drawing = host.queues.iter().filter(|queue| queue.draw.limits_in(id).is_some());
+        Self {
+            rate,
+            window,
+            in_flight: lane.in_flight(),
+            queued: drawing.map(|queue| queue.len()).sum(),
+            pause: lane.pause(now),
+            blocked: host.block_of(id).map(|block| (block.until - now).max(0.0)),
+            constraint: host.constraint(id, now),
+            last_constraint: lane.usage.held_by,
+            limits: lane.limits(),
+            learned: lane.learned().unwrap_or_default(),
+            attempts: lane.written(),
+            stopped_by: None,
+            cut_by: None,
+            held: host.queues.held_in(id),
+            held_until: lane.usage.held_until,
+            answered_at: lane.usage.answered_at,
+        }
+    }
+
     /// What is left of a pause, or of a block's cool-down.
     pub fn stopped_for(&self) -> Seconds {
         self.pause.map_or(0.0, |(_, seconds)| seconds).max(self.blocked.unwrap_or(0.0))
@@ -56,7 +87,7 @@ impl BudgetStatus {
     fn join(&mut self, other: &Self, covers_all: bool) {
         if other.constraint != Constraint::None && self.pause.is_none() && self.blocked.is_none() {
             let is_only_pause = matches!(other.constraint, Constraint::Paused(_)) && !covers_all;
-            if self.constraint == Constraint::None || !is_only_pause && other.queued > self.queued {
+            if self.constraint == Constraint::None || !is_only_pause && other.held > self.held {
                 self.constraint = other.constraint;
             }
         }
@@ -82,104 +113,115 @@ impl BudgetStatus {
 }
 
 impl Budget {
-    pub fn status(&self) -> BudgetStatus {
-        let (stopped_by, cut_by) = match &*self.slot.lock() {
-            BudgetSlot::Awake(state) => {
-                (state.stopped_by(self.clock.now()), state.causes.as_ref().and_then(|causes| causes.cut))
-            }
-            BudgetSlot::Dormant(_) => (None, None),
-        };
-        self.read(|limiter, now| BudgetStatus {
-            stopped_by,
-            cut_by,
-            rate: limiter.allowed().0,
-            window: limiter.allowed().1,
-            in_flight: limiter.in_flight(),
-            queued: limiter.queue.len(),
-            pause: limiter.pause(now),
-            blocked: limiter.block().map(|block| (block.until - now).max(0.0)),
-            constraint: limiter.constraint(now),
-            last_constraint: limiter.last_constraint().0,
-            limits: limiter.limits(),
-            learned: limiter.learned().unwrap_or_default(),
-            attempts: limiter.written(),
-            held_until: limiter.last_constraint().1,
-        })
-    }
-
     /// The host as its clients find it: paused if all that they use is paused, and with every queue counted.
-    pub fn host_status(&self) -> (BudgetStatus, Vec<LinkedStatus>) {
-        let (mut host, (linked, has_unlinked_use)) = (self.status(), self.linked_statuses());
-        let in_use: Vec<&BudgetStatus> =
-            linked.iter().filter(|one| one.kind.is_sub_budget() && one.is_in_use).map(|one| &one.status).collect();
-        for status in &in_use {
-            host.join(status, in_use.len() == 1 && !has_unlinked_use);
+    pub fn status(&self) -> (BudgetStatus, Vec<LinkedStatus>) {
+        let state = self.state.lock();
+        let now = self.now();
+        let mut host = state.status_of(state.books.main(), now);
+        let unwritten = state.host.lanes.main.unwritten();
+        let mut linked = state.lane_statuses(now);
+        let services = state.links.services.clone();
+        let group = state.links.group.clone();
+        drop(state);
+
+        for service in services {
+            let evidence = BudgetKind::Service.evidence_from_settings(service.key.as_str());
+            let service = service.as_linked(evidence);
+            host.queued += service.status.queued;
+            linked.push(service);
         }
-        let left = |status: &BudgetStatus| status.pause.map_or(0.0, |(_, seconds)| seconds);
-        if let Some(shortest) = in_use.iter().min_by(|a, b| left(a).total_cmp(&left(b))).filter(|_| !has_unlinked_use) {
-            host.stop_with(shortest);
+        for narrower in &mut linked {
+            narrower.status.rate = narrower.status.rate.min(host.rate);
+            narrower.status.window = narrower.status.window.min(host.window);
         }
-        for LinkedStatus { kind, status, .. } in &linked {
-            let waiting = match kind {
-                BudgetKind::Group => {
-                    host.join(status, true);
-                    let unwritten = self.read(|limiter, _| limiter.unwritten()).min(host.in_flight);
-                    host.in_flight -= unwritten;
-                    unwritten as usize
-                }
-                _ => status.queued,
-            };
-            host.queued += waiting;
+        join_those_in_use(&mut host, &linked);
+        if let Some((membership, group)) = group {
+            let group = group.as_linked(membership.evidence());
+            host.join(&group.status, true);
+            // A request that has its host's permit is still waiting, for the group's.
+            host.in_flight -= unwritten;
+            host.queued += unwritten as usize;
+            linked.push(group);
         }
         (host, linked)
     }
 
-    /// Also says whether some of the host's pages draw on no sub-budget.
-    fn linked_statuses(&self) -> (Vec<LinkedStatus>, bool) {
-        let (layout, now) = (self.layout.lock(), self.clock.now());
-        let Some(host) = layout.as_deref().filter(|host| !host.linked.is_empty()) else { return (Vec::new(), true) };
-        let last_use = host.linked.iter().map(|linked| linked.used_at).fold(host.unlinked_used_at, f64::max);
-        let (layout, own) = (host.learner.layout(), self.status());
-        let evidence = layout.budgets();
-        let describe = |linked: &Linked| {
-            let (Linked { budget, used_at, count, .. }, scope) = (linked, linked.scope());
-            let count = count.filter(|(_, reset)| reset.is_none_or(|reset| reset > now));
-            let status = shown(budget, &own);
-            LinkedStatus {
-                name: budget.key.as_str().into(),
-                kind: budget.kind,
-                evidence: evidence
-                    .iter()
-                    .find(|(name, _)| name == scope)
-                    .map_or_else(|| path_evidence(scope), |known| known.1.clone()),
-                paths: layout.paths_of(scope),
-                refusals: budget.refusals(),
-                count: count.map(|(remaining, reset)| (remaining, reset.map(|reset| reset - now))),
-                // With no page yet, as after a restart, a quota is what the host's requests will meet.
-                is_in_use: status.queued > 0
-                    || *used_at >= last_use - IN_USE && (last_use.is_finite() || budget.kind == BudgetKind::Quota),
-                status,
-            }
-        };
-        // A path or a part is by its nature not all of the host.
-        let has_rest = host.linked.iter().all(|linked| linked.budget.kind != BudgetKind::Quota);
-        (host.linked.iter().map(describe).collect(), has_rest || host.unlinked_used_at > last_use - IN_USE)
+    fn as_linked(&self, evidence: String) -> LinkedStatus {
+        let state = self.state.lock();
+        state.linked_status(state.books.main(), self.kind, evidence, Vec::new(), self.now())
     }
 }
 
-/// A budget's own ceilings are only there to be out of the way, so its host's are shown in their place.
-fn shown(budget: &Budget, host: &BudgetStatus) -> BudgetStatus {
-    let mut status = budget.status();
-    if budget.kind.is_sub_budget() {
-        (status.rate, status.window) = (status.rate.min(host.rate), status.window.min(host.window));
+impl State {
+    fn status_of(&self, book: &LaneBook, now: Seconds) -> BudgetStatus {
+        BudgetStatus {
+            stopped_by: book.stopped_by(&self.host, now),
+            cut_by: book.causes.as_ref().and_then(|causes| causes.cut),
+            ..BudgetStatus::of(&self.host, &book.lane, now)
+        }
     }
-    let is_loose = |constraint: &&mut Constraint| {
-        !budget.kind.is_from_a_rule()
-            && matches!(constraint, Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed)
+
+    /// A lane that has left the layout stays open for a while, and is not shown.
+    fn lane_statuses(&self, now: Seconds) -> Vec<LinkedStatus> {
+        let mut learned = self.host.layout().map(Layout::budgets).unwrap_or_default();
+        let mut statuses = Vec::new();
+        for book in self.books.iter() {
+            if let LaneId::Path(name) = &book.lane {
+                let evidence = BudgetKind::Path.evidence_from_settings(name);
+                let patterns = vec![name.trim_start_matches("path:").into()];
+                statuses.push(self.linked_status(book, BudgetKind::Path, evidence, patterns, now));
+            } else if let Some(index) = learned.iter().position(|one| one.lane == book.lane) {
+                let one = learned.swap_remove(index);
+                statuses.push(self.linked_status(book, one.kind, one.evidence, one.paths, now));
+            }
+        }
+        statuses
+    }
+
+    fn linked_status(
+        &self,
+        book: &LaneBook,
+        kind: BudgetKind,
+        evidence: String,
+        paths: Vec<String>,
+        now: Seconds,
+    ) -> LinkedStatus {
+        let mut status = self.status_of(book, now);
+        // The ceilings of a learned budget are only there to be out of the way.
+        for constraint in [&mut status.constraint, &mut status.last_constraint] {
+            if constraint.is_a_ceiling() && !matches!(kind, BudgetKind::Path | BudgetKind::Service) {
+                *constraint = Constraint::None;
+            }
+        }
+        let usage = &self.host.lanes[&book.lane].usage;
+        let count = usage.count.filter(|(_, reset)| reset.is_none_or(|reset| reset > now));
+        LinkedStatus {
+            name: book.name.to_string(),
+            kind,
+            evidence,
+            paths,
+            status,
+            refusals: usage.throttles,
+            count: count.map(|(remaining, reset)| (remaining, reset.map(|reset| reset - now))),
+        }
+    }
+}
+
+fn join_those_in_use(host: &mut BudgetStatus, narrower: &[LinkedStatus]) {
+    let last_use = narrower.iter().map(|one| one.status.answered_at).fold(host.answered_at, f64::max);
+    let is_in_use = |one: &&LinkedStatus| {
+        // With no page yet, as after a restart, a quota is what the host's requests will meet.
+        let counts = last_use.is_finite() || one.kind == BudgetKind::Quota;
+        one.status.queued > 0 || counts && one.status.answered_at >= last_use - IN_USE
     };
-    [&mut status.constraint, &mut status.last_constraint]
-        .into_iter()
-        .filter(is_loose)
-        .for_each(|loose| *loose = Constraint::None);
-    status
+    let in_use: Vec<&BudgetStatus> = narrower.iter().filter(is_in_use).map(|one| &one.status).collect();
+    // A path or a part is by its nature not all of the host.
+    let has_rest = narrower.iter().all(|one| one.kind != BudgetKind::Quota) || host.answered_at > last_use - IN_USE;
+    for status in &in_use {
+        host.join(status, in_use.len() == 1 && !has_rest);
+    }
+    let shortest = in_use.iter().min_by(|a, b| a.stopped_for().total_cmp(&b.stopped_for()));
+    if let Some(shortest) = shortest.filter(|_| !has_rest) {
+        host.stop_with(shortest);
+    }
 }

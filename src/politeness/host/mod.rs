@@ -1,0 +1,189 @@
+//! One host's state machine: its lanes, the requests that wait for them, and the judge of their outcomes. It takes
+//! events, and says which request may go and when to ask again. `W` is whatever the driver needs to wake a request.
+
+mod admission;
+mod follower;
+mod forecast;
+mod leader;
+mod outcome;
+mod routing;
+
+pub use admission::{Clearance, Step};
+pub use follower::Following;
+pub use forecast::{Forecast, Stoppage};
+
+use super::crawl_delay::CrawlDelay;
+use super::judge::Judge;
+use super::lane::Lanes;
+use super::queue::Queues;
+use super::remote::PermitEvent;
+use super::routes::Learner;
+use super::{Block, Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole, Seconds};
+use crate::util::secret::HashSecret;
+
+pub struct HostState<W> {
+    pub queues: Queues<W>,
+    pub lanes: Lanes,
+    crawl_delay: CrawlDelay,
+    judge: Judge,
+    /// What credentials are hashed with, for the names of their quotas.
+    pub secret: HashSecret,
+    /// `None` until a response has come, or a layout from elsewhere.
+    routes: Option<Box<Learner>>,
+    has_new_layout: bool,
+    /// Set in a fleet, whose leader decides the pace.
+    pub following: Option<Box<Following>>,
+    /// Set in a leader that has taken over from another: when that one may last have granted a request.
+    inherited_at: Option<Seconds>,
+}
+
+impl<W> HostState<W> {
+    pub fn new(limits: Limits, secret: HashSecret, now: Seconds) -> Self {
+        Self {
+            queues: Queues::default(),
+            lanes: Lanes::new(Lane::new(limits, now)),
+            crawl_delay: CrawlDelay::default(),
+            judge: Judge::new(now),
+            secret,
+            routes: None,
+            has_new_layout: false,
+            following: None,
+            inherited_at: None,
+        }
+    }
+
+    /// Returns the id of the queue that the request has joined.
+    pub fn enqueue(&mut self, position: QueuePosition, waiter: W, request: HostRequest, now: Seconds) -> u64 {
+        let draw = self.draw(&request);
+        self.join(position, waiter, request, draw, now)
+    }
+
+    fn join(&mut self, position: QueuePosition, waiter: W, request: HostRequest, draw: Draw, now: Seconds) -> u64 {
+        self.note_arrival(&draw, now);
+        self.queues.push(position, waiter, request, draw)
+    }
+
+    /// The waiting requests that draw on the same lanes as `request`.
+    pub fn queued_with(&self, request: &HostRequest) -> usize {
+        self.queues.len_of(&self.draw(request))
+    }
+
+    /// While requests under different limits wait for a lane, the strictest hold.
+    fn note_arrival(&mut self, draw: &Draw, now: Seconds) {
+        if let RobotsRole::Page(delay) = draw.main.role {
+            self.crawl_delay.latest = delay;
+        }
+        self.open_lanes(&draw.lanes, now);
+        for (id, limits) in draw.all() {
+            let waiting = self.queues.strictest(id);
+            self.lanes[id].set_limits(waiting.map_or(limits, |waiting| limits.strictest(waiting)));
+            self.lanes[id].note_arrival(waiting.is_some(), now);
+        }
+    }
+
+    /// Opens those of `lanes` that the host does not have, and keeps the others open.
+    pub fn open_lanes(&mut self, lanes: &[(LaneId, Limits)], now: Seconds) {
+        for (id, limits) in lanes {
+            if let Some(lane) = self.lanes.get_mut(id) {
+                lane.usage.wanted_at = now;
+                continue;
+            }
+            let mut lane = Lane::new(*limits, now);
+            if self.following.is_some() {
+                lane.join_fleet();
+            }
+            // A rule's lane may have been in use elsewhere. A learned one that was would have come with the layout.
+            if let Some(moment) = self.inherited_at.filter(|_| !id.is_learned()) {
+                lane.assume_sent(moment);
+            }
+            self.lanes.others.insert(id.clone(), lane);
+        }
+    }
+
+    pub fn release(&mut self, permit: PermitState) {
+        self.end(permit, PermitEvent::Released);
+    }
+
+    /// Releases a permit whose attempt never touched the network, and lets the next request have its turn.
+    pub fn refund(&mut self, permit: PermitState) {
+        for (id, turn) in permit.turns() {
+            if self.lanes[id].refund(turn) && *id == LaneId::Main {
+                self.crawl_delay.refund(permit.role());
+            }
+        }
+        self.end(permit, PermitEvent::Refunded);
+    }
+
+    fn end(&mut self, permit: PermitState, how: PermitEvent) {
+        for (id, turn) in permit.turns() {
+            self.lanes[id].release(turn);
+        }
+        if let Some(following) = &mut self.following {
+            following.end(permit.id, how);
+        }
+    }
+
+    /// The block, unless the waiting requests have the circuit breaker turned off.
+    pub fn block(&self) -> Option<Block> {
+        self.saved_block().filter(|_| self.lanes.main.limits().cooldown.is_some())
+    }
+
+    /// A block is the main lane's.
+    pub fn block_of(&self, lane: &LaneId) -> Option<Block> {
+        self.block().filter(|_| *lane == LaneId::Main)
+    }
+
+    pub fn saved_block(&self) -> Option<Block> {
+        self.judge.breaker.block()
+    }
+
+    /// For an operator, a saved state, or another instance.
+    pub fn set_block(&mut self, block: Option<Block>, now: Seconds) {
+        self.judge.breaker.set(block, now);
+    }
+
+    /// When a block last began or ended.
+    pub fn block_changed_at(&self) -> Seconds {
+        self.judge.breaker.changed_at
+    }
+
+    /// A page from the cache counts as served, so that the 403s around it are not taken for a block.
+    pub fn note_cached_page(&mut self) {
+        self.judge.breaker.end_run();
+    }
+
+    /// Whether a run of 403s has stopped the host, and no request has been answered since.
+    fn is_resting(&self) -> bool {
+        self.judge.breaker.is_resting() && self.lanes.main.limits().cooldown.is_some()
+    }
+
+    /// What holds the requests of one lane back now.
+    pub fn constraint(&self, id: &LaneId, now: Seconds) -> Constraint {
+        if self.block_of(id).is_some() {
+            return Constraint::Blocked;
+        }
+        self.lanes[id].constraint(self.queues.held_in(id) > 0, now)
+    }
+
+    /// A lane's rate, or what Crawl-delay leaves of it, and its window. In a fleet, they are the leader's.
+    pub fn allowed(&self, id: &LaneId) -> (f64, u32) {
+        let (rate, window) = self.lanes[id].allowed();
+        let delay = if *id == LaneId::Main { self.crawl_delay.latest } else { 0.0 };
+        (rate.min(1.0 / delay), window)
+    }
+
+    /// Whether forgetting the host would let a request go too soon.
+    pub fn owes_a_wait(&self, now: Seconds) -> bool {
+        let is_delayed = now < self.crawl_delay.admission_due(RobotsRole::Page(self.crawl_delay.latest));
+        let is_blocked = self.block().is_some_and(|block| now < block.until);
+        is_delayed || is_blocked || self.lanes.iter().any(|(_, lane)| lane.owes_a_wait(now))
+    }
+
+    /// Whether a new state with the same layout would differ only in starting slowly again.
+    pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
+        let is_idle = self.queues.is_empty() && !self.owes_a_wait(now);
+        let is_untroubled = self.lanes.iter().all(|(_, lane)| lane.has_nothing_to_keep(now));
+        let has_told_all = self.following.as_ref().is_none_or(|following| following.has_told_all());
+        is_idle && is_untroubled && has_told_all && self.judge.breaker.is_untouched()
+    }
+}

@@ -1,0 +1,166 @@
+//! Spends a published quota so that the site never has to refuse.
+
+use crate::politeness::Seconds;
+use crate::politeness::controller::Turn;
+use crate::signal::Quota;
+
+/// Resets come in whole seconds. Aiming to finish this early leaves nothing unspent, and costs nothing: a late
+/// start on the next grant is made up within it.
+const ROUNDING: Seconds = 1.0;
+/// Within that last second, what is left is spread over this share of the time.
+const LEAST_SPREAD: f64 = 0.22;
+/// A reset this near says too little to pace by. The rate is then learned, with "none left" taken as a refusal.
+const SHORT_RESET: Seconds = 2.0;
+/// A small job need not crawl under a long quota. Of a grant that lasts this long, nearly all may go at once...
+pub const LONG_GRANT: Seconds = 600.0;
+const MOST_UP_FRONT: f64 = 0.9;
+/// ...up to this many requests, or this share if that is more. The rest is spread, so that a big job never stalls.
+pub const SMALL_JOB: f64 = 100.0;
+const SHARE_UP_FRONT: f64 = 0.1;
+/// The drift is averaged over this long. Of a trickle, this share is counted on while responses are on their way.
+const DRIFT_SPAN: Seconds = 1.9;
+const TRICKLE_TRUST: f64 = 0.9;
+/// A quota that others use faster than this, per second, is left to them for so many requests besides.
+const SHARED_FROM: f64 = 0.2;
+const LEFT_TO_OTHERS: f64 = 2.0;
+const MOST_STEADY: u32 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct QuotaTracker {
+    /// The request whose response told us this, and when it was sent.
+    told_by: u64,
+    as_of: Seconds,
+    /// The number of the last request that the quota covers.
+    last_covered: u64,
+    /// Requests up to this number need not be spread.
+    last_up_front: u64,
+    pub resets_at: Option<Seconds>,
+    has_short_reset: bool,
+    /// The most that has been seen in hand.
+    size: f64,
+    /// The change per second that is not our doing: a trickle of new requests, or what others spend.
+    drift: f64,
+    /// Up by one for a response that shows no refill, and down by one for any other.
+    steady: u32,
+    rounding: Rounding,
+}
+
+/// Which way the site rounds its reset. Until that is known, one request is kept back to find out safely.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rounding {
+    Unknown,
+    Up,
+    Down,
+}
+
+/// What a quota asks of the next request.
+pub enum Stated {
+    Gap(Seconds),
+    /// Until the next response, or this moment if that comes first.
+    Until(Option<Seconds>),
+}
+
+impl QuotaTracker {
+    pub fn update(known: Option<Self>, turn: &Turn, quota: &Quota, longest: Seconds, now: Seconds) -> Self {
+        let (latency, remaining) = (now - turn.sent_at, quota.remaining as f64);
+        let last_covered = turn.number.saturating_add(quota.remaining);
+        let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(turn, last_covered));
+        let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
+        let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(MOST_UP_FRONT));
+        let up_front = (remaining * share).min(SMALL_JOB.max(remaining * SHARE_UP_FRONT));
+        let mut fresh = Self {
+            told_by: turn.number,
+            as_of: turn.sent_at,
+            last_covered,
+            last_up_front: turn.number.saturating_add(up_front as u64),
+            resets_at: reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) }),
+            has_short_reset: quota.reset.is_none_or(|reset| reset <= SHORT_RESET),
+            size: remaining + 1.0,
+            drift: 0.0,
+            steady: 0,
+            rounding,
+        };
+        let Some(known) = known else { return fresh };
+        if known.told_by > turn.number {
+            return known;
+        }
+        let is_same_grant = last_covered <= known.last_covered;
+        fresh.steady = if is_same_grant { (known.steady + 1).min(MOST_STEADY) } else { known.steady.saturating_sub(1) };
+        (fresh.size, fresh.drift) = (fresh.size.max(known.size), known.drift_until(&fresh));
+        if let Some((old, new)) = known.resets_at.zip(fresh.resets_at).filter(|&(old, _)| now < old) {
+            fresh.last_up_front = known.last_up_front;
+            // Both name one reset. Each is rounded up, so the earlier is nearer the truth.
+            if is_same_grant && new < old + ROUNDING + latency {
+                fresh.resets_at = Some(old.min(new));
+            }
+        }
+        fresh
+    }
+
+    /// What a small job may send at once is owed once a grant, and another limiter may have sent it already.
+    pub fn with_nothing_up_front(self) -> Self {
+        Self { last_up_front: 0, ..self }
+    }
+
+    /// For request number `next`.
+    pub fn hold(&self, next: u64, in_flight: u32, last_sent: Seconds, now: Seconds) -> Stated {
+        let is_testing = self.is_window() && self.rounding == Rounding::Unknown;
+        let trickle = if self.is_window() || !self.has_short_reset { 0.0 } else { self.drift.max(0.0) };
+        let trickled = TRICKLE_TRUST * trickle * (now - self.as_of);
+        if let Some(reset) = self.resets_at.filter(|&reset| now >= reset) {
+            // Until a response tells of the new grant, it is taken to be like the others.
+            let room = if is_testing && now < reset + ROUNDING { 1.0 } else { self.size + trickled };
+            let test_ends = Some(reset + ROUNDING).filter(|&end| now < end);
+            return if f64::from(in_flight) < room { Stated::Gap(0.0) } else { Stated::Until(test_ends) };
+        }
+        let time_left = self.resets_at.map(|reset| reset - last_sent.max(self.as_of));
+        let for_others = time_left
+            .filter(|_| self.drift < -SHARED_FROM)
+            .map_or(0.0, |time| LEFT_TO_OTHERS - self.drift * time.min(SHORT_RESET));
+        let left =
+            (self.last_covered.saturating_add(1).saturating_sub(next) as f64 + trickled - for_others).floor().max(0.0);
+        match time_left {
+            _ if left <= f64::from(is_testing) && (in_flight > 0 || self.is_window() && time_left.is_some()) => {
+                Stated::Until(self.resets_at)
+            }
+            Some(time) if next > self.last_up_front => {
+                Stated::Gap((time - ROUNDING).max(time * LEAST_SPREAD) / (left + 1.0))
+            }
+            _ => Stated::Gap(0.0),
+        }
+    }
+
+    /// Whether running out of `quota` says that the rate is too high, as a refusal would.
+    pub fn is_outrun(&self, quota: &Quota) -> bool {
+        !self.is_window() && quota.remaining == 0 && quota.reset.is_none_or(|reset| reset <= SHORT_RESET)
+    }
+
+    /// For a page that was served with no word of a quota.
+    pub fn has_lapsed(&self, turn: &Turn) -> bool {
+        self.resets_at.map_or(turn.number > self.last_covered, |reset| turn.sent_at >= reset)
+    }
+
+    /// Whether the quota comes in grants, rather than in a trickle.
+    fn is_window(&self) -> bool {
+        self.steady >= MOST_STEADY / 2
+    }
+
+    fn drift_until(&self, later: &Self) -> f64 {
+        let (change, sent) =
+            (later.last_covered as f64 - self.last_covered as f64, (later.told_by - self.told_by) as f64);
+        // A whole new grant is no trickle.
+        let change = if change > 2.0 * sent && self.is_window() { 0.0 } else { change.clamp(-self.size, 2.0 * sent) };
+        (self.drift * DRIFT_SPAN + change) / (DRIFT_SPAN + (later.as_of - self.as_of).max(0.0))
+    }
+
+    /// The first request after a reset shows whether the reset had really come.
+    fn rounding_after(&self, turn: &Turn, last_covered: u64) -> Rounding {
+        let is_test =
+            self.is_window() && self.resets_at.is_some_and(|reset| (0.0..ROUNDING).contains(&(turn.sent_at - reset)));
+        match self.rounding {
+            _ if is_test && last_covered <= self.last_covered => Rounding::Down,
+            Rounding::Unknown if is_test => Rounding::Up,
+            known => known,
+        }
+    }
+}

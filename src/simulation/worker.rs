@@ -1,0 +1,110 @@
+//! One of a scraper's workers, and what `fetch` does for it less the sockets: every decision is the scheduler's.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::{HeaderMap, Uri};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::world::{Page, World};
+use crate::net::credential::Credential;
+use crate::net::origin::{Origin, Scheme};
+use crate::politeness::{Asked, LaneId, Outcome, Setback, Target, Then, Tries};
+use crate::scheduler::{AcquireOptions, Scheduler, duration};
+
+const MAX_ATTEMPTS: u32 = 6;
+
+/// Fetches `url` with each number in turn in place of `#`, as fast as pages come.
+pub struct Worker {
+    pub world: Rc<RefCell<World>>,
+    pub scheduler: Arc<Scheduler>,
+    pub began: Instant,
+    pub url: String,
+    pub scraper: usize,
+    pub instance: usize,
+}
+
+impl Worker {
+    pub async fn run(self) {
+        let (host, path) = self.url.split_at(self.url.find('/').unwrap());
+        let origin_of = |number: &str| Origin::parse(Scheme::Http, &host.replace('#', number)).unwrap();
+        let only_origin = (!host.contains('#')).then(|| origin_of(""));
+        loop {
+            let Some((number, rest)) = self.world.borrow_mut().next_page() else { return };
+            if rest > 0.0 {
+                sleep(duration(rest)).await;
+            }
+            let text = number.to_string();
+            let page = Page {
+                number,
+                origin: only_origin.clone().unwrap_or_else(|| origin_of(&text)),
+                path: path.replace('#', &text).parse().unwrap(),
+                scraper: self.scraper,
+                instance: self.instance,
+            };
+            if !self.fetch(&page).await {
+                self.world.borrow_mut().give_up(&page);
+            }
+        }
+    }
+
+    async fn fetch(&self, page: &Page) -> bool {
+        let specs = self.world.borrow().budgets(&page.origin, page.path.as_str());
+        let credential = Credential::of_request(&Uri::from(page.path.clone()), &HeaderMap::new());
+        let asked = Asked { path: Some(page.path.clone()), credential };
+        let host = self.scheduler.host(&page.origin.host, &specs, asked).unwrap();
+        let options = AcquireOptions {
+            position: self.scheduler.next_position(0, 0),
+            role: self.world.borrow().limits.role,
+            max_queue: u32::MAX,
+            deadline: Instant::now() + duration(self.world.borrow().max_wait.min(1e7)),
+            fail_fast: false,
+            recorder: None,
+        };
+        let mut tries = Tries {
+            attempts: 0,
+            max_attempts: MAX_ATTEMPTS,
+            is_polite: true,
+            may_resend: true,
+            time_left: 0.0,
+            refused_for: 0.0,
+            host_has_answered: true,
+        };
+        loop {
+            let mut permit = match host.budgets.acquire(&options).await {
+                Ok(permit) => permit,
+                Err(refusal) => {
+                    sleep(refusal.retry_after.unwrap()).await;
+                    return false;
+                }
+            };
+            let target = Target { url: page.number, has_body: false, is_retry: tries.attempts > 0 };
+            permit.describe(target, Some(([192, 0, 2, 1], 80).into()));
+            if !permit.wait_to_write().await {
+                continue;
+            }
+            let allowed_rate = host.budget().read(|host, _| host.allowed(&LaneId::Main).0);
+            let now = self.began.elapsed().as_secs_f64();
+            let (reply, back_at) = self.world.borrow_mut().visit(page, allowed_rate, now);
+            sleep_until(self.began + duration(back_at)).await;
+            let outcome = Outcome::Response(reply.signal.clone());
+            permit.report(&outcome, &reply.scope);
+            tries.attempts += 1;
+            tries.time_left = (options.deadline - Instant::now()).as_secs_f64();
+            let then = permit.next(Setback::Response(&reply.signal), &tries).then;
+            drop(permit);
+            match then {
+                Then::Deliver | Then::GiveUp => return outcome.is_served(),
+                Then::Retry(0.0, _) => {}
+                Then::Retry(seconds, _) => sleep(duration(seconds)).await,
+                Then::AskAgain(seconds) => {
+                    sleep(duration(seconds)).await;
+                    if !host.budget().was_throttled_after_all(page.number) {
+                        return false;
+                    }
+                }
+            }
+        }
+    }
+}
