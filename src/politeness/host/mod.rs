@@ -88,7 +88,7 @@ impl<W> HostState<W> {
                 lane.usage.wanted_at = now;
                 continue;
             }
-            let mut lane = Lane::new(*limits, now);
+            let mut lane = Lane::beside(&self.lanes.main, *limits, now);
             if self.following.is_some() {
                 lane.join_fleet();
             }
@@ -117,6 +117,9 @@ impl<W> HostState<W> {
     fn end(&mut self, permit: PermitState, how: PermitEvent) {
         for (id, turn) in permit.turns() {
             self.lanes[id].release(turn);
+        }
+        for lane in self.lanes.others.values_mut() {
+            lane.note_ended(&permit.main);
         }
         if let Some(following) = &mut self.following {
             following.end(permit.id, how);

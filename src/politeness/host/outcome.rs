@@ -62,8 +62,7 @@ impl<W> HostState<W> {
             return;
         }
         self.open_lanes(&[(id.clone(), self.lanes.main.configured().for_a_lane())], now);
-        let mut turn = self.lanes[id].issue(permit.sent_at());
-        self.lanes[id].count_write(&mut turn, permit.is_for_a_page(), permit.sent_at());
+        let turn = self.lanes[id].count_in(&permit.main, permit.is_for_a_page());
         permit.lanes.push((id.clone(), turn));
     }
 

@@ -198,7 +198,7 @@ impl Lane {
         own.pause_until(our_cause, ours);
         self.pause.operator_pause = own.pause.operator_pause;
         // What the fleet had learned of a lane may be read only after the lane was opened.
-        if let Some(learned) = own.learned().filter(|_| self.load.written == 0 && self.learned().is_none()) {
+        if let Some(learned) = own.learned().filter(|_| self.usage.attempts == 0 && self.learned().is_none()) {
             self.recall(learned, now - own.learned_at, now);
         }
         if let Some(following) = &mut own.following {

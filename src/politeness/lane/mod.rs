@@ -52,7 +52,11 @@ struct Load {
     in_flight: u32,
     /// The requests in flight that have not been written yet.
     unwritten: u32,
+    /// The number of the last request that was written. The count goes on from the main lane's when this one opened.
     written: u64,
+    opened_at: u64,
+    /// The requests from before then that are still in flight.
+    earlier: u32,
 }
 
 /// Why a lane cannot admit a request now.
@@ -77,6 +81,13 @@ impl Lane {
             usage: Usage::new(now),
             following: None,
         }
+    }
+
+    /// For a lane that opens while `main` has requests on their way, any of which may prove to have drawn on it.
+    pub(super) fn beside(main: &Self, limits: Limits, now: Seconds) -> Self {
+        let Load { written, in_flight, unwritten, .. } = main.load;
+        let load = Load { written, opened_at: written, earlier: in_flight - unwritten, ..Load::default() };
+        Self { load, ..Self::new(limits, now) }
     }
 
     pub(super) fn set_limits(&mut self, limits: Limits) {
@@ -105,7 +116,7 @@ impl Lane {
         if self.load.in_flight >= self.window() {
             return Err(NotYet { by: self.controller.window_constraint(&self.limits()), until: None });
         }
-        let (gap, by) = self.gap(self.load.in_flight, now)?;
+        let (gap, by) = self.gap(self.load.in_flight + self.load.earlier, now)?;
         let due = self.gaps.admission_due(gap);
         if now < due { Err(NotYet { by, until: Some(due) }) } else { Ok(()) }
     }
@@ -178,6 +189,7 @@ impl Lane {
     }
 
     pub(super) fn count_write(&mut self, turn: &mut Turn, is_page: bool, now: Seconds) {
+        self.usage.attempts += 1;
         self.load.written += 1;
         self.load.unwritten -= 1;
         turn.number = self.load.written;
@@ -188,9 +200,31 @@ impl Lane {
         }
     }
 
+    /// Gives a turn to a request that only its response has put in this lane. `main` is its turn in the main lane.
+    pub(super) fn count_in(&mut self, main: &Turn, is_page: bool) -> Turn {
+        let mut turn = self.issue(main.sent_at);
+        if self.was_sent_before_opening(main) {
+            self.usage.attempts += 1;
+            self.load.unwritten -= 1;
+            turn.number = main.number;
+        } else {
+            self.count_write(&mut turn, is_page, main.sent_at);
+        }
+        turn
+    }
+
     pub(super) fn release(&mut self, turn: &Turn) {
         self.load.unwritten -= u32::from(turn.number == 0);
         self.load.in_flight -= 1;
+    }
+
+    /// For the end of any of the host's attempts. `main` is its turn in the main lane.
+    pub(super) fn note_ended(&mut self, main: &Turn) {
+        self.load.earlier -= u32::from(self.was_sent_before_opening(main));
+    }
+
+    fn was_sent_before_opening(&self, main: &Turn) -> bool {
+        (1..=self.load.opened_at).contains(&main.number)
     }
 
     /// Lets the next request have the gap that `turn` did not use. False if another has gone since.

@@ -17,6 +17,7 @@ pub struct Usage {
     pub wanted_at: Seconds,
     /// When a page was last answered in it. In the main lane, that is a page which drew on no other.
     pub answered_at: Seconds,
+    pub attempts: u64,
     /// The throttles that were put down to it.
     pub throttles: u64,
     /// What was last heard to be left of its quota, and when that is reset.
@@ -33,6 +34,7 @@ impl Usage {
         Self {
             wanted_at: now,
             answered_at: f64::NEG_INFINITY,
+            attempts: 0,
             throttles: 0,
             count: None,
             held_by: Constraint::None,
@@ -152,9 +154,5 @@ impl Lane {
     /// The requests in flight that have not been written yet.
     pub fn unwritten(&self) -> u32 {
         self.load.unwritten
-    }
-
-    pub fn written(&self) -> u64 {
-        self.load.written
     }
 }

@@ -69,7 +69,7 @@ impl BudgetStatus {
             last_constraint: lane.usage.held_by,
             limits: lane.limits(),
             learned: lane.learned().unwrap_or_default(),
-            attempts: lane.written(),
+            attempts: lane.usage.attempts,
             stopped_by: None,
             cut_by: None,
             held: host.queues.held_in(id),
