@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Seconds;
 
-/// The ceilings of a lane and of a group, as multiples of a host's.
-const LANE_ROOM: u32 = 4;
-const GROUP_ROOM: u32 = 1000;
+/// The ceilings of a lane or a group that the user has not set, as a multiple of a host's: out of the way.
+const ROOM: u32 = 1000;
 
 /// How robots.txt's Crawl-delay applies to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,23 +46,19 @@ impl Limits {
 
     /// For a lane of a host with these limits. It holds nothing back until it has learned a limit of its own.
     pub fn for_a_lane(self) -> Self {
-        let (rate, window) =
-            (self.max_rate * f64::from(LANE_ROOM), self.max_concurrency.saturating_mul(LANE_ROOM));
-        Self {
-            start_rate: rate,
-            max_rate: rate,
-            start_concurrency: window,
-            max_concurrency: window,
-            cooldown: None,
-            ..self
-        }
+        let roomy = self.roomy();
+        Self { start_rate: roomy.max_rate, ..roomy }
     }
 
     /// For a group that a host with these limits is in. Its rate starts slowly, and only its hosts have ceilings.
     pub fn for_a_group(self) -> Self {
-        let (max_rate, window) =
-            (self.max_rate * f64::from(GROUP_ROOM), self.max_concurrency.saturating_mul(GROUP_ROOM));
-        Self { max_rate, start_concurrency: window, max_concurrency: window, adaptive: true, cooldown: None, ..self }
+        Self { adaptive: true, ..self.roomy() }
+    }
+
+    fn roomy(self) -> Self {
+        let window = self.max_concurrency.saturating_mul(ROOM);
+        let max_rate = self.max_rate * f64::from(ROOM);
+        Self { max_rate, start_concurrency: window, max_concurrency: window, cooldown: None, ..self }
     }
 
     /// The stricter of each pair of limits, since requests under different rules can share one budget.

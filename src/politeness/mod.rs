@@ -21,7 +21,7 @@ pub use controller::{FORGOTTEN_AFTER, HALF_LIFE, LearnedLimits};
 pub use fair_queue::{FairQueue, QueuePosition};
 pub use host::{Clearance, Forecast, HostState, Step, Stoppage};
 pub use judge::{Attribution, Block, Class, Next, Outcome, Setback, Then, Tries, Wait};
-pub use lane::{Lane, Pace};
+pub use lane::{CONSTRAINT_LINGER, Lane, PROPAGATION_TIME, Pace};
 pub use limits::{Limits, RobotsRole};
 pub use observation::Observation;
 pub use queue::Hold;
@@ -29,6 +29,9 @@ pub use request::{Asked, Draw, HostRequest, LaneId, PermitState, Target};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;
+
+/// How long evidence counts that nothing has renewed: a failed URL, a refusal, a wrong guess, or a lane's use.
+const MEMORY: Seconds = 600.0;
 
 #[cfg(test)]
 mod invariants;

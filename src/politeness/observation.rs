@@ -1,13 +1,11 @@
 //! What a host shows of its limit to traffic that the proxy does not pace.
 
 use super::judge::{spends_a_quota, wait_for_others};
-use super::{Class, Seconds};
+use super::{Class, MEMORY, Seconds};
 use crate::signal::{Quota, RateLimit, Signal};
 
 /// A rate is measured over at least this long.
 const SHORTEST_SPAN: Seconds = 2.0;
-/// After this long with no refusal the client has probably rested, and the measurement begins again.
-const LONGEST_GAP: Seconds = 300.0;
 
 /// A moment, and the count of pages served until then.
 type Mark = (Seconds, u64);
@@ -59,7 +57,8 @@ impl Observation {
 
     fn note_onset(&mut self, now: Seconds) {
         let mark = (now, self.served);
-        let first = self.onsets.filter(|[_, latest]| now - latest.0 <= LONGEST_GAP).map_or(mark, |[first, _]| first);
+        // After a long time with no refusal the client has probably rested, and the measurement begins again.
+        let first = self.onsets.filter(|[_, latest]| now - latest.0 <= MEMORY).map_or(mark, |[first, _]| first);
         (self.onsets, self.is_refusing) = (Some([first, mark]), true);
         self.limit = rate_between(first, mark).or(self.limit);
         self.served_before_refusal.get_or_insert(self.served);

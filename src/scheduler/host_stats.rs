@@ -78,15 +78,14 @@ impl RetryReason {
 /// The last three minutes, in slices.
 const SLICES: u32 = 36;
 pub const SLICE_SECONDS: f64 = 5.0;
-const SLICES_PER_MINUTE: u32 = 12;
 /// Once a host has this many kinds of event, a new status is counted as this one.
 const MAX_KINDS: usize = 64;
 pub const OTHER_STATUS: u16 = 1000;
 
-/// A host is shown as tunnelled automatically for this many seconds after its last such tunnel.
-const AUTO_TUNNEL_SHOWN: f64 = 3600.0;
 
-const NOTICEABLE_SECONDS: f64 = 0.0005;
+
+/// A host that has been idle for this many seconds is forgotten, and so is its last automatic tunnel.
+pub const FORGET_AFTER: f64 = 3600.0;
 
 pub struct HostStats {
     clock: Clock,
@@ -165,7 +164,7 @@ impl HostStats {
 
     pub fn auto_tunnel(&self) -> Option<TunnelCause> {
         let (cause, at) = self.counts.lock().auto_tunnel?;
-        (self.clock.now() - f64::from(at) < AUTO_TUNNEL_SHOWN).then_some(cause)
+        (self.clock.now() - f64::from(at) < FORGET_AFTER).then_some(cause)
     }
 
     pub fn has_answered(&self) -> bool {
@@ -208,7 +207,7 @@ impl HostStats {
             (None, Activity::Nothing) => return,
             (None, _) => Box::new(Timeline::new(counts.idle_since)),
         };
-        timeline.note(activity, now, |cause, seconds| counts.add_time(cause, seconds));
+        timeline.note(activity, now, |cause, seconds| counts.add(HostEvent::Held(cause), (seconds * 1e6).round() as u64));
         counts.idle_since = now;
         counts.timeline = (!timeline.is_idle()).then_some(timeline);
     }
@@ -219,7 +218,7 @@ impl HostStats {
     }
 
     pub fn last_minute(&self) -> Recent {
-        self.recent(SLICES_PER_MINUTE)
+        self.recent(60.0)
     }
 
     /// The attempts and errors of each finished slice, oldest first.
@@ -231,10 +230,11 @@ impl HostStats {
 
     /// The last five to ten seconds.
     pub fn just_now(&self) -> Recent {
-        self.recent(2)
+        self.recent(10.0)
     }
 
-    fn recent(&self, slices: u32) -> Recent {
+    fn recent(&self, span: f64) -> Recent {
+        let slices = slice_at(span);
         let (counts, now) = (self.counts.lock(), self.clock.now());
         let first = (slice_at(now) + 1).saturating_sub(slices);
         let sum =
@@ -266,17 +266,6 @@ impl Counts {
                 self.add(HostEvent::ClientResponse(OTHER_STATUS), count)
             }
             (None, _) => self.totals = self.totals.iter().copied().chain([Total(event, count)]).collect(),
-        }
-    }
-
-    /// A cause gets a place in the list only with a time that anyone could notice.
-    fn add_time(&mut self, cause: HeldBy, seconds: f64) {
-        let event = HostEvent::Held(cause);
-        if seconds >= NOTICEABLE_SECONDS
-            || cause == HeldBy::Site
-            || self.totals.iter().any(|total| { total.0 } == event)
-        {
-            self.add(event, (seconds * 1e6).round() as u64);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::budget::{Budget, BudgetContext, BudgetStatus, LinkedStatus, RequestBudgets};
-use super::host_stats::HostStats;
+use super::host_stats::{FORGET_AFTER, HostStats};
 use super::request_stats::RequestStats;
 use crate::net::origin::Host;
 use crate::politeness::{Asked, Limits, RobotsRole, Seconds};
@@ -15,13 +15,11 @@ use crate::settings::{BudgetKey, BudgetSpec};
 const MAX_HOSTS: usize = 200_000;
 /// Hosts with metric series of their own. The rest are summed under one label.
 pub const MAX_LABELLED_HOSTS: usize = 1000;
-const FORGET_AFTER: Seconds = 3600.0;
-/// A full table forgets hosts that have been idle for this long.
-const FORGET_SOONER_AFTER: Seconds = 10.0;
 
 /// Beyond this many, idle hosts that have shown no limit become dormant: they give up their budgets, and
 /// start slowly when they are next used.
 pub const MAX_AWAKE: usize = 4096;
+/// A host is idle after this long. A full table forgets such hosts.
 const DORMANT_AFTER: Seconds = 0.25;
 
 /// A request's host and budgets. While a handle exists, the host is not forgotten.
@@ -195,7 +193,7 @@ impl HostTable {
         // A sweep reads the whole table, so a crowd of new hosts must not cause one each.
         if self.hosts.len() >= MAX_HOSTS && now - self.last_crowded_sweep >= 1.0 {
             self.last_crowded_sweep = now;
-            self.forget_idle(FORGET_SOONER_AFTER);
+            self.forget_idle(DORMANT_AFTER);
         }
         self.hosts.len() < MAX_HOSTS
     }

@@ -3,25 +3,17 @@
 use super::effects::SAME_PAUSE;
 use crate::history::RequestId;
 use crate::politeness::routes::BudgetKind;
-use crate::politeness::{Constraint, HostState, LaneId, Seconds};
+use crate::politeness::{CONSTRAINT_LINGER, Constraint, HostState, LaneId, Seconds};
 use crate::settings::BudgetKey;
-
-/// A constraint is worth a line once it has held requests back for this long.
-const NOTABLE_AFTER: Seconds = 2.0;
-/// Each of these gets one line in a budget's life.
-const NOTABLE: [(Constraint, &str); 3] = [
-    (Constraint::MaxRate, "host is held at `max_rate`; raise that to let the site set the pace"),
-    (Constraint::MaxConcurrency, "host is held at `max_concurrency`; raise that to let the site set the pace"),
-    (Constraint::Latency, "host slowed: it answers later when more requests are in flight"),
-];
 
 #[derive(Default)]
 pub struct TransitionLog {
     /// The end of the pause that was last logged.
     pause_until: Option<Seconds>,
     trips: u32,
-    /// Since when each notable constraint has held. Infinite once it has been logged.
-    held_since: [Option<Seconds>; NOTABLE.len()],
+    /// Since when a constraint that is worth a line has held, and those that have had their one line.
+    held_since: Option<Seconds>,
+    logged: Vec<Constraint>,
 }
 
 impl TransitionLog {
@@ -77,13 +69,21 @@ impl TransitionLog {
             return;
         }
         let constraint = state.constraint(id, now);
-        for (since, (notable, message)) in self.held_since.iter_mut().zip(NOTABLE) {
-            if constraint == notable && now - *since.get_or_insert(now) >= NOTABLE_AFTER {
-                *since = Some(f64::INFINITY);
-                tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "{message}");
-            } else if matches!(constraint, Constraint::None | Constraint::Paused(_)) {
-                since.take_if(|since| since.is_finite());
+        let message = match constraint {
+            Constraint::MaxRate => "host is held at `max_rate`; raise that to let the site set the pace",
+            Constraint::MaxConcurrency => "host is held at `max_concurrency`; raise that to let the site set the pace",
+            Constraint::Latency => "host slowed: it answers later when more requests are in flight",
+            Constraint::None | Constraint::Paused(_) => {
+                self.held_since = None;
+                return;
             }
+            _ => return,
+        };
+        // By then it has held more than one request.
+        if now - *self.held_since.get_or_insert(now) >= CONSTRAINT_LINGER && !self.logged.contains(&constraint) {
+            self.logged.push(constraint);
+            self.held_since = None;
+            tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "{message}");
         }
     }
 }

@@ -2,14 +2,11 @@
 //! a lower and an upper bound.
 
 use super::send_history::RecentSends;
+use super::window::TRIAL_PAGES;
 use crate::politeness::Seconds;
 
-/// Seconds. A first refusal is judged by at least this much of the past, as limiters seldom count over less.
-const SHORTEST_WINDOW: Seconds = 1.0;
-/// The share taken off the rate of that window. It is large because slow start overshoots.
+/// The share taken off the rate before a first refusal. It is large because slow start overshoots.
 const FIRST_CUT: f64 = 0.2;
-/// The least share that a refusal takes off, so that the same rate is not refused twice.
-const MIN_CUT: f64 = 0.02;
 /// The share taken off the upper bound after a long pause, when a second refusal would cost much.
 const COSTLY_CUT: f64 = 0.1;
 /// The largest share taken off the upper bound, because a long pause makes the lower bound far too low.
@@ -18,22 +15,12 @@ const DEEPEST_CUT: f64 = 0.7;
 pub const LONG_PAUSE: Seconds = 2.0;
 /// Where the estimate starts between its bounds, from 0 to 1. The upper bound is usually the nearer one.
 const FIRST_POSITION: f64 = 0.7;
-/// Seconds. Requests sent longer than this before the first refusal were steady traffic, and no part of a burst.
-const LONGEST_BURST: Seconds = 20.0;
-/// In bursts. A cycle that served this many owes its throughput to the site's rate, and not to its burst allowance.
-pub const SUSTAINED_AFTER: f64 = 2.5;
-/// Pages. The throughput of a cycle that served fewer is too much a matter of luck to count as the best.
-const FEWEST_SERVED: f64 = 6.0;
 /// The share of the best throughput that is remembered at each refusal, so that a lower limit is accepted in the end.
 const BEST_KEPT: f64 = 0.95;
 /// A rate or a count is far below another that is this many times as large. Errors of measurement are smaller.
 const FAR_BELOW: f64 = 1.2;
 /// Pages. A refusal after fewer shows that the rate was far too high, so the estimate moves towards its lower bound.
 const AMPLE_PAGES: f64 = 25.0;
-/// Requests. A limiter counts whole ones, so the last one that it served is taken to have been only this much earned.
-const ROUNDING: f64 = 0.5;
-/// Seconds. A first pause that is longer may be a stray. After a shorter one, the usual probe recovers soon enough.
-const DOUBTED_PAUSE: Seconds = 6.0;
 /// Seconds. A limit that rests on one long wait is retested over this time, which is all that a stray wait then costs.
 pub const RETEST: Seconds = 18.0;
 
@@ -55,9 +42,8 @@ pub struct Cycle {
 
 impl Cycle {
     /// This equals the limit for a fixed window, and for a bucket that never overflowed. Otherwise it is lower.
-    /// It leaves out what rounding may have added, which matters when only a few pages were served.
     fn throughput(&self) -> f64 {
-        (self.served - ROUNDING) / self.seconds
+        self.served / self.seconds
     }
 }
 
@@ -86,7 +72,6 @@ impl RateEstimate {
 pub struct RateEstimator {
     /// The requests before the first refusal. They were the densest, so they show what the site takes in a burst.
     first_sends: RecentSends,
-    burst: f64,
     latest: Cycle,
     is_first_cycle: bool,
     /// The last long pause before the latest cycle.
@@ -96,8 +81,6 @@ pub struct RateEstimator {
     /// Whether the limit was known before this estimator began.
     is_recalled: bool,
     best_throughput: f64,
-    /// The same for cycles that served far more than a burst, so that the burst does not explain it.
-    best_sustained: f64,
     /// Where the estimate lies between its bounds, from 0 to 1. It is found by bisection.
     position: f64,
     /// Estimates in a row that were refused.
@@ -105,18 +88,15 @@ pub struct RateEstimator {
 }
 
 impl RateEstimator {
-    pub fn new(first: Cycle, known_burst: Option<f64>) -> Self {
-        let burst = first.sends.count_within(first.pause.max(LONGEST_BURST));
+    pub fn new(first: Cycle, is_recalled: bool) -> Self {
         Self {
             first_sends: first.sends.clone(),
-            burst: known_burst.map_or(burst, |known| known.min(burst)),
             latest: first,
             is_first_cycle: true,
             earlier_long_pause: None,
             has_insisted: false,
-            is_recalled: known_burst.is_some(),
+            is_recalled,
             best_throughput: 0.0,
-            best_sustained: 0.0,
             position: FIRST_POSITION,
             misses: 0,
         }
@@ -124,17 +104,15 @@ impl RateEstimator {
 
     /// `was_probing` says whether the rate had climbed above the last estimate before it was refused.
     pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
-        let is_sustained = cycle.served > SUSTAINED_AFTER * self.burst;
-        let has_outlasted_burst = cycle.served > FAR_BELOW * self.burst;
         let has_held = was_probing && cycle.served >= AMPLE_PAGES;
         self.misses = if has_held { 0 } else { self.misses.saturating_add(1) };
         // The first estimate did not use the position, so its outcome does not move it.
-        if !self.is_first_cycle && (is_sustained || !has_held) {
+        if !self.is_first_cycle {
             self.position = self.position.midpoint(if has_held { 1.0 } else { 0.0 });
         }
-        let throughput = if cycle.served >= FEWEST_SERVED { cycle.throughput() } else { 0.0 };
+        // The throughput of a short cycle is too much a matter of luck to count as the best.
+        let throughput = if cycle.served >= TRIAL_PAGES { cycle.throughput() } else { 0.0 };
         self.best_throughput = (self.best_throughput * BEST_KEPT).max(throughput);
-        self.best_sustained = (self.best_sustained * BEST_KEPT).max(if has_outlasted_burst { throughput } else { 0.0 });
         if self.latest.pause > LONG_PAUSE {
             self.earlier_long_pause = Some(self.latest.pause);
         }
@@ -163,11 +141,6 @@ impl RateEstimator {
         self.is_first_cycle
     }
 
-    /// The requests that the site takes in a burst.
-    pub fn burst(&self) -> f64 {
-        self.burst
-    }
-
     /// Whether the site has lately kept up a much higher rate than this one.
     pub fn has_served_far_more_than(&self, rate: f64) -> bool {
         self.best_throughput > rate * FAR_BELOW
@@ -176,24 +149,22 @@ impl RateEstimator {
     pub fn estimate(&self) -> RateEstimate {
         let Cycle { served, refused_rate, pause, refusals, .. } = self.latest;
         let may_be_stray =
-            pause > DOUBTED_PAUSE && self.earlier_long_pause.is_none() && !self.has_insisted && !self.is_recalled;
-        let (rate, at_most) = if self.is_first_cycle || may_be_stray && served >= FEWEST_SERVED {
+            pause > LONG_PAUSE && self.earlier_long_pause.is_none() && !self.has_insisted && !self.is_recalled;
+        let (rate, at_most) = if self.is_first_cycle || may_be_stray && served >= TRIAL_PAGES {
             (self.first_guess(may_be_stray), refused_rate)
         } else {
             self.between_bounds()
         };
-        let rate = rate.min(refused_rate * (1.0 - MIN_CUT));
-        let is_tentative = self.is_first_cycle || self.best_sustained > rate * FAR_BELOW;
+        let rate = rate.min(refused_rate);
+        let is_tentative = self.is_first_cycle || self.has_served_far_more_than(rate);
         RateEstimate { rate, at_most, loss: pause, refusals, is_tentative, may_be_stray }
     }
 
     /// The pause hints at the length of the site's window.
     fn first_guess(&self, may_be_stray: bool) -> f64 {
-        let Cycle { served, seconds, ref sends, pause, .. } = self.latest;
-        let window = if may_be_stray { pause.min(RETEST) } else { pause.max(SHORTEST_WINDOW) };
-        let rounding = if pause > LONG_PAUSE { 0.0 } else { ROUNDING };
-        let at_least = (served - rounding) / seconds;
-        ((sends.count_within(window) - rounding) / window * (1.0 - FIRST_CUT)).max(at_least)
+        let Cycle { ref sends, pause, .. } = self.latest;
+        let window = if may_be_stray { pause.min(RETEST) } else { pause.max(LONG_PAUSE) };
+        (sends.count_within(window) / window * (1.0 - FIRST_CUT)).max(self.latest.throughput())
     }
 
     /// Returns the estimate and its upper bound.
@@ -241,12 +212,12 @@ mod tests {
     }
 
     fn after_a_burst() -> RateEstimator {
-        RateEstimator::new(cycle(20, 40.0, 1.0), None)
+        RateEstimator::new(cycle(20, 40.0, 1.0), false)
     }
 
     #[test]
     fn a_first_refusal_gives_a_tentative_estimate_that_is_lower_after_a_longer_pause() {
-        let (short, long) = (after_a_burst().estimate(), RateEstimator::new(cycle(20, 40.0, 10.0), None).estimate());
+        let (short, long) = (after_a_burst().estimate(), RateEstimator::new(cycle(20, 40.0, 10.0), false).estimate());
         assert!(short.is_tentative && (13.0..20.0).contains(&short.rate), "{short:?}");
         assert!(long.is_tentative && (1.9..2.0).contains(&long.rate), "{long:?}");
     }
@@ -291,7 +262,7 @@ mod tests {
 
     #[test]
     fn one_long_wait_may_be_a_stray_but_not_a_second_or_one_that_the_site_insists_on() {
-        let first = || RateEstimator::new(cycle(20, 40.0, 60.0), None);
+        let first = || RateEstimator::new(cycle(20, 40.0, 60.0), false);
         let (mut repeated, mut insisted) = (first(), first());
         repeated.add(cycle(20, 2.0, 50.0), true);
         insisted.extend_pause(10.0);
@@ -301,11 +272,11 @@ mod tests {
     #[test]
     fn a_pause_that_varies_ends_a_window_and_one_that_does_not_is_a_penalty() {
         let after = |first_pause| {
-            let mut estimator = RateEstimator::new(cycle(30, 30.0, first_pause), None);
+            let mut estimator = RateEstimator::new(cycle(30, 30.0, first_pause), false);
             estimator.add(cycle(30, 2.0, 15.0), true);
             estimator.estimate().rate
         };
-        assert!((0.95..1.0).contains(&after(29.0)) && after(15.0) > 1.5, "{} {}", after(29.0), after(15.0));
+        assert!((0.95..=1.0).contains(&after(29.0)) && after(15.0) > 1.5, "{} {}", after(29.0), after(15.0));
     }
 
     #[test]

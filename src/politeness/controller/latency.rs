@@ -16,8 +16,6 @@ const FEWEST_PAGES: f64 = 2.0;
 const FAR_FASTER: f64 = 0.35;
 /// In usual gaps between fast pages. Chance makes a run this long about once in a thousand.
 const LONG_RUN: f64 = 7.0;
-/// Pages. The usual gap starts here, as about every other page is faster than the mean.
-const FIRST_GAP: f64 = 2.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LatencyFinding {
@@ -63,8 +61,10 @@ struct SlowRun {
     mean_load: f64,
 }
 
-impl SlowRun {
-    const EMPTY: Self = Self { length: 0.0, fastest: f64::INFINITY, mean_load: 0.0 };
+impl Default for SlowRun {
+    fn default() -> Self {
+        Self { length: 0.0, fastest: f64::INFINITY, mean_load: 0.0 }
+    }
 }
 
 impl Default for LatencyMonitor {
@@ -75,8 +75,8 @@ impl Default for LatencyMonitor {
             mean: 0.0,
             mean_load: 0.0,
             pages: 0.0,
-            run: SlowRun::EMPTY,
-            usual_gap: FIRST_GAP,
+            run: SlowRun::default(),
+            usual_gap: 1.0,
             onset: None,
             judged_at: 0.0,
         }
@@ -98,7 +98,7 @@ impl LatencyMonitor {
         let shows_no_queue = latency <= fast && latency < self.mean * FAR_FASTER && load >= self.mean_load;
         if self.is_provisional && self.mean > fast && shows_no_queue {
             self.is_provisional = self.pages < MEAN_SPAN;
-            (self.baseline, self.run, self.onset) = (self.mean, SlowRun::EMPTY, None);
+            (self.baseline, self.run, self.onset) = (self.mean, SlowRun::default(), None);
             return LatencyFinding::SlowPages { load: self.mean_load };
         }
         if sent_at < self.judged_at {
@@ -107,7 +107,7 @@ impl LatencyMonitor {
         let length = self.run.length + 1.0;
         if latency <= fast {
             self.usual_gap += (length - self.usual_gap) / MEAN_SPAN;
-            (self.run, self.onset, self.judged_at) = (SlowRun::EMPTY, None, sent_at);
+            (self.run, self.onset, self.judged_at) = (SlowRun::default(), None, sent_at);
             return LatencyFinding::Fast;
         }
         let mean_load = self.run.mean_load + (load - self.run.mean_load) / length;
@@ -124,7 +124,7 @@ impl LatencyMonitor {
 
     /// A long run of slow pages is queueing, unless halving the load has not made them faster.
     fn judge_run(&mut self, load: f64) -> LatencyFinding {
-        let run = std::mem::replace(&mut self.run, SlowRun::EMPTY);
+        let run = std::mem::take(&mut self.run);
         let onset = *self.onset.get_or_insert(run);
         let is_unmoved = run.mean_load <= onset.mean_load / 2.0 && run.fastest * TOLERANCE > onset.fastest;
         if is_unmoved || run.mean_load <= 1.0 {

@@ -10,7 +10,7 @@ pub struct LearnedLimits {
     pub rate: Option<f64>,
     /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
-    /// The requests that the site takes in a burst.
+    /// The stored formats require it. Nothing is decided by it.
     pub burst: f64,
     pub concurrency: Option<u32>,
     /// Set while the rate rests on one long wait, which may have been a stray: the rate to retest.

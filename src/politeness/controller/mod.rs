@@ -25,8 +25,6 @@ use super::{Constraint, Limits, Seconds};
 
 /// The share of the rate that is left in the worst outage, so that the site's recovery is noticed.
 const MIN_OUTAGE_FACTOR: f64 = 0.05;
-/// After an outage each page multiplies the rate by this, so that about 30 pages restore it.
-const RECOVERY: f64 = 1.1;
 /// Seconds. Learned limits count for half as much after this long, because sites change theirs through the day.
 pub const HALF_LIFE: Seconds = 6.0 * 3600.0;
 /// Seconds. By this age learned limits count for under 1%, and are not worth keeping.
@@ -176,11 +174,10 @@ impl Controller {
         self.recover();
     }
 
-    /// Gives back some of the rate that an outage took.
+    /// Gives back some of the rate that an outage took, as fast as in slow start.
     fn recover(&mut self) {
-        // At a low rate 30 pages would take minutes, so the rate comes back at least as fast as in slow start.
         let restarted = slow_start_step(self.rate.get() * self.outage_factor) / self.rate.get();
-        self.outage_factor = (self.outage_factor * RECOVERY).max(restarted).min(1.0);
+        self.outage_factor = restarted.min(1.0);
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

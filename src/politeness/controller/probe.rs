@@ -8,16 +8,14 @@ use crate::politeness::Seconds;
 const MARGIN: f64 = 0.01;
 /// Requests. A refusal costs its pause plus the time for this many, which keeps refusals rare on slow sites.
 const REFUSAL_PRICE: f64 = 8.0;
-/// Requests. The same for a tentative estimate, where staying too low is the greater risk.
-const TENTATIVE_PRICE: f64 = 2.0;
 /// In costs of a refusal. The approach lasts until an estimate that is too low would have lost this much.
 const PATIENCE: f64 = 3.0;
 /// Square roots of a second. It lengthens the approach across a wide uncertainty, since a slow one overshoots less.
 const APPROACH: f64 = 7.0;
 /// In costs of a refusal. The longest approach, so that a limit that has risen is found.
 const LONGEST_APPROACH: f64 = 40.0;
-/// The same for a tentative estimate.
-const TENTATIVE_APPROACH: f64 = 6.0;
+/// For a tentative estimate the price and the longest approach are divided by this, as too low is the greater risk.
+const BOLDNESS: f64 = 5.0;
 /// A share of the longest approach. After the approach the excess doubles this often, to reach a far higher limit.
 const DOUBLING: f64 = 0.1;
 /// In upper bounds. A site that serves this much more has dropped the limit, or raised it beyond comparison.
@@ -39,17 +37,14 @@ impl RateProbe {
     pub fn new(estimate: RateEstimate) -> Self {
         let start = estimate.rate * (1.0 - MARGIN);
         let uncertainty = (estimate.at_most.max(estimate.rate) / start).ln();
-        let (price, longest) = if estimate.is_tentative {
-            (TENTATIVE_PRICE, TENTATIVE_APPROACH)
-        } else {
-            (REFUSAL_PRICE, LONGEST_APPROACH)
-        };
+        let boldness = if estimate.is_tentative { BOLDNESS } else { 1.0 };
+        let price = REFUSAL_PRICE / boldness;
         // A slow site serves few pages for each refusal, so there a settled estimate is probed more rarely still.
         let gap = 1.0 / start;
         let surcharge = if estimate.is_tentative { 1.0 } else { (2.0 * gap.sqrt()).max(1.0) };
         let cost = estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * surcharge;
         let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
-        let longest = if estimate.may_be_stray { RETEST } else { longest * cost };
+        let longest = if estimate.may_be_stray { RETEST } else { LONGEST_APPROACH / boldness * cost };
         Self {
             estimate: estimate.rate,
             uncertainty,

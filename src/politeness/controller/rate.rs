@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::learned::LearnedLimits;
-use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator, SUSTAINED_AFTER};
+use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator};
 use super::probe::RateProbe;
 use super::send_history::{SHORTEST_SPAN, SendHistory};
 use super::turn::Turn;
@@ -13,8 +13,6 @@ use crate::politeness::Seconds;
 const SLOW_START_STEP: f64 = 0.7;
 /// Requests a second. One a day is the lowest rate, so that a host is always tried again.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
-/// In measured rates. The refused rate is taken to be at most this, which allows for the measure being coarse.
-const MEASURING_SLACK: f64 = 2.0;
 
 #[derive(Clone, Debug)]
 pub struct RateControl {
@@ -51,8 +49,6 @@ struct KnownLimit {
     /// `None` if the limit was recalled, and the site has not refused since.
     estimator: Option<RateEstimator>,
     resumed_at: Seconds,
-    /// The pages that the probe has counted.
-    pages: f64,
 }
 
 impl RateControl {
@@ -78,7 +74,7 @@ impl RateControl {
             estimate = RateEstimate { at_most, is_tentative: true, may_be_stray: true, ..estimate };
         }
         let probe = RateProbe::new(estimate);
-        self.set_limit(KnownLimit { learned, is_proven: true, probe, estimator: None, resumed_at: 0.0, pages: 0.0 });
+        self.set_limit(KnownLimit { learned, is_proven: true, probe, estimator: None, resumed_at: 0.0 });
     }
 
     /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal confirms a limit.
@@ -92,7 +88,6 @@ impl RateControl {
             probe,
             estimator: None,
             resumed_at: 0.0,
-            pages: 0.0,
         });
     }
 
@@ -145,12 +140,10 @@ impl RateControl {
     pub fn grow(&mut self, ceiling: f64) {
         let fastest = slow_start_step(self.rate).min(ceiling);
         self.rate = self.limit.as_mut().map_or(fastest, |limit| {
-            limit.pages += 1.0;
             limit.probe.advance(1.0 / self.rate);
             limit.probe.rate().min(fastest)
         });
-        // No rate disproves a limit while the pages since the pause would fit into a burst.
-        self.limit.take_if(|limit| limit.probe.is_disproved() && limit.pages > SUSTAINED_AFTER * limit.learned.burst);
+        self.limit.take_if(|limit| limit.probe.is_disproved());
     }
 
     /// Returns to slow start from the present rate, because the refusals so far were not about the rate.
@@ -189,14 +182,14 @@ impl RateControl {
             }
             // A refusal of the very first request says nothing about a rate, so the pause is enough.
             None if cycle.served == 0.0 => return,
-            None => RateEstimator::new(cycle, self.learned().rate.map(|_| self.learned().burst)),
+            None => RateEstimator::new(cycle, self.learned().rate.is_some()),
         };
         let mut estimate = estimator.estimate();
         (estimate.rate, estimate.loss) = (estimate.rate.max(MIN_RATE), estimate.loss.max(0.0));
         let learned = LearnedLimits {
             rate: Some(estimate.rate),
             loss: estimate.loss,
-            burst: estimator.burst(),
+            burst: 0.0,
             concurrency: None,
             retest_up_to: estimate.may_be_stray.then_some(estimate.at_most as f32),
         };
@@ -206,7 +199,6 @@ impl RateControl {
             probe: RateProbe::new(estimate),
             estimator: Some(estimator),
             resumed_at: resume_at,
-            pages: 0.0,
         });
     }
 
@@ -222,7 +214,7 @@ impl RateControl {
         let sends = self.history.before(number, sent_at, self.history_start.min(first));
         // The cut is made from the rate that was sent, which may be far less than the rate that was allowed.
         let measured = sends.latest_rate().map(|latest| latest.max(served / (sent_at - began)));
-        let refused_rate = measured.map_or(self.rate, |measured| self.rate.min(MEASURING_SLACK * measured));
+        let refused_rate = measured.map_or(self.rate, |measured| self.rate.min(measured));
         let pause = resume_at - sent_at;
         if pause > LONG_PAUSE {
             self.history_start = number + 1;

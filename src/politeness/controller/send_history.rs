@@ -1,11 +1,9 @@
-//! Records when requests were sent: every one of the latest, and ever fewer of the older ones.
+//! Records when requests were sent: the latest ones, to estimate a limit from.
 
 use crate::politeness::Seconds;
 
-/// Entries. A full history is thinned to at most half of this, which bounds a host's memory.
-const CAPACITY: usize = 128;
-/// Thinning leaves gaps of up to this share of their distance from the newest entry, so it spans thousands of requests.
-const RESOLUTION: f64 = 0.25;
+/// Entries. A full history drops its older half, which bounds a host's memory.
+const CAPACITY: usize = 256;
 /// Seconds. Spans are at least this long, so that they can be divided by.
 pub const SHORTEST_SPAN: Seconds = 1e-6;
 
@@ -18,7 +16,7 @@ pub struct SendHistory {
 impl SendHistory {
     pub fn record(&mut self, number: u64, at: Seconds) {
         if self.entries.len() >= CAPACITY {
-            self.thin(number);
+            self.entries.drain(..CAPACITY / 2);
         }
         self.entries.push((number, at));
         // A fleet's instances report in batches. The nth request is taken to be the nth in time.
@@ -26,21 +24,9 @@ impl SendHistory {
             if self.entries[index - 1].1 <= at {
                 break;
             }
-            (self.entries[index].1, self.entries[index - 1].1) = (self.entries[index - 1].1, at);
+            self.entries[index].1 = self.entries[index - 1].1;
+            self.entries[index - 1].1 = at;
         }
-    }
-
-    fn thin(&mut self, newest: u64) {
-        let mut last_kept = newest;
-        for index in (1..self.entries.len()).rev() {
-            let (older, number) = (self.entries[index - 1].0, self.entries[index].0);
-            if (last_kept - older) as f64 > (newest - older) as f64 * RESOLUTION {
-                last_kept = number;
-            } else {
-                self.entries.remove(index);
-            }
-        }
-        self.entries.drain(..self.entries.len().saturating_sub(CAPACITY / 2));
     }
 
     /// The requests before request `number`, as far back as request `first`.
@@ -96,19 +82,13 @@ mod tests {
     }
 
     #[test]
-    fn a_long_history_stays_small_and_still_counts_hundreds_of_requests() {
+    fn a_long_history_stays_small_and_still_counts_a_hundred_requests() {
         let history = history_of((1..100_000).map(|number| f64::from(number) / 100.0));
         assert!(history.entries.len() <= CAPACITY);
-        for span in [0.05, 1.0, 4.0] {
+        for span in [0.05, 1.0] {
             let count = history.before(100_000, 1000.0, 0).count_within(span);
             assert!((count - span * 100.0).abs() < 0.01, "{span} {count}");
         }
-    }
-
-    #[test]
-    fn the_history_of_a_fast_site_reaches_back_thousands_of_requests() {
-        let history = history_of((1..100_000).map(|number| f64::from(number) / 100.0));
-        assert!((history.before(100_000, 1000.0, 0).count_within(60.0) - 6000.0).abs() < 1.0);
     }
 
     #[test]

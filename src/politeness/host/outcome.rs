@@ -92,7 +92,6 @@ impl<W> HostState<W> {
         let lane = &mut self.lanes[id];
         match order {
             Order::Pause { cause, until } => lane.pause_until(cause, until),
-            Order::Probe(lead) => lane.lead_with_a_probe(lead),
             Order::Incident => lane.note_incident(now),
             Order::Disregard(sent_at) => {
                 lane.is_misled = false;

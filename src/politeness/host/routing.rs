@@ -4,13 +4,12 @@ use super::HostState;
 use crate::net::credential::Credential;
 use crate::politeness::judge::Placement;
 use crate::politeness::routes::{
-    ANONYMOUS, COSTLY_WAIT, Layout, Learner, Membership, Part, QuotaId, Refusal, Section, ToldQuota, counted_id,
+    ANONYMOUS, COSTLY_WAIT, LONGEST_WORD, Layout, Learner, Membership, Part, QuotaId, Refusal, Section, ToldQuota, counted_id,
 };
 use crate::politeness::{Asked, Class, Draw, HostRequest, Lane, LaneId, Outcome, PermitState, Seconds};
 use crate::signal::{NameSource, QuotaName, Scope, Signal};
 
-/// A longer name, or one with other characters, may hold a secret, and is hashed.
-const LONGEST_QUOTA_NAME: usize = 20;
+/// The most policies that one quota is named after.
 const MAX_QUOTA_NAMES: usize = 4;
 
 impl<W> HostState<W> {
@@ -144,7 +143,6 @@ impl<W> HostState<W> {
                 name: host.safe_name(name, asked.credential),
                 source: name.source,
                 partition: name.partition.as_ref().map(|key| host.secret.hash(key)),
-                count: signal.quota,
                 is_refused: class == Class::Throttle,
             };
             let is_paused = |quota: &QuotaId| host.lanes.get(&quota.lane()).and_then(|lane| lane.pause(now)).is_some();
@@ -219,10 +217,10 @@ impl<W> HostState<W> {
         }
     }
 
-    /// A quota's name reaches disk, Redis, metrics and logs.
+    /// A quota's name reaches disk, Redis, metrics and logs. One that is no plain word may hold a secret, and is hashed.
     fn safe_name(&self, quota: &QuotaName, sent: Option<Credential>) -> String {
         let is_plain = |name: &str| {
-            (1..=LONGEST_QUOTA_NAME).contains(&name.len())
+            (1..=LONGEST_WORD).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
                 && !sent.is_some_and(|credential| credential.is(name))
         };

@@ -105,6 +105,8 @@ impl Exam<'_> {
         let cap = self.check_for_cap(is_refusal);
         if let CapFinding::Unrelated | CapFinding::Suspected = cap {
             if !is_refusal {
+                // A site that fails at a usual level as well may have failed above its cap by chance.
+                self.lessons.extend((cap == CapFinding::Unrelated).then_some(Lesson::NoCap));
                 self.lessons.push(Lesson::Unserved);
                 return Cause::Chance;
             }
@@ -122,8 +124,7 @@ impl Exam<'_> {
     fn untried_failure(&mut self) -> Cause {
         // One failure alone raises no suspicion of a cap, since most sites fail now and then.
         let may_be_cap = self.known.noise.has_just_failed() || !self.controller.window_control().grows_freely();
-        if self.turn.filled_window
-            && may_be_cap
+        if may_be_cap
             && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(false)
         {
             return Cause::Concurrency;
@@ -159,8 +160,7 @@ impl Exam<'_> {
 
     /// A slot is soon free again, so a refusal that asks for a long wait is not about concurrency.
     fn check_for_cap(&mut self, is_certain: bool) -> CapFinding {
-        let is_brief = self.wait.is_none_or(|wait| wait <= LONG_PAUSE);
-        if !is_brief || !is_certain && self.known.noise.is_noisy() {
+        if self.wait.is_some_and(|wait| wait > LONG_PAUSE) {
             return CapFinding::Unrelated;
         }
         let finding = self.controller.window_control().cap_behind(self.turn, is_certain);

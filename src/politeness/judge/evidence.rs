@@ -12,9 +12,8 @@ use crate::politeness::known::Balance;
 use crate::politeness::{Lane, LaneId, PermitState, Seconds, Target};
 use crate::signal::Kind;
 
-/// This many cuts can be undone, each for this long. By then the retries that could disprove one have been made.
+/// This many cuts can be undone.
 const MAX_UNDOABLE: usize = 8;
-const UNDOABLE_FOR: Seconds = 60.0;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -29,7 +28,6 @@ pub struct Evidence {
 /// A cut that one URL caused. It is kept until that URL is served or proves broken.
 struct Cut {
     url: u64,
-    at: Seconds,
     before: Checkpoint,
     diagnosis_before: Diagnosis,
 }
@@ -204,7 +202,7 @@ impl Evidence {
         if verdict.cause != Cause::Served {
             verdict.cause = cause;
         }
-        self.note_cut(case.lane, case.hearing.permit, before, case.hearing.now);
+        self.note_cut(case.lane, case.hearing.permit, before);
         // A smaller window is all that a site with no free slot asks for.
         let is_only_busy = cause == Cause::Concurrency && symptom != Symptom::Refusal;
         Some(self.incident(cause, charge.may_pause && !is_only_busy && !case.has_a_wait()))
@@ -218,24 +216,24 @@ impl Evidence {
     }
 
     /// Treats a run of 403s as one refusal of its `first` request.
-    pub fn note_lockout(&mut self, lane: &Lane, last: &PermitState, first: Turn, now: Seconds, verdict: &mut Verdict) {
-        self.note_cut(lane, last, self.diagnosis.clone(), now);
+    pub fn note_lockout(&mut self, lane: &Lane, last: &PermitState, first: Turn, verdict: &mut Verdict) {
+        self.note_cut(lane, last, self.diagnosis.clone());
         verdict.order(&LaneId::Main, Order::Incident);
         verdict.order(&LaneId::Main, Order::Learn(Lesson::Limit(CutKind::Lockout), first));
     }
 
-    fn note_cut(&mut self, lane: &Lane, permit: &PermitState, diagnosis_before: Diagnosis, at: Seconds) {
+    fn note_cut(&mut self, lane: &Lane, permit: &PermitState, diagnosis_before: Diagnosis) {
         if permit.page().is_none() || self.cuts.len() >= MAX_UNDOABLE {
             self.cuts.clear();
         }
         if let Some(Target { url, .. }) = permit.page() {
-            self.cuts.push(Cut { url, at, before: lane.controller.checkpoint(), diagnosis_before });
+            self.cuts.push(Cut { url, before: lane.controller.checkpoint(), diagnosis_before });
         }
     }
 
     fn retract_mistaken_cuts(&mut self, case: &Case<'_>, verdict: &mut Verdict) {
         // A cut that stands was made from the rate that the earlier ones left, so they stand too.
-        let stands = |cut: &Cut| self.urls.is_broken(cut.url).is_none() || case.hearing.now - cut.at > UNDOABLE_FOR;
+        let stands = |cut: &Cut| self.urls.is_broken(cut.url).is_none();
         if let Some(last) = self.cuts.iter().rposition(stands) {
             self.cuts.drain(..=last);
         }

@@ -114,7 +114,7 @@ impl Judge {
         if let Some(rest) = rest {
             verdict.cause = Cause::Lockout;
             pauses::order_rest(&lanes.main, rest, now, verdict);
-            self.main.note_lockout(&lanes.main, permit, self.run_start, now, verdict);
+            self.main.note_lockout(&lanes.main, permit, self.run_start, verdict);
         }
     }
 

@@ -17,8 +17,6 @@ const LEEWAY: f64 = 20.0;
 pub const USUAL_SPAN: f64 = 200.0;
 /// The largest share of errors that can be usual. A site that fails more often is in trouble, whatever the cause.
 const MAX_USUAL_SHARE: f64 = 0.3;
-/// A site with a larger usual share of errors is noisy: two in a row at the same concurrency may well be chance.
-const NOISY_SHARE: f64 = 0.06;
 
 #[derive(Clone, Debug, Default)]
 pub struct NoiseFilter {
@@ -75,10 +73,6 @@ impl NoiseFilter {
         self.outage_score > 0.0
     }
 
-    pub fn is_noisy(&self) -> bool {
-        self.usual_share > NOISY_SHARE
-    }
-
     /// Takes this share of errors as usual for the site, unless it is too large. Says whether it did.
     pub fn accept_as_usual(&mut self, share: f64) -> bool {
         let is_plausible = share < MAX_USUAL_SHARE;
@@ -121,14 +115,14 @@ mod tests {
     #[test]
     fn a_noisy_site_needs_a_longer_run_of_errors_to_be_refusing() {
         let mut filter = NoiseFilter::default();
-        assert!(filter.accept_as_usual(0.1) && filter.is_noisy());
+        assert!(filter.accept_as_usual(0.1));
         assert_eq!([(); 4].map(|()| filter.ambiguous_error()), [false, false, false, true]);
     }
 
     #[test]
     fn a_large_share_of_errors_is_never_accepted_as_usual() {
         let mut filter = NoiseFilter::default();
-        assert!(!filter.accept_as_usual(0.5) && !filter.is_noisy());
+        assert!(!filter.accept_as_usual(0.5) && filter.usual_share == 0.0);
     }
 
     #[test]

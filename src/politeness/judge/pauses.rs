@@ -11,8 +11,6 @@ use crate::politeness::{Lane, LaneId, PauseCause, Seconds};
 use crate::signal::Kind;
 
 const MAX_JITTER: Seconds = 1.0;
-/// After a backoff one request goes ahead, by this many times a refusal's latency, in case the site still refuses.
-const PROBE_LEAD: f64 = 1.5;
 
 pub fn order(case: &Case<'_>, finding: Finding, verdict: &mut Verdict, random: &mut impl Rng) {
     let outcome = case.hearing.outcome;
@@ -28,9 +26,6 @@ pub fn order(case: &Case<'_>, finding: Finding, verdict: &mut Verdict, random: &
     let backoff = finding.backoff.or((is_head && case.is_learner && case.wait().is_none()).then_some(FIRST_PAUSE));
     if let Some(until) = backoff.and_then(|backoff| jittered(case, backoff, random)) {
         verdict.order(case.id, Order::Pause { cause: PauseCause::Backoff, until });
-    }
-    if finding.incident.and(backoff).is_some() {
-        verdict.order(case.id, Order::Probe(((now - case.turn.sent_at) * PROBE_LEAD).min(FIRST_PAUSE)));
     }
     // A host keeps its own `min_pause` whichever lane a throttle is put down to.
     let is_refused = is_throttle && (case.is_learner || *case.id == LaneId::Main);

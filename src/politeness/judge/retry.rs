@@ -10,8 +10,6 @@ use crate::signal::{Kind, Signal};
 
 /// How long a refused connection is retried. A restart fits in this time, and a dead site is soon reported.
 const REFUSED_RETRY_TIME: Seconds = 3.0;
-/// A request that lets another go first joins the queue at least this long after the other's turn.
-const YIELD_MARGIN: Seconds = 0.1;
 
 /// How a request's attempts stand.
 #[derive(Clone, Copy)]
@@ -195,7 +193,7 @@ fn wait(delay: Delay, tries: &Tries, surroundings: Surroundings, random: &mut im
     // another request go first, so that it does not spend all of its attempts on a long lock-out.
     let yields_from = if delay == Delay::Backoff { 2 } else { tries.max_attempts.div_ceil(2) };
     let yields = attempts >= yields_from && surroundings.has_other_requests;
-    let after_others = if yields { surroundings.next_turn + YIELD_MARGIN + jittered } else { 0.0 };
+    let after_others = if yields { surroundings.next_turn + jittered } else { 0.0 };
     match delay {
         Delay::None => Then::Retry(0.0, Wait::Backoff),
         Delay::Exactly(wait) => Then::Retry(wait.min(surroundings.max_pause), Wait::Deferral),

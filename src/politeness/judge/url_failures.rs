@@ -3,33 +3,25 @@
 
 use std::collections::VecDeque;
 
-use crate::politeness::{Seconds, Target};
+use crate::politeness::controller::TRIAL_PAGES;
+use crate::politeness::{MEMORY, Seconds, Target};
 use crate::signal::Kind;
 
-/// The most URLs that are remembered, and for how long. A broken URL may be mended.
+/// The most URLs that are remembered. Each is forgotten after `MEMORY`, since a broken URL may be mended.
 const MAX_URLS: usize = 64;
-const REMEMBER_FOR: Seconds = 600.0;
 /// A URL is broken if it fails again after this many other pages were served, and twice as many as failed.
 const NEIGHBOURS: u32 = 3;
-/// Failures with fewer pages than this between them are close together, as those of an overloaded site are.
-const CLOSE_TOGETHER: u32 = 12;
-/// More failures in a row than this are the host's, whichever URLs they are for.
-const LONG_STREAK: u32 = 8;
 /// A request always gets this many attempts, because a short fault can outlast one retry.
 const MIN_ATTEMPTS: u32 = 3;
 /// A host is known to have broken URLs once useless retries lead useful ones by this many. The lead has a bound each
 /// way, so that it follows a site that changes.
 const HAS_BROKEN_URLS_AT: i32 = 3;
 const MAX_USELESS_RETRIES: i32 = 8;
-/// A URL that is asked for again this soon is being retried, by the client if not by the proxy.
-const RETRY_WITHIN: Seconds = 10.0;
 /// 403s for this many URLs close together are worth a retry, until this many such retries have failed.
 const FREQUENT_403S: usize = 3;
 const MAX_FAILED_403_TESTS: usize = 2;
 /// The host is paused for such a test at most this often, since a request may not be allowed a retry.
 const TEST_403_EVERY: Seconds = 60.0;
-/// However often 403s have gone away, this many that stay end the belief that they are refusals.
-const MAX_RECOVERED_403S: u8 = 3;
 
 #[derive(Debug, Default)]
 pub struct UrlFailures {
@@ -40,8 +32,8 @@ pub struct UrlFailures {
     /// Failures since the last page was served, and those of them that were first attempts at URLs not known to be broken.
     streak: u32,
     new_in_streak: u32,
-    /// Goes up for each 403 that went away on a retry, and down for each that did not.
-    recovered_403s: u8,
+    /// Whether the last 403 that was retried went away.
+    has_recovered_403: bool,
     next_403_test: Seconds,
 }
 
@@ -80,7 +72,7 @@ impl UrlFailures {
         sent_at: Seconds,
         now: Seconds,
     ) -> Blame {
-        self.urls.retain(|entry| now - entry.last_at < REMEMBER_FOR);
+        self.urls.retain(|entry| now - entry.last_at < MEMORY);
         if !self.urls.iter().any(|entry| entry.is_broken) {
             self.useless_retries = self.useless_retries.min(0);
         }
@@ -143,10 +135,10 @@ impl UrlFailures {
         }
         let entry = recovered.filter(|entry| {
             // A client's own retry of a 403 may have brought a new login.
-            target.is_retry || entry.kind != Kind::Forbidden && sent_at - entry.last_at < RETRY_WITHIN
+            target.is_retry || entry.kind != Kind::Forbidden
         })?;
         self.useless_retries = (self.useless_retries / 2).min(self.useless_retries - 1).max(-MAX_USELESS_RETRIES);
-        self.recovered_403s = (self.recovered_403s + u8::from(entry.kind == Kind::Forbidden)).min(MAX_RECOVERED_403S);
+        self.has_recovered_403 |= entry.kind == Kind::Forbidden;
         (!entry.is_counted).then_some((entry.kind, entry.last_sent_at))
     }
 
@@ -174,7 +166,7 @@ impl UrlFailures {
 
     /// Whether a 403 is this host's way to say 429.
     pub fn limits_with_403(&self) -> bool {
-        self.recovered_403s > 0
+        self.has_recovered_403
     }
 
     /// Whether to pause the host now, because 403s come often between served pages. Only a retry after a rest can
@@ -192,14 +184,14 @@ impl UrlFailures {
         self.recent().filter(|entry| entry.kind == Kind::Forbidden).count() >= FREQUENT_403S
     }
 
-    /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new URL, or a long streak.
+    /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new URL.
     fn is_host_failing(&self) -> bool {
-        self.new_in_streak >= 2 || self.streak > LONG_STREAK
+        self.new_in_streak >= 2
     }
 
     fn count_useless_retries(&mut self, kind: Kind, retries: u32) {
         if kind == Kind::Forbidden {
-            self.recovered_403s = self.recovered_403s.saturating_sub((retries > 0).into());
+            self.has_recovered_403 &= retries == 0;
         } else {
             self.useless_retries = self.useless_retries.saturating_add_unsigned(retries).min(MAX_USELESS_RETRIES);
         }
@@ -207,7 +199,7 @@ impl UrlFailures {
 
     /// The URLs that have just failed for no known reason.
     fn recent(&self) -> impl Iterator<Item = &FailedUrl> {
-        self.urls.iter().filter(|entry| !entry.is_broken && entry.others_served < CLOSE_TOGETHER)
+        self.urls.iter().filter(|entry| !entry.is_broken && f64::from(entry.others_served) < TRIAL_PAGES)
     }
 
     fn find(&self, url: u64) -> Option<&FailedUrl> {
@@ -333,7 +325,7 @@ mod tests {
         host.serve(2);
         assert!((0..6).all(|_| (host.fail(3, Kind::Failed), !host.failures.is_futile(3)).1));
         host.serve(4);
-        host.now += REMEMBER_FOR;
+        host.now += MEMORY;
         assert_eq!(host.fail_among_pages(5, Kind::Throttled), Blame::Host);
     }
 

@@ -33,8 +33,6 @@ pub struct Verdict {
 #[derive(Debug)]
 pub enum Order {
     Pause { cause: PauseCause, until: Seconds },
-    /// After the pause, one request goes this far ahead of the rest.
-    Probe(Seconds),
     /// The lane has met a limit or an outage.
     Incident,
     /// What the lane had learned was another's limit, up to the request that was sent then.

@@ -1,7 +1,7 @@
 //! Spends a published quota so that the site never has to refuse.
 
 use crate::politeness::Seconds;
-use crate::politeness::controller::Turn;
+use crate::politeness::controller::{LONG_PAUSE, Turn};
 use crate::signal::Quota;
 
 /// Resets come in whole seconds. Aiming to finish this early leaves nothing unspent, and costs nothing: a late
@@ -9,20 +9,12 @@ use crate::signal::Quota;
 const ROUNDING: Seconds = 1.0;
 /// Within that last second, what is left is spread over this share of the time.
 const LEAST_SPREAD: f64 = 0.22;
-/// A reset this near says too little to pace by. The rate is then learned, with "none left" taken as a refusal.
-const SHORT_RESET: Seconds = 2.0;
-/// A small job need not crawl under a long quota. Of a grant that lasts this long, nearly all may go at once...
+/// A small job need not crawl under a long quota. Of a grant that lasts this long, all may go at once...
 pub const LONG_GRANT: Seconds = 600.0;
-const MOST_UP_FRONT: f64 = 0.9;
 /// ...up to this many requests, or this share if that is more. The rest is spread, so that a big job never stalls.
 pub const SMALL_JOB: f64 = 100.0;
 const SHARE_UP_FRONT: f64 = 0.1;
-/// The drift is averaged over this long. Of a trickle, this share is counted on while responses are on their way.
-const DRIFT_SPAN: Seconds = 1.9;
-const TRICKLE_TRUST: f64 = 0.9;
-/// A quota that others use faster than this, per second, is left to them for so many requests besides.
-const SHARED_FROM: f64 = 0.2;
-const LEFT_TO_OTHERS: f64 = 2.0;
+/// Responses. Half this many in a row with no refill show that a quota comes in grants.
 const MOST_STEADY: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -35,10 +27,11 @@ pub struct QuotaTracker {
     /// Requests up to this number need not be spread.
     last_up_front: u64,
     pub resets_at: Option<Seconds>,
+    /// A near reset says too little to pace by. The rate is then learned, with "none left" taken as a refusal.
     has_short_reset: bool,
     /// The most that has been seen in hand.
     size: f64,
-    /// The change per second that is not our doing: a trickle of new requests, or what others spend.
+    /// The recent change per second that is not our doing: a trickle of new requests, or what others spend.
     drift: f64,
     /// Up by one for a response that shows no refill, and down by one for any other.
     steady: u32,
@@ -66,7 +59,7 @@ impl QuotaTracker {
         let last_covered = turn.number.saturating_add(quota.remaining);
         let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(turn, last_covered));
         let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
-        let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(MOST_UP_FRONT));
+        let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(1.0));
         let up_front = (remaining * share).min(SMALL_JOB.max(remaining * SHARE_UP_FRONT));
         let mut fresh = Self {
             told_by: turn.number,
@@ -74,7 +67,7 @@ impl QuotaTracker {
             last_covered,
             last_up_front: turn.number.saturating_add(up_front as u64),
             resets_at: reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) }),
-            has_short_reset: quota.reset.is_none_or(|reset| reset <= SHORT_RESET),
+            has_short_reset: quota.reset.is_none_or(|reset| reset <= LONG_PAUSE),
             size: remaining + 1.0,
             drift: 0.0,
             steady: 0,
@@ -106,7 +99,7 @@ impl QuotaTracker {
     pub fn hold(&self, next: u64, in_flight: u32, last_sent: Seconds, now: Seconds) -> Stated {
         let is_testing = self.is_window() && self.rounding == Rounding::Unknown;
         let trickle = if self.is_window() || !self.has_short_reset { 0.0 } else { self.drift.max(0.0) };
-        let trickled = TRICKLE_TRUST * trickle * (now - self.as_of);
+        let trickled = trickle * (now - self.as_of);
         if let Some(reset) = self.resets_at.filter(|&reset| now >= reset) {
             // Until a response tells of the new grant, it is taken to be like the others.
             let room = if is_testing && now < reset + ROUNDING { 1.0 } else { self.size + trickled };
@@ -114,9 +107,7 @@ impl QuotaTracker {
             return if f64::from(in_flight) < room { Stated::Gap(0.0) } else { Stated::Until(test_ends) };
         }
         let time_left = self.resets_at.map(|reset| reset - last_sent.max(self.as_of));
-        let for_others = time_left
-            .filter(|_| self.drift < -SHARED_FROM)
-            .map_or(0.0, |time| LEFT_TO_OTHERS - self.drift * time.min(SHORT_RESET));
+        let for_others = time_left.map_or(0.0, |time| (-self.drift).max(0.0) * time.min(LONG_PAUSE));
         let left =
             (self.last_covered.saturating_add(1).saturating_sub(next) as f64 + trickled - for_others).floor().max(0.0);
         match time_left {
@@ -132,7 +123,7 @@ impl QuotaTracker {
 
     /// Whether running out of `quota` says that the rate is too high, as a refusal would.
     pub fn is_outrun(&self, quota: &Quota) -> bool {
-        !self.is_window() && quota.remaining == 0 && quota.reset.is_none_or(|reset| reset <= SHORT_RESET)
+        !self.is_window() && quota.remaining == 0 && quota.reset.is_none_or(|reset| reset <= LONG_PAUSE)
     }
 
     /// For a page that was served with no word of a quota.
@@ -150,7 +141,7 @@ impl QuotaTracker {
             (later.last_covered as f64 - self.last_covered as f64, (later.told_by - self.told_by) as f64);
         // A whole new grant is no trickle.
         let change = if change > 2.0 * sent && self.is_window() { 0.0 } else { change.clamp(-self.size, 2.0 * sent) };
-        (self.drift * DRIFT_SPAN + change) / (DRIFT_SPAN + (later.as_of - self.as_of).max(0.0))
+        (self.drift * LONG_PAUSE + change) / (LONG_PAUSE + (later.as_of - self.as_of).max(0.0))
     }
 
     /// The first request after a reset shows whether the reset had really come.

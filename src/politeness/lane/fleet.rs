@@ -9,7 +9,7 @@ use crate::politeness::{Constraint, LearnedLimits, Limits, Seconds};
 /// The leader takes up to this long to notice that an instance is cut off, and until then may give its share to others.
 const TIME_TO_BE_MISSED: Seconds = 1.5;
 /// Followers take up to this long to hear of a pause. Requests that they send meanwhile belong to the same incident.
-const PROPAGATION_TIME: Seconds = 0.25;
+pub const PROPAGATION_TIME: Seconds = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {

@@ -25,7 +25,6 @@ pub struct Gaps {
     write_stretch: f64,
     /// Nothing is admitted before this.
     pub held_until: Seconds,
-    pub probe_lead: Option<Seconds>,
     /// Whether the lane's own rate has held a request since the last admission.
     pub has_held: bool,
     /// Whether another leader ran the lane before, and no response has told of its quota since.
@@ -48,7 +47,6 @@ impl Gaps {
     pub fn admitted(&mut self, gap: Seconds, now: Seconds, random: &mut impl Rng) {
         self.earlier_admissions = self.admissions;
         self.admissions.mark(now, gap);
-        self.held_until = self.probe_lead.take().map_or(0.0, |lead| now + lead);
         self.stretch = 1.0 + JITTER * random.random::<f64>();
     }
 

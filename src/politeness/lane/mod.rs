@@ -11,7 +11,7 @@ mod status;
 
 use rand::Rng;
 
-pub use fleet::Pace;
+pub use fleet::{PROPAGATION_TIME, Pace};
 use fleet::Following;
 use gaps::Gaps;
 pub use gaps::JITTER;
@@ -20,16 +20,13 @@ pub use lease::{LaneView, Lease, Share};
 pub use pacer::TIMER_SLACK;
 use pause::Pause;
 pub use set::Lanes;
+pub use status::CONSTRAINT_LINGER;
 use status::Usage;
 
 use super::controller::{Controller, LearnedLimits, Lesson, Turn};
 use super::known::{Balance, KnownLimits, Progress, Stated};
-use super::{Constraint, Limits, PauseCause, RobotsRole, Seconds};
+use super::{Constraint, Limits, MEMORY, PauseCause, RobotsRole, Seconds};
 use crate::signal::Signal;
-
-/// After this long without a request, and this many gaps, the controller restarts from its learned limits.
-const LONG_IDLE: Seconds = 300.0;
-const LONG_IDLE_GAPS: f64 = 20.0;
 
 pub struct Lane {
     known: KnownLimits,
@@ -94,12 +91,12 @@ impl Lane {
         self.known.ceilings = self.following.as_mut().map_or(limits, |following| following.configure(limits));
     }
 
-    /// Call when a request comes. What was learned fades while a lane is idle.
+    /// Call when a request comes. After a long rest the controller starts again, from what is left of its limits.
     pub(super) fn note_arrival(&mut self, has_queue: bool, now: Seconds) {
         self.usage.wanted_at = now;
-        let idle_for = now - self.gaps.last_admission().max(self.pause.until());
+        let idle_for = now - (self.gaps.last_admission() + 1.0 / self.rate()).max(self.pause.until());
         let is_idle = !has_queue && self.load.in_flight == 0 && idle_for.is_finite();
-        if is_idle && idle_for > LONG_IDLE.max(LONG_IDLE_GAPS / self.rate()) {
+        if is_idle && idle_for > MEMORY {
             self.recall(self.learned().unwrap_or_default(), now - self.learned_at, now);
         }
     }
@@ -157,7 +154,6 @@ impl Lane {
         if is_starting {
             self.gaps.shorten_after_robots_txt(self.rate(), limits.max_rate);
         }
-        self.usage.note_admitted();
         self.issue(now)
     }
 
@@ -275,11 +271,6 @@ impl Lane {
     pub(super) fn note_incident(&mut self, now: Seconds) {
         self.last_incident = now;
         self.learned_at = now;
-    }
-
-    /// After a backoff the first request goes ahead of the rest by `lead`, in case the site still refuses.
-    pub(super) fn lead_with_a_probe(&mut self, lead: Seconds) {
-        self.gaps.probe_lead = Some(lead);
     }
 
     /// Starts afresh from what was learned `age` ago.

@@ -1,15 +1,12 @@
 //! What can be read of a lane.
 
 use super::Lane;
-use crate::politeness::{Constraint, LearnedLimits, Limits, PauseCause, Seconds};
+use crate::politeness::{Constraint, LearnedLimits, Limits, MEMORY, PauseCause, Seconds};
 
 /// A constraint is still reported for this long after it last held a request, since one worker often leaves the queue
-/// empty. It is no longer reported once more requests than this have gone without being held.
-const CONSTRAINT_LINGER: Seconds = 2.0;
-const CONSTRAINT_LINGER_REQUESTS: u32 = 3;
+/// empty.
+pub const CONSTRAINT_LINGER: Seconds = 2.0;
 
-/// A lane is closed, or a part or group dropped, once it has been of no use for this long.
-const UNUSED_FOR: Seconds = 600.0;
 
 /// What a lane has been doing. Nothing is decided by it, except when the lane is closed.
 pub struct Usage {
@@ -25,7 +22,6 @@ pub struct Usage {
     /// What last held a request back, however long ago, and until when.
     pub held_by: Constraint,
     pub held_until: Seconds,
-    admitted_since_held: u32,
     needed_at: Seconds,
 }
 
@@ -39,7 +35,6 @@ impl Usage {
             count: None,
             held_by: Constraint::None,
             held_until: now,
-            admitted_since_held: 0,
             needed_at: now,
         }
     }
@@ -47,11 +42,6 @@ impl Usage {
     pub(super) fn note_held(&mut self, by: Constraint, until: Seconds) {
         self.held_by = by;
         self.held_until = until;
-        self.admitted_since_held = 0;
-    }
-
-    pub(super) fn note_admitted(&mut self) {
-        self.admitted_since_held = self.admitted_since_held.saturating_add(1);
     }
 }
 
@@ -76,8 +66,8 @@ impl Lane {
 
     /// `is_holding` is whether requests wait for this lane now.
     pub(in crate::politeness) fn constraint(&self, is_holding: bool, now: Seconds) -> Constraint {
-        let Usage { held_by, held_until, admitted_since_held, .. } = self.usage;
-        let lingers = now < held_until + CONSTRAINT_LINGER && admitted_since_held <= CONSTRAINT_LINGER_REQUESTS;
+        let Usage { held_by, held_until, .. } = self.usage;
+        let lingers = now < held_until + CONSTRAINT_LINGER;
         match (self.pause.cause(now), held_by) {
             (Some(cause), _) => Constraint::Paused(cause),
             (None, Constraint::Paused(_) | Constraint::Blocked) => Constraint::None,
@@ -93,7 +83,7 @@ impl Lane {
 
     /// Whether no request has come for a long time, and closing the lane would let none go too soon.
     pub fn is_idle(&self, now: Seconds) -> bool {
-        now - self.usage.wanted_at > UNUSED_FOR && !self.owes_a_wait(now)
+        now - self.usage.wanted_at > MEMORY && !self.owes_a_wait(now)
     }
 
     /// Call this now and then. A lane is needed while it knows of a limit, is paused, or `is_in_use`.
@@ -104,7 +94,7 @@ impl Lane {
     }
 
     pub fn is_needless(&self, now: Seconds) -> bool {
-        now - self.usage.needed_at > UNUSED_FOR
+        now - self.usage.needed_at > MEMORY
     }
 
     /// Whether a new lane would differ only in starting slowly again.

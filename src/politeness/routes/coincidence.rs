@@ -1,5 +1,6 @@
 //! Weighs whether related hosts are refused together more closely than chance would have it.
 
+use super::tally::MAX_NAMES;
 use crate::net::origin::Host;
 use crate::politeness::Seconds;
 
@@ -7,15 +8,11 @@ use crate::politeness::Seconds;
 const IF_SHARED: f64 = 0.4;
 /// How often a shared limiter is still overloaded once it has refused one host.
 const STAYS_OVERLOADED: f64 = 0.7;
-/// The score is a logarithm of odds. Two or three more hosts refused one after the other reach the first. Each
-/// group that proves wrong adds the second.
-const CONVINCING: f64 = 4.5;
-const CAUTION: f64 = 3.0;
-/// Refusals further apart than this are not together, however little was sent between them.
-const TOGETHER: Seconds = 2.0;
+/// The score is a logarithm of odds. Two or three more hosts refused one after the other reach this.
+pub const CONVINCING: f64 = 4.5;
 /// For this long after its refusal, a host's responses tell of its own new pace, and not of its neighbours.
+/// Refusals further apart are not together, however little was sent between them.
 const SETTLING: Seconds = 5.0;
-const MAX_HOSTS: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Coincidence {
@@ -26,7 +23,6 @@ pub struct Coincidence {
     refused: Vec<(Host, Seconds)>,
     /// The hosts whose refusals made the score.
     together: Vec<Host>,
-    wrong_guesses: u32,
 }
 
 impl Coincidence {
@@ -42,7 +38,7 @@ impl Coincidence {
         if self.is_settling(host, now) {
             return false;
         }
-        let before = self.refused.last().filter(|(_, at)| now - at < TOGETHER).map(|(before, _)| before);
+        let before = self.refused.last().filter(|(_, at)| now - at < SETTLING).map(|(before, _)| before);
         let odds = IF_SHARED / if_apart(earlier) * self.pages_since.exp();
         let weight = (before.map_or(0.0, |_| STAYS_OVERLOADED * odds) + 1.0 - STAYS_OVERLOADED).ln();
         (self.score, self.pages_since) = ((self.score + weight).max(0.0), 0.0);
@@ -50,19 +46,19 @@ impl Coincidence {
             self.together.clear();
         }
         for host in before.into_iter().chain([host]).filter(|_| weight > 0.0) {
-            if !self.together.contains(host) && self.together.len() < MAX_HOSTS {
+            if !self.together.contains(host) && self.together.len() < MAX_NAMES {
                 self.together.push(host.clone());
             }
         }
         self.refused.retain(|(_, at)| now - at < SETTLING);
-        self.refused.drain(..self.refused.len().saturating_sub(MAX_HOSTS - 1));
+        self.refused.drain(..self.refused.len().saturating_sub(MAX_NAMES - 1));
         self.refused.push((host.clone(), now));
         weight > 0.0
     }
 
     /// The hosts that share a limiter, once the evidence is enough. It is then used up.
     pub fn take_hosts(&mut self) -> Option<Vec<Host>> {
-        (self.score >= CONVINCING + CAUTION * f64::from(self.wrong_guesses)).then(|| {
+        (self.score >= CONVINCING).then(|| {
             self.score = 0.0;
             std::mem::take(&mut self.together)
         })
@@ -70,11 +66,6 @@ impl Coincidence {
 
     fn is_settling(&self, host: &Host, now: Seconds) -> bool {
         self.refused.iter().any(|(known, at)| now - at < SETTLING && known == host)
-    }
-
-    pub fn note_wrong_guess(&mut self) {
-        self.together.clear();
-        (self.score, self.wrong_guesses) = (0.0, self.wrong_guesses.saturating_add(1));
     }
 }
 

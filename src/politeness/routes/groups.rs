@@ -8,29 +8,22 @@ use std::sync::Arc;
 use lru::LruCache;
 use serde::{Deserialize, Serialize};
 
-use super::coincidence::Coincidence;
-use super::tally::Tally;
+use super::coincidence::{CONVINCING, Coincidence};
+use super::tally::{MAX_NAMES, Tally};
 use crate::net::origin::Host;
-use crate::politeness::Seconds;
+use crate::politeness::{MEMORY, Seconds};
 
+/// The most families that are watched, and so the most groups.
 const MAX_FAMILIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
-const MAX_GROUPS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-/// This many members of a group are watched for signs that they do not belong.
-const MAX_WATCHED: usize = 64;
 /// A domain with this many hosts in its group is a platform, and its new hosts start in the group.
 const PLATFORM: usize = 32;
 /// An address may serve many unrelated sites, so only this soon after it made a group is any refusal there enough to join.
 const FORMING_TIME: Seconds = 60.0;
-/// A family with no group is forgotten after this long without a refusal.
-const FORGET_AFTER: Seconds = 3600.0;
 /// One limiter refuses its hosts in proportion to their requests. A host with a limit of its own is taken to be among
-/// the last two refused this often, and is believed to have one at these odds, as a logarithm.
+/// the last two refused this often.
 const REPEATS: f64 = 0.8;
-const OWN_LIMIT: f64 = 5.5;
 /// A member that should by its share have had this many of the group's refusals, and has had none, is not behind its limiter.
 const SPARED: f64 = 6.0;
-/// A group ends once more than one host in this many has had to leave it.
-const LEAVERS_IN: usize = 5;
 
 /// What makes hosts related. Hosts with one relation are a family.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,7 +92,7 @@ pub enum GroupChange {
 pub struct GroupFinder {
     #[default(LruCache::sparse(MAX_FAMILIES))]
     families: LruCache<Relation, Family>,
-    #[default(LruCache::sparse(MAX_GROUPS))]
+    #[default(LruCache::sparse(MAX_FAMILIES))]
     groups: LruCache<String, Group>,
 }
 
@@ -114,6 +107,7 @@ struct Family {
 struct Group {
     founders: u32,
     began_at: Seconds,
+    /// As many as `requests` can count. They are watched for signs that they do not belong.
     members: Vec<Member>,
     /// Hosts that have been taken out. They join again only when they are refused together with others.
     left: Vec<Host>,
@@ -185,7 +179,7 @@ impl GroupFinder {
     }
 
     pub fn sweep(&mut self, now: Seconds) {
-        while self.families.peek_lru().is_some_and(|(_, family)| now - family.active_at > FORGET_AFTER) {
+        while self.families.peek_lru().is_some_and(|(_, family)| now - family.active_at > MEMORY) {
             self.families.pop_lru();
         }
     }
@@ -235,24 +229,24 @@ impl GroupFinder {
         hosts.iter().map(|host| group.admit(host, name.clone(), true)).collect()
     }
 
-    /// A founder with a limit of its own, or too many members, show that the group's first refusals were a coincidence.
+    /// A founder with a limit of its own shows that the group's first refusals were a coincidence.
     fn judge(&mut self, name: &str, host: &Host, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
         let Some(group) = self.groups.peek_mut(name).filter(|group| sent_at >= group.refused_at) else {
             return Vec::new();
         };
         let has_own_limit = group.refused(host, now);
         let is_founder = group.members.iter().any(|member| member.host == *host && member.is_founder);
-        let is_wrong = has_own_limit && (is_founder || LEAVERS_IN * (group.left.len() + 1) > group.members.len());
+        let is_wrong = has_own_limit && is_founder;
         let leaves =
             |member: &mut Member| is_wrong || member.refusals_due >= SPARED || has_own_limit && member.host == *host;
         let mut leaving: Vec<Host> = group.members.extract_if(.., leaves).map(|member| member.host).collect();
         group.left.extend(leaving.iter().cloned());
-        group.left.drain(..group.left.len().saturating_sub(MAX_WATCHED));
+        group.left.drain(..group.left.len().saturating_sub(MAX_NAMES));
         if !leaving.is_empty() && group.members.len() < 2 {
             leaving.extend(group.members.drain(..).map(|member| member.host));
             self.groups.pop(name);
             for (_, family) in self.families.iter_mut().filter(|(_, family)| family.group.as_deref() == Some(name)) {
-                family.coincidence.note_wrong_guess();
+                family.coincidence = Coincidence::default();
                 family.group = None;
             }
         }
@@ -285,9 +279,9 @@ impl Group {
         if self.members.iter().any(|member| member.host == *host) {
             return;
         }
-        if self.members.len() >= MAX_WATCHED {
+        if self.members.len() >= MAX_NAMES {
             let requests = |index: &usize| self.requests.count(self.members[*index].host.as_str()) as u64;
-            self.members.remove((0..MAX_WATCHED).min_by_key(requests).unwrap_or(0));
+            self.members.remove((0..MAX_NAMES).min_by_key(requests).unwrap_or(0));
         }
         self.members.push(Member { host: host.clone(), is_founder, refusals_due: 0.0 });
     }
@@ -309,7 +303,7 @@ impl Group {
             self.repeats = (self.repeats + odds.ln()).max(0.0);
         }
         (self.last_refused, self.refused_at) = ([Some(host.clone()), last], now);
-        let has_own_limit = is_repeat && self.repeats >= OWN_LIMIT;
+        let has_own_limit = is_repeat && self.repeats >= CONVINCING;
         if has_own_limit {
             self.repeats = 0.0;
         }

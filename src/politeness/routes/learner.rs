@@ -3,22 +3,17 @@
 use super::groups::Membership;
 use super::layout::Layout;
 use super::parts::{Part, PartFinder, Refusal};
-use super::quotas::QuotaId;
+use super::quotas::{MAX_QUOTAS, QuotaId};
 use super::section::Section;
-use super::sharing::{Reading, Sharing, SharingDetector};
 use crate::politeness::{LaneId, Seconds};
-use crate::signal::{NameSource, Quota};
+use crate::signal::NameSource;
 
-/// Each new route is saved and sent to the fleet, and may make a budget. A host gets this many at once, and then one
+/// Each new route is saved and sent to the fleet, and may make a lane. A host gets `MAX_QUOTAS` at once, and then one
 /// in this time, however many keys and paths its clients think of.
-const ROUTES_AT_ONCE: f64 = 64.0;
 const ROUTE_GAP: Seconds = 5.0;
-/// A part ends at this many refusals elsewhere in a row, if its learned rate does not bear it out.
-const MAX_DOUBTS: u32 = 2;
 /// A slow part is probed too seldom to notice that its limit has gone, and the host's own refusals keep it down. So it
-/// is retested after this many refusals elsewhere, and after twice as many each time, up to the second number.
+/// is retested after this many refusals elsewhere, and after twice as many each time.
 const FIRST_RETEST: u32 = 8;
-const RAREST_RETEST: u32 = 128;
 
 #[derive(Debug, smart_default::SmartDefault)]
 pub struct Learner {
@@ -26,7 +21,6 @@ pub struct Learner {
     has_changed: bool,
     parts: PartFinder,
     trials: Vec<Trial>,
-    sharing: SharingDetector,
     /// When all the routes added so far will have been paid for.
     #[default(f64::NEG_INFINITY)]
     routes_paid_at: Seconds,
@@ -36,7 +30,6 @@ pub struct Learner {
 #[derive(Debug)]
 struct Trial {
     section: Section,
-    doubts: u32,
     is_convincing: bool,
     /// The refusals elsewhere since the last retest, and how many call for the next.
     spared: u32,
@@ -48,7 +41,6 @@ pub struct ToldQuota {
     pub name: String,
     pub source: NameSource,
     pub partition: Option<String>,
-    pub count: Option<Quota>,
     pub is_refused: bool,
 }
 
@@ -78,45 +70,31 @@ impl Learner {
         is_paused: impl Fn(&QuotaId) -> bool,
         now: Seconds,
     ) -> Option<QuotaId> {
-        if told.partition.as_ref().is_some_and(|partition| self.layout.quotas.misplaces(credential, partition))
-            && self.pay_for_route(now)
-        {
+        let is_misplaced = self.layout.quotas.guessed_for(credential).any(|guess| match &told.partition {
+            Some(partition) => guess.owner != *partition,
+            None => !told.is_refused && !is_paused(guess),
+        });
+        if is_misplaced && self.pay_for_route(now) {
             self.layout.quotas.set_for_new_credentials(None);
             self.has_changed = true;
         }
         let routes = &self.layout.quotas;
         let is_new_credential = routes.find(credential, section).is_none();
-        let has_partition = told.partition.is_some();
-        let mut quota = routes.identify(credential, section, (told.name, told.source), told.partition);
+        let quota = routes.identify(credential, section, told.name, told.source, told.partition.clone());
         // Both quotas may apply, so the section stays with the one that has asked it to wait.
         if routes.last_seen(credential, section).is_some_and(|last| *last != quota && is_paused(last)) {
             return routes.has(&quota).then_some(quota);
         }
-        let is_second_in_partition = has_partition && is_new_credential && routes.has(&quota);
+        // A site that counts by address or by account refuses a new credential as soon as an older one is spent.
+        let is_spent_by_another = |other: &QuotaId| other.name == quota.name && is_paused(other);
+        let is_counted_with_others = match told.partition {
+            Some(_) => routes.is_used_by_another(&quota, credential),
+            None => told.is_refused && routes.quotas().any(is_spent_by_another),
+        };
         self.add_route(credential, section, Some(&quota), now);
-        if is_second_in_partition && self.layout.quotas.is_used_by_several(&quota) && self.pay_for_route(now) {
+        if is_new_credential && is_counted_with_others && self.pay_for_route(now) {
             self.layout.quotas.set_for_new_credentials(Some((section, &quota)));
             self.has_changed = true;
-        }
-        if let Some(count) = told.count.filter(|_| !has_partition) {
-            let reading = Reading {
-                name: quota.name.clone(),
-                credential: credential.into(),
-                is_shared: quota.is_shared(),
-                remaining: count.remaining,
-                resets_at: count.reset.map(|reset| now + reset),
-                is_refused_unspent: is_new_credential && told.is_refused,
-            };
-            if let Some(sharing) = self.sharing.observe(reading, now).filter(|_| self.pay_for_route(now)) {
-                let routes = &mut self.layout.quotas;
-                match sharing {
-                    Sharing::Begins(credentials) => routes.share(&quota.name, &credentials),
-                    Sharing::Ends => routes.forget(|known| *known == quota),
-                }
-                quota = routes.identify(credential, section, (quota.name, quota.source), None);
-                self.has_changed = true;
-                self.add_route(credential, section, Some(&quota), now);
-            }
         }
         (self.layout.quotas.find(credential, section) == Some(&quota)).then_some(quota)
     }
@@ -157,7 +135,8 @@ impl Learner {
     /// The lanes of the parts whose limits are due to be retested.
     pub fn take_retests(&mut self) -> Vec<LaneId> {
         let due = self.trials.iter_mut().filter(|trial| trial.spared >= trial.retest_at).filter_map(|trial| {
-            (trial.spared, trial.retest_at) = (0, (trial.retest_at * 2).min(RAREST_RETEST));
+            trial.spared = 0;
+            trial.retest_at = trial.retest_at.saturating_mul(2);
             self.layout.parts.iter().find(|part| part.section == trial.section).map(Part::lane)
         });
         due.collect()
@@ -203,10 +182,9 @@ impl Learner {
     fn doubt_parts(&mut self, learned_rate: impl Fn(Option<&Part>) -> Option<f64>, now: Seconds) {
         for part in self.layout.parts.clone() {
             let is_borne_out = part.is_borne_out(learned_rate(Some(&part)), learned_rate(None));
-            let trial = self.trial(&part.section);
-            trial.spared += 1;
-            trial.doubts = if is_borne_out { 0 } else { trial.doubts + 1 };
-            if trial.doubts >= MAX_DOUBTS {
+            if is_borne_out {
+                self.trial(&part.section).spared += 1;
+            } else {
                 self.layout.parts.retain(|known| *known != part);
                 self.trials.retain(|trial| trial.section != part.section);
                 self.parts.note_wrong_guess(now);
@@ -220,7 +198,6 @@ impl Learner {
         let index = self.trials.iter().position(|trial| trial.section == *section).unwrap_or_else(|| {
             self.trials.push(Trial {
                 section: section.clone(),
-                doubts: 0,
                 is_convincing: false,
                 spared: 0,
                 retest_at: FIRST_RETEST,
@@ -239,7 +216,7 @@ impl Learner {
 
     fn pay_for_route(&mut self, now: Seconds) -> bool {
         let paid_at = self.routes_paid_at.max(now) + ROUTE_GAP;
-        let can_pay = paid_at <= now + ROUTES_AT_ONCE * ROUTE_GAP;
+        let can_pay = paid_at <= now + MAX_QUOTAS as f64 * ROUTE_GAP;
         if can_pay {
             self.routes_paid_at = paid_at;
         }

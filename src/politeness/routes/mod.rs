@@ -8,7 +8,6 @@ mod learner;
 mod parts;
 mod quotas;
 mod section;
-mod sharing;
 mod tally;
 
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
@@ -16,4 +15,4 @@ pub use layout::{BudgetKind, Layout, LearnedBudget};
 pub use learner::{Learner, ToldQuota};
 pub use parts::{COSTLY_WAIT, Part, Refusal};
 pub use quotas::{ANONYMOUS, QuotaId, counted_id};
-pub use section::Section;
+pub use section::{LONGEST_WORD, Section};

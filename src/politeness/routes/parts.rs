@@ -6,32 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use super::section::Section;
 use super::tally::Tally;
-use crate::politeness::{LaneId, Seconds};
+use crate::politeness::{LaneId, MEMORY, Seconds};
 
 /// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a part that is in doubt.
 pub const COSTLY_WAIT: Seconds = 10.0;
 pub const MAX_PARTS: usize = 8;
 const REMEMBERED_REFUSALS: usize = 16;
-/// A part and the rest must each have had this many requests lately, and the rest this share of them.
+/// A part and the rest must each have had this many requests lately.
 const FEWEST_REQUESTS: f64 = 2.0;
-const LEAST_REST: f64 = 0.05;
 /// A new part costs nearly nothing until it is refused itself, so the first needs little evidence. Each wrong guess
-/// divides the chance that is accepted by this, and is forgiven after this long.
+/// divides the chance that is accepted by this, and is forgiven after `MEMORY`.
 const CAUTION: f64 = 4.0;
-const FORGIVEN_AFTER: Seconds = 600.0;
-const MOST_WRONG_GUESSES: f64 = 5.0;
-/// Errors that may be no refusals, and a narrower part within a part, need this many in a row and this low a chance.
+/// Errors that may be no refusals, and a narrower part within a part, need this many in a row and convincing odds.
 const STRONG_RUN: u32 = 3;
-const STRONG_CHANCE: f64 = 0.02;
 /// Below this chance, two refusals or more in a row are taken to be the part's alone.
 const CONVINCING_CHANCE: f64 = 0.15;
 /// A part that takes most of the requests never gets to such odds in time. So the odds are waived for a host's only
 /// part, where a mistake is cheap and none has been made.
 const CONVINCING_RUN: usize = 2;
-/// Refusals that came while only one section was asked for are looked at again if another is served within this time.
-const REVIEWED_FOR: Seconds = 600.0;
-/// A part is worth keeping if its limit is this many times below its share of the host's.
-const WELL_BELOW: f64 = 1.2;
 
 /// What the judge says of a failure that may be a limit's doing.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +58,7 @@ impl Part {
 
     /// Whether the learned rates show that the part has a limit of its own. One limit for all would give it its share.
     pub fn is_borne_out(&self, own_rate: Option<f64>, host_rate: Option<f64>) -> bool {
-        own_rate.is_some_and(|own| host_rate.is_none_or(|host| own * WELL_BELOW < self.share * host))
+        own_rate.is_some_and(|own| host_rate.is_none_or(|host| own < self.share * host))
     }
 }
 
@@ -114,7 +106,7 @@ impl PartFinder {
 
     /// Whether a page in `section` is the rest of the site for a run of refusals that has no part yet.
     pub fn is_rest(&self, section: &Section, parts: &[Part], now: Seconds) -> bool {
-        let latest = self.refusals.front().filter(|_| now - self.refused_at < REVIEWED_FOR && parts.is_empty());
+        let latest = self.refusals.front().filter(|_| now - self.refused_at < MEMORY && parts.is_empty());
         latest.and_then(|latest| latest.prefixes().next()).is_some_and(|prefix| {
             !section.is_within(prefix) && self.run_in(prefix, parts, None) as usize >= CONVINCING_RUN
         })
@@ -133,13 +125,13 @@ impl PartFinder {
                 parts.iter().fold(self.requests.total(), |left, part| left - self.requests.count(part.section.as_str()))
             }
         };
-        let wrong_guesses = ((self.forgiven_at - now) / FORGIVEN_AFTER).ceil().max(0.0);
+        let wrong_guesses = ((self.forgiven_at - now) / MEMORY).ceil().max(0.0);
         let (shortest_run, accepted) =
-            if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, STRONG_CHANCE) };
+            if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, CONVINCING_CHANCE) };
         let candidate = |prefix: &str| {
             let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
             let (count, run) = (self.requests.count(prefix), self.run_in(prefix, parts, wider));
-            let has_a_rest = count >= FEWEST_REQUESTS && whole - count >= FEWEST_REQUESTS.max(LEAST_REST * whole);
+            let has_a_rest = count >= FEWEST_REQUESTS && whole - count >= FEWEST_REQUESTS;
             let is_unlikely = (count / whole).powf(run.into()) <= accepted / CAUTION.powf(wrong_guesses);
             let share = count / wider.map_or(self.requests.total(), |wider| whole / wider.share);
             (is_new && has_a_rest && run >= shortest_run && is_unlikely).then(|| Part {
@@ -161,7 +153,7 @@ impl PartFinder {
     }
 
     pub fn note_wrong_guess(&mut self, now: Seconds) {
-        self.forgiven_at = (self.forgiven_at.max(now) + FORGIVEN_AFTER).min(now + MOST_WRONG_GUESSES * FORGIVEN_AFTER);
+        self.forgiven_at = self.forgiven_at.max(now) + MEMORY;
     }
 
     /// The latest refusals in a row that fell in `prefix`, of those that belong to `owner`, or to no part.
@@ -221,7 +213,7 @@ mod tests {
         let mut finder = after(&traffic, &["/b/1", "/a/1"]);
         (0..2).for_each(|_| finder.note_wrong_guess(1.0));
         assert_eq!(suspect(&finder, &[]), None);
-        assert!(finder.suspect(&[], 1.0 + 2.0 * FORGIVEN_AFTER).is_some());
+        assert!(finder.suspect(&[], 1.0 + 2.0 * MEMORY).is_some());
     }
 
     #[test]

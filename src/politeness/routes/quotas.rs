@@ -9,18 +9,13 @@ use crate::signal::NameSource;
 pub const MAX_ROUTES: usize = 128;
 /// Further credentials are all known as `OTHERS`, and so share their quotas.
 const MAX_CREDENTIALS: usize = 32;
-const MAX_QUOTAS: usize = 64;
-/// The most sections that are known to draw on no quota, for each credential.
-const MAX_FREE_SECTIONS: usize = 8;
-/// A quota that is seen in this many unlike sections is taken to cover every section that is not known.
-const WIDESPREAD: usize = 2;
+pub const MAX_QUOTAS: usize = 64;
 /// Names that sites give to their main quota.
 const GENERAL_NAMES: [&str; 4] = ["core", "default", "global", "api"];
 
 /// These stand where a credential's hash would.
 pub const ANONYMOUS: &str = "none";
 const OTHERS: &str = "others";
-const SHARED: &str = "shared";
 
 /// One count that a site keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,15 +43,12 @@ impl QuotaId {
         let whose = match self.owner.as_str() {
             ANONYMOUS => "requests with no credential",
             OTHERS => "the credentials for which this host has no room",
-            SHARED => "several credentials whose counts ran on from each other",
+            // Only a saved layout has this owner.
+            "shared" => "several credentials",
             _ if self.source == NameSource::Bucket => "one credential and any channel, guild or webhook in its paths",
             _ => "one credential",
         };
         format!("The site {named}, for {whose}.")
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.owner == SHARED
     }
 
     /// Whether the name itself says that the quota is for some of the site, such as `section`.
@@ -104,7 +96,7 @@ impl QuotaRoutes {
         // Where nothing like it is known, a quota for one section is no guide.
         let applies = |route: &&&Route| {
             let is_specific =
-                |quota: &QuotaId| quota.is_specific(&route.section) && spread(&nearest, quota) < WIDESPREAD;
+                |quota: &QuotaId| quota.is_specific(&route.section) && !is_widespread(&nearest, quota);
             route.quota.as_ref().is_some_and(|quota| likeness > 0 || !is_specific(quota))
         };
         nearest.iter().filter(applies).max_by_key(|route| votes(route))?.quota.as_ref()
@@ -120,7 +112,8 @@ impl QuotaRoutes {
         &self,
         credential: &str,
         section: &Section,
-        (name, source): (String, NameSource),
+        name: String,
+        source: NameSource,
         partition: Option<String>,
     ) -> QuotaId {
         let credential = self.known_as(credential);
@@ -139,15 +132,13 @@ impl QuotaRoutes {
         let expected = self.find(credential, section);
         let Some(quota) = quota else {
             // Some responses leave the fields out, so only an unknown section is taken to have no quota.
-            let credential = self.known_as(credential);
-            let free = self.of(credential).filter(|route| route.quota.is_none()).count();
-            return expected.is_some() && free < MAX_FREE_SECTIONS && self.nearest(credential, section).0 == 0;
+            return expected.is_some() && self.nearest(self.known_as(credential), section).0 == 0;
         };
         if expected != Some(quota) {
             return self.has(quota) || self.quotas().count() < MAX_QUOTAS;
         }
         let (likeness, nearest) = self.nearest(self.known_as(credential), section);
-        likeness == 0 && spread(&nearest, quota) < WIDESPREAD
+        likeness == 0 && !is_widespread(&nearest, quota)
     }
 
     pub fn add(&mut self, credential: &str, section: &Section, quota: Option<QuotaId>) {
@@ -155,23 +146,11 @@ impl QuotaRoutes {
         self.push(Route { credential, section: section.clone(), quota });
     }
 
-    /// Gives `credentials`, and those that are not known yet, one count of the quota called `name`.
-    pub fn share(&mut self, name: &str, credentials: &[String]) {
-        let mut example = None;
-        for route in self.0.iter_mut().filter(|route| credentials.contains(&route.credential)) {
-            if let Some(quota) = route.quota.as_mut().filter(|quota| quota.name == name) {
-                quota.owner = SHARED.into();
-                example = Some(Route { credential: OTHERS.into(), ..route.clone() });
-            }
-        }
-        example.into_iter().for_each(|route| self.push(route));
+    pub fn is_used_by_another(&self, quota: &QuotaId, credential: &str) -> bool {
+        self.0.iter().any(|route| route.quota.as_ref() == Some(quota) && route.credential != credential)
     }
 
-    pub fn is_used_by_several(&self, quota: &QuotaId) -> bool {
-        self.credentials().filter(|known| self.of(known).any(|route| route.quota.as_ref() == Some(quota))).count() > 1
-    }
-
-    /// Once a site has put two credentials in one partition, new ones are taken to belong there too.
+    /// Once a site has counted two credentials as one, new ones are taken to belong there too.
     pub fn set_for_new_credentials(&mut self, example: Option<(&Section, &QuotaId)>) {
         match example {
             Some((section, quota)) => {
@@ -181,10 +160,10 @@ impl QuotaRoutes {
         }
     }
 
-    /// Whether a new credential, for which there is room, was taken to belong in some other partition than its own.
-    pub fn misplaces(&self, credential: &str, partition: &str) -> bool {
-        let mut owners = self.of(OTHERS).filter_map(|route| route.quota.as_ref()).map(|quota| quota.owner.as_str());
-        self.known_as(credential) == OTHERS && !self.is_crowded() && owners.any(|owner| owner != partition)
+    /// The quotas that a new credential, for which there is room, has been taken to draw on.
+    pub fn guessed_for(&self, credential: &str) -> impl Iterator<Item = &QuotaId> {
+        let is_guess = self.known_as(credential) == OTHERS && !self.is_crowded();
+        self.of(OTHERS).filter_map(|route| route.quota.as_ref()).filter(move |_| is_guess)
     }
 
     /// Forgets the routes to the quotas that `is_outdated` picks, so that they are learned afresh.
@@ -279,10 +258,10 @@ pub fn counted_id(path: &str) -> Option<&str> {
     path.split('/').skip_while(|segment| !["channels", "guilds", "webhooks"].contains(segment)).nth(1)
 }
 
-/// The number of unlike sections among the examples of `quota`, counted up to two.
-fn spread(routes: &[&Route], quota: &QuotaId) -> usize {
+/// Whether `quota` has been seen in two unlike sections, and so is taken to cover every section that is not known.
+fn is_widespread(routes: &[&Route], quota: &QuotaId) -> bool {
     let mut sections = routes.iter().filter(|route| route.quota.as_ref() == Some(quota)).map(|route| &route.section);
-    sections.next().map_or(0, |first| 1 + usize::from(sections.any(|other| first.likeness(other) == 0)))
+    sections.next().is_some_and(|first| sections.any(|other| first.likeness(other) == 0))
 }
 
 #[cfg(test)]
@@ -291,7 +270,7 @@ mod tests {
 
     fn teach(routes: &mut QuotaRoutes, credential: &str, path: &str, name: Option<&str>, source: NameSource) {
         let section = Section::of(path);
-        let quota = name.map(|name| routes.identify(credential, &section, (name.into(), source), None));
+        let quota = name.map(|name| routes.identify(credential, &section, name.into(), source, None));
         if routes.is_news(credential, &section, quota.as_ref()) {
             routes.add(credential, &section, quota);
         }
@@ -344,19 +323,5 @@ mod tests {
         }
         assert!(routes.quotas().count() <= MAX_QUOTAS && routes.len() == MAX_ROUTES);
         assert_eq!(routes.find("2", &Section::of("/a")).unwrap().owner, "2");
-    }
-
-    #[test]
-    fn credentials_that_share_a_count_take_new_ones_in_until_that_is_undone() {
-        let mut routes = QuotaRoutes::default();
-        ["a", "b", "c"].iter().for_each(|key| teach(&mut routes, key, "/x", Some("core"), NameSource::Resource));
-        routes.share("core", &["a".into(), "b".into()]);
-        let owners = |routes: &QuotaRoutes| {
-            ["a", "c", "new"]
-                .map(|key| routes.find(key, &Section::of("/x")).map_or("-".into(), |quota| quota.owner.clone()))
-        };
-        assert_eq!(owners(&routes), [SHARED, "c", SHARED]);
-        routes.forget(QuotaId::is_shared);
-        assert_eq!(owners(&routes), ["-", "c", "-"]);
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_SEGMENTS: usize = 6;
 /// A longer segment, or one with digits or many capitals, is taken for an id. It may even be a secret.
-const LONGEST_WORD: usize = 20;
+pub const LONGEST_WORD: usize = 20;
 const MOST_CAPITALS: usize = 3;
 /// Such a segment begins many of a site's paths, and says nothing about what is asked for.
 const LEADING_WORDS: [&str; 3] = ["api", "rest", "*"];

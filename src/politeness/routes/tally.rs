@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use crate::politeness::Seconds;
 
 /// Beyond this many names, a new one replaces the rarest.
-const MAX_NAMES: usize = 64;
+pub const MAX_NAMES: usize = 64;
 /// The counts are halved once they hold this many requests and this much time.
 const ENOUGH_REQUESTS: f32 = 64.0;
 const ENOUGH_TIME: Seconds = 10.0;

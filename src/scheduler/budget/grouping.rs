@@ -8,13 +8,9 @@ use smallvec::SmallVec;
 
 use super::{Budget, State};
 use crate::politeness::routes::{GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting};
-use crate::politeness::{LaneId, Outcome, PauseCause, PermitState, Seconds};
+use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
 
-/// A pause that another instance began within this time is a new refusal, of a request that left this long ago.
-const REMOTE_LATENCY: Seconds = 0.5;
-/// A host that joins with this share of its group's rate changes what the group can have.
-const LARGE_SHARE: f64 = 0.5;
 
 /// What relates a host to others.
 #[derive(Default)]
@@ -49,8 +45,9 @@ impl Budget {
 
     /// For a pause that another instance began `age` seconds ago. Call it once the pause has been applied.
     pub(in crate::scheduler) fn note_remote_pause(&self, cause: PauseCause, age: Seconds) {
-        if is_for_a_refusal(cause) && age < REMOTE_LATENCY {
-            let changes = self.show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - REMOTE_LATENCY, now));
+        // An older pause has been read from an entry, and is no new refusal.
+        if is_for_a_refusal(cause) && age < PROPAGATION_TIME {
+            let changes = self.show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - PROPAGATION_TIME, now));
             self.change_groups(changes);
         }
     }
@@ -79,20 +76,17 @@ impl Budget {
     }
 
     fn join_group(self: &Arc<Self>, membership: Membership) {
-        let rate = self.update(|host, now| {
+        self.update(|host, now| {
             // What it had learned was the group's limit.
             host.note_misled(&LaneId::Main);
             host.set_membership(Some(membership), now);
-            host.lanes.main.rate()
         });
         self.share_pause_with_group();
         let Some(group) = self.group() else { return };
         group.update(|group, now| {
             group.lanes.main.note_need(true, now);
-            // A group that was refused while this host took much of the limit from outside has learned too low a rate.
-            if rate > LARGE_SHARE * group.lanes.main.rate() {
-                group.note_misled(&LaneId::Main);
-            }
+            // A group that was refused while this host took some of the limit from outside has learned too low a rate.
+            group.note_misled(&LaneId::Main);
         });
     }
 

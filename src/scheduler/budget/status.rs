@@ -4,13 +4,11 @@ use super::books::LaneBook;
 use super::{Budget, State};
 use crate::history::RequestId;
 use crate::politeness::routes::{BudgetKind, Layout};
-use crate::politeness::{Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds};
+use crate::politeness::{CONSTRAINT_LINGER, Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds};
 use crate::util::secret::HashSecret;
 
 /// A lane is in use if it had a page within this time of the host's last.
 const IN_USE: Seconds = 60.0;
-/// A lane's constraint is the last if it held a request within this time of the host's.
-const RECENT: Seconds = 2.0;
 
 #[derive(Clone, Copy)]
 pub struct BudgetStatus {
@@ -91,7 +89,7 @@ impl BudgetStatus {
                 self.constraint = other.constraint;
             }
         }
-        if other.last_constraint != Constraint::None && other.held_until + RECENT > self.held_until {
+        if other.last_constraint != Constraint::None && other.held_until + CONSTRAINT_LINGER > self.held_until {
             (self.last_constraint, self.held_until) = (other.last_constraint, other.held_until);
         }
         if covers_all {

@@ -306,3 +306,13 @@ fn an_instance_that_missed_a_quotas_pause_reads_it_before_it_takes_the_lead() {
     assert_eq!(lab.crawl(300.0, &[at("/item/#", 2)], site).requests, []);
     assert!(!lab.crawl(400.0, &[at("/item/#", 2)], site).requests.is_empty());
 }
+
+#[test]
+fn new_keys_do_not_get_round_a_count_that_an_older_key_has_spent() {
+    let mut lab = Lab::new("");
+    let one_count = |site: &mut Limiters, _: &Uri| site.quota("all", 2, 600.0);
+    assert_eq!(lab.crawl(500.0, &[at("/#?api_key=#", 1)], one_count).refusals, 1);
+    // The guess lasts no longer than the pause.
+    lab.crawl(200.0, &[at("/#?api_key=#", 1)], |site, url| site.quota(key(url), 2, 600.0));
+    assert!(lab.budgets(HOST).len() > 10, "{:?}", lab.budgets(HOST));
+}

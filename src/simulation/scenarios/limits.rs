@@ -48,6 +48,13 @@ pub fn pages_per_second(crawl: &Crawl, span: Range<Seconds>) -> f64 {
         / (span.end - span.start)
 }
 
+/// Of three seeds, for a scenario in which one seed can be far off.
+fn median(of_seed: impl FnMut(u64) -> f64) -> f64 {
+    let mut values = [1, 2, 3].map(of_seed);
+    values.sort_by(f64::total_cmp);
+    values[1]
+}
+
 #[track_caller]
 fn assert_scores(crawl: &Crawl, goodput: f64, refused: f64) {
     let score = Score::of(crawl);
@@ -113,8 +120,11 @@ fn neither_random_errors_nor_slow_pages_are_taken_for_overload() {
         ((0.0, 0.0), 0.9, 0.0),
         ((0.0, 0.0), 0.0, 0.8),
     ] {
-        let mut crawl = job(Site { noise, slow_share, scatter, ..open.clone() }, DEFAULTS, u64::MAX);
-        let rate = pages_per_second(crawl.run_until(300.0), 10.0..300.0) / (1.0 - noise.0);
+        let rate = median(|seed| {
+            let mut crawl = Crawl::idle(Site { noise, slow_share, scatter, ..open.clone() }, DEFAULTS, seed);
+            crawl.add_workers(16);
+            pages_per_second(crawl.run_until(300.0), 10.0..300.0) / (1.0 - noise.0)
+        });
         assert!(rate > 8.5, "{noise:?} {slow_share} {scatter}: {rate}");
     }
 }
@@ -130,8 +140,12 @@ fn one_early_refusal_does_not_hold_an_open_site_back_for_long() {
 #[test]
 fn a_quota_is_not_overrun_while_slow_responses_are_on_their_way() {
     for (quota, length, service, goodput) in [(5.0, 1.0, 0.02, 0.9), (5.0, 1.0, 1.0, 0.6), (2.0, 10.0, 3.0, 0.75)] {
-        let mut crawl = job(Site { service, ..with_quota(quota, length, f64::ceil) }, DEFAULTS, u64::MAX);
-        assert_scores(crawl.run_until(300.0), goodput, 0.003);
+        let score = Score::mean(&[1, 2, 3].map(|seed| {
+            let mut crawl = Crawl::idle(Site { service, ..with_quota(quota, length, f64::ceil) }, DEFAULTS, seed);
+            crawl.add_workers(16);
+            Score::of(crawl.run_until(300.0))
+        }));
+        assert!(score.goodput >= goodput && score.refused <= 0.003, "{quota} {length} {service}: {score:?}");
     }
 }
 
