@@ -48,8 +48,10 @@ impl Daemon {
             );
         }
         let fixed_at_start = settings.fixed_at_start();
-        let (socket, admin_socket) = (bind(settings.listen, "listen")?, bind(settings.admin, "admin")?);
-        (settings.listen, settings.admin) = (socket.local_addr()?, admin_socket.local_addr()?);
+        let socket = bind(settings.listen, "listen")?;
+        let admin_socket = bind(settings.admin, "admin")?;
+        settings.listen = socket.local_addr()?;
+        settings.admin = admin_socket.local_addr()?;
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
         redact::use_key(store.secret.as_bytes());
@@ -79,7 +81,9 @@ impl Daemon {
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
         let origin_of = |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
-        store.paused().into_iter().filter_map(origin_of).for_each(|origin| _ = proxy.host(&origin));
+        for origin in store.paused().into_iter().filter_map(origin_of) {
+            _ = proxy.host(&origin);
+        }
         tokio::spawn(admin::serve(proxy.clone(), admin_listener));
         tokio::spawn(store.clone().keep_saved());
         tokio::spawn(sweep(proxy.clone()));
@@ -95,12 +99,14 @@ impl Daemon {
         self.proxy.fetcher.scheduler.carry_over_path_pauses();
         let changed = new.fixed_at_start().into_iter().filter(|fixed| !self.fixed_at_start.contains(fixed));
         let changed = changed.map(|(key, _)| key).collect();
-        (new.listen, new.admin) = (old.listen, old.admin);
+        new.listen = old.listen;
+        new.admin = old.admin;
         if new.access.is_open_to_all() && !new.listen.ip().to_canonical().is_loopback() {
             let advice = "keep `access.users` or `access.allow_clients` until a restart";
             return Err(format!("{} would be an open proxy; {advice}", new.listen).into());
         }
-        let (roots, identities) = (tls::Roots::load(&new.tls.extra_roots)?, tls::Identities::load(&new.rules)?);
+        let roots = tls::Roots::load(&new.tls.extra_roots)?;
+        let identities = tls::Identities::load(&new.rules)?;
         let signer = load_signer(&new)?;
         self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &roots, &identities)?;
         *self.proxy.fetcher.signer.write() = signer;

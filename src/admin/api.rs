@@ -66,7 +66,9 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     // A URL may hold a key, so reading URLs needs the same authorisation as a change.
     let shows_paths = guard.check_changing(request.headers()).is_ok();
     let shown = |mut report: HostReport| {
-        report.observed.iter_mut().filter(|_| !shows_paths).for_each(|observed| observed.disallowed_paths.clear());
+        for observed in report.observed.iter_mut().filter(|_| !shows_paths) {
+            observed.disallowed_paths.clear();
+        }
         report
     };
     if is_change || matches!(words[..], ["failed" | "lost" | "tail"] | ["requests", ..]) {
@@ -81,8 +83,10 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     let history = &proxy.fetcher.history;
     Ok(match words[..] {
         ["hosts"] => {
-            let (search, sort) = (parameter("search").unwrap_or_default(), parameter("sort").unwrap_or("host".into()));
-            let (offset, limit) = (number("offset").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
+            let search = parameter("search").unwrap_or_default();
+            let sort = parameter("sort").unwrap_or("host".into());
+            let offset = number("offset").unwrap_or(0);
+            let limit = number("limit").unwrap_or(usize::MAX);
             let with_history = parameter("history").is_some();
             let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
             let (reports, count) = selection.apply(proxy).ok_or(UNKNOWN_SORT)?;

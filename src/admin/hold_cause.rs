@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::history::HeldBy;
-use crate::politeness::{PauseCause, Constraint};
+use crate::politeness::{Constraint, PauseCause};
 
 /// `docs/diagnosis.md` describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]

@@ -110,7 +110,8 @@ impl HostQuery<'_> {
             "pause_seconds" => |report| (report.pause_seconds, ""),
             _ => return None,
         };
-        let (search, mut rows) = (self.search.to_lowercase(), proxy.fetcher.scheduler.rows().0);
+        let search = self.search.to_lowercase();
+        let mut rows = proxy.fetcher.scheduler.rows().0;
         rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
         let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row, proxy), row)).collect();
         found.retain(|(report, _)| match search.as_str() {
@@ -122,7 +123,8 @@ impl HostQuery<'_> {
             let (a, b) = if field == self.sort { (key(a), key(b)) } else { (key(b), key(a)) };
             a.0.total_cmp(&b.0).then(a.1.cmp(b.1))
         });
-        let (count, shown) = (found.len(), found.into_iter().skip(self.offset).take(self.limit));
+        let count = found.len();
+        let shown = found.into_iter().skip(self.offset).take(self.limit);
         let with_history = |(mut report, row): (HostReport, &HostRow)| {
             let history = self.with_history.then(|| row.stats.history());
             report.history =
@@ -135,7 +137,8 @@ impl HostQuery<'_> {
 
 impl HostTotals {
     pub fn of(events: &[(HostEvent, u64)]) -> Self {
-        let (mut totals, mut not_pages) = (Self::default(), 0);
+        let mut totals = Self::default();
+        let mut not_pages = 0;
         for &(event, count) in events {
             match event {
                 HostEvent::ClientResponse(..400) => totals.pages += count,
@@ -166,7 +169,8 @@ impl HostReport {
 
     /// What the host is known or has been seen to ask of crawlers, a line each.
     pub fn wishes(&self) -> impl Iterator<Item = String> {
-        let (host, lines) = (&self.host, &self.content_signals);
+        let host = &self.host;
+        let lines = &self.content_signals;
         let signals = (!lines.is_empty()).then(|| format!("{host} says {}", lines.join("; ")));
         let price =
             self.crawl_price.as_ref().map(|price| format!("{host} asked {price} for a page; the proxy never pays"));
@@ -174,8 +178,9 @@ impl HostReport {
     }
 
     pub fn of(row: &HostRow, proxy: &Proxy) -> Self {
-        let ((status, linked), minute, just_now) =
-            (row.status(), row.stats.last_minute(), row.stats.just_now());
+        let (status, linked) = row.status();
+        let minute = row.stats.last_minute();
+        let just_now = row.stats.just_now();
         let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
         let queued = status.queued + row.stats.waiting_outside_queue();
         let state = match pause {
@@ -184,10 +189,12 @@ impl HostReport {
             None if in_flight > 0 || queued > 0 || just_now.attempts > 0 => "active",
             None => "idle",
         };
-        let (events, auto_tunnel) = (row.stats.totals(), row.stats.auto_tunnel());
+        let events = row.stats.totals();
+        let auto_tunnel = row.stats.auto_tunnel();
         let has_only_tunnels =
             events.iter().any(|(event, _)| *event == HostEvent::TunnelOpened) && !row.stats.has_answered();
-        let (settings, origin) = (proxy.settings(), Origin::https(row.host.clone()));
+        let settings = proxy.settings();
+        let origin = Origin::https(row.host.clone());
         let known_service = settings.rules.policy(&origin).service.map(|service| {
             let has_its_budget = linked.iter().any(|one| one.kind == BudgetKind::Service);
             ServiceReport::of(service, has_its_budget || settings.rules.is_slowed_by_service(&origin))

@@ -51,7 +51,8 @@ pub struct LostCount {
 
 impl FailedUrls {
     pub fn of(lost: &LostUrls, query: LostQuery) -> Self {
-        let ((all, [is_complete, _]), mut seen) = (lost.find(query), HashSet::new());
+        let (all, [is_complete, _]) = lost.find(query);
+        let mut seen = HashSet::new();
         // A tunnel has no path, and so no URL.
         let listed = all.iter().filter(|url| url.ending.outcome.is_worth_a_later_run() && !url.target.path.is_empty());
         let urls = listed.map(|url| url_path::printable(&url.target.origin.url(&url.target.path)));
@@ -85,7 +86,8 @@ impl LostReport {
 
 impl LostCount {
     pub fn of(lost: &LostUrls, query: LostQuery) -> Vec<Self> {
-        let (all, mut counts) = (lost.find(query).0, BTreeMap::new());
+        let all = lost.find(query).0;
+        let mut counts = BTreeMap::new();
         for url in &all {
             let host = url.target.origin.host.as_str();
             let reason = url.ending.outcome;

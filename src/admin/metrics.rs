@@ -82,9 +82,11 @@ pub fn render(proxy: &Proxy) -> String {
     let (rows, mut other_totals) = scheduler.rows();
     let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
-    let (mut budgets, mut listed) = (HashSet::new(), 0);
+    let mut budgets = HashSet::new();
+    let mut listed = 0;
     for row in &labelled {
-        let (host, (status, linked)) = (row.host.as_str(), row.status());
+        let host = row.host.as_str();
+        let (status, linked) = row.status();
         families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
@@ -106,8 +108,12 @@ pub fn render(proxy: &Proxy) -> String {
         families.add_totals(OTHER, other_totals);
         families.add_load(OTHER, &others);
     }
-    upstream.pools().iter().for_each(|pool| families.add_pool(&PoolReport::of(pool, MAX_LABELLED_EXITS)));
-    FleetReport::of(proxy).iter().for_each(|report| families.add_fleet(report));
+    for pool in upstream.pools().iter() {
+        families.add_pool(&PoolReport::of(pool, MAX_LABELLED_EXITS));
+    }
+    for report in FleetReport::of(proxy).iter() {
+        families.add_fleet(report);
+    }
     let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
     let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
     TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric")
@@ -154,15 +160,19 @@ impl Families {
     }
 
     fn add_load(&mut self, host: &str, rows: &[HostRow]) {
-        let (mut recent, mut in_flight, mut queued) = (Recent::default(), 0, 0);
+        let mut recent = Recent::default();
+        let mut in_flight = 0;
+        let mut queued = 0;
         let mut budgets = HashSet::new();
         for row in rows {
             let minute = row.stats.last_minute();
-            (recent.attempts, recent.errors) = (recent.attempts + minute.attempts, recent.errors + minute.errors);
+            recent.attempts += minute.attempts;
+            recent.errors += minute.errors;
             queued += row.stats.waiting_outside_queue();
             if row.budget().is_some_and(|budget| budgets.insert(&budget.key)) {
                 let status = row.status().0;
-                (in_flight, queued) = (in_flight + status.in_flight, queued + status.queued);
+                in_flight += status.in_flight;
+                queued += status.queued;
             }
         }
         self.gauge(ERROR_RATIO, &[("host", host)], recent.error_ratio());
@@ -180,7 +190,9 @@ impl Families {
         let own = [report.rate_limit, report.concurrency_limit.into(), report.in_flight.into(), report.queued as f64];
         let values =
             own.into_iter().chain([report.pause_seconds]).chain(report.quota_remaining.map(|left| left as f64));
-        BUDGET_GAUGES.into_iter().zip(values).for_each(|(name, value)| self.gauge(name, &labels[1..3], value));
+        for (name, value) in BUDGET_GAUGES.into_iter().zip(values) {
+            self.gauge(name, &labels[1..3], value);
+        }
         self.counter(BUDGET_ATTEMPTS, &labels[1..3], report.attempts as f64);
         self.counter(BUDGET_THROTTLES, &labels[1..3], report.throttles as f64);
     }
@@ -215,14 +227,16 @@ impl Families {
     }
 
     fn counter(&mut self, name: Name, labels: &[(&str, &str)], total: f64) {
-        let (mut metric, mut counter) = (labelled(labels), proto::Counter::default());
+        let mut metric = labelled(labels);
+        let mut counter = proto::Counter::default();
         counter.set_value(total);
         metric.set_counter(counter);
         self.add(name, MetricType::COUNTER, metric);
     }
 
     fn gauge(&mut self, name: Name, labels: &[(&str, &str)], value: f64) {
-        let (mut metric, mut gauge) = (labelled(labels), proto::Gauge::default());
+        let mut metric = labelled(labels);
+        let mut gauge = proto::Gauge::default();
         gauge.set_value(value);
         metric.set_gauge(gauge);
         self.add(name, MetricType::GAUGE, metric);

@@ -43,7 +43,8 @@ pub struct TrafficReport {
 impl PoolReport {
     /// The counts cover every exit, and the list the first `listed`.
     pub fn of(pool: &Pool, listed: usize) -> Self {
-        let (exits, now) = (pool.exits(), Instant::now());
+        let exits = pool.exits();
+        let now = Instant::now();
         let count = |state| exits.iter().filter(|exit| exit.health.state(now) == state).count();
         let report = |backend: Backend| ExitReport {
             exit: backend.exit.label.clone(),

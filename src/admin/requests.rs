@@ -81,7 +81,8 @@ impl RequestReport {
     pub fn of(trace: &Trace) -> Self {
         let url = shown_url(&trace.target).chars().take(MAX_URL_CHARS).collect();
         let steps = trace.steps();
-        let (open, ending) = (steps.open_spans(), steps.ending.as_ref());
+        let open = steps.open_spans();
+        let ending = steps.ending.as_ref();
         let state = match ending {
             Some(_) => "done",
             None if open.is_empty() => "sending",

@@ -6,9 +6,9 @@ use url::{Position, Url};
 
 use crate::net::credential::Credential;
 use crate::net::origin::Origin;
+use crate::politeness::Asked;
 use crate::politeness::{Constraint, PauseCause};
 use crate::proxy::Proxy;
-use crate::politeness::Asked;
 use crate::scheduler::{BudgetForecast, rounded};
 use crate::settings::{Mode, RequestFacts};
 
@@ -23,7 +23,8 @@ impl WaitForecast {
     /// `None` if it is no http or https URL.
     pub fn of(proxy: &Proxy, url: &str) -> Option<Self> {
         let url = Url::parse(url).ok()?;
-        let (origin, path) = (Origin::of_url(&url).ok()?, &url[Position::BeforePath..Position::AfterQuery]);
+        let origin = Origin::of_url(&url).ok()?;
+        let path = &url[Position::BeforePath..Position::AfterQuery];
         let uri: Uri = path.parse().ok()?;
         let (policy, budgets) = proxy.settings().rules.resolve(&RequestFacts::of_path(&origin, Some(path)));
         let new = |wait: std::time::Duration, constraint: Constraint, budget| Self {

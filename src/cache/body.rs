@@ -44,7 +44,8 @@ impl StoredBody {
             Self::File(file, _) => file.clone(),
         };
         let next = move |at: u64| {
-            let (file, count) = (file.clone(), READ_BYTES.min(range.end - at));
+            let file = file.clone();
+            let count = READ_BYTES.min(range.end - at);
             async move {
                 if count == 0 {
                     return Ok::<_, BoxError>(None);

@@ -60,7 +60,8 @@ impl CacheEntry {
         latency: Duration,
         now: (Instant, SystemTime),
     ) -> Option<Self> {
-        let (headers, ignored) = (&head.headers, &asked.policy.cache_ignore_headers);
+        let headers = &head.headers;
+        let ignored = &asked.policy.cache_ignore_headers;
         let mut vary = directives::items(headers, &header::VARY);
         let is_varied_by_all = vary.iter().any(|name| name == "*");
         let standard = || standard_terms(asked, head, latency, now.1).filter(|_| !is_varied_by_all);
@@ -88,12 +89,12 @@ impl CacheEntry {
         // Sites forget `Vary: Accept-Encoding`, and a client cannot read a coding that it did not ask for.
         vary.extend(headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()));
         let varies_by = vary.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?;
-        Some(Self::with(asked, head, (terms, varies_by), now))
+        Some(Self::with(asked, head, terms, varies_by, now))
     }
 
     /// An entry that suits any request with these keys, and is never fresh.
     pub fn for_anyone(asked: &CacheRequest, head: &response::Parts, now: (Instant, SystemTime)) -> Self {
-        let mut entry = Self::with(asked, head, Default::default(), now);
+        let mut entry = Self::with(asked, head, Terms::default(), Vec::new(), now);
         entry.occasion = Occasion::default();
         entry.head.headers.remove(header::SET_COOKIE);
         entry
@@ -102,7 +103,8 @@ impl CacheEntry {
     fn with(
         asked: &CacheRequest,
         head: &response::Parts,
-        (terms, varies_by): (Terms, Vec<HeaderName>),
+        terms: Terms,
+        varies_by: Vec<HeaderName>,
         now: (Instant, SystemTime),
     ) -> Self {
         let mut head = storable(head);
@@ -221,10 +223,9 @@ impl CacheEntry {
     /// This response, updated with the header fields of a 304.
     pub fn renewed(&self, fresh: &HeaderMap) -> response::Parts {
         let mut head = self.whole_head();
-        [header::AGE, header::DATE]
-            .into_iter()
-            .filter(|name| !fresh.contains_key(name))
-            .for_each(|name| _ = head.headers.remove(name));
+        for name in [header::AGE, header::DATE].into_iter().filter(|name| !fresh.contains_key(name)) {
+            _ = head.headers.remove(name);
+        }
         let kept = head.headers.iter().filter(|(name, _)| !fresh.contains_key(*name));
         let has_room = kept.chain(fresh).map(field_bytes).sum::<usize>() <= MAX_RENEWED_HEAD_BYTES;
         let is_taken = |name: &HeaderName| match name.as_str() {
@@ -274,7 +275,8 @@ fn is_worth_keeping(status: StatusCode) -> bool {
 
 /// The terms that the site gives. `None` if the response may not be stored, or could never be reused.
 fn standard_terms(asked: &CacheRequest, head: &response::Parts, latency: Duration, now: SystemTime) -> Option<Terms> {
-    let (headers, told) = (&head.headers, Directives::read(&head.headers));
+    let headers = &head.headers;
+    let told = Directives::read(&head.headers);
     let made_at = date(headers, header::DATE).unwrap_or(now);
     let stated = stated_lifetime(headers, &told, now);
     let told_age = directives::items(headers, &header::AGE).first().and_then(|age| directives::seconds(age));
@@ -332,8 +334,8 @@ fn storable(head: &response::Parts) -> response::Parts {
         Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
     };
     let (mut kept, ()) = Response::new(()).into_parts();
-    (kept.status, kept.headers) =
-        (head.status, head.headers.iter().filter(|(name, _)| is_kept(name)).filter_map(copy).collect());
+    kept.status = head.status;
+    kept.headers = head.headers.iter().filter(|(name, _)| is_kept(name)).filter_map(copy).collect();
     kept
 }
 
@@ -495,7 +497,8 @@ pub mod tests {
             ("max-age=60, stale-while-revalidate=30, stale-if-error=30", "pragma: no-cache", 61, (false, false)),
         ] {
             let entry = entry(CacheMode::Standard, "", 200, &format!("cache-control: {response}")).unwrap();
-            let (asked, now) = (Directives::read(&fields(request)), entry.received_at + Duration::from_secs(age));
+            let asked = Directives::read(&fields(request));
+            let now = entry.received_at + Duration::from_secs(age);
             let found = (entry.may_serve_while_revalidating(&asked, now), entry.may_serve_on_error(&asked, now));
             assert_eq!(found, expected, "{response} {request}");
         }

@@ -52,7 +52,8 @@ impl CacheFill {
     }
 
     async fn pump(self, mut body: Body, client: PieceSender) {
-        let (mut copy, mut reserved) = (Vec::new(), self.memory.clone().try_acquire_many_owned(0).ok());
+        let mut copy = Vec::new();
+        let mut reserved = self.memory.clone().try_acquire_many_owned(0).ok();
         let most_stored = self.update.store.max_body_bytes();
         let last = loop {
             let data = match body.frame().await.map(|frame| frame.map(Frame::into_data)) {

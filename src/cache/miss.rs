@@ -23,9 +23,9 @@ use super::stores::{Store, StoreUpdate};
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
 use crate::net::stream::Body;
+use crate::politeness::Class;
 use crate::scheduler::CacheResult;
 use crate::settings::Policy;
-use crate::politeness::Class;
 use crate::signal;
 
 pub struct CacheMiss {
@@ -52,7 +52,8 @@ impl CacheMiss {
         let (result, stats) = self.fetch(&fetcher, &mut context, &head).await;
         let (mut response, result, detail, stats) = match (result, stand_in) {
             (result, Some(entry)) if is_error(&result, &stats) => {
-                let (now, status) = (Instant::now(), result.map(|(response, ..)| response.status().as_u16()));
+                let now = Instant::now();
+                let status = result.map(|(response, ..)| response.status().as_u16());
                 let status = status.map_or(String::new(), |status| format!("; fwd-status={status}"));
                 let detail = format!("fwd=stale{status}; ttl={}", entry.ttl(now));
                 (entry.response(&head.headers, now), CacheResult::Stale, detail, FetchStats { class: None, ..stats })
@@ -100,7 +101,8 @@ impl CacheMiss {
             // The site has another version, and has not sent it.
             update.remove().await;
             let attempts = stats.attempts;
-            (self.stored, context.waited) = (None, stats.waited);
+            self.stored = None;
+            context.waited = stats.waited;
             (result, stats) = Box::pin(fetcher.fetch(context, self.request(head))).await;
             stats.attempts += attempts;
         }
@@ -118,7 +120,8 @@ impl CacheMiss {
 
     /// The client's request, with the stored response's conditions in place of its own.
     fn request(&self, head: &request::Parts) -> Request<Body> {
-        let (mut head, conditions) = (head.clone(), self.stored.as_ref().map(|entry| entry.conditions()));
+        let mut head = head.clone();
+        let conditions = self.stored.as_ref().map(|entry| entry.conditions());
         if let Some(conditions) = conditions.filter(|conditions| !conditions.is_empty()) {
             head.headers.remove(header::IF_NONE_MATCH);
             head.headers.remove(header::IF_MODIFIED_SINCE);
@@ -139,7 +142,9 @@ impl CacheMiss {
         let mut detail = format!("fwd={cause}; fwd-status={}", head.status.as_u16());
         let renewed =
             self.stored.clone().filter(|old| head.status == StatusCode::NOT_MODIFIED && !old.conditions().is_empty());
-        renewed.iter().for_each(|old| head = old.renewed(&head.headers));
+        for old in renewed.iter() {
+            head = old.renewed(&head.headers);
+        }
         let now = (Instant::now(), SystemTime::now());
         let mut entry = (self.may_store && is_served && self.fits(&head, &body))
             .then(|| CacheEntry::new(&self.asked, &head, stats.latency, now))

@@ -199,9 +199,11 @@ impl Cache {
         let store = self.store(context).await;
         let asked = Arc::new(self.note_read(context, &head, self.run(context)));
         let may_store = head.method == Method::GET && !directives.no_store && !head.headers.contains_key(header::RANGE);
-        let (mut result, mut may_share) = (CacheResult::Hit, may_store);
+        let mut result = CacheResult::Hit;
+        let mut may_share = may_store;
         let (stored, shared) = loop {
-            let (stored, now) = (store.get(&asked).await, Instant::now());
+            let stored = store.get(&asked).await;
+            let now = Instant::now();
             if let Some(entry) = stored.as_ref().filter(|entry| entry.satisfies(&directives, now)) {
                 return hit(context, entry, &head.headers, result);
             }
@@ -246,9 +248,12 @@ impl Cache {
             }
         };
         // If this client leaves, the fetch goes on for the requests that wait for it.
-        let (fetches, key) = (self.fetches.clone(), shared.as_ref().map(|shared| shared.key));
+        let fetches = self.fetches.clone();
+        let key = shared.as_ref().map(|shared| shared.key);
         let has_waiters = move || key.is_some_and(|key| fetches.waiters(&key) > 0);
-        let (has_hung_up, is_wanted, mut context) = (context.has_hung_up.clone(), has_waiters.clone(), context.clone());
+        let has_hung_up = context.has_hung_up.clone();
+        let is_wanted = has_waiters.clone();
+        let mut context = context.clone();
         context.has_hung_up = Arc::new(move || has_hung_up() && !has_waiters());
         let stored = stored.filter(|_| may_store);
         let miss = CacheMiss {

@@ -38,7 +38,8 @@ pub fn wanted_range(request: &HeaderMap, length: u64) -> Option<Range<u64>> {
         ("", count) => Some(length.saturating_sub(number(count)?)..length),
         (first, "") => Some(number(first)?..length),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             (first <= last).then(|| first..last.saturating_add(1).min(length))
         }
     }

@@ -26,7 +26,7 @@ impl Cache {
         if let Some(disk) = self.store(context).await.disk {
             let asked = self.robots_request(context);
             let entry = CacheEntry::for_anyone(&asked, head, (Instant::now(), SystemTime::now()));
-            disk.put(asked, entry, disk.space.spool(body.into()), (None, None)).await;
+            disk.put(asked, entry, disk.space.spool(body.into()), None, None).await;
         }
     }
 

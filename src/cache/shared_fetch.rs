@@ -14,5 +14,7 @@ pub enum Waiters {
 }
 
 pub fn release_waiters(shared: Option<SharedFetch>) {
-    shared.into_iter().for_each(|shared| shared.finish(Waiters::FetchAlone));
+    if let Some(shared) = shared {
+        shared.finish(Waiters::FetchAlone);
+    }
 }

@@ -142,14 +142,14 @@ impl StoreUpdate {
             if self.asked.past.writes != 0 && reuse::is_ended_by_writes(&entry, &self.asked) {
                 disk.invalidate(Vec::new(), sessions::used_by(&self.asked)).await;
             }
-            disk.put(self.asked, entry, body, (self.replaced, self.holder)).await;
+            disk.put(self.asked, entry, body, self.replaced, self.holder).await;
         }
     }
 
     /// `entry` has the body that is stored already.
     pub async fn renew(self, entry: CacheEntry) {
         match self.store.disk.as_ref().zip(self.replaced) {
-            Some((disk, row)) => disk.renew(self.asked, entry, (row, self.holder)).await,
+            Some((disk, row)) => disk.renew(self.asked, entry, row, self.holder).await,
             None => self.put_in_memory(entry),
         }
     }

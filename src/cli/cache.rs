@@ -33,7 +33,8 @@ struct Totals {
 }
 
 pub fn perform(command: CacheCommand, settings: &Settings) -> Result<(), BoxError> {
-    let (folder, max_bytes) = (disk::folder(&settings.state_dir), settings.cache_disk_size);
+    let folder = disk::folder(&settings.state_dir);
+    let max_bytes = settings.cache_disk_size;
     let open = || Database::open(&folder, max_bytes);
     let text = match command {
         _ if !Database::exists(&folder) => {
@@ -94,8 +95,11 @@ fn by_site(database: &Database) -> Result<(u64, String), DiskError> {
     let mut sites: Vec<_> = sites.into_iter().collect();
     sites.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.bytes));
     if sites.len() > SHOWN_SITES {
-        let (rest, mut sum) = (sites.split_off(SHOWN_SITES - 1), Totals::default());
-        rest.iter().for_each(|&(_, totals)| sum.add(totals));
+        let rest = sites.split_off(SHOWN_SITES - 1);
+        let mut sum = Totals::default();
+        for &(_, totals) in rest.iter() {
+            sum.add(totals);
+        }
         sites.push((format!("{} more", rest.len()), sum));
     }
     let pages = sites.iter().map(|(_, totals)| totals.pages).sum();
@@ -107,7 +111,8 @@ fn by_site(database: &Database) -> Result<(u64, String), DiskError> {
 
 impl Totals {
     fn add(&mut self, more: Self) {
-        (self.pages, self.bytes) = (self.pages + more.pages, self.bytes.saturating_add(more.bytes));
+        self.pages += more.pages;
+        self.bytes = self.bytes.saturating_add(more.bytes);
         self.oldest = self.oldest.max(more.oldest);
     }
 }

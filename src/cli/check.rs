@@ -15,7 +15,9 @@ use crate::state::store::StateStore;
 use crate::tls;
 
 pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
-    settings.warnings.iter().for_each(tell);
+    for warning in settings.warnings.iter() {
+        tell(warning);
+    }
     let roots = tls::check(&settings.tls)?;
     tls::Identities::load(&settings.rules)?;
     settings.pools.iter().try_for_each(|pool| roots.clone().with(&pool.extra_roots).map(drop))?;
@@ -26,7 +28,8 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
             show(format!("Budgets are shared through Redis at {}.\n", fleet.connection().addr()));
         }
         if let Some((identity, signer)) = settings.identity.as_ref().zip(signer) {
-            let (id, origin) = (signer.key_id, &identity.directory);
+            let id = signer.key_id;
+            let origin = &identity.directory;
             show(format!("Requests are signed with the key {id}, which sites seek at {origin}{DIRECTORY_PATH}.\n"));
         }
         for pool in &settings.pools {
@@ -34,7 +37,8 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
         }
         return Ok(());
     };
-    let (origin, path) = (origin_of(url)?, path_of(url));
+    let origin = origin_of(url)?;
+    let path = path_of(url);
     let facts = RequestFacts::of_path(&origin, Some(&path));
     let (policy, mut budgets) = settings.rules.resolve(&facts);
     let host = budgets.pop().ok_or("the rules gave no budget")?;
@@ -73,7 +77,8 @@ fn other_budgets(host: &BudgetSpec, paths: &[BudgetSpec], section: &Section, sav
     };
     let configured = paths.iter().map(|BudgetSpec { key, kind, limits, yields_to_quota }| {
         let most = if limits.adaptive { limits.max_rate } else { limits.start_rate };
-        let (most, at_once) = (most.min(ceilings.max_rate), limits.max_concurrency.min(ceilings.max_concurrency));
+        let most = most.min(ceilings.max_rate);
+        let at_once = limits.max_concurrency.min(ceilings.max_concurrency);
         let pace = [format!("at most {}", rate(most)), format!("{at_once} at once")];
         let pace: Vec<String> = pace
             .into_iter()

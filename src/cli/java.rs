@@ -55,8 +55,9 @@ pub fn trust_store(bundle: &str) -> Vec<u8> {
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
     for (number, der) in certificates.iter().map(pem::Pem::contents).enumerate() {
-        let (alias, made_at, length) =
-            (text(&format!("root-{number}")), 0u64.to_be_bytes(), (der.len() as u32).to_be_bytes());
+        let alias = text(&format!("root-{number}"));
+        let made_at = 0u64.to_be_bytes();
+        let length = (der.len() as u32).to_be_bytes();
         store.extend([&TRUSTED_CERTIFICATE.to_be_bytes()[..], &alias, &made_at, &text("X.509"), &length, der].concat());
     }
     let password: Vec<u8> = PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();

@@ -71,6 +71,8 @@ fn write_lines() {
             tracing::warn!(lines = dropped, "log lines were dropped, because standard error was not read in time");
         }
         // One write for each line, so that a scraper which shares the stream never splits one.
-        lines.split_inclusive(|&byte| byte == b'\n').for_each(|line| _ = io::stderr().write_all(line));
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            _ = io::stderr().write_all(line);
+        }
     }
 }

@@ -13,7 +13,8 @@ use crate::settings::{Settings, Sources};
 /// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
 pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError> {
     logging::start(&settings.log)?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
     let _file_too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
@@ -29,14 +30,16 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
         () = stop() => return Ok(()),
         daemon = spawn_blocking(|| Daemon::start(settings)) => Arc::new(daemon??),
     };
-    let (listen, admin) = (daemon.proxy.settings().listen, daemon.proxy.settings().admin);
+    let listen = daemon.proxy.settings().listen;
+    let admin = daemon.proxy.settings().admin;
     if let Some(archive) = &daemon.proxy.fetcher.archive {
         tracing::info!(file = %archive.path.display(), "recording what sites send");
     }
     tracing::info!(%listen, %admin, ca_bundle = %daemon.proxy.leaves.bundle_path().display(), "ready");
     let reload_on_hangup = async {
         while hangup.recv().await.is_some() {
-            let (daemon, sources) = (daemon.clone(), sources.clone());
+            let daemon = daemon.clone();
+            let sources = sources.clone();
             _ = spawn_blocking(move || reload(&daemon, &sources)).await;
         }
     };
@@ -66,5 +69,7 @@ fn reload(daemon: &Daemon, sources: &Sources) {
 }
 
 fn warn_of(settings: &Settings) {
-    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in settings.warnings.iter() {
+        tracing::warn!("{warning}");
+    }
 }

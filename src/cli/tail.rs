@@ -24,7 +24,8 @@ const INDENT: &str = "          ";
 pub async fn tail(admin: &AdminClient, host: Option<&str>, json: bool) -> Result<(), BoxError> {
     let host = host.map(origin_of).transpose()?.map(|origin| origin.authority()).unwrap_or_default();
     let route = format!("/api/tail?host={}", utf8_percent_encode(&host, NON_ALPHANUMERIC));
-    let (mut after, mut shown) = (None, Shown::default());
+    let mut after = None;
+    let mut shown = Shown::default();
     loop {
         let range = after.map_or(format!("limit={EARLIER_REQUESTS}"), |cursor| format!("after={cursor}"));
         let TailReport { cursor, is_complete, requests } = admin.json(Method::GET, &format!("{route}&{range}")).await?;
@@ -59,15 +60,21 @@ impl Shown {
         let waits_before = |number| request.waits.iter().filter(move |wait| wait.before_attempt == number);
         let mut latest = shown;
         for attempt in attempts {
-            waits_before(attempt.number).for_each(|wait| text += &wait_line(wait, &request.host));
+            for wait in waits_before(attempt.number) {
+                text += &wait_line(wait, &request.host);
+            }
             // One plain attempt says no more than the headline.
             if request.attempts.len() > 1 || request.state != "done" || !is_plain(attempt) {
                 text += &attempt_lines(attempt);
             }
             latest = attempt.number;
         }
-        waits_before(latest + 1).for_each(|wait| text += &wait_line(wait, &request.host));
-        request.explanation.iter().for_each(|explanation| _ = writeln!(text, "{INDENT}{explanation}"));
+        for wait in waits_before(latest + 1) {
+            text += &wait_line(wait, &request.host);
+        }
+        for explanation in request.explanation.iter() {
+            _ = writeln!(text, "{INDENT}{explanation}");
+        }
         if request.state != "done" {
             if self.0.len() >= MAX_UNFINISHED {
                 self.0.clear();
@@ -113,7 +120,8 @@ fn wait_line(wait: &WaitReport, host: &str) -> String {
 fn attempt_lines(attempt: &AttemptReport) -> String {
     let status = attempt.status.map_or(String::new(), |status| format!("{status} "));
     let exit = attempt.exit.as_ref().map_or(String::new(), |exit| format!(" through {exit}"));
-    let (kind, time) = (attempt.kind.as_deref().unwrap_or_default(), short_span(attempt.seconds));
+    let kind = attempt.kind.as_deref().unwrap_or_default();
+    let time = short_span(attempt.seconds);
     let headers = attempt.headers.iter().map(|(name, value)| format!("{name}: {value}"));
     let effects = attempt.effects.iter().map(|effect| format!("=> {}", effect.text));
     let details = attempt.error.iter().cloned().chain(headers).chain(effects).map(|line| format!("{INDENT}  {line}\n"));

@@ -253,7 +253,8 @@ impl<'a> AttemptLoop<'a> {
 
     /// False if the deadline came first.
     async fn sleep(&mut self, cause: HeldBy, wait: Duration) -> Result<bool, Failure> {
-        let (began, deadline) = (Instant::now(), self.options.deadline);
+        let began = Instant::now();
+        let deadline = self.options.deadline;
         self.stats.ran_out_of_time = !wait.is_zero() && began + wait > deadline;
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());

@@ -203,8 +203,7 @@ impl<'a> HttpFetch<'a> {
         if then == Then::Deliver {
             attempts.stats.is_streamed = matches!(transfer, Transfer::InProgress);
             let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
-            let may_break_off =
-                attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
+            let may_break_off = attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
             let step = match may_break_off && attempts.tries.may_resend && attempts.tries.is_polite {
                 true => Box::pin(self.buffer(response)).await,
                 false => Break(Ok(response)),
@@ -219,7 +218,8 @@ impl<'a> HttpFetch<'a> {
         attempts.retry_reason =
             Some(if class == Class::Fault { RetryReason::ServerError } else { RetryReason::Throttled });
         if let Some(wait) = signal.wait {
-            self.deferred_until = Some(Instant::now() + scheduler::duration(wait).min(attempts.context.policy.max_pause));
+            self.deferred_until =
+                Some(Instant::now() + scheduler::duration(wait).min(attempts.context.policy.max_pause));
         }
         let (head, body) = response.into_parts();
         let reading = ReadAhead::read(body, KEPT_BYTES, Instant::now() + READ_AHEAD_TIME, &attempts.fetcher.memory);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{Fetcher, RequestContext};
 use crate::error::{Failure, Reason};
 use crate::history::{HeldBy, Subject, WaitSource};
-use crate::politeness::{PauseCause, Constraint};
+use crate::politeness::{Constraint, PauseCause};
 
 /// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);

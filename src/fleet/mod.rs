@@ -55,7 +55,7 @@ pub struct Fleet {
 }
 
 enum Outgoing {
-    Election(String, FleetCommand, Record),
+    Election(String, Box<FleetCommand>, Record),
     /// The flag is true if the record is being sent again, in case Redis has missed or lost it.
     Record(String, Record, bool),
     Leave(oneshot::Sender<()>),
@@ -111,7 +111,8 @@ impl Fleet {
         let me = rand::rng().random_range(IDS);
         let members =
             Members { me, redis: RedisState::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
-        let ((outbox, outgoing), (inbox, incoming)) = (mpsc::channel(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
+        let (outbox, outgoing) = mpsc::channel(MAX_QUEUED);
+        let (inbox, incoming) = mpsc::channel(MAX_QUEUED);
         let fleet = Self {
             is_local: false,
             is_shared: AtomicBool::new(true),
@@ -156,8 +157,9 @@ impl Fleet {
 
     /// Queues a command for Redis. A claim or a read carries the `known` record, so that a lost entry is restored.
     pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
-        let record = if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command { known() } else { Record::default() };
-        self.send(Outgoing::Election(budget.into(), command, record));
+        let record =
+            if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command { known() } else { Record::default() };
+        self.send(Outgoing::Election(budget.into(), Box::new(command), record));
     }
 
     pub fn publish(&self, budget: &str, record: Record) {

@@ -157,7 +157,7 @@ impl Server {
         self.messages += 1;
         match outgoing {
             Outgoing::Record(budget, record, _) => self.merge(from, &budget, record),
-            Outgoing::Election(budget, command, known) => self.run(from, budget, command, known),
+            Outgoing::Election(budget, command, known) => self.run(from, budget, *command, known),
             Outgoing::Leave(_) => {}
         }
     }
@@ -177,7 +177,8 @@ impl Server {
             FleetCommand::Claim { replacing, .. } => {
                 let entry = self.entries.entry(budget.clone()).or_default();
                 if entry.term.is_none_or(|old| Some(old.leader) == replacing) {
-                    let term = LeaderTerm { leader: from as InstanceId, term: self.now, interval: replacing.map(|_| 0.0) };
+                    let term =
+                        LeaderTerm { leader: from as InstanceId, term: self.now, interval: replacing.map(|_| 0.0) };
                     entry.term = Some(term);
                     self.publish(Some(from), &budget, &Entry { term: Some(term), ..Entry::default() });
                 }
@@ -205,7 +206,10 @@ impl Server {
     fn publish(&self, except: Option<usize>, budget: &str, news: &Entry) {
         for to in (0..self.size).filter(|&to| Some(to) != except) {
             let Entry { record, term, shares } = news;
-            self.send(to, Incoming::Entry { budget: budget.into(), record: record.clone(), term: *term, shares: shares.clone() });
+            self.send(
+                to,
+                Incoming::Entry { budget: budget.into(), record: record.clone(), term: *term, shares: shares.clone() },
+            );
         }
     }
 

@@ -6,8 +6,8 @@ use tokio::time::advance;
 use super::*;
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
-use crate::politeness::{Constraint, PauseCause};
 use crate::politeness::Class;
+use crate::politeness::{Constraint, PauseCause};
 
 const PAUSE: HeldBy = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
 const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
@@ -73,7 +73,8 @@ async fn a_follower_sees_each_ending_once_and_a_long_wait_before_it_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
-    let held = |cause, budget: &str, caused_by| Some(Span { cause, seconds: 0.0, budget: Some(budget.into()), caused_by });
+    let held =
+        |cause, budget: &str, caused_by| Some(Span { cause, seconds: 0.0, budget: Some(budget.into()), caused_by });
     let first = Arc::<QueueLog>::default();
     let second = Arc::<QueueLog>::default();
     first.note(held(PACE, "a.test quota:core", None));

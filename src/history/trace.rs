@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::{Ending, LimitHeaders, Outcome, RequestId, Span, WaitSource};
 use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
-use crate::politeness::PauseCause;
 use crate::politeness::Class;
+use crate::politeness::PauseCause;
 use crate::signal::Kind;
 
 /// Beyond these, attempts and waits are dropped from the middle.

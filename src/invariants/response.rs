@@ -35,7 +35,8 @@ pub fn check(input: &[u8]) {
 }
 
 async fn read(bytes: &[u8], piece: usize) -> Option<Seen> {
-    let ((near, mut far), bytes) = (duplex(piece.max(1)), bytes.to_vec());
+    let (near, mut far) = duplex(piece.max(1));
+    let bytes = bytes.to_vec();
     tokio::spawn(async move { far.write_all(&bytes).await });
     let mut client = Client::new(Box::new(join(near, sink())));
     let response = client.ask(&Request::new(()).into_parts().0).await.ok()?;
@@ -52,7 +53,8 @@ async fn read(bytes: &[u8], piece: usize) -> Option<Seen> {
 async fn pass_on(seen: &Seen) -> Vec<u8> {
     let pieces = seen.pieces.clone().into_iter().map(|piece| Ok(Frame::data(piece)));
     let body = StreamBody::new(stream::iter(pieces.chain((!seen.is_whole).then(|| Err("cut short".into())))));
-    let ((near, mut far), mut sent) = (duplex(1 << 16), Vec::new());
+    let (near, mut far) = duplex(1 << 16);
+    let mut sent = Vec::new();
     let response = seen.response.clone().map(|()| body.boxed_unsync());
     let sending = async move { Server::new(Box::new(near)).respond(response, &ReplyMode::UNKNOWN).await.is_ok() };
     let (is_whole, _) = tokio::join!(sending, far.read_to_end(&mut sent));

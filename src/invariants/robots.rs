@@ -6,7 +6,8 @@ use crate::robots::rules::RobotsRules;
 pub fn check(input: &[u8]) {
     let mut parts = input.splitn(3, |&byte| byte == b'\n');
     let (Some(agent), Some(path), Some(file)) = (parts.next(), parts.next(), parts.next()) else { return };
-    let (agent, path) = (String::from_utf8_lossy(agent), String::from_utf8_lossy(path));
+    let agent = String::from_utf8_lossy(agent);
+    let path = String::from_utf8_lossy(path);
     let judge = |file: &[u8], path: &str| {
         let rules = RobotsRules::parse(file);
         let verdict = rules.judge(&agent, path);

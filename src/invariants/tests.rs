@@ -173,7 +173,8 @@ proptest! {
 
     #[test]
     fn every_spelling_of_an_address_is_one_host(number: u32) {
-        let (ip, [a, b, c, d]) = (std::net::Ipv4Addr::from(number), number.to_be_bytes());
+        let ip = std::net::Ipv4Addr::from(number);
+        let [a, b, c, d] = number.to_be_bytes();
         for text in [format!("{number}"), format!("{number:#x}"), format!("0{a:o}.{b:#x}.{c}.{d}."), format!("[::ffff:{ip}]")] {
             prop_assert_eq!(Host::parse(&text).map(|host| host.to_string()), Ok(ip.to_string()));
         }

@@ -55,7 +55,8 @@ mod tests {
 
     #[test]
     fn every_coding_is_undone() {
-        let (text, level) = (&b"hello"[..], Compression::fast());
+        let text = &b"hello"[..];
+        let level = Compression::fast();
         for (coding, body) in [
             ("GZIP", bytes(GzEncoder::new(text, level))),
             ("deflate", bytes(ZlibEncoder::new(text, level))),

@@ -23,7 +23,8 @@ pub fn tee<F: Future<Output = ()> + Send>(
     mut spool: Spool,
     finish: impl FnOnce(Spool, bool) -> F + Send + 'static,
 ) -> Body {
-    let ((reader, frames), left) = (mpsc::channel(1), body.size_hint().exact());
+    let (reader, frames) = mpsc::channel(1);
+    let left = body.size_hint().exact();
     tokio::spawn(async move {
         let (last, is_whole) = loop {
             let next = tokio::select! {

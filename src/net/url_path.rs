@@ -96,7 +96,8 @@ impl PathPattern {
 /// Unescapes unreserved characters. Escapes, in upper case, those in `special` and those that a URL may not hold.
 fn normalise(text: &[u8], special: &[u8]) -> Vec<u8> {
     let plain = text.iter().take_while(|byte| matches!(byte, b'-'..=b'9' | b'A'..=b'Z' | b'a'..=b'z')).count();
-    let (mut normal, mut rest) = (Vec::with_capacity(text.len()), &text[plain..]);
+    let mut normal = Vec::with_capacity(text.len());
+    let mut rest = &text[plain..];
     normal.extend_from_slice(&text[..plain]);
     let digit = |byte: u8| char::from(byte).to_digit(16);
     while let [first, tail @ ..] = rest {

@@ -8,7 +8,9 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::lane::TIMER_SLACK;
-use super::{Clearance, HostRequest, HostState, Limits, Outcome, PermitState, QueuePosition, RobotsRole, Seconds, Step};
+use super::{
+    Clearance, HostRequest, HostState, Limits, Outcome, PermitState, QueuePosition, RobotsRole, Seconds, Step,
+};
 use crate::signal::{Kind, Quota, Scope, Signal};
 use crate::util::secret::HashSecret;
 
@@ -57,13 +59,25 @@ impl Audit {
                     assert!(self.resolved.insert(id));
                 }
             }
-            Action::Write(index) => pick(&mut self.admitted, index).into_iter().for_each(|permit| self.write(permit)),
+            Action::Write(index) => {
+                if let Some(permit) = pick(&mut self.admitted, index) {
+                    self.write(permit);
+                }
+            }
             Action::FailToConnect(index) => {
-                pick(&mut self.admitted, index).into_iter().for_each(|t| self.host.release(t))
+                if let Some(permit) = pick(&mut self.admitted, index) {
+                    self.host.release(permit);
+                }
             }
             Action::Answer(index, signal) => {
                 let Some(mut permit) = pick(&mut self.written, index) else { return };
-                self.host.on_outcome(&mut permit, &Outcome::Response(signal.clone()), &Scope::default(), self.now, &mut self.random);
+                self.host.on_outcome(
+                    &mut permit,
+                    &Outcome::Response(signal.clone()),
+                    &Scope::default(),
+                    self.now,
+                    &mut self.random,
+                );
                 self.host.release(permit);
                 let asked = signal.wait.filter(|_| signal.kind != Kind::Deferred).unwrap_or(0.0);
                 self.silence_until = self.silence_until.max(self.now + asked.min(self.limits.max_pause));
@@ -109,7 +123,9 @@ impl Audit {
     /// With every attempt ended, whatever still waits must get its turn.
     fn finish(&mut self) {
         for _ in 0..10_000 {
-            self.admitted.drain(..).chain(self.written.drain(..)).for_each(|permit| self.host.release(permit));
+            for permit in self.admitted.drain(..).chain(self.written.drain(..)) {
+                self.host.release(permit);
+            }
             if self.queued.is_empty() {
                 break;
             }
@@ -161,7 +177,8 @@ proptest! {
         (max_rate, start_share, max_concurrency, adaptive) in (0.1..500.0, 0.01..1.0, 1..12u32, prop::bool::weighted(0.8)),
         actions in prop::collection::vec(actions(), 0..600),
     ) {
-        let (start_rate, start_concurrency) = (max_rate * start_share, max_concurrency.min(2));
+        let start_rate = max_rate * start_share;
+        let start_concurrency = max_concurrency.min(2);
         let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, min_pause: 0.0, cooldown: None, role: RobotsRole::Exempt, };
         let mut audit = Audit {
             host: HostState::new(limits, HashSecret::of_text(""), 0.0),
@@ -176,7 +193,9 @@ proptest! {
             admission_times: Vec::new(),
             silence_until: 0.0,
         };
-        actions.into_iter().for_each(|action| audit.apply(action));
+for action in actions {
+audit.apply(action);
+}
         audit.finish();
     }
 }

@@ -48,10 +48,12 @@ impl Observation {
     }
 
     fn note_served(&mut self, now: Seconds) {
-        (self.served, self.is_refusing) = (self.served + 1, false);
+        self.served += 1;
+        self.is_refusing = false;
         let mark = (now, self.served);
         if let Some(rate) = rate_between(*self.span_start.get_or_insert(mark), mark) {
-            (self.peak_rate, self.span_start) = (Some(rate.max(self.peak_rate.unwrap_or(0.0))), Some(mark));
+            self.peak_rate = Some(rate.max(self.peak_rate.unwrap_or(0.0)));
+            self.span_start = Some(mark);
         }
     }
 
@@ -59,7 +61,8 @@ impl Observation {
         let mark = (now, self.served);
         // After a long time with no refusal the client has probably rested, and the measurement begins again.
         let first = self.onsets.filter(|[_, latest]| now - latest.0 <= MEMORY).map_or(mark, |[first, _]| first);
-        (self.onsets, self.is_refusing) = (Some([first, mark]), true);
+        self.onsets = Some([first, mark]);
+        self.is_refusing = true;
         self.limit = rate_between(first, mark).or(self.limit);
         self.served_before_refusal.get_or_insert(self.served);
     }

@@ -8,7 +8,11 @@ use super::{Attribution, Draw, Outcome, Target};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PermitEvent {
     /// `waited` is whether the sender's rate delayed the request, and `filled` whether it filled the sender's window.
-    Sent { waited: bool, filled: bool, target: Option<Target> },
+    Sent {
+        waited: bool,
+        filled: bool,
+        target: Option<Target>,
+    },
     /// Only the sender knows the path, and so which lanes the outcome concerns.
     Ended(Box<(Outcome, Attribution)>),
     Released,

@@ -28,7 +28,13 @@ struct Bench {
 
 impl Bench {
     fn new(limits: Limits) -> Self {
-        Self { host: HostState::new(limits, HashSecret::of_text(""), 0.0), limits, now: 0.0, arrivals: 0, random: SmallRng::seed_from_u64(7) }
+        Self {
+            host: HostState::new(limits, HashSecret::of_text(""), 0.0),
+            limits,
+            now: 0.0,
+            arrivals: 0,
+            random: SmallRng::seed_from_u64(7),
+        }
     }
 
     /// Moves the clock to the next admission. `None` if the window is full.
@@ -100,7 +106,8 @@ fn retry_after_is_a_minimum_and_the_queue_then_leaves_at_pace() {
 #[test]
 fn a_shorter_wait_never_ends_a_longer_pause_and_max_pause_caps_both() {
     let mut bench = Bench::new(FIXED);
-    let (first, second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    let first = bench.admit().unwrap();
+    let second = bench.admit().unwrap();
     bench.answer(first, Kind::Throttled, Some(1e9));
     bench.answer(second, Kind::Throttled, Some(1.0));
     assert!((3599.0..3601.0).contains(&bench.pause_left()));
@@ -115,7 +122,9 @@ fn bare_refusals_pause_the_host_for_ever_longer_until_it_serves_again() {
         pauses.push(bench.pause_left());
     }
     assert!(pauses[0] > 0.2 && pauses[3] > 7.0 * pauses[0] && pauses[8] <= 61.0, "{pauses:?}");
-    (0..5).for_each(|_| _ = bench.exchange(Kind::Served, None));
+    for _ in 0..5 {
+        _ = bench.exchange(Kind::Served, None);
+    }
     bench.exchange(Kind::Throttled, None);
     assert!(bench.pause_left() < 2.0);
 }
@@ -126,7 +135,9 @@ fn a_stray_failure_does_not_pause_the_host_but_a_run_does() {
         let mut bench = Bench::new(FIXED);
         bench.exchange(kind, None);
         assert_eq!(bench.pause_left(), 0.0);
-        (0..4).for_each(|_| _ = bench.exchange(kind, None));
+        for _ in 0..4 {
+            _ = bench.exchange(kind, None);
+        }
         assert!(bench.pause_left() > 0.0);
     }
 }
@@ -134,7 +145,8 @@ fn a_stray_failure_does_not_pause_the_host_but_a_run_does() {
 #[test]
 fn a_request_whose_handshake_crossed_into_a_pause_is_held_back() {
     let mut bench = Bench::new(FIXED);
-    let (first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    let first = bench.admit().unwrap();
+    let mut second = bench.admit().unwrap();
     bench.answer(first, Kind::Throttled, Some(5.0));
     assert_eq!(bench.host.clear(&mut second, bench.now), Clearance::Requeue);
 }
@@ -142,7 +154,8 @@ fn a_request_whose_handshake_crossed_into_a_pause_is_held_back() {
 #[test]
 fn handshakes_that_end_together_are_spaced_out_again() {
     let mut bench = Bench::new(FIXED);
-    let (mut first, mut second) = (bench.admit().unwrap(), bench.admit().unwrap());
+    let mut first = bench.admit().unwrap();
+    let mut second = bench.admit().unwrap();
     assert_eq!(bench.host.clear(&mut first, 5.0), Clearance::Go);
     assert!(matches!(bench.host.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
 }
@@ -158,14 +171,17 @@ fn one_incident_causes_one_cut() {
     bench.answer(permits.remove(3), Kind::Throttled, Some(1.0));
     let after_one = (bench.host.lanes.main.rate(), bench.host.lanes.main.window());
     assert!(after_one.0 < 10.0);
-    permits.into_iter().for_each(|permit| bench.answer(permit, Kind::Throttled, Some(1.0)));
+    for permit in permits {
+        bench.answer(permit, Kind::Throttled, Some(1.0));
+    }
     assert_eq!((bench.host.lanes.main.rate(), bench.host.lanes.main.window()), after_one);
 }
 
 #[test]
 fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
     let limits = Limits { start_rate: 1.0, adaptive: true, ..FIXED };
-    let (mut busy, mut idle) = (Bench::new(limits), Bench::new(limits));
+    let mut busy = Bench::new(limits);
+    let mut idle = Bench::new(limits);
     for _ in 0..50 {
         busy.exchange(Kind::Served, None);
         idle.now += 10.0;
@@ -180,7 +196,12 @@ fn stricter_limits_hold_only_while_their_requests_wait() {
     bench.host.enqueue(QueuePosition::new(0, 0, 0), (), HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }), 0.0);
     let times: Vec<Seconds> = (0..3).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[2] - times[1] < 0.2, "{times:?}");
-    bench.host.enqueue(QueuePosition::new(0, 0, 0), (), HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }), bench.now);
+    bench.host.enqueue(
+        QueuePosition::new(0, 0, 0),
+        (),
+        HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }),
+        bench.now,
+    );
     assert!(bench.exchange(Kind::Served, None) - times[2] >= 10.0);
 }
 
@@ -192,7 +213,9 @@ fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
     let told = Signal { quota: Some(Quota { remaining: 2, reset: None }), ..Signal::bare(Kind::Served) };
     bench.report(&mut first, Outcome::Response(told));
     bench.host.release(first);
-    (0..3).for_each(|_| _ = bench.exchange(Kind::Served, None));
+    for _ in 0..3 {
+        _ = bench.exchange(Kind::Served, None);
+    }
     assert_eq!(std::iter::from_fn(|| bench.admit()).count(), 4);
 }
 
@@ -215,7 +238,9 @@ fn after_a_blocks_cool_down_one_request_probes_alone() {
     let mut second = bench.admit().unwrap();
     bench.report(&mut first, Outcome::Ban);
     assert_eq!(bench.host.clear(&mut second, bench.now), Clearance::Requeue);
-    [first, second].into_iter().for_each(|permit| bench.host.release(permit));
+    for permit in [first, second] {
+        bench.host.release(permit);
+    }
     let mut probe = bench.admit().unwrap();
     assert!(bench.now >= 60.0 && bench.admit().is_none());
     bench.report(&mut probe, Outcome::Tunnel);

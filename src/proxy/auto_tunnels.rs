@@ -61,7 +61,8 @@ impl AutoTunnels {
     }
 
     fn save(&self) {
-        let (sites, file) = (self.sites.clone(), self.file.clone());
+        let sites = self.sites.clone();
+        let file = self.file.clone();
         tokio::task::spawn_blocking(move || {
             let file = file.lock();
             if file.exists() && read(&file).is_none() {

@@ -33,7 +33,8 @@ const TIME_TO_READ: Duration = Duration::from_millis(500);
 
 /// Streams run in the connection's own task, so that they end with it.
 pub async fn serve(client: &ClientConnection, stream: Stream) {
-    let (patience, draining) = (client.proxy.settings().client_timeout, &client.proxy.fetcher.scheduler.draining);
+    let patience = client.proxy.settings().client_timeout;
+    let draining = &client.proxy.fetcher.scheduler.draining;
     let handshake = Builder::new()
         .max_concurrent_streams(MAX_STREAMS)
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
@@ -43,7 +44,8 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .handshake(stream);
     let Some(Ok(Ok(mut connection))) = draining.run_until_cancelled(timeout(patience, handshake)).await else { return };
-    let (mut streams, mut is_closing) = (FuturesUnordered::new(), false);
+    let mut streams = FuturesUnordered::new();
+    let mut is_closing = false;
     let mut needs_time_to_read = false;
     let mut drain = std::pin::pin!(draining.cancelled());
     loop {
@@ -103,7 +105,8 @@ async fn respond(
     mut reply: SendResponse<Bytes>,
     patience: Duration,
 ) -> bool {
-    let (is_head, is_upload) = (request.method() == Method::HEAD, !request.body().is_end_stream());
+    let is_head = request.method() == Method::HEAD;
+    let is_upload = !request.body().is_end_stream();
     if poll_immediate(poll_fn(|cx| reply.poll_reset(cx))).await.is_some() {
         return false;
     }

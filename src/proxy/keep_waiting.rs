@@ -52,7 +52,8 @@ impl Interims {
         if !is_wanted || head.version == Version::HTTP_10 || headers::asks_for_websocket(&head.headers) {
             return None;
         }
-        let (hold, now) = (Arc::<Hold>::default(), Instant::now());
+        let hold = Arc::<Hold>::default();
+        let now = Instant::now();
         let timer = Box::pin(sleep_until(now + GAP));
         _ = self.0.set(Box::new(Mutex::new(Schedule {
             hold: hold.clone(),
@@ -82,7 +83,8 @@ impl Schedule {
             let gap = if self.sent < SENT_EVERY_GAP { GAP } else { GAP.max((self.deadline - now) / left) };
             self.timer.as_mut().reset(now + gap);
             if was_held {
-                (self.sent, self.last_heard) = (self.sent + u32::from(self.is_limited), now);
+                self.sent += u32::from(self.is_limited);
+                self.last_heard = now;
                 return Poll::Ready(());
             }
         }
@@ -143,7 +145,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn they_last_for_the_whole_hold_and_stay_under_pythons_limit() {
         for (max_wait, longest_gap) in [(60, 1.01), (150, 1.8), (900, 11.5)] {
-            let (interims, began) = (Interims::default(), Instant::now());
+            let interims = Interims::default();
+            let began = Instant::now();
             interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began + Duration::from_secs(max_wait));
             let times = due(&interims, began, 2000.0).await;
             assert!(times.len() == 98 && times[0] < 1.01 && times[97] > max_wait as f64, "{times:?}");
@@ -153,7 +156,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn httpx_hears_every_second_however_long_the_hold() {
-        let (interims, began) = (Interims::default(), Instant::now());
+        let interims = Interims::default();
+        let began = Instant::now();
         interims.start(KeepWaiting::Auto, &head("python-httpx/0.29", Version::HTTP_11), began + 900 * GAP);
         assert_eq!(due(&interims, began, 600.5).await.len(), 600);
     }
@@ -161,7 +165,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_site_is_not_covered_for() {
         for (held_for, expected) in [(0.1, 0), (0.5, 1), (2.5, 3)] {
-            let (interims, began) = (Interims::default(), Instant::now());
+            let interims = Interims::default();
+            let began = Instant::now();
             let hold = interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began).unwrap();
             let while_held = due(&interims, began, held_for).await.len();
             let _at_site = hold.suspend();

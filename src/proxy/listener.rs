@@ -26,7 +26,8 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 impl Proxy {
     /// Serves until a drain begins, and then until the last connection has ended.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
+        let served = TaskTracker::new();
+        let turned_away = TaskTracker::new();
         while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
             if served.len() < self.settings().max_connections as usize {
                 let peer = Peer::of_client(&stream, peer);

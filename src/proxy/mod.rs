@@ -41,9 +41,9 @@ use crate::error::Failure;
 use crate::fetch::Fetcher;
 use crate::history::LostUrls;
 use crate::net::origin::Origin;
-use crate::robots::Robots;
 use crate::politeness::Asked;
-use crate::scheduler::{HostHandle};
+use crate::robots::Robots;
+use crate::scheduler::HostHandle;
 use crate::settings::{Mode, Settings};
 use crate::tls::{Leaves, RootsDigest};
 

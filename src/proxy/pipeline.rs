@@ -21,9 +21,9 @@ use crate::history::{HeldBy, Trace};
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
 use crate::politeness::RobotsRole;
+use crate::politeness::{Asked, Class};
 use crate::scheduler::CacheResult;
 use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
-use crate::politeness::{Asked, Class};
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 

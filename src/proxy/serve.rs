@@ -70,7 +70,8 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
                 let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.address.ip())).await else {
                     break;
                 };
-                (stream, tunnel) = (inner.0, Some(inner.1));
+                stream = inner.0;
+                tunnel = Some(inner.1);
             }
         }
     }
@@ -86,7 +87,8 @@ impl ClientConnection {
             Box::pin(http2::serve(self, stream)).await;
             return Ending::Close;
         }
-        let (mut server, mut resets) = (Server::new(stream), false);
+        let mut server = Server::new(stream);
+        let mut resets = false;
         match self.answer_all(&mut server, &mut resets).await {
             Err(_) => {
                 server.abandon();

@@ -27,7 +27,8 @@ pub async fn splice(
             sleep_until(end_of(limit)).await;
         }
     };
-    let (mut client, mut site) = (watch(client), watch(site));
+    let mut client = watch(client);
+    let mut site = watch(site);
     tokio::select! {
         copied = tokio::io::copy_bidirectional(&mut client, &mut site) => copied.map(drop),
         () = silence(max_silence) => Err(io::ErrorKind::TimedOut.into()),
@@ -43,8 +44,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_tunnel_lasts_while_either_side_speaks_and_no_longer() {
-        let ((_client, near), (far, mut site)) = (duplex(64), duplex(64));
-        let (began, limit, draining) = (Instant::now(), Duration::from_secs(60), CancellationToken::new());
+        let (_client, near) = duplex(64);
+        let (far, mut site) = duplex(64);
+        let began = Instant::now();
+        let limit = Duration::from_secs(60);
+        let draining = CancellationToken::new();
         let chatter = async {
             for _ in 0..4 {
                 tokio::time::sleep(limit / 2).await;

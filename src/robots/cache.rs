@@ -113,14 +113,16 @@ impl RobotsCache {
         context: &RequestContext,
         user_agent: Option<&HeaderValue>,
     ) -> Lookup {
-        let (key, mut state) = ((context.origin.clone(), context.server_name.clone()), self.state.lock());
+        let key = (context.origin.clone(), context.server_name.clone());
+        let mut state = self.state.lock();
         if let Some(Entry { file: Some(file), due, .. }) = state.entries.get(&key)
             && !file.is_guess
             && Instant::now() < *due
         {
             return Lookup::Found(file.clone());
         }
-        let (budget, budgets) = (context.host.budget(), context.host.budgets.for_robots_txt());
+        let budget = context.host.budget();
+        let budgets = context.host.budgets.for_robots_txt();
         let status = state.entries.get_mut(&key).map_or(FetchStatus::Waiting(None), |entry| {
             match (entry.status(), entry.file.clone()) {
                 (_, Some(file)) if file.is_guess && file.fetched_at < budget.block_changed_at() => {
@@ -143,7 +145,8 @@ impl RobotsCache {
             Joined::Run(running) => running,
             Joined::Wait(status) => return Lookup::Pending(status, waiters),
         };
-        let (status, fetches) = (running.subscribe(), self.fetches.clone());
+        let status = running.subscribe();
+        let fetches = self.fetches.clone();
         let context = RequestContext {
             role: RobotsRole::Robots,
             own_certificate: OwnCertificate::Absent,
@@ -166,7 +169,8 @@ impl RobotsCache {
         context: RequestContext,
         user_agent: Option<HeaderValue>,
     ) {
-        let (key, mut exit_failures) = (&running.key.0, 0);
+        let key = &running.key.0;
+        let mut exit_failures = 0;
         loop {
             let old = self.state.lock().entries.peek(key).cloned();
             // An expired guess is dropped, because only a real file may be used when a refresh fails.
@@ -179,31 +183,29 @@ impl RobotsCache {
                     sleep(rest.min(FIRST_RETRY)).await;
                     waiting
                 }
-                _ => match download::fetch(
-                    &fetcher,
-                    &settings,
-                    &context,
-                    user_agent.as_ref(),
-                    (&self.texts, &self.pages),
-                )
-                .await
-                {
-                    Ok(file) if file.is_guess && has_older_file => {
-                        self.put(key, Entry::after_failure(old, String::new()))
+                _ => {
+                    match download::fetch(&fetcher, &settings, &context, user_agent.as_ref(), &self.texts, &self.pages)
+                        .await
+                    {
+                        Ok(file) if file.is_guess && has_older_file => {
+                            self.put(key, Entry::after_failure(old, String::new()))
+                        }
+                        Ok(file) => {
+                            let due = Instant::now() + file.lifetime();
+                            self.put(key, Entry { due, file: Some(Arc::new(file)), failures: None })
+                        }
+                        Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
+                        Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
+                        Err(DownloadError::Exit(_)) if exit_failures < EXIT_FAILURES => {
+                            exit_failures += 1;
+                            FetchStatus::Waiting(None)
+                        }
+                        Err(DownloadError::Exit(failure) | DownloadError::Final(failure)) => {
+                            FetchStatus::Failed(failure)
+                        }
+                        Err(DownloadError::NoPermit) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
                     }
-                    Ok(file) => {
-                        let due = Instant::now() + file.lifetime();
-                        self.put(key, Entry { due, file: Some(Arc::new(file)), failures: None })
-                    }
-                    Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
-                    Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
-                    Err(DownloadError::Exit(_)) if exit_failures < EXIT_FAILURES => {
-                        exit_failures += 1;
-                        FetchStatus::Waiting(None)
-                    }
-                    Err(DownloadError::Exit(failure) | DownloadError::Final(failure)) => FetchStatus::Failed(failure),
-                    Err(DownloadError::NoPermit) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
-                },
+                }
             };
             // `look_up` joins under this lock, so no request can join between the count and the end of the fetch.
             let _state = self.state.lock();
@@ -215,7 +217,8 @@ impl RobotsCache {
     }
 
     fn put(&self, key: &Key, entry: Entry) -> FetchStatus {
-        let (status, state) = (entry.status(), &mut *self.state.lock());
+        let status = entry.status();
+        let state = &mut *self.state.lock();
         state.bytes += entry.bytes();
         state.bytes -= state.entries.put(key.clone(), entry).map_or(0, |old| old.bytes());
         while state.bytes + self.texts.bytes() > MAX_BYTES

@@ -18,8 +18,8 @@ use crate::fetch::{Fetcher, RequestContext, Source};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
-use crate::settings::{Policy, RequestFacts, Settings};
 use crate::politeness::{Asked, Class, LaneId};
+use crate::settings::{Policy, RequestFacts, Settings};
 
 /// RFC 9309 asks for at least 500 KiB, and five redirects.
 const MAX_BYTES: usize = 512 << 10;
@@ -46,7 +46,8 @@ pub async fn fetch(
     settings: &Settings,
     first: &RequestContext,
     user_agent: Option<&HeaderValue>,
-    (texts, pages): (&TextStore, &Cache),
+    texts: &TextStore,
+    pages: &Cache,
 ) -> Result<RobotsFile, DownloadError> {
     match (pages.saved_robots_txt(first).await, first.source) {
         (Some((head, sent, _)), Source::Store) => return parse(&head, Some(&sent), LIFETIME, texts),
@@ -54,7 +55,8 @@ pub async fn fetch(
         (Some((head, sent, age)), _) if age < LIFETIME => return parse(&head, Some(&sent), LIFETIME - age, texts),
         _ => {}
     }
-    let (mut context, mut path) = (first.clone(), Uri::from_static("/robots.txt"));
+    let mut context = first.clone();
+    let mut path = Uri::from_static("/robots.txt");
     for redirects in 0..=MAX_REDIRECTS {
         context.host.budgets = context.host.budgets.for_robots_txt();
         if let Some(guess) = guess_for_spent_quota(first, &context) {
@@ -99,7 +101,8 @@ pub async fn fetch(
         }
         let url = format!("{}://{host}{path}", context.origin.scheme.as_str());
         let Some((origin, next)) = location(&url, response.headers()) else { break };
-        (context, path) = (redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?, next);
+        context = redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?;
+        path = next;
     }
     Ok(RobotsFile::allowing_all(LIFETIME))
 }

@@ -138,8 +138,7 @@ async fn wait(
     let turn = budgets.next_turn().wait;
     let deadline = context.deadline;
     let fail_fast = context.policy.fail_fast;
-    let first_deadline =
-        if !is_paused() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
+    let first_deadline = if !is_paused() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
     let outcome = async {
         loop {
             let retry = match status.borrow_and_update().clone() {
@@ -153,7 +152,9 @@ async fn wait(
             if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
                 return Err(match retry {
                     Some((problem, _)) => unreachable(context, &problem).retry_after(next_try - Instant::now()),
-                    None if began + turn > limit || is_paused() => budgets.forecast(Some(context.position.as_newest())).refusal(),
+                    None if began + turn > limit || is_paused() => {
+                        budgets.forecast(Some(context.position.as_newest())).refusal()
+                    }
                     None => unreachable(context, "has not come yet").retry_after(FIRST_FETCH_TIME),
                 });
             }

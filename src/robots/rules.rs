@@ -67,7 +67,8 @@ impl RobotsRules {
         let mut parsed = Self::default();
         let mut named: Vec<Named> = Vec::new();
         // A delay or a statement ends its group only if a blank line follows.
-        let (mut takes_agents, mut has_extension) = (false, false);
+        let mut takes_agents = false;
+        let mut has_extension = false;
         for (line, number) in lines(text).zip(1..) {
             takes_agents &= !(has_extension && line.trim_ascii().is_empty());
             let Some((key, value)) = field(line) else { continue };
@@ -76,7 +77,8 @@ impl RobotsRules {
                 Key::UserAgent => {
                     if !takes_agents {
                         parsed.close_group(&mut named);
-                        (takes_agents, has_extension) = (true, false);
+                        takes_agents = true;
+                        has_extension = false;
                     }
                     let first_statement = parsed.statements.len();
                     named.push(Named { name: agent::named_agent(&words()), delay: None, first_statement });
@@ -91,7 +93,9 @@ impl RobotsRules {
                 Key::CrawlDelay | Key::RequestRate => {
                     has_extension = true;
                     let delay = if let Key::CrawlDelay = key { span(&words()) } else { gap_of_rate(&words()) };
-                    named.last_mut().into_iter().for_each(|last| last.delay = longer(last.delay, delay));
+                    if let Some(last) = named.last_mut() {
+                        last.delay = longer(last.delay, delay);
+                    }
                 }
                 Key::Statement(_) if value.is_empty() || parsed.statements.len() >= MAX_STATEMENTS => {}
                 Key::Statement(field) => {
@@ -110,7 +114,8 @@ impl RobotsRules {
 
     /// A delay or a statement is for the agents named above it.
     fn close_group(&mut self, named: &mut Vec<Named>) {
-        let (group, mut delay) = (self.groups.len(), None);
+        let group = self.groups.len();
+        let mut delay = None;
         self.groups.push(self.groups.last().map_or(0, |last| last.end)..self.rules.len());
         for Named { name, delay: own, first_statement } in named.drain(..).rev() {
             delay = longer(delay, own);

@@ -50,7 +50,8 @@ impl TextStore {
             let mut encoder = DeflateEncoder::new(&contents.bytes[..], Compression::new(3));
             encoder.read_to_end(&mut bytes).expect("it is all in memory");
             // A copy, because an allocator may keep the room of a list that shrinks.
-            (*contents, *open) = (Contents { bytes: bytes.as_slice().into(), is_compressed: true }, None);
+            *contents = Contents { bytes: bytes.as_slice().into(), is_compressed: true };
+            *open = None;
         }
         self.bytes.fetch_add(contents.bytes.len(), Relaxed);
         self.bytes.fetch_sub(start, Relaxed);
@@ -66,7 +67,9 @@ impl TextStore {
 
 impl StoredText {
     pub fn read(&self) -> Vec<u8> {
-        let (contents, start, end) = (self.block.contents.lock(), self.range.start as usize, self.range.end as usize);
+        let contents = self.block.contents.lock();
+        let start = self.range.start as usize;
+        let end = self.range.end as usize;
         if !contents.is_compressed {
             return contents.bytes[start..end].into();
         }

@@ -94,7 +94,12 @@ impl Causes {
         }
     }
 
-    pub fn note_leaders_answer(slot: &mut Option<Box<Self>>, budget: &str, after: impl FnOnce() -> Allowance, now: Seconds) {
+    pub fn note_leaders_answer(
+        slot: &mut Option<Box<Self>>,
+        budget: &str,
+        after: impl FnOnce() -> Allowance,
+        now: Seconds,
+    ) {
         let Some(causes) = slot else { return };
         causes.pending.take_if(|(_, at, _)| now - *at > LEADERS_ANSWER_TIME);
         if let Some((trace, _, before)) = causes.pending.clone() {

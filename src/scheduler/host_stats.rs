@@ -82,8 +82,6 @@ pub const SLICE_SECONDS: f64 = 5.0;
 const MAX_KINDS: usize = 64;
 pub const OTHER_STATUS: u16 = 1000;
 
-
-
 /// A host that has been idle for this many seconds is forgotten, and so is its last automatic tunnel.
 pub const FORGET_AFTER: f64 = 3600.0;
 
@@ -201,20 +199,24 @@ impl HostStats {
     }
 
     pub(super) fn note(&self, activity: Activity<'_>) {
-        let (counts, now) = (&mut *self.counts.lock(), self.clock.now());
+        let counts = &mut *self.counts.lock();
+        let now = self.clock.now();
         let mut timeline = match (counts.timeline.take(), &activity) {
             (Some(timeline), _) => timeline,
             (None, Activity::Nothing) => return,
             (None, _) => Box::new(Timeline::new(counts.idle_since)),
         };
-        timeline.note(activity, now, |cause, seconds| counts.add(HostEvent::Held(cause), (seconds * 1e6).round() as u64));
+        timeline
+            .note(activity, now, |cause, seconds| counts.add(HostEvent::Held(cause), (seconds * 1e6).round() as u64));
         counts.idle_since = now;
         counts.timeline = (!timeline.is_idle()).then_some(timeline);
     }
 
     pub fn absorb(&self, totals: &[(HostEvent, u64)]) {
         let mut counts = self.counts.lock();
-        totals.iter().for_each(|&(event, count)| counts.add(event, count));
+        for &(event, count) in totals.iter() {
+            counts.add(event, count);
+        }
     }
 
     pub fn last_minute(&self) -> Recent {
@@ -223,7 +225,8 @@ impl HostStats {
 
     /// The attempts and errors of each finished slice, oldest first.
     pub fn history(&self) -> (Vec<u32>, Vec<u32>) {
-        let (counts, current) = (self.counts.lock(), slice_at(self.clock.now()));
+        let counts = self.counts.lock();
+        let current = slice_at(self.clock.now());
         let slice = |age| counts.slices.iter().find(|slice| slice.number + age == current).copied().unwrap_or_default();
         (1..SLICES).rev().map(slice).map(|slice| (slice.attempts, slice.errors)).unzip()
     }
@@ -235,7 +238,8 @@ impl HostStats {
 
     fn recent(&self, span: f64) -> Recent {
         let slices = slice_at(span);
-        let (counts, now) = (self.counts.lock(), self.clock.now());
+        let counts = self.counts.lock();
+        let now = self.clock.now();
         let first = (slice_at(now) + 1).saturating_sub(slices);
         let sum =
             |field: fn(&Slice) -> u32| counts.slices.iter().filter(|slice| slice.number >= first).map(field).sum();

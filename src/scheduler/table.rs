@@ -86,7 +86,12 @@ struct Entry {
 
 impl Entry {
     fn row(&self, host: &Host) -> HostRow {
-        HostRow { host: host.clone(), is_labelled: self.is_labelled, stats: self.stats.clone(), slot: self.slot.clone() }
+        HostRow {
+            host: host.clone(),
+            is_labelled: self.is_labelled,
+            stats: self.stats.clone(),
+            slot: self.slot.clone(),
+        }
     }
 
     fn is_idle_for(&self, span: Seconds, now: Seconds) -> bool {
@@ -140,7 +145,12 @@ impl HostTable {
         let entry = self.hosts.entry(host.clone()).or_insert_with(|| {
             let is_labelled = self.labelled < MAX_LABELLED_HOSTS;
             self.labelled += usize::from(is_labelled);
-            Entry { stats: Arc::new(HostStats::new(self.context.clock)), slot: slot.clone(), is_labelled, last_used: now }
+            Entry {
+                stats: Arc::new(HostStats::new(self.context.clock)),
+                slot: slot.clone(),
+                is_labelled,
+                last_used: now,
+            }
         });
         entry.slot = slot;
         let stats = entry.stats.clone();

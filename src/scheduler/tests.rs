@@ -15,7 +15,9 @@ fn limits() -> Limits {
 
 fn host(scheduler: &Scheduler, name: &str) -> HostHandle {
     let host = Host::parse(name).unwrap();
-    scheduler.host(&host, &[BudgetSpec::new(BudgetKey::Host(host.clone()), BudgetKind::Host, limits())], Asked::default()).unwrap()
+    scheduler
+        .host(&host, &[BudgetSpec::new(BudgetKey::Host(host.clone()), BudgetKind::Host, limits())], Asked::default())
+        .unwrap()
 }
 
 fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
@@ -40,16 +42,14 @@ fn throttled(seconds: f64) -> Outcome {
 
 async fn paused_host(scheduler: &Scheduler, name: &str, seconds: f64) -> HostHandle {
     let handle = host(scheduler, name);
-    acquire(handle.budget(), &options(scheduler, 0)).await.unwrap().report(
-        &throttled(seconds),
-        &Scope::default(),
-    );
+    acquire(handle.budget(), &options(scheduler, 0)).await.unwrap().report(&throttled(seconds), &Scope::default());
     handle
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_paused_host_holds_its_own_requests_and_no_others() {
-    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
+    let scheduler = Scheduler::new(Arc::default());
+    let began = Instant::now();
     let paused = paused_host(&scheduler, "a.test", 100.0).await;
     acquire(host(&scheduler, "b.test").budget(), &options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 0);
@@ -59,7 +59,8 @@ async fn a_paused_host_holds_its_own_requests_and_no_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
-    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
+    let scheduler = Scheduler::new(Arc::default());
+    let began = Instant::now();
     let paused = paused_host(&scheduler, "a.test", 1000.0).await;
     let failure = acquire(paused.budget(), &options(&scheduler, 150)).await.err().unwrap();
     assert_eq!((failure.reason, began.elapsed().as_secs()), (Reason::Paused, 150));
@@ -69,13 +70,15 @@ async fn a_request_is_held_for_its_whole_max_wait_and_then_told_the_truth() {
 
 #[tokio::test(start_paused = true)]
 async fn fail_fast_refuses_as_soon_as_the_wait_cannot_fit() {
-    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
+    let scheduler = Scheduler::new(Arc::default());
+    let began = Instant::now();
     let budget = host(&scheduler, "a.test").budget().clone();
     let hasty = |max_wait| AcquireOptions { fail_fast: true, ..options(&scheduler, max_wait) };
     let mut first = acquire(&budget, &hasty(0)).await.unwrap();
     assert_eq!(acquire(&budget, &hasty(0)).await.err().unwrap().reason, Reason::QueueTimeout);
     let waiting = hasty(10);
-    let (queued, ()) = tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), &Scope::default()) });
+    let (queued, ()) =
+        tokio::join!(biased; acquire(&budget, &waiting), async { first.report(&throttled(60.0), &Scope::default()) });
     assert_eq!(queued.err().unwrap().reason, Reason::Paused);
     assert_eq!(acquire(&budget, &hasty(10)).await.err().unwrap().reason, Reason::Paused);
     assert_eq!(began.elapsed(), Duration::ZERO);
@@ -101,7 +104,8 @@ async fn an_abandoned_request_leaves_neither_a_place_nor_a_permit_behind() {
 async fn a_full_queue_refuses_and_a_drain_answers_all_that_wait() {
     let scheduler = Scheduler::new(Arc::default());
     let budget = paused_host(&scheduler, "a.test", 60.0).await.budget().clone();
-    let (first, second) = (options(&scheduler, 150), AcquireOptions { max_queue: 1, ..options(&scheduler, 150) });
+    let first = options(&scheduler, 150);
+    let second = AcquireOptions { max_queue: 1, ..options(&scheduler, 150) };
     let (first, second, ()) =
         tokio::join!(biased; acquire(&budget, &first), acquire(&budget, &second), async { scheduler.drain() });
     assert_eq!((first.err().unwrap().reason, second.err().unwrap().reason), (Reason::ShuttingDown, Reason::QueueFull));
@@ -164,13 +168,16 @@ async fn in_a_broad_crawl_only_hosts_with_nothing_to_remember_lose_their_budgets
 #[tokio::test]
 async fn a_site_cannot_make_series_without_end() {
     let stats = host(&Scheduler::new(Arc::default()), "a.test").stats;
-    (200..1000).for_each(|code| stats.count(HostEvent::SiteResponse(code)));
+    for code in 200..1000 {
+        stats.count(HostEvent::SiteResponse(code));
+    }
     let totals = stats.totals();
     assert!(totals.len() < 70 && totals.iter().map(|(_, count)| count).sum::<u64>() == 800);
 }
 
 fn with_two_budgets(scheduler: &Scheduler, path: &str) -> HostHandle {
-    let (host, narrow) = (Host::parse("a.test").unwrap(), Limits { start_rate: 0.1, ..limits() });
+    let host = Host::parse("a.test").unwrap();
+    let narrow = Limits { start_rate: 0.1, ..limits() };
     let key = BudgetKey::Host(host.clone());
     let path = BudgetSpec::new(key.within(&format!("path:/{path}")), BudgetKind::Path, narrow);
     scheduler.host(&host, &[path, BudgetSpec::new(key, BudgetKind::Host, limits())], Asked::default()).unwrap()
@@ -178,8 +185,10 @@ fn with_two_budgets(scheduler: &Scheduler, path: &str) -> HostHandle {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_only_the_path_that_a_rule_names() {
-    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
-    let (search, other) = (with_two_budgets(&scheduler, "search"), with_two_budgets(&scheduler, "other"));
+    let scheduler = Scheduler::new(Arc::default());
+    let began = Instant::now();
+    let search = with_two_budgets(&scheduler, "search");
+    let other = with_two_budgets(&scheduler, "other");
     let send = async |handle: &HostHandle| {
         let mut permit = handle.budgets.acquire(&options(&scheduler, 150)).await.unwrap();
         assert!(permit.wait_to_write().await);
@@ -194,8 +203,10 @@ async fn a_request_keeps_to_all_of_its_budgets_and_a_wait_pauses_only_the_path_t
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_one_budget_refuses_costs_the_others_nothing() {
-    let (scheduler, began) = (Scheduler::new(Arc::default()), Instant::now());
-    let (_paused, search) = (paused_host(&scheduler, "a.test", 2.0).await, with_two_budgets(&scheduler, "search"));
+    let scheduler = Scheduler::new(Arc::default());
+    let began = Instant::now();
+    let _paused = paused_host(&scheduler, "a.test", 2.0).await;
+    let search = with_two_budgets(&scheduler, "search");
     assert_eq!(search.budgets.acquire(&options(&scheduler, 1)).await.err().unwrap().reason, Reason::Paused);
     search.budgets.acquire(&options(&scheduler, 150)).await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 2);
@@ -206,7 +217,9 @@ async fn a_dormant_host_keeps_its_counts_and_wakes_with_a_budget_of_its_own() {
     let scheduler = Scheduler::new(Arc::default());
     host(&scheduler, "first.test").stats.count(HostEvent::ClientResponse(200));
     sleep(Duration::from_secs(1)).await;
-    (0..table::MAX_AWAKE).for_each(|number| _ = host(&scheduler, &format!("h{number}.test")));
+    for number in 0..table::MAX_AWAKE {
+        _ = host(&scheduler, &format!("h{number}.test"));
+    }
     let row = scheduler.row(&Host::parse("first.test").unwrap()).unwrap();
     assert_eq!((row.budget().is_none(), row.budget_name(), row.stats.totals().len()), (true, "first.test", 1));
     let woken = paused_host(&scheduler, "first.test", 60.0).await;

@@ -51,7 +51,10 @@ impl Timeline {
         self.advance(now, &mut give);
         match activity {
             Activity::JoinedQueue => self.queued += 1,
-            Activity::WentToSite => (self.at_site, self.stop) = (self.at_site + 1, None),
+            Activity::WentToSite => {
+                self.at_site = self.at_site + 1;
+                self.stop = None;
+            }
             Activity::LeftSite => self.at_site -= 1,
             Activity::Stopped(cause, seconds) => self.stop = Some((cause, now + seconds)),
             _ => {}
@@ -97,7 +100,8 @@ mod tests {
     }
 
     fn shares<const N: usize>(events: [(Seconds, Activity<'_>); N]) -> Vec<(&'static str, Seconds)> {
-        let (mut timeline, mut sums) = (Timeline::new(0.0), BTreeMap::new());
+        let mut timeline = Timeline::new(0.0);
+        let mut sums = BTreeMap::new();
         for (now, activity) in events {
             timeline.note(activity, now, |cause, seconds| *sums.entry(cause.as_str()).or_insert(0.0) += seconds);
         }
@@ -106,14 +110,16 @@ mod tests {
 
     #[test]
     fn a_pause_counts_once_however_many_requests_wait_in_it() {
-        let (first, second) = (spans(&[(PAUSE, 30.0)]), spans(&[(PACE, 1.0), (PAUSE, 29.0)]));
+        let first = spans(&[(PAUSE, 30.0)]);
+        let second = spans(&[(PACE, 1.0), (PAUSE, 29.0)]);
         let events = [(0.0, JoinedQueue), (1.0, JoinedQueue), (30.0, LeftQueue(&first)), (31.0, LeftQueue(&second))];
         assert_eq!(shares(events), [("max-rate", 1.0), ("retry-after", 30.0)]);
     }
 
     #[test]
     fn a_request_that_goes_ahead_of_an_older_one_loses_no_time() {
-        let (short, long) = (spans(&[(PACE, 1.0)]), spans(&[(PACE, 10.0)]));
+        let short = spans(&[(PACE, 1.0)]);
+        let long = spans(&[(PACE, 10.0)]);
         let events = [(0.0, JoinedQueue), (4.0, JoinedQueue), (5.0, LeftQueue(&short)), (10.0, LeftQueue(&long))];
         assert_eq!(shares(events), [("max-rate", 10.0)]);
     }

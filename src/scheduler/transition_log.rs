@@ -46,7 +46,13 @@ impl TransitionLog {
                 );
             }
             None if self.pause_until.take().is_some() => {
-                tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "host resumed")
+                tracing::info!(
+                    host = host(),
+                    budget = budget(),
+                    rate = rate(),
+                    concurrency = lane.window(),
+                    "host resumed"
+                )
             }
             None => {}
         }

@@ -71,7 +71,8 @@ impl ExitAddress {
         }
         let pair = |text| str::split_once(text, ':').map(|(user, password)| (str::trim(user), str::trim(password)));
         let at_either_end = |index: usize| {
-            let (before, after) = (&rest[..index], &rest[index + 1..]);
+            let before = &rest[..index];
+            let after = &rest[index + 1..];
             let reading = |order, host, login| Some((order, (address(host)?, Some(pair(login)?))));
             [reading(Order::AddressFirst, before, after), reading(Order::AddressLast, after, before)]
                 .into_iter()
@@ -176,7 +177,8 @@ pub fn address(text: &str) -> Option<(Host, u16)> {
 
 pub fn host_and_port(name: &str, number: &str) -> Option<(Host, u16)> {
     // A spreadsheet may have made the port a decimal.
-    let (name, digits) = (name.trim(), number.trim().strip_suffix(".0").unwrap_or(number.trim()));
+    let name = name.trim();
+    let digits = number.trim().strip_suffix(".0").unwrap_or(number.trim());
     let port = digits.parse().ok().filter(|&port| port != 0 && !digits.starts_with('+'))?;
     let host = Host::parse(name).ok().filter(|_| !name.contains('%'))?;
     // To the URL standard, `10` and `10.1` are addresses too.

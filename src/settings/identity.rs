@@ -28,7 +28,8 @@ pub enum AgentForm {
 impl IdentitySettings {
     pub fn read(mut section: Section) -> Result<Option<Self>, SettingsError> {
         const FORMS: &[(&str, AgentForm)] = &[("string", AgentForm::String), ("dictionary", AgentForm::Dictionary)];
-        let (key_file, directory) = (read_path(&mut section, "key_file")?, section.get("directory", origin)?);
+        let key_file = read_path(&mut section, "key_file")?;
+        let directory = section.get("directory", origin)?;
         let agent_form = section.get("signature_agent", |value| choice(value, FORMS))?;
         let no_key = section.missing("key_file", "make a key with `politeproxy identity new FILE`, and name that file");
         let no_directory =

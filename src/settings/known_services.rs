@@ -138,7 +138,8 @@ mod tests {
         let url = Url::parse(url).unwrap();
         let headers: HeaderMap =
             field.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let (origin, path) = (Origin::of_url(&url).unwrap(), Some(&url[Position::BeforePath..]));
+        let origin = Origin::of_url(&url).unwrap();
+        let path = Some(&url[Position::BeforePath..]);
         let rules = load(settings, &[], &[]).unwrap().rules;
         let (policy, budgets) = rules.resolve(&RequestFacts { origin: &origin, path, headers: Some(&headers) });
         ((*policy).clone(), budgets.into_vec())
@@ -197,7 +198,8 @@ mod tests {
     fn only_a_rule_that_names_the_host_lifts_a_limit_and_none_raises_a_users_own() {
         for url in [WIKI, "https://nominatim.openstreetmap.org/search"] {
             let with = |settings: &str| per_minute(settings, url, None);
-            let (published, names) = (with(""), "match = ['*.wikipedia.org', 'nominatim.openstreetmap.org']");
+            let published = with("");
+            let names = "match = ['*.wikipedia.org', 'nominatim.openstreetmap.org']";
             assert_eq!(with("[[hosts]]\nmatch = '*'\nmax_rate = 50"), published);
             assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_attempts = 2")), published);
             assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_rate = 50")), 3000.0);

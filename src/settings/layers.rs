@@ -211,7 +211,9 @@ fn nest(flat: impl IntoIterator<Item = (String, Value)>) -> Table {
         }
     }
     let mut table = Table::new();
-    flat.into_iter().for_each(|(key, value)| insert(&mut table, &key, value));
+    for (key, value) in flat {
+        insert(&mut table, &key, value);
+    }
     table
 }
 

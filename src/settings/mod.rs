@@ -110,7 +110,8 @@ impl Settings {
                  (for example {ENV_PREFIX}_ACCESS__ALLOW_CLIENTS=172.16.0.0/12)"
             )));
         }
-        let (mut rules, mut warnings) = (Rules::read(&mut root)?, Vec::new());
+        let mut rules = Rules::read(&mut root)?;
+        let mut warnings = Vec::new();
         warnings.extend(rules.unverified());
         let cache_size = root.get("cache_size", values::size)?;
         let mut settings = Self {
@@ -141,7 +142,9 @@ impl Settings {
         };
         root.finish()?;
         if settings.offline {
-            settings.pools.iter_mut().for_each(|pool| pool.check = None);
+            for pool in settings.pools.iter_mut() {
+                pool.check = None;
+            }
         }
         // Only a sidecar or a service exports its CA.
         let is_meant_to_be_shared = !settings.access.is_open_to_all() || settings.tls.export_dir.is_some();

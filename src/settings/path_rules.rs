@@ -28,8 +28,11 @@ pub fn limits<'a>(host: &Policy, rules: impl DoubleEndedIterator<Item = &'a Over
     let is_fixed = rules.clone().find_map(|rule| rule.adaptive.as_ref()).is_some_and(|(adaptive, _)| !adaptive);
     let mut policy = Policy { max_rate: loose.max_rate, max_concurrency: loose.max_concurrency, ..host.clone() };
     if !is_fixed {
-        (policy.start_rate, policy.start_concurrency) = (loose.start_rate, loose.start_concurrency);
+        policy.start_rate = loose.start_rate;
+        policy.start_concurrency = loose.start_concurrency;
     }
-    rules.rev().for_each(|rule| rule.apply_to(&mut policy));
+    for rule in rules.rev() {
+        rule.apply_to(&mut policy);
+    }
     Limits { cooldown: None, ..policy.limits() }
 }

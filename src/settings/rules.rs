@@ -17,8 +17,8 @@ use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
 use super::service_rules::Entry;
 use super::site_tls::ClientFiles;
-use crate::politeness::routes::BudgetKind;
 use crate::net::origin::{Origin, Scheme};
+use crate::politeness::routes::BudgetKind;
 
 #[derive(Debug)]
 pub struct Rules {
@@ -91,7 +91,8 @@ impl Rules {
 
     /// A request's policy, and the budgets that rules give it: those of its paths, a known service's, and then its host's.
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
-        let (mut policy, origin) = (self.policy(facts.origin), facts.origin);
+        let mut policy = self.policy(facts.origin);
+        let origin = facts.origin;
         let mut host = BudgetSpec::new(self.budget(origin, &policy), BudgetKind::Host, policy.limits());
         let rules: Vec<&Rule> = self.for_path(facts).filter(|rule| rule.paths.is_some()).collect();
         if rules.is_empty() && policy.service.is_none() {
@@ -99,13 +100,17 @@ impl Rules {
         }
         let mut budgets = path_budgets(&host.key, &policy, rules);
         let own = Arc::make_mut(&mut policy);
-        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(own));
+        for rule in self.for_path(facts).rev() {
+            rule.overrides.apply_to(own);
+        }
         if let Some(service) = own.service {
             let hosts_entry = self.entry(service, RequestFacts::of_origin(origin));
             host.limits = hosts_entry.host_limits(host.limits);
             let entry = self.entry(service, *facts);
             budgets.extend(entry.budgets(facts, own, &host));
-            facts.path.into_iter().for_each(|path| entry.apply_to_path(path, own));
+            if let Some(path) = facts.path {
+                entry.apply_to_path(path, own);
+            }
         }
         budgets.push(host);
         (policy, budgets)
@@ -140,15 +145,17 @@ impl Rules {
 
     /// Each key, its value for a request, and what gave it. The pace keys are the host's, or a known service's.
     pub fn explain(&self, facts: &RequestFacts<'_>) -> Vec<(&'static str, String, String)> {
-        let (mut host, request) = ((*self.policy(facts.origin)).clone(), self.resolve(facts).0);
+        let mut host = (*self.policy(facts.origin)).clone();
+        let request = self.resolve(facts).0;
         let entry = host.service.map(|service| self.entry(service, *facts));
-        entry
-            .iter()
-            .flat_map(|entry| entry.path_ceilings(facts, &request))
-            .for_each(|ceilings| ceilings.lower(&mut host));
+        for ceilings in entry.iter().flat_map(|entry| entry.path_ceilings(facts, &request)) {
+            ceilings.lower(&mut host);
+        }
         let users_host = self.own_policy(facts.origin);
         let mut users_request = (*users_host).clone();
-        self.for_path(facts).rev().for_each(|rule| rule.overrides.apply_to(&mut users_request));
+        for rule in self.for_path(facts).rev() {
+            rule.overrides.apply_to(&mut users_request);
+        }
         let explain = |(&key, (value, users_value)): (&&'static str, (String, String))| {
             let mut rules = self.for_path(facts).filter(|rule| !PACE_KEYS.contains(&key) || rule.paths.is_none());
             let from_service = host
@@ -166,7 +173,8 @@ impl Rules {
 
     /// Whether a known service gives the whole origin lower ceilings than the user's settings do.
     pub fn is_slowed_by_service(&self, origin: &Origin) -> bool {
-        let (own, (_, budgets)) = (self.own_policy(origin).limits(), self.resolve(&RequestFacts::of_origin(origin)));
+        let own = self.own_policy(origin).limits();
+        let (_, budgets) = self.resolve(&RequestFacts::of_origin(origin));
         budgets.iter().any(|one| one.limits.max_rate < own.max_rate || one.limits.max_concurrency < own.max_concurrency)
     }
 

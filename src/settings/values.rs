@@ -52,7 +52,8 @@ pub fn is_grouped(number: &str) -> bool {
 }
 
 pub fn two_readings(number: &str) -> Invalid {
-    let (large, decimal) = (number.replace(['.', ','], ""), number.replace(',', "."));
+    let large = number.replace(['.', ','], "");
+    let decimal = number.replace(',', ".");
     let small =
         if decimal.ends_with('0') { decimal.trim_end_matches('0').trim_end_matches('.').into() } else { decimal + "0" };
     Invalid(format!("{number} can be read in two ways; write {large} or {small}"))

@@ -138,13 +138,6 @@ impl<'a> Head<'a> {
         let wait = asked.or(until_reset);
         let Quotas { requests: quota, units, is_mentioned } = self.quotas;
         let rate_limits = if is_mentioned && quota.is_none() { pace::read(self.headers) } else { Vec::new() };
-        Signal {
-            kind,
-            wait,
-            is_reset: asked.is_none() && wait.is_some(),
-            quota,
-            units,
-            rate_limits,
-        }
+        Signal { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota, units, rate_limits }
     }
 }

@@ -106,9 +106,15 @@ impl Message {
                 // Meta's codes for the limits of an app, a user, a page, an endpoint and a business.
                 self.has_throttle_code |= value["type"] == "OAuthException"
                     && matches!(value["code"].as_u64(), Some(4 | 17 | 32 | 613 | 80_000..=80_014));
-                fields.iter().for_each(|(key, value)| self.add_json(&plain_name(key), value));
+                for (key, value) in fields.iter() {
+                    self.add_json(&plain_name(key), value);
+                }
             }
-            Value::Array(items) => items.iter().for_each(|item| self.add_json(key, item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.add_json(key, item);
+                }
+            }
             Value::String(text) => self.add_field(key, text),
             Value::Number(number) => self.add_field(key, &number.to_string()),
             Value::Bool(true) => self.has_throttle_code |= matches!(key, "ratelimited" | "throttled"),
@@ -133,7 +139,9 @@ impl Message {
         let top = text.get(..text.len().min(256)).unwrap_or(text).to_ascii_lowercase();
         let is_xml = !top.contains("html") && (top.contains("<?xml") || top.contains("<error"));
         let (skipped, inline) = if is_xml { (ECHOES, &[][..]) } else { (ASIDES, INLINE) };
-        let (mut element, mut words, mut skipping) = (String::new(), String::new(), None);
+        let mut element = String::new();
+        let mut words = String::new();
+        let mut skipping = None;
         for piece in markup::pieces(text) {
             let (name, opens) = match piece {
                 Piece::Open(name) => (plain_name(name), true),

@@ -37,7 +37,8 @@ fn responses_of_real_sites_are_read_rightly() {
             Kind::Forbidden => "forbidden",
             Kind::Blocked => "blocked",
         };
-        let (id, expect) = (&case["id"], &case["expect"]);
+        let id = &case["id"];
+        let expect = &case["expect"];
         assert_eq!(kind, expect["kind"], "{id}");
         assert_eq!(millis(signal.wait), millis(expect["wait_s"].as_f64()), "{id}");
         assert_eq!(signal.quota.map(|quota| quota.remaining), expect["remaining"].as_u64(), "{id}");

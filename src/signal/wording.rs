@@ -124,7 +124,8 @@ fn find(words: &[String], list: &'static str) -> impl Iterator<Item = (usize, us
 }
 
 fn clauses(text: &str) -> Vec<Clause> {
-    let (mut clauses, mut words) = (Vec::new(), Vec::new());
+    let mut clauses = Vec::new();
+    let mut words = Vec::new();
     for line in text.lines() {
         for token in line.split_whitespace() {
             if !is_a_reference(token) {
@@ -137,7 +138,9 @@ fn clauses(text: &str) -> Vec<Clause> {
         clauses.push(Clause(std::mem::take(&mut words)));
     }
     clauses.retain(|clause| !clause.0.is_empty());
-    clauses.iter_mut().for_each(|clause| clause.0.truncate(2 * MAX_CLAUSE));
+    for clause in clauses.iter_mut() {
+        clause.0.truncate(2 * MAX_CLAUSE);
+    }
     clauses
 }
 
@@ -157,7 +160,8 @@ fn is_a_reference(token: &str) -> bool {
 /// Splits at anything but a letter or a digit, and where a capital follows a small letter.
 fn split_token(token: &str, words: &mut Vec<String>) {
     for part in token.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty()) {
-        let (mut start, mut follows_small) = (0, false);
+        let mut start = 0;
+        let mut follows_small = false;
         for (at, letter) in part.char_indices() {
             if follows_small && letter.is_uppercase() {
                 words.push(part[start..at].to_lowercase());

@@ -58,7 +58,8 @@ fn drawn(kind: &'static str, seed: u64) -> (f64, Tally, bool) {
     let host = "shop0.mall.test";
     let (outcome, goodput);
     if kind.contains("slow part") {
-        let (limits, busy) = ([draw(0.5, 2.5), draw(8.0, 30.0)], kind.contains("busy"));
+        let limits = [draw(0.5, 2.5), draw(8.0, 30.0)];
+        let busy = kind.contains("busy");
         let scrapers = [
             scraper(format!("{host}/search?q=#"), if busy { 12 } else { 4 }),
             scraper(format!("{host}/item/#"), if busy { 4 } else { 12 }),
@@ -77,8 +78,8 @@ fn drawn(kind: &'static str, seed: u64) -> (f64, Tally, bool) {
         outcome = lab.crawl(180.0, &scrapers, move |site, _| site.bucket("all", rate, 10.0, 1));
         goodput = outcome.rates.iter().sum::<f64>() / rate;
     } else if kind.contains("one limit") {
-        let (rate, sections) =
-            (draw(3.0, 30.0), if kind.contains("six") { 6 } else { 1 + usize::from(kind.contains("two")) });
+        let rate = draw(3.0, 30.0);
+        let sections = if kind.contains("six") { 6 } else { 1 + usize::from(kind.contains("two")) };
         let scrapers: Vec<_> = ["a", "b", "c", "d", "e", "f"][..sections]
             .iter()
             .map(|name| scraper(format!("{host}/{name}/#"), 12 / sections))
@@ -95,15 +96,14 @@ fn drawn(kind: &'static str, seed: u64) -> (f64, Tally, bool) {
             rates = vec![rates[0]; count];
         }
         let limits = rates.clone();
-        outcome = lab
-            .crawl(180.0, &shops(count, 4), move |site, url| {
-                site.bucket(
-                    url.host().unwrap(),
-                    limits[shop_number(url)],
-                    if kind.contains("no burst") { 2.0 } else { 8.0 },
-                    1,
-                )
-            });
+        outcome = lab.crawl(180.0, &shops(count, 4), move |site, url| {
+            site.bucket(
+                url.host().unwrap(),
+                limits[shop_number(url)],
+                if kind.contains("no burst") { 2.0 } else { 8.0 },
+                1,
+            )
+        });
         goodput = outcome.goodput(&rates);
     }
     (goodput, outcome, !lab.budgets(host).is_empty())

@@ -1,8 +1,8 @@
 //! Makes the figures of `docs/internals.md`, and the plot. `benches/controller` runs the figures.
 
 use crate::simulation::crawl::Crawl;
-use crate::simulation::sites::population::{KINDS, bucket};
 use crate::simulation::score::Score;
+use crate::simulation::sites::population::{KINDS, bucket};
 use crate::simulation::sites::site::{Refusal, Site};
 use crate::simulation::sites::wild::{WILD_KINDS, crawl_wild_site};
 
@@ -58,7 +58,8 @@ fn plot() -> String {
     let rates = vec![(0.0, 20.0), (80.0, 8.0), (160.0, 28.0)];
     let mut crawl = Crawl::new(Site { rates, ..Site::new(bucket(0.5), 20.0, Refusal::RetryAfter, 0.05) }, 1);
     crawl.run_until(240.0);
-    let (x, y) = (|seconds: f64| 50.0 + seconds * 3.0, |rate: f64| 270.0 - rate * 5.0);
+    let x = |seconds: f64| 50.0 + seconds * 3.0;
+    let y = |rate: f64| 270.0 - rate * 5.0;
     let point = |seconds, rate| format!("{:.1},{:.1} ", x(seconds), y(rate));
     let line = |points: String, style| format!("<polyline points='{points}' fill='none' {style}/>\n");
     let label = |x: f64, y: f64, style: &str, text: &str| format!("<text x='{x}' y='{y}' {style}>{text}</text>\n");

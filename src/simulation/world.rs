@@ -1,7 +1,7 @@
 //! All that is outside the proxy: the sites, the pages that are left to fetch, and what the sites have seen.
 
-use std::collections::BinaryHeap;
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;

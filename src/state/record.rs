@@ -118,9 +118,15 @@ impl Record {
     /// Converts the times from a clock that reads `now` to one that reads `other`.
     pub fn on_clock(mut self, now: Seconds, other: Seconds) -> Self {
         let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
-        self.pause.iter_mut().for_each(|pause| (pause.at, pause.until) = moved(pause.at, pause.until));
-        self.learned.iter_mut().for_each(|learned| learned.at = moved(learned.at, learned.at).0);
-        self.layout.iter_mut().for_each(|layout| layout.at = moved(layout.at, layout.at).0);
+        for pause in self.pause.iter_mut() {
+            (pause.at, pause.until) = moved(pause.at, pause.until);
+        }
+        for learned in self.learned.iter_mut() {
+            learned.at = moved(learned.at, learned.at).0;
+        }
+        for layout in self.layout.iter_mut() {
+            layout.at = moved(layout.at, layout.at).0;
+        }
         for stop in self.block.iter_mut().chain(&mut self.operator_pause) {
             (stop.at, stop.until) = moved(stop.at, stop.until);
         }
@@ -135,7 +141,9 @@ impl Record {
 }
 
 pub fn merge(into: &mut Records, from: Records) {
-    from.into_iter().for_each(|(name, record)| into.entry(name).or_default().merge(record));
+    for (name, record) in from {
+        into.entry(name).or_default().merge(record);
+    }
 }
 
 pub fn prune(records: &mut Records, now: Seconds) {
@@ -156,7 +164,9 @@ pub fn prune(records: &mut Records, now: Seconds) {
     let mut names: Vec<(u64, String)> =
         records.iter().map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone())).collect();
     names.sort_unstable();
-    names[..excess].iter().for_each(|(_, name)| _ = records.remove(name));
+    for (_, name) in names[..excess].iter() {
+        _ = records.remove(name);
+    }
 }
 
 fn prune_layouts(records: &mut Records, now: Seconds) {

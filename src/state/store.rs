@@ -152,7 +152,8 @@ fn remove_leftovers(folder: &Path) {
 }
 
 fn read(folder: &Path) -> io::Result<Records> {
-    let (path, mut bytes) = (folder.join(FILE), Vec::new());
+    let path = folder.join(FILE);
+    let mut bytes = Vec::new();
     match std::fs::File::open(&path) {
         Ok(file) => file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Records::new()),
@@ -239,14 +240,17 @@ mod tests {
     fn what_killed_saves_left_is_removed_and_other_files_are_not() {
         let folder = tempfile::tempdir().unwrap();
         let files = [(".politeproxy-tmp-a", ""), (".tmpGhIjKl", "other")];
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        for (name, text) in files.iter() {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
         StateStore::open(folder.path());
         assert_eq!(files.map(|(name, _)| folder.path().join(name).exists()), [false, true]);
     }
 
     #[test]
     fn a_newer_format_is_left_as_it_is() {
-        let (folder, newer) = (tempfile::tempdir().unwrap(), r#"{"version":2,"budgets":[]}"#);
+        let folder = tempfile::tempdir().unwrap();
+        let newer = r#"{"version":2,"budgets":[]}"#;
         std::fs::write(folder.path().join(FILE), newer).unwrap();
         let store = StateStore::open(folder.path());
         store.note("a.test", paused());

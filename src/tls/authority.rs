@@ -127,6 +127,7 @@ pub fn certificate_params(common_name: &str, lifetime: Duration) -> CertificateP
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.serial_number = Some(SerialNumber::from_slice(&serial));
-    (params.not_before, params.not_after) = (now - Duration::days(2), now + lifetime);
+    params.not_before = now - Duration::days(2);
+    params.not_after = now + lifetime;
     params
 }

@@ -140,8 +140,10 @@ mod tests {
 
     #[test]
     fn every_saved_form_of_a_bundle_gives_both_certificates() {
-        let (a, b) = (certificate(), certificate());
-        let (first, second) = (certificate_pem(&a), certificate_pem(&b));
+        let a = certificate();
+        let b = certificate();
+        let first = certificate_pem(&a);
+        let second = certificate_pem(&b);
         let both = format!("{first}{second}");
         let for_servers = [&[0x30, 12, 0x30, 10, 6, 8], SERVER_USES[0]].concat();
         let forms: [Vec<u8>; 9] = [
@@ -172,7 +174,8 @@ mod tests {
 
     #[test]
     fn a_block_that_is_cut_anywhere_is_refused_by_its_line() {
-        let (first, second) = (certificate_pem(&certificate()), certificate_pem(&certificate()));
+        let first = certificate_pem(&certificate());
+        let second = certificate_pem(&certificate());
         let line = format!("line {}", first.lines().count() + 1);
         for end in 6..second.len() - 1 {
             for after in ["", &format!("\n{first}")] {

@@ -26,7 +26,8 @@ impl Identities {
             let mut chain = certificates::read(&files.cert, Purpose::Chain).map_err(bad_cert)?;
             let key = read_key(&files.key).map_err(bad_key)?;
             let own = chain.iter().position(|der| belongs_to(der, &*key)).ok_or_else(|| {
-                let (cert, key) = (files.cert.display(), files.key.display());
+                let cert = files.cert.display();
+                let key = files.key.display();
                 bad_key(format!("the key in {key} belongs to no certificate in {cert}; name the pair that match"))
             })?;
             // A site takes the first for the client's own, and exported files often begin with the CA's.
@@ -61,7 +62,8 @@ pub fn read_key_der(path: &Path, setting: &str) -> Result<Vec<u8>, String> {
 }
 
 fn read_key(path: &Path) -> Result<Arc<dyn SigningKey>, String> {
-    let (name, key) = (path.display(), PrivateKeyDer::try_from(read_key_der(path, "client_key")?).ok());
+    let name = path.display();
+    let key = PrivateKeyDer::try_from(read_key_der(path, "client_key")?).ok();
     key.and_then(|key| rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).ok()).ok_or_else(|| {
         let expected = "expected an RSA key of 2048 bits or more, or an ECDSA or Ed25519 key, in PEM or DER";
         format!("{name} holds no usable private key; {expected}, with no passphrase")

@@ -61,8 +61,10 @@ fn hello(host: &Host) -> Vec<u8> {
         extension(11, &[1, 0]),
         extension(13, &list(&SIGNATURES)),
     ];
-    let (random, suites) = (rand::random::<[u8; 32]>(), list(&[&MODERN_SUITES[..], &OLD_SUITES].concat()));
-    let (no_session, no_compression) = ([0], [1, 0]);
+    let random = rand::random::<[u8; 32]>();
+    let suites = list(&[&MODERN_SUITES[..], &OLD_SUITES].concat());
+    let no_session = [0];
+    let no_compression = [1, 0];
     let body = [&TLS12[..], &random, &no_session, &suites, &no_compression, &sized(&extensions.concat())].concat();
     [&[HANDSHAKE, 3, 1], &sized(&[&[CLIENT_HELLO, 0], &sized(&body)[..]].concat())[..]].concat()
 }

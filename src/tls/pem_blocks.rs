@@ -18,7 +18,9 @@ pub struct Block {
 /// An error completes a sentence that begins with the file's name. It never quotes a block, which may be a key.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
     let text = ascii_lines(bytes)?;
-    let (mut blocks, mut rest, mut line) = (Vec::new(), text.as_str(), 1);
+    let mut blocks = Vec::new();
+    let mut rest = text.as_str();
+    let mut line = 1;
     let lines_in = |text: &str| text.matches('\n').count();
     loop {
         let start = rest.find(BEGIN);
@@ -38,7 +40,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
         let contents = BASE64_STANDARD_NO_PAD.decode(if is_encrypted { "" } else { digits.trim_end_matches('=') });
         let contents = contents.map_err(|_| format!("has a damaged block at line {line}; copy that block again"))?;
         blocks.push(Block { label: label.into(), line, contents, is_encrypted });
-        (rest, line) = (after, line + lines_in(body));
+        rest = after;
+        line += lines_in(body);
     }
 }
 

@@ -66,14 +66,16 @@ impl SiteStream {
 
 impl AsyncRead for SiteStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (was_quiet, filled) = (self.is_tls12 && !self.inner.get_ref().1.wants_write(), buf.filled().len());
+        let was_quiet = self.is_tls12 && !self.inner.get_ref().1.wants_write();
+        let filled = buf.filled().len();
         let outcome = Pin::new(&mut self.inner).poll_read(cx, buf);
         // The only thing that a good read makes rustls want to send in TLS 1.2 is its refusal to renegotiate.
         self.was_asked_to_renegotiate |=
             was_quiet && !matches!(outcome, Poll::Ready(Err(_))) && self.inner.get_ref().1.wants_write();
         if buf.filled().len() > filled {
             // A site that goes on sending has accepted what it got, and does not wait to renegotiate.
-            (self.client_auth, self.was_asked_to_renegotiate) = (ClientAuth::NotAsked, false);
+            self.client_auth = ClientAuth::NotAsked;
+            self.was_asked_to_renegotiate = false;
             return outcome;
         }
         let problem = match &outcome {

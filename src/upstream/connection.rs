@@ -105,7 +105,8 @@ impl IdleConnections {
     }
 
     pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route, site_ip: Option<IpAddr>) -> Connection {
-        let (timer, generation) = (Deadline::default(), self.0.lock().generation);
+        let timer = Deadline::default();
+        let generation = self.0.lock().generation;
         Connection { sender, timer, route, site_ip, is_reused: false, exit_slot: None, home: self.clone(), generation }
     }
 
@@ -114,7 +115,9 @@ impl IdleConnections {
         loop {
             let (IdleConnection { mut client, timer, site_ip, .. }, generation) = self.0.lock().pop(route, max_idle)?;
             if client.is_quiet() {
-                let (sender, route, home) = (Sender::Http1(client), route.clone(), self.clone());
+                let sender = Sender::Http1(client);
+                let route = route.clone();
+                let home = self.clone();
                 return Some(Connection {
                     sender,
                     timer,
@@ -133,7 +136,8 @@ impl IdleConnections {
     pub fn clear(&self) {
         let idle = &mut *self.0.lock();
         idle.by_route.clear();
-        (idle.count, idle.generation) = (0, idle.generation + 1);
+        idle.count = 0;
+        idle.generation += 1;
     }
 
     /// Nothing watches an idle connection, so this is also what notices that a site has closed one.

@@ -52,7 +52,8 @@ impl Dialer {
 
     /// The addresses of `origin` that may be dialled. The guard judges these very addresses, never the name.
     pub async fn permitted_addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
-        let (mut permitted, mut denial) = (Vec::new(), None);
+        let mut permitted = Vec::new();
+        let mut denial = None;
         for &ip in self.dns.resolve(&origin.host).await?.iter() {
             let address = SocketAddr::new(ip, origin.port);
             // If one address is the proxy's own, the whole name is refused.
@@ -111,7 +112,8 @@ impl Dialer {
         }
         let stream = self.open_exit(hop, exit_slot, deadline).await?;
         let stream = timeout_at(deadline, open_tunnel(stream, hop, &site)).await.map_err(|_| {
-            let (exit, site) = (&hop.exit.label, site.authority());
+            let exit = &hop.exit.label;
+            let site = site.authority();
             let message = format!(
                 "The upstream proxy {exit} opened no tunnel to {site} within {limit:?}; check that both are up."
             );
@@ -181,7 +183,8 @@ impl Dialer {
 }
 
 async fn open_tunnel(mut stream: Stream, hop: &ExitHop, site: &Origin) -> Result<Stream, AttemptError> {
-    let (exit, target) = (&hop.exit.label, site.authority());
+    let exit = &hop.exit.label;
+    let target = site.authority();
     let unclear = |reason, cause: &str| {
         let message =
             format!("The upstream proxy {exit} opened no tunnel to {target} ({cause}); check that both are up.");

@@ -118,7 +118,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn one_lookup_serves_every_request_until_it_expires() {
-        let (dns, host, lookups) = (Dns::default(), Host::parse("a.test").unwrap(), Cell::new(0));
+        let dns = Dns::default();
+        let host = Host::parse("a.test").unwrap();
+        let lookups = Cell::new(0);
         let resolve = || {
             dns.cached(&host, async || {
                 lookups.set(lookups.get() + 1);
@@ -142,7 +144,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_lookup_without_descriptors_is_waited_out_and_not_held_against_the_name() {
-        let (dns, host, began) = (Dns::default(), Host::parse("a.test").unwrap(), Instant::now());
+        let dns = Dns::default();
+        let host = Host::parse("a.test").unwrap();
+        let began = Instant::now();
         let resolve = || {
             dns.cached(&host, async || match began.elapsed().as_secs() {
                 0..4 => Err(Arc::new(rustix::io::Errno::MFILE.into())),

@@ -64,7 +64,8 @@ impl ExitFailover {
     /// Keeps the request to the connections of `login`, and so to their exit and to HTTP/1.1.
     pub fn within(mut self, login: Option<&Arc<Login>>) -> Self {
         if let Some(login) = login {
-            (self.route.offers_http2, self.preference.pinned) = (false, *login.exit.lock());
+            self.route.offers_http2 = false;
+            self.preference.pinned = *login.exit.lock();
             self.login = Some(login.clone());
         }
         self
@@ -146,20 +147,24 @@ impl ExitFailover {
         if let Some(session) = self.preference.session.clone().filter(|_| self.preference.wants_known_good) {
             pool.move_session(session, exit);
         }
-        self.login.iter().for_each(|login| *login.exit.lock() = Some(exit.id));
+        for login in self.login.iter() {
+            *login.exit.lock() = Some(exit.id);
+        }
         let session = self.preference.session.take();
         self.preference = ExitPreference { session, pinned: Some(exit.id), ..ExitPreference::default() };
     }
 
     pub(super) fn keep_to_exit(&mut self) {
-        (self.preference.pinned, self.history.has_doubted) =
-            (self.history.current.as_ref().map(|(exit, _)| exit.id), true);
+        self.preference.pinned = self.history.current.as_ref().map(|(exit, _)| exit.id);
+        self.history.has_doubted = true;
     }
 
     /// Hands the suspects to the pool when no retry is allowed. They are blamed if another request reaches the site.
     pub fn leave_suspects(&mut self) {
         let suspects = std::mem::take(&mut self.history.suspects);
-        self.pool.iter().for_each(|pool| pool.suspect(&self.route.origin.host, &suspects));
+        for pool in self.pool.iter() {
+            pool.suspect(&self.route.origin.host, &suspects);
+        }
     }
 
     /// Whether a connection that breaks is more likely the exit's doing than the site's.
@@ -179,20 +184,22 @@ impl ExitFailover {
         let suspect = Suspect { exit, fault, is_trial, cause: error.failure.message.clone() };
         let settled = AttemptError { exit_fault: None, ..error };
         self.preference.avoid.push(suspect.exit.id);
-        (history.failovers, history.times_turned_away) =
-            (history.failovers + 1, history.times_turned_away + u32::from(is_unauthorized));
+        history.failovers += 1;
+        history.times_turned_away += u32::from(is_unauthorized);
         history.turned_away = is_unauthorized.then(|| AttemptError { is_remembered: true, ..settled.clone() });
         if needs_confirmation {
             history.suspects.push(suspect);
             history.has_doubted |= settled.was_sent;
             // A session leaves its exit only after enough failures to eject it.
             let own_tries = if self.preference.session.is_some() && pool.len() > 1 { FAILURES_TO_EJECT } else { 1 };
-            (self.preference.pinned, self.preference.wants_known_good) =
-                (None, history.suspects.len() as u32 >= own_tries);
+            self.preference.pinned = None;
+            self.preference.wants_known_good = history.suspects.len() as u32 >= own_tries;
             if history.suspects.len() as u32 >= own_tries + CONFIRMING_FAILURES - 1 {
                 self.preference.wants_known_good = false;
                 let is_providers = settled.failure.reason == Reason::UpstreamProxy;
-                history.suspects.drain(..).filter(|_| is_providers).for_each(|suspect| pool.note_error(&suspect));
+                for suspect in history.suspects.drain(..).filter(|_| is_providers) {
+                    pool.note_error(&suspect);
+                }
                 return Err(settled);
             }
         } else {

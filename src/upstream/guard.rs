@@ -89,7 +89,8 @@ fn embedded_ipv4(ip: IpAddr) -> Option<Ipv4Addr> {
 
 /// Whether dialling `target` would arrive at the socket bound to `listener`.
 fn reaches(target: SocketAddr, listener: SocketAddr, is_on_this_machine: fn(IpAddr) -> bool) -> bool {
-    let (ip, bound) = (target.ip().to_canonical(), listener.ip().to_canonical());
+    let ip = target.ip().to_canonical();
+    let bound = listener.ip().to_canonical();
     target.port() == listener.port()
         && (ip == bound
             || ip.is_unspecified()

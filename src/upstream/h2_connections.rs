@@ -143,7 +143,8 @@ impl H2Connections {
     /// Forgets every connection. Requests that are under way on them finish.
     pub fn clear(&self) {
         let state = &mut *self.state.lock();
-        (state.by_route, state.count) = (HashMap::new(), 0);
+        state.by_route = HashMap::new();
+        state.count = 0;
         state.http1_sites.clear();
     }
 

@@ -22,7 +22,8 @@ const MAX_REDIRECTS: usize = 3;
 impl Dialer {
     /// The outcome goes to the route's store of issuers, where the next handshake finds it.
     pub(super) async fn fetch_issuer(&self, route: &Route, address: Url, deadline: Instant) {
-        let (issuers, deadline) = (self.connector(route).issuers(), deadline.min(Instant::now() + FETCH_TIME));
+        let issuers = self.connector(route).issuers();
+        let deadline = deadline.min(Instant::now() + FETCH_TIME);
         let pool = route.hop.as_ref().map(|hop| hop.pool_config.settings.name.clone());
         match self.issuer_fetches.join((address.clone(), pool), ()) {
             Joined::Wait(mut fetch) => _ = timeout_at(Instant::now() + FETCH_TIME, fetch.changed()).await,

@@ -102,7 +102,8 @@ impl Upstream {
             (settings.name.clone(), pool)
         };
         let pools = settings.iter().zip(configs).map(take_up).collect();
-        (*self.pools.write(), *self.dialer.write()) = (pools, dialer);
+        *self.pools.write() = pools;
+        *self.dialer.write() = dialer;
         // These connections and failures came from handshakes under the old roots.
         self.idle.clear();
         self.h2.clear();
@@ -151,7 +152,7 @@ impl Upstream {
                 None => {
                     self.recent_dial_failure(failover)?;
                     // Boxed, or every request's future would be as large as a TLS handshake.
-                    Box::pin(self.open(route, exit_slot.clone(), (idle, max_idle), limit)).await
+                    Box::pin(self.open(route, exit_slot.clone(), idle, max_idle, limit)).await
                 }
             };
             match opened {
@@ -214,7 +215,8 @@ impl Upstream {
         &self,
         route: Route,
         exit_slot: Option<ExitSlot>,
-        (idle, max_idle): (&Arc<IdleConnections>, Duration),
+        idle: &Arc<IdleConnections>,
+        max_idle: Duration,
         limit: Duration,
     ) -> Result<Connection, AttemptError> {
         let _opening = self.h2.begin_opening(&route).await;
@@ -222,7 +224,8 @@ impl Upstream {
             return Ok(connection);
         }
         let offers_http2 = route.offers_http2 && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
-        let (dialled, dialer) = (Route { offers_http2, ..route.clone() }, self.dialer());
+        let dialled = Route { offers_http2, ..route.clone() };
+        let dialer = self.dialer();
         let (opened, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
         let site_ip = opened.site_ip;
         if version != Version::HTTP_2 {

@@ -26,7 +26,8 @@ const CHECK_GAP: Duration = Duration::from_millis(200);
 const CHECK_TIME: Duration = Duration::from_secs(10);
 
 pub async fn follow_file(pool: Weak<Pool>) {
-    let (mut seen, mut read) = (None, None);
+    let mut seen = None;
+    let mut read = None;
     loop {
         sleep(POLL).await;
         let Some(pool) = pool.upgrade() else { return };
@@ -78,7 +79,9 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
     let mut next = Instant::now();
     let is_unpaused = move |backend: &Backend| backend.health.state(next) != ExitState::Paused;
     let mut exits = pool.exits().into_iter().filter(is_unpaused).peekable();
-    let (mut checking, mut suspects, mut any_worked) = (FuturesUnordered::new(), HashMap::new(), false);
+    let mut checking = FuturesUnordered::new();
+    let mut suspects = HashMap::new();
+    let mut any_worked = false;
     while exits.peek().is_some() || !checking.is_empty() {
         tokio::select! {
             () = tokio::time::sleep_until(next), if exits.peek().is_some() => {

@@ -38,7 +38,8 @@ pub fn is_sites_ban(status: StatusCode, headers: &HeaderMap) -> bool {
 
 /// `Ok` if the response is the site's.
 pub fn judge<B>(route: &Route, response: &Response<B>) -> Result<(), AttemptError> {
-    let (status, headers) = (response.status(), response.headers());
+    let status = response.status();
+    let headers = response.headers();
     match route.interpreter().filter(|hop| is_providers(status, headers, &hop.pool_config.settings)) {
         Some(hop) => Err(error(&hop.exit.label, &route.origin, status, headers, true)),
         None => Ok(()),
@@ -161,10 +162,8 @@ mod tests {
             (520, "zyte-error-type", "/download/temporary-error", "ban"),
             (503, "x-crawlera-error", "banned", "ban"),
         ] {
-            let (status, headers) = (
-                StatusCode::from_u16(status).unwrap(),
-                HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]),
-            );
+            let status = StatusCode::from_u16(status).unwrap();
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
             let found = match (is_providers(status, &headers, &pool), is_sites_ban(status, &headers)) {
                 (true, _) => "provider",
                 (false, true) => "ban",

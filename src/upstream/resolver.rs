@@ -33,7 +33,8 @@ impl Resolver {
             let mut answer = match self.running.join(host.clone(), None) {
                 Joined::Wait(answer) => answer,
                 Joined::Run(running) => {
-                    let (answer, ask) = (running.subscribe(), self.ask);
+                    let answer = running.subscribe();
+                    let ask = self.ask;
                     let thread = self.threads.clone().acquire_owned().await;
                     thread::Builder::new().name("lookup".into()).stack_size(STACK_BYTES).spawn(move || {
                         let answer = ask(&running.key).map_err(Arc::new);
@@ -70,9 +71,12 @@ mod tests {
             drop(host.is_within("hung.test").then(|| HANG.read()));
             Ok(vec![[192, 0, 2, 1].into()])
         };
-        let (resolver, hung) = (Resolver { ask, ..Resolver::default() }, Host::parse("hung.test").unwrap());
+        let resolver = Resolver { ask, ..Resolver::default() };
+        let hung = Host::parse("hung.test").unwrap();
         let hanging = HANG.write();
-        (0..50).for_each(|_| assert!(resolver.look_up(&hung).now_or_never().is_none()));
+        for _ in 0..50 {
+            assert!(resolver.look_up(&hung).now_or_never().is_none());
+        }
         assert_eq!(resolver.threads.available_permits(), MAX_THREADS - 1);
         assert!(resolver.look_up(&Host::parse("other.test").unwrap()).await.is_ok());
         drop(hanging);

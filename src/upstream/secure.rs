@@ -25,7 +25,9 @@ impl Dialer {
         exit_slot: Option<ExitSlot>,
         limit: Duration,
     ) -> Result<(Dialled, Version), AttemptError> {
-        let (mut fetches, mut fetching_ends, mut has_answered_old_hello) = (0, None, false);
+        let mut fetches = 0;
+        let mut fetching_ends = None;
+        let mut has_answered_old_hello = false;
         let problem = loop {
             match self.handshake(route, exit_slot.clone(), limit).await? {
                 Ok(opened) => {

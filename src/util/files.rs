@@ -105,7 +105,8 @@ pub fn named_after(contents: &[u8], extension: &str) -> String {
 /// The error is `TimedOut` if another holds the lock for all of `patience`.
 pub fn lock_folder(folder: &Path, patience: Duration) -> io::Result<File> {
     fs::create_dir_all(folder)?;
-    let (path, began) = (folder.join(".lock"), Instant::now());
+    let path = folder.join(".lock");
+    let began = Instant::now();
     let file = File::options().create(true).append(true).mode(0o600).open(&path)?;
     loop {
         match file.try_lock() {
@@ -140,8 +141,8 @@ mod tests {
     #[test]
     fn only_temporary_files_with_no_writer_are_removed() {
         let folder = tempfile::tempdir().unwrap();
-        let (in_use, (killed, path)) =
-            (temporary_file(folder.path()).unwrap(), temporary_file(folder.path()).unwrap().keep().unwrap());
+        let in_use = temporary_file(folder.path()).unwrap();
+        let (killed, path) = temporary_file(folder.path()).unwrap().keep().unwrap();
         killed.unlock().unwrap();
         let foreign = NamedTempFile::new_in(folder.path()).unwrap();
         remove_leftovers(folder.path());

@@ -69,15 +69,20 @@ impl Spool {
     async fn spill(&mut self) -> Result<(), SpoolError> {
         let room = self.space.kibibytes.clone().try_acquire_many_owned((self.tail.len() / 1024) as u32);
         let mut room = room.ok().filter(|_| self.len() <= self.space.max_bytes).ok_or(SpoolError::TooLarge)?;
-        self.reserved.take().into_iter().for_each(|earlier| room.merge(earlier));
+        if let Some(earlier) = self.reserved.take() {
+            room.merge(earlier);
+        }
         self.reserved = Some(room);
-        let (file, folder, tail) = (self.file.clone(), self.space.folder.clone(), std::mem::take(&mut self.tail));
+        let file = self.file.clone();
+        let folder = self.space.folder.clone();
+        let tail = std::mem::take(&mut self.tail);
         let count = tail.len() as u64;
         let writing = disk_io::run(count, move || {
             let file = file.map_or_else(|| files::temporary_file(&folder).map(Arc::new), Ok)?;
             file.as_file().write_all(&tail).map(|()| file)
         });
-        (self.file, self.file_bytes) = (Some(writing.await?), self.file_bytes + count);
+        self.file = Some(writing.await?);
+        self.file_bytes += count;
         Ok(())
     }
 

@@ -47,7 +47,8 @@ impl WarcFile {
     }
 
     pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let (whole, mut out) = (self.file.metadata()?.len(), BufWriter::with_capacity(BUFFER_BYTES, &self.file));
+        let whole = self.file.metadata()?.len();
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, &self.file);
         let outcome = write(&mut out).and_then(|()| out.flush());
         // Dropping it would try to write again.
         drop(out.into_parts());

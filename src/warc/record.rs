@@ -92,7 +92,8 @@ fn write(out: &mut dyn Write, fields: &Fields, length: u64, mut block: impl Read
 
 /// SHA-1 in base 32, which is what archives' indexes expect.
 fn digest(mut source: impl Read) -> io::Result<String> {
-    let (mut context, mut buffer) = (Context::new(&SHA1_FOR_LEGACY_USE_ONLY), [0; 16 << 10]);
+    let mut context = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+    let mut buffer = [0; 16 << 10];
     loop {
         match source.read(&mut buffer)? {
             0 => return Ok(format!("sha1:{}", data_encoding::BASE32.encode(context.finish().as_ref()))),

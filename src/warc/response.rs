@@ -25,7 +25,7 @@ impl ReceivedResponse {
             lines.extend_from_slice(raw);
         } else {
             // For HEAD, no field is added to frame the body.
-            http1::response::write(&mut lines, head, (&Method::HEAD, Version::HTTP_11), None);
+            http1::response::write(&mut lines, head, &Method::HEAD, Version::HTTP_11, None);
             lines.extend(b"\r\n");
         }
         Self { lines, headers: head.headers.clone(), is_http2: head.version == Version::HTTP_2 }

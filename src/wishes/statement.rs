@@ -89,7 +89,8 @@ impl Statement {
 
     /// `place` is where the site made the statement.
     pub fn refusal(&self, purpose: Purpose, place: &str) -> Failure {
-        let (purpose, text) = (<&str>::from(purpose), &self.text);
+        let purpose = <&str>::from(purpose);
+        let text = &self.text;
         let message = format!(
             "The {place} says no to the purpose {purpose} (\"{text}\"); if you have the site's leave, set purpose = [] for this host."
         );

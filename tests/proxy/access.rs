@@ -2,7 +2,8 @@ use crate::support::*;
 
 #[test]
 fn credentials_are_asked_for_and_checked() {
-    let (daemon, site) = (Daemon::start("[access]\nusers = { crawler = 'secret' }"), Site::replying(&[OK]));
+    let daemon = Daemon::start("[access]\nusers = { crawler = 'secret' }");
+    let site = Site::replying(&[OK]);
     let mut wire = daemon.wire();
     let mut ask = |fields: &str| wire.ask(format!("GET {} HTTP/1.1\r\nHost: site\r\n{fields}\r\n", site.url("/")));
     let challenge = ask("");

@@ -33,8 +33,12 @@ fn a_challenge_reaches_its_client_and_stops_the_rest_until_resume_even_across_a_
 fn a_run_of_403s_is_a_block_and_forbidden_pages_among_good_ones_are_not() {
     over_both_schemes("", by_path, |daemon, site| {
         let get = |path: String| daemon.get(&site.url(&path)).status();
-        (0..20).for_each(|_| assert_eq!(get("/forbidden".into()), 403));
-        (0..20).for_each(|n| assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200)));
+        for _ in 0..20 {
+            assert_eq!(get("/forbidden".into()), 403);
+        }
+        for n in 0..20 {
+            assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200));
+        }
         assert_eq!((0..20).filter(|n| get(format!("/forbidden/{n}")) == 403).count(), 8);
     });
 }
@@ -65,7 +69,8 @@ fn the_breaker_can_be_turned_off() {
 
 #[test]
 fn resume_lifts_an_operators_pause_and_leaves_the_sites() {
-    let (site, daemon) = (Site::replying(&[OK, &reply(429, "Retry-After: 600\r\n")]), Daemon::start(FAST));
+    let site = Site::replying(&[OK, &reply(429, "Retry-After: 600\r\n")]);
+    let daemon = Daemon::start(FAST);
     assert_eq!(daemon.admin_post("/api/hosts/127.0.0.1/pause").status(), 200);
     let mut held = daemon.begin_get(&site.url("/"), "");
     daemon.await_metric("host_queued", 1.0);
@@ -105,6 +110,8 @@ fn robots_txt_that_a_challenge_hid_is_fetched_once_the_block_is_over() {
 fn forbidden_pages_among_cached_ones_are_no_block() {
     over_both_schemes("cache = '1h'", by_path, |daemon, site| {
         let get = |path: String| daemon.get(&site.url(&path)).status();
-        (0..20).for_each(|n| assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200)));
+        for n in 0..20 {
+            assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200));
+        }
     });
 }

@@ -70,7 +70,8 @@ fn requests_in_a_quotas_queue_are_told_how_long_their_host_will_take() {
 #[test]
 fn a_spent_quota_holds_only_its_own_paths_and_key_and_does_so_after_a_restart() {
     let site = Site::scripted(|request, wire| {
-        let (is_search, is_rich) = (request.target().starts_with("/search"), request.target().contains("swordfish"));
+        let is_search = request.target().starts_with("/search");
+        let is_rich = request.target().contains("swordfish");
         wire.send(if is_search {
             quota(200, "search", if is_rich { 4000 } else { 0 })
         } else {

@@ -105,7 +105,9 @@ fn in_standard_mode_each_visitor_gets_the_cookie_of_a_public_page() {
 #[test]
 fn a_duration_never_keeps_half_a_page() {
     over_both_schemes(&format!("{ALONE}\ncache = '6h'"), by_path, |daemon, site| {
-        (0..2).for_each(|_| assert!(daemon.begin_get(&site.url("/cut"), "").message().is_none()));
+        for _ in 0..2 {
+            assert!(daemon.begin_get(&site.url("/cut"), "").message().is_none());
+        }
         assert_eq!(site.seen().len(), 2);
     });
 }
@@ -142,7 +144,9 @@ fn the_store_is_bounded_and_a_larger_page_streams_past_it() {
     let daemon = Daemon::start(&format!("cache_size = '16KiB'\n{UNPACED}{ALONE}"));
     let is_hit = |path: &str| daemon.get(&site.url(path)).header("cache-status").unwrap().contains("hit");
     assert_eq!(["/big", "/big"].map(is_hit), [false, false]);
-    (0..50).for_each(|n| _ = is_hit(&format!("/?{n}")));
+    for n in 0..50 {
+        _ = is_hit(&format!("/?{n}"));
+    }
     assert_eq!(["/?49", "/?0"].map(is_hit), [true, false]);
     assert!((8000.0..=16_384.0).contains(&daemon.metric("cache_bytes", "")));
 }
@@ -193,7 +197,8 @@ fn a_stale_page_stands_in_for_an_error_where_its_site_allows() {
 fn a_stale_page_is_served_while_one_fetch_renews_it() {
     for store in ["memory", "disk"] {
         let hold = std::sync::Arc::new(std::sync::RwLock::new(()));
-        let (held, turn) = (hold.clone(), std::sync::atomic::AtomicUsize::new(0));
+        let held = hold.clone();
+        let turn = std::sync::atomic::AtomicUsize::new(0);
         let site = Site::scripted(move |_, wire| {
             let is_first = turn.fetch_add(1, std::sync::atomic::Ordering::SeqCst) == 0;
             let (age, body) = if is_first { (0, "old") } else { (600, "new") };
@@ -202,7 +207,8 @@ fn a_stale_page_is_served_while_one_fetch_renews_it() {
         });
         let daemon = Daemon::start(&format!("{UNPACED}{ALONE}\ncache_store = '{store}'"));
         let get = || daemon.get(&site.url("/")).text();
-        let (first, holding) = (get(), hold.write().unwrap());
+        let first = get();
+        let holding = hold.write().unwrap();
         assert_eq!([first, get(), get()], ["old"; 3]);
         eventually(|| site.seen().len() > 1);
         assert_eq!(site.seen().len(), 2);

@@ -83,7 +83,8 @@ fn status_pause_resume_and_health_steer_a_daemon_with_its_token() {
 
 #[test]
 fn sighup_takes_up_rules_pools_and_credentials_and_drops_no_request() {
-    let (site, exit) = (Site::replying(&[OK]), Site::replying(&[OK]));
+    let site = Site::replying(&[OK]);
+    let exit = Site::replying(&[OK]);
     let daemon = Daemon::start(FAST);
     let reload = |settings: &str| {
         let before = daemon.logged("settings").len();
@@ -120,8 +121,8 @@ fn run_does_not_send_direct_what_was_meant_for_an_upstream() {
 
 #[test]
 fn control_characters_in_a_path_reach_neither_the_failed_urls_nor_the_log() {
-    let (daemon, (_socket, closed)) =
-        (Daemon::start(&format!("log.access = true\n{FAST}max_attempts = 1")), closed_port());
+    let daemon = Daemon::start(&format!("log.access = true\n{FAST}max_attempts = 1"));
+    let (_socket, closed) = closed_port();
     daemon.get(&format!("http://{closed}/caf\u{e9}\u{9b}2J\u{202e}?\u{85}"));
     eventually(|| daemon.logged("access").len() == 1);
     assert_eq!(daemon.logged("access")[0]["path"], "/caf\u{e9}%C2%9B2J%E2%80%AE");

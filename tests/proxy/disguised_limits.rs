@@ -9,7 +9,8 @@ const PACED: &str = "[defaults]\nstart_rate = 20\nmax_rate = 40\nrobots = 'ignor
 
 /// Fetches these pages with so many workers, and returns the statuses.
 fn crawl(daemon: &Daemon, site: &Site, pages: std::ops::Range<u32>, workers: usize) -> Vec<u16> {
-    let (pages, statuses) = (Mutex::new(pages), Mutex::new(Vec::new()));
+    let pages = Mutex::new(pages);
+    let statuses = Mutex::new(Vec::new());
     let next = || pages.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..workers {
@@ -56,7 +57,8 @@ fn locking_out(lockout: Duration) -> Site {
     Site::scripted(move |_, wire| {
         let (served, last_refused) = &mut *state.lock().unwrap();
         if *served == 10 || *served == 11 && last_refused.elapsed() < lockout {
-            (*served, *last_refused) = (11, Instant::now());
+            *served = 11;
+            *last_refused = Instant::now();
             return wire.send(reply(403, ""));
         }
         *served += 1;
@@ -66,7 +68,8 @@ fn locking_out(lockout: Duration) -> Site {
 
 #[test]
 fn a_lock_out_is_waited_out_and_teaches_a_limit() {
-    let (site, daemon) = (locking_out(Duration::from_secs(3)), Daemon::start(&format!("{PACED}block_cooldown = 4")));
+    let site = locking_out(Duration::from_secs(3));
+    let daemon = Daemon::start(&format!("{PACED}block_cooldown = 4"));
     let statuses = crawl(&daemon, &site, 0..30, 12);
     // A busy machine may judge the first few 403s before the run is whole.
     assert!(count(&statuses, 200) >= 26, "{statuses:?}");
@@ -77,7 +80,8 @@ fn a_lock_out_is_waited_out_and_teaches_a_limit() {
 
 #[test]
 fn a_ban_gets_a_rest_and_one_more_request_and_is_then_a_block() {
-    let (site, daemon) = (locking_out(Duration::MAX), Daemon::start(&format!("{PACED}block_cooldown = 6")));
+    let site = locking_out(Duration::MAX);
+    let daemon = Daemon::start(&format!("{PACED}block_cooldown = 6"));
     crawl(&daemon, &site, 0..60, 12);
     let seen = site.seen();
     let [.., last_of_run, probe] = &seen[..] else { panic!("too few requests") };
@@ -97,8 +101,8 @@ fn a_forbidden_page_among_served_ones_is_asked_for_once() {
 #[test]
 fn min_pause_is_the_least_pause_after_any_throttle() {
     for fields in ["", "Retry-After: 1\r\n"] {
-        let (site, daemon) =
-            (Site::replying(&[&reply(429, fields), OK]), Daemon::start(&format!("{FAST}min_pause = 3")));
+        let site = Site::replying(&[&reply(429, fields), OK]);
+        let daemon = Daemon::start(&format!("{FAST}min_pause = 3"));
         assert_eq!(daemon.get(&site.url("/")).status(), 200);
         assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 3.0);
     }

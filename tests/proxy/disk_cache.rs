@@ -60,7 +60,8 @@ fn warnings(daemon: &Daemon) -> usize {
 
 #[test]
 fn pages_of_any_size_survive_a_kill_and_serve_ranges() {
-    let (site, mut daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let mut daemon = Daemon::start(&kept(""));
     for settings in [kept(""), kept("").replace("6h", "2h"), String::new()] {
         let bodies = ["/", "/large", "/chunked"].map(|path| daemon.get(&site.url(path)).text());
         assert!(bodies == ["nobody".into(), large_body(), large_body()] && site.seen().len() == 3);
@@ -92,7 +93,8 @@ fn the_standard_mode_stays_in_memory_unless_asked() {
 
 #[test]
 fn live_sessions_stay_apart_and_a_later_run_gets_them_back_in_order() {
-    let (site, first) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let first = Daemon::start(&kept(""));
     let beside = Daemon::start_in(first.folder.clone(), &kept(""), &[]);
     assert_eq!([&first, &first, &beside].map(|daemon| visit(daemon, &site, "")), ["0", "1", "2"]);
     drop(beside);
@@ -105,15 +107,19 @@ fn live_sessions_stay_apart_and_a_later_run_gets_them_back_in_order() {
 
 #[test]
 fn in_memory_a_page_never_comes_back_without_the_cookie_that_starts_its_session() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("cache_store = 'memory'")));
+    let site = shop();
+    let daemon = Daemon::start(&kept("cache_store = 'memory'"));
     assert_eq!([(); 2].map(|()| visit(&daemon, &site, "")), ["0", "1"]);
 }
 
 #[test]
 fn no_credential_reaches_the_disk_and_only_the_owner_can_read_it() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
     visit(&daemon, &site, "Authorization: Bearer secret-a\r\nX-Unusual: secret-b\r\n");
-    ["/?api_key=secret-c&page=2", "/large"].iter().for_each(|path| _ = daemon.get(&site.url(path)));
+    for path in ["/?api_key=secret-c&page=2", "/large"].iter() {
+        _ = daemon.get(&site.url(path));
+    }
     let files = files_in(&daemon.state_file("cache"));
     let all: String =
         files.iter().map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()).collect();
@@ -143,12 +149,14 @@ fn an_expired_page_is_revalidated_and_a_changed_one_is_fetched() {
 #[test]
 fn robots_txt_is_kept_and_offline_nothing_is_asked_of_any_site() {
     let rules = page("", "User-agent: *\nDisallow: /private\n");
-    let (site, settings) = (Site::replying(&[&rules, OK, &reply(404, "")]), format!("{UNPACED}cache = '1ms'"));
+    let site = Site::replying(&[&rules, OK, &reply(404, "")]);
+    let settings = format!("{UNPACED}cache = '1ms'");
     let daemon = Daemon::start(&settings);
     assert_eq!(["/a", "/missing"].map(|path| daemon.get(&site.url(path)).status()), [200, 404]);
     let daemon = restart(daemon, &settings);
     assert_eq!(daemon.get(&site.url("/private")).outcome(), (403, "robots"));
-    let (connections, other) = (site.connections(), Site::replying(&[OK]));
+    let connections = site.connections();
+    let other = Site::replying(&[OK]);
     let daemon = restart(daemon, "offline = true\n[[hosts]]\nmatch = 'localhost'\nhttps = 'tunnel'");
     let get = |path| daemon.get_with(&site.url(path), "Cache-Control: no-cache\r\n").status();
     assert_eq!(["/a", "/missing", "/private", "/b"].map(get), [200, 404, 403, 504]);
@@ -167,7 +175,9 @@ fn the_store_keeps_to_its_bound_and_loses_its_oldest_pages() {
     let site = Site::scripted(|request, wire| wire.send(page("", &"x".repeat(request.target().len() * 100_000))));
     let daemon = Daemon::start(&format!("cache_disk_size = '4MiB'\n{}", kept("")));
     let is_hit = |path: &str| daemon.get(&site.url(path)).header("cache-status").unwrap().contains("hit");
-    (0..20).for_each(|n| _ = [format!("/{}", char::from(b'a' + n)), format!("/{n:03}")].map(|path| is_hit(&path)));
+    for n in 0..20 {
+        _ = [format!("/{}", char::from(b'a' + n)), format!("/{n:03}")].map(|path| is_hit(&path));
+    }
     assert_eq!(
         ["/t", "/019", "/a", "/000", "/too-large", "/too-large"].map(is_hit),
         [true, true, false, false, false, false]
@@ -192,13 +202,15 @@ fn damage_of_any_kind_costs_hits_and_one_warning_and_the_store_fills_again() {
         },
     ];
     for (number, damage) in damages.into_iter().enumerate() {
-        let (site, daemon) = (shop(), Daemon::start(&kept("")));
+        let site = shop();
+        let daemon = Daemon::start(&kept(""));
         let fetch = |daemon: &Daemon| {
             assert!(["/", "/large"].map(|path| daemon.get(&site.url(path)).text()) == ["nobody".into(), large_body()]);
             site.seen().len()
         };
         fetch(&daemon);
-        let (folder, cache) = (daemon.folder.clone(), daemon.state_file("cache"));
+        let folder = daemon.folder.clone();
+        let cache = daemon.state_file("cache");
         drop(daemon);
         // This moves the log's pages into the file.
         assert!(command(folder.path(), "").args(["cache", "purge", "nothing"]).output().unwrap().status.success());
@@ -212,7 +224,8 @@ fn damage_of_any_kind_costs_hits_and_one_warning_and_the_store_fills_again() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_full_disk_costs_hits_and_one_warning() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
     daemon.get(&site.url("/"));
     daemon.limit_file_size(1);
     for _ in 0..2 {
@@ -225,12 +238,15 @@ fn a_full_disk_costs_hits_and_one_warning() {
 
 #[test]
 fn memory_stands_in_for_a_store_that_cannot_be_opened_which_is_left_alone() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
     daemon.get(&site.url("/"));
-    let (folder, file) = (daemon.folder.clone(), daemon.state_file("cache/pages.sqlite"));
+    let folder = daemon.folder.clone();
+    let file = daemon.state_file("cache/pages.sqlite");
     drop(daemon);
     rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 2).unwrap();
-    let (before, daemon) = (std::fs::read(&file).unwrap(), Daemon::start_in(folder, &kept(""), &[]));
+    let before = std::fs::read(&file).unwrap();
+    let daemon = Daemon::start_in(folder, &kept(""), &[]);
     assert_eq!(([(); 2].map(|()| daemon.get(&site.url("/")).status()), site.seen().len()), ([200; 2], 2));
     eventually(|| daemon.log().contains("from a newer politeproxy"));
     assert!(!daemon.command(&["cache", "purge"]).output().unwrap().status.success());
@@ -239,7 +255,8 @@ fn memory_stands_in_for_a_store_that_cannot_be_opened_which_is_left_alone() {
 
 #[test]
 fn stats_and_purge_work_beside_a_daemon() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
     let shown = |words: &[&str]| String::from_utf8(daemon.command(words).output().unwrap().stdout).unwrap();
     assert!(shown(&["cache", "stats"]).starts_with("0 pages"));
     let fetch = || ["/a/1", "/a/2?key=s", "/large"].map(|path| daemon.get(&site.url(path))).len() + site.seen().len();
@@ -254,7 +271,8 @@ fn stats_and_purge_work_beside_a_daemon() {
 
 #[test]
 fn run_takes_the_flags_and_says_what_came_from_the_cache() {
-    let (site, folder) = (shop(), Arc::new(TempDir::new().unwrap()));
+    let site = shop();
+    let folder = Arc::new(TempDir::new().unwrap());
     let scraper = format!("rm -f jar; curl -s -b jar -c jar {} {}", site.url("/login"), site.url("/me"));
     let run = |flags: &[&str]| {
         let mut run = command(folder.path(), &format!("{UNPACED}robots = 'ignore'"));
@@ -298,7 +316,8 @@ fn with_cookies_ignored_pages_are_shared_and_a_redirect_does_not_loop() {
 
 #[test]
 fn a_store_that_is_deleted_under_a_daemon_is_made_again() {
-    let (site, daemon) = (shop(), Daemon::start(&kept("")));
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
     let fetch = || ["/", "/large"].map(|path| daemon.get(&site.url(path)).status());
     assert_eq!((fetch(), visit(&daemon, &site, "")), ([200; 2], "0".into()));
     std::fs::remove_dir_all(daemon.state_file("cache")).unwrap();
@@ -313,10 +332,10 @@ fn large_pages_make_room_among_many_small_ones() {
     });
     let daemon = Daemon::start(&kept(""));
     let mut wire = daemon.wire();
-    (0..3000).for_each(|n| {
+    for n in 0..3000 {
         _ = wire
-            .ask(format!("GET {} HTTP/1.1\r\nHost: a\r\n\r\n", site.url(&format!("/{n}{:300}", 1).replace(' ', "x"))))
-    });
+            .ask(format!("GET {} HTTP/1.1\r\nHost: a\r\n\r\n", site.url(&format!("/{n}{:300}", 1).replace(' ', "x"))));
+    }
     let daemon = restart(daemon, &format!("cache_disk_size = '800KiB'\n{}", kept("")));
     daemon.get(&site.url("/"));
     assert!(daemon.command(&["cache", "purge", "nothing"]).output().unwrap().status.success());

@@ -2,8 +2,10 @@ use crate::support::*;
 
 #[test]
 fn the_site_sees_the_scrapers_own_request() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&reply(500, ""), OK]));
-    let (host, path) = (site.address, "/a/../b//%7e%2F;x?q=%zz+{1}&&é");
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[&reply(500, ""), OK]);
+    let host = site.address;
+    let path = "/a/../b//%7e%2F;x?q=%zz+{1}&&é";
     daemon.wire().ask(format!(
         "GET http://{host}{path} HTTP/1.1\r\nzeta: 1\r\nProxy-Connection: keep-alive\r\nhOsT: {host}\r\nConnection: x-hop\r\n\
          X-Hop: 1\r\nPoliteproxy-Priority: 1\r\nUSER-AGENT: a\r\nProxy-Authorization: Basic YTpi\r\nCookie: a=1\r\ncookie: b=2\r\n\
@@ -20,7 +22,8 @@ fn the_site_sees_the_scrapers_own_request() {
 fn the_client_sees_the_sites_own_response_and_no_interim_one() {
     let response = "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 Fine\r\nset-COOKIE: a=1\r\nKeep-Alive: timeout=5\r\n\
                     Politeproxy-Reason: forged\r\nContent-Length: 2\r\nx-b: 2\r\n\r\nok";
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[response]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[response]);
     let got = daemon.get(&site.url("/"));
     let expected = "HTTP/1.1 200 Fine\r\nset-COOKIE: a=1\r\nContent-Length: 2\r\nx-b: 2\r\nPoliteproxy-Attempts: 1\r\nPoliteproxy-Waited-Ms: ";
     assert!(got.head.starts_with(expected), "{}", got.head);
@@ -29,7 +32,8 @@ fn the_client_sees_the_sites_own_response_and_no_interim_one() {
 
 #[test]
 fn the_url_outranks_the_host_field_and_an_empty_path_becomes_a_slash() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[OK]);
     daemon.get_with(&format!("http://user:pass@{}", site.address), "Host: other.test\r\n");
     daemon.get(&site.url("?a=\"b\""));
     assert_eq!(site.seen()[0].head, format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", site.address));
@@ -38,14 +42,16 @@ fn the_url_outranks_the_host_field_and_an_empty_path_becomes_a_slash() {
 
 #[test]
 fn plain_http_inside_connect_is_retried_like_any_other() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&reply(429, "Retry-After: 0.1\r\n"), OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[&reply(429, "Retry-After: 0.1\r\n"), OK]);
     let response = daemon.connect(site.address).ask("GET /a HTTP/1.1\r\nHost: a\r\n\r\n");
     assert_eq!((response.status(), response.number("politeproxy-attempts")), (200, 2));
 }
 
 #[test]
 fn an_ipv6_site_is_reached() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying_on("::1", None, &[OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying_on("::1", None, &[OK]);
     assert_eq!(daemon.get(&site.url("/")).status(), 200);
     assert_eq!(daemon.metric("site_responses_total", "host=\"::1\""), 1.0);
 }
@@ -77,7 +83,8 @@ fn head_keeps_its_length_and_pipelined_requests_are_answered_in_order() {
 
 #[test]
 fn a_bad_request_is_explained_and_never_forwarded() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[OK]);
     let url = site.url("/");
     for (request, advice) in [
         (
@@ -109,7 +116,8 @@ fn a_sloppy_response_passes_and_an_unreadable_one_does_not() {
     let sloppy =
         format!("HTTP/1.1 200 OK\r\nA : 1\r\nB: 1\r\n 2\r\n{}Content-Length: 2, 2\r\n\r\nok", "C: 3\r\n".repeat(300));
     let two_lengths = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Length: 3\r\n\r\nok";
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&sloppy, two_lengths, "SSH-2.0\r\n\r\n"]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[&sloppy, two_lengths, "SSH-2.0\r\n\r\n"]);
     assert_eq!(daemon.get(&site.url("/")).text(), "ok");
     assert_eq!(daemon.get(&site.url("/")).outcome(), (502, "bad-response"));
     assert_eq!(daemon.get(&site.url("/")).outcome(), (502, "bad-response"));
@@ -117,7 +125,8 @@ fn a_sloppy_response_passes_and_an_unreadable_one_does_not() {
 
 #[test]
 fn via_is_sent_on_request_and_catches_a_loop() {
-    let (daemon, site) = (Daemon::start(&format!("{FAST}via = true")), Site::replying(&[OK]));
+    let daemon = Daemon::start(&format!("{FAST}via = true"));
+    let site = Site::replying(&[OK]);
     daemon.get(&site.url("/"));
     let via = format!("Via: {}\r\n", site.seen()[0].header("via").unwrap());
     assert_eq!(daemon.get_with(&site.url("/"), &via).outcome(), (502, "loop"));
@@ -148,7 +157,8 @@ fn framing_that_cannot_apply_is_dropped_and_its_connection_is_not_trusted_again(
 
 #[test]
 fn requests_beyond_the_limit_for_all_hosts_are_refused_at_once_even_inside_a_tunnel() {
-    let (daemon, site) = (Daemon::start(&format!("max_requests = 1\n{FAST}")), Site::replying(&[OK]));
+    let daemon = Daemon::start(&format!("max_requests = 1\n{FAST}"));
+    let site = Site::replying(&[OK]);
     daemon.admin_post("/api/hosts/127.0.0.1/pause");
     let mut waiting = daemon.begin_get(&site.url("/"), "");
     daemon.await_metric("host_queued", 1.0);

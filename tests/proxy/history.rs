@@ -32,7 +32,8 @@ fn a_trace_has_each_wait_and_attempt_and_the_pause_that_one_caused() {
 
 #[test]
 fn a_pause_points_to_its_cause_while_requests_still_wait_even_if_that_was_robots_txt() {
-    let (site, daemon) = (Site::replying(&[&reply(429, "Retry-After: 600\r\n")]), Daemon::start(UNPACED));
+    let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n")]);
+    let daemon = Daemon::start(UNPACED);
     let _held = daemon.begin_get(&site.url("/page"), "");
     eventually(|| daemon.api("hosts")[0]["stopped_by"].is_string());
     let cause = daemon.api(&format!("requests/{}", daemon.host("127.0.0.1")["stopped_by"].as_str().unwrap()));
@@ -57,7 +58,9 @@ fn a_cut_and_a_block_point_to_their_responses() {
 
 #[test]
 fn a_trace_names_each_exit_that_was_tried_and_never_its_password() {
-    let (site, exit, (_socket, dead)) = (Site::replying(&[OK]), Site::replying(&[OK]), closed_port());
+    let site = Site::replying(&[OK]);
+    let exit = Site::replying(&[OK]);
+    let (_socket, dead) = closed_port();
     let exits = format!("['http://me:hunter2@{dead}', 'http://me:hunter2@{}']", exit.address);
     let daemon = Daemon::start(&format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = {exits}"));
     let mut failed_over = None;
@@ -102,7 +105,8 @@ fn the_log_has_the_query_and_the_limit_headers_and_no_secret() {
 #[test]
 fn tail_shows_a_refusal_while_its_request_still_waits_and_keeps_to_its_host() {
     let site = Site::replying(&[OK, &reply(429, "Retry-After: 600\r\nX-Limit-Note: a\u{9b}31m\r\n")]);
-    let (other, daemon) = (Site::replying_on("127.0.0.2", None, &[OK]), Daemon::start(FAST));
+    let other = Site::replying_on("127.0.0.2", None, &[OK]);
+    let daemon = Daemon::start(FAST);
     daemon.get(&other.url("/other"));
     daemon.get(&site.url("/earlier"));
     let follow = |words: &[&str]| {

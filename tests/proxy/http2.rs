@@ -27,7 +27,8 @@ mod clients {
     async fn a_stream_reaches_an_http1_site_as_an_http1_request() {
         let ca = SiteCa::new();
         let chunked = "HTTP/1.1 200 OK\r\nKeep-Alive: 5\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
-        let (daemon, site) = (daemon(&ca, ""), http1_site(&ca, &[chunked]));
+        let daemon = daemon(&ca, "");
+        let site = http1_site(&ca, &[chunked]);
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let request = client.request("POST", "/a?b").header("z", "1").header("cookie", "a=1").header("te", "trailers");
         let (response, mut upload) = client.begin(request.header("cookie", "b=2").header("a", "2"), true);
@@ -98,7 +99,8 @@ mod clients {
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_refusal_of_a_head_request_has_no_body() {
-        let (daemon, (_socket, address)) = (Daemon::start(FAST), closed_port());
+        let daemon = Daemon::start(FAST);
+        let (_socket, address) = closed_port();
         let client = Http2Client::connect(&daemon, address).await.unwrap();
         let request = client.request("HEAD", "/").header("politeproxy-priority", "high");
         let response = whole(client.begin(request, false).0).await.unwrap();
@@ -107,7 +109,8 @@ mod clients {
 
     #[tokio::test(flavor = "multi_thread")]
     async fn an_idle_connection_is_closed_cleanly() {
-        let (daemon, (_socket, address)) = (Daemon::start("client_timeout = '2s'"), closed_port());
+        let daemon = Daemon::start("client_timeout = '2s'");
+        let (_socket, address) = closed_port();
         let mut client = Http2Client::connect(&daemon, address).await.unwrap();
         assert!(timeout(PATIENCE, &mut client.connection).await.unwrap().unwrap().is_ok());
     }
@@ -115,7 +118,8 @@ mod clients {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_drain_finishes_open_streams_and_then_ends() {
         let ca = SiteCa::new();
-        let (mut daemon, site) = (daemon(&ca, ""), Http2Site::start(&ca, Quirks::default(), |_, _, _| {}).await);
+        let mut daemon = daemon(&ca, "");
+        let site = Http2Site::start(&ca, Quirks::default(), |_, _, _| {}).await;
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let response = client.get("/");
         eventually(|| site.seen().len() == 1);
@@ -129,7 +133,8 @@ mod clients {
     #[tokio::test(flavor = "multi_thread")]
     async fn the_switch_keeps_both_sides_to_http1() {
         let ca = SiteCa::new();
-        let (daemon, site) = (daemon(&ca, "[[hosts]]\nmatch = '127.0.0.1'\nhttp2 = false"), plain_site(&ca).await);
+        let daemon = daemon(&ca, "[[hosts]]\nmatch = '127.0.0.1'\nhttp2 = false");
+        let site = plain_site(&ca).await;
         assert!(Http2Client::connect(&daemon, site.address).await.is_none());
         assert_eq!(daemon.get(&site.url("/")).text(), "http/1.1");
     }
@@ -141,7 +146,8 @@ mod sites {
     #[tokio::test(flavor = "multi_thread")]
     async fn an_http1_request_arrives_with_its_fields_in_order() {
         let ca = SiteCa::new();
-        let (daemon, site) = (daemon(&ca, ""), plain_site(&ca).await);
+        let daemon = daemon(&ca, "");
+        let site = plain_site(&ca).await;
         let fields = "Host: shop.test\r\nZ: 1\r\nTransfer-Encoding: chunked\r\nConnection: close\r\nA: 2\r\nM: 3";
         let mut tls = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
         assert_eq!(tls.ask(format!("POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n")).text(), "ok");
@@ -156,7 +162,8 @@ mod sites {
         let ca = SiteCa::new();
         let site =
             Http2Site::start(&ca, Quirks::default(), |_, request, reply| answer(reply, request.body().clone())).await;
-        let (daemon, body) = (daemon(&ca, ""), (0..3 << 20).map(|at| (at % 251) as u8).collect::<Bytes>());
+        let daemon = daemon(&ca, "");
+        let body = (0..3 << 20).map(|at| (at % 251) as u8).collect::<Bytes>();
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let (response, mut upload) = client.begin(client.request("POST", "/"), true);
         upload.send_data(body.clone(), true).unwrap();
@@ -194,7 +201,8 @@ mod sites {
     #[tokio::test(flavor = "multi_thread")]
     async fn first_requests_that_come_together_share_one_dial() {
         let ca = SiteCa::new();
-        let (daemon, site) = (daemon(&ca, "polite = false"), plain_site(&ca).await);
+        let daemon = daemon(&ca, "polite = false");
+        let site = plain_site(&ca).await;
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         for response in [0; 20].map(|_| client.get("/")) {
             assert_eq!(whole(response).await.unwrap().body(), b"ok");
@@ -258,7 +266,8 @@ mod sites {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_websocket_is_opened_by_http1_beside_a_shared_connection() {
         let ca = SiteCa::new();
-        let (daemon, site) = (daemon(&ca, ""), plain_site(&ca).await);
+        let daemon = daemon(&ca, "");
+        let site = plain_site(&ca).await;
         assert_eq!(daemon.get(&site.url("/")).text(), "ok");
         assert_eq!(daemon.get_with(&site.url("/"), "Connection: Upgrade\r\nUpgrade: websocket\r\n").text(), "http/1.1");
     }

@@ -19,13 +19,15 @@ fn a_429_inside_tls_is_absorbed_for_a_name_and_for_an_address() {
 #[test]
 fn a_client_may_dial_an_address_and_ask_for_a_name() {
     let ca = SiteCa::new();
-    let (daemon, site) = (Daemon::start(&ca.trusted()), Site::replying_on("127.0.0.1", ca.certify("shop.test"), &[OK]));
+    let daemon = Daemon::start(&ca.trusted());
+    let site = Site::replying_on("127.0.0.1", ca.certify("shop.test"), &[OK]);
     assert_eq!(daemon.connect(site.address).start_tls("shop.test", &daemon.ca_pem()).ask(GET).status(), 200);
 }
 
 #[test]
 fn an_untrusted_or_misnamed_certificate_fails_at_once_inside_the_tunnel() {
-    let (ca, stranger) = (SiteCa::new(), SiteCa::new());
+    let ca = SiteCa::new();
+    let stranger = SiteCa::new();
     let daemon = Daemon::start(&ca.trusted());
     for tls in [stranger.certify("127.0.0.1"), ca.certify("other.test")] {
         let site = Site::replying_on("127.0.0.1", tls, &[OK]);
@@ -36,7 +38,8 @@ fn an_untrusted_or_misnamed_certificate_fails_at_once_inside_the_tunnel() {
 
 #[test]
 fn a_client_that_rejects_our_certificate_causes_one_line_of_advice() {
-    let (daemon, stranger) = (Daemon::start(""), SiteCa::new());
+    let daemon = Daemon::start("");
+    let stranger = SiteCa::new();
     for _ in 0..3 {
         assert!(!daemon.connect("politeproxy.invalid:443").start_tls("politeproxy.invalid", &stranger.pem()).send(GET));
     }
@@ -59,7 +62,8 @@ fn tunnels_pass_bytes_untouched_and_open_at_pace() {
 #[test]
 fn the_ca_is_per_install_survives_a_restart_and_keeps_its_key_private() {
     let first = Daemon::start("[tls]\nexport_dir = 'export'");
-    let (pem, folder) = (first.ca_pem(), first.folder.clone());
+    let pem = first.ca_pem();
+    let folder = first.folder.clone();
     assert_eq!(first.state_file("ca-key.pem").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let exported: Vec<String> = folder
         .path()
@@ -77,7 +81,8 @@ fn the_ca_is_per_install_survives_a_restart_and_keeps_its_key_private() {
 
 #[test]
 fn the_users_own_ca_signs_and_its_key_is_not_served_even_from_one_file() {
-    let (ca, file) = (SiteCa::new(), tempfile::NamedTempFile::new().unwrap());
+    let ca = SiteCa::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, ca.key_pem() + &ca.pem()).unwrap();
     let daemon = Daemon::start(&format!("[tls]\nca_cert = {0:?}\nca_key = {0:?}", file.path()));
     assert_eq!(daemon.ca_pem(), ca.pem());

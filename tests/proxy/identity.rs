@@ -20,7 +20,8 @@ fn identity() -> (TempDir, String) {
 
 #[test]
 fn with_no_contact_or_identity_the_site_gets_the_clients_very_bytes() {
-    let (site, daemon) = (Site::replying(&[OK]), Daemon::start(FAST));
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(FAST);
     let fields = format!("host: {}\r\nuser-AGENT: curl/8\r\nAccept: */*\r\n", site.address);
     daemon.get_with(&site.url("/a?b=%7e"), &fields);
     assert_eq!(site.seen()[0].head, format!("GET /a?b=%7e HTTP/1.1\r\n{fields}\r\n"));
@@ -56,7 +57,9 @@ fn a_contact_replaces_nothing_that_the_client_said() {
 
 #[test]
 fn signing_leaves_out_a_host_that_is_turned_off_a_clients_own_signature_and_an_offer_to_pay() {
-    let ((_folder, identity), site, other) = (identity(), Site::replying(&[OK]), Site::replying(&[OK]));
+    let (_folder, identity) = identity();
+    let site = Site::replying(&[OK]);
+    let other = Site::replying(&[OK]);
     let daemon = Daemon::start(&format!("{FAST}{identity}[[hosts]]\nmatch = '{}'\nsign = false", other.address));
     let signature = |site: &Site, fields: &str| {
         daemon.get_with(&site.url("/"), fields);

@@ -11,7 +11,10 @@ fn intranet(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Site {
         let token = request.header("authorization").and_then(|value| value.split_once(' ')?.1.split_once('-'));
         LOGIN.with_borrow_mut(|(user, is_in)| {
             match token {
-                Some(("hello", name)) => (*user, *is_in) = (name.into(), false),
+                Some(("hello", name)) => {
+                    *user = name.into();
+                    *is_in = false;
+                }
                 Some((_, name)) => *is_in = user == name,
                 None => {}
             }
@@ -50,7 +53,8 @@ fn assert_kept_apart(connect: impl Fn() -> Wire, url: &str) {
 fn a_login_and_its_pages_stay_with_their_client() {
     let ca = SiteCa::new();
     let daemon = Daemon::start(&(FAST.replace("'off'", "'1h'") + &ca.trusted()));
-    let (plain, secure) = (intranet(None), intranet(ca.certify("127.0.0.1")));
+    let plain = intranet(None);
+    let secure = intranet(ca.certify("127.0.0.1"));
     assert_kept_apart(|| daemon.wire(), &plain.url("/"));
     assert_kept_apart(|| daemon.connect(secure.address).start_tls("127.0.0.1", &daemon.ca_pem()), "/");
     assert_eq!(daemon.get(&plain.url("/")).header("proxy-support"), Some("Session-Based-Authentication"));

@@ -27,7 +27,9 @@ fn a_learned_rate_outlives_a_restart() {
     let site = Site::replying(&[OK, OK, OK, OK, &reply(429, "Retry-After: 1\r\n"), OK]);
     let settings = "[defaults]\nstart_rate = 50\nmax_rate = 100";
     let mut daemon = Daemon::start(settings);
-    (0..5).for_each(|_| assert_eq!(daemon.get(&site.url("/")).status(), 200));
+    for _ in 0..5 {
+        assert_eq!(daemon.get(&site.url("/")).status(), 200);
+    }
     let learned = daemon.host("127.0.0.1")["learned_rate"].as_f64().unwrap();
     daemon.terminate();
     daemon.wait();
@@ -52,13 +54,16 @@ fn a_damaged_file_is_set_aside_with_a_warning() {
 
 #[test]
 fn a_crawl_held_at_max_rate_is_told_so_once() {
-    let (site, daemon) = (Site::replying(&[OK]), Daemon::start("[defaults]\nstart_rate = 5\nmax_rate = 5"));
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start("[defaults]\nstart_rate = 5\nmax_rate = 5");
     let mut waiting: Vec<Wire> = (0..25).map(|n| daemon.begin_get(&site.url(&format!("/{n}")), "")).collect();
     eventually(|| site.seen().len() >= 2);
     let host = daemon.host("127.0.0.1");
     assert_eq!((&host["state"], &host["constraint"]), (&"active".into(), &"ceiling".into()));
     assert!(host["explanation"].as_str().unwrap().contains("`max_rate`") && host["rate"].as_f64().unwrap() > 0.0);
-    waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().status(), 200));
+    for wire in waiting.iter_mut() {
+        assert_eq!(wire.message().unwrap().status(), 200);
+    }
     assert_eq!(daemon.logged("host is held at `max_rate`").len(), 1);
     assert!(daemon.admin_get("/api/hosts").text().starts_with("[{\"host\":\"127.0.0.1\""));
     assert_eq!(daemon.admin_get("/api/hosts/unknown.test").status(), 404);

@@ -18,10 +18,12 @@ fn beside(first: &Daemon, settings: &str) -> Daemon {
 
 /// Asks through all of `daemons` at once, ten times each, and checks that the site saw ten requests a second at most.
 fn assert_one_rate(site: &Site, daemons: &[&Daemon]) {
-    let (before, began) = (site.seen().len(), std::time::Instant::now());
+    let before = site.seen().len();
+    let began = std::time::Instant::now();
     let wires = daemons.iter().flat_map(|daemon| [(); 10].map(|()| daemon.begin_get(&site.url("/"), "")));
     assert!(wires.collect::<Vec<_>>().iter_mut().all(|wire| wire.message().unwrap().status() == 200));
-    let (count, seconds) = (site.seen().len() - before, began.elapsed().as_secs_f64());
+    let count = site.seen().len() - before;
+    let seconds = began.elapsed().as_secs_f64();
     assert!(count == 10 * daemons.len() && seconds > 0.08 * count as f64, "{count} in {seconds} s");
 }
 
@@ -29,9 +31,11 @@ fn assert_one_rate(site: &Site, daemons: &[&Daemon]) {
 fn they_keep_to_one_rate_also_when_the_first_is_killed() {
     // Too long for a socket's address.
     let folder = Arc::new(TempDir::with_prefix("x".repeat(if cfg!(target_os = "linux") { 120 } else { 1 })).unwrap());
-    let (site, first) = (Site::replying(&[OK]), Daemon::start_in(folder, PACED, &[]));
+    let site = Site::replying(&[OK]);
+    let first = Daemon::start_in(folder, PACED, &[]);
     assert_eq!(first.get(&site.url("/")).status(), 200);
-    let (second, third) = (beside(&first, PACED), beside(&first, PACED));
+    let second = beside(&first, PACED);
+    let third = beside(&first, PACED);
     assert_one_rate(&site, &[&first, &second, &third]);
     drop(first);
     assert_one_rate(&site, &[&second, &third]);
@@ -56,7 +60,8 @@ fn a_retry_after_that_one_meets_holds_the_other() {
 
 #[test]
 fn a_newcomer_keeps_to_the_gap_after_the_first_ones_last_request() {
-    let (site, slow) = (Site::replying(&[OK]), PACED.replace("start_rate = 10", "start_rate = '1/min'"));
+    let site = Site::replying(&[OK]);
+    let slow = PACED.replace("start_rate = 10", "start_rate = '1/min'");
     let first = Daemon::start(&slow);
     assert_eq!(first.get(&site.url("/")).status(), 200);
     assert_eq!(beside(&first, &slow).get_with(&site.url("/"), BRIEFLY).status(), 429);
@@ -66,7 +71,8 @@ fn a_newcomer_keeps_to_the_gap_after_the_first_ones_last_request() {
 #[test]
 fn a_newcomer_keeps_to_the_first_ones_requests_in_flight() {
     let hold = Arc::new(std::sync::RwLock::new(()));
-    let (held, holding) = (hold.clone(), hold.write().unwrap());
+    let held = hold.clone();
+    let holding = hold.write().unwrap();
     let site = Site::scripted(move |_, wire| held.read().is_ok() && wire.send(OK));
     let narrow = format!("{PACED}start_concurrency = 2\nmax_concurrency = 2");
     let first = Daemon::start(&narrow);
@@ -96,7 +102,8 @@ fn a_newcomer_keeps_to_the_quota_that_the_first_has_seen() {
 #[test]
 fn one_that_is_suspended_slows_the_other_and_does_not_stop_it() {
     for suspended in [0, 1] {
-        let (site, first) = (Site::replying(&[OK]), Daemon::start(PACED));
+        let site = Site::replying(&[OK]);
+        let first = Daemon::start(PACED);
         let daemons = [beside(&first, PACED), first];
         assert_eq!(daemons[suspended].get(&site.url("/")).status(), 200);
         daemons[suspended].signal(Signal::STOP);

@@ -6,7 +6,8 @@ fn sigterm_finishes_what_is_in_flight_and_answers_what_waits() {
     let held = std::sync::Mutex::new(held);
     let site = Site::scripted(move |_, wire| held.lock().unwrap().recv() == Ok(()) && wire.send(OK));
     let mut daemon = Daemon::start(&format!("{FAST}max_concurrency = 1"));
-    let (_idle, mut in_flight) = (daemon.wire(), daemon.begin_get(&site.url("/"), ""));
+    let _idle = daemon.wire();
+    let mut in_flight = daemon.begin_get(&site.url("/"), "");
     eventually(|| site.seen().len() == 1);
     let mut queued = daemon.begin_get(&site.url("/"), "");
     daemon.await_metric("host_queued", 1.0);
@@ -35,7 +36,8 @@ fn a_wrong_setting_stops_start_up() {
 
 #[test]
 fn the_access_log_has_a_line_per_request_without_its_query() {
-    let (daemon, site) = (Daemon::start("[log]\naccess = true"), Site::replying(&[OK]));
+    let daemon = Daemon::start("[log]\naccess = true");
+    let site = Site::replying(&[OK]);
     daemon.get(&site.url("/page?key=hunter2"));
     eventually(|| daemon.logged("access").len() == 1);
     let line = &daemon.logged("access")[0];
@@ -46,7 +48,8 @@ fn the_access_log_has_a_line_per_request_without_its_query() {
 #[test]
 fn a_client_that_stalls_is_dropped_in_every_phase() {
     let daemon = Daemon::start("client_timeout = '1s'");
-    let (mut in_head, mut in_tls) = (daemon.wire(), daemon.connect("politeproxy.invalid:443"));
+    let mut in_head = daemon.wire();
+    let mut in_tls = daemon.connect("politeproxy.invalid:443");
     in_head.send("GET http://politeproxy.invalid/ HT");
     in_tls.send([0x16, 3, 1]);
     let site = Site::replying(&[OK]);

@@ -5,7 +5,8 @@ use crate::support::*;
 #[test]
 fn a_429_is_absorbed_and_pauses_its_whole_host_and_no_other() {
     let site = Site::replying(&[&reply(429, "Retry-After: 3\r\n"), OK]);
-    let (other_port, other_host) = (Site::replying(&[OK]), Site::replying_on("::1", None, &[OK]));
+    let other_port = Site::replying(&[OK]);
+    let other_host = Site::replying_on("::1", None, &[OK]);
     let daemon = Daemon::start(FAST);
     let mut refused = daemon.begin_get(&site.url("/"), "");
     eventually(|| daemon.metric("host_pause_seconds", "") > 0.0);
@@ -44,7 +45,8 @@ fn passing_failures_are_retried_and_final_answers_are_not() {
 
 #[test]
 fn a_post_is_sent_once_and_its_429_still_pauses_the_host() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&reply(429, "Retry-After: 600\r\n"), OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n"), OK]);
     assert_eq!(daemon.send("POST", &site.url("/"), b"a").outcome(), (429, ""));
     let held = daemon.get_with(&site.url("/"), "Politeproxy-Max-Wait: 0\r\n");
     assert_eq!(held.outcome(), (429, "paused"));
@@ -54,7 +56,8 @@ fn a_post_is_sent_once_and_its_429_still_pauses_the_host() {
 
 #[test]
 fn a_post_whose_connection_drops_is_not_sent_again() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[OK, "", OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[OK, "", OK]);
     daemon.get(&site.url("/"));
     assert_eq!(daemon.send("POST", &site.url("/"), b"a").outcome(), (502, "bad-response"));
     assert_eq!(site.seen().len(), 2);
@@ -82,7 +85,8 @@ fn when_attempts_run_out_the_client_gets_the_sites_last_response() {
 #[test]
 fn when_time_runs_out_retry_after_is_true_now() {
     let site = Site::replying(&[&reply(429, "Retry-After: 100\r\n")]);
-    let (daemon, began) = (Daemon::start(&format!("{FAST}max_wait = '3s'")), Instant::now());
+    let daemon = Daemon::start(&format!("{FAST}max_wait = '3s'"));
+    let began = Instant::now();
     let response = daemon.get(&site.url("/"));
     assert!(began.elapsed().as_secs() >= 3);
     assert_eq!((response.outcome(), response.text().as_str()), ((429, ""), "site"));
@@ -91,8 +95,8 @@ fn when_time_runs_out_retry_after_is_true_now() {
 
 #[test]
 fn fail_fast_does_not_hold_a_request_that_cannot_make_it() {
-    let (daemon, site) =
-        (Daemon::start(&format!("{FAST}fail_fast = true")), Site::replying(&[&reply(429, "Retry-After: 999\r\n")]));
+    let daemon = Daemon::start(&format!("{FAST}fail_fast = true"));
+    let site = Site::replying(&[&reply(429, "Retry-After: 999\r\n")]);
     assert_eq!(daemon.get(&site.url("/")).outcome(), (429, ""));
     assert_eq!(daemon.get(&site.url("/")).outcome(), (429, "paused"));
     assert_eq!(daemon.metric("refusals_total", "paused"), 1.0);
@@ -100,7 +104,8 @@ fn fail_fast_does_not_hold_a_request_that_cannot_make_it() {
 
 #[test]
 fn options_can_come_in_the_proxy_user_name() {
-    let (daemon, site) = (Daemon::start("[defaults]\nmax_rate = '1/h'\nrobots = 'ignore'"), Site::replying(&[OK]));
+    let daemon = Daemon::start("[defaults]\nmax_rate = '1/h'\nrobots = 'ignore'");
+    let site = Site::replying(&[OK]);
     // crawler+max-wait=0:
     let login = "Proxy-Authorization: Basic Y3Jhd2xlcittYXgtd2FpdD0wOg==\r\n";
     assert_eq!(daemon.get_with(&site.url("/"), login).status(), 200);
@@ -109,7 +114,8 @@ fn options_can_come_in_the_proxy_user_name() {
 
 #[test]
 fn a_request_whose_client_has_hung_up_is_never_sent() {
-    let (daemon, site) = (Daemon::start(FAST), Site::replying(&[&reply(429, "Retry-After: 5\r\n"), OK]));
+    let daemon = Daemon::start(FAST);
+    let site = Site::replying(&[&reply(429, "Retry-After: 5\r\n"), OK]);
     daemon.send("POST", &site.url("/first"), b"");
     let url = site.url("/abandoned");
     let wires = [
@@ -134,17 +140,21 @@ fn a_request_whose_client_has_hung_up_is_never_sent() {
 
 #[test]
 fn a_queue_for_a_dead_port_fails_together_within_seconds() {
-    let (daemon, (_kept, address)) = (Daemon::start(""), closed_port());
+    let daemon = Daemon::start("");
+    let (_kept, address) = closed_port();
     let began = Instant::now();
     let wires: Vec<Wire> = (0..40).map(|_| daemon.begin_get(&format!("http://{address}/"), "")).collect();
-    wires.into_iter().for_each(|mut wire| assert_eq!(wire.message().unwrap().outcome(), (502, "connect")));
+    for mut wire in wires {
+        assert_eq!(wire.message().unwrap().outcome(), (502, "connect"));
+    }
     assert!(began.elapsed().as_secs() < 20);
     assert!((1.0..20.0).contains(&daemon.metric("site_errors_total", "connect")));
 }
 
 #[test]
 fn a_post_that_never_left_is_tried_again() {
-    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    let daemon = Daemon::start(FAST);
+    let (socket, address) = closed_port();
     let mut client = daemon.wire();
     client.send(format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: 1\r\n\r\na"));
     eventually(|| daemon.metric("site_errors_total", "connect") > 0.0);

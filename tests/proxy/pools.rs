@@ -94,7 +94,8 @@ fn socks_exits_take_an_empty_password_and_only_plain_socks5_resolves_here() {
 
 #[test]
 fn a_pools_own_ca_is_trusted_for_its_exits_and_for_what_they_re_sign_and_for_nothing_else() {
-    let (provider, site) = (SiteCa::new(), Site::replying(&[&reply(429, "X-Brd-Error: slow down\r\n"), OK]));
+    let provider = SiteCa::new();
+    let site = Site::replying(&[&reply(429, "X-Brd-Error: slow down\r\n"), OK]);
     let address = site.address;
     let exit = tunnelling_exit(
         provider.certify("127.0.0.1"),
@@ -112,7 +113,8 @@ fn a_pools_own_ca_is_trusted_for_its_exits_and_for_what_they_re_sign_and_for_not
 
 #[test]
 fn a_request_that_never_left_fails_over_and_spends_no_attempt() {
-    let ((_held, dead), good) = (closed_port(), Site::replying(&[OK]));
+    let (_held, dead) = closed_port();
+    let good = Site::replying(&[OK]);
     let settings = pool_of(&[dead.to_string(), good.address.to_string()], "")
         .replace("pool = 'p'", "pool = 'p'\nmax_attempts = 1");
     let daemon = Daemon::start(&settings);
@@ -133,9 +135,12 @@ fn a_providers_own_errors_sideline_its_exit_and_leave_the_site_alone() {
         (reply(407, ""), "ejected"),
         (String::new(), "ejected"),
     ] {
-        let ((bad, is_well), good) = (ailing(response), Site::replying(&[OK]));
+        let (bad, is_well) = ailing(response);
+        let good = Site::replying(&[OK]);
         let daemon = through(&[&bad, &good], "error_headers = ['X-Mine']");
-        (0..12).for_each(|_| assert_eq!(daemon.get(URL).status(), 200));
+        for _ in 0..12 {
+            assert_eq!(daemon.get(URL).status(), 200);
+        }
         assert_eq!(states(&daemon), [state, "up"]);
         assert_eq!((daemon.metric("host_error_ratio", ""), daemon.metric("host_pause_seconds", "")), (0.0, 0.0));
         is_well.store(true, SeqCst);
@@ -145,7 +150,8 @@ fn a_providers_own_errors_sideline_its_exit_and_leave_the_site_alone() {
 
 #[test]
 fn a_sites_429_or_ban_is_never_dodged_by_changing_exit() {
-    let (first, second) = (Site::replying(&[&reply(429, "Retry-After: 1\r\n"), OK]), Site::replying(&[OK]));
+    let first = Site::replying(&[&reply(429, "Retry-After: 1\r\n"), OK]);
+    let second = Site::replying(&[OK]);
     assert_eq!(through(&[&first, &second], "").get(URL).status(), 200);
     assert!(first.seen()[1].seconds_after(&first.seen()[0]) >= 1.0);
 
@@ -161,13 +167,16 @@ fn one_dead_site_ejects_no_exit() {
     let daemon = through(&[&exits[0], &exits[1]], "");
     let mut waiting: Vec<Wire> =
         (0..10).map(|n| daemon.begin_get(&format!("{}://site.invalid/{n}", ["http", "https"][n % 2]), "")).collect();
-    waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().outcome(), (502, "connect")));
+    for wire in waiting.iter_mut() {
+        assert_eq!(wire.message().unwrap().outcome(), (502, "connect"));
+    }
     assert_eq!(states(&daemon), ["up", "up"]);
 }
 
 #[test]
 fn with_its_pool_down_a_request_is_told_so_and_never_goes_direct() {
-    let ((_held, dead), site) = (closed_port(), Site::replying(&[OK]));
+    let (_held, dead) = closed_port();
+    let site = Site::replying(&[OK]);
     let daemon = Daemon::start(&pool_of(&[dead.to_string()], "[[hosts]]\nmatch = '127.0.0.1'\nhttps = 'tunnel'"));
     let tunnel = daemon.wire().ask(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.address));
     for response in [daemon.get(&site.url("/")), tunnel] {
@@ -202,13 +211,16 @@ fn a_session_keeps_to_one_exit_and_is_carried_to_the_provider() {
         assert!(exits.iter().any(|exit| uses(exit) == 3));
     }
     assert!(exits.iter().filter(|exit| !exit.seen().is_empty()).count() > 1);
-    (0..9).for_each(|_| _ = daemon.get("http://site.invalid/by-host"));
+    for _ in 0..9 {
+        _ = daemon.get("http://site.invalid/by-host");
+    }
     assert_eq!(exits.iter().filter(|exit| exit.paths().iter().any(|path| path.ends_with("by-host"))).count(), 1);
 }
 
 #[test]
 fn a_session_leaves_an_exit_that_gets_through_to_nothing() {
-    let (bad, good) = (Site::replying(&[&reply(595, "")]), Site::replying(&[OK]));
+    let bad = Site::replying(&[&reply(595, "")]);
+    let good = Site::replying(&[OK]);
     let daemon = through(&[&bad, &good], "");
     for session in 0..30 {
         assert_eq!(daemon.get_with(URL, &format!("Politeproxy-Session: s{session}\r\n")).status(), 200);
@@ -219,9 +231,11 @@ fn a_session_leaves_an_exit_that_gets_through_to_nothing() {
 #[test]
 fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
     for (more, cap) in [("max_concurrency = 1\nreuse = false", 1), ("exit_concurrency = 1\nreuse = false", 2)] {
-        let (now, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let now = Arc::new(AtomicUsize::new(0));
+        let most = Arc::new(AtomicUsize::new(0));
         let exits = [(); 2].map(|()| {
-            let (now, most) = (now.clone(), most.clone());
+            let now = now.clone();
+            let most = most.clone();
             Site::scripted(move |_, wire| {
                 most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
                 pause(0.1);
@@ -231,7 +245,9 @@ fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
         });
         let daemon = through(&[&exits[0], &exits[1]], more);
         let mut waiting: Vec<Wire> = (0..8).map(|n| daemon.begin_get(&format!("http://h{n}.invalid/"), "")).collect();
-        waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().status(), 200));
+        for wire in waiting.iter_mut() {
+            assert_eq!(wire.message().unwrap().status(), 200);
+        }
         assert!(most.load(SeqCst) <= cap);
         assert_eq!(exits.iter().map(Site::connections).sum::<usize>(), 8);
         daemon.await_metric("pool_in_flight", 0.0);
@@ -240,7 +256,9 @@ fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
 
 #[test]
 fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
-    let (folder, old, new) = (Arc::new(tempfile::tempdir().unwrap()), Site::replying(&[OK]), Site::replying(&[OK]));
+    let folder = Arc::new(tempfile::tempdir().unwrap());
+    let old = Site::replying(&[OK]);
+    let new = Site::replying(&[OK]);
     let save = |text: String| std::fs::write(folder.path().join("list.txt"), text).unwrap();
     save(format!("\u{feff}{}:u:hunter2\r\n", old.address));
     let daemon =
@@ -261,7 +279,8 @@ fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
 
 #[test]
 fn an_active_check_ejects_and_restores_with_no_traffic() {
-    let ((bad, is_well), good) = (ailing(reply(595, "")), Site::replying(&[OK]));
+    let (bad, is_well) = ailing(reply(595, ""));
+    let good = Site::replying(&[OK]);
     let daemon = through(&[&bad, &good], "check_url = 'http://check.invalid/ip'\ncheck_interval = '100ms'");
     eventually(|| states(&daemon) == ["ejected", "up"]);
     is_well.store(true, SeqCst);
@@ -271,7 +290,8 @@ fn an_active_check_ejects_and_restores_with_no_traffic() {
 
 #[test]
 fn a_header_chooses_among_pools_and_a_variable_can_list_one() {
-    let (usual, german) = (Site::replying(&[OK]), Site::replying(&[OK]));
+    let usual = Site::replying(&[OK]);
+    let german = Site::replying(&[OK]);
     let settings = pool_of(&[usual.address.to_string()], "[[pools]]\nname = 'de'\nenv = 'DE_PROXIES'");
     let daemon = Daemon::start_with(&settings, &[("DE_PROXIES", &format!("{} weight=2", german.address))]);
     let statuses =
@@ -292,7 +312,8 @@ fn an_exit_that_breaks_posts_or_pages_or_hangs_is_ejected() {
 
 #[test]
 fn a_ban_that_a_provider_reports_for_a_tunnel_stops_the_crawl() {
-    let (banned, other) = (Site::replying(&[&reply(503, "X-Crawlera-Error: banned\r\n")]), Site::replying(&[OK]));
+    let banned = Site::replying(&[&reply(503, "X-Crawlera-Error: banned\r\n")]);
+    let other = Site::replying(&[OK]);
     let daemon = through(&[&banned, &other], "");
     assert_eq!([(); 2].map(|()| daemon.get("https://site.invalid/").status()), [429, 429]);
     assert_eq!((daemon.metric("host_blocked", ""), other.connections()), (1.0, 0));
@@ -327,7 +348,8 @@ fn sticky_user_gives_neighbouring_addresses_sessions_that_do_not_show_them() {
         Wire::new(std::net::TcpStream::from(socket)).ask(format!("GET {URL} HTTP/1.1\r\nHost: a\r\n\r\n"));
         exit.seen().pop().unwrap().header("proxy-authorization").unwrap().to_owned()
     };
-    let (daemon, with_another_secret) = (Daemon::start(&settings), Daemon::start(&settings));
+    let daemon = Daemon::start(&settings);
+    let with_another_secret = Daemon::start(&settings);
     let first = session(&daemon, 1);
     assert!(first == session(&daemon, 1) && first != session(&daemon, 2) && first != session(&with_another_secret, 1));
 }

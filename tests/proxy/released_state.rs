@@ -27,7 +27,8 @@ fn bring_up_to_date(saved: &mut Value) {
 #[test]
 fn the_daemon_keeps_the_released_ca_and_records() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/released/state");
-    let (folder, mut saved) = (Arc::new(tempfile::tempdir().unwrap()), read_json(&sample.join("hosts.json")));
+    let folder = Arc::new(tempfile::tempdir().unwrap());
+    let mut saved = read_json(&sample.join("hosts.json"));
     let state = folder.path().join("state");
     std::fs::create_dir(&state).unwrap();
     for name in ["ca.pem", "ca-key.pem"] {

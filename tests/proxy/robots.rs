@@ -17,7 +17,9 @@ fn it_is_fetched_once_with_the_agent_and_no_credentials_and_obeyed() {
     over_both_schemes("", with_rules, |daemon, site| {
         let fields = "User-Agent: TideBot/1\r\nCookie: a=b\r\nAuthorization: Bearer c\r\n";
         let mut waiting: Vec<Wire> = (0..10).map(|n| daemon.begin_get(&site.url(&format!("/{n}")), fields)).collect();
-        waiting.iter_mut().for_each(|wire| assert_eq!(wire.message().unwrap().status(), 200));
+        for wire in waiting.iter_mut() {
+            assert_eq!(wire.message().unwrap().status(), 200);
+        }
         let refusal = daemon.get(&site.url("/private/a"));
         assert_eq!(refusal.outcome(), (403, "robots"));
         assert!(["line 2", "Disallow: /private", "robots = "].iter().all(|part| refusal.text().contains(part)));
@@ -36,7 +38,9 @@ fn it_is_fetched_once_with_the_agent_and_no_credentials_and_obeyed() {
 fn crawl_delay_spaces_pages_and_exempt_subresources_skip_it_all() {
     over_both_schemes("robots_agent = 'slowbot'\nsubresources = 'exempt'", with_rules, |daemon, site| {
         let began = std::time::Instant::now();
-        (0..3).for_each(|n| assert_eq!(daemon.get(&site.url(&format!("/private/{n}"))).status(), 200));
+        for n in 0..3 {
+            assert_eq!(daemon.get(&site.url(&format!("/private/{n}"))).status(), 200);
+        }
         assert!(site.seen()[3].at - began >= std::time::Duration::from_millis(1200));
         assert_eq!(daemon.host("127.0.0.1")["rate_limit"], 2.0);
         let get = |kind| daemon.get_with(&site.url("/img/a"), &format!("Sec-Fetch-Dest: {kind}\r\n")).status();
@@ -69,7 +73,8 @@ fn a_4xx_allows_all_and_a_5xx_means_not_yet() {
 
 #[test]
 fn a_cause_that_would_stop_the_page_too_is_told_instead() {
-    let ((_held, dead), daemon) = (closed_port(), Daemon::start(UNPACED));
+    let (_held, dead) = closed_port();
+    let daemon = Daemon::start(UNPACED);
     let untrusted = Site::replying_on("127.0.0.1", SiteCa::new().certify("127.0.0.1"), &[OK]);
     for (url, reason) in
         [(format!("http://{dead}/"), "connect"), ("http://a.invalid/".into(), "dns"), (untrusted.url("/"), "tls")]

@@ -19,7 +19,8 @@ fn gzipped(body: &[u8]) -> Vec<u8> {
 /// Answers its first request so, with the body in a write of its own, and then serves pages.
 fn answering_once(status: u16, fields: &str, body: &[u8]) -> Site {
     let head = format!("HTTP/1.1 {status} Status\r\n{fields}Content-Length: {}\r\n\r\n", body.len());
-    let (body, turn) = (body.to_vec(), AtomicUsize::new(0));
+    let body = body.to_vec();
+    let turn = AtomicUsize::new(0);
     Site::scripted(move |_, wire| match turn.fetch_add(1, Ordering::SeqCst) {
         0 => wire.send(&head) && wire.send(&body),
         _ => wire.send(OK),
@@ -45,7 +46,8 @@ fn a_refusal_in_disguise_is_retried_after_a_pause_and_never_cached() {
         (settings, 200, "X-Busy: Yes\r\n", b""),
         (settings, 200, "Content-Type: text/html; charset=iso-8859-1\r\n", b"<p>D\xe9sol\xe9</p>"),
     ] {
-        let (daemon, site) = (daemon(settings), answering_once(status, fields, body));
+        let daemon = daemon(settings);
+        let site = answering_once(status, fields, body);
         assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).text()), ["ok", "ok"], "{status} {fields}");
         assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 0.5, "{status} {fields}");
         assert!(daemon.host("127.0.0.1")["error_ratio"].as_f64().unwrap() > 0.0);
@@ -65,7 +67,8 @@ fn a_page_that_talks_of_rate_limits_is_delivered_whole() {
 
 #[test]
 fn a_wait_in_the_body_pauses_the_host() {
-    let (daemon, site) = (daemon(""), answering_once(400, "", b"Too many requests, more available in 600 seconds"));
+    let daemon = daemon("");
+    let site = answering_once(400, "", b"Too many requests, more available in 600 seconds");
     assert_eq!(daemon.get_with(&site.url("/"), NOW).status(), 400);
     let refusal = daemon.get_with(&site.url("/other"), NOW);
     assert!(refusal.outcome() == (429, "paused") && refusal.number("retry-after") > 500);
@@ -74,7 +77,8 @@ fn a_wait_in_the_body_pauses_the_host() {
 #[test]
 fn a_wait_in_a_429s_chunked_body_pauses_the_host() {
     let refusal = "HTTP/1.1 429 No\r\nTransfer-Encoding: chunked\r\n\r\n14\r\n{\"retry_after\": 600}\r\n0\r\n\r\n";
-    let (daemon, site) = (daemon(""), Site::replying(&[refusal, OK]));
+    let daemon = daemon("");
+    let site = Site::replying(&[refusal, OK]);
     assert!(daemon.get_with(&site.url("/"), NOW).number("retry-after") > 500);
 }
 
@@ -114,18 +118,20 @@ fn anubis_is_a_block_and_is_not_cached() {
         (cookie, page.clone().into_bytes()),
         ("Content-Encoding: gzip\r\n", gzipped(page.as_bytes())),
     ] {
-        let (daemon, site) = (daemon("cache = '1h'"), answering_once(200, &format!("{HTML}{fields}"), &body));
+        let daemon = daemon("cache = '1h'");
+        let site = answering_once(200, &format!("{HTML}{fields}"), &body);
         assert_eq!(daemon.get(&site.url("/")).outcome(), (200, ""));
         assert_eq!(daemon.get(&site.url("/")).outcome(), (429, "blocked"), "{fields}");
     }
-    let (daemon, site) = (daemon(""), answering_once(200, &format!("{HTML}{cookie}"), b"<p>Past anubis_challenge"));
+    let daemon = daemon("");
+    let site = answering_once(200, &format!("{HTML}{cookie}"), b"<p>Past anubis_challenge");
     assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).status()), [200, 200]);
 }
 
 #[test]
 fn a_demand_for_payment_is_delivered_once_and_counts_as_an_error() {
-    let (daemon, site) =
-        (daemon("cache = '1h'"), answering_once(402, "Cache-Control: max-age=60\r\n", b"Quota exceeded"));
+    let daemon = daemon("cache = '1h'");
+    let site = answering_once(402, "Cache-Control: max-age=60\r\n", b"Quota exceeded");
     assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).status()), [402, 200]);
     assert_eq!(daemon.host("127.0.0.1")["error_ratio"], 0.5);
 }
@@ -134,7 +140,8 @@ fn a_demand_for_payment_is_delivered_once_and_counts_as_an_error() {
 fn a_page_with_a_wait_and_quota_left_pauses_nothing_and_is_cached() {
     let fields =
         "Retry-After: 600\r\nX-RateLimit-Remaining: 500\r\nX-RateLimit-Reset: 600\r\nCache-Control: max-age=60\r\n";
-    let (daemon, site) = (daemon("max_wait = 20"), Site::replying(&[&page(fields, "a")]));
+    let daemon = daemon("max_wait = 20");
+    let site = Site::replying(&[&page(fields, "a")]);
     assert_eq!(["/a", "/b", "/a"].map(|path| daemon.get(&site.url(path)).status()), [200; 3]);
     assert_eq!(site.paths(), ["/a", "/b"]);
 }
@@ -144,20 +151,25 @@ fn a_wait_on_a_202_or_a_redirect_holds_only_the_url_that_it_points_to() {
     for (status, location, held) in
         [(202, "", "/jobs/new"), (202, "Location: 7?a=b\r\n", "/jobs/7?a=b"), (303, "Location: /é#top\r\n", "/%C3%A9")]
     {
-        let (daemon, site) = (daemon(""), answering_once(status, &format!("Retry-After: 600\r\n{location}"), b""));
+        let daemon = daemon("");
+        let site = answering_once(status, &format!("Retry-After: 600\r\n{location}"), b"");
         assert_eq!(["/jobs/new", "/other"].map(|path| daemon.get(&site.url(path)).status()), [status, 200]);
         let refusal = daemon.get_with(&site.url(held), NOW);
         assert!(refusal.outcome() == (429, "paused") && (500..=600).contains(&refusal.number("retry-after")));
     }
-    let (daemon, site) = (daemon(""), answering_once(202, "Retry-After: 1\r\n", b""));
+    let daemon = daemon("");
+    let site = answering_once(202, "Retry-After: 1\r\n", b"");
     assert_eq!([(); 2].map(|()| daemon.get(&site.url("/job")).status()), [202, 200]);
     assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 1.0);
 }
 
 #[test]
 fn a_limit_with_a_window_sets_the_pace() {
-    let (daemon, site) = (daemon(""), Site::replying(&[&page("RateLimit-Policy: a;q=5;w=1\r\n", "")]));
-    (0..7).for_each(|number| _ = daemon.get(&site.url(&format!("/{number}"))));
+    let daemon = daemon("");
+    let site = Site::replying(&[&page("RateLimit-Policy: a;q=5;w=1\r\n", "")]);
+    for number in 0..7 {
+        _ = daemon.get(&site.url(&format!("/{number}")));
+    }
     assert!(site.seen()[6].seconds_after(&site.seen()[0]) >= 1.0);
 }
 
@@ -165,7 +177,8 @@ fn a_limit_with_a_window_sets_the_pace() {
 fn a_quota_of_tokens_that_cannot_pay_for_another_request_pauses_the_host() {
     let left = [250, 150, 50]
         .map(|count| page(&format!("X-RateLimit-Remaining-Tokens: {count}\r\nX-RateLimit-Reset-Tokens: 10m\r\n"), ""));
-    let (daemon, site) = (daemon(""), Site::replying(&left.each_ref().map(String::as_str)));
+    let daemon = daemon("");
+    let site = Site::replying(&left.each_ref().map(String::as_str));
     assert_eq!([(); 3].map(|()| daemon.get(&site.url("/")).status()), [200; 3]);
     assert_eq!(daemon.get_with(&site.url("/"), NOW).outcome(), (429, "paused"));
 }

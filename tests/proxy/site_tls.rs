@@ -52,8 +52,10 @@ fn leaf_whose_issuer_is_at(issuer: &Certificate, url: &str) -> Certificate {
 
 /// A server that gives each connection to `talk`, with the first TLS record that came on it.
 fn raw_site(talk: impl Fn(&[u8], TcpStream) + Send + 'static) -> (SocketAddr, Arc<AtomicUsize>) {
-    let (listener, connections) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (address, counted) = (listener.local_addr().unwrap(), connections.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let connections = Arc::new(AtomicUsize::new(0));
+    let address = listener.local_addr().unwrap();
+    let counted = connections.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             counted.fetch_add(1, SeqCst);
@@ -141,7 +143,8 @@ fn missing_intermediates_are_fetched_once_and_replace_an_expired_one() {
         name_issuers_address(params, &moved.url("/"));
     });
     let lapsed = Certificate::new("lower", Some(&upper), |params| (mark_as_ca(params), expire(params)).1);
-    let (lower_store, daemon) = (store(lower.der()), Daemon::start(&format!("{FAST}{}", root.trusted())));
+    let lower_store = store(lower.der());
+    let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
     for sent in [&[][..], &[&lapsed]] {
         assert_eq!(
             visit(&daemon, leaf_whose_issuer_is_at(&lower, &lower_store.url("/a.der")).serve(sent)).text(),
@@ -153,9 +156,11 @@ fn missing_intermediates_are_fetched_once_and_replace_an_expired_one() {
 
 #[test]
 fn a_fetch_of_an_intermediate_is_bounded_obeys_the_destination_rules_and_adds_no_trust() {
-    let (root, stranger) = (Certificate::ca("root", None), Certificate::ca("stranger", None));
+    let root = Certificate::ca("root", None);
+    let stranger = Certificate::ca("stranger", None);
     let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
-    let (circle, silent) = (Site::replying(&[&reply(302, "Location: /\r\n")]), Site::scripted(|_, _| true));
+    let circle = Site::replying(&[&reply(302, "Location: /\r\n")]);
+    let silent = Site::scripted(|_, _| true);
     for (url, cause) in [
         (store(stranger.der()).url("/"), "unknown issuer (CN=stranger)"),
         (store(root.der()).url("/"), "another certificate is there"),
@@ -173,8 +178,10 @@ fn a_fetch_of_an_intermediate_is_bounded_obeys_the_destination_rules_and_adds_no
 #[test]
 fn an_intermediate_is_fetched_through_the_requests_pool() {
     let root = Certificate::ca("root", None);
-    let (middle, direct) = (Certificate::ca("middle", Some(&root)), store(""));
-    let (tls, pem) = (leaf_whose_issuer_is_at(&middle, &direct.url("/middle")).serve(&[]), middle.pem());
+    let middle = Certificate::ca("middle", Some(&root));
+    let direct = store("");
+    let tls = leaf_whose_issuer_is_at(&middle, &direct.url("/middle")).serve(&[]);
+    let pem = middle.pem();
     let exit = Site::scripted(move |request, wire| {
         if !request.head.starts_with("CONNECT") {
             return wire.send(page("", &pem));
@@ -192,8 +199,10 @@ fn an_intermediate_is_fetched_through_the_requests_pool() {
 #[test]
 fn a_client_certificate_is_sent_and_its_lack_or_refusal_is_named() {
     let root = Certificate::ca("root", None);
-    let (middle, stranger) = (Certificate::ca("middle", Some(&root)), Certificate::new("stranger", None, |_| {}));
-    let (ours, folder) = (Certificate::leaf(&middle), Arc::new(tempfile::TempDir::new().unwrap()));
+    let middle = Certificate::ca("middle", Some(&root));
+    let stranger = Certificate::new("stranger", None, |_| {});
+    let ours = Certificate::leaf(&middle);
+    let folder = Arc::new(tempfile::TempDir::new().unwrap());
     let combined =
         format!("\u{feff}{}{}{}", middle.pem(), ours.key().serialize_pem(), ours.pem()).replace('\n', "\r\n");
     std::fs::write(folder.path().join("ours.pem"), combined).unwrap();
@@ -218,8 +227,10 @@ fn a_client_certificate_is_sent_and_its_lack_or_refusal_is_named() {
 
 #[test]
 fn client_files_that_cannot_work_are_refused_by_name_and_no_key_is_printed() {
-    let (ours, other) = (Certificate::new("ours", None, |_| {}), Certificate::new("other", None, |_| {}));
-    let (key, folder) = (ours.key().serialize_pem(), tempfile::TempDir::new().unwrap());
+    let ours = Certificate::new("ours", None, |_| {});
+    let other = Certificate::new("other", None, |_| {});
+    let key = ours.key().serialize_pem();
+    let folder = tempfile::TempDir::new().unwrap();
     let both = format!("client_cert = '{}'\nclient_key = 'key.pem'", ours.path());
     for (settings, file, cause) in [
         (&*both, other.key().serialize_pem(), "belongs to no certificate"),
@@ -258,7 +269,8 @@ fn a_port_that_speaks_no_tls_is_named_after_few_tries_and_is_not_tunnelled() {
 
 #[test]
 fn a_site_with_only_old_ciphers_is_tunnelled_from_then_on_and_across_a_restart() {
-    let (daemon, sites) = (Daemon::start(UNPACED), [old_site(HANDSHAKE_FAILURE), old_site(b"")]);
+    let daemon = Daemon::start(UNPACED);
+    let sites = [old_site(HANDSHAKE_FAILURE), old_site(b"")];
     for site in sites {
         let mut wire = intercepted(&daemon, site);
         let response = wire.ask(GET);
@@ -282,11 +294,13 @@ fn one_failed_handshake_does_not_tunnel_a_site_that_has_spoken_modern_tls() {
     let root = Certificate::ca("root", None);
     let closing = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
     let modern = Site::replying_on("127.0.0.1", Certificate::leaf(&root).serve(&[]), &[closing]);
-    let (ways, count) = ([modern.address, old_site(HANDSHAKE_FAILURE)], AtomicUsize::new(0));
+    let ways = [modern.address, old_site(HANDSHAKE_FAILURE)];
+    let count = AtomicUsize::new(0);
     let (site, _) = raw_site(move |record, mut client| {
         let mut server = TcpStream::connect(ways[count.fetch_add(1, SeqCst).min(1)]).unwrap();
         server.write_all(record).unwrap();
-        let (mut from_client, mut to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+        let mut from_client = client.try_clone().unwrap();
+        let mut to_server = server.try_clone().unwrap();
         std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
         std::thread::spawn(move || std::io::copy(&mut server, &mut client));
     });
@@ -311,7 +325,8 @@ fn a_client_that_follows_redirects_is_sent_to_the_tunnel_and_never_to_another_ho
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_http2_client_is_moved_to_the_tunnel_too() {
-    let (daemon, site) = (Daemon::start(UNPACED), old_site(HANDSHAKE_FAILURE));
+    let daemon = Daemon::start(UNPACED);
+    let site = old_site(HANDSHAKE_FAILURE);
     let client = Http2Client::connect(&daemon, site).await.unwrap();
     assert_eq!(whole(client.get("/")).await.unwrap().status(), 307);
     _ = tokio::time::timeout(PATIENCE, client.connection).await.expect("the daemon ends the connection");

@@ -45,7 +45,8 @@ fn an_unread_log_stops_neither_requests_nor_the_exit_and_its_loss_is_reported() 
 #[test]
 fn a_held_state_lock_is_named_and_stops_only_the_saving() {
     let folder = Daemon::start(FAST).folder.clone();
-    let (lock, site) = (locked_state(&folder), Site::replying(&[&reply(429, "Retry-After: 600\r\n")]));
+    let lock = locked_state(&folder);
+    let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n")]);
     let daemon = Daemon::start_in(folder, &format!("{FAST}max_attempts = 1"), &[]);
     assert!(daemon.log().contains("another process holds") && daemon.log().contains(".lock"));
     assert_eq!(daemon.get(&site.url("/")).status(), 429);
@@ -58,7 +59,8 @@ fn a_held_state_lock_is_named_and_stops_only_the_saving() {
 #[test]
 fn the_port_does_not_accept_before_there_is_a_ca_and_a_signal_ends_the_wait() {
     let folder = TempDir::new().unwrap();
-    let (_lock, address) = (locked_state(&folder), SocketAddr::from(([127, 0, 77, 1], closed_port().1.port())));
+    let _lock = locked_state(&folder);
+    let address = SocketAddr::from(([127, 0, 77, 1], closed_port().1.port()));
     let child = command(folder.path(), "").args(["--listen", &address.to_string()]).stderr(Stdio::null()).spawn();
     let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
     pause(1.0);
@@ -70,7 +72,8 @@ fn the_port_does_not_accept_before_there_is_a_ca_and_a_signal_ends_the_wait() {
 
 #[test]
 fn requests_that_wait_for_an_exit_take_no_place_in_the_window_and_keep_their_priorities() {
-    let ((busy, hold), free) = (held_site(), Site::replying(&[OK]));
+    let (busy, hold) = held_site();
+    let free = Site::replying(&[OK]);
     let daemon = Daemon::start(&format!(
         "{FAST}start_concurrency = 2\npool = 'busy'\n[[pools]]\nname = 'busy'\nexit_concurrency = 1\nproxies = ['{}']\n\
          [[pools]]\nname = 'free'\nproxies = ['{}']",
@@ -117,7 +120,8 @@ fn a_slow_path_does_not_keep_its_turn_for_an_exit() {
 
 #[test]
 fn a_run_whose_summary_is_not_read_saves_its_list_and_ends_on_a_signal() {
-    let (folder, closed) = (TempDir::new().unwrap(), closed_port());
+    let folder = TempDir::new().unwrap();
+    let closed = closed_port();
     let list = folder.path().join("failed");
     std::fs::write(&list, "http://old.invalid/\n").unwrap();
     let scraper = format!("curl -s http://{}/; head -c 200000 /dev/zero >&2 & sleep 1", closed.1);
@@ -147,9 +151,11 @@ fn clients_that_do_not_read_do_not_starve_the_others() {
 #[test]
 fn work_that_outlives_its_client_counts_against_max_requests() {
     for settings in ["polite = false", "robots = 'obey'"] {
-        let ((first, hold), second) = (held_site(), Site::replying_on("127.0.0.2", None, &[OK]));
+        let (first, hold) = held_site();
+        let second = Site::replying_on("127.0.0.2", None, &[OK]);
         let daemon = Daemon::start(&format!("max_requests = 1\n{UNPACED}{settings}"));
-        let (holding, wire) = (hold.write().unwrap(), daemon.begin_get(&first.url("/"), ""));
+        let holding = hold.write().unwrap();
+        let wire = daemon.begin_get(&first.url("/"), "");
         eventually(|| first.seen().len() == 1);
         drop(wire);
         pause(0.3);
@@ -164,7 +170,8 @@ fn a_post_leaves_idle_connections_open() {
     let (site, hold) = held_site();
     let daemon = Daemon::start(&format!("{FAST}start_concurrency = 8"));
     let four_at_once = || {
-        let (holding, before) = (hold.write().unwrap(), site.seen().len());
+        let holding = hold.write().unwrap();
+        let before = site.seen().len();
         let wires = [(); 4].map(|()| daemon.begin_get(&site.url("/"), ""));
         eventually(|| site.seen().len() == before + 4);
         drop(holding);

@@ -56,7 +56,8 @@ fn a_response_that_ends_with_its_connection_arrives_whole() {
 fn a_client_that_stops_reading_stalls_its_site_loses_its_permit_and_is_cut_off() {
     let written = Arc::new(AtomicUsize::new(0));
     let is_cut_off = Arc::new(AtomicBool::new(false));
-    let (mebibytes, has_ended) = (written.clone(), is_cut_off.clone());
+    let mebibytes = written.clone();
+    let has_ended = is_cut_off.clone();
     let site = Site::scripted(move |request, wire| {
         if request.target() == "/small" {
             return wire.send(OK);
@@ -77,7 +78,8 @@ fn a_client_that_stops_reading_stalls_its_site_loses_its_permit_and_is_cut_off()
 
 #[test]
 fn an_upload_reaches_the_site_before_it_has_ended() {
-    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    let daemon = Daemon::start(FAST);
+    let (socket, address) = closed_port();
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut client = daemon.wire();
@@ -133,7 +135,8 @@ fn a_websocket_passes_without_starving_its_host() {
 
 #[test]
 fn a_429_that_interrupts_a_large_upload_is_not_lost() {
-    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    let daemon = Daemon::start(FAST);
+    let (socket, address) = closed_port();
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     for round in 1..=5 {
@@ -151,8 +154,8 @@ fn a_429_that_interrupts_a_large_upload_is_not_lost() {
 
 #[test]
 fn a_stalled_upload_is_not_blamed_on_the_site() {
-    let (daemon, site) =
-        (Daemon::start(&format!("client_timeout = '2s'\n{FAST}response_timeout = '1s'")), Site::replying(&[OK]));
+    let daemon = Daemon::start(&format!("client_timeout = '2s'\n{FAST}response_timeout = '1s'"));
+    let site = Site::replying(&[OK]);
     let response = daemon
         .wire()
         .ask(format!("POST {} HTTP/1.1\r\nHost: site\r\nContent-Length: 3000000\r\n\r\nabc", site.url("/")));
@@ -161,7 +164,8 @@ fn a_stalled_upload_is_not_blamed_on_the_site() {
 
 #[test]
 fn an_upload_that_is_accepted_early_still_arrives_whole() {
-    let (daemon, (socket, address)) = (Daemon::start(FAST), closed_port());
+    let daemon = Daemon::start(FAST);
+    let (socket, address) = closed_port();
     socket.listen(1).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let (mut client, body): (_, Vec<u8>) = (daemon.wire(), (0..20_000_000).map(|n| (n % 251) as u8).collect());
@@ -181,7 +185,8 @@ fn an_upload_that_is_accepted_early_still_arrives_whole() {
 
 #[test]
 fn a_site_that_reads_none_of_an_upload_that_had_to_queue_times_out() {
-    let (daemon, (socket, address)) = (Daemon::start(&format!("{FAST}response_timeout = '1s'")), closed_port());
+    let daemon = Daemon::start(&format!("{FAST}response_timeout = '1s'"));
+    let (socket, address) = closed_port();
     socket.listen(1).unwrap();
     daemon.admin_post("/api/hosts/127.0.0.1/pause?for=2s");
     let head = format!("POST http://{address}/ HTTP/1.1\r\nHost: site\r\nContent-Length: 90000000\r\n\r\n");

@@ -11,7 +11,8 @@ fn row(summary: &str) -> ([u64; 5], String) {
 
 #[test]
 fn a_scraper_that_gave_up_in_a_pause_is_told_so_and_when_the_pause_ends() {
-    let (site, daemon) = (Site::replying(&[&reply(429, "Retry-After: 600\r\n")]), Daemon::start(FAST));
+    let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n")]);
+    let daemon = Daemon::start(FAST);
     let summary = daemon.summary_of(&[], || {
         let held = daemon.begin_get(&site.url("/"), "");
         daemon.await_metric("host_queued", 1.0);
@@ -26,7 +27,8 @@ fn a_scraper_that_gave_up_in_a_pause_is_told_so_and_when_the_pause_ends() {
 
 #[test]
 fn a_scrapers_own_delay_is_not_put_down_to_the_proxy() {
-    let (site, daemon) = (Site::replying(&[OK]), Daemon::start("[defaults]\nstart_rate = 5"));
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start("[defaults]\nstart_rate = 5");
     let summary = daemon.summary_of(&[], || {
         for page in 0..4 {
             daemon.get(&site.url(&format!("/{page}")));
@@ -38,11 +40,13 @@ fn a_scrapers_own_delay_is_not_put_down_to_the_proxy() {
 
 #[test]
 fn a_ceiling_counts_once_for_all_that_wait_and_not_in_a_later_run_from_the_cache() {
-    let (site, daemon) =
-        (Site::replying(&[OK]), Daemon::start("[defaults]\nstart_rate = 4\nmax_rate = 4\ncache = '1h'"));
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start("[defaults]\nstart_rate = 4\nmax_rate = 4\ncache = '1h'");
     let crawl = || {
         let wires: Vec<_> = (0..16).map(|page| daemon.begin_get(&site.url(&format!("/{page}")), "")).collect();
-        wires.into_iter().for_each(|mut wire| assert_eq!(wire.message().unwrap().status(), 200));
+        for mut wire in wires {
+            assert_eq!(wire.message().unwrap().status(), 200);
+        }
     };
     let began = std::time::Instant::now();
     let first = daemon.summary_of(&[], crawl);
@@ -66,7 +70,8 @@ fn the_report_has_each_lost_url_once_with_its_reason() {
         };
         wire.send(response) && path != "/cut"
     });
-    let (daemon, (_socket, closed)) = (Daemon::start(&format!("{UNPACED}max_attempts = 1")), closed_port());
+    let daemon = Daemon::start(&format!("{UNPACED}max_attempts = 1"));
+    let (_socket, closed) = closed_port();
     let summary = daemon.summary_of(&["--report", "report.jsonl", "--failed-urls", "failed.txt"], || {
         for path in
             ["/robots.txt", "/moved", "/long", "/private", "/404?key=hunter2", "/403", "/501", "/cut", "/500", "/500"]

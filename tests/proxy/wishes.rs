@@ -11,7 +11,8 @@ fn site_saying(robots_txt: &'static str, fields: &'static str) -> Site {
 
 #[test]
 fn wishes_are_shown_and_refuse_nothing_until_a_purpose_is_declared() {
-    let (site, daemon) = (site_saying(ROBOTS_TXT, "Content-Usage: train-ai=n\r\n"), Daemon::start(UNPACED));
+    let site = site_saying(ROBOTS_TXT, "Content-Usage: train-ai=n\r\n");
+    let daemon = Daemon::start(UNPACED);
     let summary = daemon.summary_of(&[], || assert_eq!(daemon.get(&site.url("/a")).status(), 200));
     let status = String::from_utf8(daemon.command(&["status"]).output().unwrap().stdout).unwrap();
     for text in [summary, status] {
@@ -23,7 +24,8 @@ fn wishes_are_shown_and_refuse_nothing_until_a_purpose_is_declared() {
 #[test]
 fn a_page_is_not_asked_for_where_robots_txt_says_no_to_the_purpose() {
     for (purpose, asked) in [("'ai-train'", &["/open/a"][..]), ("['search', 'ai-input']", &["/a", "/open/a"])] {
-        let (site, daemon) = (site_saying(ROBOTS_TXT, ""), Daemon::start(&format!("{UNPACED}purpose = {purpose}")));
+        let site = site_saying(ROBOTS_TXT, "");
+        let daemon = Daemon::start(&format!("{UNPACED}purpose = {purpose}"));
         for path in ["/a", "/open/a"] {
             let expected = if asked.contains(&path) { (200, "") } else { (403, "purpose") };
             assert_eq!(daemon.get(&site.url(path)).outcome(), expected, "{purpose} {path}");
@@ -54,7 +56,8 @@ fn observing_counts_such_pages_and_refuses_none() {
 
 #[test]
 fn a_price_is_reported_and_ends_the_asking() {
-    let (site, daemon) = (Site::replying(&[&reply(402, "crawler-price: USD 0.01\r\n"), OK]), Daemon::start(FAST));
+    let site = Site::replying(&[&reply(402, "crawler-price: USD 0.01\r\n"), OK]);
+    let daemon = Daemon::start(FAST);
     let summary = daemon.summary_of(&[], || {
         assert_eq!(daemon.get(&site.url("/a")).outcome(), (402, ""));
         let next = daemon.get(&site.url("/b"));
@@ -70,6 +73,7 @@ fn a_price_is_reported_and_ends_the_asking() {
 
 #[test]
 fn a_402_with_no_price_stops_nothing() {
-    let (site, daemon) = (Site::replying(&[&reply(402, ""), OK]), Daemon::start(FAST));
+    let site = Site::replying(&[&reply(402, ""), OK]);
+    let daemon = Daemon::start(FAST);
     assert_eq!(["/a", "/b"].map(|path| daemon.get(&site.url(path)).status()), [402, 200]);
 }

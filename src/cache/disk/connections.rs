@@ -86,7 +86,8 @@ impl Connections {
     ) -> Option<T> {
         let writing = async {
             let writer = timeout(disk_io::PATIENCE, self.writer.clone().lock_owned()).await;
-            let (mut writer, this) = (writer.map_err(std::io::Error::from)?, self.clone());
+            let mut writer = writer.map_err(std::io::Error::from)?;
+            let this = self.clone();
             if !self.writes.is_over() {
                 return Ok(None);
             }

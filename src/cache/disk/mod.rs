@@ -67,7 +67,8 @@ struct Candidate {
 
 impl DiskStore {
     pub fn new(settings: &Settings) -> Self {
-        let (folder, max_bytes) = (folder(&settings.state_dir), settings.cache_disk_size);
+        let folder = folder(&settings.state_dir);
+        let max_bytes = settings.cache_disk_size;
         let max_body_bytes = max_bytes / LARGEST_PART;
         Self {
             space: SpoolSpace::new(&folder, max_body_bytes, max_bytes / 2),
@@ -82,7 +83,8 @@ impl DiskStore {
 
     /// A page that starts a session is claimed for the client, and is not found while another holds it.
     pub async fn get(self: &Arc<Self>, asked: &Arc<CacheRequest>) -> Option<CacheEntry> {
-        let (this, request) = (self.clone(), asked.clone());
+        let this = self.clone();
+        let request = asked.clone();
         let finding = self.connections.read(0, move |database| {
             let (mut suiting, _) = this.candidates(database, &request)?;
             if suiting.is_empty() {
@@ -129,7 +131,8 @@ impl DiskStore {
 
     /// Also gives the ids of the other rows of this URL and identity, oldest first.
     fn candidates(&self, database: &Database, asked: &CacheRequest) -> Result<(Vec<Candidate>, Vec<i64>)> {
-        let (mut suiting, mut others) = (Vec::new(), Vec::new());
+        let mut suiting = Vec::new();
+        let mut others = Vec::new();
         for row in database.rows(&asked.keys)? {
             let Some((entry, checksum)) = record::open(row.record, asked) else {
                 self.connections.warn(&DiskError::DamagedPage);
@@ -179,7 +182,9 @@ impl DiskStore {
 
     /// The inner `None` is for a damaged body, and the outer for one that could not be read.
     async fn checked(self: &Arc<Self>, found: &Candidate, body: StoredBody) -> Option<Option<StoredBody>> {
-        let (this, id, expected) = (self.clone(), found.id, found.checksum);
+        let this = self.clone();
+        let id = found.id;
+        let expected = found.checksum;
         let is_whole = match &body {
             StoredBody::Memory(bytes) => {
                 let mut checksum = Checksum::default();
@@ -187,7 +192,8 @@ impl DiskStore {
                 checksum == expected
             }
             StoredBody::File(file, length) => {
-                let (file, is_large) = (file.clone(), *length > QUICKLY_CHECKED_BYTES);
+                let file = file.clone();
+                let is_large = *length > QUICKLY_CHECKED_BYTES;
                 let _turn = if is_large { Some(timeout(LONG_WAIT, self.large_check.lock()).await.ok()?) } else { None };
                 let checking = self.connections.read(*length, move |_| {
                     let version = (id, file.metadata()?.modified()?);
@@ -220,7 +226,8 @@ impl DiskStore {
         asked: Arc<CacheRequest>,
         entry: CacheEntry,
         mut body: Spool,
-        (replaced, holder): (Option<i64>, Option<String>),
+        replaced: Option<i64>,
+        holder: Option<String>,
     ) {
         match body.problem.take() {
             Some(SpoolError::Io(error)) => {
@@ -252,12 +259,7 @@ impl DiskStore {
     }
 
     /// Gives the row `id` the head and the freshness of `entry`.
-    pub async fn renew(
-        self: &Arc<Self>,
-        asked: Arc<CacheRequest>,
-        entry: CacheEntry,
-        (id, holder): (i64, Option<String>),
-    ) {
+    pub async fn renew(self: &Arc<Self>, asked: Arc<CacheRequest>, entry: CacheEntry, id: i64, holder: Option<String>) {
         let this = self.clone();
         let renewing = self.connections.write(0, move |database| {
             let old = this.candidates(database, &asked)?.0.into_iter().find(|old| old.id == id);

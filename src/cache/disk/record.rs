@@ -36,11 +36,13 @@ impl Checksum {
     pub fn add(&mut self, bytes: &[u8]) {
         let mut hasher = crc32fast::Hasher::new_with_initial(self.crc);
         hasher.update(bytes);
-        (self.length, self.crc) = (self.length + bytes.len() as u64, hasher.finalize());
+        self.length += bytes.len() as u64;
+        self.crc = hasher.finalize();
     }
 
     pub fn of(mut source: impl std::io::Read) -> std::io::Result<Self> {
-        let (mut checksum, mut buffer) = (Self::default(), vec![0; 64 << 10]);
+        let mut checksum = Self::default();
+        let mut buffer = vec![0; 64 << 10];
         loop {
             match source.read(&mut buffer)? {
                 0 => return Ok(checksum),

@@ -44,7 +44,8 @@ struct Seen {
 }
 
 pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<(), BoxError> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let state_dir = tempfile::tempdir()?;
     // Of the user's settings only the admin address counts, and only if it is free.
     let spare = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
@@ -58,13 +59,15 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
         ("defaults.max_rate", MAX_RATE.into()),
     ];
     let daemon = Daemon::start(Settings::load(&Sources { flags, ..Sources::default() })?)?;
-    let (proxy, admin) = (daemon.proxy.settings().listen, reachable(daemon.proxy.settings().admin));
+    let proxy = daemon.proxy.settings().listen;
+    let admin = reachable(daemon.proxy.settings().admin);
     let compare = async {
         tell(format!(
             "a scraper with {WORKERS_PER_SITE} workers for each site, which never waits and never retries; watch at http://{admin}/"
         ));
         // Each crawl has sites of its own.
-        let (careless, crawl) = (Crawl::start(None).await?, Crawl::start(Some(proxy)).await?);
+        let careless = Crawl::start(None).await?;
+        let crawl = Crawl::start(Some(proxy)).await?;
         let (direct, proxied) = tokio::join!(careless.measure("directly"), crawl.measure("through the proxy"));
         drop(careless);
         let headings = [
@@ -116,7 +119,8 @@ impl Crawl {
             tell(format!("{way}, {done} of {SECONDS} s: {pages} pages, {refusals} refused"));
         }
         let row = |(site, seen): &(DemoSite, Arc<Seen>)| {
-            let (pages, (requests, refusals)) = (seen.pages.load(Relaxed), site.counts());
+            let pages = seen.pages.load(Relaxed);
+            let (requests, refusals) = site.counts();
             [
                 site.name.into(),
                 site.description.into(),

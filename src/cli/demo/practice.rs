@@ -46,7 +46,8 @@ pub async fn serve(port: u16) -> Result<(), BoxError> {
     let now = Instant::now();
     let site = Arc::new(Mutex::new(PracticeSite { began: now, used: (0.0, now), window: (0, 0), flaky_since: None }));
     loop {
-        let (stream, site) = (crate::proxy::listener::accept(&listener).await.0, site.clone());
+        let stream = crate::proxy::listener::accept(&listener).await.0;
+        let site = site.clone();
         let service =
             service_fn(move |request| std::future::ready(Ok::<_, Infallible>(site.lock().answer(request.uri()))));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));

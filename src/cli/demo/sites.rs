@@ -99,12 +99,13 @@ impl State {
         let elapsed = self.since.elapsed().as_secs_f64();
         let room = match limiter {
             DemoLimiter::Bucket => {
-                (self.used, self.since) = ((self.used - elapsed * limit).max(0.0), Instant::now());
+                self.used = (self.used - elapsed * limit).max(0.0);
+                self.since = Instant::now();
                 limit
             }
             DemoLimiter::Quota if elapsed >= WINDOW_SECONDS => {
-                (self.used, self.since) =
-                    (0.0, self.since + Duration::from_secs_f64(elapsed - elapsed % WINDOW_SECONDS));
+                self.used = 0.0;
+                self.since += Duration::from_secs_f64(elapsed - elapsed % WINDOW_SECONDS);
                 limit * WINDOW_SECONDS
             }
             DemoLimiter::Quota => limit * WINDOW_SECONDS,
@@ -112,7 +113,8 @@ impl State {
         };
         let is_served = self.used + 1.0 <= room;
         self.used += f64::from(is_served);
-        (self.requests, self.refusals) = (self.requests + 1, self.refusals + u64::from(!is_served));
+        self.requests += 1;
+        self.refusals += u64::from(!is_served);
         let headers = response.headers_mut();
         match limiter {
             DemoLimiter::Bucket => headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into()))),

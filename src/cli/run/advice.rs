@@ -22,7 +22,9 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
     let mut counts: Vec<_> = hosts.iter().flat_map(|host| host.lost.iter().map(move |count| (host, count))).collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
     let for_lost = counts.into_iter().find_map(|(tally, count)| {
-        let (host, held, is_observed) = (&count.host, count.longest_wait_seconds, tally.report.observed.is_some());
+        let host = &count.host;
+        let held = count.longest_wait_seconds;
+        let is_observed = tally.report.observed.is_some();
         let is_paused = !is_observed && tally.report.pause_seconds > 0.0;
         let outlasted = || {
             format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")

@@ -45,7 +45,9 @@ impl Lists {
         {
             api.settled(false).await?;
         }
-        real_paths.iter().filter_map(|path| path.parent()).for_each(files::remove_leftovers);
+        for folder in real_paths.iter().filter_map(|path| path.parent()) {
+            files::remove_leftovers(folder);
+        }
         match &real_paths[..] {
             [first, second] if first == second => {
                 Err("--failed-urls and --report name one file; give each its own".into())

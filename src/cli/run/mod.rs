@@ -47,7 +47,9 @@ pub async fn run(
     let mut session = Session::open(settings, sources, &program).await?;
     logging::flush();
     tell(format!("using {}; its status page is {}", session.whose, session.status_page()));
-    session.notes.iter().for_each(tell);
+    for warning in session.notes.iter() {
+        tell(warning);
+    }
     if let Some(archive) = session.private.as_ref().and_then(|daemon| daemon.proxy.fetcher.archive.as_ref()) {
         tell(format!("recording what sites send in {}", archive.path.display()));
     }

@@ -30,10 +30,12 @@ pub struct Progress {
 impl Progress {
     /// `is_interrupted` is for the moment after Ctrl-C, when the scraper may be waiting for requests that are held.
     pub fn lines(&mut self, tally: &Tally, elapsed: Duration, is_interrupted: bool) -> Vec<String> {
-        let (hosts, now) = (tally.hosts(), elapsed.as_secs_f64());
+        let hosts = tally.hosts();
+        let now = elapsed.as_secs_f64();
         self.announced.retain(|_, end| *end > now && !is_interrupted);
         let is_news = |host: &&HostReport| {
-            let (end, known) = (now + host.pause_seconds, self.announced.get(&host.host));
+            let end = now + host.pause_seconds;
+            let known = self.announced.get(&host.host);
             let is_news =
                 host.pause_seconds >= NOTABLE_SECONDS && known.is_none_or(|known| end > known + NOTABLE_SECONDS);
             self.announced.extend(is_news.then(|| (host.host.clone(), end)));
@@ -53,7 +55,8 @@ impl Progress {
 
     fn line(&mut self, hosts: &[&HostTally], elapsed: Duration, waiting: usize) -> String {
         let all = HostTally::sum(hosts.iter().copied());
-        let (pages, (before, earlier)) = (all.change.delivered, self.last_line);
+        let pages = all.change.delivered;
+        let (before, earlier) = self.last_line;
         self.last_line = (elapsed, pages);
         let pace = rate(pages.saturating_sub(earlier) as f64 / (elapsed - before).as_secs_f64());
         let longest_queue = hosts.iter().map(|host| &host.report).max_by_key(|host| host.queued);
@@ -63,7 +66,9 @@ impl Progress {
                     if host.pause_seconds > 0.0 { format!(" {}", until(host.pause_seconds)) } else { String::new() };
                 format!("; {} is held by {}{end}", host.host, host.constraint)
             });
-        let (time, pages, lost) = (span(elapsed.as_secs_f64()), counted(pages, "page"), all.lost_urls());
+        let time = span(elapsed.as_secs_f64());
+        let pages = counted(pages, "page");
+        let lost = all.lost_urls();
         format!("{time}: {pages}, {pace}, {lost} lost, {waiting} waiting{}", cause.unwrap_or_default())
     }
 }

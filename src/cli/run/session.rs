@@ -184,6 +184,8 @@ fn start_private(mut settings: Settings, sources: &Sources, run: RunId) -> Resul
     }
     settings.make_private(run);
     logging::start(&settings.log)?;
-    settings.warnings.iter().for_each(tell);
+    for warning in settings.warnings.iter() {
+        tell(warning);
+    }
     Daemon::start(settings)
 }

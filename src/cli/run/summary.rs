@@ -29,8 +29,8 @@ impl Summary {
         if hosts.is_empty() {
             return Self { tables: String::new(), notes: Vec::new() };
         }
-        let (all, (shown, rest)) =
-            (HostTally::sum(hosts.iter().copied()), hosts.split_at(hosts.len().min(SHOWN_HOSTS)));
+        let all = HostTally::sum(hosts.iter().copied());
+        let (shown, rest) = hosts.split_at(hosts.len().min(SHOWN_HOSTS));
         let mut others = HostTally::sum(rest.iter().copied());
         others.report.host = format!("{} more", rest.len());
         let rows = shown.iter().map(|host| row(host, held_by(host, &all, run.seconds)));
@@ -82,14 +82,17 @@ fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
 }
 
 fn totals(all: &HostTally, seconds: f64) -> String {
-    let (pages, cached) = (all.change.delivered, all.change.delivered_from_cache);
+    let pages = all.change.delivered;
+    let cached = all.change.delivered_from_cache;
     let cached = if cached > 0 { format!("; pages from the cache: {cached} of {pages}") } else { String::new() };
     format!("{} in {}{cached}", counted(pages, "page"), span(seconds))
 }
 
 fn losses(all: &HostTally, offers_report: bool) -> Option<String> {
     let mut by_reason = BTreeMap::<&str, u64>::new();
-    all.lost.iter().for_each(|count| *by_reason.entry(count.reason.as_str()).or_default() += count.urls);
+    for count in all.lost.iter() {
+        *by_reason.entry(count.reason.as_str()).or_default() += count.urls;
+    }
     let mut by_reason: Vec<_> = by_reason.into_iter().collect();
     by_reason.sort_by_key(|&(_, urls)| std::cmp::Reverse(urls));
     let reasons: Vec<_> = by_reason.iter().map(|(reason, urls)| format!("{urls} {reason}")).collect();

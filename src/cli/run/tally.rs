@@ -30,7 +30,9 @@ impl Tally {
     }
 
     pub fn set_lost(&mut self, counts: Vec<LostCount>) {
-        self.0.values_mut().for_each(|host| host.lost.clear());
+        for host in self.0.values_mut() {
+            host.lost.clear();
+        }
         for count in counts {
             let host = self.0.entry(count.host.clone()).or_default();
             host.report.host.clone_from(&count.host);

@@ -152,7 +152,7 @@ async fn send_all(
         let command = match next {
             None => ToHub::Beat(me),
             Some(Outgoing::Record(budget, record, _)) => ToHub::Record { budget, record },
-            Some(Outgoing::Election(budget, command, known)) => match command {
+            Some(Outgoing::Election(budget, command, known)) => match *command {
                 FleetCommand::Claim { replacing, .. } => ToHub::Claim { budget, replacing, known },
                 FleetCommand::Read(_) => ToHub::Read { budget, known },
                 FleetCommand::Shares(shares) => ToHub::Shares { budget, shares },
@@ -197,7 +197,8 @@ async fn receive_all(fleet: &Fleet, is_hub: bool, mut reader: impl AsyncRead + U
 fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>, was_away: bool) {
     // The hub's messages come in order, so no list is older than a leader's term, whatever the clock does.
     let as_of = Seconds::INFINITY;
-    let (old, size) = (fleet.members(), (here.len() + cut_off.len()).max(1));
+    let old = fleet.members();
+    let size = (here.len() + cut_off.len()).max(1);
     let is_new_epoch = fleet.has_lost_messages.swap(false, Relaxed) || was_away || old.redis != RedisState::Connected;
     let has_changed = is_new_epoch || (&here, &cut_off) != (&old.here, &old.cut_off);
     if size > 1 && (size > old.size || old.epoch == 0) {

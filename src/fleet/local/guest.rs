@@ -22,8 +22,10 @@ pub(super) async fn send_all(
     loop {
         let command = match outgoing.recv().await {
             Some(Outgoing::Record(budget, record, _)) => ToHub::Record { budget, record },
-            Some(Outgoing::Election(budget, FleetCommand::Shares(shares), _)) => ToHub::Shares { budget, shares },
-            Some(Outgoing::Election(..)) => continue,
+            Some(Outgoing::Election(budget, command, _)) => match *command {
+                FleetCommand::Shares(shares) => ToHub::Shares { budget, shares },
+                _ => continue,
+            },
             Some(Outgoing::Leave(_)) | None => return Ok(()),
         };
         wire::write(&mut writer, &command).await?;

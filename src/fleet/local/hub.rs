@@ -76,7 +76,8 @@ impl Hub {
                 Some(_) = others.join_next() => {}
                 accepted = listener.accept(), if others.len() < MAX_OTHERS => match accepted {
                     Ok((stream, _)) => {
-                        let (hub, delay) = (self.clone(), if others.is_empty() { HEAD_START } else { Duration::ZERO });
+                        let hub = self.clone();
+                        let delay = if others.is_empty() { HEAD_START } else { Duration::ZERO };
                         others.spawn(async move {
                             sleep(delay).await;
                             hub.serve(Box::new(stream)).await
@@ -137,7 +138,8 @@ impl Hub {
 
     fn handle(&self, from: InstanceId, command: ToHub) {
         let state = &mut *self.state.lock();
-        let (is_sender, is_other) = (|id| id == from, |id| id != from);
+        let is_sender = |id| id == from;
+        let is_other = |id| id != from;
         match command {
             ToHub::Beat(_) | ToHub::Join => {
                 state.members.entry(from).and_modify(|member| member.heard_at = Instant::now());
@@ -162,10 +164,12 @@ impl Hub {
             }
             ToHub::Claim { budget, replacing, known } => {
                 let entry = state.entries.get_or_insert_mut(budget.clone(), Entry::default);
-                let (has_replaced, shares) = (entry.claim(from, replacing, unix_now()), entry.shares.clone());
+                let has_replaced = entry.claim(from, replacing, unix_now());
+                let shares = entry.shares.clone();
                 let term = entry.term.map(|(term, _)| term);
                 if has_replaced {
-                    let (budget, record) = (budget.clone(), Record::default());
+                    let budget = budget.clone();
+                    let record = Record::default();
                     state.send(is_other, FromHub::Entry { budget, record, term, shares: None });
                 }
                 let record = self.store.get(&budget).unwrap_or_default().news_for(&known);

@@ -140,7 +140,13 @@ impl Election {
         }
     }
 
-    fn claim_if_due<W>(&mut self, host: &HostState<W>, members: &Members, now: Seconds, send: impl FnOnce(FleetCommand)) {
+    fn claim_if_due<W>(
+        &mut self,
+        host: &HostState<W>,
+        members: &Members,
+        now: Seconds,
+        send: impl FnOnce(FleetCommand),
+    ) {
         let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
         let has_just_lost_its_leader = replacing.is_some() && self.confirmed_until > now;
         if now >= self.claim_at || has_just_lost_its_leader {
@@ -154,7 +160,12 @@ impl Election {
 
     /// A lane may have been paused before this instance came, so no request goes until its entry has been read.
     /// Returns until when an answer is still waited for.
-    fn read_lanes<W>(&mut self, host: &HostState<W>, now: Seconds, mut send: impl FnMut(FleetCommand)) -> Option<Seconds> {
+    fn read_lanes<W>(
+        &mut self,
+        host: &HostState<W>,
+        now: Seconds,
+        mut send: impl FnMut(FleetCommand),
+    ) -> Option<Seconds> {
         for (lane, _) in host.lanes.iter().filter(|(lane, _)| **lane != LaneId::Main) {
             if !self.lanes_read.contains_key(lane) {
                 self.lanes_read.insert(lane.clone(), now + CLAIM_TIMEOUT);
@@ -246,9 +257,11 @@ impl Election {
         if old.is_some_and(|old| new.term < old.term) && now < self.confirmed_until {
             return;
         }
-        (self.term, self.has_resigned) = (Some(new), false);
+        self.term = Some(new);
+        self.has_resigned = false;
         self.leader.take_if(|_| new.leader != me);
-        (self.claim_at, self.confirmed_until) = (now + REFRESH_INTERVAL, now + 2.0 * REFRESH_INTERVAL);
+        self.claim_at = now + REFRESH_INTERVAL;
+        self.confirmed_until = now + 2.0 * REFRESH_INTERVAL;
         if old.is_some_and(|old| old.leader == new.leader && (old.term == new.term || new.interval.is_none())) {
             return;
         }

@@ -69,13 +69,7 @@ impl FollowerState {
         }
     }
 
-    pub fn receive_report(
-        &mut self,
-        report: Report,
-        host: &mut HostState<Place>,
-        now: Seconds,
-        random: &mut impl Rng,
-    ) {
+    pub fn receive_report(&mut self, report: Report, host: &mut HostState<Place>, now: Seconds, random: &mut impl Rng) {
         self.sent = self.sent_as_of(now);
         self.limits = report.limits;
         self.heard_at = now;

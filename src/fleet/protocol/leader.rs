@@ -175,14 +175,17 @@ impl Leader {
         match self.usable_share {
             None => limits,
             Some(usable) if *lane == LaneId::Main => usable.bound(limits),
-            Some(usable) => Share::new(usable.share, self.host.lanes.get(lane).and_then(Lane::learned), None).bound(limits),
+            Some(usable) => {
+                Share::new(usable.share, self.host.lanes.get(lane).and_then(Lane::learned), None).bound(limits)
+            }
         }
     }
 
     /// Releases the permits of absent instances, and sets aside the shares of those that may still be sending.
     fn apply_members(&mut self, members: &Members, shares: &Shares, now: Seconds) {
         self.followers.retain(|id, follower| {
-            let (is_silent, is_cut_off) = (now - follower.heard_at > SILENCE_LIMIT, members.cut_off.contains(id));
+            let is_silent = now - follower.heard_at > SILENCE_LIMIT;
+            let is_cut_off = members.cut_off.contains(id);
             if is_silent || is_cut_off {
                 for (_, (permit, _)) in follower.permits.drain() {
                     self.host.release(permit);
@@ -218,12 +221,14 @@ impl Leader {
             };
             let mut backlogged =
                 self.followers.values().filter(|follower| follower.has_backlog && follower.is_busy(now)).peekable();
-            let (binds, by_window) = (backlogged.peek().is_some(), backlogged.all(is_full));
+            let binds = backlogged.peek().is_some();
+            let by_window = backlogged.all(is_full);
             Some(self.host.note_leased(by_window, now)).filter(|_| binds).unwrap_or(Constraint::None)
         });
         let loses_lease = |follower: &&mut FollowerState| self.leasing.is_none() && follower.lease.is_some();
         for follower in self.followers.values_mut().filter(loses_lease) {
-            (follower.lease, follower.needs_assignment) = (None, true);
+            follower.lease = None;
+            follower.needs_assignment = true;
             self.host.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
         }
         if was_leasing != self.leasing.is_some() {

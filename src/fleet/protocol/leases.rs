@@ -15,7 +15,8 @@ const NOTABLE_CHANGE: f64 = 0.01;
 
 pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Lease, now: Seconds) {
     for idle in followers.values_mut().filter(|follower| !follower.is_busy(now)) {
-        (idle.lease, idle.reported_window) = (None, 0);
+        idle.lease = None;
+        idle.reported_window = 0;
     }
     let occupied = |follower: &FollowerState| {
         follower.lease.map_or(0, |lease| lease.window).max(follower.reported_window).max(follower.permits.len() as u32)
@@ -27,7 +28,8 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
     };
     let rates = fair_shares(whole.rate, &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate));
     let windows = fair_shares(whole.window.into(), &demands(&|follower| follower.permits.len() as f64 + 1.0));
-    let (mut exact, mut allocated) = (0.0, 0);
+    let mut exact = 0.0;
+    let mut allocated = 0;
     for ((follower, rate), window) in busy.iter_mut().zip(rates).zip(windows) {
         exact += window;
         let due = (exact.round() as u32).saturating_sub(allocated);
@@ -36,7 +38,8 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
         let window = due.min(occupied(follower).saturating_add(free));
         free -= window.saturating_sub(occupied(follower));
         if !follower.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {
-            (follower.lease, follower.needs_assignment) = (Some(Lease { rate, window }), true);
+            follower.lease = Some(Lease { rate, window });
+            follower.needs_assignment = true;
         }
     }
 }
@@ -45,7 +48,8 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
 fn fair_shares(whole: f64, demands: &[f64]) -> Vec<f64> {
     let mut order: Vec<usize> = (0..demands.len()).collect();
     order.sort_by(|&a, &b| demands[a].total_cmp(&demands[b]));
-    let (mut shares, mut left) = (vec![0.0; demands.len()], whole);
+    let mut shares = vec![0.0; demands.len()];
+    let mut left = whole;
     for (served, &index) in order.iter().enumerate() {
         shares[index] = demands[index].min(left / (demands.len() - served) as f64);
         left -= shares[index];

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::{Draw, LaneId, Limits};
 use crate::politeness::remote::{Grant, LaneView, Lease, PermitEvent};
+use crate::politeness::{Draw, LaneId, Limits};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {

@@ -40,7 +40,9 @@ impl Commands {
 
     /// Offers `secret` as the fleet's, and reads the one that the fleet has.
     pub fn agree_on_secret(&self, secret: &str) -> Pipeline {
-        let (mut pipeline, key, life) = (Pipeline::new(), self.keys.secret(), FORGOTTEN_AFTER as u64);
+        let mut pipeline = Pipeline::new();
+        let key = self.keys.secret();
+        let life = FORGOTTEN_AFTER as u64;
         pipeline.cmd("SET").arg(&key).arg(secret).arg("NX").arg("EX").arg(life).ignore();
         pipeline.cmd("EXPIRE").arg(&key).arg(life).ignore().cmd("GET").arg(&key);
         pipeline

@@ -88,7 +88,9 @@ impl RedisConnection {
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let (fleet, me, news) = (self.fleet.clone(), self.commands.me, self.commands.keys.news_channel());
+        let fleet = self.fleet.clone();
+        let me = self.commands.me;
+        let news = self.commands.keys.news_channel();
         let on_push = move |push: PushInfo| {
             match (push.kind, &push.data[..]) {
                 (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
@@ -96,7 +98,9 @@ impl RedisConnection {
                 (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
                     let incoming =
                         if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_envelope(text) };
-                    incoming.into_iter().for_each(|incoming| fleet.deliver(incoming));
+                    if let Some(incoming) = incoming {
+                        fleet.deliver(incoming);
+                    }
                 }
                 _ => {}
             }
@@ -116,7 +120,8 @@ impl RedisConnection {
     async fn serve(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
         loop {
             self.beat(connection).await?;
-            let (beaten_at, mut batch) = (Instant::now(), Vec::new());
+            let beaten_at = Instant::now();
+            let mut batch = Vec::new();
             let mut next_beat = beaten_at + BEAT_INTERVAL;
             loop {
                 tokio::select! {
@@ -135,7 +140,8 @@ impl RedisConnection {
 
     async fn beat(&mut self, connection: &mut MultiplexedConnection) -> RedisResult<()> {
         let is_connected = self.streak > 0 || self.fleet.members().redis == RedisState::Connected;
-        let (mut pipeline, began) = (Pipeline::new(), Instant::now());
+        let mut pipeline = Pipeline::new();
+        let began = Instant::now();
         self.commands.add_beat(&mut pipeline, &heartbeat::status(is_connected));
         self.fleet.operations.fetch_add(1, Relaxed);
         let (reply,): (HeartbeatReply,) = self.with_timeouts(pipeline.query_async(connection)).await?;
@@ -191,11 +197,13 @@ impl RedisConnection {
     /// Sends a batch as one pipeline. Returns true if it included `Outgoing::Leave`.
     async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
         // For each command, the budget's name if its reply must be read.
-        let (mut pipeline, mut reply_budgets, mut leaving) = (Pipeline::new(), Vec::new(), None);
+        let mut pipeline = Pipeline::new();
+        let mut reply_budgets = Vec::new();
+        let mut leaving = None;
         for outgoing in batch {
             reply_budgets.push(match outgoing {
                 Outgoing::Election(budget, command, record) => {
-                    self.commands.add_command(&mut pipeline, budget, command, record)
+                    self.commands.add_command(&mut pipeline, budget, *command, record)
                 }
                 Outgoing::Record(budget, record, is_republished) => {
                     let update = EntryUpdate::new(self.commands.me, &budget, record, is_republished);

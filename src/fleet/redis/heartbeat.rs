@@ -26,7 +26,9 @@ pub fn has_other_protocol((_, _, listed): &HeartbeatReply) -> bool {
 
 /// `awaits_others` keeps the instances of `old` that are no longer listed, as cut off.
 pub fn members(old: &Members, (as_of, _, listed): HeartbeatReply, epoch: u64, awaits_others: bool) -> Members {
-    let (mut here, mut cut_off, connected) = (Vec::new(), Vec::new(), status(true));
+    let mut here = Vec::new();
+    let mut cut_off = Vec::new();
+    let connected = status(true);
     for (id, status, silence) in listed {
         let list = if status == connected && silence < SILENT_AFTER { &mut here } else { &mut cut_off };
         list.extend(id.parse::<InstanceId>());

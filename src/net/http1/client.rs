@@ -62,7 +62,9 @@ impl Client {
     /// Nothing is written before `poll_head`.
     pub fn start(&mut self, head: &Parts, body: Body) {
         self.upload = Encoder::new(body, |out, length| Some(request::write(out, head, length)));
-        (self.method, self.interim_responses, self.keeps_alive) = (head.method.clone(), 0, false);
+        self.method = head.method.clone();
+        self.interim_responses = 0;
+        self.keeps_alive = false;
         self.is_accepted = false;
     }
 
@@ -73,7 +75,8 @@ impl Client {
             let parse = |buffer: &mut Bytes| response::parse(buffer, &self.method);
             let mut head = ready!(self.input.poll_head(cx, response::MAX_HEAD_BYTES, parse))?;
             if !head.parts.status.is_informational() || head.parts.status == StatusCode::SWITCHING_PROTOCOLS {
-                (self.download, self.keeps_alive) = (head.framing.into(), head.keeps_alive);
+                self.download = head.framing.into();
+                self.keeps_alive = head.keeps_alive;
                 self.is_accepted = head.parts.status.is_success();
                 if self.keeps_raw_heads {
                     head.parts.extensions.insert(head.raw);
@@ -132,7 +135,8 @@ impl Client {
         match self.upload.poll_send(cx, &mut self.input.stream) {
             // A site may refuse an upload, and close without reading it. Its answer is still there to be read.
             Poll::Ready(Err(Fault::Io(error))) => {
-                (self.upload, self.write_error) = (Encoder::default(), Some(error.kind()))
+                self.upload = Encoder::default();
+                self.write_error = Some(error.kind());
             }
             Poll::Ready(Err(fault)) => {
                 self.write_error = Some(ErrorKind::Other);

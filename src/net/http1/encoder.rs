@@ -107,7 +107,8 @@ impl Encoder {
     }
 
     fn fail(&mut self, fault: Fault) {
-        (self.body, self.fault) = (None, Some(fault));
+        self.body = None;
+        self.fault = Some(fault);
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, stream: &mut (impl AsyncWrite + Unpin)) -> Poll<io::Result<()>> {
@@ -122,9 +123,12 @@ impl Encoder {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
             self.large.advance(count.saturating_sub(small.len()));
-            (self.written, self.needs_flush) = (self.written + count.min(small.len()), true);
+            self.written += count.min(small.len());
+            self.needs_flush = true;
         }
-        (self.gathered, self.written, self.large) = (Vec::new(), 0, Bytes::new());
+        self.gathered = Vec::new();
+        self.written = 0;
+        self.large = Bytes::new();
         Poll::Ready(Ok(()))
     }
 }

@@ -21,7 +21,9 @@ impl Fields {
     /// `raw` was parsed from `source`. Fields that only say whether the connection stays open are noted, and left out.
     pub fn read(raw: &[httparse::Header<'_>], source: &Bytes) -> Option<Self> {
         let mut headers = HeaderMap::with_capacity(raw.len() + ADDED_FIELDS);
-        let (mut says_close, mut says_keep_alive, mut is_usual) = (false, false, true);
+        let mut says_close = false;
+        let mut says_keep_alive = false;
+        let mut is_usual = true;
         for field in raw {
             let common = common_name(field.name);
             let is_common = common.is_some();
@@ -109,7 +111,8 @@ fn is_title_case(name: &str) -> bool {
 
 pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is_kept: impl Fn(&HeaderName) -> bool) {
     let spelling = extensions.get::<Spelling>();
-    let (mut last, mut spellings) = (None, None);
+    let mut last = None;
+    let mut spellings = None;
     for (name, value) in headers.iter().filter(|(name, _)| is_kept(name)) {
         if let Some(Spelling(spelling)) = spelling.filter(|_| last.replace(name) != Some(name)) {
             spellings = Some(spelling.get_all(name).into_iter());

@@ -52,7 +52,9 @@ pub fn parse(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     let (mut parts, ()) = Request::new(()).into_parts();
     parts.method = Method::from_bytes(raw.method.unwrap_or_default().as_bytes()).map_err(|_| MALFORMED)?;
     parts.version = if raw.version == Some(1) { Version::HTTP_11 } else { Version::HTTP_10 };
-    (parts.uri, parts.headers, parts.extensions) = (uri, headers, extensions);
+    parts.uri = uri;
+    parts.headers = headers;
+    parts.extensions = extensions;
     let framing = framing(&mut parts).ok_or(AMBIGUOUS)?;
     buffer.advance(length);
     let keeps_alive = !says_close && (parts.version == Version::HTTP_11 || says_keep_alive);

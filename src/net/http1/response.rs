@@ -76,7 +76,8 @@ fn parse_in<'a>(
     let (mut parts, ()) = Response::new(()).into_parts();
     parts.status = raw.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(MALFORMED)?;
     parts.version = if raw.version == Some(1) { Version::HTTP_11 } else { Version::HTTP_10 };
-    (parts.headers, parts.extensions) = (headers, extensions);
+    parts.headers = headers;
+    parts.extensions = extensions;
     if let Some(phrase) = raw.reason.filter(|&phrase| Some(phrase) != parts.status.canonical_reason()) {
         parts.extensions.insert(ReasonPhrase(Bytes::copy_from_slice(phrase.as_bytes())));
     }
@@ -156,7 +157,8 @@ fn is_bodiless(status: StatusCode, method: &Method) -> bool {
 pub fn write(
     out: &mut Vec<u8>,
     head: &Parts,
-    (method, version): (&Method, Version),
+    method: &Method,
+    version: Version,
     length: Option<u64>,
 ) -> Option<Framing> {
     let is_old = version == Version::HTTP_10;
@@ -170,10 +172,10 @@ pub fn write(
     let was_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
     let promised = fields::content_length(&head.headers).ok().flatten().filter(|_| !was_chunked);
     // Python would wait for chunks that cannot come, and RFC 9110 allows a 204 no length.
-    let (is_bodiless, has_no_content) =
-        (is_bodiless(head.status, method), matches!(head.status.as_u16(), 100..200 | 204));
-    let (keeps_length, keeps_coding) =
-        (promised.is_some_and(|length| length == 0 || !has_no_content), !is_old && !is_bodiless);
+    let is_bodiless = is_bodiless(head.status, method);
+    let has_no_content = matches!(head.status.as_u16(), 100..200 | 204);
+    let keeps_length = promised.is_some_and(|length| length == 0 || !has_no_content);
+    let keeps_coding = !is_old && !is_bodiless;
     let is_kept = |name: &HeaderName| {
         (keeps_length || name != header::CONTENT_LENGTH) && (keeps_coding || name != header::TRANSFER_ENCODING)
     };

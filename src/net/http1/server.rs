@@ -124,7 +124,7 @@ impl Server {
         let (head, body) = response.into_parts();
         let mut encoder = Encoder::new(body, |out, length| {
             out.extend_from_slice(half_written);
-            let framing = response::write(out, &head, (&mode.method, mode.version), length);
+            let framing = response::write(out, &head, &mode.method, mode.version, length);
             keeps_alive &= framing != Some(Framing::UntilClose);
             let hands_over =
                 head.status.is_informational() || mode.method == Method::CONNECT && head.status.is_success();
@@ -241,7 +241,9 @@ impl Drop for RequestBody {
         if self.state != Decoder::Done {
             let line = &mut *self.line.lock();
             line.is_body_wanted = false;
-            line.watcher.take().into_iter().for_each(Waker::wake);
+            if let Some(waker) = line.watcher.take() {
+                waker.wake();
+            }
         }
     }
 }
@@ -259,7 +261,9 @@ impl hyper::body::Body for RequestBody {
         ready!(line.poll_invite(cx))?;
         let frame = ready!(line.body.poll_frame(cx, &mut line.input));
         *state = line.body;
-        line.watcher.take_if(|_| *state == Decoder::Done).into_iter().for_each(Waker::wake);
+        if let Some(waker) = line.watcher.take_if(|_| *state == Decoder::Done) {
+            waker.wake();
+        }
         Poll::Ready(frame.map(|frame| frame.map_err(BoxError::from)))
     }
 

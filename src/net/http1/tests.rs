@@ -16,7 +16,8 @@ fn post(fields: &str) -> Result<Option<Framing>, &'static str> {
 /// What a server sends when it answers each request with that request's body, the bytes coming `piece` at a time.
 async fn echoed(sent: &str, piece: usize) -> String {
     let (client, server) = duplex(piece);
-    let ((mut reader, mut writer), mut server) = (tokio::io::split(client), Server::new(Box::new(server)));
+    let (mut reader, mut writer) = tokio::io::split(client);
+    let mut server = Server::new(Box::new(server));
     let serving = async move {
         while let Some(Ok((request, mode))) = server.next(Duration::from_secs(1)).await {
             let body = request.into_body().collect().await.map_or("broken".into(), |body| body.to_bytes());
@@ -33,7 +34,8 @@ async fn echoed(sent: &str, piece: usize) -> String {
 /// The body of `response`, and whether its connection could be used again.
 async fn fetched(response: &str, piece: usize) -> Result<(String, bool), Fault> {
     let (near, mut far) = duplex(piece);
-    let (mut client, response) = (Client::new(Box::new(near)), response.to_owned());
+    let mut client = Client::new(Box::new(near));
+    let response = response.to_owned();
     tokio::spawn(async move {
         far.read_exact(&mut [0; b"GET / HTTP/1.1\r\n\r\n".len()]).await?;
         far.write_all(response.as_bytes()).await
@@ -91,9 +93,10 @@ fn an_ipv6_address_gets_the_brackets_that_it_lacks() {
 fn a_sloppy_head_with_one_meaning_is_written_afresh_and_ends_its_connection() {
     let tidied = |sloppy: &[u8]| {
         let mut buffer = Bytes::from([sloppy, b"\r\nContent-Length: 2\r\n\r\nok"].concat());
-        let (head, mut out) = (response::parse(&mut buffer, &Method::GET).ok()?.unwrap(), Vec::new());
+        let head = response::parse(&mut buffer, &Method::GET).ok()?.unwrap();
+        let mut out = Vec::new();
         assert!(!head.keeps_alive && buffer == "ok");
-        response::write(&mut out, &head.parts, (&Method::GET, http::Version::HTTP_11), None);
+        response::write(&mut out, &head.parts, &Method::GET, http::Version::HTTP_11, None);
         Some(String::from_utf8(out).unwrap().replace("\r\nContent-Length: 2\r\n", "").replace("\r\n", "|"))
     };
     for line in [

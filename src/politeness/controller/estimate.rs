@@ -116,7 +116,9 @@ impl RateEstimator {
         if self.latest.pause > LONG_PAUSE {
             self.earlier_long_pause = Some(self.latest.pause);
         }
-        (self.latest, self.is_first_cycle, self.has_insisted) = (cycle, false, false);
+        self.latest = cycle;
+        self.is_first_cycle = false;
+        self.has_insisted = false;
     }
 
     /// The site was still refusing when the pause ended.
@@ -199,7 +201,8 @@ mod tests {
 
     /// `served` pages at a steady `rate`, then a refusal.
     fn cycle(served: u32, rate: f64, pause: Seconds) -> Cycle {
-        let (sends, served) = (RecentSends::evenly(served, rate), f64::from(served));
+        let sends = RecentSends::evenly(served, rate);
+        let served = f64::from(served);
         Cycle {
             served,
             seconds: served / rate + pause,
@@ -217,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_first_refusal_gives_a_tentative_estimate_that_is_lower_after_a_longer_pause() {
-        let (short, long) = (after_a_burst().estimate(), RateEstimator::new(cycle(20, 40.0, 10.0), false).estimate());
+        let short = after_a_burst().estimate();
+        let long = RateEstimator::new(cycle(20, 40.0, 10.0), false).estimate();
         assert!(short.is_tentative && (13.0..20.0).contains(&short.rate), "{short:?}");
         assert!(long.is_tentative && (1.9..2.0).contains(&long.rate), "{long:?}");
     }
@@ -263,7 +267,8 @@ mod tests {
     #[test]
     fn one_long_wait_may_be_a_stray_but_not_a_second_or_one_that_the_site_insists_on() {
         let first = || RateEstimator::new(cycle(20, 40.0, 60.0), false);
-        let (mut repeated, mut insisted) = (first(), first());
+        let mut repeated = first();
+        let mut insisted = first();
         repeated.add(cycle(20, 2.0, 50.0), true);
         insisted.extend_pause(10.0);
         assert_eq!([first(), repeated, insisted].map(|it| it.estimate().may_be_stray), [true, false, false]);

@@ -86,7 +86,8 @@ impl Default for LatencyMonitor {
 impl LatencyMonitor {
     /// Takes served pages only. Errors are fast, and must never speed anything up.
     pub fn sample(&mut self, sent_at: Seconds, in_flight: u32, now: Seconds) -> LatencyFinding {
-        let (latency, load) = (now - sent_at + NOISE_FLOOR, f64::from(in_flight));
+        let latency = now - sent_at + NOISE_FLOOR;
+        let load = f64::from(in_flight);
         self.pages = (self.pages + 1.0).min(MEAN_SPAN);
         self.mean += (latency - self.mean) / self.pages;
         self.mean_load += (load - self.mean_load) / self.pages;
@@ -98,7 +99,9 @@ impl LatencyMonitor {
         let shows_no_queue = latency <= fast && latency < self.mean * FAR_FASTER && load >= self.mean_load;
         if self.is_provisional && self.mean > fast && shows_no_queue {
             self.is_provisional = self.pages < MEAN_SPAN;
-            (self.baseline, self.run, self.onset) = (self.mean, SlowRun::default(), None);
+            self.baseline = self.mean;
+            self.run = SlowRun::default();
+            self.onset = None;
             return LatencyFinding::SlowPages { load: self.mean_load };
         }
         if sent_at < self.judged_at {
@@ -107,7 +110,9 @@ impl LatencyMonitor {
         let length = self.run.length + 1.0;
         if latency <= fast {
             self.usual_gap += (length - self.usual_gap) / MEAN_SPAN;
-            (self.run, self.onset, self.judged_at) = (SlowRun::default(), None, sent_at);
+            self.run = SlowRun::default();
+            self.onset = None;
+            self.judged_at = sent_at;
             return LatencyFinding::Fast;
         }
         let mean_load = self.run.mean_load + (load - self.run.mean_load) / length;
@@ -129,7 +134,9 @@ impl LatencyMonitor {
         let is_unmoved = run.mean_load <= onset.mean_load / 2.0 && run.fastest * TOLERANCE > onset.fastest;
         if is_unmoved || run.mean_load <= 1.0 {
             self.mean = self.mean.max(run.fastest);
-            (self.baseline, self.onset, self.usual_gap) = (self.mean, None, self.usual_gap + 1.0);
+            self.baseline = self.mean;
+            self.onset = None;
+            self.usual_gap += 1.0;
             return LatencyFinding::SlowPages { load: onset.mean_load };
         }
         LatencyFinding::Queueing { load, factor: run.fastest / self.baseline }
@@ -150,7 +157,9 @@ mod tests {
     impl Host {
         fn with_baseline(latency: Seconds) -> Self {
             let mut host = Self::default();
-            (0..30).for_each(|_| assert_eq!(host.page(latency, 2), Fast));
+            for _ in 0..30 {
+                assert_eq!(host.page(latency, 2), Fast);
+            }
             host
         }
 
@@ -205,7 +214,9 @@ mod tests {
     #[test]
     fn a_baseline_from_a_few_fast_pages_is_corrected_by_a_fast_page_under_full_load() {
         let mut host = Host::default();
-        [0.1, 0.1, 1.0, 1.0, 1.0].into_iter().for_each(|latency| _ = host.page(latency, 4));
+        for latency in [0.1, 0.1, 1.0, 1.0, 1.0] {
+            _ = host.page(latency, 4);
+        }
         assert_eq!(host.page(0.1, 4), SlowPages { load: 4.0 });
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::learned::LearnedLimits;
 use super::estimate::{Cycle, LONG_PAUSE, RateEstimate, RateEstimator};
+use super::learned::LearnedLimits;
 use super::probe::RateProbe;
 use super::send_history::{SHORTEST_SPAN, SendHistory};
 use super::turn::Turn;
@@ -67,7 +67,8 @@ impl RateControl {
     pub fn recall(&mut self, learned: LearnedLimits, trust: f64) {
         let Some(limit) = learned.rate else { return };
         let blended = limit.powf(trust) * self.rate.powf(1.0 - trust);
-        let (rate, at_most) = (blended.min(limit).max(MIN_RATE), blended.max(limit) / trust);
+        let rate = blended.min(limit).max(MIN_RATE);
+        let at_most = blended.max(limit) / trust;
         let mut estimate = RateEstimate::given(rate, at_most, learned.loss.max(0.0) * trust);
         if let Some(refused_rate) = learned.retest_up_to.filter(|rate| rate.is_finite()) {
             let at_most = at_most.max(refused_rate.into());
@@ -81,7 +82,8 @@ impl RateControl {
     pub fn assume(&mut self, rates: Range<f64>) {
         let estimate = RateEstimate::given(rates.start.clamp(MIN_RATE, self.rate.max(MIN_RATE)), rates.end, 0.0);
         let probe = RateProbe::new(RateEstimate { is_tentative: true, ..estimate });
-        (self.cycle_start, self.cycle_errors) = (None, 0);
+        self.cycle_start = None;
+        self.cycle_errors = 0;
         self.set_limit(KnownLimit {
             learned: LearnedLimits::default(),
             is_proven: false,
@@ -157,7 +159,8 @@ impl RateControl {
         let mistaken = std::mem::replace(self, before);
         self.history = mistaken.history;
         if self.learned().loss <= LONG_PAUSE {
-            (self.cycle_start, self.cycle_errors) = (None, 0);
+            self.cycle_start = None;
+            self.cycle_errors = 0;
         }
     }
 
@@ -185,7 +188,8 @@ impl RateControl {
             None => RateEstimator::new(cycle, self.learned().rate.is_some()),
         };
         let mut estimate = estimator.estimate();
-        (estimate.rate, estimate.loss) = (estimate.rate.max(MIN_RATE), estimate.loss.max(0.0));
+        estimate.rate = estimate.rate.max(MIN_RATE);
+        estimate.loss = estimate.loss.max(0.0);
         let learned = LearnedLimits {
             rate: Some(estimate.rate),
             loss: estimate.loss,
@@ -250,7 +254,9 @@ mod tests {
     fn refused_after(count: u64, sent_rate: f64, allowed_rate: f64) -> RateControl {
         let mut control = RateControl::new(allowed_rate);
         let turn = |number| Turn::written(number, number as f64 / sent_rate, 1);
-        (1..=count).for_each(|number| control.sent(&turn(number)));
+        for number in 1..=count {
+            control.sent(&turn(number));
+        }
         control.cut(&turn(count), turn(count).sent_at + 1.0, CutKind::Refusal);
         control
     }

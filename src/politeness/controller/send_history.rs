@@ -71,7 +71,9 @@ mod tests {
 
     fn history_of(times: impl IntoIterator<Item = Seconds>) -> SendHistory {
         let mut history = SendHistory::default();
-        (1..).zip(times).for_each(|(number, at)| history.record(number, at));
+        for (number, at) in (1..).zip(times) {
+            history.record(number, at);
+        }
         history
     }
 

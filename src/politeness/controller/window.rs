@@ -124,7 +124,11 @@ impl WindowControl {
             WindowLimit::Cap { slots, is_confirmed, .. }
                 if turn.in_flight > slots && (is_first_try || is_confirmed && is_certain) =>
             {
-                if is_confirmed { CapFinding::AlreadyKnown } else { CapFinding::Confirmed }
+                if is_confirmed {
+                    CapFinding::AlreadyKnown
+                } else {
+                    CapFinding::Confirmed
+                }
             }
             _ if turn.is_new_high => CapFinding::Suspected,
             _ => CapFinding::Unrelated,
@@ -159,7 +163,9 @@ impl WindowControl {
     }
 
     fn resize(&mut self, size: u32, limit: WindowLimit) {
-        (self.size, self.limit, self.served) = (size.max(1), limit, 0.0);
+        self.size = size.max(1);
+        self.limit = limit;
+        self.served = 0.0;
     }
 }
 
@@ -186,7 +192,8 @@ mod tests {
     }
 
     fn pages_until_it_grows(window: &mut WindowControl) -> u32 {
-        let (size, mut pages) = (window.get(), 0);
+        let size = window.get();
+        let mut pages = 0;
         while window.get() == size && pages < 10_000 {
             serve(window, LatencyFinding::Fast);
             pages += 1;
@@ -200,7 +207,9 @@ mod tests {
         window.served(&Turn { filled_window: false, ..Turn::written(1, 0.0, 1) }, LatencyFinding::Fast, 100);
         serve(&mut window, LatencyFinding::Unclear);
         assert_eq!(window.get(), 2);
-        (0..200).for_each(|_| serve(&mut window, LatencyFinding::Fast));
+        for _ in 0..200 {
+            serve(&mut window, LatencyFinding::Fast);
+        }
         assert_eq!(window.get(), 100);
     }
 
@@ -218,7 +227,9 @@ mod tests {
     #[test]
     fn a_refusal_at_a_usual_level_is_no_cap() {
         let mut window = WindowControl::new(6);
-        (0..10).for_each(|_| _ = send(&mut window, 6));
+        for _ in 0..10 {
+            _ = send(&mut window, 6);
+        }
         assert_eq!((refuse(&mut window), window.get()), (CapFinding::Unrelated, 6));
     }
 
@@ -226,7 +237,9 @@ mod tests {
     fn a_cap_is_dropped_once_the_site_serves_above_it() {
         let mut window = WindowControl::new(2);
         window.recall(5, 1.0);
-        (0..2).for_each(|_| _ = pages_until_it_grows(&mut window));
+        for _ in 0..2 {
+            _ = pages_until_it_grows(&mut window);
+        }
         assert!(window.grows_freely() && window.confirmed_cap().is_none());
     }
 

@@ -8,6 +8,7 @@ use crate::politeness::lane::NotYet;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Constraint, Draw, Hold, HostRequest, LaneId, Pace, PermitState, Seconds};
 
+#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost each request")]
 pub enum Step<W> {
     Admit(W, PermitState),
     WakeAt(Seconds),
@@ -101,7 +102,8 @@ impl<W> HostState<W> {
         }
         // The first request after a rest goes alone. A download from before the rest does not hold it back.
         let is_probing = main.in_flight() > 0 && main.last_admission() > self.judge.breaker.rested_at;
-        (self.is_resting() && is_probing).then_some((&LaneId::Main, NotYet { by: Constraint::LearnedRate, until: None }))
+        (self.is_resting() && is_probing)
+            .then_some((&LaneId::Main, NotYet { by: Constraint::LearnedRate, until: None }))
     }
 
     /// The lane whose window or pace holds the request longest. The main lane is asked last, so that it grows only

@@ -18,7 +18,9 @@ use super::lane::Lanes;
 use super::queue::Queues;
 use super::remote::PermitEvent;
 use super::routes::Learner;
-use super::{Block, Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole, Seconds};
+use super::{
+    Block, Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole, Seconds,
+};
 use crate::util::secret::HashSecret;
 
 pub struct HostState<W> {

@@ -4,7 +4,8 @@ use super::HostState;
 use crate::net::credential::Credential;
 use crate::politeness::judge::Placement;
 use crate::politeness::routes::{
-    ANONYMOUS, COSTLY_WAIT, LONGEST_WORD, Layout, Learner, Membership, Part, QuotaId, Refusal, Section, ToldQuota, counted_id,
+    ANONYMOUS, COSTLY_WAIT, LONGEST_WORD, Layout, Learner, Membership, Part, QuotaId, Refusal, Section, ToldQuota,
+    counted_id,
 };
 use crate::politeness::{Asked, Class, Draw, HostRequest, Lane, LaneId, Outcome, PermitState, Seconds};
 use crate::signal::{NameSource, QuotaName, Scope, Signal};

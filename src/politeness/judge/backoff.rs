@@ -82,7 +82,9 @@ mod tests {
         let mut budget = RetryBudget::new(0.0);
         assert_eq!((0..100).filter(|_| budget.spend(0.0)).count(), 30);
         assert_eq!((0..100).filter(|_| budget.spend(20.0)).count(), 2);
-        (0..10).for_each(|_| budget.earn());
+        for _ in 0..10 {
+            budget.earn();
+        }
         assert_eq!((0..100).filter(|_| budget.spend(20.0)).count(), 5);
     }
 }

@@ -66,7 +66,8 @@ impl Breaker {
     }
 
     pub fn set(&mut self, block: Option<Block>, now: Seconds) {
-        (self.block, self.changed_at) = (block, now);
+        self.block = block;
+        self.changed_at = now;
         self.clear_run();
         if let (Phase::Resting(rest), Some(_)) = (self.phase, block) {
             self.phase = Phase::RestFailed(rest);
@@ -97,7 +98,8 @@ impl Breaker {
     }
 
     fn clear_run(&mut self) {
-        (self.forbidden, self.attempts) = (Vec::new(), 0);
+        self.forbidden = Vec::new();
+        self.attempts = 0;
     }
 
     /// Returns the length of a rest, if one begins now.
@@ -139,12 +141,16 @@ impl Breaker {
         match self.phase {
             Phase::Serving if is_run || is_lockout => {
                 let rest = self.known_rest.unwrap_or(FIRST_REST.min(cooldown));
-                (self.phase, self.rested_at) = (Phase::Resting(rest), now);
+                self.phase = Phase::Resting(rest);
+                self.rested_at = now;
                 return Some(rest);
             }
             _ if is_run => self.trip(cooldown, now),
             // The short run was no lock-out, or not the one that was known.
-            Phase::Resting(rest) => (self.phase, self.known_rest) = (Phase::RestFailed(rest), None),
+            Phase::Resting(rest) => {
+                self.phase = Phase::RestFailed(rest);
+                self.known_rest = None;
+            }
             _ => {}
         }
         None
@@ -163,7 +169,9 @@ mod tests {
 
     fn after(block_signals: impl IntoIterator<Item = BlockSignal>) -> Option<Block> {
         let mut breaker = Breaker::default();
-        block_signals.into_iter().for_each(|block_signal| _ = breaker.watch(block_signal, 0.0, 60.0, 0.0));
+        for block_signal in block_signals {
+            _ = breaker.watch(block_signal, 0.0, 60.0, 0.0);
+        }
         breaker.block()
     }
 

@@ -124,9 +124,7 @@ impl Exam<'_> {
     fn untried_failure(&mut self) -> Cause {
         // One failure alone raises no suspicion of a cap, since most sites fail now and then.
         let may_be_cap = self.known.noise.has_just_failed() || !self.controller.window_control().grows_freely();
-        if may_be_cap
-            && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(false)
-        {
+        if may_be_cap && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(false) {
             return Cause::Concurrency;
         }
         self.known.trial.failed(self.turn.sent_at);

@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use super::noise::USUAL_SPAN;
-use crate::politeness::controller::TRIAL_PAGES;
 use crate::politeness::Seconds;
+use crate::politeness::controller::TRIAL_PAGES;
 
 /// Failures. This many, after the run that came first, start a trial. Each acquittal doubles it, so trials become rare.
 const FIRST_TRIAL_AT: f64 = 3.0;
@@ -75,7 +75,8 @@ impl LoadTrial {
 
     /// If this page completes the proof, returns the range in which the limit is likely to lie.
     pub fn served(&mut self, sent_at: Seconds) -> Option<Range<f64>> {
-        (self.clean_run, self.since_onset) = (self.clean_run + 1.0, self.since_onset + 1.0);
+        self.clean_run += 1.0;
+        self.since_onset += 1.0;
         match &mut self.stage {
             Stage::Counting(counts) => {
                 counts.pages += 1.0;
@@ -200,7 +201,9 @@ mod tests {
     fn neither_one_run_of_failures_nor_rare_ones_start_a_trial() {
         let mut host = Host::default();
         host.answer(&"x".repeat(50));
-        (0..20).for_each(|_| assert!(host.answer(&(".".repeat(500) + "x")).rate().is_none()));
+        for _ in 0..20 {
+            assert!(host.answer(&(".".repeat(500) + "x")).rate().is_none());
+        }
     }
 
     #[test]

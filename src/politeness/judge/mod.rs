@@ -23,8 +23,8 @@ pub use breaker::Block;
 use breaker::{BlockSignal, Breaker};
 use evidence::{Case, Evidence};
 pub use outcome::{Class, Outcome, spends_a_quota, wait_for_others};
-pub use retry::{Next, Setback, Surroundings, Then, Tries, Wait};
 use retry::Advice;
+pub use retry::{Next, Setback, Surroundings, Then, Tries, Wait};
 pub use verdict::{Cause, Order, Verdict};
 
 use super::controller::Turn;

@@ -37,7 +37,8 @@ impl NoiseFilter {
         let decay = REFUSAL_DECAY + PROBING_DECAY * excess + self.usual_share;
         self.refusal_score = (self.refusal_score - decay).max(0.0);
         self.outage_score = (self.outage_score - OUTAGE_DECAY - self.usual_share).max(0.0);
-        (self.is_in_outage, self.is_in_a_run) = (false, false);
+        self.is_in_outage = false;
+        self.is_in_a_run = false;
         let errors = if self.refusal_score == 0.0 { std::mem::take(&mut self.undecided) } else { 0.0 };
         self.update_usual_share(errors);
     }
@@ -50,7 +51,8 @@ impl NoiseFilter {
         let is_refusal = self.refusal_score >= REFUSAL_AT + LEEWAY * self.usual_share;
         if is_refusal {
             // This error stays in the score, so that another soon after it is a refusal too.
-            (self.refusal_score, self.undecided) = (REFUSAL_AT - 1.0, 0.0);
+            self.refusal_score = REFUSAL_AT - 1.0;
+            self.undecided = 0.0;
         }
         is_refusal
     }
@@ -77,7 +79,8 @@ impl NoiseFilter {
     pub fn accept_as_usual(&mut self, share: f64) -> bool {
         let is_plausible = share < MAX_USUAL_SHARE;
         if is_plausible {
-            (self.usual_share, self.refusal_score) = (self.usual_share.max(share), 0.0);
+            self.usual_share = self.usual_share.max(share);
+            self.refusal_score = 0.0;
         }
         is_plausible
     }
@@ -92,7 +95,9 @@ mod tests {
     use super::*;
 
     fn serve(filter: &mut NoiseFilter, pages: u32) {
-        (0..pages).for_each(|_| filter.served(0.0));
+        for _ in 0..pages {
+            filter.served(0.0);
+        }
     }
 
     #[test]

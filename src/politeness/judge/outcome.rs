@@ -16,7 +16,10 @@ pub enum Outcome {
     Ban,
     /// No response came. `is_failure` is false where that says nothing of the site's health, and `was_read` where the
     /// site may never have seen the request.
-    Silence { is_failure: bool, was_read: bool },
+    Silence {
+        is_failure: bool,
+        was_read: bool,
+    },
 }
 
 /// What a response is to its client, and in the counts.

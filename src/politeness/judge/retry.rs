@@ -34,7 +34,9 @@ pub enum Setback<'a> {
     /// The body broke off on its way through an exit, before the client had seen any of it.
     BodyBrokeOff,
     /// An exit failed, and the pool has another to offer.
-    ExitFailed { was_sent: bool },
+    ExitFailed {
+        was_sent: bool,
+    },
     /// No response came, and no other exit is to be tried.
     Error(&'a AttemptError),
 }
@@ -207,8 +209,8 @@ fn wait(delay: Delay, tries: &Tries, surroundings: Surroundings, random: &mut im
 
 #[cfg(test)]
 mod tests {
-    use super::Setback::{BodyBrokeOff, Error, ExitFailed, Response};
     use super::Decision::{Deliver, GiveUp, Retry};
+    use super::Setback::{BodyBrokeOff, Error, ExitFailed, Response};
     use super::*;
 
     #[test]
@@ -229,7 +231,8 @@ mod tests {
             ("a POST", Tries { may_resend: false, ..usual }),
             ("not polite", Tries { is_polite: false, ..usual }),
         ];
-        let (bare, waiting) = (Signal::bare, |kind| Signal { wait: Some(7.0), ..Signal::bare(kind) });
+        let bare = Signal::bare;
+        let waiting = |kind| Signal { wait: Some(7.0), ..Signal::bare(kind) };
         let sent = |retryability| AttemptError::sent(Reason::BadResponse, retryability, "");
         let unsent = |retryability| AttemptError::unsent(Reason::Connect, retryability, "");
         let [at_once, pause, backoff, budgeted, short] =

@@ -78,7 +78,9 @@ impl UrlFailures {
         }
         self.streak = self.streak.saturating_add(1);
         let mut entry = self.take(target.url).unwrap_or(FailedUrl::new(target.url, kind, now));
-        (entry.kind, entry.failures, entry.last_at) = (kind, entry.failures.saturating_add(1), now);
+        entry.kind = kind;
+        entry.failures = entry.failures.saturating_add(1);
+        entry.last_at = now;
         entry.last_sent_at = sent_at;
         self.new_in_streak = self.new_in_streak.saturating_add((!target.is_retry && !entry.is_broken).into());
         let has_served_neighbours = entry.others_served >= NEIGHBOURS.max(2 * entry.others_failed);
@@ -88,7 +90,8 @@ impl UrlFailures {
         let awaits_neighbour = kind == Kind::Throttled && !self.is_host_failing() && !is_refused_alone;
         let blame = if has_served_neighbours || entry.is_broken && !self.is_host_failing() {
             // Any cut that it caused is undone, so it counts again if it is served after all.
-            (entry.is_broken, entry.is_counted) = (true, false);
+            entry.is_broken = true;
+            entry.is_counted = false;
             self.count_useless_retries(kind, has_served_neighbours.into());
             Blame::Url
         } else if kind == Kind::Forbidden && !self.limits_with_403() {
@@ -104,10 +107,13 @@ impl UrlFailures {
         } else {
             Blame::Host
         };
-        (entry.others_served, entry.others_failed) = (0, 0);
+        entry.others_served = 0;
+        entry.others_failed = 0;
         entry.is_counted |= blame != Blame::Url;
         if !entry.is_broken {
-            self.urls.iter_mut().for_each(|other| other.others_failed = other.others_failed.saturating_add(1));
+            for other in self.urls.iter_mut() {
+                other.others_failed = other.others_failed.saturating_add(1);
+            }
         }
         if self.urls.len() >= MAX_URLS {
             self.urls.pop_front();
@@ -118,7 +124,8 @@ impl UrlFailures {
 
     /// Returns this request's earlier failure and when that was sent, if that proves to be the load's and has not counted yet.
     pub fn served(&mut self, target: Target, sent_at: Seconds) -> Option<(Kind, Seconds)> {
-        let (recovered, streak) = (self.take(target.url), std::mem::take(&mut self.streak));
+        let recovered = self.take(target.url);
+        let streak = std::mem::take(&mut self.streak);
         self.new_in_streak = 0;
         // A client with one worker asks for no neighbour until it has given up. If the next URL is then served with
         // hardly any rest, the rest was not what the last one lacked.
@@ -127,7 +134,8 @@ impl UrlFailures {
             && (0.0..(last.last_at - last.first_at) / 4.0).contains(&(sent_at - last.last_at))
         {
             last.is_broken = true;
-            let (kind, retries) = (last.kind, last.failures - 1);
+            let kind = last.kind;
+            let retries = last.failures - 1;
             self.count_useless_retries(kind, retries);
         }
         for other in self.urls.iter_mut().filter(|other| sent_at > other.last_at) {
@@ -213,7 +221,10 @@ impl UrlFailures {
 
 impl FailedUrl {
     fn new(url: u64, kind: Kind, now: Seconds) -> Self {
-        let (first_at, last_at, is_broken, is_counted) = (now, now, false, false);
+        let first_at = now;
+        let last_at = now;
+        let is_broken = false;
+        let is_counted = false;
         Self {
             url,
             kind,
@@ -257,7 +268,9 @@ mod tests {
         }
 
         fn fail_among_pages(&mut self, url: u64, kind: Kind) -> Blame {
-            (1000..1020).for_each(|url| _ = self.serve(url));
+            for url in 1000..1020 {
+                _ = self.serve(url);
+            }
             self.fail(url, kind)
         }
 
@@ -279,7 +292,9 @@ mod tests {
     #[test]
     fn where_retries_usually_help_a_url_keeps_all_of_its_attempts() {
         let mut host = Host::default();
-        (0..10).for_each(|url| _ = (host.fail_among_pages(url, Kind::Failed), host.serve(url)));
+        for url in 0..10 {
+            _ = (host.fail_among_pages(url, Kind::Failed), host.serve(url));
+        }
         assert_eq!(host.attempts_at(50), 6);
     }
 
@@ -303,7 +318,9 @@ mod tests {
     fn with_one_worker_a_url_is_broken_only_if_the_next_is_served_with_no_rest() {
         for (rest, is_broken) in [(0.0, true), (10.0, false)] {
             let mut host = Host::default();
-            (0..6).for_each(|_| _ = host.fail(1, Kind::Throttled));
+            for _ in 0..6 {
+                _ = host.fail(1, Kind::Throttled);
+            }
             host.now += rest;
             host.serve(2);
             assert_eq!(host.failures.is_broken(1), Some(is_broken));
@@ -321,7 +338,9 @@ mod tests {
     #[test]
     fn one_broken_url_costs_a_healthy_one_no_attempts_and_is_forgotten_in_time() {
         let mut host = Host::default();
-        (0..6).for_each(|_| _ = host.fail(1, Kind::Failed));
+        for _ in 0..6 {
+            _ = host.fail(1, Kind::Failed);
+        }
         host.serve(2);
         assert!((0..6).all(|_| (host.fail(3, Kind::Failed), !host.failures.is_futile(3)).1));
         host.serve(4);
@@ -351,9 +370,13 @@ mod tests {
     #[test]
     fn forbidden_pages_are_not_tested_for_ever_and_the_table_is_bounded() {
         let mut host = Host::default();
-        [1, 1, 2, 2, 3].into_iter().for_each(|url| _ = host.fail(url, Kind::Forbidden));
+        for url in [1, 1, 2, 2, 3] {
+            _ = host.fail(url, Kind::Forbidden);
+        }
         assert!(!host.failures.may_test_403(3));
-        (0..500).for_each(|url| _ = host.fail(url, Kind::Failed));
+        for url in 0..500 {
+            _ = host.fail(url, Kind::Failed);
+        }
         assert_eq!(host.failures.urls.len(), MAX_URLS);
     }
 }

@@ -32,7 +32,10 @@ pub struct Verdict {
 
 #[derive(Debug)]
 pub enum Order {
-    Pause { cause: PauseCause, until: Seconds },
+    Pause {
+        cause: PauseCause,
+        until: Seconds,
+    },
     /// The lane has met a limit or an outage.
     Incident,
     /// What the lane had learned was another's limit, up to the request that was sent then.

@@ -55,7 +55,8 @@ pub enum Stated {
 
 impl QuotaTracker {
     pub fn update(known: Option<Self>, turn: &Turn, quota: &Quota, longest: Seconds, now: Seconds) -> Self {
-        let (latency, remaining) = (now - turn.sent_at, quota.remaining as f64);
+        let latency = now - turn.sent_at;
+        let remaining = quota.remaining as f64;
         let last_covered = turn.number.saturating_add(quota.remaining);
         let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(turn, last_covered));
         let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
@@ -79,7 +80,8 @@ impl QuotaTracker {
         }
         let is_same_grant = last_covered <= known.last_covered;
         fresh.steady = if is_same_grant { (known.steady + 1).min(MOST_STEADY) } else { known.steady.saturating_sub(1) };
-        (fresh.size, fresh.drift) = (fresh.size.max(known.size), known.drift_until(&fresh));
+        fresh.size = fresh.size.max(known.size);
+        fresh.drift = known.drift_until(&fresh);
         if let Some((old, new)) = known.resets_at.zip(fresh.resets_at).filter(|&(old, _)| now < old) {
             fresh.last_up_front = known.last_up_front;
             // Both name one reset. Each is rounded up, so the earlier is nearer the truth.
@@ -137,8 +139,8 @@ impl QuotaTracker {
     }
 
     fn drift_until(&self, later: &Self) -> f64 {
-        let (change, sent) =
-            (later.last_covered as f64 - self.last_covered as f64, (later.told_by - self.told_by) as f64);
+        let change = later.last_covered as f64 - self.last_covered as f64;
+        let sent = (later.told_by - self.told_by) as f64;
         // A whole new grant is no trickle.
         let change = if change > 2.0 * sent && self.is_window() { 0.0 } else { change.clamp(-self.size, 2.0 * sent) };
         (self.drift * LONG_PAUSE + change) / (LONG_PAUSE + (later.as_of - self.as_of).max(0.0))

@@ -6,8 +6,8 @@ mod count;
 mod pace;
 
 use cost::Cost;
-pub use count::Stated;
 use count::QuotaTracker;
+pub use count::Stated;
 use pace::PublishedPace;
 
 use super::controller::Turn;

@@ -77,7 +77,9 @@ mod tests {
     #[test]
     fn a_small_job_keeps_only_to_the_short_window() {
         let mut pace = PublishedPace::default();
-        (1..50).for_each(|number| pace.update(number, &naming(&[(1000.0, 3600.0), (2.0, 1.0)]), true, 1e5, number as f64));
+        for number in 1..50 {
+            pace.update(number, &naming(&[(1000.0, 3600.0), (2.0, 1.0)]), true, 1e5, number as f64);
+        }
         assert_eq!([100, 101].map(|next| pace.gap(next)), [MARGIN / 2.0, MARGIN * 4.0]);
     }
 }

@@ -11,8 +11,8 @@ mod status;
 
 use rand::Rng;
 
-pub use fleet::{PROPAGATION_TIME, Pace};
 use fleet::Following;
+pub use fleet::{PROPAGATION_TIME, Pace};
 use gaps::Gaps;
 pub use gaps::JITTER;
 pub use lease::{LaneView, Lease, Share};

@@ -7,7 +7,6 @@ use crate::politeness::{Constraint, LearnedLimits, Limits, MEMORY, PauseCause, S
 /// empty.
 pub const CONSTRAINT_LINGER: Seconds = 2.0;
 
-
 /// What a lane has been doing. Nothing is decided by it, except when the lane is closed.
 pub struct Usage {
     /// When a request last came for the lane.
@@ -48,7 +47,12 @@ impl Usage {
 impl Lane {
     /// The wait of a request with `ahead` others before it, if the site goes on serving, and what sets that wait.
     /// No request goes for `stopped_for` seconds.
-    pub(in crate::politeness) fn forecast(&self, ahead: usize, stopped_for: Seconds, now: Seconds) -> (Seconds, Constraint) {
+    pub(in crate::politeness) fn forecast(
+        &self,
+        ahead: usize,
+        stopped_for: Seconds,
+        now: Seconds,
+    ) -> (Seconds, Constraint) {
         let own = (1.0 / self.rate(), self.explain(self.controller.rate_constraint(&self.limits())));
         let ((gap, by), spent_until) = match self.gap(0, now) {
             Ok((gap, Constraint::Quota)) if gap.is_finite() => ((gap, Constraint::Quota), None),

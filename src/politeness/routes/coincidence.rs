@@ -41,7 +41,8 @@ impl Coincidence {
         let before = self.refused.last().filter(|(_, at)| now - at < SETTLING).map(|(before, _)| before);
         let odds = IF_SHARED / if_apart(earlier) * self.pages_since.exp();
         let weight = (before.map_or(0.0, |_| STAYS_OVERLOADED * odds) + 1.0 - STAYS_OVERLOADED).ln();
-        (self.score, self.pages_since) = ((self.score + weight).max(0.0), 0.0);
+        self.score = (self.score + weight).max(0.0);
+        self.pages_since = 0.0;
         if self.score == 0.0 {
             self.together.clear();
         }
@@ -90,7 +91,8 @@ mod tests {
     }
 
     fn hosts_with_pages_after(earlier: f64, events: &str) -> Option<String> {
-        let (mut coincidence, mut now) = (Coincidence::default(), 0.0);
+        let mut coincidence = Coincidence::default();
+        let mut now = 0.0;
         events.chars().find_map(|event| {
             now += if event == ' ' { 60.0 } else { 0.01 };
             match event {

@@ -224,7 +224,9 @@ impl GroupFinder {
             return joins.then(|| group.admit(host, family, false)).into_iter().collect();
         }
         let (Some(hosts), name) = (together, relation.to_string()) else { return Vec::new() };
-        self.families.peek_mut(relation).into_iter().for_each(|family| family.group = Some(name.clone()));
+        if let Some(family) = self.families.peek_mut(relation) {
+            family.group = Some(name.clone());
+        }
         let group = self.groups.get_or_insert_mut_ref(&name, || Group::new(hosts.len() as u32, now));
         hosts.iter().map(|host| group.admit(host, name.clone(), true)).collect()
     }
@@ -302,7 +304,8 @@ impl Group {
             let odds = if is_repeat { REPEATS / by_chance } else { (1.0 - REPEATS) / (1.0 - by_chance) };
             self.repeats = (self.repeats + odds.ln()).max(0.0);
         }
-        (self.last_refused, self.refused_at) = ([Some(host.clone()), last], now);
+        self.last_refused = [Some(host.clone()), last];
+        self.refused_at = now;
         let has_own_limit = is_repeat && self.repeats >= CONVINCING;
         if has_own_limit {
             self.repeats = 0.0;
@@ -392,14 +395,17 @@ mod tests {
     fn only_a_large_group_takes_in_hosts_that_have_not_been_refused() {
         let mut hosts = grouped();
         hosts.answer(&named("early"), false, true);
-        (0..PLATFORM).for_each(|number| hosts.answer(&named(&format!("h{number}")), true, false));
+        for number in 0..PLATFORM {
+            hosts.answer(&named(&format!("h{number}")), true, false);
+        }
         hosts.answer(&named("late"), false, true);
         assert_eq!(["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))), [false, false, true]);
     }
 
     #[test]
     fn a_domains_group_does_not_take_in_other_sites_at_its_address() {
-        let (mut finder, address) = (GroupFinder::default(), Relation::Address(([192, 0, 2, 1], 80).into()));
+        let mut finder = GroupFinder::default();
+        let address = Relation::Address(([192, 0, 2, 1], 80).into());
         let mut refuse = |name: &str| {
             let relations = [Relation::by_domain(name).unwrap(), address.clone()];
             finder

@@ -52,7 +52,8 @@ impl Part {
     pub fn evidence(&self) -> String {
         let refusals =
             if self.refusals == 1 { "A refusal".into() } else { format!("{} refusals in a row", self.refusals) };
-        let (section, percent) = (&self.section, self.share * 100.0);
+        let section = &self.section;
+        let percent = self.share * 100.0;
         format!("{refusals} fell in {section}, which had {percent:.0}% of the requests, while the rest was served.")
     }
 
@@ -130,7 +131,8 @@ impl PartFinder {
             if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, CONVINCING_CHANCE) };
         let candidate = |prefix: &str| {
             let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
-            let (count, run) = (self.requests.count(prefix), self.run_in(prefix, parts, wider));
+            let count = self.requests.count(prefix);
+            let run = self.run_in(prefix, parts, wider);
             let has_a_rest = count >= FEWEST_REQUESTS && whole - count >= FEWEST_REQUESTS;
             let is_unlikely = (count / whole).powf(run.into()) <= accepted / CAUTION.powf(wrong_guesses);
             let share = count / wider.map_or(self.requests.total(), |wider| whole / wider.share);
@@ -178,7 +180,9 @@ mod tests {
                 .replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
             finder.answered(&Section::of(&path), 0.0);
         }
-        refused.iter().for_each(|path| assert!(finder.refused(&Section::of(path), Refusal { is_plain, is_costly: false }, 1.0, 1.0)));
+        for path in refused.iter() {
+            assert!(finder.refused(&Section::of(path), Refusal { is_plain, is_costly: false }, 1.0, 1.0));
+        }
         finder
     }
 
@@ -211,7 +215,9 @@ mod tests {
         assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 2]), &[]), None);
         assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 3]), &[]).unwrap(), "/a");
         let mut finder = after(&traffic, &["/b/1", "/a/1"]);
-        (0..2).for_each(|_| finder.note_wrong_guess(1.0));
+        for _ in 0..2 {
+            finder.note_wrong_guess(1.0);
+        }
         assert_eq!(suspect(&finder, &[]), None);
         assert!(finder.suspect(&[], 1.0 + 2.0 * MEMORY).is_some());
     }

@@ -95,8 +95,7 @@ impl QuotaRoutes {
         let votes = |route: &Route| nearest.iter().filter(|other| other.quota == route.quota).count();
         // Where nothing like it is known, a quota for one section is no guide.
         let applies = |route: &&&Route| {
-            let is_specific =
-                |quota: &QuotaId| quota.is_specific(&route.section) && !is_widespread(&nearest, quota);
+            let is_specific = |quota: &QuotaId| quota.is_specific(&route.section) && !is_widespread(&nearest, quota);
             route.quota.as_ref().is_some_and(|quota| likeness > 0 || !is_specific(quota))
         };
         nearest.iter().filter(applies).max_by_key(|route| votes(route))?.quota.as_ref()
@@ -278,7 +277,9 @@ mod tests {
 
     fn taught(source: NameSource, examples: &[(&str, Option<&str>)]) -> QuotaRoutes {
         let mut routes = QuotaRoutes::default();
-        examples.iter().for_each(|&(path, name)| teach(&mut routes, "a", path, name, source));
+        for &(path, name) in examples.iter() {
+            teach(&mut routes, "a", path, name, source);
+        }
         routes
     }
 
@@ -314,7 +315,9 @@ mod tests {
     #[test]
     fn endless_credentials_names_and_paths_fill_only_so_much() {
         let mut routes = QuotaRoutes::default();
-        (0..200).for_each(|number| teach(&mut routes, &number.to_string(), "/a", Some("core"), NameSource::Resource));
+        for number in 0..200 {
+            teach(&mut routes, &number.to_string(), "/a", Some("core"), NameSource::Resource);
+        }
         assert_eq!(routes.quotas().count(), MAX_CREDENTIALS + 1);
         assert_eq!(routes.find("new", &Section::of("/a")).unwrap().owner, OTHERS);
         for number in 0..600 {

@@ -23,8 +23,11 @@ impl Tally {
     /// Counts one request under each of `names`.
     pub fn add<'a>(&mut self, names: impl IntoIterator<Item = &'a str>, now: Seconds) {
         if self.total >= ENOUGH_REQUESTS && now - self.halved_at >= ENOUGH_TIME {
-            self.counts.iter_mut().for_each(|(_, count)| *count /= 2.0);
-            (self.total, self.halved_at) = (self.total / 2.0, now);
+            for (_, count) in self.counts.iter_mut() {
+                *count /= 2.0;
+            }
+            self.total /= 2.0;
+            self.halved_at = now;
         }
         self.total += 1.0;
         for key in names.into_iter().map(key) {
@@ -67,7 +70,9 @@ mod tests {
             tally.add([if number % 4 == 0 { "common" } else { &rare }], f64::from(number) / 10.0);
         }
         assert!(tally.counts.len() == MAX_NAMES && (tally.count("common") / tally.total() - 0.25).abs() < 0.02);
-        (4000..5000).for_each(|number| tally.add(["other"], f64::from(number) / 10.0));
+        for number in 4000..5000 {
+            tally.add(["other"], f64::from(number) / 10.0);
+        }
         assert!(tally.count("common") / tally.total() < 0.01);
     }
 }

@@ -82,10 +82,14 @@ impl Budget {
 
     /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
     pub(in crate::scheduler) fn refuse_waiters(&self, host: &mut HostState<Waiter>, now: Seconds) {
-        let stopped = host.queues.iter().filter_map(|queue| Some((queue.draw.clone(), host.longest_stop(&queue.draw, now)?)));
+        let stopped =
+            host.queues.iter().filter_map(|queue| Some((queue.draw.clone(), host.longest_stop(&queue.draw, now)?)));
         for (draw, stop) in stopped.collect::<Vec<_>>() {
-            let cannot_wait = |waiter: &Waiter| stop.by == Constraint::Blocked || waiter.fail_fast_at < now + stop.seconds;
-            for (position, waiter, request) in host.queues.take_where(|waiter, _, own| *own == draw && cannot_wait(waiter)) {
+            let cannot_wait =
+                |waiter: &Waiter| stop.by == Constraint::Blocked || waiter.fail_fast_at < now + stop.seconds;
+            for (position, waiter, request) in
+                host.queues.take_where(|waiter, _, own| *own == draw && cannot_wait(waiter))
+            {
                 let forecast = host.forecast(&request, Some(position.as_newest()), now);
                 _ = waiter.grant.send(Err(self.named(forecast).refusal()));
             }

@@ -46,7 +46,10 @@ impl BudgetForecast {
             }
             Some(Constraint::Blocked) => {
                 let cure = "mend the cause, and then run `politeproxy resume`";
-                (Reason::Blocked, format!("{name} has blocked this crawl, so nothing is sent for {seconds:.0} s; {cure}."))
+                (
+                    Reason::Blocked,
+                    format!("{name} has blocked this crawl, so nothing is sent for {seconds:.0} s; {cure}."),
+                )
             }
             Some(_) => (Reason::Paused, format!("{name} is paused for another {seconds:.0} s; try again then.")),
             None => {
@@ -60,7 +63,8 @@ impl BudgetForecast {
 
     /// For a request that finds no room in the queue. `self` is for the request at its head.
     pub(super) fn queue_full(&self) -> Failure {
-        let message = format!("The queue for {} is full; send fewer requests at once, or raise `max_queue`.", self.budget);
+        let message =
+            format!("The queue for {} is full; send fewer requests at once, or raise `max_queue`.", self.budget);
         Failure::new(Reason::QueueFull, message).retry_after(self.wait)
     }
 }

@@ -11,7 +11,6 @@ use crate::politeness::routes::{GroupChange, GroupFinder, Membership, Refusal, R
 use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
 
-
 /// What relates a host to others.
 #[derive(Default)]
 pub struct Kinship {
@@ -36,7 +35,8 @@ impl Budget {
         let mut changes = Vec::new();
         if outcome.is_served() {
             if self.context.has_families.load(Relaxed) || state.host.membership().is_some() {
-                changes = self.show(state, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)));
+                changes =
+                    self.show(state, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)));
             }
             state.kinship.pages = state.kinship.pages.saturating_add(1);
         }
@@ -47,7 +47,8 @@ impl Budget {
     pub(in crate::scheduler) fn note_remote_pause(&self, cause: PauseCause, age: Seconds) {
         // An older pause has been read from an entry, and is no new refusal.
         if is_for_a_refusal(cause) && age < PROPAGATION_TIME {
-            let changes = self.show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - PROPAGATION_TIME, now));
+            let changes = self
+                .show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - PROPAGATION_TIME, now));
             self.change_groups(changes);
         }
     }

@@ -30,7 +30,8 @@ struct Service {
 impl RequestBudgets {
     /// `others` are the budgets that the settings give the request besides its host's.
     pub fn of(host: Arc<Budget>, limits: Limits, others: &[BudgetSpec], asked: Asked) -> Self {
-        let mut budgets = Self { host, request: HostRequest { limits, paths: Vec::new(), asked }, services: Vec::new() };
+        let mut budgets =
+            Self { host, request: HostRequest { limits, paths: Vec::new(), asked }, services: Vec::new() };
         if others.is_empty() {
             return budgets;
         }
@@ -70,7 +71,8 @@ impl RequestBudgets {
     }
 
     fn forecast_by(&self, ask: impl Fn(&HostState<Waiter>, &HostRequest, Seconds) -> Forecast) -> BudgetForecast {
-        let of = |budget: &Budget, request: &HostRequest| budget.named(budget.read(|host, now| ask(host, request, now)));
+        let of =
+            |budget: &Budget, request: &HostRequest| budget.named(budget.read(|host, now| ask(host, request, now)));
         let mut forecast = of(&self.host, &self.request);
         for service in self.services.iter().filter(|service| self.applies(service)) {
             forecast = forecast.and(of(&service.budget, &HostRequest::plain(service.limits)));

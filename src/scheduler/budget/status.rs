@@ -90,10 +90,12 @@ impl BudgetStatus {
             }
         }
         if other.last_constraint != Constraint::None && other.held_until + CONSTRAINT_LINGER > self.held_until {
-            (self.last_constraint, self.held_until) = (other.last_constraint, other.held_until);
+            self.last_constraint = other.last_constraint;
+            self.held_until = other.held_until;
         }
         if covers_all {
-            (self.rate, self.window) = (self.rate.min(other.rate), self.window.min(other.window));
+            self.rate = self.rate.min(other.rate);
+            self.window = self.window.min(other.window);
             self.learned.rate = self.learned.rate.into_iter().chain(other.learned.rate).reduce(f64::min);
             self.learned.concurrency = self.learned.concurrency.into_iter().chain(other.learned.concurrency).min();
             self.cut_by = other.cut_by.or(self.cut_by);

@@ -7,7 +7,8 @@ pub fn cells(line: &str, delimiter: char) -> Vec<String> {
     let is_quoted = |cell: &str| {
         cell.len() > 1 && cell.starts_with('"') && cell.ends_with('"') && cell.matches('"').count().is_multiple_of(2)
     };
-    let (mut cells, mut rest) = (Vec::new(), Some(line));
+    let mut cells = Vec::new();
+    let mut rest = Some(line);
     while let Some(text) = rest.map(|text| text.trim_start_matches(' ')) {
         let ends = || text.match_indices(delimiter).map(|(at, _)| at).chain([text.len()]);
         let end = ends().find(|&at| is_quoted(text[..at].trim())).or_else(|| ends().next()).unwrap_or(text.len());

@@ -43,7 +43,8 @@ pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedE
 }
 
 fn collect(noun: &str, rows: impl Iterator<Item = Result<Vec<ListedExit>, Fault>>) -> Result<Vec<ListedExit>, String> {
-    let (mut exits, mut problems) = (Vec::new(), Vec::new());
+    let mut exits = Vec::new();
+    let mut problems = Vec::new();
     for (row, number) in rows.zip(1..) {
         match row {
             Ok(found) => exits.extend(found),

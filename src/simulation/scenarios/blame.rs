@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
+use crate::signal::Kind;
 use crate::simulation::crawl::{Crawl, ample_limits};
+use crate::simulation::score::Score;
 use crate::simulation::sites::limiters::SiteLimiter;
 use crate::simulation::sites::population::bucket;
-use crate::simulation::score::Score;
 use crate::simulation::sites::site::{Refusal, Site};
-use crate::signal::Kind;
 
 const RATES: [f64; 5] = [3.0, 5.0, 8.0, 13.0, 21.0];
 
@@ -20,7 +20,8 @@ fn crawl(site: Site, workers: u32, seed: u64) -> Crawl {
 
 /// Crawls a site at each of several rates for three minutes. Returns the mean score, and the most pages lost.
 fn score(mut crawl_at: impl FnMut(f64, u64) -> Crawl) -> (Score, u64) {
-    let (mut scores, mut lost) = (Vec::new(), 0);
+    let mut scores = Vec::new();
+    let mut lost = 0;
     for (rate, seed) in RATES.into_iter().zip(1..) {
         let mut crawl = crawl_at(rate, seed);
         scores.push(Score::of(crawl.run_until(180.0)));

@@ -161,9 +161,8 @@ fn a_slow_path_keeps_its_pace_while_it_is_idle() {
 
 #[test]
 fn a_quota_that_is_named_after_its_key_does_not_show_it() {
-    let (mut lab, site) = (Lab::new(""), |site: &mut Limiters, url: &Uri| {
-        site.quota("all", 100, 60.0).with("x-ratelimit-resource", key(url))
-    });
+    let mut lab = Lab::new("");
+    let site = |site: &mut Limiters, url: &Uri| site.quota("all", 100, 60.0).with("x-ratelimit-resource", key(url));
     lab.crawl(3.0, &[at("/#?api_key=sk_9f8e7d6c", 1)], site);
     assert!(matches!(&lab.budgets(HOST)[..], [name] if !name.contains("9f8e7d6c")), "{:?}", lab.budgets(HOST));
 }
@@ -212,7 +211,8 @@ fn one_limit_over_many_sections_is_used_in_full_and_starves_none() {
 
 #[test]
 fn hosts_behind_one_limiter_get_one_budget_and_one_pause() {
-    let (mut lab, site) = (Lab::new(OPEN), |site: &mut Limiters, _: &Uri| site.bucket("all", 15.0, 15.0, 1));
+    let mut lab = Lab::new(OPEN);
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 15.0, 15.0, 1);
     lab.crawl(60.0, &shops(15, 3), site);
     let outcome = lab.crawl(120.0, &shops(15, 3), site);
     assert_served(&outcome, &[1.0; 15], 0.7);
@@ -222,7 +222,8 @@ fn hosts_behind_one_limiter_get_one_budget_and_one_pause() {
 #[test]
 fn hosts_with_a_limiter_each_end_up_apart_even_if_they_were_one() {
     let limits = [2.5, 9.0, 4.0, 6.0, 3.0];
-    let apart = move |site: &mut Limiters, url: &Uri| site.bucket(url.host().unwrap(), limits[shop_number(url)], 8.0, 1);
+    let apart =
+        move |site: &mut Limiters, url: &Uri| site.bucket(url.host().unwrap(), limits[shop_number(url)], 8.0, 1);
     for were_one in [false, true] {
         let mut lab = Lab::new(OPEN);
         if were_one {
@@ -251,7 +252,8 @@ fn a_seed_decides_when_every_request_is_sent() {
 
 #[test]
 fn a_new_group_keeps_the_longest_wait_that_any_of_its_founders_was_given() {
-    let site = |site: &mut Limiters, url: &Uri| site.bucket("all", 0.0, 0.0, if shop_number(url) == 0 { 60 } else { 1 });
+    let site =
+        |site: &mut Limiters, url: &Uri| site.bucket("all", 0.0, 0.0, if shop_number(url) == 0 { 60 } else { 1 });
     let mut lab = Lab::new(OPEN);
     let requests = lab.crawl(55.0, &shops(5, 1), site).requests;
     assert_eq!(lab.budgets(HOST), ["group:mall.test"]);

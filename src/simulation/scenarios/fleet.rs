@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use crate::fleet::protocol::InstanceId;
-use crate::simulation::crawl::Crawl;
-use crate::simulation::sites::limiters::SiteLimiter;
-use crate::simulation::sites::population::{KINDS, bucket, draw};
-use crate::simulation::score::Score;
-use crate::simulation::sites::site::{Refusal, Site};
 use crate::politeness::tests::FIXED;
 use crate::politeness::{Limits, RobotsRole, Seconds};
+use crate::simulation::crawl::Crawl;
+use crate::simulation::score::Score;
+use crate::simulation::sites::limiters::SiteLimiter;
+use crate::simulation::sites::population::{KINDS, bucket, draw};
+use crate::simulation::sites::site::{Refusal, Site};
 
 /// A site with no limit of its own, under a ceiling of `rate`.
 fn under_ceiling(rate: f64, window: u32, latency: Seconds, workers: &[u32]) -> Crawl {
@@ -81,7 +81,9 @@ fn a_slow_host_is_taken_in_turns_and_never_early() {
     let mut fleet = under_ceiling(0.1, 1, 0.05, &[50, 1, 1, 1, 1]);
     fleet.run_until(1040.0);
     assert!(fleet.visits.windows(2).all(|pair| pair[1].at - pair[0].at > 9.99));
-    (0..5).for_each(|index| assert_within(rate(&fleet, Some(index), 0.0..1040.0) * 1040.0, 19.0..22.1));
+    for index in 0..5 {
+        assert_within(rate(&fleet, Some(index), 0.0..1040.0) * 1040.0, 19.0..22.1);
+    }
 }
 
 #[test]
@@ -100,10 +102,12 @@ fn a_fast_host_goes_by_demand_and_costs_few_messages() {
     fleet.run_until(6.0).add_workers_at(2, 100);
     fleet.run_until(11.0);
     assert_within(rate(&fleet, Some(1), 3.0..6.0), 850.0..1000.0);
-    (1..3).for_each(|index| assert_within(rate(&fleet, Some(index), 8.0..11.0), 420.0..520.0));
-    (4..22).for_each(|half| {
-        assert_within(rate(&fleet, None, f64::from(half) / 2.0..f64::from(half + 1) / 2.0), 800.0..1030.0)
-    });
+    for index in 1..3 {
+        assert_within(rate(&fleet, Some(index), 8.0..11.0), 420.0..520.0);
+    }
+    for half in 4..22 {
+        assert_within(rate(&fleet, None, f64::from(half) / 2.0..f64::from(half + 1) / 2.0), 800.0..1030.0);
+    }
     assert_within(fleet.redis().messages() as f64 / fleet.visits.len() as f64, 0.0..0.15);
 }
 
@@ -126,7 +130,9 @@ fn lost_messages_lose_no_part_of_the_budget_for_good() {
     fleet.run_until(45.0);
     assert_within(rate(&fleet, None, 0.0..30.0), 2.0..20.1);
     assert_within(rate(&fleet, None, 35.0..45.0), 19.0..20.1);
-    (0..3).for_each(|index| assert_within(rate(&fleet, Some(index), 35.0..45.0), 6.0..7.0));
+    for index in 0..3 {
+        assert_within(rate(&fleet, Some(index), 35.0..45.0), 6.0..7.0);
+    }
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use crate::politeness::{Constraint, FORGOTTEN_AFTER, Limits, PauseCause, RobotsRole, Seconds};
 use crate::simulation::crawl::Crawl;
+use crate::simulation::score::Score;
 use crate::simulation::sites::limiters::SiteLimiter;
 use crate::simulation::sites::population::{KINDS, bucket, workers};
-use crate::simulation::score::Score;
 use crate::simulation::sites::site::{Refusal, Site};
-use crate::politeness::{Constraint, FORGOTTEN_AFTER, Limits, PauseCause, RobotsRole, Seconds};
 
 pub const DEFAULTS: Limits = Limits {
     start_rate: 1.0,
@@ -220,8 +220,7 @@ fn the_constraint_that_binds_is_named() {
         (limited_to(100.0), DEFAULTS, 20, Constraint::None),
     ] {
         let mut crawl = job(site, limits, pages);
-        let seen =
-            (40..60).filter(|&second| crawl.run_until(second.into()).status().constraint == expected);
+        let seen = (40..60).filter(|&second| crawl.run_until(second.into()).status().constraint == expected);
         assert!(seen.count() >= 15, "{expected:?}");
     }
 }

@@ -1,14 +1,14 @@
 //! Refusals in disguise, outages, stray waits, slow sites and long windows, as named scenarios with expected ranges.
 
-use crate::simulation::crawl::Crawl;
-use crate::simulation::sites::limiters::SiteLimiter;
-use crate::simulation::sites::population::bucket;
 use super::limits::{DEFAULTS, job, limited_to, pages_per_second, with_quota};
-use crate::simulation::score::Score;
-use crate::simulation::sites::site::{Refusal, Site};
-use crate::simulation::sites::wild::{WILD_KINDS, crawl_wild_site, fixed_window, small_crawl};
 use crate::politeness::Seconds;
 use crate::signal::Kind;
+use crate::simulation::crawl::Crawl;
+use crate::simulation::score::Score;
+use crate::simulation::sites::limiters::SiteLimiter;
+use crate::simulation::sites::population::bucket;
+use crate::simulation::sites::site::{Refusal, Site};
+use crate::simulation::sites::wild::{WILD_KINDS, crawl_wild_site, fixed_window, small_crawl};
 
 /// The most requests that the site saw within `span`, from the moment `since` on.
 fn densest(crawl: &Crawl, since: Seconds, span: Seconds) -> usize {

@@ -58,7 +58,8 @@ impl SiteLimiter {
         match self {
             Self::None => Ruling::Serve(0.0),
             Self::Bucket { depth, spent, at } => {
-                (*spent, *at) = ((*spent - (now - *at) * rate).max(0.0), now);
+                *spent = (*spent - (now - *at) * rate).max(0.0);
+                *at = now;
                 let lacking = *spent + 1.0 - (*depth * rate).round().max(1.0);
                 *spent += f64::from(lacking <= 0.0);
                 allow(lacking <= 0.0, lacking / rate)
@@ -92,7 +93,9 @@ impl SiteLimiter {
             }
             Self::Blended { length, began, current, previous } => {
                 while now >= *began + *length {
-                    (*began, *previous, *current) = (*began + *length, *current, 0.0);
+                    *began += *length;
+                    *previous = *current;
+                    *current = 0.0;
                 }
                 *current += 1.0;
                 let reading = *current + (*previous * (1.0 - (now - *began) / *length)).floor();

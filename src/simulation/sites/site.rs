@@ -67,7 +67,8 @@ pub struct Reply {
 impl Reply {
     pub fn of(signal: Signal, takes: Seconds) -> Self {
         let names = vec!["default".into()];
-        let quota = signal.quota.map(|_| QuotaName { names, source: NameSource::None, partition: None, has_siblings: false });
+        let quota =
+            signal.quota.map(|_| QuotaName { names, source: NameSource::None, partition: None, has_siblings: false });
         let scope = Scope { quota, reach: None, is_fresh_page: signal.kind == Kind::Served };
         Self { signal, scope, takes, is_provoked: false, is_early: false }
     }

@@ -60,7 +60,8 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
     // The workers must be enough to reach the limit.
     let latency = spread(random, 0.01..0.5).min(4.0 / rate);
     let whole = |length: Seconds| (length * rate).round().max(2.0) / rate;
-    let (length, phase) = (whole(spread(random, 1.0..30.0)), random.random::<f64>());
+    let length = whole(spread(random, 1.0..30.0));
+    let phase = random.random::<f64>();
     let window = if random.random() { fixed_window(length, -length * phase) } else { sliding_window(length) };
     let burst = spread(random, 3.0..30.0);
     let open = *[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429].choose(random).unwrap();
@@ -69,27 +70,40 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
     site.service -= site.round_trip;
     match kind {
         "closes, token bucket" => site.refusal = Refusal::Failure,
-        "closes, leaky bucket" => (site.limiter, site.refusal) = (bucket(0.0), Refusal::Failure),
-        "closes, window" => (site.limiter, site.refusal) = (window, Refusal::Failure),
+        "closes, leaky bucket" => {
+            site.limiter = bucket(0.0);
+            site.refusal = Refusal::Failure;
+        }
+        "closes, window" => {
+            site.limiter = window;
+            site.refusal = Refusal::Failure;
+        }
         "closes, concurrency cap" => {
             let slots = random.random_range(1..=8);
-            (site.limiter, site.refusal) = (workers(slots, false), Refusal::Failure);
+            site.limiter = workers(slots, false);
+            site.refusal = Refusal::Failure;
             site.round_trip = site.round_trip.min(slots as f64 / rate * 0.05);
             site.service = slots as f64 / rate - site.round_trip;
         }
-        "bare 503, window" => (site.limiter, site.refusal) = (window, Refusal::Bare503),
+        "bare 503, window" => {
+            site.limiter = window;
+            site.refusal = Refusal::Bare503;
+        }
         "long stray wait" | "long stray wait, no limit" => {
             site.limiter = if kind == "long stray wait" { site.limiter } else { SiteLimiter::None };
             site.stray = Some((spread(random, 2.0..100.0) as u64, spread(random, 10.0..60.0).round()));
         }
         "two tiers" => {
-            let (length, quick) = (whole(30.0), rate * spread(random, 1.5..6.0));
-            (site.limiter, site.refusal) = (fixed_window(length, -length * phase), Refusal::RetryAfter);
+            let length = whole(30.0);
+            let quick = rate * spread(random, 1.5..6.0);
+            site.limiter = fixed_window(length, -length * phase);
+            site.refusal = Refusal::RetryAfter;
             site.first_tier = Some((bucket(burst / quick), quick));
         }
         "rival" => {
             let total = rate / (1.0 - random.random_range(0.15..0.5));
-            (site.rates[0].1, site.rival.0) = (total, total - rate);
+            site.rates[0].1 = total;
+            site.rival.0 = total - rate;
             site.limiter = bucket(spread(random, 8.0..40.0) / total);
         }
         "edge cache" => {
@@ -98,7 +112,8 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
             site.limiter = bucket(spread(random, 5.0..30.0) / site.rates[0].1);
         }
         "delays, then 503" => {
-            (site.limiter, site.refusal) = (SiteLimiter::Shaper { depth: burst / rate, free_at: 0.0 }, Refusal::Bare503)
+            site.limiter = SiteLimiter::Shaper { depth: burst / rate, free_at: 0.0 };
+            site.refusal = Refusal::Bare503;
         }
         _ => site.scatter = random.random_range(0.7..1.2),
     }

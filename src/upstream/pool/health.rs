@@ -82,12 +82,19 @@ mod tests {
 
     #[test]
     fn a_run_of_failures_ejects_and_each_failed_trial_doubles_the_rest() {
-        let (mut health, now) = (Health::default(), Instant::now());
-        (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        let mut health = Health::default();
+        let now = Instant::now();
+        for _ in 0..2 {
+            health.failed(ExitFault::Dead, false, now);
+        }
         health.worked(now);
-        (0..2).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        for _ in 0..2 {
+            health.failed(ExitFault::Dead, false, now);
+        }
         assert_eq!(health.state(now), ExitState::Up);
-        (0..9).for_each(|_| health.failed(ExitFault::Dead, false, now));
+        for _ in 0..9 {
+            health.failed(ExitFault::Dead, false, now);
+        }
         let rests = (0..11).map(|_| {
             let rest = (health.usable_at(false).unwrap() - now).as_secs();
             health.failed(ExitFault::Dead, true, now);
@@ -99,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_providers_pause_outlasts_a_late_success_and_a_shorter_hint() {
-        let (mut health, now) = (Health::default(), Instant::now());
+        let mut health = Health::default();
+        let now = Instant::now();
         health.failed(ExitFault::Busy(Some(Duration::from_secs(20))), false, now);
         health.worked(now);
         health.failed(ExitFault::Busy(Some(Duration::from_secs(1))), false, now);

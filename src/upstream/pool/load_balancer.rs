@@ -71,7 +71,8 @@ impl LoadBalancer {
     pub fn replace(
         &mut self,
         exits: Vec<ListedExit>,
-        (selection, cap): (Selection, u32),
+        selection: Selection,
+        cap: u32,
         pool_traffic: &Arc<Traffic>,
         now: Instant,
     ) {
@@ -83,7 +84,8 @@ impl LoadBalancer {
         for (backend, ListedExit { address, weight }) in kept {
             let backend = backend.unwrap_or_else(|| {
                 let label = unused_label(address.label(), &mut labels);
-                let (traffic, pool_traffic) = (Traffic::default(), pool_traffic.clone());
+                let traffic = Traffic::default();
+                let pool_traffic = pool_traffic.clone();
                 let exit = Arc::new(Exit { id: hash(&address), address, label, traffic, pool_traffic });
                 let (health, key) = Default::default();
                 Backend { exit, weight, in_flight: 0, health, last_error: None, turn: self.turn, key }
@@ -94,8 +96,12 @@ impl LoadBalancer {
             self.backends.iter().enumerate().map(|(position, backend)| (backend.exit.id, position)).collect();
         self.rendezvous = Rendezvous::new(self.backends.iter().map(|backend| (backend.exit.id, backend.weight)));
         self.in_flight = self.backends.iter().map(|backend| backend.in_flight).sum();
-        (self.selection, self.cap, self.index) = (selection, cap, ExitIndex::default());
-        (0..self.backends.len()).for_each(|position| self.refile(position, now));
+        self.selection = selection;
+        self.cap = cap;
+        self.index = ExitIndex::default();
+        for position in 0..self.backends.len() {
+            self.refile(position, now);
+        }
     }
 
     pub fn backends(&self) -> &[Backend] {
@@ -132,7 +138,8 @@ impl LoadBalancer {
                 _ => ExitChoice::Wait(None),
             };
         }
-        let (index, is_new) = (&self.index, |at: &usize| !preference.avoid.contains(&self.backends[*at].exit.id));
+        let index = &self.index;
+        let is_new = |at: &usize| !preference.avoid.contains(&self.backends[*at].exit.id);
         if self.is_down() {
             let mut due = index.last_resorts.iter().take_while(|(at, _)| *at <= now).map(|&(_, position)| position);
             let next = index.last_resorts.first().map_or(now, |&(at, _)| at);
@@ -153,8 +160,8 @@ impl LoadBalancer {
         let backend = &mut self.backends[position];
         // An exit that was unused for a while gets no burst of requests to catch up.
         self.turn = self.turn.max(backend.turn - 1.0);
-        (backend.turn, backend.in_flight) =
-            (backend.turn.max(self.turn) + 1.0 / f64::from(backend.weight), backend.in_flight + 1);
+        backend.turn = backend.turn.max(self.turn) + 1.0 / f64::from(backend.weight);
+        backend.in_flight += 1;
         self.in_flight += 1;
         if self.selection == Selection::Random
             && let Some(&((lowest, _), _)) = self.index.ready.first()
@@ -218,7 +225,8 @@ impl LoadBalancer {
 
 /// `labels` holds those in use, each with the last number that was put after it.
 fn unused_label(plain: String, labels: &mut HashMap<String, u32>) -> String {
-    let (mut label, mut number) = (plain.clone(), labels.get(&plain).copied().unwrap_or(1));
+    let mut label = plain.clone();
+    let mut number = labels.get(&plain).copied().unwrap_or(1);
     while labels.contains_key(&label) {
         number += 1;
         label = format!("{plain}#{number}");
@@ -243,7 +251,7 @@ mod tests {
     }
 
     fn relist(balancer: &mut LoadBalancer, exits: &[ListedExit]) {
-        balancer.replace(exits.into(), (balancer.selection, balancer.cap), &Arc::default(), Instant::now());
+        balancer.replace(exits.into(), balancer.selection, balancer.cap, &Arc::default(), Instant::now());
     }
 
     fn balancer(weights: &[u32], selection: Selection, cap: u32) -> LoadBalancer {
@@ -265,7 +273,8 @@ mod tests {
     #[test]
     fn every_selection_shares_requests_by_weight() {
         for (selection, leeway) in [(Selection::RoundRobin, 2), (Selection::LeastLoaded, 2), (Selection::Random, 300)] {
-            let (mut balancer, mut counts) = (balancer(&[1, 2, 5], selection, 1), [0u32; 3]);
+            let mut balancer = balancer(&[1, 2, 5], selection, 1);
+            let mut counts = [0u32; 3];
             for _ in 0..8000 {
                 let position = pick(&mut balancer, &ExitPreference::default()).unwrap();
                 change(&mut balancer, position, |backend| backend.in_flight = 0);
@@ -297,8 +306,11 @@ mod tests {
 
     #[test]
     fn a_pool_that_is_down_gives_each_exit_one_trial_when_it_is_due() {
-        let (mut balancer, now) = (balancer(&[1, 1], Selection::RoundRobin, 9), Instant::now());
-        (0..2).for_each(|at| change(&mut balancer, at, |one| one.health.failed(ExitFault::Unauthorized, false, now)));
+        let mut balancer = balancer(&[1, 1], Selection::RoundRobin, 9);
+        let now = Instant::now();
+        for at in 0..2 {
+            change(&mut balancer, at, |one| one.health.failed(ExitFault::Unauthorized, false, now));
+        }
         let ExitChoice::Down(due) = balancer.choose(&ExitPreference::default(), now) else { panic!("not down") };
         let is_taken = |()| match balancer.choose(&ExitPreference::default(), due) {
             ExitChoice::Take(position) => balancer.take(position, due).in_flight == 1,
@@ -309,7 +321,8 @@ mod tests {
 
     #[test]
     fn a_session_moves_only_when_its_exit_is_dead_and_does_not_move_back() {
-        let (mut balancer, now) = (balancer(&[1; 3], Selection::Random, 100), Instant::now());
+        let mut balancer = balancer(&[1; 3], Selection::Random, 100);
+        let now = Instant::now();
         let preference = ExitPreference { session: Some("a".into()), ..ExitPreference::default() };
         let next = |balancer: &mut LoadBalancer| pick(balancer, &preference);
         let home = next(&mut balancer).unwrap();

@@ -27,7 +27,7 @@ use turns::Turns;
 use crate::error::{ExitFault, Failure, Reason};
 use crate::net::origin::Host;
 use crate::net::stream::Stream;
-use crate::settings::{PoolSettings, Selection, Sticky};
+use crate::settings::{PoolSettings, Sticky};
 use crate::tls::Connector;
 use crate::util::hash::{hash, short_hash};
 
@@ -77,9 +77,11 @@ pub struct HeldSlot {
 
 impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<Connector>) -> Self {
-        let (traffic, mut balancer) = (Arc::default(), LoadBalancer::default());
-        balancer.replace(settings.exits(), selection_and_cap(&settings), &traffic, Instant::now());
-        let (name, places) = (settings.name.clone(), places(&settings));
+        let traffic = Arc::default();
+        let mut balancer = LoadBalancer::default();
+        balancer.replace(settings.exits(), settings.selection, cap(&settings), &traffic, Instant::now());
+        let name = settings.name.clone();
+        let places = places(&settings);
         let pool_config = Arc::new(PoolConfig { settings, tls, places });
         let state = State { pool_config, balancer, left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS) };
         Self { name, traffic, turns: Turns::default(), state: Mutex::new(state), changed: Notify::new() }
@@ -87,13 +89,14 @@ impl Pool {
 
     /// If `based_on` is given, nothing changes unless it is still the pool's config.
     pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<Connector>, based_on: Option<&Arc<PoolConfig>>) -> bool {
-        let (exits, state) = (settings.exits(), &mut *self.state.lock());
+        let exits = settings.exits();
+        let state = &mut *self.state.lock();
         if based_on.is_some_and(|pool_config| !Arc::ptr_eq(pool_config, &state.pool_config)) {
             return false;
         }
         let is_same_cap = settings.max_concurrency == state.pool_config.settings.max_concurrency;
         let places = if is_same_cap { state.pool_config.places.clone() } else { places(&settings) };
-        state.balancer.replace(exits, selection_and_cap(&settings), &self.traffic, Instant::now());
+        state.balancer.replace(exits, settings.selection, cap(&settings), &self.traffic, Instant::now());
         state.pool_config = Arc::new(PoolConfig { settings, tls, places });
         self.changed.notify_waiters();
         true
@@ -133,13 +136,15 @@ impl Pool {
                 Some(places) => timeout_at(deadline, places.acquire_owned()).await.map_err(|_| self.crowded())?.ok(),
                 None => None,
             };
-            let (changed, now) = (self.changed.notified(), Instant::now());
+            let changed = self.changed.notified();
+            let now = Instant::now();
             let until = {
                 let balancer = &mut self.state.lock().balancer;
                 match balancer.choose(preference, now) {
                     ExitChoice::Take(position) => {
                         let backend = balancer.take(position, now);
-                        let (exit, is_trial) = (backend.exit.clone(), backend.health.state(now) == ExitState::Ejected);
+                        let exit = backend.exit.clone();
+                        let is_trial = backend.health.state(now) == ExitState::Ejected;
                         return Ok(Arc::new(HeldSlot {
                             pool: self.clone(),
                             exit,
@@ -169,7 +174,8 @@ impl Pool {
     }
 
     pub fn worked(&self, exit: &Exit) {
-        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let balancer = &mut self.state.lock().balancer;
+        let now = Instant::now();
         if balancer.backend(exit.id).is_some_and(|backend| backend.health.state(now) == ExitState::Ejected) {
             tracing::info!(pool = self.name, exit = exit.label, "exit is back");
             self.changed.notify_waiters();
@@ -200,7 +206,8 @@ impl Pool {
     }
 
     pub fn session_exit_paused_until(&self, preference: &ExitPreference) -> Option<Instant> {
-        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let balancer = &mut self.state.lock().balancer;
+        let now = Instant::now();
         let position = balancer.own_exit(preference, now)?;
         balancer.backends()[position].health.usable_at(false).filter(|&at| at > now)
     }
@@ -213,7 +220,8 @@ impl Pool {
 
     pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
         self.note_error(suspect);
-        let (balancer, now) = (&mut self.state.lock().balancer, Instant::now());
+        let balancer = &mut self.state.lock().balancer;
+        let now = Instant::now();
         let new_state = balancer.update(exit.id, now, |Backend { health, .. }| {
             let before = health.state(now);
             health.failed(*fault, *is_trial, now);
@@ -255,8 +263,8 @@ impl Pool {
     }
 }
 
-fn selection_and_cap(settings: &PoolSettings) -> (Selection, u32) {
-    (settings.selection, settings.exit_concurrency.unwrap_or(u32::MAX))
+fn cap(settings: &PoolSettings) -> u32 {
+    settings.exit_concurrency.unwrap_or(u32::MAX)
 }
 
 fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
@@ -283,7 +291,8 @@ impl Drop for HeldSlot {
 
 /// The socket to an exit. Every byte counts, handshakes too, as it does on the provider's bill.
 pub fn metered(stream: TcpStream, exit: &Arc<Exit>, exit_slot: Option<ExitSlot>) -> Stream {
-    let (sender, receiver) = (exit.clone(), exit.clone());
+    let sender = exit.clone();
+    let receiver = exit.clone();
     let stream = InspectWriter::new(stream, move |sent| sender.count(|traffic| &traffic.bytes_sent, sent.len()));
     Box::new(InspectReader::new(stream, move |received| {
         // A tunnel or a WebSocket takes up its exit for as long as it is open.

@@ -75,7 +75,10 @@ mod tests {
     fn a_turn_passes_by_priority_and_over_requests_that_have_left() {
         let turns = Turns::default();
         let join = |priority, arrival| turns.join(7, QueuePosition::new(0, priority, arrival));
-        let (first, mut usual, urgent, leaving) = (join(0, 1), join(0, 2), join(5, 3), join(9, 4));
+        let first = join(0, 1);
+        let mut usual = join(0, 2);
+        let urgent = join(5, 3);
+        let leaving = join(9, 4);
         assert!(first.has_come() && turns.join(8, QueuePosition::new(0, 0, 5)).has_come());
         drop((leaving, first));
         assert!(usual.wait().now_or_never().is_none());

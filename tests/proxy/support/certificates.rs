@@ -20,7 +20,8 @@ pub struct Certificate {
 impl Certificate {
     /// For 127.0.0.1, unless `change` says otherwise. With no `issuer` it is self-signed.
     pub fn new(subject: &str, issuer: Option<&Self>, change: impl FnOnce(&mut CertificateParams)) -> Self {
-        let (mut params, key) = (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, subject);
         change(&mut params);
         let signed = match issuer {

@@ -50,16 +50,20 @@ impl Daemon {
         let mut command = command(folder.path(), settings);
         command.args(["serve", "--log-format", "json"]).envs(environment.iter().copied());
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (stderr, log) = (BufReader::new(child.stderr.take().unwrap()), Arc::<Mutex<Vec<String>>>::default());
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let log = Arc::<Mutex<Vec<String>>>::default();
         let lines = log.clone();
         std::thread::spawn(move || {
-            stderr.lines().map_while(Result::ok).for_each(|line| lines.lock().unwrap().push(line))
+            for line in stderr.lines().map_while(Result::ok) {
+                lines.lock().unwrap().push(line);
+            }
         });
         let unknown = ([127, 0, 0, 1], 0).into();
         let mut daemon = Self { listen: unknown, admin: unknown, folder, child, run_port: Mutex::default(), log };
         eventually(|| !daemon.logged("ready").is_empty());
         let port = |key: &str| daemon.logged("ready")[0][key].as_str().unwrap().parse::<SocketAddr>().unwrap().port();
-        let (listen, admin) = (port("listen"), port("admin"));
+        let listen = port("listen");
+        let admin = port("admin");
         daemon.listen.set_port(listen);
         daemon.admin.set_port(admin);
         daemon

@@ -21,7 +21,8 @@ pub fn tunnelling_exit(
         }
         wire.send("HTTP/1.1 200 OK\r\n\r\n");
         let outer = std::mem::replace(wire, Wire::new(std::io::empty()));
-        let (mut client, mut site) = (outer.accept_tls(inner.clone().unwrap()), site());
+        let mut client = outer.accept_tls(inner.clone().unwrap());
+        let mut site = site();
         while let Some(request) = client.message() {
             let response = site.ask(&request.head);
             client.send([response.head.as_bytes(), &response.body].concat());
@@ -65,7 +66,9 @@ fn negotiate(client: &mut TcpStream) -> Option<String> {
     let say = |bytes: &[u8]| (&*client).write_all(bytes).ok();
     take(take(2)?[1])?;
     say(&[5, 2])?;
-    let (_, user, password) = (take(1)?, text()?, text()?);
+    let _ = take(1)?;
+    let user = text()?;
+    let password = text()?;
     say(&[1, 0])?;
     let target = if take(4)?[3] == 3 { text()? } else { format!("{:?}", take(4)?) };
     take(2)?;

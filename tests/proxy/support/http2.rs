@@ -97,14 +97,15 @@ impl Http2Site {
     pub async fn start(ca: &SiteCa, quirks: Quirks, script: fn(usize, &Request<Vec<u8>>, &mut Reply)) -> Self {
         let mut config = ServerConfig::clone(&ca.certify("127.0.0.1").unwrap());
         config.alpn_protocols = both_protocols();
-        let (acceptor, listener) =
-            (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let site = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let state = site.state.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let is_first = state.connections.fetch_add(1, SeqCst) == 0;
-                let (handshake, state) = (acceptor.accept(stream), state.clone());
+                let handshake = acceptor.accept(stream);
+                let state = state.clone();
                 tokio::spawn(async move {
                     let tls = handshake.await.unwrap();
                     match quirks.goes_away_after.filter(|_| is_first) {
@@ -131,7 +132,9 @@ impl Http2Site {
     }
 
     pub fn answer_the_rest(&self) {
-        self.state.unanswered.lock().unwrap().drain(..).for_each(|mut reply| answer(&mut reply, "ok"));
+        for mut reply in self.state.unanswered.lock().unwrap().drain(..) {
+            answer(&mut reply, "ok");
+        }
     }
 }
 
@@ -144,10 +147,12 @@ async fn serve(stream: impl Io, quirks: Quirks, state: Arc<State>, script: fn(us
         h2::server::Builder::new().max_concurrent_streams(quirks.max_streams.unwrap_or(100)).handshake(stream);
     let Ok(mut connection) = handshake.await else { return };
     while let Some(Ok((request, mut reply))) = connection.accept().await {
-        let ((head, body), state) = (request.into_parts(), state.clone());
+        let (head, body) = request.into_parts();
+        let state = state.clone();
         tokio::spawn(async move {
             let Ok(body) = read(body).await else { return };
-            let (request, mut seen) = (Request::from_parts(head, body), state.seen.lock().unwrap());
+            let request = Request::from_parts(head, body);
+            let mut seen = state.seen.lock().unwrap();
             script(seen.len(), &request, &mut reply);
             state.unanswered.lock().unwrap().push(reply);
             seen.push(request);
@@ -166,7 +171,8 @@ async fn serve_http1(mut stream: BufStream<impl Io>) {
 async fn go_away(mut stream: impl Io, last_id: u8) {
     const HEADERS: u8 = 1;
     const EMPTY_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
-    let (mut preface, mut frame) = ([0; 24], [0; 9]);
+    let mut preface = [0; 24];
+    let mut frame = [0; 9];
     stream.read_exact(&mut preface).await.unwrap();
     while frame[3] != HEADERS {
         stream.read_exact(&mut frame).await.unwrap();

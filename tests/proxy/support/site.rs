@@ -58,7 +58,9 @@ impl Site {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let site =
             Self { address: listener.local_addr().unwrap(), scheme, seen: Arc::default(), connections: Arc::default() };
-        let (seen, connections, script) = (site.seen.clone(), site.connections.clone(), Arc::new(script));
+        let seen = site.seen.clone();
+        let connections = site.connections.clone();
+        let script = Arc::new(script);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 connections.fetch_add(1, Ordering::SeqCst);
@@ -67,7 +69,8 @@ impl Site {
                     Some(config) => Wire::new(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream)),
                     None => Wire::new(stream),
                 };
-                let (seen, script) = (seen.clone(), script.clone());
+                let seen = seen.clone();
+                let script = script.clone();
                 thread::spawn(move || {
                     while let Some(request) = wire.message() {
                         seen.lock().unwrap().push(request.clone());
