@@ -54,7 +54,7 @@ pub struct HostReport {
     /// Its lanes, its services and its group.
     pub budgets: Vec<BudgetReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub history: Option<History>,
+    pub history: Option<HostHistory>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ pub struct HostTotals {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct History {
+pub struct HostHistory {
     pub step_seconds: f64,
     pub attempts: Vec<u32>,
     pub errors: Vec<u32>,
@@ -128,7 +128,7 @@ impl HostQuery<'_> {
         let with_history = |(mut report, row): (HostReport, &HostRow)| {
             let history = self.with_history.then(|| row.stats.history());
             report.history =
-                history.map(|(attempts, errors)| History { step_seconds: SLICE_SECONDS, attempts, errors });
+                history.map(|(attempts, errors)| HostHistory { step_seconds: SLICE_SECONDS, attempts, errors });
             report
         };
         Some((shown.map(with_history).collect(), count))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::requests::shown_url;
-use crate::history::{LostQuery, LostUrl, LostUrls, Outcome};
+use crate::history::{LostQuery, LostUrl, LostUrls, RequestOutcome};
 use crate::net::url_path;
 use crate::scheduler::rounded;
 
@@ -28,7 +28,7 @@ pub struct LostList {
 pub struct LostReport {
     pub url: String,
     pub status: Option<u16>,
-    pub reason: Outcome,
+    pub reason: RequestOutcome,
     pub retryable: bool,
     pub explanation: String,
     pub method: String,
@@ -42,7 +42,7 @@ pub struct LostReport {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LostCount {
     pub host: String,
-    pub reason: Outcome,
+    pub reason: RequestOutcome,
     pub retryable: bool,
     pub urls: u64,
     /// The longest that one of them was held.

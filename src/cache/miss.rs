@@ -18,7 +18,7 @@ use super::keys::CacheKey;
 use super::reply;
 use super::request::CacheRequest;
 use super::shared_fetch::{SharedFetch, Waiters, release_waiters};
-use super::status::{Outcome, tell};
+use super::status::{CacheOutcome, tell};
 use super::stores::{Store, StoreUpdate};
 use crate::error::{Failure, Reason};
 use crate::fetch::{FetchStats, Fetcher, RequestContext, is_endless};
@@ -41,7 +41,7 @@ pub struct CacheMiss {
 }
 
 impl CacheMiss {
-    pub async fn make(self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> Outcome {
+    pub async fn make(self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> CacheOutcome {
         let may_stand_in =
             |entry: &Arc<CacheEntry>| entry.may_serve_on_error(&Directives::read(&head.headers), Instant::now());
         let stand_in = self.stored.clone().filter(may_stand_in);

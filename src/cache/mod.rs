@@ -48,13 +48,13 @@ use miss::CacheMiss;
 use request::{CacheRequest, since_1970};
 use runs::{FollowedRun, FollowedRuns, Past};
 use shared_fetch::Waiters;
-use status::Outcome;
+use status::CacheOutcome;
 pub use status::{not_stored, tell};
 use stores::Store;
 use write::Write;
 
 use crate::error::{Failure, Reason};
-use crate::fetch::{FetchStats, Fetcher, RequestContext, Source};
+use crate::fetch::{AnswerSource, FetchStats, Fetcher, RequestContext};
 use crate::history::{HeldBy, RunId};
 use crate::net::stream::Body;
 use crate::scheduler::CacheResult;
@@ -114,7 +114,12 @@ impl Cache {
         release(ended).await;
     }
 
-    pub async fn fetch(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, request: Request<Body>) -> Outcome {
+    pub async fn fetch(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        context: &mut RequestContext,
+        request: Request<Body>,
+    ) -> CacheOutcome {
         if request.method().is_safe() && !may_be_answered(context, &request) {
             return fetcher.fetch(context, request).await;
         }
@@ -133,9 +138,9 @@ impl Cache {
     /// Memory stands in for a disk that cannot be used.
     async fn store(&self, context: &RequestContext) -> Store {
         let is_wanted = match context.source {
-            Source::Site => false,
-            Source::Cache => context.policy.caches_on_disk(),
-            Source::Store => true,
+            AnswerSource::Site => false,
+            AnswerSource::Cache => context.policy.caches_on_disk(),
+            AnswerSource::Store => true,
         };
         let is_on_disk =
             is_wanted && self.disk_store.max_body_bytes > 0 && self.disk_store.connections.is_usable().await;
@@ -181,7 +186,7 @@ impl Cache {
         asked
     }
 
-    async fn write(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> Outcome {
+    async fn write(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> CacheOutcome {
         let asked = self.request(context, path_and_query(request.uri()), request.headers().clone(), self.run(context));
         let (mut write, request) = Write::begin(self.store(context).await, &self.runs, asked, request);
         let (result, stats) = fetcher.fetch(context, request).await;
@@ -194,7 +199,7 @@ impl Cache {
         (result, stats)
     }
 
-    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: Parts) -> Outcome {
+    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: Parts) -> CacheOutcome {
         let directives = Directives::read(&head.headers);
         let store = self.store(context).await;
         let asked = Arc::new(self.note_read(context, &head, self.run(context)));
@@ -306,7 +311,7 @@ async fn release(ended: Vec<FollowedRun>) {
     _ = releasing.await;
 }
 
-fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result: CacheResult) -> Outcome {
+fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result: CacheResult) -> CacheOutcome {
     let now = Instant::now();
     context.host.budget().note_cached_page();
     let mut response = entry.response(request, now);

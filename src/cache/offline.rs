@@ -6,7 +6,7 @@ use http::{Request, request};
 
 use super::entry::CacheEntry;
 use super::request::CacheRequest;
-use super::status::{Outcome, not_stored};
+use super::status::{CacheOutcome, not_stored};
 use super::{Cache, hit, may_be_answered};
 use crate::fetch::{FetchStats, RequestContext};
 use crate::net::stream::Body;
@@ -14,7 +14,7 @@ use crate::scheduler::CacheResult;
 
 impl Cache {
     /// It is given no fetcher, and so cannot reach a site.
-    pub async fn replay(&self, context: &RequestContext, request: Request<Body>) -> Outcome {
+    pub async fn replay(&self, context: &RequestContext, request: Request<Body>) -> CacheOutcome {
         if may_be_answered(context, &request) {
             let (head, _) = request.into_parts();
             if let Some(entry) = self.stored(context, &head).await {

@@ -7,7 +7,7 @@ use crate::fetch::{FetchStats, RequestContext};
 use crate::net::stream::Body;
 use crate::scheduler::{CacheResult, HostEvent};
 
-pub type Outcome = (Result<Response<Body>, Failure>, FetchStats);
+pub type CacheOutcome = (Result<Response<Body>, Failure>, FetchStats);
 
 /// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
 pub fn tell(context: &RequestContext, response: &mut Response<Body>, result: CacheResult, detail: &str) {

@@ -15,7 +15,7 @@ use crate::politeness::{Constraint, Outcome, PauseCause, Seconds, Setback, Then,
 use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
 use crate::settings::{Mode, TlsPolicy};
 use crate::signal::Scope;
-use crate::upstream::{ExitFailover, ExitWait, Route, Turn};
+use crate::upstream::{ExitFailover, ExitTurn, ExitWait, Route};
 
 /// An exit that has come free is kept for this long while its request queues for a permit.
 const RESERVATION_TIME: Duration = Duration::from_secs(1);
@@ -87,7 +87,7 @@ impl<'a> AttemptLoop<'a> {
     }
 
     /// Gives up a reserved exit and the `turn` for one, if the permit does not come soon.
-    async fn acquire_permit(&mut self, turn: &mut Option<Turn>) -> Result<Permit, Failure> {
+    async fn acquire_permit(&mut self, turn: &mut Option<ExitTurn>) -> Result<Permit, Failure> {
         if !self.tries.is_polite {
             return Ok(Permit::default());
         }

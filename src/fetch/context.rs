@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::Uri;
 use tokio::time::Instant;
 
-use super::hold::Hold;
+use super::hold::HoldTime;
 use crate::history::{Finding, RunId, Subject, Trace};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
@@ -34,7 +34,7 @@ pub struct Client {
 
 /// Where a request's answer may come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum AnswerSource {
     Site,
     /// The cache, which asks the site for what it lacks.
     Cache,
@@ -50,13 +50,13 @@ pub struct RequestContext {
     pub server_name: Option<Host>,
     pub own_certificate: OwnCertificate,
     pub policy: Arc<Policy>,
-    pub source: Source,
+    pub source: AnswerSource,
     pub host: HostHandle,
     pub pool: Option<Arc<Pool>>,
     pub session: Option<Arc<str>>,
     pub login: Option<Arc<Login>>,
     /// Only for a client that is kept waiting with interim responses.
-    pub hold: Option<Arc<Hold>>,
+    pub hold: Option<Arc<HoldTime>>,
     pub counted: Option<Counted>,
     pub position: QueuePosition,
     pub role: RobotsRole,

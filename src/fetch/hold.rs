@@ -4,11 +4,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct Hold {
+pub struct HoldTime {
     ended_at: Mutex<Option<Instant>>,
 }
 
-impl Hold {
+impl HoldTime {
     /// When the request went to its site. `None` while the proxy has it, before an attempt or between two.
     pub fn ended_at(&self) -> Option<Instant> {
         *self.ended_at.lock()

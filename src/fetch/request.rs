@@ -23,7 +23,7 @@ use super::send_error::{SendError, StreamSignal};
 use super::{Fetcher, RequestContext};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::net::stream::Body;
-use crate::politeness::{Class, Seconds, Setback, Target, Then, Wait};
+use crate::politeness::{AttemptTarget, Class, Seconds, Setback, Then, Wait};
 use crate::scheduler::{self, AtSite, Permit, RetryReason};
 use crate::upstream::Connection;
 
@@ -114,7 +114,7 @@ impl<'a> HttpFetch<'a> {
     async fn attempt(&mut self, mut permit: Permit) -> Step {
         let fetcher = self.attempts.fetcher;
         let context = self.attempts.context;
-        let target = Target {
+        let target = AttemptTarget {
             url: self.page.unwrap_or_default(),
             has_body: !matches!(self.upload, Upload::Empty),
             is_retry: self.attempts.tries.attempts > 0,

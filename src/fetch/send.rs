@@ -11,7 +11,7 @@ use http::{Request, Response, StatusCode, header, request};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::body::upload::{self, Progress};
+use super::body::upload::{self, UploadProgress};
 use super::http2;
 use super::send_error::SendError;
 use crate::error::{AttemptError, Reason, Retryability, root_cause};
@@ -27,7 +27,7 @@ pub type SiteBody = Option<Body>;
 pub struct Sending {
     /// Boxed, so that HTTP/1 requests do not carry its size.
     stream: Option<BoxFuture<'static, Result<Response<Body>, SendError>>>,
-    progress: Option<Arc<Mutex<Progress>>>,
+    progress: Option<Arc<Mutex<UploadProgress>>>,
     limit: Duration,
 }
 
@@ -36,7 +36,7 @@ impl Sending {
         connection: &mut Connection,
         head: &request::Parts,
         body: Body,
-        progress: Option<Arc<Mutex<Progress>>>,
+        progress: Option<Arc<Mutex<UploadProgress>>>,
         limit: Duration,
     ) -> Self {
         let Connection { sender, route, is_reused, .. } = connection;
@@ -68,15 +68,15 @@ impl Sending {
             loop {
                 ready!(connection.timer.poll(cx, quiet_since + self.limit));
                 quiet_since = match self.progress() {
-                    Some(Progress::AwaitingClient) => Instant::now(),
-                    Some(Progress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
+                    Some(UploadProgress::AwaitingClient) => Instant::now(),
+                    Some(UploadProgress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
                     _ => return Poll::Ready(Err(timed_out(&connection.route.origin, self.limit).into())),
                 };
             }
         });
         match outcome.await {
             Ok(response) => Ok(checked(response, &connection.route)?),
-            Err(_) if self.progress() == Some(Progress::ClientFailed) => {
+            Err(_) if self.progress() == Some(UploadProgress::ClientFailed) => {
                 Err(AttemptError::from(upload::unfinished()).into())
             }
             Err(send_error) => Err(send_error),
@@ -96,7 +96,7 @@ impl Sending {
         }
     }
 
-    fn progress(&self) -> Option<Progress> {
+    fn progress(&self) -> Option<UploadProgress> {
         self.progress.as_ref().map(|progress| *progress.lock())
     }
 }

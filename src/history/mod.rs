@@ -20,7 +20,7 @@ use slab::Slab;
 pub use headers::LimitHeaders;
 pub use held_by::HeldBy;
 pub use lost::{LostQuery, LostUrl, LostUrls};
-pub use outcome::{Ending, Outcome};
+pub use outcome::{Ending, RequestOutcome};
 pub use queue_log::{QueueLog, QueueWait, Span, WaitSource};
 pub use request_id::RequestId;
 use retention::Retention;

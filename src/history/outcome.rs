@@ -7,7 +7,7 @@ use crate::politeness::Class;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum RequestOutcome {
     Ok,
     Throttled,
     Blocked,
@@ -29,7 +29,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug)]
 pub struct Ending {
-    pub outcome: Outcome,
+    pub outcome: RequestOutcome,
     /// What the client got, if it waited for that.
     pub status: Option<u16>,
     /// The proxy's own words, if it refused.
@@ -37,20 +37,20 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub const GAVE_UP: Self = Self { outcome: Outcome::ClientGaveUp, status: None, message: None };
+    pub const GAVE_UP: Self = Self { outcome: RequestOutcome::ClientGaveUp, status: None, message: None };
 
     /// `class` is `None` for a stored response.
     pub fn of_response(status: StatusCode, class: Option<Class>) -> Self {
         let outcome = match (class, status.as_u16()) {
-            (Some(Class::Block), 402) => Outcome::PaymentRequired,
-            (Some(Class::Block), _) => Outcome::Blocked,
-            (Some(Class::Throttle), _) => Outcome::Throttled,
-            (Some(Class::Overload | Class::Fault), _) | (_, 408) => Outcome::ServerError,
-            (_, ..400) => Outcome::Ok,
-            (_, 401 | 403) => Outcome::Forbidden,
-            (_, 404 | 410) => Outcome::NotFound,
-            (_, ..500) => Outcome::ClientError,
-            _ => Outcome::Unsupported,
+            (Some(Class::Block), 402) => RequestOutcome::PaymentRequired,
+            (Some(Class::Block), _) => RequestOutcome::Blocked,
+            (Some(Class::Throttle), _) => RequestOutcome::Throttled,
+            (Some(Class::Overload | Class::Fault), _) | (_, 408) => RequestOutcome::ServerError,
+            (_, ..400) => RequestOutcome::Ok,
+            (_, 401 | 403) => RequestOutcome::Forbidden,
+            (_, 404 | 410) => RequestOutcome::NotFound,
+            (_, ..500) => RequestOutcome::ClientError,
+            _ => RequestOutcome::Unsupported,
         };
         Self { outcome, status: Some(status.as_u16()), message: None }
     }
@@ -58,24 +58,24 @@ impl Ending {
     pub fn of_refusal(failure: &Failure, status: Option<StatusCode>) -> Self {
         let status = status.map(|status| status.as_u16());
         let message = Some(failure.message.as_str().into());
-        Self { outcome: Outcome::Refused(failure.reason), status, message }
+        Self { outcome: RequestOutcome::Refused(failure.reason), status, message }
     }
 
     pub fn explanation(&self) -> &str {
         self.message.as_deref().unwrap_or(match self.outcome {
-            Outcome::Ok | Outcome::Refused(_) => "",
-            Outcome::Throttled => "The site refused it for the crawl's pace; try again later.",
-            Outcome::Blocked => "The site answered with a challenge or a ban; ask the site for access.",
-            Outcome::PaymentRequired => {
+            RequestOutcome::Ok | RequestOutcome::Refused(_) => "",
+            RequestOutcome::Throttled => "The site refused it for the crawl's pace; try again later.",
+            RequestOutcome::Blocked => "The site answered with a challenge or a ban; ask the site for access.",
+            RequestOutcome::PaymentRequired => {
                 "The site charges for this page, and the proxy never pays; ask the site for access."
             }
-            Outcome::ServerError => "The site failed to serve it; try again later.",
-            Outcome::Unsupported => "The site says that it cannot serve such a request.",
-            Outcome::Forbidden => "The site denies access to this URL; check the scraper's credentials.",
-            Outcome::NotFound => "The site has no such page.",
-            Outcome::ClientError => "The site rejected the request; check what the scraper sends.",
-            Outcome::CutShort => "The response broke off before its end; try again.",
-            Outcome::ClientGaveUp => {
+            RequestOutcome::ServerError => "The site failed to serve it; try again later.",
+            RequestOutcome::Unsupported => "The site says that it cannot serve such a request.",
+            RequestOutcome::Forbidden => "The site denies access to this URL; check the scraper's credentials.",
+            RequestOutcome::NotFound => "The site has no such page.",
+            RequestOutcome::ClientError => "The site rejected the request; check what the scraper sends.",
+            RequestOutcome::CutShort => "The response broke off before its end; try again.",
+            RequestOutcome::ClientGaveUp => {
                 "The client left before it had the whole response; if its timeout did that, raise it."
             }
         })
@@ -86,7 +86,7 @@ impl Ending {
     }
 }
 
-impl Outcome {
+impl RequestOutcome {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Ok => "ok",

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::Method;
 use url::{Position, Url};
 
-use super::{Ending, Outcome, Target};
+use super::{Ending, RequestOutcome, Target};
 use crate::net::origin::Origin;
 use crate::net::url_path::UrlPath;
 use crate::util::hash::hash;
@@ -55,7 +55,7 @@ impl SettledUrls {
         let progress = match location.and_then(|location| key_of(&url.join(location).ok()?)) {
             _ if ending.outcome.is_worth_a_later_run() => Progress::Failed,
             Some(next) => Progress::MovedTo(next),
-            None if is_partial && ending.outcome == Outcome::Ok => Progress::Begun,
+            None if is_partial && ending.outcome == RequestOutcome::Ok => Progress::Begun,
             None => Progress::Settled,
         };
         if self.0.len() < MAX_URLS || self.0.contains_key(&key) {

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{Ending, LimitHeaders, Outcome, RequestId, Span, WaitSource};
+use super::{Ending, LimitHeaders, RequestId, RequestOutcome, Span, WaitSource};
 use crate::error::{Failure, Reason};
 use crate::net::origin::Origin;
 use crate::politeness::Class;
@@ -63,9 +63,9 @@ impl Target {
     /// To have no robots.txt is an answer, and no loss. Nor is one that a client did not wait for.
     pub fn is_lost_by(&self, ending: &Ending) -> bool {
         match ending.outcome {
-            Outcome::Ok => false,
-            Outcome::NotFound | Outcome::Forbidden => self.subject == Subject::Page,
-            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.subject != Subject::RobotsTxt,
+            RequestOutcome::Ok => false,
+            RequestOutcome::NotFound | RequestOutcome::Forbidden => self.subject == Subject::Page,
+            RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.subject != Subject::RobotsTxt,
             _ => true,
         }
     }

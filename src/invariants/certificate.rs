@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustls::pki_types::UnixTime;
 
 use crate::net::origin::Host;
-use crate::tls::certificates::{self, Purpose};
+use crate::tls::certificates::{self, CertificateUse};
 use crate::tls::verifier::Verifier;
 use crate::tls::{Roots, certificate_pem, x509};
 
@@ -13,14 +13,14 @@ use crate::tls::{Roots, certificate_pem, x509};
 const NOW: Duration = Duration::from_secs(1_893_456_000);
 
 pub fn check(input: &[u8]) {
-    let trusted = certificates::parse(input, Purpose::Trust);
-    let Ok(chain) = certificates::parse(input, Purpose::Chain) else {
+    let trusted = certificates::parse(input, CertificateUse::Trust);
+    let Ok(chain) = certificates::parse(input, CertificateUse::Chain) else {
         assert!(trusted.is_err(), "a file that is no chain must hold no roots");
         return;
     };
     assert!(trusted.is_err() || trusted.as_ref() == Ok(&chain), "trust settings may only refuse a file");
     let as_pem: String = chain.iter().map(|der| certificate_pem(der)).collect();
-    assert_eq!(certificates::parse(as_pem.as_bytes(), Purpose::Chain).as_ref(), Ok(&chain));
+    assert_eq!(certificates::parse(as_pem.as_bytes(), CertificateUse::Chain).as_ref(), Ok(&chain));
 
     let (der, sent) = chain.split_first().expect("a file that is read has a certificate");
     let leaf = x509::fields(der).expect("what a file gave can be read again");

@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, join, sink};
 
-use crate::net::http1::{Client, ReplyMode, Server};
+use crate::net::http1::{Http1Client, ReplyMode, Server};
 
 struct Seen {
     response: Response<()>,
@@ -38,7 +38,7 @@ async fn read(bytes: &[u8], piece: usize) -> Option<Seen> {
     let (near, mut far) = duplex(piece.max(1));
     let bytes = bytes.to_vec();
     tokio::spawn(async move { far.write_all(&bytes).await });
-    let mut client = Client::new(Box::new(join(near, sink())));
+    let mut client = Http1Client::new(Box::new(join(near, sink())));
     let response = client.ask(&Request::new(()).into_parts().0).await.ok()?;
     let mut seen = Seen { response, pieces: Vec::new(), is_whole: true };
     while seen.is_whole

@@ -25,7 +25,7 @@ pub use lane::{CONSTRAINT_LINGER, Lane, PROPAGATION_TIME, Pace};
 pub use limits::{Limits, RobotsRole};
 pub use observation::Observation;
 pub use queue::Hold;
-pub use request::{Asked, Draw, HostRequest, LaneId, PermitState, Target};
+pub use request::{Asked, AttemptTarget, Draw, HostRequest, LaneId, PermitState};
 
 /// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
 pub type Seconds = f64;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 pub use super::lane::{LaneView, Lease, Share};
-use super::{Attribution, Draw, Outcome, Target};
+use super::{AttemptTarget, Attribution, Draw, Outcome};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PermitEvent {
@@ -11,7 +11,7 @@ pub enum PermitEvent {
     Sent {
         waited: bool,
         filled: bool,
-        target: Option<Target>,
+        target: Option<AttemptTarget>,
     },
     /// Only the sender knows the path, and so which lanes the outcome concerns.
     Ended(Box<(Outcome, Attribution)>),

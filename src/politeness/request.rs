@@ -86,7 +86,7 @@ impl Draw {
 
 /// What an attempt asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Target {
+pub struct AttemptTarget {
     /// A hash that is the same in every instance.
     pub url: u64,
     /// Requests with a body often share one URL, which then says nothing about what is asked for.
@@ -106,7 +106,7 @@ pub struct PermitState {
     /// Whether the host was in a group when the permit was given.
     pub in_group: bool,
     /// Set before the request is written. A tunnel has none.
-    pub target: Option<Target>,
+    pub target: Option<AttemptTarget>,
 }
 
 impl PermitState {
@@ -132,7 +132,7 @@ impl PermitState {
     }
 
     /// The target, if its URL says which page is asked for.
-    pub(super) fn page(&self) -> Option<Target> {
+    pub(super) fn page(&self) -> Option<AttemptTarget> {
         self.target.filter(|target| !target.has_body && self.is_for_a_page())
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::headers;
-use crate::fetch::Hold;
+use crate::fetch::HoldTime;
 use crate::settings::KeepWaiting;
 
 /// The products in `User-Agent` that are known to read past any number of them that we send.
@@ -32,7 +32,7 @@ const NO_HOLD: Duration = Duration::from_millis(200);
 pub struct Interims(OnceLock<Box<Mutex<Schedule>>>);
 
 struct Schedule {
-    hold: Arc<Hold>,
+    hold: Arc<HoldTime>,
     deadline: Instant,
     timer: Pin<Box<Sleep>>,
     last_heard: Instant,
@@ -43,7 +43,7 @@ struct Schedule {
 
 impl Interims {
     /// `deadline` is when the request can be held no longer. Returns where its attempts are to be noted.
-    pub fn start(&self, mode: KeepWaiting, head: &request::Parts, deadline: Instant) -> Option<Arc<Hold>> {
+    pub fn start(&self, mode: KeepWaiting, head: &request::Parts, deadline: Instant) -> Option<Arc<HoldTime>> {
         let is_wanted = match mode {
             KeepWaiting::Auto => is_from(&KNOWN_CLIENTS, &head.headers),
             KeepWaiting::Always => true,
@@ -52,7 +52,7 @@ impl Interims {
         if !is_wanted || head.version == Version::HTTP_10 || headers::asks_for_websocket(&head.headers) {
             return None;
         }
-        let hold = Arc::<Hold>::default();
+        let hold = Arc::<HoldTime>::default();
         let now = Instant::now();
         let timer = Box::pin(sleep_until(now + GAP));
         _ = self.0.set(Box::new(Mutex::new(Schedule {

@@ -12,11 +12,11 @@ use super::caller::Caller;
 use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
-use super::record::{Access, RequestRecord};
+use super::record::{AccessEntry, RequestRecord};
 use super::{HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_wishes, tunnel_fallback};
 use crate::cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Client, Counted, FetchStats, RequestContext, Source, Upgraded};
+use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
 use crate::history::{HeldBy, Trace};
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
@@ -31,7 +31,12 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
     let settings = connection.proxy.settings();
     let client = connection.peer.address.ip();
     let access = settings.log.access.then(|| {
-        Box::new(Access { client, method: request.method().clone(), uri: request.uri().clone(), began: Instant::now() })
+        Box::new(AccessEntry {
+            client,
+            method: request.method().clone(),
+            uri: request.uri().clone(),
+            began: Instant::now(),
+        })
     });
     let mut record = RequestRecord::new(connection, access);
     let counted = connection.proxy.tracker.begin_request(settings.max_requests);
@@ -205,10 +210,10 @@ impl Pipeline<'_> {
     async fn fetch(&mut self, context: &mut RequestContext, request: Request<Body>) -> Result<Response<Body>, Failure> {
         let proxy = &self.connection.proxy;
         let (result, stats) = match context.source {
-            Source::Site => proxy.fetcher.fetch(context, request).await,
-            Source::Cache => proxy.cache.fetch(&proxy.fetcher, context, request).await,
+            AnswerSource::Site => proxy.fetcher.fetch(context, request).await,
+            AnswerSource::Cache => proxy.cache.fetch(&proxy.fetcher, context, request).await,
             // Boxed, so that other requests do not carry its size.
-            Source::Store => Box::pin(proxy.cache.replay(context, request)).await,
+            AnswerSource::Store => Box::pin(proxy.cache.replay(context, request)).await,
         };
         self.record.stats = Some(stats);
         result
@@ -280,8 +285,8 @@ impl Pipeline<'_> {
         let trace = self.record.begin_trace(&head.method, &origin, "");
         let context = self.context(RequestFacts::of_origin(&origin), Asked::default(), &caller, trace)?;
         let (result, stats) = match context.source {
-            Source::Site | Source::Cache => connection.proxy.fetcher.tunnel(&context).await,
-            Source::Store => (Err(cache::not_stored()), FetchStats::default()),
+            AnswerSource::Site | AnswerSource::Cache => connection.proxy.fetcher.tunnel(&context).await,
+            AnswerSource::Store => (Err(cache::not_stored()), FetchStats::default()),
         };
         self.record.stats = Some(stats);
         connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
@@ -352,13 +357,13 @@ impl Pipeline<'_> {
     }
 }
 
-fn source(proxy: &Proxy, policy: &Policy) -> Source {
+fn source(proxy: &Proxy, policy: &Policy) -> AnswerSource {
     if proxy.is_offline {
-        Source::Store
+        AnswerSource::Store
     } else if policy.mode() == Mode::Enforce && proxy.cache.is_on(policy) {
-        Source::Cache
+        AnswerSource::Cache
     } else {
-        Source::Site
+        AnswerSource::Site
     }
 }
 

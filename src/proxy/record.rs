@@ -17,7 +17,7 @@ use super::connection::ClientConnection;
 use super::{Proxy, Run};
 use crate::error::{Failure, Reason};
 use crate::fetch::FetchStats;
-use crate::history::{Ending, OpenTrace, Outcome, RequestId, Subject, Target, Trace};
+use crate::history::{Ending, OpenTrace, RequestId, RequestOutcome, Subject, Target, Trace};
 use crate::net::origin::Origin;
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
@@ -36,7 +36,7 @@ pub struct RequestRecord {
     pub stats: Option<FetchStats>,
     pub come_back: Option<ComeBack>,
     /// Taken when its line is written.
-    access: Option<Box<Access>>,
+    access: Option<Box<AccessEntry>>,
     ending: Ending,
     /// Where the response sends the client on to.
     location: Option<HeaderValue>,
@@ -44,7 +44,7 @@ pub struct RequestRecord {
 }
 
 /// What the access log needs of a request.
-pub struct Access {
+pub struct AccessEntry {
     pub client: IpAddr,
     pub method: Method,
     pub uri: Uri,
@@ -52,7 +52,7 @@ pub struct Access {
 }
 
 impl RequestRecord {
-    pub fn new(connection: &ClientConnection, access: Option<Box<Access>>) -> Self {
+    pub fn new(connection: &ClientConnection, access: Option<Box<AccessEntry>>) -> Self {
         if let Some(run) = &connection.run {
             run.count_request();
         }
@@ -107,7 +107,8 @@ impl RequestRecord {
             self.location = response.headers().get(header::LOCATION).cloned();
         }
         self.log(reason.map(Reason::as_str), stats.attempts, stats.waited.as_millis() as u64);
-        self.is_streamed = stats.is_streamed && self.ending.outcome == Outcome::Ok && !response.body().is_end_stream();
+        self.is_streamed =
+            stats.is_streamed && self.ending.outcome == RequestOutcome::Ok && !response.body().is_end_stream();
         if let Some(host_stats) = &self.host_stats {
             let is_no_page = status.as_u16() < 400 && (self.is_streamed || !self.is_page());
             host_stats.absorb(
@@ -124,7 +125,7 @@ impl RequestRecord {
         if !self.is_streamed {
             return response;
         }
-        self.ending.outcome = Outcome::ClientGaveUp;
+        self.ending.outcome = RequestOutcome::ClientGaveUp;
         let left = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         response.map(|body| RecordedBody { left, body, record: self }.boxed_unsync())
     }
@@ -160,7 +161,7 @@ impl RequestRecord {
     }
 
     fn is_page(&self) -> bool {
-        self.ending.outcome == Outcome::Ok
+        self.ending.outcome == RequestOutcome::Ok
             && !matches!(self.ending.status, Some(301..=303 | 307 | 308))
             && self.open.as_ref().is_some_and(|open| open.trace.target.subject == Subject::Page)
     }
@@ -173,7 +174,7 @@ impl RequestRecord {
         if is_page && trace.steps().cache.is_some_and(|result| result != "miss") {
             host_stats.count(HostEvent::CachedPage);
         }
-        if self.ending.outcome == Outcome::ClientGaveUp {
+        if self.ending.outcome == RequestOutcome::ClientGaveUp {
             host_stats.count(HostEvent::GaveUp);
         }
     }
@@ -190,7 +191,7 @@ impl Drop for RequestRecord {
             if let Some(stats) = &self.host_stats {
                 stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]);
             }
-            self.log(Some(Outcome::ClientGaveUp.as_str()), attempts, waited_ms);
+            self.log(Some(RequestOutcome::ClientGaveUp.as_str()), attempts, waited_ms);
         }
         let Some(open) = &self.open else { return };
         if let Some(stats) = &self.host_stats {
@@ -230,11 +231,11 @@ impl hyper::body::Body for RecordedBody {
         let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
         self.left = self.left.map(|left| left.saturating_sub(data.map_or(0, |data| data.len() as u64)));
         if matches!(frame, Some(Err(_))) {
-            self.record.ending.outcome = Outcome::CutShort;
-        } else if self.record.ending.outcome != Outcome::CutShort
+            self.record.ending.outcome = RequestOutcome::CutShort;
+        } else if self.record.ending.outcome != RequestOutcome::CutShort
             && (data.is_none() || self.left == Some(0) || self.body.is_end_stream())
         {
-            self.record.ending.outcome = Outcome::Ok;
+            self.record.ending.outcome = RequestOutcome::Ok;
         }
         Poll::Ready(frame)
     }

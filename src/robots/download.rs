@@ -14,7 +14,7 @@ use super::file::RobotsFile;
 use super::texts::TextStore;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
-use crate::fetch::{Fetcher, RequestContext, Source};
+use crate::fetch::{AnswerSource, Fetcher, RequestContext};
 use crate::net::content_encoding;
 use crate::net::origin::Origin;
 use crate::net::stream::Body;
@@ -50,8 +50,8 @@ pub async fn fetch(
     pages: &Cache,
 ) -> Result<RobotsFile, DownloadError> {
     match (pages.saved_robots_txt(first).await, first.source) {
-        (Some((head, sent, _)), Source::Store) => return parse(&head, Some(&sent), LIFETIME, texts),
-        (None, Source::Store) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
+        (Some((head, sent, _)), AnswerSource::Store) => return parse(&head, Some(&sent), LIFETIME, texts),
+        (None, AnswerSource::Store) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
         (Some((head, sent, age)), _) if age < LIFETIME => return parse(&head, Some(&sent), LIFETIME - age, texts),
         _ => {}
     }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::Secret;
 use super::error::SettingsError;
-use super::layers::Section;
+use super::layers::SettingsSection;
 use super::values::{self, Invalid};
 
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn read(mut section: Section) -> Result<Self, SettingsError> {
+    pub fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let access = Self {
             users: section.get("users", users)?.unwrap_or_default(),
             allow_clients: section.get("allow_clients", values::networks)?.unwrap_or_default(),

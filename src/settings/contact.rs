@@ -23,13 +23,13 @@ const LIBRARY_URLS: [&str; 7] = [
 /// What a service may give a higher limit for.
 #[derive(Clone, Copy, Debug, strum::VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Sender {
+pub enum SenderProof {
     Key,
     Contact,
     Email,
 }
 
-impl Sender {
+impl SenderProof {
     pub fn is_shown_by(self, facts: &RequestFacts<'_>, contact: &str) -> bool {
         let agent =
             facts.headers.and_then(|headers| headers.get(header::USER_AGENT)?.to_str().ok()).unwrap_or_default();

@@ -38,7 +38,7 @@ pub struct Credentials {
 
 /// Which end of `a:b:c:d` is the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum FieldOrder {
     AddressFirst,
     AddressLast,
 }
@@ -47,20 +47,21 @@ pub enum Order {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Dialect {
     pub protocol: Protocol,
-    pub order: Option<Order>,
+    pub order: Option<FieldOrder>,
 }
 
-pub type Problem = &'static str;
+pub type ExitProblem = &'static str;
 
-pub const UNREADABLE: Problem = "is not an upstream proxy; write it as scheme://user:password@host:port, or host:port";
-pub const AMBIGUOUS: Problem =
+pub const UNREADABLE: ExitProblem =
+    "is not an upstream proxy; write it as scheme://user:password@host:port, or host:port";
+pub const AMBIGUOUS: ExitProblem =
     "can be read in two ways; write it as scheme://user:password@host:port, or set the pool's `format`";
 
 /// An address, and the user name and password that go with it.
 pub type Reading<'a> = ((Host, u16), Option<(&'a str, &'a str)>);
 
 impl ExitAddress {
-    pub fn parse(text: &str, dialect: Dialect) -> Result<Self, Problem> {
+    pub fn parse(text: &str, dialect: Dialect) -> Result<Self, ExitProblem> {
         let (protocol, rest) = match text.split_once("://").filter(|(scheme, _)| !scheme.contains([':', '@', ',', ';']))
         {
             Some((scheme, rest)) => (Some(Protocol::parse(scheme)?), rest.trim()),
@@ -74,7 +75,7 @@ impl ExitAddress {
             let before = &rest[..index];
             let after = &rest[index + 1..];
             let reading = |order, host, login| Some((order, (address(host)?, Some(pair(login)?))));
-            [reading(Order::AddressFirst, before, after), reading(Order::AddressLast, after, before)]
+            [reading(FieldOrder::AddressFirst, before, after), reading(FieldOrder::AddressLast, after, before)]
                 .into_iter()
                 .flatten()
         };
@@ -100,7 +101,7 @@ impl ExitAddress {
     }
 
     /// Only this form is percent-encoded.
-    fn from_url(protocol: Protocol, rest: &str) -> Option<Result<Self, Problem>> {
+    fn from_url(protocol: Protocol, rest: &str) -> Option<Result<Self, ExitProblem>> {
         let (credentials, authority) = rest.rsplit_once('@').map_or((None, rest), |(left, right)| (Some(left), right));
         let authority = authority.strip_suffix('/').unwrap_or(authority);
         let with_port = format!("{authority}:{}", protocol.default_port());
@@ -120,7 +121,7 @@ impl ExitAddress {
         })
     }
 
-    pub fn new(protocol: Protocol, ((host, port), pair): Reading<'_>) -> Result<Self, Problem> {
+    pub fn new(protocol: Protocol, ((host, port), pair): Reading<'_>) -> Result<Self, ExitProblem> {
         let pair = pair.filter(|&pair| pair != ("", ""));
         if protocol.is_socks() && pair.is_some_and(|(user, password)| user.len().max(password.len()) > 255) {
             return Err("has a user name or password over SOCKS5's limit of 255 bytes");
@@ -138,7 +139,7 @@ impl ExitAddress {
 }
 
 impl Protocol {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    pub fn parse(text: &str) -> Result<Self, ExitProblem> {
         text.trim().parse().map_err(|_| "has an unknown scheme; use http, https, socks5 or socks5h")
     }
 
@@ -156,8 +157,11 @@ impl Protocol {
 }
 
 /// The reading whose host looks most like one, or the one that `order` asks for.
-pub fn likeliest(mut readings: Vec<(Order, Reading<'_>)>, order: Option<Order>) -> Result<Reading<'_>, Problem> {
-    let rank = |(own, ((host, _), _)): &(Order, Reading<'_>)| (Some(*own) == order, likelihood(host));
+pub fn likeliest(
+    mut readings: Vec<(FieldOrder, Reading<'_>)>,
+    order: Option<FieldOrder>,
+) -> Result<Reading<'_>, ExitProblem> {
+    let rank = |(own, ((host, _), _)): &(FieldOrder, Reading<'_>)| (Some(*own) == order, likelihood(host));
     readings.sort_by_key(rank);
     let best = readings.pop().ok_or(UNREADABLE)?;
     if readings.last().is_some_and(|next| rank(next) == rank(&best)) { Err(AMBIGUOUS) } else { Ok(best.1) }

@@ -7,7 +7,7 @@ use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 
 use super::Secret;
 use super::error::SettingsError;
-use super::layers::Section;
+use super::layers::SettingsSection;
 use super::values::{self, Invalid};
 
 /// Longer than it takes the fleet to notice that an instance has fallen silent.
@@ -26,7 +26,10 @@ pub struct FleetSettings {
 }
 
 impl FleetSettings {
-    pub(super) fn read(mut section: Section, warnings: &mut Vec<String>) -> Result<Option<Self>, SettingsError> {
+    pub(super) fn read(
+        mut section: SettingsSection,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Self>, SettingsError> {
         let url = section.get("redis_url", url)?;
         let hash_secret = section.get("hash_secret", password)?.flatten();
         let password = section.get("redis_password", password)?.flatten();

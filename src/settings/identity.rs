@@ -4,7 +4,7 @@ use config::ValueKind;
 use url::Url;
 
 use super::error::SettingsError;
-use super::layers::Section;
+use super::layers::SettingsSection;
 use super::named_path::{NamedPath, read_path};
 use super::values::{self, Invalid, choice};
 
@@ -26,7 +26,7 @@ pub enum AgentForm {
 }
 
 impl IdentitySettings {
-    pub fn read(mut section: Section) -> Result<Option<Self>, SettingsError> {
+    pub fn read(mut section: SettingsSection) -> Result<Option<Self>, SettingsError> {
         const FORMS: &[(&str, AgentForm)] = &[("string", AgentForm::String), ("dictionary", AgentForm::Dictionary)];
         let key_file = read_path(&mut section, "key_file")?;
         let directory = section.get("directory", origin)?;

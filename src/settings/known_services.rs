@@ -3,17 +3,17 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::contact::Sender;
+use super::contact::SenderProof;
 use super::error::SettingsError;
 use super::host_pattern::Pattern;
-use super::layers::Section;
+use super::layers::SettingsSection;
 use super::path_patterns::Paths;
 use super::values::{self, choice};
 use crate::net::origin::{Host, Origin};
 
 static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
     let read = || {
-        let mut root = Section::of_text("known_services.toml", include_str!("known_services.toml"))?;
+        let mut root = SettingsSection::of_text("known_services.toml", include_str!("known_services.toml"))?;
         root.sections("hosts")?.into_iter().map(KnownService::read).collect::<Result<_, _>>()
     };
     read().expect("the tests read this file")
@@ -43,7 +43,7 @@ pub struct KnownService {
 pub struct ServicePath {
     pub(super) name: String,
     pub(super) paths: Paths,
-    pub(super) unless: Vec<Sender>,
+    pub(super) unless: Vec<SenderProof>,
     pub(super) until_counted: bool,
     pub(super) ceilings: Ceilings,
     pub(super) skips_robots: bool,
@@ -76,7 +76,7 @@ impl KnownService {
         format!("known:{}", self.name.to_lowercase().replace(' ', "-"))
     }
 
-    fn read(mut section: Section) -> Result<Self, SettingsError> {
+    fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let service = Self {
             name: section.require("name", values::text)?,
             limits: section.require("limits", values::text)?,
@@ -95,7 +95,7 @@ impl KnownService {
 }
 
 impl ServicePath {
-    fn read(mut section: Section) -> Result<Self, SettingsError> {
+    fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let path = Self {
             name: section.require("name", values::text)?,
             paths: section.require("path", Paths::parse)?,
@@ -109,7 +109,7 @@ impl ServicePath {
 }
 
 impl Ceilings {
-    fn read(section: &mut Section) -> Result<Self, SettingsError> {
+    fn read(section: &mut SettingsSection) -> Result<Self, SettingsError> {
         let max_rate = section.get("max_rate", values::rate)?;
         Ok(Self { max_rate, max_concurrency: section.get("max_concurrency", values::count)? })
     }

@@ -65,7 +65,7 @@ impl fmt::Display for Spot {
 }
 
 /// One table of the settings, as each source gives it. The first layer that has a key wins.
-pub struct Section {
+pub struct SettingsSection {
     prefix: String,
     layers: Vec<(Source, Table)>,
     known: Vec<&'static str>,
@@ -73,7 +73,7 @@ pub struct Section {
     policy_keys: &'static [&'static str],
 }
 
-impl Section {
+impl SettingsSection {
     pub fn root(
         Sources { flags, keywords, .. }: &Sources,
         environment: Map<String, String>,

@@ -45,7 +45,7 @@ use inherited::NoProxy;
 pub use inherited::{InheritedProxy, NODE_PROGRAMS};
 pub use known_services::KnownService;
 pub use layers::Sources;
-use layers::{ENV_PREFIX, Section};
+use layers::{ENV_PREFIX, SettingsSection};
 pub use named_path::NamedPath;
 use named_path::{read_path, read_paths};
 pub use policy::{CacheMode, Https, KeepWaiting, Mode, Policy, RobotsMode, Subresources};
@@ -97,7 +97,7 @@ impl Settings {
         let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
         environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
         let file = sources.settings_file();
-        let mut root = Section::root(sources, environment, file.as_deref(), policy::KEYS)?;
+        let mut root = SettingsSection::root(sources, environment, file.as_deref(), policy::KEYS)?;
 
         let listen = root.locate("listen", values::address)?;
         let access = Access::read(root.section("access")?)?;
@@ -210,7 +210,7 @@ impl Settings {
 }
 
 fn read_pools(
-    root: &mut Section,
+    root: &mut SettingsSection,
     rules: &mut Rules,
     environment: &[(String, String)],
 ) -> Result<Vec<PoolSettings>, SettingsError> {
@@ -258,7 +258,7 @@ pub struct TlsSettings {
 }
 
 impl TlsSettings {
-    fn read(mut section: Section) -> Result<Self, SettingsError> {
+    fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let extra_roots = read_paths(&mut section, "extra_roots")?;
         let own_ca = match (read_path(&mut section, "ca_cert")?, read_path(&mut section, "ca_key")?) {
             (Some(lone), None) | (None, Some(lone)) => {
@@ -280,7 +280,7 @@ pub struct LogSettings {
 }
 
 impl LogSettings {
-    fn read(mut section: Section) -> Result<Self, SettingsError> {
+    fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         const LEVELS: &[(&str, Level)] =
             &[("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
         let log = Self {

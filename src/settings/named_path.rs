@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::error::SettingsError;
-use super::layers::{Section, Source, Spot};
+use super::layers::{SettingsSection, Source, Spot};
 use super::values;
 
 /// A path, and the setting that named it.
@@ -13,13 +13,13 @@ pub struct NamedPath {
     pub spot: Spot,
 }
 
-pub fn read_path(section: &mut Section, key: &'static str) -> Result<Option<NamedPath>, SettingsError> {
+pub fn read_path(section: &mut SettingsSection, key: &'static str) -> Result<Option<NamedPath>, SettingsError> {
     let Some((text, spot)) = section.locate(key, values::text)? else { return Ok(None) };
     check_path(&text, &spot)?;
     Ok(Some(NamedPath { path: spot.resolve(&text), spot }))
 }
 
-pub fn read_paths(section: &mut Section, key: &'static str) -> Result<Vec<NamedPath>, SettingsError> {
+pub fn read_paths(section: &mut SettingsSection, key: &'static str) -> Result<Vec<NamedPath>, SettingsError> {
     let Some((texts, spot)) = section.locate(key, values::texts)? else { return Ok(Vec::new()) };
     texts.iter().try_for_each(|text| check_path(text, &spot))?;
     // A variable holds several paths as PATH does.

@@ -9,7 +9,7 @@ use http::{HeaderName, Method};
 use super::contact;
 use super::error::SettingsError;
 use super::known_services::KnownService;
-use super::layers::{Section, Spot};
+use super::layers::{SettingsSection, Spot};
 use super::named_path::check_path;
 use super::pools::DIRECT;
 use super::show::{Show, show};
@@ -49,7 +49,7 @@ macro_rules! policy {
         }
 
         impl Overrides {
-            pub fn read(section: &mut Section) -> Result<Self, SettingsError> {
+            pub fn read(section: &mut SettingsSection) -> Result<Self, SettingsError> {
                 let mut overrides = Self { $($key: section.locate(stringify!($key), $parse)?,)* };
                 overrides.settle_client_files().map(|()| overrides)
             }

@@ -8,9 +8,9 @@ use http::{HeaderName, Uri};
 
 use super::Secret;
 use super::error::SettingsError;
-use super::exit::{Dialect, Order};
+use super::exit::{Dialect, FieldOrder};
 use super::exit_list::{self, ListedExit};
-use super::layers::{Section, Spot};
+use super::layers::{SettingsSection, Spot};
 use super::named_path::{NamedPath, read_path, read_paths};
 use super::values::{self, Invalid, choice};
 use crate::net::origin::{Origin, Scheme};
@@ -68,12 +68,12 @@ pub struct Check {
 
 impl PoolSettings {
     pub fn read(
-        mut section: Section,
+        mut section: SettingsSection,
         earlier: &[Self],
         environment: &[(String, String)],
     ) -> Result<Self, SettingsError> {
-        const ORDERS: &[(&str, Order)] =
-            &[("host:port:user:pass", Order::AddressFirst), ("user:pass:host:port", Order::AddressLast)];
+        const ORDERS: &[(&str, FieldOrder)] =
+            &[("host:port:user:pass", FieldOrder::AddressFirst), ("user:pass:host:port", FieldOrder::AddressLast)];
         let (name, spot) =
             section.locate("name", values::text)?.ok_or_else(|| section.missing("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {

@@ -9,13 +9,13 @@ use super::error::SettingsError;
 use super::host_pattern::Pattern;
 use super::inherited::{InheritedProxy, NoProxy};
 use super::known_services::KnownService;
-use super::layers::{Section, Source, Spot};
+use super::layers::{SettingsSection, Source, Spot};
 use super::path_patterns::Paths;
 use super::path_rules::{self, PACE_KEYS};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
-use super::service_rules::Entry;
+use super::service_rules::ServiceEntry;
 use super::site_tls::ClientFiles;
 use crate::net::origin::{Origin, Scheme};
 use crate::politeness::routes::BudgetKind;
@@ -41,7 +41,7 @@ struct Rule {
 }
 
 impl Rules {
-    pub fn read(root: &mut Section) -> Result<Self, SettingsError> {
+    pub fn read(root: &mut SettingsSection) -> Result<Self, SettingsError> {
         let mut section = root.section("defaults")?;
         let default_overrides = Overrides::read(&mut section)?;
         section.finish()?;
@@ -226,14 +226,14 @@ impl Rules {
         &'a self,
         service: &'static KnownService,
         facts: RequestFacts<'a>,
-    ) -> Entry<impl Fn(&str) -> Option<&'a Overrides> + 'a> {
+    ) -> ServiceEntry<impl Fn(&str) -> Option<&'a Overrides> + 'a> {
         let names_host = move |rule: &Rule| rule.patterns.iter().any(|pattern| pattern.names(facts.origin));
         let rule_for = move |key: &str| {
             let setting = || self.for_path(&facts).filter(|rule| rule.overrides.spot(key).is_some());
             let of_host = || setting().find(|rule| rule.paths.is_none()).filter(|rule| names_host(rule));
             setting().find(|rule| rule.paths.is_some() && names_host(rule)).or_else(of_host).map(|rule| &rule.overrides)
         };
-        Entry { service, rule_for }
+        ServiceEntry { service, rule_for }
     }
 
     /// What the user's settings alone give an origin.
@@ -291,7 +291,7 @@ impl std::fmt::Display for Rule {
 }
 
 impl Rule {
-    fn read(mut section: Section) -> Result<Self, SettingsError> {
+    fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let patterns = section.get("match", Pattern::parse_list)?;
         let paths = section.get("path", Paths::parse)?;
         let overrides = Overrides::read(&mut section)?;

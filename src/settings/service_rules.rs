@@ -1,7 +1,7 @@
 //! What a known service makes of a request's policy and budgets, where the user's rules leave that to it.
 
 use super::budget::{BudgetKey, BudgetSpec};
-use super::contact::Sender;
+use super::contact::SenderProof;
 use super::known_services::{Ceilings, KnownService, ServicePath};
 use super::policy::{Overrides, Policy, RobotsMode, Sharing};
 use super::request_facts::RequestFacts;
@@ -12,12 +12,12 @@ use crate::politeness::routes::BudgetKind;
 pub(super) const SHARE_OF_RATE: f64 = 0.95;
 
 /// A service, and for each key the user's own rule, if one takes that key out of its hands.
-pub struct Entry<F> {
+pub struct ServiceEntry<F> {
     pub service: &'static KnownService,
     pub rule_for: F,
 }
 
-impl<'a, F: Fn(&str) -> Option<&'a Overrides>> Entry<F> {
+impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
     pub fn apply_to_host(&self, policy: &mut Policy) {
         policy.service = Some(self.service);
         self.in_force(self.service.ceilings).lower(policy);
@@ -97,7 +97,9 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> Entry<F> {
 impl KnownService {
     pub fn misses_a_contact(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
         self.asks_for_contact
-            && ![Sender::Contact, Sender::Email].iter().any(|sender| sender.is_shown_by(facts, &policy.contact))
+            && ![SenderProof::Contact, SenderProof::Email]
+                .iter()
+                .any(|sender| sender.is_shown_by(facts, &policy.contact))
     }
 }
 

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 pub use super::challenge::{is_challenge, may_be_challenge};
-use super::message::Message;
+use super::message::BodyMessage;
 use super::wording;
 
 /// A body with more bytes of text than this is a page, whatever it says.
@@ -27,7 +27,7 @@ pub fn may_hide_a_throttle(status: StatusCode) -> bool {
 
 /// `text` is the whole body. That of a success counts only if it is GraphQL's list of errors.
 pub fn throttle(status: StatusCode, text: &str) -> Option<Throttle> {
-    let message = if may_hide_a_throttle(status) { Message::read(text) } else { Message::of_graphql(text)? };
+    let message = if may_hide_a_throttle(status) { BodyMessage::read(text) } else { BodyMessage::of_graphql(text)? };
     let texts = || message.parts.iter().map(|part| part.text.as_str());
     if texts().map(str::len).sum::<usize>() > MAX_TEXT {
         return None;

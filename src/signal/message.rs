@@ -50,8 +50,8 @@ const LABELS: &[&str] =
     &["code", "error", "errorcode", "errorname", "errortype", "h1", "h2", "reason", "status", "title", "type"];
 
 #[derive(Default)]
-pub struct Message {
-    pub parts: Vec<Part>,
+pub struct BodyMessage {
+    pub parts: Vec<MessagePart>,
     /// If so, the order of the parts means nothing.
     pub is_json: bool,
     /// Whether a numeric code stands for a rate limit.
@@ -60,13 +60,13 @@ pub struct Message {
     pub wait: Option<f64>,
 }
 
-pub struct Part {
+pub struct MessagePart {
     pub text: String,
     /// Whether it is a title or an error's code.
     pub is_label: bool,
 }
 
-impl Message {
+impl BodyMessage {
     pub fn read(text: &str) -> Self {
         let mut message = Self::default();
         match serde_json::from_str(text) {
@@ -91,7 +91,7 @@ impl Message {
 
     fn add(&mut self, text: &str, is_label: bool) {
         if !text.trim().is_empty() {
-            self.parts.push(Part { text: text.trim().into(), is_label });
+            self.parts.push(MessagePart { text: text.trim().into(), is_label });
         }
     }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::world::{Page, World};
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
-use crate::politeness::{Asked, LaneId, Outcome, Setback, Target, Then, Tries};
+use crate::politeness::{Asked, AttemptTarget, LaneId, Outcome, Setback, Then, Tries};
 use crate::scheduler::{AcquireOptions, Scheduler, duration};
 
 const MAX_ATTEMPTS: u32 = 6;
@@ -79,7 +79,7 @@ impl Worker {
                     return false;
                 }
             };
-            let target = Target { url: page.number, has_body: false, is_retry: tries.attempts > 0 };
+            let target = AttemptTarget { url: page.number, has_body: false, is_retry: tries.attempts > 0 };
             permit.describe(target, Some(([192, 0, 2, 1], 80).into()));
             if !permit.wait_to_write().await {
                 continue;

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use time::{Duration, OffsetDateTime};
 
-use super::certificates::{self, Purpose};
+use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::pem_blocks::{self, certificate_pem};
 use super::x509;
@@ -54,7 +54,7 @@ impl Authority {
     }
 
     pub fn load(cert_path: &Path, key_path: &Path) -> Result<Self, TlsError> {
-        let chain = certificates::read(cert_path, Purpose::Chain).map_err(TlsError)?;
+        let chain = certificates::read(cert_path, CertificateUse::Chain).map_err(TlsError)?;
         let key = read_key(key_path)?;
         let unfit = |problem: &str| TlsError(format!("the certificate in {} {problem}", cert_path.display()));
         let (_, cert) = x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unfit("is damaged"))?;

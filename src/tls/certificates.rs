@@ -15,20 +15,20 @@ type Certificates = Vec<CertificateDer<'static>>;
 
 /// What a file's certificates are wanted for. Trust settings in the file concern only roots.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum CertificateUse {
     Trust,
     Chain,
 }
 
 /// At least one certificate.
-pub fn read(path: &Path, purpose: Purpose) -> Result<Certificates, String> {
+pub fn read(path: &Path, purpose: CertificateUse) -> Result<Certificates, String> {
     let name = path.display();
     let bytes = files::read_bytes(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     parse(&bytes, purpose).map_err(|problem| format!("{name} {problem}"))
 }
 
 /// An error completes a sentence that begins with the file's name.
-pub fn parse(bytes: &[u8], purpose: Purpose) -> Result<Certificates, String> {
+pub fn parse(bytes: &[u8], purpose: CertificateUse) -> Result<Certificates, String> {
     const EXPECTED: &str = "expected PEM (-----BEGIN CERTIFICATE-----), DER or PKCS#7";
     if is_der(bytes) {
         return from_der(bytes).ok_or_else(|| {
@@ -39,7 +39,7 @@ pub fn parse(bytes: &[u8], purpose: Purpose) -> Result<Certificates, String> {
         return Err("has a DER certificate after text; give it a file of its own, or save it as PEM".into());
     }
     let mut found = Vec::new();
-    for pem_blocks::Block { label, line, contents, .. } in pem_blocks::parse(bytes)? {
+    for pem_blocks::PemBlock { label, line, contents, .. } in pem_blocks::parse(bytes)? {
         let damaged = || format!("has a damaged or cut-off certificate at line {line}; copy that block again");
         match label.as_str() {
             "CERTIFICATE" | "X509 CERTIFICATE" | "X.509 CERTIFICATE" | "PKCS7" | "CMS" => {
@@ -47,7 +47,7 @@ pub fn parse(bytes: &[u8], purpose: Purpose) -> Result<Certificates, String> {
             }
             "TRUSTED CERTIFICATE" => {
                 let (certificate, settings) = split_certificate(&contents).ok_or_else(damaged)?;
-                if purpose == Purpose::Trust && !is_trusted_for_servers(settings).ok_or_else(damaged)? {
+                if purpose == CertificateUse::Trust && !is_trusted_for_servers(settings).ok_or_else(damaged)? {
                     return Err(format!(
                         "has a TRUSTED CERTIFICATE at line {line} that is marked as not trusted for servers; remove it"
                     ));
@@ -158,7 +158,11 @@ mod tests {
             [&a[..], b"\n", &b, b"\r\n"].concat(),
         ];
         for (number, form) in forms.iter().enumerate() {
-            assert_eq!(parse(form, Purpose::Trust), Ok(vec![a.clone().into(), b.clone().into()]), "form {number}");
+            assert_eq!(
+                parse(form, CertificateUse::Trust),
+                Ok(vec![a.clone().into(), b.clone().into()]),
+                "form {number}"
+            );
         }
     }
 
@@ -168,7 +172,7 @@ mod tests {
         let unmarked: Vec<u8> = pem.iter().flat_map(|&byte| [byte, 0]).collect();
         let marked = [b"\xff\xfe", &unmarked[..]].concat();
         for file in [unmarked, [&pem[..], &marked].concat(), [&marked[..], &pem].concat()] {
-            assert!(parse(&file, Purpose::Trust).unwrap_err().contains("UTF-16"));
+            assert!(parse(&file, CertificateUse::Trust).unwrap_err().contains("UTF-16"));
         }
     }
 
@@ -180,21 +184,21 @@ mod tests {
         for end in 6..second.len() - 1 {
             for after in ["", &format!("\n{first}")] {
                 let problem =
-                    parse(format!("{first}{}{after}", &second[..end]).as_bytes(), Purpose::Trust).unwrap_err();
+                    parse(format!("{first}{}{after}", &second[..end]).as_bytes(), CertificateUse::Trust).unwrap_err();
                 assert!(problem.contains(&line), "{end}: {problem}");
             }
         }
         let headless = format!("{first}{}", &second[40..]);
-        assert!(parse(headless.as_bytes(), Purpose::Trust).unwrap_err().contains("cut off"));
+        assert!(parse(headless.as_bytes(), CertificateUse::Trust).unwrap_err().contains("cut off"));
     }
 
     #[test]
     fn der_that_is_cut_or_followed_by_something_else_is_refused() {
         let der = certificate();
-        assert!((0..der.len()).all(|end| parse(&der[..end], Purpose::Trust).is_err()));
-        assert!(parse(&[&der[..], &der[..50]].concat(), Purpose::Trust).is_err());
+        assert!((0..der.len()).all(|end| parse(&der[..end], CertificateUse::Trust).is_err()));
+        assert!(parse(&[&der[..], &der[..50]].concat(), CertificateUse::Trust).is_err());
         let after_pem = [certificate_pem(&der).as_bytes(), &der].concat();
-        assert!(parse(&after_pem, Purpose::Trust).unwrap_err().contains("DER certificate after text"));
+        assert!(parse(&after_pem, CertificateUse::Trust).unwrap_err().contains("DER certificate after text"));
     }
 
     #[test]
@@ -203,8 +207,8 @@ mod tests {
         let for_mail = [0x30, 12, 0x30, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 4];
         for settings in [&rejected[..], &for_mail] {
             let file = trusted(&certificate(), settings);
-            assert!(parse(file.as_bytes(), Purpose::Trust).unwrap_err().contains("not trusted for servers"));
-            assert!(parse(file.as_bytes(), Purpose::Chain).is_ok());
+            assert!(parse(file.as_bytes(), CertificateUse::Trust).unwrap_err().contains("not trusted for servers"));
+            assert!(parse(file.as_bytes(), CertificateUse::Chain).is_ok());
         }
     }
 }

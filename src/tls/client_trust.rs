@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
 use super::Roots;
-use super::certificates::{self, Purpose};
+use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::pem_blocks::certificate_pem;
 use crate::settings::NODE_PROGRAMS;
@@ -80,7 +80,7 @@ impl ClientTrust {
 
     /// Whether the scraper has been set up already for the daemon that has this CA.
     pub fn includes(&self, ca_pem: &[u8]) -> bool {
-        certificates::parse(ca_pem, Purpose::Chain).is_ok_and(|chain| self.named.contains(&hash(&*chain[0])))
+        certificates::parse(ca_pem, CertificateUse::Chain).is_ok_and(|chain| self.named.contains(&hash(&*chain[0])))
     }
 }
 
@@ -120,7 +120,7 @@ fn read(variable: &str, path: &Path) -> Result<Certificates, TlsError> {
     if path.is_dir() {
         return Ok(rustls_native_certs::load_certs_from_paths(None, Some(path)).certs);
     }
-    certificates::read(path, Purpose::Trust)
+    certificates::read(path, CertificateUse::Trust)
         .map_err(|problem| TlsError(format!("{variable}: {problem}; mend that, or unset the variable")))
 }
 

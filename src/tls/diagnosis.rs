@@ -4,7 +4,7 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use x509_parser::oid_registry::{OID_PKCS1_MD5WITHRSAENC, OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
 use x509_parser::prelude::{X509Certificate, X509Version};
 
-use super::root::Role;
+use super::root::RootRole;
 use super::{Rejection, Roots, x509};
 
 /// x509-parser has no name for it.
@@ -61,7 +61,7 @@ fn unfit_root(
     now: UnixTime,
 ) -> Option<Rejection> {
     let sent: Vec<_> = sent.iter().filter_map(x509::fields).collect();
-    for root in roots.iter().filter(|root| root.role != Role::Authority || !root.is_in_date(now)) {
+    for root in roots.iter().filter(|root| root.role != RootRole::Authority || !root.is_in_date(now)) {
         let certificate = x509::fields(&root.der)?;
         let subject = certificate.subject();
         if sent.iter().chain([leaf]).any(|child| child.issuer() == subject) {

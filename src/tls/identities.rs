@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use x509_parser::asn1_rs::{Any, FromDer};
 
-use super::certificates::{self, Purpose};
+use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::{pem_blocks, x509};
 use crate::settings::{ClientFiles, Rules};
@@ -23,7 +23,7 @@ impl Identities {
         for (files, cert_spot, key_spot) in rules.client_files() {
             let bad_cert = |problem: String| TlsError(cert_spot.error(problem).to_string());
             let bad_key = |problem: String| TlsError(key_spot.error(problem).to_string());
-            let mut chain = certificates::read(&files.cert, Purpose::Chain).map_err(bad_cert)?;
+            let mut chain = certificates::read(&files.cert, CertificateUse::Chain).map_err(bad_cert)?;
             let key = read_key(&files.key).map_err(bad_key)?;
             let own = chain.iter().position(|der| belongs_to(der, &*key)).ok_or_else(|| {
                 let cert = files.cert.display();

@@ -12,7 +12,7 @@ use url::Url;
 use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
 use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate};
 
-use super::certificates::{self, Purpose};
+use super::certificates::{self, CertificateUse};
 use super::{Rejection, x509};
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -39,8 +39,9 @@ impl Issuers {
     }
 
     pub fn record(&self, address: Url, body: Result<Vec<u8>, String>) {
-        let parse =
-            |body: Vec<u8>| certificates::parse(&body, Purpose::Chain).map_err(|_| "no certificate there".into());
+        let parse = |body: Vec<u8>| {
+            certificates::parse(&body, CertificateUse::Chain).map_err(|_| "no certificate there".into())
+        };
         let fetched = body.and_then(parse);
         let expiry = Instant::now() + if fetched.is_ok() { LIFETIME } else { FAILURE_LIFETIME };
         self.0.lock().put(address, (fetched, expiry));

@@ -32,7 +32,7 @@ pub use crypto::{ALPN_HTTP2, server_name};
 pub use error::TlsError;
 pub use identities::{Identities, read_key_der};
 pub use leaves::{Leaves, Offer};
-pub use old_hello::{Choice, offer_old_tls};
+pub use old_hello::{ServerChoice, offer_old_tls};
 pub use own_certificate::{OwnCertificate, is_from_a_browser};
 #[cfg(any(test, fuzzing))]
 pub use pem_blocks::certificate_pem;

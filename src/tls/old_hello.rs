@@ -27,14 +27,14 @@ const SERVER_HELLO: u8 = 2;
 const TLS12: [u8; 2] = [3, 3];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Choice {
+pub enum ServerChoice {
     Old,
     /// A version and suite that rustls has. The curve or the signature may still be one that it lacks.
     Modern,
 }
 
 /// What the site chooses from a wide offer, if it takes any. The handshake is left there.
-pub async fn offer_old_tls(mut stream: Stream, host: &Host) -> Option<Choice> {
+pub async fn offer_old_tls(mut stream: Stream, host: &Host) -> Option<ServerChoice> {
     stream.write_all(&hello(host)).await.ok()?;
     stream.flush().await.ok()?;
     // The record's head, the message's head, the version, the random bytes, and the length of the session id.
@@ -46,7 +46,7 @@ pub async fn offer_old_tls(mut stream: Stream, host: &Host) -> Option<Choice> {
     stream.read_exact(&mut start[6..]).await.ok()?;
     stream.read_exact(&mut vec![0; start[43].into()]).await.ok()?;
     let suite = stream.read_u16().await.ok()?;
-    Some(if start[9..11] == TLS12 && MODERN_SUITES.contains(&suite) { Choice::Modern } else { Choice::Old })
+    Some(if start[9..11] == TLS12 && MODERN_SUITES.contains(&suite) { ServerChoice::Modern } else { ServerChoice::Old })
 }
 
 fn hello(host: &Host) -> Vec<u8> {

@@ -7,7 +7,7 @@ use memchr::memmem;
 const DASHES: &str = "-----";
 const BEGIN: &str = "-----BEGIN ";
 
-pub struct Block {
+pub struct PemBlock {
     pub label: String,
     pub line: usize,
     /// Empty if the block is encrypted.
@@ -16,7 +16,7 @@ pub struct Block {
 }
 
 /// An error completes a sentence that begins with the file's name. It never quotes a block, which may be a key.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
+pub fn parse(bytes: &[u8]) -> Result<Vec<PemBlock>, String> {
     let text = ascii_lines(bytes)?;
     let mut blocks = Vec::new();
     let mut rest = text.as_str();
@@ -39,7 +39,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, String> {
         let digits: String = body.chars().filter(|c| !c.is_ascii_whitespace()).collect();
         let contents = BASE64_STANDARD_NO_PAD.decode(if is_encrypted { "" } else { digits.trim_end_matches('=') });
         let contents = contents.map_err(|_| format!("has a damaged block at line {line}; copy that block again"))?;
-        blocks.push(Block { label: label.into(), line, contents, is_encrypted });
+        blocks.push(PemBlock { label: label.into(), line, contents, is_encrypted });
         rest = after;
         line += lines_in(body);
     }

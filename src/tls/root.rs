@@ -9,12 +9,12 @@ use crate::net::origin::Host;
 #[derive(Clone, Debug)]
 pub struct Root {
     pub der: CertificateDer<'static>,
-    pub role: Role,
+    pub role: RootRole,
     validity: Validity,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum RootRole {
     /// A CA's certificate. It vouches for what it has signed.
     Authority,
     /// A site's own certificate. It vouches only for itself.
@@ -47,12 +47,12 @@ impl Root {
 }
 
 /// `CA:TRUE` alone does not show a CA, because `openssl req -x509` puts it in a server's certificate too.
-fn role_of(certificate: &X509Certificate<'_>) -> Role {
+fn role_of(certificate: &X509Certificate<'_>) -> RootRole {
     let common_name = x509::common_name(certificate).unwrap_or_default();
     if certificate.version() == X509Version::V1 {
         // It has no way to mark a CA, so it is one only if no site could go by its name.
         let is_root = certificate.subject() == certificate.issuer() && host_in(common_name).is_none();
-        return if is_root { Role::Authority } else { Role::PinLikeAuthority };
+        return if is_root { RootRole::Authority } else { RootRole::PinLikeAuthority };
     }
     let key_usage = certificate.key_usage().ok().flatten();
     let key_usage = key_usage.as_ref();
@@ -74,11 +74,11 @@ fn role_of(certificate: &X509Certificate<'_>) -> Role {
         None => !names_a_site && !is_for_servers,
     };
     if certificate.is_ca() && is_authority {
-        Role::Authority
+        RootRole::Authority
     } else if certificate.is_ca() || signs_certificates == Some(true) {
-        Role::PinLikeAuthority
+        RootRole::PinLikeAuthority
     } else {
-        Role::Pin
+        RootRole::Pin
     }
 }
 
@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     /// `marks` has a word for each extension.
-    fn role(common_name: &str, marks: &str) -> Role {
+    fn role(common_name: &str, marks: &str) -> RootRole {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, common_name);
         for mark in marks.split_whitespace() {
@@ -113,23 +113,23 @@ mod tests {
     #[test]
     fn a_ca_is_told_from_a_sites_own_certificate() {
         for (common_name, marks, expected) in [
-            ("Example Root", "CA:TRUE keyCertSign", Role::Authority),
-            ("test-ca", "CA:TRUE", Role::Authority),
-            ("ca.example.test", "CA:TRUE keyCertSign", Role::Authority),
-            ("kubernetes", "CA:TRUE keyCertSign digitalSignature kubernetes", Role::Authority),
-            ("R3", "CA:TRUE keyCertSign serverAuth", Role::Authority),
-            ("printer", "CA:TRUE printer", Role::PinLikeAuthority),
-            ("printer", "CA:TRUE serverAuth", Role::PinLikeAuthority),
-            ("printer", "CA:TRUE digitalSignature", Role::PinLikeAuthority),
-            ("printer", "CA:TRUE keyCertSign serverAuth printer", Role::PinLikeAuthority),
-            ("Vault", "CA:TRUE keyCertSign example.test", Role::Authority),
-            ("printer", "CA:TRUE keyCertSign digitalSignature printer.test", Role::PinLikeAuthority),
-            ("printer", "keyCertSign", Role::PinLikeAuthority),
-            ("localhost", "CA:TRUE", Role::PinLikeAuthority),
-            ("*.example.test", "CA:TRUE", Role::PinLikeAuthority),
-            ("192.0.2.1", "CA:TRUE", Role::PinLikeAuthority),
-            ("Example Root", "CA:FALSE", Role::Pin),
-            ("printer", "printer", Role::Pin),
+            ("Example Root", "CA:TRUE keyCertSign", RootRole::Authority),
+            ("test-ca", "CA:TRUE", RootRole::Authority),
+            ("ca.example.test", "CA:TRUE keyCertSign", RootRole::Authority),
+            ("kubernetes", "CA:TRUE keyCertSign digitalSignature kubernetes", RootRole::Authority),
+            ("R3", "CA:TRUE keyCertSign serverAuth", RootRole::Authority),
+            ("printer", "CA:TRUE printer", RootRole::PinLikeAuthority),
+            ("printer", "CA:TRUE serverAuth", RootRole::PinLikeAuthority),
+            ("printer", "CA:TRUE digitalSignature", RootRole::PinLikeAuthority),
+            ("printer", "CA:TRUE keyCertSign serverAuth printer", RootRole::PinLikeAuthority),
+            ("Vault", "CA:TRUE keyCertSign example.test", RootRole::Authority),
+            ("printer", "CA:TRUE keyCertSign digitalSignature printer.test", RootRole::PinLikeAuthority),
+            ("printer", "keyCertSign", RootRole::PinLikeAuthority),
+            ("localhost", "CA:TRUE", RootRole::PinLikeAuthority),
+            ("*.example.test", "CA:TRUE", RootRole::PinLikeAuthority),
+            ("192.0.2.1", "CA:TRUE", RootRole::PinLikeAuthority),
+            ("Example Root", "CA:FALSE", RootRole::Pin),
+            ("printer", "printer", RootRole::Pin),
         ] {
             assert_eq!(role(common_name, marks), expected, "{common_name}: {marks}");
         }

@@ -2,10 +2,10 @@
 
 use rustls::pki_types::{CertificateDer, UnixTime};
 
-use super::certificates::{self, Purpose};
+use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::pem_blocks::certificate_pem;
-use super::root::{Role, Root};
+use super::root::{Root, RootRole};
 use crate::net::origin::Host;
 use crate::settings::NamedPath;
 
@@ -31,7 +31,7 @@ impl Roots {
 
     pub fn with(mut self, files: &[NamedPath]) -> Result<Self, TlsError> {
         for file in files {
-            let found = certificates::read(&file.path, Purpose::Trust);
+            let found = certificates::read(&file.path, CertificateUse::Trust);
             let found = found.map_err(|problem| TlsError(file.spot.error(problem).to_string()))?;
             self.extra.extend(found.into_iter().filter_map(Root::new));
         }
@@ -55,13 +55,13 @@ impl Roots {
     /// For clients, which check certificates themselves in a tunnel. A bundle cannot mark a pin, so we add none that
     /// a client would let sign for other sites.
     pub fn to_pem(&self) -> String {
-        let extra = self.extra.iter().filter(|root| root.role != Role::PinLikeAuthority);
+        let extra = self.extra.iter().filter(|root| root.role != RootRole::PinLikeAuthority);
         pem_of_those_in_date(extra.chain(&self.system))
     }
 
     /// For a library that lets every root sign, and connects only to `host`. Other hosts' pins are left out.
     pub fn to_pem_for(&self, host: &Host) -> String {
-        pem_of_those_in_date(self.iter().filter(|root| root.role == Role::Authority || root.is_for(host)))
+        pem_of_those_in_date(self.iter().filter(|root| root.role == RootRole::Authority || root.is_for(host)))
     }
 }
 

@@ -9,7 +9,7 @@ use x509_parser::prelude::X509Certificate;
 
 use super::crypto::{provider, server_name};
 use super::issuers::Issuers;
-use super::root::{Role, Root};
+use super::root::{Root, RootRole};
 use super::{Rejection, Roots, diagnosis, x509};
 use crate::net::origin::Host;
 
@@ -25,7 +25,7 @@ impl Verifier {
     pub fn new(roots: &Roots) -> Self {
         let algorithms = provider().signature_verification_algorithms;
         let mut authorities = Vec::new();
-        for root in roots.iter().filter(|root| root.role == Role::Authority) {
+        for root in roots.iter().filter(|root| root.role == RootRole::Authority) {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates([root.der.clone()]);
             authorities.extend(store.roots.pop().map(|anchor| (root.clone(), anchor)));

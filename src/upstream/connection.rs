@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::pool::ExitSlot;
 use super::route::MAX_IDLE_TIME;
 use super::{Route, StreamSlot};
-use crate::net::http1::Client;
+use crate::net::http1::Http1Client;
 use crate::net::stream::Deadline;
 
 /// The most idle connections, and the most routes, that are kept.
@@ -23,7 +23,7 @@ const MAX_IDLE: usize = 2048;
 const LATE_UPLOAD_TIME: Duration = Duration::from_secs(600);
 
 pub enum Sender {
-    Http1(Box<Client>),
+    Http1(Box<Http1Client>),
     Http2(Arc<StreamSlot>),
 }
 
@@ -80,7 +80,7 @@ struct Idle {
 }
 
 struct IdleConnection {
-    client: Box<Client>,
+    client: Box<Http1Client>,
     timer: Deadline,
     site_ip: Option<IpAddr>,
     since: Instant,

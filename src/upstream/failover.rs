@@ -8,7 +8,7 @@ use tokio::task::unconstrained;
 use tokio::time::Instant;
 
 use super::login::Login;
-use super::pool::{Exit, ExitPreference, ExitSlot, FAILURES_TO_EJECT, Pool, Suspect, Turn};
+use super::pool::{Exit, ExitPreference, ExitSlot, ExitTurn, FAILURES_TO_EJECT, Pool, Suspect};
 use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Failure, Reason, Retryability};
 use crate::politeness::QueuePosition;
@@ -109,7 +109,7 @@ impl ExitFailover {
     }
 
     /// A place among the host's requests that want the same exits.
-    pub fn join_turns(&self, position: QueuePosition) -> Option<Turn> {
+    pub fn join_turns(&self, position: QueuePosition) -> Option<ExitTurn> {
         let key = hash((&self.route.origin.host, &self.preference.session, self.preference.pinned));
         Some(self.pool.as_ref()?.turns.join(key, position))
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::net::http1::Client;
+use crate::net::http1::Http1Client;
 use crate::net::origin::Origin;
 use crate::net::stream::Stream;
 use http::{HeaderValue, Method, Request, Response, header};
@@ -19,7 +19,7 @@ pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderVal
         request = request.header(header::PROXY_AUTHORIZATION, value);
     }
     let (head, ()) = request.body(()).map_err(io::Error::other)?.into_parts();
-    let mut client = Client::new(exit);
+    let mut client = Http1Client::new(exit);
     let response = client.ask(&head).await.map_err(io::Error::other)?;
     let is_open = response.status().is_success();
     Ok(if is_open { ConnectReply::Open(client.into_stream()) } else { ConnectReply::Refused(response) })

@@ -11,7 +11,7 @@ use url::{Position, Url};
 use super::Route;
 use super::dial::Dialer;
 use crate::error::{Failure, Reason, root_cause};
-use crate::net::http1::Client;
+use crate::net::http1::Http1Client;
 use crate::net::origin::{Origin, Scheme};
 use crate::util::single_flight::Joined;
 
@@ -50,7 +50,7 @@ impl Dialer {
         Err("too many redirects".into())
     }
 
-    async fn get(&self, site: &Route, address: &Url) -> Result<(Response<()>, Client), String> {
+    async fn get(&self, site: &Route, address: &Url) -> Result<(Response<()>, Http1Client), String> {
         let origin = Origin::of_url(address).map_err(|error| error.to_string())?;
         let route = Route::plain(origin, site.hop.clone());
         if route.hop.is_some() {
@@ -65,7 +65,7 @@ impl Dialer {
                 Err(error) => Err(error),
             },
         };
-        let mut client = Client::new(stream.map_err(|error| cause(error.failure))?);
+        let mut client = Http1Client::new(stream.map_err(|error| cause(error.failure))?);
         let request = Request::get(&address[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, route.origin.host_field())
             .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
@@ -75,7 +75,7 @@ impl Dialer {
     }
 }
 
-async fn read_body(client: &mut Client) -> Result<Vec<u8>, String> {
+async fn read_body(client: &mut Http1Client) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
     while let Some(frame) = poll_fn(|cx| client.poll_frame(cx)).await {
         body.extend(frame.map_err(|error| root_cause(&error))?.into_data().unwrap_or_default());

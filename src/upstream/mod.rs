@@ -39,12 +39,12 @@ pub use h2_connections::StreamSlot;
 use h2_connections::{H2Connections, Http1Reason};
 pub use login::{Login, Logins, offers_login};
 use pool::ExitSlot;
-pub use pool::{Backend, ExitState, Pool, Traffic, Turn};
+pub use pool::{Backend, ExitState, ExitTurn, Pool, Traffic};
 pub use provider_errors::{is_sites_ban, judge};
 pub use route::Route;
 
 use crate::error::{AttemptError, Failure, Reason, Retryability};
-use crate::net::http1::Client;
+use crate::net::http1::Http1Client;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::Stream;
 use crate::settings::PoolSettings;
@@ -232,7 +232,7 @@ impl Upstream {
             if offers_http2 {
                 self.h2.note_http1(&route.origin, Http1Reason::Chosen);
             }
-            return Ok(idle.adopt(Sender::Http1(Box::new(Client::new(opened.stream))), route, site_ip));
+            return Ok(idle.adopt(Sender::Http1(Box::new(Http1Client::new(opened.stream))), route, site_ip));
         }
         // If another dial finished first, its connection is used and this one is dropped.
         if let Some(connection) = self.join(&route, max_idle) {

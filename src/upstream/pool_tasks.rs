@@ -16,7 +16,7 @@ use super::pool::{Backend, Exit, ExitState, Pool, Suspect};
 use super::provider_errors;
 use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability, root_cause};
-use crate::net::http1::Client;
+use crate::net::http1::Http1Client;
 use crate::settings::Check;
 
 /// A file is read once it has looked the same twice, this far apart.
@@ -112,7 +112,7 @@ async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> R
         .header(header::HOST, check.origin.host_field())
         .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
     let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
-    let asking = async { Client::new(dialled.stream).ask(&route.address(&head)).await };
+    let asking = async { Http1Client::new(dialled.stream).ask(&route.address(&head)).await };
     let failed = |cause: &str| {
         let message = format!("The check through {} failed ({cause}).", exit.label);
         AttemptError::sent(Reason::UpstreamProxy, Retryability::Transient, message)

@@ -10,7 +10,7 @@ use super::Route;
 use super::dial::{Dialer, Dialled};
 use super::pool::ExitSlot;
 use crate::error::{AttemptError, ExitFault, Reason, Retryability, TunnelCause};
-use crate::tls::{self, Choice, Problem, Rejection};
+use crate::tls::{self, Problem, Rejection, ServerChoice};
 use crate::util::hash::hash;
 
 /// One dial makes at most this many fetches, in this time.
@@ -48,10 +48,10 @@ impl Dialer {
                         break Problem::NeedsTunnel(TunnelCause::OldTls);
                     }
                     match (matches!(problem, Problem::Closed(_)), self.offer_old_tls(route).await) {
-                        (false, Some(Choice::Old)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
+                        (false, Some(ServerChoice::Old)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
                         // Old Windows servers refuse by closing, and some servers choke on a new hello alone. A busy
                         // site can look like either, which is why it must happen twice.
-                        (true, Some(Choice::Old)) | (false, Some(_)) => has_answered_old_hello = true,
+                        (true, Some(ServerChoice::Old)) | (false, Some(_)) => has_answered_old_hello = true,
                         _ => break problem,
                     }
                 }
@@ -86,7 +86,7 @@ impl Dialer {
         })
     }
 
-    async fn offer_old_tls(&self, route: &Route) -> Option<Choice> {
+    async fn offer_old_tls(&self, route: &Route) -> Option<ServerChoice> {
         let asking = async {
             let stream = self.open_raw(route, None, OLD_TLS_CHECK_TIME).await.ok()?.stream;
             tls::offer_old_tls(stream, route.tls_name()).await

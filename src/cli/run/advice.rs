@@ -4,7 +4,7 @@ use super::tally::{HostTally, RunFacts};
 use crate::admin::{HoldCause, HostReport};
 use crate::cli::table::{counted, span};
 use crate::error::Reason;
-use crate::history::{Finding, Outcome};
+use crate::history::{Finding, RequestOutcome};
 
 /// Advice is given if causes that have a cure held a host for this share of a run, and for this long.
 const NOTABLE_SHARE: f64 = 0.5;
@@ -30,31 +30,32 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
             format!("the pause of {host} outlasted `max_wait`; raise that and the scraper's timeout, or run the lost URLs later")
         };
         Some(match count.reason {
-            Outcome::ClientGaveUp if run.was_interrupted => return None,
-            Outcome::ClientGaveUp if held >= HELD_SECONDS => format!(
+            RequestOutcome::ClientGaveUp if run.was_interrupted => return None,
+            RequestOutcome::ClientGaveUp if held >= HELD_SECONDS => format!(
                 "the scraper gave up on a request that had been held for {}; raise its timeout above `max_wait`, or lower `max_wait`",
                 span(held)
             ),
-            Outcome::ClientGaveUp => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
-            Outcome::Refused(Reason::Paused) if is_paused => outlasted(),
-            Outcome::Throttled if is_paused && held >= HELD_SECONDS => outlasted(),
-            Outcome::Refused(Reason::Paused | Reason::QueueTimeout) => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
-            Outcome::Throttled if !is_observed => format!(
+            RequestOutcome::ClientGaveUp => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
+            RequestOutcome::Refused(Reason::Paused) if is_paused => outlasted(),
+            RequestOutcome::Throttled if is_paused && held >= HELD_SECONDS => outlasted(),
+            RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
+            RequestOutcome::Throttled if !is_observed => format!(
                 "{host} still refused when the attempts or the time ran out; raise `max_attempts` or `max_wait`, and for a POST see `retry_methods`"
             ),
-            Outcome::Refused(Reason::QueueFull) => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
-            Outcome::Blocked | Outcome::Refused(Reason::Blocked) | Outcome::PaymentRequired if tally.report.crawl_price.is_some() => {
+            RequestOutcome::Refused(Reason::QueueFull) => format!("send fewer requests to {host} at once, or raise `max_queue` or `max_requests`"),
+            RequestOutcome::Blocked | RequestOutcome::Refused(Reason::Blocked) | RequestOutcome::PaymentRequired if tally.report.crawl_price.is_some() => {
                 format!("{host} charges for crawling; agree terms with the site before trying again")
             }
-            Outcome::Blocked | Outcome::Refused(Reason::Blocked) => format!("{host} has blocked the crawl; ask the site for access before trying again"),
-            Outcome::Refused(Reason::Tls) => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
-            Outcome::Refused(Reason::PoolDown | Reason::UpstreamProxy) => "the pool's exits failed; the status page gives each one's last error".into(),
-            Outcome::Refused(Reason::Offline) => "some pages are not stored; fetch them once with --cache and without --offline".into(),
+            RequestOutcome::Blocked | RequestOutcome::Refused(Reason::Blocked) => format!("{host} has blocked the crawl; ask the site for access before trying again"),
+            RequestOutcome::Refused(Reason::Tls) => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
+            RequestOutcome::Refused(Reason::PoolDown | Reason::UpstreamProxy) => "the pool's exits failed; the status page gives each one's last error".into(),
+            RequestOutcome::Refused(Reason::Offline) => "some pages are not stored; fetch them once with --cache and without --offline".into(),
             _ => return None,
         })
     });
     let gave_up: u64 = hosts.iter().map(|host| host.change.gave_up).sum();
-    let were_got_later = hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != Outcome::ClientGaveUp);
+    let were_got_later =
+        hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != RequestOutcome::ClientGaveUp);
     for_lost.or_else(|| {
         let requests = counted(gave_up, "request");
         (gave_up > 0 && were_got_later).then(|| {

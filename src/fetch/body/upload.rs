@@ -26,12 +26,12 @@ const CLOSE_LAG: Duration = Duration::from_millis(20);
 pub enum Upload {
     Empty,
     Whole(Box<ReadAhead>),
-    Streamed(Option<Body>, Arc<Mutex<Progress>>),
+    Streamed(Option<Body>, Arc<Mutex<UploadProgress>>),
 }
 
 /// Tells a site that is slow to answer from a client that is slow to send.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
+pub enum UploadProgress {
     AwaitingClient,
     AwaitingSiteSince(Instant),
     ClientFailed,
@@ -54,7 +54,7 @@ impl Upload {
                 Err(Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(5)))
             }
             (body, Stop::TooLong | Stop::TooSlow) => {
-                let progress = Arc::new(Mutex::new(Progress::AwaitingSiteSince(Instant::now())));
+                let progress = Arc::new(Mutex::new(UploadProgress::AwaitingSiteSince(Instant::now())));
                 let watched = Watched { body, progress: progress.clone(), stall: Stall::new(client_timeout) };
                 Ok(Self::Streamed(Some(watched.boxed_unsync()), progress))
             }
@@ -70,8 +70,8 @@ impl Upload {
                 ReadAhead::read(body, BYTES_IN_TRANSIT, Instant::now() + STREAM_AFTER, memory).await.0.boxed_unsync(),
             );
             // What was read is now for the site to take, and a site that takes none must time out.
-            if let awaiting @ Progress::AwaitingClient = &mut *progress.lock() {
-                *awaiting = Progress::AwaitingSiteSince(Instant::now());
+            if let awaiting @ UploadProgress::AwaitingClient = &mut *progress.lock() {
+                *awaiting = UploadProgress::AwaitingSiteSince(Instant::now());
             }
             tokio::time::sleep(CLOSE_LAG).await;
         }
@@ -106,7 +106,7 @@ impl Upload {
         }
     }
 
-    pub fn progress(&self) -> Option<Arc<Mutex<Progress>>> {
+    pub fn progress(&self) -> Option<Arc<Mutex<UploadProgress>>> {
         if let Self::Streamed(_, progress) = self { Some(progress.clone()) } else { None }
     }
 }
@@ -117,7 +117,7 @@ pub fn unfinished() -> Failure {
 
 struct Watched {
     body: ReadAhead,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<UploadProgress>>,
     stall: Stall,
 }
 
@@ -129,9 +129,9 @@ impl hyper::body::Body for Watched {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         let poll = self.stall.watch(cx, poll).map(|frame| frame.unwrap_or_else(|| Some(Err(unfinished().into()))));
         *self.progress.lock() = match poll {
-            Poll::Pending => Progress::AwaitingClient,
-            Poll::Ready(Some(Err(_))) => Progress::ClientFailed,
-            Poll::Ready(_) => Progress::AwaitingSiteSince(Instant::now()),
+            Poll::Pending => UploadProgress::AwaitingClient,
+            Poll::Ready(Some(Err(_))) => UploadProgress::ClientFailed,
+            Poll::Ready(_) => UploadProgress::AwaitingSiteSince(Instant::now()),
         };
         poll
     }

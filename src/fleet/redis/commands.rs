@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::{Pipeline, Script};
 use tokio::time::Instant;
 
-use super::keys::Keys;
+use super::keys::RedisKeys;
 use super::wire::{self, EntryUpdate, Envelope};
 use crate::fleet::protocol::{FleetCommand, InstanceId, PROTOCOL};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
@@ -18,7 +18,7 @@ const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 
 pub struct Commands {
     pub me: InstanceId,
-    pub keys: Keys,
+    pub keys: RedisKeys,
     /// A reading of Redis's clock, and a local instant that was no later.
     pub clocks: (Seconds, Instant),
     reclaim_after: Duration,
@@ -27,7 +27,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(me: InstanceId, keys: Keys, reclaim_after: Duration) -> Self {
+    pub fn new(me: InstanceId, keys: RedisKeys, reclaim_after: Duration) -> Self {
         let [beat_hash, entry_hash] = [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into());
         Self { me, keys, clocks: (0.0, Instant::now()), reclaim_after, beat_hash, entry_hash }
     }

@@ -13,7 +13,7 @@ use super::advice::{NO_ANSWER_ADVICE, advice};
 use super::client::client;
 use super::commands::Commands;
 use super::heartbeat::{self, HeartbeatReply};
-use super::keys::Keys;
+use super::keys::RedisKeys;
 use super::wire::{self, EntryUpdate};
 use crate::fleet::protocol::{Members, RedisState};
 use crate::fleet::{Fleet, Incoming, OTHER_PROTOCOL, Outgoing};
@@ -56,7 +56,7 @@ impl RedisConnection {
         outgoing: mpsc::Receiver<Outgoing>,
     ) -> Result<Self, BoxError> {
         let info = settings.connection();
-        let keys = Keys { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
+        let keys = RedisKeys { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
         client(&info, roots).map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?;
         Ok(Self {
             commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),

@@ -3,13 +3,13 @@
 use crate::fleet::protocol::InstanceId;
 
 #[derive(Clone)]
-pub struct Keys {
+pub struct RedisKeys {
     pub prefix: String,
     /// Channels are common to all of a server's databases, so their names hold its number.
     pub database: i64,
 }
 
-impl Keys {
+impl RedisKeys {
     pub fn members(&self) -> String {
         format!("{}roll", self.prefix)
     }

@@ -18,7 +18,7 @@ use crate::net::stream::{Body, Stream};
 
 const MAX_INTERIM_RESPONSES: u32 = 1000;
 
-pub struct Client {
+pub struct Http1Client {
     input: Input,
     upload: Encoder,
     download: Decoder,
@@ -31,7 +31,7 @@ pub struct Client {
     write_error: Option<ErrorKind>,
 }
 
-impl Client {
+impl Http1Client {
     pub fn new(stream: Stream) -> Self {
         Self {
             input: Input::lenient(stream),

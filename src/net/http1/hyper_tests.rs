@@ -17,7 +17,7 @@ use proptest::string::bytes_regex;
 use proptest::test_runner::RngSeed;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
-use super::{Client, Server};
+use super::{Http1Client, Server};
 
 /// The start line as text, the fields, the body and the trailers.
 type Reading = (String, HeaderMap, Bytes, Option<HeaderMap>);
@@ -99,7 +99,7 @@ async fn request_readings(message: Vec<u8>, piece: usize) -> (Reading, Reading) 
 }
 
 async fn response_readings(message: Vec<u8>, piece: usize) -> (Reading, Reading) {
-    let mut ours = Client::new(Box::new(site(message.clone(), piece)));
+    let mut ours = Http1Client::new(Box::new(site(message.clone(), piece)));
     let head = ours.ask(&Request::new(()).into_parts().0).await.unwrap();
     let mut frames = Vec::new();
     while let Some(frame) = poll_fn(|cx| ours.poll_frame(cx)).await {
@@ -126,7 +126,7 @@ fn hyper_at_its_most_lenient_refuses_sloppy_responses_that_we_read() {
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0x2\r\nok\r\n0\r\n\r\n",
     ] {
         run(async {
-            let mut ours = Client::new(Box::new(site(message.into(), 99)));
+            let mut ours = Http1Client::new(Box::new(site(message.into(), 99)));
             ours.ask(&Request::new(()).into_parts().0).await.unwrap();
             assert_eq!(poll_fn(|cx| ours.poll_frame(cx)).await.unwrap().unwrap().into_data().unwrap(), "ok");
             let (mut sender, connection) = hyper::client::conn::http1::Builder::new()

@@ -15,7 +15,7 @@ pub mod response;
 mod server;
 mod tidy;
 
-pub use client::Client;
+pub use client::Http1Client;
 pub use fault::Fault;
 pub use fields::{items, names_websocket};
 pub use framing::Framing;

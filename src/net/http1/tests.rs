@@ -34,7 +34,7 @@ async fn echoed(sent: &str, piece: usize) -> String {
 /// The body of `response`, and whether its connection could be used again.
 async fn fetched(response: &str, piece: usize) -> Result<(String, bool), Fault> {
     let (near, mut far) = duplex(piece);
-    let mut client = Client::new(Box::new(near));
+    let mut client = Http1Client::new(Box::new(near));
     let response = response.to_owned();
     tokio::spawn(async move {
         far.read_exact(&mut [0; b"GET / HTTP/1.1\r\n\r\n".len()]).await?;

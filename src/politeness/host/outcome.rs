@@ -3,7 +3,7 @@
 use rand::Rng;
 
 use super::HostState;
-use crate::politeness::judge::{Attributions, Hearing, Order, Surroundings};
+use crate::politeness::judge::{Attributions, Hearing, HostCondition, Order};
 use crate::politeness::known::Balance;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::routes::Section;
@@ -113,7 +113,7 @@ impl<W> HostState<W> {
     ) -> Next {
         let (narrowest, _) = permit.turns().next().expect("there is the main lane");
         let has_queue = self.queues.strictest(narrowest).is_some();
-        let surroundings = Surroundings {
+        let surroundings = HostCondition {
             has_other_requests: has_queue || self.lanes[narrowest].in_flight() > 1,
             next_turn: self.next_turn(&permit.request, now).wait,
             leaders_pause: self.leaders_pause(now),

@@ -9,7 +9,7 @@ use super::url_failures::{Blame, UrlFailures};
 use super::verdict::{Cause, Order, Verdict};
 use crate::politeness::controller::{Checkpoint, CutKind, Lesson, Turn};
 use crate::politeness::known::Balance;
-use crate::politeness::{Lane, LaneId, PermitState, Seconds, Target};
+use crate::politeness::{AttemptTarget, Lane, LaneId, PermitState, Seconds};
 use crate::signal::Kind;
 
 /// This many cuts can be undone.
@@ -44,7 +44,7 @@ pub struct Case<'a> {
 
 /// What the evidence makes of a case.
 #[derive(Clone, Copy, Default)]
-pub struct Finding {
+pub struct LaneFinding {
     /// Set if the lane has met a limit or an outage.
     pub incident: Option<Cause>,
     /// A pause of the proxy's own choosing.
@@ -83,7 +83,7 @@ impl Case<'_> {
     }
 }
 
-impl Finding {
+impl LaneFinding {
     /// A cut allows for the length of its pause, so this comes after the order for that.
     pub fn order_cut(self, case: &Case<'_>, verdict: &mut Verdict) {
         if self.incident.is_some() {
@@ -96,9 +96,9 @@ impl Finding {
 }
 
 impl Evidence {
-    pub fn weigh(&mut self, case: &Case<'_>, verdict: &mut Verdict) -> Finding {
+    pub fn weigh(&mut self, case: &Case<'_>, verdict: &mut Verdict) -> LaneFinding {
         let Hearing { permit, outcome, now, .. } = case.hearing;
-        let mut finding = Finding::default();
+        let mut finding = LaneFinding::default();
         match outcome {
             Outcome::Head(_) => return finding,
             Outcome::Tunnel => {
@@ -160,7 +160,7 @@ impl Evidence {
         }
     }
 
-    fn blame(&mut self, case: &Case<'_>, kind: Kind, target: Target, verdict: &mut Verdict) -> Option<Charge> {
+    fn blame(&mut self, case: &Case<'_>, kind: Kind, target: AttemptTarget, verdict: &mut Verdict) -> Option<Charge> {
         // Where the whole host fails, a retry that fails says as much as it would with a 503.
         let is_hosts = kind == Kind::Failed && self.diagnosis.blames_host_for_failures(&case.lane.controller);
         let like = if is_hosts { Kind::Unavailable } else { kind };
@@ -184,7 +184,7 @@ impl Evidence {
     }
 
     /// `None` if the failure is put down to chance.
-    fn count(&mut self, case: &Case<'_>, charge: Charge, verdict: &mut Verdict) -> Option<Finding> {
+    fn count(&mut self, case: &Case<'_>, charge: Charge, verdict: &mut Verdict) -> Option<LaneFinding> {
         let symptom = match charge.kind {
             // A 403 counts only where it is known to be the site's way to say 429.
             Kind::Throttled | Kind::Forbidden => Symptom::Refusal,
@@ -208,11 +208,11 @@ impl Evidence {
         Some(self.incident(cause, charge.may_pause && !is_only_busy && !case.has_a_wait()))
     }
 
-    fn incident(&mut self, cause: Cause, backs_off: bool) -> Finding {
+    fn incident(&mut self, cause: Cause, backs_off: bool) -> LaneFinding {
         let backoff = backs_off.then(|| doubled(FIRST_PAUSE, self.backoffs));
         self.backoffs = self.backoffs.saturating_add(backs_off.into());
         let cut = (cause == Cause::Rate).then(|| self.diagnosis.cut_kind());
-        Finding { incident: Some(cause), backoff, cut }
+        LaneFinding { incident: Some(cause), backoff, cut }
     }
 
     /// Treats a run of 403s as one refusal of its `first` request.
@@ -226,7 +226,7 @@ impl Evidence {
         if permit.page().is_none() || self.cuts.len() >= MAX_UNDOABLE {
             self.cuts.clear();
         }
-        if let Some(Target { url, .. }) = permit.page() {
+        if let Some(AttemptTarget { url, .. }) = permit.page() {
             self.cuts.push(Cut { url, before: lane.controller.checkpoint(), diagnosis_before });
         }
     }

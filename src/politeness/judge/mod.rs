@@ -24,7 +24,7 @@ use breaker::{BlockSignal, Breaker};
 use evidence::{Case, Evidence};
 pub use outcome::{Class, Outcome, spends_a_quota, wait_for_others};
 use retry::Advice;
-pub use retry::{Next, Setback, Surroundings, Then, Tries, Wait};
+pub use retry::{HostCondition, Next, Setback, Then, Tries, Wait};
 pub use verdict::{Cause, Order, Verdict};
 
 use super::controller::Turn;
@@ -124,7 +124,7 @@ impl Judge {
         permit: &PermitState,
         setback: Setback<'_>,
         tries: &Tries,
-        surroundings: Surroundings,
+        surroundings: HostCondition,
         random: &mut impl Rng,
     ) -> Next {
         let advice = self.advice(permit, setback, surroundings);
@@ -136,7 +136,7 @@ impl Judge {
     }
 
     /// What the host's other answers say about trying the request again.
-    fn advice(&self, permit: &PermitState, setback: Setback<'_>, surroundings: Surroundings) -> Advice {
+    fn advice(&self, permit: &PermitState, setback: Setback<'_>, surroundings: HostCondition) -> Advice {
         let Some(target) = permit.page() else { return Advice::None };
         if !matches!(setback, Setback::Response(signal) if signal.kind == Kind::Forbidden) {
             let is_futile = |(id, _)| self.evidence(id).is_some_and(|known| known.urls.is_futile(target.url));

@@ -3,7 +3,7 @@
 use rand::{Rng, RngExt};
 
 use super::backoff::FIRST_PAUSE;
-use super::evidence::{Case, Finding};
+use super::evidence::{Case, LaneFinding};
 use super::outcome::{Outcome, spends_a_quota};
 use super::verdict::{Cause, Order, Verdict};
 use crate::politeness::lane::JITTER;
@@ -12,7 +12,7 @@ use crate::signal::Kind;
 
 const MAX_JITTER: Seconds = 1.0;
 
-pub fn order(case: &Case<'_>, finding: Finding, verdict: &mut Verdict, random: &mut impl Rng) {
+pub fn order(case: &Case<'_>, finding: LaneFinding, verdict: &mut Verdict, random: &mut impl Rng) {
     let outcome = case.hearing.outcome;
     let now = case.hearing.now;
     let is_throttle = outcome.kind() == Some(Kind::Throttled);

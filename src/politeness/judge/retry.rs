@@ -50,7 +50,7 @@ impl Setback<'_> {
 
 /// The state of the request's host, with the outcome applied.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings {
+pub struct HostCondition {
     pub has_other_requests: bool,
     /// Until the next request may go.
     pub next_turn: Seconds,
@@ -127,14 +127,14 @@ enum Delay {
 impl Next {
     /// For a request that holds no permit, as when its host is not paced.
     pub fn without_a_host(setback: Setback<'_>, tries: &Tries, random: &mut impl Rng) -> Self {
-        Self::after(setback, tries, Advice::None, Surroundings::default(), random)
+        Self::after(setback, tries, Advice::None, HostCondition::default(), random)
     }
 
     pub(super) fn after(
         setback: Setback<'_>,
         tries: &Tries,
         advice: Advice,
-        surroundings: Surroundings,
+        surroundings: HostCondition,
         random: &mut impl Rng,
     ) -> Self {
         let decision = decide(setback, tries, advice);
@@ -188,7 +188,7 @@ fn speaks_no_tls(error: &AttemptError, tries: &Tries) -> bool {
     error.is_in_handshake && has_had_its_chance && !tries.host_has_answered
 }
 
-fn wait(delay: Delay, tries: &Tries, surroundings: Surroundings, random: &mut impl Rng) -> Then {
+fn wait(delay: Delay, tries: &Tries, surroundings: HostCondition, random: &mut impl Rng) -> Then {
     let attempts = tries.attempts;
     let jittered = backoff(attempts, random);
     // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets

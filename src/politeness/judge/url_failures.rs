@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use crate::politeness::controller::TRIAL_PAGES;
-use crate::politeness::{MEMORY, Seconds, Target};
+use crate::politeness::{AttemptTarget, MEMORY, Seconds};
 use crate::signal::Kind;
 
 /// The most URLs that are remembered. Each is forgotten after `MEMORY`, since a broken URL may be mended.
@@ -66,7 +66,7 @@ pub enum Blame {
 impl UrlFailures {
     pub fn failed(
         &mut self,
-        target: Target,
+        target: AttemptTarget,
         kind: Kind,
         wait: Option<Seconds>,
         sent_at: Seconds,
@@ -123,7 +123,7 @@ impl UrlFailures {
     }
 
     /// Returns this request's earlier failure and when that was sent, if that proves to be the load's and has not counted yet.
-    pub fn served(&mut self, target: Target, sent_at: Seconds) -> Option<(Kind, Seconds)> {
+    pub fn served(&mut self, target: AttemptTarget, sent_at: Seconds) -> Option<(Kind, Seconds)> {
         let recovered = self.take(target.url);
         let streak = std::mem::take(&mut self.streak);
         self.new_in_streak = 0;
@@ -252,9 +252,9 @@ mod tests {
     }
 
     impl Host {
-        fn target(&mut self, url: u64) -> Target {
+        fn target(&mut self, url: u64) -> AttemptTarget {
             self.now += 1.0;
-            Target { url, has_body: false, is_retry: self.failures.find(url).is_some() }
+            AttemptTarget { url, has_body: false, is_retry: self.failures.find(url).is_some() }
         }
 
         fn fail(&mut self, url: u64, kind: Kind) -> Blame {
@@ -353,7 +353,9 @@ mod tests {
         let mut host = Host::default();
         host.attempts_at(50);
         host.fail_among_pages(1, Kind::Throttled);
-        assert!(host.failures.served(Target { url: 1, has_body: false, is_retry: false }, host.now + 1.0).is_some());
+        assert!(
+            host.failures.served(AttemptTarget { url: 1, has_body: false, is_retry: false }, host.now + 1.0).is_some()
+        );
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub struct Balance {
 
 /// Where a lane stands, as far as a quota must know.
 #[derive(Clone, Copy)]
-pub struct Progress {
+pub struct LaneProgress {
     /// The number that the next request will have.
     pub next: u64,
     pub in_flight: u32,
@@ -84,8 +84,8 @@ impl KnownLimits {
     }
 
     /// What the site's published limits ask of the next request.
-    pub fn hold(&self, progress: Progress, now: Seconds) -> Stated {
-        let Progress { next, in_flight, last_sent } = progress;
+    pub fn hold(&self, progress: LaneProgress, now: Seconds) -> Stated {
+        let LaneProgress { next, in_flight, last_sent } = progress;
         let pace = self.pace.gap(next);
         match self.count.map(|count| count.hold(next, in_flight, last_sent, now)) {
             Some(Stated::Until(moment)) => Stated::Until(moment),

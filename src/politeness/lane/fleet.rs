@@ -3,7 +3,7 @@
 use super::Lane;
 use super::lease::{LaneView, Lease, Share};
 use crate::politeness::controller::{Controller, slow_start_time};
-use crate::politeness::known::{KnownLimits, Progress, Stated};
+use crate::politeness::known::{KnownLimits, LaneProgress, Stated};
 use crate::politeness::{Constraint, LearnedLimits, Limits, Seconds};
 
 /// The leader takes up to this long to notice that an instance is cut off, and until then may give its share to others.
@@ -20,7 +20,7 @@ pub enum Pace {
     Fallback(Share),
 }
 
-pub struct Following {
+pub struct FollowingLane {
     pace: Pace,
     /// The limits of the whole fleet.
     configured: Limits,
@@ -31,7 +31,7 @@ pub struct Following {
     from_before: Option<Box<(KnownLimits, u64)>>,
 }
 
-impl Following {
+impl FollowingLane {
     pub fn configure(&mut self, limits: Limits) -> Limits {
         self.configured = limits;
         if let Pace::Fallback(share) = self.pace { share.bound(limits) } else { limits }
@@ -52,7 +52,7 @@ impl Lane {
     /// If the lane has been running alone, it will carry on at its present pace as the leader's.
     pub(in crate::politeness) fn join_fleet(&mut self) {
         let has_run = self.gaps.last_admission().is_finite();
-        self.following = Some(Box::new(Following {
+        self.following = Some(Box::new(FollowingLane {
             pace: Pace::Granted,
             configured: self.limits(),
             view: has_run.then(|| self.view(self.usage.held_by, 1)),
@@ -92,7 +92,7 @@ impl Lane {
     /// each for at least `least_gap`.
     pub(in crate::politeness) fn fall_back(&mut self, share: f64, rank: usize, least_gap: Seconds, now: Seconds) {
         let Some(following) = &mut self.following else { return };
-        let Following { configured, view, learned, .. } = **following;
+        let FollowingLane { configured, view, learned, .. } = **following;
         let own = Share::new(share, learned, view.map(|view| view.rate));
         let learned_rate = learned.and_then(|learned| learned.rate);
         let start_rate = view.map(|view| view.rate).or(learned_rate).unwrap_or(configured.start_rate);
@@ -217,7 +217,7 @@ impl Lane {
     /// The rate that may be leased for the next `span`. `None` if a quota needs single grants.
     pub(in crate::politeness) fn leasable_rate(&self, span: Seconds, now: Seconds) -> Option<f64> {
         let next = self.load.written.saturating_add((self.rate() * span) as u64);
-        match self.known.hold(Progress { next, in_flight: self.load.in_flight.max(1), last_sent: now }, now) {
+        match self.known.hold(LaneProgress { next, in_flight: self.load.in_flight.max(1), last_sent: now }, now) {
             Stated::Gap(gap) => Some(self.rate().min(1.0 / gap)),
             Stated::Until(_) => None,
         }

@@ -11,7 +11,7 @@ mod status;
 
 use rand::Rng;
 
-use fleet::Following;
+use fleet::FollowingLane;
 pub use fleet::{PROPAGATION_TIME, Pace};
 use gaps::Gaps;
 pub use gaps::JITTER;
@@ -24,7 +24,7 @@ pub use status::CONSTRAINT_LINGER;
 use status::Usage;
 
 use super::controller::{Controller, LearnedLimits, Lesson, Turn};
-use super::known::{Balance, KnownLimits, Progress, Stated};
+use super::known::{Balance, KnownLimits, LaneProgress, Stated};
 use super::{Constraint, Limits, MEMORY, PauseCause, RobotsRole, Seconds};
 use crate::signal::Signal;
 
@@ -41,7 +41,7 @@ pub struct Lane {
     pub(super) is_misled: bool,
     pub usage: Usage,
     /// Set in a fleet, whose leader decides the pace.
-    following: Option<Box<Following>>,
+    following: Option<Box<FollowingLane>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -121,7 +121,7 @@ impl Lane {
     /// The time from the last admission to the next, and what sets it.
     fn gap(&self, in_flight: u32, now: Seconds) -> Result<(Seconds, Constraint), NotYet> {
         let next = self.load.written + u64::from(self.load.unwritten) + 1;
-        let progress = Progress { next, in_flight, last_sent: self.gaps.last_admission() };
+        let progress = LaneProgress { next, in_flight, last_sent: self.gaps.last_admission() };
         let stated = match self.known.hold(progress, now) {
             Stated::Until(until) => return Err(NotYet { by: Constraint::Quota, until }),
             Stated::Gap(gap) => gap / self.share(),

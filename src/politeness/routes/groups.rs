@@ -9,7 +9,7 @@ use lru::LruCache;
 use serde::{Deserialize, Serialize};
 
 use super::coincidence::{CONVINCING, Coincidence};
-use super::tally::{MAX_NAMES, Tally};
+use super::tally::{MAX_NAMES, RecentCounts};
 use crate::net::origin::Host;
 use crate::politeness::{MEMORY, Seconds};
 
@@ -111,7 +111,7 @@ struct Group {
     members: Vec<Member>,
     /// Hosts that have been taken out. They join again only when they are refused together with others.
     left: Vec<Host>,
-    requests: Tally,
+    requests: RecentCounts,
     /// The hosts of the last two refusals, and when the last came.
     last_refused: [Option<Host>; 2],
     refused_at: Seconds,
@@ -263,7 +263,7 @@ impl Group {
             began_at: now,
             members: Vec::new(),
             left: Vec::new(),
-            requests: Tally::default(),
+            requests: RecentCounts::default(),
             last_refused: [None, None],
             refused_at: now,
             repeats: 0.0,

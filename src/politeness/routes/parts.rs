@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::section::Section;
-use super::tally::Tally;
+use super::tally::RecentCounts;
 use crate::politeness::{LaneId, MEMORY, Seconds};
 
 /// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a part that is in doubt.
@@ -71,7 +71,7 @@ pub fn find<'a>(parts: &'a [Part], section: &Section) -> Option<&'a Part> {
 
 #[derive(Debug, smart_default::SmartDefault)]
 pub struct PartFinder {
-    requests: Tally,
+    requests: RecentCounts,
     /// The latest first.
     refusals: VecDeque<Section>,
     #[default(f64::NEG_INFINITY)]

@@ -13,13 +13,13 @@ const ENOUGH_REQUESTS: f32 = 64.0;
 const ENOUGH_TIME: Seconds = 10.0;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct RecentCounts {
     counts: Vec<(u32, f32)>,
     total: f32,
     halved_at: Seconds,
 }
 
-impl Tally {
+impl RecentCounts {
     /// Counts one request under each of `names`.
     pub fn add<'a>(&mut self, names: impl IntoIterator<Item = &'a str>, now: Seconds) {
         if self.total >= ENOUGH_REQUESTS && now - self.halved_at >= ENOUGH_TIME {
@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_common_name_outlasts_endless_rare_ones_and_fades_when_it_stops() {
-        let mut tally = Tally::default();
+        let mut tally = RecentCounts::default();
         for number in 0..4000 {
             let rare = number.to_string();
             tally.add([if number % 4 == 0 { "common" } else { &rare }], f64::from(number) / 10.0);

@@ -9,7 +9,7 @@ use tokio::time::sleep_until;
 use super::{Budget, State};
 use crate::history::Trace;
 use crate::politeness::routes::BudgetKind;
-use crate::politeness::{Clearance, Next, Outcome, PermitState, Seconds, Setback, Target, Tries};
+use crate::politeness::{AttemptTarget, Clearance, Next, Outcome, PermitState, Seconds, Setback, Tries};
 use crate::scheduler::effects::{Allowance, Causes};
 use crate::signal::Scope;
 
@@ -33,7 +33,7 @@ impl Permit {
         self.held.push(Held { budget: budget.clone(), state });
     }
 
-    pub fn describe(&mut self, target: Target, address: Option<SocketAddr>) {
+    pub fn describe(&mut self, target: AttemptTarget, address: Option<SocketAddr>) {
         self.address = address;
         for held in &mut self.held {
             held.state.target = Some(target);

@@ -2,8 +2,8 @@
 
 use super::cells::cells;
 use super::columns::{self, Certainty, Column};
-use super::listed::{Fault, ListedExit, weight};
-use crate::settings::exit::{self, Dialect, ExitAddress, Order, Problem, Protocol, UNREADABLE};
+use super::listed::{ListedExit, RowFault, weight};
+use crate::settings::exit::{self, Dialect, ExitAddress, ExitProblem, FieldOrder, Protocol, UNREADABLE};
 
 const RENAME: &str = "call each column host, port, user, password, protocol or weight, or note to have it passed over";
 
@@ -53,19 +53,19 @@ impl Header {
     }
 
     /// `Some` if this only spells out a form that needs no header, with the order that it gives.
-    pub fn usual_form(&self) -> Option<Option<Order>> {
+    pub fn usual_form(&self) -> Option<Option<FieldOrder>> {
         use Column::{Address, Password, Port, Protocol, User};
         let columns: Vec<Column> = self.columns.iter().map(|&(column, _)| column).collect();
         match columns.strip_prefix(&[Protocol]).unwrap_or(&columns) {
             _ if self.has_socks_address() => None,
             [Address] | [Address, Port] => Some(None),
-            [Address, User, Password] | [Address, Port, User, Password] => Some(Some(Order::AddressFirst)),
-            [User, Password, Address] | [User, Password, Address, Port] => Some(Some(Order::AddressLast)),
+            [Address, User, Password] | [Address, Port, User, Password] => Some(Some(FieldOrder::AddressFirst)),
+            [User, Password, Address] | [User, Password, Address, Port] => Some(Some(FieldOrder::AddressLast)),
             _ => None,
         }
     }
 
-    pub fn read(&self, line: &str, dialect: Dialect) -> Result<ListedExit, Fault> {
+    pub fn read(&self, line: &str, dialect: Dialect) -> Result<ListedExit, RowFault> {
         let row = cells(line, self.delimiter);
         if row.iter().skip(self.width()).any(|cell| !cell.is_empty()) {
             let problem = "has more columns than the header; put a password that holds the delimiter in double quotes";
@@ -84,11 +84,11 @@ impl Header {
         Ok(ListedExit { address, weight: self.cell(&row, Column::Weight).map_or(Ok(1), weight)? })
     }
 
-    pub fn blame_unknown_columns(&self) -> Fault {
+    pub fn blame_unknown_columns(&self) -> RowFault {
         self.blame("has names that are not known", self.unread())
     }
 
-    fn address(&self, row: &[String], dialect: Dialect) -> Result<ExitAddress, Fault> {
+    fn address(&self, row: &[String], dialect: Dialect) -> Result<ExitAddress, RowFault> {
         let name = self.cell(row, Column::Address).ok_or(UNREADABLE)?;
         let named = self.cell(row, Column::Protocol).map(protocol).transpose().map_err(|problem| {
             match self.position(Column::Protocol).filter(|&index| self.columns[index].1 == Certainty::Low) {
@@ -136,7 +136,7 @@ impl Header {
         }
     }
 
-    fn credentials<'a>(&self, row: &'a [String]) -> Result<Option<(&'a str, &'a str)>, Fault> {
+    fn credentials<'a>(&self, row: &'a [String]) -> Result<Option<(&'a str, &'a str)>, RowFault> {
         for column in [Column::User, Column::Password] {
             let best = self.position(column).map(|index| self.columns[index]);
             let rivals = || self.positions(column).filter(|&index| Some(self.columns[index]) == best);
@@ -153,7 +153,7 @@ impl Header {
         })
     }
 
-    fn check_for_unread_credentials(&self, row: &[String], address: &ExitAddress) -> Result<(), Fault> {
+    fn check_for_unread_credentials(&self, row: &[String], address: &ExitAddress) -> Result<(), RowFault> {
         let has_password = address.credentials.as_ref().is_some_and(|pair| !pair.password.expose().is_empty());
         if has_password || self.has(Column::User) && self.has(Column::Password) {
             return Ok(());
@@ -169,7 +169,7 @@ impl Header {
         if suspects.is_empty() { Ok(()) } else { Err(self.blame("has unknown names that may hide a login", suspects)) }
     }
 
-    fn check_for_unread_protocol(&self, row: &[String], address: &ExitAddress) -> Result<(), Fault> {
+    fn check_for_unread_protocol(&self, row: &[String], address: &ExitAddress) -> Result<(), RowFault> {
         let is_stated = self.cell(row, Column::Protocol).is_some()
             || self.cell(row, Column::PortFor(Protocol::Http)).is_some()
             || self.cell(row, Column::Address).is_some_and(|name| name.contains("://"));
@@ -185,7 +185,7 @@ impl Header {
         }
     }
 
-    fn blame(&self, problem: &str, indexes: impl IntoIterator<Item = usize>) -> Fault {
+    fn blame(&self, problem: &str, indexes: impl IntoIterator<Item = usize>) -> RowFault {
         // A line that was taken for a header by mistake may hold a password.
         let is_surely_header = self.columns.iter().filter(|&&(column, _)| is_read(column)).count() > 1;
         let describe = |index: usize| {
@@ -196,7 +196,7 @@ impl Header {
         };
         let listed = indexes.into_iter().map(describe).collect::<Vec<_>>().join(", ");
         let listed = if listed.is_empty() { listed } else { format!(" ({listed})") };
-        Fault::Header(format!("the header in line {} {problem}{listed}; {RENAME}", self.line_number))
+        RowFault::Header(format!("the header in line {} {problem}{listed}; {RENAME}", self.line_number))
     }
 
     fn unread(&self) -> impl Iterator<Item = usize> {
@@ -244,7 +244,7 @@ fn authority(url: &str) -> &str {
 }
 
 /// A cell may list several. In "HTTP/HTTPS" and "HTTP(S)", HTTPS means only that a plain proxy allows CONNECT.
-fn protocol(cell: &str) -> Result<Protocol, Problem> {
+fn protocol(cell: &str) -> Result<Protocol, ExitProblem> {
     let cell = cell.to_ascii_lowercase().replace("socks ", "socks").replace("socksv", "socks");
     let listed: Vec<Protocol> =
         cell.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|word| word.parse().ok()).collect();

@@ -10,8 +10,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use cells::DELIMITERS;
-use listed::Fault;
 pub use listed::ListedExit;
+use listed::RowFault;
 use rows::RowReader;
 
 use super::exit::Dialect;
@@ -39,17 +39,20 @@ pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<Liste
 /// Parses entries from the settings themselves, where no line may be skipped as a title.
 pub fn parse_entries(entries: &[String], dialect: Dialect) -> Result<Vec<ListedExit>, String> {
     let reader = RowReader::new(dialect);
-    collect("entry", entries.iter().map(|entry| reader.entries(entry.trim()).map_err(Fault::Row)))
+    collect("entry", entries.iter().map(|entry| reader.entries(entry.trim()).map_err(RowFault::Row)))
 }
 
-fn collect(noun: &str, rows: impl Iterator<Item = Result<Vec<ListedExit>, Fault>>) -> Result<Vec<ListedExit>, String> {
+fn collect(
+    noun: &str,
+    rows: impl Iterator<Item = Result<Vec<ListedExit>, RowFault>>,
+) -> Result<Vec<ListedExit>, String> {
     let mut exits = Vec::new();
     let mut problems = Vec::new();
     for (row, number) in rows.zip(1..) {
         match row {
             Ok(found) => exits.extend(found),
-            Err(Fault::Row(problem)) => problems.push((number, problem)),
-            Err(Fault::Header(message)) => return Err(message),
+            Err(RowFault::Row(problem)) => problems.push((number, problem)),
+            Err(RowFault::Header(message)) => return Err(message),
         }
     }
     let mut told: Vec<String> =

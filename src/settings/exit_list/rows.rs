@@ -3,14 +3,14 @@
 use super::cells::{DELIMITERS, cells};
 use super::columns::{self, Column};
 use super::header::Header;
-use super::listed::{Fault, ListedExit, weight};
-use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, Order, Problem, Protocol, UNREADABLE};
+use super::listed::{ListedExit, RowFault, weight};
+use crate::settings::exit::{self, AMBIGUOUS, Dialect, ExitAddress, ExitProblem, FieldOrder, Protocol, UNREADABLE};
 
 const MAX_LINE_BYTES: usize = 4096;
 /// Joining files or copying from a page leaves these, and they would pass for part of a login.
 const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\u{1a}'];
 
-const UNNAMED_COLUMNS: Problem =
+const UNNAMED_COLUMNS: ExitProblem =
     "has columns that cannot be told apart; name them in a header row, as in host,port,user,password";
 
 pub struct RowReader {
@@ -26,7 +26,7 @@ impl RowReader {
         Self { dialect, header: None, title: None, may_be_title: true }
     }
 
-    pub fn line(&mut self, line: &str, number: usize) -> Result<Vec<ListedExit>, Fault> {
+    pub fn line(&mut self, line: &str, number: usize) -> Result<Vec<ListedExit>, RowFault> {
         if line.len() > MAX_LINE_BYTES {
             return Err("is over 4,096 bytes long; put one upstream proxy on each line".into());
         }
@@ -38,16 +38,16 @@ impl RowReader {
         }
         let exits = match &self.header {
             Some(header) => header.read(line, self.dialect).map(|exit| vec![exit]),
-            None => self.entries(line.trim()).map_err(Fault::Row),
+            None => self.entries(line.trim()).map_err(RowFault::Row),
         };
         match (&exits, is_prose(line)) {
             (Ok(_), _) => self.may_be_title = false,
             (Err(_), true) if self.take_header(line, number) => return Ok(Vec::new()),
-            (Err(Fault::Row(UNREADABLE)), true) if self.may_be_title => {
+            (Err(RowFault::Row(UNREADABLE)), true) if self.may_be_title => {
                 self.title = Some(Header::new(line, number, delimiter(line)));
                 return Ok(Vec::new());
             }
-            (Err(Fault::Row(UNNAMED_COLUMNS | UNREADABLE)), _) if self.may_be_title => {
+            (Err(RowFault::Row(UNNAMED_COLUMNS | UNREADABLE)), _) if self.may_be_title => {
                 if let Some(title) = self.title.as_ref().filter(|title| title.width() > 2 && title.is_as_wide_as(line))
                 {
                     return Err(title.blame_unknown_columns());
@@ -80,7 +80,7 @@ impl RowReader {
     }
 
     /// A line under no header: several exits, or one, or the columns of one.
-    pub fn entries(&self, line: &str) -> Result<Vec<ListedExit>, Problem> {
+    pub fn entries(&self, line: &str) -> Result<Vec<ListedExit>, ExitProblem> {
         let words = line.split(|c: char| c.is_whitespace() || DELIMITERS.contains(&c));
         let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
         let (line, weight) = match line.rsplit_once("weight=").filter(|(before, _)| before.ends_with([' ', '\t'])) {
@@ -100,7 +100,7 @@ impl RowReader {
         Ok(addresses.into_iter().map(|address| ListedExit { address, weight }).collect())
     }
 
-    fn unnamed_columns(&self, line: &str) -> Result<ExitAddress, Problem> {
+    fn unnamed_columns(&self, line: &str) -> Result<ExitAddress, ExitProblem> {
         let delimiter = line.chars().find(|c| DELIMITERS.contains(c)).unwrap_or(' ');
         let cells = cells(line, delimiter);
         let mut cells: Vec<&str> = cells.iter().map(String::as_str).collect();
@@ -117,14 +117,14 @@ impl RowReader {
         }
         let readings = match cells[..] {
             [only] => return ExitAddress::parse(only, Dialect { protocol, ..self.dialect }),
-            [host, port] => vec![(Order::AddressFirst, exit::host_and_port(host, port), None)],
+            [host, port] => vec![(FieldOrder::AddressFirst, exit::host_and_port(host, port), None)],
             [a, b, c] => vec![
-                (Order::AddressFirst, exit::address(a), Some((b, c))),
-                (Order::AddressLast, exit::address(c), Some((a, b))),
+                (FieldOrder::AddressFirst, exit::address(a), Some((b, c))),
+                (FieldOrder::AddressLast, exit::address(c), Some((a, b))),
             ],
             [a, b, c, d] => vec![
-                (Order::AddressFirst, exit::host_and_port(a, b), Some((c, d))),
-                (Order::AddressLast, exit::host_and_port(c, d), Some((a, b))),
+                (FieldOrder::AddressFirst, exit::host_and_port(a, b), Some((c, d))),
+                (FieldOrder::AddressLast, exit::host_and_port(c, d), Some((a, b))),
             ],
             [a, b, ..] if exit::host_and_port(a, b).is_some_and(|(host, _)| exit::likelihood(&host) > 0) => {
                 return Err(UNNAMED_COLUMNS);

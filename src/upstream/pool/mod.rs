@@ -21,7 +21,7 @@ pub use exit::{Exit, Traffic};
 pub use health::{ExitState, FAILURES_TO_EJECT};
 pub use load_balancer::{Backend, ExitPreference};
 use load_balancer::{ExitChoice, LoadBalancer};
-pub use turns::Turn;
+pub use turns::ExitTurn;
 use turns::Turns;
 
 use crate::error::{ExitFault, Failure, Reason};

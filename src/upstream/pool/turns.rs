@@ -15,7 +15,7 @@ use crate::politeness::{FairQueue, QueuePosition};
 pub struct Turns(Arc<Mutex<HashMap<u64, FairQueue<oneshot::Sender<()>>>>>);
 
 /// A request's turn, or its place in the queue for it. Dropping it gives either up.
-pub struct Turn {
+pub struct ExitTurn {
     turns: Turns,
     key: u64,
     position: QueuePosition,
@@ -23,7 +23,7 @@ pub struct Turn {
 }
 
 impl Turns {
-    pub fn join(&self, key: u64, position: QueuePosition) -> Turn {
+    pub fn join(&self, key: u64, position: QueuePosition) -> ExitTurn {
         let call = match self.0.lock().entry(key) {
             Entry::Vacant(free) => {
                 free.insert(FairQueue::default());
@@ -35,11 +35,11 @@ impl Turns {
                 Some(call)
             }
         };
-        Turn { turns: self.clone(), key, position, call }
+        ExitTurn { turns: self.clone(), key, position, call }
     }
 }
 
-impl Turn {
+impl ExitTurn {
     pub fn has_come(&self) -> bool {
         self.call.is_none()
     }
@@ -52,7 +52,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ExitTurn {
     fn drop(&mut self) {
         if let Entry::Occupied(mut queue) = self.turns.0.lock().entry(self.key)
             && queue.get_mut().remove(self.position).is_none()
