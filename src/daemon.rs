@@ -57,19 +57,27 @@ impl Daemon {
         redact::use_key(store.secret.as_bytes());
         let identities = tls::Identities::load(&settings.rules)?;
         let signer = load_signer(&settings)?;
-        let site_roots = roots.in_place_of_system(settings.tls.client_roots.as_deref(), leaves.ca_pem());
-        let upstream = Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
+        let site_roots =
+            roots.in_place_of_system(settings.tls.client_roots.as_deref(), leaves.ca_pem());
+        let upstream =
+            Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
         // Only now, because whoever waits for the port goes on to read the CA, or to ask the admin port.
-        let admin_listener =
-            admin_socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.admin, "admin", &error))?;
-        let listener = socket.listen(BACKLOG).map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
+        let admin_listener = admin_socket
+            .listen(BACKLOG)
+            .map_err(|error| cannot_listen(settings.admin, "admin", &error))?;
+        let listener = socket
+            .listen(BACKLOG)
+            .map_err(|error| cannot_listen(settings.listen, "listen", &error))?;
         let (fleet, inbox) = match &settings.fleet {
             Some(fleet) => Some(Fleet::join(fleet, &roots, store.secret)?),
             None => Fleet::join_locally(&settings.state_dir, &store),
         }
         .unzip();
-        let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks { store: store.clone(), fleet: fleet.clone() })));
+        let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks {
+            store: store.clone(),
+            fleet: fleet.clone(),
+        })));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
@@ -80,7 +88,8 @@ impl Daemon {
         *proxy.roots.write() = RootsDigest::of(&site_roots);
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
-        let origin_of = |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
+        let origin_of =
+            |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
         for origin in store.paused().into_iter().filter_map(origin_of) {
             _ = proxy.host(&origin);
         }
@@ -90,14 +99,22 @@ impl Daemon {
         let serving = TaskTracker::new();
         serving.spawn(proxy.clone().serve(listener));
         serving.close();
-        Ok(Self { proxy, store, serving, fixed_at_start })
+        Ok(Self {
+            proxy,
+            store,
+            serving,
+            fixed_at_start,
+        })
     }
 
     /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a restart.
     pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
         let old = self.proxy.settings();
         self.proxy.fetcher.scheduler.carry_over_path_pauses();
-        let changed = new.fixed_at_start().into_iter().filter(|fixed| !self.fixed_at_start.contains(fixed));
+        let changed = new
+            .fixed_at_start()
+            .into_iter()
+            .filter(|fixed| !self.fixed_at_start.contains(fixed));
         let changed = changed.map(|(key, _)| key).collect();
         new.listen = old.listen;
         new.admin = old.admin;
@@ -108,7 +125,10 @@ impl Daemon {
         let roots = tls::Roots::load(&new.tls.extra_roots)?;
         let identities = tls::Identities::load(&new.rules)?;
         let signer = load_signer(&new)?;
-        self.proxy.fetcher.upstream.reconfigure(&new.pools, guard(&new), &roots, &identities)?;
+        self.proxy
+            .fetcher
+            .upstream
+            .reconfigure(&new.pools, guard(&new), &roots, &identities)?;
         *self.proxy.fetcher.signer.write() = signer;
         *self.proxy.roots.write() = RootsDigest::of(&roots);
         self.proxy.replace_settings(new);
@@ -134,23 +154,39 @@ impl Daemon {
 }
 
 fn load_signer(settings: &Settings) -> Result<Option<Arc<Signer>>, SettingsError> {
-    settings.identity.as_ref().map(|identity| Signer::load(identity).map(Arc::new)).transpose()
+    settings
+        .identity
+        .as_ref()
+        .map(|identity| Signer::load(identity).map(Arc::new))
+        .transpose()
 }
 
 fn open_archive(file: &NamedPath) -> Result<Archive, SettingsError> {
-    let cannot =
-        |error| format!("cannot write {}: {error}; name a file in a folder that can be written", file.path.display());
+    let cannot = |error| {
+        format!(
+            "cannot write {}: {error}; name a file in a folder that can be written",
+            file.path.display()
+        )
+    };
     Archive::create(&file.path).map_err(|error| file.spot.error(cannot(error)))
 }
 
 fn guard(settings: &Settings) -> DestinationGuard {
     let allowed = settings.access.allow_destinations.clone();
-    DestinationGuard { listen: settings.listen, admin: settings.admin, allowed }
+    DestinationGuard {
+        listen: settings.listen,
+        admin: settings.admin,
+        allowed,
+    }
 }
 
 fn bind(address: SocketAddr, key: &str) -> Result<TcpSocket, String> {
     let open = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).map(|()| socket)
     };
@@ -158,7 +194,9 @@ fn bind(address: SocketAddr, key: &str) -> Result<TcpSocket, String> {
 }
 
 fn cannot_listen(address: SocketAddr, key: &str, error: &std::io::Error) -> String {
-    format!("cannot listen on {address} (`{key}`): {error}; free it, or choose another with --{key}")
+    format!(
+        "cannot listen on {address} (`{key}`): {error}; free it, or choose another with --{key}"
+    )
 }
 
 async fn sweep(proxy: Arc<Proxy>) {

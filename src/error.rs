@@ -16,21 +16,34 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), retry_after: None, tunnel_cause: None }
+        Self {
+            reason,
+            message: message.into(),
+            retry_after: None,
+            tunnel_cause: None,
+        }
     }
 
     pub fn shutting_down() -> Self {
-        Self::new(Reason::ShuttingDown, "The proxy is shutting down; try again when it is back.")
-            .retry_after(Duration::from_secs(5))
+        Self::new(
+            Reason::ShuttingDown,
+            "The proxy is shutting down; try again when it is back.",
+        )
+        .retry_after(Duration::from_secs(5))
     }
 
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
     }
 }
 
 /// The values of the `Politeproxy-Reason` header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
@@ -64,7 +77,9 @@ impl Reason {
 }
 
 /// Why a site cannot be intercepted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum TunnelCause {
@@ -81,10 +96,14 @@ impl TunnelCause {
 
     pub fn explanation(self) -> &'static str {
         match self {
-            Self::OldTls => "it needs an older TLS version, or a cipher, curve or key that the proxy lacks",
+            Self::OldTls => {
+                "it needs an older TLS version, or a cipher, curve or key that the proxy lacks"
+            }
             Self::Renegotiation => "it asks for TLS renegotiation, which the proxy does not do",
             Self::HostName => "its name is one that the proxy's TLS cannot carry",
-            Self::ClientCertificate => "it asks for a client certificate, and the proxy cannot pass yours on",
+            Self::ClientCertificate => {
+                "it asks for a client certificate, and the proxy cannot pass yours on"
+            }
         }
     }
 }
@@ -137,15 +156,24 @@ pub enum Retryability {
 
 impl AttemptError {
     pub fn unsent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {
-        Self { retryability, ..Failure::new(reason, message).into() }
+        Self {
+            retryability,
+            ..Failure::new(reason, message).into()
+        }
     }
 
     pub fn sent(reason: Reason, retryability: Retryability, message: impl Into<String>) -> Self {
-        Self { was_sent: true, ..Self::unsent(reason, retryability, message) }
+        Self {
+            was_sent: true,
+            ..Self::unsent(reason, retryability, message)
+        }
     }
 
     pub fn blaming(self, fault: ExitFault) -> Self {
-        Self { exit_fault: Some(fault), ..self }
+        Self {
+            exit_fault: Some(fault),
+            ..self
+        }
     }
 
     /// Whether nothing was asked of the network, so that this counts as no attempt.
@@ -157,7 +185,12 @@ impl AttemptError {
         self.exit_fault.is_none()
             && matches!(
                 self.failure.reason,
-                Reason::Dns | Reason::Connect | Reason::Tls | Reason::BadResponse | Reason::Timeout | Reason::Blocked
+                Reason::Dns
+                    | Reason::Connect
+                    | Reason::Tls
+                    | Reason::BadResponse
+                    | Reason::Timeout
+                    | Reason::Blocked
             )
     }
 }

@@ -31,7 +31,10 @@ const UNKNOWN_REQUEST: Denial = (
     StatusCode::NOT_FOUND,
     "No such request is kept; it is too old, or came through another instance or before a restart. /api/requests lists those that are.\n",
 );
-const UNKNOWN_RUN: Denial = (StatusCode::NOT_FOUND, "The daemon knows no such run; it may have been restarted.\n");
+const UNKNOWN_RUN: Denial = (
+    StatusCode::NOT_FOUND,
+    "The daemon knows no such run; it may have been restarted.\n",
+);
 const NO_URL: Denial = (
     StatusCode::BAD_REQUEST,
     "`url` must be an http or https URL, percent-encoded, such as /api/wait?url=https://example.com/page.\n",
@@ -77,7 +80,12 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
         guard.check_reading(request.headers())?;
     }
     let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let parameter = |name: &str| query.into_iter().find(|(key, _)| key == name).map(|(_, value)| value);
+    let parameter = |name: &str| {
+        query
+            .into_iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value)
+    };
     let number = |name: &str| parameter(name).and_then(|text| text.parse::<usize>().ok());
     let since = LostQuery::Since(number("since").unwrap_or(0) as u64);
     let history = &proxy.fetcher.history;
@@ -88,39 +96,71 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             let offset = number("offset").unwrap_or(0);
             let limit = number("limit").unwrap_or(usize::MAX);
             let with_history = parameter("history").is_some();
-            let selection = HostQuery { search: search.trim(), sort: &sort, offset, limit, with_history };
+            let selection = HostQuery {
+                search: search.trim(),
+                sort: &sort,
+                offset,
+                limit,
+                with_history,
+            };
             let (reports, count) = selection.apply(proxy).ok_or(UNKNOWN_SORT)?;
             let mut response = json(&reports.into_iter().map(shown).collect::<Vec<_>>());
             response.headers_mut().insert("x-total-count", count.into());
             response
         }
         ["hosts", name] => json(&shown(host(proxy, name, None, None)?)),
-        ["hosts", name, action] if is_change => json(&host(proxy, name, Some(action), parameter("for").as_deref())?),
+        ["hosts", name, action] if is_change => json(&host(
+            proxy,
+            name,
+            Some(action),
+            parameter("for").as_deref(),
+        )?),
         ["info"] => json(&DaemonInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: proxy.settings().listen,
             ca_bundle: proxy.leaves.bundle_path().to_string_lossy().into(),
             requests: proxy.tracker.requests(),
-            pools: proxy.settings().pools.iter().map(|pool| pool.name.clone()).collect(),
+            pools: proxy
+                .settings()
+                .pools
+                .iter()
+                .map(|pool| pool.name.clone())
+                .collect(),
             default_pool: proxy.settings().rules.default_pool().into(),
             default_exits: proxy.settings().default_exits(),
         }),
         ["roots"] => json(&*proxy.roots.read()),
         ["runs", id, ref rest @ ..] => {
-            let run = id.parse().ok().and_then(|id| proxy.runs.find(id)).ok_or(UNKNOWN_RUN)?;
+            let run = id
+                .parse()
+                .ok()
+                .and_then(|id| proxy.runs.find(id))
+                .ok_or(UNKNOWN_RUN)?;
             match rest {
                 [] => {
                     let report = RunReport::of(&run, proxy);
-                    json(&RunReport { hosts: report.hosts.into_iter().map(shown).collect(), ..report })
+                    json(&RunReport {
+                        hosts: report.hosts.into_iter().map(shown).collect(),
+                        ..report
+                    })
                 }
                 ["failed"] => json(&FailedUrls::of(&proxy.lost, run.lost_urls())),
                 ["lost"] => json(&LostList::of(&proxy.lost, run.lost_urls())),
                 // The first call makes the run keep them.
-                ["settled"] => json(&run.settled.lock().get_or_insert_default().keys(parameter("finished").is_some())),
+                ["settled"] => json(
+                    &run.settled
+                        .lock()
+                        .get_or_insert_default()
+                        .keys(parameter("finished").is_some()),
+                ),
                 _ => not_found(),
             }
         }
-        ["wait"] => json(&parameter("url").and_then(|url| WaitForecast::of(proxy, &url)).ok_or(NO_URL)?),
+        ["wait"] => json(
+            &parameter("url")
+                .and_then(|url| WaitForecast::of(proxy, &url))
+                .ok_or(NO_URL)?,
+        ),
         ["fleet"] => json(&FleetReport::of(proxy)),
         ["failed"] => json(&FailedUrls::of(&proxy.lost, since)),
         ["lost"] => json(&LostList::of(&proxy.lost, since)),
@@ -132,37 +172,77 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
                 "troubled" => Steps::is_troubled,
                 "effects" => Steps::has_effects,
                 "open" => |steps: &Steps| steps.ending.is_none(),
-                _ => return Err((StatusCode::BAD_REQUEST, "`only` must be failed, troubled, effects or open.\n")),
+                _ => {
+                    return Err((
+                        StatusCode::BAD_REQUEST,
+                        "`only` must be failed, troubled, effects or open.\n",
+                    ));
+                }
             };
             let mut traces = history.find(of_host(parameter("host").as_deref())?);
             traces.retain(|trace| is_wanted(&trace.steps()));
             // A long queue would otherwise fill the list with requests that have done nothing yet.
             traces.sort_by_cached_key(|trace| {
                 let steps = trace.steps();
-                Reverse((steps.ending.is_some() || !steps.attempts.is_empty(), trace.began))
+                Reverse((
+                    steps.ending.is_some() || !steps.attempts.is_empty(),
+                    trace.began,
+                ))
             });
-            let listed = traces.iter().take(number("limit").unwrap_or(LISTED_REQUESTS));
-            let mut response = json(&listed.map(|trace| RequestReport::of(trace)).collect::<Vec<_>>());
-            response.headers_mut().insert("x-total-count", traces.len().into());
+            let listed = traces
+                .iter()
+                .take(number("limit").unwrap_or(LISTED_REQUESTS));
+            let mut response = json(
+                &listed
+                    .map(|trace| RequestReport::of(trace))
+                    .collect::<Vec<_>>(),
+            );
+            response
+                .headers_mut()
+                .insert("x-total-count", traces.len().into());
             response
         }
         ["requests", id] => {
             let id = id.parse().ok();
-            json(&RequestReport::of(history.find(|trace| Some(trace.id) == id).first().ok_or(UNKNOWN_REQUEST)?))
+            json(&RequestReport::of(
+                history
+                    .find(|trace| Some(trace.id) == id)
+                    .first()
+                    .ok_or(UNKNOWN_REQUEST)?,
+            ))
         }
         ["tail"] => {
-            let Changes { traces, cursor, is_complete } =
-                history.changes(number("after").unwrap_or(0) as u64, of_host(parameter("host").as_deref())?);
-            let newest = &traces[traces.len().saturating_sub(number("limit").unwrap_or(usize::MAX))..];
+            let Changes {
+                traces,
+                cursor,
+                is_complete,
+            } = history.changes(
+                number("after").unwrap_or(0) as u64,
+                of_host(parameter("host").as_deref())?,
+            );
+            let newest = &traces[traces
+                .len()
+                .saturating_sub(number("limit").unwrap_or(usize::MAX))..];
             json(&TailReport {
                 cursor,
                 is_complete,
-                requests: newest.iter().map(|trace| RequestReport::of(trace)).collect(),
+                requests: newest
+                    .iter()
+                    .map(|trace| RequestReport::of(trace))
+                    .collect(),
             })
         }
         ["pools"] => {
             let listed = number("exits").unwrap_or(usize::MAX);
-            json(&proxy.fetcher.upstream.pools().iter().map(|pool| PoolReport::of(pool, listed)).collect::<Vec<_>>())
+            json(
+                &proxy
+                    .fetcher
+                    .upstream
+                    .pools()
+                    .iter()
+                    .map(|pool| PoolReport::of(pool, listed))
+                    .collect::<Vec<_>>(),
+            )
         }
         _ => not_found(),
     })
@@ -175,15 +255,29 @@ fn origin_named(name: &str) -> Result<Origin, Denial> {
 
 /// With no name, every request is wanted.
 fn of_host(name: Option<&str>) -> Result<impl Fn(&Trace) -> bool + use<>, Denial> {
-    let host = name.filter(|name| !name.is_empty()).map(origin_named).transpose()?.map(|origin| origin.host);
-    Ok(move |trace: &Trace| host.as_ref().is_none_or(|host| *host == trace.target.origin.host))
+    let host = name
+        .filter(|name| !name.is_empty())
+        .map(origin_named)
+        .transpose()?
+        .map(|origin| origin.host);
+    Ok(move |trace: &Trace| {
+        host.as_ref()
+            .is_none_or(|host| *host == trace.target.origin.host)
+    })
 }
 
-fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> Result<HostReport, Denial> {
+fn host(
+    proxy: &Proxy,
+    name: &str,
+    action: Option<&str>,
+    span: Option<&str>,
+) -> Result<HostReport, Denial> {
     let origin = origin_named(&percent_decode_str(name).decode_utf8_lossy())?;
     let span = span.map_or(Some(UNTIL_RESUMED), parse_duration);
-    let span =
-        span.ok_or((StatusCode::BAD_REQUEST, "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n"))?;
+    let span = span.ok_or((
+        StatusCode::BAD_REQUEST,
+        "`for` must be a duration of up to a year, such as 90s, 10m or 2h.\n",
+    ))?;
     if action == Some("pause") && proxy.settings().rules.policy(&origin).mode() != Mode::Enforce {
         let message = "That host has polite = false or observe = true, so nothing holds it; change that, and reload.\n";
         return Err((StatusCode::CONFLICT, message));
@@ -195,7 +289,10 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
     // In a fleet, another instance may know a host that this one does not.
     let may_be_known = known.is_some() || proxy.fetcher.scheduler.sinks.shared_fleet().is_some();
     let is_entered = action == Some("pause") || action.is_some() && may_be_known;
-    let configured = is_entered.then(|| proxy.host(&origin).ok()).flatten().map(|host| host.budget().clone());
+    let configured = is_entered
+        .then(|| proxy.host(&origin).ok())
+        .flatten()
+        .map(|host| host.budget().clone());
     for budget in last_used.into_iter().chain(&configured) {
         match action {
             Some("pause") => budget.pause(span),
@@ -203,10 +300,17 @@ fn host(proxy: &Proxy, name: &str, action: Option<&str>, span: Option<&str>) -> 
             None => {}
         }
     }
-    let row = find().ok_or((StatusCode::NOT_FOUND, "No such host is known; /api/hosts lists those that are.\n"))?;
+    let row = find().ok_or((
+        StatusCode::NOT_FOUND,
+        "No such host is known; /api/hosts lists those that are.\n",
+    ))?;
     Ok(HostReport::of(&row, proxy))
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {
-    reply(StatusCode::OK, "application/json", serde_json::to_string(value).expect("every key is text") + "\n")
+    reply(
+        StatusCode::OK,
+        "application/json",
+        serde_json::to_string(value).expect("every key is text") + "\n",
+    )
 }

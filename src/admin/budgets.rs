@@ -27,11 +27,25 @@ pub struct BudgetReport {
 }
 
 impl From<LinkedStatus> for BudgetReport {
-    fn from(LinkedStatus { name, kind, evidence, paths, status, refusals, count, .. }: LinkedStatus) -> Self {
+    fn from(
+        LinkedStatus {
+            name,
+            kind,
+            evidence,
+            paths,
+            status,
+            refusals,
+            count,
+            ..
+        }: LinkedStatus,
+    ) -> Self {
         let remaining = count.map(|count| count.0);
         let reset = count.and_then(|count| count.1);
         // A quota that is spread until its reset allows this much. One that is spent shows as a pause.
-        let spread = remaining.zip(reset).filter(|&(left, _)| left > 0).map(|(left, reset)| left as f64 / reset);
+        let spread = remaining
+            .zip(reset)
+            .filter(|&(left, _)| left > 0)
+            .map(|(left, reset)| left as f64 / reset);
         Self {
             name,
             kind: <&str>::from(kind).into(),

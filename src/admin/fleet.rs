@@ -17,9 +17,19 @@ pub struct FleetReport {
 
 impl FleetReport {
     pub fn of(proxy: &Proxy) -> Option<Self> {
-        let fleet = proxy.fetcher.scheduler.sinks.fleet.as_ref().filter(|fleet| !fleet.is_local)?;
+        let fleet = proxy
+            .fetcher
+            .scheduler
+            .sinks
+            .fleet
+            .as_ref()
+            .filter(|fleet| !fleet.is_local)?;
         let members = fleet.members();
-        let connected = if members.redis == RedisState::Connected { members.here.len() } else { 0 };
+        let connected = if members.redis == RedisState::Connected {
+            members.here.len()
+        } else {
+            0
+        };
         Some(Self {
             degraded: members.redis == RedisState::Degraded,
             problem: fleet.problem(),

@@ -13,7 +13,9 @@ use crate::net::origin::Origin;
 use crate::politeness::Constraint;
 use crate::politeness::routes::BudgetKind;
 use crate::proxy::Proxy;
-use crate::scheduler::{BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded};
+use crate::scheduler::{
+    BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded,
+};
 use crate::wishes::HostWishes;
 
 const STATES: [&str; 4] = ["idle", "active", "paused", "blocked"];
@@ -100,7 +102,15 @@ impl HostQuery<'_> {
         let field = self.sort.trim_start_matches('-');
         let key: fn(&HostReport) -> (f64, &str) = match field {
             "host" => |report| (0.0, &report.host),
-            "state" => |report| (STATES.iter().position(|&state| state == report.state).unwrap_or(0) as f64, ""),
+            "state" => |report| {
+                (
+                    STATES
+                        .iter()
+                        .position(|&state| state == report.state)
+                        .unwrap_or(0) as f64,
+                    "",
+                )
+            },
             "constraint" => |report| (0.0, &report.constraint),
             "rate" => |report| (report.rate, ""),
             "rate_limit" => |report| (report.rate_limit, ""),
@@ -113,22 +123,32 @@ impl HostQuery<'_> {
         let search = self.search.to_lowercase();
         let mut rows = proxy.fetcher.scheduler.rows().0;
         rows.sort_unstable_by(|a, b| a.host.cmp(&b.host));
-        let mut found: Vec<(HostReport, &HostRow)> = rows.iter().map(|row| (HostReport::of(row, proxy), row)).collect();
+        let mut found: Vec<(HostReport, &HostRow)> = rows
+            .iter()
+            .map(|row| (HostReport::of(row, proxy), row))
+            .collect();
         found.retain(|(report, _)| match search.as_str() {
             "tunnelled" => report.tunnelled,
             state if STATES.contains(&state) => report.state == state,
             text => report.host.contains(text) || report.constraint == text,
         });
         found.sort_by(|(a, _), (b, _)| {
-            let (a, b) = if field == self.sort { (key(a), key(b)) } else { (key(b), key(a)) };
+            let (a, b) = if field == self.sort {
+                (key(a), key(b))
+            } else {
+                (key(b), key(a))
+            };
             a.0.total_cmp(&b.0).then(a.1.cmp(b.1))
         });
         let count = found.len();
         let shown = found.into_iter().skip(self.offset).take(self.limit);
         let with_history = |(mut report, row): (HostReport, &HostRow)| {
             let history = self.with_history.then(|| row.stats.history());
-            report.history =
-                history.map(|(attempts, errors)| HostHistory { step_seconds: SLICE_SECONDS, attempts, errors });
+            report.history = history.map(|(attempts, errors)| HostHistory {
+                step_seconds: SLICE_SECONDS,
+                attempts,
+                errors,
+            });
             report
         };
         Some((shown.map(with_history).collect(), count))
@@ -143,7 +163,9 @@ impl HostTotals {
             match event {
                 HostEvent::ClientResponse(..400) => totals.pages += count,
                 HostEvent::ClientResponse(_) => totals.failures += count,
-                HostEvent::Cache(result) if result != CacheResult::Miss => totals.from_cache += count,
+                HostEvent::Cache(result) if result != CacheResult::Miss => {
+                    totals.from_cache += count
+                }
                 HostEvent::Retry(RetryReason::Throttled) => totals.throttles_absorbed += count,
                 HostEvent::Waited => totals.waited_seconds = count as f64 / 1000.0,
                 HostEvent::NotAPage => not_pages = count,
@@ -151,19 +173,27 @@ impl HostTotals {
                 HostEvent::StreamedPage => totals.delivered = count,
                 HostEvent::Unanswered => totals.unanswered = count,
                 HostEvent::GaveUp => totals.gave_up = count,
-                HostEvent::Held(cause) => *totals.held_seconds.entry(cause.into()).or_default() += count as f64 / 1e6,
+                HostEvent::Held(cause) => {
+                    *totals.held_seconds.entry(cause.into()).or_default() += count as f64 / 1e6
+                }
                 HostEvent::Observed(finding) => _ = totals.findings.insert(finding, count),
                 _ => {}
             }
         }
-        Self { delivered: totals.delivered + totals.pages.saturating_sub(not_pages), ..totals }
+        Self {
+            delivered: totals.delivered + totals.pages.saturating_sub(not_pages),
+            ..totals
+        }
     }
 }
 
 impl HostReport {
     /// How the commands say that the host is tunnelled, if it is.
     pub fn tunnel_note(&self) -> Option<String> {
-        let automatic = self.auto_tunnel.as_ref().map(|cause| format!("tunnelled automatically for {cause}"));
+        let automatic = self
+            .auto_tunnel
+            .as_ref()
+            .map(|cause| format!("tunnelled automatically for {cause}"));
         automatic.or(self.tunnelled.then(|| "tunnelled".into()))
     }
 
@@ -172,8 +202,10 @@ impl HostReport {
         let host = &self.host;
         let lines = &self.content_signals;
         let signals = (!lines.is_empty()).then(|| format!("{host} says {}", lines.join("; ")));
-        let price =
-            self.crawl_price.as_ref().map(|price| format!("{host} asked {price} for a page; the proxy never pays"));
+        let price = self
+            .crawl_price
+            .as_ref()
+            .map(|price| format!("{host} asked {price} for a page; the proxy never pays"));
         signals.into_iter().chain(price)
     }
 
@@ -181,7 +213,16 @@ impl HostReport {
         let (status, linked) = row.status();
         let minute = row.stats.last_minute();
         let just_now = row.stats.just_now();
-        let BudgetStatus { rate, window, in_flight, pause, constraint, limits, learned, .. } = status;
+        let BudgetStatus {
+            rate,
+            window,
+            in_flight,
+            pause,
+            constraint,
+            limits,
+            learned,
+            ..
+        } = status;
         let queued = status.queued + row.stats.waiting_outside_queue();
         let state = match pause {
             _ if status.blocked.is_some() => "blocked",
@@ -191,24 +232,36 @@ impl HostReport {
         };
         let events = row.stats.totals();
         let auto_tunnel = row.stats.auto_tunnel();
-        let has_only_tunnels =
-            events.iter().any(|(event, _)| *event == HostEvent::TunnelOpened) && !row.stats.has_answered();
+        let has_only_tunnels = events
+            .iter()
+            .any(|(event, _)| *event == HostEvent::TunnelOpened)
+            && !row.stats.has_answered();
         let settings = proxy.settings();
         let origin = Origin::https(row.host.clone());
         let known_service = settings.rules.policy(&origin).service.map(|service| {
             let has_its_budget = linked.iter().any(|one| one.kind == BudgetKind::Service);
-            ServiceReport::of(service, has_its_budget || settings.rules.is_slowed_by_service(&origin))
+            ServiceReport::of(
+                service,
+                has_its_budget || settings.rules.is_slowed_by_service(&origin),
+            )
         });
         let explanation = match (&known_service, constraint) {
-            (Some(service), Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed)
-                if service.applies =>
-            {
-                format!("Held at a ceiling. {} allows {}.", service.name, service.limits)
+            (
+                Some(service),
+                Constraint::MaxRate | Constraint::MaxConcurrency | Constraint::Fixed,
+            ) if service.applies => {
+                format!(
+                    "Held at a ceiling. {} allows {}.",
+                    service.name, service.limits
+                )
             }
             _ => constraint.explanation().into(),
         };
-        let HostWishes { in_robots_txt: mut content_signals, mut in_headers, price } =
-            proxy.fetcher.wishes.of(&row.host);
+        let HostWishes {
+            in_robots_txt: mut content_signals,
+            mut in_headers,
+            price,
+        } = proxy.fetcher.wishes.of(&row.host);
         in_headers.retain(|line| !content_signals.contains(line));
         content_signals.append(&mut in_headers);
         Self {
@@ -231,13 +284,23 @@ impl HostReport {
             pause_seconds: (status.stopped_for() * 10.0).ceil() / 10.0,
             auto_tunnel: auto_tunnel.map(|cause| cause.as_str().into()),
             tunnelled: auto_tunnel.is_some() || has_only_tunnels,
-            last_constraint: if status.blocked.is_some() { constraint } else { status.last_constraint }.as_str().into(),
+            last_constraint: if status.blocked.is_some() {
+                constraint
+            } else {
+                status.last_constraint
+            }
+            .as_str()
+            .into(),
             stopped_by: status.stopped_by.map(|id| id.to_string()),
             cut_by: status.cut_by.map(|id| id.to_string()),
             known_service,
             content_signals,
             crawl_price: price,
-            observed: proxy.fetcher.observer.host(&row.host).map(ObservedReport::from),
+            observed: proxy
+                .fetcher
+                .observer
+                .host(&row.host)
+                .map(ObservedReport::from),
             totals: HostTotals::of(&events),
             budgets: linked.into_iter().map(BudgetReport::from).collect(),
             history: None,

@@ -54,16 +54,24 @@ impl FailedUrls {
         let (all, [is_complete, _]) = lost.find(query);
         let mut seen = HashSet::new();
         // A tunnel has no path, and so no URL.
-        let listed = all.iter().filter(|url| url.ending.outcome.is_worth_a_later_run() && !url.target.path.is_empty());
+        let listed = all
+            .iter()
+            .filter(|url| url.ending.outcome.is_worth_a_later_run() && !url.target.path.is_empty());
         let urls = listed.map(|url| url_path::printable(&url.target.origin.url(&url.target.path)));
-        Self { urls: urls.filter(|url| seen.insert(url.clone())).collect(), is_complete }
+        Self {
+            urls: urls.filter(|url| seen.insert(url.clone())).collect(),
+            is_complete,
+        }
     }
 }
 
 impl LostList {
     pub fn of(lost: &LostUrls, query: LostQuery) -> Self {
         let (all, is_complete) = lost.find(query);
-        Self { urls: all.iter().map(|url| LostReport::of(url)).collect(), is_complete: is_complete == [true; 2] }
+        Self {
+            urls: all.iter().map(|url| LostReport::of(url)).collect(),
+            is_complete: is_complete == [true; 2],
+        }
     }
 }
 
@@ -92,15 +100,19 @@ impl LostCount {
             let host = url.target.origin.host.as_str();
             let reason = url.ending.outcome;
             // By name, since the site's `blocked` and the proxy's are one reason to the reader.
-            let count = counts.entry((host, reason.as_str())).or_insert_with(|| Self {
-                host: host.into(),
-                reason,
-                retryable: reason.is_retryable(),
-                urls: 0,
-                longest_wait_seconds: 0.0,
-            });
+            let count = counts
+                .entry((host, reason.as_str()))
+                .or_insert_with(|| Self {
+                    host: host.into(),
+                    reason,
+                    retryable: reason.is_retryable(),
+                    urls: 0,
+                    longest_wait_seconds: 0.0,
+                });
             count.urls += 1;
-            count.longest_wait_seconds = count.longest_wait_seconds.max(rounded(url.waited_seconds.into()));
+            count.longest_wait_seconds = count
+                .longest_wait_seconds
+                .max(rounded(url.waited_seconds.into()));
         }
         counts.into_values().collect()
     }

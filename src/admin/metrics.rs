@@ -20,67 +20,144 @@ const OTHER: &str = "_other";
 /// A name after `politeproxy_`, and its help.
 type Name = (&'static str, &'static str);
 
-const SITE_RESPONSES: Name = ("site_responses_total", "Responses from sites, absorbed ones included.");
-const SITE_ERRORS: Name = ("site_errors_total", "Attempts that got no response, or only part of one.");
+const SITE_RESPONSES: Name = (
+    "site_responses_total",
+    "Responses from sites, absorbed ones included.",
+);
+const SITE_ERRORS: Name = (
+    "site_errors_total",
+    "Attempts that got no response, or only part of one.",
+);
 const CLIENT_RESPONSES: Name = ("client_responses_total", "Responses that clients got.");
 const RETRIES: Name = ("retries_total", "Attempts after a request's first.");
-const REFUSALS: Name = ("refusals_total", "Responses that the proxy made itself, by Politeproxy-Reason.");
-const ERROR_RATIO: Name =
-    ("host_error_ratio", "Share of the last minute's attempts that were throttled, blocked or failed.");
-const RATE_LIMIT: Name = ("host_rate_limit", "Requests per second that the host is allowed now.");
-const CONCURRENCY_LIMIT: Name = ("host_concurrency_limit", "Requests that the host may have in flight now.");
+const REFUSALS: Name = (
+    "refusals_total",
+    "Responses that the proxy made itself, by Politeproxy-Reason.",
+);
+const ERROR_RATIO: Name = (
+    "host_error_ratio",
+    "Share of the last minute's attempts that were throttled, blocked or failed.",
+);
+const RATE_LIMIT: Name = (
+    "host_rate_limit",
+    "Requests per second that the host is allowed now.",
+);
+const CONCURRENCY_LIMIT: Name = (
+    "host_concurrency_limit",
+    "Requests that the host may have in flight now.",
+);
 const IN_FLIGHT: Name = ("host_in_flight", "Requests in flight.");
 const QUEUED: Name = ("host_queued", "Requests waiting for a turn or backing off.");
 const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
 
 const BLOCKED: Name = ("host_blocked", "1 while the host's breaker is open.");
 const WAITED: Name = ("waited_seconds_total", "Time that requests were held.");
-const HELD: Name =
-    ("host_held_seconds_total", "Time in which each cause held the host, counted once for all its requests.");
-const GAVE_UP: Name = ("client_gave_up_total", "Requests whose client left before it had the whole response.");
-const OBSERVED: Name = ("observed_total", "Observed requests that were refused, early, disallowed or repeated.");
-const CACHE_REQUESTS: Name = ("cache_requests_total", "Requests that the cache took part in, by what it did.");
-const SAVED: Name = ("requests_saved_total", "Requests that were answered without asking the site.");
+const HELD: Name = (
+    "host_held_seconds_total",
+    "Time in which each cause held the host, counted once for all its requests.",
+);
+const GAVE_UP: Name = (
+    "client_gave_up_total",
+    "Requests whose client left before it had the whole response.",
+);
+const OBSERVED: Name = (
+    "observed_total",
+    "Observed requests that were refused, early, disallowed or repeated.",
+);
+const CACHE_REQUESTS: Name = (
+    "cache_requests_total",
+    "Requests that the cache took part in, by what it did.",
+);
+const SAVED: Name = (
+    "requests_saved_total",
+    "Requests that were answered without asking the site.",
+);
 const CACHE_BYTES: Name = ("cache_bytes", "Memory that stored responses hold.");
-const FLEET_DEGRADED: Name =
-    ("fleet_degraded", "1 while this instance cannot use Redis, and keeps to its last shares.");
-const FLEET_INSTANCES: Name = ("fleet_instances", "Instances that are connected or cut off, as this one sees them.");
-const FLEET_OPERATIONS: Name = ("fleet_redis_operations_total", "Commands sent to Redis. A script counts as one.");
-const POOL_EXITS: Name = ("pool_exits", "Exits of the pool that are up, paused or ejected.");
-const POOL_IN_FLIGHT: Name = ("pool_in_flight", "Requests and tunnels that are using the pool.");
-const EXIT_UP: Name = ("exit_up", "1 if the exit is in use, 0 if it is paused or ejected.");
+const FLEET_DEGRADED: Name = (
+    "fleet_degraded",
+    "1 while this instance cannot use Redis, and keeps to its last shares.",
+);
+const FLEET_INSTANCES: Name = (
+    "fleet_instances",
+    "Instances that are connected or cut off, as this one sees them.",
+);
+const FLEET_OPERATIONS: Name = (
+    "fleet_redis_operations_total",
+    "Commands sent to Redis. A script counts as one.",
+);
+const POOL_EXITS: Name = (
+    "pool_exits",
+    "Exits of the pool that are up, paused or ejected.",
+);
+const POOL_IN_FLIGHT: Name = (
+    "pool_in_flight",
+    "Requests and tunnels that are using the pool.",
+);
+const EXIT_UP: Name = (
+    "exit_up",
+    "1 if the exit is in use, 0 if it is paused or ejected.",
+);
 const POOL_TRAFFIC: [Name; 3] = [
     ("pool_requests_total", "Tries through the pool's exits."),
-    ("pool_errors_total", "Failures that were put down to the pool's exits."),
+    (
+        "pool_errors_total",
+        "Failures that were put down to the pool's exits.",
+    ),
     ("pool_bytes_total", "Bytes to and from the pool's exits."),
 ];
 const EXIT_TRAFFIC: [Name; 3] = [
     ("exit_requests_total", "Tries through the exit."),
-    ("exit_errors_total", "Failures that were put down to the exit."),
+    (
+        "exit_errors_total",
+        "Failures that were put down to the exit.",
+    ),
     ("exit_bytes_total", "Bytes to and from the exit."),
 ];
-const BUDGET_INFO: Name = ("budget_info", "1 for each of a host's other budgets, with the evidence that made it.");
+const BUDGET_INFO: Name = (
+    "budget_info",
+    "1 for each of a host's other budgets, with the evidence that made it.",
+);
 const BUDGET_GAUGES: [Name; 6] = [
-    ("budget_rate_limit", "Requests per second that the budget is allowed now."),
-    ("budget_concurrency_limit", "Requests that the budget may have in flight now."),
+    (
+        "budget_rate_limit",
+        "Requests per second that the budget is allowed now.",
+    ),
+    (
+        "budget_concurrency_limit",
+        "Requests that the budget may have in flight now.",
+    ),
     ("budget_in_flight", "The budget's requests in flight."),
-    ("budget_queued", "Requests waiting for a turn in the budget."),
+    (
+        "budget_queued",
+        "Requests waiting for a turn in the budget.",
+    ),
     ("budget_pause_seconds", "Time left of the budget's pause."),
-    ("budget_quota_remaining", "Requests that the site last said were left of the quota."),
+    (
+        "budget_quota_remaining",
+        "Requests that the site last said were left of the quota.",
+    ),
 ];
 const BUDGET_ATTEMPTS: Name = ("budget_attempts_total", "Attempts that drew on the budget.");
-const BUDGET_THROTTLES: Name = ("budget_throttles_total", "Throttles that were put down to the budget.");
+const BUDGET_THROTTLES: Name = (
+    "budget_throttles_total",
+    "Throttles that were put down to the budget.",
+);
 /// Pairs of a host and one of its other budgets that have series.
 const MAX_LABELLED_BUDGETS: usize = 2000;
 /// Exits of one pool with series of their own. The pool's series count them all.
 const MAX_LABELLED_EXITS: usize = 100;
 
 pub fn render(proxy: &Proxy) -> String {
-    let Fetcher { scheduler, upstream, .. } = &*proxy.fetcher;
+    let Fetcher {
+        scheduler,
+        upstream,
+        ..
+    } = &*proxy.fetcher;
     let mut families = Families::default();
     families.gauge(CACHE_BYTES, &[], proxy.cache.bytes() as f64);
     let (rows, mut other_totals) = scheduler.rows();
-    let (mut labelled, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.is_labelled);
+    let (mut labelled, others): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| row.is_labelled);
     labelled.sort_by(|a, b| a.host.cmp(&b.host));
     let mut budgets = HashSet::new();
     let mut listed = 0;
@@ -93,7 +170,11 @@ pub fn render(proxy: &Proxy) -> String {
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
         families.gauge(BLOCKED, &[("host", host)], status.blocked.is_some().into());
-        for budget in linked.into_iter().take(MAX_LABELLED_BUDGETS - listed).map(BudgetReport::from) {
+        for budget in linked
+            .into_iter()
+            .take(MAX_LABELLED_BUDGETS - listed)
+            .map(BudgetReport::from)
+        {
             listed += 1;
             families.add_budget(host, &budget, budgets.insert(budget.name.clone()));
         }
@@ -114,9 +195,13 @@ pub fn render(proxy: &Proxy) -> String {
     for report in FleetReport::of(proxy).iter() {
         families.add_fleet(report);
     }
-    let histograms = [&scheduler.queue_wait, &scheduler.site_latency].into_iter().flat_map(Collector::collect);
+    let histograms = [&scheduler.queue_wait, &scheduler.site_latency]
+        .into_iter()
+        .flat_map(Collector::collect);
     let families: Vec<MetricFamily> = families.0.into_values().chain(histograms).collect();
-    TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric")
+    TextEncoder::new()
+        .encode_to_string(&families)
+        .expect("every family has a name and a metric")
 }
 
 #[derive(Default)]
@@ -124,8 +209,17 @@ struct Families(BTreeMap<&'static str, MetricFamily>);
 
 impl Families {
     fn add_totals(&mut self, host: &str, totals: Vec<(HostEvent, u64)>) {
-        let is_saving = |event| matches!(event, HostEvent::Cache(CacheResult::Hit | CacheResult::Collapsed));
-        let saved = totals.iter().filter(|(event, _)| is_saving(*event)).map(|&(_, total)| total as f64).sum();
+        let is_saving = |event| {
+            matches!(
+                event,
+                HostEvent::Cache(CacheResult::Hit | CacheResult::Collapsed)
+            )
+        };
+        let saved = totals
+            .iter()
+            .filter(|(event, _)| is_saving(*event))
+            .map(|&(_, total)| total as f64)
+            .sum();
         self.counter(SAVED, &[("host", host)], saved);
         for (event, total) in totals {
             let (name, label, value) = match event {
@@ -142,7 +236,11 @@ impl Families {
                     continue;
                 }
                 HostEvent::Held(cause) => {
-                    self.counter(HELD, &[("host", host), ("cause", cause.as_str())], total as f64 / 1e6);
+                    self.counter(
+                        HELD,
+                        &[("host", host), ("cause", cause.as_str())],
+                        total as f64 / 1e6,
+                    );
                     continue;
                 }
                 HostEvent::Observed(finding) => (OBSERVED, "finding", <&str>::from(finding).into()),
@@ -169,7 +267,10 @@ impl Families {
             recent.attempts += minute.attempts;
             recent.errors += minute.errors;
             queued += row.stats.waiting_outside_queue();
-            if row.budget().is_some_and(|budget| budgets.insert(&budget.key)) {
+            if row
+                .budget()
+                .is_some_and(|budget| budgets.insert(&budget.key))
+            {
                 let status = row.status().0;
                 in_flight += status.in_flight;
                 queued += status.queued;
@@ -182,14 +283,26 @@ impl Families {
 
     /// A budget that hosts share has its figures once, so that sums are right.
     fn add_budget(&mut self, host: &str, report: &BudgetReport, is_first: bool) {
-        let labels = [("host", host), ("budget", &report.name), ("kind", &report.kind), ("evidence", &report.evidence)];
+        let labels = [
+            ("host", host),
+            ("budget", &report.name),
+            ("kind", &report.kind),
+            ("evidence", &report.evidence),
+        ];
         self.gauge(BUDGET_INFO, &labels, 1.0);
         if !is_first {
             return;
         }
-        let own = [report.rate_limit, report.concurrency_limit.into(), report.in_flight.into(), report.queued as f64];
-        let values =
-            own.into_iter().chain([report.pause_seconds]).chain(report.quota_remaining.map(|left| left as f64));
+        let own = [
+            report.rate_limit,
+            report.concurrency_limit.into(),
+            report.in_flight.into(),
+            report.queued as f64,
+        ];
+        let values = own
+            .into_iter()
+            .chain([report.pause_seconds])
+            .chain(report.quota_remaining.map(|left| left as f64));
         for (name, value) in BUDGET_GAUGES.into_iter().zip(values) {
             self.gauge(name, &labels[1..3], value);
         }
@@ -199,14 +312,26 @@ impl Families {
 
     fn add_fleet(&mut self, report: &FleetReport) {
         self.gauge(FLEET_DEGRADED, &[], report.degraded.into());
-        self.gauge(FLEET_INSTANCES, &[("state", "connected")], report.connected as f64);
-        self.gauge(FLEET_INSTANCES, &[("state", "cut-off")], report.cut_off as f64);
+        self.gauge(
+            FLEET_INSTANCES,
+            &[("state", "connected")],
+            report.connected as f64,
+        );
+        self.gauge(
+            FLEET_INSTANCES,
+            &[("state", "cut-off")],
+            report.cut_off as f64,
+        );
         self.counter(FLEET_OPERATIONS, &[], report.redis_operations as f64);
     }
 
     fn add_pool(&mut self, report: &PoolReport) {
         let pool = ("pool", report.name.as_str());
-        for (state, count) in [("up", report.up), ("paused", report.paused), ("ejected", report.ejected)] {
+        for (state, count) in [
+            ("up", report.up),
+            ("paused", report.paused),
+            ("ejected", report.ejected),
+        ] {
             self.gauge(POOL_EXITS, &[pool, ("state", state)], count as f64);
         }
         self.gauge(POOL_IN_FLIGHT, &[pool], report.in_flight.into());
@@ -218,11 +343,23 @@ impl Families {
         }
     }
 
-    fn add_traffic(&mut self, [requests, errors, bytes]: [Name; 3], labels: &[(&str, &str)], traffic: &TrafficReport) {
+    fn add_traffic(
+        &mut self,
+        [requests, errors, bytes]: [Name; 3],
+        labels: &[(&str, &str)],
+        traffic: &TrafficReport,
+    ) {
         self.counter(requests, labels, traffic.requests as f64);
         self.counter(errors, labels, traffic.errors as f64);
-        for (direction, total) in [("sent", traffic.bytes_sent), ("received", traffic.bytes_received)] {
-            self.counter(bytes, &[labels, &[("direction", direction)]].concat(), total as f64);
+        for (direction, total) in [
+            ("sent", traffic.bytes_sent),
+            ("received", traffic.bytes_received),
+        ] {
+            self.counter(
+                bytes,
+                &[labels, &[("direction", direction)]].concat(),
+                total as f64,
+            );
         }
     }
 
@@ -255,7 +392,11 @@ impl Families {
 }
 
 fn code_label(code: u16) -> String {
-    if code == OTHER_STATUS { OTHER.into() } else { code.to_string() }
+    if code == OTHER_STATUS {
+        OTHER.into()
+    } else {
+        code.to_string()
+    }
 }
 
 fn labelled(labels: &[(&str, &str)]) -> Metric {

@@ -63,19 +63,30 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let (stream, peer) = listener::accept(&listener).await;
-        let Ok(dialled) = stream.local_addr() else { continue };
-        let visitor = Visitor { user: Peer::of_client(&stream, peer).user, dialled };
+        let Ok(dialled) = stream.local_addr() else {
+            continue;
+        };
+        let visitor = Visitor {
+            user: Peer::of_client(&stream, peer).user,
+            dialled,
+        };
         let proxy = proxy.clone();
         tokio::spawn(async move {
             let service = service_fn(|request| answer(proxy.clone(), visitor, request));
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
             _ = timeout(CONNECTION_TIME, connection).await;
             drop(slot);
         });
     }
 }
 
-async fn answer(proxy: Arc<Proxy>, visitor: Visitor, request: Request<Incoming>) -> Result<Response<Body>, JoinError> {
+async fn answer(
+    proxy: Arc<Proxy>,
+    visitor: Visitor,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, JoinError> {
     match request.uri().path() {
         "/healthz" | "/readyz" => Ok(route(&proxy, visitor, &request)),
         // A walk of a large host table must not hold up requests.
@@ -85,28 +96,59 @@ async fn answer(proxy: Arc<Proxy>, visitor: Visitor, request: Request<Incoming>)
 
 fn route(proxy: &Proxy, visitor: Visitor, request: &Request<Incoming>) -> Response<Body> {
     if request.uri().authority().is_some() {
-        return text(StatusCode::BAD_REQUEST, "This is the admin port; point the scraper at the `listen` port.\n");
+        return text(
+            StatusCode::BAD_REQUEST,
+            "This is the admin port; point the scraper at the `listen` port.\n",
+        );
     }
     let settings = proxy.settings();
-    let guard = AdminGuard { address: settings.admin, token: settings.access.admin_token.as_ref(), user: visitor.user };
+    let guard = AdminGuard {
+        address: settings.admin,
+        token: settings.access.admin_token.as_ref(),
+        user: visitor.user,
+    };
     match request.uri().path() {
-        "/api/proof" => match proof::answer(&settings.access, visitor.dialled, request.uri().query()) {
-            Some(proof) => text(StatusCode::OK, proof),
-            None => text(StatusCode::FORBIDDEN, "That is no secret of this daemon's; check `access.admin_token`.\n"),
-        },
+        "/api/proof" => {
+            match proof::answer(&settings.access, visitor.dialled, request.uri().query()) {
+                Some(proof) => text(StatusCode::OK, proof),
+                None => text(
+                    StatusCode::FORBIDDEN,
+                    "That is no secret of this daemon's; check `access.admin_token`.\n",
+                ),
+            }
+        }
         path if path.starts_with("/api/") => {
             api::route(proxy, &guard, request, &path["/api/".len()..]).unwrap_or_else(denied)
         }
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => wrong_method("GET, HEAD"),
         "/" => page("text/html; charset=utf-8", include_str!("page/index.html")),
-        "/status.js" => page("text/javascript; charset=utf-8", include_str!("page/status.js")),
-        "/common.js" => page("text/javascript; charset=utf-8", include_str!("page/common.js")),
-        "/requests.js" => page("text/javascript; charset=utf-8", include_str!("page/requests.js")),
+        "/status.js" => page(
+            "text/javascript; charset=utf-8",
+            include_str!("page/status.js"),
+        ),
+        "/common.js" => page(
+            "text/javascript; charset=utf-8",
+            include_str!("page/common.js"),
+        ),
+        "/requests.js" => page(
+            "text/javascript; charset=utf-8",
+            include_str!("page/requests.js"),
+        ),
         "/status.css" => page("text/css; charset=utf-8", include_str!("page/status.css")),
-        "/metrics" => reply(StatusCode::OK, prometheus::TEXT_FORMAT, metrics::render(proxy)),
-        "/readyz" if proxy.is_draining() => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        "/metrics" => reply(
+            StatusCode::OK,
+            prometheus::TEXT_FORMAT,
+            metrics::render(proxy),
+        ),
+        "/readyz" if proxy.is_draining() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
+        }
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
-        "/ca.pem" => reply(StatusCode::OK, "application/x-pem-file", proxy.leaves.ca_pem()),
+        "/ca.pem" => reply(
+            StatusCode::OK,
+            "application/x-pem-file",
+            proxy.leaves.ca_pem(),
+        ),
         _ => not_found(),
     }
 }

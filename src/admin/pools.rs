@@ -45,11 +45,19 @@ impl PoolReport {
     pub fn of(pool: &Pool, listed: usize) -> Self {
         let exits = pool.exits();
         let now = Instant::now();
-        let count = |state| exits.iter().filter(|exit| exit.health.state(now) == state).count();
+        let count = |state| {
+            exits
+                .iter()
+                .filter(|exit| exit.health.state(now) == state)
+                .count()
+        };
         let report = |backend: Backend| ExitReport {
             exit: backend.exit.label.clone(),
             state: backend.health.state(now).into(),
-            rest_seconds: backend.health.usable_at(false).map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
+            rest_seconds: backend
+                .health
+                .usable_at(false)
+                .map_or(0.0, |at| (at - now).as_secs_f64().ceil()),
             weight: backend.weight,
             in_flight: backend.in_flight,
             traffic: TrafficReport::of(&backend.exit.traffic),

@@ -25,12 +25,19 @@ enum Prover {
 
 impl Challenge {
     pub fn new(address: SocketAddr) -> Self {
-        Self { nonce: HEXLOWER.encode(&rand::random::<[u8; 16]>()), address }
+        Self {
+            nonce: HEXLOWER.encode(&rand::random::<[u8; 16]>()),
+            address,
+        }
     }
 
     /// The path that a command asks for.
     pub fn question(&self, secret: &Secret) -> String {
-        format!("/api/proof?{}.{}", self.nonce, self.proof(Prover::Command, secret))
+        format!(
+            "/api/proof?{}.{}",
+            self.nonce,
+            self.proof(Prover::Command, secret)
+        )
     }
 
     pub fn is_answered(&self, secret: &Secret, answer: &[u8]) -> bool {
@@ -40,7 +47,12 @@ impl Challenge {
     fn proof(&self, prover: Prover, secret: &Secret) -> String {
         let key = hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes());
         let ip = self.address.ip().to_canonical();
-        let message = format!("{} {ip} {} {}", prover as u8, self.address.port(), self.nonce);
+        let message = format!(
+            "{} {ip} {} {}",
+            prover as u8,
+            self.address.port(),
+            self.nonce
+        );
         HEXLOWER.encode(hmac::sign(&key, message.as_bytes()).as_ref())
     }
 
@@ -52,9 +64,13 @@ impl Challenge {
 /// The daemon's proof, if the question was made with its admin token or with a user's password.
 pub fn answer(access: &Access, address: SocketAddr, query: Option<&str>) -> Option<String> {
     let (nonce, proof) = query?.split_once('.')?;
-    let challenge = Challenge { nonce: nonce.into(), address };
+    let challenge = Challenge {
+        nonce: nonce.into(),
+        address,
+    };
     let mut secrets = access.admin_token.iter().chain(access.users.values());
-    let secret = secrets.find(|secret| challenge.is_met(Prover::Command, secret, proof.as_bytes()))?;
+    let secret =
+        secrets.find(|secret| challenge.is_met(Prover::Command, secret, proof.as_bytes()))?;
     Some(challenge.proof(Prover::Daemon, secret))
 }
 
@@ -69,7 +85,10 @@ mod tests {
         let challenge = Challenge::new(address);
         let question = challenge.question(&secret);
         let answer_of = |token: &str, address| {
-            let access = Access { admin_token: Some(Secret::new(token)), ..Access::default() };
+            let access = Access {
+                admin_token: Some(Secret::new(token)),
+                ..Access::default()
+            };
             answer(&access, address, question.split('?').nth(1))
         };
         assert!(challenge.is_answered(&secret, answer_of("token", address).unwrap().as_bytes()));

@@ -79,7 +79,10 @@ pub fn shown_url(Target { origin, path, .. }: &Target) -> String {
 
 impl RequestReport {
     pub fn of(trace: &Trace) -> Self {
-        let url = shown_url(&trace.target).chars().take(MAX_URL_CHARS).collect();
+        let url = shown_url(&trace.target)
+            .chars()
+            .take(MAX_URL_CHARS)
+            .collect();
         let steps = trace.steps();
         let open = steps.open_spans();
         let ending = steps.ending.as_ref();
@@ -88,7 +91,9 @@ impl RequestReport {
             None if open.is_empty() => "sending",
             None => "waiting",
         };
-        let loss = ending.map(|(ending, _)| ending).filter(|_| steps.has_failed);
+        let loss = ending
+            .map(|(ending, _)| ending)
+            .filter(|_| steps.has_failed);
         Self {
             id: trace.id.to_string(),
             time: time_of(trace.began),
@@ -101,11 +106,17 @@ impl RequestReport {
             reason: loss.map(|ending| ending.outcome.as_str().into()),
             explanation: loss.map(|ending| url_path::printable(ending.explanation())),
             cache: steps.cache.map(String::from),
-            seconds: rounded((ending.map_or_else(Instant::now, |(_, at)| *at) - trace.began).as_secs_f64()),
+            seconds: rounded(
+                (ending.map_or_else(Instant::now, |(_, at)| *at) - trace.began).as_secs_f64(),
+            ),
             waited_seconds: rounded(steps.waited_seconds()),
             waits: waits(&steps, &open),
             attempts: steps.attempts.iter().map(AttemptReport::of).collect(),
-            findings: steps.findings.iter().map(|finding| <&str>::from(finding).into()).collect(),
+            findings: steps
+                .findings
+                .iter()
+                .map(|finding| <&str>::from(finding).into())
+                .collect(),
         }
     }
 }
@@ -119,27 +130,50 @@ fn waits(steps: &Steps, open: &[Span]) -> Vec<WaitReport> {
         caused_by: span.caused_by.map(|id| id.to_string()),
         ongoing,
     };
-    let open = open.iter().enumerate().rev().map(|(age, span)| report(steps.next_attempt(), span, age == 0));
-    steps.waits.iter().map(|(before, span)| report(*before, span, false)).chain(open).collect()
+    let open = open
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(age, span)| report(steps.next_attempt(), span, age == 0));
+    steps
+        .waits
+        .iter()
+        .map(|(before, span)| report(*before, span, false))
+        .chain(open)
+        .collect()
 }
 
 impl AttemptReport {
     fn of(attempt: &AttemptRecord) -> Self {
         let mut headers = BTreeMap::<String, String>::new();
         for (name, value) in &attempt.headers.0 {
-            let known = headers.entry(name.to_string()).and_modify(|known| known.push_str(", ")).or_default();
+            let known = headers
+                .entry(name.to_string())
+                .and_modify(|known| known.push_str(", "))
+                .or_default();
             known.push_str(value);
         }
-        let AttemptRecord { response, error, .. } = attempt;
-        let kind = error.as_ref().map(|error| error.reason.as_str()).or(response.map(|(_, kind)| kind.as_str()));
+        let AttemptRecord {
+            response, error, ..
+        } = attempt;
+        let kind = error
+            .as_ref()
+            .map(|error| error.reason.as_str())
+            .or(response.map(|(_, kind)| kind.as_str()));
         Self {
             number: attempt.number,
             time: time_of(attempt.began),
             exit: attempt.exit.as_deref().map(String::from),
             status: response.map(|(status, _)| status),
             kind: kind.map(String::from),
-            error: error.as_ref().map(|error| url_path::printable(&error.message)),
-            seconds: rounded(attempt.seconds.map_or_else(|| attempt.began.elapsed().as_secs_f64(), f64::from)),
+            error: error
+                .as_ref()
+                .map(|error| url_path::printable(&error.message)),
+            seconds: rounded(
+                attempt
+                    .seconds
+                    .map_or_else(|| attempt.began.elapsed().as_secs_f64(), f64::from),
+            ),
             headers,
             effects: attempt.effects.iter().map(EffectReport::of).collect(),
         }
@@ -149,22 +183,35 @@ impl AttemptReport {
 impl EffectReport {
     fn of(Effect { budget, change }: &Effect) -> Self {
         let (kind, text) = match *change {
-            Change::Pause { cause, seconds } => {
-                ("pause", format!("paused {budget} for {seconds:.1} s ({})", cause.as_str()))
-            }
+            Change::Pause { cause, seconds } => (
+                "pause",
+                format!("paused {budget} for {seconds:.1} s ({})", cause.as_str()),
+            ),
             Change::Block { seconds } => ("block", format!("blocked {budget} for {seconds:.0} s")),
-            Change::RateCut { from, to } => {
-                ("cut", format!("cut the rate of {budget} from {} to {} a second", rounded(from), rounded(to)))
-            }
-            Change::ConcurrencyCut { from, to } => {
-                ("cut", format!("cut the concurrency of {budget} from {from} to {to}"))
-            }
+            Change::RateCut { from, to } => (
+                "cut",
+                format!(
+                    "cut the rate of {budget} from {} to {} a second",
+                    rounded(from),
+                    rounded(to)
+                ),
+            ),
+            Change::ConcurrencyCut { from, to } => (
+                "cut",
+                format!("cut the concurrency of {budget} from {from} to {to}"),
+            ),
         };
-        Self { kind: kind.into(), budget: budget.to_string(), text }
+        Self {
+            kind: kind.into(),
+            budget: budget.to_string(),
+            text,
+        }
     }
 }
 
 fn time_of(moment: Instant) -> String {
-    let time = SystemTime::now().checked_sub(moment.elapsed()).unwrap_or(SystemTime::UNIX_EPOCH);
+    let time = SystemTime::now()
+        .checked_sub(moment.elapsed())
+        .unwrap_or(SystemTime::UNIX_EPOCH);
     format!("{:.3}", jiff::Timestamp::try_from(time).unwrap_or_default())
 }

@@ -21,16 +21,32 @@ impl RunReport {
         let scheduler = &proxy.fetcher.scheduler;
         let mut hosts = Vec::new();
         match run.shares() {
-            None => hosts.extend(scheduler.rows().0.iter().map(|row| HostReport::of(row, proxy))),
+            None => hosts.extend(
+                scheduler
+                    .rows()
+                    .0
+                    .iter()
+                    .map(|row| HostReport::of(row, proxy)),
+            ),
             Some(shares) => {
                 for (host, share) in shares {
-                    let Some(row) = scheduler.row(&host) else { continue };
+                    let Some(row) = scheduler.row(&host) else {
+                        continue;
+                    };
                     let totals = HostTotals::of(&share.totals());
-                    hosts.push(HostReport { totals, queued: share.waiting(), ..HostReport::of(&row, proxy) });
+                    hosts.push(HostReport {
+                        totals,
+                        queued: share.waiting(),
+                        ..HostReport::of(&row, proxy)
+                    });
                 }
             }
         }
         let lost = LostCount::of(&proxy.lost, run.lost_urls());
-        Self { requests: run.requests.load(Relaxed), hosts, lost }
+        Self {
+            requests: run.requests.load(Relaxed),
+            hosts,
+            lost,
+        }
     }
 }

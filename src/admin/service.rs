@@ -17,14 +17,38 @@ pub struct ServiceReport {
 }
 
 impl ServiceReport {
-    pub fn of(KnownService { name, limits, source, checked, .. }: &KnownService, applies: bool) -> Self {
-        Self { name: name.clone(), limits: limits.clone(), source: source.clone(), checked: checked.clone(), applies }
+    pub fn of(
+        KnownService {
+            name,
+            limits,
+            source,
+            checked,
+            ..
+        }: &KnownService,
+        applies: bool,
+    ) -> Self {
+        Self {
+            name: name.clone(),
+            limits: limits.clone(),
+            source: source.clone(),
+            checked: checked.clone(),
+            applies,
+        }
     }
 }
 
 impl fmt::Display for ServiceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, limits, source, checked, .. } = self;
-        write!(f, "{name} is a known service. It allows {limits}.\nSource: {source} (checked {checked})")
+        let Self {
+            name,
+            limits,
+            source,
+            checked,
+            ..
+        } = self;
+        write!(
+            f,
+            "{name} is a known service. It allows {limits}.\nSource: {source} (checked {checked})"
+        )
     }
 }

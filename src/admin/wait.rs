@@ -26,7 +26,10 @@ impl WaitForecast {
         let origin = Origin::of_url(&url).ok()?;
         let path = &url[Position::BeforePath..Position::AfterQuery];
         let uri: Uri = path.parse().ok()?;
-        let (policy, budgets) = proxy.settings().rules.resolve(&RequestFacts::of_path(&origin, Some(path)));
+        let (policy, budgets) = proxy
+            .settings()
+            .rules
+            .resolve(&RequestFacts::of_path(&origin, Some(path)));
         let new = |wait: std::time::Duration, constraint: Constraint, budget| Self {
             wait_seconds: rounded(wait.as_secs_f64()),
             constraint: constraint.as_str(),
@@ -36,15 +39,24 @@ impl WaitForecast {
         if policy.mode() != Mode::Enforce {
             return Some(none);
         }
-        let asked =
-            Asked { path: uri.path_and_query().cloned(), credential: Credential::of_request(&uri, &HeaderMap::new()) };
+        let asked = Asked {
+            path: uri.path_and_query().cloned(),
+            credential: Credential::of_request(&uri, &HeaderMap::new()),
+        };
         let own_wait = proxy.fetcher.url_wait(&origin, &uri);
-        Some(match proxy.fetcher.scheduler.peek(&budgets, asked).map(|budgets| budgets.forecast(None)) {
-            Some(BudgetForecast { wait, by, budget, .. }) if wait >= own_wait && by != Constraint::None => {
-                new(wait, by, Some(budget))
-            }
-            _ if own_wait.is_zero() => none,
-            _ => new(own_wait, Constraint::Paused(PauseCause::RetryAfter), None),
-        })
+        Some(
+            match proxy
+                .fetcher
+                .scheduler
+                .peek(&budgets, asked)
+                .map(|budgets| budgets.forecast(None))
+            {
+                Some(BudgetForecast {
+                    wait, by, budget, ..
+                }) if wait >= own_wait && by != Constraint::None => new(wait, by, Some(budget)),
+                _ if own_wait.is_zero() => none,
+                _ => new(own_wait, Constraint::Paused(PauseCause::RetryAfter), None),
+            },
+        )
     }
 }

@@ -40,7 +40,9 @@ impl StoredBody {
     /// `range` must lie within it.
     pub fn read(&self, range: Range<u64>) -> Body {
         let file = match self {
-            Self::Memory(bytes) => return stream::full(bytes.slice(range.start as usize..range.end as usize)),
+            Self::Memory(bytes) => {
+                return stream::full(bytes.slice(range.start as usize..range.end as usize));
+            }
             Self::File(file, _) => file.clone(),
         };
         let next = move |at: u64| {

@@ -26,11 +26,20 @@ impl Directives {
     /// that names fields applies to the whole response.
     pub fn read(headers: &HeaderMap) -> Self {
         let mut all = Self::default();
-        let field = if headers.contains_key(header::CACHE_CONTROL) { header::CACHE_CONTROL } else { header::PRAGMA };
+        let field = if headers.contains_key(header::CACHE_CONTROL) {
+            header::CACHE_CONTROL
+        } else {
+            header::PRAGMA
+        };
         for item in items(headers, &field) {
-            let (name, value) =
-                item.split_once('=').map_or((item.as_str(), None), |(name, value)| (name.trim_end(), Some(value)));
-            let number = value.and_then(|value| seconds(value.trim().trim_matches('"'))).unwrap_or(0);
+            let (name, value) = item
+                .split_once('=')
+                .map_or((item.as_str(), None), |(name, value)| {
+                    (name.trim_end(), Some(value))
+                });
+            let number = value
+                .and_then(|value| seconds(value.trim().trim_matches('"')))
+                .unwrap_or(0);
             let lowest = |known: Option<u64>| Some(known.map_or(number, |known| known.min(number)));
             match name {
                 "no-cache" => all.no_cache = true,
@@ -45,7 +54,9 @@ impl Directives {
                 "max-stale" => all.max_stale = Some(value.map_or(MOST_SECONDS, |_| number)),
                 "min-fresh" => all.min_fresh = Some(number),
                 "stale-if-error" => all.stale_if_error = lowest(all.stale_if_error),
-                "stale-while-revalidate" => all.stale_while_revalidate = lowest(all.stale_while_revalidate),
+                "stale-while-revalidate" => {
+                    all.stale_while_revalidate = lowest(all.stale_while_revalidate)
+                }
                 _ => {}
             }
         }
@@ -72,7 +83,11 @@ pub fn items(headers: &HeaderMap, name: &HeaderName) -> Vec<String> {
             is_quoted ^= byte == b'"';
             byte == b',' && !is_quoted
         };
-        let found = line.as_bytes().split(ends_item).map(<[u8]>::trim_ascii).filter(|item| !item.is_empty());
+        let found = line
+            .as_bytes()
+            .split(ends_item)
+            .map(<[u8]>::trim_ascii)
+            .filter(|item| !item.is_empty());
         items.extend(found.map(|item| String::from_utf8_lossy(item).to_ascii_lowercase()));
     }
     items

@@ -43,7 +43,12 @@ impl CacheFill {
         }
         let (sender, pieces) = mpsc::unbounded_channel();
         tokio::spawn(self.pump(body, sender));
-        Relayed { pieces, rest: None, has_ended: false }.boxed_unsync()
+        Relayed {
+            pieces,
+            rest: None,
+            has_ended: false,
+        }
+        .boxed_unsync()
     }
 
     async fn store(self, body: Vec<u8>) {
@@ -71,8 +76,16 @@ impl CacheFill {
                     break Piece::Last(None);
                 }
             };
-            let more = self.memory.clone().try_acquire_many_owned((data.len() + BYTES_PER_PIECE) as u32).ok();
-            let has_room = reserved.as_mut().zip(more).map(|(reserved, more)| reserved.merge(more)).is_some();
+            let more = self
+                .memory
+                .clone()
+                .try_acquire_many_owned((data.len() + BYTES_PER_PIECE) as u32)
+                .ok();
+            let has_room = reserved
+                .as_mut()
+                .zip(more)
+                .map(|(reserved, more)| reserved.merge(more))
+                .is_some();
             copy.extend_from_slice(&data);
             // The last bytes wait until the page is stored, so that the client's next request finds it.
             if copy.len() as u64 <= most_stored && is_complete(&mut body).await {
@@ -82,7 +95,10 @@ impl CacheFill {
             }
             let has_waiters = self.shared.as_ref().is_some_and(SharedFetch::has_waiters);
             let is_wanted = client.send((Piece::Data(data), None)).is_ok() || has_waiters;
-            if !has_room || copy.len() as u64 > self.update.max_gathered_bytes(has_waiters) || !is_wanted {
+            if !has_room
+                || copy.len() as u64 > self.update.max_gathered_bytes(has_waiters)
+                || !is_wanted
+            {
                 break Piece::Rest(self.stream(copy, body));
             }
         };
@@ -93,7 +109,9 @@ impl CacheFill {
     /// The rest of a body goes at the client's pace, and to the disk if that is the store.
     fn stream(self, start: Vec<u8>, rest: Body) -> Body {
         release_waiters(self.shared);
-        let Some(spool) = self.update.spool(start).filter(|_| !rest.is_end_stream()) else { return rest };
+        let Some(spool) = self.update.spool(start).filter(|_| !rest.is_end_stream()) else {
+            return rest;
+        };
         tee(rest, spool, |spool, is_whole| async move {
             if is_whole {
                 self.update.put_spooled(self.entry, spool).await;
@@ -114,7 +132,10 @@ impl hyper::body::Body for Relayed {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         while self.rest.is_none() && !self.has_ended {
             match ready!(self.pieces.poll_recv(cx)) {
                 Some((Piece::Data(data), _)) => return Poll::Ready(Some(Ok(Frame::data(data)))),
@@ -123,9 +144,15 @@ impl hyper::body::Body for Relayed {
                     self.has_ended = true;
                     return Poll::Ready(frame);
                 }
-                None => return Poll::Ready(Some(Err("the proxy stopped in the middle of a response".into()))),
+                None => {
+                    return Poll::Ready(Some(Err(
+                        "the proxy stopped in the middle of a response".into()
+                    )));
+                }
             }
         }
-        self.rest.as_mut().map_or(Poll::Ready(None), |rest| Pin::new(rest).poll_frame(cx))
+        self.rest
+            .as_mut()
+            .map_or(Poll::Ready(None), |rest| Pin::new(rest).poll_frame(cx))
     }
 }

@@ -23,7 +23,12 @@ impl Holder {
             Some(file) if file.path().exists() => file,
             _ => files::temporary_file(folder)?,
         };
-        let name = file.path().file_name().unwrap_or_default().to_string_lossy().into();
+        let name = file
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into();
         *held = Some(file);
         Ok(name)
     }

@@ -66,7 +66,10 @@ impl KeyHasher {
     }
 
     fn with_all(self, parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        parts.into_iter().fold(self, |hasher, part| hasher.with("+").with(part)).with("end")
+        parts
+            .into_iter()
+            .fold(self, |hasher, part| hasher.with("+").with(part))
+            .with("end")
     }
 
     fn with_field(self, headers: &HeaderMap, name: &HeaderName) -> Self {
@@ -93,7 +96,12 @@ impl KeyHasher {
 }
 
 impl Keys {
-    pub fn of_request(secret: HashSecret, context: &RequestContext, url: &str, headers: &HeaderMap) -> Self {
+    pub fn of_request(
+        secret: HashSecret,
+        context: &RequestContext,
+        url: &str,
+        headers: &HeaderMap,
+    ) -> Self {
         let ignored = &context.policy.cache_ignore_headers;
         let tls = context.policy.tls();
         let hasher = KeyHasher::new(secret.as_bytes());
@@ -121,7 +129,12 @@ impl Keys {
             .with_all(ignored)
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
             .with([u8::from(tls.accepts_any)])
-            .with_all(tls.client.as_ref().map(|files| files.cert.as_os_str().as_bytes()).or(own_certificate))
+            .with_all(
+                tls.client
+                    .as_ref()
+                    .map(|files| files.cert.as_os_str().as_bytes())
+                    .or(own_certificate),
+            )
             .with_all(context.pool.as_ref().map(|pool| &pool.name))
             .with_all(context.session.as_deref());
         Self {
@@ -129,8 +142,12 @@ impl Keys {
             site: user.with(site(&context.origin)).finish("site"),
             identity: caller.finish("identity"),
             seal: caller.with(url).finish("seal"),
-            preferences: hasher.with_role(Role::Preference, headers, ignored).finish("preferences"),
-            referer: hasher.with_role(Role::Referer, headers, ignored).finish("referer"),
+            preferences: hasher
+                .with_role(Role::Preference, headers, ignored)
+                .finish("preferences"),
+            referer: hasher
+                .with_role(Role::Referer, headers, ignored)
+                .finish("referer"),
             secret: *secret.as_bytes(),
         }
     }
@@ -140,7 +157,12 @@ impl Keys {
             .with(context.origin.url("/"))
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
             .with([u8::from(context.policy.verify)]);
-        Self { url: site.finish("robots"), identity: ROBOTS_IDENTITY, seal: site.finish("seal"), ..Self::default() }
+        Self {
+            url: site.finish("robots"),
+            identity: ROBOTS_IDENTITY,
+            seal: site.finish("seal"),
+            ..Self::default()
+        }
     }
 
     /// The key of another URL.
@@ -169,7 +191,9 @@ pub fn chain(first: CacheKey, second: CacheKey) -> CacheKey {
 
 /// A key for `part`, which is another in each scope.
 pub fn within(scope: CacheKey, purpose: &str, part: &[u8]) -> CacheKey {
-    KeyHasher::new(&scope.to_le_bytes()).with(part).finish(purpose)
+    KeyHasher::new(&scope.to_le_bytes())
+        .with(part)
+        .finish(purpose)
 }
 
 fn url_key(secret: &[u8; 16], url: &str) -> CacheKey {

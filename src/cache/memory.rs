@@ -46,10 +46,16 @@ impl MemoryStore {
 
     pub fn get(&mut self, asked: &CacheRequest) -> Option<Arc<CacheEntry>> {
         let variants = self.entries.get(&asked.keys.url)?;
-        let fitting = variants.iter().filter_map(|entry| Some((reuse::fit(entry, asked)?, entry)));
+        let fitting = variants
+            .iter()
+            .filter_map(|entry| Some((reuse::fit(entry, asked)?, entry)));
         // Of those that fit as well, this takes the newest.
         let (_, entry) = fitting.max_by_key(|(fit, _)| *fit)?;
-        Some(if entry.terms.is_kept { Arc::new(CacheEntry::clone(entry).under(asked)) } else { entry.clone() })
+        Some(if entry.terms.is_kept {
+            Arc::new(CacheEntry::clone(entry).under(asked))
+        } else {
+            entry.clone()
+        })
     }
 
     /// Where the newest response for a URL leads, if it is younger than `max_age`.
@@ -59,7 +65,11 @@ impl MemoryStore {
     }
 
     pub fn last_ending(&self, slots: &[Slot]) -> Option<Duration> {
-        slots.iter().filter_map(|slot| self.endings.get(slot)).max().copied()
+        slots
+            .iter()
+            .filter_map(|slot| self.endings.get(slot))
+            .max()
+            .copied()
     }
 
     /// Whether the response to a request that began then may be stored.

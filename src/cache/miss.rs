@@ -41,22 +41,41 @@ pub struct CacheMiss {
 }
 
 impl CacheMiss {
-    pub async fn make(self, fetcher: Arc<Fetcher>, mut context: RequestContext, head: request::Parts) -> CacheOutcome {
-        let may_stand_in =
-            |entry: &Arc<CacheEntry>| entry.may_serve_on_error(&Directives::read(&head.headers), Instant::now());
+    pub async fn make(
+        self,
+        fetcher: Arc<Fetcher>,
+        mut context: RequestContext,
+        head: request::Parts,
+    ) -> CacheOutcome {
+        let may_stand_in = |entry: &Arc<CacheEntry>| {
+            entry.may_serve_on_error(&Directives::read(&head.headers), Instant::now())
+        };
         let stand_in = self.stored.clone().filter(may_stand_in);
         if stand_in.is_some() {
             // With a page at hand, a site in trouble is spared the retries.
-            context.policy = Arc::new(Policy { max_attempts: 1, fail_fast: true, ..(*context.policy).clone() });
+            context.policy = Arc::new(Policy {
+                max_attempts: 1,
+                fail_fast: true,
+                ..(*context.policy).clone()
+            });
         }
         let (result, stats) = self.fetch(&fetcher, &mut context, &head).await;
         let (mut response, result, detail, stats) = match (result, stand_in) {
             (result, Some(entry)) if is_error(&result, &stats) => {
                 let now = Instant::now();
                 let status = result.map(|(response, ..)| response.status().as_u16());
-                let status = status.map_or(String::new(), |status| format!("; fwd-status={status}"));
+                let status =
+                    status.map_or(String::new(), |status| format!("; fwd-status={status}"));
                 let detail = format!("fwd=stale{status}; ttl={}", entry.ttl(now));
-                (entry.response(&head.headers, now), CacheResult::Stale, detail, FetchStats { class: None, ..stats })
+                (
+                    entry.response(&head.headers, now),
+                    CacheResult::Stale,
+                    detail,
+                    FetchStats {
+                        class: None,
+                        ..stats
+                    },
+                )
             }
             (Ok((response, result, detail)), _) => (response, result, detail, stats),
             (Err(failure), _) => return (Err(failure), stats),
@@ -66,12 +85,26 @@ impl CacheMiss {
     }
 
     /// Revalidates a stale page that its client has been given already.
-    pub async fn make_for_nobody(self, fetcher: Arc<Fetcher>, context: RequestContext, head: request::Parts) {
-        let mut context = RequestContext { hold: None, has_hung_up: Arc::new(|| false), ..context };
+    pub async fn make_for_nobody(
+        self,
+        fetcher: Arc<Fetcher>,
+        context: RequestContext,
+        head: request::Parts,
+    ) {
+        let mut context = RequestContext {
+            hold: None,
+            has_hung_up: Arc::new(|| false),
+            ..context
+        };
         let most = self.store.max_body_bytes() as usize;
         let trace = context.begin_own_trace(&fetcher, &head.uri);
         let (result, stats) = self.fetch(&fetcher, &mut context, &head).await;
-        context.finish_own_trace(&fetcher, &trace, result.as_ref().map(|(response, ..)| response), stats);
+        context.finish_own_trace(
+            &fetcher,
+            &trace,
+            result.as_ref().map(|(response, ..)| response),
+            stats,
+        );
         if let Ok((response, CacheResult::Miss, _)) = result
             && !is_endless(response.headers())
         {
@@ -110,7 +143,10 @@ impl CacheMiss {
             Ok(response) => Ok(self.receive(response, stats, update).await),
             Err(failure) => {
                 // If this request failed for reasons of its own, a waiter takes over. Otherwise each fetches alone.
-                let is_its_own = matches!(failure.reason, Reason::Paused | Reason::QueueTimeout | Reason::BadRequest);
+                let is_its_own = matches!(
+                    failure.reason,
+                    Reason::Paused | Reason::QueueTimeout | Reason::BadRequest
+                );
                 release_waiters(self.shared.take_if(|_| !is_its_own));
                 Err(failure)
             }
@@ -130,7 +166,12 @@ impl CacheMiss {
         Request::from_parts(head, Body::default())
     }
 
-    async fn receive(mut self, response: Response<Body>, stats: FetchStats, mut update: StoreUpdate) -> Received {
+    async fn receive(
+        mut self,
+        response: Response<Body>,
+        stats: FetchStats,
+        mut update: StoreUpdate,
+    ) -> Received {
         let (mut head, body) = response.into_parts();
         let is_served = stats.class == Some(Class::Page)
             && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
@@ -140,8 +181,10 @@ impl CacheMiss {
             None => "uri-miss",
         };
         let mut detail = format!("fwd={cause}; fwd-status={}", head.status.as_u16());
-        let renewed =
-            self.stored.clone().filter(|old| head.status == StatusCode::NOT_MODIFIED && !old.conditions().is_empty());
+        let renewed = self
+            .stored
+            .clone()
+            .filter(|old| head.status == StatusCode::NOT_MODIFIED && !old.conditions().is_empty());
         for old in renewed.iter() {
             head = old.renewed(&head.headers);
         }
@@ -149,7 +192,10 @@ impl CacheMiss {
         let mut entry = (self.may_store && is_served && self.fits(&head, &body))
             .then(|| CacheEntry::new(&self.asked, &head, stats.latency, now))
             .flatten();
-        if entry.as_ref().is_some_and(|entry| entry.terms.starts_session) {
+        if entry
+            .as_ref()
+            .is_some_and(|entry| entry.terms.starts_session)
+        {
             // Only the disk keeps track of who holds a session.
             if let Some(disk) = &self.store.disk {
                 update.holder = disk.holder(&self.asked).await;
@@ -157,8 +203,9 @@ impl CacheMiss {
             entry.take_if(|_| update.holder.is_none());
         }
         let is_about_the_page = is_served && !matches!(head.status.as_u16(), 206 | 304);
-        let is_for_others =
-            entry.as_ref().is_some_and(|entry| entry.time_left(now.0).is_some() && !entry.terms.starts_session);
+        let is_for_others = entry
+            .as_ref()
+            .is_some_and(|entry| entry.time_left(now.0).is_some() && !entry.terms.starts_session);
         if let Some(shared) = self.shared.take_if(|_| !is_for_others) {
             if is_about_the_page {
                 self.unshared.lock().put(shared.key, now.0);
@@ -169,14 +216,26 @@ impl CacheMiss {
         let response = match (&renewed, entry) {
             (Some(old), entry) => {
                 match entry {
-                    Some(entry) => update.renew(CacheEntry { body: old.body.clone(), ..entry }).await,
+                    Some(entry) => {
+                        update
+                            .renew(CacheEntry {
+                                body: old.body.clone(),
+                                ..entry
+                            })
+                            .await
+                    }
                     None => update.remove().await,
                 }
                 release_waiters(self.shared);
                 reply::respond(head, &old.body, &self.asked.headers)
             }
             (None, Some(entry)) => {
-                let filling = CacheFill { shared: self.shared, memory: self.memory, update, entry };
+                let filling = CacheFill {
+                    shared: self.shared,
+                    memory: self.memory,
+                    update,
+                    entry,
+                };
                 Response::from_parts(head, filling.start(body).await)
             }
             (None, None) => {
@@ -186,14 +245,24 @@ impl CacheMiss {
                 Response::from_parts(head, body)
             }
         };
-        (response, if renewed.is_some() { CacheResult::Revalidated } else { CacheResult::Miss }, detail)
+        (
+            response,
+            if renewed.is_some() {
+                CacheResult::Revalidated
+            } else {
+                CacheResult::Miss
+            },
+            detail,
+        )
     }
 
     fn fits(&self, head: &response::Parts, body: &Body) -> bool {
         // A body that ends when its connection closes is not stored, because it might have been cut short.
         let is_framed = body.is_end_stream()
             || head.version == http::Version::HTTP_2
-            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
+            || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
+                .iter()
+                .any(|name| head.headers.contains_key(name));
         let most = self.store.max_body_bytes();
         is_framed && most > 0 && body.size_hint().lower() <= most && !is_endless(&head.headers)
     }
@@ -206,8 +275,12 @@ type Received = (Response<Body>, CacheResult, String);
 fn is_error(result: &Result<Received, Failure>, stats: &FetchStats) -> bool {
     match result {
         Ok((response, ..)) => {
-            matches!(response.status().as_u16(), 500 | 502..=504) || stats.class.is_some_and(Class::is_worth_retrying)
+            matches!(response.status().as_u16(), 500 | 502..=504)
+                || stats.class.is_some_and(Class::is_worth_retrying)
         }
-        Err(failure) => !matches!(failure.reason, Reason::BadRequest | Reason::DestinationDenied | Reason::Loop),
+        Err(failure) => !matches!(
+            failure.reason,
+            Reason::BadRequest | Reason::DestinationDenied | Reason::Loop
+        ),
     }
 }

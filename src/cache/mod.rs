@@ -142,9 +142,13 @@ impl Cache {
             AnswerSource::Cache => context.policy.caches_on_disk(),
             AnswerSource::Store => true,
         };
-        let is_on_disk =
-            is_wanted && self.disk_store.max_body_bytes > 0 && self.disk_store.connections.is_usable().await;
-        Store { memory: self.memory_store.clone(), disk: is_on_disk.then(|| self.disk_store.clone()) }
+        let is_on_disk = is_wanted
+            && self.disk_store.max_body_bytes > 0
+            && self.disk_store.connections.is_usable().await;
+        Store {
+            memory: self.memory_store.clone(),
+            disk: is_on_disk.then(|| self.disk_store.clone()),
+        }
     }
 
     fn run(&self, context: &RequestContext) -> Option<FollowedRun> {
@@ -175,20 +179,45 @@ impl Cache {
     }
 
     /// The request, which from now on is part of its run's past.
-    fn note_read(&self, context: &RequestContext, head: &Parts, run: Option<FollowedRun>) -> CacheRequest {
-        let mut asked = self.request(context, path_and_query(&head.uri), head.headers.clone(), run);
+    fn note_read(
+        &self,
+        context: &RequestContext,
+        head: &Parts,
+        run: Option<FollowedRun>,
+    ) -> CacheRequest {
+        let mut asked = self.request(
+            context,
+            path_and_query(&head.uri),
+            head.headers.clone(),
+            run,
+        );
         if let Some(run) = &asked.run {
             // To ask for a page's head, or for its next part, is not to ask again.
-            let range = head.headers.get(header::RANGE).map(HeaderValue::as_bytes).unwrap_or_default();
+            let range = head
+                .headers
+                .get(header::RANGE)
+                .map(HeaderValue::as_bytes)
+                .unwrap_or_default();
             let request = keys::within(asked.keys.request(), head.method.as_str(), range);
             asked.past = self.runs.lock().note_read(run, asked.keys.site, request);
         }
         asked
     }
 
-    async fn write(&self, fetcher: &Fetcher, context: &RequestContext, request: Request<Body>) -> CacheOutcome {
-        let asked = self.request(context, path_and_query(request.uri()), request.headers().clone(), self.run(context));
-        let (mut write, request) = Write::begin(self.store(context).await, &self.runs, asked, request);
+    async fn write(
+        &self,
+        fetcher: &Fetcher,
+        context: &RequestContext,
+        request: Request<Body>,
+    ) -> CacheOutcome {
+        let asked = self.request(
+            context,
+            path_and_query(request.uri()),
+            request.headers().clone(),
+            self.run(context),
+        );
+        let (mut write, request) =
+            Write::begin(self.store(context).await, &self.runs, asked, request);
         let (result, stats) = fetcher.fetch(context, request).await;
         match &result {
             Ok(response) => write.answered(response, &context.origin),
@@ -199,26 +228,41 @@ impl Cache {
         (result, stats)
     }
 
-    async fn read(&self, fetcher: &Arc<Fetcher>, context: &mut RequestContext, head: Parts) -> CacheOutcome {
+    async fn read(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        context: &mut RequestContext,
+        head: Parts,
+    ) -> CacheOutcome {
         let directives = Directives::read(&head.headers);
         let store = self.store(context).await;
         let asked = Arc::new(self.note_read(context, &head, self.run(context)));
-        let may_store = head.method == Method::GET && !directives.no_store && !head.headers.contains_key(header::RANGE);
+        let may_store = head.method == Method::GET
+            && !directives.no_store
+            && !head.headers.contains_key(header::RANGE);
         let mut result = CacheResult::Hit;
         let mut may_share = may_store;
         let (stored, shared) = loop {
             let stored = store.get(&asked).await;
             let now = Instant::now();
-            if let Some(entry) = stored.as_ref().filter(|entry| entry.satisfies(&directives, now)) {
+            if let Some(entry) = stored
+                .as_ref()
+                .filter(|entry| entry.satisfies(&directives, now))
+            {
                 return hit(context, entry, &head.headers, result);
             }
             if directives.only_if_cached {
-                let message = "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
-                return (Err(Failure::new(Reason::Timeout, message)), FetchStats::default());
+                let message =
+                    "The cache has no fresh copy; leave out `only-if-cached` to ask the site.";
+                return (
+                    Err(Failure::new(Reason::Timeout, message)),
+                    FetchStats::default(),
+                );
             }
             let key = keys::chain(asked.keys.request(), asked.past.writes);
-            let is_usable =
-                |entry: &&Arc<CacheEntry>| may_store && entry.may_serve_while_revalidating(&directives, now);
+            let is_usable = |entry: &&Arc<CacheEntry>| {
+                may_store && entry.may_serve_while_revalidating(&directives, now)
+            };
             if let Some(entry) = stored.as_ref().filter(is_usable) {
                 let outcome = hit(context, entry, &head.headers, CacheResult::Stale);
                 if let Joined::Run(shared) = self.fetches.join(key, Waiters::TakeOver) {
@@ -237,14 +281,24 @@ impl Cache {
             }
             match may_share.then(|| self.join(key)).flatten() {
                 Some(Joined::Run(shared)) => break (stored, Some(shared)),
-                Some(Joined::Wait(mut next)) if !directives.no_cache && directives.max_age != Some(0) => {
+                Some(Joined::Wait(mut next))
+                    if !directives.no_cache && directives.max_age != Some(0) =>
+                {
                     let waiting = context
-                        .wait_outside_queue(fetcher, HeldBy::SharedFetch, timeout_at(context.deadline, next.changed()))
+                        .wait_outside_queue(
+                            fetcher,
+                            HeldBy::SharedFetch,
+                            timeout_at(context.deadline, next.changed()),
+                        )
                         .await;
                     context.waited += now.elapsed();
-                    context.deadline = context.deadline.max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
+                    context.deadline = context
+                        .deadline
+                        .max(Instant::now() + now.elapsed().min(TIME_TO_GO_ALONE));
                     match waiting {
-                        Ok(ended) => may_share = ended.is_ok() && *next.borrow() == Waiters::TakeOver,
+                        Ok(ended) => {
+                            may_share = ended.is_ok() && *next.borrow() == Waiters::TakeOver
+                        }
                         Err(failure) => return (Err(failure), FetchStats::default()),
                     }
                     result = CacheResult::Collapsed;
@@ -276,13 +330,19 @@ impl Cache {
     /// `None` if a recent response to this request could not be shared.
     fn join(&self, key: CacheKey) -> Option<Joined<CacheKey, Waiters>> {
         let unshared = self.unshared.lock();
-        let may_share = unshared.peek(&key).is_none_or(|at| at.elapsed() >= UNSHARED_FOR);
+        let may_share = unshared
+            .peek(&key)
+            .is_none_or(|at| at.elapsed() >= UNSHARED_FOR);
         may_share.then(|| self.fetches.join(key, Waiters::TakeOver))
     }
 }
 
 fn may_be_answered(context: &RequestContext, request: &Request<Body>) -> bool {
-    const UNANSWERABLE: [header::HeaderName; 3] = [header::IF_MATCH, header::IF_UNMODIFIED_SINCE, header::UPGRADE];
+    const UNANSWERABLE: [header::HeaderName; 3] = [
+        header::IF_MATCH,
+        header::IF_UNMODIFIED_SINCE,
+        header::UPGRADE,
+    ];
     let headers = request.headers();
     // A logged-in connection's requests look like anyone's, and its pages are not.
     context.login.is_none()
@@ -311,11 +371,31 @@ async fn release(ended: Vec<FollowedRun>) {
     _ = releasing.await;
 }
 
-fn hit(context: &RequestContext, entry: &CacheEntry, request: &HeaderMap, result: CacheResult) -> CacheOutcome {
+fn hit(
+    context: &RequestContext,
+    entry: &CacheEntry,
+    request: &HeaderMap,
+    result: CacheResult,
+) -> CacheOutcome {
     let now = Instant::now();
     context.host.budget().note_cached_page();
     let mut response = entry.response(request, now);
-    let detail = if result == CacheResult::Collapsed { "fwd=uri-miss; collapsed" } else { "hit" };
-    tell(context, &mut response, result, &format!("{detail}; ttl={}", entry.ttl(now)));
-    (Ok(response), FetchStats { waited: context.waited, ..FetchStats::default() })
+    let detail = if result == CacheResult::Collapsed {
+        "fwd=uri-miss; collapsed"
+    } else {
+        "hit"
+    };
+    tell(
+        context,
+        &mut response,
+        result,
+        &format!("{detail}; ttl={}", entry.ttl(now)),
+    );
+    (
+        Ok(response),
+        FetchStats {
+            waited: context.waited,
+            ..FetchStats::default()
+        },
+    )
 }

@@ -21,14 +21,23 @@ impl Cache {
                 return hit(context, &entry, &head.headers, CacheResult::Hit);
             }
         }
-        (Err(not_stored()), FetchStats { waited: context.waited, ..FetchStats::default() })
+        (
+            Err(not_stored()),
+            FetchStats {
+                waited: context.waited,
+                ..FetchStats::default()
+            },
+        )
     }
 
     async fn stored(&self, context: &RequestContext, head: &request::Parts) -> Option<CacheEntry> {
         let disk = self.store(context).await.disk?;
         // The run is followed whatever the mode, since the page may have been kept for a duration.
         let run = self.runs.lock().of(&context.client);
-        let asked = CacheRequest { is_offline: true, ..self.note_read(context, head, Some(run)) };
+        let asked = CacheRequest {
+            is_offline: true,
+            ..self.note_read(context, head, Some(run))
+        };
         disk.get(&Arc::new(asked)).await
     }
 }

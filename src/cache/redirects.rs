@@ -45,9 +45,15 @@ impl Lead {
         if head.status.is_success() {
             return Self::Page;
         }
-        let Some(target) = target(head, asked) else { return Self::Nowhere };
+        let Some(target) = target(head, asked) else {
+            return Self::Nowhere;
+        };
         match Origin::of_url(&target) {
-            Ok(origin) => Self::To(asked.keys.of_url(&origin.url(&target[Position::BeforePath..Position::AfterQuery]))),
+            Ok(origin) => Self::To(
+                asked
+                    .keys
+                    .of_url(&origin.url(&target[Position::BeforePath..Position::AfterQuery])),
+            ),
             Err(_) => Self::Nowhere,
         }
     }
@@ -65,9 +71,11 @@ pub fn is_for_the_moment(head: &response::Parts, asked: &CacheRequest) -> bool {
 /// Whether a redirect is there for its cookie, and leads to a plain path of its own site.
 fn only_starts_session(head: &response::Parts, asked: &CacheRequest) -> bool {
     let is_plain = |target: Url| {
-        target.query().is_none() && Url::parse(&asked.url).is_ok_and(|own| own.origin() == target.origin())
+        target.query().is_none()
+            && Url::parse(&asked.url).is_ok_and(|own| own.origin() == target.origin())
     };
-    cookies::starts_session(&asked.headers, &head.headers) && target(head, asked).is_some_and(is_plain)
+    cookies::starts_session(&asked.headers, &head.headers)
+        && target(head, asked).is_some_and(is_plain)
 }
 
 /// `None` for a detour too.
@@ -78,19 +86,23 @@ fn target(head: &response::Parts, asked: &CacheRequest) -> Option<Url> {
     let location = head.headers.get(header::LOCATION)?.to_str().ok()?;
     let own = Url::parse(&asked.url).ok()?;
     let target = own.join(location).ok()?;
-    let is_detour =
-        is_temporary(head.status) && (names_a_detour(&target) && !names_a_detour(&own) || comes_back(&target, &own));
+    let is_detour = is_temporary(head.status)
+        && (names_a_detour(&target) && !names_a_detour(&own) || comes_back(&target, &own));
     (!is_detour).then_some(target)
 }
 
 /// In any language, a login is told where to send its visitor back to.
 fn comes_back(target: &Url, own: &Url) -> bool {
     let asked_for = &own[Position::BeforePath..Position::AfterQuery];
-    target.query_pairs().any(|(_, value)| value == asked_for || value == own.as_str())
+    target
+        .query_pairs()
+        .any(|(_, value)| value == asked_for || value == own.as_str())
 }
 
 fn names_a_detour(url: &Url) -> bool {
-    let place = url[Position::BeforeHost..Position::AfterQuery].to_ascii_lowercase().replace(['-', '_'], "");
+    let place = url[Position::BeforeHost..Position::AfterQuery]
+        .to_ascii_lowercase()
+        .replace(['-', '_'], "");
     let mut words = place.split(|letter: char| !letter.is_ascii_alphabetic());
     // As in `wp-login.php` and `ServiceLogin`.
     words.any(|word| DETOURS.contains(&word) || word.ends_with("login"))
@@ -118,7 +130,13 @@ mod tests {
     fn a_detour_is_known_by_naming_the_way_back() {
         let own = "https://shop.test/item?id=7".parse().unwrap();
         for (query, expected) in [("tilbake=%2Fitem%3Fid%3D7", true), ("id=7", false)] {
-            assert_eq!(comes_back(&format!("https://shop.test/inn?{query}").parse().unwrap(), &own), expected);
+            assert_eq!(
+                comes_back(
+                    &format!("https://shop.test/inn?{query}").parse().unwrap(),
+                    &own
+                ),
+                expected
+            );
         }
     }
 }

@@ -9,23 +9,37 @@ use super::validators::{date, opaque_tag};
 use crate::net::http1::ReasonPhrase;
 use crate::net::stream::Body;
 
-pub fn respond(mut head: response::Parts, body: &StoredBody, request: &HeaderMap) -> Response<Body> {
+pub fn respond(
+    mut head: response::Parts,
+    body: &StoredBody,
+    request: &HeaderMap,
+) -> Response<Body> {
     let length = body.len();
     let part = wanted_range(request, length).filter(|_| is_same_version(&head.headers, request));
     let (status, range, content_range) = match part {
-        _ if head.status != StatusCode::OK => return Response::from_parts(head, body.read(0..length)),
+        _ if head.status != StatusCode::OK => {
+            return Response::from_parts(head, body.read(0..length));
+        }
         _ if has_it(&head.headers, request) => (StatusCode::NOT_MODIFIED, 0..0, None),
         None => return Response::from_parts(head, body.read(0..length)),
-        Some(part) if part.is_empty() => (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, Some("*".into())),
-        Some(part) => (StatusCode::PARTIAL_CONTENT, part.clone(), Some(format!("{}-{}", part.start, part.end - 1))),
+        Some(part) if part.is_empty() => {
+            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, Some("*".into()))
+        }
+        Some(part) => (
+            StatusCode::PARTIAL_CONTENT,
+            part.clone(),
+            Some(format!("{}-{}", part.start, part.end - 1)),
+        ),
     };
     head.status = status;
     head.extensions.remove::<ReasonPhrase>();
     head.headers.remove(header::CONTENT_LENGTH);
     if let Some(bytes) = content_range {
-        let value = HeaderValue::try_from(format!("bytes {bytes}/{length}")).expect("it is plain text");
+        let value =
+            HeaderValue::try_from(format!("bytes {bytes}/{length}")).expect("it is plain text");
         head.headers.insert(header::CONTENT_RANGE, value);
-        head.headers.insert(header::CONTENT_LENGTH, (range.end - range.start).into());
+        head.headers
+            .insert(header::CONTENT_LENGTH, (range.end - range.start).into());
     }
     Response::from_parts(head, body.read(range))
 }
@@ -34,7 +48,11 @@ pub fn respond(mut head: response::Parts, body: &StoredBody, request: &HeaderMap
 pub fn wanted_range(request: &HeaderMap, length: u64) -> Option<Range<u64>> {
     let (unit, range) = request.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
     let number = |text: &str| text.parse::<u64>().ok().filter(|_| !text.starts_with('+'));
-    match range.trim().split_once('-').filter(|_| unit.eq_ignore_ascii_case("bytes"))? {
+    match range
+        .trim()
+        .split_once('-')
+        .filter(|_| unit.eq_ignore_ascii_case("bytes"))?
+    {
         ("", count) => Some(length.saturating_sub(number(count)?)..length),
         (first, "") => Some(number(first)?..length),
         (first, last) => {
@@ -49,7 +67,9 @@ pub fn wanted_range(request: &HeaderMap, length: u64) -> Option<Range<u64>> {
 fn is_same_version(stored: &HeaderMap, request: &HeaderMap) -> bool {
     request.get(header::IF_RANGE).is_none_or(|known| {
         !known.as_bytes().starts_with(b"W/")
-            && [header::ETAG, header::LAST_MODIFIED].iter().any(|name| stored.get(name) == Some(known))
+            && [header::ETAG, header::LAST_MODIFIED]
+                .iter()
+                .any(|name| stored.get(name) == Some(known))
     })
 }
 
@@ -57,11 +77,17 @@ fn is_same_version(stored: &HeaderMap, request: &HeaderMap) -> bool {
 fn has_it(stored: &HeaderMap, request: &HeaderMap) -> bool {
     if !request.contains_key(header::IF_NONE_MATCH) {
         let seen = date(request, header::IF_MODIFIED_SINCE);
-        return seen.is_some_and(|seen| date(stored, header::LAST_MODIFIED).is_some_and(|changed| changed <= seen));
+        return seen.is_some_and(|seen| {
+            date(stored, header::LAST_MODIFIED).is_some_and(|changed| changed <= seen)
+        });
     }
-    let own = stored.get(header::ETAG).map(|tag| opaque_tag(tag.as_bytes()));
+    let own = stored
+        .get(header::ETAG)
+        .map(|tag| opaque_tag(tag.as_bytes()));
     let lines = request.get_all(header::IF_NONE_MATCH).iter();
-    let mut tags = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(opaque_tag);
+    let mut tags = lines
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(opaque_tag);
     tags.any(|tag| tag == b"*" || Some(tag) == own)
 }
 

@@ -31,7 +31,11 @@ pub struct CacheRequest {
 
 impl CacheRequest {
     pub fn kept_for(&self) -> Option<Duration> {
-        if let CacheMode::Keep(span) = self.policy.cache { Some(span) } else { None }
+        if let CacheMode::Keep(span) = self.policy.cache {
+            Some(span)
+        } else {
+            None
+        }
     }
 }
 

@@ -37,11 +37,18 @@ enum Audience {
 /// `None` if the page is not for this request.
 pub fn fit(entry: &CacheEntry, asked: &CacheRequest) -> Option<Fit> {
     let occasion = entry.occasion;
-    if !entry.suits(asked) || occasion.preferences.is_some_and(|known| known != asked.keys.preferences) {
+    if !entry.suits(asked)
+        || occasion
+            .preferences
+            .is_some_and(|known| known != asked.keys.preferences)
+    {
         return None;
     }
-    let has_same_referer = occasion.referer.is_none_or(|known| known == asked.keys.referer);
-    let has_same_writes = occasion.writes == asked.past.writes || audience(entry, asked) == Audience::Public;
+    let has_same_referer = occasion
+        .referer
+        .is_none_or(|known| known == asked.keys.referer);
+    let has_same_writes =
+        occasion.writes == asked.past.writes || audience(entry, asked) == Audience::Public;
     if has_same_referer && has_same_writes {
         return Some(Fit::Exact);
     }
@@ -60,13 +67,16 @@ pub fn fit(entry: &CacheEntry, asked: &CacheRequest) -> Option<Fit> {
 /// Whether any write of its session ends the page, in any run.
 pub fn is_ended_by_writes(entry: &CacheEntry, asked: &CacheRequest) -> bool {
     // Who ignores cookies says that each login is like the last. Only a run's own writes count then.
-    let is_replayed = entry.terms.is_kept && asked.policy.cache_ignore_headers.contains(&header::COOKIE);
+    let is_replayed =
+        entry.terms.is_kept && asked.policy.cache_ignore_headers.contains(&header::COOKIE);
     !is_replayed && audience(entry, asked) == Audience::Private
 }
 
 /// Whether the run has asked for this page before, and must now have the site's answer.
 pub fn is_used_up(entry: &CacheEntry, asked: &CacheRequest, now: Instant) -> bool {
-    let Some(first_asked) = asked.past.first_asked else { return false };
+    let Some(first_asked) = asked.past.first_asked else {
+        return false;
+    };
     // No run is given one session twice.
     if entry.terms.starts_session {
         return false;
@@ -108,7 +118,12 @@ fn sites_lifetime(entry: &CacheEntry) -> Option<Duration> {
         StatusCode::MOVED_PERMANENTLY | StatusCode::PERMANENT_REDIRECT => Some(Duration::MAX),
         _ => None,
     };
-    stated_lifetime(&entry.head.headers, &told, UNIX_EPOCH + entry.occasion.asked_at).or(unstated)
+    stated_lifetime(
+        &entry.head.headers,
+        &told,
+        UNIX_EPOCH + entry.occasion.asked_at,
+    )
+    .or(unstated)
 }
 
 fn audience(entry: &CacheEntry, asked: &CacheRequest) -> Audience {
@@ -117,11 +132,18 @@ fn audience(entry: &CacheEntry, asked: &CacheRequest) -> Audience {
         return Audience::Private;
     }
     let is_temporary_redirect = redirects::is_temporary(entry.head.status);
-    if !is_temporary_redirect && has_sites_consent(entry) && (told.is_for_all() || !sessions::has_one(asked)) {
+    if !is_temporary_redirect
+        && has_sites_consent(entry)
+        && (told.is_for_all() || !sessions::has_one(asked))
+    {
         return Audience::Public;
     }
     // Standard mode promises no free rerun, so it does not follow a run's writes.
-    if !entry.terms.is_kept && sessions::has_one(asked) { Audience::Private } else { Audience::Unknown }
+    if !entry.terms.is_kept && sessions::has_one(asked) {
+        Audience::Private
+    } else {
+        Audience::Unknown
+    }
 }
 
 #[cfg(test)]
@@ -160,7 +182,11 @@ mod tests {
             ("cache-control: max-age=60", 59, false),
             ("cache-control: max-age=60", 60, true),
         ] {
-            assert_eq!(is_used_up_after(seconds, response, None).await, expected, "{response}");
+            assert_eq!(
+                is_used_up_after(seconds, response, None).await,
+                expected,
+                "{response}"
+            );
         }
     }
 
@@ -175,7 +201,11 @@ mod tests {
     #[test]
     fn other_writes_cost_a_page_only_if_it_may_be_a_sessions() {
         for (fields, response, expected) in [
-            ("cookie: a=1", "cache-control: public, max-age=9", Some(Fit::Exact)),
+            (
+                "cookie: a=1",
+                "cache-control: public, max-age=9",
+                Some(Fit::Exact),
+            ),
             ("", "cache-control: max-age=9", Some(Fit::Exact)),
             ("", "", Some(Fit::Near)),
             ("", "cache-control: no-store", None),
@@ -186,7 +216,11 @@ mod tests {
         ] {
             let mut asked = request(KEPT, fields);
             asked.past.writes = 1;
-            assert_eq!(fit(&entry(KEPT, fields, 200, response).unwrap(), &asked), expected, "{fields} {response}");
+            assert_eq!(
+                fit(&entry(KEPT, fields, 200, response).unwrap(), &asked),
+                expected,
+                "{fields} {response}"
+            );
         }
     }
 

@@ -16,17 +16,35 @@ use crate::fetch::RequestContext;
 
 impl Cache {
     /// The response as the site sent it, and its age.
-    pub async fn saved_robots_txt(&self, context: &RequestContext) -> Option<(response::Parts, Bytes, Duration)> {
-        let entry = self.store(context).await.disk?.get(&self.robots_request(context)).await?;
+    pub async fn saved_robots_txt(
+        &self,
+        context: &RequestContext,
+    ) -> Option<(response::Parts, Bytes, Duration)> {
+        let entry = self
+            .store(context)
+            .await
+            .disk?
+            .get(&self.robots_request(context))
+            .await?;
         let age = entry.age(Instant::now());
-        if let StoredBody::Memory(body) = entry.body { Some((entry.head, body, age)) } else { None }
+        if let StoredBody::Memory(body) = entry.body {
+            Some((entry.head, body, age))
+        } else {
+            None
+        }
     }
 
-    pub async fn save_robots_txt(&self, context: &RequestContext, head: &response::Parts, body: &[u8]) {
+    pub async fn save_robots_txt(
+        &self,
+        context: &RequestContext,
+        head: &response::Parts,
+        body: &[u8],
+    ) {
         if let Some(disk) = self.store(context).await.disk {
             let asked = self.robots_request(context);
             let entry = CacheEntry::for_anyone(&asked, head, (Instant::now(), SystemTime::now()));
-            disk.put(asked, entry, disk.space.spool(body.into()), None, None).await;
+            disk.put(asked, entry, disk.space.spool(body.into()), None, None)
+                .await;
         }
     }
 

@@ -16,8 +16,13 @@ pub enum Role {
 
 impl Role {
     /// The headers that have this role and are not ignored, in the order of their names.
-    pub fn names_in<'a>(self, headers: &'a HeaderMap, ignored: &[HeaderName]) -> Vec<&'a HeaderName> {
-        let has_role = |name: &&HeaderName| Self::of(name.as_str()) == self && !ignored.contains(name);
+    pub fn names_in<'a>(
+        self,
+        headers: &'a HeaderMap,
+        ignored: &[HeaderName],
+    ) -> Vec<&'a HeaderName> {
+        let has_role =
+            |name: &&HeaderName| Self::of(name.as_str()) == self && !ignored.contains(name);
         let mut names: Vec<_> = headers.keys().filter(has_role).collect();
         names.sort_by_key(|name| name.as_str());
         names
@@ -26,9 +31,12 @@ impl Role {
     fn of(name: &str) -> Self {
         match name {
             "accept" | "accept-charset" | "accept-encoding" | "accept-language" => Self::Preference,
-            "dnt" | "sec-gpc" | "sec-purpose" | "upgrade-insecure-requests" | "user-agent" => Self::Preference,
+            "dnt" | "sec-gpc" | "sec-purpose" | "upgrade-insecure-requests" | "user-agent" => {
+                Self::Preference
+            }
             "referer" => Self::Referer,
-            "cache-control" | "if-modified-since" | "if-none-match" | "if-range" | "pragma" | "range" => Self::None,
+            "cache-control" | "if-modified-since" | "if-none-match" | "if-range" | "pragma"
+            | "range" => Self::None,
             "content-length" | "priority" | "via" => Self::None,
             _ if name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") => Self::Preference,
             _ if is_for_tracing(name) => Self::None,
@@ -50,7 +58,15 @@ fn is_for_tracing(name: &str) -> bool {
         "x-ot-span-context",
         "x-request-start",
     ];
-    const BEGINNINGS: [&str; 7] = ["amz-sdk-", "grpc-trace-", "ot-tracer-", "sw8", "x-b3-", "x-datadog-", "x-instana-"];
+    const BEGINNINGS: [&str; 7] = [
+        "amz-sdk-",
+        "grpc-trace-",
+        "ot-tracer-",
+        "sw8",
+        "x-b3-",
+        "x-datadog-",
+        "x-instana-",
+    ];
     const ENDINGS: [&str; 9] = [
         "correlation-id",
         "correlationid",
@@ -63,6 +79,8 @@ fn is_for_tracing(name: &str) -> bool {
         "tracestate",
     ];
     NAMES.contains(&name)
-        || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
+        || BEGINNINGS
+            .iter()
+            .any(|beginning| name.starts_with(beginning))
         || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

@@ -76,7 +76,10 @@ impl FollowedRuns {
     pub fn of(&mut self, client: &Client) -> FollowedRun {
         let mut scraper = match client.run {
             Some(run) => Scraper::Run(run),
-            None => Scraper::Client { id: client.id, user: client.user },
+            None => Scraper::Client {
+                id: client.id,
+                user: client.user,
+            },
         };
         if self.live.len() >= MAX_RUNS && !self.live.contains_key(&scraper) {
             scraper = Scraper::Others;
@@ -84,7 +87,13 @@ impl FollowedRuns {
         let now = Instant::now();
         let live = self.live.entry(scraper).or_insert_with(|| {
             self.next_number += 1;
-            LiveRun { run: FollowedRun { number: self.next_number, holder: Arc::default() }, seen_at: now }
+            LiveRun {
+                run: FollowedRun {
+                    number: self.next_number,
+                    holder: Arc::default(),
+                },
+                seen_at: now,
+            }
         });
         live.seen_at = now;
         live.run.clone()
@@ -97,12 +106,21 @@ impl FollowedRuns {
         if first_asked.is_none() {
             self.first_asked.put(key, Instant::now());
         }
-        let writes = self.writes.get(&(run.number, site)).copied().unwrap_or_default();
-        Past { first_asked, writes }
+        let writes = self
+            .writes
+            .get(&(run.number, site))
+            .copied()
+            .unwrap_or_default();
+        Past {
+            first_asked,
+            writes,
+        }
     }
 
     pub fn note_write(&mut self, run: &FollowedRun, site: CacheKey, write: CacheKey) {
-        let writes = self.writes.get_or_insert_mut((run.number, site), CacheKey::default);
+        let writes = self
+            .writes
+            .get_or_insert_mut((run.number, site), CacheKey::default);
         *writes = keys::chain(*writes, write);
     }
 
@@ -114,7 +132,10 @@ impl FollowedRuns {
         let is_silent = |scraper: &Scraper, live: &mut LiveRun| {
             matches!(scraper, Scraper::Client { .. }) && live.seen_at.elapsed() >= SILENCE
         };
-        self.live.extract_if(is_silent).map(|(_, live)| live.run).collect()
+        self.live
+            .extract_if(is_silent)
+            .map(|(_, live)| live.run)
+            .collect()
     }
 }
 
@@ -123,7 +144,12 @@ mod tests {
     use super::*;
 
     fn client(run: Option<RunId>) -> Client {
-        Client { id: 1, has_named_session: false, run, user: None }
+        Client {
+            id: 1,
+            has_named_session: false,
+            run,
+            user: None,
+        }
     }
 
     fn is_repeat(runs: &mut FollowedRuns, client: &Client) -> bool {

@@ -34,7 +34,11 @@ pub fn ending(entry: &CacheEntry, asked: &CacheRequest) -> Vec<Slot> {
     let mut tokens = tokens(asked);
     tokens.extend(cookies::set(&entry.head.headers));
     let mut ending = slots(asked, "written", &tokens);
-    let others = if ending.is_empty() { ANY_WRITE } else { ANONYMOUS_WRITE };
+    let others = if ending.is_empty() {
+        ANY_WRITE
+    } else {
+        ANONYMOUS_WRITE
+    };
     ending.push(slot(asked, "site", others));
     ending
 }
@@ -67,7 +71,10 @@ fn tokens(asked: &CacheRequest) -> Vec<&[u8]> {
 }
 
 fn slots(asked: &CacheRequest, purpose: &str, tokens: &[&[u8]]) -> Vec<Slot> {
-    tokens.iter().map(|token| slot(asked, purpose, token)).collect()
+    tokens
+        .iter()
+        .map(|token| slot(asked, purpose, token))
+        .collect()
 }
 
 fn slot(asked: &CacheRequest, purpose: &str, token: &[u8]) -> Slot {

@@ -10,10 +10,16 @@ use crate::scheduler::{CacheResult, HostEvent};
 pub type CacheOutcome = (Result<Response<Body>, Failure>, FetchStats);
 
 /// Counts what the cache did, and says it in `Cache-Status` (RFC 9211).
-pub fn tell(context: &RequestContext, response: &mut Response<Body>, result: CacheResult, detail: &str) {
+pub fn tell(
+    context: &RequestContext,
+    response: &mut Response<Body>,
+    result: CacheResult,
+    detail: &str,
+) {
     context.host.stats.count(HostEvent::Cache(result));
     context.trace.steps().cache = Some(result.as_str());
-    let status = HeaderValue::try_from(format!("politeproxy; {detail}")).expect("it is plain text of our own");
+    let status = HeaderValue::try_from(format!("politeproxy; {detail}"))
+        .expect("it is plain text of our own");
     response.headers_mut().append(header::CACHE_STATUS, status);
 }
 

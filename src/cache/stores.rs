@@ -36,14 +36,23 @@ impl Store {
             None => self.memory.lock().get(asked)?,
         };
         // The disk may have missed an invalidation.
-        if !entry.terms.starts_session && !self.memory.lock().is_current(asked.keys.url, entry.received_at) {
+        if !entry.terms.starts_session
+            && !self
+                .memory
+                .lock()
+                .is_current(asked.keys.url, entry.received_at)
+        {
             return None;
         }
         if self.is_ended(&entry, asked).await || self.is_dead_end(&entry, asked).await {
             return Some(Arc::new(entry.ended()));
         }
         if reuse::is_used_up(&entry, asked, Instant::now()) {
-            let stale = if reuse::may_be_revalidated(&entry, asked) { entry.expired() } else { entry.ended() };
+            let stale = if reuse::may_be_revalidated(&entry, asked) {
+                entry.expired()
+            } else {
+                entry.ended()
+            };
             return Some(Arc::new(stale));
         }
         Some(entry)
@@ -71,9 +80,13 @@ impl Store {
 
     /// Whether a duration keeps a response that is blank, or is a temporary redirect that led to no page.
     async fn is_dead_end(&self, entry: &CacheEntry, asked: &CacheRequest) -> bool {
-        let Some(max_age) = asked.kept_for() else { return false };
+        let Some(max_age) = asked.kept_for() else {
+            return false;
+        };
         if entry.head.status.is_success() {
-            return entry.body.is_blank() && !entry.terms.starts_session && !reuse::has_sites_consent(entry);
+            return entry.body.is_blank()
+                && !entry.terms.starts_session
+                && !reuse::has_sites_consent(entry);
         }
         if !redirects::is_for_the_moment(&entry.head, asked) {
             return false;
@@ -94,7 +107,10 @@ impl Store {
     }
 
     pub fn max_body_bytes(&self) -> u64 {
-        self.disk.as_ref().map_or_else(|| self.memory.lock().max_body_bytes(), |disk| disk.max_body_bytes)
+        self.disk.as_ref().map_or_else(
+            || self.memory.lock().max_body_bytes(),
+            |disk| disk.max_body_bytes,
+        )
     }
 }
 
@@ -133,16 +149,21 @@ impl StoreUpdate {
             return self.put_spooled(entry, spool).await;
         }
         body.shrink_to_fit();
-        self.put_in_memory(CacheEntry { body: StoredBody::Memory(body.into()), ..entry });
+        self.put_in_memory(CacheEntry {
+            body: StoredBody::Memory(body.into()),
+            ..entry
+        });
     }
 
     pub async fn put_spooled(self, entry: CacheEntry, body: Spool) {
         if let Some(disk) = self.store.disk.as_ref().filter(|_| self.is_current()) {
             // The session has state now, so a rerun that goes on in it would not get what a new visitor gets.
             if self.asked.past.writes != 0 && reuse::is_ended_by_writes(&entry, &self.asked) {
-                disk.invalidate(Vec::new(), sessions::used_by(&self.asked)).await;
+                disk.invalidate(Vec::new(), sessions::used_by(&self.asked))
+                    .await;
             }
-            disk.put(self.asked, entry, body, self.replaced, self.holder).await;
+            disk.put(self.asked, entry, body, self.replaced, self.holder)
+                .await;
         }
     }
 
@@ -163,10 +184,18 @@ impl StoreUpdate {
 
     fn put_in_memory(&self, entry: CacheEntry) {
         let memory = &mut *self.store.memory.lock();
-        memory.put(&self.asked, memory.is_current(self.asked.keys.url, self.asked_at).then_some(entry));
+        memory.put(
+            &self.asked,
+            memory
+                .is_current(self.asked.keys.url, self.asked_at)
+                .then_some(entry),
+        );
     }
 
     fn is_current(&self) -> bool {
-        self.store.memory.lock().is_current(self.asked.keys.url, self.asked_at)
+        self.store
+            .memory
+            .lock()
+            .is_current(self.asked.keys.url, self.asked_at)
     }
 }

@@ -40,7 +40,16 @@ impl<'a> Write<'a> {
             request = request.map(|body| hashed(body, hasher.clone()));
         }
         let changed_urls = vec![asked.keys.url];
-        (Self { store: Some(store), runs, asked, hasher, changed_urls }, request)
+        (
+            Self {
+                store: Some(store),
+                runs,
+                asked,
+                hasher,
+                changed_urls,
+            },
+            request,
+        )
     }
 
     pub fn answered<B>(&mut self, response: &Response<B>, origin: &Origin) {
@@ -48,7 +57,9 @@ impl<'a> Write<'a> {
             self.changed_urls.clear();
             return;
         }
-        let Ok(base) = Url::parse(&self.asked.url) else { return };
+        let Ok(base) = Url::parse(&self.asked.url) else {
+            return;
+        };
         for name in [header::LOCATION, header::CONTENT_LOCATION] {
             if let Some(value) = response.headers().get(name)
                 && let Ok(text) = value.to_str()
@@ -76,7 +87,9 @@ impl<'a> Write<'a> {
     fn take_effect(&mut self) -> Option<JoinHandle<()>> {
         let store = self.store.take()?;
         if let Some(run) = &self.asked.run {
-            self.runs.lock().note_write(run, self.asked.keys.site, self.hasher.lock().finish());
+            self.runs
+                .lock()
+                .note_write(run, self.asked.keys.site, self.hasher.lock().finish());
         }
         let urls = std::mem::take(&mut self.changed_urls);
         let slots = sessions::written_by(&self.asked);

@@ -25,9 +25,13 @@ const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
-    #[error("no daemon answers at {0} ({1}); start one with `politeproxy serve`, or name its admin port with --admin")]
+    #[error(
+        "no daemon answers at {0} ({1}); start one with `politeproxy serve`, or name its admin port with --admin"
+    )]
     NoAnswer(SocketAddr, BoxError),
-    #[error("what holds {0} does not answer in time; if it is a daemon that was suspended, resume it")]
+    #[error(
+        "what holds {0} does not answer in time; if it is a daemon that was suspended, resume it"
+    )]
     TimedOut(SocketAddr),
     #[error("{0} is not the admin port of politeproxy; name that with --admin")]
     NotOurs(SocketAddr),
@@ -58,19 +62,29 @@ impl AdminClient {
         Self {
             address: reachable(settings.admin),
             token: settings.access.admin_token.clone(),
-            password: settings.access.first_user().map(|(_, password)| password.clone()),
+            password: settings
+                .access
+                .first_user()
+                .map(|(_, password)| password.clone()),
             trusted: Arc::default(),
             reads_strangers: true,
         }
     }
 
     pub fn at(&self, address: SocketAddr) -> Self {
-        Self { address, trusted: Arc::default(), ..self.clone() }
+        Self {
+            address,
+            trusted: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// For what a scraper is to rely on.
     pub fn without_strangers(&self) -> Self {
-        Self { reads_strangers: false, ..self.clone() }
+        Self {
+            reads_strangers: false,
+            ..self.clone()
+        }
     }
 
     pub fn trusts(&self, user: User) -> bool {
@@ -81,8 +95,13 @@ impl AdminClient {
         self.ask(Method::GET, path).await
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T, AdminError> {
-        serde_json::from_slice(&self.ask(method, path).await?).map_err(|_| AdminError::OtherVersion(self.address))
+    pub async fn json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> Result<T, AdminError> {
+        serde_json::from_slice(&self.ask(method, path).await?)
+            .map_err(|_| AdminError::OtherVersion(self.address))
     }
 
     async fn ask(&self, method: Method, path: &str) -> Result<Bytes, AdminError> {
@@ -98,7 +117,9 @@ impl AdminClient {
             return Err(AdminError::Stranger(self.address));
         }
         let token = self.token.as_ref().filter(|_| self.trusts(user));
-        let response = exchange(stream, method, path, token).await.map_err(no_answer)?;
+        let response = exchange(stream, method, path, token)
+            .await
+            .map_err(no_answer)?;
         match response.headers().get(header::X_CONTENT_TYPE_OPTIONS) {
             None => Err(AdminError::NotOurs(self.address)),
             Some(_) if response.status().is_success() => Ok(response.into_body()),
@@ -111,7 +132,8 @@ impl AdminClient {
             let challenge = Challenge::new(self.address);
             if let Ok((stream, answering)) = dial(self.address).await
                 && answering == user
-                && let Ok(answer) = exchange(stream, Method::GET, &challenge.question(secret), None).await
+                && let Ok(answer) =
+                    exchange(stream, Method::GET, &challenge.question(secret), None).await
                 && challenge.is_answered(secret, answer.body())
             {
                 return true;
@@ -137,14 +159,23 @@ async fn exchange(
     path: &str,
     token: Option<&Secret>,
 ) -> Result<Response<Bytes>, BoxError> {
-    let mut request = Request::builder().method(method).uri(path).header(header::HOST, stream.peer_addr()?.to_string());
+    let mut request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::HOST, stream.peer_addr()?.to_string());
     if let Some(token) = token {
         request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
     }
     let exchanging = async {
-        let response = speak_http(stream).await?.send_request(request.body(Body::default())?).await?;
+        let response = speak_http(stream)
+            .await?
+            .send_request(request.body(Body::default())?)
+            .await?;
         let (head, body) = response.into_parts();
-        Ok(Response::from_parts(head, Limited::new(body, MAX_BYTES).collect().await?.to_bytes()))
+        Ok(Response::from_parts(
+            head,
+            Limited::new(body, MAX_BYTES).collect().await?.to_bytes(),
+        ))
     };
     timeout(TIME_LIMIT, exchanging).await?
 }
@@ -167,8 +198,12 @@ pub fn printable(body: &[u8]) -> String {
 /// An address to dial for one that is listened on.
 pub fn reachable(address: SocketAddr) -> SocketAddr {
     match address {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V4(any) if any.ip().is_unspecified() => {
+            (Ipv4Addr::LOCALHOST, any.port()).into()
+        }
+        SocketAddr::V6(any) if any.ip().is_unspecified() => {
+            (Ipv6Addr::LOCALHOST, any.port()).into()
+        }
         _ => address,
     }
 }

@@ -37,39 +37,60 @@ pub fn perform(command: CacheCommand, settings: &Settings) -> Result<(), BoxErro
     let max_bytes = settings.cache_disk_size;
     let open = || Database::open(&folder, max_bytes);
     let text = match command {
-        _ if !Database::exists(&folder) => {
-            Ok(format!("0 pages in {}; `politeproxy run --cache 6h` keeps pages there\n", folder.display()))
-        }
+        _ if !Database::exists(&folder) => Ok(format!(
+            "0 pages in {}; `politeproxy run --cache 6h` keeps pages there\n",
+            folder.display()
+        )),
         CacheCommand::Stats => open().and_then(|database| {
             let (pages, sites) = by_site(&database)?;
             let used = size(database.bytes()? as u64);
-            Ok(format!("{} in {}, taking {used} of {}\n{sites}", count(pages), folder.display(), size(max_bytes)))
+            Ok(format!(
+                "{} in {}, taking {used} of {}\n{sites}",
+                count(pages),
+                folder.display(),
+                size(max_bytes)
+            ))
         }),
-        CacheCommand::Purge { prefix: Some(prefix) } => {
+        CacheCommand::Purge {
+            prefix: Some(prefix),
+        } => {
             if let Ok(secret) = HashSecret::read(&settings.state_dir) {
                 redact::use_key(secret.as_bytes());
             }
             open().and_then(|database| purge(&database, &prefix))
         }
         CacheCommand::Purge { prefix: None } => {
-            let known =
-                open().and_then(|database| by_site(&database)).map_or("all pages".into(), |(pages, _)| count(pages));
+            let known = open()
+                .and_then(|database| by_site(&database))
+                .map_or("all pages".into(), |(pages, _)| count(pages));
             Database::reset(&folder, max_bytes).map(|_| format!("removed {known}\n"))
         }
     };
-    show(text.map_err(|error| format!("cannot use the cache in {} ({error}); {}", folder.display(), error.cure()))?);
+    show(text.map_err(|error| {
+        format!(
+            "cannot use the cache in {} ({error}); {}",
+            folder.display(),
+            error.cure()
+        )
+    })?);
     Ok(())
 }
 
 fn purge(database: &Database, prefix: &str) -> Result<String, DiskError> {
     let (before, _) = by_site(database)?;
-    let (scheme, rest) = prefix.split_once("://").filter(|(scheme, _)| !scheme.contains('/')).unwrap_or(("", prefix));
+    let (scheme, rest) = prefix
+        .split_once("://")
+        .filter(|(scheme, _)| !scheme.contains('/'))
+        .unwrap_or(("", prefix));
     let (site, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    for wanted in
-        ["http", "https"].into_iter().filter(|wanted| scheme.is_empty() || scheme.eq_ignore_ascii_case(wanted))
+    for wanted in ["http", "https"]
+        .into_iter()
+        .filter(|wanted| scheme.is_empty() || scheme.eq_ignore_ascii_case(wanted))
     {
         // A site and a path are spelled as clients send them. Without a path, the prefix may end within the site's name.
-        let spelled = url::Url::parse(&format!("{wanted}://{rest}")).ok().filter(|_| !path.is_empty());
+        let spelled = url::Url::parse(&format!("{wanted}://{rest}"))
+            .ok()
+            .filter(|_| !path.is_empty());
         let spelled = spelled.map_or(format!("{wanted}://{}", site.to_lowercase()), String::from);
         database.remove(&database.ids_with_prefix(&spelled)?)?;
     }
@@ -80,7 +101,10 @@ fn purge(database: &Database, prefix: &str) -> Result<String, DiskError> {
     } else {
         ""
     };
-    Ok(format!("removed {}, and left {left}{hint}\n", count(before.saturating_sub(left))))
+    Ok(format!(
+        "removed {}, and left {left}{hint}\n",
+        count(before.saturating_sub(left))
+    ))
 }
 
 /// The number of pages, without copies of robots.txt, and a table of them.
@@ -88,8 +112,17 @@ fn by_site(database: &Database) -> Result<(u64, String), DiskError> {
     let mut sites = BTreeMap::<String, Totals>::new();
     database.list(|page| {
         if !page.is_robots_txt {
-            let site = page.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
-            sites.entry(site).or_default().add(Totals { pages: 1, bytes: page.body_bytes, oldest: page.age });
+            let site = page
+                .url
+                .splitn(4, '/')
+                .take(3)
+                .collect::<Vec<_>>()
+                .join("/");
+            sites.entry(site).or_default().add(Totals {
+                pages: 1,
+                bytes: page.body_bytes,
+                oldest: page.age,
+            });
         }
     })?;
     let mut sites: Vec<_> = sites.into_iter().collect();
@@ -103,10 +136,30 @@ fn by_site(database: &Database) -> Result<(u64, String), DiskError> {
         sites.push((format!("{} more", rest.len()), sum));
     }
     let pages = sites.iter().map(|(_, totals)| totals.pages).sum();
-    let row =
-        |(site, Totals { pages, bytes, oldest })| [site, pages.to_string(), size(bytes), span(oldest.as_secs_f64())];
+    let row = |(
+        site,
+        Totals {
+            pages,
+            bytes,
+            oldest,
+        },
+    )| {
+        [
+            site,
+            pages.to_string(),
+            size(bytes),
+            span(oldest.as_secs_f64()),
+        ]
+    };
     let rows = sites.into_iter().map(row);
-    Ok((pages, if pages == 0 { String::new() } else { table(["SITE", ">PAGES", ">SIZE", ">OLDEST"], rows) }))
+    Ok((
+        pages,
+        if pages == 0 {
+            String::new()
+        } else {
+            table(["SITE", ">PAGES", ">SIZE", ">OLDEST"], rows)
+        },
+    ))
 }
 
 impl Totals {

@@ -30,16 +30,25 @@ pub struct Entrance<'a> {
 pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
     let around = Surroundings::look(settings, sources, "").await?;
     let daemon = Running::read(&around.admin(settings).without_strangers()).await?;
-    daemon.check_route(settings).map_err(|problem| format!("{problem}; start it with the same"))?;
+    daemon
+        .check_route(settings)
+        .map_err(|problem| format!("{problem}; start it with the same"))?;
     if let Some((problem, cure)) = around.shortfall(&daemon) {
-        return Err(
-            format!("the running daemon {problem}; {cure}, unset that variable, or use `politeproxy run`").into()
-        );
+        return Err(format!(
+            "the running daemon {problem}; {cure}, unset that variable, or use `politeproxy run`"
+        )
+        .into());
     }
     around.explain_route(&daemon.info.default_pool);
-    let entrance = Entrance { address: daemon.proxy_address(), login: None };
+    let entrance = Entrance {
+        address: daemon.proxy_address(),
+        login: None,
+    };
     for (name, value) in variables(&daemon, &entrance, &settings.state_dir, sources)? {
-        show(format!("export {name}='{}'\n", value.replace('\'', r"'\''")));
+        show(format!(
+            "export {name}='{}'\n",
+            value.replace('\'', r"'\''")
+        ));
     }
     if around.login.is_some() {
         tell(
@@ -57,7 +66,10 @@ pub fn variables(
     sources: &Sources,
 ) -> Result<Variables, BoxError> {
     let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, entrance.url())).into();
-    variables.push((POINTER_VARIABLE, serde_json::to_string(&daemon.pointer(entrance.address))?));
+    variables.push((
+        POINTER_VARIABLE,
+        serde_json::to_string(&daemon.pointer(entrance.address))?,
+    ));
     variables.push(("NODE_USE_ENV_PROXY", "1".into()));
 
     let certificate = String::from_utf8_lossy(&daemon.ca_pem).into_owned();
@@ -79,16 +91,24 @@ pub fn variables(
         variables.push((name, path));
     }
 
-    let wgetrc = format!("{}\n{WGET_MARK}\nca_certificate = {bundle_path}\n", users_wgetrc());
+    let wgetrc = format!(
+        "{}\n{WGET_MARK}\nca_certificate = {bundle_path}\n",
+        users_wgetrc()
+    );
     variables.push(("WGETRC", keep(state_dir, "wgetrc", wgetrc.as_bytes())?));
     let trust_store = keep(state_dir, "jks", &java::trust_store(&bundle))?;
-    variables.push((java::VARIABLE, java::options(entrance.address, &trust_store)));
+    variables.push((
+        java::VARIABLE,
+        java::options(entrance.address, &trust_store),
+    ));
     Ok(variables)
 }
 
 impl Entrance<'_> {
     fn url(&self) -> String {
-        let Some(Credentials { user, password }) = self.login else { return format!("http://{}", self.address) };
+        let Some(Credentials { user, password }) = self.login else {
+            return format!("http://{}", self.address);
+        };
         let user = utf8_percent_encode(user.expose(), NON_ALPHANUMERIC);
         let password = utf8_percent_encode(password.expose(), NON_ALPHANUMERIC);
         format!("http://{user}:{password}@{}", self.address)
@@ -99,16 +119,35 @@ fn keep(state_dir: &Path, extension: &str, contents: &[u8]) -> Result<String, Bo
     let path = std::path::absolute(state_dir.join(files::named_after(contents, extension)))?;
     if !path.exists() {
         // A user's wgetrc may hold a password.
-        let readers = if extension == "wgetrc" { Readers::Owner } else { Readers::Everyone };
-        files::write_atomically(&path, contents, readers)
-            .map_err(|error| format!("cannot write {}: {error}; name a writable --state-dir", path.display()))?;
+        let readers = if extension == "wgetrc" {
+            Readers::Owner
+        } else {
+            Readers::Everyone
+        };
+        files::write_atomically(&path, contents, readers).map_err(|error| {
+            format!(
+                "cannot write {}: {error}; name a writable --state-dir",
+                path.display()
+            )
+        })?;
     }
-    Ok(path.to_str().ok_or("the state directory's path is not UTF-8; name another with --state-dir")?.into())
+    Ok(path
+        .to_str()
+        .ok_or("the state directory's path is not UTF-8; name another with --state-dir")?
+        .into())
 }
 
 /// WGETRC takes the place of the user's own file, so ours begins with that.
 fn users_wgetrc() -> String {
-    let path = std::env::var_os("WGETRC").map(Into::into).or_else(|| Some(dirs::home_dir()?.join(".wgetrc")));
-    let text = path.and_then(|path| files::read_text(&path).ok()).unwrap_or_default();
-    text.split(WGET_MARK).next().unwrap_or_default().trim_end().into()
+    let path = std::env::var_os("WGETRC")
+        .map(Into::into)
+        .or_else(|| Some(dirs::home_dir()?.join(".wgetrc")));
+    let text = path
+        .and_then(|path| files::read_text(&path).ok())
+        .unwrap_or_default();
+    text.split(WGET_MARK)
+        .next()
+        .unwrap_or_default()
+        .trim_end()
+        .into()
 }

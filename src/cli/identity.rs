@@ -31,7 +31,10 @@ pub fn perform(command: IdentityCommand, settings: &Settings) -> Result<(), BoxE
     match command {
         IdentityCommand::New { file } => {
             create_key(&file)?;
-            tell(format!("wrote {}; keep it secret, and name it as `key_file` under [identity]", file.display()));
+            tell(format!(
+                "wrote {}; keep it secret, and name it as `key_file` under [identity]",
+                file.display()
+            ));
         }
         IdentityCommand::Directory { headers, lifetime } => {
             let unset = "there is no identity; set `key_file` and `directory` under [identity], and pass that file with --config";
@@ -50,5 +53,7 @@ pub fn perform(command: IdentityCommand, settings: &Settings) -> Result<(), BoxE
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
     let is_usable = |span: &Duration| (Duration::from_secs(1)..=LONGEST_SIGNATURE).contains(span);
-    parse_duration(text).filter(is_usable).ok_or("expected a duration of up to a year, such as 7d")
+    parse_duration(text)
+        .filter(is_usable)
+        .ok_or("expected a duration of up to a year, such as 7d")
 }

@@ -12,7 +12,11 @@ use crate::settings::LogSettings;
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { lines: Vec::new(), dropped: 0, is_writing: false });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+    lines: Vec::new(),
+    dropped: 0,
+    is_writing: false,
+});
 static CHANGED: Condvar = Condvar::new();
 
 struct Queue {
@@ -22,8 +26,13 @@ struct Queue {
 }
 
 pub fn start(settings: &LogSettings) -> io::Result<()> {
-    std::thread::Builder::new().name("log".into()).spawn(write_lines)?;
-    let logger = tracing_subscriber::fmt().with_writer(|| Enqueue).with_max_level(settings.level).with_target(false);
+    std::thread::Builder::new()
+        .name("log".into())
+        .spawn(write_lines)?;
+    let logger = tracing_subscriber::fmt()
+        .with_writer(|| Enqueue)
+        .with_max_level(settings.level)
+        .with_target(false);
     if settings.json {
         logger.json().flatten_event(true).init()
     } else {
@@ -34,7 +43,11 @@ pub fn start(settings: &LogSettings) -> io::Result<()> {
 
 /// Waits a moment at most for the queued lines to be written.
 pub fn flush() {
-    CHANGED.wait_while_for(&mut QUEUE.lock(), |queue| queue.is_writing || !queue.lines.is_empty(), FLUSH_TIME);
+    CHANGED.wait_while_for(
+        &mut QUEUE.lock(),
+        |queue| queue.is_writing || !queue.lines.is_empty(),
+        FLUSH_TIME,
+    );
 }
 
 /// The logger writes each line in one call.
@@ -65,10 +78,16 @@ fn write_lines() {
             CHANGED.notify_all();
             CHANGED.wait_while(queue, |queue| queue.lines.is_empty());
             queue.is_writing = true;
-            (std::mem::take(&mut queue.lines), std::mem::take(&mut queue.dropped))
+            (
+                std::mem::take(&mut queue.lines),
+                std::mem::take(&mut queue.dropped),
+            )
         };
         if dropped > 0 {
-            tracing::warn!(lines = dropped, "log lines were dropped, because standard error was not read in time");
+            tracing::warn!(
+                lines = dropped,
+                "log lines were dropped, because standard error was not read in time"
+            );
         }
         // One write for each line, so that a scraper which shares the stream never splits one.
         for line in lines.split_inclusive(|&byte| byte == b'\n') {

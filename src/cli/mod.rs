@@ -162,10 +162,15 @@ impl Flags {
             ("warc", self.warc),
             ("log.format", self.log_format),
         ];
-        let is_text = |(key, value): (OsString, OsString)| key.into_string().ok().zip(value.into_string().ok());
+        let is_text = |(key, value): (OsString, OsString)| {
+            key.into_string().ok().zip(value.into_string().ok())
+        };
         Sources {
             file: self.config,
-            flags: flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+            flags: flags
+                .into_iter()
+                .filter_map(|(key, value)| Some((key, value?)))
+                .collect(),
             keywords: Vec::new(),
             environment: std::env::vars_os().filter_map(is_text).collect(),
         }
@@ -201,7 +206,9 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
     let result = runtime.block_on(async {
         let admin = admin_client::AdminClient::new(&settings);
         match command {
-            Command::Run { lists, command } => return run::run(settings, sources, &command, &lists).await,
+            Command::Run { lists, command } => {
+                return run::run(settings, sources, &command, &lists).await;
+            }
             Command::Serve => serve::serve(settings, sources).await,
             Command::Env => environment::print(&settings, sources).await,
             Command::Check { url } => check::check(&settings, url.as_deref()),
@@ -213,7 +220,9 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             Command::Identity(command) => identity::perform(command, &settings),
             Command::Health => admin.get("/readyz").await.map(drop).map_err(BoxError::from),
             Command::Attach { program } => run::attach(settings, sources, &program).await,
-            Command::Demo { site: Some(port), .. } => demo::practice::serve(port).await,
+            Command::Demo {
+                site: Some(port), ..
+            } => demo::practice::serve(port).await,
             Command::Demo { stay, .. } => demo::demo(settings, sources, stay).await,
         }
         .map(|()| ExitCode::SUCCESS)
@@ -229,8 +238,14 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => {
             batching::enable();
-            Builder::new_current_thread().event_interval(batching::POLLS_PER_BATCH).enable_all().build()
+            Builder::new_current_thread()
+                .event_interval(batching::POLLS_PER_BATCH)
+                .enable_all()
+                .build()
         }
-        cores => Builder::new_multi_thread().worker_threads(cores.min(MAX_WORKERS)).enable_all().build(),
+        cores => Builder::new_multi_thread()
+            .worker_threads(cores.min(MAX_WORKERS))
+            .enable_all()
+            .build(),
     }
 }

@@ -10,5 +10,7 @@ pub fn tell(message: impl Display) {
 
 /// Writes to standard output. False once its reader has gone, as `head` does.
 pub fn show(text: impl Display) -> bool {
-    write!(std::io::stdout(), "{text}").and_then(|()| std::io::stdout().flush()).is_ok()
+    write!(std::io::stdout(), "{text}")
+        .and_then(|()| std::io::stdout().flush())
+        .is_ok()
 }

@@ -30,19 +30,32 @@ impl Running {
         let info = admin.json(Method::GET, "/api/info").await?;
         let ca_pem = admin.get("/ca.pem").await?;
         let roots = admin.json(Method::GET, "/api/roots").await?;
-        Ok(Self { admin: admin.clone(), info, ca_pem, roots })
+        Ok(Self {
+            admin: admin.clone(),
+            info,
+            ca_pem,
+            roots,
+        })
     }
 
     /// For a scraper that reaches it through `proxy`.
     pub fn pointer(&self, proxy: SocketAddr) -> Pointer {
-        Pointer { proxy, admin: self.admin.address, has_pools: !self.info.pools.is_empty() }
+        Pointer {
+            proxy,
+            admin: self.admin.address,
+            has_pools: !self.info.pools.is_empty(),
+        }
     }
 
     /// Fails if these settings send requests by a pool, and this daemon would send them another way.
     pub fn check_route(&self, settings: &Settings) -> Result<(), &'static str> {
         let wanted = settings.rules.default_pool();
-        let has_pools = settings.pools.iter().all(|pool| self.info.pools.contains(&pool.name));
-        let has_default = self.info.default_pool == wanted && self.info.default_exits == settings.default_exits();
+        let has_pools = settings
+            .pools
+            .iter()
+            .all(|pool| self.info.pools.contains(&pool.name));
+        let has_default =
+            self.info.default_pool == wanted && self.info.default_exits == settings.default_exits();
         if has_pools && (has_default || wanted == DIRECT) {
             return Ok(());
         }

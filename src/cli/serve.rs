@@ -52,19 +52,29 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
     if daemon.stop(tokio::time::timeout(limit, stop())).await {
         tracing::info!("stopped");
     } else {
-        tracing::warn!("stopped with requests in flight: `drain_timeout` passed, or a second signal came");
+        tracing::warn!(
+            "stopped with requests in flight: `drain_timeout` passed, or a second signal came"
+        );
     }
     Ok(())
 }
 
 fn reload(daemon: &Daemon, sources: &Sources) {
-    match Settings::load(sources).inspect(warn_of).map_err(BoxError::from).and_then(|settings| daemon.reload(settings))
+    match Settings::load(sources)
+        .inspect(warn_of)
+        .map_err(BoxError::from)
+        .and_then(|settings| daemon.reload(settings))
     {
         Ok(unchanged) if unchanged.is_empty() => tracing::info!("settings reloaded"),
         Ok(unchanged) => {
-            tracing::warn!("settings reloaded, except `{}`, which only a restart changes", unchanged.join("`, `"))
+            tracing::warn!(
+                "settings reloaded, except `{}`, which only a restart changes",
+                unchanged.join("`, `")
+            )
         }
-        Err(error) => tracing::error!("settings not reloaded, and the old ones stay in force: {error}"),
+        Err(error) => {
+            tracing::error!("settings not reloaded, and the old ones stay in force: {error}")
+        }
     }
 }
 

@@ -9,7 +9,9 @@ use super::output::tell;
 use super::running::{Pointer, Running};
 use crate::net::stream::BoxError;
 use crate::settings::exit::Credentials;
-use crate::settings::{DEFAULT_ADMIN, DEFAULT_LISTEN, DIRECT, InheritedProxy, Secret, Settings, Sources};
+use crate::settings::{
+    DEFAULT_ADMIN, DEFAULT_LISTEN, DIRECT, InheritedProxy, Secret, Settings, Sources,
+};
 use crate::tls::ClientTrust;
 
 /// It holds a [`Pointer`], which tells the proxy variables that we have set from the user's own.
@@ -27,9 +29,15 @@ pub struct Surroundings {
 
 impl Surroundings {
     /// `program` is the scraper's name, or empty.
-    pub async fn look(settings: &Settings, sources: &Sources, program: &str) -> Result<Self, BoxError> {
-        let login =
-            |(name, password): (&String, &Secret)| Credentials { user: Secret::new(name), password: password.clone() };
+    pub async fn look(
+        settings: &Settings,
+        sources: &Sources,
+        program: &str,
+    ) -> Result<Self, BoxError> {
+        let login = |(name, password): (&String, &Secret)| Credentials {
+            user: Secret::new(name),
+            password: password.clone(),
+        };
         let proxies = match InheritedProxy::read(&sources.environment, program) {
             Err(_) if settings.offline => Vec::new(),
             read => read?,
@@ -42,12 +50,18 @@ impl Surroundings {
             login: settings.access.first_user().map(login),
         };
         let admin = AdminClient::new(settings);
-        let exported = sources.environment.iter().find(|(name, _)| name == POINTER_VARIABLE);
-        if let Some(pointer) = exported.and_then(|(_, text)| serde_json::from_str::<Pointer>(text).ok())
+        let exported = sources
+            .environment
+            .iter()
+            .find(|(name, _)| name == POINTER_VARIABLE);
+        if let Some(pointer) =
+            exported.and_then(|(_, text)| serde_json::from_str::<Pointer>(text).ok())
             && around.names(pointer.proxy)
         {
             // If another program has that port now, it is the user's proxy.
-            if Running::read(&admin.at(pointer.admin)).await.is_ok() || dial(pointer.proxy).await.is_err() {
+            if Running::read(&admin.at(pointer.admin)).await.is_ok()
+                || dial(pointer.proxy).await.is_err()
+            {
                 around.recognise(pointer);
             }
         }
@@ -61,9 +75,13 @@ impl Surroundings {
         let listen = reachable(settings.listen);
         if around.names(listen) && dial(listen).await.is_err() {
             // That daemon has stopped. Its pools are known only if these are its settings.
-            let are_its_own =
-                sources.settings_file().is_some() || sources.flags.iter().any(|(key, _)| *key == "listen");
-            around.recognise(Pointer { proxy: listen, admin: admin.address, has_pools: !are_its_own });
+            let are_its_own = sources.settings_file().is_some()
+                || sources.flags.iter().any(|(key, _)| *key == "listen");
+            around.recognise(Pointer {
+                proxy: listen,
+                admin: admin.address,
+                has_pools: !are_its_own,
+            });
         }
         Ok(around)
     }
@@ -89,8 +107,13 @@ impl Surroundings {
 
     /// Takes a daemon's port out of the user's own proxies.
     fn recognise(&mut self, pointer: Pointer) {
-        let Some(named) = self.proxies.iter().find(|proxy| proxy.is_at(pointer.proxy)) else { return };
-        self.login = self.login.take().or_else(|| named.address.credentials.clone());
+        let Some(named) = self.proxies.iter().find(|proxy| proxy.is_at(pointer.proxy)) else {
+            return;
+        };
+        self.login = self
+            .login
+            .take()
+            .or_else(|| named.address.credentials.clone());
         self.proxies.retain(|proxy| !proxy.is_at(pointer.proxy));
         self.outer_may_have_pools |= pointer.has_pools;
         self.outer = Some(pointer);
@@ -106,12 +129,15 @@ impl Surroundings {
     }
 
     fn outer_that_is(&self, daemon: &Running) -> Option<&Pointer> {
-        self.outer.as_ref().filter(|outer| outer.admin == daemon.admin.address)
+        self.outer
+            .as_ref()
+            .filter(|outer| outer.admin == daemon.admin.address)
     }
 
     /// A run inside another goes by that one's port, so that its requests count for both.
     pub fn way_to(&self, daemon: &Running) -> SocketAddr {
-        self.outer_that_is(daemon).map_or(daemon.proxy_address(), |outer| outer.proxy)
+        self.outer_that_is(daemon)
+            .map_or(daemon.proxy_address(), |outer| outer.proxy)
     }
 
     /// What the scraper would lose by using `daemon`, and the cure.
@@ -120,16 +146,27 @@ impl Surroundings {
         if daemon.info.default_pool == DIRECT {
             let cure = "start it with that proxy in POLITEPROXY_UPSTREAM";
             if let Some(InheritedProxy { variable, .. }) = self.proxies.first() {
-                return Some((format!("would not go through the proxy in {variable}"), cure));
+                return Some((
+                    format!("would not go through the proxy in {variable}"),
+                    cure,
+                ));
             }
             if self.outer_may_have_pools && !is_outer {
-                return Some(("would not go by the pools of the daemon that the proxy variables name".into(), cure));
+                return Some((
+                    "would not go by the pools of the daemon that the proxy variables name".into(),
+                    cure,
+                ));
             }
         }
         let trust = self.trust.as_ref()?;
         let is_kept = trust.includes(&daemon.ca_pem) || trust.is_kept_by(&daemon.roots);
         let cure = "start it with SSL_CERT_FILE set to those roots, and no SSL_CERT_DIR";
-        (!is_kept).then(|| (format!("trusts other roots than {} gives", trust.variable), cure))
+        (!is_kept).then(|| {
+            (
+                format!("trusts other roots than {} gives", trust.variable),
+                cure,
+            )
+        })
     }
 
     /// For a daemon that has no [`Self::shortfall`].
@@ -152,15 +189,29 @@ impl Surroundings {
     /// What `run` says of the variables that its private daemon keeps to.
     pub fn notes(&self, settings: &Settings) -> Vec<String> {
         let mut notes = Vec::new();
-        for proxy in self.proxies.iter().filter(|_| !settings.rules.has_own_route()) {
+        for proxy in self
+            .proxies
+            .iter()
+            .filter(|_| !settings.rules.has_own_route())
+        {
             let scheme = proxy.scheme.as_str();
-            notes.push(format!("{scheme} requests go on through {}, from {}", proxy.address.label(), proxy.variable));
+            notes.push(format!(
+                "{scheme} requests go on through {}, from {}",
+                proxy.address.label(),
+                proxy.variable
+            ));
         }
         if notes.len() == 1 {
-            notes.push("requests of the other scheme go direct, since no variable names a proxy for it".into());
+            notes.push(
+                "requests of the other scheme go direct, since no variable names a proxy for it"
+                    .into(),
+            );
         }
         if let Some(trust) = &self.trust {
-            notes.push(format!("sites are verified with the roots in {}", trust.variable));
+            notes.push(format!(
+                "sites are verified with the roots in {}",
+                trust.variable
+            ));
         }
         notes
     }
@@ -168,6 +219,8 @@ impl Surroundings {
 
 /// Another user could call the scraper's own proxy their daemon's port, so they are believed only if they hold both.
 async fn speaks_for(admin: &AdminClient, proxy: SocketAddr) -> bool {
-    let Ok((_, speaker)) = dial(admin.address).await else { return false };
+    let Ok((_, speaker)) = dial(admin.address).await else {
+        return false;
+    };
     admin.trusts(speaker) || dial(proxy).await.is_ok_and(|(_, holder)| holder == speaker)
 }

@@ -55,7 +55,9 @@ pub struct SiteResponse {
 impl Attempt {
     /// The attempt runs to its end even if the client leaves: the site is still working on it, and may answer 429.
     /// It is boxed because a future holds two copies of its arguments, and is itself copied as it starts.
-    pub fn start(self: Box<Self>) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
+    pub fn start(
+        self: Box<Self>,
+    ) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
         DetachOnDrop::when(self.run(), || true)
     }
 
@@ -65,24 +67,40 @@ impl Attempt {
         let response = match self.sending.answer(&mut self.connection, sent_at).await {
             Ok(response) => response,
             Err(mut send_error) => {
-                self.trace.note_error(Instant::now(), &send_error.error.failure);
+                self.trace
+                    .note_error(Instant::now(), &send_error.error.failure);
                 self.report_error(&mut send_error);
                 return (Err(send_error), self.permit);
             }
         };
-        let Self { connection, ref mut permit, ref stats, ref policy, page, ref trace, credential, .. } = *self;
+        let Self {
+            connection,
+            ref mut permit,
+            ref stats,
+            ref policy,
+            page,
+            ref trace,
+            credential,
+            ..
+        } = *self;
         let latency = sent_at.elapsed();
         if connection.is_reused {
             stats.reuses_connections.store(true, Relaxed);
         }
         self.latency.observe(latency.as_secs_f64());
-        let is_banned = connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
+        let is_banned =
+            connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
         let mut signal = classify::by_head(policy, &response, is_banned);
         let (mut response, transfer) = download::start(response, connection, stats, policy);
         let check = BodyCheck::plan(policy, &response, &signal, &transfer, page.is_some());
         let note_response = |response: &Response<Body>, signal: &Signal| {
-            let is_marker =
-                |name: &_| policy.block_headers.iter().chain(&policy.throttle_headers).any(|(known, _)| known == name);
+            let is_marker = |name: &_| {
+                policy
+                    .block_headers
+                    .iter()
+                    .chain(&policy.throttle_headers)
+                    .any(|(known, _)| known == name)
+            };
             let is_trouble = Class::of(signal.kind) != Class::Page;
             let headers = LimitHeaders::of(response.headers(), is_trouble, is_marker, credential);
             let status = response.status().as_u16();
@@ -99,16 +117,37 @@ impl Attempt {
             Box::pin(check.run(&mut response, &mut signal, &self.memory)).await;
         }
         note_response(&response, &signal);
-        permit.report(&Outcome::Response(signal.clone()), &scope(&response, &signal));
-        stats.count_attempt(HostEvent::SiteResponse(response.status().as_u16()), Class::of(signal.kind).is_error());
+        permit.report(
+            &Outcome::Response(signal.clone()),
+            &scope(&response, &signal),
+        );
+        stats.count_attempt(
+            HostEvent::SiteResponse(response.status().as_u16()),
+            Class::of(signal.kind).is_error(),
+        );
         // Last, so that a slow disk does not delay the report of a refusal.
         if let Some(after_response) = self.after_response {
             response = Box::pin(after_response.run(response, &signal)).await;
         }
-        (Ok(SiteResponse { response, signal, latency, transfer }), self.permit)
+        (
+            Ok(SiteResponse {
+                response,
+                signal,
+                latency,
+                transfer,
+            }),
+            self.permit,
+        )
     }
 
-    fn report_error(&mut self, SendError { error, stream_signal, .. }: &mut SendError) {
+    fn report_error(
+        &mut self,
+        SendError {
+            error,
+            stream_signal,
+            ..
+        }: &mut SendError,
+    ) {
         if error.failure.reason == Reason::Timeout {
             self.connection.retire();
         }
@@ -138,7 +177,10 @@ fn scope(response: &Response<Body>, signal: &Signal) -> Scope {
 pub fn count_error(error: &AttemptError, stats: &HostStats) -> bool {
     let counts = error.concerns_the_site() && !error.is_free();
     if counts {
-        stats.count_attempt(HostEvent::SiteError(error.failure.reason), error.retryability != Retryability::Stale);
+        stats.count_attempt(
+            HostEvent::SiteError(error.failure.reason),
+            error.retryability != Retryability::Stale,
+        );
     }
     counts && error.retryability == Retryability::Transient
 }
@@ -146,6 +188,12 @@ pub fn count_error(error: &AttemptError, stats: &HostStats) -> bool {
 /// `was_read` is whether the site is known to have had the request.
 pub fn report_silence(permit: &mut Permit, is_failure: bool, was_read: bool) {
     if is_failure || was_read {
-        permit.report(&Outcome::Silence { is_failure, was_read }, &Scope::default());
+        permit.report(
+            &Outcome::Silence {
+                is_failure,
+                was_read,
+            },
+            &Scope::default(),
+        );
     }
 }

@@ -35,12 +35,26 @@ pub struct AttemptLoop<'a> {
 
 impl<'a> AttemptLoop<'a> {
     /// `is_raw` is for a tunnel or an upgrade.
-    pub fn new(fetcher: &'a Fetcher, context: &'a RequestContext, is_raw: bool, may_resend: bool) -> Self {
-        let &RequestContext { ref policy, position, role, deadline, .. } = context;
+    pub fn new(
+        fetcher: &'a Fetcher,
+        context: &'a RequestContext,
+        is_raw: bool,
+        may_resend: bool,
+    ) -> Self {
+        let &RequestContext {
+            ref policy,
+            position,
+            role,
+            deadline,
+            ..
+        } = context;
         let route = Route {
             origin: context.origin.clone(),
             server_name: context.server_name.clone(),
-            tls: TlsPolicy { stops_if_asked: context.defers_to_own_certificate(), ..policy.tls() },
+            tls: TlsPolicy {
+                stops_if_asked: context.defers_to_own_certificate(),
+                ..policy.tls()
+            },
             hop: None,
             is_raw,
             offers_http2: policy.http2 && context.origin.scheme == Scheme::Https && !is_raw,
@@ -48,13 +62,24 @@ impl<'a> AttemptLoop<'a> {
         let fail_fast = policy.fail_fast;
         let max_attempts = policy.max_attempts;
         let is_polite = policy.mode() == Mode::Enforce;
-        let exit_wait = ExitWait { deadline, fail_fast };
+        let exit_wait = ExitWait {
+            deadline,
+            fail_fast,
+        };
         Self {
             fetcher,
             context,
-            stats: FetchStats { waited: context.waited, ..FetchStats::default() },
-            failover: ExitFailover::new(route, context.pool.clone(), context.session.clone(), exit_wait)
-                .within(context.login.as_ref()),
+            stats: FetchStats {
+                waited: context.waited,
+                ..FetchStats::default()
+            },
+            failover: ExitFailover::new(
+                route,
+                context.pool.clone(),
+                context.session.clone(),
+                exit_wait,
+            )
+            .within(context.login.as_ref()),
             tries: Tries {
                 attempts: 0,
                 max_attempts,
@@ -80,8 +105,11 @@ impl<'a> AttemptLoop<'a> {
     /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is awaited.
     pub async fn acquire(&mut self) -> Result<Permit, Failure> {
         let permit = self.acquire_permit(&mut None).await?;
-        let mut permit =
-            if self.failover.try_to_reserve() { permit } else { Box::pin(self.wait_for_exit(permit)).await? };
+        let mut permit = if self.failover.try_to_reserve() {
+            permit
+        } else {
+            Box::pin(self.wait_for_exit(permit)).await?
+        };
         permit.trace = Some(self.context.trace.clone());
         Ok(permit)
     }
@@ -103,25 +131,34 @@ impl<'a> AttemptLoop<'a> {
         let mut acquiring = pin!(context.host.budgets.acquire(&options));
         if self.failover.has_reservation() || turn.is_some() {
             let briefly = Box::pin(timeout(RESERVATION_TIME, &mut acquiring));
-            match context.wait(self.fetcher, None, &mut self.stats.waited, pin!(briefly)).await? {
+            match context
+                .wait(self.fetcher, None, &mut self.stats.waited, pin!(briefly))
+                .await?
+            {
                 Ok(outcome) => return outcome,
                 Err(_) => self.failover.cancel_reservation(),
             }
             *turn = None;
         }
-        context.wait(self.fetcher, None, &mut self.stats.waited, acquiring).await?
+        context
+            .wait(self.fetcher, None, &mut self.stats.waited, acquiring)
+            .await?
     }
 
     async fn wait_for_exit(&mut self, mut permit: Permit) -> Result<Permit, Failure> {
         let fetcher = self.fetcher;
         let context = self.context;
-        if self.tries.attempts == 0 && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize {
+        if self.tries.attempts == 0
+            && context.host.stats.waiting_outside_queue() >= context.policy.max_queue as usize
+        {
             permit.refund();
             let message = format!(
                 "Too many requests for {} wait for an exit; send fewer at once, or raise `max_queue`.",
                 context.origin.host
             );
-            return Err(Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1)));
+            return Err(
+                Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
+            );
         }
         let mut kept_turn = None;
         while !self.failover.try_to_reserve() {
@@ -130,11 +167,17 @@ impl<'a> AttemptLoop<'a> {
             permit.refund();
             let began = Instant::now();
             let waiting = async {
-                if turn.has_come() || timeout_at(self.options.deadline, turn.wait()).await.is_err() {
+                if turn.has_come()
+                    || timeout_at(self.options.deadline, turn.wait())
+                        .await
+                        .is_err()
+                {
                     self.failover.reserve().await;
                 }
             };
-            context.wait_outside_queue(fetcher, HeldBy::Exit, waiting).await?;
+            context
+                .wait_outside_queue(fetcher, HeldBy::Exit, waiting)
+                .await?;
             self.stats.waited += began.elapsed();
             permit = self.acquire_permit(&mut kept_turn).await?;
         }
@@ -144,8 +187,20 @@ impl<'a> AttemptLoop<'a> {
     /// The last check before writing. False if the request must queue again.
     pub async fn may_send(&mut self, permit: &mut Permit) -> Result<bool, Failure> {
         let cleared = pin!(permit.wait_to_write());
-        let may_send = self.context.wait(self.fetcher, Some(HeldBy::Queue), &mut self.stats.waited, cleared).await?;
-        if !self.stats.waited.is_zero() && (self.context.has_hung_up)() { Err(hung_up()) } else { Ok(may_send) }
+        let may_send = self
+            .context
+            .wait(
+                self.fetcher,
+                Some(HeldBy::Queue),
+                &mut self.stats.waited,
+                cleared,
+            )
+            .await?;
+        if !self.stats.waited.is_zero() && (self.context.has_hung_up)() {
+            Err(hung_up())
+        } else {
+            Ok(may_send)
+        }
     }
 
     /// Enters in the trace each try to connect that has failed since `began`. Returns when the last try began.
@@ -188,7 +243,10 @@ impl<'a> AttemptLoop<'a> {
         }
         let then = self.after_error(error, &permit);
         // `upstream` limits how often it dials after such an error, so the next request need not wait for its gap.
-        if matches!(error.retryability, Retryability::Permanent | Retryability::Refused) {
+        if matches!(
+            error.retryability,
+            Retryability::Permanent | Retryability::Refused
+        ) {
             permit.refund();
         }
         then
@@ -236,7 +294,9 @@ impl<'a> AttemptLoop<'a> {
         if error.retryability == Retryability::Refused {
             self.first_refused.get_or_insert_with(Instant::now);
         }
-        self.tries.refused_for = self.first_refused.map_or(0.0, |first| first.elapsed().as_secs_f64());
+        self.tries.refused_for = self
+            .first_refused
+            .map_or(0.0, |first| first.elapsed().as_secs_f64());
         self.tries.host_has_answered = self.context.host.stats.has_answered();
         self.next(Setback::Error(error), permit)
     }
@@ -245,10 +305,20 @@ impl<'a> AttemptLoop<'a> {
     pub async fn wait_to_retry(&mut self, seconds: Seconds, wait: Wait) -> Result<bool, Failure> {
         let cause = match wait {
             Wait::Deferral => Some(Constraint::Paused(PauseCause::RetryAfter)),
-            Wait::Pause => self.context.host.budgets.next_turn().stop.map(|stop| stop.by),
+            Wait::Pause => self
+                .context
+                .host
+                .budgets
+                .next_turn()
+                .stop
+                .map(|stop| stop.by),
             Wait::Backoff => None,
         };
-        self.sleep(cause.map_or(HeldBy::Retry, HeldBy::Budget), scheduler::duration(seconds)).await
+        self.sleep(
+            cause.map_or(HeldBy::Retry, HeldBy::Budget),
+            scheduler::duration(seconds),
+        )
+        .await
     }
 
     /// False if the deadline came first.
@@ -259,12 +329,20 @@ impl<'a> AttemptLoop<'a> {
         if wait.is_zero() || began + wait > deadline && self.options.fail_fast {
             return Ok(wait.is_zero());
         }
-        Box::pin(self.context.wait_outside_queue(self.fetcher, cause, sleep_until(deadline.min(began + wait)))).await?;
+        Box::pin(self.context.wait_outside_queue(
+            self.fetcher,
+            cause,
+            sleep_until(deadline.min(began + wait)),
+        ))
+        .await?;
         self.stats.waited += began.elapsed();
         Ok(began + wait <= deadline)
     }
 
     pub fn stats(&self) -> FetchStats {
-        FetchStats { attempts: self.tries.attempts, ..self.stats }
+        FetchStats {
+            attempts: self.tries.attempts,
+            ..self.stats
+        }
     }
 }

@@ -54,9 +54,15 @@ impl<'a> BodyCheck<'a> {
             Transfer::InProgress => None,
             Transfer::Endless => return None,
         };
-        let so_far = BodySoFar { whole, least_bytes: response.body().size_hint().lower() };
+        let so_far = BodySoFar {
+            whole,
+            least_bytes: response.body().size_hint().lower(),
+        };
         let doubt = Doubt::of(response, signal, so_far, markers(policy), is_page)?;
-        Some(Self { is_after_report: doubt.is_after_report, doubt })
+        Some(Self {
+            is_after_report: doubt.is_after_report,
+            doubt,
+        })
     }
 
     /// Amends `signal`. The client still gets every byte of the body.
@@ -69,7 +75,11 @@ impl<'a> BodyCheck<'a> {
     }
 
     async fn read(&self, body: Body, memory: &Memory) -> (ReadAhead, Stop) {
-        let max_bytes = if self.doubt.has_markers { SEARCHED_BYTES } else { SMALL_BYTES };
+        let max_bytes = if self.doubt.has_markers {
+            SEARCHED_BYTES
+        } else {
+            SMALL_BYTES
+        };
         let time = match self.doubt.awaited {
             Awaited::Wait => NEXT_BYTES_TIME,
             Awaited::Markers => READ_AHEAD_TIME,
@@ -80,30 +90,51 @@ impl<'a> BodyCheck<'a> {
     }
 
     async fn read_page(&self, body: Body, max_bytes: usize, memory: &Memory) -> (ReadAhead, Stop) {
-        let (first, stop) = ReadAhead::read(body, 0, Instant::now() + FIRST_BYTES_TIME, memory).await;
+        let (first, stop) =
+            ReadAhead::read(body, 0, Instant::now() + FIRST_BYTES_TIME, memory).await;
         // A challenge shows in a document's head. Once its body has begun, a client has something to show.
         let has_begun = memmem::find(first.beginning(), b"<body").is_some();
         if stop != Stop::TooLong || has_begun && !self.doubt.may_be_throttle {
             return (first, stop);
         }
-        ReadAhead::read(first.boxed_unsync(), max_bytes, Instant::now() + NEXT_BYTES_TIME, memory).await
+        ReadAhead::read(
+            first.boxed_unsync(),
+            max_bytes,
+            Instant::now() + NEXT_BYTES_TIME,
+            memory,
+        )
+        .await
     }
 
-    fn settle(&self, response: &Response<Body>, beginning: &[u8], has_ended: bool) -> Option<Signal> {
-        let limit = if self.doubt.has_markers { SEARCHED_TEXT_BYTES } else { SMALL_BYTES };
+    fn settle(
+        &self,
+        response: &Response<Body>,
+        beginning: &[u8],
+        has_ended: bool,
+    ) -> Option<Signal> {
+        let limit = if self.doubt.has_markers {
+            SEARCHED_TEXT_BYTES
+        } else {
+            SMALL_BYTES
+        };
         let (bytes, is_whole) = content_encoding::decode(response.headers(), beginning, limit)?;
         if !self.doubt.is_worth_reading(&bytes) {
             return None;
         }
         let text = charset::decode(response.headers(), &bytes);
         let is_small = has_ended && is_whole && bytes.len() <= SMALL_BYTES;
-        self.doubt.settle(response, &text, is_small, SystemTime::now())
+        self.doubt
+            .settle(response, &text, is_small, SystemTime::now())
     }
 }
 
 fn markers(policy: &Policy) -> Markers<'_> {
     Markers {
-        block: MarkerSet { statuses: &policy.block_statuses, headers: &policy.block_headers, text: &policy.block_text },
+        block: MarkerSet {
+            statuses: &policy.block_statuses,
+            headers: &policy.block_headers,
+            text: &policy.block_text,
+        },
         throttle: MarkerSet {
             statuses: &policy.throttle_statuses,
             headers: &policy.throttle_headers,

@@ -81,7 +81,8 @@ impl RequestContext {
     /// A hash of the URL, or `None` for the proxy's own request for robots.txt, which says nothing about pages.
     pub(super) fn page(&self, uri: &Uri) -> Option<u64> {
         let url = (&self.origin, uri.path(), uri.query());
-        (self.role != RobotsRole::Robots).then(|| foldhash::fast::FixedState::default().hash_one(url))
+        (self.role != RobotsRole::Robots)
+            .then(|| foldhash::fast::FixedState::default().hash_one(url))
     }
 
     /// What the same request would wait if it were sent again now.
@@ -90,7 +91,10 @@ impl RequestContext {
     }
 
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {
-        WaitRecorder { trace: &self.trace, stats: &self.host.stats }
+        WaitRecorder {
+            trace: &self.trace,
+            stats: &self.host.stats,
+        }
     }
 
     pub(super) fn note_finding(&self, finding: Finding) {

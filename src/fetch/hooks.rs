@@ -32,7 +32,12 @@ pub struct AfterResponse {
 
 impl<'a> Hooks<'a> {
     /// `page` is a hash of the URL, or `None` for the proxy's own request for robots.txt.
-    pub fn choose(fetcher: &'a Fetcher, context: &'a RequestContext, head: &request::Parts, page: Option<u64>) -> Self {
+    pub fn choose(
+        fetcher: &'a Fetcher,
+        context: &'a RequestContext,
+        head: &request::Parts,
+        page: Option<u64>,
+    ) -> Self {
         let policy = &context.policy;
         let signer = fetcher.signer.read().clone();
         let is_observed = matches!(policy.mode(), Mode::Observe { .. });
@@ -41,7 +46,8 @@ impl<'a> Hooks<'a> {
             contact: (!policy.contact.is_empty()).then_some(&policy.contact),
             signer: signer.filter(|_| policy.sign && Signer::may_sign(&head.headers)),
             archive: fetcher.archive.as_ref(),
-            observed: is_observed.then(|| Arc::new(ObservedRequest::new(&fetcher.observer, context, head, page))),
+            observed: is_observed
+                .then(|| Arc::new(ObservedRequest::new(&fetcher.observer, context, head, page))),
         }
     }
 
@@ -67,13 +73,19 @@ impl<'a> Hooks<'a> {
             if let Sender::Http1(client) = &mut connection.sender {
                 client.keeps_raw_heads = true;
             }
-            (archive.clone(), SentRequest::new(self.origin, connection.site_ip, head, body))
+            (
+                archive.clone(),
+                SentRequest::new(self.origin, connection.site_ip, head, body),
+            )
         });
         let observed = self.observed.as_ref().map(Arc::downgrade);
         if recording.is_none() && observed.is_none() {
             return None;
         }
-        Some(Box::new(AfterResponse { recording, observed }))
+        Some(Box::new(AfterResponse {
+            recording,
+            observed,
+        }))
     }
 }
 

@@ -27,12 +27,18 @@ pub async fn send(
     let (head, body) = request.into_parts();
     let is_head = head.method == Method::HEAD;
     let has_body = !body.is_end_stream();
-    let (answer, stream) = match slot.sender().send_request(translate(head).map_err(AttemptError::from)?, !has_body) {
+    let (answer, stream) = match slot
+        .sender()
+        .send_request(translate(head).map_err(AttemptError::from)?, !has_body)
+    {
         Ok(opened) => opened,
         Err(error) => {
             slot.retire();
             let failed = tls_failure(&error).unwrap_or_else(|| unprocessed(site, &error));
-            return Err(SendError { unsent: Some(body), ..failed });
+            return Err(SendError {
+                unsent: Some(body),
+                ..failed
+            });
         }
     };
     // A site may answer while it still reads, so the upload has a task of its own, which keeps the slot.
@@ -43,23 +49,53 @@ pub async fn send(
             drop(slot);
         }))
     });
-    let (head, stream) = answer.await.map_err(|error| judge(&error, slot, site, is_reused))?.into_parts();
+    let (head, stream) = answer
+        .await
+        .map_err(|error| judge(&error, slot, site, is_reused))?
+        .into_parts();
     drop(upload.map(AbortOnDropHandle::detach));
-    let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-    let body = if is_bodiless { Body::default() } else { Received::new(stream, &head.headers).boxed_unsync() };
+    let is_bodiless = is_head
+        || matches!(
+            head.status,
+            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
+        );
+    let body = if is_bodiless {
+        Body::default()
+    } else {
+        Received::new(stream, &head.headers).boxed_unsync()
+    };
     Ok(Response::from_parts(head, body))
 }
 
 /// `Host` becomes `:authority`, and the other fields keep their order.
 fn translate(mut head: request::Parts) -> Result<Request<()>, Failure> {
-    let authority = head.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+    let authority = head
+        .headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let path = head
+        .uri
+        .path_and_query()
+        .cloned()
+        .unwrap_or(PathAndQuery::from_static("/"));
     head.uri = authority
         .and_then(|authority| {
-            Uri::builder().scheme(Scheme::HTTPS).authority(authority).path_and_query(path).build().ok()
+            Uri::builder()
+                .scheme(Scheme::HTTPS)
+                .authority(authority)
+                .path_and_query(path)
+                .build()
+                .ok()
         })
-        .ok_or_else(|| Failure::new(Reason::BadRequest, "The request's Host is not valid; send the site's name."))?;
-    head.headers = without(&head.headers, |name| name == header::HOST || is_about_the_connection(name));
+        .ok_or_else(|| {
+            Failure::new(
+                Reason::BadRequest,
+                "The request's Host is not valid; send the site's name.",
+            )
+        })?;
+    head.headers = without(&head.headers, |name| {
+        name == header::HOST || is_about_the_connection(name)
+    });
     head.version = Version::HTTP_2;
     Ok(Request::from_parts(head, ()))
 }
@@ -78,10 +114,16 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
         return unprocessed(site, error);
     }
     if error.is_io() {
-        let message = format!("{site} closed the connection without a response ({error}); try again if that is safe.");
+        let message = format!(
+            "{site} closed the connection without a response ({error}); try again if that is safe."
+        );
         return AttemptError::sent(
             Reason::BadResponse,
-            if is_reused { Retryability::Stale } else { Retryability::Transient },
+            if is_reused {
+                Retryability::Stale
+            } else {
+                Retryability::Transient
+            },
             message,
         )
         .into();
@@ -101,7 +143,10 @@ fn judge(error: &h2::Error, slot: &StreamSlot, site: &Origin, is_reused: bool) -
 }
 
 fn tls_failure(error: &h2::Error) -> Option<SendError> {
-    error.get_io().and_then(tls::late_failure).map(SendError::from)
+    error
+        .get_io()
+        .and_then(tls::late_failure)
+        .map(SendError::from)
 }
 
 fn unprocessed(site: &Origin, error: &h2::Error) -> SendError {
@@ -117,5 +162,7 @@ fn unprocessed(site: &Origin, error: &h2::Error) -> SendError {
 
 /// Leaves out a GOAWAY's debug data, which may be long, and may be an exit's.
 fn cause(error: &h2::Error) -> String {
-    error.reason().map_or_else(|| error.to_string(), |reason| format!("{reason:?}"))
+    error
+        .reason()
+        .map_or_else(|| error.to_string(), |reason| format!("{reason:?}"))
 }

@@ -54,7 +54,15 @@ impl Fetcher {
         let (mut head, body) = request.into_parts();
         let (upload, address) = match self.prepare(context, body).await {
             Ok(prepared) => prepared,
-            Err(failure) => return (Err(failure), FetchStats { waited: context.waited, ..FetchStats::default() }),
+            Err(failure) => {
+                return (
+                    Err(failure),
+                    FetchStats {
+                        waited: context.waited,
+                        ..FetchStats::default()
+                    },
+                );
+            }
         };
         let page = context.page(&head.uri);
         let mut fetch = HttpFetch::new(self, context, &mut head, upload, address, page);
@@ -62,8 +70,13 @@ impl Fetcher {
         if page.is_some()
             && fetch.attempts.tries.is_polite
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)
-            && let Err(failure) =
-                Box::pin(waiting::hold_for_url(self, context, until, &mut fetch.attempts.stats.waited)).await
+            && let Err(failure) = Box::pin(waiting::hold_for_url(
+                self,
+                context,
+                until,
+                &mut fetch.attempts.stats.waited,
+            ))
+            .await
         {
             return (Err(failure), fetch.attempts.stats());
         }
@@ -76,10 +89,16 @@ impl Fetcher {
 
     /// What is left of a wait that a site named for this one URL.
     pub fn url_wait(&self, origin: &Origin, uri: &Uri) -> Duration {
-        self.url_waits.until(origin, uri).map_or(Duration::ZERO, |end| end - Instant::now())
+        self.url_waits
+            .until(origin, uri)
+            .map_or(Duration::ZERO, |end| end - Instant::now())
     }
 
-    async fn prepare(&self, context: &RequestContext, body: Body) -> Result<(Upload, Option<SocketAddr>), Failure> {
+    async fn prepare(
+        &self,
+        context: &RequestContext,
+        body: Body,
+    ) -> Result<(Upload, Option<SocketAddr>), Failure> {
         let address = self.check_destination(context).await?;
         let upload = Upload::prepare(body, context.client_timeout, &self.memory).await?;
         if let Some(body) = upload.contents().filter(|body| !body.is_empty()) {
@@ -97,11 +116,20 @@ impl Fetcher {
         (opening.await, attempts.stats())
     }
 
-    async fn check_destination(&self, context: &RequestContext) -> Result<Option<SocketAddr>, Failure> {
-        self.upstream.check_destination(&context.origin, context.pool.as_deref()).await.inspect_err(|failure| {
-            if failure.reason == Reason::Dns {
-                context.host.stats.count_attempt(HostEvent::SiteError(Reason::Dns), true);
-            }
-        })
+    async fn check_destination(
+        &self,
+        context: &RequestContext,
+    ) -> Result<Option<SocketAddr>, Failure> {
+        self.upstream
+            .check_destination(&context.origin, context.pool.as_deref())
+            .await
+            .inspect_err(|failure| {
+                if failure.reason == Reason::Dns {
+                    context
+                        .host
+                        .stats
+                        .count_attempt(HostEvent::SiteError(Reason::Dns), true);
+                }
+            })
     }
 }

@@ -65,7 +65,12 @@ impl Observer {
     /// Forgets the hosts that a reload has stopped observing.
     pub fn keep_only(&self, is_observed: impl Fn(&Host) -> bool) {
         let hosts = &mut *self.hosts.lock();
-        let gone: Vec<Host> = hosts.iter().map(|(host, _)| host).filter(|host| !is_observed(host)).cloned().collect();
+        let gone: Vec<Host> = hosts
+            .iter()
+            .map(|(host, _)| host)
+            .filter(|host| !is_observed(host))
+            .cloned()
+            .collect();
         for host in &gone {
             hosts.pop(host);
         }
@@ -73,27 +78,54 @@ impl Observer {
 
     pub fn note_disallowed(&self, context: &RequestContext) {
         context.note_finding(Finding::Disallowed);
-        let path = context.trace.target.path.split('?').next().unwrap_or_default();
-        let path: String = crate::net::redact::url(path).chars().take(MAX_EXAMPLE_CHARS).collect();
-        self.change(&context.origin.host, |ObservedHost { disallowed_paths: paths, .. }, _| {
-            if paths.len() < MAX_EXAMPLES && !paths.contains(&path) {
-                paths.push(path);
-            }
-        });
+        let path = context
+            .trace
+            .target
+            .path
+            .split('?')
+            .next()
+            .unwrap_or_default();
+        let path: String = crate::net::redact::url(path)
+            .chars()
+            .take(MAX_EXAMPLE_CHARS)
+            .collect();
+        self.change(
+            &context.origin.host,
+            |ObservedHost {
+                 disallowed_paths: paths,
+                 ..
+             },
+             _| {
+                if paths.len() < MAX_EXAMPLES && !paths.contains(&path) {
+                    paths.push(path);
+                }
+            },
+        );
     }
 
     fn change<T>(&self, host: &Host, change: impl FnOnce(&mut ObservedHost, Seconds) -> T) -> T {
-        change(self.hosts.lock().get_or_insert_mut_ref(host, ObservedHost::default), self.began.elapsed().as_secs_f64())
+        change(
+            self.hosts
+                .lock()
+                .get_or_insert_mut_ref(host, ObservedHost::default),
+            self.began.elapsed().as_secs_f64(),
+        )
     }
 }
 
 impl ObservedRequest {
-    pub fn new(observer: &Arc<Observer>, context: &RequestContext, head: &request::Parts, page: Option<u64>) -> Self {
+    pub fn new(
+        observer: &Arc<Observer>,
+        context: &RequestContext,
+        head: &request::Parts,
+        page: Option<u64>,
+    ) -> Self {
         Self {
             observer: observer.clone(),
             context: context.clone(),
             page,
-            asks_for_whole_page: head.method == Method::GET && !head.headers.contains_key(header::RANGE),
+            asks_for_whole_page: head.method == Method::GET
+                && !head.headers.contains_key(header::RANGE),
         }
     }
 
@@ -104,21 +136,34 @@ impl ObservedRequest {
     }
 
     pub fn note_response(&self, status: StatusCode, signal: &Signal) {
-        let Self { observer, context, .. } = self;
-        observer.change(&context.origin.host, |ObservedHost { observation, .. }, now| {
-            observation.note_wait(signal, context.policy.max_pause.as_secs_f64(), now);
-            if self.page.is_some() {
-                observation.note_page(signal, now);
-            }
-        });
+        let Self {
+            observer, context, ..
+        } = self;
+        observer.change(
+            &context.origin.host,
+            |ObservedHost { observation, .. }, now| {
+                observation.note_wait(signal, context.policy.max_pause.as_secs_f64(), now);
+                if self.page.is_some() {
+                    observation.note_page(signal, now);
+                }
+            },
+        );
         let Some(page) = self.page else { return };
         let is_whole_page = self.asks_for_whole_page && status == StatusCode::OK;
         let credential = context.host.budgets.request.asked.credential;
-        let is_repeated = || observer.pages.lock().put(hash((page, credential)), ()).is_some();
+        let is_repeated = || {
+            observer
+                .pages
+                .lock()
+                .put(hash((page, credential)), ())
+                .is_some()
+        };
         match Class::of(signal.kind) {
             Class::Throttle | Class::Overload => context.note_finding(Finding::Throttled),
             Class::Block => context.note_finding(Finding::Blocked),
-            Class::Page if is_whole_page && is_repeated() => context.note_finding(Finding::Repeated),
+            Class::Page if is_whole_page && is_repeated() => {
+                context.note_finding(Finding::Repeated)
+            }
             _ => {}
         }
     }

@@ -70,10 +70,16 @@ impl<'a> HttpFetch<'a> {
         address: Option<SocketAddr>,
         page: Option<u64>,
     ) -> Self {
-        let may_resend = upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
+        let may_resend =
+            upload.is_replayable() && context.policy.retry_methods.contains(&head.method);
         Self {
             hooks: Hooks::choose(fetcher, context, head, page),
-            attempts: AttemptLoop::new(fetcher, context, head.headers.contains_key(header::UPGRADE), may_resend),
+            attempts: AttemptLoop::new(
+                fetcher,
+                context,
+                head.headers.contains_key(header::UPGRADE),
+                may_resend,
+            ),
             head,
             upload,
             address,
@@ -105,7 +111,8 @@ impl<'a> HttpFetch<'a> {
                         return Ok(response);
                     }
                 }
-                Continue(Then::Retry(seconds, wait)) if self.attempts.wait_to_retry(seconds, wait).await? => {}
+                Continue(Then::Retry(seconds, wait))
+                    if self.attempts.wait_to_retry(seconds, wait).await? => {}
                 Continue(_) => return self.give_up(None),
             }
         }
@@ -123,11 +130,18 @@ impl<'a> HttpFetch<'a> {
         if self.attempts.stats.waited > TIME_TO_HANG_UP {
             Box::pin(self.upload.catch_up(&fetcher.memory)).await;
         }
-        let max_idle = if self.attempts.tries.may_resend { Duration::MAX } else { FRESH_ENOUGH };
+        let max_idle = if self.attempts.tries.may_resend {
+            Duration::MAX
+        } else {
+            FRESH_ENOUGH
+        };
         let began = Instant::now();
         let _at_site = AtSite::begin(&context.host.stats);
-        let connecting =
-            fetcher.upstream.connect(&mut self.attempts.failover, max_idle, context.policy.connect_timeout);
+        let connecting = fetcher.upstream.connect(
+            &mut self.attempts.failover,
+            max_idle,
+            context.policy.connect_timeout,
+        );
         let connected = connecting.await;
         let began = self.attempts.trace_dials(began, connected.as_ref().err());
         let mut connection = match connected {
@@ -146,7 +160,9 @@ impl<'a> HttpFetch<'a> {
             }
             Err(failure) => return Break(Err(failure)),
         }
-        context.trace.begin_attempt(began, self.attempts.failover.exit());
+        context
+            .trace
+            .begin_attempt(began, self.attempts.failover.exit());
         let suspended = context.hold.as_ref().map(|hold| hold.suspend());
         let (outcome, permit) = self.prepare(connection, permit).start().await;
         drop(suspended);
@@ -158,7 +174,9 @@ impl<'a> HttpFetch<'a> {
 
     /// A site may close a connection while a request waits to be written. One that always does is asked in the end.
     fn is_still_open(&mut self, connection: &mut Connection) -> bool {
-        let is_open = self.attempts.stats.waited.is_zero() || self.redials >= MAX_REDIALS || connection.is_open();
+        let is_open = self.attempts.stats.waited.is_zero()
+            || self.redials >= MAX_REDIALS
+            || connection.is_open();
         self.redials += u8::from(!is_open);
         is_open
     }
@@ -166,7 +184,9 @@ impl<'a> HttpFetch<'a> {
     fn prepare(&mut self, mut connection: Connection, permit: Permit) -> Box<Attempt> {
         let fetcher = self.attempts.fetcher;
         let context = self.attempts.context;
-        let after_response = self.hooks.before_send(self.head, self.upload.contents(), &mut connection);
+        let after_response =
+            self.hooks
+                .before_send(self.head, self.upload.contents(), &mut connection);
         let body = self.upload.take();
         Box::new(Attempt {
             after_response,
@@ -192,7 +212,12 @@ impl<'a> HttpFetch<'a> {
     }
 
     async fn handle_response(&mut self, received: SiteResponse, permit: Permit) -> Step {
-        let SiteResponse { response, signal, latency, transfer } = received;
+        let SiteResponse {
+            response,
+            signal,
+            latency,
+            transfer,
+        } = received;
         let attempts = &mut self.attempts;
         attempts.count_attempt();
         let class = Class::of(signal.kind);
@@ -203,8 +228,10 @@ impl<'a> HttpFetch<'a> {
         if then == Then::Deliver {
             attempts.stats.is_streamed = matches!(transfer, Transfer::InProgress);
             let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
-            let may_break_off = attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
-            let step = match may_break_off && attempts.tries.may_resend && attempts.tries.is_polite {
+            let may_break_off =
+                attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
+            let step = match may_break_off && attempts.tries.may_resend && attempts.tries.is_polite
+            {
                 true => Box::pin(self.buffer(response)).await,
                 false => Break(Ok(response)),
             };
@@ -215,20 +242,37 @@ impl<'a> HttpFetch<'a> {
         }
         attempts.failover.got_through();
         drop(permit);
-        attempts.retry_reason =
-            Some(if class == Class::Fault { RetryReason::ServerError } else { RetryReason::Throttled });
+        attempts.retry_reason = Some(if class == Class::Fault {
+            RetryReason::ServerError
+        } else {
+            RetryReason::Throttled
+        });
         if let Some(wait) = signal.wait {
-            self.deferred_until =
-                Some(Instant::now() + scheduler::duration(wait).min(attempts.context.policy.max_pause));
+            self.deferred_until = Some(
+                Instant::now() + scheduler::duration(wait).min(attempts.context.policy.max_pause),
+            );
         }
         let (head, body) = response.into_parts();
-        let reading = ReadAhead::read(body, KEPT_BYTES, Instant::now() + READ_AHEAD_TIME, &attempts.fetcher.memory);
+        let reading = ReadAhead::read(
+            body,
+            KEPT_BYTES,
+            Instant::now() + READ_AHEAD_TIME,
+            &attempts.fetcher.memory,
+        );
         let body = Box::pin(reading).await.0.boxed_unsync();
         self.last_response = Some(Box::new((Response::from_parts(head, body), class)));
         Continue(then)
     }
 
-    fn handle_error(&mut self, SendError { mut error, unsent, stream_signal }: SendError, mut permit: Permit) -> Step {
+    fn handle_error(
+        &mut self,
+        SendError {
+            mut error,
+            unsent,
+            stream_signal,
+        }: SendError,
+        mut permit: Permit,
+    ) -> Step {
         if error.failure.reason == Reason::BadRequest {
             return Break(Err(error.failure));
         }
@@ -236,7 +280,11 @@ impl<'a> HttpFetch<'a> {
             self.times_unprocessed = self.times_unprocessed.saturating_add(1);
             if self.times_unprocessed > MAX_UNPROCESSED {
                 error.retryability = Retryability::Transient;
-                report_silence(&mut permit, count_error(&error, &self.attempts.context.host.stats), false);
+                report_silence(
+                    &mut permit,
+                    count_error(&error, &self.attempts.context.host.stats),
+                    false,
+                );
             }
         }
         // A streamed body that has been read from cannot be sent again, whoever turned it away.
@@ -253,7 +301,11 @@ impl<'a> HttpFetch<'a> {
     async fn hold_response(&mut self, seconds: Seconds) -> Result<Option<Response<Body>>, Failure> {
         let host = &self.attempts.context.host;
         let has_waited = self.attempts.wait_to_retry(seconds, Wait::Backoff).await?;
-        if !(has_waited && self.page.is_some_and(|url| host.budget().was_throttled_after_all(url))) {
+        if !(has_waited
+            && self
+                .page
+                .is_some_and(|url| host.budget().was_throttled_after_all(url)))
+        {
             return Ok(self.last_response.take().map(|last| last.0));
         }
         host.stats.count_late_error();
@@ -266,21 +318,38 @@ impl<'a> HttpFetch<'a> {
     /// Exits often die in the middle of a page. A page that is read before it is passed on can be fetched again.
     async fn buffer(&mut self, response: Response<Body>) -> Step {
         let time = match response.body().size_hint().exact() {
-            Some(length) if length == 0 || length > BUFFERED_BYTES as u64 => return Break(Ok(response)),
+            Some(length) if length == 0 || length > BUFFERED_BYTES as u64 => {
+                return Break(Ok(response));
+            }
             Some(_) => READ_AHEAD_TIME,
             None => UNKNOWN_LENGTH_TIME,
         };
         let (head, body) = response.into_parts();
         let attempts = &mut self.attempts;
-        let (body, stop) = ReadAhead::read(body, BUFFERED_BYTES, Instant::now() + time, &attempts.fetcher.memory).await;
+        let (body, stop) = ReadAhead::read(
+            body,
+            BUFFERED_BYTES,
+            Instant::now() + time,
+            &attempts.fetcher.memory,
+        )
+        .await;
         if stop == Stop::Broken {
-            let message = format!("The response of {} broke off; try again.", attempts.context.origin);
+            let message = format!(
+                "The response of {} broke off; try again.",
+                attempts.context.origin
+            );
             let error = AttemptError::sent(Reason::BadResponse, Retryability::Transient, message);
-            attempts.context.trace.note_error(Instant::now(), &error.failure);
+            attempts
+                .context
+                .trace
+                .note_error(Instant::now(), &error.failure);
             self.last_failure = Some(error.failure.clone());
             attempts.retry_reason = Some(RetryReason::NoResponse(Reason::BadResponse));
-            if let retry @ Then::Retry(..) = attempts.next(Setback::BodyBrokeOff, &Permit::default())
-                && attempts.fail_over(error.blaming(ExitFault::Unclear)).is_ok()
+            if let retry @ Then::Retry(..) =
+                attempts.next(Setback::BodyBrokeOff, &Permit::default())
+                && attempts
+                    .fail_over(error.blaming(ExitFault::Unclear))
+                    .is_ok()
             {
                 return Continue(retry);
             }
@@ -290,17 +359,36 @@ impl<'a> HttpFetch<'a> {
 
     /// Gives the site's last response if there is one, else the last failure, else why the request got no permit.
     fn give_up(&mut self, refusal: Option<Failure>) -> Result<Response<Body>, Failure> {
-        let is_out_of_time = refusal.as_ref().is_none_or(|refusal| refusal.reason != Reason::ShuttingDown);
+        let is_out_of_time = refusal
+            .as_ref()
+            .is_none_or(|refusal| refusal.reason != Reason::ShuttingDown);
         let Some(last) = self.last_response.take().filter(|_| is_out_of_time) else {
-            let failure = self.last_failure.take().filter(|_| is_out_of_time).or(refusal);
-            return Err(failure.expect("a request is given up only after a response, a failure or a refusal"));
+            let failure = self
+                .last_failure
+                .take()
+                .filter(|_| is_out_of_time)
+                .or(refusal);
+            return Err(failure
+                .expect("a request is given up only after a response, a failure or a refusal"));
         };
         let (mut response, class) = *last;
         self.attempts.stats.class = Some(class);
-        let deferral = self.deferred_until.map_or(Duration::ZERO, |moment| moment - Instant::now());
-        let refused_for = refusal.and_then(|refusal| refusal.retry_after).unwrap_or_default();
-        let wait = self.attempts.context.forecast().wait.max(deferral).max(refused_for);
-        response.headers_mut().insert(header::RETRY_AFTER, super::retry_after_value(wait));
+        let deferral = self
+            .deferred_until
+            .map_or(Duration::ZERO, |moment| moment - Instant::now());
+        let refused_for = refusal
+            .and_then(|refusal| refusal.retry_after)
+            .unwrap_or_default();
+        let wait = self
+            .attempts
+            .context
+            .forecast()
+            .wait
+            .max(deferral)
+            .max(refused_for);
+        response
+            .headers_mut()
+            .insert(header::RETRY_AFTER, super::retry_after_value(wait));
         Ok(response)
     }
 }

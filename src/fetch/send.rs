@@ -39,7 +39,12 @@ impl Sending {
         progress: Option<Arc<Mutex<UploadProgress>>>,
         limit: Duration,
     ) -> Self {
-        let Connection { sender, route, is_reused, .. } = connection;
+        let Connection {
+            sender,
+            route,
+            is_reused,
+            ..
+        } = connection;
         let stream = match sender {
             Sender::Http1(client) => {
                 client.start(&route.address(head), body);
@@ -50,10 +55,17 @@ impl Sending {
                 let site = route.origin.clone();
                 let is_reused = *is_reused;
                 let request = Request::from_parts(head.clone(), body);
-                Some(async move { http2::send(&slot, &site, is_reused, request, limit).await }.boxed())
+                Some(
+                    async move { http2::send(&slot, &site, is_reused, request, limit).await }
+                        .boxed(),
+                )
             }
         };
-        Self { stream, progress, limit }
+        Self {
+            stream,
+            progress,
+            limit,
+        }
     }
 
     pub async fn answer(
@@ -69,8 +81,14 @@ impl Sending {
                 ready!(connection.timer.poll(cx, quiet_since + self.limit));
                 quiet_since = match self.progress() {
                     Some(UploadProgress::AwaitingClient) => Instant::now(),
-                    Some(UploadProgress::AwaitingSiteSince(moment)) if moment > quiet_since => moment,
-                    _ => return Poll::Ready(Err(timed_out(&connection.route.origin, self.limit).into())),
+                    Some(UploadProgress::AwaitingSiteSince(moment)) if moment > quiet_since => {
+                        moment
+                    }
+                    _ => {
+                        return Poll::Ready(Err(
+                            timed_out(&connection.route.origin, self.limit).into()
+                        ));
+                    }
                 };
             }
         });
@@ -89,9 +107,16 @@ impl Sending {
         connection: &mut Connection,
     ) -> Poll<Result<Response<SiteBody>, SendError>> {
         match (&mut self.stream, &mut connection.sender) {
-            (Some(stream), _) => stream.as_mut().poll(cx).map_ok(|response| response.map(Some)),
-            (None, Sender::Http1(client)) => (client.poll_head(cx).map_ok(|response| response.map(|()| None)))
-                .map_err(|fault| http1_error(&fault, &connection.route.origin, connection.is_reused).into()),
+            (Some(stream), _) => stream
+                .as_mut()
+                .poll(cx)
+                .map_ok(|response| response.map(Some)),
+            (None, Sender::Http1(client)) => (client
+                .poll_head(cx)
+                .map_ok(|response| response.map(|()| None)))
+            .map_err(|fault| {
+                http1_error(&fault, &connection.route.origin, connection.is_reused).into()
+            }),
             (None, Sender::Http2(_)) => Poll::Pending,
         }
     }
@@ -102,7 +127,9 @@ impl Sending {
 }
 
 fn timed_out(site: &Origin, limit: Duration) -> AttemptError {
-    let message = format!("{site} did not answer within {limit:?}; try again later, or raise `response_timeout`.");
+    let message = format!(
+        "{site} did not answer within {limit:?}; try again later, or raise `response_timeout`."
+    );
     AttemptError::sent(Reason::Timeout, Retryability::Transient, message)
 }
 
@@ -119,15 +146,24 @@ fn http1_error(fault: &Fault, site: &Origin, is_reused: bool) -> AttemptError {
         );
         return AttemptError::sent(Reason::BadResponse, Retryability::Permanent, message);
     }
-    let message = format!("{site} closed the connection without a response ({cause}); try again if that is safe.");
+    let message = format!(
+        "{site} closed the connection without a response ({cause}); try again if that is safe."
+    );
     AttemptError::sent(
         Reason::BadResponse,
-        if is_reused { Retryability::Stale } else { Retryability::Transient },
+        if is_reused {
+            Retryability::Stale
+        } else {
+            Retryability::Transient
+        },
         message,
     )
 }
 
-fn checked(response: Response<SiteBody>, route: &Route) -> Result<Response<SiteBody>, AttemptError> {
+fn checked(
+    response: Response<SiteBody>,
+    route: &Route,
+) -> Result<Response<SiteBody>, AttemptError> {
     upstream::judge(route, &response)?;
     if !response.headers().contains_key(header::TRANSFER_ENCODING)
         && response.status() != StatusCode::SWITCHING_PROTOCOLS
@@ -136,7 +172,10 @@ fn checked(response: Response<SiteBody>, route: &Route) -> Result<Response<SiteB
     }
     let mut codings = response.headers().get_all(header::TRANSFER_ENCODING).iter();
     let is_compressed = codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
-    let protocol = response.headers().get(header::UPGRADE).filter(|_| route.is_raw);
+    let protocol = response
+        .headers()
+        .get(header::UPGRADE)
+        .filter(|_| route.is_raw);
     let problem = if is_compressed {
         "used a transfer coding other than chunked"
     } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
@@ -146,6 +185,13 @@ fn checked(response: Response<SiteBody>, route: &Route) -> Result<Response<SiteB
     } else {
         return Ok(response);
     };
-    let message = format!("{} {problem}; list it in NO_PROXY to reach it directly.", route.origin);
-    Err(AttemptError::sent(Reason::BadResponse, Retryability::Permanent, message))
+    let message = format!(
+        "{} {problem}; list it in NO_PROXY to reach it directly.",
+        route.origin
+    );
+    Err(AttemptError::sent(
+        Reason::BadResponse,
+        Retryability::Permanent,
+        message,
+    ))
 }

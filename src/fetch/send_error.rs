@@ -21,6 +21,10 @@ pub enum StreamSignal {
 
 impl From<AttemptError> for SendError {
     fn from(error: AttemptError) -> Self {
-        Self { error, unsent: None, stream_signal: StreamSignal::None }
+        Self {
+            error,
+            unsent: None,
+            stream_signal: StreamSignal::None,
+        }
     }
 }

@@ -17,7 +17,9 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
         let mut permit = attempts.acquire().await?;
         let began = Instant::now();
         let at_site = AtSite::begin(&context.host.stats);
-        let opened = upstream.tunnel(&mut attempts.failover, context.policy.connect_timeout).await;
+        let opened = upstream
+            .tunnel(&mut attempts.failover, context.policy.connect_timeout)
+            .await;
         let began = attempts.trace_dials(began, opened.as_ref().err());
         drop(at_site);
         match opened {
@@ -25,8 +27,16 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
                 if attempts.may_send(&mut permit).await? {
                     attempts.count_attempt();
                     context.trace.begin_attempt(began, attempts.failover.exit());
-                    context.trace.note_response(Instant::now(), 200, Kind::Served, LimitHeaders::default());
-                    context.host.stats.count_attempt(HostEvent::TunnelOpened, false);
+                    context.trace.note_response(
+                        Instant::now(),
+                        200,
+                        Kind::Served,
+                        LimitHeaders::default(),
+                    );
+                    context
+                        .host
+                        .stats
+                        .count_attempt(HostEvent::TunnelOpened, false);
                     permit.report(&Outcome::Tunnel, &Scope::default());
                     return Ok(stream);
                 }

@@ -31,7 +31,11 @@ pub struct UrlWaits {
 impl Default for UrlWaits {
     fn default() -> Self {
         let ends = Mutex::new(LruCache::unbounded_with_hasher(Default::default()));
-        Self { ends, hasher: Default::default(), is_in_use: AtomicBool::new(false) }
+        Self {
+            ends,
+            hasher: Default::default(),
+            is_in_use: AtomicBool::new(false),
+        }
     }
 }
 
@@ -41,13 +45,24 @@ impl UrlWaits {
         if response.status() == http::StatusCode::OK {
             return;
         }
-        let Some(wait) = signal::wait_for_location(response.status(), response.headers(), SystemTime::now()) else {
+        let Some(wait) =
+            signal::wait_for_location(response.status(), response.headers(), SystemTime::now())
+        else {
             return;
         };
-        let Some((origin, url)) = target(&context.origin, uri, response) else { return };
+        let Some((origin, url)) = target(&context.origin, uri, response) else {
+            return;
+        };
         let wait = scheduler::duration(wait).min(context.policy.max_pause);
-        let wait = if origin.host == context.origin.host { wait } else { wait.min(LONGEST_FOR_ANOTHER_HOST) };
-        self.insert(self.key(&origin, url.path(), url.query()), Instant::now() + wait);
+        let wait = if origin.host == context.origin.host {
+            wait
+        } else {
+            wait.min(LONGEST_FOR_ANOTHER_HOST)
+        };
+        self.insert(
+            self.key(&origin, url.path(), url.query()),
+            Instant::now() + wait,
+        );
     }
 
     /// When a request for `uri` may go, if that is not yet.
@@ -80,14 +95,24 @@ impl UrlWaits {
     /// Clients differ in what they escape when they follow a `Location`.
     fn key(&self, origin: &Origin, path: &str, query: Option<&str>) -> u64 {
         let unescaped = |text| percent_decode_str(text).collect::<Vec<u8>>();
-        self.hasher.hash_one((origin, unescaped(path), unescaped(query.unwrap_or_default())))
+        self.hasher.hash_one((
+            origin,
+            unescaped(path),
+            unescaped(query.unwrap_or_default()),
+        ))
     }
 }
 
 /// The URL in `Location`, or with none the one that was asked for.
 fn target<B>(origin: &Origin, uri: &Uri, response: &Response<B>) -> Option<(Origin, Url)> {
-    let location = response.headers().get(header::LOCATION).map_or(&[][..], |value| value.as_bytes());
-    let url = Url::parse(&format!("{origin}{uri}")).ok()?.join(&String::from_utf8_lossy(location)).ok()?;
+    let location = response
+        .headers()
+        .get(header::LOCATION)
+        .map_or(&[][..], |value| value.as_bytes());
+    let url = Url::parse(&format!("{origin}{uri}"))
+        .ok()?
+        .join(&String::from_utf8_lossy(location))
+        .ok()?;
     Some((Origin::of_url(&url).ok()?, url))
 }
 
@@ -105,7 +130,10 @@ mod tests {
             waits.insert(key, end);
         }
         waits.insert(1, now);
-        assert_eq!([0, 1, count].map(|key| waits.end_of(key, now)), [None, Some(end), Some(end)]);
+        assert_eq!(
+            [0, 1, count].map(|key| waits.end_of(key, now)),
+            [None, Some(end), Some(end)]
+        );
         for key in 0..count {
             assert_eq!(waits.end_of(key, end), None);
         }

@@ -26,7 +26,9 @@ impl RequestContext {
     ) -> Result<T, Failure> {
         let _waiting = self.host.stats.wait_outside_queue();
         let future = pin!(fetcher.scheduler.draining.run_until_cancelled(future));
-        self.wait(fetcher, Some(cause), &mut Duration::default(), future).await?.ok_or_else(Failure::shutting_down)
+        self.wait(fetcher, Some(cause), &mut Duration::default(), future)
+            .await?
+            .ok_or_else(Failure::shutting_down)
     }
 
     /// Awaits `future` unless the client hangs up first, and adds any time that this takes to `waited`. A wait in a
@@ -46,7 +48,9 @@ impl RequestContext {
         // The server may notice the hang-up first, and drop this future.
         let on_hang_up = scopeguard::guard((), |()| {
             if self.subject() != Subject::Own {
-                fetcher.timeout_warning.note(&self.origin.host, self.waited + began.elapsed());
+                fetcher
+                    .timeout_warning
+                    .note(&self.origin.host, self.waited + began.elapsed());
             }
         });
         let output = loop {
@@ -57,12 +61,17 @@ impl RequestContext {
             }
         };
         *waited += began.elapsed();
-        output.inspect(|_| ScopeGuard::into_inner(on_hang_up)).ok_or_else(hung_up)
+        output
+            .inspect(|_| ScopeGuard::into_inner(on_hang_up))
+            .ok_or_else(hung_up)
     }
 }
 
 pub fn hung_up() -> Failure {
-    Failure::new(Reason::BadRequest, "The client closed its connection; keep it open until the answer comes.")
+    Failure::new(
+        Reason::BadRequest,
+        "The client closed its connection; keep it open until the answer comes.",
+    )
 }
 
 /// Holds a request until `end`, outside its host's queue, so that other URLs go on. Fails if `max_wait` is too short.
@@ -76,15 +85,19 @@ pub async fn hold_for_url(
     let fits = end <= context.deadline;
     if fits || !context.policy.fail_fast {
         let cause = HeldBy::Budget(Constraint::Paused(PauseCause::RetryAfter));
-        context.wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline))).await?;
+        context
+            .wait_outside_queue(fetcher, cause, sleep_until(end.min(context.deadline)))
+            .await?;
         *waited += began.elapsed();
     }
     if fits {
         return Ok(());
     }
     let left = (end - Instant::now()).max(context.forecast().wait);
-    let message =
-        format!("This URL is not to be asked for another {:.0} s; try again then.", left.as_secs_f64().ceil());
+    let message = format!(
+        "This URL is not to be asked for another {:.0} s; try again then.",
+        left.as_secs_f64().ceil()
+    );
     Err(Failure::new(Reason::Paused, message).retry_after(left))
 }
 

@@ -19,7 +19,9 @@ use parking_lot::{Mutex, RwLock};
 use rand::RngExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::fleet::protocol::{FleetCommand, InstanceId, LeaderTerm, Members, Message, RedisState, Shares};
+use crate::fleet::protocol::{
+    FleetCommand, InstanceId, LeaderTerm, Members, Message, RedisState, Shares,
+};
 use crate::net::stream::BoxError;
 use crate::settings::FleetSettings;
 use crate::state::record::Record;
@@ -91,26 +93,51 @@ impl Fleet {
         roots: &Roots,
         own_secret: HashSecret,
     ) -> Result<(Arc<Self>, mpsc::Receiver<Incoming>), BoxError> {
-        let secret = settings.hash_secret.as_ref().map_or(own_secret.to_text(), |secret| secret.expose().into());
-        let (fleet, outgoing, incoming) = Self::new(settings.instances as usize, HashSecret::of_text(&secret));
+        let secret = settings
+            .hash_secret
+            .as_ref()
+            .map_or(own_secret.to_text(), |secret| secret.expose().into());
+        let (fleet, outgoing, incoming) =
+            Self::new(settings.instances as usize, HashSecret::of_text(&secret));
         let fleet = Arc::new(fleet);
-        tokio::spawn(redis::RedisConnection::new(fleet.clone(), settings, roots, own_secret, outgoing)?.run());
+        tokio::spawn(
+            redis::RedisConnection::new(fleet.clone(), settings, roots, own_secret, outgoing)?
+                .run(),
+        );
         Ok((fleet, incoming))
     }
 
     /// Joins the other daemons of this state directory, now or when they come. `None` if it cannot be written.
-    pub fn join_locally(state_dir: &Path, store: &Arc<StateStore>) -> Option<(Arc<Self>, mpsc::Receiver<Incoming>)> {
+    pub fn join_locally(
+        state_dir: &Path,
+        store: &Arc<StateStore>,
+    ) -> Option<(Arc<Self>, mpsc::Receiver<Incoming>)> {
         let (fleet, outgoing, incoming) = Self::new(2, store.secret);
-        let fleet = Arc::new(Self { is_local: true, ..fleet });
-        tokio::spawn(local::LocalConnection::new(fleet.clone(), state_dir, store.clone(), outgoing)?.run());
+        let fleet = Arc::new(Self {
+            is_local: true,
+            ..fleet
+        });
+        tokio::spawn(
+            local::LocalConnection::new(fleet.clone(), state_dir, store.clone(), outgoing)?.run(),
+        );
         Some((fleet, incoming))
     }
 
     /// `size` is the number of instances to assume until they are known.
-    fn new(size: usize, secret: HashSecret) -> (Self, mpsc::Receiver<Outgoing>, mpsc::Receiver<Incoming>) {
+    fn new(
+        size: usize,
+        secret: HashSecret,
+    ) -> (Self, mpsc::Receiver<Outgoing>, mpsc::Receiver<Incoming>) {
         let me = rand::rng().random_range(IDS);
-        let members =
-            Members { me, redis: RedisState::Joining, here: vec![me], cut_off: Vec::new(), size, epoch: 0, as_of: 0.0 };
+        let members = Members {
+            me,
+            redis: RedisState::Joining,
+            here: vec![me],
+            cut_off: Vec::new(),
+            size,
+            epoch: 0,
+            as_of: 0.0,
+        };
         let (outbox, outgoing) = mpsc::channel(MAX_QUEUED);
         let (inbox, incoming) = mpsc::channel(MAX_QUEUED);
         let fleet = Self {
@@ -157,8 +184,11 @@ impl Fleet {
 
     /// Queues a command for Redis. A claim or a read carries the `known` record, so that a lost entry is restored.
     pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
-        let record =
-            if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command { known() } else { Record::default() };
+        let record = if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command {
+            known()
+        } else {
+            Record::default()
+        };
         self.send(Outgoing::Election(budget.into(), Box::new(command), record));
     }
 
@@ -195,13 +225,23 @@ impl Fleet {
     fn degrade(&self) {
         let old = self.members();
         if old.redis != RedisState::Degraded {
-            *self.members.write() = Arc::new(Members { redis: RedisState::Degraded, ..(*old).clone() });
-            self.deliver(Incoming::Members { is_new_epoch: false });
+            *self.members.write() = Arc::new(Members {
+                redis: RedisState::Degraded,
+                ..(*old).clone()
+            });
+            self.deliver(Incoming::Members {
+                is_new_epoch: false,
+            });
         }
     }
 
     fn deliver(&self, incoming: Incoming) {
-        if let Incoming::Entry { budget, shares: Some(shares), .. } = &incoming {
+        if let Incoming::Entry {
+            budget,
+            shares: Some(shares),
+            ..
+        } = &incoming
+        {
             self.shares.lock().put(budget.clone(), shares.clone());
         }
         if self.inbox.try_send(incoming).is_err() {

@@ -80,7 +80,10 @@ impl RedisModel {
         });
         let fleet = Arc::new(fleet);
         let (wire, mut arriving) = mpsc::unbounded_channel();
-        server.instances.push(Instance { fleet: fleet.clone(), wire: Some(wire) });
+        server.instances.push(Instance {
+            fleet: fleet.clone(),
+            wire: Some(wire),
+        });
         let shared = self.0.clone();
         tasks.spawn_local(async move {
             while let Some(command) = outgoing.recv().await {
@@ -142,7 +145,11 @@ impl RedisModel {
     pub fn set_members_of(&self, believers: &[usize], here: &[InstanceId]) {
         for &index in believers {
             let fleet = &self.0.borrow().instances[index].fleet;
-            let members = Members { here: here.into(), cut_off: Vec::new(), ..(*fleet.members()).clone() };
+            let members = Members {
+                here: here.into(),
+                cut_off: Vec::new(),
+                ..(*fleet.members()).clone()
+            };
             *fleet.members.write() = Arc::new(members);
         }
     }
@@ -166,21 +173,46 @@ impl Server {
         match command {
             FleetCommand::Message(..) if self.random.random_bool(self.lost_share) => {}
             FleetCommand::Message(to, message) => {
-                let message = serde_json::from_slice(&serde_json::to_vec(&message).unwrap()).unwrap();
-                self.send(to as usize, Incoming::Message { budget, from: from as InstanceId, message });
+                let message =
+                    serde_json::from_slice(&serde_json::to_vec(&message).unwrap()).unwrap();
+                self.send(
+                    to as usize,
+                    Incoming::Message {
+                        budget,
+                        from: from as InstanceId,
+                        message,
+                    },
+                );
             }
             FleetCommand::Shares(shares) => {
                 self.entries.entry(budget.clone()).or_default().shares = Some(shares.clone());
-                self.publish(None, &budget, &Entry { shares: Some(shares), ..Entry::default() });
+                self.publish(
+                    None,
+                    &budget,
+                    &Entry {
+                        shares: Some(shares),
+                        ..Entry::default()
+                    },
+                );
             }
             FleetCommand::Read(_) => self.answer(from, budget, known),
             FleetCommand::Claim { replacing, .. } => {
                 let entry = self.entries.entry(budget.clone()).or_default();
                 if entry.term.is_none_or(|old| Some(old.leader) == replacing) {
-                    let term =
-                        LeaderTerm { leader: from as InstanceId, term: self.now, interval: replacing.map(|_| 0.0) };
+                    let term = LeaderTerm {
+                        leader: from as InstanceId,
+                        term: self.now,
+                        interval: replacing.map(|_| 0.0),
+                    };
                     entry.term = Some(term);
-                    self.publish(Some(from), &budget, &Entry { term: Some(term), ..Entry::default() });
+                    self.publish(
+                        Some(from),
+                        &budget,
+                        &Entry {
+                            term: Some(term),
+                            ..Entry::default()
+                        },
+                    );
                 }
                 self.answer(from, budget, known);
             }
@@ -192,29 +224,61 @@ impl Server {
         let news = record.news_for(&entry.record);
         entry.record.merge(news.clone());
         if news != Record::default() {
-            self.publish(Some(from), budget, &Entry { record: news, ..Entry::default() });
+            self.publish(
+                Some(from),
+                budget,
+                &Entry {
+                    record: news,
+                    ..Entry::default()
+                },
+            );
         }
     }
 
     fn answer(&mut self, to: usize, budget: String, known: Record) {
         self.merge(to, &budget, known.clone());
-        let Entry { record, term, shares } = &self.entries[&budget];
+        let Entry {
+            record,
+            term,
+            shares,
+        } = &self.entries[&budget];
         let record = record.clone().news_for(&known);
-        self.send(to, Incoming::Entry { budget, record, term: *term, shares: shares.clone() });
+        self.send(
+            to,
+            Incoming::Entry {
+                budget,
+                record,
+                term: *term,
+                shares: shares.clone(),
+            },
+        );
     }
 
     fn publish(&self, except: Option<usize>, budget: &str, news: &Entry) {
         for to in (0..self.size).filter(|&to| Some(to) != except) {
-            let Entry { record, term, shares } = news;
+            let Entry {
+                record,
+                term,
+                shares,
+            } = news;
             self.send(
                 to,
-                Incoming::Entry { budget: budget.into(), record: record.clone(), term: *term, shares: shares.clone() },
+                Incoming::Entry {
+                    budget: budget.into(),
+                    record: record.clone(),
+                    term: *term,
+                    shares: shares.clone(),
+                },
             );
         }
     }
 
     fn send(&self, to: usize, incoming: Incoming) {
-        if let Some(wire) = self.instances[to].wire.as_ref().filter(|_| self.is_connected(to)) {
+        if let Some(wire) = self.instances[to]
+            .wire
+            .as_ref()
+            .filter(|_| self.is_connected(to))
+        {
             _ = wire.send((Instant::now() + HOP, incoming));
         }
     }

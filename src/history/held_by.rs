@@ -37,6 +37,9 @@ impl HeldBy {
     }
 
     pub fn is_a_stop(self) -> bool {
-        matches!(self, Self::Budget(Constraint::Paused(_) | Constraint::Blocked))
+        matches!(
+            self,
+            Self::Budget(Constraint::Paused(_) | Constraint::Blocked)
+        )
     }
 }

@@ -61,19 +61,33 @@ impl LostUrl {
 impl LostUrls {
     /// A request that ends well takes its URL off its run's list, since the scraper's own retry has got it.
     pub fn note(&self, trace: &Trace, ending: &Ending, run: Option<RunId>, count: u64) {
-        let Target { method, origin, path, .. } = &trace.target;
+        let Target {
+            method,
+            origin,
+            path,
+            ..
+        } = &trace.target;
         let is_lost = trace.target.is_lost_by(ending);
         if !is_lost && !self.is_in_use.load(Relaxed) {
             return;
         }
         // Requests to one URL with different bodies ask for different things.
-        let key_of = |method: &Method, body: u64| self.hasher.hash_one((run, method, origin, path, body));
+        let key_of =
+            |method: &Method, body: u64| self.hasher.hash_one((run, method, origin, path, body));
         let body = trace.steps().body;
         // It also stands for a request that failed before its body was read, and a GET stands for a HEAD.
         let key = key_of(method, body);
-        let lesser = key_of(if method == Method::GET { &Method::HEAD } else { method }, 0);
+        let lesser = key_of(
+            if method == Method::GET {
+                &Method::HEAD
+            } else {
+                method
+            },
+            0,
+        );
         let lists = &mut *self.lists.lock();
-        let [earlier, _] = [key, lesser].map(|key| lists.iter_mut().find_map(|list| list.remove(key)));
+        let [earlier, _] =
+            [key, lesser].map(|key| lists.iter_mut().find_map(|list| list.remove(key)));
         if is_lost {
             self.is_in_use.store(true, Relaxed);
             let steps = trace.steps();
@@ -83,7 +97,9 @@ impl LostUrls {
                 ending: ending.clone(),
                 attempts: steps.next_attempt() - 1,
                 waited_seconds: steps.waited_seconds() as f32,
-                requests: earlier.map_or(0, |earlier| earlier.requests).saturating_add(1),
+                requests: earlier
+                    .map_or(0, |earlier| earlier.requests)
+                    .saturating_add(1),
                 at: count,
                 run,
             };
@@ -99,8 +115,16 @@ impl LostUrls {
             LostQuery::Run(run, count) => (Some(run), count),
         };
         let lists = self.lists.lock();
-        let newer = lists.iter().flat_map(|list| list.urls.iter().map(|(_, url)| url).take_while(|url| url.at > count));
-        let mut urls: Vec<_> = newer.filter(|url| run.is_none() || url.run == run).cloned().collect();
+        let newer = lists.iter().flat_map(|list| {
+            list.urls
+                .iter()
+                .map(|(_, url)| url)
+                .take_while(|url| url.at > count)
+        });
+        let mut urls: Vec<_> = newer
+            .filter(|url| run.is_none() || url.run == run)
+            .cloned()
+            .collect();
         let is_complete = lists.each_ref().map(|list| list.dropped_up_to <= count);
         drop(lists);
         urls.reverse();

@@ -66,12 +66,17 @@ impl History {
 
     pub fn begin(&self, id: RequestId, target: Target) -> OpenTrace {
         let trace = Arc::new(Trace::new(id, target));
-        OpenTrace { slot: self.traces.lock().open.insert(trace.clone()), trace }
+        OpenTrace {
+            slot: self.traces.lock().open.insert(trace.clone()),
+            trace,
+        }
     }
 
     pub fn finish(&self, open: &OpenTrace, ending: Ending) {
         let traces = &mut *self.traces.lock();
-        let Some(trace) = traces.open.try_remove(open.slot) else { return };
+        let Some(trace) = traces.open.try_remove(open.slot) else {
+            return;
+        };
         let (kept, bytes) = trace.end(ending, |steps| {
             let kept = match () {
                 _ if steps.has_effects() => &mut traces.with_effects,
@@ -85,9 +90,21 @@ impl History {
 
     /// In no order.
     pub fn find(&self, is_wanted: impl Fn(&Trace) -> bool) -> Vec<Arc<Trace>> {
-        let Traces { open, plain, troubled, with_effects } = &*self.traces.lock();
-        let ended = [plain, troubled, with_effects].into_iter().flat_map(Retention::iter);
-        open.iter().map(|(_, trace)| trace).chain(ended).filter(|trace| is_wanted(trace)).cloned().collect()
+        let Traces {
+            open,
+            plain,
+            troubled,
+            with_effects,
+        } = &*self.traces.lock();
+        let ended = [plain, troubled, with_effects]
+            .into_iter()
+            .flat_map(Retention::iter);
+        open.iter()
+            .map(|(_, trace)| trace)
+            .chain(ended)
+            .filter(|trace| is_wanted(trace))
+            .cloned()
+            .collect()
     }
 
     pub fn changes(&self, after: u64, is_wanted: impl Fn(&Trace) -> bool) -> Changes {
@@ -96,9 +113,20 @@ impl History {
         let mut changed: Vec<_> = self.find(is_wanted).into_iter().map(number).collect();
         changed.retain(|&(number, _)| after < number && number <= cursor);
         changed.sort_by_key(|&(number, _)| number);
-        let Traces { plain, troubled, with_effects, .. } = &*self.traces.lock();
-        let is_complete = [plain, troubled, with_effects].iter().all(|kept| kept.dropped_up_to <= after);
-        Changes { traces: changed.into_iter().map(|(_, trace)| trace).collect(), cursor, is_complete }
+        let Traces {
+            plain,
+            troubled,
+            with_effects,
+            ..
+        } = &*self.traces.lock();
+        let is_complete = [plain, troubled, with_effects]
+            .iter()
+            .all(|kept| kept.dropped_up_to <= after);
+        Changes {
+            traces: changed.into_iter().map(|(_, trace)| trace).collect(),
+            cursor,
+            is_complete,
+        }
     }
 }
 

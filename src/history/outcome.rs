@@ -37,7 +37,11 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub const GAVE_UP: Self = Self { outcome: RequestOutcome::ClientGaveUp, status: None, message: None };
+    pub const GAVE_UP: Self = Self {
+        outcome: RequestOutcome::ClientGaveUp,
+        status: None,
+        message: None,
+    };
 
     /// `class` is `None` for a stored response.
     pub fn of_response(status: StatusCode, class: Option<Class>) -> Self {
@@ -52,13 +56,21 @@ impl Ending {
             (_, ..500) => RequestOutcome::ClientError,
             _ => RequestOutcome::Unsupported,
         };
-        Self { outcome, status: Some(status.as_u16()), message: None }
+        Self {
+            outcome,
+            status: Some(status.as_u16()),
+            message: None,
+        }
     }
 
     pub fn of_refusal(failure: &Failure, status: Option<StatusCode>) -> Self {
         let status = status.map(|status| status.as_u16());
         let message = Some(failure.message.as_str().into());
-        Self { outcome: RequestOutcome::Refused(failure.reason), status, message }
+        Self {
+            outcome: RequestOutcome::Refused(failure.reason),
+            status,
+            message,
+        }
     }
 
     pub fn explanation(&self) -> &str {
@@ -107,16 +119,19 @@ impl RequestOutcome {
     /// Whether the URL is still worth fetching, maybe once its cause has been mended.
     pub fn is_worth_a_later_run(self) -> bool {
         match self {
-            Self::Refused(reason) => {
-                !matches!(reason, Reason::Robots | Reason::Purpose | Reason::DestinationDenied | Reason::Loop)
-            }
+            Self::Refused(reason) => !matches!(
+                reason,
+                Reason::Robots | Reason::Purpose | Reason::DestinationDenied | Reason::Loop
+            ),
             Self::Throttled
             | Self::Blocked
             | Self::PaymentRequired
             | Self::ServerError
             | Self::CutShort
             | Self::ClientGaveUp => true,
-            Self::Ok | Self::Unsupported | Self::Forbidden | Self::NotFound | Self::ClientError => false,
+            Self::Ok | Self::Unsupported | Self::Forbidden | Self::NotFound | Self::ClientError => {
+                false
+            }
         }
     }
 
@@ -126,7 +141,9 @@ impl RequestOutcome {
             self,
             Self::Blocked
                 | Self::PaymentRequired
-                | Self::Refused(Reason::Blocked | Reason::Tls | Reason::BadRequest | Reason::Offline)
+                | Self::Refused(
+                    Reason::Blocked | Reason::Tls | Reason::BadRequest | Reason::Offline
+                )
         );
         self.is_worth_a_later_run() && !needs_mending
     }

@@ -75,7 +75,13 @@ impl Totals {
         if let Some((current, since)) = &self.current {
             let known = reading.iter().position(|known| known.is_like(current));
             let earlier = known.map_or(0.0, |index| reading.remove(index).seconds);
-            reading.insert(0, Span { seconds: earlier + (now - *since).as_secs_f64(), ..current.clone() });
+            reading.insert(
+                0,
+                Span {
+                    seconds: earlier + (now - *since).as_secs_f64(),
+                    ..current.clone()
+                },
+            );
         }
         reading
     }
@@ -84,7 +90,11 @@ impl Totals {
 impl QueueWait {
     pub fn follow(&self, log: Arc<QueueLog>) {
         let stay = &mut *self.0.lock();
-        if stay.queue.as_ref().is_none_or(|(own, _)| !Arc::ptr_eq(own, &log)) {
+        if stay
+            .queue
+            .as_ref()
+            .is_none_or(|(own, _)| !Arc::ptr_eq(own, &log))
+        {
             stay.earlier = stay.spans();
             let start = log.read();
             stay.queue = Some((log, start));
@@ -94,10 +104,15 @@ impl QueueWait {
 
 impl Stay {
     fn spans(&self) -> Vec<Span> {
-        let Some((log, start)) = &self.queue else { return Vec::new() };
+        let Some((log, start)) = &self.queue else {
+            return Vec::new();
+        };
         let mut spans = log.read();
         for span in &mut spans {
-            span.seconds -= start.iter().find(|known| known.is_like(span)).map_or(0.0, |known| known.seconds);
+            span.seconds -= start
+                .iter()
+                .find(|known| known.is_like(span))
+                .map_or(0.0, |known| known.seconds);
         }
         spans.retain(|span| span.seconds > 0.0);
         for earlier in &self.earlier {
@@ -114,7 +129,12 @@ impl WaitSource {
     /// Splits a wait that has lasted `seconds`. The most recent cause comes first.
     pub fn spans(&self, seconds: f64) -> Vec<Span> {
         match self {
-            &Self::Known(cause) => vec![Span { cause, seconds, budget: None, caused_by: None }],
+            &Self::Known(cause) => vec![Span {
+                cause,
+                seconds,
+                budget: None,
+                caused_by: None,
+            }],
             Self::Queue(wait) => wait.0.lock().spans(),
         }
     }

@@ -13,8 +13,12 @@ impl RequestId {
     pub fn add_to(self, headers: &mut HeaderMap) {
         const NAME: HeaderName = HeaderName::from_static("politeproxy-request-id");
         // The same as `Display`, at a small part of its cost.
-        let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at)) as usize & 15]);
-        headers.insert(NAME, HeaderValue::from_bytes(&digits).expect("it is hexadecimal"));
+        let digits: [u8; 16] =
+            std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at)) as usize & 15]);
+        headers.insert(
+            NAME,
+            HeaderValue::from_bytes(&digits).expect("it is hexadecimal"),
+        );
     }
 }
 

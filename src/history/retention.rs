@@ -44,8 +44,14 @@ impl Retention {
 
     fn keep_for_its_host(&mut self, kept: Kept) {
         self.older_bytes += kept.bytes;
-        let own = self.older.get_or_insert_mut_ref(&kept.trace.target.origin.host, VecDeque::new);
-        let surplus = if own.len() >= OLDER_OF_ONE_HOST { own.pop_front() } else { None };
+        let own = self
+            .older
+            .get_or_insert_mut_ref(&kept.trace.target.origin.host, VecDeque::new);
+        let surplus = if own.len() >= OLDER_OF_ONE_HOST {
+            own.pop_front()
+        } else {
+            None
+        };
         own.push_back(kept);
         if let Some(kept) = surplus {
             self.discard(kept);
@@ -65,6 +71,9 @@ impl Retention {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Trace>> {
-        self.newest.iter().chain(self.older.iter().flat_map(|(_, all)| all)).map(|kept| &kept.trace)
+        self.newest
+            .iter()
+            .chain(self.older.iter().flat_map(|(_, all)| all))
+            .map(|kept| &kept.trace)
     }
 }

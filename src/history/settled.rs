@@ -36,8 +36,14 @@ pub fn url_key(text: &str) -> Option<UrlKey> {
 
 fn key_of(url: &Url) -> Option<UrlKey> {
     // Some clients escape brackets, and drop an empty query.
-    let path = url[Position::BeforePath..Position::AfterQuery].replace('[', "%5B").replace(']', "%5D");
-    let path = UrlPath::new(if url.query() == Some("") { path.trim_end_matches('?') } else { &path });
+    let path = url[Position::BeforePath..Position::AfterQuery]
+        .replace('[', "%5B")
+        .replace(']', "%5D");
+    let path = UrlPath::new(if url.query() == Some("") {
+        path.trim_end_matches('?')
+    } else {
+        &path
+    });
     Some(hash((Origin::of_url(url).ok()?, path.as_bytes())))
 }
 
@@ -48,10 +54,13 @@ impl SettledUrls {
         if target.path.is_empty() {
             return;
         }
-        let Ok(url) = Url::parse(&target.origin.url(&target.path)) else { return };
+        let Ok(url) = Url::parse(&target.origin.url(&target.path)) else {
+            return;
+        };
         let Some(key) = key_of(&url) else { return };
-        let is_partial =
-            target.method == Method::HEAD || target.method == Method::OPTIONS || ending.status == Some(PARTIAL_CONTENT);
+        let is_partial = target.method == Method::HEAD
+            || target.method == Method::OPTIONS
+            || ending.status == Some(PARTIAL_CONTENT);
         let progress = match location.and_then(|location| key_of(&url.join(location).ok()?)) {
             _ if ending.outcome.is_worth_a_later_run() => Progress::Failed,
             Some(next) => Progress::MovedTo(next),
@@ -65,7 +74,11 @@ impl SettledUrls {
 
     /// A scraper that `has_finished` did not want what it did not ask for, such as the target of a redirect.
     pub fn keys(&self, has_finished: bool) -> Vec<UrlKey> {
-        self.0.keys().copied().filter(|&key| self.is_settled(key, has_finished)).collect()
+        self.0
+            .keys()
+            .copied()
+            .filter(|&key| self.is_settled(key, has_finished))
+            .collect()
     }
 
     fn is_settled(&self, mut key: UrlKey, has_finished: bool) -> bool {
@@ -96,14 +109,27 @@ mod tests {
             let origin = Origin::parse(Scheme::Https, "a.test").unwrap();
             let target = Target::of_client(method, origin, path);
             let class = (status == 500).then_some(Class::Fault);
-            urls.note(&target, &Ending::of_response(StatusCode::from_u16(status).unwrap(), class), location);
+            urls.note(
+                &target,
+                &Ending::of_response(StatusCode::from_u16(status).unwrap(), class),
+                location,
+            );
         }
-        [false, true].map(|has_finished| urls.keys(has_finished).contains(&url_key("https://a.test/a").unwrap()))
+        [false, true].map(|has_finished| {
+            urls.keys(has_finished)
+                .contains(&url_key("https://a.test/a").unwrap())
+        })
     }
 
     #[test]
     fn a_page_or_a_final_refusal_settles_a_url() {
-        assert_eq!(after(&[(Method::GET, "/a", 500, None), (Method::GET, "/a", 200, None)]), [true, true]);
+        assert_eq!(
+            after(&[
+                (Method::GET, "/a", 500, None),
+                (Method::GET, "/a", 200, None)
+            ]),
+            [true, true]
+        );
         assert_eq!(after(&[(Method::GET, "/a", 404, None)]), [true, true]);
         assert_eq!(after(&[(Method::GET, "/a", 500, None)]), [false, false]);
         assert_eq!(after(&[(Method::GET, "/b", 200, None)]), [false, false]);
@@ -113,10 +139,19 @@ mod tests {
     #[test]
     fn a_redirect_is_settled_when_its_target_is() {
         let moved = (Method::GET, "/a", 302, Some("b"));
-        assert_eq!(after(&[moved.clone(), (Method::GET, "/b", 200, None)]), [true, true]);
-        assert_eq!(after(&[moved.clone(), (Method::GET, "/b", 500, None)]), [false, false]);
+        assert_eq!(
+            after(&[moved.clone(), (Method::GET, "/b", 200, None)]),
+            [true, true]
+        );
+        assert_eq!(
+            after(&[moved.clone(), (Method::GET, "/b", 500, None)]),
+            [false, false]
+        );
         assert_eq!(after(&[moved]), [false, true]);
-        assert_eq!(after(&[(Method::GET, "/a", 307, Some("/a"))]), [false, false]);
+        assert_eq!(
+            after(&[(Method::GET, "/a", 307, Some("/a"))]),
+            [false, false]
+        );
     }
 
     #[test]
@@ -124,7 +159,10 @@ mod tests {
         let key = url_key("https://a.test/caf%C3%A9/~x?q=a%20b");
         assert_eq!(url_key(" HTTPS://A.test:443/café/%7ex?q=a b#top "), key);
         assert_ne!(url_key("https://a.test/caf%C3%A9%2F~x?q=a%20b"), key);
-        assert_eq!(url_key("http://a.test/?x=[1]"), url_key("http://a.test/?x=%5b1%5D"));
+        assert_eq!(
+            url_key("http://a.test/?x=[1]"),
+            url_key("http://a.test/?x=%5b1%5D")
+        );
         assert_eq!(url_key("http://a.test/x?"), url_key("http://a.test/x"));
         assert_eq!(url_key("# a remark"), None);
     }

@@ -18,7 +18,11 @@ fn begin(history: &History, method: Method, host: &str, path: &str) -> OpenTrace
 }
 
 fn ending(status: u16) -> Ending {
-    let kind = if status == 500 { Class::Fault } else { Class::Page };
+    let kind = if status == 500 {
+        Class::Fault
+    } else {
+        Class::Page
+    };
     Ending::of_response(StatusCode::from_u16(status).unwrap(), Some(kind))
 }
 
@@ -29,7 +33,10 @@ fn request(history: &History, host: &str, path: &str, status: u16) -> RequestId 
 }
 
 fn causes(spans: &[Span]) -> Vec<(HeldBy, f64)> {
-    spans.iter().map(|span| (span.cause, span.seconds)).collect()
+    spans
+        .iter()
+        .map(|span| (span.cause, span.seconds))
+        .collect()
 }
 
 #[test]
@@ -40,7 +47,10 @@ fn a_busy_host_pushes_out_neither_a_quiet_host_nor_its_own_failures() {
     for _ in 0..20_000 {
         request(&history, "busy.test", "/", 200);
     }
-    assert_eq!(ids.map(|id| history.find(|trace| trace.id == id).len()), [1, 1, 0]);
+    assert_eq!(
+        ids.map(|id| history.find(|trace| trace.id == id).len()),
+        [1, 1, 0]
+    );
 }
 
 #[test]
@@ -61,20 +71,33 @@ async fn a_follower_sees_each_ending_once_and_a_long_wait_before_it_ends() {
     let mut news = |history: &History| {
         let changes = history.changes(cursor, |_| true);
         cursor = changes.cursor;
-        changes.traces.iter().map(|trace| trace.id).collect::<Vec<_>>()
+        changes
+            .traces
+            .iter()
+            .map(|trace| trace.id)
+            .collect::<Vec<_>>()
     };
     let held = begin(&history, Method::GET, "a.test", "/");
     let done = request(&history, "a.test", "/", 200);
     held.trace.begin_wait(WaitSource::Known(PAUSE));
     assert_eq!([news(&history), news(&history)], [vec![done], vec![]]);
     advance(Duration::from_secs(3)).await;
-    assert_eq!([news(&history), news(&history), news(&history)].concat(), [held.trace.id]);
+    assert_eq!(
+        [news(&history), news(&history), news(&history)].concat(),
+        [held.trace.id]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
-    let held =
-        |cause, budget: &str, caused_by| Some(Span { cause, seconds: 0.0, budget: Some(budget.into()), caused_by });
+    let held = |cause, budget: &str, caused_by| {
+        Some(Span {
+            cause,
+            seconds: 0.0,
+            budget: Some(budget.into()),
+            caused_by,
+        })
+    };
     let first = Arc::<QueueLog>::default();
     let second = Arc::<QueueLog>::default();
     first.note(held(PACE, "a.test quota:core", None));
@@ -89,7 +112,10 @@ async fn a_wait_is_split_among_the_causes_that_held_its_queue_meanwhile() {
     advance(Duration::from_secs(20)).await;
     let spans = WaitSource::Queue(wait).spans(32.0);
     assert_eq!(causes(&spans), [(PAUSE, 30.0), (PACE, 2.0)]);
-    assert_eq!((spans[0].caused_by, spans[0].budget.as_deref()), (Some(RequestId(7)), Some("a.test")));
+    assert_eq!(
+        (spans[0].caused_by, spans[0].budget.as_deref()),
+        (Some(RequestId(7)), Some("a.test"))
+    );
 }
 
 #[test]
@@ -108,11 +134,26 @@ fn a_url_is_lost_once_however_often_it_fails_and_not_if_it_is_got_later() {
         (Method::GET, "/form", 200),
     ];
     for ((method, path, status), count) in requests.into_iter().zip(1..) {
-        lost.note(&begin(&history, method, "a.test", path).trace, &ending(status), None, count);
+        lost.note(
+            &begin(&history, method, "a.test", path).trace,
+            &ending(status),
+            None,
+            count,
+        );
     }
     let urls = lost.find(LostQuery::Since(0)).0;
-    let seen: Vec<_> = urls.iter().map(|url| (&*url.target.path, url.ending.outcome.as_str(), url.requests)).collect();
-    assert_eq!(seen, [("/form", "server-error", 1), ("/gone", "not-found", 2), ("/broken", "server-error", 2)]);
+    let seen: Vec<_> = urls
+        .iter()
+        .map(|url| (&*url.target.path, url.ending.outcome.as_str(), url.requests))
+        .collect();
+    assert_eq!(
+        seen,
+        [
+            ("/form", "server-error", 1),
+            ("/gone", "not-found", 2),
+            ("/broken", "server-error", 2)
+        ]
+    );
     assert_eq!(lost.find(LostQuery::Since(6)).0.len(), 1);
 }
 
@@ -126,7 +167,10 @@ fn only_fields_about_limits_are_kept_and_a_repeated_credential_is_masked() {
         ("x-internal", "1"),
         ("server", "nginx"),
     ];
-    let headers = fields.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let headers = fields
+        .into_iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
     let sent = Credential::of_request(&"/?key=hunter2".parse().unwrap(), &HeaderMap::new());
     assert_eq!(
         LimitHeaders::of(&headers, true, |_| false, sent).to_string(),

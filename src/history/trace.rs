@@ -52,12 +52,26 @@ pub enum Subject {
 
 impl Target {
     pub fn of_client(method: Method, origin: Origin, path: &str) -> Self {
-        let subject = if path == "/robots.txt" { Subject::RobotsTxt } else { Subject::Page };
-        Self { method, origin, path: path.into(), subject }
+        let subject = if path == "/robots.txt" {
+            Subject::RobotsTxt
+        } else {
+            Subject::Page
+        };
+        Self {
+            method,
+            origin,
+            path: path.into(),
+            subject,
+        }
     }
 
     pub fn own(origin: Origin, uri: &Uri) -> Self {
-        Self { method: Method::GET, origin, path: uri.to_string().into(), subject: Subject::Own }
+        Self {
+            method: Method::GET,
+            origin,
+            path: uri.to_string().into(),
+            subject: Subject::Own,
+        }
     }
 
     /// To have no robots.txt is an answer, and no loss. Nor is one that a client did not wait for.
@@ -65,7 +79,9 @@ impl Target {
         match ending.outcome {
             RequestOutcome::Ok => false,
             RequestOutcome::NotFound | RequestOutcome::Forbidden => self.subject == Subject::Page,
-            RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => self.subject != Subject::RobotsTxt,
+            RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => {
+                self.subject != Subject::RobotsTxt
+            }
             _ => true,
         }
     }
@@ -128,7 +144,16 @@ pub enum Change {
 
 /// What the proxy noticed of a request that it only observed.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -145,7 +170,12 @@ pub enum Finding {
 
 impl Trace {
     pub(super) fn new(id: RequestId, target: Target) -> Self {
-        Self { id, target, began: Instant::now(), steps: Mutex::default() }
+        Self {
+            id,
+            target,
+            began: Instant::now(),
+            steps: Mutex::default(),
+        }
     }
 
     pub fn steps(&self) -> MutexGuard<'_, Steps> {
@@ -153,7 +183,11 @@ impl Trace {
     }
 
     pub fn begin_wait(&self, source: WaitSource) {
-        self.steps().open_wait = Some(Box::new(OpenWait { source, began: Instant::now(), was_shown: false }));
+        self.steps().open_wait = Some(Box::new(OpenWait {
+            source,
+            began: Instant::now(),
+            was_shown: false,
+        }));
     }
 
     /// Returns the wait's spans, the most recent first.
@@ -162,9 +196,14 @@ impl Trace {
         let spans = steps.open_spans();
         let before = steps.next_attempt();
         steps.open_wait = None;
-        for span in spans.iter().rev().filter(|span| span.seconds >= SHORTEST_SECONDS) {
+        for span in spans
+            .iter()
+            .rev()
+            .filter(|span| span.seconds >= SHORTEST_SECONDS)
+        {
             let is_same = |(at, known): &&mut (u32, Span)| {
-                (*at, known.cause, &known.budget, known.caused_by) == (before, span.cause, &span.budget, span.caused_by)
+                (*at, known.cause, &known.budget, known.caused_by)
+                    == (before, span.cause, &span.budget, span.caused_by)
             };
             match steps.waits.iter_mut().find(is_same) {
                 Some((_, known)) => known.seconds += span.seconds,
@@ -205,14 +244,18 @@ impl Trace {
 
     pub fn note_error(&self, at: Instant, failure: &Failure) {
         self.change_attempt(true, |attempt| {
-            attempt.seconds.get_or_insert((at - attempt.began).as_secs_f32());
+            attempt
+                .seconds
+                .get_or_insert((at - attempt.began).as_secs_f32());
             attempt.error = Some(Box::new(failure.clone()));
         });
     }
 
     pub fn note_effect(&self, effect: Effect) {
         self.change_attempt(true, |attempt| {
-            attempt.effects.extend(Some(effect).filter(|_| attempt.effects.len() < MAX_EFFECTS))
+            attempt
+                .effects
+                .extend(Some(effect).filter(|_| attempt.effects.len() < MAX_EFFECTS))
         });
     }
 
@@ -237,7 +280,10 @@ impl Trace {
     /// The number of its latest change. A wait that has grown long counts as one now, so that no timer is needed.
     pub(super) fn poll_change(&self) -> u64 {
         let steps = &mut *self.steps();
-        if let Some(wait) = steps.open_wait.as_mut().filter(|wait| !wait.was_shown && wait.began.elapsed() >= LONG_WAIT)
+        if let Some(wait) = steps
+            .open_wait
+            .as_mut()
+            .filter(|wait| !wait.was_shown && wait.began.elapsed() >= LONG_WAIT)
             && steps.ending.is_none()
         {
             wait.was_shown = true;
@@ -254,11 +300,17 @@ impl Steps {
 
     /// The wait that is going on, the most recent cause first.
     pub fn open_spans(&self) -> Vec<Span> {
-        self.open_wait.as_ref().map_or(Vec::new(), |wait| wait.source.spans(wait.began.elapsed().as_secs_f64()))
+        self.open_wait.as_ref().map_or(Vec::new(), |wait| {
+            wait.source.spans(wait.began.elapsed().as_secs_f64())
+        })
     }
 
     pub fn waited_seconds(&self) -> f64 {
-        self.waits.iter().map(|(_, span)| span).chain(&self.open_spans()).fold(0.0, |sum, span| sum + span.seconds)
+        self.waits
+            .iter()
+            .map(|(_, span)| span)
+            .chain(&self.open_spans())
+            .fold(0.0, |sum, span| sum + span.seconds)
     }
 
     pub fn is_troubled(&self) -> bool {
@@ -266,7 +318,9 @@ impl Steps {
     }
 
     pub fn has_effects(&self) -> bool {
-        self.attempts.iter().any(|attempt| !attempt.effects.is_empty())
+        self.attempts
+            .iter()
+            .any(|attempt| !attempt.effects.is_empty())
     }
 
     /// What it holds on the heap.
@@ -274,7 +328,10 @@ impl Steps {
         let of_attempt = |attempt: &AttemptRecord| {
             attempt.headers.bytes()
                 + attempt.exit.as_ref().map_or(0, |exit| exit.len())
-                + attempt.error.as_ref().map_or(0, |error| size_of::<Failure>() + error.message.len())
+                + attempt
+                    .error
+                    .as_ref()
+                    .map_or(0, |error| size_of::<Failure>() + error.message.len())
                 + attempt.effects.capacity() * size_of::<Effect>()
         };
         self.attempts.iter().map(of_attempt).sum::<usize>()

@@ -15,19 +15,35 @@ pub fn create_key(path: &Path) -> Result<(), BoxError> {
     let der = Ed25519KeyPair::generate()?.to_pkcs8v1()?;
     let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     let text = pem::encode_config(&pem::Pem::new("PRIVATE KEY", der.as_ref()), style);
-    let write = |mut file: File| file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
+    let write = |mut file: File| {
+        file.write_all(text.as_bytes())
+            .and_then(|()| file.sync_all())
+    };
     let name = path.display();
-    File::options().write(true).create_new(true).mode(0o600).open(path).and_then(write).map_err(|error| {
-        match error.kind() {
-            ErrorKind::AlreadyExists => format!("{name} already exists, and was left as it is; name a new file").into(),
-            _ => format!("cannot write {name}: {error}; name a file in a folder that can be written").into(),
-        }
-    })
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+        .and_then(write)
+        .map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => {
+                format!("{name} already exists, and was left as it is; name a new file").into()
+            }
+            _ => {
+                format!("cannot write {name}: {error}; name a file in a folder that can be written")
+                    .into()
+            }
+        })
 }
 
 pub fn read_key(path: &Path) -> Result<Ed25519KeyPair, String> {
     const CURE: &str = "`politeproxy identity new FILE` makes a key";
     let der = read_key_der(path, "key_file").map_err(|problem| format!("{problem} ({CURE})"))?;
-    Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der)
-        .map_err(|_| format!("{} holds no Ed25519 private key in PKCS#8, as PEM or DER; {CURE}", path.display()))
+    Ed25519KeyPair::from_pkcs8_maybe_unchecked(&der).map_err(|_| {
+        format!(
+            "{} holds no Ed25519 private key in PKCS#8, as PEM or DER; {CURE}",
+            path.display()
+        )
+    })
 }

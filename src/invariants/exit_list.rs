@@ -10,25 +10,59 @@ use crate::util::files;
 const PASSWORD: &str = "hunter2";
 
 pub fn check(input: &[u8]) {
-    let Ok(text) = files::decode(input) else { return };
+    let Ok(text) = files::decode(input) else {
+        return;
+    };
     let parse = |text: &str| parse_file(Path::new("list"), text, Dialect::default());
     let exits = match parse(&text) {
         Ok(exits) => exits,
-        Err(message) => return assert!(message.starts_with("list: ") && !message.contains(PASSWORD), "{message}"),
+        Err(message) => {
+            return assert!(
+                message.starts_with("list: ") && !message.contains(PASSWORD),
+                "{message}"
+            );
+        }
     };
-    assert!(exits.iter().all(|exit| exit.address.port != 0 && (1..=1000).contains(&exit.weight)), "{exits:?}");
+    assert!(
+        exits
+            .iter()
+            .all(|exit| exit.address.port != 0 && (1..=1000).contains(&exit.weight)),
+        "{exits:?}"
+    );
 
     let urls: Vec<String> = exits.iter().map(url_form).collect();
-    assert_eq!(parse_entries(&urls, Dialect::default()).as_ref(), Ok(&exits), "written as {urls:?}");
+    assert_eq!(
+        parse_entries(&urls, Dialect::default()).as_ref(),
+        Ok(&exits),
+        "written as {urls:?}"
+    );
 
     let annotated = format!("# above\n\n{}", text.replace('\n', "\n\n# between\n"));
-    assert_eq!(parse(&annotated).as_ref(), Ok(&exits), "with comments and blank lines");
+    assert_eq!(
+        parse(&annotated).as_ref(),
+        Ok(&exits),
+        "with comments and blank lines"
+    );
 }
 
 fn url_form(ListedExit { address, weight }: &ListedExit) -> String {
     // Every byte, or `localhost:80` could as well be the address.
-    let escaped = |text: &str| text.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>();
-    let credentials = (address.credentials.as_ref())
-        .map(|pair| format!("{}:{}@", escaped(pair.user.expose()), escaped(pair.password.expose())));
-    format!("{} weight={weight}", address.label().replace("://", &format!("://{}", credentials.unwrap_or_default())))
+    let escaped = |text: &str| {
+        text.bytes()
+            .map(|byte| format!("%{byte:02x}"))
+            .collect::<String>()
+    };
+    let credentials = (address.credentials.as_ref()).map(|pair| {
+        format!(
+            "{}:{}@",
+            escaped(pair.user.expose()),
+            escaped(pair.password.expose())
+        )
+    });
+    format!(
+        "{} weight={weight}",
+        address
+            .label()
+            .replace("://", &format!("://{}", credentials.unwrap_or_default()))
+    )
 }

@@ -14,38 +14,88 @@ type Field = (HeaderName, HeaderValue);
 
 pub fn check(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n');
-    let Some(status) = lines.next().and_then(|line| StatusCode::from_bytes(line).ok()) else { return };
+    let Some(status) = lines
+        .next()
+        .and_then(|line| StatusCode::from_bytes(line).ok())
+    else {
+        return;
+    };
     let fields: Vec<Field> = lines.filter_map(field).collect();
     let now = httpdate::parse_http_date(DATE).expect("it is a date");
     let read = |fields: &[Field], now: SystemTime| {
         let headers = fields.iter().cloned().collect();
         let signal = Signal::read(status, &headers, now);
-        assert_eq!(Signal::read_in_full(status, &headers, now), signal, "the early return must change nothing");
+        assert_eq!(
+            Signal::read_in_full(status, &headers, now),
+            signal,
+            "the early return must change nothing"
+        );
         signal
     };
     let after = |name, value| [&[(name, HeaderValue::from_static(value))], &fields[..]].concat();
     let signal = read(&fields, now);
 
-    assert!(signal.wait.is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT), "{signal:?}");
+    assert!(
+        signal
+            .wait
+            .is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT),
+        "{signal:?}"
+    );
     let reset = signal.quota.and_then(|quota| quota.reset);
-    assert!(reset.is_none_or(|reset| (0.0..=LONGEST_WAIT).contains(&reset)), "{signal:?}");
-    assert!(!signal.is_reset || signal.wait == reset || signal.kind == Kind::Throttled, "{signal:?}");
-    assert!(signal.rate_limits.iter().all(RateLimit::is_sound), "{signal:?}");
+    assert!(
+        reset.is_none_or(|reset| (0.0..=LONGEST_WAIT).contains(&reset)),
+        "{signal:?}"
+    );
+    assert!(
+        !signal.is_reset || signal.wait == reset || signal.kind == Kind::Throttled,
+        "{signal:?}"
+    );
+    assert!(
+        signal.rate_limits.iter().all(RateLimit::is_sound),
+        "{signal:?}"
+    );
     let names_an_error = fields.iter().any(|(name, _)| name == "mediawiki-api-error");
-    assert!(status.as_u16() >= 400 || names_an_error || !Class::of(signal.kind).is_worth_retrying(), "{signal:?}");
-    assert!(status.as_u16() != 429 || matches!(signal.kind, Kind::Throttled | Kind::Blocked), "{signal:?}");
+    assert!(
+        status.as_u16() >= 400 || names_an_error || !Class::of(signal.kind).is_worth_retrying(),
+        "{signal:?}"
+    );
+    assert!(
+        status.as_u16() != 429 || matches!(signal.kind, Kind::Throttled | Kind::Blocked),
+        "{signal:?}"
+    );
 
     let mut by_name = fields.clone();
     by_name.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
-    let gist = |signal: &Signal| (signal.kind, signal.wait, signal.quota.map(|quota| quota.remaining));
-    assert_eq!(gist(&read(&by_name, now)), gist(&signal), "the order of fields must not count");
+    let gist = |signal: &Signal| {
+        (
+            signal.kind,
+            signal.wait,
+            signal.quota.map(|quota| quota.remaining),
+        )
+    };
+    assert_eq!(
+        gist(&read(&by_name, now)),
+        gist(&signal),
+        "the order of fields must not count"
+    );
 
     let dated = after(header::DATE, DATE);
-    assert_eq!(read(&dated, now), read(&dated, UNIX_EPOCH + Duration::from_secs(1)), "the site's clock must rule");
+    assert_eq!(
+        read(&dated, now),
+        read(&dated, UNIX_EPOCH + Duration::from_secs(1)),
+        "the site's clock must rule"
+    );
 
     // The same bytes serve as a body, which may hold anything.
-    let throttle = body::throttle(status, &String::from_utf8_lossy(input.get(4..).unwrap_or_default()));
-    assert!(throttle.and_then(|throttle| throttle.wait).is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT));
+    let throttle = body::throttle(
+        status,
+        &String::from_utf8_lossy(input.get(4..).unwrap_or_default()),
+    );
+    assert!(
+        throttle
+            .and_then(|throttle| throttle.wait)
+            .is_none_or(|wait| wait > 0.0 && wait <= LONGEST_WAIT)
+    );
     body::is_challenge(status, &String::from_utf8_lossy(input));
 
     // A success may be a cache's replay, and the wait on a served page may not be meant for the host.
@@ -61,5 +111,7 @@ pub fn check(input: &[u8]) {
 
 fn field(line: &[u8]) -> Option<Field> {
     let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
-    HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(value[1..].trim_ascii()).ok())
+    HeaderName::from_bytes(name)
+        .ok()
+        .zip(HeaderValue::from_bytes(value[1..].trim_ascii()).ok())
 }

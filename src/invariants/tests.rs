@@ -9,7 +9,13 @@ use super::*;
 use crate::net::origin::Host;
 use crate::settings::values::{duration, rate, size};
 
-const TIME_UNITS: &[(&str, u32)] = &[("s", 1), ("min", 60), ("m", 60), ("h", 3600), ("day", 86_400)];
+const TIME_UNITS: &[(&str, u32)] = &[
+    ("s", 1),
+    ("min", 60),
+    ("m", 60),
+    ("h", 3600),
+    ("day", 86_400),
+];
 const SIZE_UNITS: &[(&str, usize)] = &[
     ("", 1),
     ("B", 1),
@@ -52,7 +58,9 @@ fn exit_lists() -> impl Strategy<Value = Vec<u8>> {
     let credentials = "[a-c%é.]{1,3}[:,](hunter2|80)[!-~]{0,2}";
     like(&[
         "(My proxies\n|host,port,user,pass\n|user:pass:host:port\n){0,1}((",
-        &format!("(http://|socks5h://)?({credentials}[@:])?{address}:[0-9]{{1,4}}( weight=[0-9])?|"),
+        &format!(
+            "(http://|socks5h://)?({credentials}[@:])?{address}:[0-9]{{1,4}}( weight=[0-9])?|"
+        ),
         &format!("{address}[:,][0-9]{{1,5}}[:,@]{credentials}|"),
         "(host|port|hunter2|a\\.b|80|://|weight=|[:@,;|\"#é“”\\[\\] \t]){0,10}",
         ")\r?\n){1,3}",
@@ -100,7 +108,13 @@ fn certificate_files() -> impl Strategy<Value = Vec<u8>> {
     let mut files = Vec::new();
     for sample in SAMPLES {
         files.push(sample.as_bytes().to_vec());
-        files.push(pem::parse_many(sample).unwrap().into_iter().flat_map(pem::Pem::into_contents).collect());
+        files.push(
+            pem::parse_many(sample)
+                .unwrap()
+                .into_iter()
+                .flat_map(pem::Pem::into_contents)
+                .collect(),
+        );
     }
     let changes = proptest::collection::vec(any::<(Index, u8)>(), 0..3);
     (select(files), changes).prop_map(|(mut file, changes)| {

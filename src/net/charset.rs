@@ -12,7 +12,12 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8]) -> Cow<'a, str> {
 }
 
 fn in_header(headers: &HeaderMap) -> Option<&'static Encoding> {
-    let mime: Mime = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
+    let mime: Mime = headers
+        .get(header::CONTENT_TYPE)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()?;
     Encoding::for_label(mime.get_param(CHARSET)?.as_str().as_bytes())
 }
 
@@ -24,10 +29,14 @@ mod tests {
     fn the_charset_is_that_of_the_byte_order_mark_or_the_header() {
         for (content_type, body) in [
             ("text/html", "café".as_bytes()),
-            ("text/html; charset=ISO-8859-1", b"<meta charset=utf-8>caf\xe9"),
+            (
+                "text/html; charset=ISO-8859-1",
+                b"<meta charset=utf-8>caf\xe9",
+            ),
             ("text/plain", b"\xff\xfec\0a\0f\0\xe9\0"),
         ] {
-            let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.parse().unwrap())]);
+            let headers =
+                HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.parse().unwrap())]);
             assert!(decode(&headers, body).ends_with("café"), "{body:?}");
         }
     }

@@ -38,13 +38,21 @@ pub struct Credential(u128);
 
 impl Credential {
     pub fn of_request(uri: &Uri, headers: &HeaderMap) -> Option<Self> {
-        let fields = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let fields = headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_bytes()));
         let parameters = uri.query().into_iter().flat_map(|query| query.split('&'));
-        let parameters =
-            parameters.filter_map(|pair| pair.split_once('=')).map(|(name, value)| (name, value.as_bytes()));
-        let found = fields.chain(parameters).filter(|(name, value)| names_a_credential(name) && !value.is_empty());
+        let parameters = parameters
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name, value.as_bytes()));
+        let found = fields
+            .chain(parameters)
+            .filter(|(name, value)| names_a_credential(name) && !value.is_empty());
         // A sum does not depend on the order in which the client wrote them.
-        found.map(|(_, value)| fingerprint(value)).reduce(u128::wrapping_add).map(Self)
+        found
+            .map(|(_, value)| fingerprint(value))
+            .reduce(u128::wrapping_add)
+            .map(Self)
     }
 
     pub fn is(self, text: &str) -> bool {
@@ -54,7 +62,11 @@ impl Credential {
 
 /// A token is the same one after `Bearer`, after `token` or alone.
 fn fingerprint(value: &[u8]) -> u128 {
-    let is_scheme = |word: &[u8]| [&b"bearer"[..], b"token"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
+    let is_scheme = |word: &[u8]| {
+        [&b"bearer"[..], b"token"]
+            .iter()
+            .any(|scheme| word.eq_ignore_ascii_case(scheme))
+    };
     let token = match value.iter().position(|&byte| byte == b' ') {
         Some(end) if is_scheme(&value[..end]) => value[end..].trim_ascii(),
         _ => value,
@@ -70,10 +82,19 @@ pub fn names_a_credential(name: &str) -> bool {
         return false;
     }
     let name = name.strip_prefix("x-").unwrap_or(name);
-    let backwards = || name.bytes().rev().filter(u8::is_ascii_alphabetic).map(|byte| byte.to_ascii_lowercase());
+    let backwards = || {
+        name.bytes()
+            .rev()
+            .filter(u8::is_ascii_alphabetic)
+            .map(|byte| byte.to_ascii_lowercase())
+    };
     name != "proxy-authorization"
-        && (ENDINGS.iter().any(|ending| backwards().take(ending.len()).eq(ending.bytes().rev()))
-            || NAMES.iter().any(|whole| backwards().eq(whole.bytes().rev())))
+        && (ENDINGS
+            .iter()
+            .any(|ending| backwards().take(ending.len()).eq(ending.bytes().rev()))
+            || NAMES
+                .iter()
+                .any(|whole| backwards().eq(whole.bytes().rev())))
 }
 
 #[cfg(test)]
@@ -81,7 +102,10 @@ mod tests {
     use super::*;
 
     fn of(target: &str, fields: &[(&'static str, &'static str)]) -> Option<Credential> {
-        let headers = fields.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers = fields
+            .iter()
+            .map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         Credential::of_request(&target.parse().unwrap(), &headers)
     }
 
@@ -89,10 +113,23 @@ mod tests {
     fn one_key_is_one_credential_however_it_is_sent() {
         let key = of("/", &[("authorization", "Bearer abc")]);
         assert!(key.is_some() && key != of("/", &[("authorization", "Bearer abd")]));
-        for name in ["X-API-Key", "apikey", "Ocp-Apim-Subscription-Key", "PRIVATE-TOKEN", "X-Shopify-Access-Token"] {
+        for name in [
+            "X-API-Key",
+            "apikey",
+            "Ocp-Apim-Subscription-Key",
+            "PRIVATE-TOKEN",
+            "X-Shopify-Access-Token",
+        ] {
             assert!(of("/", &[(name, "abc")]) == key, "{name}");
         }
-        for name in ["api_key", "apiKey", "key", "access_token", "appid", "client_id"] {
+        for name in [
+            "api_key",
+            "apiKey",
+            "key",
+            "access_token",
+            "appid",
+            "client_id",
+        ] {
             assert!(of(&format!("/a?page=2&{name}=abc"), &[]) == key, "{name}");
         }
         assert!(of("/?key=a&client_id=b", &[]) == of("/?client_id=b&key=a", &[]));
@@ -100,9 +137,21 @@ mod tests {
 
     #[test]
     fn what_changes_from_request_to_request_is_no_credential() {
-        for name in ["Idempotency-Key", "Sec-WebSocket-Key", "X-CSRF-Token", "X-Request-ID", "Proxy-Authorization"] {
+        for name in [
+            "Idempotency-Key",
+            "Sec-WebSocket-Key",
+            "X-CSRF-Token",
+            "X-Request-ID",
+            "Proxy-Authorization",
+        ] {
             assert!(of("/", &[(name, "abc")]).is_none(), "{name}");
         }
-        assert!(of("/?pageToken=a&next_token=b&sort_key=c&monkey=d&api_key=", &[]).is_none());
+        assert!(
+            of(
+                "/?pageToken=a&next_token=b&sort_key=c&monkey=d&api_key=",
+                &[]
+            )
+            .is_none()
+        );
     }
 }

@@ -26,8 +26,13 @@ pub struct Received {
 
 impl Received {
     pub fn new(stream: RecvStream, headers: &HeaderMap) -> Self {
-        let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        Self { stream, bytes_left: length }
+        let length = headers
+            .get(header::CONTENT_LENGTH)
+            .and_then(|length| length.to_str().ok()?.parse().ok());
+        Self {
+            stream,
+            bytes_left: length,
+        }
     }
 }
 
@@ -35,12 +40,21 @@ impl hyper::body::Body for Received {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Some(data) = ready!(self.stream.poll_data(cx)?) else {
-            return Poll::Ready(ready!(self.stream.poll_trailers(cx)?).map(Frame::trailers).map(Ok));
+            return Poll::Ready(
+                ready!(self.stream.poll_trailers(cx)?)
+                    .map(Frame::trailers)
+                    .map(Ok),
+            );
         };
         _ = self.stream.flow_control().release_capacity(data.len());
-        self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(data.len() as u64));
+        self.bytes_left = self
+            .bytes_left
+            .map(|left| left.saturating_sub(data.len() as u64));
         Poll::Ready(Some(Ok(Frame::data(data))))
     }
 
@@ -49,7 +63,8 @@ impl hyper::body::Body for Received {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.bytes_left.map_or_else(SizeHint::default, SizeHint::with_exact)
+        self.bytes_left
+            .map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }
 
@@ -70,7 +85,12 @@ async fn copy(mut body: Body, stream: &mut SendStream<Bytes>, max_stall: Duratio
         let mut data = match frame.transpose().ok()?.map(Frame::into_data) {
             Some(Ok(data)) => data,
             Some(Err(last)) => {
-                return stream.send_trailers(without(&last.into_trailers().ok()?, is_about_the_connection)).ok();
+                return stream
+                    .send_trailers(without(
+                        &last.into_trailers().ok()?,
+                        is_about_the_connection,
+                    ))
+                    .ok();
             }
             None => return stream.send_data(Bytes::new(), true).ok(),
         };
@@ -78,7 +98,10 @@ async fn copy(mut body: Body, stream: &mut SendStream<Bytes>, max_stall: Duratio
             // Room is claimed only for bytes in hand, so that a quiet stream holds none of the connection's window.
             stream.reserve_capacity(data.len().min(SEND_BUFFER_BYTES));
             while stream.capacity() == 0 {
-                timeout(max_stall, poll_fn(|cx| stream.poll_capacity(cx))).await.ok()??.ok()?;
+                timeout(max_stall, poll_fn(|cx| stream.poll_capacity(cx)))
+                    .await
+                    .ok()??
+                    .ok()?;
             }
             let piece = data.split_to(stream.capacity().min(data.len()));
             let is_last = data.is_empty() && body.is_end_stream();
@@ -92,12 +115,20 @@ async fn copy(mut body: Body, stream: &mut SendStream<Bytes>, max_stall: Duratio
 
 /// The fields that HTTP/2 forbids (RFC 9113, section 8.2.2).
 pub fn is_about_the_connection(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade")
+    matches!(
+        name.as_str(),
+        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
+    )
 }
 
 /// Keeps the order, which `HeaderMap::remove` would not.
 pub fn without(headers: &HeaderMap, goes: impl Fn(&HeaderName) -> bool) -> HeaderMap {
     let mut kept = HeaderMap::with_capacity(headers.keys_len());
-    kept.extend(headers.iter().filter(|(name, _)| !goes(name)).map(|(name, value)| (name.clone(), value.clone())));
+    kept.extend(
+        headers
+            .iter()
+            .filter(|(name, _)| !goes(name))
+            .map(|(name, value)| (name.clone(), value.clone())),
+    );
     kept
 }

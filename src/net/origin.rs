@@ -17,17 +17,30 @@ pub struct Origin {
 impl Origin {
     /// Reads `host[:port]`, with any user information before it dropped.
     pub fn parse(scheme: Scheme, authority: &str) -> Result<Self, TargetError> {
-        let authority = authority.rsplit_once('@').map_or(authority, |(_, rest)| rest);
+        let authority = authority
+            .rsplit_once('@')
+            .map_or(authority, |(_, rest)| rest);
         let (host, port) = split_port(authority)?;
-        Ok(Self { scheme, host: Host::parse(host)?, port: port.unwrap_or(scheme.default_port()) })
+        Ok(Self {
+            scheme,
+            host: Host::parse(host)?,
+            port: port.unwrap_or(scheme.default_port()),
+        })
     }
 
     pub fn of_url(url: &Url) -> Result<Self, TargetError> {
-        Self::parse(Scheme::parse(url.scheme())?, &url[Position::BeforeHost..Position::AfterPort])
+        Self::parse(
+            Scheme::parse(url.scheme())?,
+            &url[Position::BeforeHost..Position::AfterPort],
+        )
     }
 
     pub fn https(host: Host) -> Self {
-        Self { scheme: Scheme::Https, host, port: Scheme::Https.default_port() }
+        Self {
+            scheme: Scheme::Https,
+            host,
+            port: Scheme::Https.default_port(),
+        }
     }
 
     /// As a `Host` field gives it, with no default port.
@@ -41,9 +54,26 @@ impl Origin {
     }
 
     fn host_field_between(&self, before: [&str; 2], after: &str) -> String {
-        let (open, close) = if self.host.as_str().contains(':') { ("[", "]") } else { ("", "") };
-        let port = if self.port == self.scheme.default_port() { String::new() } else { format!(":{}", self.port) };
-        [before[0], before[1], open, self.host.as_str(), close, &port, after].concat()
+        let (open, close) = if self.host.as_str().contains(':') {
+            ("[", "]")
+        } else {
+            ("", "")
+        };
+        let port = if self.port == self.scheme.default_port() {
+            String::new()
+        } else {
+            format!(":{}", self.port)
+        };
+        [
+            before[0],
+            before[1],
+            open,
+            self.host.as_str(),
+            close,
+            &port,
+            after,
+        ]
+        .concat()
     }
 
     /// `host:port`, as CONNECT wants it.
@@ -113,10 +143,17 @@ impl Host {
             url::Host::Domain(name) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
                 let is_label = |label: &str| {
-                    !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+                    !label.is_empty()
+                        && label
+                            .bytes()
+                            .all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
                 };
                 let valid = name.len() <= MAX_NAME_LEN && name.split('.').all(is_label);
-                if valid { Ok(Self(name.into())) } else { Err(TargetError::Host) }
+                if valid {
+                    Ok(Self(name.into()))
+                } else {
+                    Err(TargetError::Host)
+                }
             }
         }
     }
@@ -131,7 +168,9 @@ impl Host {
 
     /// Whether this is a subdomain of `parent`, at any depth.
     pub fn is_below(&self, parent: &str) -> bool {
-        self.0.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
+        self.0
+            .strip_suffix(parent)
+            .is_some_and(|rest| rest.ends_with('.'))
     }
 
     /// Whether this is `domain` itself or a subdomain of it.
@@ -159,7 +198,10 @@ pub fn split_port(authority: &str) -> Result<(&str, Option<u16>), TargetError> {
             if port.is_empty() {
                 return Ok((host, None));
             }
-            let number = port.parse().ok().filter(|&number| number != 0 && !port.starts_with('+'));
+            let number = port
+                .parse()
+                .ok()
+                .filter(|&number| number != 0 && !port.starts_with('+'));
             Ok((host, Some(number.ok_or(TargetError::Port)?)))
         }
         _ => Ok((authority, None)),

@@ -69,7 +69,11 @@ pub fn blindness() -> Option<&'static io::Error> {
 /// Connects so that this machine does not take the connection for the proxy's own user's, as another daemon's admin
 /// port would. The mark is set first, since the other end looks as soon as it accepts.
 pub async fn connect_on_behalf(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     let ip = address.ip().to_canonical();
     if ip.is_loopback() || ip.is_unspecified() {
         match address {
@@ -93,10 +97,16 @@ fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
     let far = stream.peer_addr()?;
     let is_local = far.ip().to_canonical().is_loopback() || far.ip() == near.ip();
     let Ok(table) = &*TABLE else {
-        return Ok(FarEnd::Held(if is_local { User::Own } else { User::Remote }));
+        return Ok(FarEnd::Held(if is_local {
+            User::Own
+        } else {
+            User::Remote
+        }));
     };
     Ok(match table.lock().find(far, near)? {
-        Entry::Open { service, .. } if service & !CONGESTION_BITS == ON_BEHALF => FarEnd::Held(User::Unknown),
+        Entry::Open { service, .. } if service & !CONGESTION_BITS == ON_BEHALF => {
+            FarEnd::Held(User::Unknown)
+        }
         Entry::Open { uid, .. } => FarEnd::Held(user_of(uid)),
         _ if !is_local => FarEnd::Held(User::Remote),
         Entry::Listening { uid } => FarEnd::Listening(user_of(uid)),
@@ -106,7 +116,11 @@ fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
 }
 
 fn user_of(uid: u32) -> User {
-    if uid == ROOT || uid == rustix::process::geteuid().as_raw() { User::Own } else { User::Other(uid) }
+    if uid == ROOT || uid == rustix::process::geteuid().as_raw() {
+        User::Own
+    } else {
+        User::Other(uid)
+    }
 }
 
 /// A kernel without the module for TCP answers that every socket is missing, so one that exists is looked up.
@@ -128,7 +142,9 @@ mod tests {
 
     async fn connection(ip: &str) -> (TcpStream, TcpStream, SocketAddr) {
         let listener = TcpListener::bind((ip, 0)).await.unwrap();
-        let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap())
+            .await
+            .unwrap();
         let (server, address) = listener.accept().await.unwrap();
         (client, server, address)
     }
@@ -146,7 +162,9 @@ mod tests {
     async fn a_server_is_found_though_it_is_tied_to_a_device() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         SockRef::from(&listener).bind_device(Some(b"lo")).unwrap();
-        let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap())
+            .await
+            .unwrap();
         let _server = listener.accept().await.unwrap();
         assert_eq!(server_user(&client).await.unwrap(), User::Own);
     }
@@ -165,7 +183,9 @@ mod tests {
     #[tokio::test]
     async fn a_connection_that_a_proxy_makes_is_not_its_users() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let _client = connect_on_behalf(listener.local_addr().unwrap()).await.unwrap();
+        let _client = connect_on_behalf(listener.local_addr().unwrap())
+            .await
+            .unwrap();
         let (server, address) = listener.accept().await.unwrap();
         assert_eq!(Peer::of_client(&server, address).user, User::Unknown);
     }

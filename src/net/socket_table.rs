@@ -50,7 +50,9 @@ impl SocketTable {
         use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
         use netlink_packet_sock_diag::inet::nlas::Nla;
         use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
-        use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN};
+        use netlink_packet_sock_diag::{
+            AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN,
+        };
 
         const ANY_COOKIE: [u8; 8] = [0xff; 8];
         /// Any user may tie a socket to this device, and it is then found only by naming that.
@@ -59,7 +61,11 @@ impl SocketTable {
 
         let source_address = near.ip().to_canonical();
         let request = InetRequest {
-            family: if source_address.is_ipv4() { AF_INET } else { AF_INET6 },
+            family: if source_address.is_ipv4() {
+                AF_INET
+            } else {
+                AF_INET6
+            },
             protocol: IPPROTO_TCP,
             extensions: ExtensionFlags::TOS | ExtensionFlags::TCLASS,
             states: StateFlags::all(),
@@ -81,7 +87,10 @@ impl SocketTable {
 
         let mut answer = Vec::with_capacity(MAX_ANSWER_BYTES);
         self.0.recv(&mut answer, 0)?;
-        let found = match NetlinkMessage::deserialize(&answer).map_err(io::Error::other)?.payload {
+        let found = match NetlinkMessage::deserialize(&answer)
+            .map_err(io::Error::other)?
+            .payload
+        {
             NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) => found,
             NetlinkPayload::Error(error) if error.to_io().kind() == io::ErrorKind::NotFound => {
                 return Ok(Entry::Missing);
@@ -92,7 +101,9 @@ impl SocketTable {
             return Ok(Entry::Unheld);
         }
         if found.header.state == TCP_LISTEN {
-            return Ok(Entry::Listening { uid: found.header.uid });
+            return Ok(Entry::Listening {
+                uid: found.header.uid,
+            });
         }
         let mut service = 0;
         for attribute in &found.nlas {
@@ -100,6 +111,9 @@ impl SocketTable {
                 service |= bits;
             }
         }
-        Ok(Entry::Open { uid: found.header.uid, service })
+        Ok(Entry::Open {
+            uid: found.header.uid,
+            service,
+        })
     }
 }

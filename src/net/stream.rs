@@ -21,13 +21,19 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub fn full(contents: impl Into<Bytes>) -> Body {
-    Full::new(contents.into()).map_err(BoxError::from).boxed_unsync()
+    Full::new(contents.into())
+        .map_err(BoxError::from)
+        .boxed_unsync()
 }
 
 /// The methods of `AsyncWrite`, for a wrapper that changes only how `$field` is read.
 macro_rules! forward_writes {
     ($field:tt) => {
-        fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        fn poll_write(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            buf: &[u8],
+        ) -> Poll<io::Result<usize>> {
             Pin::new(&mut self.$field).poll_write(cx, buf)
         }
 
@@ -72,7 +78,11 @@ impl Stall {
             self.timer = None;
             return poll.map(Some);
         }
-        self.timer.get_or_insert_with(|| Box::pin(sleep(self.limit))).as_mut().poll(cx).map(|()| None)
+        self.timer
+            .get_or_insert_with(|| Box::pin(sleep(self.limit)))
+            .as_mut()
+            .poll(cx)
+            .map(|()| None)
     }
 }
 
@@ -82,7 +92,9 @@ pub struct Deadline(Option<Pin<Box<Sleep>>>);
 
 impl Deadline {
     pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let timer = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        let timer = self
+            .0
+            .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         while timer.deadline() > deadline || timer.as_mut().poll(cx).is_ready() {
             if timer.deadline() == deadline {
                 return Poll::Ready(());

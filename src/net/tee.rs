@@ -32,7 +32,10 @@ pub fn tee<F: Future<Output = ()> + Send>(
                 () = reader.closed() => break (None, false),
                 next = body.frame() => next,
             };
-            let Some(data) = next.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) else {
+            let Some(data) = next
+                .as_ref()
+                .and_then(|frame| frame.as_ref().ok()?.data_ref())
+            else {
                 let is_whole = !matches!(next, Some(Err(_)));
                 break (next, is_whole);
             };
@@ -73,9 +76,12 @@ impl hyper::body::Body for Copied {
             return Poll::Ready(None);
         }
         let next = ready!(self.frames.poll_recv(cx));
-        let next = next.unwrap_or_else(|| Some(Err("the proxy stopped in the middle of a response".into())));
+        let next = next
+            .unwrap_or_else(|| Some(Err("the proxy stopped in the middle of a response".into())));
         self.left = match &next {
-            Some(Ok(frame)) => self.left.map(|left| left.saturating_sub(frame.data_ref().map_or(0, Bytes::len) as u64)),
+            Some(Ok(frame)) => self
+                .left
+                .map(|left| left.saturating_sub(frame.data_ref().map_or(0, Bytes::len) as u64)),
             Some(Err(_)) => self.left,
             None => Some(0),
         };
@@ -114,11 +120,14 @@ mod tests {
                 SizeHint::with_exact(self.1)
             }
         }
-        let frames = futures_util::stream::iter([Ok(Frame::data("ok".into()))]).chain(futures_util::stream::pending());
+        let frames = futures_util::stream::iter([Ok(Frame::data("ok".into()))])
+            .chain(futures_util::stream::pending());
         let body = LateEnd(BodyExt::boxed_unsync(StreamBody::new(frames)), 2).boxed_unsync();
         let (done, mut outcome) = tokio::sync::oneshot::channel();
         let spool = SpoolSpace::new("unused".as_ref(), 9, 9).spool(Vec::new());
-        let mut copied = tee(body, spool, async |spool, is_whole| _ = done.send((spool.len(), is_whole)));
+        let mut copied = tee(body, spool, async |spool, is_whole| {
+            _ = done.send((spool.len(), is_whole))
+        });
         assert!(copied.frame().await.is_some() && copied.is_end_stream());
         assert_eq!(outcome.try_recv(), Ok((2, true)));
     }

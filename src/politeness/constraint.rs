@@ -46,20 +46,30 @@ impl Constraint {
         match self {
             Self::None => "Nothing holds this host back; the clients set the pace.",
             Self::Paused(PauseCause::RetryAfter) => "The site asked for a pause.",
-            Self::Paused(PauseCause::Quota) => "The site's published quota is spent until its reset.",
-            Self::Paused(PauseCause::Backoff) => "The site refused or kept failing, and gave no wait.",
+            Self::Paused(PauseCause::Quota) => {
+                "The site's published quota is spent until its reset."
+            }
+            Self::Paused(PauseCause::Backoff) => {
+                "The site refused or kept failing, and gave no wait."
+            }
             Self::Quota => "The site's published quota is being spread until its reset.",
-            Self::Paused(PauseCause::Operator) => "An operator paused this host; `politeproxy resume` lifts that.",
+            Self::Paused(PauseCause::Operator) => {
+                "An operator paused this host; `politeproxy resume` lifts that."
+            }
             Self::Blocked => {
                 "The site has blocked the crawl. One request will probe after the cool-down, or after `politeproxy resume`."
             }
             Self::CrawlDelay => "robots.txt asks for this gap between pages.",
             Self::LearnedRate => "Requests go at the rate learned so far.",
             Self::Window => "As many requests are in flight as the site has been seen to take.",
-            Self::FleetShare => "Held to a fixed share of the budget, since this or another instance is cut off.",
+            Self::FleetShare => {
+                "Held to a fixed share of the budget, since this or another instance is cut off."
+            }
             Self::Latency => "The site gets slower with more requests in flight.",
             Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
-            Self::MaxConcurrency => "Held at the configured ceiling `max_concurrency`; raise it to go faster.",
+            Self::MaxConcurrency => {
+                "Held at the configured ceiling `max_concurrency`; raise it to go faster."
+            }
             Self::Fixed => "Held at `start_rate` and `start_concurrency`, since `adaptive` is off.",
         }
     }

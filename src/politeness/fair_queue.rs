@@ -15,12 +15,19 @@ pub struct QueuePosition {
 impl QueuePosition {
     /// `arrival` must be unique, and grow with time.
     pub fn new(client: u64, priority: i32, arrival: u64) -> Self {
-        Self { client, priority: Reverse(priority), arrival }
+        Self {
+            client,
+            priority: Reverse(priority),
+            arrival,
+        }
     }
 
     /// A position ahead of the same client's other requests.
     pub fn as_urgent(self) -> Self {
-        Self { priority: Reverse(i32::MAX), ..self }
+        Self {
+            priority: Reverse(i32::MAX),
+            ..self
+        }
     }
 
     pub fn client(self) -> u64 {
@@ -34,7 +41,10 @@ impl QueuePosition {
 
     /// The position that the same request would get if it were sent again now.
     pub fn as_newest(self) -> Self {
-        Self { arrival: u64::MAX, ..self }
+        Self {
+            arrival: u64::MAX,
+            ..self
+        }
     }
 }
 
@@ -45,7 +55,10 @@ pub struct FairQueue<T> {
 
 impl<T> Default for FairQueue<T> {
     fn default() -> Self {
-        Self { waiting: BTreeMap::new(), last_client: 0 }
+        Self {
+            waiting: BTreeMap::new(),
+            last_client: 0,
+        }
     }
 }
 
@@ -66,12 +79,24 @@ impl<T> FairQueue<T> {
 
     fn entry_after(&self, last_client: u64) -> Option<(&QueuePosition, &T)> {
         let after = Bound::Excluded(QueuePosition::new(last_client, i32::MIN, u64::MAX));
-        self.waiting.range((after, Bound::Unbounded)).next().or_else(|| self.waiting.first_key_value())
+        self.waiting
+            .range((after, Bound::Unbounded))
+            .next()
+            .or_else(|| self.waiting.first_key_value())
     }
 
-    pub fn take_where(&mut self, leaves: impl Fn(&T) -> bool) -> impl Iterator<Item = (QueuePosition, T)> {
-        let positions: Vec<_> = self.iter().filter(|(_, item)| leaves(item)).map(|(position, _)| *position).collect();
-        positions.into_iter().filter_map(|position| Some((position, self.remove(position)?)))
+    pub fn take_where(
+        &mut self,
+        leaves: impl Fn(&T) -> bool,
+    ) -> impl Iterator<Item = (QueuePosition, T)> {
+        let positions: Vec<_> = self
+            .iter()
+            .filter(|(_, item)| leaves(item))
+            .map(|(position, _)| *position)
+            .collect();
+        positions
+            .into_iter()
+            .filter_map(|position| Some((position, self.remove(position)?)))
     }
 
     pub fn pop(&mut self) -> Option<T> {
@@ -95,7 +120,10 @@ impl<T> FairQueue<T> {
 
     /// How many would go before `position` if nothing else arrived.
     pub fn ahead_of(&self, position: QueuePosition) -> usize {
-        let own = self.waiting.range(QueuePosition::new(position.client, i32::MAX, 0)..position).count();
+        let own = self
+            .waiting
+            .range(QueuePosition::new(position.client, i32::MAX, 0)..position)
+            .count();
         // Each other client gets at most as many turns meanwhile.
         let mut ahead = own;
         let mut next = self.waiting.keys().next();
@@ -104,7 +132,11 @@ impl<T> FairQueue<T> {
             if first.client != position.client {
                 ahead += self.waiting.range(first..=last).take(own + 1).count();
             }
-            next = self.waiting.range((Bound::Excluded(last), Bound::Unbounded)).next().map(|(position, _)| position);
+            next = self
+                .waiting
+                .range((Bound::Excluded(last), Bound::Unbounded))
+                .next()
+                .map(|(position, _)| position);
         }
         ahead
     }
@@ -136,13 +168,24 @@ mod tests {
 
     #[test]
     fn clients_take_turns() {
-        let queue = queue_of(&[(1, 0, "a1"), (1, 0, "a2"), (1, 0, "a3"), (2, 0, "b1"), (2, 0, "b2")]);
+        let queue = queue_of(&[
+            (1, 0, "a1"),
+            (1, 0, "a2"),
+            (1, 0, "a3"),
+            (2, 0, "b1"),
+            (2, 0, "b2"),
+        ]);
         assert_eq!(drain(queue), ["a1", "b1", "a2", "b2", "a3"]);
     }
 
     #[test]
     fn priority_orders_only_a_clients_own_requests() {
-        let queue = queue_of(&[(1, -1, "last"), (1, 9, "urgent"), (1, 9, "urgent too"), (2, 0, "other")]);
+        let queue = queue_of(&[
+            (1, -1, "last"),
+            (1, 9, "urgent"),
+            (1, 9, "urgent too"),
+            (2, 0, "other"),
+        ]);
         assert_eq!(drain(queue), ["urgent", "other", "urgent too", "last"]);
     }
 

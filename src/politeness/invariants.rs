@@ -9,7 +9,8 @@ use rand::rngs::SmallRng;
 
 use super::lane::TIMER_SLACK;
 use super::{
-    Clearance, HostRequest, HostState, Limits, Outcome, PermitState, QueuePosition, RobotsRole, Seconds, Step,
+    Clearance, HostRequest, HostState, Limits, Outcome, PermitState, QueuePosition, RobotsRole,
+    Seconds, Step,
 };
 use crate::signal::{Kind, Quota, Scope, Signal};
 use crate::util::secret::HashSecret;
@@ -50,7 +51,12 @@ impl Audit {
                 self.arrivals += 1;
                 let position = QueuePosition::new(client, priority, self.arrivals);
                 self.queued.push((self.arrivals, position));
-                self.host.enqueue(position, self.arrivals, HostRequest::plain(self.limits), self.now);
+                self.host.enqueue(
+                    position,
+                    self.arrivals,
+                    HostRequest::plain(self.limits),
+                    self.now,
+                );
             }
             Action::Wait(seconds) => self.now += seconds,
             Action::HangUp(index) => {
@@ -70,7 +76,9 @@ impl Audit {
                 }
             }
             Action::Answer(index, signal) => {
-                let Some(mut permit) = pick(&mut self.written, index) else { return };
+                let Some(mut permit) = pick(&mut self.written, index) else {
+                    return;
+                };
                 self.host.on_outcome(
                     &mut permit,
                     &Outcome::Response(signal.clone()),
@@ -79,8 +87,13 @@ impl Audit {
                     &mut self.random,
                 );
                 self.host.release(permit);
-                let asked = signal.wait.filter(|_| signal.kind != Kind::Deferred).unwrap_or(0.0);
-                self.silence_until = self.silence_until.max(self.now + asked.min(self.limits.max_pause));
+                let asked = signal
+                    .wait
+                    .filter(|_| signal.kind != Kind::Deferred)
+                    .unwrap_or(0.0);
+                self.silence_until = self
+                    .silence_until
+                    .max(self.now + asked.min(self.limits.max_pause));
             }
         }
         self.dispatch();
@@ -100,9 +113,20 @@ impl Audit {
     /// Gives the moment at which the host wants waking.
     fn dispatch(&mut self) -> Option<Seconds> {
         loop {
-            assert!(self.host.lanes.main.rate() > 0.0 && self.host.lanes.main.rate() <= self.limits.max_rate);
-            assert!(self.host.forecast(&HostRequest::plain(self.limits), None, self.now).wait >= 0.0);
-            assert_eq!(self.host.lanes.main.in_flight() as usize, self.admitted.len() + self.written.len());
+            assert!(
+                self.host.lanes.main.rate() > 0.0
+                    && self.host.lanes.main.rate() <= self.limits.max_rate
+            );
+            assert!(
+                self.host
+                    .forecast(&HostRequest::plain(self.limits), None, self.now)
+                    .wait
+                    >= 0.0
+            );
+            assert_eq!(
+                self.host.lanes.main.in_flight() as usize,
+                self.admitted.len() + self.written.len()
+            );
             assert!(self.host.lanes.main.in_flight() <= self.limits.max_concurrency);
             match self.host.poll(self.now, &mut self.random) {
                 Step::Admit(id, permit) => {
@@ -132,30 +156,53 @@ impl Audit {
             self.now = self.dispatch().unwrap_or(self.now);
         }
         assert_eq!(
-            (self.resolved.len() as u64, self.host.queues.iter().count(), self.host.lanes.main.in_flight()),
+            (
+                self.resolved.len() as u64,
+                self.host.queues.iter().count(),
+                self.host.lanes.main.in_flight()
+            ),
             (self.arrivals, 0, 0)
         );
         for (first, began) in self.admission_times.iter().enumerate() {
             for (gaps, ended) in self.admission_times[first..].iter().enumerate() {
-                assert!(gaps as f64 <= (ended - began + TIMER_SLACK) * self.limits.max_rate + 1e-3, "over `max_rate`");
+                assert!(
+                    gaps as f64 <= (ended - began + TIMER_SLACK) * self.limits.max_rate + 1e-3,
+                    "over `max_rate`"
+                );
             }
         }
     }
 }
 
 fn pick<T>(items: &mut Vec<T>, index: usize) -> Option<T> {
-    index.checked_rem(items.len()).map(|index| items.remove(index))
+    index
+        .checked_rem(items.len())
+        .map(|index| items.remove(index))
 }
 
 fn signals() -> impl Strategy<Value = Signal> {
-    let refusals = [Kind::Throttled, Kind::Unavailable, Kind::Failed, Kind::Deferred, Kind::Forbidden];
+    let refusals = [
+        Kind::Throttled,
+        Kind::Unavailable,
+        Kind::Failed,
+        Kind::Deferred,
+        Kind::Forbidden,
+    ];
     let kind = prop_oneof![3 => Just(Kind::Served), 1 => prop::sample::select(refusals.to_vec())];
     let seconds = || prop_oneof![20 => 0.001..3.0, 1 => Just(2_147_483_648.0)];
     let remaining = prop_oneof![0..5u64, 0..5000u64, Just(u64::MAX)];
     let reset = prop::option::of(prop_oneof![seconds(), Just(0.0)]);
     let quota = (remaining, reset).prop_map(|(remaining, reset)| Quota { remaining, reset });
-    (kind, prop::option::weighted(0.1, seconds()), prop::option::weighted(0.2, quota))
-        .prop_map(|(kind, wait, quota)| Signal { wait, quota, ..Signal::bare(kind) })
+    (
+        kind,
+        prop::option::weighted(0.1, seconds()),
+        prop::option::weighted(0.2, quota),
+    )
+        .prop_map(|(kind, wait, quota)| Signal {
+            wait,
+            quota,
+            ..Signal::bare(kind)
+        })
 }
 
 fn actions() -> impl Strategy<Value = Action> {

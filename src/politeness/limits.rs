@@ -41,24 +41,39 @@ pub struct Limits {
 impl Limits {
     /// Validates limits that another instance has sent.
     pub fn are_sound(&self) -> bool {
-        self.start_rate > 0.0 && self.max_rate > 0.0 && self.start_concurrency > 0 && self.max_concurrency > 0
+        self.start_rate > 0.0
+            && self.max_rate > 0.0
+            && self.start_concurrency > 0
+            && self.max_concurrency > 0
     }
 
     /// For a lane of a host with these limits. It holds nothing back until it has learned a limit of its own.
     pub fn for_a_lane(self) -> Self {
         let roomy = self.roomy();
-        Self { start_rate: roomy.max_rate, ..roomy }
+        Self {
+            start_rate: roomy.max_rate,
+            ..roomy
+        }
     }
 
     /// For a group that a host with these limits is in. Its rate starts slowly, and only its hosts have ceilings.
     pub fn for_a_group(self) -> Self {
-        Self { adaptive: true, ..self.roomy() }
+        Self {
+            adaptive: true,
+            ..self.roomy()
+        }
     }
 
     fn roomy(self) -> Self {
         let window = self.max_concurrency.saturating_mul(ROOM);
         let max_rate = self.max_rate * f64::from(ROOM);
-        Self { max_rate, start_concurrency: window, max_concurrency: window, cooldown: None, ..self }
+        Self {
+            max_rate,
+            start_concurrency: window,
+            max_concurrency: window,
+            cooldown: None,
+            ..self
+        }
     }
 
     /// The stricter of each pair of limits, since requests under different rules can share one budget.

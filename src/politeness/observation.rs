@@ -38,7 +38,10 @@ impl Observation {
 
     pub fn note_page(&mut self, signal: &Signal, now: Seconds) {
         self.quota = signal.quota.or(self.quota);
-        let slowest = signal.rate_limits.iter().max_by(|a, b| a.gap().total_cmp(&b.gap()));
+        let slowest = signal
+            .rate_limits
+            .iter()
+            .max_by(|a, b| a.gap().total_cmp(&b.gap()));
         self.published = slowest.copied().or(self.published);
         match Class::of(signal.kind) {
             Class::Page => self.note_served(now),
@@ -60,7 +63,10 @@ impl Observation {
     fn note_onset(&mut self, now: Seconds) {
         let mark = (now, self.served);
         // After a long time with no refusal the client has probably rested, and the measurement begins again.
-        let first = self.onsets.filter(|[_, latest]| now - latest.0 <= MEMORY).map_or(mark, |[first, _]| first);
+        let first = self
+            .onsets
+            .filter(|[_, latest]| now - latest.0 <= MEMORY)
+            .map_or(mark, |[first, _]| first);
         self.onsets = Some([first, mark]);
         self.is_refusing = true;
         self.limit = rate_between(first, mark).or(self.limit);
@@ -81,7 +87,14 @@ mod tests {
     fn observe(mut serves: impl FnMut(Seconds) -> bool) -> Observation {
         let mut observation = Observation::default();
         for now in (0..3000).map(|turn| f64::from(turn) / 50.0) {
-            observation.note_page(&Signal::bare(if serves(now) { Kind::Served } else { Kind::Throttled }), now);
+            observation.note_page(
+                &Signal::bare(if serves(now) {
+                    Kind::Served
+                } else {
+                    Kind::Throttled
+                }),
+                now,
+            );
         }
         observation
     }
@@ -89,8 +102,16 @@ mod tests {
     #[test]
     fn the_limit_leaves_out_a_buckets_burst() {
         let mut used = 0.0;
-        let bucket = observe(|now| (used + 1.0 <= 200.0 + 4.0 * now).then(|| used += 1.0).is_some());
-        assert!((bucket.limit.unwrap() - 4.0).abs() < 0.1, "{:?}", bucket.limit);
+        let bucket = observe(|now| {
+            (used + 1.0 <= 200.0 + 4.0 * now)
+                .then(|| used += 1.0)
+                .is_some()
+        });
+        assert!(
+            (bucket.limit.unwrap() - 4.0).abs() < 0.1,
+            "{:?}",
+            bucket.limit
+        );
     }
 
     #[test]
@@ -100,7 +121,10 @@ mod tests {
             served[now as usize / 25] += 1;
             served[now as usize / 25] <= 100
         });
-        assert_eq!((window.limit, window.served_before_refusal), (Some(4.0), Some(100)));
+        assert_eq!(
+            (window.limit, window.served_before_refusal),
+            (Some(4.0), Some(100))
+        );
     }
 
     #[test]

@@ -31,7 +31,11 @@ pub struct Queues<W> {
 
 impl<W> Default for Queues<W> {
     fn default() -> Self {
-        Self { queues: Vec::new(), made: 0, last_client: 0 }
+        Self {
+            queues: Vec::new(),
+            made: 0,
+            last_client: 0,
+        }
     }
 }
 
@@ -64,25 +68,48 @@ impl<W> Queues<W> {
     }
 
     pub fn len_of(&self, draw: &Draw) -> usize {
-        self.iter().filter(|queue| queue.draw.lanes == draw.lanes).map(Queue::len).sum()
+        self.iter()
+            .filter(|queue| queue.draw.lanes == draw.lanes)
+            .map(Queue::len)
+            .sum()
     }
 
     pub fn held_in(&self, lane: &LaneId) -> usize {
-        self.iter().filter(|queue| queue.held_in() == lane).map(Queue::len).sum()
+        self.iter()
+            .filter(|queue| queue.held_in() == lane)
+            .map(Queue::len)
+            .sum()
     }
 
     /// The strictest limits under which any request waits for `lane`.
     pub(super) fn strictest(&self, lane: &LaneId) -> Option<Limits> {
-        self.iter().filter_map(|queue| queue.draw.limits_in(lane)).reduce(Limits::strictest)
+        self.iter()
+            .filter_map(|queue| queue.draw.limits_in(lane))
+            .reduce(Limits::strictest)
     }
 
     /// Returns the id of the queue.
-    pub(super) fn push(&mut self, position: QueuePosition, waiter: W, request: HostRequest, draw: Draw) -> u64 {
-        let index = self.queues.iter().position(|queue| queue.draw == draw).unwrap_or_else(|| {
-            self.made += 1;
-            self.queues.push(Queue { id: self.made, draw, hold: None, waiting: FairQueue::default() });
-            self.queues.len() - 1
-        });
+    pub(super) fn push(
+        &mut self,
+        position: QueuePosition,
+        waiter: W,
+        request: HostRequest,
+        draw: Draw,
+    ) -> u64 {
+        let index = self
+            .queues
+            .iter()
+            .position(|queue| queue.draw == draw)
+            .unwrap_or_else(|| {
+                self.made += 1;
+                self.queues.push(Queue {
+                    id: self.made,
+                    draw,
+                    hold: None,
+                    waiting: FairQueue::default(),
+                });
+                self.queues.len() - 1
+            });
         self.queues[index].waiting.push(position, (waiter, request));
         self.queues[index].id
     }
@@ -90,7 +117,12 @@ impl<W> Queues<W> {
     /// Puts the queues in the order in which their first requests have their turns.
     pub(super) fn in_turn(&mut self) -> &mut [Queue<W>] {
         let last_client = self.last_client;
-        self.queues.sort_by_key(|queue| queue.waiting.next_after(last_client).map(|next| next.rank_after(last_client)));
+        self.queues.sort_by_key(|queue| {
+            queue
+                .waiting
+                .next_after(last_client)
+                .map(|next| next.rank_after(last_client))
+        });
         &mut self.queues
     }
 
@@ -105,7 +137,10 @@ impl<W> Queues<W> {
     }
 
     pub fn remove(&mut self, position: QueuePosition) -> Option<W> {
-        let (waiter, _) = self.queues.iter_mut().find_map(|queue| queue.waiting.remove(position))?;
+        let (waiter, _) = self
+            .queues
+            .iter_mut()
+            .find_map(|queue| queue.waiting.remove(position))?;
         self.drop_empty();
         Some(waiter)
     }

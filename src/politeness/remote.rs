@@ -27,7 +27,11 @@ impl PermitEvent {
 
     /// Whether the leader loses nothing by hearing of it a moment later, with the permit's release.
     pub fn can_linger(&self) -> bool {
-        let has_count = |outcome: &Outcome| outcome.signal().is_some_and(|signal| signal.quota.is_some());
+        let has_count = |outcome: &Outcome| {
+            outcome
+                .signal()
+                .is_some_and(|signal| signal.quota.is_some())
+        };
         matches!(self, Self::Ended(ended) if !ended.0.is_trouble() && !has_count(&ended.0))
     }
 }

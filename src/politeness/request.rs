@@ -54,7 +54,11 @@ pub struct HostRequest {
 impl HostRequest {
     /// A request that draws on the main lane alone.
     pub fn plain(limits: Limits) -> Self {
-        Self { limits, paths: Vec::new(), asked: Asked::default() }
+        Self {
+            limits,
+            paths: Vec::new(),
+            asked: Asked::default(),
+        }
     }
 }
 
@@ -74,12 +78,18 @@ impl Draw {
     }
 
     pub fn limits_in(&self, lane: &LaneId) -> Option<Limits> {
-        self.all().find(|(id, _)| *id == lane).map(|(_, limits)| limits)
+        self.all()
+            .find(|(id, _)| *id == lane)
+            .map(|(_, limits)| limits)
     }
 
     /// Validates a draw that another instance has sent.
     pub fn is_sound(&self) -> bool {
-        let is_repeated = |index: usize| self.all().skip(index + 1).any(|(id, _)| *id == self.lanes[index].0);
+        let is_repeated = |index: usize| {
+            self.all()
+                .skip(index + 1)
+                .any(|(id, _)| *id == self.lanes[index].0)
+        };
         self.all().all(|(_, limits)| limits.are_sound()) && !(0..self.lanes.len()).any(is_repeated)
     }
 }
@@ -133,7 +143,8 @@ impl PermitState {
 
     /// The target, if its URL says which page is asked for.
     pub(super) fn page(&self) -> Option<AttemptTarget> {
-        self.target.filter(|target| !target.has_body && self.is_for_a_page())
+        self.target
+            .filter(|target| !target.has_body && self.is_for_a_page())
     }
 
     /// Narrowest first, and so the main lane last.

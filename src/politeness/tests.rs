@@ -40,7 +40,12 @@ impl Bench {
     /// Moves the clock to the next admission. `None` if the window is full.
     fn admit(&mut self) -> Option<PermitState> {
         self.arrivals += 1;
-        self.host.enqueue(QueuePosition::new(0, 0, self.arrivals), (), HostRequest::plain(self.limits), self.now);
+        self.host.enqueue(
+            QueuePosition::new(0, 0, self.arrivals),
+            (),
+            HostRequest::plain(self.limits),
+            self.now,
+        );
         loop {
             match self.host.poll(self.now, &mut self.random) {
                 Step::Admit((), permit) => return Some(permit),
@@ -52,12 +57,24 @@ impl Bench {
 
     fn answer(&mut self, mut permit: PermitState, kind: Kind, wait: Option<Seconds>) {
         self.now += 0.001;
-        self.report(&mut permit, Outcome::Response(Signal { wait, ..Signal::bare(kind) }));
+        self.report(
+            &mut permit,
+            Outcome::Response(Signal {
+                wait,
+                ..Signal::bare(kind)
+            }),
+        );
         self.host.release(permit);
     }
 
     fn report(&mut self, permit: &mut PermitState, outcome: Outcome) {
-        self.host.on_outcome(permit, &outcome, &Scope::default(), self.now, &mut self.random);
+        self.host.on_outcome(
+            permit,
+            &outcome,
+            &Scope::default(),
+            self.now,
+            &mut self.random,
+        );
     }
 
     /// Sends one request, and returns when it went.
@@ -72,15 +89,25 @@ impl Bench {
     }
 
     fn pause_left(&self) -> Seconds {
-        self.host.lanes.main.pause(self.now).map_or(0.0, |(_, left)| left)
+        self.host
+            .lanes
+            .main
+            .pause(self.now)
+            .map_or(0.0, |(_, left)| left)
     }
 }
 
 #[test]
 fn gaps_are_jittered_and_keep_to_the_rate() {
     let mut bench = Bench::new(FIXED);
-    let times: Vec<Seconds> = (0..100).map(|_| bench.exchange(Kind::Served, None)).collect();
-    let gaps: Vec<Seconds> = times.windows(2).skip(1).map(|pair| pair[1] - pair[0]).collect();
+    let times: Vec<Seconds> = (0..100)
+        .map(|_| bench.exchange(Kind::Served, None))
+        .collect();
+    let gaps: Vec<Seconds> = times
+        .windows(2)
+        .skip(1)
+        .map(|pair| pair[1] - pair[0])
+        .collect();
     assert!(gaps.iter().all(|gap| (0.1..0.11).contains(gap)), "{gaps:?}");
     assert!(gaps.iter().any(|gap| (gap - gaps[0]).abs() > 0.001));
 }
@@ -121,7 +148,10 @@ fn bare_refusals_pause_the_host_for_ever_longer_until_it_serves_again() {
         bench.exchange(Kind::Throttled, None);
         pauses.push(bench.pause_left());
     }
-    assert!(pauses[0] > 0.2 && pauses[3] > 7.0 * pauses[0] && pauses[8] <= 61.0, "{pauses:?}");
+    assert!(
+        pauses[0] > 0.2 && pauses[3] > 7.0 * pauses[0] && pauses[8] <= 61.0,
+        "{pauses:?}"
+    );
     for _ in 0..5 {
         _ = bench.exchange(Kind::Served, None);
     }
@@ -157,12 +187,17 @@ fn handshakes_that_end_together_are_spaced_out_again() {
     let mut first = bench.admit().unwrap();
     let mut second = bench.admit().unwrap();
     assert_eq!(bench.host.clear(&mut first, 5.0), Clearance::Go);
-    assert!(matches!(bench.host.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08));
+    assert!(
+        matches!(bench.host.clear(&mut second, 5.0), Clearance::AskAgainAt(moment) if moment > 5.08)
+    );
 }
 
 #[test]
 fn one_incident_causes_one_cut() {
-    let mut bench = Bench::new(Limits { adaptive: true, ..FIXED });
+    let mut bench = Bench::new(Limits {
+        adaptive: true,
+        ..FIXED
+    });
     let mut permits: Vec<PermitState> = std::iter::from_fn(|| bench.admit()).collect();
     for (permit, at) in permits.iter_mut().zip([0.4, 0.5, 0.6, 0.7]) {
         bench.now = at;
@@ -174,12 +209,19 @@ fn one_incident_causes_one_cut() {
     for permit in permits {
         bench.answer(permit, Kind::Throttled, Some(1.0));
     }
-    assert_eq!((bench.host.lanes.main.rate(), bench.host.lanes.main.window()), after_one);
+    assert_eq!(
+        (bench.host.lanes.main.rate(), bench.host.lanes.main.window()),
+        after_one
+    );
 }
 
 #[test]
 fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
-    let limits = Limits { start_rate: 1.0, adaptive: true, ..FIXED };
+    let limits = Limits {
+        start_rate: 1.0,
+        adaptive: true,
+        ..FIXED
+    };
     let mut busy = Bench::new(limits);
     let mut idle = Bench::new(limits);
     for _ in 0..50 {
@@ -187,19 +229,33 @@ fn the_rate_grows_to_its_ceiling_only_while_it_binds() {
         idle.now += 10.0;
         idle.exchange(Kind::Served, None);
     }
-    assert_eq!((busy.host.lanes.main.rate(), idle.host.lanes.main.rate()), (10.0, 1.0));
+    assert_eq!(
+        (busy.host.lanes.main.rate(), idle.host.lanes.main.rate()),
+        (10.0, 1.0)
+    );
 }
 
 #[test]
 fn stricter_limits_hold_only_while_their_requests_wait() {
     let mut bench = Bench::new(FIXED);
-    bench.host.enqueue(QueuePosition::new(0, 0, 0), (), HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }), 0.0);
+    bench.host.enqueue(
+        QueuePosition::new(0, 0, 0),
+        (),
+        HostRequest::plain(Limits {
+            start_rate: 0.1,
+            ..FIXED
+        }),
+        0.0,
+    );
     let times: Vec<Seconds> = (0..3).map(|_| bench.exchange(Kind::Served, None)).collect();
     assert!(times[2] - times[1] < 0.2, "{times:?}");
     bench.host.enqueue(
         QueuePosition::new(0, 0, 0),
         (),
-        HostRequest::plain(Limits { start_rate: 0.1, ..FIXED }),
+        HostRequest::plain(Limits {
+            start_rate: 0.1,
+            ..FIXED
+        }),
         bench.now,
     );
     assert!(bench.exchange(Kind::Served, None) - times[2] >= 10.0);
@@ -210,7 +266,13 @@ fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
     let mut bench = Bench::new(FIXED);
     let mut first = bench.admit().unwrap();
     bench.host.clear(&mut first, 0.0);
-    let told = Signal { quota: Some(Quota { remaining: 2, reset: None }), ..Signal::bare(Kind::Served) };
+    let told = Signal {
+        quota: Some(Quota {
+            remaining: 2,
+            reset: None,
+        }),
+        ..Signal::bare(Kind::Served)
+    };
     bench.report(&mut first, Outcome::Response(told));
     bench.host.release(first);
     for _ in 0..3 {
@@ -221,19 +283,36 @@ fn a_quota_with_no_reset_lapses_once_the_site_serves_beyond_it() {
 
 #[test]
 fn crawl_delay_is_a_floor_between_pages_and_robots_txt_does_not_start_its_clock() {
-    let mut bench = Bench::new(Limits { role: RobotsRole::Robots, ..FIXED });
+    let mut bench = Bench::new(Limits {
+        role: RobotsRole::Robots,
+        ..FIXED
+    });
     bench.exchange(Kind::Served, None);
     bench.limits.role = RobotsRole::Page(3.0);
-    let times: Vec<Seconds> = (0..20).map(|_| bench.exchange(Kind::Served, None)).collect();
-    assert!(times[0] < 0.2 && times.windows(2).all(|pair| (3.0..3.2).contains(&(pair[1] - pair[0]))), "{times:?}");
-    assert_eq!(bench.host.constraint(&LaneId::Main, bench.now), Constraint::CrawlDelay);
+    let times: Vec<Seconds> = (0..20)
+        .map(|_| bench.exchange(Kind::Served, None))
+        .collect();
+    assert!(
+        times[0] < 0.2
+            && times
+                .windows(2)
+                .all(|pair| (3.0..3.2).contains(&(pair[1] - pair[0]))),
+        "{times:?}"
+    );
+    assert_eq!(
+        bench.host.constraint(&LaneId::Main, bench.now),
+        Constraint::CrawlDelay
+    );
     bench.limits.role = RobotsRole::Exempt;
     assert!(bench.exchange(Kind::Served, None) - times[19] < 0.2);
 }
 
 #[test]
 fn after_a_blocks_cool_down_one_request_probes_alone() {
-    let mut bench = Bench::new(Limits { cooldown: Some(60.0), ..FIXED });
+    let mut bench = Bench::new(Limits {
+        cooldown: Some(60.0),
+        ..FIXED
+    });
     let mut first = bench.admit().unwrap();
     let mut second = bench.admit().unwrap();
     bench.report(&mut first, Outcome::Ban);
@@ -249,7 +328,10 @@ fn after_a_blocks_cool_down_one_request_probes_alone() {
 
 #[test]
 fn a_refunded_permit_costs_no_crawl_delay() {
-    let mut bench = Bench::new(Limits { role: RobotsRole::Page(5.0), ..FIXED });
+    let mut bench = Bench::new(Limits {
+        role: RobotsRole::Page(5.0),
+        ..FIXED
+    });
     bench.exchange(Kind::Served, None);
     let unused = bench.admit().unwrap();
     bench.host.refund(unused);

@@ -31,13 +31,24 @@ impl AutoTunnels {
     pub fn load(state_dir: &Path) -> Self {
         let file = state_dir.join(FILE);
         let saved = read(&file);
-        let sites = saved.into_iter().flatten().filter(|(_, (_, since))| is_fresh(*since)).take(MAX_SITES).collect();
-        Self { sites: Arc::new(Mutex::new(sites)), file: Arc::new(Mutex::new(file)) }
+        let sites = saved
+            .into_iter()
+            .flatten()
+            .filter(|(_, (_, since))| is_fresh(*since))
+            .take(MAX_SITES)
+            .collect();
+        Self {
+            sites: Arc::new(Mutex::new(sites)),
+            file: Arc::new(Mutex::new(file)),
+        }
     }
 
     pub fn cause(&self, origin: &Origin, pool: &str) -> Option<TunnelCause> {
         let sites = Some(self.sites.lock()).filter(|sites| !sites.is_empty())?;
-        sites.get(&key(origin, pool)).filter(|(_, since)| is_fresh(*since)).map(|&(cause, _)| cause)
+        sites
+            .get(&key(origin, pool))
+            .filter(|(_, since)| is_fresh(*since))
+            .map(|&(cause, _)| cause)
     }
 
     pub fn note(&self, origin: &Origin, pool: &str, cause: TunnelCause) {
@@ -46,7 +57,10 @@ impl AutoTunnels {
         }
         let mut sites = self.sites.lock();
         if sites.len() >= MAX_SITES
-            && let Some(oldest) = sites.iter().min_by(|a, b| a.1.1.total_cmp(&b.1.1)).map(|(key, _)| key.clone())
+            && let Some(oldest) = sites
+                .iter()
+                .min_by(|a, b| a.1.1.total_cmp(&b.1.1))
+                .map(|(key, _)| key.clone())
         {
             sites.remove(&oldest);
         }
@@ -74,7 +88,10 @@ impl AutoTunnels {
             }
             let text = serde_json::to_vec(&*sites.lock()).unwrap_or_default();
             if let Err(error) = files::write_atomically(&file, &text, Readers::Owner) {
-                tracing::warn!("cannot write {}: {error}; a restart will find those sites anew", file.display());
+                tracing::warn!(
+                    "cannot write {}: {error}; a restart will find those sites anew",
+                    file.display()
+                );
             }
         });
     }
@@ -101,11 +118,20 @@ mod tests {
     fn the_first_format_still_opens() {
         let folder = tempfile::tempdir().unwrap();
         let sample = include_str!("../../tests/data/tunnels-v1.json");
-        std::fs::write(folder.path().join(FILE), sample.replace("1798500000.25", &unix_now().to_string())).unwrap();
+        std::fs::write(
+            folder.path().join(FILE),
+            sample.replace("1798500000.25", &unix_now().to_string()),
+        )
+        .unwrap();
         let tunnels = AutoTunnels::load(folder.path());
-        let cause = |authority, pool| tunnels.cause(&Origin::parse(Scheme::Https, authority).unwrap(), pool);
+        let cause = |authority, pool| {
+            tunnels.cause(&Origin::parse(Scheme::Https, authority).unwrap(), pool)
+        };
         assert_eq!(cause("127.0.0.1:8443", "direct"), Some(TunnelCause::OldTls));
-        assert_eq!(cause("reneg.example.test", "upstream"), Some(TunnelCause::Renegotiation));
+        assert_eq!(
+            cause("reneg.example.test", "upstream"),
+            Some(TunnelCause::Renegotiation)
+        );
         assert_eq!(cause("reneg.example.test", "direct"), None);
     }
 }

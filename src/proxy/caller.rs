@@ -39,15 +39,26 @@ impl Caller {
         }
         let access = &settings.access;
         let peer = client.address.ip().to_canonical();
-        if !access.allow_clients.is_empty() && !access.allow_clients.iter().any(|network| network.contains(&peer)) {
-            let message = format!("{peer} may not use this proxy; add it to `access.allow_clients`.");
+        if !access.allow_clients.is_empty()
+            && !access
+                .allow_clients
+                .iter()
+                .any(|network| network.contains(&peer))
+        {
+            let message =
+                format!("{peer} may not use this proxy; add it to `access.allow_clients`.");
             return Err(Failure::new(Reason::Unauthorized, message));
         }
         let credentials = basic_credentials(headers).unwrap_or_default();
         let (login, password) = credentials.split_once(':').unwrap_or((&credentials, ""));
         let mut words = login.split('+');
         let user = words.next().unwrap_or_default();
-        if !access.users.is_empty() && !access.users.get(user).is_some_and(|known| known.matches(password.as_bytes())) {
+        if !access.users.is_empty()
+            && !access
+                .users
+                .get(user)
+                .is_some_and(|known| known.matches(password.as_bytes()))
+        {
             let message = if credentials.contains(char::REPLACEMENT_CHARACTER) {
                 "The proxy user name or password is not in UTF-8; for a client that sends Latin-1, as Python's \
                  requests does, keep `access.users` to ASCII."
@@ -56,7 +67,11 @@ impl Caller {
             };
             return Err(Failure::new(Reason::Unauthorized, message));
         }
-        let id = if user.is_empty() { address_id(peer) } else { hash(user) };
+        let id = if user.is_empty() {
+            address_id(peer)
+        } else {
+            hash(user)
+        };
         let proven_user = match client.user {
             User::Own => None,
             _ if !access.users.is_empty() => Some(hash(("login", user))),
@@ -64,7 +79,12 @@ impl Caller {
             User::Unknown => Some(hash("unknown")),
             User::Remote => None,
         };
-        let mut caller = Self { id, user: proven_user, has_name: !user.is_empty(), ..Self::default() };
+        let mut caller = Self {
+            id,
+            user: proven_user,
+            has_name: !user.is_empty(),
+            ..Self::default()
+        };
         for option in words {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             if !caller.set(&name.to_ascii_lowercase(), value)? {
@@ -78,14 +98,21 @@ impl Caller {
 
     /// A name for this client that a provider may see. Addresses are few enough to guess, so theirs takes a secret.
     pub fn alias(&self, secret: HashSecret) -> String {
-        if self.has_name { short_hash(self.id) } else { secret.hash(self.id) }
+        if self.has_name {
+            short_hash(self.id)
+        } else {
+            secret.hash(self.id)
+        }
     }
 
     /// The fields that `admit` and `with_headers` read.
     pub fn fields_of(headers: &HeaderMap) -> HeaderMap {
-        let is_ours = |name: &HeaderName| name == header::PROXY_AUTHORIZATION || name.as_str().starts_with(OWN_PREFIX);
+        let is_ours = |name: &HeaderName| {
+            name == header::PROXY_AUTHORIZATION || name.as_str().starts_with(OWN_PREFIX)
+        };
         let ours = headers.iter().filter(|(name, _)| is_ours(name));
-        ours.map(|(name, value)| (name.clone(), value.clone())).collect()
+        ours.map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     }
 
     /// A request's own headers come last, so they win over the user name and the CONNECT around it.
@@ -102,19 +129,28 @@ impl Caller {
     fn set(&mut self, name: &str, value: &str) -> Result<bool, Failure> {
         match name {
             "max-wait" => {
-                let message = "Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.";
+                let message =
+                    "Politeproxy-Max-Wait must be seconds, from 0 up to a year, such as 60.";
                 self.max_wait = Some(parse_duration(value).ok_or_else(|| bad(message))?);
             }
             "fail-fast" => {
-                let given = if value.is_empty() { Ok(true) } else { value.to_ascii_lowercase().parse() };
-                self.fail_fast = Some(given.map_err(|_| bad("Politeproxy-Fail-Fast must be true or false."))?);
+                let given = if value.is_empty() {
+                    Ok(true)
+                } else {
+                    value.to_ascii_lowercase().parse()
+                };
+                self.fail_fast =
+                    Some(given.map_err(|_| bad("Politeproxy-Fail-Fast must be true or false."))?);
             }
             "priority" => {
-                self.priority =
-                    value.parse().map_err(|_| bad("Politeproxy-Priority must be a whole number, such as 5 or -1."))?;
+                self.priority = value.parse().map_err(|_| {
+                    bad("Politeproxy-Priority must be a whole number, such as 5 or -1.")
+                })?;
             }
             "session" => {
-                let is_plain = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+                let is_plain = value
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
                 if !is_plain || !(1..=MAX_SESSION_LEN).contains(&value.len()) {
                     let message = "Politeproxy-Session must be 1 to 64 letters, digits, dots, dashes or underscores.";
                     return Err(bad(message));
@@ -122,10 +158,14 @@ impl Caller {
                 self.session = Some(value.into());
             }
             "pool" if value == DIRECT => {
-                return Err(bad("Politeproxy-Pool cannot choose `direct`; name a configured pool."));
+                return Err(bad(
+                    "Politeproxy-Pool cannot choose `direct`; name a configured pool.",
+                ));
             }
             "pool" if value.starts_with(INHERITED_PREFIX) => {
-                return Err(bad("Politeproxy-Pool cannot choose a proxy of the environment; name a configured pool."));
+                return Err(bad(
+                    "Politeproxy-Pool cannot choose a proxy of the environment; name a configured pool.",
+                ));
             }
             "pool" => self.pool = Some(value.into()),
             _ => return Ok(false),
@@ -135,7 +175,11 @@ impl Caller {
 }
 
 fn address_id(peer: IpAddr) -> u64 {
-    if let IpAddr::V4(ip) = peer { ip.to_bits().into() } else { hash(peer) }
+    if let IpAddr::V4(ip) = peer {
+        ip.to_bits().into()
+    } else {
+        hash(peer)
+    }
 }
 
 fn bad(message: &str) -> Failure {
@@ -143,7 +187,13 @@ fn bad(message: &str) -> Failure {
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<String> {
-    let (scheme, token) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let token = scheme.eq_ignore_ascii_case("basic").then_some(token.trim())?;
+    let (scheme, token) = headers
+        .get(header::PROXY_AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
+    let token = scheme
+        .eq_ignore_ascii_case("basic")
+        .then_some(token.trim())?;
     Some(String::from_utf8_lossy(&STANDARD_PAD_INDIFFERENT.decode(token).ok()?).into_owned())
 }

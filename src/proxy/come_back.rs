@@ -19,12 +19,18 @@ pub struct ComeBack {
 
 impl ComeBack {
     pub fn of(context: &RequestContext) -> Self {
-        Self { host_wait: context.host.budgets.hosts_wait(), max_attempts: context.policy.max_attempts }
+        Self {
+            host_wait: context.host.budgets.hosts_wait(),
+            max_attempts: context.policy.max_attempts,
+        }
     }
 
     /// For a refusal that comes before there is a host, such as that of a daemon which is shutting down.
     pub fn for_all_hosts(wait: Duration) -> Self {
-        Self { host_wait: wait, max_attempts: u32::MAX }
+        Self {
+            host_wait: wait,
+            max_attempts: u32::MAX,
+        }
     }
 
     /// Whether a refusal says only that the site cannot be asked yet.
@@ -33,7 +39,10 @@ impl ComeBack {
     }
 
     pub fn add_to(self, headers: &mut HeaderMap) {
-        headers.insert(HOST_WAIT, (self.host_wait.as_secs_f64().ceil() as u64).into());
+        headers.insert(
+            HOST_WAIT,
+            (self.host_wait.as_secs_f64().ceil() as u64).into(),
+        );
         headers.insert(MAX_ATTEMPTS, self.max_attempts.into());
     }
 }

@@ -45,7 +45,13 @@ pub struct Tunnel {
 impl Tunnel {
     /// Before any handshake in it.
     pub fn new(origin: Origin, fields: HeaderMap) -> Self {
-        Self { origin, server_name: None, is_http2: false, own_certificate: OwnCertificate::Absent, fields }
+        Self {
+            origin,
+            server_name: None,
+            is_http2: false,
+            own_certificate: OwnCertificate::Absent,
+            fields,
+        }
     }
 }
 
@@ -67,7 +73,13 @@ pub enum Takeover {
 }
 
 impl ClientConnection {
-    pub fn new(proxy: &Arc<Proxy>, socket: &Socket, peer: Peer, run: Option<Arc<Run>>, tunnel: Option<Tunnel>) -> Self {
+    pub fn new(
+        proxy: &Arc<Proxy>,
+        socket: &Socket,
+        peer: Peer,
+        run: Option<Arc<Run>>,
+        tunnel: Option<Tunnel>,
+    ) -> Self {
         let watched = socket.clone();
         Self {
             proxy: proxy.clone(),
@@ -90,7 +102,13 @@ impl ClientConnection {
     pub fn connect_id(&self, caller: &Caller, origin: &Origin, fields: &HeaderMap) -> ConnectId {
         let run = self.run.as_ref().map(|run| run.id);
         let fields: Vec<_> = fields.iter().collect();
-        ConnectId(hash((origin, self.peer.address.ip(), caller.user, run, fields)))
+        ConnectId(hash((
+            origin,
+            self.peer.address.ip(),
+            caller.user,
+            run,
+            fields,
+        )))
     }
 
     pub fn note_request(&self) {

@@ -29,7 +29,9 @@ enum Topic {
 }
 
 #[derive(smart_default::SmartDefault)]
-pub struct Hints(#[default(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))] Mutex<LruCache<Topic, Instant>>);
+pub struct Hints(
+    #[default(Mutex::new(LruCache::sparse(MAX_REMEMBERED)))] Mutex<LruCache<Topic, Instant>>,
+);
 
 impl Hints {
     pub fn untrusted(&self, client: IpAddr, leaves: &Leaves) {
@@ -94,13 +96,20 @@ impl Hints {
 
     pub fn too_many_connections(&self) {
         if self.is_due(Topic::TooManyConnections) {
-            tracing::warn!("clients are being turned away; open fewer connections, or raise `max_connections`");
+            tracing::warn!(
+                "clients are being turned away; open fewer connections, or raise `max_connections`"
+            );
         }
     }
 
     /// Said only once, since the crawl works without one.
     pub fn no_contact(&self, service: &'static KnownService) {
-        if self.0.lock().put(Topic::NoContact(&service.name), Instant::now()).is_none() {
+        if self
+            .0
+            .lock()
+            .put(Topic::NoContact(&service.name), Instant::now())
+            .is_none()
+        {
             let KnownService { name, limits, .. } = service;
             tracing::warn!(
                 "{name} asks who is crawling; set `contact` to your email address or URL. It allows {limits}"
@@ -110,7 +119,9 @@ impl Hints {
 
     fn is_due(&self, topic: Topic) -> bool {
         let mut said = self.0.lock();
-        let is_due = said.get(&topic).is_none_or(|at| at.elapsed() > REPEAT_AFTER);
+        let is_due = said
+            .get(&topic)
+            .is_none_or(|at| at.elapsed() > REPEAT_AFTER);
         if is_due {
             said.put(topic, Instant::now());
         }

@@ -43,7 +43,12 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
         .initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .handshake(stream);
-    let Some(Ok(Ok(mut connection))) = draining.run_until_cancelled(timeout(patience, handshake)).await else { return };
+    let Some(Ok(Ok(mut connection))) = draining
+        .run_until_cancelled(timeout(patience, handshake))
+        .await
+    else {
+        return;
+    };
     let mut streams = FuturesUnordered::new();
     let mut is_closing = false;
     let mut needs_time_to_read = false;
@@ -80,18 +85,26 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
 
 /// Java and httpx lose a response if a GOAWAY comes with it. curl fails on a redirect unless one does.
 fn is_upset_by_goaway(headers: &HeaderMap) -> bool {
-    let agent = headers.get(header::USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+    let agent = headers
+        .get(header::USER_AGENT)
+        .map_or(&[][..], HeaderValue::as_bytes);
     agent.starts_with(b"Java-http-client") || agent.starts_with(b"python-httpx")
 }
 
 async fn flush_and_find_idle(connection: &mut Connection<Stream, Bytes>) -> bool {
-    let is_open = poll_immediate(poll_fn(|cx| connection.poll_closed(cx))).await.is_none();
+    let is_open = poll_immediate(poll_fn(|cx| connection.poll_closed(cx)))
+        .await
+        .is_none();
     is_open && !connection.has_streams()
 }
 
 async fn close(mut connection: Connection<Stream, Bytes>, patience: Duration) {
     // The ends of responses may still be on their way to a slow reader.
-    if connection.has_streams() && timeout(patience, poll_fn(|cx| connection.poll_closed(cx))).await.is_ok() {
+    if connection.has_streams()
+        && timeout(patience, poll_fn(|cx| connection.poll_closed(cx)))
+            .await
+            .is_ok()
+    {
         return;
     }
     connection.abrupt_shutdown(Reason::NO_ERROR);
@@ -107,7 +120,10 @@ async fn respond(
 ) -> bool {
     let is_head = request.method() == Method::HEAD;
     let is_upload = !request.body().is_end_stream();
-    if poll_immediate(poll_fn(|cx| reply.poll_reset(cx))).await.is_some() {
+    if poll_immediate(poll_fn(|cx| reply.poll_reset(cx)))
+        .await
+        .is_some()
+    {
         return false;
     }
     let interims = Interims::default();
@@ -125,12 +141,19 @@ async fn respond(
         response = pipeline::answer(client, as_http1(request), &interims) => response.into_parts(),
         _ = reset => return false,
     };
-    let is_bodiless = is_head || matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let is_bodiless = is_head
+        || matches!(
+            head.status,
+            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
+        );
     let body = Some(body).filter(|body| !is_bodiless && !body.is_end_stream());
     let ends_connection = head.extensions.get::<EndsConnection>().is_some();
     reframe(&mut head, body.as_ref());
     let may_be_unread = is_upload && !head.status.is_success();
-    if let (Ok(stream), Some(body)) = (reply.send_response(Response::from_parts(head, ()), body.is_none()), body) {
+    if let (Ok(stream), Some(body)) = (
+        reply.send_response(Response::from_parts(head, ()), body.is_none()),
+        body,
+    ) {
         send_body(body, stream, patience).await;
     }
     // Letting go of an upload that has not ended resets its stream, and curl then drops the response too.
@@ -146,13 +169,20 @@ fn as_http1(request: Request<RecvStream>) -> Request<Body> {
     join_cookies(&mut head.headers);
     let body = Received::new(stream, &head.headers);
     if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
-        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        head.headers.insert(
+            header::TRANSFER_ENCODING,
+            HeaderValue::from_static("chunked"),
+        );
     }
     Request::from_parts(head, body.boxed_unsync())
 }
 
 fn join_cookies(headers: &mut HeaderMap) {
-    let crumbs: Vec<&[u8]> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let crumbs: Vec<&[u8]> = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     if crumbs.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
     {
@@ -162,13 +192,16 @@ fn join_cookies(headers: &mut HeaderMap) {
 
 /// HTTP/2 clients reject a response whose length is not that of its data.
 fn reframe(head: &mut response::Parts, body: Option<&Body>) {
-    let is_length_void = head.headers.contains_key(header::TRANSFER_ENCODING) || head.status == StatusCode::NO_CONTENT;
+    let is_length_void = head.headers.contains_key(header::TRANSFER_ENCODING)
+        || head.status == StatusCode::NO_CONTENT;
     if is_length_void || head.headers.keys().any(is_about_the_connection) {
         head.headers = without(&head.headers, |name| {
             is_about_the_connection(name) || is_length_void && name == header::CONTENT_LENGTH
         });
     }
     if let Some(length) = body.and_then(|body| body.size_hint().exact()) {
-        head.headers.entry(header::CONTENT_LENGTH).or_insert_with(|| length.into());
+        head.headers
+            .entry(header::CONTENT_LENGTH)
+            .or_insert_with(|| length.into());
     }
 }

@@ -15,12 +15,31 @@ use crate::tls::{self, ALPN_HTTP2, Offer, OwnCertificate};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub async fn open(proxy: &Proxy, client: Stream, tunnel: Tunnel, peer: IpAddr) -> Option<(Stream, Tunnel)> {
-    let opening = timeout(proxy.settings().client_timeout, sniff(proxy, client, tunnel, peer));
-    proxy.fetcher.scheduler.draining.run_until_cancelled(opening).await?.ok()?
+pub async fn open(
+    proxy: &Proxy,
+    client: Stream,
+    tunnel: Tunnel,
+    peer: IpAddr,
+) -> Option<(Stream, Tunnel)> {
+    let opening = timeout(
+        proxy.settings().client_timeout,
+        sniff(proxy, client, tunnel, peer),
+    );
+    proxy
+        .fetcher
+        .scheduler
+        .draining
+        .run_until_cancelled(opening)
+        .await?
+        .ok()?
 }
 
-async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) -> Option<(Stream, Tunnel)> {
+async fn sniff(
+    proxy: &Proxy,
+    client: Stream,
+    mut tunnel: Tunnel,
+    peer: IpAddr,
+) -> Option<(Stream, Tunnel)> {
     // One byte is buffered. Every later read is larger, and so goes straight through.
     let mut client = BufReader::with_capacity(1, client);
     match *client.fill_buf().await.ok()?.first()? {
@@ -35,17 +54,33 @@ async fn sniff(proxy: &Proxy, client: Stream, mut tunnel: Tunnel, peer: IpAddr) 
         }
     }
     let handshake = LazyConfigAcceptor::new(Acceptor::default(), client).await;
-    let handshake = handshake.inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host)).ok()?;
-    let asked_for = handshake.client_hello().server_name().and_then(|name| Host::parse(name).ok());
+    let handshake = handshake
+        .inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host))
+        .ok()?;
+    let asked_for = handshake
+        .client_hello()
+        .server_name()
+        .and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
     let is_browser = tls::is_from_a_browser(&handshake.client_hello());
     let asks_for_certificate = !is_browser || proxy.tunnel_grants.is_asking_site(&tunnel.origin);
     let config = proxy.leaves.server_config(Offer {
-        name: tunnel.server_name.as_ref().unwrap_or(&tunnel.origin.host).clone(),
+        name: tunnel
+            .server_name
+            .as_ref()
+            .unwrap_or(&tunnel.origin.host)
+            .clone(),
         offers_http2: proxy.settings().rules.policy(&tunnel.origin).http2,
         asks_for_certificate,
     });
-    match handshake.into_stream(config.inspect_err(|error| tracing::error!("{error}")).ok()?).await {
+    match handshake
+        .into_stream(
+            config
+                .inspect_err(|error| tracing::error!("{error}"))
+                .ok()?,
+        )
+        .await
+    {
         Ok(stream) => {
             let (_, session) = stream.get_ref();
             tunnel.is_http2 = session.alpn_protocol() == Some(ALPN_HTTP2);

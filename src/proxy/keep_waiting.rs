@@ -15,7 +15,13 @@ use crate::fetch::HoldTime;
 use crate::settings::KeepWaiting;
 
 /// The products in `User-Agent` that are known to read past any number of them that we send.
-const KNOWN_CLIENTS: [&str; 5] = ["python-requests/", "python-urllib3/", "Python-urllib/", "python-httpx/", "aiohttp/"];
+const KNOWN_CLIENTS: [&str; 5] = [
+    "python-requests/",
+    "python-urllib3/",
+    "Python-urllib/",
+    "python-httpx/",
+    "aiohttp/",
+];
 /// Those of them that are not built on http.client, and so need no limit.
 const UNLIMITED_CLIENTS: [&str; 2] = ["python-httpx/", "aiohttp/"];
 const GAP: Duration = Duration::from_secs(1);
@@ -43,13 +49,21 @@ struct Schedule {
 
 impl Interims {
     /// `deadline` is when the request can be held no longer. Returns where its attempts are to be noted.
-    pub fn start(&self, mode: KeepWaiting, head: &request::Parts, deadline: Instant) -> Option<Arc<HoldTime>> {
+    pub fn start(
+        &self,
+        mode: KeepWaiting,
+        head: &request::Parts,
+        deadline: Instant,
+    ) -> Option<Arc<HoldTime>> {
         let is_wanted = match mode {
             KeepWaiting::Auto => is_from(&KNOWN_CLIENTS, &head.headers),
             KeepWaiting::Always => true,
             KeepWaiting::Never => false,
         };
-        if !is_wanted || head.version == Version::HTTP_10 || headers::asks_for_websocket(&head.headers) {
+        if !is_wanted
+            || head.version == Version::HTTP_10
+            || headers::asks_for_websocket(&head.headers)
+        {
             return None;
         }
         let hold = Arc::<HoldTime>::default();
@@ -68,7 +82,9 @@ impl Interims {
 
     /// Ready each time that one is to be sent.
     pub fn poll_due(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.get().map_or(Poll::Pending, |schedule| schedule.lock().poll_due(cx))
+        self.0
+            .get()
+            .map_or(Poll::Pending, |schedule| schedule.lock().poll_due(cx))
     }
 }
 
@@ -78,9 +94,16 @@ impl Schedule {
             ready!(self.timer.as_mut().poll(cx));
             let now = Instant::now();
             // One follows the end of a hold, so that the site gets all of the client's timeout, and no more.
-            let was_held = self.hold.ended_at().is_none_or(|ended| ended > self.last_heard + NO_HOLD);
+            let was_held = self
+                .hold
+                .ended_at()
+                .is_none_or(|ended| ended > self.last_heard + NO_HOLD);
             let left = (MAX_SENT - self.sent).saturating_sub(KEPT_BACK).max(1);
-            let gap = if self.sent < SENT_EVERY_GAP { GAP } else { GAP.max((self.deadline - now) / left) };
+            let gap = if self.sent < SENT_EVERY_GAP {
+                GAP
+            } else {
+                GAP.max((self.deadline - now) / left)
+            };
             self.timer.as_mut().reset(now + gap);
             if was_held {
                 self.sent += u32::from(self.is_limited);
@@ -95,7 +118,9 @@ impl Schedule {
 /// Behind another proxy, `User-Agent` does not name the program that reads our answer.
 fn is_from(products: &[&str], headers: &HeaderMap) -> bool {
     headers.get(header::USER_AGENT).is_some_and(|agent| {
-        products.iter().any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
+        products
+            .iter()
+            .any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
     }) && !headers.contains_key(header::VIA)
 }
 
@@ -109,7 +134,13 @@ mod tests {
     use super::*;
 
     fn head(agent: &str, version: Version) -> request::Parts {
-        Request::builder().version(version).header(header::USER_AGENT, agent).body(()).unwrap().into_parts().0
+        Request::builder()
+            .version(version)
+            .header(header::USER_AGENT, agent)
+            .body(())
+            .unwrap()
+            .into_parts()
+            .0
     }
 
     /// The seconds after `began` at which they are due, within the next `seconds`.
@@ -130,7 +161,12 @@ mod tests {
         use KeepWaiting::{Always, Auto, Never};
         for (mode, agent, version, is_started) in [
             (Auto, "python-httpx/0.29.0", Version::HTTP_11, true),
-            (Auto, "TideBot/1.0 python-requests/2.34", Version::HTTP_2, true),
+            (
+                Auto,
+                "TideBot/1.0 python-requests/2.34",
+                Version::HTTP_2,
+                true,
+            ),
             (Auto, "node", Version::HTTP_11, false),
             (Auto, "Mozilla/5.0", Version::HTTP_11, false),
             (Always, "Mozilla/5.0", Version::HTTP_11, true),
@@ -147,10 +183,20 @@ mod tests {
         for (max_wait, longest_gap) in [(60, 1.01), (150, 1.8), (900, 11.5)] {
             let interims = Interims::default();
             let began = Instant::now();
-            interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began + Duration::from_secs(max_wait));
+            interims.start(
+                KeepWaiting::Always,
+                &head("", Version::HTTP_11),
+                began + Duration::from_secs(max_wait),
+            );
             let times = due(&interims, began, 2000.0).await;
-            assert!(times.len() == 98 && times[0] < 1.01 && times[97] > max_wait as f64, "{times:?}");
-            assert!(times.windows(2).all(|pair| pair[1] - pair[0] < longest_gap), "{times:?}");
+            assert!(
+                times.len() == 98 && times[0] < 1.01 && times[97] > max_wait as f64,
+                "{times:?}"
+            );
+            assert!(
+                times.windows(2).all(|pair| pair[1] - pair[0] < longest_gap),
+                "{times:?}"
+            );
         }
     }
 
@@ -158,7 +204,11 @@ mod tests {
     async fn httpx_hears_every_second_however_long_the_hold() {
         let interims = Interims::default();
         let began = Instant::now();
-        interims.start(KeepWaiting::Auto, &head("python-httpx/0.29", Version::HTTP_11), began + 900 * GAP);
+        interims.start(
+            KeepWaiting::Auto,
+            &head("python-httpx/0.29", Version::HTTP_11),
+            began + 900 * GAP,
+        );
         assert_eq!(due(&interims, began, 600.5).await.len(), 600);
     }
 
@@ -167,10 +217,16 @@ mod tests {
         for (held_for, expected) in [(0.1, 0), (0.5, 1), (2.5, 3)] {
             let interims = Interims::default();
             let began = Instant::now();
-            let hold = interims.start(KeepWaiting::Always, &head("", Version::HTTP_11), began).unwrap();
+            let hold = interims
+                .start(KeepWaiting::Always, &head("", Version::HTTP_11), began)
+                .unwrap();
             let while_held = due(&interims, began, held_for).await.len();
             let _at_site = hold.suspend();
-            assert_eq!(while_held + due(&interims, began, 30.0).await.len(), expected, "{held_for}");
+            assert_eq!(
+                while_held + due(&interims, began, 30.0).await.len(),
+                expected,
+                "{held_for}"
+            );
         }
     }
 }

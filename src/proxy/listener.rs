@@ -28,14 +28,27 @@ impl Proxy {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let served = TaskTracker::new();
         let turned_away = TaskTracker::new();
-        while let Some((stream, peer)) = self.fetcher.scheduler.draining.run_until_cancelled(accept(&listener)).await {
+        while let Some((stream, peer)) = self
+            .fetcher
+            .scheduler
+            .draining
+            .run_until_cancelled(accept(&listener))
+            .await
+        {
             if served.len() < self.settings().max_connections as usize {
                 let peer = Peer::of_client(&stream, peer);
-                served.spawn(serve::serve(self.clone(), Socket::new(stream, self.settings().client_timeout), peer));
+                served.spawn(serve::serve(
+                    self.clone(),
+                    Socket::new(stream, self.settings().client_timeout),
+                    peer,
+                ));
                 continue;
             }
             self.hints.too_many_connections();
-            self.fetcher.scheduler.other_hosts().count(HostEvent::Refusal(Reason::Overloaded));
+            self.fetcher
+                .scheduler
+                .other_hosts()
+                .count(HostEvent::Refusal(Reason::Overloaded));
             if turned_away.len() < MAX_BEING_TURNED_AWAY {
                 turned_away.spawn(turn_away(self.clone(), stream));
             }
@@ -54,7 +67,9 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("cannot accept connections for now ({error}); check the limit on open files");
+                    tracing::warn!(
+                        "cannot accept connections for now ({error}); check the limit on open files"
+                    );
                 }
                 sleep(ACCEPT_BACKOFF).await;
             }
@@ -76,6 +91,16 @@ pub async fn refuse_connection(stream: TcpStream, failure: &Failure, proxy: Opti
             Some(proxy) => local_reply::early_refusal(failure, proxy),
             None => local_reply::refusal(failure),
         };
-        _ = timeout(TURN_AWAY_TIME, server.respond(refusal, &ReplyMode { keeps_alive: false, ..mode })).await;
+        _ = timeout(
+            TURN_AWAY_TIME,
+            server.respond(
+                refusal,
+                &ReplyMode {
+                    keeps_alive: false,
+                    ..mode
+                },
+            ),
+        )
+        .await;
     }
 }

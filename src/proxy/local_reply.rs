@@ -13,14 +13,22 @@ use crate::net::stream::{self, Body};
 pub const PROBE_HOST: &str = "politeproxy.invalid";
 
 pub fn probe() -> Response<Body> {
-    text(StatusCode::OK, "This request came through politeproxy.", "politeproxy".into())
+    text(
+        StatusCode::OK,
+        "This request came through politeproxy.",
+        "politeproxy".into(),
+    )
 }
 
 /// For a request that never reached the pipeline, and so has no id yet.
 pub fn early_refusal(failure: &Failure, proxy: &Proxy) -> Response<Body> {
     let mut response = refusal(failure);
     proxy.tracker.begin_request(0);
-    proxy.fetcher.history.next_id().add_to(response.headers_mut());
+    proxy
+        .fetcher
+        .history
+        .next_id()
+        .add_to(response.headers_mut());
     response
 }
 
@@ -32,7 +40,9 @@ pub fn refusal(failure: &Failure) -> Response<Body> {
         }
         Reason::DestinationDenied => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
         Reason::Robots | Reason::Purpose => (StatusCode::FORBIDDEN, "http_request_denied"),
-        Reason::PoolDown | Reason::RobotsUnreachable => (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable"),
+        Reason::PoolDown | Reason::RobotsUnreachable => {
+            (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable")
+        }
         Reason::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "connection_limit_reached"),
         Reason::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_response"),
         Reason::Dns => (StatusCode::BAD_GATEWAY, "dns_error"),
@@ -44,14 +54,31 @@ pub fn refusal(failure: &Failure) -> Response<Body> {
         Reason::Timeout => (StatusCode::GATEWAY_TIMEOUT, "http_response_timeout"),
         Reason::Offline => (StatusCode::GATEWAY_TIMEOUT, "destination_unavailable"),
         Reason::BadRequest => (StatusCode::BAD_REQUEST, "http_request_error"),
-        Reason::Unauthorized => (StatusCode::PROXY_AUTHENTICATION_REQUIRED, "http_request_denied"),
+        Reason::Unauthorized => (
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+            "http_request_denied",
+        ),
     };
-    let mut response = text(status, &failure.message, format!("politeproxy; error={error}"));
+    let mut response = text(
+        status,
+        &failure.message,
+        format!("politeproxy; error={error}"),
+    );
     let headers = response.headers_mut();
-    headers.insert("politeproxy-reason", HeaderValue::from_static(failure.reason.as_str()));
-    headers.extend(failure.retry_after.map(|wait| (header::RETRY_AFTER, retry_after_value(wait))));
+    headers.insert(
+        "politeproxy-reason",
+        HeaderValue::from_static(failure.reason.as_str()),
+    );
+    headers.extend(
+        failure
+            .retry_after
+            .map(|wait| (header::RETRY_AFTER, retry_after_value(wait))),
+    );
     if failure.reason == Reason::Unauthorized {
-        headers.insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"politeproxy\""));
+        headers.insert(
+            header::PROXY_AUTHENTICATE,
+            HeaderValue::from_static("Basic realm=\"politeproxy\""),
+        );
     }
     response
 }

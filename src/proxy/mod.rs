@@ -104,7 +104,11 @@ impl Proxy {
 
     /// Enters a host in the table, with the budgets of all its paths.
     pub fn host(&self, origin: &Origin) -> Result<HostHandle, Failure> {
-        self.fetcher.scheduler.host(&origin.host, &self.settings().rules.all_budgets(origin), Asked::default())
+        self.fetcher.scheduler.host(
+            &origin.host,
+            &self.settings().rules.all_budgets(origin),
+            Asked::default(),
+        )
     }
 
     pub fn is_draining(&self) -> bool {

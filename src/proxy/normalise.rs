@@ -10,7 +10,8 @@ use crate::net::origin::{Origin, Scheme, TargetError};
 /// The host and port of a CONNECT. Its scheme is not known until the client speaks.
 pub fn connect_target(uri: &Uri) -> Result<Origin, Failure> {
     let authority = uri.authority().filter(|_| uri.scheme().is_none());
-    let authority = authority.ok_or_else(|| bad("CONNECT needs a host and port, such as example.com:443."))?;
+    let authority =
+        authority.ok_or_else(|| bad("CONNECT needs a host and port, such as example.com:443."))?;
     Origin::parse(Scheme::Https, authority.as_str()).map_err(bad_url)
 }
 
@@ -32,21 +33,38 @@ pub fn destination(head: &mut request::Parts, tunnel: Option<&Origin>) -> Result
         }
     };
     if head.version == Version::HTTP_11 && !head.headers.contains_key(header::HOST) {
-        return Err(bad("The request has no Host field, which HTTP/1.1 requires; send one."));
+        return Err(bad(
+            "The request has no Host field, which HTTP/1.1 requires; send one.",
+        ));
     }
-    let given = head.headers.get(header::HOST).and_then(|value| value.to_str().ok());
+    let given = head
+        .headers
+        .get(header::HOST)
+        .and_then(|value| value.to_str().ok());
     let replacement = match (named, given) {
         // RFC 9112: the URL outranks `Host`. Where they agree, the client's spelling stays.
-        (Some((_, named)), Some(given)) if tunnel.is_none() && given == named.as_str() && !given.contains('@') => None,
-        (Some(_), Some(given)) if Origin::parse(origin.scheme, given).as_ref() == Ok(&origin) => None,
+        (Some((_, named)), Some(given))
+            if tunnel.is_none() && given == named.as_str() && !given.contains('@') =>
+        {
+            None
+        }
+        (Some(_), Some(given)) if Origin::parse(origin.scheme, given).as_ref() == Ok(&origin) => {
+            None
+        }
         (Some((_, authority)), _) => authority.as_str().rsplit('@').next().map(str::to_owned),
         (None, Some(_)) => None,
         (None, None) => Some(origin.authority()),
     };
     if let Some(host) = replacement {
-        headers::set_host(&mut head.headers, HeaderValue::try_from(host).map_err(|_| bad_url(TargetError::Host))?);
+        headers::set_host(
+            &mut head.headers,
+            HeaderValue::try_from(host).map_err(|_| bad_url(TargetError::Host))?,
+        );
     }
-    let path = head.uri.path_and_query().ok_or_else(|| bad("The request's URL needs a path, such as /."))?;
+    let path = head
+        .uri
+        .path_and_query()
+        .ok_or_else(|| bad("The request's URL needs a path, such as /."))?;
     head.uri = if path.as_str().starts_with('?') {
         PathAndQuery::try_from(format!("/{}", path.as_str()))
             .map_err(|_| bad("The request's URL is too long; shorten it."))?

@@ -13,7 +13,9 @@ use super::come_back::ComeBack;
 use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{AccessEntry, RequestRecord};
-use super::{HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_wishes, tunnel_fallback};
+use super::{
+    HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_wishes, tunnel_fallback,
+};
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
@@ -27,7 +29,11 @@ use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 
-pub async fn answer(connection: &ClientConnection, request: Request<Body>, interims: &Interims) -> Response<Body> {
+pub async fn answer(
+    connection: &ClientConnection,
+    request: Request<Body>,
+    interims: &Interims,
+) -> Response<Body> {
     let settings = connection.proxy.settings();
     let client = connection.peer.address.ip();
     let access = settings.log.access.then(|| {
@@ -39,27 +45,47 @@ pub async fn answer(connection: &ClientConnection, request: Request<Body>, inter
         })
     });
     let mut record = RequestRecord::new(connection, access);
-    let counted = connection.proxy.tracker.begin_request(settings.max_requests);
+    let counted = connection
+        .proxy
+        .tracker
+        .begin_request(settings.max_requests);
     let span = tracing::debug_span!("request", id = %record.id);
-    let mut pipeline = Pipeline { connection, settings: &settings, record: &mut record };
+    let mut pipeline = Pipeline {
+        connection,
+        settings: &settings,
+        record: &mut record,
+    };
     let result = if request.method() == Method::CONNECT {
         // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply to it.
         // Boxed, so that other requests do not carry its size.
-        Box::pin(pipeline.connect(request)).instrument(span).await.map_err(Refusal::from)
+        Box::pin(pipeline.connect(request))
+            .instrument(span)
+            .await
+            .map_err(Refusal::from)
     } else {
-        pin!(pipeline.forward(request, counted, interims)).instrument(span).await
+        pin!(pipeline.forward(request, counted, interims))
+            .instrument(span)
+            .await
     };
     match result {
         Ok(response) => record.answered(response, None),
-        Err(Refusal { failure, move_to_tunnel }) => {
+        Err(Refusal {
+            failure,
+            move_to_tunnel,
+        }) => {
             let mut response = local_reply::refusal(&failure);
             if ComeBack::follows(&failure) {
-                record.come_back.get_or_insert(ComeBack::for_all_hosts(failure.retry_after.unwrap_or_default()));
+                record.come_back.get_or_insert(ComeBack::for_all_hosts(
+                    failure.retry_after.unwrap_or_default(),
+                ));
             }
             if let Some(move_to_tunnel) = move_to_tunnel {
                 move_to_tunnel.apply(&mut response);
             }
-            if failure.reason == Reason::BadRequest && record.host_stats.is_some() && (connection.has_hung_up)() {
+            if failure.reason == Reason::BadRequest
+                && record.host_stats.is_some()
+                && (connection.has_hung_up)()
+            {
                 // Nobody reads this, so the record says that the client gave up.
                 return response;
             }
@@ -84,7 +110,10 @@ struct Refusal {
 
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
-        Self { failure, move_to_tunnel: None }
+        Self {
+            failure,
+            move_to_tunnel: None,
+        }
     }
 }
 
@@ -95,10 +124,17 @@ impl Pipeline<'_> {
         counted: Option<Counted>,
         interims: &Interims,
     ) -> Result<Response<Body>, Refusal> {
-        let Self { connection, settings, .. } = *self;
+        let Self {
+            connection,
+            settings,
+            ..
+        } = *self;
         let (mut head, body) = request.into_parts();
         let caller = identify(connection, settings, &head)?;
-        let origin = normalise::destination(&mut head, connection.tunnel.as_ref().map(|tunnel| &tunnel.origin))?;
+        let origin = normalise::destination(
+            &mut head,
+            connection.tunnel.as_ref().map(|tunnel| &tunnel.origin),
+        )?;
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         let trace = self.record.begin_trace(&head.method, &origin, path);
         let counted = counted.ok_or_else(too_many)?;
@@ -110,7 +146,12 @@ impl Pipeline<'_> {
             path: head.uri.path_and_query().cloned(),
             credential: Credential::of_request(&head.uri, &head.headers),
         };
-        let mut context = self.context(RequestFacts::of_request(&origin, &head), asked, &caller, trace)?;
+        let mut context = self.context(
+            RequestFacts::of_request(&origin, &head),
+            asked,
+            &caller,
+            trace,
+        )?;
         headers::check_for_loop(&head.headers, &connection.proxy.via)?;
         if let Some(service) = context.policy.service
             && service.misses_a_contact(&RequestFacts::of_request(&origin, &head), &context.policy)
@@ -124,27 +165,37 @@ impl Pipeline<'_> {
         if !matches!(mode, Mode::Observe { .. }) {
             context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
         }
-        let upgrades = head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
+        let upgrades =
+            head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
         headers::strip(&mut head.headers, upgrades);
         if context.policy.via {
-            head.headers.append(header::VIA, connection.proxy.via.clone());
+            head.headers
+                .append(header::VIA, connection.proxy.via.clone());
         }
 
         let may_be_redirected = tunnel_fallback::may_be_redirected(&head.headers);
         let is_safe = head.method.is_safe();
         let result = match mode {
             Mode::Enforce => self.enforce(&mut context, head, body).await,
-            Mode::Observe { reads_robots_txt } => self.observe(&mut context, head, body, reads_robots_txt).await,
+            Mode::Observe { reads_robots_txt } => {
+                self.observe(&mut context, head, body, reads_robots_txt)
+                    .await
+            }
             Mode::Relay => self.relay(&mut context, head, body).await,
         };
         match result {
             Ok(response) => Ok(self.deliver(&context, response)),
             Err(mut failure) => {
                 let was_sent = self.record.stats.is_some_and(|stats| stats.was_sent);
-                let path = (may_be_redirected && (is_safe || !was_sent)).then_some(&*context.trace.target.path);
-                let move_to_tunnel = tunnel_fallback::begin(connection, settings, &context, &mut failure, path);
+                let path = (may_be_redirected && (is_safe || !was_sent))
+                    .then_some(&*context.trace.target.path);
+                let move_to_tunnel =
+                    tunnel_fallback::begin(connection, settings, &context, &mut failure, path);
                 site_wishes::name_price(&proxy.fetcher, &context, &mut failure);
-                Err(Refusal { failure, move_to_tunnel })
+                Err(Refusal {
+                    failure,
+                    move_to_tunnel,
+                })
             }
         }
     }
@@ -156,8 +207,14 @@ impl Pipeline<'_> {
         body: Body,
     ) -> Result<Response<Body>, Failure> {
         let proxy = &self.connection.proxy;
-        let admission = proxy.robots.admit(&proxy.fetcher, self.settings, context, &head).await;
-        self.record.stats = Some(FetchStats { waited: context.waited, ..FetchStats::default() });
+        let admission = proxy
+            .robots
+            .admit(&proxy.fetcher, self.settings, context, &head)
+            .await;
+        self.record.stats = Some(FetchStats {
+            waited: context.waited,
+            ..FetchStats::default()
+        });
         let result = match admission {
             Ok(None) => self.fetch(context, Request::from_parts(head, body)).await,
             Ok(Some(mut robots_txt)) => {
@@ -166,7 +223,8 @@ impl Pipeline<'_> {
             }
             Err(failure) => Err(failure),
         };
-        let response = result.inspect_err(|failure| self.note_trouble(context, ComeBack::follows(failure)))?;
+        let response =
+            result.inspect_err(|failure| self.note_trouble(context, ComeBack::follows(failure)))?;
         if self.class().is_some_and(|class| class != Class::Page) {
             self.note_trouble(context, false);
         }
@@ -186,7 +244,9 @@ impl Pipeline<'_> {
     ) -> Result<Response<Body>, Failure> {
         let proxy = &self.connection.proxy;
         if reads_robots_txt {
-            proxy.robots.observe(&proxy.fetcher, self.settings, context, &head);
+            proxy
+                .robots
+                .observe(&proxy.fetcher, self.settings, context, &head);
         }
         let response = self.fetch(context, Request::from_parts(head, body)).await?;
         if site_wishes::note(&proxy.fetcher, context, &response, self.class()).is_some() {
@@ -203,11 +263,20 @@ impl Pipeline<'_> {
     ) -> Result<Response<Body>, Failure> {
         let response = self.fetch(context, Request::from_parts(head, body)).await?;
         // The site's wishes are shown, though they are not obeyed.
-        site_wishes::note(&self.connection.proxy.fetcher, context, &response, self.class());
+        site_wishes::note(
+            &self.connection.proxy.fetcher,
+            context,
+            &response,
+            self.class(),
+        );
         Ok(response)
     }
 
-    async fn fetch(&mut self, context: &mut RequestContext, request: Request<Body>) -> Result<Response<Body>, Failure> {
+    async fn fetch(
+        &mut self,
+        context: &mut RequestContext,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, Failure> {
         let proxy = &self.connection.proxy;
         let (result, stats) = match context.source {
             AnswerSource::Site => proxy.fetcher.fetch(context, request).await,
@@ -235,11 +304,17 @@ impl Pipeline<'_> {
             && offers_login(response.headers())
         {
             // RFC 4559: without this, a browser does not log in through a proxy.
-            response.headers_mut().insert("proxy-support", HeaderValue::from_static("Session-Based-Authentication"));
+            response.headers_mut().insert(
+                "proxy-support",
+                HeaderValue::from_static("Session-Based-Authentication"),
+            );
         }
         *response.version_mut() = Version::HTTP_11;
         if let Some(site) = site {
-            connection.hand_over(Takeover::Splice { site, max_silence: context.policy.stream_timeout });
+            connection.hand_over(Takeover::Splice {
+                site,
+                max_silence: context.policy.stream_timeout,
+            });
         }
         response
     }
@@ -250,12 +325,19 @@ impl Pipeline<'_> {
             self.record.come_back = Some(ComeBack::of(context));
         }
         if let Some(stop) = context.host.budgets.next_turn().stop {
-            context.host.stats.note_stop(HeldBy::Budget(stop.by), stop.seconds);
+            context
+                .host
+                .stats
+                .note_stop(HeldBy::Budget(stop.by), stop.seconds);
         }
     }
 
     async fn connect(&mut self, request: Request<Body>) -> Result<Response<Body>, Failure> {
-        let Self { connection, settings, .. } = *self;
+        let Self {
+            connection,
+            settings,
+            ..
+        } = *self;
         let (head, _) = request.into_parts();
         let caller = identify(connection, settings, &head)?;
         if connection.tunnel.is_some() {
@@ -271,30 +353,51 @@ impl Pipeline<'_> {
                 connection.run.as_ref(),
                 connection.proxy.tracker.requests(),
             )?;
-            connection.hand_over(if name == JOIN_HOST { Takeover::Join(run) } else { Takeover::Hold(run) });
+            connection.hand_over(if name == JOIN_HOST {
+                Takeover::Join(run)
+            } else {
+                Takeover::Hold(run)
+            });
             return Ok(response);
         }
         let policy = settings.rules.policy(&origin);
-        let auto_tunnel = tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
-        if policy.https == Https::Intercept && auto_tunnel.is_none() || origin.host.as_str() == local_reply::PROBE_HOST
+        let auto_tunnel =
+            tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
+        if policy.https == Https::Intercept && auto_tunnel.is_none()
+            || origin.host.as_str() == local_reply::PROBE_HOST
         {
             // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
-            connection.hand_over(Takeover::Intercept(Tunnel::new(origin, Caller::fields_of(&head.headers))));
+            connection.hand_over(Takeover::Intercept(Tunnel::new(
+                origin,
+                Caller::fields_of(&head.headers),
+            )));
             return Ok(response);
         }
         let trace = self.record.begin_trace(&head.method, &origin, "");
-        let context = self.context(RequestFacts::of_origin(&origin), Asked::default(), &caller, trace)?;
+        let context = self.context(
+            RequestFacts::of_origin(&origin),
+            Asked::default(),
+            &caller,
+            trace,
+        )?;
         let (result, stats) = match context.source {
-            AnswerSource::Site | AnswerSource::Cache => connection.proxy.fetcher.tunnel(&context).await,
+            AnswerSource::Site | AnswerSource::Cache => {
+                connection.proxy.fetcher.tunnel(&context).await
+            }
             AnswerSource::Store => (Err(cache::not_stored()), FetchStats::default()),
         };
         self.record.stats = Some(stats);
-        connection.hand_over(Takeover::Splice { site: result?, max_silence: context.policy.stream_timeout });
+        connection.hand_over(Takeover::Splice {
+            site: result?,
+            max_silence: context.policy.stream_timeout,
+        });
         match auto_tunnel {
             Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
             None => connection.proxy.hints.tunnelled(&context.origin.host),
         }
-        response.headers_mut().insert("proxy-status", HeaderValue::from_static("politeproxy"));
+        response
+            .headers_mut()
+            .insert("proxy-status", HeaderValue::from_static("politeproxy"));
         Ok(response)
     }
 
@@ -305,7 +408,11 @@ impl Pipeline<'_> {
         caller: &Caller,
         trace: Arc<Trace>,
     ) -> Result<RequestContext, Failure> {
-        let Self { connection, settings, .. } = *self;
+        let Self {
+            connection,
+            settings,
+            ..
+        } = *self;
         let origin = facts.origin.clone();
         let (mut policy, budgets) = settings.rules.resolve(&facts);
         if let Some(fail_fast) = caller.fail_fast {
@@ -335,11 +442,19 @@ impl Pipeline<'_> {
                 user: caller.user,
             },
             session: caller.session.as_deref().map(Arc::from).or_else(|| {
-                pool.as_ref()?.sticky_session(&origin.host, || caller.alias(fetcher.scheduler.sinks.secret()))
+                pool.as_ref()?.sticky_session(&origin.host, || {
+                    caller.alias(fetcher.scheduler.sinks.secret())
+                })
             }),
             origin,
-            server_name: connection.tunnel.as_ref().and_then(|tunnel| tunnel.server_name.clone()),
-            own_certificate: connection.tunnel.as_ref().map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
+            server_name: connection
+                .tunnel
+                .as_ref()
+                .and_then(|tunnel| tunnel.server_name.clone()),
+            own_certificate: connection
+                .tunnel
+                .as_ref()
+                .map_or(OwnCertificate::Absent, |tunnel| tunnel.own_certificate),
             source: source(&connection.proxy, &policy),
             host,
             pool,
@@ -367,14 +482,26 @@ fn source(proxy: &Proxy, policy: &Policy) -> AnswerSource {
     }
 }
 
-fn identify(connection: &ClientConnection, settings: &Settings, head: &request::Parts) -> Result<Caller, Failure> {
+fn identify(
+    connection: &ClientConnection,
+    settings: &Settings,
+    head: &request::Parts,
+) -> Result<Caller, Failure> {
     // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
-    let fields = connection.tunnel.as_ref().map_or(&head.headers, |tunnel| &tunnel.fields);
+    let fields = connection
+        .tunnel
+        .as_ref()
+        .map_or(&head.headers, |tunnel| &tunnel.fields);
     let caller = Caller::admit(settings, connection.peer, fields)?.with_headers(fields)?;
-    if connection.tunnel.is_some() { caller.with_headers(&head.headers) } else { Ok(caller) }
+    if connection.tunnel.is_some() {
+        caller.with_headers(&head.headers)
+    } else {
+        Ok(caller)
+    }
 }
 
 fn too_many() -> Failure {
-    let message = "Too many requests are unanswered in all; send fewer at once, or raise `max_requests`.";
+    let message =
+        "Too many requests are unanswered in all; send fewer at once, or raise `max_requests`.";
     Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
 }

@@ -74,19 +74,32 @@ impl RequestRecord {
     /// Call once it is known where the request is going.
     pub fn begin_trace(&mut self, method: &Method, origin: &Origin, path: &str) -> Arc<Trace> {
         let target = Target::of_client(method.clone(), origin.clone(), path);
-        self.open.insert(self.proxy.fetcher.history.begin(self.id, target)).trace.clone()
+        self.open
+            .insert(self.proxy.fetcher.history.begin(self.id, target))
+            .trace
+            .clone()
     }
 
     /// `refusal` is set if the proxy made the response.
-    pub fn answered(mut self, mut response: Response<Body>, refusal: Option<&Failure>) -> Response<Body> {
+    pub fn answered(
+        mut self,
+        mut response: Response<Body>,
+        refusal: Option<&Failure>,
+    ) -> Response<Body> {
         let scheduler = &self.proxy.fetcher.scheduler;
         let status = response.status();
         if let Some(stats) = self.stats {
             scheduler.queue_wait.observe(stats.waited.as_secs_f64());
-            response.headers_mut().insert(ATTEMPTS, number(stats.attempts.into()));
-            response.headers_mut().insert(WAITED, number(stats.waited.as_millis() as u64));
+            response
+                .headers_mut()
+                .insert(ATTEMPTS, number(stats.attempts.into()));
+            response
+                .headers_mut()
+                .insert(WAITED, number(stats.waited.as_millis() as u64));
             if stats.throttles > 0 {
-                response.headers_mut().insert(THROTTLES, stats.throttles.into());
+                response
+                    .headers_mut()
+                    .insert(THROTTLES, stats.throttles.into());
             }
         }
         if let Some(advice) = self.come_back {
@@ -96,7 +109,8 @@ impl RequestRecord {
         let stats = self.stats.unwrap_or_default();
         let reason = refusal.map(|failure| failure.reason);
         if reason.is_some() {
-            self.host_stats.get_or_insert_with(|| scheduler.other_hosts().into());
+            self.host_stats
+                .get_or_insert_with(|| scheduler.other_hosts().into());
         }
         self.ending = match refusal {
             // A refusal that redirects the client into a tunnel loses nothing.
@@ -106,9 +120,14 @@ impl RequestRecord {
         if status.is_redirection() {
             self.location = response.headers().get(header::LOCATION).cloned();
         }
-        self.log(reason.map(Reason::as_str), stats.attempts, stats.waited.as_millis() as u64);
-        self.is_streamed =
-            stats.is_streamed && self.ending.outcome == RequestOutcome::Ok && !response.body().is_end_stream();
+        self.log(
+            reason.map(Reason::as_str),
+            stats.attempts,
+            stats.waited.as_millis() as u64,
+        );
+        self.is_streamed = stats.is_streamed
+            && self.ending.outcome == RequestOutcome::Ok
+            && !response.body().is_end_stream();
         if let Some(host_stats) = &self.host_stats {
             let is_no_page = status.as_u16() < 400 && (self.is_streamed || !self.is_page());
             host_stats.absorb(
@@ -126,14 +145,32 @@ impl RequestRecord {
             return response;
         }
         self.ending.outcome = RequestOutcome::ClientGaveUp;
-        let left = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        response.map(|body| RecordedBody { left, body, record: self }.boxed_unsync())
+        let left = response
+            .headers()
+            .get(header::CONTENT_LENGTH)
+            .and_then(|length| length.to_str().ok()?.parse().ok());
+        response.map(|body| {
+            RecordedBody {
+                left,
+                body,
+                record: self,
+            }
+            .boxed_unsync()
+        })
     }
 
     fn log(&mut self, reason: Option<&str>, attempts: u32, waited_ms: u64) {
-        let Some(access) = self.access.take().filter(|_| self.open.is_some() || reason.is_some()) else { return };
+        let Some(access) = self
+            .access
+            .take()
+            .filter(|_| self.open.is_some() || reason.is_some())
+        else {
+            return;
+        };
         let target = redact::url(access.uri.path_and_query().map_or("", |path| path.as_str()));
-        let (path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+        let (path, query) = target
+            .split_once('?')
+            .map_or((&*target, None), |(path, query)| (path, Some(query)));
         tracing::info!(
             id = %self.id,
             client = %access.client,
@@ -151,9 +188,14 @@ impl RequestRecord {
     }
 
     fn note_in_lists(&self, run: &Run, trace: &Trace, count: u64) {
-        let location = self.location.as_ref().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let location = self
+            .location
+            .as_ref()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
         for run in run.lineage() {
-            self.proxy.lost.note(trace, &self.ending, Some(run.id), count);
+            self.proxy
+                .lost
+                .note(trace, &self.ending, Some(run.id), count);
             if let Some(settled) = &mut *run.settled.lock() {
                 settled.note(&trace.target, &self.ending, location.as_deref());
             }
@@ -163,7 +205,10 @@ impl RequestRecord {
     fn is_page(&self) -> bool {
         self.ending.outcome == RequestOutcome::Ok
             && !matches!(self.ending.status, Some(301..=303 | 307 | 308))
-            && self.open.as_ref().is_some_and(|open| open.trace.target.subject == Subject::Page)
+            && self
+                .open
+                .as_ref()
+                .is_some_and(|open| open.trace.target.subject == Subject::Page)
     }
 
     fn count(&self, trace: &Trace, host_stats: &RequestStats) {
@@ -191,7 +236,11 @@ impl Drop for RequestRecord {
             if let Some(stats) = &self.host_stats {
                 stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]);
             }
-            self.log(Some(RequestOutcome::ClientGaveUp.as_str()), attempts, waited_ms);
+            self.log(
+                Some(RequestOutcome::ClientGaveUp.as_str()),
+                attempts,
+                waited_ms,
+            );
         }
         let Some(open) = &self.open else { return };
         if let Some(stats) = &self.host_stats {
@@ -226,10 +275,17 @@ impl hyper::body::Body for RecordedBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-        self.left = self.left.map(|left| left.saturating_sub(data.map_or(0, |data| data.len() as u64)));
+        let data = frame
+            .as_ref()
+            .and_then(|frame| frame.as_ref().ok()?.data_ref());
+        self.left = self
+            .left
+            .map(|left| left.saturating_sub(data.map_or(0, |data| data.len() as u64)));
         if matches!(frame, Some(Err(_))) {
             self.record.ending.outcome = RequestOutcome::CutShort;
         } else if self.record.ending.outcome != RequestOutcome::CutShort

@@ -16,7 +16,9 @@ impl RequestTracker {
     pub fn begin_request(&self, most: u32) -> Option<Counted> {
         self.requests.fetch_add(1, Ordering::Relaxed);
         let others = self.unanswered.fetch_add(1, Ordering::Relaxed);
-        let counted = scopeguard::guard(self.unanswered.clone(), |count| _ = count.fetch_sub(1, Ordering::Relaxed));
+        let counted = scopeguard::guard(self.unanswered.clone(), |count| {
+            _ = count.fetch_sub(1, Ordering::Relaxed)
+        });
         (others < most).then(|| Arc::new(counted) as Counted)
     }
 

@@ -51,8 +51,15 @@ pub struct Runs {
 impl Runs {
     pub fn new(private: Option<RunId>, cache: Cache) -> Self {
         let private = private.map(|id| Arc::new(Run::new(id, None, 0, None, &cache)));
-        let open = private.iter().map(|run| (run.id, Arc::downgrade(run))).collect();
-        Self { private, open: Mutex::new(open), cache }
+        let open = private
+            .iter()
+            .map(|run| (run.id, Arc::downgrade(run)))
+            .collect();
+        Self {
+            private,
+            open: Mutex::new(open),
+            cache,
+        }
     }
 
     /// The run that a connection belongs to until it names another.
@@ -65,10 +72,21 @@ impl Runs {
     }
 
     /// The run that a CONNECT names. It begins here, also after a restart.
-    pub fn enter(&self, headers: &HeaderMap, outer: Option<&Arc<Run>>, since: u64) -> Result<Arc<Run>, Failure> {
-        let id = headers.get(RUN_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let id =
-            id.ok_or_else(|| Failure::new(Reason::BadRequest, "That name is for `politeproxy run`; ask for a site."))?;
+    pub fn enter(
+        &self,
+        headers: &HeaderMap,
+        outer: Option<&Arc<Run>>,
+        since: u64,
+    ) -> Result<Arc<Run>, Failure> {
+        let id = headers
+            .get(RUN_HEADER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let id = id.ok_or_else(|| {
+            Failure::new(
+                Reason::BadRequest,
+                "That name is for `politeproxy run`; ask for a site.",
+            )
+        })?;
         let mut open = self.open.lock();
         if let Some(run) = open.get(&id).and_then(Weak::upgrade) {
             return Ok(run);
@@ -80,23 +98,50 @@ impl Runs {
             ));
         }
         open.retain(|_, run| run.strong_count() > 0);
-        let run = Arc::new(Run::new(id, outer.cloned(), since, Some(Mutex::default()), &self.cache));
+        let run = Arc::new(Run::new(
+            id,
+            outer.cloned(),
+            since,
+            Some(Mutex::default()),
+            &self.cache,
+        ));
         open.insert(id, Arc::downgrade(&run));
         Ok(run)
     }
 
     /// A run forgets the hosts that the daemon has forgotten.
     pub fn sweep(&self, scheduler: &Scheduler) {
-        let runs: Vec<Arc<Run>> = self.open.lock().values().filter_map(Weak::upgrade).collect();
+        let runs: Vec<Arc<Run>> = self
+            .open
+            .lock()
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect();
         for shares in runs.iter().filter_map(|run| run.shares.as_ref()) {
-            shares.lock().retain(|host, _| scheduler.row(host).is_some());
+            shares
+                .lock()
+                .retain(|host, _| scheduler.row(host).is_some());
         }
     }
 }
 
 impl Run {
-    fn new(id: RunId, outer: Option<Arc<Run>>, since: u64, shares: Option<Mutex<Shares>>, cache: &Cache) -> Self {
-        Self { id, outer, since, requests: AtomicU64::new(0), settled: Mutex::default(), shares, cache: cache.clone() }
+    fn new(
+        id: RunId,
+        outer: Option<Arc<Run>>,
+        since: u64,
+        shares: Option<Mutex<Shares>>,
+        cache: &Cache,
+    ) -> Self {
+        Self {
+            id,
+            outer,
+            since,
+            requests: AtomicU64::new(0),
+            settled: Mutex::default(),
+            shares,
+            cache: cache.clone(),
+        }
     }
 
     /// This run, and those around it.
@@ -118,7 +163,13 @@ impl Run {
     pub fn shares_of(&self, host: &Host, whole: &HostStats) -> Vec<Arc<HostStats>> {
         let mut found = Vec::new();
         for shares in self.lineage().filter_map(|run| run.shares.as_ref()) {
-            found.push(shares.lock().entry(host.clone()).or_insert_with(|| Arc::new(whole.new_share())).clone());
+            found.push(
+                shares
+                    .lock()
+                    .entry(host.clone())
+                    .or_insert_with(|| Arc::new(whole.new_share()))
+                    .clone(),
+            );
         }
         found
     }

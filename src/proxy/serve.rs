@@ -37,11 +37,17 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
         let connection = ClientConnection::new(&proxy, &socket, peer, run.clone(), tunnel.take());
         let began = Instant::now();
         let rest = connection.run(stream).await;
-        if connection.tunnel.as_ref().is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https) {
+        if connection
+            .tunnel
+            .as_ref()
+            .is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https)
+        {
             if connection.has_had_a_request.load(Relaxed) {
                 proxy.hints.trusted(peer.address.ip());
             } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
-                proxy.hints.maybe_untrusted(peer.address.ip(), &proxy.leaves);
+                proxy
+                    .hints
+                    .maybe_untrusted(peer.address.ip(), &proxy.leaves);
             }
         }
         let (client, takeover) = match (rest, connection.takeover.into_inner()) {
@@ -51,7 +57,14 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
         };
         match takeover {
             Takeover::Splice { site, max_silence } => {
-                if Box::pin(splice::splice(client, site, max_silence, &proxy.fetcher.scheduler.draining)).await.is_err()
+                if Box::pin(splice::splice(
+                    client,
+                    site,
+                    max_silence,
+                    &proxy.fetcher.scheduler.draining,
+                ))
+                .await
+                .is_err()
                 {
                     socket.reset_on_close(true);
                 }
@@ -63,11 +76,18 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
             }
             Takeover::Hold(_run) => {
                 let mut client = client;
-                proxy.fetcher.scheduler.draining.run_until_cancelled(client.read_u8()).await;
+                proxy
+                    .fetcher
+                    .scheduler
+                    .draining
+                    .run_until_cancelled(client.read_u8())
+                    .await;
                 return;
             }
             Takeover::Intercept(outer) => {
-                let Some(inner) = Box::pin(intercept::open(&proxy, client, outer, peer.address.ip())).await else {
+                let Some(inner) =
+                    Box::pin(intercept::open(&proxy, client, outer, peer.address.ip())).await
+                else {
                     break;
                 };
                 stream = inner.0;
@@ -119,7 +139,10 @@ impl ClientConnection {
             let (request, mut mode) = match next {
                 Ok(accepted) => accepted,
                 Err(complaint) => {
-                    let refusal = local_reply::early_refusal(&Failure::new(Reason::BadRequest, complaint), &self.proxy);
+                    let refusal = local_reply::early_refusal(
+                        &Failure::new(Reason::BadRequest, complaint),
+                        &self.proxy,
+                    );
                     return server.respond(refusal, &ReplyMode::UNKNOWN).await.map(drop);
                 }
             };
@@ -128,12 +151,17 @@ impl ClientConnection {
                 self.socket.reset_on_close(true);
             }
             // What follows such a request is another protocol, even if the request is refused.
-            mode.keeps_alive &= mode.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
+            mode.keeps_alive &=
+                mode.method != Method::CONNECT && !headers::asks_for_websocket(request.headers());
             let interims = Interims::default();
-            let response =
-                server.attend(pin!(pipeline::answer(self, request, &interims)), |cx| interims.poll_due(cx)).await;
+            let response = server
+                .attend(pin!(pipeline::answer(self, request, &interims)), |cx| {
+                    interims.poll_due(cx)
+                })
+                .await;
             let response = response.ok_or(Fault::Closed)?;
-            mode.keeps_alive &= !self.proxy.is_draining() && response.extensions().get::<EndsConnection>().is_none();
+            mode.keeps_alive &= !self.proxy.is_draining()
+                && response.extensions().get::<EndsConnection>().is_none();
             if !server.respond(response, &mode).await? {
                 return Ok(());
             }

@@ -18,7 +18,10 @@ pub fn note<B>(
 ) -> Option<Failure> {
     let host = &context.origin.host;
     if class == Some(Class::Block) {
-        fetcher.wishes.note_block(host, signal::crawl_price(response.status(), response.headers()));
+        fetcher.wishes.note_block(
+            host,
+            signal::crawl_price(response.status(), response.headers()),
+        );
     }
     let statements = Statement::in_headers(response.headers());
     if statements.is_empty() {
@@ -29,7 +32,11 @@ pub fn note<B>(
         return None;
     }
     let statements: Vec<_> = statements.iter().collect();
-    let (statement, purpose) = Statement::refusing(&statements, &context.policy.purpose, &context.trace.target.path)?;
+    let (statement, purpose) = Statement::refusing(
+        &statements,
+        &context.policy.purpose,
+        &context.trace.target.path,
+    )?;
     Some(statement.refusal(purpose, &format!("response of {}", context.origin)))
 }
 

@@ -25,22 +25,30 @@ pub struct Socket {
 impl Socket {
     pub fn new(stream: TcpStream, write_timeout: Duration) -> Self {
         _ = stream.set_nodelay(true);
-        Self { stream: Arc::new(Mutex::new(stream)), write_timeout }
+        Self {
+            stream: Arc::new(Mutex::new(stream)),
+            write_timeout,
+        }
     }
 
     pub fn io(&self) -> SocketIo {
-        SocketIo { stream: self.stream.clone(), stall: Stall::new(self.write_timeout) }
+        SocketIo {
+            stream: self.stream.clone(),
+            stall: Stall::new(self.write_timeout),
+        }
     }
 
     /// True even while bytes are still unread.
     pub fn has_hung_up(&self) -> bool {
         let readiness = self.stream.lock().ready(Interest::READABLE).now_or_never();
-        readiness.is_some_and(|ready| ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed()))
+        readiness
+            .is_some_and(|ready| ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed()))
     }
 
     /// Makes the close a reset, for a client that would take a plain close as the end of a whole response.
     pub fn reset_on_close(&self, reset: bool) {
-        _ = socket2::SockRef::from(&*self.stream.lock()).set_linger(reset.then_some(Duration::ZERO));
+        _ = socket2::SockRef::from(&*self.stream.lock())
+            .set_linger(reset.then_some(Duration::ZERO));
     }
 
     pub async fn close(&self) {
@@ -67,19 +75,30 @@ impl SocketIo {
         write: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let poll = write(Pin::new(&mut *self.stream.lock()), cx);
-        self.stall.watch(cx, poll).map(|written| written.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())))
+        self.stall
+            .watch(cx, poll)
+            .map(|written| written.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())))
     }
 }
 
 impl AsyncRead for SocketIo {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut *self.stream.lock()).poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for SocketIo {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().write(cx, |stream, cx| stream.poll_write(cx, buf))
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut()
+            .write(cx, |stream, cx| stream.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
@@ -87,7 +106,8 @@ impl AsyncWrite for SocketIo {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().write(cx, |stream, cx| stream.poll_write_vectored(cx, bufs))
+        self.get_mut()
+            .write(cx, |stream, cx| stream.poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

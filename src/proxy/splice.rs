@@ -55,7 +55,10 @@ mod tests {
                 site.write_all(b"x").await.unwrap();
             }
         };
-        let (result, ()) = tokio::join!(splice(Box::new(near), Box::new(far), limit, &draining), chatter);
+        let (result, ()) = tokio::join!(
+            splice(Box::new(near), Box::new(far), limit, &draining),
+            chatter
+        );
         assert!(result.is_err());
         assert_eq!(began.elapsed().as_secs(), 180);
     }

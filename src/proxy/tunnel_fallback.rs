@@ -27,7 +27,9 @@ impl Move {
     fn to(path: Option<&str>) -> Box<Self> {
         // In `Location`, two slashes would begin another host's name.
         let path = path.filter(|path| !path.starts_with("//") && !path.starts_with("/\\"));
-        Box::new(Self { location: path.and_then(|path| path.try_into().ok()) })
+        Box::new(Self {
+            location: path.and_then(|path| path.try_into().ok()),
+        })
     }
 
     pub fn apply(self, refusal: &mut Response<Body>) {
@@ -44,8 +46,8 @@ impl Move {
 pub fn may_be_redirected(headers: &HeaderMap) -> bool {
     const SCRAPY_ACCEPTS: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
     let field = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
-    let has_its_defaults =
-        field(header::ACCEPT) == SCRAPY_ACCEPTS.as_bytes() && field(header::ACCEPT_LANGUAGE) == b"en";
+    let has_its_defaults = field(header::ACCEPT) == SCRAPY_ACCEPTS.as_bytes()
+        && field(header::ACCEPT_LANGUAGE) == b"en";
     !has_its_defaults && memmem::find(field(header::USER_AGENT), b"Scrapy").is_none()
 }
 
@@ -65,7 +67,9 @@ pub fn cause(
     let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
     let connect = connection.connect_id(caller, origin, &Caller::fields_of(headers));
     // Where a session would matter, each connection must first show a request that names none.
-    let granted = proxy.tunnel_grants.take(connect, !routes_by_session(proxy, pool));
+    let granted = proxy
+        .tunnel_grants
+        .take(connect, !routes_by_session(proxy, pool));
     let remembered = || proxy.auto_tunnels.cause(origin, pool);
     // rustls refuses a client that asks for such a name.
     let cause = if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
@@ -107,26 +111,39 @@ pub fn begin(
         }
         if tunnel.own_certificate == OwnCertificate::NotAsked {
             proxy.tunnel_grants.note_asking_site(origin);
-            failure.message = format!("{} asks for a client certificate; {SEND_AGAIN}.", origin.host);
+            failure.message = format!(
+                "{} asks for a client certificate; {SEND_AGAIN}.",
+                origin.host
+            );
             return Some(Move::to(path));
         }
     }
     let caller = caller_of(connection, settings, tunnel)?;
-    let names_a_session = context.client.has_named_session && context.session.as_deref() != caller.session.as_deref();
+    let names_a_session =
+        context.client.has_named_session && context.session.as_deref() != caller.session.as_deref();
     if let Some(obstacle) = Obstacle::find(proxy, settings, origin, &caller, names_a_session) {
         failure.message = obstacle.message(origin, cause);
         return None;
     }
     let pool = context.pool.as_ref().map_or(DIRECT, |pool| &pool.name);
     let remedy = if cause == TunnelCause::ClientCertificate || routes_by_session(proxy, pool) {
-        proxy.tunnel_grants.grant(connection.connect_id(&caller, origin, &tunnel.fields), cause);
-        format!("Your next connection is tunnelled; {SEND_AGAIN}, or set https = \"tunnel\" for this host")
+        proxy.tunnel_grants.grant(
+            connection.connect_id(&caller, origin, &tunnel.fields),
+            cause,
+        );
+        format!(
+            "Your next connection is tunnelled; {SEND_AGAIN}, or set https = \"tunnel\" for this host"
+        )
     } else {
         proxy.auto_tunnels.note(origin, pool, cause);
         format!("It is tunnelled from now on; {SEND_AGAIN}")
     };
     announce(proxy, context, cause);
-    failure.message = format!("TLS with {} failed: {}. {remedy}.", origin.host, cause.explanation());
+    failure.message = format!(
+        "TLS with {} failed: {}. {remedy}.",
+        origin.host,
+        cause.explanation()
+    );
     Some(Move::to(path))
 }
 
@@ -137,7 +154,11 @@ pub fn announce(proxy: &Proxy, context: &RequestContext, cause: TunnelCause) {
 }
 
 /// Who sent the CONNECT, and with what options.
-fn caller_of(connection: &ClientConnection, settings: &Settings, tunnel: &Tunnel) -> Option<Caller> {
+fn caller_of(
+    connection: &ClientConnection,
+    settings: &Settings,
+    tunnel: &Tunnel,
+) -> Option<Caller> {
     let caller = Caller::admit(settings, connection.peer, &tunnel.fields).ok()?;
     caller.with_headers(&tunnel.fields).ok()
 }

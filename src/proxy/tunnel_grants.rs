@@ -44,7 +44,15 @@ impl TunnelGrants {
         let mut all = self.grants.lock();
         let old = all.pop(&connect).filter(Grants::is_fresh);
         let (given, used) = old.map_or((0, 0), |old| (old.given, old.used));
-        all.put(connect, Grants { cause, given: given.saturating_add(1), used, last_given: Instant::now() });
+        all.put(
+            connect,
+            Grants {
+                cause,
+                given: given.saturating_add(1),
+                used,
+                last_given: Instant::now(),
+            },
+        );
     }
 
     /// Why this CONNECT is to be tunnelled, if it is. Unless grants `may_stand`, each is for one tunnel.

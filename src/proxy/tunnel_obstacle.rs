@@ -48,7 +48,11 @@ impl Obstacle {
         if caller.pool.is_none() && paths.iter().any(|path| path.pool != *pool) {
             return Some(Self::PathRule);
         }
-        if settings.pools.iter().any(|other| other.name != *pool && may_be_chosen_by_header(&other.name)) {
+        if settings
+            .pools
+            .iter()
+            .any(|other| other.name != *pool && may_be_chosen_by_header(&other.name))
+        {
             return Some(Self::PoolHeader);
         }
         if may_name_sessions && routes_by_session(proxy, pool) {
@@ -74,7 +78,11 @@ impl Obstacle {
 }
 
 pub fn routes_by_session(proxy: &Proxy, pool: &str) -> bool {
-    proxy.fetcher.upstream.pool(pool).is_some_and(|pool| pool.routes_by_session())
+    proxy
+        .fetcher
+        .upstream
+        .pool(pool)
+        .is_some_and(|pool| pool.routes_by_session())
 }
 
 fn may_be_chosen_by_header(pool: &str) -> bool {

@@ -83,27 +83,50 @@ impl Entry {
         match &self.file {
             Some(file) if Instant::now() < self.due => FetchStatus::Ready(file.clone()),
             Some(_) => FetchStatus::Waiting(None),
-            None => FetchStatus::Waiting(self.failures.as_ref().map(|last| (last.1.clone(), self.due))),
+            None => FetchStatus::Waiting(
+                self.failures
+                    .as_ref()
+                    .map(|last| (last.1.clone(), self.due)),
+            ),
         }
     }
 
     /// The entry after a failed download: any older file, and when to try again.
     fn after_failure(old: Option<Self>, problem: String) -> Self {
-        let (file, failures) = old.map_or((None, 0), |old| (old.file, old.failures.map_or(0, |last| last.0)));
-        let rest =
-            if file.is_some() { STALE_FILE_TIME } else { (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY) };
-        Self { file, due: Instant::now() + rest, failures: Some(Box::new((failures + 1, problem))) }
+        let (file, failures) = old.map_or((None, 0), |old| {
+            (old.file, old.failures.map_or(0, |last| last.0))
+        });
+        let rest = if file.is_some() {
+            STALE_FILE_TIME
+        } else {
+            (FIRST_RETRY * (1 << failures.min(10))).min(LONGEST_RETRY)
+        };
+        Self {
+            file,
+            due: Instant::now() + rest,
+            failures: Some(Box::new((failures + 1, problem))),
+        }
     }
 }
 
 impl RobotsCache {
     pub fn new(pages: Cache) -> Self {
-        Self { pages, state: Arc::default(), texts: Arc::default(), fetches: SingleFlight::default() }
+        Self {
+            pages,
+            state: Arc::default(),
+            texts: Arc::default(),
+            fetches: SingleFlight::default(),
+        }
     }
 
     /// The file that is at hand, however old.
     pub fn known(&self, context: &RequestContext) -> Option<Arc<RobotsFile>> {
-        self.state.lock().entries.get(&(context.origin.clone(), context.server_name.clone()))?.file.clone()
+        self.state
+            .lock()
+            .entries
+            .get(&(context.origin.clone(), context.server_name.clone()))?
+            .file
+            .clone()
     }
 
     pub fn look_up(
@@ -115,7 +138,11 @@ impl RobotsCache {
     ) -> Lookup {
         let key = (context.origin.clone(), context.server_name.clone());
         let mut state = self.state.lock();
-        if let Some(Entry { file: Some(file), due, .. }) = state.entries.get(&key)
+        if let Some(Entry {
+            file: Some(file),
+            due,
+            ..
+        }) = state.entries.get(&key)
             && !file.is_guess
             && Instant::now() < *due
         {
@@ -123,19 +150,26 @@ impl RobotsCache {
         }
         let budget = context.host.budget();
         let budgets = context.host.budgets.for_robots_txt();
-        let status = state.entries.get_mut(&key).map_or(FetchStatus::Waiting(None), |entry| {
-            match (entry.status(), entry.file.clone()) {
-                (_, Some(file)) if file.is_guess && file.fetched_at < budget.block_changed_at() => {
-                    entry.due = file.fetched_at;
-                    entry.status()
+        let status = state
+            .entries
+            .get_mut(&key)
+            .map_or(FetchStatus::Waiting(None), |entry| {
+                match (entry.status(), entry.file.clone()) {
+                    (_, Some(file))
+                        if file.is_guess && file.fetched_at < budget.block_changed_at() =>
+                    {
+                        entry.due = file.fetched_at;
+                        entry.status()
+                    }
+                    // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
+                    (FetchStatus::Waiting(_), Some(file))
+                        if !file.is_guess && budgets.next_turn().stop.is_some() =>
+                    {
+                        FetchStatus::Ready(file)
+                    }
+                    (status, _) => status,
                 }
-                // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
-                (FetchStatus::Waiting(_), Some(file)) if !file.is_guess && budgets.next_turn().stop.is_some() => {
-                    FetchStatus::Ready(file)
-                }
-                (status, _) => status,
-            }
-        });
+            });
         if let FetchStatus::Ready(file) = status {
             return Lookup::Found(file);
         }
@@ -156,7 +190,13 @@ impl RobotsCache {
             has_hung_up: Arc::new(move || fetches.waiters(&key) == 0),
             ..context.clone()
         };
-        tokio::spawn(self.clone().fetch(running, fetcher.clone(), settings.clone(), context, user_agent.cloned()));
+        tokio::spawn(self.clone().fetch(
+            running,
+            fetcher.clone(),
+            settings.clone(),
+            context,
+            user_agent.cloned(),
+        ));
         Lookup::Pending(status, 0)
     }
 
@@ -174,28 +214,53 @@ impl RobotsCache {
         loop {
             let old = self.state.lock().entries.peek(key).cloned();
             // An expired guess is dropped, because only a real file may be used when a refresh fails.
-            let old = old
-                .map(|old| Entry { file: old.file.filter(|file| !file.is_guess || Instant::now() < old.due), ..old });
+            let old = old.map(|old| Entry {
+                file: old
+                    .file
+                    .filter(|file| !file.is_guess || Instant::now() < old.due),
+                ..old
+            });
             let has_older_file = old.as_ref().is_some_and(|old| old.file.is_some());
-            let status = match old.as_ref().map(|old| (old.status(), old.due - Instant::now())) {
+            let status = match old
+                .as_ref()
+                .map(|old| (old.status(), old.due - Instant::now()))
+            {
                 Some((ready @ FetchStatus::Ready(_), _)) => ready,
                 Some((waiting, rest)) if !rest.is_zero() => {
                     sleep(rest.min(FIRST_RETRY)).await;
                     waiting
                 }
                 _ => {
-                    match download::fetch(&fetcher, &settings, &context, user_agent.as_ref(), &self.texts, &self.pages)
-                        .await
+                    match download::fetch(
+                        &fetcher,
+                        &settings,
+                        &context,
+                        user_agent.as_ref(),
+                        &self.texts,
+                        &self.pages,
+                    )
+                    .await
                     {
                         Ok(file) if file.is_guess && has_older_file => {
                             self.put(key, Entry::after_failure(old, String::new()))
                         }
                         Ok(file) => {
                             let due = Instant::now() + file.lifetime();
-                            self.put(key, Entry { due, file: Some(Arc::new(file)), failures: None })
+                            self.put(
+                                key,
+                                Entry {
+                                    due,
+                                    file: Some(Arc::new(file)),
+                                    failures: None,
+                                },
+                            )
                         }
-                        Err(DownloadError::NotYet(problem)) => self.put(key, Entry::after_failure(old, problem)),
-                        Err(_) if has_older_file => self.put(key, Entry::after_failure(old, String::new())),
+                        Err(DownloadError::NotYet(problem)) => {
+                            self.put(key, Entry::after_failure(old, problem))
+                        }
+                        Err(_) if has_older_file => {
+                            self.put(key, Entry::after_failure(old, String::new()))
+                        }
                         Err(DownloadError::Exit(_)) if exit_failures < EXIT_FAILURES => {
                             exit_failures += 1;
                             FetchStatus::Waiting(None)
@@ -203,7 +268,9 @@ impl RobotsCache {
                         Err(DownloadError::Exit(failure) | DownloadError::Final(failure)) => {
                             FetchStatus::Failed(failure)
                         }
-                        Err(DownloadError::NoPermit) => old.map_or(FetchStatus::Waiting(None), |old| old.status()),
+                        Err(DownloadError::NoPermit) => {
+                            old.map_or(FetchStatus::Waiting(None), |old| old.status())
+                        }
                     }
                 }
             };
@@ -220,7 +287,10 @@ impl RobotsCache {
         let status = entry.status();
         let state = &mut *self.state.lock();
         state.bytes += entry.bytes();
-        state.bytes -= state.entries.put(key.clone(), entry).map_or(0, |old| old.bytes());
+        state.bytes -= state
+            .entries
+            .put(key.clone(), entry)
+            .map_or(0, |old| old.bytes());
         while state.bytes + self.texts.bytes() > MAX_BYTES
             && let Some((_, oldest)) = state.entries.pop_lru()
         {

@@ -50,9 +50,13 @@ pub async fn fetch(
     pages: &Cache,
 ) -> Result<RobotsFile, DownloadError> {
     match (pages.saved_robots_txt(first).await, first.source) {
-        (Some((head, sent, _)), AnswerSource::Store) => return parse(&head, Some(&sent), LIFETIME, texts),
+        (Some((head, sent, _)), AnswerSource::Store) => {
+            return parse(&head, Some(&sent), LIFETIME, texts);
+        }
         (None, AnswerSource::Store) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
-        (Some((head, sent, age)), _) if age < LIFETIME => return parse(&head, Some(&sent), LIFETIME - age, texts),
+        (Some((head, sent, age)), _) if age < LIFETIME => {
+            return parse(&head, Some(&sent), LIFETIME - age, texts);
+        }
         _ => {}
     }
     let mut context = first.clone();
@@ -64,21 +68,41 @@ pub async fn fetch(
         }
         // The caller retries, and not the attempt loop, because waiting requests must see each outcome.
         let policy = (*context.policy).clone();
-        context.policy =
-            Arc::new(Policy { retry_methods: Vec::new(), fail_fast: false, max_queue: u32::MAX, ..policy });
-        context.deadline = Instant::now() + context.policy.max_wait.max(context.policy.connect_timeout);
+        context.policy = Arc::new(Policy {
+            retry_methods: Vec::new(),
+            fail_fast: false,
+            max_queue: u32::MAX,
+            ..policy
+        });
+        context.deadline =
+            Instant::now() + context.policy.max_wait.max(context.policy.connect_timeout);
         let name = context.server_name.as_ref().unwrap_or(&context.origin.host);
-        let host = Origin { host: name.clone(), ..context.origin }.host_field();
-        let mut request =
-            Request::get(&path).header(header::HOST, &host).body(Body::default()).expect("the host and path are valid");
-        request.headers_mut().extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
-        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("*/*"));
-        request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        let host = Origin {
+            host: name.clone(),
+            ..context.origin
+        }
+        .host_field();
+        let mut request = Request::get(&path)
+            .header(header::HOST, &host)
+            .body(Body::default())
+            .expect("the host and path are valid");
+        request
+            .headers_mut()
+            .extend(user_agent.map(|value| (header::USER_AGENT, value.clone())));
+        request
+            .headers_mut()
+            .insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        request
+            .headers_mut()
+            .insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         let trace = context.begin_own_trace(fetcher, &path);
         let (result, stats) = fetcher.fetch(&context, request).await;
         context.finish_own_trace(fetcher, &trace, result.as_ref(), stats);
-        let response = result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
-        if let Some(guess) = guess_for_spent_quota(first, &context).filter(|_| stats.class == Some(Class::Throttle)) {
+        let response =
+            result.map_err(|failure| download_error(failure, stats.was_sent, redirects > 0))?;
+        if let Some(guess) =
+            guess_for_spent_quota(first, &context).filter(|_| stats.class == Some(Class::Throttle))
+        {
             return Ok(guess);
         }
         if !response.status().is_redirection() {
@@ -87,12 +111,20 @@ pub async fn fetch(
                 // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
                 Some(Class::Block) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
                 Some(class) if class.is_worth_retrying() || head.status.as_u16() >= 500 => {
-                    return Err(DownloadError::NotYet(format!("answered {}", head.status.as_u16())));
+                    return Err(DownloadError::NotYet(format!(
+                        "answered {}",
+                        head.status.as_u16()
+                    )));
                 }
                 _ => {}
             }
-            let sent =
-                timeout(context.policy.response_timeout, read_up_to(body, max_bytes(&head))).await.ok().flatten();
+            let sent = timeout(
+                context.policy.response_timeout,
+                read_up_to(body, max_bytes(&head)),
+            )
+            .await
+            .ok()
+            .flatten();
             let file = parse(&head, sent.as_deref(), LIFETIME, texts)?;
             if let Some(sent) = &sent {
                 pages.save_robots_txt(first, &head, sent).await;
@@ -100,7 +132,9 @@ pub async fn fetch(
             return Ok(file);
         }
         let url = format!("{}://{host}{path}", context.origin.scheme.as_str());
-        let Some((origin, next)) = location(&url, response.headers()) else { break };
+        let Some((origin, next)) = location(&url, response.headers()) else {
+            break;
+        };
         context = redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?;
         path = next;
     }
@@ -112,34 +146,55 @@ pub async fn fetch(
 fn guess_for_spent_quota(client: &RequestContext, robots: &RequestContext) -> Option<RobotsFile> {
     client.host.budgets.request.asked.credential?;
     let turn = robots.host.budgets.next_turn();
-    let is_spent = turn.stop.is_some_and(|stop| matches!(stop.lane, LaneId::Quota(_)));
+    let is_spent = turn
+        .stop
+        .is_some_and(|stop| matches!(stop.lane, LaneId::Quota(_)));
     is_spent.then(|| RobotsFile::guess(turn.wait.min(CHALLENGE_LIFETIME)))
 }
 
 fn download_error(failure: Failure, was_sent: bool, is_redirected: bool) -> DownloadError {
     match failure.reason {
         Reason::Paused | Reason::QueueTimeout | Reason::BadRequest => DownloadError::NoPermit,
-        Reason::Timeout | Reason::BadResponse if was_sent => DownloadError::NotYet("got no usable answer".into()),
+        Reason::Timeout | Reason::BadResponse if was_sent => {
+            DownloadError::NotYet("got no usable answer".into())
+        }
         Reason::UpstreamProxy if was_sent => DownloadError::Exit(failure),
         Reason::DestinationDenied | Reason::Loop if is_redirected => {
             let message = "The site's robots.txt redirects to a denied address; allow that in `access.allow_destinations`, or set robots = \"ignore\" for this host.";
             DownloadError::Final(Failure::new(Reason::RobotsUnreachable, message))
         }
         _ if is_redirected => {
-            let cure =
-                if failure.reason == Reason::Tls { " Or set robots = \"ignore\" for the first host." } else { "" };
+            let cure = if failure.reason == Reason::Tls {
+                " Or set robots = \"ignore\" for the first host."
+            } else {
+                ""
+            };
             let message = format!("The site's robots.txt redirects: {failure}{cure}");
             // It is the other site that would need the tunnel.
-            DownloadError::Final(Failure { message, tunnel_cause: None, ..failure })
+            DownloadError::Final(Failure {
+                message,
+                tunnel_cause: None,
+                ..failure
+            })
         }
         _ => DownloadError::Final(failure),
     }
 }
 
 fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
-    let url = Url::parse(base).ok()?.join(&String::from_utf8_lossy(headers.get(header::LOCATION)?.as_bytes())).ok()?;
+    let url = Url::parse(base)
+        .ok()?
+        .join(&String::from_utf8_lossy(
+            headers.get(header::LOCATION)?.as_bytes(),
+        ))
+        .ok()?;
     let origin = Origin::of_url(&url).ok()?;
-    Some((origin, url[Position::BeforePath..Position::AfterQuery].parse().ok()?))
+    Some((
+        origin,
+        url[Position::BeforePath..Position::AfterQuery]
+            .parse()
+            .ok()?,
+    ))
 }
 
 /// The context for a redirect. It has the new host's policy and budget, but keeps the first request's pool.
@@ -150,13 +205,29 @@ fn redirected(
     origin: Origin,
 ) -> Result<RequestContext, Failure> {
     let (policy, budgets) = settings.rules.resolve(&RequestFacts::of_origin(&origin));
-    let host = fetcher.scheduler.host(&origin.host, &budgets, Asked::default())?;
-    let pool = first.pool.clone().or_else(|| fetcher.upstream.pool(&policy.pool));
-    Ok(RequestContext { origin, server_name: None, policy, host, pool, ..first.clone() })
+    let host = fetcher
+        .scheduler
+        .host(&origin.host, &budgets, Asked::default())?;
+    let pool = first
+        .pool
+        .clone()
+        .or_else(|| fetcher.upstream.pool(&policy.pool));
+    Ok(RequestContext {
+        origin,
+        server_name: None,
+        policy,
+        host,
+        pool,
+        ..first.clone()
+    })
 }
 
 fn max_bytes(head: &response::Parts) -> usize {
-    if head.status.is_success() { MAX_BYTES } else { MAX_ERROR_BYTES }
+    if head.status.is_success() {
+        MAX_BYTES
+    } else {
+        MAX_ERROR_BYTES
+    }
 }
 
 /// `sent` is `None` if the body broke off.
@@ -168,27 +239,46 @@ fn parse(
 ) -> Result<RobotsFile, DownloadError> {
     let max_bytes = max_bytes(head);
     let decoded = sent.and_then(|sent| content_encoding::decode(&head.headers, sent, max_bytes));
-    let is_cut = |text: &[u8]| text.len() == max_bytes || sent.is_some_and(|sent| sent.len() > max_bytes);
+    let is_cut =
+        |text: &[u8]| text.len() == max_bytes || sent.is_some_and(|sent| sent.len() > max_bytes);
     let text = match &decoded {
         _ if !head.status.is_success() => None,
         Some((body, true)) => Some(without_utf16(body)),
         // The last, partial line is dropped, because a truncated pattern would match too many paths.
         Some((body, false)) if is_cut(body) => {
             let mut text = without_utf16(body);
-            text.truncate(text.iter().rposition(|byte| b"\r\n".contains(byte)).unwrap_or(0));
+            text.truncate(
+                text.iter()
+                    .rposition(|byte| b"\r\n".contains(byte))
+                    .unwrap_or(0),
+            );
             Some(text)
         }
-        _ => return Err(DownloadError::NotYet("broke off or cannot be decoded".into())),
+        _ => {
+            return Err(DownloadError::NotYet(
+                "broke off or cannot be decoded".into(),
+            ));
+        }
     };
-    let whole = decoded.as_ref().filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
-    let original = whole.map(|(body, _)| (head.status, head.headers.get(header::CONTENT_TYPE), &body[..]));
+    let whole = decoded
+        .as_ref()
+        .filter(|(_, is_whole)| *is_whole && head.status != StatusCode::UNAUTHORIZED);
+    let original = whole.map(|(body, _)| {
+        (
+            head.status,
+            head.headers.get(header::CONTENT_TYPE),
+            &body[..],
+        )
+    });
     Ok(RobotsFile::new(text.as_deref(), original, lifetime, texts))
 }
 
 /// UTF-16 with a byte order mark becomes UTF-8. Rules match bytes, so any other file stays as it is.
 fn without_utf16(body: &[u8]) -> Vec<u8> {
     let mut text = Vec::new();
-    let mut reader = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(body);
+    let mut reader = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .build(body);
     reader.read_to_end(&mut text).expect("it is all in memory");
     text
 }
@@ -213,8 +303,14 @@ mod tests {
         let text = "\u{feff}User-agent: *\r\nDisallow: /café\r\n";
         for (file, path) in [
             (text.as_bytes().to_vec(), "/caf%C3%A9"),
-            (text.encode_utf16().flat_map(u16::to_le_bytes).collect(), "/caf%C3%A9"),
-            (text.encode_utf16().flat_map(u16::to_be_bytes).collect(), "/caf%C3%A9"),
+            (
+                text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                "/caf%C3%A9",
+            ),
+            (
+                text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+                "/caf%C3%A9",
+            ),
             (b"User-agent: *\nDisallow: /caf\xe9\n".to_vec(), "/caf%E9"),
         ] {
             let rules = RobotsRules::parse(&without_utf16(&file));

@@ -51,18 +51,38 @@ impl RobotsFile {
     }
 
     pub fn guess(lifetime: Duration) -> Self {
-        Self { is_guess: true, ..Self::allowing_all(lifetime) }
+        Self {
+            is_guess: true,
+            ..Self::allowing_all(lifetime)
+        }
     }
 
     /// `text` is what the rules are read from, if there are any.
-    pub fn new(text: Option<&[u8]>, original: Option<Original<'_>>, lifetime: Duration, texts: &TextStore) -> Self {
-        let is_parsed_on_demand =
-            text.zip(original).is_some_and(|(text, (.., body))| text.len() <= SMALL_FILE_BYTES && body == text);
-        let rules = Mutex::new(text.filter(|_| !is_parsed_on_demand).map(|text| Arc::new(RobotsRules::parse(text))));
+    pub fn new(
+        text: Option<&[u8]>,
+        original: Option<Original<'_>>,
+        lifetime: Duration,
+        texts: &TextStore,
+    ) -> Self {
+        let is_parsed_on_demand = text
+            .zip(original)
+            .is_some_and(|(text, (.., body))| text.len() <= SMALL_FILE_BYTES && body == text);
+        let rules = Mutex::new(
+            text.filter(|_| !is_parsed_on_demand)
+                .map(|text| Arc::new(RobotsRules::parse(text))),
+        );
         let original = original.map(|(status, kind, body)| {
-            (status, texts.put(&[kind.map_or(&[][..], HeaderValue::as_bytes), body].join(&b'\n')))
+            (
+                status,
+                texts.put(&[kind.map_or(&[][..], HeaderValue::as_bytes), body].join(&b'\n')),
+            )
         });
-        Self { is_parsed_on_demand, rules, original, ..Self::allowing_all(lifetime) }
+        Self {
+            is_parsed_on_demand,
+            rules,
+            original,
+            ..Self::allowing_all(lifetime)
+        }
     }
 
     pub fn lifetime(&self) -> Duration {
@@ -91,15 +111,25 @@ impl RobotsFile {
         let length = body.len();
         let mut response = Response::new(stream::full(body));
         *response.status_mut() = status;
-        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
-        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
-        response.headers_mut().insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
+        response
+            .headers_mut()
+            .extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_LENGTH, length.into());
+        response
+            .headers_mut()
+            .insert(header::AGE, self.fetched_at.elapsed().as_secs().into());
         Some(response)
     }
 
     /// Leaves out the text, which its store counts, and rules that are parsed on demand.
     pub fn bytes(&self) -> usize {
-        let rules = self.rules.lock().clone().filter(|_| !self.is_parsed_on_demand);
+        let rules = self
+            .rules
+            .lock()
+            .clone()
+            .filter(|_| !self.is_parsed_on_demand);
         size_of::<Self>() + rules.map_or(0, |rules| size_of::<RobotsRules>() + rules.bytes())
     }
 
@@ -108,6 +138,12 @@ impl RobotsFile {
         let mut text = text.read();
         let body = text.split_off(memchr::memchr(b'\n', &text)? + 1);
         text.pop();
-        Some((*status, HeaderValue::from_bytes(&text).ok().filter(|value| !value.is_empty()), body))
+        Some((
+            *status,
+            HeaderValue::from_bytes(&text)
+                .ok()
+                .filter(|value| !value.is_empty()),
+            body,
+        ))
     }
 }

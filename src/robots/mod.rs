@@ -45,7 +45,10 @@ pub struct Robots {
 impl Robots {
     /// `pages` keeps each robots.txt across restarts, where it keeps pages.
     pub fn new(pages: Cache) -> Self {
-        Self { cache: RobotsCache::new(pages), recent: Arc::default() }
+        Self {
+            cache: RobotsCache::new(pages),
+            recent: Arc::default(),
+        }
     }
 
     /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the cached response.
@@ -68,24 +71,35 @@ impl Robots {
                     "Too many requests wait for the robots.txt of {}; send fewer at once, or raise `max_queue`.",
                     context.origin
                 );
-                return Err(Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1)));
+                return Err(
+                    Failure::new(Reason::QueueFull, message).retry_after(Duration::from_secs(1))
+                );
             }
             Lookup::Pending(status, _) => Box::pin(wait(fetcher, context, status)).await?,
         };
-        if context.subject() == Subject::RobotsTxt && matches!(head.method, Method::GET | Method::HEAD) {
+        if context.subject() == Subject::RobotsTxt
+            && matches!(head.method, Method::GET | Method::HEAD)
+        {
             return Ok(file.response());
         }
         let keeps_delay = policy.robots != RobotsMode::PurposeOnly;
         if keeps_delay {
             context.role = RobotsRole::Page(0.0);
         }
-        let Some(rules) = file.rules(&self.recent) else { return Ok(None) };
+        let Some(rules) = file.rules(&self.recent) else {
+            return Ok(None);
+        };
         let verdict = rules.judge(&agent_of(&policy, user_agent), &context.trace.target.path);
         if let Some(refusal) = heed(fetcher, context, &verdict) {
             return Err(refusal);
         }
         if keeps_delay {
-            context.role = RobotsRole::Page(verdict.delay.unwrap_or(0.0).min(policy.max_pause.as_secs_f64()));
+            context.role = RobotsRole::Page(
+                verdict
+                    .delay
+                    .unwrap_or(0.0)
+                    .min(policy.max_pause.as_secs_f64()),
+            );
         }
         Ok(None)
     }
@@ -105,23 +119,34 @@ fn exempt(context: &mut RequestContext, headers: &HeaderMap) -> bool {
 }
 
 /// Notes the site's statements, and gives the refusal that the verdict calls for, if any.
-fn heed(fetcher: &Fetcher, context: &RequestContext, verdict: &RobotsVerdict<'_>) -> Option<Failure> {
-    fetcher.wishes.note_robots_txt(&context.origin.host, &verdict.statements);
+fn heed(
+    fetcher: &Fetcher,
+    context: &RequestContext,
+    verdict: &RobotsVerdict<'_>,
+) -> Option<Failure> {
+    fetcher
+        .wishes
+        .note_robots_txt(&context.origin.host, &verdict.statements);
     let forbidden_by = match context.policy.robots {
         RobotsMode::Obey => verdict.forbidden_by,
         RobotsMode::PurposeOnly => None,
         RobotsMode::DelayOnly | RobotsMode::Ignore => return None,
     };
-    forbidden_by.map(|rule| forbidden(context, rule)).or_else(|| {
-        let path = &context.trace.target.path;
-        let (statement, purpose) = Statement::refusing(&verdict.statements, &context.policy.purpose, path)?;
-        Some(statement.refusal(purpose, &format!("robots.txt of {}", context.origin)))
-    })
+    forbidden_by
+        .map(|rule| forbidden(context, rule))
+        .or_else(|| {
+            let path = &context.trace.target.path;
+            let (statement, purpose) =
+                Statement::refusing(&verdict.statements, &context.policy.purpose, path)?;
+            Some(statement.refusal(purpose, &format!("robots.txt of {}", context.origin)))
+        })
 }
 
 fn agent_of<'a>(policy: &'a Policy, user_agent: Option<&'a HeaderValue>) -> Cow<'a, str> {
     match policy.robots_agent.as_str() {
-        "" if !policy.contact.is_empty() && user_agent.is_none_or(HeaderValue::is_empty) => OWN_AGENT.into(),
+        "" if !policy.contact.is_empty() && user_agent.is_none_or(HeaderValue::is_empty) => {
+            OWN_AGENT.into()
+        }
         "" => String::from_utf8_lossy(user_agent.map_or(&[], |value| value.as_bytes())),
         named => named.into(),
     }
@@ -133,12 +158,21 @@ async fn wait(
     mut status: watch::Receiver<FetchStatus>,
 ) -> Result<Arc<RobotsFile>, Failure> {
     let budgets = context.host.budgets.for_robots_txt();
-    let is_paused = || budgets.next_turn().stop.is_some_and(|stop| matches!(stop.by, Constraint::Paused(_)));
+    let is_paused = || {
+        budgets
+            .next_turn()
+            .stop
+            .is_some_and(|stop| matches!(stop.by, Constraint::Paused(_)))
+    };
     let began = Instant::now();
     let turn = budgets.next_turn().wait;
     let deadline = context.deadline;
     let fail_fast = context.policy.fail_fast;
-    let first_deadline = if !is_paused() { deadline.max(began + FIRST_FETCH_TIME) } else { deadline };
+    let first_deadline = if !is_paused() {
+        deadline.max(began + FIRST_FETCH_TIME)
+    } else {
+        deadline
+    };
     let outcome = async {
         loop {
             let retry = match status.borrow_and_update().clone() {
@@ -146,21 +180,32 @@ async fn wait(
                 FetchStatus::Failed(failure) => return Err(failure),
                 FetchStatus::Waiting(retry) => retry,
             };
-            let next_try =
-                retry.as_ref().map_or(began + turn, |(_, due)| (*due).max(Instant::now() + budgets.next_turn().wait));
-            let limit = if retry.is_some() { deadline } else { first_deadline };
-            if fail_fast && next_try > limit || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(()))) {
+            let next_try = retry.as_ref().map_or(began + turn, |(_, due)| {
+                (*due).max(Instant::now() + budgets.next_turn().wait)
+            });
+            let limit = if retry.is_some() {
+                deadline
+            } else {
+                first_deadline
+            };
+            if fail_fast && next_try > limit
+                || !matches!(timeout_at(limit, status.changed()).await, Ok(Ok(())))
+            {
                 return Err(match retry {
-                    Some((problem, _)) => unreachable(context, &problem).retry_after(next_try - Instant::now()),
-                    None if began + turn > limit || is_paused() => {
-                        budgets.forecast(Some(context.position.as_newest())).refusal()
+                    Some((problem, _)) => {
+                        unreachable(context, &problem).retry_after(next_try - Instant::now())
                     }
+                    None if began + turn > limit || is_paused() => budgets
+                        .forecast(Some(context.position.as_newest()))
+                        .refusal(),
                     None => unreachable(context, "has not come yet").retry_after(FIRST_FETCH_TIME),
                 });
             }
         }
     };
-    let outcome = context.wait_outside_queue(fetcher, HeldBy::RobotsTxt, outcome).await;
+    let outcome = context
+        .wait_outside_queue(fetcher, HeldBy::RobotsTxt, outcome)
+        .await;
     context.waited += began.elapsed();
     context.deadline = deadline.max(Instant::now() + TIME_AFTER_FETCH);
     outcome?
@@ -168,9 +213,21 @@ async fn wait(
 
 /// What a browser loads for a page, as opposed to pages and the data that scripts ask for.
 fn is_subresource(headers: &HeaderMap) -> bool {
-    const KINDS: [&str; 10] =
-        ["image", "script", "style", "font", "audio", "video", "track", "manifest", "worker", "serviceworker"];
-    headers.get("sec-fetch-dest").is_some_and(|kind| KINDS.iter().any(|known| kind == known))
+    const KINDS: [&str; 10] = [
+        "image",
+        "script",
+        "style",
+        "font",
+        "audio",
+        "video",
+        "track",
+        "manifest",
+        "worker",
+        "serviceworker",
+    ];
+    headers
+        .get("sec-fetch-dest")
+        .is_some_and(|kind| KINDS.iter().any(|known| kind == known))
 }
 
 fn forbidden(context: &RequestContext, rule: &RobotsRule) -> Failure {

@@ -29,7 +29,10 @@ impl Robots {
             return;
         }
         // Neither the download nor the judging may count against `max_requests`.
-        let context = &RequestContext { counted: None, ..context.clone() };
+        let context = &RequestContext {
+            counted: None,
+            ..context.clone()
+        };
         let user_agent = head.headers.get(header::USER_AGENT);
         // The client may ignore a site's wait, but the proxy's own request does not.
         let lookup = match fetcher.observer.is_in_a_wait(&context.origin.host) {
@@ -44,7 +47,8 @@ impl Robots {
                 let user_agent = user_agent.cloned();
                 let context = context.clone();
                 tokio::spawn(async move {
-                    let outcome = status.wait_for(|status| !matches!(status, FetchStatus::Waiting(None)));
+                    let outcome =
+                        status.wait_for(|status| !matches!(status, FetchStatus::Waiting(None)));
                     if let Ok(Ok(status)) = timeout(DOWNLOAD_TIME, outcome).await
                         && let FetchStatus::Ready(file) = &*status
                     {
@@ -66,10 +70,14 @@ fn judge(
 ) {
     let agent = agent_of(&context.policy, user_agent);
     let path = &context.trace.target.path;
-    let Some(rules) = file.rules(recent) else { return };
+    let Some(rules) = file.rules(recent) else {
+        return;
+    };
     let verdict = rules.judge(&agent, path);
     if let Some(delay) = verdict.delay.filter(|&delay| delay > 0.0) {
-        fetcher.observer.note_crawl_delay(&context.origin.host, delay);
+        fetcher
+            .observer
+            .note_crawl_delay(&context.origin.host, delay);
     }
     if heed(fetcher, context, &verdict).is_some() {
         fetcher.observer.note_disallowed(context);

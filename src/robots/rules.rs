@@ -71,7 +71,9 @@ impl RobotsRules {
         let mut has_extension = false;
         for (line, number) in lines(text).zip(1..) {
             takes_agents &= !(has_extension && line.trim_ascii().is_empty());
-            let Some((key, value)) = field(line) else { continue };
+            let Some((key, value)) = field(line) else {
+                continue;
+            };
             let words = || String::from_utf8_lossy(value);
             match key {
                 Key::UserAgent => {
@@ -81,23 +83,36 @@ impl RobotsRules {
                         has_extension = false;
                     }
                     let first_statement = parsed.statements.len();
-                    named.push(Named { name: agent::named_agent(&words()), delay: None, first_statement });
+                    named.push(Named {
+                        name: agent::named_agent(&words()),
+                        delay: None,
+                        first_statement,
+                    });
                 }
                 Key::Allow | Key::Disallow => {
                     takes_agents = false;
                     if !value.is_empty() && !named.is_empty() {
                         let allows = matches!(key, Key::Allow);
-                        parsed.rules.push(RobotsRule { line: number, allows, pattern: PathPattern::new(value) });
+                        parsed.rules.push(RobotsRule {
+                            line: number,
+                            allows,
+                            pattern: PathPattern::new(value),
+                        });
                     }
                 }
                 Key::CrawlDelay | Key::RequestRate => {
                     has_extension = true;
-                    let delay = if let Key::CrawlDelay = key { span(&words()) } else { gap_of_rate(&words()) };
+                    let delay = if let Key::CrawlDelay = key {
+                        span(&words())
+                    } else {
+                        gap_of_rate(&words())
+                    };
                     if let Some(last) = named.last_mut() {
                         last.delay = longer(last.delay, delay);
                     }
                 }
-                Key::Statement(_) if value.is_empty() || parsed.statements.len() >= MAX_STATEMENTS => {}
+                Key::Statement(_)
+                    if value.is_empty() || parsed.statements.len() >= MAX_STATEMENTS => {}
                 Key::Statement(field) => {
                     has_extension = true;
                     parsed.statements.push(Statement::parse(field, value));
@@ -116,32 +131,64 @@ impl RobotsRules {
     fn close_group(&mut self, named: &mut Vec<Named>) {
         let group = self.groups.len();
         let mut delay = None;
-        self.groups.push(self.groups.last().map_or(0, |last| last.end)..self.rules.len());
-        for Named { name, delay: own, first_statement } in named.drain(..).rev() {
+        self.groups
+            .push(self.groups.last().map_or(0, |last| last.end)..self.rules.len());
+        for Named {
+            name,
+            delay: own,
+            first_statement,
+        } in named.drain(..).rev()
+        {
             delay = longer(delay, own);
             let agent = self.agents.entry(name).or_default();
             agent.delay = longer(agent.delay, delay);
             let statements = first_statement..self.statements.len();
             match agent.statements.last_mut() {
-                Some(known) if known.end == statements.end => known.start = known.start.min(statements.start),
-                _ => agent.statements.extend(Some(statements).filter(|range| !range.is_empty())),
+                Some(known) if known.end == statements.end => {
+                    known.start = known.start.min(statements.start)
+                }
+                _ => agent
+                    .statements
+                    .extend(Some(statements).filter(|range| !range.is_empty())),
             }
-            agent.groups.extend(Some(group).filter(|group| agent.groups.last() != Some(group)));
+            agent
+                .groups
+                .extend(Some(group).filter(|group| agent.groups.last() != Some(group)));
         }
     }
 
     /// For a User-Agent header, or a bare product token.
     pub fn judge(&self, user_agent: &str, path_and_query: &str) -> RobotsVerdict<'_> {
-        let named =
-            || agent::with_product_tokens(user_agent, |tokens| tokens.iter().find_map(|token| self.agents.get(token)));
-        let mut statements: Vec<&Statement> = self.statements[..self.statements_for_all].iter().collect();
-        let Some(agent) = (!self.agents.is_empty()).then(named).flatten().or_else(|| self.agents.get("*")) else {
-            return RobotsVerdict { forbidden_by: None, delay: None, statements };
+        let named = || {
+            agent::with_product_tokens(user_agent, |tokens| {
+                tokens.iter().find_map(|token| self.agents.get(token))
+            })
         };
-        statements.extend(agent.statements.iter().flat_map(|range| &self.statements[range.clone()]));
+        let mut statements: Vec<&Statement> =
+            self.statements[..self.statements_for_all].iter().collect();
+        let Some(agent) = (!self.agents.is_empty())
+            .then(named)
+            .flatten()
+            .or_else(|| self.agents.get("*"))
+        else {
+            return RobotsVerdict {
+                forbidden_by: None,
+                delay: None,
+                statements,
+            };
+        };
+        statements.extend(
+            agent
+                .statements
+                .iter()
+                .flat_map(|range| &self.statements[range.clone()]),
+        );
         let path = UrlPath::new(path_and_query);
         let forbids = |path: &UrlPath| {
-            let rules = agent.groups.iter().flat_map(|&group| &self.rules[self.groups[group].clone()]);
+            let rules = agent
+                .groups
+                .iter()
+                .flat_map(|&group| &self.rules[self.groups[group].clone()]);
             let matching = rules.filter(|rule| rule.pattern.matches(path));
             let longest = matching.max_by_key(|rule| (rule.pattern.as_bytes().len(), rule.allows));
             longest.filter(|rule| !rule.allows && path_and_query != "/robots.txt")
@@ -155,32 +202,62 @@ impl RobotsRules {
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
-        let patterns: usize =
-            self.rules.iter().map(|rule| size_of::<RobotsRule>() + rule.pattern.as_bytes().len().max(32)).sum();
+        let patterns: usize = self
+            .rules
+            .iter()
+            .map(|rule| size_of::<RobotsRule>() + rule.pattern.as_bytes().len().max(32))
+            .sum();
         let statements: usize = self.statements.iter().map(Statement::bytes).sum();
-        let agents = self.agents.iter().map(|(name, agent)| name.len() + 184 + size_of_val(&agent.statements[..]));
+        let agents = self
+            .agents
+            .iter()
+            .map(|(name, agent)| name.len() + 184 + size_of_val(&agent.statements[..]));
         patterns + statements + self.groups.len() * 32 + agents.sum::<usize>()
     }
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     // Servers have been seen to send only part of a byte order mark.
-    let mark = text.iter().zip(b"\xef\xbb\xbf").take_while(|(byte, expected)| byte == expected).count();
+    let mark = text
+        .iter()
+        .zip(b"\xef\xbb\xbf")
+        .take_while(|(byte, expected)| byte == expected)
+        .count();
     let lines = text[mark..].split(|&byte| byte == b'\n');
-    lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
+    lines.flat_map(|line| {
+        line.strip_suffix(b"\r")
+            .unwrap_or(line)
+            .split(|&byte| byte == b'\r')
+    })
 }
 
 fn field(line: &[u8]) -> Option<(Key, &[u8])> {
     let line = line.split(|&byte| byte == b'#').next()?.trim_ascii();
-    let is_two_words = || line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count() == 2;
-    let end = (line.iter().position(|&byte| byte == b':'))
-        .or_else(|| line.iter().position(u8::is_ascii_whitespace).filter(|_| is_two_words()))?;
-    let letters = line[..end].iter().filter(|byte| !b" \t-_".contains(byte) && byte.is_ascii());
+    let is_two_words = || {
+        line.split(u8::is_ascii_whitespace)
+            .filter(|word| !word.is_empty())
+            .count()
+            == 2
+    };
+    let end = (line.iter().position(|&byte| byte == b':')).or_else(|| {
+        line.iter()
+            .position(u8::is_ascii_whitespace)
+            .filter(|_| is_two_words())
+    })?;
+    let letters = line[..end]
+        .iter()
+        .filter(|byte| !b" \t-_".contains(byte) && byte.is_ascii());
     let name: Vec<u8> = letters.map(u8::to_ascii_lowercase).collect();
-    let key = match name.strip_suffix(b"s").or(name.strip_suffix(b"ed")).unwrap_or(&name) {
+    let key = match name
+        .strip_suffix(b"s")
+        .or(name.strip_suffix(b"ed"))
+        .unwrap_or(&name)
+    {
         b"useragent" => Key::UserAgent,
         b"allow" => Key::Allow,
-        b"disallow" | b"dissallow" | b"dissalow" | b"disalow" | b"diasllow" | b"disallaw" => Key::Disallow,
+        b"disallow" | b"dissallow" | b"dissalow" | b"disalow" | b"diasllow" | b"disallaw" => {
+            Key::Disallow
+        }
         b"crawldelay" => Key::CrawlDelay,
         b"requestrate" => Key::RequestRate,
         b"contentsignal" => Key::Statement(Field::Signal),
@@ -192,11 +269,21 @@ fn field(line: &[u8]) -> Option<(Key, &[u8])> {
 
 /// `10`, `1,5`, `30s` or `1h`.
 fn span(text: &str) -> Option<Seconds> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',').unwrap_or(text.len()));
-    let unit =
-        unit.trim_start().split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_ascii_lowercase();
-    let unit = if unit.is_empty() { 1.0 } else { crate::signal::seconds_in(&unit)? };
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != ',')
+            .unwrap_or(text.len()),
+    );
+    let unit = unit
+        .trim_start()
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let unit = if unit.is_empty() {
+        1.0
+    } else {
+        crate::signal::seconds_in(&unit)?
+    };
     Some(number.replace(',', ".").parse::<f64>().ok()? * unit).filter(|seconds| seconds.is_finite())
 }
 
@@ -204,9 +291,21 @@ fn span(text: &str) -> Option<Seconds> {
 fn gap_of_rate(text: &str) -> Option<Seconds> {
     let (count, period) = text.split_once('/')?;
     let period = period.trim_start();
-    let period =
-        if period.starts_with(|c: char| c.is_ascii_alphabetic()) { span(&format!("1{period}")) } else { span(period) };
-    Some(period? / f64::from(count.trim().parse::<u32>().ok().filter(|&count| count > 0)?))
+    let period = if period.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        span(&format!("1{period}"))
+    } else {
+        span(period)
+    };
+    Some(
+        period?
+            / f64::from(
+                count
+                    .trim()
+                    .parse::<u32>()
+                    .ok()
+                    .filter(|&count| count > 0)?,
+            ),
+    )
 }
 
 fn longer(a: Option<Seconds>, b: Option<Seconds>) -> Option<Seconds> {
@@ -222,7 +321,10 @@ mod tests {
     use super::*;
 
     fn allows(robots: &str, agent: &str, path: &str) -> bool {
-        RobotsRules::parse(robots.as_bytes()).judge(agent, path).forbidden_by.is_none()
+        RobotsRules::parse(robots.as_bytes())
+            .judge(agent, path)
+            .forbidden_by
+            .is_none()
     }
 
     #[test]
@@ -231,8 +333,15 @@ mod tests {
             let case: Value = serde_json::from_str(line).unwrap();
             let text = |key: &str| case[key].as_str().unwrap();
             let rules = RobotsRules::parse(text("robots").as_bytes());
-            let RobotsVerdict { forbidden_by, delay, .. } = rules.judge(text("agent"), text("path"));
-            let expected = (case["expect"]["allowed"] == true, case["expect"]["crawl_delay_s"].as_f64());
+            let RobotsVerdict {
+                forbidden_by,
+                delay,
+                ..
+            } = rules.judge(text("agent"), text("path"));
+            let expected = (
+                case["expect"]["allowed"] == true,
+                case["expect"]["crawl_delay_s"].as_f64(),
+            );
             assert_eq!((forbidden_by.is_none(), delay), expected, "{}", case["id"]);
         }
     }
@@ -247,23 +356,35 @@ mod tests {
             ("Linux", false),
             ("Mozilla/4.0 (compatible; Leech)", false),
         ] {
-            assert_eq!(allows(&format!("User-agent: {name}\nDisallow: /"), agent, "/"), !applies, "{name}");
+            assert_eq!(
+                allows(&format!("User-agent: {name}\nDisallow: /"), agent, "/"),
+                !applies,
+                "{name}"
+            );
         }
-        assert!(allows("User-agent: Mozilla\nDisallow: /\nUser-agent: mj12bot\nDisallow:", agent, "/"));
+        assert!(allows(
+            "User-agent: Mozilla\nDisallow: /\nUser-agent: mj12bot\nDisallow:",
+            agent,
+            "/"
+        ));
     }
 
     #[test]
     fn groups_for_one_agent_are_merged_and_rules_above_them_ignored() {
-        let robots =
-            "Disallow: /top\rUser-agent: a\rDisallow: /1\rUser-agent: b\rDisallow: /2\rUser-agent: A\rDisallow: /3";
-        assert_eq!(["/top", "/1", "/2", "/3"].map(|path| allows(robots, "a", path)), [true, false, true, false]);
+        let robots = "Disallow: /top\rUser-agent: a\rDisallow: /1\rUser-agent: b\rDisallow: /2\rUser-agent: A\rDisallow: /3";
+        assert_eq!(
+            ["/top", "/1", "/2", "/3"].map(|path| allows(robots, "a", path)),
+            [true, false, true, false]
+        );
     }
 
     #[test]
     fn a_statement_is_for_its_group_and_the_longest_path_wins() {
         let managed = "User-agent: *\nContent-signal: search=yes,ai-train=no\nAllow: /\n\nUser-agent: *\nDisallow: /a";
-        let paths = "User-agent: *\nContent-Usage: train-ai=n\nContent-Usage: /ok/\ttrain-ai=y # fine";
-        let own_group = "User-agent: *\nContent-Signal: ai-train=no\n\nUser-agent: TideBot\nDisallow: /a";
+        let paths =
+            "User-agent: *\nContent-Usage: train-ai=n\nContent-Usage: /ok/\ttrain-ai=y # fine";
+        let own_group =
+            "User-agent: *\nContent-Signal: ai-train=no\n\nUser-agent: TideBot\nDisallow: /a";
         for (robots, agent, path, is_refused) in [
             (managed, "a", "/", true),
             (paths, "a", "/no", true),
@@ -271,18 +392,47 @@ mod tests {
             (paths, "a", "/ok/../no", true),
             (own_group, "a", "/", true),
             (own_group, "TideBot", "/", false),
-            ("Content-Signal: AI-Train = No\nUser-agent: a\nAllow: /", "b", "/", true),
-            ("User-agent: *\nContent-Signal: search=no, ai-input=no", "a", "/", false),
-            ("User-agent: *\nContent-Usage: / train-ai=y\nContent-Usage: train-ai=n;x=1", "a", "/", true),
-            ("User-agent: *\nContent-Usage: /a train-ai=y\nContent-Signal: ai-train=no", "a", "/a", true),
-            ("User-agent: a\nContent-Usage: train-ai=n\nUser-agent: b\nContent-Usage: train-ai=y", "b", "/", false),
+            (
+                "Content-Signal: AI-Train = No\nUser-agent: a\nAllow: /",
+                "b",
+                "/",
+                true,
+            ),
+            (
+                "User-agent: *\nContent-Signal: search=no, ai-input=no",
+                "a",
+                "/",
+                false,
+            ),
+            (
+                "User-agent: *\nContent-Usage: / train-ai=y\nContent-Usage: train-ai=n;x=1",
+                "a",
+                "/",
+                true,
+            ),
+            (
+                "User-agent: *\nContent-Usage: /a train-ai=y\nContent-Signal: ai-train=no",
+                "a",
+                "/a",
+                true,
+            ),
+            (
+                "User-agent: a\nContent-Usage: train-ai=n\nUser-agent: b\nContent-Usage: train-ai=y",
+                "b",
+                "/",
+                false,
+            ),
         ] {
             let rules = RobotsRules::parse(robots.as_bytes());
             let statements = rules.judge(agent, path).statements;
-            let refusal = Statement::refusing(&statements, &[crate::wishes::Purpose::AiTrain], path);
+            let refusal =
+                Statement::refusing(&statements, &[crate::wishes::Purpose::AiTrain], path);
             assert_eq!(refusal.is_some(), is_refused, "{robots} {agent} {path}");
         }
-        assert!(allows(own_group, "a", "/a"), "a statement and a blank line end a group");
+        assert!(
+            allows(own_group, "a", "/a"),
+            "a statement and a blank line end a group"
+        );
     }
 
     #[test]
@@ -299,7 +449,11 @@ mod tests {
             ("/100%", "/100%25", true),
             ("/?to=https%3A%2F%2Fa", "/?to=https://a", true),
         ] {
-            assert_eq!(allows(&format!("User-agent: *\nDisallow: {pattern}"), "a", path), !applies, "{pattern}");
+            assert_eq!(
+                allows(&format!("User-agent: *\nDisallow: {pattern}"), "a", path),
+                !applies,
+                "{pattern}"
+            );
         }
     }
 

@@ -39,7 +39,12 @@ struct Contents {
 impl TextStore {
     pub fn put(&self, text: &[u8]) -> StoredText {
         let open = &mut *self.open.lock();
-        let new = || Arc::new(Block { contents: Mutex::default(), store_bytes: self.bytes.clone() });
+        let new = || {
+            Arc::new(Block {
+                contents: Mutex::default(),
+                store_bytes: self.bytes.clone(),
+            })
+        };
         let block = open.get_or_insert_with(new).clone();
         let mut contents = block.contents.lock();
         let start = contents.bytes.len();
@@ -48,9 +53,14 @@ impl TextStore {
         if contents.bytes.len() >= BLOCK_BYTES {
             let mut bytes = Vec::new();
             let mut encoder = DeflateEncoder::new(&contents.bytes[..], Compression::new(3));
-            encoder.read_to_end(&mut bytes).expect("it is all in memory");
+            encoder
+                .read_to_end(&mut bytes)
+                .expect("it is all in memory");
             // A copy, because an allocator may keep the room of a list that shrinks.
-            *contents = Contents { bytes: bytes.as_slice().into(), is_compressed: true };
+            *contents = Contents {
+                bytes: bytes.as_slice().into(),
+                is_compressed: true,
+            };
             *open = None;
         }
         self.bytes.fetch_add(contents.bytes.len(), Relaxed);
@@ -74,14 +84,17 @@ impl StoredText {
             return contents.bytes[start..end].into();
         }
         let mut bytes = vec![0; end];
-        DeflateDecoder::new(&contents.bytes[..]).read_exact(&mut bytes).expect("this process compressed it");
+        DeflateDecoder::new(&contents.bytes[..])
+            .read_exact(&mut bytes)
+            .expect("this process compressed it");
         bytes.split_off(start)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.store_bytes.fetch_sub(self.contents.get_mut().bytes.len(), Relaxed);
+        self.store_bytes
+            .fetch_sub(self.contents.get_mut().bytes.len(), Relaxed);
     }
 }
 
@@ -92,9 +105,18 @@ mod tests {
     #[test]
     fn texts_come_back_whole_take_less_room_and_give_it_back() {
         let store = TextStore::default();
-        let text = |n: usize| format!("User-agent: *\nDisallow: /{n}\n").repeat(n % 9).into_bytes();
+        let text = |n: usize| {
+            format!("User-agent: *\nDisallow: /{n}\n")
+                .repeat(n % 9)
+                .into_bytes()
+        };
         let stored: Vec<_> = (0..2000).map(|n| store.put(&text(n))).collect();
-        assert!(stored.iter().enumerate().all(|(n, one)| one.read() == text(n)));
+        assert!(
+            stored
+                .iter()
+                .enumerate()
+                .all(|(n, one)| one.read() == text(n))
+        );
         assert!(store.bytes() < (0..2000).map(|n| text(n).len()).sum::<usize>() / 4);
         drop((stored, store.open.lock().take()));
         assert_eq!(store.bytes(), 0);

@@ -24,23 +24,49 @@ pub struct Allowance {
 impl Allowance {
     pub fn of<W>(host: &HostState<W>, lane: &LaneId) -> Self {
         let (rate, window) = host.allowed(lane);
-        let blocked_until = host.block_of(lane).map_or(f64::NEG_INFINITY, |block| block.until);
-        Self { pause: host.lanes[lane].owed_pause(), blocked_until, rate, window }
+        let blocked_until = host
+            .block_of(lane)
+            .map_or(f64::NEG_INFINITY, |block| block.until);
+        Self {
+            pause: host.lanes[lane].owed_pause(),
+            blocked_until,
+            rate,
+            window,
+        }
     }
 
     /// What a lane allowed before the response that opened it.
     pub fn unstopped(self) -> Self {
-        Self { pause: (self.pause.0, f64::NEG_INFINITY), ..self }
+        Self {
+            pause: (self.pause.0, f64::NEG_INFINITY),
+            ..self
+        }
     }
 
     fn changes_since(self, old: Self, now: Seconds) -> impl Iterator<Item = Change> {
-        let Self { pause: (cause, until), blocked_until, rate, window } = self;
+        let Self {
+            pause: (cause, until),
+            blocked_until,
+            rate,
+            window,
+        } = self;
         let is_new_pause = until > now && (old.pause.1 <= now || until > old.pause.1 + SAME_PAUSE);
         [
-            (blocked_until > old.blocked_until.max(now)).then_some(Change::Block { seconds: blocked_until - now }),
-            is_new_pause.then_some(Change::Pause { cause, seconds: until - now }),
-            (rate <= old.rate * CUT).then_some(Change::RateCut { from: old.rate, to: rate }),
-            (window < old.window).then_some(Change::ConcurrencyCut { from: old.window, to: window }),
+            (blocked_until > old.blocked_until.max(now)).then_some(Change::Block {
+                seconds: blocked_until - now,
+            }),
+            is_new_pause.then_some(Change::Pause {
+                cause,
+                seconds: until - now,
+            }),
+            (rate <= old.rate * CUT).then_some(Change::RateCut {
+                from: old.rate,
+                to: rate,
+            }),
+            (window < old.window).then_some(Change::ConcurrencyCut {
+                from: old.window,
+                to: window,
+            }),
         ]
         .into_iter()
         .flatten()
@@ -60,7 +86,9 @@ pub struct Causes {
 impl Causes {
     /// `None` if the pause that ends at `until` came from elsewhere: an operator, another instance or a saved state.
     pub fn of_stop(&self, until: Seconds) -> Option<RequestId> {
-        self.stop.filter(|&(_, end)| until <= end + SAME_PAUSE).map(|(id, _)| id)
+        self.stop
+            .filter(|&(_, end)| until <= end + SAME_PAUSE)
+            .map(|(id, _)| id)
     }
 
     /// Puts down to `trace` whatever has changed from `before` to `after`.
@@ -78,18 +106,27 @@ impl Causes {
                 Change::Pause { .. } | Change::Block { .. } => {
                     causes.stop = Some((trace.id, after.pause.1.max(after.blocked_until)))
                 }
-                Change::RateCut { .. } | Change::ConcurrencyCut { .. } => causes.cut = Some(trace.id),
+                Change::RateCut { .. } | Change::ConcurrencyCut { .. } => {
+                    causes.cut = Some(trace.id)
+                }
             }
             if let Some((_, _, before)) = &mut causes.pending {
                 *before = after;
             }
-            trace.note_effect(Effect { budget: budget.into(), change });
+            trace.note_effect(Effect {
+                budget: budget.into(),
+                change,
+            });
         }
     }
 
     /// The first of several refusals is the one that the leader acts on.
     pub fn await_leader(&mut self, trace: &Arc<Trace>, allowance: Allowance, now: Seconds) {
-        if self.pending.as_ref().is_none_or(|(_, at, _)| now - at > LEADERS_ANSWER_TIME) {
+        if self
+            .pending
+            .as_ref()
+            .is_none_or(|(_, at, _)| now - at > LEADERS_ANSWER_TIME)
+        {
             self.pending = Some((trace.clone(), now, allowance));
         }
     }
@@ -101,7 +138,9 @@ impl Causes {
         now: Seconds,
     ) {
         let Some(causes) = slot else { return };
-        causes.pending.take_if(|(_, at, _)| now - *at > LEADERS_ANSWER_TIME);
+        causes
+            .pending
+            .take_if(|(_, at, _)| now - *at > LEADERS_ANSWER_TIME);
         if let Some((trace, _, before)) = causes.pending.clone() {
             Self::note(slot, budget, &trace, before, after(), now);
         }

@@ -16,7 +16,10 @@ pub struct Environment {
 
 impl Environment {
     pub fn real() -> Self {
-        Self { seed: rand::random(), wall_clock: Box::new(unix_now) }
+        Self {
+            seed: rand::random(),
+            wall_clock: Box::new(unix_now),
+        }
     }
 
     /// A generator for one budget's jitter. With `now` in its seed, a budget that is made again repeats nothing.

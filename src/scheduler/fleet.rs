@@ -6,14 +6,20 @@ use tokio::sync::mpsc;
 
 use super::Scheduler;
 use super::budget::{Budget, State, admit_all};
-use crate::fleet::protocol::{Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares};
+use crate::fleet::protocol::{
+    Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares,
+};
 use crate::fleet::{Fleet, Incoming};
 use crate::politeness::{LaneId, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::Record;
 
 impl Scheduler {
-    pub async fn follow_fleet(self: Arc<Self>, fleet: Arc<Fleet>, mut inbox: mpsc::Receiver<Incoming>) {
+    pub async fn follow_fleet(
+        self: Arc<Self>,
+        fleet: Arc<Fleet>,
+        mut inbox: mpsc::Receiver<Incoming>,
+    ) {
         while let Some(incoming) = inbox.recv().await {
             match incoming {
                 Incoming::Members { is_new_epoch } => {
@@ -24,19 +30,36 @@ impl Scheduler {
                     }
                     self.wake_all().await;
                 }
-                Incoming::Message { budget: name, from, message } => {
+                Incoming::Message {
+                    budget: name,
+                    from,
+                    message,
+                } => {
                     let answer = match (self.find(&name), message) {
                         (Some(budget), message) => budget.read_message(from, message),
                         (None, Message::Report(_)) => Some(Message::Resigned),
                         (None, _) => None,
                     };
                     if let Some(message) = answer {
-                        fleet.dispatch(&name, FleetCommand::Message(from, message), Record::default);
+                        fleet.dispatch(
+                            &name,
+                            FleetCommand::Message(from, message),
+                            Record::default,
+                        );
                     }
                 }
-                Incoming::Entry { budget: name, record, term, shares } => {
+                Incoming::Entry {
+                    budget: name,
+                    record,
+                    term,
+                    shares,
+                } => {
                     // Noted first, so that a budget or a lane which is made meanwhile finds it.
-                    let news = if record == Record::default() { record } else { self.sinks.store.note(&name, record) };
+                    let news = if record == Record::default() {
+                        record
+                    } else {
+                        self.sinks.store.note(&name, record)
+                    };
                     if let Some(budget) = self.find(&name) {
                         budget.read_entry(&name, news, term, shares);
                     }
@@ -53,7 +76,9 @@ impl Scheduler {
     /// The budget with this name, or the host of the lane with this name.
     fn find(&self, name: &str) -> Option<Arc<Budget>> {
         let key = BudgetKey::named(name);
-        self.context.find(&key).or_else(|| self.context.find(&BudgetKey::named(key.split().0)))
+        self.context
+            .find(&key)
+            .or_else(|| self.context.find(&BudgetKey::named(key.split().0)))
     }
 
     async fn wake_all(&self) {
@@ -69,18 +94,36 @@ impl Budget {
     pub(super) fn begin_sharing(&self, fleet: &Fleet, state: &mut State) {
         state.host.join_fleet();
         state.election = Some(Box::new(Election::new(fleet.shares(self.key.as_str()))));
-        self.send(fleet, FleetCommand::Claim { replacing: None, gap: 1.0 / state.host.allowed(&LaneId::Main).0 });
+        self.send(
+            fleet,
+            FleetCommand::Claim {
+                replacing: None,
+                gap: 1.0 / state.host.allowed(&LaneId::Main).0,
+            },
+        );
     }
 
     /// Admits what the fleet allows, and returns when to run again.
-    pub(super) fn admit_with_fleet(&self, fleet: &Fleet, state: &mut State, now: Seconds) -> Option<Seconds> {
-        let State { host, election, random, .. } = &mut *state;
+    pub(super) fn admit_with_fleet(
+        &self,
+        fleet: &Fleet,
+        state: &mut State,
+        now: Seconds,
+    ) -> Option<Seconds> {
+        let State {
+            host,
+            election,
+            random,
+            ..
+        } = &mut *state;
         let election = election.as_mut()?;
         let members = fleet.members();
         election.prepare(host, &members, now);
         let wake_at = loop {
             let own = admit_all(host, now, random);
-            match election.poll(host, &members, now, random, |command| self.send(fleet, command)) {
+            match election.poll(host, &members, now, random, |command| {
+                self.send(fleet, command)
+            }) {
                 NextPoll::Again => {}
                 NextPoll::WakeAt(moment) => break own.into_iter().chain(moment).reduce(f64::min),
             }
@@ -102,13 +145,30 @@ impl Budget {
 
     /// Gives the answer, if the message needs one.
     fn read_message(self: &Arc<Self>, from: InstanceId, message: Message) -> Option<Message> {
-        self.with_election(|State { host, election, random, .. }, members, now| {
-            election.as_mut()?.read(from, message, host, members, now, random)
-        })?
+        self.with_election(
+            |State {
+                 host,
+                 election,
+                 random,
+                 ..
+             },
+             members,
+             now| {
+                election
+                    .as_mut()?
+                    .read(from, message, host, members, now, random)
+            },
+        )?
     }
 
     /// `name` is the budget's, or that of one of its lanes.
-    fn read_entry(self: &Arc<Self>, name: &str, mut news: Record, term: Option<LeaderTerm>, shares: Option<Shares>) {
+    fn read_entry(
+        self: &Arc<Self>,
+        name: &str,
+        mut news: Record,
+        term: Option<LeaderTerm>,
+        shares: Option<Shares>,
+    ) {
         // First, so that no request is admitted here without the lanes that it should have.
         if let Some(layout) = news.layout.take() {
             self.adopt_layout(*layout);
@@ -116,14 +176,18 @@ impl Budget {
         let unix = self.context.environment.unix_now();
         let pause = news.pause.filter(|_| name == self.key.as_str());
         self.with_election(|state, members, now| {
-            let Some(book) = state.books.named(name) else { return };
+            let Some(book) = state.books.named(name) else {
+                return;
+            };
             let lane = book.lane.clone();
             if news != Record::default() {
                 book.sync.apply(&mut state.host, &lane, news, now, unix);
                 self.refuse_waiters(&mut state.host, now);
                 self.cancel_timer(state);
             }
-            let Some(election) = &mut state.election else { return };
+            let Some(election) = &mut state.election else {
+                return;
+            };
             if lane != LaneId::Main {
                 election.note_read(lane);
                 return;
@@ -152,7 +216,10 @@ impl Budget {
     }
 
     /// Brings the election up to date with the member list, changes it, and then does whatever has become due.
-    fn with_election<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &Members, Seconds) -> T) -> Option<T> {
+    fn with_election<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State, &Members, Seconds) -> T,
+    ) -> Option<T> {
         let members = self.context.sinks.fleet.as_ref()?.members();
         let state = &mut *self.lock();
         let now = self.now();

@@ -166,7 +166,11 @@ impl HostStats {
     }
 
     pub fn has_answered(&self) -> bool {
-        self.counts.lock().totals.iter().any(|total| matches!(total.0, HostEvent::SiteResponse(_)))
+        self.counts
+            .lock()
+            .totals
+            .iter()
+            .any(|total| matches!(total.0, HostEvent::SiteResponse(_)))
     }
 
     pub fn count(&self, event: HostEvent) {
@@ -195,7 +199,12 @@ impl HostStats {
 
     pub fn totals(&self) -> Vec<(HostEvent, u64)> {
         self.note(Activity::Nothing);
-        self.counts.lock().totals.iter().map(|&Total(event, total)| (event, total)).collect()
+        self.counts
+            .lock()
+            .totals
+            .iter()
+            .map(|&Total(event, total)| (event, total))
+            .collect()
     }
 
     pub(super) fn note(&self, activity: Activity<'_>) {
@@ -206,8 +215,9 @@ impl HostStats {
             (None, Activity::Nothing) => return,
             (None, _) => Box::new(Timeline::new(counts.idle_since)),
         };
-        timeline
-            .note(activity, now, |cause, seconds| counts.add(HostEvent::Held(cause), (seconds * 1e6).round() as u64));
+        timeline.note(activity, now, |cause, seconds| {
+            counts.add(HostEvent::Held(cause), (seconds * 1e6).round() as u64)
+        });
         counts.idle_since = now;
         counts.timeline = (!timeline.is_idle()).then_some(timeline);
     }
@@ -227,8 +237,19 @@ impl HostStats {
     pub fn history(&self) -> (Vec<u32>, Vec<u32>) {
         let counts = self.counts.lock();
         let current = slice_at(self.clock.now());
-        let slice = |age| counts.slices.iter().find(|slice| slice.number + age == current).copied().unwrap_or_default();
-        (1..SLICES).rev().map(slice).map(|slice| (slice.attempts, slice.errors)).unzip()
+        let slice = |age| {
+            counts
+                .slices
+                .iter()
+                .find(|slice| slice.number + age == current)
+                .copied()
+                .unwrap_or_default()
+        };
+        (1..SLICES)
+            .rev()
+            .map(slice)
+            .map(|slice| (slice.attempts, slice.errors))
+            .unzip()
     }
 
     /// The last five to ten seconds.
@@ -241,15 +262,30 @@ impl HostStats {
         let counts = self.counts.lock();
         let now = self.clock.now();
         let first = (slice_at(now) + 1).saturating_sub(slices);
-        let sum =
-            |field: fn(&Slice) -> u32| counts.slices.iter().filter(|slice| slice.number >= first).map(field).sum();
+        let sum = |field: fn(&Slice) -> u32| {
+            counts
+                .slices
+                .iter()
+                .filter(|slice| slice.number >= first)
+                .map(field)
+                .sum()
+        };
         let seconds = (now - self.began.max(f64::from(first) * SLICE_SECONDS)).max(1.0);
-        Recent { attempts: sum(|slice| slice.attempts), errors: sum(|slice| slice.errors), seconds }
+        Recent {
+            attempts: sum(|slice| slice.attempts),
+            errors: sum(|slice| slice.errors),
+            seconds,
+        }
     }
 
     /// Requests that wait, in the queue or outside it.
     pub fn waiting(&self) -> usize {
-        let queued = self.counts.lock().timeline.as_ref().map_or(0, |timeline| timeline.queued());
+        let queued = self
+            .counts
+            .lock()
+            .timeline
+            .as_ref()
+            .map_or(0, |timeline| timeline.queued());
         queued as usize + self.waiting_outside_queue()
     }
 
@@ -261,7 +297,10 @@ impl HostStats {
 impl Counts {
     fn add(&mut self, event: HostEvent, count: u64) {
         let is_full = self.totals.len() >= MAX_KINDS;
-        match (self.totals.iter_mut().find(|total| { total.0 } == event), event) {
+        match (
+            self.totals.iter_mut().find(|total| { total.0 } == event),
+            event,
+        ) {
             (Some(total), _) => total.1 += count,
             (None, HostEvent::SiteResponse(..OTHER_STATUS)) if is_full => {
                 self.add(HostEvent::SiteResponse(OTHER_STATUS), count)
@@ -269,16 +308,36 @@ impl Counts {
             (None, HostEvent::ClientResponse(..OTHER_STATUS)) if is_full => {
                 self.add(HostEvent::ClientResponse(OTHER_STATUS), count)
             }
-            (None, _) => self.totals = self.totals.iter().copied().chain([Total(event, count)]).collect(),
+            (None, _) => {
+                self.totals = self
+                    .totals
+                    .iter()
+                    .copied()
+                    .chain([Total(event, count)])
+                    .collect()
+            }
         }
     }
 
     /// Drops the slices that have grown too old, and returns the current one.
     fn advance_to(&mut self, now: f64) -> &mut Slice {
         let number = slice_at(now);
-        if self.slices.last().is_none_or(|newest| newest.number < number) {
-            let kept = self.slices.iter().copied().filter(|slice| slice.number + SLICES > number);
-            self.slices = kept.chain([Slice { number, ..Slice::default() }]).collect();
+        if self
+            .slices
+            .last()
+            .is_none_or(|newest| newest.number < number)
+        {
+            let kept = self
+                .slices
+                .iter()
+                .copied()
+                .filter(|slice| slice.number + SLICES > number);
+            self.slices = kept
+                .chain([Slice {
+                    number,
+                    ..Slice::default()
+                }])
+                .collect();
         }
         self.slices.last_mut().expect("there is a current slice")
     }

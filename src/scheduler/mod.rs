@@ -25,7 +25,9 @@ pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Per
 use budget::{BudgetContext, RequestBudgets};
 pub use clock::duration;
 pub use environment::Environment;
-pub use host_stats::{CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS};
+pub use host_stats::{
+    CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS,
+};
 pub use request_stats::RequestStats;
 pub use sinks::StateSinks;
 use table::HostTable;
@@ -63,14 +65,24 @@ impl Scheduler {
             sinks,
             arrivals: AtomicU64::new(0),
             draining: CancellationToken::new(),
-            queue_wait: histogram("queue_wait_seconds", "Time that a request was held, queueing and backoff together."),
+            queue_wait: histogram(
+                "queue_wait_seconds",
+                "Time that a request was held, queueing and backoff together.",
+            ),
             site_latency: histogram("site_latency_seconds", latency_help),
         }
     }
 
     /// Looks up the budgets that the rules have given a request to `host`.
-    pub fn host(&self, host: &Host, budgets: &[BudgetSpec], asked: Asked) -> Result<HostHandle, Failure> {
-        let (own, others) = budgets.split_last().expect("the rules give each request its host's budget");
+    pub fn host(
+        &self,
+        host: &Host,
+        budgets: &[BudgetSpec],
+        asked: Asked,
+    ) -> Result<HostHandle, Failure> {
+        let (own, others) = budgets
+            .split_last()
+            .expect("the rules give each request its host's budget");
         if self.draining.is_cancelled() {
             return Err(Failure::shutting_down());
         }
@@ -78,7 +90,10 @@ impl Scheduler {
             let message = "Too many hosts are in use or paused; crawl fewer at once.";
             return Err(Failure::new(Reason::Overloaded, message).retry_after(duration(10.0)));
         };
-        Ok(HostHandle { stats: stats.into(), budgets: RequestBudgets::of(budget, own.limits, others, asked) })
+        Ok(HostHandle {
+            stats: stats.into(),
+            budgets: RequestBudgets::of(budget, own.limits, others, asked),
+        })
     }
 
     pub fn peek(&self, budgets: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
@@ -86,7 +101,11 @@ impl Scheduler {
     }
 
     pub fn next_position(&self, client: u64, priority: i32) -> QueuePosition {
-        QueuePosition::new(client, priority, self.arrivals.fetch_add(1, Ordering::Relaxed))
+        QueuePosition::new(
+            client,
+            priority,
+            self.arrivals.fetch_add(1, Ordering::Relaxed),
+        )
     }
 
     /// Also gives the totals of [`Self::other_hosts`] at that same moment.
@@ -130,9 +149,15 @@ impl Drop for Scheduler {
 }
 
 fn histogram(name: &str, help: &str) -> Histogram {
-    let buckets = vec![0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 150.0];
-    Histogram::with_opts(HistogramOpts::new(name, help).namespace("politeproxy").buckets(buckets))
-        .expect("the name is valid and the buckets ascend")
+    let buckets = vec![
+        0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 150.0,
+    ];
+    Histogram::with_opts(
+        HistogramOpts::new(name, help)
+            .namespace("politeproxy")
+            .buckets(buckets),
+    )
+    .expect("the name is valid and the buckets ascend")
 }
 
 #[cfg(test)]

@@ -17,7 +17,10 @@ pub struct RequestStats {
 
 impl From<Arc<HostStats>> for RequestStats {
     fn from(host: Arc<HostStats>) -> Self {
-        Self { host, shares: Vec::new() }
+        Self {
+            host,
+            shares: Vec::new(),
+        }
     }
 }
 

@@ -16,7 +16,8 @@ pub struct StateSinks {
 impl StateSinks {
     pub(super) fn note(&self, name: &str, record: Record) {
         self.store.note(name, record.clone());
-        self.shared_fleet().inspect(|fleet| fleet.publish(name, record));
+        self.shared_fleet()
+            .inspect(|fleet| fleet.publish(name, record));
     }
 
     /// The fleet, unless this daemon is alone on its state directory.
@@ -26,6 +27,8 @@ impl StateSinks {
 
     /// What credentials are hashed with, alike in all that will read the names.
     pub fn secret(&self) -> HashSecret {
-        self.fleet.as_ref().map_or(self.store.secret, |fleet| fleet.secret())
+        self.fleet
+            .as_ref()
+            .map_or(self.store.secret, |fleet| fleet.secret())
     }
 }

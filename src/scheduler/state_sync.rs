@@ -13,7 +13,14 @@ pub struct StateSync {
 
 impl StateSync {
     /// Applies a record from the store or the fleet. `changes` will not report it again.
-    pub fn apply<W>(&mut self, host: &mut HostState<W>, id: &LaneId, record: Record, now: Seconds, unix: Seconds) {
+    pub fn apply<W>(
+        &mut self,
+        host: &mut HostState<W>,
+        id: &LaneId,
+        record: Record,
+        now: Seconds,
+        unix: Seconds,
+    ) {
         let lane = &mut host.lanes[id];
         if let Some(learned) = record.learned {
             lane.recall(learned.limits, unix - learned.at, now);
@@ -25,10 +32,17 @@ impl StateSync {
             self.paused_until = self.paused_until.max(until);
         }
         if let Some(pause) = record.operator_pause {
-            lane.set_operator_pause(if pause.trips > 0 { now + pause.left(unix) } else { f64::NEG_INFINITY });
+            lane.set_operator_pause(if pause.trips > 0 {
+                now + pause.left(unix)
+            } else {
+                f64::NEG_INFINITY
+            });
         }
         if let Some(block) = record.block.filter(|_| *id == LaneId::Main) {
-            self.block = (block.trips > 0).then(|| Block { until: now + block.left(unix), trips: block.trips });
+            self.block = (block.trips > 0).then(|| Block {
+                until: now + block.left(unix),
+                trips: block.trips,
+            });
             host.set_block(self.block, now);
         }
     }
@@ -49,15 +63,34 @@ impl StateSync {
             return None;
         }
         let at = unix_now();
-        let lifted = SavedStop { at, until: at, trips: 0 };
-        let stop = block.map_or(lifted, |Block { until, trips }| SavedStop { at, until: at + until - now, trips });
+        let lifted = SavedStop {
+            at,
+            until: at,
+            trips: 0,
+        };
+        let stop = block.map_or(lifted, |Block { until, trips }| SavedStop {
+            at,
+            until: at + until - now,
+            trips,
+        });
         let record = Record {
-            pause: has_new_pause.then_some(SavedPause { cause, at, until: at + until - now }),
-            learned: (self.learned != learned).then(|| SavedLimits { at, limits: learned.unwrap_or_default() }),
+            pause: has_new_pause.then_some(SavedPause {
+                cause,
+                at,
+                until: at + until - now,
+            }),
+            learned: (self.learned != learned).then(|| SavedLimits {
+                at,
+                limits: learned.unwrap_or_default(),
+            }),
             block: (self.block != block).then_some(stop),
             ..Record::default()
         };
-        *self = Self { paused_until: until, learned, block };
+        *self = Self {
+            paused_until: until,
+            learned,
+            block,
+        };
         Some(record)
     }
 }

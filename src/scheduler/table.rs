@@ -50,7 +50,8 @@ impl HostRow {
     }
 
     pub fn budget_name(&self) -> &str {
-        self.budget().map_or(self.host.as_str(), |budget| budget.key.as_str())
+        self.budget()
+            .map_or(self.host.as_str(), |budget| budget.key.as_str())
     }
 
     pub fn status(&self) -> (BudgetStatus, Vec<LinkedStatus>) {
@@ -125,13 +126,19 @@ impl HostTable {
     }
 
     /// The stats and the budget of a host. `None` if the table is full of hosts that are in use or paused.
-    pub fn enter(&mut self, host: &Host, spec: &BudgetSpec) -> Option<(Arc<HostStats>, Arc<Budget>)> {
+    pub fn enter(
+        &mut self,
+        host: &Host,
+        spec: &BudgetSpec,
+    ) -> Option<(Arc<HostStats>, Arc<Budget>)> {
         let now = self.context.clock.now();
         let mut was_awake = false;
         if let Some(entry) = self.hosts.get_mut(host) {
             entry.last_used = now;
             match entry.slot.budget() {
-                Some(budget) if budget.key == spec.key => return Some((entry.stats.clone(), budget.clone())),
+                Some(budget) if budget.key == spec.key => {
+                    return Some((entry.stats.clone(), budget.clone()));
+                }
                 other => was_awake = other.is_some(),
             }
         } else if !self.make_room(now) {
@@ -165,7 +172,8 @@ impl HostTable {
     pub fn peek(&self, specs: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
         let (own, others) = specs.split_last()?;
         let context = &self.context;
-        let is_known = context.find(&own.key).is_some() || context.sinks.store.get(own.key.as_str()).is_some();
+        let is_known =
+            context.find(&own.key).is_some() || context.sinks.store.get(own.key.as_str()).is_some();
         let budget = is_known.then(|| context.budget(&own.key, own.kind, own.limits))?;
         Some(RequestBudgets::of(budget, own.limits, others, asked))
     }
@@ -173,22 +181,38 @@ impl HostTable {
     /// Two hosts are considered for each that wakes, so the cost does not grow with the table.
     fn make_some_dormant(&mut self, now: Seconds) {
         for _ in 0..self.awake.len().saturating_sub(MAX_AWAKE).min(2) {
-            let Some(host) = self.awake.pop_front() else { return };
-            let Some(entry) = self.hosts.get_mut(&host) else { continue };
-            let Some(budget) = entry.slot.budget() else { continue };
+            let Some(host) = self.awake.pop_front() else {
+                return;
+            };
+            let Some(entry) = self.hosts.get_mut(&host) else {
+                continue;
+            };
+            let Some(budget) = entry.slot.budget() else {
+                continue;
+            };
             let is_own = matches!(budget.key, BudgetKey::Host(_));
             if !(is_own && entry.is_idle_for(DORMANT_AFTER, now) && self.context.retire(budget)) {
                 self.awake.push_back(host);
                 continue;
             }
-            let limits = Limits { role: RobotsRole::Exempt, ..budget.read(|host, _| host.lanes.main.limits()) };
+            let limits = Limits {
+                role: RobotsRole::Exempt,
+                ..budget.read(|host, _| host.lanes.main.limits())
+            };
             self.usual_limits.take_if(|usual| **usual != limits);
-            entry.slot = Slot::Dormant(self.usual_limits.get_or_insert_with(|| Arc::new(limits)).clone());
+            entry.slot = Slot::Dormant(
+                self.usual_limits
+                    .get_or_insert_with(|| Arc::new(limits))
+                    .clone(),
+            );
         }
     }
 
     pub fn rows(&self) -> Vec<HostRow> {
-        self.hosts.iter().map(|(host, entry)| entry.row(host)).collect()
+        self.hosts
+            .iter()
+            .map(|(host, entry)| entry.row(host))
+            .collect()
     }
 
     pub fn row(&self, host: &Host) -> Option<HostRow> {
@@ -211,13 +235,18 @@ impl HostTable {
     fn forget_idle(&mut self, idle_for: Seconds) {
         let now = self.context.clock.now();
         self.hosts.retain(|_, entry| {
-            let stays = !entry.is_idle_for(idle_for, now) || entry.slot.budget().is_some_and(|own| own.owes_a_wait());
+            let stays = !entry.is_idle_for(idle_for, now)
+                || entry.slot.budget().is_some_and(|own| own.owes_a_wait());
             if !stays && !entry.is_labelled {
                 self.others.absorb(&entry.stats.totals());
             }
             stays
         });
         self.awake.retain(|host| self.hosts.contains_key(host));
-        self.labelled = self.hosts.values().filter(|entry| entry.is_labelled).count();
+        self.labelled = self
+            .hosts
+            .values()
+            .filter(|entry| entry.is_labelled)
+            .count();
     }
 }

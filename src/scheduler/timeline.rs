@@ -28,7 +28,12 @@ pub enum Activity<'a> {
 
 impl Timeline {
     pub fn new(now: Seconds) -> Self {
-        Self { mark: now, queued: 0, at_site: 0, stop: None }
+        Self {
+            mark: now,
+            queued: 0,
+            at_site: 0,
+            stop: None,
+        }
     }
 
     pub fn queued(&self) -> u32 {
@@ -36,10 +41,17 @@ impl Timeline {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queued == 0 && self.at_site == 0 && self.stop.is_none_or(|(_, until)| until <= self.mark)
+        self.queued == 0
+            && self.at_site == 0
+            && self.stop.is_none_or(|(_, until)| until <= self.mark)
     }
 
-    pub fn note(&mut self, activity: Activity<'_>, now: Seconds, mut give: impl FnMut(HeldBy, Seconds)) {
+    pub fn note(
+        &mut self,
+        activity: Activity<'_>,
+        now: Seconds,
+        mut give: impl FnMut(HeldBy, Seconds),
+    ) {
         match activity {
             Activity::LeftQueue(spans) => {
                 self.give_out(spans, now, &mut give);
@@ -96,23 +108,42 @@ mod tests {
     const PACE: HeldBy = HeldBy::Budget(Constraint::MaxRate);
 
     fn spans(parts: &[(HeldBy, Seconds)]) -> Vec<Span> {
-        parts.iter().map(|&(cause, seconds)| Span { cause, seconds, budget: None, caused_by: None }).collect()
+        parts
+            .iter()
+            .map(|&(cause, seconds)| Span {
+                cause,
+                seconds,
+                budget: None,
+                caused_by: None,
+            })
+            .collect()
     }
 
-    fn shares<const N: usize>(events: [(Seconds, Activity<'_>); N]) -> Vec<(&'static str, Seconds)> {
+    fn shares<const N: usize>(
+        events: [(Seconds, Activity<'_>); N],
+    ) -> Vec<(&'static str, Seconds)> {
         let mut timeline = Timeline::new(0.0);
         let mut sums = BTreeMap::new();
         for (now, activity) in events {
-            timeline.note(activity, now, |cause, seconds| *sums.entry(cause.as_str()).or_insert(0.0) += seconds);
+            timeline.note(activity, now, |cause, seconds| {
+                *sums.entry(cause.as_str()).or_insert(0.0) += seconds
+            });
         }
-        sums.into_iter().filter(|&(_, seconds)| seconds != 0.0).collect()
+        sums.into_iter()
+            .filter(|&(_, seconds)| seconds != 0.0)
+            .collect()
     }
 
     #[test]
     fn a_pause_counts_once_however_many_requests_wait_in_it() {
         let first = spans(&[(PAUSE, 30.0)]);
         let second = spans(&[(PACE, 1.0), (PAUSE, 29.0)]);
-        let events = [(0.0, JoinedQueue), (1.0, JoinedQueue), (30.0, LeftQueue(&first)), (31.0, LeftQueue(&second))];
+        let events = [
+            (0.0, JoinedQueue),
+            (1.0, JoinedQueue),
+            (30.0, LeftQueue(&first)),
+            (31.0, LeftQueue(&second)),
+        ];
         assert_eq!(shares(events), [("max-rate", 1.0), ("retry-after", 30.0)]);
     }
 
@@ -120,13 +151,24 @@ mod tests {
     fn a_request_that_goes_ahead_of_an_older_one_loses_no_time() {
         let short = spans(&[(PACE, 1.0)]);
         let long = spans(&[(PACE, 10.0)]);
-        let events = [(0.0, JoinedQueue), (4.0, JoinedQueue), (5.0, LeftQueue(&short)), (10.0, LeftQueue(&long))];
+        let events = [
+            (0.0, JoinedQueue),
+            (4.0, JoinedQueue),
+            (5.0, LeftQueue(&short)),
+            (10.0, LeftQueue(&long)),
+        ];
         assert_eq!(shares(events), [("max-rate", 10.0)]);
     }
 
     #[test]
     fn time_between_a_clients_requests_is_given_to_no_cause() {
-        let events = [(0.0, WentToSite), (0.5, WentToSite), (1.0, LeftSite), (2.0, LeftSite), (60.0, Nothing)];
+        let events = [
+            (0.0, WentToSite),
+            (0.5, WentToSite),
+            (1.0, LeftSite),
+            (2.0, LeftSite),
+            (60.0, Nothing),
+        ];
         assert_eq!(shares(events), [("site", 2.0)]);
     }
 
@@ -134,14 +176,26 @@ mod tests {
     fn one_backoff_does_not_hold_a_host_whose_other_requests_go_on() {
         let backoff = spans(&[(HeldBy::Retry, 10.0)]);
         assert_eq!(shares([(10.0, WaitedAlone(&backoff))]), [("retry", 10.0)]);
-        let events = [(8.0, WentToSite), (9.0, LeftSite), (10.0, WaitedAlone(&backoff))];
+        let events = [
+            (8.0, WentToSite),
+            (9.0, LeftSite),
+            (10.0, WaitedAlone(&backoff)),
+        ];
         assert_eq!(shares(events), [("retry", 1.0), ("site", 1.0)]);
     }
 
     #[test]
     fn a_pause_holds_a_client_that_was_told_of_it_until_it_ends_or_is_lifted() {
-        assert_eq!(shares([(1.0, Stopped(PAUSE, 20.0)), (60.0, Nothing)]), [("retry-after", 20.0)]);
-        let lifted = [(1.0, Stopped(PAUSE, 20.0)), (6.0, WentToSite), (6.0, LeftSite), (60.0, Nothing)];
+        assert_eq!(
+            shares([(1.0, Stopped(PAUSE, 20.0)), (60.0, Nothing)]),
+            [("retry-after", 20.0)]
+        );
+        let lifted = [
+            (1.0, Stopped(PAUSE, 20.0)),
+            (6.0, WentToSite),
+            (6.0, LeftSite),
+            (60.0, Nothing),
+        ];
         assert_eq!(shares(lifted), [("retry-after", 5.0)]);
     }
 }

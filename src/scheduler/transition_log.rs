@@ -33,7 +33,10 @@ impl TransitionLog {
         let budget = || (kind != BudgetKind::Host || *id != LaneId::Main).then(|| key.of_lane(id));
         let rate = || rounded(lane.rate());
         match lane.pause(now) {
-            Some((_, seconds)) if self.pause_until.is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
+            Some((_, seconds))
+                if self
+                    .pause_until
+                    .is_some_and(|until| (now + seconds - until).abs() < SAME_PAUSE) => {}
             Some((cause, seconds)) => {
                 self.pause_until = Some(now + seconds);
                 tracing::info!(
@@ -76,8 +79,12 @@ impl TransitionLog {
         }
         let constraint = state.constraint(id, now);
         let message = match constraint {
-            Constraint::MaxRate => "host is held at `max_rate`; raise that to let the site set the pace",
-            Constraint::MaxConcurrency => "host is held at `max_concurrency`; raise that to let the site set the pace",
+            Constraint::MaxRate => {
+                "host is held at `max_rate`; raise that to let the site set the pace"
+            }
+            Constraint::MaxConcurrency => {
+                "host is held at `max_concurrency`; raise that to let the site set the pace"
+            }
             Constraint::Latency => "host slowed: it answers later when more requests are in flight",
             Constraint::None | Constraint::Paused(_) => {
                 self.held_since = None;
@@ -86,10 +93,18 @@ impl TransitionLog {
             _ => return,
         };
         // By then it has held more than one request.
-        if now - *self.held_since.get_or_insert(now) >= CONSTRAINT_LINGER && !self.logged.contains(&constraint) {
+        if now - *self.held_since.get_or_insert(now) >= CONSTRAINT_LINGER
+            && !self.logged.contains(&constraint)
+        {
             self.logged.push(constraint);
             self.held_since = None;
-            tracing::info!(host = host(), budget = budget(), rate = rate(), concurrency = lane.window(), "{message}");
+            tracing::info!(
+                host = host(),
+                budget = budget(),
+                rate = rate(),
+                concurrency = lane.window(),
+                "{message}"
+            );
         }
     }
 }
@@ -97,5 +112,9 @@ impl TransitionLog {
 /// Four significant digits are plenty for a reader.
 pub fn rounded(number: f64) -> f64 {
     let scale = 10f64.powf(3.0 - number.abs().log10().floor().min(3.0));
-    if scale.is_finite() { (number * scale).round() / scale } else { number }
+    if scale.is_finite() {
+        (number * scale).round() / scale
+    } else {
+        number
+    }
 }

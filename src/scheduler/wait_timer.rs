@@ -20,17 +20,31 @@ pub struct WaitTimer<'a> {
 
 impl<'a> WaitRecorder<'a> {
     pub fn begin(self, source: WaitSource) -> WaitTimer<'a> {
-        let holds_host = matches!(source, WaitSource::Queue(_) | WaitSource::Known(HeldBy::Exit));
-        self.stats.note(if holds_host { Activity::JoinedQueue } else { Activity::Nothing });
+        let holds_host = matches!(
+            source,
+            WaitSource::Queue(_) | WaitSource::Known(HeldBy::Exit)
+        );
+        self.stats.note(if holds_host {
+            Activity::JoinedQueue
+        } else {
+            Activity::Nothing
+        });
         self.trace.begin_wait(source);
-        WaitTimer { recorder: self, holds_host }
+        WaitTimer {
+            recorder: self,
+            holds_host,
+        }
     }
 }
 
 impl Drop for WaitTimer<'_> {
     fn drop(&mut self) {
         let spans = self.recorder.trace.end_wait();
-        let activity = if self.holds_host { Activity::LeftQueue(&spans) } else { Activity::WaitedAlone(&spans) };
+        let activity = if self.holds_host {
+            Activity::LeftQueue(&spans)
+        } else {
+            Activity::WaitedAlone(&spans)
+        };
         self.recorder.stats.note(activity);
     }
 }

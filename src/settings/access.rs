@@ -22,8 +22,12 @@ impl Access {
     pub fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let access = Self {
             users: section.get("users", users)?.unwrap_or_default(),
-            allow_clients: section.get("allow_clients", values::networks)?.unwrap_or_default(),
-            allow_destinations: section.get("allow_destinations", values::networks)?.unwrap_or_default(),
+            allow_clients: section
+                .get("allow_clients", values::networks)?
+                .unwrap_or_default(),
+            allow_destinations: section
+                .get("allow_destinations", values::networks)?
+                .unwrap_or_default(),
             admin_token: section.get("admin_token", token)?,
         };
         section.finish()?;
@@ -42,7 +46,10 @@ impl Access {
 
 fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
     let pairs: Option<Vec<(&str, &str)>> = match value {
-        ValueKind::String(text) => text.split_whitespace().map(|pair| pair.split_once(':')).collect(),
+        ValueKind::String(text) => text
+            .split_whitespace()
+            .map(|pair| pair.split_once(':'))
+            .collect(),
         ValueKind::Table(table) => (table.iter())
             .map(|(name, password)| match &password.kind {
                 ValueKind::String(password) => Some((name.as_str(), password.as_str())),
@@ -51,18 +58,27 @@ fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
             .collect(),
         _ => None,
     };
-    let is_usable =
-        |(name, password): &(&str, &str)| !name.is_empty() && !name.contains([':', '+']) && !password.is_empty();
+    let is_usable = |(name, password): &(&str, &str)| {
+        !name.is_empty() && !name.contains([':', '+']) && !password.is_empty()
+    };
     let expected = "expected names with passwords in quotes, as in { crawler = \"secret\" }, or the text \"crawler:secret\"; \
                     a name cannot hold `:` or `+`, and a password cannot be empty";
-    let pairs = pairs.filter(|pairs| pairs.iter().all(is_usable)).ok_or_else(|| Invalid(expected.into()))?;
-    Ok(pairs.into_iter().map(|(name, password)| (name.into(), Secret::new(password))).collect())
+    let pairs = pairs
+        .filter(|pairs| pairs.iter().all(is_usable))
+        .ok_or_else(|| Invalid(expected.into()))?;
+    Ok(pairs
+        .into_iter()
+        .map(|(name, password)| (name.into(), Secret::new(password)))
+        .collect())
 }
 
 fn token(value: &ValueKind) -> Result<Secret, Invalid> {
-    let is_usable = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_usable =
+        |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     match value {
         ValueKind::String(text) if is_usable(text.trim()) => Ok(Secret::new(text.trim())),
-        _ => Err(Invalid("expected ASCII text with no spaces, in quotes".into())),
+        _ => Err(Invalid(
+            "expected ASCII text with no spaces, in quotes".into(),
+        )),
     }
 }

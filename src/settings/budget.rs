@@ -17,12 +17,21 @@ pub struct BudgetSpec {
 
 impl BudgetSpec {
     pub fn new(key: BudgetKey, kind: BudgetKind, limits: Limits) -> Self {
-        Self { key, kind, limits, yields_to_quota: false }
+        Self {
+            key,
+            kind,
+            limits,
+            yields_to_quota: false,
+        }
     }
 
     /// Set if it is a lane of the request's host.
     pub fn lane(&self) -> Option<LaneId> {
-        let name = self.key.split().1.filter(|_| self.kind == BudgetKind::Path)?;
+        let name = self
+            .key
+            .split()
+            .1
+            .filter(|_| self.kind == BudgetKind::Path)?;
         Some(LaneId::Path(name.into()))
     }
 }
@@ -61,7 +70,9 @@ impl BudgetKey {
 
     /// The name of the budget that this one is within, or its own, and what it is for there.
     pub fn split(&self) -> (&str, Option<&str>) {
-        self.as_str().split_once(' ').map_or((self.as_str(), None), |(wider, scope)| (wider, Some(scope)))
+        self.as_str()
+            .split_once(' ')
+            .map_or((self.as_str(), None), |(wider, scope)| (wider, Some(scope)))
     }
 
     pub fn as_str(&self) -> &str {

@@ -33,21 +33,40 @@ impl FleetSettings {
         let url = section.get("redis_url", url)?;
         let hash_secret = section.get("hash_secret", password)?.flatten();
         let password = section.get("redis_password", password)?.flatten();
-        let key_prefix = section.get("key_prefix", key_prefix)?.unwrap_or("politeproxy:".into());
+        let key_prefix = section
+            .get("key_prefix", key_prefix)?
+            .unwrap_or("politeproxy:".into());
         let instances = section.get("instances", values::count)?.unwrap_or(4);
-        let reclaim_after = section.get("reclaim_after", reclaim_time)?.unwrap_or(Duration::from_secs(10));
+        let reclaim_after = section
+            .get("reclaim_after", reclaim_time)?
+            .unwrap_or(Duration::from_secs(10));
         section.finish()?;
         if url == Some(None) || url.is_none() && password.is_some() {
             warnings
                 .push("`fleet.redis_url` is empty, so this instance shares no budget; set it to join a fleet".into());
         }
-        Ok(url.flatten().map(|url| Self { url, password, hash_secret, key_prefix, instances, reclaim_after }))
+        Ok(url.flatten().map(|url| Self {
+            url,
+            password,
+            hash_secret,
+            key_prefix,
+            instances,
+            reclaim_after,
+        }))
     }
 
     /// RESP3 carries commands and subscriptions on one connection, so a reply proves that messages can arrive too.
     pub fn connection(&self) -> ConnectionInfo {
-        let info = self.url.expose().into_connection_info().expect("the URL was checked when it was read");
-        let mut login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
+        let info = self
+            .url
+            .expose()
+            .into_connection_info()
+            .expect("the URL was checked when it was read");
+        let mut login = info
+            .redis_settings()
+            .clone()
+            .set_protocol(ProtocolVersion::RESP3)
+            .set_skip_set_lib_name();
         if let Some(password) = &self.password {
             login = login.set_password(password.expose());
         }
@@ -70,16 +89,26 @@ fn url(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
 }
 
 fn password(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
-    let ValueKind::String(text) = value else { return Err(Invalid("expected text, in quotes".into())) };
+    let ValueKind::String(text) = value else {
+        return Err(Invalid("expected text, in quotes".into()));
+    };
     // A secret that was read from a file ends in a line break.
-    Ok(Some(text.trim_end_matches(['\r', '\n'])).filter(|text| !text.is_empty()).map(Secret::new))
+    Ok(Some(text.trim_end_matches(['\r', '\n']))
+        .filter(|text| !text.is_empty())
+        .map(Secret::new))
 }
 
 fn key_prefix(value: &ValueKind) -> Result<String, Invalid> {
-    values::scalar(value, r#"ASCII text with no spaces or braces, such as "crawl:""#, |text| {
-        let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() && !b"{}".contains(&byte));
-        (is_plain && !text.is_empty()).then(|| format!("{}:", text.trim_end_matches(':')))
-    })
+    values::scalar(
+        value,
+        r#"ASCII text with no spaces or braces, such as "crawl:""#,
+        |text| {
+            let is_plain = text
+                .bytes()
+                .all(|byte| byte.is_ascii_graphic() && !b"{}".contains(&byte));
+            (is_plain && !text.is_empty()).then(|| format!("{}:", text.trim_end_matches(':')))
+        },
+    )
 }
 
 fn reclaim_time(value: &ValueKind) -> Result<Duration, Invalid> {

@@ -43,10 +43,18 @@ impl Pattern {
             let (name, port) = split_port(text).ok()?;
             let hosts = match name.strip_prefix("*.") {
                 _ if name == "*" => Hosts::All,
-                Some(parent) => Hosts::Below(Host::parse(parent).ok().filter(|parent| parent.ip().is_none())?),
+                Some(parent) => Hosts::Below(
+                    Host::parse(parent)
+                        .ok()
+                        .filter(|parent| parent.ip().is_none())?,
+                ),
                 None => Hosts::Exactly(Host::parse(name).ok()?),
             };
-            Some(Self { text: text.to_lowercase(), hosts, port })
+            Some(Self {
+                text: text.to_lowercase(),
+                hosts,
+                port,
+            })
         })
     }
 

@@ -27,28 +27,49 @@ pub enum AgentForm {
 
 impl IdentitySettings {
     pub fn read(mut section: SettingsSection) -> Result<Option<Self>, SettingsError> {
-        const FORMS: &[(&str, AgentForm)] = &[("string", AgentForm::String), ("dictionary", AgentForm::Dictionary)];
+        const FORMS: &[(&str, AgentForm)] = &[
+            ("string", AgentForm::String),
+            ("dictionary", AgentForm::Dictionary),
+        ];
         let key_file = read_path(&mut section, "key_file")?;
         let directory = section.get("directory", origin)?;
         let agent_form = section.get("signature_agent", |value| choice(value, FORMS))?;
-        let no_key = section.missing("key_file", "make a key with `politeproxy identity new FILE`, and name that file");
-        let no_directory =
-            section.missing("directory", r#"name the origin that publishes the key, such as "https://bot.example""#);
+        let no_key = section.missing(
+            "key_file",
+            "make a key with `politeproxy identity new FILE`, and name that file",
+        );
+        let no_directory = section.missing(
+            "directory",
+            r#"name the origin that publishes the key, such as "https://bot.example""#,
+        );
         section.finish()?;
         if key_file.is_none() && directory.is_none() && agent_form.is_none() {
             return Ok(None);
         }
         let agent_form = agent_form.unwrap_or(AgentForm::String);
-        Ok(Some(Self { key_file: key_file.ok_or(no_key)?, directory: directory.ok_or(no_directory)?, agent_form }))
+        Ok(Some(Self {
+            key_file: key_file.ok_or(no_key)?,
+            directory: directory.ok_or(no_directory)?,
+            agent_form,
+        }))
     }
 }
 
 /// The directory's whole URL is taken too.
 fn origin(value: &ValueKind) -> Result<String, Invalid> {
-    values::scalar(value, r#"an https origin with no path, such as "https://bot.example""#, |text| {
-        let url = Url::parse(text).ok().filter(|url| url.scheme() == "https")?;
-        let origin = url.origin().ascii_serialization();
-        let is_bare = url.as_str().strip_prefix(&origin).is_some_and(|rest| ["/", DIRECTORY_PATH].contains(&rest));
-        (is_bare && !origin.contains('"')).then_some(origin)
-    })
+    values::scalar(
+        value,
+        r#"an https origin with no path, such as "https://bot.example""#,
+        |text| {
+            let url = Url::parse(text)
+                .ok()
+                .filter(|url| url.scheme() == "https")?;
+            let origin = url.origin().ascii_serialization();
+            let is_bare = url
+                .as_str()
+                .strip_prefix(&origin)
+                .is_some_and(|rest| ["/", DIRECTORY_PATH].contains(&rest));
+            (is_bare && !origin.contains('"')).then_some(origin)
+        },
+    )
 }

@@ -21,18 +21,33 @@ pub struct InheritedProxy {
 
 impl InheritedProxy {
     /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY` comes last.
-    pub fn read(environment: &[(String, String)], program: &str) -> Result<Vec<Self>, SettingsError> {
+    pub fn read(
+        environment: &[(String, String)],
+        program: &str,
+    ) -> Result<Vec<Self>, SettingsError> {
         let mut found = Vec::new();
         for (scheme, name) in [(Scheme::Https, "https_proxy"), (Scheme::Http, "http_proxy")] {
             // Node's own proxy agent sends HTTPS through `http_proxy` too.
             let last_resort = NODE_PROGRAMS.contains(&program).then_some("http_proxy");
             let mut names = [name, "all_proxy"].into_iter().chain(last_resort);
-            let Some((variable, text)) = names.find_map(|name| any_case(environment, name)) else { continue };
-            let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+            let Some((variable, text)) = names.find_map(|name| any_case(environment, name)) else {
+                continue;
+            };
+            let url = if text.contains("://") {
+                text.to_owned()
+            } else {
+                format!("http://{text}")
+            };
             let address = ExitAddress::parse(&url, Dialect::default()).map_err(|problem| {
-                SettingsError(format!("{variable} {problem}. Requests would go on through it, so mend it or unset it"))
+                SettingsError(format!(
+                    "{variable} {problem}. Requests would go on through it, so mend it or unset it"
+                ))
             })?;
-            found.push(Self { variable: variable.into(), scheme, address });
+            found.push(Self {
+                variable: variable.into(),
+                scheme,
+                address,
+            });
         }
         Ok(found)
     }
@@ -47,12 +62,23 @@ impl InheritedProxy {
 
     /// It names the address, so that the cache keeps apart the pages that came through different proxies.
     pub fn pool_name(&self) -> String {
-        format!("{INHERITED_PREFIX}{}_proxy={}", self.scheme.as_str(), self.address.label())
+        format!(
+            "{INHERITED_PREFIX}{}_proxy={}",
+            self.scheme.as_str(),
+            self.address.label()
+        )
     }
 
     pub fn pool(&self) -> PoolSettings {
-        let exit = ListedExit { address: self.address.clone(), weight: 1 };
-        PoolSettings { name: self.pool_name(), fixed_exits: vec![exit], ..PoolSettings::default() }
+        let exit = ListedExit {
+            address: self.address.clone(),
+            weight: 1,
+        };
+        PoolSettings {
+            name: self.pool_name(),
+            fixed_exits: vec![exit],
+            ..PoolSettings::default()
+        }
     }
 }
 
@@ -62,19 +88,29 @@ pub struct NoProxy(Option<Matcher>);
 impl NoProxy {
     pub fn read(environment: &[(String, String)]) -> Self {
         // The matcher is asked only whether a host is exempt, so any proxy will do.
-        let matcher = |(_, hosts): (&str, &str)| Matcher::builder().all("http://proxy.invalid").no(hosts).build();
+        let matcher = |(_, hosts): (&str, &str)| {
+            Matcher::builder()
+                .all("http://proxy.invalid")
+                .no(hosts)
+                .build()
+        };
         Self(any_case(environment, "no_proxy").map(matcher))
     }
 
     pub fn exempts(&self, origin: &Origin) -> bool {
         let Some(matcher) = &self.0 else { return false };
-        origin.url("/").parse().is_ok_and(|uri| matcher.intercept(&uri).is_none())
+        origin
+            .url("/")
+            .parse()
+            .is_ok_and(|uri| matcher.intercept(&uri).is_none())
     }
 }
 
 /// The variable's name and value. An empty one is not set.
 fn any_case<'a>(environment: &'a [(String, String)], name: &str) -> Option<(&'a str, &'a str)> {
-    let set = environment.iter().filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.trim().is_empty());
+    let set = environment
+        .iter()
+        .filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.trim().is_empty());
     // Lower case sorts last.
     let (name, value) = set.max_by_key(|(key, _)| key)?;
     Some((name, value.trim()))

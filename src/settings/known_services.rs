@@ -13,15 +13,24 @@ use crate::net::origin::{Host, Origin};
 
 static SERVICES: LazyLock<Vec<KnownService>> = LazyLock::new(|| {
     let read = || {
-        let mut root = SettingsSection::of_text("known_services.toml", include_str!("known_services.toml"))?;
-        root.sections("hosts")?.into_iter().map(KnownService::read).collect::<Result<_, _>>()
+        let mut root =
+            SettingsSection::of_text("known_services.toml", include_str!("known_services.toml"))?;
+        root.sections("hosts")?
+            .into_iter()
+            .map(KnownService::read)
+            .collect::<Result<_, _>>()
     };
     read().expect("the tests read this file")
 });
 
 /// Spares a request for any other host the reading of every pattern.
 static DOMAINS: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| {
-    SERVICES.iter().flat_map(|service| &service.patterns).filter_map(Pattern::host).map(last_two_labels).collect()
+    SERVICES
+        .iter()
+        .flat_map(|service| &service.patterns)
+        .filter_map(Pattern::host)
+        .map(last_two_labels)
+        .collect()
 });
 
 #[derive(Debug)]
@@ -64,7 +73,12 @@ impl PartialEq for KnownService {
 impl KnownService {
     pub fn of(origin: &Origin) -> Option<&'static Self> {
         DOMAINS.get(last_two_labels(&origin.host))?;
-        SERVICES.iter().find(|service| service.patterns.iter().any(|pattern| pattern.matches(origin)))
+        SERVICES.iter().find(|service| {
+            service
+                .patterns
+                .iter()
+                .any(|pattern| pattern.matches(origin))
+        })
     }
 
     /// The budget of all its hosts, if one limit covers all their pages.
@@ -82,13 +96,23 @@ impl KnownService {
             limits: section.require("limits", values::text)?,
             source: section.require("source", values::text)?,
             checked: section.require("checked", values::text)?,
-            asks_for_contact: section.get("asks_for_contact", values::boolean)?.unwrap_or(false),
+            asks_for_contact: section
+                .get("asks_for_contact", values::boolean)?
+                .unwrap_or(false),
             patterns: section.require("match", Pattern::parse_list)?,
-            shares_a_budget: section.get("budget", |value| choice(value, &[("rule", ())]))?.is_some(),
+            shares_a_budget: section
+                .get("budget", |value| choice(value, &[("rule", ())]))?
+                .is_some(),
             ceilings: Ceilings::read(&mut section)?,
             min_pause: section.get("min_pause", values::duration)?,
-            block_statuses: section.get("block_statuses", |value| values::statuses(value, 200))?.unwrap_or_default(),
-            paths: section.sections("paths")?.into_iter().map(ServicePath::read).collect::<Result<_, _>>()?,
+            block_statuses: section
+                .get("block_statuses", |value| values::statuses(value, 200))?
+                .unwrap_or_default(),
+            paths: section
+                .sections("paths")?
+                .into_iter()
+                .map(ServicePath::read)
+                .collect::<Result<_, _>>()?,
         };
         section.finish().map(|()| service)
     }
@@ -99,10 +123,16 @@ impl ServicePath {
         let path = Self {
             name: section.require("name", values::text)?,
             paths: section.require("path", Paths::parse)?,
-            unless: section.get("unless", |value| values::list(value, values::variant))?.unwrap_or_default(),
-            until_counted: section.get("until_counted", values::boolean)?.unwrap_or(false),
+            unless: section
+                .get("unless", |value| values::list(value, values::variant))?
+                .unwrap_or_default(),
+            until_counted: section
+                .get("until_counted", values::boolean)?
+                .unwrap_or(false),
             ceilings: Ceilings::read(&mut section)?,
-            skips_robots: section.get("robots", |value| choice(value, &[("ignore", ())]))?.is_some(),
+            skips_robots: section
+                .get("robots", |value| choice(value, &[("ignore", ())]))?
+                .is_some(),
         };
         section.finish().map(|()| path)
     }
@@ -111,13 +141,21 @@ impl ServicePath {
 impl Ceilings {
     fn read(section: &mut SettingsSection) -> Result<Self, SettingsError> {
         let max_rate = section.get("max_rate", values::rate)?;
-        Ok(Self { max_rate, max_concurrency: section.get("max_concurrency", values::count)? })
+        Ok(Self {
+            max_rate,
+            max_concurrency: section.get("max_concurrency", values::count)?,
+        })
     }
 }
 
 fn last_two_labels(host: &Host) -> &str {
     let name = host.as_str();
-    let dot = name.bytes().enumerate().rev().filter(|&(_, byte)| byte == b'.').nth(1);
+    let dot = name
+        .bytes()
+        .enumerate()
+        .rev()
+        .filter(|&(_, byte)| byte == b'.')
+        .nth(1);
     dot.map_or(name, |(at, _)| &name[at + 1..])
 }
 
@@ -134,19 +172,32 @@ mod tests {
     const LOOSE: &str = "[defaults]\nstart_rate = 500\nmax_rate = 500\nmax_concurrency = 500\n";
     const WIKI: &str = "https://de.wikipedia.org/w/api.php?action=query";
 
-    fn resolve(settings: &str, url: &str, field: Option<(&'static str, &str)>) -> (Policy, Vec<BudgetSpec>) {
+    fn resolve(
+        settings: &str,
+        url: &str,
+        field: Option<(&'static str, &str)>,
+    ) -> (Policy, Vec<BudgetSpec>) {
         let url = Url::parse(url).unwrap();
-        let headers: HeaderMap =
-            field.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers: HeaderMap = field
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         let origin = Origin::of_url(&url).unwrap();
         let path = Some(&url[Position::BeforePath..]);
         let rules = load(settings, &[], &[]).unwrap().rules;
-        let (policy, budgets) = rules.resolve(&RequestFacts { origin: &origin, path, headers: Some(&headers) });
+        let (policy, budgets) = rules.resolve(&RequestFacts {
+            origin: &origin,
+            path,
+            headers: Some(&headers),
+        });
         ((*policy).clone(), budgets.into_vec())
     }
 
     fn per_minute(settings: &str, url: &str, field: Option<(&'static str, &str)>) -> f64 {
-        let rates = resolve(settings, url, field).1.into_iter().map(|budget| budget.limits.max_rate);
+        let rates = resolve(settings, url, field)
+            .1
+            .into_iter()
+            .map(|budget| budget.limits.max_rate);
         (rates.fold(f64::INFINITY, f64::min) * 6000.0).round() / 100.0
     }
 
@@ -154,8 +205,15 @@ mod tests {
     fn every_entry_has_a_source_and_a_date() {
         assert!(SERVICES.len() >= 10);
         for service in &*SERVICES {
-            assert!(Url::parse(&service.source).is_ok() && service.checked.parse::<jiff::civil::Date>().is_ok());
-            assert!(include_str!("../../docs/services.md").contains(&service.name), "{}", service.name);
+            assert!(
+                Url::parse(&service.source).is_ok()
+                    && service.checked.parse::<jiff::civil::Date>().is_ok()
+            );
+            assert!(
+                include_str!("../../docs/services.md").contains(&service.name),
+                "{}",
+                service.name
+            );
         }
     }
 
@@ -166,30 +224,67 @@ mod tests {
             ("https://export.arxiv.org/api/query?id_list=1", None, 20.0),
             ("https://nominatim.openstreetmap.org/search?q=a", None, 60.0),
             ("https://musicbrainz.org/ws/2/artist", None, 60.0),
-            ("https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?db=a", None, 180.0),
-            ("https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?api_key=a", None, 600.0),
+            (
+                "https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?db=a",
+                None,
+                180.0,
+            ),
+            (
+                "https://eutils.ncbi.nlm.nih.gov/entrez/eutils/esearch.fcgi?api_key=a",
+                None,
+                600.0,
+            ),
             ("https://web.archive.org/cdx/search/cdx?url=a", None, 24.0),
             ("https://data.sec.gov/submissions/a.json", None, 600.0),
             (WIKI, None, 10.0),
             (WIKI, agent("Scrapy/2.14.0 (+https://scrapy.org)"), 10.0),
-            ("https://de.wikipedia.org/w/api.php?mailto=ops@tides.example", None, 10.0),
+            (
+                "https://de.wikipedia.org/w/api.php?mailto=ops@tides.example",
+                None,
+                10.0,
+            ),
             (WIKI, agent("@scope/client@1.2.3"), 10.0),
             (WIKI, agent("TideBot/1 (https://tides.example)"), 200.0),
             (WIKI, agent("TideBot/1 (ops@tides.example)"), 200.0),
             ("https://api.crossref.org/works/10.1/a", None, 300.0),
-            ("https://api.crossref.org/works?query=a", agent("TideBot/1 (https://tides.example)"), 60.0),
-            ("https://api.crossref.org/v1/journals/1/works?mailto=ops%40tides.example", None, 180.0),
-            ("https://api.crossref.org/works/10.1/a", agent("TideBot/1 (mailto:ops@tides.example)"), 600.0),
+            (
+                "https://api.crossref.org/works?query=a",
+                agent("TideBot/1 (https://tides.example)"),
+                60.0,
+            ),
+            (
+                "https://api.crossref.org/v1/journals/1/works?mailto=ops%40tides.example",
+                None,
+                180.0,
+            ),
+            (
+                "https://api.crossref.org/works/10.1/a",
+                agent("TideBot/1 (mailto:ops@tides.example)"),
+                600.0,
+            ),
             ("https://api.openalex.org/works", None, 6000.0),
             ("https://api.github.com/repos/a/b", None, 1.0),
-            ("https://api.github.com/search/issues", Some(("authorization", "Bearer a")), 30.0),
+            (
+                "https://api.github.com/search/issues",
+                Some(("authorization", "Bearer a")),
+                30.0,
+            ),
         ] {
             let rate = per_minute(LOOSE, url, field);
-            assert!((rate - published * SHARE_OF_RATE).abs() < 0.01, "{url} {field:?}: {rate}");
+            assert!(
+                (rate - published * SHARE_OF_RATE).abs() < 0.01,
+                "{url} {field:?}: {rate}"
+            );
         }
-        assert_eq!(per_minute(&format!("{LOOSE}contact = 'ops@tides.example'"), WIKI, None), 190.0);
-        for url in ["https://de.wikipedia.org/wiki/Ebbe", "https://notwikipedia.org/w/api.php", "http://sec.gov.test/"]
-        {
+        assert_eq!(
+            per_minute(&format!("{LOOSE}contact = 'ops@tides.example'"), WIKI, None),
+            190.0
+        );
+        for url in [
+            "https://de.wikipedia.org/wiki/Ebbe",
+            "https://notwikipedia.org/w/api.php",
+            "http://sec.gov.test/",
+        ] {
             assert_eq!(per_minute(LOOSE, url, None), 30_000.0, "{url}");
         }
     }
@@ -201,37 +296,69 @@ mod tests {
             let published = with("");
             let names = "match = ['*.wikipedia.org', 'nominatim.openstreetmap.org']";
             assert_eq!(with("[[hosts]]\nmatch = '*'\nmax_rate = 50"), published);
-            assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_attempts = 2")), published);
+            assert_eq!(
+                with(&format!("[[hosts]]\n{names}\nmax_attempts = 2")),
+                published
+            );
             assert_eq!(with(&format!("[[hosts]]\n{names}\nmax_rate = 50")), 3000.0);
-            let shadowed = format!("[[hosts]]\nmatch = '*'\nmax_rate = 50\n[[hosts]]\n{names}\nmax_rate = 20");
+            let shadowed =
+                format!("[[hosts]]\nmatch = '*'\nmax_rate = 50\n[[hosts]]\n{names}\nmax_rate = 20");
             assert_eq!(with(&shadowed), published);
             assert_eq!(with("[defaults]\nknown_services = false"), 600.0);
             assert_eq!(with("[defaults]\nmax_rate = '2/min'"), 2.0);
         }
-        let pause = |settings| resolve(settings, "https://www.sec.gov/", None).0.min_pause.as_secs();
+        let pause = |settings| {
+            resolve(settings, "https://www.sec.gov/", None)
+                .0
+                .min_pause
+                .as_secs()
+        };
         let settings = [
             "[defaults]\nmin_pause = 1",
             "[defaults]\nmin_pause = '1h'",
             "[[hosts]]\nmatch = '*.sec.gov'\nmin_pause = 1",
         ];
         assert_eq!(settings.map(pause), [600, 3600, 1]);
-        assert_eq!(resolve("[defaults]\nmax_pause = 5", "https://www.sec.gov/", None).0.max_pause.as_secs(), 600);
+        assert_eq!(
+            resolve("[defaults]\nmax_pause = 5", "https://www.sec.gov/", None)
+                .0
+                .max_pause
+                .as_secs(),
+            600
+        );
     }
 
     #[test]
     fn a_services_hosts_share_only_the_budget_that_it_publishes_a_limit_for() {
         let names = |settings, url| -> Vec<String> {
-            resolve(settings, url, None).1.iter().map(|budget| budget.key.as_str().into()).collect()
+            resolve(settings, url, None)
+                .1
+                .iter()
+                .map(|budget| budget.key.as_str().into())
+                .collect()
         };
         let sec = "https://data.sec.gov/";
         for settings in ["", "[defaults]\nbudget = 'rule'"] {
-            let api = ["known:wikimedia service:api", "known:wikimedia service:no-contact", "de.wikipedia.org"];
+            let api = [
+                "known:wikimedia service:api",
+                "known:wikimedia service:no-contact",
+                "de.wikipedia.org",
+            ];
             assert_eq!(names(settings, WIKI), api);
             assert_eq!(names(settings, sec), ["known:sec-edgar"]);
         }
         let between = "[[hosts]]\nmatch = '*.wikipedia.org'\nmax_rate = '30/min'";
-        assert_eq!(names(between, WIKI), ["known:wikimedia service:api", "de.wikipedia.org"]);
-        assert_eq!(names("[[hosts]]\nmatch = '*'\nbudget = 'rule'", sec), ["rule:*"]);
-        assert_eq!(names("[[hosts]]\nmatch = '*.sec.gov'\nbudget = 'host'", sec), ["data.sec.gov"]);
+        assert_eq!(
+            names(between, WIKI),
+            ["known:wikimedia service:api", "de.wikipedia.org"]
+        );
+        assert_eq!(
+            names("[[hosts]]\nmatch = '*'\nbudget = 'rule'", sec),
+            ["rule:*"]
+        );
+        assert_eq!(
+            names("[[hosts]]\nmatch = '*.sec.gov'\nbudget = 'host'", sec),
+            ["data.sec.gov"]
+        );
     }
 }

@@ -53,11 +53,18 @@ impl fmt::Display for Spot {
         match &self.source {
             Source::Keyword => write!(f, "the keyword `{}`", key.trim_start_matches("defaults.")),
             Source::Flag => {
-                write!(f, "`{key}` from the flag --{}", key.trim_start_matches("defaults.").replace(['.', '_'], "-"))
+                write!(
+                    f,
+                    "`{key}` from the flag --{}",
+                    key.trim_start_matches("defaults.").replace(['.', '_'], "-")
+                )
             }
             Source::Environment => {
                 let variable = key.replace('.', "__").to_uppercase();
-                write!(f, "`{key}` from the environment variable {ENV_PREFIX}_{variable}")
+                write!(
+                    f,
+                    "`{key}` from the environment variable {ENV_PREFIX}_{variable}"
+                )
             }
             Source::File(path) => write!(f, "`{key}` in {}", path.display()),
         }
@@ -75,15 +82,24 @@ pub struct SettingsSection {
 
 impl SettingsSection {
     pub fn root(
-        Sources { flags, keywords, .. }: &Sources,
+        Sources {
+            flags, keywords, ..
+        }: &Sources,
         environment: Map<String, String>,
         file: Option<&Path>,
         policy_keys: &'static [&'static str],
     ) -> Result<Self, SettingsError> {
-        let variables = Environment::with_prefix(ENV_PREFIX).prefix_separator("_").separator("__").ignore_empty(true);
-        let variables =
-            variables.source(Some(environment)).collect().map_err(|error| SettingsError(error.to_string()))?;
-        let flags = flags.iter().map(|(key, value)| (key.to_string(), Value::from(value.as_str())));
+        let variables = Environment::with_prefix(ENV_PREFIX)
+            .prefix_separator("_")
+            .separator("__")
+            .ignore_empty(true);
+        let variables = variables
+            .source(Some(environment))
+            .collect()
+            .map_err(|error| SettingsError(error.to_string()))?;
+        let flags = flags
+            .iter()
+            .map(|(key, value)| (key.to_string(), Value::from(value.as_str())));
         let mut layers = vec![
             (Source::Flag, nest(flags)),
             (Source::Keyword, nest(keywords.clone())),
@@ -92,55 +108,100 @@ impl SettingsSection {
         if let Some(path) = file {
             layers.push((Source::File(path.into()), read_file(path)?));
         }
-        Ok(Self { prefix: String::new(), layers, known: Vec::new(), policy_keys })
+        Ok(Self {
+            prefix: String::new(),
+            layers,
+            known: Vec::new(),
+            policy_keys,
+        })
     }
 
     /// For a file that is built in.
     pub fn of_text(name: &str, text: &str) -> Result<Self, SettingsError> {
-        let table =
-            File::from_str(text, FileFormat::Toml).collect().map_err(|error| SettingsError(error.to_string()))?;
+        let table = File::from_str(text, FileFormat::Toml)
+            .collect()
+            .map_err(|error| SettingsError(error.to_string()))?;
         let layers = vec![(Source::File(name.into()), table)];
-        Ok(Self { prefix: String::new(), layers, known: Vec::new(), policy_keys: &[] })
+        Ok(Self {
+            prefix: String::new(),
+            layers,
+            known: Vec::new(),
+            policy_keys: &[],
+        })
     }
 
     pub fn require<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<T, SettingsError> {
-        self.get(key, parse)?.ok_or_else(|| self.missing(key, "add it"))
+        self.get(key, parse)?
+            .ok_or_else(|| self.missing(key, "add it"))
     }
 
-    pub fn get<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<T>, SettingsError> {
+    pub fn get<T>(
+        &mut self,
+        key: &'static str,
+        parse: Parse<T>,
+    ) -> Result<Option<T>, SettingsError> {
         Ok(self.locate(key, parse)?.map(|(value, _)| value))
     }
 
     /// Also says where the value came from.
-    pub fn locate<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<Option<(T, Spot)>, SettingsError> {
-        let Some((value, spot)) = self.take(key).into_iter().next() else { return Ok(None) };
-        Ok(Some((parse(&value.kind).map_err(|Invalid(problem)| spot.error(problem))?, spot)))
+    pub fn locate<T>(
+        &mut self,
+        key: &'static str,
+        parse: Parse<T>,
+    ) -> Result<Option<(T, Spot)>, SettingsError> {
+        let Some((value, spot)) = self.take(key).into_iter().next() else {
+            return Ok(None);
+        };
+        Ok(Some((
+            parse(&value.kind).map_err(|Invalid(problem)| spot.error(problem))?,
+            spot,
+        )))
     }
 
     /// `[key]`
     pub fn section(&mut self, key: &'static str) -> Result<Self, SettingsError> {
-        let layers = self.take(key).into_iter().map(|(value, spot)| match value.kind {
-            ValueKind::Table(table) => Ok((spot.source, table)),
-            _ => Err(spot.error(format!("expected a table; write [{key}] above its keys, in single brackets"))),
-        });
+        let layers = self
+            .take(key)
+            .into_iter()
+            .map(|(value, spot)| match value.kind {
+                ValueKind::Table(table) => Ok((spot.source, table)),
+                _ => Err(spot.error(format!(
+                    "expected a table; write [{key}] above its keys, in single brackets"
+                ))),
+            });
         Ok(self.child(key, layers.collect::<Result<_, _>>()?))
     }
 
     /// `[[key]]`
     pub fn sections(&mut self, key: &'static str) -> Result<Vec<Self>, SettingsError> {
-        let Some((value, spot)) = self.take(key).into_iter().next() else { return Ok(Vec::new()) };
-        let wrong = || spot.error(format!("expected a list of tables; write [[{key}]] above each, in a settings file"));
-        let ValueKind::Array(items) = value.kind else { return Err(wrong()) };
+        let Some((value, spot)) = self.take(key).into_iter().next() else {
+            return Ok(Vec::new());
+        };
+        let wrong = || {
+            spot.error(format!(
+                "expected a list of tables; write [[{key}]] above each, in a settings file"
+            ))
+        };
+        let ValueKind::Array(items) = value.kind else {
+            return Err(wrong());
+        };
         let section = |(item, number): (Value, usize)| match item.kind {
-            ValueKind::Table(table) => Ok(self.child(&format!("{key}[{number}]"), vec![(spot.source.clone(), table)])),
+            ValueKind::Table(table) => Ok(self.child(
+                &format!("{key}[{number}]"),
+                vec![(spot.source.clone(), table)],
+            )),
             _ => Err(wrong()),
         };
         items.into_iter().zip(1..).map(section).collect()
     }
 
     pub fn missing(&self, key: &str, advice: &str) -> SettingsError {
-        let source = self.layers.first().map_or(Source::Flag, |(source, _)| source.clone());
-        self.spot(key, &source).error(format!("is missing; {advice}"))
+        let source = self
+            .layers
+            .first()
+            .map_or(Source::Flag, |(source, _)| source.clone());
+        self.spot(key, &source)
+            .error(format!("is missing; {advice}"))
     }
 
     /// Removes unread variables that may not be meant for us, and returns a warning for each. Likely misspellings stay,
@@ -148,19 +209,32 @@ impl SettingsSection {
     pub fn drop_stray_variables(&mut self) -> Vec<String> {
         // Kubernetes and Docker links describe a service of our name in variables like ours.
         let is_injected = |key: &str| {
-            key.starts_with("env_") || key.split('_').any(|word| matches!(word, "port" | "service" | "name"))
+            key.starts_with("env_")
+                || key
+                    .split('_')
+                    .any(|word| matches!(word, "port" | "service" | "name"))
         };
         let is_near_miss = |key: &str| {
             let mut known = self.known.iter().chain(self.policy_keys);
-            known.any(|known| key.starts_with(&format!("{known}_")) || strsim::damerau_levenshtein(key, known) <= 1)
+            known.any(|known| {
+                key.starts_with(&format!("{known}_"))
+                    || strsim::damerau_levenshtein(key, known) <= 1
+            })
         };
         let mut warnings = Vec::new();
-        for (_, variables) in self.layers.iter_mut().filter(|(source, _)| *source == Source::Environment) {
+        for (_, variables) in self
+            .layers
+            .iter_mut()
+            .filter(|(source, _)| *source == Source::Environment)
+        {
             variables.retain(|key, _| !is_injected(key));
             let strays = variables.keys().filter(|key| !is_near_miss(key));
-            warnings.extend(
-                strays.map(|key| format!("{ENV_PREFIX}_{} is not a setting, and is ignored", key.to_uppercase())),
-            );
+            warnings.extend(strays.map(|key| {
+                format!(
+                    "{ENV_PREFIX}_{} is not a setting, and is ignored",
+                    key.to_uppercase()
+                )
+            }));
             variables.retain(|key, _| is_near_miss(key));
         }
         warnings
@@ -168,34 +242,62 @@ impl SettingsSection {
 
     /// Refuses any key that nothing has read.
     pub fn finish(self) -> Result<(), SettingsError> {
-        let unread = self.layers.iter().find_map(|(source, table)| Some((table.keys().next()?, source)));
+        let unread = self
+            .layers
+            .iter()
+            .find_map(|(source, table)| Some((table.keys().next()?, source)));
         unread.map_or(Ok(()), |(key, source)| Err(self.unknown(key, source)))
     }
 
     fn unknown(&self, key: &str, source: &Source) -> SettingsError {
-        let close = self.known.iter().min_by_key(|known| strsim::damerau_levenshtein(key, known));
+        let close = self
+            .known
+            .iter()
+            .min_by_key(|known| strsim::damerau_levenshtein(key, known));
         let hint = match close.filter(|known| strsim::damerau_levenshtein(key, known) <= 2) {
             Some(known) => format!(" (did you mean `{known}`?)"),
             None if self.policy_keys.contains(&key) => " (it belongs under [defaults])".into(),
             None => String::new(),
         };
-        self.spot(key, source).error(format!("unknown setting{hint}; allowed here: {}", self.known.join(", ")))
+        self.spot(key, source).error(format!(
+            "unknown setting{hint}; allowed here: {}",
+            self.known.join(", ")
+        ))
     }
 
     fn take(&mut self, key: &'static str) -> Vec<(Value, Spot)> {
         self.known.push(key);
         let full_key = format!("{}{key}", self.prefix);
         let layers = self.layers.iter_mut();
-        let found = layers.filter_map(|(source, table)| Some((table.shift_remove(key)?, source.clone())));
-        found.map(|(value, source)| (value, Spot { key: full_key.clone(), source })).collect()
+        let found =
+            layers.filter_map(|(source, table)| Some((table.shift_remove(key)?, source.clone())));
+        found
+            .map(|(value, source)| {
+                (
+                    value,
+                    Spot {
+                        key: full_key.clone(),
+                        source,
+                    },
+                )
+            })
+            .collect()
     }
 
     fn spot(&self, key: &str, source: &Source) -> Spot {
-        Spot { key: format!("{}{}", self.prefix, key.escape_debug()), source: source.clone() }
+        Spot {
+            key: format!("{}{}", self.prefix, key.escape_debug()),
+            source: source.clone(),
+        }
     }
 
     fn child(&self, name: &str, layers: Vec<(Source, Table)>) -> Self {
-        Self { prefix: format!("{}{name}.", self.prefix), layers, known: Vec::new(), policy_keys: &[] }
+        Self {
+            prefix: format!("{}{name}.", self.prefix),
+            layers,
+            known: Vec::new(),
+            policy_keys: &[],
+        }
     }
 }
 
@@ -206,7 +308,11 @@ fn nest(flat: impl IntoIterator<Item = (String, Value)>) -> Table {
             table.insert(key.into(), value);
             return;
         };
-        if let ValueKind::Table(inner) = &mut table.entry(head.into()).or_insert_with(|| Table::new().into()).kind {
+        if let ValueKind::Table(inner) = &mut table
+            .entry(head.into())
+            .or_insert_with(|| Table::new().into())
+            .kind
+        {
             insert(inner, rest, value);
         }
     }
@@ -221,37 +327,58 @@ fn read_file(path: &Path) -> Result<Table, SettingsError> {
     let name = path.display();
     let text = files::read_text(path)
         .map_err(|error| SettingsError(format!("cannot read the settings file {name}: {error}")))?;
-    let line_at = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-    if let Some(span) = DeTable::parse(&text).ok().and_then(|root| root.get_ref().values().find_map(grouped_float)) {
+    let line_at = |offset| {
+        1 + text
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count()
+    };
+    if let Some(span) = DeTable::parse(&text)
+        .ok()
+        .and_then(|root| root.get_ref().values().find_map(grouped_float))
+    {
         let Invalid(problem) = values::two_readings(&text[span.clone()]);
-        return Err(SettingsError(format!("line {} of {name}: {problem}", line_at(span.start))));
+        return Err(SettingsError(format!(
+            "line {} of {name}: {problem}",
+            line_at(span.start)
+        )));
     }
-    File::from_str(&text, FileFormat::Toml).collect().map_err(|_| {
-        // The parser's own report quotes the line, which may hold a password.
-        let error = DeTable::parse(&text).err();
-        let offset = error.as_ref().and_then(|error| error.span()).map_or(0, |span| span.start);
-        let number = line_at(offset);
-        let problem = error.as_ref().map_or("a number is out of range", |error| error.message());
-        let line = text.lines().nth(number - 1).unwrap_or_default();
-        let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
-            "; retype its curly quotes or no-break spaces as plain ones"
-        } else if line.contains('\\') {
-            "; put text with backslashes in single quotes"
-        } else if line.contains('=') {
-            "; put text, durations and rates with units in quotes, as in max_wait = \"150s\""
-        } else {
-            ""
-        };
-        SettingsError(format!("line {number} of {name} is not valid TOML: {problem}{hint}"))
-    })
+    File::from_str(&text, FileFormat::Toml)
+        .collect()
+        .map_err(|_| {
+            // The parser's own report quotes the line, which may hold a password.
+            let error = DeTable::parse(&text).err();
+            let offset = error
+                .as_ref()
+                .and_then(|error| error.span())
+                .map_or(0, |span| span.start);
+            let number = line_at(offset);
+            let problem = error
+                .as_ref()
+                .map_or("a number is out of range", |error| error.message());
+            let line = text.lines().nth(number - 1).unwrap_or_default();
+            let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
+                "; retype its curly quotes or no-break spaces as plain ones"
+            } else if line.contains('\\') {
+                "; put text with backslashes in single quotes"
+            } else if line.contains('=') {
+                "; put text, durations and rates with units in quotes, as in max_wait = \"150s\""
+            } else {
+                ""
+            };
+            SettingsError(format!(
+                "line {number} of {name} is not valid TOML: {problem}{hint}"
+            ))
+        })
 }
 
 /// To TOML a bare `10.000` is ten, but nobody who means ten writes those zeros.
 fn grouped_float(value: &Spanned<DeValue<'_>>) -> Option<Range<usize>> {
     match value.get_ref() {
-        DeValue::Float(number) => {
-            (values::is_grouped(number.as_str()) && number.as_str().ends_with('0')).then(|| value.span())
-        }
+        DeValue::Float(number) => (values::is_grouped(number.as_str())
+            && number.as_str().ends_with('0'))
+        .then(|| value.span()),
         DeValue::Array(items) => items.iter().find_map(grouped_float),
         DeValue::Table(table) => table.values().find_map(grouped_float),
         _ => None,
@@ -270,8 +397,10 @@ pub struct Sources {
 
 impl Sources {
     pub fn settings_file(&self) -> Option<PathBuf> {
-        let named =
-            self.environment.iter().find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
+        let named = self
+            .environment
+            .iter()
+            .find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
         self.file.clone().or(named.map(|(_, path)| path.into()))
     }
 }

@@ -94,7 +94,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
-        let mut environment: config::Map<String, String> = sources.environment.iter().cloned().collect();
+        let mut environment: config::Map<String, String> =
+            sources.environment.iter().cloned().collect();
         environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
         let file = sources.settings_file();
         let mut root = SettingsSection::root(sources, environment, file.as_deref(), policy::KEYS)?;
@@ -117,10 +118,17 @@ impl Settings {
         let mut settings = Self {
             listen: listen.map_or(DEFAULT_LISTEN, |(address, _)| address),
             admin: root.get("admin", values::address)?.unwrap_or(DEFAULT_ADMIN),
-            state_dir: read_path(&mut root, "state_dir")?.map_or_else(usual_state_dir, |file| Ok(file.path))?,
-            client_timeout: root.get("client_timeout", values::timeout)?.unwrap_or(Duration::from_secs(60)),
-            drain_timeout: root.get("drain_timeout", values::duration)?.unwrap_or(Duration::from_secs(25)),
-            max_connections: root.get("max_connections", values::count)?.unwrap_or(30_000),
+            state_dir: read_path(&mut root, "state_dir")?
+                .map_or_else(usual_state_dir, |file| Ok(file.path))?,
+            client_timeout: root
+                .get("client_timeout", values::timeout)?
+                .unwrap_or(Duration::from_secs(60)),
+            drain_timeout: root
+                .get("drain_timeout", values::duration)?
+                .unwrap_or(Duration::from_secs(25)),
+            max_connections: root
+                .get("max_connections", values::count)?
+                .unwrap_or(30_000),
             max_requests: root.get("max_requests", values::count)?.unwrap_or(50_000),
             cache_size: cache_size.unwrap_or(128 << 20),
             cache_disk_size: root
@@ -147,24 +155,36 @@ impl Settings {
             }
         }
         // Only a sidecar or a service exports its CA.
-        let is_meant_to_be_shared = !settings.access.is_open_to_all() || settings.tls.export_dir.is_some();
+        let is_meant_to_be_shared =
+            !settings.access.is_open_to_all() || settings.tls.export_dir.is_some();
         settings.serves_other_users = is_meant_to_be_shared || !settings.holds_credentials();
         Ok(settings)
     }
 
     /// The exits that the settings themselves list for the default pool, without their logins.
     pub fn default_exits(&self) -> Vec<String> {
-        let pool = self.pools.iter().filter(|pool| pool.name == self.rules.default_pool());
-        pool.flat_map(|pool| &pool.fixed_exits).map(|exit| exit.address.label()).collect()
+        let pool = self
+            .pools
+            .iter()
+            .filter(|pool| pool.name == self.rules.default_pool());
+        pool.flat_map(|pool| &pool.fixed_exits)
+            .map(|exit| exit.address.label())
+            .collect()
     }
 
     /// Whether a client would act in the name of the daemon's user.
     fn holds_credentials(&self) -> bool {
         // A file may gain a login at any time.
         let has_login = |pool: &PoolSettings| {
-            pool.file.is_some() || pool.fixed_exits.iter().any(|exit| exit.address.credentials.is_some())
+            pool.file.is_some()
+                || pool
+                    .fixed_exits
+                    .iter()
+                    .any(|exit| exit.address.credentials.is_some())
         };
-        self.pools.iter().any(has_login) || self.rules.client_files().next().is_some() || self.identity.is_some()
+        self.pools.iter().any(has_login)
+            || self.rules.client_files().next().is_some()
+            || self.identity.is_some()
     }
 
     /// Makes them those of a run's private daemon.
@@ -179,7 +199,11 @@ impl Settings {
     }
 
     /// Sends through `proxies` what would otherwise go direct. False if the settings choose the default route themselves.
-    pub fn inherit(&mut self, proxies: &[InheritedProxy], environment: &[(String, String)]) -> bool {
+    pub fn inherit(
+        &mut self,
+        proxies: &[InheritedProxy],
+        environment: &[(String, String)],
+    ) -> bool {
         if self.rules.has_own_route() {
             return false;
         }
@@ -190,7 +214,11 @@ impl Settings {
 
     /// The keys that a reload cannot change, each with text that differs when its value does.
     pub fn fixed_at_start(&self) -> Vec<(&'static str, String)> {
-        let own_ca = self.tls.own_ca.as_ref().map(|(cert, _)| std::fs::read(&cert.path).ok());
+        let own_ca = self
+            .tls
+            .own_ca
+            .as_ref()
+            .map(|(cert, _)| std::fs::read(&cert.path).ok());
         let export_dir = self.tls.export_dir.as_ref().map(|folder| &folder.path);
         vec![
             ("listen", self.listen.to_string()),
@@ -199,7 +227,10 @@ impl Settings {
             ("cache_size", self.cache_size.to_string()),
             ("cache_disk_size", self.cache_disk_size.to_string()),
             ("offline", self.offline.to_string()),
-            ("warc", format!("{:?}", self.warc.as_ref().map(|file| &file.path))),
+            (
+                "warc",
+                format!("{:?}", self.warc.as_ref().map(|file| &file.path)),
+            ),
             ("tls.ca_cert", format!("{own_ca:?}")),
             ("tls.export_dir", format!("{export_dir:?}")),
             ("fleet", crate::util::hash::hash(&self.fleet).to_string()),
@@ -215,16 +246,30 @@ fn read_pools(
     environment: &[(String, String)],
 ) -> Result<Vec<PoolSettings>, SettingsError> {
     let mut pools = Vec::new();
-    let fixed_exits = pools::listed(root.locate("upstream", pools::entries)?, exit::Dialect::default())?;
+    let fixed_exits = pools::listed(
+        root.locate("upstream", pools::entries)?,
+        exit::Dialect::default(),
+    )?;
     if !fixed_exits.is_empty() {
-        pools.push(PoolSettings { name: UPSTREAM.into(), fixed_exits, ..PoolSettings::default() });
+        pools.push(PoolSettings {
+            name: UPSTREAM.into(),
+            fixed_exits,
+            ..PoolSettings::default()
+        });
         rules.prefer_pool(UPSTREAM);
     }
     for section in root.sections("pools")? {
         pools.push(PoolSettings::read(section, &pools, environment)?);
     }
-    let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).chain([DIRECT]).collect();
-    if let Some((name, spot)) = rules.pools_named().find(|(name, _)| !names.contains(&name.as_str())) {
+    let names: Vec<&str> = pools
+        .iter()
+        .map(|pool| pool.name.as_str())
+        .chain([DIRECT])
+        .collect();
+    if let Some((name, spot)) = rules
+        .pools_named()
+        .find(|(name, _)| !names.contains(&name.as_str()))
+    {
         let wanted = format!("the name of a pool ({})", names.join(", "));
         return Err(spot.error(values::expected(&wanted, &name.as_str().into()).0));
     }
@@ -241,8 +286,12 @@ fn read_pools(
 }
 
 fn usual_state_dir() -> Result<PathBuf, SettingsError> {
-    let folder = dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("politeproxy"));
-    folder.ok_or_else(|| SettingsError("there is no home directory to keep state in; pass --state-dir".into()))
+    let folder = dirs::state_dir()
+        .or_else(dirs::data_local_dir)
+        .map(|folder| folder.join("politeproxy"));
+    folder.ok_or_else(|| {
+        SettingsError("there is no home directory to keep state in; pass --state-dir".into())
+    })
 }
 
 #[derive(Debug, Default)]
@@ -260,15 +309,25 @@ pub struct TlsSettings {
 impl TlsSettings {
     fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
         let extra_roots = read_paths(&mut section, "extra_roots")?;
-        let own_ca = match (read_path(&mut section, "ca_cert")?, read_path(&mut section, "ca_key")?) {
+        let own_ca = match (
+            read_path(&mut section, "ca_cert")?,
+            read_path(&mut section, "ca_key")?,
+        ) {
             (Some(lone), None) | (None, Some(lone)) => {
-                return Err(lone.spot.error("set both `tls.ca_cert` and `tls.ca_key`, or neither"));
+                return Err(lone
+                    .spot
+                    .error("set both `tls.ca_cert` and `tls.ca_key`, or neither"));
             }
             (cert, key) => cert.zip(key),
         };
         let export_dir = read_path(&mut section, "export_dir")?;
         section.finish()?;
-        Ok(Self { extra_roots, own_ca, export_dir, ..Self::default() })
+        Ok(Self {
+            extra_roots,
+            own_ca,
+            export_dir,
+            ..Self::default()
+        })
     }
 }
 
@@ -281,11 +340,21 @@ pub struct LogSettings {
 
 impl LogSettings {
     fn read(mut section: SettingsSection) -> Result<Self, SettingsError> {
-        const LEVELS: &[(&str, Level)] =
-            &[("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+        const LEVELS: &[(&str, Level)] = &[
+            ("error", Level::ERROR),
+            ("warn", Level::WARN),
+            ("info", Level::INFO),
+            ("debug", Level::DEBUG),
+        ];
         let log = Self {
-            json: section.get("format", |value| choice(value, &[("text", false), ("json", true)]))?.unwrap_or(false),
-            level: section.get("level", |value| choice(value, LEVELS))?.unwrap_or(Level::INFO),
+            json: section
+                .get("format", |value| {
+                    choice(value, &[("text", false), ("json", true)])
+                })?
+                .unwrap_or(false),
+            level: section
+                .get("level", |value| choice(value, LEVELS))?
+                .unwrap_or(Level::INFO),
             access: section.get("access", values::boolean)?.unwrap_or(false),
         };
         section.finish()?;

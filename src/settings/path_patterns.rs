@@ -24,8 +24,14 @@ impl Paths {
             true => Ok(PathPattern::new(text.as_bytes())),
             false => Err(values::expected(what, &text.as_str().into())),
         };
-        let patterns = values::texts(value)?.iter().map(pattern).collect::<Result<Vec<_>, _>>()?;
-        let texts: Vec<_> = patterns.iter().map(|pattern| String::from_utf8_lossy(pattern.as_bytes())).collect();
+        let patterns = values::texts(value)?
+            .iter()
+            .map(pattern)
+            .collect::<Result<Vec<_>, _>>()?;
+        let texts: Vec<_> = patterns
+            .iter()
+            .map(|pattern| String::from_utf8_lossy(pattern.as_bytes()))
+            .collect();
         let text = texts.join(",");
         if patterns.is_empty() {
             Err(Invalid(format!("the list is empty; give {what}")))

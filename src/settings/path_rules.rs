@@ -5,14 +5,30 @@ use super::policy::{Overrides, Policy};
 use crate::politeness::Limits;
 
 /// With `path`, these make a budget of their own, and leave the host's as it is.
-pub const PACE_KEYS: [&str; 7] =
-    ["start_rate", "max_rate", "start_concurrency", "max_concurrency", "adaptive", "min_pause", "max_pause"];
+pub const PACE_KEYS: [&str; 7] = [
+    "start_rate",
+    "max_rate",
+    "start_concurrency",
+    "max_concurrency",
+    "adaptive",
+    "min_pause",
+    "max_pause",
+];
 /// These are settled before a request's path is known, or hold for all of a host.
-const HOST_KEYS: [&str; 6] = ["https", "auto_tunnel", "budget", "breaker", "block_cooldown", "known_services"];
+const HOST_KEYS: [&str; 6] = [
+    "https",
+    "auto_tunnel",
+    "budget",
+    "breaker",
+    "block_cooldown",
+    "known_services",
+];
 
 pub fn check(overrides: &Overrides) -> Result<(), SettingsError> {
     match HOST_KEYS.iter().find_map(|key| overrides.spot(key)) {
-        Some(spot) => Err(spot.error("it holds for a whole host; move it to a rule that has no `path`")),
+        Some(spot) => {
+            Err(spot.error("it holds for a whole host; move it to a rule that has no `path`"))
+        }
         None => Ok(()),
     }
 }
@@ -23,10 +39,20 @@ pub fn sets_a_pace(overrides: &Overrides) -> bool {
 
 /// The limits of a path's budget. `rules` have that path, and the first to set a key wins. What they leave unset is
 /// loose enough for the host's budget to decide.
-pub fn limits<'a>(host: &Policy, rules: impl DoubleEndedIterator<Item = &'a Overrides> + Clone) -> Limits {
+pub fn limits<'a>(
+    host: &Policy,
+    rules: impl DoubleEndedIterator<Item = &'a Overrides> + Clone,
+) -> Limits {
     let loose = host.limits().for_a_lane();
-    let is_fixed = rules.clone().find_map(|rule| rule.adaptive.as_ref()).is_some_and(|(adaptive, _)| !adaptive);
-    let mut policy = Policy { max_rate: loose.max_rate, max_concurrency: loose.max_concurrency, ..host.clone() };
+    let is_fixed = rules
+        .clone()
+        .find_map(|rule| rule.adaptive.as_ref())
+        .is_some_and(|(adaptive, _)| !adaptive);
+    let mut policy = Policy {
+        max_rate: loose.max_rate,
+        max_concurrency: loose.max_concurrency,
+        ..host.clone()
+    };
     if !is_fixed {
         policy.start_rate = loose.start_rate;
         policy.start_concurrency = loose.start_concurrency;
@@ -34,5 +60,8 @@ pub fn limits<'a>(host: &Policy, rules: impl DoubleEndedIterator<Item = &'a Over
     for rule in rules.rev() {
         rule.apply_to(&mut policy);
     }
-    Limits { cooldown: None, ..policy.limits() }
+    Limits {
+        cooldown: None,
+        ..policy.limits()
+    }
 }

@@ -124,7 +124,9 @@ policy! {
 impl Policy {
     pub fn mode(&self) -> Mode {
         if self.observe {
-            Mode::Observe { reads_robots_txt: self.polite }
+            Mode::Observe {
+                reads_robots_txt: self.polite,
+            }
         } else if self.polite {
             Mode::Enforce
         } else {
@@ -235,29 +237,42 @@ fn word(variant: &impl std::fmt::Debug) -> String {
 }
 
 fn cache_mode(value: &ValueKind) -> Result<CacheMode, Invalid> {
-    values::scalar(value, r#""standard", "off", or a duration such as "6h""#, |text| {
-        match text.to_ascii_lowercase().as_str() {
+    values::scalar(
+        value,
+        r#""standard", "off", or a duration such as "6h""#,
+        |text| match text.to_ascii_lowercase().as_str() {
             "standard" => Some(CacheMode::Standard),
             "off" | "false" => Some(CacheMode::Off),
-            text => values::parse_duration(text).filter(|span| !span.is_zero()).map(CacheMode::Keep),
-        }
-    })
+            text => values::parse_duration(text)
+                .filter(|span| !span.is_zero())
+                .map(CacheMode::Keep),
+        },
+    )
 }
 
 fn product_token(value: &ValueKind) -> Result<String, Invalid> {
-    let is_token = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    values::scalar(value, r#"a crawler's name with no version, such as "TideBot""#, |text| {
-        is_token(text).then(|| text.into())
-    })
+    let is_token = |text: &str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    values::scalar(
+        value,
+        r#"a crawler's name with no version, such as "TideBot""#,
+        |text| is_token(text).then(|| text.into()),
+    )
 }
 
 /// Sorted, since the list is part of the cache's keys.
 fn header_names(value: &ValueKind) -> Result<Vec<HeaderName>, Invalid> {
     let name = |text: &String| {
-        let wrong = |_| Invalid(r#"expected names of headers with no values, such as ["X-Nonce"]"#.into());
+        let wrong =
+            |_| Invalid(r#"expected names of headers with no values, such as ["X-Nonce"]"#.into());
         text.trim().parse::<HeaderName>().map_err(wrong)
     };
-    let mut names = values::texts(value)?.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    let mut names = values::texts(value)?
+        .iter()
+        .map(name)
+        .collect::<Result<Vec<_>, _>>()?;
     names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
     Ok(names)
 }
@@ -267,7 +282,10 @@ fn header_markers(value: &ValueKind) -> Result<Vec<(HeaderName, String)>, Invali
     let marker = |text: &String| {
         let (name, part) = text.split_once(':').unwrap_or((text, ""));
         let name = name.trim().parse().map_err(|_| {
-            values::expected(r#"a header, such as "X-Blocked" or "Server: shield""#, &text.as_str().into())
+            values::expected(
+                r#"a header, such as "X-Blocked" or "Server: shield""#,
+                &text.as_str().into(),
+            )
         })?;
         Ok((name, part.trim().to_lowercase()))
     };
@@ -294,15 +312,26 @@ impl Overrides {
             _ => {}
         }
         for (file, spot) in self.client_cert.iter_mut().chain(&mut self.client_key) {
-            file.iter().try_for_each(|path| check_path(&path.to_string_lossy(), spot))?;
-            *file = file.take().map(|path| Arc::new(spot.resolve(&path.to_string_lossy())));
+            file.iter()
+                .try_for_each(|path| check_path(&path.to_string_lossy(), spot))?;
+            *file = file
+                .take()
+                .map(|path| Arc::new(spot.resolve(&path.to_string_lossy())));
         }
         Ok(())
     }
 
     /// The pair, and where each half is named.
     pub(super) fn client_files(&self) -> Option<(ClientFiles, &Spot, &Spot)> {
-        let ((cert, cert_spot), (key, key_spot)) = self.client_cert.as_ref().zip(self.client_key.as_ref())?;
-        Some((ClientFiles { cert: cert.clone()?, key: key.clone()? }, cert_spot, key_spot))
+        let ((cert, cert_spot), (key, key_spot)) =
+            self.client_cert.as_ref().zip(self.client_key.as_ref())?;
+        Some((
+            ClientFiles {
+                cert: cert.clone()?,
+                key: key.clone()?,
+            },
+            cert_spot,
+            key_spot,
+        ))
     }
 }

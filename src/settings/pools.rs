@@ -72,15 +72,20 @@ impl PoolSettings {
         earlier: &[Self],
         environment: &[(String, String)],
     ) -> Result<Self, SettingsError> {
-        const ORDERS: &[(&str, FieldOrder)] =
-            &[("host:port:user:pass", FieldOrder::AddressFirst), ("user:pass:host:port", FieldOrder::AddressLast)];
-        let (name, spot) =
-            section.locate("name", values::text)?.ok_or_else(|| section.missing("name", "give the pool a name"))?;
+        const ORDERS: &[(&str, FieldOrder)] = &[
+            ("host:port:user:pass", FieldOrder::AddressFirst),
+            ("user:pass:host:port", FieldOrder::AddressLast),
+        ];
+        let (name, spot) = section
+            .locate("name", values::text)?
+            .ok_or_else(|| section.missing("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
         }
         if name.starts_with(INHERITED_PREFIX) {
-            return Err(spot.error(format!("a name cannot begin with {INHERITED_PREFIX}; choose another")));
+            return Err(spot.error(format!(
+                "a name cannot begin with {INHERITED_PREFIX}; choose another"
+            )));
         }
         let dialect = Dialect {
             protocol: section.get("scheme", values::variant)?.unwrap_or_default(),
@@ -88,30 +93,54 @@ impl PoolSettings {
         };
         let mut fixed_exits = listed(section.locate("proxies", entries)?, dialect)?;
         if let Some((name, spot)) = section.locate("env", values::text)? {
-            let (_, text) = (environment.iter().find(|(key, _)| *key == name))
-                .ok_or_else(|| spot.error("no environment variable has that name; set it to the pool's proxies"))?;
+            let (_, text) =
+                (environment.iter().find(|(key, _)| *key == name)).ok_or_else(|| {
+                    spot.error(
+                        "no environment variable has that name; set it to the pool's proxies",
+                    )
+                })?;
             fixed_exits.extend(listed(Some((words(text), spot)), dialect)?);
         }
-        let file = read_path(&mut section, "file")?
-            .map(|file| ExitFile::load(file.path, dialect).map_err(|problem| file.spot.error(problem)));
-        let interval = section.get("check_interval", values::timeout)?.unwrap_or(Duration::from_secs(60));
+        let file = read_path(&mut section, "file")?.map(|file| {
+            ExitFile::load(file.path, dialect).map_err(|problem| file.spot.error(problem))
+        });
+        let interval = section
+            .get("check_interval", values::timeout)?
+            .unwrap_or(Duration::from_secs(60));
         let pool = Self {
             name,
             fixed_exits,
             file: file.transpose()?,
-            selection: section.get("selection", values::variant)?.unwrap_or_default(),
+            selection: section
+                .get("selection", values::variant)?
+                .unwrap_or_default(),
             sticky: section.get("sticky", values::variant)?.unwrap_or_default(),
             max_concurrency: section.get("max_concurrency", values::count)?,
             exit_concurrency: section.get("exit_concurrency", values::count)?,
             never_reuses: section.get("reuse", values::boolean)? == Some(false),
             extra_roots: read_paths(&mut section, "extra_roots")?,
-            error_headers: section.get("error_headers", values::header_names)?.unwrap_or_default(),
-            error_statuses: section.get("error_statuses", |value| values::statuses(value, 400))?.unwrap_or_default(),
-            check: section.get("check_url", url)?.map(|(origin, path)| Check { origin, path, interval }),
+            error_headers: section
+                .get("error_headers", values::header_names)?
+                .unwrap_or_default(),
+            error_statuses: section
+                .get("error_statuses", |value| values::statuses(value, 400))?
+                .unwrap_or_default(),
+            check: section.get("check_url", url)?.map(|(origin, path)| Check {
+                origin,
+                path,
+                interval,
+            }),
         };
-        let missing = section.missing("proxies", "list upstream proxies there, or name a `file` or an `env` variable");
+        let missing = section.missing(
+            "proxies",
+            "list upstream proxies there, or name a `file` or an `env` variable",
+        );
         section.finish()?;
-        if pool.fixed_exits.is_empty() && pool.file.is_none() { Err(missing) } else { Ok(pool) }
+        if pool.fixed_exits.is_empty() && pool.file.is_none() {
+            Err(missing)
+        } else {
+            Ok(pool)
+        }
     }
 
     pub fn exits(&self) -> Vec<ListedExit> {
@@ -123,36 +152,57 @@ impl PoolSettings {
 impl ExitFile {
     fn load(path: PathBuf, dialect: Dialect) -> Result<Self, String> {
         let text = exit_list::read_file(&path)?;
-        Ok(Self { exits: exit_list::parse_file(&path, &text, dialect)?, path, dialect, text: Secret::new(text) })
+        Ok(Self {
+            exits: exit_list::parse_file(&path, &text, dialect)?,
+            path,
+            dialect,
+            text: Secret::new(text),
+        })
     }
 
     pub fn read_again(&self) -> Result<Self, String> {
         let new = Self::load(self.path.clone(), self.dialect)?;
         // `host:80` is as valid as the `host:8080` that it was cut from.
-        let last = new.text.expose().rsplit('\n').next().unwrap_or_default().trim();
+        let last = new
+            .text
+            .expose()
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default()
+            .trim();
         let old_lines = || self.text.expose().lines().map(str::trim);
-        let is_suspect = self.text.expose().ends_with('\n') || old_lines().any(|old| old.starts_with(last));
+        let is_suspect =
+            self.text.expose().ends_with('\n') || old_lines().any(|old| old.starts_with(last));
         if !last.is_empty() && old_lines().all(|old| old != last) && is_suspect {
             let number = new.text.expose().lines().count();
             let path = self.path.display();
-            return Err(format!("{path}: line {number} looks cut short; if it is whole, end it with a line break"));
+            return Err(format!(
+                "{path}: line {number} looks cut short; if it is whole, end it with a line break"
+            ));
         }
         Ok(new)
     }
 }
 
-pub fn listed(entries: Option<(Vec<String>, Spot)>, dialect: Dialect) -> Result<Vec<ListedExit>, SettingsError> {
-    let Some((entries, spot)) = entries else { return Ok(Vec::new()) };
+pub fn listed(
+    entries: Option<(Vec<String>, Spot)>,
+    dialect: Dialect,
+) -> Result<Vec<ListedExit>, SettingsError> {
+    let Some((entries, spot)) = entries else {
+        return Ok(Vec::new());
+    };
     exit_list::parse_entries(&entries, dialect).map_err(|problem| spot.error(problem))
 }
 
 /// A list, or text with spaces between its entries.
 pub fn entries(value: &ValueKind) -> Result<Vec<String>, Invalid> {
-    let entry = |value: &ValueKind| match value {
+    let entry = |value: &ValueKind| {
+        match value {
         ValueKind::String(text) => Ok(text.clone()),
         _ => Err(Invalid(
             r#"expected text such as "http://user:password@host:port", with " weight=2" after it if need be"#.into(),
         )),
+    }
     };
     match value {
         ValueKind::Array(items) => items.iter().map(|item| entry(&item.kind)).collect(),
@@ -173,8 +223,15 @@ fn words(text: &str) -> Vec<String> {
 
 fn url(value: &ValueKind) -> Result<(Origin, Uri), Invalid> {
     let read = |uri: Uri| {
-        let origin = Origin::parse(Scheme::parse(uri.scheme_str()?).ok()?, uri.authority()?.as_str()).ok()?;
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let origin = Origin::parse(
+            Scheme::parse(uri.scheme_str()?).ok()?,
+            uri.authority()?.as_str(),
+        )
+        .ok()?;
+        let query = uri
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
         Some((origin, format!("{}{query}", uri.path()).parse().ok()?))
     };
     // The message does not quote the URL, because its query may hold a key.

@@ -15,14 +15,26 @@ pub struct RequestFacts<'a> {
 
 impl<'a> RequestFacts<'a> {
     pub fn of_origin(origin: &'a Origin) -> Self {
-        Self { origin, path: None, headers: None }
+        Self {
+            origin,
+            path: None,
+            headers: None,
+        }
     }
 
     pub fn of_request(origin: &'a Origin, head: &'a request::Parts) -> Self {
-        Self { origin, path: head.uri.path_and_query().map(|path| path.as_str()), headers: Some(&head.headers) }
+        Self {
+            origin,
+            path: head.uri.path_and_query().map(|path| path.as_str()),
+            headers: Some(&head.headers),
+        }
     }
 
     pub fn of_path(origin: &'a Origin, path: Option<&'a str>) -> Self {
-        Self { origin, path, headers: None }
+        Self {
+            origin,
+            path,
+            headers: None,
+        }
     }
 }

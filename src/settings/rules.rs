@@ -47,7 +47,11 @@ impl Rules {
         section.finish()?;
         let mut defaults = Policy::default();
         default_overrides.apply_to(&mut defaults);
-        let rules = root.sections("hosts")?.into_iter().map(Rule::read).collect::<Result<_, _>>()?;
+        let rules = root
+            .sections("hosts")?
+            .into_iter()
+            .map(Rule::read)
+            .collect::<Result<_, _>>()?;
         Ok(Self {
             defaults: Arc::new(defaults),
             default_overrides,
@@ -60,7 +64,12 @@ impl Rules {
 
     /// Makes `pool` the default, unless the environment names another.
     pub fn prefer_pool(&mut self, pool: &str) {
-        if !self.default_overrides.pool.as_ref().is_some_and(|(_, spot)| spot.source == Source::Environment) {
+        if !self
+            .default_overrides
+            .pool
+            .as_ref()
+            .is_some_and(|(_, spot)| spot.source == Source::Environment)
+        {
             Arc::make_mut(&mut self.defaults).pool = pool.into();
             self.has_preferred_pool = true;
         }
@@ -78,12 +87,20 @@ impl Rules {
     /// Whether the default pool stands before an inherited proxy. As a variable, that beats `direct` in a file.
     pub fn has_own_route(&self) -> bool {
         let is_above_files = |(_, spot): &(String, Spot)| !matches!(spot.source, Source::File(_));
-        self.defaults.pool != DIRECT || self.default_overrides.pool.as_ref().is_some_and(is_above_files)
+        self.defaults.pool != DIRECT
+            || self
+                .default_overrides
+                .pool
+                .as_ref()
+                .is_some_and(is_above_files)
     }
 
     pub(super) fn inherit(&mut self, proxies: &[InheritedProxy], no_proxy: NoProxy) {
         for proxy in proxies {
-            let policy = Policy { pool: proxy.pool_name(), ..(*self.defaults).clone() };
+            let policy = Policy {
+                pool: proxy.pool_name(),
+                ..(*self.defaults).clone()
+            };
             self.inherited.push((proxy.scheme, Arc::new(policy)));
         }
         self.no_proxy = no_proxy;
@@ -93,8 +110,15 @@ impl Rules {
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
         let mut policy = self.policy(facts.origin);
         let origin = facts.origin;
-        let mut host = BudgetSpec::new(self.budget(origin, &policy), BudgetKind::Host, policy.limits());
-        let rules: Vec<&Rule> = self.for_path(facts).filter(|rule| rule.paths.is_some()).collect();
+        let mut host = BudgetSpec::new(
+            self.budget(origin, &policy),
+            BudgetKind::Host,
+            policy.limits(),
+        );
+        let rules: Vec<&Rule> = self
+            .for_path(facts)
+            .filter(|rule| rule.paths.is_some())
+            .collect();
         if rules.is_empty() && policy.service.is_none() {
             return (policy, [host].into());
         }
@@ -119,15 +143,23 @@ impl Rules {
     /// The budgets of all of an origin's paths, and then its host's.
     pub fn all_budgets(&self, origin: &Origin) -> SmallVec<[BudgetSpec; 1]> {
         let (policy, host) = self.resolve(&RequestFacts::of_origin(origin));
-        let rules = self.rules.iter().filter(|rule| rule.matches(origin)).collect();
-        path_budgets(&host[0].key, &policy, rules).into_iter().chain(host).collect()
+        let rules = self
+            .rules
+            .iter()
+            .filter(|rule| rule.matches(origin))
+            .collect();
+        path_budgets(&host[0].key, &policy, rules)
+            .into_iter()
+            .chain(host)
+            .collect()
     }
 
     /// The policy of a whole origin, for what is settled before there is a request.
     pub fn policy(&self, origin: &Origin) -> Arc<Policy> {
         let mut policy = self.own_policy(origin);
         if let Some(service) = KnownService::of(origin).filter(|_| policy.known_services) {
-            self.entry(service, RequestFacts::of_origin(origin)).apply_to_host(Arc::make_mut(&mut policy));
+            self.entry(service, RequestFacts::of_origin(origin))
+                .apply_to_host(Arc::make_mut(&mut policy));
         }
         policy
     }
@@ -135,7 +167,11 @@ impl Rules {
     /// What each rule with a `path` makes of the origin's policy.
     pub fn path_policies(&self, origin: &Origin) -> Vec<Policy> {
         let mut policies = Vec::new();
-        for rule in self.rules.iter().filter(|rule| rule.paths.is_some() && rule.matches(origin)) {
+        for rule in self
+            .rules
+            .iter()
+            .filter(|rule| rule.paths.is_some() && rule.matches(origin))
+        {
             let mut policy = Arc::unwrap_or_clone(self.policy(origin));
             rule.overrides.apply_to(&mut policy);
             policies.push(policy);
@@ -148,7 +184,10 @@ impl Rules {
         let mut host = (*self.policy(facts.origin)).clone();
         let request = self.resolve(facts).0;
         let entry = host.service.map(|service| self.entry(service, *facts));
-        for ceilings in entry.iter().flat_map(|entry| entry.path_ceilings(facts, &request)) {
+        for ceilings in entry
+            .iter()
+            .flat_map(|entry| entry.path_ceilings(facts, &request))
+        {
             ceilings.lower(&mut host);
         }
         let users_host = self.own_policy(facts.origin);
@@ -157,29 +196,43 @@ impl Rules {
             rule.overrides.apply_to(&mut users_request);
         }
         let explain = |(&key, (value, users_value)): (&&'static str, (String, String))| {
-            let mut rules = self.for_path(facts).filter(|rule| !PACE_KEYS.contains(&key) || rule.paths.is_none());
+            let mut rules = self
+                .for_path(facts)
+                .filter(|rule| !PACE_KEYS.contains(&key) || rule.paths.is_none());
             let from_service = host
                 .service
                 .filter(|_| value != users_value)
                 .map(|service| format!("the known service {}", service.name));
-            let from_rule = rules.find_map(|rule| Some(format!("{} ({rule})", rule.overrides.spot(key)?)));
-            let from_upstream = (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
+            let from_rule =
+                rules.find_map(|rule| Some(format!("{} ({rule})", rule.overrides.spot(key)?)));
+            let from_upstream =
+                (key == "pool" && self.has_preferred_pool).then(|| "`upstream`".into());
             let from_defaults = self.default_overrides.spot(key).map(Spot::to_string);
-            let source = from_service.or(from_rule).or(from_upstream).or(from_defaults);
+            let source = from_service
+                .or(from_rule)
+                .or(from_upstream)
+                .or(from_defaults);
             (key, value, source.unwrap_or("the default".into()))
         };
-        KEYS.iter().zip(shown(&host, &request).zip(shown(&users_host, &users_request))).map(explain).collect()
+        KEYS.iter()
+            .zip(shown(&host, &request).zip(shown(&users_host, &users_request)))
+            .map(explain)
+            .collect()
     }
 
     /// Whether a known service gives the whole origin lower ceilings than the user's settings do.
     pub fn is_slowed_by_service(&self, origin: &Origin) -> bool {
         let own = self.own_policy(origin).limits();
         let (_, budgets) = self.resolve(&RequestFacts::of_origin(origin));
-        budgets.iter().any(|one| one.limits.max_rate < own.max_rate || one.limits.max_concurrency < own.max_concurrency)
+        budgets.iter().any(|one| {
+            one.limits.max_rate < own.max_rate || one.limits.max_concurrency < own.max_concurrency
+        })
     }
 
     pub fn lifts_a_published_limit(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
-        policy.service.is_some_and(|service| self.entry(service, *facts).is_lifted(facts, policy))
+        policy
+            .service
+            .is_some_and(|service| self.entry(service, *facts).is_lifted(facts, policy))
     }
 
     pub fn count(&self) -> usize {
@@ -192,29 +245,48 @@ impl Rules {
             Sharing::Host => None,
             Sharing::Service => policy.service.and_then(KnownService::hosts_budget),
             Sharing::Domain if host.ip().is_some() => None,
-            Sharing::Domain => psl::domain_str(host.as_str()).map(|domain| format!("domain:{domain}")),
+            Sharing::Domain => {
+                psl::domain_str(host.as_str()).map(|domain| format!("domain:{domain}"))
+            }
             Sharing::Rule => {
-                let asking = self.matching(origin).find(|rule| rule.overrides.budget.is_some());
+                let asking = self
+                    .matching(origin)
+                    .find(|rule| rule.overrides.budget.is_some());
                 let rule = asking.or_else(|| self.matching(origin).next());
-                rule.map(Rule::budget_name).or_else(|| policy.service?.hosts_budget())
+                rule.map(Rule::budget_name)
+                    .or_else(|| policy.service?.hosts_budget())
             }
         };
-        shared.map_or_else(|| BudgetKey::Host(host.clone()), |name| BudgetKey::Shared(name.into()))
+        shared.map_or_else(
+            || BudgetKey::Host(host.clone()),
+            |name| BudgetKey::Shared(name.into()),
+        )
     }
 
     pub fn pools_named(&self) -> impl Iterator<Item = &(String, Spot)> {
-        let all = self.rules.iter().map(|rule| &rule.overrides).chain([&self.default_overrides]);
+        let all = self
+            .rules
+            .iter()
+            .map(|rule| &rule.overrides)
+            .chain([&self.default_overrides]);
         all.filter_map(|overrides| overrides.pool.as_ref())
     }
 
     pub fn client_files(&self) -> impl Iterator<Item = (ClientFiles, &Spot, &Spot)> {
-        let all = self.rules.iter().map(|rule| &rule.overrides).chain([&self.default_overrides]);
+        let all = self
+            .rules
+            .iter()
+            .map(|rule| &rule.overrides)
+            .chain([&self.default_overrides]);
         all.filter_map(Overrides::client_files)
     }
 
     /// A warning for each `verify = false`.
     pub fn unverified(&self) -> impl Iterator<Item = String> {
-        let all = self.rules.iter().map(|rule| (&rule.overrides, rule.matches_text()));
+        let all = self
+            .rules
+            .iter()
+            .map(|rule| (&rule.overrides, rule.matches_text()));
         all.chain([(&self.default_overrides, "any host".into())]).filter_map(|(overrides, hosts)| {
             let (_, spot) = overrides.verify.as_ref().filter(|(verifies, _)| !verifies)?;
             Some(format!("{spot}: verify = false accepts any certificate from {hosts}, so others can pose as the site"))
@@ -227,18 +299,36 @@ impl Rules {
         service: &'static KnownService,
         facts: RequestFacts<'a>,
     ) -> ServiceEntry<impl Fn(&str) -> Option<&'a Overrides> + 'a> {
-        let names_host = move |rule: &Rule| rule.patterns.iter().any(|pattern| pattern.names(facts.origin));
+        let names_host = move |rule: &Rule| {
+            rule.patterns
+                .iter()
+                .any(|pattern| pattern.names(facts.origin))
+        };
         let rule_for = move |key: &str| {
-            let setting = || self.for_path(&facts).filter(|rule| rule.overrides.spot(key).is_some());
-            let of_host = || setting().find(|rule| rule.paths.is_none()).filter(|rule| names_host(rule));
-            setting().find(|rule| rule.paths.is_some() && names_host(rule)).or_else(of_host).map(|rule| &rule.overrides)
+            let setting = || {
+                self.for_path(&facts)
+                    .filter(|rule| rule.overrides.spot(key).is_some())
+            };
+            let of_host = || {
+                setting()
+                    .find(|rule| rule.paths.is_none())
+                    .filter(|rule| names_host(rule))
+            };
+            setting()
+                .find(|rule| rule.paths.is_some() && names_host(rule))
+                .or_else(of_host)
+                .map(|rule| &rule.overrides)
         };
         ServiceEntry { service, rule_for }
     }
 
     /// What the user's settings alone give an origin.
     fn own_policy(&self, origin: &Origin) -> Arc<Policy> {
-        let mut policy = match self.inherited.iter().find(|(scheme, _)| *scheme == origin.scheme) {
+        let mut policy = match self
+            .inherited
+            .iter()
+            .find(|(scheme, _)| *scheme == origin.scheme)
+        {
             Some((_, inherited)) if !self.no_proxy.exempts(origin) => inherited.clone(),
             _ => self.defaults.clone(),
         };
@@ -251,34 +341,49 @@ impl Rules {
 
     /// The rules for all of an origin.
     fn matching(&self, origin: &Origin) -> impl DoubleEndedIterator<Item = &Rule> {
-        self.rules.iter().filter(|rule| rule.paths.is_none() && rule.matches(origin))
+        self.rules
+            .iter()
+            .filter(|rule| rule.paths.is_none() && rule.matches(origin))
     }
 
     /// The same, and those for the request's path.
     fn for_path(&self, facts: &RequestFacts<'_>) -> impl DoubleEndedIterator<Item = &Rule> {
         let has_path = |paths: &Paths| facts.path.is_some_and(|path| paths.matches(path));
-        self.rules.iter().filter(move |rule| rule.matches(facts.origin) && rule.paths.as_ref().is_none_or(has_path))
+        self.rules.iter().filter(move |rule| {
+            rule.matches(facts.origin) && rule.paths.as_ref().is_none_or(has_path)
+        })
     }
 }
 
 /// In the order of `KEYS`.
 fn shown(host: &Policy, request: &Policy) -> impl Iterator<Item = String> {
     let limits = host.limits();
-    let host = Policy { start_rate: limits.start_rate, start_concurrency: limits.start_concurrency, ..host.clone() };
+    let host = Policy {
+        start_rate: limits.start_rate,
+        start_concurrency: limits.start_concurrency,
+        ..host.clone()
+    };
     let is_hosts = |key| PACE_KEYS.contains(key) || *key == "budget";
     let values = host.shown().into_iter().zip(request.shown());
-    KEYS.iter().zip(values).map(move |(key, (hosts, own))| if is_hosts(key) { hosts } else { own })
+    KEYS.iter()
+        .zip(values)
+        .map(move |(key, (hosts, own))| if is_hosts(key) { hosts } else { own })
 }
 
 /// Rules with the same `path` make one budget. Longer patterns come first, as the narrowest.
 fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVec<[BudgetSpec; 1]> {
     let pacing = rules.into_iter().filter(|rule| rule.paces_paths);
-    let mut rules: Vec<(&str, &Overrides)> =
-        pacing.filter_map(|rule| Some((rule.paths.as_ref()?.text.as_str(), &rule.overrides))).collect();
+    let mut rules: Vec<(&str, &Overrides)> = pacing
+        .filter_map(|rule| Some((rule.paths.as_ref()?.text.as_str(), &rule.overrides)))
+        .collect();
     rules.sort_by_key(|&(text, _)| (std::cmp::Reverse(text.len()), text));
     let spec = |alike: &[(&str, &Overrides)]| {
         let limits = path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides));
-        BudgetSpec::new(host.within(&format!("path:{}", alike[0].0)), BudgetKind::Path, limits)
+        BudgetSpec::new(
+            host.within(&format!("path:{}", alike[0].0)),
+            BudgetKind::Path,
+            limits,
+        )
     };
     rules.chunk_by(|a, b| a.0 == b.0).map(spec).collect()
 }
@@ -286,7 +391,9 @@ fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVe
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "match = {}", self.matches_text())?;
-        self.paths.iter().try_for_each(|paths| write!(f, ", path = {}", paths.text))
+        self.paths
+            .iter()
+            .try_for_each(|paths| write!(f, ", path = {}", paths.text))
     }
 }
 
@@ -295,12 +402,19 @@ impl Rule {
         let patterns = section.get("match", Pattern::parse_list)?;
         let paths = section.get("path", Paths::parse)?;
         let overrides = Overrides::read(&mut section)?;
-        let missing = section.missing("match", r#"name the rule's hosts, as in match = "*.example.com""#);
+        let missing = section.missing(
+            "match",
+            r#"name the rule's hosts, as in match = "*.example.com""#,
+        );
         section.finish()?;
-        paths.iter().try_for_each(|_| path_rules::check(&overrides))?;
+        paths
+            .iter()
+            .try_for_each(|_| path_rules::check(&overrides))?;
         let paces_paths = paths.is_some() && path_rules::sets_a_pace(&overrides);
         Ok(Self {
-            patterns: patterns.filter(|patterns| !patterns.is_empty()).ok_or(missing)?,
+            patterns: patterns
+                .filter(|patterns| !patterns.is_empty())
+                .ok_or(missing)?,
             paths,
             overrides,
             paces_paths,
@@ -317,6 +431,10 @@ impl Rule {
     }
 
     fn matches_text(&self) -> String {
-        self.patterns.iter().map(|pattern| pattern.text.as_str()).collect::<Vec<_>>().join(",")
+        self.patterns
+            .iter()
+            .map(|pattern| pattern.text.as_str())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 }

@@ -21,7 +21,11 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
     pub fn apply_to_host(&self, policy: &mut Policy) {
         policy.service = Some(self.service);
         self.in_force(self.service.ceilings).lower(policy);
-        if let Some(pause) = self.service.min_pause.filter(|_| (self.rule_for)("min_pause").is_none()) {
+        if let Some(pause) = self
+            .service
+            .min_pause
+            .filter(|_| (self.rule_for)("min_pause").is_none())
+        {
             policy.min_pause = policy.min_pause.max(pause);
             if (self.rule_for)("max_pause").is_none() {
                 policy.max_pause = policy.max_pause.max(pause);
@@ -31,7 +35,10 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
             policy.block_statuses.extend(&self.service.block_statuses);
         }
         // To leave a budget that a user's rule shares would raise that rule's ceiling.
-        if self.service.shares_a_budget && policy.budget != Sharing::Rule && (self.rule_for)("budget").is_none() {
+        if self.service.shares_a_budget
+            && policy.budget != Sharing::Rule
+            && (self.rule_for)("budget").is_none()
+        {
             policy.budget = Sharing::Service;
         }
     }
@@ -42,17 +49,31 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
 
     /// `/w/api.php/../index.php` is no API, so every reading of the path must match.
     pub fn apply_to_path(&self, path: &str, policy: &mut Policy) {
-        let is_api = self.service.paths.iter().any(|rule| rule.skips_robots && rule.paths.always_matches(path));
+        let is_api = self
+            .service
+            .paths
+            .iter()
+            .any(|rule| rule.skips_robots && rule.paths.always_matches(path));
         if is_api && (self.rule_for)("robots").is_none() {
             let heeds_purpose = policy.robots == RobotsMode::Obey && !policy.purpose.is_empty();
-            policy.robots = if heeds_purpose { RobotsMode::PurposeOnly } else { RobotsMode::Ignore };
+            policy.robots = if heeds_purpose {
+                RobotsMode::PurposeOnly
+            } else {
+                RobotsMode::Ignore
+            };
         }
     }
 
     /// All the service's hosts share each.
-    pub fn budgets(&self, facts: &RequestFacts<'_>, policy: &Policy, host: &BudgetSpec) -> Vec<BudgetSpec> {
+    pub fn budgets(
+        &self,
+        facts: &RequestFacts<'_>,
+        policy: &Policy,
+        host: &BudgetSpec,
+    ) -> Vec<BudgetSpec> {
         let spec = |(rule, ceilings): (&ServicePath, Ceilings)| BudgetSpec {
-            key: BudgetKey::Shared(self.service.budget_name().into()).within(&format!("service:{}", rule.name)),
+            key: BudgetKey::Shared(self.service.budget_name().into())
+                .within(&format!("service:{}", rule.name)),
             limits: ceilings.in_place_of(host.limits.for_a_lane()),
             kind: BudgetKind::Service,
             yields_to_quota: rule.until_counted,
@@ -61,35 +82,59 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
     }
 
     pub fn path_ceilings(&self, facts: &RequestFacts<'_>, policy: &Policy) -> Vec<Ceilings> {
-        self.paced_paths(facts, policy).map(|(_, ceilings)| ceilings).collect()
+        self.paced_paths(facts, policy)
+            .map(|(_, ceilings)| ceilings)
+            .collect()
     }
 
-    fn paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = &ServicePath> {
+    fn paths(
+        &self,
+        facts: &RequestFacts<'_>,
+        policy: &Policy,
+    ) -> impl Iterator<Item = &ServicePath> {
         let applies = move |rule: &&ServicePath| {
             facts.path.is_some_and(|path| rule.paths.matches(path))
-                && !rule.unless.iter().any(|sender| sender.is_shown_by(facts, &policy.contact))
+                && !rule
+                    .unless
+                    .iter()
+                    .any(|sender| sender.is_shown_by(facts, &policy.contact))
         };
         self.service.paths.iter().filter(applies)
     }
 
-    fn paced_paths(&self, facts: &RequestFacts<'_>, policy: &Policy) -> impl Iterator<Item = (&ServicePath, Ceilings)> {
-        let rules = self.paths(facts, policy).map(|rule| (rule, self.in_force(rule.ceilings)));
-        rules.filter(|(_, ceilings)| ceilings.max_rate.is_some() || ceilings.max_concurrency.is_some())
+    fn paced_paths(
+        &self,
+        facts: &RequestFacts<'_>,
+        policy: &Policy,
+    ) -> impl Iterator<Item = (&ServicePath, Ceilings)> {
+        let rules = self
+            .paths(facts, policy)
+            .map(|rule| (rule, self.in_force(rule.ceilings)));
+        rules.filter(|(_, ceilings)| {
+            ceilings.max_rate.is_some() || ceilings.max_concurrency.is_some()
+        })
     }
 
     /// Whether a user's rule lifts a ceiling that this request would have.
     pub fn is_lifted(&self, facts: &RequestFacts<'_>, policy: &Policy) -> bool {
         let paths = self.paths(facts, policy).map(|rule| rule.ceilings);
-        paths.chain([self.service.ceilings]).any(|ceilings| self.in_force(ceilings) != ceilings)
+        paths
+            .chain([self.service.ceilings])
+            .any(|ceilings| self.in_force(ceilings) != ceilings)
     }
 
     /// A rule that asks for less lifts nothing, since the ceiling may cover other hosts too.
     fn in_force(&self, ceilings: Ceilings) -> Ceilings {
         let rate = (self.rule_for)("max_rate").and_then(|rule| rule.max_rate.as_ref());
-        let window = (self.rule_for)("max_concurrency").and_then(|rule| rule.max_concurrency.as_ref());
+        let window =
+            (self.rule_for)("max_concurrency").and_then(|rule| rule.max_concurrency.as_ref());
         Ceilings {
-            max_rate: ceilings.max_rate.filter(|ceiling| rate.is_none_or(|(own, _)| own <= ceiling)),
-            max_concurrency: ceilings.max_concurrency.filter(|ceiling| window.is_none_or(|(own, _)| own <= ceiling)),
+            max_rate: ceilings
+                .max_rate
+                .filter(|ceiling| rate.is_none_or(|(own, _)| own <= ceiling)),
+            max_concurrency: ceilings
+                .max_concurrency
+                .filter(|ceiling| window.is_none_or(|(own, _)| own <= ceiling)),
         }
     }
 }
@@ -106,12 +151,22 @@ impl KnownService {
 impl Ceilings {
     pub fn lower(self, policy: &mut Policy) {
         policy.max_rate = policy.max_rate.min(self.max_rate.unwrap_or(f64::INFINITY));
-        policy.max_concurrency = policy.max_concurrency.min(self.max_concurrency.unwrap_or(u32::MAX));
+        policy.max_concurrency = policy
+            .max_concurrency
+            .min(self.max_concurrency.unwrap_or(u32::MAX));
     }
 
     fn in_place_of(self, limits: Limits) -> Limits {
-        let rate = self.max_rate.map_or(limits.max_rate, |rate| rate * SHARE_OF_RATE);
+        let rate = self
+            .max_rate
+            .map_or(limits.max_rate, |rate| rate * SHARE_OF_RATE);
         let window = self.max_concurrency.unwrap_or(limits.max_concurrency);
-        Limits { start_rate: rate, max_rate: rate, start_concurrency: window, max_concurrency: window, ..limits }
+        Limits {
+            start_rate: rate,
+            max_rate: rate,
+            start_concurrency: window,
+            max_concurrency: window,
+            ..limits
+        }
     }
 }

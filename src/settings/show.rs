@@ -33,14 +33,21 @@ show! {
 
 impl<T: Show> Show for Vec<T> {
     fn show(&self) -> String {
-        format!("[{}]", self.iter().map(Show::show).collect::<Vec<_>>().join(", "))
+        format!(
+            "[{}]",
+            self.iter().map(Show::show).collect::<Vec<_>>().join(", ")
+        )
     }
 }
 
 /// In the first unit that makes it a whole number.
 fn rate(per_second: f64) -> String {
-    let counts = [("min", 60.0), ("h", 3600.0), ("day", 86_400.0)].map(|(unit, seconds)| (unit, per_second * seconds));
-    match counts.into_iter().find(|(_, count)| (count - count.round()).abs() < 1e-6) {
+    let counts = [("min", 60.0), ("h", 3600.0), ("day", 86_400.0)]
+        .map(|(unit, seconds)| (unit, per_second * seconds));
+    match counts
+        .into_iter()
+        .find(|(_, count)| (count - count.round()).abs() < 1e-6)
+    {
         Some((unit, count)) if per_second.fract() != 0.0 => format!("\"{count:.0}/{unit}\""),
         _ => per_second.to_string(),
     }

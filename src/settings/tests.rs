@@ -12,8 +12,14 @@ pub fn load(
     Settings::load(&Sources {
         keywords: Vec::new(),
         file: Some(path),
-        flags: flags.iter().map(|&(key, value)| (key, value.into())).collect(),
-        environment: environment.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+        flags: flags
+            .iter()
+            .map(|&(key, value)| (key, value.into()))
+            .collect(),
+        environment: environment
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect(),
     })
 }
 
@@ -29,25 +35,41 @@ fn error(file: &str, environment: &[(&str, &str)]) -> String {
 fn the_example_file_loads_and_shows_every_default() {
     let example = include_str!("../../config/politeproxy.toml");
     let settings = load(example, &[], &[]).unwrap();
-    assert_eq!(*settings.rules.policy(&origin("other.test")), Policy::default());
-    assert_eq!(settings.rules.policy(&origin("www.example.com")).max_rate, 0.5);
+    assert_eq!(
+        *settings.rules.policy(&origin("other.test")),
+        Policy::default()
+    );
+    assert_eq!(
+        settings.rules.policy(&origin("www.example.com")).max_rate,
+        0.5
+    );
     for key in policy::KEYS {
-        assert!(example.contains(&format!("\n{key} = ")), "{key} is missing from the example");
-        assert!(include_str!("../../docs/settings.md").contains(&format!("`{key}`")), "{key} is missing from the docs");
+        assert!(
+            example.contains(&format!("\n{key} = ")),
+            "{key} is missing from the example"
+        );
+        assert!(
+            include_str!("../../docs/settings.md").contains(&format!("`{key}`")),
+            "{key} is missing from the docs"
+        );
     }
 }
 
 #[test]
 fn a_bare_number_that_may_be_thousands_is_refused_by_its_line() {
     let message = error("[[hosts]]\nmatch = 'a.test'\nmax_queue = 10.000", &[]);
-    assert!(message.starts_with("line 3 ") && message.ends_with("write 10000 or 10"), "{message}");
+    assert!(
+        message.starts_with("line 3 ") && message.ends_with("write 10000 or 10"),
+        "{message}"
+    );
     let settings = load("[defaults]\nmax_rate = 1.125", &[], &[]).unwrap();
     assert_eq!(settings.rules.policy(&origin("a.test")).max_rate, 1.125);
 }
 
 #[test]
 fn a_flag_beats_the_environment_which_beats_the_file() {
-    let file = "listen = '127.0.0.1:1'\nadmin = '127.0.0.1:1'\n[defaults]\nmax_rate = 3\nmax_attempts = 2";
+    let file =
+        "listen = '127.0.0.1:1'\nadmin = '127.0.0.1:1'\n[defaults]\nmax_rate = 3\nmax_attempts = 2";
     let environment = [
         ("POLITEPROXY_LISTEN", "127.0.0.1:2"),
         ("POLITEPROXY_ADMIN", "127.0.0.1:2"),
@@ -56,7 +78,14 @@ fn a_flag_beats_the_environment_which_beats_the_file() {
     let settings = load(file, &environment, &[("listen", "127.0.0.1:3")]).unwrap();
     let policy = settings.rules.policy(&origin("a.test"));
     assert_eq!((settings.listen.port(), settings.admin.port()), (3, 2));
-    assert_eq!((policy.max_rate, policy.max_attempts, policy.limits().start_rate), (0.5, 2, 0.5));
+    assert_eq!(
+        (
+            policy.max_rate,
+            policy.max_attempts,
+            policy.limits().start_rate
+        ),
+        (0.5, 2, 0.5)
+    );
 }
 
 #[test]
@@ -78,13 +107,18 @@ fn for_each_key_the_first_matching_rule_that_sets_it_wins() {
         ("example.com", (10.0, 6)),
     ] {
         let policy = rules.policy(&origin(authority));
-        assert_eq!((policy.max_rate, policy.max_attempts), expected, "{authority}");
+        assert_eq!(
+            (policy.max_rate, policy.max_attempts),
+            expected,
+            "{authority}"
+        );
     }
 }
 
 #[test]
 fn budgets_are_shared_by_registrable_domain_or_by_rule() {
-    let file = "[defaults]\nbudget = 'domain'\n[[hosts]]\nmatch = ['a.test', '*.b.test']\nbudget = 'rule'";
+    let file =
+        "[defaults]\nbudget = 'domain'\n[[hosts]]\nmatch = ['a.test', '*.b.test']\nbudget = 'rule'";
     let rules = load(file, &[], &[]).unwrap().rules;
     for (host, budget) in [
         ("www.shop.co.uk", "domain:shop.co.uk"),
@@ -93,7 +127,12 @@ fn budgets_are_shared_by_registrable_domain_or_by_rule() {
         ("a.test", "rule:a.test,*.b.test"),
         ("x.b.test", "rule:a.test,*.b.test"),
     ] {
-        assert_eq!(rules.budget(&origin(host), &rules.policy(&origin(host))).as_str(), budget);
+        assert_eq!(
+            rules
+                .budget(&origin(host), &rules.policy(&origin(host)))
+                .as_str(),
+            budget
+        );
     }
 }
 
@@ -102,16 +141,38 @@ fn an_error_names_the_key_its_source_and_what_is_allowed() {
     for (message, parts) in [
         (
             error("[defaults]\nhttps = 'mitm'", &[]),
-            &["`defaults.https`", "proxy.toml", r#""intercept" or "tunnel""#][..],
+            &[
+                "`defaults.https`",
+                "proxy.toml",
+                r#""intercept" or "tunnel""#,
+            ][..],
         ),
-        (error("[defaults]\nmax_rte = 1", &[]), &["`defaults.max_rte`", "did you mean `max_rate`"]),
+        (
+            error("[defaults]\nmax_rte = 1", &[]),
+            &["`defaults.max_rte`", "did you mean `max_rate`"],
+        ),
         (error("max_rate = 1", &[]), &["under [defaults]"]),
         (error("[hosts]\nmatch = 'a'", &[]), &["[[hosts]]"]),
-        (error("[[hosts]]\nmax_rate = 1", &[]), &["`hosts[1].match`", "missing"]),
-        (error("[[hosts]]\nmatch = 'https://a.test/'", &[]), &["no scheme or path"]),
-        (error("[[hosts]]\nmatch = 'a'\npool = 'x'", &[]), &["`hosts[1].pool`", "(direct)"]),
-        (error("", &[("POLITEPROXY_DEFAULTS__MAX_WAIT", "soon")]), &["POLITEPROXY_DEFAULTS__MAX_WAIT", "150s"]),
-        (error("", &[("POLITEPROXY_DEFAULTS__SPEED", "1")]), &["POLITEPROXY_DEFAULTS__SPEED", "max_rate"]),
+        (
+            error("[[hosts]]\nmax_rate = 1", &[]),
+            &["`hosts[1].match`", "missing"],
+        ),
+        (
+            error("[[hosts]]\nmatch = 'https://a.test/'", &[]),
+            &["no scheme or path"],
+        ),
+        (
+            error("[[hosts]]\nmatch = 'a'\npool = 'x'", &[]),
+            &["`hosts[1].pool`", "(direct)"],
+        ),
+        (
+            error("", &[("POLITEPROXY_DEFAULTS__MAX_WAIT", "soon")]),
+            &["POLITEPROXY_DEFAULTS__MAX_WAIT", "150s"],
+        ),
+        (
+            error("", &[("POLITEPROXY_DEFAULTS__SPEED", "1")]),
+            &["POLITEPROXY_DEFAULTS__SPEED", "max_rate"],
+        ),
         (error("\nlisten = “x”", &[]), &["line 2", "curly quotes"]),
     ] {
         assert!(parts.iter().all(|part| message.contains(part)), "{message}");
@@ -123,7 +184,10 @@ fn no_error_quotes_a_secret() {
     for message in [
         error("[access]\nusers = { a = hunter2 }", &[]),
         error("[access]\nusers = 'hunter2'", &[]),
-        error("[[pools]]\nname = 'p'\nproxies = ['http://u:hunter2@a:99999']", &[]),
+        error(
+            "[[pools]]\nname = 'p'\nproxies = ['http://u:hunter2@a:99999']",
+            &[],
+        ),
         error("[defaults]\npool = 'http://u:hunter2@a:1'", &[]),
         error("", &[("POLITEPROXY_UPSTREAM", "ftp://u:hunter2@a:1")]),
     ] {
@@ -134,26 +198,51 @@ fn no_error_quotes_a_secret() {
 #[test]
 fn an_open_proxy_is_refused() {
     assert!(error("listen = '0.0.0.0:1'", &[]).contains("access.allow_clients"));
-    let settings = load("listen = '0.0.0.0:1'", &[("POLITEPROXY_ACCESS__USERS__BOND", "007")], &[]).unwrap();
+    let settings = load(
+        "listen = '0.0.0.0:1'",
+        &[("POLITEPROXY_ACCESS__USERS__BOND", "007")],
+        &[],
+    )
+    .unwrap();
     assert!(settings.access.users["bond"].matches(b"007"));
 }
 
 #[test]
 fn variables_that_kubernetes_injects_are_ignored_and_other_strays_are_warned_of() {
-    let environment =
-        [("POLITEPROXY_PORT", "tcp://10.0.0.1:1"), ("POLITEPROXY_SERVICE_HOST", "10.0.0.1"), ("POLITEPROXY_URL", "x")];
+    let environment = [
+        ("POLITEPROXY_PORT", "tcp://10.0.0.1:1"),
+        ("POLITEPROXY_SERVICE_HOST", "10.0.0.1"),
+        ("POLITEPROXY_URL", "x"),
+    ];
     let warnings = load("", &environment, &[]).unwrap().warnings;
-    assert!(matches!(&warnings[..], [only] if only.contains("POLITEPROXY_URL")), "{warnings:?}");
-    for near_miss in ["POLITEPROXY_LISTN", "POLITEPROXY_MAX_RATE", "POLITEPROXY_DEFAULTS_MAX_RATE"] {
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("POLITEPROXY_URL")),
+        "{warnings:?}"
+    );
+    for near_miss in [
+        "POLITEPROXY_LISTN",
+        "POLITEPROXY_MAX_RATE",
+        "POLITEPROXY_DEFAULTS_MAX_RATE",
+    ] {
         assert!(error("", &[(near_miss, "1")]).contains(near_miss));
     }
 }
 
 #[test]
 fn the_upstream_variable_makes_the_default_pool() {
-    let settings =
-        load("", &[("POLITEPROXY_UPSTREAM", "http://a.test:1 http://u:p@b.test:2,http://c.test:3")], &[]).unwrap();
-    assert_eq!(settings.rules.policy(&origin("c.test")).pool, settings.pools[0].name);
+    let settings = load(
+        "",
+        &[(
+            "POLITEPROXY_UPSTREAM",
+            "http://a.test:1 http://u:p@b.test:2,http://c.test:3",
+        )],
+        &[],
+    )
+    .unwrap();
+    assert_eq!(
+        settings.rules.policy(&origin("c.test")).pool,
+        settings.pools[0].name
+    );
     assert_eq!(settings.pools[0].exits().len(), 3);
     assert!(error("upstream = []", &[]).contains("at least one"));
 }
@@ -162,12 +251,33 @@ fn the_upstream_variable_makes_the_default_pool() {
 fn a_fleet_needs_a_url_and_no_message_shows_its_password() {
     const URL: &str = "POLITEPROXY_FLEET__REDIS_URL";
     assert!(load("", &[(URL, "")], &[]).unwrap().fleet.is_none());
-    let fleet = load("[fleet]\nkey_prefix = 'a'", &[(URL, " redis://u:hunter2@h/2\n")], &[]).unwrap().fleet.unwrap();
-    assert_eq!((fleet.key_prefix.as_str(), fleet.connection().redis_settings().db()), ("a:", 2));
+    let fleet = load(
+        "[fleet]\nkey_prefix = 'a'",
+        &[(URL, " redis://u:hunter2@h/2\n")],
+        &[],
+    )
+    .unwrap()
+    .fleet
+    .unwrap();
+    assert_eq!(
+        (
+            fleet.key_prefix.as_str(),
+            fleet.connection().redis_settings().db()
+        ),
+        ("a:", 2)
+    );
     assert!(!format!("{fleet:?}").contains("hunter2"));
-    for url in ["h:6379", "http://:hunter2@h", "redis://:hunter2/@h", "redis://:hunter2@h/#insecure"] {
+    for url in [
+        "h:6379",
+        "http://:hunter2@h",
+        "redis://:hunter2/@h",
+        "redis://:hunter2@h/#insecure",
+    ] {
         let message = error("", &[(URL, url)]);
-        assert!(message.contains("expected redis://") && !message.contains("hunter2"), "{message}");
+        assert!(
+            message.contains("expected redis://") && !message.contains("hunter2"),
+            "{message}"
+        );
     }
 }
 
@@ -190,11 +300,17 @@ fn a_rule_with_a_path_paces_a_budget_of_its_own_and_sets_its_other_keys_for_the_
     let rules = load(file, &[], &[]).unwrap().rules;
     let resolve = |path| {
         let (policy, budgets) = rules.resolve(&RequestFacts::of_path(&origin("a.test"), path));
-        let rates = budgets.iter().map(|spec| format!("{} {:.0}", spec.key.as_str(), spec.limits.max_rate * 60.0));
+        let rates = budgets
+            .iter()
+            .map(|spec| format!("{} {:.0}", spec.key.as_str(), spec.limits.max_rate * 60.0));
         (policy.max_attempts, rates.collect::<Vec<_>>().join("; "))
     };
     for path in ["/search", "/search/code?x=1", "/list?q=1"] {
-        assert_eq!(resolve(Some(path)), (2, "a.test path:/search,/*?q= 10; a.test 240".into()), "{path}");
+        assert_eq!(
+            resolve(Some(path)),
+            (2, "a.test path:/search,/*?q= 10; a.test 240".into()),
+            "{path}"
+        );
     }
     for path in [Some("/feed"), Some("/a/search"), None] {
         assert_eq!(resolve(path), (6, "a.test 240".into()), "{path:?}");
@@ -207,7 +323,10 @@ fn a_path_that_cannot_work_is_refused_with_its_cure() {
         ("path = 'search'", "begins with / or *"),
         ("path = 'https://a.test/search'", "begins with / or *"),
         ("path = []", "the list is empty"),
-        ("path = '/a'\nhttps = 'tunnel'", "move it to a rule that has no `path`"),
+        (
+            "path = '/a'\nhttps = 'tunnel'",
+            "move it to a rule that has no `path`",
+        ),
     ] {
         let error = error(&format!("[[hosts]]\nmatch = 'a.test'\n{keys}"), &[]);
         assert!(error.contains(cure), "{error}");

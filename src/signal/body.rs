@@ -27,22 +27,37 @@ pub fn may_hide_a_throttle(status: StatusCode) -> bool {
 
 /// `text` is the whole body. That of a success counts only if it is GraphQL's list of errors.
 pub fn throttle(status: StatusCode, text: &str) -> Option<Throttle> {
-    let message = if may_hide_a_throttle(status) { BodyMessage::read(text) } else { BodyMessage::of_graphql(text)? };
+    let message = if may_hide_a_throttle(status) {
+        BodyMessage::read(text)
+    } else {
+        BodyMessage::of_graphql(text)?
+    };
     let texts = || message.parts.iter().map(|part| part.text.as_str());
     if texts().map(str::len).sum::<usize>() > MAX_TEXT {
         return None;
     }
     let mut offset = 0;
     let names_a_limit = message.parts.iter().any(|part| {
-        let room = if part.is_label || message.is_json { OPENING_TEXT } else { OPENING_TEXT.saturating_sub(offset) };
+        let room = if part.is_label || message.is_json {
+            OPENING_TEXT
+        } else {
+            OPENING_TEXT.saturating_sub(offset)
+        };
         offset += part.text.len();
-        let opening = part.text.char_indices().nth(room).map_or(&part.text[..], |(end, _)| &part.text[..end]);
-        wording::names_a_rate_limit(opening) || part.is_label && wording::is_a_rate_limits_name(&part.text)
+        let opening = part
+            .text
+            .char_indices()
+            .nth(room)
+            .map_or(&part.text[..], |(end, _)| &part.text[..end]);
+        wording::names_a_rate_limit(opening)
+            || part.is_label && wording::is_a_rate_limits_name(&part.text)
     });
     let is_throttle = status == StatusCode::TOO_MANY_REQUESTS
         || (names_a_limit || message.has_throttle_code)
             && !wording::tells_of_a_ban(texts(), status == StatusCode::FORBIDDEN);
     let wait = message.wait.or_else(|| texts().find_map(wording::wait));
     // A larger number is a moment, or in some other unit.
-    is_throttle.then_some(Throttle { wait: wait.filter(|&wait| wait > 0.0 && wait < MAX_WAIT) })
+    is_throttle.then_some(Throttle {
+        wait: wait.filter(|&wait| wait > 0.0 && wait < MAX_WAIT),
+    })
 }

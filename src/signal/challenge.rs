@@ -25,7 +25,9 @@ pub fn is_in_head(status: StatusCode, headers: &HeaderMap) -> bool {
 
 /// Cloudflare's pay per crawl.
 pub fn crawl_price(status: StatusCode, headers: &HeaderMap) -> Option<&HeaderValue> {
-    (status == StatusCode::PAYMENT_REQUIRED).then(|| headers.get("crawler-price")).flatten()
+    (status == StatusCode::PAYMENT_REQUIRED)
+        .then(|| headers.get("crawler-price"))
+        .flatten()
 }
 
 /// It proves nothing, since pages behind Anubis set its cookies too. It only makes the body worth waiting for.
@@ -36,7 +38,8 @@ pub fn sets_anubis_cookie(headers: &HeaderMap) -> bool {
 
 /// A quick test, which nearly every page fails.
 pub fn may_be_challenge(body: &[u8]) -> bool {
-    static SIGNS: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| ["anubis_", DATADOME_SCRIPT].map(Finder::new));
+    static SIGNS: LazyLock<[Finder<'_>; 2]> =
+        LazyLock::new(|| ["anubis_", DATADOME_SCRIPT].map(Finder::new));
     SIGNS.iter().any(|sign| sign.find(body).is_some())
 }
 
@@ -44,7 +47,9 @@ pub fn may_be_challenge(body: &[u8]) -> bool {
 pub fn is_challenge(status: StatusCode, text: &str) -> bool {
     may_be_challenge(text.as_bytes())
         && markup::pieces(text).any(|piece| {
-            let Piece::Script { attributes, code } = piece else { return false };
+            let Piece::Script { attributes, code } = piece else {
+                return false;
+            };
             markup::id(attributes).is_some_and(|id| ANUBIS_IDS.contains(&id))
                 || is_datadome_status(status) && code.contains(DATADOME_SCRIPT)
         })

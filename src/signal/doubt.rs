@@ -70,19 +70,23 @@ impl<'a> Doubt<'a> {
         }
         let is_complete = so_far.whole.is_some();
         let is_small = so_far.least_bytes <= SMALL_BYTES as u64;
-        let is_plain_refusal = signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
+        let is_plain_refusal =
+            signal.kind == Kind::Throttled || signal.wait.is_some() && signal.kind != Kind::Served;
         // A bare 429 may name its wait in a body that is only a frame behind its head.
-        let seeks_wait = is_plain_refusal && signal.wait.is_none() && is_small && markers.block.text.is_empty();
+        let seeks_wait =
+            is_plain_refusal && signal.wait.is_none() && is_small && markers.block.text.is_empty();
         let may_wait_for_body = is_complete || !is_plain_refusal || seeks_wait;
         // GraphQL refuses with a 200. Only a spent quota makes that worth a look.
         let may_be_graphql = status == StatusCode::OK
             && signal.quota.is_some_and(|quota| quota.remaining == 0)
             && has_type(headers, "json");
-        let may_be_throttle = may_wait_for_body && is_small && (body::may_hide_a_throttle(status) || may_be_graphql);
+        let may_be_throttle =
+            may_wait_for_body && is_small && (body::may_hide_a_throttle(status) || may_be_graphql);
         let has_throttle_text = may_wait_for_body && is_page && !markers.throttle.text.is_empty();
         let has_markers = has_throttle_text || is_page && !markers.block.text.is_empty();
         let is_suspect = challenge::sets_anubis_cookie(headers);
-        let may_be_challenge = is_small && (may_be_throttle || is_suspect || has_type(headers, "html"));
+        let may_be_challenge =
+            is_small && (may_be_throttle || is_suspect || has_type(headers, "html"));
         let awaited = if seeks_wait {
             Awaited::Wait
         } else if has_markers {
@@ -94,8 +98,16 @@ impl<'a> Doubt<'a> {
         };
         let is_after_report = !is_complete
             && !seeks_wait
-            && (is_plain_refusal || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
-        let doubt = Self { markers, has_markers, may_be_throttle, may_be_challenge, awaited, is_after_report };
+            && (is_plain_refusal
+                || signal.wait.is_some() && !may_be_throttle && !has_throttle_text);
+        let doubt = Self {
+            markers,
+            has_markers,
+            may_be_throttle,
+            may_be_challenge,
+            awaited,
+            is_after_report,
+        };
         (has_markers || may_be_challenge).then_some(doubt)
     }
 
@@ -105,17 +117,33 @@ impl<'a> Doubt<'a> {
     }
 
     /// `None` if the head's reading stands. `is_small` says that `text` is the whole body, of at most [`SMALL_BYTES`].
-    pub fn settle<B>(&self, response: &Response<B>, text: &str, is_small: bool, now: SystemTime) -> Option<Signal> {
+    pub fn settle<B>(
+        &self,
+        response: &Response<B>,
+        text: &str,
+        is_small: bool,
+        now: SystemTime,
+    ) -> Option<Signal> {
         let status = response.status();
         let headers = response.headers();
-        let lower_case = if self.has_markers { text.to_lowercase() } else { String::new() };
-        if self.markers.block.match_text(&lower_case) || self.may_be_challenge && body::is_challenge(status, text) {
+        let lower_case = if self.has_markers {
+            text.to_lowercase()
+        } else {
+            String::new()
+        };
+        if self.markers.block.match_text(&lower_case)
+            || self.may_be_challenge && body::is_challenge(status, text)
+        {
             return Some(Signal::read_as(Kind::Blocked, status, headers, now));
         }
         if self.is_after_report {
             return None;
         }
-        let throttle = if self.may_be_throttle && is_small { body::throttle(status, text) } else { None };
+        let throttle = if self.may_be_throttle && is_small {
+            body::throttle(status, text)
+        } else {
+            None
+        };
         if throttle.is_none() && !self.markers.throttle.match_text(&lower_case) {
             return None;
         }
@@ -127,8 +155,14 @@ impl<'a> Doubt<'a> {
 
 /// Whether the media type ends in `suffix`, as `text/html` and `application/problem+json` do.
 fn has_type(headers: &HeaderMap, suffix: &str) -> bool {
-    let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+    let value = headers
+        .get(header::CONTENT_TYPE)
+        .map_or(&[][..], |value| value.as_bytes());
+    let media_type = value
+        .split(|&byte| byte == b';')
+        .next()
+        .unwrap_or_default()
+        .trim_ascii();
     let start = media_type.len().checked_sub(suffix.len());
     start.is_some_and(|start| media_type[start..].eq_ignore_ascii_case(suffix.as_bytes()))
 }

@@ -16,7 +16,12 @@ const SAME_MOMENT: f64 = 2.0;
 
 impl Signal {
     /// Reads a response's head, with the user's markers. `is_banned` is for an exit's report of a ban.
-    pub fn read_marked<B>(response: &Response<B>, markers: Markers<'_>, is_banned: bool, now: SystemTime) -> Self {
+    pub fn read_marked<B>(
+        response: &Response<B>,
+        markers: Markers<'_>,
+        is_banned: bool,
+        now: SystemTime,
+    ) -> Self {
         let status = response.status();
         let headers = response.headers();
         if is_banned || markers.block.match_head(response) {
@@ -31,7 +36,11 @@ impl Signal {
 
     /// Reads a response's head.
     pub fn read(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Self {
-        if status.is_success() && !headers.keys().any(|name| may_change_a_success(name.as_str())) {
+        if status.is_success()
+            && !headers
+                .keys()
+                .any(|name| may_change_a_success(name.as_str()))
+        {
             return Self::bare(Kind::Served);
         }
         Self::read_in_full(status, headers, now)
@@ -56,25 +65,40 @@ pub fn wait_for_location(status: StatusCode, headers: &HeaderMap, now: SystemTim
     }
     let head = Head::new(status, headers, now);
     // Some limiters repeat their reset as a wait on every response.
-    let reset = head.quotas.requests.filter(|_| head.quotas.have_room()).and_then(|quota| quota.reset);
-    head.asked.filter(|wait| reset.is_none_or(|reset| (wait - reset).abs() > SAME_MOMENT))
+    let reset = head
+        .quotas
+        .requests
+        .filter(|_| head.quotas.have_room())
+        .and_then(|quota| quota.reset);
+    head.asked
+        .filter(|wait| reset.is_none_or(|reset| (wait - reset).abs() > SAME_MOMENT))
 }
 
 /// Whether a page's `Retry-After` is meant. If so, the page may be a stand-in for the real one.
 pub fn means_its_retry_after(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> bool {
     headers.contains_key(header::RETRY_AFTER)
-        && (!Head::new(status, headers, now).quotas.have_room() || wait_for_location(status, headers, now).is_some())
+        && (!Head::new(status, headers, now).quotas.have_room()
+            || wait_for_location(status, headers, now).is_some())
 }
 
 /// One pass over the names is much quicker than a look-up for each field that could matter.
 fn may_change_a_success(name: &str) -> bool {
-    ["retry-after", "retry-after-ms", "-mitigated", "-waf-action", "-api-error"].iter().any(|end| name.ends_with(end))
+    [
+        "retry-after",
+        "retry-after-ms",
+        "-mitigated",
+        "-waf-action",
+        "-api-error",
+    ]
+    .iter()
+    .any(|end| name.ends_with(end))
         || quota::is_a_quota_field(name)
 }
 
 fn points_elsewhere(status: StatusCode, headers: &HeaderMap) -> bool {
     status == StatusCode::ACCEPTED
-        || matches!(status.as_u16(), 300..=303 | 307 | 308) && headers.contains_key(header::LOCATION)
+        || matches!(status.as_u16(), 300..=303 | 307 | 308)
+            && headers.contains_key(header::LOCATION)
 }
 
 struct Head<'a> {
@@ -92,7 +116,13 @@ impl<'a> Head<'a> {
         // A success that a cache has kept repeats a wait that is over.
         let is_replayed = status.is_success() && quota::is_from_a_cache(headers);
         let asked = wait::asked_for(headers, &clock).filter(|_| !is_replayed);
-        Self { status, headers, quotas: Quotas::read(headers, &clock), clock, asked }
+        Self {
+            status,
+            headers,
+            quotas: Quotas::read(headers, &clock),
+            clock,
+            asked,
+        }
     }
 
     fn kind(&self) -> Kind {
@@ -114,7 +144,8 @@ impl<'a> Head<'a> {
 
     /// MediaWiki and AWS repeat the body's error code in a header, and MediaWiki sends it with a 200.
     fn names_a_throttle(&self) -> bool {
-        let mut codes = values(self.headers, "mediawiki-api-error").flat_map(|line| line.split(','));
+        let mut codes =
+            values(self.headers, "mediawiki-api-error").flat_map(|line| line.split(','));
         codes.any(|code| matches!(code.trim(), "ratelimited" | "maxlag"))
             || body::may_hide_a_throttle(self.status)
                 && values(self.headers, "x-amzn-errortype")
@@ -124,7 +155,10 @@ impl<'a> Head<'a> {
 
     fn signal(&self, kind: Kind) -> Signal {
         let until_reset = match kind {
-            Kind::Throttled => self.quotas.until_reset().or_else(|| quota::lone_reset(self.headers, &self.clock)),
+            Kind::Throttled => self
+                .quotas
+                .until_reset()
+                .or_else(|| quota::lone_reset(self.headers, &self.clock)),
             _ => self.quotas.until_reset(),
         };
         let is_for_the_host = match kind {
@@ -136,8 +170,23 @@ impl<'a> Head<'a> {
         };
         let asked = self.asked.filter(|_| is_for_the_host);
         let wait = asked.or(until_reset);
-        let Quotas { requests: quota, units, is_mentioned } = self.quotas;
-        let rate_limits = if is_mentioned && quota.is_none() { pace::read(self.headers) } else { Vec::new() };
-        Signal { kind, wait, is_reset: asked.is_none() && wait.is_some(), quota, units, rate_limits }
+        let Quotas {
+            requests: quota,
+            units,
+            is_mentioned,
+        } = self.quotas;
+        let rate_limits = if is_mentioned && quota.is_none() {
+            pace::read(self.headers)
+        } else {
+            Vec::new()
+        };
+        Signal {
+            kind,
+            wait,
+            is_reset: asked.is_none() && wait.is_some(),
+            quota,
+            units,
+            rate_limits,
+        }
     }
 }

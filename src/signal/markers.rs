@@ -19,15 +19,24 @@ pub struct MarkerSet<'a> {
 
 impl MarkerSet<'_> {
     pub(super) fn match_head<B>(&self, response: &Response<B>) -> bool {
-        let holds =
-            |value: &HeaderValue, part: &str| String::from_utf8_lossy(value.as_bytes()).to_lowercase().contains(part);
+        let holds = |value: &HeaderValue, part: &str| {
+            String::from_utf8_lossy(value.as_bytes())
+                .to_lowercase()
+                .contains(part)
+        };
         let has = |(name, part): &(HeaderName, String)| {
-            response.headers().get_all(name).iter().any(|value| holds(value, part))
+            response
+                .headers()
+                .get_all(name)
+                .iter()
+                .any(|value| holds(value, part))
         };
         self.statuses.contains(&response.status().as_u16()) || self.headers.iter().any(has)
     }
 
     pub(super) fn match_text(&self, lower_case: &str) -> bool {
-        self.text.iter().any(|marker| lower_case.contains(&marker.to_lowercase()))
+        self.text
+            .iter()
+            .any(|marker| lower_case.contains(&marker.to_lowercase()))
     }
 }

@@ -22,7 +22,9 @@ pub fn pieces(mut rest: &str) -> impl Iterator<Item = Piece<'_>> {
 }
 
 pub fn id(attributes: &str) -> Option<&str> {
-    let value = attributes.split_ascii_whitespace().find_map(|attribute| attribute.strip_prefix("id="))?;
+    let value = attributes
+        .split_ascii_whitespace()
+        .find_map(|attribute| attribute.strip_prefix("id="))?;
     value.split(['"', '\'']).find(|part| !part.is_empty())
 }
 
@@ -46,12 +48,27 @@ fn next_piece(text: &str) -> (Option<Piece<'_>>, &str) {
     if tag.ends_with('/') || tag.starts_with(['!', '?']) {
         return (Some(Piece::Text(" ")), rest);
     }
-    if !["script", "style", "textarea", "xmp"].iter().any(|raw| name.eq_ignore_ascii_case(raw)) {
+    if !["script", "style", "textarea", "xmp"]
+        .iter()
+        .any(|raw| name.eq_ignore_ascii_case(raw))
+    {
         return (Some(Piece::Open(name)), rest);
     }
-    let closes = |&at: &usize| rest.get(at + 2..at + 2 + name.len()).is_some_and(|end| end.eq_ignore_ascii_case(name));
-    let (code, rest) = rest.split_at(rest.match_indices("</").map(|(at, _)| at).find(closes).unwrap_or(rest.len()));
-    (name.eq_ignore_ascii_case("script").then_some(Piece::Script { attributes, code }), rest)
+    let closes = |&at: &usize| {
+        rest.get(at + 2..at + 2 + name.len())
+            .is_some_and(|end| end.eq_ignore_ascii_case(name))
+    };
+    let (code, rest) = rest.split_at(
+        rest.match_indices("</")
+            .map(|(at, _)| at)
+            .find(closes)
+            .unwrap_or(rest.len()),
+    );
+    (
+        name.eq_ignore_ascii_case("script")
+            .then_some(Piece::Script { attributes, code }),
+        rest,
+    )
 }
 
 fn split<'a>(text: &'a str, end: &str) -> (&'a str, &'a str) {

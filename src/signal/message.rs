@@ -44,10 +44,23 @@ const ECHOES: &[&str] = &[
 /// HTML elements that hold links, samples or what every page of the site has.
 const ASIDES: &[&str] = &["a", "aside", "footer", "kbd", "nav", "select"];
 /// HTML elements that do not end a sentence.
-const INLINE: &[&str] = &["a", "b", "code", "em", "font", "i", "small", "span", "strong", "u"];
+const INLINE: &[&str] = &[
+    "a", "b", "code", "em", "font", "i", "small", "span", "strong", "u",
+];
 /// Fields and elements that name the error, often in a word or two.
-const LABELS: &[&str] =
-    &["code", "error", "errorcode", "errorname", "errortype", "h1", "h2", "reason", "status", "title", "type"];
+const LABELS: &[&str] = &[
+    "code",
+    "error",
+    "errorcode",
+    "errorname",
+    "errortype",
+    "h1",
+    "h2",
+    "reason",
+    "status",
+    "title",
+    "type",
+];
 
 #[derive(Default)]
 pub struct BodyMessage {
@@ -91,7 +104,10 @@ impl BodyMessage {
 
     fn add(&mut self, text: &str, is_label: bool) {
         if !text.trim().is_empty() {
-            self.parts.push(MessagePart { text: text.trim().into(), is_label });
+            self.parts.push(MessagePart {
+                text: text.trim().into(),
+                is_label,
+            });
         }
     }
 
@@ -105,7 +121,10 @@ impl BodyMessage {
                 self.is_json = true;
                 // Meta's codes for the limits of an app, a user, a page, an endpoint and a business.
                 self.has_throttle_code |= value["type"] == "OAuthException"
-                    && matches!(value["code"].as_u64(), Some(4 | 17 | 32 | 613 | 80_000..=80_014));
+                    && matches!(
+                        value["code"].as_u64(),
+                        Some(4 | 17 | 32 | 613 | 80_000..=80_014)
+                    );
                 for (key, value) in fields.iter() {
                     self.add_json(&plain_name(key), value);
                 }
@@ -117,7 +136,9 @@ impl BodyMessage {
             }
             Value::String(text) => self.add_field(key, text),
             Value::Number(number) => self.add_field(key, &number.to_string()),
-            Value::Bool(true) => self.has_throttle_code |= matches!(key, "ratelimited" | "throttled"),
+            Value::Bool(true) => {
+                self.has_throttle_code |= matches!(key, "ratelimited" | "throttled")
+            }
             _ => {}
         }
     }
@@ -128,7 +149,9 @@ impl BodyMessage {
                 self.wait = number(text).or_else(|| duration(text));
             }
             "retryafterms" => self.wait = number(text).map(|count| count / 1000.0),
-            "code" | "errorcode" | "status" | "statuscode" if text == "429" => self.has_throttle_code = true,
+            "code" | "errorcode" | "status" | "statuscode" if text == "429" => {
+                self.has_throttle_code = true
+            }
             // A problem's type is a URL that ends in its name.
             "type" => self.add(text.rsplit(['/', '#']).next().unwrap_or(text), true),
             _ => self.add(text, LABELS.contains(&key)),
@@ -136,9 +159,16 @@ impl BodyMessage {
     }
 
     fn add_markup(&mut self, text: &str) {
-        let top = text.get(..text.len().min(256)).unwrap_or(text).to_ascii_lowercase();
+        let top = text
+            .get(..text.len().min(256))
+            .unwrap_or(text)
+            .to_ascii_lowercase();
         let is_xml = !top.contains("html") && (top.contains("<?xml") || top.contains("<error"));
-        let (skipped, inline) = if is_xml { (ECHOES, &[][..]) } else { (ASIDES, INLINE) };
+        let (skipped, inline) = if is_xml {
+            (ECHOES, &[][..])
+        } else {
+            (ASIDES, INLINE)
+        };
         let mut element = String::new();
         let mut words = String::new();
         let mut skipping = None;
@@ -147,7 +177,11 @@ impl BodyMessage {
                 Piece::Open(name) => (plain_name(name), true),
                 Piece::Close(name) => (plain_name(name), false),
                 Piece::Text(text) if skipping.is_none() => {
-                    words.extend(text.replace("&nbsp;", " ").chars().map(|c| if c.is_whitespace() { ' ' } else { c }));
+                    words.extend(
+                        text.replace("&nbsp;", " ")
+                            .chars()
+                            .map(|c| if c.is_whitespace() { ' ' } else { c }),
+                    );
                     continue;
                 }
                 _ => continue,
@@ -167,5 +201,8 @@ impl BodyMessage {
 
 /// `retry_after`, `retryAfter` and `Retry-After` are one name.
 fn plain_name(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+    name.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|c| c.to_ascii_lowercase())
+        .collect()
 }

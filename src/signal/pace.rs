@@ -15,7 +15,9 @@ const MAX_LIMITS: usize = 4;
 pub fn read(headers: &HeaderMap) -> Vec<RateLimit> {
     let mut limits = Vec::new();
     for name in headers.keys().map(|name| name.as_str()) {
-        let Some((prefix, rest)) = family(name) else { continue };
+        let Some((prefix, rest)) = family(name) else {
+            continue;
+        };
         if matches!(rest, "-policy" | "-limit") {
             limits.extend(ietf::rate_limits(headers, name));
         }
@@ -26,7 +28,11 @@ pub fn read(headers: &HeaderMap) -> Vec<RateLimit> {
             None => None,
         };
         let requests = values(headers, name).find_map(number);
-        limits.extend(requests.zip(window).map(|(requests, window)| RateLimit { requests, window }));
+        limits.extend(
+            requests
+                .zip(window)
+                .map(|(requests, window)| RateLimit { requests, window }),
+        );
     }
     limits.retain(RateLimit::is_sound);
     limits.sort_by(|a, b| b.gap().total_cmp(&a.gap()));
@@ -39,5 +45,9 @@ fn window_beside(prefix: &str, headers: &HeaderMap) -> Option<f64> {
     ["interval", "interval-seconds", "window", "period"]
         .into_iter()
         .flat_map(|word| values(headers, &format!("{prefix}-{word}")))
-        .find_map(|text| number(text).or_else(|| duration(text)).or_else(|| seconds_in(&text.to_ascii_lowercase())))
+        .find_map(|text| {
+            number(text)
+                .or_else(|| duration(text))
+                .or_else(|| seconds_in(&text.to_ascii_lowercase()))
+        })
 }

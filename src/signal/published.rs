@@ -29,7 +29,10 @@ pub struct RateLimit {
 
 impl RateLimit {
     pub fn is_sound(&self) -> bool {
-        self.requests >= 1.0 && self.requests.is_finite() && self.window > 0.0 && self.window <= LONGEST_WAIT
+        self.requests >= 1.0
+            && self.requests.is_finite()
+            && self.window > 0.0
+            && self.window <= LONGEST_WAIT
     }
 
     /// The seconds between requests that keep to it.

@@ -51,6 +51,13 @@ impl Kind {
 
 impl Signal {
     pub fn bare(kind: Kind) -> Self {
-        Self { kind, wait: None, is_reset: false, quota: None, units: None, rate_limits: Vec::new() }
+        Self {
+            kind,
+            wait: None,
+            is_reset: false,
+            quota: None,
+            units: None,
+            rate_limits: Vec::new(),
+        }
     }
 }

@@ -9,13 +9,21 @@ use super::*;
 const NOW: Duration = Duration::from_secs(1_798_192_800);
 
 fn header_map(fields: &[(&str, &str)]) -> HeaderMap {
-    let field =
-        |&(name, value): &(&str, &str)| (name.parse::<HeaderName>().unwrap(), HeaderValue::from_str(value).unwrap());
+    let field = |&(name, value): &(&str, &str)| {
+        (
+            name.parse::<HeaderName>().unwrap(),
+            HeaderValue::from_str(value).unwrap(),
+        )
+    };
     fields.iter().map(field).collect()
 }
 
 fn read(status: u16, fields: &[(&str, &str)]) -> Signal {
-    Signal::read(StatusCode::from_u16(status).unwrap(), &header_map(fields), UNIX_EPOCH + NOW)
+    Signal::read(
+        StatusCode::from_u16(status).unwrap(),
+        &header_map(fields),
+        UNIX_EPOCH + NOW,
+    )
 }
 
 #[test]
@@ -40,12 +48,36 @@ fn responses_of_real_sites_are_read_rightly() {
         let id = &case["id"];
         let expect = &case["expect"];
         assert_eq!(kind, expect["kind"], "{id}");
-        assert_eq!(millis(signal.wait), millis(expect["wait_s"].as_f64()), "{id}");
-        assert_eq!(signal.quota.map(|quota| quota.remaining), expect["remaining"].as_u64(), "{id}");
-        assert_eq!(millis(signal.quota.and_then(|quota| quota.reset)), millis(expect["reset_s"].as_f64()), "{id}");
-        assert_eq!(signal.units.map(|quota| quota.remaining), expect["units"].as_u64(), "{id}");
-        assert_eq!(millis(signal.rate_limits.first().map(RateLimit::gap)), millis(expect["gap_s"].as_f64()), "{id}");
-        let wait = wait_for_location(StatusCode::from_u16(status).unwrap(), &header_map(&fields), UNIX_EPOCH + NOW);
+        assert_eq!(
+            millis(signal.wait),
+            millis(expect["wait_s"].as_f64()),
+            "{id}"
+        );
+        assert_eq!(
+            signal.quota.map(|quota| quota.remaining),
+            expect["remaining"].as_u64(),
+            "{id}"
+        );
+        assert_eq!(
+            millis(signal.quota.and_then(|quota| quota.reset)),
+            millis(expect["reset_s"].as_f64()),
+            "{id}"
+        );
+        assert_eq!(
+            signal.units.map(|quota| quota.remaining),
+            expect["units"].as_u64(),
+            "{id}"
+        );
+        assert_eq!(
+            millis(signal.rate_limits.first().map(RateLimit::gap)),
+            millis(expect["gap_s"].as_f64()),
+            "{id}"
+        );
+        let wait = wait_for_location(
+            StatusCode::from_u16(status).unwrap(),
+            &header_map(&fields),
+            UNIX_EPOCH + NOW,
+        );
         assert_eq!(wait, expect["location_wait_s"].as_f64(), "{id}");
     }
 }
@@ -55,7 +87,9 @@ fn bodies_are_read_rightly() {
     let misread = |line: &&str| {
         let case: Value = serde_json::from_str(line).unwrap();
         let status = StatusCode::from_u16(case["status"].as_u64().unwrap() as u16).unwrap();
-        let text = case["body"].as_str().map_or_else(|| case["body"].to_string(), str::to_owned);
+        let text = case["body"]
+            .as_str()
+            .map_or_else(|| case["body"].to_string(), str::to_owned);
         let (kind, wait) = match body::throttle(status, &text) {
             _ if body::is_challenge(status, &text) => ("challenge", None),
             Some(throttle) => ("throttle", throttle.wait),
@@ -63,17 +97,28 @@ fn bodies_are_read_rightly() {
         };
         kind != case["expect"] || wait != case["wait_s"].as_f64()
     };
-    let wrong: Vec<&str> = include_str!("../../tests/data/bodies.jsonl").lines().filter(misread).collect();
+    let wrong: Vec<&str> = include_str!("../../tests/data/bodies.jsonl")
+        .lines()
+        .filter(misread)
+        .collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 #[test]
 fn a_long_text_is_a_page_and_a_middling_one_is_judged_by_its_opening_and_titles() {
-    let page =
-        |title: &str, lines, end: &str| format!("<title>{title}</title>{}{end}", "<p>Some words.</p>".repeat(lines));
+    let page = |title: &str, lines, end: &str| {
+        format!(
+            "<title>{title}</title>{}{end}",
+            "<p>Some words.</p>".repeat(lines)
+        )
+    };
     let is_throttle = |text: String| body::throttle(StatusCode::FORBIDDEN, &text).is_some();
     assert!(is_throttle(page("Too many requests", 200, "")));
-    assert!(is_throttle(page("Sorry", 200, "<h1>Too many requests</h1>")));
+    assert!(is_throttle(page(
+        "Sorry",
+        200,
+        "<h1>Too many requests</h1>"
+    )));
     assert!(!is_throttle(page("Sorry", 200, "<p>Too many requests</p>")));
     assert!(!is_throttle(page("Too many requests", 1000, "")));
 }
@@ -91,27 +136,51 @@ fn further_spellings_of_a_wait_are_understood() {
         ("2026-12-25T10:01Z", 60.0),
         ("1798192860000", 60.0),
     ] {
-        assert_eq!(read(429, &[("retry-after", text)]).wait, Some(seconds), "{text}");
+        assert_eq!(
+            read(429, &[("retry-after", text)]).wait,
+            Some(seconds),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn a_quota_of_tokens_is_not_a_quota_of_requests() {
-    let signal = read(200, &[("x-ratelimit-remaining-tokens", "3"), ("x-ratelimit-remaining-requests", "40")]);
+    let signal = read(
+        200,
+        &[
+            ("x-ratelimit-remaining-tokens", "3"),
+            ("x-ratelimit-remaining-requests", "40"),
+        ],
+    );
     assert_eq!(signal.quota.unwrap().remaining, 40);
 }
 
 #[test]
 fn listed_quotas_are_paired_with_their_own_resets() {
     assert_eq!(
-        read(200, &[("x-ratelimit-remaining", "0, 14999"), ("x-ratelimit-reset", "1, 1419704")]).wait,
+        read(
+            200,
+            &[
+                ("x-ratelimit-remaining", "0, 14999"),
+                ("x-ratelimit-reset", "1, 1419704")
+            ]
+        )
+        .wait,
         Some(1.0)
     );
 }
 
 #[test]
 fn a_structured_reset_saturates_like_any_other_wait() {
-    for value in ["\"a\";r=0;t=999999999999999", "remaining=0, reset=999999999999999"] {
-        assert_eq!(read(429, &[("ratelimit", value)]).wait, Some(times::LONGEST_WAIT), "{value}");
+    for value in [
+        "\"a\";r=0;t=999999999999999",
+        "remaining=0, reset=999999999999999",
+    ] {
+        assert_eq!(
+            read(429, &[("ratelimit", value)]).wait,
+            Some(times::LONGEST_WAIT),
+            "{value}"
+        );
     }
 }

@@ -31,11 +31,19 @@ impl<'a> SiteClock<'a> {
             Some(number) if number < FIRST_EPOCH => number,
             Some(number) => {
                 let now = self.unix_now();
-                let epochs = [1.0, 1e3, 1e6, 1e9].into_iter().map(|per_second| number / per_second);
+                let epochs = [1.0, 1e3, 1e6, 1e9]
+                    .into_iter()
+                    .map(|per_second| number / per_second);
                 epochs
                     .filter(|&epoch| epoch >= FIRST_EPOCH)
                     .find(|epoch| *epoch < now + TEN_YEARS)
-                    .map_or(number, |epoch| if epoch > now - TEN_YEARS || number < now { epoch - now } else { number })
+                    .map_or(number, |epoch| {
+                        if epoch > now - TEN_YEARS || number < now {
+                            epoch - now
+                        } else {
+                            number
+                        }
+                    })
             }
             None => duration(text).or_else(|| Some(date(text)? - self.unix_now()))?,
         };
@@ -43,13 +51,17 @@ impl<'a> SiteClock<'a> {
     }
 
     fn unix_now(&self) -> f64 {
-        values(self.headers, "date").find_map(date).unwrap_or_else(|| unix_time(self.local))
+        values(self.headers, "date")
+            .find_map(date)
+            .unwrap_or_else(|| unix_time(self.local))
     }
 }
 
 /// Digits with an optional fraction. Rust's own parser would take "inf" and "-5" too.
 pub fn number(text: &str) -> Option<f64> {
-    let plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.');
     plain.then(|| text.parse().ok()).flatten()
 }
 
@@ -63,8 +75,12 @@ pub fn duration(text: &str) -> Option<f64> {
     let mut total = None;
     while !rest.is_empty() {
         let (count, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-        *total.get_or_insert(0.0) += number(count)? * seconds_in(&unit.trim().to_ascii_lowercase())?;
+        let (unit, tail) = tail.split_at(
+            tail.find(|c: char| c.is_ascii_digit())
+                .unwrap_or(tail.len()),
+        );
+        *total.get_or_insert(0.0) +=
+            number(count)? * seconds_in(&unit.trim().to_ascii_lowercase())?;
         rest = tail;
     }
     total
@@ -84,7 +100,8 @@ pub fn seconds_in(unit: &str) -> Option<f64> {
 /// Unix time from an HTTP, mail or ISO 8601 date.
 /// A date in any of the forms and letter cases that sites use.
 pub fn read_date(text: &str) -> Option<SystemTime> {
-    let moment = || UNIX_EPOCH.checked_add(std::time::Duration::try_from_secs_f64(date(text)?).ok()?);
+    let moment =
+        || UNIX_EPOCH.checked_add(std::time::Duration::try_from_secs_f64(date(text)?).ok()?);
     httpdate::parse_http_date(text).ok().or_else(moment)
 }
 
@@ -92,15 +109,30 @@ fn date(text: &str) -> Option<f64> {
     // Each word gets a capital, as httpdate wants.
     let befores = [' '].into_iter().chain(text.chars());
     let case = |(c, before): (char, char)| {
-        if before.is_alphabetic() { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() }
+        if before.is_alphabetic() {
+            c.to_ascii_lowercase()
+        } else {
+            c.to_ascii_uppercase()
+        }
     };
-    let usual = text.chars().zip(befores).map(case).collect::<String>().replace("Gmt", "GMT");
+    let usual = text
+        .chars()
+        .zip(befores)
+        .map(case)
+        .collect::<String>()
+        .replace("Gmt", "GMT");
     if let Ok(moment) = httpdate::parse_http_date(&usual) {
         return Some(unix_time(moment));
     }
     // The weekday adds nothing, and is sometimes wrong.
-    let mail = text.split_once(',').map_or(text, |(_, rest)| rest.trim()).replace("UTC", "GMT");
-    let iso = text.trim_end_matches(" UTC").replacen(' ', "T", 1).replace(' ', "");
+    let mail = text
+        .split_once(',')
+        .map_or(text, |(_, rest)| rest.trim())
+        .replace("UTC", "GMT");
+    let iso = text
+        .trim_end_matches(" UTC")
+        .replacen(' ', "T", 1)
+        .replace(' ', "");
     let moment = OffsetDateTime::parse(&mail, &Rfc2822)
         .or_else(|_| OffsetDateTime::parse(&iso, &Iso8601::DEFAULT))
         .or_else(|_| OffsetDateTime::parse(&format!("{iso}Z"), &Iso8601::DEFAULT))
@@ -109,5 +141,8 @@ fn date(text: &str) -> Option<f64> {
 }
 
 fn unix_time(moment: SystemTime) -> f64 {
-    moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    moment
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs_f64()
 }

@@ -37,7 +37,8 @@ const OTHER_LIMITS: &str = "storage|disk|mailbox|size|batch|payload";
 /// A statement of policy rather than a refusal.
 const POLICIES: &str = "limited to|throttled to|limited per|limited at|api is rate limited|endpoint is rate limited|\
     endpoints are|requests are rate limited|requests are throttled|calls are";
-const BANS: &str = "banned|ban|blacklisted|blocklisted|suspended|revoked|terminated|has been disabled";
+const BANS: &str =
+    "banned|ban|blacklisted|blocklisted|suspended|revoked|terminated|has been disabled";
 const BLOCKS: &str = "been blocked|are blocked|ip blocked|ip is blocked|address is blocked";
 const FOR_A_WHILE: &str = "temporarily|temporary";
 const LASTING: &str = "permanently|permanent|indefinitely|undeclared automated tool|captcha|recaptcha|hcaptcha|\
@@ -49,21 +50,30 @@ const NEAR: usize = 7;
 const MAX_CLAUSE: usize = 40;
 
 pub fn names_a_rate_limit(text: &str) -> bool {
-    clauses(text).iter().any(|clause| clause.names_a_rate_limit())
+    clauses(text)
+        .iter()
+        .any(|clause| clause.names_a_rate_limit())
 }
 
 pub fn is_a_rate_limits_name(label: &str) -> bool {
     let mut words = Vec::new();
     split_token(label, &mut words);
     let name = words.join(" ");
-    NAMES.split('|').any(|known| known == name.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' '))
+    NAMES
+        .split('|')
+        .any(|known| known == name.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' '))
 }
 
 /// Whether the site wants something other than patience: a ban, a challenge or another User-Agent.
 pub fn tells_of_a_ban<'a>(texts: impl Iterator<Item = &'a str>, is_403: bool) -> bool {
     let clauses: Vec<Clause> = texts.flat_map(clauses).collect();
-    let states =
-        |list| clauses.iter().any(|clause| clause.find(list).any(|(at, _)| !clause.has_before(HEDGES, at, usize::MAX)));
+    let states = |list| {
+        clauses.iter().any(|clause| {
+            clause
+                .find(list)
+                .any(|(at, _)| !clause.has_before(HEDGES, at, usize::MAX))
+        })
+    };
     // A 403 that says the client is blocked may be either. It is left to the circuit breaker, which finds out by resting.
     states(LASTING) || (states(BANS) || is_403 && states(BLOCKS)) && !states(FOR_A_WHILE)
 }
@@ -71,10 +81,17 @@ pub fn tells_of_a_ban<'a>(texts: impl Iterator<Item = &'a str>, is_403: bool) ->
 /// The seconds in "available in 30 seconds", "try again in 1.5s" or "wait 2 minutes".
 pub fn wait(text: &str) -> Option<f64> {
     let text = text.to_lowercase();
-    let words: Vec<&str> =
-        text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric())).collect();
+    let words: Vec<&str> = text
+        .split_whitespace()
+        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()))
+        .collect();
     (0..words.len()).find_map(|at| match words[at..] {
-        ["available" | "again" | "retry" | "resets" | "reset", "in" | "after", count, ref rest @ ..]
+        [
+            "available" | "again" | "retry" | "resets" | "reset",
+            "in" | "after",
+            count,
+            ref rest @ ..,
+        ]
         | ["wait", "for", count, ref rest @ ..]
         | ["wait", count, ref rest @ ..] => {
             duration(count).or_else(|| Some(number(count)? * seconds_in(rest.first()?)?))
@@ -91,17 +108,27 @@ impl Clause {
         if self.find(OTHER_LIMITS).next().is_some() {
             return false;
         }
-        let too_many = self.find(COUNTED).filter(|&(at, _)| self.has_before("too many", at, 4));
+        let too_many = self
+            .find(COUNTED)
+            .filter(|&(at, _)| self.has_before("too many", at, 4));
         let passed = self.find(LIMITS).filter_map(|(start, end)| {
             let mut words = self.find(PASSED).map(|(at, _)| at);
             let word = words.find(|&at| at + NEAR >= start && at <= end + NEAR);
             let is_negated = word.is_some_and(|at| self.has_before(NEGATIONS, at, 3));
-            word.or(self.has_before(PASSING, start, 3).then_some(start)).filter(|_| !is_negated)
+            word.or(self.has_before(PASSING, start, 3).then_some(start))
+                .filter(|_| !is_negated)
         });
-        let set_phrases = self.find(SET_PHRASES).filter(|_| self.find(POLICIES).next().is_none());
+        let set_phrases = self
+            .find(SET_PHRASES)
+            .filter(|_| self.find(POLICIES).next().is_none());
         let mut claims = set_phrases.chain(too_many).map(|(at, _)| at).chain(passed);
-        claims.any(|at| !self.has_before(HEDGES, at, usize::MAX) && !self.has_before(NEGATIONS, at, 3))
-            || self.0.iter().any(|word| UNSPACED_PHRASES.split('|').any(|phrase| word.contains(phrase)))
+        claims.any(|at| {
+            !self.has_before(HEDGES, at, usize::MAX) && !self.has_before(NEGATIONS, at, 3)
+        }) || self.0.iter().any(|word| {
+            UNSPACED_PHRASES
+                .split('|')
+                .any(|phrase| word.contains(phrase))
+        })
     }
 
     /// Where each phrase of `list` begins and ends.
@@ -110,7 +137,9 @@ impl Clause {
     }
 
     fn has_before(&self, list: &'static str, at: usize, within: usize) -> bool {
-        find(&self.0[at.saturating_sub(within)..at], list).next().is_some()
+        find(&self.0[at.saturating_sub(within)..at], list)
+            .next()
+            .is_some()
     }
 }
 
@@ -118,7 +147,9 @@ fn find(words: &[String], list: &'static str) -> impl Iterator<Item = (usize, us
     list.split('|').flat_map(move |phrase| {
         let length = phrase.split(' ').count();
         let spans = words.windows(length).enumerate();
-        let matches = spans.filter(move |(_, span)| phrase.starts_with(&span[0]) && phrase.split(' ').eq(span.iter()));
+        let matches = spans.filter(move |(_, span)| {
+            phrase.starts_with(&span[0]) && phrase.split(' ').eq(span.iter())
+        });
         matches.map(move |(at, _)| (at, at + length))
     })
 }
@@ -150,16 +181,22 @@ fn is_a_reference(token: &str) -> bool {
     bare.starts_with('/')
         || token.starts_with('?')
         || bare.contains(['?', '%'])
-        || bare
-            .split_once('/')
-            .is_some_and(|(first, rest)| first.contains(['.', ':']) && number(first).is_none() || rest.contains('/'))
+        || bare.split_once('/').is_some_and(|(first, rest)| {
+            first.contains(['.', ':']) && number(first).is_none() || rest.contains('/')
+        })
         || matches!(bare, "rate_limit" | "rate_limits" | "rateLimit")
-        || token.starts_with(['\'', '`']) && token.trim_end_matches([':', ',', '.']).ends_with(['\'', '`'])
+        || token.starts_with(['\'', '`'])
+            && token
+                .trim_end_matches([':', ',', '.'])
+                .ends_with(['\'', '`'])
 }
 
 /// Splits at anything but a letter or a digit, and where a capital follows a small letter.
 fn split_token(token: &str, words: &mut Vec<String>) {
-    for part in token.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty()) {
+    for part in token
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|part| !part.is_empty())
+    {
         let mut start = 0;
         let mut follows_small = false;
         for (at, letter) in part.char_indices() {

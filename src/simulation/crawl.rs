@@ -17,7 +17,9 @@ use super::world::{START, World};
 use crate::fleet::model::RedisModel;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::politeness::{Asked, LearnedLimits, Limits, RobotsRole, Seconds};
-use crate::scheduler::{BudgetForecast, BudgetStatus, Environment, LinkedStatus, Scheduler, StateSinks, duration};
+use crate::scheduler::{
+    BudgetForecast, BudgetStatus, Environment, LinkedStatus, Scheduler, StateSinks, duration,
+};
 use crate::state::record::{Record, SavedLimits};
 use crate::state::store::StateStore;
 use crate::util::secret::HashSecret;
@@ -63,7 +65,11 @@ impl Crawl {
     }
 
     pub fn of(world: World, fleet_size: Option<usize>, seed: u64) -> Self {
-        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         let _entered = runtime.enter();
         let began = Instant::now();
         let tasks = LocalSet::new();
@@ -76,8 +82,14 @@ impl Crawl {
             let connection = redis.as_ref().map(|redis| redis.connect(&tasks));
             let fleet = connection.as_ref().map(|(fleet, _)| fleet.clone());
             let wall_clock = Box::new(move || (START + began.elapsed()).as_secs_f64());
-            let environment = Environment { seed: seed ^ (index as u64) << 48, wall_clock };
-            let sinks = Arc::new(StateSinks { store: Arc::new(store), fleet });
+            let environment = Environment {
+                seed: seed ^ (index as u64) << 48,
+                wall_clock,
+            };
+            let sinks = Arc::new(StateSinks {
+                store: Arc::new(store),
+                fleet,
+            });
             let scheduler = Arc::new(Scheduler::with_environment(sinks, environment));
             if let Some((fleet, inbox)) = connection {
                 tasks.spawn_local(scheduler.clone().follow_fleet(fleet, inbox));
@@ -86,7 +98,16 @@ impl Crawl {
             instances.push(scheduler);
         }
         drop(_entered);
-        Self { world, lent: Rc::default(), instances, redis, workers: Vec::new(), began, tasks, runtime }
+        Self {
+            world,
+            lent: Rc::default(),
+            instances,
+            redis,
+            workers: Vec::new(),
+            began,
+            tasks,
+            runtime,
+        }
     }
 
     pub fn add_workers(&mut self, count: u32) {
@@ -108,7 +129,8 @@ impl Crawl {
             scraper,
             instance,
         };
-        self.workers.push((instance, self.tasks.spawn_local(worker.run())));
+        self.workers
+            .push((instance, self.tasks.spawn_local(worker.run())));
     }
 
     pub fn stop_workers(&mut self, instance: usize) {
@@ -119,7 +141,9 @@ impl Crawl {
 
     pub fn run_until(&mut self, end: Seconds) -> &mut Self {
         std::mem::swap(&mut self.world, &mut self.lent.borrow_mut());
-        self.tasks.block_on(&self.runtime, async { sleep_until(self.began + duration(end)).await });
+        self.tasks.block_on(&self.runtime, async {
+            sleep_until(self.began + duration(end)).await
+        });
         std::mem::swap(&mut self.world, &mut self.lent.borrow_mut());
         self.world.now = end;
         self
@@ -140,13 +164,25 @@ impl Crawl {
 
     /// Before the crawl begins, gives it limits that were saved `age` seconds ago.
     pub fn recall(&self, limits: LearnedLimits, age: Seconds) {
-        let learned = Some(SavedLimits { at: START.as_secs_f64() - age, limits });
-        self.instances[0].sinks.store.note(HOST, Record { learned, ..Record::default() });
+        let learned = Some(SavedLimits {
+            at: START.as_secs_f64() - age,
+            limits,
+        });
+        self.instances[0].sinks.store.note(
+            HOST,
+            Record {
+                learned,
+                ..Record::default()
+            },
+        );
     }
 
     pub fn status_of(&self, instance: usize, host: &str) -> (BudgetStatus, Vec<LinkedStatus>) {
         let _entered = self.runtime.enter();
-        self.instances[instance].row(&Host::parse(host).unwrap()).unwrap().status()
+        self.instances[instance]
+            .row(&Host::parse(host).unwrap())
+            .unwrap()
+            .status()
     }
 
     pub fn status(&self) -> BudgetStatus {
@@ -161,7 +197,10 @@ impl Crawl {
     pub fn forecast(&self) -> BudgetForecast {
         let _entered = self.runtime.enter();
         let specs = self.budgets(&Origin::parse(Scheme::Http, HOST).unwrap(), "/");
-        self.instances[0].peek(&specs, Asked::default()).unwrap().forecast(None)
+        self.instances[0]
+            .peek(&specs, Asked::default())
+            .unwrap()
+            .forecast(None)
     }
 }
 
@@ -193,7 +232,11 @@ pub fn ample_limits(site: &Site) -> Limits {
     let is_open = matches!(site.limiter, SiteLimiter::None);
     Limits {
         start_rate: if is_open { top.min(1.0) } else { 1.0 },
-        max_rate: if is_open { top } else { (top * 10.0).max(200.0) },
+        max_rate: if is_open {
+            top
+        } else {
+            (top * 10.0).max(200.0)
+        },
         start_concurrency: 2,
         max_concurrency: (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32,
         adaptive: true,

@@ -14,11 +14,16 @@ pub struct Scraper {
 }
 
 pub fn scraper(url: impl Into<String>, workers: usize) -> Scraper {
-    Scraper { url: url.into(), workers }
+    Scraper {
+        url: url.into(),
+        workers,
+    }
 }
 
 pub fn shops(count: usize, workers: usize) -> Vec<Scraper> {
-    (0..count).map(|number| scraper(format!("shop{number}.mall.test/page/#"), workers)).collect()
+    (0..count)
+        .map(|number| scraper(format!("shop{number}.mall.test/page/#"), workers))
+        .collect()
 }
 
 #[derive(Debug)]
@@ -38,7 +43,12 @@ impl Tally {
     }
 
     pub fn goodput(&self, limits: &[f64]) -> f64 {
-        self.rates.iter().zip(limits).map(|(rate, limit)| (rate / limit).min(1.0)).sum::<f64>() / limits.len() as f64
+        self.rates
+            .iter()
+            .zip(limits)
+            .map(|(rate, limit)| (rate / limit).min(1.0))
+            .sum::<f64>()
+            / limits.len() as f64
     }
 }
 
@@ -61,10 +71,17 @@ impl Lab {
     pub fn seeded(settings: &str, fleet_size: Option<usize>, seed: u64) -> Self {
         let World { site, limits, .. } = World::default();
         let mut world = World::new(site, limits, seed);
-        world.rules = Some(crate::settings::tests::load(settings, &[], &[]).unwrap().rules);
+        world.rules = Some(
+            crate::settings::tests::load(settings, &[], &[])
+                .unwrap()
+                .rules,
+        );
         world.limits.role = RobotsRole::Page(0.0);
         world.max_wait = 150.0;
-        Self { crawl: Crawl::of(world, fleet_size, seed), instances: (0..fleet_size.unwrap_or(1)).collect() }
+        Self {
+            crawl: Crawl::of(world, fleet_size, seed),
+            instances: (0..fleet_size.unwrap_or(1)).collect(),
+        }
     }
 
     /// The names of a host's other budgets.
@@ -98,7 +115,12 @@ impl Lab {
         for &instance in &self.instances {
             crawl.stop_workers(instance);
         }
-        let mut tally = Tally { rates: vec![0.0; scrapers.len()], refusals: 0, early: 0, requests: Vec::new() };
+        let mut tally = Tally {
+            rates: vec![0.0; scrapers.len()],
+            refusals: 0,
+            early: 0,
+            requests: Vec::new(),
+        };
         for visit in crawl.visits.drain(..) {
             tally.rates[visit.scraper] += f64::from(visit.is_served) / seconds;
             tally.refusals += u32::from(!visit.is_served);

@@ -18,15 +18,34 @@ pub struct Score {
 
 impl Score {
     pub fn of(crawl: &Crawl) -> Self {
-        let pages: Vec<f64> = crawl.visits.iter().filter(|visit| visit.is_served).map(|visit| visit.takes).collect();
+        let pages: Vec<f64> = crawl
+            .visits
+            .iter()
+            .filter(|visit| visit.is_served)
+            .map(|visit| visit.takes)
+            .collect();
         // Under `max_rate`, a request that fails has used its turn.
-        let usable = if let SiteLimiter::None = crawl.site.limiter { 1.0 - crawl.site.noise.0 } else { 1.0 };
+        let usable = if let SiteLimiter::None = crawl.site.limiter {
+            1.0 - crawl.site.noise.0
+        } else {
+            1.0
+        };
         // No one can crawl through a long stray wait.
         let usable = usable
-            * (1.0 - crawl.site.stray.map_or(0.0, |(_, wait)| if wait >= 10.0 { wait } else { 0.0 }) / crawl.now);
+            * (1.0
+                - crawl
+                    .site
+                    .stray
+                    .map_or(0.0, |(_, wait)| if wait >= 10.0 { wait } else { 0.0 })
+                    / crawl.now);
         Self {
             goodput: (pages.len() as f64 / (crawl.site.capacity(crawl.now) * usable)).min(1.0),
-            refused: crawl.visits.iter().filter(|visit| visit.is_provoked).count() as f64 / crawl.visits.len() as f64,
+            refused: crawl
+                .visits
+                .iter()
+                .filter(|visit| visit.is_provoked)
+                .count() as f64
+                / crawl.visits.len() as f64,
             slowdown: pages.iter().sum::<f64>() / pages.len() as f64 / crawl.site.service,
         }
     }
@@ -38,7 +57,8 @@ impl Score {
     }
 
     pub fn mean(scores: &[Self]) -> Self {
-        let mean = |field: fn(&Self) -> f64| scores.iter().map(field).sum::<f64>() / scores.len() as f64;
+        let mean =
+            |field: fn(&Self) -> f64| scores.iter().map(field).sum::<f64>() / scores.len() as f64;
         Self {
             goodput: mean(|score| score.goodput),
             refused: mean(|score| score.refused),

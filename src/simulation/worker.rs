@@ -28,10 +28,13 @@ pub struct Worker {
 impl Worker {
     pub async fn run(self) {
         let (host, path) = self.url.split_at(self.url.find('/').unwrap());
-        let origin_of = |number: &str| Origin::parse(Scheme::Http, &host.replace('#', number)).unwrap();
+        let origin_of =
+            |number: &str| Origin::parse(Scheme::Http, &host.replace('#', number)).unwrap();
         let only_origin = (!host.contains('#')).then(|| origin_of(""));
         loop {
-            let Some((number, rest)) = self.world.borrow_mut().next_page() else { return };
+            let Some((number, rest)) = self.world.borrow_mut().next_page() else {
+                return;
+            };
             if rest > 0.0 {
                 sleep(duration(rest)).await;
             }
@@ -50,10 +53,19 @@ impl Worker {
     }
 
     async fn fetch(&self, page: &Page) -> bool {
-        let specs = self.world.borrow().budgets(&page.origin, page.path.as_str());
+        let specs = self
+            .world
+            .borrow()
+            .budgets(&page.origin, page.path.as_str());
         let credential = Credential::of_request(&Uri::from(page.path.clone()), &HeaderMap::new());
-        let asked = Asked { path: Some(page.path.clone()), credential };
-        let host = self.scheduler.host(&page.origin.host, &specs, asked).unwrap();
+        let asked = Asked {
+            path: Some(page.path.clone()),
+            credential,
+        };
+        let host = self
+            .scheduler
+            .host(&page.origin.host, &specs, asked)
+            .unwrap();
         let options = AcquireOptions {
             position: self.scheduler.next_position(0, 0),
             role: self.world.borrow().limits.role,
@@ -79,7 +91,11 @@ impl Worker {
                     return false;
                 }
             };
-            let target = AttemptTarget { url: page.number, has_body: false, is_retry: tries.attempts > 0 };
+            let target = AttemptTarget {
+                url: page.number,
+                has_body: false,
+                is_retry: tries.attempts > 0,
+            };
             permit.describe(target, Some(([192, 0, 2, 1], 80).into()));
             if !permit.wait_to_write().await {
                 continue;

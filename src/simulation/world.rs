@@ -78,7 +78,11 @@ pub struct Visit {
 
 impl Default for World {
     fn default() -> Self {
-        Self::new(Site::new(SiteLimiter::None, 1.0, Refusal::Bare429, 0.0), FIXED, 0)
+        Self::new(
+            Site::new(SiteLimiter::None, 1.0, Refusal::Bare429, 0.0),
+            FIXED,
+            0,
+        )
     }
 }
 
@@ -112,7 +116,12 @@ impl World {
     pub fn budgets(&self, origin: &Origin, path: &str) -> SmallVec<[BudgetSpec; 1]> {
         match &self.rules {
             Some(rules) => rules.resolve(&RequestFacts::of_path(origin, Some(path))).1,
-            None => [BudgetSpec::new(BudgetKey::Host(origin.host.clone()), BudgetKind::Host, self.limits)].into(),
+            None => [BudgetSpec::new(
+                BudgetKey::Host(origin.host.clone()),
+                BudgetKind::Host,
+                self.limits,
+            )]
+            .into(),
         }
     }
 
@@ -125,11 +134,18 @@ impl World {
             Some(script) => script.answer(page, at, &mut self.random),
             None => self.site.answer(at, &mut self.random),
         };
-        if let Some((_, kind)) = self.broken.filter(|_| !reply.is_provoked && self.is_broken(page.number)) {
+        if let Some((_, kind)) = self
+            .broken
+            .filter(|_| !reply.is_provoked && self.is_broken(page.number))
+        {
             reply = Reply::of(Signal::bare(kind), reply.takes);
         }
         let back_at = at + reply.takes + one_way;
-        while self.in_flight.peek().is_some_and(|end| f64::from_bits(end.0) <= now) {
+        while self
+            .in_flight
+            .peek()
+            .is_some_and(|end| f64::from_bits(end.0) <= now)
+        {
             self.in_flight.pop();
         }
         self.in_flight.push(Reverse(back_at.to_bits()));

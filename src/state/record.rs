@@ -78,17 +78,42 @@ impl SavedPause {
 impl Record {
     pub fn is_sound(&self) -> bool {
         self.learned.is_none_or(|SavedLimits { limits, .. }| {
-            limits.rate.is_none_or(|rate| rate > 0.0) && limits.concurrency != Some(0) && limits.loss >= 0.0
-        }) && self.layout.as_ref().is_none_or(|layout| layout.budgets.is_sound())
+            limits.rate.is_none_or(|rate| rate > 0.0)
+                && limits.concurrency != Some(0)
+                && limits.loss >= 0.0
+        }) && self
+            .layout
+            .as_ref()
+            .is_none_or(|layout| layout.budgets.is_sound())
     }
 
     /// Keeps the pause that ends later, and the newer of each other part.
     pub fn merge(&mut self, other: Self) {
-        self.pause = self.pause.into_iter().chain(other.pause).max_by(|a, b| a.until.total_cmp(&b.until));
-        self.learned = self.learned.into_iter().chain(other.learned).max_by(|a, b| a.at.total_cmp(&b.at));
-        self.layout = self.layout.take().into_iter().chain(other.layout).max_by(|a, b| a.at.total_cmp(&b.at));
-        for (own, other) in [(&mut self.block, other.block), (&mut self.operator_pause, other.operator_pause)] {
-            *own = own.take().into_iter().chain(other).max_by(|a, b| a.at.total_cmp(&b.at));
+        self.pause = self
+            .pause
+            .into_iter()
+            .chain(other.pause)
+            .max_by(|a, b| a.until.total_cmp(&b.until));
+        self.learned = self
+            .learned
+            .into_iter()
+            .chain(other.learned)
+            .max_by(|a, b| a.at.total_cmp(&b.at));
+        self.layout = self
+            .layout
+            .take()
+            .into_iter()
+            .chain(other.layout)
+            .max_by(|a, b| a.at.total_cmp(&b.at));
+        for (own, other) in [
+            (&mut self.block, other.block),
+            (&mut self.operator_pause, other.operator_pause),
+        ] {
+            *own = own
+                .take()
+                .into_iter()
+                .chain(other)
+                .max_by(|a, b| a.at.total_cmp(&b.at));
         }
     }
 
@@ -98,8 +123,12 @@ impl Record {
             pause: self.pause.filter(|_| self.pause == other.pause),
             learned: self.learned.filter(|_| self.learned == other.learned),
             block: self.block.filter(|_| self.block == other.block),
-            operator_pause: self.operator_pause.filter(|_| self.operator_pause == other.operator_pause),
-            layout: self.layout.filter(|layout| Some(layout) == other.layout.as_ref()),
+            operator_pause: self
+                .operator_pause
+                .filter(|_| self.operator_pause == other.operator_pause),
+            layout: self
+                .layout
+                .filter(|layout| Some(layout) == other.layout.as_ref()),
         }
     }
 
@@ -110,14 +139,19 @@ impl Record {
             pause: self.pause.filter(|_| self.pause != known.pause),
             learned: self.learned.filter(|_| self.learned != known.learned),
             block: self.block.filter(|_| self.block != known.block),
-            operator_pause: self.operator_pause.filter(|_| self.operator_pause != known.operator_pause),
-            layout: self.layout.filter(|layout| Some(layout) != known.layout.as_ref()),
+            operator_pause: self
+                .operator_pause
+                .filter(|_| self.operator_pause != known.operator_pause),
+            layout: self
+                .layout
+                .filter(|layout| Some(layout) != known.layout.as_ref()),
         }
     }
 
     /// Converts the times from a clock that reads `now` to one that reads `other`.
     pub fn on_clock(mut self, now: Seconds, other: Seconds) -> Self {
-        let moved = |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
+        let moved =
+            |at: Seconds, until| (other + (at - now).min(0.0), other + left(at, until, now));
         for pause in self.pause.iter_mut() {
             (pause.at, pause.until) = moved(pause.at, pause.until);
         }
@@ -135,8 +169,14 @@ impl Record {
 
     /// When the last pause or block ends, which may be in the past.
     pub fn held_until(&self) -> Option<Seconds> {
-        let in_force = [self.block, self.operator_pause].into_iter().flatten().filter(|stop| stop.trips > 0);
-        in_force.map(|stop| stop.until).chain(self.pause.map(|pause| pause.until)).reduce(f64::max)
+        let in_force = [self.block, self.operator_pause]
+            .into_iter()
+            .flatten()
+            .filter(|stop| stop.trips > 0);
+        in_force
+            .map(|stop| stop.until)
+            .chain(self.pause.map(|pause| pause.until))
+            .reduce(f64::max)
     }
 }
 
@@ -150,19 +190,28 @@ pub fn prune(records: &mut Records, now: Seconds) {
     prune_layouts(records, now);
     records.retain(|_, record| {
         record.pause.take_if(|pause| pause.until <= now);
-        record.learned.take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
+        record
+            .learned
+            .take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
         for stop in [&mut record.block, &mut record.operator_pause] {
             stop.take_if(|stop| now - stop.until >= FORGOTTEN_AFTER);
         }
         *record != Record::default()
     });
-    let Some(excess) = records.len().checked_sub(MAX_RECORDS) else { return };
+    let Some(excess) = records.len().checked_sub(MAX_RECORDS) else {
+        return;
+    };
     let worth = |record: &Record| {
         let layout_at = record.layout.as_ref().map(|layout| layout.at);
-        record.held_until().or(record.learned.map(|learned| learned.at)).or(layout_at)
+        record
+            .held_until()
+            .or(record.learned.map(|learned| learned.at))
+            .or(layout_at)
     };
-    let mut names: Vec<(u64, String)> =
-        records.iter().map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone())).collect();
+    let mut names: Vec<(u64, String)> = records
+        .iter()
+        .map(|(name, record)| (worth(record).unwrap_or(0.0).ceil() as u64, name.clone()))
+        .collect();
     names.sort_unstable();
     for (_, name) in names[..excess].iter() {
         _ = records.remove(name);
@@ -170,9 +219,16 @@ pub fn prune(records: &mut Records, now: Seconds) {
 }
 
 fn prune_layouts(records: &mut Records, now: Seconds) {
-    let mut layouts: Vec<_> =
-        records.values_mut().map(|record| &mut record.layout).filter(|layout| layout.is_some()).collect();
-    layouts.sort_unstable_by_key(|layout| layout.as_ref().map(|layout| std::cmp::Reverse(layout.at as u64)));
+    let mut layouts: Vec<_> = records
+        .values_mut()
+        .map(|record| &mut record.layout)
+        .filter(|layout| layout.is_some())
+        .collect();
+    layouts.sort_unstable_by_key(|layout| {
+        layout
+            .as_ref()
+            .map(|layout| std::cmp::Reverse(layout.at as u64))
+    });
     let mut size = 0;
     for layout in layouts {
         layout.take_if(|layout| {
@@ -183,7 +239,10 @@ fn prune_layouts(records: &mut Records, now: Seconds) {
 }
 
 pub fn unix_now() -> Seconds {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs_f64()
 }
 
 #[cfg(test)]
@@ -191,10 +250,17 @@ mod tests {
     use super::*;
 
     fn record(until: Option<Seconds>, learned_at: Seconds) -> Record {
-        let pause = until.map(|until| SavedPause { cause: PauseCause::RetryAfter, at: learned_at, until });
+        let pause = until.map(|until| SavedPause {
+            cause: PauseCause::RetryAfter,
+            at: learned_at,
+            until,
+        });
         Record {
             pause,
-            learned: Some(SavedLimits { at: learned_at, limits: LearnedLimits::default() }),
+            learned: Some(SavedLimits {
+                at: learned_at,
+                limits: LearnedLimits::default(),
+            }),
             ..Record::default()
         }
     }
@@ -203,7 +269,10 @@ mod tests {
     fn a_newer_record_never_shortens_a_pause() {
         let mut kept = record(Some(900.0), 100.0);
         kept.merge(record(Some(205.0), 200.0));
-        assert_eq!((kept.pause.unwrap().until, kept.learned.unwrap().at), (900.0, 200.0));
+        assert_eq!(
+            (kept.pause.unwrap().until, kept.learned.unwrap().at),
+            (900.0, 200.0)
+        );
     }
 
     #[test]
@@ -215,11 +284,15 @@ mod tests {
     #[test]
     fn pruning_drops_what_has_expired_and_then_the_oldest_learned_limits() {
         let now = 1e6;
-        let mut records: Records = (0..MAX_RECORDS).map(|n| (n.to_string(), record(None, now - n as f64))).collect();
+        let mut records: Records = (0..MAX_RECORDS)
+            .map(|n| (n.to_string(), record(None, now - n as f64)))
+            .collect();
         records.insert("paused".into(), record(Some(now + 5.0), 0.0));
         records.insert("expired".into(), record(Some(now), 0.0));
         prune(&mut records, now);
         assert_eq!(records.len(), MAX_RECORDS);
-        assert!(records.contains_key("paused") && !records.contains_key(&(MAX_RECORDS - 1).to_string()));
+        assert!(
+            records.contains_key("paused") && !records.contains_key(&(MAX_RECORDS - 1).to_string())
+        );
     }
 }

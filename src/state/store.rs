@@ -53,19 +53,31 @@ impl StateStore {
             Err(_) => {}
         }
         let mut records = read(folder).unwrap_or_else(|error| {
-            tracing::warn!("cannot read {}: {error}; starting without what it holds", folder.join(FILE).display());
+            tracing::warn!(
+                "cannot read {}: {error}; starting without what it holds",
+                folder.join(FILE).display()
+            );
             Records::new()
         });
         record::prune(&mut records, unix_now());
         let secret = HashSecret::open(folder);
-        Self { folder: Some(folder.into()), secret, records: Mutex::new(records), changed: Notify::new() }
+        Self {
+            folder: Some(folder.into()),
+            secret,
+            records: Mutex::new(records),
+            changed: Notify::new(),
+        }
     }
 
     /// The records as they are saved, for a command that changes nothing. A file that cannot be read has none.
     pub fn peek(folder: &Path) -> Records {
-        let saved =
-            files::read_text(&folder.join(FILE)).ok().and_then(|text| serde_json::from_str::<Saved>(&text).ok());
-        let mut records = saved.filter(|saved| saved.version == VERSION).map(|saved| saved.budgets).unwrap_or_default();
+        let saved = files::read_text(&folder.join(FILE))
+            .ok()
+            .and_then(|text| serde_json::from_str::<Saved>(&text).ok());
+        let mut records = saved
+            .filter(|saved| saved.version == VERSION)
+            .map(|saved| saved.budgets)
+            .unwrap_or_default();
         record::prune(&mut records, unix_now());
         records
     }
@@ -76,19 +88,42 @@ impl StateStore {
 
     pub fn paused(&self) -> Vec<String> {
         let records = self.records.lock();
-        records.iter().filter(|(_, record)| record.held_until().is_some()).map(|(name, _)| name.clone()).collect()
+        records
+            .iter()
+            .filter(|(_, record)| record.held_until().is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused lane.
     pub fn stops(&self) -> Vec<(String, Record)> {
         let records = self.records.lock();
-        let paused = records.iter().filter(|(_, record)| record.held_until().is_some());
-        let hosts: HashSet<&str> = paused.filter_map(|(name, _)| Some(name.split_once(' ')?.0)).collect();
+        let paused = records
+            .iter()
+            .filter(|(_, record)| record.held_until().is_some());
+        let hosts: HashSet<&str> = paused
+            .filter_map(|(name, _)| Some(name.split_once(' ')?.0))
+            .collect();
         let stops = |(name, record): (&String, &Record)| {
-            let layout = record.layout.as_ref().filter(|_| hosts.contains(name.as_str())).cloned();
-            (name.clone(), Record { learned: None, layout, ..*record })
+            let layout = record
+                .layout
+                .as_ref()
+                .filter(|_| hosts.contains(name.as_str()))
+                .cloned();
+            (
+                name.clone(),
+                Record {
+                    learned: None,
+                    layout,
+                    ..*record
+                },
+            )
         };
-        records.iter().map(stops).filter(|(_, record)| *record != Record::default()).collect()
+        records
+            .iter()
+            .map(stops)
+            .filter(|(_, record)| *record != Record::default())
+            .collect()
     }
 
     /// Merges `record` in, and returns the parts of it that were kept.
@@ -110,13 +145,17 @@ impl StateStore {
             let result = self.clone().save().await;
             match &result {
                 Err(error) if !was_failing && error.kind() == io::ErrorKind::TimedOut => {
-                    tracing::warn!("cannot save pauses and learned limits, so a restart would lose them: {error}")
+                    tracing::warn!(
+                        "cannot save pauses and learned limits, so a restart would lose them: {error}"
+                    )
                 }
                 Err(error) if !was_failing => tracing::warn!(
                     "cannot save pauses and learned limits ({error}), so a restart would lose them; check that `state_dir` \
                      is writable and has room"
                 ),
-                Ok(()) if was_failing => tracing::info!("pauses and learned limits are being saved again"),
+                Ok(()) if was_failing => {
+                    tracing::info!("pauses and learned limits are being saved again")
+                }
                 _ => {}
             }
             was_failing = result.is_err();
@@ -131,7 +170,9 @@ impl StateStore {
     /// Another daemon may share the file, so what is there is merged in, under a lock.
     fn write(&self) -> io::Result<()> {
         record::prune(&mut self.records.lock(), unix_now());
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
         let _lock = files::lock_folder(folder, LOCK_TIME)?;
         let on_disk = read(folder)?;
         let budgets = {
@@ -140,7 +181,10 @@ impl StateStore {
             record::prune(&mut records, unix_now());
             records.clone()
         };
-        let json = serde_json::to_vec(&Saved { version: VERSION, budgets })?;
+        let json = serde_json::to_vec(&Saved {
+            version: VERSION,
+            budgets,
+        })?;
         files::write_atomically(&folder.join(FILE), &json, Readers::Owner)
     }
 }
@@ -165,27 +209,39 @@ fn read(folder: &Path) -> io::Result<Records> {
     }
     let text = files::decode(&bytes).unwrap_or_default();
     let problem = match (serde_json::from_str(&text), serde_json::from_str(&text)) {
-        (Ok(Saved { version: VERSION, budgets }), _) if budgets.values().all(Record::is_sound) => return Ok(budgets),
+        (
+            Ok(Saved {
+                version: VERSION,
+                budgets,
+            }),
+            _,
+        ) if budgets.values().all(Record::is_sound) => return Ok(budgets),
         (_, Ok(Versioned { version })) if version > VERSION => {
             return Err(io::Error::other(format!(
                 "{FILE} has format {version}, from a newer politeproxy; upgrade this one, or give it another `state_dir`"
             )));
         }
         _ if is_another_programs(&text) => {
-            return Err(io::Error::other(format!("{FILE} is not politeproxy's; move it, or name another `state_dir`")));
+            return Err(io::Error::other(format!(
+                "{FILE} is not politeproxy's; move it, or name another `state_dir`"
+            )));
         }
         (Err(error), _) => format!("at line {}, column {}", error.line(), error.column()),
         (Ok(_), _) => "a value is out of range".into(),
     };
     std::fs::rename(&path, folder.join(SET_ASIDE))?;
     let path = path.display();
-    tracing::warn!("{path} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again");
+    tracing::warn!(
+        "{path} is damaged ({problem}), and was set aside as {SET_ASIDE}; limits will be learned again"
+    );
     Ok(Records::new())
 }
 
 /// Damage does not turn our file into other JSON.
 fn is_another_programs(text: &str) -> bool {
-    let first = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>().next();
+    let first = serde_json::Deserializer::from_str(text)
+        .into_iter::<serde_json::Value>()
+        .next();
     matches!(first, Some(Ok(json)) if json.get("budgets").is_none())
 }
 
@@ -196,13 +252,24 @@ mod tests {
     use crate::state::record::SavedPause;
 
     fn paused() -> Record {
-        Record { pause: Some(SavedPause { cause: PauseCause::Quota, at: 0.0, until: 4e9 }), ..Record::default() }
+        Record {
+            pause: Some(SavedPause {
+                cause: PauseCause::Quota,
+                at: 0.0,
+                until: 4e9,
+            }),
+            ..Record::default()
+        }
     }
 
     #[test]
     fn the_first_format_still_opens() {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join(FILE), include_str!("../../tests/data/hosts-v1.json")).unwrap();
+        std::fs::write(
+            folder.path().join(FILE),
+            include_str!("../../tests/data/hosts-v1.json"),
+        )
+        .unwrap();
         let record = read(folder.path()).unwrap()["example.com"].clone();
         let limits = record.learned.unwrap().limits;
         assert_eq!(
@@ -216,7 +283,10 @@ mod tests {
         let sample = include_str!("../../tests/data/released/state/hosts.json");
         let saved: Saved = serde_json::from_str(sample).unwrap();
         assert_eq!(saved.version, VERSION);
-        assert_eq!(serde_json::to_value(saved).unwrap(), sample.parse::<serde_json::Value>().unwrap());
+        assert_eq!(
+            serde_json::to_value(saved).unwrap(),
+            sample.parse::<serde_json::Value>().unwrap()
+        );
     }
 
     #[test]
@@ -228,7 +298,11 @@ mod tests {
                 scope.spawn(move || {
                     for number in 0..20 {
                         store.note(&format!("{daemon}{number}.test"), paused());
-                        while store.write().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {}
+                        while store
+                            .write()
+                            .is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
+                        {
+                        }
                     }
                 });
             }
@@ -244,7 +318,10 @@ mod tests {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
         StateStore::open(folder.path());
-        assert_eq!(files.map(|(name, _)| folder.path().join(name).exists()), [false, true]);
+        assert_eq!(
+            files.map(|(name, _)| folder.path().join(name).exists()),
+            [false, true]
+        );
     }
 
     #[test]
@@ -255,6 +332,9 @@ mod tests {
         let store = StateStore::open(folder.path());
         store.note("a.test", paused());
         assert!(store.write().unwrap_err().to_string().contains("newer"));
-        assert_eq!(std::fs::read_to_string(folder.path().join(FILE)).unwrap(), newer);
+        assert_eq!(
+            std::fs::read_to_string(folder.path().join(FILE)).unwrap(),
+            newer
+        );
     }
 }

@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    PublicKeyData, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -42,7 +42,10 @@ impl Authority {
                     io::ErrorKind::TimedOut | io::ErrorKind::AlreadyExists => "",
                     _ => "; pass a writable --state-dir",
                 };
-                TlsError(format!("cannot make a CA in {}: {error}{cure}", state_dir.display()))
+                TlsError(format!(
+                    "cannot make a CA in {}: {error}{cure}",
+                    state_dir.display()
+                ))
             })?;
         }
         Self::load(&cert, &key).map_err(|error| {
@@ -56,8 +59,14 @@ impl Authority {
     pub fn load(cert_path: &Path, key_path: &Path) -> Result<Self, TlsError> {
         let chain = certificates::read(cert_path, CertificateUse::Chain).map_err(TlsError)?;
         let key = read_key(key_path)?;
-        let unfit = |problem: &str| TlsError(format!("the certificate in {} {problem}", cert_path.display()));
-        let (_, cert) = x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unfit("is damaged"))?;
+        let unfit = |problem: &str| {
+            TlsError(format!(
+                "the certificate in {} {problem}",
+                cert_path.display()
+            ))
+        };
+        let (_, cert) =
+            x509_parser::parse_x509_certificate(&chain[0]).map_err(|_| unfit("is damaged"))?;
         if !cert.is_ca() {
             return Err(unfit("is not a CA's: it needs basicConstraints CA:TRUE"));
         }
@@ -65,17 +74,28 @@ impl Authority {
             return Err(unfit("has expired"));
         }
         if cert.public_key().subject_public_key.data != key.der_bytes() {
-            return Err(unfit(&format!("does not belong to the key in {}", key_path.display())));
+            return Err(unfit(&format!(
+                "does not belong to the key in {}",
+                key_path.display()
+            )));
         }
-        let issuer =
-            Issuer::from_ca_cert_der(&chain[0], key).map_err(|error| unfit(&format!("cannot be used: {error}")))?;
-        Ok(Self { issuer, pem: chain.iter().map(|der| certificate_pem(der)).collect(), chain })
+        let issuer = Issuer::from_ca_cert_der(&chain[0], key)
+            .map_err(|error| unfit(&format!("cannot be used: {error}")))?;
+        Ok(Self {
+            issuer,
+            pem: chain.iter().map(|der| certificate_pem(der)).collect(),
+            chain,
+        })
     }
 }
 
 pub fn begins_with_a_generated_ca(pem: &str) -> bool {
-    let Ok(first) = CertificateDer::from_pem_slice(pem.as_bytes()) else { return false };
-    let Some(certificate) = x509::fields(&first) else { return false };
+    let Ok(first) = CertificateDer::from_pem_slice(pem.as_bytes()) else {
+        return false;
+    };
+    let Some(certificate) = x509::fields(&first) else {
+        return false;
+    };
     x509::common_name(&certificate).is_some_and(|name| name.starts_with(GENERATED_NAME))
 }
 
@@ -92,7 +112,10 @@ fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> io::Result<()>
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
     }
     let key = new_key().map_err(io::Error::other)?;
-    let mut params = certificate_params(&format!("{GENERATED_NAME}{:08x}", rand::random::<u32>()), LIFETIME);
+    let mut params = certificate_params(
+        &format!("{GENERATED_NAME}{:08x}", rand::random::<u32>()),
+        LIFETIME,
+    );
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let cert = params.self_signed(&key).map_err(io::Error::other)?;
@@ -105,9 +128,13 @@ fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> io::Result<()>
 
 fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
     let name = path.display();
-    let bytes = files::read_bytes(path).map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
-    let blocks = pem_blocks::parse(&bytes).map_err(|problem| TlsError(format!("{name} {problem}")))?;
-    let block = blocks.iter().find(|block| block.label.ends_with("PRIVATE KEY"));
+    let bytes = files::read_bytes(path)
+        .map_err(|error| TlsError(format!("cannot read the CA key {name}: {error}")))?;
+    let blocks =
+        pem_blocks::parse(&bytes).map_err(|problem| TlsError(format!("{name} {problem}")))?;
+    let block = blocks
+        .iter()
+        .find(|block| block.label.ends_with("PRIVATE KEY"));
     let key = block.and_then(|block| KeyPair::try_from(&block.contents[..]).ok());
     let expected = "expected an RSA, ECDSA or Ed25519 key in PEM, with no passphrase";
     key.ok_or_else(|| TlsError(format!("{name} holds no usable private key; {expected}")))
@@ -125,7 +152,9 @@ pub fn certificate_params(common_name: &str, lifetime: Duration) -> CertificateP
     let now = OffsetDateTime::now_utc();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     params.not_before = now - Duration::days(2);
     params.not_after = now + lifetime;

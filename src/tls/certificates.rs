@@ -35,30 +35,56 @@ pub fn parse(bytes: &[u8], purpose: CertificateUse) -> Result<Certificates, Stri
             format!("is not a certificate file, or is cut off; {EXPECTED}. `openssl pkcs12` converts a .p12 or .pfx")
         });
     }
-    if bytes.windows(6).any(|start| matches!(start, [0x30, 0x82, _, _, 0x30, 0x81 | 0x82])) {
-        return Err("has a DER certificate after text; give it a file of its own, or save it as PEM".into());
+    if bytes
+        .windows(6)
+        .any(|start| matches!(start, [0x30, 0x82, _, _, 0x30, 0x81 | 0x82]))
+    {
+        return Err(
+            "has a DER certificate after text; give it a file of its own, or save it as PEM".into(),
+        );
     }
     let mut found = Vec::new();
-    for pem_blocks::PemBlock { label, line, contents, .. } in pem_blocks::parse(bytes)? {
-        let damaged = || format!("has a damaged or cut-off certificate at line {line}; copy that block again");
+    for pem_blocks::PemBlock {
+        label,
+        line,
+        contents,
+        ..
+    } in pem_blocks::parse(bytes)?
+    {
+        let damaged = || {
+            format!("has a damaged or cut-off certificate at line {line}; copy that block again")
+        };
         match label.as_str() {
             "CERTIFICATE" | "X509 CERTIFICATE" | "X.509 CERTIFICATE" | "PKCS7" | "CMS" => {
                 found.extend(from_der(&contents).ok_or_else(damaged)?);
             }
             "TRUSTED CERTIFICATE" => {
                 let (certificate, settings) = split_certificate(&contents).ok_or_else(damaged)?;
-                if purpose == CertificateUse::Trust && !is_trusted_for_servers(settings).ok_or_else(damaged)? {
+                if purpose == CertificateUse::Trust
+                    && !is_trusted_for_servers(settings).ok_or_else(damaged)?
+                {
                     return Err(format!(
                         "has a TRUSTED CERTIFICATE at line {line} that is marked as not trusted for servers; remove it"
                     ));
                 }
                 found.push(certificate);
             }
-            other if ["KEY", "PARAMETERS", "CRL", "REQUEST"].iter().any(|kind| other.ends_with(kind)) => {}
-            _ => return Err(format!("has a block of an unknown kind at line {line}; {EXPECTED}")),
+            other
+                if ["KEY", "PARAMETERS", "CRL", "REQUEST"]
+                    .iter()
+                    .any(|kind| other.ends_with(kind)) => {}
+            _ => {
+                return Err(format!(
+                    "has a block of an unknown kind at line {line}; {EXPECTED}"
+                ));
+            }
         }
     }
-    if found.is_empty() { Err(format!("is not a certificate file; {EXPECTED}")) } else { Ok(found) }
+    if found.is_empty() {
+        Err(format!("is not a certificate file; {EXPECTED}"))
+    } else {
+        Ok(found)
+    }
 }
 
 /// A sequence too long for a one-byte length, which no text begins with.
@@ -109,8 +135,14 @@ fn is_trusted_for_servers(settings: &[u8]) -> Option<bool> {
     }
     let (_, settings) = Any::from_ber(settings).ok()?;
     let names_servers = |uses: Any<'_>| items(uses.data).any(|id| SERVER_USES.contains(&id.data));
-    let trusted = items(settings.data).find(|item| item.class() == Class::Universal && item.tag() == Tag::Sequence);
-    Some(trusted.is_none_or(names_servers) && !items(settings.data).find(is_first_option).is_some_and(names_servers))
+    let trusted = items(settings.data)
+        .find(|item| item.class() == Class::Universal && item.tag() == Tag::Sequence);
+    Some(
+        trusted.is_none_or(names_servers)
+            && !items(settings.data)
+                .find(is_first_option)
+                .is_some_and(names_servers),
+    )
 }
 
 fn is_first_option(item: &Any<'_>) -> bool {
@@ -131,7 +163,11 @@ mod tests {
     use crate::tls::certificate_pem;
 
     fn certificate() -> Vec<u8> {
-        rcgen::generate_simple_self_signed(["a.test".into()]).unwrap().cert.der().to_vec()
+        rcgen::generate_simple_self_signed(["a.test".into()])
+            .unwrap()
+            .cert
+            .der()
+            .to_vec()
     }
 
     fn trusted(der: &[u8], settings: &[u8]) -> String {
@@ -147,9 +183,20 @@ mod tests {
         let both = format!("{first}{second}");
         let for_servers = [&[0x30, 12, 0x30, 10, 6, 8], SERVER_USES[0]].concat();
         let forms: [Vec<u8>; 9] = [
-            [b"Soci\xe9t\xe9\n", first.as_bytes(), b"# \x93\xfa\x96\x7b\n", second.as_bytes()].concat(),
-            format!("\u{feff}{both}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            format!("\u{feff}{first}\u{feff}{second}").replace('\n', "\r\n").into(),
+            [
+                b"Soci\xe9t\xe9\n",
+                first.as_bytes(),
+                b"# \x93\xfa\x96\x7b\n",
+                second.as_bytes(),
+            ]
+            .concat(),
+            format!("\u{feff}{both}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+            format!("\u{feff}{first}\u{feff}{second}")
+                .replace('\n', "\r\n")
+                .into(),
             format!("{}{second}", first.trim_end()).into(),
             both.replace('\n', " \n  ").into(),
             format!("{both}# {}", first.replace('\n', "\n# ")).into(),
@@ -171,8 +218,16 @@ mod tests {
         let pem = certificate_pem(&certificate()).into_bytes();
         let unmarked: Vec<u8> = pem.iter().flat_map(|&byte| [byte, 0]).collect();
         let marked = [b"\xff\xfe", &unmarked[..]].concat();
-        for file in [unmarked, [&pem[..], &marked].concat(), [&marked[..], &pem].concat()] {
-            assert!(parse(&file, CertificateUse::Trust).unwrap_err().contains("UTF-16"));
+        for file in [
+            unmarked,
+            [&pem[..], &marked].concat(),
+            [&marked[..], &pem].concat(),
+        ] {
+            assert!(
+                parse(&file, CertificateUse::Trust)
+                    .unwrap_err()
+                    .contains("UTF-16")
+            );
         }
     }
 
@@ -183,13 +238,20 @@ mod tests {
         let line = format!("line {}", first.lines().count() + 1);
         for end in 6..second.len() - 1 {
             for after in ["", &format!("\n{first}")] {
-                let problem =
-                    parse(format!("{first}{}{after}", &second[..end]).as_bytes(), CertificateUse::Trust).unwrap_err();
+                let problem = parse(
+                    format!("{first}{}{after}", &second[..end]).as_bytes(),
+                    CertificateUse::Trust,
+                )
+                .unwrap_err();
                 assert!(problem.contains(&line), "{end}: {problem}");
             }
         }
         let headless = format!("{first}{}", &second[40..]);
-        assert!(parse(headless.as_bytes(), CertificateUse::Trust).unwrap_err().contains("cut off"));
+        assert!(
+            parse(headless.as_bytes(), CertificateUse::Trust)
+                .unwrap_err()
+                .contains("cut off")
+        );
     }
 
     #[test]
@@ -198,7 +260,11 @@ mod tests {
         assert!((0..der.len()).all(|end| parse(&der[..end], CertificateUse::Trust).is_err()));
         assert!(parse(&[&der[..], &der[..50]].concat(), CertificateUse::Trust).is_err());
         let after_pem = [certificate_pem(&der).as_bytes(), &der].concat();
-        assert!(parse(&after_pem, CertificateUse::Trust).unwrap_err().contains("DER certificate after text"));
+        assert!(
+            parse(&after_pem, CertificateUse::Trust)
+                .unwrap_err()
+                .contains("DER certificate after text")
+        );
     }
 
     #[test]
@@ -207,7 +273,11 @@ mod tests {
         let for_mail = [0x30, 12, 0x30, 10, 6, 8, 0x2b, 6, 1, 5, 5, 7, 3, 4];
         for settings in [&rejected[..], &for_mail] {
             let file = trusted(&certificate(), settings);
-            assert!(parse(file.as_bytes(), CertificateUse::Trust).unwrap_err().contains("not trusted for servers"));
+            assert!(
+                parse(file.as_bytes(), CertificateUse::Trust)
+                    .unwrap_err()
+                    .contains("not trusted for servers")
+            );
             assert!(parse(file.as_bytes(), CertificateUse::Chain).is_ok());
         }
     }

@@ -61,26 +61,40 @@ impl ClientTrust {
     /// `None` if `program` has the system's roots.
     pub fn of(program: &str, environment: &[(String, String)]) -> Result<Option<Self>, TlsError> {
         let named = |&variable: &&'static str| Some((variable, named_path(variable, environment)?));
-        let Some((variable, path)) = variables_read_by(program).iter().find_map(named) else { return Ok(None) };
+        let Some((variable, path)) = variables_read_by(program).iter().find_map(named) else {
+            return Ok(None);
+        };
         let system = || rustls_native_certs::load_native_certs().certs;
         // The system's roots are loaded from this variable, and from SSL_CERT_DIR beside it.
-        let mut roots = if variable == OPENSSL { system() } else { read(variable, &path)? };
+        let mut roots = if variable == OPENSSL {
+            system()
+        } else {
+            read(variable, &path)?
+        };
         let named = hashes(&roots);
         if variable == NODE {
             roots.extend(system());
         }
-        Ok(Some(Self { variable, roots, named }))
+        Ok(Some(Self {
+            variable,
+            roots,
+            named,
+        }))
     }
 
     /// Whether a daemon accepts the sites that the scraper would, and no others but by its `extra_roots`.
     pub fn is_kept_by(&self, daemon: &RootsDigest) -> bool {
-        let has_all = self.named.iter().all(|root| daemon.system.contains(root) || daemon.extra.contains(root));
+        let has_all = self
+            .named
+            .iter()
+            .all(|root| daemon.system.contains(root) || daemon.extra.contains(root));
         has_all && (self.variable == NODE || daemon.system.is_subset(&self.named))
     }
 
     /// Whether the scraper has been set up already for the daemon that has this CA.
     pub fn includes(&self, ca_pem: &[u8]) -> bool {
-        certificates::parse(ca_pem, CertificateUse::Chain).is_ok_and(|chain| self.named.contains(&hash(&*chain[0])))
+        certificates::parse(ca_pem, CertificateUse::Chain)
+            .is_ok_and(|chain| self.named.contains(&hash(&*chain[0])))
     }
 }
 
@@ -92,7 +106,13 @@ pub fn users_bundle(variable: &str, environment: &[(String, String)]) -> Option<
         REQUESTS => named_path(REQUESTS, environment).or_else(|| named_path(CURL, environment)),
         _ => named_path(variable, environment),
     };
-    Some(read(variable, &path?).ok()?.iter().map(|der| certificate_pem(der)).collect())
+    Some(
+        read(variable, &path?)
+            .ok()?
+            .iter()
+            .map(|der| certificate_pem(der))
+            .collect(),
+    )
 }
 
 /// The first that is set counts. A program that is not known, such as a shell, may start any client.
@@ -108,9 +128,14 @@ fn variables_read_by(program: &str) -> &'static [&'static str] {
 }
 
 fn named_path(variable: &str, environment: &[(String, String)]) -> Option<PathBuf> {
-    let (_, path) = environment.iter().find(|(name, path)| name == variable && !path.is_empty())?;
+    let (_, path) = environment
+        .iter()
+        .find(|(name, path)| name == variable && !path.is_empty())?;
     let real = |path: &str| Path::new(path).canonicalize().ok();
-    let is_systems = real(path).is_some() && SYSTEM_BUNDLES.iter().any(|bundle| real(bundle) == real(path));
+    let is_systems = real(path).is_some()
+        && SYSTEM_BUNDLES
+            .iter()
+            .any(|bundle| real(bundle) == real(path));
     // Node goes on without a file that it cannot read.
     let is_passed_over = variable == NODE && read(variable, Path::new(path)).is_err();
     (!is_systems && !is_passed_over).then(|| path.into())
@@ -120,8 +145,11 @@ fn read(variable: &str, path: &Path) -> Result<Certificates, TlsError> {
     if path.is_dir() {
         return Ok(rustls_native_certs::load_certs_from_paths(None, Some(path)).certs);
     }
-    certificates::read(path, CertificateUse::Trust)
-        .map_err(|problem| TlsError(format!("{variable}: {problem}; mend that, or unset the variable")))
+    certificates::read(path, CertificateUse::Trust).map_err(|problem| {
+        TlsError(format!(
+            "{variable}: {problem}; mend that, or unset the variable"
+        ))
+    })
 }
 
 fn hashes<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> HashSet<u64> {

@@ -34,7 +34,11 @@ pub struct Connector {
 impl Connector {
     pub fn new(roots: &Roots, identities: &Identities) -> Arc<Self> {
         let verifier = Arc::new(Verifier::new(roots));
-        Arc::new(Self { verifier, identities: identities.clone(), configs: Mutex::default() })
+        Arc::new(Self {
+            verifier,
+            identities: identities.clone(),
+            configs: Mutex::default(),
+        })
     }
 
     pub fn issuers(&self) -> &Issuers {
@@ -51,15 +55,32 @@ impl Connector {
         let (name, config) = match server_name(host) {
             Some(name) => {
                 let mut configs = self.configs.lock();
-                (name, configs.entry(policy.clone()).or_insert_with(|| self.config(policy, None)).clone())
+                (
+                    name,
+                    configs
+                        .entry(policy.clone())
+                        .or_insert_with(|| self.config(policy, None))
+                        .clone(),
+                )
             }
             // rustls sends no name for an address. The certificate is still checked against the real one.
-            None => (ServerName::from(Ipv4Addr::UNSPECIFIED), self.config(policy, Some(host.clone()))),
+            None => (
+                ServerName::from(Ipv4Addr::UNSPECIFIED),
+                self.config(policy, Some(host.clone())),
+            ),
         };
-        let protocols = offers_http2.then_some(ALPN_HTTP2).into_iter().chain([ALPN_HTTP1]).map(Vec::from).collect();
+        let protocols = offers_http2
+            .then_some(ALPN_HTTP2)
+            .into_iter()
+            .chain([ALPN_HTTP1])
+            .map(Vec::from)
+            .collect();
         let has_certificate = config.client_auth_cert_resolver.has_certs();
         let connecting = async {
-            let outcome = TlsConnector::from(config).with_alpn(protocols).connect(name, stream).await;
+            let outcome = TlsConnector::from(config)
+                .with_alpn(protocols)
+                .connect(name, stream)
+                .await;
             (outcome, WAS_ASKED.with(Cell::get))
         };
         let (outcome, was_asked) = WAS_ASKED.scope(Cell::new(false), connecting).await;
@@ -74,12 +95,26 @@ impl Connector {
         let stream = outcome.map_err(|error| Problem::of(&error, client_auth))?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
         let stream = Box::new(SiteStream::new(stream, host.clone(), client_auth));
-        Ok((stream, if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 }))
+        Ok((
+            stream,
+            if is_http2 {
+                Version::HTTP_2
+            } else {
+                Version::HTTP_11
+            },
+        ))
     }
 
     fn config(&self, policy: &TlsPolicy, unusual_name: Option<Host>) -> Arc<ClientConfig> {
-        let check = SiteCheck { verifier: self.verifier.clone(), accepts_any: policy.accepts_any, unusual_name };
-        let identity = policy.client.as_ref().and_then(|files| self.identities.get(files));
+        let check = SiteCheck {
+            verifier: self.verifier.clone(),
+            accepts_any: policy.accepts_any,
+            unusual_name,
+        };
+        let identity = policy
+            .client
+            .as_ref()
+            .and_then(|files| self.identities.get(files));
         let builder = builder(ClientConfig::builder_with_provider, provider()).dangerous();
         let builder = builder.with_custom_certificate_verifier(Arc::new(check));
         let mut config = builder.with_client_cert_resolver(Arc::new(ClientCertificate(identity)));

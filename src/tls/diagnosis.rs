@@ -1,7 +1,9 @@
 //! Finds the cause that a user can act on, once a certificate has been refused. Nothing here can accept one.
 
 use rustls::pki_types::{CertificateDer, UnixTime};
-use x509_parser::oid_registry::{OID_PKCS1_MD5WITHRSAENC, OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
+use x509_parser::oid_registry::{
+    OID_PKCS1_MD5WITHRSAENC, OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA,
+};
 use x509_parser::prelude::{X509Certificate, X509Version};
 
 use super::root::RootRole;
@@ -39,7 +41,12 @@ pub fn explain(
 
 fn has_weak_signature(leaf: &X509Certificate<'_>) -> bool {
     let algorithm = &leaf.signature_algorithm.algorithm;
-    [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA, OID_PKCS1_MD5WITHRSAENC].contains(algorithm)
+    [
+        OID_PKCS1_SHA1WITHRSA,
+        OID_SHA1_WITH_RSA,
+        OID_PKCS1_MD5WITHRSAENC,
+    ]
+    .contains(algorithm)
         || algorithm.as_bytes() == ECDSA_WITH_SHA1
 }
 
@@ -61,10 +68,17 @@ fn unfit_root(
     now: UnixTime,
 ) -> Option<Rejection> {
     let sent: Vec<_> = sent.iter().filter_map(x509::fields).collect();
-    for root in roots.iter().filter(|root| root.role != RootRole::Authority || !root.is_in_date(now)) {
+    for root in roots
+        .iter()
+        .filter(|root| root.role != RootRole::Authority || !root.is_in_date(now))
+    {
         let certificate = x509::fields(&root.der)?;
         let subject = certificate.subject();
-        if sent.iter().chain([leaf]).any(|child| child.issuer() == subject) {
+        if sent
+            .iter()
+            .chain([leaf])
+            .any(|child| child.issuer() == subject)
+        {
             return Some(match root.check_dates(now) {
                 Err(lapse) => Rejection::RootOutOfDate(subject.to_string(), Box::new(lapse)),
                 Ok(()) => Rejection::SignedByPin(subject.to_string()),

@@ -60,16 +60,32 @@ impl SiteCheck {
         let key = certificate.public_key();
         let algorithms = &self.verifier.algorithms;
         if is_tls13 {
-            return rustls::crypto::verify_tls13_signature_with_raw_key(message, &key.raw.into(), signed, algorithms);
+            return rustls::crypto::verify_tls13_signature_with_raw_key(
+                message,
+                &key.raw.into(),
+                signed,
+                algorithms,
+            );
         }
         if rustls::server::ParsedCertificate::try_from(der).is_ok() {
             return rustls::crypto::verify_tls12_signature(message, der, signed, algorithms);
         }
-        let for_scheme = algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        let is_valid = for_scheme.flat_map(|(_, algorithms)| *algorithms).any(|algorithm| {
-            algorithm.verify_signature(&key.subject_public_key.data, message, signed.signature()).is_ok()
-        });
-        if is_valid { Ok(HandshakeSignatureValid::assertion()) } else { Err(CertificateError::BadSignature.into()) }
+        let for_scheme = algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme);
+        let is_valid = for_scheme
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|algorithm| {
+                algorithm
+                    .verify_signature(&key.subject_public_key.data, message, signed.signature())
+                    .is_ok()
+            });
+        if is_valid {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
     }
 }
 
@@ -83,8 +99,16 @@ impl ServerCertVerifier for SiteCheck {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if !self.accepts_any {
-            let host = self.unusual_name.clone().or_else(|| Host::parse(&name.to_str()).ok());
-            self.verifier.verify(leaf, intermediates, &host.ok_or(CertificateError::NotValidForName)?, now)?;
+            let host = self
+                .unusual_name
+                .clone()
+                .or_else(|| Host::parse(&name.to_str()).ok());
+            self.verifier.verify(
+                leaf,
+                intermediates,
+                &host.ok_or(CertificateError::NotValidForName)?,
+                now,
+            )?;
         }
         Ok(ServerCertVerified::assertion())
     }

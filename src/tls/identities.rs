@@ -23,7 +23,8 @@ impl Identities {
         for (files, cert_spot, key_spot) in rules.client_files() {
             let bad_cert = |problem: String| TlsError(cert_spot.error(problem).to_string());
             let bad_key = |problem: String| TlsError(key_spot.error(problem).to_string());
-            let mut chain = certificates::read(&files.cert, CertificateUse::Chain).map_err(bad_cert)?;
+            let mut chain =
+                certificates::read(&files.cert, CertificateUse::Chain).map_err(bad_cert)?;
             let key = read_key(&files.key).map_err(bad_key)?;
             let own = chain.iter().position(|der| belongs_to(der, &*key)).ok_or_else(|| {
                 let cert = files.cert.display();
@@ -43,7 +44,9 @@ impl Identities {
 }
 
 fn belongs_to(der: &CertificateDer<'_>, key: &dyn SigningKey) -> bool {
-    key.public_key().zip(x509::fields(der)).is_some_and(|(public, fields)| public.as_ref() == fields.public_key().raw)
+    key.public_key()
+        .zip(x509::fields(der))
+        .is_some_and(|(public, fields)| public.as_ref() == fields.public_key().raw)
 }
 
 /// The DER of a file's private key, whether the file is PEM or DER. `setting` names the file.
@@ -51,13 +54,20 @@ pub fn read_key_der(path: &Path, setting: &str) -> Result<Vec<u8>, String> {
     let name = path.display();
     let bytes = files::read_bytes(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     let blocks = pem_blocks::parse(&bytes).map_err(|problem| format!("{name} {problem}"))?;
-    match blocks.iter().find(|block| block.label.ends_with("PRIVATE KEY")) {
-        Some(block) if block.is_encrypted => {
-            Err(format!("the key in {name} has a passphrase; make a copy without one with `openssl pkey`"))
-        }
+    match blocks
+        .iter()
+        .find(|block| block.label.ends_with("PRIVATE KEY"))
+    {
+        Some(block) if block.is_encrypted => Err(format!(
+            "the key in {name} has a passphrase; make a copy without one with `openssl pkey`"
+        )),
         Some(block) => Ok(block.contents.clone()),
-        None if !blocks.is_empty() => Err(format!("{name} holds no private key; name the key's file in `{setting}`")),
-        None => Ok(bytes[..bytes.len() - Any::from_der(&bytes).map_or(0, |(rest, _)| rest.len())].into()),
+        None if !blocks.is_empty() => Err(format!(
+            "{name} holds no private key; name the key's file in `{setting}`"
+        )),
+        None => Ok(
+            bytes[..bytes.len() - Any::from_der(&bytes).map_or(0, |(rest, _)| rest.len())].into(),
+        ),
     }
 }
 

@@ -27,11 +27,17 @@ const MAX_ADDRESS_BYTES: usize = 512;
 type Fetched = Result<Vec<CertificateDer<'static>>, String>;
 
 #[derive(Debug, smart_default::SmartDefault)]
-pub struct Issuers(#[default(Mutex::new(LruCache::sparse(MAX_CACHED)))] Mutex<LruCache<Url, (Fetched, Instant)>>);
+pub struct Issuers(
+    #[default(Mutex::new(LruCache::sparse(MAX_CACHED)))] Mutex<LruCache<Url, (Fetched, Instant)>>,
+);
 
 impl Issuers {
     fn get(&self, address: &Url) -> Option<Fetched> {
-        self.0.lock().get(address).filter(|(_, expiry)| Instant::now() < *expiry).map(|(fetched, _)| fetched.clone())
+        self.0
+            .lock()
+            .get(address)
+            .filter(|(_, expiry)| Instant::now() < *expiry)
+            .map(|(fetched, _)| fetched.clone())
     }
 
     pub fn knows(&self, address: &Url) -> bool {
@@ -40,10 +46,16 @@ impl Issuers {
 
     pub fn record(&self, address: Url, body: Result<Vec<u8>, String>) {
         let parse = |body: Vec<u8>| {
-            certificates::parse(&body, CertificateUse::Chain).map_err(|_| "no certificate there".into())
+            certificates::parse(&body, CertificateUse::Chain)
+                .map_err(|_| "no certificate there".into())
         };
         let fetched = body.and_then(parse);
-        let expiry = Instant::now() + if fetched.is_ok() { LIFETIME } else { FAILURE_LIFETIME };
+        let expiry = Instant::now()
+            + if fetched.is_ok() {
+                LIFETIME
+            } else {
+                FAILURE_LIFETIME
+            };
         self.0.lock().put(address, (fetched, expiry));
     }
 
@@ -65,7 +77,10 @@ impl Issuers {
         Err(Rejection::Invalid("its chain is too long".into()))
     }
 
-    fn fetched_for(&self, child: &X509Certificate<'_>) -> Result<Vec<CertificateDer<'static>>, Rejection> {
+    fn fetched_for(
+        &self,
+        child: &X509Certificate<'_>,
+    ) -> Result<Vec<CertificateDer<'static>>, Rejection> {
         let mut rejection = Rejection::UnknownIssuer(child.issuer().to_string());
         for address in addresses(child) {
             let problem = match self.get(&address) {
@@ -80,16 +95,26 @@ impl Issuers {
     }
 }
 
-fn issuer_among<'a>(known: &'a [CertificateDer<'_>], child: &X509Certificate<'_>) -> Option<X509Certificate<'a>> {
-    known.iter().filter_map(x509::fields).find(|one| one.subject().as_raw() == child.issuer().as_raw())
+fn issuer_among<'a>(
+    known: &'a [CertificateDer<'_>],
+    child: &X509Certificate<'_>,
+) -> Option<X509Certificate<'a>> {
+    known
+        .iter()
+        .filter_map(x509::fields)
+        .find(|one| one.subject().as_raw() == child.issuer().as_raw())
 }
 
 /// Where the certificate says that its issuer's can be had.
 fn addresses(certificate: &X509Certificate<'_>) -> Vec<Url> {
-    let descriptions = certificate.extensions().iter().flat_map(|extension| match extension.parsed_extension() {
-        ParsedExtension::AuthorityInfoAccess(access) => &access.accessdescs[..],
-        _ => &[],
-    });
+    let descriptions =
+        certificate
+            .extensions()
+            .iter()
+            .flat_map(|extension| match extension.parsed_extension() {
+                ParsedExtension::AuthorityInfoAccess(access) => &access.accessdescs[..],
+                _ => &[],
+            });
     descriptions
         .filter(|description| description.access_method == OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS)
         .filter_map(|description| match description.access_location {

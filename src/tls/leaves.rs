@@ -50,7 +50,8 @@ impl Leaves {
     pub(super) fn new(authority: Authority, bundle_path: PathBuf) -> Result<Self, TlsError> {
         let key = new_key().map_err(cannot_sign)?;
         let der = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
+        let signer =
+            rustls::crypto::aws_lc_rs::sign::any_supported_type(&der).map_err(cannot_sign)?;
         Ok(Self {
             authority,
             bundle_path,
@@ -78,9 +79,15 @@ impl Leaves {
         {
             return Ok(config.clone());
         }
-        let template = if offer.asks_for_certificate { &self.asking_template } else { &self.silent_template };
+        let template = if offer.asks_for_certificate {
+            &self.asking_template
+        } else {
+            &self.silent_template
+        };
         let mut config = template.clone();
-        config.cert_resolver = Arc::new(SingleCertAndKey::from(self.sign(&offer.name).map_err(cannot_sign)?));
+        config.cert_resolver = Arc::new(SingleCertAndKey::from(
+            self.sign(&offer.name).map_err(cannot_sign)?,
+        ));
         if offer.offers_http2 {
             config.alpn_protocols.insert(0, ALPN_HTTP2.into());
         }
@@ -91,7 +98,14 @@ impl Leaves {
 
     fn sign(&self, host: &Host) -> Result<CertifiedKey, rcgen::Error> {
         let name = host.as_str();
-        let mut params = certificate_params(if name.len() <= MAX_COMMON_NAME { name } else { "politeproxy" }, LIFETIME);
+        let mut params = certificate_params(
+            if name.len() <= MAX_COMMON_NAME {
+                name
+            } else {
+                "politeproxy"
+            },
+            LIFETIME,
+        );
         params.subject_alt_names = vec![match host.ip() {
             Some(ip) => SanType::IpAddress(ip),
             None => SanType::DnsName(name.try_into()?),
@@ -102,7 +116,9 @@ impl Leaves {
         // Python 3.13 refuses a leaf without it.
         params.use_authority_key_identifier_extension = true;
         let leaf = params.signed_by(&self.key, &self.authority.issuer)?;
-        let chain = [leaf.der().clone()].into_iter().chain(self.authority.chain.iter().cloned());
+        let chain = [leaf.der().clone()]
+            .into_iter()
+            .chain(self.authority.chain.iter().cloned());
         Ok(CertifiedKey::new(chain.collect(), self.signer.clone()))
     }
 }
@@ -110,7 +126,9 @@ impl Leaves {
 fn template(clients: Arc<dyn ClientCertVerifier>) -> ServerConfig {
     // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has one of the others.
     let mut provider = provider();
-    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    provider
+        .kx_groups
+        .retain(|group| group.name() != NamedGroup::secp384r1);
     let mut template = builder(ServerConfig::builder_with_provider, provider)
         .with_client_cert_verifier(clients)
         .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));

@@ -61,5 +61,6 @@ pub fn check(settings: &TlsSettings) -> Result<Roots, TlsError> {
 }
 
 fn own_authority((cert, key): &(NamedPath, NamedPath)) -> Result<Authority, TlsError> {
-    Authority::load(&cert.path, &key.path).map_err(|error| TlsError(cert.spot.error(error).to_string()))
+    Authority::load(&cert.path, &key.path)
+        .map_err(|error| TlsError(cert.spot.error(error).to_string()))
 }

@@ -27,7 +27,10 @@ impl OwnCertificate {
 /// A browser that is asked for a certificate drops the connection, and may wait for its user to choose one. Chromium
 /// and Safari are known by the reserved cipher suites of RFC 8701, which TLS libraries do not offer by default.
 pub fn is_from_a_browser(hello: &ClientHello<'_>) -> bool {
-    hello.cipher_suites().iter().any(|&suite| u16::from(suite) & 0x0f0f == 0x0a0a)
+    hello
+        .cipher_suites()
+        .iter()
+        .any(|&suite| u16::from(suite) & 0x0f0f == 0x0a0a)
 }
 
 /// Asks for a certificate, and takes any or none. It grants nothing, so nothing is checked: the site does that.
@@ -75,7 +78,9 @@ impl ClientCertVerifier for AnyCertificate {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         /// `rsa_pss_pss_sha256`, for which rustls has no name.
         const RSA_PSS_KEY: SignatureScheme = SignatureScheme::Unknown(0x0809);
-        let mut schemes = provider().signature_verification_algorithms.supported_schemes();
+        let mut schemes = provider()
+            .signature_verification_algorithms
+            .supported_schemes();
         schemes.extend([SignatureScheme::ED448, RSA_PSS_KEY]);
         schemes
     }

@@ -31,7 +31,10 @@ pub enum Problem {
 impl Problem {
     pub(super) fn of(error: &io::Error, client_auth: ClientAuth) -> Self {
         let was_asked = client_auth != ClientAuth::NotAsked;
-        let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) else {
+        let Some(error) = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<Error>())
+        else {
             return if was_asked {
                 Self::ClientCertificate(client_auth, None)
             } else {
@@ -39,13 +42,20 @@ impl Problem {
             };
         };
         match (error, Rejection::within(error)) {
-            (_, Some(Rejection::OldKey)) | (Error::PeerIncompatible(_), _) => Self::NeedsTunnel(TunnelCause::OldTls),
-            (_, Some(rejection)) => Self::Certificate(rejection),
-            (Error::AlertReceived(alert), _) if was_asked => Self::ClientCertificate(client_auth, Some(*alert)),
-            (Error::AlertReceived(alert), _) => Self::Alert(*alert),
-            (Error::InvalidMessage(InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion), _) => {
-                Self::NotTls
+            (_, Some(Rejection::OldKey)) | (Error::PeerIncompatible(_), _) => {
+                Self::NeedsTunnel(TunnelCause::OldTls)
             }
+            (_, Some(rejection)) => Self::Certificate(rejection),
+            (Error::AlertReceived(alert), _) if was_asked => {
+                Self::ClientCertificate(client_auth, Some(*alert))
+            }
+            (Error::AlertReceived(alert), _) => Self::Alert(*alert),
+            (
+                Error::InvalidMessage(
+                    InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion,
+                ),
+                _,
+            ) => Self::NotTls,
             _ => Self::Protocol(error.to_string()),
         }
     }
@@ -58,7 +68,11 @@ impl Problem {
             Self::Closed(_)
                 | Self::Protocol(_)
                 | Self::Alert(
-                    HandshakeFailure | ProtocolVersion | InsufficientSecurity | IllegalParameter | CloseNotify
+                    HandshakeFailure
+                        | ProtocolVersion
+                        | InsufficientSecurity
+                        | IllegalParameter
+                        | CloseNotify
                 )
         )
     }
@@ -69,12 +83,18 @@ impl Problem {
             Self::ClientCertificate(ClientAuth::Sent, Some(alert)) => {
                 format!("it refused the client certificate ({alert:?})")
             }
-            Self::ClientCertificate(ClientAuth::Sent, None) => "it closed after it got the client certificate".into(),
-            Self::ClientCertificate(_, None) => "it asked for a client certificate, and then closed".into(),
+            Self::ClientCertificate(ClientAuth::Sent, None) => {
+                "it closed after it got the client certificate".into()
+            }
+            Self::ClientCertificate(_, None) => {
+                "it asked for a client certificate, and then closed".into()
+            }
             Self::ClientCertificate(..) => "it asks for a client certificate".into(),
             Self::NeedsTunnel(cause) => cause.explanation().into(),
             Self::NotTls => "it answered with something that is not TLS".into(),
-            Self::Alert(AlertDescription::UnrecognisedName) => "it serves no site of that name".into(),
+            Self::Alert(AlertDescription::UnrecognisedName) => {
+                "it serves no site of that name".into()
+            }
             Self::Alert(alert) => format!("it refused the handshake ({alert:?})"),
             Self::Closed(cause) => format!("it closed the connection in the handshake ({cause})"),
             Self::Protocol(cause) => cause.clone(),
@@ -101,10 +121,20 @@ impl Problem {
     /// `roots` names the setting that takes a private CA.
     pub fn into_error(self, host: &Host, roots: &str) -> AttemptError {
         let may_pass = matches!(self, Self::Closed(_) | Self::ClientCertificate(_, None));
-        let retryability = if may_pass { Retryability::Transient } else { Retryability::Permanent };
-        let message = format!("TLS with {host} failed: {}; {}.", self.cause(), self.cure(roots));
-        let mut error =
-            AttemptError { is_in_handshake: true, ..AttemptError::unsent(Reason::Tls, retryability, message) };
+        let retryability = if may_pass {
+            Retryability::Transient
+        } else {
+            Retryability::Permanent
+        };
+        let message = format!(
+            "TLS with {host} failed: {}; {}.",
+            self.cause(),
+            self.cure(roots)
+        );
+        let mut error = AttemptError {
+            is_in_handshake: true,
+            ..AttemptError::unsent(Reason::Tls, retryability, message)
+        };
         error.failure.tunnel_cause = match self {
             Self::NeedsTunnel(cause) => Some(cause),
             Self::ClientCertificate(..) => Some(TunnelCause::ClientCertificate),

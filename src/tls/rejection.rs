@@ -25,7 +25,9 @@ pub enum Rejection {
     /// The issuer's certificate has not been asked for yet.
     #[error("has an unknown issuer, and the intermediate at {0} was not fetched")]
     IssuerAt(Url),
-    #[error("has an unknown issuer, and the missing intermediate could not be fetched from {0} ({1})")]
+    #[error(
+        "has an unknown issuer, and the missing intermediate could not be fetched from {0} ({1})"
+    )]
     IssuerNotFetched(String, String),
     #[error("depends on a root ({root}) that {lapse}", root = quoted(.0), lapse = .1)]
     RootOutOfDate(String, Box<Rejection>),
@@ -48,9 +50,13 @@ impl Rejection {
     /// `roots` names the setting that takes a private CA.
     pub fn cure(&self, roots: &str) -> String {
         let cure = match self {
-            Self::Expired(_) | Self::NotYetValid(_) => "check this machine's clock and tell the site".into(),
+            Self::Expired(_) | Self::NotYetValid(_) => {
+                "check this machine's clock and tell the site".into()
+            }
             Self::WrongName(_) => "use a name that it has".into(),
-            Self::RootOutOfDate(..) => format!("check this machine's clock, and add the renewed root to {roots}"),
+            Self::RootOutOfDate(..) => {
+                format!("check this machine's clock, and add the renewed root to {roots}")
+            }
             Self::SignedByPin(_) => format!(
                 "add that very certificate to {roots}; if its signer is a CA, issue that again with CA:TRUE and \
                  keyUsage=keyCertSign"
@@ -67,8 +73,14 @@ impl Rejection {
     }
 
     pub(super) fn within(error: &rustls::Error) -> Option<Self> {
-        let rustls::Error::InvalidCertificate(problem) = error else { return None };
-        let ours = if let CertificateError::Other(other) = problem { other.0.downcast_ref().cloned() } else { None };
+        let rustls::Error::InvalidCertificate(problem) = error else {
+            return None;
+        };
+        let ours = if let CertificateError::Other(other) = problem {
+            other.0.downcast_ref().cloned()
+        } else {
+            None
+        };
         Some(ours.unwrap_or_else(|| Self::Invalid(problem.to_string())))
     }
 }
@@ -82,18 +94,29 @@ impl From<Rejection> for rustls::Error {
 impl From<rustls::Error> for Rejection {
     fn from(error: rustls::Error) -> Self {
         use CertificateError::*;
-        let rustls::Error::InvalidCertificate(problem) = error else { return Self::Invalid(error.to_string()) };
+        let rustls::Error::InvalidCertificate(problem) = error else {
+            return Self::Invalid(error.to_string());
+        };
         match problem {
             // The site's own dates have passed their check by now.
-            Expired | ExpiredContext { .. } => Self::Invalid("an intermediate in its chain has expired".into()),
-            InvalidPurpose | InvalidPurposeContext { .. } => Self::Invalid("it is not for a server".into()),
+            Expired | ExpiredContext { .. } => {
+                Self::Invalid("an intermediate in its chain has expired".into())
+            }
+            InvalidPurpose | InvalidPurposeContext { .. } => {
+                Self::Invalid("it is not for a server".into())
+            }
             UnsupportedSignatureAlgorithmContext { .. } => Self::WeakSignature,
-            BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => Self::WrongSignature,
+            BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+                Self::WrongSignature
+            }
             other => Self::Invalid(other.to_string()),
         }
     }
 }
 
 fn quoted(text: &str) -> String {
-    text.chars().filter(|c| !c.is_control()).take(QUOTED_CHARS).collect()
+    text.chars()
+        .filter(|c| !c.is_control())
+        .take(QUOTED_CHARS)
+        .collect()
 }

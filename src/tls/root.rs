@@ -29,7 +29,11 @@ impl Root {
         let certificate = x509::fields(&der)?;
         let role = role_of(&certificate);
         let validity = certificate.validity().clone();
-        Some(Self { der, role, validity })
+        Some(Self {
+            der,
+            role,
+            validity,
+        })
     }
 
     pub fn check_dates(&self, now: UnixTime) -> Result<(), Rejection> {
@@ -42,7 +46,8 @@ impl Root {
 
     /// Whether `host` may present this very certificate.
     pub fn is_for(&self, host: &Host) -> bool {
-        x509::fields(&self.der).is_some_and(|certificate| x509::check_pinned_name(&certificate, host).is_ok())
+        x509::fields(&self.der)
+            .is_some_and(|certificate| x509::check_pinned_name(&certificate, host).is_ok())
     }
 }
 
@@ -51,8 +56,13 @@ fn role_of(certificate: &X509Certificate<'_>) -> RootRole {
     let common_name = x509::common_name(certificate).unwrap_or_default();
     if certificate.version() == X509Version::V1 {
         // It has no way to mark a CA, so it is one only if no site could go by its name.
-        let is_root = certificate.subject() == certificate.issuer() && host_in(common_name).is_none();
-        return if is_root { RootRole::Authority } else { RootRole::PinLikeAuthority };
+        let is_root =
+            certificate.subject() == certificate.issuer() && host_in(common_name).is_none();
+        return if is_root {
+            RootRole::Authority
+        } else {
+            RootRole::PinLikeAuthority
+        };
     }
     let key_usage = certificate.key_usage().ok().flatten();
     let key_usage = key_usage.as_ref();
@@ -61,12 +71,15 @@ fn role_of(certificate: &X509Certificate<'_>) -> RootRole {
     let is_for_servers = purposes.is_some_and(|purposes| purposes.value.server_auth);
     // A single word, such as `ca` or `root`, is what people call a private CA.
     let is_a_sites_name = |name: &str| {
-        host_in(name).is_some_and(|host| host.as_str() == "localhost" || host.as_str().contains(['.', ':']))
+        host_in(name)
+            .is_some_and(|host| host.as_str() == "localhost" || host.as_str().contains(['.', ':']))
     };
     let alternative_names = x509::alternative_names(certificate);
     let names_a_site = is_a_sites_name(common_name) || !alternative_names.is_empty();
-    let shakes_hands = key_usage.is_some_and(|usage| usage.value.digital_signature() || usage.value.key_encipherment());
-    let can_serve_a_site = shakes_hands && alternative_names.iter().any(|name| is_a_sites_name(name));
+    let shakes_hands = key_usage
+        .is_some_and(|usage| usage.value.digital_signature() || usage.value.key_encipherment());
+    let can_serve_a_site =
+        shakes_hands && alternative_names.iter().any(|name| is_a_sites_name(name));
     let is_authority = match signs_certificates {
         // Real CAs have a host's name, as Kubernetes's does, or `serverAuth`, as intermediates do, but not both.
         Some(true) => !(names_a_site && is_for_servers || can_serve_a_site),
@@ -88,22 +101,31 @@ fn host_in(name: &str) -> Option<Host> {
 
 #[cfg(test)]
 mod tests {
-    use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+    use rcgen::{
+        BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+        KeyUsagePurpose,
+    };
 
     use super::*;
 
     /// `marks` has a word for each extension.
     fn role(common_name: &str, marks: &str) -> RootRole {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, common_name);
+        params
+            .distinguished_name
+            .push(DnType::CommonName, common_name);
         for mark in marks.split_whitespace() {
             match mark {
                 "CA:TRUE" => params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained),
                 "CA:FALSE" => params.is_ca = IsCa::ExplicitNoCa,
                 "keyCertSign" => params.key_usages.push(KeyUsagePurpose::KeyCertSign),
                 "digitalSignature" => params.key_usages.push(KeyUsagePurpose::DigitalSignature),
-                "serverAuth" => params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth),
-                name => params.subject_alt_names.push(rcgen::SanType::DnsName(name.try_into().unwrap())),
+                "serverAuth" => params
+                    .extended_key_usages
+                    .push(ExtendedKeyUsagePurpose::ServerAuth),
+                name => params
+                    .subject_alt_names
+                    .push(rcgen::SanType::DnsName(name.try_into().unwrap())),
             }
         }
         let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
@@ -115,15 +137,39 @@ mod tests {
         for (common_name, marks, expected) in [
             ("Example Root", "CA:TRUE keyCertSign", RootRole::Authority),
             ("test-ca", "CA:TRUE", RootRole::Authority),
-            ("ca.example.test", "CA:TRUE keyCertSign", RootRole::Authority),
-            ("kubernetes", "CA:TRUE keyCertSign digitalSignature kubernetes", RootRole::Authority),
+            (
+                "ca.example.test",
+                "CA:TRUE keyCertSign",
+                RootRole::Authority,
+            ),
+            (
+                "kubernetes",
+                "CA:TRUE keyCertSign digitalSignature kubernetes",
+                RootRole::Authority,
+            ),
             ("R3", "CA:TRUE keyCertSign serverAuth", RootRole::Authority),
             ("printer", "CA:TRUE printer", RootRole::PinLikeAuthority),
             ("printer", "CA:TRUE serverAuth", RootRole::PinLikeAuthority),
-            ("printer", "CA:TRUE digitalSignature", RootRole::PinLikeAuthority),
-            ("printer", "CA:TRUE keyCertSign serverAuth printer", RootRole::PinLikeAuthority),
-            ("Vault", "CA:TRUE keyCertSign example.test", RootRole::Authority),
-            ("printer", "CA:TRUE keyCertSign digitalSignature printer.test", RootRole::PinLikeAuthority),
+            (
+                "printer",
+                "CA:TRUE digitalSignature",
+                RootRole::PinLikeAuthority,
+            ),
+            (
+                "printer",
+                "CA:TRUE keyCertSign serverAuth printer",
+                RootRole::PinLikeAuthority,
+            ),
+            (
+                "Vault",
+                "CA:TRUE keyCertSign example.test",
+                RootRole::Authority,
+            ),
+            (
+                "printer",
+                "CA:TRUE keyCertSign digitalSignature printer.test",
+                RootRole::PinLikeAuthority,
+            ),
             ("printer", "keyCertSign", RootRole::PinLikeAuthority),
             ("localhost", "CA:TRUE", RootRole::PinLikeAuthority),
             ("*.example.test", "CA:TRUE", RootRole::PinLikeAuthority),

@@ -31,19 +31,36 @@ pub struct SiteStream {
 /// The attempt's error, if `error` is one that a `SiteStream` has explained.
 pub fn late_failure(error: &io::Error) -> Option<AttemptError> {
     let kind = Some(error.kind()).filter(|kind| [REFUSED, CLOSED, RENEGOTIATION].contains(kind))?;
-    let retryability = if kind == CLOSED { Retryability::Transient } else { Retryability::Permanent };
+    let retryability = if kind == CLOSED {
+        Retryability::Transient
+    } else {
+        Retryability::Permanent
+    };
     let mut error = AttemptError::sent(Reason::Tls, retryability, error.get_ref()?.to_string());
     error.is_in_handshake = true;
-    error.failure.tunnel_cause =
-        Some(if kind == RENEGOTIATION { TunnelCause::Renegotiation } else { TunnelCause::ClientCertificate });
+    error.failure.tunnel_cause = Some(if kind == RENEGOTIATION {
+        TunnelCause::Renegotiation
+    } else {
+        TunnelCause::ClientCertificate
+    });
     Some(error)
 }
 
 impl SiteStream {
     pub(super) fn new(inner: TlsStream<Stream>, host: Host, client_auth: ClientAuth) -> Self {
         let is_tls12 = inner.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_2);
-        let client_auth = if is_tls12 { ClientAuth::NotAsked } else { client_auth };
-        Self { inner, host, client_auth, is_tls12, was_asked_to_renegotiate: false }
+        let client_auth = if is_tls12 {
+            ClientAuth::NotAsked
+        } else {
+            client_auth
+        };
+        Self {
+            inner,
+            host,
+            client_auth,
+            is_tls12,
+            was_asked_to_renegotiate: false,
+        }
     }
 
     fn explained(&self, problem: Problem) -> io::Error {
@@ -52,26 +69,39 @@ impl SiteStream {
             Problem::ClientCertificate(_, None) => CLOSED,
             _ => REFUSED,
         };
-        io::Error::new(kind, problem.into_error(&self.host, "`tls.extra_roots`").failure.message)
+        io::Error::new(
+            kind,
+            problem
+                .into_error(&self.host, "`tls.extra_roots`")
+                .failure
+                .message,
+        )
     }
 
     /// A write that meets the site's refusal is let pass, so that the read which follows finds the alert.
     fn written<T>(&self, outcome: Poll<io::Result<T>>, pretence: T) -> Poll<io::Result<T>> {
         match outcome {
-            Poll::Ready(Err(_)) if self.client_auth != ClientAuth::NotAsked => Poll::Ready(Ok(pretence)),
+            Poll::Ready(Err(_)) if self.client_auth != ClientAuth::NotAsked => {
+                Poll::Ready(Ok(pretence))
+            }
             other => other,
         }
     }
 }
 
 impl AsyncRead for SiteStream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let was_quiet = self.is_tls12 && !self.inner.get_ref().1.wants_write();
         let filled = buf.filled().len();
         let outcome = Pin::new(&mut self.inner).poll_read(cx, buf);
         // The only thing that a good read makes rustls want to send in TLS 1.2 is its refusal to renegotiate.
-        self.was_asked_to_renegotiate |=
-            was_quiet && !matches!(outcome, Poll::Ready(Err(_))) && self.inner.get_ref().1.wants_write();
+        self.was_asked_to_renegotiate |= was_quiet
+            && !matches!(outcome, Poll::Ready(Err(_)))
+            && self.inner.get_ref().1.wants_write();
         if buf.filled().len() > filled {
             // A site that goes on sending has accepted what it got, and does not wait to renegotiate.
             self.client_auth = ClientAuth::NotAsked;
@@ -90,7 +120,11 @@ impl AsyncRead for SiteStream {
 }
 
 impl AsyncWrite for SiteStream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.inner).poll_write(cx, buf);
         self.written(outcome, buf.len())
     }

@@ -30,7 +30,12 @@ impl Verifier {
             store.add_parsable_certificates([root.der.clone()]);
             authorities.extend(store.roots.pop().map(|anchor| (root.clone(), anchor)));
         }
-        Self { roots: roots.clone(), authorities, issuers: Issuers::default(), algorithms }
+        Self {
+            roots: roots.clone(),
+            authorities,
+            issuers: Issuers::default(),
+            algorithms,
+        }
     }
 
     pub fn verify(
@@ -40,7 +45,8 @@ impl Verifier {
         host: &Host,
         now: UnixTime,
     ) -> Result<(), Rejection> {
-        let leaf = x509::fields(der).ok_or_else(|| Rejection::Invalid("it cannot be read".into()))?;
+        let leaf =
+            x509::fields(der).ok_or_else(|| Rejection::Invalid("it cannot be read".into()))?;
         // Dates and names come before the chain, so that nothing is fetched for a certificate that they rule out.
         x509::check_dates(leaf.validity(), now)?;
         if self.roots.iter().any(|root| root.der == *der) {
@@ -51,7 +57,8 @@ impl Verifier {
             check_name(&parsed, &leaf, host)?;
             self.check_chain(&parsed, der, sent, now)
         };
-        verify_with_rustls().map_err(|rejection| diagnosis::explain(rejection, &leaf, sent, &self.roots, now))
+        verify_with_rustls()
+            .map_err(|rejection| diagnosis::explain(rejection, &leaf, sent, &self.roots, now))
     }
 
     /// Adds intermediates that have been fetched, until the chain reaches a root.
@@ -64,11 +71,23 @@ impl Verifier {
     ) -> Result<(), Rejection> {
         let anchors = self.anchors(now);
         let check = |known: &[CertificateDer<'_>]| {
-            verify_server_cert_signed_by_trust_anchor(parsed, &anchors, known, now, self.algorithms.all)
+            verify_server_cert_signed_by_trust_anchor(
+                parsed,
+                &anchors,
+                known,
+                now,
+                self.algorithms.all,
+            )
         };
-        let Err(mut problem) = check(sent) else { return Ok(()) };
+        let Err(mut problem) = check(sent) else {
+            return Ok(());
+        };
         // A site may still send an intermediate that its CA has since renewed.
-        let mut known: Vec<_> = sent.iter().filter(|der| x509::is_in_date(der, now)).cloned().collect();
+        let mut known: Vec<_> = sent
+            .iter()
+            .filter(|der| x509::is_in_date(der, now))
+            .cloned()
+            .collect();
         // Each turn makes the chain longer, and `missing_link` refuses a long one.
         loop {
             match self.issuers.missing_link(leaf, &known) {
@@ -77,23 +96,31 @@ impl Verifier {
                 Err(gap) if problem == CertificateError::UnknownIssuer.into() => return Err(gap),
                 Err(_) => return Err(problem.into()),
             }
-            let Err(next) = check(&known) else { return Ok(()) };
+            let Err(next) = check(&known) else {
+                return Ok(());
+            };
             problem = next;
         }
     }
 
     /// rustls lets any anchor sign, whatever its dates. So it is given only the CAs that are valid at this handshake.
     fn anchors(&self, now: UnixTime) -> RootCertStore {
-        let in_date = self.authorities.iter().filter(|(root, _)| root.is_in_date(now));
+        let in_date = self
+            .authorities
+            .iter()
+            .filter(|(root, _)| root.is_in_date(now));
         in_date.map(|(_, anchor)| anchor.clone()).collect()
     }
 }
 
-fn check_name(parsed: &ParsedCertificate<'_>, leaf: &X509Certificate<'_>, host: &Host) -> Result<(), Rejection> {
+fn check_name(
+    parsed: &ParsedCertificate<'_>,
+    leaf: &X509Certificate<'_>,
+    host: &Host,
+) -> Result<(), Rejection> {
     match server_name(host) {
-        Some(name) => {
-            verify_server_name(parsed, &name).map_err(|_| Rejection::WrongName(x509::alternative_names(leaf)))
-        }
+        Some(name) => verify_server_name(parsed, &name)
+            .map_err(|_| Rejection::WrongName(x509::alternative_names(leaf))),
         None => x509::check_names(x509::alternative_names(leaf), host),
     }
 }

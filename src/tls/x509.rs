@@ -14,7 +14,9 @@ use crate::net::origin::Host;
 const RSA_BITS: RangeInclusive<usize> = 2048..=8192;
 
 pub fn fields<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
-    x509_parser::parse_x509_certificate(der).ok().map(|(_, certificate)| certificate)
+    x509_parser::parse_x509_certificate(der)
+        .ok()
+        .map(|(_, certificate)| certificate)
 }
 
 pub fn is_in_date(der: &CertificateDer<'_>, now: UnixTime) -> bool {
@@ -27,7 +29,9 @@ pub fn check_dates(validity: &Validity, now: UnixTime) -> Result<(), Rejection> 
         return Err(Rejection::Expired(validity.not_after.to_datetime().date()));
     }
     if now < validity.not_before.timestamp() {
-        return Err(Rejection::NotYetValid(validity.not_before.to_datetime().date()));
+        return Err(Rejection::NotYetValid(
+            validity.not_before.to_datetime().date(),
+        ));
     }
     Ok(())
 }
@@ -40,16 +44,27 @@ pub fn alternative_names(certificate: &X509Certificate<'_>) -> Vec<String> {
         GeneralName::DNSName(name) if name.parse::<IpAddr>().is_ok() => Some(format!("DNS:{name}")),
         GeneralName::DNSName(name) => Some(name.to_owned()),
         GeneralName::IPAddress(bytes) => {
-            let ip = <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            let ip = <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
             ip.ok().map(|ip| Host::from(ip).to_string())
         }
         _ => None,
     };
-    extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
+    extension
+        .iter()
+        .flat_map(|extension| &extension.value.general_names)
+        .filter_map(text)
+        .collect()
 }
 
 pub fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
-    certificate.subject().iter_common_name().last()?.as_str().ok()
+    certificate
+        .subject()
+        .iter_common_name()
+        .last()?
+        .as_str()
+        .ok()
 }
 
 /// A pin may be in a form that rustls cannot read. Its common name counts if it has no other names, as in curl.
@@ -63,15 +78,20 @@ pub fn check_pinned_name(certificate: &X509Certificate<'_>, host: &Host) -> Resu
 
 /// Only for a pin, or for a host whose name rustls refuses.
 pub fn check_names(names: Vec<String>, host: &Host) -> Result<(), Rejection> {
-    if names.iter().any(|name| covers(name, host)) { Ok(()) } else { Err(Rejection::WrongName(names)) }
+    if names.iter().any(|name| covers(name, host)) {
+        Ok(())
+    } else {
+        Err(Rejection::WrongName(names))
+    }
 }
 
 /// A wildcard stands for one whole label, and never for the one before a top-level domain.
 fn covers(name: &str, host: &Host) -> bool {
     match name.strip_prefix("*.") {
-        Some(parent) if host.ip().is_none() && parent.contains('.') => {
-            host.as_str().split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(parent))
-        }
+        Some(parent) if host.ip().is_none() && parent.contains('.') => host
+            .as_str()
+            .split_once('.')
+            .is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(parent)),
         Some(_) => false,
         None => name.eq_ignore_ascii_case(host.as_str()),
     }
@@ -83,7 +103,9 @@ pub fn has_unusable_key(certificate: &X509Certificate<'_>) -> bool {
 
 fn bits(number: &[u8]) -> usize {
     let first = number.iter().position(|&byte| byte != 0);
-    first.map_or(0, |first| 8 * (number.len() - first) - number[first].leading_zeros() as usize)
+    first.map_or(0, |first| {
+        8 * (number.len() - first) - number[first].leading_zeros() as usize
+    })
 }
 
 #[cfg(test)]
@@ -100,7 +122,11 @@ mod tests {
             ("*.test", "a.test", false),
             ("*.0.0.1", "127.0.0.1", false),
         ] {
-            assert_eq!(covers(name, &Host::parse(host).unwrap()), is_covered, "{name} {host}");
+            assert_eq!(
+                covers(name, &Host::parse(host).unwrap()),
+                is_covered,
+                "{name} {host}"
+            );
         }
     }
 }

@@ -42,10 +42,17 @@ pub struct Connection {
 impl Connection {
     /// Offers the connection for reuse. Dropping it closes it instead, unless it is shared.
     pub fn put_back(self) {
-        let Sender::Http1(mut client) = self.sender else { return };
+        let Sender::Http1(mut client) = self.sender else {
+            return;
+        };
         if client.owes_upload() {
             let exit_slot = self.exit_slot;
-            tokio::spawn(async move { (timeout(LATE_UPLOAD_TIME, client.finish_upload()).await, exit_slot) });
+            tokio::spawn(async move {
+                (
+                    timeout(LATE_UPLOAD_TIME, client.finish_upload()).await,
+                    exit_slot,
+                )
+            });
             return;
         }
         let idle = &mut *self.home.0.lock();
@@ -53,18 +60,31 @@ impl Connection {
         if idle.generation == self.generation && client.is_reusable() && may_be_reused {
             idle.put(
                 self.route,
-                IdleConnection { client, timer: self.timer, site_ip: self.site_ip, since: Instant::now() },
+                IdleConnection {
+                    client,
+                    timer: self.timer,
+                    site_ip: self.site_ip,
+                    since: Instant::now(),
+                },
             );
         }
     }
 
     pub fn is_open(&mut self) -> bool {
-        if let Sender::Http1(client) = &mut self.sender { client.is_quiet() } else { true }
+        if let Sender::Http1(client) = &mut self.sender {
+            client.is_quiet()
+        } else {
+            true
+        }
     }
 
     /// Stops new requests from sharing a connection that may be dead. False if another request has done so already.
     pub fn retire(&self) -> bool {
-        if let Sender::Http2(slot) = &self.sender { slot.retire() } else { true }
+        if let Sender::Http2(slot) = &self.sender {
+            slot.retire()
+        } else {
+            true
+        }
     }
 }
 
@@ -104,16 +124,38 @@ impl IdleConnections {
         idle
     }
 
-    pub fn adopt(self: &Arc<Self>, sender: Sender, route: Route, site_ip: Option<IpAddr>) -> Connection {
+    pub fn adopt(
+        self: &Arc<Self>,
+        sender: Sender,
+        route: Route,
+        site_ip: Option<IpAddr>,
+    ) -> Connection {
         let timer = Deadline::default();
         let generation = self.0.lock().generation;
-        Connection { sender, timer, route, site_ip, is_reused: false, exit_slot: None, home: self.clone(), generation }
+        Connection {
+            sender,
+            timer,
+            route,
+            site_ip,
+            is_reused: false,
+            exit_slot: None,
+            home: self.clone(),
+            generation,
+        }
     }
 
     /// The most recently used live connection that has been idle for less than `max_idle`.
     pub fn take(self: &Arc<Self>, route: &Route, max_idle: Duration) -> Option<Connection> {
         loop {
-            let (IdleConnection { mut client, timer, site_ip, .. }, generation) = self.0.lock().pop(route, max_idle)?;
+            let (
+                IdleConnection {
+                    mut client,
+                    timer,
+                    site_ip,
+                    ..
+                },
+                generation,
+            ) = self.0.lock().pop(route, max_idle)?;
             if client.is_quiet() {
                 let sender = Sender::Http1(client);
                 let route = route.clone();
@@ -155,13 +197,19 @@ impl Idle {
         let resting = self.by_route.get_mut(route)?;
         let is_fresh = max_idle == Duration::MAX || resting.back()?.since.elapsed() < max_idle;
         // If all are too old for this request, they still serve others. Only the oldest makes way for the new one.
-        let taken = if is_fresh { resting.pop_back() } else { resting.pop_front() }?;
+        let taken = if is_fresh {
+            resting.pop_back()
+        } else {
+            resting.pop_front()
+        }?;
         self.count -= 1;
         is_fresh.then_some((taken, self.generation))
     }
 
     fn put(&mut self, route: Route, resting: IdleConnection) {
-        self.by_route.get_or_insert_mut(route, VecDeque::new).push_back(resting);
+        self.by_route
+            .get_or_insert_mut(route, VecDeque::new)
+            .push_back(resting);
         self.count += 1;
         while self.count.max(self.by_route.len()) > MAX_IDLE
             && let Some((_, stalest)) = self.by_route.iter_mut().next_back()

@@ -47,7 +47,13 @@ pub struct Dialled {
 impl Dialer {
     pub fn new(guard: DestinationGuard, tls: Arc<Connector>) -> Self {
         let modern_sites = Mutex::new(LruCache::sparse(MAX_MODERN_SITES));
-        Self { dns: Dns::default(), guard, tls, issuer_fetches: SingleFlight::default(), modern_sites }
+        Self {
+            dns: Dns::default(),
+            guard,
+            tls,
+            issuer_fetches: SingleFlight::default(),
+            modern_sites,
+        }
     }
 
     /// The addresses of `origin` that may be dialled. The guard judges these very addresses, never the name.
@@ -63,14 +69,20 @@ impl Dialer {
                 Err(failure) => _ = denial.get_or_insert(failure),
             }
         }
-        denial.filter(|_| permitted.is_empty()).map_or(Ok(permitted), Err)
+        denial
+            .filter(|_| permitted.is_empty())
+            .map_or(Ok(permitted), Err)
     }
 
     /// An exit resolves names itself, so only addresses and `localhost` can be judged here.
     pub fn check_for_exit(&self, origin: &Origin) -> Result<(), Failure> {
         let known = dns::known_without_lookup(&origin.host).unwrap_or_default();
-        known.iter().try_for_each(|&ip| self.guard.check_not_own((ip, origin.port).into()))?;
-        known.first().map_or(Ok(()), |&ip| self.guard.check_network(ip))
+        known
+            .iter()
+            .try_for_each(|&ip| self.guard.check_not_own((ip, origin.port).into()))?;
+        known
+            .first()
+            .map_or(Ok(()), |&ip| self.guard.check_network(ip))
     }
 
     /// A stream that is ready for HTTP requests on `route`. It holds `exit_slot` for as long as it is open.
@@ -83,10 +95,19 @@ impl Dialer {
         let deadline = Instant::now() + limit;
         if let Some(hop) = route.forwarder() {
             let stream = self.open_exit(hop, exit_slot, deadline).await?;
-            return Ok((Dialled { stream, site_ip: None }, Version::HTTP_11));
+            return Ok((
+                Dialled {
+                    stream,
+                    site_ip: None,
+                },
+                Version::HTTP_11,
+            ));
         }
         match route.origin.scheme {
-            Scheme::Http => Ok((self.open_raw(route, exit_slot, limit).await?, Version::HTTP_11)),
+            Scheme::Http => Ok((
+                self.open_raw(route, exit_slot, limit).await?,
+                Version::HTTP_11,
+            )),
             Scheme::Https => self.open_tls(route, exit_slot, limit).await,
         }
     }
@@ -119,25 +140,39 @@ impl Dialer {
             );
             AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message).blaming(ExitFault::Unclear)
         })??;
-        Ok(Dialled { stream, site_ip: None })
+        Ok(Dialled {
+            stream,
+            site_ip: None,
+        })
     }
 
     async fn addresses_to_dial(&self, site: &Origin) -> Result<Vec<SocketAddr>, AttemptError> {
-        self.permitted_addresses(site).await.map_err(|failure| fd_exhaustion::error_or(failure, AttemptError::from))
+        self.permitted_addresses(site)
+            .await
+            .map_err(|failure| fd_exhaustion::error_or(failure, AttemptError::from))
     }
 
     async fn open_direct(&self, site: &Origin) -> Result<Dialled, AttemptError> {
-        let opened = tcp::connect(&self.addresses_to_dial(site).await?, peer::connect_on_behalf).await;
+        let opened = tcp::connect(
+            &self.addresses_to_dial(site).await?,
+            peer::connect_on_behalf,
+        )
+        .await;
         let stream = opened.map_err(|error| {
             if fd_exhaustion::explains(&error) {
                 return fd_exhaustion::error();
             }
-            let message =
-                format!("Cannot connect to {} ({error}); check the URL and that the site is up.", site.authority());
+            let message = format!(
+                "Cannot connect to {} ({error}); check the URL and that the site is up.",
+                site.authority()
+            );
             AttemptError::unsent(Reason::Connect, outlook_of(&error), message)
         })?;
         let site_ip = stream.peer_addr().ok().map(|address| address.ip());
-        Ok(Dialled { stream: Box::new(stream), site_ip })
+        Ok(Dialled {
+            stream: Box::new(stream),
+            site_ip,
+        })
     }
 
     /// Does the steps that involve only the exit, so that any failure is the exit's fault.
@@ -149,76 +184,144 @@ impl Dialer {
     ) -> Result<Stream, AttemptError> {
         let address = &hop.exit.address;
         let dead = |cause: &str| {
-            let message = format!("Cannot use the upstream proxy {} ({cause}); check the pool's list.", hop.exit.label);
-            AttemptError::unsent(Reason::UpstreamProxy, Retryability::Refused, message).blaming(ExitFault::Dead)
+            let message = format!(
+                "Cannot use the upstream proxy {} ({cause}); check the pool's list.",
+                hop.exit.label
+            );
+            AttemptError::unsent(Reason::UpstreamProxy, Retryability::Refused, message)
+                .blaming(ExitFault::Dead)
         };
         let broken = |error: io::Error| {
-            if fd_exhaustion::explains(&error) { fd_exhaustion::error() } else { dead(&error.to_string()) }
+            if fd_exhaustion::explains(&error) {
+                fd_exhaustion::error()
+            } else {
+                dead(&error.to_string())
+            }
         };
         let unknown = |failure| fd_exhaustion::error_or(failure, |_| dead("its name is unknown"));
         let opening = async {
             let ips = self.dns.resolve(&address.host).await.map_err(unknown)?;
-            let addresses: Vec<SocketAddr> = ips.iter().map(|&ip| (ip, address.port).into()).collect();
-            addresses.iter().try_for_each(|&address| self.guard.check_not_own(address))?;
-            let stream = tcp::connect(&addresses, TcpStream::connect).await.map_err(broken)?;
+            let addresses: Vec<SocketAddr> =
+                ips.iter().map(|&ip| (ip, address.port).into()).collect();
+            addresses
+                .iter()
+                .try_for_each(|&address| self.guard.check_not_own(address))?;
+            let stream = tcp::connect(&addresses, TcpStream::connect)
+                .await
+                .map_err(broken)?;
             let mut stream = metered(stream, &hop.exit, exit_slot);
             if address.protocol == Protocol::Https {
-                let advice = "a private CA goes in the pool's `extra_roots`, and most proxies are http://";
-                let opened = hop.pool_config.tls.handshake(stream, &address.host, &TlsPolicy::default(), false).await;
-                return Ok(opened.map_err(|problem| dead(&format!("TLS: {}; {advice}", problem.cause())))?.0);
+                let advice =
+                    "a private CA goes in the pool's `extra_roots`, and most proxies are http://";
+                let opened = hop
+                    .pool_config
+                    .tls
+                    .handshake(stream, &address.host, &TlsPolicy::default(), false)
+                    .await;
+                return Ok(opened
+                    .map_err(|problem| dead(&format!("TLS: {}; {advice}", problem.cause())))?
+                    .0);
             }
-            if address.protocol.is_socks() && !socks::greet(&mut stream, hop.credentials()).await.map_err(broken)? {
-                let message = format!("The upstream proxy {} turned us away; check its credentials.", hop.exit.label);
-                return Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Permanent, message)
-                    .blaming(ExitFault::Unauthorized));
+            if address.protocol.is_socks()
+                && !socks::greet(&mut stream, hop.credentials())
+                    .await
+                    .map_err(broken)?
+            {
+                let message = format!(
+                    "The upstream proxy {} turned us away; check its credentials.",
+                    hop.exit.label
+                );
+                return Err(AttemptError::unsent(
+                    Reason::UpstreamProxy,
+                    Retryability::Permanent,
+                    message,
+                )
+                .blaming(ExitFault::Unauthorized));
             }
             Ok(stream)
         };
-        timeout_at(deadline, opening).await.unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
+        timeout_at(deadline, opening)
+            .await
+            .unwrap_or_else(|_| Err(dead("no answer within `connect_timeout`")))
     }
 
     pub(super) fn connector<'a>(&'a self, route: &'a Route) -> &'a Connector {
-        route.hop.as_ref().map_or(&self.tls, |hop| &hop.pool_config.tls)
+        route
+            .hop
+            .as_ref()
+            .map_or(&self.tls, |hop| &hop.pool_config.tls)
     }
 }
 
-async fn open_tunnel(mut stream: Stream, hop: &ExitHop, site: &Origin) -> Result<Stream, AttemptError> {
+async fn open_tunnel(
+    mut stream: Stream,
+    hop: &ExitHop,
+    site: &Origin,
+) -> Result<Stream, AttemptError> {
     let exit = &hop.exit.label;
     let target = site.authority();
     let unclear = |reason, cause: &str| {
-        let message =
-            format!("The upstream proxy {exit} opened no tunnel to {target} ({cause}); check that both are up.");
+        let message = format!(
+            "The upstream proxy {exit} opened no tunnel to {target} ({cause}); check that both are up."
+        );
         AttemptError::unsent(reason, Retryability::Refused, message).blaming(ExitFault::Unclear)
     };
     let broken = |error: io::Error| unclear(Reason::UpstreamProxy, &root_cause(&error));
     if hop.exit.address.protocol.is_socks() {
-        let Err(refusal) = socks::open(&mut stream, &site.host, site.port).await.map_err(broken)? else {
+        let Err(refusal) = socks::open(&mut stream, &site.host, site.port)
+            .await
+            .map_err(broken)?
+        else {
             return Ok(stream);
         };
-        return Err(unclear(if refusal.blames_site { Reason::Connect } else { Reason::UpstreamProxy }, refusal.cause));
+        return Err(unclear(
+            if refusal.blames_site {
+                Reason::Connect
+            } else {
+                Reason::UpstreamProxy
+            },
+            refusal.cause,
+        ));
     }
-    match http_connect::open(stream, site, hop.authorization()).await.map_err(broken)? {
+    match http_connect::open(stream, site, hop.authorization())
+        .await
+        .map_err(broken)?
+    {
         ConnectReply::Open(stream) => Ok(stream),
-        ConnectReply::Refused(response) if provider_errors::is_sites_ban(response.status(), response.headers()) => {
-            let message =
-                format!("The upstream proxy {exit} reports that {} has banned it; stop crawling that site.", site.host);
-            Err(Failure::new(Reason::Blocked, message).retry_after(Duration::from_secs(60)).into())
+        ConnectReply::Refused(response)
+            if provider_errors::is_sites_ban(response.status(), response.headers()) =>
+        {
+            let message = format!(
+                "The upstream proxy {exit} reports that {} has banned it; stop crawling that site.",
+                site.host
+            );
+            Err(Failure::new(Reason::Blocked, message)
+                .retry_after(Duration::from_secs(60))
+                .into())
         }
-        ConnectReply::Refused(response) => {
-            Err(provider_errors::error(exit, site, response.status(), response.headers(), false))
-        }
+        ConnectReply::Refused(response) => Err(provider_errors::error(
+            exit,
+            site,
+            response.status(),
+            response.headers(),
+            false,
+        )),
     }
 }
 
 fn timed_out(route: &Route, limit: Duration) -> AttemptError {
     let site = route.origin.authority();
-    let message = format!("No connection to {site} within {limit:?}; try again later, or raise `connect_timeout`.");
+    let message = format!(
+        "No connection to {site} within {limit:?}; try again later, or raise `connect_timeout`."
+    );
     AttemptError::unsent(Reason::Timeout, Retryability::Transient, message)
 }
 
 fn outlook_of(error: &io::Error) -> Retryability {
     match error.kind() {
-        ErrorKind::TimedOut | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => Retryability::Transient,
+        ErrorKind::TimedOut | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => {
+            Retryability::Transient
+        }
         _ => Retryability::Refused,
     }
 }

@@ -35,12 +35,18 @@ struct CachedLookup {
 
 impl CachedLookup {
     fn successor(&self) -> Self {
-        let fallback = self.fallback.clone().filter(|(_, found_at)| found_at.elapsed() < KEEP_FALLBACK);
+        let fallback = self
+            .fallback
+            .clone()
+            .filter(|(_, found_at)| found_at.elapsed() < KEEP_FALLBACK);
         let latest = match self.answer.get() {
             Some((Ok(addresses), expiry)) => Some((addresses.clone(), *expiry)),
             _ => None,
         };
-        Self { answer: OnceCell::new(), fallback: latest.or(fallback) }
+        Self {
+            answer: OnceCell::new(),
+            fallback: latest.or(fallback),
+        }
     }
 }
 
@@ -74,7 +80,11 @@ impl Dns {
         let slot = {
             let mut cache = self.cache.lock();
             let slot = cache.get_or_insert_mut_ref(host, Arc::default);
-            if slot.answer.get().is_some_and(|(_, expiry)| *expiry <= Instant::now()) {
+            if slot
+                .answer
+                .get()
+                .is_some_and(|(_, expiry)| *expiry <= Instant::now())
+            {
                 *slot = Arc::new(slot.successor());
             }
             slot.clone()
@@ -82,21 +92,35 @@ impl Dns {
         let fill = || async {
             let cause = match timeout(LOOKUP_TIMEOUT, look_up()).await {
                 Ok(Ok(found)) if !found.is_empty() => {
-                    return (Ok(found.into_iter().take(MAX_ADDRESSES).collect()), Instant::now() + KEEP_ADDRESSES);
+                    return (
+                        Ok(found.into_iter().take(MAX_ADDRESSES).collect()),
+                        Instant::now() + KEEP_ADDRESSES,
+                    );
                 }
                 Ok(Ok(_)) => "it has no address".into(),
-                Ok(Err(error)) if fd_exhaustion::explains(&error) || fd_exhaustion::is_exhausted() => {
+                Ok(Err(error))
+                    if fd_exhaustion::explains(&error) || fd_exhaustion::is_exhausted() =>
+                {
                     return (Err(fd_exhaustion::failure()), Instant::now());
                 }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "the resolver did not answer".into(),
             };
-            let message = format!("Cannot resolve {host} ({cause}); check the name and this machine's DNS.");
-            (Err(Failure::new(Reason::Dns, message)), Instant::now() + KEEP_FAILURE)
+            let message =
+                format!("Cannot resolve {host} ({cause}); check the name and this machine's DNS.");
+            (
+                Err(Failure::new(Reason::Dns, message)),
+                Instant::now() + KEEP_FAILURE,
+            )
         };
         // Boxed, so that a cached answer costs its request no room for a lookup.
         let answer = slot.answer.get_or_init(|| Box::pin(fill())).await.0.clone();
-        answer.or_else(|failure| slot.fallback.clone().map(|(addresses, _)| addresses).ok_or(failure))
+        answer.or_else(|failure| {
+            slot.fallback
+                .clone()
+                .map(|(addresses, _)| addresses)
+                .ok_or(failure)
+        })
     }
 }
 
@@ -104,7 +128,9 @@ impl Dns {
 pub fn known_without_lookup(host: &Host) -> Option<Arc<[IpAddr]>> {
     match host.ip() {
         Some(ip) => Some([ip].into()),
-        None => host.is_within("localhost").then(|| [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into()),
+        None => host
+            .is_within("localhost")
+            .then(|| [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into()),
     }
 }
 
@@ -137,7 +163,10 @@ mod tests {
         resolve().await.unwrap();
         assert_eq!(lookups.get(), 2);
         sleep(KEEP_ADDRESSES * 2).await;
-        assert!(dns.cached(&host, std::future::pending).await.is_ok(), "the last addresses stand in");
+        assert!(
+            dns.cached(&host, std::future::pending).await.is_ok(),
+            "the last addresses stand in"
+        );
         sleep(KEEP_FALLBACK).await;
         assert!(dns.cached(&host, std::future::pending).await.is_err());
     }
@@ -153,13 +182,18 @@ mod tests {
                 _ => Ok(vec![[192, 0, 2, 1].into()]),
             })
         };
-        assert_eq!(fd_exhaustion::wait_out(resolve).await.unwrap_err().reason, Reason::Overloaded);
+        assert_eq!(
+            fd_exhaustion::wait_out(resolve).await.unwrap_err().reason,
+            Reason::Overloaded
+        );
         assert!(fd_exhaustion::wait_out(resolve).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_resolver_is_given_up_on() {
-        let answer = Dns::default().cached(&Host::parse("a.test").unwrap(), std::future::pending).await;
+        let answer = Dns::default()
+            .cached(&Host::parse("a.test").unwrap(), std::future::pending)
+            .await;
         assert_eq!(answer.unwrap_err().reason, Reason::Dns);
     }
 }

@@ -56,9 +56,25 @@ struct FailoverHistory {
 }
 
 impl ExitFailover {
-    pub fn new(route: Route, pool: Option<Arc<Pool>>, session: Option<Arc<str>>, wait: ExitWait) -> Self {
-        let preference = ExitPreference { session, ..ExitPreference::default() };
-        Self { route, pool, login: None, wait, preference, history: FailoverHistory::default(), reserved: None }
+    pub fn new(
+        route: Route,
+        pool: Option<Arc<Pool>>,
+        session: Option<Arc<str>>,
+        wait: ExitWait,
+    ) -> Self {
+        let preference = ExitPreference {
+            session,
+            ..ExitPreference::default()
+        };
+        Self {
+            route,
+            pool,
+            login: None,
+            wait,
+            preference,
+            history: FailoverHistory::default(),
+            reserved: None,
+        }
     }
 
     /// Keeps the request to the connections of `login`, and so to their exit and to HTTP/1.1.
@@ -72,14 +88,20 @@ impl ExitFailover {
     }
 
     pub fn session_paused_until(&self) -> Option<Instant> {
-        let is_patient =
-            self.preference.session.is_some() && !self.wait.fail_fast && Instant::now() < self.wait.deadline;
-        self.pool.as_ref().filter(|_| is_patient)?.session_exit_paused_until(&self.preference)
+        let is_patient = self.preference.session.is_some()
+            && !self.wait.fail_fast
+            && Instant::now() < self.wait.deadline;
+        self.pool
+            .as_ref()
+            .filter(|_| is_patient)?
+            .session_exit_paused_until(&self.preference)
     }
 
     /// Takes a slot at an exit for the next try, or finds why none can be had. False if that needs a wait.
     pub fn try_to_reserve(&mut self) -> bool {
-        let Some(pool) = self.pool.as_ref().filter(|_| self.reserved.is_none()) else { return true };
+        let Some(pool) = self.pool.as_ref().filter(|_| self.reserved.is_none()) else {
+            return true;
+        };
         let taking = pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast);
         self.reserved = unconstrained(taking).now_or_never();
         self.reserved.is_some()
@@ -88,7 +110,10 @@ impl ExitFailover {
     /// Waits for the same, until the deadline at most.
     pub async fn reserve(&mut self) {
         let Some(pool) = &self.pool else { return };
-        self.reserved = Some(pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast).await);
+        self.reserved = Some(
+            pool.exit_slot(&self.preference, self.wait.deadline, self.wait.fail_fast)
+                .await,
+        );
     }
 
     pub fn take_failed(&mut self) -> Vec<(Arc<Exit>, Failure, Instant)> {
@@ -97,7 +122,10 @@ impl ExitFailover {
 
     /// The label of the latest try's exit, unless that has been left for another.
     pub fn exit(&self) -> Option<&str> {
-        self.history.current.as_ref().map(|(exit, _)| exit.label.as_str())
+        self.history
+            .current
+            .as_ref()
+            .map(|(exit, _)| exit.label.as_str())
     }
 
     pub fn has_reservation(&self) -> bool {
@@ -110,48 +138,94 @@ impl ExitFailover {
 
     /// A place among the host's requests that want the same exits.
     pub fn join_turns(&self, position: QueuePosition) -> Option<ExitTurn> {
-        let key = hash((&self.route.origin.host, &self.preference.session, self.preference.pinned));
+        let key = hash((
+            &self.route.origin.host,
+            &self.preference.session,
+            self.preference.pinned,
+        ));
         Some(self.pool.as_ref()?.turns.join(key, position))
     }
 
     /// Never waits, because its caller holds a place in the host's window.
     pub(super) fn next_route(&mut self) -> Result<(Route, Option<ExitSlot>), AttemptError> {
-        self.reserved.take_if(|reserved| reserved.as_ref().is_ok_and(|slot| slot.has_lapsed()));
+        self.reserved
+            .take_if(|reserved| reserved.as_ref().is_ok_and(|slot| slot.has_lapsed()));
         self.try_to_reserve();
-        let (Some(pool), reserved) = (&self.pool, self.reserved.take()) else { return Ok((self.route.clone(), None)) };
+        let (Some(pool), reserved) = (&self.pool, self.reserved.take()) else {
+            return Ok((self.route.clone(), None));
+        };
         if self.session_paused_until().is_some() {
             let message = "The session's exit is paused by its provider; try again later.";
-            return Err(AttemptError::unsent(Reason::UpstreamProxy, Retryability::Stale, message));
+            return Err(AttemptError::unsent(
+                Reason::UpstreamProxy,
+                Retryability::Stale,
+                message,
+            ));
         }
-        let outcome =
-            reserved.ok_or_else(|| AttemptError { retryability: Retryability::Stale, ..pool.crowded().into() })?;
+        let outcome = reserved.ok_or_else(|| AttemptError {
+            retryability: Retryability::Stale,
+            ..pool.crowded().into()
+        })?;
         let exit_slot = outcome.map_err(|failure| match self.history.turned_away.take() {
             // Wrong credentials are permanent, so that error helps the client more than "the pool is down".
             Some(error) if failure.reason == Reason::PoolDown => error,
             _ => {
                 let is_worth_a_moment = failure.reason == Reason::PoolDown && !self.wait.fail_fast;
-                let retryability = if is_worth_a_moment { Retryability::Refused } else { Retryability::Permanent };
-                AttemptError { retryability, is_remembered: true, ..failure.into() }
+                let retryability = if is_worth_a_moment {
+                    Retryability::Refused
+                } else {
+                    Retryability::Permanent
+                };
+                AttemptError {
+                    retryability,
+                    is_remembered: true,
+                    ..failure.into()
+                }
             }
         })?;
         exit_slot.exit.count(|traffic| &traffic.requests, 1);
         self.history.current = Some((exit_slot.exit.clone(), exit_slot.is_trial));
-        let hop = ExitHop::new(exit_slot.exit.clone(), exit_slot.pool_config.clone(), self.preference.session.as_ref());
-        Ok((Route { hop: Some(hop), ..self.route.clone() }, Some(exit_slot)))
+        let hop = ExitHop::new(
+            exit_slot.exit.clone(),
+            exit_slot.pool_config.clone(),
+            self.preference.session.as_ref(),
+        );
+        Ok((
+            Route {
+                hop: Some(hop),
+                ..self.route.clone()
+            },
+            Some(exit_slot),
+        ))
     }
 
     /// Records that the site has answered, or that a tunnel to it is open.
     pub fn got_through(&mut self) {
-        let Some((pool, (exit, _))) = self.pool.as_ref().zip(self.history.current.as_ref()) else { return };
-        pool.got_through(exit, &self.route.origin.host, std::mem::take(&mut self.history.suspects));
-        if let Some(session) = self.preference.session.clone().filter(|_| self.preference.wants_known_good) {
+        let Some((pool, (exit, _))) = self.pool.as_ref().zip(self.history.current.as_ref()) else {
+            return;
+        };
+        pool.got_through(
+            exit,
+            &self.route.origin.host,
+            std::mem::take(&mut self.history.suspects),
+        );
+        if let Some(session) = self
+            .preference
+            .session
+            .clone()
+            .filter(|_| self.preference.wants_known_good)
+        {
             pool.move_session(session, exit);
         }
         for login in self.login.iter() {
             *login.exit.lock() = Some(exit.id);
         }
         let session = self.preference.session.take();
-        self.preference = ExitPreference { session, pinned: Some(exit.id), ..ExitPreference::default() };
+        self.preference = ExitPreference {
+            session,
+            pinned: Some(exit.id),
+            ..ExitPreference::default()
+        };
     }
 
     pub(super) fn keep_to_exit(&mut self) {
@@ -175,23 +249,45 @@ impl ExitFailover {
     /// `Ok` if another exit is to be tried at once. Otherwise returns the error, no longer marked as an exit's fault.
     pub(super) fn fail_over(&mut self, error: AttemptError) -> Result<(), AttemptError> {
         let history = &mut self.history;
-        let (Some(pool), Some((exit, is_trial))) = (&self.pool, history.current.take()) else { return Err(error) };
-        history.failed.push((exit.clone(), error.failure.clone(), Instant::now()));
-        let Some(fault) = error.exit_fault else { return Err(error) };
+        let (Some(pool), Some((exit, is_trial))) = (&self.pool, history.current.take()) else {
+            return Err(error);
+        };
+        history
+            .failed
+            .push((exit.clone(), error.failure.clone(), Instant::now()));
+        let Some(fault) = error.exit_fault else {
+            return Err(error);
+        };
         let is_unauthorized = fault == ExitFault::Unauthorized;
         // If these credentials have worked before, a rejection may concern only this site or session.
-        let needs_confirmation = fault == ExitFault::Unclear || is_unauthorized && !is_trial && pool.has_worked(&exit);
-        let suspect = Suspect { exit, fault, is_trial, cause: error.failure.message.clone() };
-        let settled = AttemptError { exit_fault: None, ..error };
+        let needs_confirmation =
+            fault == ExitFault::Unclear || is_unauthorized && !is_trial && pool.has_worked(&exit);
+        let suspect = Suspect {
+            exit,
+            fault,
+            is_trial,
+            cause: error.failure.message.clone(),
+        };
+        let settled = AttemptError {
+            exit_fault: None,
+            ..error
+        };
         self.preference.avoid.push(suspect.exit.id);
         history.failovers += 1;
         history.times_turned_away += u32::from(is_unauthorized);
-        history.turned_away = is_unauthorized.then(|| AttemptError { is_remembered: true, ..settled.clone() });
+        history.turned_away = is_unauthorized.then(|| AttemptError {
+            is_remembered: true,
+            ..settled.clone()
+        });
         if needs_confirmation {
             history.suspects.push(suspect);
             history.has_doubted |= settled.was_sent;
             // A session leaves its exit only after enough failures to eject it.
-            let own_tries = if self.preference.session.is_some() && pool.len() > 1 { FAILURES_TO_EJECT } else { 1 };
+            let own_tries = if self.preference.session.is_some() && pool.len() > 1 {
+                FAILURES_TO_EJECT
+            } else {
+                1
+            };
             self.preference.pinned = None;
             self.preference.wants_known_good = history.suspects.len() as u32 >= own_tries;
             if history.suspects.len() as u32 >= own_tries + CONFIRMING_FAILURES - 1 {
@@ -205,7 +301,8 @@ impl ExitFailover {
         } else {
             pool.failed(&suspect);
             self.preference.pinned = None;
-            self.preference.wants_known_good |= is_unauthorized && self.preference.session.is_none();
+            self.preference.wants_known_good |=
+                is_unauthorized && self.preference.session.is_none();
         }
         if history.failovers >= MAX_FAILOVERS
             || history.times_turned_away >= MAX_UNAUTHORIZED
@@ -213,7 +310,11 @@ impl ExitFailover {
         {
             // Too few exits were tried to blame the site.
             let failure = Failure::new(Reason::UpstreamProxy, settled.failure.message);
-            return Err(AttemptError { is_remembered: true, was_sent: settled.was_sent, ..failure.into() });
+            return Err(AttemptError {
+                is_remembered: true,
+                was_sent: settled.was_sent,
+                ..failure.into()
+            });
         }
         Ok(())
     }

@@ -14,7 +14,10 @@ const TRIES: u32 = 30;
 const GAP: Duration = Duration::from_millis(100);
 
 pub fn explains(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE)
+    )
 }
 
 /// Whether descriptors have run out. The system's resolver then reports that a name is unknown.
@@ -23,22 +26,31 @@ pub fn is_exhausted() -> bool {
 }
 
 pub fn failure() -> Failure {
-    let message =
-        "The proxy has run out of file descriptors; open fewer connections, or raise its limit on open files.";
+    let message = "The proxy has run out of file descriptors; open fewer connections, or raise its limit on open files.";
     Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(1))
 }
 
 /// This error is retried briefly and costs no attempt, because nothing was sent.
 pub fn error() -> AttemptError {
-    AttemptError { retryability: Retryability::Refused, is_remembered: true, ..failure().into() }
+    AttemptError {
+        retryability: Retryability::Refused,
+        is_remembered: true,
+        ..failure().into()
+    }
 }
 
 pub fn error_or(failure: Failure, otherwise: impl FnOnce(Failure) -> AttemptError) -> AttemptError {
-    if failure.reason == Reason::Overloaded { error() } else { otherwise(failure) }
+    if failure.reason == Reason::Overloaded {
+        error()
+    } else {
+        otherwise(failure)
+    }
 }
 
 /// Retries a step outside the attempt loop while descriptors are exhausted.
-pub async fn wait_out<T, F: Future<Output = Result<T, Failure>>>(step: impl Fn() -> F) -> Result<T, Failure> {
+pub async fn wait_out<T, F: Future<Output = Result<T, Failure>>>(
+    step: impl Fn() -> F,
+) -> Result<T, Failure> {
     for _ in 1..TRIES {
         match step().await {
             Err(failure) if failure.reason == Reason::Overloaded => {}

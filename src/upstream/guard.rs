@@ -21,7 +21,9 @@ impl DestinationGuard {
             return Err(Failure::new(Reason::Loop, message));
         }
         if reaches(address, self.admin, is_on_this_machine) {
-            let message = format!("{address} is this proxy's admin port; reach it directly, or list it in NO_PROXY.");
+            let message = format!(
+                "{address} is this proxy's admin port; reach it directly, or list it in NO_PROXY."
+            );
             return Err(Failure::new(Reason::DestinationDenied, message));
         }
         Ok(())
@@ -37,7 +39,9 @@ impl DestinationGuard {
             Scope::Private if is_exposed => "private",
             _ => return Ok(()),
         };
-        let message = format!("{ip} is a {kind} address; to reach it, add it to `access.allow_destinations`.");
+        let message = format!(
+            "{ip} is a {kind} address; to reach it, add it to `access.allow_destinations`."
+        );
         Err(Failure::new(Reason::DestinationDenied, message))
     }
 }
@@ -63,7 +67,9 @@ fn scope(ip: IpAddr) -> Scope {
         _ if ip.is_loopback() || ip.is_unspecified() => Scope::Loopback,
         IpAddr::V4(ip) => match ip.octets() {
             [169, 254, ..] => Scope::LinkLocal,
-            [0 | 10 | 224.., ..] | [172, 16..=31, ..] | [192, 168, ..] | [192, 0, 0, _] => Scope::Private,
+            [0 | 10 | 224.., ..] | [172, 16..=31, ..] | [192, 168, ..] | [192, 0, 0, _] => {
+                Scope::Private
+            }
             [100, 64..=127, ..] | [198, 18..=19, ..] => Scope::Private,
             _ => Scope::Public,
         },
@@ -80,15 +86,19 @@ fn embedded_ipv4(ip: IpAddr) -> Option<Ipv4Addr> {
     let IpAddr::V6(ip) = ip else { return None };
     match ip.segments() {
         [0, 0, 0, 0, 0, 0, 0, _] => None,
-        [0, 0, 0, 0, 0, 0 | 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-            Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
-        }
+        [0, 0, 0, 0, 0, 0 | 0xffff, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low))),
         _ => None,
     }
 }
 
 /// Whether dialling `target` would arrive at the socket bound to `listener`.
-fn reaches(target: SocketAddr, listener: SocketAddr, is_on_this_machine: fn(IpAddr) -> bool) -> bool {
+fn reaches(
+    target: SocketAddr,
+    listener: SocketAddr,
+    is_on_this_machine: fn(IpAddr) -> bool,
+) -> bool {
     let ip = target.ip().to_canonical();
     let bound = listener.ip().to_canonical();
     target.port() == listener.port()
@@ -99,15 +109,22 @@ fn reaches(target: SocketAddr, listener: SocketAddr, is_on_this_machine: fn(IpAd
 
 /// Only an address of this machine can be bound. Nothing is sent.
 fn is_on_this_machine(ip: IpAddr) -> bool {
-    !UdpSocket::bind((ip, 0)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrNotAvailable)
+    !UdpSocket::bind((ip, 0))
+        .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrNotAvailable)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const LINK_LOCAL: &[&str] =
-        &["169.254.0.1", "fe80::1", "::ffff:169.254.0.1", "64:ff9b::a9fe:1", "2002:a9fe:1::", "fd00:ec2::254"];
+    const LINK_LOCAL: &[&str] = &[
+        "169.254.0.1",
+        "fe80::1",
+        "::ffff:169.254.0.1",
+        "64:ff9b::a9fe:1",
+        "2002:a9fe:1::",
+        "fd00:ec2::254",
+    ];
     const INSIDE: &[&str] = &[
         "127.9.9.9",
         "::1",
@@ -120,12 +137,27 @@ mod tests {
         "fd12::1",
         "::ffff:10.0.0.1",
     ];
-    const PUBLIC: &[&str] = &["192.0.2.1", "172.32.0.1", "2001:db8::1", "64:ff9b::c000:201"];
+    const PUBLIC: &[&str] = &[
+        "192.0.2.1",
+        "172.32.0.1",
+        "2001:db8::1",
+        "64:ff9b::c000:201",
+    ];
 
     fn passing(listen: &str, allowed: &[&str], addresses: &[&str]) -> usize {
-        let allowed = allowed.iter().map(|network| network.parse().unwrap()).collect();
-        let guard = DestinationGuard { listen: listen.parse().unwrap(), admin: listen.parse().unwrap(), allowed };
-        addresses.iter().filter(|ip| guard.check_network(ip.parse().unwrap()).is_ok()).count()
+        let allowed = allowed
+            .iter()
+            .map(|network| network.parse().unwrap())
+            .collect();
+        let guard = DestinationGuard {
+            listen: listen.parse().unwrap(),
+            admin: listen.parse().unwrap(),
+            allowed,
+        };
+        addresses
+            .iter()
+            .filter(|ip| guard.check_network(ip.parse().unwrap()).is_ok())
+            .count()
     }
 
     #[test]
@@ -158,7 +190,11 @@ mod tests {
             ("192.0.2.7:80", "[::]:80", true),
             ("192.0.2.8:80", "0.0.0.0:80", false),
         ] {
-            assert_eq!(reaches(target.parse().unwrap(), listener.parse().unwrap(), is_local), expected, "{target}");
+            assert_eq!(
+                reaches(target.parse().unwrap(), listener.parse().unwrap(), is_local),
+                expected,
+                "{target}"
+            );
         }
     }
 }

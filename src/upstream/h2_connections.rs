@@ -84,13 +84,21 @@ impl H2Connections {
         }
         let state = &mut *self.state.lock();
         let connections = state.by_route.get_mut(route)?;
-        state.count -= connections.extract_if(.., |connection| !connection.is_usable(max_idle)).count();
-        connections.iter().find(|connection| connection.has_room()).map(|connection| self.slot(connection.clone()))
+        state.count -= connections
+            .extract_if(.., |connection| !connection.is_usable(max_idle))
+            .count();
+        connections
+            .iter()
+            .find(|connection| connection.has_room())
+            .map(|connection| self.slot(connection.clone()))
     }
 
     /// Makes other requests for `route` wait until the guard is dropped, or else waits for the dial that is under way.
     pub async fn begin_opening(&self, route: &Route) -> Option<RunGuard<Route, ()>> {
-        if !route.offers_http2 || !route.may_be_reused() || self.http1_reason(&route.origin).is_some() {
+        if !route.offers_http2
+            || !route.may_be_reused()
+            || self.http1_reason(&route.origin).is_some()
+        {
             return None;
         }
         match self.dials.join(route.clone(), ()) {
@@ -101,7 +109,10 @@ impl H2Connections {
     }
 
     /// Starts HTTP/2 on `stream`, for one request unless it is then offered for sharing.
-    pub async fn handshake(self: &Arc<Self>, Dialled { stream, site_ip }: Dialled) -> Result<StreamSlot, h2::Error> {
+    pub async fn handshake(
+        self: &Arc<Self>,
+        Dialled { stream, site_ip }: Dialled,
+    ) -> Result<StreamSlot, h2::Error> {
         let (sender, connection) = Builder::new()
             .enable_push(false)
             .initial_max_send_streams(MAX_STREAMS)
@@ -120,24 +131,39 @@ impl H2Connections {
             }
         });
         let usage = Mutex::new((0, Instant::now()));
-        Ok(self.slot(Arc::new(H2Connection { sender, site_ip, usage, is_retired: AtomicBool::new(false), _keep_open })))
+        Ok(self.slot(Arc::new(H2Connection {
+            sender,
+            site_ip,
+            usage,
+            is_retired: AtomicBool::new(false),
+            _keep_open,
+        })))
     }
 
     pub fn share(&self, route: &Route, slot: &StreamSlot) {
         let state = &mut *self.state.lock();
         if route.may_be_reused() && state.count < MAX_SHARED {
             state.count += 1;
-            state.by_route.entry(route.clone()).or_default().push(slot.connection.clone());
+            state
+                .by_route
+                .entry(route.clone())
+                .or_default()
+                .push(slot.connection.clone());
         }
     }
 
     pub fn http1_reason(&self, site: &Origin) -> Option<Http1Reason> {
         let known = self.state.lock().http1_sites.get(site).copied();
-        known.filter(|(_, since)| since.elapsed() < REMEMBER_HTTP1).map(|(reason, _)| reason)
+        known
+            .filter(|(_, since)| since.elapsed() < REMEMBER_HTTP1)
+            .map(|(reason, _)| reason)
     }
 
     pub fn note_http1(&self, site: &Origin, reason: Http1Reason) {
-        self.state.lock().http1_sites.put(site.clone(), (reason, Instant::now()));
+        self.state
+            .lock()
+            .http1_sites
+            .put(site.clone(), (reason, Instant::now()));
     }
 
     /// Forgets every connection. Requests that are under way on them finish.
@@ -159,7 +185,10 @@ impl H2Connections {
 
     fn slot(self: &Arc<Self>, connection: Arc<H2Connection>) -> StreamSlot {
         connection.usage.lock().0 += 1;
-        StreamSlot { connection, connections: self.clone() }
+        StreamSlot {
+            connection,
+            connections: self.clone(),
+        }
     }
 }
 
@@ -167,7 +196,10 @@ impl H2Connection {
     fn is_usable(&self, max_idle: Duration) -> bool {
         let (slots, last_used) = *self.usage.lock();
         // A new handle is always ready, unless the connection has failed or had a GOAWAY.
-        let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        let readiness = self
+            .sender
+            .clone()
+            .poll_ready(&mut Context::from_waker(Waker::noop()));
         matches!(readiness, Poll::Ready(Ok(())))
             && !self.is_retired.load(Relaxed)
             && (slots > 0 || last_used.elapsed() < max_idle)

@@ -12,9 +12,16 @@ pub enum ConnectReply {
     Refused(Response<()>),
 }
 
-pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderValue>) -> io::Result<ConnectReply> {
+pub async fn open(
+    exit: Stream,
+    target: &Origin,
+    authorization: Option<HeaderValue>,
+) -> io::Result<ConnectReply> {
     let authority = target.authority();
-    let mut request = Request::builder().method(Method::CONNECT).uri(&authority).header(header::HOST, &authority);
+    let mut request = Request::builder()
+        .method(Method::CONNECT)
+        .uri(&authority)
+        .header(header::HOST, &authority);
     if let Some(value) = authorization {
         request = request.header(header::PROXY_AUTHORIZATION, value);
     }
@@ -22,5 +29,9 @@ pub async fn open(exit: Stream, target: &Origin, authorization: Option<HeaderVal
     let mut client = Http1Client::new(exit);
     let response = client.ask(&head).await.map_err(io::Error::other)?;
     let is_open = response.status().is_success();
-    Ok(if is_open { ConnectReply::Open(client.into_stream()) } else { ConnectReply::Refused(response) })
+    Ok(if is_open {
+        ConnectReply::Open(client.into_stream())
+    } else {
+        ConnectReply::Refused(response)
+    })
 }

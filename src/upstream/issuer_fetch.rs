@@ -24,9 +24,14 @@ impl Dialer {
     pub(super) async fn fetch_issuer(&self, route: &Route, address: Url, deadline: Instant) {
         let issuers = self.connector(route).issuers();
         let deadline = deadline.min(Instant::now() + FETCH_TIME);
-        let pool = route.hop.as_ref().map(|hop| hop.pool_config.settings.name.clone());
+        let pool = route
+            .hop
+            .as_ref()
+            .map(|hop| hop.pool_config.settings.name.clone());
         match self.issuer_fetches.join((address.clone(), pool), ()) {
-            Joined::Wait(mut fetch) => _ = timeout_at(Instant::now() + FETCH_TIME, fetch.changed()).await,
+            Joined::Wait(mut fetch) => {
+                _ = timeout_at(Instant::now() + FETCH_TIME, fetch.changed()).await
+            }
             Joined::Run(_) if issuers.knows(&address) => {}
             Joined::Run(_running) => {
                 let body = timeout_at(deadline, self.download(route, address.clone())).await;
@@ -40,7 +45,10 @@ impl Dialer {
     async fn download(&self, site: &Route, mut address: Url) -> Result<Vec<u8>, String> {
         for _ in 0..=MAX_REDIRECTS {
             let (response, mut client) = self.get(site, &address).await?;
-            let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
+            let location = response
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|location| location.to_str().ok());
             match location.and_then(|location| address.join(location).ok()) {
                 Some(next) if response.status().is_redirection() => address = next,
                 _ if response.status().is_success() => return read_body(&mut client).await,
@@ -50,7 +58,11 @@ impl Dialer {
         Err("too many redirects".into())
     }
 
-    async fn get(&self, site: &Route, address: &Url) -> Result<(Response<()>, Http1Client), String> {
+    async fn get(
+        &self,
+        site: &Route,
+        address: &Url,
+    ) -> Result<(Response<()>, Http1Client), String> {
         let origin = Origin::of_url(address).map_err(|error| error.to_string())?;
         let route = Route::plain(origin, site.hop.clone());
         if route.hop.is_some() {
@@ -58,19 +70,34 @@ impl Dialer {
         }
         let stream = match (route.forwarder(), route.origin.scheme) {
             (Some(hop), _) => self.open_exit(hop, None, Instant::now() + FETCH_TIME).await,
-            (None, Scheme::Http) => self.open_raw(&route, None, FETCH_TIME).await.map(|dialled| dialled.stream),
+            (None, Scheme::Http) => self
+                .open_raw(&route, None, FETCH_TIME)
+                .await
+                .map(|dialled| dialled.stream),
             // One handshake, so that a fetch never leads to another.
             (None, Scheme::Https) => match self.handshake(&route, None, FETCH_TIME).await {
-                Ok(outcome) => Ok(outcome.map_err(|_| "TLS with that server failed too")?.0.stream),
+                Ok(outcome) => Ok(outcome
+                    .map_err(|_| "TLS with that server failed too")?
+                    .0
+                    .stream),
                 Err(error) => Err(error),
             },
         };
         let mut client = Http1Client::new(stream.map_err(|error| cause(error.failure))?);
         let request = Request::get(&address[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, route.origin.host_field())
-            .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
-        let (head, ()) = request.body(()).map_err(|error| error.to_string())?.into_parts();
-        let response = client.ask(&route.address(&head)).await.map_err(|error| root_cause(&error))?;
+            .header(
+                header::USER_AGENT,
+                concat!("politeproxy/", env!("CARGO_PKG_VERSION")),
+            );
+        let (head, ()) = request
+            .body(())
+            .map_err(|error| error.to_string())?
+            .into_parts();
+        let response = client
+            .ask(&route.address(&head))
+            .await
+            .map_err(|error| root_cause(&error))?;
         Ok((response, client))
     }
 }
@@ -78,7 +105,12 @@ impl Dialer {
 async fn read_body(client: &mut Http1Client) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
     while let Some(frame) = poll_fn(|cx| client.poll_frame(cx)).await {
-        body.extend(frame.map_err(|error| root_cause(&error))?.into_data().unwrap_or_default());
+        body.extend(
+            frame
+                .map_err(|error| root_cause(&error))?
+                .into_data()
+                .unwrap_or_default(),
+        );
         if body.len() > MAX_BYTES {
             return Err("it is larger than 64 KiB".into());
         }
@@ -89,7 +121,9 @@ async fn read_body(client: &mut Http1Client) -> Result<Vec<u8>, String> {
 /// A failure's own advice is for a URL that the client chose, so only its cause is kept.
 fn cause(failure: Failure) -> String {
     match failure.reason {
-        Reason::DestinationDenied => "that address is denied, unless it is in `access.allow_destinations`".into(),
+        Reason::DestinationDenied => {
+            "that address is denied, unless it is in `access.allow_destinations`".into()
+        }
         _ => failure.message.split(';').next().unwrap_or_default().into(),
     }
 }

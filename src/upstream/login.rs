@@ -35,7 +35,10 @@ impl Logins {
             if logins.len() >= MAX_LOGINS {
                 logins.remove(0);
             }
-            let login = Arc::new(Login { connections: Arc::new(IdleConnections::private()), exit: Mutex::default() });
+            let login = Arc::new(Login {
+                connections: Arc::new(IdleConnections::private()),
+                exit: Mutex::default(),
+            });
             logins.push((origin.clone(), login.clone()));
             login
         })
@@ -48,7 +51,14 @@ pub fn offers_login(headers: &HeaderMap) -> bool {
 }
 
 fn names_a_scheme(headers: &HeaderMap, field: HeaderName) -> bool {
-    let items = headers.get_all(field).into_iter().flat_map(|value| items(value.as_bytes()));
+    let items = headers
+        .get_all(field)
+        .into_iter()
+        .flat_map(|value| items(value.as_bytes()));
     let mut schemes = items.filter_map(|item| item.split(u8::is_ascii_whitespace).next());
-    schemes.any(|scheme| SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes())))
+    schemes.any(|scheme| {
+        SCHEMES
+            .iter()
+            .any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
+    })
 }

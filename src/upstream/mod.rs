@@ -73,11 +73,21 @@ impl Upstream {
         roots: &Roots,
         identities: &Identities,
     ) -> Result<Self, TlsError> {
-        let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(guard.clone(), Connector::new(roots, identities)))));
+        let dialer = Arc::new(RwLock::new(Arc::new(Dialer::new(
+            guard.clone(),
+            Connector::new(roots, identities),
+        ))));
         let dial_failures = Mutex::new(LruCache::sparse(MAX_DIAL_FAILURES));
-        let upstream =
-            Self { dialer, pools: RwLock::default(), idle: Arc::default(), h2: Arc::default(), dial_failures };
-        upstream.reconfigure(pools, guard, roots, identities).map(|()| upstream)
+        let upstream = Self {
+            dialer,
+            pools: RwLock::default(),
+            idle: Arc::default(),
+            h2: Arc::default(),
+            dial_failures,
+        };
+        upstream
+            .reconfigure(pools, guard, roots, identities)
+            .map(|()| upstream)
     }
 
     /// A pool that stays keeps its exits' health and its sessions. A removed pool serves the requests that hold it.
@@ -88,8 +98,16 @@ impl Upstream {
         roots: &Roots,
         identities: &Identities,
     ) -> Result<(), TlsError> {
-        let trust = |pool: &PoolSettings| Ok(Connector::new(&roots.clone().with(&pool.extra_roots)?, identities));
-        let configs = settings.iter().map(trust).collect::<Result<Vec<_>, TlsError>>()?;
+        let trust = |pool: &PoolSettings| {
+            Ok(Connector::new(
+                &roots.clone().with(&pool.extra_roots)?,
+                identities,
+            ))
+        };
+        let configs = settings
+            .iter()
+            .map(trust)
+            .collect::<Result<Vec<_>, TlsError>>()?;
         let dialer = Arc::new(Dialer::new(guard, Connector::new(roots, identities)));
         let take_up = |(settings, tls): (&PoolSettings, _)| {
             if let Some(pool) = self.pool(&settings.name) {
@@ -98,7 +116,10 @@ impl Upstream {
             }
             let pool = Arc::new(Pool::new(settings.clone(), tls));
             tokio::spawn(pool_tasks::follow_file(Arc::downgrade(&pool)));
-            tokio::spawn(pool_tasks::check_exits(Arc::downgrade(&pool), self.dialer.clone()));
+            tokio::spawn(pool_tasks::check_exits(
+                Arc::downgrade(&pool),
+                self.dialer.clone(),
+            ));
             (settings.name.clone(), pool)
         };
         let pools = settings.iter().zip(configs).map(take_up).collect();
@@ -125,12 +146,19 @@ impl Upstream {
 
     /// Finds an unknown name or a denied address before a request has queued for it. Gives the lowest of the host's
     /// addresses, which a resolver that rotates them does not change. Through a pool they are not known.
-    pub async fn check_destination(&self, origin: &Origin, pool: Option<&Pool>) -> Result<Option<SocketAddr>, Failure> {
+    pub async fn check_destination(
+        &self,
+        origin: &Origin,
+        pool: Option<&Pool>,
+    ) -> Result<Option<SocketAddr>, Failure> {
         if pool.is_some() {
             return self.dialer().check_for_exit(origin).map(|()| None);
         }
         fd_exhaustion::wait_out(|| async {
-            self.dialer().permitted_addresses(origin).await.map(|all| all.iter().min().copied())
+            self.dialer()
+                .permitted_addresses(origin)
+                .await
+                .map(|all| all.iter().min().copied())
         })
         .await
     }
@@ -145,9 +173,16 @@ impl Upstream {
         loop {
             let (route, exit_slot) = failover.next_route()?;
             // A login ends with its connection, so that is used however long it has been idle.
-            let (idle, max_idle) =
-                failover.login.as_ref().map_or((&self.idle, max_idle), |login| (&login.connections, Duration::MAX));
-            let opened = match idle.take(&route, max_idle).or_else(|| self.join(&route, max_idle)) {
+            let (idle, max_idle) = failover
+                .login
+                .as_ref()
+                .map_or((&self.idle, max_idle), |login| {
+                    (&login.connections, Duration::MAX)
+                });
+            let opened = match idle
+                .take(&route, max_idle)
+                .or_else(|| self.join(&route, max_idle))
+            {
                 Some(connection) => Ok(connection),
                 None => {
                     self.recent_dial_failure(failover)?;
@@ -159,8 +194,9 @@ impl Upstream {
                 Ok(mut connection) => {
                     connection.exit_slot = exit_slot;
                     // A TLS handshake has been through to the site, so a reset from here on is the site's, and may be a block.
-                    let is_tls_with_site =
-                        |route: &Route| route.origin.scheme == Scheme::Https && route.interpreter().is_none();
+                    let is_tls_with_site = |route: &Route| {
+                        route.origin.scheme == Scheme::Https && route.interpreter().is_none()
+                    };
                     if !connection.is_reused && is_tls_with_site(&connection.route) {
                         failover.keep_to_exit();
                     }
@@ -171,7 +207,11 @@ impl Upstream {
         }
     }
 
-    pub async fn tunnel(&self, failover: &mut ExitFailover, limit: Duration) -> Result<Stream, AttemptError> {
+    pub async fn tunnel(
+        &self,
+        failover: &mut ExitFailover,
+        limit: Duration,
+    ) -> Result<Stream, AttemptError> {
         loop {
             let (route, exit_slot) = failover.next_route()?;
             self.recent_dial_failure(failover)?;
@@ -186,14 +226,23 @@ impl Upstream {
     }
 
     /// `Ok` if another exit is to be tried at once.
-    pub fn fail_over(&self, failover: &mut ExitFailover, error: AttemptError) -> Result<(), AttemptError> {
+    pub fn fail_over(
+        &self,
+        failover: &mut ExitFailover,
+        error: AttemptError,
+    ) -> Result<(), AttemptError> {
         // What a forwarding exit says of one URL may not hold for the next.
-        let is_about_a_url =
-            failover.route.origin.scheme == Scheme::Http && error.failure.reason == Reason::UpstreamProxy;
+        let is_about_a_url = failover.route.origin.scheme == Scheme::Http
+            && error.failure.reason == Reason::UpstreamProxy;
         failover.fail_over(error).inspect_err(|error| {
-            let will_repeat = matches!(error.retryability, Retryability::Permanent | Retryability::Refused);
+            let will_repeat = matches!(
+                error.retryability,
+                Retryability::Permanent | Retryability::Refused
+            );
             if will_repeat && !is_about_a_url && !error.is_remembered && !error.was_sent {
-                self.dial_failures.lock().put(route_key(failover), (error.clone(), Instant::now()));
+                self.dial_failures
+                    .lock()
+                    .put(route_key(failover), (error.clone(), Instant::now()));
             }
         })
     }
@@ -206,7 +255,9 @@ impl Upstream {
     fn join(&self, route: &Route, max_idle: Duration) -> Option<Connection> {
         let slot = self.h2.take(route, max_idle)?;
         let site_ip = slot.site_ip();
-        let mut connection = self.idle.adopt(Sender::Http2(slot.into()), route.clone(), site_ip);
+        let mut connection = self
+            .idle
+            .adopt(Sender::Http2(slot.into()), route.clone(), site_ip);
         connection.is_reused = true;
         Some(connection)
     }
@@ -223,16 +274,26 @@ impl Upstream {
         if let Some(connection) = self.join(&route, max_idle) {
             return Ok(connection);
         }
-        let offers_http2 = route.offers_http2 && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
-        let dialled = Route { offers_http2, ..route.clone() };
+        let offers_http2 = route.offers_http2
+            && self.h2.http1_reason(&route.origin) != Some(Http1Reason::Required);
+        let dialled = Route {
+            offers_http2,
+            ..route.clone()
+        };
         let dialer = self.dialer();
-        let (opened, version) = dialer.open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit).await?;
+        let (opened, version) = dialer
+            .open_for_http(&dialled, exit_slot.filter(|_| route.is_raw), limit)
+            .await?;
         let site_ip = opened.site_ip;
         if version != Version::HTTP_2 {
             if offers_http2 {
                 self.h2.note_http1(&route.origin, Http1Reason::Chosen);
             }
-            return Ok(idle.adopt(Sender::Http1(Box::new(Http1Client::new(opened.stream))), route, site_ip));
+            return Ok(idle.adopt(
+                Sender::Http1(Box::new(Http1Client::new(opened.stream))),
+                route,
+                site_ip,
+            ));
         }
         // If another dial finished first, its connection is used and this one is dropped.
         if let Some(connection) = self.join(&route, max_idle) {
@@ -251,14 +312,18 @@ impl Upstream {
 
     fn recent_dial_failure(&self, failover: &ExitFailover) -> Result<(), AttemptError> {
         match self.dial_failures.lock().peek(&route_key(failover)) {
-            Some((error, at)) if at.elapsed() < REMEMBER_DIAL_FAILURE => {
-                Err(AttemptError { is_remembered: true, ..error.clone() })
-            }
+            Some((error, at)) if at.elapsed() < REMEMBER_DIAL_FAILURE => Err(AttemptError {
+                is_remembered: true,
+                ..error.clone()
+            }),
             _ => Ok(()),
         }
     }
 }
 
 fn route_key(failover: &ExitFailover) -> RouteKey {
-    (failover.route.clone(), failover.pool.as_ref().map(|pool| pool.name.clone()))
+    (
+        failover.route.clone(),
+        failover.pool.as_ref().map(|pool| pool.name.clone()),
+    )
 }

@@ -42,29 +42,43 @@ pub async fn follow_file(pool: Weak<Pool>) {
                         let mut settings = pool_config.settings.clone();
                         settings.file = Some(new);
                         // If the settings were reloaded meanwhile, nothing changes, and the file is read again.
-                        pool.reconfigure(settings, pool_config.tls.clone(), Some(&pool_config)).then_some(())?;
+                        pool.reconfigure(settings, pool_config.tls.clone(), Some(&pool_config))
+                            .then_some(())?;
                         tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
                     }
-                    Err(problem) => tracing::warn!(pool = pool.name, "keeping the last good list: {problem}"),
+                    Err(problem) => {
+                        tracing::warn!(pool = pool.name, "keeping the last good list: {problem}")
+                    }
                 }
             }
             Some((stamp, if stamp == seen { stamp } else { read }))
         };
-        (seen, read) = tokio::task::spawn_blocking(look).await.ok().flatten().unwrap_or_default();
+        (seen, read) = tokio::task::spawn_blocking(look)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
     }
 }
 
 fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, i64)> {
     use std::os::unix::fs::MetadataExt;
     let file = std::fs::metadata(path).ok()?;
-    Some((file.modified().ok()?, file.len(), file.ino(), file.ctime_nsec()))
+    Some((
+        file.modified().ok()?,
+        file.len(),
+        file.ino(),
+        file.ctime_nsec(),
+    ))
 }
 
 pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
     let mut last_round = None;
     while let Some(pool) = pool.upgrade() {
         let check = pool.pool_config().settings.check.clone();
-        if let Some(check) = check.filter(|check| last_round.is_none_or(|at: Instant| at.elapsed() >= check.interval)) {
+        if let Some(check) = check
+            .filter(|check| last_round.is_none_or(|at: Instant| at.elapsed() >= check.interval))
+        {
             let dialer = dialer.read().clone();
             check_all(&pool, &check, &dialer).await;
             last_round = Some(Instant::now());
@@ -100,24 +114,46 @@ async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
         }
     }
     for (exit, failure) in suspects.into_values().filter(|_| any_worked) {
-        pool.failed(&Suspect { exit, fault: ExitFault::Unclear, is_trial: true, cause: failure.message });
+        pool.failed(&Suspect {
+            exit,
+            fault: ExitFault::Unclear,
+            is_trial: true,
+            cause: failure.message,
+        });
     }
 }
 
-async fn ask(pool: &Pool, exit: &Arc<Exit>, check: &Check, dialer: &Dialer) -> Result<StatusCode, AttemptError> {
+async fn ask(
+    pool: &Pool,
+    exit: &Arc<Exit>,
+    check: &Check,
+    dialer: &Dialer,
+) -> Result<StatusCode, AttemptError> {
     let hop = Some(ExitHop::new(exit.clone(), pool.pool_config(), None));
     let route = Route::plain(check.origin.clone(), hop);
     let (dialled, _) = dialer.open_for_http(&route, None, CHECK_TIME).await?;
     let request = Request::get(&check.path)
         .header(header::HOST, check.origin.host_field())
-        .header(header::USER_AGENT, concat!("politeproxy/", env!("CARGO_PKG_VERSION")));
-    let (head, ()) = request.body(()).expect("the URL was checked with the settings").into_parts();
-    let asking = async { Http1Client::new(dialled.stream).ask(&route.address(&head)).await };
+        .header(
+            header::USER_AGENT,
+            concat!("politeproxy/", env!("CARGO_PKG_VERSION")),
+        );
+    let (head, ()) = request
+        .body(())
+        .expect("the URL was checked with the settings")
+        .into_parts();
+    let asking = async {
+        Http1Client::new(dialled.stream)
+            .ask(&route.address(&head))
+            .await
+    };
     let failed = |cause: &str| {
         let message = format!("The check through {} failed ({cause}).", exit.label);
         AttemptError::sent(Reason::UpstreamProxy, Retryability::Transient, message)
     };
-    let answer = timeout(CHECK_TIME, asking).await.map_err(|_| failed("no answer"))?;
+    let answer = timeout(CHECK_TIME, asking)
+        .await
+        .map_err(|_| failed("no answer"))?;
     let response = answer.map_err(|error| failed(&root_cause(&error)))?;
     provider_errors::judge(&route, &response).map(|()| response.status())
 }

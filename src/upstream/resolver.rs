@@ -36,16 +36,24 @@ impl Resolver {
                     let answer = running.subscribe();
                     let ask = self.ask;
                     let thread = self.threads.clone().acquire_owned().await;
-                    thread::Builder::new().name("lookup".into()).stack_size(STACK_BYTES).spawn(move || {
-                        let answer = ask(&running.key).map_err(Arc::new);
-                        running.finish(Some(answer));
-                        drop(thread);
-                    })?;
+                    thread::Builder::new()
+                        .name("lookup".into())
+                        .stack_size(STACK_BYTES)
+                        .spawn(move || {
+                            let answer = ask(&running.key).map_err(Arc::new);
+                            running.finish(Some(answer));
+                            drop(thread);
+                        })?;
                     answer
                 }
             };
             // There is no answer if the first caller left before it had a thread.
-            if let Some(answer) = answer.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone()) {
+            if let Some(answer) = answer
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|answer| answer.clone())
+            {
                 return answer;
             }
         }
@@ -53,7 +61,10 @@ impl Resolver {
 }
 
 fn ask_system(host: &Host) -> io::Result<Vec<IpAddr>> {
-    Ok((host.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+    Ok((host.as_str(), 0)
+        .to_socket_addrs()?
+        .map(|address| address.ip())
+        .collect())
 }
 
 #[cfg(test)]
@@ -71,14 +82,22 @@ mod tests {
             drop(host.is_within("hung.test").then(|| HANG.read()));
             Ok(vec![[192, 0, 2, 1].into()])
         };
-        let resolver = Resolver { ask, ..Resolver::default() };
+        let resolver = Resolver {
+            ask,
+            ..Resolver::default()
+        };
         let hung = Host::parse("hung.test").unwrap();
         let hanging = HANG.write();
         for _ in 0..50 {
             assert!(resolver.look_up(&hung).now_or_never().is_none());
         }
         assert_eq!(resolver.threads.available_permits(), MAX_THREADS - 1);
-        assert!(resolver.look_up(&Host::parse("other.test").unwrap()).await.is_ok());
+        assert!(
+            resolver
+                .look_up(&Host::parse("other.test").unwrap())
+                .await
+                .is_ok()
+        );
         drop(hanging);
         assert!(resolver.look_up(&hung).await.is_ok());
     }

@@ -14,7 +14,8 @@ use crate::net::origin::{Host, Origin, Scheme};
 use crate::settings::TlsPolicy;
 
 /// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
-static SHARED_SESSION: LazyLock<Arc<str>> = LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());
+static SHARED_SESSION: LazyLock<Arc<str>> =
+    LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Route {
@@ -40,7 +41,14 @@ pub struct ExitHop {
 impl Route {
     /// For a request of the proxy's own: HTTP/1.1, verified, and with no client certificate.
     pub(super) fn plain(origin: Origin, hop: Option<ExitHop>) -> Self {
-        Self { origin, server_name: None, tls: TlsPolicy::default(), hop, is_raw: false, offers_http2: false }
+        Self {
+            origin,
+            server_name: None,
+            tls: TlsPolicy::default(),
+            hop,
+            is_raw: false,
+            offers_http2: false,
+        }
     }
 
     pub(super) fn tls_name(&self) -> &Host {
@@ -50,37 +58,65 @@ impl Route {
     /// The exit that reads this route's requests and forwards them, rather than carrying a tunnel.
     pub fn forwarder(&self) -> Option<&ExitHop> {
         let is_plain = self.origin.scheme == Scheme::Http && !self.is_raw;
-        self.hop.as_ref().filter(|hop| is_plain && !hop.exit.address.protocol.is_socks())
+        self.hop
+            .as_ref()
+            .filter(|hop| is_plain && !hop.exit.address.protocol.is_socks())
     }
 
     /// The exit that may have made a response itself: one that forwards, or one that re-signs TLS.
     pub fn interpreter(&self) -> Option<&ExitHop> {
-        let re_signs =
-            |hop: &&ExitHop| !hop.pool_config.settings.extra_roots.is_empty() && self.origin.scheme == Scheme::Https;
+        let re_signs = |hop: &&ExitHop| {
+            !hop.pool_config.settings.extra_roots.is_empty() && self.origin.scheme == Scheme::Https
+        };
         self.forwarder().or(self.hop.as_ref().filter(re_signs))
     }
 
     pub fn may_be_reused(&self) -> bool {
-        !self.is_raw && !self.hop.as_ref().is_some_and(|hop| hop.pool_config.settings.never_reuses)
+        !self.is_raw
+            && !self
+                .hop
+                .as_ref()
+                .is_some_and(|hop| hop.pool_config.settings.never_reuses)
     }
 
     /// Adapts a head for an exit that forwards it. The head must have an origin-form URI and a `Host` field.
     pub fn address<'a>(&self, head: &'a request::Parts) -> Cow<'a, request::Parts> {
-        let Some(hop) = self.forwarder() else { return Cow::Borrowed(head) };
+        let Some(hop) = self.forwarder() else {
+            return Cow::Borrowed(head);
+        };
         let mut head = head.clone();
         // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
         let authority = self.origin.host_field();
-        let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        head.uri = Uri::builder().scheme("http").authority(authority).path_and_query(path).build().unwrap_or(head.uri);
-        head.headers.extend(hop.authorization().map(|value| (header::PROXY_AUTHORIZATION, value)));
+        let path = head
+            .uri
+            .path_and_query()
+            .cloned()
+            .unwrap_or(PathAndQuery::from_static("/"));
+        head.uri = Uri::builder()
+            .scheme("http")
+            .authority(authority)
+            .path_and_query(path)
+            .build()
+            .unwrap_or(head.uri);
+        head.headers.extend(
+            hop.authorization()
+                .map(|value| (header::PROXY_AUTHORIZATION, value)),
+        );
         Cow::Owned(head)
     }
 }
 
 impl ExitHop {
     pub fn new(exit: Arc<Exit>, pool_config: Arc<PoolConfig>, session: Option<&Arc<str>>) -> Self {
-        let session = session.filter(|_| exit.carries_sessions()).unwrap_or(&SHARED_SESSION).clone();
-        Self { exit, pool_config, session }
+        let session = session
+            .filter(|_| exit.carries_sessions())
+            .unwrap_or(&SHARED_SESSION)
+            .clone();
+        Self {
+            exit,
+            pool_config,
+            session,
+        }
     }
 
     pub fn credentials(&self) -> Option<[String; 2]> {

@@ -34,8 +34,11 @@ impl Dialer {
                     self.modern_sites.lock().put(hash(&route.origin), ());
                     return Ok(opened);
                 }
-                Err(Problem::Certificate(Rejection::IssuerAt(address))) if fetches < MAX_FETCHES => {
-                    let deadline = *fetching_ends.get_or_insert_with(|| Instant::now() + FETCHING_TIME);
+                Err(Problem::Certificate(Rejection::IssuerAt(address)))
+                    if fetches < MAX_FETCHES =>
+                {
+                    let deadline =
+                        *fetching_ends.get_or_insert_with(|| Instant::now() + FETCHING_TIME);
                     self.fetch_issuer(route, address, deadline).await;
                     fetches += 1;
                 }
@@ -47,11 +50,18 @@ impl Dialer {
                     if has_answered_old_hello {
                         break Problem::NeedsTunnel(TunnelCause::OldTls);
                     }
-                    match (matches!(problem, Problem::Closed(_)), self.offer_old_tls(route).await) {
-                        (false, Some(ServerChoice::Old)) => break Problem::NeedsTunnel(TunnelCause::OldTls),
+                    match (
+                        matches!(problem, Problem::Closed(_)),
+                        self.offer_old_tls(route).await,
+                    ) {
+                        (false, Some(ServerChoice::Old)) => {
+                            break Problem::NeedsTunnel(TunnelCause::OldTls);
+                        }
                         // Old Windows servers refuse by closing, and some servers choke on a new hello alone. A busy
                         // site can look like either, which is why it must happen twice.
-                        (true, Some(ServerChoice::Old)) | (false, Some(_)) => has_answered_old_hello = true,
+                        (true, Some(ServerChoice::Old)) | (false, Some(_)) => {
+                            has_answered_old_hello = true
+                        }
                         _ => break problem,
                     }
                 }
@@ -62,7 +72,10 @@ impl Dialer {
             Some(_) => "`tls.extra_roots` (a provider's goes in its pool's `extra_roots`)",
             None => "`tls.extra_roots`",
         };
-        Err(doubting_the_exit(problem.into_error(route.tls_name(), roots), route))
+        Err(doubting_the_exit(
+            problem.into_error(route.tls_name(), roots),
+            route,
+        ))
     }
 
     /// The outer error is for a connection that did not open, or a site that said nothing.
@@ -74,8 +87,14 @@ impl Dialer {
     ) -> Result<Result<(Dialled, Version), Problem>, AttemptError> {
         let deadline = Instant::now() + limit;
         let Dialled { stream, site_ip } = self.open_raw(route, exit_slot, limit).await?;
-        let handshake = self.connector(route).handshake(stream, route.tls_name(), &route.tls, route.offers_http2);
-        let handshake = handshake.map_ok(|(stream, version)| (Dialled { stream, site_ip }, version));
+        let handshake = self.connector(route).handshake(
+            stream,
+            route.tls_name(),
+            &route.tls,
+            route.offers_http2,
+        );
+        let handshake =
+            handshake.map_ok(|(stream, version)| (Dialled { stream, site_ip }, version));
         timeout_at(deadline, handshake).await.map_err(|_| {
             let message = format!(
                 "{} did not finish the TLS handshake within {limit:?}; check that the port speaks TLS, try again later, or raise `connect_timeout`.",
@@ -88,14 +107,24 @@ impl Dialer {
 
     async fn offer_old_tls(&self, route: &Route) -> Option<ServerChoice> {
         let asking = async {
-            let stream = self.open_raw(route, None, OLD_TLS_CHECK_TIME).await.ok()?.stream;
+            let stream = self
+                .open_raw(route, None, OLD_TLS_CHECK_TIME)
+                .await
+                .ok()?
+                .stream;
             tls::offer_old_tls(stream, route.tls_name()).await
         };
-        timeout_at(Instant::now() + OLD_TLS_CHECK_TIME, asking).await.ok()?
+        timeout_at(Instant::now() + OLD_TLS_CHECK_TIME, asking)
+            .await
+            .ok()?
     }
 }
 
 /// Some exits say that a tunnel is open before they have tried the site.
 fn doubting_the_exit(error: AttemptError, route: &Route) -> AttemptError {
-    if route.hop.is_some() { error.blaming(ExitFault::Unclear) } else { error }
+    if route.hop.is_some() {
+        error.blaming(ExitFault::Unclear)
+    } else {
+        error
+    }
 }

@@ -26,12 +26,27 @@ pub struct SocksError {
 
 /// Negotiates authentication. False if the exit rejects our methods or credentials.
 pub async fn greet(stream: &mut Stream, credentials: Option<[String; 2]>) -> io::Result<bool> {
-    let methods: &[u8] = if credentials.is_some() { &[NO_AUTHENTICATION, PASSWORD] } else { &[NO_AUTHENTICATION] };
-    stream.write_all(&[&[VERSION, methods.len() as u8], methods].concat()).await?;
+    let methods: &[u8] = if credentials.is_some() {
+        &[NO_AUTHENTICATION, PASSWORD]
+    } else {
+        &[NO_AUTHENTICATION]
+    };
+    stream
+        .write_all(&[&[VERSION, methods.len() as u8], methods].concat())
+        .await?;
     match (read(stream).await?, credentials) {
         ([VERSION, NO_AUTHENTICATION], _) => Ok(true),
         ([VERSION, PASSWORD], Some([user, password])) => {
-            stream.write_all(&[vec![PASSWORD_VERSION], with_length(&user)?, with_length(&password)?].concat()).await?;
+            stream
+                .write_all(
+                    &[
+                        vec![PASSWORD_VERSION],
+                        with_length(&user)?,
+                        with_length(&password)?,
+                    ]
+                    .concat(),
+                )
+                .await?;
             Ok(matches!(read(stream).await?, [_, 0]))
         }
         ([VERSION, _], _) => Ok(false),
@@ -39,13 +54,26 @@ pub async fn greet(stream: &mut Stream, credentials: Option<[String; 2]>) -> io:
     }
 }
 
-pub async fn open(stream: &mut Stream, host: &Host, port: u16) -> io::Result<Result<(), SocksError>> {
+pub async fn open(
+    stream: &mut Stream,
+    host: &Host,
+    port: u16,
+) -> io::Result<Result<(), SocksError>> {
     let (kind, address) = match host.ip() {
         Some(IpAddr::V4(ip)) => (IPV4, ip.octets().into()),
         Some(IpAddr::V6(ip)) => (IPV6, ip.octets().into()),
         None => (NAME, with_length(host.as_str())?),
     };
-    stream.write_all(&[&[VERSION, CONNECT, 0, kind], &address[..], &port.to_be_bytes()].concat()).await?;
+    stream
+        .write_all(
+            &[
+                &[VERSION, CONNECT, 0, kind],
+                &address[..],
+                &port.to_be_bytes(),
+            ]
+            .concat(),
+        )
+        .await?;
     let (cause, blames_site) = match read(stream).await? {
         [VERSION, 0] => return skip_bound_address(stream).await.map(Ok),
         [VERSION, 2] => ("its rules forbid that", false),
@@ -67,7 +95,10 @@ async fn skip_bound_address(stream: &mut Stream) -> io::Result<()> {
         [_, NAME] => stream.read_u8().await?.into(),
         _ => return Err(not_socks()),
     };
-    stream.read_exact(&mut vec![0; length + size_of::<u16>()]).await.map(drop)
+    stream
+        .read_exact(&mut vec![0; length + size_of::<u16>()])
+        .await
+        .map(drop)
 }
 
 async fn read(stream: &mut Stream) -> io::Result<[u8; 2]> {
@@ -75,7 +106,8 @@ async fn read(stream: &mut Stream) -> io::Result<[u8; 2]> {
 }
 
 fn with_length(text: &str) -> io::Result<Vec<u8>> {
-    let length = u8::try_from(text.len()).map_err(|_| io::Error::other("a credential is over 255 bytes long"))?;
+    let length = u8::try_from(text.len())
+        .map_err(|_| io::Error::other("a credential is over 255 bytes long"))?;
     Ok([&[length], text.as_bytes()].concat())
 }
 

@@ -12,7 +12,10 @@ use tokio::net::TcpStream;
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// The first connection to open wins, so that one dead address family costs a moment and not a timeout.
-pub async fn connect<F>(addresses: &[SocketAddr], dial: impl Fn(SocketAddr) -> F) -> io::Result<TcpStream>
+pub async fn connect<F>(
+    addresses: &[SocketAddr],
+    dial: impl Fn(SocketAddr) -> F,
+) -> io::Result<TcpStream>
 where
     F: Future<Output = io::Result<TcpStream>>,
 {
@@ -24,15 +27,21 @@ where
         match tokio::time::timeout(HEAD_START, racing.next()).await {
             Ok(Some(Ok(stream))) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Some(Err(error))) => _ = first_error.get_or_insert(error),
-            Ok(None) => return Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into())),
+            Ok(None) => {
+                return Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into()));
+            }
             Err(_) => {}
         }
     }
 }
 
 fn alternating_families(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
-    let rank_in_family =
-        |index: usize| addresses[..index].iter().filter(|a| a.is_ipv4() == addresses[index].is_ipv4()).count();
+    let rank_in_family = |index: usize| {
+        addresses[..index]
+            .iter()
+            .filter(|a| a.is_ipv4() == addresses[index].is_ipv4())
+            .count()
+    };
     let mut order: Vec<usize> = (0..addresses.len()).collect();
     order.sort_by_key(|&index| rank_in_family(index));
     order.into_iter().map(|index| addresses[index]).collect()

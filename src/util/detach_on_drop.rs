@@ -11,7 +11,10 @@ pub struct DetachOnDrop<F: Future<Output: Send> + Send + 'static, W: Fn() -> boo
 
 impl<F: Future<Output: Send> + Send, W: Fn() -> bool> DetachOnDrop<F, W> {
     pub fn when(future: F, is_wanted: W) -> Self {
-        Self { future: Some(Box::pin(future)), is_wanted }
+        Self {
+            future: Some(Box::pin(future)),
+            is_wanted,
+        }
     }
 }
 
@@ -19,7 +22,9 @@ impl<F: Future<Output: Send> + Send, W: Fn() -> bool + Unpin> Future for DetachO
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let Some(future) = &mut self.future else { return Poll::Pending };
+        let Some(future) = &mut self.future else {
+            return Poll::Pending;
+        };
         let output = ready!(future.as_mut().poll(cx));
         self.future = None;
         Poll::Ready(output)

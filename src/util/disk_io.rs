@@ -14,7 +14,11 @@ const MAX_THREADS: usize = 8;
 /// Only its blocking pool is used. The daemon's own must stay free for saving state.
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_current_thread();
-    builder.max_blocking_threads(MAX_THREADS).thread_name("disk").build().expect("it has no driver that could fail")
+    builder
+        .max_blocking_threads(MAX_THREADS)
+        .thread_name("disk")
+        .build()
+        .expect("it has no driver that could fail")
 });
 
 /// The error is `TimedOut` if `work` takes too long for its `bytes`. It then still runs to its end, if it has begun.
@@ -22,7 +26,11 @@ pub async fn run<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     bytes: u64,
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
-    run_within(PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND), work).await
+    run_within(
+        PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND),
+        work,
+    )
+    .await
 }
 
 pub async fn run_within<T: Send + 'static, E: From<io::Error> + Send + 'static>(
@@ -30,6 +38,8 @@ pub async fn run_within<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     let mut working = POOL.spawn_blocking(work);
-    let outcome = tokio::time::timeout(limit, &mut working).await.inspect_err(|_| working.abort());
+    let outcome = tokio::time::timeout(limit, &mut working)
+        .await
+        .inspect_err(|_| working.abort());
     outcome.map_err(io::Error::from)?.map_err(io::Error::from)?
 }

@@ -22,7 +22,9 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_TEXT_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(io::Error::other("it is larger than 64 MiB"));
     }
@@ -32,11 +34,21 @@ pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return Err("it holds NUL bytes, as UTF-16 with no byte order mark does; save the file as UTF-8".into());
+        return Err(
+            "it holds NUL bytes, as UTF-16 with no byte order mark does; save the file as UTF-8"
+                .into(),
+        );
     }
     if has_errors {
-        let line = 1 + text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();
-        return Err(format!("line {line} is not {}; save the file as UTF-8", encoding.name()));
+        let line = 1 + text
+            .chars()
+            .take_while(|&c| c != char::REPLACEMENT_CHARACTER)
+            .filter(|&c| c == '\n')
+            .count();
+        return Err(format!(
+            "line {line} is not {}; save the file as UTF-8",
+            encoding.name()
+        ));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -65,7 +77,8 @@ fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<
     let mut file = temporary_file(folder)?;
     #[cfg(unix)]
     if let Readers::Everyone = readers {
-        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        file.as_file()
+            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
     }
     file.write_all(contents)?;
     file.as_file().sync_all()?;
@@ -75,7 +88,9 @@ fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<
 /// It starts out readable by its owner alone, and is locked to show that its writer lives.
 pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     loop {
-        let file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
+        let file = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .tempfile_in(folder)?;
         // Another process may have taken it for a leftover before it was locked.
         if file.as_file().lock().is_err() || file.as_file().metadata()?.nlink() > 0 {
             return Ok(file);
@@ -86,7 +101,10 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
 /// Deletes the temporary files of writers that were killed.
 pub fn remove_leftovers(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX)
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(TEMPORARY_PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && let Ok(file) = File::open(entry.path())
             && file.try_lock().is_ok()
@@ -107,12 +125,18 @@ pub fn lock_folder(folder: &Path, patience: Duration) -> io::Result<File> {
     fs::create_dir_all(folder)?;
     let path = folder.join(".lock");
     let began = Instant::now();
-    let file = File::options().create(true).append(true).mode(0o600).open(&path)?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(&path)?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if began.elapsed() < patience => std::thread::sleep(LOCK_POLL),
+            Err(TryLockError::WouldBlock) if began.elapsed() < patience => {
+                std::thread::sleep(LOCK_POLL)
+            }
             Err(TryLockError::WouldBlock) => {
                 let cure = "end or resume the politeproxy that was suspended with it";
                 let message = format!("another process holds {}; {cure}", path.display());
@@ -128,7 +152,9 @@ mod tests {
 
     #[test]
     fn encodings_and_line_ends_give_the_same_text() {
-        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+            text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
+        };
         for bytes in [
             "\u{feff}a\r\né\r".as_bytes().to_vec(),
             utf16("\u{feff}a\r\né\n", u16::to_le_bytes),
@@ -146,16 +172,26 @@ mod tests {
         killed.unlock().unwrap();
         let foreign = NamedTempFile::new_in(folder.path()).unwrap();
         remove_leftovers(folder.path());
-        assert_eq!([in_use.path(), &path, foreign.path()].map(Path::exists), [true, false, true]);
+        assert_eq!(
+            [in_use.path(), &path, foreign.path()].map(Path::exists),
+            [true, false, true]
+        );
     }
 
     #[test]
     fn another_encoding_is_reported_by_line() {
-        assert_eq!(decode(b"a\ncaf\xe9").unwrap_err(), "line 2 is not UTF-8; save the file as UTF-8");
+        assert_eq!(
+            decode(b"a\ncaf\xe9").unwrap_err(),
+            "line 2 is not UTF-8; save the file as UTF-8"
+        );
     }
 
     #[test]
     fn utf16_with_no_byte_order_mark_is_named_as_the_cause() {
-        assert!(decode(b"a\0\n\0").unwrap_err().contains("UTF-16 with no byte order mark"));
+        assert!(
+            decode(b"a\0\n\0")
+                .unwrap_err()
+                .contains("UTF-16 with no byte order mark")
+        );
     }
 }

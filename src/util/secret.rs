@@ -77,7 +77,8 @@ mod tests {
     #[test]
     fn a_folder_keeps_its_secret_and_no_other_has_it() {
         let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let [first, again, other] = [0, 0, 1].map(|index| HashSecret::open(folders[index].path()).hash("key"));
+        let [first, again, other] =
+            [0, 0, 1].map(|index| HashSecret::open(folders[index].path()).hash("key"));
         assert!(first == again && first != other);
     }
 }

@@ -38,11 +38,18 @@ impl<K: Hash + Eq + Clone, V> SingleFlight<K, V> {
         }
         let status = watch::Sender::new(initial);
         running.insert(key.clone(), status.clone());
-        Joined::Run(RunGuard { key, status, running: Self(self.0.clone()) })
+        Joined::Run(RunGuard {
+            key,
+            status,
+            running: Self(self.0.clone()),
+        })
     }
 
     pub fn waiters(&self, key: &K) -> usize {
-        self.0.lock().get(key).map_or(0, watch::Sender::receiver_count)
+        self.0
+            .lock()
+            .get(key)
+            .map_or(0, watch::Sender::receiver_count)
     }
 }
 
@@ -78,7 +85,9 @@ mod tests {
     #[tokio::test]
     async fn one_caller_for_each_key_runs_and_the_others_get_its_result() {
         let work = SingleFlight::default();
-        let (Run(guard), Wait(mut status), Run(_)) = (work.join("a", 0), work.join("a", 1), work.join("b", 0)) else {
+        let (Run(guard), Wait(mut status), Run(_)) =
+            (work.join("a", 0), work.join("a", 1), work.join("b", 0))
+        else {
             panic!("only the first caller for each key should run")
         };
         assert_eq!(*status.borrow(), 0);
@@ -90,7 +99,9 @@ mod tests {
     #[tokio::test]
     async fn a_dropped_guard_wakes_its_waiters_and_frees_the_key() {
         let work = SingleFlight::default();
-        let (Run(guard), Wait(mut status)) = (work.join("a", ()), work.join("a", ())) else { panic!() };
+        let (Run(guard), Wait(mut status)) = (work.join("a", ()), work.join("a", ())) else {
+            panic!()
+        };
         drop(guard);
         assert!(status.changed().await.is_err());
         assert!(matches!(work.join("a", ()), Run(_)));
@@ -99,7 +110,9 @@ mod tests {
     #[test]
     fn a_waiter_is_counted_until_it_leaves() {
         let work = SingleFlight::default();
-        let (Run(guard), waiter) = (work.join("a", ()), work.join("a", ())) else { panic!() };
+        let (Run(guard), waiter) = (work.join("a", ()), work.join("a", ())) else {
+            panic!()
+        };
         assert_eq!((guard.has_waiters(), work.waiters(&"a")), (true, 1));
         drop(waiter);
         assert_eq!((guard.has_waiters(), work.waiters(&"a")), (false, 0));

@@ -44,11 +44,22 @@ pub enum SpoolError {
 impl SpoolSpace {
     pub fn new(folder: &Path, max_bytes: u64, max_total_bytes: u64) -> Self {
         let kibibytes = Arc::new(Semaphore::new(max_total_bytes.div_ceil(1024) as usize));
-        Self { folder: folder.into(), max_bytes, kibibytes }
+        Self {
+            folder: folder.into(),
+            max_bytes,
+            kibibytes,
+        }
     }
 
     pub fn spool(&self, start: Vec<u8>) -> Spool {
-        Spool { space: self.clone(), file: None, file_bytes: 0, tail: start, reserved: None, problem: None }
+        Spool {
+            space: self.clone(),
+            file: None,
+            file_bytes: 0,
+            tail: start,
+            reserved: None,
+            problem: None,
+        }
     }
 }
 
@@ -67,8 +78,15 @@ impl Spool {
     }
 
     async fn spill(&mut self) -> Result<(), SpoolError> {
-        let room = self.space.kibibytes.clone().try_acquire_many_owned((self.tail.len() / 1024) as u32);
-        let mut room = room.ok().filter(|_| self.len() <= self.space.max_bytes).ok_or(SpoolError::TooLarge)?;
+        let room = self
+            .space
+            .kibibytes
+            .clone()
+            .try_acquire_many_owned((self.tail.len() / 1024) as u32);
+        let mut room = room
+            .ok()
+            .filter(|_| self.len() <= self.space.max_bytes)
+            .ok_or(SpoolError::TooLarge)?;
         if let Some(earlier) = self.reserved.take() {
             room.merge(earlier);
         }
@@ -99,11 +117,15 @@ impl Spool {
     pub fn finish(self) -> io::Result<Spooled> {
         let file = match self.file {
             Some(file) => file,
-            None if self.tail.len() <= MAX_FINISHED_IN_MEMORY => return Ok(Spooled::Memory(self.tail.into())),
+            None if self.tail.len() <= MAX_FINISHED_IN_MEMORY => {
+                return Ok(Spooled::Memory(self.tail.into()));
+            }
             None => files::temporary_file(&self.space.folder)?.into(),
         };
         file.as_file().write_all(&self.tail)?;
-        Arc::into_inner(file).map(Spooled::File).ok_or(io::ErrorKind::TimedOut.into())
+        Arc::into_inner(file)
+            .map(Spooled::File)
+            .ok_or(io::ErrorKind::TimedOut.into())
     }
 }
 
@@ -133,7 +155,10 @@ mod tests {
             copy
         });
         assert!(copies[0] == data && copies[1].len() < data.len() && data.starts_with(&copies[1]));
-        assert!(matches!(spools.map(|spool| spool.problem), [None, Some(SpoolError::TooLarge)]));
+        assert!(matches!(
+            spools.map(|spool| spool.problem),
+            [None, Some(SpoolError::TooLarge)]
+        ));
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 }

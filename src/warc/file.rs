@@ -28,17 +28,28 @@ impl WarcFile {
             if path.metadata().is_ok_and(|found| found.len() > 0) {
                 continue;
             }
-            let file = File::options().create(true).append(true).mode(OWNER_ONLY).open(&path)?;
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .mode(OWNER_ONLY)
+                .open(&path)?;
             // Another daemon may have come to the same name just now.
-            if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) || file.metadata()?.len() > 0 {
+            if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
+                || file.metadata()?.len() > 0
+            {
                 continue;
             }
             // An empty file that was there already has a mode of its own.
             if let Err(error) = file.set_permissions(Permissions::from_mode(OWNER_ONLY)) {
                 let path = path.display();
-                tracing::warn!("cannot make {path} private ({error}); if others may not read it, name a new file");
+                tracing::warn!(
+                    "cannot make {path} private ({error}); if others may not read it, name a new file"
+                );
             }
-            let mut warc = Self { file, folder: std::path::absolute(&path)?.with_file_name("") };
+            let mut warc = Self {
+                file,
+                folder: std::path::absolute(&path)?.with_file_name(""),
+            };
             files::remove_leftovers(&warc.folder);
             warc.append(|out| record::write_info(out))?;
             return Ok((warc, path));
@@ -46,7 +57,10 @@ impl WarcFile {
         Err(io::Error::other("every name like it is taken"))
     }
 
-    pub fn append(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    pub fn append(
+        &mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
         let whole = self.file.metadata()?.len();
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, &self.file);
         let outcome = write(&mut out).and_then(|()| out.flush());
@@ -63,8 +77,16 @@ impl WarcFile {
 /// `crawl.warc.gz`, then `crawl-2.warc.gz`.
 fn numbered(path: &Path, number: u32) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (stem, ending) = name.split_at(name.rfind(".warc").or(name.rfind('.')).unwrap_or(name.len()));
-    if number == 1 { path.into() } else { path.with_file_name(format!("{stem}-{number}{ending}")) }
+    let (stem, ending) = name.split_at(
+        name.rfind(".warc")
+            .or(name.rfind('.'))
+            .unwrap_or(name.len()),
+    );
+    if number == 1 {
+        path.into()
+    } else {
+        path.with_file_name(format!("{stem}-{number}{ending}"))
+    }
 }
 
 #[cfg(test)]
@@ -76,17 +98,29 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let wanted = folder.path().join("a.b.warc.gz");
         File::create(&wanted).unwrap();
-        let names = [(); 3].map(|()| WarcFile::create(&wanted).unwrap().1.file_name().unwrap().to_owned());
+        let names = [(); 3].map(|()| {
+            WarcFile::create(&wanted)
+                .unwrap()
+                .1
+                .file_name()
+                .unwrap()
+                .to_owned()
+        });
         assert_eq!(names, ["a.b.warc.gz", "a.b-2.warc.gz", "a.b-3.warc.gz"]);
     }
 
     #[test]
     fn an_empty_file_that_others_could_read_is_made_private() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        file.as_file().set_permissions(Permissions::from_mode(0o644)).unwrap();
+        file.as_file()
+            .set_permissions(Permissions::from_mode(0o644))
+            .unwrap();
         let (_, path) = WarcFile::create(file.path()).unwrap();
         assert_eq!(path, file.path());
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, OWNER_ONLY);
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o777,
+            OWNER_ONLY
+        );
     }
 
     #[test]
@@ -94,8 +128,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (mut file, path) = WarcFile::create(&folder.path().join("a")).unwrap();
         let before = std::fs::read(&path).unwrap();
-        let half = |out: &mut dyn Write| out.write_all(&vec![1; 2 * BUFFER_BYTES]).and(Err(io::Error::other("full")));
+        let half = |out: &mut dyn Write| {
+            out.write_all(&vec![1; 2 * BUFFER_BYTES])
+                .and(Err(io::Error::other("full")))
+        };
         assert!(file.append(half).is_err() && file.append(|out| out.write_all(b"next")).is_ok());
-        assert_eq!(std::fs::read(&path).unwrap(), [&before[..], b"next"].concat());
+        assert_eq!(
+            std::fs::read(&path).unwrap(),
+            [&before[..], b"next"].concat()
+        );
     }
 }

@@ -46,19 +46,37 @@ impl Archive {
         let (file, path) = WarcFile::create(wanted)?;
         let space = SpoolSpace::new(&file.folder, MAX_BODY_BYTES, MAX_ARRIVING_BYTES);
         let file = Arc::new(Mutex::new(Some(file)));
-        Ok(Self { path, file, space, is_failing: false.into(), has_warned: false.into() })
+        Ok(Self {
+            path,
+            file,
+            space,
+            is_failing: false.into(),
+            has_warned: false.into(),
+        })
     }
 
     /// The response's body ends only once it has been written, so a page that a client has is in the archive.
-    pub async fn record(self: Arc<Self>, request: SentRequest, response: Response<Body>) -> Response<Body> {
+    pub async fn record(
+        self: Arc<Self>,
+        request: SentRequest,
+        response: Response<Body>,
+    ) -> Response<Body> {
         let (head, body) = response.into_parts();
-        let exchange = Exchange { request, response: ReceivedResponse::new(&head) };
+        let exchange = Exchange {
+            request,
+            response: ReceivedResponse::new(&head),
+        };
         let spool = self.space.spool(Vec::new());
         if body.is_end_stream() {
             self.write(exchange, spool, true).await;
             return Response::from_parts(head, body);
         }
-        Response::from_parts(head, tee(body, spool, |spool, is_whole| self.write(exchange, spool, is_whole)))
+        Response::from_parts(
+            head,
+            tee(body, spool, |spool, is_whole| {
+                self.write(exchange, spool, is_whole)
+            }),
+        )
     }
 
     async fn write(self: Arc<Self>, exchange: Exchange, mut body: Spool, is_whole: bool) {
@@ -72,10 +90,16 @@ impl Archive {
         };
         let writing = async {
             // While the disk is failing, no response waits in line for it.
-            let patience = if self.is_failing.load(Relaxed) { Default::default() } else { TURN_TIME };
+            let patience = if self.is_failing.load(Relaxed) {
+                Default::default()
+            } else {
+                TURN_TIME
+            };
             let mut file = timeout(patience, self.file.clone().lock_owned()).await?;
             disk_io::run(body.len(), move || {
-                file.as_mut().map_or(Ok(()), |file| file.append(|out| exchange.write(out, &body, truncated)))
+                file.as_mut().map_or(Ok(()), |file| {
+                    file.append(|out| exchange.write(out, &body, truncated))
+                })
             })
             .await
         };
@@ -98,7 +122,9 @@ impl Archive {
         if let Ok(mut file) = timeout(disk_io::PATIENCE, self.file.lock()).await
             && let Some(file) = file.take()
         {
-            disk_io::run(0, move || file.sync()).await.unwrap_or_else(|error| self.warn(&error));
+            disk_io::run(0, move || file.sync())
+                .await
+                .unwrap_or_else(|error| self.warn(&error));
         }
     }
 }

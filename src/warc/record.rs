@@ -27,10 +27,20 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn write(&self, out: &mut dyn Write, body: &Spool, truncated: Option<Truncated>) -> io::Result<()> {
-        let masked_body = self.response.masked_body(body, self.request.may_be_a_login)?;
+    pub fn write(
+        &self,
+        out: &mut dyn Write,
+        body: &Spool,
+        truncated: Option<Truncated>,
+    ) -> io::Result<()> {
+        let masked_body = self
+            .response
+            .masked_body(body, self.request.may_be_a_login)?;
         let head = self.response.head(masked_body.is_some());
-        let length = head.len() as u64 + masked_body.as_ref().map_or(body.len(), |masked| masked.len() as u64);
+        let length = head.len() as u64
+            + masked_body
+                .as_ref()
+                .map_or(body.len(), |masked| masked.len() as u64);
         let payload = || -> io::Result<Box<dyn Read + '_>> {
             match &masked_body {
                 Some(masked) => Ok(Box::new(&masked[..])),
@@ -67,7 +77,11 @@ impl Exchange {
 }
 
 pub fn write_info(out: &mut dyn Write) -> io::Result<()> {
-    let block = concat!("software: politeproxy/", env!("CARGO_PKG_VERSION"), "\r\nformat: WARC File Format 1.1\r\n");
+    let block = concat!(
+        "software: politeproxy/",
+        env!("CARGO_PKG_VERSION"),
+        "\r\nformat: WARC File Format 1.1\r\n"
+    );
     let mut fields = usual_fields("warcinfo", SystemTime::now());
     fields.push(("Content-Type", "application/warc-fields".into()));
     fields.push(("WARC-Block-Digest", digest(block.as_bytes())?));
@@ -78,13 +92,28 @@ pub fn write_info(out: &mut dyn Write) -> io::Result<()> {
 fn usual_fields(kind: &str, at: SystemTime) -> Fields {
     let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
     let date = humantime::format_rfc3339_micros(at).to_string();
-    vec![("WARC-Record-ID", format!("<{}>", id.urn())), ("WARC-Type", kind.into()), ("WARC-Date", date)]
+    vec![
+        ("WARC-Record-ID", format!("<{}>", id.urn())),
+        ("WARC-Type", kind.into()),
+        ("WARC-Date", date),
+    ]
 }
 
-fn write(out: &mut dyn Write, fields: &Fields, length: u64, mut block: impl Read) -> io::Result<()> {
-    let lines: String = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+fn write(
+    out: &mut dyn Write,
+    fields: &Fields,
+    length: u64,
+    mut block: impl Read,
+) -> io::Result<()> {
+    let lines: String = fields
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     let mut member = GzEncoder::new(out, Compression::new(3));
-    write!(member, "WARC/1.1\r\n{lines}Content-Length: {length}\r\n\r\n")?;
+    write!(
+        member,
+        "WARC/1.1\r\n{lines}Content-Length: {length}\r\n\r\n"
+    )?;
     io::copy(&mut block, &mut member)?;
     member.write_all(b"\r\n\r\n")?;
     member.finish().map(drop)
@@ -96,7 +125,12 @@ fn digest(mut source: impl Read) -> io::Result<String> {
     let mut buffer = [0; 16 << 10];
     loop {
         match source.read(&mut buffer)? {
-            0 => return Ok(format!("sha1:{}", data_encoding::BASE32.encode(context.finish().as_ref()))),
+            0 => {
+                return Ok(format!(
+                    "sha1:{}",
+                    data_encoding::BASE32.encode(context.finish().as_ref())
+                ));
+            }
             count => context.update(&buffer[..count]),
         }
     }

@@ -39,18 +39,27 @@ pub struct SentRequest {
 impl SentRequest {
     /// `body` is `None` if it is streamed. No body is kept, because nothing tells a password from a search in every
     /// language and encoding. Its mask stands in for it, and so requests that differ only there stay different.
-    pub fn new(origin: &Origin, site_ip: Option<IpAddr>, sent: &request::Parts, body: Option<&[u8]>) -> Self {
+    pub fn new(
+        origin: &Origin,
+        site_ip: Option<IpAddr>,
+        sent: &request::Parts,
+        body: Option<&[u8]>,
+    ) -> Self {
         let target = redact::url(sent.uri.path_and_query().map_or("/", |path| path.as_str()));
         let mut head = sent.clone();
         head.uri = target.parse().unwrap_or_default();
         mask_fields(&mut head.headers);
 
         let lacks_body = body.is_none_or(|body| !body.is_empty());
-        let stand_in = body.filter(|_| lacks_body).map(redact::mask).unwrap_or_default();
+        let stand_in = body
+            .filter(|_| lacks_body)
+            .map(redact::mask)
+            .unwrap_or_default();
         if lacks_body {
             head.headers.remove(header::TRANSFER_ENCODING);
             head.headers.remove(header::CONTENT_ENCODING);
-            head.headers.insert(header::CONTENT_LENGTH, stand_in.len().into());
+            head.headers
+                .insert(header::CONTENT_LENGTH, stand_in.len().into());
         }
         let mut message = Vec::new();
         http1::request::write(&mut message, &head, Some(stand_in.len() as u64));
@@ -70,7 +79,10 @@ impl SentRequest {
 fn mask_fields(headers: &mut HeaderMap) {
     headers.remove(header::PROXY_AUTHORIZATION);
     for (name, value) in headers.iter_mut() {
-        let masked = if BODY_HASHES.iter().any(|ending| name.as_str().ends_with(ending)) {
+        let masked = if BODY_HASHES
+            .iter()
+            .any(|ending| name.as_str().ends_with(ending))
+        {
             Some(redact::mask(value.as_bytes()))
         } else {
             redact::field(name.as_str(), value.as_bytes())
@@ -86,7 +98,10 @@ fn escaped(target: &str) -> String {
     let mut uri = String::with_capacity(target.len());
     for (index, piece) in target.split('%').enumerate() {
         if index > 0 {
-            let is_escape = piece.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
+            let is_escape = piece
+                .as_bytes()
+                .get(..2)
+                .is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
             uri += if is_escape { "%" } else { "%25" };
         }
         uri.extend(utf8_percent_encode(piece, NOT_IN_A_URI));

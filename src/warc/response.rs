@@ -28,7 +28,11 @@ impl ReceivedResponse {
             http1::response::write(&mut lines, head, &Method::HEAD, Version::HTTP_11, None);
             lines.extend(b"\r\n");
         }
-        Self { lines, headers: head.headers.clone(), is_http2: head.version == Version::HTTP_2 }
+        Self {
+            lines,
+            headers: head.headers.clone(),
+            is_http2: head.version == Version::HTTP_2,
+        }
     }
 
     /// What to record in place of `body`, if that hands out a credential. It is no longer compressed. Blocks.
@@ -40,11 +44,19 @@ impl ReceivedResponse {
         body.reader()?.read_to_end(&mut sent)?;
         // One byte more shows whether there are too many, which a body that broke off could not otherwise.
         let decoded = content_encoding::decode(&self.headers, &sent, MAX_LOGIN_ANSWER_BYTES + 1);
-        let Some((text, _)) = decoded.filter(|(text, _)| text.len() <= MAX_LOGIN_ANSWER_BYTES) else { return Ok(None) };
+        let Some((text, _)) = decoded.filter(|(text, _)| text.len() <= MAX_LOGIN_ANSWER_BYTES)
+        else {
+            return Ok(None);
+        };
         // PHP calls JSON HTML, unless it is told otherwise.
         let is_json = text.trim_ascii_start().starts_with(b"{");
-        let is_a_page = self.says(header::CONTENT_TYPE, "html") || self.says(header::CONTENT_TYPE, "script");
-        Ok(if is_a_page && !is_json { None } else { redact::body(&text) })
+        let is_a_page =
+            self.says(header::CONTENT_TYPE, "html") || self.says(header::CONTENT_TYPE, "script");
+        Ok(if is_a_page && !is_json {
+            None
+        } else {
+            redact::body(&text)
+        })
     }
 
     /// The fields that no longer describe the recorded body are renamed. A body is recorded without its chunks,
@@ -57,19 +69,31 @@ impl ReceivedResponse {
         } else {
             &[]
         };
-        self.lines.split_inclusive(|&byte| byte == b'\n').flat_map(|line| recorded_line(line, outdated)).collect()
+        self.lines
+            .split_inclusive(|&byte| byte == b'\n')
+            .flat_map(|line| recorded_line(line, outdated))
+            .collect()
     }
 
     fn says(&self, name: HeaderName, word: &str) -> bool {
         let mut values = self.headers.get_all(name).iter();
-        values.any(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase().contains(word))
+        values.any(|value| {
+            String::from_utf8_lossy(value.as_bytes())
+                .to_ascii_lowercase()
+                .contains(word)
+        })
     }
 }
 
 fn recorded_line(line: &[u8], outdated: &[&str]) -> Vec<u8> {
-    let Some(colon) = memchr::memchr(b':', line).filter(|_| !line.starts_with(b"HTTP/")) else { return line.into() };
+    let Some(colon) = memchr::memchr(b':', line).filter(|_| !line.starts_with(b"HTTP/")) else {
+        return line.into();
+    };
     let name = String::from_utf8_lossy(&line[..colon]);
-    if outdated.iter().any(|outdated| name.eq_ignore_ascii_case(outdated)) {
+    if outdated
+        .iter()
+        .any(|outdated| name.eq_ignore_ascii_case(outdated))
+    {
         return [b"X-Crawler-", line].concat();
     }
     match redact::field(&name, line[colon + 1..].trim_ascii()) {

@@ -45,16 +45,34 @@ pub struct Statement {
 impl Statement {
     /// Sites mix the two fields' words and cases, and a "no" is meant however it is spelled.
     pub fn parse(field: Field, value: &[u8]) -> Self {
-        let path_end = value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len());
+        let path_end = value
+            .iter()
+            .position(u8::is_ascii_whitespace)
+            .unwrap_or(value.len());
         let (path, list) = value.split_at(if value.starts_with(b"/") { path_end } else { 0 });
         let list = String::from_utf8_lossy(list).to_ascii_lowercase();
-        let words: Vec<&str> = list.split([',', ';', '=', ' ', '\t']).filter(|word| !word.is_empty()).collect();
-        let is_refused = |name: &str| words.windows(2).any(|pair| pair[0] == name && matches!(pair[1], "n" | "no"));
-        let name = if field == Field::Signal { "Content-Signal" } else { "Content-Usage" };
+        let words: Vec<&str> = list
+            .split([',', ';', '=', ' ', '\t'])
+            .filter(|word| !word.is_empty())
+            .collect();
+        let is_refused = |name: &str| {
+            words
+                .windows(2)
+                .any(|pair| pair[0] == name && matches!(pair[1], "n" | "no"))
+        };
+        let name = if field == Field::Signal {
+            "Content-Signal"
+        } else {
+            "Content-Usage"
+        };
         Self {
             field,
             path: (!path.is_empty()).then(|| PathPattern::new(path)),
-            refused: Purpose::NAMES.iter().filter(|(name, _)| is_refused(name)).map(|&(_, purpose)| purpose).collect(),
+            refused: Purpose::NAMES
+                .iter()
+                .filter(|(name, _)| is_refused(name))
+                .map(|&(_, purpose)| purpose)
+                .collect(),
             text: format!("{name}: {}", shown(value)),
         }
     }
@@ -71,20 +89,38 @@ impl Statement {
     }
 
     /// The statement that says no to one of `purposes` for this path. In each field only the longest paths count.
-    pub fn refusing<'a>(statements: &[&'a Self], purposes: &[Purpose], path: &str) -> Option<(&'a Self, Purpose)> {
+    pub fn refusing<'a>(
+        statements: &[&'a Self],
+        purposes: &[Purpose],
+        path: &str,
+    ) -> Option<(&'a Self, Purpose)> {
         if purposes.is_empty() || statements.is_empty() {
             return None;
         }
         let in_field = |field: Field, path: &UrlPath| {
-            let applies = |one: &&Self| one.field == field && one.path.as_ref().is_none_or(|own| own.matches(path));
+            let applies = |one: &&Self| {
+                one.field == field && one.path.as_ref().is_none_or(|own| own.matches(path))
+            };
             let matching: Vec<&Self> = statements.iter().copied().filter(applies).collect();
             let longest = matching.iter().map(|one| one.path_length()).max()?;
-            let refusal = |one: &'a Self| Some((one, *purposes.iter().find(|purpose| one.refused.contains(purpose))?));
-            matching.into_iter().filter(|one| one.path_length() == longest).find_map(refusal)
+            let refusal = |one: &'a Self| {
+                Some((
+                    one,
+                    *purposes
+                        .iter()
+                        .find(|purpose| one.refused.contains(purpose))?,
+                ))
+            };
+            matching
+                .into_iter()
+                .filter(|one| one.path_length() == longest)
+                .find_map(refusal)
         };
         let path = UrlPath::new(path);
         let mut readings = path.resolved().into_iter().chain([path]);
-        readings.find_map(|path| in_field(Field::Signal, &path).or_else(|| in_field(Field::Usage, &path)))
+        readings.find_map(|path| {
+            in_field(Field::Signal, &path).or_else(|| in_field(Field::Usage, &path))
+        })
     }
 
     /// `place` is where the site made the statement.
@@ -117,5 +153,11 @@ fn field_named(name: &HeaderName) -> Option<Field> {
 }
 
 pub(super) fn shown(value: &[u8]) -> String {
-    printable(&String::from_utf8_lossy(value).replace('\t', " ").chars().take(SHOWN_CHARS).collect::<String>())
+    printable(
+        &String::from_utf8_lossy(value)
+            .replace('\t', " ")
+            .chars()
+            .take(SHOWN_CHARS)
+            .collect::<String>(),
+    )
 }

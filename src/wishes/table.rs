@@ -35,7 +35,12 @@ impl Wishes {
     }
 
     pub fn note_robots_txt(&self, host: &Host, statements: &[&Statement]) {
-        let texts = || statements.iter().take(MAX_LINES).map(|statement| &statement.text);
+        let texts = || {
+            statements
+                .iter()
+                .take(MAX_LINES)
+                .map(|statement| &statement.text)
+        };
         self.change(host, !statements.is_empty(), |known| {
             if !texts().eq(&known.in_robots_txt) {
                 known.in_robots_txt = texts().cloned().collect();
@@ -46,12 +51,18 @@ impl Wishes {
     /// Pages can differ, so the latest few statements are kept.
     pub fn note_headers(&self, host: &Host, statements: &[Statement]) {
         for Statement { text, .. } in statements {
-            self.change(host, true, |HostWishes { in_headers: known, .. }| {
-                if !known.contains(text) {
-                    known.drain(..known.len().saturating_sub(MAX_LINES - 1));
-                    known.push(text.clone());
-                }
-            });
+            self.change(
+                host,
+                true,
+                |HostWishes {
+                     in_headers: known, ..
+                 }| {
+                    if !known.contains(text) {
+                        known.drain(..known.len().saturating_sub(MAX_LINES - 1));
+                        known.push(text.clone());
+                    }
+                },
+            );
         }
     }
 
@@ -59,7 +70,11 @@ impl Wishes {
         let price = price.map(|price| shown(price.as_bytes()));
         self.change(host, price.is_some(), |known| {
             if price.is_some() && known.price != price {
-                tracing::warn!(host = host.as_str(), price, "host charges for crawling; the proxy never pays");
+                tracing::warn!(
+                    host = host.as_str(),
+                    price,
+                    "host charges for crawling; the proxy never pays"
+                );
             }
             known.price = price;
         });
@@ -68,7 +83,11 @@ impl Wishes {
     fn change(&self, host: &Host, has_news: bool, change: impl FnOnce(&mut HostWishes)) {
         if has_news {
             self.is_in_use.store(true, Relaxed);
-            change(self.hosts.lock().get_or_insert_mut_ref(host, HostWishes::default));
+            change(
+                self.hosts
+                    .lock()
+                    .get_or_insert_mut_ref(host, HostWishes::default),
+            );
         } else if self.is_in_use.load(Relaxed)
             && let Some(known) = self.hosts.lock().peek_mut(host)
         {

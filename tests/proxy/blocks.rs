@@ -15,11 +15,22 @@ fn by_path(request: &Message, _: usize) -> String {
 fn a_challenge_reaches_its_client_and_stops_the_rest_until_resume_even_across_a_restart() {
     over_both_schemes("", by_path, |daemon, site| {
         let challenge = daemon.get(&site.url("/challenge"));
-        assert_eq!((challenge.outcome(), challenge.text().as_str()), ((429, ""), "site"));
+        assert_eq!(
+            (challenge.outcome(), challenge.text().as_str()),
+            ((429, ""), "site")
+        );
         let refusal = daemon.get(&site.url("/"));
-        assert!(refusal.outcome() == (429, "blocked") && (30..=60).contains(&refusal.number("retry-after")));
-        assert_eq!((daemon.metric("host_blocked", ""), site.paths().len()), (1.0, 2));
-        eventually(|| daemon.logged("host blocked").len() == 1 && daemon.state_file("hosts.json").exists());
+        assert!(
+            refusal.outcome() == (429, "blocked")
+                && (30..=60).contains(&refusal.number("retry-after"))
+        );
+        assert_eq!(
+            (daemon.metric("host_blocked", ""), site.paths().len()),
+            (1.0, 2)
+        );
+        eventually(|| {
+            daemon.logged("host blocked").len() == 1 && daemon.state_file("hosts.json").exists()
+        });
 
         let settings = std::fs::read_to_string(daemon.folder.path().join("settings.toml")).unwrap();
         let next = Daemon::start_in(daemon.folder.clone(), &settings, &[]);
@@ -37,9 +48,17 @@ fn a_run_of_403s_is_a_block_and_forbidden_pages_among_good_ones_are_not() {
             assert_eq!(get("/forbidden".into()), 403);
         }
         for n in 0..20 {
-            assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200));
+            assert_eq!(
+                (get(format!("/forbidden/{n}")), get("/".into())),
+                (403, 200)
+            );
         }
-        assert_eq!((0..20).filter(|n| get(format!("/forbidden/{n}")) == 403).count(), 8);
+        assert_eq!(
+            (0..20)
+                .filter(|n| get(format!("/forbidden/{n}")) == 403)
+                .count(),
+            8
+        );
     });
 }
 
@@ -49,12 +68,19 @@ fn a_rule_adds_markers_and_a_probe_ends_the_block() {
     over_both_schemes(settings, by_path, |daemon, site| {
         for (number, path) in (1..).zip(["/teapot", "/shield", "/human"]) {
             let response = daemon.get(&site.url(path));
-            assert!(response.outcome().1.is_empty() && !response.header("cache-status").unwrap().contains("stored"));
+            assert!(
+                response.outcome().1.is_empty()
+                    && !response.header("cache-status").unwrap().contains("stored")
+            );
             eventually(|| {
-                daemon.get(&site.url("/")).status() == 200 && daemon.logged("host unblocked").len() == number
+                daemon.get(&site.url("/")).status() == 200
+                    && daemon.logged("host unblocked").len() == number
             });
             let seen = site.seen();
-            let tripped = seen.iter().position(|request| request.target() == path).unwrap();
+            let tripped = seen
+                .iter()
+                .position(|request| request.target() == path)
+                .unwrap();
             assert!(seen[tripped + 1].seconds_after(&seen[tripped]) >= 1.0);
         }
     });
@@ -63,7 +89,11 @@ fn a_rule_adds_markers_and_a_probe_ends_the_block() {
 #[test]
 fn the_breaker_can_be_turned_off() {
     over_both_schemes("breaker = false", by_path, |daemon, site| {
-        assert_eq!(["/challenge", "/"].map(|path| daemon.get(&site.url(path)).number("politeproxy-attempts")), [1, 1]);
+        assert_eq!(
+            ["/challenge", "/"]
+                .map(|path| daemon.get(&site.url(path)).number("politeproxy-attempts")),
+            [1, 1]
+        );
     });
 }
 
@@ -71,7 +101,10 @@ fn the_breaker_can_be_turned_off() {
 fn resume_lifts_an_operators_pause_and_leaves_the_sites() {
     let site = Site::replying(&[OK, &reply(429, "Retry-After: 600\r\n")]);
     let daemon = Daemon::start(FAST);
-    assert_eq!(daemon.admin_post("/api/hosts/127.0.0.1/pause").status(), 200);
+    assert_eq!(
+        daemon.admin_post("/api/hosts/127.0.0.1/pause").status(),
+        200
+    );
     let mut held = daemon.begin_get(&site.url("/"), "");
     daemon.await_metric("host_queued", 1.0);
     daemon.admin_post("/api/hosts/127.0.0.1/resume");
@@ -80,25 +113,50 @@ fn resume_lifts_an_operators_pause_and_leaves_the_sites() {
     daemon.admin_post("/api/hosts/127.0.0.1/resume");
     assert_eq!(daemon.host("127.0.0.1")["constraint"], "retry-after");
     assert_eq!(
-        (daemon.admin_post("/api/hosts/a/pause?for=soon").status(), daemon.admin_get("/api/hosts/a/pause").status()),
+        (
+            daemon.admin_post("/api/hosts/a/pause?for=soon").status(),
+            daemon.admin_get("/api/hosts/a/pause").status()
+        ),
         (400, 405)
     );
 }
 
 #[test]
 fn a_probe_that_is_not_served_starts_a_longer_cool_down() {
-    let script = |_: &Message, turn| if turn == 0 { reply(999, "") } else { reply(503, "") };
-    over_both_schemes("robots = 'ignore'\nblock_cooldown = 1", script, |daemon, site| {
-        daemon.get(&site.url("/"));
-        eventually(|| daemon.get(&site.url("/")).status() == 503 && daemon.logged("host blocked").len() >= 2);
-        assert!(site.seen().windows(2).all(|pair| pair[1].seconds_after(&pair[0]) >= 1.0));
-    });
+    let script = |_: &Message, turn| {
+        if turn == 0 {
+            reply(999, "")
+        } else {
+            reply(503, "")
+        }
+    };
+    over_both_schemes(
+        "robots = 'ignore'\nblock_cooldown = 1",
+        script,
+        |daemon, site| {
+            daemon.get(&site.url("/"));
+            eventually(|| {
+                daemon.get(&site.url("/")).status() == 503
+                    && daemon.logged("host blocked").len() >= 2
+            });
+            assert!(
+                site.seen()
+                    .windows(2)
+                    .all(|pair| pair[1].seconds_after(&pair[0]) >= 1.0)
+            );
+        },
+    );
 }
 
 #[test]
 fn robots_txt_that_a_challenge_hid_is_fetched_once_the_block_is_over() {
-    let script =
-        |_: &Message, turn| if turn < 2 { reply(999, "") } else { page("", "User-agent: *\nDisallow: /no # human") };
+    let script = |_: &Message, turn| {
+        if turn < 2 {
+            reply(999, "")
+        } else {
+            page("", "User-agent: *\nDisallow: /no # human")
+        }
+    };
     over_both_schemes("block_text = ['human']", script, |daemon, site| {
         assert_eq!(daemon.get(&site.url("/")).status(), 999);
         daemon.admin_post("/api/hosts/127.0.0.1/resume");
@@ -111,7 +169,10 @@ fn forbidden_pages_among_cached_ones_are_no_block() {
     over_both_schemes("cache = '1h'", by_path, |daemon, site| {
         let get = |path: String| daemon.get(&site.url(&path)).status();
         for n in 0..20 {
-            assert_eq!((get(format!("/forbidden/{n}")), get("/".into())), (403, 200));
+            assert_eq!(
+                (get(format!("/forbidden/{n}")), get("/".into())),
+                (403, 200)
+            );
         }
     });
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-const PACED: &str = "[defaults]\nstart_rate = 20\nmax_rate = 40\nrobots = 'ignore'\ncache = 'off'\n";
+const PACED: &str =
+    "[defaults]\nstart_rate = 20\nmax_rate = 40\nrobots = 'ignore'\ncache = 'off'\n";
 
 /// Fetches these pages with so many workers, and returns the statuses.
 fn crawl(daemon: &Daemon, site: &Site, pages: std::ops::Range<u32>, workers: usize) -> Vec<u16> {
@@ -31,21 +32,34 @@ fn count<T: PartialEq<U>, U>(items: &[T], wanted: U) -> usize {
 
 #[test]
 fn a_url_that_always_answers_429_leaves_no_limit_behind_and_is_not_retried_in_full_again() {
-    let site =
-        Site::scripted(|request, wire| wire.send(if request.target() == "/5" { reply(429, "") } else { OK.into() }));
+    let site = Site::scripted(|request, wire| {
+        wire.send(if request.target() == "/5" {
+            reply(429, "")
+        } else {
+            OK.into()
+        })
+    });
     let daemon = Daemon::start(PACED);
     assert_eq!(count(&crawl(&daemon, &site, 0..400, 4), 200), 399);
     assert!(count(&site.paths(), "/5") < 6, "{:?}", site.paths());
     assert!(daemon.host("127.0.0.1")["learned_rate"].is_null());
     let again = daemon.get(&site.url("/5"));
-    assert_eq!((again.status(), again.number("politeproxy-attempts")), (429, 1));
+    assert_eq!(
+        (again.status(), again.number("politeproxy-attempts")),
+        (429, 1)
+    );
 }
 
 #[test]
 fn broken_pages_count_once_each_and_so_pause_nothing() {
     let is_broken = |request: &Message| ["/2", "/3", "/4"].contains(&request.target());
-    let site =
-        Site::scripted(move |request, wire| wire.send(if is_broken(request) { reply(500, "") } else { OK.into() }));
+    let site = Site::scripted(move |request, wire| {
+        wire.send(if is_broken(request) {
+            reply(500, "")
+        } else {
+            OK.into()
+        })
+    });
     let daemon = Daemon::start(&format!("{PACED}max_attempts = 3"));
     assert_eq!(count(&crawl(&daemon, &site, 0..10, 1), 200), 7);
     assert!(daemon.logged("host paused").is_empty(), "{}", daemon.log());
@@ -74,7 +88,10 @@ fn a_lock_out_is_waited_out_and_teaches_a_limit() {
     // A busy machine may judge the first few 403s before the run is whole.
     assert!(count(&statuses, 200) >= 26, "{statuses:?}");
     let host = daemon.host("127.0.0.1");
-    assert!(host["learned_rate"].is_number() && host["error_ratio"].as_f64().unwrap() > 0.0, "{host}");
+    assert!(
+        host["learned_rate"].is_number() && host["error_ratio"].as_f64().unwrap() > 0.0,
+        "{host}"
+    );
     assert!(daemon.logged("host blocked").is_empty());
 }
 
@@ -84,18 +101,35 @@ fn a_ban_gets_a_rest_and_one_more_request_and_is_then_a_block() {
     let daemon = Daemon::start(&format!("{PACED}block_cooldown = 6"));
     crawl(&daemon, &site, 0..60, 12);
     let seen = site.seen();
-    let [.., last_of_run, probe] = &seen[..] else { panic!("too few requests") };
-    assert!(seen.len() <= 10 + 20 && probe.seconds_after(last_of_run) > 3.0, "{:?}", site.paths());
+    let [.., last_of_run, probe] = &seen[..] else {
+        panic!("too few requests")
+    };
+    assert!(
+        seen.len() <= 10 + 20 && probe.seconds_after(last_of_run) > 3.0,
+        "{:?}",
+        site.paths()
+    );
     assert_eq!(daemon.get(&site.url("/")).outcome(), (429, "blocked"));
 }
 
 #[test]
 fn a_forbidden_page_among_served_ones_is_asked_for_once() {
-    let site =
-        Site::scripted(|request, wire| wire.send(if request.target() == "/9" { reply(403, "") } else { OK.into() }));
+    let site = Site::scripted(|request, wire| {
+        wire.send(if request.target() == "/9" {
+            reply(403, "")
+        } else {
+            OK.into()
+        })
+    });
     let daemon = Daemon::start(PACED);
     assert_eq!(count(&crawl(&daemon, &site, 0..40, 4), 403), 1);
-    assert_eq!((site.paths().len(), daemon.host("127.0.0.1")["error_ratio"].as_f64()), (40, Some(0.0)));
+    assert_eq!(
+        (
+            site.paths().len(),
+            daemon.host("127.0.0.1")["error_ratio"].as_f64()
+        ),
+        (40, Some(0.0))
+    );
 }
 
 #[test]

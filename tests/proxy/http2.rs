@@ -30,14 +30,25 @@ mod clients {
         let daemon = daemon(&ca, "");
         let site = http1_site(&ca, &[chunked]);
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
-        let request = client.request("POST", "/a?b").header("z", "1").header("cookie", "a=1").header("te", "trailers");
-        let (response, mut upload) = client.begin(request.header("cookie", "b=2").header("a", "2"), true);
+        let request = client
+            .request("POST", "/a?b")
+            .header("z", "1")
+            .header("cookie", "a=1")
+            .header("te", "trailers");
+        let (response, mut upload) =
+            client.begin(request.header("cookie", "b=2").header("a", "2"), true);
         upload.send_data("hello".into(), true).unwrap();
         let response = whole(response).await.unwrap();
         assert_eq!(response.body(), b"ok");
         assert!(!response.headers().contains_key("content-length"));
         let fields = "Z: 1\r\nCookie: a=1; b=2\r\nA: 2\r\nTransfer-Encoding: chunked";
-        assert_eq!(site.seen()[0].head, format!("POST /a?b HTTP/1.1\r\nHost: {}\r\n{fields}\r\n\r\n", site.address));
+        assert_eq!(
+            site.seen()[0].head,
+            format!(
+                "POST /a?b HTTP/1.1\r\nHost: {}\r\n{fields}\r\n\r\n",
+                site.address
+            )
+        );
         assert_eq!(site.seen()[0].text(), "hello");
     }
 
@@ -60,7 +71,13 @@ mod clients {
         drop(abandoned);
         eventually(|| daemon.host("127.0.0.1")["queued"] == 1);
         site.answer_the_rest();
-        assert_eq!([whole(first).await.unwrap().status(), whole(last).await.unwrap().status()], [200; 2]);
+        assert_eq!(
+            [
+                whole(first).await.unwrap().status(),
+                whole(last).await.unwrap().status()
+            ],
+            [200; 2]
+        );
         assert_eq!(site.seen().len(), 2);
     }
 
@@ -68,15 +85,24 @@ mod clients {
     async fn a_stream_that_is_not_read_is_reset_and_gives_up_its_permit() {
         let ca = SiteCa::new();
         let (cut_off, is_cut_off) = std::sync::mpsc::channel();
-        let site = Site::scripted_on("127.0.0.1", ca.certify("127.0.0.1"), move |request, wire| {
-            if request.target() == "/small" {
-                return wire.send(OK);
-            }
-            wire.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", 1 << 30));
-            (0..1024).all(|_| wire.send(vec![0; 1 << 20])) || cut_off.send(()).is_err()
-        });
-        let settings =
-            format!("client_timeout = '2s'\n{FAST}start_concurrency = 1\nmax_concurrency = 1\n{}", ca.trusted());
+        let site = Site::scripted_on(
+            "127.0.0.1",
+            ca.certify("127.0.0.1"),
+            move |request, wire| {
+                if request.target() == "/small" {
+                    return wire.send(OK);
+                }
+                wire.send(format!(
+                    "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n",
+                    1 << 30
+                ));
+                (0..1024).all(|_| wire.send(vec![0; 1 << 20])) || cut_off.send(()).is_err()
+            },
+        );
+        let settings = format!(
+            "client_timeout = '2s'\n{FAST}start_concurrency = 1\nmax_concurrency = 1\n{}",
+            ca.trusted()
+        );
         let daemon = Daemon::start(&settings);
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let unread = client.get("/").await.unwrap();
@@ -94,7 +120,10 @@ mod clients {
         });
         let daemon = daemon(&ca, "");
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
-        assert_eq!(whole(client.get("/")).await.unwrap_err().reason(), Some(Reason::INTERNAL_ERROR));
+        assert_eq!(
+            whole(client.get("/")).await.unwrap_err().reason(),
+            Some(Reason::INTERNAL_ERROR)
+        );
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -102,9 +131,14 @@ mod clients {
         let daemon = Daemon::start(FAST);
         let (_socket, address) = closed_port();
         let client = Http2Client::connect(&daemon, address).await.unwrap();
-        let request = client.request("HEAD", "/").header("politeproxy-priority", "high");
+        let request = client
+            .request("HEAD", "/")
+            .header("politeproxy-priority", "high");
         let response = whole(client.begin(request, false).0).await.unwrap();
-        assert_eq!((response.status().as_u16(), response.body().len()), (400, 0));
+        assert_eq!(
+            (response.status().as_u16(), response.body().len()),
+            (400, 0)
+        );
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -112,7 +146,13 @@ mod clients {
         let daemon = Daemon::start("client_timeout = '2s'");
         let (_socket, address) = closed_port();
         let mut client = Http2Client::connect(&daemon, address).await.unwrap();
-        assert!(timeout(PATIENCE, &mut client.connection).await.unwrap().unwrap().is_ok());
+        assert!(
+            timeout(PATIENCE, &mut client.connection)
+                .await
+                .unwrap()
+                .unwrap()
+                .is_ok()
+        );
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -149,8 +189,16 @@ mod sites {
         let daemon = daemon(&ca, "");
         let site = plain_site(&ca).await;
         let fields = "Host: shop.test\r\nZ: 1\r\nTransfer-Encoding: chunked\r\nConnection: close\r\nA: 2\r\nM: 3";
-        let mut tls = daemon.connect(site.address).start_tls("127.0.0.1", &daemon.ca_pem());
-        assert_eq!(tls.ask(format!("POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n")).text(), "ok");
+        let mut tls = daemon
+            .connect(site.address)
+            .start_tls("127.0.0.1", &daemon.ca_pem());
+        assert_eq!(
+            tls.ask(format!(
+                "POST /a?b HTTP/1.1\r\n{fields}\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
+            ))
+            .text(),
+            "ok"
+        );
         let seen = &site.seen()[0];
         assert_eq!(seen.uri(), "https://shop.test/a?b");
         assert_eq!(seen.headers().keys().collect::<Vec<_>>(), ["z", "a", "m"]);
@@ -160,8 +208,10 @@ mod sites {
     #[tokio::test(flavor = "multi_thread")]
     async fn bodies_larger_than_every_window_pass_both_ways() {
         let ca = SiteCa::new();
-        let site =
-            Http2Site::start(&ca, Quirks::default(), |_, request, reply| answer(reply, request.body().clone())).await;
+        let site = Http2Site::start(&ca, Quirks::default(), |_, request, reply| {
+            answer(reply, request.body().clone())
+        })
+        .await;
         let daemon = daemon(&ca, "");
         let body = (0..3 << 20).map(|at| (at % 251) as u8).collect::<Bytes>();
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
@@ -176,7 +226,10 @@ mod sites {
         for (max_streams, connections) in [(100, 1), (2, 3)] {
             let site = Http2Site::start(
                 &ca,
-                Quirks { max_streams: Some(max_streams), ..Quirks::default() },
+                Quirks {
+                    max_streams: Some(max_streams),
+                    ..Quirks::default()
+                },
                 |turn, _, reply| {
                     if turn == 0 {
                         answer(reply, "ok");
@@ -193,7 +246,10 @@ mod sites {
             };
             let wires = [1, 2, 3, 4, 5, 6].map(begin);
             site.answer_the_rest();
-            assert_eq!(wires.map(|mut wire| wire.message().unwrap().text()), ["ok"; 6]);
+            assert_eq!(
+                wires.map(|mut wire| wire.message().unwrap().text()),
+                ["ok"; 6]
+            );
             assert_eq!(site.connections(), connections);
         }
     }
@@ -220,8 +276,17 @@ mod sites {
         .await;
         let daemon = daemon(&ca, "max_attempts = 1");
         let response = daemon.send("POST", &site.url("/"), b"order");
-        assert_eq!((response.text().as_str(), response.number("politeproxy-attempts")), ("order", 1));
-        assert_eq!(daemon.send("POST", &site.url("/"), b"order").outcome(), (502, "bad-response"));
+        assert_eq!(
+            (
+                response.text().as_str(),
+                response.number("politeproxy-attempts")
+            ),
+            ("order", 1)
+        );
+        assert_eq!(
+            daemon.send("POST", &site.url("/"), b"order").outcome(),
+            (502, "bad-response")
+        );
         assert_eq!(site.seen().len(), 4 + 11);
     }
 
@@ -229,11 +294,18 @@ mod sites {
     async fn a_post_is_sent_again_only_if_it_was_above_the_goaways_last_id() {
         let ca = SiteCa::new();
         for (last_id, status, resent) in [(0, 200, 1), (1, 502, 0)] {
-            let quirks = Quirks { goes_away_after: Some(last_id), ..Quirks::default() };
+            let quirks = Quirks {
+                goes_away_after: Some(last_id),
+                ..Quirks::default()
+            };
             let site = Http2Site::start(&ca, quirks, |_, _, reply| answer(reply, "ok")).await;
             let response = daemon(&ca, "").send("POST", &site.url("/"), b"order");
             assert_eq!(
-                (response.status(), response.number("politeproxy-attempts"), site.seen().len()),
+                (
+                    response.status(),
+                    response.number("politeproxy-attempts"),
+                    site.seen().len()
+                ),
                 (status, 1, resent)
             );
         }
@@ -248,7 +320,10 @@ mod sites {
         })
         .await;
         let daemon = daemon(&ca, "");
-        assert_eq!(daemon.send("POST", &site.url("/"), b"order").outcome(), (502, "bad-response"));
+        assert_eq!(
+            daemon.send("POST", &site.url("/"), b"order").outcome(),
+            (502, "bad-response")
+        );
         assert_eq!(daemon.get(&site.url("/")).number("politeproxy-attempts"), 2);
         assert_eq!(site.seen().len(), 3);
     }
@@ -256,10 +331,15 @@ mod sites {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_site_that_requires_http1_gets_it_from_then_on() {
         let ca = SiteCa::new();
-        let site =
-            Http2Site::start(&ca, Quirks::default(), |_, _, reply| reply.send_reset(Reason::HTTP_1_1_REQUIRED)).await;
+        let site = Http2Site::start(&ca, Quirks::default(), |_, _, reply| {
+            reply.send_reset(Reason::HTTP_1_1_REQUIRED)
+        })
+        .await;
         let daemon = daemon(&ca, "max_attempts = 1");
-        assert_eq!([0; 2].map(|_| daemon.send("POST", &site.url("/"), b"").text()), ["http/1.1"; 2]);
+        assert_eq!(
+            [0; 2].map(|_| daemon.send("POST", &site.url("/"), b"").text()),
+            ["http/1.1"; 2]
+        );
         assert_eq!(site.seen().len(), 1);
     }
 
@@ -269,7 +349,15 @@ mod sites {
         let daemon = daemon(&ca, "");
         let site = plain_site(&ca).await;
         assert_eq!(daemon.get(&site.url("/")).text(), "ok");
-        assert_eq!(daemon.get_with(&site.url("/"), "Connection: Upgrade\r\nUpgrade: websocket\r\n").text(), "http/1.1");
+        assert_eq!(
+            daemon
+                .get_with(
+                    &site.url("/"),
+                    "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+                )
+                .text(),
+            "http/1.1"
+        );
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -285,21 +373,30 @@ mod sites {
         })
         .await;
         assert!(
-            daemon(&ca, "max_attempts = 1").begin_get(&site.url("/"), "").message().is_none_or(|it| it.status() == 502)
+            daemon(&ca, "max_attempts = 1")
+                .begin_get(&site.url("/"), "")
+                .message()
+                .is_none_or(|it| it.status() == 502)
         );
     }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn stalled_downloads_do_not_starve_their_neighbour() {
         let ca = SiteCa::new();
-        let site = Http2Site::start(&ca, Quirks::default(), |_, _, reply| answer(reply, vec![0; 2 << 20])).await;
+        let site = Http2Site::start(&ca, Quirks::default(), |_, _, reply| {
+            answer(reply, vec![0; 2 << 20])
+        })
+        .await;
         let daemon = daemon(&ca, WIDE);
         let client = Http2Client::connect(&daemon, site.address).await.unwrap();
         let mut stalled = Vec::new();
         for _ in 0..12 {
             stalled.push(client.get("/").await.unwrap());
         }
-        assert_eq!((daemon.get(&site.url("/")).body.len(), site.connections()), (2 << 20, 1));
+        assert_eq!(
+            (daemon.get(&site.url("/")).body.len(), site.connections()),
+            (2 << 20, 1)
+        );
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -311,7 +408,12 @@ mod sites {
             }
         })
         .await;
-        assert_eq!(daemon(&ca, "response_timeout = '2s'").get(&site.url("/")).text(), "ok");
+        assert_eq!(
+            daemon(&ca, "response_timeout = '2s'")
+                .get(&site.url("/"))
+                .text(),
+            "ok"
+        );
         assert_eq!(site.connections(), 2);
     }
 
@@ -319,7 +421,10 @@ mod sites {
     async fn a_page_with_no_length_is_cached() {
         let ca = SiteCa::new();
         let site = plain_site(&ca).await;
-        let daemon = Daemon::start(&format!("{UNPACED}robots = 'ignore'\ncache = '1h'\n{}", ca.trusted()));
+        let daemon = Daemon::start(&format!(
+            "{UNPACED}robots = 'ignore'\ncache = '1h'\n{}",
+            ca.trusted()
+        ));
         assert_eq!([0; 2].map(|_| daemon.get(&site.url("/")).text()), ["ok"; 2]);
         assert_eq!(site.seen().len(), 1);
     }
@@ -331,11 +436,20 @@ mod sites {
             let site = plain_site(&ca).await;
             let exit = SocksExit::to(site.address);
             let proxy = format!("socks5h://user-{{session}}:secret@{}", exit.address);
-            let daemon =
-                daemon(&ca, &format!("pool = 'p'\n[[pools]]\nname = 'p'\nreuse = {reuse}\nproxies = ['{proxy}']"));
+            let daemon = daemon(
+                &ca,
+                &format!(
+                    "pool = 'p'\n[[pools]]\nname = 'p'\nreuse = {reuse}\nproxies = ['{proxy}']"
+                ),
+            );
             for session in ["a", "b", "a", "b"] {
                 assert_eq!(
-                    daemon.get_with(&site.url("/"), &format!("Politeproxy-Session: {session}\r\n")).text(),
+                    daemon
+                        .get_with(
+                            &site.url("/"),
+                            &format!("Politeproxy-Session: {session}\r\n")
+                        )
+                        .text(),
                     "ok"
                 );
             }

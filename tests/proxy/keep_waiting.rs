@@ -6,10 +6,17 @@ use crate::support::*;
 fn only_a_known_client_on_http_1_1_is_told_to_keep_waiting() {
     let site = Site::replying(&[&reply(429, "Retry-After: 3\r\n"), OK]);
     let daemon = Daemon::start(FAST);
-    let clients = [("1.1", "python-httpx/0.29", true), ("1.0", "python-httpx/0.29", false), ("1.1", "node", false)];
+    let clients = [
+        ("1.1", "python-httpx/0.29", true),
+        ("1.0", "python-httpx/0.29", false),
+        ("1.1", "node", false),
+    ];
     let wires = clients.map(|(version, agent, _)| {
         let mut wire = daemon.wire();
-        wire.send(format!("GET {} HTTP/{version}\r\nHost: site\r\nUser-Agent: {agent}\r\n\r\n", site.url("/")));
+        wire.send(format!(
+            "GET {} HTTP/{version}\r\nHost: site\r\nUser-Agent: {agent}\r\n\r\n",
+            site.url("/")
+        ));
         eventually(|| daemon.metric("host_pause_seconds", "") > 0.0);
         wire
     });

@@ -8,7 +8,9 @@ use crate::support::*;
 fn intranet(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Site {
     thread_local!(static LOGIN: RefCell<(String, bool)> = RefCell::default());
     Site::scripted_on("127.0.0.1", tls, |request, wire| {
-        let token = request.header("authorization").and_then(|value| value.split_once(' ')?.1.split_once('-'));
+        let token = request
+            .header("authorization")
+            .and_then(|value| value.split_once(' ')?.1.split_once('-'));
         LOGIN.with_borrow_mut(|(user, is_in)| {
             match token {
                 Some(("hello", name)) => {
@@ -19,7 +21,10 @@ fn intranet(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Site {
                 None => {}
             }
             wire.send(match is_in {
-                true => page("Cache-Control: public, max-age=600\r\n", &format!("account of {user}")),
+                true => page(
+                    "Cache-Control: public, max-age=600\r\n",
+                    &format!("account of {user}"),
+                ),
                 false => reply(401, "WWW-Authenticate: Basic realm=a, Negotiate\r\n"),
             })
         })
@@ -27,16 +32,24 @@ fn intranet(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Site {
 }
 
 fn ask(wire: &mut Wire, url: &str, authorization: &str) -> Message {
-    let field = if authorization.is_empty() { String::new() } else { format!("Authorization: {authorization}\r\n") };
+    let field = if authorization.is_empty() {
+        String::new()
+    } else {
+        format!("Authorization: {authorization}\r\n")
+    };
     wire.ask(format!("GET {url} HTTP/1.1\r\nHost: site\r\n{field}\r\n"))
 }
 
 /// Two clients log in at the same time, and a third never does.
 fn assert_kept_apart(connect: impl Fn() -> Wire, url: &str) {
-    let mut clients = [("NTLM", "ann"), ("negotiate", "bob")].map(|(scheme, name)| (connect(), scheme, name));
+    let mut clients =
+        [("NTLM", "ann"), ("negotiate", "bob")].map(|(scheme, name)| (connect(), scheme, name));
     for (step, status) in [("hello", 401), ("proof", 200)] {
         for (wire, scheme, name) in &mut clients {
-            assert_eq!(ask(wire, url, &format!("{scheme} {step}-{name}")).status(), status);
+            assert_eq!(
+                ask(wire, url, &format!("{scheme} {step}-{name}")).status(),
+                status
+            );
         }
     }
     for _ in 0..3 {
@@ -56,14 +69,26 @@ fn a_login_and_its_pages_stay_with_their_client() {
     let plain = intranet(None);
     let secure = intranet(ca.certify("127.0.0.1"));
     assert_kept_apart(|| daemon.wire(), &plain.url("/"));
-    assert_kept_apart(|| daemon.connect(secure.address).start_tls("127.0.0.1", &daemon.ca_pem()), "/");
-    assert_eq!(daemon.get(&plain.url("/")).header("proxy-support"), Some("Session-Based-Authentication"));
+    assert_kept_apart(
+        || {
+            daemon
+                .connect(secure.address)
+                .start_tls("127.0.0.1", &daemon.ca_pem())
+        },
+        "/",
+    );
+    assert_eq!(
+        daemon.get(&plain.url("/")).header("proxy-support"),
+        Some("Session-Based-Authentication")
+    );
 }
 
 #[test]
 fn a_login_keeps_its_exit_and_connection_in_a_pool_that_reuses_none() {
     let exits = [intranet(None), intranet(None), intranet(None)];
     let list: Vec<_> = exits.iter().map(|exit| exit.url("")).collect();
-    let daemon = Daemon::start(&format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = {list:?}\nreuse = false"));
+    let daemon = Daemon::start(&format!(
+        "{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nproxies = {list:?}\nreuse = false"
+    ));
     assert_kept_apart(|| daemon.wire(), "http://site.invalid/");
 }

@@ -7,7 +7,8 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const PACED: &str = "[defaults]\nstart_rate = 10\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
+const PACED: &str =
+    "[defaults]\nstart_rate = 10\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
 const BRIEFLY: &str = "Politeproxy-Max-Wait: 0.5\r\n";
 
 fn beside(first: &Daemon, settings: &str) -> Daemon {
@@ -20,17 +21,29 @@ fn beside(first: &Daemon, settings: &str) -> Daemon {
 fn assert_one_rate(site: &Site, daemons: &[&Daemon]) {
     let before = site.seen().len();
     let began = std::time::Instant::now();
-    let wires = daemons.iter().flat_map(|daemon| [(); 10].map(|()| daemon.begin_get(&site.url("/"), "")));
-    assert!(wires.collect::<Vec<_>>().iter_mut().all(|wire| wire.message().unwrap().status() == 200));
+    let wires = daemons
+        .iter()
+        .flat_map(|daemon| [(); 10].map(|()| daemon.begin_get(&site.url("/"), "")));
+    assert!(
+        wires
+            .collect::<Vec<_>>()
+            .iter_mut()
+            .all(|wire| wire.message().unwrap().status() == 200)
+    );
     let count = site.seen().len() - before;
     let seconds = began.elapsed().as_secs_f64();
-    assert!(count == 10 * daemons.len() && seconds > 0.08 * count as f64, "{count} in {seconds} s");
+    assert!(
+        count == 10 * daemons.len() && seconds > 0.08 * count as f64,
+        "{count} in {seconds} s"
+    );
 }
 
 #[test]
 fn they_keep_to_one_rate_also_when_the_first_is_killed() {
     // Too long for a socket's address.
-    let folder = Arc::new(TempDir::with_prefix("x".repeat(if cfg!(target_os = "linux") { 120 } else { 1 })).unwrap());
+    let folder = Arc::new(
+        TempDir::with_prefix("x".repeat(if cfg!(target_os = "linux") { 120 } else { 1 })).unwrap(),
+    );
     let site = Site::replying(&[OK]);
     let first = Daemon::start_in(folder, PACED, &[]);
     assert_eq!(first.get(&site.url("/")).status(), 200);
@@ -52,8 +65,15 @@ fn a_retry_after_that_one_meets_holds_the_other() {
         first.get(&site.url("/"));
         let daemons = [beside(&first, PACED), first];
         daemons[0].get(&site.url("/"));
-        daemons[meets].begin_get(&site.url("/"), "Politeproxy-Max-Wait: 3\r\n").message();
-        assert_eq!(daemons[1 - meets].get_with(&site.url("/"), BRIEFLY).outcome(), (429, "paused"));
+        daemons[meets]
+            .begin_get(&site.url("/"), "Politeproxy-Max-Wait: 3\r\n")
+            .message();
+        assert_eq!(
+            daemons[1 - meets]
+                .get_with(&site.url("/"), BRIEFLY)
+                .outcome(),
+            (429, "paused")
+        );
         assert_eq!(site.seen().len(), 3);
     }
 }
@@ -64,7 +84,12 @@ fn a_newcomer_keeps_to_the_gap_after_the_first_ones_last_request() {
     let slow = PACED.replace("start_rate = 10", "start_rate = '1/min'");
     let first = Daemon::start(&slow);
     assert_eq!(first.get(&site.url("/")).status(), 200);
-    assert_eq!(beside(&first, &slow).get_with(&site.url("/"), BRIEFLY).status(), 429);
+    assert_eq!(
+        beside(&first, &slow)
+            .get_with(&site.url("/"), BRIEFLY)
+            .status(),
+        429
+    );
     assert_eq!(site.seen().len(), 1);
 }
 
@@ -79,20 +104,39 @@ fn a_newcomer_keeps_to_the_first_ones_requests_in_flight() {
     let mut wires = [(); 3].map(|()| first.begin_get(&site.url("/"), ""));
     eventually(|| site.seen().len() == 2);
     let second = beside(&first, &narrow);
-    assert_eq!((second.get_with(&site.url("/"), "Politeproxy-Max-Wait: 2\r\n").status(), site.seen().len()), (429, 2));
+    assert_eq!(
+        (
+            second
+                .get_with(&site.url("/"), "Politeproxy-Max-Wait: 2\r\n")
+                .status(),
+            site.seen().len()
+        ),
+        (429, 2)
+    );
     drop(holding);
-    assert!(wires.iter_mut().all(|wire| wire.message().unwrap().status() == 200));
+    assert!(
+        wires
+            .iter_mut()
+            .all(|wire| wire.message().unwrap().status() == 200)
+    );
     assert_one_rate(&site, &[&first, &second]);
 }
 
 #[test]
 fn a_newcomer_keeps_to_the_quota_that_the_first_has_seen() {
-    let pages =
-        [3, 2, 1].map(|left| page(&format!("X-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 1800\r\n"), ""));
+    let pages = [3, 2, 1].map(|left| {
+        page(
+            &format!("X-RateLimit-Remaining: {left}\r\nX-RateLimit-Reset: 1800\r\n"),
+            "",
+        )
+    });
     let site = Site::replying(&pages.each_ref().map(String::as_str));
     let adaptive = PACED.replace("adaptive = false\n", "");
     let first = Daemon::start(&adaptive);
-    assert_eq!([(); 3].map(|()| first.get(&site.url("/")).status()), [200; 3]);
+    assert_eq!(
+        [(); 3].map(|()| first.get(&site.url("/")).status()),
+        [200; 3]
+    );
     let second = beside(&first, &adaptive);
     for daemon in [&first, &second] {
         assert_eq!(daemon.get_with(&site.url("/"), BRIEFLY).status(), 429);

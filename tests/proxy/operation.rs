@@ -4,7 +4,8 @@ use crate::support::*;
 fn sigterm_finishes_what_is_in_flight_and_answers_what_waits() {
     let (release, held) = std::sync::mpsc::channel();
     let held = std::sync::Mutex::new(held);
-    let site = Site::scripted(move |_, wire| held.lock().unwrap().recv() == Ok(()) && wire.send(OK));
+    let site =
+        Site::scripted(move |_, wire| held.lock().unwrap().recv() == Ok(()) && wire.send(OK));
     let mut daemon = Daemon::start(&format!("{FAST}max_concurrency = 1"));
     let _idle = daemon.wire();
     let mut in_flight = daemon.begin_get(&site.url("/"), "");
@@ -14,23 +15,43 @@ fn sigterm_finishes_what_is_in_flight_and_answers_what_waits() {
     assert_eq!(daemon.admin_get("/readyz").status(), 200);
     daemon.terminate();
     assert_eq!(queued.message().unwrap().outcome(), (503, "shutting-down"));
-    assert_eq!((daemon.admin_get("/readyz").status(), daemon.admin_get("/healthz").status()), (503, 200));
+    assert_eq!(
+        (
+            daemon.admin_get("/readyz").status(),
+            daemon.admin_get("/healthz").status()
+        ),
+        (503, 200)
+    );
     release.send(()).unwrap();
     assert_eq!(in_flight.message().unwrap().text(), "ok");
     assert!(daemon.wait().success());
-    eventually(|| daemon.logged("stopped").iter().any(|line| line["level"] == "INFO"));
+    eventually(|| {
+        daemon
+            .logged("stopped")
+            .iter()
+            .any(|line| line["level"] == "INFO")
+    });
 }
 
 #[test]
 fn a_wrong_setting_stops_start_up() {
     let folder = tempfile::tempdir().unwrap();
     for (settings, parts) in [
-        ("[defaults]\nmax_rate = 'fast'", ["defaults.max_rate", "settings.toml", "30/min"]),
-        ("[tls]\nextra_roots = ['settings.toml']", ["tls.extra_roots", "settings.toml", "PEM"]),
+        (
+            "[defaults]\nmax_rate = 'fast'",
+            ["defaults.max_rate", "settings.toml", "30/min"],
+        ),
+        (
+            "[tls]\nextra_roots = ['settings.toml']",
+            ["tls.extra_roots", "settings.toml", "PEM"],
+        ),
     ] {
         let output = command(folder.path(), settings).output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
-        assert!(!output.status.success() && parts.iter().all(|part| message.contains(part)), "{message}");
+        assert!(
+            !output.status.success() && parts.iter().all(|part| message.contains(part)),
+            "{message}"
+        );
     }
 }
 
@@ -41,7 +62,10 @@ fn the_access_log_has_a_line_per_request_without_its_query() {
     daemon.get(&site.url("/page?key=hunter2"));
     eventually(|| daemon.logged("access").len() == 1);
     let line = &daemon.logged("access")[0];
-    assert_eq!((line["path"].as_str(), line["status"].as_u64()), (Some("/page"), Some(200)));
+    assert_eq!(
+        (line["path"].as_str(), line["status"].as_u64()),
+        (Some("/page"), Some(200))
+    );
     assert!(!daemon.log().contains("hunter2"));
 }
 
@@ -56,7 +80,10 @@ fn a_client_that_stalls_is_dropped_in_every_phase() {
     assert_eq!(
         daemon
             .wire()
-            .ask(format!("PUT {} HTTP/1.1\r\nHost: site\r\nContent-Length: 2\r\n\r\na", site.url("/")))
+            .ask(format!(
+                "PUT {} HTTP/1.1\r\nHost: site\r\nContent-Length: 2\r\n\r\na",
+                site.url("/")
+            ))
             .status(),
         400
     );
@@ -67,5 +94,8 @@ fn a_client_that_stalls_is_dropped_in_every_phase() {
 fn connections_beyond_the_limit_are_told_so() {
     let daemon = Daemon::start("max_connections = 1");
     let _first = daemon.connect("politeproxy.invalid:443");
-    assert_eq!(daemon.get("http://politeproxy.invalid/").outcome(), (503, "overloaded"));
+    assert_eq!(
+        daemon.get("http://politeproxy.invalid/").outcome(),
+        (503, "overloaded")
+    );
 }

@@ -19,7 +19,9 @@ struct Peer(UnixStream);
 impl Peer {
     fn send(&mut self, message: Value) {
         let json = message.to_string();
-        self.0.write_all(&[&(json.len() as u32).to_be_bytes(), json.as_bytes()].concat()).unwrap();
+        self.0
+            .write_all(&[&(json.len() as u32).to_be_bytes(), json.as_bytes()].concat())
+            .unwrap();
     }
 
     /// The next message of this kind.

@@ -16,14 +16,22 @@ fn pool_of(exits: &[String], more: &str) -> String {
 
 fn through(exits: &[&Site], more: &str) -> Daemon {
     Daemon::start(&pool_of(
-        &exits.iter().map(|exit| format!("http://agent7:hunter2@{}", exit.address)).collect::<Vec<_>>(),
+        &exits
+            .iter()
+            .map(|exit| format!("http://agent7:hunter2@{}", exit.address))
+            .collect::<Vec<_>>(),
         more,
     ))
 }
 
 fn states(daemon: &Daemon) -> Vec<String> {
     let pools: Value = serde_json::from_slice(&daemon.admin_get("/api/pools").body).unwrap();
-    pools[0]["exits"].as_array().unwrap().iter().map(|exit| exit["state"].as_str().unwrap().into()).collect()
+    pools[0]["exits"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|exit| exit["state"].as_str().unwrap().into())
+        .collect()
 }
 
 /// An exit that gives `response` until it is told that all is well.
@@ -31,9 +39,13 @@ fn ailing(response: String) -> (Site, Arc<AtomicBool>) {
     let is_well = Arc::new(AtomicBool::new(false));
     let flag = is_well.clone();
     (
-        Site::scripted(
-            move |_, wire| if flag.load(SeqCst) { wire.send(OK) } else { !response.is_empty() && wire.send(&response) },
-        ),
+        Site::scripted(move |_, wire| {
+            if flag.load(SeqCst) {
+                wire.send(OK)
+            } else {
+                !response.is_empty() && wire.send(&response)
+            }
+        }),
         is_well,
     )
 }
@@ -42,12 +54,21 @@ fn ailing(response: String) -> (Site, Arc<AtomicBool>) {
 fn a_plain_request_goes_to_the_exit_with_its_credentials_and_no_lookup() {
     let exit = Site::replying(&[OK]);
     let upstream = format!("http://user:hunter%402@{}", exit.address);
-    let daemon = Daemon::start_with(FAST, &[("POLITEPROXY_UPSTREAM", &upstream), ("HTTP_PROXY", "http://127.0.0.1:1")]);
+    let daemon = Daemon::start_with(
+        FAST,
+        &[
+            ("POLITEPROXY_UPSTREAM", &upstream),
+            ("HTTP_PROXY", "http://127.0.0.1:1"),
+        ],
+    );
     assert_eq!(daemon.get("http://site.invalid/a?b").status(), 200);
     let expected = "GET http://site.invalid/a?b HTTP/1.1\r\nHost: site.invalid\r\nProxy-Authorization: Basic dXNlcjpodW50ZXJAMg==\r\n\r\n";
     assert_eq!(exit.seen()[0].head, expected);
     let bytes = |direction| daemon.metric("exit_bytes_total", direction) as usize;
-    assert_eq!((bytes("sent"), bytes("received")), (expected.len(), OK.len()));
+    assert_eq!(
+        (bytes("sent"), bytes("received")),
+        (expected.len(), OK.len())
+    );
 }
 
 #[test]
@@ -75,20 +96,32 @@ fn an_exits_407_is_not_the_scrapers_and_shows_no_secret() {
 #[test]
 fn socks_exits_take_an_empty_password_and_only_plain_socks5_resolves_here() {
     let site = Site::replying(&[OK]);
-    for (scheme, url, expected) in
-        [("socks5h", URL, "ü:@site.invalid"), ("socks5", "http://localhost:9/", "ü:@[127, 0, 0, 1]")]
-    {
+    for (scheme, url, expected) in [
+        ("socks5h", URL, "ü:@site.invalid"),
+        ("socks5", "http://localhost:9/", "ü:@[127, 0, 0, 1]"),
+    ] {
         let exit = SocksExit::to(site.address);
         assert_eq!(
-            Daemon::start(&pool_of(&[format!("{scheme}://%C3%BC:@{}", exit.address)], "")).get(url).status(),
+            Daemon::start(&pool_of(
+                &[format!("{scheme}://%C3%BC:@{}", exit.address)],
+                ""
+            ))
+            .get(url)
+            .status(),
             200
         );
         assert_eq!(*exit.asked.lock().unwrap(), [expected]);
     }
     assert!(
-        site.seen().iter().all(|request| request.target() == "/" && request.header("proxy-authorization").is_none())
+        site.seen()
+            .iter()
+            .all(|request| request.target() == "/"
+                && request.header("proxy-authorization").is_none())
     );
-    let anonymous = Daemon::start(&pool_of(&[format!("socks5h://{}", SocksExit::to(site.address).address)], ""));
+    let anonymous = Daemon::start(&pool_of(
+        &[format!("socks5h://{}", SocksExit::to(site.address).address)],
+        "",
+    ));
     assert!(anonymous.get(URL).text().contains("credentials"));
 }
 
@@ -103,9 +136,18 @@ fn a_pools_own_ca_is_trusted_for_its_exits_and_for_what_they_re_sign_and_for_not
         provider.certify("site.invalid"),
     );
     let impostor = Site::replying_on("127.0.0.2", provider.certify("127.0.0.2"), &[OK]);
-    let more = format!("extra_roots = ['{}']\n[[hosts]]\nmatch = '127.0.0.2'\npool = 'direct'", provider.path());
+    let more = format!(
+        "extra_roots = ['{}']\n[[hosts]]\nmatch = '127.0.0.2'\npool = 'direct'",
+        provider.path()
+    );
     let daemon = Daemon::start(&pool_of(&[format!("https://u:p@{}", exit.address)], &more));
-    assert_eq!((daemon.get("https://site.invalid/").status(), daemon.get(URL).status()), (200, 200));
+    assert_eq!(
+        (
+            daemon.get("https://site.invalid/").status(),
+            daemon.get(URL).status()
+        ),
+        (200, 200)
+    );
     assert_eq!(daemon.metric("site_responses_total", "429"), 0.0);
     assert!(site.seen()[0].header("proxy-authorization").is_none());
     assert_eq!(daemon.get(&impostor.url("/")).outcome(), (502, "tls"));
@@ -120,17 +162,29 @@ fn a_request_that_never_left_fails_over_and_spends_no_attempt() {
     let daemon = Daemon::start(&settings);
     for _ in 0..8 {
         let response = daemon.send("POST", URL, b"once");
-        assert_eq!((response.status(), response.number("politeproxy-attempts")), (200, 1));
+        assert_eq!(
+            (response.status(), response.number("politeproxy-attempts")),
+            (200, 1)
+        );
     }
     assert_eq!(states(&daemon), ["ejected", "up"]);
-    assert_eq!((good.seen().len(), daemon.metric("host_error_ratio", "")), (8, 0.0));
+    assert_eq!(
+        (good.seen().len(), daemon.metric("host_error_ratio", "")),
+        (8, 0.0)
+    );
 }
 
 #[test]
 fn a_providers_own_errors_sideline_its_exit_and_leave_the_site_alone() {
     for (response, state) in [
-        (reply(429, "X-Error-Description: threads\r\nRetry-After: 600\r\n"), "paused"),
-        (reply(502, "Proxy-Status: gate; error=proxy_internal_error\r\n"), "ejected"),
+        (
+            reply(429, "X-Error-Description: threads\r\nRetry-After: 600\r\n"),
+            "paused",
+        ),
+        (
+            reply(502, "Proxy-Status: gate; error=proxy_internal_error\r\n"),
+            "ejected",
+        ),
         (reply(503, "X-Mine: 1\r\n"), "ejected"),
         (reply(407, ""), "ejected"),
         (String::new(), "ejected"),
@@ -142,9 +196,18 @@ fn a_providers_own_errors_sideline_its_exit_and_leave_the_site_alone() {
             assert_eq!(daemon.get(URL).status(), 200);
         }
         assert_eq!(states(&daemon), [state, "up"]);
-        assert_eq!((daemon.metric("host_error_ratio", ""), daemon.metric("host_pause_seconds", "")), (0.0, 0.0));
+        assert_eq!(
+            (
+                daemon.metric("host_error_ratio", ""),
+                daemon.metric("host_pause_seconds", "")
+            ),
+            (0.0, 0.0)
+        );
         is_well.store(true, SeqCst);
-        eventually(|| daemon.get(URL).status() == 200 && (state == "paused" || states(&daemon) == ["up", "up"]));
+        eventually(|| {
+            daemon.get(URL).status() == 200
+                && (state == "paused" || states(&daemon) == ["up", "up"])
+        });
     }
 }
 
@@ -155,8 +218,14 @@ fn a_sites_429_or_ban_is_never_dodged_by_changing_exit() {
     assert_eq!(through(&[&first, &second], "").get(URL).status(), 200);
     assert!(first.seen()[1].seconds_after(&first.seen()[0]) >= 1.0);
 
-    let banned = Site::replying(&[&reply(520, "Zyte-Error-Type: /download/temporary-error\r\n")]);
-    assert_eq!(through(&[&banned, &second], "").get(URL).outcome(), (520, ""));
+    let banned = Site::replying(&[&reply(
+        520,
+        "Zyte-Error-Type: /download/temporary-error\r\n",
+    )]);
+    assert_eq!(
+        through(&[&banned, &second], "").get(URL).outcome(),
+        (520, "")
+    );
     assert_eq!((banned.seen().len(), second.seen().len()), (1, 0));
 }
 
@@ -165,8 +234,14 @@ fn one_dead_site_ejects_no_exit() {
     let exit = || Site::replying(&[&reply(503, "X-Squid-Error: ERR_CONNECT_FAIL 111\r\n")]);
     let exits = [exit(), exit()];
     let daemon = through(&[&exits[0], &exits[1]], "");
-    let mut waiting: Vec<Wire> =
-        (0..10).map(|n| daemon.begin_get(&format!("{}://site.invalid/{n}", ["http", "https"][n % 2]), "")).collect();
+    let mut waiting: Vec<Wire> = (0..10)
+        .map(|n| {
+            daemon.begin_get(
+                &format!("{}://site.invalid/{n}", ["http", "https"][n % 2]),
+                "",
+            )
+        })
+        .collect();
     for wire in waiting.iter_mut() {
         assert_eq!(wire.message().unwrap().outcome(), (502, "connect"));
     }
@@ -177,8 +252,13 @@ fn one_dead_site_ejects_no_exit() {
 fn with_its_pool_down_a_request_is_told_so_and_never_goes_direct() {
     let (_held, dead) = closed_port();
     let site = Site::replying(&[OK]);
-    let daemon = Daemon::start(&pool_of(&[dead.to_string()], "[[hosts]]\nmatch = '127.0.0.1'\nhttps = 'tunnel'"));
-    let tunnel = daemon.wire().ask(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.address));
+    let daemon = Daemon::start(&pool_of(
+        &[dead.to_string()],
+        "[[hosts]]\nmatch = '127.0.0.1'\nhttps = 'tunnel'",
+    ));
+    let tunnel = daemon
+        .wire()
+        .ask(format!("CONNECT {} HTTP/1.1\r\n\r\n", site.address));
     for response in [daemon.get(&site.url("/")), tunnel] {
         assert_eq!(response.outcome(), (503, "pool-down"));
         assert!(response.number("retry-after") >= 1);
@@ -190,7 +270,13 @@ fn with_its_pool_down_a_request_is_told_so_and_never_goes_direct() {
 fn a_page_that_an_exit_cuts_short_is_fetched_again() {
     let exit = Site::scripted({
         let turn = AtomicUsize::new(0);
-        move |_, wire| if turn.fetch_add(1, SeqCst) == 0 { !wire.send(&OK[..OK.len() - 1]) } else { wire.send(OK) }
+        move |_, wire| {
+            if turn.fetch_add(1, SeqCst) == 0 {
+                !wire.send(&OK[..OK.len() - 1])
+            } else {
+                wire.send(OK)
+            }
+        }
     });
     assert_eq!(through(&[&exit], "").get(URL).text(), "ok");
 }
@@ -198,15 +284,30 @@ fn a_page_that_an_exit_cuts_short_is_fetched_again() {
 #[test]
 fn a_session_keeps_to_one_exit_and_is_carried_to_the_provider() {
     let exits = [(); 3].map(|()| Site::replying(&[OK]));
-    let list = exits.each_ref().map(|exit| format!("http://u-{{session}}:p@{}", exit.address));
+    let list = exits
+        .each_ref()
+        .map(|exit| format!("http://u-{{session}}:p@{}", exit.address));
     let daemon = Daemon::start(&pool_of(&list, "sticky = 'host'"));
     for turn in 0..60 {
-        assert_eq!(daemon.get_with(URL, &format!("Politeproxy-Session: s{}\r\n", turn % 20)).status(), 200);
+        assert_eq!(
+            daemon
+                .get_with(URL, &format!("Politeproxy-Session: s{}\r\n", turn % 20))
+                .status(),
+            200
+        );
     }
-    let login = |session: usize| format!("Basic {}", BASE64_STANDARD.encode(format!("u-s{session}:p")));
+    let login = |session: usize| {
+        format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("u-s{session}:p"))
+        )
+    };
     for session in 0..20 {
         let uses = |exit: &Site| {
-            exit.seen().iter().filter(|seen| seen.header("proxy-authorization") == Some(&login(session))).count()
+            exit.seen()
+                .iter()
+                .filter(|seen| seen.header("proxy-authorization") == Some(&login(session)))
+                .count()
         };
         assert!(exits.iter().any(|exit| uses(exit) == 3));
     }
@@ -214,7 +315,13 @@ fn a_session_keeps_to_one_exit_and_is_carried_to_the_provider() {
     for _ in 0..9 {
         _ = daemon.get("http://site.invalid/by-host");
     }
-    assert_eq!(exits.iter().filter(|exit| exit.paths().iter().any(|path| path.ends_with("by-host"))).count(), 1);
+    assert_eq!(
+        exits
+            .iter()
+            .filter(|exit| exit.paths().iter().any(|path| path.ends_with("by-host")))
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -223,14 +330,22 @@ fn a_session_leaves_an_exit_that_gets_through_to_nothing() {
     let good = Site::replying(&[OK]);
     let daemon = through(&[&bad, &good], "");
     for session in 0..30 {
-        assert_eq!(daemon.get_with(URL, &format!("Politeproxy-Session: s{session}\r\n")).status(), 200);
+        assert_eq!(
+            daemon
+                .get_with(URL, &format!("Politeproxy-Session: s{session}\r\n"))
+                .status(),
+            200
+        );
     }
     assert_eq!(states(&daemon), ["ejected", "up"]);
 }
 
 #[test]
 fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
-    for (more, cap) in [("max_concurrency = 1\nreuse = false", 1), ("exit_concurrency = 1\nreuse = false", 2)] {
+    for (more, cap) in [
+        ("max_concurrency = 1\nreuse = false", 1),
+        ("exit_concurrency = 1\nreuse = false", 2),
+    ] {
         let now = Arc::new(AtomicUsize::new(0));
         let most = Arc::new(AtomicUsize::new(0));
         let exits = [(); 2].map(|()| {
@@ -244,7 +359,9 @@ fn caps_bound_what_is_in_flight_and_reuse_can_be_turned_off() {
             })
         });
         let daemon = through(&[&exits[0], &exits[1]], more);
-        let mut waiting: Vec<Wire> = (0..8).map(|n| daemon.begin_get(&format!("http://h{n}.invalid/"), "")).collect();
+        let mut waiting: Vec<Wire> = (0..8)
+            .map(|n| daemon.begin_get(&format!("http://h{n}.invalid/"), ""))
+            .collect();
         for wire in waiting.iter_mut() {
             assert_eq!(wire.message().unwrap().status(), 200);
         }
@@ -261,11 +378,16 @@ fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
     let new = Site::replying(&[OK]);
     let save = |text: String| std::fs::write(folder.path().join("list.txt"), text).unwrap();
     save(format!("\u{feff}{}:u:hunter2\r\n", old.address));
-    let daemon =
-        Daemon::start_in(folder.clone(), &format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nfile = 'list.txt'"), &[]);
-    for (number, text) in
-        (1..).zip([String::new(), format!("{}\nu:hunter2@\n", new.address), format!("{}:u:hunt", old.address)])
-    {
+    let daemon = Daemon::start_in(
+        folder.clone(),
+        &format!("{FAST}pool = 'p'\n[[pools]]\nname = 'p'\nfile = 'list.txt'"),
+        &[],
+    );
+    for (number, text) in (1..).zip([
+        String::new(),
+        format!("{}\nu:hunter2@\n", new.address),
+        format!("{}:u:hunt", old.address),
+    ]) {
         save(text);
         eventually(|| daemon.logged("keeping the last good list").len() == number);
         assert_eq!(daemon.get(URL).status(), 200);
@@ -281,7 +403,10 @@ fn a_changed_file_is_taken_up_and_a_bad_or_half_written_one_is_not() {
 fn an_active_check_ejects_and_restores_with_no_traffic() {
     let (bad, is_well) = ailing(reply(595, ""));
     let good = Site::replying(&[OK]);
-    let daemon = through(&[&bad, &good], "check_url = 'http://check.invalid/ip'\ncheck_interval = '100ms'");
+    let daemon = through(
+        &[&bad, &good],
+        "check_url = 'http://check.invalid/ip'\ncheck_interval = '100ms'",
+    );
     eventually(|| states(&daemon) == ["ejected", "up"]);
     is_well.store(true, SeqCst);
     eventually(|| states(&daemon) == ["up", "up"]);
@@ -292,21 +417,42 @@ fn an_active_check_ejects_and_restores_with_no_traffic() {
 fn a_header_chooses_among_pools_and_a_variable_can_list_one() {
     let usual = Site::replying(&[OK]);
     let german = Site::replying(&[OK]);
-    let settings = pool_of(&[usual.address.to_string()], "[[pools]]\nname = 'de'\nenv = 'DE_PROXIES'");
-    let daemon = Daemon::start_with(&settings, &[("DE_PROXIES", &format!("{} weight=2", german.address))]);
-    let statuses =
-        ["de", "fr", "direct"].map(|pool| daemon.get_with(URL, &format!("Politeproxy-Pool: {pool}\r\n")).status());
-    assert_eq!((statuses, usual.seen().len(), german.seen().len()), ([200, 400, 400], 0, 1));
+    let settings = pool_of(
+        &[usual.address.to_string()],
+        "[[pools]]\nname = 'de'\nenv = 'DE_PROXIES'",
+    );
+    let daemon = Daemon::start_with(
+        &settings,
+        &[("DE_PROXIES", &format!("{} weight=2", german.address))],
+    );
+    let statuses = ["de", "fr", "direct"].map(|pool| {
+        daemon
+            .get_with(URL, &format!("Politeproxy-Pool: {pool}\r\n"))
+            .status()
+    });
+    assert_eq!(
+        (statuses, usual.seen().len(), german.seen().len()),
+        ([200, 400, 400], 0, 1)
+    );
 }
 
 #[test]
 fn an_exit_that_breaks_posts_or_pages_or_hangs_is_ejected() {
     let hanging = Site::scripted(|_, wire| wire.is_closed());
     let truncating = Site::scripted(|_, wire| !wire.send(&OK[..OK.len() - 1]));
-    for (bad, method) in [(Site::replying(&[""]), "POST"), (truncating, "GET"), (hanging, "GET")] {
+    for (bad, method) in [
+        (Site::replying(&[""]), "POST"),
+        (truncating, "GET"),
+        (hanging, "GET"),
+    ] {
         let good = Site::replying(&[OK]);
-        let daemon = through(&[&bad, &good], "[[hosts]]\nmatch = '*'\nresponse_timeout = 1");
-        eventually(|| daemon.send(method, URL, b"").status() == 200 && states(&daemon) == ["ejected", "up"]);
+        let daemon = through(
+            &[&bad, &good],
+            "[[hosts]]\nmatch = '*'\nresponse_timeout = 1",
+        );
+        eventually(|| {
+            daemon.send(method, URL, b"").status() == 200 && states(&daemon) == ["ejected", "up"]
+        });
     }
 }
 
@@ -315,8 +461,14 @@ fn a_ban_that_a_provider_reports_for_a_tunnel_stops_the_crawl() {
     let banned = Site::replying(&[&reply(503, "X-Crawlera-Error: banned\r\n")]);
     let other = Site::replying(&[OK]);
     let daemon = through(&[&banned, &other], "");
-    assert_eq!([(); 2].map(|()| daemon.get("https://site.invalid/").status()), [429, 429]);
-    assert_eq!((daemon.metric("host_blocked", ""), other.connections()), (1.0, 0));
+    assert_eq!(
+        [(); 2].map(|()| daemon.get("https://site.invalid/").status()),
+        [429, 429]
+    );
+    assert_eq!(
+        (daemon.metric("host_blocked", ""), other.connections()),
+        (1.0, 0)
+    );
 }
 
 #[test]
@@ -332,7 +484,8 @@ fn a_session_that_waits_for_its_exit_holds_up_no_other_request() {
     };
     let exits = [exit(), exit()];
     let daemon = through(&[&exits[0], &exits[1]], "");
-    let _waiting = [(); 4].map(|()| daemon.begin_get("http://site.invalid/busy", "Politeproxy-Session: a\r\n"));
+    let _waiting = [(); 4]
+        .map(|()| daemon.begin_get("http://site.invalid/busy", "Politeproxy-Session: a\r\n"));
     daemon.await_metric("host_queued", 4.0);
     assert_eq!(daemon.get(URL).status(), 200);
 }
@@ -340,16 +493,32 @@ fn a_session_that_waits_for_its_exit_holds_up_no_other_request() {
 #[test]
 fn sticky_user_gives_neighbouring_addresses_sessions_that_do_not_show_them() {
     let exit = Site::replying(&[OK]);
-    let settings = pool_of(&[format!("http://{{session}}:x@{}", exit.address)], "sticky = 'user'");
+    let settings = pool_of(
+        &[format!("http://{{session}}:x@{}", exit.address)],
+        "sticky = 'user'",
+    );
     let session = |daemon: &Daemon, last: u8| {
-        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-        socket.bind(&std::net::SocketAddr::from(([127, 0, 0, last], 0)).into()).unwrap();
+        let socket =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket
+            .bind(&std::net::SocketAddr::from(([127, 0, 0, last], 0)).into())
+            .unwrap();
         socket.connect(&daemon.listen.into()).unwrap();
-        Wire::new(std::net::TcpStream::from(socket)).ask(format!("GET {URL} HTTP/1.1\r\nHost: a\r\n\r\n"));
-        exit.seen().pop().unwrap().header("proxy-authorization").unwrap().to_owned()
+        Wire::new(std::net::TcpStream::from(socket))
+            .ask(format!("GET {URL} HTTP/1.1\r\nHost: a\r\n\r\n"));
+        exit.seen()
+            .pop()
+            .unwrap()
+            .header("proxy-authorization")
+            .unwrap()
+            .to_owned()
     };
     let daemon = Daemon::start(&settings);
     let with_another_secret = Daemon::start(&settings);
     let first = session(&daemon, 1);
-    assert!(first == session(&daemon, 1) && first != session(&daemon, 2) && first != session(&with_another_secret, 1));
+    assert!(
+        first == session(&daemon, 1)
+            && first != session(&daemon, 2)
+            && first != session(&with_another_secret, 1)
+    );
 }

@@ -37,14 +37,25 @@ fn pages_and_robots_txt_in_format_1_are_still_found() {
     assert!(usual("/large").body == vec![b'x'; 400_000]);
 
     let mut unzipped = String::new();
-    flate2::read::GzDecoder::new(&usual("/zipped").body[..]).read_to_string(&mut unzipped).unwrap();
+    flate2::read::GzDecoder::new(&usual("/zipped").body[..])
+        .read_to_string(&mut unzipped)
+        .unwrap();
     assert_eq!(unzipped, "zipped");
 
     for agent in [USUAL_AGENT, "other"] {
-        assert_eq!(get(daemon, "/varies", agent, "").text(), format!("for {agent}"));
+        assert_eq!(
+            get(daemon, "/varies", agent, "").text(),
+            format!("for {agent}")
+        );
     }
 
     assert_eq!(usual("/start").header("set-cookie"), Some("sid=1"));
-    assert_eq!(get(daemon, "/account", USUAL_AGENT, "Cookie: sid=1\r\n").text(), "for sid=1");
-    assert_eq!(get(daemon, "/account", USUAL_AGENT, "Cookie: sid=2\r\n").status(), 504);
+    assert_eq!(
+        get(daemon, "/account", USUAL_AGENT, "Cookie: sid=1\r\n").text(),
+        "for sid=1"
+    );
+    assert_eq!(
+        get(daemon, "/account", USUAL_AGENT, "Cookie: sid=2\r\n").status(),
+        504
+    );
 }

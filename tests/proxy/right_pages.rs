@@ -24,7 +24,11 @@ struct Reruns<'a> {
 
 impl<'a> Reruns<'a> {
     fn of(site: &'a Site) -> Self {
-        Self { site, folder: TempDir::new().unwrap(), settings: settings("6h") }
+        Self {
+            site,
+            folder: TempDir::new().unwrap(),
+            settings: settings("6h"),
+        }
     }
 
     /// What the script prints, and how many GETs it cost the site.
@@ -35,15 +39,28 @@ impl<'a> Reruns<'a> {
     fn run_with(&self, flags: &[&str], script: &str) -> (String, usize) {
         let before = gets(self.site);
         let base = self.site.url("");
-        let script = format!("rm -f jar; get() {{ to=$1; shift; curl -sL -b jar -c jar \"$@\" {base}$to; }}; {script}");
+        let script = format!(
+            "rm -f jar; get() {{ to=$1; shift; curl -sL -b jar -c jar \"$@\" {base}$to; }}; {script}"
+        );
         let mut run = command(self.folder.path(), &self.settings);
-        let output = run.arg("run").args(flags).args(["--", "sh", "-c", &script]).stdin(Stdio::null()).output();
-        (String::from_utf8(output.unwrap().stdout).unwrap(), gets(self.site) - before)
+        let output = run
+            .arg("run")
+            .args(flags)
+            .args(["--", "sh", "-c", &script])
+            .stdin(Stdio::null())
+            .output();
+        (
+            String::from_utf8(output.unwrap().stdout).unwrap(),
+            gets(self.site) - before,
+        )
     }
 }
 
 fn gets(site: &Site) -> usize {
-    site.seen().iter().filter(|request| request.body.is_empty()).count()
+    site.seen()
+        .iter()
+        .filter(|request| request.body.is_empty())
+        .count()
 }
 
 /// A request with a body sets the search, and each other page has `fields` and shows it. Only `/start` gives a cookie.
@@ -56,7 +73,10 @@ fn search_site(fields: &'static str) -> Site {
             return wire.send(page("", ""));
         }
         if request.target() == "/start" {
-            return wire.send(page(&format!("Set-Cookie: sid={}\r\n", visitors.fetch_add(1, SeqCst)), "hello "));
+            return wire.send(page(
+                &format!("Set-Cookie: sid={}\r\n", visitors.fetch_add(1, SeqCst)),
+                "hello ",
+            ));
         }
         wire.send(page(fields, &search.lock().unwrap()))
     })
@@ -65,7 +85,9 @@ fn search_site(fields: &'static str) -> Site {
 fn write(daemon: &Daemon, method: &str, site: &Site, fields: &str, body: &str) {
     let url = site.url("/search");
     let length = body.len();
-    let request = format!("{method} {url} HTTP/1.1\r\nHost: site\r\n{fields}Content-Length: {length}\r\n\r\n{body}");
+    let request = format!(
+        "{method} {url} HTTP/1.1\r\nHost: site\r\n{fields}Content-Length: {length}\r\n\r\n{body}"
+    );
     assert_eq!(daemon.wire().ask(request).status(), 200);
 }
 
@@ -83,17 +105,35 @@ fn a_header_that_can_change_the_answer_counts_though_the_site_forgets_vary() {
     ];
     let dated = "Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n";
     let stale = "Cache-Control: max-age=0, stale-while-revalidate=600\r\n";
-    for (cache, fields) in [("standard", FRESH), ("standard", dated), ("standard", stale), ("6h", "")] {
-        let site = Site::scripted(move |request, wire| match request.header("if-modified-since") {
-            Some(_) => wire.send("HTTP/1.1 304 Not Modified\r\n\r\n"),
-            None => wire.send(page(fields, request.header(&request.target()[1..].to_lowercase()).unwrap_or("none"))),
-        });
+    for (cache, fields) in [
+        ("standard", FRESH),
+        ("standard", dated),
+        ("standard", stale),
+        ("6h", ""),
+    ] {
+        let site = Site::scripted(
+            move |request, wire| match request.header("if-modified-since") {
+                Some(_) => wire.send("HTTP/1.1 304 Not Modified\r\n\r\n"),
+                None => wire.send(page(
+                    fields,
+                    request
+                        .header(&request.target()[1..].to_lowercase())
+                        .unwrap_or("none"),
+                )),
+            },
+        );
         let daemon = Daemon::start(&settings(cache));
         for name in names {
             let url = site.url(&format!("/{name}"));
             assert_eq!(daemon.get(&url).text(), "none");
             for value in ["a", "b", "a"] {
-                assert_eq!(daemon.get_with(&url, &format!("{name}: {value}\r\n")).text(), value, "{name} {fields}");
+                assert_eq!(
+                    daemon
+                        .get_with(&url, &format!("{name}: {value}\r\n"))
+                        .text(),
+                    value,
+                    "{name} {fields}"
+                );
             }
         }
     }
@@ -102,7 +142,10 @@ fn a_header_that_can_change_the_answer_counts_though_the_site_forgets_vary() {
 #[test]
 fn a_header_that_is_listed_does_not_count() {
     let site = Site::replying(&[&page(FRESH, "first"), OK]);
-    let daemon = Daemon::start(&format!("{}cache_ignore_headers = ['User-Agent', 'Referer']", settings("standard")));
+    let daemon = Daemon::start(&format!(
+        "{}cache_ignore_headers = ['User-Agent', 'Referer']",
+        settings("standard")
+    ));
     for fields in ["User-Agent: a\r\n", "User-Agent: b\r\nReferer: c\r\n"] {
         assert_eq!(daemon.get_with(&site.url("/"), fields).text(), "first");
     }
@@ -114,14 +157,31 @@ fn offline_another_referer_will_do_and_another_language_will_not() {
     let runs = Reruns::of(&site);
     runs.run("get / -e a");
     assert_eq!(runs.run_with(&["--offline"], "get / -e b").0, "ok");
-    assert_eq!(runs.run_with(&["--offline"], "get / -H 'Accept-Language: de' -o body -w '%{http_code}'").0, "504");
+    assert_eq!(
+        runs.run_with(
+            &["--offline"],
+            "get / -H 'Accept-Language: de' -o body -w '%{http_code}'"
+        )
+        .0,
+        "504"
+    );
 }
 
 #[test]
 fn a_poll_ends_and_so_does_its_rerun() {
-    for fields in [NO_STORE, "Cache-Control: no-cache\r\n", "Cache-Control: max-age=0\r\n", ""] {
+    for fields in [
+        NO_STORE,
+        "Cache-Control: no-cache\r\n",
+        "Cache-Control: max-age=0\r\n",
+        "",
+    ] {
         let pending = page(fields, "pending");
-        let site = Site::replying(&[&pending, &reply(202, fields), &pending, &page(fields, "done")]);
+        let site = Site::replying(&[
+            &pending,
+            &reply(202, fields),
+            &pending,
+            &page(fields, "done"),
+        ]);
         let runs = Reruns::of(&site);
         let poll = "for try in 1 2 3 4 5; do [ $(get /job) = done ] && echo $try && break; done";
         assert_eq!(runs.run(poll), ("4\n".into(), 4), "{fields}");
@@ -142,19 +202,30 @@ fn a_rerun_of_private_pages_in_a_session_is_free() {
     let site = search_site(NO_STORE);
     let runs = Reruns::of(&site);
     for cost in [3, 0] {
-        assert_eq!(runs.run("get /start; get /1; get /2"), ("hello none none ".into(), cost));
+        assert_eq!(
+            runs.run("get /start; get /1; get /2"),
+            ("hello none none ".into(), cost)
+        );
     }
 }
 
 #[test]
 fn each_search_gets_its_own_results_in_every_run() {
     let searches = "for animal in cats dogs; do get /search -d $animal; get /results; done";
-    for (fields, start, cost_of_rerun) in [(NO_STORE, "", 2), ("", "", 0), ("", "get /start -o body;", 0)] {
+    for (fields, start, cost_of_rerun) in [
+        (NO_STORE, "", 2),
+        ("", "", 0),
+        ("", "get /start -o body;", 0),
+    ] {
         let site = search_site(fields);
         let runs = Reruns::of(&site);
         let script = format!("{start} {searches}");
         assert_eq!(runs.run(&script).0, "cats dogs ");
-        assert_eq!(runs.run(&script), ("cats dogs ".into(), cost_of_rerun), "{fields} {start}");
+        assert_eq!(
+            runs.run(&script),
+            ("cats dogs ".into(), cost_of_rerun),
+            "{fields} {start}"
+        );
     }
 }
 
@@ -163,7 +234,9 @@ fn a_session_that_makes_another_search_in_a_later_run_gets_its_results() {
     let site = search_site("");
     let runs = Reruns::of(&site);
     for animal in ["cats", "dogs"] {
-        let (printed, _) = runs.run(&format!("get /start; get /search -d {animal}; get /results"));
+        let (printed, _) = runs.run(&format!(
+            "get /start; get /search -d {animal}; get /results"
+        ));
         assert_eq!(printed, format!("hello {animal} "));
     }
 }
@@ -171,8 +244,18 @@ fn a_session_that_makes_another_search_in_a_later_run_gets_its_results() {
 #[test]
 fn any_write_ends_its_sessions_private_pages_and_a_restart_does_not_bring_them_back() {
     for (method, reader, writer, expected) in [
-        ("POST", "Cookie: sid=1\r\n", "Cookie: theme=dark; sid=1\r\n", "dogs "),
-        ("PUT", "Authorization: a\r\n", "Authorization: a\r\nContent-Type: text/plain\r\n", "dogs "),
+        (
+            "POST",
+            "Cookie: sid=1\r\n",
+            "Cookie: theme=dark; sid=1\r\n",
+            "dogs ",
+        ),
+        (
+            "PUT",
+            "Authorization: a\r\n",
+            "Authorization: a\r\nContent-Type: text/plain\r\n",
+            "dogs ",
+        ),
         ("PATCH", "", "Cookie: sid=1\r\n", "dogs "),
         ("DELETE", "Cookie: sid=1\r\n", "", "dogs "),
         ("POST", "Cookie: sid=1\r\n", "Cookie: sid=2\r\n", "none "),
@@ -183,20 +266,33 @@ fn any_write_ends_its_sessions_private_pages_and_a_restart_does_not_bring_them_b
         let results = |daemon: Daemon| daemon.get_with(&site.url("/results"), reader).text();
         assert_eq!(results(start(&settings("6h"))), "none ");
         write(&start(&settings("6h")), method, &site, writer, "dogs");
-        assert_eq!(results(start("offline = true\n[defaults]\nrobots = 'ignore'")), "none ");
-        assert_eq!(results(start(&settings("6h"))), expected, "{method} {reader} {writer}");
+        assert_eq!(
+            results(start("offline = true\n[defaults]\nrobots = 'ignore'")),
+            "none "
+        );
+        assert_eq!(
+            results(start(&settings("6h"))),
+            expected,
+            "{method} {reader} {writer}"
+        );
     }
 }
 
 #[test]
 fn in_standard_mode_a_write_ends_its_sessions_pages_unless_they_are_public() {
-    for (fields, expected) in [(FRESH, "dogs "), ("Cache-Control: public, max-age=600\r\n", "none ")] {
+    for (fields, expected) in [
+        (FRESH, "dogs "),
+        ("Cache-Control: public, max-age=600\r\n", "none "),
+    ] {
         let site = search_site(fields);
         let daemon = Daemon::start(&settings("standard"));
         let cookie = "Cookie: sid=1\r\n";
         daemon.get_with(&site.url("/results"), cookie);
         write(&daemon, "POST", &site, cookie, "dogs");
-        assert_eq!(daemon.get_with(&site.url("/results"), cookie).text(), expected);
+        assert_eq!(
+            daemon.get_with(&site.url("/results"), cookie).text(),
+            expected
+        );
     }
 }
 
@@ -216,7 +312,10 @@ fn with_cookies_ignored_a_rerun_that_logs_in_is_free() {
     let mut runs = Reruns::of(&site);
     runs.settings += "cache_ignore_headers = ['Cookie']";
     for cost in [3, 0] {
-        assert_eq!(runs.run("get /start; get /login -d me; get /1; get /2"), ("hello me me ".into(), cost));
+        assert_eq!(
+            runs.run("get /start; get /login -d me; get /1; get /2"),
+            ("hello me me ".into(), cost)
+        );
     }
 }
 
@@ -231,8 +330,13 @@ fn a_blank_page_is_kept_for_offline_use_alone() {
 
 #[test]
 fn a_temporary_redirect_is_replayed_only_if_it_led_to_a_page() {
-    for (target, expected) in [("/fine", "fine"), ("/broken", "ok"), ("/gone", "ok"), ("/hop", "ok"), ("/login", "ok")]
-    {
+    for (target, expected) in [
+        ("/fine", "fine"),
+        ("/broken", "ok"),
+        ("/gone", "ok"),
+        ("/hop", "ok"),
+        ("/login", "ok"),
+    ] {
         let has_redirected = AtomicBool::new(false);
         let site = Site::scripted(move |request, wire| {
             wire.send(match request.target() {

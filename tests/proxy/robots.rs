@@ -2,7 +2,8 @@ use std::io::Read;
 
 use crate::support::*;
 
-const RULES: &str = "User-agent: *\nDisallow: /private\n\nUser-agent: SlowBot\nCrawl-delay: 0.5\nDisallow: /img";
+const RULES: &str =
+    "User-agent: *\nDisallow: /private\n\nUser-agent: SlowBot\nCrawl-delay: 0.5\nDisallow: /img";
 
 fn with_rules(request: &Message, _: usize) -> String {
     if request.target() != "/robots.txt" {
@@ -16,36 +17,66 @@ fn with_rules(request: &Message, _: usize) -> String {
 fn it_is_fetched_once_with_the_agent_and_no_credentials_and_obeyed() {
     over_both_schemes("", with_rules, |daemon, site| {
         let fields = "User-Agent: TideBot/1\r\nCookie: a=b\r\nAuthorization: Bearer c\r\n";
-        let mut waiting: Vec<Wire> = (0..10).map(|n| daemon.begin_get(&site.url(&format!("/{n}")), fields)).collect();
+        let mut waiting: Vec<Wire> = (0..10)
+            .map(|n| daemon.begin_get(&site.url(&format!("/{n}")), fields))
+            .collect();
         for wire in waiting.iter_mut() {
             assert_eq!(wire.message().unwrap().status(), 200);
         }
         let refusal = daemon.get(&site.url("/private/a"));
         assert_eq!(refusal.outcome(), (403, "robots"));
-        assert!(["line 2", "Disallow: /private", "robots = "].iter().all(|part| refusal.text().contains(part)));
+        assert!(
+            ["line 2", "Disallow: /private", "robots = "]
+                .iter()
+                .all(|part| refusal.text().contains(part))
+        );
         let own = daemon.get(&site.url("/robots.txt"));
-        assert_eq!((own.text().as_str(), own.header("set-cookie")), (RULES, None));
+        assert_eq!(
+            (own.text().as_str(), own.header("set-cookie")),
+            (RULES, None)
+        );
         let first = &site.seen()[0];
         assert_eq!(
-            (first.target(), first.header("user-agent"), site.seen().len()),
+            (
+                first.target(),
+                first.header("user-agent"),
+                site.seen().len()
+            ),
             ("/robots.txt", Some("TideBot/1"), 11)
         );
-        assert_eq!((first.header("cookie"), first.header("authorization")), (None, None));
+        assert_eq!(
+            (first.header("cookie"), first.header("authorization")),
+            (None, None)
+        );
     });
 }
 
 #[test]
 fn crawl_delay_spaces_pages_and_exempt_subresources_skip_it_all() {
-    over_both_schemes("robots_agent = 'slowbot'\nsubresources = 'exempt'", with_rules, |daemon, site| {
-        let began = std::time::Instant::now();
-        for n in 0..3 {
-            assert_eq!(daemon.get(&site.url(&format!("/private/{n}"))).status(), 200);
-        }
-        assert!(site.seen()[3].at - began >= std::time::Duration::from_millis(1200));
-        assert_eq!(daemon.host("127.0.0.1")["rate_limit"], 2.0);
-        let get = |kind| daemon.get_with(&site.url("/img/a"), &format!("Sec-Fetch-Dest: {kind}\r\n")).status();
-        assert_eq!((get("image"), get("document"), get("empty")), (200, 403, 403));
-    });
+    over_both_schemes(
+        "robots_agent = 'slowbot'\nsubresources = 'exempt'",
+        with_rules,
+        |daemon, site| {
+            let began = std::time::Instant::now();
+            for n in 0..3 {
+                assert_eq!(
+                    daemon.get(&site.url(&format!("/private/{n}"))).status(),
+                    200
+                );
+            }
+            assert!(site.seen()[3].at - began >= std::time::Duration::from_millis(1200));
+            assert_eq!(daemon.host("127.0.0.1")["rate_limit"], 2.0);
+            let get = |kind| {
+                daemon
+                    .get_with(&site.url("/img/a"), &format!("Sec-Fetch-Dest: {kind}\r\n"))
+                    .status()
+            };
+            assert_eq!(
+                (get("image"), get("document"), get("empty")),
+                (200, 403, 403)
+            );
+        },
+    );
     over_both_schemes("robots = 'delay-only'", with_rules, |daemon, site| {
         assert_eq!(daemon.get(&site.url("/private")).status(), 200)
     });
@@ -67,7 +98,10 @@ fn a_4xx_allows_all_and_a_5xx_means_not_yet() {
         let hasty = daemon.get_with(&site.url("/a"), "Politeproxy-Max-Wait: 0\r\n");
         assert!(hasty.outcome() == (503, "robots-unreachable") && hasty.number("retry-after") >= 1);
         assert_eq!(daemon.get(&site.url("/b")).status(), 200);
-        assert_eq!(site.paths(), ["/robots.txt", "/robots.txt", "/robots.txt", "/b"]);
+        assert_eq!(
+            site.paths(),
+            ["/robots.txt", "/robots.txt", "/robots.txt", "/b"]
+        );
     });
 }
 
@@ -76,9 +110,11 @@ fn a_cause_that_would_stop_the_page_too_is_told_instead() {
     let (_held, dead) = closed_port();
     let daemon = Daemon::start(UNPACED);
     let untrusted = Site::replying_on("127.0.0.1", SiteCa::new().certify("127.0.0.1"), &[OK]);
-    for (url, reason) in
-        [(format!("http://{dead}/"), "connect"), ("http://a.invalid/".into(), "dns"), (untrusted.url("/"), "tls")]
-    {
+    for (url, reason) in [
+        (format!("http://{dead}/"), "connect"),
+        ("http://a.invalid/".into(), "dns"),
+        (untrusted.url("/"), "tls"),
+    ] {
         assert_eq!(daemon.get(&url).outcome(), (502, reason));
     }
 }
@@ -87,38 +123,73 @@ fn a_cause_that_would_stop_the_page_too_is_told_instead() {
 fn five_redirects_are_followed_under_the_destination_rules() {
     let daemon = Daemon::start(UNPACED);
     let redirecting = |hops: usize, last: String| {
-        let moves =
-            (1..hops).map(|hop| format!("/{hop}")).chain([last]).map(|to| reply(302, &format!("Location: {to}\r\n")));
+        let moves = (1..hops)
+            .map(|hop| format!("/{hop}"))
+            .chain([last])
+            .map(|to| reply(302, &format!("Location: {to}\r\n")));
         let responses: Vec<String> = moves.chain([OK.into()]).collect();
         Site::replying(&responses.iter().map(String::as_str).collect::<Vec<_>>())
     };
     let home = Site::replying_on("127.0.0.2", None, &[&page("", RULES)]);
     let outcome = |site: Site| daemon.get(&site.url("/private")).status();
-    assert_eq!((outcome(redirecting(5, home.url("/r"))), outcome(redirecting(6, home.url("/r")))), (403, 200));
-    assert_eq!(outcome(redirecting(1, format!("http://{}/healthz", daemon.admin))), 503);
+    assert_eq!(
+        (
+            outcome(redirecting(5, home.url("/r"))),
+            outcome(redirecting(6, home.url("/r")))
+        ),
+        (403, 200)
+    );
+    assert_eq!(
+        outcome(redirecting(1, format!("http://{}/healthz", daemon.admin))),
+        503
+    );
 }
 
 #[test]
 fn a_compressed_file_is_read_to_half_a_mebibyte() {
-    let text = format!("User-agent: *\n{}Disallow: /late\n{}", "Allow: /x\n".repeat(51_000), "# more\n".repeat(50_000));
+    let text = format!(
+        "User-agent: *\n{}Disallow: /late\n{}",
+        "Allow: /x\n".repeat(51_000),
+        "# more\n".repeat(50_000)
+    );
     let mut body = Vec::new();
-    flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast()).read_to_end(&mut body).unwrap();
-    let head = format!("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: {}\r\n\r\n", body.len());
+    flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast())
+        .read_to_end(&mut body)
+        .unwrap();
+    let head = format!(
+        "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
     let site = Site::scripted(move |_, wire| wire.send([head.as_bytes(), &body].concat()));
-    assert_eq!(Daemon::start(UNPACED).get(&site.url("/late")).outcome(), (403, "robots"));
+    assert_eq!(
+        Daemon::start(UNPACED).get(&site.url("/late")).outcome(),
+        (403, "robots")
+    );
 }
 
 #[test]
 fn a_pooled_hosts_file_goes_through_its_pool_wherever_it_redirects() {
     let elsewhere = Site::replying(&[OK]);
-    let exit = Site::replying(&[&reply(301, &format!("Location: {}\r\n", elsewhere.url("/r"))), OK]);
+    let exit = Site::replying(&[
+        &reply(301, &format!("Location: {}\r\n", elsewhere.url("/r"))),
+        OK,
+    ]);
     let settings = format!(
         "{UNPACED}[[hosts]]\nmatch = 'site.invalid'\npool = 'p'\n[[pools]]\nname = 'p'\nproxies = ['{}']",
         exit.address
     );
-    assert_eq!(Daemon::start(&settings).get("http://site.invalid/").status(), 200);
     assert_eq!(
-        (exit.paths()[0].as_str(), exit.seen().len(), elsewhere.connections()),
+        Daemon::start(&settings)
+            .get("http://site.invalid/")
+            .status(),
+        200
+    );
+    assert_eq!(
+        (
+            exit.paths()[0].as_str(),
+            exit.seen().len(),
+            elsewhere.connections()
+        ),
         ("http://site.invalid/robots.txt", 3, 0)
     );
 }

@@ -12,13 +12,18 @@ const GOOGLE: &[u8] = br#"{"error": {"errors": [{"reason": "userRateLimitExceede
 
 fn gzipped(body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    flate2::read::GzEncoder::new(body, flate2::Compression::fast()).read_to_end(&mut bytes).unwrap();
+    flate2::read::GzEncoder::new(body, flate2::Compression::fast())
+        .read_to_end(&mut bytes)
+        .unwrap();
     bytes
 }
 
 /// Answers its first request so, with the body in a write of its own, and then serves pages.
 fn answering_once(status: u16, fields: &str, body: &[u8]) -> Site {
-    let head = format!("HTTP/1.1 {status} Status\r\n{fields}Content-Length: {}\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status} Status\r\n{fields}Content-Length: {}\r\n\r\n",
+        body.len()
+    );
     let body = body.to_vec();
     let turn = AtomicUsize::new(0);
     Site::scripted(move |_, wire| match turn.fetch_add(1, Ordering::SeqCst) {
@@ -33,23 +38,50 @@ fn daemon(settings: &str) -> Daemon {
 
 #[test]
 fn a_refusal_in_disguise_is_retried_after_a_pause_and_never_cached() {
-    let settings =
-        "cache = '1h'\nthrottle_statuses = [418]\nthrottle_headers = ['X-Busy: yes']\nthrottle_text = ['DÉSOLÉ']";
-    let spent = "Content-Type: application/json\r\nX-RateLimit-Remaining: 0\r\nX-RateLimit-Reset: 1\r\n";
+    let settings = "cache = '1h'\nthrottle_statuses = [418]\nthrottle_headers = ['X-Busy: yes']\nthrottle_text = ['DÉSOLÉ']";
+    let spent =
+        "Content-Type: application/json\r\nX-RateLimit-Remaining: 0\r\nX-RateLimit-Reset: 1\r\n";
     for (settings, status, fields, body) in [
         ("", 403, "", GOOGLE),
         ("", 400, "Content-Encoding: gzip\r\n", &gzipped(GOOGLE)),
-        ("", 500, "Content-Type: text/plain; charset=latin1\r\n", b"Trop de requ\xeates"),
-        ("cache = '1h'", 200, "MediaWiki-API-Error: ratelimited\r\n", b"{}"),
-        ("cache = '1h'", 200, spent, br#"{"errors": [{"type": "RATE_LIMITED"}]}"#),
+        (
+            "",
+            500,
+            "Content-Type: text/plain; charset=latin1\r\n",
+            b"Trop de requ\xeates",
+        ),
+        (
+            "cache = '1h'",
+            200,
+            "MediaWiki-API-Error: ratelimited\r\n",
+            b"{}",
+        ),
+        (
+            "cache = '1h'",
+            200,
+            spent,
+            br#"{"errors": [{"type": "RATE_LIMITED"}]}"#,
+        ),
         (settings, 418, "", b""),
         (settings, 200, "X-Busy: Yes\r\n", b""),
-        (settings, 200, "Content-Type: text/html; charset=iso-8859-1\r\n", b"<p>D\xe9sol\xe9</p>"),
+        (
+            settings,
+            200,
+            "Content-Type: text/html; charset=iso-8859-1\r\n",
+            b"<p>D\xe9sol\xe9</p>",
+        ),
     ] {
         let daemon = daemon(settings);
         let site = answering_once(status, fields, body);
-        assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).text()), ["ok", "ok"], "{status} {fields}");
-        assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 0.5, "{status} {fields}");
+        assert_eq!(
+            [(); 2].map(|()| daemon.get(&site.url("/")).text()),
+            ["ok", "ok"],
+            "{status} {fields}"
+        );
+        assert!(
+            site.seen()[1].seconds_after(&site.seen()[0]) >= 0.5,
+            "{status} {fields}"
+        );
         assert!(daemon.host("127.0.0.1")["error_ratio"].as_f64().unwrap() > 0.0);
     }
 }
@@ -61,7 +93,10 @@ fn a_page_that_talks_of_rate_limits_is_delivered_whole() {
     let daemon = daemon("");
     for (status, body) in [(200, short), (404, short), (403, &long), (200, &long)] {
         let response = daemon.get(&answering_once(status, HTML, body.as_bytes()).url("/"));
-        assert!(response.status() == status && response.text() == body, "{status}");
+        assert!(
+            response.status() == status && response.text() == body,
+            "{status}"
+        );
     }
 }
 
@@ -85,13 +120,18 @@ fn a_wait_in_a_429s_chunked_body_pauses_the_host() {
 #[test]
 fn a_plain_refusal_pauses_the_host_before_its_body_comes() {
     let site = Site::scripted(|_, wire| {
-        wire.send(format!("HTTP/1.1 429 No\r\n{HTML}Retry-After: 600\r\nContent-Length: 9\r\n\r\n"))
+        wire.send(format!(
+            "HTTP/1.1 429 No\r\n{HTML}Retry-After: 600\r\nContent-Length: 9\r\n\r\n"
+        ))
     });
     let daemon = daemon("block_text = ['human']");
     let _held = daemon.begin_get(&site.url("/"), "");
     eventually(|| site.seen().len() == 1);
     pause(1.0);
-    assert_eq!(daemon.get_with(&site.url("/other"), NOW).outcome(), (429, "paused"));
+    assert_eq!(
+        daemon.get_with(&site.url("/other"), NOW).outcome(),
+        (429, "paused")
+    );
 }
 
 #[test]
@@ -99,19 +139,27 @@ fn an_html_page_still_streams() {
     let (go_on, gate) = mpsc::channel::<()>();
     let gate = Mutex::new(gate);
     let site = Site::scripted(move |_, wire| {
-        wire.send(format!("HTTP/1.1 200 OK\r\n{HTML}Transfer-Encoding: chunked\r\n\r\n3\r\n<p>\r\n"));
+        wire.send(format!(
+            "HTTP/1.1 200 OK\r\n{HTML}Transfer-Encoding: chunked\r\n\r\n3\r\n<p>\r\n"
+        ));
         gate.lock().unwrap().recv().is_ok() && wire.send("1\r\na\r\n0\r\n\r\n")
     });
     let daemon = daemon("");
     let mut client = daemon.begin_get(&site.url("/"), "");
-    assert_eq!((client.head().unwrap().status(), client.chunk().unwrap()), (200, b"<p>".to_vec()));
+    assert_eq!(
+        (client.head().unwrap().status(), client.chunk().unwrap()),
+        (200, b"<p>".to_vec())
+    );
     go_on.send(()).unwrap();
     assert_eq!(client.chunk().unwrap(), b"a");
 }
 
 #[test]
 fn anubis_is_a_block_and_is_not_cached() {
-    let page = format!("<html><style>{}</style><script id=\"anubis_challenge\">{{}}</script>", " ".repeat(3000));
+    let page = format!(
+        "<html><style>{}</style><script id=\"anubis_challenge\">{{}}</script>",
+        " ".repeat(3000)
+    );
     let cookie = "Set-Cookie: techaro.lol-anubis-cookie-verification=1\r\n";
     for (fields, body) in [
         ("", page.clone().into_bytes()),
@@ -121,45 +169,68 @@ fn anubis_is_a_block_and_is_not_cached() {
         let daemon = daemon("cache = '1h'");
         let site = answering_once(200, &format!("{HTML}{fields}"), &body);
         assert_eq!(daemon.get(&site.url("/")).outcome(), (200, ""));
-        assert_eq!(daemon.get(&site.url("/")).outcome(), (429, "blocked"), "{fields}");
+        assert_eq!(
+            daemon.get(&site.url("/")).outcome(),
+            (429, "blocked"),
+            "{fields}"
+        );
     }
     let daemon = daemon("");
     let site = answering_once(200, &format!("{HTML}{cookie}"), b"<p>Past anubis_challenge");
-    assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).status()), [200, 200]);
+    assert_eq!(
+        [(); 2].map(|()| daemon.get(&site.url("/")).status()),
+        [200, 200]
+    );
 }
 
 #[test]
 fn a_demand_for_payment_is_delivered_once_and_counts_as_an_error() {
     let daemon = daemon("cache = '1h'");
     let site = answering_once(402, "Cache-Control: max-age=60\r\n", b"Quota exceeded");
-    assert_eq!([(); 2].map(|()| daemon.get(&site.url("/")).status()), [402, 200]);
+    assert_eq!(
+        [(); 2].map(|()| daemon.get(&site.url("/")).status()),
+        [402, 200]
+    );
     assert_eq!(daemon.host("127.0.0.1")["error_ratio"], 0.5);
 }
 
 #[test]
 fn a_page_with_a_wait_and_quota_left_pauses_nothing_and_is_cached() {
-    let fields =
-        "Retry-After: 600\r\nX-RateLimit-Remaining: 500\r\nX-RateLimit-Reset: 600\r\nCache-Control: max-age=60\r\n";
+    let fields = "Retry-After: 600\r\nX-RateLimit-Remaining: 500\r\nX-RateLimit-Reset: 600\r\nCache-Control: max-age=60\r\n";
     let daemon = daemon("max_wait = 20");
     let site = Site::replying(&[&page(fields, "a")]);
-    assert_eq!(["/a", "/b", "/a"].map(|path| daemon.get(&site.url(path)).status()), [200; 3]);
+    assert_eq!(
+        ["/a", "/b", "/a"].map(|path| daemon.get(&site.url(path)).status()),
+        [200; 3]
+    );
     assert_eq!(site.paths(), ["/a", "/b"]);
 }
 
 #[test]
 fn a_wait_on_a_202_or_a_redirect_holds_only_the_url_that_it_points_to() {
-    for (status, location, held) in
-        [(202, "", "/jobs/new"), (202, "Location: 7?a=b\r\n", "/jobs/7?a=b"), (303, "Location: /é#top\r\n", "/%C3%A9")]
-    {
+    for (status, location, held) in [
+        (202, "", "/jobs/new"),
+        (202, "Location: 7?a=b\r\n", "/jobs/7?a=b"),
+        (303, "Location: /é#top\r\n", "/%C3%A9"),
+    ] {
         let daemon = daemon("");
         let site = answering_once(status, &format!("Retry-After: 600\r\n{location}"), b"");
-        assert_eq!(["/jobs/new", "/other"].map(|path| daemon.get(&site.url(path)).status()), [status, 200]);
+        assert_eq!(
+            ["/jobs/new", "/other"].map(|path| daemon.get(&site.url(path)).status()),
+            [status, 200]
+        );
         let refusal = daemon.get_with(&site.url(held), NOW);
-        assert!(refusal.outcome() == (429, "paused") && (500..=600).contains(&refusal.number("retry-after")));
+        assert!(
+            refusal.outcome() == (429, "paused")
+                && (500..=600).contains(&refusal.number("retry-after"))
+        );
     }
     let daemon = daemon("");
     let site = answering_once(202, "Retry-After: 1\r\n", b"");
-    assert_eq!([(); 2].map(|()| daemon.get(&site.url("/job")).status()), [202, 200]);
+    assert_eq!(
+        [(); 2].map(|()| daemon.get(&site.url("/job")).status()),
+        [202, 200]
+    );
     assert!(site.seen()[1].seconds_after(&site.seen()[0]) >= 1.0);
 }
 
@@ -175,10 +246,20 @@ fn a_limit_with_a_window_sets_the_pace() {
 
 #[test]
 fn a_quota_of_tokens_that_cannot_pay_for_another_request_pauses_the_host() {
-    let left = [250, 150, 50]
-        .map(|count| page(&format!("X-RateLimit-Remaining-Tokens: {count}\r\nX-RateLimit-Reset-Tokens: 10m\r\n"), ""));
+    let left = [250, 150, 50].map(|count| {
+        page(
+            &format!("X-RateLimit-Remaining-Tokens: {count}\r\nX-RateLimit-Reset-Tokens: 10m\r\n"),
+            "",
+        )
+    });
     let daemon = daemon("");
     let site = Site::replying(&left.each_ref().map(String::as_str));
-    assert_eq!([(); 3].map(|()| daemon.get(&site.url("/")).status()), [200; 3]);
-    assert_eq!(daemon.get_with(&site.url("/"), NOW).outcome(), (429, "paused"));
+    assert_eq!(
+        [(); 3].map(|()| daemon.get(&site.url("/")).status()),
+        [200; 3]
+    );
+    assert_eq!(
+        daemon.get_with(&site.url("/"), NOW).outcome(),
+        (429, "paused")
+    );
 }

@@ -15,7 +15,10 @@ use crate::support::*;
 fn held_site() -> (Site, Arc<RwLock<()>>) {
     let hold = Arc::new(RwLock::new(()));
     let held = hold.clone();
-    (Site::scripted(move |_, wire| held.read().is_ok() && wire.send(OK)), hold)
+    (
+        Site::scripted(move |_, wire| held.read().is_ok() && wire.send(OK)),
+        hold,
+    )
 }
 
 fn locked_state(folder: &TempDir) -> File {
@@ -28,12 +31,23 @@ fn locked_state(folder: &TempDir) -> File {
 #[test]
 fn an_unread_log_stops_neither_requests_nor_the_exit_and_its_loss_is_reported() {
     let folder = TempDir::new().unwrap();
-    let child = command(folder.path(), "log = { access = true, format = 'json' }").stderr(Stdio::piped()).spawn();
+    let child = command(folder.path(), "log = { access = true, format = 'json' }")
+        .stderr(Stdio::piped())
+        .spawn();
     let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
-    let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let ready: serde_json::Value = log.find(|line| line.contains("\"ready\"")).unwrap().parse().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    let ready: serde_json::Value = log
+        .find(|line| line.contains("\"ready\""))
+        .unwrap()
+        .parse()
+        .unwrap();
     let mut wire = Wire::connect(ready["listen"].as_str().unwrap().parse().unwrap());
-    let request = format!("GET http://politeproxy.invalid/{} HTTP/1.1\r\nHost: a\r\n\r\n", "a".repeat(50_000));
+    let request = format!(
+        "GET http://politeproxy.invalid/{} HTTP/1.1\r\nHost: a\r\n\r\n",
+        "a".repeat(50_000)
+    );
     let mut flood = || (0..100).for_each(|_| assert_eq!(wire.ask(&request).status(), 200));
     flood();
     assert!(log.any(|line| line.contains("log lines were dropped")));
@@ -52,7 +66,8 @@ fn a_held_state_lock_is_named_and_stops_only_the_saving() {
     assert_eq!(daemon.get(&site.url("/")).status(), 429);
     drop(lock);
     eventually(|| {
-        std::fs::read_to_string(daemon.state_file("hosts.json")).is_ok_and(|text| text.contains("retry-after"))
+        std::fs::read_to_string(daemon.state_file("hosts.json"))
+            .is_ok_and(|text| text.contains("retry-after"))
     });
 }
 
@@ -61,7 +76,10 @@ fn the_port_does_not_accept_before_there_is_a_ca_and_a_signal_ends_the_wait() {
     let folder = TempDir::new().unwrap();
     let _lock = locked_state(&folder);
     let address = SocketAddr::from(([127, 0, 77, 1], closed_port().1.port()));
-    let child = command(folder.path(), "").args(["--listen", &address.to_string()]).stderr(Stdio::null()).spawn();
+    let child = command(folder.path(), "")
+        .args(["--listen", &address.to_string()])
+        .stderr(Stdio::null())
+        .spawn();
     let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
     pause(1.0);
     assert!(TcpStream::connect(address).is_err());
@@ -83,18 +101,33 @@ fn requests_that_wait_for_an_exit_take_no_place_in_the_window_and_keep_their_pri
     let mut wires = vec![daemon.begin_get("http://a.invalid/", "")];
     eventually(|| busy.seen().len() == 1);
     for (count, priority) in [(1, 0), (2, 0), (3, 0), (4, 9)] {
-        wires.push(
-            daemon.begin_get(&format!("http://b.invalid/{count}"), &format!("Politeproxy-Priority: {priority}\r\n")),
-        );
+        wires.push(daemon.begin_get(
+            &format!("http://b.invalid/{count}"),
+            &format!("Politeproxy-Priority: {priority}\r\n"),
+        ));
         eventually(|| {
             daemon.admin_get("/api/hosts/b.invalid").status() == 200
-                && [("queued", count), ("in_flight", 0)].iter().all(|(key, n)| daemon.host("b.invalid")[key] == *n)
+                && [("queued", count), ("in_flight", 0)]
+                    .iter()
+                    .all(|(key, n)| daemon.host("b.invalid")[key] == *n)
         });
     }
-    assert_eq!(daemon.get_with("http://b.invalid/", "Politeproxy-Pool: free\r\n").status(), 200);
+    assert_eq!(
+        daemon
+            .get_with("http://b.invalid/", "Politeproxy-Pool: free\r\n")
+            .status(),
+        200
+    );
     drop(holding);
-    assert!(wires.iter_mut().all(|wire| wire.message().unwrap().status() == 200));
-    assert_eq!(busy.paths()[1..], [1, 4, 2, 3].map(|count| format!("http://b.invalid/{count}")));
+    assert!(
+        wires
+            .iter_mut()
+            .all(|wire| wire.message().unwrap().status() == 200)
+    );
+    assert_eq!(
+        busy.paths()[1..],
+        [1, 4, 2, 3].map(|count| format!("http://b.invalid/{count}"))
+    );
     assert_eq!(daemon.metric("pool_requests_total", "busy"), 5.0);
 }
 
@@ -111,7 +144,10 @@ fn a_slow_path_does_not_keep_its_turn_for_an_exit() {
     eventually(|| exit.seen().len() == 1);
     for (count, path) in [(1.0, "search"), (2.0, "search"), (3.0, "item")] {
         wires.push(daemon.begin_get(&format!("http://b.invalid/{path}"), ""));
-        eventually(|| daemon.metric("host_queued", "b.invalid") == count && daemon.metric("host_in_flight", "") == 1.0);
+        eventually(|| {
+            daemon.metric("host_queued", "b.invalid") == count
+                && daemon.metric("host_in_flight", "") == 1.0
+        });
     }
     drop(holding);
     eventually(|| exit.paths().contains(&"http://b.invalid/item".into()));
@@ -124,13 +160,25 @@ fn a_run_whose_summary_is_not_read_saves_its_list_and_ends_on_a_signal() {
     let closed = closed_port();
     let list = folder.path().join("failed");
     std::fs::write(&list, "http://old.invalid/\n").unwrap();
-    let scraper = format!("curl -s http://{}/; head -c 200000 /dev/zero >&2 & sleep 1", closed.1);
+    let scraper = format!(
+        "curl -s http://{}/; head -c 200000 /dev/zero >&2 & sleep 1",
+        closed.1
+    );
     let mut run = command(folder.path(), FAST);
-    run.arg("run").arg("--failed-urls").arg(&list).args(["--", "sh", "-c", &scraper]);
+    run.arg("run")
+        .arg("--failed-urls")
+        .arg(&list)
+        .args(["--", "sh", "-c", &scraper]);
     let child = run.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut child = scopeguard::guard(child.unwrap(), |mut child| _ = (child.kill(), child.wait()));
-    eventually(|| std::fs::read_to_string(&list).unwrap() == format!("http://old.invalid/\nhttp://{}/\n", closed.1));
-    eventually(|| kill_process(Pid::from_child(&child), Signal::TERM).is_ok() && child.try_wait().unwrap().is_some());
+    eventually(|| {
+        std::fs::read_to_string(&list).unwrap()
+            == format!("http://old.invalid/\nhttp://{}/\n", closed.1)
+    });
+    eventually(|| {
+        kill_process(Pid::from_child(&child), Signal::TERM).is_ok()
+            && child.try_wait().unwrap().is_some()
+    });
 }
 
 #[test]
@@ -145,7 +193,12 @@ fn clients_that_do_not_read_do_not_starve_the_others() {
     let daemon = Daemon::start(&format!("{FAST}start_concurrency = 2"));
     let _unread = [(); 2].map(|()| daemon.begin_get(&site.url("/large"), ""));
     eventually(|| site.seen().len() == 2);
-    assert_eq!(daemon.get_with(&site.url("/small"), "Politeproxy-Max-Wait: 20\r\n").text(), "ok");
+    assert_eq!(
+        daemon
+            .get_with(&site.url("/small"), "Politeproxy-Max-Wait: 20\r\n")
+            .text(),
+        "ok"
+    );
 }
 
 #[test]
@@ -159,7 +212,11 @@ fn work_that_outlives_its_client_counts_against_max_requests() {
         eventually(|| first.seen().len() == 1);
         drop(wire);
         pause(0.3);
-        assert_eq!(daemon.get(&second.url("/")).outcome(), (429, "queue-full"), "{settings}");
+        assert_eq!(
+            daemon.get(&second.url("/")).outcome(),
+            (429, "queue-full"),
+            "{settings}"
+        );
         drop(holding);
         eventually(|| daemon.get(&second.url("/")).status() == 200);
     }
@@ -175,7 +232,10 @@ fn a_post_leaves_idle_connections_open() {
         let wires = [(); 4].map(|()| daemon.begin_get(&site.url("/"), ""));
         eventually(|| site.seen().len() == before + 4);
         drop(holding);
-        assert_eq!(wires.map(|mut wire| wire.message().unwrap().text()), ["ok"; 4]);
+        assert_eq!(
+            wires.map(|mut wire| wire.message().unwrap().text()),
+            ["ok"; 4]
+        );
     };
     four_at_once();
     pause(1.2);

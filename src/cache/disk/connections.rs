@@ -58,7 +58,10 @@ impl Connections {
 
     /// Opens the store the first time.
     pub async fn is_usable(self: &Arc<Self>) -> bool {
-        if !self.is_open.load(Relaxed) && self.reads.is_over() && Box::pin(self.write(0, |_| Ok(()))).await.is_none() {
+        if !self.is_open.load(Relaxed)
+            && self.reads.is_over()
+            && Box::pin(self.write(0, |_| Ok(()))).await.is_none()
+        {
             self.reads.begin();
         }
         self.is_open.load(Relaxed) && self.reads.is_over()
@@ -72,11 +75,15 @@ impl Connections {
         let this = self.clone();
         let reading = disk_io::run(bytes, move || {
             let idle = this.readers.lock().pop();
-            let database =
-                idle.filter(Database::is_in_place).map_or_else(|| Database::open(&this.folder, this.max_bytes), Ok)?;
+            let database = idle
+                .filter(Database::is_in_place)
+                .map_or_else(|| Database::open(&this.folder, this.max_bytes), Ok)?;
             work(&database).inspect(|_| this.readers.lock().push(database))
         });
-        reading.await.inspect_err(|error| self.failed(error, &self.reads)).ok()
+        reading
+            .await
+            .inspect_err(|error| self.failed(error, &self.reads))
+            .ok()
     }
 
     pub async fn write<T: Send + 'static>(
@@ -96,15 +103,23 @@ impl Connections {
         if !self.writes.is_over() {
             return None;
         }
-        writing.await.inspect_err(|error| self.failed(error, &self.writes)).ok()?
+        writing
+            .await
+            .inspect_err(|error| self.failed(error, &self.writes))
+            .ok()?
     }
 
-    fn write_with<T>(&self, writer: &mut Option<Database>, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+    fn write_with<T>(
+        &self,
+        writer: &mut Option<Database>,
+        work: impl FnOnce(&Database) -> Result<T>,
+    ) -> Result<T> {
         let database = match writer.take().filter(Database::is_in_place) {
             Some(database) => database,
             None => {
                 files::remove_leftovers(&self.folder);
-                Database::open(&self.folder, self.max_bytes).or_else(|error| self.reset_after(error))?
+                Database::open(&self.folder, self.max_bytes)
+                    .or_else(|error| self.reset_after(error))?
             }
         };
         self.is_open.store(true, Relaxed);
@@ -145,7 +160,9 @@ impl Connections {
     fn warn_once(&self, error: &DiskError, cure: &str) {
         if !self.has_warned.swap(true, Relaxed) {
             let folder = self.folder.display();
-            tracing::warn!("the cache in {folder} has failed ({error}), so some pages will be fetched again; {cure}");
+            tracing::warn!(
+                "the cache in {folder} has failed ({error}), so some pages will be fetched again; {cure}"
+            );
         }
     }
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params,
+};
 
 use crate::cache::body::StoredBody;
 use crate::cache::keys::{CacheKey, Keys, ROBOTS_IDENTITY};
@@ -47,8 +49,10 @@ pub enum DiskError {
 impl DiskError {
     pub fn is_damaged_database(&self) -> bool {
         // With the format's own statements, SQLite's plain error can only mean that a table is missing.
-        matches!(self.code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown))
-            || matches!(self, Self::Sql(rusqlite::Error::SqlInputError { .. }))
+        matches!(
+            self.code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown)
+        ) || matches!(self, Self::Sql(rusqlite::Error::SqlInputError { .. }))
     }
 
     pub fn is_stall(&self) -> bool {
@@ -64,12 +68,18 @@ impl DiskError {
                 "`politeproxy cache purge` makes a new one, as does the next page that cannot be stored"
             }
             _ if self.is_stall() => "check for a slow disk, or a politeproxy that is suspended",
-            _ => "check that the folder can be written and its disk has room, or lower `cache_disk_size`",
+            _ => {
+                "check that the folder can be written and its disk has room, or lower `cache_disk_size`"
+            }
         }
     }
 
     fn code(&self) -> Option<ErrorCode> {
-        if let Self::Sql(error) = self { error.sqlite_error_code() } else { None }
+        if let Self::Sql(error) = self {
+            error.sqlite_error_code()
+        } else {
+            None
+        }
     }
 }
 
@@ -123,10 +133,12 @@ impl Database {
         {
             return Err(DiskError::NewerFormat(newer));
         }
-        database.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, true)?;
         database
             .connection
-            .execute_batch(&format!("PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL; VACUUM"))?;
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_RESET_DATABASE, true)?;
+        database.connection.execute_batch(&format!(
+            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL; VACUUM"
+        ))?;
         drop(database);
         _ = fs::remove_dir_all(folder.join("bodies"));
         let database = Self::open(folder, max_bytes)?;
@@ -135,9 +147,16 @@ impl Database {
     }
 
     fn connect(folder: &Path, max_bytes: u64) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder.join("bodies"))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder.join("bodies"))?;
         // SQLite gives its other files this one's mode. Opening it when it exists would release this process's locks.
-        _ = File::options().create_new(true).write(true).mode(0o600).open(folder.join(FILE));
+        _ = File::options()
+            .create_new(true)
+            .write(true)
+            .mode(0o600)
+            .open(folder.join(FILE));
         let connection = Connection::open(folder.join(FILE))?;
         connection.busy_timeout(LOCK_TIME)?;
         Ok(Self {
@@ -150,15 +169,23 @@ impl Database {
 
     /// False once its file has been deleted, which is a common way to empty a cache.
     pub fn is_in_place(&self) -> bool {
-        self.folder.join(FILE).metadata().is_ok_and(|file| file.ino() == self.inode)
+        self.folder
+            .join(FILE)
+            .metadata()
+            .is_ok_and(|file| file.ino() == self.inode)
     }
 
     fn format(&self) -> Result<u32> {
-        Ok(self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+        Ok(self
+            .connection
+            .pragma_query_value(None, "user_version", |row| row.get(0))?)
     }
 
     fn has_additions(&self) -> Result<bool> {
-        Ok(self.connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'endings'")?.exists([])?)
+        Ok(self
+            .connection
+            .prepare("SELECT 1 FROM sqlite_schema WHERE name = 'endings'")?
+            .exists([])?)
     }
 
     fn prepare(&self) -> Result<()> {
@@ -178,7 +205,8 @@ impl Database {
         if !self.has_additions()? {
             let transaction = self.begin()?;
             if !self.has_additions()? {
-                self.connection.execute_batch(include_str!("additions.sql"))?;
+                self.connection
+                    .execute_batch(include_str!("additions.sql"))?;
             }
             transaction.commit()?;
         }
@@ -193,16 +221,32 @@ impl Database {
 
     /// Oldest first.
     pub fn rows(&self, keys: &Keys) -> Result<Vec<Row>> {
-        let query = "SELECT id, holder, record FROM pages WHERE url_key = ? AND identity = ? ORDER BY id";
-        let read = |row: &rusqlite::Row<'_>| Ok(Row { id: row.get(0)?, holder: row.get(1)?, record: row.get(2)? });
+        let query =
+            "SELECT id, holder, record FROM pages WHERE url_key = ? AND identity = ? ORDER BY id";
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Row {
+                id: row.get(0)?,
+                holder: row.get(1)?,
+                record: row.get(2)?,
+            })
+        };
         let keys = (keys.url.to_be_bytes(), keys.identity.to_be_bytes());
-        Ok(self.connection.prepare_cached(query)?.query_map(keys, read)?.collect::<rusqlite::Result<_>>()?)
+        Ok(self
+            .connection
+            .prepare_cached(query)?
+            .query_map(keys, read)?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
     /// `None` if it has just been removed.
     pub fn body(&self, id: i64) -> Result<Option<StoredBody>> {
-        let mut query = self.connection.prepare_cached("SELECT bytes FROM bodies WHERE id = ?")?;
-        if let Some(bytes) = query.query_row([id], |row| row.get::<_, Vec<u8>>(0)).optional()? {
+        let mut query = self
+            .connection
+            .prepare_cached("SELECT bytes FROM bodies WHERE id = ?")?;
+        if let Some(bytes) = query
+            .query_row([id], |row| row.get::<_, Vec<u8>>(0))
+            .optional()?
+        {
             return Ok(Some(StoredBody::Memory(bytes.into())));
         }
         match File::open(self.body_path(id)) {
@@ -217,7 +261,9 @@ impl Database {
 
     /// False if another has taken the row since it was read.
     pub fn claim(&self, id: i64, last_holder: Option<&str>, holder: &str) -> Result<bool> {
-        let mut update = self.connection.prepare_cached("UPDATE pages SET holder = ? WHERE id = ? AND holder IS ?")?;
+        let mut update = self
+            .connection
+            .prepare_cached("UPDATE pages SET holder = ? WHERE id = ? AND holder IS ?")?;
         Ok(update.execute((holder, id, last_holder))? > 0)
     }
 
@@ -225,7 +271,9 @@ impl Database {
     pub fn insert(&self, page: &NewPage<'_>, body: Spooled, replaced: &[i64]) -> Result<()> {
         let mut transaction = self.begin()?;
         replaced.iter().try_for_each(|&id| self.delete(id))?;
-        while !self.make_room((page.body_bytes as usize + page.record.len() + page.url.len()) as i64)? {
+        while !self
+            .make_room((page.body_bytes as usize + page.record.len() + page.url.len()) as i64)?
+        {
             transaction.commit()?;
             transaction = self.begin()?;
         }
@@ -248,21 +296,35 @@ impl Database {
             },
         ])?;
         if let Spooled::Memory(bytes) = &body {
-            self.connection.prepare_cached("INSERT INTO bodies VALUES (?, ?)")?.execute((id, &bytes[..]))?;
+            self.connection
+                .prepare_cached("INSERT INTO bodies VALUES (?, ?)")?
+                .execute((id, &bytes[..]))?;
         }
         transaction.commit()?;
         // Files come after their rows and go before them. A crash then leaves a miss, and never an uncounted file.
         if let Spooled::File(file) = body {
-            file.persist(self.body_path(id)).map_err(|failed| failed.error)?;
+            file.persist(self.body_path(id))
+                .map_err(|failed| failed.error)?;
         }
         Ok(())
     }
 
     /// Gives a page a new record, and keeps its body.
     pub fn renew(&self, id: i64, page: &NewPage<'_>) -> Result<()> {
-        let update = "UPDATE pages SET stored_at = ?, holder = ?, record = ? WHERE id = ? AND url_key = ?";
-        let values = (now(), page.holder, page.record, id, page.keys.url.to_be_bytes());
-        Ok(self.connection.prepare_cached(update)?.execute(values).map(drop)?)
+        let update =
+            "UPDATE pages SET stored_at = ?, holder = ?, record = ? WHERE id = ? AND url_key = ?";
+        let values = (
+            now(),
+            page.holder,
+            page.record,
+            id,
+            page.keys.url.to_be_bytes(),
+        );
+        Ok(self
+            .connection
+            .prepare_cached(update)?
+            .execute(values)
+            .map(drop)?)
     }
 
     pub fn remove(&self, ids: &[i64]) -> Result<()> {
@@ -285,20 +347,29 @@ impl Database {
                 Some(url) => Lead::To(CacheKey::from_be_bytes(url)),
             })
         };
-        Ok(self.connection.prepare_cached(query)?.query_row(values, read).optional()?)
+        Ok(self
+            .connection
+            .prepare_cached(query)?
+            .query_row(values, read)
+            .optional()?)
     }
 
     pub fn end(&self, slots: &[Slot], since_1970: Duration) -> Result<()> {
         let transaction = self.begin()?;
-        let upsert = "INSERT INTO endings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET at = max(at, ?2)";
+        let upsert =
+            "INSERT INTO endings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET at = max(at, ?2)";
         for slot in slots {
-            self.connection.prepare_cached(upsert)?.execute((slot, since_1970.as_micros() as i64))?;
+            self.connection
+                .prepare_cached(upsert)?
+                .execute((slot, since_1970.as_micros() as i64))?;
         }
         Ok(transaction.commit()?)
     }
 
     pub fn last_ending(&self, slots: &[Slot]) -> Result<Option<Duration>> {
-        let mut query = self.connection.prepare_cached("SELECT at FROM endings WHERE slot = ?")?;
+        let mut query = self
+            .connection
+            .prepare_cached("SELECT at FROM endings WHERE slot = ?")?;
         let mut last = None;
         for slot in slots {
             let at: Option<i64> = query.query_row([slot], |row| row.get(0)).optional()?;
@@ -315,12 +386,17 @@ impl Database {
 
     /// Leaves out pages that start sessions. A form often posts to such a page, and all later pages need its cookie.
     pub fn ids_of_url(&self, url: CacheKey) -> Result<Vec<i64>> {
-        self.ids("SELECT id FROM pages WHERE url_key = ? AND holder IS NULL", [url.to_be_bytes()])
+        self.ids(
+            "SELECT id FROM pages WHERE url_key = ? AND holder IS NULL",
+            [url.to_be_bytes()],
+        )
     }
 
     /// Newest first, since removing from the end of the file moves least.
     pub fn ids_with_prefix(&self, prefix: &str) -> Result<Vec<i64>> {
-        let mut query = self.connection.prepare("SELECT id, url FROM pages ORDER BY id DESC")?;
+        let mut query = self
+            .connection
+            .prepare("SELECT id, url FROM pages ORDER BY id DESC")?;
         let mut rows = query.query([])?;
         let mut ids = Vec::new();
         while let Some(row) = rows.next()? {
@@ -332,25 +408,41 @@ impl Database {
     }
 
     pub fn list(&self, mut visit: impl FnMut(Listed<'_>)) -> Result<()> {
-        let mut query = self.connection.prepare("SELECT url, identity = ?, body_bytes, stored_at FROM pages")?;
+        let mut query = self
+            .connection
+            .prepare("SELECT url, identity = ?, body_bytes, stored_at FROM pages")?;
         let mut rows = query.query([ROBOTS_IDENTITY.to_be_bytes()])?;
         while let Some(row) = rows.next()? {
-            let (url, body_bytes, stored_at): (String, i64, i64) = (row.get(0)?, row.get(2)?, row.get(3)?);
+            let (url, body_bytes, stored_at): (String, i64, i64) =
+                (row.get(0)?, row.get(2)?, row.get(3)?);
             let age = Duration::from_millis(now().saturating_sub(stored_at).max(0) as u64);
-            visit(Listed { url: &url, is_robots_txt: row.get(1)?, body_bytes: body_bytes as u64, age });
+            visit(Listed {
+                url: &url,
+                is_robots_txt: row.get(1)?,
+                body_bytes: body_bytes as u64,
+                age,
+            });
         }
         Ok(())
     }
 
     pub fn bytes(&self) -> Result<i64> {
-        let number = |query| self.connection.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0));
+        let number = |query| {
+            self.connection
+                .prepare_cached(query)?
+                .query_row([], |row| row.get::<_, i64>(0))
+        };
         let pages = number("PRAGMA page_count")? - number("PRAGMA freelist_count")?;
-        Ok((pages * PAGE_BYTES - EMPTY_BYTES).max(0).saturating_add(number("SELECT file_bytes FROM totals")?))
+        Ok((pages * PAGE_BYTES - EMPTY_BYTES)
+            .max(0)
+            .saturating_add(number("SELECT file_bytes FROM totals")?))
     }
 
     /// Gives the room of removed pages back to the disk now, unless others are at work.
     pub fn shrink(&self) {
-        _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        _ = self
+            .connection
+            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
     /// False if there is more to remove.
@@ -359,7 +451,8 @@ impl Database {
             if self.bytes()? <= self.max_bytes - bytes {
                 return Ok(true);
             }
-            let [oldest] = self.ids("SELECT id FROM pages ORDER BY stored_at LIMIT 1", [])?[..] else {
+            let [oldest] = self.ids("SELECT id FROM pages ORDER BY stored_at LIMIT 1", [])?[..]
+            else {
                 return Ok(true);
             };
             self.delete(oldest)?;
@@ -369,7 +462,11 @@ impl Database {
 
     fn delete(&self, id: i64) -> Result<()> {
         _ = fs::remove_file(self.body_path(id));
-        Ok(self.connection.prepare_cached("DELETE FROM pages WHERE id = ?")?.execute([id]).map(drop)?)
+        Ok(self
+            .connection
+            .prepare_cached("DELETE FROM pages WHERE id = ?")?
+            .execute([id])
+            .map(drop)?)
     }
 
     fn ids(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<i64>> {
@@ -381,7 +478,10 @@ impl Database {
     }
 
     fn begin(&self) -> Result<Transaction<'_>> {
-        Ok(Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?)
+        Ok(Transaction::new_unchecked(
+            &self.connection,
+            TransactionBehavior::Immediate,
+        )?)
     }
 
     fn body_path(&self, id: i64) -> PathBuf {

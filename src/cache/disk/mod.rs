@@ -94,7 +94,12 @@ impl DiskStore {
             suiting.retain(|found| Some(found.fit) == best);
             // The usual page needs no claim, and is read in the same step.
             let plain = suiting.pop_if(|last| !last.entry.terms.starts_session);
-            Ok((plain.map(|found| database.body(found.id).map(|body| (found, body))).transpose()?, suiting))
+            Ok((
+                plain
+                    .map(|found| database.body(found.id).map(|body| (found, body)))
+                    .transpose()?,
+                suiting,
+            ))
         });
         let (found, body) = match finding.await? {
             (Some(plain), _) => plain,
@@ -109,9 +114,15 @@ impl DiskStore {
         };
         let id = found.id;
         if body.is_none() {
-            self.connections.write(0, move |database| database.remove(&[id])).await;
+            self.connections
+                .write(0, move |database| database.remove(&[id]))
+                .await;
         }
-        Some(CacheEntry { body: body?, row: Some(id), ..found.entry })
+        Some(CacheEntry {
+            body: body?,
+            row: Some(id),
+            ..found.entry
+        })
     }
 
     /// Says once why a rerun is not answered from the store, since nothing else would show it.
@@ -130,7 +141,11 @@ impl DiskStore {
     }
 
     /// Also gives the ids of the other rows of this URL and identity, oldest first.
-    fn candidates(&self, database: &Database, asked: &CacheRequest) -> Result<(Vec<Candidate>, Vec<i64>)> {
+    fn candidates(
+        &self,
+        database: &Database,
+        asked: &CacheRequest,
+    ) -> Result<(Vec<Candidate>, Vec<i64>)> {
         let mut suiting = Vec::new();
         let mut others = Vec::new();
         for row in database.rows(&asked.keys)? {
@@ -163,11 +178,16 @@ impl DiskStore {
     ) -> Option<(Candidate, Option<StoredBody>)> {
         let folder = self.connections.folder.clone();
         let holder = self.holder(asked).await;
-        let rows: Vec<_> = sessions.iter().map(|session| (session.id, session.holder.clone())).collect();
+        let rows: Vec<_> = sessions
+            .iter()
+            .map(|session| (session.id, session.holder.clone()))
+            .collect();
         let claiming = self.connections.write(0, move |database| {
             for (index, (id, last)) in rows.iter().enumerate() {
                 if let Some(holder) = &holder
-                    && !last.as_ref().is_some_and(|last| Holder::is_live(&folder, last))
+                    && !last
+                        .as_ref()
+                        .is_some_and(|last| Holder::is_live(&folder, last))
                     && database.claim(*id, last.as_deref(), holder)?
                 {
                     return Ok(Some(index));
@@ -176,12 +196,21 @@ impl DiskStore {
             Ok(None)
         });
         // Offline, no cookie reaches a site, so two sessions cannot get in each other's way.
-        let found = sessions.swap_remove(claiming.await.flatten().or(asked.is_offline.then_some(0))?);
-        self.connections.read(0, |database| database.body(found.id).map(|body| (found, body))).await
+        let found =
+            sessions.swap_remove(claiming.await.flatten().or(asked.is_offline.then_some(0))?);
+        self.connections
+            .read(0, |database| {
+                database.body(found.id).map(|body| (found, body))
+            })
+            .await
     }
 
     /// The inner `None` is for a damaged body, and the outer for one that could not be read.
-    async fn checked(self: &Arc<Self>, found: &Candidate, body: StoredBody) -> Option<Option<StoredBody>> {
+    async fn checked(
+        self: &Arc<Self>,
+        found: &Candidate,
+        body: StoredBody,
+    ) -> Option<Option<StoredBody>> {
         let this = self.clone();
         let id = found.id;
         let expected = found.checksum;
@@ -194,7 +223,11 @@ impl DiskStore {
             StoredBody::File(file, length) => {
                 let file = file.clone();
                 let is_large = *length > QUICKLY_CHECKED_BYTES;
-                let _turn = if is_large { Some(timeout(LONG_WAIT, self.large_check.lock()).await.ok()?) } else { None };
+                let _turn = if is_large {
+                    Some(timeout(LONG_WAIT, self.large_check.lock()).await.ok()?)
+                } else {
+                    None
+                };
                 let checking = self.connections.read(*length, move |_| {
                     let version = (id, file.metadata()?.modified()?);
                     let is_known = this.checked.lock().get(&version).is_some();
@@ -217,7 +250,9 @@ impl DiskStore {
     pub async fn holder(&self, asked: &CacheRequest) -> Option<String> {
         let holder = asked.run.as_ref()?.holder.clone();
         let folder = self.connections.folder.clone();
-        self.connections.read(0, move |_| Ok(holder.name(&folder)?)).await
+        self.connections
+            .read(0, move |_| Ok(holder.name(&folder)?))
+            .await
     }
 
     /// Stores `entry` in place of the row `replaced`, and of whatever else would answer the same request.
@@ -241,7 +276,12 @@ impl DiskStore {
             let checksum = Checksum::of(body.reader()?)?;
             Ok((checksum, body.finish()?))
         });
-        let Ok((checksum, body)) = summing.await.inspect_err(|error| self.connections.warn(error)) else { return };
+        let Ok((checksum, body)) = summing
+            .await
+            .inspect_err(|error| self.connections.warn(error))
+        else {
+            return;
+        };
         let this = self.clone();
         let storing = self.connections.write(0, move |database| {
             let (suiting, mut kept) = this.candidates(database, &asked)?;
@@ -250,26 +290,54 @@ impl DiskStore {
                 let is_other_session = entry.terms.starts_session && old.entry.terms.starts_session;
                 old.fit == Fit::Near || is_other_session && Some(old.id) != replaced
             };
-            let mut removed: Vec<i64> = suiting.iter().filter(|old| !is_kept(old)).map(|old| old.id).collect();
-            kept.extend(suiting.iter().rev().filter(|old| is_kept(old)).map(|old| old.id));
+            let mut removed: Vec<i64> = suiting
+                .iter()
+                .filter(|old| !is_kept(old))
+                .map(|old| old.id)
+                .collect();
+            kept.extend(
+                suiting
+                    .iter()
+                    .rev()
+                    .filter(|old| is_kept(old))
+                    .map(|old| old.id),
+            );
             removed.extend(kept.drain(..(kept.len() + 1).saturating_sub(MAX_VARIANTS)));
-            write_page(&asked, &entry, checksum, holder, |page| database.insert(page, body, &removed))
+            write_page(&asked, &entry, checksum, holder, |page| {
+                database.insert(page, body, &removed)
+            })
         });
         storing.await;
     }
 
     /// Gives the row `id` the head and the freshness of `entry`.
-    pub async fn renew(self: &Arc<Self>, asked: Arc<CacheRequest>, entry: CacheEntry, id: i64, holder: Option<String>) {
+    pub async fn renew(
+        self: &Arc<Self>,
+        asked: Arc<CacheRequest>,
+        entry: CacheEntry,
+        id: i64,
+        holder: Option<String>,
+    ) {
         let this = self.clone();
         let renewing = self.connections.write(0, move |database| {
-            let old = this.candidates(database, &asked)?.0.into_iter().find(|old| old.id == id);
-            old.map_or(Ok(()), |old| write_page(&asked, &entry, old.checksum, holder, |page| database.renew(id, page)))
+            let old = this
+                .candidates(database, &asked)?
+                .0
+                .into_iter()
+                .find(|old| old.id == id);
+            old.map_or(Ok(()), |old| {
+                write_page(&asked, &entry, old.checksum, holder, |page| {
+                    database.renew(id, page)
+                })
+            })
         });
         renewing.await;
     }
 
     pub async fn remove(&self, id: i64) {
-        self.connections.write(0, move |database| database.remove(&[id])).await;
+        self.connections
+            .write(0, move |database| database.remove(&[id]))
+            .await;
     }
 
     /// Removes the pages of `urls`, and ends the private pages of `slots`.
@@ -286,11 +354,16 @@ impl DiskStore {
 
     /// If the store cannot say, every page counts as ended.
     pub async fn last_ending(&self, slots: Vec<Slot>) -> Option<Duration> {
-        self.connections.read(0, move |database| database.last_ending(&slots)).await.unwrap_or(Some(Duration::MAX))
+        self.connections
+            .read(0, move |database| database.last_ending(&slots))
+            .await
+            .unwrap_or(Some(Duration::MAX))
     }
 
     pub async fn lead(&self, url: CacheKey, max_age: Duration) -> Option<Lead> {
-        self.connections.read(0, move |database| database.lead(url, max_age)).await?
+        self.connections
+            .read(0, move |database| database.lead(url, max_age))
+            .await?
     }
 }
 

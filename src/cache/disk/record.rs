@@ -59,12 +59,20 @@ pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
         terms: entry.terms,
         varies_by: entry.varies_by.iter().map(HeaderName::as_str).collect(),
         status: entry.head.status.as_u16(),
-        fields: entry.head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
+        fields: entry
+            .head
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_bytes()))
+            .collect(),
     };
     let mut sealed = postcard::to_stdvec(&(record, entry.occasion)).expect("every length is known");
     let nonce: [u8; NONCE_LEN] = rand::random();
-    let sealing =
-        cipher(keys.seal).seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed);
+    let sealing = cipher(keys.seal).seal_in_place_append_tag(
+        Nonce::assume_unique_for_key(nonce),
+        Aad::empty(),
+        &mut sealed,
+    );
     sealing.expect("it is far below the cipher's limit");
     [&nonce[..], &sealed].concat()
 }
@@ -72,20 +80,39 @@ pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
 /// The entry has no body yet. `None` if it is damaged.
 pub fn open(mut sealed: Vec<u8>, asked: &CacheRequest) -> Option<(CacheEntry, Checksum)> {
     let (nonce, rest) = sealed.split_first_chunk_mut::<NONCE_LEN>()?;
-    let plain = cipher(asked.keys.seal).open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), rest).ok()?;
+    let plain = cipher(asked.keys.seal)
+        .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), rest)
+        .ok()?;
     let (record, rest) = postcard::take_from_bytes(plain).ok()?;
-    let Record { checksum, since_1970: received, terms, varies_by, status, fields } = record;
-    let occasion = if rest.is_empty() { Occasion::default() } else { postcard::from_bytes(rest).ok()? };
+    let Record {
+        checksum,
+        since_1970: received,
+        terms,
+        varies_by,
+        status,
+        fields,
+    } = record;
+    let occasion = if rest.is_empty() {
+        Occasion::default()
+    } else {
+        postcard::from_bytes(rest).ok()?
+    };
     let (mut head, ()) = Response::new(()).into_parts();
     head.status = StatusCode::from_u16(status).ok()?;
     head.headers.try_reserve(fields.len() + 8).ok()?;
     for (name, value) in fields {
-        head.headers.append(name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value).ok()?);
+        head.headers.append(
+            name.parse::<HeaderName>().ok()?,
+            HeaderValue::from_bytes(value).ok()?,
+        );
     }
 
     let entry = CacheEntry {
         identity: asked.keys.identity,
-        varies_by: varies_by.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?,
+        varies_by: varies_by
+            .iter()
+            .map(|name| name.parse().ok())
+            .collect::<Option<_>>()?,
         lead: Lead::of(&head, asked),
         head,
         body: StoredBody::Memory(Default::default()),

@@ -50,15 +50,19 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
     // Of the user's settings only the admin address counts, and only if it is free.
     let spare = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     let is_named = sources.flags.iter().any(|(flag, _)| *flag == "admin");
-    let admin =
-        Some(settings.admin).filter(|&admin| is_named || stays && TcpListener::bind(admin).is_ok()).unwrap_or(spare);
+    let admin = Some(settings.admin)
+        .filter(|&admin| is_named || stays && TcpListener::bind(admin).is_ok())
+        .unwrap_or(spare);
     let flags = vec![
         ("listen", spare.to_string()),
         ("admin", admin.to_string()),
         ("state_dir", state_dir.path().to_string_lossy().into()),
         ("defaults.max_rate", MAX_RATE.into()),
     ];
-    let daemon = Daemon::start(Settings::load(&Sources { flags, ..Sources::default() })?)?;
+    let daemon = Daemon::start(Settings::load(&Sources {
+        flags,
+        ..Sources::default()
+    })?)?;
     let proxy = daemon.proxy.settings().listen;
     let admin = reachable(daemon.proxy.settings().admin);
     let compare = async {
@@ -68,7 +72,10 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
         // Each crawl has sites of its own.
         let careless = Crawl::start(None).await?;
         let crawl = Crawl::start(Some(proxy)).await?;
-        let (direct, proxied) = tokio::join!(careless.measure("directly"), crawl.measure("through the proxy"));
+        let (direct, proxied) = tokio::join!(
+            careless.measure("directly"),
+            crawl.measure("through the proxy")
+        );
         drop(careless);
         let headings = [
             "SITE",
@@ -79,12 +86,17 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
             ">REFUSED BY THE SITE",
             ">ERRORS AT THE SCRAPER",
         ];
-        show(table(headings, direct.into_iter().zip(proxied).flat_map(<[_; 2]>::from)));
+        show(table(
+            headings,
+            direct.into_iter().zip(proxied).flat_map(<[_; 2]>::from),
+        ));
         show(
             "\nThe proxy was not told the limits. Its figures include its slow start, which weighs less in a longer crawl.\n",
         );
         if stays {
-            tell(format!("still crawling, for http://{admin}/ and its /metrics; Ctrl-C stops"));
+            tell(format!(
+                "still crawling, for http://{admin}/ and its /metrics; Ctrl-C stops"
+            ));
             std::future::pending::<()>().await;
         }
         Ok(())
@@ -98,25 +110,42 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
 
 impl Crawl {
     async fn start(proxy: Option<SocketAddr>) -> Result<Self, BoxError> {
-        let sites: Vec<(DemoSite, Arc<Seen>)> =
-            DemoSite::start_all().await?.into_iter().map(|site| (site, Arc::default())).collect();
+        let sites: Vec<(DemoSite, Arc<Seen>)> = DemoSite::start_all()
+            .await?
+            .into_iter()
+            .map(|site| (site, Arc::default()))
+            .collect();
         let mut workers = JoinSet::new();
         for (site, seen) in &sites {
             let host = format!("{}:{}", site.name, site.address.port());
             for worker in 0..WORKERS_PER_SITE {
-                workers.spawn(work(proxy.unwrap_or(site.address), host.clone(), worker, seen.clone()));
+                workers.spawn(work(
+                    proxy.unwrap_or(site.address),
+                    host.clone(),
+                    worker,
+                    seen.clone(),
+                ));
             }
         }
-        Ok(Self { sites, _workers: workers })
+        Ok(Self {
+            sites,
+            _workers: workers,
+        })
     }
 
     async fn measure(&self, way: &str) -> Vec<[String; 7]> {
         let began = Instant::now();
         for done in (PROGRESS_SECONDS..=SECONDS).step_by(PROGRESS_SECONDS as usize) {
             sleep_until(began + Duration::from_secs(done)).await;
-            let pages: u64 = self.sites.iter().map(|(_, seen)| seen.pages.load(Relaxed)).sum();
+            let pages: u64 = self
+                .sites
+                .iter()
+                .map(|(_, seen)| seen.pages.load(Relaxed))
+                .sum();
             let refusals: u64 = self.sites.iter().map(|(site, _)| site.counts().1).sum();
-            tell(format!("{way}, {done} of {SECONDS} s: {pages} pages, {refusals} refused"));
+            tell(format!(
+                "{way}, {done} of {SECONDS} s: {pages} pages, {refusals} refused"
+            ));
         }
         let row = |(site, seen): &(DemoSite, Arc<Seen>)| {
             let pages = seen.pages.load(Relaxed);
@@ -126,8 +155,14 @@ impl Crawl {
                 site.description.into(),
                 format!("{way}, {SECONDS} s"),
                 pages.to_string(),
-                format!("{:.0}%", 100.0 * pages as f64 / site.limit / began.elapsed().as_secs_f64()),
-                format!("{refusals} ({:.1}%)", 100.0 * refusals as f64 / requests.max(1) as f64),
+                format!(
+                    "{:.0}%",
+                    100.0 * pages as f64 / site.limit / began.elapsed().as_secs_f64()
+                ),
+                format!(
+                    "{refusals} ({:.1}%)",
+                    100.0 * refusals as f64 / requests.max(1) as f64
+                ),
                 seen.errors.load(Relaxed).to_string(),
             ]
         };
@@ -135,14 +170,25 @@ impl Crawl {
     }
 }
 
-async fn work(address: SocketAddr, host: String, worker: u64, seen: Arc<Seen>) -> Result<(), BoxError> {
+async fn work(
+    address: SocketAddr,
+    host: String,
+    worker: u64,
+    seen: Arc<Seen>,
+) -> Result<(), BoxError> {
     let mut sender = connect(address).await?;
     for page in 0u64.. {
-        let request =
-            Request::get(format!("http://{host}/{worker}/{page}")).header(header::HOST, &host).body(Body::default())?;
+        let request = Request::get(format!("http://{host}/{worker}/{page}"))
+            .header(header::HOST, &host)
+            .body(Body::default())?;
         sender.ready().await?;
         let response = sender.send_request(request).await?;
-        if response.status().is_success() { &seen.pages } else { &seen.errors }.fetch_add(1, Relaxed);
+        if response.status().is_success() {
+            &seen.pages
+        } else {
+            &seen.errors
+        }
+        .fetch_add(1, Relaxed);
         response.collect().await?;
     }
     Ok(())

@@ -51,14 +51,42 @@ impl DemoSite {
     pub async fn start_all() -> std::io::Result<Vec<Self>> {
         let mut sites = Vec::new();
         for (name, description, limiter, limit) in [
-            ("bucket.localhost", "10 a second, then 429", DemoLimiter::Bucket, 10.0),
-            ("quota.localhost", "75 in 5 s, published", DemoLimiter::Quota, 15.0),
-            ("slots.localhost", "4 at once, then 503", DemoLimiter::Slots, 20.0),
+            (
+                "bucket.localhost",
+                "10 a second, then 429",
+                DemoLimiter::Bucket,
+                10.0,
+            ),
+            (
+                "quota.localhost",
+                "75 in 5 s, published",
+                DemoLimiter::Quota,
+                15.0,
+            ),
+            (
+                "slots.localhost",
+                "4 at once, then 503",
+                DemoLimiter::Slots,
+                20.0,
+            ),
         ] {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let state = State { limiter, limit, since: Instant::now(), used: 0.0, requests: 0, refusals: 0 };
+            let state = State {
+                limiter,
+                limit,
+                since: Instant::now(),
+                used: 0.0,
+                requests: 0,
+                refusals: 0,
+            };
             let state = Arc::new(Mutex::new(state));
-            sites.push(Self { name, description, limit, address: listener.local_addr()?, state: state.clone() });
+            sites.push(Self {
+                name,
+                description,
+                limit,
+                address: listener.local_addr()?,
+                state: state.clone(),
+            });
             tokio::spawn(serve(listener, state));
         }
         Ok(sites)
@@ -79,7 +107,10 @@ async fn serve(listener: TcpListener, state: Arc<Mutex<State>>) {
     }
 }
 
-async fn answer<B>(request: Request<B>, state: Arc<Mutex<State>>) -> Result<Response<Body>, Infallible> {
+async fn answer<B>(
+    request: Request<B>,
+    state: Arc<Mutex<State>>,
+) -> Result<Response<Body>, Infallible> {
     let mut response = Response::new(Body::default());
     if request.uri().path() == "/robots.txt" {
         return Ok(response);
@@ -117,10 +148,15 @@ impl State {
         self.refusals += u64::from(!is_served);
         let headers = response.headers_mut();
         match limiter {
-            DemoLimiter::Bucket => headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into()))),
+            DemoLimiter::Bucket => {
+                headers.extend((!is_served).then(|| (header::RETRY_AFTER, 1.into())))
+            }
             DemoLimiter::Quota => {
                 headers.insert("ratelimit-remaining", ((room - self.used) as u64).into());
-                headers.insert("ratelimit-reset", ((WINDOW_SECONDS - elapsed % WINDOW_SECONDS).ceil() as u64).into());
+                headers.insert(
+                    "ratelimit-reset",
+                    ((WINDOW_SECONDS - elapsed % WINDOW_SECONDS).ceil() as u64).into(),
+                );
             }
             DemoLimiter::Slots => {}
         }

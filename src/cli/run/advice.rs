@@ -15,11 +15,16 @@ const HELD_SECONDS: f64 = 0.5;
 const NOT_THE_PROXYS: [HoldCause; 2] = [HoldCause::Scraper, HoldCause::Site];
 
 pub fn advice(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
-    for_losses(hosts, run).or_else(|| for_observed(hosts)).or_else(|| for_speed(hosts, run.seconds))
+    for_losses(hosts, run)
+        .or_else(|| for_observed(hosts))
+        .or_else(|| for_speed(hosts, run.seconds))
 }
 
 fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
-    let mut counts: Vec<_> = hosts.iter().flat_map(|host| host.lost.iter().map(move |count| (host, count))).collect();
+    let mut counts: Vec<_> = hosts
+        .iter()
+        .flat_map(|host| host.lost.iter().map(move |count| (host, count)))
+        .collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
     let for_lost = counts.into_iter().find_map(|(tally, count)| {
         let host = &count.host;
@@ -54,8 +59,10 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
         })
     });
     let gave_up: u64 = hosts.iter().map(|host| host.change.gave_up).sum();
-    let were_got_later =
-        hosts.iter().flat_map(|host| &host.lost).all(|count| count.reason != RequestOutcome::ClientGaveUp);
+    let were_got_later = hosts
+        .iter()
+        .flat_map(|host| &host.lost)
+        .all(|count| count.reason != RequestOutcome::ClientGaveUp);
     for_lost.or_else(|| {
         let requests = counted(gave_up, "request");
         (gave_up > 0 && were_got_later).then(|| {
@@ -66,7 +73,12 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
 
 fn for_observed(hosts: &[&HostTally]) -> Option<String> {
     let sum = |finding| hosts.iter().map(|host| host.findings(finding)).sum::<u64>();
-    let is_too_fast = |host: &&&HostTally| host.report.observed.as_ref().is_some_and(|seen| seen.outruns_crawl_delay);
+    let is_too_fast = |host: &&&HostTally| {
+        host.report
+            .observed
+            .as_ref()
+            .is_some_and(|seen| seen.outruns_crawl_delay)
+    };
     if let Some(host) = hosts.iter().find(is_too_fast) {
         return Some(format!(
             "without `observe`, the proxy would slow {} to the Crawl-delay in its robots.txt",
@@ -75,9 +87,10 @@ fn for_observed(hosts: &[&HostTally]) -> Option<String> {
     }
     match (sum(Finding::Throttled), sum(Finding::Repeated)) {
         (0, 0) => None,
-        (0, repeated) => {
-            Some(format!("without `observe`, --cache would spare the sites {}", counted(repeated, "request")))
-        }
+        (0, repeated) => Some(format!(
+            "without `observe`, --cache would spare the sites {}",
+            counted(repeated, "request")
+        )),
         (refused, _) => Some(format!(
             "without `observe`, the proxy would slow down and retry where sites refused {}",
             counted(refused, "request")
@@ -88,17 +101,31 @@ fn for_observed(hosts: &[&HostTally]) -> Option<String> {
 /// The run is as slow as the host that was held longest.
 fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
     let idle_share = |host: &HostTally| {
-        host.shares(seconds).iter().find(|(cause, _)| *cause == HoldCause::Scraper).map_or(0.0, |part| part.1)
+        host.shares(seconds)
+            .iter()
+            .find(|(cause, _)| *cause == HoldCause::Scraper)
+            .map_or(0.0, |part| part.1)
     };
-    let slowest = hosts.iter().map(|host| (idle_share(host), host)).min_by(|a, b| a.0.total_cmp(&b.0))?.1;
+    let slowest = hosts
+        .iter()
+        .map(|host| (idle_share(host), host))
+        .min_by(|a, b| a.0.total_cmp(&b.0))?
+        .1;
     let busy: f64 = hosts.iter().map(|host| 1.0 - idle_share(host)).sum();
-    let is_cached = hosts.iter().all(|host| host.change.delivered_from_cache == host.change.delivered);
+    let is_cached = hosts
+        .iter()
+        .all(|host| host.change.delivered_from_cache == host.change.delivered);
     // In a tunnel the proxy cannot tell the scraper's time from the site's.
-    let is_unclear = is_cached || slowest.report.observed.is_some() || hosts.iter().any(|host| host.report.tunnelled);
-    let shares =
-        slowest.shares(seconds).into_iter().filter(|(cause, _)| !(is_unclear && NOT_THE_PROXYS.contains(cause)));
-    let curable: Vec<_> =
-        shares.filter_map(|(cause, share)| Some((cure(cause, &slowest.report, busy)?, share))).collect();
+    let is_unclear = is_cached
+        || slowest.report.observed.is_some()
+        || hosts.iter().any(|host| host.report.tunnelled);
+    let shares = slowest
+        .shares(seconds)
+        .into_iter()
+        .filter(|(cause, _)| !(is_unclear && NOT_THE_PROXYS.contains(cause)));
+    let curable: Vec<_> = shares
+        .filter_map(|(cause, share)| Some((cure(cause, &slowest.report, busy)?, share)))
+        .collect();
     let share: f64 = curable.iter().map(|(_, share)| share).sum();
     curable
         .into_iter()
@@ -108,12 +135,23 @@ fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
 }
 
 /// `busy` adds up the share of the run in which each host was held.
-fn cure(cause: HoldCause, HostReport { host, known_service, .. }: &HostReport, busy: f64) -> Option<String> {
+fn cure(
+    cause: HoldCause,
+    HostReport {
+        host,
+        known_service,
+        ..
+    }: &HostReport,
+    busy: f64,
+) -> Option<String> {
     if let (Some(service), HoldCause::MaxRate | HoldCause::MaxConcurrency | HoldCause::FixedPace) =
         (known_service, cause)
         && service.applies
     {
-        return Some(format!("{host} was held at a ceiling; {} allows {}", service.name, service.limits));
+        return Some(format!(
+            "{host} was held at a ceiling; {} allows {}",
+            service.name, service.limits
+        ));
     }
     Some(match cause {
         // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.

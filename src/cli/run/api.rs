@@ -29,10 +29,20 @@ impl RunApi {
 
     /// The daemon notes them from the first call on.
     pub async fn settled(&self, has_finished: bool) -> Result<HashSet<UrlKey>, AdminError> {
-        self.get(if has_finished { "settled?finished" } else { "settled" }).await
+        self.get(if has_finished {
+            "settled?finished"
+        } else {
+            "settled"
+        })
+        .await
     }
 
     async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, AdminError> {
-        self.admin.json(Method::GET, &format!("/api/runs/{}/{route}", self.id.expose())).await
+        self.admin
+            .json(
+                Method::GET,
+                &format!("/api/runs/{}/{route}", self.id.expose()),
+            )
+            .await
     }
 }

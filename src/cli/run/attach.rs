@@ -36,8 +36,9 @@ struct SummaryReply {
 /// A JSON object with dotted keys.
 pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
     let line = stdin().lines().next().transpose()?.unwrap_or_default();
-    let keywords: BTreeMap<String, config::Value> = serde_json::from_str(&line)
-        .map_err(|_| "the settings cannot be read; give finite numbers, text, bools or lists of those")?;
+    let keywords: BTreeMap<String, config::Value> = serde_json::from_str(&line).map_err(
+        |_| "the settings cannot be read; give finite numbers, text, bools or lists of those",
+    )?;
     Ok(keywords.into_iter().collect())
 }
 
@@ -45,7 +46,11 @@ pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Res
     let mut terminate = signal(SignalKind::terminate())?;
     let mut session = Session::open(settings, sources, program).await?;
     answer(&Ready {
-        environment: session.variables.iter().map(|(name, value)| (&**name, &**value)).collect(),
+        environment: session
+            .variables
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .collect(),
         status_page: session.status_page(),
         notes: &session.notes,
     });
@@ -55,9 +60,18 @@ pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Res
         _ = terminate.recv() => None,
         never = session.follow(interrupted) => match never {},
     };
-    if let Some(SummaryRequest { has_parked_requests }) = request {
-        let end = RunEnd { was_interrupted: false, has_succeeded: true, has_parked_requests };
-        answer(&SummaryReply { summary: session.sum_up(None, end).await });
+    if let Some(SummaryRequest {
+        has_parked_requests,
+    }) = request
+    {
+        let end = RunEnd {
+            was_interrupted: false,
+            has_succeeded: true,
+            has_parked_requests,
+        };
+        answer(&SummaryReply {
+            summary: session.sum_up(None, end).await,
+        });
     }
     session.close().await;
     Ok(())

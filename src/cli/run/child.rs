@@ -12,14 +12,21 @@ use tokio::sync::watch;
 /// Call before the scraper starts, so that no signal is missed.
 pub fn catch_signals() -> io::Result<SignalsInfo<WithOrigin>> {
     let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    SignalsInfo::new(passed_on.into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]))
+    SignalsInfo::new(
+        passed_on
+            .into_iter()
+            .filter(|&signal| !is_ignored(signal))
+            .chain([SIGCHLD]),
+    )
 }
 
 /// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux
 /// reports which are ignored.
 pub fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
@@ -38,7 +45,8 @@ pub fn attend(
                 interrupted.send_replace(true);
             }
             // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop everything.
-            let is_from_terminal = origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
+            let is_from_terminal =
+                origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
             let is_passed_on = origin.signal != SIGCHLD && !is_from_terminal;
             if is_passed_on && let Some(signal) = Signal::from_named_raw(origin.signal) {
                 _ = kill_process(Pid::from_child(&child), signal);

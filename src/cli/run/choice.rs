@@ -17,8 +17,13 @@ pub enum Choice {
     },
 }
 
-pub async fn choose(settings: &Settings, sources: &Sources, around: &Surroundings) -> Result<Choice, BoxError> {
-    let would_go_direct = !settings.offline && settings.pools.is_empty() && !settings.rules.has_own_route();
+pub async fn choose(
+    settings: &Settings,
+    sources: &Sources,
+    around: &Surroundings,
+) -> Result<Choice, BoxError> {
+    let would_go_direct =
+        !settings.offline && settings.pools.is_empty() && !settings.rules.has_own_route();
     let admin = around.admin(settings);
     let private = |reason: String, other_has_pools: bool| {
         if would_go_direct && (other_has_pools || around.outer_may_have_pools) {
@@ -40,21 +45,37 @@ pub async fn choose(settings: &Settings, sources: &Sources, around: &Surrounding
         }
         Err(stranger @ AdminError::Stranger(_)) => {
             tell(stranger);
-            let has_pools = Running::read(&admin).await.is_ok_and(|daemon| !daemon.info.pools.is_empty());
+            let has_pools = Running::read(&admin)
+                .await
+                .is_ok_and(|daemon| !daemon.info.pools.is_empty());
             return private(String::new(), has_pools);
         }
-        Err(error) => return Err(format!("{error}, or pass --config /dev/null for a private one").into()),
+        Err(error) => {
+            return Err(format!("{error}, or pass --config /dev/null for a private one").into());
+        }
     };
     let has_pools = !daemon.info.pools.is_empty();
     if needs_own_daemon(settings, sources) {
-        return private(", for these flags, with none of the running one's settings".into(), has_pools);
+        return private(
+            ", for these flags, with none of the running one's settings".into(),
+            has_pools,
+        );
     }
-    daemon.check_route(settings).map_err(|problem| format!("{problem}; {CURE}"))?;
+    daemon
+        .check_route(settings)
+        .map_err(|problem| format!("{problem}; {CURE}"))?;
     if let Some((problem, _)) = around.shortfall(&daemon) {
-        return private(format!(", with none of the running one's settings, as that {problem}"), has_pools);
+        return private(
+            format!(", with none of the running one's settings, as that {problem}"),
+            has_pools,
+        );
     }
     around.explain_route(&daemon.info.default_pool);
-    for (name, _) in sources.environment.iter().filter(|(name, _)| name.starts_with("POLITEPROXY_DEFAULTS__")) {
+    for (name, _) in sources
+        .environment
+        .iter()
+        .filter(|(name, _)| name.starts_with("POLITEPROXY_DEFAULTS__"))
+    {
         tell(format!("{name} does not reach the running daemon; {CURE}"));
     }
     Ok(Choice::Shared(Box::new(daemon)))
@@ -65,5 +86,8 @@ fn needs_own_daemon(settings: &Settings, sources: &Sources) -> bool {
     settings.offline
         || settings.warc.is_some()
         || sources.keywords.iter().any(|(key, _)| key != "state_dir")
-        || sources.flags.iter().any(|(key, _)| key.starts_with("defaults."))
+        || sources
+            .flags
+            .iter()
+            .any(|(key, _)| key.starts_with("defaults."))
 }

@@ -35,7 +35,10 @@ impl Lists {
     /// about to read them.
     pub async fn check(&self, api: &RunApi) -> Result<(), BoxError> {
         let mut real_paths = Vec::new();
-        for (path, flag) in [(&self.failed_urls, "--failed-urls"), (&self.report, "--report")] {
+        for (path, flag) in [
+            (&self.failed_urls, "--failed-urls"),
+            (&self.report, "--report"),
+        ] {
             let Some(path) = path else { continue };
             append(path, "").map_err(|error| cannot_write(path, flag, &error))?;
             real_paths.extend(path.canonicalize().ok().filter(|_| !is_stream(path)));
@@ -65,7 +68,10 @@ impl Lists {
         if let Some(path) = &self.report {
             outcomes.push(write_report(path, api).await);
         }
-        outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|error| error.to_string())).collect()
+        outcomes
+            .into_iter()
+            .map(|outcome| outcome.unwrap_or_else(|error| error.to_string()))
+            .collect()
     }
 }
 
@@ -79,25 +85,42 @@ async fn write_failed(path: &Path, api: &RunApi, end: ScraperEnd) -> Result<Stri
     };
     let (text, count) = merge(&read_list(path)?, &settled, &urls);
     replace(path, &text).map_err(|error| cannot_write(path, "--failed-urls", &error))?;
-    Ok(format!("failed URLs in {}: {count}{}", path.display(), caveat(is_complete)))
+    Ok(format!(
+        "failed URLs in {}: {count}{}",
+        path.display(),
+        caveat(is_complete)
+    ))
 }
 
 async fn write_report(path: &Path, api: &RunApi) -> Result<String, BoxError> {
     let LostList { urls, is_complete } = api.lost().await?;
-    let lines = urls.iter().map(|url| serde_json::to_string(url).map(|line| line + "\n"));
-    replace(path, &lines.collect::<Result<String, _>>()?).map_err(|error| cannot_write(path, "--report", &error))?;
-    Ok(format!("lost URLs, with their reasons, in {}: {}{}", path.display(), urls.len(), caveat(is_complete)))
+    let lines = urls
+        .iter()
+        .map(|url| serde_json::to_string(url).map(|line| line + "\n"));
+    replace(path, &lines.collect::<Result<String, _>>()?)
+        .map_err(|error| cannot_write(path, "--report", &error))?;
+    Ok(format!(
+        "lost URLs, with their reasons, in {}: {}{}",
+        path.display(),
+        urls.len(),
+        caveat(is_complete)
+    ))
 }
 
 fn caveat(is_complete: bool) -> &'static str {
-    if is_complete { "" } else { "; earlier ones were too many to keep" }
+    if is_complete {
+        ""
+    } else {
+        "; earlier ones were too many to keep"
+    }
 }
 
 fn read_list(path: &Path) -> Result<String, String> {
     if is_stream(path) {
         return Ok(String::new());
     }
-    files::read_text(path).map_err(|error| format!("cannot read {} (--failed-urls): {error}", path.display()))
+    files::read_text(path)
+        .map_err(|error| format!("cannot read {} (--failed-urls): {error}", path.display()))
 }
 
 /// The list without the URLs that are `settled`, and with those that have `failed`. Also says how many URLs it has.
@@ -105,7 +128,11 @@ fn merge(earlier: &str, settled: &HashSet<UrlKey>, failed: &[String]) -> (String
     let mut text = String::new();
     let mut listed = HashSet::new();
     let is_open = |line: &&str| url_key(line).is_none_or(|key| !settled.contains(&key));
-    for line in earlier.lines().filter(is_open).chain(failed.iter().map(String::as_str)) {
+    for line in earlier
+        .lines()
+        .filter(is_open)
+        .chain(failed.iter().map(String::as_str))
+    {
         // A line that is no URL is the user's own, and stays.
         if url_key(line).map_or(!line.trim().is_empty(), |key| listed.insert(key)) {
             text += line;
@@ -116,7 +143,9 @@ fn merge(earlier: &str, settled: &HashSet<UrlKey>, failed: &[String]) -> (String
 }
 
 fn is_stream(path: &Path) -> bool {
-    path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc") || !path.is_file()
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+        || path.starts_with("/proc")
+        || !path.is_file()
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
@@ -129,11 +158,19 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 
 fn append(path: &Path, text: &str) -> io::Result<()> {
     // A URL may hold a key.
-    File::options().create(true).append(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+    File::options()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)?
+        .write_all(text.as_bytes())
 }
 
 fn cannot_write(path: &Path, flag: &str, error: &io::Error) -> String {
-    format!("cannot write {}: {error}; name another file with {flag}", path.display())
+    format!(
+        "cannot write {}: {error}; name another file with {flag}",
+        path.display()
+    )
 }
 
 #[cfg(test)]
@@ -142,10 +179,12 @@ mod tests {
 
     #[test]
     fn a_url_leaves_the_list_only_when_it_is_settled() {
-        let earlier = "# mine\nhttp://A.test:80/got\n\nhttp://a.test/unasked\nhttp://a.test/again#top\n";
+        let earlier =
+            "# mine\nhttp://A.test:80/got\n\nhttp://a.test/unasked\nhttp://a.test/again#top\n";
         let settled = HashSet::from([url_key("http://a.test/got").unwrap()]);
         let failed = ["http://a.test/again".into(), "http://a.test/new".into()];
-        let expected = "# mine\nhttp://a.test/unasked\nhttp://a.test/again#top\nhttp://a.test/new\n";
+        let expected =
+            "# mine\nhttp://a.test/unasked\nhttp://a.test/again#top\nhttp://a.test/new\n";
         assert_eq!(merge(earlier, &settled, &failed), (expected.into(), 3));
     }
 }

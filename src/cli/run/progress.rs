@@ -32,13 +32,15 @@ impl Progress {
     pub fn lines(&mut self, tally: &Tally, elapsed: Duration, is_interrupted: bool) -> Vec<String> {
         let hosts = tally.hosts();
         let now = elapsed.as_secs_f64();
-        self.announced.retain(|_, end| *end > now && !is_interrupted);
+        self.announced
+            .retain(|_, end| *end > now && !is_interrupted);
         let is_news = |host: &&HostReport| {
             let end = now + host.pause_seconds;
             let known = self.announced.get(&host.host);
-            let is_news =
-                host.pause_seconds >= NOTABLE_SECONDS && known.is_none_or(|known| end > known + NOTABLE_SECONDS);
-            self.announced.extend(is_news.then(|| (host.host.clone(), end)));
+            let is_news = host.pause_seconds >= NOTABLE_SECONDS
+                && known.is_none_or(|known| end > known + NOTABLE_SECONDS);
+            self.announced
+                .extend(is_news.then(|| (host.host.clone(), end)));
             is_news
         };
         let mut lines = stop_notices(hosts.iter().map(|host| &host.report).filter(is_news));
@@ -59,37 +61,65 @@ impl Progress {
         let (before, earlier) = self.last_line;
         self.last_line = (elapsed, pages);
         let pace = rate(pages.saturating_sub(earlier) as f64 / (elapsed - before).as_secs_f64());
-        let longest_queue = hosts.iter().map(|host| &host.report).max_by_key(|host| host.queued);
-        let cause =
-            longest_queue.filter(|host| host.queued > 0 && host.constraint != Constraint::None.as_str()).map(|host| {
-                let end =
-                    if host.pause_seconds > 0.0 { format!(" {}", until(host.pause_seconds)) } else { String::new() };
+        let longest_queue = hosts
+            .iter()
+            .map(|host| &host.report)
+            .max_by_key(|host| host.queued);
+        let cause = longest_queue
+            .filter(|host| host.queued > 0 && host.constraint != Constraint::None.as_str())
+            .map(|host| {
+                let end = if host.pause_seconds > 0.0 {
+                    format!(" {}", until(host.pause_seconds))
+                } else {
+                    String::new()
+                };
                 format!("; {} is held by {}{end}", host.host, host.constraint)
             });
         let time = span(elapsed.as_secs_f64());
         let pages = counted(pages, "page");
         let lost = all.lost_urls();
-        format!("{time}: {pages}, {pace}, {lost} lost, {waiting} waiting{}", cause.unwrap_or_default())
+        format!(
+            "{time}: {pages}, {pace}, {lost} lost, {waiting} waiting{}",
+            cause.unwrap_or_default()
+        )
     }
 }
 
 /// A line for each of these hosts that is paused or blocked.
 pub fn stop_notices<'a>(hosts: impl Iterator<Item = &'a HostReport>) -> Vec<String> {
-    let stopped: Vec<_> =
-        hosts.filter(|host| host.pause_seconds >= NOTABLE_SECONDS && host.observed.is_none()).collect();
+    let stopped: Vec<_> = hosts
+        .filter(|host| host.pause_seconds >= NOTABLE_SECONDS && host.observed.is_none())
+        .collect();
     let notice = |host: &&HostReport| {
-        let request = host.stopped_by.as_ref().map_or(String::new(), |id| format!(" (request {id})"));
-        format!("{} is {} {}{request}. {}", host.host, host.state, until(host.pause_seconds), host.explanation)
+        let request = host
+            .stopped_by
+            .as_ref()
+            .map_or(String::new(), |id| format!(" (request {id})"));
+        format!(
+            "{} is {} {}{request}. {}",
+            host.host,
+            host.state,
+            until(host.pause_seconds),
+            host.explanation
+        )
     };
-    let rest =
-        (stopped.len() > MAX_NOTICES).then(|| format!("{} more are paused or blocked", stopped.len() - MAX_NOTICES));
-    stopped.iter().take(MAX_NOTICES).map(notice).chain(rest).collect()
+    let rest = (stopped.len() > MAX_NOTICES)
+        .then(|| format!("{} more are paused or blocked", stopped.len() - MAX_NOTICES));
+    stopped
+        .iter()
+        .take(MAX_NOTICES)
+        .map(notice)
+        .chain(rest)
+        .collect()
 }
 
 fn until(seconds: f64) -> String {
-    let end = SignedDuration::try_from_secs_f64(seconds).and_then(|wait| Timestamp::now().checked_add(wait));
+    let end = SignedDuration::try_from_secs_f64(seconds)
+        .and_then(|wait| Timestamp::now().checked_add(wait));
     match end {
-        Ok(end) if seconds < A_DAY => format!("until {}, {} from now", clock_time(end), span(seconds)),
+        Ok(end) if seconds < A_DAY => {
+            format!("until {}, {} from now", clock_time(end), span(seconds))
+        }
         _ if span(seconds).starts_with("until") => span(seconds),
         _ => format!("for another {}", span(seconds)),
     }

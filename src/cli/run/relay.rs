@@ -29,7 +29,8 @@ const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 /// A connection waits this long for a daemon that is away.
 const RESTART_TIME: Duration = Duration::from_secs(60);
 const MAX_REFUSAL_BYTES: usize = 4096;
-const RESTARTED: &str = "the daemon stopped during the run, so what was lost before that is not counted or listed";
+const RESTARTED: &str =
+    "the daemon stopped during the run, so what was lost before that is not counted or listed";
 
 type Carried = TokioIo<Upgraded>;
 
@@ -64,8 +65,13 @@ impl Relay {
             login: login.cloned(),
             trouble: Mutex::default(),
         });
-        let held = link.open(HOLD_HOST).await.and_then(|answer| answer.map_err(|refusal| refusal.message.into()));
-        let held = held.map_err(|error| format!("cannot use the running daemon at {}: {error}", link.daemon))?;
+        let held = link
+            .open(HOLD_HOST)
+            .await
+            .and_then(|answer| answer.map_err(|refusal| refusal.message.into()));
+        let held = held.map_err(|error| {
+            format!("cannot use the running daemon at {}: {error}", link.daemon)
+        })?;
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let listener = socket.listen(BACKLOG)?;
@@ -110,11 +116,13 @@ impl Link {
     async fn carry(self: Arc<Self>, mut client: TcpStream) {
         _ = client.set_nodelay(true);
         let has_ended_well = match timeout(RESTART_TIME, self.open_when_up(JOIN_HOST)).await {
-            Ok(Ok(mut daemon)) => tokio::io::copy_bidirectional(&mut client, &mut daemon).await.is_ok(),
+            Ok(Ok(mut daemon)) => tokio::io::copy_bidirectional(&mut client, &mut daemon)
+                .await
+                .is_ok(),
             Ok(Err(refusal)) => {
-                self.trouble
-                    .lock()
-                    .get_or_insert_with(|| format!("the daemon refused connections: {}", refusal.message));
+                self.trouble.lock().get_or_insert_with(|| {
+                    format!("the daemon refused connections: {}", refusal.message)
+                });
                 return listener::refuse_connection(client, &refusal, None).await;
             }
             Err(_) => false,
@@ -142,16 +150,24 @@ impl Link {
         }
         stream.set_nodelay(true)?;
         let target = format!("{name}:80");
-        let mut request = Request::connect(&target).header(header::HOST, &target).header(RUN_HEADER, self.run.expose());
+        let mut request = Request::connect(&target)
+            .header(header::HOST, &target)
+            .header(RUN_HEADER, self.run.expose());
         if let Some(Credentials { user, password }) = &self.login {
             let login = BASE64_STANDARD.encode(format!("{}:{}", user.expose(), password.expose()));
             request = request.header(header::PROXY_AUTHORIZATION, format!("Basic {login}"));
         }
         let asking = async {
-            let response = admin_client::speak_http(stream).await?.send_request(request.body(Body::default())?).await?;
+            let response = admin_client::speak_http(stream)
+                .await?
+                .send_request(request.body(Body::default())?)
+                .await?;
             if !response.status().is_success() {
                 let status = response.status();
-                let text = Limited::new(response.into_body(), MAX_REFUSAL_BYTES).collect().await?.to_bytes();
+                let text = Limited::new(response.into_body(), MAX_REFUSAL_BYTES)
+                    .collect()
+                    .await?
+                    .to_bytes();
                 return Ok(Err(refusal(status, admin_client::printable(&text))));
             }
             Ok(Ok(TokioIo::new(hyper::upgrade::on(response).await?)))
@@ -171,6 +187,7 @@ fn refusal(status: StatusCode, message: String) -> Failure {
 }
 
 async fn turn_away(client: TcpStream) {
-    let message = "This port serves only the user who started the run; for others, see `politeproxy env`.";
+    let message =
+        "This port serves only the user who started the run; for others, see `politeproxy env`.";
     listener::refuse_connection(client, &Failure::new(Reason::Unauthorized, message), None).await;
 }

@@ -38,8 +38,7 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(300);
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)";
-const UNANSWERED: &str =
-    "requests came, and none was for a host: the scraper lacks the proxy's credentials, or does not trust its CA";
+const UNANSWERED: &str = "requests came, and none was for a host: the scraper lacks the proxy's credentials, or does not trust its CA";
 
 pub struct Session {
     pub api: RunApi,
@@ -65,7 +64,11 @@ pub struct RunEnd {
 
 impl Session {
     /// `program` is the scraper's name.
-    pub async fn open(mut settings: Settings, sources: &Sources, program: &str) -> Result<Self, BoxError> {
+    pub async fn open(
+        mut settings: Settings,
+        sources: &Sources,
+        program: &str,
+    ) -> Result<Self, BoxError> {
         // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
         let id = RunId::random();
@@ -76,7 +79,9 @@ impl Session {
         let mut relay = None;
         let (daemon, whose) = match choice::choose(&settings, sources, &around).await? {
             Choice::Shared(daemon) => {
-                relay = Some(Relay::open(&daemon, around.way_to(&daemon), id, around.login.as_ref()).await?);
+                relay = Some(
+                    Relay::open(&daemon, around.way_to(&daemon), id, around.login.as_ref()).await?,
+                );
                 (*daemon, "the running daemon".into())
             }
             Choice::Private { reason } => {
@@ -87,11 +92,19 @@ impl Session {
                 (daemon, format!("a private daemon{reason}"))
             }
         };
-        let address = relay.as_ref().map_or(daemon.proxy_address(), |relay| relay.address);
-        let entrance = Entrance { address, login: around.login.as_ref() };
+        let address = relay
+            .as_ref()
+            .map_or(daemon.proxy_address(), |relay| relay.address);
+        let entrance = Entrance {
+            address,
+            login: around.login.as_ref(),
+        };
         Ok(Self {
             variables: environment::variables(&daemon, &entrance, &state_dir, sources)?,
-            api: RunApi { admin: daemon.admin, id },
+            api: RunApi {
+                admin: daemon.admin,
+                id,
+            },
             whose,
             notes,
             private,
@@ -115,11 +128,18 @@ impl Session {
     }
 
     /// Keeps the tally, and shows progress on a terminal.
-    pub async fn follow(&mut self, mut interrupted: watch::Receiver<bool>) -> std::convert::Infallible {
+    pub async fn follow(
+        &mut self,
+        mut interrupted: watch::Receiver<bool>,
+    ) -> std::convert::Infallible {
         let mut progress = io::stderr().is_terminal().then(Progress::default);
         let mut rest = PROGRESS_REST;
         loop {
-            let wait = if progress.is_some() { rest } else { READ_TOTALS_EVERY };
+            let wait = if progress.is_some() {
+                rest
+            } else {
+                READ_TOTALS_EVERY
+            };
             let is_interrupted = match timeout(wait, interrupted.changed()).await {
                 Ok(Err(_)) => std::future::pending().await,
                 changed => changed.is_ok(),
@@ -139,7 +159,11 @@ impl Session {
 
     /// `lists` is `None` where there are no flags to name files with.
     pub async fn sum_up(&mut self, lists: Option<&Lists>, end: RunEnd) -> String {
-        let RunEnd { was_interrupted, has_succeeded, has_parked_requests } = end;
+        let RunEnd {
+            was_interrupted,
+            has_succeeded,
+            has_parked_requests,
+        } = end;
         let offers_report = lists.is_some_and(|lists| lists.report.is_none());
         let run = RunFacts {
             seconds: self.began.elapsed().as_secs_f64(),
@@ -165,7 +189,9 @@ impl Session {
             };
             notes.extend(lists.write(&self.api, end).await);
         }
-        notes.iter().fold(tables, |text, note| text + &format!("politeproxy: {note}\n"))
+        notes.iter().fold(tables, |text, note| {
+            text + &format!("politeproxy: {note}\n")
+        })
     }
 
     pub async fn close(self) {
@@ -176,9 +202,18 @@ impl Session {
 }
 
 /// Starts a private daemon. It uses free ports unless flags name some, so that no other run comes to depend on it.
-fn start_private(mut settings: Settings, sources: &Sources, run: RunId) -> Result<Daemon, BoxError> {
-    for (key, address) in [("listen", &mut settings.listen), ("admin", &mut settings.admin)] {
-        if !sources.flags.iter().any(|(flag, _)| *flag == key) || sources.settings_file().is_none() && key == "admin" {
+fn start_private(
+    mut settings: Settings,
+    sources: &Sources,
+    run: RunId,
+) -> Result<Daemon, BoxError> {
+    for (key, address) in [
+        ("listen", &mut settings.listen),
+        ("admin", &mut settings.admin),
+    ] {
+        if !sources.flags.iter().any(|(flag, _)| *flag == key)
+            || sources.settings_file().is_none() && key == "admin"
+        {
             *address = (Ipv4Addr::LOCALHOST, 0).into();
         }
     }

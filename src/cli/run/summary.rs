@@ -27,27 +27,57 @@ impl Summary {
     pub fn of(tally: &Tally, run: RunFacts) -> Self {
         let hosts = tally.hosts();
         if hosts.is_empty() {
-            return Self { tables: String::new(), notes: Vec::new() };
+            return Self {
+                tables: String::new(),
+                notes: Vec::new(),
+            };
         }
         let all = HostTally::sum(hosts.iter().copied());
         let (shown, rest) = hosts.split_at(hosts.len().min(SHOWN_HOSTS));
         let mut others = HostTally::sum(rest.iter().copied());
         others.report.host = format!("{} more", rest.len());
-        let rows = shown.iter().map(|host| row(host, held_by(host, &all, run.seconds)));
-        let headings = ["HOST", ">PAGES", ">LOST", ">THROTTLES ABSORBED", ">CACHED", ">GAVE UP", "HELD BY"];
-        let mut tables = table(headings, rows.chain((!rest.is_empty()).then(|| row(&others, String::new()))));
-        let observed: Vec<_> = shown.iter().copied().filter(|host| host.report.observed.is_some()).collect();
+        let rows = shown
+            .iter()
+            .map(|host| row(host, held_by(host, &all, run.seconds)));
+        let headings = [
+            "HOST",
+            ">PAGES",
+            ">LOST",
+            ">THROTTLES ABSORBED",
+            ">CACHED",
+            ">GAVE UP",
+            "HELD BY",
+        ];
+        let mut tables = table(
+            headings,
+            rows.chain((!rest.is_empty()).then(|| row(&others, String::new()))),
+        );
+        let observed: Vec<_> = shown
+            .iter()
+            .copied()
+            .filter(|host| host.report.observed.is_some())
+            .collect();
         let mut notes = vec![totals(&all, run.seconds)];
         notes.extend(losses(&all, run.offers_report));
         if !observed.is_empty() {
-            tables += &format!("\n{}", observations(&observed, (!rest.is_empty()).then_some(&others)));
+            tables += &format!(
+                "\n{}",
+                observations(&observed, (!rest.is_empty()).then_some(&others))
+            );
             notes.extend(disallowed(&observed));
         }
-        notes.extend(hosts.iter().flat_map(|host| host.report.wishes()).take(SHOWN_HOSTS));
+        notes.extend(
+            hosts
+                .iter()
+                .flat_map(|host| host.report.wishes())
+                .take(SHOWN_HOSTS),
+        );
         notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
         if run.has_parked_requests {
             // The advice would be to wait longer in the proxy, which parking makes needless.
-            notes.push("requests that were still parked count as lost here; JOBDIR keeps them".into());
+            notes.push(
+                "requests that were still parked count as lost here; JOBDIR keeps them".into(),
+            );
         } else if let Some(advice) = advice(&hosts, run) {
             notes.push(format!("to do better: {advice}"));
         }
@@ -57,16 +87,33 @@ impl Summary {
 
 fn row(host: &HostTally, held_by: String) -> [String; 7] {
     let change = &host.change;
-    let counts =
-        [change.delivered, host.lost_urls(), change.throttles_absorbed, change.delivered_from_cache, change.gave_up];
+    let counts = [
+        change.delivered,
+        host.lost_urls(),
+        change.throttles_absorbed,
+        change.delivered_from_cache,
+        change.gave_up,
+    ];
     let [pages, lost, throttles, cached, gave_up] = counts.map(|count| count.to_string());
-    [host.report.host.clone(), pages, lost, throttles, cached, gave_up, held_by]
+    [
+        host.report.host.clone(),
+        pages,
+        lost,
+        throttles,
+        cached,
+        gave_up,
+        held_by,
+    ]
 }
 
 fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
     let held = |tally: &HostTally| tally.change.held_seconds.values().sum::<f64>();
     let were_others_busy = held(all) - held(host) > OTHERS_SHARE * seconds;
-    let shares = host.shares(seconds).into_iter().filter(|&(_, share)| share >= LEAST_SHARE).take(SHOWN_CAUSES);
+    let shares = host
+        .shares(seconds)
+        .into_iter()
+        .filter(|&(_, share)| share >= LEAST_SHARE)
+        .take(SHOWN_CAUSES);
     let named = |(cause, share): (HoldCause, f64)| {
         let name = match cause {
             HoldCause::Scraper if host.report.tunnelled => "open tunnels or the scraper",
@@ -77,14 +124,20 @@ fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
         };
         format!("{name} {:.0}%", share * 100.0)
     };
-    let tunnelled = host.report.tunnel_note().map_or(String::new(), |note| format!(" ({note}: counts are of tunnels)"));
+    let tunnelled = host.report.tunnel_note().map_or(String::new(), |note| {
+        format!(" ({note}: counts are of tunnels)")
+    });
     shares.map(named).collect::<Vec<_>>().join(", ") + &tunnelled
 }
 
 fn totals(all: &HostTally, seconds: f64) -> String {
     let pages = all.change.delivered;
     let cached = all.change.delivered_from_cache;
-    let cached = if cached > 0 { format!("; pages from the cache: {cached} of {pages}") } else { String::new() };
+    let cached = if cached > 0 {
+        format!("; pages from the cache: {cached} of {pages}")
+    } else {
+        String::new()
+    };
     format!("{} in {}{cached}", counted(pages, "page"), span(seconds))
 }
 
@@ -95,20 +148,45 @@ fn losses(all: &HostTally, offers_report: bool) -> Option<String> {
     }
     let mut by_reason: Vec<_> = by_reason.into_iter().collect();
     by_reason.sort_by_key(|&(_, urls)| std::cmp::Reverse(urls));
-    let reasons: Vec<_> = by_reason.iter().map(|(reason, urls)| format!("{urls} {reason}")).collect();
-    let retryable: u64 = all.lost.iter().filter(|count| count.retryable).map(|count| count.urls).sum();
-    let hint = if offers_report { "; --report FILE lists them" } else { "" };
+    let reasons: Vec<_> = by_reason
+        .iter()
+        .map(|(reason, urls)| format!("{urls} {reason}"))
+        .collect();
+    let retryable: u64 = all
+        .lost
+        .iter()
+        .filter(|count| count.retryable)
+        .map(|count| count.urls)
+        .sum();
+    let hint = if offers_report {
+        "; --report FILE lists them"
+    } else {
+        ""
+    };
     let lost = counted(all.lost_urls(), "URL");
-    (!reasons.is_empty())
-        .then(|| format!("{lost} lost ({}); another try can help {retryable}{hint}", reasons.join(", ")))
+    (!reasons.is_empty()).then(|| {
+        format!(
+            "{lost} lost ({}); another try can help {retryable}{hint}",
+            reasons.join(", ")
+        )
+    })
 }
 
 fn observations(hosts: &[&HostTally], others: Option<&HostTally>) -> String {
     let row = |host: &HostTally| {
-        let [throttled, blocked, early, disallowed, repeated] =
-            [Finding::Throttled, Finding::Blocked, Finding::Early, Finding::Disallowed, Finding::Repeated]
-                .map(|finding| host.findings(finding).to_string());
-        let limit = host.report.observed.as_ref().map_or(String::new(), |observed| observed.evidence.clone());
+        let [throttled, blocked, early, disallowed, repeated] = [
+            Finding::Throttled,
+            Finding::Blocked,
+            Finding::Early,
+            Finding::Disallowed,
+            Finding::Repeated,
+        ]
+        .map(|finding| host.findings(finding).to_string());
+        let limit = host
+            .report
+            .observed
+            .as_ref()
+            .map_or(String::new(), |observed| observed.evidence.clone());
         [
             host.report.host.clone(),
             requests(&host.change).to_string(),
@@ -137,8 +215,13 @@ fn disallowed(hosts: &[&HostTally]) -> Vec<String> {
     let line = |host: &&HostTally| {
         let paths = &host.report.observed.as_ref()?.disallowed_paths;
         let is_news = host.findings(Finding::Disallowed) > 0;
-        (is_news && !paths.is_empty())
-            .then(|| format!("the robots.txt of {} forbids paths such as {}", host.report.host, paths.join(" ")))
+        (is_news && !paths.is_empty()).then(|| {
+            format!(
+                "the robots.txt of {} forbids paths such as {}",
+                host.report.host,
+                paths.join(" ")
+            )
+        })
     };
     hosts.iter().filter_map(line).collect()
 }

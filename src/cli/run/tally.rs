@@ -42,7 +42,9 @@ impl Tally {
 
     /// Those that the run has asked for, the busiest first.
     pub fn hosts(&self) -> Vec<&HostTally> {
-        let is_used = |host: &&HostTally| requests(&host.change) > 0 || !host.lost.is_empty() || host.report.queued > 0;
+        let is_used = |host: &&HostTally| {
+            requests(&host.change) > 0 || !host.lost.is_empty() || host.report.queued > 0
+        };
         let mut hosts: Vec<_> = self.0.values().filter(is_used).collect();
         hosts.sort_by_key(|host| std::cmp::Reverse(requests(&host.change)));
         hosts
@@ -70,9 +72,15 @@ impl HostTally {
     /// Each cause's share of a run that took `seconds`, the largest first. They add up to 1.
     pub fn shares(&self, seconds: f64) -> Vec<(HoldCause, f64)> {
         let held: f64 = self.change.held_seconds.values().sum();
-        let causes = self.change.held_seconds.iter().map(|(cause, seconds)| (*cause, *seconds));
+        let causes = self
+            .change
+            .held_seconds
+            .iter()
+            .map(|(cause, seconds)| (*cause, *seconds));
         let all = causes.chain([(HoldCause::Scraper, (seconds - held).max(0.0))]);
-        let mut shares: Vec<_> = all.map(|(cause, part)| (cause, part / seconds.max(held))).collect();
+        let mut shares: Vec<_> = all
+            .map(|(cause, part)| (cause, part / seconds.max(held)))
+            .collect();
         shares.sort_by(|a, b| b.1.total_cmp(&a.1));
         shares
     }
@@ -86,16 +94,21 @@ fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
     sum.pages += now.pages.saturating_sub(before.pages);
     sum.failures += now.failures.saturating_sub(before.failures);
     sum.delivered += now.delivered.saturating_sub(before.delivered);
-    sum.delivered_from_cache += now.delivered_from_cache.saturating_sub(before.delivered_from_cache);
+    sum.delivered_from_cache += now
+        .delivered_from_cache
+        .saturating_sub(before.delivered_from_cache);
     sum.unanswered += now.unanswered.saturating_sub(before.unanswered);
     sum.gave_up += now.gave_up.saturating_sub(before.gave_up);
-    sum.throttles_absorbed += now.throttles_absorbed.saturating_sub(before.throttles_absorbed);
+    sum.throttles_absorbed += now
+        .throttles_absorbed
+        .saturating_sub(before.throttles_absorbed);
     for (cause, seconds) in &now.held_seconds {
         let change = seconds - before.held_seconds.get(cause).unwrap_or(&0.0);
         *sum.held_seconds.entry(*cause).or_default() += change.max(0.0);
     }
     for (finding, count) in &now.findings {
-        *sum.findings.entry(*finding).or_default() += count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
+        *sum.findings.entry(*finding).or_default() +=
+            count.saturating_sub(*before.findings.get(finding).unwrap_or(&0));
     }
 }
 

@@ -69,11 +69,17 @@ pub fn start(
 }
 
 pub fn is_endless(headers: &HeaderMap) -> bool {
-    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    let media_type = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| {
-        ["text/event-stream", "multipart/x-mixed-replace", "application/x-ndjson"]
-            .iter()
-            .any(|endless| media_type.trim().eq_ignore_ascii_case(endless))
+        [
+            "text/event-stream",
+            "multipart/x-mixed-replace",
+            "application/x-ndjson",
+        ]
+        .iter()
+        .any(|endless| media_type.trim().eq_ignore_ascii_case(endless))
     })
 }
 
@@ -101,12 +107,23 @@ impl Body for Download {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = match &mut *self {
-            Self { stream: Some(stream), .. } => Pin::new(stream).poll_frame(cx),
-            Self { connection: Some(Connection { sender: Sender::Http1(client), .. }), .. } => {
-                client.poll_frame(cx).map_err(BoxError::from)
-            }
+            Self {
+                stream: Some(stream),
+                ..
+            } => Pin::new(stream).poll_frame(cx),
+            Self {
+                connection:
+                    Some(Connection {
+                        sender: Sender::Http1(client),
+                        ..
+                    }),
+                ..
+            } => client.poll_frame(cx).map_err(BoxError::from),
             _ => return Poll::Ready(None),
         };
         if poll.is_ready() {
@@ -119,7 +136,9 @@ impl Body for Download {
             if let Some(connection) = &self.connection {
                 connection.retire();
             }
-            return Poll::Ready(Some(Err("the site went silent in the middle of a response".into())));
+            return Poll::Ready(Some(Err(
+                "the site went silent in the middle of a response".into(),
+            )));
         };
         match &frame {
             Some(Err(_)) => self.stats.count_cut_short(),
@@ -131,13 +150,21 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.as_ref().map_or_else(|| self.size_hint().exact() == Some(0), Body::is_end_stream)
+        self.stream
+            .as_ref()
+            .map_or_else(|| self.size_hint().exact() == Some(0), Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
         match (&self.stream, &self.connection) {
             (Some(stream), _) => stream.size_hint(),
-            (None, Some(Connection { sender: Sender::Http1(client), .. })) => client.size_hint(),
+            (
+                None,
+                Some(Connection {
+                    sender: Sender::Http1(client),
+                    ..
+                }),
+            ) => client.size_hint(),
             _ => SizeHint::with_exact(0),
         }
     }
@@ -149,7 +176,11 @@ pub struct Upgraded(Arc<Mutex<Option<Stream>>>);
 
 impl Upgraded {
     fn of(connection: Connection) -> Self {
-        let stream = if let Sender::Http1(client) = connection.sender { Some(client.into_stream()) } else { None };
+        let stream = if let Sender::Http1(client) = connection.sender {
+            Some(client.into_stream())
+        } else {
+            None
+        };
         Self(Arc::new(Mutex::new(stream)))
     }
 

@@ -24,7 +24,12 @@ const PERIOD: Duration = Duration::from_secs(1);
 const MAX_SLOW_READERS: u16 = 16;
 
 /// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so does not keep it.
-pub fn holding(body: stream::Body, permit: Permit, transfer: &Transfer, context: &RequestContext) -> stream::Body {
+pub fn holding(
+    body: stream::Body,
+    permit: Permit,
+    transfer: &Transfer,
+    context: &RequestContext,
+) -> stream::Body {
     if !matches!(transfer, Transfer::InProgress) || body.is_end_stream() {
         return body;
     }
@@ -46,12 +51,19 @@ struct Progress<P> {
 
 impl<P: Send + 'static> Holding<P> {
     fn new(body: stream::Body, permit: P, stats: Arc<HostStats>) -> Self {
-        let progress =
-            Progress { permit: Some(permit), unread_since: Some(Instant::now()), unread_for: Duration::ZERO };
+        let progress = Progress {
+            permit: Some(permit),
+            unread_since: Some(Instant::now()),
+            unread_for: Duration::ZERO,
+        };
         let progress = Arc::new(Mutex::new(progress));
         // A body that is not read is not polled, so it cannot keep the time itself.
         let watcher = tokio::spawn(watch(Arc::downgrade(&progress), stats)).abort_handle();
-        Self { body, progress: Some(progress), watcher }
+        Self {
+            body,
+            progress: Some(progress),
+            watcher,
+        }
     }
 }
 
@@ -71,12 +83,25 @@ impl<P> Drop for Holding<P> {
 async fn watch<P>(progress: Weak<Mutex<Progress<P>>>, stats: Arc<HostStats>) {
     loop {
         sleep(PERIOD).await;
-        let Some(progress) = progress.upgrade() else { return };
-        let Progress { permit, unread_since, unread_for } = &mut *progress.lock();
-        let ongoing = unread_since.as_mut().map(|since| std::mem::replace(since, Instant::now()).elapsed());
+        let Some(progress) = progress.upgrade() else {
+            return;
+        };
+        let Progress {
+            permit,
+            unread_since,
+            unread_for,
+        } = &mut *progress.lock();
+        let ongoing = unread_since
+            .as_mut()
+            .map(|since| std::mem::replace(since, Instant::now()).elapsed());
         let is_slow = std::mem::take(unread_for) + ongoing.unwrap_or_default() > PERIOD * 3 / 4;
         let one_more = |count| (count < MAX_SLOW_READERS).then_some(count + 1);
-        if is_slow && stats.slow_readers.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        if is_slow
+            && stats
+                .slow_readers
+                .fetch_update(Relaxed, Relaxed, one_more)
+                .is_ok()
+        {
             *permit = None;
             break;
         }
@@ -89,12 +114,16 @@ impl<P> Body for Holding<P> {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         if let Some(progress) = &self.progress {
             let progress = &mut *progress.lock();
             let now = Instant::now();
-            let since = std::mem::replace(&mut progress.unread_since, poll.is_ready().then_some(now));
+            let since =
+                std::mem::replace(&mut progress.unread_since, poll.is_ready().then_some(now));
             progress.unread_for += since.map_or(Duration::ZERO, |since| now - since);
         }
         let frame = ready!(poll);
@@ -132,15 +161,28 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_client_gives_its_place_back_and_a_slow_site_does_not() {
         let stats = Scheduler::new(Arc::default()).other_hosts();
-        for (site_gap, client_gap, is_held) in [(3000, 0, true), (100, 100, true), (1, 50, false), (1, 9000, false)] {
+        for (site_gap, client_gap, is_held) in [
+            (3000, 0, true),
+            (100, 100, true),
+            (1, 50, false),
+            (1, 9000, false),
+        ] {
             let permit = Arc::new(());
             let began = Instant::now();
-            let mut body = Holding::new(site(Duration::from_millis(site_gap)), permit.clone(), stats.clone());
+            let mut body = Holding::new(
+                site(Duration::from_millis(site_gap)),
+                permit.clone(),
+                stats.clone(),
+            );
             while began.elapsed() < 5 * PERIOD {
                 body.frame().await;
                 sleep(Duration::from_millis(client_gap)).await;
             }
-            assert_eq!(Arc::strong_count(&permit) > 1, is_held, "{site_gap} {client_gap}");
+            assert_eq!(
+                Arc::strong_count(&permit) > 1,
+                is_held,
+                "{site_gap} {client_gap}"
+            );
         }
     }
 

@@ -57,7 +57,12 @@ pub enum Stop {
 
 impl ReadAhead {
     /// Reads until `body` ends, passes `max_bytes`, or `deadline` comes.
-    pub async fn read(mut body: Body, max_bytes: usize, deadline: Instant, memory: &Memory) -> (Self, Stop) {
+    pub async fn read(
+        mut body: Body,
+        max_bytes: usize,
+        deadline: Instant,
+        memory: &Memory,
+    ) -> (Self, Stop) {
         let has_known_length = body.size_hint().exact().is_some();
         let mut data = Vec::new();
         let mut trailers = None;
@@ -80,7 +85,10 @@ impl ReadAhead {
                 }
             };
             data.extend_from_slice(&chunk);
-            match (memory.0.clone().try_acquire_many_owned(chunk.len() as u32), &mut reservation) {
+            match (
+                memory.0.clone().try_acquire_many_owned(chunk.len() as u32),
+                &mut reservation,
+            ) {
                 (Ok(more), Some(held)) => held.merge(more),
                 (Ok(first), None) => reservation = Some(first),
                 (Err(_), _) => break (Rest::Unread(body), Stop::OutOfMemory),
@@ -90,7 +98,16 @@ impl ReadAhead {
             }
         };
         data.shrink_to_fit();
-        (Self { data: data.into(), trailers, rest, has_known_length, reservation }, stop)
+        (
+            Self {
+                data: data.into(),
+                trailers,
+                rest,
+                has_known_length,
+                reservation,
+            },
+            stop,
+        )
     }
 
     pub fn beginning(&self) -> &[u8] {
@@ -113,7 +130,10 @@ impl hyper::body::Body for ReadAhead {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if !self.data.is_empty() {
             self.reservation = None;
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.data)))));
@@ -123,7 +143,10 @@ impl hyper::body::Body for ReadAhead {
         }
         Poll::Ready(match std::mem::replace(&mut self.rest, Rest::Nothing) {
             Rest::Broken(error) => Some(Err(error)),
-            _ => self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))),
+            _ => self
+                .trailers
+                .take()
+                .map(|trailers| Ok(Frame::trailers(trailers))),
         })
     }
 
@@ -142,8 +165,9 @@ impl hyper::body::Body for ReadAhead {
             Rest::Unread(body) => body.size_hint().exact(),
             Rest::Broken(_) => None,
         };
-        let length =
-            unread.filter(|_| self.has_known_length).map(|unread| unread.saturating_add(self.data.len() as u64));
+        let length = unread
+            .filter(|_| self.has_known_length)
+            .map(|unread| unread.saturating_add(self.data.len() as u64));
         length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

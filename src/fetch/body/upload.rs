@@ -39,13 +39,32 @@ pub enum UploadProgress {
 
 impl Upload {
     /// Reading before queueing also lets the server notice a client that hangs up.
-    pub async fn prepare(body: Body, client_timeout: Duration, memory: &Memory) -> Result<Self, Failure> {
+    pub async fn prepare(
+        body: Body,
+        client_timeout: Duration,
+        memory: &Memory,
+    ) -> Result<Self, Failure> {
         if body.is_end_stream() {
             return Ok(Self::Empty);
         }
-        let is_small = body.size_hint().exact().is_some_and(|length| length <= MAX_REPLAYABLE_BYTES as u64);
-        let deadline = Instant::now() + if is_small { client_timeout } else { STREAM_AFTER };
-        match Box::pin(ReadAhead::read(body, MAX_REPLAYABLE_BYTES, deadline, memory)).await {
+        let is_small = body
+            .size_hint()
+            .exact()
+            .is_some_and(|length| length <= MAX_REPLAYABLE_BYTES as u64);
+        let deadline = Instant::now()
+            + if is_small {
+                client_timeout
+            } else {
+                STREAM_AFTER
+            };
+        match Box::pin(ReadAhead::read(
+            body,
+            MAX_REPLAYABLE_BYTES,
+            deadline,
+            memory,
+        ))
+        .await
+        {
             (whole, Stop::End) => Ok(Self::Whole(Box::new(whole))),
             (_, Stop::Broken) => Err(unfinished()),
             (_, Stop::TooSlow) if is_small => Err(unfinished()),
@@ -54,8 +73,14 @@ impl Upload {
                 Err(Failure::new(Reason::Overloaded, message).retry_after(Duration::from_secs(5)))
             }
             (body, Stop::TooLong | Stop::TooSlow) => {
-                let progress = Arc::new(Mutex::new(UploadProgress::AwaitingSiteSince(Instant::now())));
-                let watched = Watched { body, progress: progress.clone(), stall: Stall::new(client_timeout) };
+                let progress = Arc::new(Mutex::new(UploadProgress::AwaitingSiteSince(
+                    Instant::now(),
+                )));
+                let watched = Watched {
+                    body,
+                    progress: progress.clone(),
+                    stall: Stall::new(client_timeout),
+                };
                 Ok(Self::Streamed(Some(watched.boxed_unsync()), progress))
             }
         }
@@ -67,7 +92,15 @@ impl Upload {
             && let Some(body) = slot.take()
         {
             *slot = Some(
-                ReadAhead::read(body, BYTES_IN_TRANSIT, Instant::now() + STREAM_AFTER, memory).await.0.boxed_unsync(),
+                ReadAhead::read(
+                    body,
+                    BYTES_IN_TRANSIT,
+                    Instant::now() + STREAM_AFTER,
+                    memory,
+                )
+                .await
+                .0
+                .boxed_unsync(),
             );
             // What was read is now for the site to take, and a site that takes none must time out.
             if let awaiting @ UploadProgress::AwaitingClient = &mut *progress.lock() {
@@ -107,12 +140,19 @@ impl Upload {
     }
 
     pub fn progress(&self) -> Option<Arc<Mutex<UploadProgress>>> {
-        if let Self::Streamed(_, progress) = self { Some(progress.clone()) } else { None }
+        if let Self::Streamed(_, progress) = self {
+            Some(progress.clone())
+        } else {
+            None
+        }
     }
 }
 
 pub fn unfinished() -> Failure {
-    Failure::new(Reason::BadRequest, "The request's body broke off, stalled or is badly chunked; send it again, whole.")
+    Failure::new(
+        Reason::BadRequest,
+        "The request's body broke off, stalled or is badly chunked; send it again, whole.",
+    )
 }
 
 struct Watched {
@@ -125,9 +165,15 @@ impl hyper::body::Body for Watched {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
-        let poll = self.stall.watch(cx, poll).map(|frame| frame.unwrap_or_else(|| Some(Err(unfinished().into()))));
+        let poll = self
+            .stall
+            .watch(cx, poll)
+            .map(|frame| frame.unwrap_or_else(|| Some(Err(unfinished().into()))));
         *self.progress.lock() = match poll {
             Poll::Pending => UploadProgress::AwaitingClient,
             Poll::Ready(Some(Err(_))) => UploadProgress::ClientFailed,

@@ -47,7 +47,14 @@ impl LocalConnection {
     ) -> Option<Self> {
         // The store warns of a directory that cannot be written.
         let socket = HubSocket::open(state_dir).ok()?;
-        let mut connection = Self { fleet, store, outgoing, socket, hub: None, hub_tasks: JoinSet::new() };
+        let mut connection = Self {
+            fleet,
+            store,
+            outgoing,
+            socket,
+            hub: None,
+            hub_tasks: JoinSet::new(),
+        };
         if let Err(error) = connection.try_to_be_hub() {
             tracing::warn!(
                 "cannot open a socket in {} ({error}), so daemons that use it at once will each take a host's whole \
@@ -69,7 +76,10 @@ impl LocalConnection {
                 connected_at = Instant::now();
                 let old = self.fleet.members();
                 if old.redis == RedisState::Connected {
-                    *self.fleet.members.write() = Arc::new(Members { redis: RedisState::Joining, ..(*old).clone() });
+                    *self.fleet.members.write() = Arc::new(Members {
+                        redis: RedisState::Joining,
+                        ..(*old).clone()
+                    });
                 }
             } else if connected_at.elapsed() > STALLED {
                 degrade(&self.fleet);
@@ -97,7 +107,11 @@ impl LocalConnection {
         let me = self.fleet.members().me;
         let (reader, writer) = tokio::io::split(stream);
         let reader = BufReader::new(reader);
-        if let Some(FromHub::Members { protocol: Some(PROTOCOL), .. }) = greeting {
+        if let Some(FromHub::Members {
+            protocol: Some(PROTOCOL),
+            ..
+        }) = greeting
+        {
             tokio::select! {
                 biased;
                 Ok(()) = send_all(me, &mut self.outgoing, writer) => Ok(()),
@@ -115,7 +129,9 @@ impl LocalConnection {
 
     async fn connect(&mut self) -> io::Result<Stream> {
         self.try_to_be_hub()?;
-        let Some(hub) = self.hub.clone() else { return Ok(Box::new(self.socket.connect().await?)) };
+        let Some(hub) = self.hub.clone() else {
+            return Ok(Box::new(self.socket.connect().await?));
+        };
         let (ours, hubs) = tokio::io::duplex(PIPE_BYTES);
         tokio::spawn(hub.serve(Box::new(hubs)));
         Ok(Box::new(ours))
@@ -125,7 +141,10 @@ impl LocalConnection {
         if self.hub.is_none()
             && let Some(listener) = self.socket.listen()?
         {
-            let hub = self.hub.insert(Hub::new(self.store.clone(), self.fleet.clone())).clone();
+            let hub = self
+                .hub
+                .insert(Hub::new(self.store.clone(), self.fleet.clone()))
+                .clone();
             self.fleet.is_shared.store(false, Relaxed);
             self.fleet.set_problem(None);
             self.hub_tasks.spawn(hub.accept(listener));
@@ -153,10 +172,18 @@ async fn send_all(
             None => ToHub::Beat(me),
             Some(Outgoing::Record(budget, record, _)) => ToHub::Record { budget, record },
             Some(Outgoing::Election(budget, command, known)) => match *command {
-                FleetCommand::Claim { replacing, .. } => ToHub::Claim { budget, replacing, known },
+                FleetCommand::Claim { replacing, .. } => ToHub::Claim {
+                    budget,
+                    replacing,
+                    known,
+                },
                 FleetCommand::Read(_) => ToHub::Read { budget, known },
                 FleetCommand::Shares(shares) => ToHub::Shares { budget, shares },
-                FleetCommand::Message(to, message) => ToHub::Message { budget, to, message },
+                FleetCommand::Message(to, message) => ToHub::Message {
+                    budget,
+                    to,
+                    message,
+                },
             },
             Some(Outgoing::Leave(_)) => return Ok(()),
         };
@@ -165,7 +192,11 @@ async fn send_all(
 }
 
 /// Waits for the hub's next message. If that is late, this daemon keeps to its share meanwhile.
-async fn receive(fleet: &Fleet, is_hub: bool, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<FromHub>> {
+async fn receive(
+    fleet: &Fleet,
+    is_hub: bool,
+    reader: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Option<FromHub>> {
     let mut next = pin!(wire::read(reader));
     if let Ok(message) = timeout(STALLED, &mut next).await {
         return message;
@@ -176,20 +207,44 @@ async fn receive(fleet: &Fleet, is_hub: bool, reader: &mut (impl AsyncRead + Unp
     next.await
 }
 
-async fn receive_all(fleet: &Fleet, is_hub: bool, mut reader: impl AsyncRead + Unpin) -> io::Result<()> {
+async fn receive_all(
+    fleet: &Fleet,
+    is_hub: bool,
+    mut reader: impl AsyncRead + Unpin,
+) -> io::Result<()> {
     let mut listed_at = Instant::now();
     loop {
-        match receive(fleet, is_hub, &mut reader).await?.ok_or(io::ErrorKind::InvalidData)? {
+        match receive(fleet, is_hub, &mut reader)
+            .await?
+            .ok_or(io::ErrorKind::InvalidData)?
+        {
             FromHub::Members { here, cut_off, .. } => {
                 // If this daemon was suspended, the others have taken its budgets over.
-                let was_away = std::mem::replace(&mut listed_at, Instant::now()).elapsed() > SILENT_AFTER;
+                let was_away =
+                    std::mem::replace(&mut listed_at, Instant::now()).elapsed() > SILENT_AFTER;
                 update_members(fleet, here, cut_off, was_away);
             }
-            FromHub::Entry { budget, record, term, shares } if record.is_sound() => {
-                fleet.deliver(Incoming::Entry { budget, record, term, shares })
-            }
+            FromHub::Entry {
+                budget,
+                record,
+                term,
+                shares,
+            } if record.is_sound() => fleet.deliver(Incoming::Entry {
+                budget,
+                record,
+                term,
+                shares,
+            }),
             FromHub::Entry { .. } => {}
-            FromHub::Message { budget, from, message } => fleet.deliver(Incoming::Message { budget, from, message }),
+            FromHub::Message {
+                budget,
+                from,
+                message,
+            } => fleet.deliver(Incoming::Message {
+                budget,
+                from,
+                message,
+            }),
         }
     }
 }
@@ -199,14 +254,26 @@ fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>
     let as_of = Seconds::INFINITY;
     let old = fleet.members();
     let size = (here.len() + cut_off.len()).max(1);
-    let is_new_epoch = fleet.has_lost_messages.swap(false, Relaxed) || was_away || old.redis != RedisState::Connected;
+    let is_new_epoch = fleet.has_lost_messages.swap(false, Relaxed)
+        || was_away
+        || old.redis != RedisState::Connected;
     let has_changed = is_new_epoch || (&here, &cut_off) != (&old.here, &old.cut_off);
     if size > 1 && (size > old.size || old.epoch == 0) {
-        tracing::info!(daemons = size, "sharing each host's budget with the others that use this state directory");
+        tracing::info!(
+            daemons = size,
+            "sharing each host's budget with the others that use this state directory"
+        );
     }
     let epoch = old.epoch + u64::from(is_new_epoch);
-    *fleet.members.write() =
-        Arc::new(Members { me: old.me, redis: RedisState::Connected, here, cut_off, size, epoch, as_of });
+    *fleet.members.write() = Arc::new(Members {
+        me: old.me,
+        redis: RedisState::Connected,
+        here,
+        cut_off,
+        size,
+        epoch,
+        as_of,
+    });
     if has_changed {
         fleet.deliver(Incoming::Members { is_new_epoch });
     }

@@ -43,13 +43,28 @@ pub async fn receive_all(
     let mut message = greeting;
     loop {
         match message {
-            Some(FromHub::Members { here, cut_off, .. }) => keep_to_share(fleet, [here, cut_off].concat()),
+            Some(FromHub::Members { here, cut_off, .. }) => {
+                keep_to_share(fleet, [here, cut_off].concat())
+            }
             // The hub's leaders divide a budget by use, and see none of a guest's.
-            Some(FromHub::Entry { budget, shares: Some(shares), .. }) if shares != Shares::default() => {
-                fleet.dispatch(&budget, FleetCommand::Shares(Shares::default()), Record::default);
+            Some(FromHub::Entry {
+                budget,
+                shares: Some(shares),
+                ..
+            }) if shares != Shares::default() => {
+                fleet.dispatch(
+                    &budget,
+                    FleetCommand::Shares(Shares::default()),
+                    Record::default,
+                );
             }
             Some(FromHub::Entry { budget, record, .. }) if record.is_sound() => {
-                fleet.deliver(Incoming::Entry { budget, record, term: None, shares: None });
+                fleet.deliver(Incoming::Entry {
+                    budget,
+                    record,
+                    term: None,
+                    shares: None,
+                });
             }
             _ => {}
         }

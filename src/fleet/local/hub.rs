@@ -61,8 +61,15 @@ struct Entry {
 
 impl Hub {
     pub fn new(store: Arc<StateStore>, own: Arc<Fleet>) -> Arc<Self> {
-        let state = State { members: BTreeMap::new(), entries: LruCache::sparse(MAX_ENTRIES) };
-        Arc::new(Self { store, own, state: Mutex::new(state) })
+        let state = State {
+            members: BTreeMap::new(),
+            entries: LruCache::sparse(MAX_ENTRIES),
+        };
+        Arc::new(Self {
+            store,
+            own,
+            state: Mutex::new(state),
+        })
     }
 
     /// Serves the other daemons, and tells its own whether there are any.
@@ -70,7 +77,9 @@ impl Hub {
         let mut others = JoinSet::new();
         loop {
             if self.own.is_shared.swap(!others.is_empty(), Relaxed) == others.is_empty() {
-                self.own.deliver(Incoming::Members { is_new_epoch: false });
+                self.own.deliver(Incoming::Members {
+                    is_new_epoch: false,
+                });
             }
             tokio::select! {
                 Some(_) = others.join_next() => {}
@@ -93,18 +102,31 @@ impl Hub {
     pub async fn serve(self: Arc<Self>, stream: Stream) -> io::Result<()> {
         let (reader, mut writer) = tokio::io::split(stream);
         let mut reader = BufReader::new(reader);
-        let Some(ToHub::Beat(id)) = wire::read(&mut reader).await? else { return Ok(()) };
+        let Some(ToHub::Beat(id)) = wire::read(&mut reader).await? else {
+            return Ok(());
+        };
         let greeting = self.state.lock().member_list();
         wire::write(&mut writer, &greeting).await?;
         let is_guest = !matches!(wire::read(&mut reader).await?, Some(ToHub::Join));
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
-        self.change_members(|members| _ = members.insert(id, Member { queue, heard_at: Instant::now(), is_guest }));
+        self.change_members(|members| {
+            _ = members.insert(
+                id,
+                Member {
+                    queue,
+                    heard_at: Instant::now(),
+                    is_guest,
+                },
+            )
+        });
         if is_guest {
             self.state.lock().even_out_shares();
         }
         let reading = async {
             while let Ok(command) = wire::read(&mut reader).await {
-                if let Some(command) = command.filter(|command| !is_guest || matches!(command, ToHub::Record { .. })) {
+                if let Some(command) =
+                    command.filter(|command| !is_guest || matches!(command, ToHub::Record { .. }))
+                {
                     self.handle(id, command);
                 }
             }
@@ -142,38 +164,94 @@ impl Hub {
         let is_other = |id| id != from;
         match command {
             ToHub::Beat(_) | ToHub::Join => {
-                state.members.entry(from).and_modify(|member| member.heard_at = Instant::now());
+                state
+                    .members
+                    .entry(from)
+                    .and_modify(|member| member.heard_at = Instant::now());
                 state.send(is_sender, state.member_list());
             }
-            ToHub::Message { budget, to, message } => {
-                state.send(|id| id == to, FromHub::Message { budget, from, message })
-            }
-            ToHub::Record { budget, record } => {
-                state.send(is_other, FromHub::Entry { budget, record, term: None, shares: None })
-            }
+            ToHub::Message {
+                budget,
+                to,
+                message,
+            } => state.send(
+                |id| id == to,
+                FromHub::Message {
+                    budget,
+                    from,
+                    message,
+                },
+            ),
+            ToHub::Record { budget, record } => state.send(
+                is_other,
+                FromHub::Entry {
+                    budget,
+                    record,
+                    term: None,
+                    shares: None,
+                },
+            ),
             ToHub::Shares { budget, shares } => {
-                state.entries.get_or_insert_mut(budget.clone(), Entry::default).shares = Some(shares.clone());
+                state
+                    .entries
+                    .get_or_insert_mut(budget.clone(), Entry::default)
+                    .shares = Some(shares.clone());
                 state.send(
                     |_| true,
-                    FromHub::Entry { budget, record: Record::default(), term: None, shares: Some(shares) },
+                    FromHub::Entry {
+                        budget,
+                        record: Record::default(),
+                        term: None,
+                        shares: Some(shares),
+                    },
                 );
             }
             ToHub::Read { budget, known } => {
                 let record = self.store.get(&budget).unwrap_or_default().news_for(&known);
-                state.send(is_sender, FromHub::Entry { budget, record, term: None, shares: None });
+                state.send(
+                    is_sender,
+                    FromHub::Entry {
+                        budget,
+                        record,
+                        term: None,
+                        shares: None,
+                    },
+                );
             }
-            ToHub::Claim { budget, replacing, known } => {
-                let entry = state.entries.get_or_insert_mut(budget.clone(), Entry::default);
+            ToHub::Claim {
+                budget,
+                replacing,
+                known,
+            } => {
+                let entry = state
+                    .entries
+                    .get_or_insert_mut(budget.clone(), Entry::default);
                 let has_replaced = entry.claim(from, replacing, unix_now());
                 let shares = entry.shares.clone();
                 let term = entry.term.map(|(term, _)| term);
                 if has_replaced {
                     let budget = budget.clone();
                     let record = Record::default();
-                    state.send(is_other, FromHub::Entry { budget, record, term, shares: None });
+                    state.send(
+                        is_other,
+                        FromHub::Entry {
+                            budget,
+                            record,
+                            term,
+                            shares: None,
+                        },
+                    );
                 }
                 let record = self.store.get(&budget).unwrap_or_default().news_for(&known);
-                state.send(is_sender, FromHub::Entry { budget, record, term, shares });
+                state.send(
+                    is_sender,
+                    FromHub::Entry {
+                        budget,
+                        record,
+                        term,
+                        shares,
+                    },
+                );
             }
         }
     }
@@ -181,9 +259,17 @@ impl Hub {
 
 impl State {
     fn member_list(&self) -> FromHub {
-        let is_here = |member: &Member| !member.is_guest && member.heard_at.elapsed() < SILENT_AFTER;
-        let (here, cut_off) = self.members.keys().partition(|id| is_here(&self.members[id]));
-        FromHub::Members { protocol: Some(PROTOCOL), here, cut_off }
+        let is_here =
+            |member: &Member| !member.is_guest && member.heard_at.elapsed() < SILENT_AFTER;
+        let (here, cut_off) = self
+            .members
+            .keys()
+            .partition(|id| is_here(&self.members[id]));
+        FromHub::Members {
+            protocol: Some(PROTOCOL),
+            here,
+            cut_off,
+        }
     }
 
     /// A guest takes an even share, so no budget may stay divided by use.
@@ -196,23 +282,38 @@ impl State {
         }
         for budget in divided {
             let shares = Some(Shares::default());
-            self.send(|_| true, FromHub::Entry { budget, record: Record::default(), term: None, shares });
+            self.send(
+                |_| true,
+                FromHub::Entry {
+                    budget,
+                    record: Record::default(),
+                    term: None,
+                    shares,
+                },
+            );
         }
     }
 
     /// A daemon whose queue is full is disconnected, and so learns that it has missed something.
     fn send(&mut self, is_for: impl Fn(InstanceId) -> bool, message: FromHub) {
-        self.members.retain(|&id, member| !is_for(id) || member.queue.try_send(message.clone()).is_ok());
+        self.members
+            .retain(|&id, member| !is_for(id) || member.queue.try_send(message.clone()).is_ok());
     }
 }
 
 impl Entry {
     /// Makes `from` the leader if there is none, or it is `replacing`. True in the second case.
     fn claim(&mut self, from: InstanceId, replacing: Option<InstanceId>, now: Seconds) -> bool {
-        let new = |interval| LeaderTerm { leader: from, term: now, interval };
+        let new = |interval| LeaderTerm {
+            leader: from,
+            term: now,
+            interval,
+        };
         let (term, has_replaced) = match self.term {
             None => (new(None), false),
-            Some((old, claimed_at)) if Some(old.leader) == replacing => (new(Some(now - claimed_at)), true),
+            Some((old, claimed_at)) if Some(old.leader) == replacing => {
+                (new(Some(now - claimed_at)), true)
+            }
             Some((old, _)) => (old, false),
         };
         self.term = Some((term, now));
@@ -227,10 +328,11 @@ mod tests {
     #[test]
     fn of_two_that_would_replace_a_leader_only_the_first_does() {
         let mut entry = Entry::default();
-        let leaders = [(1, None), (2, None), (2, Some(1)), (3, Some(1))].map(|(from, replacing)| {
-            entry.claim(from, replacing, 0.0);
-            entry.term.unwrap().0.leader
-        });
+        let leaders =
+            [(1, None), (2, None), (2, Some(1)), (3, Some(1))].map(|(from, replacing)| {
+                entry.claim(from, replacing, 0.0);
+                entry.term.unwrap().0.leader
+            });
         assert_eq!(leaders, [1, 1, 2, 2]);
     }
 }

@@ -23,14 +23,24 @@ pub struct HubSocket {
 impl HubSocket {
     pub fn open(state_dir: &Path) -> io::Result<Self> {
         let folder = state_dir.join("hub");
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let lock = File::options().create(true).append(true).open(folder.join(LOCK))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(folder.join(LOCK))?;
         let mut path = folder.join(SOCKET);
         let folder = File::open(&folder)?;
         if cfg!(target_os = "linux") && path.as_os_str().len() > MAX_PATH_BYTES {
             path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into();
         }
-        Ok(Self { path, lock, _folder: folder })
+        Ok(Self {
+            path,
+            lock,
+            _folder: folder,
+        })
     }
 
     /// Makes this daemon the hub, for as long as `self` lives. `None` if another is.
@@ -40,7 +50,9 @@ impl HubSocket {
             outcome => outcome?,
         }
         _ = fs::remove_file(&self.path);
-        UnixListener::bind(&self.path).map(Some).inspect_err(|_| _ = self.lock.unlock())
+        UnixListener::bind(&self.path)
+            .map(Some)
+            .inspect_err(|_| _ = self.lock.unlock())
     }
 
     pub async fn connect(&self) -> io::Result<UnixStream> {

@@ -72,7 +72,10 @@ pub struct Election {
 
 impl Election {
     pub fn new(shares: Shares) -> Self {
-        Self { shares, ..Self::default() }
+        Self {
+            shares,
+            ..Self::default()
+        }
     }
 
     /// Drops an outdated lease, and starts or ends the fallback. Call it before the host steps.
@@ -80,9 +83,19 @@ impl Election {
         let has_new_epoch = std::mem::replace(&mut self.epoch, members.epoch) != members.epoch;
         let is_following = host.lanes.main.is_following();
         if members.redis == RedisState::Degraded || now < self.newer_format_until {
-            let rank = members.here.iter().chain(&members.cut_off).filter(|&&id| id < members.me).count();
+            let rank = members
+                .here
+                .iter()
+                .chain(&members.cut_off)
+                .filter(|&&id| id < members.me)
+                .count();
             // In a new epoch, the fleet may have another size.
-            host.fall_back(self.shares.share(members.me, members), rank, is_following || has_new_epoch, now);
+            host.fall_back(
+                self.shares.share(members.me, members),
+                rank,
+                is_following || has_new_epoch,
+                now,
+            );
             return;
         }
         if !is_following || has_new_epoch {
@@ -108,14 +121,26 @@ impl Election {
         mut send: impl FnMut(FleetCommand),
     ) -> NextPoll {
         let is_wanted = !host.queues.is_empty() || host.lanes.main.in_flight() > 0;
-        let Some(following) = host.following.as_mut().filter(|_| members.redis == RedisState::Connected) else {
+        let Some(following) = host
+            .following
+            .as_mut()
+            .filter(|_| members.redis == RedisState::Connected)
+        else {
             return NextPoll::WakeAt(None);
         };
         if now < self.newer_format_until {
             return NextPoll::WakeAt(is_wanted.then_some(self.newer_format_until));
         }
-        following.events.extend(following.grants.drain(..).map(|unused| (unused.id, PermitEvent::Refunded, None)));
-        let is_leading = self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_ACTIVE_FOR);
+        following.events.extend(
+            following
+                .grants
+                .drain(..)
+                .map(|unused| (unused.id, PermitEvent::Refunded, None)),
+        );
+        let is_leading = self
+            .leader
+            .as_ref()
+            .is_some_and(|leader| now - leader.heard_at() < LEADER_ACTIVE_FOR);
         let is_active = is_wanted || is_leading || !following.events.is_empty();
         let leader_id = self.current_leader(members, now);
         if leader_id.is_none() {
@@ -147,10 +172,16 @@ impl Election {
         now: Seconds,
         send: impl FnOnce(FleetCommand),
     ) {
-        let replacing = self.term.filter(|_| self.is_vacant(members)).map(|old| old.leader);
+        let replacing = self
+            .term
+            .filter(|_| self.is_vacant(members))
+            .map(|old| old.leader);
         let has_just_lost_its_leader = replacing.is_some() && self.confirmed_until > now;
         if now >= self.claim_at || has_just_lost_its_leader {
-            send(FleetCommand::Claim { replacing, gap: 1.0 / host.allowed(&LaneId::Main).0 });
+            send(FleetCommand::Claim {
+                replacing,
+                gap: 1.0 / host.allowed(&LaneId::Main).0,
+            });
             self.claim_at = now + CLAIM_TIMEOUT;
             if replacing.is_some() {
                 self.confirmed_until = f64::NEG_INFINITY;
@@ -172,16 +203,23 @@ impl Election {
                 send(FleetCommand::Read(lane.clone()));
             }
         }
-        self.lanes_read.values().copied().filter(|&until| now < until).reduce(f64::min)
+        self.lanes_read
+            .values()
+            .copied()
+            .filter(|&until| now < until)
+            .reduce(f64::min)
     }
 
     pub fn note_read(&mut self, lane: LaneId) {
-        self.lanes_read.entry(lane).and_modify(|until| *until = f64::NEG_INFINITY);
+        self.lanes_read
+            .entry(lane)
+            .and_modify(|until| *until = f64::NEG_INFINITY);
     }
 
     /// Forgets the lanes that `host` has closed, and has the leader close its own.
     pub fn tidy<W>(&mut self, host: &HostState<W>, now: Seconds) {
-        self.lanes_read.retain(|lane, _| host.lanes.get(lane).is_some());
+        self.lanes_read
+            .retain(|lane, _| host.lanes.get(lane).is_some());
         if let Some(leader) = &mut self.leader {
             leader.host.tidy(now);
         }
@@ -195,17 +233,25 @@ impl Election {
         random: &mut impl Rng,
         mut send: impl FnMut(FleetCommand),
     ) -> NextPoll {
-        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+        let leader = self
+            .leader
+            .get_or_insert_with(|| Box::new(Leader::new(host, now)));
         leader.host.sync_with(host, now);
         if let Some(report) = self.follower.report_if_due(host, true, now) {
             leader.receive_report(members.me, report, now, random);
             leader.host.sync_with(host, now);
         }
         let mut own_assignment = None;
-        let wake_at = leader.step(members, &self.shares, now, random, |to, assignment| match to == members.me {
-            true => own_assignment = Some(assignment),
-            false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
-        });
+        let wake_at = leader.step(
+            members,
+            &self.shares,
+            now,
+            random,
+            |to, assignment| match to == members.me {
+                true => own_assignment = Some(assignment),
+                false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
+            },
+        );
         // The leader adopts new shares only when Redis publishes them, because it may be cut off and not know yet.
         if let Some(shares) = leader.review_shares(members, &self.shares, now) {
             send(FleetCommand::Shares(shares));
@@ -215,7 +261,12 @@ impl Election {
                 self.follower.apply_assignment(assignment, host);
                 NextPoll::Again
             }
-            None => NextPoll::WakeAt(wake_at.into_iter().chain(self.follower.due(host, true, now)).reduce(f64::min)),
+            None => NextPoll::WakeAt(
+                wake_at
+                    .into_iter()
+                    .chain(self.follower.due(host, true, now))
+                    .reduce(f64::min),
+            ),
         }
     }
 
@@ -232,12 +283,18 @@ impl Election {
         let is_from_leader = self.term.is_some_and(|term| term.leader == from);
         match message {
             _ if members.redis != RedisState::Connected || now < self.newer_format_until => {}
-            Message::Report(_) if self.current_leader(members, now).is_some_and(|leader| leader != members.me) => {
+            Message::Report(_)
+                if self
+                    .current_leader(members, now)
+                    .is_some_and(|leader| leader != members.me) =>
+            {
                 return Some(Message::Resigned);
             }
             // The sender may have learned that this instance is the leader before this instance has.
             Message::Report(report) => {
-                let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+                let leader = self
+                    .leader
+                    .get_or_insert_with(|| Box::new(Leader::new(host, now)));
                 leader.host.sync_with(host, now);
                 leader.receive_report(from, report, now, random);
                 leader.host.sync_with(host, now);
@@ -251,7 +308,13 @@ impl Election {
         None
     }
 
-    pub fn set_term<W>(&mut self, new: LeaderTerm, host: &mut HostState<W>, me: InstanceId, now: Seconds) {
+    pub fn set_term<W>(
+        &mut self,
+        new: LeaderTerm,
+        host: &mut HostState<W>,
+        me: InstanceId,
+        now: Seconds,
+    ) {
         let old = self.term;
         // The reply to a claim can arrive after the announcement of a later term.
         if old.is_some_and(|old| new.term < old.term) && now < self.confirmed_until {
@@ -262,7 +325,9 @@ impl Election {
         self.leader.take_if(|_| new.leader != me);
         self.claim_at = now + REFRESH_INTERVAL;
         self.confirmed_until = now + 2.0 * REFRESH_INTERVAL;
-        if old.is_some_and(|old| old.leader == new.leader && (old.term == new.term || new.interval.is_none())) {
+        if old.is_some_and(|old| {
+            old.leader == new.leader && (old.term == new.term || new.interval.is_none())
+        }) {
             return;
         }
         self.follower = Follower::default();
@@ -272,8 +337,13 @@ impl Election {
         }
         // Redis gives no interval if it has lost the last term. If this instance saw one, that leader may just have
         // sent.
-        let idle_for = new.interval.map(|interval| (interval - REFRESH_INTERVAL).max(0.0)).or(old.map(|_| 0.0));
-        let leader = self.leader.get_or_insert_with(|| Box::new(Leader::new(host, now)));
+        let idle_for = new
+            .interval
+            .map(|interval| (interval - REFRESH_INTERVAL).max(0.0))
+            .or(old.map(|_| 0.0));
+        let leader = self
+            .leader
+            .get_or_insert_with(|| Box::new(Leader::new(host, now)));
         if let Some(idle_for) = idle_for {
             leader.take_over(idle_for, now);
         }
@@ -286,21 +356,28 @@ impl Election {
     }
 
     pub fn is_leader(&self, now: Seconds) -> bool {
-        self.leader.as_ref().is_some_and(|leader| now - leader.heard_at() < LEADER_KEPT_FOR)
+        self.leader
+            .as_ref()
+            .is_some_and(|leader| now - leader.heard_at() < LEADER_KEPT_FOR)
     }
 
     /// Whether a new election would lose nothing that another instance relies on.
     pub fn has_nothing_to_keep(&self, me: InstanceId, now: Seconds) -> bool {
-        self.leader.as_ref().is_none_or(|leader| leader.has_nothing_to_keep(me, now))
+        self.leader
+            .as_ref()
+            .is_none_or(|leader| leader.has_nothing_to_keep(me, now))
     }
 
     fn current_leader(&self, members: &Members, now: Seconds) -> Option<InstanceId> {
-        self.term.filter(|_| now < self.confirmed_until && !self.is_vacant(members)).map(|term| term.leader)
+        self.term
+            .filter(|_| now < self.confirmed_until && !self.is_vacant(members))
+            .map(|term| term.leader)
     }
 
     /// Whether the leader has resigned or gone. A member list from before its term may not include it yet.
     fn is_vacant(&self, members: &Members) -> bool {
-        let has_gone = |term: LeaderTerm| term.term < members.as_of && !members.here.contains(&term.leader);
+        let has_gone =
+            |term: LeaderTerm| term.term < members.as_of && !members.here.contains(&term.leader);
         self.has_resigned || self.term.is_some_and(has_gone)
     }
 }

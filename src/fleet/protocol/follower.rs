@@ -29,13 +29,22 @@ pub struct Follower {
 impl Follower {
     /// Forgets what has been reported, because the leader may have missed any of it.
     pub fn start_over(&mut self) {
-        *self = Self { seen: self.seen, ..Self::default() };
+        *self = Self {
+            seen: self.seen,
+            ..Self::default()
+        };
     }
 
     pub fn apply_assignment<W>(&mut self, assignment: Assignment, host: &mut HostState<W>) {
         self.seen = assignment.serial;
         for (draw, count) in &mut self.told {
-            *count = count.saturating_sub(assignment.grants.iter().filter(|grant| grant.draw == *draw).count());
+            *count = count.saturating_sub(
+                assignment
+                    .grants
+                    .iter()
+                    .filter(|grant| grant.draw == *draw)
+                    .count(),
+            );
         }
         host.follow(assignment.lease);
         host.set_views(&assignment.views);
@@ -57,22 +66,41 @@ impl Follower {
         let events = &following.events;
         let wants = host.wants(now);
         let next = if lease(host).is_some() {
-            let is_urgent = events.iter().rev().take(2).any(|(_, event, _)| event.is_urgent());
-            let wait = if is_urgent || events.len() >= BATCH_EVENTS { 0.0 } else { BATCH_TIME };
+            let is_urgent = events
+                .iter()
+                .rev()
+                .take(2)
+                .any(|(_, event, _)| event.is_urgent());
+            let wait = if is_urgent || events.len() >= BATCH_EVENTS {
+                0.0
+            } else {
+                BATCH_TIME
+            };
             (!events.is_empty() || !wants.is_empty()).then_some(self.reported_at + wait)
-        } else if wants.iter().any(|(draw, count)| self.must_tell_of(draw, *count)) {
+        } else if wants
+            .iter()
+            .any(|(draw, count)| self.must_tell_of(draw, *count))
+        {
             Some(now)
         } else {
             let due = |(_, event, at): &(u64, PermitEvent, Option<Seconds>)| {
-                at.filter(|_| !is_local && event.can_linger()).map_or(now, |at| at + LINGER)
+                at.filter(|_| !is_local && event.can_linger())
+                    .map_or(now, |at| at + LINGER)
             };
             events.iter().map(due).reduce(f64::min)
         };
         let is_busy = !following.holding.is_empty() || !wants.is_empty();
-        next.into_iter().chain(is_busy.then_some(self.full_report_at)).reduce(f64::min)
+        next.into_iter()
+            .chain(is_busy.then_some(self.full_report_at))
+            .reduce(f64::min)
     }
 
-    pub fn report_if_due<W>(&mut self, host: &mut HostState<W>, is_local: bool, now: Seconds) -> Option<Report> {
+    pub fn report_if_due<W>(
+        &mut self,
+        host: &mut HostState<W>,
+        is_local: bool,
+        now: Seconds,
+    ) -> Option<Report> {
         self.due(host, is_local, now).filter(|&due| due <= now)?;
         self.told = host.wants(now);
         self.reported_at = now;
@@ -90,13 +118,21 @@ impl Follower {
             wants: self.told.clone(),
             misled: std::mem::take(&mut following.misled),
             lease,
-            events: following.events.drain(..).map(|(id, event, at)| (id, event, age(at))).collect(),
+            events: following
+                .events
+                .drain(..)
+                .map(|(id, event, at)| (id, event, age(at)))
+                .collect(),
             holding: is_full.then(|| following.holding.iter().copied().collect()),
         })
     }
 
     fn must_tell_of(&self, draw: &Draw, count: usize) -> bool {
-        let told = self.told.iter().find(|(known, _)| known == draw).map_or(0, |(_, told)| *told);
+        let told = self
+            .told
+            .iter()
+            .find(|(known, _)| known == draw)
+            .map_or(0, |(_, told)| *told);
         count > told && told < ENOUGH_WANTS
     }
 }

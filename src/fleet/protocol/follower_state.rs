@@ -69,7 +69,13 @@ impl FollowerState {
         }
     }
 
-    pub fn receive_report(&mut self, report: Report, host: &mut HostState<Place>, now: Seconds, random: &mut impl Rng) {
+    pub fn receive_report(
+        &mut self,
+        report: Report,
+        host: &mut HostState<Place>,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
         self.sent = self.sent_as_of(now);
         self.limits = report.limits;
         self.heard_at = now;
@@ -77,9 +83,20 @@ impl FollowerState {
             host.note_misled(lane);
         }
         for (id, event, microseconds) in report.events {
-            self.replay(id, event, host, now - f64::from(microseconds) / 1e6, now, random);
+            self.replay(
+                id,
+                event,
+                host,
+                now - f64::from(microseconds) / 1e6,
+                now,
+                random,
+            );
         }
-        let seen = if now - self.assigned.1 > ASSIGNMENT_LOST_AFTER { u64::MAX } else { report.seen };
+        let seen = if now - self.assigned.1 > ASSIGNMENT_LOST_AFTER {
+            u64::MAX
+        } else {
+            report.seen
+        };
         if let Some(holding) = report.holding {
             self.keep_only(holding, seen, host, now);
         }
@@ -87,26 +104,43 @@ impl FollowerState {
             self.lease = report.lease;
         }
         self.reported_window = report.lease.map_or(0, |lease| lease.window);
-        self.has_backlog = !report.wants.is_empty() && (self.is_waiting() || report.lease.is_none());
+        self.has_backlog =
+            !report.wants.is_empty() && (self.is_waiting() || report.lease.is_none());
         self.unread.retain(|(serial, _)| *serial > seen);
         let earlier = std::mem::take(&mut self.wants);
         for (draw, count) in report.wants {
-            let unread = self.unread.iter().filter(|(_, granted)| *granted == draw).count();
+            let unread = self
+                .unread
+                .iter()
+                .filter(|(_, granted)| *granted == draw)
+                .count();
             self.arrivals += 1;
-            let arrival = earlier.iter().find(|want| want.draw == draw).map_or(self.arrivals, |want| want.arrival);
-            self.wants.push(Want { draw, count: count.saturating_sub(unread), arrival });
+            let arrival = earlier
+                .iter()
+                .find(|want| want.draw == draw)
+                .map_or(self.arrivals, |want| want.arrival);
+            self.wants.push(Want {
+                draw,
+                count: count.saturating_sub(unread),
+                arrival,
+            });
         }
     }
 
     /// Notes a grant for the want that has this `arrival`. It goes with the assignment that has this `serial`.
     pub fn grant(&mut self, arrival: u64, id: u64, permit: PermitState, serial: u64) {
         self.permits.insert(id, (permit, serial));
-        let Some(want) = self.wants.iter_mut().find(|want| want.arrival == arrival) else { return };
+        let Some(want) = self.wants.iter_mut().find(|want| want.arrival == arrival) else {
+            return;
+        };
         self.arrivals += 1;
         want.arrival = self.arrivals;
         want.count = want.count.saturating_sub(1);
         self.unread.push((serial, want.draw.clone()));
-        self.grants.push(Grant { id, draw: want.draw.clone() });
+        self.grants.push(Grant {
+            id,
+            draw: want.draw.clone(),
+        });
         self.needs_assignment = true;
     }
 
@@ -128,7 +162,12 @@ impl FollowerState {
             None if matches!(event, PermitEvent::Released | PermitEvent::Refunded) => return,
             None => (host.adopt(self.limits, at), 0),
         };
-        if let PermitEvent::Sent { waited, filled, target } = event {
+        if let PermitEvent::Sent {
+            waited,
+            filled,
+            target,
+        } = event
+        {
             permit.target = target;
             self.sent = self.sent.map(|count| count + 1.0);
             // On a lease, only the sender knows what held a request back.
@@ -143,17 +182,30 @@ impl FollowerState {
             self.permits.insert(id, (permit, serial));
             return;
         }
-        self.permits.extend(host.replay(permit, event, at, now, random).map(|permit| (id, (permit, serial))));
+        self.permits.extend(
+            host.replay(permit, event, at, now, random)
+                .map(|permit| (id, (permit, serial))),
+        );
     }
 
-    fn keep_only(&mut self, mut holding: Vec<u64>, seen: u64, host: &mut HostState<Place>, now: Seconds) {
+    fn keep_only(
+        &mut self,
+        mut holding: Vec<u64>,
+        seen: u64,
+        host: &mut HostState<Place>,
+        now: Seconds,
+    ) {
         holding.sort_unstable();
-        let ended = self.permits.extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
+        let ended = self
+            .permits
+            .extract_if(|id, (_, serial)| *serial <= seen && holding.binary_search(id).is_err());
         for (_, (permit, _)) in ended {
             host.release(permit);
         }
         for id in holding {
-            self.permits.entry(id).or_insert_with(|| (host.adopt(self.limits, now), 0));
+            self.permits
+                .entry(id)
+                .or_insert_with(|| (host.adopt(self.limits, now), 0));
         }
     }
 
@@ -171,6 +223,9 @@ impl FollowerState {
 
     fn sent_as_of(&self, now: Seconds) -> [f64; 2] {
         let fade = |span: Seconds| ((self.heard_at - now) / span).exp();
-        [self.sent[0] * fade(LEASE_SPAN), self.sent[1] * fade(SHARES_SPAN)]
+        [
+            self.sent[0] * fade(LEASE_SPAN),
+            self.sent[1] * fade(SHARES_SPAN),
+        ]
     }
 }

@@ -8,7 +8,9 @@ use super::follower_state::{FollowerState, Place};
 use super::message::{Assignment, Report};
 use super::{InstanceId, Members, Shares, leases};
 use crate::politeness::remote::{LaneView, Lease, Share};
-use crate::politeness::{Constraint, Draw, HostState, Lane, LaneId, Limits, QueuePosition, Seconds, Step};
+use crate::politeness::{
+    Constraint, Draw, HostState, Lane, LaneId, Limits, QueuePosition, Seconds, Step,
+};
 use crate::util::hash::hash;
 
 /// Leases replace single grants from the first of these rates, in requests a second, until use falls below the second.
@@ -64,19 +66,32 @@ impl Leader {
     }
 
     pub fn heard_at(&self) -> Seconds {
-        self.followers.values().map(|follower| follower.heard_at).fold(f64::NEG_INFINITY, f64::max)
+        self.followers
+            .values()
+            .map(|follower| follower.heard_at)
+            .fold(f64::NEG_INFINITY, f64::max)
     }
 
     pub fn has_nothing_to_keep(&self, me: InstanceId, now: Seconds) -> bool {
         self.followers.keys().all(|&id| id == me) && self.host.has_nothing_to_keep(now)
     }
 
-    pub fn receive_report(&mut self, from: InstanceId, report: Report, now: Seconds, random: &mut impl Rng) {
+    pub fn receive_report(
+        &mut self,
+        from: InstanceId,
+        report: Report,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) {
         if !report.is_sound() {
             return;
         }
-        let is_urgent = report.lease.is_none() || report.events.iter().any(|(_, event, _)| event.is_urgent());
-        let follower = self.followers.entry(from).or_insert_with(|| FollowerState::new(report.limits, now));
+        let is_urgent =
+            report.lease.is_none() || report.events.iter().any(|(_, event, _)| event.is_urgent());
+        let follower = self
+            .followers
+            .entry(from)
+            .or_insert_with(|| FollowerState::new(report.limits, now));
         follower.receive_report(report, &mut self.host, now, random);
         if is_urgent {
             self.allocate_at = now;
@@ -98,24 +113,47 @@ impl Leader {
             self.allocate(members.me, now);
         }
         let wake_at = self.grant(now, random);
-        let busy =
-            self.followers.values().filter(|follower| follower.is_waiting() || follower.is_busy(now)).count() as u32;
+        let busy = self
+            .followers
+            .values()
+            .filter(|follower| follower.is_waiting() || follower.is_busy(now))
+            .count() as u32;
         self.serial += 1;
-        let due = self.followers.iter().filter(|(_, follower)| follower.needs_assignment);
-        let due: Vec<_> = due.map(|(&id, follower)| (id, self.views_for(follower, busy, now))).collect();
+        let due = self
+            .followers
+            .iter()
+            .filter(|(_, follower)| follower.needs_assignment);
+        let due: Vec<_> = due
+            .map(|(&id, follower)| (id, self.views_for(follower, busy, now)))
+            .collect();
         for (id, views) in due {
-            let Some(follower) = self.followers.get_mut(&id) else { continue };
+            let Some(follower) = self.followers.get_mut(&id) else {
+                continue;
+            };
             follower.needs_assignment = false;
             follower.assigned = (self.serial, now);
             let grants = std::mem::take(&mut follower.grants);
-            send(id, Assignment { serial: self.serial, grants, lease: follower.lease, views });
+            send(
+                id,
+                Assignment {
+                    serial: self.serial,
+                    grants,
+                    lease: follower.lease,
+                    views,
+                },
+            );
         }
         wake_at
     }
 
     /// Returns new shares if use has drifted from `current`, or a new member may not know them. Shares stay as they are
     /// while any instance is or may be cut off, because that instance still uses the old ones.
-    pub fn review_shares(&mut self, members: &Members, current: &Shares, now: Seconds) -> Option<Shares> {
+    pub fn review_shares(
+        &mut self,
+        members: &Members,
+        current: &Shares,
+        now: Seconds,
+    ) -> Option<Shares> {
         let is_in_doubt = |(&id, follower): (&InstanceId, &FollowerState)| {
             id != members.me && !follower.is_busy(now) && now - follower.heard_at < SILENCE_LIMIT
         };
@@ -127,13 +165,19 @@ impl Leader {
             return None;
         }
         self.review_shares_at = now + SHARES_INTERVAL;
-        let counts = self.followers.iter().map(|(&id, follower)| (id, follower.sent_lately(now)));
+        let counts = self
+            .followers
+            .iter()
+            .map(|(&id, follower)| (id, follower.sent_lately(now)));
         let has_evidence = counts.clone().map(|(_, count)| count).sum::<f64>() >= SHARES_EVIDENCE;
         let new = has_evidence.then(|| Shares::of_use(counts))?;
-        let has_drifted = |&id: &InstanceId| (new.share(id, members) - current.share(id, members)).abs() > SHARES_DRIFT;
+        let has_drifted = |&id: &InstanceId| {
+            (new.share(id, members) - current.share(id, members)).abs() > SHARES_DRIFT
+        };
         let member_list = hash((members.epoch, &members.here));
-        let has_new_members =
-            std::mem::replace(&mut self.shares_sent_to, member_list) != member_list && *current != Shares::default();
+        let has_new_members = std::mem::replace(&mut self.shares_sent_to, member_list)
+            != member_list
+            && *current != Shares::default();
         (has_new_members || members.here.iter().any(has_drifted)).then_some(new)
     }
 
@@ -145,7 +189,12 @@ impl Leader {
                 Step::Idle => return None,
             };
             match self.followers.get_mut(&id) {
-                Some(follower) => follower.grant(arrival, random.random_range(GRANT_IDS), permit, self.serial + 1),
+                Some(follower) => follower.grant(
+                    arrival,
+                    random.random_range(GRANT_IDS),
+                    permit,
+                    self.serial + 1,
+                ),
                 None => self.host.refund(permit),
             }
             self.requeue(id, now);
@@ -155,11 +204,25 @@ impl Leader {
     /// An instance has one place in the queues for each draw that it wants grants for.
     fn requeue(&mut self, id: InstanceId, now: Seconds) {
         self.host.queues.take_where(|(owner, _), _, _| *owner == id);
-        let Some(follower) = self.followers.get(&id).filter(|_| self.leasing.is_none()) else { return };
+        let Some(follower) = self.followers.get(&id).filter(|_| self.leasing.is_none()) else {
+            return;
+        };
         for want in follower.wants.iter().filter(|want| want.count > 0) {
-            let lanes = want.draw.lanes.iter().map(|(lane, limits)| (lane.clone(), self.bound(*limits, lane)));
-            let draw = Draw { main: self.bound(want.draw.main, &LaneId::Main), lanes: lanes.collect() };
-            self.host.enqueue_draw(QueuePosition::new(id, 0, want.arrival), (id, want.arrival), draw, now);
+            let lanes = want
+                .draw
+                .lanes
+                .iter()
+                .map(|(lane, limits)| (lane.clone(), self.bound(*limits, lane)));
+            let draw = Draw {
+                main: self.bound(want.draw.main, &LaneId::Main),
+                lanes: lanes.collect(),
+            };
+            self.host.enqueue_draw(
+                QueuePosition::new(id, 0, want.arrival),
+                (id, want.arrival),
+                draw,
+                now,
+            );
         }
     }
 
@@ -175,9 +238,12 @@ impl Leader {
         match self.usable_share {
             None => limits,
             Some(usable) if *lane == LaneId::Main => usable.bound(limits),
-            Some(usable) => {
-                Share::new(usable.share, self.host.lanes.get(lane).and_then(Lane::learned), None).bound(limits)
-            }
+            Some(usable) => Share::new(
+                usable.share,
+                self.host.lanes.get(lane).and_then(Lane::learned),
+                None,
+            )
+            .bound(limits),
         }
     }
 
@@ -197,10 +263,21 @@ impl Leader {
             }
             !is_absent
         });
-        let left = 1.0 - members.cut_off.iter().map(|&id| shares.share(id, members)).sum::<f64>();
+        let left = 1.0
+            - members
+                .cut_off
+                .iter()
+                .map(|&id| shares.share(id, members))
+                .sum::<f64>();
         let left = left.max(shares.share(members.me, members));
         let usable_share = (!members.cut_off.is_empty()).then(|| {
-            let new = || Share::new(left, self.host.lanes.main.learned(), Some(self.host.lanes.main.rate()));
+            let new = || {
+                Share::new(
+                    left,
+                    self.host.lanes.main.learned(),
+                    Some(self.host.lanes.main.rate()),
+                )
+            };
             let mut usable_share = self.usable_share.unwrap_or_else(new);
             usable_share.share = left;
             usable_share
@@ -217,19 +294,28 @@ impl Leader {
         self.leasing = self.leasable(me, now).map(|whole| {
             leases::allocate(&mut self.followers, whole, now);
             let is_full = |follower: &FollowerState| {
-                follower.lease.is_some_and(|lease| follower.permits.len() as u32 >= lease.window)
+                follower
+                    .lease
+                    .is_some_and(|lease| follower.permits.len() as u32 >= lease.window)
             };
-            let mut backlogged =
-                self.followers.values().filter(|follower| follower.has_backlog && follower.is_busy(now)).peekable();
+            let mut backlogged = self
+                .followers
+                .values()
+                .filter(|follower| follower.has_backlog && follower.is_busy(now))
+                .peekable();
             let binds = backlogged.peek().is_some();
             let by_window = backlogged.all(is_full);
-            Some(self.host.note_leased(by_window, now)).filter(|_| binds).unwrap_or(Constraint::None)
+            Some(self.host.note_leased(by_window, now))
+                .filter(|_| binds)
+                .unwrap_or(Constraint::None)
         });
-        let loses_lease = |follower: &&mut FollowerState| self.leasing.is_none() && follower.lease.is_some();
+        let loses_lease =
+            |follower: &&mut FollowerState| self.leasing.is_none() && follower.lease.is_some();
         for follower in self.followers.values_mut().filter(loses_lease) {
             follower.lease = None;
             follower.needs_assignment = true;
-            self.host.hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
+            self.host
+                .hold_off(now + SETTLING_TIME * f64::from(follower.is_busy(now)));
         }
         if was_leasing != self.leasing.is_some() {
             self.requeue_all(now);
@@ -239,29 +325,59 @@ impl Leader {
     /// The total rate and window to lend, if the host is fast enough. A leader that is busy alone needs no leases,
     /// because its own grants cost no messages.
     fn leasable(&mut self, me: InstanceId, now: Seconds) -> Option<Lease> {
-        let busy = || self.followers.iter().filter(|(_, follower)| follower.is_busy(now));
-        let least = if self.leasing.is_some() { LEASE_UNTIL } else { LEASE_FROM };
-        let is_worth_it =
-            busy().any(|(&id, _)| id != me) && busy().map(|(_, follower)| follower.rate(now)).sum::<f64>() >= least;
-        let limits = busy().map(|(_, follower)| follower.limits).reduce(Limits::strictest).filter(|_| is_worth_it)?;
+        let busy = || {
+            self.followers
+                .iter()
+                .filter(|(_, follower)| follower.is_busy(now))
+        };
+        let least = if self.leasing.is_some() {
+            LEASE_UNTIL
+        } else {
+            LEASE_FROM
+        };
+        let is_worth_it = busy().any(|(&id, _)| id != me)
+            && busy().map(|(_, follower)| follower.rate(now)).sum::<f64>() >= least;
+        let limits = busy()
+            .map(|(_, follower)| follower.limits)
+            .reduce(Limits::strictest)
+            .filter(|_| is_worth_it)?;
         let count = busy().count();
         // A lease is for the main lane alone, and knows nothing of Crawl-delay.
         let needs_grants = |follower: &FollowerState| {
             let is_special = |draw: &Draw| !draw.lanes.is_empty() || draw.main.role.has_delay();
-            follower.limits.role.has_delay() || follower.wants.iter().any(|want| is_special(&want.draw))
+            follower.limits.role.has_delay()
+                || follower.wants.iter().any(|want| is_special(&want.draw))
         };
         if busy().any(|(_, follower)| needs_grants(follower)) {
             return None;
         }
-        let rate = self.host.leasable_rate(self.bound(limits, &LaneId::Main), QUOTA_RESERVE, now)?;
+        let rate =
+            self.host
+                .leasable_rate(self.bound(limits, &LaneId::Main), QUOTA_RESERVE, now)?;
         let window = self.host.lanes.main.window();
         (rate >= least && window as usize >= count).then_some(Lease { rate, window })
     }
 
-    fn views_for(&self, follower: &FollowerState, busy: u32, now: Seconds) -> Vec<(LaneId, LaneView)> {
-        let is_wanted = |id: &LaneId| follower.wants.iter().any(|want| want.draw.limits_in(id).is_some());
-        let lanes = self.host.lanes.iter().filter(|(id, _)| **id == LaneId::Main || is_wanted(id));
-        lanes.map(|(id, lane)| (id.clone(), lane.view(self.constraint(id, now), busy))).collect()
+    fn views_for(
+        &self,
+        follower: &FollowerState,
+        busy: u32,
+        now: Seconds,
+    ) -> Vec<(LaneId, LaneView)> {
+        let is_wanted = |id: &LaneId| {
+            follower
+                .wants
+                .iter()
+                .any(|want| want.draw.limits_in(id).is_some())
+        };
+        let lanes = self
+            .host
+            .lanes
+            .iter()
+            .filter(|(id, _)| **id == LaneId::Main || is_wanted(id));
+        lanes
+            .map(|(id, lane)| (id.clone(), lane.view(self.constraint(id, now), busy)))
+            .collect()
     }
 
     fn constraint(&self, lane: &LaneId, now: Seconds) -> Constraint {
@@ -269,7 +385,9 @@ impl Leader {
         match leasing.unwrap_or_else(|| self.host.constraint(lane, now)) {
             // Followers track pauses and blocks themselves, and know when they end.
             Constraint::Blocked | Constraint::Paused(_) => Constraint::None,
-            Constraint::MaxRate | Constraint::MaxConcurrency if self.usable_share.is_some() => Constraint::FleetShare,
+            Constraint::MaxRate | Constraint::MaxConcurrency if self.usable_share.is_some() => {
+                Constraint::FleetShare
+            }
             other => other,
         }
     }

@@ -14,20 +14,49 @@ const LEAST_SHARE: f64 = 0.01;
 const NOTABLE_CHANGE: f64 = 0.01;
 
 pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Lease, now: Seconds) {
-    for idle in followers.values_mut().filter(|follower| !follower.is_busy(now)) {
+    for idle in followers
+        .values_mut()
+        .filter(|follower| !follower.is_busy(now))
+    {
         idle.lease = None;
         idle.reported_window = 0;
     }
     let occupied = |follower: &FollowerState| {
-        follower.lease.map_or(0, |lease| lease.window).max(follower.reported_window).max(follower.permits.len() as u32)
+        follower
+            .lease
+            .map_or(0, |lease| lease.window)
+            .max(follower.reported_window)
+            .max(follower.permits.len() as u32)
     };
-    let mut free = whole.window.saturating_sub(followers.values().map(occupied).fold(0, u32::saturating_add));
-    let mut busy: Vec<&mut FollowerState> = followers.values_mut().filter(|follower| follower.is_busy(now)).collect();
+    let mut free = whole.window.saturating_sub(
+        followers
+            .values()
+            .map(occupied)
+            .fold(0, u32::saturating_add),
+    );
+    let mut busy: Vec<&mut FollowerState> = followers
+        .values_mut()
+        .filter(|follower| follower.is_busy(now))
+        .collect();
     let demands = |estimate: &dyn Fn(&FollowerState) -> f64| -> Vec<f64> {
-        busy.iter().map(|follower| if follower.has_backlog { f64::INFINITY } else { estimate(follower) }).collect()
+        busy.iter()
+            .map(|follower| {
+                if follower.has_backlog {
+                    f64::INFINITY
+                } else {
+                    estimate(follower)
+                }
+            })
+            .collect()
     };
-    let rates = fair_shares(whole.rate, &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate));
-    let windows = fair_shares(whole.window.into(), &demands(&|follower| follower.permits.len() as f64 + 1.0));
+    let rates = fair_shares(
+        whole.rate,
+        &demands(&|follower| HEADROOM * follower.rate(now) + LEAST_SHARE * whole.rate),
+    );
+    let windows = fair_shares(
+        whole.window.into(),
+        &demands(&|follower| follower.permits.len() as f64 + 1.0),
+    );
     let mut exact = 0.0;
     let mut allocated = 0;
     for ((follower, rate), window) in busy.iter_mut().zip(rates).zip(windows) {
@@ -37,7 +66,9 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
         // A window grows only by what the others have reported giving up, so the total is never exceeded.
         let window = due.min(occupied(follower).saturating_add(free));
         free -= window.saturating_sub(occupied(follower));
-        if !follower.lease.is_some_and(|old| old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE) {
+        if !follower.lease.is_some_and(|old| {
+            old.window == window && (old.rate / rate - 1.0).abs() < NOTABLE_CHANGE
+        }) {
             follower.lease = Some(Lease { rate, window });
             follower.needs_assignment = true;
         }
@@ -54,7 +85,10 @@ fn fair_shares(whole: f64, demands: &[f64]) -> Vec<f64> {
         shares[index] = demands[index].min(left / (demands.len() - served) as f64);
         left -= shares[index];
     }
-    shares.iter().map(|share| share + left / demands.len() as f64).collect()
+    shares
+        .iter()
+        .map(|share| share + left / demands.len() as f64)
+        .collect()
 }
 
 #[cfg(test)]
@@ -63,7 +97,10 @@ mod tests {
 
     #[test]
     fn small_demands_are_met_and_unlimited_ones_split_the_rest() {
-        assert_eq!(fair_shares(100.0, &[f64::INFINITY, 10.0, f64::INFINITY]), [45.0, 10.0, 45.0]);
+        assert_eq!(
+            fair_shares(100.0, &[f64::INFINITY, 10.0, f64::INFINITY]),
+            [45.0, 10.0, 45.0]
+        );
         assert_eq!(fair_shares(100.0, &[30.0, 10.0]), [60.0, 40.0]);
     }
 }

@@ -21,8 +21,14 @@ impl Shares {
     }
 
     pub(super) fn share(&self, id: InstanceId, members: &Members) -> f64 {
-        let by_use = |id: &InstanceId| BY_USE * self.0.get(id).map_or(0.0, |part| part.clamp(0.0, 1.0));
-        let taken: f64 = members.here.iter().chain(&members.cut_off).map(by_use).sum();
+        let by_use =
+            |id: &InstanceId| BY_USE * self.0.get(id).map_or(0.0, |part| part.clamp(0.0, 1.0));
+        let taken: f64 = members
+            .here
+            .iter()
+            .chain(&members.cut_off)
+            .map(by_use)
+            .sum();
         by_use(&id) + (1.0 - taken.min(BY_USE)) / members.size as f64
     }
 }

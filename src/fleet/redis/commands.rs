@@ -29,12 +29,25 @@ pub struct Commands {
 impl Commands {
     pub fn new(me: InstanceId, keys: RedisKeys, reclaim_after: Duration) -> Self {
         let [beat_hash, entry_hash] = [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into());
-        Self { me, keys, clocks: (0.0, Instant::now()), reclaim_after, beat_hash, entry_hash }
+        Self {
+            me,
+            keys,
+            clocks: (0.0, Instant::now()),
+            reclaim_after,
+            beat_hash,
+            entry_hash,
+        }
     }
 
     pub fn load_scripts() -> Pipeline {
         let mut pipeline = Pipeline::new();
-        pipeline.cmd("SCRIPT").arg("LOAD").arg(BEAT).cmd("SCRIPT").arg("LOAD").arg(ENTRY);
+        pipeline
+            .cmd("SCRIPT")
+            .arg("LOAD")
+            .arg(BEAT)
+            .cmd("SCRIPT")
+            .arg("LOAD")
+            .arg(ENTRY);
         pipeline
     }
 
@@ -43,8 +56,21 @@ impl Commands {
         let mut pipeline = Pipeline::new();
         let key = self.keys.secret();
         let life = FORGOTTEN_AFTER as u64;
-        pipeline.cmd("SET").arg(&key).arg(secret).arg("NX").arg("EX").arg(life).ignore();
-        pipeline.cmd("EXPIRE").arg(&key).arg(life).ignore().cmd("GET").arg(&key);
+        pipeline
+            .cmd("SET")
+            .arg(&key)
+            .arg(secret)
+            .arg("NX")
+            .arg("EX")
+            .arg(life)
+            .ignore();
+        pipeline
+            .cmd("EXPIRE")
+            .arg(&key)
+            .arg(life)
+            .ignore()
+            .cmd("GET")
+            .arg(&key);
         pipeline
     }
 
@@ -66,24 +92,51 @@ impl Commands {
                 self.add_update(pipeline, &budget, &update);
                 return Some(budget);
             }
-            FleetCommand::Shares(shares) => self.add_update(pipeline, &budget, &update.with_shares(shares)),
+            FleetCommand::Shares(shares) => {
+                self.add_update(pipeline, &budget, &update.with_shares(shares))
+            }
             FleetCommand::Message(to, message) => {
-                let envelope = Envelope { protocol: PROTOCOL, from: self.me, budget, message };
-                pipeline.cmd("PUBLISH").arg(self.keys.inbox_channel(to)).arg(wire::to_json(&envelope));
+                let envelope = Envelope {
+                    protocol: PROTOCOL,
+                    from: self.me,
+                    budget,
+                    message,
+                };
+                pipeline
+                    .cmd("PUBLISH")
+                    .arg(self.keys.inbox_channel(to))
+                    .arg(wire::to_json(&envelope));
             }
         }
         None
     }
 
     pub fn add_update(&self, pipeline: &mut Pipeline, budget: &str, update: &EntryUpdate<'_>) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.entry_hash).arg(1).arg(self.keys.entry(budget));
+        let command = pipeline
+            .cmd("EVALSHA")
+            .arg(&self.entry_hash)
+            .arg(1)
+            .arg(self.keys.entry(budget));
         let redis_now = self.clocks.0 + self.clocks.1.elapsed().as_secs_f64();
-        command.arg(self.keys.news_channel()).arg(wire::to_json(update)).arg(redis_now);
+        command
+            .arg(self.keys.news_channel())
+            .arg(wire::to_json(update))
+            .arg(redis_now);
     }
 
     pub fn add_beat(&self, pipeline: &mut Pipeline, status: &str) {
-        let command = pipeline.cmd("EVALSHA").arg(&self.beat_hash).arg(1).arg(self.keys.members());
-        command.arg(self.me).arg(status).arg(self.keys.news_channel()).arg(self.keys.inbox_prefix());
-        command.arg(self.reclaim_after.as_secs_f64()).arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
+        let command = pipeline
+            .cmd("EVALSHA")
+            .arg(&self.beat_hash)
+            .arg(1)
+            .arg(self.keys.members());
+        command
+            .arg(self.me)
+            .arg(status)
+            .arg(self.keys.news_channel())
+            .arg(self.keys.inbox_prefix());
+        command
+            .arg(self.reclaim_after.as_secs_f64())
+            .arg(LONGEST_PARTITION.max(self.reclaim_after).as_secs());
     }
 }

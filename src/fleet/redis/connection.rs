@@ -5,7 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, Pipeline, PushInfo, PushKind, RedisResult, Value};
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, Pipeline, PushInfo, PushKind,
+    RedisResult, Value,
+};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -56,11 +59,17 @@ impl RedisConnection {
         outgoing: mpsc::Receiver<Outgoing>,
     ) -> Result<Self, BoxError> {
         let info = settings.connection();
-        let keys = RedisKeys { prefix: settings.key_prefix.clone(), database: info.redis_settings().db() };
+        let keys = RedisKeys {
+            prefix: settings.key_prefix.clone(),
+            database: info.redis_settings().db(),
+        };
         client(&info, roots).map_err(|error| format!("cannot use `fleet.redis_url`: {error}"))?;
         Ok(Self {
             commands: Commands::new(fleet.members().me, keys, settings.reclaim_after),
-            shared_secret: settings.hash_secret.is_none().then(|| (own_secret.to_text(), Instant::now())),
+            shared_secret: settings
+                .hash_secret
+                .is_none()
+                .then(|| (own_secret.to_text(), Instant::now())),
             fleet,
             server: info,
             roots: roots.clone(),
@@ -94,10 +103,15 @@ impl RedisConnection {
         let on_push = move |push: PushInfo| {
             match (push.kind, &push.data[..]) {
                 (PushKind::Disconnection, _) => fleet.beat_now.notify_one(),
-                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => fleet.beat_now.notify_one(),
+                (PushKind::Message, [_, Value::BulkString(text)]) if text == b"roll" => {
+                    fleet.beat_now.notify_one()
+                }
                 (PushKind::Message, [Value::BulkString(channel), Value::BulkString(text)]) => {
-                    let incoming =
-                        if channel == news.as_bytes() { wire::read_news(text, me) } else { wire::read_envelope(text) };
+                    let incoming = if channel == news.as_bytes() {
+                        wire::read_news(text, me)
+                    } else {
+                        wire::read_envelope(text)
+                    };
                     if let Some(incoming) = incoming {
                         fleet.deliver(incoming);
                     }
@@ -106,14 +120,27 @@ impl RedisConnection {
             }
             Ok::<_, ()>(())
         };
-        let untimed = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let untimed = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
         let config = untimed.set_push_sender(on_push);
         let client = client(&self.server, &self.roots)?;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        for channel in [self.commands.keys.news_channel(), self.commands.keys.inbox_channel(me)] {
-            redis::cmd("SUBSCRIBE").arg(channel).exec_async(&mut connection).await?;
+        let mut connection = client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        for channel in [
+            self.commands.keys.news_channel(),
+            self.commands.keys.inbox_channel(me),
+        ] {
+            redis::cmd("SUBSCRIBE")
+                .arg(channel)
+                .exec_async(&mut connection)
+                .await?;
         }
-        Commands::load_scripts().exec_async(&mut connection).await.map(|()| connection)
+        Commands::load_scripts()
+            .exec_async(&mut connection)
+            .await
+            .map(|()| connection)
     }
 
     /// Sends heartbeats and commands. Returns `Ok` once the daemon has left the fleet.
@@ -142,15 +169,29 @@ impl RedisConnection {
         let is_connected = self.streak > 0 || self.fleet.members().redis == RedisState::Connected;
         let mut pipeline = Pipeline::new();
         let began = Instant::now();
-        self.commands.add_beat(&mut pipeline, &heartbeat::status(is_connected));
+        self.commands
+            .add_beat(&mut pipeline, &heartbeat::status(is_connected));
         self.fleet.operations.fetch_add(1, Relaxed);
-        let (reply,): (HeartbeatReply,) = self.with_timeouts(pipeline.query_async(connection)).await?;
-        self.streak = if began.elapsed() < SLOW { self.streak.max(0) + 1 } else { self.streak.min(0) - 1 }.clamp(-2, 2);
+        let (reply,): (HeartbeatReply,) =
+            self.with_timeouts(pipeline.query_async(connection)).await?;
+        self.streak = if began.elapsed() < SLOW {
+            self.streak.max(0) + 1
+        } else {
+            self.streak.min(0) - 1
+        }
+        .clamp(-2, 2);
         self.commands.clocks = (reply.0, began);
         let old = self.fleet.members();
-        self.agree_on_secret(connection, !reply.1 || old.redis != RedisState::Connected && self.streak > 0).await?;
+        self.agree_on_secret(
+            connection,
+            !reply.1 || old.redis != RedisState::Connected && self.streak > 0,
+        )
+        .await?;
         if self.streak == -2 {
-            self.degrade("its answers take too long", "bring it nearer, or give it more CPU");
+            self.degrade(
+                "its answers take too long",
+                "bring it nearer, or give it more CPU",
+            );
         } else if is_connected && (self.streak > 0 || old.redis != RedisState::Degraded) {
             self.update_members(&old, reply);
         }
@@ -158,13 +199,22 @@ impl RedisConnection {
     }
 
     /// All instances must hash a credential alike. `is_new` says that this instance is joining, or Redis has lost its data.
-    async fn agree_on_secret(&mut self, connection: &mut MultiplexedConnection, is_new: bool) -> RedisResult<()> {
-        let Some((offer, _)) = self.shared_secret.as_ref().filter(|(_, at)| is_new || at.elapsed() > SECRET_RENEWAL)
+    async fn agree_on_secret(
+        &mut self,
+        connection: &mut MultiplexedConnection,
+        is_new: bool,
+    ) -> RedisResult<()> {
+        let Some((offer, _)) = self
+            .shared_secret
+            .as_ref()
+            .filter(|(_, at)| is_new || at.elapsed() > SECRET_RENEWAL)
         else {
             return Ok(());
         };
         let pipeline = self.commands.agree_on_secret(offer);
-        self.fleet.operations.fetch_add(pipeline.len() as u64, Relaxed);
+        self.fleet
+            .operations
+            .fetch_add(pipeline.len() as u64, Relaxed);
         let (agreed,): (String,) = self.with_timeouts(pipeline.query_async(connection)).await?;
         *self.fleet.secret.write() = HashSecret::of_text(&agreed);
         self.shared_secret = Some((agreed, Instant::now()));
@@ -173,19 +223,29 @@ impl RedisConnection {
 
     fn update_members(&mut self, old: &Members, reply: HeartbeatReply) {
         let was_listed = reply.1;
-        let is_new_epoch =
-            self.fleet.has_lost_messages.swap(false, Relaxed) || !was_listed || old.redis != RedisState::Connected;
+        let is_new_epoch = self.fleet.has_lost_messages.swap(false, Relaxed)
+            || !was_listed
+            || old.redis != RedisState::Connected;
         if !was_listed {
             self.epoch_began = Instant::now();
         }
         let problem = heartbeat::has_other_protocol(&reply).then_some(OTHER_PROTOCOL);
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
-        let new = heartbeat::members(old, reply, old.epoch + u64::from(is_new_epoch), awaits_others);
+        let new = heartbeat::members(
+            old,
+            reply,
+            old.epoch + u64::from(is_new_epoch),
+            awaits_others,
+        );
         let has_changed = is_new_epoch || (&new.here, &new.cut_off) != (&old.here, &old.cut_off);
         if old.redis != RedisState::Connected {
             tracing::info!(redis = %self.address(), instances = new.size, "fleet joined");
         } else if new.cut_off.len() != old.cut_off.len() || new.size != old.size {
-            tracing::info!(connected = new.here.len(), cut_off = new.cut_off.len(), "fleet changed");
+            tracing::info!(
+                connected = new.here.len(),
+                cut_off = new.cut_off.len(),
+                "fleet changed"
+            );
         }
         *self.fleet.members.write() = Arc::new(new);
         self.fleet.set_problem(problem);
@@ -195,7 +255,11 @@ impl RedisConnection {
     }
 
     /// Sends a batch as one pipeline. Returns true if it included `Outgoing::Leave`.
-    async fn send(&self, batch: Vec<Outgoing>, connection: &mut MultiplexedConnection) -> RedisResult<bool> {
+    async fn send(
+        &self,
+        batch: Vec<Outgoing>,
+        connection: &mut MultiplexedConnection,
+    ) -> RedisResult<bool> {
         // For each command, the budget's name if its reply must be read.
         let mut pipeline = Pipeline::new();
         let mut reply_budgets = Vec::new();
@@ -203,10 +267,12 @@ impl RedisConnection {
         for outgoing in batch {
             reply_budgets.push(match outgoing {
                 Outgoing::Election(budget, command, record) => {
-                    self.commands.add_command(&mut pipeline, budget, *command, record)
+                    self.commands
+                        .add_command(&mut pipeline, budget, *command, record)
                 }
                 Outgoing::Record(budget, record, is_republished) => {
-                    let update = EntryUpdate::new(self.commands.me, &budget, record, is_republished);
+                    let update =
+                        EntryUpdate::new(self.commands.me, &budget, record, is_republished);
                     self.commands.add_update(&mut pipeline, &budget, &update);
                     is_republished.then_some(budget)
                 }
@@ -217,7 +283,9 @@ impl RedisConnection {
                 }
             });
         }
-        self.fleet.operations.fetch_add(reply_budgets.len() as u64, Relaxed);
+        self.fleet
+            .operations
+            .fetch_add(reply_budgets.len() as u64, Relaxed);
         let answers: Vec<Value> = self.with_timeouts(pipeline.query_async(connection)).await?;
         for (budget, answer) in reply_budgets.into_iter().zip(answers) {
             if let (Some(budget), Value::BulkString(bytes)) = (budget, answer) {
@@ -234,15 +302,22 @@ impl RedisConnection {
             return outcome;
         }
         self.degrade("it does not answer", NO_ANSWER_ADVICE);
-        timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
+        timeout(GIVE_UP, call)
+            .await
+            .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
     }
 
     /// Marks the instance as degraded. It logs only when the advice changes, so that retries do not fill the log.
     fn degrade(&self, cause: &str, advice: &str) {
-        let problem = format!("Cannot use Redis at {} ({cause}); {advice}.", self.address());
+        let problem = format!(
+            "Cannot use Redis at {} ({cause}); {advice}.",
+            self.address()
+        );
         let earlier = self.fleet.problem.lock().replace(problem.clone());
         if !earlier.is_some_and(|earlier| earlier.contains(advice)) {
-            tracing::warn!("fleet degraded, so this instance keeps to its last share of each host. {problem}");
+            tracing::warn!(
+                "fleet degraded, so this instance keeps to its last share of each host. {problem}"
+            );
         }
         self.fleet.degrade();
     }

@@ -25,20 +25,42 @@ pub fn has_other_protocol((_, _, listed): &HeartbeatReply) -> bool {
 }
 
 /// `awaits_others` keeps the instances of `old` that are no longer listed, as cut off.
-pub fn members(old: &Members, (as_of, _, listed): HeartbeatReply, epoch: u64, awaits_others: bool) -> Members {
+pub fn members(
+    old: &Members,
+    (as_of, _, listed): HeartbeatReply,
+    epoch: u64,
+    awaits_others: bool,
+) -> Members {
     let mut here = Vec::new();
     let mut cut_off = Vec::new();
     let connected = status(true);
     for (id, status, silence) in listed {
-        let list = if status == connected && silence < SILENT_AFTER { &mut here } else { &mut cut_off };
+        let list = if status == connected && silence < SILENT_AFTER {
+            &mut here
+        } else {
+            &mut cut_off
+        };
         list.extend(id.parse::<InstanceId>());
     }
-    cut_off.extend(old.here.iter().chain(&old.cut_off).filter(|id| awaits_others && !here.contains(id)));
+    cut_off.extend(
+        old.here
+            .iter()
+            .chain(&old.cut_off)
+            .filter(|id| awaits_others && !here.contains(id)),
+    );
     here.sort_unstable();
     cut_off.sort_unstable();
     cut_off.dedup();
     let size = (here.len() + cut_off.len()).max(1);
-    Members { me: old.me, redis: RedisState::Connected, here, cut_off, size, epoch, as_of }
+    Members {
+        me: old.me,
+        redis: RedisState::Connected,
+        here,
+        cut_off,
+        size,
+        epoch,
+        as_of,
+    }
 }
 
 #[cfg(test)]
@@ -62,11 +84,20 @@ mod tests {
             ("3", status(false), 0.1),
             ("4", "0:here".into(), 0.1),
         ];
-        let reply = (9.0, true, listed.map(|(id, said, silence)| (id.into(), said, silence)).to_vec());
+        let reply = (
+            9.0,
+            true,
+            listed
+                .map(|(id, said, silence)| (id.into(), said, silence))
+                .to_vec(),
+        );
         assert!(has_other_protocol(&reply));
         assert!(!has_other_protocol(&(9.0, true, reply.2[..3].to_vec())));
         assert_eq!(members(&old, reply.clone(), 2, true).cut_off, [2, 3, 4, 5]);
         let settled = members(&old, reply, 2, false);
-        assert_eq!((settled.here, settled.cut_off, settled.size), (vec![1], vec![2, 3, 4], 4));
+        assert_eq!(
+            (settled.here, settled.cut_off, settled.size),
+            (vec![1], vec![2, 3, 4], 4)
+        );
     }
 }

@@ -41,7 +41,11 @@ impl<'a> EntryUpdate<'a> {
             from,
             budget,
             record: record.on_clock(unix_now(), 0.0),
-            margin: if is_republished { REPUBLISH_MARGIN } else { 0.0 },
+            margin: if is_republished {
+                REPUBLISH_MARGIN
+            } else {
+                0.0
+            },
             keep: BARE_ENTRY_LIFE,
             memory: FORGOTTEN_AFTER,
             claims: false,
@@ -51,11 +55,19 @@ impl<'a> EntryUpdate<'a> {
     }
 
     pub fn with_claim(self, replacing: Option<InstanceId>, gap: Seconds) -> Self {
-        Self { claims: true, replacing, keep: (BARE_ENTRY_LIFE + 2.0 * gap).min(FORGOTTEN_AFTER), ..self }
+        Self {
+            claims: true,
+            replacing,
+            keep: (BARE_ENTRY_LIFE + 2.0 * gap).min(FORGOTTEN_AFTER),
+            ..self
+        }
     }
 
     pub fn with_shares(self, shares: Shares) -> Self {
-        Self { shares: Some(shares), ..self }
+        Self {
+            shares: Some(shares),
+            ..self
+        }
     }
 }
 
@@ -86,14 +98,33 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn read_envelope(bytes: &[u8]) -> Option<Incoming> {
-    let Envelope { protocol, from, budget, message } = serde_json::from_slice(bytes).ok()?;
-    (protocol == PROTOCOL).then_some(Incoming::Message { budget, from, message })
+    let Envelope {
+        protocol,
+        from,
+        budget,
+        message,
+    } = serde_json::from_slice(bytes).ok()?;
+    (protocol == PROTOCOL).then_some(Incoming::Message {
+        budget,
+        from,
+        message,
+    })
 }
 
 pub fn read_news(bytes: &[u8], me: InstanceId) -> Option<Incoming> {
     let news = read_reply(bytes)?;
     // This instance's own record comes back shifted by its time in transit, and would look like a longer pause.
-    Some(if news.from == me { EntryReply { record: Record::default(), ..news } } else { news }.into())
+    Some(
+        if news.from == me {
+            EntryReply {
+                record: Record::default(),
+                ..news
+            }
+        } else {
+            news
+        }
+        .into(),
+    )
 }
 
 /// An entry that cannot be read is treated as one of a later format.
@@ -102,13 +133,30 @@ pub fn read_answer(bytes: &[u8], budget: String) -> Incoming {
 }
 
 fn read_reply(bytes: &[u8]) -> Option<EntryReply> {
-    serde_json::from_slice(bytes).ok().filter(|reply: &EntryReply| reply.format == FORMAT && reply.record.is_sound())
+    serde_json::from_slice(bytes)
+        .ok()
+        .filter(|reply: &EntryReply| reply.format == FORMAT && reply.record.is_sound())
 }
 
 impl From<EntryReply> for Incoming {
-    fn from(EntryReply { budget, now, record, protocol, term, shares, .. }: EntryReply) -> Self {
+    fn from(
+        EntryReply {
+            budget,
+            now,
+            record,
+            protocol,
+            term,
+            shares,
+            ..
+        }: EntryReply,
+    ) -> Self {
         let term = term.filter(|_| protocol == Some(PROTOCOL));
-        Self::Entry { budget, record: record.on_clock(now, unix_now()), term, shares }
+        Self::Entry {
+            budget,
+            record: record.on_clock(now, unix_now()),
+            term,
+            shares,
+        }
     }
 }
 
@@ -120,14 +168,24 @@ mod tests {
 
     #[test]
     fn stored_entries_of_the_first_format_are_read() {
-        let stored: Value = serde_json::from_str(include_str!("../../../tests/data/released/redis.json")).unwrap();
+        let stored: Value =
+            serde_json::from_str(include_str!("../../../tests/data/released/redis.json")).unwrap();
         let entry = |host: &str| &stored[format!("politeproxy:budget:{{{host}.localhost}}")];
         let record = |host| from_value::<Record>(entry(host)["record"].clone()).unwrap();
         assert_eq!(record("paused").pause.unwrap().until, 1798275553.4944);
-        assert_eq!(record("paused").learned.unwrap().limits.rate, Some(0.07453441865982));
+        assert_eq!(
+            record("paused").learned.unwrap().limits.rate,
+            Some(0.07453441865982)
+        );
         assert_eq!(record("blocked").block.unwrap().trips, 1);
-        assert_eq!(record("operator").operator_pause.unwrap().until, 4951874950.4765);
-        assert_ne!(from_value::<Shares>(entry("fast")["division"].clone()).unwrap(), Shares::default());
+        assert_eq!(
+            record("operator").operator_pause.unwrap().until,
+            4951874950.4765
+        );
+        assert_ne!(
+            from_value::<Shares>(entry("fast")["division"].clone()).unwrap(),
+            Shares::default()
+        );
     }
 
     #[test]
@@ -138,7 +196,9 @@ mod tests {
                 "record": {"pause": {"cause": "retry-after", "at": 0, "until": 60}},
                 "term": {"leader": 7, "term": 0},
             });
-            let Some(Incoming::Entry { record, term, .. }) = read_news(&to_json(&news), 1) else { panic!("no entry") };
+            let Some(Incoming::Entry { record, term, .. }) = read_news(&to_json(&news), 1) else {
+                panic!("no entry")
+            };
             assert!(record.pause.is_some());
             assert_eq!(term.is_some(), protocol == PROTOCOL);
         }

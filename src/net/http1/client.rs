@@ -48,14 +48,17 @@ impl Http1Client {
 
     /// Whether the last exchange ended cleanly.
     pub fn is_reusable(&self) -> bool {
-        let is_over = self.download == Decoder::Done && self.upload.is_done() && self.input.buffer.is_empty();
+        let is_over =
+            self.download == Decoder::Done && self.upload.is_done() && self.input.buffer.is_empty();
         is_over && self.keeps_alive && !self.input.was_sloppy && self.write_error.is_none()
     }
 
     /// False if the peer has closed or sent anything between requests, which makes the connection unusable.
     pub fn is_quiet(&mut self) -> bool {
         // Once a task has spent its cooperative budget, tokio would report every socket as not ready.
-        self.keeps_alive &= unconstrained(poll_fn(|cx| self.input.poll_fill(cx))).now_or_never().is_none();
+        self.keeps_alive &= unconstrained(poll_fn(|cx| self.input.poll_fill(cx)))
+            .now_or_never()
+            .is_none();
         self.keeps_alive
     }
 
@@ -74,7 +77,9 @@ impl Http1Client {
         loop {
             let parse = |buffer: &mut Bytes| response::parse(buffer, &self.method);
             let mut head = ready!(self.input.poll_head(cx, response::MAX_HEAD_BYTES, parse))?;
-            if !head.parts.status.is_informational() || head.parts.status == StatusCode::SWITCHING_PROTOCOLS {
+            if !head.parts.status.is_informational()
+                || head.parts.status == StatusCode::SWITCHING_PROTOCOLS
+            {
                 self.download = head.framing.into();
                 self.keeps_alive = head.keeps_alive;
                 self.is_accepted = head.parts.status.is_success();
@@ -95,11 +100,17 @@ impl Http1Client {
         poll_fn(|cx| self.poll_head(cx)).await
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+    pub fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
         self.upload(cx)?;
         // A failed write has consumed the reset, so the next read would wrongly see a clean end.
-        let hides_reset = self.download == Decoder::UntilClose && self.write_error == Some(ErrorKind::ConnectionReset);
-        self.download.poll_frame(cx, &mut self.input).map(|frame| frame.or(hides_reset.then_some(Err(Fault::Closed))))
+        let hides_reset = self.download == Decoder::UntilClose
+            && self.write_error == Some(ErrorKind::ConnectionReset);
+        self.download
+            .poll_frame(cx, &mut self.input)
+            .map(|frame| frame.or(hides_reset.then_some(Err(Fault::Closed))))
     }
 
     /// Whether the site has answered with a success before the upload has ended.

@@ -57,21 +57,28 @@ impl Decoder {
         Poll::Ready(frame.inspect_err(|_| *self = Self::Failed).transpose())
     }
 
-    fn poll_next(&mut self, cx: &mut Context<'_>, input: &mut Input) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
+    fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        input: &mut Input,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Fault>> {
         loop {
             match *self {
                 Self::Done => return Poll::Ready(Ok(None)),
                 Self::Failed => return Poll::Ready(Err(Fault::Closed)),
                 Self::Trailers => {
-                    let trailers = match ready!(input.poll_head(cx, MAX_LINE_BYTES, parse_trailers)) {
+                    let trailers = match ready!(input.poll_head(cx, MAX_LINE_BYTES, parse_trailers))
+                    {
                         // The last chunk has come, so the body is whole.
-                        Err(Fault::Invalid(_) | Fault::Closed) => {
-                            tolerate(input).map(|()| HeaderMap::new()).map_err(Fault::Invalid)?
-                        }
+                        Err(Fault::Invalid(_) | Fault::Closed) => tolerate(input)
+                            .map(|()| HeaderMap::new())
+                            .map_err(Fault::Invalid)?,
                         other => other?,
                     };
                     *self = Self::Done;
-                    return Poll::Ready(Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers))));
+                    return Poll::Ready(Ok(
+                        (!trailers.is_empty()).then(|| Frame::trailers(trailers))
+                    ));
                 }
                 _ => {}
             }
@@ -80,7 +87,11 @@ impl Decoder {
                 return Poll::Ready(Ok(Some(Frame::data(data))));
             }
             if *self == before && !ready!(input.poll_fill(cx))? {
-                *self = if before == Self::UntilClose { Self::Done } else { Self::Failed };
+                *self = if before == Self::UntilClose {
+                    Self::Done
+                } else {
+                    Self::Failed
+                };
             }
         }
     }
@@ -113,7 +124,11 @@ impl Decoder {
             Self::ChunkEnd => return Err(BADLY_CHUNKED),
             Self::ChunkSize => {
                 if let Some(size) = parse_chunk_size(input)? {
-                    *self = if size == 0 { Self::Trailers } else { Self::Chunk(size) };
+                    *self = if size == 0 {
+                        Self::Trailers
+                    } else {
+                        Self::Chunk(size)
+                    };
                 }
             }
             Self::Done | Self::Failed | Self::Trailers => {}
@@ -125,13 +140,21 @@ impl Decoder {
 /// For sloppy chunks that have only one meaning.
 fn tolerate(input: &mut Input) -> Result<(), &'static str> {
     input.was_sloppy = true;
-    if input.is_lenient { Ok(()) } else { Err(BADLY_CHUNKED) }
+    if input.is_lenient {
+        Ok(())
+    } else {
+        Err(BADLY_CHUNKED)
+    }
 }
 
 fn parse_chunk_size(input: &mut Input) -> Result<Option<u64>, &'static str> {
     let buffer = &mut input.buffer;
     let Some(end) = memchr::memchr(b'\n', &buffer[..buffer.len().min(MAX_LINE_BYTES)]) else {
-        return if buffer.len() < MAX_LINE_BYTES { Ok(None) } else { Err(BADLY_CHUNKED) };
+        return if buffer.len() < MAX_LINE_BYTES {
+            Ok(None)
+        } else {
+            Err(BADLY_CHUNKED)
+        };
     };
     let line = buffer.split_to(end + 1);
     match httparse::parse_chunk_size(&line) {
@@ -144,7 +167,14 @@ fn parse_chunk_size(input: &mut Input) -> Result<Option<u64>, &'static str> {
 /// As Python reads it: with a bare LF, spaces, `0x`, or any number of leading zeros.
 fn sloppy_chunk_size(line: &[u8]) -> Option<u64> {
     let digits = str::from_utf8(line.split(|&byte| byte == b';').next()?.trim_ascii()).ok()?;
-    u64::from_str_radix(digits.strip_prefix("0x").or(digits.strip_prefix("0X")).unwrap_or(digits), 16).ok()
+    u64::from_str_radix(
+        digits
+            .strip_prefix("0x")
+            .or(digits.strip_prefix("0X"))
+            .unwrap_or(digits),
+        16,
+    )
+    .ok()
 }
 
 fn parse_trailers(buffer: &mut Bytes) -> Result<Option<HeaderMap>, &'static str> {
@@ -152,13 +182,15 @@ fn parse_trailers(buffer: &mut Bytes) -> Result<Option<HeaderMap>, &'static str>
         buffer.advance(2);
         return Ok(Some(HeaderMap::new()));
     }
-    let (length, trailers) = match httparse::parse_headers(buffer, &mut vec![httparse::EMPTY_HEADER; MAX_TRAILERS]) {
-        Ok(httparse::Status::Complete((length, raw))) if length <= MAX_LINE_BYTES => {
-            (length, Fields::read(raw, buffer).ok_or(BADLY_CHUNKED)?.headers)
-        }
-        Ok(httparse::Status::Partial) if buffer.len() <= MAX_LINE_BYTES => return Ok(None),
-        _ => return Err(BADLY_CHUNKED),
-    };
+    let (length, trailers) =
+        match httparse::parse_headers(buffer, &mut vec![httparse::EMPTY_HEADER; MAX_TRAILERS]) {
+            Ok(httparse::Status::Complete((length, raw))) if length <= MAX_LINE_BYTES => (
+                length,
+                Fields::read(raw, buffer).ok_or(BADLY_CHUNKED)?.headers,
+            ),
+            Ok(httparse::Status::Partial) if buffer.len() <= MAX_LINE_BYTES => return Ok(None),
+            _ => return Err(BADLY_CHUNKED),
+        };
     buffer.advance(length);
     Ok(Some(trailers))
 }

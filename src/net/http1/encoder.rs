@@ -32,16 +32,33 @@ pub struct Encoder {
 
 impl Encoder {
     /// `write_head` is given the body's length if that is known, and says how the body is framed, if it is to be sent.
-    pub fn new(body: Body, write_head: impl FnOnce(&mut Vec<u8>, Option<u64>) -> Option<Framing>) -> Self {
-        let length = if body.is_end_stream() { Some(0) } else { body.size_hint().exact() };
-        let small = length.filter(|&length| length < GATHERED_BYTES as u64).unwrap_or(0);
+    pub fn new(
+        body: Body,
+        write_head: impl FnOnce(&mut Vec<u8>, Option<u64>) -> Option<Framing>,
+    ) -> Self {
+        let length = if body.is_end_stream() {
+            Some(0)
+        } else {
+            body.size_hint().exact()
+        };
+        let small = length
+            .filter(|&length| length < GATHERED_BYTES as u64)
+            .unwrap_or(0);
         let mut gathered = Vec::with_capacity(USUAL_HEAD_BYTES + small as usize);
-        let framing = write_head(&mut gathered, length).filter(|&framing| framing != Framing::Length(0));
-        Self { gathered, body: framing.map(|framing| (body, framing)), ..Self::default() }
+        let framing =
+            write_head(&mut gathered, length).filter(|&framing| framing != Framing::Length(0));
+        Self {
+            gathered,
+            body: framing.map(|framing| (body, framing)),
+            ..Self::default()
+        }
     }
 
     pub fn is_done(&self) -> bool {
-        self.body.is_none() && self.gathered.is_empty() && self.large.is_empty() && !self.needs_flush
+        self.body.is_none()
+            && self.gathered.is_empty()
+            && self.large.is_empty()
+            && !self.needs_flush
     }
 
     pub fn poll_send(
@@ -57,14 +74,20 @@ impl Encoder {
                     ready!(Pin::new(&mut *stream).poll_flush(cx))?;
                     self.needs_flush = false;
                 }
-                return if awaits_body { Poll::Pending } else { Poll::Ready(self.fault.take().map_or(Ok(()), Err)) };
+                return if awaits_body {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(self.fault.take().map_or(Ok(()), Err))
+                };
             }
         }
     }
 
     fn poll_gather(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self.large.is_empty() && self.gathered.len() < GATHERED_BYTES {
-            let Some((body, _)) = &mut self.body else { break };
+            let Some((body, _)) = &mut self.body else {
+                break;
+            };
             if std::mem::take(&mut self.owes_chunk_end) {
                 self.gathered.extend_from_slice(b"\r\n");
             }
@@ -90,16 +113,28 @@ impl Encoder {
             }
             _ => {}
         }
-        self.body.take_if(|(_, framing)| *framing == Framing::Length(0));
-        if data.len() < GATHERED_BYTES { self.gathered.extend_from_slice(&data) } else { self.large = data }
+        self.body
+            .take_if(|(_, framing)| *framing == Framing::Length(0));
+        if data.len() < GATHERED_BYTES {
+            self.gathered.extend_from_slice(&data)
+        } else {
+            self.large = data
+        }
     }
 
     fn end(&mut self, trailers: Option<HeaderMap>) {
         match self.body.take() {
-            Some((_, Framing::Length(_))) => self.fault = Some(Fault::Invalid("its body is shorter than it said")),
+            Some((_, Framing::Length(_))) => {
+                self.fault = Some(Fault::Invalid("its body is shorter than it said"))
+            }
             Some((_, Framing::Chunked)) => {
                 self.gathered.extend_from_slice(b"0\r\n");
-                fields::write(&mut self.gathered, &trailers.unwrap_or_default(), &Extensions::new(), may_trail);
+                fields::write(
+                    &mut self.gathered,
+                    &trailers.unwrap_or_default(),
+                    &Extensions::new(),
+                    may_trail,
+                );
                 self.gathered.extend_from_slice(b"\r\n");
             }
             _ => {}
@@ -111,13 +146,17 @@ impl Encoder {
         self.fault = Some(fault);
     }
 
-    fn poll_write(&mut self, cx: &mut Context<'_>, stream: &mut (impl AsyncWrite + Unpin)) -> Poll<io::Result<()>> {
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
         while self.written < self.gathered.len() || !self.large.is_empty() {
             let small = &self.gathered[self.written..];
             let count = ready!(match self.large.is_empty() {
                 true => Pin::new(&mut *stream).poll_write(cx, small),
-                false =>
-                    Pin::new(&mut *stream).poll_write_vectored(cx, &[IoSlice::new(small), IoSlice::new(&self.large)]),
+                false => Pin::new(&mut *stream)
+                    .poll_write_vectored(cx, &[IoSlice::new(small), IoSlice::new(&self.large)]),
             })?;
             if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
@@ -136,7 +175,15 @@ impl Encoder {
 /// Trailers may not set framing, routing or proxy fields, because some peers merge trailers into the head.
 fn may_trail(name: &HeaderName) -> bool {
     let name = name.as_str();
-    !matches!(name, "content-length" | "transfer-encoding" | "host" | "connection" | "te" | "trailer" | "upgrade")
-        && !name.starts_with("proxy-")
+    !matches!(
+        name,
+        "content-length"
+            | "transfer-encoding"
+            | "host"
+            | "connection"
+            | "te"
+            | "trailer"
+            | "upgrade"
+    ) && !name.starts_with("proxy-")
         && !name.starts_with("politeproxy-")
 }

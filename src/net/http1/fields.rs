@@ -41,21 +41,34 @@ impl Fields {
                     continue;
                 }
             } else if !is_common
-                && ["keep-alive", "proxy-connection"].iter().any(|hop| field.name.eq_ignore_ascii_case(hop))
+                && ["keep-alive", "proxy-connection"]
+                    .iter()
+                    .any(|hop| field.name.eq_ignore_ascii_case(hop))
             {
                 continue;
             }
             is_usual &= is_common || name != header::ETAG && is_title_case(field.name);
-            headers.append(name, HeaderValue::from_maybe_shared(source.slice_ref(field.value)).ok()?);
+            headers.append(
+                name,
+                HeaderValue::from_maybe_shared(source.slice_ref(field.value)).ok()?,
+            );
         }
         let mut extensions = Extensions::new();
         if !is_usual {
             let spelled = |field: &httparse::Header<'_>| {
-                Some((field.name.parse().ok()?, source.slice_ref(field.name.as_bytes())))
+                Some((
+                    field.name.parse().ok()?,
+                    source.slice_ref(field.name.as_bytes()),
+                ))
             };
             extensions.insert(Spelling(raw.iter().filter_map(spelled).collect()));
         }
-        Some(Self { headers, extensions, says_close, says_keep_alive })
+        Some(Self {
+            headers,
+            extensions,
+            says_close,
+            says_keep_alive,
+        })
     }
 }
 
@@ -104,12 +117,20 @@ common_names! {
 fn is_title_case(name: &str) -> bool {
     // With no early exit there is no branch to mispredict.
     let check = |(is_right, begins_word): (bool, bool), byte: u8| {
-        (is_right & !(byte.is_ascii_alphabetic() & (byte.is_ascii_lowercase() == begins_word)), byte == b'-')
+        (
+            is_right & !(byte.is_ascii_alphabetic() & (byte.is_ascii_lowercase() == begins_word)),
+            byte == b'-',
+        )
     };
     name.bytes().fold((true, true), check).0
 }
 
-pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is_kept: impl Fn(&HeaderName) -> bool) {
+pub fn write(
+    out: &mut Vec<u8>,
+    headers: &HeaderMap,
+    extensions: &Extensions,
+    is_kept: impl Fn(&HeaderName) -> bool,
+) {
     let spelling = extensions.get::<Spelling>();
     let mut last = None;
     let mut spellings = None;
@@ -130,20 +151,35 @@ pub fn write(out: &mut Vec<u8>, headers: &HeaderMap, extensions: &Extensions, is
 fn write_title_case(out: &mut Vec<u8>, name: &str) {
     let mut before = b'-';
     out.extend(name.bytes().map(|byte| {
-        byte - u8::from((std::mem::replace(&mut before, byte) == b'-') & byte.is_ascii_lowercase()) * (b'a' - b'A')
+        byte - u8::from((std::mem::replace(&mut before, byte) == b'-') & byte.is_ascii_lowercase())
+            * (b'a' - b'A')
     }));
 }
 
 /// `Err` unless every `Content-Length`, and every item of one, is the same plain number.
 pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, ()> {
     let number = |digits: &[u8]| {
-        let add = |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
-        digits.iter().try_fold(0, add).filter(|&length| length < 1 << 62 && !digits.is_empty())
+        let add = |sum: u64, &digit: &u8| {
+            sum.checked_mul(10)?
+                .checked_add(char::from(digit).to_digit(10)?.into())
+        };
+        digits
+            .iter()
+            .try_fold(0, add)
+            .filter(|&length| length < 1 << 62 && !digits.is_empty())
     };
-    let mut lengths =
-        headers.get_all(header::CONTENT_LENGTH).into_iter().flat_map(|value| items(value.as_bytes())).map(number);
-    let Some(first) = lengths.next() else { return Ok(None) };
-    first.filter(|_| lengths.all(|other| other == first)).map(Some).ok_or(())
+    let mut lengths = headers
+        .get_all(header::CONTENT_LENGTH)
+        .into_iter()
+        .flat_map(|value| items(value.as_bytes()))
+        .map(number);
+    let Some(first) = lengths.next() else {
+        return Ok(None);
+    };
+    first
+        .filter(|_| lengths.all(|other| other == first))
+        .map(Some)
+        .ok_or(())
 }
 
 pub fn names_websocket(upgrade: &[u8]) -> bool {

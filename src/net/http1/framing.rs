@@ -11,7 +11,9 @@ pub enum Framing {
 impl Framing {
     pub(super) fn announce(self, out: &mut Vec<u8>) {
         match self {
-            Self::Length(length) => out.extend_from_slice(format!("Content-Length: {length}\r\n").as_bytes()),
+            Self::Length(length) => {
+                out.extend_from_slice(format!("Content-Length: {length}\r\n").as_bytes())
+            }
             Self::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
             Self::UntilClose => {}
         }

@@ -28,31 +28,59 @@ fn like(pattern: &str) -> impl Strategy<Value = Vec<u8>> + use<> {
 
 /// All that follows the start line. With no framing there is no body, unless it may run to the connection's end.
 fn rest(may_run_to_close: bool) -> impl Strategy<Value = Vec<u8>> {
-    const FIELDS: &str =
-        "((Set-Cookie|ETag|[xX]-[a-bA-B0-9!#_]{1,2}):[ \t]{0,2}(?-u:[\t -~\\x80-\\xff]){0,9}\r\n){0,4}";
-    let chunks = vec((like("(?s-u:.){1,40}"), like("0{0,2}"), like("(;a(=b|=\"c d\")?)?")), 0..4);
-    (like(FIELDS), 0..3, chunks, like(FIELDS)).prop_map(move |(fields, framing, chunks, trailers)| {
-        let body: Vec<u8> = chunks.iter().flat_map(|(data, ..)| data.clone()).collect();
-        let chunked = chunks.into_iter().flat_map(|(data, zeros, extension)| {
-            [zeros, format!("{:X}", data.len()).into(), extension, b"\r\n".into(), data, b"\r\n".into()].concat()
-        });
-        let framed = match framing {
-            0 => [format!("content-length: {}\r\n\r\n", body.len()).into(), body].concat(),
-            1 => [
-                b"Transfer-Encoding: chunked\r\n\r\n".into(),
-                chunked.collect(),
-                b"0\r\n".into(),
-                trailers,
-                b"\r\n".into(),
-            ]
-            .concat(),
-            _ => [b"\r\n".into(), if may_run_to_close { body } else { Vec::new() }].concat(),
-        };
-        [fields, framed].concat()
-    })
+    const FIELDS: &str = "((Set-Cookie|ETag|[xX]-[a-bA-B0-9!#_]{1,2}):[ \t]{0,2}(?-u:[\t -~\\x80-\\xff]){0,9}\r\n){0,4}";
+    let chunks = vec(
+        (
+            like("(?s-u:.){1,40}"),
+            like("0{0,2}"),
+            like("(;a(=b|=\"c d\")?)?"),
+        ),
+        0..4,
+    );
+    (like(FIELDS), 0..3, chunks, like(FIELDS)).prop_map(
+        move |(fields, framing, chunks, trailers)| {
+            let body: Vec<u8> = chunks.iter().flat_map(|(data, ..)| data.clone()).collect();
+            let chunked = chunks.into_iter().flat_map(|(data, zeros, extension)| {
+                [
+                    zeros,
+                    format!("{:X}", data.len()).into(),
+                    extension,
+                    b"\r\n".into(),
+                    data,
+                    b"\r\n".into(),
+                ]
+                .concat()
+            });
+            let framed = match framing {
+                0 => [
+                    format!("content-length: {}\r\n\r\n", body.len()).into(),
+                    body,
+                ]
+                .concat(),
+                1 => [
+                    b"Transfer-Encoding: chunked\r\n\r\n".into(),
+                    chunked.collect(),
+                    b"0\r\n".into(),
+                    trailers,
+                    b"\r\n".into(),
+                ]
+                .concat(),
+                _ => [
+                    b"\r\n".into(),
+                    if may_run_to_close { body } else { Vec::new() },
+                ]
+                .concat(),
+            };
+            [fields, framed].concat()
+        },
+    )
 }
 
-async fn reading(start: String, headers: HeaderMap, body: impl Body<Error: std::fmt::Debug>) -> Reading {
+async fn reading(
+    start: String,
+    headers: HeaderMap,
+    body: impl Body<Error: std::fmt::Debug>,
+) -> Reading {
     let whole = body.collect().await.unwrap();
     let trailers = whole.trailers().cloned();
     (start, headers, whole.to_bytes(), trailers)
@@ -60,18 +88,33 @@ async fn reading(start: String, headers: HeaderMap, body: impl Body<Error: std::
 
 async fn of_request(request: Request<impl Body<Error: std::fmt::Debug>>) -> Reading {
     let (head, body) = request.into_parts();
-    reading(format!("{} {} {:?}", head.method, head.uri, head.version), head.headers, body).await
+    reading(
+        format!("{} {} {:?}", head.method, head.uri, head.version),
+        head.headers,
+        body,
+    )
+    .await
 }
 
 async fn of_response(response: Response<impl Body<Error: std::fmt::Debug>>) -> Reading {
     let (head, body) = response.into_parts();
-    reading(format!("{:?} {}", head.version, head.status), head.headers, body).await
+    reading(
+        format!("{:?} {}", head.version, head.status),
+        head.headers,
+        body,
+    )
+    .await
 }
 
 /// A client that sends `message`, `piece` bytes at a time, and stays.
 fn client(message: Vec<u8>, piece: usize) -> DuplexStream {
     let (near, mut far) = duplex(piece);
-    tokio::spawn(async move { (far.write_all(&message).await, far.read_to_end(&mut Vec::new()).await) });
+    tokio::spawn(async move {
+        (
+            far.write_all(&message).await,
+            far.read_to_end(&mut Vec::new()).await,
+        )
+    });
     near
 }
 
@@ -79,21 +122,34 @@ fn client(message: Vec<u8>, piece: usize) -> DuplexStream {
 fn site(message: Vec<u8>, piece: usize) -> DuplexStream {
     let (near, mut far) = duplex(piece);
     tokio::spawn(async move {
-        (far.read_exact(&mut [0; b"GET / HTTP/1.1\r\n\r\n".len()]).await, far.write_all(&message).await)
+        (
+            far.read_exact(&mut [0; b"GET / HTTP/1.1\r\n\r\n".len()])
+                .await,
+            far.write_all(&message).await,
+        )
     });
     near
 }
 
 async fn request_readings(message: Vec<u8>, piece: usize) -> (Reading, Reading) {
     let mut server = Server::new(Box::new(client(message.clone(), piece)));
-    let ours = of_request(server.next(Duration::from_secs(60)).await.unwrap().unwrap().0).await;
+    let ours = of_request(
+        server
+            .next(Duration::from_secs(60))
+            .await
+            .unwrap()
+            .unwrap()
+            .0,
+    )
+    .await;
     let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
     let service = service_fn(move |request: Request<Incoming>| {
         sender.try_send(request).unwrap();
         std::future::pending::<Result<Response<String>, Infallible>>()
     });
     tokio::spawn(
-        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(client(message, piece)), service),
+        hyper::server::conn::http1::Builder::new()
+            .serve_connection(TokioIo::new(client(message, piece)), service),
     );
     (ours, of_request(receiver.recv().await.unwrap()).await)
 }
@@ -106,14 +162,26 @@ async fn response_readings(message: Vec<u8>, piece: usize) -> (Reading, Reading)
         frames.push(frame);
     }
     let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(site(message, piece))).await.unwrap();
+        hyper::client::conn::http1::handshake(TokioIo::new(site(message, piece)))
+            .await
+            .unwrap();
     tokio::spawn(connection);
-    let hypers = sender.send_request(Request::new(Empty::<Bytes>::new())).await.unwrap();
-    (of_response(head.map(|()| StreamBody::new(stream::iter(frames)))).await, of_response(hypers).await)
+    let hypers = sender
+        .send_request(Request::new(Empty::<Bytes>::new()))
+        .await
+        .unwrap();
+    (
+        of_response(head.map(|()| StreamBody::new(stream::iter(frames)))).await,
+        of_response(hypers).await,
+    )
 }
 
 fn run<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+        .unwrap()
+        .block_on(future)
 }
 
 /// The docs give these as the reason that hyper does not face sites.
@@ -128,7 +196,15 @@ fn hyper_at_its_most_lenient_refuses_sloppy_responses_that_we_read() {
         run(async {
             let mut ours = Http1Client::new(Box::new(site(message.into(), 99)));
             ours.ask(&Request::new(()).into_parts().0).await.unwrap();
-            assert_eq!(poll_fn(|cx| ours.poll_frame(cx)).await.unwrap().unwrap().into_data().unwrap(), "ok");
+            assert_eq!(
+                poll_fn(|cx| ours.poll_frame(cx))
+                    .await
+                    .unwrap()
+                    .unwrap()
+                    .into_data()
+                    .unwrap(),
+                "ok"
+            );
             let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
                 .allow_spaces_after_header_name_in_responses(true)
                 .allow_obsolete_multiline_headers_in_responses(true)
@@ -137,7 +213,13 @@ fn hyper_at_its_most_lenient_refuses_sloppy_responses_that_we_read() {
                 .await
                 .unwrap();
             tokio::spawn(connection);
-            let reading = async { sender.send_request(Request::new(Empty::<Bytes>::new())).await?.collect().await };
+            let reading = async {
+                sender
+                    .send_request(Request::new(Empty::<Bytes>::new()))
+                    .await?
+                    .collect()
+                    .await
+            };
             assert!(reading.await.is_err(), "{message}");
         });
     }

@@ -29,11 +29,21 @@ pub struct Input {
 
 impl Input {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, buffer: Bytes::new(), is_lenient: false, was_sloppy: false, is_flowing: false, searched: 0 }
+        Self {
+            stream,
+            buffer: Bytes::new(),
+            is_lenient: false,
+            was_sloppy: false,
+            is_flowing: false,
+            searched: 0,
+        }
     }
 
     pub fn lenient(stream: Stream) -> Self {
-        Self { is_lenient: true, ..Self::new(stream) }
+        Self {
+            is_lenient: true,
+            ..Self::new(stream)
+        }
     }
 
     /// Adds to the buffer. False at the stream's end, with or without TLS's closing alert, which many peers leave out.
@@ -57,7 +67,11 @@ impl Input {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
         if self.is_flowing {
             let mut large = BytesMut::with_capacity(LARGE_READ);
-            ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut large))?;
+            ready!(tokio_util::io::poll_read_buf(
+                Pin::new(&mut self.stream),
+                cx,
+                &mut large
+            ))?;
             return Poll::Ready(Ok(large.freeze()));
         }
         let mut scratch = [MaybeUninit::uninit(); SMALL_READ];
@@ -76,7 +90,11 @@ impl Input {
         loop {
             // Parsing after every read would take quadratic time on a head that comes a byte at a time.
             let fresh = &self.buffer[self.searched.saturating_sub(2)..];
-            let may_have_ended = || memmem::find(fresh, b"\n\r\n").or_else(|| memmem::find(fresh, b"\n\n")).is_some();
+            let may_have_ended = || {
+                memmem::find(fresh, b"\n\r\n")
+                    .or_else(|| memmem::find(fresh, b"\n\n"))
+                    .is_some()
+            };
             if !fresh.is_empty()
                 && (self.searched < 2 || self.buffer.len() > max_bytes || may_have_ended())
                 && let Some(head) = parse(&mut self.buffer).map_err(Fault::Invalid)?
@@ -93,12 +111,20 @@ impl Input {
 
     /// The stream with any unused bytes, for the protocol that follows.
     pub fn into_stream(self) -> Stream {
-        if self.buffer.is_empty() { self.stream } else { Box::new(self) }
+        if self.buffer.is_empty() {
+            self.stream
+        } else {
+            Box::new(self)
+        }
     }
 }
 
 impl AsyncRead for Input {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         if self.buffer.is_empty() {
             return Pin::new(&mut self.stream).poll_read(cx, buf);
         }

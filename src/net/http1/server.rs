@@ -48,7 +48,11 @@ pub struct ReplyMode {
 
 impl ReplyMode {
     /// For a request that could not be read.
-    pub const UNKNOWN: Self = Self { method: Method::GET, version: Version::HTTP_11, keeps_alive: false };
+    pub const UNKNOWN: Self = Self {
+        method: Method::GET,
+        version: Version::HTTP_11,
+        keeps_alive: false,
+    };
 }
 
 impl Server {
@@ -60,25 +64,46 @@ impl Server {
             is_body_wanted: false,
             watcher: None,
         };
-        Self { line: Arc::new(Mutex::new(line)), timer: Deadline::default() }
+        Self {
+            line: Arc::new(Mutex::new(line)),
+            timer: Deadline::default(),
+        }
     }
 
     /// `None` if the client leaves, or sends no whole head within `limit`. An error is a sentence for the client.
-    pub async fn next(&mut self, limit: Duration) -> Option<Result<(Request<Body>, ReplyMode), &'static str>> {
+    pub async fn next(
+        &mut self,
+        limit: Duration,
+    ) -> Option<Result<(Request<Body>, ReplyMode), &'static str>> {
         let deadline = Instant::now() + limit;
         poll_fn(|cx| {
             let mut line = self.line.lock();
-            let request::RequestHead { parts, framing, keeps_alive } =
-                match line.input.poll_head(cx, request::MAX_HEAD_BYTES, request::parse) {
-                    Poll::Ready(Ok(head)) => head,
-                    Poll::Ready(Err(Fault::Invalid(complaint))) => return Poll::Ready(Some(Err(complaint))),
-                    Poll::Ready(Err(_)) => return Poll::Ready(None),
-                    Poll::Pending => return self.timer.poll(cx, deadline).map(|()| None),
-                };
+            let request::RequestHead {
+                parts,
+                framing,
+                keeps_alive,
+            } = match line
+                .input
+                .poll_head(cx, request::MAX_HEAD_BYTES, request::parse)
+            {
+                Poll::Ready(Ok(head)) => head,
+                Poll::Ready(Err(Fault::Invalid(complaint))) => {
+                    return Poll::Ready(Some(Err(complaint)));
+                }
+                Poll::Ready(Err(_)) => return Poll::Ready(None),
+                Poll::Pending => return self.timer.poll(cx, deadline).map(|()| None),
+            };
             line.body = framing.into();
-            let mode = ReplyMode { method: parts.method.clone(), version: parts.version, keeps_alive };
+            let mode = ReplyMode {
+                method: parts.method.clone(),
+                version: parts.version,
+                keeps_alive,
+            };
             if line.body == Decoder::Done {
-                return Poll::Ready(Some(Ok((Request::from_parts(parts, Body::default()), mode))));
+                return Poll::Ready(Some(Ok((
+                    Request::from_parts(parts, Body::default()),
+                    mode,
+                ))));
             }
             let expects = parts
                 .headers
@@ -86,7 +111,11 @@ impl Server {
                 .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
             line.invitation = (expects && parts.version == Version::HTTP_11).then_some(CONTINUE);
             line.is_body_wanted = true;
-            let body = RequestBody { line: self.line.clone(), state: line.body }.boxed_unsync();
+            let body = RequestBody {
+                line: self.line.clone(),
+                state: line.body,
+            }
+            .boxed_unsync();
             Poll::Ready(Some(Ok((Request::from_parts(parts, body), mode))))
         })
         .await
@@ -118,7 +147,11 @@ impl Server {
     }
 
     /// Says whether another request may follow.
-    pub async fn respond(&mut self, response: Response<Body>, mode: &ReplyMode) -> Result<bool, Fault> {
+    pub async fn respond(
+        &mut self,
+        response: Response<Body>,
+        mode: &ReplyMode,
+    ) -> Result<bool, Fault> {
         let (is_settled, half_written) = self.settle_request();
         let mut keeps_alive = is_settled && mode.keeps_alive;
         let (head, body) = response.into_parts();
@@ -126,8 +159,8 @@ impl Server {
             out.extend_from_slice(half_written);
             let framing = response::write(out, &head, &mode.method, mode.version, length);
             keeps_alive &= framing != Some(Framing::UntilClose);
-            let hands_over =
-                head.status.is_informational() || mode.method == Method::CONNECT && head.status.is_success();
+            let hands_over = head.status.is_informational()
+                || mode.method == Method::CONNECT && head.status.is_success();
             out.extend_from_slice(match (keeps_alive, mode.version) {
                 _ if hands_over => b"\r\n",
                 (false, _) => b"Connection: close\r\n\r\n",
@@ -142,7 +175,11 @@ impl Server {
         let mut writer = Writer(&self.line);
         poll_fn(|cx| match encoder.poll_send(cx, &mut writer) {
             Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| keeps_alive)),
-            Poll::Pending => self.line.lock().poll_hang_up(cx).map(|()| Err(Fault::Closed)),
+            Poll::Pending => self
+                .line
+                .lock()
+                .poll_hang_up(cx)
+                .map(|()| Err(Fault::Closed)),
         })
         .await
     }
@@ -158,7 +195,11 @@ impl Server {
         poll_fn(|cx| {
             let line = &mut *self.line.lock();
             line.watcher = Some(cx.waker().clone());
-            if line.is_body_wanted && line.body != Decoder::Done { Poll::Pending } else { Poll::Ready(()) }
+            if line.is_body_wanted && line.body != Decoder::Done {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
         })
         .await;
         _ = poll_fn(|cx| Pin::new(&mut Writer(&self.line)).poll_shutdown(cx)).await;
@@ -173,9 +214,15 @@ impl Server {
     /// gives the rest of a `100 Continue` that has been begun.
     fn settle_request(&mut self) -> (bool, &'static [u8]) {
         let line = &mut *self.line.lock();
-        let half_written = line.invitation.take().filter(|&rest| rest != CONTINUE).unwrap_or_default();
+        let half_written = line
+            .invitation
+            .take()
+            .filter(|&rest| rest != CONTINUE)
+            .unwrap_or_default();
         while !line.is_body_wanted && !line.input.buffer.is_empty() {
-            let frame = line.body.poll_frame(&mut Context::from_waker(Waker::noop()), &mut line.input);
+            let frame = line
+                .body
+                .poll_frame(&mut Context::from_waker(Waker::noop()), &mut line.input);
             if !matches!(frame, Poll::Ready(Some(Ok(_)))) {
                 break;
             }
@@ -188,7 +235,9 @@ impl Line {
     fn poll_hang_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.body != Decoder::Done {
             self.watcher = Some(cx.waker().clone());
-        } else if self.input.buffer.is_empty() && !matches!(ready!(self.input.poll_fill(cx)), Ok(true)) {
+        } else if self.input.buffer.is_empty()
+            && !matches!(ready!(self.input.poll_fill(cx)), Ok(true))
+        {
             return Poll::Ready(());
         }
         Poll::Pending
@@ -209,7 +258,11 @@ impl Line {
 struct Writer<'a>(&'a Mutex<Line>);
 
 impl AsyncWrite for Writer<'_> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<std::io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<std::io::Result<usize>> {
         Pin::new(&mut self.0.lock().input.stream).poll_write(cx, buf)
     }
 
@@ -252,7 +305,10 @@ impl hyper::body::Body for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { line, state } = &mut *self;
         if *state == Decoder::Done {
             return Poll::Ready(None);

@@ -26,7 +26,10 @@ pub fn body(body: &[u8]) -> Option<Vec<u8>> {
     }
     let masked = NAMED_VALUE.replace_all(body, |found: &Captures<'_>| {
         let (whole, [name, value]) = found.extract();
-        if !is_a_credential(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value)) {
+        if !is_a_credential(
+            &String::from_utf8_lossy(name),
+            &String::from_utf8_lossy(value),
+        ) {
             return whole.to_vec();
         }
         [&whole[..whole.len() - value.len()], mask(value).as_bytes()].concat()
@@ -36,7 +39,10 @@ pub fn body(body: &[u8]) -> Option<Vec<u8>> {
 
 fn is_a_bare_token(body: &str) -> bool {
     let token = body.trim().trim_matches('"').trim_end_matches('=');
-    token.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+/".contains(c)) && looks_secret(token)
+    token
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.+/".contains(c))
+        && looks_secret(token)
 }
 
 fn is_a_credential(name: &str, value: &str) -> bool {

@@ -29,12 +29,21 @@ pub fn mask(secret: impl AsRef<[u8]>) -> String {
 /// Whether the URL that became `masked` began with `prefix`, in which each secret is whole or is given as its mask.
 pub fn could_begin_with(mut masked: &str, mut prefix: &str) -> bool {
     while !masked.starts_with(prefix) {
-        let Some((before, rest)) = masked.split_once(WORD) else { return false };
-        let Some(given) = prefix.strip_prefix(before) else { return false };
+        let Some((before, rest)) = masked.split_once(WORD) else {
+            return false;
+        };
+        let Some(given) = prefix.strip_prefix(before) else {
+            return false;
+        };
         // Pages in the cache may have the bare word, which stands for any secret.
-        let tag = rest.get(..TAG_LENGTH).filter(|tag| tag.starts_with('-')).unwrap_or_default();
+        let tag = rest
+            .get(..TAG_LENGTH)
+            .filter(|tag| tag.starts_with('-'))
+            .unwrap_or_default();
         masked = &rest[tag.len()..];
-        let Some(length) = secret_length(given, tag, masked.chars().next().unwrap_or('&')) else { return false };
+        let Some(length) = secret_length(given, tag, masked.chars().next().unwrap_or('&')) else {
+            return false;
+        };
         prefix = &given[length..];
     }
     true
@@ -42,6 +51,11 @@ pub fn could_begin_with(mut masked: &str, mut prefix: &str) -> bool {
 
 /// How much of `given` the mask with this tag stands for. With no tag, that is all before the `separator`.
 fn secret_length(given: &str, tag: &str, separator: char) -> Option<usize> {
-    let mut ends = given.match_indices(separator).map(|(at, _)| at).chain([given.len()]);
-    ends.find(|&end| mask(&given[..end]).ends_with(tag) || given[..end].strip_prefix(WORD) == Some(tag))
+    let mut ends = given
+        .match_indices(separator)
+        .map(|(at, _)| at)
+        .chain([given.len()]);
+    ends.find(|&end| {
+        mask(&given[..end]).ends_with(tag) || given[..end].strip_prefix(WORD) == Some(tag)
+    })
 }

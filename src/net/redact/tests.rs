@@ -11,7 +11,11 @@ fn plain_and_masked(marked: &str) -> (String, String) {
     let marked = marked.replace("RANDOM", RANDOM).replace("HEX", HEX);
     let mut masked = String::new();
     for (index, part) in marked.split(['«', '»']).enumerate() {
-        masked += &if index % 2 == 1 { mask(part) } else { part.into() };
+        masked += &if index % 2 == 1 {
+            mask(part)
+        } else {
+            part.into()
+        };
     }
     (marked.replace(['«', '»'], ""), masked)
 }
@@ -94,7 +98,10 @@ fn secrets_in_fields_are_masked() {
         ("Accept", "text/html;q=0.9, */*"),
     ] {
         let (plain, masked) = plain_and_masked(marked);
-        assert_eq!(field(name, plain.as_bytes()), (masked != plain).then_some(masked));
+        assert_eq!(
+            field(name, plain.as_bytes()),
+            (masked != plain).then_some(masked)
+        );
     }
 }
 
@@ -109,17 +116,33 @@ fn credentials_in_a_body_are_masked_and_its_data_is_kept() {
         r#"{"token":"ETH","key":"PROJECT-1234","id":"RANDOM","nextPageToken":"RANDOM"}"#,
     ] {
         let (plain, masked) = plain_and_masked(marked);
-        assert_eq!(body(plain.as_bytes()), (masked != plain).then(|| masked.into_bytes()), "{marked}");
+        assert_eq!(
+            body(plain.as_bytes()),
+            (masked != plain).then(|| masked.into_bytes()),
+            "{marked}"
+        );
     }
 }
 
 #[test]
 fn a_masked_url_is_found_by_the_beginning_of_the_real_one() {
     let masked = url("/a?token=s&page=2&sig=t");
-    for prefix in ["/a", "/a?token=", "/a?token=s", "/a?token=s&pa", "/a?token=s&page=2&sig=t", &masked] {
+    for prefix in [
+        "/a",
+        "/a?token=",
+        "/a?token=s",
+        "/a?token=s&pa",
+        "/a?token=s&page=2&sig=t",
+        &masked,
+    ] {
         assert!(could_begin_with(&masked, prefix), "{prefix}");
     }
-    for prefix in ["/b", "/a?token=other", "/a?token=s&page=3", "/a?token=s&page=2&sig=t&more"] {
+    for prefix in [
+        "/b",
+        "/a?token=other",
+        "/a?token=s&page=3",
+        "/a?token=s&page=2&sig=t&more",
+    ] {
         assert!(!could_begin_with(&masked, prefix), "{prefix}");
     }
 }

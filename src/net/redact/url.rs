@@ -27,17 +27,25 @@ fn masked(url: &str, nesting: u8) -> String {
     let (address, query) = url.split_at(url.find(['?', '#']).unwrap_or(url.len()));
     let (site, path) = address.split_at(path_start(address));
     let (mark, query) = query.split_at(query.len().min(1));
-    let query = rewrite_pieces(query, &['&', '#'], |parameter| masked_parameter(parameter, nesting));
+    let query = rewrite_pieces(query, &['&', '#'], |parameter| {
+        masked_parameter(parameter, nesting)
+    });
     [&masked_site(site), &masked_path(path), mark, &query].concat()
 }
 
 /// Where the scheme and the site end, if there are any.
 fn path_start(address: &str) -> usize {
-    let Some((scheme, rest)) = address.split_once("//") else { return 0 };
+    let Some((scheme, rest)) = address.split_once("//") else {
+        return 0;
+    };
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     // With no scheme, two slashes may as well begin a request's path.
     let has_a_site = !scheme.contains('/') && (scheme.ends_with(':') || authority.contains('@'));
-    if has_a_site { address.len() - path.len() } else { 0 }
+    if has_a_site {
+        address.len() - path.len()
+    } else {
+        0
+    }
 }
 
 fn masked_site(site: &str) -> String {
@@ -85,7 +93,9 @@ fn is_secret(name: &str, value: &str, nesting: u8) -> bool {
     is_named_as_secret(name, value)
         || is_oauth_code
         || may_be_a_key(&text) && !names_a_page(name)
-        || text.split(['/', '?', '&', '=', ' ', ',', '"']).any(is_a_known_key)
+        || text
+            .split(['/', '?', '&', '=', ' ', ',', '"'])
+            .any(is_a_known_key)
         || nesting > 0 && masked(&text, nesting - 1) != text
         || serde_json::from_str(&text).is_ok_and(|json| has_a_secret_field(&json))
 }
@@ -99,7 +109,9 @@ fn is_named_as_secret(name: &str, value: &str) -> bool {
 fn has_a_secret_field(json: &Value) -> bool {
     match json {
         Value::Array(items) => items.iter().any(has_a_secret_field),
-        Value::Object(fields) => fields.iter().any(|(name, value)| names_a_secret(name) || has_a_secret_field(value)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, value)| names_a_secret(name) || has_a_secret_field(value)),
         _ => false,
     }
 }

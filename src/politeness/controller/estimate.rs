@@ -64,7 +64,14 @@ pub struct RateEstimate {
 impl RateEstimate {
     /// An estimate that comes from no refusal.
     pub fn given(rate: f64, at_most: f64, loss: Seconds) -> Self {
-        Self { rate, at_most, loss, refusals: 1.0, is_tentative: false, may_be_stray: false }
+        Self {
+            rate,
+            at_most,
+            loss,
+            refusals: 1.0,
+            is_tentative: false,
+            may_be_stray: false,
+        }
     }
 }
 
@@ -105,13 +112,21 @@ impl RateEstimator {
     /// `was_probing` says whether the rate had climbed above the last estimate before it was refused.
     pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
         let has_held = was_probing && cycle.served >= AMPLE_PAGES;
-        self.misses = if has_held { 0 } else { self.misses.saturating_add(1) };
+        self.misses = if has_held {
+            0
+        } else {
+            self.misses.saturating_add(1)
+        };
         // The first estimate did not use the position, so its outcome does not move it.
         if !self.is_first_cycle {
             self.position = self.position.midpoint(if has_held { 1.0 } else { 0.0 });
         }
         // The throughput of a short cycle is too much a matter of luck to count as the best.
-        let throughput = if cycle.served >= TRIAL_PAGES { cycle.throughput() } else { 0.0 };
+        let throughput = if cycle.served >= TRIAL_PAGES {
+            cycle.throughput()
+        } else {
+            0.0
+        };
         self.best_throughput = (self.best_throughput * BEST_KEPT).max(throughput);
         if self.latest.pause > LONG_PAUSE {
             self.earlier_long_pause = Some(self.latest.pause);
@@ -149,9 +164,17 @@ impl RateEstimator {
     }
 
     pub fn estimate(&self) -> RateEstimate {
-        let Cycle { served, refused_rate, pause, refusals, .. } = self.latest;
-        let may_be_stray =
-            pause > LONG_PAUSE && self.earlier_long_pause.is_none() && !self.has_insisted && !self.is_recalled;
+        let Cycle {
+            served,
+            refused_rate,
+            pause,
+            refusals,
+            ..
+        } = self.latest;
+        let may_be_stray = pause > LONG_PAUSE
+            && self.earlier_long_pause.is_none()
+            && !self.has_insisted
+            && !self.is_recalled;
         let (rate, at_most) = if self.is_first_cycle || may_be_stray && served >= TRIAL_PAGES {
             (self.first_guess(may_be_stray), refused_rate)
         } else {
@@ -159,22 +182,43 @@ impl RateEstimator {
         };
         let rate = rate.min(refused_rate);
         let is_tentative = self.is_first_cycle || self.has_served_far_more_than(rate);
-        RateEstimate { rate, at_most, loss: pause, refusals, is_tentative, may_be_stray }
+        RateEstimate {
+            rate,
+            at_most,
+            loss: pause,
+            refusals,
+            is_tentative,
+            may_be_stray,
+        }
     }
 
     /// The pause hints at the length of the site's window.
     fn first_guess(&self, may_be_stray: bool) -> f64 {
-        let Cycle { ref sends, pause, .. } = self.latest;
-        let window = if may_be_stray { pause.min(RETEST) } else { pause.max(LONG_PAUSE) };
+        let Cycle {
+            ref sends, pause, ..
+        } = self.latest;
+        let window = if may_be_stray {
+            pause.min(RETEST)
+        } else {
+            pause.max(LONG_PAUSE)
+        };
         (sends.count_within(window) / window * (1.0 - FIRST_CUT)).max(self.latest.throughput())
     }
 
     /// Returns the estimate and its upper bound.
     fn between_bounds(&self) -> (f64, f64) {
-        let Cycle { served, refused_rate, ref sends, pause, .. } = self.latest;
+        let Cycle {
+            served,
+            refused_rate,
+            ref sends,
+            pause,
+            ..
+        } = self.latest;
         let at_least = self.latest.throughput();
         // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
-        let matched = sends.rate_where_as_dense_as(&self.first_sends).unwrap_or(refused_rate);
+        let matched = sends
+            .rate_where_as_dense_as(&self.first_sends)
+            .unwrap_or(refused_rate);
         let at_most = matched.min(refused_rate).max(at_least);
         let cut = if pause <= LONG_PAUSE {
             (1.0 - self.position * (served / AMPLE_PAGES).min(1.0)) * (1.0 - at_least / at_most)
@@ -184,7 +228,10 @@ impl RateEstimator {
             // The pause lasted to the end of a window, so the throughput is the limit.
             1.0
         };
-        ((at_most * (1.0 - cut.min(DEEPEST_CUT))).max(at_least), at_most)
+        (
+            (at_most * (1.0 - cut.min(DEEPEST_CUT))).max(at_least),
+            at_most,
+        )
     }
 
     /// A penalty is the same each time, where the wait for a window's end depends on how early its quota was spent.
@@ -222,8 +269,14 @@ mod tests {
     fn a_first_refusal_gives_a_tentative_estimate_that_is_lower_after_a_longer_pause() {
         let short = after_a_burst().estimate();
         let long = RateEstimator::new(cycle(20, 40.0, 10.0), false).estimate();
-        assert!(short.is_tentative && (13.0..20.0).contains(&short.rate), "{short:?}");
-        assert!(long.is_tentative && (1.9..2.0).contains(&long.rate), "{long:?}");
+        assert!(
+            short.is_tentative && (13.0..20.0).contains(&short.rate),
+            "{short:?}"
+        );
+        assert!(
+            long.is_tentative && (1.9..2.0).contains(&long.rate),
+            "{long:?}"
+        );
     }
 
     #[test]
@@ -231,7 +284,10 @@ mod tests {
         let mut estimator = after_a_burst();
         estimator.add(cycle(90, 10.0, 1.0), true);
         let estimate = estimator.estimate();
-        assert!(!estimate.is_tentative && 9.0 < estimate.rate && estimate.rate < 10.0, "{estimate:?}");
+        assert!(
+            !estimate.is_tentative && 9.0 < estimate.rate && estimate.rate < 10.0,
+            "{estimate:?}"
+        );
     }
 
     #[test]
@@ -243,7 +299,11 @@ mod tests {
                 estimator.estimate().rate
             };
             let rates: Vec<f64> = (0..2000).map(|_| miss()).collect();
-            assert!(rates[0] > rates[1] && rates[1] > rates[2] && rates[1999] > 2.9, "{:?}", &rates[..3]);
+            assert!(
+                rates[0] > rates[1] && rates[1] > rates[2] && rates[1999] > 2.9,
+                "{:?}",
+                &rates[..3]
+            );
         }
     }
 
@@ -271,7 +331,10 @@ mod tests {
         let mut insisted = first();
         repeated.add(cycle(20, 2.0, 50.0), true);
         insisted.extend_pause(10.0);
-        assert_eq!([first(), repeated, insisted].map(|it| it.estimate().may_be_stray), [true, false, false]);
+        assert_eq!(
+            [first(), repeated, insisted].map(|it| it.estimate().may_be_stray),
+            [true, false, false]
+        );
     }
 
     #[test]
@@ -281,7 +344,12 @@ mod tests {
             estimator.add(cycle(30, 2.0, 15.0), true);
             estimator.estimate().rate
         };
-        assert!((0.95..=1.0).contains(&after(29.0)) && after(15.0) > 1.5, "{} {}", after(29.0), after(15.0));
+        assert!(
+            (0.95..=1.0).contains(&after(29.0)) && after(15.0) > 1.5,
+            "{} {}",
+            after(29.0),
+            after(15.0)
+        );
     }
 
     #[test]

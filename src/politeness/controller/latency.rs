@@ -63,7 +63,11 @@ struct SlowRun {
 
 impl Default for SlowRun {
     fn default() -> Self {
-        Self { length: 0.0, fastest: f64::INFINITY, mean_load: 0.0 }
+        Self {
+            length: 0.0,
+            fastest: f64::INFINITY,
+            mean_load: 0.0,
+        }
     }
 }
 
@@ -96,16 +100,23 @@ impl LatencyMonitor {
         }
         let fast = self.baseline * TOLERANCE;
         // Fast pages are the first to come back, so an early baseline may be theirs alone.
-        let shows_no_queue = latency <= fast && latency < self.mean * FAR_FASTER && load >= self.mean_load;
+        let shows_no_queue =
+            latency <= fast && latency < self.mean * FAR_FASTER && load >= self.mean_load;
         if self.is_provisional && self.mean > fast && shows_no_queue {
             self.is_provisional = self.pages < MEAN_SPAN;
             self.baseline = self.mean;
             self.run = SlowRun::default();
             self.onset = None;
-            return LatencyFinding::SlowPages { load: self.mean_load };
+            return LatencyFinding::SlowPages {
+                load: self.mean_load,
+            };
         }
         if sent_at < self.judged_at {
-            return if self.onset.is_none() { LatencyFinding::Usual } else { LatencyFinding::Unclear };
+            return if self.onset.is_none() {
+                LatencyFinding::Usual
+            } else {
+                LatencyFinding::Unclear
+            };
         }
         let length = self.run.length + 1.0;
         if latency <= fast {
@@ -116,7 +127,11 @@ impl LatencyMonitor {
             return LatencyFinding::Fast;
         }
         let mean_load = self.run.mean_load + (load - self.run.mean_load) / length;
-        self.run = SlowRun { length, fastest: self.run.fastest.min(latency), mean_load };
+        self.run = SlowRun {
+            length,
+            fastest: self.run.fastest.min(latency),
+            mean_load,
+        };
         if length >= LONG_RUN * self.usual_gap {
             self.judged_at = now;
             self.judge_run(load)
@@ -131,15 +146,21 @@ impl LatencyMonitor {
     fn judge_run(&mut self, load: f64) -> LatencyFinding {
         let run = std::mem::take(&mut self.run);
         let onset = *self.onset.get_or_insert(run);
-        let is_unmoved = run.mean_load <= onset.mean_load / 2.0 && run.fastest * TOLERANCE > onset.fastest;
+        let is_unmoved =
+            run.mean_load <= onset.mean_load / 2.0 && run.fastest * TOLERANCE > onset.fastest;
         if is_unmoved || run.mean_load <= 1.0 {
             self.mean = self.mean.max(run.fastest);
             self.baseline = self.mean;
             self.onset = None;
             self.usual_gap += 1.0;
-            return LatencyFinding::SlowPages { load: onset.mean_load };
+            return LatencyFinding::SlowPages {
+                load: onset.mean_load,
+            };
         }
-        LatencyFinding::Queueing { load, factor: run.fastest / self.baseline }
+        LatencyFinding::Queueing {
+            load,
+            factor: run.fastest / self.baseline,
+        }
     }
 }
 
@@ -180,7 +201,16 @@ mod tests {
     #[test]
     fn a_long_run_of_slow_pages_is_queueing() {
         let found = Host::with_baseline(0.1).conclusion(0.36, 8);
-        assert!(matches!(found, Some(Queueing { load: 8.0, factor: 2.9..3.1 })), "{found:?}");
+        assert!(
+            matches!(
+                found,
+                Some(Queueing {
+                    load: 8.0,
+                    factor: 2.9..3.1
+                })
+            ),
+            "{found:?}"
+        );
     }
 
     #[test]

@@ -95,16 +95,27 @@ impl Controller {
     }
 
     pub fn learned(&self) -> LearnedLimits {
-        LearnedLimits { concurrency: self.window.confirmed_cap(), ..self.rate.learned() }
+        LearnedLimits {
+            concurrency: self.window.confirmed_cap(),
+            ..self.rate.learned()
+        }
     }
 
     pub fn rate(&self, limits: &Limits) -> f64 {
         let rate = self.rate.get().min(limits.max_rate) * self.outage_factor;
-        if limits.adaptive { self.trial_rate.map_or(rate, |trial| trial.min(rate)) } else { limits.start_rate }
+        if limits.adaptive {
+            self.trial_rate.map_or(rate, |trial| trial.min(rate))
+        } else {
+            limits.start_rate
+        }
     }
 
     pub fn window(&self, limits: &Limits) -> u32 {
-        if limits.adaptive { self.window.get().min(limits.max_concurrency) } else { limits.start_concurrency }
+        if limits.adaptive {
+            self.window.get().min(limits.max_concurrency)
+        } else {
+            limits.start_concurrency
+        }
     }
 
     pub fn rate_constraint(&self, limits: &Limits) -> Constraint {
@@ -140,7 +151,14 @@ impl Controller {
     }
 
     /// `resume_at` is the end of the lane's pause, if it has one, and otherwise `now`.
-    pub fn learn(&mut self, lesson: Lesson, turn: &Turn, limits: &Limits, now: Seconds, resume_at: Seconds) {
+    pub fn learn(
+        &mut self,
+        lesson: Lesson,
+        turn: &Turn,
+        limits: &Limits,
+        now: Seconds,
+        resume_at: Seconds,
+    ) {
         match lesson {
             Lesson::Served => self.grow(turn, limits, now),
             Lesson::Reachable => self.recover(),
@@ -165,8 +183,9 @@ impl Controller {
         let latency = self.latency.sample(turn.sent_at, turn.in_flight, now);
         self.window.served(turn, latency, limits.max_concurrency);
         // In slow start the rate also grows with the window, or the two would take turns to hold each other back.
-        let window_grows =
-            turn.filled_window && self.window.grows_freely() && self.window.get() < limits.max_concurrency;
+        let window_grows = turn.filled_window
+            && self.window.grows_freely()
+            && self.window.get() < limits.max_concurrency;
         let is_slowed = self.is_in_an_outage() || self.trial_rate.is_some();
         if (turn.waited_for_pace || self.rate.is_in_slow_start() && window_grows) && !is_slowed {
             self.rate.grow(limits.max_rate);
@@ -210,7 +229,10 @@ mod tests {
 
     #[test]
     fn retracting_a_cut_of_the_rate_leaves_a_later_cut_of_the_window() {
-        let limits = Limits { adaptive: true, ..FIXED };
+        let limits = Limits {
+            adaptive: true,
+            ..FIXED
+        };
         let mut controller = Controller::new(&limits);
         let mut turn = Turn::default();
         for number in 1..=20 {
@@ -222,6 +244,9 @@ mod tests {
         controller.learn(Lesson::Cap(CapFinding::Confirmed), &turn, &limits, 4.0, 4.0);
         assert!(controller.rate(&limits) < 10.0);
         controller.learn(Lesson::Retract(before), &turn, &limits, 5.0, 5.0);
-        assert_eq!((controller.rate(&limits), controller.window(&limits)), (10.0, 3));
+        assert_eq!(
+            (controller.rate(&limits), controller.window(&limits)),
+            (10.0, 3)
+        );
     }
 }

@@ -41,10 +41,20 @@ impl RateProbe {
         let price = REFUSAL_PRICE / boldness;
         // A slow site serves few pages for each refusal, so there a settled estimate is probed more rarely still.
         let gap = 1.0 / start;
-        let surcharge = if estimate.is_tentative { 1.0 } else { (2.0 * gap.sqrt()).max(1.0) };
-        let cost = estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * surcharge;
-        let approach = PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
-        let longest = if estimate.may_be_stray { RETEST } else { LONGEST_APPROACH / boldness * cost };
+        let surcharge = if estimate.is_tentative {
+            1.0
+        } else {
+            (2.0 * gap.sqrt()).max(1.0)
+        };
+        let cost =
+            estimate.loss + (price + (estimate.refusals - 1.0) * REFUSAL_PRICE) * gap * surcharge;
+        let approach =
+            PATIENCE * cost / uncertainty.exp_m1() + APPROACH * uncertainty * cost.sqrt();
+        let longest = if estimate.may_be_stray {
+            RETEST
+        } else {
+            LONGEST_APPROACH / boldness * cost
+        };
         Self {
             estimate: estimate.rate,
             uncertainty,
@@ -82,8 +92,14 @@ impl RateProbe {
 mod tests {
     use super::*;
 
-    const SETTLED: RateEstimate =
-        RateEstimate { rate: 10.0, at_most: 11.0, loss: 1.0, refusals: 1.0, is_tentative: false, may_be_stray: false };
+    const SETTLED: RateEstimate = RateEstimate {
+        rate: 10.0,
+        at_most: 11.0,
+        loss: 1.0,
+        refusals: 1.0,
+        is_tentative: false,
+        may_be_stray: false,
+    };
 
     fn seconds_until(estimate: RateEstimate, is_done: impl Fn(&RateProbe) -> bool) -> Seconds {
         let mut probe = RateProbe::new(estimate);
@@ -105,7 +121,8 @@ mod tests {
 
     #[test]
     fn the_rate_rises_slowly_to_the_upper_bound_and_then_ever_faster() {
-        let [bound, above, far_above] = [11.0, 12.0, 13.0].map(|rate| seconds_to_reach(rate, SETTLED));
+        let [bound, above, far_above] =
+            [11.0, 12.0, 13.0].map(|rate| seconds_to_reach(rate, SETTLED));
         assert!(
             bound > 30.0 && above - bound < bound && far_above - above < above - bound,
             "{bound} {above} {far_above}"
@@ -115,13 +132,37 @@ mod tests {
     #[test]
     fn a_costly_refusal_is_risked_later_and_a_tentative_estimate_is_tested_sooner() {
         let usual = seconds_to_reach(11.0, SETTLED);
-        assert!(seconds_to_reach(11.0, RateEstimate { loss: 30.0, ..SETTLED }) > 10.0 * usual);
-        assert!(seconds_to_reach(11.0, RateEstimate { is_tentative: true, ..SETTLED }) < usual / 4.0);
+        assert!(
+            seconds_to_reach(
+                11.0,
+                RateEstimate {
+                    loss: 30.0,
+                    ..SETTLED
+                }
+            ) > 10.0 * usual
+        );
+        assert!(
+            seconds_to_reach(
+                11.0,
+                RateEstimate {
+                    is_tentative: true,
+                    ..SETTLED
+                }
+            ) < usual / 4.0
+        );
     }
 
     #[test]
     fn an_estimate_with_no_uncertainty_is_still_probed() {
-        assert!(seconds_to_reach(20.0, RateEstimate { at_most: 10.0, ..SETTLED }) < 300.0);
+        assert!(
+            seconds_to_reach(
+                20.0,
+                RateEstimate {
+                    at_most: 10.0,
+                    ..SETTLED
+                }
+            ) < 300.0
+        );
     }
 
     #[test]

@@ -72,16 +72,34 @@ impl RateControl {
         let mut estimate = RateEstimate::given(rate, at_most, learned.loss.max(0.0) * trust);
         if let Some(refused_rate) = learned.retest_up_to.filter(|rate| rate.is_finite()) {
             let at_most = at_most.max(refused_rate.into());
-            estimate = RateEstimate { at_most, is_tentative: true, may_be_stray: true, ..estimate };
+            estimate = RateEstimate {
+                at_most,
+                is_tentative: true,
+                may_be_stray: true,
+                ..estimate
+            };
         }
         let probe = RateProbe::new(estimate);
-        self.set_limit(KnownLimit { learned, is_proven: true, probe, estimator: None, resumed_at: 0.0 });
+        self.set_limit(KnownLimit {
+            learned,
+            is_proven: true,
+            probe,
+            estimator: None,
+            resumed_at: 0.0,
+        });
     }
 
     /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal confirms a limit.
     pub fn assume(&mut self, rates: Range<f64>) {
-        let estimate = RateEstimate::given(rates.start.clamp(MIN_RATE, self.rate.max(MIN_RATE)), rates.end, 0.0);
-        let probe = RateProbe::new(RateEstimate { is_tentative: true, ..estimate });
+        let estimate = RateEstimate::given(
+            rates.start.clamp(MIN_RATE, self.rate.max(MIN_RATE)),
+            rates.end,
+            0.0,
+        );
+        let probe = RateProbe::new(RateEstimate {
+            is_tentative: true,
+            ..estimate
+        });
         self.cycle_start = None;
         self.cycle_errors = 0;
         self.set_limit(KnownLimit {
@@ -113,18 +131,25 @@ impl RateControl {
 
     /// The share by which the rate is above the estimate, from 0 to 1. It is 1 in slow start.
     pub fn excess(&self) -> f64 {
-        self.limit.as_ref().map_or(1.0, |limit| (self.rate / limit.probe.estimate() - 1.0).clamp(0.0, 1.0))
+        self.limit.as_ref().map_or(1.0, |limit| {
+            (self.rate / limit.probe.estimate() - 1.0).clamp(0.0, 1.0)
+        })
     }
 
     /// Whether cuts have taken the rate far below one that the site kept up.
     pub fn is_far_below_best(&self) -> bool {
-        let estimator = self.limit.as_ref().and_then(|limit| limit.estimator.as_ref());
+        let estimator = self
+            .limit
+            .as_ref()
+            .and_then(|limit| limit.estimator.as_ref());
         estimator.is_some_and(|estimator| estimator.has_served_far_more_than(self.rate))
     }
 
     /// The share of errors among the requests since the last pause, up to one that has just failed.
     pub fn error_share(&self, failed: &Turn) -> f64 {
-        let earlier = self.cycle_start.map_or(0, |(first, _)| failed.number.saturating_sub(first));
+        let earlier = self
+            .cycle_start
+            .map_or(0, |(first, _)| failed.number.saturating_sub(first));
         (self.cycle_errors + 1) as f64 / (earlier + 1) as f64
     }
 
@@ -167,13 +192,21 @@ impl RateControl {
     /// Lowers the rate after a refusal that pauses the host until `resume_at`.
     pub fn cut(&mut self, refused: &Turn, resume_at: Seconds, kind: CutKind) {
         let was_probing = self.excess() > 0.0;
-        let cycle = Cycle { is_lockout: kind == CutKind::Lockout, ..self.end_cycle(refused, resume_at) };
-        let known = self.limit.as_mut().and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
+        let cycle = Cycle {
+            is_lockout: kind == CutKind::Lockout,
+            ..self.end_cycle(refused, resume_at)
+        };
+        let known = self
+            .limit
+            .as_mut()
+            .and_then(|limit| Some((limit.estimator.take()?, limit.resumed_at)));
         let estimator = match known {
             Some((mut estimator, resumed_at)) if cycle.served == 0.0 => {
                 estimator.extend_pause(resume_at - resumed_at);
                 match kind {
-                    CutKind::MayBeOutage if estimator.is_first_cycle() => estimator.allow_for_outage(),
+                    CutKind::MayBeOutage if estimator.is_first_cycle() => {
+                        estimator.allow_for_outage()
+                    }
                     CutKind::Lockout => estimator.note_lockout(),
                     _ => {}
                 }
@@ -199,7 +232,8 @@ impl RateControl {
         };
         self.set_limit(KnownLimit {
             learned,
-            is_proven: matches!(kind, CutKind::Refusal | CutKind::Lockout) || !estimator.is_first_cycle(),
+            is_proven: matches!(kind, CutKind::Refusal | CutKind::Lockout)
+                || !estimator.is_first_cycle(),
             probe: RateProbe::new(estimate),
             estimator: Some(estimator),
             resumed_at: resume_at,
@@ -212,12 +246,18 @@ impl RateControl {
     }
 
     fn end_cycle(&mut self, refused: &Turn, resume_at: Seconds) -> Cycle {
-        let &Turn { number, sent_at, .. } = refused;
+        let &Turn {
+            number, sent_at, ..
+        } = refused;
         let (first, began) = self.cycle_start.take().unwrap_or((number, sent_at));
         let served = number.saturating_sub(first + std::mem::take(&mut self.cycle_errors)) as f64;
-        let sends = self.history.before(number, sent_at, self.history_start.min(first));
+        let sends = self
+            .history
+            .before(number, sent_at, self.history_start.min(first));
         // The cut is made from the rate that was sent, which may be far less than the rate that was allowed.
-        let measured = sends.latest_rate().map(|latest| latest.max(served / (sent_at - began)));
+        let measured = sends
+            .latest_rate()
+            .map(|latest| latest.max(served / (sent_at - began)));
         let refused_rate = measured.map_or(self.rate, |measured| self.rate.min(measured));
         let pause = resume_at - sent_at;
         if pause > LONG_PAUSE {
@@ -277,6 +317,9 @@ mod tests {
         for _ in 0..10_000 {
             control.grow(10.0);
         }
-        assert_eq!((control.get(), control.learned()), (10.0, LearnedLimits::default()));
+        assert_eq!(
+            (control.get(), control.learned()),
+            (10.0, LearnedLimits::default())
+        );
     }
 }

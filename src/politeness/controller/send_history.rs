@@ -31,8 +31,16 @@ impl SendHistory {
 
     /// The requests before request `number`, as far back as request `first`.
     pub fn before(&self, number: u64, sent_at: Seconds, first: u64) -> RecentSends {
-        let earlier = self.entries.iter().rev().filter(|(older, _)| (first..number).contains(older));
-        RecentSends(earlier.map(|&(older, at)| ((number - older) as f64, (sent_at - at).max(SHORTEST_SPAN))).collect())
+        let earlier = self
+            .entries
+            .iter()
+            .rev()
+            .filter(|(older, _)| (first..number).contains(older));
+        RecentSends(
+            earlier
+                .map(|&(older, at)| ((number - older) as f64, (sent_at - at).max(SHORTEST_SPAN)))
+                .collect(),
+        )
     }
 }
 
@@ -43,14 +51,24 @@ pub struct RecentSends(Vec<(f64, Seconds)>);
 impl RecentSends {
     #[cfg(test)]
     pub fn evenly(count: u32, rate: f64) -> Self {
-        Self((1..=count).map(f64::from).map(|count| (count, count / rate)).collect())
+        Self(
+            (1..=count)
+                .map(f64::from)
+                .map(|count| (count, count / rate))
+                .collect(),
+        )
     }
 
     /// How many were sent in the last `span`, interpolated between entries.
     pub fn count_within(&self, span: Seconds) -> f64 {
         let after = self.0.partition_point(|&(_, age)| age <= span);
-        let (count, age) = after.checked_sub(1).map_or((0.0, 0.0), |index| self.0[index]);
-        count + self.0.get(after).map_or(0.0, |&(more, older)| (more - count) * (span - age) / (older - age))
+        let (count, age) = after
+            .checked_sub(1)
+            .map_or((0.0, 0.0), |index| self.0[index]);
+        count
+            + self.0.get(after).map_or(0.0, |&(more, older)| {
+                (more - count) * (span - age) / (older - age)
+            })
     }
 
     /// The rate that the last gap between requests shows.
@@ -60,7 +78,10 @@ impl RecentSends {
 
     /// The mean rate over the shortest span, of more than one gap, that holds as many requests as it does in `other`.
     pub fn rate_where_as_dense_as(&self, other: &Self) -> Option<f64> {
-        let found = self.0.iter().find(|&&(count, age)| count > 1.0 && count >= other.count_within(age));
+        let found = self
+            .0
+            .iter()
+            .find(|&&(count, age)| count > 1.0 && count >= other.count_within(age));
         found.map(|&(count, age)| count / age)
     }
 }
@@ -80,7 +101,10 @@ mod tests {
     #[test]
     fn only_requests_between_the_first_and_the_given_one_are_counted() {
         let sends = history_of([1.0, 2.0, 3.0, 3.5, 4.0]).before(4, 3.5, 2);
-        assert_eq!((sends.count_within(60.0), sends.latest_rate()), (2.0, Some(2.0)));
+        assert_eq!(
+            (sends.count_within(60.0), sends.latest_rate()),
+            (2.0, Some(2.0))
+        );
     }
 
     #[test]
@@ -95,13 +119,22 @@ mod tests {
 
     #[test]
     fn requests_that_are_reported_late_are_put_in_order_of_time() {
-        assert_eq!(history_of([1.0, 4.0, 2.0, 3.0]).entries, [(1, 1.0), (2, 2.0), (3, 3.0), (4, 4.0)]);
+        assert_eq!(
+            history_of([1.0, 4.0, 2.0, 3.0]).entries,
+            [(1, 1.0), (2, 2.0), (3, 3.0), (4, 4.0)]
+        );
     }
 
     #[test]
     fn a_slower_run_is_as_dense_as_a_burst_once_it_holds_as_many_requests() {
         let burst = RecentSends::evenly(10, 40.0);
-        assert_eq!(RecentSends::evenly(30, 5.0).rate_where_as_dense_as(&burst), Some(5.0));
-        assert_eq!(RecentSends::evenly(9, 5.0).rate_where_as_dense_as(&burst), None);
+        assert_eq!(
+            RecentSends::evenly(30, 5.0).rate_where_as_dense_as(&burst),
+            Some(5.0)
+        );
+        assert_eq!(
+            RecentSends::evenly(9, 5.0).rate_where_as_dense_as(&burst),
+            None
+        );
     }
 }

@@ -20,6 +20,13 @@ pub struct Turn {
 impl Turn {
     /// A request that has been written, that waited for its pace, and that filled the window.
     pub fn written(number: u64, sent_at: Seconds, in_flight: u32) -> Self {
-        Self { number, sent_at, in_flight, filled_window: true, is_new_high: false, waited_for_pace: true }
+        Self {
+            number,
+            sent_at,
+            in_flight,
+            filled_window: true,
+            is_new_high: false,
+            waited_for_pace: true,
+        }
     }
 }

@@ -50,12 +50,25 @@ pub enum CapFinding {
 
 impl WindowControl {
     pub fn new(size: u32) -> Self {
-        Self { size, limit: WindowLimit::None, served: 0.0, recent: [0; REMEMBERED], next: 0 }
+        Self {
+            size,
+            limit: WindowLimit::None,
+            served: 0.0,
+            recent: [0; REMEMBERED],
+            next: 0,
+        }
     }
 
     pub fn recall(&mut self, slots: u32, trust: f64) {
         let slots = slots.clamp(1, u16::MAX.into());
-        self.resize(slots, WindowLimit::Cap { slots, hold: LONGEST_HOLD * trust, is_confirmed: true });
+        self.resize(
+            slots,
+            WindowLimit::Cap {
+                slots,
+                hold: LONGEST_HOLD * trust,
+                is_confirmed: true,
+            },
+        );
     }
 
     pub fn get(&self) -> u32 {
@@ -71,13 +84,28 @@ impl WindowControl {
     }
 
     pub fn confirmed_cap(&self) -> Option<u32> {
-        if let WindowLimit::Cap { slots, is_confirmed: true, .. } = self.limit { Some(slots) } else { None }
+        if let WindowLimit::Cap {
+            slots,
+            is_confirmed: true,
+            ..
+        } = self.limit
+        {
+            Some(slots)
+        } else {
+            None
+        }
     }
 
     /// Remembers a request's concurrency, and marks the request if that is a new high.
     pub fn sent(&mut self, turn: &mut Turn) {
         let level = turn.in_flight.try_into().unwrap_or(u16::MAX);
-        turn.is_new_high = level > 1 && self.recent.iter().filter(|&&earlier| earlier >= level).count() <= RARELY;
+        turn.is_new_high = level > 1
+            && self
+                .recent
+                .iter()
+                .filter(|&&earlier| earlier >= level)
+                .count()
+                <= RARELY;
         self.recent[self.next] = level;
         self.next = (self.next + 1) % REMEMBERED;
     }
@@ -121,9 +149,11 @@ impl WindowControl {
     pub fn cap_behind(&self, turn: &Turn, is_certain: bool) -> CapFinding {
         let is_first_try = self.served <= 1.0;
         match self.limit {
-            WindowLimit::Cap { slots, is_confirmed, .. }
-                if turn.in_flight > slots && (is_first_try || is_confirmed && is_certain) =>
-            {
+            WindowLimit::Cap {
+                slots,
+                is_confirmed,
+                ..
+            } if turn.in_flight > slots && (is_first_try || is_confirmed && is_certain) => {
                 if is_confirmed {
                     CapFinding::AlreadyKnown
                 } else {
@@ -137,7 +167,11 @@ impl WindowControl {
 
     pub fn refused(&mut self, turn: &Turn, finding: CapFinding) {
         // A refused request does not show that the site takes its level.
-        if let Some(level) = self.recent.iter_mut().find(|level| u32::from(**level) == turn.in_flight) {
+        if let Some(level) = self
+            .recent
+            .iter_mut()
+            .find(|level| u32::from(**level) == turn.in_flight)
+        {
             *level = 0;
         }
         let hold = match (finding, self.limit) {
@@ -148,7 +182,14 @@ impl WindowControl {
             _ => TRIAL_PAGES,
         };
         let slots = (turn.in_flight - 1).min(self.size).max(1);
-        self.resize(slots, WindowLimit::Cap { slots, hold, is_confirmed: finding != CapFinding::Suspected });
+        self.resize(
+            slots,
+            WindowLimit::Cap {
+                slots,
+                hold,
+                is_confirmed: finding != CapFinding::Suspected,
+            },
+        );
     }
 
     pub fn forget_cap(&mut self) {
@@ -204,7 +245,14 @@ mod tests {
     #[test]
     fn the_window_grows_only_while_it_is_full_and_up_to_its_ceiling() {
         let mut window = WindowControl::new(2);
-        window.served(&Turn { filled_window: false, ..Turn::written(1, 0.0, 1) }, LatencyFinding::Fast, 100);
+        window.served(
+            &Turn {
+                filled_window: false,
+                ..Turn::written(1, 0.0, 1)
+            },
+            LatencyFinding::Fast,
+            100,
+        );
         serve(&mut window, LatencyFinding::Unclear);
         assert_eq!(window.get(), 2);
         for _ in 0..200 {
@@ -216,9 +264,15 @@ mod tests {
     #[test]
     fn a_second_refusal_at_a_new_high_confirms_a_cap_which_is_then_tested_ever_more_rarely() {
         let mut window = WindowControl::new(6);
-        assert_eq!((refuse(&mut window), window.get(), window.confirmed_cap()), (CapFinding::Suspected, 5, None));
+        assert_eq!(
+            (refuse(&mut window), window.get(), window.confirmed_cap()),
+            (CapFinding::Suspected, 5, None)
+        );
         let first = pages_until_it_grows(&mut window);
-        assert_eq!((refuse(&mut window), window.confirmed_cap()), (CapFinding::Confirmed, Some(5)));
+        assert_eq!(
+            (refuse(&mut window), window.confirmed_cap()),
+            (CapFinding::Confirmed, Some(5))
+        );
         let second = pages_until_it_grows(&mut window);
         assert_eq!(refuse(&mut window), CapFinding::AlreadyKnown);
         assert!(first < second && second < pages_until_it_grows(&mut window));
@@ -230,7 +284,10 @@ mod tests {
         for _ in 0..10 {
             _ = send(&mut window, 6);
         }
-        assert_eq!((refuse(&mut window), window.get()), (CapFinding::Unrelated, 6));
+        assert_eq!(
+            (refuse(&mut window), window.get()),
+            (CapFinding::Unrelated, 6)
+        );
     }
 
     #[test]
@@ -256,7 +313,13 @@ mod tests {
     #[test]
     fn a_cut_for_latency_is_undone_if_the_pages_are_slow_at_any_load() {
         let mut window = WindowControl::new(20);
-        serve(&mut window, LatencyFinding::Queueing { load: 20.0, factor: 2.0 });
+        serve(
+            &mut window,
+            LatencyFinding::Queueing {
+                load: 20.0,
+                factor: 2.0,
+            },
+        );
         serve(&mut window, LatencyFinding::SlowPages { load: 20.0 });
         assert!(window.get() == 20 && window.grows_freely());
     }

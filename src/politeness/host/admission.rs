@@ -8,7 +8,10 @@ use crate::politeness::lane::NotYet;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{Constraint, Draw, Hold, HostRequest, LaneId, Pace, PermitState, Seconds};
 
-#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost each request")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is never stored, and a box would cost each request"
+)]
 pub enum Step<W> {
     Admit(W, PermitState),
     WakeAt(Seconds),
@@ -34,7 +37,10 @@ impl<W> HostState<W> {
         let mut wake_at = None;
         let mut ready = None;
         for (index, queue) in queues.in_turn().iter_mut().enumerate() {
-            let kept = reserved.iter().find(|kept| queue.draw.limits_in(&kept.lane).is_some()).cloned();
+            let kept = reserved
+                .iter()
+                .find(|kept| queue.draw.limits_in(&kept.lane).is_some())
+                .cloned();
             queue.hold = self.check(&queue.draw, now).err().or(kept);
             let Some(hold) = &queue.hold else {
                 ready = Some((index, queue.draw.clone()));
@@ -49,12 +55,23 @@ impl<W> HostState<W> {
             return Step::Admit(waiter, self.admit(request, &draw, now, random));
         }
         // The end of a pause is news even if nothing waits.
-        let pause_ends = self.lanes.iter().filter_map(|(_, lane)| lane.check_pause(now).err()?.until);
-        pause_ends.chain(wake_at).reduce(f64::min).map_or(Step::Idle, Step::WakeAt)
+        let pause_ends = self
+            .lanes
+            .iter()
+            .filter_map(|(_, lane)| lane.check_pause(now).err()?.until);
+        pause_ends
+            .chain(wake_at)
+            .reduce(f64::min)
+            .map_or(Step::Idle, Step::WakeAt)
     }
 
     /// Admits a request without queueing it, if nothing waits. In a fleet the leader must hear of it first.
-    pub fn admit_at_once(&mut self, request: &HostRequest, now: Seconds, random: &mut impl Rng) -> Option<PermitState> {
+    pub fn admit_at_once(
+        &mut self,
+        request: &HostRequest,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> Option<PermitState> {
         if !self.queues.is_empty() || self.following.is_some() {
             return None;
         }
@@ -74,36 +91,74 @@ impl<W> HostState<W> {
 
     /// A request with two lanes would never find both free if others kept taking each. So one that is next in turn
     /// keeps the lanes whose next turn would not be over before it can go.
-    fn lanes_to_reserve(&self, draw: &Draw, hold: &Hold, now: Seconds) -> impl Iterator<Item = Hold> {
-        let wait = hold.until.filter(|_| draw.lanes.len() > 1).map_or(Seconds::INFINITY, |until| until - now);
-        let needed = draw.lanes.iter().filter(move |(id, _)| wait < self.lanes[id].turn_length(now));
-        needed.map(|(id, _)| Hold { lane: id.clone(), by: Constraint::None, until: hold.until })
+    fn lanes_to_reserve(
+        &self,
+        draw: &Draw,
+        hold: &Hold,
+        now: Seconds,
+    ) -> impl Iterator<Item = Hold> {
+        let wait = hold
+            .until
+            .filter(|_| draw.lanes.len() > 1)
+            .map_or(Seconds::INFINITY, |until| until - now);
+        let needed = draw
+            .lanes
+            .iter()
+            .filter(move |(id, _)| wait < self.lanes[id].turn_length(now));
+        needed.map(|(id, _)| Hold {
+            lane: id.clone(),
+            by: Constraint::None,
+            until: hold.until,
+        })
     }
 
     /// Finds what holds a request, and tells that lane.
     fn check(&mut self, draw: &Draw, now: Seconds) -> Result<(), Hold> {
-        let Some((lane, not_yet)) = self.stop(draw, now).or_else(|| self.pace(draw, now)) else { return Ok(()) };
+        let Some((lane, not_yet)) = self.stop(draw, now).or_else(|| self.pace(draw, now)) else {
+            return Ok(());
+        };
         let lane = lane.clone();
         self.lanes[&lane].note_held(not_yet, now);
-        Err(Hold { by: self.lanes[&lane].explain(not_yet.by), lane, until: not_yet.until })
+        Err(Hold {
+            by: self.lanes[&lane].explain(not_yet.by),
+            lane,
+            until: not_yet.until,
+        })
     }
 
     /// The pause that ends last, or else a block or a rest.
     fn stop<'a>(&self, draw: &'a Draw, now: Seconds) -> Option<(&'a LaneId, NotYet)> {
-        let pauses = draw.all().filter_map(|(id, _)| Some((id, self.lanes[id].check_pause(now).err()?)));
+        let pauses = draw
+            .all()
+            .filter_map(|(id, _)| Some((id, self.lanes[id].check_pause(now).err()?)));
         if let Some(longest) = pauses.reduce(later) {
             return Some(longest);
         }
         let main = &self.lanes.main;
         // After its cool-down, one request at a time probes a block.
-        if let Some(block) = self.block().filter(|block| now < block.until || main.in_flight() > 0) {
+        if let Some(block) = self
+            .block()
+            .filter(|block| now < block.until || main.in_flight() > 0)
+        {
             let until = Some(block.until).filter(|&until| now < until);
-            return Some((&LaneId::Main, NotYet { by: Constraint::Blocked, until }));
+            return Some((
+                &LaneId::Main,
+                NotYet {
+                    by: Constraint::Blocked,
+                    until,
+                },
+            ));
         }
         // The first request after a rest goes alone. A download from before the rest does not hold it back.
-        let is_probing = main.in_flight() > 0 && main.last_admission() > self.judge.breaker.rested_at;
-        (self.is_resting() && is_probing)
-            .then_some((&LaneId::Main, NotYet { by: Constraint::LearnedRate, until: None }))
+        let is_probing =
+            main.in_flight() > 0 && main.last_admission() > self.judge.breaker.rested_at;
+        (self.is_resting() && is_probing).then_some((
+            &LaneId::Main,
+            NotYet {
+                by: Constraint::LearnedRate,
+                until: None,
+            },
+        ))
     }
 
     /// The lane whose window or pace holds the request longest. The main lane is asked last, so that it grows only
@@ -112,12 +167,28 @@ impl<W> HostState<W> {
         if self.needs_a_grant(draw) {
             return self.await_grant(draw);
         }
-        let holds = draw.lanes.iter().filter_map(|(id, _)| Some((id, self.lanes[id].check_pace(now).err()?)));
+        let holds = draw
+            .lanes
+            .iter()
+            .filter_map(|(id, _)| Some((id, self.lanes[id].check_pace(now).err()?)));
         holds.reduce(later).or_else(|| {
-            let own = self.lanes.main.check_pace(now).err().map(|not_yet| (&LaneId::Main, not_yet));
+            let own = self
+                .lanes
+                .main
+                .check_pace(now)
+                .err()
+                .map(|not_yet| (&LaneId::Main, not_yet));
             let role = self.share_of(draw.main).role;
             let until = Some(self.crawl_delay.admission_due(role)).filter(|&due| now < due);
-            let delay = until.map(|_| (&LaneId::Main, NotYet { by: Constraint::CrawlDelay, until }));
+            let delay = until.map(|_| {
+                (
+                    &LaneId::Main,
+                    NotYet {
+                        by: Constraint::CrawlDelay,
+                        until,
+                    },
+                )
+            });
             own.into_iter().chain(delay).reduce(later)
         })
     }
@@ -132,22 +203,50 @@ impl<W> HostState<W> {
     }
 
     fn await_grant<'a>(&self, draw: &'a Draw) -> Option<(&'a LaneId, NotYet)> {
-        if self.following.as_ref().is_some_and(|following| following.has_grant_for(draw)) {
+        if self
+            .following
+            .as_ref()
+            .is_some_and(|following| following.has_grant_for(draw))
+        {
             return None;
         }
-        let is_holding = |id: &&LaneId| self.lanes[*id].explain(Constraint::None) != Constraint::None;
-        let lane = draw.all().map(|(id, _)| id).find(is_holding).unwrap_or(&LaneId::Main);
-        Some((lane, NotYet { by: Constraint::None, until: None }))
+        let is_holding =
+            |id: &&LaneId| self.lanes[*id].explain(Constraint::None) != Constraint::None;
+        let lane = draw
+            .all()
+            .map(|(id, _)| id)
+            .find(is_holding)
+            .unwrap_or(&LaneId::Main);
+        Some((
+            lane,
+            NotYet {
+                by: Constraint::None,
+                until: None,
+            },
+        ))
     }
 
-    fn admit(&mut self, request: HostRequest, draw: &Draw, now: Seconds, random: &mut impl Rng) -> PermitState {
+    fn admit(
+        &mut self,
+        request: HostRequest,
+        draw: &Draw,
+        now: Seconds,
+        random: &mut impl Rng,
+    ) -> PermitState {
         let role = draw.main.role;
         self.crawl_delay.admitted(role, now);
         PermitState {
             request,
             main: self.lanes.main.admit(role, now, random),
-            lanes: draw.lanes.iter().map(|(id, _)| (id.clone(), self.lanes[id].admit(role, now, random))).collect(),
-            id: self.following.as_mut().map_or(0, |following| following.begin(draw)),
+            lanes: draw
+                .lanes
+                .iter()
+                .map(|(id, _)| (id.clone(), self.lanes[id].admit(role, now, random)))
+                .collect(),
+            id: self
+                .following
+                .as_mut()
+                .map_or(0, |following| following.begin(draw)),
             in_group: self.membership().is_some(),
             target: None,
         }
@@ -156,14 +255,27 @@ impl<W> HostState<W> {
     /// The last check before writing: a handshake can bunch requests, or last into a new pause.
     pub fn check_write(&self, permit: &PermitState, now: Seconds) -> Clearance {
         let heeds_blocks = permit.request.limits.cooldown.is_some();
-        let is_blocked = self.saved_block().is_some_and(|block| heeds_blocks && permit.sent_at() < block.until);
-        let has_paused = permit.turns().any(|(id, turn)| self.lanes[id].has_paused_since(turn));
+        let is_blocked = self
+            .saved_block()
+            .is_some_and(|block| heeds_blocks && permit.sent_at() < block.until);
+        let has_paused = permit
+            .turns()
+            .any(|(id, turn)| self.lanes[id].has_paused_since(turn));
         if is_blocked || has_paused || !self.is_rightly_routed(permit) {
             return Clearance::Requeue;
         }
-        let delay = self.crawl_delay.write_due(self.share_of(permit.request.limits).role);
-        let due = permit.turns().map(|(id, _)| self.lanes[id].write_due()).fold(delay, f64::max);
-        if now < due { Clearance::AskAgainAt(due) } else { Clearance::Go }
+        let delay = self
+            .crawl_delay
+            .write_due(self.share_of(permit.request.limits).role);
+        let due = permit
+            .turns()
+            .map(|(id, _)| self.lanes[id].write_due())
+            .fold(delay, f64::max);
+        if now < due {
+            Clearance::AskAgainAt(due)
+        } else {
+            Clearance::Go
+        }
     }
 
     /// Records a write that `check_write` has allowed.

@@ -58,7 +58,12 @@ impl<W> HostState<W> {
     pub fn join_fleet(&mut self) {
         let unnamed = u64::from(self.lanes.main.in_flight());
         let holding = (1..=unnamed).collect();
-        self.following = Some(Box::new(Following { holding, own_ids: unnamed, unnamed, ..Following::default() }));
+        self.following = Some(Box::new(Following {
+            holding,
+            own_ids: unnamed,
+            unnamed,
+            ..Following::default()
+        }));
         for (_, lane) in self.lanes.iter_mut() {
             lane.join_fleet();
         }
@@ -66,7 +71,9 @@ impl<W> HostState<W> {
 
     /// Takes the pace from the leader: a lease, or else a grant for each request.
     pub fn follow(&mut self, lease: Option<Lease>) {
-        let Some(following) = &mut self.following else { return };
+        let Some(following) = &mut self.following else {
+            return;
+        };
         following.is_cut_off = false;
         for (id, lane) in self.lanes.iter_mut() {
             lane.follow(lease.filter(|_| *id == LaneId::Main));
@@ -84,32 +91,62 @@ impl<W> HostState<W> {
     /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids.
     /// Unless the share `is_new`, only the lanes that have been opened since the last call change.
     pub fn fall_back(&mut self, share: f64, rank: usize, is_new: bool, now: Seconds) {
-        let Some(following) = &mut self.following else { return };
+        let Some(following) = &mut self.following else {
+            return;
+        };
         following.is_cut_off = true;
         following.grants.clear();
         following.events.clear();
-        for (id, lane) in self.lanes.iter_mut().filter(|(_, lane)| is_new || lane.is_following()) {
-            let least_gap = if *id == LaneId::Main { self.crawl_delay.latest } else { 0.0 };
+        for (id, lane) in self
+            .lanes
+            .iter_mut()
+            .filter(|(_, lane)| is_new || lane.is_following())
+        {
+            let least_gap = if *id == LaneId::Main {
+                self.crawl_delay.latest
+            } else {
+                0.0
+            };
             lane.fall_back(share, rank, least_gap, now);
         }
     }
 
     /// What requests wait for, and how many of them do. Those that a pause holds want nothing yet.
     pub fn wants(&self, now: Seconds) -> Vec<(Draw, usize)> {
-        let is_paused = |draw: &Draw| draw.all().any(|(id, _)| self.lanes[id].pause(now).is_some());
+        let is_paused = |draw: &Draw| {
+            draw.all()
+                .any(|(id, _)| self.lanes[id].pause(now).is_some())
+        };
         let wanting = self.queues.iter().filter(|queue| !is_paused(&queue.draw));
-        wanting.map(|queue| (queue.draw.clone(), queue.len())).collect()
+        wanting
+            .map(|queue| (queue.draw.clone(), queue.len()))
+            .collect()
     }
 
     /// `limits`, cut to this instance's share if it is cut off.
     pub(super) fn share_of(&self, limits: Limits) -> Limits {
-        if let Some(Pace::Fallback(share)) = self.lanes.main.pace() { share.bound(limits) } else { limits }
+        if let Some(Pace::Fallback(share)) = self.lanes.main.pace() {
+            share.bound(limits)
+        } else {
+            limits
+        }
     }
 
     /// Queues an event for the leader, if there is one.
-    pub(super) fn tell_leader(&mut self, permit: &PermitState, now: Seconds, event: impl FnOnce() -> PermitEvent) {
-        if let Some(following) = self.following.as_mut().filter(|following| !following.is_cut_off) {
-            following.events.push((following.name(permit.id), event(), Some(now)));
+    pub(super) fn tell_leader(
+        &mut self,
+        permit: &PermitState,
+        now: Seconds,
+        event: impl FnOnce() -> PermitEvent,
+    ) {
+        if let Some(following) = self
+            .following
+            .as_mut()
+            .filter(|following| !following.is_cut_off)
+        {
+            following
+                .events
+                .push((following.name(permit.id), event(), Some(now)));
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use super::HostState;
 use crate::politeness::queue::Queue;
-use crate::politeness::{Constraint, Draw, HostRequest, LaneId, QueuePosition, RobotsRole, Seconds};
+use crate::politeness::{
+    Constraint, Draw, HostRequest, LaneId, QueuePosition, RobotsRole, Seconds,
+};
 
 #[derive(Clone, Debug)]
 pub struct Forecast {
@@ -24,13 +26,27 @@ pub struct Stoppage {
 
 impl<W> HostState<W> {
     /// For a request at `position` in the queue, or with `None` behind all that wait.
-    pub fn forecast(&self, request: &HostRequest, position: Option<QueuePosition>, now: Seconds) -> Forecast {
+    pub fn forecast(
+        &self,
+        request: &HostRequest,
+        position: Option<QueuePosition>,
+        now: Seconds,
+    ) -> Forecast {
         let draw = self.draw(request);
         // A request that some other lane holds is in nobody's way.
         let ahead = |id: &LaneId| {
-            let is_in_the_way =
-                |queue: &&Queue<W>| queue.draw.limits_in(id).and(draw.limits_in(queue.held_in())).is_some();
-            self.queues.iter().filter(is_in_the_way).map(|queue| queue.ahead_of(position)).sum()
+            let is_in_the_way = |queue: &&Queue<W>| {
+                queue
+                    .draw
+                    .limits_in(id)
+                    .and(draw.limits_in(queue.held_in()))
+                    .is_some()
+            };
+            self.queues
+                .iter()
+                .filter(is_in_the_way)
+                .map(|queue| queue.ahead_of(position))
+                .sum()
         };
         self.forecast_behind(&draw, ahead, now)
     }
@@ -40,10 +56,20 @@ impl<W> HostState<W> {
         self.forecast_behind(&self.draw(request), |_| 0, now)
     }
 
-    fn forecast_behind(&self, draw: &Draw, ahead: impl Fn(&LaneId) -> usize, now: Seconds) -> Forecast {
+    fn forecast_behind(
+        &self,
+        draw: &Draw,
+        ahead: impl Fn(&LaneId) -> usize,
+        now: Seconds,
+    ) -> Forecast {
         let stop = self.longest_stop(draw, now);
         let stopped_for = stop.as_ref().map_or(0.0, |stop| stop.seconds);
-        let mut forecast = Forecast { wait: 0.0, lane: LaneId::Main, by: Constraint::None, stop };
+        let mut forecast = Forecast {
+            wait: 0.0,
+            lane: LaneId::Main,
+            by: Constraint::None,
+            stop,
+        };
         let mut consider = |id: &LaneId, wait: Seconds, by: Constraint| {
             if wait > forecast.wait {
                 forecast.wait = wait;
@@ -52,14 +78,22 @@ impl<W> HostState<W> {
             }
         };
         for (id, _) in draw.all() {
-            let Some(lane) = self.lanes.get(id) else { continue };
+            let Some(lane) = self.lanes.get(id) else {
+                continue;
+            };
             let (wait, by) = lane.forecast(ahead(id), stopped_for, now);
-            let holding = Some(self.constraint(id, now)).filter(|&holding| holding != Constraint::None);
+            let holding =
+                Some(self.constraint(id, now)).filter(|&holding| holding != Constraint::None);
             consider(id, wait, holding.unwrap_or(by));
         }
         let delay = self.crawl_delay.latest;
-        let first = (self.crawl_delay.admission_due(RobotsRole::Page(delay)) - now).max(stopped_for);
-        consider(&LaneId::Main, first + ahead(&LaneId::Main) as f64 * delay, Constraint::CrawlDelay);
+        let first =
+            (self.crawl_delay.admission_due(RobotsRole::Page(delay)) - now).max(stopped_for);
+        consider(
+            &LaneId::Main,
+            first + ahead(&LaneId::Main) as f64 * delay,
+            Constraint::CrawlDelay,
+        );
         if let Some(stop) = &forecast.stop {
             forecast.lane = stop.lane.clone();
             forecast.by = stop.by;
@@ -70,12 +104,25 @@ impl<W> HostState<W> {
     pub fn longest_stop(&self, draw: &Draw, now: Seconds) -> Option<Stoppage> {
         let pauses = draw.all().filter_map(|(id, _)| {
             let (cause, seconds) = self.lanes.get(id)?.pause(now)?;
-            Some(Stoppage { lane: id.clone(), by: Constraint::Paused(cause), seconds })
+            Some(Stoppage {
+                lane: id.clone(),
+                by: Constraint::Paused(cause),
+                seconds,
+            })
         });
         let pause = pauses.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let heeds_blocks = draw.main.cooldown.is_some();
-        let Some(block) = self.saved_block().filter(|block| heeds_blocks && now < block.until) else { return pause };
+        let Some(block) = self
+            .saved_block()
+            .filter(|block| heeds_blocks && now < block.until)
+        else {
+            return pause;
+        };
         let seconds = (block.until - now).max(self.lanes.main.owed_pause().1 - now);
-        Some(Stoppage { lane: LaneId::Main, by: Constraint::Blocked, seconds })
+        Some(Stoppage {
+            lane: LaneId::Main,
+            by: Constraint::Blocked,
+            seconds,
+        })
     }
 }

@@ -5,7 +5,8 @@ use rand::Rng;
 use super::HostState;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{
-    Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole, Seconds,
+    Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole,
+    Seconds,
 };
 
 impl<Place> HostState<Place> {
@@ -14,10 +15,15 @@ impl<Place> HostState<Place> {
         let mut state = Self::new(own.lanes.main.configured(), own.secret, now);
         state.lanes.main = Lane::succeeding(&own.lanes.main, now);
         for (id, lane) in &own.lanes.others {
-            state.lanes.others.insert(id.clone(), Lane::succeeding(lane, now));
+            state
+                .lanes
+                .others
+                .insert(id.clone(), Lane::succeeding(lane, now));
         }
         if own.lanes.main.last_admission().is_finite() {
-            state.crawl_delay.written(RobotsRole::Page(0.0), own.lanes.main.last_admission());
+            state
+                .crawl_delay
+                .written(RobotsRole::Page(0.0), own.lanes.main.last_admission());
         }
         state
     }
@@ -25,7 +31,10 @@ impl<Place> HostState<Place> {
     /// Counts a request as sent at `moment`, because the last leader may have granted one then.
     pub fn assume_sent(&mut self, moment: Seconds) {
         self.inherited_at = Some(moment);
-        self.crawl_delay.written(RobotsRole::Page(0.0), moment.max(self.lanes.main.last_admission()));
+        self.crawl_delay.written(
+            RobotsRole::Page(0.0),
+            moment.max(self.lanes.main.last_admission()),
+        );
         for (_, lane) in self.lanes.iter_mut() {
             lane.assume_sent(moment);
         }
@@ -55,7 +64,13 @@ impl<Place> HostState<Place> {
         }
     }
 
-    pub fn enqueue_draw(&mut self, position: QueuePosition, place: Place, draw: Draw, now: Seconds) {
+    pub fn enqueue_draw(
+        &mut self,
+        position: QueuePosition,
+        place: Place,
+        draw: Draw,
+        now: Seconds,
+    ) {
         self.join(position, place, HostRequest::plain(draw.main), draw, now);
     }
 
@@ -106,8 +121,16 @@ impl<Place> HostState<Place> {
     /// The rate that may be leased for the next `span`. `None` if a block, a Crawl-delay, a quota or a lane that has
     /// been in use within that time needs single grants.
     pub fn leasable_rate(&mut self, limits: Limits, span: Seconds, now: Seconds) -> Option<f64> {
-        let uses_lanes = self.lanes.others.values().any(|lane| now - lane.usage.wanted_at < span);
-        if uses_lanes || self.block().is_some() || self.is_resting() || self.crawl_delay.latest > 0.0 {
+        let uses_lanes = self
+            .lanes
+            .others
+            .values()
+            .any(|lane| now - lane.usage.wanted_at < span);
+        if uses_lanes
+            || self.block().is_some()
+            || self.is_resting()
+            || self.crawl_delay.latest > 0.0
+        {
             return None;
         }
         self.lanes.main.set_limits(limits);

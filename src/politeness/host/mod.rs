@@ -19,7 +19,8 @@ use super::queue::Queues;
 use super::remote::PermitEvent;
 use super::routes::Learner;
 use super::{
-    Block, Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition, RobotsRole, Seconds,
+    Block, Constraint, Draw, HostRequest, Lane, LaneId, Limits, PermitState, QueuePosition,
+    RobotsRole, Seconds,
 };
 use crate::util::secret::HashSecret;
 
@@ -55,12 +56,25 @@ impl<W> HostState<W> {
     }
 
     /// Returns the id of the queue that the request has joined.
-    pub fn enqueue(&mut self, position: QueuePosition, waiter: W, request: HostRequest, now: Seconds) -> u64 {
+    pub fn enqueue(
+        &mut self,
+        position: QueuePosition,
+        waiter: W,
+        request: HostRequest,
+        now: Seconds,
+    ) -> u64 {
         let draw = self.draw(&request);
         self.join(position, waiter, request, draw, now)
     }
 
-    fn join(&mut self, position: QueuePosition, waiter: W, request: HostRequest, draw: Draw, now: Seconds) -> u64 {
+    fn join(
+        &mut self,
+        position: QueuePosition,
+        waiter: W,
+        request: HostRequest,
+        draw: Draw,
+        now: Seconds,
+    ) -> u64 {
         self.note_arrival(&draw, now);
         self.queues.push(position, waiter, request, draw)
     }
@@ -130,7 +144,8 @@ impl<W> HostState<W> {
 
     /// The block, unless the waiting requests have the circuit breaker turned off.
     pub fn block(&self) -> Option<Block> {
-        self.saved_block().filter(|_| self.lanes.main.limits().cooldown.is_some())
+        self.saved_block()
+            .filter(|_| self.lanes.main.limits().cooldown.is_some())
     }
 
     /// A block is the main lane's.
@@ -173,13 +188,20 @@ impl<W> HostState<W> {
     /// A lane's rate, or what Crawl-delay leaves of it, and its window. In a fleet, they are the leader's.
     pub fn allowed(&self, id: &LaneId) -> (f64, u32) {
         let (rate, window) = self.lanes[id].allowed();
-        let delay = if *id == LaneId::Main { self.crawl_delay.latest } else { 0.0 };
+        let delay = if *id == LaneId::Main {
+            self.crawl_delay.latest
+        } else {
+            0.0
+        };
         (rate.min(1.0 / delay), window)
     }
 
     /// Whether forgetting the host would let a request go too soon.
     pub fn owes_a_wait(&self, now: Seconds) -> bool {
-        let is_delayed = now < self.crawl_delay.admission_due(RobotsRole::Page(self.crawl_delay.latest));
+        let is_delayed = now
+            < self
+                .crawl_delay
+                .admission_due(RobotsRole::Page(self.crawl_delay.latest));
         let is_blocked = self.block().is_some_and(|block| now < block.until);
         is_delayed || is_blocked || self.lanes.iter().any(|(_, lane)| lane.owes_a_wait(now))
     }
@@ -187,8 +209,14 @@ impl<W> HostState<W> {
     /// Whether a new state with the same layout would differ only in starting slowly again.
     pub fn has_nothing_to_keep(&self, now: Seconds) -> bool {
         let is_idle = self.queues.is_empty() && !self.owes_a_wait(now);
-        let is_untroubled = self.lanes.iter().all(|(_, lane)| lane.has_nothing_to_keep(now));
-        let has_told_all = self.following.as_ref().is_none_or(|following| following.has_told_all());
+        let is_untroubled = self
+            .lanes
+            .iter()
+            .all(|(_, lane)| lane.has_nothing_to_keep(now));
+        let has_told_all = self
+            .following
+            .as_ref()
+            .is_none_or(|following| following.has_told_all());
         is_idle && is_untroubled && has_told_all && self.judge.breaker.is_untouched()
     }
 }

@@ -7,7 +7,9 @@ use crate::politeness::judge::{Attributions, Hearing, HostCondition, Order};
 use crate::politeness::known::Balance;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::routes::Section;
-use crate::politeness::{Attribution, LaneId, Next, Outcome, PauseCause, PermitState, Seconds, Setback, Tries};
+use crate::politeness::{
+    Attribution, LaneId, Next, Outcome, PauseCause, PermitState, Seconds, Setback, Tries,
+};
 use crate::signal::Scope;
 
 impl<W> HostState<W> {
@@ -20,8 +22,15 @@ impl<W> HostState<W> {
         now: Seconds,
         random: &mut impl Rng,
     ) -> Attributions {
-        let section = permit.request.asked.path.as_ref().map(|path| Section::of(path.as_str()));
-        let attributions = self.place(permit, section.as_ref(), outcome, scope, now).attribute(outcome);
+        let section = permit
+            .request
+            .asked
+            .path
+            .as_ref()
+            .map(|path| Section::of(path.as_str()));
+        let attributions = self
+            .place(permit, section.as_ref(), outcome, scope, now)
+            .attribute(outcome);
         self.hear(permit, outcome, &attributions.host, now, random);
         if let Some(section) = section.filter(|_| outcome.is_evidence()) {
             self.learn_parts(permit, &section, outcome, attributions.part_evidence, now);
@@ -42,7 +51,13 @@ impl<W> HostState<W> {
             self.count_in(counted, permit, now);
         }
         let balance = self.note_published(permit, outcome, attribution, now);
-        let hearing = Hearing { permit, outcome, attribution, balance, now };
+        let hearing = Hearing {
+            permit,
+            outcome,
+            attribution,
+            balance,
+            now,
+        };
         let verdict = self.judge.weigh(hearing, &self.lanes, random);
         if !outcome.is_served() {
             tracing::debug!(cause = <&str>::from(verdict.cause), "outcome judged");
@@ -51,7 +66,8 @@ impl<W> HostState<W> {
             self.carry_out(&id, order, now);
         }
         if !matches!(outcome, Outcome::Head(_)) {
-            let ended = || PermitEvent::Ended(Box::new((outcome.for_the_wire(), attribution.clone())));
+            let ended =
+                || PermitEvent::Ended(Box::new((outcome.for_the_wire(), attribution.clone())));
             self.tell_leader(permit, now, ended);
         }
     }
@@ -61,7 +77,10 @@ impl<W> HostState<W> {
         if permit.turns().any(|(held, _)| held == id) {
             return;
         }
-        self.open_lanes(&[(id.clone(), self.lanes.main.configured().for_a_lane())], now);
+        self.open_lanes(
+            &[(id.clone(), self.lanes.main.configured().for_a_lane())],
+            now,
+        );
         let turn = self.lanes[id].count_in(&permit.main, permit.is_for_a_page());
         permit.lanes.push((id.clone(), turn));
     }
@@ -73,7 +92,9 @@ impl<W> HostState<W> {
         attribution: &Attribution,
         now: Seconds,
     ) -> Balance {
-        let Outcome::Response(signal) = outcome else { return Balance::default() };
+        let Outcome::Response(signal) = outcome else {
+            return Balance::default();
+        };
         let mut balance = Balance::default();
         for (id, turn) in permit.turns() {
             let lane = &mut self.lanes[id];
@@ -120,7 +141,8 @@ impl<W> HostState<W> {
             max_pause: permit.request.limits.max_pause,
             now,
         };
-        self.judge.next(permit, setback, tries, surroundings, random)
+        self.judge
+            .next(permit, setback, tries, surroundings, random)
     }
 
     /// For a request that the judge has had wait: whether its response now looks like a rate limit.
@@ -135,7 +157,9 @@ impl<W> HostState<W> {
 
     /// Notes that the refusals which a lane has learned from were another's.
     pub fn note_misled(&mut self, id: &LaneId) {
-        let Some(lane) = self.lanes.get_mut(id) else { return };
+        let Some(lane) = self.lanes.get_mut(id) else {
+            return;
+        };
         match self.following.as_mut().filter(|_| lane.is_following()) {
             Some(following) if !following.misled.contains(id) => following.misled.push(id.clone()),
             Some(_) => {}

@@ -4,10 +4,12 @@ use super::HostState;
 use crate::net::credential::Credential;
 use crate::politeness::judge::Placement;
 use crate::politeness::routes::{
-    ANONYMOUS, COSTLY_WAIT, LONGEST_WORD, Layout, Learner, Membership, Part, QuotaId, Refusal, Section, ToldQuota,
-    counted_id,
+    ANONYMOUS, COSTLY_WAIT, LONGEST_WORD, Layout, Learner, Membership, Part, QuotaId, Refusal,
+    Section, ToldQuota, counted_id,
 };
-use crate::politeness::{Asked, Class, Draw, HostRequest, Lane, LaneId, Outcome, PermitState, Seconds};
+use crate::politeness::{
+    Asked, Class, Draw, HostRequest, Lane, LaneId, Outcome, PermitState, Seconds,
+};
 use crate::signal::{NameSource, QuotaName, Scope, Signal};
 
 /// The most policies that one quota is named after.
@@ -23,7 +25,8 @@ impl<W> HostState<W> {
     }
 
     pub fn counts_a_quota(&self) -> bool {
-        self.layout().is_some_and(|layout| !layout.quotas.is_empty())
+        self.layout()
+            .is_some_and(|layout| !layout.quotas.is_empty())
     }
 
     /// Whether the host itself has changed its layout since the last call.
@@ -54,7 +57,8 @@ impl<W> HostState<W> {
         }
         let in_layout: Vec<LaneId> = self.layout().into_iter().flat_map(Layout::lanes).collect();
         self.lanes.others.retain(|id, lane| {
-            let stays = in_layout.contains(id) || self.queues.strictest(id).is_some() || !lane.is_idle(now);
+            let stays =
+                in_layout.contains(id) || self.queues.strictest(id).is_some() || !lane.is_idle(now);
             if !stays {
                 self.judge.forget_lane(id);
             }
@@ -64,15 +68,25 @@ impl<W> HostState<W> {
 
     /// A user's rule for a path takes the place of a learned part.
     pub(super) fn draw(&self, request: &HostRequest) -> Draw {
-        let mut draw = Draw { main: request.limits, lanes: request.paths.clone() };
+        let mut draw = Draw {
+            main: request.limits,
+            lanes: request.paths.clone(),
+        };
         let has_lanes = |layout: &&Layout| !layout.quotas.is_empty() || !layout.parts.is_empty();
-        let Some((layout, path)) = self.layout().filter(has_lanes).zip(request.asked.path.as_ref()) else {
+        let Some((layout, path)) = self
+            .layout()
+            .filter(has_lanes)
+            .zip(request.asked.path.as_ref())
+        else {
             return draw;
         };
         let section = Section::of(path.as_str());
         let owner = self.owner(&request.asked, layout.quotas.has_buckets());
         let quota = layout.quotas.find(&owner, &section).map(QuotaId::lane);
-        let part = layout.part_of(&section).filter(|_| request.paths.is_empty()).map(Part::lane);
+        let part = layout
+            .part_of(&section)
+            .filter(|_| request.paths.is_empty())
+            .map(Part::lane);
         for id in quota.into_iter().chain(part) {
             draw.lanes.push((id, request.limits.for_a_lane()));
         }
@@ -82,7 +96,10 @@ impl<W> HostState<W> {
     /// False if responses have shown, since the permit was given, that its request belongs in other lanes.
     pub(super) fn is_rightly_routed(&self, permit: &PermitState) -> bool {
         let draw = self.draw(&permit.request);
-        let has_its_lanes = draw.all().map(|(id, _)| id).eq(permit.turns().map(|(id, _)| id));
+        let has_its_lanes = draw
+            .all()
+            .map(|(id, _)| id)
+            .eq(permit.turns().map(|(id, _)| id));
         has_its_lanes && permit.in_group == self.membership().is_some()
     }
 
@@ -107,13 +124,25 @@ impl<W> HostState<W> {
                 LaneId::Main | LaneId::Quota(_) => {}
             }
         }
-        let Some(section) = section else { return placement };
-        placement.part_is_convincing = self.routes.as_ref().is_some_and(|routes| routes.is_convinced(section));
-        let Some(signal) = outcome.signal() else { return placement };
-        if let Some((quota, layout)) = self.learn_quota(permit, section, signal, scope, now).zip(self.layout()) {
+        let Some(section) = section else {
+            return placement;
+        };
+        placement.part_is_convincing = self
+            .routes
+            .as_ref()
+            .is_some_and(|routes| routes.is_convinced(section));
+        let Some(signal) = outcome.signal() else {
+            return placement;
+        };
+        if let Some((quota, layout)) = self
+            .learn_quota(permit, section, signal, scope, now)
+            .zip(self.layout())
+        {
             let has_siblings = scope.quota.as_ref().is_some_and(|name| name.has_siblings);
-            placement.quota_is_narrower =
-                signal.wait.is_some() && layout.quotas.is_narrower_than_host(&quota, section, has_siblings);
+            placement.quota_is_narrower = signal.wait.is_some()
+                && layout
+                    .quotas
+                    .is_narrower_than_host(&quota, section, has_siblings);
             placement.quota = Some(quota.lane());
         }
         placement
@@ -133,8 +162,17 @@ impl<W> HostState<W> {
             return None;
         }
         let asked = &permit.request.asked;
-        let is_bucket = scope.quota.as_ref().is_some_and(|quota| quota.source == NameSource::Bucket);
-        let owner = self.owner(asked, is_bucket || self.layout().is_some_and(|layout| layout.quotas.has_buckets()));
+        let is_bucket = scope
+            .quota
+            .as_ref()
+            .is_some_and(|quota| quota.source == NameSource::Bucket);
+        let owner = self.owner(
+            asked,
+            is_bucket
+                || self
+                    .layout()
+                    .is_some_and(|layout| layout.quotas.has_buckets()),
+        );
         self.change_routes(now, |routes, host| {
             let Some(name) = &scope.quota else {
                 routes.no_quota_told(&owner, section, now);
@@ -146,7 +184,12 @@ impl<W> HostState<W> {
                 partition: name.partition.as_ref().map(|key| host.secret.hash(key)),
                 is_refused: class == Class::Throttle,
             };
-            let is_paused = |quota: &QuotaId| host.lanes.get(&quota.lane()).and_then(|lane| lane.pause(now)).is_some();
+            let is_paused = |quota: &QuotaId| {
+                host.lanes
+                    .get(&quota.lane())
+                    .and_then(|lane| lane.pause(now))
+                    .is_some()
+            };
             routes.quota_told(&owner, section, told, is_paused, now)
         })
     }
@@ -169,7 +212,8 @@ impl<W> HostState<W> {
             let learned = |id: &LaneId| host.lanes.get(id).and_then(Lane::learned);
             let has_found_a_part = match refusal.filter(|_| host.lanes.main.limits().adaptive) {
                 Some(refusal) => {
-                    let rate = |part: Option<&Part>| learned(&part.map_or(LaneId::Main, Part::lane))?.rate;
+                    let rate =
+                        |part: Option<&Part>| learned(&part.map_or(LaneId::Main, Part::lane))?.rate;
                     routes.refused(section, refusal, rate, permit.sent_at(), now)
                 }
                 None => outcome.is_served() && routes.served(section, now),
@@ -183,7 +227,11 @@ impl<W> HostState<W> {
         }
     }
 
-    fn change_routes<T>(&mut self, now: Seconds, change: impl FnOnce(&mut Learner, &Self) -> T) -> T {
+    fn change_routes<T>(
+        &mut self,
+        now: Seconds,
+        change: impl FnOnce(&mut Learner, &Self) -> T,
+    ) -> T {
         let mut routes = self.routes.take().unwrap_or_default();
         let result = change(&mut routes, self);
         let has_changed = routes.take_change();
@@ -199,7 +247,10 @@ impl<W> HostState<W> {
     fn reroute(&mut self, now: Seconds) {
         let limits = self.lanes.main.configured().for_a_lane();
         let learned = self.layout().into_iter().flat_map(Layout::lanes);
-        let new: Vec<_> = learned.filter(|id| self.lanes.get(id).is_none()).map(|id| (id, limits)).collect();
+        let new: Vec<_> = learned
+            .filter(|id| self.lanes.get(id).is_none())
+            .map(|id| (id, limits))
+            .collect();
         self.open_lanes(&new, now);
         let mut queues = std::mem::take(&mut self.queues);
         let moved = queues.take_where(|_, request, draw| self.draw(request) != *draw);
@@ -211,7 +262,11 @@ impl<W> HostState<W> {
 
     /// Whose count a request adds to, as text that is safe to save and show.
     fn owner(&self, asked: &Asked, has_buckets: bool) -> String {
-        let counted = asked.path.as_ref().filter(|_| has_buckets).and_then(|path| counted_id(path.path()));
+        let counted = asked
+            .path
+            .as_ref()
+            .filter(|_| has_buckets)
+            .and_then(|path| counted_id(path.path()));
         match (asked.credential, counted) {
             (None, None) => ANONYMOUS.into(),
             owner => self.secret.hash(owner),
@@ -222,10 +277,18 @@ impl<W> HostState<W> {
     fn safe_name(&self, quota: &QuotaName, sent: Option<Credential>) -> String {
         let is_plain = |name: &str| {
             (1..=LONGEST_WORD).contains(&name.len())
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
                 && !sent.is_some_and(|credential| credential.is(name))
         };
-        let safe = |name: &String| if is_plain(name) { name.to_ascii_lowercase() } else { self.secret.hash(name) };
+        let safe = |name: &String| {
+            if is_plain(name) {
+                name.to_ascii_lowercase()
+            } else {
+                self.secret.hash(name)
+            }
+        };
         let mut names: Vec<String> = quota.names.iter().take(MAX_QUOTA_NAMES).map(safe).collect();
         names.sort();
         names.join("+")

@@ -69,17 +69,25 @@ impl Placement {
 
     fn name_learners(&self, kind: Kind, signal: Option<&Signal>, all: &mut Attributions) {
         let is_refusal = matches!(kind, Kind::Throttled | Kind::Unavailable);
-        let wider = if self.has_group && is_refusal { Suspect::Group } else { Suspect::Host };
+        let wider = if self.has_group && is_refusal {
+            Suspect::Group
+        } else {
+            Suspect::Host
+        };
         let suspect = match kind {
             // Only the host's circuit breaker can tell a lock-out from a block.
             Kind::Forbidden | Kind::Blocked => Suspect::Host,
             _ if self.reach == Some(Reach::Global) => wider,
-            Kind::Throttled if signal.is_some_and(|signal| self.is_quotas(signal)) => Suspect::Quota,
+            Kind::Throttled if signal.is_some_and(|signal| self.is_quotas(signal)) => {
+                Suspect::Quota
+            }
             _ if !self.paths.is_empty() => Suspect::Path,
             _ if self.part.is_some() => Suspect::Part,
             _ => wider,
         };
-        let is_costly = signal.and_then(|signal| signal.wait).is_some_and(|wait| wait > COSTLY_WAIT);
+        let is_costly = signal
+            .and_then(|signal| signal.wait)
+            .is_some_and(|wait| wait > COSTLY_WAIT);
         let is_in_doubt = suspect == Suspect::Part && !self.part_is_convincing;
         let also = (is_in_doubt && (self.has_group || is_costly)).then_some(wider);
         for learner in [suspect].into_iter().chain(also) {
@@ -91,9 +99,13 @@ impl Placement {
                 Suspect::Group => all.group.learners.push(LaneId::Main),
             }
         }
-        let refusal = Refusal { is_plain: kind == Kind::Throttled, is_costly };
+        let refusal = Refusal {
+            is_plain: kind == Kind::Throttled,
+            is_costly,
+        };
         let is_explained = matches!(suspect, Suspect::Path | Suspect::Quota);
-        let may_be_parts = (is_refusal || kind == Kind::Failed) && self.reach.is_none() && !is_explained;
+        let may_be_parts =
+            (is_refusal || kind == Kind::Failed) && self.reach.is_none() && !is_explained;
         let may_be_groups = is_refusal && (suspect == wider || is_in_doubt);
         all.part_evidence = may_be_parts.then_some(refusal);
         all.group_evidence = may_be_groups.then_some(refusal);
@@ -106,7 +118,9 @@ impl Placement {
             all.host.paused.push(counted.clone());
             return;
         }
-        all.host.paused.extend(self.paths.iter().chain(&all.host.learners).cloned());
+        all.host
+            .paused
+            .extend(self.paths.iter().chain(&all.host.learners).cloned());
         all.group.paused.clone_from(&all.group.learners);
         if self.paths.is_empty() || self.reach == Some(Reach::Global) {
             all.host.paused.push(LaneId::Main);
@@ -116,7 +130,10 @@ impl Placement {
     }
 
     fn is_quotas(&self, signal: &Signal) -> bool {
-        self.quota.is_some() && self.reach.map_or(is_spent(signal), |reach| reach == Reach::Quota)
+        self.quota.is_some()
+            && self
+                .reach
+                .map_or(is_spent(signal), |reach| reach == Reach::Quota)
     }
 }
 
@@ -130,11 +147,15 @@ mod tests {
     use crate::signal::Quota;
 
     #[test]
-    fn a_refusal_teaches_the_narrowest_budget_and_its_wait_pauses_the_host_unless_a_scope_is_named() {
+    fn a_refusal_teaches_the_narrowest_budget_and_its_wait_pauses_the_host_unless_a_scope_is_named()
+    {
         let refusal = |wait, remaining: Option<u64>, is_reset| Signal {
             wait: Some(wait),
             is_reset,
-            quota: remaining.map(|remaining| Quota { remaining, reset: Some(wait) }),
+            quota: remaining.map(|remaining| Quota {
+                remaining,
+                reset: Some(wait),
+            }),
             ..Signal::bare(Kind::Throttled)
         };
         let plain = refusal(2.0, None, false);
@@ -142,36 +163,102 @@ mod tests {
         let reset = refusal(9.0, Some(0), true);
         let spent = refusal(9.0, Some(0), false);
         let with_room = refusal(9.0, Some(5), false);
-        let lanes = [LaneId::Path("path".into()), LaneId::Quota("quota".into()), LaneId::Part("part".into())];
+        let lanes = [
+            LaneId::Path("path".into()),
+            LaneId::Quota("quota".into()),
+            LaneId::Part("part".into()),
+        ];
         let none = Placement::default;
-        let path = || Placement { paths: vec![lanes[0].clone()], ..none() };
-        let quota = || Placement { quota: Some(lanes[1].clone()), ..none() };
-        let part = || Placement { part: Some(lanes[2].clone()), ..none() };
-        let named = || Placement { quota_is_narrower: true, ..quota() };
+        let path = || Placement {
+            paths: vec![lanes[0].clone()],
+            ..none()
+        };
+        let quota = || Placement {
+            quota: Some(lanes[1].clone()),
+            ..none()
+        };
+        let part = || Placement {
+            part: Some(lanes[2].clone()),
+            ..none()
+        };
+        let named = || Placement {
+            quota_is_narrower: true,
+            ..quota()
+        };
         let table = [
             (none(), &plain, "host", "host"),
             (none(), &reset, "host", "host"),
             (path(), &plain, "path", "path"),
-            (Placement { reach: Some(Reach::Global), ..path() }, &plain, "host", "path host"),
+            (
+                Placement {
+                    reach: Some(Reach::Global),
+                    ..path()
+                },
+                &plain,
+                "host",
+                "path host",
+            ),
             (part(), &plain, "part", "part host"),
             (part(), &long, "part host", "part host"),
-            (Placement { part_is_convincing: true, ..part() }, &long, "part", "part host"),
-            (Placement { has_group: true, ..none() }, &plain, "group", "host group"),
+            (
+                Placement {
+                    part_is_convincing: true,
+                    ..part()
+                },
+                &long,
+                "part",
+                "part host",
+            ),
+            (
+                Placement {
+                    has_group: true,
+                    ..none()
+                },
+                &plain,
+                "group",
+                "host group",
+            ),
             (quota(), &reset, "quota", "quota"),
             (quota(), &spent, "quota", "quota host"),
             (named(), &spent, "quota", "quota"),
             (named(), &with_room, "host", "host"),
-            (Placement { reach: Some(Reach::Quota), ..quota() }, &with_room, "quota", "quota"),
-            (Placement { reach: Some(Reach::Global), ..named() }, &spent, "host", "host"),
+            (
+                Placement {
+                    reach: Some(Reach::Quota),
+                    ..quota()
+                },
+                &with_room,
+                "quota",
+                "quota",
+            ),
+            (
+                Placement {
+                    reach: Some(Reach::Global),
+                    ..named()
+                },
+                &spent,
+                "host",
+                "host",
+            ),
         ];
         for (row, (placement, signal, learners, paused)) in table.into_iter().enumerate() {
-            let Attributions { host, group, .. } = placement.attribute(&Outcome::Response(signal.clone()));
+            let Attributions { host, group, .. } =
+                placement.attribute(&Outcome::Response(signal.clone()));
             let names = |in_host: &[LaneId], in_group: &[LaneId]| {
-                let own = lanes.iter().chain([&LaneId::Main]).filter(|lane| in_host.contains(lane));
-                let names = own.map(|lane| lane.name().unwrap_or("host")).chain(in_group.iter().map(|_| "group"));
+                let own = lanes
+                    .iter()
+                    .chain([&LaneId::Main])
+                    .filter(|lane| in_host.contains(lane));
+                let names = own
+                    .map(|lane| lane.name().unwrap_or("host"))
+                    .chain(in_group.iter().map(|_| "group"));
                 names.collect::<Vec<_>>().join(" ")
             };
-            assert_eq!(names(&host.learners, &group.learners), learners, "row {row}");
+            assert_eq!(
+                names(&host.learners, &group.learners),
+                learners,
+                "row {row}"
+            );
             assert_eq!(names(&host.paused, &group.paused), paused, "row {row}");
         }
     }

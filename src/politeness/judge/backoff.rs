@@ -44,7 +44,10 @@ pub struct RetryBudget {
 
 impl RetryBudget {
     pub fn new(now: Seconds) -> Self {
-        Self { balance: INITIAL_BALANCE, counted_at: now }
+        Self {
+            balance: INITIAL_BALANCE,
+            counted_at: now,
+        }
     }
 
     pub fn earn(&mut self) {
@@ -52,7 +55,9 @@ impl RetryBudget {
     }
 
     pub fn spend(&mut self, now: Seconds) -> bool {
-        self.balance = self.balance.max((self.balance + (now - self.counted_at) * PER_SECOND).min(INITIAL_BALANCE));
+        self.balance = self
+            .balance
+            .max((self.balance + (now - self.counted_at) * PER_SECOND).min(INITIAL_BALANCE));
         self.counted_at = now;
         let affordable = self.balance >= 1.0;
         self.balance -= f64::from(affordable);
@@ -73,7 +78,10 @@ mod tests {
         for (attempts, top) in [(1, 1.0), (2, 2.0), (4, 8.0), (7, 60.0), (u32::MAX, 60.0)] {
             let waits: Vec<f64> = (0..200).map(|_| backoff(attempts, &mut random)).collect();
             assert!(waits.iter().all(|wait| (0.0..top).contains(wait)));
-            assert!(waits.iter().any(|&wait| wait < top * 0.1) && waits.iter().any(|&wait| wait > top * 0.9));
+            assert!(
+                waits.iter().any(|&wait| wait < top * 0.1)
+                    && waits.iter().any(|&wait| wait > top * 0.9)
+            );
         }
     }
 

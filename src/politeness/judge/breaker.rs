@@ -103,7 +103,13 @@ impl Breaker {
     }
 
     /// Returns the length of a rest, if one begins now.
-    pub fn watch(&mut self, signal: BlockSignal, sent_at: Seconds, cooldown: Seconds, now: Seconds) -> Option<Seconds> {
+    pub fn watch(
+        &mut self,
+        signal: BlockSignal,
+        sent_at: Seconds,
+        cooldown: Seconds,
+        now: Seconds,
+    ) -> Option<Seconds> {
         match (signal, self.block) {
             _ if sent_at < self.changed_at.max(self.rested_at) => {}
             (BlockSignal::Served, _) => self.served(cooldown, now),
@@ -117,7 +123,9 @@ impl Breaker {
     fn served(&mut self, cooldown: Seconds, now: Seconds) {
         match (self.phase, self.block) {
             (Phase::Resting(rest), _) => self.known_rest = Some(rest),
-            (Phase::RestFailed(rest), Some(Block { trips: 1, .. })) if rest + cooldown <= LONGEST_REST => {
+            (Phase::RestFailed(rest), Some(Block { trips: 1, .. }))
+                if rest + cooldown <= LONGEST_REST =>
+            {
                 self.known_rest = Some(rest + cooldown);
             }
             _ => {}
@@ -136,7 +144,11 @@ impl Breaker {
         self.attempts = self.attempts.saturating_add(1);
         let is_run = self.forbidden.len() >= FORBIDDEN_RUN;
         // Where 403s are retried, a few URLs make many attempts.
-        let longest = if self.known_rest.is_some() { LOCKOUT_RUN } else { FORBIDDEN_RUN };
+        let longest = if self.known_rest.is_some() {
+            LOCKOUT_RUN
+        } else {
+            FORBIDDEN_RUN
+        };
         let is_lockout = self.expects_lockout && self.attempts >= longest;
         match self.phase {
             Phase::Serving if is_run || is_lockout => {
@@ -159,7 +171,13 @@ impl Breaker {
     fn trip(&mut self, cooldown: Seconds, now: Seconds) {
         let trips = self.block.map_or(0, |block| block.trips);
         let rest = (cooldown * f64::from(trips.min(32)).exp2()).min(LONGEST_COOLDOWN.max(cooldown));
-        self.set(Some(Block { until: now + rest, trips: trips.saturating_add(1) }), now);
+        self.set(
+            Some(Block {
+                until: now + rest,
+                trips: trips.saturating_add(1),
+            }),
+            now,
+        );
     }
 }
 
@@ -180,7 +198,12 @@ mod tests {
         assert!(after((0..8).map(BlockSignal::Forbidden)).is_some());
         assert!(after((0..100).map(|n| BlockSignal::Forbidden(n % 3))).is_none());
         assert!(
-            after((0..100).map(|n| if n % 7 == 0 { BlockSignal::Served } else { BlockSignal::Forbidden(n) })).is_none()
+            after((0..100).map(|n| if n % 7 == 0 {
+                BlockSignal::Served
+            } else {
+                BlockSignal::Forbidden(n)
+            }))
+            .is_none()
         );
     }
 
@@ -190,9 +213,21 @@ mod tests {
         breaker.watch(BlockSignal::Challenge, 1.0, 60.0, 2.0);
         breaker.watch(BlockSignal::Challenge, 1.5, 60.0, 3.0);
         breaker.watch(BlockSignal::Served, 1.5, 60.0, 3.0);
-        assert_eq!(breaker.block(), Some(Block { until: 62.0, trips: 1 }));
+        assert_eq!(
+            breaker.block(),
+            Some(Block {
+                until: 62.0,
+                trips: 1
+            })
+        );
         breaker.watch(BlockSignal::Unserved, 62.0, 60.0, 63.0);
-        assert_eq!(breaker.block(), Some(Block { until: 183.0, trips: 2 }));
+        assert_eq!(
+            breaker.block(),
+            Some(Block {
+                until: 183.0,
+                trips: 2
+            })
+        );
         breaker.watch(BlockSignal::Served, 183.0, 60.0, 184.0);
         assert_eq!(breaker.block(), None);
     }
@@ -200,7 +235,14 @@ mod tests {
     /// Serves a page, and then gives 403s until a rest begins. Returns how many that took, and the rest.
     fn run_until_rest(breaker: &mut Breaker, now: Seconds) -> (u64, Seconds) {
         breaker.watch(BlockSignal::Served, now, 60.0, now);
-        (1..20).find_map(|url| Some((url, breaker.watch(BlockSignal::Forbidden(url), now, 60.0, now)?))).unwrap()
+        (1..20)
+            .find_map(|url| {
+                Some((
+                    url,
+                    breaker.watch(BlockSignal::Forbidden(url), now, 60.0, now)?,
+                ))
+            })
+            .unwrap()
     }
 
     #[test]
@@ -210,8 +252,18 @@ mod tests {
         breaker.watch(BlockSignal::Forbidden(9), 0.9, 60.0, 1.1);
         assert!(breaker.is_resting() && breaker.block().is_none());
         breaker.watch(BlockSignal::Forbidden(1), 13.0, 60.0, 13.0);
-        assert_eq!(breaker.block(), Some(Block { until: 73.0, trips: 1 }));
-        assert_eq!(run_until_rest(&mut breaker, 73.0), (8, 72.0), "the next rest is as long as this one had to be");
+        assert_eq!(
+            breaker.block(),
+            Some(Block {
+                until: 73.0,
+                trips: 1
+            })
+        );
+        assert_eq!(
+            run_until_rest(&mut breaker, 73.0),
+            (8, 72.0),
+            "the next rest is as long as this one had to be"
+        );
     }
 
     #[test]
@@ -228,8 +280,14 @@ mod tests {
 
     #[test]
     fn a_known_lock_out_is_stopped_at_once_and_a_short_run_is_never_a_block() {
-        let mut breaker = Breaker { expects_lockout: true, ..Breaker::default() };
-        assert_eq!([1.0, 20.0].map(|now| run_until_rest(&mut breaker, now)), [(8, 12.0), (2, 12.0)]);
+        let mut breaker = Breaker {
+            expects_lockout: true,
+            ..Breaker::default()
+        };
+        assert_eq!(
+            [1.0, 20.0].map(|now| run_until_rest(&mut breaker, now)),
+            [(8, 12.0), (2, 12.0)]
+        );
         breaker.watch(BlockSignal::Forbidden(1), 32.0, 60.0, 32.0);
         assert!(!breaker.is_resting() && breaker.block().is_none());
     }

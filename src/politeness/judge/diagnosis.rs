@@ -70,7 +70,13 @@ impl Diagnosis {
         controller: &Controller,
         turn: &Turn,
     ) -> (Cause, Vec<Lesson>) {
-        let mut exam = Exam { known: self, controller, turn, wait, lessons: Vec::new() };
+        let mut exam = Exam {
+            known: self,
+            controller,
+            turn,
+            wait,
+            lessons: Vec::new(),
+        };
         let cause = exam.cause(symptom);
         exam.lessons.push(Lesson::Trial(exam.known.trial.rate()));
         (cause, exam.lessons)
@@ -87,7 +93,11 @@ impl Exam<'_> {
                 self.limit_behind(cap)
             }
             _ if self.known.refuses_openly => self.failure(),
-            _ if self.known.trial.is_contradicted_at(self.controller.rate_control().get()) => {
+            _ if self
+                .known
+                .trial
+                .is_contradicted_at(self.controller.rate_control().get()) =>
+            {
                 self.acquit();
                 self.failure()
             }
@@ -98,21 +108,29 @@ impl Exam<'_> {
 
     /// Handles an error that may be either a refusal or one that the site makes anyway.
     fn ambiguous_error(&mut self) -> Cause {
-        let is_scattered = !self.known.noise.is_in_a_run() && self.controller.rate_control().has_chance_errors();
+        let is_scattered =
+            !self.known.noise.is_in_a_run() && self.controller.rate_control().has_chance_errors();
         // A site that refuses by failing is expected to do so above the estimate, so there one failure is enough.
-        let is_expected = self.known.trial.blames_load() && self.controller.rate_control().excess() > 0.0;
+        let is_expected =
+            self.known.trial.blames_load() && self.controller.rate_control().excess() > 0.0;
         let is_refusal = self.known.noise.ambiguous_error() || is_expected;
         let cap = self.check_for_cap(is_refusal);
         if let CapFinding::Unrelated | CapFinding::Suspected = cap {
             if !is_refusal {
                 // A site that fails at a usual level as well may have failed above its cap by chance.
-                self.lessons.extend((cap == CapFinding::Unrelated).then_some(Lesson::NoCap));
+                self.lessons
+                    .extend((cap == CapFinding::Unrelated).then_some(Lesson::NoCap));
                 self.lessons.push(Lesson::Unserved);
                 return Cause::Chance;
             }
             // Slowing down has not stopped the errors. If they are few, the site makes them at any rate.
             let is_usual = is_scattered && self.controller.rate_control().is_far_below_best();
-            if is_usual && self.known.noise.accept_as_usual(self.controller.rate_control().error_share(self.turn)) {
+            if is_usual
+                && self
+                    .known
+                    .noise
+                    .accept_as_usual(self.controller.rate_control().error_share(self.turn))
+            {
                 self.acquit();
                 return Cause::Chance;
             }
@@ -123,8 +141,11 @@ impl Exam<'_> {
     /// Handles a closed connection or a 502 from a site that is not known to refuse that way.
     fn untried_failure(&mut self) -> Cause {
         // One failure alone raises no suspicion of a cap, since most sites fail now and then.
-        let may_be_cap = self.known.noise.has_just_failed() || !self.controller.window_control().grows_freely();
-        if may_be_cap && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(false) {
+        let may_be_cap =
+            self.known.noise.has_just_failed() || !self.controller.window_control().grows_freely();
+        if may_be_cap
+            && let CapFinding::Confirmed | CapFinding::AlreadyKnown = self.check_for_cap(false)
+        {
             return Cause::Concurrency;
         }
         self.known.trial.failed(self.turn.sent_at);
@@ -143,7 +164,11 @@ impl Exam<'_> {
 
     /// Handles an error that is no refusal.
     fn failure(&mut self) -> Cause {
-        if self.known.noise.failure() { self.outage() } else { Cause::Chance }
+        if self.known.noise.failure() {
+            self.outage()
+        } else {
+            Cause::Chance
+        }
     }
 
     fn outage(&mut self) -> Cause {
@@ -161,7 +186,10 @@ impl Exam<'_> {
         if self.wait.is_some_and(|wait| wait > LONG_PAUSE) {
             return CapFinding::Unrelated;
         }
-        let finding = self.controller.window_control().cap_behind(self.turn, is_certain);
+        let finding = self
+            .controller
+            .window_control()
+            .cap_behind(self.turn, is_certain);
         self.lessons.push(Lesson::Cap(finding));
         finding
     }

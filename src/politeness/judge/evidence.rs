@@ -61,13 +61,21 @@ struct Charge {
 impl Case<'_> {
     pub fn balance(&self) -> Balance {
         let is_counted = self.hearing.attribution.counted.as_ref() == Some(self.id);
-        if is_counted { self.hearing.balance } else { Balance::default() }
+        if is_counted {
+            self.hearing.balance
+        } else {
+            Balance::default()
+        }
     }
 
     /// The wait that the site has named for this lane.
     pub fn wait(&self) -> Option<Seconds> {
         let is_paused = self.hearing.attribution.paused.contains(self.id);
-        self.hearing.outcome.signal().and_then(wait_for_others).filter(|_| is_paused)
+        self.hearing
+            .outcome
+            .signal()
+            .and_then(wait_for_others)
+            .filter(|_| is_paused)
     }
 
     fn has_a_wait(&self) -> bool {
@@ -97,7 +105,12 @@ impl LaneFinding {
 
 impl Evidence {
     pub fn weigh(&mut self, case: &Case<'_>, verdict: &mut Verdict) -> LaneFinding {
-        let Hearing { permit, outcome, now, .. } = case.hearing;
+        let Hearing {
+            permit,
+            outcome,
+            now,
+            ..
+        } = case.hearing;
         let mut finding = LaneFinding::default();
         match outcome {
             Outcome::Head(_) => return finding,
@@ -109,7 +122,9 @@ impl Evidence {
             _ => {}
         }
         let charge = self.charge(case, verdict);
-        if let Some(target) = permit.page().filter(|_| case.may_test_403 && outcome.kind() == Some(Kind::Forbidden))
+        if let Some(target) = permit
+            .page()
+            .filter(|_| case.may_test_403 && outcome.kind() == Some(Kind::Forbidden))
             && case.is_learner
             && self.urls.begins_403_test(target.url, now)
         {
@@ -143,30 +158,55 @@ impl Evidence {
 
     /// The failure that now counts against the lane, if any. A served retry can make an earlier one count.
     fn charge(&mut self, case: &Case<'_>, verdict: &mut Verdict) -> Option<Charge> {
-        let Hearing { permit, outcome, .. } = case.hearing;
+        let Hearing {
+            permit, outcome, ..
+        } = case.hearing;
         match (outcome.kind()?, permit.page()) {
             (Kind::Served, target) => {
                 let (kind, sent_at) = self.urls.served(target?, case.turn.sent_at)?;
-                (sent_at > case.lane.last_incident).then_some(Charge { kind, may_pause: true })
+                (sent_at > case.lane.last_incident).then_some(Charge {
+                    kind,
+                    may_pause: true,
+                })
             }
             _ if !case.is_learner => None,
-            (kind @ (Kind::Throttled | Kind::Unavailable | Kind::Failed | Kind::Forbidden), Some(target)) => {
-                self.blame(case, kind, target, verdict)
-            }
-            (kind @ (Kind::Throttled | Kind::Unavailable | Kind::Failed), None) => {
-                Some(Charge { kind, may_pause: true })
-            }
+            (
+                kind @ (Kind::Throttled | Kind::Unavailable | Kind::Failed | Kind::Forbidden),
+                Some(target),
+            ) => self.blame(case, kind, target, verdict),
+            (kind @ (Kind::Throttled | Kind::Unavailable | Kind::Failed), None) => Some(Charge {
+                kind,
+                may_pause: true,
+            }),
             _ => None,
         }
     }
 
-    fn blame(&mut self, case: &Case<'_>, kind: Kind, target: AttemptTarget, verdict: &mut Verdict) -> Option<Charge> {
+    fn blame(
+        &mut self,
+        case: &Case<'_>,
+        kind: Kind,
+        target: AttemptTarget,
+        verdict: &mut Verdict,
+    ) -> Option<Charge> {
         // Where the whole host fails, a retry that fails says as much as it would with a 503.
-        let is_hosts = kind == Kind::Failed && self.diagnosis.blames_host_for_failures(&case.lane.controller);
+        let is_hosts = kind == Kind::Failed
+            && self
+                .diagnosis
+                .blames_host_for_failures(&case.lane.controller);
         let like = if is_hosts { Kind::Unavailable } else { kind };
-        let blame = self.urls.failed(target, like, case.wait(), case.turn.sent_at, case.hearing.now);
+        let blame = self.urls.failed(
+            target,
+            like,
+            case.wait(),
+            case.turn.sent_at,
+            case.hearing.now,
+        );
         if blame != Blame::Url {
-            return Some(Charge { kind, may_pause: blame == Blame::Host });
+            return Some(Charge {
+                kind,
+                may_pause: blame == Blame::Host,
+            });
         }
         verdict.cause = Cause::ThisUrl;
         if self.urls.is_broken(target.url) == Some(false) {
@@ -176,7 +216,10 @@ impl Evidence {
     }
 
     fn note_page(&mut self, case: &Case<'_>, is_news: bool, verdict: &mut Verdict) {
-        self.diagnosis.served(&case.lane.controller, case.turn, |lesson| case.teach(lesson, verdict));
+        self.diagnosis
+            .served(&case.lane.controller, case.turn, |lesson| {
+                case.teach(lesson, verdict)
+            });
         if is_news {
             self.backoffs = 0;
             case.teach(Lesson::Served, verdict);
@@ -184,7 +227,12 @@ impl Evidence {
     }
 
     /// `None` if the failure is put down to chance.
-    fn count(&mut self, case: &Case<'_>, charge: Charge, verdict: &mut Verdict) -> Option<LaneFinding> {
+    fn count(
+        &mut self,
+        case: &Case<'_>,
+        charge: Charge,
+        verdict: &mut Verdict,
+    ) -> Option<LaneFinding> {
         let symptom = match charge.kind {
             // A 403 counts only where it is known to be the site's way to say 429.
             Kind::Throttled | Kind::Forbidden => Symptom::Refusal,
@@ -192,7 +240,9 @@ impl Evidence {
             _ => Symptom::Failure,
         };
         let before = self.diagnosis.clone();
-        let (cause, lessons) = self.diagnosis.failed(symptom, case.wait(), &case.lane.controller, case.turn);
+        let (cause, lessons) =
+            self.diagnosis
+                .failed(symptom, case.wait(), &case.lane.controller, case.turn);
         for lesson in lessons {
             case.teach(lesson, verdict);
         }
@@ -205,21 +255,37 @@ impl Evidence {
         self.note_cut(case.lane, case.hearing.permit, before);
         // A smaller window is all that a site with no free slot asks for.
         let is_only_busy = cause == Cause::Concurrency && symptom != Symptom::Refusal;
-        Some(self.incident(cause, charge.may_pause && !is_only_busy && !case.has_a_wait()))
+        Some(self.incident(
+            cause,
+            charge.may_pause && !is_only_busy && !case.has_a_wait(),
+        ))
     }
 
     fn incident(&mut self, cause: Cause, backs_off: bool) -> LaneFinding {
         let backoff = backs_off.then(|| doubled(FIRST_PAUSE, self.backoffs));
         self.backoffs = self.backoffs.saturating_add(backs_off.into());
         let cut = (cause == Cause::Rate).then(|| self.diagnosis.cut_kind());
-        LaneFinding { incident: Some(cause), backoff, cut }
+        LaneFinding {
+            incident: Some(cause),
+            backoff,
+            cut,
+        }
     }
 
     /// Treats a run of 403s as one refusal of its `first` request.
-    pub fn note_lockout(&mut self, lane: &Lane, last: &PermitState, first: Turn, verdict: &mut Verdict) {
+    pub fn note_lockout(
+        &mut self,
+        lane: &Lane,
+        last: &PermitState,
+        first: Turn,
+        verdict: &mut Verdict,
+    ) {
         self.note_cut(lane, last, self.diagnosis.clone());
         verdict.order(&LaneId::Main, Order::Incident);
-        verdict.order(&LaneId::Main, Order::Learn(Lesson::Limit(CutKind::Lockout), first));
+        verdict.order(
+            &LaneId::Main,
+            Order::Learn(Lesson::Limit(CutKind::Lockout), first),
+        );
     }
 
     fn note_cut(&mut self, lane: &Lane, permit: &PermitState, diagnosis_before: Diagnosis) {
@@ -227,7 +293,11 @@ impl Evidence {
             self.cuts.clear();
         }
         if let Some(AttemptTarget { url, .. }) = permit.page() {
-            self.cuts.push(Cut { url, before: lane.controller.checkpoint(), diagnosis_before });
+            self.cuts.push(Cut {
+                url,
+                before: lane.controller.checkpoint(),
+                diagnosis_before,
+            });
         }
     }
 
@@ -237,7 +307,10 @@ impl Evidence {
         if let Some(last) = self.cuts.iter().rposition(stands) {
             self.cuts.drain(..=last);
         }
-        while let Some(cut) = self.cuts.pop_if(|cut| self.urls.is_broken(cut.url) == Some(true)) {
+        while let Some(cut) = self
+            .cuts
+            .pop_if(|cut| self.urls.is_broken(cut.url) == Some(true))
+        {
             self.diagnosis = cut.diagnosis_before;
             case.teach(Lesson::Retract(Box::new(cut.before)), verdict);
         }

@@ -54,14 +54,23 @@ struct Counts {
 
 impl Default for LoadTrial {
     fn default() -> Self {
-        Self { stage: Stage::Calm, due_at: FIRST_TRIAL_AT, clean_run: 0.0, since_onset: f64::INFINITY }
+        Self {
+            stage: Stage::Calm,
+            due_at: FIRST_TRIAL_AT,
+            clean_run: 0.0,
+            since_onset: f64::INFINITY,
+        }
     }
 }
 
 impl LoadTrial {
     /// The rate of a trial that is under way.
     pub fn rate(&self) -> Option<f64> {
-        if let Stage::Slowed { rate, .. } = self.stage { Some(rate) } else { None }
+        if let Stage::Slowed { rate, .. } = self.stage {
+            Some(rate)
+        } else {
+            None
+        }
     }
 
     /// Whether failures are taken for refusals.
@@ -86,7 +95,12 @@ impl LoadTrial {
                     self.stage = Stage::Calm;
                 }
             }
-            Stage::Slowed { counts, rate, since, clean_pages } if sent_at > *since => {
+            Stage::Slowed {
+                counts,
+                rate,
+                since,
+                clean_pages,
+            } if sent_at > *since => {
                 *since = if *clean_pages == 0.0 { sent_at } else { *since };
                 *clean_pages += 1.0;
                 if *clean_pages * counts.share() >= PROOF {
@@ -110,10 +124,20 @@ impl LoadTrial {
                 counts.failures += 1.0;
                 if counts.failures >= self.due_at {
                     let rate = TRIAL_SHARE * counts.pages / (sent_at - counts.began);
-                    self.stage = Stage::Slowed { counts: *counts, rate, since: sent_at, clean_pages: 0.0 };
+                    self.stage = Stage::Slowed {
+                        counts: *counts,
+                        rate,
+                        since: sent_at,
+                        clean_pages: 0.0,
+                    };
                 }
             }
-            Stage::Slowed { counts, since, clean_pages: 0.0, .. } => {
+            Stage::Slowed {
+                counts,
+                since,
+                clean_pages: 0.0,
+                ..
+            } => {
                 counts.failures += 1.0;
                 *since = since.max(sent_at);
             }
@@ -150,7 +174,12 @@ impl LoadTrial {
 
 impl Counts {
     fn new(began: Seconds) -> Self {
-        Self { began, has_recovered: false, pages: 0.0, failures: 0.0 }
+        Self {
+            began,
+            has_recovered: false,
+            pages: 0.0,
+            failures: 0.0,
+        }
     }
 
     fn share(&self) -> f64 {
@@ -173,7 +202,11 @@ mod tests {
         fn answer(&mut self, answers: &str) -> &mut LoadTrial {
             for answer in answers.chars() {
                 self.now += 1.0;
-                if answer == 'x' { self.trial.failed(self.now) } else { _ = self.trial.served(self.now) }
+                if answer == 'x' {
+                    self.trial.failed(self.now)
+                } else {
+                    _ = self.trial.served(self.now)
+                }
             }
             &mut self.trial
         }
@@ -208,7 +241,11 @@ mod tests {
 
     #[test]
     fn only_a_run_that_follows_clean_service_is_presumed_to_be_a_lockout() {
-        assert!(Host::default().answer("............x..xxxx").presume_lockout());
+        assert!(
+            Host::default()
+                .answer("............x..xxxx")
+                .presume_lockout()
+        );
         assert!(!Host::default().answer("xxxx").presume_lockout());
         assert!(!Host::default().answer("..x...x....xxxx").presume_lockout());
     }

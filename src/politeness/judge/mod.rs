@@ -65,7 +65,12 @@ impl Judge {
     }
 
     pub fn weigh(&mut self, hearing: Hearing<'_>, lanes: &Lanes, random: &mut impl Rng) -> Verdict {
-        let Hearing { permit, outcome, attribution, .. } = hearing;
+        let Hearing {
+            permit,
+            outcome,
+            attribution,
+            ..
+        } = hearing;
         let mut verdict = Verdict::default();
         if outcome.is_served() {
             verdict.cause = Cause::Served;
@@ -92,8 +97,18 @@ impl Judge {
     }
 
     fn watch_for_a_block(&mut self, hearing: Hearing<'_>, lanes: &Lanes, verdict: &mut Verdict) {
-        let Hearing { permit, outcome, now, .. } = hearing;
-        let Some((cooldown, seen)) = permit.request.limits.cooldown.zip(block_signal(outcome, permit)) else {
+        let Hearing {
+            permit,
+            outcome,
+            now,
+            ..
+        } = hearing;
+        let Some((cooldown, seen)) = permit
+            .request
+            .limits
+            .cooldown
+            .zip(block_signal(outcome, permit))
+        else {
             return;
         };
         if let BlockSignal::Forbidden(_) = seen {
@@ -108,13 +123,18 @@ impl Judge {
         self.breaker.expects_lockout = self.main.urls.limits_with_403();
         let before = self.breaker.block();
         let rest = self.breaker.watch(seen, permit.sent_at(), cooldown, now);
-        if self.breaker.block().is_some_and(|block| Some(block) != before) {
+        if self
+            .breaker
+            .block()
+            .is_some_and(|block| Some(block) != before)
+        {
             verdict.cause = Cause::Block;
         }
         if let Some(rest) = rest {
             verdict.cause = Cause::Lockout;
             pauses::order_rest(&lanes.main, rest, now, verdict);
-            self.main.note_lockout(&lanes.main, permit, self.run_start, verdict);
+            self.main
+                .note_lockout(&lanes.main, permit, self.run_start, verdict);
         }
     }
 
@@ -136,14 +156,29 @@ impl Judge {
     }
 
     /// What the host's other answers say about trying the request again.
-    fn advice(&self, permit: &PermitState, setback: Setback<'_>, surroundings: HostCondition) -> Advice {
-        let Some(target) = permit.page() else { return Advice::None };
+    fn advice(
+        &self,
+        permit: &PermitState,
+        setback: Setback<'_>,
+        surroundings: HostCondition,
+    ) -> Advice {
+        let Some(target) = permit.page() else {
+            return Advice::None;
+        };
         if !matches!(setback, Setback::Response(signal) if signal.kind == Kind::Forbidden) {
-            let is_futile = |(id, _)| self.evidence(id).is_some_and(|known| known.urls.is_futile(target.url));
-            return if permit.turns().any(is_futile) { Advice::Futile } else { Advice::None };
+            let is_futile = |(id, _)| {
+                self.evidence(id)
+                    .is_some_and(|known| known.urls.is_futile(target.url))
+            };
+            return if permit.turns().any(is_futile) {
+                Advice::Futile
+            } else {
+                Advice::None
+            };
         }
         // With other requests under way, the next moment will show whether this 403 stands alone.
-        let will_know_more = surroundings.has_other_requests && self.main.urls.may_test_403(target.url);
+        let will_know_more =
+            surroundings.has_other_requests && self.main.urls.may_test_403(target.url);
         let may_be_limit = self.may_be_limited_by_403() && will_know_more;
         match may_be_limit || self.takes_for_a_limit(target.url, surroundings.leaders_pause) {
             true => Advice::MayBeLimit,
@@ -169,11 +204,19 @@ impl Judge {
     }
 
     fn evidence(&self, id: &LaneId) -> Option<&Evidence> {
-        if *id == LaneId::Main { Some(&self.main) } else { self.others.get(id) }
+        if *id == LaneId::Main {
+            Some(&self.main)
+        } else {
+            self.others.get(id)
+        }
     }
 
     fn evidence_mut(&mut self, id: &LaneId) -> &mut Evidence {
-        if *id == LaneId::Main { &mut self.main } else { self.others.entry(id.clone()).or_default() }
+        if *id == LaneId::Main {
+            &mut self.main
+        } else {
+            self.others.entry(id.clone()).or_default()
+        }
     }
 }
 

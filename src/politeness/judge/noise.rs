@@ -39,7 +39,11 @@ impl NoiseFilter {
         self.outage_score = (self.outage_score - OUTAGE_DECAY - self.usual_share).max(0.0);
         self.is_in_outage = false;
         self.is_in_a_run = false;
-        let errors = if self.refusal_score == 0.0 { std::mem::take(&mut self.undecided) } else { 0.0 };
+        let errors = if self.refusal_score == 0.0 {
+            std::mem::take(&mut self.undecided)
+        } else {
+            0.0
+        };
         self.update_usual_share(errors);
     }
 
@@ -86,7 +90,8 @@ impl NoiseFilter {
     }
 
     fn update_usual_share(&mut self, errors: f64) {
-        self.usual_share = (self.usual_share + (errors - self.usual_share) / USUAL_SPAN).min(MAX_USUAL_SHARE);
+        self.usual_share =
+            (self.usual_share + (errors - self.usual_share) / USUAL_SPAN).min(MAX_USUAL_SHARE);
     }
 }
 
@@ -121,7 +126,10 @@ mod tests {
     fn a_noisy_site_needs_a_longer_run_of_errors_to_be_refusing() {
         let mut filter = NoiseFilter::default();
         assert!(filter.accept_as_usual(0.1));
-        assert_eq!([(); 4].map(|()| filter.ambiguous_error()), [false, false, false, true]);
+        assert_eq!(
+            [(); 4].map(|()| filter.ambiguous_error()),
+            [false, false, false, true]
+        );
     }
 
     #[test]

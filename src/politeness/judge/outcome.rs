@@ -77,7 +77,9 @@ impl Outcome {
         match self {
             Self::Response(signal) | Self::Head(signal) => Some(signal.kind),
             Self::Ban => Some(Kind::Blocked),
-            Self::Silence { is_failure: true, .. } => Some(Kind::Failed),
+            Self::Silence {
+                is_failure: true, ..
+            } => Some(Kind::Failed),
             Self::Silence { .. } | Self::Tunnel => None,
         }
     }
@@ -104,7 +106,11 @@ impl Outcome {
     pub fn for_the_wire(&self) -> Self {
         let mut outcome = self.clone();
         if let Self::Response(signal) | Self::Head(signal) = &mut outcome {
-            let resets = signal.quota.iter_mut().chain(&mut signal.units).flat_map(|quota| &mut quota.reset);
+            let resets = signal
+                .quota
+                .iter_mut()
+                .chain(&mut signal.units)
+                .flat_map(|quota| &mut quota.reset);
             for seconds in resets.chain(&mut signal.wait) {
                 *seconds = seconds.min(f64::MAX);
             }

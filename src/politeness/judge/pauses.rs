@@ -23,9 +23,17 @@ pub fn order(case: &Case<'_>, finding: LaneFinding, verdict: &mut Verdict, rando
     if let Some((cause, until)) = asked_for(case, random) {
         verdict.order(case.id, Order::Pause { cause, until });
     }
-    let backoff = finding.backoff.or((is_head && case.is_learner && case.wait().is_none()).then_some(FIRST_PAUSE));
+    let backoff = finding
+        .backoff
+        .or((is_head && case.is_learner && case.wait().is_none()).then_some(FIRST_PAUSE));
     if let Some(until) = backoff.and_then(|backoff| jittered(case, backoff, random)) {
-        verdict.order(case.id, Order::Pause { cause: PauseCause::Backoff, until });
+        verdict.order(
+            case.id,
+            Order::Pause {
+                cause: PauseCause::Backoff,
+                until,
+            },
+        );
     }
     // A host keeps its own `min_pause` whichever lane a throttle is put down to.
     let is_refused = is_throttle && (case.is_learner || *case.id == LaneId::Main);
@@ -41,7 +49,10 @@ pub fn order_rest(main: &Lane, rest: Seconds, now: Seconds, verdict: &mut Verdic
 
 fn at_least(lane: &Lane, seconds: Seconds, now: Seconds) -> Order {
     let limits = lane.limits();
-    Order::Pause { cause: PauseCause::Backoff, until: now + seconds.max(limits.min_pause).min(limits.max_pause) }
+    Order::Pause {
+        cause: PauseCause::Backoff,
+        until: now + seconds.max(limits.min_pause).min(limits.max_pause),
+    }
 }
 
 /// The cause and end of the pause that the site calls for.
@@ -49,7 +60,9 @@ fn asked_for(case: &Case<'_>, random: &mut impl Rng) -> Option<(PauseCause, Seco
     let signal = case.hearing.outcome.signal()?;
     let balance = case.balance();
     let is_spent = spends_a_quota(signal) || signal.wait.is_none();
-    let wait = case.wait().or(balance.spent_for.filter(|_| signal.wait.is_none()))?;
+    let wait = case
+        .wait()
+        .or(balance.spent_for.filter(|_| signal.wait.is_none()))?;
     match balance.resets_at {
         // Many responses have narrowed the reset down, where this one gives a whole number.
         Some(reset) if is_spent => Some((PauseCause::Quota, reset)),

@@ -127,7 +127,13 @@ enum Delay {
 impl Next {
     /// For a request that holds no permit, as when its host is not paced.
     pub fn without_a_host(setback: Setback<'_>, tries: &Tries, random: &mut impl Rng) -> Self {
-        Self::after(setback, tries, Advice::None, HostCondition::default(), random)
+        Self::after(
+            setback,
+            tries,
+            Advice::None,
+            HostCondition::default(),
+            random,
+        )
     }
 
     pub(super) fn after(
@@ -138,7 +144,10 @@ impl Next {
         random: &mut impl Rng,
     ) -> Self {
         let decision = decide(setback, tries, advice);
-        let with_time = Tries { time_left: Seconds::INFINITY, ..*tries };
+        let with_time = Tries {
+            time_left: Seconds::INFINITY,
+            ..*tries
+        };
         Self {
             then: match decision {
                 Decision::Deliver => Then::Deliver,
@@ -153,13 +162,21 @@ impl Next {
 
 fn decide(setback: Setback<'_>, tries: &Tries, advice: Advice) -> Decision {
     use Decision::{Deliver, GiveUp, Retry};
-    let &Tries { is_polite, may_resend, .. } = tries;
+    let &Tries {
+        is_polite,
+        may_resend,
+        ..
+    } = tries;
     let has_attempts = tries.attempts < tries.max_attempts;
     let may_retry = has_attempts && is_polite && tries.time_left > 0.0 && advice != Advice::Futile;
     match setback {
         Setback::Response(signal) => match (signal.kind, signal.wait) {
-            _ if advice == Advice::MayBeLimit && may_retry && may_resend => Retry(Delay::UntilJudged),
-            _ if !(Class::of(signal.kind).is_worth_retrying() && may_resend && is_polite) => Deliver,
+            _ if advice == Advice::MayBeLimit && may_retry && may_resend => {
+                Retry(Delay::UntilJudged)
+            }
+            _ if !(Class::of(signal.kind).is_worth_retrying() && may_resend && is_polite) => {
+                Deliver
+            }
             _ if !may_retry => GiveUp,
             (Kind::Deferred, Some(wait)) => Retry(Delay::Exactly(wait)),
             (_, Some(_)) => Retry(Delay::HostPause),
@@ -169,14 +186,18 @@ fn decide(setback: Setback<'_>, tries: &Tries, advice: Advice) -> Decision {
         Setback::BodyBrokeOff if may_retry && may_resend => Retry(Delay::None),
         Setback::BodyBrokeOff => Deliver,
         // The proxy chose the exit, so it owes this retry even when time is up or retries are off.
-        Setback::ExitFailed { was_sent } if has_attempts && (may_resend || !was_sent) => Retry(Delay::None),
+        Setback::ExitFailed { was_sent } if has_attempts && (may_resend || !was_sent) => {
+            Retry(Delay::None)
+        }
         Setback::ExitFailed { .. } => GiveUp,
         Setback::Error(error) => match error.retryability {
             _ if error.was_sent && !may_resend || speaks_no_tls(error, tries) => GiveUp,
             // The proxy chose to reuse the connection, so it owes this retry too.
             Retryability::Stale if has_attempts => Retry(Delay::None),
             Retryability::Transient if may_retry => Retry(Delay::BudgetedBackoff),
-            Retryability::Refused if may_retry && tries.refused_for < REFUSED_RETRY_TIME => Retry(Delay::ShortBackoff),
+            Retryability::Refused if may_retry && tries.refused_for < REFUSED_RETRY_TIME => {
+                Retry(Delay::ShortBackoff)
+            }
             _ => GiveUp,
         },
     }
@@ -193,9 +214,17 @@ fn wait(delay: Delay, tries: &Tries, surroundings: HostCondition, random: &mut i
     let jittered = backoff(attempts, random);
     // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets
     // another request go first, so that it does not spend all of its attempts on a long lock-out.
-    let yields_from = if delay == Delay::Backoff { 2 } else { tries.max_attempts.div_ceil(2) };
+    let yields_from = if delay == Delay::Backoff {
+        2
+    } else {
+        tries.max_attempts.div_ceil(2)
+    };
     let yields = attempts >= yields_from && surroundings.has_other_requests;
-    let after_others = if yields { surroundings.next_turn + jittered } else { 0.0 };
+    let after_others = if yields {
+        surroundings.next_turn + jittered
+    } else {
+        0.0
+    };
     match delay {
         Delay::None => Then::Retry(0.0, Wait::Backoff),
         Delay::Exactly(wait) => Then::Retry(wait.min(surroundings.max_pause), Wait::Deferral),
@@ -226,17 +255,50 @@ mod tests {
         };
         let states = [
             ("usual", usual),
-            ("no attempts left", Tries { attempts: 6, ..usual }),
-            ("out of time", Tries { time_left: 0.0, ..usual }),
-            ("a POST", Tries { may_resend: false, ..usual }),
-            ("not polite", Tries { is_polite: false, ..usual }),
+            (
+                "no attempts left",
+                Tries {
+                    attempts: 6,
+                    ..usual
+                },
+            ),
+            (
+                "out of time",
+                Tries {
+                    time_left: 0.0,
+                    ..usual
+                },
+            ),
+            (
+                "a POST",
+                Tries {
+                    may_resend: false,
+                    ..usual
+                },
+            ),
+            (
+                "not polite",
+                Tries {
+                    is_polite: false,
+                    ..usual
+                },
+            ),
         ];
         let bare = Signal::bare;
-        let waiting = |kind| Signal { wait: Some(7.0), ..Signal::bare(kind) };
+        let waiting = |kind| Signal {
+            wait: Some(7.0),
+            ..Signal::bare(kind)
+        };
         let sent = |retryability| AttemptError::sent(Reason::BadResponse, retryability, "");
         let unsent = |retryability| AttemptError::unsent(Reason::Connect, retryability, "");
-        let [at_once, pause, backoff, budgeted, short] =
-            [Delay::None, Delay::HostPause, Delay::Backoff, Delay::BudgetedBackoff, Delay::ShortBackoff].map(Retry);
+        let [at_once, pause, backoff, budgeted, short] = [
+            Delay::None,
+            Delay::HostPause,
+            Delay::Backoff,
+            Delay::BudgetedBackoff,
+            Delay::ShortBackoff,
+        ]
+        .map(Retry);
         let refusal = |retry| [retry, GiveUp, GiveUp, Deliver, Deliver];
         let table = [
             (Response(&bare(Kind::Served)), [Deliver; 5]),
@@ -246,39 +308,90 @@ mod tests {
             (Response(&waiting(Kind::Blocked)), [Deliver; 5]),
             (Response(&waiting(Kind::Throttled)), refusal(pause)),
             (Response(&waiting(Kind::Failed)), refusal(pause)),
-            (Response(&waiting(Kind::Deferred)), refusal(Retry(Delay::Exactly(7.0)))),
+            (
+                Response(&waiting(Kind::Deferred)),
+                refusal(Retry(Delay::Exactly(7.0))),
+            ),
             (Response(&bare(Kind::Throttled)), refusal(backoff)),
             (Response(&bare(Kind::Unavailable)), refusal(budgeted)),
             (Response(&bare(Kind::Failed)), refusal(budgeted)),
             (BodyBrokeOff, [at_once, Deliver, Deliver, Deliver, Deliver]),
-            (ExitFailed { was_sent: true }, [at_once, GiveUp, at_once, GiveUp, at_once]),
-            (ExitFailed { was_sent: false }, [at_once, GiveUp, at_once, at_once, at_once]),
-            (Error(&sent(Retryability::Stale)), [at_once, GiveUp, at_once, GiveUp, at_once]),
-            (Error(&unsent(Retryability::Stale)), [at_once, GiveUp, at_once, at_once, at_once]),
-            (Error(&sent(Retryability::Transient)), [budgeted, GiveUp, GiveUp, GiveUp, GiveUp]),
-            (Error(&unsent(Retryability::Transient)), [budgeted, GiveUp, GiveUp, budgeted, GiveUp]),
-            (Error(&unsent(Retryability::Refused)), [short, GiveUp, GiveUp, short, GiveUp]),
+            (
+                ExitFailed { was_sent: true },
+                [at_once, GiveUp, at_once, GiveUp, at_once],
+            ),
+            (
+                ExitFailed { was_sent: false },
+                [at_once, GiveUp, at_once, at_once, at_once],
+            ),
+            (
+                Error(&sent(Retryability::Stale)),
+                [at_once, GiveUp, at_once, GiveUp, at_once],
+            ),
+            (
+                Error(&unsent(Retryability::Stale)),
+                [at_once, GiveUp, at_once, at_once, at_once],
+            ),
+            (
+                Error(&sent(Retryability::Transient)),
+                [budgeted, GiveUp, GiveUp, GiveUp, GiveUp],
+            ),
+            (
+                Error(&unsent(Retryability::Transient)),
+                [budgeted, GiveUp, GiveUp, budgeted, GiveUp],
+            ),
+            (
+                Error(&unsent(Retryability::Refused)),
+                [short, GiveUp, GiveUp, short, GiveUp],
+            ),
             (Error(&unsent(Retryability::Permanent)), [GiveUp; 5]),
         ];
         for (row, (outcome, decisions)) in table.iter().enumerate() {
             for ((name, state), expected) in states.iter().zip(decisions) {
-                assert_eq!(decide(*outcome, state, Advice::None), *expected, "row {row}, {name}");
+                assert_eq!(
+                    decide(*outcome, state, Advice::None),
+                    *expected,
+                    "row {row}, {name}"
+                );
             }
         }
         for (advice, outcome, decisions) in [
             (
                 Advice::MayBeLimit,
                 Response(&bare(Kind::Forbidden)),
-                [Retry(Delay::UntilJudged), Deliver, Deliver, Deliver, Deliver],
+                [
+                    Retry(Delay::UntilJudged),
+                    Deliver,
+                    Deliver,
+                    Deliver,
+                    Deliver,
+                ],
             ),
-            (Advice::Futile, Response(&bare(Kind::Failed)), refusal(GiveUp)),
-            (Advice::Futile, Error(&sent(Retryability::Transient)), [GiveUp; 5]),
+            (
+                Advice::Futile,
+                Response(&bare(Kind::Failed)),
+                refusal(GiveUp),
+            ),
+            (
+                Advice::Futile,
+                Error(&sent(Retryability::Transient)),
+                [GiveUp; 5],
+            ),
         ] {
-            assert_eq!(states.map(|(_, state)| decide(outcome, &state, advice)), decisions);
+            assert_eq!(
+                states.map(|(_, state)| decide(outcome, &state, advice)),
+                decisions
+            );
         }
         for (refused_for, expected) in [(2.0, short), (3.0, GiveUp)] {
-            let state = Tries { refused_for, ..usual };
-            assert_eq!(decide(Error(&unsent(Retryability::Refused)), &state, Advice::None), expected);
+            let state = Tries {
+                refused_for,
+                ..usual
+            };
+            assert_eq!(
+                decide(Error(&unsent(Retryability::Refused)), &state, Advice::None),
+                expected
+            );
         }
     }
 }

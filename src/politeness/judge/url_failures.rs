@@ -77,17 +77,23 @@ impl UrlFailures {
             self.useless_retries = self.useless_retries.min(0);
         }
         self.streak = self.streak.saturating_add(1);
-        let mut entry = self.take(target.url).unwrap_or(FailedUrl::new(target.url, kind, now));
+        let mut entry = self
+            .take(target.url)
+            .unwrap_or(FailedUrl::new(target.url, kind, now));
         entry.kind = kind;
         entry.failures = entry.failures.saturating_add(1);
         entry.last_at = now;
         entry.last_sent_at = sent_at;
-        self.new_in_streak = self.new_in_streak.saturating_add((!target.is_retry && !entry.is_broken).into());
+        self.new_in_streak = self
+            .new_in_streak
+            .saturating_add((!target.is_retry && !entry.is_broken).into());
         let has_served_neighbours = entry.others_served >= NEIGHBOURS.max(2 * entry.others_failed);
         let is_only_url_failing = self.streak <= entry.failures;
-        let is_isolated = is_only_url_failing && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
+        let is_isolated =
+            is_only_url_failing && self.streak <= MIN_ATTEMPTS && self.recent().count() == 0;
         let is_refused_alone = is_only_url_failing && self.streak > MIN_ATTEMPTS;
-        let awaits_neighbour = kind == Kind::Throttled && !self.is_host_failing() && !is_refused_alone;
+        let awaits_neighbour =
+            kind == Kind::Throttled && !self.is_host_failing() && !is_refused_alone;
         let blame = if has_served_neighbours || entry.is_broken && !self.is_host_failing() {
             // Any cut that it caused is undone, so it counts again if it is served after all.
             entry.is_broken = true;
@@ -129,7 +135,10 @@ impl UrlFailures {
         self.new_in_streak = 0;
         // A client with one worker asks for no neighbour until it has given up. If the next URL is then served with
         // hardly any rest, the rest was not what the last one lacked.
-        if let Some(last) = self.urls.back_mut().filter(|last| !last.is_broken && recovered.is_none())
+        if let Some(last) = self
+            .urls
+            .back_mut()
+            .filter(|last| !last.is_broken && recovered.is_none())
             && streak.min(last.failures) >= MIN_ATTEMPTS
             && (0.0..(last.last_at - last.first_at) / 4.0).contains(&(sent_at - last.last_at))
         {
@@ -145,7 +154,9 @@ impl UrlFailures {
             // A client's own retry of a 403 may have brought a new login.
             target.is_retry || entry.kind != Kind::Forbidden
         })?;
-        self.useless_retries = (self.useless_retries / 2).min(self.useless_retries - 1).max(-MAX_USELESS_RETRIES);
+        self.useless_retries = (self.useless_retries / 2)
+            .min(self.useless_retries - 1)
+            .max(-MAX_USELESS_RETRIES);
         self.has_recovered_403 |= entry.kind == Kind::Forbidden;
         (!entry.is_counted).then_some((entry.kind, entry.last_sent_at))
     }
@@ -157,19 +168,28 @@ impl UrlFailures {
 
     /// Whether another attempt at this URL is very unlikely to help.
     pub fn is_futile(&self, url: u64) -> bool {
-        self.find(url).filter(|entry| entry.failures >= MIN_ATTEMPTS).is_some_and(|entry| {
-            let is_proven = entry.is_broken && !self.is_host_failing() && self.useless_retries >= HAS_BROKEN_URLS_AT;
-            // With one worker no neighbour can prove it. That takes a host on which several URLs have been broken.
-            let is_likely =
-                !entry.is_counted && self.streak <= entry.failures && self.useless_retries >= MAX_USELESS_RETRIES;
-            is_proven || is_likely
-        })
+        self.find(url)
+            .filter(|entry| entry.failures >= MIN_ATTEMPTS)
+            .is_some_and(|entry| {
+                let is_proven = entry.is_broken
+                    && !self.is_host_failing()
+                    && self.useless_retries >= HAS_BROKEN_URLS_AT;
+                // With one worker no neighbour can prove it. That takes a host on which several URLs have been broken.
+                let is_likely = !entry.is_counted
+                    && self.streak <= entry.failures
+                    && self.useless_retries >= MAX_USELESS_RETRIES;
+                is_proven || is_likely
+            })
     }
 
     /// Whether one retry of this URL's 403 could show that the host refuses with 403s.
     pub fn may_test_403(&self, url: u64) -> bool {
-        let failed_tests = self.urls.iter().filter(|entry| entry.kind == Kind::Forbidden && entry.failures > 1);
-        failed_tests.count() < MAX_FAILED_403_TESTS && self.find(url).is_some_and(|entry| entry.failures == 1)
+        let failed_tests = self
+            .urls
+            .iter()
+            .filter(|entry| entry.kind == Kind::Forbidden && entry.failures > 1);
+        failed_tests.count() < MAX_FAILED_403_TESTS
+            && self.find(url).is_some_and(|entry| entry.failures == 1)
     }
 
     /// Whether a 403 is this host's way to say 429.
@@ -189,7 +209,10 @@ impl UrlFailures {
     }
 
     pub fn has_frequent_403s(&self) -> bool {
-        self.recent().filter(|entry| entry.kind == Kind::Forbidden).count() >= FREQUENT_403S
+        self.recent()
+            .filter(|entry| entry.kind == Kind::Forbidden)
+            .count()
+            >= FREQUENT_403S
     }
 
     /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new URL.
@@ -201,13 +224,18 @@ impl UrlFailures {
         if kind == Kind::Forbidden {
             self.has_recovered_403 &= retries == 0;
         } else {
-            self.useless_retries = self.useless_retries.saturating_add_unsigned(retries).min(MAX_USELESS_RETRIES);
+            self.useless_retries = self
+                .useless_retries
+                .saturating_add_unsigned(retries)
+                .min(MAX_USELESS_RETRIES);
         }
     }
 
     /// The URLs that have just failed for no known reason.
     fn recent(&self) -> impl Iterator<Item = &FailedUrl> {
-        self.urls.iter().filter(|entry| !entry.is_broken && f64::from(entry.others_served) < TRIAL_PAGES)
+        self.urls
+            .iter()
+            .filter(|entry| !entry.is_broken && f64::from(entry.others_served) < TRIAL_PAGES)
     }
 
     fn find(&self, url: u64) -> Option<&FailedUrl> {
@@ -215,7 +243,8 @@ impl UrlFailures {
     }
 
     fn take(&mut self, url: u64) -> Option<FailedUrl> {
-        self.urls.remove(self.urls.iter().position(|entry| entry.url == url)?)
+        self.urls
+            .remove(self.urls.iter().position(|entry| entry.url == url)?)
     }
 }
 
@@ -254,7 +283,11 @@ mod tests {
     impl Host {
         fn target(&mut self, url: u64) -> AttemptTarget {
             self.now += 1.0;
-            AttemptTarget { url, has_body: false, is_retry: self.failures.find(url).is_some() }
+            AttemptTarget {
+                url,
+                has_body: false,
+                is_retry: self.failures.find(url).is_some(),
+            }
         }
 
         fn fail(&mut self, url: u64, kind: Kind) -> Blame {
@@ -276,7 +309,13 @@ mod tests {
 
         /// The attempts that a URL which always fails gets, up to six.
         fn attempts_at(&mut self, url: u64) -> usize {
-            let is_last = |_: &usize| (self.fail_among_pages(url, Kind::Failed), self.failures.is_futile(url)).1;
+            let is_last = |_: &usize| {
+                (
+                    self.fail_among_pages(url, Kind::Failed),
+                    self.failures.is_futile(url),
+                )
+                    .1
+            };
             (1..6).find(is_last).unwrap_or(6)
         }
     }
@@ -284,7 +323,10 @@ mod tests {
     #[test]
     fn a_url_that_fails_among_served_ones_counts_once_and_gets_ever_fewer_attempts() {
         let mut host = Host::default();
-        assert_eq!([1, 1].map(|url| host.fail_among_pages(url, Kind::Throttled)), [Blame::Host, Blame::Url]);
+        assert_eq!(
+            [1, 1].map(|url| host.fail_among_pages(url, Kind::Throttled)),
+            [Blame::Host, Blame::Url]
+        );
         let mut host = Host::default();
         assert_eq!([1, 2, 3, 1].map(|url| host.attempts_at(url)), [4, 3, 3, 1]);
     }
@@ -303,7 +345,10 @@ mod tests {
         let mut host = Host::default();
         host.attempts_at(50);
         host.fail_among_pages(1, Kind::Throttled);
-        assert_eq!([2, 1, 2, 1, 2, 1].map(|url| host.fail(url, Kind::Throttled)), [Blame::Host; 6]);
+        assert_eq!(
+            [2, 1, 2, 1, 2, 1].map(|url| host.fail(url, Kind::Throttled)),
+            [Blame::Host; 6]
+        );
         assert!(!host.failures.is_futile(1) && !host.failures.is_futile(2));
     }
 
@@ -311,7 +356,10 @@ mod tests {
     fn on_a_host_with_broken_urls_a_lone_refusal_counts_once_its_retry_is_served() {
         let mut host = Host::default();
         host.attempts_at(50);
-        assert_eq!((host.fail_among_pages(1, Kind::Throttled), host.serve(1)), (Blame::Url, Some(Kind::Throttled)));
+        assert_eq!(
+            (host.fail_among_pages(1, Kind::Throttled), host.serve(1)),
+            (Blame::Url, Some(Kind::Throttled))
+        );
     }
 
     #[test]
@@ -330,9 +378,15 @@ mod tests {
     #[test]
     fn a_403_counts_against_the_host_only_after_one_has_gone_away() {
         let mut host = Host::default();
-        assert_eq!([1, 2, 3].map(|url| host.fail(url, Kind::Forbidden)), [Blame::Url; 3]);
+        assert_eq!(
+            [1, 2, 3].map(|url| host.fail(url, Kind::Forbidden)),
+            [Blame::Url; 3]
+        );
         assert!(host.failures.has_frequent_403s() && host.failures.may_test_403(3));
-        assert_eq!((host.serve(3), host.fail(4, Kind::Forbidden)), (Some(Kind::Forbidden), Blame::Host));
+        assert_eq!(
+            (host.serve(3), host.fail(4, Kind::Forbidden)),
+            (Some(Kind::Forbidden), Blame::Host)
+        );
     }
 
     #[test]
@@ -354,7 +408,16 @@ mod tests {
         host.attempts_at(50);
         host.fail_among_pages(1, Kind::Throttled);
         assert!(
-            host.failures.served(AttemptTarget { url: 1, has_body: false, is_retry: false }, host.now + 1.0).is_some()
+            host.failures
+                .served(
+                    AttemptTarget {
+                        url: 1,
+                        has_body: false,
+                        is_retry: false
+                    },
+                    host.now + 1.0
+                )
+                .is_some()
         );
     }
 

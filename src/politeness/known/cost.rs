@@ -20,7 +20,9 @@ impl Cost {
     pub fn observe(&mut self, number: u64, left: u64) {
         let fall = match self.last {
             Some((earlier, _)) if earlier >= number => return,
-            Some((earlier, before)) if before > left => Some((before - left) as f64 / (number - earlier) as f64),
+            Some((earlier, before)) if before > left => {
+                Some((before - left) as f64 / (number - earlier) as f64)
+            }
             _ => None,
         };
         if let Some((new, old)) = fall.zip(self.last_fall)

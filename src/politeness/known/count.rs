@@ -54,12 +54,26 @@ pub enum Stated {
 }
 
 impl QuotaTracker {
-    pub fn update(known: Option<Self>, turn: &Turn, quota: &Quota, longest: Seconds, now: Seconds) -> Self {
+    pub fn update(
+        known: Option<Self>,
+        turn: &Turn,
+        quota: &Quota,
+        longest: Seconds,
+        now: Seconds,
+    ) -> Self {
         let latency = now - turn.sent_at;
         let remaining = quota.remaining as f64;
         let last_covered = turn.number.saturating_add(quota.remaining);
-        let rounding = known.map_or(Rounding::Unknown, |known| known.rounding_after(turn, last_covered));
-        let reset = quota.reset.map(|reset| if rounding == Rounding::Down { reset + ROUNDING } else { reset });
+        let rounding = known.map_or(Rounding::Unknown, |known| {
+            known.rounding_after(turn, last_covered)
+        });
+        let reset = quota.reset.map(|reset| {
+            if rounding == Rounding::Down {
+                reset + ROUNDING
+            } else {
+                reset
+            }
+        });
         let share = reset.map_or(0.0, |reset| (reset / LONG_GRANT).min(1.0));
         let up_front = (remaining * share).min(SMALL_JOB.max(remaining * SHARE_UP_FRONT));
         let mut fresh = Self {
@@ -67,7 +81,13 @@ impl QuotaTracker {
             as_of: turn.sent_at,
             last_covered,
             last_up_front: turn.number.saturating_add(up_front as u64),
-            resets_at: reset.map(|reset| if latency > reset { now } else { now + reset.min(longest) }),
+            resets_at: reset.map(|reset| {
+                if latency > reset {
+                    now
+                } else {
+                    now + reset.min(longest)
+                }
+            }),
             has_short_reset: quota.reset.is_none_or(|reset| reset <= LONG_PAUSE),
             size: remaining + 1.0,
             drift: 0.0,
@@ -79,10 +99,18 @@ impl QuotaTracker {
             return known;
         }
         let is_same_grant = last_covered <= known.last_covered;
-        fresh.steady = if is_same_grant { (known.steady + 1).min(MOST_STEADY) } else { known.steady.saturating_sub(1) };
+        fresh.steady = if is_same_grant {
+            (known.steady + 1).min(MOST_STEADY)
+        } else {
+            known.steady.saturating_sub(1)
+        };
         fresh.size = fresh.size.max(known.size);
         fresh.drift = known.drift_until(&fresh);
-        if let Some((old, new)) = known.resets_at.zip(fresh.resets_at).filter(|&(old, _)| now < old) {
+        if let Some((old, new)) = known
+            .resets_at
+            .zip(fresh.resets_at)
+            .filter(|&(old, _)| now < old)
+        {
             fresh.last_up_front = known.last_up_front;
             // Both name one reset. Each is rounded up, so the earlier is nearer the truth.
             if is_same_grant && new < old + ROUNDING + latency {
@@ -94,26 +122,48 @@ impl QuotaTracker {
 
     /// What a small job may send at once is owed once a grant, and another limiter may have sent it already.
     pub fn with_nothing_up_front(self) -> Self {
-        Self { last_up_front: 0, ..self }
+        Self {
+            last_up_front: 0,
+            ..self
+        }
     }
 
     /// For request number `next`.
     pub fn hold(&self, next: u64, in_flight: u32, last_sent: Seconds, now: Seconds) -> Stated {
         let is_testing = self.is_window() && self.rounding == Rounding::Unknown;
-        let trickle = if self.is_window() || !self.has_short_reset { 0.0 } else { self.drift.max(0.0) };
+        let trickle = if self.is_window() || !self.has_short_reset {
+            0.0
+        } else {
+            self.drift.max(0.0)
+        };
         let trickled = trickle * (now - self.as_of);
         if let Some(reset) = self.resets_at.filter(|&reset| now >= reset) {
             // Until a response tells of the new grant, it is taken to be like the others.
-            let room = if is_testing && now < reset + ROUNDING { 1.0 } else { self.size + trickled };
+            let room = if is_testing && now < reset + ROUNDING {
+                1.0
+            } else {
+                self.size + trickled
+            };
             let test_ends = Some(reset + ROUNDING).filter(|&end| now < end);
-            return if f64::from(in_flight) < room { Stated::Gap(0.0) } else { Stated::Until(test_ends) };
+            return if f64::from(in_flight) < room {
+                Stated::Gap(0.0)
+            } else {
+                Stated::Until(test_ends)
+            };
         }
-        let time_left = self.resets_at.map(|reset| reset - last_sent.max(self.as_of));
-        let for_others = time_left.map_or(0.0, |time| (-self.drift).max(0.0) * time.min(LONG_PAUSE));
-        let left =
-            (self.last_covered.saturating_add(1).saturating_sub(next) as f64 + trickled - for_others).floor().max(0.0);
+        let time_left = self
+            .resets_at
+            .map(|reset| reset - last_sent.max(self.as_of));
+        let for_others =
+            time_left.map_or(0.0, |time| (-self.drift).max(0.0) * time.min(LONG_PAUSE));
+        let left = (self.last_covered.saturating_add(1).saturating_sub(next) as f64 + trickled
+            - for_others)
+            .floor()
+            .max(0.0);
         match time_left {
-            _ if left <= f64::from(is_testing) && (in_flight > 0 || self.is_window() && time_left.is_some()) => {
+            _ if left <= f64::from(is_testing)
+                && (in_flight > 0 || self.is_window() && time_left.is_some()) =>
+            {
                 Stated::Until(self.resets_at)
             }
             Some(time) if next > self.last_up_front => {
@@ -125,12 +175,17 @@ impl QuotaTracker {
 
     /// Whether running out of `quota` says that the rate is too high, as a refusal would.
     pub fn is_outrun(&self, quota: &Quota) -> bool {
-        !self.is_window() && quota.remaining == 0 && quota.reset.is_none_or(|reset| reset <= LONG_PAUSE)
+        !self.is_window()
+            && quota.remaining == 0
+            && quota.reset.is_none_or(|reset| reset <= LONG_PAUSE)
     }
 
     /// For a page that was served with no word of a quota.
     pub fn has_lapsed(&self, turn: &Turn) -> bool {
-        self.resets_at.map_or(turn.number > self.last_covered, |reset| turn.sent_at >= reset)
+        self.resets_at
+            .map_or(turn.number > self.last_covered, |reset| {
+                turn.sent_at >= reset
+            })
     }
 
     /// Whether the quota comes in grants, rather than in a trickle.
@@ -142,14 +197,20 @@ impl QuotaTracker {
         let change = later.last_covered as f64 - self.last_covered as f64;
         let sent = (later.told_by - self.told_by) as f64;
         // A whole new grant is no trickle.
-        let change = if change > 2.0 * sent && self.is_window() { 0.0 } else { change.clamp(-self.size, 2.0 * sent) };
+        let change = if change > 2.0 * sent && self.is_window() {
+            0.0
+        } else {
+            change.clamp(-self.size, 2.0 * sent)
+        };
         (self.drift * LONG_PAUSE + change) / (LONG_PAUSE + (later.as_of - self.as_of).max(0.0))
     }
 
     /// The first request after a reset shows whether the reset had really come.
     fn rounding_after(&self, turn: &Turn, last_covered: u64) -> Rounding {
-        let is_test =
-            self.is_window() && self.resets_at.is_some_and(|reset| (0.0..ROUNDING).contains(&(turn.sent_at - reset)));
+        let is_test = self.is_window()
+            && self
+                .resets_at
+                .is_some_and(|reset| (0.0..ROUNDING).contains(&(turn.sent_at - reset)));
         match self.rounding {
             _ if is_test && last_covered <= self.last_covered => Rounding::Down,
             Rounding::Unknown if is_test => Rounding::Up,

@@ -45,7 +45,12 @@ pub struct LaneProgress {
 
 impl KnownLimits {
     pub fn new(ceilings: Limits) -> Self {
-        Self { ceilings, count: None, cost: Cost::default(), pace: PublishedPace::default() }
+        Self {
+            ceilings,
+            count: None,
+            cost: Cost::default(),
+            pace: PublishedPace::default(),
+        }
     }
 
     pub fn has_a_count(&self) -> bool {
@@ -53,18 +58,30 @@ impl KnownLimits {
     }
 
     /// Takes in what a response publishes. `signal` is `None` if that is nothing, or is another lane's to keep.
-    pub fn update(&mut self, turn: &Turn, signal: Option<&Signal>, is_served: bool, now: Seconds) -> Balance {
+    pub fn update(
+        &mut self,
+        turn: &Turn,
+        signal: Option<&Signal>,
+        is_served: bool,
+        now: Seconds,
+    ) -> Balance {
         let longest = self.ceilings.max_pause;
         let paces = signal.map_or(&[][..], |signal| &signal.rate_limits);
-        self.pace.update(turn.number, paces, is_served, longest, now);
+        self.pace
+            .update(turn.number, paces, is_served, longest, now);
         let Some(quota) = signal.and_then(|signal| self.tightest(turn, signal, is_served)) else {
-            self.count.take_if(|count| is_served && count.has_lapsed(turn));
+            self.count
+                .take_if(|count| is_served && count.has_lapsed(turn));
             return Balance::default();
         };
-        let count = self.count.insert(QuotaTracker::update(self.count, turn, &quota, longest, now));
+        let count = self
+            .count
+            .insert(QuotaTracker::update(self.count, turn, &quota, longest, now));
         Balance {
             is_outrun: count.is_outrun(&quota),
-            spent_for: quota.reset.filter(|&reset| quota.remaining == 0 && reset > 0.0),
+            spent_for: quota
+                .reset
+                .filter(|&reset| quota.remaining == 0 && reset > 0.0),
             resets_at: count.resets_at,
         }
     }
@@ -75,7 +92,11 @@ impl KnownLimits {
             self.cost.observe(turn.number, units.remaining);
         }
         let affordable = signal.units.and_then(|units| self.cost.in_requests(units));
-        signal.quota.into_iter().chain(affordable).min_by_key(|quota| quota.remaining)
+        signal
+            .quota
+            .into_iter()
+            .chain(affordable)
+            .min_by_key(|quota| quota.remaining)
     }
 
     /// What a small job may send at once is owed once a grant, and another instance may have sent it already.
@@ -85,9 +106,16 @@ impl KnownLimits {
 
     /// What the site's published limits ask of the next request.
     pub fn hold(&self, progress: LaneProgress, now: Seconds) -> Stated {
-        let LaneProgress { next, in_flight, last_sent } = progress;
+        let LaneProgress {
+            next,
+            in_flight,
+            last_sent,
+        } = progress;
         let pace = self.pace.gap(next);
-        match self.count.map(|count| count.hold(next, in_flight, last_sent, now)) {
+        match self
+            .count
+            .map(|count| count.hold(next, in_flight, last_sent, now))
+        {
             Some(Stated::Until(moment)) => Stated::Until(moment),
             Some(Stated::Gap(gap)) => Stated::Gap(gap.max(pace)),
             None => Stated::Gap(pace),
@@ -106,10 +134,27 @@ mod tests {
         let mut known = KnownLimits::new(FIXED);
         let mut last = (None, None);
         for (number, &remaining) in (1..).zip(units_left) {
-            let units = Quota { remaining, reset: Some(9.0) };
-            let told = Signal { units: Some(units), ..Signal::bare(Kind::Served) };
-            let balance = known.update(&Turn { number, ..Turn::default() }, Some(&told), true, 0.0);
-            last = (known.cost.in_requests(units).map(|quota| quota.remaining), balance.spent_for);
+            let units = Quota {
+                remaining,
+                reset: Some(9.0),
+            };
+            let told = Signal {
+                units: Some(units),
+                ..Signal::bare(Kind::Served)
+            };
+            let balance = known.update(
+                &Turn {
+                    number,
+                    ..Turn::default()
+                },
+                Some(&told),
+                true,
+                0.0,
+            );
+            last = (
+                known.cost.in_requests(units).map(|quota| quota.remaining),
+                balance.spent_for,
+            );
         }
         last
     }
@@ -124,6 +169,9 @@ mod tests {
 
     #[test]
     fn two_quotas_in_turn_show_no_cost() {
-        assert_eq!(after(&[90_000, 500, 89_900, 400, 89_800, 300]), (None, None));
+        assert_eq!(
+            after(&[90_000, 500, 89_900, 400, 89_800, 300]),
+            (None, None)
+        );
     }
 }

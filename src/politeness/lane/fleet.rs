@@ -34,7 +34,11 @@ pub struct FollowingLane {
 impl FollowingLane {
     pub fn configure(&mut self, limits: Limits) -> Limits {
         self.configured = limits;
-        if let Pace::Fallback(share) = self.pace { share.bound(limits) } else { limits }
+        if let Pace::Fallback(share) = self.pace {
+            share.bound(limits)
+        } else {
+            limits
+        }
     }
 
     /// Stores new learned limits and caps the view by them, because an idle instance's view is not updated.
@@ -76,7 +80,9 @@ impl Lane {
 
     /// Takes the pace from the leader: a lease, or else a grant for each request.
     pub(in crate::politeness) fn follow(&mut self, lease: Option<Lease>) {
-        let Some(following) = &mut self.following else { return };
+        let Some(following) = &mut self.following else {
+            return;
+        };
         following.pace = lease.map_or(Pace::Granted, Pace::Leased);
         self.known = KnownLimits::new(following.configured);
         self.gaps.held_until = 0.0;
@@ -90,36 +96,66 @@ impl Lane {
 
     /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids,
     /// each for at least `least_gap`.
-    pub(in crate::politeness) fn fall_back(&mut self, share: f64, rank: usize, least_gap: Seconds, now: Seconds) {
-        let Some(following) = &mut self.following else { return };
-        let FollowingLane { configured, view, learned, .. } = **following;
+    pub(in crate::politeness) fn fall_back(
+        &mut self,
+        share: f64,
+        rank: usize,
+        least_gap: Seconds,
+        now: Seconds,
+    ) {
+        let Some(following) = &mut self.following else {
+            return;
+        };
+        let FollowingLane {
+            configured,
+            view,
+            learned,
+            ..
+        } = **following;
         let own = Share::new(share, learned, view.map(|view| view.rate));
         let learned_rate = learned.and_then(|learned| learned.rate);
-        let start_rate = view.map(|view| view.rate).or(learned_rate).unwrap_or(configured.start_rate);
+        let start_rate = view
+            .map(|view| view.rate)
+            .or(learned_rate)
+            .unwrap_or(configured.start_rate);
         let start_concurrency = view.map_or(configured.start_concurrency, |view| view.window);
         following.pace = Pace::Fallback(own);
-        self.controller = Controller::new(&own.bound(Limits { start_rate, start_concurrency, ..configured }));
+        self.controller = Controller::new(&own.bound(Limits {
+            start_rate,
+            start_concurrency,
+            ..configured
+        }));
         self.known.ceilings = own.bound(configured);
         if view.is_some() {
             // The others fall back at this same moment, and must not all send at once.
             let gap = (1.0 / start_rate).max(least_gap);
-            self.gaps.held_until = now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
+            self.gaps.held_until =
+                now + gap.max(TIME_TO_BE_MISSED) + gap * (rank as f64).min(1.0 / share);
         }
     }
 
     /// The fraction of the site's limits that this instance may use.
     pub(in crate::politeness) fn share(&self) -> f64 {
-        if let Some(Pace::Fallback(own)) = self.pace() { own.share } else { 1.0 }
+        if let Some(Pace::Fallback(own)) = self.pace() {
+            own.share
+        } else {
+            1.0
+        }
     }
 
     /// The limits that the settings give, before any cut to this instance's share.
     pub fn configured(&self) -> Limits {
-        self.following.as_ref().map_or(self.limits(), |following| following.configured)
+        self.following
+            .as_ref()
+            .map_or(self.limits(), |following| following.configured)
     }
 
     /// The rate and window of the whole fleet, or else the lane's own.
     pub fn allowed(&self) -> (f64, u32) {
-        self.leaders_view().map_or_else(|| (self.rate(), self.window()), |view| (view.rate, view.window))
+        self.leaders_view().map_or_else(
+            || (self.rate(), self.window()),
+            |view| (view.rate, view.window),
+        )
     }
 
     /// What really holds a request that this lane holds by `own`.
@@ -128,30 +164,43 @@ impl Lane {
             (None, _) | (_, Constraint::Blocked | Constraint::Paused(_)) => own,
             (Some(Pace::Fallback(_)), _) if own.is_a_ceiling() => Constraint::FleetShare,
             (Some(Pace::Fallback(_)), _) => own,
-            _ => self.leaders_view().map_or(Constraint::None, |view| view.constraint),
+            _ => self
+                .leaders_view()
+                .map_or(Constraint::None, |view| view.constraint),
         }
     }
 
     /// How long `requests` of ours take, while each of the other busy instances sends as many.
     pub(super) fn time_in_a_fleet(&self, requests: f64) -> Option<Seconds> {
         let view = self.leaders_view()?;
-        let Limits { adaptive, max_rate, .. } = self.configured();
+        let Limits {
+            adaptive, max_rate, ..
+        } = self.configured();
         let requests = requests * f64::from(view.busy.max(1));
         let is_starting = adaptive && self.learned().is_none() && view.rate < max_rate;
-        Some(if is_starting { slow_start_time(requests, view.rate, max_rate) } else { requests / view.rate })
+        Some(if is_starting {
+            slow_start_time(requests, view.rate, max_rate)
+        } else {
+            requests / view.rate
+        })
     }
 
     /// The rate and window that the leader has set, which replace the controller's.
     pub(super) fn lease(&self) -> Option<Lease> {
         match self.pace()? {
-            Pace::Granted => self.leaders_view().map(|LaneView { rate, window, .. }| Lease { rate, window }),
+            Pace::Granted => self
+                .leaders_view()
+                .map(|LaneView { rate, window, .. }| Lease { rate, window }),
             Pace::Leased(lease) => Some(lease),
             Pace::Fallback(_) => None,
         }
     }
 
     fn leaders_view(&self) -> Option<LaneView> {
-        self.following.as_ref()?.view.filter(|_| self.is_following())
+        self.following
+            .as_ref()?
+            .view
+            .filter(|_| self.is_following())
     }
 }
 
@@ -162,14 +211,23 @@ impl Lane {
         let limits = own.configured();
         let mut lane = Self::new(limits, now);
         let following = own.following.as_deref();
-        match (own.learned(), following.and_then(|following| following.view)) {
+        match (
+            own.learned(),
+            following.and_then(|following| following.view),
+        ) {
             (Some(learned), _) => lane.recall(learned, now - own.learned_at, now),
             (None, Some(LaneView { rate, window, .. })) => {
-                lane.controller = Controller::new(&Limits { start_rate: rate, start_concurrency: window, ..limits });
+                lane.controller = Controller::new(&Limits {
+                    start_rate: rate,
+                    start_concurrency: window,
+                    ..limits
+                });
             }
             (None, None) => {}
         }
-        if let Some((known, written)) = following.and_then(|following| following.from_before.as_deref()) {
+        if let Some((known, written)) =
+            following.and_then(|following| following.from_before.as_deref())
+        {
             lane.known = known.clone();
             lane.load.written = *written;
         }
@@ -198,7 +256,10 @@ impl Lane {
         own.pause_until(our_cause, ours);
         self.pause.operator_pause = own.pause.operator_pause;
         // What the fleet had learned of a lane may be read only after the lane was opened.
-        if let Some(learned) = own.learned().filter(|_| self.usage.attempts == 0 && self.learned().is_none()) {
+        if let Some(learned) = own
+            .learned()
+            .filter(|_| self.usage.attempts == 0 && self.learned().is_none())
+        {
             self.recall(learned, now - own.learned_at, now);
         }
         if let Some(following) = &mut own.following {
@@ -216,15 +277,29 @@ impl Lane {
 
     /// The rate that may be leased for the next `span`. `None` if a quota needs single grants.
     pub(in crate::politeness) fn leasable_rate(&self, span: Seconds, now: Seconds) -> Option<f64> {
-        let next = self.load.written.saturating_add((self.rate() * span) as u64);
-        match self.known.hold(LaneProgress { next, in_flight: self.load.in_flight.max(1), last_sent: now }, now) {
+        let next = self
+            .load
+            .written
+            .saturating_add((self.rate() * span) as u64);
+        match self.known.hold(
+            LaneProgress {
+                next,
+                in_flight: self.load.in_flight.max(1),
+                last_sent: now,
+            },
+            now,
+        ) {
             Stated::Gap(gap) => Some(self.rate().min(1.0 / gap)),
             Stated::Until(_) => None,
         }
     }
 
     /// Marks the lane as in use while requests go on leases, and returns the constraint that limits them.
-    pub(in crate::politeness) fn note_leased(&mut self, by_window: bool, now: Seconds) -> Constraint {
+    pub(in crate::politeness) fn note_leased(
+        &mut self,
+        by_window: bool,
+        now: Seconds,
+    ) -> Constraint {
         self.gaps.assume_admitted(now);
         match by_window {
             true => self.controller.window_constraint(&self.limits()),
@@ -233,6 +308,11 @@ impl Lane {
     }
 
     pub fn view(&self, constraint: Constraint, busy: u32) -> LaneView {
-        LaneView { rate: self.rate(), window: self.window(), constraint, busy }
+        LaneView {
+            rate: self.rate(),
+            window: self.window(),
+            constraint,
+            busy,
+        }
     }
 }

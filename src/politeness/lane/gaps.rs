@@ -73,7 +73,8 @@ impl Gaps {
     }
 
     pub fn written(&mut self, rate: f64, max_rate: f64, now: Seconds) {
-        self.writes.mark(now.max(self.writes.last()), self.write_gap(rate, max_rate));
+        self.writes
+            .mark(now.max(self.writes.last()), self.write_gap(rate, max_rate));
         self.write_stretch = self.stretch.min(1.0);
     }
 

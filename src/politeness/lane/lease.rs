@@ -34,8 +34,14 @@ impl Share {
     /// apply.
     pub fn new(share: f64, learned: Option<LearnedLimits>, rate: Option<f64>) -> Self {
         let learned = learned.unwrap_or_default();
-        let rate = learned.rate.map_or(f64::INFINITY, |learned| rate.unwrap_or(learned));
-        Self { share, rate, window: learned.concurrency.unwrap_or(u32::MAX) }
+        let rate = learned
+            .rate
+            .map_or(f64::INFINITY, |learned| rate.unwrap_or(learned));
+        Self {
+            share,
+            rate,
+            window: learned.concurrency.unwrap_or(u32::MAX),
+        }
     }
 
     pub fn bound(self, limits: Limits) -> Limits {

@@ -82,28 +82,52 @@ impl Lane {
 
     /// For a lane that opens while `main` has requests on their way, any of which may prove to have drawn on it.
     pub(super) fn beside(main: &Self, limits: Limits, now: Seconds) -> Self {
-        let Load { written, in_flight, unwritten, .. } = main.load;
-        let load = Load { written, opened_at: written, earlier: in_flight - unwritten, ..Load::default() };
-        Self { load, ..Self::new(limits, now) }
+        let Load {
+            written,
+            in_flight,
+            unwritten,
+            ..
+        } = main.load;
+        let load = Load {
+            written,
+            opened_at: written,
+            earlier: in_flight - unwritten,
+            ..Load::default()
+        };
+        Self {
+            load,
+            ..Self::new(limits, now)
+        }
     }
 
     pub(super) fn set_limits(&mut self, limits: Limits) {
-        self.known.ceilings = self.following.as_mut().map_or(limits, |following| following.configure(limits));
+        self.known.ceilings = self
+            .following
+            .as_mut()
+            .map_or(limits, |following| following.configure(limits));
     }
 
     /// Call when a request comes. After a long rest the controller starts again, from what is left of its limits.
     pub(super) fn note_arrival(&mut self, has_queue: bool, now: Seconds) {
         self.usage.wanted_at = now;
-        let idle_for = now - (self.gaps.last_admission() + 1.0 / self.rate()).max(self.pause.until());
+        let idle_for =
+            now - (self.gaps.last_admission() + 1.0 / self.rate()).max(self.pause.until());
         let is_idle = !has_queue && self.load.in_flight == 0 && idle_for.is_finite();
         if is_idle && idle_for > MEMORY {
-            self.recall(self.learned().unwrap_or_default(), now - self.learned_at, now);
+            self.recall(
+                self.learned().unwrap_or_default(),
+                now - self.learned_at,
+                now,
+            );
         }
     }
 
     pub(super) fn check_pause(&self, now: Seconds) -> Result<(), NotYet> {
         match self.pause.cause(now) {
-            Some(cause) => Err(NotYet { by: Constraint::Paused(cause), until: Some(self.pause.until()) }),
+            Some(cause) => Err(NotYet {
+                by: Constraint::Paused(cause),
+                until: Some(self.pause.until()),
+            }),
             None => Ok(()),
         }
     }
@@ -111,19 +135,38 @@ impl Lane {
     /// Whether the window and the pace allow a request now.
     pub(super) fn check_pace(&self, now: Seconds) -> Result<(), NotYet> {
         if self.load.in_flight >= self.window() {
-            return Err(NotYet { by: self.controller.window_constraint(&self.limits()), until: None });
+            return Err(NotYet {
+                by: self.controller.window_constraint(&self.limits()),
+                until: None,
+            });
         }
         let (gap, by) = self.gap(self.load.in_flight + self.load.earlier, now)?;
         let due = self.gaps.admission_due(gap);
-        if now < due { Err(NotYet { by, until: Some(due) }) } else { Ok(()) }
+        if now < due {
+            Err(NotYet {
+                by,
+                until: Some(due),
+            })
+        } else {
+            Ok(())
+        }
     }
 
     /// The time from the last admission to the next, and what sets it.
     fn gap(&self, in_flight: u32, now: Seconds) -> Result<(Seconds, Constraint), NotYet> {
         let next = self.load.written + u64::from(self.load.unwritten) + 1;
-        let progress = LaneProgress { next, in_flight, last_sent: self.gaps.last_admission() };
+        let progress = LaneProgress {
+            next,
+            in_flight,
+            last_sent: self.gaps.last_admission(),
+        };
         let stated = match self.known.hold(progress, now) {
-            Stated::Until(until) => return Err(NotYet { by: Constraint::Quota, until }),
+            Stated::Until(until) => {
+                return Err(NotYet {
+                    by: Constraint::Quota,
+                    until,
+                });
+            }
             Stated::Gap(gap) => gap / self.share(),
         };
         let own = self.gaps.stretch() / self.rate();
@@ -135,24 +178,35 @@ impl Lane {
 
     /// The time that a request takes from the lane's other requests.
     pub(super) fn turn_length(&self, now: Seconds) -> Seconds {
-        self.gap(self.load.in_flight, now).map_or(0.0, |(gap, _)| gap)
+        self.gap(self.load.in_flight, now)
+            .map_or(0.0, |(gap, _)| gap)
     }
 
     /// Notes what held a request. A limit grows only while it holds requests back.
     pub(super) fn note_held(&mut self, NotYet { by, until }: NotYet, now: Seconds) {
-        if until.is_some() && matches!(by, Constraint::LearnedRate | Constraint::MaxRate | Constraint::Fixed) {
+        if until.is_some()
+            && matches!(
+                by,
+                Constraint::LearnedRate | Constraint::MaxRate | Constraint::Fixed
+            )
+        {
             self.gaps.has_held = true;
         }
         self.usage.note_held(self.explain(by), until.unwrap_or(now));
     }
 
     pub(super) fn admit(&mut self, role: RobotsRole, now: Seconds, random: &mut impl Rng) -> Turn {
-        let gap = if self.is_granted() { 0.0 } else { self.turn_length(now) };
+        let gap = if self.is_granted() {
+            0.0
+        } else {
+            self.turn_length(now)
+        };
         let limits = self.limits();
         let is_starting = role == RobotsRole::Robots && limits.adaptive && self.learned().is_none();
         self.gaps.admitted(gap, now, random);
         if is_starting {
-            self.gaps.shorten_after_robots_txt(self.rate(), limits.max_rate);
+            self.gaps
+                .shorten_after_robots_txt(self.rate(), limits.max_rate);
         }
         self.issue(now)
     }
@@ -264,7 +318,8 @@ impl Lane {
     /// Applies what the judge has drawn from the response to `turn`. Any pause has begun by now.
     pub(super) fn learn(&mut self, lesson: Lesson, turn: &Turn, now: Seconds) {
         let resume_at = self.pause.owed().1.max(now);
-        self.controller.learn(lesson, turn, &self.known.ceilings, now, resume_at);
+        self.controller
+            .learn(lesson, turn, &self.known.ceilings, now, resume_at);
     }
 
     /// Notes that the lane has met a limit or an outage, so that what is already on its way says nothing new.

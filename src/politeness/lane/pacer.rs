@@ -13,7 +13,9 @@ pub struct Pacer {
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self { last: f64::NEG_INFINITY }
+        Self {
+            last: f64::NEG_INFINITY,
+        }
     }
 }
 
@@ -30,7 +32,11 @@ impl Pacer {
     pub fn mark(&mut self, now: Seconds, gap: Seconds) {
         let late = now - self.due(gap);
         // Far later than any timer means a pause or an idle spell, which is not made up.
-        self.last = if late > 10.0 * TIMER_SLACK { now } else { now - late.clamp(0.0, TIMER_SLACK) };
+        self.last = if late > 10.0 * TIMER_SLACK {
+            now
+        } else {
+            now - late.clamp(0.0, TIMER_SLACK)
+        };
     }
 }
 
@@ -38,7 +44,11 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    fn count_with_ticks_of_a_millisecond(pacer: &mut Pacer, ticks: std::ops::Range<u32>, gap: Seconds) -> u32 {
+    fn count_with_ticks_of_a_millisecond(
+        pacer: &mut Pacer,
+        ticks: std::ops::Range<u32>,
+        gap: Seconds,
+    ) -> u32 {
         let mut count = 0;
         for now in ticks.map(|tick| f64::from(tick) / 1000.0) {
             while pacer.due(gap) <= now {
@@ -59,6 +69,9 @@ mod tests {
     fn a_long_idle_earns_no_burst() {
         let mut pacer = Pacer::default();
         pacer.mark(0.0, 0.1);
-        assert_eq!(count_with_ticks_of_a_millisecond(&mut pacer, 60_000..60_099, 0.1), 1);
+        assert_eq!(
+            count_with_ticks_of_a_millisecond(&mut pacer, 60_000..60_099, 0.1),
+            1
+        );
     }
 }

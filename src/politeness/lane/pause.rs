@@ -12,7 +12,11 @@ pub struct Pause {
 
 impl Default for Pause {
     fn default() -> Self {
-        Self { until: f64::NEG_INFINITY, cause: PauseCause::Backoff, operator_pause: f64::NEG_INFINITY }
+        Self {
+            until: f64::NEG_INFINITY,
+            cause: PauseCause::Backoff,
+            operator_pause: f64::NEG_INFINITY,
+        }
     }
 }
 
@@ -27,7 +31,11 @@ impl Pause {
     }
 
     pub fn cause(&self, now: Seconds) -> Option<PauseCause> {
-        let cause = if self.operator_pause > self.until { PauseCause::Operator } else { self.cause };
+        let cause = if self.operator_pause > self.until {
+            PauseCause::Operator
+        } else {
+            self.cause
+        };
         (now < self.until()).then_some(cause)
     }
 

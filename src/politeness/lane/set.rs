@@ -14,15 +14,26 @@ pub struct Lanes {
 
 impl Lanes {
     pub(in crate::politeness) fn new(main: Lane) -> Self {
-        Self { main, others: IndexMap::default() }
+        Self {
+            main,
+            others: IndexMap::default(),
+        }
     }
 
     pub fn get(&self, id: &LaneId) -> Option<&Lane> {
-        if *id == LaneId::Main { Some(&self.main) } else { self.others.get(id) }
+        if *id == LaneId::Main {
+            Some(&self.main)
+        } else {
+            self.others.get(id)
+        }
     }
 
     pub fn get_mut(&mut self, id: &LaneId) -> Option<&mut Lane> {
-        if *id == LaneId::Main { Some(&mut self.main) } else { self.others.get_mut(id) }
+        if *id == LaneId::Main {
+            Some(&mut self.main)
+        } else {
+            self.others.get_mut(id)
+        }
     }
 
     /// The lane at this place in [`Self::iter`].
@@ -35,11 +46,15 @@ impl Lanes {
 
     /// The main lane first.
     pub fn iter(&self) -> impl Iterator<Item = (&LaneId, &Lane)> {
-        [(&LaneId::Main, &self.main)].into_iter().chain(&self.others)
+        [(&LaneId::Main, &self.main)]
+            .into_iter()
+            .chain(&self.others)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&LaneId, &mut Lane)> {
-        [(&LaneId::Main, &mut self.main)].into_iter().chain(&mut self.others)
+        [(&LaneId::Main, &mut self.main)]
+            .into_iter()
+            .chain(&mut self.others)
     }
 }
 
@@ -54,6 +69,7 @@ impl std::ops::Index<&LaneId> for Lanes {
 
 impl std::ops::IndexMut<&LaneId> for Lanes {
     fn index_mut(&mut self, id: &LaneId) -> &mut Lane {
-        self.get_mut(id).expect("a lane stays open while it is in use")
+        self.get_mut(id)
+            .expect("a lane stays open while it is in use")
     }
 }

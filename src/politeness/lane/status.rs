@@ -53,24 +53,43 @@ impl Lane {
         stopped_for: Seconds,
         now: Seconds,
     ) -> (Seconds, Constraint) {
-        let own = (1.0 / self.rate(), self.explain(self.controller.rate_constraint(&self.limits())));
+        let own = (
+            1.0 / self.rate(),
+            self.explain(self.controller.rate_constraint(&self.limits())),
+        );
         let ((gap, by), spent_until) = match self.gap(0, now) {
             Ok((gap, Constraint::Quota)) if gap.is_finite() => ((gap, Constraint::Quota), None),
             Ok(_) => (own, None),
             Err(not_yet) => (own, not_yet.until),
         };
         let first = self.gaps.last_admission() + gap;
-        let first = first.max(self.pause.until()).max(spent_until.unwrap_or(now));
+        let first = first
+            .max(self.pause.until())
+            .max(spent_until.unwrap_or(now));
         let ahead = ahead as f64;
-        let paced = self.time_in_a_fleet(ahead).unwrap_or_else(|| self.controller.time_for(ahead, &self.limits()));
-        let spread = if by == Constraint::Quota { ahead * gap } else { 0.0 };
-        let by = if spent_until.is_some() { Constraint::Quota } else { by };
+        let paced = self
+            .time_in_a_fleet(ahead)
+            .unwrap_or_else(|| self.controller.time_for(ahead, &self.limits()));
+        let spread = if by == Constraint::Quota {
+            ahead * gap
+        } else {
+            0.0
+        };
+        let by = if spent_until.is_some() {
+            Constraint::Quota
+        } else {
+            by
+        };
         ((first - now).max(stopped_for) + paced.max(spread), by)
     }
 
     /// `is_holding` is whether requests wait for this lane now.
     pub(in crate::politeness) fn constraint(&self, is_holding: bool, now: Seconds) -> Constraint {
-        let Usage { held_by, held_until, .. } = self.usage;
+        let Usage {
+            held_by,
+            held_until,
+            ..
+        } = self.usage;
         let lingers = now < held_until + CONSTRAINT_LINGER;
         match (self.pause.cause(now), held_by) {
             (Some(cause), _) => Constraint::Paused(cause),
@@ -125,7 +144,8 @@ impl Lane {
     pub fn learned(&self) -> Option<LearnedLimits> {
         match &self.following {
             Some(following) => following.learned,
-            None => Some(self.controller.learned()).filter(|learned| *learned != LearnedLimits::default()),
+            None => Some(self.controller.learned())
+                .filter(|learned| *learned != LearnedLimits::default()),
         }
     }
 
@@ -134,11 +154,17 @@ impl Lane {
     }
 
     pub fn rate(&self) -> f64 {
-        self.lease().map_or_else(|| self.controller.rate(&self.known.ceilings), |lease| lease.rate)
+        self.lease().map_or_else(
+            || self.controller.rate(&self.known.ceilings),
+            |lease| lease.rate,
+        )
     }
 
     pub fn window(&self) -> u32 {
-        self.lease().map_or_else(|| self.controller.window(&self.known.ceilings), |lease| lease.window)
+        self.lease().map_or_else(
+            || self.controller.window(&self.known.ceilings),
+            |lease| lease.window,
+        )
     }
 
     pub fn in_flight(&self) -> u32 {

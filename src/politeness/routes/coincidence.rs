@@ -38,9 +38,14 @@ impl Coincidence {
         if self.is_settling(host, now) {
             return false;
         }
-        let before = self.refused.last().filter(|(_, at)| now - at < SETTLING).map(|(before, _)| before);
+        let before = self
+            .refused
+            .last()
+            .filter(|(_, at)| now - at < SETTLING)
+            .map(|(before, _)| before);
         let odds = IF_SHARED / if_apart(earlier) * self.pages_since.exp();
-        let weight = (before.map_or(0.0, |_| STAYS_OVERLOADED * odds) + 1.0 - STAYS_OVERLOADED).ln();
+        let weight =
+            (before.map_or(0.0, |_| STAYS_OVERLOADED * odds) + 1.0 - STAYS_OVERLOADED).ln();
         self.score = (self.score + weight).max(0.0);
         self.pages_since = 0.0;
         if self.score == 0.0 {
@@ -52,7 +57,8 @@ impl Coincidence {
             }
         }
         self.refused.retain(|(_, at)| now - at < SETTLING);
-        self.refused.drain(..self.refused.len().saturating_sub(MAX_NAMES - 1));
+        self.refused
+            .drain(..self.refused.len().saturating_sub(MAX_NAMES - 1));
         self.refused.push((host.clone(), now));
         weight > 0.0
     }
@@ -66,7 +72,9 @@ impl Coincidence {
     }
 
     fn is_settling(&self, host: &Host, now: Seconds) -> bool {
-        self.refused.iter().any(|(known, at)| now - at < SETTLING && known == host)
+        self.refused
+            .iter()
+            .any(|(known, at)| now - at < SETTLING && known == host)
     }
 }
 
@@ -97,7 +105,9 @@ mod tests {
             now += if event == ' ' { 60.0 } else { 0.01 };
             match event {
                 '.' | ' ' => coincidence.served(&Host::parse("other").unwrap(), 1.0, earlier, now),
-                host => _ = coincidence.refused(&Host::parse(&host.to_string()).unwrap(), earlier, now),
+                host => {
+                    _ = coincidence.refused(&Host::parse(&host.to_string()).unwrap(), earlier, now)
+                }
             }
             let mut hosts = coincidence.take_hosts()?;
             hosts.sort();

@@ -36,8 +36,11 @@ impl Relation {
     /// Under a suffix that a company has listed, such as `myshopify.com`, all hosts are related.
     pub fn by_domain(name: &str) -> Option<Self> {
         let suffix = psl::suffix(name.as_bytes())?;
-        let domain =
-            if suffix.typ() == Some(psl::Type::Private) { psl::suffix_str(name) } else { psl::domain_str(name) };
+        let domain = if suffix.typ() == Some(psl::Type::Private) {
+            psl::suffix_str(name)
+        } else {
+            psl::domain_str(name)
+        };
         domain.map(|domain| Self::Domain(domain.into()))
     }
 }
@@ -67,8 +70,12 @@ impl Membership {
     }
 
     pub fn evidence(&self) -> String {
-        let Self { founders, family, .. } = self;
-        format!("It began when {founders} hosts at {family} were refused together, with few pages served in between.")
+        let Self {
+            founders, family, ..
+        } = self;
+        format!(
+            "It began when {founders} hosts at {family} were refused together, with few pages served in between."
+        )
     }
 }
 
@@ -135,24 +142,41 @@ impl GroupFinder {
         self.enter(seen, now);
         for relation in seen.relations {
             if let Some(family) = self.families.peek_mut(relation) {
-                family.coincidence.served(seen.host, pages, seen.earlier_pages, now);
+                family
+                    .coincidence
+                    .served(seen.host, pages, seen.earlier_pages, now);
             }
         }
         let is_new = seen.earlier_pages == 0.0;
-        let domain = seen.relations.first().filter(|first| is_new && matches!(first, Relation::Domain(_)))?;
+        let domain = seen
+            .relations
+            .first()
+            .filter(|first| is_new && matches!(first, Relation::Domain(_)))?;
         let (family, group) = self.group_of(domain)?;
-        let joins = seen.membership.is_none() && group.members.len() >= PLATFORM && !group.left.contains(seen.host);
+        let joins = seen.membership.is_none()
+            && group.members.len() >= PLATFORM
+            && !group.left.contains(seen.host);
         joins.then(|| group.admit(seen.host, family, false))
     }
 
     /// `is_plain` is false for an error that may be no refusal.
-    pub fn refused(&mut self, seen: &Sighting<'_>, is_plain: bool, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
+    pub fn refused(
+        &mut self,
+        seen: &Sighting<'_>,
+        is_plain: bool,
+        sent_at: Seconds,
+        now: Seconds,
+    ) -> Vec<GroupChange> {
         self.enter(seen, now);
         let mut changes = Vec::new();
         for relation in seen.relations {
-            let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
+            let family = self
+                .families
+                .get_or_insert_mut(relation.clone(), Family::default);
             family.active_at = now;
-            let is_together = family.coincidence.refused(seen.host, seen.earlier_pages, now);
+            let is_together = family
+                .coincidence
+                .refused(seen.host, seen.earlier_pages, now);
             let hosts = family.coincidence.take_hosts();
             if seen.membership.is_none() && changes.is_empty() {
                 changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
@@ -179,15 +203,37 @@ impl GroupFinder {
     }
 
     pub fn sweep(&mut self, now: Seconds) {
-        while self.families.peek_lru().is_some_and(|(_, family)| now - family.active_at > MEMORY) {
+        while self
+            .families
+            .peek_lru()
+            .is_some_and(|(_, family)| now - family.active_at > MEMORY)
+        {
             self.families.pop_lru();
         }
     }
 
     /// Counts a member's request. Its group may be from before a restart, or from another instance.
-    fn enter(&mut self, &Sighting { host, relations, membership, .. }: &Sighting<'_>, now: Seconds) {
-        let Some(Membership { family: name, founders, is_founder }) = membership else { return };
-        let group = self.groups.get_or_insert_mut_ref(name, || Group::new(*founders, now));
+    fn enter(
+        &mut self,
+        &Sighting {
+            host,
+            relations,
+            membership,
+            ..
+        }: &Sighting<'_>,
+        now: Seconds,
+    ) {
+        let Some(Membership {
+            family: name,
+            founders,
+            is_founder,
+        }) = membership
+        else {
+            return;
+        };
+        let group = self
+            .groups
+            .get_or_insert_mut_ref(name, || Group::new(*founders, now));
         group.watch(host, *is_founder);
         group.requests.add([host.as_str()], now);
         self.link_families(relations, name, now);
@@ -195,7 +241,9 @@ impl GroupFinder {
 
     fn link_families(&mut self, relations: &[Relation], name: &str, now: Seconds) {
         for relation in relations {
-            let family = self.families.get_or_insert_mut(relation.clone(), Family::default);
+            let family = self
+                .families
+                .get_or_insert_mut(relation.clone(), Family::default);
             family.active_at = now;
             family.group.get_or_insert_with(|| name.into());
         }
@@ -221,33 +269,67 @@ impl GroupFinder {
             let is_forming = now - group.began_at < FORMING_TIME && family == relation.to_string();
             let is_open = matches!(relation, Relation::Domain(_)) || is_forming;
             let joins = together.is_some() || is_refusal && is_open && !group.left.contains(host);
-            return joins.then(|| group.admit(host, family, false)).into_iter().collect();
+            return joins
+                .then(|| group.admit(host, family, false))
+                .into_iter()
+                .collect();
         }
-        let (Some(hosts), name) = (together, relation.to_string()) else { return Vec::new() };
+        let (Some(hosts), name) = (together, relation.to_string()) else {
+            return Vec::new();
+        };
         if let Some(family) = self.families.peek_mut(relation) {
             family.group = Some(name.clone());
         }
-        let group = self.groups.get_or_insert_mut_ref(&name, || Group::new(hosts.len() as u32, now));
-        hosts.iter().map(|host| group.admit(host, name.clone(), true)).collect()
+        let group = self
+            .groups
+            .get_or_insert_mut_ref(&name, || Group::new(hosts.len() as u32, now));
+        hosts
+            .iter()
+            .map(|host| group.admit(host, name.clone(), true))
+            .collect()
     }
 
     /// A founder with a limit of its own shows that the group's first refusals were a coincidence.
-    fn judge(&mut self, name: &str, host: &Host, sent_at: Seconds, now: Seconds) -> Vec<GroupChange> {
-        let Some(group) = self.groups.peek_mut(name).filter(|group| sent_at >= group.refused_at) else {
+    fn judge(
+        &mut self,
+        name: &str,
+        host: &Host,
+        sent_at: Seconds,
+        now: Seconds,
+    ) -> Vec<GroupChange> {
+        let Some(group) = self
+            .groups
+            .peek_mut(name)
+            .filter(|group| sent_at >= group.refused_at)
+        else {
             return Vec::new();
         };
         let has_own_limit = group.refused(host, now);
-        let is_founder = group.members.iter().any(|member| member.host == *host && member.is_founder);
+        let is_founder = group
+            .members
+            .iter()
+            .any(|member| member.host == *host && member.is_founder);
         let is_wrong = has_own_limit && is_founder;
-        let leaves =
-            |member: &mut Member| is_wrong || member.refusals_due >= SPARED || has_own_limit && member.host == *host;
-        let mut leaving: Vec<Host> = group.members.extract_if(.., leaves).map(|member| member.host).collect();
+        let leaves = |member: &mut Member| {
+            is_wrong || member.refusals_due >= SPARED || has_own_limit && member.host == *host
+        };
+        let mut leaving: Vec<Host> = group
+            .members
+            .extract_if(.., leaves)
+            .map(|member| member.host)
+            .collect();
         group.left.extend(leaving.iter().cloned());
-        group.left.drain(..group.left.len().saturating_sub(MAX_NAMES));
+        group
+            .left
+            .drain(..group.left.len().saturating_sub(MAX_NAMES));
         if !leaving.is_empty() && group.members.len() < 2 {
             leaving.extend(group.members.drain(..).map(|member| member.host));
             self.groups.pop(name);
-            for (_, family) in self.families.iter_mut().filter(|(_, family)| family.group.as_deref() == Some(name)) {
+            for (_, family) in self
+                .families
+                .iter_mut()
+                .filter(|(_, family)| family.group.as_deref() == Some(name))
+            {
                 family.coincidence = Coincidence::default();
                 family.group = None;
             }
@@ -273,7 +355,14 @@ impl Group {
     fn admit(&mut self, host: &Host, family: String, is_founder: bool) -> GroupChange {
         self.left.retain(|left| left != host);
         self.watch(host, is_founder);
-        GroupChange::Join(host.clone(), Membership { family, founders: self.founders, is_founder })
+        GroupChange::Join(
+            host.clone(),
+            Membership {
+                family,
+                founders: self.founders,
+                is_founder,
+            },
+        )
     }
 
     /// A full list gives up its quietest member.
@@ -282,26 +371,46 @@ impl Group {
             return;
         }
         if self.members.len() >= MAX_NAMES {
-            let requests = |index: &usize| self.requests.count(self.members[*index].host.as_str()) as u64;
-            self.members.remove((0..MAX_NAMES).min_by_key(requests).unwrap_or(0));
+            let requests =
+                |index: &usize| self.requests.count(self.members[*index].host.as_str()) as u64;
+            self.members
+                .remove((0..MAX_NAMES).min_by_key(requests).unwrap_or(0));
         }
-        self.members.push(Member { host: host.clone(), is_founder, refusals_due: 0.0 });
+        self.members.push(Member {
+            host: host.clone(),
+            is_founder,
+            refusals_due: 0.0,
+        });
     }
 
     /// Returns whether refusals now keep to so few hosts that this one must have a limit of its own.
     fn refused(&mut self, host: &Host, now: Seconds) -> bool {
         let share = |host: &Host| self.requests.count(host.as_str()) / self.requests.total();
         for member in &mut self.members {
-            member.refusals_due = if member.host == *host { 0.0 } else { member.refusals_due + share(&member.host) };
+            member.refusals_due = if member.host == *host {
+                0.0
+            } else {
+                member.refusals_due + share(&member.host)
+            };
         }
         let [last, before] = std::mem::take(&mut self.last_refused);
         // Three hosts can be told apart only by the last refusal.
-        let recent: Vec<&Host> =
-            last.iter().chain(before.iter().filter(|_| before != last && self.members.len() > 3)).collect();
+        let recent: Vec<&Host> = last
+            .iter()
+            .chain(
+                before
+                    .iter()
+                    .filter(|_| before != last && self.members.len() > 3),
+            )
+            .collect();
         let by_chance: f64 = recent.iter().map(|host| share(host)).sum();
         let is_repeat = recent.contains(&host);
         if by_chance > 0.0 && by_chance < REPEATS {
-            let odds = if is_repeat { REPEATS / by_chance } else { (1.0 - REPEATS) / (1.0 - by_chance) };
+            let odds = if is_repeat {
+                REPEATS / by_chance
+            } else {
+                (1.0 - REPEATS) / (1.0 - by_chance)
+            };
             self.repeats = (self.repeats + odds.ln()).max(0.0);
         }
         self.last_refused = [Some(host.clone()), last];
@@ -342,10 +451,19 @@ mod tests {
         fn answer(&mut self, host: &Host, is_refused: bool, is_new: bool) {
             let relations = [Relation::Domain("shops.test".into())];
             let earlier_pages = if is_new { 0.0 } else { 100.0 };
-            let seen = Sighting { host, relations: &relations, membership: self.members.get(host), earlier_pages };
+            let seen = Sighting {
+                host,
+                relations: &relations,
+                membership: self.members.get(host),
+                earlier_pages,
+            };
             let changes = match is_refused {
                 true => self.finder.refused(&seen, true, self.now, self.now),
-                false => self.finder.served(&seen, 1.0, self.now).into_iter().collect(),
+                false => self
+                    .finder
+                    .served(&seen, 1.0, self.now)
+                    .into_iter()
+                    .collect(),
             };
             for change in changes {
                 match change {
@@ -357,7 +475,12 @@ mod tests {
 
         /// Refuses each of `hosts` in turn, with pages for all in between.
         fn refuse(&mut self, hosts: &str) -> String {
-            self.see(&hosts.chars().map(|host| format!(" {}{host}", "abcdez".repeat(9))).collect::<String>())
+            self.see(
+                &hosts
+                    .chars()
+                    .map(|host| format!(" {}{host}", "abcdez".repeat(9)))
+                    .collect::<String>(),
+            )
         }
     }
 
@@ -399,7 +522,10 @@ mod tests {
             hosts.answer(&named(&format!("h{number}")), true, false);
         }
         hosts.answer(&named("late"), false, true);
-        assert_eq!(["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))), [false, false, true]);
+        assert_eq!(
+            ["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))),
+            [false, false, true]
+        );
     }
 
     #[test]
@@ -410,19 +536,30 @@ mod tests {
             let relations = [Relation::by_domain(name).unwrap(), address.clone()];
             finder
                 .refused(
-                    &Sighting { host: &named(name), relations: &relations, membership: None, earlier_pages: 3.0 },
+                    &Sighting {
+                        host: &named(name),
+                        relations: &relations,
+                        membership: None,
+                        earlier_pages: 3.0,
+                    },
                     true,
                     0.0,
                     0.0,
                 )
                 .len()
         };
-        assert_eq!(["a.shops.test", "b.shops.test", "c.shops.test", "news.test"].map(&mut refuse), [0, 0, 3, 0]);
+        assert_eq!(
+            ["a.shops.test", "b.shops.test", "c.shops.test", "news.test"].map(&mut refuse),
+            [0, 0, 3, 0]
+        );
     }
 
     #[test]
     fn a_platforms_own_suffix_relates_its_hosts() {
         let domain = |name| Relation::by_domain(name).unwrap().to_string();
-        assert_eq!(["a.myshopify.com", "a.b.example.co.uk"].map(domain), ["myshopify.com", "example.co.uk"]);
+        assert_eq!(
+            ["a.myshopify.com", "a.b.example.co.uk"].map(domain),
+            ["myshopify.com", "example.co.uk"]
+        );
     }
 }

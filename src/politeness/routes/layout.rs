@@ -26,7 +26,10 @@ impl BudgetKind {
     /// Why a budget exists that the settings have made. `name` is its name within its host or service.
     pub fn evidence_from_settings(self, name: &str) -> String {
         match self {
-            Self::Path => format!("A host rule sets a pace for {}.", name.trim_start_matches("path:")),
+            Self::Path => format!(
+                "A host rule sets a pace for {}.",
+                name.trim_start_matches("path:")
+            ),
             _ => "The service publishes this limit.".into(),
         }
     }
@@ -69,7 +72,10 @@ impl Layout {
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = LaneId> {
-        self.quotas.quotas().map(QuotaId::lane).chain(self.parts.iter().map(Part::lane))
+        self.quotas
+            .quotas()
+            .map(QuotaId::lane)
+            .chain(self.parts.iter().map(Part::lane))
     }
 
     pub fn budgets(&self) -> Vec<LearnedBudget> {
@@ -78,7 +84,10 @@ impl Layout {
 
     /// The lanes that a request for `section` may draw on, with one credential or another.
     pub fn budgets_for(&self, section: &Section) -> Vec<LearnedBudget> {
-        self.describe(self.quotas.for_any_credential(section), self.part_of(section).into_iter())
+        self.describe(
+            self.quotas.for_any_credential(section),
+            self.part_of(section).into_iter(),
+        )
     }
 
     fn describe<'a>(

@@ -52,7 +52,12 @@ impl Learner {
     /// Takes over a layout from disk or from another instance.
     pub fn adopt(&mut self, layout: Layout) {
         self.layout = layout;
-        self.trials.retain(|trial| self.layout.parts.iter().any(|part| part.section == trial.section));
+        self.trials.retain(|trial| {
+            self.layout
+                .parts
+                .iter()
+                .any(|part| part.section == trial.section)
+        });
     }
 
     /// Whether the layout has changed since the last call.
@@ -70,19 +75,32 @@ impl Learner {
         is_paused: impl Fn(&QuotaId) -> bool,
         now: Seconds,
     ) -> Option<QuotaId> {
-        let is_misplaced = self.layout.quotas.guessed_for(credential).any(|guess| match &told.partition {
-            Some(partition) => guess.owner != *partition,
-            None => !told.is_refused && !is_paused(guess),
-        });
+        let is_misplaced =
+            self.layout
+                .quotas
+                .guessed_for(credential)
+                .any(|guess| match &told.partition {
+                    Some(partition) => guess.owner != *partition,
+                    None => !told.is_refused && !is_paused(guess),
+                });
         if is_misplaced && self.pay_for_route(now) {
             self.layout.quotas.set_for_new_credentials(None);
             self.has_changed = true;
         }
         let routes = &self.layout.quotas;
         let is_new_credential = routes.find(credential, section).is_none();
-        let quota = routes.identify(credential, section, told.name, told.source, told.partition.clone());
+        let quota = routes.identify(
+            credential,
+            section,
+            told.name,
+            told.source,
+            told.partition.clone(),
+        );
         // Both quotas may apply, so the section stays with the one that has asked it to wait.
-        if routes.last_seen(credential, section).is_some_and(|last| *last != quota && is_paused(last)) {
+        if routes
+            .last_seen(credential, section)
+            .is_some_and(|last| *last != quota && is_paused(last))
+        {
             return routes.has(&quota).then_some(quota);
         }
         // A site that counts by address or by account refuses a new credential as soon as an older one is spent.
@@ -93,7 +111,9 @@ impl Learner {
         };
         self.add_route(credential, section, Some(&quota), now);
         if is_new_credential && is_counted_with_others && self.pay_for_route(now) {
-            self.layout.quotas.set_for_new_credentials(Some((section, &quota)));
+            self.layout
+                .quotas
+                .set_for_new_credentials(Some((section, &quota)));
             self.has_changed = true;
         }
         (self.layout.quotas.find(credential, section) == Some(&quota)).then_some(quota)
@@ -134,18 +154,30 @@ impl Learner {
 
     /// The lanes of the parts whose limits are due to be retested.
     pub fn take_retests(&mut self) -> Vec<LaneId> {
-        let due = self.trials.iter_mut().filter(|trial| trial.spared >= trial.retest_at).filter_map(|trial| {
-            trial.spared = 0;
-            trial.retest_at = trial.retest_at.saturating_mul(2);
-            self.layout.parts.iter().find(|part| part.section == trial.section).map(Part::lane)
-        });
+        let due = self
+            .trials
+            .iter_mut()
+            .filter(|trial| trial.spared >= trial.retest_at)
+            .filter_map(|trial| {
+                trial.spared = 0;
+                trial.retest_at = trial.retest_at.saturating_mul(2);
+                self.layout
+                    .parts
+                    .iter()
+                    .find(|part| part.section == trial.section)
+                    .map(Part::lane)
+            });
         due.collect()
     }
 
     /// Whether enough refusals have fallen in the part that holds `section` to leave the host out of them.
     pub fn is_convinced(&self, section: &Section) -> bool {
         let part = self.layout.part_of(section);
-        part.is_some_and(|part| self.trials.iter().any(|trial| trial.section == part.section && trial.is_convincing))
+        part.is_some_and(|part| {
+            self.trials
+                .iter()
+                .any(|trial| trial.section == part.section && trial.is_convincing)
+        })
     }
 
     pub fn set_group(&mut self, membership: Option<Membership>) {
@@ -165,16 +197,25 @@ impl Learner {
     }
 
     fn review_parts(&mut self, now: Seconds) -> bool {
-        let Some(refused) = self.parts.latest_refusal().cloned() else { return false };
+        let Some(refused) = self.parts.latest_refusal().cloned() else {
+            return false;
+        };
         if let Some(part) = self.parts.suspect(&self.layout.parts, now) {
             let wider = self.layout.part_of(&refused).cloned();
-            self.layout.parts.retain(|known| Some(known) != wider.as_ref());
+            self.layout
+                .parts
+                .retain(|known| Some(known) != wider.as_ref());
             self.layout.parts.push(part);
             self.has_changed = true;
         }
         let is_only = self.layout.parts.len() == 1;
-        let part = self.layout.part_of(&refused).filter(|part| self.parts.is_convinced_of(part, is_only, now));
-        let Some(section) = part.map(|part| part.section.clone()) else { return false };
+        let part = self
+            .layout
+            .part_of(&refused)
+            .filter(|part| self.parts.is_convinced_of(part, is_only, now));
+        let Some(section) = part.map(|part| part.section.clone()) else {
+            return false;
+        };
         !std::mem::replace(&mut self.trial(&section).is_convincing, true)
     }
 
@@ -194,20 +235,35 @@ impl Learner {
     }
 
     fn trial(&mut self, section: &Section) -> &mut Trial {
-        self.trials.retain(|trial| self.layout.parts.iter().any(|part| part.section == trial.section));
-        let index = self.trials.iter().position(|trial| trial.section == *section).unwrap_or_else(|| {
-            self.trials.push(Trial {
-                section: section.clone(),
-                is_convincing: false,
-                spared: 0,
-                retest_at: FIRST_RETEST,
-            });
-            self.trials.len() - 1
+        self.trials.retain(|trial| {
+            self.layout
+                .parts
+                .iter()
+                .any(|part| part.section == trial.section)
         });
+        let index = self
+            .trials
+            .iter()
+            .position(|trial| trial.section == *section)
+            .unwrap_or_else(|| {
+                self.trials.push(Trial {
+                    section: section.clone(),
+                    is_convincing: false,
+                    spared: 0,
+                    retest_at: FIRST_RETEST,
+                });
+                self.trials.len() - 1
+            });
         &mut self.trials[index]
     }
 
-    fn add_route(&mut self, credential: &str, section: &Section, quota: Option<&QuotaId>, now: Seconds) {
+    fn add_route(
+        &mut self,
+        credential: &str,
+        section: &Section,
+        quota: Option<&QuotaId>,
+        now: Seconds,
+    ) {
         if self.layout.quotas.is_news(credential, section, quota) && self.pay_for_route(now) {
             self.layout.quotas.add(credential, section, quota.cloned());
             self.has_changed = true;

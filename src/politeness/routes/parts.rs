@@ -50,11 +50,16 @@ impl Part {
     }
 
     pub fn evidence(&self) -> String {
-        let refusals =
-            if self.refusals == 1 { "A refusal".into() } else { format!("{} refusals in a row", self.refusals) };
+        let refusals = if self.refusals == 1 {
+            "A refusal".into()
+        } else {
+            format!("{} refusals in a row", self.refusals)
+        };
         let section = &self.section;
         let percent = self.share * 100.0;
-        format!("{refusals} fell in {section}, which had {percent:.0}% of the requests, while the rest was served.")
+        format!(
+            "{refusals} fell in {section}, which had {percent:.0}% of the requests, while the rest was served."
+        )
     }
 
     /// Whether the learned rates show that the part has a limit of its own. One limit for all would give it its share.
@@ -65,7 +70,9 @@ impl Part {
 
 /// The narrowest part that holds `section`.
 pub fn find<'a>(parts: &'a [Part], section: &Section) -> Option<&'a Part> {
-    let holding = parts.iter().filter(|part| section.is_within(part.section.as_str()));
+    let holding = parts
+        .iter()
+        .filter(|part| section.is_within(part.section.as_str()));
     holding.max_by_key(|part| part.section.as_str().len())
 }
 
@@ -89,7 +96,13 @@ impl PartFinder {
     }
 
     /// Notes a refusal. False if it says nothing new, because its request left before the last one was known.
-    pub fn refused(&mut self, section: &Section, refusal: Refusal, sent_at: Seconds, now: Seconds) -> bool {
+    pub fn refused(
+        &mut self,
+        section: &Section,
+        refusal: Refusal,
+        sent_at: Seconds,
+        now: Seconds,
+    ) -> bool {
         let is_news = sent_at >= self.refused_at;
         if is_news {
             self.refusals.truncate(REMEMBERED_REFUSALS - 1);
@@ -107,10 +120,16 @@ impl PartFinder {
 
     /// Whether a page in `section` is the rest of the site for a run of refusals that has no part yet.
     pub fn is_rest(&self, section: &Section, parts: &[Part], now: Seconds) -> bool {
-        let latest = self.refusals.front().filter(|_| now - self.refused_at < MEMORY && parts.is_empty());
-        latest.and_then(|latest| latest.prefixes().next()).is_some_and(|prefix| {
-            !section.is_within(prefix) && self.run_in(prefix, parts, None) as usize >= CONVINCING_RUN
-        })
+        let latest = self
+            .refusals
+            .front()
+            .filter(|_| now - self.refused_at < MEMORY && parts.is_empty());
+        latest
+            .and_then(|latest| latest.prefixes().next())
+            .is_some_and(|prefix| {
+                !section.is_within(prefix)
+                    && self.run_in(prefix, parts, None) as usize >= CONVINCING_RUN
+            })
     }
 
     /// The part that would explain the latest refusals.
@@ -122,19 +141,23 @@ impl PartFinder {
         }
         let whole = match wider {
             Some(part) => self.requests.count(part.section.as_str()),
-            None => {
-                parts.iter().fold(self.requests.total(), |left, part| left - self.requests.count(part.section.as_str()))
-            }
+            None => parts.iter().fold(self.requests.total(), |left, part| {
+                left - self.requests.count(part.section.as_str())
+            }),
         };
         let wrong_guesses = ((self.forgiven_at - now) / MEMORY).ceil().max(0.0);
-        let (shortest_run, accepted) =
-            if self.is_plain && wider.is_none() { (1, 1.0) } else { (STRONG_RUN, CONVINCING_CHANCE) };
+        let (shortest_run, accepted) = if self.is_plain && wider.is_none() {
+            (1, 1.0)
+        } else {
+            (STRONG_RUN, CONVINCING_CHANCE)
+        };
         let candidate = |prefix: &str| {
             let is_new = !parts.iter().any(|part| part.section.is_within(prefix));
             let count = self.requests.count(prefix);
             let run = self.run_in(prefix, parts, wider);
             let has_a_rest = count >= FEWEST_REQUESTS && whole - count >= FEWEST_REQUESTS;
-            let is_unlikely = (count / whole).powf(run.into()) <= accepted / CAUTION.powf(wrong_guesses);
+            let is_unlikely =
+                (count / whole).powf(run.into()) <= accepted / CAUTION.powf(wrong_guesses);
             let share = count / wider.map_or(self.requests.total(), |wider| whole / wider.share);
             (is_new && has_a_rest && run >= shortest_run && is_unlikely).then(|| Part {
                 section: Section::of_prefix(prefix),
@@ -148,7 +171,11 @@ impl PartFinder {
     /// Whether the latest refusals fell in `part` too often for a limit on the whole host to explain.
     pub fn is_convinced_of(&self, part: &Part, is_only: bool, now: Seconds) -> bool {
         let prefix = part.section.as_str();
-        let run = self.refusals.iter().take_while(|refused| refused.is_within(prefix)).count();
+        let run = self
+            .refusals
+            .iter()
+            .take_while(|refused| refused.is_within(prefix))
+            .count();
         let share = (self.requests.count(prefix) / self.requests.total()).min(part.share);
         let is_waived = is_only && self.is_cheap && self.forgiven_at <= now;
         run >= CONVINCING_RUN && (is_waived || share.powf(run as f64) <= CONVINCING_CHANCE)
@@ -160,8 +187,13 @@ impl PartFinder {
 
     /// The latest refusals in a row that fell in `prefix`, of those that belong to `owner`, or to no part.
     fn run_in(&self, prefix: &str, parts: &[Part], owner: Option<&Part>) -> u32 {
-        let owned = self.refusals.iter().filter(|refused| find(parts, refused) == owner);
-        owned.take_while(|refused| refused.is_within(prefix)).count() as u32
+        let owned = self
+            .refusals
+            .iter()
+            .filter(|refused| find(parts, refused) == owner);
+        owned
+            .take_while(|refused| refused.is_within(prefix))
+            .count() as u32
     }
 }
 
@@ -176,31 +208,50 @@ mod tests {
     fn after_errors(is_plain: bool, traffic: &[&str], refused: &[&str]) -> PartFinder {
         let mut finder = PartFinder::default();
         for number in 0..40 {
-            let path = traffic[number % traffic.len()]
-                .replace('#', &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)));
+            let path = traffic[number % traffic.len()].replace(
+                '#',
+                &format!("{}{}", "x".repeat(number / 8), "y".repeat(1 + number % 8)),
+            );
             finder.answered(&Section::of(&path), 0.0);
         }
         for path in refused.iter() {
-            assert!(finder.refused(&Section::of(path), Refusal { is_plain, is_costly: false }, 1.0, 1.0));
+            assert!(finder.refused(
+                &Section::of(path),
+                Refusal {
+                    is_plain,
+                    is_costly: false
+                },
+                1.0,
+                1.0
+            ));
         }
         finder
     }
 
     fn suspect(finder: &PartFinder, parts: &[Part]) -> Option<String> {
-        finder.suspect(parts, 2.0).map(|part| part.section.to_string())
+        finder
+            .suspect(parts, 2.0)
+            .map(|part| part.section.to_string())
     }
 
     #[test]
     fn the_widest_section_that_leaves_a_rest_is_suspected() {
         for (traffic, part) in [
             (["/search?q=1", "/item/1"], Some("/search")),
-            (["/api/v1/search?q=1", "/api/v1/item/1"], Some("/api/v1/search")),
+            (
+                ["/api/v1/search?q=1", "/api/v1/item/1"],
+                Some("/api/v1/search"),
+            ),
             (["/item/1/reviews", "/item/1"], Some("/item/*/reviews")),
             (["/item/1", "/item/1/reviews"], Some("/item/*$")),
             (["/list?q=1", "/list?page=1"], Some("/list?q")),
             (["/page/1", "/page/2"], None),
         ] {
-            assert_eq!(suspect(&after(&traffic, &traffic[..1]), &[]).as_deref(), part, "{traffic:?}");
+            assert_eq!(
+                suspect(&after(&traffic, &traffic[..1]), &[]).as_deref(),
+                part,
+                "{traffic:?}"
+            );
         }
     }
 
@@ -212,8 +263,14 @@ mod tests {
     #[test]
     fn doubtful_errors_and_wrong_guesses_call_for_more_evidence() {
         let traffic = ["/a/1", "/b/1", "/c/1", "/d/1"];
-        assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 2]), &[]), None);
-        assert_eq!(suspect(&after_errors(false, &traffic, &["/a/1"; 3]), &[]).unwrap(), "/a");
+        assert_eq!(
+            suspect(&after_errors(false, &traffic, &["/a/1"; 2]), &[]),
+            None
+        );
+        assert_eq!(
+            suspect(&after_errors(false, &traffic, &["/a/1"; 3]), &[]).unwrap(),
+            "/a"
+        );
         let mut finder = after(&traffic, &["/b/1", "/a/1"]);
         for _ in 0..2 {
             finder.note_wrong_guess(1.0);
@@ -226,8 +283,13 @@ mod tests {
     fn a_part_is_narrowed_when_its_refusals_keep_to_some_of_it() {
         let traffic = ["/shop/search", "/shop/a", "/shop/b", "/shop/c", "/blog/1"];
         let parts = [after(&traffic, &traffic[..1]).suspect(&[], 2.0).unwrap()];
-        assert_eq!(suspect(&after(&traffic, &["/shop/search"; 2]), &parts), None);
-        let narrower = after(&traffic, &["/shop/search"; 3]).suspect(&parts, 2.0).unwrap();
+        assert_eq!(
+            suspect(&after(&traffic, &["/shop/search"; 2]), &parts),
+            None
+        );
+        let narrower = after(&traffic, &["/shop/search"; 3])
+            .suspect(&parts, 2.0)
+            .unwrap();
         assert!(narrower.section.as_str() == "/shop/search" && (narrower.share - 0.2).abs() < 0.01);
     }
 }

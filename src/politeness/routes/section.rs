@@ -19,7 +19,9 @@ pub struct Section(String);
 
 impl Section {
     pub fn of(path_and_query: &str) -> Self {
-        let (path, query) = path_and_query.split_once('?').unwrap_or((path_and_query, ""));
+        let (path, query) = path_and_query
+            .split_once('?')
+            .unwrap_or((path_and_query, ""));
         let mut segments = path.split('/').filter(|segment| !segment.is_empty());
         let mut text = String::with_capacity(32);
         for segment in segments.by_ref().take(MAX_SEGMENTS) {
@@ -29,10 +31,21 @@ impl Section {
         if text.is_empty() {
             text.push('/');
         }
-        match query.split(['=', '&']).next().filter(|name| !name.is_empty()) {
+        match query
+            .split(['=', '&'])
+            .next()
+            .filter(|name| !name.is_empty())
+        {
             _ if segments.next().is_some() => {}
             // A query with no `=` is all value.
-            Some(name) => text.extend(["?", if query.contains('=') { word_or_id(name) } else { "*" }]),
+            Some(name) => text.extend([
+                "?",
+                if query.contains('=') {
+                    word_or_id(name)
+                } else {
+                    "*"
+                },
+            ]),
             None => text.push('$'),
         }
         Self(text)
@@ -41,7 +54,11 @@ impl Section {
     /// The sections that hold this one, widest first and ending with itself.
     pub fn prefixes(&self) -> impl Iterator<Item = &str> {
         let text = self.0.as_str();
-        let ends = text.match_indices(['/', '?', '$']).skip(1).map(|(end, _)| end).chain([text.len()]);
+        let ends = text
+            .match_indices(['/', '?', '$'])
+            .skip(1)
+            .map(|(end, _)| end)
+            .chain([text.len()]);
         let says_nothing = move |&end: &usize| {
             let last = text[..end].rsplit('/').next().unwrap_or_default();
             text[end..].starts_with('/') && (LEADING_WORDS.contains(&last) || is_version(last))
@@ -54,12 +71,16 @@ impl Section {
     }
 
     pub fn is_within(&self, prefix: &str) -> bool {
-        self.0.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '$']))
+        self.0
+            .strip_prefix(prefix)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '$']))
     }
 
     /// How many prefixes the two have in common.
     pub fn likeness(&self, other: &Self) -> usize {
-        self.prefixes().take_while(|prefix| other.is_within(prefix)).count()
+        self.prefixes()
+            .take_while(|prefix| other.is_within(prefix))
+            .count()
     }
 
     pub fn as_str(&self) -> &str {
@@ -74,15 +95,23 @@ impl fmt::Display for Section {
 }
 
 fn word_or_id(segment: &str) -> &str {
-    let is_word = segment.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_.".contains(&byte))
+    let is_word = segment
+        .bytes()
+        .all(|byte| byte.is_ascii_alphabetic() || b"-_.".contains(&byte))
         && segment.bytes().filter(u8::is_ascii_uppercase).count() <= MOST_CAPITALS;
-    if segment.len() <= LONGEST_WORD && (is_word || is_version(segment)) { segment } else { "*" }
+    if segment.len() <= LONGEST_WORD && (is_word || is_version(segment)) {
+        segment
+    } else {
+        "*"
+    }
 }
 
 fn is_version(segment: &str) -> bool {
     matches!(
         segment.as_bytes(),
-        [b'v', b'0'..=b'9'] | [b'v', b'0'..=b'9', b'0'..=b'9'] | [b'v', b'0'..=b'9', b'.', b'0'..=b'9']
+        [b'v', b'0'..=b'9']
+            | [b'v', b'0'..=b'9', b'0'..=b'9']
+            | [b'v', b'0'..=b'9', b'.', b'0'..=b'9']
     )
 }
 
@@ -96,21 +125,39 @@ mod tests {
             ("/", "/ /$"),
             ("/?s=cats", "/ /?s"),
             ("/search?q=cats&page=2", "/search /search?q"),
-            ("/item/42/reviews/", "/item /item/* /item/*/reviews /item/*/reviews$"),
-            ("/api/v2/users/7", "/api/v2/users /api/v2/users/* /api/v2/users/*$"),
+            (
+                "/item/42/reviews/",
+                "/item /item/* /item/*/reviews /item/*/reviews$",
+            ),
+            (
+                "/api/v2/users/7",
+                "/api/v2/users /api/v2/users/* /api/v2/users/*$",
+            ),
             ("/bot12345:AAbbCC/getMe?hunter", "/*/getMe /*/getMe?*"),
             ("/hook/qWeRtYuIoPaS", "/hook /hook/* /hook/*$"),
             ("/17", "/* /*$"),
-            ("/a/b/c/d/e/f/g", "/a /a/b /a/b/c /a/b/c/d /a/b/c/d/e /a/b/c/d/e/f"),
+            (
+                "/a/b/c/d/e/f/g",
+                "/a /a/b /a/b/c /a/b/c/d /a/b/c/d/e /a/b/c/d/e/f",
+            ),
         ] {
-            assert_eq!(Section::of(path).prefixes().collect::<Vec<_>>().join(" "), prefixes);
+            assert_eq!(
+                Section::of(path).prefixes().collect::<Vec<_>>().join(" "),
+                prefixes
+            );
         }
     }
 
     #[test]
     fn a_section_holds_only_whole_segments() {
-        assert!(Section::of("/search/a").is_within("/search") && !Section::of("/searches").is_within("/search"));
-        assert_eq!(Section::of("/api/v1/a").likeness(&Section::of("/api/v1/b")), 0);
+        assert!(
+            Section::of("/search/a").is_within("/search")
+                && !Section::of("/searches").is_within("/search")
+        );
+        assert_eq!(
+            Section::of("/api/v1/a").likeness(&Section::of("/api/v1/b")),
+            0
+        );
         assert_eq!(Section::of("/a/1/x").likeness(&Section::of("/a/2/y")), 2);
     }
 }

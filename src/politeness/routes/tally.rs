@@ -37,7 +37,8 @@ impl RecentCounts {
             }
             if self.counts.len() >= MAX_NAMES {
                 // The oldest of the rarest goes, so that a new name gets time to be seen again.
-                let rarest = (0..MAX_NAMES).min_by(|&a, &b| self.counts[a].1.total_cmp(&self.counts[b].1));
+                let rarest =
+                    (0..MAX_NAMES).min_by(|&a, &b| self.counts[a].1.total_cmp(&self.counts[b].1));
                 self.counts.remove(rarest.unwrap_or(0));
             }
             self.counts.push((key, 1.0));
@@ -46,7 +47,10 @@ impl RecentCounts {
 
     pub fn count(&self, name: &str) -> f64 {
         let key = key(name);
-        self.counts.iter().find(|(known, _)| *known == key).map_or(0.0, |&(_, count)| count.into())
+        self.counts
+            .iter()
+            .find(|(known, _)| *known == key)
+            .map_or(0.0, |&(_, count)| count.into())
     }
 
     pub fn total(&self) -> f64 {
@@ -67,9 +71,15 @@ mod tests {
         let mut tally = RecentCounts::default();
         for number in 0..4000 {
             let rare = number.to_string();
-            tally.add([if number % 4 == 0 { "common" } else { &rare }], f64::from(number) / 10.0);
+            tally.add(
+                [if number % 4 == 0 { "common" } else { &rare }],
+                f64::from(number) / 10.0,
+            );
         }
-        assert!(tally.counts.len() == MAX_NAMES && (tally.count("common") / tally.total() - 0.25).abs() < 0.02);
+        assert!(
+            tally.counts.len() == MAX_NAMES
+                && (tally.count("common") / tally.total() - 0.25).abs() < 0.02
+        );
         for number in 4000..5000 {
             tally.add(["other"], f64::from(number) / 10.0);
         }

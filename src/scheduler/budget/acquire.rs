@@ -42,12 +42,16 @@ impl Budget {
         if outcome.is_none() && Instant::now() < waiting.deadline {
             let recording = options.recorder.zip(waiting.wait.take());
             let _timer = recording.map(|(recorder, wait)| recorder.begin(WaitSource::Queue(wait)));
-            outcome = Box::pin(timeout_at(waiting.deadline, &mut waiting.grant)).await.ok().and_then(Result::ok);
+            outcome = Box::pin(timeout_at(waiting.deadline, &mut waiting.grant))
+                .await
+                .ok()
+                .and_then(Result::ok);
         }
         waiting.is_settled = outcome.is_some();
         drop(waiting);
         outcome.unwrap_or_else(|| {
-            let forecast = self.read(|host, now| host.forecast(request, Some(options.position.as_newest()), now));
+            let forecast = self
+                .read(|host, now| host.forecast(request, Some(options.position.as_newest()), now));
             Err(self.named(forecast).refusal())
         })
     }
@@ -71,27 +75,48 @@ impl Budget {
         if host.queued_with(request) >= options.max_queue as usize {
             return Err(self.named(next_turn).queue_full());
         }
-        if next_turn.stop.as_ref().is_some_and(|stop| stop.by == Constraint::Blocked) {
+        if next_turn
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.by == Constraint::Blocked)
+        {
             return Err(self.named(next_turn).refusal());
         }
         let mut fail_fast_at = f64::INFINITY;
         if options.fail_fast {
             fail_fast_at = self.context.clock.reading_at(options.deadline).max(now);
             if now + host.forecast(request, Some(options.position), now).wait > fail_fast_at {
-                return Err(self.named(host.forecast(request, Some(options.position.as_newest()), now)).refusal());
+                return Err(self
+                    .named(host.forecast(request, Some(options.position.as_newest()), now))
+                    .refusal());
             }
         }
         let must_ask = host.following.is_some() && next_turn.wait == 0.0;
-        let deadline = if must_ask { options.deadline.max(Instant::now() + ASKING_TIME) } else { options.deadline };
+        let deadline = if must_ask {
+            options.deadline.max(Instant::now() + ASKING_TIME)
+        } else {
+            options.deadline
+        };
         let (sender, grant) = oneshot::channel();
         let wait = options.recorder.map(|_| Arc::<QueueWait>::default());
-        let waiter = Waiter { grant: sender, fail_fast_at, wait: wait.clone() };
+        let waiter = Waiter {
+            grant: sender,
+            fail_fast_at,
+            wait: wait.clone(),
+        };
         let queue = host.enqueue(options.position, waiter, request.clone(), now);
         if let Some(wait) = &wait {
             wait.follow(state.queue_logs.of(queue));
         }
         self.dispatch(state, now);
-        Ok(Continue(Waiting { budget: self, position: options.position, grant, deadline, wait, is_settled: false }))
+        Ok(Continue(Waiting {
+            budget: self,
+            position: options.position,
+            grant,
+            deadline,
+            wait,
+            is_settled: false,
+        }))
     }
 }
 

@@ -28,7 +28,13 @@ pub struct LaneBook {
 
 impl Books {
     /// Begins a book for each lane that has been opened since the last call, and applies what was saved of it.
-    pub fn open_new<W>(&mut self, key: &BudgetKey, host: &mut HostState<W>, context: &BudgetContext, now: Seconds) {
+    pub fn open_new<W>(
+        &mut self,
+        key: &BudgetKey,
+        host: &mut HostState<W>,
+        context: &BudgetContext,
+        now: Seconds,
+    ) {
         while let Some(lane) = host.lanes.id_at(self.0.len()) {
             let mut book = LaneBook {
                 name: key.of_lane(&lane).into(),
@@ -39,8 +45,14 @@ impl Books {
             };
             let mut names = vec![book.name.to_string()];
             if let LaneId::Path(_) = book.lane {
-                names
-                    .extend(context.paused_lanes.lock().iter().filter(|old| share_a_pattern(old, &book.name)).cloned());
+                names.extend(
+                    context
+                        .paused_lanes
+                        .lock()
+                        .iter()
+                        .filter(|old| share_a_pattern(old, &book.name))
+                        .cloned(),
+                );
             }
             for name in names {
                 book.restore(&name, host, context, now);
@@ -58,7 +70,10 @@ impl Books {
     }
 
     pub fn of(&mut self, lane: &LaneId) -> &mut LaneBook {
-        self.0.iter_mut().find(|book| book.lane == *lane).expect("each open lane has a book")
+        self.0
+            .iter_mut()
+            .find(|book| book.lane == *lane)
+            .expect("each open lane has a book")
     }
 
     pub fn named(&mut self, name: &str) -> Option<&mut LaneBook> {
@@ -76,31 +91,58 @@ impl Books {
 
 impl LaneBook {
     /// Applies what was saved under `name`, except where the lane has learned something newer.
-    pub fn restore<W>(&mut self, name: &str, host: &mut HostState<W>, context: &BudgetContext, now: Seconds) {
-        let Some(saved) = context.sinks.store.get(name) else { return };
+    pub fn restore<W>(
+        &mut self,
+        name: &str,
+        host: &mut HostState<W>,
+        context: &BudgetContext,
+        now: Seconds,
+    ) {
+        let Some(saved) = context.sinks.store.get(name) else {
+            return;
+        };
         let record = Record {
-            learned: saved.learned.filter(|_| host.lanes[&self.lane].learned().is_none()),
+            learned: saved
+                .learned
+                .filter(|_| host.lanes[&self.lane].learned().is_none()),
             block: saved.block.filter(|block| block.trips > 0),
             operator_pause: saved.operator_pause.filter(|pause| pause.trips > 0),
             ..saved
         };
-        self.sync.apply(host, &self.lane, record, now, context.environment.unix_now());
+        self.sync.apply(
+            host,
+            &self.lane,
+            record,
+            now,
+            context.environment.unix_now(),
+        );
     }
 
     /// The request whose response began the present pause or block.
     pub fn stopped_by<W>(&self, host: &HostState<W>, now: Seconds) -> Option<RequestId> {
         let causes = self.causes.as_ref()?;
-        let paused_until = host.lanes[&self.lane].pause(now).map(|(_, seconds)| now + seconds);
+        let paused_until = host.lanes[&self.lane]
+            .pause(now)
+            .map(|(_, seconds)| now + seconds);
         let blocked_until = host.block_of(&self.lane).map(|block| block.until);
-        causes.of_stop(paused_until.into_iter().chain(blocked_until).reduce(f64::max)?)
+        causes.of_stop(
+            paused_until
+                .into_iter()
+                .chain(blocked_until)
+                .reduce(f64::max)?,
+        )
     }
 }
 
 /// Whether these are the names of two path rules' lanes in one host, and some pattern is in both.
 fn share_a_pattern(one: &str, other: &str) -> bool {
-    let Some(((host, patterns), (other_host, others))) = one.split_once(" path:").zip(other.split_once(" path:"))
+    let Some(((host, patterns), (other_host, others))) =
+        one.split_once(" path:").zip(other.split_once(" path:"))
     else {
         return false;
     };
-    host == other_host && patterns.split(',').any(|own| others.split(',').any(|pattern| pattern == own))
+    host == other_host
+        && patterns
+            .split(',')
+            .any(|own| others.split(',').any(|pattern| pattern == own))
 }

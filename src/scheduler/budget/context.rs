@@ -52,7 +52,12 @@ impl BudgetContext {
     }
 
     /// Makes the budget, from what was saved of it, if there is none.
-    pub fn budget(self: &Arc<Self>, key: &BudgetKey, kind: BudgetKind, limits: Limits) -> Arc<Budget> {
+    pub fn budget(
+        self: &Arc<Self>,
+        key: &BudgetKey,
+        kind: BudgetKind,
+        limits: Limits,
+    ) -> Arc<Budget> {
         let mut budgets = self.budgets.lock();
         if let Some(known) = budgets.get(key) {
             return known.clone();
@@ -62,7 +67,12 @@ impl BudgetContext {
         let budget = Arc::new(budget);
         budgets.insert(key.clone(), budget.clone());
         drop(budgets);
-        if let Some(layout) = self.sinks.store.get(key.as_str()).and_then(|record| record.layout) {
+        if let Some(layout) = self
+            .sinks
+            .store
+            .get(key.as_str())
+            .and_then(|record| record.layout)
+        {
             budget.adopt_layout(*layout);
         }
         budget
@@ -80,7 +90,9 @@ impl BudgetContext {
     }
 
     pub fn sweep(&self) {
-        self.budgets.lock().retain(|_, budget| Arc::strong_count(budget) > 1 || budget.owes_a_wait());
+        self.budgets
+            .lock()
+            .retain(|_, budget| Arc::strong_count(budget) > 1 || budget.owes_a_wait());
         for budget in self.all() {
             budget.review();
         }

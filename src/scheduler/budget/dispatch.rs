@@ -12,11 +12,19 @@ use crate::scheduler::effects::{Allowance, Causes};
 impl Budget {
     pub(in crate::scheduler) fn dispatch(self: &Arc<Self>, state: &mut State, now: Seconds) {
         self.record_changes(state, now);
-        let wake_at = match self.context.sinks.fleet.as_ref().filter(|_| state.election.is_some()) {
+        let wake_at = match self
+            .context
+            .sinks
+            .fleet
+            .as_ref()
+            .filter(|_| state.election.is_some())
+        {
             Some(fleet) => self.admit_with_fleet(fleet, state, now),
             None => admit_all(&mut state.host, now, &mut state.random),
         };
-        state.queue_logs.update(self.kind, &state.host, &mut state.books, now);
+        state
+            .queue_logs
+            .update(self.kind, &state.host, &mut state.books, now);
         let Some(wake_at) = wake_at else { return };
         if state.wake_at.is_some_and(|armed| armed <= wake_at) {
             return;
@@ -62,10 +70,18 @@ impl Budget {
         books.open_new(&self.key, host, &self.context, now);
         let mut has_changed = false;
         for book in books.iter_mut() {
-            Causes::note_leaders_answer(&mut book.causes, &book.name, || Allowance::of(host, &book.lane), now);
+            Causes::note_leaders_answer(
+                &mut book.causes,
+                &book.name,
+                || Allowance::of(host, &book.lane),
+                now,
+            );
             let stopped_by = book.stopped_by(host, now);
-            book.log.record(&self.key, self.kind, host, &book.lane, stopped_by, now);
-            if let Some(record) = book.sync.changes(host, &book.lane, now, || self.context.environment.unix_now()) {
+            book.log
+                .record(&self.key, self.kind, host, &book.lane, stopped_by, now);
+            if let Some(record) = book.sync.changes(host, &book.lane, now, || {
+                self.context.environment.unix_now()
+            }) {
                 self.context.sinks.note(&book.name, record);
                 has_changed = true;
             }
@@ -82,13 +98,17 @@ impl Budget {
 
     /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
     pub(in crate::scheduler) fn refuse_waiters(&self, host: &mut HostState<Waiter>, now: Seconds) {
-        let stopped =
-            host.queues.iter().filter_map(|queue| Some((queue.draw.clone(), host.longest_stop(&queue.draw, now)?)));
+        let stopped = host
+            .queues
+            .iter()
+            .filter_map(|queue| Some((queue.draw.clone(), host.longest_stop(&queue.draw, now)?)));
         for (draw, stop) in stopped.collect::<Vec<_>>() {
-            let cannot_wait =
-                |waiter: &Waiter| stop.by == Constraint::Blocked || waiter.fail_fast_at < now + stop.seconds;
-            for (position, waiter, request) in
-                host.queues.take_where(|waiter, _, own| *own == draw && cannot_wait(waiter))
+            let cannot_wait = |waiter: &Waiter| {
+                stop.by == Constraint::Blocked || waiter.fail_fast_at < now + stop.seconds
+            };
+            for (position, waiter, request) in host
+                .queues
+                .take_where(|waiter, _, own| *own == draw && cannot_wait(waiter))
             {
                 let forecast = host.forecast(&request, Some(position.as_newest()), now);
                 _ = waiter.grant.send(Err(self.named(forecast).refusal()));

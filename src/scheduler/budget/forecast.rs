@@ -21,8 +21,18 @@ pub struct BudgetForecast {
 
 impl Budget {
     pub(super) fn named(&self, forecast: Forecast) -> BudgetForecast {
-        let Forecast { wait, lane, by, stop } = forecast;
-        BudgetForecast { wait: duration(wait), by, budget: self.key.of_lane(&lane), stop }
+        let Forecast {
+            wait,
+            lane,
+            by,
+            stop,
+        } = forecast;
+        BudgetForecast {
+            wait: duration(wait),
+            by,
+            budget: self.key.of_lane(&lane),
+            stop,
+        }
     }
 }
 
@@ -30,8 +40,17 @@ impl BudgetForecast {
     /// For a request that needs both budgets. A pause or block explains a wait better than a pace does.
     pub(super) fn and(self, other: Self) -> Self {
         let wait = self.wait.max(other.wait);
-        let weight = |one: &Self| (one.stop.as_ref().map(|stop| duration(stop.seconds)), one.wait);
-        let longer = if weight(&other) > weight(&self) { other } else { self };
+        let weight = |one: &Self| {
+            (
+                one.stop.as_ref().map(|stop| duration(stop.seconds)),
+                one.wait,
+            )
+        };
+        let longer = if weight(&other) > weight(&self) {
+            other
+        } else {
+            self
+        };
         Self { wait, ..longer }
     }
 
@@ -48,14 +67,28 @@ impl BudgetForecast {
                 let cure = "mend the cause, and then run `politeproxy resume`";
                 (
                     Reason::Blocked,
-                    format!("{name} has blocked this crawl, so nothing is sent for {seconds:.0} s; {cure}."),
+                    format!(
+                        "{name} has blocked this crawl, so nothing is sent for {seconds:.0} s; {cure}."
+                    ),
                 )
             }
-            Some(_) => (Reason::Paused, format!("{name} is paused for another {seconds:.0} s; try again then.")),
+            Some(_) => (
+                Reason::Paused,
+                format!("{name} is paused for another {seconds:.0} s; try again then."),
+            ),
             None => {
-                let cause = if self.by == Constraint::CrawlDelay { ", at its robots.txt's Crawl-delay," } else { "" };
+                let cause = if self.by == Constraint::CrawlDelay {
+                    ", at its robots.txt's Crawl-delay,"
+                } else {
+                    ""
+                };
                 let cure = "try again later, or send fewer requests at once";
-                (Reason::QueueTimeout, format!("The queue for {name}{cause} is longer than `max_wait` allows; {cure}."))
+                (
+                    Reason::QueueTimeout,
+                    format!(
+                        "The queue for {name}{cause} is longer than `max_wait` allows; {cure}."
+                    ),
+                )
             }
         };
         Failure::new(reason, message).retry_after(self.wait)
@@ -63,8 +96,10 @@ impl BudgetForecast {
 
     /// For a request that finds no room in the queue. `self` is for the request at its head.
     pub(super) fn queue_full(&self) -> Failure {
-        let message =
-            format!("The queue for {} is full; send fewer requests at once, or raise `max_queue`.", self.budget);
+        let message = format!(
+            "The queue for {} is full; send fewer requests at once, or raise `max_queue`.",
+            self.budget
+        );
         Failure::new(Reason::QueueFull, message).retry_after(self.wait)
     }
 }

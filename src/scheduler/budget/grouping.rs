@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::{Budget, State};
-use crate::politeness::routes::{GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting};
+use crate::politeness::routes::{
+    GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting,
+};
 use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
 
@@ -30,13 +32,16 @@ impl Budget {
         refusal: Option<Refusal>,
     ) -> Vec<GroupChange> {
         if let Some(refusal) = refusal.filter(|_| outcome.is_evidence() && !permit.is_retry()) {
-            return self.show(state, |finder, seen, now| finder.refused(seen, refusal.is_plain, permit.sent_at(), now));
+            return self.show(state, |finder, seen, now| {
+                finder.refused(seen, refusal.is_plain, permit.sent_at(), now)
+            });
         }
         let mut changes = Vec::new();
         if outcome.is_served() {
             if self.context.has_families.load(Relaxed) || state.host.membership().is_some() {
-                changes =
-                    self.show(state, |finder, seen, now| Vec::from_iter(finder.served(seen, self.instances(), now)));
+                changes = self.show(state, |finder, seen, now| {
+                    Vec::from_iter(finder.served(seen, self.instances(), now))
+                });
             }
             state.kinship.pages = state.kinship.pages.saturating_add(1);
         }
@@ -47,8 +52,9 @@ impl Budget {
     pub(in crate::scheduler) fn note_remote_pause(&self, cause: PauseCause, age: Seconds) {
         // An older pause has been read from an entry, and is no new refusal.
         if is_for_a_refusal(cause) && age < PROPAGATION_TIME {
-            let changes = self
-                .show(&mut self.lock(), |finder, seen, now| finder.refused(seen, true, now - PROPAGATION_TIME, now));
+            let changes = self.show(&mut self.lock(), |finder, seen, now| {
+                finder.refused(seen, true, now - PROPAGATION_TIME, now)
+            });
             self.change_groups(changes);
         }
     }
@@ -60,7 +66,9 @@ impl Budget {
                 GroupChange::Join(name, membership) => (name, Some(membership)),
                 GroupChange::Leave(name) => (name, None),
             };
-            let Some(host) = self.context.find(&BudgetKey::Host(name)) else { continue };
+            let Some(host) = self.context.find(&BudgetKey::Host(name)) else {
+                continue;
+            };
             match membership {
                 Some(membership) => host.join_group(membership),
                 None => host.leave_group(),
@@ -105,15 +113,31 @@ impl Budget {
         state: &mut State,
         see: impl FnOnce(&mut GroupFinder, &Sighting<'_>, Seconds) -> Vec<GroupChange>,
     ) -> Vec<GroupChange> {
-        let BudgetKey::Host(host) = &self.key else { return Vec::new() };
+        let BudgetKey::Host(host) = &self.key else {
+            return Vec::new();
+        };
         if host.ip().is_some() || !state.host.lanes.main.limits().adaptive {
             return Vec::new();
         }
-        let Kinship { address, domain, pages } = &mut state.kinship;
-        let domain = domain.get_or_insert_with(|| Relation::by_domain(host.as_str())).clone();
-        let relations: SmallVec<[Relation; 2]> = domain.into_iter().chain(address.map(Relation::Address)).collect();
+        let Kinship {
+            address,
+            domain,
+            pages,
+        } = &mut state.kinship;
+        let domain = domain
+            .get_or_insert_with(|| Relation::by_domain(host.as_str()))
+            .clone();
+        let relations: SmallVec<[Relation; 2]> = domain
+            .into_iter()
+            .chain(address.map(Relation::Address))
+            .collect();
         let earlier_pages = f64::from(*pages) * self.instances();
-        let seen = Sighting { host, relations: &relations, membership: state.host.membership(), earlier_pages };
+        let seen = Sighting {
+            host,
+            relations: &relations,
+            membership: state.host.membership(),
+            earlier_pages,
+        };
         let mut finder = self.context.groups.lock();
         let changes = see(&mut finder, &seen, self.now());
         self.context.has_families.store(!finder.is_empty(), Relaxed);
@@ -122,7 +146,11 @@ impl Budget {
 
     /// An instance sees only its own pages, but hears of every instance's pauses.
     fn instances(&self) -> f64 {
-        self.context.sinks.fleet.as_ref().map_or(1, |fleet| fleet.members().here.len().max(1)) as f64
+        self.context
+            .sinks
+            .fleet
+            .as_ref()
+            .map_or(1, |fleet| fleet.members().here.len().max(1)) as f64
     }
 }
 

@@ -21,15 +21,29 @@ pub struct Links {
 
 impl Budget {
     pub(super) fn group(&self) -> Option<Arc<Budget>> {
-        self.state.lock().links.group.as_ref().map(|(_, group)| group.clone())
+        self.state
+            .lock()
+            .links
+            .group
+            .as_ref()
+            .map(|(_, group)| group.clone())
     }
 
     /// Makes the budgets that the settings give a request known to its host, for its status and its forecasts.
-    pub(super) fn link<'a>(&self, paths: &[(LaneId, Limits)], services: impl Iterator<Item = &'a Arc<Budget>>) {
+    pub(super) fn link<'a>(
+        &self,
+        paths: &[(LaneId, Limits)],
+        services: impl Iterator<Item = &'a Arc<Budget>>,
+    ) {
         let state = &mut *self.lock();
         self.open_paths(state, paths, self.now());
         for service in services {
-            if !state.links.services.iter().any(|known| Arc::ptr_eq(known, service)) {
+            if !state
+                .links
+                .services
+                .iter()
+                .any(|known| Arc::ptr_eq(known, service))
+            {
                 state.links.services.push(service.clone());
             }
         }
@@ -38,7 +52,9 @@ impl Budget {
     /// A lane must have its saved pause before it admits a request.
     pub(super) fn open_paths(&self, state: &mut State, paths: &[(LaneId, Limits)], now: Seconds) {
         state.host.open_lanes(paths, now);
-        state.books.open_new(&self.key, &mut state.host, &self.context, now);
+        state
+            .books
+            .open_new(&self.key, &mut state.host, &self.context, now);
     }
 
     /// Takes over a layout from the store or the fleet.
@@ -64,12 +80,23 @@ impl Budget {
         }
         let host = self.key.as_str();
         let learned = state.host.layout().map(Layout::budgets).unwrap_or_default();
-        let logged = std::mem::replace(&mut state.links.lanes, learned.iter().map(|one| one.lane.clone()).collect());
-        for lane in logged.iter().filter(|lane| matches!(lane, LaneId::Part(_)) && !state.links.lanes.contains(lane)) {
+        let logged = std::mem::replace(
+            &mut state.links.lanes,
+            learned.iter().map(|one| one.lane.clone()).collect(),
+        );
+        for lane in logged
+            .iter()
+            .filter(|lane| matches!(lane, LaneId::Part(_)) && !state.links.lanes.contains(lane))
+        {
             tracing::info!(host, budget = self.key.of_lane(lane), "budget dropped");
         }
         for new in learned.iter().filter(|one| !logged.contains(&one.lane)) {
-            tracing::info!(host, budget = self.key.of_lane(&new.lane), evidence = new.evidence, "budget added");
+            tracing::info!(
+                host,
+                budget = self.key.of_lane(&new.lane),
+                evidence = new.evidence,
+                "budget added"
+            );
         }
         self.follow_membership(state);
     }
@@ -77,26 +104,46 @@ impl Budget {
     fn follow_membership(&self, state: &mut State) {
         let host = self.key.as_str();
         let membership = state.host.membership();
-        let has_left = |(old, _): &mut (Membership, _)| membership.is_none_or(|new| new.family != old.family);
+        let has_left =
+            |(old, _): &mut (Membership, _)| membership.is_none_or(|new| new.family != old.family);
         if let Some((old, group)) = state.links.group.take_if(has_left) {
             self.context.groups.lock().note_left(&old.family, host);
             tracing::info!(host, budget = group.key.as_str(), "budget dropped");
         }
         if let Some(new) = membership.filter(|_| state.links.group.is_none()) {
             let limits = state.host.lanes.main.configured().for_a_group();
-            let group = self.context.budget(&BudgetKey::Shared(new.name().into()), BudgetKind::Group, limits);
-            tracing::info!(host, budget = group.key.as_str(), evidence = new.evidence(), "budget added");
+            let group = self.context.budget(
+                &BudgetKey::Shared(new.name().into()),
+                BudgetKind::Group,
+                limits,
+            );
+            tracing::info!(
+                host,
+                budget = group.key.as_str(),
+                evidence = new.evidence(),
+                "budget added"
+            );
             state.links.group = Some((new.clone(), group));
         }
     }
 
     pub(super) fn save_layout(&self, state: &mut State) {
         // The newest layout wins, so this one must be newer than the last even if the clock was set back.
-        let at = self.context.environment.unix_now().max(state.links.saved_at + 1e-4);
+        let at = self
+            .context
+            .environment
+            .unix_now()
+            .max(state.links.saved_at + 1e-4);
         state.links.saved_at = at;
         let budgets = state.host.layout().cloned().unwrap_or_default();
         let layout = Some(Box::new(SavedLayout { at, budgets }));
-        self.context.sinks.note(self.key.as_str(), Record { layout, ..Record::default() });
+        self.context.sinks.note(
+            self.key.as_str(),
+            Record {
+                layout,
+                ..Record::default()
+            },
+        );
     }
 
     /// Drops the lanes and the links that are no longer needed.
@@ -111,7 +158,10 @@ impl Budget {
 
         let state = &mut *self.state.lock();
         let now = self.now();
-        state.links.services.retain(|service| !idle.iter().any(|idle| Arc::ptr_eq(idle, service)));
+        state
+            .links
+            .services
+            .retain(|service| !idle.iter().any(|idle| Arc::ptr_eq(idle, service)));
         if is_group_needless {
             state.host.set_membership(None, now);
         }

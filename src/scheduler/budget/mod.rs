@@ -76,7 +76,10 @@ impl Budget {
     fn new(key: BudgetKey, kind: BudgetKind, limits: Limits, context: Arc<BudgetContext>) -> Self {
         let now = context.clock.now();
         let mut host = HostState::new(limits, context.sinks.secret(), now);
-        let election = context.sinks.shared_fleet().map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
+        let election = context
+            .sinks
+            .shared_fleet()
+            .map(|fleet| Box::new(Election::new(fleet.shares(key.as_str()))));
         if election.is_some() {
             host.join_fleet();
         }
@@ -93,7 +96,14 @@ impl Budget {
             is_closed: false,
         };
         state.books.open_new(&key, &mut state.host, &context, now);
-        Self { key, kind, context, state: Mutex::new(state), wake_sooner: Notify::new(), quota_found: Notify::new() }
+        Self {
+            key,
+            kind,
+            context,
+            state: Mutex::new(state),
+            wake_sooner: Notify::new(),
+            quota_found: Notify::new(),
+        }
     }
 
     /// Shares the budget first, if another daemon has come.
@@ -113,7 +123,10 @@ impl Budget {
     }
 
     /// Changes the host, and then does whatever has become due.
-    pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut HostState<Waiter>, Seconds) -> T) -> T {
+    pub(crate) fn update<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut HostState<Waiter>, Seconds) -> T,
+    ) -> T {
         let mut state = self.lock();
         let now = self.now();
         let result = change(&mut state.host, now);
@@ -128,15 +141,27 @@ impl Budget {
     /// Applies what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
     pub(super) fn restore(&self, name: &str) {
         let State { host, books, .. } = &mut *self.lock();
-        books.of(&LaneId::Main).restore(name, host, &self.context, self.now());
+        books
+            .of(&LaneId::Main)
+            .restore(name, host, &self.context, self.now());
     }
 
     /// An operator's pause, which replaces any earlier one.
     pub fn pause(self: &Arc<Self>, span: Duration) {
         let at = self.context.environment.unix_now();
         let seconds = span.as_secs_f64();
-        let operator_pause = Some(SavedStop { at, until: at + seconds, trips: 1 });
-        self.context.sinks.note(self.key.as_str(), Record { operator_pause, ..Record::default() });
+        let operator_pause = Some(SavedStop {
+            at,
+            until: at + seconds,
+            trips: 1,
+        });
+        self.context.sinks.note(
+            self.key.as_str(),
+            Record {
+                operator_pause,
+                ..Record::default()
+            },
+        );
         self.update(|host, now| {
             host.lanes.main.set_operator_pause(now + seconds);
             self.refuse_waiters(host, now);
@@ -146,9 +171,20 @@ impl Budget {
     /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
     pub fn resume(self: &Arc<Self>, host: &str) {
         let at = self.context.environment.unix_now();
-        let lifted = Some(SavedStop { at, until: at, trips: 0 });
+        let lifted = Some(SavedStop {
+            at,
+            until: at,
+            trips: 0,
+        });
         for name in [self.key.as_str(), host] {
-            self.context.sinks.note(name, Record { operator_pause: lifted, block: lifted, ..Record::default() });
+            self.context.sinks.note(
+                name,
+                Record {
+                    operator_pause: lifted,
+                    block: lifted,
+                    ..Record::default()
+                },
+            );
         }
         self.cancel_timer(&mut self.lock());
         self.update(|host, now| {
@@ -163,7 +199,9 @@ impl Budget {
 
     /// When a block last began or ended.
     pub fn block_changed_at(&self) -> Instant {
-        self.context.clock.instant_of(self.read(|host, _| host.block_changed_at()))
+        self.context
+            .clock
+            .instant_of(self.read(|host, _| host.block_changed_at()))
     }
 
     /// For a request that the judge has had wait.
@@ -175,7 +213,11 @@ impl Budget {
     pub(super) fn owes_a_wait(&self) -> bool {
         let state = self.state.lock();
         let now = self.now();
-        state.host.owes_a_wait(now) || state.election.as_ref().is_some_and(|election| election.is_leader(now))
+        state.host.owes_a_wait(now)
+            || state
+                .election
+                .as_ref()
+                .is_some_and(|election| election.is_leader(now))
     }
 
     /// Whether a new budget would differ only in starting slowly again.
@@ -184,7 +226,9 @@ impl Budget {
         let now = self.now();
         // With Redis, a budget's shares must outlast an outage.
         let is_needed_by_fleet = match (&state.election, &self.context.sinks.fleet) {
-            (Some(election), Some(fleet)) => !fleet.is_local || !election.has_nothing_to_keep(fleet.members().me, now),
+            (Some(election), Some(fleet)) => {
+                !fleet.is_local || !election.has_nothing_to_keep(fleet.members().me, now)
+            }
             _ => false,
         };
         !state.is_closed && !is_needed_by_fleet && state.host.has_nothing_to_keep(now)

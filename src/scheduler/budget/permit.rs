@@ -9,7 +9,9 @@ use tokio::time::sleep_until;
 use super::{Budget, State};
 use crate::history::Trace;
 use crate::politeness::routes::BudgetKind;
-use crate::politeness::{AttemptTarget, Clearance, Next, Outcome, PermitState, Seconds, Setback, Tries};
+use crate::politeness::{
+    AttemptTarget, Clearance, Next, Outcome, PermitState, Seconds, Setback, Tries,
+};
 use crate::scheduler::effects::{Allowance, Causes};
 use crate::signal::Scope;
 
@@ -30,7 +32,10 @@ struct Held {
 
 impl Permit {
     pub(super) fn add(&mut self, budget: &Arc<Budget>, state: PermitState) {
-        self.held.push(Held { budget: budget.clone(), state });
+        self.held.push(Held {
+            budget: budget.clone(),
+            state,
+        });
     }
 
     pub fn describe(&mut self, target: AttemptTarget, address: Option<SocketAddr>) {
@@ -45,7 +50,10 @@ impl Permit {
         loop {
             match self.clear() {
                 Clearance::AskAgainAt(moment) => {
-                    Box::pin(sleep_until(self.held[0].budget.context.clock.instant_of(moment))).await;
+                    Box::pin(sleep_until(
+                        self.held[0].budget.context.clock.instant_of(moment),
+                    ))
+                    .await;
                 }
                 clearance => return clearance == Clearance::Go,
             }
@@ -77,13 +85,23 @@ impl Permit {
     /// The host judges the outcome, and its group and its services hear what it makes of it.
     pub fn report(&mut self, outcome: &Outcome, scope: &Scope) {
         let trace = self.trace.as_ref();
-        let Some(own) = self.held.iter_mut().find(|held| held.budget.kind == BudgetKind::Host) else { return };
+        let Some(own) = self
+            .held
+            .iter_mut()
+            .find(|held| held.budget.kind == BudgetKind::Host)
+        else {
+            return;
+        };
         let budget = own.budget.clone();
         let was_in_group = own.state.in_group;
         let (attributions, changes) = own.react(outcome, trace, |state, permit, now| {
-            let attributions = state.host.on_outcome(permit, outcome, scope, now, &mut state.random);
+            let attributions =
+                state
+                    .host
+                    .on_outcome(permit, outcome, scope, now, &mut state.random);
             state.kinship.address = self.address.or(state.kinship.address);
-            let changes = budget.show_to_groups(state, permit, outcome, attributions.group_evidence);
+            let changes =
+                budget.show_to_groups(state, permit, outcome, attributions.group_evidence);
             (attributions, changes)
         });
         for held in &mut self.held {
@@ -93,7 +111,9 @@ impl Permit {
                 _ => continue,
             };
             held.react(outcome, trace, |state, permit, now| {
-                state.host.hear(permit, outcome, attribution, now, &mut state.random);
+                state
+                    .host
+                    .hear(permit, outcome, attribution, now, &mut state.random);
             });
         }
         budget.change_groups(changes);
@@ -105,7 +125,10 @@ impl Permit {
 
     /// What the request does after `setback`. Call it once the outcome has been reported.
     pub fn next(&self, setback: Setback<'_>, tries: &Tries) -> Next {
-        let own = self.held.iter().find(|held| held.budget.kind == BudgetKind::Host);
+        let own = self
+            .held
+            .iter()
+            .find(|held| held.budget.kind == BudgetKind::Host);
         let Some(own) = own.filter(|_| !setback.is_a_page()) else {
             return Next::without_a_host(setback, tries, &mut rand::rng());
         };
@@ -139,18 +162,28 @@ impl Held {
     ) -> T {
         let state = &mut *self.budget.lock();
         let now = self.budget.now();
-        let allowances = self.state.turns().map(|(id, _)| (id.clone(), Allowance::of(&state.host, id)));
+        let allowances = self
+            .state
+            .turns()
+            .map(|(id, _)| (id.clone(), Allowance::of(&state.host, id)));
         let before: SmallVec<[_; 2]> = allowances.collect();
         let result = apply(state, &mut self.state, now);
-        state.books.open_new(&self.budget.key, &mut state.host, &self.budget.context, now);
+        state
+            .books
+            .open_new(&self.budget.key, &mut state.host, &self.budget.context, now);
         if let Some(trace) = trace {
             for (id, _) in self.state.turns() {
                 let after = Allowance::of(&state.host, id);
-                let before = before.iter().find(|(known, _)| known == id).map_or(after.unstopped(), |known| known.1);
+                let before = before
+                    .iter()
+                    .find(|(known, _)| known == id)
+                    .map_or(after.unstopped(), |known| known.1);
                 let book = state.books.of(id);
                 Causes::note(&mut book.causes, &book.name, trace, before, after, now);
                 if outcome.is_trouble() && state.election.is_some() {
-                    book.causes.get_or_insert_default().await_leader(trace, after, now);
+                    book.causes
+                        .get_or_insert_default()
+                        .await_leader(trace, after, now);
                 }
             }
         }

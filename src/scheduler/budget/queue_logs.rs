@@ -31,14 +31,28 @@ impl QueueLogs {
         }
     }
 
-    pub fn update(&mut self, kind: BudgetKind, host: &HostState<Waiter>, books: &mut Books, now: Seconds) {
+    pub fn update(
+        &mut self,
+        kind: BudgetKind,
+        host: &HostState<Waiter>,
+        books: &mut Books,
+        now: Seconds,
+    ) {
         self.0.retain(|(id, log)| {
             let queue = host.queues.iter().find(|queue| queue.id == *id);
             let span = queue.map(|queue| {
-                let cause = queue.hold.as_ref().map_or(HeldBy::Queue, |hold| cause(hold, kind, host));
+                let cause = queue
+                    .hold
+                    .as_ref()
+                    .map_or(HeldBy::Queue, |hold| cause(hold, kind, host));
                 let book = books.of(queue.held_in());
                 let caused_by = book.stopped_by(host, now).filter(|_| cause.is_a_stop());
-                Span { cause, seconds: 0.0, budget: Some(book.name.clone()), caused_by }
+                Span {
+                    cause,
+                    seconds: 0.0,
+                    budget: Some(book.name.clone()),
+                    caused_by,
+                }
             });
             log.note(span);
             queue.is_some()
@@ -52,7 +66,11 @@ fn cause(hold: &Hold, kind: BudgetKind, host: &HostState<Waiter>) -> HeldBy {
         Constraint::None => HeldBy::Queue,
         // The ceilings of a learned budget are not the user's to raise.
         ceiling if ceiling.is_a_ceiling() && is_learned => HeldBy::Queue,
-        Constraint::LearnedRate | Constraint::Window if host.lanes[&hold.lane].learned().is_none() => HeldBy::SlowStart,
+        Constraint::LearnedRate | Constraint::Window
+            if host.lanes[&hold.lane].learned().is_none() =>
+        {
+            HeldBy::SlowStart
+        }
         constraint => HeldBy::Budget(constraint),
     }
 }

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::{AcquireOptions, Budget, BudgetForecast, Permit, Waiter};
 use crate::error::Failure;
-use crate::politeness::{Asked, Forecast, HostRequest, HostState, Limits, QueuePosition, RobotsRole, Seconds};
+use crate::politeness::{
+    Asked, Forecast, HostRequest, HostState, Limits, QueuePosition, RobotsRole, Seconds,
+};
 use crate::settings::BudgetSpec;
 
 #[derive(Clone)]
@@ -30,28 +32,53 @@ struct Service {
 impl RequestBudgets {
     /// `others` are the budgets that the settings give the request besides its host's.
     pub fn of(host: Arc<Budget>, limits: Limits, others: &[BudgetSpec], asked: Asked) -> Self {
-        let mut budgets =
-            Self { host, request: HostRequest { limits, paths: Vec::new(), asked }, services: Vec::new() };
+        let mut budgets = Self {
+            host,
+            request: HostRequest {
+                limits,
+                paths: Vec::new(),
+                asked,
+            },
+            services: Vec::new(),
+        };
         if others.is_empty() {
             return budgets;
         }
-        for spec @ &BudgetSpec { ref key, kind, limits, yields_to_quota } in others {
+        for spec @ &BudgetSpec {
+            ref key,
+            kind,
+            limits,
+            yields_to_quota,
+        } in others
+        {
             match spec.lane() {
                 Some(lane) => budgets.request.paths.push((lane, limits)),
                 None => {
                     let budget = budgets.host.context.budget(key, kind, limits);
-                    budgets.services.push(Service { budget, limits, yields_to_quota });
+                    budgets.services.push(Service {
+                        budget,
+                        limits,
+                        yields_to_quota,
+                    });
                 }
             }
         }
-        budgets.services.sort_by(|a, b| a.limits.max_rate.total_cmp(&b.limits.max_rate));
-        budgets.host.link(&budgets.request.paths, budgets.services.iter().map(|service| &service.budget));
+        budgets
+            .services
+            .sort_by(|a, b| a.limits.max_rate.total_cmp(&b.limits.max_rate));
+        budgets.host.link(
+            &budgets.request.paths,
+            budgets.services.iter().map(|service| &service.budget),
+        );
         budgets
     }
 
     /// robots.txt is fetched with no credential, and outside the budgets of the path that needed it.
     pub fn for_robots_txt(&self) -> Self {
-        let asked = Asked { path: Some(PathAndQuery::from_static("/robots.txt")), credential: None };
+        let asked = Asked {
+            path: Some(PathAndQuery::from_static("/robots.txt")),
+            credential: None,
+        };
         Self::of(self.host.clone(), self.request.limits, &[], asked)
     }
 
@@ -67,18 +94,32 @@ impl RequestBudgets {
 
     /// How long a request for any path or key of the host would wait, behind those that are queued.
     pub fn hosts_wait(&self) -> Duration {
-        Self::of(self.host.clone(), self.request.limits, &[], Asked::default()).forecast(None).wait
+        Self::of(
+            self.host.clone(),
+            self.request.limits,
+            &[],
+            Asked::default(),
+        )
+        .forecast(None)
+        .wait
     }
 
-    fn forecast_by(&self, ask: impl Fn(&HostState<Waiter>, &HostRequest, Seconds) -> Forecast) -> BudgetForecast {
-        let of =
-            |budget: &Budget, request: &HostRequest| budget.named(budget.read(|host, now| ask(host, request, now)));
+    fn forecast_by(
+        &self,
+        ask: impl Fn(&HostState<Waiter>, &HostRequest, Seconds) -> Forecast,
+    ) -> BudgetForecast {
+        let of = |budget: &Budget, request: &HostRequest| {
+            budget.named(budget.read(|host, now| ask(host, request, now)))
+        };
         let mut forecast = of(&self.host, &self.request);
         for service in self.services.iter().filter(|service| self.applies(service)) {
             forecast = forecast.and(of(&service.budget, &HostRequest::plain(service.limits)));
         }
         if let Some(group) = self.host.group() {
-            forecast = forecast.and(of(&group, &HostRequest::plain(self.request.limits.for_a_group())));
+            forecast = forecast.and(of(
+                &group,
+                &HostRequest::plain(self.request.limits.for_a_group()),
+            ));
         }
         forecast
     }
@@ -89,9 +130,25 @@ impl RequestBudgets {
         if !self.services.is_empty() {
             Box::pin(self.acquire_services(&mut permit, options)).await?;
         }
-        let limits = Limits { role: options.role, ..self.request.limits };
-        let state = self.host.acquire(&HostRequest { limits, ..self.request.clone() }, options).await?;
-        let group = if state.in_group { self.host.group() } else { None };
+        let limits = Limits {
+            role: options.role,
+            ..self.request.limits
+        };
+        let state = self
+            .host
+            .acquire(
+                &HostRequest {
+                    limits,
+                    ..self.request.clone()
+                },
+                options,
+            )
+            .await?;
+        let group = if state.in_group {
+            self.host.group()
+        } else {
+            None
+        };
         permit.add(&self.host, state);
         if let Some(group) = group {
             let request = across_hosts(limits.for_a_group(), options);
@@ -100,9 +157,15 @@ impl RequestBudgets {
         Ok(ScopeGuard::into_inner(permit))
     }
 
-    async fn acquire_services(&self, permit: &mut Permit, options: &AcquireOptions<'_>) -> Result<(), Failure> {
+    async fn acquire_services(
+        &self,
+        permit: &mut Permit,
+        options: &AcquireOptions<'_>,
+    ) -> Result<(), Failure> {
         let now = Instant::now();
-        if options.fail_fast && now + self.forecast(Some(options.position)).wait > options.deadline.max(now) {
+        if options.fail_fast
+            && now + self.forecast(Some(options.position)).wait > options.deadline.max(now)
+        {
             return Err(self.forecast(Some(options.position.as_newest())).refusal());
         }
         for service in &self.services {
@@ -127,6 +190,10 @@ impl RequestBudgets {
 
 /// A request as a service or a group sees it. Crawl-delay is the host's to keep.
 fn across_hosts(limits: Limits, options: &AcquireOptions<'_>) -> HostRequest {
-    let role = if options.role == RobotsRole::Robots { RobotsRole::Robots } else { RobotsRole::Exempt };
+    let role = if options.role == RobotsRole::Robots {
+        RobotsRole::Robots
+    } else {
+        RobotsRole::Exempt
+    };
     HostRequest::plain(Limits { role, ..limits })
 }

@@ -4,7 +4,9 @@ use super::books::LaneBook;
 use super::{Budget, State};
 use crate::history::RequestId;
 use crate::politeness::routes::{BudgetKind, Layout};
-use crate::politeness::{CONSTRAINT_LINGER, Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds};
+use crate::politeness::{
+    CONSTRAINT_LINGER, Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds,
+};
 use crate::util::secret::HashSecret;
 
 /// A lane is in use if it had a page within this time of the host's last.
@@ -49,13 +51,20 @@ pub struct LinkedStatus {
 impl BudgetStatus {
     /// Of a host that has no budget, because it has nothing to remember.
     pub(in crate::scheduler) fn dormant(limits: Limits) -> Self {
-        Self::of(&HostState::<()>::new(limits, HashSecret::of_text(""), 0.0), &LaneId::Main, 0.0)
+        Self::of(
+            &HostState::<()>::new(limits, HashSecret::of_text(""), 0.0),
+            &LaneId::Main,
+            0.0,
+        )
     }
 
     fn of<W>(host: &HostState<W>, id: &LaneId, now: Seconds) -> Self {
         let lane = &host.lanes[id];
         let (rate, window) = host.allowed(id);
-        let drawing = host.queues.iter().filter(|queue| queue.draw.limits_in(id).is_some());
+        let drawing = host
+            .queues
+            .iter()
+            .filter(|queue| queue.draw.limits_in(id).is_some());
         Self {
             rate,
             window,
@@ -78,7 +87,9 @@ impl BudgetStatus {
 
     /// What is left of a pause, or of a block's cool-down.
     pub fn stopped_for(&self) -> Seconds {
-        self.pause.map_or(0.0, |(_, seconds)| seconds).max(self.blocked.unwrap_or(0.0))
+        self.pause
+            .map_or(0.0, |(_, seconds)| seconds)
+            .max(self.blocked.unwrap_or(0.0))
     }
 
     /// Takes on what holds `other` back, since that holds the host's requests too.
@@ -89,25 +100,52 @@ impl BudgetStatus {
                 self.constraint = other.constraint;
             }
         }
-        if other.last_constraint != Constraint::None && other.held_until + CONSTRAINT_LINGER > self.held_until {
+        if other.last_constraint != Constraint::None
+            && other.held_until + CONSTRAINT_LINGER > self.held_until
+        {
             self.last_constraint = other.last_constraint;
             self.held_until = other.held_until;
         }
         if covers_all {
             self.rate = self.rate.min(other.rate);
             self.window = self.window.min(other.window);
-            self.learned.rate = self.learned.rate.into_iter().chain(other.learned.rate).reduce(f64::min);
-            self.learned.concurrency = self.learned.concurrency.into_iter().chain(other.learned.concurrency).min();
+            self.learned.rate = self
+                .learned
+                .rate
+                .into_iter()
+                .chain(other.learned.rate)
+                .reduce(f64::min);
+            self.learned.concurrency = self
+                .learned
+                .concurrency
+                .into_iter()
+                .chain(other.learned.concurrency)
+                .min();
             self.cut_by = other.cut_by.or(self.cut_by);
             self.stop_with(other);
         }
     }
 
-    fn stop_with(&mut self, &Self { pause, stopped_by, .. }: &Self) {
-        if let Some((cause, _)) = pause.filter(|&(_, seconds)| self.pause.is_none_or(|(_, own)| seconds > own)) {
+    fn stop_with(
+        &mut self,
+        &Self {
+            pause, stopped_by, ..
+        }: &Self,
+    ) {
+        if let Some((cause, _)) =
+            pause.filter(|&(_, seconds)| self.pause.is_none_or(|(_, own)| seconds > own))
+        {
             self.pause = pause;
-            self.stopped_by = if self.blocked.is_some() { self.stopped_by } else { stopped_by };
-            self.constraint = if self.blocked.is_some() { self.constraint } else { Constraint::Paused(cause) };
+            self.stopped_by = if self.blocked.is_some() {
+                self.stopped_by
+            } else {
+                stopped_by
+            };
+            self.constraint = if self.blocked.is_some() {
+                self.constraint
+            } else {
+                Constraint::Paused(cause)
+            };
         }
     }
 }
@@ -148,7 +186,13 @@ impl Budget {
 
     fn as_linked(&self, evidence: String) -> LinkedStatus {
         let state = self.state.lock();
-        state.linked_status(state.books.main(), self.kind, evidence, Vec::new(), self.now())
+        state.linked_status(
+            state.books.main(),
+            self.kind,
+            evidence,
+            Vec::new(),
+            self.now(),
+        )
     }
 }
 
@@ -189,12 +233,15 @@ impl State {
         let mut status = self.status_of(book, now);
         // The ceilings of a learned budget are only there to be out of the way.
         for constraint in [&mut status.constraint, &mut status.last_constraint] {
-            if constraint.is_a_ceiling() && !matches!(kind, BudgetKind::Path | BudgetKind::Service) {
+            if constraint.is_a_ceiling() && !matches!(kind, BudgetKind::Path | BudgetKind::Service)
+            {
                 *constraint = Constraint::None;
             }
         }
         let usage = &self.host.lanes[&book.lane].usage;
-        let count = usage.count.filter(|(_, reset)| reset.is_none_or(|reset| reset > now));
+        let count = usage
+            .count
+            .filter(|(_, reset)| reset.is_none_or(|reset| reset > now));
         LinkedStatus {
             name: book.name.to_string(),
             kind,
@@ -208,19 +255,29 @@ impl State {
 }
 
 fn join_those_in_use(host: &mut BudgetStatus, narrower: &[LinkedStatus]) {
-    let last_use = narrower.iter().map(|one| one.status.answered_at).fold(host.answered_at, f64::max);
+    let last_use = narrower
+        .iter()
+        .map(|one| one.status.answered_at)
+        .fold(host.answered_at, f64::max);
     let is_in_use = |one: &&LinkedStatus| {
         // With no page yet, as after a restart, a quota is what the host's requests will meet.
         let counts = last_use.is_finite() || one.kind == BudgetKind::Quota;
         one.status.queued > 0 || counts && one.status.answered_at >= last_use - IN_USE
     };
-    let in_use: Vec<&BudgetStatus> = narrower.iter().filter(is_in_use).map(|one| &one.status).collect();
+    let in_use: Vec<&BudgetStatus> = narrower
+        .iter()
+        .filter(is_in_use)
+        .map(|one| &one.status)
+        .collect();
     // A path or a part is by its nature not all of the host.
-    let has_rest = narrower.iter().all(|one| one.kind != BudgetKind::Quota) || host.answered_at > last_use - IN_USE;
+    let has_rest = narrower.iter().all(|one| one.kind != BudgetKind::Quota)
+        || host.answered_at > last_use - IN_USE;
     for status in &in_use {
         host.join(status, in_use.len() == 1 && !has_rest);
     }
-    let shortest = in_use.iter().min_by(|a, b| a.stopped_for().total_cmp(&b.stopped_for()));
+    let shortest = in_use
+        .iter()
+        .min_by(|a, b| a.stopped_for().total_cmp(&b.stopped_for()));
     if let Some(shortest) = shortest.filter(|_| !has_rest) {
         host.stop_with(shortest);
     }

@@ -33,7 +33,8 @@ pub enum Certainty {
 
 /// Words that add nothing to a name, as in `auth_user` or `Proxy Port`.
 const QUALIFIERS: &str = "proxy upstream authentication auth basic server http socks5 socks";
-const NOTES: &str = "note notes comment comments remark remarks description label tag tags notiz kommentar";
+const NOTES: &str =
+    "note notes comment comments remark remarks description label tag tags notiz kommentar";
 /// Only as a whole name: a `customer id` may be a user.
 const ROW_NUMBERS: &str = "id no nr num number index";
 const DETAILS: &str = "country countries cc city region state location geo continent zip \
@@ -44,23 +45,38 @@ const DETAILS: &str = "country countries cc city region state location geo conti
 const SECRETS: &str = "key apikey token secret auth user username login pass password pwd";
 
 pub fn named(name: &str) -> (Column, Certainty) {
-    let letters: String = name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
+    let letters: String = name
+        .to_lowercase()
+        .chars()
+        .filter(|c| c.is_alphanumeric())
+        .collect();
     let mut rest = letters.as_str();
     loop {
         if let Some(known) = known(rest) {
             return known;
         }
-        match QUALIFIERS.split(' ').find_map(|word| rest.strip_prefix(word)) {
+        match QUALIFIERS
+            .split(' ')
+            .find_map(|word| rest.strip_prefix(word))
+        {
             Some(shorter) => rest = shorter,
             None => break,
         }
     }
     let words = words(name);
-    let has_any = |list: &str| list.split(' ').any(|listed| words.iter().any(|word| word == listed));
+    let has_any = |list: &str| {
+        list.split(' ')
+            .any(|listed| words.iter().any(|word| word == listed))
+    };
     let column = match () {
         () if has_any(SECRETS) => Column::OtherSecret,
         () if NOTES.split(' ').any(|note| note == letters) => Column::Note,
-        () if name == "#" || ROW_NUMBERS.split(' ').any(|word| word == letters) || has_any(DETAILS) => Column::Detail,
+        () if name == "#"
+            || ROW_NUMBERS.split(' ').any(|word| word == letters)
+            || has_any(DETAILS) =>
+        {
+            Column::Detail
+        }
         () => Column::Unknown,
     };
     (column, Certainty::Low)
@@ -71,29 +87,38 @@ fn known(letters: &str) -> Option<(Column, Certainty)> {
     Some(match letters {
         // Beside these, an `ip` is the address that sites see.
         "entrypoint" => (Column::Address, High),
-        "proxy" | "proxies" | "url" | "host" | "hostname" | "ip" | "ipaddress" | "address" | "server" | "endpoint"
-        | "hostport" | "ipport" => (Column::Address, Usual),
-        "uri" | "addr" | "ipaddr" | "ipv4" | "hostip" | "iphost" | "gateway" | "domain" | "adresse" | "ipadresse"
-        | "serveur" | "servidor" | "хост" | "адрес" | "ipадрес" | "地址" | "ip地址" => {
-            (Column::Address, Low)
-        }
+        "proxy" | "proxies" | "url" | "host" | "hostname" | "ip" | "ipaddress" | "address"
+        | "server" | "endpoint" | "hostport" | "ipport" => (Column::Address, Usual),
+        "uri" | "addr" | "ipaddr" | "ipv4" | "hostip" | "iphost" | "gateway" | "domain"
+        | "adresse" | "ipadresse" | "serveur" | "servidor" | "хост" | "адрес" | "ipадрес"
+        | "地址" | "ip地址" => (Column::Address, Low),
         "port" | "portnumber" | "portno" | "ports" | "puerto" | "porta" | "порт" | "端口" => {
             (Column::Port, Usual)
         }
         "httpport" | "porthttp" | "httpsport" | "porthttps" | "httphttpsport" => {
             (Column::PortFor(Protocol::Http), Usual)
         }
-        "socksport" | "portsocks" | "socks5port" | "portsocks5" => (Column::PortFor(Protocol::Socks5), Usual),
-        "user" | "username" | "login" | "loginname" | "usr" | "uname" | "benutzer" | "benutzername" | "usuario"
-        | "usuário" | "utilisateur" | "логин" | "用户名" | "账号" => (Column::User, Usual),
+        "socksport" | "portsocks" | "socks5port" | "portsocks5" => {
+            (Column::PortFor(Protocol::Socks5), Usual)
+        }
+        "user" | "username" | "login" | "loginname" | "usr" | "uname" | "benutzer"
+        | "benutzername" | "usuario" | "usuário" | "utilisateur" | "логин" | "用户名" | "账号" => {
+            (Column::User, Usual)
+        }
         "account" | "userid" => (Column::User, Low),
-        "pass" | "password" | "passwd" | "pwd" | "pw" | "psw" | "passwort" | "kennwort" | "contraseña" | "senha"
-        | "motdepasse" | "пароль" | "密码" => (Column::Password, Usual),
+        "pass" | "password" | "passwd" | "pwd" | "pw" | "psw" | "passwort" | "kennwort"
+        | "contraseña" | "senha" | "motdepasse" | "пароль" | "密码" => {
+            (Column::Password, Usual)
+        }
         "secret" => (Column::Password, Low),
-        "auth" | "authentication" | "credentials" | "credential" | "creds" | "userpass" | "userpassword"
-        | "usernamepassword" | "loginpass" | "loginpassword" => (Column::Credentials, Usual),
-        "protocol" | "protocols" | "proto" | "scheme" | "schemes" | "protocoltype" | "protokoll" | "protocole"
-        | "protocolo" | "протокол" | "协议" => (Column::Protocol, Usual),
+        "auth" | "authentication" | "credentials" | "credential" | "creds" | "userpass"
+        | "userpassword" | "usernamepassword" | "loginpass" | "loginpassword" => {
+            (Column::Credentials, Usual)
+        }
+        "protocol" | "protocols" | "proto" | "scheme" | "schemes" | "protocoltype"
+        | "protokoll" | "protocole" | "protocolo" | "протокол" | "协议" => {
+            (Column::Protocol, Usual)
+        }
         "type" => (Column::Protocol, Low),
         "weight" | "weights" => (Column::Weight, Usual),
         _ => return None,
@@ -107,5 +132,8 @@ fn words(name: &str) -> Vec<String> {
         spaced.extend((before.is_lowercase() && c.is_uppercase()).then_some(' '));
         spaced.push(c);
     }
-    spaced.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase).collect()
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .map(str::to_lowercase)
+        .collect()
 }

@@ -23,6 +23,11 @@ impl From<ExitProblem> for RowFault {
 }
 
 pub fn weight(text: &str) -> Result<u32, ExitProblem> {
-    let number = text.trim().trim_end_matches(".0").parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight));
+    let number = text
+        .trim()
+        .trim_end_matches(".0")
+        .parse()
+        .ok()
+        .filter(|weight| (1..=MAX_WEIGHT).contains(weight));
     number.ok_or("has a weight that is not a whole number from 1 to 1000")
 }

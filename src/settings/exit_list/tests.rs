@@ -5,12 +5,21 @@ use super::*;
 
 fn read(text: &str) -> Result<Vec<String>, String> {
     let show = |ListedExit { address, weight }: ListedExit| {
-        let pair =
-            address.credentials.as_ref().map(|pair| format!(" {}|{}", pair.user.expose(), pair.password.expose()));
-        let weight = if weight == 1 { String::new() } else { format!(" x{weight}") };
+        let pair = address
+            .credentials
+            .as_ref()
+            .map(|pair| format!(" {}|{}", pair.user.expose(), pair.password.expose()));
+        let weight = if weight == 1 {
+            String::new()
+        } else {
+            format!(" x{weight}")
+        };
         format!("{}{}{weight}", address.label(), pair.unwrap_or_default())
     };
-    Ok(parse_file(Path::new("list"), text, Dialect::default())?.into_iter().map(show).collect())
+    Ok(parse_file(Path::new("list"), text, Dialect::default())?
+        .into_iter()
+        .map(show)
+        .collect())
 }
 
 #[test]
@@ -19,23 +28,44 @@ fn every_form_of_one_line_is_read() {
         ("gate.test:8000", "http://gate.test:8000"),
         ("squid:3128", "http://squid:3128"),
         ("HTTPS://Gate.Test/", "https://gate.test:443"),
-        ("socks5h://u:p%40%3Ax@[2001:db8::1]:1080", "socks5h://[2001:db8::1]:1080 u|p@:x"),
+        (
+            "socks5h://u:p%40%3Ax@[2001:db8::1]:1080",
+            "socks5h://[2001:db8::1]:1080 u|p@:x",
+        ),
         ("http://key:@gate.test:8011", "http://gate.test:8011 key|"),
-        ("http://u:a,b;c/d#e@gate.test:1", "http://gate.test:1 u|a,b;c/d#e"),
+        (
+            "http://u:a,b;c/d#e@gate.test:1",
+            "http://gate.test:1 u|a,b;c/d#e",
+        ),
         ("u:50%25@gate.test:1", "http://gate.test:1 u|50%25"),
         ("gate.test:1:u:p:@ss", "http://gate.test:1 u|p:@ss"),
         ("u:p:gate.test:1", "http://gate.test:1 u|p"),
         ("gate.test:1@u:p", "http://gate.test:1 u|p"),
-        ("192.0.2.1:80:john.doe:1234", "http://192.0.2.1:80 john.doe|1234"),
+        (
+            "192.0.2.1:80:john.doe:1234",
+            "http://192.0.2.1:80 john.doe|1234",
+        ),
         ("u:1234:gate.test:80", "http://gate.test:80 u|1234"),
         ("[::1]:80:u:p", "http://[::1]:80 u|p"),
         ("u:p:[::1]:80", "http://[::1]:80 u|p"),
         ("socks5://gate.test:1:u:p@ss", "socks5://gate.test:1 u|p@ss"),
-        ("http://192.0.2.1:80@alice:12345", "http://192.0.2.1:80 alice|12345"),
-        ("http://192.0.2.1:80:bob@corp.test:54321", "http://192.0.2.1:80 bob@corp.test|54321"),
-        ("http://john.doe:1234@gate.test:1", "http://gate.test:1 john.doe|1234"),
+        (
+            "http://192.0.2.1:80@alice:12345",
+            "http://192.0.2.1:80 alice|12345",
+        ),
+        (
+            "http://192.0.2.1:80:bob@corp.test:54321",
+            "http://192.0.2.1:80 bob@corp.test|54321",
+        ),
+        (
+            "http://john.doe:1234@gate.test:1",
+            "http://gate.test:1 john.doe|1234",
+        ),
         ("gate.test:1:u:a,b", "http://gate.test:1 u|a,b"),
-        ("  gate.test : 1 : u : p\u{a0} # mine", "http://gate.test:1 u|p"),
+        (
+            "  gate.test : 1 : u : p\u{a0} # mine",
+            "http://gate.test:1 u|p",
+        ),
         ("\"gate.test:1:u:p\"", "http://gate.test:1 u|p"),
         ("gate.test:1 weight=3", "http://gate.test:1 x3"),
         ("gate.test,1,u,\"a,\"\"b\"", "http://gate.test:1 u|a,\"b"),
@@ -63,7 +93,11 @@ fn titles_headers_comments_and_repeats_change_nothing() {
         "\"host\",\"port\",\"user\",\"pass\"\n\"a.test\",\"1\",\"u\",\"p\"\nhost,port,user,pass\nb.test, 2, u, p",
         "\turl\tnote\n0\thttp://u:p@a.test:1\tfast\n\thttp://u:p@b.test:2",
     ] {
-        assert_eq!(read(text).unwrap(), ["http://a.test:1 u|p", "http://b.test:2 u|p"], "{text}");
+        assert_eq!(
+            read(text).unwrap(),
+            ["http://a.test:1 u|p", "http://b.test:2 u|p"],
+            "{text}"
+        );
     }
 }
 
@@ -71,7 +105,10 @@ fn titles_headers_comments_and_repeats_change_nothing() {
 fn a_header_gives_protocols_weights_and_the_order_of_fields() {
     let table = read("host,port,type,weight\na.test,1,SOCKS5H,2\nb.test,2,HTTP(S),").unwrap();
     assert_eq!(table, ["socks5h://a.test:1 x2", "http://b.test:2"]);
-    assert_eq!(read("user:pass:host:port\na.test:1:b.test:2").unwrap(), ["http://b.test:2 a.test|1"]);
+    assert_eq!(
+        read("user:pass:host:port\na.test:1:b.test:2").unwrap(),
+        ["http://b.test:2 a.test|1"]
+    );
 }
 
 #[test]
@@ -106,42 +143,94 @@ fn protocols_are_read_from_lists_and_from_the_names_of_ports() {
             "ip,anonymityLevel,asn,port,protocols,upTime\na.test,elite,AS1,1,\"['socks4', 'socks5']\",99",
             "socks5://a.test:1",
         ),
-        ("ip,port,type,proto\na.test,1,residential,SOCKS 5", "socks5://a.test:1"),
-        ("ip,port,protocols\na.test,1,\"https, http\"", "http://a.test:1"),
+        (
+            "ip,port,type,proto\na.test,1,residential,SOCKS 5",
+            "socks5://a.test:1",
+        ),
+        (
+            "ip,port,protocols\na.test,1,\"https, http\"",
+            "http://a.test:1",
+        ),
         ("ip,socks5_port\na.test,2", "socks5://a.test:2"),
-        ("socks_proxy_host,socks_proxy_port\na.test,2", "socks5://a.test:2"),
-        ("SOCKS5 Proxy,user,pass\na.test:2,u,p", "socks5://a.test:2 u|p"),
+        (
+            "socks_proxy_host,socks_proxy_port\na.test,2",
+            "socks5://a.test:2",
+        ),
+        (
+            "SOCKS5 Proxy,user,pass\na.test:2,u,p",
+            "socks5://a.test:2 u|p",
+        ),
         ("ip,port_socks5,port_http\na.test,2,1", "http://a.test:1"),
         (
             "IP Address,Port,Code,Country,Google,Https,Last Checked\na.test,1,DE,Germany,no,yes,1 min ago",
             "http://a.test:1",
         ),
-        ("host,port,colour,note\na.test,1,red,was socks5", "http://a.test:1"),
+        (
+            "host,port,colour,note\na.test,1,red,was socks5",
+            "http://a.test:1",
+        ),
     ] {
         assert_eq!(read(text), Ok(vec![expected.into()]), "{text}");
     }
-    assert!(read("ip,port,protocols\na.test,1,socks4").unwrap_err().contains("line 2 has an unknown scheme"));
+    assert!(
+        read("ip,port,protocols\na.test,1,socks4")
+            .unwrap_err()
+            .contains("line 2 has an unknown scheme")
+    );
 }
 
 #[test]
 fn a_column_that_may_matter_and_is_not_known_is_blamed_on_the_header() {
     for (text, named) in [
-        ("host,port,kunde,geheim\na.test,1,u,hunter2", r#"column 3 "kunde", column 4 "geheim""#),
-        ("host,port,user,geheim\na.test,1,u,hunter2", r#"column 4 "geheim""#),
-        ("host,port,kunde,pass\na.test,1,u,hunter2", r#"column 3 "kunde""#),
+        (
+            "host,port,kunde,geheim\na.test,1,u,hunter2",
+            r#"column 3 "kunde", column 4 "geheim""#,
+        ),
+        (
+            "host,port,user,geheim\na.test,1,u,hunter2",
+            r#"column 4 "geheim""#,
+        ),
+        (
+            "host,port,kunde,pass\na.test,1,u,hunter2",
+            r#"column 3 "kunde""#,
+        ),
         ("host,port,,\na.test,1,u,hunter2", "column 3, column 4"),
-        ("host,port,zugang\na.test,1,u:hunter2", r#"column 3 "zugang""#),
-        ("host,port,api_key\na.test,1,hunter2", r#"column 3 "api_key""#),
-        ("host,port,user,login,pass\na.test,1,u,v,hunter2", r#"column 3 "user", column 4 "login""#),
-        ("host,port,version\na.test,1,Socks5", r#"column 3 "version""#),
+        (
+            "host,port,zugang\na.test,1,u:hunter2",
+            r#"column 3 "zugang""#,
+        ),
+        (
+            "host,port,api_key\na.test,1,hunter2",
+            r#"column 3 "api_key""#,
+        ),
+        (
+            "host,port,user,login,pass\na.test,1,u,v,hunter2",
+            r#"column 3 "user", column 4 "login""#,
+        ),
+        (
+            "host,port,version\na.test,1,Socks5",
+            r#"column 3 "version""#,
+        ),
         ("host,port,type\na.test,1,residential", r#"column 3 "type""#),
         ("host,port,socks\na.test,1,yes", r#"column 3 "socks""#),
-        ("host,tor,user,pass\na.test,1,u,hunter2", r#"column 2 "tor""#),
-        ("a,b,c,d,e\na.test,1,u,hunter2,Germany", "column 1, column 2"),
+        (
+            "host,tor,user,pass\na.test,1,u,hunter2",
+            r#"column 2 "tor""#,
+        ),
+        (
+            "a,b,c,d,e\na.test,1,u,hunter2,Germany",
+            "column 1, column 2",
+        ),
     ] {
         let message = read(text).unwrap_err();
-        assert!(message.contains("the header in line 1 ") && message.contains(named), "{text}: {message}");
-        assert!(!message.contains("line 2") && !message.contains("hunter2"), "{message}");
+        assert!(
+            message.contains("the header in line 1 ") && message.contains(named),
+            "{text}: {message}"
+        );
+        assert!(
+            !message.contains("line 2") && !message.contains("hunter2"),
+            "{message}"
+        );
     }
 }
 
@@ -162,7 +251,10 @@ fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
         ("\u{feff}u:hunter2@a.test:1", "byte order mark"),
         ("a.test:1:u:hunter2\u{200b}", "zero-width space"),
     ] {
-        for (text, number) in [(format!("{line}\nok.test:1"), "line 1 "), (format!("ok.test:1\n\n{line}"), "line 3 ")] {
+        for (text, number) in [
+            (format!("{line}\nok.test:1"), "line 1 "),
+            (format!("ok.test:1\n\n{line}"), "line 3 "),
+        ] {
             let message = read(&text).unwrap_err();
             assert!(
                 message.contains(number) && message.contains(cause) && !message.contains("hunter2"),
@@ -170,8 +262,16 @@ fn a_wrong_line_is_named_by_its_number_and_never_quoted() {
             );
         }
     }
-    assert!(read("ok.test:1\nstray words").unwrap_err().contains("line 2"));
-    assert!(read("# nothing\n").unwrap_err().contains("no upstream proxy"));
+    assert!(
+        read("ok.test:1\nstray words")
+            .unwrap_err()
+            .contains("line 2")
+    );
+    assert!(
+        read("# nothing\n")
+            .unwrap_err()
+            .contains("no upstream proxy")
+    );
 }
 
 proptest! {

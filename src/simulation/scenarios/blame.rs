@@ -31,57 +31,106 @@ fn score(mut crawl_at: impl FnMut(f64, u64) -> Crawl) -> (Score, u64) {
 }
 
 fn lockout(rate: f64, penalty: f64) -> Site {
-    let window = SiteLimiter::SlidingWindow { length: 4.0, counts_refused: false, counted: VecDeque::new() };
-    Site { penalty, ..Site::new(window, rate, Refusal::Bare403, 0.08) }
+    let window = SiteLimiter::SlidingWindow {
+        length: 4.0,
+        counts_refused: false,
+        counted: VecDeque::new(),
+    };
+    Site {
+        penalty,
+        ..Site::new(window, rate, Refusal::Bare403, 0.08)
+    }
 }
 
 #[test]
 fn urls_that_always_fail_do_not_hide_the_real_limit() {
-    for kind in [Kind::Throttled, Kind::Unavailable, Kind::Failed, Kind::Forbidden] {
+    for kind in [
+        Kind::Throttled,
+        Kind::Unavailable,
+        Kind::Failed,
+        Kind::Forbidden,
+    ] {
         for refusal in [Refusal::RetryAfter, Refusal::Bare429] {
             let (score, lost) = score(|rate, seed| {
                 let mut crawl = crawl(Site::new(bucket(1.0), rate, refusal, 0.06), 12, seed);
                 crawl.broken = Some((|page| page % 37 == 0, kind));
                 crawl
             });
-            assert!(score.goodput > 0.8 && score.refused < 0.02 && lost == 0, "{kind:?} {refusal:?} {score:?} {lost}");
+            assert!(
+                score.goodput > 0.8 && score.refused < 0.02 && lost == 0,
+                "{kind:?} {refusal:?} {score:?} {lost}"
+            );
         }
     }
 }
 
 #[test]
 fn one_worker_gets_past_a_url_that_always_answers_429() {
-    let mut crawl = crawl(Site::new(SiteLimiter::None, 10.0, Refusal::Bare429, 0.05), 1, 1);
+    let mut crawl = crawl(
+        Site::new(SiteLimiter::None, 10.0, Refusal::Bare429, 0.05),
+        1,
+        1,
+    );
     crawl.broken = Some((|page| page % 50 == 0, Kind::Throttled));
     let score = Score::of(crawl.run_until(300.0));
-    assert!(score.goodput > 0.55 && crawl.learned().is_none(), "{score:?}");
+    assert!(
+        score.goodput > 0.55 && crawl.learned().is_none(),
+        "{score:?}"
+    );
 }
 
 #[test]
 fn adjacent_broken_pages_slow_no_other_page() {
     for workers in [1, 8] {
-        let mut crawl = crawl(Site::new(SiteLimiter::None, 10.0, Refusal::Bare429, 0.05), workers, 1);
+        let mut crawl = crawl(
+            Site::new(SiteLimiter::None, 10.0, Refusal::Bare429, 0.05),
+            workers,
+            1,
+        );
         crawl.broken = Some((|page| (20..23).contains(&page), Kind::Failed));
         crawl.backlog = 40;
         let end = crawl.run_until(200.0).visits.last().unwrap().at;
-        assert!(end < if workers == 1 { 75.0 } else { 35.0 } && crawl.status().rate == 10.0, "{workers}: {end}");
+        assert!(
+            end < if workers == 1 { 75.0 } else { 35.0 } && crawl.status().rate == 10.0,
+            "{workers}: {end}"
+        );
     }
 }
 
 #[test]
 fn a_lock_out_by_403_teaches_a_limit_and_loses_few_pages() {
     for (workers, penalty, most_lost) in [(12, 3.0, 2), (12, 10.0, 2), (4, 10.0, 8), (1, 10.0, 8)] {
-        let (score, lost) = score(|rate, seed| crawl(Site { service: 0.02, ..lockout(rate, penalty) }, workers, seed));
-        assert!(score.goodput > 0.55 && score.refused < 0.03 && lost <= most_lost, "{workers} {score:?} {lost}");
+        let (score, lost) = score(|rate, seed| {
+            crawl(
+                Site {
+                    service: 0.02,
+                    ..lockout(rate, penalty)
+                },
+                workers,
+                seed,
+            )
+        });
+        assert!(
+            score.goodput > 0.55 && score.refused < 0.03 && lost <= most_lost,
+            "{workers} {score:?} {lost}"
+        );
     }
 }
 
 #[test]
 fn forbidding_only_the_excess_teaches_a_limit_too() {
     for workers in [1, 12] {
-        let (score, lost) =
-            score(|rate, seed| crawl(Site::new(bucket(1.0), rate, Refusal::Bare403, 0.02), workers, seed));
-        assert!(score.goodput > 0.8 && score.refused < 0.03 && lost <= 4, "{workers} {score:?} {lost}");
+        let (score, lost) = score(|rate, seed| {
+            crawl(
+                Site::new(bucket(1.0), rate, Refusal::Bare403, 0.02),
+                workers,
+                seed,
+            )
+        });
+        assert!(
+            score.goodput > 0.8 && score.refused < 0.03 && lost <= 4,
+            "{workers} {score:?} {lost}"
+        );
     }
 }
 
@@ -89,17 +138,40 @@ fn forbidding_only_the_excess_teaches_a_limit_too() {
 fn a_lasting_ban_sees_only_a_handful_of_requests() {
     for workers in [1, 4, 32] {
         let mut crawl = crawl(lockout(10.0, 1e9), workers, 1);
-        let refused = crawl.run_until(70.0).visits.iter().filter(|visit| !visit.is_served).count();
-        assert!(refused <= 16 && crawl.status().blocked.is_some(), "{workers}: {refused}");
+        let refused = crawl
+            .run_until(70.0)
+            .visits
+            .iter()
+            .filter(|visit| !visit.is_served)
+            .count();
+        assert!(
+            refused <= 16 && crawl.status().blocked.is_some(),
+            "{workers}: {refused}"
+        );
     }
 }
 
 #[test]
 fn a_broken_page_just_after_the_first_refusal_teaches_no_low_limit() {
-    for (rate, burst) in [(7.9, 9.0), (8.1, 9.0), (8.3, 9.0), (8.6, 8.0), (7.9, 12.0), (12.5, 11.0)] {
-        let pages: [fn(u64) -> bool; 3] = [|page| page % 33 == 0, |page| page % 37 == 0, |page| page % 48 == 0];
+    for (rate, burst) in [
+        (7.9, 9.0),
+        (8.1, 9.0),
+        (8.3, 9.0),
+        (8.6, 8.0),
+        (7.9, 12.0),
+        (12.5, 11.0),
+    ] {
+        let pages: [fn(u64) -> bool; 3] = [
+            |page| page % 33 == 0,
+            |page| page % 37 == 0,
+            |page| page % 48 == 0,
+        ];
         for is_broken in pages {
-            let mut crawl = crawl(Site::new(bucket(burst / rate), rate, Refusal::RetryAfter, 0.06), 12, 1);
+            let mut crawl = crawl(
+                Site::new(bucket(burst / rate), rate, Refusal::RetryAfter, 0.06),
+                12,
+                1,
+            );
             crawl.broken = Some((is_broken, Kind::Throttled));
             let score = Score::of(crawl.run_until(180.0));
             assert!(score.goodput > 0.72, "{rate} {burst} {score:?}");

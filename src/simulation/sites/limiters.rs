@@ -15,10 +15,7 @@ pub enum SiteLimiter {
         at: Seconds,
     },
     /// nginx without `nodelay`: the excess waits, and is refused only beyond `depth`.
-    Shaper {
-        depth: Seconds,
-        free_at: Seconds,
-    },
+    Shaper { depth: Seconds, free_at: Seconds },
     /// `ends` moves by whole windows if `is_aligned`, and otherwise starts with the first request.
     FixedWindow {
         length: Seconds,
@@ -54,7 +51,13 @@ pub enum Ruling {
 
 impl SiteLimiter {
     pub fn rule(&mut self, now: Seconds, rate: f64, service: Seconds) -> Ruling {
-        let allow = |allowed: bool, wait: Seconds| if allowed { Ruling::Serve(0.0) } else { Ruling::Refuse(wait) };
+        let allow = |allowed: bool, wait: Seconds| {
+            if allowed {
+                Ruling::Serve(0.0)
+            } else {
+                Ruling::Refuse(wait)
+            }
+        };
         match self {
             Self::None => Ruling::Serve(0.0),
             Self::Bucket { depth, spent, at } => {
@@ -72,16 +75,33 @@ impl SiteLimiter {
                 *free_at = now + wait + 1.0 / rate;
                 Ruling::Serve(wait)
             }
-            Self::FixedWindow { length, is_aligned, ends, used } => {
+            Self::FixedWindow {
+                length,
+                is_aligned,
+                ends,
+                used,
+            } => {
                 if now >= *ends {
-                    *ends = now + *length - if *is_aligned { (now - *ends) % *length } else { 0.0 };
+                    *ends = now + *length
+                        - if *is_aligned {
+                            (now - *ends) % *length
+                        } else {
+                            0.0
+                        };
                     *used = 0.0;
                 }
                 *used += 1.0;
                 allow(*used <= (rate * *length).round(), *ends - now)
             }
-            Self::SlidingWindow { length, counts_refused, counted } => {
-                while counted.front().is_some_and(|&oldest| oldest <= now - *length) {
+            Self::SlidingWindow {
+                length,
+                counts_refused,
+                counted,
+            } => {
+                while counted
+                    .front()
+                    .is_some_and(|&oldest| oldest <= now - *length)
+                {
                     counted.pop_front();
                 }
                 let quota = (rate * *length).round() as usize;
@@ -89,9 +109,17 @@ impl SiteLimiter {
                 if allowed || *counts_refused {
                     counted.push_back(now);
                 }
-                allow(allowed, counted[counted.len().saturating_sub(quota)] + *length - now)
+                allow(
+                    allowed,
+                    counted[counted.len().saturating_sub(quota)] + *length - now,
+                )
             }
-            Self::Blended { length, began, current, previous } => {
+            Self::Blended {
+                length,
+                began,
+                current,
+                previous,
+            } => {
                 while now >= *began + *length {
                     *began += *length;
                     *previous = *current;
@@ -116,11 +144,18 @@ impl SiteLimiter {
     /// What its quota headers would say: the requests left, and the time until there are more.
     pub fn quota(&self, now: Seconds, rate: f64) -> Option<(f64, Seconds)> {
         match self {
-            Self::FixedWindow { length, ends, used, .. } => Some(((rate * length).round() - used, ends - now)),
-            Self::Bucket { depth, spent, .. } => Some(((depth * rate).round().max(1.0) - spent, spent / rate)),
-            Self::SlidingWindow { length, counted, .. } => {
-                Some(((rate * length).round() - counted.len() as f64, counted.front()? + length - now))
+            Self::FixedWindow {
+                length, ends, used, ..
+            } => Some(((rate * length).round() - used, ends - now)),
+            Self::Bucket { depth, spent, .. } => {
+                Some(((depth * rate).round().max(1.0) - spent, spent / rate))
             }
+            Self::SlidingWindow {
+                length, counted, ..
+            } => Some((
+                (rate * length).round() - counted.len() as f64,
+                counted.front()? + length - now,
+            )),
             _ => None,
         }
     }

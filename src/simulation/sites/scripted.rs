@@ -45,27 +45,51 @@ pub struct Limiters {
 }
 
 impl Script {
-    pub fn new(answer: impl Fn(&mut Limiters, &Uri) -> ScriptedReply + 'static, earlier: Option<Self>) -> Self {
-        let (limiters, silences) = earlier.map(|earlier| (earlier.limiters, earlier.silences)).unwrap_or_default();
-        Self { answer: Box::new(answer), limiters, silences }
+    pub fn new(
+        answer: impl Fn(&mut Limiters, &Uri) -> ScriptedReply + 'static,
+        earlier: Option<Self>,
+    ) -> Self {
+        let (limiters, silences) = earlier
+            .map(|earlier| (earlier.limiters, earlier.silences))
+            .unwrap_or_default();
+        Self {
+            answer: Box::new(answer),
+            limiters,
+            silences,
+        }
     }
 
     pub fn answer(&mut self, page: &Page, now: Seconds, random: &mut SmallRng) -> Reply {
         self.limiters.now = now;
         let url = format!("{}{}", page.origin, page.path).parse().unwrap();
-        let ScriptedReply { status, fields, limiter, silence } = (self.answer)(&mut self.limiters, &url);
+        let ScriptedReply {
+            status,
+            fields,
+            limiter,
+            silence,
+        } = (self.answer)(&mut self.limiters, &url);
         self.silences.retain(|&(_, _, end)| now < end - 0.005);
-        let is_early = self.silences.iter().any(|(silent, start, _)| *silent == limiter && *start < now);
+        let is_early = self
+            .silences
+            .iter()
+            .any(|(silent, start, _)| *silent == limiter && *start < now);
         if silence > 0.0 {
             self.silences.push((limiter, now + GRACE, now + silence));
         }
         let status = StatusCode::from_u16(status).unwrap();
-        let headers = fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers = fields
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         let signal = Signal::read(status, &headers, UNIX_EPOCH + START + duration(now));
         Reply {
             scope: Scope::read(status, &headers, &signal),
             signal,
-            takes: if status.is_success() { random.random_range(0.055..0.105) } else { 0.02 },
+            takes: if status.is_success() {
+                random.random_range(0.055..0.105)
+            } else {
+                0.02
+            },
             is_provoked: !status.is_success(),
             is_early,
         }
@@ -87,17 +111,35 @@ impl Limiters {
         if let SiteLimiter::Bucket { depth, .. } = limiter {
             *depth = burst / rate;
         }
-        let reply = ScriptedReply { status: 200, fields: Vec::new(), limiter: name.into(), silence: 0.0 };
+        let reply = ScriptedReply {
+            status: 200,
+            fields: Vec::new(),
+            limiter: name.into(),
+            silence: 0.0,
+        };
         if burst > 0.0 && matches!(limiter.rule(self.now, rate, 0.0), Ruling::Serve(_)) {
             return reply;
         }
-        let refusal = ScriptedReply { status: 429, silence: wait.into(), ..reply };
-        if wait > 0 { refusal.with("retry-after", wait) } else { refusal }
+        let refusal = ScriptedReply {
+            status: 429,
+            silence: wait.into(),
+            ..reply
+        };
+        if wait > 0 {
+            refusal.with("retry-after", wait)
+        } else {
+            refusal
+        }
     }
 
     /// A fixed window that publishes what is left.
     pub fn quota(&mut self, name: &str, size: u32, length: Seconds) -> ScriptedReply {
-        let window = SiteLimiter::FixedWindow { length, is_aligned: true, ends: 0.0, used: 0.0 };
+        let window = SiteLimiter::FixedWindow {
+            length,
+            is_aligned: true,
+            ends: 0.0,
+            used: 0.0,
+        };
         let limiter = self.named.entry(name.into()).or_insert(window);
         let rate = f64::from(size) / length;
         let (status, silence) = match limiter.rule(self.now, rate, 0.0) {
@@ -105,15 +147,24 @@ impl Limiters {
             Ruling::Refuse(wait) => (429, wait),
         };
         let (left, reset) = limiter.quota(self.now, rate).unwrap();
-        ScriptedReply { status, fields: Vec::new(), limiter: name.into(), silence }
-            .with("x-ratelimit-limit", size)
-            .with("x-ratelimit-remaining", left.max(0.0))
-            .with("x-ratelimit-reset", reset.ceil())
+        ScriptedReply {
+            status,
+            fields: Vec::new(),
+            limiter: name.into(),
+            silence,
+        }
+        .with("x-ratelimit-limit", size)
+        .with("x-ratelimit-remaining", left.max(0.0))
+        .with("x-ratelimit-reset", reset.ceil())
     }
 }
 
 pub fn shop_number(url: &Uri) -> usize {
-    url.host().unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+    url.host()
+        .unwrap()
+        .trim_matches(|c: char| !c.is_ascii_digit())
+        .parse()
+        .unwrap()
 }
 
 pub fn slow_search(search: f64, rest: f64) -> impl Fn(&mut Limiters, &Uri) -> ScriptedReply {

@@ -67,10 +67,24 @@ pub struct Reply {
 impl Reply {
     pub fn of(signal: Signal, takes: Seconds) -> Self {
         let names = vec!["default".into()];
-        let quota =
-            signal.quota.map(|_| QuotaName { names, source: NameSource::None, partition: None, has_siblings: false });
-        let scope = Scope { quota, reach: None, is_fresh_page: signal.kind == Kind::Served };
-        Self { signal, scope, takes, is_provoked: false, is_early: false }
+        let quota = signal.quota.map(|_| QuotaName {
+            names,
+            source: NameSource::None,
+            partition: None,
+            has_siblings: false,
+        });
+        let scope = Scope {
+            quota,
+            reach: None,
+            is_fresh_page: signal.kind == Kind::Served,
+        };
+        Self {
+            signal,
+            scope,
+            takes,
+            is_provoked: false,
+            is_early: false,
+        }
     }
 }
 
@@ -98,35 +112,75 @@ impl Site {
     }
 
     pub fn rate_at(&self, now: Seconds) -> f64 {
-        self.rates.iter().rfind(|&&(since, _)| since <= now).unwrap().1
+        self.rates
+            .iter()
+            .rfind(|&&(since, _)| since <= now)
+            .unwrap()
+            .1
     }
 
     /// The pages that a client who knew the limit would get at a steady pace.
     pub fn capacity(&self, seconds: Seconds) -> f64 {
-        let ends = self.rates.iter().skip(1).map(|&(since, _)| since).chain([seconds]);
-        let total: f64 = self.rates.iter().zip(ends).map(|(&(since, rate), until)| rate * (until - since)).sum();
-        let up = 1.0 - self.outage.as_ref().map_or(0.0, |(span, _)| span.end - span.start) / seconds;
+        let ends = self
+            .rates
+            .iter()
+            .skip(1)
+            .map(|&(since, _)| since)
+            .chain([seconds]);
+        let total: f64 = self
+            .rates
+            .iter()
+            .zip(ends)
+            .map(|(&(since, rate), until)| rate * (until - since))
+            .sum();
+        let up = 1.0
+            - self
+                .outage
+                .as_ref()
+                .map_or(0.0, |(span, _)| span.end - span.start)
+                / seconds;
         (total - self.rival.0 * seconds) * up / (1.0 - self.cached_share)
     }
 
     pub fn answer(&mut self, now: Seconds, random: &mut SmallRng) -> Reply {
         self.requests += 1;
         if let Some((_, wait)) = self.stray.filter(|&(number, _)| number == self.requests) {
-            return Reply::of(Signal { wait: Some(wait), ..Signal::bare(Kind::Throttled) }, 0.0);
+            return Reply::of(
+                Signal {
+                    wait: Some(wait),
+                    ..Signal::bare(Kind::Throttled)
+                },
+                0.0,
+            );
         }
         if let Some((span, kind)) = self.outage.clone().filter(|(span, _)| span.contains(&now)) {
             let wait = (kind == Kind::Throttled).then(|| (span.end - now).ceil());
-            return Reply::of(Signal { wait, ..Signal::bare(kind) }, 0.0);
+            return Reply::of(
+                Signal {
+                    wait,
+                    ..Signal::bare(kind)
+                },
+                0.0,
+            );
         }
         if self.cached_share > 0.0 && random.random_bool(self.cached_share) {
             return Reply::of(Signal::bare(Kind::Served), 0.0);
         }
         if random.random_bool(self.noise.0) {
-            let kind = if random.random_bool(self.noise.1) { Kind::Unavailable } else { Kind::Failed };
+            let kind = if random.random_bool(self.noise.1) {
+                Kind::Unavailable
+            } else {
+                Kind::Failed
+            };
             return Reply::of(Signal::bare(kind), 0.0);
         }
-        let weight = if random.random_bool(self.slow_share) { 10.0 } else { 1.0 };
-        let service = self.service * weight / (1.0 + 9.0 * self.slow_share) * random.random_range(0.7..1.3);
+        let weight = if random.random_bool(self.slow_share) {
+            10.0
+        } else {
+            1.0
+        };
+        let service =
+            self.service * weight / (1.0 + 9.0 * self.slow_share) * random.random_range(0.7..1.3);
         // The sum of three is near enough to normal.
         let normal: f64 = (0..3).map(|_| random.random_range(-1.0..1.0)).sum();
         let service = service * (self.scatter * (normal - self.scatter / 2.0)).exp();
@@ -135,38 +189,64 @@ impl Site {
             self.limiter.rule(self.rival.1, rate, service);
             self.rival.1 -= (1.0 - random.random::<f64>()).ln() / self.rival.0;
         }
-        let ruling = match self.first_tier.as_mut().map(|(limiter, rate)| limiter.rule(now, *rate, service)) {
+        let ruling = match self
+            .first_tier
+            .as_mut()
+            .map(|(limiter, rate)| limiter.rule(now, *rate, service))
+        {
             _ if now < self.locked_until => Ruling::Refuse(0.0),
             Some(refusal @ Ruling::Refuse(_)) => refusal,
             _ => self.limiter.rule(now, rate, service),
         };
         let quota = self.limiter.quota(now, rate).zip(self.quota_rounding);
-        let quota = quota.map(|((left, reset), round)| Quota { remaining: left as u64, reset: Some(round(reset)) });
-        let until_reset =
-            quota.filter(|quota| quota.remaining == 0).and_then(|quota| quota.reset).filter(|&reset| reset > 0.0);
+        let quota = quota.map(|((left, reset), round)| Quota {
+            remaining: left as u64,
+            reset: Some(round(reset)),
+        });
+        let until_reset = quota
+            .filter(|quota| quota.remaining == 0)
+            .and_then(|quota| quota.reset)
+            .filter(|&reset| reset > 0.0);
         let wait = match ruling {
             Ruling::Serve(queued) => {
-                let signal =
-                    Signal { wait: until_reset, is_reset: until_reset.is_some(), quota, ..Signal::bare(Kind::Served) };
+                let signal = Signal {
+                    wait: until_reset,
+                    is_reset: until_reset.is_some(),
+                    quota,
+                    ..Signal::bare(Kind::Served)
+                };
                 return Reply::of(signal, queued + service);
             }
             Ruling::Refuse(_) if now < self.locked_until => self.locked_until - now,
             Ruling::Refuse(wait) => {
                 self.locked_until = now + self.penalty;
-                if self.penalty > 0.0 { self.penalty } else { wait }
+                if self.penalty > 0.0 {
+                    self.penalty
+                } else {
+                    wait
+                }
             }
         };
         let signal = match self.refusal {
-            Refusal::RetryAfter => {
-                Signal { wait: Some(wait.ceil().max(1.0)), is_reset: false, quota, ..Signal::bare(Kind::Throttled) }
-            }
-            Refusal::Bare429 => {
-                Signal { wait: until_reset, is_reset: until_reset.is_some(), quota, ..Signal::bare(Kind::Throttled) }
-            }
+            Refusal::RetryAfter => Signal {
+                wait: Some(wait.ceil().max(1.0)),
+                is_reset: false,
+                quota,
+                ..Signal::bare(Kind::Throttled)
+            },
+            Refusal::Bare429 => Signal {
+                wait: until_reset,
+                is_reset: until_reset.is_some(),
+                quota,
+                ..Signal::bare(Kind::Throttled)
+            },
             Refusal::Bare403 => Signal::bare(Kind::Forbidden),
             Refusal::Failure => Signal::bare(Kind::Failed),
             Refusal::Bare503 => Signal::bare(Kind::Unavailable),
         };
-        Reply { is_provoked: true, ..Reply::of(signal, 0.0) }
+        Reply {
+            is_provoked: true,
+            ..Reply::of(signal, 0.0)
+        }
     }
 }

@@ -30,11 +30,20 @@ pub const WILD_KINDS: [&str; 12] = [
 const WORKERS: u32 = 12;
 
 pub fn fixed_window(length: Seconds, ends: Seconds) -> SiteLimiter {
-    SiteLimiter::FixedWindow { length, is_aligned: true, ends, used: 0.0 }
+    SiteLimiter::FixedWindow {
+        length,
+        is_aligned: true,
+        ends,
+        used: 0.0,
+    }
 }
 
 pub fn sliding_window(length: Seconds) -> SiteLimiter {
-    SiteLimiter::SlidingWindow { length, counts_refused: false, counted: VecDeque::new() }
+    SiteLimiter::SlidingWindow {
+        length,
+        counts_refused: false,
+        counted: VecDeque::new(),
+    }
 }
 
 /// A crawl by a dozen workers that has not begun.
@@ -62,9 +71,15 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
     let whole = |length: Seconds| (length * rate).round().max(2.0) / rate;
     let length = whole(spread(random, 1.0..30.0));
     let phase = random.random::<f64>();
-    let window = if random.random() { fixed_window(length, -length * phase) } else { sliding_window(length) };
+    let window = if random.random() {
+        fixed_window(length, -length * phase)
+    } else {
+        sliding_window(length)
+    };
     let burst = spread(random, 3.0..30.0);
-    let open = *[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429].choose(random).unwrap();
+    let open = *[Refusal::RetryAfter, Refusal::RetryAfter, Refusal::Bare429]
+        .choose(random)
+        .unwrap();
     let mut site = Site::new(bucket(burst / rate), rate, open, latency);
     site.round_trip = latency * random.random_range(0.05..0.3);
     site.service -= site.round_trip;
@@ -90,8 +105,15 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
             site.refusal = Refusal::Bare503;
         }
         "long stray wait" | "long stray wait, no limit" => {
-            site.limiter = if kind == "long stray wait" { site.limiter } else { SiteLimiter::None };
-            site.stray = Some((spread(random, 2.0..100.0) as u64, spread(random, 10.0..60.0).round()));
+            site.limiter = if kind == "long stray wait" {
+                site.limiter
+            } else {
+                SiteLimiter::None
+            };
+            site.stray = Some((
+                spread(random, 2.0..100.0) as u64,
+                spread(random, 10.0..60.0).round(),
+            ));
         }
         "two tiers" => {
             let length = whole(30.0);
@@ -112,7 +134,10 @@ pub fn draw_wild(kind: &str, rates: Range<f64>, seed: u64) -> Site {
             site.limiter = bucket(spread(random, 5.0..30.0) / site.rates[0].1);
         }
         "delays, then 503" => {
-            site.limiter = SiteLimiter::Shaper { depth: burst / rate, free_at: 0.0 };
+            site.limiter = SiteLimiter::Shaper {
+                depth: burst / rate,
+                free_at: 0.0,
+            };
             site.refusal = Refusal::Bare503;
         }
         _ => site.scatter = random.random_range(0.7..1.2),

@@ -31,7 +31,11 @@ pub struct Traffic {
 
 pub fn carries_sessions(address: &ExitAddress) -> bool {
     let pair = address.credentials.as_ref();
-    pair.is_some_and(|pair| [&pair.user, &pair.password].iter().any(|half| half.expose().contains(PLACEHOLDER)))
+    pair.is_some_and(|pair| {
+        [&pair.user, &pair.password]
+            .iter()
+            .any(|half| half.expose().contains(PLACEHOLDER))
+    })
 }
 
 impl Exit {
@@ -53,13 +57,23 @@ impl Exit {
 
 /// A name that a provider may refuse is sent as its hash. Apify allows no hyphen, and others begin an option with one.
 fn with_session(template: &str, session: &str) -> String {
-    let Some((before, after)) = template.split_once(PLACEHOLDER) else { return template.into() };
+    let Some((before, after)) = template.split_once(PLACEHOLDER) else {
+        return template.into();
+    };
     let is_allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '~');
     // The provider counts what the template puts around the name too.
-    let around = before.chars().rev().take_while(is_allowed).count() + after.chars().take_while(is_allowed).count();
+    let around = before.chars().rev().take_while(is_allowed).count()
+        + after.chars().take_while(is_allowed).count();
     let hashed = format!("{:016x}", hash(session));
     let fits = around + session.len() <= MAX_SESSION_LEN || session.len() <= hashed.len();
-    template.replace(PLACEHOLDER, if fits && session.chars().all(|c| is_allowed(&c)) { session } else { &hashed })
+    template.replace(
+        PLACEHOLDER,
+        if fits && session.chars().all(|c| is_allowed(&c)) {
+            session
+        } else {
+            &hashed
+        },
+    )
 }
 
 #[cfg(test)]

@@ -45,13 +45,15 @@ impl ExitIndex {
         match key.readiness {
             Readiness::Ready(rank, worked) => {
                 self.ready.insert((rank, position));
-                self.known_good.extend(worked.map(|at| (Reverse(at), position)));
+                self.known_good
+                    .extend(worked.map(|at| (Reverse(at), position)));
             }
             Readiness::RestsUntil(at) => _ = self.resting.insert((at, position)),
             Readiness::Full => self.full += 1,
             Readiness::OnTrial => {}
         }
-        self.last_resorts.extend(key.last_resort_at.map(|at| (at, position)));
+        self.last_resorts
+            .extend(key.last_resort_at.map(|at| (at, position)));
         self.ejected += usize::from(key.is_ejected);
     }
 
@@ -65,7 +67,8 @@ impl ExitIndex {
             Readiness::Full => self.full -= 1,
             Readiness::OnTrial => {}
         }
-        key.last_resort_at.inspect(|&at| _ = self.last_resorts.remove(&(at, position)));
+        key.last_resort_at
+            .inspect(|&at| _ = self.last_resorts.remove(&(at, position)));
         self.ejected -= usize::from(key.is_ejected);
     }
 }

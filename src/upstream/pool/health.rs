@@ -46,12 +46,22 @@ impl Health {
 
     /// When its pause ends, or its trial is due.
     pub fn usable_at(&self, is_last_resort: bool) -> Option<Instant> {
-        let trial = self.ejected.map(|(at, rest)| at + if is_last_resort { rest.min(LAST_RESORT_TRIAL) } else { rest });
+        let trial = self.ejected.map(|(at, rest)| {
+            at + if is_last_resort {
+                rest.min(LAST_RESORT_TRIAL)
+            } else {
+                rest
+            }
+        });
         trial.max(self.paused_until)
     }
 
     pub fn worked(&mut self, now: Instant) {
-        *self = Self { paused_until: self.paused_until, last_worked: Some(now), ..Self::default() };
+        *self = Self {
+            paused_until: self.paused_until,
+            last_worked: Some(now),
+            ..Self::default()
+        };
     }
 
     /// Requests that were in flight together fail together, so only a trial lengthens an ejection.
@@ -59,12 +69,19 @@ impl Health {
         if let ExitFault::Busy(hint) = fault {
             let is_news = self.state(now) != ExitState::Paused;
             let rest = hint.or_else(|| is_news.then(|| self.next_rest(LONGEST_UNHINTED_PAUSE)));
-            self.paused_until = self.paused_until.max(rest.map(|rest| now + rest.min(LONGEST_PAUSE)));
+            self.paused_until = self
+                .paused_until
+                .max(rest.map(|rest| now + rest.min(LONGEST_PAUSE)));
             self.ejected = None;
             return;
         }
-        self.failures =
-            self.failures.saturating_add(if fault == ExitFault::Unauthorized { FAILURES_TO_EJECT } else { 1 });
+        self.failures = self
+            .failures
+            .saturating_add(if fault == ExitFault::Unauthorized {
+                FAILURES_TO_EJECT
+            } else {
+                1
+            });
         if self.failures >= FAILURES_TO_EJECT && (is_trial || self.ejected.is_none()) {
             self.ejected = Some((now, self.next_rest(LONGEST_EJECTION)));
         }
@@ -100,7 +117,10 @@ mod tests {
             health.failed(ExitFault::Dead, true, now);
             rest
         });
-        assert_eq!(rests.collect::<Vec<_>>(), [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+        assert_eq!(
+            rests.collect::<Vec<_>>(),
+            [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+        );
         assert_eq!(health.usable_at(true), Some(now + LAST_RESORT_TRIAL));
     }
 

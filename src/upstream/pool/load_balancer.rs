@@ -76,25 +76,59 @@ impl LoadBalancer {
         pool_traffic: &Arc<Traffic>,
         now: Instant,
     ) {
-        let mut old: HashMap<_, _> =
-            self.backends.drain(..).map(|backend| (backend.exit.address.clone(), backend)).collect();
-        let kept: Vec<_> = exits.into_iter().map(|listed| (old.remove(&listed.address), listed)).collect();
-        let mut labels: HashMap<String, u32> =
-            kept.iter().filter_map(|(backend, _)| Some((backend.as_ref()?.exit.label.clone(), 1))).collect();
+        let mut old: HashMap<_, _> = self
+            .backends
+            .drain(..)
+            .map(|backend| (backend.exit.address.clone(), backend))
+            .collect();
+        let kept: Vec<_> = exits
+            .into_iter()
+            .map(|listed| (old.remove(&listed.address), listed))
+            .collect();
+        let mut labels: HashMap<String, u32> = kept
+            .iter()
+            .filter_map(|(backend, _)| Some((backend.as_ref()?.exit.label.clone(), 1)))
+            .collect();
         for (backend, ListedExit { address, weight }) in kept {
             let backend = backend.unwrap_or_else(|| {
                 let label = unused_label(address.label(), &mut labels);
                 let traffic = Traffic::default();
                 let pool_traffic = pool_traffic.clone();
-                let exit = Arc::new(Exit { id: hash(&address), address, label, traffic, pool_traffic });
+                let exit = Arc::new(Exit {
+                    id: hash(&address),
+                    address,
+                    label,
+                    traffic,
+                    pool_traffic,
+                });
                 let (health, key) = Default::default();
-                Backend { exit, weight, in_flight: 0, health, last_error: None, turn: self.turn, key }
+                Backend {
+                    exit,
+                    weight,
+                    in_flight: 0,
+                    health,
+                    last_error: None,
+                    turn: self.turn,
+                    key,
+                }
             });
-            self.backends.push(Backend { weight, key: IndexKey::default(), ..backend });
+            self.backends.push(Backend {
+                weight,
+                key: IndexKey::default(),
+                ..backend
+            });
         }
-        self.positions =
-            self.backends.iter().enumerate().map(|(position, backend)| (backend.exit.id, position)).collect();
-        self.rendezvous = Rendezvous::new(self.backends.iter().map(|backend| (backend.exit.id, backend.weight)));
+        self.positions = self
+            .backends
+            .iter()
+            .enumerate()
+            .map(|(position, backend)| (backend.exit.id, position))
+            .collect();
+        self.rendezvous = Rendezvous::new(
+            self.backends
+                .iter()
+                .map(|backend| (backend.exit.id, backend.weight)),
+        );
         self.in_flight = self.backends.iter().map(|backend| backend.in_flight).sum();
         self.selection = selection;
         self.cap = cap;
@@ -117,7 +151,12 @@ impl LoadBalancer {
     }
 
     /// `None` if the exit has left the list.
-    pub fn update<T>(&mut self, id: u64, now: Instant, change: impl FnOnce(&mut Backend) -> T) -> Option<T> {
+    pub fn update<T>(
+        &mut self,
+        id: u64,
+        now: Instant,
+        change: impl FnOnce(&mut Backend) -> T,
+    ) -> Option<T> {
         let position = *self.positions.get(&id)?;
         let backend = &mut self.backends[position];
         self.in_flight -= backend.in_flight;
@@ -141,19 +180,38 @@ impl LoadBalancer {
         let index = &self.index;
         let is_new = |at: &usize| !preference.avoid.contains(&self.backends[*at].exit.id);
         if self.is_down() {
-            let mut due = index.last_resorts.iter().take_while(|(at, _)| *at <= now).map(|&(_, position)| position);
+            let mut due = index
+                .last_resorts
+                .iter()
+                .take_while(|(at, _)| *at <= now)
+                .map(|&(_, position)| position);
             let next = index.last_resorts.first().map_or(now, |&(at, _)| at);
-            return due.clone().find(is_new).or(due.next()).map_or(ExitChoice::Down(next), ExitChoice::Take);
+            return due
+                .clone()
+                .find(is_new)
+                .or(due.next())
+                .map_or(ExitChoice::Down(next), ExitChoice::Take);
         }
-        let known_good = index.known_good.iter().take_while(|_| preference.wants_known_good).map(|&(_, at)| at);
+        let known_good = index
+            .known_good
+            .iter()
+            .take_while(|_| preference.wants_known_good)
+            .map(|&(_, at)| at);
         let mut ready = known_good.chain(index.ready.iter().map(|&(_, position)| position));
         let chosen = ready.clone().find(is_new).or_else(|| {
             let avoided: HashSet<_> = preference.avoid.iter().collect();
-            let is_full =
-                |id: &&u64| self.backend(**id).is_some_and(|backend| backend.key.readiness == Readiness::Full);
-            ready.next().filter(|_| avoided.into_iter().filter(is_full).count() == index.full)
+            let is_full = |id: &&u64| {
+                self.backend(**id)
+                    .is_some_and(|backend| backend.key.readiness == Readiness::Full)
+            };
+            ready
+                .next()
+                .filter(|_| avoided.into_iter().filter(is_full).count() == index.full)
         });
-        chosen.map_or(ExitChoice::Wait(index.resting.first().map(|&(at, _)| at)), ExitChoice::Take)
+        chosen.map_or(
+            ExitChoice::Wait(index.resting.first().map(|&(at, _)| at)),
+            ExitChoice::Take,
+        )
     }
 
     pub fn take(&mut self, position: usize, now: Instant) -> &Backend {
@@ -179,17 +237,29 @@ impl LoadBalancer {
     /// The live exit that a request must keep to.
     pub fn own_exit(&mut self, preference: &ExitPreference, now: Instant) -> Option<usize> {
         let state = |position: usize| self.backends[position].health.state(now);
-        let alive = |id: &u64| self.positions.get(id).copied().filter(|&at| state(at) != ExitState::Ejected);
-        let Some(session) = preference.session.as_ref().filter(|_| !preference.wants_known_good && !self.is_down())
+        let alive = |id: &u64| {
+            self.positions
+                .get(id)
+                .copied()
+                .filter(|&at| state(at) != ExitState::Ejected)
+        };
+        let Some(session) = preference
+            .session
+            .as_ref()
+            .filter(|_| !preference.wants_known_good && !self.is_down())
         else {
             return preference.pinned.as_ref().and_then(alive);
         };
         if let Some(position) = self.sessions.get(session).and_then(alive) {
             return Some(position);
         }
-        let place = |wanted| self.rendezvous.place(session, |position| state(position) == wanted);
+        let place = |wanted| {
+            self.rendezvous
+                .place(session, |position| state(position) == wanted)
+        };
         let position = place(ExitState::Up).or_else(|| place(ExitState::Paused))?;
-        self.sessions.put(session.clone(), self.backends[position].exit.id);
+        self.sessions
+            .put(session.clone(), self.backends[position].exit.id);
         Some(position)
     }
 
@@ -199,7 +269,14 @@ impl LoadBalancer {
 
     /// Call it after every change to an exit.
     fn refile(&mut self, position: usize, now: Instant) {
-        let Backend { weight, in_flight, ref health, turn, key: old, .. } = self.backends[position];
+        let Backend {
+            weight,
+            in_flight,
+            ref health,
+            turn,
+            key: old,
+            ..
+        } = self.backends[position];
         let is_ejected = health.state(now) == ExitState::Ejected;
         let readiness = match health.usable_at(false) {
             Some(at) if at > now => Readiness::RestsUntil(at),
@@ -210,13 +287,21 @@ impl LoadBalancer {
                     Selection::LeastLoaded => (f64::from(in_flight) / f64::from(weight), turn),
                     Selection::RoundRobin => (turn, 0.0),
                     // Such draws have no memory, so the lowest is as random as if all had just been drawn.
-                    Selection::Random => (self.last_draw + draw(rand::random(), weight.into()), 0.0),
+                    Selection::Random => {
+                        (self.last_draw + draw(rand::random(), weight.into()), 0.0)
+                    }
                 };
                 Readiness::Ready((first.to_bits(), second.to_bits()), health.last_worked)
             }
         };
-        let last_resort_at = health.usable_at(true).filter(|_| is_ejected && in_flight == 0);
-        let key = IndexKey { readiness, is_ejected, last_resort_at };
+        let last_resort_at = health
+            .usable_at(true)
+            .filter(|_| is_ejected && in_flight == 0);
+        let key = IndexKey {
+            readiness,
+            is_ejected,
+            last_resort_at,
+        };
         self.index.remove(position, old);
         self.index.insert(position, key);
         self.backends[position].key = key;
@@ -244,35 +329,54 @@ mod tests {
 
     fn listed(weights: &[u32]) -> Vec<ListedExit> {
         let exit = |(&weight, number)| ListedExit {
-            address: ExitAddress::parse(&format!("a.test:1:u{number}:p"), Default::default()).unwrap(),
+            address: ExitAddress::parse(&format!("a.test:1:u{number}:p"), Default::default())
+                .unwrap(),
             weight,
         };
         weights.iter().zip(0..).map(exit).collect()
     }
 
     fn relist(balancer: &mut LoadBalancer, exits: &[ListedExit]) {
-        balancer.replace(exits.into(), balancer.selection, balancer.cap, &Arc::default(), Instant::now());
+        balancer.replace(
+            exits.into(),
+            balancer.selection,
+            balancer.cap,
+            &Arc::default(),
+            Instant::now(),
+        );
     }
 
     fn balancer(weights: &[u32], selection: Selection, cap: u32) -> LoadBalancer {
-        let mut balancer = LoadBalancer { selection, cap, ..LoadBalancer::default() };
+        let mut balancer = LoadBalancer {
+            selection,
+            cap,
+            ..LoadBalancer::default()
+        };
         relist(&mut balancer, &listed(weights));
         balancer
     }
 
     fn change(balancer: &mut LoadBalancer, position: usize, change: impl FnOnce(&mut Backend)) {
-        balancer.update(balancer.backends[position].exit.id, Instant::now(), change).unwrap();
+        balancer
+            .update(balancer.backends[position].exit.id, Instant::now(), change)
+            .unwrap();
     }
 
     fn pick(balancer: &mut LoadBalancer, preference: &ExitPreference) -> Option<usize> {
-        let ExitChoice::Take(position) = balancer.choose(preference, Instant::now()) else { return None };
+        let ExitChoice::Take(position) = balancer.choose(preference, Instant::now()) else {
+            return None;
+        };
         balancer.take(position, Instant::now());
         Some(position)
     }
 
     #[test]
     fn every_selection_shares_requests_by_weight() {
-        for (selection, leeway) in [(Selection::RoundRobin, 2), (Selection::LeastLoaded, 2), (Selection::Random, 300)] {
+        for (selection, leeway) in [
+            (Selection::RoundRobin, 2),
+            (Selection::LeastLoaded, 2),
+            (Selection::Random, 300),
+        ] {
             let mut balancer = balancer(&[1, 2, 5], selection, 1);
             let mut counts = [0u32; 3];
             for _ in 0..8000 {
@@ -281,7 +385,10 @@ mod tests {
                 counts[position] += 1;
             }
             assert!(
-                counts.iter().zip([1000, 2000, 5000]).all(|(count, share)| count.abs_diff(share) <= leeway),
+                counts
+                    .iter()
+                    .zip([1000, 2000, 5000])
+                    .all(|(count, share)| count.abs_diff(share) <= leeway),
                 "{counts:?}"
             );
         }
@@ -291,16 +398,28 @@ mod tests {
     fn the_least_loaded_exit_is_taken_until_all_are_at_their_cap() {
         let mut balancer = balancer(&[1, 1], Selection::LeastLoaded, 3);
         change(&mut balancer, 0, |backend| backend.in_flight = 2);
-        let picks: Vec<_> = (0..5).map(|_| pick(&mut balancer, &ExitPreference::default())).collect();
+        let picks: Vec<_> = (0..5)
+            .map(|_| pick(&mut balancer, &ExitPreference::default()))
+            .collect();
         assert_eq!(picks, [Some(1), Some(1), Some(0), Some(1), None]);
     }
 
     #[test]
     fn a_failed_exit_is_used_again_only_if_no_other_is_up() {
         let mut balancer = balancer(&[1, 1], Selection::RoundRobin, 1);
-        let preference = ExitPreference { avoid: vec![balancer.backends[0].exit.id; 2], ..ExitPreference::default() };
-        assert_eq!([(); 2].map(|()| pick(&mut balancer, &preference)), [Some(1), None]);
-        change(&mut balancer, 1, |backend| backend.health.failed(ExitFault::Unauthorized, false, Instant::now()));
+        let preference = ExitPreference {
+            avoid: vec![balancer.backends[0].exit.id; 2],
+            ..ExitPreference::default()
+        };
+        assert_eq!(
+            [(); 2].map(|()| pick(&mut balancer, &preference)),
+            [Some(1), None]
+        );
+        change(&mut balancer, 1, |backend| {
+            backend
+                .health
+                .failed(ExitFault::Unauthorized, false, Instant::now())
+        });
         assert_eq!(pick(&mut balancer, &preference), Some(0));
     }
 
@@ -309,31 +428,47 @@ mod tests {
         let mut balancer = balancer(&[1, 1], Selection::RoundRobin, 9);
         let now = Instant::now();
         for at in 0..2 {
-            change(&mut balancer, at, |one| one.health.failed(ExitFault::Unauthorized, false, now));
+            change(&mut balancer, at, |one| {
+                one.health.failed(ExitFault::Unauthorized, false, now)
+            });
         }
-        let ExitChoice::Down(due) = balancer.choose(&ExitPreference::default(), now) else { panic!("not down") };
+        let ExitChoice::Down(due) = balancer.choose(&ExitPreference::default(), now) else {
+            panic!("not down")
+        };
         let is_taken = |()| match balancer.choose(&ExitPreference::default(), due) {
             ExitChoice::Take(position) => balancer.take(position, due).in_flight == 1,
             _ => false,
         };
-        assert_eq!((due > now, [(); 3].map(is_taken)), (true, [true, true, false]));
+        assert_eq!(
+            (due > now, [(); 3].map(is_taken)),
+            (true, [true, true, false])
+        );
     }
 
     #[test]
     fn a_session_moves_only_when_its_exit_is_dead_and_does_not_move_back() {
         let mut balancer = balancer(&[1; 3], Selection::Random, 100);
         let now = Instant::now();
-        let preference = ExitPreference { session: Some("a".into()), ..ExitPreference::default() };
+        let preference = ExitPreference {
+            session: Some("a".into()),
+            ..ExitPreference::default()
+        };
         let next = |balancer: &mut LoadBalancer| pick(balancer, &preference);
         let home = next(&mut balancer).unwrap();
         relist(&mut balancer, &listed(&[1; 200]));
         assert_eq!(next(&mut balancer), Some(home));
         let busy = ExitFault::Busy(Some(std::time::Duration::from_secs(600)));
-        change(&mut balancer, home, |backend| backend.health.failed(busy, false, now));
+        change(&mut balancer, home, |backend| {
+            backend.health.failed(busy, false, now)
+        });
         assert_eq!(next(&mut balancer), None);
-        change(&mut balancer, home, |backend| backend.health.failed(ExitFault::Unauthorized, false, now));
+        change(&mut balancer, home, |backend| {
+            backend.health.failed(ExitFault::Unauthorized, false, now)
+        });
         let refuge = next(&mut balancer).unwrap();
-        change(&mut balancer, home, |backend| backend.health = Health::default());
+        change(&mut balancer, home, |backend| {
+            backend.health = Health::default()
+        });
         assert!(refuge != home && next(&mut balancer) == Some(refuge));
     }
 
@@ -341,7 +476,14 @@ mod tests {
     fn exits_that_differ_only_in_credentials_get_labels_of_their_own() {
         let mut balancer = balancer(&[1; 3], Selection::RoundRobin, 1);
         relist(&mut balancer, &listed(&[1; 4])[1..]);
-        let labels: Vec<&str> = balancer.backends.iter().map(|backend| backend.exit.label.as_str()).collect();
-        assert_eq!(labels, ["http://a.test:1#2", "http://a.test:1#3", "http://a.test:1"]);
+        let labels: Vec<&str> = balancer
+            .backends
+            .iter()
+            .map(|backend| backend.exit.label.as_str())
+            .collect();
+        assert_eq!(
+            labels,
+            ["http://a.test:1#2", "http://a.test:1#3", "http://a.test:1"]
+        );
     }
 }

@@ -79,25 +79,64 @@ impl Pool {
     pub fn new(settings: PoolSettings, tls: Arc<Connector>) -> Self {
         let traffic = Arc::default();
         let mut balancer = LoadBalancer::default();
-        balancer.replace(settings.exits(), settings.selection, cap(&settings), &traffic, Instant::now());
+        balancer.replace(
+            settings.exits(),
+            settings.selection,
+            cap(&settings),
+            &traffic,
+            Instant::now(),
+        );
         let name = settings.name.clone();
         let places = places(&settings);
-        let pool_config = Arc::new(PoolConfig { settings, tls, places });
-        let state = State { pool_config, balancer, left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS) };
-        Self { name, traffic, turns: Turns::default(), state: Mutex::new(state), changed: Notify::new() }
+        let pool_config = Arc::new(PoolConfig {
+            settings,
+            tls,
+            places,
+        });
+        let state = State {
+            pool_config,
+            balancer,
+            left_suspects: LruCache::sparse(MAX_HOSTS_WITH_SUSPECTS),
+        };
+        Self {
+            name,
+            traffic,
+            turns: Turns::default(),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        }
     }
 
     /// If `based_on` is given, nothing changes unless it is still the pool's config.
-    pub fn reconfigure(&self, settings: PoolSettings, tls: Arc<Connector>, based_on: Option<&Arc<PoolConfig>>) -> bool {
+    pub fn reconfigure(
+        &self,
+        settings: PoolSettings,
+        tls: Arc<Connector>,
+        based_on: Option<&Arc<PoolConfig>>,
+    ) -> bool {
         let exits = settings.exits();
         let state = &mut *self.state.lock();
         if based_on.is_some_and(|pool_config| !Arc::ptr_eq(pool_config, &state.pool_config)) {
             return false;
         }
         let is_same_cap = settings.max_concurrency == state.pool_config.settings.max_concurrency;
-        let places = if is_same_cap { state.pool_config.places.clone() } else { places(&settings) };
-        state.balancer.replace(exits, settings.selection, cap(&settings), &self.traffic, Instant::now());
-        state.pool_config = Arc::new(PoolConfig { settings, tls, places });
+        let places = if is_same_cap {
+            state.pool_config.places.clone()
+        } else {
+            places(&settings)
+        };
+        state.balancer.replace(
+            exits,
+            settings.selection,
+            cap(&settings),
+            &self.traffic,
+            Instant::now(),
+        );
+        state.pool_config = Arc::new(PoolConfig {
+            settings,
+            tls,
+            places,
+        });
         self.changed.notify_waiters();
         true
     }
@@ -111,7 +150,10 @@ impl Pool {
         let config = self.pool_config();
         let from_file = config.settings.file.iter().flat_map(|file| &file.exits);
         let mut exits = config.settings.fixed_exits.iter().chain(from_file);
-        exits.next().is_some_and(|first| exit::carries_sessions(&first.address)) || exits.next().is_some()
+        exits
+            .next()
+            .is_some_and(|first| exit::carries_sessions(&first.address))
+            || exits.next().is_some()
     }
 
     /// The session of a request that names none. It is a hash, since a provider may be sent it.
@@ -133,7 +175,10 @@ impl Pool {
         loop {
             let pool_config = self.pool_config();
             let place = match pool_config.places.clone() {
-                Some(places) => timeout_at(deadline, places.acquire_owned()).await.map_err(|_| self.crowded())?.ok(),
+                Some(places) => timeout_at(deadline, places.acquire_owned())
+                    .await
+                    .map_err(|_| self.crowded())?
+                    .ok(),
                 None => None,
             };
             let changed = self.changed.notified();
@@ -153,12 +198,18 @@ impl Pool {
                             _place: place,
                         }));
                     }
-                    ExitChoice::Down(trial) => return Err(self.down(balancer).retry_after(trial - now)),
+                    ExitChoice::Down(trial) => {
+                        return Err(self.down(balancer).retry_after(trial - now));
+                    }
                     ExitChoice::Wait(until) => match until.filter(|_| balancer.is_idle()) {
                         Some(end) if now >= deadline || fail_fast && end > deadline => {
-                            let message =
-                                format!("The provider of pool {:?} asked for a pause; try again then.", self.name);
-                            return Err(Failure::new(Reason::PoolDown, message).retry_after(end - now));
+                            let message = format!(
+                                "The provider of pool {:?} asked for a pause; try again then.",
+                                self.name
+                            );
+                            return Err(
+                                Failure::new(Reason::PoolDown, message).retry_after(end - now)
+                            );
                         }
                         _ if now >= deadline => return Err(self.crowded()),
                         _ => until.unwrap_or(deadline).min(deadline),
@@ -176,7 +227,10 @@ impl Pool {
     pub fn worked(&self, exit: &Exit) {
         let balancer = &mut self.state.lock().balancer;
         let now = Instant::now();
-        if balancer.backend(exit.id).is_some_and(|backend| backend.health.state(now) == ExitState::Ejected) {
+        if balancer
+            .backend(exit.id)
+            .is_some_and(|backend| backend.health.state(now) == ExitState::Ejected)
+        {
             tracing::info!(pool = self.name, exit = exit.label, "exit is back");
             self.changed.notify_waiters();
         }
@@ -186,8 +240,17 @@ impl Pool {
     /// Records that `exit` has reached `host`, and so blames the exits that just failed to reach it.
     pub fn got_through(&self, exit: &Exit, host: &Host, suspects: Vec<Suspect>) {
         self.worked(exit);
-        let left = self.state.lock().left_suspects.pop(host).unwrap_or_default();
-        for suspect in suspects.iter().chain(&left).filter(|suspect| suspect.exit.id != exit.id) {
+        let left = self
+            .state
+            .lock()
+            .left_suspects
+            .pop(host)
+            .unwrap_or_default();
+        for suspect in suspects
+            .iter()
+            .chain(&left)
+            .filter(|suspect| suspect.exit.id != exit.id)
+        {
             self.failed(suspect);
         }
     }
@@ -195,30 +258,52 @@ impl Pool {
     /// Keeps `suspects` until an exit reaches `host`.
     pub fn suspect(&self, host: &Host, suspects: &[Suspect]) {
         let state = &mut *self.state.lock();
-        let left = state.left_suspects.get_or_insert_mut(host.clone(), Vec::new);
+        let left = state
+            .left_suspects
+            .get_or_insert_mut(host.clone(), Vec::new);
         left.retain(|old| suspects.iter().all(|new| new.exit.id != old.exit.id));
         left.extend_from_slice(suspects);
         left.truncate(MAX_LEFT_PER_HOST);
     }
 
     pub fn has_worked(&self, exit: &Exit) -> bool {
-        self.state.lock().balancer.backend(exit.id).is_some_and(|backend| backend.health.last_worked.is_some())
+        self.state
+            .lock()
+            .balancer
+            .backend(exit.id)
+            .is_some_and(|backend| backend.health.last_worked.is_some())
     }
 
     pub fn session_exit_paused_until(&self, preference: &ExitPreference) -> Option<Instant> {
         let balancer = &mut self.state.lock().balancer;
         let now = Instant::now();
         let position = balancer.own_exit(preference, now)?;
-        balancer.backends()[position].health.usable_at(false).filter(|&at| at > now)
+        balancer.backends()[position]
+            .health
+            .usable_at(false)
+            .filter(|&at| at > now)
     }
 
     /// Records an error for the API and the metrics, without changing the exit's health.
     pub fn note_error(&self, Suspect { exit, cause, .. }: &Suspect) {
         exit.count(|traffic| &traffic.errors, 1);
-        self.state.lock().balancer.update(exit.id, Instant::now(), |backend| backend.last_error = Some(cause.clone()));
+        self.state
+            .lock()
+            .balancer
+            .update(exit.id, Instant::now(), |backend| {
+                backend.last_error = Some(cause.clone())
+            });
     }
 
-    pub fn failed(&self, suspect @ Suspect { exit, fault, is_trial, cause }: &Suspect) {
+    pub fn failed(
+        &self,
+        suspect @ Suspect {
+            exit,
+            fault,
+            is_trial,
+            cause,
+        }: &Suspect,
+    ) {
         self.note_error(suspect);
         let balancer = &mut self.state.lock().balancer;
         let now = Instant::now();
@@ -229,7 +314,9 @@ impl Pool {
         });
         match new_state.flatten() {
             None => return,
-            Some(ExitState::Ejected) => tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected"),
+            Some(ExitState::Ejected) => {
+                tracing::warn!(pool = self.name, exit = exit.label, cause, "exit ejected")
+            }
             _ => tracing::info!(pool = self.name, exit = exit.label, cause, "exit paused"),
         }
         self.changed.notify_waiters();
@@ -249,8 +336,15 @@ impl Pool {
     }
 
     fn down(&self, balancer: &LoadBalancer) -> Failure {
-        let cause = balancer.backends().iter().find_map(|backend| backend.last_error.as_deref()).unwrap_or_default();
-        let message = format!("Every exit of pool {:?} is down, and nothing goes direct: {cause}", self.name);
+        let cause = balancer
+            .backends()
+            .iter()
+            .find_map(|backend| backend.last_error.as_deref())
+            .unwrap_or_default();
+        let message = format!(
+            "Every exit of pool {:?} is down, and nothing goes direct: {cause}",
+            self.name
+        );
         Failure::new(Reason::PoolDown, message)
     }
 
@@ -268,7 +362,9 @@ fn cap(settings: &PoolSettings) -> u32 {
 }
 
 fn places(settings: &PoolSettings) -> Option<Arc<Semaphore>> {
-    settings.max_concurrency.map(|count| Arc::new(Semaphore::new(count as usize)))
+    settings
+        .max_concurrency
+        .map(|count| Arc::new(Semaphore::new(count as usize)))
 }
 
 impl HeldSlot {
@@ -283,8 +379,14 @@ impl HeldSlot {
 impl Drop for HeldSlot {
     fn drop(&mut self) {
         // An exit that left the list and came back has a new count.
-        let release = |backend: &mut Backend| backend.in_flight -= u32::from(Arc::ptr_eq(&backend.exit, &self.exit));
-        self.pool.state.lock().balancer.update(self.exit.id, Instant::now(), release);
+        let release = |backend: &mut Backend| {
+            backend.in_flight -= u32::from(Arc::ptr_eq(&backend.exit, &self.exit))
+        };
+        self.pool
+            .state
+            .lock()
+            .balancer
+            .update(self.exit.id, Instant::now(), release);
         self.pool.changed.notify_waiters();
     }
 }
@@ -293,7 +395,9 @@ impl Drop for HeldSlot {
 pub fn metered(stream: TcpStream, exit: &Arc<Exit>, exit_slot: Option<ExitSlot>) -> Stream {
     let sender = exit.clone();
     let receiver = exit.clone();
-    let stream = InspectWriter::new(stream, move |sent| sender.count(|traffic| &traffic.bytes_sent, sent.len()));
+    let stream = InspectWriter::new(stream, move |sent| {
+        sender.count(|traffic| &traffic.bytes_sent, sent.len())
+    });
     Box::new(InspectReader::new(stream, move |received| {
         // A tunnel or a WebSocket takes up its exit for as long as it is open.
         let _held = &exit_slot;

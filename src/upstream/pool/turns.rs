@@ -35,7 +35,12 @@ impl Turns {
                 Some(call)
             }
         };
-        ExitTurn { turns: self.clone(), key, position, call }
+        ExitTurn {
+            turns: self.clone(),
+            key,
+            position,
+            call,
+        }
     }
 }
 

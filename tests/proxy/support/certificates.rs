@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -19,7 +20,11 @@ pub struct Certificate {
 
 impl Certificate {
     /// For 127.0.0.1, unless `change` says otherwise. With no `issuer` it is self-signed.
-    pub fn new(subject: &str, issuer: Option<&Self>, change: impl FnOnce(&mut CertificateParams)) -> Self {
+    pub fn new(
+        subject: &str,
+        issuer: Option<&Self>,
+        change: impl FnOnce(&mut CertificateParams),
+    ) -> Self {
         let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
         let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, subject);
@@ -28,7 +33,10 @@ impl Certificate {
             Some(issuer) => CertifiedIssuer::signed_by(params, key, &issuer.signed),
             None => CertifiedIssuer::self_signed(params, key),
         };
-        let made = Self { signed: signed.unwrap(), file: tempfile::NamedTempFile::new().unwrap() };
+        let made = Self {
+            signed: signed.unwrap(),
+            file: tempfile::NamedTempFile::new().unwrap(),
+        };
         std::fs::write(&made.file, made.pem()).unwrap();
         made
     }
@@ -63,7 +71,11 @@ impl Certificate {
     }
 
     pub fn serve(&self, intermediates: &[&Self]) -> Option<Arc<ServerConfig>> {
-        Some(Arc::new(self.config(intermediates, &rustls::version::TLS13, None)))
+        Some(Arc::new(self.config(
+            intermediates,
+            &rustls::version::TLS13,
+            None,
+        )))
     }
 
     /// With `clients_ca`, the site wants a client certificate from that CA.
@@ -73,20 +85,40 @@ impl Certificate {
         version: &'static SupportedProtocolVersion,
         clients_ca: Option<&Self>,
     ) -> ServerConfig {
-        let clients = clients_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| ca.clients().build().unwrap());
+        let clients = clients_ca.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
+            ca.clients().build().unwrap()
+        });
         self.config_with(intermediates, version, clients)
     }
 
     /// The site asks for a client certificate from `clients_ca`, and serves those without one too.
-    pub fn config_asking(&self, version: &'static SupportedProtocolVersion, clients_ca: &Self) -> ServerConfig {
-        self.config_with(&[], version, clients_ca.clients().allow_unauthenticated().build().unwrap())
+    pub fn config_asking(
+        &self,
+        version: &'static SupportedProtocolVersion,
+        clients_ca: &Self,
+    ) -> ServerConfig {
+        self.config_with(
+            &[],
+            version,
+            clients_ca
+                .clients()
+                .allow_unauthenticated()
+                .build()
+                .unwrap(),
+        )
     }
 
     /// For a site or a client that presents it.
     pub fn resolver(&self, intermediates: &[&Self]) -> Arc<SingleCertAndKey> {
         let key = PrivatePkcs8KeyDer::from(self.key().serialize_der()).into();
-        let chain = [self].into_iter().chain(intermediates.iter().copied()).map(|one| one.signed.der().clone());
-        let key = default_provider().key_provider.load_private_key(key).unwrap();
+        let chain = [self]
+            .into_iter()
+            .chain(intermediates.iter().copied())
+            .map(|one| one.signed.der().clone());
+        let key = default_provider()
+            .key_provider
+            .load_private_key(key)
+            .unwrap();
         Arc::new(CertifiedKey::new(chain.collect(), key).into())
     }
 
@@ -98,7 +130,9 @@ impl Certificate {
     ) -> ServerConfig {
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let builder = builder.with_protocol_versions(&[version]).unwrap();
-        builder.with_client_cert_verifier(clients).with_cert_resolver(self.resolver(intermediates))
+        builder
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(self.resolver(intermediates))
     }
 
     fn clients(&self) -> ClientCertVerifierBuilder {
@@ -116,7 +150,16 @@ pub fn mark_as_ca(params: &mut CertificateParams) {
 /// Adds an Authority Information Access extension. `url` must be short enough for one-byte lengths.
 pub fn name_issuers_address(params: &mut CertificateParams, url: &str) {
     let tagged = |tag: u8, content: &[u8]| [&[tag, content.len() as u8], content].concat();
-    let description = [tagged(6, &[0x2b, 6, 1, 5, 5, 7, 48, 2]), tagged(0x86, url.as_bytes())].concat();
+    let description = [
+        tagged(6, &[0x2b, 6, 1, 5, 5, 7, 48, 2]),
+        tagged(0x86, url.as_bytes()),
+    ]
+    .concat();
     let content = tagged(0x30, &tagged(0x30, &description));
-    params.custom_extensions.push(CustomExtension::from_oid_content(&[1, 3, 6, 1, 5, 5, 7, 1, 1], content));
+    params
+        .custom_extensions
+        .push(CustomExtension::from_oid_content(
+            &[1, 3, 6, 1, 5, 5, 7, 1, 1],
+            content,
+        ));
 }

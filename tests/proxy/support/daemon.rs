@@ -15,15 +15,21 @@ use super::{Message, Run, Wire, eventually};
 /// Settings under which pace plays no part. More keys of `[defaults]` may follow.
 pub const UNPACED: &str = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\n";
 /// Nor do robots.txt and the cache, so that a site sees the client's requests and no others.
-pub const FAST: &str =
-    "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
+pub const FAST: &str = "[defaults]\nstart_rate = 1000\nmax_rate = 1000\nadaptive = false\nrobots = 'ignore'\ncache = 'off'\n";
 
 /// The binary, with no settings from this machine.
 pub fn command(folder: &Path, settings: &str) -> Command {
     std::fs::write(folder.join("settings.toml"), settings).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_politeproxy"));
-    command.env_clear().current_dir(folder).args(["--config", "settings.toml", "--state-dir", "state"]);
-    command.env("POLITEPROXY_LISTEN", "127.0.0.1:0").env("POLITEPROXY_ADMIN", "127.0.0.1:0");
+    command.env_clear().current_dir(folder).args([
+        "--config",
+        "settings.toml",
+        "--state-dir",
+        "state",
+    ]);
+    command
+        .env("POLITEPROXY_LISTEN", "127.0.0.1:0")
+        .env("POLITEPROXY_ADMIN", "127.0.0.1:0");
     command
 }
 
@@ -48,7 +54,9 @@ impl Daemon {
 
     pub fn start_in(folder: Arc<TempDir>, settings: &str, environment: &[(&str, &str)]) -> Self {
         let mut command = command(folder.path(), settings);
-        command.args(["serve", "--log-format", "json"]).envs(environment.iter().copied());
+        command
+            .args(["serve", "--log-format", "json"])
+            .envs(environment.iter().copied());
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let stderr = BufReader::new(child.stderr.take().unwrap());
         let log = Arc::<Mutex<Vec<String>>>::default();
@@ -59,9 +67,23 @@ impl Daemon {
             }
         });
         let unknown = ([127, 0, 0, 1], 0).into();
-        let mut daemon = Self { listen: unknown, admin: unknown, folder, child, run_port: Mutex::default(), log };
+        let mut daemon = Self {
+            listen: unknown,
+            admin: unknown,
+            folder,
+            child,
+            run_port: Mutex::default(),
+            log,
+        };
         eventually(|| !daemon.logged("ready").is_empty());
-        let port = |key: &str| daemon.logged("ready")[0][key].as_str().unwrap().parse::<SocketAddr>().unwrap().port();
+        let port = |key: &str| {
+            daemon.logged("ready")[0][key]
+                .as_str()
+                .unwrap()
+                .parse::<SocketAddr>()
+                .unwrap()
+                .port()
+        };
         let listen = port("listen");
         let admin = port("admin");
         daemon.listen.set_port(listen);
@@ -83,13 +105,19 @@ impl Daemon {
 
     /// `fields` has a `\r\n` after each.
     pub fn get_with(&self, url: &str, fields: &str) -> Message {
-        self.begin_get(url, fields).message().expect("a whole response")
+        self.begin_get(url, fields)
+            .message()
+            .expect("a whole response")
     }
 
     /// Sends a request, and leaves its response to be read.
     pub fn begin_get(&self, url: &str, fields: &str) -> Wire {
         let mut wire = self.wire();
-        let host = if fields.to_lowercase().contains("host:") { "" } else { "Host: site\r\n" };
+        let host = if fields.to_lowercase().contains("host:") {
+            ""
+        } else {
+            "Host: site\r\n"
+        };
         wire.send(format!("GET {url} HTTP/1.1\r\n{host}{fields}\r\n"));
         wire
     }
@@ -97,7 +125,11 @@ impl Daemon {
     pub fn send(&self, method: &str, url: &str, body: &[u8]) -> Message {
         self.wire().ask(
             [
-                format!("{method} {url} HTTP/1.1\r\nHost: site\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(),
+                format!(
+                    "{method} {url} HTTP/1.1\r\nHost: site\r\nContent-Length: {}\r\n\r\n",
+                    body.len()
+                )
+                .as_bytes(),
                 body,
             ]
             .concat(),
@@ -126,12 +158,16 @@ impl Daemon {
 
     pub fn api(&self, route: &str) -> Value {
         let response = self.admin_get(&format!("/api/{route}"));
-        serde_json::from_slice(&response.body).unwrap_or_else(|_| panic!("not JSON: {}", response.text()))
+        serde_json::from_slice(&response.body)
+            .unwrap_or_else(|_| panic!("not JSON: {}", response.text()))
     }
 
     /// The trace of the request that got `response`, once that has ended.
     pub fn trace(&self, response: &Message) -> Value {
-        let route = format!("requests/{}", response.header("politeproxy-request-id").unwrap());
+        let route = format!(
+            "requests/{}",
+            response.header("politeproxy-request-id").unwrap()
+        );
         eventually(|| self.api(&route)["state"] == "done");
         self.api(&route)
     }
@@ -152,9 +188,13 @@ impl Daemon {
     /// The sum of the series of `name` that have `label`.
     pub fn metric(&self, name: &str, label: &str) -> f64 {
         let text = self.admin_get("/metrics").text();
-        let series = text.lines().filter_map(|line| line.strip_prefix("politeproxy_")?.strip_prefix(name));
+        let series = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("politeproxy_")?.strip_prefix(name));
         let series = series.filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(label));
-        series.map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        series
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     pub fn await_metric(&self, name: &str, value: f64) {
@@ -168,15 +208,24 @@ impl Daemon {
     /// The log lines whose message begins so.
     pub fn logged(&self, message: &str) -> Vec<Value> {
         let log = self.log();
-        let lines =
-            log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap_or_else(|_| panic!("not JSON: {line}")));
-        lines.filter(|line| line["message"].as_str().unwrap().starts_with(message)).collect()
+        let lines = log.lines().map(|line| {
+            serde_json::from_str::<Value>(line).unwrap_or_else(|_| panic!("not JSON: {line}"))
+        });
+        lines
+            .filter(|line| line["message"].as_str().unwrap().starts_with(message))
+            .collect()
     }
 
     /// Writes beyond this size then fail, as they would on a full disk.
     #[cfg(target_os = "linux")]
     pub fn limit_file_size(&self, bytes: u64) {
-        rlimit::prlimit(self.child.id() as i32, rlimit::Resource::FSIZE, Some((bytes, bytes)), None).unwrap();
+        rlimit::prlimit(
+            self.child.id() as i32,
+            rlimit::Resource::FSIZE,
+            Some((bytes, bytes)),
+            None,
+        )
+        .unwrap();
     }
 
     pub fn terminate(&self) {
@@ -190,8 +239,13 @@ impl Daemon {
     /// Another command, aimed at this daemon.
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_politeproxy"));
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(self.folder.path());
-        command.args(["--state-dir", "state", "--admin", &self.admin.to_string()]).args(words);
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir(self.folder.path());
+        command
+            .args(["--state-dir", "state", "--admin", &self.admin.to_string()])
+            .args(words);
         command
     }
 

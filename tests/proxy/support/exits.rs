@@ -40,15 +40,28 @@ pub struct SocksExit {
 impl SocksExit {
     pub fn to(site: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let exit = Self { address: listener.local_addr().unwrap(), asked: Arc::default() };
+        let exit = Self {
+            address: listener.local_addr().unwrap(),
+            asked: Arc::default(),
+        };
         let asked = exit.asked.clone();
         thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
-                let Some(request) = negotiate(&mut client) else { continue };
+                let Some(request) = negotiate(&mut client) else {
+                    continue;
+                };
                 asked.lock().unwrap().push(request);
                 let site = TcpStream::connect(site).unwrap();
-                for (mut from, mut to) in [(client.try_clone().unwrap(), site.try_clone().unwrap()), (site, client)] {
-                    thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+                for (mut from, mut to) in [
+                    (client.try_clone().unwrap(), site.try_clone().unwrap()),
+                    (site, client),
+                ] {
+                    thread::spawn(move || {
+                        (
+                            std::io::copy(&mut from, &mut to),
+                            to.shutdown(Shutdown::Both),
+                        )
+                    });
                 }
             }
         });
@@ -70,7 +83,11 @@ fn negotiate(client: &mut TcpStream) -> Option<String> {
     let user = text()?;
     let password = text()?;
     say(&[1, 0])?;
-    let target = if take(4)?[3] == 3 { text()? } else { format!("{:?}", take(4)?) };
+    let target = if take(4)?[3] == 3 {
+        text()?
+    } else {
+        format!("{:?}", take(4)?)
+    };
     take(2)?;
     say(&[5, 0, 0, 3, 1, b'x', 0, 0])?;
     Some(format!("{user}:{password}@{target}"))

@@ -30,23 +30,48 @@ impl Http2Client {
     /// `None` if the daemon does not choose HTTP/2.
     pub async fn connect(daemon: &Daemon, site: SocketAddr) -> Option<Self> {
         let mut stream = BufStream::new(TcpStream::connect(daemon.listen).await.unwrap());
-        stream.write_all(format!("CONNECT {site} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+        stream
+            .write_all(format!("CONNECT {site} HTTP/1.1\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         stream.flush().await.unwrap();
         skip_head(&mut stream).await;
         let connector = TlsConnector::from(wire::trusting(&daemon.ca_pem()));
-        let tls = connector.with_alpn(both_protocols()).connect(site.ip().into(), stream.into_inner()).await.unwrap();
-        tls.get_ref().1.alpn_protocol().filter(|protocol| protocol == b"h2")?;
-        let handshake = h2::client::Builder::new().initial_connection_window_size(1 << 24).handshake(tls);
+        let tls = connector
+            .with_alpn(both_protocols())
+            .connect(site.ip().into(), stream.into_inner())
+            .await
+            .unwrap();
+        tls.get_ref()
+            .1
+            .alpn_protocol()
+            .filter(|protocol| protocol == b"h2")?;
+        let handshake = h2::client::Builder::new()
+            .initial_connection_window_size(1 << 24)
+            .handshake(tls);
         let (sender, connection) = handshake.await.unwrap();
-        Some(Self { sender, site, connection: tokio::spawn(connection) })
+        Some(Self {
+            sender,
+            site,
+            connection: tokio::spawn(connection),
+        })
     }
 
     pub fn request(&self, method: &str, path: &str) -> request::Builder {
-        Request::builder().method(method).uri(format!("https://{}{path}", self.site))
+        Request::builder()
+            .method(method)
+            .uri(format!("https://{}{path}", self.site))
     }
 
-    pub fn begin(&self, request: request::Builder, has_body: bool) -> (ResponseFuture, SendStream<Bytes>) {
-        self.sender.clone().send_request(request.body(()).unwrap(), !has_body).unwrap()
+    pub fn begin(
+        &self,
+        request: request::Builder,
+        has_body: bool,
+    ) -> (ResponseFuture, SendStream<Bytes>) {
+        self.sender
+            .clone()
+            .send_request(request.body(()).unwrap(), !has_body)
+            .unwrap()
     }
 
     pub fn get(&self, path: &str) -> ResponseFuture {
@@ -69,7 +94,9 @@ pub async fn read(mut body: RecvStream) -> Result<Vec<u8>, h2::Error> {
 }
 
 pub fn answer(reply: &mut Reply, body: impl Into<Bytes>) {
-    _ = reply.send_response(Response::new(()), false).and_then(|mut stream| stream.send_data(body.into(), true));
+    _ = reply
+        .send_response(Response::new(()), false)
+        .and_then(|mut stream| stream.send_data(body.into(), true));
 }
 
 /// To a client that will not speak HTTP/2, it answers `http/1.1`.
@@ -94,12 +121,19 @@ pub struct Quirks {
 
 impl Http2Site {
     /// `script` is given how many requests came before. A stream that it does not end stays open.
-    pub async fn start(ca: &SiteCa, quirks: Quirks, script: fn(usize, &Request<Vec<u8>>, &mut Reply)) -> Self {
+    pub async fn start(
+        ca: &SiteCa,
+        quirks: Quirks,
+        script: fn(usize, &Request<Vec<u8>>, &mut Reply),
+    ) -> Self {
         let mut config = ServerConfig::clone(&ca.certify("127.0.0.1").unwrap());
         config.alpn_protocols = both_protocols();
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let site = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let site = Self {
+            address: listener.local_addr().unwrap(),
+            state: Arc::default(),
+        };
         let state = site.state.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -109,7 +143,9 @@ impl Http2Site {
                 tokio::spawn(async move {
                     let tls = handshake.await.unwrap();
                     match quirks.goes_away_after.filter(|_| is_first) {
-                        _ if tls.get_ref().1.alpn_protocol() != Some(b"h2") => serve_http1(BufStream::new(tls)).await,
+                        _ if tls.get_ref().1.alpn_protocol() != Some(b"h2") => {
+                            serve_http1(BufStream::new(tls)).await
+                        }
                         Some(last_id) => go_away(tls, last_id).await,
                         None => serve(tls, quirks, state, script).await,
                     }
@@ -142,10 +178,18 @@ trait Io: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Io for T {}
 
-async fn serve(stream: impl Io, quirks: Quirks, state: Arc<State>, script: fn(usize, &Request<Vec<u8>>, &mut Reply)) {
-    let handshake =
-        h2::server::Builder::new().max_concurrent_streams(quirks.max_streams.unwrap_or(100)).handshake(stream);
-    let Ok(mut connection) = handshake.await else { return };
+async fn serve(
+    stream: impl Io,
+    quirks: Quirks,
+    state: Arc<State>,
+    script: fn(usize, &Request<Vec<u8>>, &mut Reply),
+) {
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(quirks.max_streams.unwrap_or(100))
+        .handshake(stream);
+    let Ok(mut connection) = handshake.await else {
+        return;
+    };
     while let Some(Ok((request, mut reply))) = connection.accept().await {
         let (head, body) = request.into_parts();
         let state = state.clone();
@@ -176,10 +220,19 @@ async fn go_away(mut stream: impl Io, last_id: u8) {
     stream.read_exact(&mut preface).await.unwrap();
     while frame[3] != HEADERS {
         stream.read_exact(&mut frame).await.unwrap();
-        stream.read_exact(&mut vec![0; u16::from_be_bytes([frame[1], frame[2]]).into()]).await.unwrap();
+        stream
+            .read_exact(&mut vec![
+                0;
+                u16::from_be_bytes([frame[1], frame[2]]).into()
+            ])
+            .await
+            .unwrap();
     }
     let go_away = [0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_id, 0, 0, 0, 0];
-    stream.write_all(&[&EMPTY_SETTINGS[..], &go_away].concat()).await.unwrap();
+    stream
+        .write_all(&[&EMPTY_SETTINGS[..], &go_away].concat())
+        .await
+        .unwrap();
     stream.shutdown().await.unwrap();
     // Closing on unread bytes would reset the socket, and might lose the GOAWAY.
     _ = stream.read_to_end(&mut Vec::new()).await;

@@ -22,11 +22,28 @@ impl Run {
             "-c",
             "trap 'exit 0' TERM; echo $http_proxy; read x; true",
         ]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let Some(url) = BufReader::new(child.stdout.take().unwrap()).lines().next() else {
-            panic!("{}", String::from_utf8_lossy(&child.wait_with_output().unwrap().stderr));
+            panic!(
+                "{}",
+                String::from_utf8_lossy(&child.wait_with_output().unwrap().stderr)
+            );
         };
-        Self { proxy: url.unwrap().rsplit(['/', '@']).next().unwrap().parse().unwrap(), child }
+        Self {
+            proxy: url
+                .unwrap()
+                .rsplit(['/', '@'])
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap(),
+            child,
+        }
     }
 
     pub fn get(&self, url: &str) -> Message {

@@ -19,7 +19,10 @@ pub fn reply(status: u16, fields: &str) -> String {
 }
 
 pub fn page(fields: &str, body: &str) -> String {
-    format!("HTTP/1.1 200 OK\r\n{fields}Content-Length: {}\r\n\r\n{body}", body.len())
+    format!(
+        "HTTP/1.1 200 OK\r\n{fields}Content-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 pub struct Site {
@@ -56,8 +59,12 @@ impl Site {
     ) -> Self {
         let listener = TcpListener::bind((ip, 0)).unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let site =
-            Self { address: listener.local_addr().unwrap(), scheme, seen: Arc::default(), connections: Arc::default() };
+        let site = Self {
+            address: listener.local_addr().unwrap(),
+            scheme,
+            seen: Arc::default(),
+            connections: Arc::default(),
+        };
         let seen = site.seen.clone();
         let connections = site.connections.clone();
         let script = Arc::new(script);
@@ -66,7 +73,10 @@ impl Site {
                 connections.fetch_add(1, Ordering::SeqCst);
                 stream.set_nodelay(true).unwrap();
                 let mut wire = match &tls {
-                    Some(config) => Wire::new(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream)),
+                    Some(config) => Wire::new(StreamOwned::new(
+                        ServerConnection::new(config.clone()).unwrap(),
+                        stream,
+                    )),
                     None => Wire::new(stream),
                 };
                 let seen = seen.clone();
@@ -93,7 +103,10 @@ impl Site {
     }
 
     pub fn paths(&self) -> Vec<String> {
-        self.seen().iter().map(|request| request.target().into()).collect()
+        self.seen()
+            .iter()
+            .map(|request| request.target().into())
+            .collect()
     }
 
     pub fn connections(&self) -> usize {
@@ -110,7 +123,9 @@ pub struct SiteCa {
 impl SiteCa {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "site CA");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "site CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -137,10 +152,22 @@ impl SiteCa {
 
     pub fn certify(&self, name: &str) -> Option<Arc<ServerConfig>> {
         let key = KeyPair::generate().unwrap();
-        let cert = CertificateParams::new([name.into()]).unwrap().signed_by(&key, &self.issuer).unwrap();
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let cert = CertificateParams::new([name.into()])
+            .unwrap()
+            .signed_by(&key, &self.issuer)
+            .unwrap();
+        let builder = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        Some(Arc::new(builder.with_single_cert(vec![cert.der().clone()], key).unwrap()))
+        Some(Arc::new(
+            builder
+                .with_single_cert(vec![cert.der().clone()], key)
+                .unwrap(),
+        ))
     }
 }

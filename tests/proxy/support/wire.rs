@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
 
 pub trait Duplex: Read + Write + Send {}
 
@@ -32,8 +34,14 @@ impl Message {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        let mut fields = self.head.lines().skip(1).filter_map(|line| line.split_once(':'));
-        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+        let mut fields = self
+            .head
+            .lines()
+            .skip(1)
+            .filter_map(|line| line.split_once(':'));
+        fields
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.trim())
     }
 
     pub fn number(&self, name: &str) -> u64 {
@@ -46,7 +54,10 @@ impl Message {
 
     /// The status, and the reason if the proxy made the response.
     pub fn outcome(&self) -> (u16, &str) {
-        (self.status(), self.header("politeproxy-reason").unwrap_or(""))
+        (
+            self.status(),
+            self.header("politeproxy-reason").unwrap_or(""),
+        )
     }
 
     pub fn seconds_after(&self, earlier: &Self) -> f64 {
@@ -67,17 +78,25 @@ impl Wire {
     }
 
     pub fn start_tls(self, name: &str, trusted_pem: &str) -> Self {
-        let tls = ClientConnection::new(trusting(trusted_pem), name.to_owned().try_into().unwrap()).unwrap();
+        let tls = ClientConnection::new(trusting(trusted_pem), name.to_owned().try_into().unwrap())
+            .unwrap();
         Self::new(StreamOwned::new(tls, self.0.into_inner()))
     }
 
     pub fn accept_tls(self, config: Arc<ServerConfig>) -> Self {
-        Self::new(StreamOwned::new(ServerConnection::new(config).unwrap(), self.0.into_inner()))
+        Self::new(StreamOwned::new(
+            ServerConnection::new(config).unwrap(),
+            self.0.into_inner(),
+        ))
     }
 
     /// False if the other end has gone.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> bool {
-        self.0.get_mut().write_all(bytes.as_ref()).and_then(|()| self.0.get_mut().flush()).is_ok()
+        self.0
+            .get_mut()
+            .write_all(bytes.as_ref())
+            .and_then(|()| self.0.get_mut().flush())
+            .is_ok()
     }
 
     pub fn ask(&mut self, request: impl AsRef<[u8]>) -> Message {
@@ -90,7 +109,11 @@ impl Wire {
         while !head.ends_with("\r\n\r\n") {
             head += &self.line()?;
         }
-        Some(Message { head, body: Vec::new(), at: Instant::now() })
+        Some(Message {
+            head,
+            body: Vec::new(),
+            at: Instant::now(),
+        })
     }
 
     /// `None` if the message is cut short.
@@ -118,20 +141,33 @@ impl Wire {
 
     /// Whether the other end closed, rather than sent more or stayed silent.
     pub fn is_closed(&mut self) -> bool {
-        self.0.fill_buf().map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, <[u8]>::is_empty)
+        self.0.fill_buf().map_or_else(
+            |error| error.kind() != std::io::ErrorKind::WouldBlock,
+            <[u8]>::is_empty,
+        )
     }
 
     fn line(&mut self) -> Option<String> {
         let mut line = String::new();
-        self.0.read_line(&mut line).ok().filter(|_| line.ends_with('\n')).map(|_| line)
+        self.0
+            .read_line(&mut line)
+            .ok()
+            .filter(|_| line.ends_with('\n'))
+            .map(|_| line)
     }
 }
 
 pub fn trusting(trusted_pem: &str) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap()).unwrap();
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let config =
-        builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    roots
+        .add(CertificateDer::from_pem_slice(trusted_pem.as_bytes()).unwrap())
+        .unwrap();
+    let builder =
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     Arc::new(config)
 }
