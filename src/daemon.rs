@@ -62,7 +62,8 @@ impl Daemon {
         let upstream =
             Upstream::start(&settings.pools, guard(&settings), &site_roots, &identities)?;
         let archive = settings.warc.as_ref().map(open_archive).transpose()?;
-        // Only now, because whoever waits for the port goes on to read the CA, or to ask the admin port.
+        // Only now, because whoever waits for the port goes on to read the CA, or to ask the admin
+        // port.
         let admin_listener = admin_socket
             .listen(BACKLOG)
             .map_err(|error| cannot_listen(settings.admin, "admin", &error))?;
@@ -107,7 +108,8 @@ impl Daemon {
         })
     }
 
-    /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a restart.
+    /// Changes nothing unless all of `new` can be applied. Gives the changed keys that need a
+    /// restart.
     pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
         let old = self.proxy.settings();
         self.proxy.fetcher.scheduler.carry_over_path_pauses();

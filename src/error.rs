@@ -150,7 +150,8 @@ pub enum Retryability {
     Refused,
     /// A timeout or a reset.
     Transient,
-    /// A reused connection had been closed by the other end, which says nothing about the site's health.
+    /// A reused connection had been closed by the other end, which says nothing about the site's
+    /// health.
     Stale,
 }
 

@@ -1,7 +1,7 @@
 //! A forward HTTP proxy that paces any scraper to what each site is willing to serve.
 //!
-//! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group below
-//! imports only from the groups above it.
+//! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group
+//! below imports only from the groups above it.
 
 mod util;
 

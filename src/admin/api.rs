@@ -283,7 +283,8 @@ fn host(
         return Err((StatusCode::CONFLICT, message));
     }
     let find = || proxy.fetcher.scheduler.row(&origin.host);
-    // A host can be paused before its first request. A reload, or a rule for one port, may have given it two budgets.
+    // A host can be paused before its first request. A reload, or a rule for one port, may have
+    // given it two budgets.
     let known = find();
     let last_used = known.as_ref().and_then(HostRow::budget);
     // In a fleet, another instance may know a host that this one does not.

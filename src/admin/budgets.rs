@@ -41,7 +41,8 @@ impl From<LinkedStatus> for BudgetReport {
     ) -> Self {
         let remaining = count.map(|count| count.0);
         let reset = count.and_then(|count| count.1);
-        // A quota that is spread until its reset allows this much. One that is spent shows as a pause.
+        // A quota that is spread until its reset allows this much. One that is spent shows as a
+        // pause.
         let spread = remaining
             .zip(reset)
             .filter(|&(left, _)| left > 0)

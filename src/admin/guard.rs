@@ -17,7 +17,8 @@ pub struct AdminGuard<'a> {
 }
 
 impl AdminGuard<'_> {
-    /// A page that points its own name at this machine (DNS rebinding) still sends that name as `Host`.
+    /// A page that points its own name at this machine (DNS rebinding) still sends that name as
+    /// `Host`.
     pub fn check_reading(&self, headers: &HeaderMap) -> Result<(), Denial> {
         let host = text(headers, header::HOST.as_str())
             .map(|host| Origin::parse(Scheme::Http, host).map(|origin| origin.host));

@@ -29,7 +29,8 @@ pub enum HoldCause {
     Retry,
     RetryAfter,
     RobotsTxt,
-    /// The time between a client's requests. The daemon does not count it, since it is what the others leave of a run.
+    /// The time between a client's requests. The daemon does not count it, since it is what the
+    /// others leave of a run.
     Scraper,
     SharedFetch,
     Site,

@@ -97,7 +97,8 @@ pub struct HostQuery<'a> {
 }
 
 impl HostQuery<'_> {
-    /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that field.
+    /// Also gives how many hosts the search found. `None` if the list cannot be sorted by that
+    /// field.
     pub fn apply(&self, proxy: &Proxy) -> Option<(Vec<HostReport>, usize)> {
         let field = self.sort.trim_start_matches('-');
         let key: fn(&HostReport) -> (f64, &str) = match field {

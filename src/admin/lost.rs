@@ -38,7 +38,8 @@ pub struct LostReport {
     pub id: String,
 }
 
-/// How many URLs of one host were lost for one reason. It names none, so anyone who may list hosts may read it.
+/// How many URLs of one host were lost for one reason. It names none, so anyone who may list hosts
+/// may read it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LostCount {
     pub host: String,

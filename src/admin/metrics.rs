@@ -1,5 +1,5 @@
-//! Prometheus metrics, read off the host table at each scrape. The crate's labelled vectors would hash labels on the
-//! hot path, and keep counting through the handles of removed series.
+//! Prometheus metrics, read off the host table at each scrape. The crate's labelled vectors would
+//! hash labels on the hot path, and keep counting through the handles of removed series.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -1,8 +1,9 @@
-//! How a command and another user's daemon show each other that they know one secret, without sending it.
+//! How a command and another user's daemon show each other that they know one secret, without
+//! sending it.
 //!
-//! The command goes first, so that the daemon gives its visitors nothing to test guesses against. Whoever holds the
-//! port does get that, so the secret must be too long to guess. Both proofs name the address, so that they cannot be
-//! passed on from another port.
+//! The command goes first, so that the daemon gives its visitors nothing to test guesses against.
+//! Whoever holds the port does get that, so the secret must be too long to guess. Both proofs name
+//! the address, so that they cannot be passed on from another port.
 
 use std::net::SocketAddr;
 

@@ -1,4 +1,5 @@
-//! What the API tells a run about itself. Its id is a secret, and is all the authorisation that this needs.
+//! What the API tells a run about itself. Its id is a secret, and is all the authorisation that
+//! this needs.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -1,4 +1,5 @@
-//! `/api/wait`: how long a request would be held if it were sent now. Nothing is sent, and no host is entered.
+//! `/api/wait`: how long a request would be held if it were sent now. Nothing is sent, and no host
+//! is entered.
 
 use http::{HeaderMap, Uri};
 use serde::Serialize;

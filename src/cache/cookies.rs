@@ -6,7 +6,8 @@ use http::{HeaderMap, HeaderValue, header};
 
 use crate::signal::read_date;
 
-/// Whether `response` gives a cookie that `request` did not have. Whoever gets it is then a new visitor to the site.
+/// Whether `response` gives a cookie that `request` did not have. Whoever gets it is then a new
+/// visitor to the site.
 pub fn starts_session(request: &HeaderMap, response: &HeaderMap) -> bool {
     let sent = || request.get_all(header::COOKIE).into_iter().flat_map(pairs);
     let mut set = response
@@ -33,7 +34,8 @@ pub fn parts(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
         .map(<[u8]>::trim_ascii)
 }
 
-/// Adds a `Max-Age` to each cookie that has only an `Expires`, so that it lasts as long each time that it is replayed.
+/// Adds a `Max-Age` to each cookie that has only an `Expires`, so that it lasts as long each time
+/// that it is replayed.
 pub fn make_replayable(response: &mut HeaderMap, now: SystemTime) {
     for (_, cookie) in response
         .iter_mut()

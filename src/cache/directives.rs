@@ -22,8 +22,8 @@ pub struct Directives {
 }
 
 impl Directives {
-    /// If a directive is repeated, the lower value counts. A value that is not a number counts as zero. A directive
-    /// that names fields applies to the whole response.
+    /// If a directive is repeated, the lower value counts. A value that is not a number counts as
+    /// zero. A directive that names fields applies to the whole response.
     pub fn read(headers: &HeaderMap) -> Self {
         let mut all = Self::default();
         let field = if headers.contains_key(header::CACHE_CONTROL) {

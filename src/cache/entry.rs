@@ -19,7 +19,8 @@ use crate::net::stream::Body;
 /// The memory that a header field takes beyond its text, and that an entry takes beyond its fields.
 const BYTES_PER_FIELD: usize = 192;
 const BYTES_PER_ENTRY: usize = 512;
-/// Each 304 can add fields. Beyond this much memory, it updates only those that caching and sessions need.
+/// Each 304 can add fields. Beyond this much memory, it updates only those that caching and
+/// sessions need.
 const MAX_RENEWED_HEAD_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
@@ -53,7 +54,8 @@ pub struct Terms {
 }
 
 impl CacheEntry {
-    /// Makes an entry with no body yet. `None` if the response may not be stored, or could never be reused.
+    /// Makes an entry with no body yet. `None` if the response may not be stored, or could never be
+    /// reused.
     pub fn new(
         asked: &CacheRequest,
         head: &response::Parts,
@@ -78,7 +80,8 @@ impl CacheEntry {
         };
         if asked.kept_for().is_some() {
             vary.retain(|name| name != "*");
-            // A client that names its sessions, or says that cookies make no difference, keeps them apart itself.
+            // A client that names its sessions, or says that cookies make no difference, keeps them
+            // apart itself.
             let may_share_cookies =
                 asked.client.has_named_session || ignored.contains(&header::COOKIE);
             terms.is_kept = true;
@@ -93,12 +96,14 @@ impl CacheEntry {
             return None;
         }
         vary.retain(|name| !ignored.iter().any(|ignored| ignored == name.as_str()));
-        // A redirect often depends on a cookie, and would loop if it were given to a request that has it.
+        // A redirect often depends on a cookie, and would loop if it were given to a request that
+        // has it.
         vary.extend(
             (head.status.is_redirection() && ignored.contains(&header::COOKIE))
                 .then(|| "cookie".into()),
         );
-        // Sites forget `Vary: Accept-Encoding`, and a client cannot read a coding that it did not ask for.
+        // Sites forget `Vary: Accept-Encoding`, and a client cannot read a coding that it did not
+        // ask for.
         vary.extend(
             headers
                 .contains_key(header::CONTENT_ENCODING)
@@ -174,7 +179,8 @@ impl CacheEntry {
         }
     }
 
-    /// The same, and it cannot be revalidated either. It only marks the place for the site's next answer.
+    /// The same, and it cannot be revalidated either. It only marks the place for the site's next
+    /// answer.
     pub fn ended(&self) -> Self {
         let mut ended = self.expired();
         ended.head.headers.remove(header::ETAG);
@@ -247,7 +253,8 @@ impl CacheEntry {
         if let Some(tag) = headers.get(header::ETAG) {
             conditions.push((header::IF_NONE_MATCH, tag.clone()));
         }
-        // A page that was sent in the second of its last change may have changed again in it (RFC 9110, 8.8.2.2).
+        // A page that was sent in the second of its last change may have changed again in it (RFC
+        // 9110, 8.8.2.2).
         if let Some(changed) = headers.get(header::LAST_MODIFIED)
             && headers.get(header::DATE) != Some(changed)
         {
@@ -256,8 +263,8 @@ impl CacheEntry {
         conditions
     }
 
-    /// Whether a 304 with these fields is about this response, and not another version (RFC 9111, 4.3.4). Tags are
-    /// compared weakly, because nginx weakens one only where it compresses.
+    /// Whether a 304 with these fields is about this response, and not another version (RFC 9111,
+    /// 4.3.4). Tags are compared weakly, because nginx weakens one only where it compresses.
     pub fn is_confirmed_by(&self, fresh: &HeaderMap) -> bool {
         let [own_tag, tag] = [&self.head.headers, fresh].map(|fields| fields.get(header::ETAG));
         match (own_tag, tag) {
@@ -338,7 +345,8 @@ fn is_worth_keeping(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 203 | 204 | 301..=303 | 307 | 308)
 }
 
-/// The terms that the site gives. `None` if the response may not be stored, or could never be reused.
+/// The terms that the site gives. `None` if the response may not be stored, or could never be
+/// reused.
 fn standard_terms(
     asked: &CacheRequest,
     head: &response::Parts,
@@ -408,7 +416,8 @@ fn may_be_stored(
     has_storable_status && !told.no_store && !told.private && !is_authorised
 }
 
-/// Drops the fields of one client, connection or moment. Values are copied, so that they keep no read buffer alive.
+/// Drops the fields of one client, connection or moment. Values are copied, so that they keep no
+/// read buffer alive.
 fn storable(head: &response::Parts) -> response::Parts {
     let is_kept = |name: &HeaderName| {
         !matches!(

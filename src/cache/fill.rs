@@ -1,5 +1,5 @@
-//! Copies a body into the store as it passes. What fits in memory is read at the site's pace, so that a slow client
-//! delays no waiter.
+//! Copies a body into the store as it passes. What fits in memory is read at the site's pace, so
+//! that a slow client delays no waiter.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -87,7 +87,8 @@ impl CacheFill {
                 .map(|(reserved, more)| reserved.merge(more))
                 .is_some();
             copy.extend_from_slice(&data);
-            // The last bytes wait until the page is stored, so that the client's next request finds it.
+            // The last bytes wait until the page is stored, so that the client's next request finds
+            // it.
             if copy.len() as u64 <= most_stored && is_complete(&mut body).await {
                 self.store(copy).await;
                 _ = client.send((Piece::Data(data), None));

@@ -1,6 +1,8 @@
-//! A run's hold on the sessions that stored pages start. A session is given out again only once its holder has ended.
+//! A run's hold on the sessions that stored pages start. A session is given out again only once its
+//! holder has ended.
 //!
-//! A holder is a locked file in the cache's folder, so that other daemons can tell whether it lives. Every call blocks.
+//! A holder is a locked file in the cache's folder, so that other daemons can tell whether it
+//! lives. Every call blocks.
 
 use std::fs::File;
 use std::io;

@@ -1,5 +1,6 @@
-//! Cache keys. They are keyed hashes, so that no credential is stored and a client cannot craft a collision. They are
-//! part of the disk's format, so they hash plain bytes and not what `Hash` makes of a type.
+//! Cache keys. They are keyed hashes, so that no credential is stored and a client cannot craft a
+//! collision. They are part of the disk's format, so they hash plain bytes and not what `Hash`
+//! makes of a type.
 
 use std::hash::Hasher;
 use std::os::unix::ffi::OsStrExt;
@@ -26,9 +27,11 @@ pub struct Keys {
     pub site: CacheKey,
     /// Identifies the client as the site could.
     pub identity: CacheKey,
-    /// Encrypts a head on disk. It is never stored, so it takes the same request to read the cookies there.
+    /// Encrypts a head on disk. It is never stored, so it takes the same request to read the
+    /// cookies there.
     pub seal: CacheKey,
-    /// Stands for the headers that say what kind of page is wanted, such as `Accept-Language` and `User-Agent`.
+    /// Stands for the headers that say what kind of page is wanted, such as `Accept-Language` and
+    /// `User-Agent`.
     pub preferences: CacheKey,
     pub referer: CacheKey,
     secret: [u8; 16],
@@ -105,7 +108,8 @@ impl Keys {
         let ignored = &context.policy.cache_ignore_headers;
         let tls = context.policy.tls();
         let hasher = KeyHasher::new(secret.as_bytes());
-        // Each other user has pages of their own, so that they can neither read nor plant the owner's.
+        // Each other user has pages of their own, so that they can neither read nor plant the
+        // owner's.
         let user = match context.client.user {
             Some(user) => hasher.with("user").with(user.to_le_bytes()),
             None => hasher,
@@ -116,8 +120,9 @@ impl Keys {
                 credentials.extend([name.as_ref(), value.as_bytes()]);
             }
         }
-        // Who may have a certificate must not get the page that a site gives to those without one. A browser shows its
-        // answer only at a site that asks, so its pages there are set apart instead. No file has either name.
+        // Who may have a certificate must not get the page that a site gives to those without one.
+        // A browser shows its answer only at a site that asks, so its pages there are set apart
+        // instead. No file has either name.
         let own_certificate: Option<&[u8]> = match context.own_certificate {
             OwnCertificate::Presented => Some(b""),
             OwnCertificate::Declined => Some(b"/"),
@@ -125,7 +130,8 @@ impl Keys {
         };
         let caller = user
             .with_all(credentials)
-            // A page that was stored while its cookie was ignored must not pass for one that had none.
+            // A page that was stored while its cookie was ignored must not pass for one that had
+            // none.
             .with_all(ignored)
             .with_all(context.server_name.as_ref().map(|name| name.as_str()))
             .with([u8::from(tls.accepts_any)])

@@ -21,7 +21,8 @@ const MAX_INVALIDATIONS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub struct MemoryStore {
     /// By URL, oldest first.
     entries: LruCache<CacheKey, Vec<Arc<CacheEntry>>>,
-    /// When each URL was last invalidated. A response to a request that began before then is not stored.
+    /// When each URL was last invalidated. A response to a request that began before then is not
+    /// stored.
     invalidated: LruCache<CacheKey, Instant>,
     /// When a write last ended the private pages of each slot's sessions, since 1970.
     endings: HashMap<Slot, Duration>,

@@ -142,7 +142,8 @@ impl CacheMiss {
         let result = match result {
             Ok(response) => Ok(self.receive(response, stats, update).await),
             Err(failure) => {
-                // If this request failed for reasons of its own, a waiter takes over. Otherwise each fetches alone.
+                // If this request failed for reasons of its own, a waiter takes over. Otherwise
+                // each fetches alone.
                 let is_its_own = matches!(
                     failure.reason,
                     Reason::Paused | Reason::QueueTimeout | Reason::BadRequest
@@ -257,7 +258,8 @@ impl CacheMiss {
     }
 
     fn fits(&self, head: &response::Parts, body: &Body) -> bool {
-        // A body that ends when its connection closes is not stored, because it might have been cut short.
+        // A body that ends when its connection closes is not stored, because it might have been cut
+        // short.
         let is_framed = body.is_end_stream()
             || head.version == http::Version::HTTP_2
             || [header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
@@ -271,7 +273,8 @@ impl CacheMiss {
 /// A response, and what the cache did, as a metric and in `Cache-Status`.
 type Received = (Response<Body>, CacheResult, String);
 
-/// What RFC 5861 calls an error, or a throttle. The proxy's refusal of a wrong or forbidden request is neither.
+/// What RFC 5861 calls an error, or a throttle. The proxy's refusal of a wrong or forbidden request
+/// is neither.
 fn is_error(result: &Result<Received, Failure>, stats: &FetchStats) -> bool {
     match result {
         Ok((response, ..)) => {

@@ -64,10 +64,12 @@ use crate::util::disk_io;
 use crate::util::secret::HashSecret;
 use crate::util::single_flight::{Joined, SingleFlight};
 
-/// A request that waited for another's fetch gets up to this much of the time back, for a fetch of its own.
+/// A request that waited for another's fetch gets up to this much of the time back, for a fetch of
+/// its own.
 const TIME_TO_GO_ALONE: Duration = Duration::from_secs(10);
 
-/// After a response that could not be shared, identical requests do not wait for each other for this long.
+/// After a response that could not be shared, identical requests do not wait for each other for
+/// this long.
 const UNSHARED_FOR: Duration = Duration::from_secs(600);
 const MAX_UNSHARED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
@@ -123,7 +125,8 @@ impl Cache {
         if request.method().is_safe() && !may_be_answered(context, &request) {
             return fetcher.fetch(context, request).await;
         }
-        // These futures are boxed, so that they do not enlarge those of requests that bypass the cache.
+        // These futures are boxed, so that they do not enlarge those of requests that bypass the
+        // cache.
         if request.method().is_safe() {
             Box::pin(self.read(fetcher, context, request.into_parts().0)).await
         } else {

@@ -8,7 +8,8 @@ use super::keys::CacheKey;
 use super::request::CacheRequest;
 use crate::net::origin::Origin;
 
-/// A site sends a visitor to such a place for the moment, whatever page was asked for. A wrong guess costs one fetch.
+/// A site sends a visitor to such a place for the moment, whatever page was asked for. A wrong
+/// guess costs one fetch.
 const DETOURS: [&str; 17] = [
     "anmelden",
     "auth",

@@ -1,4 +1,5 @@
-//! Makes the response to a request from a stored one: all of it, a 304, or a range (RFC 9110, sections 13 and 14).
+//! Makes the response to a request from a stored one: all of it, a 304, or a range (RFC 9110,
+//! sections 13 and 14).
 
 use std::ops::Range;
 
@@ -44,7 +45,8 @@ pub fn respond(
     Response::from_parts(head, body.read(range))
 }
 
-/// `None` unless the request asks for exactly one range of bytes. It is empty if it lies beyond `length`.
+/// `None` unless the request asks for exactly one range of bytes. It is empty if it lies beyond
+/// `length`.
 pub fn wanted_range(request: &HeaderMap, length: u64) -> Option<Range<u64>> {
     let (unit, range) = request.get(header::RANGE)?.to_str().ok()?.split_once('=')?;
     let number = |text: &str| text.parse::<u64>().ok().filter(|_| !text.starts_with('+'));

@@ -43,7 +43,8 @@ pub fn since_1970() -> Duration {
     UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// How a page was asked for. This is part of the disk's format. The first release's pages have the default.
+/// How a page was asked for. This is part of the disk's format. The first release's pages have the
+/// default.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Occasion {
     pub(super) preferences: Option<CacheKey>,

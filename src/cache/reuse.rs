@@ -1,6 +1,8 @@
-//! Whether a stored page is the one that the site would give now, in view of what the run has done. Pure.
+//! Whether a stored page is the one that the site would give now, in view of what the run has done.
+//! Pure.
 //!
-//! A duration overrules the site only from one run to the next. Within a run, and after a write, its word counts.
+//! A duration overrules the site only from one run to the next. Within a run, and after a write,
+//! its word counts.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -12,8 +14,8 @@ use super::entry::{CacheEntry, stated_lifetime};
 use super::request::CacheRequest;
 use super::{redirects, sessions};
 
-/// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A rerun is quick, so
-/// it stays free, and a poll is soon past it.
+/// If the site says nothing of a page, a run may have an earlier run's copy again for this long. A
+/// rerun is quick, so it stays free, and a poll is soon past it.
 const REPLAYED_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,11 +54,13 @@ pub fn fit(entry: &CacheEntry, asked: &CacheRequest) -> Option<Fit> {
     if has_same_referer && has_same_writes {
         return Some(Fit::Exact);
     }
-    // Offline no write is made, and a crawl that waits for nothing finds its links in another order.
+    // Offline no write is made, and a crawl that waits for nothing finds its links in another
+    // order.
     if asked.is_offline {
         return Some(Fit::Near);
     }
-    // With no sign of a session, a crawl keeps its pages even if its writes come in another order each time.
+    // With no sign of a session, a crawl keeps its pages even if its writes come in another order
+    // each time.
     let is_of_a_session = sessions::has_one(asked)
         || sites_lifetime(entry) == Some(Duration::ZERO)
         || audience(entry, asked) == Audience::Private;
@@ -66,7 +70,8 @@ pub fn fit(entry: &CacheEntry, asked: &CacheRequest) -> Option<Fit> {
 
 /// Whether any write of its session ends the page, in any run.
 pub fn is_ended_by_writes(entry: &CacheEntry, asked: &CacheRequest) -> bool {
-    // Who ignores cookies says that each login is like the last. Only a run's own writes count then.
+    // Who ignores cookies says that each login is like the last. Only a run's own writes count
+    // then.
     let is_replayed =
         entry.terms.is_kept && asked.policy.cache_ignore_headers.contains(&header::COOKIE);
     !is_replayed && audience(entry, asked) == Audience::Private
@@ -89,7 +94,8 @@ pub fn is_used_up(entry: &CacheEntry, asked: &CacheRequest, now: Instant) -> boo
     if is_own_copy && redirects::is_for_the_moment(&entry.head, asked) {
         return true;
     }
-    // A plain client's rerun cannot be told from its poll. And a shared fetch is as new as one of its own.
+    // A plain client's rerun cannot be told from its poll. And a shared fetch is as new as one of
+    // its own.
     if asked.client.run.is_none() || entry.received_at >= asked.at {
         return false;
     }
@@ -156,7 +162,8 @@ mod tests {
 
     const KEPT: CacheMode = CacheMode::Keep(Duration::from_secs(3600));
 
-    /// Whether a page of an earlier run is used up, when this run asks for it again after so many seconds.
+    /// Whether a page of an earlier run is used up, when this run asks for it again after so many
+    /// seconds.
     async fn is_used_up_after(seconds: u64, response: &str, run: Option<RunId>) -> bool {
         let stored = entry(KEPT, "", 200, response).unwrap();
         tokio::time::advance(Duration::from_secs(600)).await;

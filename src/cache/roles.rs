@@ -4,7 +4,8 @@ use http::{HeaderMap, HeaderName};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It may be a credential, as may any header that is not known. Which these are is part of the disk's format.
+    /// It may be a credential, as may any header that is not known. Which these are is part of the
+    /// disk's format.
     Identity,
     /// It says what kind of page is wanted. Sites forget `Vary`, so it always counts.
     Preference,

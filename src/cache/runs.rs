@@ -1,5 +1,5 @@
-//! What each run of a scraper has done so far. A rerun may have the pages of an earlier run, but a run that asks for a
-//! page again, or has changed something at the site, wants a new answer.
+//! What each run of a scraper has done so far. A rerun may have the pages of an earlier run, but a
+//! run that asks for a page again, or has changed something at the site, wants a new answer.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -15,7 +15,8 @@ use super::keys::{self, CacheKey};
 use crate::fetch::Client;
 use crate::history::RunId;
 
-/// The run of a client that no `politeproxy run` started has ended once it has been silent for this long.
+/// The run of a client that no `politeproxy run` started has ended once it has been silent for this
+/// long.
 const SILENCE: Duration = Duration::from_secs(300);
 /// Each may keep a file open. Further ones count as one run, which lasts as long as the daemon.
 const MAX_RUNS: usize = 256;

@@ -1,7 +1,8 @@
 //! Which sessions a write ends, and which of those a private page belongs to. Pure.
 //!
-//! A session is known by its cookies and credentials. Two requests to one site are of different sessions only if both
-//! have some and they share none, since a site may also hold a session by address.
+//! A session is known by its cookies and credentials. Two requests to one site are of different
+//! sessions only if both have some and they share none, since a site may also hold a session by
+//! address.
 
 use http::{HeaderMap, header};
 
@@ -10,8 +11,8 @@ use super::request::CacheRequest;
 use super::{cookies, keys};
 use crate::net::credential::names_a_credential;
 
-/// Where the time of a session's last write is kept. There are few, which bounds that table. Sessions that share a slot
-/// only end each other's pages early. This is part of the disk's format.
+/// Where the time of a session's last write is kept. There are few, which bounds that table.
+/// Sessions that share a slot only end each other's pages early. This is part of the disk's format.
 pub type Slot = u16;
 
 /// Stands for every write to a site.
@@ -43,7 +44,8 @@ pub fn ending(entry: &CacheEntry, asked: &CacheRequest) -> Vec<Slot> {
     ending
 }
 
-/// The slots that note that a session has had a private page after a write, and so has state at the site.
+/// The slots that note that a session has had a private page after a write, and so has state at the
+/// site.
 pub fn used_by(asked: &CacheRequest) -> Vec<Slot> {
     slots(asked, "used", &tokens(asked))
 }

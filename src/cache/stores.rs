@@ -78,7 +78,8 @@ impl Store {
         }
     }
 
-    /// Whether a duration keeps a response that is blank, or is a temporary redirect that led to no page.
+    /// Whether a duration keeps a response that is blank, or is a temporary redirect that led to no
+    /// page.
     async fn is_dead_end(&self, entry: &CacheEntry, asked: &CacheRequest) -> bool {
         let Some(max_age) = asked.kept_for() else {
             return false;
@@ -157,7 +158,8 @@ impl StoreUpdate {
 
     pub async fn put_spooled(self, entry: CacheEntry, body: Spool) {
         if let Some(disk) = self.store.disk.as_ref().filter(|_| self.is_current()) {
-            // The session has state now, so a rerun that goes on in it would not get what a new visitor gets.
+            // The session has state now, so a rerun that goes on in it would not get what a new
+            // visitor gets.
             if self.asked.past.writes != 0 && reuse::is_ended_by_writes(&entry, &self.asked) {
                 disk.invalidate(Vec::new(), sessions::used_by(&self.asked))
                     .await;

@@ -1,5 +1,5 @@
-//! A write is a request with an unsafe method, such as POST. It removes the pages of its URL (RFC 9111, section 4.4),
-//! ends its session's private pages, and becomes part of its run's past.
+//! A write is a request with an unsafe method, such as POST. It removes the pages of its URL (RFC
+//! 9111, section 4.4), ends its session's private pages, and becomes part of its run's past.
 
 use std::sync::Arc;
 

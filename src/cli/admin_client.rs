@@ -1,4 +1,5 @@
-//! Talks to a running daemon's admin port. Any user can take a free port, so it looks at whose that is.
+//! Talks to a running daemon's admin port. Any user can take a free port, so it looks at whose that
+//! is.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,5 @@
-//! `cache stats` and `cache purge`. They work on the store's files, so they need no daemon and do not disturb one.
+//! `cache stats` and `cache purge`. They work on the store's files, so they need no daemon and do
+//! not disturb one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -87,7 +88,8 @@ fn purge(database: &Database, prefix: &str) -> Result<String, DiskError> {
         .into_iter()
         .filter(|wanted| scheme.is_empty() || scheme.eq_ignore_ascii_case(wanted))
     {
-        // A site and a path are spelled as clients send them. Without a path, the prefix may end within the site's name.
+        // A site and a path are spelled as clients send them. Without a path, the prefix may end
+        // within the site's name.
         let spelled = url::Url::parse(&format!("{wanted}://{rest}"))
             .ok()
             .filter(|_| !path.is_empty());

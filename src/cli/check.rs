@@ -96,7 +96,8 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// The budgets that rules give a path, and those that the daemon has learned and saved. Empty if there are none.
+/// The budgets that rules give a path, and those that the daemon has learned and saved. Empty if
+/// there are none.
 fn other_budgets(
     host: &BudgetSpec,
     paths: &[BudgetSpec],

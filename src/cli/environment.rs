@@ -73,7 +73,8 @@ pub fn variables(
     variables.push(("NODE_USE_ENV_PROXY", "1".into()));
 
     let certificate = String::from_utf8_lossy(&daemon.ca_pem).into_owned();
-    // The daemon's own bundle has the roots that it was given too, but it may be in another container.
+    // The daemon's own bundle has the roots that it was given too, but it may be in another
+    // container.
     let (bundle, bundle_path) = match files::read_text(Path::new(&daemon.info.ca_bundle)) {
         Ok(bundle) if bundle.starts_with(&certificate) => (bundle, daemon.info.ca_bundle.clone()),
         _ => {

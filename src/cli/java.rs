@@ -17,8 +17,8 @@ const TRUSTED_CERTIFICATE: u32 = 2;
 const PASSWORD: &str = "changeit";
 const SALT: &[u8] = b"Mighty Aphrodite";
 
-/// The user's options, and ours after them. Java would forget a proxy or a trust store of the user's own if ours
-/// followed it, so those stay in force.
+/// The user's options, and ours after them. Java would forget a proxy or a trust store of the
+/// user's own if ours followed it, so those stay in force.
 pub fn options(proxy: SocketAddr, trust_store: &str) -> String {
     let inherited = std::env::var(VARIABLE).unwrap_or_default();
     let own = inherited

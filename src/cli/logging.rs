@@ -1,5 +1,6 @@
-//! Logs go to standard error, a line each, as text or JSON. A thread of their own writes them, so that a reader who
-//! has stopped stops nothing else. tracing-appender bounds lines and not bytes, and can block on standard output at exit.
+//! Logs go to standard error, a line each, as text or JSON. A thread of their own writes them, so
+//! that a reader who has stopped stops nothing else. tracing-appender bounds lines and not bytes,
+//! and can block on standard output at exit.
 
 use std::io::{self, Write};
 use std::time::Duration;

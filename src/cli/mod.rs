@@ -55,7 +55,8 @@ enum Command {
     Serve,
     /// Run a scraper through the proxy, and sum up each host
     ///
-    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache, --offline, --observe and --warc.
+    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache,
+    /// --offline, --observe and --warc.
     Run {
         #[command(flatten)]
         lists: run::Lists,
@@ -82,7 +83,8 @@ enum Command {
         #[arg(long)]
         watch: bool,
     },
-    /// Follow the running daemon's requests: what each waited for, its attempts, and the site's limit headers
+    /// Follow the running daemon's requests: what each waited for, its attempts, and the site's
+    /// limit headers
     Tail {
         /// Only the requests for this host
         #[arg(long)]

@@ -47,7 +47,8 @@ impl Running {
         }
     }
 
-    /// Fails if these settings send requests by a pool, and this daemon would send them another way.
+    /// Fails if these settings send requests by a pool, and this daemon would send them another
+    /// way.
     pub fn check_route(&self, settings: &Settings) -> Result<(), &'static str> {
         let wanted = settings.rules.default_pool();
         let has_pools = settings

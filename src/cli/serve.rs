@@ -25,7 +25,8 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
         }
     };
     warn_of(&settings);
-    // Starting and reloading read files and wait for locks, which must hold up neither requests nor signals.
+    // Starting and reloading read files and wait for locks, which must hold up neither requests nor
+    // signals.
     let daemon = tokio::select! {
         () = stop() => return Ok(()),
         daemon = spawn_blocking(|| Daemon::start(settings)) => Arc::new(daemon??),

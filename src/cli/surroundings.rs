@@ -1,6 +1,7 @@
 //! What a scraper has before we set its variables: its own proxy and its own roots.
 //!
-//! `run`, `start()` and `env` replace those variables, so the daemon that they name must keep what they stood for.
+//! `run`, `start()` and `env` replace those variables, so the daemon that they name must keep what
+//! they stood for.
 
 use std::net::SocketAddr;
 
@@ -18,7 +19,8 @@ use crate::tls::ClientTrust;
 pub const POINTER_VARIABLE: &str = "_POLITEPROXY_DAEMON";
 
 pub struct Surroundings {
-    /// The user's own proxies. A daemon of ours is none, since two in a row would each wait for the other's permits.
+    /// The user's own proxies. A daemon of ours is none, since two in a row would each wait for the
+    /// other's permits.
     proxies: Vec<InheritedProxy>,
     trust: Option<ClientTrust>,
     /// The daemon that the proxy variables name already.
@@ -217,7 +219,8 @@ impl Surroundings {
     }
 }
 
-/// Another user could call the scraper's own proxy their daemon's port, so they are believed only if they hold both.
+/// Another user could call the scraper's own proxy their daemon's port, so they are believed only
+/// if they hold both.
 async fn speaks_for(admin: &AdminClient, proxy: SocketAddr) -> bool {
     let Ok((_, speaker)) = dial(admin.address).await else {
         return false;

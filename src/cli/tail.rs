@@ -17,7 +17,8 @@ use crate::net::stream::BoxError;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// So many earlier requests are shown first, as `tail` does for a file.
 const EARLIER_REQUESTS: usize = 10;
-/// If it remembers more unfinished requests than this, it forgets them, and may show their attempts again.
+/// If it remembers more unfinished requests than this, it forgets them, and may show their attempts
+/// again.
 const MAX_UNFINISHED: usize = 100_000;
 const INDENT: &str = "          ";
 

@@ -53,8 +53,9 @@ pub struct SiteResponse {
 }
 
 impl Attempt {
-    /// The attempt runs to its end even if the client leaves: the site is still working on it, and may answer 429.
-    /// It is boxed because a future holds two copies of its arguments, and is itself copied as it starts.
+    /// The attempt runs to its end even if the client leaves: the site is still working on it, and
+    /// may answer 429. It is boxed because a future holds two copies of its arguments, and is
+    /// itself copied as it starts.
     pub fn start(
         self: Box<Self>,
     ) -> impl Future<Output = (Result<SiteResponse, SendError>, Permit)> {
@@ -109,7 +110,8 @@ impl Attempt {
             trace.note_response(sent_at + latency, status, signal.kind, headers);
         };
         if let Some(check) = check {
-            // Other requests must not go on to a site that has plainly refused while this body is on its way.
+            // Other requests must not go on to a site that has plainly refused while this body is
+            // on its way.
             if check.is_after_report {
                 note_response(&response, &signal);
                 permit.report(&Outcome::Head(signal.clone()), &scope(&response, &signal));
@@ -157,7 +159,8 @@ impl Attempt {
         }
         let mut is_failure = count_error(error, &self.stats);
         let is_stale = error.retryability == Retryability::Stale;
-        // nginx's 444 refuses by closing whichever connection the request came on. A close counts once for all its streams.
+        // nginx's 444 refuses by closing whichever connection the request came on. A close counts
+        // once for all its streams.
         let was_closed = is_stale && error.was_sent && error.concerns_the_site();
         // A site that closes after every response, and does not say so, is not refusing.
         if was_closed && self.stats.reuses_connections.load(Relaxed) && self.connection.retire() {
@@ -172,8 +175,8 @@ fn scope(response: &Response<Body>, signal: &Signal) -> Scope {
     Scope::read(response.status(), response.headers(), signal)
 }
 
-/// Counts an attempt that got no response, unless an exit was at fault or nothing was tried. Says whether it is a
-/// failure of the site's.
+/// Counts an attempt that got no response, unless an exit was at fault or nothing was tried. Says
+/// whether it is a failure of the site's.
 pub fn count_error(error: &AttemptError, stats: &HostStats) -> bool {
     let counts = error.concerns_the_site() && !error.is_free();
     if counts {

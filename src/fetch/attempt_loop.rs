@@ -1,4 +1,5 @@
-//! What requests and tunnels do around each attempt: wait for a permit, count what happened, and back off.
+//! What requests and tunnels do around each attempt: wait for a permit, count what happened, and
+//! back off.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -102,7 +103,8 @@ impl<'a> AttemptLoop<'a> {
         }
     }
 
-    /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is awaited.
+    /// Waits for a permit and, in a pool, an exit. Neither is held for long while the other is
+    /// awaited.
     pub async fn acquire(&mut self) -> Result<Permit, Failure> {
         let permit = self.acquire_permit(&mut None).await?;
         let mut permit = if self.failover.try_to_reserve() {
@@ -119,7 +121,8 @@ impl<'a> AttemptLoop<'a> {
         if !self.tries.is_polite {
             return Ok(Permit::default());
         }
-        // A session waits for its paused exit before it queues, so that it takes up none of the host's window.
+        // A session waits for its paused exit before it queues, so that it takes up none of the
+        // host's window.
         if let Some(end) = self.failover.session_paused_until() {
             self.failover.cancel_reservation();
             self.sleep(HeldBy::Exit, end - Instant::now()).await?;
@@ -203,7 +206,8 @@ impl<'a> AttemptLoop<'a> {
         }
     }
 
-    /// Enters in the trace each try to connect that has failed since `began`. Returns when the last try began.
+    /// Enters in the trace each try to connect that has failed since `began`. Returns when the last
+    /// try began.
     pub fn trace_dials(&mut self, mut began: Instant, error: Option<&AttemptError>) -> Instant {
         let trace = &self.context.trace;
         let failed = self.failover.take_failed();
@@ -242,7 +246,8 @@ impl<'a> AttemptLoop<'a> {
             report_silence(&mut permit, is_failure, false);
         }
         let then = self.after_error(error, &permit);
-        // `upstream` limits how often it dials after such an error, so the next request need not wait for its gap.
+        // `upstream` limits how often it dials after such an error, so the next request need not
+        // wait for its gap.
         if matches!(
             error.retryability,
             Retryability::Permanent | Retryability::Refused
@@ -264,7 +269,8 @@ impl<'a> AttemptLoop<'a> {
             return (self.after_error(&error, permit), error.failure);
         }
         self.stats.was_sent = was_sent;
-        // An exit's own error page cost the site nothing that we know of. A broken connection may have.
+        // An exit's own error page cost the site nothing that we know of. A broken connection may
+        // have.
         if was_sent && matches!(failure.reason, Reason::BadResponse | Reason::Timeout) {
             self.count_attempt();
             self.retry_reason = Some(RetryReason::NoResponse(Reason::UpstreamProxy));

@@ -1,4 +1,5 @@
-//! Gives `signal` a response's head, and where that leaves doubt, reads the beginning of its body for it.
+//! Gives `signal` a response's head, and where that leaves doubt, reads the beginning of its body
+//! for it.
 
 use std::time::{Duration, SystemTime};
 
@@ -20,9 +21,11 @@ const SEARCHED_BYTES: usize = 64 << 10;
 const SEARCHED_TEXT_BYTES: usize = 256 << 10;
 /// How long an error's body is waited for. The limiter hears nothing of the response meanwhile.
 const ERROR_TIME: Duration = Duration::from_secs(1);
-/// How long the head of a success waits for its body to begin. The head alone is of little use to a client.
+/// How long the head of a success waits for its body to begin. The head alone is of little use to a
+/// client.
 const FIRST_BYTES_TIME: Duration = Duration::from_millis(250);
-/// How long the rest is then waited for. A refusal is written in one go, so only a late packet is allowed for.
+/// How long the rest is then waited for. A refusal is written in one go, so only a late packet is
+/// allowed for.
 const NEXT_BYTES_TIME: Duration = Duration::from_millis(60);
 
 /// `is_banned` is for an exit's report of a ban.
@@ -92,7 +95,8 @@ impl<'a> BodyCheck<'a> {
     async fn read_page(&self, body: Body, max_bytes: usize, memory: &Memory) -> (ReadAhead, Stop) {
         let (first, stop) =
             ReadAhead::read(body, 0, Instant::now() + FIRST_BYTES_TIME, memory).await;
-        // A challenge shows in a document's head. Once its body has begun, a client has something to show.
+        // A challenge shows in a document's head. Once its body has begun, a client has something
+        // to show.
         let has_begun = memmem::find(first.beginning(), b"<body").is_some();
         if stop != Stop::TooLong || has_begun && !self.doubt.may_be_throttle {
             return (first, stop);

@@ -16,7 +16,8 @@ use crate::settings::Policy;
 use crate::tls::OwnCertificate;
 use crate::upstream::{Login, Pool};
 
-/// Counts a request against `max_requests` until the last clone is dropped, since its work can outlive its client.
+/// Counts a request against `max_requests` until the last clone is dropped, since its work can
+/// outlive its client.
 pub type Counted = Arc<dyn Send + Sync>;
 
 /// Who is asking, as far as the cache must know.
@@ -27,8 +28,8 @@ pub struct Client {
     pub has_named_session: bool,
     /// `None` for a client that no `politeproxy run` started.
     pub run: Option<RunId>,
-    /// A number for another user of this machine, or for a name in `access.users`. `None` for the daemon's own user,
-    /// and for anonymous clients elsewhere.
+    /// A number for another user of this machine, or for a name in `access.users`. `None` for the
+    /// daemon's own user, and for anonymous clients elsewhere.
     pub user: Option<u64>,
 }
 
@@ -73,12 +74,14 @@ impl RequestContext {
         self.trace.target.subject
     }
 
-    /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent this request.
+    /// Whether a site that asks for a certificate must get the client's own, and so cannot be sent
+    /// this request.
     pub fn defers_to_own_certificate(&self) -> bool {
         self.own_certificate.may_be_present() && self.policy.client_cert.is_none()
     }
 
-    /// A hash of the URL, or `None` for the proxy's own request for robots.txt, which says nothing about pages.
+    /// A hash of the URL, or `None` for the proxy's own request for robots.txt, which says nothing
+    /// about pages.
     pub(super) fn page(&self, uri: &Uri) -> Option<u64> {
         let url = (&self.origin, uri.path(), uri.query());
         (self.role != RobotsRole::Robots)

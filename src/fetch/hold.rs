@@ -9,7 +9,8 @@ pub struct HoldTime {
 }
 
 impl HoldTime {
-    /// When the request went to its site. `None` while the proxy has it, before an attempt or between two.
+    /// When the request went to its site. `None` while the proxy has it, before an attempt or
+    /// between two.
     pub fn ended_at(&self) -> Option<Instant> {
         *self.ended_at.lock()
     }

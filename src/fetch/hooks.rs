@@ -1,4 +1,5 @@
-//! What is done around an attempt and has no say in its outcome: the contact, signing, the archive and observing.
+//! What is done around an attempt and has no say in its outcome: the contact, signing, the archive
+//! and observing.
 
 use std::sync::{Arc, Weak};
 
@@ -23,7 +24,8 @@ pub struct Hooks<'a> {
     observed: Option<Arc<ObservedRequest>>,
 }
 
-/// What is left to do when the site has answered. It borrows nothing, because an attempt can outlive its request.
+/// What is left to do when the site has answered. It borrows nothing, because an attempt can
+/// outlive its request.
 pub struct AfterResponse {
     recording: Option<(Arc<Archive>, SentRequest)>,
     /// Weak, because findings are about what a client was given.
@@ -51,7 +53,8 @@ impl<'a> Hooks<'a> {
         }
     }
 
-    /// Runs before each attempt, so each hook must bear being repeated on one `head`. `body` is `None` if it is streamed.
+    /// Runs before each attempt, so each hook must bear being repeated on one `head`. `body` is
+    /// `None` if it is streamed.
     pub fn before_send(
         &self,
         head: &mut request::Parts,

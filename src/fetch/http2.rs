@@ -41,7 +41,8 @@ pub async fn send(
             });
         }
     };
-    // A site may answer while it still reads, so the upload has a task of its own, which keeps the slot.
+    // A site may answer while it still reads, so the upload has a task of its own, which keeps the
+    // slot.
     let upload = has_body.then(|| {
         let slot = slot.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {

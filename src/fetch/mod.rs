@@ -45,7 +45,8 @@ use crate::scheduler::HostEvent;
 use crate::util::hash::hash;
 
 impl Fetcher {
-    /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop fields.
+    /// `request` is ready for the site: an origin-form URI, a `Host` field, and no hop-by-hop
+    /// fields.
     pub async fn fetch(
         &self,
         context: &RequestContext,
@@ -66,7 +67,8 @@ impl Fetcher {
         };
         let page = context.page(&head.uri);
         let mut fetch = HttpFetch::new(self, context, &mut head, upload, address, page);
-        // Every page waits for robots.txt, so another site's redirect must not be able to hold that.
+        // Every page waits for robots.txt, so another site's redirect must not be able to hold
+        // that.
         if page.is_some()
             && fetch.attempts.tries.is_polite
             && let Some(until) = self.url_waits.until(&context.origin, &fetch.head.uri)

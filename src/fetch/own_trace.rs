@@ -7,7 +7,8 @@ use crate::error::Failure;
 use crate::history::{Ending, OpenTrace, Target};
 
 impl RequestContext {
-    /// For a GET that the proxy makes for itself. Its response can pause the host, so it needs a trace of its own.
+    /// For a GET that the proxy makes for itself. Its response can pause the host, so it needs a
+    /// trace of its own.
     pub fn begin_own_trace(&mut self, fetcher: &Fetcher, uri: &Uri) -> OpenTrace {
         let target = Target::own(self.origin.clone(), uri);
         let open = fetcher.history.begin(fetcher.history.next_id(), target);

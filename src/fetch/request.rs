@@ -27,17 +27,20 @@ use crate::politeness::{AttemptTarget, Class, Seconds, Setback, Then, Wait};
 use crate::scheduler::{self, AtSite, Permit, RetryReason};
 use crate::upstream::Connection;
 
-/// A refusal is kept in case no better response comes. This much of it is read, which frees its connection.
+/// A refusal is kept in case no better response comes. This much of it is read, which frees its
+/// connection.
 const KEPT_BYTES: usize = 256 << 10;
-/// Through a pool, this much of a page is read before it is passed on. One with no length may be a stream, and gets
-/// only this long.
+/// Through a pool, this much of a page is read before it is passed on. One with no length may be a
+/// stream, and gets only this long.
 const BUFFERED_BYTES: usize = 1 << 20;
 const UNKNOWN_LENGTH_TIME: Duration = Duration::from_millis(250);
-/// A request that cannot be sent twice avoids connections old enough for the site to be closing them.
+/// A request that cannot be sent twice avoids connections old enough for the site to be closing
+/// them.
 const FRESH_ENOUGH: Duration = Duration::from_secs(1);
 /// A client is unlikely to have given up on a shorter wait.
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
-/// A request that the site turns away unread is sent again this often for free. More is a sign of overload.
+/// A request that the site turns away unread is sent again this often for free. More is a sign of
+/// overload.
 const MAX_UNPROCESSED: u8 = 10;
 const MAX_REDIALS: u8 = 2;
 
@@ -92,7 +95,8 @@ impl<'a> HttpFetch<'a> {
         }
     }
 
-    /// Waits that the usual request does not meet are boxed, here and below, which keeps every request's future small.
+    /// Waits that the usual request does not meet are boxed, here and below, which keeps every
+    /// request's future small.
     pub async fn run(&mut self) -> Result<Response<Body>, Failure> {
         loop {
             let permit = match self.attempts.acquire().await {
@@ -172,7 +176,8 @@ impl<'a> HttpFetch<'a> {
         }
     }
 
-    /// A site may close a connection while a request waits to be written. One that always does is asked in the end.
+    /// A site may close a connection while a request waits to be written. One that always does is
+    /// asked in the end.
     fn is_still_open(&mut self, connection: &mut Connection) -> bool {
         let is_open = self.attempts.stats.waited.is_zero()
             || self.redials >= MAX_REDIALS
@@ -297,7 +302,8 @@ impl<'a> HttpFetch<'a> {
         Continue(then)
     }
 
-    /// Returns the response that was kept, unless the host's other answers meanwhile make it look like a rate limit.
+    /// Returns the response that was kept, unless the host's other answers meanwhile make it look
+    /// like a rate limit.
     async fn hold_response(&mut self, seconds: Seconds) -> Result<Option<Response<Body>>, Failure> {
         let host = &self.attempts.context.host;
         let has_waited = self.attempts.wait_to_retry(seconds, Wait::Backoff).await?;
@@ -315,7 +321,8 @@ impl<'a> HttpFetch<'a> {
         Ok(None)
     }
 
-    /// Exits often die in the middle of a page. A page that is read before it is passed on can be fetched again.
+    /// Exits often die in the middle of a page. A page that is read before it is passed on can be
+    /// fetched again.
     async fn buffer(&mut self, response: Response<Body>) -> Step {
         let time = match response.body().size_hint().exact() {
             Some(length) if length == 0 || length > BUFFERED_BYTES as u64 => {
@@ -357,7 +364,8 @@ impl<'a> HttpFetch<'a> {
         Break(Ok(Response::from_parts(head, body.boxed_unsync())))
     }
 
-    /// Gives the site's last response if there is one, else the last failure, else why the request got no permit.
+    /// Gives the site's last response if there is one, else the last failure, else why the request
+    /// got no permit.
     fn give_up(&mut self, refusal: Option<Failure>) -> Result<Response<Body>, Failure> {
         let is_out_of_time = refusal
             .as_ref()

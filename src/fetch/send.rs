@@ -20,7 +20,8 @@ use crate::net::origin::Origin;
 use crate::net::stream::Body;
 use crate::upstream::{self, Connection, Route, Sender};
 
-/// The body of an HTTP/2 stream. It is `None` for HTTP/1, where the body is read from the connection itself.
+/// The body of an HTTP/2 stream. It is `None` for HTTP/1, where the body is read from the
+/// connection itself.
 pub type SiteBody = Option<Body>;
 
 /// A request that has been given to its connection, and of which nothing has been written yet.

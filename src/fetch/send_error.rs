@@ -10,7 +10,8 @@ pub struct SendError {
     pub stream_signal: StreamSignal,
 }
 
-/// What an HTTP/2 site said in place of a response. Any frame from the site shows that the exit works.
+/// What an HTTP/2 site said in place of a response. Any frame from the site shows that the exit
+/// works.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StreamSignal {
     None,

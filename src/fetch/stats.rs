@@ -14,7 +14,8 @@ pub struct FetchStats {
     pub waited: Duration,
     /// Whether the last attempt, if it failed, had been written.
     pub was_sent: bool,
-    /// The class of the site's response, if one came, and the time from writing the request to reading its head.
+    /// The class of the site's response, if one came, and the time from writing the request to
+    /// reading its head.
     pub class: Option<Class>,
     pub latency: Duration,
     /// Whether the response's body has an end, and is still on its way from the site.

@@ -1,4 +1,5 @@
-//! Opens a tunnel to a site. That takes a permit as a request does, but what passes through it cannot be seen.
+//! Opens a tunnel to a site. That takes a permit as a request does, but what passes through it
+//! cannot be seen.
 
 use tokio::time::Instant;
 

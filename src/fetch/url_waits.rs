@@ -1,4 +1,5 @@
-//! Waits that concern one URL: a 202 or a redirect has said when the URL that it points to will be ready.
+//! Waits that concern one URL: a 202 or a redirect has said when the URL that it points to will be
+//! ready.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};

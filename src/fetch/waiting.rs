@@ -13,11 +13,13 @@ use crate::error::{Failure, Reason};
 use crate::history::{HeldBy, Subject, WaitSource};
 use crate::politeness::{Constraint, PauseCause};
 
-/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks this often.
+/// The server cannot see a hang-up behind bytes that it has not read, so a waiting request checks
+/// this often.
 const HANG_UP_CHECK: Duration = Duration::from_secs(1);
 
 impl RequestContext {
-    /// Waits outside the host's queue. The wait shows in the metrics as a queued request, and a drain ends it.
+    /// Waits outside the host's queue. The wait shows in the metrics as a queued request, and a
+    /// drain ends it.
     pub async fn wait_outside_queue<T>(
         &self,
         fetcher: &Fetcher,
@@ -31,8 +33,8 @@ impl RequestContext {
             .ok_or_else(Failure::shutting_down)
     }
 
-    /// Awaits `future` unless the client hangs up first, and adds any time that this takes to `waited`. A wait in a
-    /// queue has no `cause` here, because the queue records its own.
+    /// Awaits `future` unless the client hangs up first, and adds any time that this takes to
+    /// `waited`. A wait in a queue has no `cause` here, because the queue records its own.
     pub(super) async fn wait<T>(
         &self,
         fetcher: &Fetcher,
@@ -74,7 +76,8 @@ pub fn hung_up() -> Failure {
     )
 }
 
-/// Holds a request until `end`, outside its host's queue, so that other URLs go on. Fails if `max_wait` is too short.
+/// Holds a request until `end`, outside its host's queue, so that other URLs go on. Fails if
+/// `max_wait` is too short.
 pub async fn hold_for_url(
     fetcher: &Fetcher,
     context: &RequestContext,
@@ -101,7 +104,8 @@ pub async fn hold_for_url(
     Err(Failure::new(Reason::Paused, message).retry_after(left))
 }
 
-/// Whole seconds, rounded up so that a client who obeys is never early, and never zero, which would make it spin.
+/// Whole seconds, rounded up so that a client who obeys is never early, and never zero, which would
+/// make it spin.
 pub fn retry_after_value(wait: Duration) -> HeaderValue {
     (wait.as_secs_f64().ceil() as u64).max(1).into()
 }

@@ -1,6 +1,7 @@
-//! Shares budgets through Redis, which holds the member list and an entry for each budget, and carries messages between
-//! instances. One task owns the connection, so nothing else ever waits for Redis. Daemons with no Redis that use one
-//! state directory share in the same way, through one of their own number.
+//! Shares budgets through Redis, which holds the member list and an entry for each budget, and
+//! carries messages between instances. One task owns the connection, so nothing else ever waits for
+//! Redis. Daemons with no Redis that use one state directory share in the same way, through one of
+//! their own number.
 
 mod local;
 #[cfg(test)]
@@ -29,7 +30,8 @@ use crate::state::store::StateStore;
 use crate::tls::Roots;
 use crate::util::secret::HashSecret;
 
-/// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is sent again.
+/// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is
+/// sent again.
 const MAX_QUEUED: usize = 1 << 16;
 const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Instance ids are small enough for Lua's JSON to keep every digit.
@@ -45,14 +47,16 @@ pub struct Fleet {
     members: RwLock<Arc<Members>>,
     /// Why this instance cannot use Redis or work with its peers, and what to do about it.
     problem: Mutex<Option<String>>,
-    /// The shares of every budget, even one not in use here, because an outage holds this instance to them.
+    /// The shares of every budget, even one not in use here, because an outage holds this instance
+    /// to them.
     shares: Mutex<LruCache<String, Shares>>,
     secret: RwLock<HashSecret>,
     operations: AtomicU64,
     outbox: mpsc::Sender<Outgoing>,
     inbox: mpsc::Sender<Incoming>,
     has_lost_messages: AtomicBool,
-    /// Asks for an early heartbeat, because the member list has changed or the connection has closed.
+    /// Asks for an early heartbeat, because the member list has changed or the connection has
+    /// closed.
     beat_now: Notify,
 }
 
@@ -72,7 +76,8 @@ pub enum Incoming {
         from: InstanceId,
         message: Message,
     },
-    /// A budget's entry has been read or changed. The record's times are on this instance's Unix clock.
+    /// A budget's entry has been read or changed. The record's times are on this instance's Unix
+    /// clock.
     Entry {
         budget: String,
         record: Record,
@@ -86,8 +91,8 @@ pub enum Incoming {
 }
 
 impl Fleet {
-    /// Connects in the background, and goes on trying for as long as the daemon runs. A fleet that has no secret yet
-    /// gets one made from `own_secret`.
+    /// Connects in the background, and goes on trying for as long as the daemon runs. A fleet that
+    /// has no secret yet gets one made from `own_secret`.
     pub fn join(
         settings: &FleetSettings,
         roots: &Roots,
@@ -107,7 +112,8 @@ impl Fleet {
         Ok((fleet, incoming))
     }
 
-    /// Joins the other daemons of this state directory, now or when they come. `None` if it cannot be written.
+    /// Joins the other daemons of this state directory, now or when they come. `None` if it cannot
+    /// be written.
     pub fn join_locally(
         state_dir: &Path,
         store: &Arc<StateStore>,
@@ -182,7 +188,8 @@ impl Fleet {
         self.shares.lock().get(budget).cloned().unwrap_or_default()
     }
 
-    /// Queues a command for Redis. A claim or a read carries the `known` record, so that a lost entry is restored.
+    /// Queues a command for Redis. A claim or a read carries the `known` record, so that a lost
+    /// entry is restored.
     pub fn dispatch(&self, budget: &str, command: FleetCommand, known: impl FnOnce() -> Record) {
         let record = if let FleetCommand::Claim { .. } | FleetCommand::Read(_) = command {
             known()
@@ -200,7 +207,8 @@ impl Fleet {
         self.send(Outgoing::Record(budget.into(), record, true));
     }
 
-    /// Leaves the member list, so that the others take over at once and need not wait for missed heartbeats.
+    /// Leaves the member list, so that the others take over at once and need not wait for missed
+    /// heartbeats.
     pub async fn leave(&self) {
         let (done, left) = oneshot::channel();
         self.send(Outgoing::Leave(done));

@@ -1,4 +1,5 @@
-//! The fields of a response that explain a limit or a refusal. No others are kept, since any may hold a secret.
+//! The fields of a response that explain a limit or a refusal. No others are kept, since any may
+//! hold a secret.
 
 use std::fmt;
 
@@ -39,7 +40,8 @@ const OF_A_REFUSAL: [&str; 9] = [
 pub struct LimitHeaders(pub Box<[(HeaderName, Box<str>)]>);
 
 impl LimitHeaders {
-    /// `is_marker` names the fields in a user's rule. `sent` is the request's credential, which a site may repeat.
+    /// `is_marker` names the fields in a user's rule. `sent` is the request's credential, which a
+    /// site may repeat.
     pub fn of(
         headers: &HeaderMap,
         is_refusal: bool,

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::{Ending, RequestId, RunId, Target, Trace};
 
-/// URLs that are worth a later run have their own room, so that a crawl's many 404s cannot push them out.
+/// URLs that are worth a later run have their own room, so that a crawl's many 404s cannot push
+/// them out.
 const MAX_BYTES: [usize; 2] = [48 << 20, 16 << 20];
 const BYTES_PER_URL: usize = size_of::<LostUrl>() + 80;
 
@@ -59,7 +60,8 @@ impl LostUrl {
 }
 
 impl LostUrls {
-    /// A request that ends well takes its URL off its run's list, since the scraper's own retry has got it.
+    /// A request that ends well takes its URL off its run's list, since the scraper's own retry has
+    /// got it.
     pub fn note(&self, trace: &Trace, ending: &Ending, run: Option<RunId>, count: u64) {
         let Target {
             method,
@@ -75,7 +77,8 @@ impl LostUrls {
         let key_of =
             |method: &Method, body: u64| self.hasher.hash_one((run, method, origin, path, body));
         let body = trace.steps().body;
-        // It also stands for a request that failed before its body was read, and a GET stands for a HEAD.
+        // It also stands for a request that failed before its body was read, and a GET stands for a
+        // HEAD.
         let key = key_of(method, body);
         let lesser = key_of(
             if method == Method::GET {
@@ -108,7 +111,8 @@ impl LostUrls {
         }
     }
 
-    /// Oldest first. Also says whether that is all of those that are worth a later run, and all of the others.
+    /// Oldest first. Also says whether that is all of those that are worth a later run, and all of
+    /// the others.
     pub fn find(&self, query: LostQuery) -> (Vec<Arc<LostUrl>>, [bool; 2]) {
         let (run, count) = match query {
             LostQuery::Since(count) => (None, count),

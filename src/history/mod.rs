@@ -1,4 +1,5 @@
-//! What happened to recent requests: their waits, their attempts and how they ended. It is kept in memory only.
+//! What happened to recent requests: their waits, their attempts and how they ended. It is kept in
+//! memory only.
 
 mod headers;
 mod held_by;
@@ -36,7 +37,8 @@ pub struct History {
     traces: Mutex<Traces>,
 }
 
-/// Each kind is kept apart, so that many pages do not push out a failure, nor many failures the cause of a pause.
+/// Each kind is kept apart, so that many pages do not push out a failure, nor many failures the
+/// cause of a pause.
 #[derive(Default)]
 struct Traces {
     open: Slab<Arc<Trace>>,

@@ -1,5 +1,6 @@
-//! Splits a wait by what caused it. A queue adds up the time that each cause holds it, and a request's wait is the
-//! difference between two readings, so no change of cause has to visit the requests that wait.
+//! Splits a wait by what caused it. A queue adds up the time that each cause holds it, and a
+//! request's wait is the difference between two readings, so no change of cause has to visit the
+//! requests that wait.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Keeps the newest traces of one kind, and a few older ones of each host, so that a busy host hides no quiet one.
+//! Keeps the newest traces of one kind, and a few older ones of each host, so that a busy host
+//! hides no quiet one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -29,7 +29,8 @@ enum Progress {
 #[derive(Default)]
 pub struct SettledUrls(HashMap<UrlKey, Progress>);
 
-/// The same for the spellings that clients make of one URL. `None` for text that is no http or https URL.
+/// The same for the spellings that clients make of one URL. `None` for text that is no http or
+/// https URL.
 pub fn url_key(text: &str) -> Option<UrlKey> {
     key_of(&Url::parse(text).ok()?)
 }
@@ -72,7 +73,8 @@ impl SettledUrls {
         }
     }
 
-    /// A scraper that `has_finished` did not want what it did not ask for, such as the target of a redirect.
+    /// A scraper that `has_finished` did not want what it did not ask for, such as the target of a
+    /// redirect.
     pub fn keys(&self, has_finished: bool) -> Vec<UrlKey> {
         self.0
             .keys()

@@ -20,11 +20,13 @@ use crate::signal::Kind;
 const MAX_ATTEMPTS: usize = 32;
 const MAX_WAITS: usize = 64;
 const MAX_EFFECTS: usize = 16;
-/// A wait of this length is worth showing before it ends. One under the second is only the cost of asking.
+/// A wait of this length is worth showing before it ends. One under the second is only the cost of
+/// asking.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 const SHORTEST_SECONDS: f64 = 0.0005;
 
-/// Numbers the changes that are worth showing, across all traces, so that a reader can ask for the new ones.
+/// Numbers the changes that are worth showing, across all traces, so that a reader can ask for the
+/// new ones.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 pub fn latest_change() -> u64 {
@@ -277,7 +279,8 @@ impl Trace {
         read(steps)
     }
 
-    /// The number of its latest change. A wait that has grown long counts as one now, so that no timer is needed.
+    /// The number of its latest change. A wait that has grown long counts as one now, so that no
+    /// timer is needed.
     pub(super) fn poll_change(&self) -> u64 {
         let steps = &mut *self.steps();
         if let Some(wait) = steps

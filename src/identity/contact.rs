@@ -5,7 +5,8 @@ use memchr::memmem;
 
 use crate::settings::is_email;
 
-/// A contact is a comment, which must follow a product. This is the product of a request that names none.
+/// A contact is a comment, which must follow a product. This is the product of a request that names
+/// none.
 pub const OWN_AGENT: &str = concat!("politeproxy/", env!("CARGO_PKG_VERSION"));
 
 pub fn add_contact(contact: &str, headers: &mut HeaderMap) {

@@ -59,7 +59,8 @@ impl Signer {
             && !PRICE_OFFERS.iter().any(|&name| headers.contains_key(name))
     }
 
-    /// Replaces the signature of an earlier attempt. The path is not covered, because CDNs rewrite it.
+    /// Replaces the signature of an earlier attempt. The path is not covered, because CDNs rewrite
+    /// it.
     pub fn sign_request(&self, origin: &Origin, headers: &mut HeaderMap) {
         // A client may name another host than the one that it connects to.
         let named = headers
@@ -95,7 +96,8 @@ impl Signer {
         format!("{}\n", serde_json::json!({"keys": [key]}))
     }
 
-    /// The fields to serve it with. The draft wants its digest signed too, and Cloudflare does not ask for that.
+    /// The fields to serve it with. The draft wants its digest signed too, and Cloudflare does not
+    /// ask for that.
     pub fn directory_headers(&self, lifetime: Duration) -> HeaderMap {
         let mut headers = HeaderMap::new();
         set(

@@ -1,4 +1,5 @@
-//! The input is a certificate file. Its first certificate is also a site's, and the rest are that site's chain.
+//! The input is a certificate file. Its first certificate is also a site's, and the rest are that
+//! site's chain.
 
 use std::time::Duration;
 
@@ -35,7 +36,8 @@ pub fn check(input: &[u8]) {
         .split_first()
         .expect("a file that is read has a certificate");
     let leaf = x509::fields(der).expect("what a file gave can be read again");
-    // A key of any form is either checked or tunnelled, so all that matters here is that this returns.
+    // A key of any form is either checked or tunnelled, so all that matters here is that this
+    // returns.
     x509::has_unusable_key(&leaf);
     let now = UnixTime::since_unix_epoch(NOW);
     let is_in_date = x509::is_in_date(der, now);

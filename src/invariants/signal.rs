@@ -98,7 +98,8 @@ pub fn check(input: &[u8]) {
     );
     body::is_challenge(status, &String::from_utf8_lossy(input));
 
-    // A success may be a cache's replay, and the wait on a served page may not be meant for the host.
+    // A success may be a cache's replay, and the wait on a served page may not be meant for the
+    // host.
     if !status.is_success() && signal.kind != Kind::Served {
         let asked = signal.wait.filter(|_| !signal.is_reset).unwrap_or(0.0);
         assert_eq!(

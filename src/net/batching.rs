@@ -1,11 +1,13 @@
-//! On one busy core, requests are worked on in batches. That keeps each kind of code in the processor's caches, and
-//! spares wake-ups. With more cores it would only wake another, so none of this applies there.
+//! On one busy core, requests are worked on in batches. That keeps each kind of code in the
+//! processor's caches, and spares wake-ups. With more cores it would only wake another, so none of
+//! this applies there.
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::Poll;
 
-/// Tokio looks for new work after this many polls at most. Its default of 61 would cut most batches in two.
+/// Tokio looks for new work after this many polls at most. Its default of 61 would cut most batches
+/// in two.
 pub const POLLS_PER_BATCH: u32 = 509;
 
 thread_local! {

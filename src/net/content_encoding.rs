@@ -8,13 +8,15 @@ use http::{HeaderMap, header};
 /// A decoder fills its window before it gives a byte. RFC 9659 allows this much in HTTP.
 const MAX_ZSTD_WINDOW: u64 = 8 << 20;
 
-/// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown coding, unless it left text.
+/// Up to `limit` decoded bytes of `body`, and whether that is all of it. `None` for an unknown
+/// coding, unless it left text.
 pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>, bool)> {
     let coding = headers
         .get(header::CONTENT_ENCODING)
         .map(|value| value.as_bytes().trim_ascii().to_ascii_lowercase());
     let reader: Box<dyn Read + '_> = match coding.as_deref().unwrap_or_default() {
-        // Sites omit `Content-Encoding` or set it wrongly, so gzip is recognised by its first bytes.
+        // Sites omit `Content-Encoding` or set it wrongly, so gzip is recognised by its first
+        // bytes.
         _ if body.starts_with(&[0x1f, 0x8b]) => Box::new(flate2::read::MultiGzDecoder::new(body)),
         b"" | b"identity" | b"none" | b"utf-8" | b"gzip" | b"x-gzip" => Box::new(body),
         b"deflate" if body.first().is_some_and(|byte| byte & 0x0f == 8) => {
@@ -31,7 +33,8 @@ pub fn decode(headers: &HeaderMap, body: &[u8], limit: usize) -> Option<(Vec<u8>
             ruzstd::decoding::StreamingDecoder::new_with_max_window_size(body, MAX_ZSTD_WINDOW)
                 .ok()?,
         ),
-        // Clients pass over a coding that they do not know, and sites put charsets and media types there.
+        // Clients pass over a coding that they do not know, and sites put charsets and media types
+        // there.
         _ if !body
             .iter()
             .any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) =>

@@ -1,4 +1,5 @@
-//! Finds the credential by which a site may count a request: a key or token, in a header or in the query.
+//! Finds the credential by which a site may count a request: a key or token, in a header or in the
+//! query.
 
 use std::hash::Hash;
 
@@ -17,7 +18,8 @@ const ENDINGS: [&str; 9] = [
     "clientid",
     "authorization",
 ];
-/// Whole names, after any `X-`. Other names with these words, such as `page_token`, are seldom credentials.
+/// Whole names, after any `X-`. Other names with these words, such as `page_token`, are seldom
+/// credentials.
 const NAMES: [&str; 11] = [
     "key",
     "token",
@@ -32,7 +34,8 @@ const NAMES: [&str; 11] = [
     "wskey",
 ];
 
-/// Tells credentials apart. It has no secret in it, so it stays in memory, and is hashed again for any name.
+/// Tells credentials apart. It has no secret in it, so it stays in memory, and is hashed again for
+/// any name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Credential(u128);
 

@@ -1,5 +1,6 @@
-//! Bodies on HTTP/2 streams, for clients and sites alike. These use h2 itself: through hyper, a stream that is not
-//! read has no timeout, and a request that a site never processed cannot always be told from one that it did.
+//! Bodies on HTTP/2 streams, for clients and sites alike. These use h2 itself: through hyper, a
+//! stream that is not read has no timeout, and a request that a site never processed cannot always
+//! be told from one that it did.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -95,7 +96,8 @@ async fn copy(mut body: Body, stream: &mut SendStream<Bytes>, max_stall: Duratio
             None => return stream.send_data(Bytes::new(), true).ok(),
         };
         while !data.is_empty() {
-            // Room is claimed only for bytes in hand, so that a quiet stream holds none of the connection's window.
+            // Room is claimed only for bytes in hand, so that a quiet stream holds none of the
+            // connection's window.
             stream.reserve_capacity(data.len().min(SEND_BUFFER_BYTES));
             while stream.capacity() == 0 {
                 timeout(max_stall, poll_fn(|cx| stream.poll_capacity(cx)))

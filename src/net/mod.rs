@@ -1,4 +1,5 @@
-//! Origins, byte streams and HTTP framing, for the side that faces clients and the side that faces sites.
+//! Origins, byte streams and HTTP framing, for the side that faces clients and the side that faces
+//! sites.
 
 pub mod batching;
 pub mod charset;

@@ -1,4 +1,5 @@
-//! Where a request is going, in one normal form, so that two spellings of a host never get two budgets.
+//! Where a request is going, in one normal form, so that two spellings of a host never get two
+//! budgets.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -129,7 +130,8 @@ pub struct Host(Arc<str>);
 const MAX_NAME_LEN: usize = 253;
 
 impl Host {
-    /// Follows the URL standard, so `0x7f.1` and `2130706433` are both 127.0.0.1, as they are to a resolver.
+    /// Follows the URL standard, so `0x7f.1` and `2130706433` are both 127.0.0.1, as they are to a
+    /// resolver.
     pub fn parse(text: &str) -> Result<Self, TargetError> {
         match text.parse::<IpAddr>() {
             // The standard library reads only the shortest form of these.

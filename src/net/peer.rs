@@ -12,18 +12,21 @@ use tokio::net::{TcpSocket, TcpStream};
 use super::socket_table::{Entry, SocketTable};
 
 const ROOT: u32 = 0;
-/// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its clients.
+/// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its
+/// clients.
 const ON_BEHALF: u8 = 0x04;
 /// The kernel sets these in the type of service by itself (RFC 3168).
 const CONGESTION_BITS: u8 = 0x03;
 const ACCEPT_POLL: Duration = Duration::from_millis(1);
 
-/// It is opened once, so that running out of descriptors cannot pass for a system that has no such table.
+/// It is opened once, so that running out of descriptors cannot pass for a system that has no such
+/// table.
 static TABLE: LazyLock<io::Result<Mutex<SocketTable>>> = LazyLock::new(open_table);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum User {
-    /// This process's user, or root, from whom nothing can be kept. On a system that cannot tell, any user.
+    /// This process's user, or root, from whom nothing can be kept. On a system that cannot tell,
+    /// any user.
     Own,
     Other(u32),
     /// Someone on this machine who has hung up, or who comes through a proxy.
@@ -66,8 +69,9 @@ pub fn blindness() -> Option<&'static io::Error> {
     TABLE.as_ref().err()
 }
 
-/// Connects so that this machine does not take the connection for the proxy's own user's, as another daemon's admin
-/// port would. The mark is set first, since the other end looks as soon as it accepts.
+/// Connects so that this machine does not take the connection for the proxy's own user's, as
+/// another daemon's admin port would. The mark is set first, since the other end looks as soon as
+/// it accepts.
 pub async fn connect_on_behalf(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = if address.is_ipv4() {
         TcpSocket::new_v4()
@@ -123,7 +127,8 @@ fn user_of(uid: u32) -> User {
     }
 }
 
-/// A kernel without the module for TCP answers that every socket is missing, so one that exists is looked up.
+/// A kernel without the module for TCP answers that every socket is missing, so one that exists is
+/// looked up.
 fn open_table() -> io::Result<Mutex<SocketTable>> {
     let mut table = SocketTable::open()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;

@@ -10,7 +10,8 @@ pub enum Entry {
         /// Its type of service, or its traffic class.
         service: u8,
     },
-    /// No process holds it: it has been closed, or is yet to be accepted. The kernel gives such a socket root's uid.
+    /// No process holds it: it has been closed, or is yet to be accepted. The kernel gives such a
+    /// socket root's uid.
     Unheld,
     /// There is no such connection, but a socket listens at that address.
     Listening {
@@ -40,7 +41,8 @@ pub struct SocketTable(netlink_sys::Socket);
 impl SocketTable {
     pub fn open() -> io::Result<Self> {
         let socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_SOCK_DIAG)?;
-        // The kernel has answered by the time that the question is sent, so there is never cause to wait.
+        // The kernel has answered by the time that the question is sent, so there is never cause to
+        // wait.
         socket.set_non_blocking(true)?;
         Ok(Self(socket))
     }

@@ -86,7 +86,8 @@ impl Stall {
     }
 }
 
-/// One timer for a connection's life. A deadline that only moves later costs nothing until the old one has passed.
+/// One timer for a connection's life. A deadline that only moves later costs nothing until the old
+/// one has passed.
 #[derive(Default)]
 pub struct Deadline(Option<Pin<Box<Sleep>>>);
 

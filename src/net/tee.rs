@@ -17,7 +17,8 @@ const LAST_FRAME_TIME: Duration = Duration::from_secs(1);
 
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
-/// `finish` is told whether the body came whole. The reader gets the body's end only after that has run.
+/// `finish` is told whether the body came whole. The reader gets the body's end only after that has
+/// run.
 pub fn tee<F: Future<Output = ()> + Send>(
     mut body: Body,
     mut spool: Spool,
@@ -53,7 +54,8 @@ pub fn tee<F: Future<Output = ()> + Send>(
     Copied { frames, left }.boxed_unsync()
 }
 
-/// Whether the data that was just read is the body's last. HTTP/2 may say so only in a further frame, which is read.
+/// Whether the data that was just read is the body's last. HTTP/2 may say so only in a further
+/// frame, which is read.
 pub async fn is_complete(body: &mut Body) -> bool {
     let has_its_length = body.size_hint().exact() == Some(0);
     if has_its_length && !body.is_end_stream() {

@@ -1,4 +1,5 @@
-//! Paths and patterns in one normal form, and the match of one against the other (RFC 9309, section 2.2).
+//! Paths and patterns in one normal form, and the match of one against the other (RFC 9309, section
+//! 2.2).
 
 use memchr::memmem;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -6,14 +7,17 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 /// A request's path and query.
 pub struct UrlPath {
     normal: Vec<u8>,
-    /// The same with `:` and `/` in the query escaped, which is how the RFC writes a URL inside a URL.
+    /// The same with `:` and `/` in the query escaped, which is how the RFC writes a URL inside a
+    /// URL.
     alternative: Option<Vec<u8>>,
 }
 
-/// The value of an Allow or Disallow line. Any `*` in it is a wildcard, and any `$` is its last byte.
+/// The value of an Allow or Disallow line. Any `*` in it is a wildcard, and any `$` is its last
+/// byte.
 pub struct PathPattern(Box<[u8]>);
 
-/// The same URL, with escapes for the characters that could steer a terminal, break a line or reorder it.
+/// The same URL, with escapes for the characters that could steer a terminal, break a line or
+/// reorder it.
 pub fn printable(url: &str) -> String {
     let mut text = String::with_capacity(url.len());
     for c in url.chars() {
@@ -48,7 +52,8 @@ impl UrlPath {
         &self.normal
     }
 
-    /// The path with no dot segments or doubled slashes, as a server would resolve it. `None` if it is the same.
+    /// The path with no dot segments or doubled slashes, as a server would resolve it. `None` if it
+    /// is the same.
     pub fn resolved(&self) -> Option<Self> {
         let (path, query) = self.normal.split_at(
             self.normal
@@ -97,7 +102,8 @@ impl PathPattern {
                 .is_some_and(|form| self.matches_form(form))
     }
 
-    /// Takes each piece between wildcards at its first occurrence, which loses no match and needs no backtracking.
+    /// Takes each piece between wildcards at its first occurrence, which loses no match and needs
+    /// no backtracking.
     fn matches_form(&self, path: &[u8]) -> bool {
         let (pattern, is_anchored) = self
             .0
@@ -132,7 +138,8 @@ impl PathPattern {
     }
 }
 
-/// Unescapes unreserved characters. Escapes, in upper case, those in `special` and those that a URL may not hold.
+/// Unescapes unreserved characters. Escapes, in upper case, those in `special` and those that a URL
+/// may not hold.
 fn normalise(text: &[u8], special: &[u8]) -> Vec<u8> {
     let plain = text
         .iter()

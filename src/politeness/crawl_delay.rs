@@ -1,4 +1,5 @@
-//! Enforces robots.txt's Crawl-delay. The delay is a minimum, so time lost to a late timer is not made up.
+//! Enforces robots.txt's Crawl-delay. The delay is a minimum, so time lost to a late timer is not
+//! made up.
 
 use super::{RobotsRole, Seconds};
 
@@ -30,7 +31,8 @@ impl CrawlDelay {
         }
     }
 
-    /// The last page that was admitted will not be written, so the delay counts from the last that was.
+    /// The last page that was admitted will not be written, so the delay counts from the last that
+    /// was.
     pub fn refund(&mut self, role: RobotsRole) {
         self.admitted(role, f64::NEG_INFINITY);
     }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-/// A request's position in the queue. A retry uses its old position, and so stays ahead of newer requests.
+/// A request's position in the queue. A retry uses its old position, and so stays ahead of newer
+/// requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueuePosition {
     client: u64,

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Seconds;
 
-/// The ceilings of a lane or a group that the user has not set, as a multiple of a host's: out of the way.
+/// The ceilings of a lane or a group that the user has not set, as a multiple of a host's: out of
+/// the way.
 const ROOM: u32 = 1000;
 
 /// How robots.txt's Crawl-delay applies to a request.
@@ -13,7 +14,8 @@ pub enum RobotsRole {
     /// A page. It is sent at least this long after the last page.
     Page(Seconds),
     Exempt,
-    /// The fetch of robots.txt itself. The controller ignores it, since a small static file says nothing about pages.
+    /// The fetch of robots.txt itself. The controller ignores it, since a small static file says
+    /// nothing about pages.
     Robots,
 }
 
@@ -47,7 +49,8 @@ impl Limits {
             && self.max_concurrency > 0
     }
 
-    /// For a lane of a host with these limits. It holds nothing back until it has learned a limit of its own.
+    /// For a lane of a host with these limits. It holds nothing back until it has learned a limit
+    /// of its own.
     pub fn for_a_lane(self) -> Self {
         let roomy = self.roomy();
         Self {
@@ -56,7 +59,8 @@ impl Limits {
         }
     }
 
-    /// For a group that a host with these limits is in. Its rate starts slowly, and only its hosts have ceilings.
+    /// For a group that a host with these limits is in. Its rate starts slowly, and only its hosts
+    /// have ceilings.
     pub fn for_a_group(self) -> Self {
         Self {
             adaptive: true,
@@ -76,7 +80,8 @@ impl Limits {
         }
     }
 
-    /// The stricter of each pair of limits, since requests under different rules can share one budget.
+    /// The stricter of each pair of limits, since requests under different rules can share one
+    /// budget.
     pub fn strictest(self, other: Self) -> Self {
         Self {
             start_rate: self.start_rate.min(other.start_rate),

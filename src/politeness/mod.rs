@@ -1,5 +1,5 @@
-//! Decides which request may be sent to a host, and when. No I/O happens here: time and randomness are arguments, so
-//! hours of crawling are tested in milliseconds, on the code that ships.
+//! Decides which request may be sent to a host, and when. No I/O happens here: time and randomness
+//! are arguments, so hours of crawling are tested in milliseconds, on the code that ships.
 
 mod constraint;
 mod controller;
@@ -27,10 +27,12 @@ pub use observation::Observation;
 pub use queue::Hold;
 pub use request::{Asked, AttemptTarget, Draw, HostRequest, LaneId, PermitState};
 
-/// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks for.
+/// A span of time, or a moment on the driver's clock. A float cannot overflow, whatever a site asks
+/// for.
 pub type Seconds = f64;
 
-/// How long evidence counts that nothing has renewed: a failed URL, a refusal, a wrong guess, or a lane's use.
+/// How long evidence counts that nothing has renewed: a failed URL, a refusal, a wrong guess, or a
+/// lane's use.
 const MEMORY: Seconds = 600.0;
 
 #[cfg(test)]

@@ -16,13 +16,15 @@ pub struct Observation {
     pub wait_until: Seconds,
     served: u64,
     is_refusing: bool,
-    /// Where the first and the latest run of refusals began. The site had nothing to spare at either.
+    /// Where the first and the latest run of refusals began. The site had nothing to spare at
+    /// either.
     onsets: Option<[Mark; 2]>,
     /// Pages a second that the site served between those.
     pub limit: Option<f64>,
     /// The pages that it had served before its first refusal.
     pub served_before_refusal: Option<u64>,
-    /// The most pages a second that it has served, and the start of the span that is being measured.
+    /// The most pages a second that it has served, and the start of the span that is being
+    /// measured.
     pub peak_rate: Option<f64>,
     span_start: Option<Mark>,
     pub quota: Option<Quota>,
@@ -62,7 +64,8 @@ impl Observation {
 
     fn note_onset(&mut self, now: Seconds) {
         let mark = (now, self.served);
-        // After a long time with no refusal the client has probably rested, and the measurement begins again.
+        // After a long time with no refusal the client has probably rested, and the measurement
+        // begins again.
         let first = self
             .onsets
             .filter(|[_, latest]| now - latest.0 <= MEMORY)

@@ -1,4 +1,5 @@
-//! The requests that wait for one host. Those with the same draw share a queue, so a slow lane holds up no other.
+//! The requests that wait for one host. Those with the same draw share a queue, so a slow lane
+//! holds up no other.
 
 use super::fair_queue::{FairQueue, QueuePosition};
 use super::{Constraint, Draw, HostRequest, LaneId, Limits, Seconds};

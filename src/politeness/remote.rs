@@ -1,4 +1,5 @@
-//! What a host and the leader of its fleet tell each other. These go through Redis, so a change makes a new protocol.
+//! What a host and the leader of its fleet tell each other. These go through Redis, so a change
+//! makes a new protocol.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,8 @@ use super::{AttemptTarget, Attribution, Draw, Outcome};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PermitEvent {
-    /// `waited` is whether the sender's rate delayed the request, and `filled` whether it filled the sender's window.
+    /// `waited` is whether the sender's rate delayed the request, and `filled` whether it filled
+    /// the sender's window.
     Sent {
         waited: bool,
         filled: bool,

@@ -9,7 +9,8 @@ use super::controller::Turn;
 use super::{Limits, RobotsRole, Seconds};
 use crate::net::credential::Credential;
 
-/// Names one of a host's lanes. The text is the lane's name within the host, such as `path:/search`.
+/// Names one of a host's lanes. The text is the lane's name within the host, such as
+/// `path:/search`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LaneId {
     /// Every request draws on it.
@@ -62,7 +63,8 @@ impl HostRequest {
     }
 }
 
-/// The lanes that a request draws on, and its limits in each. Requests with the same draw share a queue.
+/// The lanes that a request draws on, and its limits in each. Requests with the same draw share a
+/// queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Draw {
     pub main: Limits,
@@ -132,7 +134,8 @@ impl PermitState {
         self.request.limits.role
     }
 
-    /// robots.txt is a small static file, so its response says nothing about the pace or the ban that pages meet.
+    /// robots.txt is a small static file, so its response says nothing about the pace or the ban
+    /// that pages meet.
     pub(super) fn is_for_a_page(&self) -> bool {
         self.role() != RobotsRole::Robots
     }

@@ -16,8 +16,8 @@ const FILE: &str = "tunnels.json";
 const LIFETIME: f64 = 24.0 * 3600.0;
 const MAX_SITES: usize = 4096;
 
-/// The cause and when it was found, by `host:port pool`. A pool's provider may be the cause, and a tunnel must not
-/// leave by another way than the request did.
+/// The cause and when it was found, by `host:port pool`. A pool's provider may be the cause, and a
+/// tunnel must not leave by another way than the request did.
 type Sites = BTreeMap<String, (TunnelCause, f64)>;
 
 pub struct AutoTunnels {

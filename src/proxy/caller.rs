@@ -96,7 +96,8 @@ impl Caller {
         Ok(caller)
     }
 
-    /// A name for this client that a provider may see. Addresses are few enough to guess, so theirs takes a secret.
+    /// A name for this client that a provider may see. Addresses are few enough to guess, so theirs
+    /// takes a secret.
     pub fn alias(&self, secret: HashSecret) -> String {
         if self.has_name {
             short_hash(self.id)

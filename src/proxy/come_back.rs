@@ -1,4 +1,5 @@
-//! Tells a client that can wait by itself, such as the Scrapy add-on, that its request ran out of time and not of hope.
+//! Tells a client that can wait by itself, such as the Scrapy add-on, that its request ran out of
+//! time and not of hope.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ const MAX_ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-max-attemp
 
 #[derive(Clone, Copy)]
 pub struct ComeBack {
-    /// What any request for the host would wait. It is less than `Retry-After` if that is for one URL, path or key.
+    /// What any request for the host would wait. It is less than `Retry-After` if that is for one
+    /// URL, path or key.
     host_wait: Duration,
     max_attempts: u32,
 }
@@ -25,7 +27,8 @@ impl ComeBack {
         }
     }
 
-    /// For a refusal that comes before there is a host, such as that of a daemon which is shutting down.
+    /// For a refusal that comes before there is a host, such as that of a daemon which is shutting
+    /// down.
     pub fn for_all_hosts(wait: Duration) -> Self {
         Self {
             host_wait: wait,

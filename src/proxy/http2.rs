@@ -21,12 +21,14 @@ use crate::net::http1::request::MAX_HEAD_BYTES;
 use crate::net::http2::{Received, SEND_BUFFER_BYTES, is_about_the_connection, send_body, without};
 use crate::net::stream::{Body, Stream};
 
-/// A queued request occupies its stream, and a client holds back those beyond this where we cannot order them.
+/// A queued request occupies its stream, and a client holds back those beyond this where we cannot
+/// order them.
 const MAX_STREAMS: u32 = 1024;
-/// What a request's body may send ahead. The connection has room for every stream's, so that uploads which wait in
-/// the queue cannot starve the one whose turn it is.
+/// What a request's body may send ahead. The connection has room for every stream's, so that
+/// uploads which wait in the queue cannot starve the one whose turn it is.
 const STREAM_WINDOW_BYTES: u32 = 64 << 10;
-/// Time for a request that crossed our GOAWAY. An idle client may never read it, so its reply is not awaited.
+/// Time for a request that crossed our GOAWAY. An idle client may never read it, so its reply is
+/// not awaited.
 const LAST_CALL: Duration = Duration::from_secs(1);
 /// Between the last response and the GOAWAY, for a client that cannot take them together.
 const TIME_TO_READ: Duration = Duration::from_millis(500);
@@ -68,7 +70,8 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
                     continue;
                 }
                 if needs_time_to_read && streams.is_empty() && flush_and_find_idle(&mut connection).await {
-                    // What the client sends meanwhile stays unread, so that our GOAWAY lets it send that again.
+                    // What the client sends meanwhile stays unread, so that our GOAWAY lets it send
+                    // that again.
                     sleep(TIME_TO_READ).await;
                     return close(connection, patience).await;
                 }
@@ -83,7 +86,8 @@ pub async fn serve(client: &ClientConnection, stream: Stream) {
     }
 }
 
-/// Java and httpx lose a response if a GOAWAY comes with it. curl fails on a redirect unless one does.
+/// Java and httpx lose a response if a GOAWAY comes with it. curl fails on a redirect unless one
+/// does.
 fn is_upset_by_goaway(headers: &HeaderMap) -> bool {
     let agent = headers
         .get(header::USER_AGENT)
@@ -156,7 +160,8 @@ async fn respond(
     ) {
         send_body(body, stream, patience).await;
     }
-    // Letting go of an upload that has not ended resets its stream, and curl then drops the response too.
+    // Letting go of an upload that has not ended resets its stream, and curl then drops the
+    // response too.
     if may_be_unread {
         sleep(LAST_CALL).await;
     }

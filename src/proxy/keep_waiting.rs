@@ -27,10 +27,12 @@ const UNLIMITED_CLIENTS: [&str; 2] = ["python-httpx/", "aiohttp/"];
 const GAP: Duration = Duration::from_secs(1);
 /// Python's http.client gives up at the hundredth, and one may have gone to `Expect`.
 const MAX_SENT: u32 = 98;
-/// After this many, the rest are spread over the time that the request may still be held, but for the last few.
+/// After this many, the rest are spread over the time that the request may still be held, but for
+/// the last few.
 const SENT_EVERY_GAP: u32 = 15;
 const KEPT_BACK: u32 = 3;
-/// A request that went to its site this soon after the client last heard from us has lost next to no time.
+/// A request that went to its site this soon after the client last heard from us has lost next to
+/// no time.
 const NO_HOLD: Duration = Duration::from_millis(200);
 
 /// The interim responses of one request. There are none unless [`Self::start`] allows them.
@@ -48,7 +50,8 @@ struct Schedule {
 }
 
 impl Interims {
-    /// `deadline` is when the request can be held no longer. Returns where its attempts are to be noted.
+    /// `deadline` is when the request can be held no longer. Returns where its attempts are to be
+    /// noted.
     pub fn start(
         &self,
         mode: KeepWaiting,
@@ -93,7 +96,8 @@ impl Schedule {
         while self.sent < MAX_SENT {
             ready!(self.timer.as_mut().poll(cx));
             let now = Instant::now();
-            // One follows the end of a hold, so that the site gets all of the client's timeout, and no more.
+            // One follows the end of a hold, so that the site gets all of the client's timeout, and
+            // no more.
             let was_held = self
                 .hold
                 .ended_at()

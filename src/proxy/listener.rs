@@ -15,7 +15,8 @@ use crate::net::http1::{ReplyMode, Server};
 use crate::net::peer::Peer;
 use crate::scheduler::HostEvent;
 
-/// Beyond `max_connections`, this many more connections are answered with an error. The rest are closed unanswered.
+/// Beyond `max_connections`, this many more connections are answered with an error. The rest are
+/// closed unanswered.
 const MAX_BEING_TURNED_AWAY: usize = 256;
 
 const TURN_AWAY_TIME: Duration = Duration::from_secs(2);

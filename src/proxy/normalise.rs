@@ -1,4 +1,5 @@
-//! Finds a request's destination, whichever form the client used, and puts the request in the form that sites expect.
+//! Finds a request's destination, whichever form the client used, and puts the request in the form
+//! that sites expect.
 
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri, Version, header, request};
@@ -15,7 +16,8 @@ pub fn connect_target(uri: &Uri) -> Result<Origin, Failure> {
     Origin::parse(Scheme::Https, authority.as_str()).map_err(bad_url)
 }
 
-/// Leaves `head` with an origin-form URI and one `Host`. Inside a tunnel, the tunnel's target is the destination.
+/// Leaves `head` with an origin-form URI and one `Host`. Inside a tunnel, the tunnel's target is
+/// the destination.
 pub fn destination(head: &mut request::Parts, tunnel: Option<&Origin>) -> Result<Origin, Failure> {
     if head.headers.get_all(header::HOST).iter().nth(1).is_some() {
         return Err(bad("The request has two Host fields; send one."));

@@ -56,8 +56,8 @@ pub async fn answer(
         record: &mut record,
     };
     let result = if request.method() == Method::CONNECT {
-        // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply to it.
-        // Boxed, so that other requests do not carry its size.
+        // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply
+        // to it. Boxed, so that other requests do not carry its size.
         Box::pin(pipeline.connect(request))
             .instrument(span)
             .await
@@ -366,7 +366,8 @@ impl Pipeline<'_> {
         if policy.https == Https::Intercept && auto_tunnel.is_none()
             || origin.host.as_str() == local_reply::PROBE_HOST
         {
-            // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an exception, not a response.
+            // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an
+            // exception, not a response.
             connection.hand_over(Takeover::Intercept(Tunnel::new(
                 origin,
                 Caller::fields_of(&head.headers),
@@ -487,7 +488,8 @@ fn identify(
     settings: &Settings,
     head: &request::Parts,
 ) -> Result<Caller, Failure> {
-    // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn stop working.
+    // A tunnel's requests are admitted one by one, so that credentials which a reload has withdrawn
+    // stop working.
     let fields = connection
         .tunnel
         .as_ref()

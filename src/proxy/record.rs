@@ -1,5 +1,5 @@
-//! Records how a request ends: in its response's headers, the metrics, the access log, the history and the lost URLs.
-//! What a hang-up would skip is done on being dropped.
+//! Records how a request ends: in its response's headers, the metrics, the access log, the history
+//! and the lost URLs. What a hang-up would skip is done on being dropped.
 
 use std::net::IpAddr;
 use std::pin::Pin;

@@ -1,8 +1,9 @@
 //! The runs that use this daemon, and what is kept apart for each.
 //!
-//! `politeproxy run` gives its scraper a port of its own. It carries each connection from there to a shared daemon,
-//! behind a CONNECT that names the run, so this works for clients that can send no option. One more connection holds
-//! the run open, and ends with the command however that ends. So `max_connections` bounds the number of runs.
+//! `politeproxy run` gives its scraper a port of its own. It carries each connection from there to
+//! a shared daemon, behind a CONNECT that names the run, so this works for clients that can send no
+//! option. One more connection holds the run open, and ends with the command however that ends. So
+//! `max_connections` bounds the number of runs.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

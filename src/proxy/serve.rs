@@ -1,4 +1,5 @@
-//! Serves one client connection: its HTTP requests, and then whatever a CONNECT or an upgrade turns it into.
+//! Serves one client connection: its HTTP requests, and then whatever a CONNECT or an upgrade turns
+//! it into.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -147,7 +148,8 @@ impl ClientConnection {
                 }
             };
             if mode.version == Version::HTTP_10 && !std::mem::replace(resets, true) {
-                // It takes a plain close for the end of a body. Set now, this holds even if the process dies.
+                // It takes a plain close for the end of a body. Set now, this holds even if the
+                // process dies.
                 self.socket.reset_on_close(true);
             }
             // What follows such a request is another protocol, even if the request is refused.

@@ -1,4 +1,5 @@
-//! Notes what a response says about its use or its price, and finds a page whose site says no to the purpose.
+//! Notes what a response says about its use or its price, and finds a page whose site says no to
+//! the purpose.
 
 use http::Response;
 
@@ -9,7 +10,8 @@ use crate::politeness::Class;
 use crate::signal;
 use crate::wishes::Statement;
 
-/// Gives the refusal that the site's wishes call for, if any. `class` is `None` for a stored response.
+/// Gives the refusal that the site's wishes call for, if any. `class` is `None` for a stored
+/// response.
 pub fn note<B>(
     fetcher: &Fetcher,
     context: &RequestContext,

@@ -13,7 +13,8 @@ use tokio::net::TcpStream;
 
 use crate::net::stream::Stall;
 
-/// How long a closing connection keeps reading: closing on unread bytes would reset it, and lose our last response.
+/// How long a closing connection keeps reading: closing on unread bytes would reset it, and lose
+/// our last response.
 const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -45,7 +46,8 @@ impl Socket {
             .is_some_and(|ready| ready.is_err() || ready.is_ok_and(|ready| ready.is_read_closed()))
     }
 
-    /// Makes the close a reset, for a client that would take a plain close as the end of a whole response.
+    /// Makes the close a reset, for a client that would take a plain close as the end of a whole
+    /// response.
     pub fn reset_on_close(&self, reset: bool) {
         _ = socket2::SockRef::from(&*self.stream.lock())
             .set_linger(reset.then_some(Duration::ZERO));
@@ -62,7 +64,8 @@ impl Socket {
     }
 }
 
-/// Fails a write that makes no progress, so that a client which stops reading cannot hold a permit for ever.
+/// Fails a write that makes no progress, so that a client which stops reading cannot hold a permit
+/// for ever.
 pub struct SocketIo {
     stream: Arc<Mutex<TcpStream>>,
     stall: Stall,

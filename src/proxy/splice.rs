@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::net::stream::Stream;
 
-/// While draining, a tunnel is closed after this much silence, since we cannot see whether it awaits a response.
+/// While draining, a tunnel is closed after this much silence, since we cannot see whether it
+/// awaits a response.
 const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(5);
 
 pub async fn splice(

@@ -1,4 +1,5 @@
-//! Decides when a site that interception cannot reach is tunnelled, and moves its client to the tunnel.
+//! Decides when a site that interception cannot reach is tunnelled, and moves its client to the
+//! tunnel.
 
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use memchr::memmem;
@@ -17,7 +18,8 @@ use crate::tls::{self, OwnCertificate};
 /// A CONNECT to this port carries plain HTTP, where any name will do.
 const HTTP_PORT: u16 = 80;
 
-/// Sends a client to a new connection. Its present one is intercepted already, and cannot become a tunnel.
+/// Sends a client to a new connection. Its present one is intercepted already, and cannot become a
+/// tunnel.
 pub struct Move {
     /// Set if the client can be made to ask again by itself.
     location: Option<HeaderValue>,
@@ -41,8 +43,8 @@ impl Move {
     }
 }
 
-/// Scrapy drops a redirect to the same URL as a duplicate, and retries a 502. Under another name, it is known by the
-/// `Accept` and `Accept-Language` that it sends by default.
+/// Scrapy drops a redirect to the same URL as a duplicate, and retries a 502. Under another name,
+/// it is known by the `Accept` and `Accept-Language` that it sends by default.
 pub fn may_be_redirected(headers: &HeaderMap) -> bool {
     const SCRAPY_ACCEPTS: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
     let field = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
@@ -51,7 +53,8 @@ pub fn may_be_redirected(headers: &HeaderMap) -> bool {
     !has_its_defaults && memmem::find(field(header::USER_AGENT), b"Scrapy").is_none()
 }
 
-/// Why a CONNECT is to be tunnelled though its policy is to intercept. It fails if neither can be done.
+/// Why a CONNECT is to be tunnelled though its policy is to intercept. It fails if neither can be
+/// done.
 pub fn cause(
     connection: &ClientConnection,
     settings: &Settings,
@@ -91,8 +94,8 @@ pub fn cause(
     }
 }
 
-/// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, or finds why it cannot be. It says which
-/// in `failure`. `path` is given if the client may be redirected to it.
+/// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, or finds why it
+/// cannot be. It says which in `failure`. `path` is given if the client may be redirected to it.
 pub fn begin(
     connection: &ClientConnection,
     settings: &Settings,

@@ -1,8 +1,10 @@
-//! Tunnels that are for one client and not for all of a site's, and the sites that ask clients for a certificate.
+//! Tunnels that are for one client and not for all of a site's, and the sites that ask clients for
+//! a certificate.
 //!
-//! A CONNECT does not show whether its client has a certificate or names sessions, and two clients may send the same
-//! CONNECT. So a client that is sent to a tunnel gets that one tunnel, and the next is intercepted again. Only when
-//! this keeps happening are all such CONNECTs tunnelled, for a while.
+//! A CONNECT does not show whether its client has a certificate or names sessions, and two clients
+//! may send the same CONNECT. So a client that is sent to a tunnel gets that one tunnel, and the
+//! next is intercepted again. Only when this keeps happening are all such CONNECTs tunnelled, for a
+//! while.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -55,7 +57,8 @@ impl TunnelGrants {
         );
     }
 
-    /// Why this CONNECT is to be tunnelled, if it is. Unless grants `may_stand`, each is for one tunnel.
+    /// Why this CONNECT is to be tunnelled, if it is. Unless grants `may_stand`, each is for one
+    /// tunnel.
     pub fn take(&self, connect: ConnectId, may_stand: bool) -> Option<TunnelCause> {
         let mut all = self.grants.lock();
         let grants = all.get_mut(&connect).filter(|grants| grants.is_fresh())?;

@@ -1,8 +1,9 @@
 //! Decides whether the proxy may choose a tunnel by itself.
 //!
-//! A tunnel hides its requests' paths and headers, and one request says nothing of the next. So it is chosen only if
-//! no request inside it could have left by another pool, or with our client certificate. A session only chooses
-//! among one pool's exits, so for that the request that calls for the tunnel decides.
+//! A tunnel hides its requests' paths and headers, and one request says nothing of the next. So it
+//! is chosen only if no request inside it could have left by another pool, or with our client
+//! certificate. A session only chooses among one pool's exits, so for that the request that calls
+//! for the tunnel decides.
 
 use super::Proxy;
 use super::caller::Caller;
@@ -26,8 +27,8 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// `caller` is what the CONNECT alone says. `may_name_sessions` is false for a client whose request has named none,
-    /// since any exit of the pool will then do.
+    /// `caller` is what the CONNECT alone says. `may_name_sessions` is false for a client whose
+    /// request has named none, since any exit of the pool will then do.
     pub fn find(
         proxy: &Proxy,
         settings: &Settings,

@@ -60,7 +60,8 @@ pub fn product_tokens(user_agent: &str) -> Vec<String> {
 pub fn named_agent(value: &str) -> String {
     match value.split_whitespace().next().unwrap_or_default() {
         "*" => "*".into(),
-        // Lists of bad bots quote whole headers, and do not mean everything that calls itself Mozilla.
+        // Lists of bad bots quote whole headers, and do not mean everything that calls itself
+        // Mozilla.
         _ if value.contains('(') => {
             let first = product_tokens(value).into_iter().next();
             first

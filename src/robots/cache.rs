@@ -1,4 +1,5 @@
-//! Each origin's robots.txt, in bounded memory. Requests that wait for the same file share one download.
+//! Each origin's robots.txt, in bounded memory. Requests that wait for the same file share one
+//! download.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,7 +34,8 @@ const EXIT_FAILURES: u32 = 4;
 
 /// An origin, and the name asked for in TLS where that differs.
 type Key = (Origin, Option<Host>);
-/// Each pool downloads for itself, so that a pool that is down does not hold up the clients of another.
+/// Each pool downloads for itself, so that a pool that is down does not hold up the clients of
+/// another.
 type FetchKey = (Key, Option<String>);
 
 #[derive(Clone)]
@@ -161,7 +163,8 @@ impl RobotsCache {
                         entry.due = file.fetched_at;
                         entry.status()
                     }
-                    // During a pause the stale file is used. A refresh would delay requests that the cache can answer.
+                    // During a pause the stale file is used. A refresh would delay requests that
+                    // the cache can answer.
                     (FetchStatus::Waiting(_), Some(file))
                         if !file.is_guess && budgets.next_turn().stop.is_some() =>
                     {
@@ -213,7 +216,8 @@ impl RobotsCache {
         let mut exit_failures = 0;
         loop {
             let old = self.state.lock().entries.peek(key).cloned();
-            // An expired guess is dropped, because only a real file may be used when a refresh fails.
+            // An expired guess is dropped, because only a real file may be used when a refresh
+            // fails.
             let old = old.map(|old| Entry {
                 file: old
                     .file
@@ -274,7 +278,8 @@ impl RobotsCache {
                     }
                 }
             };
-            // `look_up` joins under this lock, so no request can join between the count and the end of the fetch.
+            // `look_up` joins under this lock, so no request can join between the count and the end
+            // of the fetch.
             let _state = self.state.lock();
             if !matches!(status, FetchStatus::Waiting(_)) || !running.has_waiters() {
                 return running.finish(status);

@@ -27,11 +27,13 @@ const MAX_REDIRECTS: usize = 5;
 /// An error page is kept, to answer a client's own request, only if it is this small.
 const MAX_ERROR_BYTES: usize = 16 << 10;
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// A challenge hides the real file, which is asked for again soon, and as soon as a block begins or ends.
+/// A challenge hides the real file, which is asked for again soon, and as soon as a block begins or
+/// ends.
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(600);
 
 pub enum DownloadError {
-    /// The site was reached but gave no usable file. The text completes the sentence "robots.txt ...".
+    /// The site was reached but gave no usable file. The text completes the sentence "robots.txt
+    /// ...".
     NotYet(String),
     /// An exit failed after the request was written, so another may do better.
     Exit(Failure),
@@ -66,7 +68,8 @@ pub async fn fetch(
         if let Some(guess) = guess_for_spent_quota(first, &context) {
             return Ok(guess);
         }
-        // The caller retries, and not the attempt loop, because waiting requests must see each outcome.
+        // The caller retries, and not the attempt loop, because waiting requests must see each
+        // outcome.
         let policy = (*context.policy).clone();
         context.policy = Arc::new(Policy {
             retry_methods: Vec::new(),
@@ -108,7 +111,8 @@ pub async fn fetch(
         if !response.status().is_redirection() {
             let (head, body) = response.into_parts();
             match stats.class {
-                // All is allowed for now, so that the next request shows the challenge to its client and to the breaker.
+                // All is allowed for now, so that the next request shows the challenge to its
+                // client and to the breaker.
                 Some(Class::Block) => return Ok(RobotsFile::guess(CHALLENGE_LIFETIME)),
                 Some(class) if class.is_worth_retrying() || head.status.as_u16() >= 500 => {
                     return Err(DownloadError::NotYet(format!(
@@ -141,8 +145,9 @@ pub async fn fetch(
     Ok(RobotsFile::allowing_all(LIFETIME))
 }
 
-/// robots.txt is fetched with no credential. While the quota for such requests is spent the site would answer with a
-/// 4xx, which in RFC 9309 allows all, so a client that has a quota of its own need not wait for the reset.
+/// robots.txt is fetched with no credential. While the quota for such requests is spent the site
+/// would answer with a 4xx, which in RFC 9309 allows all, so a client that has a quota of its own
+/// need not wait for the reset.
 fn guess_for_spent_quota(client: &RequestContext, robots: &RequestContext) -> Option<RobotsFile> {
     client.host.budgets.request.asked.credential?;
     let turn = robots.host.budgets.next_turn();
@@ -197,7 +202,8 @@ fn location(base: &str, headers: &HeaderMap) -> Option<(Origin, Uri)> {
     ))
 }
 
-/// The context for a redirect. It has the new host's policy and budget, but keeps the first request's pool.
+/// The context for a redirect. It has the new host's policy and budget, but keeps the first
+/// request's pool.
 fn redirected(
     fetcher: &Fetcher,
     settings: &Settings,
@@ -244,7 +250,8 @@ fn parse(
     let text = match &decoded {
         _ if !head.status.is_success() => None,
         Some((body, true)) => Some(without_utf16(body)),
-        // The last, partial line is dropped, because a truncated pattern would match too many paths.
+        // The last, partial line is dropped, because a truncated pattern would match too many
+        // paths.
         Some((body, false)) if is_cut(body) => {
             let mut text = without_utf16(body);
             text.truncate(
@@ -273,7 +280,8 @@ fn parse(
     Ok(RobotsFile::new(text.as_deref(), original, lifetime, texts))
 }
 
-/// UTF-16 with a byte order mark becomes UTF-8. Rules match bytes, so any other file stays as it is.
+/// UTF-16 with a byte order mark becomes UTF-8. Rules match bytes, so any other file stays as it
+/// is.
 fn without_utf16(body: &[u8]) -> Vec<u8> {
     let mut text = Vec::new();
     let mut reader = DecodeReaderBytesBuilder::new()

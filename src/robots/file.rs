@@ -1,5 +1,5 @@
-//! One origin's robots.txt, as it is kept. Parsed rules take several times the room of their text, so those of a
-//! small file are kept only while it is in use.
+//! One origin's robots.txt, as it is kept. Parsed rules take several times the room of their text,
+//! so those of a small file are kept only while it is in use.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -13,7 +13,8 @@ use super::rules::RobotsRules;
 use super::texts::{StoredText, TextStore};
 use crate::net::stream::{self, Body};
 
-/// A file up to this size is parsed again in microseconds. The rules of so many such files are kept.
+/// A file up to this size is parsed again in microseconds. The rules of so many such files are
+/// kept.
 const SMALL_FILE_BYTES: usize = 4 << 10;
 const MAX_PARSED: usize = 1024;
 
@@ -21,13 +22,14 @@ pub struct RobotsFile {
     pub fetched_at: Instant,
     /// In seconds.
     lifetime: u32,
-    /// Whether a challenge page or a spent quota hid the real file, so that this one only guesses that all is allowed.
+    /// Whether a challenge page or a spent quota hid the real file, so that this one only guesses
+    /// that all is allowed.
     pub is_guess: bool,
     /// Whether the rules are parsed on demand, from the body in `original`.
     is_parsed_on_demand: bool,
     rules: Mutex<Option<Arc<RobotsRules>>>,
-    /// The response, if it is whole and may be given to any client. The text is its content type, a line break, and
-    /// its body.
+    /// The response, if it is whole and may be given to any client. The text is its content type, a
+    /// line break, and its body.
     original: Option<(StatusCode, StoredText)>,
 }
 

@@ -30,7 +30,8 @@ use crate::politeness::{Constraint, RobotsRole};
 use crate::settings::{Policy, RobotsMode, Settings, Subresources};
 use crate::wishes::Statement;
 
-/// A request that is not paused waits at least this long for the first download, however short its `max_wait`.
+/// A request that is not paused waits at least this long for the first download, however short its
+/// `max_wait`.
 const FIRST_FETCH_TIME: Duration = Duration::from_secs(2);
 /// After waiting for robots.txt, a request has at least this long to get its own permit.
 const TIME_AFTER_FETCH: Duration = Duration::from_millis(300);
@@ -51,7 +52,8 @@ impl Robots {
         }
     }
 
-    /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the cached response.
+    /// Applies Crawl-delay to the request, or refuses it. A request for robots.txt itself gets the
+    /// cached response.
     pub async fn admit(
         &self,
         fetcher: &Arc<Fetcher>,
@@ -111,7 +113,8 @@ fn exempt(context: &mut RequestContext, headers: &HeaderMap) -> bool {
         return true;
     }
     if context.policy.subresources == Subresources::Exempt && is_subresource(headers) {
-        // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is holding.
+        // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is
+        // holding.
         context.position = context.position.as_urgent();
         return true;
     }

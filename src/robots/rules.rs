@@ -287,7 +287,8 @@ fn span(text: &str) -> Option<Seconds> {
     Some(number.replace(',', ".").parse::<f64>().ok()? * unit).filter(|seconds| seconds.is_finite())
 }
 
-/// `1/30`, or `120/1h 0900-1700`. The hours are ignored: keeping the rate all day is never too fast.
+/// `1/30`, or `120/1h 0900-1700`. The hours are ignored: keeping the rate all day is never too
+/// fast.
 fn gap_of_rate(text: &str) -> Option<Seconds> {
     let (count, period) = text.split_once('/')?;
     let period = period.trim_start();

@@ -1,5 +1,6 @@
-//! Keeps many small texts in little memory. One robots.txt is too short to compress well, but they are much alike, so
-//! they are compressed together, a block at a time. Those of 100,000 hosts would take 40 MiB as they are.
+//! Keeps many small texts in little memory. One robots.txt is too short to compress well, but they
+//! are much alike, so they are compressed together, a block at a time. Those of 100,000 hosts would
+//! take 40 MiB as they are.
 
 use std::io::Read;
 use std::ops::Range;
@@ -10,7 +11,8 @@ use flate2::Compression;
 use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use parking_lot::Mutex;
 
-/// A block is compressed once it has this many bytes. Reading a text decompresses its block up to it.
+/// A block is compressed once it has this many bytes. Reading a text decompresses its block up to
+/// it.
 const BLOCK_BYTES: usize = 16 << 10;
 
 #[derive(Default)]

@@ -84,7 +84,8 @@ pub struct Causes {
 }
 
 impl Causes {
-    /// `None` if the pause that ends at `until` came from elsewhere: an operator, another instance or a saved state.
+    /// `None` if the pause that ends at `until` came from elsewhere: an operator, another instance
+    /// or a saved state.
     pub fn of_stop(&self, until: Seconds) -> Option<RequestId> {
         self.stop
             .filter(|&(_, end)| until <= end + SAME_PAUSE)

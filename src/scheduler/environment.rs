@@ -1,4 +1,5 @@
-//! Chance and the time of day, which reach budgets only through here, so that a simulation can fix both.
+//! Chance and the time of day, which reach budgets only through here, so that a simulation can fix
+//! both.
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -22,7 +23,8 @@ impl Environment {
         }
     }
 
-    /// A generator for one budget's jitter. With `now` in its seed, a budget that is made again repeats nothing.
+    /// A generator for one budget's jitter. With `now` in its seed, a budget that is made again
+    /// repeats nothing.
     pub fn random_for(&self, key: &BudgetKey, now: Seconds) -> SmallRng {
         SmallRng::seed_from_u64(hash((self.seed, key.as_str(), now.to_bits())))
     }

@@ -1,4 +1,5 @@
-//! Connects budgets to the fleet. Everything here only queues messages, so no lock is held while Redis works.
+//! Connects budgets to the fleet. Everything here only queues messages, so no lock is held while
+//! Redis works.
 
 use std::sync::Arc;
 
@@ -90,7 +91,8 @@ impl Scheduler {
 }
 
 impl Budget {
-    /// Puts a budget that this daemon has had to itself in the fleet. It claims the lead, since it knows the host's pace.
+    /// Puts a budget that this daemon has had to itself in the fleet. It claims the lead, since it
+    /// knows the host's pace.
     pub(super) fn begin_sharing(&self, fleet: &Fleet, state: &mut State) {
         state.host.join_fleet();
         state.election = Some(Box::new(Election::new(fleet.shares(self.key.as_str()))));
@@ -215,7 +217,8 @@ impl Budget {
         });
     }
 
-    /// Brings the election up to date with the member list, changes it, and then does whatever has become due.
+    /// Brings the election up to date with the member list, changes it, and then does whatever has
+    /// become due.
     fn with_election<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &Members, Seconds) -> T,

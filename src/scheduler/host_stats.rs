@@ -24,7 +24,8 @@ pub enum HostEvent {
     Waited,
     /// Microseconds of the host's time.
     Held(HeldBy),
-    /// A response under 400 that is no page, such as a redirect, or is none until its body has come.
+    /// A response under 400 that is no page, such as a redirect, or is none until its body has
+    /// come.
     NotAPage,
     /// One of those whose body has now come.
     StreamedPage,
@@ -82,7 +83,8 @@ pub const SLICE_SECONDS: f64 = 5.0;
 const MAX_KINDS: usize = 64;
 pub const OTHER_STATUS: u16 = 1000;
 
-/// A host that has been idle for this many seconds is forgotten, and so is its last automatic tunnel.
+/// A host that has been idle for this many seconds is forgotten, and so is its last automatic
+/// tunnel.
 pub const FORGET_AFTER: f64 = 3600.0;
 
 pub struct HostStats {
@@ -99,7 +101,8 @@ pub struct HostStats {
 
 #[derive(Default)]
 struct Counts {
-    /// A host sees few kinds of event, so a list with no spare room is smaller and quicker than a map.
+    /// A host sees few kinds of event, so a list with no spare room is smaller and quicker than a
+    /// map.
     totals: Box<[Total]>,
     /// Those in which anything happened, oldest first.
     slices: Box<[Slice]>,

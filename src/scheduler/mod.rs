@@ -118,12 +118,14 @@ impl Scheduler {
         self.table.lock().row(host)
     }
 
-    /// The stats of requests with no known host, and of forgotten hosts that had no metric series of their own.
+    /// The stats of requests with no known host, and of forgotten hosts that had no metric series
+    /// of their own.
     pub fn other_hosts(&self) -> Arc<HostStats> {
         self.table.lock().others.clone()
     }
 
-    /// Call before new rules apply, so that a pause on a path outlasts an edit to its rule's list of patterns.
+    /// Call before new rules apply, so that a pause on a path outlasts an edit to its rule's list
+    /// of patterns.
     pub fn carry_over_path_pauses(&self) {
         let mut paused = self.sinks.store.paused();
         paused.retain(|name| name.contains(" path:"));

@@ -16,8 +16,8 @@ const MAX_HOSTS: usize = 200_000;
 /// Hosts with metric series of their own. The rest are summed under one label.
 pub const MAX_LABELLED_HOSTS: usize = 1000;
 
-/// Beyond this many, idle hosts that have shown no limit become dormant: they give up their budgets, and
-/// start slowly when they are next used.
+/// Beyond this many, idle hosts that have shown no limit become dormant: they give up their
+/// budgets, and start slowly when they are next used.
 pub const MAX_AWAKE: usize = 4096;
 /// A host is idle after this long. A full table forgets such hosts.
 const DORMANT_AFTER: Seconds = 0.25;
@@ -125,7 +125,8 @@ impl HostTable {
         }
     }
 
-    /// The stats and the budget of a host. `None` if the table is full of hosts that are in use or paused.
+    /// The stats and the budget of a host. `None` if the table is full of hosts that are in use or
+    /// paused.
     pub fn enter(
         &mut self,
         host: &Host,
@@ -168,7 +169,8 @@ impl HostTable {
         Some((stats, budget))
     }
 
-    /// A request's budgets, without entering its host. `None` if nothing is known that could hold it.
+    /// A request's budgets, without entering its host. `None` if nothing is known that could hold
+    /// it.
     pub fn peek(&self, specs: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
         let (own, others) = specs.split_last()?;
         let context = &self.context;

@@ -1,5 +1,5 @@
-//! Divides a host's time among the causes that held it. Each moment is given out once, however many requests wait in
-//! it. What is left over is the time in which the clients asked for nothing.
+//! Divides a host's time among the causes that held it. Each moment is given out once, however many
+//! requests wait in it. What is left over is the time in which the clients asked for nothing.
 
 use crate::history::{HeldBy, Span};
 use crate::politeness::Seconds;
@@ -18,7 +18,8 @@ pub enum Activity<'a> {
     JoinedQueue,
     /// The spans of a wait are given with the most recent first.
     LeftQueue(&'a [Span]),
-    /// A wait that holds one request only, such as its backoff. It counts only while nothing else goes on.
+    /// A wait that holds one request only, such as its backoff. It counts only while nothing else
+    /// goes on.
     WaitedAlone(&'a [Span]),
     WentToSite,
     LeftSite,
@@ -81,7 +82,8 @@ impl Timeline {
         }
     }
 
-    /// While requests are queued the time is left for the next that leaves the queue, which knows the causes.
+    /// While requests are queued the time is left for the next that leaves the queue, which knows
+    /// the causes.
     fn advance(&mut self, now: Seconds, give: &mut impl FnMut(HeldBy, Seconds)) {
         if self.queued > 0 {
             return;

@@ -11,7 +11,8 @@ pub struct TransitionLog {
     /// The end of the pause that was last logged.
     pause_until: Option<Seconds>,
     trips: u32,
-    /// Since when a constraint that is worth a line has held, and those that have had their one line.
+    /// Since when a constraint that is worth a line has held, and those that have had their one
+    /// line.
     held_since: Option<Seconds>,
     logged: Vec<Constraint>,
 }

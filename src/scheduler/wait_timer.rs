@@ -1,4 +1,5 @@
-//! Guards that time a wait or a visit to the site. They count on being dropped, so a client's hang-up loses no time.
+//! Guards that time a wait or a visit to the site. They count on being dropped, so a client's
+//! hang-up loses no time.
 
 use std::borrow::Borrow;
 

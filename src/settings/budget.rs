@@ -40,9 +40,11 @@ impl BudgetSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum BudgetKey {
     Host(Host),
-    /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or `group:example.com`.
+    /// `domain:example.com`, `rule:` and the rule's patterns, `known:` and a service, or
+    /// `group:example.com`.
     Shared(Arc<str>),
-    /// A host's budget or a known service, a space, and what it is for within that: `example.com path:/search`.
+    /// A host's budget or a known service, a space, and what it is for within that:
+    /// `example.com path:/search`.
     Within(Arc<str>),
 }
 

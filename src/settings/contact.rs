@@ -85,7 +85,8 @@ fn is_own_url(word: &str) -> bool {
         && !LIBRARY_URLS.iter().any(|url| word.contains(url))
 }
 
-/// An empty one takes back what a wider rule gave. An error does not quote it, since a URL may hold a password.
+/// An empty one takes back what a wider rule gave. An error does not quote it, since a URL may hold
+/// a password.
 pub fn parse(value: &ValueKind) -> Result<String, Invalid> {
     let is_public_url = |text| {
         Url::parse(text).is_ok_and(|url| {

@@ -1,4 +1,5 @@
-//! One upstream proxy, in any of the forms that providers write it. No message here quotes its input.
+//! One upstream proxy, in any of the forms that providers write it. No message here quotes its
+//! input.
 
 use std::net::Ipv4Addr;
 
@@ -223,7 +224,8 @@ pub fn likeliest(
     }
 }
 
-/// Scores how much a name looks like a host. One with no dot scores zero, because it could be a user name.
+/// Scores how much a name looks like a host. One with no dot scores zero, because it could be a
+/// user name.
 pub fn likelihood(host: &Host) -> u8 {
     if host.ip().is_some() {
         2

@@ -55,7 +55,8 @@ impl FleetSettings {
         }))
     }
 
-    /// RESP3 carries commands and subscriptions on one connection, so a reply proves that messages can arrive too.
+    /// RESP3 carries commands and subscriptions on one connection, so a reply proves that messages
+    /// can arrive too.
     pub fn connection(&self) -> ConnectionInfo {
         let info = self
             .url
@@ -74,7 +75,8 @@ impl FleetSettings {
     }
 }
 
-/// An empty URL, as Compose gives for an unset variable, means no fleet. It may hold a password, so is never quoted.
+/// An empty URL, as Compose gives for an unset variable, means no fleet. It may hold a password, so
+/// is never quoted.
 fn url(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
     let is_usable = |url: &str| !url.contains('#') && url.into_connection_info().is_ok();
     match value {

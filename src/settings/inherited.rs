@@ -1,4 +1,5 @@
-//! The proxy that a scraper would have used without us: `HTTPS_PROXY` and its like, with `NO_PROXY`.
+//! The proxy that a scraper would have used without us: `HTTPS_PROXY` and its like, with
+//! `NO_PROXY`.
 
 use std::net::SocketAddr;
 
@@ -20,7 +21,8 @@ pub struct InheritedProxy {
 }
 
 impl InheritedProxy {
-    /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY` comes last.
+    /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY`
+    /// comes last.
     pub fn read(
         environment: &[(String, String)],
         program: &str,
@@ -60,7 +62,8 @@ impl InheritedProxy {
         is_host && self.address.port == address.port()
     }
 
-    /// It names the address, so that the cache keeps apart the pages that came through different proxies.
+    /// It names the address, so that the cache keeps apart the pages that came through different
+    /// proxies.
     pub fn pool_name(&self) -> String {
         format!(
             "{INHERITED_PREFIX}{}_proxy={}",

@@ -1,4 +1,5 @@
-//! The limits that services publish, from `known_services.toml`. They only ever tighten a user's pace.
+//! The limits that services publish, from `known_services.toml`. They only ever tighten a user's
+//! pace.
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! Flags, environment and file as layers of raw values, read key by key so that every error knows its source.
+//! Flags, environment and file as layers of raw values, read key by key so that every error knows
+//! its source.
 
 use std::fmt;
 use std::ops::Range;
@@ -76,7 +77,8 @@ pub struct SettingsSection {
     prefix: String,
     layers: Vec<(Source, Table)>,
     known: Vec<&'static str>,
-    /// Keys that belong under `[defaults]`, and that users write here by mistake. Only the root has any.
+    /// Keys that belong under `[defaults]`, and that users write here by mistake. Only the root has
+    /// any.
     policy_keys: &'static [&'static str],
 }
 
@@ -204,8 +206,8 @@ impl SettingsSection {
             .error(format!("is missing; {advice}"))
     }
 
-    /// Removes unread variables that may not be meant for us, and returns a warning for each. Likely misspellings stay,
-    /// so that `finish` refuses them.
+    /// Removes unread variables that may not be meant for us, and returns a warning for each.
+    /// Likely misspellings stay, so that `finish` refuses them.
     pub fn drop_stray_variables(&mut self) -> Vec<String> {
         // Kubernetes and Docker links describe a service of our name in variables like ours.
         let is_injected = |key: &str| {

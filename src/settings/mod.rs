@@ -1,5 +1,5 @@
-//! Flags, environment and file become validated settings. A wrong one is reported with its key, its source and
-//! what is allowed.
+//! Flags, environment and file become validated settings. A wrong one is reported with its key, its
+//! source and what is allowed.
 
 mod access;
 mod budget;
@@ -198,7 +198,8 @@ impl Settings {
         self.tls.is_private = true;
     }
 
-    /// Sends through `proxies` what would otherwise go direct. False if the settings choose the default route themselves.
+    /// Sends through `proxies` what would otherwise go direct. False if the settings choose the
+    /// default route themselves.
     pub fn inherit(
         &mut self,
         proxies: &[InheritedProxy],
@@ -300,7 +301,8 @@ pub struct TlsSettings {
     /// The user's own CA: its certificate, and its key.
     pub own_ca: Option<(NamedPath, NamedPath)>,
     pub export_dir: Option<NamedPath>,
-    /// Set for the private daemon of `run`, which must not overwrite the bundle that another daemon's clients use.
+    /// Set for the private daemon of `run`, which must not overwrite the bundle that another
+    /// daemon's clients use.
     pub is_private: bool,
     /// For such a daemon: what its scraper trusts in place of the system's roots.
     pub client_roots: Option<Vec<CertificateDer<'static>>>,

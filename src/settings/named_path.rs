@@ -50,7 +50,8 @@ pub fn read_paths(
         .collect())
 }
 
-/// Messages about a file quote its path. So what is plainly no path, and may hold a secret, is refused unquoted.
+/// Messages about a file quote its path. So what is plainly no path, and may hold a secret, is
+/// refused unquoted.
 pub fn check_path(text: &str, spot: &Spot) -> Result<(), SettingsError> {
     let looks_like = match text {
         _ if text.contains("-----BEGIN") || text.trim().contains('\n') => "a file's contents",

@@ -40,7 +40,8 @@ impl Paths {
         }
     }
 
-    /// A server resolves `/a/../search` and `//search`, so they must not get past a rule for `/search`.
+    /// A server resolves `/a/../search` and `//search`, so they must not get past a rule for
+    /// `/search`.
     pub fn matches(&self, path_and_query: &str) -> bool {
         self.for_each_reading(path_and_query).any(|matches| matches)
     }

@@ -37,8 +37,8 @@ pub fn sets_a_pace(overrides: &Overrides) -> bool {
     PACE_KEYS.iter().any(|key| overrides.spot(key).is_some())
 }
 
-/// The limits of a path's budget. `rules` have that path, and the first to set a key wins. What they leave unset is
-/// loose enough for the host's budget to decide.
+/// The limits of a path's budget. `rules` have that path, and the first to set a key wins. What
+/// they leave unset is loose enough for the host's budget to decide.
 pub fn limits<'a>(
     host: &Policy,
     rules: impl DoubleEndedIterator<Item = &'a Overrides> + Clone,

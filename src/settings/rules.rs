@@ -25,7 +25,8 @@ pub struct Rules {
     defaults: Arc<Policy>,
     default_overrides: Overrides,
     has_preferred_pool: bool,
-    /// The defaults for each scheme that has an inherited proxy, and the hosts that are exempt from those.
+    /// The defaults for each scheme that has an inherited proxy, and the hosts that are exempt from
+    /// those.
     inherited: Vec<(Scheme, Arc<Policy>)>,
     no_proxy: NoProxy,
     rules: Vec<Rule>,
@@ -84,7 +85,8 @@ impl Rules {
         self.has_preferred_pool || self.default_overrides.pool.is_some()
     }
 
-    /// Whether the default pool stands before an inherited proxy. As a variable, that beats `direct` in a file.
+    /// Whether the default pool stands before an inherited proxy. As a variable, that beats
+    /// `direct` in a file.
     pub fn has_own_route(&self) -> bool {
         let is_above_files = |(_, spot): &(String, Spot)| !matches!(spot.source, Source::File(_));
         self.defaults.pool != DIRECT
@@ -106,7 +108,8 @@ impl Rules {
         self.no_proxy = no_proxy;
     }
 
-    /// A request's policy, and the budgets that rules give it: those of its paths, a known service's, and then its host's.
+    /// A request's policy, and the budgets that rules give it: those of its paths, a known
+    /// service's, and then its host's.
     pub fn resolve(&self, facts: &RequestFacts<'_>) -> (Arc<Policy>, SmallVec<[BudgetSpec; 1]>) {
         let mut policy = self.policy(facts.origin);
         let origin = facts.origin;
@@ -179,7 +182,8 @@ impl Rules {
         policies
     }
 
-    /// Each key, its value for a request, and what gave it. The pace keys are the host's, or a known service's.
+    /// Each key, its value for a request, and what gave it. The pace keys are the host's, or a
+    /// known service's.
     pub fn explain(&self, facts: &RequestFacts<'_>) -> Vec<(&'static str, String, String)> {
         let mut host = (*self.policy(facts.origin)).clone();
         let request = self.resolve(facts).0;
@@ -293,7 +297,8 @@ impl Rules {
         })
     }
 
-    /// A key is lifted by a rule that names the host and sets that key, unless a rule for any host has set it first.
+    /// A key is lifted by a rule that names the host and sets that key, unless a rule for any host
+    /// has set it first.
     fn entry<'a>(
         &'a self,
         service: &'static KnownService,
@@ -425,7 +430,8 @@ impl Rule {
         self.patterns.iter().any(|pattern| pattern.matches(origin))
     }
 
-    /// Made of the patterns rather than the rule's position, so that it survives edits to other rules.
+    /// Made of the patterns rather than the rule's position, so that it survives edits to other
+    /// rules.
     fn budget_name(&self) -> String {
         format!("rule:{}", self.matches_text())
     }

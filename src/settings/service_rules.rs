@@ -1,4 +1,5 @@
-//! What a known service makes of a request's policy and budgets, where the user's rules leave that to it.
+//! What a known service makes of a request's policy and budgets, where the user's rules leave that
+//! to it.
 
 use super::budget::{BudgetKey, BudgetSpec};
 use super::contact::SenderProof;

@@ -1,4 +1,5 @@
-//! `verify`, `client_cert` and `client_key`: the part of a policy that makes two TLS connections differ.
+//! `verify`, `client_cert` and `client_key`: the part of a policy that makes two TLS connections
+//! differ.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The kinds of value that settings take. Each also reads text, which is all that the environment can give.
+//! The kinds of value that settings take. Each also reads text, which is all that the environment
+//! can give.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -58,7 +59,8 @@ fn single<T>(
         .ok_or_else(|| expected(what, value))
 }
 
-/// Whether a number is like `1.000` or `1,000`, which is a thousand in some countries and one in others.
+/// Whether a number is like `1.000` or `1,000`, which is a thousand in some countries and one in
+/// others.
 pub fn is_grouped(number: &str) -> bool {
     number.split_once(['.', ',']).is_some_and(|(whole, rest)| {
         let are_digits = whole

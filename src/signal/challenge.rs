@@ -30,7 +30,8 @@ pub fn crawl_price(status: StatusCode, headers: &HeaderMap) -> Option<&HeaderVal
         .flatten()
 }
 
-/// It proves nothing, since pages behind Anubis set its cookies too. It only makes the body worth waiting for.
+/// It proves nothing, since pages behind Anubis set its cookies too. It only makes the body worth
+/// waiting for.
 pub fn sets_anubis_cookie(headers: &HeaderMap) -> bool {
     let mut names = values(headers, "set-cookie").filter_map(|cookie| cookie.split('=').next());
     names.any(|name| name.contains("anubis") || name.contains("techaro.lol"))

@@ -19,7 +19,8 @@ pub struct Doubt<'a> {
     pub may_be_throttle: bool,
     may_be_challenge: bool,
     pub awaited: Awaited,
-    /// Whether the head already calls for a pause, which must not wait for the body. That can then only show a block.
+    /// Whether the head already calls for a pause, which must not wait for the body. That can then
+    /// only show a block.
     pub is_after_report: bool,
 }
 
@@ -44,7 +45,8 @@ pub struct BodySoFar<'a> {
 }
 
 impl<'a> Doubt<'a> {
-    /// `None` if the head settles it. `is_page` is false for robots.txt, which may well hold a user's marker.
+    /// `None` if the head settles it. `is_page` is false for robots.txt, which may well hold a
+    /// user's marker.
     pub fn of<B>(
         response: &Response<B>,
         signal: &Signal,
@@ -116,7 +118,8 @@ impl<'a> Doubt<'a> {
         self.has_markers || self.may_be_throttle || body::may_be_challenge(bytes)
     }
 
-    /// `None` if the head's reading stands. `is_small` says that `text` is the whole body, of at most [`SMALL_BYTES`].
+    /// `None` if the head's reading stands. `is_small` says that `text` is the whole body, of at
+    /// most [`SMALL_BYTES`].
     pub fn settle<B>(
         &self,
         response: &Response<B>,

@@ -15,7 +15,8 @@ use super::{body, challenge, pace, wait, wording};
 const SAME_MOMENT: f64 = 2.0;
 
 impl Signal {
-    /// Reads a response's head, with the user's markers. `is_banned` is for an exit's report of a ban.
+    /// Reads a response's head, with the user's markers. `is_banned` is for an exit's report of a
+    /// ban.
     pub fn read_marked<B>(
         response: &Response<B>,
         markers: Markers<'_>,
@@ -58,7 +59,8 @@ impl Signal {
     }
 }
 
-/// The seconds that a 202 or a redirect asks the client to wait before it fetches the URL that it points to.
+/// The seconds that a 202 or a redirect asks the client to wait before it fetches the URL that it
+/// points to.
 pub fn wait_for_location(status: StatusCode, headers: &HeaderMap, now: SystemTime) -> Option<f64> {
     if !points_elsewhere(status, headers) {
         return None;
@@ -142,7 +144,8 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// MediaWiki and AWS repeat the body's error code in a header, and MediaWiki sends it with a 200.
+    /// MediaWiki and AWS repeat the body's error code in a header, and MediaWiki sends it with a
+    /// 200.
     fn names_a_throttle(&self) -> bool {
         let mut codes =
             values(self.headers, "mediawiki-api-error").flat_map(|line| line.split(','));

@@ -73,7 +73,8 @@ pub fn name(headers: &HeaderMap) -> Option<QuotaName> {
     })
 }
 
-/// Drafts 8 to 11 write `"name";r=50;t=30`. Draft 12 writes `name;a=50;w=30`, and may add this request's cost as `c`.
+/// Drafts 8 to 11 write `"name";r=50;t=30`. Draft 12 writes `name;a=50;w=30`, and may add this
+/// request's cost as `c`.
 fn from_named_item(item: &Item, policies: &[Item]) -> Option<(Unit, Quota)> {
     let is_its = |policy: &&Item| {
         text(&policy.bare_item)

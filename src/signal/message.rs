@@ -1,4 +1,5 @@
-//! Takes from an error's body, in JSON, XML, HTML or text, the parts in which the site itself says what went wrong.
+//! Takes from an error's body, in JSON, XML, HTML or text, the parts in which the site itself says
+//! what went wrong.
 
 use serde_json::Value;
 
@@ -119,7 +120,8 @@ impl BodyMessage {
             _ if ECHOES.contains(&key) => {}
             Value::Object(fields) => {
                 self.is_json = true;
-                // Meta's codes for the limits of an app, a user, a page, an endpoint and a business.
+                // Meta's codes for the limits of an app, a user, a page, an endpoint and a
+                // business.
                 self.has_throttle_code |= value["type"] == "OAuthException"
                     && matches!(
                         value["code"].as_u64(),

@@ -48,7 +48,8 @@ pub struct QuotaName {
     pub source: NameSource,
     /// The IETF's `pk`, which says whose count this is.
     pub partition: Option<Vec<u8>>,
-    /// Whether the response lists more policies than it gives counts for. They may all apply, and only the tightest show.
+    /// Whether the response lists more policies than it gives counts for. They may all apply, and
+    /// only the tightest show.
     pub has_siblings: bool,
 }
 

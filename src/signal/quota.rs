@@ -73,7 +73,8 @@ fn tightest(quotas: Vec<(Unit, Quota)>) -> Option<Quota> {
     })
 }
 
-/// A reset with no count beside it. Of several, nothing says which quota is spent, so the nearest is tried first.
+/// A reset with no count beside it. Of several, nothing says which quota is spent, so the nearest
+/// is tried first.
 pub fn lone_reset(headers: &HeaderMap, clock: &SiteClock<'_>) -> Option<f64> {
     let reset = |name: &str| {
         let (prefix, rest) = family(name)?;

@@ -10,11 +10,13 @@ pub struct Signal {
     pub kind: Kind,
     /// The seconds of silence that the site asked for, before any cap. Always above zero.
     pub wait: Option<f64>,
-    /// Whether that wait is only the reset of a spent quota, which other responses may have told more exactly.
+    /// Whether that wait is only the reset of a spent quota, which other responses may have told
+    /// more exactly.
     pub is_reset: bool,
     /// The tightest quota that the response publishes.
     pub quota: Option<Quota>,
-    /// The tightest quota that counts tokens or bytes. What a request costs is not known from one response.
+    /// The tightest quota that counts tokens or bytes. What a request costs is not known from one
+    /// response.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub units: Option<Quota>,
     /// Limits that are published with no count of what is left.

@@ -14,9 +14,11 @@ use super::times::number;
 pub struct Scope {
     /// `None` if the response publishes no limit, and names none.
     pub quota: Option<QuotaName>,
-    /// Whether the site says that a refusal concerns only that quota, or that it concerns everything.
+    /// Whether the site says that a refusal concerns only that quota, or that it concerns
+    /// everything.
     pub reach: Option<Reach>,
-    /// Whether it is a success that no cache has kept. Other responses often leave a quota's fields out.
+    /// Whether it is a success that no cache has kept. Other responses often leave a quota's fields
+    /// out.
     pub is_fresh_page: bool,
 }
 

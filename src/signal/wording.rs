@@ -1,7 +1,8 @@
 //! Tells a sentence that says "you are over a rate limit" from one that only mentions rate limits.
 //!
-//! Codes and prose are read alike, as words: `userRateLimitExceeded` is "user rate limit exceeded". A clause names a
-//! rate limit if it has a set phrase, or a limit near a word for passing it, and nothing before that hedges it.
+//! Codes and prose are read alike, as words: `userRateLimitExceeded` is "user rate limit exceeded".
+//! A clause names a rate limit if it has a set phrase, or a limit near a word for passing it, and
+//! nothing before that hedges it.
 
 use super::times::{duration, number, seconds_in};
 
@@ -74,7 +75,8 @@ pub fn tells_of_a_ban<'a>(texts: impl Iterator<Item = &'a str>, is_403: bool) ->
                 .any(|(at, _)| !clause.has_before(HEDGES, at, usize::MAX))
         })
     };
-    // A 403 that says the client is blocked may be either. It is left to the circuit breaker, which finds out by resting.
+    // A 403 that says the client is blocked may be either. It is left to the circuit breaker, which
+    // finds out by resting.
     states(LASTING) || (states(BANS) || is_403 && states(BLOCKS)) && !states(FOR_A_WHILE)
 }
 

@@ -7,7 +7,8 @@ use rand::{RngExt, SeedableRng};
 use crate::simulation::lab::{Lab, Tally, scraper, shops};
 use crate::simulation::sites::scripted::{Limiters, OPEN, ScriptedReply, shop_number, slow_search};
 
-/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/internals.md` has the figures.
+/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/internals.md` has the
+/// figures.
 #[test]
 #[ignore = "a report, not a check"]
 fn budget_figures() {
@@ -54,7 +55,8 @@ fn budget_figures() {
     }
 }
 
-/// Three minutes of one kind of crawl: its goodput, and whether the first host ends with other budgets.
+/// Three minutes of one kind of crawl: its goodput, and whether the first host ends with other
+/// budgets.
 fn drawn(kind: &'static str, seed: u64) -> (f64, Tally, bool) {
     let mut random = SmallRng::seed_from_u64(seed);
     let mut lab = Lab::seeded(OPEN, None, seed);

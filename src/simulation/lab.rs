@@ -1,4 +1,5 @@
-//! Crawls of scripted sites under real settings, for what takes several paths, keys or hosts to show.
+//! Crawls of scripted sites under real settings, for what takes several paths, keys or hosts to
+//! show.
 
 use http::Uri;
 

@@ -1,5 +1,6 @@
-//! The one simulator. Workers crawl modelled sites through the scheduler that ships, with its judge, its retries and
-//! every learner, alone or as a fleet. Time is virtual, and a seed decides all that happens.
+//! The one simulator. Workers crawl modelled sites through the scheduler that ships, with its
+//! judge, its retries and every learner, alone or as a fleet. Time is virtual, and a seed decides
+//! all that happens.
 
 mod budget_report;
 mod crawl;

@@ -1,4 +1,5 @@
-//! One of a scraper's workers, and what `fetch` does for it less the sockets: every decision is the scheduler's.
+//! One of a scraper's workers, and what `fetch` does for it less the sockets: every decision is the
+//! scheduler's.
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,4 +1,5 @@
-//! All that is outside the proxy: the sites, the pages that are left to fetch, and what the sites have seen.
+//! All that is outside the proxy: the sites, the pages that are left to fetch, and what the sites
+//! have seen.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -46,7 +47,8 @@ pub struct World {
     /// Pages that could be had, and that the scraper did not get.
     pub lost: u64,
     pages: u64,
-    /// When the requests that are on their way will have been answered, as bits that sort as the times do.
+    /// When the requests that are on their way will have been answered, as bits that sort as the
+    /// times do.
     in_flight: BinaryHeap<Reverse<u64>>,
     random: SmallRng,
 }

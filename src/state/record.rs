@@ -50,7 +50,8 @@ pub struct SavedLimits {
     pub limits: LearnedLimits,
 }
 
-/// A block or an operator's pause. Either can be lifted, so the newest record wins. Zero `trips` means lifted.
+/// A block or an operator's pause. Either can be lifted, so the newest record wins. Zero `trips`
+/// means lifted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedStop {
     pub at: Seconds,
@@ -58,7 +59,8 @@ pub struct SavedStop {
     pub trips: u32,
 }
 
-/// What is left of a span from `at` to `until`. A clock that was set back does not make it longer than it was.
+/// What is left of a span from `at` to `until`. A clock that was set back does not make it longer
+/// than it was.
 fn left(at: Seconds, until: Seconds, now: Seconds) -> Seconds {
     until - now.max(at)
 }

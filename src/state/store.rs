@@ -25,7 +25,8 @@ const WRITE_GAP: Duration = Duration::from_millis(250);
 const RETRY_GAP: Duration = Duration::from_secs(2);
 const LOCK_TIME: Duration = Duration::from_secs(2);
 
-/// The records in memory, and the folder where they are saved. The default store has no folder, and saves nothing.
+/// The records in memory, and the folder where they are saved. The default store has no folder, and
+/// saves nothing.
 #[derive(Default)]
 pub struct StateStore {
     folder: Option<PathBuf>,
@@ -41,7 +42,8 @@ struct Saved {
 }
 
 impl StateStore {
-    /// Reads the saved records. An unreadable file is only a warning, because the proxy can work without it.
+    /// Reads the saved records. An unreadable file is only a warning, because the proxy can work
+    /// without it.
     pub fn open(folder: &Path) -> Self {
         // A directory that cannot be locked can still be read.
         let lock = files::lock_folder(folder, LOCK_TIME);
@@ -69,7 +71,8 @@ impl StateStore {
         }
     }
 
-    /// The records as they are saved, for a command that changes nothing. A file that cannot be read has none.
+    /// The records as they are saved, for a command that changes nothing. A file that cannot be
+    /// read has none.
     pub fn peek(folder: &Path) -> Records {
         let saved = files::read_text(&folder.join(FILE))
             .ok()
@@ -95,7 +98,8 @@ impl StateStore {
             .collect()
     }
 
-    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused lane.
+    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused
+    /// lane.
     pub fn stops(&self) -> Vec<(String, Record)> {
         let records = self.records.lock();
         let paused = records

@@ -140,7 +140,8 @@ fn read_key(path: &Path) -> Result<KeyPair, TlsError> {
     key.ok_or_else(|| TlsError(format!("{name} holds no usable private key; {expected}")))
 }
 
-/// rcgen's default is P-384, whose signatures cost several times as much, for us and for every client.
+/// rcgen's default is P-384, whose signatures cost several times as much, for us and for every
+/// client.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -1,4 +1,5 @@
-//! Writes out what clients need in order to trust the CA. A file that another program wrote is never replaced.
+//! Writes out what clients need in order to trust the CA. A file that another program wrote is
+//! never replaced.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,8 @@ pub fn publish(
 ) -> Result<PathBuf, TlsError> {
     // The variables that name a bundle replace the system's roots, so the bundle carries those too.
     let bundle = format!("{ca_pem}{MARK}{}", roots.to_pem());
-    // A stored bundle may lack the mark. With the user's own CA, it is then known by beginning with that.
+    // A stored bundle may lack the mark. With the user's own CA, it is then known by beginning with
+    // that.
     let has_own_ca = |text: &str| {
         settings.own_ca.is_some() && text.len() > ca_pem.len() && text.starts_with(ca_pem)
     };

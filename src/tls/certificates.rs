@@ -128,7 +128,8 @@ fn from_pkcs7(message: &Any<'_>) -> Option<Certificates> {
     Some(found)
 }
 
-/// Reads what OpenSSL puts after the certificate: `{ trusted uses, [0] rejected uses, .. }`, each optional.
+/// Reads what OpenSSL puts after the certificate: `{ trusted uses, [0] rejected uses, .. }`, each
+/// optional.
 fn is_trusted_for_servers(settings: &[u8]) -> Option<bool> {
     if settings.is_empty() {
         return Some(true);

@@ -23,7 +23,8 @@ const GIT: &str = "GIT_SSL_CAINFO";
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
 pub const BUNDLE_VARIABLES: [&str; 5] = [OPENSSL, REQUESTS, CURL, NODE, GIT];
 
-/// A variable that names one of these only repeats the default, as many container images have them do.
+/// A variable that names one of these only repeats the default, as many container images have them
+/// do.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -82,7 +83,8 @@ impl ClientTrust {
         }))
     }
 
-    /// Whether a daemon accepts the sites that the scraper would, and no others but by its `extra_roots`.
+    /// Whether a daemon accepts the sites that the scraper would, and no others but by its
+    /// `extra_roots`.
     pub fn is_kept_by(&self, daemon: &RootsDigest) -> bool {
         let has_all = self
             .named
@@ -98,8 +100,9 @@ impl ClientTrust {
     }
 }
 
-/// What the user has in one variable, as PEM. The client still needs it in tunnels, and for hosts in `NO_PROXY`.
-/// `None` where the daemon's own bundle has the same, and for a file that cannot be read.
+/// What the user has in one variable, as PEM. The client still needs it in tunnels, and for hosts
+/// in `NO_PROXY`. `None` where the daemon's own bundle has the same, and for a file that cannot be
+/// read.
 pub fn users_bundle(variable: &str, environment: &[(String, String)]) -> Option<String> {
     let path = match variable {
         OPENSSL => None,
@@ -115,7 +118,8 @@ pub fn users_bundle(variable: &str, environment: &[(String, String)]) -> Option<
     )
 }
 
-/// The first that is set counts. A program that is not known, such as a shell, may start any client.
+/// The first that is set counts. A program that is not known, such as a shell, may start any
+/// client.
 fn variables_read_by(program: &str) -> &'static [&'static str] {
     match program {
         "curl" => &[CURL, OPENSSL],

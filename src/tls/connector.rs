@@ -27,7 +27,8 @@ use crate::settings::TlsPolicy;
 pub struct Connector {
     verifier: Arc<Verifier>,
     identities: Identities,
-    /// Each has its own store of sessions, so that none is resumed under another policy. The rules bound their number.
+    /// Each has its own store of sessions, so that none is resumed under another policy. The rules
+    /// bound their number.
     configs: Mutex<HashMap<TlsPolicy, Arc<ClientConfig>>>,
 }
 
@@ -63,7 +64,8 @@ impl Connector {
                         .clone(),
                 )
             }
-            // rustls sends no name for an address. The certificate is still checked against the real one.
+            // rustls sends no name for an address. The certificate is still checked against the
+            // real one.
             None => (
                 ServerName::from(Ipv4Addr::UNSPECIFIED),
                 self.config(policy, Some(host.clone())),

@@ -12,7 +12,8 @@ pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 
 pub const ALPN_HTTP2: &[u8] = b"h2";
 
-/// rustls's own choices, in the order of browsers: AES-128 before AES-256, and P-384 last. That is the cheaper order.
+/// rustls's own choices, in the order of browsers: AES-128 before AES-256, and P-384 last. That is
+/// the cheaper order.
 pub fn provider() -> CryptoProvider {
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     provider

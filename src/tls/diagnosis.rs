@@ -1,4 +1,5 @@
-//! Finds the cause that a user can act on, once a certificate has been refused. Nothing here can accept one.
+//! Finds the cause that a user can act on, once a certificate has been refused. Nothing here can
+//! accept one.
 
 use rustls::pki_types::{CertificateDer, UnixTime};
 use x509_parser::oid_registry::{

@@ -1,4 +1,5 @@
-//! What rustls calls during a handshake with a site: the check of its certificate, and the choice of ours.
+//! What rustls calls during a handshake with a site: the check of its certificate, and the choice
+//! of ours.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use super::{Rejection, x509};
 use crate::net::origin::Host;
 
 tokio::task_local! {
-    /// Whether the site has asked for a certificate. rustls tells only the resolver, which handshakes must share if
-    /// their sessions are to be resumed.
+    /// Whether the site has asked for a certificate. rustls tells only the resolver, which
+    /// handshakes must share if their sessions are to be resumed.
     pub static WAS_ASKED: Cell<bool>;
 }
 

@@ -31,7 +31,8 @@ impl Identities {
                 let key = files.key.display();
                 bad_key(format!("the key in {key} belongs to no certificate in {cert}; name the pair that match"))
             })?;
-            // A site takes the first for the client's own, and exported files often begin with the CA's.
+            // A site takes the first for the client's own, and exported files often begin with the
+            // CA's.
             chain[..=own].rotate_right(1);
             loaded.insert(files, Arc::new(CertifiedKey::new(chain, key)));
         }

@@ -1,5 +1,5 @@
-//! Intermediates that sites left out of their chains, by the address that they were fetched from. They are never
-//! trusted: they only help a chain to reach a root.
+//! Intermediates that sites left out of their chains, by the address that they were fetched from.
+//! They are never trusted: they only help a chain to reach a root.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -59,7 +59,8 @@ impl Issuers {
         self.0.lock().put(address, (fetched, expiry));
     }
 
-    /// What has been fetched for the first certificate in the chain whose issuer is not among `known`.
+    /// What has been fetched for the first certificate in the chain whose issuer is not among
+    /// `known`.
     pub(super) fn missing_link(
         &self,
         leaf: &CertificateDer<'_>,

@@ -32,7 +32,8 @@ pub struct Leaves {
     /// One key serves every leaf. It is never the CA's, and never leaves memory.
     key: KeyPair,
     signer: Arc<dyn SigningKey>,
-    /// Each has its own store of sessions, so that one in which a client was not asked never passes for an answer.
+    /// Each has its own store of sessions, so that one in which a client was not asked never passes
+    /// for an answer.
     asking_template: ServerConfig,
     silent_template: ServerConfig,
     cache: Mutex<LruCache<Offer, (Arc<ServerConfig>, OffsetDateTime)>>,
@@ -124,7 +125,8 @@ impl Leaves {
 }
 
 fn template(clients: Arc<dyn ClientCertVerifier>) -> ServerConfig {
-    // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has one of the others.
+    // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has
+    // one of the others.
     let mut provider = provider();
     provider
         .kx_groups

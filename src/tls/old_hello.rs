@@ -1,5 +1,5 @@
-//! Asks a site whether it speaks an older TLS than rustls does. A refused handshake does not say why it was refused,
-//! and a tunnel gives up too much to be chosen on a guess.
+//! Asks a site whether it speaks an older TLS than rustls does. A refused handshake does not say
+//! why it was refused, and a tunnel gives up too much to be chosen on a guess.
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -8,7 +8,8 @@ use crate::net::stream::Stream;
 
 /// ECDHE with AES-GCM or ChaCha20, which rustls has too.
 const MODERN_SUITES: [u16; 6] = [0xc02b, 0xc02f, 0xc02c, 0xc030, 0xcca9, 0xcca8];
-/// DHE, ECDHE with CBC, RSA key exchange, CCM, Camellia, ARIA and 3DES, and then the sign of safe renegotiation.
+/// DHE, ECDHE with CBC, RSA key exchange, CCM, Camellia, ARIA and 3DES, and then the sign of safe
+/// renegotiation.
 const OLD_SUITES: [u16; 40] = [
     0x009e, 0x009f, 0xccaa, 0x0067, 0x006b, 0x0033, 0x0039, 0xc023, 0xc024, 0xc027, 0xc028, 0xc009,
     0xc00a, 0xc013, 0xc014, 0x009c, 0x009d, 0x003c, 0x003d, 0x002f, 0x0035, 0xc0ac, 0xc0ad, 0xc09c,
@@ -30,7 +31,8 @@ const TLS12: [u8; 2] = [3, 3];
 #[derive(Clone, Copy, PartialEq)]
 pub enum ServerChoice {
     Old,
-    /// A version and suite that rustls has. The curve or the signature may still be one that it lacks.
+    /// A version and suite that rustls has. The curve or the signature may still be one that it
+    /// lacks.
     Modern,
 }
 
@@ -38,7 +40,8 @@ pub enum ServerChoice {
 pub async fn offer_old_tls(mut stream: Stream, host: &Host) -> Option<ServerChoice> {
     stream.write_all(&hello(host)).await.ok()?;
     stream.flush().await.ok()?;
-    // The record's head, the message's head, the version, the random bytes, and the length of the session id.
+    // The record's head, the message's head, the version, the random bytes, and the length of the
+    // session id.
     let mut start = [0; 5 + 4 + 2 + 32 + 1];
     stream.read_exact(&mut start[..6]).await.ok()?;
     if start[0] != HANDSHAKE || start[5] != SERVER_HELLO {

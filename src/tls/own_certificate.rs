@@ -1,4 +1,5 @@
-//! Finds out whether a client has a certificate of its own, which interception cannot pass on to a site.
+//! Finds out whether a client has a certificate of its own, which interception cannot pass on to a
+//! site.
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -24,8 +25,9 @@ impl OwnCertificate {
     }
 }
 
-/// A browser that is asked for a certificate drops the connection, and may wait for its user to choose one. Chromium
-/// and Safari are known by the reserved cipher suites of RFC 8701, which TLS libraries do not offer by default.
+/// A browser that is asked for a certificate drops the connection, and may wait for its user to
+/// choose one. Chromium and Safari are known by the reserved cipher suites of RFC 8701, which TLS
+/// libraries do not offer by default.
 pub fn is_from_a_browser(hello: &ClientHello<'_>) -> bool {
     hello
         .cipher_suites()
@@ -33,7 +35,8 @@ pub fn is_from_a_browser(hello: &ClientHello<'_>) -> bool {
         .any(|&suite| u16::from(suite) & 0x0f0f == 0x0a0a)
 }
 
-/// Asks for a certificate, and takes any or none. It grants nothing, so nothing is checked: the site does that.
+/// Asks for a certificate, and takes any or none. It grants nothing, so nothing is checked: the
+/// site does that.
 #[derive(Debug)]
 pub struct AnyCertificate;
 

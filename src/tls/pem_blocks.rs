@@ -15,7 +15,8 @@ pub struct PemBlock {
     pub is_encrypted: bool,
 }
 
-/// An error completes a sentence that begins with the file's name. It never quotes a block, which may be a key.
+/// An error completes a sentence that begins with the file's name. It never quotes a block, which
+/// may be a key.
 pub fn parse(bytes: &[u8]) -> Result<Vec<PemBlock>, String> {
     let text = ascii_lines(bytes)?;
     let mut blocks = Vec::new();

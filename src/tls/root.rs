@@ -51,7 +51,8 @@ impl Root {
     }
 }
 
-/// `CA:TRUE` alone does not show a CA, because `openssl req -x509` puts it in a server's certificate too.
+/// `CA:TRUE` alone does not show a CA, because `openssl req -x509` puts it in a server's
+/// certificate too.
 fn role_of(certificate: &X509Certificate<'_>) -> RootRole {
     let common_name = x509::common_name(certificate).unwrap_or_default();
     if certificate.version() == X509Version::V1 {
@@ -81,7 +82,8 @@ fn role_of(certificate: &X509Certificate<'_>) -> RootRole {
     let can_serve_a_site =
         shakes_hands && alternative_names.iter().any(|name| is_a_sites_name(name));
     let is_authority = match signs_certificates {
-        // Real CAs have a host's name, as Kubernetes's does, or `serverAuth`, as intermediates do, but not both.
+        // Real CAs have a host's name, as Kubernetes's does, or `serverAuth`, as intermediates do,
+        // but not both.
         Some(true) => !(names_a_site && is_for_servers || can_serve_a_site),
         Some(false) => false,
         None => !names_a_site && !is_for_servers,

@@ -1,5 +1,5 @@
-//! TLS with a site after the handshake, when two failures can still come: TLS 1.3 refuses a client's certificate only
-//! then, and TLS 1.2 may ask to renegotiate.
+//! TLS with a site after the handshake, when two failures can still come: TLS 1.3 refuses a
+//! client's certificate only then, and TLS 1.2 may ask to renegotiate.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -78,7 +78,8 @@ impl SiteStream {
         )
     }
 
-    /// A write that meets the site's refusal is let pass, so that the read which follows finds the alert.
+    /// A write that meets the site's refusal is let pass, so that the read which follows finds the
+    /// alert.
     fn written<T>(&self, outcome: Poll<io::Result<T>>, pretence: T) -> Poll<io::Result<T>> {
         match outcome {
             Poll::Ready(Err(_)) if self.client_auth != ClientAuth::NotAsked => {
@@ -98,12 +99,14 @@ impl AsyncRead for SiteStream {
         let was_quiet = self.is_tls12 && !self.inner.get_ref().1.wants_write();
         let filled = buf.filled().len();
         let outcome = Pin::new(&mut self.inner).poll_read(cx, buf);
-        // The only thing that a good read makes rustls want to send in TLS 1.2 is its refusal to renegotiate.
+        // The only thing that a good read makes rustls want to send in TLS 1.2 is its refusal to
+        // renegotiate.
         self.was_asked_to_renegotiate |= was_quiet
             && !matches!(outcome, Poll::Ready(Err(_)))
             && self.inner.get_ref().1.wants_write();
         if buf.filled().len() > filled {
-            // A site that goes on sending has accepted what it got, and does not wait to renegotiate.
+            // A site that goes on sending has accepted what it got, and does not wait to
+            // renegotiate.
             self.client_auth = ClientAuth::NotAsked;
             self.was_asked_to_renegotiate = false;
             return outcome;

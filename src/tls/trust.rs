@@ -43,7 +43,8 @@ impl Roots {
         Ok(self)
     }
 
-    /// With a scraper's own roots, if it has any. One that trusts only our CA has left the check of sites to us.
+    /// With a scraper's own roots, if it has any. One that trusts only our CA has left the check of
+    /// sites to us.
     pub fn in_place_of_system(
         &self,
         roots: Option<&[CertificateDer<'static>]>,
@@ -64,8 +65,8 @@ impl Roots {
         self.extra.iter().chain(&self.system)
     }
 
-    /// For clients, which check certificates themselves in a tunnel. A bundle cannot mark a pin, so we add none that
-    /// a client would let sign for other sites.
+    /// For clients, which check certificates themselves in a tunnel. A bundle cannot mark a pin, so
+    /// we add none that a client would let sign for other sites.
     pub fn to_pem(&self) -> String {
         let extra = self
             .extra
@@ -74,7 +75,8 @@ impl Roots {
         pem_of_those_in_date(extra.chain(&self.system))
     }
 
-    /// For a library that lets every root sign, and connects only to `host`. Other hosts' pins are left out.
+    /// For a library that lets every root sign, and connects only to `host`. Other hosts' pins are
+    /// left out.
     pub fn to_pem_for(&self, host: &Host) -> String {
         pem_of_those_in_date(
             self.iter()

@@ -1,4 +1,5 @@
-//! Decides whether a site's certificate is trusted: it is pinned, or rustls finds a chain from it to a CA.
+//! Decides whether a site's certificate is trusted: it is pinned, or rustls finds a chain from it
+//! to a CA.
 
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -47,7 +48,8 @@ impl Verifier {
     ) -> Result<(), Rejection> {
         let leaf =
             x509::fields(der).ok_or_else(|| Rejection::Invalid("it cannot be read".into()))?;
-        // Dates and names come before the chain, so that nothing is fetched for a certificate that they rule out.
+        // Dates and names come before the chain, so that nothing is fetched for a certificate that
+        // they rule out.
         x509::check_dates(leaf.validity(), now)?;
         if self.roots.iter().any(|root| root.der == *der) {
             return x509::check_pinned_name(&leaf, host);
@@ -103,7 +105,8 @@ impl Verifier {
         }
     }
 
-    /// rustls lets any anchor sign, whatever its dates. So it is given only the CAs that are valid at this handshake.
+    /// rustls lets any anchor sign, whatever its dates. So it is given only the CAs that are valid
+    /// at this handshake.
     fn anchors(&self, now: UnixTime) -> RootCertStore {
         let in_date = self
             .authorities

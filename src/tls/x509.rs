@@ -67,7 +67,8 @@ pub fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> 
         .ok()
 }
 
-/// A pin may be in a form that rustls cannot read. Its common name counts if it has no other names, as in curl.
+/// A pin may be in a form that rustls cannot read. Its common name counts if it has no other names,
+/// as in curl.
 pub fn check_pinned_name(certificate: &X509Certificate<'_>, host: &Host) -> Result<(), Rejection> {
     let mut names = alternative_names(certificate);
     if names.is_empty() {

@@ -78,7 +78,8 @@ impl Connection {
         }
     }
 
-    /// Stops new requests from sharing a connection that may be dead. False if another request has done so already.
+    /// Stops new requests from sharing a connection that may be dead. False if another request has
+    /// done so already.
     pub fn retire(&self) -> bool {
         if let Sender::Http2(slot) = &self.sender {
             slot.retire()
@@ -196,7 +197,8 @@ impl Idle {
     fn pop(&mut self, route: &Route, max_idle: Duration) -> Option<(IdleConnection, u64)> {
         let resting = self.by_route.get_mut(route)?;
         let is_fresh = max_idle == Duration::MAX || resting.back()?.since.elapsed() < max_idle;
-        // If all are too old for this request, they still serve others. Only the oldest makes way for the new one.
+        // If all are too old for this request, they still serve others. Only the oldest makes way
+        // for the new one.
         let taken = if is_fresh {
             resting.pop_back()
         } else {

@@ -56,7 +56,8 @@ impl Dialer {
         }
     }
 
-    /// The addresses of `origin` that may be dialled. The guard judges these very addresses, never the name.
+    /// The addresses of `origin` that may be dialled. The guard judges these very addresses, never
+    /// the name.
     pub async fn permitted_addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Failure> {
         let mut permitted = Vec::new();
         let mut denial = None;
@@ -85,7 +86,8 @@ impl Dialer {
             .map_or(Ok(()), |&ip| self.guard.check_network(ip))
     }
 
-    /// A stream that is ready for HTTP requests on `route`. It holds `exit_slot` for as long as it is open.
+    /// A stream that is ready for HTTP requests on `route`. It holds `exit_slot` for as long as it
+    /// is open.
     pub async fn open_for_http(
         &self,
         route: &Route,

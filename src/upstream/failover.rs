@@ -17,7 +17,8 @@ use crate::util::hash::hash;
 /// Failovers stop after this many, or this long after `max_wait` is up.
 const MAX_FAILOVERS: u32 = 100;
 const GRACE: Duration = Duration::from_secs(3);
-/// When this many tries in a row do not get through, the site is held to be down, and no exit is blamed.
+/// When this many tries in a row do not get through, the site is held to be down, and no exit is
+/// blamed.
 const CONFIRMING_FAILURES: u32 = 3;
 /// Over plain HTTP a site can send a 407 too, so one request ejects no more exits than this.
 const MAX_UNAUTHORIZED: u32 = 5;
@@ -97,7 +98,8 @@ impl ExitFailover {
             .session_exit_paused_until(&self.preference)
     }
 
-    /// Takes a slot at an exit for the next try, or finds why none can be had. False if that needs a wait.
+    /// Takes a slot at an exit for the next try, or finds why none can be had. False if that needs
+    /// a wait.
     pub fn try_to_reserve(&mut self) -> bool {
         let Some(pool) = self.pool.as_ref().filter(|_| self.reserved.is_none()) else {
             return true;
@@ -167,7 +169,8 @@ impl ExitFailover {
             ..pool.crowded().into()
         })?;
         let exit_slot = outcome.map_err(|failure| match self.history.turned_away.take() {
-            // Wrong credentials are permanent, so that error helps the client more than "the pool is down".
+            // Wrong credentials are permanent, so that error helps the client more than "the pool
+            // is down".
             Some(error) if failure.reason == Reason::PoolDown => error,
             _ => {
                 let is_worth_a_moment = failure.reason == Reason::PoolDown && !self.wait.fail_fast;
@@ -233,7 +236,8 @@ impl ExitFailover {
         self.history.has_doubted = true;
     }
 
-    /// Hands the suspects to the pool when no retry is allowed. They are blamed if another request reaches the site.
+    /// Hands the suspects to the pool when no retry is allowed. They are blamed if another request
+    /// reaches the site.
     pub fn leave_suspects(&mut self) {
         let suspects = std::mem::take(&mut self.history.suspects);
         for pool in self.pool.iter() {
@@ -246,7 +250,8 @@ impl ExitFailover {
         !self.history.has_doubted && self.pool.as_ref().is_some_and(|pool| pool.len() > 1)
     }
 
-    /// `Ok` if another exit is to be tried at once. Otherwise returns the error, no longer marked as an exit's fault.
+    /// `Ok` if another exit is to be tried at once. Otherwise returns the error, no longer marked
+    /// as an exit's fault.
     pub(super) fn fail_over(&mut self, error: AttemptError) -> Result<(), AttemptError> {
         let history = &mut self.history;
         let (Some(pool), Some((exit, is_trial))) = (&self.pool, history.current.take()) else {
@@ -259,7 +264,8 @@ impl ExitFailover {
             return Err(error);
         };
         let is_unauthorized = fault == ExitFault::Unauthorized;
-        // If these credentials have worked before, a rejection may concern only this site or session.
+        // If these credentials have worked before, a rejection may concern only this site or
+        // session.
         let needs_confirmation =
             fault == ExitFault::Unclear || is_unauthorized && !is_trial && pool.has_worked(&exit);
         let suspect = Suspect {

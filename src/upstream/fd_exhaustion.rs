@@ -1,4 +1,5 @@
-//! Running out of file descriptors. It is the proxy's own trouble, so no site or exit is blamed for it.
+//! Running out of file descriptors. It is the proxy's own trouble, so no site or exit is blamed for
+//! it.
 
 use std::io;
 use std::os::unix::net::UnixDatagram;

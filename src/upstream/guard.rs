@@ -8,7 +8,8 @@ use crate::error::{Failure, Reason};
 
 #[derive(Clone, Debug)]
 pub struct DestinationGuard {
-    /// Where the proxy listens. Unless it is loopback, clients are not trusted with this machine's networks.
+    /// Where the proxy listens. Unless it is loopback, clients are not trusted with this machine's
+    /// networks.
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub allowed: Vec<IpNet>,

@@ -24,9 +24,11 @@ use crate::net::http2::SEND_BUFFER_BYTES;
 use crate::net::origin::Origin;
 use crate::util::single_flight::{Joined, RunGuard, SingleFlight};
 
-/// Beyond this or the site's own limit, another connection is opened: a request with a permit must not wait.
+/// Beyond this or the site's own limit, another connection is opened: a request with a permit must
+/// not wait.
 const MAX_STREAMS: usize = 100;
-/// What a response reads ahead of a slow client. The connection has room for every stream's, so none starves another.
+/// What a response reads ahead of a slow client. The connection has room for every stream's, so
+/// none starves another.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// Connections beyond this serve one request each.
 const MAX_SHARED: usize = 1024;
@@ -93,7 +95,8 @@ impl H2Connections {
             .map(|connection| self.slot(connection.clone()))
     }
 
-    /// Makes other requests for `route` wait until the guard is dropped, or else waits for the dial that is under way.
+    /// Makes other requests for `route` wait until the guard is dropped, or else waits for the dial
+    /// that is under way.
     pub async fn begin_opening(&self, route: &Route) -> Option<RunGuard<Route, ()>> {
         if !route.offers_http2
             || !route.may_be_reused()
@@ -219,7 +222,8 @@ impl StreamSlot {
         self.connection.site_ip
     }
 
-    /// No new request joins the connection. Those that are on it finish. False if it was retired already.
+    /// No new request joins the connection. Those that are on it finish. False if it was retired
+    /// already.
     pub fn retire(&self) -> bool {
         !self.connection.is_retired.swap(true, Relaxed)
     }

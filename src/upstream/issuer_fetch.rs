@@ -1,5 +1,5 @@
-//! Fetches an intermediate that a site left out of its chain. The site chose the address, so the fetch obeys the
-//! destination rules, and leaves by the same exit as the request.
+//! Fetches an intermediate that a site left out of its chain. The site chose the address, so the
+//! fetch obeys the destination rules, and leaves by the same exit as the request.
 
 use std::future::poll_fn;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! NTLM and Negotiate log in a connection, and not a request. Such a connection must serve only the client that logged in.
+//! NTLM and Negotiate log in a connection, and not a request. Such a connection must serve only the
+//! client that logged in.
 
 use std::sync::Arc;
 

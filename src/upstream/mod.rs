@@ -1,4 +1,5 @@
-//! The side that faces sites and exits: destination rules, DNS, pools, dialling and the reuse of connections.
+//! The side that faces sites and exits: destination rules, DNS, pools, dialling and the reuse of
+//! connections.
 
 mod connection;
 mod dial;
@@ -50,8 +51,9 @@ use crate::net::stream::Stream;
 use crate::settings::PoolSettings;
 use crate::tls::{Connector, Identities, Roots, TlsError};
 
-/// For this long after a refused connection or a bad certificate, dials on the same route fail without trying. The
-/// queue for a dead site then fails together, and the site is dialled about once a second.
+/// For this long after a refused connection or a bad certificate, dials on the same route fail
+/// without trying. The queue for a dead site then fails together, and the site is dialled about
+/// once a second.
 const REMEMBER_DIAL_FAILURE: Duration = Duration::from_secs(1);
 const MAX_DIAL_FAILURES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
@@ -90,7 +92,8 @@ impl Upstream {
             .map(|()| upstream)
     }
 
-    /// A pool that stays keeps its exits' health and its sessions. A removed pool serves the requests that hold it.
+    /// A pool that stays keeps its exits' health and its sessions. A removed pool serves the
+    /// requests that hold it.
     pub fn reconfigure(
         &self,
         settings: &[PoolSettings],
@@ -144,8 +147,9 @@ impl Upstream {
         self.dialer.read().clone()
     }
 
-    /// Finds an unknown name or a denied address before a request has queued for it. Gives the lowest of the host's
-    /// addresses, which a resolver that rotates them does not change. Through a pool they are not known.
+    /// Finds an unknown name or a denied address before a request has queued for it. Gives the
+    /// lowest of the host's addresses, which a resolver that rotates them does not change. Through
+    /// a pool they are not known.
     pub async fn check_destination(
         &self,
         origin: &Origin,
@@ -163,7 +167,8 @@ impl Upstream {
         .await
     }
 
-    /// Reuses a connection that has been idle for less than `max_idle`, or opens one within `limit`.
+    /// Reuses a connection that has been idle for less than `max_idle`, or opens one within
+    /// `limit`.
     pub async fn connect(
         &self,
         failover: &mut ExitFailover,
@@ -193,7 +198,8 @@ impl Upstream {
             match opened {
                 Ok(mut connection) => {
                     connection.exit_slot = exit_slot;
-                    // A TLS handshake has been through to the site, so a reset from here on is the site's, and may be a block.
+                    // A TLS handshake has been through to the site, so a reset from here on is the
+                    // site's, and may be a block.
                     let is_tls_with_site = |route: &Route| {
                         route.origin.scheme == Scheme::Https && route.interpreter().is_none()
                     };

@@ -21,7 +21,8 @@ use crate::settings::Check;
 
 /// A file is read once it has looked the same twice, this far apart.
 const POLL: Duration = Duration::from_millis(400);
-/// The checked URL is a site too: it gets no more than one request in this time, however many exits there are.
+/// The checked URL is a site too: it gets no more than one request in this time, however many exits
+/// there are.
 const CHECK_GAP: Duration = Duration::from_millis(200);
 const CHECK_TIME: Duration = Duration::from_secs(10);
 
@@ -41,7 +42,8 @@ pub async fn follow_file(pool: Weak<Pool>) {
                     Ok(new) => {
                         let mut settings = pool_config.settings.clone();
                         settings.file = Some(new);
-                        // If the settings were reloaded meanwhile, nothing changes, and the file is read again.
+                        // If the settings were reloaded meanwhile, nothing changes, and the file is
+                        // read again.
                         pool.reconfigure(settings, pool_config.tls.clone(), Some(&pool_config))
                             .then_some(())?;
                         tracing::info!(pool = pool.name, exits = pool.len(), "pool's list changed");
@@ -88,7 +90,8 @@ pub async fn check_exits(pool: Weak<Pool>, dialer: Arc<RwLock<Arc<Dialer>>>) {
     }
 }
 
-/// An exit is blamed for not reaching the URL only if another did. A round ends early if the URL refuses us.
+/// An exit is blamed for not reaching the URL only if another did. A round ends early if the URL
+/// refuses us.
 async fn check_all(pool: &Pool, check: &Check, dialer: &Dialer) {
     let mut next = Instant::now();
     let is_unpaused = move |backend: &Backend| backend.health.state(next) != ExitState::Paused;

@@ -1,5 +1,5 @@
-//! Tells a provider's own errors from the site's. Neither their bodies nor their headers are ever repeated: some
-//! quote the credentials.
+//! Tells a provider's own errors from the site's. Neither their bodies nor their headers are ever
+//! repeated: some quote the credentials.
 
 use std::time::{Duration, SystemTime};
 
@@ -68,7 +68,8 @@ fn is_providers(status: StatusCode, headers: &HeaderMap, pool: &PoolSettings) ->
     code >= 400 && is_marked && !is_for_the_site
 }
 
-/// Turns the exit's own response into an error. `was_asked` is true for a request for a page, false for a tunnel.
+/// Turns the exit's own response into an error. `was_asked` is true for a request for a page, false
+/// for a tunnel.
 pub fn error(
     exit: &str,
     site: &Origin,
@@ -150,8 +151,8 @@ fn unreached_site(status: StatusCode, headers: &HeaderMap) -> Option<Reason> {
     }
 }
 
-/// RFC 9209: the last member is the proxy nearest to us. One that received a status only passed it on, though Bright
-/// Data gives one for its own errors too.
+/// RFC 9209: the last member is the proxy nearest to us. One that received a status only passed it
+/// on, though Bright Data gives one for its own errors too.
 fn proxy_status_error(headers: &HeaderMap) -> Option<String> {
     let line = headers.get_all("proxy-status").iter().next_back()?;
     let ListEntry::Item(member) = Parser::new(line.as_bytes()).parse::<List>().ok()?.pop()? else {

@@ -1,5 +1,5 @@
-//! Runs the system's resolver, which blocks and cannot be cancelled, on threads of its own. On the runtime's blocking
-//! pool, lookups that hang would hold up the admin port and the saving of state.
+//! Runs the system's resolver, which blocks and cannot be cancelled, on threads of its own. On the
+//! runtime's blocking pool, lookups that hang would hold up the admin port and the saving of state.
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};

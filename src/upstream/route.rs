@@ -1,4 +1,5 @@
-//! A route holds all that makes two connections differ, so it is the key under which they are reused.
+//! A route holds all that makes two connections differ, so it is the key under which they are
+//! reused.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -13,7 +14,8 @@ use super::pool::{Exit, PoolConfig};
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::settings::TlsPolicy;
 
-/// What `{session}` becomes for requests that have none. It stays the same, so that we rotate nothing.
+/// What `{session}` becomes for requests that have none. It stays the same, so that we rotate
+/// nothing.
 static SHARED_SESSION: LazyLock<Arc<str>> =
     LazyLock::new(|| format!("{:08x}", rand::random::<u32>()).into());
 
@@ -79,13 +81,15 @@ impl Route {
                 .is_some_and(|hop| hop.pool_config.settings.never_reuses)
     }
 
-    /// Adapts a head for an exit that forwards it. The head must have an origin-form URI and a `Host` field.
+    /// Adapts a head for an exit that forwards it. The head must have an origin-form URI and a
+    /// `Host` field.
     pub fn address<'a>(&self, head: &'a request::Parts) -> Cow<'a, request::Parts> {
         let Some(hop) = self.forwarder() else {
             return Cow::Borrowed(head);
         };
         let mut head = head.clone();
-        // An exit rewrites `Host` from this, so the default port must not appear where the client left it out.
+        // An exit rewrites `Host` from this, so the default port must not appear where the client
+        // left it out.
         let authority = self.origin.host_field();
         let path = head
             .uri

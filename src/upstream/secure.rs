@@ -1,4 +1,5 @@
-//! Opens TLS with a site. After a failed handshake it fetches a missing intermediate, or finds the true cause.
+//! Opens TLS with a site. After a failed handshake it fetches a missing intermediate, or finds the
+//! true cause.
 
 use std::time::Duration;
 
@@ -43,7 +44,8 @@ impl Dialer {
                     fetches += 1;
                 }
                 Err(problem) if problem.may_be_old_tls() => {
-                    // A site that has spoken our TLS is busy or restarting, and more connections would add to its load.
+                    // A site that has spoken our TLS is busy or restarting, and more connections
+                    // would add to its load.
                     if self.modern_sites.lock().contains(&hash(&route.origin)) {
                         break problem;
                     }
@@ -57,8 +59,9 @@ impl Dialer {
                         (false, Some(ServerChoice::Old)) => {
                             break Problem::NeedsTunnel(TunnelCause::OldTls);
                         }
-                        // Old Windows servers refuse by closing, and some servers choke on a new hello alone. A busy
-                        // site can look like either, which is why it must happen twice.
+                        // Old Windows servers refuse by closing, and some servers choke on a new
+                        // hello alone. A busy site can look like either, which is why it must
+                        // happen twice.
                         (true, Some(ServerChoice::Old)) | (false, Some(_)) => {
                             has_answered_old_hello = true
                         }

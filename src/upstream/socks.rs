@@ -1,5 +1,5 @@
-//! Asking a SOCKS5 exit for a tunnel (RFC 1928 and 1929). The tokio-socks crate refuses an empty password, and
-//! panics if a server asks for a password that it was not offered.
+//! Asking a SOCKS5 exit for a tunnel (RFC 1928 and 1929). The tokio-socks crate refuses an empty
+//! password, and panics if a server asks for a password that it was not offered.
 
 use std::io;
 use std::net::IpAddr;

@@ -11,7 +11,8 @@ use tokio::net::TcpStream;
 /// RFC 8305's delay before the next address is tried beside the last.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// The first connection to open wins, so that one dead address family costs a moment and not a timeout.
+/// The first connection to open wins, so that one dead address family costs a moment and not a
+/// timeout.
 pub async fn connect<F>(
     addresses: &[SocketAddr],
     dial: impl Fn(SocketAddr) -> F,

@@ -3,7 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-/// Runs in its owner's task, and moves to a task of its own only if it is dropped unfinished and still wanted.
+/// Runs in its owner's task, and moves to a task of its own only if it is dropped unfinished and
+/// still wanted.
 pub struct DetachOnDrop<F: Future<Output: Send> + Send + 'static, W: Fn() -> bool> {
     future: Option<Pin<Box<F>>>,
     is_wanted: W,

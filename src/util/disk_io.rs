@@ -1,4 +1,5 @@
-//! Runs work that waits for the disk, so that a slow disk takes few threads and holds no request for long.
+//! Runs work that waits for the disk, so that a slow disk takes few threads and holds no request
+//! for long.
 
 use std::io;
 use std::sync::LazyLock;
@@ -21,7 +22,8 @@ static POOL: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("it has no driver that could fail")
 });
 
-/// The error is `TimedOut` if `work` takes too long for its `bytes`. It then still runs to its end, if it has begun.
+/// The error is `TimedOut` if `work` takes too long for its `bytes`. It then still runs to its end,
+/// if it has begun.
 pub async fn run<T: Send + 'static, E: From<io::Error> + Send + 'static>(
     bytes: u64,
     work: impl FnOnce() -> Result<T, E> + Send + 'static,

@@ -114,7 +114,8 @@ pub fn remove_leftovers(folder: &Path) {
     }
 }
 
-/// A name under the state directory for a file that clients read. Runs with different daemons never share one by mistake.
+/// A name under the state directory for a file that clients read. Runs with different daemons never
+/// share one by mistake.
 pub fn named_after(contents: &[u8], extension: &str) -> String {
     format!("clients/{:016x}.{extension}", hash(contents))
 }

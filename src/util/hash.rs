@@ -1,5 +1,5 @@
-//! A hash with no secret, so that a sticky session keeps its exit after a restart or an upgrade. The standard
-//! library's hasher may change with any Rust release.
+//! A hash with no secret, so that a sticky session keeps its exit after a restart or an upgrade.
+//! The standard library's hasher may change with any Rust release.
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hash};
 

@@ -1,4 +1,5 @@
-//! The secret with which credentials are hashed before they appear in a budget's name, a cache key or a mask.
+//! The secret with which credentials are hashed before they appear in a budget's name, a cache key
+//! or a mask.
 
 use std::hash::{Hash, Hasher};
 use std::io;
@@ -21,8 +22,9 @@ impl Default for HashSecret {
 }
 
 impl HashSecret {
-    /// Reads the folder's secret, or makes one. Call it with the folder locked. A secret that is lost or cannot be
-    /// saved costs only the saved pauses of quotas, and the store warns of a folder that it cannot write.
+    /// Reads the folder's secret, or makes one. Call it with the folder locked. A secret that is
+    /// lost or cannot be saved costs only the saved pauses of quotas, and the store warns of a
+    /// folder that it cannot write.
     pub fn open(folder: &Path) -> Self {
         let path = folder.join(FILE);
         let secret = Self::default();

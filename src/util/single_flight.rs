@@ -30,7 +30,8 @@ impl<K, V> Default for SingleFlight<K, V> {
 }
 
 impl<K: Hash + Eq + Clone, V> SingleFlight<K, V> {
-    /// If this call starts the work, waiters see `initial` until the guard publishes another status.
+    /// If this call starts the work, waiters see `initial` until the guard publishes another
+    /// status.
     pub fn join(&self, key: K, initial: V) -> Joined<K, V> {
         let mut running = self.0.lock();
         if let Some(status) = running.get(&key) {

@@ -11,7 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{disk_io, files};
 
 pub const MAX_IN_MEMORY: usize = 256 << 10;
-/// A spool can start with more than that. Up to this much then stays in memory, as any robots.txt does.
+/// A spool can start with more than that. Up to this much then stays in memory, as any robots.txt
+/// does.
 const MAX_FINISHED_IN_MEMORY: usize = 1 << 20;
 
 /// Where spools keep their files, and how large they may be, each and together.

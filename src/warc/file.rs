@@ -1,4 +1,5 @@
-//! The archive's file. It is never one that held anything, and a failed write leaves no half record in it.
+//! The archive's file. It is never one that held anything, and a failed write leaves no half record
+//! in it.
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};

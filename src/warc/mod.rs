@@ -25,7 +25,8 @@ use crate::net::tee::tee;
 use crate::util::disk_io;
 use crate::util::spool::{Spool, SpoolError, SpoolSpace};
 
-/// A longer body is recorded as truncated. So is one that finds no room among those that are still arriving.
+/// A longer body is recorded as truncated. So is one that finds no room among those that are still
+/// arriving.
 const MAX_BODY_BYTES: u64 = 4 << 30;
 const MAX_ARRIVING_BYTES: u64 = 16 << 30;
 /// A response waits this long for earlier ones to be written, and is then passed on unrecorded.
@@ -55,7 +56,8 @@ impl Archive {
         })
     }
 
-    /// The response's body ends only once it has been written, so a page that a client has is in the archive.
+    /// The response's body ends only once it has been written, so a page that a client has is in
+    /// the archive.
     pub async fn record(
         self: Arc<Self>,
         request: SentRequest,

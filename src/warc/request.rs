@@ -23,7 +23,8 @@ const NOT_IN_A_URI: &AsciiSet = &CONTROLS
     .add(b'{')
     .add(b'|')
     .add(b'}');
-/// A field whose name ends so holds a plain hash of the body, against which a password could be guessed.
+/// A field whose name ends so holds a plain hash of the body, against which a password could be
+/// guessed.
 const BODY_HASHES: [&str; 3] = ["digest", "-md5", "-sha256"];
 
 /// A request, as it is about to be written to its site.
@@ -37,8 +38,9 @@ pub struct SentRequest {
 }
 
 impl SentRequest {
-    /// `body` is `None` if it is streamed. No body is kept, because nothing tells a password from a search in every
-    /// language and encoding. Its mask stands in for it, and so requests that differ only there stay different.
+    /// `body` is `None` if it is streamed. No body is kept, because nothing tells a password from a
+    /// search in every language and encoding. Its mask stands in for it, and so requests that
+    /// differ only there stay different.
     pub fn new(
         origin: &Origin,
         site_ip: Option<IpAddr>,
@@ -93,7 +95,8 @@ fn mask_fields(headers: &mut HeaderMap) {
     }
 }
 
-/// The same path and query, as a valid URI has them. Escapes that are there already stay as they are.
+/// The same path and query, as a valid URI has them. Escapes that are there already stay as they
+/// are.
 fn escaped(target: &str) -> String {
     let mut uri = String::with_capacity(target.len());
     for (index, piece) in target.split('%').enumerate() {

@@ -35,14 +35,16 @@ impl ReceivedResponse {
         }
     }
 
-    /// What to record in place of `body`, if that hands out a credential. It is no longer compressed. Blocks.
+    /// What to record in place of `body`, if that hands out a credential. It is no longer
+    /// compressed. Blocks.
     pub fn masked_body(&self, body: &Spool, follows_a_login: bool) -> io::Result<Option<Vec<u8>>> {
         if !follows_a_login || body.len() > MAX_LOGIN_ANSWER_BYTES as u64 {
             return Ok(None);
         }
         let mut sent = Vec::new();
         body.reader()?.read_to_end(&mut sent)?;
-        // One byte more shows whether there are too many, which a body that broke off could not otherwise.
+        // One byte more shows whether there are too many, which a body that broke off could not
+        // otherwise.
         let decoded = content_encoding::decode(&self.headers, &sent, MAX_LOGIN_ANSWER_BYTES + 1);
         let Some((text, _)) = decoded.filter(|(text, _)| text.len() <= MAX_LOGIN_ANSWER_BYTES)
         else {
@@ -59,8 +61,8 @@ impl ReceivedResponse {
         })
     }
 
-    /// The fields that no longer describe the recorded body are renamed. A body is recorded without its chunks,
-    /// because readers disagree on whether they count in its digest.
+    /// The fields that no longer describe the recorded body are renamed. A body is recorded without
+    /// its chunks, because readers disagree on whether they count in its digest.
     pub fn head(&self, has_masked_body: bool) -> Vec<u8> {
         let outdated: &[&str] = if has_masked_body {
             &["transfer-encoding", "content-length", "content-encoding"]

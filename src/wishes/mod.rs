@@ -1,4 +1,5 @@
-//! What sites say about the use of their pages: `Content-Signal`, `Content-Usage`, and a price for crawling.
+//! What sites say about the use of their pages: `Content-Signal`, `Content-Usage`, and a price for
+//! crawling.
 
 mod statement;
 mod table;

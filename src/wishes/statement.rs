@@ -88,7 +88,8 @@ impl Statement {
         statements
     }
 
-    /// The statement that says no to one of `purposes` for this path. In each field only the longest paths count.
+    /// The statement that says no to one of `purposes` for this path. In each field only the
+    /// longest paths count.
     pub fn refusing<'a>(
         statements: &[&'a Self],
         purposes: &[Purpose],

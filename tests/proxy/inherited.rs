@@ -1,4 +1,5 @@
-//! `run` and `env` replace a scraper's proxy and certificate variables, and must keep what those stood for.
+//! `run` and `env` replace a scraper's proxy and certificate variables, and must keep what those
+//! stood for.
 
 use std::process::Command;
 

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 
 use crate::support::*;
 
-/// Both the challenge and the login belong to one connection, which has a thread of its own. It may act as an exit.
+/// Both the challenge and the login belong to one connection, which has a thread of its own. It may
+/// act as an exit.
 fn intranet(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Site {
     thread_local!(static LOGIN: RefCell<(String, bool)> = RefCell::default());
     Site::scripted_on("127.0.0.1", tls, |request, wire| {

@@ -1,5 +1,5 @@
-//! The built binary, between raw clients and scripted sites on loopback. Times are checked from below, or with
-//! wide margins, so that a busy machine changes no result.
+//! The built binary, between raw clients and scripted sites on loopback. Times are checked from
+//! below, or with wide margins, so that a busy machine changes no result.
 
 #![allow(clippy::unwrap_used)]
 

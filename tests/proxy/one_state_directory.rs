@@ -17,7 +17,8 @@ fn beside(first: &Daemon, settings: &str) -> Daemon {
     daemon
 }
 
-/// Asks through all of `daemons` at once, ten times each, and checks that the site saw ten requests a second at most.
+/// Asks through all of `daemons` at once, ten times each, and checks that the site saw ten requests
+/// a second at most.
 fn assert_one_rate(site: &Site, daemons: &[&Daemon]) {
     let before = site.seen().len();
     let began = std::time::Instant::now();

@@ -1,4 +1,5 @@
-//! A daemon that shares its state directory with one of another protocol, which a mock stands in for.
+//! A daemon that shares its state directory with one of another protocol, which a mock stands in
+//! for.
 
 use std::fs::File;
 use std::io::{Read, Write};

@@ -15,7 +15,8 @@ fn settings(cache: &str) -> String {
     format!("{UNPACED}robots = 'ignore'\ncache = '{cache}'\n")
 }
 
-/// Runs of shell scripts, which share a state directory. In a script, `get PATH` is curl, aimed at the site.
+/// Runs of shell scripts, which share a state directory. In a script, `get PATH` is curl, aimed at
+/// the site.
 struct Reruns<'a> {
     site: &'a Site,
     folder: TempDir,
@@ -63,7 +64,8 @@ fn gets(site: &Site) -> usize {
         .count()
 }
 
-/// A request with a body sets the search, and each other page has `fields` and shows it. Only `/start` gives a cookie.
+/// A request with a body sets the search, and each other page has `fields` and shows it. Only
+/// `/start` gives a cookie.
 fn search_site(fields: &'static str) -> Site {
     let search = Mutex::new("none ".to_owned());
     let visitors = AtomicUsize::new(0);

@@ -87,7 +87,8 @@ fn raw_site(talk: impl Fn(&[u8], TcpStream) + Send + 'static) -> (SocketAddr, Ar
 
 const HANDSHAKE_FAILURE: &[u8] = &[21, 3, 3, 0, 2, 2, 40];
 
-/// Has only RSA key exchange with CBC, and gives `refusal` to a hello without that. It echoes what is not TLS.
+/// Has only RSA key exchange with CBC, and gives `refusal` to a hello without that. It echoes what
+/// is not TLS.
 fn old_site(refusal: &'static [u8]) -> SocketAddr {
     let talk = move |record: &[u8], mut stream: TcpStream| {
         if record[0] != 22 {

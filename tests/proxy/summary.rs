@@ -2,7 +2,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Pages, lost URLs, throttles absorbed, pages from the cache and requests given up; then what held the host.
+/// Pages, lost URLs, throttles absorbed, pages from the cache and requests given up; then what held
+/// the host.
 fn row(summary: &str) -> ([u64; 5], String) {
     let line = summary
         .lines()

@@ -10,7 +10,8 @@ use crate::site_tls::{assert_fails, drop_names, expire, site, visit};
 use crate::support::certificates::{Certificate, mark_as_ca};
 use crate::support::*;
 
-/// Runs `check` on a daemon that has `roots` in `extra_roots`, and on one that has them as the system's.
+/// Runs `check` on a daemon that has `roots` in `extra_roots`, and on one that has them as the
+/// system's.
 fn with_each_source(roots: &[&Certificate], check: impl Fn(&Daemon)) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(

@@ -1,4 +1,5 @@
-//! Runs work on the database away from requests. A failure costs only that work, and draws one warning.
+//! Runs work on the database away from requests. A failure costs only that work, and draws one
+//! warning.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use tokio::time::{Instant, timeout};
 use super::database::{Database, DiskError, Result};
 use crate::util::{disk_io, files};
 
-/// After a stall or a failure to open, the store is left alone for this long, so that not every request waits for it.
+/// After a stall or a failure to open, the store is left alone for this long, so that not every
+/// request waits for it.
 const REST: Duration = Duration::from_secs(10);
 
 pub struct Connections {

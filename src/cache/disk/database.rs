@@ -48,7 +48,8 @@ pub enum DiskError {
 
 impl DiskError {
     pub fn is_damaged_database(&self) -> bool {
-        // With the format's own statements, SQLite's plain error can only mean that a table is missing.
+        // With the format's own statements, SQLite's plain error can only mean that a table is
+        // missing.
         matches!(
             self.code(),
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown)
@@ -125,7 +126,8 @@ impl Database {
         database.prepare().map(|()| database)
     }
 
-    /// Empties the store in place, so that other processes' connections stay good. It may be damaged in any way.
+    /// Empties the store in place, so that other processes' connections stay good. It may be
+    /// damaged in any way.
     pub fn reset(folder: &Path, max_bytes: u64) -> Result<Self> {
         let database = Self::connect(folder, max_bytes)?;
         if let Ok(newer) = database.format()
@@ -151,7 +153,8 @@ impl Database {
             .recursive(true)
             .mode(0o700)
             .create(folder.join("bodies"))?;
-        // SQLite gives its other files this one's mode. Opening it when it exists would release this process's locks.
+        // SQLite gives its other files this one's mode. Opening it when it exists would release
+        // this process's locks.
         _ = File::options()
             .create_new(true)
             .write(true)
@@ -210,7 +213,8 @@ impl Database {
             }
             transaction.commit()?;
         }
-        // With NORMAL a killed process loses nothing, and a power cut only the last pages. The system caches the file.
+        // With NORMAL a killed process loses nothing, and a power cut only the last pages. The
+        // system caches the file.
         let log_bytes = (self.max_bytes / 8).clamp(PAGE_BYTES, MAX_LOG_BYTES);
         Ok(self.connection.execute_batch(&format!(
             "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;
@@ -301,7 +305,8 @@ impl Database {
                 .execute((id, &bytes[..]))?;
         }
         transaction.commit()?;
-        // Files come after their rows and go before them. A crash then leaves a miss, and never an uncounted file.
+        // Files come after their rows and go before them. A crash then leaves a miss, and never an
+        // uncounted file.
         if let Spooled::File(file) = body {
             file.persist(self.body_path(id))
                 .map_err(|failed| failed.error)?;
@@ -384,7 +389,8 @@ impl Database {
         Ok(self.connection.prepare_cached(query)?.exists(values)?)
     }
 
-    /// Leaves out pages that start sessions. A form often posts to such a page, and all later pages need its cookie.
+    /// Leaves out pages that start sessions. A form often posts to such a page, and all later pages
+    /// need its cookie.
     pub fn ids_of_url(&self, url: CacheKey) -> Result<Vec<i64>> {
         self.ids(
             "SELECT id FROM pages WHERE url_key = ? AND holder IS NULL",

@@ -34,7 +34,8 @@ use crate::settings::Settings;
 use crate::util::disk_io;
 use crate::util::spool::{Spool, SpoolError, SpoolSpace};
 
-/// A body in a file is checked before any of it is sent. So many are remembered, so that ranges of one cost little.
+/// A body in a file is checked before any of it is sent. So many are remembered, so that ranges of
+/// one cost little.
 const MAX_CHECKED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 const QUICKLY_CHECKED_BYTES: u64 = 8 << 20;
@@ -81,7 +82,8 @@ impl DiskStore {
         }
     }
 
-    /// A page that starts a session is claimed for the client, and is not found while another holds it.
+    /// A page that starts a session is claimed for the client, and is not found while another holds
+    /// it.
     pub async fn get(self: &Arc<Self>, asked: &Arc<CacheRequest>) -> Option<CacheEntry> {
         let this = self.clone();
         let request = asked.clone();
@@ -170,7 +172,8 @@ impl DiskStore {
         Ok((suiting, others))
     }
 
-    /// Takes the oldest session that no one holds, so that a second run gets its sessions in the first one's order.
+    /// Takes the oldest session that no one holds, so that a second run gets its sessions in the
+    /// first one's order.
     async fn claim(
         self: &Arc<Self>,
         mut sessions: Vec<Candidate>,
@@ -255,7 +258,8 @@ impl DiskStore {
             .await
     }
 
-    /// Stores `entry` in place of the row `replaced`, and of whatever else would answer the same request.
+    /// Stores `entry` in place of the row `replaced`, and of whatever else would answer the same
+    /// request.
     pub async fn put(
         self: &Arc<Self>,
         asked: Arc<CacheRequest>,
@@ -285,7 +289,8 @@ impl DiskStore {
         let this = self.clone();
         let storing = self.connections.write(0, move |database| {
             let (suiting, mut kept) = this.candidates(database, &asked)?;
-            // Each session that a page has started is kept, for a run that has as many. So is another request's page.
+            // Each session that a page has started is kept, for a run that has as many. So is
+            // another request's page.
             let is_kept = |old: &Candidate| {
                 let is_other_session = entry.terms.starts_session && old.entry.terms.starts_session;
                 old.fit == Fit::Near || is_other_session && Some(old.id) != replaced

@@ -1,4 +1,5 @@
-//! All that is stored of a page but its body. It is encrypted, which hides its cookies and shows any damage.
+//! All that is stored of a page but its body. It is encrypted, which hides its cookies and shows
+//! any damage.
 
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use crate::cache::keys::{CacheKey, Keys};
 use crate::cache::redirects::Lead;
 use crate::cache::request::{CacheRequest, Occasion, since_1970};
 
-/// Written by postcard, which goes by the order of fields. A change here, or to `Terms`, needs a new format.
-/// An [`Occasion`] follows it, except in the pages of the first release, which also ignores one.
+/// Written by postcard, which goes by the order of fields. A change here, or to `Terms`, needs a
+/// new format. An [`Occasion`] follows it, except in the pages of the first release, which also
+/// ignores one.
 #[derive(Serialize, Deserialize)]
 struct Record<'a> {
     checksum: Checksum,

@@ -1,4 +1,5 @@
-//! `demo`: one careless scraper against rate-limited sites, without the proxy and with it, for the same time.
+//! `demo`: one careless scraper against rate-limited sites, without the proxy and with it, for the
+//! same time.
 
 pub mod practice;
 mod sites;

@@ -1,4 +1,5 @@
-//! `demo --site`: a small site on loopback for the manual's examples, with the troubles of a real one.
+//! `demo --site`: a small site on loopback for the manual's examples, with the troubles of a real
+//! one.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;

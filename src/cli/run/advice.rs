@@ -6,7 +6,8 @@ use crate::cli::table::{counted, span};
 use crate::error::Reason;
 use crate::history::{Finding, RequestOutcome};
 
-/// Advice is given if causes that have a cure held a host for this share of a run, and for this long.
+/// Advice is given if causes that have a cure held a host for this share of a run, and for this
+/// long.
 const NOTABLE_SHARE: f64 = 0.5;
 const NOTABLE_SECONDS: f64 = 2.0;
 /// A client that leaves sooner than this has hardly been held.
@@ -154,7 +155,8 @@ fn cure(
         ));
     }
     Some(match cause {
-        // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all the time.
+        // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all
+        // the time.
         HoldCause::Scraper if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),
         HoldCause::Scraper => "the scraper itself set the pace; take out its own delay or let it send more at once, and the proxy will keep to the limits".into(),
         HoldCause::Site => format!("the scraper mostly waited for {host} to answer; let it send more requests at once"),

@@ -1,7 +1,8 @@
-//! `attach`: what `run` does, for a scraper that is this command's parent. It serves the Python package.
+//! `attach`: what `run` does, for a scraper that is this command's parent. It serves the Python
+//! package.
 //!
-//! The parent writes a line of settings and reads a line of variables. It then writes a line that asks for the summary.
-//! If it dies instead, standard input closes, which ends this process too.
+//! The parent writes a line of settings and reads a line of variables. It then writes a line that
+//! asks for the summary. If it dies instead, standard input closes, which ends this process too.
 
 use std::collections::BTreeMap;
 use std::io::stdin;

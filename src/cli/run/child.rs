@@ -20,8 +20,8 @@ pub fn catch_signals() -> io::Result<SignalsInfo<WithOrigin>> {
     )
 }
 
-/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the scraper. Only Linux
-/// reports which are ignored.
+/// `nohup` and shells ignore some signals for their jobs, and handling one would undo that for the
+/// scraper. Only Linux reports which are ignored.
 pub fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status
@@ -44,7 +44,8 @@ pub fn attend(
             if matches!(origin.signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
                 interrupted.send_replace(true);
             }
-            // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop everything.
+            // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy drop
+            // everything.
             let is_from_terminal =
                 origin.process.is_none() && matches!(origin.signal, SIGINT | SIGQUIT);
             let is_passed_on = origin.signal != SIGCHLD && !is_from_terminal;

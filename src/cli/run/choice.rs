@@ -1,4 +1,5 @@
-//! Whether a run uses the running daemon or a private one. Neither may send direct what was meant for a proxy.
+//! Whether a run uses the running daemon or a private one. Neither may send direct what was meant
+//! for a proxy.
 
 use crate::cli::admin_client::AdminError;
 use crate::cli::output::tell;

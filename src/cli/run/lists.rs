@@ -14,7 +14,8 @@ use crate::util::files::{self, Readers};
 
 #[derive(clap::Args)]
 pub struct Lists {
-    /// Add the URLs that ran out of attempts or time to this list, and take out those that the run settles
+    /// Add the URLs that ran out of attempts or time to this list, and take out those that the run
+    /// settles
     #[arg(long, value_name = "FILE")]
     failed_urls: Option<PathBuf>,
     /// Write one JSON line here for each URL that did not end well, with its reason
@@ -31,8 +32,8 @@ pub enum ScraperEnd {
 }
 
 impl Lists {
-    /// Checks the files, so that neither fails after the crawl. They are left as they are, since the scraper may be
-    /// about to read them.
+    /// Checks the files, so that neither fails after the crawl. They are left as they are, since
+    /// the scraper may be about to read them.
     pub async fn check(&self, api: &RunApi) -> Result<(), BoxError> {
         let mut real_paths = Vec::new();
         for (path, flag) in [
@@ -123,7 +124,8 @@ fn read_list(path: &Path) -> Result<String, String> {
         .map_err(|error| format!("cannot read {} (--failed-urls): {error}", path.display()))
 }
 
-/// The list without the URLs that are `settled`, and with those that have `failed`. Also says how many URLs it has.
+/// The list without the URLs that are `settled`, and with those that have `failed`. Also says how
+/// many URLs it has.
 fn merge(earlier: &str, settled: &HashSet<UrlKey>, failed: &[String]) -> (String, usize) {
     let mut text = String::new();
     let mut listed = HashSet::new();

@@ -101,7 +101,8 @@ pub async fn run(
     };
     let text = session.sum_up(Some(lists), end).await;
     session.close().await;
-    // Standard error may be unread. So the summary comes when nothing is left to do, and a signal can end its wait.
+    // Standard error may be unread. So the summary comes when nothing is left to do, and a signal
+    // can end its wait.
     for signal in [SIGHUP, SIGINT, SIGTERM]
         .into_iter()
         .filter(|&signal| !is_ignored(signal))

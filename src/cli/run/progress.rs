@@ -1,5 +1,5 @@
-//! What a long `run` says on a terminal while it goes on. The scraper writes there too, so these are whole lines, and
-//! none is drawn over.
+//! What a long `run` says on a terminal while it goes on. The scraper writes there too, so these
+//! are whole lines, and none is drawn over.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,7 +28,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// `is_interrupted` is for the moment after Ctrl-C, when the scraper may be waiting for requests that are held.
+    /// `is_interrupted` is for the moment after Ctrl-C, when the scraper may be waiting for
+    /// requests that are held.
     pub fn lines(&mut self, tally: &Tally, elapsed: Duration, is_interrupted: bool) -> Vec<String> {
         let hosts = tally.hosts();
         let now = elapsed.as_secs_f64();

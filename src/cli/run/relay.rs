@@ -1,4 +1,5 @@
-//! A run's own port, from which its scraper's connections are carried to a shared daemon under the run's name.
+//! A run's own port, from which its scraper's connections are carried to a shared daemon under the
+//! run's name.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -49,7 +50,8 @@ struct Link {
 }
 
 impl Relay {
-    /// It lasts as long as the process. `way_in` is the daemon's port, or that of a run around this one.
+    /// It lasts as long as the process. `way_in` is the daemon's port, or that of a run around this
+    /// one.
     pub async fn open(
         daemon: &Running,
         way_in: SocketAddr,

@@ -29,12 +29,14 @@ use crate::settings::{Settings, Sources};
 
 /// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
 const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);
-/// On a terminal they are read this often, or less if a large table would take over a twentieth of the time.
+/// On a terminal they are read this often, or less if a large table would take over a twentieth of
+/// the time.
 const PROGRESS_REST: Duration = Duration::from_secs(1);
 const REST_PER_READING: u32 = 20;
 /// A scraper that ends this soon after Ctrl-C is not waiting for the proxy.
 const TIME_TO_EXIT: Duration = Duration::from_millis(300);
-/// How long the daemon gets to see that the scraper's connections have closed, and a private one to drain.
+/// How long the daemon gets to see that the scraper's connections have closed, and a private one to
+/// drain.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)";
@@ -201,7 +203,8 @@ impl Session {
     }
 }
 
-/// Starts a private daemon. It uses free ports unless flags name some, so that no other run comes to depend on it.
+/// Starts a private daemon. It uses free ports unless flags name some, so that no other run comes
+/// to depend on it.
 fn start_private(
     mut settings: Settings,
     sources: &Sources,

@@ -1,4 +1,5 @@
-//! What has happened on each host in a run. It outlasts the daemon's own totals, which forget an idle host.
+//! What has happened on each host in a run. It outlasts the daemon's own totals, which forget an
+//! idle host.
 
 use std::collections::BTreeMap;
 

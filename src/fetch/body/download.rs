@@ -89,7 +89,8 @@ struct Download {
     connection: Option<Connection>,
     stats: RequestStats,
     stall: Stall,
-    /// Set while more of the body is awaited. The time in which the client does not read is the client's.
+    /// Set while more of the body is awaited. The time in which the client does not read is the
+    /// client's.
     at_site: Option<AtSite<RequestStats>>,
     has_an_end: bool,
 }

@@ -1,4 +1,5 @@
-//! Keeps a response's place in its host's window while the site is sending it, but not while its client dawdles.
+//! Keeps a response's place in its host's window while the site is sending it, but not while its
+//! client dawdles.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,10 +21,12 @@ use crate::scheduler::{HostStats, Permit};
 
 /// A client is slow if a response has waited for it for most of this time.
 const PERIOD: Duration = Duration::from_secs(1);
-/// Each slow reader still has a connection to the site, so only this many of a host's are outside its window.
+/// Each slow reader still has a connection to the site, so only this many of a host's are outside
+/// its window.
 const MAX_SLOW_READERS: u16 = 16;
 
-/// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so does not keep it.
+/// Keeps `permit` until `body` ends or is dropped. An endless body would keep it for ever, and so
+/// does not keep it.
 pub fn holding(
     body: stream::Body,
     permit: Permit,
@@ -44,7 +47,8 @@ struct Holding<P> {
 
 struct Progress<P> {
     permit: Option<P>,
-    /// Since when the client has not asked for more, and how long it has not in this period before that.
+    /// Since when the client has not asked for more, and how long it has not in this period before
+    /// that.
     unread_since: Option<Instant>,
     unread_for: Duration,
 }

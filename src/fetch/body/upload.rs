@@ -16,7 +16,8 @@ use crate::error::{Failure, Reason};
 use crate::net::stream::{Body, BoxError, Stall};
 
 const MAX_REPLAYABLE_BYTES: usize = 1 << 20;
-/// A body of unknown or great length that takes longer than this is a stream, and is sent on as it comes.
+/// A body of unknown or great length that takes longer than this is a stream, and is sent on as it
+/// comes.
 const STREAM_AFTER: Duration = Duration::from_secs(1);
 /// More than the socket buffers at both ends can hold.
 const BYTES_IN_TRANSIT: usize = 16 << 20;

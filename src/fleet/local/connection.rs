@@ -85,7 +85,8 @@ impl LocalConnection {
                 degrade(&self.fleet);
             }
             sleep(RECONNECT_GAP).await;
-            // Queued commands are stale by now. Rejoining starts a new epoch, which sends the state again.
+            // Queued commands are stale by now. Rejoining starts a new epoch, which sends the state
+            // again.
             while let Ok(outgoing) = self.outgoing.try_recv() {
                 if let Outgoing::Leave(_) = outgoing {
                     return;
@@ -250,7 +251,8 @@ async fn receive_all(
 }
 
 fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>, was_away: bool) {
-    // The hub's messages come in order, so no list is older than a leader's term, whatever the clock does.
+    // The hub's messages come in order, so no list is older than a leader's term, whatever the
+    // clock does.
     let as_of = Seconds::INFINITY;
     let old = fleet.members();
     let size = (here.len() + cut_off.len()).max(1);

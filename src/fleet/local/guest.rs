@@ -1,5 +1,5 @@
-//! Visits a hub that speaks another protocol. A guest sends no heartbeats, so the hub counts it as cut off and leaves it
-//! a share. Pauses and blocks still pass both ways.
+//! Visits a hub that speaks another protocol. A guest sends no heartbeats, so the hub counts it as
+//! cut off and leaves it a share. Pauses and blocks still pass both ways.
 
 use std::io;
 use std::sync::Arc;

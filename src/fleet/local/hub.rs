@@ -1,5 +1,5 @@
-//! Lists the daemons, settles who leads each budget, and passes messages on. It keeps no records, since its own
-//! daemon's store hears of them all.
+//! Lists the daemons, settles who leads each budget, and passes messages on. It keeps no records,
+//! since its own daemon's store hears of them all.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -29,7 +29,8 @@ pub const SILENT_AFTER: Duration = Duration::from_millis(1500);
 /// Further daemons get no answer, and keep to a share.
 const MAX_OTHERS: usize = 256;
 const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
-/// The first daemon to come waits this long, in which the hub's own claims the budgets that it has been using.
+/// The first daemon to come waits this long, in which the hub's own claims the budgets that it has
+/// been using.
 const HEAD_START: Duration = Duration::from_millis(50);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 

@@ -1,7 +1,9 @@
-//! What passes between a daemon and the hub: JSON, after its length. All are on one machine, and share its clock.
+//! What passes between a daemon and the hub: JSON, after its length. All are on one machine, and
+//! share its clock.
 //!
-//! A daemon begins with `Beat`, and the hub answers with `Members`, which names its protocol. The daemon then says `Join`
-//! if that is its own, and `Beat` again if it is not. These, and `Record`, `Shares` and `Entry`, are alike in every protocol.
+//! A daemon begins with `Beat`, and the hub answers with `Members`, which names its protocol. The
+//! daemon then says `Join` if that is its own, and `Beat` again if it is not. These, and `Record`,
+//! `Shares` and `Entry`, are alike in every protocol.
 
 use std::io;
 

@@ -1,4 +1,5 @@
-//! Finds or becomes a budget's leader, and falls back to this instance's share when Redis cannot be used.
+//! Finds or becomes a budget's leader, and falls back to this instance's share when Redis cannot be
+//! used.
 
 use foldhash::HashMap;
 use rand::Rng;
@@ -12,11 +13,13 @@ use crate::politeness::{HostState, LaneId, Seconds};
 
 /// A claim that gets no answer is made again after this long.
 const CLAIM_TIMEOUT: Seconds = 1.0;
-/// A budget in use is claimed this often, so that its entry does not expire. A term is trusted for twice as long.
+/// A budget in use is claimed this often, so that its entry does not expire. A term is trusted for
+/// twice as long.
 const REFRESH_INTERVAL: Seconds = 60.0;
 /// How long an entry in a format that we do not know is left alone before another look.
 const NEWER_FORMAT_WAIT: Seconds = 10.0;
-/// After its last report, a leader keeps renewing its claim for the first time, and stays in memory for the second.
+/// After its last report, a leader keeps renewing its claim for the first time, and stays in memory
+/// for the second.
 const LEADER_ACTIVE_FOR: Seconds = 3.0;
 const LEADER_KEPT_FOR: Seconds = 600.0;
 
@@ -33,8 +36,8 @@ pub struct LeaderTerm {
 /// What an election needs sent to Redis.
 #[derive(Debug)]
 pub enum FleetCommand {
-    /// Asks who the leader is, and makes this instance the leader if there is none or it is `replacing`. The entry must
-    /// outlast `gap`, the time between two requests.
+    /// Asks who the leader is, and makes this instance the leader if there is none or it is
+    /// `replacing`. The entry must outlast `gap`, the time between two requests.
     Claim {
         replacing: Option<InstanceId>,
         gap: Seconds,
@@ -64,7 +67,8 @@ pub struct Election {
     #[default(f64::NEG_INFINITY)]
     newer_format_until: Seconds,
     epoch: u64,
-    /// The lanes whose entries have been asked for in this epoch, and until when each answer is waited for.
+    /// The lanes whose entries have been asked for in this epoch, and until when each answer is
+    /// waited for.
     lanes_read: HashMap<LaneId, Seconds>,
     follower: Follower,
     leader: Option<Box<Leader>>,
@@ -189,8 +193,8 @@ impl Election {
         }
     }
 
-    /// A lane may have been paused before this instance came, so no request goes until its entry has been read.
-    /// Returns until when an answer is still waited for.
+    /// A lane may have been paused before this instance came, so no request goes until its entry
+    /// has been read. Returns until when an answer is still waited for.
     fn read_lanes<W>(
         &mut self,
         host: &HostState<W>,
@@ -252,7 +256,8 @@ impl Election {
                 false => send(FleetCommand::Message(to, Message::Assignment(assignment))),
             },
         );
-        // The leader adopts new shares only when Redis publishes them, because it may be cut off and not know yet.
+        // The leader adopts new shares only when Redis publishes them, because it may be cut off
+        // and not know yet.
         if let Some(shares) = leader.review_shares(members, &self.shares, now) {
             send(FleetCommand::Shares(shares));
         }
@@ -290,7 +295,8 @@ impl Election {
             {
                 return Some(Message::Resigned);
             }
-            // The sender may have learned that this instance is the leader before this instance has.
+            // The sender may have learned that this instance is the leader before this instance
+            // has.
             Message::Report(report) => {
                 let leader = self
                     .leader
@@ -335,8 +341,8 @@ impl Election {
         if new.leader != me {
             return;
         }
-        // Redis gives no interval if it has lost the last term. If this instance saw one, that leader may just have
-        // sent.
+        // Redis gives no interval if it has lost the last term. If this instance saw one, that
+        // leader may just have sent.
         let idle_for = new
             .interval
             .map(|interval| (interval - REFRESH_INTERVAL).max(0.0))
@@ -349,7 +355,8 @@ impl Election {
         }
     }
 
-    /// Keeps to this instance's share for a while, because a later release wrote the entry. True the first time.
+    /// Keeps to this instance's share for a while, because a later release wrote the entry. True
+    /// the first time.
     pub fn yield_to_newer_format(&mut self, now: Seconds) -> bool {
         self.leader = None;
         std::mem::replace(&mut self.newer_format_until, now + NEWER_FORMAT_WAIT).is_infinite()
@@ -374,7 +381,8 @@ impl Election {
             .map(|term| term.leader)
     }
 
-    /// Whether the leader has resigned or gone. A member list from before its term may not include it yet.
+    /// Whether the leader has resigned or gone. A member list from before its term may not include
+    /// it yet.
     fn is_vacant(&self, members: &Members) -> bool {
         let has_gone =
             |term: LeaderTerm| term.term < members.as_of && !members.here.contains(&term.leader);

@@ -4,15 +4,18 @@ use super::message::{Assignment, Report};
 use crate::politeness::remote::{Lease, PermitEvent};
 use crate::politeness::{Draw, HostState, Pace, Seconds};
 
-/// On a lease, reports go this often, or with this many events. A lease lapses once they have stopped for this long.
+/// On a lease, reports go this often, or with this many events. A lease lapses once they have
+/// stopped for this long.
 const BATCH_TIME: Seconds = 0.05;
 const BATCH_EVENTS: usize = 2048;
 const LEASE_LIFE: Seconds = 0.5;
-/// A served page's release usually follows its head within this time, and the two then share a report.
+/// A served page's release usually follows its head within this time, and the two then share a
+/// report.
 const LINGER: Seconds = 0.02;
 /// While anything waits or is in flight, a full report goes this often.
 const FULL_REPORT_INTERVAL: Seconds = 1.0;
-/// A leader that knows of this many waiting requests need not hear of one more until the next report.
+/// A leader that knows of this many waiting requests need not hear of one more until the next
+/// report.
 const ENOUGH_WANTS: usize = 2;
 
 #[derive(smart_default::SmartDefault)]
@@ -60,7 +63,8 @@ impl Follower {
         }
     }
 
-    /// When the next report is due. A report to a leader in this same instance is free, so it is not delayed.
+    /// When the next report is due. A report to a leader in this same instance is free, so it is
+    /// not delayed.
     pub fn due<W>(&self, host: &HostState<W>, is_local: bool, now: Seconds) -> Option<Seconds> {
         let following = host.following.as_ref()?;
         let events = &following.events;

@@ -20,7 +20,8 @@ const SHARES_SPAN: Seconds = 3.0;
 /// Names a place in the leader's queue: whose it is, and its `Want::arrival`.
 pub type Place = (InstanceId, u64);
 
-/// The requests that wait at an instance for the same lanes. They have one place in the leader's queue.
+/// The requests that wait at an instance for the same lanes. They have one place in the leader's
+/// queue.
 pub struct Want {
     pub draw: Draw,
     pub count: usize,
@@ -38,13 +39,15 @@ pub struct FollowerState {
     pub has_backlog: bool,
     pub heard_at: Seconds,
     pub lease: Option<Lease>,
-    /// The window in its last report. A follower keeps to its old lease until it has read the new one.
+    /// The window in its last report. A follower keeps to its old lease until it has read the new
+    /// one.
     pub reported_window: u32,
     pub grants: Vec<Grant>,
     pub needs_assignment: bool,
     /// The serial number of its latest assignment, and when that was sent.
     pub assigned: (u64, Seconds),
-    /// Its permits by id, each with the serial number of the assignment that granted it, or zero if none did.
+    /// Its permits by id, each with the serial number of the assignment that granted it, or zero if
+    /// none did.
     pub permits: HashMap<u64, (PermitState, u64)>,
     /// The requests sent as of `heard_at`, decaying over `LEASE_SPAN` and `SHARES_SPAN`.
     sent: [f64; 2],
@@ -127,7 +130,8 @@ impl FollowerState {
         }
     }
 
-    /// Notes a grant for the want that has this `arrival`. It goes with the assignment that has this `serial`.
+    /// Notes a grant for the want that has this `arrival`. It goes with the assignment that has
+    /// this `serial`.
     pub fn grant(&mut self, arrival: u64, id: u64, permit: PermitState, serial: u64) {
         self.permits.insert(id, (permit, serial));
         let Some(want) = self.wants.iter_mut().find(|want| want.arrival == arrival) else {
@@ -176,8 +180,8 @@ impl FollowerState {
                 permit.main.filled_window = filled;
             }
         }
-        // This leader does not know when an earlier leader's request was sent, so it learns nothing from the response.
-        // The follower still obeys any wait in it.
+        // This leader does not know when an earlier leader's request was sent, so it learns nothing
+        // from the response. The follower still obeys any wait in it.
         if serial == 0 && !permit.is_written() && matches!(event, PermitEvent::Ended(_)) {
             self.permits.insert(id, (permit, serial));
             return;

@@ -1,4 +1,5 @@
-//! Runs a host's one state machine for the whole fleet. Instances take turns in its queues, as clients do in theirs.
+//! Runs a host's one state machine for the whole fleet. Instances take turns in its queues, as
+//! clients do in theirs.
 
 use std::collections::BTreeMap;
 
@@ -13,17 +14,21 @@ use crate::politeness::{
 };
 use crate::util::hash::hash;
 
-/// Leases replace single grants from the first of these rates, in requests a second, until use falls below the second.
+/// Leases replace single grants from the first of these rates, in requests a second, until use
+/// falls below the second.
 const LEASE_FROM: f64 = 100.0;
 const LEASE_UNTIL: f64 = 60.0;
 const ALLOCATION_INTERVAL: Seconds = 0.05;
 /// A quota is leased only while it would last this long at the full rate.
 const QUOTA_RESERVE: Seconds = 1.0;
-/// Time for the other instances to say what they have in flight, after a change of leader or the end of leases.
+/// Time for the other instances to say what they have in flight, after a change of leader or the
+/// end of leases.
 const SETTLING_TIME: Seconds = 0.1;
-/// A follower that holds permits reports every second, so after this much silence the leader takes them back.
+/// A follower that holds permits reports every second, so after this much silence the leader takes
+/// them back.
 const SILENCE_LIMIT: Seconds = 3.0;
-/// Shares are reviewed this often, given this many recent requests, and replaced when one is this far off.
+/// Shares are reviewed this often, given this many recent requests, and replaced when one is this
+/// far off.
 const SHARES_INTERVAL: Seconds = 1.0;
 const SHARES_EVIDENCE: f64 = 4.0;
 const SHARES_DRIFT: f64 = 0.1;
@@ -59,7 +64,8 @@ impl Leader {
         }
     }
 
-    /// Delays the first grant, because the last leader may have been granting until `idle_for` seconds ago.
+    /// Delays the first grant, because the last leader may have been granting until `idle_for`
+    /// seconds ago.
     pub fn take_over(&mut self, idle_for: Seconds, now: Seconds) {
         self.host.assume_sent(now - idle_for);
         self.host.hold_off(now - idle_for + SETTLING_TIME);
@@ -146,8 +152,9 @@ impl Leader {
         wake_at
     }
 
-    /// Returns new shares if use has drifted from `current`, or a new member may not know them. Shares stay as they are
-    /// while any instance is or may be cut off, because that instance still uses the old ones.
+    /// Returns new shares if use has drifted from `current`, or a new member may not know them.
+    /// Shares stay as they are while any instance is or may be cut off, because that instance still
+    /// uses the old ones.
     pub fn review_shares(
         &mut self,
         members: &Members,
@@ -158,7 +165,8 @@ impl Leader {
             id != members.me && !follower.is_busy(now) && now - follower.heard_at < SILENCE_LIMIT
         };
         if !members.cut_off.is_empty() {
-            // An instance that seems to be back may only have had a late heartbeat delivered, so wait for its reports.
+            // An instance that seems to be back may only have had a late heartbeat delivered, so
+            // wait for its reports.
             self.review_shares_at = now + SILENCE_LIMIT;
         }
         if now < self.review_shares_at || self.followers.iter().any(is_in_doubt) {
@@ -247,7 +255,8 @@ impl Leader {
         }
     }
 
-    /// Releases the permits of absent instances, and sets aside the shares of those that may still be sending.
+    /// Releases the permits of absent instances, and sets aside the shares of those that may still
+    /// be sending.
     fn apply_members(&mut self, members: &Members, shares: &Shares, now: Seconds) {
         self.followers.retain(|id, follower| {
             let is_silent = now - follower.heard_at > SILENCE_LIMIT;
@@ -322,8 +331,8 @@ impl Leader {
         }
     }
 
-    /// The total rate and window to lend, if the host is fast enough. A leader that is busy alone needs no leases,
-    /// because its own grants cost no messages.
+    /// The total rate and window to lend, if the host is fast enough. A leader that is busy alone
+    /// needs no leases, because its own grants cost no messages.
     fn leasable(&mut self, me: InstanceId, now: Seconds) -> Option<Lease> {
         let busy = || {
             self.followers

@@ -7,7 +7,8 @@ use super::follower_state::FollowerState;
 use crate::politeness::Seconds;
 use crate::politeness::remote::Lease;
 
-/// An instance with no backlog is taken to want this many times what it sends, and this share of the whole besides.
+/// An instance with no backlog is taken to want this many times what it sends, and this share of
+/// the whole besides.
 const HEADROOM: f64 = 1.5;
 const LEAST_SHARE: f64 = 0.01;
 /// A smaller change of rate is not worth a message.
@@ -63,7 +64,8 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
         exact += window;
         let due = (exact.round() as u32).saturating_sub(allocated);
         allocated += due;
-        // A window grows only by what the others have reported giving up, so the total is never exceeded.
+        // A window grows only by what the others have reported giving up, so the total is never
+        // exceeded.
         let window = due.min(occupied(follower).saturating_add(free));
         free -= window.saturating_sub(occupied(follower));
         if !follower.lease.is_some_and(|old| {
@@ -75,7 +77,8 @@ pub fn allocate(followers: &mut BTreeMap<InstanceId, FollowerState>, whole: Leas
     }
 }
 
-/// Max-min fairness: nobody gets more than another who wants more. What nobody wants is split evenly.
+/// Max-min fairness: nobody gets more than another who wants more. What nobody wants is split
+/// evenly.
 fn fair_shares(whole: f64, demands: &[f64]) -> Vec<f64> {
     let mut order: Vec<usize> = (0..demands.len()).collect();
     order.sort_by(|&a, &b| demands[a].total_cmp(&demands[b]));

@@ -1,5 +1,5 @@
-//! What instances say to each other about a budget. Times are ages, so no two clocks are ever compared.
-//! Any change to these types, or to those in them, makes a new `PROTOCOL`.
+//! What instances say to each other about a budget. Times are ages, so no two clocks are ever
+//! compared. Any change to these types, or to those in them, makes a new `PROTOCOL`.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,8 @@ pub struct Report {
     pub(super) lease: Option<Lease>,
     /// A permit's id, what happened to it, and how many microseconds ago.
     pub(super) events: Vec<(u64, PermitEvent, u32)>,
-    /// In a full report, the ids of all permits held, so that the leader can recover from lost messages.
+    /// In a full report, the ids of all permits held, so that the leader can recover from lost
+    /// messages.
     pub(super) holding: Option<Vec<u64>>,
 }
 

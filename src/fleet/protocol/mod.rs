@@ -1,5 +1,6 @@
-//! Shares one host among a fleet. One instance, the host's leader, runs the state machine that decides for all; the
-//! others ask it for permits and report what came of them. `docs/internals.md` explains why.
+//! Shares one host among a fleet. One instance, the host's leader, runs the state machine that
+//! decides for all; the others ask it for permits and report what came of them. `docs/internals.md`
+//! explains why.
 
 mod election;
 mod follower;
@@ -15,8 +16,9 @@ pub use shares::Shares;
 
 use crate::politeness::Seconds;
 
-/// The version of what instances say to each other. Those of different versions elect their leaders apart, and count
-/// each other as cut off, so each leaves the others their shares. They have in common only what is stored of a budget.
+/// The version of what instances say to each other. Those of different versions elect their leaders
+/// apart, and count each other as cut off, so each leaves the others their shares. They have in
+/// common only what is stored of a budget.
 pub const PROTOCOL: u32 = 3;
 
 /// Names an instance for as long as it runs.
@@ -28,7 +30,8 @@ pub struct Members {
     pub me: InstanceId,
     pub redis: RedisState,
     pub here: Vec<InstanceId>,
-    /// Instances that cannot use Redis or speak another protocol, and may still be sending their shares.
+    /// Instances that cannot use Redis or speak another protocol, and may still be sending their
+    /// shares.
     pub cut_off: Vec<InstanceId>,
     /// The number of instances that share each budget, at least one.
     pub size: usize,

@@ -1,4 +1,5 @@
-//! The split of a budget that applies while Redis is down. It is agreed beforehand, and the shares add up to one.
+//! The split of a budget that applies while Redis is down. It is agreed beforehand, and the shares
+//! add up to one.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{InstanceId, Members};
 
-/// This much of a budget goes by use. The rest is split evenly, so that an idle instance can still start.
+/// This much of a budget goes by use. The rest is split evenly, so that an idle instance can still
+/// start.
 const BY_USE: f64 = 0.9;
 
 /// Each instance's fraction of the recent requests. An empty map gives even shares.

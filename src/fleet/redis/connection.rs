@@ -1,4 +1,5 @@
-//! The connection to Redis. It sends heartbeats and queued commands, detects a slow or lost Redis, and reconnects.
+//! The connection to Redis. It sends heartbeats and queued commands, detects a slow or lost Redis,
+//! and reconnects.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +29,8 @@ use crate::util::secret::HashSecret;
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// Heartbeats are at least this far apart, however many instances come and go.
 const LEAST_BEAT_GAP: Duration = Duration::from_millis(50);
-/// The instance is degraded after one reply that takes `STALLED`, or two heartbeats in a row that take `SLOW`.
+/// The instance is degraded after one reply that takes `STALLED`, or two heartbeats in a row that
+/// take `SLOW`.
 const STALLED: Duration = Duration::from_millis(500);
 const SLOW: Duration = Duration::from_millis(150);
 /// A connection that has not opened, or not answered, within this time is replaced.
@@ -46,7 +48,8 @@ pub struct RedisConnection {
     /// The number of quick heartbeats in a row, or if negative, of slow ones.
     streak: i32,
     epoch_began: Instant,
-    /// The text of the fleet's secret, and when Redis last confirmed it. `None` if the settings give the secret.
+    /// The text of the fleet's secret, and when Redis last confirmed it. `None` if the settings
+    /// give the secret.
     shared_secret: Option<(String, Instant)>,
 }
 
@@ -80,7 +83,8 @@ impl RedisConnection {
     }
 
     pub async fn run(mut self) {
-        // The last connection stays open until there is another: its closing would tell the fleet that we had died.
+        // The last connection stays open until there is another: its closing would tell the fleet
+        // that we had died.
         let mut last = None;
         loop {
             let outcome = match self.with_timeouts(self.connect()).await {
@@ -91,7 +95,8 @@ impl RedisConnection {
             self.streak = 0;
             self.degrade(&error.to_string(), advice(&error));
             sleep(RECONNECT_GAP).await;
-            // Queued commands are stale by now. Rejoining starts a new epoch, which sends the state again.
+            // Queued commands are stale by now. Rejoining starts a new epoch, which sends the state
+            // again.
             while self.outgoing.try_recv().is_ok() {}
         }
     }
@@ -198,7 +203,8 @@ impl RedisConnection {
         Ok(())
     }
 
-    /// All instances must hash a credential alike. `is_new` says that this instance is joining, or Redis has lost its data.
+    /// All instances must hash a credential alike. `is_new` says that this instance is joining, or
+    /// Redis has lost its data.
     async fn agree_on_secret(
         &mut self,
         connection: &mut MultiplexedConnection,
@@ -295,7 +301,8 @@ impl RedisConnection {
         Ok(leaving.map(|done| done.send(())).is_some())
     }
 
-    /// Degrades the instance as soon as a call stalls, but keeps waiting for a while, since Redis may only be slow.
+    /// Degrades the instance as soon as a call stalls, but keeps waiting for a while, since Redis
+    /// may only be slow.
     async fn with_timeouts<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
         let mut call = std::pin::pin!(call);
         if let Ok(outcome) = timeout(STALLED, &mut call).await {
@@ -307,7 +314,8 @@ impl RedisConnection {
             .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
     }
 
-    /// Marks the instance as degraded. It logs only when the advice changes, so that retries do not fill the log.
+    /// Marks the instance as degraded. It logs only when the advice changes, so that retries do not
+    /// fill the log.
     fn degrade(&self, cause: &str, advice: &str) {
         let problem = format!(
             "Cannot use Redis at {} ({cause}); {advice}.",

@@ -7,13 +7,16 @@ use crate::politeness::Seconds;
 
 /// An instance with no heartbeat for this long is cut off. By then it has fallen back to its share.
 const SILENT_AFTER: Seconds = 1.5;
-/// After Redis has lost the member list, its members get this long to return before their shares are reused.
+/// After Redis has lost the member list, its members get this long to return before their shares
+/// are reused.
 pub const RETURNING_TIME: Duration = Duration::from_secs(8);
 
-/// Redis's time, whether this instance was already listed, and each instance's id, status and seconds of silence.
+/// Redis's time, whether this instance was already listed, and each instance's id, status and
+/// seconds of silence.
 pub type HeartbeatReply = (Seconds, bool, Vec<(String, String, Seconds)>);
 
-/// The status in a heartbeat. Instances of another protocol count this one as cut off, whichever it is.
+/// The status in a heartbeat. Instances of another protocol count this one as cut off, whichever it
+/// is.
 pub fn status(is_connected: bool) -> String {
     format!("{PROTOCOL}:{}", if is_connected { "here" } else { "alone" })
 }

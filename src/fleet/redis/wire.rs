@@ -7,12 +7,14 @@ use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, PROTOCOL, Shares};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::{Record, unix_now};
 
-/// The format of a budget's entry and of the news of it, which instances of any protocol share. An instance leaves an
-/// entry of a later format alone, and keeps to its share.
+/// The format of a budget's entry and of the news of it, which instances of any protocol share. An
+/// instance leaves an entry of a later format alone, and keeps to its share.
 const FORMAT: u32 = 1;
-/// An entry with no record expires this long after a claim, plus twice the gap between the host's requests.
+/// An entry with no record expires this long after a claim, plus twice the gap between the host's
+/// requests.
 const BARE_ENTRY_LIFE: Seconds = 600.0;
-/// A record that is sent again seems newer by its time in transit, so it must beat Redis's by this much.
+/// A record that is sent again seems newer by its time in transit, so it must beat Redis's by this
+/// much.
 const REPUBLISH_MARGIN: Seconds = 0.5;
 
 /// The argument of `entry.lua`. The record's times are relative to the moment of sending.
@@ -113,7 +115,8 @@ pub fn read_envelope(bytes: &[u8]) -> Option<Incoming> {
 
 pub fn read_news(bytes: &[u8], me: InstanceId) -> Option<Incoming> {
     let news = read_reply(bytes)?;
-    // This instance's own record comes back shifted by its time in transit, and would look like a longer pause.
+    // This instance's own record comes back shifted by its time in transit, and would look like a
+    // longer pause.
     Some(
         if news.from == me {
             EntryReply {

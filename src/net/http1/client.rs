@@ -1,4 +1,5 @@
-//! One connection to a site or an exit, a request at a time. Whoever awaits the response drives the upload too.
+//! One connection to a site or an exit, a request at a time. Whoever awaits the response drives the
+//! upload too.
 
 use std::future::poll_fn;
 use std::io::ErrorKind;
@@ -53,9 +54,11 @@ impl Http1Client {
         is_over && self.keeps_alive && !self.input.was_sloppy && self.write_error.is_none()
     }
 
-    /// False if the peer has closed or sent anything between requests, which makes the connection unusable.
+    /// False if the peer has closed or sent anything between requests, which makes the connection
+    /// unusable.
     pub fn is_quiet(&mut self) -> bool {
-        // Once a task has spent its cooperative budget, tokio would report every socket as not ready.
+        // Once a task has spent its cooperative budget, tokio would report every socket as not
+        // ready.
         self.keeps_alive &= unconstrained(poll_fn(|cx| self.input.poll_fill(cx)))
             .now_or_never()
             .is_none();
@@ -144,7 +147,8 @@ impl Http1Client {
             return Ok(());
         }
         match self.upload.poll_send(cx, &mut self.input.stream) {
-            // A site may refuse an upload, and close without reading it. Its answer is still there to be read.
+            // A site may refuse an upload, and close without reading it. Its answer is still there
+            // to be read.
             Poll::Ready(Err(Fault::Io(error))) => {
                 self.upload = Encoder::default();
                 self.write_error = Some(error.kind());

@@ -12,7 +12,8 @@ use tokio::io::AsyncWrite;
 use super::{Fault, Framing, fields};
 use crate::net::stream::Body;
 
-/// Smaller pieces are gathered into one write, up to this size. A larger one is written from where it is.
+/// Smaller pieces are gathered into one write, up to this size. A larger one is written from where
+/// it is.
 const GATHERED_BYTES: usize = 16 << 10;
 const USUAL_HEAD_BYTES: usize = 512;
 
@@ -31,7 +32,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// `write_head` is given the body's length if that is known, and says how the body is framed, if it is to be sent.
+    /// `write_head` is given the body's length if that is known, and says how the body is framed,
+    /// if it is to be sent.
     pub fn new(
         body: Body,
         write_head: impl FnOnce(&mut Vec<u8>, Option<u64>) -> Option<Framing>,
@@ -172,7 +174,8 @@ impl Encoder {
     }
 }
 
-/// Trailers may not set framing, routing or proxy fields, because some peers merge trailers into the head.
+/// Trailers may not set framing, routing or proxy fields, because some peers merge trailers into
+/// the head.
 fn may_trail(name: &HeaderName) -> bool {
     let name = name.as_str();
     !matches!(

@@ -18,7 +18,8 @@ pub struct Fields {
 }
 
 impl Fields {
-    /// `raw` was parsed from `source`. Fields that only say whether the connection stays open are noted, and left out.
+    /// `raw` was parsed from `source`. Fields that only say whether the connection stays open are
+    /// noted, and left out.
     pub fn read(raw: &[httparse::Header<'_>], source: &Bytes) -> Option<Self> {
         let mut headers = HeaderMap::with_capacity(raw.len() + ADDED_FIELDS);
         let mut says_close = false;
@@ -72,7 +73,8 @@ impl Fields {
     }
 }
 
-/// Names that most messages have, as they are usually spelled. A match is much quicker than a change of case.
+/// Names that most messages have, as they are usually spelled. A match is much quicker than a
+/// change of case.
 macro_rules! common_names {
     ($($lower:literal $usual:literal)*) => {
         fn common_name(spelled: &str) -> Option<HeaderName> {

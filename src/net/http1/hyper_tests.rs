@@ -26,7 +26,8 @@ fn like(pattern: &str) -> impl Strategy<Value = Vec<u8>> + use<> {
     bytes_regex(pattern).unwrap()
 }
 
-/// All that follows the start line. With no framing there is no body, unless it may run to the connection's end.
+/// All that follows the start line. With no framing there is no body, unless it may run to the
+/// connection's end.
 fn rest(may_run_to_close: bool) -> impl Strategy<Value = Vec<u8>> {
     const FIELDS: &str = "((Set-Cookie|ETag|[xX]-[a-bA-B0-9!#_]{1,2}):[ \t]{0,2}(?-u:[\t -~\\x80-\\xff]){0,9}\r\n){0,4}";
     let chunks = vec(

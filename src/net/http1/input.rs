@@ -12,14 +12,16 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Fault;
 use crate::net::stream::Stream;
 
-/// Reads use a small stack buffer, and are kept at their exact size. Once a read fills it, they use the large size.
+/// Reads use a small stack buffer, and are kept at their exact size. Once a read fills it, they use
+/// the large size.
 const SMALL_READ: usize = 4000;
 const LARGE_READ: usize = 64 << 10;
 
 pub struct Input {
     pub stream: Stream,
     pub buffer: Bytes,
-    /// Whether sloppy chunks are read, and whether there have been any. A client's must be well-formed.
+    /// Whether sloppy chunks are read, and whether there have been any. A client's must be
+    /// well-formed.
     pub is_lenient: bool,
     pub was_sloppy: bool,
     is_flowing: bool,
@@ -46,7 +48,8 @@ impl Input {
         }
     }
 
-    /// Adds to the buffer. False at the stream's end, with or without TLS's closing alert, which many peers leave out.
+    /// Adds to the buffer. False at the stream's end, with or without TLS's closing alert, which
+    /// many peers leave out.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         let arrived = match ready!(self.poll_piece(cx)) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Bytes::new(),
@@ -80,7 +83,8 @@ impl Input {
         Poll::Ready(Ok(Bytes::copy_from_slice(small.filled())))
     }
 
-    /// Reads until `parse` has taken a head, or trailers, off the buffer. It must refuse more than `max_bytes`.
+    /// Reads until `parse` has taken a head, or trailers, off the buffer. It must refuse more than
+    /// `max_bytes`.
     pub fn poll_head<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -88,7 +92,8 @@ impl Input {
         parse: impl Fn(&mut Bytes) -> Result<Option<T>, &'static str>,
     ) -> Poll<Result<T, Fault>> {
         loop {
-            // Parsing after every read would take quadratic time on a head that comes a byte at a time.
+            // Parsing after every read would take quadratic time on a head that comes a byte at a
+            // time.
             let fresh = &self.buffer[self.searched.saturating_sub(2)..];
             let may_have_ended = || {
                 memmem::find(fresh, b"\n\r\n")

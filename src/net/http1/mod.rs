@@ -1,7 +1,9 @@
-//! HTTP/1 with clients and sites, on httparse. hyper refuses sloppy messages that have one meaning, cannot send a held
-//! request more than one `100 Continue`, and costs more; `docs/performance.md` has the figures.
+//! HTTP/1 with clients and sites, on httparse. hyper refuses sloppy messages that have one meaning,
+//! cannot send a held request more than one `100 Continue`, and costs more; `docs/performance.md`
+//! has the figures.
 //!
-//! Each body is framed afresh for its next hop, so how one peer framed it is never taken on trust by another.
+//! Each body is framed afresh for its next hop, so how one peer framed it is never taken on trust
+//! by another.
 
 mod client;
 mod decoder;

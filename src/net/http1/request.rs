@@ -117,8 +117,8 @@ fn parse_respelled(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static s
     parse(buffer)
 }
 
-/// httpx and older Pythons write an IPv6 address with no brackets. A CONNECT always ends in a port. In a URL, the last
-/// number could be the address's, and `Host` in `head` decides.
+/// httpx and older Pythons write an IPv6 address with no brackets. A CONNECT always ends in a port.
+/// In a URL, the last number could be the address's, and `Host` in `head` decides.
 fn with_brackets(target: &str, is_connect: bool, head: &[u8]) -> Option<String> {
     let start = if is_connect {
         0

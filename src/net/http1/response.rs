@@ -1,4 +1,5 @@
-//! The head of a response: read as leniently as scrapers' own libraries do, if it has one meaning, and written as it came.
+//! The head of a response: read as leniently as scrapers' own libraries do, if it has one meaning,
+//! and written as it came.
 
 use std::mem::MaybeUninit;
 
@@ -22,7 +23,8 @@ const AMBIGUOUS: &str = "it has Content-Lengths that differ";
 #[derive(Clone)]
 pub struct ReasonPhrase(Bytes);
 
-/// A head as it came, or as it was tidied. It is in a response's extensions only if that was asked for.
+/// A head as it came, or as it was tidied. It is in a response's extensions only if that was asked
+/// for.
 #[derive(Clone)]
 pub struct RawHead(pub Bytes);
 
@@ -131,8 +133,8 @@ fn parse_in<'a>(
     )))
 }
 
-/// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be another response.
-/// Sloppy framing fields are put right, since the next hop is framed from them.
+/// By RFC 9112, section 6.3. Also says whether what follows the body cannot be trusted to be
+/// another response. Sloppy framing fields are put right, since the next hop is framed from them.
 fn framing(parts: &mut Parts, method: &Method) -> Result<(Framing, bool), &'static str> {
     let is_sloppy =
         parts.headers.contains_key(header::TRANSFER_ENCODING) && tidy_codings(&mut parts.headers);
@@ -173,7 +175,8 @@ fn framing(parts: &mut Parts, method: &Method) -> Result<(Framing, bool), &'stat
     )
 }
 
-/// Leaves out repeats of `chunked` and words that name no coding, as clients do. Says whether there were any.
+/// Leaves out repeats of `chunked` and words that name no coding, as clients do. Says whether there
+/// were any.
 fn tidy_codings(headers: &mut HeaderMap) -> bool {
     const COMPRESSIONS: [&str; 7] = [
         "gzip",
@@ -238,7 +241,8 @@ fn is_bodiless(status: StatusCode, method: &Method) -> bool {
         || method == Method::CONNECT && status.is_success()
 }
 
-/// All but the line that ends the head. `length` is the body's, if that is known. `None` if no body is to follow.
+/// All but the line that ends the head. `length` is the body's, if that is known. `None` if no body
+/// is to follow.
 pub fn write(
     out: &mut Vec<u8>,
     head: &Parts,

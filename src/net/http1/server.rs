@@ -32,7 +32,8 @@ pub struct Server {
 struct Line {
     input: Input,
     body: Decoder,
-    /// What is still to be written of a `100 Continue`. One for `Expect` goes when the body is first waited for.
+    /// What is still to be written of a `100 Continue`. One for `Expect` goes when the body is
+    /// first waited for.
     invitation: Option<&'static [u8]>,
     is_body_wanted: bool,
     /// Wakes the server, which waits for the body to be read.
@@ -70,7 +71,8 @@ impl Server {
         }
     }
 
-    /// `None` if the client leaves, or sends no whole head within `limit`. An error is a sentence for the client.
+    /// `None` if the client leaves, or sends no whole head within `limit`. An error is a sentence
+    /// for the client.
     pub async fn next(
         &mut self,
         limit: Duration,
@@ -121,8 +123,9 @@ impl Server {
         .await
     }
 
-    /// Runs `work`, and drops it if the client hangs up. A hang-up cannot be seen while bytes before it are unread.
-    /// A `100 Continue` is sent each time that `poll_interim` is ready, unless the client is still sending.
+    /// Runs `work`, and drops it if the client hangs up. A hang-up cannot be seen while bytes
+    /// before it are unread. A `100 Continue` is sent each time that `poll_interim` is ready,
+    /// unless the client is still sending.
     pub async fn attend<T>(
         &self,
         mut work: Pin<&mut impl Future<Output = T>>,
@@ -171,7 +174,8 @@ impl Server {
         });
         drop(head);
         yield_before_write().await;
-        // The response's body may be reading the request's, so the line is locked only for each write.
+        // The response's body may be reading the request's, so the line is locked only for each
+        // write.
         let mut writer = Writer(&self.line);
         poll_fn(|cx| match encoder.poll_send(cx, &mut writer) {
             Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| keeps_alive)),
@@ -189,8 +193,8 @@ impl Server {
         self.line.lock().body = Decoder::Failed;
     }
 
-    /// Waits for an upload that has outlived its response. Then ends TLS properly, so that a body with no length is
-    /// seen to be whole.
+    /// Waits for an upload that has outlived its response. Then ends TLS properly, so that a body
+    /// with no length is seen to be whole.
     pub async fn close(self) {
         poll_fn(|cx| {
             let line = &mut *self.line.lock();
@@ -210,8 +214,8 @@ impl Server {
         Some(Arc::into_inner(self.line)?.into_inner().input.into_stream())
     }
 
-    /// Discards what has come of a body that nobody wants. Says whether the next byte begins another request, and
-    /// gives the rest of a `100 Continue` that has been begun.
+    /// Discards what has come of a body that nobody wants. Says whether the next byte begins
+    /// another request, and gives the rest of a `100 Continue` that has been begun.
     fn settle_request(&mut self) -> (bool, &'static [u8]) {
         let line = &mut *self.line.lock();
         let half_written = line

@@ -16,7 +16,8 @@ fn post(fields: &str) -> Result<Option<Framing>, &'static str> {
     )
 }
 
-/// What a server sends when it answers each request with that request's body, the bytes coming `piece` at a time.
+/// What a server sends when it answers each request with that request's body, the bytes coming
+/// `piece` at a time.
 async fn echoed(sent: &str, piece: usize) -> String {
     let (client, server) = duplex(piece);
     let (mut reader, mut writer) = tokio::io::split(client);

@@ -1,4 +1,5 @@
-//! Rewrites a sloppy response head that has only one meaning, so that the strict parser can read it.
+//! Rewrites a sloppy response head that has only one meaning, so that the strict parser can read
+//! it.
 
 use percent_encoding::percent_encode_byte;
 
@@ -78,7 +79,8 @@ fn status_line(line: &[u8]) -> Option<Vec<u8>> {
     Some(tidy)
 }
 
-/// RFC 9110 has CR and NUL replaced by a space. Other control bytes are written as a URL or a cookie would have them.
+/// RFC 9110 has CR and NUL replaced by a space. Other control bytes are written as a URL or a
+/// cookie would have them.
 fn push_value(out: &mut Vec<u8>, value: &[u8]) {
     for &byte in value.trim_ascii() {
         match byte {

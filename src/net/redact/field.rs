@@ -11,7 +11,8 @@ pub fn field(name: &str, value: &[u8]) -> Option<String> {
         "set-cookie" | "set-cookie2" => masked_cookie(&text),
         "location" | "content-location" | "referer" => masked_url(&text),
         name if names_a_secret(name) => mask(value),
-        // `Link` and `Refresh` hold URLs among other words, and so can any field of a site's or a scraper's own.
+        // `Link` and `Refresh` hold URLs among other words, and so can any field of a site's or a
+        // scraper's own.
         _ => rewrite_pieces(&text, &[' ', '\t', '<', '>', '"'], masked_url),
     };
     (masked != text).then_some(masked)

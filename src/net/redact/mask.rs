@@ -1,5 +1,5 @@
-//! What stands in a secret's place: a keyed hash of it. Different secrets get different masks, so different URLs stay
-//! different, and without the key a reader cannot test a guess at a short one.
+//! What stands in a secret's place: a keyed hash of it. Different secrets get different masks, so
+//! different URLs stay different, and without the key a reader cannot test a guess at a short one.
 
 use std::hash::Hasher;
 use std::sync::OnceLock;
@@ -13,7 +13,8 @@ const TAG_LENGTH: usize = 17;
 /// A process has one state directory, and so one key.
 static KEY: OnceLock<[u8; 16]> = OnceLock::new();
 
-/// Makes masks the same in every run that gives this key. Call it before the first mask, which otherwise draws one.
+/// Makes masks the same in every run that gives this key. Call it before the first mask, which
+/// otherwise draws one.
 pub fn use_key(key: &[u8; 16]) {
     KEY.get_or_init(|| *key);
 }
@@ -26,7 +27,8 @@ pub fn mask(secret: impl AsRef<[u8]>) -> String {
     format!("{WORD}-{:016x}", hasher.finish())
 }
 
-/// Whether the URL that became `masked` began with `prefix`, in which each secret is whole or is given as its mask.
+/// Whether the URL that became `masked` began with `prefix`, in which each secret is whole or is
+/// given as its mask.
 pub fn could_begin_with(mut masked: &str, mut prefix: &str) -> bool {
     while !masked.starts_with(prefix) {
         let Some((before, rest)) = masked.split_once(WORD) else {
@@ -49,7 +51,8 @@ pub fn could_begin_with(mut masked: &str, mut prefix: &str) -> bool {
     true
 }
 
-/// How much of `given` the mask with this tag stands for. With no tag, that is all before the `separator`.
+/// How much of `given` the mask with this tag stands for. With no tag, that is all before the
+/// `separator`.
 fn secret_length(given: &str, tag: &str, separator: char) -> Option<usize> {
     let mut ends = given
         .match_indices(separator)

@@ -1,5 +1,6 @@
-//! Masks the secrets in whatever is written down or shown: URLs, header fields and the answers to logins.
-//! Every output goes through here, so a URL reads the same in the archive, the log, the API and the cache.
+//! Masks the secrets in whatever is written down or shown: URLs, header fields and the answers to
+//! logins. Every output goes through here, so a URL reads the same in the archive, the log, the API
+//! and the cache.
 
 mod body;
 mod field;

@@ -64,7 +64,8 @@ const PLACES: [&str; 8] = [
     "start",
     "pagination",
 ];
-/// Sites put a hash of a script or a style sheet under these, and its page does not replay without it.
+/// Sites put a hash of a script or a style sheet under these, and its page does not replay without
+/// it.
 const VERSIONS: [&str; 4] = ["v", "ver", "version", "rev"];
 
 pub fn names_a_secret(name: &str) -> bool {
@@ -84,7 +85,8 @@ pub fn names_a_secret(name: &str) -> bool {
         || ends_in_any(&letters, &ENDINGS) && !is_a_place(&letters)
 }
 
-/// Whether the name is enough even among a site's data, where `key` and `signature` have other meanings.
+/// Whether the name is enough even among a site's data, where `key` and `signature` have other
+/// meanings.
 pub fn surely_names_a_secret(name: &str) -> bool {
     let letters = letters(name);
     PASSWORDS.iter().any(|word| letters.contains(word))

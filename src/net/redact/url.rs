@@ -1,4 +1,5 @@
-//! Finds the secrets in a URL. A value is masked whole and as it was written, so that no two URLs become one.
+//! Finds the secrets in a URL. A value is masked whole and as it was written, so that no two URLs
+//! become one.
 
 use std::borrow::Cow;
 
@@ -14,7 +15,8 @@ use crate::net::url_path::printable;
 /// A value can be a URL with values of its own. They are searched to this depth.
 const MAX_NESTING: u8 = 3;
 
-/// A URL, or a reference to one such as its path and query, with its secrets masked and fit to print.
+/// A URL, or a reference to one such as its path and query, with its secrets masked and fit to
+/// print.
 pub fn url(url: &str) -> String {
     printable(&masked_url(url))
 }

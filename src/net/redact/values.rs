@@ -22,7 +22,8 @@ const HEX_KEY_LENGTH: usize = 32;
 /// Room for a span of years, such as 2021-2022. No site's key or session id is so short a number.
 const LONGEST_SMALL_NUMBER: usize = 9;
 
-/// A well-known kind of key, or a long run of digits and letters of both cases, which no title or number has.
+/// A well-known kind of key, or a long run of digits and letters of both cases, which no title or
+/// number has.
 pub fn looks_secret(text: &str) -> bool {
     let is_random = |run: &str| {
         let kinds = [

@@ -1,5 +1,5 @@
-//! Estimates a site's rate limit from its refusals. No one formula fits every limiter, so the estimate lies between
-//! a lower and an upper bound.
+//! Estimates a site's rate limit from its refusals. No one formula fits every limiter, so the
+//! estimate lies between a lower and an upper bound.
 
 use super::send_history::RecentSends;
 use super::window::TRIAL_PAGES;
@@ -9,19 +9,26 @@ use crate::politeness::Seconds;
 const FIRST_CUT: f64 = 0.2;
 /// The share taken off the upper bound after a long pause, when a second refusal would cost much.
 const COSTLY_CUT: f64 = 0.1;
-/// The largest share taken off the upper bound, because a long pause makes the lower bound far too low.
+/// The largest share taken off the upper bound, because a long pause makes the lower bound far too
+/// low.
 const DEEPEST_CUT: f64 = 0.7;
-/// Seconds. An empty token bucket soon has a token again, so a longer pause means a window or a penalty.
+/// Seconds. An empty token bucket soon has a token again, so a longer pause means a window or a
+/// penalty.
 pub const LONG_PAUSE: Seconds = 2.0;
-/// Where the estimate starts between its bounds, from 0 to 1. The upper bound is usually the nearer one.
+/// Where the estimate starts between its bounds, from 0 to 1. The upper bound is usually the nearer
+/// one.
 const FIRST_POSITION: f64 = 0.7;
-/// The share of the best throughput that is remembered at each refusal, so that a lower limit is accepted in the end.
+/// The share of the best throughput that is remembered at each refusal, so that a lower limit is
+/// accepted in the end.
 const BEST_KEPT: f64 = 0.95;
-/// A rate or a count is far below another that is this many times as large. Errors of measurement are smaller.
+/// A rate or a count is far below another that is this many times as large. Errors of measurement
+/// are smaller.
 const FAR_BELOW: f64 = 1.2;
-/// Pages. A refusal after fewer shows that the rate was far too high, so the estimate moves towards its lower bound.
+/// Pages. A refusal after fewer shows that the rate was far too high, so the estimate moves towards
+/// its lower bound.
 const AMPLE_PAGES: f64 = 25.0;
-/// Seconds. A limit that rests on one long wait is retested over this time, which is all that a stray wait then costs.
+/// Seconds. A limit that rests on one long wait is retested over this time, which is all that a
+/// stray wait then costs.
 pub const RETEST: Seconds = 18.0;
 
 /// The time from the end of one pause, through a refusal, to the end of the next pause.
@@ -41,7 +48,8 @@ pub struct Cycle {
 }
 
 impl Cycle {
-    /// This equals the limit for a fixed window, and for a bucket that never overflowed. Otherwise it is lower.
+    /// This equals the limit for a fixed window, and for a bucket that never overflowed. Otherwise
+    /// it is lower.
     fn throughput(&self) -> f64 {
         self.served / self.seconds
     }
@@ -53,9 +61,11 @@ pub struct RateEstimate {
     pub at_most: f64,
     /// The seconds of crawling that a refusal loses.
     pub loss: Seconds,
-    /// The requests that are refused each time the limit is met. Without a named wait there are several.
+    /// The requests that are refused each time the limit is met. Without a named wait there are
+    /// several.
     pub refusals: f64,
-    /// Whether the limit may well be much higher: the one refusal may be a stray, or the site served more before.
+    /// Whether the limit may well be much higher: the one refusal may be a stray, or the site
+    /// served more before.
     pub is_tentative: bool,
     /// Whether it rests on one long wait, which may have had nothing to do with our load.
     pub may_be_stray: bool,
@@ -77,13 +87,15 @@ impl RateEstimate {
 
 #[derive(Clone, Debug)]
 pub struct RateEstimator {
-    /// The requests before the first refusal. They were the densest, so they show what the site takes in a burst.
+    /// The requests before the first refusal. They were the densest, so they show what the site
+    /// takes in a burst.
     first_sends: RecentSends,
     latest: Cycle,
     is_first_cycle: bool,
     /// The last long pause before the latest cycle.
     earlier_long_pause: Option<Seconds>,
-    /// Whether the site refused again after a long pause in the latest cycle, as it does until a real window ends.
+    /// Whether the site refused again after a long pause in the latest cycle, as it does until a
+    /// real window ends.
     has_insisted: bool,
     /// Whether the limit was known before this estimator began.
     is_recalled: bool,
@@ -109,7 +121,8 @@ impl RateEstimator {
         }
     }
 
-    /// `was_probing` says whether the rate had climbed above the last estimate before it was refused.
+    /// `was_probing` says whether the rate had climbed above the last estimate before it was
+    /// refused.
     pub fn add(&mut self, cycle: Cycle, was_probing: bool) {
         let has_held = was_probing && cycle.served >= AMPLE_PAGES;
         self.misses = if has_held {
@@ -144,7 +157,8 @@ impl RateEstimator {
         self.latest.refusals += 1.0;
     }
 
-    /// Puts the site's insistence down to an outage, so that the estimate is retested as after a stray wait.
+    /// Puts the site's insistence down to an outage, so that the estimate is retested as after a
+    /// stray wait.
     pub fn allow_for_outage(&mut self) {
         self.has_insisted = false;
     }
@@ -215,7 +229,8 @@ impl RateEstimator {
             ..
         } = self.latest;
         let at_least = self.latest.throughput();
-        // A window that the first burst filled is full again where this run is as dense. For a bucket it is high.
+        // A window that the first burst filled is full again where this run is as dense. For a
+        // bucket it is high.
         let matched = sends
             .rate_where_as_dense_as(&self.first_sends)
             .unwrap_or(refused_rate);
@@ -234,7 +249,8 @@ impl RateEstimator {
         )
     }
 
-    /// A penalty is the same each time, where the wait for a window's end depends on how early its quota was spent.
+    /// A penalty is the same each time, where the wait for a window's end depends on how early its
+    /// quota was spent.
     fn is_penalty(&self) -> bool {
         let pause = self.latest.pause;
         let is_alike = |earlier: Seconds| (earlier - pause).abs() <= LONG_PAUSE;

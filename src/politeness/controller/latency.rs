@@ -1,18 +1,22 @@
-//! Notices a site that gets slower under our load. Queueing delays every page, whereas a mix of fast and slow pages
-//! leaves some fast. So the sign of queueing is a long run without one fast page.
+//! Notices a site that gets slower under our load. Queueing delays every page, whereas a mix of
+//! fast and slow pages leaves some fast. So the sign of queueing is a long run without one fast
+//! page.
 
 use crate::politeness::Seconds;
 
-/// Seconds. This is added to every sample, so that a change of a few milliseconds does not count. A busy proxy
-/// causes that much itself.
+/// Seconds. This is added to every sample, so that a change of a few milliseconds does not count. A
+/// busy proxy causes that much itself.
 const NOISE_FLOOR: Seconds = 0.03;
-/// A ratio of latencies. Smaller differences are ordinary variation, so a page within it of the baseline is fast.
+/// A ratio of latencies. Smaller differences are ordinary variation, so a page within it of the
+/// baseline is fast.
 const TOLERANCE: f64 = 1.2;
-/// Samples. Means are taken over this many, which smooths out a mix of pages and still follows a change.
+/// Samples. Means are taken over this many, which smooths out a mix of pages and still follows a
+/// change.
 const MEAN_SPAN: f64 = 20.0;
 /// Pages. A mean of fewer is too much a matter of luck to be the baseline.
 const FEWEST_PAGES: f64 = 2.0;
-/// A share of the mean latency. A page this fast under full load shows that the slow ones are not queueing.
+/// A share of the mean latency. A page this fast under full load shows that the slow ones are not
+/// queueing.
 const FAR_FASTER: f64 = 0.35;
 /// In usual gaps between fast pages. Chance makes a run this long about once in a thousand.
 const LONG_RUN: f64 = 7.0;
@@ -49,7 +53,8 @@ pub struct LatencyMonitor {
     usual_gap: f64,
     /// The run that first showed queueing, if no page has been fast since.
     onset: Option<SlowRun>,
-    /// Requests sent before the last finding, or before the last fast page, say nothing about the load since.
+    /// Requests sent before the last finding, or before the last fast page, say nothing about the
+    /// load since.
     judged_at: Seconds,
 }
 

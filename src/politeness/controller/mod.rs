@@ -1,5 +1,5 @@
-//! Learns a host's rate and concurrency. It never sees a response: the judge tells it what each one has shown.
-//! `docs/internals.md` explains how it learns.
+//! Learns a host's rate and concurrency. It never sees a response: the judge tells it what each one
+//! has shown. `docs/internals.md` explains how it learns.
 
 mod estimate;
 mod latency;
@@ -25,7 +25,8 @@ use super::{Constraint, Limits, Seconds};
 
 /// The share of the rate that is left in the worst outage, so that the site's recovery is noticed.
 const MIN_OUTAGE_FACTOR: f64 = 0.05;
-/// Seconds. Learned limits count for half as much after this long, because sites change theirs through the day.
+/// Seconds. Learned limits count for half as much after this long, because sites change theirs
+/// through the day.
 pub const HALF_LIFE: Seconds = 6.0 * 3600.0;
 /// Seconds. By this age learned limits count for under 1%, and are not worth keeping.
 pub const FORGOTTEN_AFTER: Seconds = 8.0 * HALF_LIFE;
@@ -66,7 +67,8 @@ pub enum Lesson {
     Trial(Option<f64>),
 }
 
-/// What was known of the rate before a cut. The window is no part of it, so to go back takes no other cut back.
+/// What was known of the rate before a cut. The window is no part of it, so to go back takes no
+/// other cut back.
 #[derive(Debug)]
 pub struct Checkpoint(RateControl);
 
@@ -81,7 +83,8 @@ impl Controller {
         }
     }
 
-    /// The older the learned limits are, the nearer to the start values this begins, and the sooner it probes.
+    /// The older the learned limits are, the nearer to the start values this begins, and the sooner
+    /// it probes.
     pub fn recall(learned: LearnedLimits, age: Seconds, limits: &Limits) -> Self {
         let mut controller = Self::new(limits);
         if age < FORGOTTEN_AFTER {
@@ -182,7 +185,8 @@ impl Controller {
     fn grow(&mut self, turn: &Turn, limits: &Limits, now: Seconds) {
         let latency = self.latency.sample(turn.sent_at, turn.in_flight, now);
         self.window.served(turn, latency, limits.max_concurrency);
-        // In slow start the rate also grows with the window, or the two would take turns to hold each other back.
+        // In slow start the rate also grows with the window, or the two would take turns to hold
+        // each other back.
         let window_grows = turn.filled_window
             && self.window.grows_freely()
             && self.window.get() < limits.max_concurrency;

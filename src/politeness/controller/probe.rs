@@ -1,24 +1,31 @@
-//! Sets the rate between refusals. It starts just under the estimate, rises slowly to the estimate's upper bound, and
-//! then rises ever faster to find out whether the site allows more.
+//! Sets the rate between refusals. It starts just under the estimate, rises slowly to the
+//! estimate's upper bound, and then rises ever faster to find out whether the site allows more.
 
 use super::estimate::{RETEST, RateEstimate};
 use crate::politeness::Seconds;
 
-/// The share by which the rate starts under the estimate, to allow for jitter in timers and on the network.
+/// The share by which the rate starts under the estimate, to allow for jitter in timers and on the
+/// network.
 const MARGIN: f64 = 0.01;
-/// Requests. A refusal costs its pause plus the time for this many, which keeps refusals rare on slow sites.
+/// Requests. A refusal costs its pause plus the time for this many, which keeps refusals rare on
+/// slow sites.
 const REFUSAL_PRICE: f64 = 8.0;
-/// In costs of a refusal. The approach lasts until an estimate that is too low would have lost this much.
+/// In costs of a refusal. The approach lasts until an estimate that is too low would have lost this
+/// much.
 const PATIENCE: f64 = 3.0;
-/// Square roots of a second. It lengthens the approach across a wide uncertainty, since a slow one overshoots less.
+/// Square roots of a second. It lengthens the approach across a wide uncertainty, since a slow one
+/// overshoots less.
 const APPROACH: f64 = 7.0;
 /// In costs of a refusal. The longest approach, so that a limit that has risen is found.
 const LONGEST_APPROACH: f64 = 40.0;
-/// For a tentative estimate the price and the longest approach are divided by this, as too low is the greater risk.
+/// For a tentative estimate the price and the longest approach are divided by this, as too low is
+/// the greater risk.
 const BOLDNESS: f64 = 5.0;
-/// A share of the longest approach. After the approach the excess doubles this often, to reach a far higher limit.
+/// A share of the longest approach. After the approach the excess doubles this often, to reach a
+/// far higher limit.
 const DOUBLING: f64 = 0.1;
-/// In upper bounds. A site that serves this much more has dropped the limit, or raised it beyond comparison.
+/// In upper bounds. A site that serves this much more has dropped the limit, or raised it beyond
+/// comparison.
 const DISPROVED_AT: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +46,8 @@ impl RateProbe {
         let uncertainty = (estimate.at_most.max(estimate.rate) / start).ln();
         let boldness = if estimate.is_tentative { BOLDNESS } else { 1.0 };
         let price = REFUSAL_PRICE / boldness;
-        // A slow site serves few pages for each refusal, so there a settled estimate is probed more rarely still.
+        // A slow site serves few pages for each refusal, so there a settled estimate is probed more
+        // rarely still.
         let gap = 1.0 / start;
         let surcharge = if estimate.is_tentative {
             1.0

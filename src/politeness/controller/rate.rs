@@ -1,4 +1,5 @@
-//! Learns a host's rate. It uses slow start until the first refusal, and then estimates the limit and probes above it.
+//! Learns a host's rate. It uses slow start until the first refusal, and then estimates the limit
+//! and probes above it.
 
 use std::ops::Range;
 
@@ -9,7 +10,8 @@ use super::send_history::{SHORTEST_SPAN, SendHistory};
 use super::turn::Turn;
 use crate::politeness::Seconds;
 
-/// Requests a second, added by each page served in slow start. This much about doubles the rate every second.
+/// Requests a second, added by each page served in slow start. This much about doubles the rate
+/// every second.
 const SLOW_START_STEP: f64 = 0.7;
 /// Requests a second. One a day is the lowest rate, so that a host is always tried again.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
@@ -18,7 +20,8 @@ const MIN_RATE: f64 = 1.0 / 86_400.0;
 pub struct RateControl {
     rate: f64,
     history: SendHistory,
-    /// The number of the first request since the last long pause. The site no longer counts earlier ones.
+    /// The number of the first request since the last long pause. The site no longer counts earlier
+    /// ones.
     history_start: u64,
     /// The number and time of the first request since the last pause.
     cycle_start: Option<(u64, Seconds)>,
@@ -63,7 +66,8 @@ impl RateControl {
         }
     }
 
-    /// With full trust this starts at the learned rate. With less it starts lower, and expects more to be allowed.
+    /// With full trust this starts at the learned rate. With less it starts lower, and expects more
+    /// to be allowed.
     pub fn recall(&mut self, learned: LearnedLimits, trust: f64) {
         let Some(limit) = learned.rate else { return };
         let blended = limit.powf(trust) * self.rate.powf(1.0 - trust);
@@ -89,7 +93,8 @@ impl RateControl {
         });
     }
 
-    /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal confirms a limit.
+    /// Starts from a rate that a trial has shown to be safe. It is not saved until a refusal
+    /// confirms a limit.
     pub fn assume(&mut self, rates: Range<f64>) {
         let estimate = RateEstimate::given(
             rates.start.clamp(MIN_RATE, self.rate.max(MIN_RATE)),
@@ -173,13 +178,15 @@ impl RateControl {
         self.limit.take_if(|limit| limit.probe.is_disproved());
     }
 
-    /// Returns to slow start from the present rate, because the refusals so far were not about the rate.
+    /// Returns to slow start from the present rate, because the refusals so far were not about the
+    /// rate.
     pub fn forget_limit(&mut self) {
         self.limit = None;
     }
 
-    /// Undoes the cuts since `before`. The rate was too low meanwhile and a bucket has overflowed, so the throughput
-    /// over that time would understate its limit. A window, with its long pauses, has counted on.
+    /// Undoes the cuts since `before`. The rate was too low meanwhile and a bucket has overflowed,
+    /// so the throughput over that time would understate its limit. A window, with its long pauses,
+    /// has counted on.
     pub fn go_back_to(&mut self, before: Self) {
         let mistaken = std::mem::replace(self, before);
         self.history = mistaken.history;
@@ -216,7 +223,8 @@ impl RateControl {
                 estimator.add(cycle, was_probing);
                 estimator
             }
-            // A refusal of the very first request says nothing about a rate, so the pause is enough.
+            // A refusal of the very first request says nothing about a rate, so the pause is
+            // enough.
             None if cycle.served == 0.0 => return,
             None => RateEstimator::new(cycle, self.learned().rate.is_some()),
         };
@@ -254,7 +262,8 @@ impl RateControl {
         let sends = self
             .history
             .before(number, sent_at, self.history_start.min(first));
-        // The cut is made from the rate that was sent, which may be far less than the rate that was allowed.
+        // The cut is made from the rate that was sent, which may be far less than the rate that was
+        // allowed.
         let measured = sends
             .latest_rate()
             .map(|latest| latest.max(served / (sent_at - began)));
@@ -290,7 +299,8 @@ pub fn slow_start_time(requests: f64, rate: f64, ceiling: f64) -> Seconds {
 mod tests {
     use super::*;
 
-    /// Sends `count` requests at `sent_rate`, of which the last is refused with a pause of a second.
+    /// Sends `count` requests at `sent_rate`, of which the last is refused with a pause of a
+    /// second.
     fn refused_after(count: u64, sent_rate: f64, allowed_rate: f64) -> RateControl {
         let mut control = RateControl::new(allowed_rate);
         let turn = |number| Turn::written(number, number as f64 / sent_rate, 1);

@@ -44,7 +44,8 @@ impl SendHistory {
     }
 }
 
-/// The requests before a given one, as pairs of a count and the seconds that they span. Both grow along the list.
+/// The requests before a given one, as pairs of a count and the seconds that they span. Both grow
+/// along the list.
 #[derive(Clone, Debug, Default)]
 pub struct RecentSends(Vec<(f64, Seconds)>);
 
@@ -76,7 +77,8 @@ impl RecentSends {
         self.0.first().map(|&(count, age)| count / age)
     }
 
-    /// The mean rate over the shortest span, of more than one gap, that holds as many requests as it does in `other`.
+    /// The mean rate over the shortest span, of more than one gap, that holds as many requests as
+    /// it does in `other`.
     pub fn rate_where_as_dense_as(&self, other: &Self) -> Option<f64> {
         let found = self
             .0

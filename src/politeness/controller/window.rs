@@ -3,13 +3,16 @@
 use super::latency::LatencyFinding;
 use super::turn::Turn;
 
-/// Requests. The concurrency of this many is remembered, to show which levels the site usually takes.
+/// Requests. The concurrency of this many is remembered, to show which levels the site usually
+/// takes.
 const REMEMBERED: usize = 32;
-/// Requests. A level is a new high if no more than this many of them reached it, as a few get past a cap by luck.
+/// Requests. A level is a new high if no more than this many of them reached it, as a few get past
+/// a cap by luck.
 const RARELY: usize = 2;
 /// Pages. A site must serve this many in a row under one load before that load counts as safe.
 pub const TRIAL_PAGES: f64 = 12.0;
-/// Each refusal above a cap multiplies the pages before the next try by this, so that tries soon become rare.
+/// Each refusal above a cap multiplies the pages before the next try by this, so that tries soon
+/// become rare.
 const HOLD_GROWTH: f64 = 5.0;
 /// Pages. The most between tries, so that a cap that has been lifted is noticed.
 const LONGEST_HOLD: f64 = 2000.0;
@@ -114,7 +117,8 @@ impl WindowControl {
         let is_full = turn.in_flight >= self.size;
         match (latency, self.limit) {
             (LatencyFinding::Queueing { load, factor }, _) => {
-                // This load would bring the latency back to the baseline. One cut at most halves it.
+                // This load would bring the latency back to the baseline. One cut at most halves
+                // it.
                 let target = (load / factor.min(2.0)).round() as u32;
                 self.resize(target.min(self.size - 1), WindowLimit::Latency);
             }
@@ -144,8 +148,8 @@ impl WindowControl {
         self.size = self.size.min(ceiling);
     }
 
-    /// A refusal at a new high may be a cap, and is one if the very next try of that level is refused too.
-    /// `is_certain` is false for an error that may be chance.
+    /// A refusal at a new high may be a cap, and is one if the very next try of that level is
+    /// refused too. `is_certain` is false for an error that may be chance.
     pub fn cap_behind(&self, turn: &Turn, is_certain: bool) -> CapFinding {
         let is_first_try = self.served <= 1.0;
         match self.limit {

@@ -1,4 +1,5 @@
-//! Checks all of a request's lanes in one step, and checks them again just before the request is written.
+//! Checks all of a request's lanes in one step, and checks them again just before the request is
+//! written.
 
 use rand::Rng;
 use smallvec::SmallVec;
@@ -23,7 +24,8 @@ pub enum Step<W> {
 pub enum Clearance {
     Go,
     AskAgainAt(Seconds),
-    /// Since the permit was given a pause has begun, or the request's lanes have changed. Release it and queue again.
+    /// Since the permit was given a pause has begun, or the request's lanes have changed. Release
+    /// it and queue again.
     Requeue,
 }
 
@@ -65,7 +67,8 @@ impl<W> HostState<W> {
             .map_or(Step::Idle, Step::WakeAt)
     }
 
-    /// Admits a request without queueing it, if nothing waits. In a fleet the leader must hear of it first.
+    /// Admits a request without queueing it, if nothing waits. In a fleet the leader must hear of
+    /// it first.
     pub fn admit_at_once(
         &mut self,
         request: &HostRequest,
@@ -89,8 +92,8 @@ impl<W> HostState<W> {
         }
     }
 
-    /// A request with two lanes would never find both free if others kept taking each. So one that is next in turn
-    /// keeps the lanes whose next turn would not be over before it can go.
+    /// A request with two lanes would never find both free if others kept taking each. So one that
+    /// is next in turn keeps the lanes whose next turn would not be over before it can go.
     fn lanes_to_reserve(
         &self,
         draw: &Draw,
@@ -149,7 +152,8 @@ impl<W> HostState<W> {
                 },
             ));
         }
-        // The first request after a rest goes alone. A download from before the rest does not hold it back.
+        // The first request after a rest goes alone. A download from before the rest does not hold
+        // it back.
         let is_probing =
             main.in_flight() > 0 && main.last_admission() > self.judge.breaker.rested_at;
         (self.is_resting() && is_probing).then_some((
@@ -161,8 +165,8 @@ impl<W> HostState<W> {
         ))
     }
 
-    /// The lane whose window or pace holds the request longest. The main lane is asked last, so that it grows only
-    /// while it is what holds requests back.
+    /// The lane whose window or pace holds the request longest. The main lane is asked last, so
+    /// that it grows only while it is what holds requests back.
     fn pace<'a>(&self, draw: &'a Draw, now: Seconds) -> Option<(&'a LaneId, NotYet)> {
         if self.needs_a_grant(draw) {
             return self.await_grant(draw);

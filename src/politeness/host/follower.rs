@@ -1,4 +1,5 @@
-//! A host in a fleet. It keeps its own queues, takes its pace from the leader, and notes what to report.
+//! A host in a fleet. It keeps its own queues, takes its pace from the leader, and notes what to
+//! report.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,8 @@ pub struct Following {
     pub misled: Vec<LaneId>,
     pub holding: BTreeSet<u64>,
     own_ids: u64,
-    /// The permits from before this host joined the fleet, which have no ids. The leader knows them as 1 to this.
+    /// The permits from before this host joined the fleet, which have no ids. The leader knows them
+    /// as 1 to this.
     unnamed: u64,
     /// Whether Redis cannot be used, so that there is no leader to tell.
     is_cut_off: bool,
@@ -88,8 +90,9 @@ impl<W> HostState<W> {
         }
     }
 
-    /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids.
-    /// Unless the share `is_new`, only the lanes that have been opened since the last call change.
+    /// Switches to `share` of the fleet's last pace. The first request waits for the `rank`
+    /// instances with lower ids. Unless the share `is_new`, only the lanes that have been opened
+    /// since the last call change.
     pub fn fall_back(&mut self, share: f64, rank: usize, is_new: bool, now: Seconds) {
         let Some(following) = &mut self.following else {
             return;

@@ -10,7 +10,8 @@ use crate::politeness::{
 pub struct Forecast {
     /// Until the request may go, if the site goes on serving.
     pub wait: Seconds,
-    /// The lane that holds it longest, and what that holds it by. It is `Constraint::None` if there is no wait.
+    /// The lane that holds it longest, and what that holds it by. It is `Constraint::None` if there
+    /// is no wait.
     pub lane: LaneId,
     pub by: Constraint,
     /// The pause or block that ends last, if any holds the request.

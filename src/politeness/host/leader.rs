@@ -1,4 +1,5 @@
-//! What a leader needs of the host state that it runs for a whole fleet. Its followers have done the routing.
+//! What a leader needs of the host state that it runs for a whole fleet. Its followers have done
+//! the routing.
 
 use rand::Rng;
 
@@ -10,7 +11,8 @@ use crate::politeness::{
 };
 
 impl<Place> HostState<Place> {
-    /// Makes a new leader's state from what `own`, this instance's state, knows of the fleet's pace.
+    /// Makes a new leader's state from what `own`, this instance's state, knows of the fleet's
+    /// pace.
     pub fn succeeding<W>(own: &HostState<W>, now: Seconds) -> Self {
         let mut state = Self::new(own.lanes.main.configured(), own.secret, now);
         state.lanes.main = Lane::succeeding(&own.lanes.main, now);
@@ -44,8 +46,8 @@ impl<Place> HostState<Place> {
         self.lanes.main.hold_off(until);
     }
 
-    /// Exchanges lanes, pauses, blocks and learned limits with `own`, through which they reach the fleet and come from
-    /// it.
+    /// Exchanges lanes, pauses, blocks and learned limits with `own`, through which they reach the
+    /// fleet and come from it.
     pub fn sync_with<W>(&mut self, own: &mut HostState<W>, now: Seconds) {
         for (id, lane) in self.lanes.iter_mut() {
             if own.lanes.get(id).is_none() || lane.usage.wanted_at > own.lanes[id].usage.wanted_at {
@@ -86,7 +88,8 @@ impl<Place> HostState<Place> {
         }
     }
 
-    /// Applies an event that happened at a follower at time `at`. Returns the permit unless the event ended it.
+    /// Applies an event that happened at a follower at time `at`. Returns the permit unless the
+    /// event ended it.
     pub fn replay(
         &mut self,
         mut permit: PermitState,
@@ -118,8 +121,8 @@ impl<Place> HostState<Place> {
         Some(permit)
     }
 
-    /// The rate that may be leased for the next `span`. `None` if a block, a Crawl-delay, a quota or a lane that has
-    /// been in use within that time needs single grants.
+    /// The rate that may be leased for the next `span`. `None` if a block, a Crawl-delay, a quota
+    /// or a lane that has been in use within that time needs single grants.
     pub fn leasable_rate(&mut self, limits: Limits, span: Seconds, now: Seconds) -> Option<f64> {
         let uses_lanes = self
             .lanes
@@ -137,7 +140,8 @@ impl<Place> HostState<Place> {
         self.lanes.main.leasable_rate(span, now)
     }
 
-    /// Marks the host as in use while requests go on leases, and returns the constraint that limits them.
+    /// Marks the host as in use while requests go on leases, and returns the constraint that limits
+    /// them.
     pub fn note_leased(&mut self, by_window: bool, now: Seconds) -> Constraint {
         self.lanes[&LaneId::Main].note_leased(by_window, now)
     }

@@ -1,5 +1,6 @@
-//! One host's state machine: its lanes, the requests that wait for them, and the judge of their outcomes. It takes
-//! events, and says which request may go and when to ask again. `W` is whatever the driver needs to wake a request.
+//! One host's state machine: its lanes, the requests that wait for them, and the judge of their
+//! outcomes. It takes events, and says which request may go and when to ask again. `W` is whatever
+//! the driver needs to wake a request.
 
 mod admission;
 mod follower;
@@ -36,7 +37,8 @@ pub struct HostState<W> {
     has_new_layout: bool,
     /// Set in a fleet, whose leader decides the pace.
     pub following: Option<Box<Following>>,
-    /// Set in a leader that has taken over from another: when that one may last have granted a request.
+    /// Set in a leader that has taken over from another: when that one may last have granted a
+    /// request.
     inherited_at: Option<Seconds>,
 }
 
@@ -108,7 +110,8 @@ impl<W> HostState<W> {
             if self.following.is_some() {
                 lane.join_fleet();
             }
-            // A rule's lane may have been in use elsewhere. A learned one that was would have come with the layout.
+            // A rule's lane may have been in use elsewhere. A learned one that was would have come
+            // with the layout.
             if let Some(moment) = self.inherited_at.filter(|_| !id.is_learned()) {
                 lane.assume_sent(moment);
             }
@@ -120,7 +123,8 @@ impl<W> HostState<W> {
         self.end(permit, PermitEvent::Released);
     }
 
-    /// Releases a permit whose attempt never touched the network, and lets the next request have its turn.
+    /// Releases a permit whose attempt never touched the network, and lets the next request have
+    /// its turn.
     pub fn refund(&mut self, permit: PermitState) {
         for (id, turn) in permit.turns() {
             if self.lanes[id].refund(turn) && *id == LaneId::Main {
@@ -167,7 +171,8 @@ impl<W> HostState<W> {
         self.judge.breaker.changed_at
     }
 
-    /// A page from the cache counts as served, so that the 403s around it are not taken for a block.
+    /// A page from the cache counts as served, so that the 403s around it are not taken for a
+    /// block.
     pub fn note_cached_page(&mut self) {
         self.judge.breaker.end_run();
     }
@@ -185,7 +190,8 @@ impl<W> HostState<W> {
         self.lanes[id].constraint(self.queues.held_in(id) > 0, now)
     }
 
-    /// A lane's rate, or what Crawl-delay leaves of it, and its window. In a fleet, they are the leader's.
+    /// A lane's rate, or what Crawl-delay leaves of it, and its window. In a fleet, they are the
+    /// leader's.
     pub fn allowed(&self, id: &LaneId) -> (f64, u32) {
         let (rate, window) = self.lanes[id].allowed();
         let delay = if *id == LaneId::Main {

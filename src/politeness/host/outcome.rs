@@ -38,7 +38,8 @@ impl<W> HostState<W> {
         attributions
     }
 
-    /// For an outcome that has been attributed already, by a follower or by one of the hosts that share this budget.
+    /// For an outcome that has been attributed already, by a follower or by one of the hosts that
+    /// share this budget.
     pub fn hear(
         &mut self,
         permit: &mut PermitState,

@@ -1,4 +1,5 @@
-//! Finds the lanes of a request, shows outcomes to what learns them, and opens and closes lanes to match.
+//! Finds the lanes of a request, shows outcomes to what learns them, and opens and closes lanes to
+//! match.
 
 use super::HostState;
 use crate::net::credential::Credential;
@@ -93,7 +94,8 @@ impl<W> HostState<W> {
         draw
     }
 
-    /// False if responses have shown, since the permit was given, that its request belongs in other lanes.
+    /// False if responses have shown, since the permit was given, that its request belongs in other
+    /// lanes.
     pub(super) fn is_rightly_routed(&self, permit: &PermitState) -> bool {
         let draw = self.draw(&permit.request);
         let has_its_lanes = draw
@@ -243,7 +245,8 @@ impl<W> HostState<W> {
         result
     }
 
-    /// Opens the layout's lanes, and moves each waiting request to the queue that it now belongs in.
+    /// Opens the layout's lanes, and moves each waiting request to the queue that it now belongs
+    /// in.
     fn reroute(&mut self, now: Seconds) {
         let limits = self.lanes.main.configured().for_a_lane();
         let learned = self.layout().into_iter().flat_map(Layout::lanes);
@@ -273,7 +276,8 @@ impl<W> HostState<W> {
         }
     }
 
-    /// A quota's name reaches disk, Redis, metrics and logs. One that is no plain word may hold a secret, and is hashed.
+    /// A quota's name reaches disk, Redis, metrics and logs. One that is no plain word may hold a
+    /// secret, and is hashed.
     fn safe_name(&self, quota: &QuotaName, sent: Option<Credential>) -> String {
         let is_plain = |name: &str| {
             (1..=LONGEST_WORD).contains(&name.len())

@@ -1,4 +1,5 @@
-//! Decides which of a request's lanes, and which of the budgets that span hosts, learn from its outcome and pause.
+//! Decides which of a request's lanes, and which of the budgets that span hosts, learn from its
+//! outcome and pause.
 
 use serde::{Deserialize, Serialize};
 
@@ -111,7 +112,8 @@ impl Placement {
         all.group_evidence = may_be_groups.then_some(refusal);
     }
 
-    /// A wait is for the whole host, unless the site or a rule says that it is for something narrower.
+    /// A wait is for the whole host, unless the site or a rule says that it is for something
+    /// narrower.
     fn name_paused(&self, signal: &Signal, counted: &LaneId, all: &mut Attributions) {
         let is_narrow = self.quota_is_narrower || self.reach == Some(Reach::Quota);
         if signal.is_reset && is_spent(signal) || self.is_quotas(signal) && is_narrow {

@@ -30,12 +30,14 @@ pub fn doubled(base: Seconds, times: u32) -> Seconds {
 const INITIAL_BALANCE: f64 = 30.0;
 /// The most that a healthy host saves up.
 const MAX_BALANCE: f64 = 100.0;
-/// Retries earned by a served request: a site may fail a third of its attempts without a client noticing.
+/// Retries earned by a served request: a site may fail a third of its attempts without a client
+/// noticing.
 const PER_SUCCESS: f64 = 0.5;
 /// Retries regained per second, up to the initial balance.
 const PER_SECOND: f64 = 0.1;
 
-/// Limits the retries of failures, so that a dead site sees few. Throttles are limited by pauses instead.
+/// Limits the retries of failures, so that a dead site sees few. Throttles are limited by pauses
+/// instead.
 #[derive(Debug)]
 pub struct RetryBudget {
     balance: f64,

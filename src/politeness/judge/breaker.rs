@@ -1,5 +1,6 @@
-//! Stops a crawl that the site has blocked, since retrying a block makes it permanent. A run of bare 403s from a host
-//! that was serving pages may be only a lock-out, so the host first gets a rest and one more request.
+//! Stops a crawl that the site has blocked, since retrying a block makes it permanent. A run of
+//! bare 403s from a host that was serving pages may be only a lock-out, so the host first gets a
+//! rest and one more request.
 
 use crate::politeness::Seconds;
 
@@ -7,7 +8,8 @@ use crate::politeness::Seconds;
 const FORBIDDEN_RUN: usize = 8;
 /// On a host that is known to lock out with 403s, this many attempts are a run.
 const LOCKOUT_RUN: usize = 2;
-/// The rest after a run. It outlasts mod_evasive's usual 10 s, which every request in that time would begin anew.
+/// The rest after a run. It outlasts mod_evasive's usual 10 s, which every request in that time
+/// would begin anew.
 const FIRST_REST: Seconds = 12.0;
 /// A rest grows to what the host has needed, up to this, which is within the default `max_wait`.
 const LONGEST_REST: Seconds = 120.0;
@@ -37,7 +39,8 @@ pub struct Breaker {
     block: Option<Block>,
     /// When a block last began or ended.
     pub changed_at: Seconds,
-    /// When a rest last began. What was sent before that, or before `changed_at`, says nothing about the state since.
+    /// When a rest last began. What was sent before that, or before `changed_at`, says nothing
+    /// about the state since.
     pub rested_at: Seconds,
     /// The different URLs of the present run of 403s, and its attempts.
     forbidden: Vec<u64>,
@@ -232,7 +235,8 @@ mod tests {
         assert_eq!(breaker.block(), None);
     }
 
-    /// Serves a page, and then gives 403s until a rest begins. Returns how many that took, and the rest.
+    /// Serves a page, and then gives 403s until a rest begins. Returns how many that took, and the
+    /// rest.
     fn run_until_rest(breaker: &mut Breaker, now: Seconds) -> (u64, Seconds) {
         breaker.watch(BlockSignal::Served, now, 60.0, now);
         (1..20)

@@ -1,4 +1,5 @@
-//! Puts a failure that counts against a lane down to chance, a rate limit, a concurrency limit or an outage.
+//! Puts a failure that counts against a lane down to chance, a rate limit, a concurrency limit or
+//! an outage.
 
 use super::load_trial::LoadTrial;
 use super::noise::NoiseFilter;
@@ -34,7 +35,8 @@ struct Exam<'a> {
 }
 
 impl Diagnosis {
-    /// Whether closed connections and 502s are known to be the host's doing: its way to refuse, or an outage.
+    /// Whether closed connections and 502s are known to be the host's doing: its way to refuse, or
+    /// an outage.
     pub fn blames_host_for_failures(&self, controller: &Controller) -> bool {
         self.trial.blames_load() || controller.is_in_an_outage()
     }
@@ -110,20 +112,23 @@ impl Exam<'_> {
     fn ambiguous_error(&mut self) -> Cause {
         let is_scattered =
             !self.known.noise.is_in_a_run() && self.controller.rate_control().has_chance_errors();
-        // A site that refuses by failing is expected to do so above the estimate, so there one failure is enough.
+        // A site that refuses by failing is expected to do so above the estimate, so there one
+        // failure is enough.
         let is_expected =
             self.known.trial.blames_load() && self.controller.rate_control().excess() > 0.0;
         let is_refusal = self.known.noise.ambiguous_error() || is_expected;
         let cap = self.check_for_cap(is_refusal);
         if let CapFinding::Unrelated | CapFinding::Suspected = cap {
             if !is_refusal {
-                // A site that fails at a usual level as well may have failed above its cap by chance.
+                // A site that fails at a usual level as well may have failed above its cap by
+                // chance.
                 self.lessons
                     .extend((cap == CapFinding::Unrelated).then_some(Lesson::NoCap));
                 self.lessons.push(Lesson::Unserved);
                 return Cause::Chance;
             }
-            // Slowing down has not stopped the errors. If they are few, the site makes them at any rate.
+            // Slowing down has not stopped the errors. If they are few, the site makes them at any
+            // rate.
             let is_usual = is_scattered && self.controller.rate_control().is_far_below_best();
             if is_usual
                 && self

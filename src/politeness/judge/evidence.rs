@@ -1,5 +1,5 @@
-//! What one lane's earlier outcomes say about this one: whether it counts against the lane or only against its URL,
-//! and whether an earlier cut has proved mistaken.
+//! What one lane's earlier outcomes say about this one: whether it counts against the lane or only
+//! against its URL, and whether an earlier cut has proved mistaken.
 
 use super::Hearing;
 use super::backoff::{FIRST_PAUSE, HOLD_403, doubled};
@@ -134,7 +134,8 @@ impl Evidence {
         if case.lane.is_following() {
             return finding;
         }
-        // Refusals that were already on their way would teach the same limit again, so this waits for a page.
+        // Refusals that were already on their way would teach the same limit again, so this waits
+        // for a page.
         let is_misled = case.lane.is_misled && outcome.is_served();
         if is_misled {
             self.cuts.clear();
@@ -156,7 +157,8 @@ impl Evidence {
         finding
     }
 
-    /// The failure that now counts against the lane, if any. A served retry can make an earlier one count.
+    /// The failure that now counts against the lane, if any. A served retry can make an earlier one
+    /// count.
     fn charge(&mut self, case: &Case<'_>, verdict: &mut Verdict) -> Option<Charge> {
         let Hearing {
             permit, outcome, ..

@@ -1,6 +1,7 @@
-//! Finds out whether our load causes a site's failures, such as closed connections and 502s. A limiter fails nothing
-//! below the rate that it has been serving, whereas chance fails the same share at any rate. So a trial slows down
-//! until the next failure, which on a site that fails by chance is soon.
+//! Finds out whether our load causes a site's failures, such as closed connections and 502s. A
+//! limiter fails nothing below the rate that it has been serving, whereas chance fails the same
+//! share at any rate. So a trial slows down until the next failure, which on a site that fails by
+//! chance is soon.
 
 use std::ops::Range;
 
@@ -8,9 +9,11 @@ use super::noise::USUAL_SPAN;
 use crate::politeness::Seconds;
 use crate::politeness::controller::TRIAL_PAGES;
 
-/// Failures. This many, after the run that came first, start a trial. Each acquittal doubles it, so trials become rare.
+/// Failures. This many, after the run that came first, start a trial. Each acquittal doubles it, so
+/// trials become rare.
 const FIRST_TRIAL_AT: f64 = 3.0;
-/// The share of the served rate that a trial runs at. It allows for that rate being measured from a few pages.
+/// The share of the served rate that a trial runs at. It allows for that rate being measured from a
+/// few pages.
 const TRIAL_SHARE: f64 = 0.75;
 /// Failures. A trial convicts once chance would have caused this many, and there has been none.
 const PROOF: f64 = 8.0;
@@ -30,7 +33,8 @@ pub struct LoadTrial {
 enum Stage {
     Calm,
     Counting(Counts),
-    /// The trial begins with the first page that is served at `rate`, since a window may have to end first.
+    /// The trial begins with the first page that is served at `rate`, since a window may have to
+    /// end first.
     Slowed {
         counts: Counts,
         rate: f64,
@@ -39,11 +43,13 @@ enum Stage {
     },
     /// The site served every request at this rate.
     Convicted(f64),
-    /// The site stopped serving all at once. That is a spent quota, unless it proves to have been an outage.
+    /// The site stopped serving all at once. That is a spent quota, unless it proves to have been
+    /// an outage.
     Presumed,
 }
 
-/// The answers since a first failure. The run of failures that it began is left out, as that may be an outage.
+/// The answers since a first failure. The run of failures that it began is left out, as that may be
+/// an outage.
 #[derive(Clone, Copy, Debug)]
 struct Counts {
     began: Seconds,
@@ -152,7 +158,8 @@ impl LoadTrial {
         }
     }
 
-    /// Call this when failures are as dense as in an outage. If they came suddenly they are now taken for refusals.
+    /// Call this when failures are as dense as in an outage. If they came suddenly they are now
+    /// taken for refusals.
     pub fn presume_lockout(&mut self) -> bool {
         if self.since_onset <= TRIAL_PAGES {
             self.stage = Stage::Presumed;

@@ -1,5 +1,6 @@
-//! The one judge of what an attempt's outcome means, what pauses, and what its request does next. It keeps evidence,
-//! reads the host's lanes, and changes none of them. No other code outside `signal` looks at a response's `Kind`.
+//! The one judge of what an attempt's outcome means, what pauses, and what its request does next.
+//! It keeps evidence, reads the host's lanes, and changes none of them. No other code outside
+//! `signal` looks at a response's `Kind`.
 
 mod attribution;
 mod backoff;
@@ -186,7 +187,8 @@ impl Judge {
         }
     }
 
-    /// Whether the 403 that `url` got now looks like a rate limit. A follower learns of a rest only as a pause.
+    /// Whether the 403 that `url` got now looks like a rate limit. A follower learns of a rest only
+    /// as a pause.
     pub fn takes_for_a_limit(&self, url: u64, leaders_pause: Option<PauseCause>) -> bool {
         let urls = &self.main.urls;
         let is_resting = self.breaker.is_resting() || leaders_pause == Some(PauseCause::Backoff);
@@ -220,7 +222,8 @@ impl Judge {
     }
 }
 
-/// What the circuit breaker is told. A site that blocks its pages often serves robots.txt, and the other way round.
+/// What the circuit breaker is told. A site that blocks its pages often serves robots.txt, and the
+/// other way round.
 fn block_signal(outcome: &Outcome, permit: &PermitState) -> Option<BlockSignal> {
     let page = permit.target.filter(|_| permit.is_for_a_page());
     match outcome {

@@ -1,21 +1,29 @@
-//! Tells the errors that our load causes from those that a site makes anyway. Each of the two tests keeps a score:
-//! an error adds one, a page takes a little off, and a score that reaches its threshold is more than chance.
+//! Tells the errors that our load causes from those that a site makes anyway. Each of the two tests
+//! keeps a score: an error adds one, a page takes a little off, and a score that reaches its
+//! threshold is more than chance.
 
-/// Errors. Ambiguous errors are a refusal at this score. It is just under two, so one alone is never enough.
+/// Errors. Ambiguous errors are a refusal at this score. It is just under two, so one alone is
+/// never enough.
 const REFUSAL_AT: f64 = 1.9;
-/// Errors. A page takes this off that score, besides the usual share of errors, so that rare errors never add up.
+/// Errors. A page takes this off that score, besides the usual share of errors, so that rare errors
+/// never add up.
 const REFUSAL_DECAY: f64 = 0.015;
-/// Errors. A page takes up to this much more off while the rate is above the estimate, where real refusals are dense.
+/// Errors. A page takes up to this much more off while the rate is above the estimate, where real
+/// refusals are dense.
 const PROBING_DECAY: f64 = 0.2;
 /// Errors. Failures are an outage at this score, which chance seldom reaches on a healthy site.
 const OUTAGE_AT: f64 = 4.0;
-/// Errors. A page takes this off that score, besides the usual share, so over one failure in three is an outage too.
+/// Errors. A page takes this off that score, besides the usual share, so over one failure in three
+/// is an outage too.
 const OUTAGE_DECAY: f64 = 0.5;
-/// Errors. Both thresholds rise by this times the usual share of errors, since a noisy site has longer runs of them.
+/// Errors. Both thresholds rise by this times the usual share of errors, since a noisy site has
+/// longer runs of them.
 const LEEWAY: f64 = 20.0;
-/// Requests. The usual share of errors is a mean over this many, which is enough to measure one of a few percent.
+/// Requests. The usual share of errors is a mean over this many, which is enough to measure one of
+/// a few percent.
 pub const USUAL_SPAN: f64 = 200.0;
-/// The largest share of errors that can be usual. A site that fails more often is in trouble, whatever the cause.
+/// The largest share of errors that can be usual. A site that fails more often is in trouble,
+/// whatever the cause.
 const MAX_USUAL_SHARE: f64 = 0.3;
 
 #[derive(Clone, Debug, Default)]
@@ -47,7 +55,8 @@ impl NoiseFilter {
         self.update_usual_share(errors);
     }
 
-    /// Counts an error that may be a refusal, such as a bare 503, and says whether it is taken for one.
+    /// Counts an error that may be a refusal, such as a bare 503, and says whether it is taken for
+    /// one.
     pub fn ambiguous_error(&mut self) -> bool {
         self.refusal_score += 1.0;
         self.undecided += 1.0;
@@ -79,7 +88,8 @@ impl NoiseFilter {
         self.outage_score > 0.0
     }
 
-    /// Takes this share of errors as usual for the site, unless it is too large. Says whether it did.
+    /// Takes this share of errors as usual for the site, unless it is too large. Says whether it
+    /// did.
     pub fn accept_as_usual(&mut self, share: f64) -> bool {
         let is_plausible = share < MAX_USUAL_SHARE;
         if is_plausible {

@@ -14,8 +14,8 @@ pub enum Outcome {
     Tunnel,
     /// An exit has said that the site bans it.
     Ban,
-    /// No response came. `is_failure` is false where that says nothing of the site's health, and `was_read` where the
-    /// site may never have seen the request.
+    /// No response came. `is_failure` is false where that says nothing of the site's health, and
+    /// `was_read` where the site may never have seen the request.
     Silence {
         is_failure: bool,
         was_read: bool,
@@ -84,7 +84,8 @@ impl Outcome {
         }
     }
 
-    /// Whether it counts towards what is learned of parts and groups. A head does so with its whole response.
+    /// Whether it counts towards what is learned of parts and groups. A head does so with its whole
+    /// response.
     pub fn is_evidence(&self) -> bool {
         self.kind().is_some() && !matches!(self, Self::Head(_))
     }
@@ -124,7 +125,8 @@ pub fn wait_for_others(signal: &Signal) -> Option<Seconds> {
     signal.wait.filter(|_| signal.kind != Kind::Deferred)
 }
 
-/// Whether a page has used the last of a quota. Its wait is then only that quota's reset, and no plea.
+/// Whether a page has used the last of a quota. Its wait is then only that quota's reset, and no
+/// plea.
 pub fn spends_a_quota(signal: &Signal) -> bool {
     signal.is_reset && signal.kind == Kind::Served
 }

@@ -1,4 +1,5 @@
-//! Decides how long a lane pauses: for the longest of what the site asks, a backoff, and `min_pause`.
+//! Decides how long a lane pauses: for the longest of what the site asks, a backoff, and
+//! `min_pause`.
 
 use rand::{Rng, RngExt};
 
@@ -73,7 +74,8 @@ fn asked_for(case: &Case<'_>, random: &mut impl Rng) -> Option<(PauseCause, Seco
     }
 }
 
-/// Jitter is drawn once for each pause. If each repeat of a wait drew again, the largest draw would win.
+/// Jitter is drawn once for each pause. If each repeat of a wait drew again, the largest draw would
+/// win.
 fn jittered(case: &Case<'_>, wait: Seconds, random: &mut impl Rng) -> Option<Seconds> {
     let wait = wait.min(case.lane.limits().max_pause);
     let until = case.hearing.now + wait;

@@ -8,7 +8,8 @@ use crate::error::{AttemptError, Reason, Retryability};
 use crate::politeness::{PauseCause, Seconds};
 use crate::signal::{Kind, Signal};
 
-/// How long a refused connection is retried. A restart fits in this time, and a dead site is soon reported.
+/// How long a refused connection is retried. A restart fits in this time, and a dead site is soon
+/// reported.
 const REFUSED_RETRY_TIME: Seconds = 3.0;
 
 /// How a request's attempts stand.
@@ -76,7 +77,8 @@ pub enum Then {
     GiveUp,
     /// Queue again after these seconds.
     Retry(Seconds, Wait),
-    /// Hold the response for these seconds, and then ask the host whether it was a rate limit after all.
+    /// Hold the response for these seconds, and then ask the host whether it was a rate limit after
+    /// all.
     AskAgain(Seconds),
 }
 
@@ -203,7 +205,8 @@ fn decide(setback: Setback<'_>, tries: &Tries, advice: Advice) -> Decision {
     }
 }
 
-/// A site that has answered may be shedding load. One that never has is unlikely to speak TLS on a third try.
+/// A site that has answered may be shedding load. One that never has is unlikely to speak TLS on a
+/// third try.
 fn speaks_no_tls(error: &AttemptError, tries: &Tries) -> bool {
     let has_had_its_chance = tries.attempts >= 2 || error.failure.reason == Reason::Timeout;
     error.is_in_handshake && has_had_its_chance && !tries.host_has_answered
@@ -212,8 +215,9 @@ fn speaks_no_tls(error: &AttemptError, tries: &Tries) -> bool {
 fn wait(delay: Delay, tries: &Tries, surroundings: HostCondition, random: &mut impl Rng) -> Then {
     let attempts = tries.attempts;
     let jittered = backoff(attempts, random);
-    // A first retry goes first after the pause, which shows best whether rest is all that it needed. Later it lets
-    // another request go first, so that it does not spend all of its attempts on a long lock-out.
+    // A first retry goes first after the pause, which shows best whether rest is all that it
+    // needed. Later it lets another request go first, so that it does not spend all of its attempts
+    // on a long lock-out.
     let yields_from = if delay == Delay::Backoff {
         2
     } else {

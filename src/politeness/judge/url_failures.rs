@@ -1,5 +1,6 @@
-//! Tells a URL that always fails from a host that is overloaded. The evidence comes from retries: a URL that fails
-//! again while its neighbours are served is broken, and one that is served on a retry was refused for the load.
+//! Tells a URL that always fails from a host that is overloaded. The evidence comes from retries: a
+//! URL that fails again while its neighbours are served is broken, and one that is served on a
+//! retry was refused for the load.
 
 use std::collections::VecDeque;
 
@@ -7,20 +8,24 @@ use crate::politeness::controller::TRIAL_PAGES;
 use crate::politeness::{AttemptTarget, MEMORY, Seconds};
 use crate::signal::Kind;
 
-/// The most URLs that are remembered. Each is forgotten after `MEMORY`, since a broken URL may be mended.
+/// The most URLs that are remembered. Each is forgotten after `MEMORY`, since a broken URL may be
+/// mended.
 const MAX_URLS: usize = 64;
-/// A URL is broken if it fails again after this many other pages were served, and twice as many as failed.
+/// A URL is broken if it fails again after this many other pages were served, and twice as many as
+/// failed.
 const NEIGHBOURS: u32 = 3;
 /// A request always gets this many attempts, because a short fault can outlast one retry.
 const MIN_ATTEMPTS: u32 = 3;
-/// A host is known to have broken URLs once useless retries lead useful ones by this many. The lead has a bound each
-/// way, so that it follows a site that changes.
+/// A host is known to have broken URLs once useless retries lead useful ones by this many. The lead
+/// has a bound each way, so that it follows a site that changes.
 const HAS_BROKEN_URLS_AT: i32 = 3;
 const MAX_USELESS_RETRIES: i32 = 8;
-/// 403s for this many URLs close together are worth a retry, until this many such retries have failed.
+/// 403s for this many URLs close together are worth a retry, until this many such retries have
+/// failed.
 const FREQUENT_403S: usize = 3;
 const MAX_FAILED_403_TESTS: usize = 2;
-/// The host is paused for such a test at most this often, since a request may not be allowed a retry.
+/// The host is paused for such a test at most this often, since a request may not be allowed a
+/// retry.
 const TEST_403_EVERY: Seconds = 60.0;
 
 #[derive(Debug, Default)]
@@ -29,7 +34,8 @@ pub struct UrlFailures {
     urls: VecDeque<FailedUrl>,
     /// Goes up for each retry that met a broken URL, and down for each that was served.
     useless_retries: i32,
-    /// Failures since the last page was served, and those of them that were first attempts at URLs not known to be broken.
+    /// Failures since the last page was served, and those of them that were first attempts at URLs
+    /// not known to be broken.
     streak: u32,
     new_in_streak: u32,
     /// Whether the last 403 that was retried went away.
@@ -57,7 +63,8 @@ struct FailedUrl {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Blame {
     Host,
-    /// The host, but no other URL has been tried for a while. The host is not paused, so that the next one shows more.
+    /// The host, but no other URL has been tried for a while. The host is not paused, so that the
+    /// next one shows more.
     HostUnconfirmed,
     /// The URL, or nothing yet. The host's limits stay as they are.
     Url,
@@ -103,10 +110,12 @@ impl UrlFailures {
         } else if kind == Kind::Forbidden && !self.limits_with_403() {
             Blame::Url
         } else if self.useless_retries >= HAS_BROKEN_URLS_AT && wait.is_none() && is_isolated {
-            // On a host with broken URLs, a failure that stands alone counts only once its retry has been served.
+            // On a host with broken URLs, a failure that stands alone counts only once its retry
+            // has been served.
             Blame::Url
         } else if target.is_retry && (kind == Kind::Failed || awaits_neighbour) {
-            // A request counts once, until a new URL fails too, or it has been refused several times in a row.
+            // A request counts once, until a new URL fails too, or it has been refused several
+            // times in a row.
             Blame::Url
         } else if target.is_retry && is_refused_alone {
             Blame::HostUnconfirmed
@@ -128,13 +137,14 @@ impl UrlFailures {
         blame
     }
 
-    /// Returns this request's earlier failure and when that was sent, if that proves to be the load's and has not counted yet.
+    /// Returns this request's earlier failure and when that was sent, if that proves to be the
+    /// load's and has not counted yet.
     pub fn served(&mut self, target: AttemptTarget, sent_at: Seconds) -> Option<(Kind, Seconds)> {
         let recovered = self.take(target.url);
         let streak = std::mem::take(&mut self.streak);
         self.new_in_streak = 0;
-        // A client with one worker asks for no neighbour until it has given up. If the next URL is then served with
-        // hardly any rest, the rest was not what the last one lacked.
+        // A client with one worker asks for no neighbour until it has given up. If the next URL is
+        // then served with hardly any rest, the rest was not what the last one lacked.
         if let Some(last) = self
             .urls
             .back_mut()
@@ -174,7 +184,8 @@ impl UrlFailures {
                 let is_proven = entry.is_broken
                     && !self.is_host_failing()
                     && self.useless_retries >= HAS_BROKEN_URLS_AT;
-                // With one worker no neighbour can prove it. That takes a host on which several URLs have been broken.
+                // With one worker no neighbour can prove it. That takes a host on which several
+                // URLs have been broken.
                 let is_likely = !entry.is_counted
                     && self.streak <= entry.failures
                     && self.useless_retries >= MAX_USELESS_RETRIES;
@@ -197,8 +208,8 @@ impl UrlFailures {
         self.has_recovered_403
     }
 
-    /// Whether to pause the host now, because 403s come often between served pages. Only a retry after a rest can
-    /// show that the load is the cause.
+    /// Whether to pause the host now, because 403s come often between served pages. Only a retry
+    /// after a rest can show that the load is the cause.
     pub fn begins_403_test(&mut self, url: u64, now: Seconds) -> bool {
         let is_due = self.streak == 1 && !self.limits_with_403() && now >= self.next_403_test;
         let begins = is_due && self.may_test_403(url) && self.has_frequent_403s();
@@ -215,7 +226,8 @@ impl UrlFailures {
             >= FREQUENT_403S
     }
 
-    /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new URL.
+    /// Retries of broken URLs can follow each other on a healthy host, so it takes a second new
+    /// URL.
     fn is_host_failing(&self) -> bool {
         self.new_in_streak >= 2
     }

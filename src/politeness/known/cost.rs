@@ -2,8 +2,8 @@
 
 use crate::signal::Quota;
 
-/// Two falls in a row show a cost if they are within this factor. A lone fall may be another client's doing, or a
-/// different account's quota.
+/// Two falls in a row show a cost if they are within this factor. A lone fall may be another
+/// client's doing, or a different account's quota.
 const ALIKE: f64 = 10.0;
 
 #[derive(Clone, Debug, Default)]

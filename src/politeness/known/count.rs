@@ -4,14 +4,16 @@ use crate::politeness::Seconds;
 use crate::politeness::controller::{LONG_PAUSE, Turn};
 use crate::signal::Quota;
 
-/// Resets come in whole seconds. Aiming to finish this early leaves nothing unspent, and costs nothing: a late
-/// start on the next grant is made up within it.
+/// Resets come in whole seconds. Aiming to finish this early leaves nothing unspent, and costs
+/// nothing: a late start on the next grant is made up within it.
 const ROUNDING: Seconds = 1.0;
 /// Within that last second, what is left is spread over this share of the time.
 const LEAST_SPREAD: f64 = 0.22;
-/// A small job need not crawl under a long quota. Of a grant that lasts this long, all may go at once...
+/// A small job need not crawl under a long quota. Of a grant that lasts this long, all may go at
+/// once...
 pub const LONG_GRANT: Seconds = 600.0;
-/// ...up to this many requests, or this share if that is more. The rest is spread, so that a big job never stalls.
+/// ...up to this many requests, or this share if that is more. The rest is spread, so that a big
+/// job never stalls.
 pub const SMALL_JOB: f64 = 100.0;
 const SHARE_UP_FRONT: f64 = 0.1;
 /// Responses. Half this many in a row with no refill show that a quota comes in grants.
@@ -27,18 +29,21 @@ pub struct QuotaTracker {
     /// Requests up to this number need not be spread.
     last_up_front: u64,
     pub resets_at: Option<Seconds>,
-    /// A near reset says too little to pace by. The rate is then learned, with "none left" taken as a refusal.
+    /// A near reset says too little to pace by. The rate is then learned, with "none left" taken as
+    /// a refusal.
     has_short_reset: bool,
     /// The most that has been seen in hand.
     size: f64,
-    /// The recent change per second that is not our doing: a trickle of new requests, or what others spend.
+    /// The recent change per second that is not our doing: a trickle of new requests, or what
+    /// others spend.
     drift: f64,
     /// Up by one for a response that shows no refill, and down by one for any other.
     steady: u32,
     rounding: Rounding,
 }
 
-/// Which way the site rounds its reset. Until that is known, one request is kept back to find out safely.
+/// Which way the site rounds its reset. Until that is known, one request is kept back to find out
+/// safely.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Rounding {
     Unknown,
@@ -120,7 +125,8 @@ impl QuotaTracker {
         fresh
     }
 
-    /// What a small job may send at once is owed once a grant, and another limiter may have sent it already.
+    /// What a small job may send at once is owed once a grant, and another limiter may have sent it
+    /// already.
     pub fn with_nothing_up_front(self) -> Self {
         Self {
             last_up_front: 0,

@@ -1,5 +1,5 @@
-//! The limits of a lane that someone has stated, and that so need not be learned: the user, a known service, or the
-//! site in its headers.
+//! The limits of a lane that someone has stated, and that so need not be learned: the user, a known
+//! service, or the site in its headers.
 
 mod cost;
 mod count;
@@ -57,7 +57,8 @@ impl KnownLimits {
         self.count.is_some()
     }
 
-    /// Takes in what a response publishes. `signal` is `None` if that is nothing, or is another lane's to keep.
+    /// Takes in what a response publishes. `signal` is `None` if that is nothing, or is another
+    /// lane's to keep.
     pub fn update(
         &mut self,
         turn: &Turn,
@@ -99,7 +100,8 @@ impl KnownLimits {
             .min_by_key(|quota| quota.remaining)
     }
 
-    /// What a small job may send at once is owed once a grant, and another instance may have sent it already.
+    /// What a small job may send at once is owed once a grant, and another instance may have sent
+    /// it already.
     pub fn forgo_opening_burst(&mut self) {
         self.count = self.count.map(QuotaTracker::with_nothing_up_front);
     }

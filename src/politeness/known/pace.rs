@@ -4,16 +4,19 @@ use super::count::{LONG_GRANT, SMALL_JOB};
 use crate::politeness::Seconds;
 use crate::signal::RateLimit;
 
-/// Requests do not arrive as evenly as they leave, so each gap is this much longer than the limit needs.
+/// Requests do not arrive as evenly as they leave, so each gap is this much longer than the limit
+/// needs.
 const MARGIN: f64 = 1.03;
-/// Pages of one host may name different limits. The strictest holds until no page has named it for this long.
+/// Pages of one host may name different limits. The strictest holds until no page has named it for
+/// this long.
 const MEMORY: Seconds = 60.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct PublishedPace {
     short: Option<Gap>,
     long: Option<Gap>,
-    /// Requests up to this number need not keep the long window's gap, and when that is granted again.
+    /// Requests up to this number need not keep the long window's gap, and when that is granted
+    /// again.
     up_front: Option<(u64, Seconds)>,
 }
 

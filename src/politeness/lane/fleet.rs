@@ -1,4 +1,5 @@
-//! A lane in a fleet: a follower's, which takes its pace from the leader, and the leader's, which stands for all.
+//! A lane in a fleet: a follower's, which takes its pace from the leader, and the leader's, which
+//! stands for all.
 
 use super::Lane;
 use super::lease::{LaneView, Lease, Share};
@@ -6,9 +7,11 @@ use crate::politeness::controller::{Controller, slow_start_time};
 use crate::politeness::known::{KnownLimits, LaneProgress, Stated};
 use crate::politeness::{Constraint, LearnedLimits, Limits, Seconds};
 
-/// The leader takes up to this long to notice that an instance is cut off, and until then may give its share to others.
+/// The leader takes up to this long to notice that an instance is cut off, and until then may give
+/// its share to others.
 const TIME_TO_BE_MISSED: Seconds = 1.5;
-/// Followers take up to this long to hear of a pause. Requests that they send meanwhile belong to the same incident.
+/// Followers take up to this long to hear of a pause. Requests that they send meanwhile belong to
+/// the same incident.
 pub const PROPAGATION_TIME: Seconds = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,8 +29,8 @@ pub struct FollowingLane {
     configured: Limits,
     view: Option<LaneView>,
     pub learned: Option<LearnedLimits>,
-    /// What the lane knew of its quota when it joined, and the count of requests that this goes by. It is for the
-    /// leader that this instance is about to become.
+    /// What the lane knew of its quota when it joined, and the count of requests that this goes by.
+    /// It is for the leader that this instance is about to become.
     from_before: Option<Box<(KnownLimits, u64)>>,
 }
 
@@ -41,7 +44,8 @@ impl FollowingLane {
         }
     }
 
-    /// Stores new learned limits and caps the view by them, because an idle instance's view is not updated.
+    /// Stores new learned limits and caps the view by them, because an idle instance's view is not
+    /// updated.
     pub fn learn(&mut self, learned: LearnedLimits) {
         self.learned = Some(learned).filter(|learned| *learned != LearnedLimits::default());
         if let Some(view) = &mut self.view {
@@ -94,8 +98,8 @@ impl Lane {
         }
     }
 
-    /// Switches to `share` of the fleet's last pace. The first request waits for the `rank` instances with lower ids,
-    /// each for at least `least_gap`.
+    /// Switches to `share` of the fleet's last pace. The first request waits for the `rank`
+    /// instances with lower ids, each for at least `least_gap`.
     pub(in crate::politeness) fn fall_back(
         &mut self,
         share: f64,
@@ -248,7 +252,8 @@ impl Lane {
         self.gaps.held_until = self.gaps.held_until.max(until);
     }
 
-    /// Exchanges pauses and learned limits with `own`, through which they reach the fleet and come from it.
+    /// Exchanges pauses and learned limits with `own`, through which they reach the fleet and come
+    /// from it.
     pub(in crate::politeness) fn sync_with(&mut self, own: &mut Self, now: Seconds) {
         let (our_cause, ours) = self.pause.owed();
         let (their_cause, theirs) = own.pause.owed();
@@ -269,7 +274,8 @@ impl Lane {
         }
     }
 
-    /// Stretches an incident of which a follower has just told, over the time that the others take to hear of it.
+    /// Stretches an incident of which a follower has just told, over the time that the others take
+    /// to hear of it.
     pub(in crate::politeness) fn allow_for_propagation(&mut self, now: Seconds) {
         let before_resuming = self.pause.until() - PROPAGATION_TIME / 10.0;
         self.last_incident = now.max((now + PROPAGATION_TIME).min(before_resuming));
@@ -294,7 +300,8 @@ impl Lane {
         }
     }
 
-    /// Marks the lane as in use while requests go on leases, and returns the constraint that limits them.
+    /// Marks the lane as in use while requests go on leases, and returns the constraint that limits
+    /// them.
     pub(in crate::politeness) fn note_leased(
         &mut self,
         by_window: bool,

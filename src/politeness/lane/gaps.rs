@@ -5,9 +5,11 @@ use rand::{Rng, RngExt};
 use super::pacer::Pacer;
 use crate::politeness::Seconds;
 
-/// Each gap and each pause is lengthened by up to this share, so that separate daemons do not keep in step.
+/// Each gap and each pause is lengthened by up to this share, so that separate daemons do not keep
+/// in step.
 pub const JITTER: f64 = 0.04;
-/// Requests that a handshake delayed are still written at least this share of a gap apart, and never above `max_rate`.
+/// Requests that a handshake delayed are still written at least this share of a gap apart, and
+/// never above `max_rate`.
 const WRITE_SPACING: f64 = 0.9;
 /// In slow start the first page follows robots.txt this soon, if `max_rate` allows.
 const AFTER_ROBOTS: Seconds = 0.25;

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::politeness::{Constraint, LearnedLimits, Limits, RobotsRole};
 
-/// A rate and concurrency that the leader lends to a follower for as long as its reports keep coming.
+/// A rate and concurrency that the leader lends to a follower for as long as its reports keep
+/// coming.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub rate: f64,
@@ -30,8 +31,8 @@ pub struct Share {
 }
 
 impl Share {
-    /// `rate` is the fleet's latest, which may be above the learned one. With no learned limits, only the ceilings
-    /// apply.
+    /// `rate` is the fleet's latest, which may be above the learned one. With no learned limits,
+    /// only the ceilings apply.
     pub fn new(share: f64, learned: Option<LearnedLimits>, rate: Option<f64>) -> Self {
         let learned = learned.unwrap_or_default();
         let rate = learned

@@ -1,5 +1,5 @@
-//! One rate, window and pause. A host has a main lane, and one for each path rule, quota and part. A lane keeps time
-//! and count: it holds no request, and judges no response.
+//! One rate, window and pause. A host has a main lane, and one for each path rule, quota and part.
+//! A lane keeps time and count: it holds no request, and judges no response.
 
 mod fleet;
 mod gaps;
@@ -49,7 +49,8 @@ struct Load {
     in_flight: u32,
     /// The requests in flight that have not been written yet.
     unwritten: u32,
-    /// The number of the last request that was written. The count goes on from the main lane's when this one opened.
+    /// The number of the last request that was written. The count goes on from the main lane's when
+    /// this one opened.
     written: u64,
     opened_at: u64,
     /// The requests from before then that are still in flight.
@@ -80,7 +81,8 @@ impl Lane {
         }
     }
 
-    /// For a lane that opens while `main` has requests on their way, any of which may prove to have drawn on it.
+    /// For a lane that opens while `main` has requests on their way, any of which may prove to have
+    /// drawn on it.
     pub(super) fn beside(main: &Self, limits: Limits, now: Seconds) -> Self {
         let Load {
             written,
@@ -107,7 +109,8 @@ impl Lane {
             .map_or(limits, |following| following.configure(limits));
     }
 
-    /// Call when a request comes. After a long rest the controller starts again, from what is left of its limits.
+    /// Call when a request comes. After a long rest the controller starts again, from what is left
+    /// of its limits.
     pub(super) fn note_arrival(&mut self, has_queue: bool, now: Seconds) {
         self.usage.wanted_at = now;
         let idle_for =
@@ -224,7 +227,8 @@ impl Lane {
         }
     }
 
-    /// Whether a pause has come between a turn and its write. Those who waited through one would all go at its end.
+    /// Whether a pause has come between a turn and its write. Those who waited through one would
+    /// all go at its end.
     pub(super) fn has_paused_since(&self, turn: &Turn) -> bool {
         turn.sent_at < self.pause.until()
     }
@@ -244,13 +248,15 @@ impl Lane {
         self.load.unwritten -= 1;
         turn.number = self.load.written;
         turn.sent_at = now;
-        // A leader hears late of requests from before an incident. They must not start the controller's next cycle.
+        // A leader hears late of requests from before an incident. They must not start the
+        // controller's next cycle.
         if is_page && !self.is_following() && now >= self.last_incident {
             self.controller.on_sent(turn);
         }
     }
 
-    /// Gives a turn to a request that only its response has put in this lane. `main` is its turn in the main lane.
+    /// Gives a turn to a request that only its response has put in this lane. `main` is its turn in
+    /// the main lane.
     pub(super) fn count_in(&mut self, main: &Turn, is_page: bool) -> Turn {
         let mut turn = self.issue(main.sent_at);
         if self.was_sent_before_opening(main) {
@@ -282,7 +288,8 @@ impl Lane {
         self.gaps.refund(turn.sent_at)
     }
 
-    /// Takes in what a response publishes. `signal` is `None` if that is nothing, or is another lane's to keep.
+    /// Takes in what a response publishes. `signal` is `None` if that is nothing, or is another
+    /// lane's to keep.
     pub(super) fn note_published(
         &mut self,
         turn: &Turn,
@@ -322,7 +329,8 @@ impl Lane {
             .learn(lesson, turn, &self.known.ceilings, now, resume_at);
     }
 
-    /// Notes that the lane has met a limit or an outage, so that what is already on its way says nothing new.
+    /// Notes that the lane has met a limit or an outage, so that what is already on its way says
+    /// nothing new.
     pub(super) fn note_incident(&mut self, now: Seconds) {
         self.last_incident = now;
         self.learned_at = now;

@@ -2,8 +2,8 @@
 
 use crate::politeness::Seconds;
 
-/// Timers fire up to a tick or two late. Making up that much, and no more, lets a host go faster than one
-/// request a tick.
+/// Timers fire up to a tick or two late. Making up that much, and no more, lets a host go faster
+/// than one request a tick.
 pub const TIMER_SLACK: Seconds = 0.002;
 
 #[derive(Clone, Copy, Debug)]

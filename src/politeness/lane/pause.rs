@@ -6,7 +6,8 @@ use crate::politeness::{PauseCause, Seconds};
 pub struct Pause {
     until: Seconds,
     cause: PauseCause,
-    /// The end of an operator's pause. It is kept apart, so that lifting it leaves the site's in force.
+    /// The end of an operator's pause. It is kept apart, so that lifting it leaves the site's in
+    /// force.
     pub operator_pause: Seconds,
 }
 

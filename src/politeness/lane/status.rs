@@ -3,15 +3,16 @@
 use super::Lane;
 use crate::politeness::{Constraint, LearnedLimits, Limits, MEMORY, PauseCause, Seconds};
 
-/// A constraint is still reported for this long after it last held a request, since one worker often leaves the queue
-/// empty.
+/// A constraint is still reported for this long after it last held a request, since one worker
+/// often leaves the queue empty.
 pub const CONSTRAINT_LINGER: Seconds = 2.0;
 
 /// What a lane has been doing. Nothing is decided by it, except when the lane is closed.
 pub struct Usage {
     /// When a request last came for the lane.
     pub wanted_at: Seconds,
-    /// When a page was last answered in it. In the main lane, that is a page which drew on no other.
+    /// When a page was last answered in it. In the main lane, that is a page which drew on no
+    /// other.
     pub answered_at: Seconds,
     pub attempts: u64,
     /// The throttles that were put down to it.
@@ -45,8 +46,8 @@ impl Usage {
 }
 
 impl Lane {
-    /// The wait of a request with `ahead` others before it, if the site goes on serving, and what sets that wait.
-    /// No request goes for `stopped_for` seconds.
+    /// The wait of a request with `ahead` others before it, if the site goes on serving, and what
+    /// sets that wait. No request goes for `stopped_for` seconds.
     pub(in crate::politeness) fn forecast(
         &self,
         ahead: usize,
@@ -104,12 +105,14 @@ impl Lane {
         self.load.in_flight > 0 || self.forecast(0, 0.0, now).0 > 0.0
     }
 
-    /// Whether no request has come for a long time, and closing the lane would let none go too soon.
+    /// Whether no request has come for a long time, and closing the lane would let none go too
+    /// soon.
     pub fn is_idle(&self, now: Seconds) -> bool {
         now - self.usage.wanted_at > MEMORY && !self.owes_a_wait(now)
     }
 
-    /// Call this now and then. A lane is needed while it knows of a limit, is paused, or `is_in_use`.
+    /// Call this now and then. A lane is needed while it knows of a limit, is paused, or
+    /// `is_in_use`.
     pub fn note_need(&mut self, is_in_use: bool, now: Seconds) {
         if is_in_use || self.learned().is_some() || self.pause(now).is_some() {
             self.usage.needed_at = now;

@@ -4,14 +4,16 @@ use super::tally::MAX_NAMES;
 use crate::net::origin::Host;
 use crate::politeness::Seconds;
 
-/// The share of requests that an overloaded limiter over several hosts refuses, just after it has refused one.
+/// The share of requests that an overloaded limiter over several hosts refuses, just after it has
+/// refused one.
 const IF_SHARED: f64 = 0.4;
 /// How often a shared limiter is still overloaded once it has refused one host.
 const STAYS_OVERLOADED: f64 = 0.7;
-/// The score is a logarithm of odds. Two or three more hosts refused one after the other reach this.
+/// The score is a logarithm of odds. Two or three more hosts refused one after the other reach
+/// this.
 pub const CONVINCING: f64 = 4.5;
-/// For this long after its refusal, a host's responses tell of its own new pace, and not of its neighbours.
-/// Refusals further apart are not together, however little was sent between them.
+/// For this long after its refusal, a host's responses tell of its own new pace, and not of its
+/// neighbours. Refusals further apart are not together, however little was sent between them.
 const SETTLING: Seconds = 5.0;
 
 #[derive(Debug, Default)]
@@ -26,7 +28,8 @@ pub struct Coincidence {
 }
 
 impl Coincidence {
-    /// `pages` is how many the fleet is taken to have had for this one, and `earlier` how many the host had before.
+    /// `pages` is how many the fleet is taken to have had for this one, and `earlier` how many the
+    /// host had before.
     pub fn served(&mut self, host: &Host, pages: f64, earlier: f64, now: Seconds) {
         if !self.is_settling(host, now) {
             self.pages_since += pages * ((1.0 - IF_SHARED) / (1.0 - if_apart(earlier))).ln();
@@ -78,7 +81,8 @@ impl Coincidence {
     }
 }
 
-/// The share of a host's requests that a limiter of its own refuses, by the pages that it has served.
+/// The share of a host's requests that a limiter of its own refuses, by the pages that it has
+/// served.
 fn if_apart(earlier_pages: f64) -> f64 {
     match earlier_pages {
         // Most limiters allow a burst.

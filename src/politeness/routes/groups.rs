@@ -1,4 +1,5 @@
-//! Puts related hosts that are refused together into a group, and takes out those that prove not to belong.
+//! Puts related hosts that are refused together into a group, and takes out those that prove not to
+//! belong.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -17,12 +18,14 @@ use crate::politeness::{MEMORY, Seconds};
 const MAX_FAMILIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A domain with this many hosts in its group is a platform, and its new hosts start in the group.
 const PLATFORM: usize = 32;
-/// An address may serve many unrelated sites, so only this soon after it made a group is any refusal there enough to join.
+/// An address may serve many unrelated sites, so only this soon after it made a group is any
+/// refusal there enough to join.
 const FORMING_TIME: Seconds = 60.0;
-/// One limiter refuses its hosts in proportion to their requests. A host with a limit of its own is taken to be among
-/// the last two refused this often.
+/// One limiter refuses its hosts in proportion to their requests. A host with a limit of its own is
+/// taken to be among the last two refused this often.
 const REPEATS: f64 = 0.8;
-/// A member that should by its share have had this many of the group's refusals, and has had none, is not behind its limiter.
+/// A member that should by its share have had this many of the group's refusals, and has had none,
+/// is not behind its limiter.
 const SPARED: f64 = 6.0;
 
 /// What makes hosts related. Hosts with one relation are a family.
@@ -116,7 +119,8 @@ struct Group {
     began_at: Seconds,
     /// As many as `requests` can count. They are watched for signs that they do not belong.
     members: Vec<Member>,
-    /// Hosts that have been taken out. They join again only when they are refused together with others.
+    /// Hosts that have been taken out. They join again only when they are refused together with
+    /// others.
     left: Vec<Host>,
     requests: RecentCounts,
     /// The hosts of the last two refusals, and when the last came.
@@ -182,7 +186,8 @@ impl GroupFinder {
                 changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
             }
         }
-        // Or the same refusals would make a second group at the hosts' address, out of the first one's members.
+        // Or the same refusals would make a second group at the hosts' address, out of the first
+        // one's members.
         if let Some(GroupChange::Join(_, membership)) = changes.first() {
             self.link_families(seen.relations, &membership.family, now);
         }
@@ -383,7 +388,8 @@ impl Group {
         });
     }
 
-    /// Returns whether refusals now keep to so few hosts that this one must have a limit of its own.
+    /// Returns whether refusals now keep to so few hosts that this one must have a limit of its
+    /// own.
     fn refused(&mut self, host: &Host, now: Seconds) -> bool {
         let share = |host: &Host| self.requests.count(host.as_str()) / self.requests.total();
         for member in &mut self.members {

@@ -13,7 +13,8 @@ use crate::politeness::LaneId;
 #[strum(serialize_all = "lowercase")]
 pub enum BudgetKind {
     Path,
-    /// A limit that a known service publishes. It only paces, and carries a wait to the service's other hosts.
+    /// A limit that a known service publishes. It only paces, and carries a wait to the service's
+    /// other hosts.
     Service,
     Quota,
     Part,
@@ -23,7 +24,8 @@ pub enum BudgetKind {
 }
 
 impl BudgetKind {
-    /// Why a budget exists that the settings have made. `name` is its name within its host or service.
+    /// Why a budget exists that the settings have made. `name` is its name within its host or
+    /// service.
     pub fn evidence_from_settings(self, name: &str) -> String {
         match self {
             Self::Path => format!(
@@ -44,8 +46,8 @@ pub struct LearnedBudget {
     pub paths: Vec<String>,
 }
 
-/// What is known of a host's other budgets. It is saved and shared as it stands, so its spelling is fixed. Empty
-/// lists are left out, because Redis's Lua would turn them into objects.
+/// What is known of a host's other budgets. It is saved and shared as it stands, so its spelling is
+/// fixed. Empty lists are left out, because Redis's Lua would turn them into objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     #[serde(default, skip_serializing_if = "QuotaRoutes::is_empty")]

@@ -8,11 +8,12 @@ use super::section::Section;
 use crate::politeness::{LaneId, Seconds};
 use crate::signal::NameSource;
 
-/// Each new route is saved and sent to the fleet, and may make a lane. A host gets `MAX_QUOTAS` at once, and then one
-/// in this time, however many keys and paths its clients think of.
+/// Each new route is saved and sent to the fleet, and may make a lane. A host gets `MAX_QUOTAS` at
+/// once, and then one in this time, however many keys and paths its clients think of.
 const ROUTE_GAP: Seconds = 5.0;
-/// A slow part is probed too seldom to notice that its limit has gone, and the host's own refusals keep it down. So it
-/// is retested after this many refusals elsewhere, and after twice as many each time.
+/// A slow part is probed too seldom to notice that its limit has gone, and the host's own refusals
+/// keep it down. So it is retested after this many refusals elsewhere, and after twice as many each
+/// time.
 const FIRST_RETEST: u32 = 8;
 
 #[derive(Debug, smart_default::SmartDefault)]
@@ -36,7 +37,8 @@ struct Trial {
     retest_at: u32,
 }
 
-/// A response's word on its quota, with the name made safe to show and the site's partition key hashed.
+/// A response's word on its quota, with the name made safe to show and the site's partition key
+/// hashed.
 pub struct ToldQuota {
     pub name: String,
     pub source: NameSource,
@@ -65,8 +67,8 @@ impl Learner {
         std::mem::take(&mut self.has_changed)
     }
 
-    /// Returns the quota that a response belongs to. `None` if the next such request would not draw on it, for want of
-    /// room, and so the host must keep it.
+    /// Returns the quota that a response belongs to. `None` if the next such request would not draw
+    /// on it, for want of room, and so the host must keep it.
     pub fn quota_told(
         &mut self,
         credential: &str,
@@ -103,7 +105,8 @@ impl Learner {
         {
             return routes.has(&quota).then_some(quota);
         }
-        // A site that counts by address or by account refuses a new credential as soon as an older one is spent.
+        // A site that counts by address or by account refuses a new credential as soon as an older
+        // one is spent.
         let is_spent_by_another = |other: &QuotaId| other.name == quota.name && is_paused(other);
         let is_counted_with_others = match told.partition {
             Some(_) => routes.is_used_by_another(&quota, credential),
@@ -128,8 +131,8 @@ impl Learner {
         self.parts.answered(section, now);
     }
 
-    /// Notes a refusal that no quota or rule explains. `learned_rate` gives a part's, or with `None` the host's.
-    /// Returns whether the host's past refusals are now put down to a part.
+    /// Notes a refusal that no quota or rule explains. `learned_rate` gives a part's, or with
+    /// `None` the host's. Returns whether the host's past refusals are now put down to a part.
     pub fn refused(
         &mut self,
         section: &Section,
@@ -170,7 +173,8 @@ impl Learner {
         due.collect()
     }
 
-    /// Whether enough refusals have fallen in the part that holds `section` to leave the host out of them.
+    /// Whether enough refusals have fallen in the part that holds `section` to leave the host out
+    /// of them.
     pub fn is_convinced(&self, section: &Section) -> bool {
         let part = self.layout.part_of(section);
         part.is_some_and(|part| {

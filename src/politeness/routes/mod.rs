@@ -1,5 +1,6 @@
-//! Learns which lanes a request draws on: a published quota, and a part of the site that has a limit of its own. It
-//! also finds the hosts that are behind one limiter. `docs/budgets.md` has the rules.
+//! Learns which lanes a request draws on: a published quota, and a part of the site that has a
+//! limit of its own. It also finds the hosts that are behind one limiter. `docs/budgets.md` has the
+//! rules.
 
 mod coincidence;
 mod groups;

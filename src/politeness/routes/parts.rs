@@ -8,21 +8,23 @@ use super::section::Section;
 use super::tally::RecentCounts;
 use crate::politeness::{LaneId, MEMORY, Seconds};
 
-/// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a part that is in doubt.
+/// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a
+/// part that is in doubt.
 pub const COSTLY_WAIT: Seconds = 10.0;
 pub const MAX_PARTS: usize = 8;
 const REMEMBERED_REFUSALS: usize = 16;
 /// A part and the rest must each have had this many requests lately.
 const FEWEST_REQUESTS: f64 = 2.0;
-/// A new part costs nearly nothing until it is refused itself, so the first needs little evidence. Each wrong guess
-/// divides the chance that is accepted by this, and is forgiven after `MEMORY`.
+/// A new part costs nearly nothing until it is refused itself, so the first needs little evidence.
+/// Each wrong guess divides the chance that is accepted by this, and is forgiven after `MEMORY`.
 const CAUTION: f64 = 4.0;
-/// Errors that may be no refusals, and a narrower part within a part, need this many in a row and convincing odds.
+/// Errors that may be no refusals, and a narrower part within a part, need this many in a row and
+/// convincing odds.
 const STRONG_RUN: u32 = 3;
 /// Below this chance, two refusals or more in a row are taken to be the part's alone.
 const CONVINCING_CHANCE: f64 = 0.15;
-/// A part that takes most of the requests never gets to such odds in time. So the odds are waived for a host's only
-/// part, where a mistake is cheap and none has been made.
+/// A part that takes most of the requests never gets to such odds in time. So the odds are waived
+/// for a host's only part, where a mistake is cheap and none has been made.
 const CONVINCING_RUN: usize = 2;
 
 /// What the judge says of a failure that may be a limit's doing.
@@ -62,7 +64,8 @@ impl Part {
         )
     }
 
-    /// Whether the learned rates show that the part has a limit of its own. One limit for all would give it its share.
+    /// Whether the learned rates show that the part has a limit of its own. One limit for all would
+    /// give it its share.
     pub fn is_borne_out(&self, own_rate: Option<f64>, host_rate: Option<f64>) -> bool {
         own_rate.is_some_and(|own| host_rate.is_none_or(|host| own < self.share * host))
     }
@@ -95,7 +98,8 @@ impl PartFinder {
         self.requests.add(section.prefixes(), now);
     }
 
-    /// Notes a refusal. False if it says nothing new, because its request left before the last one was known.
+    /// Notes a refusal. False if it says nothing new, because its request left before the last one
+    /// was known.
     pub fn refused(
         &mut self,
         section: &Section,
@@ -118,7 +122,8 @@ impl PartFinder {
         self.refusals.front()
     }
 
-    /// Whether a page in `section` is the rest of the site for a run of refusals that has no part yet.
+    /// Whether a page in `section` is the rest of the site for a run of refusals that has no part
+    /// yet.
     pub fn is_rest(&self, section: &Section, parts: &[Part], now: Seconds) -> bool {
         let latest = self
             .refusals
@@ -168,7 +173,8 @@ impl PartFinder {
         latest.prefixes().find_map(candidate)
     }
 
-    /// Whether the latest refusals fell in `part` too often for a limit on the whole host to explain.
+    /// Whether the latest refusals fell in `part` too often for a limit on the whole host to
+    /// explain.
     pub fn is_convinced_of(&self, part: &Part, is_only: bool, now: Seconds) -> bool {
         let prefix = part.section.as_str();
         let run = self
@@ -185,7 +191,8 @@ impl PartFinder {
         self.forgiven_at = self.forgiven_at.max(now) + MEMORY;
     }
 
-    /// The latest refusals in a row that fell in `prefix`, of those that belong to `owner`, or to no part.
+    /// The latest refusals in a row that fell in `prefix`, of those that belong to `owner`, or to
+    /// no part.
     fn run_in(&self, prefix: &str, parts: &[Part], owner: Option<&Part>) -> u32 {
         let owned = self
             .refusals

@@ -131,7 +131,8 @@ impl QuotaRoutes {
             .as_ref()
     }
 
-    /// The quota that a response is about. `partition` is the hash of the site's own key for the count, if it gave one.
+    /// The quota that a response is about. `partition` is the hash of the site's own key for the
+    /// count, if it gave one.
     pub fn identify(
         &self,
         credential: &str,
@@ -160,11 +161,13 @@ impl QuotaRoutes {
         })
     }
 
-    /// Whether a request that drew on `quota`, or on none, shows anything new that there is room for.
+    /// Whether a request that drew on `quota`, or on none, shows anything new that there is room
+    /// for.
     pub fn is_news(&self, credential: &str, section: &Section, quota: Option<&QuotaId>) -> bool {
         let expected = self.find(credential, section);
         let Some(quota) = quota else {
-            // Some responses leave the fields out, so only an unknown section is taken to have no quota.
+            // Some responses leave the fields out, so only an unknown section is taken to have no
+            // quota.
             return expected.is_some() && self.nearest(self.known_as(credential), section).0 == 0;
         };
         if expected != Some(quota) {
@@ -223,7 +226,8 @@ impl QuotaRoutes {
             .retain(|route| with_quotas.contains(&route.credential));
     }
 
-    /// Whether the site has shown that `quota`, which `section` draws on, leaves some of the host out.
+    /// Whether the site has shown that `quota`, which `section` draws on, leaves some of the host
+    /// out.
     pub fn is_narrower_than_host(
         &self,
         quota: &QuotaId,
@@ -357,7 +361,8 @@ pub fn counted_id(path: &str) -> Option<&str> {
         .nth(1)
 }
 
-/// Whether `quota` has been seen in two unlike sections, and so is taken to cover every section that is not known.
+/// Whether `quota` has been seen in two unlike sections, and so is taken to cover every section
+/// that is not known.
 fn is_widespread(routes: &[&Route], quota: &QuotaId) -> bool {
     let mut sections = routes
         .iter()

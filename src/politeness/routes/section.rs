@@ -5,14 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 const MAX_SEGMENTS: usize = 6;
-/// A longer segment, or one with digits or many capitals, is taken for an id. It may even be a secret.
+/// A longer segment, or one with digits or many capitals, is taken for an id. It may even be a
+/// secret.
 pub const LONGEST_WORD: usize = 20;
 const MOST_CAPITALS: usize = 3;
 /// Such a segment begins many of a site's paths, and says nothing about what is asked for.
 const LEADING_WORDS: [&str; 3] = ["api", "rest", "*"];
 
-/// A path with `*` for each id, and then `$`, or `?` and the first name in the query: `/item/*$` or `/search?q`.
-/// A section that stops short of that end stands for all that begin with it.
+/// A path with `*` for each id, and then `$`, or `?` and the first name in the query: `/item/*$` or
+/// `/search?q`. A section that stops short of that end stands for all that begin with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Section(String);

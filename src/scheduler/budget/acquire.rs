@@ -13,7 +13,8 @@ use crate::history::{QueueWait, WaitSource};
 use crate::politeness::{Constraint, HostRequest, PermitState, QueuePosition, RobotsRole};
 use crate::scheduler::wait_timer::WaitRecorder;
 
-/// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less than this.
+/// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less
+/// than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
 
 /// How one request waits for a permit.
@@ -135,7 +136,8 @@ impl Drop for Waiting<'_> {
         if self.is_settled {
             return;
         }
-        // Permits are sent under the lock, so the request is either still queued or holds its permit.
+        // Permits are sent under the lock, so the request is either still queued or holds its
+        // permit.
         self.budget.update(|host, _| {
             if host.queues.remove(self.position).is_none()
                 && let Ok(Ok(permit)) = self.grant.try_recv()

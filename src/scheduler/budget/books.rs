@@ -1,4 +1,5 @@
-//! What is kept of each lane outside the pure core: its name, what has been saved and logged, and who stopped it.
+//! What is kept of each lane outside the pure core: its name, what has been saved and logged, and
+//! who stopped it.
 
 use std::sync::Arc;
 
@@ -27,7 +28,8 @@ pub struct LaneBook {
 }
 
 impl Books {
-    /// Begins a book for each lane that has been opened since the last call, and applies what was saved of it.
+    /// Begins a book for each lane that has been opened since the last call, and applies what was
+    /// saved of it.
     pub fn open_new<W>(
         &mut self,
         key: &BudgetKey,

@@ -19,12 +19,14 @@ pub struct BudgetContext {
     pub clock: Clock,
     pub environment: Environment,
     pub sinks: Arc<StateSinks>,
-    /// In an order that no hasher's seed decides, since that is the order in which they are reviewed.
+    /// In an order that no hasher's seed decides, since that is the order in which they are
+    /// reviewed.
     budgets: Mutex<IndexMap<BudgetKey, Arc<Budget>, RandomState>>,
     pub(super) groups: Mutex<GroupFinder>,
     /// Spares responses the lock on `groups` while no host has been refused.
     pub(super) has_families: AtomicBool,
-    /// The lanes that were paused when the settings were last read, which may have renamed those of paths.
+    /// The lanes that were paused when the settings were last read, which may have renamed those of
+    /// paths.
     pub(in crate::scheduler) paused_lanes: Mutex<Vec<String>>,
     is_closed: AtomicBool,
 }
@@ -78,7 +80,8 @@ impl BudgetContext {
         budget
     }
 
-    /// Drops `budget` if only the caller and the directory hold it, and it has nothing to keep. Says whether it did.
+    /// Drops `budget` if only the caller and the directory hold it, and it has nothing to keep.
+    /// Says whether it did.
     pub fn retire(&self, budget: &Arc<Budget>) -> bool {
         let mut budgets = self.budgets.lock();
         // Nobody else can be holding the lock of a budget that nobody else holds.

@@ -1,4 +1,5 @@
-//! Runs after each change to a budget: it records the change, issues the permits that are due, and sets the timer.
+//! Runs after each change to a budget: it records the change, issues the permits that are due, and
+//! sets the timer.
 
 use std::sync::Arc;
 
@@ -37,7 +38,8 @@ impl Budget {
         }
     }
 
-    /// Call when a wait is cut short. Its timer would otherwise keep the budget in memory until the old end.
+    /// Call when a wait is cut short. Its timer would otherwise keep the budget in memory until the
+    /// old end.
     pub(in crate::scheduler) fn cancel_timer(&self, state: &mut State) {
         state.wake_at = None;
         self.wake_sooner.notify_one();
@@ -96,7 +98,8 @@ impl Budget {
         }
     }
 
-    /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose deadline it passes.
+    /// A block refuses every queued request. A pause refuses the `fail_fast` requests whose
+    /// deadline it passes.
     pub(in crate::scheduler) fn refuse_waiters(&self, host: &mut HostState<Waiter>, now: Seconds) {
         let stopped = host
             .queues

@@ -13,7 +13,8 @@ const ENDLESS_RETRY: Duration = Duration::from_secs(60);
 
 pub struct BudgetForecast {
     pub wait: Duration,
-    /// What holds the request longest, and in which budget. It is `Constraint::None` if there is no wait.
+    /// What holds the request longest, and in which budget. It is `Constraint::None` if there is no
+    /// wait.
     pub by: Constraint,
     pub budget: String,
     pub stop: Option<Stoppage>,
@@ -37,7 +38,8 @@ impl Budget {
 }
 
 impl BudgetForecast {
-    /// For a request that needs both budgets. A pause or block explains a wait better than a pace does.
+    /// For a request that needs both budgets. A pause or block explains a wait better than a pace
+    /// does.
     pub(super) fn and(self, other: Self) -> Self {
         let wait = self.wait.max(other.wait);
         let weight = |one: &Self| {

@@ -1,4 +1,5 @@
-//! Shows a host's outcomes to the finder of groups, and moves hosts into and out of groups as it says.
+//! Shows a host's outcomes to the finder of groups, and moves hosts into and out of groups as it
+//! says.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -48,7 +49,8 @@ impl Budget {
         changes
     }
 
-    /// For a pause that another instance began `age` seconds ago. Call it once the pause has been applied.
+    /// For a pause that another instance began `age` seconds ago. Call it once the pause has been
+    /// applied.
     pub(in crate::scheduler) fn note_remote_pause(&self, cause: PauseCause, age: Seconds) {
         // An older pause has been read from an entry, and is no new refusal.
         if is_for_a_refusal(cause) && age < PROPAGATION_TIME {
@@ -94,7 +96,8 @@ impl Budget {
         let Some(group) = self.group() else { return };
         group.update(|group, now| {
             group.lanes.main.note_need(true, now);
-            // A group that was refused while this host took some of the limit from outside has learned too low a rate.
+            // A group that was refused while this host took some of the limit from outside has
+            // learned too low a rate.
             group.note_misled(&LaneId::Main);
         });
     }

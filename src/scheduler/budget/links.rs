@@ -1,4 +1,5 @@
-//! Links a host to the budgets that span hosts, saves and shares its layout, and drops what it no longer needs.
+//! Links a host to the budgets that span hosts, saves and shares its layout, and drops what it no
+//! longer needs.
 
 use std::sync::Arc;
 
@@ -29,7 +30,8 @@ impl Budget {
             .map(|(_, group)| group.clone())
     }
 
-    /// Makes the budgets that the settings give a request known to its host, for its status and its forecasts.
+    /// Makes the budgets that the settings give a request known to its host, for its status and its
+    /// forecasts.
     pub(super) fn link<'a>(
         &self,
         paths: &[(LaneId, Limits)],
@@ -128,7 +130,8 @@ impl Budget {
     }
 
     pub(super) fn save_layout(&self, state: &mut State) {
-        // The newest layout wins, so this one must be newer than the last even if the clock was set back.
+        // The newest layout wins, so this one must be newer than the last even if the clock was set
+        // back.
         let at = self
             .context
             .environment

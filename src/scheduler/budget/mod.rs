@@ -40,8 +40,9 @@ use crate::politeness::{HostState, LaneId, Limits, PermitState, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, SavedStop};
 
-/// A host with all its lanes, or a budget that spans hosts: a known service's, or a group's. No budget is locked while
-/// another is. The host table may be locked before one, and the context's locks are taken last.
+/// A host with all its lanes, or a budget that spans hosts: a known service's, or a group's. No
+/// budget is locked while another is. The host table may be locked before one, and the context's
+/// locks are taken last.
 pub struct Budget {
     pub key: BudgetKey,
     pub kind: BudgetKind,
@@ -138,7 +139,8 @@ impl Budget {
         look(&self.state.lock().host, self.now())
     }
 
-    /// Applies what was saved under `name`. A host's pause holds even if it has since been put in a shared budget.
+    /// Applies what was saved under `name`. A host's pause holds even if it has since been put in a
+    /// shared budget.
     pub(super) fn restore(&self, name: &str) {
         let State { host, books, .. } = &mut *self.lock();
         books
@@ -168,7 +170,8 @@ impl Budget {
         });
     }
 
-    /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site asked for stands.
+    /// Lifts an operator's pause and a block, under `host`'s own name too. A wait that the site
+    /// asked for stands.
     pub fn resume(self: &Arc<Self>, host: &str) {
         let at = self.context.environment.unix_now();
         let lifted = Some(SavedStop {

@@ -1,4 +1,5 @@
-//! The right to make one attempt, and the way from the attempt's outcome to the budgets that gave it.
+//! The right to make one attempt, and the way from the attempt's outcome to the budgets that gave
+//! it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use crate::politeness::{
 use crate::scheduler::effects::{Allowance, Causes};
 use crate::signal::Scope;
 
-/// Counts against each budget's window until it is dropped. The default one, for a host that is not paced, is empty.
+/// Counts against each budget's window until it is dropped. The default one, for a host that is not
+/// paced, is empty.
 #[derive(Default)]
 pub struct Permit {
     held: SmallVec<[Held; 1]>,
@@ -45,7 +47,8 @@ impl Permit {
         }
     }
 
-    /// Waits until the request may be written. False if its budgets were paused or changed, and it must queue again.
+    /// Waits until the request may be written. False if its budgets were paused or changed, and it
+    /// must queue again.
     pub async fn wait_to_write(&mut self) -> bool {
         loop {
             match self.clear() {

@@ -1,4 +1,5 @@
-//! The budgets of one request: its host, which checks all its lanes at once, and any that span hosts.
+//! The budgets of one request: its host, which checks all its lanes at once, and any that span
+//! hosts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use crate::settings::BudgetSpec;
 pub struct RequestBudgets {
     pub host: Arc<Budget>,
     pub request: HostRequest,
-    /// The slowest first, so that a request holds no place in a fast one while it waits for a slow one.
+    /// The slowest first, so that a request holds no place in a fast one while it waits for a slow
+    /// one.
     services: Vec<Service>,
 }
 
@@ -73,7 +75,8 @@ impl RequestBudgets {
         budgets
     }
 
-    /// robots.txt is fetched with no credential, and outside the budgets of the path that needed it.
+    /// robots.txt is fetched with no credential, and outside the budgets of the path that needed
+    /// it.
     pub fn for_robots_txt(&self) -> Self {
         let asked = Asked {
             path: Some(PathAndQuery::from_static("/robots.txt")),

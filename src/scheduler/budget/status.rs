@@ -1,4 +1,5 @@
-//! Snapshots of a host as its clients find it, and of its lanes, services and group, for the API and the metrics.
+//! Snapshots of a host as its clients find it, and of its lanes, services and group, for the API
+//! and the metrics.
 
 use super::books::LaneBook;
 use super::{Budget, State};
@@ -151,7 +152,8 @@ impl BudgetStatus {
 }
 
 impl Budget {
-    /// The host as its clients find it: paused if all that they use is paused, and with every queue counted.
+    /// The host as its clients find it: paused if all that they use is paused, and with every queue
+    /// counted.
     pub fn status(&self) -> (BudgetStatus, Vec<LinkedStatus>) {
         let state = self.state.lock();
         let now = self.now();

@@ -2,7 +2,8 @@
 
 pub const DELIMITERS: [char; 4] = ['\t', ',', ';', '|'];
 
-/// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and lose their numbers.
+/// One line's cells, quoted as RFC 4180 has it. A CSV reader would join lines at a stray quote, and
+/// lose their numbers.
 pub fn cells(line: &str, delimiter: char) -> Vec<String> {
     let is_quoted = |cell: &str| {
         cell.len() > 1

@@ -1,4 +1,5 @@
-//! A header row, and the rows under it. A column is passed over only where it cannot change how an exit is reached.
+//! A header row, and the rows under it. A column is passed over only where it cannot change how an
+//! exit is reached.
 
 use super::cells::cells;
 use super::columns::{self, Certainty, Column};
@@ -396,7 +397,8 @@ fn authority(url: &str) -> &str {
         .trim_end_matches('/')
 }
 
-/// A cell may list several. In "HTTP/HTTPS" and "HTTP(S)", HTTPS means only that a plain proxy allows CONNECT.
+/// A cell may list several. In "HTTP/HTTPS" and "HTTP(S)", HTTPS means only that a plain proxy
+/// allows CONNECT.
 fn protocol(cell: &str) -> Result<Protocol, ExitProblem> {
     let cell = cell
         .to_ascii_lowercase()

@@ -28,7 +28,8 @@ pub fn read_file(path: &Path) -> Result<String, String> {
 pub fn parse_file(path: &Path, text: &str, dialect: Dialect) -> Result<Vec<ListedExit>, String> {
     let mut reader = RowReader::new(dialect);
     let lines: Vec<&str> = text.lines().map(tidy).collect();
-    // A spreadsheet pads every row with delimiters. If only some rows end in one, it belongs to a password.
+    // A spreadsheet pads every row with delimiters. If only some rows end in one, it belongs to a
+    // password.
     let filled = lines.iter().filter(|line| !line.is_empty());
     let is_padded =
         filled.clone().count() > 1 && filled.clone().all(|line| line.ends_with(DELIMITERS));

@@ -1,4 +1,5 @@
-//! Sites with broken URLs, and sites that refuse with bare 403s, as named scenarios with expected ranges.
+//! Sites with broken URLs, and sites that refuse with bare 403s, as named scenarios with expected
+//! ranges.
 
 use std::collections::VecDeque;
 
@@ -18,7 +19,8 @@ fn crawl(site: Site, workers: u32, seed: u64) -> Crawl {
     crawl
 }
 
-/// Crawls a site at each of several rates for three minutes. Returns the mean score, and the most pages lost.
+/// Crawls a site at each of several rates for three minutes. Returns the mean score, and the most
+/// pages lost.
 fn score(mut crawl_at: impl FnMut(f64, u64) -> Crawl) -> (Score, u64) {
     let mut scores = Vec::new();
     let mut lost = 0;

@@ -1,4 +1,5 @@
-//! Refusals in disguise, outages, stray waits, slow sites and long windows, as named scenarios with expected ranges.
+//! Refusals in disguise, outages, stray waits, slow sites and long windows, as named scenarios with
+//! expected ranges.
 
 use super::limits::{DEFAULTS, job, limited_to, pages_per_second, with_quota};
 use crate::politeness::Seconds;

@@ -8,7 +8,8 @@ use crate::politeness::Seconds;
 pub enum SiteLimiter {
     /// The limit is then the proxy's own `max_rate`.
     None,
-    /// Holds `depth` seconds' worth of tokens, and at least one. With none to spare it is nginx's `limit_req`.
+    /// Holds `depth` seconds' worth of tokens, and at least one. With none to spare it is nginx's
+    /// `limit_req`.
     Bucket {
         depth: Seconds,
         spent: f64,
@@ -28,7 +29,8 @@ pub enum SiteLimiter {
         counts_refused: bool,
         counted: VecDeque<Seconds>,
     },
-    /// HAProxy's `http_req_rate`: this period's requests and a fading share of the last one's, refused ones too.
+    /// HAProxy's `http_req_rate`: this period's requests and a fading share of the last one's,
+    /// refused ones too.
     Blended {
         length: Seconds,
         began: Seconds,

@@ -145,7 +145,8 @@ pub fn draw(kind: &str, rates: Range<f64>, seed: u64) -> Site {
         "penalty" => site.penalty = spread(random, 2.0..30.0).round(),
         "concurrency cap" | "overload" => {
             site.round_trip = site.round_trip.min(slots / rate * 0.05);
-            // A refused client's slot is idle while an answer and the next request are on the wire. A queue hides that.
+            // A refused client's slot is idle while an answer and the next request are on the wire.
+            // A queue hides that.
             site.service = slots / rate
                 - if kind == "overload" {
                     0.0

@@ -1,4 +1,5 @@
-//! Draws sites that have no one clean limiter, or no clean refusal. A scraper with a dozen workers crawls each.
+//! Draws sites that have no one clean limiter, or no clean refusal. A scraper with a dozen workers
+//! crawls each.
 
 use std::collections::VecDeque;
 use std::ops::Range;

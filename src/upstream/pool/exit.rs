@@ -55,7 +55,8 @@ impl Exit {
     }
 }
 
-/// A name that a provider may refuse is sent as its hash. Apify allows no hyphen, and others begin an option with one.
+/// A name that a provider may refuse is sent as its hash. Apify allows no hyphen, and others begin
+/// an option with one.
 fn with_session(template: &str, session: &str) -> String {
     let Some((before, after)) = template.split_once(PLACEHOLDER) else {
         return template.into();

@@ -1,4 +1,5 @@
-//! Keeps a pool's exits sorted by how soon each is to be used, so that choosing one does not walk the list.
+//! Keeps a pool's exits sorted by how soon each is to be used, so that choosing one does not walk
+//! the list.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

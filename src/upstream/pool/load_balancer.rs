@@ -67,7 +67,8 @@ pub enum ExitChoice {
 }
 
 impl LoadBalancer {
-    /// Exits that stay keep their health, their sessions and their counts. `cap` is the most in flight at each.
+    /// Exits that stay keep their health, their sessions and their counts. `cap` is the most in
+    /// flight at each.
     pub fn replace(
         &mut self,
         exits: Vec<ListedExit>,
@@ -286,7 +287,8 @@ impl LoadBalancer {
                 let (first, second) = match self.selection {
                     Selection::LeastLoaded => (f64::from(in_flight) / f64::from(weight), turn),
                     Selection::RoundRobin => (turn, 0.0),
-                    // Such draws have no memory, so the lowest is as random as if all had just been drawn.
+                    // Such draws have no memory, so the lowest is as random as if all had just been
+                    // drawn.
                     Selection::Random => {
                         (self.last_draw + draw(rand::random(), weight.into()), 0.0)
                     }

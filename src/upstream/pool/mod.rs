@@ -165,7 +165,8 @@ impl Pool {
         }
     }
 
-    /// Waits for a free slot, and for the end of a provider's pause, but not for a pool that is down.
+    /// Waits for a free slot, and for the end of a provider's pause, but not for a pool that is
+    /// down.
     pub async fn exit_slot(
         self: &Arc<Self>,
         preference: &ExitPreference,
@@ -237,7 +238,8 @@ impl Pool {
         balancer.update(exit.id, now, |backend| backend.health.worked(now));
     }
 
-    /// Records that `exit` has reached `host`, and so blames the exits that just failed to reach it.
+    /// Records that `exit` has reached `host`, and so blames the exits that just failed to reach
+    /// it.
     pub fn got_through(&self, exit: &Exit, host: &Host, suspects: Vec<Suspect>) {
         self.worked(exit);
         let left = self

@@ -2,7 +2,8 @@
 
 use crate::util::hash::hash;
 
-/// A longer list is split into buckets. A bucket is drawn first, so that a new session does not hash every exit.
+/// A longer list is split into buckets. A bucket is drawn first, so that a new session does not
+/// hash every exit.
 const MAX_UNSPLIT: usize = 2048;
 const BUCKETS: usize = 256;
 

@@ -1,5 +1,6 @@
-//! While exits are busy, only one of a host's requests waits for them at a time, and the rest wait here for their
-//! turn. Otherwise exits would go to requests that their host's pace does not let use them.
+//! While exits are busy, only one of a host's requests waits for them at a time, and the rest wait
+//! here for their turn. Otherwise exits would go to requests that their host's pace does not let
+//! use them.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

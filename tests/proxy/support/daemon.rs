@@ -172,7 +172,8 @@ impl Daemon {
         self.api(&route)
     }
 
-    /// Calls `scrape` while a scraper runs under `run` with these flags. Returns what `run` printed.
+    /// Calls `scrape` while a scraper runs under `run` with these flags. Returns what `run`
+    /// printed.
     pub fn summary_of(&self, flags: &[&str], scrape: impl FnOnce()) -> String {
         let run = Run::start(self.command(&["run"]).args(flags));
         self.run_port.lock().unwrap().replace(run.proxy);

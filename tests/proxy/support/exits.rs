@@ -9,7 +9,8 @@ use rustls::ServerConfig;
 
 use super::{Site, Wire};
 
-/// An HTTP exit that answers CONNECT, and then passes requests on one at a time. It leads to `site`, whatever is asked.
+/// An HTTP exit that answers CONNECT, and then passes requests on one at a time. It leads to
+/// `site`, whatever is asked.
 pub fn tunnelling_exit(
     tls: Option<Arc<ServerConfig>>,
     site: impl Fn() -> Wire + Send + Sync + 'static,

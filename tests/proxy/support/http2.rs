@@ -1,4 +1,5 @@
-//! HTTP/2 clients and scripted sites. They run on the test's runtime, which must have a thread of its own.
+//! HTTP/2 clients and scripted sites. They run on the test's runtime, which must have a thread of
+//! its own.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -115,7 +116,8 @@ struct State {
 #[derive(Clone, Copy, Default)]
 pub struct Quirks {
     pub max_streams: Option<u32>,
-    /// The first connection meets its first request with a GOAWAY that has this last id, and closes.
+    /// The first connection meets its first request with a GOAWAY that has this last id, and
+    /// closes.
     pub goes_away_after: Option<u8>,
 }
 

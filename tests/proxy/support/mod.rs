@@ -39,8 +39,8 @@ pub fn closed_port() -> (socket2::Socket, std::net::SocketAddr) {
     (socket, address)
 }
 
-/// Runs `check` over HTTP and over HTTPS, with a fresh daemon and a site that `script` answers for. It is given the
-/// request and how many came before it. More keys of `[defaults]` go in `settings`.
+/// Runs `check` over HTTP and over HTTPS, with a fresh daemon and a site that `script` answers for.
+/// It is given the request and how many came before it. More keys of `[defaults]` go in `settings`.
 pub fn over_both_schemes(
     settings: &str,
     script: fn(&Message, usize) -> String,

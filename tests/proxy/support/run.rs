@@ -14,7 +14,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// `command` ends with `run` and its flags. As Scrapy does, the scraper exits with 0 even if it is stopped.
+    /// `command` ends with `run` and its flags. As Scrapy does, the scraper exits with 0 even if it
+    /// is stopped.
     pub fn start(command: &mut Command) -> Self {
         command.env("PATH", "/usr/bin:/bin").args([
             "--",

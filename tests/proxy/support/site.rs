@@ -33,7 +33,8 @@ pub struct Site {
 }
 
 impl Site {
-    /// Gives these responses in turn, and then the last for ever. An empty one closes the connection.
+    /// Gives these responses in turn, and then the last for ever. An empty one closes the
+    /// connection.
     pub fn replying(responses: &[&str]) -> Self {
         Self::replying_on("127.0.0.1", None, responses)
     }
