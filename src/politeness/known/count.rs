@@ -148,7 +148,7 @@ impl QuotaTracker {
             let room = if is_testing && now < reset + ROUNDING {
                 1.0
             } else {
-                self.size + trickled
+                self.size + trickled.floor()
             };
             let test_ends = Some(reset + ROUNDING).filter(|&end| now < end);
             return if f64::from(in_flight) < room {
