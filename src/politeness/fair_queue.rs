@@ -70,16 +70,7 @@ impl<T> FairQueue<T> {
 
     /// The item whose turn is next.
     pub fn next(&self) -> Option<(&QueuePosition, &T)> {
-        self.entry_after(self.last_client)
-    }
-
-    /// The position whose turn is next, when `last_client` has just had one.
-    pub fn next_after(&self, last_client: u64) -> Option<QueuePosition> {
-        self.entry_after(last_client).map(|(position, _)| *position)
-    }
-
-    fn entry_after(&self, last_client: u64) -> Option<(&QueuePosition, &T)> {
-        let after = Bound::Excluded(QueuePosition::new(last_client, i32::MIN, u64::MAX));
+        let after = Bound::Excluded(QueuePosition::new(self.last_client, i32::MIN, u64::MAX));
         self.waiting
             .range((after, Bound::Unbounded))
             .next()

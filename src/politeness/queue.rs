@@ -26,7 +26,7 @@ pub struct Queue<W> {
 pub struct Queues<W> {
     queues: Vec<Queue<W>>,
     made: u64,
-    /// Clients take turns across all the queues.
+    /// Clients take turns in each queue. Among queues that are ready, this decides.
     last_client: u64,
 }
 
@@ -121,8 +121,8 @@ impl<W> Queues<W> {
         self.queues.sort_by_key(|queue| {
             queue
                 .waiting
-                .next_after(last_client)
-                .map(|next| next.rank_after(last_client))
+                .next()
+                .map(|(next, _)| next.rank_after(last_client))
         });
         &mut self.queues
     }
@@ -130,9 +130,8 @@ impl<W> Queues<W> {
     /// Takes the request whose turn is next in the queue at `index`.
     pub(super) fn pop(&mut self, index: usize) -> Option<(W, HostRequest)> {
         let waiting = &mut self.queues.get_mut(index)?.waiting;
-        let position = waiting.next_after(self.last_client)?;
-        let next = waiting.remove(position);
-        self.last_client = position.client();
+        self.last_client = waiting.next()?.0.client();
+        let next = waiting.pop();
         self.drop_empty();
         next
     }

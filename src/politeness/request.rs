@@ -119,6 +119,7 @@ pub struct PermitState {
     pub in_group: bool,
     /// Set before the request is written. A tunnel has none.
     pub target: Option<AttemptTarget>,
+    pub(super) is_answered: bool,
 }
 
 impl PermitState {

@@ -379,3 +379,74 @@ async fn retry_after_counts_the_queue_behind_a_pause() {
         failure.retry_after
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn clients_take_turns_in_a_slow_lane_while_one_of_them_keeps_the_host_busy() {
+    let scheduler = Scheduler::new(Arc::default());
+    let turns = std::cell::RefCell::new([0; 3]);
+    let work = async |handle: HostHandle, client: u64, counter: usize| loop {
+        let options = AcquireOptions {
+            position: scheduler.next_position(client, 0),
+            ..options(&scheduler, 1000)
+        };
+        handle.budgets.acquire(&options).await.unwrap();
+        turns.borrow_mut()[counter] += 1;
+    };
+    let slow = [1, 1, 2, 2].map(|client| {
+        work(
+            with_two_budgets(&scheduler, "search"),
+            client,
+            client as usize,
+        )
+    });
+    let workers = slow
+        .into_iter()
+        .chain([work(host(&scheduler, "a.test"), 1, 0)])
+        .map(Box::pin);
+    _ = timeout(
+        Duration::from_secs(205),
+        futures_util::future::join_all(workers),
+    )
+    .await;
+    let [fast, first, second] = turns.into_inner();
+    assert!(
+        fast > 150 && first >= 8 && second >= 8,
+        "{fast} {first} {second}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_layout_leads_requests_to_the_pauses_of_its_lanes() {
+    let now = crate::state::record::unix_now();
+    let records = serde_json::json!({
+        "a.test": {"layout": {"at": now, "budgets": {
+            "quotas": [{
+                "credential": "none", "section": "/api/items$",
+                "quota": {"name": "items", "source": "resource", "owner": "shared"},
+            }],
+            "parts": [{"section": "/search", "share": 0.2, "refusals": 2}],
+            "group": {"family": "test", "founders": 3, "is_founder": true},
+        }}},
+        "a.test quota:items key:shared": {"pause": {"cause": "quota", "at": now, "until": now + 900.0}},
+        "a.test part:/search": {"pause": {"cause": "backoff", "at": now, "until": now + 600.0}},
+        "group:test": {"pause": {"cause": "retry-after", "at": now, "until": now + 300.0}},
+    });
+    let scheduler = Scheduler::new(Arc::default());
+    for (name, record) in serde_json::from_value::<crate::state::record::Records>(records).unwrap()
+    {
+        scheduler.sinks.store.note(&name, record);
+    }
+    let holders = ["/api/items", "/search?q=1", "/"].map(|path| {
+        let mut budgets = host(&scheduler, "a.test").budgets;
+        budgets.request.asked.path = Some(path.parse().unwrap());
+        budgets.next_turn().budget
+    });
+    assert_eq!(
+        holders,
+        [
+            "a.test quota:items key:shared",
+            "a.test part:/search",
+            "group:test"
+        ]
+    );
+}

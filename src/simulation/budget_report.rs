@@ -5,6 +5,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::simulation::lab::{Lab, Tally, scraper, shops};
+use crate::simulation::report::seeds;
 use crate::simulation::sites::scripted::{Limiters, OPEN, ScriptedReply, shop_number, slow_search};
 
 /// Prints the mean and the worst of each kind of crawl over many seeds. `docs/internals.md` has the
@@ -12,7 +13,6 @@ use crate::simulation::sites::scripted::{Limiters, OPEN, ScriptedReply, shop_num
 #[test]
 #[ignore = "a report, not a check"]
 fn budget_figures() {
-    let seeds: u64 = std::env::var("SEEDS").map_or(30, |text| text.parse().unwrap());
     let kinds = [
         "slow part",
         "busy slow part",
@@ -31,12 +31,9 @@ fn budget_figures() {
         "5 tenants, no burst",
         "12 tenants",
     ];
-    for kind in kinds
-        .into_iter()
-        .filter(|kind| kind.contains(&std::env::var("KIND").unwrap_or_default()))
-    {
+    for kind in kinds {
         let mut runs = Vec::new();
-        for seed in 0..seeds {
+        for seed in seeds() {
             runs.push(drawn(kind, seed));
         }
         let mean = |value: fn(&(f64, Tally, bool)) -> f64| {

@@ -8,13 +8,18 @@ use crate::simulation::sites::wild::{WILD_KINDS, crawl_wild_site};
 
 const BANDS: [(f64, f64); 3] = [(0.05, 2.0), (2.0, 30.0), (30.0, 1000.0)];
 
-#[test]
-#[ignore = "a measurement, not a check"]
-fn controller_figures() {
+/// As `benches/controller` names them.
+pub fn seeds() -> std::ops::Range<u64> {
     let number =
         |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let first = number("FIRST_SEED", 0);
-    let seeds = first..first + number("SEED_COUNT", 1);
+    first..first + number("SEED_COUNT", 1)
+}
+
+#[test]
+#[ignore = "a measurement, not a check"]
+fn controller_figures() {
+    let seeds = seeds();
     let cell = |scores: &[Score]| {
         let mean = Score::mean(scores);
         format!(

@@ -13,6 +13,8 @@ use crate::politeness::{HostState, LaneId, Seconds};
 
 /// A claim that gets no answer is made again after this long.
 const CLAIM_TIMEOUT: Seconds = 1.0;
+/// An instance that has turned its own grant down takes the next this much later, so that it cannot spin.
+const REGRANT_GAP: Seconds = 0.01;
 /// A budget in use is claimed this often, so that its entry does not expire. A term is trusted for
 /// twice as long.
 const REFRESH_INTERVAL: Seconds = 60.0;
@@ -135,6 +137,7 @@ impl Election {
         if now < self.newer_format_until {
             return NextPoll::WakeAt(is_wanted.then_some(self.newer_format_until));
         }
+        let has_unused_grants = !following.grants.is_empty();
         following.events.extend(
             following
                 .grants
@@ -159,7 +162,12 @@ impl Election {
         }
         match leader_id {
             None => NextPoll::WakeAt(is_active.then_some(self.claim_at)),
-            Some(leader) if leader == members.me => self.lead(host, members, now, random, send),
+            Some(leader) if leader == members.me => match self
+                .lead(host, members, now, random, send)
+            {
+                NextPoll::Again if has_unused_grants => NextPoll::WakeAt(Some(now + REGRANT_GAP)),
+                next => next,
+            },
             Some(leader) => {
                 if let Some(report) = self.follower.report_if_due(host, false, now) {
                     send(FleetCommand::Message(leader, Message::Report(report)));

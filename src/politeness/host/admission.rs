@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 use super::HostState;
 use crate::politeness::lane::NotYet;
 use crate::politeness::remote::PermitEvent;
-use crate::politeness::{Constraint, Draw, Hold, HostRequest, LaneId, Pace, PermitState, Seconds};
+use crate::politeness::{
+    Constraint, Draw, Hold, HostRequest, Lane, LaneId, Pace, PermitState, Seconds,
+};
 
 #[expect(
     clippy::large_enum_variant,
@@ -49,7 +51,10 @@ impl<W> HostState<W> {
                 break;
             };
             wake_at = hold.until.into_iter().chain(wake_at).reduce(f64::min);
-            reserved.extend(self.lanes_to_reserve(&queue.draw, hold, now));
+            // A follower leaves this to its leader, or it would turn the leader's grants down.
+            if queue.draw.lanes.len() > 1 && !self.lanes.main.is_following() {
+                reserved.extend(self.lanes_to_reserve(&queue.draw, hold, now));
+            }
         }
         self.queues = queues;
         if let Some((index, draw)) = ready {
@@ -93,21 +98,21 @@ impl<W> HostState<W> {
     }
 
     /// A request with two lanes would never find both free if others kept taking each. So one that
-    /// is next in turn keeps the lanes whose next turn would not be over before it can go.
+    /// is next in turn keeps the lanes that it might find taken when it can go.
     fn lanes_to_reserve(
         &self,
         draw: &Draw,
         hold: &Hold,
         now: Seconds,
     ) -> impl Iterator<Item = Hold> {
-        let wait = hold
-            .until
-            .filter(|_| draw.lanes.len() > 1)
-            .map_or(Seconds::INFINITY, |until| until - now);
+        let is_needed = move |lane: &Lane| match hold.until {
+            Some(until) => until - now < lane.turn_length(now),
+            None => lane.in_flight() + 1 >= lane.window(),
+        };
         let needed = draw
             .lanes
             .iter()
-            .filter(move |(id, _)| wait < self.lanes[id].turn_length(now));
+            .filter(move |(id, _)| is_needed(&self.lanes[id]));
         needed.map(|(id, _)| Hold {
             lane: id.clone(),
             by: Constraint::None,
@@ -253,6 +258,7 @@ impl<W> HostState<W> {
                 .map_or(0, |following| following.begin(draw)),
             in_group: self.membership().is_some(),
             target: None,
+            is_answered: false,
         }
     }
 
@@ -286,6 +292,7 @@ impl<W> HostState<W> {
     pub fn commit_write(&mut self, permit: &mut PermitState, now: Seconds) {
         let is_page = permit.is_for_a_page();
         self.crawl_delay.written(permit.role(), now);
+        self.unanswered += 1;
         for (id, turn) in permit.turns_mut() {
             self.lanes[id].space_write(now);
             self.lanes[id].count_write(turn, is_page, now);

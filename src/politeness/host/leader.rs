@@ -85,6 +85,7 @@ impl<Place> HostState<Place> {
             id: 0,
             in_group: false,
             target: None,
+            is_answered: false,
         }
     }
 

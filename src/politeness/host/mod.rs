@@ -28,6 +28,8 @@ use crate::util::secret::HashSecret;
 pub struct HostState<W> {
     pub queues: Queues<W>,
     pub lanes: Lanes,
+    /// The requests that have been written, and have had no outcome yet.
+    unanswered: u32,
     crawl_delay: CrawlDelay,
     judge: Judge,
     /// What credentials are hashed with, for the names of their quotas.
@@ -47,6 +49,7 @@ impl<W> HostState<W> {
         Self {
             queues: Queues::default(),
             lanes: Lanes::new(Lane::new(limits, now)),
+            unanswered: 0,
             crawl_delay: CrawlDelay::default(),
             judge: Judge::new(now),
             secret,
@@ -106,7 +109,7 @@ impl<W> HostState<W> {
                 lane.usage.wanted_at = now;
                 continue;
             }
-            let mut lane = Lane::beside(&self.lanes.main, *limits, now);
+            let mut lane = Lane::beside(&self.lanes.main, self.unanswered, *limits, now);
             if self.following.is_some() {
                 lane.join_fleet();
             }
@@ -134,15 +137,23 @@ impl<W> HostState<W> {
         self.end(permit, PermitEvent::Refunded);
     }
 
-    fn end(&mut self, permit: PermitState, how: PermitEvent) {
+    fn end(&mut self, mut permit: PermitState, how: PermitEvent) {
+        self.note_answered(&mut permit);
         for (id, turn) in permit.turns() {
             self.lanes[id].release(turn);
         }
-        for lane in self.lanes.others.values_mut() {
-            lane.note_ended(&permit.main);
-        }
         if let Some(following) = &mut self.following {
             following.end(permit.id, how);
+        }
+    }
+
+    fn note_answered(&mut self, permit: &mut PermitState) {
+        if permit.is_written() && !permit.is_answered {
+            permit.is_answered = true;
+            self.unanswered -= 1;
+            for lane in self.lanes.others.values_mut() {
+                lane.note_answered(&permit.main);
+            }
         }
     }
 
@@ -179,7 +190,9 @@ impl<W> HostState<W> {
 
     /// Whether a run of 403s has stopped the host, and no request has been answered since.
     fn is_resting(&self) -> bool {
-        self.judge.breaker.is_resting() && self.lanes.main.limits().cooldown.is_some()
+        let main = &self.lanes.main;
+        // In a fleet that is the leader's to know.
+        self.judge.breaker.is_resting() && main.limits().cooldown.is_some() && !main.is_following()
     }
 
     /// What holds the requests of one lane back now.

@@ -51,6 +51,7 @@ impl<W> HostState<W> {
         if let Some(counted) = &attribution.counted {
             self.count_in(counted, permit, now);
         }
+        self.note_answered(permit);
         let balance = self.note_published(permit, outcome, attribution, now);
         let hearing = Hearing {
             permit,

@@ -53,7 +53,7 @@ struct Load {
     /// this one opened.
     written: u64,
     opened_at: u64,
-    /// The requests from before then that are still in flight.
+    /// The requests from before then that have had no outcome yet.
     earlier: u32,
 }
 
@@ -81,19 +81,14 @@ impl Lane {
         }
     }
 
-    /// For a lane that opens while `main` has requests on their way, any of which may prove to have
-    /// drawn on it.
-    pub(super) fn beside(main: &Self, limits: Limits, now: Seconds) -> Self {
-        let Load {
-            written,
-            in_flight,
-            unwritten,
-            ..
-        } = main.load;
+    /// For a lane that opens while `unanswered` requests are on their way, any of which may prove to
+    /// have drawn on it.
+    pub(super) fn beside(main: &Self, unanswered: u32, limits: Limits, now: Seconds) -> Self {
+        let written = main.load.written;
         let load = Load {
             written,
             opened_at: written,
-            earlier: in_flight - unwritten,
+            earlier: unanswered,
             ..Load::default()
         };
         Self {
@@ -274,8 +269,8 @@ impl Lane {
         self.load.in_flight -= 1;
     }
 
-    /// For the end of any of the host's attempts. `main` is its turn in the main lane.
-    pub(super) fn note_ended(&mut self, main: &Turn) {
+    /// For the outcome of any of the host's attempts. `main` is its turn in the main lane.
+    pub(super) fn note_answered(&mut self, main: &Turn) {
         self.load.earlier -= u32::from(self.was_sent_before_opening(main));
     }
 
@@ -285,6 +280,7 @@ impl Lane {
 
     /// Lets the next request have the gap that `turn` did not use. False if another has gone since.
     pub(super) fn refund(&mut self, turn: &Turn) -> bool {
+        self.gaps.has_held |= turn.waited_for_pace;
         self.gaps.refund(turn.sent_at)
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{AcquireOptions, Budget, BudgetForecast, Permit, Waiter};
 use crate::error::Failure;
 use crate::politeness::{
-    Asked, Forecast, HostRequest, HostState, Limits, QueuePosition, RobotsRole, Seconds,
+    Asked, Forecast, HostRequest, HostState, LaneId, Limits, QueuePosition, RobotsRole, Seconds,
 };
 use crate::settings::BudgetSpec;
 
@@ -130,23 +130,18 @@ impl RequestBudgets {
     /// Waits for a permit in every budget. Dropping the future gives back those that it has.
     pub async fn acquire(&self, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
         let mut permit = scopeguard::guard(Permit::default(), Permit::refund);
-        if !self.services.is_empty() {
-            Box::pin(self.acquire_services(&mut permit, options)).await?;
-        }
         let limits = Limits {
             role: options.role,
             ..self.request.limits
         };
-        let state = self
-            .host
-            .acquire(
-                &HostRequest {
-                    limits,
-                    ..self.request.clone()
-                },
-                options,
-            )
-            .await?;
+        let request = HostRequest {
+            limits,
+            ..self.request.clone()
+        };
+        if !self.services.is_empty() {
+            *permit = Box::pin(self.acquire_services(&request, options)).await?;
+        }
+        let state = self.host.acquire(&request, options).await?;
         let group = if state.in_group {
             self.host.group()
         } else {
@@ -160,17 +155,44 @@ impl RequestBudgets {
         Ok(ScopeGuard::into_inner(permit))
     }
 
+    /// A service's other requests must not wait while this one waits for a slow or paused lane. So
+    /// it then gives its places back, and comes again once it has had its turn in that lane.
     async fn acquire_services(
         &self,
-        permit: &mut Permit,
+        request: &HostRequest,
         options: &AcquireOptions<'_>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Permit, Failure> {
         let now = Instant::now();
         if options.fail_fast
             && now + self.forecast(Some(options.position)).wait > options.deadline.max(now)
         {
             return Err(self.forecast(Some(options.position.as_newest())).refusal());
         }
+        let gaps = self
+            .services
+            .iter()
+            .map(|service| 1.0 / service.limits.max_rate);
+        let shortest_gap = gaps.fold(Seconds::INFINITY, f64::min);
+        loop {
+            let permit = self.acquire_each_service(options).await?;
+            let turn = self.host.read(|host, now| host.next_turn(request, now));
+            if turn.lane == LaneId::Main || turn.wait <= shortest_gap {
+                return Ok(permit);
+            }
+            permit.refund();
+            let asked_at = self.host.now();
+            let state = self.host.acquire(request, options).await?;
+            let was_held = state.sent_at() - asked_at > turn.wait / 2.0;
+            self.host.update(|host, _| host.refund(state));
+            // A forecast that was wrong would be wrong again at once, and again.
+            if !was_held {
+                return self.acquire_each_service(options).await;
+            }
+        }
+    }
+
+    async fn acquire_each_service(&self, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
+        let mut permit = scopeguard::guard(Permit::default(), Permit::refund);
         for service in &self.services {
             let quota_found = self.host.quota_found.notified();
             if !self.applies(service) {
@@ -183,7 +205,7 @@ impl RequestBudgets {
                 () = quota_found, if service.yields_to_quota => {}
             }
         }
-        Ok(())
+        Ok(ScopeGuard::into_inner(permit))
     }
 
     fn applies(&self, service: &Service) -> bool {

@@ -508,3 +508,52 @@ fn new_keys_do_not_get_round_a_count_that_an_older_key_has_spent() {
     });
     assert!(lab.budgets(HOST).len() > 10, "{:?}", lab.budgets(HOST));
 }
+
+#[test]
+fn a_request_that_needs_two_full_windows_gets_its_turn_alone_and_in_a_fleet() {
+    let rule = |path| format!("[[hosts]]\nmatch = '*'\npath = '{path}'\nmax_concurrency = 1\n");
+    let rules = [OPEN.into(), rule("/api/"), rule("/*.pdf$")].concat();
+    for mut lab in [Lab::new(&rules), Lab::in_a_fleet(&rules, 2)] {
+        let rates = lab
+            .crawl(
+                30.0,
+                &[at("/api/#.pdf", 2), at("/api/#", 4), at("/#.pdf", 4)],
+                unlimited,
+            )
+            .rates;
+        assert!(rates.iter().all(|rate| *rate > 1.0), "{rates:?}");
+    }
+}
+
+#[test]
+fn a_fleet_goes_on_with_a_path_while_a_narrower_one_is_paused() {
+    let rule = |path| format!("[[hosts]]\nmatch = '*'\npath = '{path}'\nmax_rate = 1\n");
+    let mut lab = Lab::in_a_fleet(
+        &[OPEN.into(), rule("/api/"), rule("/api/search")].concat(),
+        2,
+    );
+    let site = |site: &mut Limiters, url: &Uri| match url.path() {
+        "/api/search" => site.bucket("search", 0.0, 0.0, 0),
+        _ => unlimited(site, url),
+    };
+    let rates = lab
+        .crawl(120.0, &[at("/api/search?q=#", 4), at("/api/#", 4)], site)
+        .rates;
+    assert!(
+        rates[1] > 0.7 && lab.redis().messages() < 3000,
+        "{rates:?} {}",
+        lab.redis().messages()
+    );
+}
+
+#[test]
+fn a_slow_path_of_a_known_service_does_not_hold_up_its_other_paths() {
+    let mut lab = Lab::new("[[hosts]]\nmatch = '*'\npath = '/members'\nmax_rate = '2/min'");
+    let scrapers =
+        ["members/#", "works/10.1/#"].map(|path| scraper(format!("api.crossref.org/{path}"), 3));
+    let rates = lab.crawl(120.0, &scrapers, unlimited).rates;
+    assert!(
+        (3.0..=5.0).contains(&(rates[0] * 120.0).round()) && (3.5..5.0).contains(&rates[1]),
+        "{rates:?}"
+    );
+}

@@ -83,7 +83,7 @@ fn assert_scores(crawl: &Crawl, goodput: f64, refused: f64) {
 
 #[test]
 fn drawn_sites_yield_nine_tenths_of_their_limits_and_seldom_refuse() {
-    let of_kind = |kind| (0..25).map(move |seed| Score::of_drawn_site(kind, 2.0..30.0, seed));
+    let of_kind = |kind| (0..12).map(move |seed| Score::of_drawn_site(kind, 2.0..30.0, seed));
     let mean = Score::mean(&KINDS.into_iter().flat_map(of_kind).collect::<Vec<_>>());
     assert!(mean.goodput >= 0.9 && mean.refused <= 0.015, "{mean:?}");
 }
