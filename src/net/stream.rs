@@ -1,5 +1,6 @@
 //! Stream and body types, and the timers that watch them.
 
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 /// A socket, or any stack of tunnels and TLS on one.
@@ -60,6 +62,18 @@ macro_rules! forward_writes {
 }
 
 pub(crate) use forward_writes;
+
+/// Writes a lone slice, as TLS mostly has, without `writev`, whose way through the kernel is longer.
+pub fn write_slices(
+    stream: Pin<&mut TcpStream>,
+    cx: &mut Context<'_>,
+    slices: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    match slices {
+        [only] => stream.poll_write(cx, only),
+        _ => stream.poll_write_vectored(cx, slices),
+    }
+}
 
 /// Times how long a peer has stalled. It costs nothing while bytes flow.
 pub struct Stall {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::net::stream::Stall;
+use crate::net::stream::{Stall, write_slices};
 
 /// How long a closing connection keeps reading: closing on unread bytes would reset it, and lose
 /// our last response.
@@ -110,7 +110,7 @@ impl AsyncWrite for SocketIo {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.get_mut()
-            .write(cx, |stream, cx| stream.poll_write_vectored(cx, bufs))
+            .write(cx, |stream, cx| write_slices(stream, cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

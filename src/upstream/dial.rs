@@ -172,7 +172,7 @@ impl Dialer {
         })?;
         let site_ip = stream.peer_addr().ok().map(|address| address.ip());
         Ok(Dialled {
-            stream: Box::new(stream),
+            stream: Box::new(tcp::SiteSocket(stream)),
             site_ip,
         })
     }

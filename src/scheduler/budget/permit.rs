@@ -20,7 +20,8 @@ use crate::signal::Scope;
 /// paced, is empty.
 #[derive(Default)]
 pub struct Permit {
-    held: SmallVec<[Held; 1]>,
+    /// On the heap, since a permit is moved many times on its way through an attempt.
+    held: Vec<Held>,
     /// Where the host is, if the request does not go through a pool.
     address: Option<SocketAddr>,
     /// Pauses, cuts and blocks that the attempt causes are noted here.
@@ -34,6 +35,7 @@ struct Held {
 
 impl Permit {
     pub(super) fn add(&mut self, budget: &Arc<Budget>, state: PermitState) {
+        self.held.reserve_exact(1);
         self.held.push(Held {
             budget: budget.clone(),
             state,
