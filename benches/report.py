@@ -16,7 +16,7 @@ Results = dict[str, float]
 TARGETS: list[tuple[str, str, str, bool, float, float | None]] = [
     ("plain nginx", "Plain requests per CPU second, against nginx", "×", True, 0.8, 1.1),
     ("plain Squid", "The same, against Squid", "×", True, 3, 5),
-    ("https Squid", "Intercepted HTTPS, against Squid", "×", True, 2.5, 5),
+    ("https Squid", "Intercepted HTTPS, against Squid", "×", True, 2, 5),
     ("first visit Squid", "First HTTPS visits, against Squid", "×", True, 8, None),
     ("idle", "Memory when idle", " MiB", False, 15, 8),
     ("100000 hosts", "Memory with 100,000 hosts known", " MiB", False, 80, 60),

@@ -65,7 +65,7 @@ impl Timeline {
         match activity {
             Activity::JoinedQueue => self.queued += 1,
             Activity::WentToSite => {
-                self.at_site = self.at_site + 1;
+                self.at_site += 1;
                 self.stop = None;
             }
             Activity::LeftSite => self.at_site -= 1,
