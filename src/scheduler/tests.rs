@@ -7,7 +7,7 @@ use super::*;
 use crate::politeness::routes::BudgetKind;
 use crate::politeness::{Constraint, Limits, Outcome, RobotsRole};
 use crate::settings::{BudgetKey, Policy};
-use crate::signal::{Kind, Scope, Signal};
+use crate::signal::{Kind, Quota, Scope, Signal};
 
 fn limits() -> Limits {
     Policy {
@@ -378,6 +378,37 @@ async fn retry_after_counts_the_queue_behind_a_pause() {
         "{:?}",
         failure.retry_after
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_counts_the_period_of_a_spent_quota_once() {
+    let scheduler = Scheduler::new(Arc::default());
+    let handle = host(&scheduler, "a.test");
+    let budget = handle.budget();
+    let spent = Signal {
+        quota: Some(Quota {
+            remaining: 0,
+            reset: Some(20.0),
+        }),
+        ..Signal::bare(Kind::Served)
+    };
+    acquire(budget, &options(&scheduler, 0))
+        .await
+        .unwrap()
+        .report(&Outcome::Response(spent), &Scope::default());
+    let patient: Vec<_> = (0..10).map(|_| options(&scheduler, 150)).collect();
+    let queue = futures_util::future::join_all(
+        patient
+            .iter()
+            .map(|options| Box::pin(acquire(budget, options))),
+    );
+    let last = options(&scheduler, 1);
+    let failure = tokio::select! {
+        _ = queue => panic!("the queue has left before the reset"),
+        refused = acquire(budget, &last) => refused.err().unwrap(),
+    };
+    let wait = failure.retry_after.unwrap().as_secs();
+    assert!((19..=31).contains(&wait), "{wait}");
 }
 
 #[tokio::test(start_paused = true)]

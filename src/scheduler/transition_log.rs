@@ -32,7 +32,10 @@ impl TransitionLog {
         let request = || stopped_by.map(tracing::field::display);
         let host = || key.split().0;
         let budget = || (kind != BudgetKind::Host || *id != LaneId::Main).then(|| key.of_lane(id));
-        let rate = || rounded(lane.rate());
+        // No lane goes faster than its host.
+        let main = &state.lanes.main;
+        let rate = || rounded(lane.rate().min(main.rate()));
+        let concurrency = || lane.window().min(main.window());
         match lane.pause(now) {
             Some((_, seconds))
                 if self
@@ -54,7 +57,7 @@ impl TransitionLog {
                     host = host(),
                     budget = budget(),
                     rate = rate(),
-                    concurrency = lane.window(),
+                    concurrency = concurrency(),
                     "host resumed"
                 )
             }
@@ -103,7 +106,7 @@ impl TransitionLog {
                 host = host(),
                 budget = budget(),
                 rate = rate(),
-                concurrency = lane.window(),
+                concurrency = concurrency(),
                 "{message}"
             );
         }

@@ -71,7 +71,8 @@ impl Lane {
         let paced = self
             .time_in_a_fleet(ahead)
             .unwrap_or_else(|| self.controller.time_for(ahead, &self.limits()));
-        let spread = if by == Constraint::Quota {
+        // A count that is spent sets the wait of the first request only, as its pause does.
+        let spread = if by == Constraint::Quota && self.pause.cause(now).is_none() {
             ahead * gap
         } else {
             0.0

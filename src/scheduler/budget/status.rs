@@ -97,8 +97,11 @@ impl BudgetStatus {
     fn join(&mut self, other: &Self, covers_all: bool) {
         if other.constraint != Constraint::None && self.pause.is_none() && self.blocked.is_none() {
             let is_only_pause = matches!(other.constraint, Constraint::Paused(_)) && !covers_all;
-            if self.constraint == Constraint::None || !is_only_pause && other.held > self.held {
+            // A pause of one lane among several displaces only another such pause.
+            let may_displace = !is_only_pause || matches!(self.constraint, Constraint::Paused(_));
+            if self.constraint == Constraint::None || may_displace && other.held > self.held {
                 self.constraint = other.constraint;
+                self.held = other.held;
             }
         }
         if other.last_constraint != Constraint::None
@@ -282,5 +285,31 @@ fn join_those_in_use(host: &mut BudgetStatus, narrower: &[LinkedStatus]) {
         .min_by(|a, b| a.stopped_for().total_cmp(&b.stopped_for()));
     if let Some(shortest) = shortest.filter(|_| !has_rest) {
         host.stop_with(shortest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Policy;
+
+    #[test]
+    fn a_host_is_held_by_the_lane_that_holds_most_of_its_requests() {
+        let state = HostState::<()>::new(Policy::default().limits(), HashSecret::of_text(""), 0.0);
+        let idle = BudgetStatus::of(&state, &LaneId::Main, 0.0);
+        let lane = |cause, held| BudgetStatus {
+            constraint: Constraint::Paused(cause),
+            held,
+            ..idle
+        };
+        let empty = lane(PauseCause::Quota, 0);
+        let busy = lane(PauseCause::RetryAfter, 5);
+        for lanes in [[empty, busy], [busy, empty]] {
+            let mut host = idle;
+            for lane in &lanes {
+                host.join(lane, false);
+            }
+            assert_eq!(host.constraint, busy.constraint);
+        }
     }
 }
