@@ -57,7 +57,7 @@ impl From<LinkedStatus> for BudgetReport {
             concurrency_limit: status.window,
             learned_rate: status.learned.rate.map(rounded),
             in_flight: status.in_flight,
-            queued: status.queued,
+            queued: status.held,
             pause_seconds: (status.stopped_for() * 10.0).ceil() / 10.0,
             quota_remaining: remaining,
             quota_reset_seconds: reset.map(f64::ceil),

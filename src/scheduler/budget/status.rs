@@ -31,7 +31,7 @@ pub struct BudgetStatus {
     pub stopped_by: Option<RequestId>,
     pub cut_by: Option<RequestId>,
     /// The waiting requests that this very budget holds.
-    held: usize,
+    pub held: usize,
     held_until: Seconds,
     answered_at: Seconds,
 }
