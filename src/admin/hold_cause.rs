@@ -18,7 +18,6 @@ pub enum HoldCause {
     Exit,
     FixedPace,
     FleetShare,
-    Latency,
     LearnedRate,
     MaxConcurrency,
     MaxRate,
@@ -32,6 +31,7 @@ pub enum HoldCause {
     /// The time between a client's requests. The daemon does not count it, since it is what the
     /// others leave of a run.
     Scraper,
+    Share,
     SharedFetch,
     Site,
     SlowStart,
@@ -51,7 +51,7 @@ impl From<HeldBy> for HoldCause {
                 Constraint::CrawlDelay => Self::CrawlDelay,
                 Constraint::LearnedRate => Self::LearnedRate,
                 Constraint::Window => Self::Window,
-                Constraint::Latency => Self::Latency,
+                Constraint::Share => Self::Share,
                 Constraint::MaxRate => Self::MaxRate,
                 Constraint::MaxConcurrency => Self::MaxConcurrency,
                 Constraint::Fixed => Self::FixedPace,

@@ -20,7 +20,7 @@ use crate::history::{LimitHeaders, Target, Trace};
 use crate::net::batching::yield_before_write;
 use crate::net::credential::Credential;
 use crate::net::stream::Body;
-use crate::politeness::{Class, Outcome};
+use crate::politeness::{Class, NOISE_FLOOR, Outcome};
 use crate::scheduler::{HostEvent, HostStats, Permit, RequestStats};
 use crate::settings::Policy;
 use crate::signal::{Redirect, Scope, Signal};
@@ -148,6 +148,11 @@ impl Attempt {
             HostEvent::SiteResponse(response.status().as_u16()),
             Class::of(signal.kind).is_error(),
         );
+        if self.sending.has_waited_for_client() {
+            permit.forget_site_time();
+        } else if latency.as_secs_f64() > NOISE_FLOOR {
+            permit.add_site_time(-own_delay().await.as_secs_f64());
+        }
         // Last, so that a slow disk does not delay the report of a refusal.
         if let Some(after_response) = self.after_response {
             response = Box::pin(after_response.run(response, &signal)).await;
@@ -190,6 +195,14 @@ impl Attempt {
         }
         report_silence(&mut self.permit, is_failure, error.was_sent && !is_stale);
     }
+}
+
+/// What a busy proxy adds to an attempt's time. The request and its response each wait their turn
+/// among the other tasks, as this does.
+async fn own_delay() -> Duration {
+    let began = Instant::now();
+    tokio::task::yield_now().await;
+    began.elapsed() * 2
 }
 
 fn scope(response: &Response<Body>, signal: &Signal) -> Scope {

@@ -101,6 +101,9 @@ impl<'a> AttemptLoop<'a> {
                 role,
                 max_queue: policy.max_queue,
                 deadline,
+                hurry_at: deadline
+                    .checked_sub(policy.max_wait / 2)
+                    .unwrap_or(deadline),
                 fail_fast,
                 recorder: Some(context.recorder()),
             },

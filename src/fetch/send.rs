@@ -133,6 +133,11 @@ impl Sending {
         }
     }
 
+    /// Whether the request's body went at its client's pace.
+    pub fn has_waited_for_client(&self) -> bool {
+        self.progress.is_some()
+    }
+
     fn progress(&self) -> Option<UploadProgress> {
         self.progress.as_ref().map(|progress| *progress.lock())
     }

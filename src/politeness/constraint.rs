@@ -12,7 +12,8 @@ pub enum Constraint {
     /// Slow start, or the limit that refusals have shown.
     LearnedRate,
     Window,
-    Latency,
+    /// `max_share` of what the site can spare.
+    Share,
     MaxRate,
     MaxConcurrency,
     /// The start values, with `adaptive = false`.
@@ -37,7 +38,7 @@ impl Constraint {
             Self::LearnedRate => "learned-rate",
             Self::Window => "window",
             Self::FleetShare => "fleet-share",
-            Self::Latency => "latency",
+            Self::Share => "share",
             Self::MaxRate | Self::MaxConcurrency | Self::Fixed => "ceiling",
         }
     }
@@ -65,7 +66,9 @@ impl Constraint {
             Self::FleetShare => {
                 "Held to a fixed share of the budget, since this or another instance is cut off."
             }
-            Self::Latency => "The site gets slower with more requests in flight.",
+            Self::Share => {
+                "The site got slower under the crawl, which leaves room for its visitors."
+            }
             Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
             Self::MaxConcurrency => {
                 "Held at the configured ceiling `max_concurrency`; raise it to go faster."

@@ -61,7 +61,7 @@ impl Audit {
             Action::Wait(seconds) => self.now += seconds,
             Action::HangUp(index) => {
                 if let Some((id, position)) = pick(&mut self.queued, index) {
-                    assert_eq!(self.host.queues.remove(position), Some(id));
+                    assert_eq!(self.host.queues.remove(position).unwrap().0, id);
                     assert!(self.resolved.insert(id));
                 }
             }
@@ -226,7 +226,7 @@ proptest! {
     ) {
         let start_rate = max_rate * start_share;
         let start_concurrency = max_concurrency.min(2);
-        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, adaptive, max_pause: 20.0, min_pause: 0.0, cooldown: None, role: RobotsRole::Exempt, };
+        let limits = Limits { start_rate, max_rate, start_concurrency, max_concurrency, claim: super::Claim::of(0.33), adaptive, max_pause: 20.0, min_pause: 0.0, cooldown: None, role: RobotsRole::Exempt, };
         let mut audit = Audit {
             host: HostState::new(limits, HashSecret::of_text(""), 0.0),
             limits,

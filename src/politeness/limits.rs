@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Seconds;
+use super::{Claim, Seconds, ShareRole};
 
 /// The ceilings of a lane or a group that the user has not set, as a multiple of a host's: out of
 /// the way.
@@ -32,6 +32,7 @@ pub struct Limits {
     pub max_rate: f64,
     pub start_concurrency: u32,
     pub max_concurrency: u32,
+    pub claim: Claim,
     pub adaptive: bool,
     pub max_pause: Seconds,
     pub min_pause: Seconds,
@@ -47,6 +48,7 @@ impl Limits {
             && self.max_rate > 0.0
             && self.start_concurrency > 0
             && self.max_concurrency > 0
+            && self.claim.max_share > 0.0
     }
 
     /// For a lane of a host with these limits. It holds nothing back until it has learned a limit
@@ -65,6 +67,18 @@ impl Limits {
         Self {
             adaptive: true,
             ..self.roomy()
+        }
+    }
+
+    /// For the server that a host with these limits is on. Only its share holds anything back.
+    pub fn for_a_server(self) -> Self {
+        let claim = Claim {
+            role: ShareRole::Server,
+            ..self.claim
+        };
+        Self {
+            claim,
+            ..self.for_a_lane()
         }
     }
 
@@ -88,6 +102,7 @@ impl Limits {
             max_rate: self.max_rate.min(other.max_rate),
             start_concurrency: self.start_concurrency.min(other.start_concurrency),
             max_concurrency: self.max_concurrency.min(other.max_concurrency),
+            claim: self.claim.strictest(other.claim),
             adaptive: self.adaptive && other.adaptive,
             max_pause: self.max_pause.max(other.max_pause),
             min_pause: self.min_pause.max(other.min_pause),

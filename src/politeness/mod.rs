@@ -1,6 +1,7 @@
 //! Decides which request may be sent to a host, and when. No I/O happens here: time and randomness
 //! are arguments, so hours of crawling are tested in milliseconds, on the code that ships.
 
+mod capacity;
 mod constraint;
 mod controller;
 mod crawl_delay;
@@ -16,6 +17,7 @@ pub mod remote;
 mod request;
 pub mod routes;
 
+pub use capacity::{Claim, NOISE_FLOOR, ShareRole, Spare};
 pub use constraint::{Constraint, PauseCause};
 pub use controller::{FORGOTTEN_AFTER, HALF_LIFE, LearnedLimits};
 pub use fair_queue::{FairQueue, QueuePosition};

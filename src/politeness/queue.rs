@@ -136,13 +136,13 @@ impl<W> Queues<W> {
         next
     }
 
-    pub fn remove(&mut self, position: QueuePosition) -> Option<W> {
-        let (waiter, _) = self
+    pub fn remove(&mut self, position: QueuePosition) -> Option<(W, HostRequest)> {
+        let removed = self
             .queues
             .iter_mut()
             .find_map(|queue| queue.waiting.remove(position))?;
         self.drop_empty();
-        Some(waiter)
+        Some(removed)
     }
 
     pub fn take_where(

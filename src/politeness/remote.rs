@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::capacity::Timing;
 pub use super::lane::{LaneView, Lease, Share};
 use super::{AttemptTarget, Attribution, Draw, Outcome};
 
@@ -17,7 +18,7 @@ pub enum PermitEvent {
     },
     /// Only the sender knows the path, and so which lanes the outcome concerns.
     Ended(Box<(Outcome, Attribution)>),
-    Released,
+    Released(Option<Timing>),
     Refunded,
 }
 

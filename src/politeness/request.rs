@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::uri::PathAndQuery;
 use serde::{Deserialize, Serialize};
 
+use super::capacity::{Charge, Timing};
 use super::controller::Turn;
 use super::{Cause, Limits, RobotsRole, Seconds};
 use crate::net::credential::Credential;
@@ -124,6 +125,9 @@ pub struct PermitState {
     pub(super) is_answered: bool,
     /// What the judge has made of its outcome.
     pub cause: Cause,
+    pub charge: Charge,
+    /// Set once a page has been served. The driver adds its body's time.
+    pub timing: Option<Timing>,
 }
 
 impl PermitState {

@@ -10,6 +10,7 @@ pub const FIXED: Limits = Limits {
     max_rate: 10.0,
     start_concurrency: 4,
     max_concurrency: 4,
+    claim: Claim::of(0.33),
     adaptive: false,
     max_pause: 3600.0,
     min_pause: 0.0,

@@ -40,6 +40,7 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
         role: RobotsRole::Exempt,
         max_queue: 100,
         deadline,
+        hurry_at: deadline,
         fail_fast: false,
     }
 }

@@ -34,8 +34,8 @@ impl TransitionLog {
         let budget = || (kind != BudgetKind::Host || *id != LaneId::Main).then(|| key.of_lane(id));
         // No lane goes faster than its host.
         let main = &state.lanes.main;
-        let rate = || rounded(lane.rate().min(main.rate()));
-        let concurrency = || lane.window().min(main.window());
+        let rate = || rounded(lane.allowed().0.min(main.allowed().0));
+        let concurrency = || lane.allowed().1.min(main.allowed().1);
         match lane.pause(now) {
             Some((_, seconds))
                 if self
@@ -78,18 +78,22 @@ impl TransitionLog {
             _ => {}
         }
         // The ceilings of a learned budget are not the user's to raise.
-        if kind != BudgetKind::Host || id.is_learned() {
+        if !matches!(kind, BudgetKind::Host | BudgetKind::Server) || id.is_learned() {
             return;
         }
         let constraint = state.constraint(id, now);
         let message = match constraint {
+            // A site that feels the crawl is no case for a higher ceiling.
+            _ if constraint.is_a_ceiling() && lane.is_felt() => return,
             Constraint::MaxRate => {
                 "host is held at `max_rate`; raise that to let the site set the pace"
             }
             Constraint::MaxConcurrency => {
                 "host is held at `max_concurrency`; raise that to let the site set the pace"
             }
-            Constraint::Latency => "host slowed: it answers later when more requests are in flight",
+            Constraint::Share if lane.spare().is_some() => {
+                "host is held to `max_share` of what it can spare, since the crawl slowed it"
+            }
             Constraint::None | Constraint::Paused(_) => {
                 self.held_since = None;
                 return;

@@ -15,8 +15,8 @@ use super::named_path::check_path;
 use super::pools::DIRECT;
 use super::show::{Show, show};
 use super::site_tls::{self, ClientFiles, OptionalFile, TlsPolicy};
-use super::values::{self, Invalid, choice};
-use crate::politeness::{Limits, RobotsRole};
+use super::values::{self, Fraction, Invalid, choice};
+use crate::politeness::{Claim, Limits, RobotsRole};
 use crate::wishes::Purpose;
 
 /// Declares each key once, as `name: Type = default, parser`.
@@ -79,6 +79,7 @@ policy! {
     max_rate: f64 = 10.0, values::rate;
     start_concurrency: u32 = 2, values::count;
     max_concurrency: u32 = 8, values::count;
+    max_share: Fraction = Fraction(0.33), values::fraction;
     polite: bool = true, values::boolean;
     observe: bool = false, values::boolean;
     adaptive: bool = true, values::boolean;
@@ -157,6 +158,7 @@ impl Policy {
             max_rate: self.max_rate,
             start_concurrency: self.start_concurrency.min(self.max_concurrency),
             max_concurrency: self.max_concurrency,
+            claim: Claim::of(self.max_share.0),
             adaptive: self.adaptive,
             max_pause: self.max_pause.as_secs_f64(),
             min_pause: self.min_pause.as_secs_f64(),

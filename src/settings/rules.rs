@@ -131,6 +131,7 @@ impl Rules {
         for rule in self.for_path(facts).rev() {
             rule.overrides.apply_to(own);
         }
+        host.limits.claim = own.limits().claim;
         if is_exempt {
             own.exempt_from_robots_txt();
         }

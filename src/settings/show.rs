@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
+use super::values::Fraction;
+
 pub trait Show {
     fn show(&self) -> String;
 }
@@ -25,6 +27,7 @@ show! {
     u16 => |value| value.to_string();
     u32 => |value| value.to_string();
     f64 => |value| rate(*value);
+    Fraction => |value| value.0.to_string();
     String => |value| format!("{value:?}");
     Method => |value| format!("\"{value}\"");
     Duration => |value| format!("\"{}\"", humantime::format_duration(*value));

@@ -155,6 +155,19 @@ pub fn count(value: &ValueKind) -> Result<u32, Invalid> {
     })
 }
 
+/// A share of a whole.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fraction(pub f64);
+
+pub fn fraction(value: &ValueKind) -> Result<Fraction, Invalid> {
+    scalar(value, "a number from 0.001 to 1, such as 0.33", |text| {
+        let share = text.parse().ok();
+        share
+            .filter(|share| (0.001..=1.0).contains(share))
+            .map(Fraction)
+    })
+}
+
 /// Requests per second.
 pub fn rate(value: &ValueKind) -> Result<f64, Invalid> {
     let what = r#"a rate above zero, such as 10 or 0.2 (per second), "30/min" or "5000/h""#;

@@ -16,7 +16,7 @@ use super::worker::Worker;
 use super::world::{START, World};
 use crate::fleet::model::RedisModel;
 use crate::net::origin::{Host, Origin, Scheme};
-use crate::politeness::{Asked, LearnedLimits, Limits, RobotsRole, Seconds};
+use crate::politeness::{Asked, Claim, LearnedLimits, Limits, RobotsRole, Seconds};
 use crate::scheduler::{
     BudgetForecast, BudgetStatus, Environment, LinkedStatus, Scheduler, StateSinks, duration,
 };
@@ -108,6 +108,10 @@ impl Crawl {
             tasks,
             runtime,
         }
+    }
+
+    pub fn size(&self) -> usize {
+        self.instances.len()
     }
 
     pub fn add_workers(&mut self, count: u32) {
@@ -239,6 +243,7 @@ pub fn ample_limits(site: &Site) -> Limits {
         },
         start_concurrency: 2,
         max_concurrency: (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32,
+        claim: Claim::of(0.33),
         adaptive: true,
         max_pause: 86_400.0,
         min_pause: 0.0,

@@ -7,6 +7,7 @@ mod crawl;
 mod lab;
 mod report;
 mod score;
+mod visitors;
 mod worker;
 mod world;
 
@@ -14,6 +15,7 @@ mod sites {
     pub mod limiters;
     pub mod population;
     pub mod scripted;
+    pub mod server;
     pub mod site;
     pub mod wild;
 }

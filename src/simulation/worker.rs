@@ -5,13 +5,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use http::uri::PathAndQuery;
 use http::{HeaderMap, Uri};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::world::{Page, World};
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
-use crate::politeness::{Asked, AttemptTarget, LaneId, Outcome, Setback, Then, Tries};
+use crate::politeness::{Asked, AttemptTarget, LaneId, Outcome, RobotsRole, Setback, Then, Tries};
 use crate::scheduler::{AcquireOptions, Scheduler, duration};
 
 const MAX_ATTEMPTS: u32 = 6;
@@ -40,6 +41,8 @@ impl Worker {
                 sleep(duration(rest)).await;
             }
             let text = number.to_string();
+            let is_dear = self.world.borrow_mut().is_next_page_dear();
+            let path = if is_dear { "/blame/#" } else { path };
             let page = Page {
                 number,
                 origin: only_origin.clone().unwrap_or_else(|| origin_of(&text)),
@@ -47,13 +50,21 @@ impl Worker {
                 scraper: self.scraper,
                 instance: self.instance,
             };
-            if !self.fetch(&page).await {
+            if self.world.borrow_mut().needs_robots_txt(&page.origin) {
+                let robots_txt = Page {
+                    path: PathAndQuery::from_static("/robots.txt"),
+                    ..page.clone()
+                };
+                self.fetch(&robots_txt, RobotsRole::Robots).await;
+            }
+            let role = self.world.borrow().limits.role;
+            if !self.fetch(&page, role).await {
                 self.world.borrow_mut().give_up(&page);
             }
         }
     }
 
-    async fn fetch(&self, page: &Page) -> bool {
+    async fn fetch(&self, page: &Page, role: RobotsRole) -> bool {
         let specs = self
             .world
             .borrow()
@@ -67,11 +78,13 @@ impl Worker {
             .scheduler
             .host(&page.origin.host, &specs, asked)
             .unwrap();
+        let max_wait = duration(self.world.borrow().max_wait.min(1e7));
         let options = AcquireOptions {
             position: self.scheduler.next_position(0, 0),
-            role: self.world.borrow().limits.role,
+            role,
             max_queue: u32::MAX,
-            deadline: Instant::now() + duration(self.world.borrow().max_wait.min(1e7)),
+            deadline: Instant::now() + max_wait,
+            hurry_at: Instant::now() + max_wait / 2,
             fail_fast: false,
             recorder: None,
         };

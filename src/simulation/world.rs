@@ -2,7 +2,7 @@
 //! have seen.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -12,8 +12,9 @@ use smallvec::SmallVec;
 
 use super::sites::limiters::SiteLimiter;
 use super::sites::scripted::Script;
+use super::sites::server::Server;
 use super::sites::site::{Refusal, Reply, Site};
-use crate::net::origin::Origin;
+use crate::net::origin::{Host, Origin};
 use crate::politeness::routes::BudgetKind;
 use crate::politeness::tests::FIXED;
 use crate::politeness::{Limits, Seconds};
@@ -31,6 +32,10 @@ pub struct World {
     /// It answers every request, unless there is a `script`.
     pub site: Site,
     pub script: Option<Script>,
+    /// They answer for their own hosts, which also have a robots.txt.
+    pub servers: Vec<Server>,
+    /// The share of pages that are under `/blame`.
+    pub dear_share: f64,
     /// They apply to every request, unless there are `rules`.
     pub limits: Limits,
     pub rules: Option<Rules>,
@@ -49,6 +54,7 @@ pub struct World {
     /// The first page that was served, which a check asks for.
     pub good_page: Option<Page>,
     pages: u64,
+    with_robots_txt: HashSet<Host>,
     /// When the requests that are on their way will have been answered, as bits that sort as the
     /// times do.
     in_flight: BinaryHeap<Reverse<u64>>,
@@ -96,6 +102,8 @@ impl World {
         Self {
             site,
             script: None,
+            servers: Vec::new(),
+            dear_share: 0.0,
             limits,
             rules: None,
             max_wait: Seconds::INFINITY,
@@ -107,6 +115,7 @@ impl World {
             lost: 0,
             good_page: None,
             pages: 0,
+            with_robots_txt: HashSet::new(),
             in_flight: BinaryHeap::new(),
             random: SmallRng::seed_from_u64(seed),
         }
@@ -117,6 +126,15 @@ impl World {
         self.backlog = self.backlog.checked_sub(1)?;
         self.pages += 1;
         Some((self.pages, self.think_time * self.random.random::<f64>()))
+    }
+
+    pub fn is_next_page_dear(&mut self) -> bool {
+        self.dear_share > 0.0 && self.random.random_bool(self.dear_share)
+    }
+
+    /// Whether the caller is the first to ask for the robots.txt of a server's host.
+    pub fn needs_robots_txt(&mut self, origin: &Origin) -> bool {
+        !self.servers.is_empty() && self.with_robots_txt.insert(origin.host.clone())
     }
 
     pub fn budgets(&self, origin: &Origin, path: &str) -> SmallVec<[BudgetSpec; 1]> {
@@ -136,9 +154,11 @@ impl World {
         let one_way = self.site.round_trip / 2.0;
         let at = now + one_way + NETWORK_JITTER * self.random.random::<f64>();
         let at = self.visits.last().map_or(at, |last| at.max(last.at));
-        let mut reply = match &mut self.script {
-            Some(script) => script.answer(page, at, &mut self.random),
-            None => self.site.answer(at, &mut self.random),
+        let is_its = |server: &&mut Server| page.origin.host.as_str().starts_with(server.prefix);
+        let mut reply = match (self.servers.iter_mut().find(is_its), &mut self.script) {
+            (Some(server), _) => Reply::of(Signal::bare(Kind::Served), server.answer(page, at)),
+            (_, Some(script)) => script.answer(page, at, &mut self.random),
+            _ => self.site.answer(at, &mut self.random),
         };
         if let Some((_, kind)) = self
             .broken

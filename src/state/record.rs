@@ -83,6 +83,7 @@ impl Record {
             limits.rate.is_none_or(|rate| rate > 0.0)
                 && limits.concurrency != Some(0)
                 && limits.loss >= 0.0
+                && limits.spare.is_none_or(|spare| spare.is_sound())
         }) && self
             .layout
             .as_ref()

@@ -1,5 +1,5 @@
 //! Keeps a response's place in its host's window while the site is sending it, but not while its
-//! client dawdles.
+//! client dawdles. Only the wait for the site counts towards the page's cost.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,8 +39,20 @@ pub fn holding(
     Holding::new(body, permit, Arc::clone(&context.host.stats)).boxed_unsync()
 }
 
+trait Timed {
+    fn add_wait(&mut self, wait: Duration);
+}
+
+impl Timed for Permit {
+    fn add_wait(&mut self, wait: Duration) {
+        self.add_site_time(wait.as_secs_f64());
+    }
+}
+
 struct Holding<P> {
     body: stream::Body,
+    /// Since when the site has been asked for more.
+    awaited_since: Option<Instant>,
     progress: Option<Arc<Mutex<Progress<P>>>>,
     watcher: AbortHandle,
 }
@@ -65,6 +77,7 @@ impl<P: Send + 'static> Holding<P> {
         let watcher = tokio::spawn(watch(Arc::downgrade(&progress), stats)).abort_handle();
         Self {
             body,
+            awaited_since: None,
             progress: Some(progress),
             watcher,
         }
@@ -114,7 +127,7 @@ async fn watch<P>(progress: Weak<Mutex<Progress<P>>>, stats: Arc<HostStats>) {
     std::future::pending().await
 }
 
-impl<P> Body for Holding<P> {
+impl<P: Timed> Body for Holding<P> {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -123,9 +136,14 @@ impl<P> Body for Holding<P> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
+        let now = Instant::now();
+        let awaited_since =
+            std::mem::replace(&mut self.awaited_since, poll.is_pending().then_some(now));
         if let Some(progress) = &self.progress {
             let progress = &mut *progress.lock();
-            let now = Instant::now();
+            if let Some((permit, since)) = progress.permit.as_mut().zip(awaited_since) {
+                permit.add_wait(now - since);
+            }
             let since =
                 std::mem::replace(&mut progress.unread_since, poll.is_ready().then_some(now));
             progress.unread_for += since.map_or(Duration::ZERO, |since| now - since);
@@ -153,6 +171,12 @@ mod tests {
     use super::*;
     use crate::scheduler::Scheduler;
 
+    impl Timed for Arc<Mutex<Duration>> {
+        fn add_wait(&mut self, wait: Duration) {
+            *self.lock() += wait;
+        }
+    }
+
     /// A site that sends a byte each `gap`, for ever.
     fn site(gap: Duration) -> stream::Body {
         let next = move |()| async move {
@@ -171,7 +195,7 @@ mod tests {
             (1, 50, false),
             (1, 9000, false),
         ] {
-            let permit = Arc::new(());
+            let permit = Arc::<Mutex<Duration>>::default();
             let began = Instant::now();
             let mut body = Holding::new(
                 site(Duration::from_millis(site_gap)),
@@ -191,9 +215,21 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn only_the_wait_for_the_site_counts_as_its_time() {
+        let stats = Scheduler::new(Arc::default()).other_hosts();
+        let waited = Arc::<Mutex<Duration>>::default();
+        let mut body = Holding::new(site(Duration::from_millis(30)), waited.clone(), stats);
+        for _ in 0..4 {
+            body.frame().await;
+            sleep(Duration::from_millis(50)).await;
+        }
+        assert_eq!(*waited.lock(), Duration::from_millis(120));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn only_so_many_are_outside_the_window_at_once() {
         let stats = Scheduler::new(Arc::default()).other_hosts();
-        let permit = Arc::new(());
+        let permit = Arc::<Mutex<Duration>>::default();
         let unread = || Holding::new(site(PERIOD), permit.clone(), stats.clone());
         let mut first: Vec<_> = (0..MAX_SLOW_READERS).map(|_| unread()).collect();
         sleep(2 * PERIOD).await;

@@ -165,7 +165,7 @@ impl FollowerState {
     ) {
         let (mut permit, serial) = match self.permits.remove(&id) {
             Some(known) => known,
-            None if matches!(event, PermitEvent::Released | PermitEvent::Refunded) => return,
+            None if matches!(event, PermitEvent::Released(_) | PermitEvent::Refunded) => return,
             None => (host.adopt(self.limits, at), 0),
         };
         if let PermitEvent::Sent {

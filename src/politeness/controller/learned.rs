@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::Seconds;
+use crate::politeness::{Seconds, Spare};
 
 /// The limits that a site has shown. It is saved as it stands, so a new field must be optional.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,4 +16,6 @@ pub struct LearnedLimits {
     /// Set while the rate rests on one long wait, which may have been a stray: the rate to retest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retest_up_to: Option<f32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spare: Option<Spare>,
 }

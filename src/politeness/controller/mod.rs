@@ -2,7 +2,6 @@
 //! has shown. `docs/internals.md` explains how it learns.
 
 mod estimate;
-mod latency;
 mod learned;
 mod probe;
 mod rate;
@@ -13,7 +12,6 @@ mod window;
 use std::ops::Range;
 
 pub use estimate::LONG_PAUSE;
-use latency::LatencyMonitor;
 pub use learned::LearnedLimits;
 pub use rate::{CutKind, slow_start_time};
 use rate::{RateControl, slow_start_step};
@@ -35,7 +33,6 @@ pub const FORGOTTEN_AFTER: Seconds = 8.0 * HALF_LIFE;
 pub struct Controller {
     rate: RateControl,
     window: WindowControl,
-    latency: LatencyMonitor,
     /// The rate of a load trial that is under way.
     trial_rate: Option<f64>,
     /// What the rate is multiplied by. It is below 1 during an outage and just after one.
@@ -77,7 +74,6 @@ impl Controller {
         Self {
             rate: RateControl::new(limits.start_rate),
             window: WindowControl::new(limits.start_concurrency),
-            latency: LatencyMonitor::default(),
             trial_rate: None,
             outage_factor: 1.0,
         }
@@ -133,7 +129,6 @@ impl Controller {
         match limits.adaptive {
             _ if self.window(limits) >= limits.max_concurrency => Constraint::MaxConcurrency,
             false => Constraint::Fixed,
-            true if self.window.is_limited_by_latency() => Constraint::Latency,
             true => Constraint::Window,
         }
     }
@@ -153,17 +148,10 @@ impl Controller {
         self.rate.sent(turn);
     }
 
-    /// `resume_at` is the end of the lane's pause, if it has one, and otherwise `now`.
-    pub fn learn(
-        &mut self,
-        lesson: Lesson,
-        turn: &Turn,
-        limits: &Limits,
-        now: Seconds,
-        resume_at: Seconds,
-    ) {
+    /// `resume_at` is the end of the lane's pause, if it has one, and otherwise the present.
+    pub fn learn(&mut self, lesson: Lesson, turn: &Turn, limits: &Limits, resume_at: Seconds) {
         match lesson {
-            Lesson::Served => self.grow(turn, limits, now),
+            Lesson::Served => self.grow(turn, limits),
             Lesson::Reachable => self.recover(),
             Lesson::Unserved => self.rate.count_error(),
             Lesson::Limit(kind) => self.rate.cut(turn, resume_at, kind),
@@ -182,9 +170,8 @@ impl Controller {
     }
 
     /// A limit grows only while it holds requests back.
-    fn grow(&mut self, turn: &Turn, limits: &Limits, now: Seconds) {
-        let latency = self.latency.sample(turn.sent_at, turn.in_flight, now);
-        self.window.served(turn, latency, limits.max_concurrency);
+    fn grow(&mut self, turn: &Turn, limits: &Limits) {
+        self.window.served(turn, limits.max_concurrency);
         // In slow start the rate also grows with the window, or the two would take turns to hold
         // each other back.
         let window_grows = turn.filled_window
@@ -244,10 +231,10 @@ mod tests {
             controller.on_sent(&mut turn);
         }
         let before = Box::new(controller.checkpoint());
-        controller.learn(Lesson::Limit(CutKind::Refusal), &turn, &limits, 2.0, 3.0);
-        controller.learn(Lesson::Cap(CapFinding::Confirmed), &turn, &limits, 4.0, 4.0);
+        controller.learn(Lesson::Limit(CutKind::Refusal), &turn, &limits, 3.0);
+        controller.learn(Lesson::Cap(CapFinding::Confirmed), &turn, &limits, 4.0);
         assert!(controller.rate(&limits) < 10.0);
-        controller.learn(Lesson::Retract(before), &turn, &limits, 5.0, 5.0);
+        controller.learn(Lesson::Retract(before), &turn, &limits, 5.0);
         assert_eq!(
             (controller.rate(&limits), controller.window(&limits)),
             (10.0, 3)

@@ -236,6 +236,7 @@ impl RateControl {
             loss: estimate.loss,
             burst: 0.0,
             concurrency: None,
+            spare: None,
             retest_up_to: estimate.may_be_stray.then_some(estimate.at_most as f32),
         };
         self.set_limit(KnownLimit {

@@ -1,6 +1,5 @@
 //! Learns how many requests a host takes at once, by additive increase and multiplicative decrease.
 
-use super::latency::LatencyFinding;
 use super::turn::Turn;
 
 /// Requests. The concurrency of this many is remembered, to show which levels the site usually
@@ -32,7 +31,6 @@ pub struct WindowControl {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum WindowLimit {
     None,
-    Latency,
     /// The site refused more than `slots`. After `hold` pages at that size, one more is tried.
     Cap {
         slots: u32,
@@ -82,10 +80,6 @@ impl WindowControl {
         self.limit == WindowLimit::None
     }
 
-    pub fn is_limited_by_latency(&self) -> bool {
-        self.limit == WindowLimit::Latency
-    }
-
     pub fn confirmed_cap(&self) -> Option<u32> {
         if let WindowLimit::Cap {
             slots,
@@ -113,27 +107,10 @@ impl WindowControl {
         self.next = (self.next + 1) % REMEMBERED;
     }
 
-    pub fn served(&mut self, turn: &Turn, latency: LatencyFinding, ceiling: u32) {
-        let is_full = turn.in_flight >= self.size;
-        match (latency, self.limit) {
-            (LatencyFinding::Queueing { load, factor }, _) => {
-                // This load would bring the latency back to the baseline. One cut at most halves
-                // it.
-                let target = (load / factor.min(2.0)).round() as u32;
-                self.resize(target.min(self.size - 1), WindowLimit::Latency);
-            }
-            (LatencyFinding::SlowPages { load }, WindowLimit::Latency) => {
-                self.resize(self.size.max(load as u32), WindowLimit::None)
-            }
-            (LatencyFinding::Fast, WindowLimit::Latency) if is_full => {
-                self.served += 1.0;
-                if self.served >= TRIAL_PAGES {
-                    self.resize(self.size + 1, WindowLimit::Latency);
-                }
-            }
-            (LatencyFinding::Unclear, WindowLimit::None) => {}
-            (_, WindowLimit::None) if turn.filled_window => self.size += 1,
-            (_, WindowLimit::Cap { slots, hold, .. }) if is_full => {
+    pub fn served(&mut self, turn: &Turn, ceiling: u32) {
+        match self.limit {
+            WindowLimit::None if turn.filled_window => self.size += 1,
+            WindowLimit::Cap { slots, hold, .. } if turn.in_flight >= self.size => {
                 self.served += 1.0;
                 if self.size < slots {
                     self.size += 1;
@@ -197,14 +174,11 @@ impl WindowControl {
     }
 
     pub fn forget_cap(&mut self) {
-        if let WindowLimit::Cap { .. } = self.limit {
-            self.limit = WindowLimit::None;
-        }
+        self.limit = WindowLimit::None;
     }
 
     pub fn halve(&mut self) {
-        self.forget_cap();
-        self.resize(self.size / 2, self.limit);
+        self.resize(self.size / 2, WindowLimit::None);
     }
 
     fn resize(&mut self, size: u32, limit: WindowLimit) {
@@ -224,9 +198,9 @@ mod tests {
         turn
     }
 
-    fn serve(window: &mut WindowControl, latency: LatencyFinding) {
+    fn serve(window: &mut WindowControl) {
         let turn = send(window, window.get());
-        window.served(&turn, latency, 100);
+        window.served(&turn, 100);
     }
 
     fn refuse(window: &mut WindowControl) -> CapFinding {
@@ -240,7 +214,7 @@ mod tests {
         let size = window.get();
         let mut pages = 0;
         while window.get() == size && pages < 10_000 {
-            serve(window, LatencyFinding::Fast);
+            serve(window);
             pages += 1;
         }
         pages
@@ -254,13 +228,11 @@ mod tests {
                 filled_window: false,
                 ..Turn::written(1, 0.0, 1)
             },
-            LatencyFinding::Fast,
             100,
         );
-        serve(&mut window, LatencyFinding::Unclear);
         assert_eq!(window.get(), 2);
         for _ in 0..200 {
-            serve(&mut window, LatencyFinding::Fast);
+            serve(&mut window);
         }
         assert_eq!(window.get(), 100);
     }
@@ -302,29 +274,5 @@ mod tests {
             _ = pages_until_it_grows(&mut window);
         }
         assert!(window.grows_freely() && window.confirmed_cap().is_none());
-    }
-
-    #[test]
-    fn queueing_cuts_the_window_by_at_most_half_and_it_then_grows_slowly() {
-        for (factor, size) in [(1.25, 16), (10.0, 10)] {
-            let mut window = WindowControl::new(20);
-            serve(&mut window, LatencyFinding::Queueing { load: 20.0, factor });
-            assert_eq!(window.get(), size);
-            assert!(pages_until_it_grows(&mut window) >= 10 && window.is_limited_by_latency());
-        }
-    }
-
-    #[test]
-    fn a_cut_for_latency_is_undone_if_the_pages_are_slow_at_any_load() {
-        let mut window = WindowControl::new(20);
-        serve(
-            &mut window,
-            LatencyFinding::Queueing {
-                load: 20.0,
-                factor: 2.0,
-            },
-        );
-        serve(&mut window, LatencyFinding::SlowPages { load: 20.0 });
-        assert!(window.get() == 20 && window.grows_freely());
     }
 }

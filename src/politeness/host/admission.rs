@@ -8,8 +8,8 @@ use super::HostState;
 use crate::politeness::lane::NotYet;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{
-    Cause, Constraint, Draw, Hold, HostRequest, Lane, LaneId, Pace, PermitState, RobotsRole,
-    Seconds,
+    Cause, Constraint, Draw, Hold, HostRequest, Lane, LaneId, Limits, Pace, PermitState,
+    RobotsRole, Seconds,
 };
 
 #[expect(
@@ -188,7 +188,9 @@ impl<W> HostState<W> {
                 .check_pace(now)
                 .err()
                 .map(|not_yet| (&LaneId::Main, not_yet));
-            let role = self.share_of(draw.main).role;
+            let Limits { role, claim, .. } = self.share_of(draw.main);
+            let share = self.lanes.main.check_share(claim, now).err();
+            let share = share.map(|not_yet| (&LaneId::Main, not_yet));
             let until = Some(self.crawl_delay.admission_due(role)).filter(|&due| now < due);
             let delay = until.map(|_| {
                 (
@@ -199,7 +201,7 @@ impl<W> HostState<W> {
                     },
                 )
             });
-            own.into_iter().chain(delay).reduce(later)
+            share.into_iter().chain(own).chain(delay).reduce(later)
         })
     }
 
@@ -250,8 +252,11 @@ impl<W> HostState<W> {
             .as_mut()
             .map_or((0, false), |following| following.begin(draw));
         let wants_a_check = self.is_resting() && self.judge.breaker.wants_a_check();
+        let claim = self.share_of(draw.main).claim;
         PermitState {
             request,
+            charge: self.lanes.main.charge(claim, now),
+            timing: None,
             main: self.lanes.main.admit(role, now, random),
             lanes: draw
                 .lanes

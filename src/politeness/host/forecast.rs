@@ -49,18 +49,23 @@ impl<W> HostState<W> {
                 .map(|queue| queue.ahead_of(position))
                 .sum()
         };
-        self.forecast_behind(&draw, ahead, now)
+        // Cheap pages do not wait for dear ones.
+        let is_dear = draw.main.claim.is_dear;
+        let alike = (self.queues.iter()).filter(|queue| queue.draw.main.claim.is_dear == is_dear);
+        let alike_ahead = alike.map(|queue| queue.ahead_of(position)).sum();
+        self.forecast_behind(&draw, ahead, alike_ahead, now)
     }
 
     /// For a request that nothing is ahead of.
     pub fn next_turn(&self, request: &HostRequest, now: Seconds) -> Forecast {
-        self.forecast_behind(&self.draw(request), |_| 0, now)
+        self.forecast_behind(&self.draw(request), |_| 0, 0, now)
     }
 
     fn forecast_behind(
         &self,
         draw: &Draw,
         ahead: impl Fn(&LaneId) -> usize,
+        alike_ahead: usize,
         now: Seconds,
     ) -> Forecast {
         let stop = self.longest_stop(draw, now);
@@ -87,6 +92,9 @@ impl<W> HostState<W> {
                 Some(self.constraint(id, now)).filter(|&holding| holding != Constraint::None);
             consider(id, wait, holding.unwrap_or(by));
         }
+        let claim = self.share_of(draw.main).claim;
+        let shared = self.lanes.main.share_wait(claim, alike_ahead, now);
+        consider(&LaneId::Main, shared, Constraint::Share);
         let delay = self.crawl_delay.latest;
         let first =
             (self.crawl_delay.admission_due(RobotsRole::Page(delay)) - now).max(stopped_for);

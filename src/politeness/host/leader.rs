@@ -4,6 +4,7 @@
 use rand::Rng;
 
 use super::HostState;
+use crate::politeness::capacity::Timing;
 use crate::politeness::judge::Breaker;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{
@@ -82,6 +83,8 @@ impl<Place> HostState<Place> {
     pub fn adopt(&mut self, limits: Limits, at: Seconds) -> PermitState {
         PermitState {
             request: HostRequest::plain(limits),
+            charge: self.lanes.main.charge(limits.claim, at),
+            timing: None,
             main: self.lanes.main.issue(at),
             lanes: Vec::new(),
             id: 0,
@@ -114,7 +117,8 @@ impl<Place> HostState<Place> {
                     }
                 }
             }
-            PermitEvent::Released => {
+            PermitEvent::Released(timing) => {
+                permit.timing = timing.filter(Timing::is_sound);
                 self.release(permit);
                 return None;
             }

@@ -8,11 +8,13 @@ mod forecast;
 mod leader;
 mod outcome;
 mod routing;
+mod share;
 
 pub use admission::{Clearance, Step};
 pub use follower::Following;
 pub use forecast::{Forecast, Stoppage};
 
+use super::capacity::DearSections;
 use super::crawl_delay::CrawlDelay;
 use super::judge::Judge;
 use super::lane::Lanes;
@@ -37,6 +39,11 @@ pub struct HostState<W> {
     /// `None` until a response has come, or a layout from elsewhere.
     routes: Option<Box<Learner>>,
     has_new_layout: bool,
+    /// Whether its pages go one at a time, to show whether other hosts slow them.
+    is_witness: bool,
+    /// The dear sections that the waiting requests were sorted by.
+    sorted_by: DearSections,
+    has_moved_requests: bool,
     /// Set in a fleet, whose leader decides the pace.
     pub following: Option<Box<Following>>,
     /// Set in a leader that has taken over from another: when that one may last have granted a
@@ -55,6 +62,9 @@ impl<W> HostState<W> {
             secret,
             routes: None,
             has_new_layout: false,
+            is_witness: false,
+            sorted_by: DearSections::default(),
+            has_moved_requests: false,
             following: None,
             inherited_at: None,
         }
@@ -123,7 +133,8 @@ impl<W> HostState<W> {
     }
 
     pub fn release(&mut self, permit: PermitState) {
-        self.end(permit, PermitEvent::Released);
+        let timing = permit.timing;
+        self.end(permit, PermitEvent::Released(timing));
     }
 
     /// Releases a permit whose attempt never touched the network, and lets the next request have
@@ -142,6 +153,8 @@ impl<W> HostState<W> {
         for (id, turn) in permit.turns() {
             self.lanes[id].release(turn);
         }
+        let main = &mut self.lanes.main;
+        main.settle(permit.charge, &permit.main, permit.role(), permit.timing);
         if let Some(following) = &mut self.following {
             following.end(permit.id, how);
         }

@@ -3,6 +3,7 @@
 use rand::Rng;
 
 use super::HostState;
+use crate::politeness::capacity::{PageKind, Timing};
 use crate::politeness::judge::{Attributions, Hearing, HostCondition, Order};
 use crate::politeness::known::Balance;
 use crate::politeness::remote::PermitEvent;
@@ -38,6 +39,12 @@ impl<W> HostState<W> {
             attributions = attributions.into_own();
         }
         self.hear(permit, outcome, &attributions.host, now, random);
+        if let Some((section, path)) = section.as_ref().zip(permit.request.asked.path.as_ref()) {
+            permit.timing = outcome.is_served().then(|| Timing {
+                kind: PageKind::of(section, path.query()),
+                took: now - permit.sent_at(),
+            });
+        }
         if let Some(section) = section.filter(|_| outcome.is_evidence()) {
             self.learn_parts(permit, &section, outcome, attributions.part_evidence, now);
         }

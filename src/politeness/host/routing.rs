@@ -9,7 +9,7 @@ use crate::politeness::routes::{
     Section, ToldQuota, counted_id,
 };
 use crate::politeness::{
-    Asked, Class, Draw, HostRequest, Lane, LaneId, Outcome, PermitState, Seconds,
+    Asked, Class, Draw, HostRequest, Lane, LaneId, Limits, Outcome, PermitState, Seconds,
 };
 use crate::signal::{NameSource, QuotaName, Scope, Signal};
 
@@ -33,6 +33,11 @@ impl<W> HostState<W> {
     /// Whether the host itself has changed its layout since the last call.
     pub fn take_layout_change(&mut self) -> bool {
         std::mem::take(&mut self.has_new_layout)
+    }
+
+    /// Whether waiting requests have been moved to other queues since the last call.
+    pub fn take_moves(&mut self) -> bool {
+        std::mem::take(&mut self.has_moved_requests)
     }
 
     /// Takes over a layout from disk or from another instance.
@@ -70,7 +75,10 @@ impl<W> HostState<W> {
     /// A user's rule for a path takes the place of a learned part.
     pub(super) fn draw(&self, request: &HostRequest) -> Draw {
         let mut draw = Draw {
-            main: request.limits,
+            main: Limits {
+                claim: self.claim(request),
+                ..request.limits
+            },
             lanes: request.paths.clone(),
         };
         let has_lanes = |layout: &&Layout| !layout.quotas.is_empty() || !layout.parts.is_empty();
@@ -230,7 +238,7 @@ impl<W> HostState<W> {
         }
     }
 
-    fn change_routes<T>(
+    pub(super) fn change_routes<T>(
         &mut self,
         now: Seconds,
         change: impl FnOnce(&mut Learner, &Self) -> T,
@@ -248,7 +256,7 @@ impl<W> HostState<W> {
 
     /// Opens the layout's lanes, and moves each waiting request to the queue that it now belongs
     /// in.
-    fn reroute(&mut self, now: Seconds) {
+    pub(super) fn reroute(&mut self, now: Seconds) {
         let limits = self.lanes.main.configured().for_a_lane();
         let learned = self.layout().into_iter().flat_map(Layout::lanes);
         let new: Vec<_> = learned
@@ -259,6 +267,7 @@ impl<W> HostState<W> {
         let mut queues = std::mem::take(&mut self.queues);
         let moved = queues.take_where(|_, request, draw| self.draw(request) != *draw);
         self.queues = queues;
+        self.has_moved_requests |= !moved.is_empty();
         for (position, waiter, request) in moved {
             self.enqueue(position, waiter, request, now);
         }

@@ -5,7 +5,7 @@ use super::Lane;
 use super::lease::{LaneView, Lease, Share};
 use crate::politeness::controller::{Controller, slow_start_time};
 use crate::politeness::known::{KnownLimits, LaneProgress, Stated};
-use crate::politeness::{Constraint, LearnedLimits, Limits, Seconds};
+use crate::politeness::{Constraint, LearnedLimits, Limits, Seconds, ShareRole};
 
 /// The leader takes up to this long to notice that an instance is cut off, and until then may give
 /// its share to others.
@@ -130,6 +130,8 @@ impl Lane {
             ..configured
         }));
         self.known.ceilings = own.bound(configured);
+        let spare = learned.and_then(|learned| learned.spare);
+        self.recall_spare(spare, now - self.learned_at, now);
         if view.is_some() {
             // The others fall back at this same moment, and must not all send at once.
             let gap = (1.0 / start_rate).max(least_gap);
@@ -156,15 +158,20 @@ impl Lane {
 
     /// The rate and window of the whole fleet, or else the lane's own.
     pub fn allowed(&self) -> (f64, u32) {
-        self.leaders_view().map_or_else(
-            || (self.rate(), self.window()),
-            |view| (view.rate, view.window),
-        )
+        let own = || self.view(Constraint::None, 1);
+        let view = self.leaders_view().unwrap_or_else(own);
+        let rate = view.rate.min(1.0 / view.share_gap);
+        (rate, view.window.min(view.share_window))
     }
 
     /// What really holds a request that this lane holds by `own`.
     pub(in crate::politeness) fn explain(&self, own: Constraint) -> Constraint {
+        let is_member = self.limits().claim.role == ShareRole::Member;
         match (self.pace(), own) {
+            // Its window is full of requests that wait for its server's share.
+            (None, Constraint::Window | Constraint::MaxConcurrency) if is_member => {
+                Constraint::Share
+            }
             (None, _) | (_, Constraint::Blocked | Constraint::Paused(_)) => own,
             (Some(Pace::Fallback(_)), _) if own.is_a_ceiling() => Constraint::FleetShare,
             (Some(Pace::Fallback(_)), _) => own,
@@ -200,7 +207,7 @@ impl Lane {
         }
     }
 
-    fn leaders_view(&self) -> Option<LaneView> {
+    pub(super) fn leaders_view(&self) -> Option<LaneView> {
         self.following
             .as_ref()?
             .view
@@ -214,6 +221,7 @@ impl Lane {
     pub(in crate::politeness) fn succeeding(own: &Self, now: Seconds) -> Self {
         let limits = own.configured();
         let mut lane = Self::new(limits, now);
+        lane.capacity.clone_from(&own.capacity);
         let following = own.following.as_deref();
         match (
             own.learned(),
@@ -268,6 +276,7 @@ impl Lane {
         if let Some(following) = &mut own.following {
             following.learned = self.learned();
             following.from_before = None;
+            own.capacity = None;
             own.learned_at = self.learned_at;
         }
     }
@@ -279,8 +288,12 @@ impl Lane {
         self.last_incident = now.max((now + PROPAGATION_TIME).min(before_resuming));
     }
 
-    /// The rate that may be leased for the next `span`. `None` if a quota needs single grants.
+    /// The rate that may be leased for the next `span`. `None` if a quota or the site's share needs
+    /// single grants.
     pub(in crate::politeness) fn leasable_rate(&self, span: Seconds, now: Seconds) -> Option<f64> {
+        if self.is_felt() {
+            return None;
+        }
         let next = self
             .load
             .written
@@ -313,9 +326,12 @@ impl Lane {
     }
 
     pub fn view(&self, constraint: Constraint, busy: u32) -> LaneView {
+        let claim = self.limits().claim;
         LaneView {
             rate: self.rate(),
             window: self.window(),
+            share_gap: self.share_gap(claim),
+            share_window: self.share_window(claim),
             constraint,
             busy,
         }

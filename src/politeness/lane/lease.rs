@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::{Constraint, LearnedLimits, Limits, RobotsRole};
+use crate::politeness::{Claim, Constraint, LearnedLimits, Limits, RobotsRole, Seconds};
 
 /// A rate and concurrency that the leader lends to a follower for as long as its reports keep
 /// coming.
@@ -17,6 +17,9 @@ pub struct Lease {
 pub struct LaneView {
     pub rate: f64,
     pub window: u32,
+    /// The gap and the window that the site's share leaves.
+    pub share_gap: Seconds,
+    pub share_window: u32,
     pub constraint: Constraint,
     /// Instances that are using the host.
     pub busy: u32,
@@ -53,6 +56,10 @@ impl Share {
             max_rate: rate(limits.max_rate),
             start_concurrency: window(limits.start_concurrency),
             max_concurrency: window(limits.max_concurrency),
+            claim: Claim {
+                max_share: limits.claim.max_share * self.share,
+                ..limits.claim
+            },
             role: if let RobotsRole::Page(delay) = limits.role {
                 RobotsRole::Page(delay / self.share)
             } else {

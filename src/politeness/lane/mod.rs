@@ -1,6 +1,7 @@
 //! One rate, window and pause. A host has a main lane, and one for each path rule, quota and part.
 //! A lane keeps time and count: it holds no request, and judges no response.
 
+mod capacity;
 mod fleet;
 mod gaps;
 mod lease;
@@ -23,6 +24,7 @@ pub use set::Lanes;
 pub use status::CONSTRAINT_LINGER;
 use status::Usage;
 
+use super::capacity::Capacity;
 use super::controller::{Controller, LearnedLimits, Lesson, Turn};
 use super::known::{Balance, KnownLimits, LaneProgress, Stated};
 use super::{Constraint, Limits, MEMORY, PauseCause, RobotsRole, Seconds};
@@ -31,6 +33,8 @@ use crate::signal::Signal;
 pub struct Lane {
     known: KnownLimits,
     pub(super) controller: Controller,
+    /// `None` until a page has been timed, and in all but a main lane.
+    capacity: Option<Box<Capacity>>,
     pause: Pause,
     gaps: Gaps,
     load: Load,
@@ -47,6 +51,8 @@ pub struct Lane {
 #[derive(Clone, Copy, Default)]
 struct Load {
     in_flight: u32,
+    /// Those of them that are for dear pages.
+    dear: u32,
     /// The requests in flight that have not been written yet.
     unwritten: u32,
     /// The number of the last request that was written. The count goes on from the main lane's when
@@ -70,6 +76,7 @@ impl Lane {
         Self {
             known: KnownLimits::new(limits),
             controller: Controller::new(&limits),
+            capacity: None,
             pause: Pause::default(),
             gaps: Gaps::default(),
             load: Load::default(),
@@ -316,7 +323,7 @@ impl Lane {
     pub(super) fn learn(&mut self, lesson: Lesson, turn: &Turn, now: Seconds) {
         let resume_at = self.pause.owed().1.max(now);
         self.controller
-            .learn(lesson, turn, &self.known.ceilings, now, resume_at);
+            .learn(lesson, turn, &self.known.ceilings, resume_at);
     }
 
     /// Notes that the lane has met a limit or an outage, so that what is already on its way says
@@ -329,6 +336,9 @@ impl Lane {
     /// Starts afresh from what was learned `age` ago.
     pub fn recall(&mut self, learned: LearnedLimits, age: Seconds, now: Seconds) {
         self.learned_at = now - age;
+        if !self.is_following() {
+            self.recall_spare(learned.spare, age, now);
+        }
         match &mut self.following {
             Some(following) => following.learn(learned),
             None => self.controller = Controller::recall(learned, age, &self.known.ceilings),

@@ -148,8 +148,11 @@ impl Lane {
     pub fn learned(&self) -> Option<LearnedLimits> {
         match &self.following {
             Some(following) => following.learned,
-            None => Some(self.controller.learned())
-                .filter(|learned| *learned != LearnedLimits::default()),
+            None => Some(LearnedLimits {
+                spare: self.spare(),
+                ..self.controller.learned()
+            })
+            .filter(|learned| *learned != LearnedLimits::default()),
         }
     }
 

@@ -6,6 +6,7 @@ use super::groups::Membership;
 use super::parts::{self, Part};
 use super::quotas::{self, QuotaId, QuotaRoutes};
 use super::section::Section;
+use super::servers::Server;
 use crate::politeness::LaneId;
 
 /// What a budget is for, as users are told.
@@ -21,6 +22,8 @@ pub enum BudgetKind {
     /// Also one that a rule makes several hosts share.
     Host,
     Group,
+    /// Hosts on one server, which have one share of it.
+    Server,
 }
 
 impl BudgetKind {
@@ -56,12 +59,15 @@ pub struct Layout {
     pub parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Membership>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Server>,
 }
 
 impl Layout {
     /// The number of things that it lists.
     pub fn size(&self) -> usize {
-        self.quotas.len() + self.parts.len() + usize::from(self.group.is_some())
+        let links = usize::from(self.group.is_some()) + usize::from(self.server.is_some());
+        self.quotas.len() + self.parts.len() + links
     }
 
     /// Validates a layout from disk or from another instance.

@@ -5,6 +5,7 @@ use super::layout::Layout;
 use super::parts::{Part, PartFinder, Refusal};
 use super::quotas::{MAX_QUOTAS, QuotaId};
 use super::section::Section;
+use super::servers::Server;
 use crate::politeness::{LaneId, Seconds};
 use crate::signal::NameSource;
 
@@ -182,6 +183,11 @@ impl Learner {
                 .iter()
                 .any(|trial| trial.section == part.section && trial.is_convincing)
         })
+    }
+
+    pub fn set_server(&mut self, server: Option<Server>) {
+        self.has_changed |= self.layout.server != server;
+        self.layout.server = server;
     }
 
     pub fn set_group(&mut self, membership: Option<Membership>) {

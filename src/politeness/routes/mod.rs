@@ -1,6 +1,6 @@
 //! Learns which lanes a request draws on: a published quota, and a part of the site that has a
-//! limit of its own. It also finds the hosts that are behind one limiter. `docs/budgets.md` has the
-//! rules.
+//! limit of its own. It also finds the hosts that are behind one limiter, or on one server.
+//! `docs/budgets.md` has the rules.
 
 mod coincidence;
 mod groups;
@@ -9,6 +9,7 @@ mod learner;
 mod parts;
 mod quotas;
 mod section;
+mod servers;
 mod tally;
 
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
@@ -17,3 +18,4 @@ pub use learner::{Learner, ToldQuota};
 pub use parts::{COSTLY_WAIT, Part, Refusal};
 pub use quotas::{ANONYMOUS, QuotaId, counted_id};
 pub use section::{LONGEST_WORD, Section};
+pub use servers::{Server, ServerChange, ServerFinder, Symptom, Trend};

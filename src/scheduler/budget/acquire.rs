@@ -10,12 +10,15 @@ use tokio::time::{Instant, timeout_at};
 use super::{Budget, State, Waiter};
 use crate::error::Failure;
 use crate::history::{QueueWait, WaitSource};
-use crate::politeness::{HostRequest, PermitState, QueuePosition, RobotsRole};
+use crate::politeness::{Constraint, HostRequest, LaneId, PermitState, QueuePosition, RobotsRole};
 use crate::scheduler::wait_timer::WaitRecorder;
 
 /// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less
 /// than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
+
+/// With less time left, a request no longer looks whether it should hurry.
+const SHORTEST_HURRY: Duration = Duration::from_secs(1);
 
 /// How one request waits for a permit.
 #[derive(Clone, Copy)]
@@ -24,6 +27,8 @@ pub struct AcquireOptions<'a> {
     pub role: RobotsRole,
     pub max_queue: u32,
     pub deadline: Instant,
+    /// From then on a site's share no longer holds it.
+    pub hurry_at: Instant,
     pub fail_fast: bool,
     pub recorder: Option<WaitRecorder<'a>>,
 }
@@ -41,12 +46,9 @@ impl Budget {
         };
         let mut outcome = waiting.grant.try_recv().ok();
         if outcome.is_none() && Instant::now() < waiting.deadline {
-            let recording = options.recorder.zip(waiting.wait.take());
+            let recording = options.recorder.zip(waiting.wait.clone());
             let _timer = recording.map(|(recorder, wait)| recorder.begin(WaitSource::Queue(wait)));
-            outcome = Box::pin(timeout_at(waiting.deadline, &mut waiting.grant))
-                .await
-                .ok()
-                .and_then(Result::ok);
+            outcome = Box::pin(waiting.wait(options.hurry_at)).await;
         }
         waiting.is_settled = outcome.is_some();
         drop(waiting);
@@ -125,6 +127,40 @@ struct Waiting<'a> {
     deadline: Instant,
     wait: Option<Arc<QueueWait>>,
     is_settled: bool,
+}
+
+impl Waiting<'_> {
+    /// `None` if the deadline came first.
+    async fn wait(&mut self, hurry_at: Instant) -> Option<Result<PermitState, Failure>> {
+        let mut until = hurry_at.min(self.deadline);
+        loop {
+            match timeout_at(until, &mut self.grant).await {
+                Ok(outcome) => return outcome.ok(),
+                Err(_) if until == self.deadline => return None,
+                Err(_) => {}
+            }
+            // The share may come to hold it only later, as after a pause.
+            let left = self.deadline - Instant::now();
+            until = match self.hurry() || left < SHORTEST_HURRY {
+                true => self.deadline,
+                false => Instant::now() + left / 4,
+            };
+        }
+    }
+
+    /// False if the site's share is not what holds its budget.
+    fn hurry(&self) -> bool {
+        let state = &mut *self.budget.lock();
+        let now = self.budget.now();
+        if state.host.constraint(&LaneId::Main, now) != Constraint::Share {
+            return false;
+        }
+        if let Some((queue, wait)) = state.host.hurry(self.position, now).zip(self.wait.as_ref()) {
+            wait.follow(state.queue_logs.of(queue));
+        }
+        self.budget.dispatch(state, now);
+        true
+    }
 }
 
 impl Drop for Waiting<'_> {

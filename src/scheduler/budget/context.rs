@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Budget;
 use crate::politeness::Limits;
-use crate::politeness::routes::{BudgetKind, GroupFinder};
+use crate::politeness::routes::{BudgetKind, GroupFinder, ServerFinder};
 use crate::scheduler::clock::Clock;
 use crate::scheduler::environment::Environment;
 use crate::scheduler::sinks::StateSinks;
@@ -23,6 +23,7 @@ pub struct BudgetContext {
     /// reviewed.
     budgets: Mutex<IndexMap<BudgetKey, Arc<Budget>, RandomState>>,
     pub(super) groups: Mutex<GroupFinder>,
+    pub(super) servers: Mutex<ServerFinder>,
     /// Spares responses the lock on `groups` while no host has been refused.
     pub(super) has_families: AtomicBool,
     /// The lanes that were paused when the settings were last read, which may have renamed those of
@@ -39,6 +40,7 @@ impl BudgetContext {
             sinks,
             budgets: Mutex::default(),
             groups: Mutex::default(),
+            servers: Mutex::default(),
             has_families: AtomicBool::new(false),
             paused_lanes: Mutex::default(),
             is_closed: AtomicBool::new(false),

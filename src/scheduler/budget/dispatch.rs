@@ -96,6 +96,10 @@ impl Budget {
             self.follow_layout(state);
             self.save_layout(state);
         }
+        state.host.follow_dear_sections(now);
+        if state.host.take_moves() {
+            state.queue_logs.follow_moves(&state.host);
+        }
     }
 
     /// Refuses the queued requests that will not wait for a pause or a block to end.

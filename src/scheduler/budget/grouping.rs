@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Budget, State};
 use crate::politeness::routes::{
-    GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting,
+    GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting, Trend,
 };
 use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
@@ -21,6 +21,7 @@ pub struct Kinship {
     /// Found when it is first needed.
     domain: Option<Option<Relation>>,
     pages: u32,
+    pub trend: Trend,
 }
 
 impl Budget {
@@ -126,6 +127,7 @@ impl Budget {
             address,
             domain,
             pages,
+            ..
         } = &mut state.kinship;
         let domain = domain
             .get_or_insert_with(|| Relation::by_domain(host.as_str()))

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Budget, State};
-use crate::politeness::routes::{BudgetKind, Layout, Membership};
+use crate::politeness::routes::{BudgetKind, Layout, Membership, Server};
 use crate::politeness::{HALF_LIFE, LaneId, Limits, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::{Record, SavedLayout};
@@ -12,6 +12,7 @@ use crate::state::record::{Record, SavedLayout};
 #[derive(Default)]
 pub struct Links {
     pub group: Option<(Membership, Arc<Budget>)>,
+    pub server: Option<(Server, Arc<Budget>)>,
     /// Those that the host's requests have lately drawn on.
     pub services: Vec<Arc<Budget>>,
     /// The learned lanes that have been logged.
@@ -28,6 +29,11 @@ impl Budget {
             .group
             .as_ref()
             .map(|(_, group)| group.clone())
+    }
+
+    pub(super) fn server(&self) -> Option<Arc<Budget>> {
+        let state = self.state.lock();
+        state.links.server.as_ref().map(|(_, own)| own.clone())
     }
 
     /// Makes the budgets that the settings give a request known to its host, for its status and its
@@ -76,7 +82,6 @@ impl Budget {
 
     /// Call when the layout has changed.
     pub(super) fn follow_layout(&self, state: &mut State) {
-        state.queue_logs.follow_moves(&state.host);
         if state.host.counts_a_quota() {
             self.quota_found.notify_waiters();
         }
@@ -101,6 +106,7 @@ impl Budget {
             );
         }
         self.follow_membership(state);
+        self.follow_server(state);
     }
 
     fn follow_membership(&self, state: &mut State) {
@@ -114,19 +120,35 @@ impl Budget {
         }
         if let Some(new) = membership.filter(|_| state.links.group.is_none()) {
             let limits = state.host.lanes.main.configured().for_a_group();
-            let group = self.context.budget(
-                &BudgetKey::Shared(new.name().into()),
-                BudgetKind::Group,
-                limits,
-            );
-            tracing::info!(
-                host,
-                budget = group.key.as_str(),
-                evidence = new.evidence(),
-                "budget added"
-            );
+            let group = self.add_link(new.name(), BudgetKind::Group, limits, new.evidence());
             state.links.group = Some((new.clone(), group));
         }
+    }
+
+    fn follow_server(&self, state: &mut State) {
+        let server = state.host.server();
+        if let Some((_, old)) = state.links.server.take_if(|(old, _)| Some(&*old) != server) {
+            let host = self.key.as_str();
+            tracing::info!(host, budget = old.key.as_str(), "budget dropped");
+        }
+        if let Some(new) = server.filter(|_| state.links.server.is_none()) {
+            let limits = state.host.lanes.main.configured().for_a_server();
+            let budget = self.add_link(new.name(), BudgetKind::Server, limits, new.evidence());
+            state.links.server = Some((new.clone(), budget));
+        }
+    }
+
+    fn add_link(
+        &self,
+        name: String,
+        kind: BudgetKind,
+        limits: Limits,
+        evidence: String,
+    ) -> Arc<Self> {
+        let host = self.key.as_str();
+        tracing::info!(host, budget = name, evidence, "budget added");
+        self.context
+            .budget(&BudgetKey::Shared(name.into()), kind, limits)
     }
 
     pub(super) fn save_layout(&self, state: &mut State) {
@@ -151,11 +173,13 @@ impl Budget {
 
     /// Drops the lanes and the links that are no longer needed.
     pub(super) fn review(self: &Arc<Self>) {
-        let is_group_needless = self.group().is_some_and(|group| {
-            let main = &mut group.state.lock().host.lanes.main;
+        let is_needless = |linked: Arc<Self>| {
+            let main = &mut linked.state.lock().host.lanes.main;
             main.note_need(false, self.now());
             main.is_needless(self.now())
-        });
+        };
+        let is_group_needless = self.group().is_some_and(is_needless);
+        let is_server_needless = self.server().is_some_and(is_needless);
         let mut idle = self.state.lock().links.services.clone();
         idle.retain(|service| service.read(|service, now| service.lanes.main.is_idle(now)));
 
@@ -168,12 +192,21 @@ impl Budget {
         if is_group_needless {
             state.host.set_membership(None, now);
         }
+        if is_server_needless {
+            state.host.set_server(None, now);
+        }
         state.host.tidy(now);
         state.books.drop_closed(&state.host);
         if let Some(election) = &mut state.election {
             election.tidy(&state.host, now);
         }
-        if state.links.group.is_some() || !state.links.lanes.is_empty() {
+        let Links {
+            group,
+            server,
+            lanes,
+            ..
+        } = &state.links;
+        if group.is_some() || server.is_some() || !lanes.is_empty() {
             self.dispatch(state, now);
             // A layout that is in use must not expire.
             if self.context.environment.unix_now() - state.links.saved_at > HALF_LIFE {

@@ -10,6 +10,7 @@ mod links;
 mod permit;
 mod queue_logs;
 mod request_budgets;
+mod serving;
 mod status;
 
 use std::sync::Arc;

@@ -12,7 +12,8 @@ use super::{Budget, State};
 use crate::history::Trace;
 use crate::politeness::routes::BudgetKind;
 use crate::politeness::{
-    Asked, AttemptTarget, Cause, Clearance, Next, Outcome, PermitState, Seconds, Setback, Tries,
+    Asked, AttemptTarget, Cause, Clearance, Next, Outcome, PermitState, Seconds, Setback,
+    ShareRole, Tries,
 };
 use crate::scheduler::effects::{Allowance, Causes};
 use crate::settings::SlowRest;
@@ -78,6 +79,26 @@ impl Permit {
     /// What the host has made of the outcome that was reported.
     pub fn cause(&self) -> Option<Cause> {
         Some(self.of_the_host()?.state.cause)
+    }
+
+    pub(super) fn may_be_on_a_server(&self) -> bool {
+        self.of_the_host()
+            .is_some_and(|own| own.state.charge.claim.role != ShareRole::Host)
+    }
+
+    /// Corrects the time that a served page has taken at its site, which until then is the time to
+    /// its report.
+    pub fn add_site_time(&mut self, seconds: Seconds) {
+        for timing in self.held.iter_mut().flat_map(|held| &mut held.state.timing) {
+            timing.took = (timing.took + seconds).max(0.0);
+        }
+    }
+
+    /// For an attempt whose time says nothing of the site.
+    pub fn forget_site_time(&mut self) {
+        for held in &mut self.held {
+            held.state.timing = None;
+        }
     }
 
     fn of_the_host(&self) -> Option<&Held> {
@@ -146,8 +167,13 @@ impl Permit {
                 budget.show_to_groups(state, permit, outcome, attributions.group_evidence);
             (attributions, changes)
         });
+        let timing = own.state.timing;
         for held in &mut self.held {
             let attribution = match held.budget.kind {
+                BudgetKind::Server => {
+                    held.state.timing = timing;
+                    continue;
+                }
                 BudgetKind::Group => &attributions.group,
                 BudgetKind::Service => &attributions.service,
                 _ => continue,
@@ -192,7 +218,7 @@ impl Drop for Permit {
             ..
         } in self.held.drain(..)
         {
-            let release = move || budget.update(|host, _| host.release(state));
+            let release = move || budget.release(state);
             if rest.is_zero() {
                 release();
             } else {

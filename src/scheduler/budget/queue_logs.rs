@@ -22,7 +22,7 @@ impl QueueLogs {
         log
     }
 
-    /// Call when a new layout may have moved requests to other queues.
+    /// Call when requests have been moved to other queues.
     pub fn follow_moves(&mut self, host: &HostState<Waiter>) {
         for queue in host.queues.iter() {
             for wait in queue.waiters().filter_map(|waiter| waiter.wait.as_ref()) {
@@ -61,7 +61,8 @@ impl QueueLogs {
 }
 
 fn cause(hold: &Hold, kind: BudgetKind, host: &HostState<Waiter>) -> HeldBy {
-    let is_learned = hold.lane.is_learned() || kind == BudgetKind::Group;
+    let is_learned =
+        hold.lane.is_learned() || matches!(kind, BudgetKind::Group | BudgetKind::Server);
     match hold.by {
         Constraint::None => HeldBy::Queue,
         // The ceilings of a learned budget are not the user's to raise.

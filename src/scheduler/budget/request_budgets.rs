@@ -133,7 +133,14 @@ impl RequestBudgets {
                 &HostRequest::plain(self.request.limits.for_a_group()),
             ));
         }
+        if let Some(server) = self.server() {
+            forecast = forecast.and(of(&server, &on_a_server(&self.request)));
+        }
         forecast
+    }
+
+    fn server(&self) -> Option<Arc<Budget>> {
+        self.host.server().filter(|_| self.request.limits.adaptive)
     }
 
     /// Waits for a permit in every budget. Dropping the future gives back those that it has.
@@ -155,9 +162,14 @@ impl RequestBudgets {
         let mut permit = scopeguard::guard(permit, Permit::refund);
         let group = if in_group { self.host.group() } else { None };
         if let Some(group) = group {
-            let request = across_hosts(limits.for_a_group(), options);
+            let request = across_hosts(limits.for_a_group(), options.role);
             let state = Box::pin(group.acquire(&request, options)).await?;
             permit.add(&group, state, None);
+        }
+        // Last, so that its load is that of requests which are on their way.
+        if let Some(server) = permit.may_be_on_a_server().then(|| self.server()).flatten() {
+            let state = Box::pin(server.acquire(&on_a_server(&request), options)).await?;
+            permit.add(&server, state, None);
         }
         Ok(ScopeGuard::into_inner(permit))
     }
@@ -247,7 +259,7 @@ impl RequestBudgets {
             if !self.applies(service) {
                 continue;
             }
-            let request = across_hosts(service.limits, options);
+            let request = across_hosts(service.limits, options.role);
             tokio::select! {
                 biased;
                 state = service.budget.acquire(&request, options) => permit.add(&service.budget, state?, service.slow_rest),
@@ -262,9 +274,17 @@ impl RequestBudgets {
     }
 }
 
-/// A request as a service or a group sees it. Crawl-delay is the host's to keep.
-fn across_hosts(limits: Limits, options: &AcquireOptions<'_>) -> HostRequest {
-    let role = if options.role == RobotsRole::Robots {
+/// A server needs the path, to tell dear pages from cheap ones.
+fn on_a_server(request: &HostRequest) -> HostRequest {
+    HostRequest {
+        asked: request.asked.clone(),
+        ..across_hosts(request.limits.for_a_server(), request.limits.role)
+    }
+}
+
+/// A request as a budget of several hosts sees it. Crawl-delay is the host's to keep.
+fn across_hosts(limits: Limits, role: RobotsRole) -> HostRequest {
+    let role = if role == RobotsRole::Robots {
         RobotsRole::Robots
     } else {
         RobotsRole::Exempt
@@ -319,6 +339,7 @@ mod tests {
             role: RobotsRole::Exempt,
             max_queue: 100,
             deadline: Instant::now() + Duration::from_secs(600),
+            hurry_at: Instant::now(),
             fail_fast: false,
         };
         let mut permit = budgets.acquire(&options).await.unwrap();

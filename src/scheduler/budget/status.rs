@@ -2,6 +2,7 @@
 //! and the metrics.
 
 use super::books::LaneBook;
+use super::links::Links;
 use super::{Budget, State};
 use crate::history::RequestId;
 use crate::politeness::routes::{BudgetKind, Layout};
@@ -26,6 +27,8 @@ pub struct BudgetStatus {
     pub last_constraint: Constraint,
     pub limits: Limits,
     pub learned: LearnedLimits,
+    /// Whether the site is known or suspected to feel the crawl.
+    pub is_felt: bool,
     pub attempts: u64,
     /// The requests whose responses caused the present pause or block, and the latest cut.
     pub stopped_by: Option<RequestId>,
@@ -36,7 +39,7 @@ pub struct BudgetStatus {
     answered_at: Seconds,
 }
 
-/// One of a host's lanes or services, or its group.
+/// One of a host's lanes or services, its group, or its server.
 pub struct LinkedStatus {
     pub name: String,
     pub kind: BudgetKind,
@@ -77,6 +80,7 @@ impl BudgetStatus {
             last_constraint: lane.usage.held_by,
             limits: lane.limits(),
             learned: lane.learned().unwrap_or_default(),
+            is_felt: lane.is_felt(),
             attempts: lane.usage.attempts,
             stopped_by: None,
             cut_by: None,
@@ -125,6 +129,7 @@ impl BudgetStatus {
                 .into_iter()
                 .chain(other.learned.concurrency)
                 .min();
+            self.learned.spare = other.learned.spare.or(self.learned.spare);
             self.cut_by = other.cut_by.or(self.cut_by);
             self.stop_with(other);
         }
@@ -164,7 +169,14 @@ impl Budget {
         let unwritten = state.host.lanes.main.unwritten();
         let mut linked = state.lane_statuses(now);
         let services = state.links.services.clone();
-        let group = state.links.group.clone();
+        let Links { group, server, .. } = &state.links;
+        let group = group
+            .iter()
+            .map(|(own, budget)| (own.evidence(), budget.clone()));
+        let server = server
+            .iter()
+            .map(|(own, budget)| (own.evidence(), budget.clone()));
+        let wider: Vec<_> = group.chain(server).collect();
         drop(state);
 
         for service in services {
@@ -178,13 +190,15 @@ impl Budget {
             narrower.status.window = narrower.status.window.min(host.window);
         }
         join_those_in_use(&mut host, &linked);
-        if let Some((membership, group)) = group {
-            let group = group.as_linked(membership.evidence());
-            host.join(&group.status, true);
-            // A request that has its host's permit is still waiting, for the group's.
+        if !wider.is_empty() {
+            // A request that has its host's permit is still waiting, for theirs.
             host.in_flight -= unwritten;
             host.queued += unwritten as usize;
-            linked.push(group);
+        }
+        for (evidence, budget) in wider {
+            let budget = budget.as_linked(evidence);
+            host.join(&budget.status, true);
+            linked.push(budget);
         }
         (host, linked)
     }

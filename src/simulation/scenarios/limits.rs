@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::politeness::{Constraint, FORGOTTEN_AFTER, Limits, PauseCause, RobotsRole, Seconds};
+use crate::politeness::{
+    Claim, Constraint, FORGOTTEN_AFTER, Limits, PauseCause, RobotsRole, Seconds,
+};
 use crate::simulation::crawl::Crawl;
 use crate::simulation::score::Score;
 use crate::simulation::sites::limiters::SiteLimiter;
@@ -14,6 +16,7 @@ pub const DEFAULTS: Limits = Limits {
     max_rate: 10.0,
     start_concurrency: 2,
     max_concurrency: 8,
+    claim: Claim::of(0.33),
     adaptive: true,
     max_pause: 86_400.0,
     min_pause: 0.0,
@@ -152,7 +155,7 @@ fn a_site_that_only_gets_slower_is_backed_off_from() {
         Site::new(workers(3, true), 15.0, Refusal::Bare503, 0.2),
         180.0,
     );
-    assert!(Score::of(&crawl).slowdown < 2.0 && crawl.status().constraint == Constraint::Latency);
+    assert!(Score::of(&crawl).slowdown < 2.0 && crawl.status().constraint == Constraint::Share);
     assert_scores(&crawl, 0.93, 0.0);
 }
 

@@ -1,0 +1,178 @@
+//! How long each kind of page takes when the crawl is not in its way.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+
+use super::kind::PageKind;
+use crate::politeness::Seconds;
+
+/// Added to both sides when times are compared, so that a change of a few milliseconds does not
+/// count.
+pub const NOISE_FLOOR: Seconds = 0.03;
+const MAX_SECTIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// Pages. A mean is taken over this many.
+const SPAN: f64 = 32.0;
+/// Pages. What the past counts for when a site is measured afresh.
+const FADED: f64 = 2.0;
+/// The logarithm of a ratio. One page counts as no slower or quicker than this, since it may be of
+/// a kind that is not known yet.
+const OUTLIER: f64 = 1.6;
+/// A section is dear if its pages cost this long, and this many times the cheapest section's.
+const DEAR_COST: Seconds = 0.4;
+const DEAR_FACTOR: f64 = 4.0;
+/// However far away a site seems, this share of a page's time counts as its cost.
+const LEAST_COST: f64 = 0.25;
+
+#[derive(Clone, smart_default::SmartDefault)]
+pub struct Costs {
+    all: Times,
+    #[default(LruCache::sparse(MAX_SECTIONS))]
+    sections: LruCache<u16, Times>,
+    /// The variance of the logarithm of a page's time, about that of its kind.
+    pub scatter: f64,
+    /// The round trip, if robots.txt has shown it.
+    pub distance: Option<Seconds>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Times {
+    /// The pages that are in `usual`.
+    weight: f64,
+    usual: Usual,
+    /// Of all its pages, whatever the load.
+    seen: u32,
+    quickest: Seconds,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usual {
+    /// The mean time, and the mean of its logarithm, which a long tail moves less.
+    took: Seconds,
+    level: f64,
+}
+
+/// The scale on which times are compared.
+pub fn level(took: Seconds) -> f64 {
+    (took + NOISE_FLOOR).ln()
+}
+
+impl Usual {
+    fn of(took: Seconds) -> Self {
+        Self {
+            took,
+            level: level(took),
+        }
+    }
+}
+
+impl Times {
+    fn see(&mut self, took: Seconds) {
+        self.quickest = if self.seen == 0 {
+            took
+        } else {
+            self.quickest.min(took)
+        };
+        self.seen = self.seen.saturating_add(1);
+    }
+
+    fn learn(&mut self, page: Usual, may_move: bool) {
+        if self.weight < SPAN || may_move {
+            self.weight = (self.weight + 1.0).min(SPAN);
+            self.usual.took += (page.took - self.usual.took) / self.weight;
+            self.usual.level += (page.level - self.usual.level) / self.weight;
+        }
+    }
+
+    /// Under load a section's pages may all have queued, but it takes no less than a wider one
+    /// unless that has been seen.
+    fn within(&self, wider: Usual) -> Usual {
+        if self.weight > 0.0 {
+            self.usual
+        } else if self.seen > 1 && self.quickest > wider.took {
+            Usual::of(self.quickest)
+        } else {
+            wider
+        }
+    }
+}
+
+impl Costs {
+    /// For any page, whatever the load.
+    pub fn see(&mut self, kind: PageKind, took: Seconds) {
+        self.all.see(took);
+        for key in kind.keys() {
+            self.sections
+                .get_or_insert_mut(key, Times::default)
+                .see(took);
+        }
+    }
+
+    /// For a page that the crawl's other requests have not delayed. Unless it `may_move`, a mean
+    /// stays as it is once it is well known.
+    pub fn learn(&mut self, kind: PageKind, took: Seconds, may_move: bool) {
+        if self.all.weight > 0.0 {
+            self.scatter += (self.stretch(kind, took).powi(2) - self.scatter) / self.all.weight;
+        }
+        let page = Usual::of(took);
+        self.all.learn(page, may_move);
+        for key in kind.keys() {
+            if let Some(times) = self.sections.peek_mut(&key) {
+                times.learn(page, may_move);
+            }
+        }
+    }
+
+    /// Lets the next pages outweigh the earlier ones.
+    pub fn fade(&mut self) {
+        let sections = self.sections.iter_mut().map(|(_, times)| times);
+        for times in sections.chain([&mut self.all]) {
+            times.weight = times.weight.min(FADED);
+        }
+    }
+
+    /// The number of pages that the usual times rest on.
+    pub fn weight(&self) -> f64 {
+        self.all.weight
+    }
+
+    pub fn is_well_known(&self) -> bool {
+        self.all.weight >= SPAN
+    }
+
+    pub fn pages(&self) -> u32 {
+        self.all.seen
+    }
+
+    fn usual(&self, kind: PageKind) -> Usual {
+        let known = kind.keys().filter_map(|key| self.sections.peek(&key));
+        let widest = self.all.within(Usual::of(self.all.quickest));
+        known.fold(widest, |wider, times| times.within(wider))
+    }
+
+    /// The logarithm of how many times its usual time a page took.
+    pub fn stretch(&self, kind: PageKind, took: Seconds) -> f64 {
+        (level(took) - self.usual(kind).level).clamp(-OUTLIER, OUTLIER)
+    }
+
+    /// The seconds of one worker that a page of this kind takes.
+    pub fn usual_cost(&self, kind: PageKind) -> Seconds {
+        self.cost(self.usual(kind).took)
+    }
+
+    /// What is left of a page's time without the round trip.
+    pub fn cost(&self, took: Seconds) -> Seconds {
+        (took - self.distance.unwrap_or(0.0)).max(took * LEAST_COST)
+    }
+
+    /// Whether a section is dear. `None` if too few of its pages have been seen.
+    pub fn is_dear(&self, key: u16) -> Option<bool> {
+        let known = |times: &&Times| times.seen > 1;
+        let sections = self.sections.iter().map(|(_, times)| times).filter(known);
+        let cheapest = sections.map(|times| times.quickest).reduce(f64::min)?;
+        let least = DEAR_COST.max(DEAR_FACTOR * self.cost(cheapest));
+        let times = self.sections.peek(&key).filter(known)?;
+        // A section that also holds cheap pages is not dear, whatever its mean.
+        Some(self.cost(times.quickest) >= least)
+    }
+}

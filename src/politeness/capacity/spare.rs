@@ -1,0 +1,92 @@
+//! What a site can spare, as it is saved, shared with a fleet, and shown.
+
+use serde::{Deserialize, Serialize};
+
+use super::claim::Claim;
+use super::costs::Costs;
+use super::kind::PageKind;
+use crate::politeness::Seconds;
+
+/// Keys of `PageKind`, the latest first. Zero stands for none.
+pub type DearSections = [u16; 8];
+
+/// It is saved as it stands, so a new field must be optional.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spare {
+    /// The workers that the site's visitors leave idle. A line counts as one worker.
+    pub workers: f32,
+    /// What they served in a second when the crawl filled them, and how many times as long as usual
+    /// pages then took.
+    pub pages: f32,
+    pub slowdown: f32,
+    /// The round trip, in seconds.
+    pub distance: f32,
+    pub dear: DearSections,
+}
+
+impl Spare {
+    /// Validates what has come from disk or from another instance.
+    pub fn is_sound(&self) -> bool {
+        let is_positive = |number: f32| number.is_normal() && number > 0.0;
+        is_positive(self.workers) && is_positive(self.pages) && self.distance >= 0.0
+    }
+
+    pub fn has_dear_sections(&self) -> bool {
+        self.dear != DearSections::default()
+    }
+
+    pub fn is_dear(&self, kind: PageKind) -> bool {
+        kind.keys().any(|key| self.dear.contains(&key))
+    }
+
+    /// Brings the dear sections up to date with a page of this kind.
+    pub(super) fn review_dear(&mut self, kind: PageKind, costs: &Costs) {
+        for key in kind.keys() {
+            let place = self.dear.iter().position(|&known| known == key);
+            match (costs.is_dear(key), place) {
+                (Some(false), Some(place)) => {
+                    self.dear[place] = 0;
+                    self.dear[place..].rotate_left(1);
+                }
+                (Some(true), None) => {
+                    self.dear.rotate_right(1);
+                    self.dear[0] = key;
+                    return;
+                }
+                (Some(false), None) | (None, None) => {}
+                (_, Some(_)) => return,
+            }
+        }
+    }
+
+    pub(super) fn page_cost(&self) -> Seconds {
+        f64::from(self.workers / self.pages)
+    }
+
+    /// The requests in flight that just fill the site.
+    pub(super) fn full_load(&self) -> f64 {
+        f64::from(self.workers + self.pages * self.distance)
+    }
+
+    /// The most requests in flight. Cheap pages have room to bunch, as far as a full site. Dear ones
+    /// keep to their share of the workers.
+    pub(super) fn window(&self, claim: Claim) -> u32 {
+        let load = match claim.is_dear {
+            true => claim.max_share * f64::from(self.workers),
+            false => (2.0 * claim.max_share).min(1.0) * self.full_load() + 0.25,
+        };
+        load.ceil() as u32
+    }
+
+    pub fn evidence(&self, max_share: f64) -> String {
+        let Self {
+            pages, slowdown, ..
+        } = self;
+        let digits = if *pages < 1.0 { 2 } else { 1 };
+        let percent = max_share * 100.0;
+        format!(
+            "Pages took {slowdown:.1} times as long when the crawl got {pages:.digits$} a second, which is all \
+             that the site can spare. The crawl keeps to {percent:.0}% of that, and to less while the site is slow."
+        )
+    }
+}
