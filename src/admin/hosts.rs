@@ -32,6 +32,12 @@ pub struct HostReport {
     pub concurrency_limit: u32,
     pub learned_rate: Option<f64>,
     pub learned_concurrency: Option<u32>,
+    /// What the site was found to spare, and the sentence that says how.
+    pub spare_workers: Option<f64>,
+    pub share_evidence: Option<String>,
+    /// Whether the site is known or suspected to feel the crawl.
+    pub feels_the_crawl: bool,
+    pub max_share: f64,
     pub max_rate: f64,
     pub max_concurrency: u32,
     pub rate: f64,
@@ -246,6 +252,8 @@ impl HostReport {
                 has_its_budget || settings.rules.is_slowed_by_service(&origin),
             )
         });
+        let max_share = limits.claim.max_share;
+        let share_evidence = learned.spare.map(|spare| spare.evidence(max_share));
         let explanation = match (&known_service, constraint) {
             (
                 Some(service),
@@ -255,6 +263,13 @@ impl HostReport {
                     "Held at a ceiling. {} allows {}.",
                     service.name, service.limits
                 )
+            }
+            (_, Constraint::Share) => share_evidence
+                .as_deref()
+                .unwrap_or(constraint.explanation())
+                .into(),
+            _ if constraint.is_a_ceiling() && status.is_felt => {
+                "Held at a configured ceiling. The site gets slower under more load.".into()
             }
             _ => constraint.explanation().into(),
         };
@@ -275,6 +290,10 @@ impl HostReport {
             concurrency_limit: window,
             learned_rate: learned.rate.map(rounded),
             learned_concurrency: learned.concurrency,
+            spare_workers: learned.spare.map(|spare| rounded(spare.workers.into())),
+            share_evidence,
+            feels_the_crawl: status.is_felt,
+            max_share,
             max_rate: rounded(limits.max_rate),
             max_concurrency: limits.max_concurrency,
             rate: rounded(just_now.rate()),

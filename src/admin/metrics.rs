@@ -46,6 +46,14 @@ const CONCURRENCY_LIMIT: Name = (
     "host_concurrency_limit",
     "Requests that the host may have in flight now.",
 );
+const SPARE_WORKERS: Name = (
+    "host_spare_workers",
+    "Workers that the site was found to spare. The crawl keeps to max_share of them.",
+);
+const SHARE_INFO: Name = (
+    "host_share_info",
+    "1 for a host that is held to a share, with the evidence.",
+);
 const IN_FLIGHT: Name = ("host_in_flight", "Requests in flight.");
 const QUEUED: Name = ("host_queued", "Requests waiting for a turn or backing off.");
 const PAUSE: Name = ("host_pause_seconds", "Time left of the host's pause.");
@@ -170,6 +178,11 @@ pub fn render(proxy: &Proxy) -> String {
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
         families.gauge(BLOCKED, &[("host", host)], status.blocked.is_some().into());
+        if let Some(spare) = status.learned.spare {
+            let evidence = spare.evidence(status.limits.claim.max_share);
+            families.gauge(SPARE_WORKERS, &[("host", host)], spare.workers.into());
+            families.gauge(SHARE_INFO, &[("host", host), ("evidence", &evidence)], 1.0);
+        }
         for budget in linked
             .into_iter()
             .take(MAX_LABELLED_BUDGETS - listed)

@@ -118,7 +118,9 @@ fn other_budgets(
         let pause = record
             .pause
             .map(|pause| format!("paused for {}", span(pause.left(unix_now()))));
-        learned.into_iter().chain(pause)
+        let spare = record.learned.and_then(|learned| learned.limits.spare);
+        let spare = spare.map(|spare| format!("can spare {}", rate(spare.pages.into())));
+        learned.into_iter().chain(spare).chain(pause)
     };
     let configured = paths.iter().map(
         |BudgetSpec {
@@ -180,6 +182,9 @@ fn other_budgets(
         }
         if let Some(group) = &layout.group {
             add(group.name(), group.evidence());
+        }
+        if let Some(server) = &layout.server {
+            add(server.name(), server.evidence());
         }
     }
     if rows.is_empty() {

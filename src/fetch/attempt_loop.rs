@@ -102,7 +102,7 @@ impl<'a> AttemptLoop<'a> {
                 max_queue: policy.max_queue,
                 deadline,
                 hurry_at: deadline
-                    .checked_sub(policy.max_wait / 2)
+                    .checked_sub(policy.max_wait / 4)
                     .unwrap_or(deadline),
                 fail_fast,
                 recorder: Some(context.recorder()),

@@ -233,6 +233,11 @@ impl Drop for Crawl {
 /// The default start values, and ceilings that leave the site to set the pace.
 pub fn ample_limits(site: &Site) -> Limits {
     let top = site.rates.iter().map(|&(_, rate)| rate).fold(0.0, f64::max);
+    // A site that queues has no limit but its capacity, so it is scored on all of that.
+    let queues = matches!(
+        site.limiter,
+        SiteLimiter::Workers { queues: true, .. } | SiteLimiter::Shaper { .. }
+    );
     let is_open = matches!(site.limiter, SiteLimiter::None);
     Limits {
         start_rate: if is_open { top.min(1.0) } else { 1.0 },
@@ -243,7 +248,7 @@ pub fn ample_limits(site: &Site) -> Limits {
         },
         start_concurrency: 2,
         max_concurrency: (4.0 * top * (site.service + site.round_trip)).max(64.0) as u32,
-        claim: Claim::of(0.33),
+        claim: Claim::of(if queues { 1.0 } else { 0.33 }),
         adaptive: true,
         max_pause: 86_400.0,
         min_pause: 0.0,

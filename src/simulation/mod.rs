@@ -25,5 +25,6 @@ mod scenarios {
     mod budgets;
     mod fleet;
     pub mod limits;
+    mod share;
     mod wild;
 }

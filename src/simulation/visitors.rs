@@ -84,13 +84,15 @@ impl Case {
             "rush-hour" => Plan::new(4, draw(0.3..0.5), draw(0.1..0.2)),
             "one-server" | "three-domains" => Plan::new(6, draw(0.2..0.4), 0.25),
             "quick" => Plan::new(1, draw(0.09..0.15), 0.25),
-            "big-fast" | "big-mixed" | "hiccups" => Plan::new(100, draw(0.1..0.2), 0.02),
+            "big-fast" | "big-mixed" | "hiccups" | "slow-exits" => {
+                Plan::new(100, draw(0.1..0.2), 0.02)
+            }
             "big-slow" | "one-by-one" => Plan::new(100, draw(0.5..1.2), 0.02),
             "far-static" | "tide" | "edge-cache" => Plan::new(100, 0.003, 0.0001),
             _ => Plan::new(200, draw(0.2..0.4), 0.02),
         });
         match kind {
-            "forge" | "big-mixed" => {
+            "forge" | "big-mixed" | "slow-exits" => {
                 case.plan.dear_cost = draw(1.5..3.0);
                 case.dear_share = 1.0 / 8.0;
             }
@@ -105,12 +107,14 @@ impl Case {
                 case.plan.delay =
                     |now, random| spread(random, 0.05..1.2) * (1.0 + (now / 12.0).sin() / 2.0);
             }
-            "slow-exits" => case.plan.delay = |_, random| f64::from(random.random_bool(0.2)),
             "hiccups" => {
                 case.plan.delay = |now, _| (3.0 - now % 25.0).max(0.0) * f64::from(now > 20.0)
             }
             "edge-cache" => case.plan.delay = |_, random| 0.3 * f64::from(random.random_bool(0.5)),
             _ => {}
+        }
+        if kind == "slow-exits" {
+            case.plan.delay = |_, random| f64::from(random.random_bool(0.2));
         }
         case
     }

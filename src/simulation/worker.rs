@@ -84,7 +84,7 @@ impl Worker {
             role,
             max_queue: u32::MAX,
             deadline: Instant::now() + max_wait,
-            hurry_at: Instant::now() + max_wait / 2,
+            hurry_at: Instant::now() + max_wait * 3 / 4,
             fail_fast: false,
             recorder: None,
         };

@@ -36,6 +36,7 @@ mod right_pages;
 mod robots;
 mod runs;
 mod secrets;
+mod share;
 mod signals;
 mod site_tls;
 mod stalls;

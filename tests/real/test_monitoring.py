@@ -6,6 +6,7 @@ import json
 import math
 import re
 import subprocess
+import threading
 import time
 import types
 import typing
@@ -24,6 +25,7 @@ SETTINGS = ROOT / "deploy/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/politeproxy.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 THROTTLING, BLOCKING, DEAD, METERED = "localhost", "127.0.0.1", "127.0.0.2", "127.0.0.5"
+SMALL = "127.0.0.6"
 
 
 def promtool(*arguments, text=None):
@@ -289,13 +291,36 @@ class Meter(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+class OneWorker(BaseHTTPRequestHandler):
+    worker = threading.Lock()
+
+    def do_GET(self):
+        with self.worker:
+            time.sleep(0 if self.path == "/robots.txt" else 0.2)
+        self.send_response(404 if self.path == "/robots.txt" else 200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+def crawl_until_felt(proxy, url):
+    def work(worker):
+        for page in range(40):
+            if "politeproxy_host_spare_workers{" in proxy.get("/metrics"):
+                return
+            scrapers.curl([f"{url}/{worker}/{page}"], proxy.environment())
+
+    with ThreadPoolExecutor(6) as workers:
+        list(workers.map(work, range(6)))
+
+
 @pytest.fixture(scope="module")
 def crawl(tmp_path_factory):
-    """A proxy and its Prometheus, after meeting throttles, a block, a quota, a dead site and exit, and the cache."""
+    """A proxy and its Prometheus, after throttles, a block, a quota, a small and a dead site, and the cache."""
     lab = Lab(tmp_path_factory.mktemp("monitoring"))
     wall, meter = ThreadingHTTPServer((BLOCKING, 0), Wall), ThreadingHTTPServer((METERED, 0), Meter)
-    with ThreadPoolExecutor() as threads, wall, meter:
-        for server in (wall, meter):
+    small = ThreadingHTTPServer((SMALL, 0), OneWorker)
+    with ThreadPoolExecutor() as threads, wall, meter, small:
+        for server in (wall, meter, small):
             threads.submit(server.serve_forever, 0.05)
         try:
             site, dead_exit = Nginx(lab, 5, burst=1), f"http://127.0.0.1:{free_port()}"
@@ -324,6 +349,7 @@ def crawl(tmp_path_factory):
             """
             proxy = Politeproxy(lab, settings)
             prometheus = Prometheus(lab, proxy.admin)
+            crawl_until_felt(proxy, f"http://{SMALL}:{small.server_port}")
             # Twice, since `rate` sees nothing of a counter until it has been scraped and then grown. The first turn
             # fills the seconds that Prometheus takes to find its target.
             for turn in range(2):
@@ -340,6 +366,7 @@ def crawl(tmp_path_factory):
         finally:
             wall.shutdown()
             meter.shutdown()
+            small.shutdown()
             lab.stop()
 
 
@@ -381,6 +408,15 @@ def test_a_published_quota_shows_with_its_count_and_its_evidence(crawl):
     assert (labels["budget"], labels["kind"]) == (name, "quota") and "X-RateLimit-Resource" in labels["evidence"]
     ((labels, values),) = prometheus.series(panels["Quota left"]["targets"][0], METERED)
     assert (labels, set(values)) == ({"budget": name}, {4321})
+
+
+def test_a_small_site_shows_with_its_evidence(crawl):
+    _, prometheus = crawl
+    panels = {panel["title"]: panel for panel in PANELS}
+    shown = prometheus.series(panels["Sites that feel the crawl"]["targets"][0], SMALL)
+    assert shown and all("all that the site can spare" in labels["evidence"] for labels, _ in shown)
+    causes = prometheus.series(panels["What holds the chosen hosts"]["targets"][0], SMALL)
+    assert "share" in {labels["cause"] for labels, _ in causes}
 
 
 def test_the_alerts_notice_what_the_crawl_met(crawl):

@@ -36,6 +36,7 @@ const KINDS = new Map([
   ["quota", "Quota that the site publishes"],
   ["part", "Part with a limit of its own"],
   ["group", "Hosts that share one limit"],
+  ["server", "Hosts on one server"],
 ]);
 
 const view = { search: "", sort: "-state", offset: 0 };
@@ -136,7 +137,7 @@ function drawBudget(row, host, budget) {
   fill(row, {
     owner: `Budget of ${host.host}: `,
     // The row shows the host and the kind already, and `key:none` stands for no credential.
-    scope: name.replace(/^(\S+ )?(path|service|quota|part|group):| key:none$/g, ""),
+    scope: name.replace(/^(\S+ )?(path|service|quota|part|group|server):| key:none$/g, ""),
     kind: KINDS.get(kind) ?? kind,
     state,
     constraint: holdsBack(budget) ? budget.constraint : "",

@@ -1,8 +1,9 @@
-//! `demo`: one careless scraper against rate-limited sites, without the proxy and with it, for the
+//! `demo`: one careless scraper against four sites, without the proxy and with it, for the
 //! same time.
 
 pub mod practice;
 mod sites;
+mod visitor;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use sites::DemoSite;
+use visitor::Visits;
 
 use super::admin_client::{connect, reachable};
 use super::output::{show, tell};
@@ -34,6 +36,7 @@ const MAX_RATE: &str = "100";
 /// Fresh sites, and the workers that crawl them until this is dropped.
 struct Crawl {
     sites: Vec<(DemoSite, Arc<Seen>)>,
+    visits: Visits,
     _workers: JoinSet<Result<(), BoxError>>,
 }
 
@@ -77,6 +80,7 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
             careless.measure("directly"),
             crawl.measure("through the proxy")
         );
+        let felt = visitor::comparison(&careless.visits, &crawl.visits);
         drop(careless);
         let headings = [
             "SITE",
@@ -91,6 +95,7 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
             headings,
             direct.into_iter().zip(proxied).flat_map(<[_; 2]>::from),
         ));
+        show(felt);
         show(
             "\nThe proxy was not told the limits. Its figures include its slow start, which weighs less in a longer crawl.\n",
         );
@@ -117,7 +122,11 @@ impl Crawl {
             .map(|site| (site, Arc::default()))
             .collect();
         let mut workers = JoinSet::new();
+        let visits = Visits::default();
         for (site, seen) in &sites {
+            if site.has_visitor {
+                workers.spawn(visits.clone().make(site.address));
+            }
             let host = format!("{}:{}", site.name, site.address.port());
             for worker in 0..WORKERS_PER_SITE {
                 workers.spawn(work(
@@ -130,6 +139,7 @@ impl Crawl {
         }
         Ok(Self {
             sites,
+            visits,
             _workers: workers,
         })
     }

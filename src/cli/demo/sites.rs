@@ -1,4 +1,4 @@
-//! Small sites on loopback, each with a limiter of a common kind.
+//! Small sites on loopback, each with a limiter of a common kind, or with none.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,11 +11,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use crate::net::stream::Body;
 
-const PAGE_TIME: Duration = Duration::from_millis(200);
+pub const PAGE_TIME: Duration = Duration::from_millis(200);
 const REFUSAL_TIME: Duration = Duration::from_millis(20);
 const WINDOW_SECONDS: f64 = 5.0;
 
@@ -27,6 +28,8 @@ pub enum DemoLimiter {
     Quota,
     /// So many at once, and a bare 503 for the rest.
     Slots,
+    /// No limiter: requests wait for a worker.
+    Queue,
 }
 
 pub struct DemoSite {
@@ -35,6 +38,7 @@ pub struct DemoSite {
     /// Pages a second.
     pub limit: f64,
     pub address: SocketAddr,
+    pub has_visitor: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -43,6 +47,7 @@ struct State {
     limit: f64,
     since: Instant,
     used: f64,
+    workers: Arc<Semaphore>,
     requests: u64,
     refusals: u64,
 }
@@ -69,9 +74,22 @@ impl DemoSite {
                 DemoLimiter::Slots,
                 20.0,
             ),
+            (
+                "small.localhost",
+                "none, and 2 workers",
+                DemoLimiter::Queue,
+                10.0,
+            ),
         ] {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let has_queue = matches!(limiter, DemoLimiter::Queue);
+            let workers = if has_queue {
+                at_once(limit) as usize
+            } else {
+                Semaphore::MAX_PERMITS
+            };
             let state = State {
+                workers: Arc::new(Semaphore::new(workers)),
                 limiter,
                 limit,
                 since: Instant::now(),
@@ -85,6 +103,7 @@ impl DemoSite {
                 description,
                 limit,
                 address: listener.local_addr()?,
+                has_visitor: has_queue,
                 state: state.clone(),
             });
             tokio::spawn(serve(listener, state));
@@ -116,12 +135,18 @@ async fn answer<B>(
         return Ok(response);
     }
     let is_served = state.lock().admit(&mut response);
+    let workers = state.lock().workers.clone();
+    let _worker = workers.acquire().await;
     sleep(if is_served { PAGE_TIME } else { REFUSAL_TIME }).await;
     let mut state = state.lock();
     if is_served && let DemoLimiter::Slots = state.limiter {
         state.used -= 1.0;
     }
     Ok(response)
+}
+
+fn at_once(limit: f64) -> f64 {
+    (limit * PAGE_TIME.as_secs_f64()).round()
 }
 
 impl State {
@@ -140,7 +165,8 @@ impl State {
                 limit * WINDOW_SECONDS
             }
             DemoLimiter::Quota => limit * WINDOW_SECONDS,
-            DemoLimiter::Slots => (limit * PAGE_TIME.as_secs_f64()).round(),
+            DemoLimiter::Slots => at_once(limit),
+            DemoLimiter::Queue => f64::INFINITY,
         };
         let is_served = self.used + 1.0 <= room;
         self.used += f64::from(is_served);
@@ -158,7 +184,7 @@ impl State {
                     ((WINDOW_SECONDS - elapsed % WINDOW_SECONDS).ceil() as u64).into(),
                 );
             }
-            DemoLimiter::Slots => {}
+            DemoLimiter::Slots | DemoLimiter::Queue => {}
         }
         *response.status_mut() = match limiter {
             _ if is_served => StatusCode::OK,

@@ -147,6 +147,7 @@ fn cure(
     HostReport {
         host,
         known_service,
+        feels_the_crawl,
         ..
     }: &HostReport,
     busy: f64,
@@ -160,7 +161,16 @@ fn cure(
             service.name, service.limits
         ));
     }
+    let asks_for_more = matches!(
+        cause,
+        HoldCause::Scraper
+            | HoldCause::Site
+            | HoldCause::MaxRate
+            | HoldCause::MaxConcurrency
+            | HoldCause::SlowStart
+    );
     Some(match cause {
+        _ if asks_for_more && *feels_the_crawl => return None,
         // A scraper that visits hosts in turn leaves each idle, though it waits for one of them all
         // the time.
         HoldCause::Scraper if busy >= NOTABLE_SHARE => "each host was idle for most of the run; let the scraper work on several hosts at once".into(),

@@ -72,6 +72,7 @@ impl Summary {
                 .flat_map(|host| host.report.wishes())
                 .take(SHOWN_HOSTS),
         );
+        notes.extend(hosts.iter().copied().filter_map(share).take(SHOWN_HOSTS));
         notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
         if run.has_parked_requests {
             // The advice would be to wait longer in the proxy, which parking makes needless.
@@ -128,6 +129,12 @@ fn held_by(host: &HostTally, all: &HostTally, seconds: f64) -> String {
         format!(" ({note}: counts are of tunnels)")
     });
     shares.map(named).collect::<Vec<_>>().join(", ") + &tunnelled
+}
+
+fn share(host: &HostTally) -> Option<String> {
+    host.change.held_seconds.get(&HoldCause::Share)?;
+    let evidence = host.report.share_evidence.as_ref()?;
+    Some(format!("{} felt the crawl. {evidence}", host.report.host))
 }
 
 fn totals(all: &HostTally, seconds: f64) -> String {

@@ -11,6 +11,8 @@ pub struct Claim {
     pub role: ShareRole,
     /// Whether its section is known to cost the site far more than others.
     pub is_dear: bool,
+    /// Whether it would run out of time if it waited for the share. It is charged all the same.
+    pub is_hurried: bool,
 }
 
 /// Which budget keeps a host's share. Where instances disagree, the later one holds.
@@ -19,6 +21,8 @@ pub enum ShareRole {
     /// The host's own.
     #[default]
     Host,
+    /// The same, but it does not ease off while a neighbour is a witness.
+    Bystander,
     /// The same, but its pages go one at a time, to show whether other hosts slow them.
     Witness,
     /// That of the server that the host is on.
@@ -33,6 +37,7 @@ impl Claim {
             max_share,
             role: ShareRole::Host,
             is_dear: false,
+            is_hurried: false,
         }
     }
 
@@ -41,6 +46,7 @@ impl Claim {
             max_share: self.max_share.min(other.max_share),
             role: self.role.max(other.role),
             is_dear: self.is_dear && other.is_dear,
+            is_hurried: self.is_hurried && other.is_hurried,
         }
     }
 }

@@ -57,6 +57,11 @@ pub fn level(took: Seconds) -> f64 {
     (took + NOISE_FLOOR).ln()
 }
 
+/// The least cost of a dear page, on a site that has pages of the cost `cheap`.
+pub fn dear_beside(cheap: Seconds) -> Seconds {
+    DEAR_COST.max(DEAR_FACTOR * cheap)
+}
+
 impl Usual {
     fn of(took: Seconds) -> Self {
         Self {
@@ -136,6 +141,11 @@ impl Costs {
         self.all.weight
     }
 
+    /// With fewer pages behind the usual times, a site may seem slow only because those were lucky.
+    pub fn is_known(&self) -> bool {
+        self.all.weight >= SPAN / 2.0
+    }
+
     pub fn is_well_known(&self) -> bool {
         self.all.weight >= SPAN
     }
@@ -165,12 +175,25 @@ impl Costs {
         (took - self.distance.unwrap_or(0.0)).max(took * LEAST_COST)
     }
 
+    /// Whether a page that `took` this long is of a far dearer kind than `cheap`. The first of its
+    /// kind may be, if it is known what the other's own section costs.
+    pub fn could_block(&self, kind: PageKind, took: Seconds, cheap: PageKind) -> bool {
+        let times = |key| self.sections.peek(&key);
+        let is_new = kind.keys().filter_map(times).any(|own| own.seen == 1);
+        let is_known = cheap.keys().filter_map(times).all(|own| own.weight > 0.0);
+        let cost = match is_new && is_known {
+            true => self.cost(took),
+            false => self.usual_cost(kind),
+        };
+        cost >= dear_beside(self.usual_cost(cheap))
+    }
+
     /// Whether a section is dear. `None` if too few of its pages have been seen.
     pub fn is_dear(&self, key: u16) -> Option<bool> {
         let known = |times: &&Times| times.seen > 1;
         let sections = self.sections.iter().map(|(_, times)| times).filter(known);
         let cheapest = sections.map(|times| times.quickest).reduce(f64::min)?;
-        let least = DEAR_COST.max(DEAR_FACTOR * self.cost(cheapest));
+        let least = dear_beside(self.cost(cheapest));
         let times = self.sections.peek(&key).filter(known)?;
         // A section that also holds cheap pages is not dear, whatever its mean.
         Some(self.cost(times.quickest) >= least)

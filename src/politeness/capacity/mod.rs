@@ -14,7 +14,7 @@ use costs::Costs;
 pub use costs::{NOISE_FLOOR, level};
 use debts::Debts;
 pub use kind::PageKind;
-use search::{Phase, Press, Search};
+use search::{Ease, Phase, Search};
 pub use spare::{DearSections, Spare};
 pub use spell::Sample;
 
@@ -22,12 +22,23 @@ use super::Seconds;
 
 /// The share that is kept while the crawl eases off, unless `max_share` is less.
 const EASY_SHARE: f64 = 1.0 / 3.0;
+/// Under a larger share, pages wait for each other.
+const LIGHT_SHARE: f64 = 0.6;
+/// Workers. A guess below this must not stall the crawl before it has been confirmed.
+const LEAST_GUESS: f32 = 0.5;
 /// Pages. The site's present slowness, and the cost that is expected of the next page, are means of
 /// this many.
 const RECENT: f64 = 6.0;
-/// The logarithm of a ratio. A site that is this much slower than usual is busy, and one that is
-/// twice this much quicker has become quiet.
-const BUSY: f64 = 0.25;
+/// The logarithm of a ratio. A site is busy if its pages are slower than usual by this much, and by
+/// this many of their standard deviations besides.
+const BUSY: f64 = 0.1;
+const BUSY_SCATTER: f64 = 0.3;
+/// A queue grows slowly until a site is nearly full, so a little slowness means much less to spare.
+/// The surcharge is this power of the slowness, up to a limit.
+const SURCHARGE_POWER: f64 = 3.5;
+const MOST_SURCHARGE: f64 = 4.0;
+/// The logarithm of a ratio. A site that is this much quicker than usual was busy when it was measured.
+const QUICKER: f64 = -0.5;
 /// A server's first pages go one at a time, to show their usual times. Each after them adds one to
 /// the window.
 const FIRST_PAGES: u32 = 4;
@@ -60,8 +71,8 @@ impl Capacity {
     /// Whether the site is known or suspected to feel the crawl.
     pub fn is_felt(&self) -> bool {
         match &self.search.phase {
-            Phase::Pressing(press) => press.test.is_some() || self.gentle_window(press).is_some(),
-            Phase::Easing { .. } | Phase::Keeping { .. } => true,
+            Phase::Pressing(press) => press.test.is_some() || self.search.gentle_window().is_some(),
+            Phase::Easing(_) | Phase::Keeping { .. } => true,
         }
     }
 
@@ -69,24 +80,21 @@ impl Capacity {
     pub fn window(&self, claim: Claim) -> u32 {
         match &self.search.phase {
             Phase::Pressing(press) => {
-                let tested = press.test.map(|test| spell::overload(test.of.full_load()));
+                let tested = press.test.map(|test| test.window());
                 let ramp = (claim.role == ShareRole::Server && press.test.is_none())
                     .then(|| self.costs.pages().saturating_sub(FIRST_PAGES).max(1));
-                let own = self.gentle_window(press).or(tested);
+                let own = tested.or(self.search.gentle_window());
                 own.into_iter().chain(ramp).min().unwrap_or(u32::MAX)
             }
-            Phase::Easing { guess, .. } => (guess.full_load() * EASY_SHARE).ceil() as u32,
+            Phase::Easing(Ease { guess, .. }) => (guess.full_load() * EASY_SHARE).ceil() as u32,
             Phase::Keeping { .. } => self.spare().map_or(u32::MAX, |spare| spare.window(claim)),
         }
     }
 
-    fn gentle_window(&self, press: &Press) -> Option<u32> {
-        press.spell.as_ref()?.gentle_window(&self.costs)
-    }
-
     /// When the next such request may go.
     pub fn due(&self, claim: Claim) -> Option<Seconds> {
-        self.terms(claim).map(|_| self.debts.due(claim.is_dear))
+        let terms = self.terms(claim).filter(|_| !claim.is_hurried);
+        terms.map(|_| self.debts.due(claim.is_dear))
     }
 
     /// The time from one such request to the next.
@@ -99,17 +107,27 @@ impl Capacity {
     fn terms(&self, claim: Claim) -> Option<Charge> {
         let (spare, share) = match &self.search.phase {
             Phase::Pressing(_) => return None,
-            Phase::Easing { guess, .. } => (*guess, EASY_SHARE),
+            Phase::Easing(Ease { guess, .. }) => {
+                let workers = guess.workers.max(LEAST_GUESS);
+                (Spare { workers, ..*guess }, EASY_SHARE)
+            }
             Phase::Keeping { .. } => (self.spare()?, 1.0),
         };
         let share = claim.max_share.min(share);
         // A slow page costs more by its own time. On a busy site it costs more again.
-        let surcharge = (self.recent_stretch - BUSY).max(0.0).exp();
+        let surcharge = (SURCHARGE_POWER * self.busyness())
+            .exp()
+            .clamp(1.0, MOST_SURCHARGE);
         (share < 1.0).then(|| Charge {
             claim,
             price: surcharge / (share * f64::from(spare.workers)),
             estimate: self.recent_costs[usize::from(claim.is_dear)].unwrap_or(spare.page_cost()),
         })
+    }
+
+    /// Above zero while the site is slower than chance would make it.
+    fn busyness(&self) -> f64 {
+        self.recent_stretch - BUSY - BUSY_SCATTER * self.costs.scatter.sqrt()
     }
 
     pub fn admit(&mut self, claim: Claim, now: Seconds) -> Charge {
@@ -142,29 +160,28 @@ impl Capacity {
         }
     }
 
-    /// `was_pressed` is whether the page had waited for its turn.
-    pub fn note_page(&mut self, page: Sample, claim: Claim, was_pressed: bool) {
+    pub fn note_page(&mut self, page: Sample, claim: Claim) {
         if self.costs.distance.is_some() {
             // No page comes sooner than a round trip, so robots.txt was slow for a reason of its own.
             self.note_robots_txt(page.took);
         }
         self.costs.see(page.kind, page.took);
         let is_keeping = matches!(self.search.phase, Phase::Keeping { .. });
-        let is_unhindered = self.search.was_unhindered(&page);
-        if !is_keeping {
+        let is_unhindered = self.search.was_unhindered(&page, &self.costs);
+        if !is_keeping || !self.costs.is_known() {
             self.recent_stretch = 0.0;
-        } else if is_unhindered && self.costs.weight() > 0.0 {
+        } else if is_unhindered {
             self.recent_stretch += (page.stretch(&self.costs) - self.recent_stretch) / RECENT;
         }
         // A busy site's times must not become the usual ones, nor those of a crawl that fills it.
-        let is_calm = self.recent_stretch < BUSY && claim.max_share <= 0.5;
-        let is_known = is_keeping && self.costs.weight() >= RECENT;
-        if is_unhindered && (is_calm || !is_known) {
+        let is_light = !is_keeping || claim.max_share <= LIGHT_SHARE;
+        if is_unhindered && is_light && self.busyness() < 0.0 {
             self.costs.learn(page.kind, page.took, !is_keeping);
         }
-        self.search.note(page, was_pressed, &mut self.costs);
-        if self.recent_stretch < BUSY {
-            let is_quicker = self.recent_stretch < -2.0 * BUSY && self.costs.is_well_known();
+        self.search
+            .note(page, is_unhindered, claim.role, &mut self.costs);
+        if self.busyness() < 0.0 || !is_light {
+            let is_quicker = self.recent_stretch < QUICKER && self.costs.is_well_known();
             self.search.retest_if_due(is_quicker, page.ended_at());
         }
     }

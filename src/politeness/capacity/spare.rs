@@ -7,6 +7,9 @@ use super::costs::Costs;
 use super::kind::PageKind;
 use crate::politeness::Seconds;
 
+/// A site stays full under this many times the load that just fills it, since pages are uneven.
+const FULL: f64 = 1.5;
+
 /// Keys of `PageKind`, the latest first. Zero stands for none.
 pub type DearSections = [u16; 8];
 
@@ -73,7 +76,8 @@ impl Spare {
     pub(super) fn window(&self, claim: Claim) -> u32 {
         let load = match claim.is_dear {
             true => claim.max_share * f64::from(self.workers),
-            false => (2.0 * claim.max_share).min(1.0) * self.full_load() + 0.25,
+            false if claim.is_hurried => FULL * self.full_load(),
+            false => (2.0 * claim.max_share).min(FULL) * self.full_load() + 0.25,
         };
         load.ceil() as u32
     }

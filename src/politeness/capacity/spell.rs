@@ -1,7 +1,7 @@
 //! A spell of slow pages under the crawl's load. If they were queueing, what the site served
 //! meanwhile is what it can spare.
 
-use super::costs::Costs;
+use super::costs::{Costs, dear_beside};
 use super::kind::PageKind;
 use super::spare::Spare;
 use crate::politeness::Seconds;
@@ -11,9 +11,14 @@ use crate::politeness::Seconds;
 pub const SLOW: f64 = 0.2;
 /// The same for a page that has plainly waited.
 pub const VERY_SLOW: f64 = 0.7;
-/// A spell is judged once it has this many pages, and has lasted this long.
-const FEWEST_PAGES: usize = 10;
-const SHORTEST: Seconds = 1.5;
+/// A spell is judged once it has lasted this long, and so many pages bear it out.
+const SHORTEST: Seconds = 2.0;
+const FEWEST_PAGES: u32 = 7;
+/// So many are enough if they have waited behind the crawl's own dear pages.
+const BLOCKED_PAGES: u32 = 2;
+/// Visitors who come during a spell are partly served after it, so the crawl gets more in it than
+/// the site can spare for long. This is the share that lasts.
+const LASTING: f64 = 0.87;
 /// A full list drops every other page, and from then on takes half as many.
 const MAX_PAGES: usize = 128;
 /// No site is taken to be more even than this, as a variance.
@@ -21,8 +26,8 @@ const LEAST_SCATTER: f64 = 0.02;
 /// Pages. The spell's own scatter counts for this many beside that of the usual times.
 const OWN_SCATTER: f64 = 4.0;
 /// A queue shows well enough under this many times the load that fills the site.
-const OVERLOAD: f64 = 2.5;
-const LEAST_WINDOW: f64 = 3.0;
+const OVERLOAD: f64 = 2.0;
+const LEAST_WINDOW: f64 = 2.0;
 /// Pages. This many very slow ones in a row are a standing queue.
 const STANDING: usize = 3;
 
@@ -34,6 +39,8 @@ pub struct Sample {
     pub took: Seconds,
     /// The crawl's requests in flight when it was sent, itself included.
     pub load: u32,
+    /// Whether the clients were asking for more than the crawl was sending.
+    pub had_waited: bool,
 }
 
 impl Sample {
@@ -51,8 +58,16 @@ pub struct Spell {
     pages: Vec<Sample>,
     /// Each of `pages` stands for this many, of the `count` in all.
     stride: u32,
-    count: u32,
+    pub count: u32,
+    /// The pages that bear it out, and how much slower than `SLOW` they were in all.
+    proofs: u32,
     excess: f64,
+    /// Whether it began behind a dear page of the crawl's own.
+    pub is_blockage: bool,
+    /// When the last quick page before a blockage had been sent.
+    clear_at: Seconds,
+    /// Once a queue has stood, the load that is enough to keep it standing.
+    pub gentle_window: Option<u32>,
     began_at: Seconds,
     pub ended_at: Seconds,
 }
@@ -65,23 +80,55 @@ pub struct Slowness {
     pub certainty: f64,
 }
 
+impl Slowness {
+    pub fn is_at_least(self, certainty: f64) -> bool {
+        self.certainty >= certainty && self.stretch > SLOW
+    }
+}
+
 impl Spell {
     pub fn beginning_with(page: &Sample) -> Self {
         Self {
             pages: Vec::new(),
             stride: 1,
             count: 0,
+            proofs: 0,
             excess: 0.0,
+            is_blockage: false,
+            clear_at: 0.0,
+            gentle_window: None,
             began_at: page.ended_at(),
             ended_at: page.ended_at(),
         }
     }
 
-    /// Returns whether the spell goes on. A page that went alone shows that the queue had emptied.
-    pub fn extend(&mut self, page: Sample, stretch: f64) -> bool {
-        self.excess += stretch - SLOW;
+    /// The spell that begins with `page`, if that has plainly waited behind `dear`.
+    pub fn blockage(page: &Sample, dear: Sample, clear_at: Seconds, costs: &Costs) -> Option<Self> {
+        let was_ahead = (dear.sent_at..dear.ended_at()).contains(&page.sent_at);
+        // No page gets past a full site. A slow exit delays only its own.
+        let has_waited = page.stretch(costs) >= 2.0 * VERY_SLOW && clear_at < page.sent_at;
+        (was_ahead && has_waited && costs.could_block(dear.kind, dear.took, page.kind)).then(|| {
+            Self {
+                pages: vec![dear],
+                is_blockage: true,
+                clear_at,
+                began_at: page.sent_at,
+                ..Self::beginning_with(page)
+            }
+        })
+    }
+
+    /// Returns whether the spell goes on. The pages that were already on their way do not bear it
+    /// out, since one stall delays them all. One that went alone shows that the queue had emptied.
+    pub fn extend(&mut self, page: Sample, costs: &Costs) -> bool {
         self.ended_at = self.ended_at.max(page.ended_at());
         self.add(page);
+        self.gentle_window = self.standing_window(costs).or(self.gentle_window);
+        if page.sent_at < self.began_at {
+            return true;
+        }
+        self.proofs += 1;
+        self.excess += page.stretch(costs) - SLOW;
         self.excess > 0.0 && page.load > 1
     }
 
@@ -97,8 +144,32 @@ impl Spell {
         self.count += 1;
     }
 
+    /// Whether the site stopped just when the crawl sent it one more dear page. A stall seldom does.
+    pub fn began_with_a_dear_page(&self, costs: &Costs) -> bool {
+        let is_its_cause = |page: &Sample| {
+            let outlasts_it = page.ended_at() > self.began_at + dear_beside(0.0);
+            let is_dear = costs.usual_cost(page.kind) >= dear_beside(0.0);
+            is_dear && outlasts_it && (self.clear_at..self.began_at).contains(&page.sent_at)
+        };
+        self.is_blockage && self.pages.iter().any(is_its_cause)
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = PageKind> {
+        self.pages.iter().map(|page| page.kind)
+    }
+
+    pub fn teach(&self, costs: &mut Costs) {
+        for page in &self.pages {
+            costs.learn(page.kind, page.took, true);
+        }
+    }
+
     pub fn is_ripe(&self) -> bool {
-        self.pages.len() >= FEWEST_PAGES && self.seconds() >= SHORTEST
+        match self.is_blockage {
+            // Each further blockage would stop the site for as long as a dear page takes.
+            true => self.proofs >= BLOCKED_PAGES,
+            false => self.proofs >= FEWEST_PAGES && self.seconds() >= SHORTEST,
+        }
     }
 
     /// Whether more pages would add little.
@@ -110,8 +181,7 @@ impl Spell {
         self.ended_at - self.began_at
     }
 
-    /// While a queue stands, the load that is enough to keep it standing.
-    pub fn gentle_window(&self, costs: &Costs) -> Option<u32> {
+    fn standing_window(&self, costs: &Costs) -> Option<u32> {
         let latest = self.pages.last_chunk::<STANDING>()?;
         let mut full_load = 0.0;
         for page in latest {
@@ -123,8 +193,19 @@ impl Spell {
 }
 
 /// The window that fills a site, and not much more.
-pub fn overload(full_load: f64) -> u32 {
+fn overload(full_load: f64) -> u32 {
     (OVERLOAD * full_load).max(LEAST_WINDOW).ceil() as u32
+}
+
+/// The window under which a site that can spare this much shows it again.
+pub fn test_window(spare: Spare, has_dear_pages: bool) -> u32 {
+    let blocking = spare.workers.ceil() as u32;
+    let least = if has_dear_pages {
+        blocking + BLOCKED_PAGES
+    } else {
+        0
+    };
+    overload(spare.full_load()).max(least)
 }
 
 /// A page counts for more, the more of the crawl's requests were ahead of it.
@@ -143,6 +224,9 @@ pub fn slowness(spells: &[Spell], costs: &Costs) -> Slowness {
     let usual_pages = costs.weight().max(1.0);
     let scatter = (OWN_SCATTER * own_scatter + (usual_pages - 1.0) * costs.scatter)
         / (OWN_SCATTER + usual_pages - 1.0);
+    // A standing queue evens its pages out, so a spell of uneven ones is more likely to be chance.
+    let is_standing = !spells.iter().any(|spell| spell.is_blockage);
+    let scatter = scatter.max(if is_standing { own_scatter } else { 0.0 });
     let variance = scatter.max(LEAST_SCATTER) * (squares / (total * total) + 1.0 / usual_pages);
     Slowness {
         stretch,
@@ -157,14 +241,18 @@ pub fn spare(spells: &[Spell], costs: &Costs) -> Option<Spare> {
     let mut pages = 0.0;
     for spell in spells {
         for page in &spell.pages {
-            let cost = costs.usual_cost(page.kind);
+            // The pages that make a blockage have waited for nothing.
+            let cost = match spell.is_blockage && page.sent_at < spell.began_at {
+                true => page.took,
+                false => costs.usual_cost(page.kind),
+            };
             let began_at = (page.ended_at() - cost).max(spell.began_at);
             let within = (page.ended_at().min(spell.ended_at) - began_at).max(0.0);
             work += within * f64::from(spell.stride);
             pages += within / cost * f64::from(spell.stride);
         }
     }
-    let seconds: Seconds = spells.iter().map(Spell::seconds).sum();
+    let seconds = spells.iter().map(Spell::seconds).sum::<Seconds>() / LASTING;
     let spare = Spare {
         workers: (work / seconds) as f32,
         pages: (pages / seconds) as f32,

@@ -49,10 +49,7 @@ impl<W> HostState<W> {
                 .map(|queue| queue.ahead_of(position))
                 .sum()
         };
-        // Cheap pages do not wait for dear ones.
-        let is_dear = draw.main.claim.is_dear;
-        let alike = (self.queues.iter()).filter(|queue| queue.draw.main.claim.is_dear == is_dear);
-        let alike_ahead = alike.map(|queue| queue.ahead_of(position)).sum();
+        let alike_ahead = self.ahead_in_share(draw.main.claim, position);
         self.forecast_behind(&draw, ahead, alike_ahead, now)
     }
 

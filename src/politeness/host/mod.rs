@@ -14,7 +14,7 @@ pub use admission::{Clearance, Step};
 pub use follower::Following;
 pub use forecast::{Forecast, Stoppage};
 
-use super::capacity::DearSections;
+use super::capacity::{DearSections, ShareRole};
 use super::crawl_delay::CrawlDelay;
 use super::judge::Judge;
 use super::lane::Lanes;
@@ -39,8 +39,8 @@ pub struct HostState<W> {
     /// `None` until a response has come, or a layout from elsewhere.
     routes: Option<Box<Learner>>,
     has_new_layout: bool,
-    /// Whether its pages go one at a time, to show whether other hosts slow them.
-    is_witness: bool,
+    /// Its part in finding out whether the hosts at its address slow each other.
+    trial_role: Option<ShareRole>,
     /// The dear sections that the waiting requests were sorted by.
     sorted_by: DearSections,
     has_moved_requests: bool,
@@ -62,7 +62,7 @@ impl<W> HostState<W> {
             secret,
             routes: None,
             has_new_layout: false,
-            is_witness: false,
+            trial_role: None,
             sorted_by: DearSections::default(),
             has_moved_requests: false,
             following: None,
@@ -154,7 +154,12 @@ impl<W> HostState<W> {
             self.lanes[id].release(turn);
         }
         let main = &mut self.lanes.main;
-        main.settle(permit.charge, &permit.main, permit.role(), permit.timing);
+        main.settle(
+            permit.charge,
+            &permit.main,
+            permit.is_for_a_page(),
+            permit.timing,
+        );
         if let Some(following) = &mut self.following {
             following.end(permit.id, how);
         }

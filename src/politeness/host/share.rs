@@ -4,7 +4,10 @@
 use super::HostState;
 use crate::politeness::capacity::{Claim, PageKind, ShareRole, Spare};
 use crate::politeness::routes::{Section, Server};
-use crate::politeness::{HostRequest, QueuePosition, Seconds};
+use crate::politeness::{Constraint, HostRequest, LaneId, QueuePosition, Seconds};
+
+/// Allows for a site that serves less than it was found to.
+const HURRY_MARGIN: f64 = 1.5;
 
 impl<W> HostState<W> {
     pub fn server(&self) -> Option<&Server> {
@@ -15,19 +18,20 @@ impl<W> HostState<W> {
         self.change_routes(now, |routes, _| routes.set_server(server));
     }
 
-    pub fn set_witness(&mut self, is_witness: bool, now: Seconds) {
-        if std::mem::replace(&mut self.is_witness, is_witness) != is_witness {
+    pub fn is_on_trial(&self) -> bool {
+        self.trial_role.is_some()
+    }
+
+    pub fn set_trial_role(&mut self, role: Option<ShareRole>, now: Seconds) {
+        if std::mem::replace(&mut self.trial_role, role) != role {
             self.reroute(now);
         }
     }
 
     pub(super) fn claim(&self, request: &HostRequest) -> Claim {
         let asked = request.limits.claim;
-        let role = match asked.role {
-            ShareRole::Host if self.is_witness => ShareRole::Witness,
-            ShareRole::Host if self.server().is_some() => ShareRole::Member,
-            role => role,
-        };
+        let as_member = self.server().map(|_| ShareRole::Member);
+        let role = self.trial_role.or(as_member).unwrap_or(asked.role);
         let spare = self.lanes.main.spare().filter(Spare::has_dear_sections);
         let is_dear = spare
             .zip(request.asked.path.as_ref())
@@ -50,11 +54,37 @@ impl<W> HostState<W> {
         }
     }
 
-    /// The share is a guess, which must not cost a page. So a request that is running out of time
-    /// may take all that the site can serve. Returns the id of its new queue.
-    pub fn hurry(&mut self, position: QueuePosition, now: Seconds) -> Option<u64> {
+    /// The share is a guess, which must not cost a page. So a request stops waiting for it once
+    /// those ahead of it could only just be served in the `slack` that it has. Returns the id of its
+    /// new queue if it does.
+    pub fn hurry_if_late(
+        &mut self,
+        request: &HostRequest,
+        position: QueuePosition,
+        slack: Seconds,
+        now: Seconds,
+    ) -> Option<u64> {
+        if self.constraint(&LaneId::Main, now) != Constraint::Share {
+            return None;
+        }
+        let claim = self.claim(request);
+        let ahead = self.ahead_in_share(claim, Some(position));
+        let at_full_speed = self.lanes.main.share_wait(claim, ahead, now) * claim.max_share;
+        if at_full_speed * HURRY_MARGIN < slack {
+            return None;
+        }
         let (waiter, mut request) = self.queues.remove(position)?;
-        request.limits.claim.max_share = 1.0;
+        request.limits.claim.is_hurried = true;
         Some(self.enqueue(position, waiter, request, now))
+    }
+
+    /// Cheap pages do not wait for dear ones, and all wait for those in a hurry.
+    pub(super) fn ahead_in_share(&self, claim: Claim, position: Option<QueuePosition>) -> usize {
+        let ahead = self.queues.iter().map(|queue| match queue.draw.main.claim {
+            other if other.is_dear != claim.is_dear => 0,
+            other if other.is_hurried => queue.len(),
+            _ => queue.ahead_of(position),
+        });
+        ahead.sum()
     }
 }

@@ -3,7 +3,7 @@
 use super::{Lane, NotYet};
 use crate::politeness::capacity::{Capacity, Charge, Claim, Sample, ShareRole, Spare, Timing};
 use crate::politeness::controller::Turn;
-use crate::politeness::{Constraint, FORGOTTEN_AFTER, RobotsRole, Seconds};
+use crate::politeness::{Constraint, FORGOTTEN_AFTER, Seconds};
 
 impl Lane {
     pub fn spare(&self) -> Option<Spare> {
@@ -11,6 +11,11 @@ impl Lane {
             Some(following) => following.learned?.spare,
             None => self.capacity.as_ref()?.spare(),
         }
+    }
+
+    /// In a fleet, one instance's trial holds for all.
+    fn role(&self, claim: Claim) -> ShareRole {
+        claim.role.max(self.limits().claim.role)
     }
 
     fn keeps_share(&self, claim: Claim) -> bool {
@@ -24,7 +29,7 @@ impl Lane {
     /// Whether the site is known or suspected to feel the crawl.
     pub fn is_felt(&self) -> bool {
         let claim = self.limits().claim;
-        let is_kept_elsewhere = matches!(claim.role, ShareRole::Witness | ShareRole::Member);
+        let is_kept_elsewhere = !matches!(claim.role, ShareRole::Host | ShareRole::Server);
         let is_suspected = self.capacity_for(claim).is_some_and(Capacity::is_felt);
         is_kept_elsewhere || is_suspected || self.spare().is_some()
     }
@@ -32,7 +37,7 @@ impl Lane {
     pub(super) fn share_window(&self, claim: Claim) -> u32 {
         match self.capacity_for(claim) {
             _ if !self.keeps_share(claim) => u32::MAX,
-            _ if claim.role == ShareRole::Witness => 1,
+            _ if self.role(claim) == ShareRole::Witness => 1,
             Some(capacity) => capacity.window(claim),
             None if claim.role == ShareRole::Server => 1,
             None => u32::MAX,
@@ -52,7 +57,7 @@ impl Lane {
         now: Seconds,
     ) -> Result<(), NotYet> {
         let in_flight = match claim.is_dear {
-            _ if claim.role == ShareRole::Witness => self.load.in_flight,
+            _ if self.role(claim) == ShareRole::Witness => self.load.in_flight,
             true => self.load.dear,
             false => self.load.in_flight.saturating_sub(self.load.dear),
         };
@@ -75,7 +80,10 @@ impl Lane {
         now: Seconds,
     ) -> Seconds {
         let due = self.capacity_for(claim).and_then(|own| own.due(claim));
-        due.map_or(0.0, |due| (due - now).max(0.0)) + ahead as f64 * self.share_gap(claim)
+        // Each of the other busy instances is taken to have as many waiting.
+        let instances = self.leaders_view().map_or(1, |view| view.busy.max(1));
+        let ahead = ahead as f64 * f64::from(instances);
+        due.map_or(0.0, |due| (due - now).max(0.0)) + ahead * self.share_gap(claim)
     }
 
     pub(in crate::politeness) fn charge(&mut self, claim: Claim, now: Seconds) -> Charge {
@@ -97,7 +105,7 @@ impl Lane {
         &mut self,
         charge: Charge,
         turn: &Turn,
-        role: RobotsRole,
+        is_page: bool,
         timing: Option<Timing>,
     ) {
         let claim = charge.claim;
@@ -111,8 +119,9 @@ impl Lane {
             }
             return;
         };
+        let role = self.role(claim);
         let capacity = self.capacity.get_or_insert_default();
-        if role == RobotsRole::Robots {
+        if !is_page {
             capacity.settle(charge, 0.0);
             return capacity.note_robots_txt(took);
         }
@@ -122,9 +131,10 @@ impl Lane {
             sent_at: turn.sent_at,
             took,
             load: turn.in_flight,
+            // A loop's next request comes when the last has been answered.
+            had_waited: turn.waited_for_pace || turn.in_flight > 1,
         };
-        // A loop's next request comes when the last has been answered, and so finds nothing in flight.
-        capacity.note_page(page, claim, turn.waited_for_pace || turn.in_flight > 1);
+        capacity.note_page(page, Claim { role, ..claim });
     }
 
     /// What the lane has seen itself is newer than a record of the same finding.

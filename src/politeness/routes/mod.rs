@@ -11,6 +11,7 @@ mod quotas;
 mod section;
 mod servers;
 mod tally;
+mod trend;
 
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
 pub use layout::{BudgetKind, Layout, LearnedBudget};
@@ -18,4 +19,5 @@ pub use learner::{Learner, ToldQuota};
 pub use parts::{COSTLY_WAIT, Part, Refusal};
 pub use quotas::{ANONYMOUS, QuotaId, counted_id};
 pub use section::{LONGEST_WORD, Section};
-pub use servers::{Server, ServerChange, ServerFinder, Symptom, Trend};
+pub use servers::{Party, Ruling, Server, ServerFinder, Testimony};
+pub use trend::Trend;

@@ -9,30 +9,30 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use serde::{Deserialize, Serialize};
 
+use super::trend::{SLOWED, Symptom};
 use crate::net::origin::Host;
-use crate::politeness::Seconds;
-use crate::politeness::capacity::{ShareRole, level};
+use crate::politeness::{Seconds, ShareRole};
 use crate::util::bounded::push_within;
 
 const MAX_ADDRESSES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// The slowed hosts that are watched at one address.
 const MAX_HOSTS: usize = 64;
-/// The logarithm of a ratio. A host is slowed once so many pages in a row have taken this much
-/// longer than at its best.
-const SLOWED: f64 = 0.6;
-const SLOWED_PAGES: u32 = 3;
-/// Pages. A host's time is a mean of this many, and its best rises by this much with each.
-const SPAN: f64 = 8.0;
-const CREEP: f64 = 0.005;
-/// The pages of a witness that must be slow.
-const WITNESS_PAGES: u32 = 2;
-/// Seconds. What a host said of its pages counts for this long.
-const FRESH: Seconds = 10.0;
-/// Seconds between witnesses at one address. It doubles each time, since a witness is slowed.
+/// A host counts as slowed for as long again as its last page took, and this much more.
+const FRESH: Seconds = 2.0;
+/// A trial ends after the first number of the witness's pages if they are quick, and otherwise after
+/// the second.
+const WITNESS_PAGES: [f64; 2] = [1.0, 3.0];
+const MEMBERS_PAGES: [f64; 2] = [4.0, 6.0];
+const LONGEST_TRIAL: Seconds = 20.0;
+/// The logarithm of a ratio. The witness's pages must be this slow, and half as slow as the others'.
+const STILL_SLOW: f64 = 0.3;
+/// The same for how much more the witness may have gained by the trial than the others have.
+const SAME_GAIN: f64 = 0.35;
+/// Fewer hosts than this must pass two trials, with different witnesses.
+const MANY: usize = 4;
+/// The time between trials at one address. It doubles each time, since a trial slows its witness.
 const FIRST_REST: Seconds = 2.0;
 const LONGEST_REST: Seconds = 1800.0;
-/// A member that the server's share has not made quicker in this long is slow for its own reasons.
-const PROBATION: Seconds = 20.0;
 
 /// The server that a host shares with others. It is saved as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,75 +53,27 @@ impl Server {
     }
 }
 
-/// How one host's pages have been going.
-#[derive(Default)]
-pub struct Trend {
-    pages: f64,
-    mean: f64,
-    best: f64,
-    /// The slow pages in a row, and those of them that went as a witness's.
-    slow: u32,
-    slow_alone: u32,
-    /// When its first page as a member came, until one has been quick.
-    on_probation_since: Option<Seconds>,
-    has_been_relieved: bool,
-    /// Set once a server's share has not helped it.
-    stays_apart: bool,
+/// Whose pages they are. The members of a server count as one, since each has few pages.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Party {
+    Outsider(Host),
+    Members,
 }
 
-/// What a host has to tell the finder.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Symptom {
-    Slowed,
-    SlowAlone,
-    Recovered,
-    /// It is a member, and should not be.
-    Unrelieved,
+/// One page.
+pub struct Testimony {
+    pub party: Party,
+    /// Whether it was sent as a witness's.
+    pub went_alone: bool,
+    pub symptom: Symptom,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum ServerChange {
-    Witness(Host),
-    Join(Host, Server),
-    Leave(Host),
-}
-
-impl Trend {
-    /// `role` is the one that the page was sent under.
-    pub fn note(&mut self, took: Seconds, role: ShareRole, now: Seconds) -> Option<Symptom> {
-        let level = level(took);
-        let is_slow = self.pages > 0.0 && level > self.best + SLOWED && !self.stays_apart;
-        let is_first = self.pages == 0.0;
-        self.pages = (self.pages + 1.0).min(SPAN);
-        self.mean += (level - self.mean) / self.pages;
-        self.best = match is_first {
-            true => level,
-            false => self.mean.min(self.best + CREEP),
-        };
-        if !is_slow {
-            self.slow_alone = 0;
-            if role != ShareRole::Witness {
-                self.has_been_relieved = role == ShareRole::Member;
-            }
-            self.on_probation_since = None;
-            let was_slowed = std::mem::take(&mut self.slow) >= SLOWED_PAGES;
-            return (was_slowed || role == ShareRole::Witness).then_some(Symptom::Recovered);
-        }
-        self.slow = self.slow.saturating_add(1);
-        self.slow_alone += u32::from(role == ShareRole::Witness);
-        if role == ShareRole::Member
-            && !self.has_been_relieved
-            && now - *self.on_probation_since.get_or_insert(now) > PROBATION
-        {
-            self.stays_apart = true;
-            return Some(Symptom::Unrelieved);
-        }
-        if self.slow_alone >= WITNESS_PAGES {
-            self.slow_alone = 0;
-            return Some(Symptom::SlowAlone);
-        }
-        (self.slow >= SLOWED_PAGES).then_some(Symptom::Slowed)
-    }
+#[derive(Debug, Default, PartialEq)]
+pub struct Ruling {
+    /// The host's part in a trial that is under way.
+    pub role: Option<ShareRole>,
+    /// The hosts that have been shown to be on one server.
+    pub joining: Vec<Host>,
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -132,76 +84,147 @@ pub struct ServerFinder {
 
 #[derive(Default)]
 struct Address {
-    slowed: VecDeque<Slowed>,
-    /// When the last witness was called, and the rest after that.
-    called_at: Seconds,
+    suspects: VecDeque<Suspect>,
+    /// Set during a trial.
+    witness: Option<Party>,
+    is_second_trial: bool,
+    /// When the last trial began, and the rest after that.
+    tried_at: Seconds,
     rest: Seconds,
 }
 
-struct Slowed {
-    host: Host,
-    is_member: bool,
-    since: Seconds,
-    seen_at: Seconds,
+struct Suspect {
+    party: Party,
+    until: Seconds,
+    /// The stretch of its latest pages, and the same when the trial began.
+    latest: f64,
+    before: f64,
+    /// Its pages in the trial, and their mean stretch.
+    pages: f64,
+    stretch: f64,
 }
 
 impl ServerFinder {
-    pub fn note(
-        &mut self,
-        address: SocketAddr,
-        host: &Host,
-        is_member: bool,
-        symptom: Symptom,
-        now: Seconds,
-    ) -> Vec<ServerChange> {
+    /// Call for the pages of a host that is slowed, is a member, or has a part in a trial.
+    pub fn note(&mut self, address: SocketAddr, page: &Testimony, now: Seconds) -> Ruling {
         let known = self.addresses.get_or_insert_mut(address, Address::default);
-        known.slowed.retain(|other| now - other.seen_at < FRESH);
-        let place = known.slowed.iter().position(|other| other.host == *host);
-        let earlier = place.and_then(|place| known.slowed.remove(place));
-        let since = earlier.map_or(now, |earlier| earlier.since);
-        match symptom {
-            Symptom::Recovered => return Vec::new(),
-            Symptom::Unrelieved => return vec![ServerChange::Leave(host.clone())],
-            Symptom::Slowed | Symptom::SlowAlone => {}
+        known
+            .witness
+            .take_if(|_| now - known.tried_at > LONGEST_TRIAL);
+        known.record(page, now);
+        let joining = known.judge(now);
+        if known.witness.is_none() && joining.is_empty() {
+            known.call_witness(page, now);
         }
-        let own = Slowed {
-            host: host.clone(),
-            is_member,
-            since,
-            seen_at: now,
+        let role = match &known.witness {
+            Some(_) if page.party == Party::Members => None,
+            Some(witness) if *witness == page.party => Some(ShareRole::Witness),
+            Some(_) => Some(ShareRole::Bystander),
+            None => None,
         };
-        push_within(&mut known.slowed, own, MAX_HOSTS);
-        match symptom {
-            Symptom::SlowAlone => known.join(address),
-            _ => known.call_witness(host, is_member, now),
-        }
+        Ruling { role, joining }
     }
 }
 
 impl Address {
-    /// Members keep to their share, so they are witnesses as they are.
-    fn call_witness(&mut self, host: &Host, is_member: bool, now: Seconds) -> Vec<ServerChange> {
-        let outsiders = self.slowed.iter().filter(|one| !one.is_member).count();
-        let has_member = outsiders < self.slowed.len();
-        let is_due = now >= self.called_at + self.rest;
-        if !is_due || outsiders == 0 || self.slowed.len() < 2 || has_member && !is_member {
-            return Vec::new();
+    /// Puts the page's party last among the suspects.
+    fn record(&mut self, page: &Testimony, now: Seconds) {
+        let Symptom {
+            took,
+            stretch,
+            is_slowed,
+        } = page.symptom;
+        if self.witness.is_none() {
+            self.suspects.retain(|one| now < one.until);
         }
-        self.called_at = now;
-        self.rest = (2.0 * self.rest).clamp(FIRST_REST, LONGEST_REST);
-        vec![ServerChange::Witness(host.clone())]
+        let place = self.suspects.iter().position(|one| one.party == page.party);
+        let known = place.and_then(|place| self.suspects.remove(place));
+        let mut own = known.unwrap_or_else(|| Suspect {
+            party: page.party.clone(),
+            until: now,
+            latest: stretch,
+            before: stretch,
+            pages: 0.0,
+            stretch: 0.0,
+        });
+        own.latest = own.latest.midpoint(stretch);
+        let is_member = page.party == Party::Members;
+        if is_slowed || is_member {
+            own.until = now + took + FRESH;
+        }
+        if page.went_alone || is_member || self.witness.as_ref() != Some(&page.party) {
+            own.pages += 1.0;
+            own.stretch += (stretch - own.stretch) / own.pages;
+        }
+        push_within(&mut self.suspects, own, MAX_HOSTS);
     }
 
-    /// Only hosts that have been slow all through the witness's pages join.
-    fn join(&mut self, address: SocketAddr) -> Vec<ServerChange> {
-        let was_slow = |one: &&Slowed| one.since <= self.called_at && one.seen_at >= self.called_at;
-        if self.slowed.iter().filter(was_slow).count() < 2 {
+    /// Members are the best witness, since their share has them going gently already.
+    fn call_witness(&mut self, page: &Testimony, now: Seconds) {
+        let has_a_case = page.symptom.is_slowed && page.party != Party::Members;
+        if has_a_case && self.suspects.len() > 1 && now >= self.tried_at + self.rest {
+            self.rest = (2.0 * self.rest).clamp(FIRST_REST, LONGEST_REST);
+            self.is_second_trial = false;
+            let members = self.suspects.iter().find(|one| one.party == Party::Members);
+            let witness = members.map_or(&page.party, |members| &members.party);
+            self.begin_trial(witness.clone(), now);
+        }
+    }
+
+    fn begin_trial(&mut self, witness: Party, now: Seconds) {
+        self.witness = Some(witness);
+        self.tried_at = now;
+        for suspect in &mut self.suspects {
+            suspect.before = suspect.latest;
+            suspect.pages = 0.0;
+        }
+    }
+
+    /// Ends the trial if the witness has just shown enough. Returns the hosts that are to join.
+    fn judge(&mut self, now: Seconds) -> Vec<Host> {
+        let is_witness = |one: &&Suspect| Some(&one.party) == self.witness.as_ref();
+        let Some(witness) = self.suspects.back().filter(is_witness) else {
+            return Vec::new();
+        };
+        let of_members = witness.party == Party::Members;
+        // Members' pages cost nothing to hear, and have no second trial.
+        let [fewest, most] = if of_members {
+            MEMBERS_PAGES
+        } else {
+            WITNESS_PAGES
+        };
+        let is_quick = witness.pages >= fewest && witness.stretch < STILL_SLOW;
+        if !is_quick && witness.pages < most {
+            return Vec::new();
+        }
+        // One queue delays all its hosts alike.
+        let alike = SLOWED..=2.0 * witness.stretch;
+        let least_gain = witness.before - witness.stretch - SAME_GAIN;
+        let is_beside = |one: &&Suspect| {
+            let has_gained_alike = of_members || one.before - one.stretch >= least_gain;
+            let is_alike = alike.contains(&one.stretch) && has_gained_alike;
+            one.party != witness.party && one.pages > 0.0 && is_alike
+        };
+        let mut together: Vec<Party> = (self.suspects.iter().filter(is_beside))
+            .map(|one| one.party.clone())
+            .collect();
+        together.extend(self.witness.take());
+        if is_quick || together.len() < 2 {
+            return Vec::new();
+        }
+        if together.len() < MANY
+            && !of_members
+            && !std::mem::replace(&mut self.is_second_trial, true)
+        {
+            self.begin_trial(together.swap_remove(0), now);
             return Vec::new();
         }
         self.rest = 0.0;
-        let joining = self.slowed.drain(..).filter(|one| !one.is_member);
-        joining
-            .map(|one| ServerChange::Join(one.host, Server { address }))
-            .collect()
+        self.suspects.clear();
+        let outsider = |party| match party {
+            Party::Outsider(host) => Some(host),
+            Party::Members => None,
+        };
+        together.into_iter().filter_map(outsider).collect()
     }
 }

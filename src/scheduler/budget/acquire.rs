@@ -10,15 +10,16 @@ use tokio::time::{Instant, timeout_at};
 use super::{Budget, State, Waiter};
 use crate::error::Failure;
 use crate::history::{QueueWait, WaitSource};
-use crate::politeness::{Constraint, HostRequest, LaneId, PermitState, QueuePosition, RobotsRole};
+use crate::politeness::{HostRequest, PermitState, QueuePosition, RobotsRole};
 use crate::scheduler::wait_timer::WaitRecorder;
 
 /// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less
 /// than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
 
-/// With less time left, a request no longer looks whether it should hurry.
-const SHORTEST_HURRY: Duration = Duration::from_secs(1);
+/// A waiting request looks this many times whether it should hurry, and at most this often.
+const LOOKS: u32 = 16;
+const SHORTEST_LOOK: Duration = Duration::from_millis(100);
 
 /// How one request waits for a permit.
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub struct AcquireOptions<'a> {
     pub role: RobotsRole,
     pub max_queue: u32,
     pub deadline: Instant,
-    /// From then on a site's share no longer holds it.
+    /// A site's share may hold it until then at most.
     pub hurry_at: Instant,
     pub fail_fast: bool,
     pub recorder: Option<WaitRecorder<'a>>,
@@ -48,7 +49,7 @@ impl Budget {
         if outcome.is_none() && Instant::now() < waiting.deadline {
             let recording = options.recorder.zip(waiting.wait.clone());
             let _timer = recording.map(|(recorder, wait)| recorder.begin(WaitSource::Queue(wait)));
-            outcome = Box::pin(waiting.wait(options.hurry_at)).await;
+            outcome = Box::pin(waiting.wait(request, options.hurry_at)).await;
         }
         waiting.is_settled = outcome.is_some();
         drop(waiting);
@@ -131,31 +132,32 @@ struct Waiting<'a> {
 
 impl Waiting<'_> {
     /// `None` if the deadline came first.
-    async fn wait(&mut self, hurry_at: Instant) -> Option<Result<PermitState, Failure>> {
-        let mut until = hurry_at.min(self.deadline);
+    async fn wait(
+        &mut self,
+        request: &HostRequest,
+        hurry_at: Instant,
+    ) -> Option<Result<PermitState, Failure>> {
+        // The share may come to hold the request only later, as after a pause, so it looks often.
+        let look_every = ((self.deadline - Instant::now()) / LOOKS).max(SHORTEST_LOOK);
+        let mut until = hurry_at.min(Instant::now() + look_every);
         loop {
-            match timeout_at(until, &mut self.grant).await {
+            match timeout_at(until.min(self.deadline), &mut self.grant).await {
                 Ok(outcome) => return outcome.ok(),
-                Err(_) if until == self.deadline => return None,
-                Err(_) => {}
+                Err(_) if until >= self.deadline => return None,
+                Err(_) if self.hurry_if_late(request, hurry_at) => until = self.deadline,
+                Err(_) => until = Instant::now() + look_every,
             }
-            // The share may come to hold it only later, as after a pause.
-            let left = self.deadline - Instant::now();
-            until = match self.hurry() || left < SHORTEST_HURRY {
-                true => self.deadline,
-                false => Instant::now() + left / 4,
-            };
         }
     }
 
-    /// False if the site's share is not what holds its budget.
-    fn hurry(&self) -> bool {
+    fn hurry_if_late(&self, request: &HostRequest, hurry_at: Instant) -> bool {
         let state = &mut *self.budget.lock();
         let now = self.budget.now();
-        if state.host.constraint(&LaneId::Main, now) != Constraint::Share {
+        let slack = (hurry_at - Instant::now()).as_secs_f64();
+        let Some(queue) = state.host.hurry_if_late(request, self.position, slack, now) else {
             return false;
-        }
-        if let Some((queue, wait)) = state.host.hurry(self.position, now).zip(self.wait.as_ref()) {
+        };
+        if let Some(wait) = &self.wait {
             wait.follow(state.queue_logs.of(queue));
         }
         self.budget.dispatch(state, now);

@@ -168,10 +168,25 @@ impl RequestBudgets {
         }
         // Last, so that its load is that of requests which are on their way.
         if let Some(server) = permit.may_be_on_a_server().then(|| self.server()).flatten() {
-            let state = Box::pin(server.acquire(&on_a_server(&request), options)).await?;
+            let options = AcquireOptions {
+                hurry_at: self.hurry_at_server(options.hurry_at),
+                ..*options
+            };
+            let state = Box::pin(server.acquire(&on_a_server(&request), &options)).await?;
             permit.add(&server, state, None);
         }
         Ok(ScopeGuard::into_inner(permit))
+    }
+
+    /// Each windowful of the requests behind this one at its host will wait for the server as long
+    /// again, and must be in time too.
+    fn hurry_at_server(&self, latest: Instant) -> Instant {
+        let rounds = self.host.read(|host, _| {
+            let queued: usize = host.queues.iter().map(|queue| queue.len()).sum();
+            1.0 + queued as f64 / f64::from(host.lanes.main.window())
+        });
+        let now = Instant::now();
+        now + (latest - now).div_f64(rounds)
     }
 
     /// One slow or paused host must not fill a window that a service's other hosts need. So a

@@ -216,7 +216,7 @@ fn a_quota_is_not_overrun_while_slow_responses_are_on_their_way() {
         (5.0, 1.0, 1.0, 0.6),
         (2.0, 10.0, 3.0, 0.75),
     ] {
-        let score = Score::mean(&[1, 2, 3].map(|seed| {
+        let score = Score::mean(&[1, 2, 3, 4, 5, 6, 7, 8].map(|seed| {
             let mut crawl = Crawl::idle(
                 Site {
                     service,
