@@ -13,6 +13,8 @@ from suites.reply import HANG_UP, Reply
 from suites.scraper import Job, Target, scrape
 from suites.wire import Request
 
+ADDRESS = "127.0.1.{}"  # of each site, numbered from 1
+
 WORKERS = 32  # the scraper's connections to each site
 # Seconds crawled beyond the scored span, which begins at the first request for a page.
 START_UP_ALLOWANCE = 4
@@ -28,7 +30,7 @@ class Arena:
     async def open(self) -> list[Target]:
         targets = []
         for number, name in enumerate(self.sites, start=1):
-            address = f"127.0.1.{number}"
+            address = ADDRESS.format(number)
             port = await listen(address, replying(partial(self.answer, name)))
             targets.append(Target(f"{address}:{port}", Job(workers=WORKERS)))
         return targets

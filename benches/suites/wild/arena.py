@@ -13,6 +13,8 @@ from suites.wild.crawls import Crawl
 from suites.wild.score import Score, judge
 from suites.wire import Request
 
+ADDRESS = "127.0.6.{}"  # of each site, numbered from 1
+
 
 class Arena:
     def __init__(self, crawl: Crawl) -> None:
@@ -38,7 +40,7 @@ async def run(crawls: dict[str, Crawl], seconds: int, proxies: list[str], librar
     arenas = {name: Arena(crawl) for name, crawl in crawls.items()}
     targets = []
     for number, arena in enumerate(arenas.values(), start=1):
-        targets += await arena.open(f"127.0.6.{number}")
+        targets += await arena.open(ADDRESS.format(number))
     if library:
         tallies = await library.scrape(targets, seconds)
     else:
