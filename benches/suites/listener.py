@@ -22,6 +22,12 @@ async def listen(address: str, handle: Handler) -> int:
             while not writer.is_closing():
                 await handle(await read_request(reader), writer)
 
+    def report(loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+        # A connection that comes as the loop ends is cancelled before `serve` can catch that.
+        if not isinstance(context.get("exception"), asyncio.CancelledError):
+            loop.default_exception_handler(context)
+
+    asyncio.get_running_loop().set_exception_handler(report)
     server = await asyncio.start_server(serve, address, 0)
     return int(server.sockets[0].getsockname()[1])
 

@@ -16,8 +16,9 @@ mod queue;
 pub mod remote;
 mod request;
 pub mod routes;
+mod section;
 
-pub use capacity::{Claim, NOISE_FLOOR, ShareRole, Spare};
+pub use capacity::{Claim, Haste, NOISE_FLOOR, ShareRole, Spare};
 pub use constraint::{Constraint, PauseCause};
 pub use controller::{FORGOTTEN_AFTER, HALF_LIFE, LearnedLimits};
 pub use fair_queue::{FairQueue, QueuePosition};

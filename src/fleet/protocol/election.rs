@@ -37,6 +37,10 @@ pub struct LeaderTerm {
 
 /// What an election needs sent to Redis.
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every command is a message, so a box would save nothing"
+)]
 pub enum FleetCommand {
     /// Asks who the leader is, and makes this instance the leader if there is none or it is
     /// `replacing`. The entry must outlast `gap`, the time between two requests.

@@ -48,10 +48,7 @@ impl Report {
 
 impl Assignment {
     pub(super) fn is_sound(&self) -> bool {
-        let has_sound_views = self
-            .views
-            .iter()
-            .all(|(_, view)| view.rate > 0.0 && view.window > 0);
+        let has_sound_views = self.views.iter().all(|(_, view)| view.is_sound());
         has_sound_views && self.lease.is_none_or(|lease| lease.rate > 0.0)
     }
 }

@@ -19,7 +19,7 @@ use crate::politeness::Seconds;
 /// The version of what instances say to each other. Those of different versions elect their leaders
 /// apart, and count each other as cut off, so each leaves the others their shares. They have in
 /// common only what is stored of a budget.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// Names an instance for as long as it runs.
 pub type InstanceId = u64;

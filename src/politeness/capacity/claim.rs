@@ -11,8 +11,17 @@ pub struct Claim {
     pub role: ShareRole,
     /// Whether its section is known to cost the site far more than others.
     pub is_dear: bool,
-    /// Whether it would run out of time if it waited for the share. It is charged all the same.
-    pub is_hurried: bool,
+    pub haste: Haste,
+}
+
+/// The share is a guess, which must not cost a page. A request in haste is charged all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Haste {
+    None,
+    /// It would run out of time, so it waits only for the site to have room.
+    Hurried,
+    /// It nearly has, so the share does not hold it at all.
+    Overdue,
 }
 
 /// Which budget keeps a host's share. Where instances disagree, the later one holds.
@@ -37,7 +46,7 @@ impl Claim {
             max_share,
             role: ShareRole::Host,
             is_dear: false,
-            is_hurried: false,
+            haste: Haste::None,
         }
     }
 
@@ -46,7 +55,7 @@ impl Claim {
             max_share: self.max_share.min(other.max_share),
             role: self.role.max(other.role),
             is_dear: self.is_dear && other.is_dear,
-            is_hurried: self.is_hurried && other.is_hurried,
+            haste: self.haste.min(other.haste),
         }
     }
 }

@@ -21,6 +21,8 @@ const OUTLIER: f64 = 1.6;
 /// A section is dear if its pages cost this long, and this many times the cheapest section's.
 const DEAR_COST: Seconds = 0.4;
 const DEAR_FACTOR: f64 = 4.0;
+/// A section's quickest time rises by this with each slower page, so that one 304 is forgotten.
+const QUICKEST_RISE: f64 = 1.25;
 /// However far away a site seems, this share of a page's time counts as its cost.
 const LEAST_COST: f64 = 0.25;
 
@@ -76,7 +78,7 @@ impl Times {
         self.quickest = if self.seen == 0 {
             took
         } else {
-            self.quickest.min(took)
+            took.min(self.quickest * QUICKEST_RISE)
         };
         self.seen = self.seen.saturating_add(1);
     }
@@ -188,14 +190,41 @@ impl Costs {
         cost >= dear_beside(self.usual_cost(cheap))
     }
 
-    /// Whether a section is dear. `None` if too few of its pages have been seen.
+    /// Whether a section is dear. `None` if that is not clear.
     pub fn is_dear(&self, key: u16) -> Option<bool> {
         let known = |times: &&Times| times.seen > 1;
         let sections = self.sections.iter().map(|(_, times)| times).filter(known);
         let cheapest = sections.map(|times| times.quickest).reduce(f64::min)?;
         let least = dear_beside(self.cost(cheapest));
         let times = self.sections.peek(&key).filter(known)?;
-        // A section that also holds cheap pages is not dear, whatever its mean.
-        Some(self.cost(times.quickest) >= least)
+        // A section that also holds cheap pages does not become dear, whatever its mean. Nor does
+        // one quick page make a dear one cheap.
+        let is_dear = self.cost(times.quickest) >= least;
+        let is_cheap = times.weight == 0.0 || self.cost(times.usual.took) < least;
+        (is_dear || is_cheap).then_some(is_dear)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::politeness::capacity::kind::tests::kind;
+
+    #[test]
+    fn a_dear_section_stays_dear_through_a_quick_answer_and_its_parent_does_not_become_so() {
+        let mut costs = Costs::default();
+        let [blame, tree] = ["/repo/blame/1", "/repo/tree/1"].map(kind);
+        let [parent, own] = [0, 1].map(|depth| blame.keys().nth(depth).unwrap());
+        let mut serve = |kind, took| {
+            costs.see(kind, took);
+            costs.learn(kind, took, true);
+            [parent, own].map(|key| costs.is_dear(key))
+        };
+        for _ in 0..4 {
+            serve(tree, 0.05);
+            assert_ne!(serve(blame, 3.0)[0], Some(true));
+        }
+        assert_eq!(serve(blame, 3.0)[1], Some(true));
+        assert_ne!(serve(blame, 0.01)[1], Some(false));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::politeness::routes::Section;
+use crate::politeness::section::Section;
 use crate::util::hash::hash;
 
 /// The sections of a path that are told apart. A forge's dear pages differ in the third.

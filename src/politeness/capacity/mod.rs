@@ -9,7 +9,7 @@ mod search;
 mod spare;
 mod spell;
 
-pub use claim::{Charge, Claim, ShareRole, Timing};
+pub use claim::{Charge, Claim, Haste, ShareRole, Timing};
 use costs::Costs;
 pub use costs::{NOISE_FLOOR, level};
 use debts::Debts;
@@ -93,7 +93,7 @@ impl Capacity {
 
     /// When the next such request may go.
     pub fn due(&self, claim: Claim) -> Option<Seconds> {
-        let terms = self.terms(claim).filter(|_| !claim.is_hurried);
+        let terms = self.terms(claim).filter(|_| claim.haste == Haste::None);
         terms.map(|_| self.debts.due(claim.is_dear))
     }
 
@@ -180,9 +180,12 @@ impl Capacity {
         }
         self.search
             .note(page, is_unhindered, claim.role, &mut self.costs);
+        let now = page.ended_at();
         if self.busyness() < 0.0 || !is_light {
             let is_quicker = self.recent_stretch < QUICKER && self.costs.is_well_known();
-            self.search.retest_if_due(is_quicker, page.ended_at());
+            self.search.retest_if_due(is_quicker, now);
+        } else {
+            self.search.accept_lasting_slowness(&mut self.costs, now);
         }
     }
 }

@@ -24,6 +24,8 @@ const PAGES_TO_WIDEN: u32 = 10;
 /// A site has taken the load if no spell comes of this many pages and seconds of it.
 const PRESSED_PAGES: u32 = 48;
 const PRESSED_TIME: Seconds = 4.0;
+/// The share of the load that once filled the site, below which a page does not test it.
+const NEARLY_FULL: f64 = 0.75;
 /// A finding is retested after this long.
 const RETEST_AFTER: Seconds = 1800.0;
 /// The same for a finding that rests on one blockage.
@@ -78,8 +80,9 @@ pub struct Ease {
 #[derive(Clone, Copy)]
 pub struct Test {
     first_window: u32,
+    full_load: f64,
     began_at: Seconds,
-    /// The pages since then for which the clients had no request waiting, and those for which they had.
+    /// The pages since then that did not press the site, and those that did.
     pages: [u32; 2],
 }
 
@@ -212,7 +215,8 @@ impl Search {
         }
         spell.take_if(|spell| spell.is_spent());
         let Some(test) = test else { return };
-        test.pages[usize::from(page.had_waited)] += 1;
+        let was_pressed = page.had_waited && f64::from(page.load) >= NEARLY_FULL * test.full_load;
+        test.pages[usize::from(was_pressed)] += 1;
         let [idle, pressed] = test.pages;
         let is_over = idle.max(pressed) >= PRESSED_PAGES && now >= test.began_at + PRESSED_TIME;
         if is_over && spell.is_none() {
@@ -317,10 +321,22 @@ impl Search {
         }
     }
 
+    /// Call while the site is slower than usual. If that has put a retest off for long, its pages
+    /// have simply become slower.
+    pub fn accept_lasting_slowness(&mut self, costs: &mut Costs, now: Seconds) {
+        if matches!(self.phase, Phase::Keeping { retest_at, .. } if now >= retest_at + RETEST_AFTER)
+        {
+            costs.fade();
+            self.spells.clear();
+            self.keep(now, SHORTEST_REST);
+        }
+    }
+
     fn test(&mut self, of: Spare, now: Seconds) {
         let was_blocked = self.spells.iter().any(|spell| spell.is_blockage);
         let test = Test {
             first_window: spell::test_window(of, was_blocked || of.has_dear_sections()),
+            full_load: of.full_load(),
             began_at: now,
             pages: [0; 2],
         };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::Claim;
+use super::claim::{Claim, Haste};
 use super::costs::Costs;
 use super::kind::PageKind;
 use crate::politeness::Seconds;
@@ -30,8 +30,8 @@ pub struct Spare {
 impl Spare {
     /// Validates what has come from disk or from another instance.
     pub fn is_sound(&self) -> bool {
-        let is_positive = |number: f32| number.is_normal() && number > 0.0;
-        is_positive(self.workers) && is_positive(self.pages) && self.distance >= 0.0
+        let is_sane = |number: f32| (1e-6..1e6).contains(&number);
+        is_sane(self.workers) && is_sane(self.pages) && (0.0..1e6).contains(&self.distance)
     }
 
     pub fn has_dear_sections(&self) -> bool {
@@ -74,10 +74,12 @@ impl Spare {
     /// The most requests in flight. Cheap pages have room to bunch, as far as a full site. Dear ones
     /// keep to their share of the workers.
     pub(super) fn window(&self, claim: Claim) -> u32 {
-        let load = match claim.is_dear {
-            true => claim.max_share * f64::from(self.workers),
-            false if claim.is_hurried => FULL * self.full_load(),
-            false => (2.0 * claim.max_share).min(FULL) * self.full_load() + 0.25,
+        let workers = f64::from(self.workers);
+        let load = match (claim.is_dear, claim.haste) {
+            (true, Haste::None) => claim.max_share * workers,
+            (true, _) => workers.floor().max(claim.max_share * workers),
+            (false, Haste::None) => (2.0 * claim.max_share).min(FULL) * self.full_load() + 0.25,
+            (false, _) => FULL * self.full_load(),
         };
         load.ceil() as u32
     }

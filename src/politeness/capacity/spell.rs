@@ -201,7 +201,7 @@ fn overload(full_load: f64) -> u32 {
 pub fn test_window(spare: Spare, has_dear_pages: bool) -> u32 {
     let blocking = spare.workers.ceil() as u32;
     let least = if has_dear_pages {
-        blocking + BLOCKED_PAGES
+        blocking.saturating_add(BLOCKED_PAGES)
     } else {
         0
     };

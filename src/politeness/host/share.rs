@@ -2,7 +2,7 @@
 //! in.
 
 use super::HostState;
-use crate::politeness::capacity::{Claim, PageKind, ShareRole, Spare};
+use crate::politeness::capacity::{Claim, Haste, PageKind, ShareRole, Spare};
 use crate::politeness::routes::{Section, Server};
 use crate::politeness::{Constraint, HostRequest, LaneId, QueuePosition, Seconds};
 
@@ -54,27 +54,31 @@ impl<W> HostState<W> {
         }
     }
 
-    /// The share is a guess, which must not cost a page. So a request stops waiting for it once
-    /// those ahead of it could only just be served in the `slack` that it has. Returns the id of its
-    /// new queue if it does.
-    pub fn hurry_if_late(
-        &mut self,
+    /// Whether the share holds a waiting request, and those ahead of it could only just be served in
+    /// the `slack` that it has.
+    pub fn is_late(
+        &self,
         request: &HostRequest,
         position: QueuePosition,
         slack: Seconds,
         now: Seconds,
-    ) -> Option<u64> {
-        if self.constraint(&LaneId::Main, now) != Constraint::Share {
-            return None;
+    ) -> bool {
+        let main = &self.lanes.main;
+        // A follower hears what holds it only with its next grant.
+        let may_be_held = main.is_following() && main.is_felt();
+        if !may_be_held && self.constraint(&LaneId::Main, now) != Constraint::Share {
+            return false;
         }
         let claim = self.claim(request);
         let ahead = self.ahead_in_share(claim, Some(position));
-        let at_full_speed = self.lanes.main.share_wait(claim, ahead, now) * claim.max_share;
-        if at_full_speed * HURRY_MARGIN < slack {
-            return None;
-        }
+        let at_full_speed = main.share_wait(claim, ahead, now) * claim.max_share;
+        at_full_speed * HURRY_MARGIN >= slack
+    }
+
+    /// Returns the id of the request's new queue.
+    pub fn hurry(&mut self, position: QueuePosition, haste: Haste, now: Seconds) -> Option<u64> {
         let (waiter, mut request) = self.queues.remove(position)?;
-        request.limits.claim.is_hurried = true;
+        request.limits.claim.haste = haste;
         Some(self.enqueue(position, waiter, request, now))
     }
 
@@ -82,7 +86,7 @@ impl<W> HostState<W> {
     pub(super) fn ahead_in_share(&self, claim: Claim, position: Option<QueuePosition>) -> usize {
         let ahead = self.queues.iter().map(|queue| match queue.draw.main.claim {
             other if other.is_dear != claim.is_dear => 0,
-            other if other.is_hurried => queue.len(),
+            other if other.haste > Haste::None => queue.len(),
             _ => queue.ahead_of(position),
         });
         ahead.sum()

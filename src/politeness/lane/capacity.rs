@@ -1,7 +1,9 @@
 //! A main lane's share of what its site can spare. In a fleet only the leader's lane keeps it.
 
 use super::{Lane, NotYet};
-use crate::politeness::capacity::{Capacity, Charge, Claim, Sample, ShareRole, Spare, Timing};
+use crate::politeness::capacity::{
+    Capacity, Charge, Claim, Haste, Sample, ShareRole, Spare, Timing,
+};
 use crate::politeness::controller::Turn;
 use crate::politeness::{Constraint, FORGOTTEN_AFTER, Seconds};
 
@@ -31,12 +33,12 @@ impl Lane {
         let claim = self.limits().claim;
         let is_kept_elsewhere = !matches!(claim.role, ShareRole::Host | ShareRole::Server);
         let is_suspected = self.capacity_for(claim).is_some_and(Capacity::is_felt);
-        is_kept_elsewhere || is_suspected || self.spare().is_some()
+        self.limits().adaptive && (is_kept_elsewhere || is_suspected || self.spare().is_some())
     }
 
     pub(super) fn share_window(&self, claim: Claim) -> u32 {
         match self.capacity_for(claim) {
-            _ if !self.keeps_share(claim) => u32::MAX,
+            _ if !self.keeps_share(claim) || claim.haste == Haste::Overdue => u32::MAX,
             _ if self.role(claim) == ShareRole::Witness => 1,
             Some(capacity) => capacity.window(claim),
             None if claim.role == ShareRole::Server => 1,
@@ -134,13 +136,17 @@ impl Lane {
             // A loop's next request comes when the last has been answered.
             had_waited: turn.waited_for_pace || turn.in_flight > 1,
         };
+        let before = capacity.spare();
         capacity.note_page(page, Claim { role, ..claim });
+        if capacity.spare() != before {
+            self.learned_at = page.ended_at();
+        }
     }
 
     /// What the lane has seen itself is newer than a record of the same finding.
     pub(super) fn recall_spare(&mut self, spare: Option<Spare>, age: Seconds, now: Seconds) {
-        let spare = spare.filter(|_| age < FORGOTTEN_AFTER);
         if self.capacity.as_ref().and_then(|own| own.spare()) != spare {
+            let spare = spare.filter(|_| age < FORGOTTEN_AFTER);
             self.capacity = spare.map(|spare| Box::new(Capacity::recall(spare, age, now)));
         }
     }

@@ -25,6 +25,13 @@ pub struct LaneView {
     pub busy: u32,
 }
 
+impl LaneView {
+    /// Validates what a leader has sent.
+    pub fn is_sound(&self) -> bool {
+        self.rate > 0.0 && self.window > 0 && self.share_gap >= 0.0 && self.share_window > 0
+    }
+}
+
 /// A fraction of a budget, with the rate and window that the whole budget was known to allow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {

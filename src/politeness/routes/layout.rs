@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::groups::Membership;
 use super::parts::{self, Part};
 use super::quotas::{self, QuotaId, QuotaRoutes};
-use super::section::Section;
 use super::servers::Server;
 use crate::politeness::LaneId;
+use crate::politeness::section::Section;
 
 /// What a budget is for, as users are told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]

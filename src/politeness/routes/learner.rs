@@ -4,8 +4,8 @@ use super::groups::Membership;
 use super::layout::Layout;
 use super::parts::{Part, PartFinder, Refusal};
 use super::quotas::{MAX_QUOTAS, QuotaId};
-use super::section::Section;
 use super::servers::Server;
+use crate::politeness::section::Section;
 use crate::politeness::{LaneId, Seconds};
 use crate::signal::NameSource;
 

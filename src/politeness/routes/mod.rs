@@ -8,16 +8,15 @@ mod layout;
 mod learner;
 mod parts;
 mod quotas;
-mod section;
 mod servers;
 mod tally;
 mod trend;
 
+pub use super::section::{LONGEST_WORD, Section};
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
 pub use layout::{BudgetKind, Layout, LearnedBudget};
 pub use learner::{Learner, ToldQuota};
 pub use parts::{COSTLY_WAIT, Part, Refusal};
 pub use quotas::{ANONYMOUS, QuotaId, counted_id};
-pub use section::{LONGEST_WORD, Section};
 pub use servers::{Party, Ruling, Server, ServerFinder, Testimony};
 pub use trend::Trend;

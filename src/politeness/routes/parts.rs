@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::section::Section;
 use super::tally::RecentCounts;
+use crate::politeness::section::Section;
 use crate::politeness::{LaneId, MEMORY, Seconds};
 
 /// A refusal with a longer wait is too dear to risk on a guess, so it slows the host as well as a

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::section::Section;
 use crate::politeness::LaneId;
+use crate::politeness::section::Section;
 use crate::signal::NameSource;
 
 pub const MAX_ROUTES: usize = 128;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Budget, State, Waiter};
 use crate::error::Failure;
 use crate::history::{QueueWait, WaitSource};
-use crate::politeness::{HostRequest, PermitState, QueuePosition, RobotsRole};
+use crate::politeness::{Haste, HostRequest, PermitState, QueuePosition, RobotsRole};
 use crate::scheduler::wait_timer::WaitRecorder;
 
 /// In a fleet even a request that may go at once has to ask the leader, so `max_wait` is never less
@@ -139,22 +139,38 @@ impl Waiting<'_> {
     ) -> Option<Result<PermitState, Failure>> {
         // The share may come to hold the request only later, as after a pause, so it looks often.
         let look_every = ((self.deadline - Instant::now()) / LOOKS).max(SHORTEST_LOOK);
+        let overdue_at = hurry_at + (self.deadline - hurry_at) / 2;
         let mut until = hurry_at.min(Instant::now() + look_every);
+        let mut haste = Haste::None;
         loop {
             match timeout_at(until.min(self.deadline), &mut self.grant).await {
                 Ok(outcome) => return outcome.ok(),
                 Err(_) if until >= self.deadline => return None,
-                Err(_) if self.hurry_if_late(request, hurry_at) => until = self.deadline,
-                Err(_) => until = Instant::now() + look_every,
+                Err(_) => {}
             }
+            let now = Instant::now();
+            let next = if now < overdue_at {
+                Haste::Hurried
+            } else {
+                Haste::Overdue
+            };
+            if next > haste && self.hurry_if_late(request, next, hurry_at - now) {
+                haste = next;
+            }
+            until = now + look_every;
         }
     }
 
-    fn hurry_if_late(&self, request: &HostRequest, hurry_at: Instant) -> bool {
+    fn hurry_if_late(&self, request: &HostRequest, haste: Haste, slack: Duration) -> bool {
         let state = &mut *self.budget.lock();
         let now = self.budget.now();
-        let slack = (hurry_at - Instant::now()).as_secs_f64();
-        let Some(queue) = state.host.hurry_if_late(request, self.position, slack, now) else {
+        if !state
+            .host
+            .is_late(request, self.position, slack.as_secs_f64(), now)
+        {
+            return false;
+        }
+        let Some(queue) = state.host.hurry(self.position, haste, now) else {
             return false;
         };
         if let Some(wait) = &self.wait {

@@ -196,6 +196,11 @@ impl Budget {
             state.host.set_server(None, now);
         }
         state.host.tidy(now);
+        // A trial's role is renewed by each page, and one long download may hold all others back.
+        if state.host.is_on_trial() {
+            state.host.set_trial_role(None, now);
+            self.dispatch(state, now);
+        }
         state.books.drop_closed(&state.host);
         if let Some(election) = &mut state.election {
             election.tidy(&state.host, now);

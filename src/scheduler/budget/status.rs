@@ -79,7 +79,10 @@ impl BudgetStatus {
             constraint: host.constraint(id, now),
             last_constraint: lane.usage.held_by,
             limits: lane.limits(),
-            learned: lane.learned().unwrap_or_default(),
+            learned: LearnedLimits {
+                spare: lane.spare().filter(|_| lane.limits().adaptive),
+                ..lane.learned().unwrap_or_default()
+            },
             is_felt: lane.is_felt(),
             attempts: lane.usage.attempts,
             stopped_by: None,

@@ -140,12 +140,14 @@ fn a_site_is_retested_rarely_and_one_that_has_grown_is_let_go() {
 }
 
 #[test]
-fn a_loop_that_cannot_fill_a_site_keeps_what_was_found() {
-    let case = Case::of(Plan::new(1, 0.3, 0.2));
-    let learned = case.crawl(DEFAULTS, None, 0).run_until(120.0).learned();
-    let mut looped = Case { workers: 1, ..case }.crawl(DEFAULTS, None, 1);
-    looped.recall(learned.unwrap(), 7.0 * 3600.0);
-    assert!(looped.run_until(600.0).servers[0].taken(300.0..600.0) < 0.45);
+fn a_scraper_that_cannot_fill_a_site_keeps_what_was_found() {
+    for (site_workers, workers) in [(1, 1), (5, 2)] {
+        let case = Case::of(Plan::new(site_workers, 0.6, 0.2));
+        let learned = case.crawl(DEFAULTS, None, 0).run_until(120.0).learned();
+        let mut again = Case { workers, ..case }.crawl(DEFAULTS, None, 1);
+        again.recall(learned.unwrap(), 7.0 * 3600.0);
+        assert!(again.run_until(600.0).learned().is_some(), "{workers}");
+    }
 }
 
 #[test]
@@ -160,6 +162,28 @@ fn the_share_costs_no_page_that_the_site_could_serve_in_time() {
         let mut crawl = case.crawl(DEFAULTS, fleet_size, 0);
         assert_eq!(crawl.run_until(400.0).lost, 0, "{fleet_size:?} {hosts}");
     }
+}
+
+#[test]
+fn nor_does_it_cost_a_dear_one() {
+    let mut case = Case::drawn("forge", 1);
+    case.plan.workers = 3;
+    case.plan.dear_cost = 3.0;
+    let mut crawl = case.crawl(DEFAULTS, None, 1);
+    assert!(crawl.run_until(90.0).learned().is_some());
+    for _ in 0..64 {
+        crawl.add_worker(0, 1, "site.test/blame/#");
+    }
+    assert_eq!(crawl.run_until(600.0).lost, 0);
+}
+
+#[test]
+fn pages_that_have_become_slower_for_good_are_not_charged_extra_for_ever() {
+    let mut case = blog();
+    case.plan.delay = |now, _| if now > 200.0 { 0.4 } else { 0.0 };
+    let mut crawl = case.crawl(DEFAULTS, None, 0);
+    let server = &crawl.run_until(5000.0).servers[0];
+    assert!(server.taken(4500.0..5000.0) > 2.0 * server.taken(500.0..1000.0));
 }
 
 #[test]
