@@ -82,7 +82,10 @@ fn a_small_site_is_found_explained_and_remembered() {
 fn a_thin_line_is_found_through_a_pool() {
     let site = small_site(true);
     let exit = SocksExit::to(site.address);
-    let daemon = Daemon::start(&format!("upstream = 'socks5://{}'", exit.address));
+    let daemon = Daemon::start(&format!(
+        "upstream = 'socks5://user:secret@{}'",
+        exit.address
+    ));
     crawl(&daemon, &site);
     assert!(!exit.asked.lock().unwrap().is_empty());
     assert!((0.4..1.6).contains(&spare(&daemon).unwrap()));

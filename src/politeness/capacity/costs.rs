@@ -21,7 +21,7 @@ const OUTLIER: f64 = 1.6;
 /// A section is dear if its pages cost this long, and this many times the cheapest section's.
 const DEAR_COST: Seconds = 0.4;
 const DEAR_FACTOR: f64 = 4.0;
-/// A section's quickest time rises by this with each slower page, so that one 304 is forgotten.
+/// A section's latest quickest time rises by this with each slower page, so that one 304 is forgotten.
 const QUICKEST_RISE: f64 = 1.25;
 /// However far away a site seems, this share of a page's time counts as its cost.
 const LEAST_COST: f64 = 0.25;
@@ -45,6 +45,7 @@ struct Times {
     /// Of all its pages, whatever the load.
     seen: u32,
     quickest: Seconds,
+    lately_quickest: Seconds,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,11 +76,12 @@ impl Usual {
 
 impl Times {
     fn see(&mut self, took: Seconds) {
-        self.quickest = if self.seen == 0 {
-            took
-        } else {
-            took.min(self.quickest * QUICKEST_RISE)
-        };
+        if self.seen == 0 {
+            self.quickest = took;
+            self.lately_quickest = took;
+        }
+        self.quickest = took.min(self.quickest);
+        self.lately_quickest = took.min(self.lately_quickest * QUICKEST_RISE);
         self.seen = self.seen.saturating_add(1);
     }
 
@@ -199,7 +201,7 @@ impl Costs {
         let times = self.sections.peek(&key).filter(known)?;
         // A section that also holds cheap pages does not become dear, whatever its mean. Nor does
         // one quick page make a dear one cheap.
-        let is_dear = self.cost(times.quickest) >= least;
+        let is_dear = self.cost(times.lately_quickest) >= least;
         let is_cheap = times.weight == 0.0 || self.cost(times.usual.took) < least;
         (is_dear || is_cheap).then_some(is_dear)
     }

@@ -196,7 +196,12 @@ impl Search {
         press.follow_spell(page, costs);
         let Press { spell, test, .. } = press;
         let now = page.ended_at();
-        let least = SUSPICIOUS + if test.is_some() { 0.0 } else { self.doubt };
+        let least = match test {
+            // A retest has no easing after it, so it asks for more.
+            Some(_) if self.found.is_some() => SUSPICIOUS.midpoint(CERTAIN),
+            Some(_) => SUSPICIOUS,
+            None => SUSPICIOUS + self.doubt,
+        };
         let is_first = self.doubt == 0.0 && test.is_none();
         let is_suspicious = |spell: &mut Spell| {
             let slowness = || spell::slowness(std::slice::from_ref(spell), costs);

@@ -39,8 +39,9 @@ pub struct HostState<W> {
     /// `None` until a response has come, or a layout from elsewhere.
     routes: Option<Box<Learner>>,
     has_new_layout: bool,
-    /// Its part in finding out whether the hosts at its address slow each other.
-    trial_role: Option<ShareRole>,
+    /// Its part in finding out whether the hosts at its address slow each other, and when its last
+    /// page confirmed that.
+    trial_role: Option<(ShareRole, Seconds)>,
     /// The dear sections that the waiting requests were sorted by.
     sorted_by: DearSections,
     has_moved_requests: bool,

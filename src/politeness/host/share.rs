@@ -6,6 +6,7 @@ use crate::politeness::capacity::{Claim, Haste, PageKind, ShareRole, Spare};
 use crate::politeness::routes::{Section, Server};
 use crate::politeness::{Constraint, HostRequest, LaneId, QueuePosition, Seconds};
 
+const LONGEST_SILENCE: Seconds = 10.0;
 /// Allows for a site that serves less than it was found to.
 const HURRY_MARGIN: f64 = 1.5;
 
@@ -22,8 +23,15 @@ impl<W> HostState<W> {
         self.trial_role.is_some()
     }
 
+    /// One long download may hold a witness's other pages back, so that none ends its trial.
+    pub fn is_stuck_on_trial(&self, now: Seconds) -> bool {
+        self.trial_role
+            .is_some_and(|(_, at)| now - at > LONGEST_SILENCE)
+    }
+
     pub fn set_trial_role(&mut self, role: Option<ShareRole>, now: Seconds) {
-        if std::mem::replace(&mut self.trial_role, role) != role {
+        let before = std::mem::replace(&mut self.trial_role, role.map(|role| (role, now)));
+        if before.map(|(role, _)| role) != role {
             self.reroute(now);
         }
     }
@@ -31,7 +39,11 @@ impl<W> HostState<W> {
     pub(super) fn claim(&self, request: &HostRequest) -> Claim {
         let asked = request.limits.claim;
         let as_member = self.server().map(|_| ShareRole::Member);
-        let role = self.trial_role.or(as_member).unwrap_or(asked.role);
+        let role = self
+            .trial_role
+            .map(|(role, _)| role)
+            .or(as_member)
+            .unwrap_or(asked.role);
         let spare = self.lanes.main.spare().filter(Spare::has_dear_sections);
         let is_dear = spare
             .zip(request.asked.path.as_ref())

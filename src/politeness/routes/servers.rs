@@ -219,8 +219,15 @@ impl Address {
             self.begin_trial(together.swap_remove(0), now);
             return Vec::new();
         }
+        // So many show that the address is one server, and then it is enough to have been slow.
+        let were_many = together.len() >= MANY;
+        let was_slow = |one: &Suspect| were_many && one.latest.max(one.before) >= SLOWED;
+        let slow = self.suspects.drain(..).filter(was_slow);
+        let more: Vec<Party> = (slow.map(|one| one.party))
+            .filter(|party| !together.contains(party))
+            .collect();
+        together.extend(more);
         self.rest = 0.0;
-        self.suspects.clear();
         let outsider = |party| match party {
             Party::Outsider(host) => Some(host),
             Party::Members => None,

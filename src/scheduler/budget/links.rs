@@ -196,8 +196,7 @@ impl Budget {
             state.host.set_server(None, now);
         }
         state.host.tidy(now);
-        // A trial's role is renewed by each page, and one long download may hold all others back.
-        if state.host.is_on_trial() {
+        if state.host.is_stuck_on_trial(now) {
             state.host.set_trial_role(None, now);
             self.dispatch(state, now);
         }

@@ -49,8 +49,9 @@ fn a_site_that_does_not_feel_the_crawl_is_not_slowed() {
     for kind in LARGE {
         // Its stalls take an eighth of the time, whatever the proxy does.
         let least = if kind == "hiccups" { 0.75 } else { 0.85 };
-        let pace = median(|seed| felt(kind, None, seed).pace);
-        assert!(pace > least, "{kind}: {pace}");
+        let paces = [0, 1, 2].map(|seed| felt(kind, None, seed).pace);
+        let slowed = paces.iter().filter(|&&pace| pace < least);
+        assert!(slowed.count() < 2, "{kind}: {paces:?}");
     }
 }
 
@@ -141,7 +142,7 @@ fn a_site_is_retested_rarely_and_one_that_has_grown_is_let_go() {
 
 #[test]
 fn a_scraper_that_cannot_fill_a_site_keeps_what_was_found() {
-    for (site_workers, workers) in [(1, 1), (5, 2)] {
+    for (site_workers, workers) in [(1, 1), (6, 2)] {
         let case = Case::of(Plan::new(site_workers, 0.6, 0.2));
         let learned = case.crawl(DEFAULTS, None, 0).run_until(120.0).learned();
         let mut again = Case { workers, ..case }.crawl(DEFAULTS, None, 1);
