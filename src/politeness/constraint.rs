@@ -67,7 +67,7 @@ impl Constraint {
                 "Held to a fixed share of the budget, since this or another instance is cut off."
             }
             Self::Share => {
-                "The site got slower under the crawl, which leaves room for its visitors."
+                "The site has become slower, and the crawl is testing whether it is the cause."
             }
             Self::MaxRate => "Held at the configured ceiling `max_rate`; raise it to go faster.",
             Self::MaxConcurrency => {

@@ -18,6 +18,7 @@ use super::request_facts::RequestFacts;
 use super::service_rules::ServiceEntry;
 use super::site_tls::ClientFiles;
 use crate::net::origin::{Origin, Scheme};
+use crate::politeness::Claim;
 use crate::politeness::routes::BudgetKind;
 
 #[derive(Debug)]
@@ -131,7 +132,11 @@ impl Rules {
         for rule in self.for_path(facts).rev() {
             rule.overrides.apply_to(own);
         }
-        host.limits.claim = own.limits().claim;
+        host.limits.claim = Claim {
+            // The host's other pages must not wait out what these owe.
+            is_dear: own.max_share.0 < host.limits.claim.max_share,
+            ..own.limits().claim
+        };
         if is_exempt {
             own.exempt_from_robots_txt();
         }

@@ -9,7 +9,7 @@ use crate::politeness::Seconds;
 pub struct Claim {
     pub max_share: f64,
     pub role: ShareRole,
-    /// Whether its section is known to cost the site far more than others.
+    /// Whether its section is known to cost the site far more than others, or has a lower share.
     pub is_dear: bool,
     pub haste: Haste,
 }

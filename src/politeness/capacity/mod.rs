@@ -20,7 +20,7 @@ pub use spell::Sample;
 
 use super::Seconds;
 
-/// The share that is kept while the crawl eases off, unless `max_share` is less.
+/// The share that is kept while the crawl eases off.
 const EASY_SHARE: f64 = 1.0 / 3.0;
 /// Under a larger share, pages wait for each other.
 const LIGHT_SHARE: f64 = 0.6;
@@ -107,13 +107,14 @@ impl Capacity {
     fn terms(&self, claim: Claim) -> Option<Charge> {
         let (spare, share) = match &self.search.phase {
             Phase::Pressing(_) => return None,
+            // Until a page is quick, the site may simply have become slower, and the guess be far too low.
+            Phase::Easing(ease) if ease.pages == 0 => return None,
             Phase::Easing(Ease { guess, .. }) => {
                 let workers = guess.workers.max(LEAST_GUESS);
                 (Spare { workers, ..*guess }, EASY_SHARE)
             }
-            Phase::Keeping { .. } => (self.spare()?, 1.0),
+            Phase::Keeping { .. } => (self.spare()?, claim.max_share),
         };
-        let share = claim.max_share.min(share);
         // A slow page costs more by its own time. On a busy site it costs more again.
         let surcharge = (SURCHARGE_POWER * self.busyness())
             .exp()

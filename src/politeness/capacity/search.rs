@@ -72,7 +72,7 @@ pub struct Press {
 pub struct Ease {
     pub guess: Spare,
     /// The pages that have been timed.
-    pages: u32,
+    pub pages: u32,
     /// How many more slow ones may come before those, while the site works off its queue.
     patience: u32,
 }

@@ -89,10 +89,16 @@ impl Spare {
             pages, slowdown, ..
         } = self;
         let digits = if *pages < 1.0 { 2 } else { 1 };
-        let percent = max_share * 100.0;
+        let rule = match max_share < 1.0 {
+            true => format!(
+                "The crawl keeps to {}% of that, unless requests would run out of time.",
+                (max_share * 1000.0).round() / 10.0
+            ),
+            false => "The crawl takes all of that, and keeps the site's queue short.".into(),
+        };
         format!(
-            "Pages took {slowdown:.1} times as long when the crawl got {pages:.digits$} a second, which is all \
-             that the site can spare. The crawl keeps to {percent:.0}% of that, and to less while the site is slow."
+            "Pages took {slowdown:.1} times as long under the crawl's full load, so about {pages:.digits$} pages a \
+             second is all that the site can spare. {rule}"
         )
     }
 }

@@ -8,8 +8,8 @@ use super::HostState;
 use crate::politeness::lane::NotYet;
 use crate::politeness::remote::PermitEvent;
 use crate::politeness::{
-    Cause, Constraint, Draw, Hold, HostRequest, Lane, LaneId, Limits, Pace, PermitState,
-    RobotsRole, Seconds,
+    Cause, Claim, Constraint, Draw, Haste, Hold, HostRequest, Lane, LaneId, Limits, Pace,
+    PermitState, RobotsRole, Seconds,
 };
 
 #[expect(
@@ -39,6 +39,9 @@ impl<W> HostState<W> {
         // The queues are taken out meanwhile, since a check changes what the lanes know.
         let mut queues = std::mem::take(&mut self.queues);
         let mut reserved = SmallVec::<[Hold; 2]>::new();
+        // Set for cheap or dear pages once one of them waits for a place under the share. Later ones
+        // with a larger share would otherwise take every place that comes free.
+        let mut kept_place: [Option<Hold>; 2] = [None, None];
         let mut wake_at = None;
         let mut ready = None;
         for (index, queue) in queues.in_turn().iter_mut().enumerate() {
@@ -46,14 +49,23 @@ impl<W> HostState<W> {
                 .iter()
                 .find(|kept| queue.draw.limits_in(&kept.lane).is_some())
                 .cloned();
+            let Claim { is_dear, haste, .. } = queue.draw.main.claim;
+            let place = &mut kept_place[usize::from(is_dear)];
+            let kept = kept.or_else(|| place.clone().filter(|_| haste == Haste::None));
             queue.hold = self.check(&queue.draw, now).err().or(kept);
             let Some(hold) = &queue.hold else {
                 ready = Some((index, queue.draw.clone()));
                 break;
             };
             wake_at = hold.until.into_iter().chain(wake_at).reduce(f64::min);
-            // A follower leaves this to its leader, or it would turn the leader's grants down.
-            if queue.draw.lanes.len() > 1 && !self.lanes.main.is_following() {
+            // A follower leaves the rest to its leader, or it would turn the leader's grants down.
+            if self.lanes.main.is_following() {
+                continue;
+            }
+            if hold.by == Constraint::Share && hold.until.is_none() {
+                *place = Some(hold.clone());
+            }
+            if queue.draw.lanes.len() > 1 {
                 reserved.extend(self.lanes_to_reserve(&queue.draw, hold, now));
             }
         }

@@ -52,7 +52,7 @@ impl<W> HostState<W> {
             });
         Claim {
             role,
-            is_dear,
+            is_dear: is_dear || asked.is_dear,
             ..asked
         }
     }
@@ -67,11 +67,12 @@ impl<W> HostState<W> {
     }
 
     /// Whether the share holds a waiting request, and those ahead of it could only just be served in
-    /// the `slack` that it has.
+    /// the `slack` that it has before it needs this `haste`.
     pub fn is_late(
         &self,
         request: &HostRequest,
         position: QueuePosition,
+        haste: Haste,
         slack: Seconds,
         now: Seconds,
     ) -> bool {
@@ -82,6 +83,10 @@ impl<W> HostState<W> {
             return false;
         }
         let claim = self.claim(request);
+        // Dear pages without a window would stop the site, so no forecast is reason enough for that.
+        if claim.is_dear && haste == Haste::Overdue {
+            return slack <= 0.0;
+        }
         let ahead = self.ahead_in_share(claim, Some(position));
         let at_full_speed = main.share_wait(claim, ahead, now) * claim.max_share;
         at_full_speed * HURRY_MARGIN >= slack

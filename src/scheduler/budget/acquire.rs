@@ -141,7 +141,9 @@ impl Waiting<'_> {
         let look_every = ((self.deadline - Instant::now()) / LOOKS).max(SHORTEST_LOOK);
         let overdue_at = hurry_at + (self.deadline - hurry_at) / 2;
         let mut until = hurry_at.min(Instant::now() + look_every);
-        let mut haste = Haste::None;
+        let mut stages = [(Haste::Hurried, hurry_at), (Haste::Overdue, overdue_at)]
+            .into_iter()
+            .peekable();
         loop {
             match timeout_at(until.min(self.deadline), &mut self.grant).await {
                 Ok(outcome) => return outcome.ok(),
@@ -149,14 +151,10 @@ impl Waiting<'_> {
                 Err(_) => {}
             }
             let now = Instant::now();
-            let next = if now < overdue_at {
-                Haste::Hurried
-            } else {
-                Haste::Overdue
+            let is_due = |&(haste, latest): &(Haste, Instant)| {
+                self.hurry_if_late(request, haste, latest - now)
             };
-            if next > haste && self.hurry_if_late(request, next, hurry_at - now) {
-                haste = next;
-            }
+            while stages.next_if(is_due).is_some() {}
             until = now + look_every;
         }
     }
@@ -166,7 +164,7 @@ impl Waiting<'_> {
         let now = self.budget.now();
         if !state
             .host
-            .is_late(request, self.position, slack.as_secs_f64(), now)
+            .is_late(request, self.position, haste, slack.as_secs_f64(), now)
         {
             return false;
         }

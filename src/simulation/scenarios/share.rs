@@ -2,6 +2,7 @@
 
 use super::limits::DEFAULTS;
 use crate::politeness::{Claim, Constraint, Limits};
+use crate::settings::tests::load;
 use crate::simulation::crawl::Crawl;
 use crate::simulation::sites::server::Plan;
 use crate::simulation::visitors::{Case, Felt, LARGE, SMALL, felt};
@@ -118,7 +119,9 @@ fn a_later_run_keeps_to_the_share_from_its_first_page() {
     again.run_until(60.0);
     assert!((0.2..0.45).contains(&again.servers[0].taken(0.0..60.0)));
     assert!(again.visits.iter().all(|visit| visit.at_once <= 2));
-    assert_eq!(again.status().constraint, Constraint::Share);
+    let is_held =
+        |&second: &u32| again.run_until(second.into()).status().constraint == Constraint::Share;
+    assert!((61..71).filter(is_held).count() >= 8);
 }
 
 #[test]
@@ -185,6 +188,41 @@ fn pages_that_have_become_slower_for_good_are_not_charged_extra_for_ever() {
     let mut crawl = case.crawl(DEFAULTS, None, 0);
     let server = &crawl.run_until(5000.0).servers[0];
     assert!(server.taken(4500.0..5000.0) > 2.0 * server.taken(500.0..1000.0));
+}
+
+#[test]
+fn a_large_site_that_becomes_slower_is_eased_off_from_only_briefly() {
+    let mut case = Case::of(Plan::new(200, 0.1, 0.01));
+    case.plan.delay = |now, _| if now > 15.0 { 0.4 } else { 0.0 };
+    let pages = median(|seed| {
+        case.crawl(DEFAULTS, None, seed)
+            .run_until(60.0)
+            .visits
+            .len() as f64
+    });
+    assert!(pages > 420.0, "{pages}");
+}
+
+#[test]
+fn a_paths_own_share_starves_no_other_page() {
+    for max_share in [0.02, 1.0] {
+        let settings = format!("[[hosts]]\nmatch = '*'\npath = '/own'\nmax_share = {max_share}");
+        let mut crawl = Case {
+            workers: 8,
+            ..blog()
+        }
+        .crawl(DEFAULTS, None, 0);
+        crawl.rules = Some(load(&settings, &[], &[]).unwrap().rules);
+        crawl.run_until(60.0);
+        for _ in 0..8 {
+            crawl.add_worker(0, 1, "site.test/own/#");
+        }
+        let visits = crawl.run_until(120.0).visits.iter();
+        let others = visits
+            .filter(|visit| visit.at > 60.0 && visit.scraper == 0)
+            .count();
+        assert!(others > 20, "{max_share}: {others}");
+    }
 }
 
 #[test]
