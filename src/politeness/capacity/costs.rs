@@ -196,7 +196,9 @@ impl Costs {
     pub fn is_dear(&self, key: u16) -> Option<bool> {
         let known = |times: &&Times| times.seen > 1;
         let sections = self.sections.iter().map(|(_, times)| times).filter(known);
-        let cheapest = sections.map(|times| times.quickest).reduce(f64::min)?;
+        let cheapest = sections
+            .map(|times| times.lately_quickest)
+            .reduce(f64::min)?;
         let least = dear_beside(self.cost(cheapest));
         let times = self.sections.peek(&key).filter(known)?;
         // A section that also holds cheap pages does not become dear, whatever its mean. Nor does
@@ -228,5 +230,15 @@ mod tests {
         }
         assert_eq!(serve(blame, 3.0)[1], Some(true));
         assert_ne!(serve(blame, 0.01)[1], Some(false));
+    }
+
+    #[test]
+    fn a_queue_does_not_make_a_sites_only_section_dear() {
+        let mut costs = Costs::default();
+        let page = kind("/page/1");
+        for took in [0.2].into_iter().chain([3.0; 40]) {
+            costs.see(page, took);
+        }
+        assert_eq!(costs.is_dear(page.keys().next().unwrap()), Some(false));
     }
 }

@@ -18,7 +18,7 @@ const FEWEST_PAGES: u32 = 7;
 const BLOCKED_PAGES: u32 = 2;
 /// Visitors who come during a spell are partly served after it, so the crawl gets more in it than
 /// the site can spare for long. This is the share that lasts.
-const LASTING: f64 = 0.84;
+const LASTING: f64 = 0.87;
 /// A full list drops every other page, and from then on takes half as many.
 const MAX_PAGES: usize = 128;
 /// No site is taken to be more even than this, as a variance.

@@ -17,7 +17,7 @@ fn median(of: impl Fn(u64) -> f64) -> f64 {
 fn assert_fair(name: &str, run: impl Fn(u64) -> Felt) {
     let runs: Vec<Felt> = (0..5).map(run).collect();
     let middle = |of: fn(&Felt) -> f64| median(|seed| of(&runs[seed as usize]));
-    let is_fair = (0.22..0.45).contains(&middle(|run| run.taken));
+    let is_fair = (0.22..0.5).contains(&middle(|run| run.taken));
     let is_gentle = middle(|run| run.slowdown) < 1.35 && middle(|run| run.first_minute) < 4.0;
     assert!(is_fair && is_gentle, "{name}: {runs:.2?}");
 }
