@@ -315,7 +315,7 @@ def test_a_daemon_adopts_the_entries_that_the_first_release_wrote(lab, redis):
     fast = "politeproxy:budget:{fast.localhost}"
     written, sample = json.loads(redis("GET", fast)), samples[fast]
     me = int(redis("HKEYS", "politeproxy:roll"))
-    assert written["term:3"]["leader"] == me and written["division"] == sample["division"]
+    assert written["term:4"]["leader"] == me and written["division"] == sample["division"]
 
 
 def test_an_instance_of_another_protocol_is_left_its_share_and_its_pauses_are_obeyed(lab, redis):
