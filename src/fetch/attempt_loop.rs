@@ -13,7 +13,7 @@ use crate::error::{AttemptError, Failure, Reason, Retryability};
 use crate::history::HeldBy;
 use crate::net::origin::Scheme;
 use crate::politeness::{Constraint, Outcome, PauseCause, Seconds, Setback, Then, Tries, Wait};
-use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason};
+use crate::scheduler::{self, AcquireOptions, HostEvent, Permit, RetryReason, TimeLimit};
 use crate::settings::{Mode, TlsPolicy};
 use crate::signal::Scope;
 use crate::upstream::{ExitFailover, ExitTurn, ExitWait, Route};
@@ -101,9 +101,7 @@ impl<'a> AttemptLoop<'a> {
                 role,
                 max_queue: policy.max_queue,
                 deadline,
-                hurry_at: deadline
-                    .checked_sub(policy.max_wait / 4)
-                    .unwrap_or(deadline),
+                time_limit: TimeLimit::new(policy.max_wait, context.asker()),
                 fail_fast,
                 recorder: Some(context.recorder()),
             },

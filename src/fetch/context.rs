@@ -10,7 +10,7 @@ use super::hold::HoldTime;
 use crate::history::{Finding, RunId, Subject, Trace};
 use crate::net::origin::{Host, Origin};
 use crate::politeness::{QueuePosition, RobotsRole};
-use crate::scheduler::{BudgetForecast, HostEvent, HostHandle, WaitRecorder};
+use crate::scheduler::{Asker, BudgetForecast, HostEvent, HostHandle, WaitRecorder};
 use crate::settings::Policy;
 use crate::tls::OwnCertificate;
 use crate::upstream::{Login, Pool};
@@ -47,6 +47,7 @@ pub enum AnswerSource {
 pub struct RequestContext {
     pub trace: Arc<Trace>,
     pub client: Client,
+    pub scraper: u64,
     pub origin: Origin,
     pub server_name: Option<Host>,
     pub own_certificate: OwnCertificate,
@@ -89,6 +90,13 @@ impl RequestContext {
     /// What the same request would wait if it were sent again now.
     pub fn forecast(&self) -> BudgetForecast {
         self.host.budgets.forecast(Some(self.position.as_newest()))
+    }
+
+    pub(super) fn asker(&self) -> Option<Asker> {
+        (self.subject() != Subject::Own).then(|| Asker {
+            scraper: self.scraper,
+            began: self.trace.began,
+        })
     }
 
     pub(super) fn recorder(&self) -> WaitRecorder<'_> {

@@ -145,7 +145,7 @@ impl PermitState {
 
     /// robots.txt is a small static file, so its response says nothing about the pace or the ban
     /// that pages meet.
-    pub(super) fn is_for_a_page(&self) -> bool {
+    pub fn is_for_a_page(&self) -> bool {
         self.role() != RobotsRole::Robots
     }
 

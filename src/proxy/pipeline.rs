@@ -448,6 +448,7 @@ impl Pipeline<'_> {
                     .as_ref()
                     .is_some_and(|tunnel| tunnel.is_http2),
             },
+            scraper: self.record.scraper,
             session: caller.session.as_deref().map(Arc::from).or_else(|| {
                 pool.as_ref()?.sticky_session(&origin.host, || {
                     caller.alias(fetcher.scheduler.sinks.secret())

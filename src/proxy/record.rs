@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Response, Uri, header};
@@ -21,8 +22,9 @@ use crate::history::{Ending, OpenTrace, RequestId, RequestOutcome, Subject, Targ
 use crate::net::origin::Origin;
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
-use crate::scheduler::{HostEvent, RequestStats};
+use crate::scheduler::{Asker, HostEvent, RequestStats};
 use crate::signal::is_redirect;
+use crate::util::hash::hash;
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("politeproxy-attempts");
 const THROTTLES: HeaderName = HeaderName::from_static("politeproxy-throttles");
@@ -32,6 +34,8 @@ pub struct RequestRecord {
     proxy: Arc<Proxy>,
     run: Option<Arc<Run>>,
     pub id: RequestId,
+    /// Not its login, which some scrapers change with each request.
+    pub scraper: u64,
     open: Option<OpenTrace>,
     pub host_stats: Option<RequestStats>,
     pub stats: Option<FetchStats>,
@@ -57,10 +61,12 @@ impl RequestRecord {
         if let Some(run) = &connection.run {
             run.count_request();
         }
+        let run = connection.run.as_ref().map(|run| run.id);
         Self {
             proxy: connection.proxy.clone(),
             run: connection.run.clone(),
             id: connection.proxy.fetcher.history.next_id(),
+            scraper: hash((connection.peer.address.ip(), run)),
             open: None,
             host_stats: None,
             stats: None,
@@ -235,6 +241,12 @@ impl Drop for RequestRecord {
             let attempts = steps.next_attempt() - 1;
             let waited_ms = (steps.waited_seconds() * 1000.0) as u64;
             drop(steps);
+            let asker = Asker {
+                scraper: self.scraper,
+                began: open.trace.began,
+            };
+            let scrapers = self.proxy.fetcher.scheduler.scrapers();
+            scrapers.note_hang_up(asker, Duration::from_millis(waited_ms));
             if let Some(stats) = &self.host_stats {
                 stats.absorb(&[(HostEvent::Waited, waited_ms), (HostEvent::Unanswered, 1)]);
             }

@@ -6,6 +6,7 @@ mod effects;
 mod environment;
 mod fleet;
 mod host_stats;
+mod patience;
 mod request_stats;
 mod sinks;
 mod state_sync;
@@ -21,13 +22,14 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Permit};
+pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Permit, TimeLimit};
 use budget::{BudgetContext, RequestBudgets};
 pub use clock::duration;
 pub use environment::Environment;
 pub use host_stats::{
     CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS,
 };
+pub use patience::{Asker, Scrapers};
 pub use request_stats::RequestStats;
 pub use sinks::StateSinks;
 use table::HostTable;
@@ -98,6 +100,10 @@ impl Scheduler {
 
     pub fn peek(&self, budgets: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
         self.table.lock().peek(budgets, asked)
+    }
+
+    pub fn scrapers(&self) -> &Scrapers {
+        &self.context.scrapers
     }
 
     pub fn next_position(&self, client: u64, priority: i32) -> QueuePosition {

@@ -40,7 +40,7 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
         role: RobotsRole::Exempt,
         max_queue: 100,
         deadline,
-        hurry_at: deadline,
+        time_limit: TimeLimit::new(Duration::from_secs(max_wait), None),
         fail_fast: false,
     }
 }

@@ -10,7 +10,7 @@ use super::scenarios::limits::DEFAULTS;
 use super::sites::population::spread;
 use super::sites::server::{Plan, Server};
 use super::world::World;
-use crate::politeness::{Limits, Seconds};
+use crate::politeness::{Claim, Limits, Seconds};
 
 pub const SMALL: [&str; 9] = [
     "one-worker",
@@ -196,6 +196,34 @@ fn visitors_figures() {
             cell(|run| run.slowdown),
             cell(|run| run.first_minute),
         ];
+        println!("| {kind} | {} |", cells.join(" | "));
+    }
+}
+
+/// The pages that a scraper with this timeout loses.
+pub fn lost_to(timeout: Seconds, kind: &str, limits: Limits, seed: u64) -> u64 {
+    let mut crawl = Case::drawn(kind, seed).crawl(limits, None, seed);
+    crawl.timeout = Some(timeout);
+    crawl.run_until(STEADY.end).lost
+}
+
+#[test]
+#[ignore = "benches/controller runs it"]
+fn timeouts_figures() {
+    println!("\n| Pages lost, and with no share | In 15 s | 30 s | 60 s |\n|---|---|---|---|");
+    let no_share = Limits {
+        claim: Claim::of(1.0),
+        ..DEFAULTS
+    };
+    for kind in SMALL {
+        let mean = |timeout, limits| {
+            let lost = super::report::seeds().map(|seed| lost_to(timeout, kind, limits, seed));
+            lost.sum::<u64>() as f64 / super::report::seeds().count() as f64
+        };
+        let cells = [15.0, 30.0, 60.0].map(|timeout| {
+            let [with, without] = [DEFAULTS, no_share].map(|limits| mean(timeout, limits));
+            format!("{with:.1}, {without:.1}")
+        });
         println!("| {kind} | {} |", cells.join(" | "));
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Uri};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::world::{Page, World};
 use crate::net::credential::Credential;
 use crate::net::origin::{Origin, Scheme};
 use crate::politeness::{Asked, AttemptTarget, LaneId, Outcome, RobotsRole, Setback, Then, Tries};
-use crate::scheduler::{AcquireOptions, Scheduler, duration};
+use crate::scheduler::{AcquireOptions, Asker, Scheduler, TimeLimit, duration};
 
 const MAX_ATTEMPTS: u32 = 6;
 
@@ -55,16 +55,33 @@ impl Worker {
                     path: PathAndQuery::from_static("/robots.txt"),
                     ..page.clone()
                 };
-                self.fetch(&robots_txt, RobotsRole::Robots).await;
+                self.fetch(&robots_txt, RobotsRole::Robots, None).await;
             }
             let role = self.world.borrow().limits.role;
-            if !self.fetch(&page, role).await {
+            if !self.fetch_in_time(&page, role).await {
                 self.world.borrow_mut().give_up(&page);
             }
         }
     }
 
-    async fn fetch(&self, page: &Page, role: RobotsRole) -> bool {
+    async fn fetch_in_time(&self, page: &Page, role: RobotsRole) -> bool {
+        let asker = Asker {
+            scraper: page.scraper as u64,
+            began: Instant::now(),
+        };
+        let fetching = self.fetch(page, role, Some(asker));
+        let Some(seconds) = self.world.borrow().timeout else {
+            return fetching.await;
+        };
+        let outcome = timeout(duration(seconds), fetching).await;
+        if outcome.is_err() {
+            let scrapers = self.scheduler.scrapers();
+            scrapers.note_hang_up(asker, asker.began.elapsed());
+        }
+        outcome.unwrap_or(false)
+    }
+
+    async fn fetch(&self, page: &Page, role: RobotsRole, asker: Option<Asker>) -> bool {
         let specs = self
             .world
             .borrow()
@@ -84,7 +101,7 @@ impl Worker {
             role,
             max_queue: u32::MAX,
             deadline: Instant::now() + max_wait,
-            hurry_at: Instant::now() + max_wait * 3 / 4,
+            time_limit: TimeLimit::new(max_wait, asker),
             fail_fast: false,
             recorder: None,
         };

@@ -40,6 +40,8 @@ pub struct World {
     pub limits: Limits,
     pub rules: Option<Rules>,
     pub max_wait: Seconds,
+    /// The scraper's own limit on a whole request.
+    pub timeout: Option<Seconds>,
     pub now: Seconds,
     /// What the sites saw, in order.
     pub visits: Vec<Visit>,
@@ -110,6 +112,7 @@ impl World {
             now: 0.0,
             visits: Vec::new(),
             backlog: u64::MAX,
+            timeout: None,
             think_time: 0.0,
             broken: None,
             lost: 0,

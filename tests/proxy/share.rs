@@ -3,8 +3,6 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use serde_json::Value;
-
 use crate::support::*;
 
 const PAGE_SECONDS: f64 = 0.2;
@@ -106,26 +104,43 @@ fn max_share_can_be_set_for_a_path_and_must_be_a_share() {
     }
 }
 
-#[test]
-fn a_saved_share_that_makes_no_sense_is_not_used() {
+/// A daemon that has found that many workers to spare, on a site whose pages take 0.25 s.
+fn daemon_that_recalls(workers: f64, settings: &str) -> Daemon {
     let folder = std::sync::Arc::new(tempfile::tempdir().unwrap());
     let at = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    let record = |workers: f64| -> Value {
-        let spare = serde_json::json!({
-            "workers": workers, "pages": 4.0, "slowdown": 2.5, "distance": 0.0, "dear": [0, 0, 0, 0, 0, 0, 0, 0],
-        });
-        let limits = serde_json::json!({"rate": null, "loss": 0, "burst": 0, "concurrency": null, "spare": spare});
-        serde_json::json!({"learned": {"at": at, "limits": limits}})
-    };
-    let site = Site::replying(&[OK]);
+    let spare = serde_json::json!({
+        "workers": workers, "pages": 4.0, "slowdown": 2.5, "distance": 0.0, "dear": [0, 0, 0, 0, 0, 0, 0, 0],
+    });
+    let limits = serde_json::json!({"rate": null, "loss": 0, "burst": 0, "concurrency": null, "spare": spare});
+    let record = serde_json::json!({"learned": {"at": at, "limits": limits}});
+    let saved = serde_json::json!({"version": 1, "budgets": {"127.0.0.1": record}});
     std::fs::create_dir(folder.path().join("state")).unwrap();
+    std::fs::write(folder.path().join("state/hosts.json"), saved.to_string()).unwrap();
+    Daemon::start_in(folder, settings, &[])
+}
+
+#[test]
+fn a_saved_share_that_makes_no_sense_is_not_used() {
+    let site = Site::replying(&[OK]);
     for (workers, recalled) in [(2.0, Some(2.0)), (0.0, None)] {
-        let saved = serde_json::json!({"version": 1, "budgets": {"127.0.0.1": record(workers)}});
-        std::fs::write(folder.path().join("state/hosts.json"), saved.to_string()).unwrap();
-        let mut daemon = Daemon::start_in(folder.clone(), "", &[]);
+        let daemon = daemon_that_recalls(workers, "");
         assert_eq!(daemon.get(&site.url("/")).status(), 200);
         assert_eq!(spare(&daemon), recalled);
-        daemon.terminate();
-        daemon.wait();
     }
+}
+
+#[test]
+fn the_share_gives_way_to_a_client_that_has_timed_out() {
+    let site = small_site(false);
+    // Each page is to be followed by a minute's rest.
+    let daemon = daemon_that_recalls(1.0, "[defaults]\nmax_share = 0.003");
+    daemon.get(&site.url("/first"));
+    let impatient = daemon.begin_get(&site.url("/lost"), "");
+    pause(4.0);
+    drop(impatient);
+    eventually(|| daemon.api("/api/lost").to_string().contains("/lost\""));
+    let waited = daemon
+        .get(&site.url("/next"))
+        .number("politeproxy-waited-ms");
+    assert!((500..10_000).contains(&waited), "{waited}");
 }

@@ -225,8 +225,10 @@ impl Leader {
                 main: self.bound(want.draw.main, &LaneId::Main),
                 lanes: lanes.collect(),
             };
+            // Requests that are running out of time must not take turns with later ones.
+            let priority = draw.main.claim.haste as i32;
             self.host.enqueue_draw(
-                QueuePosition::new(id, 0, want.arrival),
+                QueuePosition::new(id, priority, want.arrival),
                 (id, want.arrival),
                 draw,
                 now,

@@ -14,7 +14,7 @@ pub struct Claim {
     pub haste: Haste,
 }
 
-/// The share is a guess, which must not cost a page. A request in haste is charged all the same.
+/// The share is a guess, which must not cost a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Haste {
     None,

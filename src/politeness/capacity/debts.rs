@@ -5,6 +5,8 @@ use crate::politeness::Seconds;
 
 /// No page makes the next wait longer than this, since a large file may say little of the site.
 const MAX_DEBT: Seconds = 60.0;
+/// To pay for all that was taken in haste would only put the next requests in haste too.
+const MAX_DEBT_IN_HASTE: Seconds = 5.0;
 
 #[derive(Clone, Default)]
 pub struct Debts {
@@ -25,6 +27,12 @@ impl Debts {
         let together = self.owed[0].min(self.owed[1]).min(passed / 2.0);
         self.owed = self.owed.map(|owed| (owed - passed + together).max(0.0));
         self.at = now;
+    }
+
+    /// Call for a request that could not wait.
+    pub fn forgive(&mut self, is_dear: bool) {
+        let owed = &mut self.owed[usize::from(is_dear)];
+        *owed = owed.min(MAX_DEBT_IN_HASTE);
     }
 
     /// It counts from the last `pay_until`, so a page's own time in flight goes towards its debt.

@@ -115,15 +115,18 @@ impl Capacity {
             }
             Phase::Keeping { .. } => (self.spare()?, claim.max_share),
         };
-        // A slow page costs more by its own time. On a busy site it costs more again.
-        let surcharge = (SURCHARGE_POWER * self.busyness())
-            .exp()
-            .clamp(1.0, MOST_SURCHARGE);
         (share < 1.0).then(|| Charge {
             claim,
-            price: surcharge / (share * f64::from(spare.workers)),
+            price: self.surcharge() / (share * f64::from(spare.workers)),
             estimate: self.recent_costs[usize::from(claim.is_dear)].unwrap_or(spare.page_cost()),
         })
+    }
+
+    /// A slow page costs more by its own time. On a busy site it costs more again.
+    pub fn surcharge(&self) -> f64 {
+        (SURCHARGE_POWER * self.busyness())
+            .exp()
+            .clamp(1.0, MOST_SURCHARGE)
     }
 
     /// Above zero while the site is slower than chance would make it.
@@ -136,6 +139,9 @@ impl Capacity {
             return Charge::free(claim);
         };
         self.debts.pay_until(now);
+        if claim.haste != Haste::None {
+            self.debts.forgive(claim.is_dear);
+        }
         self.debts
             .add(claim.is_dear, charge.price * charge.estimate);
         charge

@@ -12,7 +12,7 @@ const SUSPICIOUS: f64 = 2.0;
 const DOUBT_STEP: f64 = 1.0;
 /// The same for a finding. No false alarm asks for more.
 const CERTAIN: f64 = 4.0;
-/// A finding rests on at least so many spells, and a search gives up after so many.
+/// A finding rests on at least so many spells, and a search keeps no more than so many.
 const FEWEST_SPELLS: usize = 2;
 const MOST_SPELLS: usize = 3;
 /// The pages that are timed while the crawl eases off. A plain case needs only the first number.
@@ -98,6 +98,11 @@ impl Test {
         self.first_window
             .saturating_add(self.pages[1] / PAGES_TO_WIDEN)
     }
+
+    /// Chance gives a short run of slow pages sooner or later, so the spell must fill the test.
+    fn is_failed_by(&self, spell: &Spell, certainty: f64, costs: &Costs) -> bool {
+        2 * spell.count >= self.pages[1] && spell.is_slow(certainty, costs)
+    }
 }
 
 impl Ease {
@@ -110,7 +115,7 @@ impl Press {
     /// Begins, extends or ends the spell.
     fn follow_spell(&mut self, page: Sample, costs: &Costs) {
         let is_slow = page.stretch(costs) > SLOW;
-        let is_blocked = self.spell.as_ref().is_some_and(|spell| spell.is_blockage);
+        let is_blocked = self.spell.as_ref().is_some_and(Spell::is_blockage);
         let behind = |long| Spell::blockage(&page, long, self.quick_sent_at, costs);
         if let Some(blockage) = self.last_long.filter(|_| !is_blocked).and_then(behind) {
             self.spell = Some(blockage);
@@ -194,27 +199,23 @@ impl Search {
             return;
         };
         press.follow_spell(page, costs);
-        let Press { spell, test, .. } = press;
-        let now = page.ended_at();
-        let least = match test {
-            // A retest has no easing after it, so it asks for more.
-            Some(_) if self.found.is_some() => SUSPICIOUS.midpoint(CERTAIN),
-            Some(_) => SUSPICIOUS,
-            None => SUSPICIOUS + self.doubt,
-        };
-        let is_first = self.doubt == 0.0 && test.is_none();
-        let is_suspicious = |spell: &mut Spell| {
-            let slowness = || spell::slowness(std::slice::from_ref(spell), costs);
-            // The first queue is reason enough, since the usual times may rest on a page or two.
-            let is_first_queue = is_first && spell.gentle_window.is_some();
-            // Chance gives a short run of slow pages sooner or later.
-            let fills_the_test = test.is_none_or(|test| 2 * spell.count >= test.pages[1]);
-            let is_queue = || is_first_queue || fills_the_test && slowness().is_at_least(least);
-            spell.is_ripe() && (spell.is_blockage || is_queue())
-        };
         if role == ShareRole::Bystander {
             return;
         }
+        let Press { spell, test, .. } = press;
+        let now = page.ended_at();
+        let is_queue = |spell: &Spell| match &*test {
+            // A retest has no easing after it, so it asks for more.
+            Some(test) if self.found.is_some() => {
+                test.is_failed_by(spell, SUSPICIOUS.midpoint(CERTAIN), costs)
+            }
+            Some(test) => test.is_failed_by(spell, SUSPICIOUS, costs),
+            // The first queue is reason enough, since the usual times may rest on a page or two.
+            None if self.doubt == 0.0 && spell.gentle_window.is_some() => true,
+            None => spell.is_slow(SUSPICIOUS + self.doubt, costs),
+        };
+        let is_suspicious =
+            |spell: &mut Spell| spell.is_ripe() && (spell.is_blockage() || is_queue(spell));
         if let Some(spell) = spell.take_if(is_suspicious) {
             return self.end_spell(spell, costs);
         }
@@ -235,6 +236,9 @@ impl Search {
 
     fn end_spell(&mut self, spell: Spell, costs: &mut Costs) {
         let now = spell.ended_at;
+        if self.spells.len() == MOST_SPELLS {
+            self.spells.remove(0);
+        }
         self.spells.push(spell);
         let Some(guess) = spell::spare(&self.spells, costs) else {
             return self.give_up();
@@ -338,7 +342,7 @@ impl Search {
     }
 
     fn test(&mut self, of: Spare, now: Seconds) {
-        let was_blocked = self.spells.iter().any(|spell| spell.is_blockage);
+        let was_blocked = self.spells.iter().any(Spell::is_blockage);
         let test = Test {
             first_window: spell::test_window(of, was_blocked || of.has_dear_sections()),
             full_load: of.full_load(),

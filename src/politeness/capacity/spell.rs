@@ -62,10 +62,8 @@ pub struct Spell {
     /// The pages that bear it out, and how much slower than `SLOW` they were in all.
     proofs: u32,
     excess: f64,
-    /// Whether it began behind a dear page of the crawl's own.
-    pub is_blockage: bool,
-    /// When the last quick page before a blockage had been sent.
-    clear_at: Seconds,
+    /// If it began behind a dear page of the crawl's own, when the last quick page had been sent.
+    clear_at: Option<Seconds>,
     /// Once a queue has stood, the load that is enough to keep it standing.
     pub gentle_window: Option<u32>,
     began_at: Seconds,
@@ -94,8 +92,7 @@ impl Spell {
             count: 0,
             proofs: 0,
             excess: 0.0,
-            is_blockage: false,
-            clear_at: 0.0,
+            clear_at: None,
             gentle_window: None,
             began_at: page.ended_at(),
             ended_at: page.ended_at(),
@@ -110,12 +107,15 @@ impl Spell {
         (was_ahead && has_waited && costs.could_block(dear.kind, dear.took, page.kind)).then(|| {
             Self {
                 pages: vec![dear],
-                is_blockage: true,
-                clear_at,
+                clear_at: Some(clear_at),
                 began_at: page.sent_at,
                 ..Self::beginning_with(page)
             }
         })
+    }
+
+    pub fn is_blockage(&self) -> bool {
+        self.clear_at.is_some()
     }
 
     /// Returns whether the spell goes on. The pages that were already on their way do not bear it
@@ -146,12 +146,15 @@ impl Spell {
 
     /// Whether the site stopped just when the crawl sent it one more dear page. A stall seldom does.
     pub fn began_with_a_dear_page(&self, costs: &Costs) -> bool {
+        let Some(clear_at) = self.clear_at else {
+            return false;
+        };
         let is_its_cause = |page: &Sample| {
             let outlasts_it = page.ended_at() > self.began_at + dear_beside(0.0);
             let is_dear = costs.usual_cost(page.kind) >= dear_beside(0.0);
-            is_dear && outlasts_it && (self.clear_at..self.began_at).contains(&page.sent_at)
+            is_dear && outlasts_it && (clear_at..self.began_at).contains(&page.sent_at)
         };
-        self.is_blockage && self.pages.iter().any(is_its_cause)
+        self.pages.iter().any(is_its_cause)
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = PageKind> {
@@ -164,8 +167,12 @@ impl Spell {
         }
     }
 
+    pub fn is_slow(&self, certainty: f64, costs: &Costs) -> bool {
+        slowness(std::slice::from_ref(self), costs).is_at_least(certainty)
+    }
+
     pub fn is_ripe(&self) -> bool {
-        match self.is_blockage {
+        match self.is_blockage() {
             // Each further blockage would stop the site for as long as a dear page takes.
             true => self.proofs >= BLOCKED_PAGES,
             false => self.proofs >= FEWEST_PAGES && self.seconds() >= SHORTEST,
@@ -225,7 +232,7 @@ pub fn slowness(spells: &[Spell], costs: &Costs) -> Slowness {
     let scatter = (OWN_SCATTER * own_scatter + (usual_pages - 1.0) * costs.scatter)
         / (OWN_SCATTER + usual_pages - 1.0);
     // A standing queue evens its pages out, so a spell of uneven ones is more likely to be chance.
-    let is_standing = !spells.iter().any(|spell| spell.is_blockage);
+    let is_standing = !spells.iter().any(Spell::is_blockage);
     let scatter = scatter.max(if is_standing { own_scatter } else { 0.0 });
     let variance = scatter.max(LEAST_SCATTER) * (squares / (total * total) + 1.0 / usual_pages);
     Slowness {
@@ -242,7 +249,7 @@ pub fn spare(spells: &[Spell], costs: &Costs) -> Option<Spare> {
     for spell in spells {
         for page in &spell.pages {
             // The pages that make a blockage have waited for nothing.
-            let cost = match spell.is_blockage && page.sent_at < spell.began_at {
+            let cost = match spell.is_blockage() && page.sent_at < spell.began_at {
                 true => page.took,
                 false => costs.usual_cost(page.kind),
             };

@@ -4,11 +4,9 @@
 use super::HostState;
 use crate::politeness::capacity::{Claim, Haste, PageKind, ShareRole, Spare};
 use crate::politeness::routes::{Section, Server};
-use crate::politeness::{Constraint, HostRequest, LaneId, QueuePosition, Seconds};
+use crate::politeness::{HostRequest, QueuePosition, Seconds};
 
 const LONGEST_SILENCE: Seconds = 10.0;
-/// Allows for a site that serves less than it was found to.
-const HURRY_MARGIN: f64 = 1.5;
 
 impl<W> HostState<W> {
     pub fn server(&self) -> Option<&Server> {
@@ -66,30 +64,22 @@ impl<W> HostState<W> {
         }
     }
 
-    /// Whether the share holds a waiting request, and those ahead of it could only just be served in
-    /// the `slack` that it has before it needs this `haste`.
+    /// Whether those ahead of a waiting request could only just be served in the `slack` that it has
+    /// before it needs this `haste`.
     pub fn is_late(
         &self,
         request: &HostRequest,
         position: QueuePosition,
         haste: Haste,
         slack: Seconds,
-        now: Seconds,
     ) -> bool {
-        let main = &self.lanes.main;
-        // A follower hears what holds it only with its next grant.
-        let may_be_held = main.is_following() && main.is_felt();
-        if !may_be_held && self.constraint(&LaneId::Main, now) != Constraint::Share {
-            return false;
-        }
         let claim = self.claim(request);
         // Dear pages without a window would stop the site, so no forecast is reason enough for that.
         if claim.is_dear && haste == Haste::Overdue {
             return slack <= 0.0;
         }
         let ahead = self.ahead_in_share(claim, Some(position));
-        let at_full_speed = main.share_wait(claim, ahead, now) * claim.max_share;
-        at_full_speed * HURRY_MARGIN >= slack
+        self.lanes.main.wait_in_haste(claim, ahead) >= slack
     }
 
     /// Returns the id of the request's new queue.

@@ -82,10 +82,22 @@ impl Lane {
         now: Seconds,
     ) -> Seconds {
         let due = self.capacity_for(claim).and_then(|own| own.due(claim));
-        // Each of the other busy instances is taken to have as many waiting.
+        let until_due = due.map_or(0.0, |due| (due - now).max(0.0));
+        until_due + self.in_the_fleet(ahead) * self.share_gap(claim)
+    }
+
+    /// The time to serve it, if the crawl took all that the site can spare.
+    pub(in crate::politeness) fn wait_in_haste(&self, claim: Claim, ahead: usize) -> Seconds {
+        // A busy site's surcharge is a price, and not time that its pages take.
+        let surcharge = self.capacity_for(claim).map_or(1.0, Capacity::surcharge);
+        let gap = self.share_gap(claim) * claim.max_share / surcharge;
+        (1.0 + self.in_the_fleet(ahead)) * gap
+    }
+
+    /// Each of the other busy instances is taken to have as many waiting.
+    fn in_the_fleet(&self, waiting: usize) -> f64 {
         let instances = self.leaders_view().map_or(1, |view| view.busy.max(1));
-        let ahead = ahead as f64 * f64::from(instances);
-        due.map_or(0.0, |due| (due - now).max(0.0)) + ahead * self.share_gap(claim)
+        waiting as f64 * f64::from(instances)
     }
 
     pub(in crate::politeness) fn charge(&mut self, claim: Claim, now: Seconds) -> Charge {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use super::hurry::{Hurry, TimeLimit};
 use super::{Budget, State, Waiter};
 use crate::error::Failure;
 use crate::history::{QueueWait, WaitSource};
@@ -17,10 +18,6 @@ use crate::scheduler::wait_timer::WaitRecorder;
 /// than this.
 const ASKING_TIME: Duration = Duration::from_millis(300);
 
-/// A waiting request looks this many times whether it should hurry, and at most this often.
-const LOOKS: u32 = 16;
-const SHORTEST_LOOK: Duration = Duration::from_millis(100);
-
 /// How one request waits for a permit.
 #[derive(Clone, Copy)]
 pub struct AcquireOptions<'a> {
@@ -28,8 +25,7 @@ pub struct AcquireOptions<'a> {
     pub role: RobotsRole,
     pub max_queue: u32,
     pub deadline: Instant,
-    /// A site's share may hold it until then at most.
-    pub hurry_at: Instant,
+    pub time_limit: TimeLimit,
     pub fail_fast: bool,
     pub recorder: Option<WaitRecorder<'a>>,
 }
@@ -49,7 +45,7 @@ impl Budget {
         if outcome.is_none() && Instant::now() < waiting.deadline {
             let recording = options.recorder.zip(waiting.wait.clone());
             let _timer = recording.map(|(recorder, wait)| recorder.begin(WaitSource::Queue(wait)));
-            outcome = Box::pin(waiting.wait(request, options.hurry_at)).await;
+            outcome = Box::pin(waiting.wait(request, options.time_limit)).await;
         }
         waiting.is_settled = outcome.is_some();
         drop(waiting);
@@ -135,47 +131,28 @@ impl Waiting<'_> {
     async fn wait(
         &mut self,
         request: &HostRequest,
-        hurry_at: Instant,
+        limit: TimeLimit,
     ) -> Option<Result<PermitState, Failure>> {
-        // The share may come to hold the request only later, as after a pause, so it looks often.
-        let look_every = ((self.deadline - Instant::now()) / LOOKS).max(SHORTEST_LOOK);
-        let overdue_at = hurry_at + (self.deadline - hurry_at) / 2;
-        let mut until = hurry_at.min(Instant::now() + look_every);
-        let mut stages = [(Haste::Hurried, hurry_at), (Haste::Overdue, overdue_at)]
-            .into_iter()
-            .peekable();
-        loop {
-            match timeout_at(until.min(self.deadline), &mut self.grant).await {
-                Ok(outcome) => return outcome.ok(),
-                Err(_) if until >= self.deadline => return None,
-                Err(_) => {}
-            }
-            let now = Instant::now();
-            let is_due = |&(haste, latest): &(Haste, Instant)| {
-                self.hurry_if_late(request, haste, latest - now)
-            };
-            while stages.next_if(is_due).is_some() {}
-            until = now + look_every;
-        }
-    }
-
-    fn hurry_if_late(&self, request: &HostRequest, haste: Haste, slack: Duration) -> bool {
-        let state = &mut *self.budget.lock();
-        let now = self.budget.now();
-        if !state
-            .host
-            .is_late(request, self.position, haste, slack.as_secs_f64(), now)
-        {
-            return false;
-        }
-        let Some(queue) = state.host.hurry(self.position, haste, now) else {
-            return false;
+        let mut hurry = Hurry {
+            budget: self.budget,
+            request,
+            position: self.position,
+            wait: self.wait.clone(),
+            limit,
+            deadline: self.deadline,
+            haste: Haste::None,
+            has_scouted: false,
         };
-        if let Some(wait) = &self.wait {
-            wait.follow(state.queue_logs.of(queue));
+        let joined_at = Instant::now();
+        loop {
+            let next_look = Instant::now() + hurry.look_after(joined_at.elapsed());
+            let until = next_look.min(self.deadline);
+            match timeout_at(until, &mut self.grant).await {
+                Ok(outcome) => return outcome.ok(),
+                Err(_) if until == self.deadline => return None,
+                Err(_) => hurry.look(),
+            }
         }
-        self.budget.dispatch(state, now);
-        true
     }
 }
 

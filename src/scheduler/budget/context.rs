@@ -12,6 +12,7 @@ use crate::politeness::Limits;
 use crate::politeness::routes::{BudgetKind, GroupFinder, ServerFinder};
 use crate::scheduler::clock::Clock;
 use crate::scheduler::environment::Environment;
+use crate::scheduler::patience::Scrapers;
 use crate::scheduler::sinks::StateSinks;
 use crate::settings::BudgetKey;
 
@@ -19,6 +20,7 @@ pub struct BudgetContext {
     pub clock: Clock,
     pub environment: Environment,
     pub sinks: Arc<StateSinks>,
+    pub scrapers: Scrapers,
     /// In an order that no hasher's seed decides, since that is the order in which they are
     /// reviewed.
     budgets: Mutex<IndexMap<BudgetKey, Arc<Budget>, RandomState>>,
@@ -38,6 +40,7 @@ impl BudgetContext {
             clock: Clock::start(),
             environment,
             sinks,
+            scrapers: Scrapers::default(),
             budgets: Mutex::default(),
             groups: Mutex::default(),
             servers: Mutex::default(),

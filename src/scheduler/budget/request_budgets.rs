@@ -168,10 +168,8 @@ impl RequestBudgets {
         }
         // Last, so that its load is that of requests which are on their way.
         if let Some(server) = permit.may_be_on_a_server().then(|| self.server()).flatten() {
-            let options = AcquireOptions {
-                hurry_at: self.hurry_at_server(options.hurry_at),
-                ..*options
-            };
+            let mut options = *options;
+            options.time_limit.rounds = self.rounds_at_server();
             let state = Box::pin(server.acquire(&on_a_server(&request), &options)).await?;
             permit.add(&server, state, None);
         }
@@ -180,13 +178,11 @@ impl RequestBudgets {
 
     /// Each windowful of the requests behind this one at its host will wait for the server as long
     /// again, and must be in time too.
-    fn hurry_at_server(&self, latest: Instant) -> Instant {
-        let rounds = self.host.read(|host, _| {
+    fn rounds_at_server(&self) -> f64 {
+        self.host.read(|host, _| {
             let queued: usize = host.queues.iter().map(|queue| queue.len()).sum();
             1.0 + queued as f64 / f64::from(host.lanes.main.window())
-        });
-        let now = Instant::now();
-        now + (latest - now).div_f64(rounds)
+        })
     }
 
     /// One slow or paused host must not fill a window that a service's other hosts need. So a
@@ -315,7 +311,7 @@ mod tests {
     use crate::net::origin::Host;
     use crate::politeness::Outcome;
     use crate::politeness::routes::BudgetKind;
-    use crate::scheduler::Scheduler;
+    use crate::scheduler::{Scheduler, TimeLimit};
     use crate::settings::{BudgetKey, Policy};
     use crate::signal::{Kind, Scope, Signal};
 
@@ -354,7 +350,7 @@ mod tests {
             role: RobotsRole::Exempt,
             max_queue: 100,
             deadline: Instant::now() + Duration::from_secs(600),
-            hurry_at: Instant::now(),
+            time_limit: TimeLimit::new(Duration::from_secs(600), None),
             fail_fast: false,
         };
         let mut permit = budgets.acquire(&options).await.unwrap();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Budget, State};
 use crate::net::origin::Host;
 use crate::politeness::routes::{Party, Ruling, Server, Testimony};
-use crate::politeness::{PermitState, RobotsRole, Seconds, ShareRole};
+use crate::politeness::{PermitState, Seconds, ShareRole};
 use crate::settings::BudgetKey;
 
 impl Budget {
@@ -31,7 +31,7 @@ impl Budget {
         let (BudgetKey::Host(host), Some(address)) = (&self.key, state.kinship.address) else {
             return Vec::new();
         };
-        let is_page = permit.is_written() && permit.role() != RobotsRole::Robots;
+        let is_page = permit.is_written() && permit.is_for_a_page();
         if !is_page || !permit.request.limits.adaptive {
             return Vec::new();
         }

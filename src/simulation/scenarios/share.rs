@@ -5,7 +5,7 @@ use crate::politeness::{Claim, Constraint, Limits};
 use crate::settings::tests::load;
 use crate::simulation::crawl::Crawl;
 use crate::simulation::sites::server::Plan;
-use crate::simulation::visitors::{Case, Felt, LARGE, SMALL, felt};
+use crate::simulation::visitors::{Case, Felt, LARGE, SMALL, felt, lost_to};
 
 /// One draw can be unlucky, so each of these is the middle one of several.
 fn median(of: impl Fn(u64) -> f64) -> f64 {
@@ -179,6 +179,31 @@ fn nor_does_it_cost_a_dear_one() {
         crawl.add_worker(0, 1, "site.test/blame/#");
     }
     assert_eq!(crawl.run_until(600.0).lost, 0);
+}
+
+#[test]
+fn a_scrapers_own_timeout_is_found_before_it_costs_many_pages() {
+    // Under the share alone, each of these would lose dozens.
+    for (kind, timeout) in [("one-worker", 15.0), ("blog", 15.0), ("forge", 45.0)] {
+        let lost = median(|seed| lost_to(timeout, kind, DEFAULTS, seed) as f64);
+        assert!(lost <= 2.0, "{kind}: {lost}");
+    }
+}
+
+#[test]
+fn a_batch_that_meets_a_remembered_share_is_served_in_time() {
+    for fleet_size in [None, Some(3)] {
+        let case = Case {
+            workers: 24,
+            ..Case::of(Plan::new(1, 0.3, 0.2))
+        };
+        let learned = case.crawl(DEFAULTS, None, 0).run_until(120.0).learned();
+        let mut again = case.crawl(DEFAULTS, fleet_size, 1);
+        again.recall(learned.unwrap(), 3600.0);
+        again.timeout = Some(20.0);
+        let lost = again.run_until(300.0).lost;
+        assert!(lost <= fleet_size.unwrap_or(1) as u64 + 1, "{lost}");
+    }
 }
 
 #[test]
