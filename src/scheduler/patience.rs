@@ -15,6 +15,14 @@ use crate::politeness::QueuePosition;
 const LEAST_PATIENCE: Duration = Duration::from_secs(12);
 /// A hang-up may be noticed this late.
 const UNCERTAINTY: Duration = Duration::from_millis(1500);
+/// A request that is left sooner has been cancelled.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(900);
+/// One hang-up may have been a cancel, so it is believed for only this long. Each that a later
+/// request repeats is believed so many times longer.
+const BELIEVED_FOR: Duration = Duration::from_secs(60);
+const CONFIRMED: u32 = 30;
+/// After this long with nothing waiting, the next request may be from a less patient program.
+const NEW_CRAWL_AFTER: Duration = Duration::from_secs(10);
 const MAX_SCRAPERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 
@@ -37,6 +45,8 @@ impl Asker {
 pub(super) enum Limit {
     AtLeast(Duration),
     Timeout(Duration),
+    /// A timeout that is due to be tested.
+    Doubted(Duration),
 }
 
 #[derive(SmartDefault)]
@@ -60,6 +70,19 @@ struct HangUp {
     at: Instant,
     /// `None` if the scraper was stopped.
     timeout: Option<Duration>,
+    believed_for: Duration,
+}
+
+impl HangUp {
+    fn limit(self) -> Option<Limit> {
+        let is_believed = self.at.elapsed() < self.believed_for;
+        let kind = if is_believed {
+            Limit::Timeout
+        } else {
+            Limit::Doubted
+        };
+        self.timeout.map(kind)
+    }
 }
 
 impl Scrapers {
@@ -68,6 +91,9 @@ impl Scrapers {
             let patience = known.get_or_insert_mut(asker.scraper, Patience::default);
             if patience.seen_at.elapsed() > FORGOTTEN_AFTER {
                 *patience = Patience::default();
+            }
+            if patience.seen_at.elapsed() > NEW_CRAWL_AFTER {
+                patience.borne = Duration::ZERO;
             }
             patience.seen_at = Instant::now();
             patience
@@ -80,35 +106,48 @@ impl Scrapers {
         let waited = asker.began.elapsed();
         patience.borne = patience.borne.max(waited);
         // An earlier request may be from a more patient program at the same address.
-        patience.last_hang_up.take_if(|HangUp { at, timeout }| {
-            asker.began > *at && timeout.is_some_and(|timeout| waited > timeout + UNCERTAINTY)
+        patience.last_hang_up.take_if(|last| {
+            let is_outlasted = |timeout| waited > timeout + UNCERTAINTY;
+            asker.began > last.at && last.timeout.is_some_and(is_outlasted)
         });
-        match patience.last_hang_up.and_then(|last| last.timeout) {
-            Some(timeout) => Limit::Timeout(timeout),
-            None => Limit::AtLeast(patience.borne.max(LEAST_PATIENCE)),
-        }
+        let limit = patience.last_hang_up.and_then(HangUp::limit);
+        limit.unwrap_or(Limit::AtLeast(patience.borne.max(LEAST_PATIENCE)))
     }
 
     /// For a request that its client left unanswered, after the proxy had `held` it.
     pub fn note_hang_up(&self, asker: Asker, held: Duration) {
         let at = Instant::now();
         let waited = at - asker.began;
-        // One that a slow site outlasted would have been lost without the proxy too.
-        if held < UNCERTAINTY.max(waited / 2) {
+        // A read timeout that a silent site ran out says nothing of how long a hold may be.
+        if waited < SHORTEST_TIMEOUT || held < waited / 4 {
             return;
         }
         let mut patience = self.patience(asker);
-        // A timeout ends each request at one age. A scraper that is stopped ends them all at once.
-        let is_stopped = patience.last_hang_up.is_some_and(|last| {
-            let is_alike = |other: Duration| other.abs_diff(waited) < UNCERTAINTY;
-            at - last.at < UNCERTAINTY && !last.timeout.is_some_and(is_alike)
+        let new = HangUp {
+            at,
+            timeout: Some(waited),
+            believed_for: BELIEVED_FOR,
+        };
+        let is_alike = |other: Duration| other.abs_diff(waited) < UNCERTAINTY;
+        patience.last_hang_up = Some(match patience.last_hang_up {
+            Some(last) if last.timeout.is_some_and(is_alike) => {
+                let is_repeated = asker.began > last.at;
+                let factor = if is_repeated { CONFIRMED } else { 1 };
+                HangUp {
+                    believed_for: last.believed_for.saturating_mul(factor),
+                    ..new
+                }
+            }
+            // A timeout ends each request at one age. A scraper that is stopped ends them all at once.
+            Some(last) if at - last.at < UNCERTAINTY => {
+                patience.borne = Duration::ZERO;
+                HangUp {
+                    timeout: None,
+                    ..last
+                }
+            }
+            _ => new,
         });
-        if is_stopped {
-            // The next scraper at its address may be less patient.
-            patience.borne = Duration::ZERO;
-        }
-        let timeout = (!is_stopped).then_some(waited);
-        patience.last_hang_up = Some(HangUp { at, timeout });
     }
 
     /// Whether this request is the one to find out if its scraper waits longer still. The oldest
@@ -133,7 +172,7 @@ impl Scrapers {
 mod tests {
     use tokio::time::advance;
 
-    use super::Limit::{AtLeast, Timeout};
+    use super::Limit::{AtLeast, Doubted, Timeout};
     use super::*;
 
     fn seconds(count: u64) -> Duration {
@@ -155,8 +194,9 @@ mod tests {
             (&[30, 30, 30], 90, Timeout(seconds(30))),
             (&[30, 20, 4], 100, AtLeast(LEAST_PATIENCE)),
             (&[4, 20, 20], 100, AtLeast(LEAST_PATIENCE)),
-            (&[5], 40, AtLeast(seconds(40))),
-            (&[1], 100, AtLeast(seconds(40))),
+            (&[5], 20, AtLeast(seconds(40))),
+            (&[1], 100, Timeout(seconds(1))),
+            (&[0], 100, AtLeast(seconds(40))),
         ] {
             let scrapers = Scrapers::default();
             scrapers.note_waiting(aged(40));
@@ -177,9 +217,30 @@ mod tests {
             ..aged(0)
         };
         assert_eq!(scrapers.note_waiting(other), AtLeast(LEAST_PATIENCE));
-        advance(FORGOTTEN_AFTER).await;
         assert_eq!(scrapers.note_waiting(aged(0)), Timeout(seconds(5)));
         advance(FORGOTTEN_AFTER * 2).await;
+        assert_eq!(scrapers.note_waiting(aged(0)), AtLeast(LEAST_PATIENCE));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_hang_up_is_soon_doubted_and_one_that_is_repeated_is_not() {
+        advance(seconds(100)).await;
+        let scrapers = Scrapers::default();
+        for limit in [Doubted(seconds(5)), Timeout(seconds(5))] {
+            // These end together, and so count as one.
+            scrapers.note_hang_up(aged(5), seconds(5));
+            scrapers.note_hang_up(aged(5), seconds(5));
+            advance(BELIEVED_FOR * 2).await;
+            assert_eq!(scrapers.note_waiting(aged(0)), limit);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crawl_does_not_inherit_the_patience_of_the_one_before() {
+        advance(seconds(100)).await;
+        let scrapers = Scrapers::default();
+        assert_eq!(scrapers.note_waiting(aged(40)), AtLeast(seconds(40)));
+        advance(NEW_CRAWL_AFTER * 2).await;
         assert_eq!(scrapers.note_waiting(aged(0)), AtLeast(LEAST_PATIENCE));
     }
 

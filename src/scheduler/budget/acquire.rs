@@ -141,7 +141,7 @@ impl Waiting<'_> {
             limit,
             deadline: self.deadline,
             haste: Haste::None,
-            has_scouted: false,
+            is_scout: false,
         };
         let joined_at = Instant::now();
         loop {

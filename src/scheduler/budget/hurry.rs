@@ -20,7 +20,7 @@ const MARGIN: f64 = 1.5;
 /// A request looks whether it should hurry after this part of the time that it has waited, or of
 /// `max_wait` if that is short.
 const LOOKS: u32 = 16;
-const USUAL_LOOK: Duration = Duration::from_millis(500);
+const USUAL_LOOK: Duration = Duration::from_millis(250);
 const SHORTEST_LOOK: Duration = Duration::from_millis(100);
 
 /// What one request's wait for the share must fit in.
@@ -52,7 +52,7 @@ pub(super) struct Hurry<'a> {
     pub limit: TimeLimit,
     pub deadline: Instant,
     pub haste: Haste,
-    pub has_scouted: bool,
+    pub is_scout: bool,
 }
 
 impl Hurry<'_> {
@@ -66,37 +66,45 @@ impl Hurry<'_> {
         if !self.budget.read(|host, _| host.lanes.main.is_felt()) {
             return;
         }
-        let client = self.limit.asker.map(|asker| {
-            let scrapers = &self.budget.context.scrapers;
-            (asker, scrapers.note_waiting(asker))
-        });
-        let left = |part: f64| {
-            let reserve = self.limit.max_wait.mul_f64(1.0 - part);
-            let own = (self.deadline - Instant::now()).saturating_sub(reserve);
-            match client {
-                Some((asker, Limit::Timeout(timeout))) => {
-                    own.min(asker.left(timeout.mul_f64(part)))
-                }
-                _ => own,
+        let reserve = |part: f64| self.limit.max_wait.mul_f64(1.0 - part);
+        let left = |part| (self.deadline - Instant::now()).saturating_sub(reserve(part));
+        if let Some(haste) = self.needed_haste(left) {
+            self.raise_to(haste);
+        }
+        if let Some(asker) = self.limit.asker {
+            self.mind_the_client(asker);
+        }
+    }
+
+    fn mind_the_client(&mut self, asker: Asker) {
+        let scrapers = &self.budget.context.scrapers;
+        let limit = scrapers.note_waiting(asker);
+        let needed = match limit {
+            // It has waited this long before, so no time need be kept in hand.
+            Limit::AtLeast(borne) => Some(Haste::Hurried)
+                .filter(|&haste| self.haste < haste && self.is_late(haste, asker.left(borne))),
+            Limit::Timeout(timeout) | Limit::Doubted(timeout) => {
+                self.needed_haste(|part| asker.left(timeout.mul_f64(part)))
             }
         };
-        for (haste, left) in [
-            (Haste::Hurried, left(HURRIED_BY)),
-            (Haste::Overdue, left(OVERDUE_BY)),
-        ] {
-            if self.haste < haste && self.is_late(haste, left.div_f64(MARGIN * self.limit.rounds)) {
-                self.raise_to(haste);
-            }
+        let Some(haste) = needed else { return };
+        let may_be_risked = self.haste == Haste::None && !matches!(limit, Limit::Timeout(_));
+        if may_be_risked && scrapers.may_scout(asker, self.position) {
+            self.is_scout = true;
+        } else {
+            self.raise_to(haste);
         }
-        if let Some((asker, Limit::AtLeast(borne))) = client
-            && self.haste == Haste::None
-            && self.is_late(Haste::Hurried, asker.left(borne))
-        {
-            match self.budget.context.scrapers.may_scout(asker, self.position) {
-                true => self.has_scouted = true,
-                false => self.raise_to(Haste::Hurried),
-            }
-        }
+    }
+
+    /// `left` gives what remains of a part of the request's time. `None` if it needs no more haste
+    /// than it has.
+    fn needed_haste(&self, left: impl Fn(f64) -> Duration) -> Option<Haste> {
+        let stages = [(Haste::Hurried, HURRIED_BY), (Haste::Overdue, OVERDUE_BY)];
+        let ahead = stages.into_iter().filter(|&(haste, _)| self.haste < haste);
+        let due = ahead.take_while(|&(haste, part)| {
+            self.is_late(haste, left(part).div_f64(MARGIN * self.limit.rounds))
+        });
+        due.map(|(haste, _)| haste).last()
     }
 
     fn is_late(&self, haste: Haste, left: Duration) -> bool {
@@ -107,6 +115,7 @@ impl Hurry<'_> {
 
     fn raise_to(&mut self, haste: Haste) {
         self.haste = haste;
+        self.end_scouting();
         let state = &mut *self.budget.lock();
         let now = self.budget.now();
         let Some(queue) = state.host.hurry(self.position, haste, now) else {
@@ -117,13 +126,18 @@ impl Hurry<'_> {
         }
         self.budget.dispatch(state, now);
     }
+
+    fn end_scouting(&mut self) {
+        let was_scout = std::mem::take(&mut self.is_scout);
+        if let Some(asker) = self.limit.asker.filter(|_| was_scout) {
+            let scrapers = &self.budget.context.scrapers;
+            scrapers.end_scouting(asker, self.position);
+        }
+    }
 }
 
 impl Drop for Hurry<'_> {
     fn drop(&mut self) {
-        if let Some(asker) = self.limit.asker.filter(|_| self.has_scouted) {
-            let scrapers = &self.budget.context.scrapers;
-            scrapers.end_scouting(asker, self.position);
-        }
+        self.end_scouting();
     }
 }

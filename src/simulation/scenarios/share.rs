@@ -186,7 +186,7 @@ fn a_scrapers_own_timeout_is_found_before_it_costs_many_pages() {
     // Under the share alone, each of these would lose dozens.
     for (kind, timeout) in [("one-worker", 15.0), ("blog", 15.0), ("forge", 45.0)] {
         let lost = median(|seed| lost_to(timeout, kind, DEFAULTS, seed) as f64);
-        assert!(lost <= 2.0, "{kind}: {lost}");
+        assert!(lost <= 3.0, "{kind}: {lost}");
     }
 }
 
@@ -202,8 +202,23 @@ fn a_batch_that_meets_a_remembered_share_is_served_in_time() {
         again.recall(learned.unwrap(), 3600.0);
         again.timeout = Some(20.0);
         let lost = again.run_until(300.0).lost;
-        assert!(lost <= fleet_size.unwrap_or(1) as u64 + 1, "{lost}");
+        // Each instance finds the timeout, and later tests it once.
+        assert!(lost <= 2 * fleet_size.unwrap_or(1) as u64 + 1, "{lost}");
     }
+}
+
+#[test]
+fn one_cancelled_request_does_not_end_the_share() {
+    let case = Case {
+        workers: 6,
+        ..blog()
+    };
+    let mut crawl = case.crawl(DEFAULTS, None, 0);
+    crawl.run_until(60.0).timeout = Some(2.5);
+    // Only the next request or two have that timeout.
+    crawl.run_until(61.0).timeout = None;
+    let server = &crawl.run_until(300.0).servers[0];
+    assert!(server.taken(80.0..110.0) > 0.6 && server.taken(180.0..300.0) < 0.45);
 }
 
 #[test]
