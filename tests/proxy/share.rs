@@ -138,7 +138,7 @@ fn the_share_gives_way_to_a_client_that_has_timed_out() {
     let impatient = daemon.begin_get(&site.url("/lost"), "");
     pause(4.0);
     drop(impatient);
-    eventually(|| daemon.api("/api/lost").to_string().contains("/lost\""));
+    eventually(|| daemon.api("lost").to_string().contains("/lost\""));
     let waited = daemon
         .get(&site.url("/next"))
         .number("politeproxy-waited-ms");
