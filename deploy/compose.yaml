@@ -77,7 +77,7 @@ services:
 
   prometheus:
     <<: *hardened
-    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.13.2}
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
     volumes:
       - ./prometheus:/etc/prometheus:ro
@@ -87,7 +87,7 @@ services:
     restart: unless-stopped
 
   grafana:
-    image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}
+    image: ${GRAFANA_IMAGE:-grafana/grafana:13.4.1}
     environment:
       # Anyone who can reach the port may look, and nobody can log in.
       GF_AUTH_ANONYMOUS_ENABLED: "true"

@@ -75,14 +75,11 @@ impl Daemon {
             None => Fleet::join_locally(&settings.state_dir, &store),
         }
         .unzip();
-        let scheduler = Arc::new(Scheduler::new(Arc::new(StateSinks {
-            store: store.clone(),
-            fleet: fleet.clone(),
-        })));
+        let sinks = StateSinks::new(store.clone(), fleet.clone());
+        let scheduler = Arc::new(Scheduler::new(Arc::new(sinks)));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
         }
-        scheduler.carry_over_path_pauses();
         let fetcher = Fetcher::new(scheduler, upstream, archive);
         *fetcher.signer.write() = signer;
         let proxy = Arc::new(Proxy::new(settings, fetcher, leaves));
@@ -112,7 +109,6 @@ impl Daemon {
     /// restart.
     pub fn reload(&self, mut new: Settings) -> Result<Vec<&'static str>, BoxError> {
         let old = self.proxy.settings();
-        self.proxy.fetcher.scheduler.carry_over_path_pauses();
         let changed = new
             .fixed_at_start()
             .into_iter()
@@ -144,10 +140,12 @@ impl Daemon {
             () = self.serving.wait() => true,
             _ = cut_short => false,
         };
+        self.proxy.fetcher.scheduler.save_last_sends();
+        // Before leaving, since a run that then becomes the hub has only the file to go by.
+        _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.clone().save()).await;
         if let Some(fleet) = &self.proxy.fetcher.scheduler.sinks.fleet {
             fleet.leave().await;
         }
-        _ = tokio::time::timeout(LAST_SAVE_TIME, self.store.clone().save()).await;
         if let Some(archive) = &self.proxy.fetcher.archive {
             archive.close().await;
         }

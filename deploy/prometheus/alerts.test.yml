@@ -104,6 +104,21 @@ tests:
               summary: The queue for shared has grown to 210 requests.
               description: Scrapers ask faster than the host allows, so requests will run out of max_wait.
 
+  - name: a proxy fires under any job's name, and another program of that job does not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="kubernetes-pods", instance="proxy:4291"}', values: 1 0x30 }
+      - { series: 'politeproxy_cache_bytes{job="kubernetes-pods", instance="proxy:4291"}', values: 0 stale }
+      - { series: 'up{job="kubernetes-pods", instance="other:80"}', values: 1 0x30 }
+    alert_rule_test:
+      - alertname: PoliteproxyDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: kubernetes-pods, instance: "proxy:4291", severity: critical }
+            exp_annotations:
+              summary: Prometheus cannot reach proxy:4291.
+              description: No other politeproxy alert can fire meanwhile.
+
   - name: a proxy that stays out of reach fires, and a restart does not
     interval: 1m
     input_series:

@@ -54,8 +54,9 @@ groups:
           summary: "{{ $labels.instance }} cannot use Redis."
           description: "It keeps to its last share of each host, and shares no new pause. Its status page has the cause."
 
+      # A job that finds its targets, such as kubernetes-pods, has other programs too. Ours are those that had our metrics.
       - alert: PoliteproxyDown
-        expr: up{job="politeproxy"} == 0
+        expr: (up{job="politeproxy"} or up and last_over_time(politeproxy_cache_bytes[1d])) == 0
         for: 1m
         labels:
           severity: critical

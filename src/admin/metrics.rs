@@ -10,9 +10,10 @@ use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use super::budgets::BudgetReport;
 use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
+use crate::error::Reason;
 use crate::fetch::Fetcher;
 use crate::proxy::Proxy;
-use crate::scheduler::{CacheResult, HostEvent, HostRow, OTHER_STATUS, Recent};
+use crate::scheduler::{CacheResult, HostEvent, HostRow, OTHER_STATUS, Recent, RetryReason};
 
 /// The label of hosts beyond the cap.
 const OTHER: &str = "_other";
@@ -221,7 +222,12 @@ pub fn render(proxy: &Proxy) -> String {
 struct Families(BTreeMap<&'static str, MetricFamily>);
 
 impl Families {
-    fn add_totals(&mut self, host: &str, totals: Vec<(HostEvent, u64)>) {
+    fn add_totals(&mut self, host: &str, mut totals: Vec<(HostEvent, u64)>) {
+        for event in foreseen_events() {
+            if !totals.iter().any(|(known, _)| *known == event) {
+                totals.push((event, 0));
+            }
+        }
         let is_saving = |event| {
             matches!(
                 event,
@@ -402,6 +408,22 @@ impl Families {
         });
         family.mut_metric().push(metric);
     }
+}
+
+/// These have a series from the start, because a rate cannot show the event that makes its series.
+fn foreseen_events() -> impl Iterator<Item = HostEvent> {
+    use Reason::*;
+    let codes = [200, 403, 429, 500, 502, 503, 504];
+    let errors = [Dns, Connect, Tls, Timeout, BadResponse];
+    let refusals = [Paused, QueueTimeout, QueueFull, Blocked];
+    let retries = [RetryReason::Throttled, RetryReason::ServerError];
+    [HostEvent::CutShort, HostEvent::GaveUp]
+        .into_iter()
+        .chain(codes.map(HostEvent::SiteResponse))
+        .chain(codes.map(HostEvent::ClientResponse))
+        .chain(errors.map(HostEvent::SiteError))
+        .chain(refusals.map(HostEvent::Refusal))
+        .chain(retries.map(HostEvent::Retry))
 }
 
 fn code_label(code: u16) -> String {

@@ -26,6 +26,13 @@ mod stores;
 mod validators;
 mod write;
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::cookies::{make_replayable, starts_session};
+    pub use super::directives::Directives;
+    pub use super::reply::wanted_range;
+}
+
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -145,13 +152,16 @@ impl Cache {
             AnswerSource::Cache => context.policy.caches_on_disk(),
             AnswerSource::Store => true,
         };
-        let is_on_disk = is_wanted
-            && self.disk_store.max_body_bytes > 0
-            && self.disk_store.connections.is_usable().await;
         Store {
             memory: self.memory_store.clone(),
-            disk: is_on_disk.then(|| self.disk_store.clone()),
+            disk: if is_wanted { self.disk().await } else { None },
         }
+    }
+
+    async fn disk(&self) -> Option<Arc<DiskStore>> {
+        let disk = &self.disk_store;
+        let is_usable = disk.max_body_bytes > 0 && disk.connections.is_usable().await;
+        is_usable.then(|| disk.clone())
     }
 
     fn run(&self, context: &RequestContext) -> Option<FollowedRun> {

@@ -1,4 +1,4 @@
-//! Keeps robots.txt on disk, for hosts whose pages are kept there.
+//! Keeps robots.txt on disk, so that runs one after another ask for it once.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,10 +9,12 @@ use tokio::time::Instant;
 
 use super::Cache;
 use super::body::StoredBody;
+use super::disk::DiskStore;
 use super::entry::CacheEntry;
 use super::keys::Keys;
 use super::request::CacheRequest;
-use crate::fetch::RequestContext;
+use crate::fetch::{AnswerSource, RequestContext};
+use crate::settings::Mode;
 
 impl Cache {
     /// The response as the site sent it, and its age.
@@ -20,12 +22,8 @@ impl Cache {
         &self,
         context: &RequestContext,
     ) -> Option<(response::Parts, Bytes, Duration)> {
-        let entry = self
-            .store(context)
-            .await
-            .disk?
-            .get(&self.robots_request(context))
-            .await?;
+        let disk = self.robots_store(context).await?;
+        let entry = disk.get(&self.robots_request(context)).await?;
         let age = entry.age(Instant::now());
         if let StoredBody::Memory(body) = entry.body {
             Some((entry.head, body, age))
@@ -40,11 +38,19 @@ impl Cache {
         head: &response::Parts,
         body: &[u8],
     ) {
-        if let Some(disk) = self.store(context).await.disk {
+        if let Some(disk) = self.robots_store(context).await {
             let asked = self.robots_request(context);
             let entry = CacheEntry::for_anyone(&asked, head, (Instant::now(), SystemTime::now()));
             disk.put(asked, entry, disk.space.spool(body.into()), None, None)
                 .await;
+        }
+    }
+
+    /// Observing stores nothing.
+    async fn robots_store(&self, context: &RequestContext) -> Option<Arc<DiskStore>> {
+        match context.policy.mode() {
+            Mode::Observe { .. } if context.source != AnswerSource::Store => None,
+            _ => self.disk().await,
         }
     }
 

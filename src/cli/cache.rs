@@ -60,12 +60,13 @@ pub fn perform(command: CacheCommand, settings: &Settings) -> Result<(), BoxErro
             }
             open().and_then(|database| purge(&database, &prefix))
         }
-        CacheCommand::Purge { prefix: None } => {
-            let known = open()
-                .and_then(|database| by_site(&database))
-                .map_or("all pages".into(), |(pages, _)| count(pages));
-            Database::reset(&folder, max_bytes).map(|_| format!("removed {known}\n"))
-        }
+        CacheCommand::Purge { prefix: None } => match open().and_then(purge_all) {
+            // A daemon that meets a reset takes it for damage, so only damage calls for one.
+            Err(error) if error.is_damaged_database() => {
+                Database::reset(&folder, max_bytes).map(|_| "removed all pages\n".into())
+            }
+            outcome => outcome,
+        },
     };
     show(text.map_err(|error| {
         format!(
@@ -75,6 +76,13 @@ pub fn perform(command: CacheCommand, settings: &Settings) -> Result<(), BoxErro
         )
     })?);
     Ok(())
+}
+
+fn purge_all(database: Database) -> Result<String, DiskError> {
+    let (pages, _) = by_site(&database)?;
+    database.remove(&database.all_ids()?)?;
+    database.shrink();
+    Ok(format!("removed {}\n", count(pages)))
 }
 
 fn purge(database: &Database, prefix: &str) -> Result<String, DiskError> {

@@ -101,7 +101,7 @@ impl<'a> AttemptLoop<'a> {
                 role,
                 max_queue: policy.max_queue,
                 deadline,
-                time_limit: TimeLimit::new(policy.max_wait, context.asker()),
+                time_limit: TimeLimit::new(context.max_wait, context.asker()),
                 fail_fast,
                 recorder: Some(context.recorder()),
             },

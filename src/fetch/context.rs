@@ -62,6 +62,8 @@ pub struct RequestContext {
     pub counted: Option<Counted>,
     pub position: QueuePosition,
     pub role: RobotsRole,
+    /// The policy's, unless the request names its own.
+    pub max_wait: Duration,
     /// No attempt starts later.
     pub deadline: Instant,
     /// Time spent before the host's queue was joined.

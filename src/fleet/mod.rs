@@ -6,6 +6,7 @@
 mod local;
 #[cfg(test)]
 pub mod model;
+mod presence;
 pub mod protocol;
 mod redis;
 
@@ -19,6 +20,8 @@ use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 use rand::RngExt;
 use tokio::sync::{Notify, mpsc, oneshot};
+
+use presence::Presence;
 
 use crate::fleet::protocol::{
     FleetCommand, InstanceId, LeaderTerm, Members, Message, RedisState, Shares,
@@ -43,6 +46,7 @@ const OTHER_PROTOCOL: &str = "Another politeproxy in this fleet or state directo
 pub struct Fleet {
     /// Whether it is the daemons of one state directory.
     pub is_local: bool,
+    pub presence: Presence,
     is_shared: AtomicBool,
     members: RwLock<Arc<Members>>,
     /// Why this instance cannot use Redis or work with its peers, and what to do about it.
@@ -84,6 +88,8 @@ pub enum Incoming {
         term: Option<LeaderTerm>,
         shares: Option<Shares>,
     },
+    /// Follows the entries of all that this daemon may have missed.
+    CaughtUp,
     /// The budget's entry is in a later format.
     Foreign {
         budget: String,
@@ -148,6 +154,7 @@ impl Fleet {
         let (inbox, incoming) = mpsc::channel(MAX_QUEUED);
         let fleet = Self {
             is_local: false,
+            presence: Presence::default(),
             is_shared: AtomicBool::new(true),
             members: RwLock::new(Arc::new(members)),
             problem: Mutex::default(),
@@ -200,11 +207,17 @@ impl Fleet {
     }
 
     pub fn publish(&self, budget: &str, record: Record) {
-        self.send(Outgoing::Record(budget.into(), record, false));
+        self.send_record(budget, record, false);
     }
 
     pub fn republish(&self, budget: &str, record: Record) {
-        self.send(Outgoing::Record(budget.into(), record, true));
+        self.send_record(budget, record, true);
+    }
+
+    fn send_record(&self, budget: &str, record: Record, is_republished: bool) {
+        if self.is_local || record.clone().for_redis() != Record::default() {
+            self.send(Outgoing::Record(budget.into(), record, is_republished));
+        }
     }
 
     /// Leaves the member list, so that the others take over at once and need not wait for missed

@@ -61,7 +61,7 @@ struct List {
 
 impl LostUrl {
     fn bytes(&self) -> usize {
-        BYTES_PER_URL + self.target.path.len() + self.ending.bytes()
+        BYTES_PER_URL + self.target.bytes() + self.ending.bytes()
     }
 }
 
@@ -117,7 +117,7 @@ impl LostUrls {
                 at: count,
                 run,
             };
-            if is_suspect && url.target.path.len() <= MAX_SUSPECT_BYTES {
+            if is_suspect && url.target.bytes() <= MAX_SUSPECT_BYTES {
                 suspects.push(key, group_of(steps.redirect), url.clone());
             }
             if is_lost {

@@ -32,7 +32,7 @@ pub struct Retention {
 
 impl Retention {
     pub fn push(&mut self, trace: Arc<Trace>, bytes: usize) {
-        let bytes = bytes + size_of::<Trace>() + trace.target.path.len();
+        let bytes = bytes + size_of::<Trace>() + trace.target.bytes();
         self.newest.push_back(Kept { trace, bytes });
         self.newest_bytes += bytes;
         while self.newest_bytes > NEWEST_BYTES

@@ -67,6 +67,11 @@ impl Target {
         }
     }
 
+    /// What it holds beyond its own size. A client chooses the length of each part.
+    pub fn bytes(&self) -> usize {
+        self.method.as_str().len() + self.origin.host.as_str().len() + self.path.len()
+    }
+
     pub fn own(origin: Origin, uri: &Uri) -> Self {
         Self {
             method: Method::GET,

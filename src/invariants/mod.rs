@@ -3,9 +3,15 @@
 
 pub mod certificate;
 pub mod exit_list;
+pub mod exit_reply;
 pub mod head;
+mod message;
+pub mod page;
+pub mod record;
+pub mod request;
 pub mod response;
 pub mod robots;
+pub mod settings;
 pub mod signal;
 pub mod target;
 pub mod values;

@@ -2,15 +2,14 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::{HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 
+use super::message::{Field, field};
 use crate::politeness::Class;
 use crate::signal::{Kind, RateLimit, Signal, body};
 
 const LONGEST_WAIT: f64 = 2_147_483_648.0;
 const DATE: &str = "Fri, 25 Dec 2026 10:00:00 GMT";
-
-type Field = (HeaderName, HeaderValue);
 
 pub fn check(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n');
@@ -115,11 +114,4 @@ pub fn check(input: &[u8]) {
             "the longest wait must hold"
         );
     }
-}
-
-fn field(line: &[u8]) -> Option<Field> {
-    let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
-    HeaderName::from_bytes(name)
-        .ok()
-        .zip(HeaderValue::from_bytes(value[1..].trim_ascii()).ok())
 }

@@ -98,6 +98,43 @@ fn responses() -> impl Strategy<Value = Vec<u8>> {
     ])
 }
 
+fn pages() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(200|302|403|429|503)(\n(",
+        "content-type: (text/html|application/json)(; charset=(utf-16|gbk|a))?|content-encoding: (gzip|br|zstd)|",
+        "location: [/a.?=%:]{0,8}|set-cookie: a=b(; (max-age|expires)=[-0-9 ]{0,20})?|content-signal: \\PC{0,9}",
+        ")){0,3}\n\n(<title>|\\{\"(error|backoff|token)\":|rate limit|try again in |[0-9]{1,20}|[\"} s]|(?-u:.)){0,8}",
+    ])
+}
+
+fn requests() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(api|token=|key|%2[ef]|\\.\\.|[/?&;=%é]|[a-f0-9]{32}){0,8}(\n(",
+        "range: bytes=[0-9]{0,20}-[0-9]{0,20}|(authorization|cookie|referer|user-agent): (?-u:.){0,9})){0,3}",
+    ])
+}
+
+fn exit_replies() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "\x05[\x00\x02](\x01\x00)?\x05[\x00-\x09]\x00[\x01\x03\x04](?-u:.){0,20}|",
+        "HTTP/1\\.1 (200|407|429|502) a\r\n((Retry-After|Proxy-Status|X-Squid-Error): [ -~]{0,20}\r\n){0,2}\r\n",
+    ])
+}
+
+fn records() -> impl Strategy<Value = Vec<u8>> {
+    let number = "(-?[0-9]{1,4}|1e-?300)";
+    like(&[&format!(
+        r#"\{{"sent":\{{"at":{number},"until":{number}\}},"learned":\{{"at":{number},"limits":\{{"rate":{number},"loss":{number},"burst":0\}}\}}\}}"#
+    )])
+}
+
+fn settings_files() -> impl Strategy<Value = Vec<u8>> {
+    like(&[
+        "(\\[defaults\\]|\\[\\[hosts\\]\\]\nmatch = '\\*'(\npath = '/s')?)",
+        "(\n(max|start)_(rate|concurrency|share) = (-?[0-9]{1,10}|0\\.[0-9]{1,9}|nan|inf|'1/day')){0,3}",
+    ])
+}
+
 /// Real certificates, as PEM or DER, with a few bytes changed.
 fn certificate_files() -> impl Strategy<Value = Vec<u8>> {
     const SAMPLES: [&str; 3] = [
@@ -166,6 +203,31 @@ proptest! {
     #[test]
     fn responses_keep_their_invariants(input in responses()) {
         response::check(&input);
+    }
+
+    #[test]
+    fn pages_keep_their_invariants(input in pages()) {
+        page::check(&input);
+    }
+
+    #[test]
+    fn requests_keep_their_invariants(input in requests()) {
+        request::check(&input);
+    }
+
+    #[test]
+    fn exit_replies_keep_their_invariants(input in exit_replies()) {
+        exit_reply::check(&input);
+    }
+
+    #[test]
+    fn records_keep_their_invariants(input in records()) {
+        record::check(&input);
+    }
+
+    #[test]
+    fn settings_files_keep_their_invariants(input in settings_files()) {
+        settings::check(&input);
     }
 
     #[test]

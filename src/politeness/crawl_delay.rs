@@ -37,6 +37,11 @@ impl CrawlDelay {
         self.admitted(role, f64::NEG_INFINITY);
     }
 
+    /// Counts a page that another daemon sent.
+    pub fn recall(&mut self, moment: Seconds) {
+        self.written_at = self.written_at.max(moment);
+    }
+
     pub fn written(&mut self, role: RobotsRole, now: Seconds) {
         if let RobotsRole::Page(_) = role {
             self.written_at = now;

@@ -436,6 +436,7 @@ impl Pipeline<'_> {
                 )
             })?),
         };
+        let max_wait = caller.max_wait.unwrap_or(policy.max_wait);
         Ok(RequestContext {
             trace,
             client: Client {
@@ -471,7 +472,8 @@ impl Pipeline<'_> {
             counted: None,
             position: fetcher.scheduler.next_position(caller.id, caller.priority),
             role: RobotsRole::Exempt,
-            deadline: Instant::now() + caller.max_wait.unwrap_or(policy.max_wait),
+            max_wait,
+            deadline: Instant::now() + max_wait,
             waited: Duration::ZERO,
             client_timeout: settings.client_timeout,
             policy,

@@ -45,7 +45,7 @@ pub struct Robots {
 }
 
 impl Robots {
-    /// `pages` keeps each robots.txt across restarts, where it keeps pages.
+    /// `pages` keeps each robots.txt across restarts.
     pub fn new(pages: Cache) -> Self {
         Self {
             cache: RobotsCache::new(pages),

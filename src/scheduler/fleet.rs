@@ -11,6 +11,7 @@ use crate::fleet::protocol::{
     Election, FleetCommand, InstanceId, LeaderTerm, Members, Message, NextPoll, Shares,
 };
 use crate::fleet::{Fleet, Incoming};
+use crate::net::origin::Host;
 use crate::politeness::{LaneId, Seconds};
 use crate::settings::BudgetKey;
 use crate::state::record::Record;
@@ -59,12 +60,16 @@ impl Scheduler {
                     let news = if record == Record::default() {
                         record
                     } else {
-                        self.sinks.store.note(&name, record)
+                        self.sinks.keep(&name, record)
                     };
+                    if news.pause.is_some() {
+                        self.pause_shared_budget_of(&name);
+                    }
                     if let Some(budget) = self.find(&name) {
                         budget.read_entry(&name, news, term, shares);
                     }
                 }
+                Incoming::CaughtUp => fleet.presence.renew(),
                 Incoming::Foreign { budget: name } => {
                     if let Some(budget) = self.find(&name) {
                         budget.yield_to_newer_format();
@@ -80,6 +85,16 @@ impl Scheduler {
         self.context
             .find(&key)
             .or_else(|| self.context.find(&BudgetKey::named(key.split().0)))
+    }
+
+    /// A host's pause holds even where the rules put it in a budget of another name.
+    fn pause_shared_budget_of(&self, host: &str) {
+        let row = Host::parse(host).ok().and_then(|host| self.row(&host));
+        let budget = row.as_ref().and_then(|row| row.budget());
+        if let Some(budget) = budget.filter(|budget| budget.key.as_str() != host) {
+            budget.restore(host);
+            budget.update(|host, now| budget.refuse_waiters(host, now));
+        }
     }
 
     async fn wake_all(&self) {

@@ -7,6 +7,7 @@ mod environment;
 mod fleet;
 mod host_stats;
 mod patience;
+mod paused_paths;
 mod request_stats;
 mod sinks;
 mod state_sync;
@@ -92,9 +93,11 @@ impl Scheduler {
             let message = "Too many hosts are in use or paused; crawl fewer at once.";
             return Err(Failure::new(Reason::Overloaded, message).retry_after(duration(10.0)));
         };
+        let mut budgets = RequestBudgets::of(budget, own.limits, others, asked);
+        budgets.member = (own.key.as_str() != host.as_str()).then(|| host.clone());
         Ok(HostHandle {
             stats: stats.into(),
-            budgets: RequestBudgets::of(budget, own.limits, others, asked),
+            budgets,
         })
     }
 
@@ -130,12 +133,11 @@ impl Scheduler {
         self.table.lock().others.clone()
     }
 
-    /// Call before new rules apply, so that a pause on a path outlasts an edit to its rule's list
-    /// of patterns.
-    pub fn carry_over_path_pauses(&self) {
-        let mut paused = self.sinks.store.paused();
-        paused.retain(|name| name.contains(" path:"));
-        *self.context.paused_lanes.lock() = paused;
+    /// Call once nothing more is sent.
+    pub fn save_last_sends(&self) {
+        for budget in self.context.all() {
+            budget.save_last_sends();
+        }
     }
 
     pub fn sweep(&self) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::paused_paths::PausedPaths;
 use crate::fleet::Fleet;
 use crate::state::record::Record;
 use crate::state::store::StateStore;
@@ -11,11 +12,31 @@ use crate::util::secret::HashSecret;
 pub struct StateSinks {
     pub store: Arc<StateStore>,
     pub fleet: Option<Arc<Fleet>>,
+    pub(super) paused_paths: PausedPaths,
 }
 
 impl StateSinks {
+    pub fn new(store: Arc<StateStore>, fleet: Option<Arc<Fleet>>) -> Self {
+        let paused_paths = PausedPaths::default();
+        for (name, record) in store.stops() {
+            paused_paths.note(&name, &record);
+        }
+        Self {
+            store,
+            fleet,
+            paused_paths,
+        }
+    }
+
+    /// Tells no other daemon. Returns the parts of `record` that were kept.
+    pub(super) fn keep(&self, name: &str, record: Record) -> Record {
+        let kept = self.store.note(name, record);
+        self.paused_paths.note(name, &kept);
+        kept
+    }
+
     pub(super) fn note(&self, name: &str, record: Record) {
-        self.store.note(name, record.clone());
+        self.keep(name, record.clone());
         self.shared_fleet()
             .inspect(|fleet| fleet.publish(name, record));
     }

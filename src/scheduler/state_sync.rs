@@ -21,6 +21,9 @@ impl StateSync {
         now: Seconds,
         unix: Seconds,
     ) {
+        if let Some(sent) = record.sent {
+            host.recall_send(id, now - (unix - sent.at).max(0.0));
+        }
         let lane = &mut host.lanes[id];
         if let Some(learned) = record.learned {
             lane.recall(learned.limits, unix - learned.at, now);

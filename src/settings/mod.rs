@@ -50,6 +50,7 @@ pub use layers::Sources;
 use layers::{ENV_PREFIX, SettingsSection};
 pub use named_path::NamedPath;
 use named_path::{read_path, read_paths};
+pub use path_patterns::Paths;
 pub use policy::{
     CacheMode, Https, KeepWaiting, Mode, Policy, RetryMethods, RobotsMode, Subresources,
 };

@@ -40,6 +40,22 @@ impl Paths {
         }
     }
 
+    /// The reverse of `text`.
+    pub fn of_text(text: &str) -> Self {
+        let is_a_separator = |&at: &usize| text[at + 1..].starts_with(['/', '*']);
+        let commas = text.match_indices(',').map(|(at, _)| at);
+        let mut patterns = Vec::new();
+        let mut start = 0;
+        for end in commas.filter(is_a_separator).chain([text.len()]) {
+            patterns.push(PathPattern::new(&text.as_bytes()[start..end]));
+            start = end + 1;
+        }
+        Self {
+            text: text.into(),
+            patterns,
+        }
+    }
+
     /// A server resolves `/a/../search` and `//search`, so they must not get past a rule for
     /// `/search`.
     pub fn matches(&self, path_and_query: &str) -> bool {

@@ -26,6 +26,8 @@ fn budget_figures() {
         "platform of 8",
         "platform of 4",
         "platform of 2",
+        "2 tenants",
+        "3 tenants",
         "5 tenants",
         "5 alike tenants",
         "5 tenants, no burst",

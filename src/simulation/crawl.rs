@@ -86,10 +86,7 @@ impl Crawl {
                 seed: seed ^ (index as u64) << 48,
                 wall_clock,
             };
-            let sinks = Arc::new(StateSinks {
-                store: Arc::new(store),
-                fleet,
-            });
+            let sinks = Arc::new(StateSinks::new(Arc::new(store), fleet));
             let scheduler = Arc::new(Scheduler::with_environment(sinks, environment));
             if let Some((fleet, inbox)) = connection {
                 tasks.spawn_local(scheduler.clone().follow_fleet(fleet, inbox));

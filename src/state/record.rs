@@ -29,6 +29,15 @@ pub struct Record {
     pub operator_pause: Option<SavedStop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Box<SavedLayout>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<SavedSend>,
+}
+
+/// When the last request was sent, and until when that is worth knowing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedSend {
+    pub at: Seconds,
+    pub until: Seconds,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +117,11 @@ impl Record {
             .into_iter()
             .chain(other.layout)
             .max_by(|a, b| a.at.total_cmp(&b.at));
+        self.sent = self
+            .sent
+            .into_iter()
+            .chain(other.sent)
+            .max_by(|a, b| a.at.total_cmp(&b.at));
         for (own, other) in [
             (&mut self.block, other.block),
             (&mut self.operator_pause, other.operator_pause),
@@ -125,6 +139,7 @@ impl Record {
         Self {
             pause: self.pause.filter(|_| self.pause == other.pause),
             learned: self.learned.filter(|_| self.learned == other.learned),
+            sent: self.sent.filter(|_| self.sent == other.sent),
             block: self.block.filter(|_| self.block == other.block),
             operator_pause: self
                 .operator_pause
@@ -141,6 +156,7 @@ impl Record {
         Self {
             pause: self.pause.filter(|_| self.pause != known.pause),
             learned: self.learned.filter(|_| self.learned != known.learned),
+            sent: self.sent.filter(|_| self.sent != known.sent),
             block: self.block.filter(|_| self.block != known.block),
             operator_pause: self
                 .operator_pause
@@ -149,6 +165,11 @@ impl Record {
                 .layout
                 .filter(|layout| Some(layout) != known.layout.as_ref()),
         }
+    }
+
+    /// There a leader's term tells when it may last have sent, which costs Redis no writes.
+    pub fn for_redis(self) -> Self {
+        Self { sent: None, ..self }
     }
 
     /// Converts the times from a clock that reads `now` to one that reads `other`.
@@ -193,6 +214,10 @@ pub fn prune(records: &mut Records, now: Seconds) {
     prune_layouts(records, now);
     records.retain(|_, record| {
         record.pause.take_if(|pause| pause.until <= now);
+        // One from the future, after the clock was set back, would hide every later one.
+        record
+            .sent
+            .take_if(|sent| !(sent.at - 1.0..sent.until).contains(&now));
         record
             .learned
             .take_if(|learned| (now - learned.at).abs() >= FORGOTTEN_AFTER);
@@ -210,6 +235,7 @@ pub fn prune(records: &mut Records, now: Seconds) {
             .held_until()
             .or(record.learned.map(|learned| learned.at))
             .or(layout_at)
+            .or(record.sent.map(|sent| sent.at))
     };
     let mut names: Vec<(u64, String)> = records
         .iter()

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::state::record::{self, Record, Records, unix_now};
+use crate::util::file_lock::FileLock;
 use crate::util::files::{self, Readers};
 use crate::util::secret::HashSecret;
 
@@ -23,7 +24,8 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The least time between two writes. With the write itself, it must fit in a second.
 const WRITE_GAP: Duration = Duration::from_millis(250);
 const RETRY_GAP: Duration = Duration::from_secs(2);
-const LOCK_TIME: Duration = Duration::from_secs(2);
+/// A daemon that holds the lock for longer is taken to be suspended.
+const LOCK_TIME: Duration = Duration::from_secs(1);
 
 /// The records in memory, and the folder where they are saved. The default store has no folder, and
 /// saves nothing.
@@ -46,13 +48,9 @@ impl StateStore {
     /// without it.
     pub fn open(folder: &Path) -> Self {
         // A directory that cannot be locked can still be read.
-        let lock = files::lock_folder(folder, LOCK_TIME);
-        match &lock {
-            Ok(_) => remove_leftovers(folder),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                tracing::warn!("{error}; until then nothing is saved")
-            }
-            Err(_) => {}
+        let lock = FileLock::seize_folder(folder, LOCK_TIME);
+        if lock.is_ok() {
+            remove_leftovers(folder);
         }
         let mut records = read(folder).unwrap_or_else(|error| {
             tracing::warn!(
@@ -81,8 +79,18 @@ impl StateStore {
             .filter(|saved| saved.version == VERSION)
             .map(|saved| saved.budgets)
             .unwrap_or_default();
+        records.retain(|_, record| record.is_sound());
         record::prune(&mut records, unix_now());
         records
+    }
+
+    /// Merges in what other daemons have saved.
+    pub async fn read_again(self: Arc<Self>) {
+        let reading = tokio::task::spawn_blocking(move || {
+            let saved = self.folder.as_deref().map(Self::peek).unwrap_or_default();
+            record::merge(&mut self.records.lock(), saved);
+        });
+        _ = tokio::time::timeout(LOCK_TIME, reading).await;
     }
 
     pub fn get(&self, name: &str) -> Option<Record> {
@@ -98,8 +106,8 @@ impl StateStore {
             .collect()
     }
 
-    /// The pauses and blocks, in force or lifted, and the layouts that lead requests to a paused
-    /// lane.
+    /// The pauses and blocks, in force or lifted, the last sends, and the layouts that lead requests
+    /// to a paused lane.
     pub fn stops(&self) -> Vec<(String, Record)> {
         let records = self.records.lock();
         let paused = records
@@ -148,10 +156,11 @@ impl StateStore {
             }
             let result = self.clone().save().await;
             match &result {
-                Err(error) if !was_failing && error.kind() == io::ErrorKind::TimedOut => {
-                    tracing::warn!(
-                        "cannot save pauses and learned limits, so a restart would lose them: {error}"
-                    )
+                // The next try comes as after any failure.
+                Err(error) if !was_failing && error.kind() == io::ErrorKind::Interrupted => {
+                    self.changed.notify_one();
+                    sleep(RETRY_GAP).await;
+                    continue;
                 }
                 Err(error) if !was_failing => tracing::warn!(
                     "cannot save pauses and learned limits ({error}), so a restart would lose them; check that `state_dir` \
@@ -171,13 +180,14 @@ impl StateStore {
         tokio::task::spawn_blocking(move || self.write()).await?
     }
 
-    /// Another daemon may share the file, so what is there is merged in, under a lock.
+    /// Another daemon may share the file, so what is there is merged in, under a lock. The error is
+    /// `Interrupted` if another has seized that, and may have written since.
     fn write(&self) -> io::Result<()> {
         record::prune(&mut self.records.lock(), unix_now());
         let Some(folder) = &self.folder else {
             return Ok(());
         };
-        let _lock = files::lock_folder(folder, LOCK_TIME)?;
+        let lock = FileLock::seize_folder(folder, LOCK_TIME)?;
         let on_disk = read(folder)?;
         let budgets = {
             let mut records = self.records.lock();
@@ -189,7 +199,12 @@ impl StateStore {
             version: VERSION,
             budgets,
         })?;
-        files::write_atomically(&folder.join(FILE), &json, Readers::Owner)
+        let written = files::written_beside(&folder.join(FILE), &json, Readers::Owner)?;
+        if !lock.is_in_place() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        written.persist(folder.join(FILE))?;
+        Ok(())
     }
 }
 
@@ -304,7 +319,7 @@ mod tests {
                         store.note(&format!("{daemon}{number}.test"), paused());
                         while store
                             .write()
-                            .is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
+                            .is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
                         {
                         }
                     }

@@ -15,6 +15,7 @@ use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::pem_blocks::{self, certificate_pem};
 use super::x509;
+use crate::util::file_lock::FileLock;
 use crate::util::files::{self, Readers};
 
 pub const CERT_FILE: &str = "ca.pem";
@@ -100,7 +101,7 @@ pub fn begins_with_a_generated_ca(pem: &str) -> bool {
 }
 
 fn create(state_dir: &Path, cert_path: &Path, key_path: &Path) -> io::Result<()> {
-    let _lock = files::lock_folder(state_dir, LOCK_TIME)?;
+    let _lock = FileLock::wait_for_folder(state_dir, LOCK_TIME)?;
     if cert_path.exists() {
         return Ok(());
     }

@@ -13,18 +13,20 @@ use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
 use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate};
 
 use super::certificates::{self, CertificateUse};
-use super::{Rejection, x509};
+use super::{Rejection, Unfetched, x509};
 
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const FAILURE_LIFETIME: Duration = Duration::from_secs(15);
+/// Long enough for the handshakes that waited for the fetch, and over by their next attempts.
+const PASSING_FAILURE_LIFETIME: Duration = Duration::from_secs(1);
 /// A chain is followed this far in search of a missing intermediate.
 const MAX_DEPTH: usize = 6;
 const MAX_ADDRESSES: usize = 3;
 const MAX_ADDRESS_BYTES: usize = 512;
 
 /// The certificates at an address, or why there are none.
-type Fetched = Result<Vec<CertificateDer<'static>>, String>;
+type Fetched = Result<Vec<CertificateDer<'static>>, Unfetched>;
 
 #[derive(Debug, smart_default::SmartDefault)]
 pub struct Issuers(
@@ -44,18 +46,18 @@ impl Issuers {
         self.get(address).is_some()
     }
 
-    pub fn record(&self, address: Url, body: Result<Vec<u8>, String>) {
+    pub fn record(&self, address: Url, body: Result<Vec<u8>, Unfetched>) {
         let parse = |body: Vec<u8>| {
             certificates::parse(&body, CertificateUse::Chain)
-                .map_err(|_| "no certificate there".into())
+                .map_err(|_| Unfetched::lasting("no certificate there"))
         };
         let fetched = body.and_then(parse);
-        let expiry = Instant::now()
-            + if fetched.is_ok() {
-                LIFETIME
-            } else {
-                FAILURE_LIFETIME
-            };
+        let lifetime = match &fetched {
+            Ok(_) => LIFETIME,
+            Err(failure) if failure.may_pass => PASSING_FAILURE_LIFETIME,
+            Err(_) => FAILURE_LIFETIME,
+        };
+        let expiry = Instant::now() + lifetime;
         self.0.lock().put(address, (fetched, expiry));
     }
 
@@ -87,10 +89,12 @@ impl Issuers {
             let problem = match self.get(&address) {
                 None => return Err(Rejection::IssuerAt(address)),
                 Some(Ok(found)) if issuer_among(&found, child).is_some() => return Ok(found),
-                Some(Ok(_)) => "another certificate is there".into(),
+                Some(Ok(_)) => Unfetched::lasting("another certificate is there"),
                 Some(Err(problem)) => problem,
             };
-            rejection = Rejection::IssuerNotFetched(address.into(), problem);
+            if !rejection.may_pass() {
+                rejection = Rejection::IssuerNotFetched(address.into(), problem);
+            }
         }
         Err(rejection)
     }

@@ -37,7 +37,7 @@ pub use own_certificate::{OwnCertificate, is_from_a_browser};
 #[cfg(any(test, fuzzing))]
 pub use pem_blocks::certificate_pem;
 pub use problem::Problem;
-pub use rejection::Rejection;
+pub use rejection::{Rejection, Unfetched};
 pub use site_stream::late_failure;
 pub use trust::Roots;
 

@@ -120,7 +120,10 @@ impl Problem {
 
     /// `roots` names the setting that takes a private CA.
     pub fn into_error(self, host: &Host, roots: &str) -> AttemptError {
-        let may_pass = matches!(self, Self::Closed(_) | Self::ClientCertificate(_, None));
+        let may_pass = match &self {
+            Self::Certificate(rejection) => rejection.may_pass(),
+            other => matches!(other, Self::Closed(_) | Self::ClientCertificate(_, None)),
+        };
         let retryability = if may_pass {
             Retryability::Transient
         } else {
@@ -132,7 +135,8 @@ impl Problem {
             self.cure(roots)
         );
         let mut error = AttemptError {
-            is_in_handshake: true,
+            // A site whose certificate has come does speak TLS.
+            is_in_handshake: !(may_pass && matches!(self, Self::Certificate(_))),
             ..AttemptError::unsent(Reason::Tls, retryability, message)
         };
         error.failure.tunnel_cause = match self {

@@ -28,7 +28,7 @@ pub enum Rejection {
     #[error(
         "has an unknown issuer, and the missing intermediate could not be fetched from {0} ({1})"
     )]
-    IssuerNotFetched(String, String),
+    IssuerNotFetched(String, Unfetched),
     #[error("depends on a root ({root}) that {lapse}", root = quoted(.0), lapse = .1)]
     RootOutOfDate(String, Box<Rejection>),
     #[error("was signed by a site's own certificate ({}), which vouches for no other", quoted(.0))]
@@ -46,7 +46,36 @@ pub enum Rejection {
     OldKey,
 }
 
+/// Why an intermediate could not be had.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Unfetched {
+    pub cause: String,
+    /// Whether a later try may do better.
+    pub may_pass: bool,
+}
+
+impl Unfetched {
+    pub fn lasting(cause: impl ToString) -> Self {
+        Self {
+            cause: cause.to_string(),
+            may_pass: false,
+        }
+    }
+
+    pub fn passing(cause: impl ToString) -> Self {
+        Self {
+            cause: cause.to_string(),
+            may_pass: true,
+        }
+    }
+}
+
 impl Rejection {
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::IssuerNotFetched(_, failure) if failure.may_pass)
+    }
+
     /// `roots` names the setting that takes a private CA.
     pub fn cure(&self, roots: &str) -> String {
         let cure = match self {

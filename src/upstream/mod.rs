@@ -22,6 +22,13 @@ mod secure;
 mod socks;
 mod tcp;
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::http_connect::{ConnectReply, open as connect};
+    pub use super::provider_errors::error as provider_error;
+    pub use super::socks::{greet as socks_greet, open as socks_open};
+}
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;

@@ -1,10 +1,9 @@
 //! Reading files as people save them, and writing files so that a crash never leaves half of one.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
@@ -13,7 +12,6 @@ use crate::util::hash::hash;
 /// Far above any settings file, certificate bundle or list of exits.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
 const TEMPORARY_PREFIX: &str = ".politeproxy-tmp-";
-const LOCK_POLL: Duration = Duration::from_millis(5);
 
 /// Reads UTF-8, or UTF-16 that has a byte order mark, and ends every line with `\n`.
 pub fn read_text(path: &Path) -> io::Result<String> {
@@ -71,7 +69,8 @@ pub fn create_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::
     Ok(())
 }
 
-fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
+/// A file that is ready to take the place of `path`.
+pub fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let mut file = temporary_file(folder)?;
@@ -118,33 +117,6 @@ pub fn remove_leftovers(folder: &Path) {
 /// share one by mistake.
 pub fn named_after(contents: &[u8], extension: &str) -> String {
     format!("clients/{:016x}.{extension}", hash(contents))
-}
-
-/// Keeps other daemons that share `folder` out until the returned file is dropped.
-/// The error is `TimedOut` if another holds the lock for all of `patience`.
-pub fn lock_folder(folder: &Path, patience: Duration) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let path = folder.join(".lock");
-    let began = Instant::now();
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .mode(0o600)
-        .open(&path)?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if began.elapsed() < patience => {
-                std::thread::sleep(LOCK_POLL)
-            }
-            Err(TryLockError::WouldBlock) => {
-                let cure = "end or resume the politeproxy that was suspended with it";
-                let message = format!("another process holds {}; {cure}", path.display());
-                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
-            }
-        }
-    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 pub mod bounded;
 pub mod detach_on_drop;
 pub mod disk_io;
+pub mod disk_space;
+pub mod file_lock;
 pub mod files;
 pub mod hash;
 pub mod secret;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tempfile::NamedTempFile;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{disk_io, files};
+use super::{disk_io, disk_space, files};
 
 pub const MAX_IN_MEMORY: usize = 256 << 10;
 /// A spool can start with more than that. Up to this much then stays in memory, as any robots.txt
@@ -97,6 +97,7 @@ impl Spool {
         let tail = std::mem::take(&mut self.tail);
         let count = tail.len() as u64;
         let writing = disk_io::run(count, move || {
+            disk_space::check(&folder, count)?;
             let file = file.map_or_else(|| files::temporary_file(&folder).map(Arc::new), Ok)?;
             file.as_file().write_all(&tail).map(|()| file)
         });
@@ -123,6 +124,7 @@ impl Spool {
             }
             None => files::temporary_file(&self.space.folder)?.into(),
         };
+        disk_space::check(&self.space.folder, self.tail.len() as u64)?;
         file.as_file().write_all(&self.tail)?;
         Arc::into_inner(file)
             .map(Spooled::File)

@@ -5,15 +5,17 @@ mod record;
 mod request;
 mod response;
 
-use std::io;
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use http::Response;
 use hyper::body::Body as _;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use file::WarcFile;
 use record::{Exchange, Truncated};
@@ -22,21 +24,31 @@ use response::ReceivedResponse;
 
 use crate::net::stream::Body;
 use crate::net::tee::tee;
-use crate::util::disk_io;
 use crate::util::spool::{Spool, SpoolError, SpoolSpace};
+use crate::util::{disk_io, disk_space};
 
 /// A longer body is recorded as truncated. So is one that finds no room among those that are still
 /// arriving.
 const MAX_BODY_BYTES: u64 = 4 << 30;
 const MAX_ARRIVING_BYTES: u64 = 16 << 30;
-/// A response waits this long for earlier ones to be written, and is then passed on unrecorded.
-const TURN_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+/// A record waits this long for earlier ones to be written, and is then left out.
+const TURN_TIME: Duration = Duration::from_secs(60);
+/// A client waits this long for its response to be written, unless so many are behind already.
+const CLIENT_TIME: Duration = Duration::from_millis(500);
+const MAX_BEHIND: usize = 256;
+/// The records of a longer body are made in a temporary file.
+const MAX_SMALL_BYTES: u64 = 1 << 20;
 
 pub struct Archive {
     pub path: PathBuf,
     /// `None` once it is closed.
     file: Arc<Mutex<Option<WarcFile>>>,
+    folder: PathBuf,
     space: SpoolSpace,
+    writes: TaskTracker,
+    behind: Arc<Semaphore>,
+    /// Large bodies are compressed one at a time, so that they leave threads for other pages.
+    large_turn: Mutex<()>,
     is_failing: AtomicBool,
     has_warned: AtomicBool,
 }
@@ -46,18 +58,20 @@ impl Archive {
     pub fn create(wanted: &Path) -> io::Result<Self> {
         let (file, path) = WarcFile::create(wanted)?;
         let space = SpoolSpace::new(&file.folder, MAX_BODY_BYTES, MAX_ARRIVING_BYTES);
-        let file = Arc::new(Mutex::new(Some(file)));
         Ok(Self {
             path,
-            file,
+            folder: file.folder.clone(),
+            file: Arc::new(Mutex::new(Some(file))),
             space,
+            writes: TaskTracker::new(),
+            behind: Arc::new(Semaphore::new(MAX_BEHIND)),
+            large_turn: Mutex::default(),
             is_failing: false.into(),
             has_warned: false.into(),
         })
     }
 
-    /// The response's body ends only once it has been written, so a page that a client has is in
-    /// the archive.
+    /// The response's body ends only once it has been written, unless that takes long.
     pub async fn record(
         self: Arc<Self>,
         request: SentRequest,
@@ -70,15 +84,26 @@ impl Archive {
         };
         let spool = self.space.spool(Vec::new());
         if body.is_end_stream() {
-            self.write(exchange, spool, true).await;
+            self.hand_over(exchange, spool, true).await;
             return Response::from_parts(head, body);
         }
         Response::from_parts(
             head,
             tee(body, spool, |spool, is_whole| {
-                self.write(exchange, spool, is_whole)
+                self.hand_over(exchange, spool, is_whole)
             }),
         )
+    }
+
+    async fn hand_over(self: Arc<Self>, exchange: Exchange, body: Spool, is_whole: bool) {
+        let place = self.behind.clone().try_acquire_owned().ok();
+        let patience = place.as_ref().map_or(Duration::MAX, |_| CLIENT_TIME);
+        let writing = self.clone().write(exchange, body, is_whole);
+        let written = self.writes.spawn(async move {
+            writing.await;
+            drop(place);
+        });
+        _ = timeout(patience, written).await;
     }
 
     async fn write(self: Arc<Self>, exchange: Exchange, mut body: Spool, is_whole: bool) {
@@ -90,24 +115,39 @@ impl Archive {
             }
             None => (!is_whole).then_some(Truncated::Disconnect),
         };
-        let writing = async {
-            // While the disk is failing, no response waits in line for it.
-            let patience = if self.is_failing.load(Relaxed) {
-                Default::default()
-            } else {
-                TURN_TIME
+        let outcome = async {
+            let is_large = body.len() > MAX_SMALL_BYTES;
+            let _turn = match is_large {
+                true => Some(self.large_turn.lock().await),
+                false => None,
             };
-            let mut file = timeout(patience, self.file.clone().lock_owned()).await?;
-            disk_io::run(body.len(), move || {
-                file.as_mut().map_or(Ok(()), |file| {
-                    file.append(|out| exchange.write(out, &body, truncated))
+            let folder = self.folder.clone();
+            let bytes = body.len();
+            let encoding = disk_io::run(bytes, move || {
+                disk_space::check(&folder, bytes)?;
+                encode(is_large.then_some(&*folder), |out| {
+                    exchange.write(out, &body, truncated)
                 })
-            })
-            .await
+            });
+            self.append(encoding.await?, bytes).await
         };
-        let outcome: io::Result<()> = writing.await;
+        let outcome = outcome.await;
         self.is_failing.store(outcome.is_err(), Relaxed);
         outcome.unwrap_or_else(|error| self.warn(&error));
+    }
+
+    async fn append(&self, mut records: Box<dyn Read + Send>, bytes: u64) -> io::Result<()> {
+        // While the disk is failing, no record waits in line for it.
+        let patience = match self.is_failing.load(Relaxed) {
+            true => Duration::ZERO,
+            false => TURN_TIME,
+        };
+        let mut file = timeout(patience, self.file.clone().lock_owned()).await?;
+        let appending = move || match file.as_mut() {
+            Some(file) => file.append(|out| io::copy(&mut records, out).map(drop)),
+            None => Ok(()),
+        };
+        disk_io::run(bytes, appending).await
     }
 
     fn warn(&self, error: &io::Error) {
@@ -119,8 +159,16 @@ impl Archive {
         }
     }
 
-    /// Lets the record that is being written end, and starts no other.
+    /// Writes the responses that clients have had already, and starts no other.
     pub async fn close(&self) {
+        self.writes.close();
+        if timeout(CLIENT_TIME, self.writes.wait()).await.is_err() {
+            let path = self.path.display();
+            tracing::warn!(
+                "still writing {path}, which would lack its last responses if cut short"
+            );
+            self.writes.wait().await;
+        }
         if let Ok(mut file) = timeout(disk_io::PATIENCE, self.file.lock()).await
             && let Some(file) = file.take()
         {
@@ -129,4 +177,22 @@ impl Archive {
                 .unwrap_or_else(|error| self.warn(&error));
         }
     }
+}
+
+/// Makes records apart from the archive's file, which is then held only while they are copied. They
+/// go to memory, or to a temporary file in `folder`. It blocks.
+fn encode(
+    folder: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<Box<dyn Read + Send>> {
+    let Some(folder) = folder else {
+        let mut records = Vec::new();
+        write(&mut records)?;
+        return Ok(Box::new(io::Cursor::new(records)));
+    };
+    let mut out = BufWriter::new(tempfile::tempfile_in(folder)?);
+    write(&mut out)?;
+    let mut file = out.into_inner()?;
+    file.rewind()?;
+    Ok(Box::new(file))
 }

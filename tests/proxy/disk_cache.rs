@@ -569,3 +569,44 @@ fn large_pages_make_room_among_many_small_ones() {
             < 900 << 10
     );
 }
+
+#[test]
+fn the_log_keeps_its_bound_while_several_daemons_write() {
+    let response = page("", &"a".repeat(200_000));
+    let site = Site::replying(&[&response]);
+    let settings = format!("cache_disk_size = '8MiB'\n{}", kept(""));
+    let first = Daemon::start(&settings);
+    let others = [(); 3].map(|()| Daemon::start_in(first.folder.clone(), &settings, &[]));
+    let log = first.state_file("cache/pages.sqlite-wal");
+    let crawl = |daemon: &Daemon| {
+        let after = |number| {
+            daemon.get(&site.url(&format!("/{}/{number}", daemon.listen.port())));
+            log.metadata().map_or(0, |log| log.len())
+        };
+        (0..100).map(after).max().unwrap()
+    };
+    let longest = std::thread::scope(|scope| {
+        let crawls = [&first, &others[0], &others[1], &others[2]]
+            .map(|daemon| scope.spawn(move || crawl(daemon)));
+        crawls.map(|crawl| crawl.join().unwrap()).into_iter().max()
+    });
+    assert!(longest < Some(8 << 20), "{longest:?}");
+}
+
+#[test]
+fn purges_during_a_crawl_are_not_taken_for_damage() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(&kept(""));
+    daemon.get(&site.url("/"));
+    std::thread::scope(|scope| {
+        let purging = scope.spawn(|| {
+            for _ in 0..30 {
+                assert_eq!(outcome(&mut daemon.command(&["cache", "purge"])).0, 0);
+            }
+        });
+        for number in (0..100_000).take_while(|_| !purging.is_finished()) {
+            assert_eq!(daemon.get(&site.url(&format!("/{number}"))).text(), "ok");
+        }
+    });
+    assert_eq!(warnings(&daemon), 0);
+}

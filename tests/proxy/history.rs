@@ -242,3 +242,15 @@ fn tail_shows_a_refusal_while_its_request_still_waits_and_keeps_to_its_host() {
         other.url("/other")
     );
 }
+
+#[test]
+fn a_long_method_counts_against_the_bound_on_recent_requests() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(FAST);
+    let method = "M".repeat(50_000);
+    for number in 0..80 {
+        daemon.send(&method, &site.url(&format!("/{number}")), b"");
+    }
+    let kept = daemon.api("requests?limit=100").to_string();
+    assert!((10..40).contains(&kept.matches(&method).count()));
+}

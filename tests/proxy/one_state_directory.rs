@@ -158,3 +158,59 @@ fn one_that_is_suspended_slows_the_other_and_does_not_stop_it() {
         assert_one_rate(&site, &[&daemons[0], &daemons[1]]);
     }
 }
+
+#[test]
+fn those_behind_a_suspended_hub_keep_one_rate_and_one_pause_and_so_does_it_when_resumed() {
+    let site = Site::scripted(|request, wire| match request.target() {
+        "/limit" => wire.send(reply(429, "Retry-After: 600\r\n")),
+        _ => wire.send(OK),
+    });
+    let hub = Daemon::start(PACED);
+    let early = beside(&hub, PACED);
+    assert_eq!(hub.get(&site.url("/")).status(), 200);
+    hub.signal(Signal::STOP);
+    let late = [(); 3].map(|()| Daemon::start_in(hub.folder.clone(), PACED, &[]));
+    assert_one_rate(&site, &[&early, &late[0], &late[1], &late[2]]);
+    late[0].get_with(&site.url("/limit"), "Politeproxy-Max-Wait: 3\r\n");
+    let mut waiting = hub.begin_get(&site.url("/"), "Politeproxy-Max-Wait: 3\r\n");
+    hub.signal(Signal::CONT);
+    assert_eq!(waiting.message().unwrap().outcome(), (429, "paused"));
+    assert_eq!(early.get_with(&site.url("/"), BRIEFLY).status(), 429);
+    assert_eq!(site.paths().last().unwrap(), "/limit");
+}
+
+#[test]
+fn one_that_is_resumed_learns_of_a_pause_from_a_daemon_that_has_ended() {
+    let site = Site::replying(&[OK, &reply(429, "Retry-After: 600\r\n"), OK]);
+    let suspended = Daemon::start(PACED);
+    suspended.get(&site.url("/"));
+    suspended.signal(Signal::STOP);
+    let once = format!("{PACED}max_attempts = 1");
+    let mut other = Daemon::start_in(suspended.folder.clone(), &once, &[]);
+    assert_eq!(other.get(&site.url("/")).status(), 429);
+    other.terminate();
+    other.wait();
+    let mut waiting = suspended.begin_get(&site.url("/"), "Politeproxy-Max-Wait: 3\r\n");
+    suspended.signal(Signal::CONT);
+    assert_eq!(waiting.message().unwrap().outcome(), (429, "paused"));
+}
+
+#[test]
+fn an_idle_neighbour_changes_neither_the_wait_nor_its_cause() {
+    let site = Site::replying(&[OK]);
+    let slow = "[defaults]\nmax_rate = '1/min'\nrobots = 'ignore'";
+    let idle = Daemon::start("");
+    let daemon = beside(&idle, slow);
+    daemon.get(&site.url("/"));
+    let refusal = daemon.get_with(&site.url("/"), BRIEFLY);
+    assert!(
+        refusal
+            .header("retry-after")
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+            < 70
+    );
+    let _waiting = daemon.begin_get(&site.url("/"), "");
+    eventually(|| daemon.host("127.0.0.1")["constraint"] == "ceiling");
+}

@@ -99,3 +99,21 @@ fn connections_beyond_the_limit_are_told_so() {
         (503, "overloaded")
     );
 }
+
+#[test]
+fn a_hosts_series_for_trouble_are_there_at_zero_before_any() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(FAST);
+    daemon.get(&site.url("/"));
+    let metrics = daemon.admin_get("/metrics").text();
+    for series in [
+        r#"site_responses_total{host="127.0.0.1",code="429"} 0"#,
+        r#"site_responses_total{host="127.0.0.1",code="200"} 1"#,
+        r#"client_responses_total{host="127.0.0.1",code="503"} 0"#,
+        r#"site_errors_total{host="127.0.0.1",kind="timeout"} 0"#,
+        r#"retries_total{host="127.0.0.1",reason="throttled"} 0"#,
+        r#"refusals_total{host="127.0.0.1",reason="paused"} 0"#,
+    ] {
+        assert_eq!(metrics.matches(series).count(), 1, "{series}");
+    }
+}

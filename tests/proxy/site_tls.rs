@@ -242,7 +242,7 @@ fn missing_intermediates_are_fetched_once_and_replace_an_expired_one() {
 fn a_fetch_of_an_intermediate_is_bounded_obeys_the_destination_rules_and_adds_no_trust() {
     let root = Certificate::ca("root", None);
     let stranger = Certificate::ca("stranger", None);
-    let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
+    let daemon = Daemon::start(&format!("{FAST}max_attempts = 1\n{}", root.trusted()));
     let circle = Site::replying(&[&reply(302, "Location: /\r\n")]);
     let silent = Site::scripted(|_, _| true);
     for (url, cause) in [
@@ -266,6 +266,20 @@ fn a_fetch_of_an_intermediate_is_bounded_obeys_the_destination_rules_and_adds_no
         );
     }
     assert_eq!(circle.seen().len(), 4);
+}
+
+#[test]
+fn a_passing_failure_to_fetch_an_intermediate_costs_no_page() {
+    let root = Certificate::ca("root", None);
+    let daemon = Daemon::start(&format!("{FAST}{}", root.trusted()));
+    for failure in [reply(503, ""), reply(429, ""), String::new()] {
+        let middle = Certificate::ca("middle", Some(&root));
+        let pem = middle.pem();
+        let issuer = Site::replying(&[&failure, &page("", &pem)]);
+        let leaf = leaf_whose_issuer_is_at(&middle, &issuer.url("/"));
+        assert_eq!(visit(&daemon, leaf.serve(&[])).status(), 200, "{failure}");
+        assert_eq!(issuer.seen().len(), 2);
+    }
 }
 
 #[test]

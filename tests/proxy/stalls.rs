@@ -57,14 +57,11 @@ fn an_unread_log_stops_neither_requests_nor_the_exit_and_its_loss_is_reported() 
 }
 
 #[test]
-fn a_held_state_lock_is_named_and_stops_only_the_saving() {
-    let folder = Daemon::start(FAST).folder.clone();
-    let lock = locked_state(&folder);
+fn a_state_lock_that_is_never_let_go_does_not_stop_the_saving() {
     let site = Site::replying(&[&reply(429, "Retry-After: 600\r\n")]);
-    let daemon = Daemon::start_in(folder, &format!("{FAST}max_attempts = 1"), &[]);
-    assert!(daemon.log().contains("another process holds") && daemon.log().contains(".lock"));
+    let daemon = Daemon::start(&format!("{FAST}max_attempts = 1"));
+    let _lock = locked_state(&daemon.folder);
     assert_eq!(daemon.get(&site.url("/")).status(), 429);
-    drop(lock);
     eventually(|| {
         std::fs::read_to_string(daemon.state_file("hosts.json"))
             .is_ok_and(|text| text.contains("retry-after"))

@@ -5,12 +5,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{
-    Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior, params,
+    Connection, ErrorCode, MAIN_DB, OptionalExtension, Transaction, TransactionBehavior, params,
 };
+use url::Url;
 
 use crate::cache::body::StoredBody;
 use crate::cache::keys::{CacheKey, Keys, ROBOTS_IDENTITY};
@@ -18,17 +19,20 @@ use crate::cache::redirects::Lead;
 use crate::cache::request::since_1970;
 use crate::cache::sessions::Slot;
 use crate::net::redact;
-use crate::util::files;
+use crate::util::disk_space;
+use crate::util::file_lock::FileLock;
 use crate::util::spool::Spooled;
 
 const FORMAT: u32 = 1;
 const FILE: &str = "pages.sqlite";
+const LOG_FILE: &str = "pages.sqlite-wal";
 const PAGE_BYTES: i64 = 8192;
 /// The size of a store with nothing in it, which does not count against its bound.
 const EMPTY_BYTES: i64 = 9 * PAGE_BYTES;
 /// The write-ahead log is emptied at an eighth of the store's bound, or at this.
 const MAX_LOG_BYTES: i64 = 8 << 20;
 const LOCK_TIME: Duration = Duration::from_secs(2);
+const LOG_POLL: Duration = Duration::from_millis(2);
 /// One transaction removes this many pages at most, so that it keeps no other writer waiting.
 const REMOVED_AT_ONCE: usize = 512;
 /// The `leads_to` of a response that leads nowhere.
@@ -160,7 +164,14 @@ impl Database {
             .write(true)
             .mode(0o600)
             .open(folder.join(FILE));
-        let connection = Connection::open(folder.join(FILE))?;
+        let mut connection = Connection::open(folder.join(FILE))?;
+        // On a read-only volume SQLite cannot make the log's files, and must be told to do without.
+        if connection.is_readonly(MAIN_DB)?
+            && !folder.join(LOG_FILE).exists()
+            && let Ok(url) = Url::from_file_path(std::path::absolute(folder.join(FILE))?)
+        {
+            connection = Connection::open(format!("{url}?immutable=1"))?;
+        }
         connection.busy_timeout(LOCK_TIME)?;
         Ok(Self {
             connection,
@@ -193,7 +204,7 @@ impl Database {
 
     fn prepare(&self) -> Result<()> {
         if self.format()? == 0 {
-            let _lock = files::lock_folder(&self.folder, LOCK_TIME)?;
+            let _lock = FileLock::wait_for_folder(&self.folder, LOCK_TIME)?;
             if self.format()? == 0 {
                 let schema = include_str!("schema.sql");
                 self.connection.execute_batch(&format!(
@@ -205,7 +216,8 @@ impl Database {
         if self.format()? > FORMAT {
             return Err(DiskError::NewerFormat(self.format()?));
         }
-        if !self.has_additions()? {
+        // Offline, which is all that a read-only store is good for, they are not needed.
+        if !self.has_additions()? && !self.connection.is_readonly(MAIN_DB)? {
             let transaction = self.begin()?;
             if !self.has_additions()? {
                 self.connection
@@ -215,7 +227,7 @@ impl Database {
         }
         // With NORMAL a killed process loses nothing, and a power cut only the last pages. The
         // system caches the file.
-        let log_bytes = (self.max_bytes / 8).clamp(PAGE_BYTES, MAX_LOG_BYTES);
+        let log_bytes = self.usual_log_bytes();
         Ok(self.connection.execute_batch(&format!(
             "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;
              PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {log_bytes}",
@@ -273,6 +285,11 @@ impl Database {
 
     /// Removes the pages in `replaced`, and the oldest others if there is no room.
     pub fn insert(&self, page: &NewPage<'_>, body: Spooled, replaced: &[i64]) -> Result<()> {
+        let in_memory = match &body {
+            Spooled::Memory(bytes) => bytes.len(),
+            Spooled::File(_) => 0,
+        };
+        self.check_disk((in_memory + page.record.len() + page.url.len()) as u64)?;
         let mut transaction = self.begin()?;
         replaced.iter().try_for_each(|&id| self.delete(id))?;
         while !self
@@ -316,6 +333,7 @@ impl Database {
 
     /// Gives a page a new record, and keeps its body.
     pub fn renew(&self, id: i64, page: &NewPage<'_>) -> Result<()> {
+        self.bound_log()?;
         let update =
             "UPDATE pages SET stored_at = ?, holder = ?, record = ? WHERE id = ? AND url_key = ?";
         let values = (
@@ -413,6 +431,11 @@ impl Database {
         Ok(ids)
     }
 
+    /// Newest first.
+    pub fn all_ids(&self) -> Result<Vec<i64>> {
+        self.ids("SELECT id FROM pages ORDER BY id DESC", [])
+    }
+
     pub fn list(&self, mut visit: impl FnMut(Listed<'_>)) -> Result<()> {
         let mut query = self
             .connection
@@ -451,6 +474,42 @@ impl Database {
             .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
+    /// What is in the log will be written a second time, to the database.
+    fn check_disk(&self, bytes: u64) -> io::Result<()> {
+        let check = || disk_space::check(&self.folder, self.log_bytes() as u64 + 2 * bytes);
+        check().or_else(|_| {
+            self.shrink();
+            check()
+        })
+    }
+
+    /// SQLite reuses its log only at a moment when nobody else is using it, which with several
+    /// daemons never comes by itself. So each stops writing until a long log has been emptied.
+    fn bound_log(&self) -> io::Result<()> {
+        let began = Instant::now();
+        let is_long = || self.log_bytes() > 2 * self.usual_log_bytes();
+        while is_long() {
+            if began.elapsed() > LOCK_TIME {
+                let message = "another process keeps its log from being emptied";
+                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+            }
+            self.shrink();
+            if is_long() {
+                std::thread::sleep(LOG_POLL);
+            }
+        }
+        Ok(())
+    }
+
+    fn usual_log_bytes(&self) -> i64 {
+        (self.max_bytes / 8).clamp(PAGE_BYTES, MAX_LOG_BYTES)
+    }
+
+    fn log_bytes(&self) -> i64 {
+        let log = self.folder.join(LOG_FILE).metadata();
+        log.map_or(0, |log| log.len() as i64)
+    }
+
     /// False if there is more to remove.
     fn make_room(&self, bytes: i64) -> Result<bool> {
         for _ in 0..REMOVED_AT_ONCE {
@@ -484,6 +543,7 @@ impl Database {
     }
 
     fn begin(&self) -> Result<Transaction<'_>> {
+        self.bound_log()?;
         Ok(Transaction::new_unchecked(
             &self.connection,
             TransactionBehavior::Immediate,

@@ -1,8 +1,7 @@
 //! A daemon's connection to the hub. It becomes the hub itself whenever there is none.
 
 use std::io;
-use std::path::Path;
-use std::pin::pin;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,9 +12,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use super::guest;
-use super::hub::{Hub, SILENT_AFTER};
+use super::hub::Hub;
 use super::socket::HubSocket;
 use super::wire::{self, FromHub, ToHub};
+use crate::fleet::presence::AWAY_AFTER;
 use crate::fleet::protocol::{FleetCommand, InstanceId, Members, PROTOCOL, RedisState};
 use crate::fleet::{Fleet, Incoming, OTHER_PROTOCOL, Outgoing};
 use crate::net::stream::Stream;
@@ -23,8 +23,13 @@ use crate::politeness::Seconds;
 use crate::state::store::StateStore;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// With no word from the hub for this long, a daemon keeps to its share.
+/// A hub that leaves a greeting unanswered for this long is deposed. By then it counts itself as
+/// away, and sends nothing.
+const GREETING_TIME: Duration = Duration::from_millis(1500);
+/// With no word from the hub for this long, a daemon greets it again.
 const STALLED: Duration = Duration::from_secs(1);
+/// With no hub for this long, a daemon keeps to its share.
+const UNREACHABLE: Duration = Duration::from_secs(5);
 const RECONNECT_GAP: Duration = Duration::from_millis(20);
 const PIPE_BYTES: usize = 64 << 10;
 
@@ -32,10 +37,16 @@ pub struct LocalConnection {
     fleet: Arc<Fleet>,
     store: Arc<StateStore>,
     outgoing: mpsc::Receiver<Outgoing>,
-    socket: HubSocket,
+    state_dir: PathBuf,
     /// Set while this daemon is the hub.
-    hub: Option<Arc<Hub>>,
-    hub_tasks: JoinSet<()>,
+    seat: Option<Seat>,
+}
+
+/// Dropping it ends the hub, and frees its lock.
+struct Seat {
+    hub: Arc<Hub>,
+    socket: HubSocket,
+    _tasks: JoinSet<()>,
 }
 
 impl LocalConnection {
@@ -51,11 +62,10 @@ impl LocalConnection {
             fleet,
             store,
             outgoing,
-            socket,
-            hub: None,
-            hub_tasks: JoinSet::new(),
+            state_dir: state_dir.into(),
+            seat: None,
         };
-        if let Err(error) = connection.try_to_be_hub() {
+        if let Err(error) = connection.try_to_be_hub(socket) {
             tracing::warn!(
                 "cannot open a socket in {} ({error}), so daemons that use it at once will each take a host's whole \
                  rate; give `state_dir` a short path on a local disk",
@@ -63,6 +73,8 @@ impl LocalConnection {
             );
             return None;
         }
+        // The store has only just been read.
+        connection.fleet.presence.renew();
         Some(connection)
     }
 
@@ -81,7 +93,7 @@ impl LocalConnection {
                         ..(*old).clone()
                     });
                 }
-            } else if connected_at.elapsed() > STALLED {
+            } else if connected_at.elapsed() > UNREACHABLE {
                 degrade(&self.fleet);
             }
             sleep(RECONNECT_GAP).await;
@@ -97,10 +109,25 @@ impl LocalConnection {
 
     /// Connects, and reads the hub's first message.
     async fn greet(&mut self) -> io::Result<(Stream, Option<FromHub>)> {
-        let mut stream = self.connect().await?;
-        wire::write(&mut stream, &ToHub::Beat(self.fleet.members().me)).await?;
-        let greeting = receive(&self.fleet, self.hub.is_some(), &mut stream).await?;
-        Ok((stream, greeting))
+        let me = self.fleet.members().me;
+        // With no folder to meet in, a hub carries on as it is.
+        let opened = HubSocket::open(&self.state_dir);
+        if opened.is_ok() && self.seat.take_if(|seat| seat.socket.is_deposed()).is_some() {
+            self.fleet.is_shared.store(true, Relaxed);
+        }
+        if self.seat.is_none()
+            && let Some(others) = self.try_to_be_hub(opened?)?
+        {
+            let greeting =
+                async { exchange_greetings(me, Box::new(others.connect().await?)).await };
+            let outcome = timeout(GREETING_TIME, greeting).await;
+            return outcome.inspect_err(|_| others.depose())?;
+        }
+        let (ours, hubs) = tokio::io::duplex(PIPE_BYTES);
+        if let Some(seat) = &self.seat {
+            tokio::spawn(seat.hub.clone().serve(Box::new(hubs)));
+        }
+        exchange_greetings(me, Box::new(ours)).await
     }
 
     /// Takes part as a member or as a guest. Returns `Ok` once the daemon has left.
@@ -108,18 +135,22 @@ impl LocalConnection {
         let me = self.fleet.members().me;
         let (reader, writer) = tokio::io::split(stream);
         let reader = BufReader::new(reader);
+        self.recall_saved_stops().await;
         if let Some(FromHub::Members {
             protocol: Some(PROTOCOL),
             ..
         }) = greeting
         {
+            let seat = self.seat.as_ref().map(|seat| &seat.socket);
+            let seat = seat.filter(|seat| !seat.is_deposed());
             tokio::select! {
                 biased;
                 Ok(()) = send_all(me, &mut self.outgoing, writer) => Ok(()),
-                lost = receive_all(&self.fleet, self.hub.is_some(), reader) => lost,
+                lost = receive_all(&self.fleet, seat, reader) => lost,
             }
         } else {
             self.fleet.set_problem(Some(OTHER_PROTOCOL));
+            self.fleet.presence.waive();
             tokio::select! {
                 biased;
                 Ok(()) = guest::send_all(me, &mut self.outgoing, writer) => Ok(()),
@@ -128,30 +159,45 @@ impl LocalConnection {
         }
     }
 
-    async fn connect(&mut self) -> io::Result<Stream> {
-        self.try_to_be_hub()?;
-        let Some(hub) = self.hub.clone() else {
-            return Ok(Box::new(self.socket.connect().await?));
-        };
-        let (ours, hubs) = tokio::io::duplex(PIPE_BYTES);
-        tokio::spawn(hub.serve(Box::new(hubs)));
-        Ok(Box::new(ours))
+    /// Others may have come, met a pause and gone while this daemon had no connection.
+    async fn recall_saved_stops(&self) {
+        self.store.clone().read_again().await;
+        for (budget, record) in self.store.stops() {
+            self.fleet.deliver(Incoming::Entry {
+                budget,
+                record,
+                term: None,
+                shares: None,
+            });
+        }
     }
 
-    fn try_to_be_hub(&mut self) -> io::Result<()> {
-        if self.hub.is_none()
-            && let Some(listener) = self.socket.listen()?
-        {
-            let hub = self
-                .hub
-                .insert(Hub::new(self.store.clone(), self.fleet.clone()))
-                .clone();
-            self.fleet.is_shared.store(false, Relaxed);
-            self.fleet.set_problem(None);
-            self.hub_tasks.spawn(hub.accept(listener));
-        }
-        Ok(())
+    /// Gives the socket back if another daemon is the hub.
+    fn try_to_be_hub(&mut self, mut socket: HubSocket) -> io::Result<Option<HubSocket>> {
+        let Some(listener) = socket.listen()? else {
+            return Ok(Some(socket));
+        };
+        let hub = Hub::new(self.store.clone(), self.fleet.clone());
+        self.fleet.is_shared.store(false, Relaxed);
+        self.fleet.set_problem(None);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(hub.clone().accept(listener));
+        self.seat = Some(Seat {
+            hub,
+            socket,
+            _tasks: tasks,
+        });
+        Ok(None)
     }
+}
+
+async fn exchange_greetings(
+    me: InstanceId,
+    mut stream: Stream,
+) -> io::Result<(Stream, Option<FromHub>)> {
+    wire::write(&mut stream, &ToHub::Beat(me)).await?;
+    let greeting = wire::read(&mut stream).await?;
+    Ok((stream, greeting))
 }
 
 /// Returns `Ok` once the daemon has left.
@@ -192,38 +238,25 @@ async fn send_all(
     }
 }
 
-/// Waits for the hub's next message. If that is late, this daemon keeps to its share meanwhile.
-async fn receive(
-    fleet: &Fleet,
-    is_hub: bool,
-    reader: &mut (impl AsyncRead + Unpin),
-) -> io::Result<Option<FromHub>> {
-    let mut next = pin!(wire::read(reader));
-    if let Ok(message) = timeout(STALLED, &mut next).await {
-        return message;
-    }
-    if !is_hub {
-        degrade(fleet);
-    }
-    next.await
-}
-
+/// `seat` is set if this daemon is the hub.
 async fn receive_all(
     fleet: &Fleet,
-    is_hub: bool,
+    seat: Option<&HubSocket>,
     mut reader: impl AsyncRead + Unpin,
 ) -> io::Result<()> {
     let mut listed_at = Instant::now();
     loop {
-        match receive(fleet, is_hub, &mut reader)
-            .await?
-            .ok_or(io::ErrorKind::InvalidData)?
-        {
+        let message = timeout(STALLED, wire::read(&mut reader)).await??;
+        match message.ok_or(io::ErrorKind::InvalidData)? {
             FromHub::Members { here, cut_off, .. } => {
-                // If this daemon was suspended, the others have taken its budgets over.
-                let was_away =
-                    std::mem::replace(&mut listed_at, Instant::now()).elapsed() > SILENT_AFTER;
-                update_members(fleet, here, cut_off, was_away);
+                let silence = std::mem::replace(&mut listed_at, Instant::now()).elapsed();
+                if silence > AWAY_AFTER || seat.is_some_and(HubSocket::is_deposed) {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+                update_members(fleet, here, cut_off);
+                if !fleet.presence.confirm() {
+                    fleet.deliver(Incoming::CaughtUp);
+                }
             }
             FromHub::Entry {
                 budget,
@@ -250,15 +283,14 @@ async fn receive_all(
     }
 }
 
-fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>, was_away: bool) {
+fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>) {
     // The hub's messages come in order, so no list is older than a leader's term, whatever the
     // clock does.
     let as_of = Seconds::INFINITY;
     let old = fleet.members();
     let size = (here.len() + cut_off.len()).max(1);
-    let is_new_epoch = fleet.has_lost_messages.swap(false, Relaxed)
-        || was_away
-        || old.redis != RedisState::Connected;
+    let is_new_epoch =
+        fleet.has_lost_messages.swap(false, Relaxed) || old.redis != RedisState::Connected;
     let has_changed = is_new_epoch || (&here, &cut_off) != (&old.here, &old.cut_off);
     if size > 1 && (size > old.size || old.epoch == 0) {
         tracing::info!(
@@ -284,9 +316,10 @@ fn update_members(fleet: &Fleet, here: Vec<InstanceId>, cut_off: Vec<InstanceId>
 fn degrade(fleet: &Fleet) {
     if fleet.members().redis != RedisState::Degraded {
         tracing::warn!(
-            "another politeproxy on this state directory does not answer, so this one keeps to its share of each host; \
-             if that one is suspended, resume it or end it"
+            "cannot reach the other politeproxies on this state directory, so this one keeps to its share of each \
+             host; run at most 256 at once, and check that `state_dir` can be written"
         );
     }
     fleet.degrade();
+    fleet.presence.waive();
 }

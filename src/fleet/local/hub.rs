@@ -24,9 +24,10 @@ use crate::politeness::Seconds;
 use crate::state::record::{Record, unix_now};
 use crate::state::store::StateStore;
 
-/// A daemon with no heartbeat for this long is cut off, as one is that has been suspended.
-pub const SILENT_AFTER: Duration = Duration::from_millis(1500);
-/// Further daemons get no answer, and keep to a share.
+/// A daemon with no heartbeat for this long is dropped, as one is that has been suspended. It needs
+/// no share, since it sends nothing until it is back.
+const SILENT_AFTER: Duration = Duration::from_millis(1500);
+/// Further daemons are turned away, and keep to a share.
 const MAX_OTHERS: usize = 256;
 const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
 /// The first daemon to come waits this long, in which the hub's own claims the budgets that it has
@@ -84,7 +85,8 @@ impl Hub {
             }
             tokio::select! {
                 Some(_) = others.join_next() => {}
-                accepted = listener.accept(), if others.len() < MAX_OTHERS => match accepted {
+                accepted = listener.accept() => match accepted {
+                    Ok(_) if others.len() >= MAX_OTHERS => {}
                     Ok((stream, _)) => {
                         let hub = self.clone();
                         let delay = if others.is_empty() { HEAD_START } else { Duration::ZERO };
@@ -169,7 +171,8 @@ impl Hub {
                     .members
                     .entry(from)
                     .and_modify(|member| member.heard_at = Instant::now());
-                state.send(is_sender, state.member_list());
+                let has_dropped_any = state.drop_silent();
+                state.send(|id| has_dropped_any || id == from, state.member_list());
             }
             ToHub::Message {
                 budget,
@@ -227,6 +230,11 @@ impl Hub {
                 let entry = state
                     .entries
                     .get_or_insert_mut(budget.clone(), Entry::default);
+                // A newcomer need not wait as if a leader that is gone had just sent, since the
+                // record says when it did.
+                entry.term.take_if(|(term, _)| {
+                    replacing.is_none() && !state.members.contains_key(&term.leader)
+                });
                 let has_replaced = entry.claim(from, replacing, unix_now());
                 let shares = entry.shares.clone();
                 let term = entry.term.map(|(term, _)| term);
@@ -260,17 +268,22 @@ impl Hub {
 
 impl State {
     fn member_list(&self) -> FromHub {
-        let is_here =
-            |member: &Member| !member.is_guest && member.heard_at.elapsed() < SILENT_AFTER;
-        let (here, cut_off) = self
+        let (cut_off, here) = self
             .members
             .keys()
-            .partition(|id| is_here(&self.members[id]));
+            .partition(|id| self.members[id].is_guest);
         FromHub::Members {
             protocol: Some(PROTOCOL),
             here,
             cut_off,
         }
+    }
+
+    fn drop_silent(&mut self) -> bool {
+        let before = self.members.len();
+        self.members
+            .retain(|_, member| member.is_guest || member.heard_at.elapsed() < SILENT_AFTER);
+        self.members.len() < before
     }
 
     /// A guest takes an even share, so no budget may stay divided by use.

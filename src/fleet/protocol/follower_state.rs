@@ -7,7 +7,7 @@ use rand::Rng;
 use super::InstanceId;
 use super::message::Report;
 use crate::politeness::remote::{Grant, Lease, PermitEvent};
-use crate::politeness::{Draw, HostState, Limits, PermitState, Seconds};
+use crate::politeness::{Constraint, Draw, HostState, Limits, PermitState, Seconds};
 
 /// An assignment that the follower has not acknowledged after this long is taken as lost.
 const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
@@ -44,6 +44,8 @@ pub struct FollowerState {
     pub reported_window: u32,
     pub grants: Vec<Grant>,
     pub needs_assignment: bool,
+    /// What held each of its lanes, by its latest assignment.
+    pub told_causes: Vec<Constraint>,
     /// The serial number of its latest assignment, and when that was sent.
     pub assigned: (u64, Seconds),
     /// Its permits by id, each with the serial number of the assignment that granted it, or zero if
@@ -66,6 +68,7 @@ impl FollowerState {
             reported_window: 0,
             grants: Vec::new(),
             needs_assignment: false,
+            told_causes: Vec::new(),
             assigned: (0, now),
             permits: HashMap::new(),
             sent: [0.0; 2],

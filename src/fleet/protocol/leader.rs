@@ -128,7 +128,7 @@ impl Leader {
         let due = self
             .followers
             .iter()
-            .filter(|(_, follower)| follower.needs_assignment);
+            .filter(|(_, follower)| follower.needs_assignment || self.has_new_cause(follower, now));
         let due: Vec<_> = due
             .map(|(&id, follower)| (id, self.views_for(follower, busy, now)))
             .collect();
@@ -138,6 +138,7 @@ impl Leader {
             };
             follower.needs_assignment = false;
             follower.assigned = (self.serial, now);
+            follower.told_causes = views.iter().map(|(_, view)| view.constraint).collect();
             let grants = std::mem::take(&mut follower.grants);
             send(
                 id,
@@ -375,20 +376,33 @@ impl Leader {
         busy: u32,
         now: Seconds,
     ) -> Vec<(LaneId, LaneView)> {
+        self.lanes_of(follower)
+            .map(|(id, lane)| (id.clone(), lane.view(self.constraint(id, now), busy)))
+            .collect()
+    }
+
+    /// A follower that waits long for a grant would not otherwise hear why.
+    fn has_new_cause(&self, follower: &FollowerState, now: Seconds) -> bool {
+        let causes = self
+            .lanes_of(follower)
+            .map(|(id, _)| self.constraint(id, now));
+        follower.is_waiting() && !causes.eq(follower.told_causes.iter().copied())
+    }
+
+    fn lanes_of<'a>(
+        &'a self,
+        follower: &'a FollowerState,
+    ) -> impl Iterator<Item = (&'a LaneId, &'a Lane)> {
         let is_wanted = |id: &LaneId| {
             follower
                 .wants
                 .iter()
                 .any(|want| want.draw.limits_in(id).is_some())
         };
-        let lanes = self
-            .host
+        self.host
             .lanes
             .iter()
-            .filter(|(id, _)| **id == LaneId::Main || is_wanted(id));
-        lanes
-            .map(|(id, lane)| (id.clone(), lane.view(self.constraint(id, now), busy)))
-            .collect()
+            .filter(move |(id, _)| **id == LaneId::Main || is_wanted(id))
     }
 
     fn constraint(&self, lane: &LaneId, now: Seconds) -> Constraint {

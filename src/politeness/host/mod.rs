@@ -226,12 +226,27 @@ impl<W> HostState<W> {
     /// leader's.
     pub fn allowed(&self, id: &LaneId) -> (f64, u32) {
         let (rate, window) = self.lanes[id].allowed();
-        let delay = if *id == LaneId::Main {
-            self.crawl_delay.latest
-        } else {
-            0.0
-        };
-        (rate.min(1.0 / delay), window)
+        (rate.min(1.0 / self.crawl_delay_of(id)), window)
+    }
+
+    /// The gap after a request in this lane that a later run would owe.
+    pub fn lasting_gap(&self, id: &LaneId) -> Seconds {
+        self.lanes[id].lasting_gap().max(self.crawl_delay_of(id))
+    }
+
+    /// Counts a request that another daemon sent at `moment`.
+    pub fn recall_send(&mut self, id: &LaneId, moment: Seconds) {
+        self.lanes[id].recall_send(moment);
+        if *id == LaneId::Main {
+            self.crawl_delay.recall(moment);
+        }
+    }
+
+    fn crawl_delay_of(&self, id: &LaneId) -> Seconds {
+        match id {
+            LaneId::Main => self.crawl_delay.latest,
+            _ => 0.0,
+        }
     }
 
     /// Whether forgetting the host would let a request go too soon.

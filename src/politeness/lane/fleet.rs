@@ -266,6 +266,7 @@ impl Lane {
         self.pause_until(their_cause, theirs);
         own.pause_until(our_cause, ours);
         self.pause.operator_pause = own.pause.operator_pause;
+        self.recall_send(own.sent_elsewhere());
         // What the fleet had learned of a lane may be read only after the lane was opened.
         if let Some(learned) = own
             .learned()

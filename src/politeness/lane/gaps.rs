@@ -25,6 +25,9 @@ pub struct Gaps {
     stretch: f64,
     #[default(1.0)]
     write_stretch: f64,
+    /// When another daemon last sent a request.
+    #[default(f64::NEG_INFINITY)]
+    pub sent_elsewhere: Seconds,
     /// Nothing is admitted before this.
     pub held_until: Seconds,
     /// Whether the lane's own rate has held a request since the last admission.
@@ -38,6 +41,10 @@ impl Gaps {
 
     pub fn last_admission(&self) -> Seconds {
         self.admissions.last()
+    }
+
+    pub fn last_write(&self) -> Seconds {
+        self.writes.last()
     }
 
     pub fn admission_due(&self, gap: Seconds) -> Seconds {

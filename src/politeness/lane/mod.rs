@@ -2,6 +2,7 @@
 //! A lane keeps time and count: it holds no request, and judges no response.
 
 mod capacity;
+mod earlier_runs;
 mod fleet;
 mod gaps;
 mod lease;
@@ -146,7 +147,7 @@ impl Lane {
             });
         }
         let (gap, by) = self.gap(self.load.in_flight + self.load.earlier, now)?;
-        let due = self.gaps.admission_due(gap);
+        let due = self.gaps.admission_due(gap).max(self.due_after_others());
         if now < due {
             Err(NotYet {
                 by,

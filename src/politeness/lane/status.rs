@@ -65,6 +65,7 @@ impl Lane {
         };
         let first = self.gaps.last_admission() + gap;
         let first = first
+            .max(self.due_after_others())
             .max(self.pause.until())
             .max(spent_until.unwrap_or(now));
         let ahead = ahead as f64;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::coincidence::{CONVINCING, Coincidence};
 use super::tally::{MAX_NAMES, RecentCounts};
+use super::trade_off::TradeOff;
 use crate::net::origin::Host;
 use crate::politeness::{MEMORY, Seconds};
 
@@ -18,6 +19,8 @@ use crate::politeness::{MEMORY, Seconds};
 const MAX_FAMILIES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A domain with this many hosts in its group is a platform, and its new hosts start in the group.
 const PLATFORM: usize = 32;
+/// So is one whose group has taken in this many hosts that were refused before their first page.
+const REFUSED_NEWCOMERS: u32 = 3;
 /// An address may serve many unrelated sites, so only this soon after it made a group is any
 /// refusal there enough to join.
 const FORMING_TIME: Seconds = 60.0;
@@ -69,7 +72,11 @@ pub struct Membership {
 
 impl Membership {
     pub fn name(&self) -> String {
-        format!("group:{}", self.family)
+        Self::name_of(&self.family)
+    }
+
+    pub fn name_of(family: &impl fmt::Display) -> String {
+        format!("group:{family}")
     }
 
     pub fn evidence(&self) -> String {
@@ -109,6 +116,7 @@ pub struct GroupFinder {
 #[derive(Default)]
 struct Family {
     coincidence: Coincidence,
+    trade_off: TradeOff,
     active_at: Seconds,
     /// The `family` of the group that some of its hosts are in.
     group: Option<String>,
@@ -117,6 +125,7 @@ struct Family {
 struct Group {
     founders: u32,
     began_at: Seconds,
+    refused_newcomers: u32,
     /// As many as `requests` can count. They are watched for signs that they do not belong.
     members: Vec<Member>,
     /// Hosts that have been taken out. They join again only when they are refused together with
@@ -142,25 +151,24 @@ impl GroupFinder {
     }
 
     /// `pages` is how many the fleet is taken to have had for this one.
-    pub fn served(&mut self, seen: &Sighting<'_>, pages: f64, now: Seconds) -> Option<GroupChange> {
+    pub fn served(&mut self, seen: &Sighting<'_>, pages: f64, now: Seconds) {
         self.enter(seen, now);
         for relation in seen.relations {
             if let Some(family) = self.families.peek_mut(relation) {
                 family
                     .coincidence
                     .served(seen.host, pages, seen.earlier_pages, now);
+                family.trade_off.served(seen.host, pages, now);
             }
         }
-        let is_new = seen.earlier_pages == 0.0;
-        let domain = seen
-            .relations
-            .first()
-            .filter(|first| is_new && matches!(first, Relation::Domain(_)))?;
+    }
+
+    /// The group that a host starts in, if its domain is a platform.
+    pub fn welcome(&mut self, host: &Host, domain: &Relation) -> Option<Membership> {
         let (family, group) = self.group_of(domain)?;
-        let joins = seen.membership.is_none()
-            && group.members.len() >= PLATFORM
-            && !group.left.contains(seen.host);
-        joins.then(|| group.admit(seen.host, family, false))
+        let is_platform =
+            group.members.len() >= PLATFORM || group.refused_newcomers >= REFUSED_NEWCOMERS;
+        (is_platform && !group.left.contains(host)).then(|| group.admit(host, family, false))
     }
 
     /// `is_plain` is false for an error that may be no refusal.
@@ -181,9 +189,13 @@ impl GroupFinder {
             let is_together = family
                 .coincidence
                 .refused(seen.host, seen.earlier_pages, now);
+            if is_plain && family.group.is_none() {
+                family.trade_off.refused(seen.host, now);
+            }
             let hosts = family.coincidence.take_hosts();
+            let hosts = hosts.or_else(|| family.trade_off.take_hosts(now));
             if seen.membership.is_none() && changes.is_empty() {
-                changes = self.joining(seen.host, relation, hosts, is_plain || is_together, now);
+                changes = self.joining(seen, relation, hosts, is_plain || is_together, now);
             }
         }
         // Or the same refusals would make a second group at the hosts' address, out of the first
@@ -264,18 +276,20 @@ impl GroupFinder {
     /// `together` holds the hosts that have just been shown to share a limiter.
     fn joining(
         &mut self,
-        host: &Host,
+        seen: &Sighting<'_>,
         relation: &Relation,
         together: Option<Vec<Host>>,
         is_refusal: bool,
         now: Seconds,
     ) -> Vec<GroupChange> {
+        let host = seen.host;
         if let Some((family, group)) = self.group_of(relation) {
             let is_forming = now - group.began_at < FORMING_TIME && family == relation.to_string();
             let is_open = matches!(relation, Relation::Domain(_)) || is_forming;
             let joins = together.is_some() || is_refusal && is_open && !group.left.contains(host);
+            group.refused_newcomers += u32::from(joins && seen.earlier_pages == 0.0);
             return joins
-                .then(|| group.admit(host, family, false))
+                .then(|| GroupChange::Join(host.clone(), group.admit(host, family, false)))
                 .into_iter()
                 .collect();
         }
@@ -290,7 +304,7 @@ impl GroupFinder {
             .get_or_insert_mut_ref(&name, || Group::new(hosts.len() as u32, now));
         hosts
             .iter()
-            .map(|host| group.admit(host, name.clone(), true))
+            .map(|host| GroupChange::Join(host.clone(), group.admit(host, name.clone(), true)))
             .collect()
     }
 
@@ -336,6 +350,7 @@ impl GroupFinder {
                 .filter(|(_, family)| family.group.as_deref() == Some(name))
             {
                 family.coincidence = Coincidence::default();
+                family.trade_off = TradeOff::default();
                 family.group = None;
             }
         }
@@ -348,6 +363,7 @@ impl Group {
         Self {
             founders,
             began_at: now,
+            refused_newcomers: 0,
             members: Vec::new(),
             left: Vec::new(),
             requests: RecentCounts::default(),
@@ -357,17 +373,14 @@ impl Group {
         }
     }
 
-    fn admit(&mut self, host: &Host, family: String, is_founder: bool) -> GroupChange {
+    fn admit(&mut self, host: &Host, family: String, is_founder: bool) -> Membership {
         self.left.retain(|left| left != host);
         self.watch(host, is_founder);
-        GroupChange::Join(
-            host.clone(),
-            Membership {
-                family,
-                founders: self.founders,
-                is_founder,
-            },
-        )
+        Membership {
+            family,
+            founders: self.founders,
+            is_founder,
+        }
     }
 
     /// A full list gives up its quietest member.
@@ -465,11 +478,10 @@ mod tests {
             };
             let changes = match is_refused {
                 true => self.finder.refused(&seen, true, self.now, self.now),
-                false => self
-                    .finder
-                    .served(&seen, 1.0, self.now)
-                    .into_iter()
-                    .collect(),
+                false => {
+                    self.finder.served(&seen, 1.0, self.now);
+                    Vec::new()
+                }
             };
             for change in changes {
                 match change {
@@ -521,17 +533,16 @@ mod tests {
     }
 
     #[test]
-    fn only_a_large_group_takes_in_hosts_that_have_not_been_refused() {
-        let mut hosts = grouped();
-        hosts.answer(&named("early"), false, true);
-        for number in 0..PLATFORM {
-            hosts.answer(&named(&format!("h{number}")), true, false);
+    fn new_hosts_start_in_a_group_that_is_large_or_has_had_new_hosts_refused() {
+        let domain = Relation::Domain("shops.test".into());
+        for (count, are_new) in [(PLATFORM - 5, false), (REFUSED_NEWCOMERS as usize, true)] {
+            let mut hosts = grouped();
+            for number in 0..count {
+                assert!(hosts.finder.welcome(&named("early"), &domain).is_none());
+                hosts.answer(&named(&format!("h{number}")), true, are_new);
+            }
+            assert!(hosts.finder.welcome(&named("late"), &domain).is_some());
         }
-        hosts.answer(&named("late"), false, true);
-        assert_eq!(
-            ["early", "z", "late"].map(|host| hosts.members.contains_key(&named(host))),
-            [false, false, true]
-        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod parts;
 mod quotas;
 mod servers;
 mod tally;
+mod trade_off;
 mod trend;
 
 pub use super::section::{LONGEST_WORD, Section};

@@ -45,20 +45,7 @@ impl Books {
                 log: TransitionLog::default(),
                 causes: None,
             };
-            let mut names = vec![book.name.to_string()];
-            if let LaneId::Path(_) = book.lane {
-                names.extend(
-                    context
-                        .paused_lanes
-                        .lock()
-                        .iter()
-                        .filter(|old| share_a_pattern(old, &book.name))
-                        .cloned(),
-                );
-            }
-            for name in names {
-                book.restore(&name, host, context, now);
-            }
+            book.restore(&book.name.clone(), host, context, now);
             self.0.push(book);
         }
     }
@@ -134,17 +121,4 @@ impl LaneBook {
                 .reduce(f64::max)?,
         )
     }
-}
-
-/// Whether these are the names of two path rules' lanes in one host, and some pattern is in both.
-fn share_a_pattern(one: &str, other: &str) -> bool {
-    let Some(((host, patterns), (other_host, others))) =
-        one.split_once(" path:").zip(other.split_once(" path:"))
-    else {
-        return false;
-    };
-    host == other_host
-        && patterns
-            .split(',')
-            .any(|own| others.split(',').any(|pattern| pattern == own))
 }

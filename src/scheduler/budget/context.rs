@@ -28,9 +28,6 @@ pub struct BudgetContext {
     pub(super) servers: Mutex<ServerFinder>,
     /// Spares responses the lock on `groups` while no host has been refused.
     pub(super) has_families: AtomicBool,
-    /// The lanes that were paused when the settings were last read, which may have renamed those of
-    /// paths.
-    pub(in crate::scheduler) paused_lanes: Mutex<Vec<String>>,
     is_closed: AtomicBool,
 }
 
@@ -45,7 +42,6 @@ impl BudgetContext {
             groups: Mutex::default(),
             servers: Mutex::default(),
             has_families: AtomicBool::new(false),
-            paused_lanes: Mutex::default(),
             is_closed: AtomicBool::new(false),
         }
     }
@@ -81,6 +77,8 @@ impl BudgetContext {
             .and_then(|record| record.layout)
         {
             budget.adopt_layout(*layout);
+        } else if kind == BudgetKind::Host {
+            budget.meet_relatives();
         }
         budget
     }
@@ -104,6 +102,8 @@ impl BudgetContext {
         for budget in self.all() {
             budget.review();
         }
+        let unix_now = self.environment.unix_now();
+        self.sinks.paused_paths.sweep(unix_now);
         let mut groups = self.groups.lock();
         groups.sweep(self.clock.now());
         self.has_families.store(!groups.is_empty(), Relaxed);

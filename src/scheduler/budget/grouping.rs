@@ -8,11 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::{Budget, State};
+use crate::net::origin::Host;
 use crate::politeness::routes::{
     GroupChange, GroupFinder, Membership, Refusal, Relation, Sighting, Trend,
 };
 use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
+use crate::state::record::Record;
 
 /// What relates a host to others.
 #[derive(Default)]
@@ -38,16 +40,38 @@ impl Budget {
                 finder.refused(seen, refusal.is_plain, permit.sent_at(), now)
             });
         }
-        let mut changes = Vec::new();
         if outcome.is_served() {
             if self.context.has_families.load(Relaxed) || state.host.membership().is_some() {
-                changes = self.show(state, |finder, seen, now| {
-                    Vec::from_iter(finder.served(seen, self.instances(), now))
+                self.show(state, |finder, seen, now| {
+                    finder.served(seen, self.instances(), now)
                 });
             }
             state.kinship.pages = state.kinship.pages.saturating_add(1);
         }
-        changes
+        Vec::new()
+    }
+
+    /// For a host that nothing is known of. It starts in its domain's group if that is a platform's,
+    /// and otherwise only waits for the end of the group's pause.
+    pub(super) fn meet_relatives(self: &Arc<Self>) {
+        let state = &mut *self.lock();
+        let Some((host, domain)) = self.domain(state) else {
+            return;
+        };
+        let now = self.now();
+        let membership = self.context.groups.lock().welcome(host, &domain);
+        if membership.is_some() {
+            state.host.set_membership(membership, now);
+            self.dispatch(state, now);
+        } else if let Some(group) = self.context.sinks.store.get(&Membership::name_of(&domain)) {
+            let record = Record {
+                pause: group.pause,
+                ..Record::default()
+            };
+            let unix_now = self.context.environment.unix_now();
+            let sync = &mut state.books.of(&LaneId::Main).sync;
+            sync.apply(&mut state.host, &LaneId::Main, record, now, unix_now);
+        }
     }
 
     /// For a pause that another instance began `age` seconds ago. Call it once the pause has been
@@ -112,26 +136,30 @@ impl Budget {
     }
 
     /// Hosts that a rule has put together, or whose pace is fixed, are left as the user set them.
-    fn show(
+    fn host_that_may_be_grouped(&self, state: &State) -> Option<&Host> {
+        let BudgetKey::Host(host) = &self.key else {
+            return None;
+        };
+        (host.ip().is_none() && state.host.lanes.main.limits().adaptive).then_some(host)
+    }
+
+    fn domain(&self, state: &mut State) -> Option<(&Host, Relation)> {
+        let host = self.host_that_may_be_grouped(state)?;
+        let domain = &mut state.kinship.domain;
+        let domain = domain.get_or_insert_with(|| Relation::by_domain(host.as_str()));
+        Some((host, domain.clone()?))
+    }
+
+    fn show<T: Default>(
         &self,
         state: &mut State,
-        see: impl FnOnce(&mut GroupFinder, &Sighting<'_>, Seconds) -> Vec<GroupChange>,
-    ) -> Vec<GroupChange> {
-        let BudgetKey::Host(host) = &self.key else {
-            return Vec::new();
+        see: impl FnOnce(&mut GroupFinder, &Sighting<'_>, Seconds) -> T,
+    ) -> T {
+        let Some(host) = self.host_that_may_be_grouped(state) else {
+            return T::default();
         };
-        if host.ip().is_some() || !state.host.lanes.main.limits().adaptive {
-            return Vec::new();
-        }
-        let Kinship {
-            address,
-            domain,
-            pages,
-            ..
-        } = &mut state.kinship;
-        let domain = domain
-            .get_or_insert_with(|| Relation::by_domain(host.as_str()))
-            .clone();
+        let domain = self.domain(state).map(|(_, domain)| domain);
+        let Kinship { address, pages, .. } = &state.kinship;
         let relations: SmallVec<[Relation; 2]> = domain
             .into_iter()
             .chain(address.map(Relation::Address))

@@ -8,8 +8,10 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::{sleep, sleep_until};
 
-use super::{Budget, State};
+use super::{Budget, BudgetContext, State};
+use crate::fleet::Fleet;
 use crate::history::Trace;
+use crate::net::origin::Host;
 use crate::politeness::routes::BudgetKind;
 use crate::politeness::{
     Asked, AttemptTarget, Cause, Clearance, Next, Outcome, PermitState, Seconds, Setback,
@@ -27,6 +29,8 @@ pub struct Permit {
     held: Vec<Held>,
     /// Where the host is, if the request does not go through a pool.
     address: Option<SocketAddr>,
+    /// Set if a rule has put the host in a budget of another name.
+    pub(super) member: Option<Host>,
     /// Pauses, cuts and blocks that the attempt causes are noted here.
     pub trace: Option<Arc<Trace>>,
 }
@@ -111,6 +115,10 @@ impl Permit {
     /// must queue again.
     pub async fn wait_to_write(&mut self) -> bool {
         loop {
+            if let Some(fleet) = self.fleet_that_has_moved_on() {
+                Box::pin(fleet.presence.regained()).await;
+                return false;
+            }
             match self.clear() {
                 Clearance::AskAgainAt(moment) => {
                     Box::pin(sleep_until(
@@ -123,8 +131,27 @@ impl Permit {
         }
     }
 
+    /// Set if this daemon has been away since the permit was given.
+    fn fleet_that_has_moved_on(&self) -> Option<Arc<Fleet>> {
+        let Held { budget, state, .. } = self.held.first()?;
+        let BudgetContext { sinks, clock, .. } = &*budget.context;
+        let fleet = sinks.fleet.as_ref()?;
+        let is_valid = fleet.presence.since().is_ok_and(|since| {
+            since.is_none_or(|since| clock.reading_at(since) <= state.sent_at())
+        });
+        (!is_valid).then(|| fleet.clone())
+    }
+
     /// Records the write in every budget, once all of them allow it.
     fn clear(&mut self) -> Clearance {
+        let meets_a_paused_path = |own: &Held| {
+            !own.budget
+                .others_paused_paths(&own.state.request)
+                .is_empty()
+        };
+        if self.of_the_host().is_some_and(meets_a_paused_path) {
+            return Clearance::Requeue;
+        }
         let unwritten = |held: &Held| !held.state.is_written();
         for Held { budget, state, .. } in self.held.iter().filter(|held| unwritten(held)).skip(1) {
             match budget.read(|host, now| host.check_write(state, now)) {
@@ -136,10 +163,12 @@ impl Permit {
             let mut locked = budget.lock();
             let now = budget.now();
             match locked.host.clear(state, now) {
-                // A write lets no other request go, so only a fleet needs to hear of it.
-                Clearance::Go if locked.election.is_some() => budget.dispatch(&mut locked, now),
-                Clearance::Go => {}
+                Clearance::Go => budget.save_send(&locked, state, now),
                 not_yet => return not_yet,
+            }
+            // A write lets no other request go, so only a fleet needs to hear of it.
+            if locked.election.is_some() {
+                budget.dispatch(&mut locked, now);
             }
         }
         Clearance::Go
@@ -167,6 +196,9 @@ impl Permit {
                 budget.show_to_groups(state, permit, outcome, attributions.group_evidence);
             (attributions, changes)
         });
+        if let Some(member) = &self.member {
+            budget.save_pauses_for(member, &own.state);
+        }
         let timing = own.state.timing;
         for held in &mut self.held {
             let attribution = match held.budget.kind {

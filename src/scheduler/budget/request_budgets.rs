@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{AcquireOptions, Budget, BudgetForecast, Permit, Waiter};
 use crate::error::Failure;
+use crate::net::origin::Host;
 use crate::politeness::{
     Asked, Forecast, HostRequest, HostState, LaneId, Limits, PermitState, QueuePosition,
     RobotsRole, Seconds,
@@ -25,6 +26,8 @@ const LONGEST_IDLE_PLACE: Duration = Duration::from_secs(2);
 pub struct RequestBudgets {
     pub host: Arc<Budget>,
     pub request: HostRequest,
+    /// Set if a rule has put the host in a budget of another name.
+    pub(in crate::scheduler) member: Option<Host>,
     /// The slowest first, so that a request holds no place in a fast one while it waits for a slow
     /// one.
     services: Vec<Service>,
@@ -48,6 +51,7 @@ impl RequestBudgets {
                 paths: Vec::new(),
                 asked,
             },
+            member: None,
             services: Vec::new(),
         };
         if others.is_empty() {
@@ -91,7 +95,10 @@ impl RequestBudgets {
             path: Some(PathAndQuery::from_static("/robots.txt")),
             credential: None,
         };
-        Self::of(self.host.clone(), self.request.limits, &[], asked)
+        Self {
+            member: self.member.clone(),
+            ..Self::of(self.host.clone(), self.request.limits, &[], asked)
+        }
     }
 
     /// For the request at `position` in the queues, or with `None` behind all that wait.
@@ -123,7 +130,7 @@ impl RequestBudgets {
         let of = |budget: &Budget, request: &HostRequest| {
             budget.named(budget.read(|host, now| ask(host, request, now)))
         };
-        let mut forecast = of(&self.host, &self.request);
+        let mut forecast = of(&self.host, &self.request_now());
         for service in self.services.iter().filter(|service| self.applies(service)) {
             forecast = forecast.and(of(&service.budget, &HostRequest::plain(service.limits)));
         }
@@ -139,6 +146,17 @@ impl RequestBudgets {
         forecast
     }
 
+    /// With the lanes that are paused for it under other rules.
+    fn request_now(&self) -> HostRequest {
+        let mut request = self.request.clone();
+        let paused = self.host.others_paused_paths(&request);
+        if !paused.is_empty() {
+            self.host.link(&paused, std::iter::empty());
+            request.paths.extend(paused);
+        }
+        request
+    }
+
     fn server(&self) -> Option<Arc<Budget>> {
         self.host.server().filter(|_| self.request.limits.adaptive)
     }
@@ -151,7 +169,7 @@ impl RequestBudgets {
         };
         let request = HostRequest {
             limits,
-            ..self.request.clone()
+            ..self.request_now()
         };
         let (permit, in_group) = if self.services.is_empty() {
             let state = self.host.acquire(&request, options).await?;
@@ -217,6 +235,7 @@ impl RequestBudgets {
     fn with_hosts_turn(&self, mut permit: Permit, state: PermitState) -> (Permit, bool) {
         let in_group = state.in_group;
         permit.add(&self.host, state, None);
+        permit.member.clone_from(&self.member);
         (permit, in_group)
     }
 
@@ -308,7 +327,6 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::net::origin::Host;
     use crate::politeness::Outcome;
     use crate::politeness::routes::BudgetKind;
     use crate::scheduler::{Scheduler, TimeLimit};

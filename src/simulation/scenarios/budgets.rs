@@ -557,3 +557,34 @@ fn a_slow_path_of_a_known_service_does_not_hold_up_its_other_paths() {
         "{rates:?}"
     );
 }
+
+#[test]
+fn a_new_subdomain_for_each_request_is_paced_by_the_group_and_keeps_its_pause() {
+    let mut lab = Lab::new("");
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 20.0, 20.0, 2);
+    let scrapers = [scraper("h#.mall.test/", 32)];
+    lab.crawl(20.0, &scrapers, site);
+    let outcome = lab.crawl(120.0, &scrapers, site);
+    assert_served(&outcome, &[20.0], 0.7);
+    assert_eq!(outcome.early, 0);
+}
+
+#[test]
+fn a_new_host_waits_for_the_end_of_its_domains_pause() {
+    let mut lab = Lab::new(OPEN);
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 0.0, 0.0, 60);
+    lab.crawl(5.0, &shops(5, 1), site);
+    let newcomer = [scraper("new.mall.test/#", 1)];
+    assert_eq!(lab.crawl(50.0, &newcomer, site).requests, []);
+    assert_ne!(lab.crawl(20.0, &newcomer, site).requests, []);
+}
+
+#[test]
+fn four_hosts_behind_one_limiter_are_grouped_and_then_keep_its_pauses() {
+    let mut lab = Lab::new(OPEN);
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 24.0, 15.0, 1);
+    lab.crawl(180.0, &shops(4, 3), site);
+    let outcome = lab.crawl(120.0, &shops(4, 3), site);
+    assert_served(&outcome, &[6.0; 4], 0.85);
+    assert_eq!(outcome.early, 0);
+}
