@@ -206,17 +206,18 @@ impl Fleet {
         self.send(Outgoing::Election(budget.into(), Box::new(command), record));
     }
 
+    /// In Redis a leader's term tells when it may last have sent, which costs no writes.
     pub fn publish(&self, budget: &str, record: Record) {
-        self.send_record(budget, record, false);
+        if self.is_local || record.clone().without_send() != Record::default() {
+            self.send(Outgoing::Record(budget.into(), record, false));
+        }
     }
 
+    /// Last sends are too many to send again, and the state directory has them.
     pub fn republish(&self, budget: &str, record: Record) {
-        self.send_record(budget, record, true);
-    }
-
-    fn send_record(&self, budget: &str, record: Record, is_republished: bool) {
-        if self.is_local || record.clone().for_redis() != Record::default() {
-            self.send(Outgoing::Record(budget.into(), record, is_republished));
+        let record = record.without_send();
+        if record != Record::default() {
+            self.send(Outgoing::Record(budget.into(), record, true));
         }
     }
 

@@ -37,6 +37,10 @@ impl CrawlDelay {
         self.admitted(role, f64::NEG_INFINITY);
     }
 
+    pub fn last_written(&self) -> Seconds {
+        self.written_at
+    }
+
     /// Counts a page that another daemon sent.
     pub fn recall(&mut self, moment: Seconds) {
         self.written_at = self.written_at.max(moment);

@@ -22,7 +22,8 @@ impl StateSync {
         unix: Seconds,
     ) {
         if let Some(sent) = record.sent {
-            host.recall_send(id, now - (unix - sent.at).max(0.0));
+            let moment = |at: Seconds| now - (unix - at).max(0.0);
+            host.recall_send(id, moment(sent.at), sent.page_at.map(moment));
         }
         let lane = &mut host.lanes[id];
         if let Some(learned) = record.learned {

@@ -37,6 +37,9 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedSend {
     pub at: Seconds,
+    /// The same for the last page, which is what Crawl-delay counts from.
+    #[serde(default)]
+    pub page_at: Option<Seconds>,
     pub until: Seconds,
 }
 
@@ -167,8 +170,7 @@ impl Record {
         }
     }
 
-    /// There a leader's term tells when it may last have sent, which costs Redis no writes.
-    pub fn for_redis(self) -> Self {
+    pub fn without_send(self) -> Self {
         Self { sent: None, ..self }
     }
 

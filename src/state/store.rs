@@ -140,10 +140,16 @@ impl StateStore {
 
     /// Merges `record` in, and returns the parts of it that were kept.
     pub fn note(&self, name: &str, record: Record) -> Record {
+        let kept = self.note_saved(name, record);
+        self.changed.notify_one();
+        kept
+    }
+
+    /// The same for a record that needs no write of its own.
+    pub fn note_saved(&self, name: &str, record: Record) -> Record {
         let mut records = self.records.lock();
         let known = records.entry(name.into()).or_default();
         known.merge(record.clone());
-        self.changed.notify_one();
         record.shared_with(known)
     }
 
@@ -156,12 +162,6 @@ impl StateStore {
             }
             let result = self.clone().save().await;
             match &result {
-                // The next try comes as after any failure.
-                Err(error) if !was_failing && error.kind() == io::ErrorKind::Interrupted => {
-                    self.changed.notify_one();
-                    sleep(RETRY_GAP).await;
-                    continue;
-                }
                 Err(error) if !was_failing => tracing::warn!(
                     "cannot save pauses and learned limits ({error}), so a restart would lose them; check that `state_dir` \
                      is writable and has room"
@@ -177,7 +177,11 @@ impl StateStore {
     }
 
     pub async fn save(self: Arc<Self>) -> io::Result<()> {
-        tokio::task::spawn_blocking(move || self.write()).await?
+        let writing = move || match self.write() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.write(),
+            outcome => outcome,
+        };
+        tokio::task::spawn_blocking(writing).await?
     }
 
     /// Another daemon may share the file, so what is there is merged in, under a lock. The error is
@@ -201,7 +205,8 @@ impl StateStore {
         })?;
         let written = files::written_beside(&folder.join(FILE), &json, Readers::Owner)?;
         if !lock.is_in_place() {
-            return Err(io::ErrorKind::Interrupted.into());
+            let cause = "writing took so long that another daemon went first";
+            return Err(io::Error::new(io::ErrorKind::Interrupted, cause));
         }
         written.persist(folder.join(FILE))?;
         Ok(())

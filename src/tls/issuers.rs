@@ -85,9 +85,13 @@ impl Issuers {
         child: &X509Certificate<'_>,
     ) -> Result<Vec<CertificateDer<'static>>, Rejection> {
         let mut rejection = Rejection::UnknownIssuer(child.issuer().to_string());
+        let mut to_ask = Vec::new();
         for address in addresses(child) {
             let problem = match self.get(&address) {
-                None => return Err(Rejection::IssuerAt(address)),
+                None => {
+                    to_ask.push(address);
+                    continue;
+                }
                 Some(Ok(found)) if issuer_among(&found, child).is_some() => return Ok(found),
                 Some(Ok(_)) => Unfetched::lasting("another certificate is there"),
                 Some(Err(problem)) => problem,
@@ -96,7 +100,11 @@ impl Issuers {
                 rejection = Rejection::IssuerNotFetched(address.into(), problem);
             }
         }
-        Err(rejection)
+        // One that has never been asked goes before one that has failed.
+        let next = to_ask
+            .into_iter()
+            .min_by_key(|address| self.0.lock().contains(address));
+        Err(next.map_or(rejection, Rejection::IssuerAt))
     }
 }
 

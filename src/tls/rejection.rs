@@ -73,7 +73,11 @@ impl Unfetched {
 
 impl Rejection {
     pub(super) fn may_pass(&self) -> bool {
-        matches!(self, Self::IssuerNotFetched(_, failure) if failure.may_pass)
+        match self {
+            Self::IssuerAt(_) => true,
+            Self::IssuerNotFetched(_, failure) => failure.may_pass,
+            _ => false,
+        }
     }
 
     /// `roots` names the setting that takes a private CA.

@@ -5,9 +5,11 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 const FOLDERS_LOCK: &str = ".lock";
+/// However often the lock changes hands, it is waited for as long as so many could hold it.
+const MAX_HOLDERS: u32 = 10;
 const POLL: Duration = Duration::from_millis(5);
 
 /// Once it is taken, it is held until it is dropped.
@@ -74,19 +76,29 @@ impl FileLock {
         when_stuck: impl Fn(&Self) -> io::Result<()>,
     ) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
+        let began = Instant::now();
         loop {
             let lock = Self::open(&folder.join(FOLDERS_LOCK))?;
-            let began = Instant::now();
+            let mut holder = (lock.taken_at(), Instant::now());
             while lock.is_in_place() {
                 if lock.try_take()? {
+                    _ = lock.file.set_modified(SystemTime::now());
                     return Ok(lock);
                 }
-                if began.elapsed() >= patience {
+                if lock.taken_at() != holder.0 {
+                    holder = (lock.taken_at(), Instant::now());
+                }
+                if holder.1.elapsed() >= patience || began.elapsed() >= patience * MAX_HOLDERS {
                     when_stuck(&lock)?;
                 }
                 std::thread::sleep(POLL);
             }
         }
+    }
+
+    /// It tells one holder from the next.
+    fn taken_at(&self) -> Option<SystemTime> {
+        self.file.metadata().ok()?.modified().ok()
     }
 
     /// False if another holds it.

@@ -33,9 +33,11 @@ const MAX_BODY_BYTES: u64 = 4 << 30;
 const MAX_ARRIVING_BYTES: u64 = 16 << 30;
 /// A record waits this long for earlier ones to be written, and is then left out.
 const TURN_TIME: Duration = Duration::from_secs(60);
-/// A client waits this long for its response to be written, unless so many are behind already.
+/// A client waits this long for its response to be written, unless so many are behind already. A
+/// large one counts once for each so many bytes.
 const CLIENT_TIME: Duration = Duration::from_millis(500);
 const MAX_BEHIND: usize = 256;
+const BYTES_PER_PLACE: u64 = 4 << 20;
 /// The records of a longer body are made in a temporary file.
 const MAX_SMALL_BYTES: u64 = 1 << 20;
 
@@ -96,7 +98,8 @@ impl Archive {
     }
 
     async fn hand_over(self: Arc<Self>, exchange: Exchange, body: Spool, is_whole: bool) {
-        let place = self.behind.clone().try_acquire_owned().ok();
+        let places = 1 + (body.len() / BYTES_PER_PLACE) as u32;
+        let place = self.behind.clone().try_acquire_many_owned(places).ok();
         let patience = place.as_ref().map_or(Duration::MAX, |_| CLIENT_TIME);
         let writing = self.clone().write(exchange, body, is_whole);
         let written = self.writes.spawn(async move {
@@ -164,10 +167,11 @@ impl Archive {
         self.writes.close();
         if timeout(CLIENT_TIME, self.writes.wait()).await.is_err() {
             let path = self.path.display();
-            tracing::warn!(
-                "still writing {path}, which would lack its last responses if cut short"
-            );
-            self.writes.wait().await;
+            tracing::warn!("still writing {path}; Ctrl-C ends it without its last responses");
+            tokio::select! {
+                () = self.writes.wait() => {}
+                Ok(()) = tokio::signal::ctrl_c() => {}
+            }
         }
         if let Ok(mut file) = timeout(disk_io::PATIENCE, self.file.lock()).await
             && let Some(file) = file.take()

@@ -610,3 +610,14 @@ fn purges_during_a_crawl_are_not_taken_for_damage() {
     });
     assert_eq!(warnings(&daemon), 0);
 }
+
+#[test]
+fn robots_txt_alone_takes_no_room_from_another_runs_pages() {
+    let site = shop();
+    let daemon = Daemon::start(&kept(""));
+    daemon.get(&site.url("/large"));
+    let daemon = restart(daemon, &format!("cache_size = '64KiB'\n{UNPACED}"));
+    daemon.get(&site.url("/"));
+    restart(daemon, &kept("")).get(&site.url("/large"));
+    assert_eq!(site.paths(), ["/large", "/robots.txt", "/"]);
+}

@@ -86,3 +86,16 @@ fn beside_an_idle_daemon_the_gap_counts_from_the_last_send() {
     let briefly = "Politeproxy-Max-Wait: 3\r\n";
     assert_eq!(third.get_with(&site.url("/"), briefly).status(), 200);
 }
+
+#[test]
+fn crawl_delay_counts_from_the_last_page_and_not_from_robots_txt() {
+    let rules = page("", "User-agent: *\nCrawl-delay: 60\nDisallow: /a\n");
+    let site = Site::replying(&[&rules, OK]);
+    let first = Daemon::start("");
+    assert_eq!(first.get(&site.url("/a")).status(), 403);
+    let briefly = "Politeproxy-Max-Wait: 5\r\n";
+    assert_eq!(
+        next(first, "").get_with(&site.url("/b"), briefly).status(),
+        200
+    );
+}

@@ -15,6 +15,7 @@ fn a_pause_holds_now_and_later_whichever_budget_the_rules_name() {
         ("", "budget = 'rule'"),
         ("budget = 'rule'", "budget = 'domain'"),
         ("path = ['/x', '/a,b']", ""),
+        ("path = '/a'", "budget = 'rule'"),
         ("path = '/a'", "path = '/a,'"),
     ] {
         let site = Site::replying(&[OK, &reply(429, "Retry-After: 600\r\n"), OK]);

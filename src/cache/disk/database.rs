@@ -110,6 +110,8 @@ pub struct NewPage<'a> {
     pub record: &'a [u8],
     pub body_bytes: u64,
     pub lead: Lead,
+    /// Otherwise only copies of robots.txt make room for it.
+    pub may_evict_pages: bool,
 }
 
 /// What `cache stats` is told of one page.
@@ -292,9 +294,7 @@ impl Database {
         self.check_disk((in_memory + page.record.len() + page.url.len()) as u64)?;
         let mut transaction = self.begin()?;
         replaced.iter().try_for_each(|&id| self.delete(id))?;
-        while !self
-            .make_room((page.body_bytes as usize + page.record.len() + page.url.len()) as i64)?
-        {
+        while !self.make_room(page)? {
             transaction.commit()?;
             transaction = self.begin()?;
         }
@@ -511,13 +511,15 @@ impl Database {
     }
 
     /// False if there is more to remove.
-    fn make_room(&self, bytes: i64) -> Result<bool> {
+    fn make_room(&self, page: &NewPage<'_>) -> Result<bool> {
+        let bytes = (page.body_bytes as usize + page.record.len() + page.url.len()) as i64;
+        let query = "SELECT id FROM pages WHERE ? OR identity = ? ORDER BY stored_at LIMIT 1";
+        let values = (page.may_evict_pages, ROBOTS_IDENTITY.to_be_bytes());
         for _ in 0..REMOVED_AT_ONCE {
             if self.bytes()? <= self.max_bytes - bytes {
                 return Ok(true);
             }
-            let [oldest] = self.ids("SELECT id FROM pages ORDER BY stored_at LIMIT 1", [])?[..]
-            else {
+            let [oldest] = self.ids(query, values)?[..] else {
                 return Ok(true);
             };
             self.delete(oldest)?;

@@ -30,7 +30,7 @@ use super::request::{CacheRequest, since_1970};
 use super::reuse::{self, Fit};
 use super::sessions::Slot;
 use crate::net::redact;
-use crate::settings::Settings;
+use crate::settings::{CacheMode, Settings};
 use crate::util::disk_io;
 use crate::util::spool::{Spool, SpoolError, SpoolSpace};
 
@@ -386,5 +386,7 @@ fn write_page(
         record: &record::seal(entry, checksum, &asked.keys),
         body_bytes: checksum.length,
         lead: entry.lead,
+        // A run that keeps no pages here may have a lower bound than the one that does.
+        may_evict_pages: asked.policy.caches_on_disk() && asked.policy.cache != CacheMode::Off,
     })
 }

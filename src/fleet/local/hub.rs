@@ -125,6 +125,7 @@ impl Hub {
         if is_guest {
             self.state.lock().even_out_shares();
         }
+        self.tell_of_paused_paths(id);
         let reading = async {
             while let Ok(command) = wire::read(&mut reader).await {
                 if let Some(command) =
@@ -151,6 +152,21 @@ impl Hub {
         drop(queued);
         self.change_members(|members| members.retain(|_, member| !member.queue.is_closed()));
         Ok(())
+    }
+
+    /// A daemon that lacks a path's rule would never ask for that lane, and the file may be behind.
+    fn tell_of_paused_paths(&self, newcomer: InstanceId) {
+        let mut paused = self.store.paused();
+        paused.retain(|name| name.contains(" path:"));
+        for budget in paused {
+            let entry = FromHub::Entry {
+                record: self.store.get(&budget).unwrap_or_default(),
+                budget,
+                term: None,
+                shares: None,
+            };
+            self.state.lock().send(|id| id == newcomer, entry);
+        }
     }
 
     fn change_members(&self, change: impl FnOnce(&mut BTreeMap<InstanceId, Member>)) {

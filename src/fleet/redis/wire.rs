@@ -42,7 +42,7 @@ impl<'a> EntryUpdate<'a> {
             protocol: PROTOCOL,
             from,
             budget,
-            record: record.for_redis().on_clock(unix_now(), 0.0),
+            record: record.without_send().on_clock(unix_now(), 0.0),
             margin: if is_republished {
                 REPUBLISH_MARGIN
             } else {

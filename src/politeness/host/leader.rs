@@ -58,7 +58,7 @@ impl<Place> HostState<Place> {
             }
             lane.sync_with(&mut own.lanes[id], now);
         }
-        self.crawl_delay.recall(own.lanes.main.sent_elsewhere());
+        self.crawl_delay.recall(own.last_page());
         let ours = &mut self.judge.breaker;
         let theirs = &mut own.judge.breaker;
         if ours.block() == theirs.block() {

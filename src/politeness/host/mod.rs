@@ -234,12 +234,17 @@ impl<W> HostState<W> {
         self.lanes[id].lasting_gap().max(self.crawl_delay_of(id))
     }
 
-    /// Counts a request that another daemon sent at `moment`.
-    pub fn recall_send(&mut self, id: &LaneId, moment: Seconds) {
+    /// Counts the last request that another daemon sent, and its last page.
+    pub fn recall_send(&mut self, id: &LaneId, moment: Seconds, page: Option<Seconds>) {
         self.lanes[id].recall_send(moment);
-        if *id == LaneId::Main {
-            self.crawl_delay.recall(moment);
+        if let Some(page) = page {
+            self.crawl_delay.recall(page);
         }
+    }
+
+    /// When the last page was written, here or by another daemon.
+    pub fn last_page(&self) -> Seconds {
+        self.crawl_delay.last_written()
     }
 
     fn crawl_delay_of(&self, id: &LaneId) -> Seconds {

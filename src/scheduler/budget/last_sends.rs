@@ -33,10 +33,13 @@ impl Budget {
         if age >= memory {
             return;
         }
-        let at = self.context.environment.unix_now() - age;
+        let unix_now = self.context.environment.unix_now();
+        let at = unix_now - age;
+        let page_at = unix_now - (now - state.host.last_page());
         let record = Record {
             sent: Some(SavedSend {
                 at,
+                page_at: page_at.is_finite().then_some(page_at),
                 until: at + memory,
             }),
             ..Record::default()

@@ -145,9 +145,8 @@ impl Permit {
     /// Records the write in every budget, once all of them allow it.
     fn clear(&mut self) -> Clearance {
         let meets_a_paused_path = |own: &Held| {
-            !own.budget
-                .others_paused_paths(&own.state.request)
-                .is_empty()
+            own.budget
+                .lacks_a_paused_path(&own.state.request, self.member.as_ref())
         };
         if self.of_the_host().is_some_and(meets_a_paused_path) {
             return Clearance::Requeue;

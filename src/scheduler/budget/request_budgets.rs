@@ -149,11 +149,8 @@ impl RequestBudgets {
     /// With the lanes that are paused for it under other rules.
     fn request_now(&self) -> HostRequest {
         let mut request = self.request.clone();
-        let paused = self.host.others_paused_paths(&request);
-        if !paused.is_empty() {
-            self.host.link(&paused, std::iter::empty());
-            request.paths.extend(paused);
-        }
+        self.host
+            .add_paused_paths(&mut request, self.member.as_ref());
         request
     }
 
