@@ -49,7 +49,7 @@ impl WaitForecast {
             match proxy
                 .fetcher
                 .scheduler
-                .peek(&budgets, asked)
+                .peek(&origin.host, &budgets, asked)
                 .map(|budgets| budgets.forecast(None))
             {
                 Some(BudgetForecast {

@@ -93,16 +93,20 @@ impl Scheduler {
             let message = "Too many hosts are in use or paused; crawl fewer at once.";
             return Err(Failure::new(Reason::Overloaded, message).retry_after(duration(10.0)));
         };
-        let mut budgets = RequestBudgets::of(budget, own.limits, others, asked);
-        budgets.member = (own.key.as_str() != host.as_str()).then(|| host.clone());
+        let budgets = RequestBudgets::of(budget, own.limits, others, asked).of_host(host);
         Ok(HostHandle {
             stats: stats.into(),
             budgets,
         })
     }
 
-    pub fn peek(&self, budgets: &[BudgetSpec], asked: Asked) -> Option<RequestBudgets> {
-        self.table.lock().peek(budgets, asked)
+    pub fn peek(
+        &self,
+        host: &Host,
+        budgets: &[BudgetSpec],
+        asked: Asked,
+    ) -> Option<RequestBudgets> {
+        Some(self.table.lock().peek(budgets, asked)?.of_host(host))
     }
 
     pub fn scrapers(&self) -> &Scrapers {

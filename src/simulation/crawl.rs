@@ -197,9 +197,10 @@ impl Crawl {
     /// For a request that came now.
     pub fn forecast(&self) -> BudgetForecast {
         let _entered = self.runtime.enter();
-        let specs = self.budgets(&Origin::parse(Scheme::Http, HOST).unwrap(), "/");
+        let origin = Origin::parse(Scheme::Http, HOST).unwrap();
+        let specs = self.budgets(&origin, "/");
         self.instances[0]
-            .peek(&specs, Asked::default())
+            .peek(&origin.host, &specs, Asked::default())
             .unwrap()
             .forecast(None)
     }

@@ -27,7 +27,7 @@ pub struct RequestBudgets {
     pub host: Arc<Budget>,
     pub request: HostRequest,
     /// Set if a rule has put the host in a budget of another name.
-    pub(in crate::scheduler) member: Option<Host>,
+    member: Option<Host>,
     /// The slowest first, so that a request holds no place in a fast one while it waits for a slow
     /// one.
     services: Vec<Service>,
@@ -86,6 +86,11 @@ impl RequestBudgets {
             budgets.services.iter().map(|service| &service.budget),
         );
         budgets
+    }
+
+    pub(in crate::scheduler) fn of_host(mut self, host: &Host) -> Self {
+        self.member = (self.host.key.as_str() != host.as_str()).then(|| host.clone());
+        self
     }
 
     /// robots.txt is fetched with no credential, and outside the budgets of the path that needed
