@@ -38,6 +38,8 @@ const TURN_TIME: Duration = Duration::from_secs(60);
 const CLIENT_TIME: Duration = Duration::from_millis(500);
 const MAX_BEHIND: usize = 256;
 const BYTES_PER_PLACE: u64 = 4 << 20;
+/// In bytes a second. Compressing waits for a busy processor as well as for the disk.
+const SLOWEST_ENCODING: u64 = 256 << 10;
 /// The records of a longer body are made in a temporary file.
 const MAX_SMALL_BYTES: u64 = 1 << 20;
 
@@ -126,7 +128,8 @@ impl Archive {
             };
             let folder = self.folder.clone();
             let bytes = body.len();
-            let encoding = disk_io::run(bytes, move || {
+            let limit = TURN_TIME + Duration::from_secs(bytes / SLOWEST_ENCODING);
+            let encoding = disk_io::run_within(limit, move || {
                 disk_space::check(&folder, bytes)?;
                 encode(is_large.then_some(&*folder), |out| {
                     exchange.write(out, &body, truncated)

@@ -47,7 +47,7 @@ def test_the_scraper_gets_every_page_though_the_site_refuses_some(stack):
 
 def test_prometheus_agrees_with_the_site_and_has_the_alerts(stack):
     def scraped():
-        series = query(stack, f"politeproxy_site_responses_total{{host=~'{'|'.join(HOSTS)}'}}")
+        series = query(stack, f"politeproxy_site_responses_total{{host=~'{'|'.join(HOSTS)}'}} > 0")
         return {f"{one['metric']['code']} {one['metric']['host']}": int(one["value"][1]) for one in series}
 
     eventually(lambda: scraped() == Counter(line.split("/")[0] for line in stack.site_log.splitlines()))

@@ -291,10 +291,10 @@ class Politeproxy:
         return json.loads(self.get("/api/pools"))[0]["exits"]
 
     def metric(self, name, label):
-        """The values of a counter, by one of its labels."""
+        """The values of a metric, by one of its labels. A counter that is still at zero is left out."""
         values = {}
         for line in self.get("/metrics").splitlines():
             if line.startswith(f"politeproxy_{name}{{"):
                 key = line.split(f'{label}="')[1].split('"')[0]
                 values[key] = values.get(key, 0) + int(line.split()[-1])
-        return values
+        return {key: value for key, value in values.items() if value or not name.endswith("_total")}

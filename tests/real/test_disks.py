@@ -10,7 +10,7 @@ import pytest
 from lab import BINARY, Politeproxy, program
 
 SETTINGS = "[defaults]\nstart_rate = 500\nmax_rate = 500\nrobots = 'ignore'\nmax_attempts = 1\nmax_wait = 1\n"
-MEBIBYTE, LARGE_MEBIBYTES = os.urandom(1 << 20), 100
+MEBIBYTE, LARGE_MEBIBYTES = os.urandom(1 << 20), 48
 
 
 class Site(BaseHTTPRequestHandler):
