@@ -208,16 +208,15 @@ impl Fleet {
 
     /// In Redis a leader's term tells when it may last have sent, which costs no writes.
     pub fn publish(&self, budget: &str, record: Record) {
-        if self.is_local || record.clone().without_send() != Record::default() {
+        if self.is_local || record.has_more_than_a_send() {
             self.send(Outgoing::Record(budget.into(), record, false));
         }
     }
 
     /// Last sends are too many to send again, and the state directory has them.
     pub fn republish(&self, budget: &str, record: Record) {
-        let record = record.without_send();
-        if record != Record::default() {
-            self.send(Outgoing::Record(budget.into(), record, true));
+        if record.has_more_than_a_send() {
+            self.send(Outgoing::Record(budget.into(), record.without_send(), true));
         }
     }
 

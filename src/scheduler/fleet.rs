@@ -59,7 +59,7 @@ impl Scheduler {
                     // Noted first, so that a budget or a lane which is made meanwhile finds it.
                     let news = if record == Record::default() {
                         record
-                    } else if record.clone().without_send() == Record::default() {
+                    } else if !record.has_more_than_a_send() {
                         // Its sender saves it, and all would otherwise write at every request.
                         self.sinks.store.note_saved(&name, record)
                     } else {

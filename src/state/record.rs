@@ -170,6 +170,14 @@ impl Record {
         }
     }
 
+    pub fn has_more_than_a_send(&self) -> bool {
+        let only_the_send = Self {
+            sent: self.sent,
+            ..Self::default()
+        };
+        *self != only_the_send
+    }
+
     pub fn without_send(self) -> Self {
         Self { sent: None, ..self }
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ use crate::cache::request::since_1970;
 use crate::cache::sessions::Slot;
 use crate::net::redact;
 use crate::util::disk_space;
-use crate::util::file_lock::FileLock;
+use crate::util::file_lock::{FileLock, Place};
 use crate::util::spool::Spooled;
 
 const FORMAT: u32 = 1;
@@ -94,7 +94,7 @@ pub struct Database {
     connection: Connection,
     folder: PathBuf,
     max_bytes: i64,
-    inode: u64,
+    place: Place,
 }
 
 pub struct Row {
@@ -179,16 +179,13 @@ impl Database {
             connection,
             folder: folder.into(),
             max_bytes: max_bytes as i64,
-            inode: folder.join(FILE).metadata()?.ino(),
+            place: Place::of(&folder.join(FILE))?,
         })
     }
 
     /// False once its file has been deleted, which is a common way to empty a cache.
     pub fn is_in_place(&self) -> bool {
-        self.folder
-            .join(FILE)
-            .metadata()
-            .is_ok_and(|file| file.ino() == self.inode)
+        self.place.is_unchanged()
     }
 
     fn format(&self) -> Result<u32> {
