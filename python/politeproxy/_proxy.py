@@ -17,12 +17,14 @@ from datetime import timedelta
 from importlib import metadata
 from typing import IO, Any, cast
 
+from . import _process
+
 Value = bool | float | str | timedelta | os.PathLike[str] | Sequence[int | str] | None
 
 START_SECONDS = 30
 STOP_SECONDS = 30
 # These keywords are settings of the whole daemon. The others are keys of [defaults].
-TOP_LEVEL = ("state_dir", "upstream", "offline", "warc")
+TOP_LEVEL = ("state_dir", "upstream", "offline", "warc", "hooks")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
 
 logger = logging.getLogger("politeproxy")
@@ -38,8 +40,8 @@ class Error(RuntimeError):
 def start(*, config: str | os.PathLike[str] | None = None, **settings: Value) -> Proxy:
     """Starts the proxy, and sets the environment variables that send requests, httpx, urllib and others through it.
 
-    The keywords are keys of `[defaults]`, such as `max_rate=5` or `cache="6h"`, or `state_dir`, `upstream`, `offline`
-    or `warc`. `config` names a settings file. With no keyword, a daemon that is running already is used.
+    The keywords are keys of `[defaults]`, such as `max_rate=5` or `cache="6h"`, or `state_dir`, `upstream`, `offline`,
+    `warc` or `hooks`. `config` names a settings file. With no keyword, a daemon that is running already is used.
     """
     proxy = Proxy(config, settings)
     proxy.export(*proxy.environment)
@@ -71,13 +73,19 @@ class Proxy:
     """What `politeproxy run` would print at its end. It is set by `stop`."""
 
     def __init__(
-        self, config: str | os.PathLike[str] | None, settings: Mapping[str, Value], client: str = "python"
+        self,
+        config: str | os.PathLike[str] | None,
+        settings: Mapping[str, Value],
+        client: str = "python",
+        listen: str | None = None,
     ) -> None:
         keys = {key if key in TOP_LEVEL else f"defaults.{key}": value for key, value in settings.items()}
         request = json.dumps({key: value for key, value in keys.items() if value is not None}, default=plain)
         command = [binary(), "attach", client, "--log-format", "json"]
         if config:
             command.append(f"--config={os.fspath(config)}")
+        if listen:
+            command.append(f"--listen={listen}")
         pipe = subprocess.PIPE
         # In a session of its own, it is spared the Ctrl-C that is meant for the scraper or a notebook's cell.
         self._process = subprocess.Popen(
@@ -133,6 +141,9 @@ class Proxy:
                 self.summary = self._ask(request, STOP_SECONDS).get("summary", "")
             finally:
                 self._end()
+
+    def _has_died(self) -> bool:
+        return self in running and self._process.poll() is not None
 
     def _exported_items(self) -> list[tuple[str, str]]:
         return [(name, self.environment[name]) for name in self._exported]
@@ -200,12 +211,7 @@ def update_environment() -> None:
     wanted = dict(item for proxy in running for item in proxy._exported_items())
     for name in wanted:
         replaced.setdefault(name, os.environ.get(name))
-    for name in list(replaced):
-        value = wanted[name] if name in wanted else replaced.pop(name)
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+    _process.update({name: wanted[name] if name in wanted else replaced.pop(name) for name in list(replaced)})
 
 
 def stop_all() -> None:

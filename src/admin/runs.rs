@@ -15,6 +15,8 @@ pub struct RunReport {
     /// Each host's state, with the totals and the queue of this run alone.
     pub hosts: Vec<HostReport>,
     pub lost: Vec<LostCount>,
+    /// A host for which the scraper would not take our certificate.
+    pub distrusted: Option<String>,
 }
 
 impl RunReport {
@@ -48,6 +50,7 @@ impl RunReport {
             requests: run.requests.load(Relaxed),
             hosts,
             lost,
+            distrusted: run.distrust.host().map(|host| host.to_string()),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The variables that send a scraper through a daemon, and the files that they name.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::java;
 use super::output::{show, tell};
 use super::running::Running;
 use super::surroundings::{POINTER_VARIABLE, Surroundings};
+use super::{client_files, hooks, java};
 use crate::net::stream::BoxError;
 use crate::settings::exit::Credentials;
 use crate::settings::{Settings, Sources};
@@ -24,10 +25,32 @@ pub type Variables = Vec<(&'static str, String)>;
 pub struct Entrance<'a> {
     pub address: SocketAddr,
     pub login: Option<&'a Credentials>,
+    /// The UDP port to which hooks report the scraper's connections.
+    pub watch_port: Option<u16>,
+}
+
+/// What the settings say of a scraper's variables.
+pub struct Wishes {
+    state_dir: PathBuf,
+    has_hooks: bool,
+    max_wait: Duration,
+}
+
+impl Wishes {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            state_dir: settings.state_dir.clone(),
+            has_hooks: settings.hooks,
+            max_wait: settings.rules.default_max_wait(),
+        }
+    }
 }
 
 /// `env`
 pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
+    if sources.asks_more_of_a_daemon() {
+        return Err("these flags do not reach the running daemon; give them to `serve`, or use `politeproxy run`".into());
+    }
     let around = Surroundings::look(settings, sources, "").await?;
     let daemon = Running::read(&around.admin(settings).without_strangers()).await?;
     daemon
@@ -43,8 +66,9 @@ pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxErro
     let entrance = Entrance {
         address: daemon.proxy_address(),
         login: None,
+        watch_port: None,
     };
-    for (name, value) in variables(&daemon, &entrance, &settings.state_dir, sources)? {
+    for (name, value) in variables(&daemon, &entrance, &Wishes::of(settings), sources)? {
         show(format!(
             "export {name}='{}'\n",
             value.replace('\'', r"'\''")
@@ -62,15 +86,17 @@ pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxErro
 pub fn variables(
     daemon: &Running,
     entrance: &Entrance<'_>,
-    state_dir: &Path,
+    wishes: &Wishes,
     sources: &Sources,
 ) -> Result<Variables, BoxError> {
+    let state_dir = &wishes.state_dir;
     let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, entrance.url())).into();
     variables.push((
         POINTER_VARIABLE,
         serde_json::to_string(&daemon.pointer(entrance.address))?,
     ));
     variables.push(("NODE_USE_ENV_PROXY", "1".into()));
+    variables.push(("PERL_LWP_ENV_PROXY", "1".into()));
 
     let certificate = String::from_utf8_lossy(&daemon.ca_pem).into_owned();
     // The daemon's own bundle has the roots that it was given too, but it may be in another
@@ -102,6 +128,18 @@ pub fn variables(
         java::VARIABLE,
         java::options(entrance.address, &trust_store),
     ));
+    if wishes.has_hooks {
+        let facts = hooks::Facts {
+            proxy: entrance.address,
+            bundle: bundle_path,
+            ca_key: tls::key_hash(&daemon.ca_pem).ok_or("the daemon's CA cannot be read")?,
+            max_wait: wishes.max_wait.as_secs_f64(),
+            watch_port: entrance.watch_port,
+        };
+        variables.extend(hooks::variables(&facts, state_dir, &sources.environment)?);
+    } else {
+        variables.extend(hooks::turned_off(&sources.environment));
+    }
     Ok(variables)
 }
 
@@ -117,25 +155,14 @@ impl Entrance<'_> {
 }
 
 fn keep(state_dir: &Path, extension: &str, contents: &[u8]) -> Result<String, BoxError> {
-    let path = std::path::absolute(state_dir.join(files::named_after(contents, extension)))?;
-    if !path.exists() {
-        // A user's wgetrc may hold a password.
-        let readers = if extension == "wgetrc" {
-            Readers::Owner
-        } else {
-            Readers::Everyone
-        };
-        files::write_atomically(&path, contents, readers).map_err(|error| {
-            format!(
-                "cannot write {}: {error}; name a writable --state-dir",
-                path.display()
-            )
-        })?;
-    }
-    Ok(path
-        .to_str()
-        .ok_or("the state directory's path is not UTF-8; name another with --state-dir")?
-        .into())
+    // A user's wgetrc may hold a password.
+    let readers = if extension == "wgetrc" {
+        Readers::Owner
+    } else {
+        Readers::Everyone
+    };
+    let name = files::named_after(contents, extension);
+    client_files::keep(&state_dir.join(name), contents, readers)
 }
 
 /// WGETRC takes the place of the user's own file, so ours begins with that.

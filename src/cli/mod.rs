@@ -3,9 +3,11 @@
 mod admin_client;
 mod cache;
 mod check;
+mod client_files;
 mod control;
 mod demo;
 mod environment;
+mod hooks;
 mod identity;
 mod java;
 mod logging;
@@ -27,7 +29,7 @@ use output::tell;
 
 use crate::net::batching;
 use crate::net::stream::BoxError;
-use crate::settings::{Settings, Sources};
+use crate::settings::{Assignment, Crawled, MaxRate, Settings, Sources};
 
 /// The status of a wrong flag or setting, as opposed to a failure while running.
 const USAGE_ERROR: u8 = 2;
@@ -55,9 +57,11 @@ enum Command {
     Serve,
     /// Run a scraper through the proxy, and sum up each host
     ///
-    /// Uses the running daemon, or starts a private one if there is none. So do --config, --cache,
-    /// --offline, --observe and --warc.
+    /// Uses the running daemon. It starts a private one if there is none, or if a flag changes what
+    /// a daemon does.
     Run {
+        #[command(flatten)]
+        crawled: Crawled,
         #[command(flatten)]
         lists: run::Lists,
         /// The scraper and its arguments
@@ -135,6 +139,13 @@ struct Flags {
     /// Where the CA and other state are kept [default: the platform's usual place]
     #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<String>,
+    /// The most requests a second to each host, such as 2 or 30/min, or to the hosts of a pattern,
+    /// as in '*.example.com=2'. May be repeated. [default: 10]
+    #[arg(long, global = true, value_name = "[HOST=]RATE")]
+    max_rate: Vec<MaxRate>,
+    /// Any setting, such as max_wait=60s or log.level=debug. May be repeated.
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// Keep pages on disk for this long, such as 6h, whatever their sites say
     #[arg(long, global = true, value_name = "DURATION")]
     cache: Option<String>,
@@ -153,11 +164,21 @@ struct Flags {
 }
 
 impl Flags {
-    fn into_sources(self) -> Sources {
+    fn into_sources(self) -> Result<Sources, BoxError> {
+        let mut max_rate = None;
+        let mut host_rates = Vec::new();
+        for MaxRate { hosts, rate } in self.max_rate {
+            match hosts {
+                Some(hosts) => host_rates.push((hosts, rate)),
+                None => max_rate = Some(rate),
+            }
+        }
+        let assignments = self.set.iter().map(|text| Assignment::parse(text));
         let flags = [
             ("listen", self.listen),
             ("admin", self.admin),
             ("state_dir", self.state_dir),
+            ("defaults.max_rate", max_rate),
             ("defaults.cache", self.cache),
             ("offline", self.offline.then(|| "true".into())),
             ("defaults.observe", self.observe.then(|| "true".into())),
@@ -167,7 +188,9 @@ impl Flags {
         let is_text = |(key, value): (OsString, OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
         };
-        Sources {
+        Ok(Sources {
+            assignments: assignments.collect::<Result<_, _>>()?,
+            host_rates,
             file: self.config,
             flags: flags
                 .into_iter()
@@ -175,32 +198,35 @@ impl Flags {
                 .collect(),
             keywords: Vec::new(),
             environment: std::env::vars_os().filter_map(is_text).collect(),
-        }
+        })
     }
 }
 
 /// Runs the `politeproxy` command with this process's arguments and environment.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let mut sources = cli.flags.into_sources();
-    if matches!(cli.command, Some(Command::Attach { .. })) {
-        match run::read_keywords() {
-            Ok(keywords) => sources.keywords = keywords,
-            Err(error) => {
-                tell(error);
-                return USAGE_ERROR.into();
-            }
-        }
-    }
-    let (problem, status) = match Settings::load(&sources) {
-        Ok(settings) => match perform(cli.command.unwrap_or(Command::Serve), settings, &sources) {
+    let command = cli.command.unwrap_or(Command::Serve);
+    let (problem, status) = match read_settings(cli.flags, &command) {
+        Ok((settings, sources)) => match perform(command, settings, &sources) {
             Ok(status) => return status,
             Err(error) => (error, ExitCode::FAILURE),
         },
-        Err(error) => (error.into(), USAGE_ERROR.into()),
+        Err(error) => (error, USAGE_ERROR.into()),
     };
     tell(problem);
     status
+}
+
+fn read_settings(flags: Flags, command: &Command) -> Result<(Settings, Sources), BoxError> {
+    let mut sources = flags.into_sources()?;
+    if let Command::Attach { .. } = command {
+        sources.keywords = run::read_keywords()?;
+    }
+    let mut settings = Settings::load(&sources)?;
+    if let Command::Run { crawled, .. } = command {
+        settings.crawled.clone_from(crawled);
+    }
+    Ok((settings, sources))
 }
 
 fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<ExitCode, BoxError> {
@@ -208,7 +234,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
     let result = runtime.block_on(async {
         let admin = admin_client::AdminClient::new(&settings);
         match command {
-            Command::Run { lists, command } => {
+            Command::Run { lists, command, .. } => {
                 return run::run(settings, sources, &command, &lists).await;
             }
             Command::Serve => serve::serve(settings, sources).await,

@@ -77,8 +77,7 @@ impl Surroundings {
         let listen = reachable(settings.listen);
         if around.names(listen) && dial(listen).await.is_err() {
             // That daemon has stopped. Its pools are known only if these are its settings.
-            let are_its_own = sources.settings_file().is_some()
-                || sources.flags.iter().any(|(key, _)| *key == "listen");
+            let are_its_own = sources.settings_file().is_some() || sources.has_flag_for("listen");
             around.recognise(Pointer {
                 proxy: listen,
                 admin: admin.address,

@@ -47,7 +47,7 @@ impl<'a> Hooks<'a> {
             origin: &context.origin,
             contact: (!policy.contact.is_empty()).then_some(&policy.contact),
             signer: signer.filter(|_| policy.sign && Signer::may_sign(&head.headers)),
-            archive: fetcher.archive.as_ref(),
+            archive: fetcher.archive.as_ref().filter(|_| !policy.is_left_alone),
             observed: is_observed
                 .then(|| Arc::new(ObservedRequest::new(&fetcher.observer, context, head, page))),
         }

@@ -24,7 +24,7 @@ impl TimeoutWarning {
             tracing::warn!(
                 host = host.as_str(),
                 waited_ms = waited.as_millis() as u64,
-                "clients keep hanging up while their requests wait; raise the scraper's timeout above `max_wait`, or lower `max_wait`; for requests, httpx or urllib with a User-Agent of your own, set `keep_waiting = \"always\"`"
+                "clients keep hanging up while their requests wait; raise the scraper's timeout above `max_wait`, or lower `max_wait`"
             );
         }
     }

@@ -180,7 +180,7 @@ pub enum Finding {
 }
 
 impl Trace {
-    pub(super) fn new(id: RequestId, target: Target) -> Self {
+    pub fn new(id: RequestId, target: Target) -> Self {
         Self {
             id,
             target,

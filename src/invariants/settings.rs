@@ -12,9 +12,7 @@ pub fn check(input: &[u8]) {
     std::fs::write(&file, input).expect("it can be written");
     let sources = Sources {
         file: Some(file.path().into()),
-        flags: Vec::new(),
-        keywords: Vec::new(),
-        environment: Vec::new(),
+        ..Sources::default()
     };
     let Ok(settings) = Settings::load(&sources) else {
         return;

@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, request};
 use parking_lot::Mutex;
 
 use super::caller::Caller;
+use super::distrust::{self, Reception};
 use super::socket::Socket;
 use super::tunnel_grants::ConnectId;
-use super::{Proxy, Run};
-use crate::net::origin::{Host, Origin};
+use super::{Proxy, Run, own_services};
+use crate::net::http1::Library;
+use crate::net::origin::{Host, Origin, Scheme};
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
 use crate::tls::OwnCertificate;
@@ -40,17 +42,21 @@ pub struct Tunnel {
     pub own_certificate: OwnCertificate,
     /// The CONNECT's header fields that say who is asking, and with what options.
     pub fields: HeaderMap,
+    pub library: Option<Library>,
+    pub may_be_grpc: bool,
 }
 
 impl Tunnel {
     /// Before any handshake in it.
-    pub fn new(origin: Origin, fields: HeaderMap) -> Self {
+    pub fn new(origin: Origin, connect: &request::Parts) -> Self {
         Self {
             origin,
             server_name: None,
             is_http2: false,
             own_certificate: OwnCertificate::Absent,
-            fields,
+            fields: Caller::fields_of(&connect.headers),
+            library: connect.extensions.get().copied(),
+            may_be_grpc: own_services::may_be_grpc(&connect.headers),
         }
     }
 }
@@ -112,6 +118,19 @@ impl ClientConnection {
     }
 
     pub fn note_request(&self) {
-        self.has_had_a_request.store(true, Relaxed);
+        if !self.has_had_a_request.swap(true, Relaxed) {
+            self.note_reception(Reception::Trusted);
+        }
+    }
+
+    /// Only a connection inside intercepted TLS has been shown a certificate.
+    pub fn note_reception(&self, reception: Reception) {
+        if let Some(Tunnel { origin, .. }) = &self.tunnel
+            && origin.scheme == Scheme::Https
+        {
+            let run = self.run.as_deref();
+            let client = self.peer.address.ip();
+            distrust::note(&self.proxy, run, client, &origin.host, reception);
+        }
     }
 }

@@ -45,8 +45,7 @@ impl Hints {
         }
     }
 
-    /// For a client that hung up with no TLS alert. Browsers close spare connections that way too,
-    /// so a client that has trusted us before is not reported.
+    /// A client that has trusted us before is not reported.
     pub fn maybe_untrusted(&self, client: IpAddr, leaves: &Leaves) {
         if !self.0.lock().contains(&Topic::Trusted(client)) {
             self.untrusted(client, leaves);

@@ -7,23 +7,33 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::Proxy;
 use super::connection::Tunnel;
+use super::distrust::{self, Reception};
+use super::{Proxy, Run};
 use crate::net::origin::{Host, Scheme};
 use crate::net::stream::Stream;
 use crate::tls::{self, ALPN_HTTP2, Offer, OwnCertificate};
 
 const TLS_HANDSHAKE: u8 = 0x16;
+/// How HTTP/2 begins where there is no TLS.
+const HTTP2_PREFACE: &[u8] = b"PRI ";
+
+/// What a client speaks in its tunnel.
+pub enum Inside {
+    Http(Stream, Tunnel),
+    PlainGrpc(Stream, Tunnel),
+}
 
 pub async fn open(
     proxy: &Proxy,
     client: Stream,
     tunnel: Tunnel,
     peer: IpAddr,
-) -> Option<(Stream, Tunnel)> {
+    run: Option<&Run>,
+) -> Option<Inside> {
     let opening = timeout(
         proxy.settings().client_timeout,
-        sniff(proxy, client, tunnel, peer),
+        sniff(proxy, client, tunnel, peer, run),
     );
     proxy
         .fetcher
@@ -39,14 +49,19 @@ async fn sniff(
     client: Stream,
     mut tunnel: Tunnel,
     peer: IpAddr,
-) -> Option<(Stream, Tunnel)> {
-    // One byte is buffered. Every later read is larger, and so goes straight through.
-    let mut client = BufReader::with_capacity(1, client);
-    match *client.fill_buf().await.ok()?.first()? {
+    run: Option<&Run>,
+) -> Option<Inside> {
+    // Little is buffered. Every later read is larger, and so goes straight through.
+    let mut client = BufReader::with_capacity(HTTP2_PREFACE.len(), client);
+    let start = client.fill_buf().await.ok()?;
+    match *start.first()? {
         TLS_HANDSHAKE => {}
+        _ if start == HTTP2_PREFACE && tunnel.may_be_grpc => {
+            return Some(Inside::PlainGrpc(Box::new(client), tunnel));
+        }
         b'A'..=b'Z' => {
             tunnel.origin.scheme = Scheme::Http;
-            return Some((Box::new(client), tunnel));
+            return Some(Inside::Http(Box::new(client), tunnel));
         }
         _ => {
             proxy.hints.not_http(&tunnel.origin.host);
@@ -90,15 +105,16 @@ async fn sniff(
                 _ if asks_for_certificate => OwnCertificate::Declined,
                 _ => OwnCertificate::NotAsked,
             };
-            Some((Box::new(stream), tunnel))
+            Some(Inside::Http(Box::new(stream), tunnel))
         }
         Err(error) => {
+            let host = &tunnel.origin.host;
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::NoApplicationProtocol | rustls::Error::PeerIncompatible(_)) => {
-                    proxy.hints.not_http(&tunnel.origin.host);
+                    proxy.hints.not_http(host);
                 }
-                Some(_) => proxy.hints.untrusted(peer, &proxy.leaves),
-                None => proxy.hints.maybe_untrusted(peer, &proxy.leaves),
+                Some(_) => distrust::note(proxy, run, peer, host, Reception::Rejected),
+                None => distrust::note(proxy, run, peer, host, Reception::HungUp),
             }
             None
         }

@@ -5,25 +5,24 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{HeaderMap, Version, header, request};
+use http::{Version, header, request};
 use memchr::memmem;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::headers;
 use crate::fetch::HoldTime;
+use crate::net::http1::Library;
 use crate::settings::KeepWaiting;
 
-/// The products in `User-Agent` that are known to read past any number of them that we send.
-const KNOWN_CLIENTS: [&str; 5] = [
-    "python-requests/",
-    "python-urllib3/",
-    "Python-urllib/",
-    "python-httpx/",
-    "aiohttp/",
+/// The products in `User-Agent` that name a library, for a head that does not show one.
+const PRODUCTS: [(&str, Library); 5] = [
+    ("python-httpx/", Library::HttpxOrAiohttp),
+    ("aiohttp/", Library::HttpxOrAiohttp),
+    ("python-requests/", Library::Python),
+    ("python-urllib3/", Library::Python),
+    ("Python-urllib/", Library::Python),
 ];
-/// Those of them that are not built on http.client, and so need no limit.
-const UNLIMITED_CLIENTS: [&str; 2] = ["python-httpx/", "aiohttp/"];
 const GAP: Duration = Duration::from_secs(1);
 /// Python's http.client gives up at the hundredth, and one may have gone to `Expect`.
 const MAX_SENT: u32 = 98;
@@ -50,16 +49,18 @@ struct Schedule {
 }
 
 impl Interims {
-    /// `deadline` is when the request can be held no longer. Returns where its attempts are to be
-    /// noted.
+    /// `connected_by` is the library of the CONNECT around the request. `deadline` is when it can be
+    /// held no longer. Returns where its attempts are to be noted.
     pub fn start(
         &self,
         mode: KeepWaiting,
         head: &request::Parts,
+        connected_by: Option<Library>,
         deadline: Instant,
     ) -> Option<Arc<HoldTime>> {
+        let library = library(head, connected_by);
         let is_wanted = match mode {
-            KeepWaiting::Auto => is_from(&KNOWN_CLIENTS, &head.headers),
+            KeepWaiting::Auto => library != Library::Other,
             KeepWaiting::Always => true,
             KeepWaiting::Never => false,
         };
@@ -78,7 +79,7 @@ impl Interims {
             timer,
             last_heard: now,
             sent: 0,
-            is_limited: !is_from(&UNLIMITED_CLIENTS, &head.headers),
+            is_limited: library != Library::HttpxOrAiohttp,
         })));
         Some(hold)
     }
@@ -119,13 +120,24 @@ impl Schedule {
     }
 }
 
-/// Behind another proxy, `User-Agent` does not name the program that reads our answer.
-fn is_from(products: &[&str], headers: &HeaderMap) -> bool {
-    headers.get(header::USER_AGENT).is_some_and(|agent| {
-        products
-            .iter()
-            .any(|product| memmem::find(agent.as_bytes(), product.as_bytes()).is_some())
-    }) && !headers.contains_key(header::VIA)
+/// Python's libraries read past all that we send. Any sign of another client outweighs theirs.
+fn library(head: &request::Parts, connected_by: Option<Library>) -> Library {
+    let written_by = head.extensions.get().copied();
+    // Behind another proxy, the head is not from the program that reads our answer.
+    if head.headers.contains_key(header::VIA) || connected_by == Some(Library::Other) {
+        return Library::Other;
+    }
+    let named = || {
+        let agent = head.headers.get(header::USER_AGENT)?.as_bytes();
+        let is_named = |product: &str| memmem::find(agent, product.as_bytes()).is_some();
+        let (_, library) = PRODUCTS.iter().find(|(product, _)| is_named(product))?;
+        Some(*library)
+    };
+    let shown = match written_by {
+        Some(Library::Other) => None,
+        _ => named().or(written_by),
+    };
+    connected_by.or(shown).unwrap_or(Library::Other)
 }
 
 #[cfg(test)]
@@ -177,8 +189,24 @@ mod tests {
             (Always, "python-httpx/0.29.0", Version::HTTP_10, false),
             (Never, "python-httpx/0.29.0", Version::HTTP_11, false),
         ] {
-            let hold = Interims::default().start(mode, &head(agent, version), Instant::now());
+            let hold = Interims::default().start(mode, &head(agent, version), None, Instant::now());
             assert_eq!(hold.is_some(), is_started, "{mode:?} {agent} {version:?}");
+        }
+    }
+
+    #[test]
+    fn how_a_client_writes_outweighs_what_it_calls_itself() {
+        use Library::{HttpxOrAiohttp, Other, Python};
+        for (agent, written_by, connected_by, expected) in [
+            ("bot", Some(Python), None, Python),
+            ("bot", None, Some(HttpxOrAiohttp), HttpxOrAiohttp),
+            ("python-httpx/0.29", None, Some(Python), Python),
+            ("python-requests/2.34", Some(Other), None, Other),
+            ("python-requests/2.34", Some(Python), Some(Other), Other),
+        ] {
+            let mut head = head(agent, Version::HTTP_11);
+            written_by.map(|library| head.extensions.insert(library));
+            assert_eq!(library(&head, connected_by), expected, "{agent}");
         }
     }
 
@@ -190,6 +218,7 @@ mod tests {
             interims.start(
                 KeepWaiting::Always,
                 &head("", Version::HTTP_11),
+                None,
                 began + Duration::from_secs(max_wait),
             );
             let times = due(&interims, began, 2000.0).await;
@@ -211,6 +240,7 @@ mod tests {
         interims.start(
             KeepWaiting::Auto,
             &head("python-httpx/0.29", Version::HTTP_11),
+            None,
             began + 900 * GAP,
         );
         assert_eq!(due(&interims, began, 600.5).await.len(), 600);
@@ -222,7 +252,12 @@ mod tests {
             let interims = Interims::default();
             let began = Instant::now();
             let hold = interims
-                .start(KeepWaiting::Always, &head("", Version::HTTP_11), began)
+                .start(
+                    KeepWaiting::Always,
+                    &head("", Version::HTTP_11),
+                    None,
+                    began,
+                )
                 .unwrap();
             let while_held = due(&interims, began, held_for).await.len();
             let _at_site = hold.suspend();

@@ -8,16 +8,19 @@ use super::Proxy;
 use crate::error::{Failure, Reason};
 use crate::fetch::retry_after_value;
 use crate::net::stream::{self, Body};
+use crate::tls::{Leaves, key_hash};
 
 /// The proxy alone answers for this name, so that a scraper can prove that it does not bypass it.
 pub const PROBE_HOST: &str = "politeproxy.invalid";
 
-pub fn probe() -> Response<Body> {
-    text(
-        StatusCode::OK,
-        "This request came through politeproxy.",
-        "politeproxy".into(),
-    )
+/// It names the CA's key, by which the Scrapy add-on has a browser trust us.
+pub fn probe(leaves: &Leaves) -> Response<Body> {
+    let sentence = "This request came through politeproxy.";
+    let mut response = text(StatusCode::OK, sentence, "politeproxy".into());
+    if let Some(Ok(hash)) = key_hash(leaves.ca_pem().as_bytes()).map(HeaderValue::try_from) {
+        response.headers_mut().insert("politeproxy-ca-key", hash);
+    }
+    response
 }
 
 /// For a request that never reached the pipeline, and so has no id yet.

@@ -4,6 +4,7 @@ mod auto_tunnels;
 mod caller;
 mod come_back;
 mod connection;
+mod distrust;
 mod headers;
 mod hints;
 mod http2;
@@ -12,6 +13,7 @@ mod keep_waiting;
 pub mod listener;
 mod local_reply;
 mod normalise;
+mod own_services;
 mod pipeline;
 mod record;
 mod request_tracker;
@@ -31,6 +33,7 @@ use parking_lot::RwLock;
 
 use auto_tunnels::AutoTunnels;
 use hints::Hints;
+use own_services::OwnServices;
 use request_tracker::RequestTracker;
 use runs::Runs;
 pub use runs::{HOLD_HOST, JOIN_HOST, RUN_HEADER, Run};
@@ -61,6 +64,7 @@ pub struct Proxy {
     is_offline: bool,
     pub leaves: Leaves,
     hints: Hints,
+    own_services: OwnServices,
     auto_tunnels: AutoTunnels,
     tunnel_grants: TunnelGrants,
     /// This daemon's entry in `Via`.
@@ -85,6 +89,7 @@ impl Proxy {
             fetcher: Arc::new(fetcher),
             leaves,
             hints: Hints::default(),
+            own_services: OwnServices::default(),
             via: via.try_into().expect("it is plain text"),
         }
     }

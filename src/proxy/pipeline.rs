@@ -14,14 +14,15 @@ use super::connection::{ClientConnection, Takeover, Tunnel};
 use super::keep_waiting::Interims;
 use super::record::{AccessEntry, RequestRecord};
 use super::{
-    HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, site_wishes, tunnel_fallback,
+    HOLD_HOST, JOIN_HOST, Proxy, headers, local_reply, normalise, own_services, site_wishes,
+    tunnel_fallback,
 };
 use crate::cache;
 use crate::error::{Failure, Reason};
 use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
-use crate::history::{HeldBy, RequestOutcome, Trace};
+use crate::history::{HeldBy, RequestOutcome};
 use crate::net::credential::Credential;
-use crate::net::stream::Body;
+use crate::net::stream::{Body, Stream};
 use crate::politeness::{Asked, Class, Constraint, RobotsRole};
 use crate::scheduler::CacheResult;
 use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
@@ -93,6 +94,28 @@ pub async fn answer(
     }
 }
 
+/// For a CONNECT that was accepted, and in which the client then began plain gRPC. Also gives how
+/// long the stream may be silent.
+pub async fn open_for_grpc(connection: &ClientConnection) -> Result<(Stream, Duration), Failure> {
+    let settings = connection.proxy.settings();
+    let Tunnel { origin, fields, .. } = connection.tunnel.as_ref().expect("gRPC is in a tunnel");
+    let caller = Caller::admit(&settings, connection.peer, fields)?;
+    let mut pipeline = Pipeline {
+        connection,
+        settings: &settings,
+        record: &mut RequestRecord::new(connection, None),
+    };
+    let context = pipeline.context(
+        RequestFacts::of_origin(origin),
+        &Method::CONNECT,
+        Some(own_services::recognised(&settings, origin)),
+        &caller,
+        Asked::default(),
+    )?;
+    let (opened, _) = connection.proxy.fetcher.tunnel(&context).await;
+    Ok((opened?, context.policy.stream_timeout))
+}
+
 /// One request on its way, and the record that each step adds to.
 struct Pipeline<'a> {
     connection: &'a ClientConnection,
@@ -134,35 +157,34 @@ impl Pipeline<'_> {
             &mut head,
             connection.tunnel.as_ref().map(|tunnel| &tunnel.origin),
         )?;
-        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-        let trace = self.record.begin_trace(&head.method, &origin, path);
-        let counted = counted.ok_or_else(too_many)?;
-        if origin.host.as_str() == local_reply::PROBE_HOST {
-            return Ok(local_reply::probe());
-        }
         let proxy = &connection.proxy;
+        let facts = RequestFacts::of_request(&origin, &head);
+        let is_probe = origin.host.as_str() == local_reply::PROBE_HOST;
+        if is_probe || counted.is_none() {
+            self.record.begin_trace(&head.method, &facts);
+            counted.ok_or_else(too_many)?;
+            return Ok(local_reply::probe(&proxy.leaves));
+        }
         let asked = Asked {
             path: head.uri.path_and_query().cloned(),
             credential: Credential::of_request(&head.uri, &head.headers),
         };
-        let mut context = self.context(
-            RequestFacts::of_request(&origin, &head),
-            asked,
-            &caller,
-            trace,
-        )?;
+        let left_alone = proxy.own_services.policy(settings, &facts);
+        let mut context = self.context(facts, &head.method, left_alone, &caller, asked)?;
         headers::check_for_loop(&head.headers, &connection.proxy.via)?;
         if let Some(service) = context.policy.service
-            && service.misses_a_contact(&RequestFacts::of_request(&origin, &head), &context.policy)
+            && service.misses_a_contact(&facts, &context.policy)
         {
             proxy.hints.no_contact(service);
         }
-        context.counted = Some(counted);
+        context.counted = counted;
         context.login = connection.logins.for_request(&origin, &head.headers);
         let mode = context.policy.mode();
         // Before our own `Via` is added, which would hide what kind of client this is.
         if !matches!(mode, Mode::Observe { .. }) {
-            context.hold = interims.start(context.policy.keep_waiting, &head, context.deadline);
+            let library = connection.tunnel.as_ref().and_then(|tunnel| tunnel.library);
+            let wish = context.policy.keep_waiting;
+            context.hold = interims.start(wish, &head, library, context.deadline);
         }
         let upgrades =
             head.version == Version::HTTP_11 && headers::asks_for_websocket(&head.headers);
@@ -318,20 +340,23 @@ impl Pipeline<'_> {
         response
     }
 
-    /// A client that is refused may wait by itself, and that time is still the pause's doing.
+    /// A client that is refused may wait by itself, and that time is still the budget's doing.
     fn note_trouble(&mut self, context: &RequestContext, is_told_to_wait: bool) {
-        if is_told_to_wait || self.record.stats.is_some_and(|stats| stats.ran_out_of_time) {
+        let must_wait =
+            is_told_to_wait || self.record.stats.is_some_and(|stats| stats.ran_out_of_time);
+        if must_wait {
             self.record.come_back = Some(ComeBack::of(context));
         }
-        if let Some(stop) = context.host.budgets.next_turn().stop {
-            if stop.by == Constraint::Blocked {
-                context.trace.steps().lockout = Some(RequestOutcome::Blocked);
-            }
-            context
-                .host
-                .stats
-                .note_stop(HeldBy::Budget(stop.by), stop.seconds);
+        let turn = context.host.budgets.next_turn();
+        let (cause, seconds) = match turn.stop {
+            Some(stop) => (stop.by, stop.seconds),
+            None if must_wait && !turn.wait.is_zero() => (turn.by, turn.wait.as_secs_f64()),
+            None => return,
+        };
+        if cause == Constraint::Blocked {
+            context.trace.steps().lockout = Some(RequestOutcome::Blocked);
         }
+        context.host.stats.note_stop(HeldBy::Budget(cause), seconds);
     }
 
     async fn connect(&mut self, request: Request<Body>) -> Result<Response<Body>, Failure> {
@@ -362,27 +387,23 @@ impl Pipeline<'_> {
             });
             return Ok(response);
         }
-        let policy = settings.rules.policy(&origin);
-        let auto_tunnel =
-            tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?;
-        if policy.https == Https::Intercept && auto_tunnel.is_none()
-            || origin.host.as_str() == local_reply::PROBE_HOST
-        {
+        let facts = RequestFacts::of_origin(&origin);
+        let left_alone = connection.proxy.own_services.policy(settings, &facts);
+        let is_left_alone = left_alone.is_some();
+        let auto_tunnel = match left_alone {
+            Some(_) => None,
+            None => tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?,
+        };
+        let is_intercepted = !is_left_alone
+            && auto_tunnel.is_none()
+            && settings.rules.policy(&origin).https == Https::Intercept;
+        if is_intercepted || origin.host.as_str() == local_reply::PROBE_HOST {
             // Accepted at once, even if it is doomed: to most clients a refused CONNECT is an
             // exception, not a response.
-            connection.hand_over(Takeover::Intercept(Tunnel::new(
-                origin,
-                Caller::fields_of(&head.headers),
-            )));
+            connection.hand_over(Takeover::Intercept(Tunnel::new(origin, &head)));
             return Ok(response);
         }
-        let trace = self.record.begin_trace(&head.method, &origin, "");
-        let context = self.context(
-            RequestFacts::of_origin(&origin),
-            Asked::default(),
-            &caller,
-            trace,
-        )?;
+        let context = self.context(facts, &head.method, left_alone, &caller, Asked::default())?;
         let (result, stats) = match context.source {
             AnswerSource::Site | AnswerSource::Cache => {
                 connection.proxy.fetcher.tunnel(&context).await
@@ -396,6 +417,7 @@ impl Pipeline<'_> {
         });
         match auto_tunnel {
             Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
+            None if is_left_alone => {}
             None => connection.proxy.hints.tunnelled(&context.origin.host),
         }
         response
@@ -404,12 +426,14 @@ impl Pipeline<'_> {
         Ok(response)
     }
 
+    /// `left_alone` is the policy for one of the scraper's own services.
     fn context(
         &mut self,
         facts: RequestFacts<'_>,
-        asked: Asked,
+        method: &Method,
+        left_alone: Option<Arc<Policy>>,
         caller: &Caller,
-        trace: Arc<Trace>,
+        asked: Asked,
     ) -> Result<RequestContext, Failure> {
         let Self {
             connection,
@@ -417,14 +441,25 @@ impl Pipeline<'_> {
             ..
         } = *self;
         let origin = facts.origin.clone();
-        let (mut policy, budgets) = settings.rules.resolve(&facts);
+        let fetcher = &connection.proxy.fetcher;
+        let (mut policy, host, trace) = match left_alone {
+            Some(policy) => {
+                let trace = self.record.leave_out(method, &facts);
+                let host = fetcher.scheduler.unlisted_host(policy.limits());
+                (policy, host, trace)
+            }
+            None => {
+                let trace = self.record.begin_trace(method, &facts);
+                let (policy, budgets) = settings.rules.resolve(&facts);
+                let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
+                if let Some(run) = &connection.run {
+                    host.stats.shares = run.shares_of(&origin.host, &host.stats);
+                }
+                (policy, host, trace)
+            }
+        };
         if let Some(fail_fast) = caller.fail_fast {
             Arc::make_mut(&mut policy).fail_fast = fail_fast;
-        }
-        let fetcher = &connection.proxy.fetcher;
-        let mut host = fetcher.scheduler.host(&origin.host, &budgets, asked)?;
-        if let Some(run) = &connection.run {
-            host.stats.shares = run.shares_of(&origin.host, &host.stats);
         }
         self.record.host_stats = Some(host.stats.clone());
         let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
@@ -483,7 +518,7 @@ impl Pipeline<'_> {
 }
 
 fn source(proxy: &Proxy, policy: &Policy) -> AnswerSource {
-    if proxy.is_offline {
+    if proxy.is_offline && !policy.is_left_alone {
         AnswerSource::Store
     } else if policy.mode() == Mode::Enforce && proxy.cache.is_on(policy) {
         AnswerSource::Cache

@@ -19,10 +19,10 @@ use super::{Proxy, Run};
 use crate::error::{Failure, Reason};
 use crate::fetch::FetchStats;
 use crate::history::{Ending, OpenTrace, RequestId, RequestOutcome, Subject, Target, Trace};
-use crate::net::origin::Origin;
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
 use crate::scheduler::{Asker, HostEvent, RequestStats};
+use crate::settings::RequestFacts;
 use crate::signal::is_redirect;
 use crate::util::hash::hash;
 
@@ -58,9 +58,6 @@ pub struct AccessEntry {
 
 impl RequestRecord {
     pub fn new(connection: &ClientConnection, access: Option<Box<AccessEntry>>) -> Self {
-        if let Some(run) = &connection.run {
-            run.count_request();
-        }
         let run = connection.run.as_ref().map(|run| run.id);
         Self {
             proxy: connection.proxy.clone(),
@@ -79,12 +76,16 @@ impl RequestRecord {
     }
 
     /// Call once it is known where the request is going.
-    pub fn begin_trace(&mut self, method: &Method, origin: &Origin, path: &str) -> Arc<Trace> {
-        let target = Target::of_client(method.clone(), origin.clone(), path);
-        self.open
-            .insert(self.proxy.fetcher.history.begin(self.id, target))
-            .trace
-            .clone()
+    pub fn begin_trace(&mut self, method: &Method, facts: &RequestFacts<'_>) -> Arc<Trace> {
+        let history = &self.proxy.fetcher.history;
+        let open = history.begin(self.id, target(method, facts));
+        self.open.insert(open).trace.clone()
+    }
+
+    /// In its place, for a request that is no part of the crawl. Nothing keeps this trace.
+    pub fn leave_out(&mut self, method: &Method, facts: &RequestFacts<'_>) -> Arc<Trace> {
+        self.run = None;
+        Arc::new(Trace::new(self.id, target(method, facts)))
     }
 
     /// `refusal` is set if the proxy made the response.
@@ -95,7 +96,7 @@ impl RequestRecord {
     ) -> Response<Body> {
         let scheduler = &self.proxy.fetcher.scheduler;
         let status = response.status();
-        if let Some(stats) = self.stats {
+        if let Some(stats) = self.stats.filter(|_| self.open.is_some()) {
             scheduler.queue_wait.observe(stats.waited.as_secs_f64());
             response
                 .headers_mut()
@@ -235,6 +236,9 @@ impl RequestRecord {
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
+        if let Some(run) = &self.run {
+            run.count_request();
+        }
         let Some(open) = &self.open else { return };
         if self.ending.status.is_none() {
             let steps = open.trace.steps();
@@ -267,6 +271,11 @@ impl Drop for RequestRecord {
         }
         self.proxy.fetcher.history.finish(open, self.ending.clone());
     }
+}
+
+fn target(method: &Method, facts: &RequestFacts<'_>) -> Target {
+    let path = facts.path.unwrap_or_default();
+    Target::of_client(method.clone(), facts.origin.clone(), path)
 }
 
 fn number(value: u64) -> HeaderValue {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use http::HeaderMap;
 use parking_lot::Mutex;
 
+use super::distrust::Distrust;
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
 use crate::history::{LostQuery, RunId, SettledUrls};
@@ -36,6 +37,7 @@ pub struct Run {
     /// The count of all requests when it began.
     since: u64,
     pub requests: AtomicU64,
+    pub distrust: Distrust,
     /// Kept only once the run has asked for it.
     pub settled: Mutex<Option<SettledUrls>>,
     /// Its share of each host's totals. A private daemon's run has none, since all is its own.
@@ -139,6 +141,7 @@ impl Run {
             outer,
             since,
             requests: AtomicU64::new(0),
+            distrust: Distrust::default(),
             settled: Mutex::default(),
             shares,
             cache: cache.clone(),

@@ -11,12 +11,13 @@ use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
 use super::connection::{ClientConnection, EndsConnection, Takeover, Tunnel};
+use super::distrust::Reception;
+use super::intercept::Inside;
 use super::keep_waiting::Interims;
 use super::socket::Socket;
 use super::{Proxy, headers, http2, intercept, local_reply, pipeline, splice};
 use crate::error::{Failure, Reason};
 use crate::net::http1::{Fault, ReplyMode, Server};
-use crate::net::origin::Scheme;
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
 
@@ -38,18 +39,11 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
         let connection = ClientConnection::new(&proxy, &socket, peer, run.clone(), tunnel.take());
         let began = Instant::now();
         let rest = connection.run(stream).await;
-        if connection
-            .tunnel
-            .as_ref()
-            .is_some_and(|tunnel| tunnel.origin.scheme == Scheme::Https)
+        if !connection.has_had_a_request.load(Relaxed)
+            && began.elapsed() < HASTY_CLOSE
+            && !proxy.is_draining()
         {
-            if connection.has_had_a_request.load(Relaxed) {
-                proxy.hints.trusted(peer.address.ip());
-            } else if began.elapsed() < HASTY_CLOSE && !proxy.is_draining() {
-                proxy
-                    .hints
-                    .maybe_untrusted(peer.address.ip(), &proxy.leaves);
-            }
+            connection.note_reception(Reception::HungUp);
         }
         let (client, takeover) = match (rest, connection.takeover.into_inner()) {
             (Ending::HandOver(client), Some(takeover)) => (client, takeover),
@@ -58,18 +52,7 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
         };
         match takeover {
             Takeover::Splice { site, max_silence } => {
-                if Box::pin(splice::splice(
-                    client,
-                    site,
-                    max_silence,
-                    &proxy.fetcher.scheduler.draining,
-                ))
-                .await
-                .is_err()
-                {
-                    socket.reset_on_close(true);
-                }
-                return;
+                return Box::pin(pass_through(&proxy, &socket, client, site, max_silence)).await;
             }
             Takeover::Join(joined) => {
                 stream = client;
@@ -86,18 +69,49 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
                 return;
             }
             Takeover::Intercept(outer) => {
-                let Some(inner) =
-                    Box::pin(intercept::open(&proxy, client, outer, peer.address.ip())).await
-                else {
-                    break;
-                };
-                stream = inner.0;
-                tunnel = Some(inner.1);
+                let ip = peer.address.ip();
+                let opening = intercept::open(&proxy, client, outer, ip, run.as_deref());
+                match Box::pin(opening).await {
+                    Some(Inside::Http(inner, opened)) => {
+                        stream = inner;
+                        tunnel = Some(opened);
+                    }
+                    Some(Inside::PlainGrpc(client, opened)) => {
+                        let connection =
+                            ClientConnection::new(&proxy, &socket, peer, run, Some(opened));
+                        return Box::pin(carry_grpc(connection, client)).await;
+                    }
+                    None => break,
+                }
             }
         }
     }
     if !proxy.is_draining() {
         socket.close().await;
+    }
+}
+
+async fn carry_grpc(connection: ClientConnection, client: Stream) {
+    match pipeline::open_for_grpc(&connection).await {
+        Ok((site, max_silence)) => {
+            let ClientConnection { proxy, socket, .. } = &connection;
+            pass_through(proxy, socket, client, site, max_silence).await;
+        }
+        Err(failure) => tracing::debug!("cannot carry gRPC: {}", failure.message),
+    }
+}
+
+async fn pass_through(
+    proxy: &Proxy,
+    socket: &Socket,
+    client: Stream,
+    site: Stream,
+    max_silence: Duration,
+) {
+    let draining = &proxy.fetcher.scheduler.draining;
+    let spliced = splice::splice(client, site, max_silence, draining).await;
+    if spliced.is_err() {
+        socket.reset_on_close(true);
     }
 }
 

@@ -7,19 +7,21 @@ mod file;
 mod observe;
 mod retries;
 pub mod rules;
+mod subresource;
 mod texts;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Method, Response, header, request};
+use http::{HeaderValue, Method, Response, header, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use cache::{FetchStatus, Lookup, RobotsCache, Setback};
 use file::{RecentRules, RobotsFile};
 use rules::{RobotsRule, RobotsVerdict};
+use subresource::is_subresource;
 
 use crate::cache::Cache;
 use crate::error::{Failure, Reason};
@@ -62,7 +64,7 @@ impl Robots {
         context: &mut RequestContext,
         head: &request::Parts,
     ) -> Result<Option<Response<Body>>, Failure> {
-        if exempt(context, &head.headers) {
+        if exempt(context, head) {
             return Ok(None);
         }
         let policy = context.policy.clone();
@@ -88,7 +90,8 @@ impl Robots {
         {
             return Ok(file.response());
         }
-        let keeps_delay = policy.robots != RobotsMode::PurposeOnly;
+        let is_undelayed = policy.subresources == Subresources::Undelayed && is_subresource(head);
+        let keeps_delay = policy.robots != RobotsMode::PurposeOnly && !is_undelayed;
         if keeps_delay {
             context.role = RobotsRole::Page(0.0);
         }
@@ -98,6 +101,9 @@ impl Robots {
         let verdict = rules.judge(&agent_of(&policy, user_agent), &context.trace.target.path);
         if let Some(refusal) = heed(fetcher, context, &verdict) {
             return Err(refusal);
+        }
+        if is_undelayed && verdict.delay.is_some() {
+            pass_the_pages(context);
         }
         if keeps_delay {
             context.role = RobotsRole::Page(
@@ -111,18 +117,21 @@ impl Robots {
     }
 }
 
-/// Whether robots.txt has no say in this request. An exempt subresource is also made urgent.
-fn exempt(context: &mut RequestContext, headers: &HeaderMap) -> bool {
+/// Whether robots.txt has no say in this request.
+fn exempt(context: &mut RequestContext, head: &request::Parts) -> bool {
     if context.policy.robots == RobotsMode::Ignore {
         return true;
     }
-    if context.policy.subresources == Subresources::Exempt && is_subresource(headers) {
-        // It goes to the front of the queue, or it would wait behind a page that Crawl-delay is
-        // holding.
-        context.position = context.position.as_urgent();
-        return true;
+    let is_exempt = context.policy.subresources == Subresources::Exempt && is_subresource(head);
+    if is_exempt {
+        pass_the_pages(context);
     }
-    false
+    is_exempt
+}
+
+/// Or a subresource would wait behind a page that Crawl-delay is holding.
+fn pass_the_pages(context: &mut RequestContext) {
+    context.position = context.position.as_urgent();
 }
 
 /// Notes the site's statements, and gives the refusal that the verdict calls for, if any.
@@ -234,25 +243,6 @@ async fn wait(
     context.waited += began.elapsed();
     context.deadline = deadline.max(Instant::now() + TIME_AFTER_FETCH);
     outcome?
-}
-
-/// What a browser loads for a page, as opposed to pages and the data that scripts ask for.
-fn is_subresource(headers: &HeaderMap) -> bool {
-    const KINDS: [&str; 10] = [
-        "image",
-        "script",
-        "style",
-        "font",
-        "audio",
-        "video",
-        "track",
-        "manifest",
-        "worker",
-        "serviceworker",
-    ];
-    headers
-        .get("sec-fetch-dest")
-        .is_some_and(|kind| KINDS.iter().any(|known| kind == known))
 }
 
 fn forbidden(context: &RequestContext, rule: &RobotsRule) -> Failure {

@@ -25,7 +25,7 @@ impl Robots {
         head: &request::Parts,
     ) {
         // Wider than `Subject::RobotsTxt`, since a query makes no difference here.
-        if exempt(context, &head.headers) || head.uri.path() == "/robots.txt" {
+        if exempt(context, head) || head.uri.path() == "/robots.txt" {
             return;
         }
         // Neither the download nor the judging may count against `max_requests`.

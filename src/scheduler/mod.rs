@@ -24,7 +24,7 @@ use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
 pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Permit, TimeLimit};
-use budget::{BudgetContext, RequestBudgets};
+use budget::{Budget, BudgetContext, RequestBudgets};
 pub use clock::duration;
 pub use environment::Environment;
 pub use host_stats::{
@@ -40,8 +40,9 @@ pub use wait_timer::{AtSite, WaitRecorder};
 
 use crate::error::{Failure, Reason};
 use crate::net::origin::Host;
-use crate::politeness::{Asked, QueuePosition};
-use crate::settings::BudgetSpec;
+use crate::politeness::routes::BudgetKind;
+use crate::politeness::{Asked, Limits, QueuePosition};
+use crate::settings::{BudgetKey, BudgetSpec};
 
 pub struct Scheduler {
     table: Mutex<HostTable>,
@@ -98,6 +99,16 @@ impl Scheduler {
             stats: stats.into(),
             budgets,
         })
+    }
+
+    /// For a request that is left alone. It takes no permit, and no table shows its counts.
+    pub fn unlisted_host(&self, limits: Limits) -> HostHandle {
+        let key = BudgetKey::Shared("left-alone:".into());
+        let budget = Budget::new(key, BudgetKind::Host, limits, self.context.clone());
+        HostHandle {
+            stats: Arc::new(HostStats::new(self.context.clock)).into(),
+            budgets: RequestBudgets::of(Arc::new(budget), limits, &[], Asked::default()),
+        }
     }
 
     pub fn peek(

@@ -43,7 +43,7 @@ impl RequestStats {
         }
     }
 
-    /// A client has been told of a pause or block that lasts this long.
+    /// A client has been told of a pause, a block or a gap that lasts this long.
     pub fn note_stop(&self, cause: HeldBy, seconds: f64) {
         self.note(Activity::Stopped(cause, seconds));
     }

@@ -9,7 +9,7 @@ pub struct Timeline {
     mark: Seconds,
     queued: u32,
     at_site: u32,
-    /// A pause or block that clients have been told of. It holds them even while they send nothing.
+    /// A wait that clients have been told of. It holds them even while they send nothing.
     stop: Option<(HeldBy, Seconds)>,
 }
 

@@ -1,18 +1,20 @@
 //! The patterns in a rule's `match`.
 
+use std::str::FromStr;
+
 use config::ValueKind;
 
 use super::values::{self, Invalid};
 use crate::net::origin::{Host, Origin, split_port};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pattern {
     pub text: String,
     hosts: Hosts,
     port: Option<u16>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Hosts {
     All,
     Below(Host),
@@ -37,6 +39,16 @@ impl Pattern {
         }
     }
 
+    /// The one host that it matches, unless it has a wildcard.
+    pub fn only_host(&self) -> Option<&Host> {
+        self.host()
+            .filter(|_| matches!(self.hosts, Hosts::Exactly(_)))
+    }
+
+    pub fn allows_port(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
+    }
+
     fn parse(value: &ValueKind) -> Result<Self, Invalid> {
         let what = r#"a host with no scheme or path, such as "example.com", "*.example.com" or "example.com:8443""#;
         values::scalar(value, what, |text| {
@@ -59,11 +71,19 @@ impl Pattern {
     }
 
     pub fn matches(&self, origin: &Origin) -> bool {
-        self.port.is_none_or(|port| port == origin.port)
+        self.allows_port(origin.port)
             && match &self.hosts {
                 Hosts::All => true,
                 Hosts::Below(parent) => origin.host.is_below(parent.as_str()),
                 Hosts::Exactly(host) => origin.host == *host,
             }
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(&text.into()).map_err(|Invalid(problem)| problem)
     }
 }

@@ -100,6 +100,10 @@ impl NoProxy {
         Self(any_case(environment, "no_proxy").map(matcher))
     }
 
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn exempts(&self, origin: &Origin) -> bool {
         let Some(matcher) = &self.0 else { return false };
         origin

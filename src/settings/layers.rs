@@ -1,6 +1,7 @@
 //! Flags, environment and file as layers of raw values, read key by key so that every error knows
 //! its source.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -9,11 +10,11 @@ use config::{Environment, File, FileFormat, Map, Source as _, Value, ValueKind};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::assignment::Assignment;
 use super::error::SettingsError;
+use super::sources::{ENV_PREFIX, Sources};
 use super::values::{self, Invalid, Parse};
 use crate::util::files;
-
-pub const ENV_PREFIX: &str = "POLITEPROXY";
 
 type Table = Map<String, Value>;
 
@@ -22,6 +23,10 @@ pub enum Source {
     /// A keyword of `politeproxy.start()`, in Python.
     Keyword,
     Flag,
+    /// `--set`
+    Assignment,
+    /// `--max-rate`, with a host.
+    HostRate,
     Environment,
     File(PathBuf),
 }
@@ -60,6 +65,8 @@ impl fmt::Display for Spot {
                     key.trim_start_matches("defaults.").replace(['.', '_'], "-")
                 )
             }
+            Source::Assignment => write!(f, "`{key}` from the flag --set"),
+            Source::HostRate => write!(f, "`{key}` from the flag --max-rate"),
             Source::Environment => {
                 let variable = key.replace('.', "__").to_uppercase();
                 write!(
@@ -85,7 +92,10 @@ pub struct SettingsSection {
 impl SettingsSection {
     pub fn root(
         Sources {
-            flags, keywords, ..
+            flags,
+            assignments,
+            keywords,
+            ..
         }: &Sources,
         environment: Map<String, String>,
         file: Option<&Path>,
@@ -102,8 +112,12 @@ impl SettingsSection {
         let flags = flags
             .iter()
             .map(|(key, value)| (key.to_string(), Value::from(value.as_str())));
+        let assignments = assignments
+            .iter()
+            .map(|Assignment { key, value }| (key.clone(), value.clone()));
         let mut layers = vec![
             (Source::Flag, nest(flags)),
+            (Source::Assignment, nest(assignments)),
             (Source::Keyword, nest(keywords.clone())),
             (Source::Environment, nest(variables)),
         ];
@@ -123,13 +137,29 @@ impl SettingsSection {
         let table = File::from_str(text, FileFormat::Toml)
             .collect()
             .map_err(|error| SettingsError(error.to_string()))?;
-        let layers = vec![(Source::File(name.into()), table)];
-        Ok(Self {
+        Ok(Self::of_table(Source::File(name.into()), table))
+    }
+
+    /// The host rules of `--max-rate`. The first that matches wins, so the narrowest comes first,
+    /// and of two alike the later.
+    pub fn of_host_rates(rates: &[(String, String)]) -> Vec<Self> {
+        let mut rates: Vec<_> = rates.iter().rev().collect();
+        rates.sort_by_key(|(hosts, _)| (hosts.starts_with('*'), Reverse(hosts.len())));
+        let rule = |(hosts, rate): &(String, String)| {
+            let keys = [("match", hosts), ("max_rate", rate)];
+            let table = nest(keys.map(|(key, text)| (key.into(), text.as_str().into())));
+            Self::of_table(Source::HostRate, table)
+        };
+        rates.into_iter().map(rule).collect()
+    }
+
+    fn of_table(source: Source, table: Table) -> Self {
+        Self {
             prefix: String::new(),
-            layers,
+            layers: vec![(source, table)],
             known: Vec::new(),
             policy_keys: &[],
-        })
+        }
     }
 
     pub fn require<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<T, SettingsError> {
@@ -384,25 +414,5 @@ fn grouped_float(value: &Spanned<DeValue<'_>>) -> Option<Range<usize>> {
         DeValue::Array(items) => items.iter().find_map(grouped_float),
         DeValue::Table(table) => table.values().find_map(grouped_float),
         _ => None,
-    }
-}
-
-/// Everything that settings come from.
-#[derive(Clone, Default)]
-pub struct Sources {
-    pub file: Option<PathBuf>,
-    /// Dotted keys and their values.
-    pub flags: Vec<(&'static str, String)>,
-    pub keywords: Vec<(String, config::Value)>,
-    pub environment: Vec<(String, String)>,
-}
-
-impl Sources {
-    pub fn settings_file(&self) -> Option<PathBuf> {
-        let named = self
-            .environment
-            .iter()
-            .find(|(key, path)| *key == format!("{ENV_PREFIX}_CONFIG") && !path.is_empty());
-        self.file.clone().or(named.map(|(_, path)| path.into()))
     }
 }

@@ -2,9 +2,11 @@
 //! source and what is allowed.
 
 mod access;
+mod assignment;
 mod budget;
 mod connect_timeout;
 mod contact;
+mod crawled;
 mod error;
 pub mod exit;
 pub mod exit_list;
@@ -25,6 +27,7 @@ mod secret;
 mod service_rules;
 mod show;
 mod site_tls;
+mod sources;
 pub mod values;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -35,19 +38,20 @@ use rustls::pki_types::CertificateDer;
 use tracing::Level;
 
 pub use access::Access;
+pub use assignment::{Assignment, MaxRate};
 pub use budget::{BudgetKey, BudgetSpec, SlowRest};
 pub use connect_timeout::{ConnectTimeout, LONGEST_TUNNEL_TIME};
 pub use contact::is_email;
+pub use crawled::Crawled;
 pub use error::SettingsError;
 pub use exit::{ExitAddress, Protocol};
 pub use exit_list::ListedExit;
 pub use fleet::FleetSettings;
+pub use host_pattern::Pattern;
 pub use identity::{AgentForm, DIRECTORY_PATH, IdentitySettings};
-use inherited::NoProxy;
-pub use inherited::{InheritedProxy, NODE_PROGRAMS};
+pub use inherited::{InheritedProxy, NODE_PROGRAMS, NoProxy};
 pub use known_services::KnownService;
-pub use layers::Sources;
-use layers::{ENV_PREFIX, SettingsSection};
+use layers::SettingsSection;
 pub use named_path::NamedPath;
 use named_path::{read_path, read_paths};
 pub use path_patterns::Paths;
@@ -59,6 +63,8 @@ pub use request_facts::RequestFacts;
 pub use rules::Rules;
 pub use secret::Secret;
 pub use site_tls::{ClientFiles, TlsPolicy};
+use sources::ENV_PREFIX;
+pub use sources::Sources;
 use values::choice;
 pub use values::parse_duration;
 
@@ -82,6 +88,9 @@ pub struct Settings {
     pub cache_disk_size: u64,
     pub offline: bool,
     pub warc: Option<NamedPath>,
+    pub hooks: bool,
+    /// No key sets this, but the flags of `run`.
+    pub crawled: Crawled,
     pub rules: Rules,
     pub pools: Vec<PoolSettings>,
     pub tls: TlsSettings,
@@ -116,7 +125,8 @@ impl Settings {
                  (for example {ENV_PREFIX}_ACCESS__ALLOW_CLIENTS=172.16.0.0/12)"
             )));
         }
-        let mut rules = Rules::read(&mut root)?;
+        let of_flags = SettingsSection::of_host_rates(&sources.host_rates);
+        let mut rules = Rules::read(&mut root, of_flags)?;
         let mut warnings = Vec::new();
         warnings.extend(rules.unverified());
         let cache_size = root.get("cache_size", values::size)?;
@@ -142,6 +152,8 @@ impl Settings {
                 .map_or(10 << 30, |size| size as u64),
             offline: root.get("offline", values::boolean)?.unwrap_or(false),
             warc: read_path(&mut root, "warc")?,
+            hooks: root.get("hooks", values::boolean)?.unwrap_or(true),
+            crawled: Crawled::default(),
             pools: read_pools(&mut root, &mut rules, &sources.environment)?,
             rules,
             tls: TlsSettings::read(root.section("tls")?)?,
@@ -213,12 +225,14 @@ impl Settings {
         proxies: &[InheritedProxy],
         environment: &[(String, String)],
     ) -> bool {
-        if self.rules.has_own_route() {
+        let has_own_route = self.rules.has_own_route();
+        // Even then, the hosts that are left alone keep the scraper's own proxy.
+        if has_own_route && self.crawled.is_everything() {
             return false;
         }
         self.pools.extend(proxies.iter().map(InheritedProxy::pool));
         self.rules.inherit(proxies, NoProxy::read(environment));
-        true
+        !has_own_route
     }
 
     /// The keys that a reload cannot change, each with text that differs when its value does.

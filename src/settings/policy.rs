@@ -28,11 +28,13 @@ macro_rules! policy {
             $(pub $key: $type,)*
             /// No key sets this. It is the known service whose limits are in force.
             pub service: Option<&'static KnownService>,
+            /// Nor this. The request is for one of the scraper's own services.
+            pub is_left_alone: bool,
         }
 
         impl Default for Policy {
             fn default() -> Self {
-                Self { $($key: $default,)* service: None }
+                Self { $($key: $default,)* service: None, is_left_alone: false }
             }
         }
 
@@ -100,7 +102,7 @@ policy! {
     http2: bool = true, values::boolean;
     robots: RobotsMode = RobotsMode::Obey, |value| choice(value, &[("obey", RobotsMode::Obey), ("delay-only", RobotsMode::DelayOnly), ("ignore", RobotsMode::Ignore)]);
     robots_agent: String = String::new(), product_token;
-    subresources: Subresources = Subresources::Same, |value| choice(value, &[("same", Subresources::Same), ("exempt", Subresources::Exempt)]);
+    subresources: Subresources = Subresources::Undelayed, |value| choice(value, &[("undelayed", Subresources::Undelayed), ("same", Subresources::Same), ("exempt", Subresources::Exempt)]);
     purpose: Vec<Purpose> = Vec::new(), |value| values::list(value, |one| choice(one, Purpose::NAMES));
     known_services: bool = true, values::boolean;
     contact: String = String::new(), contact::parse;
@@ -134,6 +136,22 @@ impl Policy {
             Mode::Enforce
         } else {
             Mode::Relay
+        }
+    }
+
+    /// For one of the scraper's own services, which it reaches by `pool`.
+    pub(super) fn left_alone(pool: String) -> Self {
+        const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
+        Self {
+            is_left_alone: true,
+            pool,
+            polite: false,
+            keep_waiting: KeepWaiting::Never,
+            auto_tunnel: false,
+            sign: false,
+            response_timeout: A_YEAR,
+            stream_timeout: A_YEAR,
+            ..Self::default()
         }
     }
 
@@ -214,6 +232,8 @@ pub enum RobotsMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subresources {
+    /// robots.txt may forbid them, but its Crawl-delay is not for them.
+    Undelayed,
     Same,
     Exempt,
 }

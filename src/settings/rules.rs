@@ -1,6 +1,7 @@
 //! `[[hosts]]` rules: which policy and which budgets a request gets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -43,15 +44,18 @@ struct Rule {
 }
 
 impl Rules {
-    pub fn read(root: &mut SettingsSection) -> Result<Self, SettingsError> {
+    pub fn read(
+        root: &mut SettingsSection,
+        of_flags: Vec<SettingsSection>,
+    ) -> Result<Self, SettingsError> {
         let mut section = root.section("defaults")?;
         let default_overrides = Overrides::read(&mut section)?;
         section.finish()?;
         let mut defaults = Policy::default();
         default_overrides.apply_to(&mut defaults);
-        let rules = root
-            .sections("hosts")?
+        let rules = of_flags
             .into_iter()
+            .chain(root.sections("hosts")?)
             .map(Rule::read)
             .collect::<Result<_, _>>()?;
         Ok(Self {
@@ -64,17 +68,21 @@ impl Rules {
         })
     }
 
-    /// Makes `pool` the default, unless the environment names another.
+    /// Makes `pool` the default, unless a flag or a variable names another.
     pub fn prefer_pool(&mut self, pool: &str) {
         if !self
             .default_overrides
             .pool
             .as_ref()
-            .is_some_and(|(_, spot)| spot.source == Source::Environment)
+            .is_some_and(is_above_files)
         {
             Arc::make_mut(&mut self.defaults).pool = pool.into();
             self.has_preferred_pool = true;
         }
+    }
+
+    pub fn default_max_wait(&self) -> Duration {
+        self.defaults.max_wait
     }
 
     pub fn default_pool(&self) -> &str {
@@ -89,7 +97,6 @@ impl Rules {
     /// Whether the default pool stands before an inherited proxy. As a variable, that beats
     /// `direct` in a file.
     pub fn has_own_route(&self) -> bool {
-        let is_above_files = |(_, spot): &(String, Spot)| !matches!(spot.source, Source::File(_));
         self.defaults.pool != DIRECT
             || self
                 .default_overrides
@@ -175,6 +182,14 @@ impl Rules {
                 .apply_to_host(Arc::make_mut(&mut policy));
         }
         policy
+    }
+
+    /// The policy for one of the scraper's own services. It goes as it would without us: by the
+    /// scraper's own proxy, if it has one.
+    pub fn left_alone(&self, origin: &Origin) -> Arc<Policy> {
+        let inherited = self.inherited_policy(origin);
+        let pool = inherited.map_or(DIRECT, |policy| &policy.pool);
+        Arc::new(Policy::left_alone(pool.into()))
     }
 
     /// What each rule with a `path` makes of the origin's policy.
@@ -349,19 +364,21 @@ impl Rules {
 
     /// What the user's settings alone give an origin.
     fn own_policy(&self, origin: &Origin) -> Arc<Policy> {
-        let mut policy = match self
-            .inherited
-            .iter()
-            .find(|(scheme, _)| *scheme == origin.scheme)
-        {
-            Some((_, inherited)) if !self.no_proxy.exempts(origin) => inherited.clone(),
-            _ => self.defaults.clone(),
-        };
+        let inherited = self
+            .inherited_policy(origin)
+            .filter(|_| !self.has_own_route());
+        let mut policy = inherited.unwrap_or(&self.defaults).clone();
         // Last to first, so that the first rule to set a key wins.
         for rule in self.matching(origin).rev() {
             rule.overrides.apply_to(Arc::make_mut(&mut policy));
         }
         policy
+    }
+
+    fn inherited_policy(&self, origin: &Origin) -> Option<&Arc<Policy>> {
+        let mut policies = self.inherited.iter();
+        let (_, policy) = policies.find(|(scheme, _)| *scheme == origin.scheme)?;
+        (!self.no_proxy.exempts(origin)).then_some(policy)
     }
 
     /// The rules for all of an origin.
@@ -378,6 +395,10 @@ impl Rules {
             rule.matches(facts.origin) && rule.paths.as_ref().is_none_or(has_path)
         })
     }
+}
+
+fn is_above_files((_, spot): &(String, Spot)) -> bool {
+    !matches!(spot.source, Source::File(_))
 }
 
 /// In the order of `KEYS`.

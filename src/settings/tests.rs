@@ -10,7 +10,6 @@ pub fn load(
     let path = folder.path().join("proxy.toml");
     std::fs::write(&path, file).unwrap();
     Settings::load(&Sources {
-        keywords: Vec::new(),
         file: Some(path),
         flags: flags
             .iter()
@@ -20,6 +19,7 @@ pub fn load(
             .iter()
             .map(|&(key, value)| (key.into(), value.into()))
             .collect(),
+        ..Sources::default()
     })
 }
 

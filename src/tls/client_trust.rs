@@ -21,7 +21,9 @@ const CURL: &str = "CURL_CA_BUNDLE";
 const GIT: &str = "GIT_SSL_CAINFO";
 /// The only one that adds to the system's roots. The others replace them.
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
-pub const BUNDLE_VARIABLES: [&str; 5] = [OPENSSL, REQUESTS, CURL, NODE, GIT];
+const PERL: &str = "PERL_LWP_SSL_CA_FILE";
+const GRPC: &str = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
+pub const BUNDLE_VARIABLES: [&str; 7] = [OPENSSL, REQUESTS, CURL, NODE, GIT, PERL, GRPC];
 
 /// A variable that names one of these only repeats the default, as many container images have them
 /// do.
@@ -124,6 +126,7 @@ fn variables_read_by(program: &str) -> &'static [&'static str] {
     match program {
         "curl" => &[CURL, OPENSSL],
         "git" => &[GIT, OPENSSL],
+        "perl" => &[PERL, OPENSSL],
         "java" | "scrapy" | "wget" => &[OPENSSL],
         _ if NODE_PROGRAMS.contains(&program) => &[NODE, OPENSSL],
         _ if program.starts_with("python") => &[REQUESTS, CURL, OPENSSL],

@@ -40,6 +40,7 @@ pub use problem::Problem;
 pub use rejection::{Rejection, Unfetched};
 pub use site_stream::late_failure;
 pub use trust::Roots;
+pub use x509::key_hash;
 
 use crate::settings::{NamedPath, TlsSettings};
 

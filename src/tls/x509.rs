@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use x509_parser::prelude::{GeneralName, Validity, X509Certificate};
 use x509_parser::public_key::PublicKey;
@@ -17,6 +19,14 @@ pub fn fields<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
     x509_parser::parse_x509_certificate(der)
         .ok()
         .map(|(_, certificate)| certificate)
+}
+
+/// Chromium's name for the key of the first certificate in `pem`: the SHA-256 of its
+/// SubjectPublicKeyInfo, in Base64.
+pub fn key_hash(pem: &[u8]) -> Option<String> {
+    let der = CertificateDer::from(pem::parse(pem).ok()?.into_contents());
+    let hash = digest(&SHA256, fields(&der)?.public_key().raw);
+    Some(BASE64_STANDARD.encode(hash))
 }
 
 pub fn is_in_date(der: &CertificateDer<'_>, now: UnixTime) -> bool {

@@ -47,6 +47,10 @@ impl DestinationGuard {
     }
 }
 
+pub fn is_public(ip: IpAddr) -> bool {
+    matches!(scope(ip), Scope::Public)
+}
+
 enum Scope {
     Loopback,
     LinkLocal,

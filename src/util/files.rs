@@ -55,6 +55,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 pub enum Readers {
     Owner,
     Everyone,
+    /// And they may run it.
+    EveryoneAsProgram,
 }
 
 /// Replaces `path` in one step, so that a reader sees the old contents or the new, never a mix.
@@ -74,10 +76,15 @@ pub fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Res
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     let mut file = temporary_file(folder)?;
+    let mode = match readers {
+        Readers::Owner => None,
+        Readers::Everyone => Some(0o644),
+        Readers::EveryoneAsProgram => Some(0o755),
+    };
     #[cfg(unix)]
-    if let Readers::Everyone = readers {
+    if let Some(mode) = mode {
         file.as_file()
-            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
     }
     file.write_all(contents)?;
     file.as_file().sync_all()?;

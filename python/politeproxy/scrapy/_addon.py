@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import logging
+from typing import Any
 from urllib.request import getproxies_environment
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.utils.asyncio import call_later
+from scrapy.utils.defer import deferred_from_coro
 
-from .._proxy import Error, Proxy
+from .._proxy import Error, Proxy, running
+from ._handlers import find_stray_handler, has_browser, route_browser
 from ._hosts import Hosts
 from ._route import Route
 
@@ -17,6 +21,8 @@ from ._route import Route
 CONCURRENT_REQUESTS = 64
 # After the HTTP cache, which must not store a refusal.
 MIDDLEWARE_ORDER = 950
+# A proxy that dies more often than this ends the crawl.
+MAX_RESTARTS = 3
 
 logger = logging.getLogger("politeproxy")
 
@@ -28,9 +34,13 @@ class Addon:
     hosts: Hosts
     scheduler_class: str | type
     was_stopped_while_parked = False
+    # Once this is set, the scheduler gives out no request.
+    has_given_up = False
 
     def __init__(self, crawler: Crawler) -> None:
         self._proxy: Proxy | None = None
+        self._crawler, self._restarts = crawler, 0
+        crawler.signals.connect(self._check_handlers, signals.spider_opened)
         crawler.signals.connect(self._stop, signals.engine_stopped)
 
     @classmethod
@@ -45,6 +55,8 @@ class Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         self.route = self._find_or_start(settings)
+        if has_browser(settings):
+            route_browser(settings, self.route)
         self.hosts = Hosts(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), settings.getdict("DOWNLOAD_SLOTS"))
         settings.set("CONCURRENT_REQUESTS", CONCURRENT_REQUESTS, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", f"{__package__}._scheduler.PriorityQueue", "addon")
@@ -67,7 +79,10 @@ class Addon:
                 if options:
                     logger.warning("The setting POLITEPROXY does not reach that proxy, and is ignored")
                 return route
-        self._proxy = Proxy(options.pop("config", None), options, "scrapy")
+        return self._start(options)
+
+    def _start(self, options: dict[str, Any], listen: str | None = None) -> Route:
+        self._proxy = Proxy(options.pop("config", None), options, "scrapy", listen)
         # The other variables stay as they are, so that a pipeline's own requests are not paced.
         self._proxy.export("SSL_CERT_FILE")
         logger.info("Using politeproxy; its status page is %s", self._proxy.status_page)
@@ -76,8 +91,33 @@ class Addon:
             raise Error(f"{route.url} does not answer as politeproxy; check the running daemon's `listen` address.")
         return route
 
+    def revive(self) -> bool:
+        """Starts its own proxy again if that has died, at the address that a browser has. False if it has not died."""
+        if not (self._proxy and self._proxy._has_died()):
+            return False
+        self._proxy.stop()
+        self._restarts += 1
+        try:
+            if self._restarts > MAX_RESTARTS:
+                raise Error("It has done so too often; see its log above, and whether the machine is out of memory.")
+            logger.warning("The proxy has died, and is being started again; its summary will lack what came before")
+            self.route = self._start(dict(self._crawler.settings.getdict("POLITEPROXY")), self.route.address)
+        except Error as error:
+            self._give_up("politeproxy_died", f"The proxy has died. {error}")
+        return True
+
+    async def _check_handlers(self) -> None:
+        if problem := await find_stray_handler(self._crawler, self.route):
+            self._give_up("politeproxy_bypassed", problem)
+
+    def _give_up(self, reason: str, message: str) -> None:
+        logger.error("Stopping the crawl. %s", message)
+        self.has_given_up = True
+        engine = self._crawler.engine
+        call_later(0, lambda: deferred_from_coro(engine.close_spider_async(reason=reason)))
+
     def _stop(self) -> None:
-        if self._proxy:
+        if self._proxy and self._proxy in running:
             self._proxy._stop(has_parked_requests=self.was_stopped_while_parked)
             logger.info("The proxy's summary:\n%s", self._proxy.summary.rstrip())
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from scrapy import Request
 
+from ._rota import FULL, Rota
 from ._route import HOLD_SECONDS
 
 # Beyond this many parked requests, a host's others stay in Scrapy's own queue.
@@ -33,9 +34,14 @@ class Host:
     under_way: list[Request] = field(default_factory=list)
     parked: list[tuple[float, int, Request]] = field(default_factory=list)
 
-    def is_open(self, now: float, downloading: Container[Request]) -> bool:
+    def next_turn(self, now: float, downloading: Container[Request]) -> float:
         self.under_way = [request for request in self.under_way if request in downloading]
-        return now >= self.closed_until and len(self.under_way) < min(self.window, self.most)
+        if now < self.closed_until:
+            return self.closed_until
+        return now if len(self.under_way) < min(self.window, self.most) else FULL
+
+    def is_open(self, now: float, downloading: Container[Request]) -> bool:
+        return self.next_turn(now, downloading) <= now
 
     def close(self, until: float) -> None:
         """One request then goes first, to find out whether the wait is over."""
@@ -55,6 +61,7 @@ class Hosts:
         self._concurrency, self._slots = concurrency, slots
         self._hosts: dict[str, Host] = {}
         self._with_parked: dict[str, Host] = {}
+        self._rota = Rota()
         self._order = itertools.count()
         self._forget_at = MAX_IDLE_HOSTS
         self.parked = 0
@@ -64,30 +71,37 @@ class Hosts:
             self._hosts[name] = Host(self._slots.get(name, {}).get("concurrency", self._concurrency))
         return self._hosts[name]
 
-    def takes_new_requests(self, name: str, now: float, downloading: Container[Request]) -> bool:
-        host = self._hosts.get(name)
-        return host is None or len(host.parked) < MAX_PARKED_PER_HOST and host.is_open(now, downloading)
+    def turn_for_new(self, name: str, now: float, downloading: Container[Request]) -> float:
+        """When the host takes a request that is not parked."""
+        if (host := self._hosts.get(name)) is None:
+            return now
+        turn = host.next_turn(now, downloading)
+        return FULL if turn <= now and len(host.parked) >= MAX_PARKED_PER_HOST else turn
 
     def park(self, name: str, request: Request, until: float) -> None:
         host = self._with_parked[name] = self[name]
         heapq.heappush(host.parked, (until, next(self._order), request))
+        self._rota.add(name, max(until, host.closed_until))
         self.parked += 1
 
     def take_due(self, now: float, downloading: Container[Request]) -> Request | None:
-        for name, host in self._with_parked.items():
-            if host.parked[0][0] <= now and host.is_open(now, downloading):
-                return self._take(name)
-        return None
+        def next_turn(name: str) -> float | None:
+            host = self._with_parked.get(name)
+            return None if host is None else max(host.parked[0][0], host.next_turn(now, downloading))
 
-    def take_all(self) -> list[Request]:
-        return [self._take(name) for name, host in list(self._with_parked.items()) for _ in range(len(host.parked))]
+        name = self._rota.choose(now, next_turn)
+        return None if name is None else self._take(name)
+
+    def take_all(self, closed_at: float | None = None) -> list[Request]:
+        """With a time, only those of the hosts that are closed then."""
+        hosts = [item for item in self._with_parked.items() if closed_at is None or closed_at < item[1].closed_until]
+        return [self._take(name) for name, host in hosts for _ in range(len(host.parked))]
 
     def _take(self, name: str) -> Request:
-        # It goes to the back, so that hosts take turns.
-        host = self._with_parked.pop(name)
+        host = self._with_parked[name]
         request = heapq.heappop(host.parked)[2]
-        if host.parked:
-            self._with_parked[name] = host
+        if not host.parked:
+            del self._with_parked[name]
         self.parked -= 1
         return request
 

@@ -19,8 +19,9 @@ from twisted.internet.defer import Deferred
 from twisted.internet.error import ConnectionRefusedError as TwistedConnectionRefusedError
 
 from ._addon import Addon
+from ._handlers import context_options, has_browser
 from ._hosts import Host
-from ._route import HOLD_SECONDS
+from ._route import HOLD_SECONDS, Route
 from ._scheduler import DUE, POLL_SECONDS
 
 # The key in `meta` for the attempts that the proxy has made so far.
@@ -46,10 +47,10 @@ class Refusal:
 
 class Middleware:
     def __init__(self, crawler: Crawler) -> None:
-        addon = Addon.of(crawler)
-        self._crawler, self._route, self._hosts = crawler, addon.route, addon.hosts
-        # The requests that are with the proxy, and the timeout that each had.
-        self._routed: WeakKeyDictionary[Request, float | None] = WeakKeyDictionary()
+        addon = self._addon = Addon.of(crawler)
+        self._crawler, self._hosts, self._has_browser = crawler, addon.hosts, has_browser(crawler.settings)
+        # The requests that are with a proxy, the timeout that each had, and the way to that proxy.
+        self._routed: WeakKeyDictionary[Request, tuple[float | None, Route]] = WeakKeyDictionary()
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Middleware:
@@ -59,14 +60,24 @@ class Middleware:
         url, meta = urlparse_cached(request), request.meta
         if url.scheme not in ("http", "https") or proxy_bypass_environment(url.hostname or ""):
             return
+        route, context = self._addon.route, meta.get("playwright_context_kwargs") or {}
         # Scrapy sets `_scheme_proxy` beside a proxy that it took from the environment.
-        if meta.get("proxy", self._route.url) != self._route.url and not meta.get("_scheme_proxy"):
+        has_own_proxy = meta.get("proxy", route.url) != route.url and not meta.get("_scheme_proxy")
+        is_for_browser = self._has_browser and meta.get("playwright")
+        if context.get("proxy") if is_for_browser else has_own_proxy:
             self._count("bypassed")
             if self._crawler.stats.get_value("politeproxy/bypassed") == 1:
-                logger.warning("Requests with their own meta['proxy'] are not paced; make that proxy an upstream")
+                logger.warning("Requests with a proxy of their own in `meta` are not paced; make it an upstream")
             return
-        timeout = self._routed[request] = meta.get("download_timeout")
-        meta["proxy"], request.headers["Proxy-Authorization"] = self._route.url, self._route.authorization
+        timeout = meta.get("download_timeout")
+        self._routed[request] = timeout, route
+        if is_for_browser:
+            # The browser has the proxy already, and would pass the field on to the site.
+            request.headers.pop("Proxy-Authorization", None)
+            if context:
+                meta["playwright_context_kwargs"] = context_options(context, route)
+            return
+        meta["proxy"], request.headers["Proxy-Authorization"] = route.url, route.authorization
         if timeout:
             meta["download_timeout"] = timeout + HOLD_SECONDS
 
@@ -95,8 +106,10 @@ class Middleware:
         return response
 
     async def process_exception(self, request: Request, exception: Exception) -> Request | None:
-        if not self._restore(request):
+        if not (route := self._restore(request)):
             return None
+        if self._addon.revive() or route is not self._addon.route or self._addon.has_given_up:
+            return await self._take_back(request, Refusal("restart", 0, 0))
         # Scrapy shows nothing of a refused tunnel but its status.
         if isinstance(exception, TunnelError) and "'status': 429" in str(exception):
             return await self._take_back(request, Refusal("tunnel", HOLD_SECONDS, HOLD_SECONDS))
@@ -105,11 +118,12 @@ class Middleware:
             return await self._take_back(request, Refusal("down", 1, 1))
         return None
 
-    def _restore(self, request: Request) -> bool:
-        """A request may be saved in JOBDIR, which outlasts this proxy's address. False if it was not sent there."""
+    def _restore(self, request: Request) -> Route | None:
+        """A request may be saved in JOBDIR, which outlasts this proxy's address. None if it was not sent there."""
         if request not in self._routed:
-            return False
-        if timeout := self._routed.pop(request):
+            return None
+        timeout, route = self._routed.pop(request)
+        if timeout:
             request.meta["download_timeout"] = timeout
         for key in ("proxy", "_scheme_proxy", "_auth_proxy"):
             request.meta.pop(key, None)
@@ -117,7 +131,7 @@ class Middleware:
         # Scrapy notes the host here, and a redirect copies it. Another host's pause would then close this one.
         if request.meta.get("download_slot") == urlparse_cached(request).hostname:
             del request.meta["download_slot"]
-        return True
+        return route
 
     async def _take_back(self, request: Request, refusal: Refusal) -> Request | None:
         """Returns the request to send later, or None if the refusal is to stand."""
@@ -155,7 +169,9 @@ class Middleware:
         else:
             # It comes back a little early, and waits for the rest in the proxy, so that no turn is missed.
             wait = min(max(wait - HOLD_SECONDS / 2, 0.5), RECHECK_SECONDS)
-        if is_open and refusal.wait > 2 * HOLD_SECONDS or reason == "down":
+        if is_open and reason == "down":
+            logger.warning("The proxy does not answer, so requests for %s are parked for %.0f s", name, wait)
+        elif is_open and refusal.wait > 2 * HOLD_SECONDS:
             logger.info("Requests for %s are parked for %.0f s (%s)", name, max(wait, refusal.wait), reason)
         host.close(now + wait)
         return wait

@@ -12,16 +12,20 @@ from .._proxy import Error
 # The proxy holds a request for this long at most. A longer wait is spent outside Scrapy's downloader, so that other
 # hosts go on and Ctrl-C has little to wait for.
 HOLD_SECONDS = 3
+PROBE_HOST = "politeproxy.invalid"
 PROBE_SECONDS = 10
 
 
 class Route:
+    # The hash by which Chromium trusts the proxy's CA. `is_politeproxy` learns it.
+    ca_key = ""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        self._scheme, self._address = parts.scheme, parts.netloc.rpartition("@")[2]
-        self.url = f"{self._scheme}://{self._address}"
+        self._scheme, self.address = parts.scheme, parts.netloc.rpartition("@")[2]
+        self.url = f"{self._scheme}://{self.address}"
         # Options go in the user name, since inside a tunnel a header would reach the site.
-        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        user, password = self.login = unquote(parts.username or ""), unquote(parts.password or "")
         self.authorization = b"Basic " + b64encode(f"{user}+max-wait={HOLD_SECONDS}+fail-fast:{password}".encode())
 
     def is_politeproxy(self) -> bool:
@@ -29,9 +33,9 @@ class Route:
         if self._scheme != "http":
             return False
         try:
-            with closing(HTTPConnection(self._address, timeout=PROBE_SECONDS)) as connection:
+            with closing(HTTPConnection(self.address, timeout=PROBE_SECONDS)) as connection:
                 headers = {"Proxy-Authorization": self.authorization}
-                connection.request("GET", "http://politeproxy.invalid/", headers=headers)
+                connection.request("GET", f"http://{PROBE_HOST}/", headers=headers)
                 response = connection.getresponse()
                 is_ours = response.getheader("Politeproxy-Request-Id") is not None
                 text = response.read(500).decode(errors="replace").strip() if is_ours else ""
@@ -39,4 +43,5 @@ class Route:
             raise Error(f"The proxy {self.url} does not answer ({error}); start it, or unset HTTPS_PROXY.") from None
         if is_ours and response.getheader("Politeproxy-Reason"):
             raise Error(f"The politeproxy at {self.url} refuses requests: {text}")
+        self.ca_key = response.getheader("Politeproxy-Ca-Key", "")
         return is_ours

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
+from scrapy.core.scheduler import Scheduler as ScrapysScheduler
 from scrapy.crawler import Crawler
 from scrapy.pqueues import DownloaderAwarePriorityQueue, DownloaderInterface
 from scrapy.utils.asyncio import call_later
@@ -15,12 +16,14 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.internet.defer import Deferred
 
 from ._addon import Addon
+from ._lender import Lender, give_back, take
+from ._rota import Rota
 
 # The key in `meta` of a request that is handed back to be parked, and the time at which it is due.
 DUE = "_politeproxy_due"
 # Scrapy's engine would look at a scheduler that has given it nothing only every 5 s.
 POLL_SECONDS = 0.1
-# A queue that cannot skip a host is read until this many requests are parked in all.
+# A queue of Scrapy's own that cannot skip a host is read until this many requests are parked in all.
 MAX_PARKED = 100_000
 
 
@@ -31,6 +34,8 @@ class Scheduler(BaseScheduler):
         addon = self._addon = Addon.of(crawler)
         self._inner: BaseScheduler = build_from_crawler(load_object(addon.scheduler_class), crawler)
         self._hosts, self._engine, self._is_polling = addon.hosts, crawler.engine, False
+        is_scrapys = type(self._inner).next_request is ScrapysScheduler.next_request
+        self._lender = None if is_scrapys else Lender(self._inner, self._hosts, self._engine.downloader)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Scheduler:
@@ -50,9 +55,9 @@ class Scheduler(BaseScheduler):
 
     def close(self, reason: str) -> Deferred[None] | None:
         self._addon.was_stopped_while_parked = self._hosts.parked > 0
-        # With JOBDIR this saves them. They have been through the duplicate filter once already.
+        # With JOBDIR this saves them.
         for request in self._hosts.take_all():
-            self._inner.enqueue_request(request.replace(dont_filter=True))
+            give_back(self._inner, request)
         return self._inner.close(reason) if hasattr(self._inner, "close") else None
 
     def has_pending_requests(self) -> bool:
@@ -65,21 +70,28 @@ class Scheduler(BaseScheduler):
         return True
 
     def next_request(self) -> Request | None:
+        if self._addon.has_given_up:
+            return None
         hosts, now, downloader = self._hosts, monotonic(), self._engine.downloader
         hosts.forget_idle(now, downloader.active)
         request = hosts.take_due(now, downloader.active)
-        while request is None and hosts.parked < MAX_PARKED and (fresh := self._inner.next_request()) is not None:
-            name = downloader.get_slot_key(fresh)
-            if hosts[name].is_open(now, downloader.active):
-                request = fresh
-            else:
-                hosts.park(name, fresh, now)
+        if request is None:
+            request = self._lender.borrow(now) if self._lender else self._take_new(now)
         if request is not None:
             hosts[downloader.get_slot_key(request)].under_way.append(request)
         elif not self._is_polling and self.has_pending_requests():
             self._is_polling = True
             call_later(POLL_SECONDS, self._wake_engine)
         return request
+
+    def _take_new(self, now: float) -> Request | None:
+        hosts, downloader = self._hosts, self._engine.downloader
+        while hosts.parked < MAX_PARKED and (request := take(self._inner)) is not None:
+            name = downloader.get_slot_key(request)
+            if hosts[name].is_open(now, downloader.active):
+                return request
+            hosts.park(name, request, now)
+        return None
 
     def _wake_engine(self) -> None:
         self._is_polling = False
@@ -93,14 +105,27 @@ class PriorityQueue(DownloaderAwarePriorityQueue):
 
     def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
         super().__init__(crawler, *args, **kwargs)
-        self._downloader_interface = OpenSlots(crawler)
+        self._slots = self._downloader_interface = OpenSlots(crawler, self.pqueues)
+
+    def push(self, request: Request) -> None:
+        super().push(request)
+        self._slots.rota.add(self._slots.get_slot_key(request))
 
 
 class OpenSlots(DownloaderInterface):
-    def __init__(self, crawler: Crawler) -> None:
+    """Offers the queue only the host whose turn it is."""
+
+    def __init__(self, crawler: Crawler, queues: Mapping[str, object]) -> None:
         super().__init__(crawler)
-        self._hosts = Addon.of(crawler).hosts
+        self._hosts, self._queues, self.rota = Addon.of(crawler).hosts, queues, Rota()
+        for name in queues:
+            self.rota.add(name)
 
     def stats(self, possible_slots: Iterable[str]) -> list[tuple[int, str]]:
-        now, downloading = monotonic(), self.downloader.active
-        return super().stats(slot for slot in possible_slots if self._hosts.takes_new_requests(slot, now, downloading))
+        now = monotonic()
+
+        def next_turn(name: str) -> float | None:
+            return self._hosts.turn_for_new(name, now, self.downloader.active) if name in self._queues else None
+
+        name = self.rota.choose(now, next_turn)
+        return [] if name is None else super().stats([name])

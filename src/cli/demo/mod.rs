@@ -53,7 +53,7 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
     let state_dir = tempfile::tempdir()?;
     // Of the user's settings only the admin address counts, and only if it is free.
     let spare = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let is_named = sources.flags.iter().any(|(flag, _)| *flag == "admin");
+    let is_named = sources.has_flag_for("admin");
     let admin = Some(settings.admin)
         .filter(|&admin| is_named || stays && TcpListener::bind(admin).is_ok())
         .unwrap_or(spare);

@@ -59,6 +59,10 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
             RequestOutcome::Blocked if !was_blocked => format!("{host} answered some URLs with a challenge; leave those out, or ask the site for access"),
             RequestOutcome::Redirected => format!("{host} redirected many URLs to one place, as at a login wall, so the crawl was slowed; log in, or fetch fewer pages at a time"),
             RequestOutcome::Blocked | RequestOutcome::Refused(Reason::Blocked) => format!("{host} has blocked the crawl; ask the site for access before trying again"),
+            RequestOutcome::Refused(Reason::Robots) if count.urls > tally.change.delivered => format!(
+                "the robots.txt of {host} forbids this crawl; use the site's API or data dumps, or ask it for access. If you have its leave, \
+                 pass --set robots=delay-only, or --set robots_agent=NAME if the file allows your crawler by name"
+            ),
             RequestOutcome::Refused(Reason::Tls) => format!("TLS with {host} failed; the report or `politeproxy tail` names the cause and its cure"),
             RequestOutcome::Refused(Reason::PoolDown | Reason::UpstreamProxy) => "the pool's exits failed; the status page gives each one's last error".into(),
             RequestOutcome::Refused(Reason::Offline) => "some pages are not stored; fetch them once with --cache and without --offline".into(),

@@ -23,7 +23,7 @@ struct Ready<'a> {
     notes: &'a [String],
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct SummaryRequest {
     /// Whether the parent stopped while it kept refused requests to send again.
     has_parked_requests: bool,
@@ -46,6 +46,10 @@ pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
 pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Result<(), BoxError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut session = Session::open(settings, sources, program).await?;
+    // The add-on routes a crawl's requests alone, and leaves those of its pipelines as they are.
+    if let Some(parent) = rustix::process::getppid().filter(|_| program != "scrapy") {
+        session.watch(parent.as_raw_pid(), true);
+    }
     answer(&Ready {
         environment: session
             .variables
@@ -78,10 +82,10 @@ pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Res
     Ok(())
 }
 
-/// `None` if the parent has gone. An older package sends an empty line.
+/// `None` if the parent has gone.
 fn read_summary_request() -> Option<SummaryRequest> {
     let line = stdin().lines().next()?.ok()?;
-    Some(serde_json::from_str(&line).unwrap_or_default())
+    serde_json::from_str(&line).ok()
 }
 
 fn answer(message: &impl Serialize) {

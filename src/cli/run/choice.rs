@@ -86,9 +86,6 @@ pub async fn choose(
 fn needs_own_daemon(settings: &Settings, sources: &Sources) -> bool {
     settings.offline
         || settings.warc.is_some()
-        || sources.keywords.iter().any(|(key, _)| key != "state_dir")
-        || sources
-            .flags
-            .iter()
-            .any(|(key, _)| key.starts_with("defaults."))
+        || !settings.crawled.is_everything()
+        || sources.asks_more_of_a_daemon()
 }

@@ -3,8 +3,10 @@
 mod advice;
 mod api;
 mod attach;
+mod bypass;
 mod child;
 mod choice;
+mod connections;
 mod lists;
 mod progress;
 mod relay;
@@ -88,6 +90,7 @@ pub async fn run(
             .into());
         }
     };
+    session.watch(child.id() as i32, false);
     let (interrupt, interrupted) = watch::channel(false);
     let status = tokio::select! {
         status = tokio::task::spawn_blocking(move || child::attend(child, signals, &interrupt)) => status??,

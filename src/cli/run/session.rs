@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Lists;
 use super::api::RunApi;
+use super::bypass::{Allowed, Lookout, Watch};
 use super::choice::{self, Choice};
 use super::lists::ScraperEnd;
 use super::progress::Progress;
@@ -17,7 +19,7 @@ use super::relay::Relay;
 use super::summary::Summary;
 use super::tally::{RunFacts, Tally};
 use crate::cli::admin_client::AdminClient;
-use crate::cli::environment::{self, Entrance, Variables};
+use crate::cli::environment::{self, Entrance, Variables, Wishes};
 use crate::cli::logging;
 use crate::cli::output::tell;
 use crate::cli::running::Running;
@@ -25,22 +27,22 @@ use crate::cli::surroundings::Surroundings;
 use crate::daemon::Daemon;
 use crate::history::RunId;
 use crate::net::stream::BoxError;
-use crate::settings::{Settings, Sources};
+use crate::settings::{NoProxy, Settings, Sources};
 
-/// The daemon forgets an idle host after an hour, so a long run reads the totals this often.
-const READ_TOTALS_EVERY: Duration = Duration::from_secs(600);
-/// On a terminal they are read this often, or less if a large table would take over a twentieth of
-/// the time.
-const PROGRESS_REST: Duration = Duration::from_secs(1);
-const REST_PER_READING: u32 = 20;
+/// The totals are read this often, or less if a large table would take over a twentieth of the time
+/// on a terminal, or a hundredth elsewhere. The daemon forgets an idle host after an hour.
+const LEAST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(600);
+const REST_PER_READING: u32 = 100;
+const REST_PER_READING_ON_A_TERMINAL: u32 = 20;
 /// A scraper that ends this soon after Ctrl-C is not waiting for the proxy.
 const TIME_TO_EXIT: Duration = Duration::from_millis(300);
 /// How long the daemon gets to see that the scraper's connections have closed, and a private one to
 /// drain.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any, it ignores the proxy variables or NO_PROXY exempts its hosts (see docs/clients.md)";
-const UNANSWERED: &str = "requests came, and none was for a host: the scraper lacks the proxy's credentials, or does not trust its CA";
+const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any for a site, its client reads no proxy from the environment, or its hosts are exempt (see docs/clients.md)";
+const UNANSWERED: &str = "requests came, and none was for a host that is crawled; if the proxy has `access.users`, the scraper's client may send no credentials";
 
 pub struct Session {
     pub api: RunApi,
@@ -51,6 +53,10 @@ pub struct Session {
     pub private: Option<Daemon>,
     relay: Option<Relay>,
     pub variables: Variables,
+    /// Until the scraper has started, and then the watch.
+    lookout: Option<(Lookout, Allowed)>,
+    watch: Option<Watch>,
+    distrusted: Option<String>,
     requests: u64,
     tally: Tally,
     began: Instant,
@@ -74,7 +80,8 @@ impl Session {
         // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
         let id = RunId::random();
-        let state_dir = settings.state_dir.clone();
+        let wishes = Wishes::of(&settings);
+        let crawled = settings.crawled.clone();
         let around = Surroundings::look(&settings, sources, program).await?;
         let mut notes = Vec::new();
         let mut private = None;
@@ -97,12 +104,19 @@ impl Session {
         let address = relay
             .as_ref()
             .map_or(daemon.proxy_address(), |relay| relay.address);
+        let lookout = Lookout::open()?;
         let entrance = Entrance {
             address,
             login: around.login.as_ref(),
+            watch_port: Some(lookout.port()?),
+        };
+        let allowed = Allowed {
+            ours: vec![address, daemon.proxy_address(), daemon.admin.address],
+            crawled,
+            no_proxy: NoProxy::read(&sources.environment),
         };
         Ok(Self {
-            variables: environment::variables(&daemon, &entrance, &state_dir, sources)?,
+            variables: environment::variables(&daemon, &entrance, &wishes, sources)?,
             api: RunApi {
                 admin: daemon.admin,
                 id,
@@ -111,6 +125,9 @@ impl Session {
             notes,
             private,
             relay,
+            lookout: Some((lookout, allowed)),
+            watch: None,
+            distrusted: None,
             requests: 0,
             tally: Tally::default(),
             began: Instant::now(),
@@ -121,9 +138,17 @@ impl Session {
         format!("http://{}/", self.api.admin.address)
     }
 
+    /// Watches for connections that go round the proxy.
+    pub fn watch(&mut self, scraper: i32, ran_before: bool) {
+        if let Some((lookout, allowed)) = self.lookout.take() {
+            self.watch = lookout.watch(scraper, ran_before, allowed).ok();
+        }
+    }
+
     async fn read(&mut self) -> Result<(), BoxError> {
         let report = self.api.report().await?;
         self.requests = self.requests.max(report.requests);
+        self.distrusted = report.distrusted;
         self.tally.update(report.hosts);
         self.tally.set_lost(report.lost);
         Ok(())
@@ -135,14 +160,14 @@ impl Session {
         mut interrupted: watch::Receiver<bool>,
     ) -> std::convert::Infallible {
         let mut progress = io::stderr().is_terminal().then(Progress::default);
-        let mut rest = PROGRESS_REST;
+        let rest_per_reading = match progress {
+            Some(_) => REST_PER_READING_ON_A_TERMINAL,
+            None => REST_PER_READING,
+        };
+        let mut rest = LEAST_REST;
+        let mut has_told_of_distrust = false;
         loop {
-            let wait = if progress.is_some() {
-                rest
-            } else {
-                READ_TOTALS_EVERY
-            };
-            let is_interrupted = match timeout(wait, interrupted.changed()).await {
+            let is_interrupted = match timeout(rest, interrupted.changed()).await {
                 Ok(Err(_)) => std::future::pending().await,
                 changed => changed.is_ok(),
             };
@@ -150,13 +175,27 @@ impl Session {
                 sleep(TIME_TO_EXIT).await;
             }
             let began = Instant::now();
-            if let (Ok(()), Some(progress)) = (self.read().await, &mut progress) {
-                // A terminal can be stopped with Ctrl-S, and a private daemon must not wait for it.
-                let lines = progress.lines(&self.tally, self.began.elapsed(), is_interrupted);
-                _ = tokio::task::spawn_blocking(|| lines.into_iter().for_each(tell)).await;
+            let is_read = self.read().await.is_ok();
+            rest = (began.elapsed() * rest_per_reading).clamp(LEAST_REST, LONGEST_REST);
+            let mut lines = Vec::from_iter(self.distrust().filter(|_| !has_told_of_distrust));
+            has_told_of_distrust |= !lines.is_empty();
+            if let Some(progress) = progress.as_mut().filter(|_| is_read) {
+                lines.extend(progress.lines(&self.tally, self.began.elapsed(), is_interrupted));
             }
-            rest = (began.elapsed() * REST_PER_READING).clamp(PROGRESS_REST, READ_TOTALS_EVERY);
+            if !lines.is_empty() {
+                // A terminal can be stopped with Ctrl-S, and a private daemon must not wait for it.
+                _ = spawn_blocking(|| lines.into_iter().for_each(tell)).await;
+            }
         }
+    }
+
+    fn distrust(&self) -> Option<String> {
+        let host = self.distrusted.as_ref()?;
+        Some(format!(
+            "warning: the scraper rejected the proxy's certificate for {host}, so its client has roots of its own; \
+             add the CA at {}ca.pem to those, or set https = \"tunnel\" for that host, whose 429s then cannot be seen",
+            self.status_page()
+        ))
     }
 
     /// `lists` is `None` where there are no flags to name files with.
@@ -177,12 +216,20 @@ impl Session {
         let problem = self.read().await.err();
         let Summary { tables, mut notes } = Summary::of(&self.tally, run);
         let trouble = self.relay.as_ref().and_then(Relay::trouble);
+        let bypass = match self.watch.take() {
+            Some(watch) => timeout(DRAIN_TIME, spawn_blocking(|| watch.finish())).await,
+            None => Ok(Ok(None)),
+        };
+        let bypass = bypass.ok().and_then(Result::ok).flatten();
+        let distrust = self.distrust();
         notes.extend(match problem {
             Some(error) => Some(format!("cannot sum the run up: {error}")),
             None if trouble.is_some() => trouble,
+            None if !tables.is_empty() || distrust.is_some() => None,
             None if self.requests == 0 => Some(BYPASSED.into()),
-            None => tables.is_empty().then(|| UNANSWERED.into()),
+            None => Some(UNANSWERED.into()),
         });
+        notes.extend(bypass.into_iter().chain(distrust));
         if let Some(lists) = lists {
             let end = match (has_succeeded, was_interrupted) {
                 (true, false) => ScraperEnd::Finished,
@@ -214,9 +261,7 @@ fn start_private(
         ("listen", &mut settings.listen),
         ("admin", &mut settings.admin),
     ] {
-        if !sources.flags.iter().any(|(flag, _)| *flag == key)
-            || sources.settings_file().is_none() && key == "admin"
-        {
+        if !sources.has_flag_for(key) || sources.settings_file().is_none() && key == "admin" {
             *address = (Ipv4Addr::LOCALHOST, 0).into();
         }
     }

@@ -12,6 +12,7 @@ mod fault;
 mod fields;
 mod framing;
 mod input;
+mod library;
 pub mod request;
 pub mod response;
 mod server;
@@ -21,6 +22,7 @@ pub use client::Http1Client;
 pub use fault::Fault;
 pub use fields::{items, names_websocket};
 pub use framing::Framing;
+pub use library::Library;
 pub use response::{RawHead, ReasonPhrase};
 pub use server::{ReplyMode, Server};
 

@@ -9,8 +9,8 @@ use http::{Method, Request, Uri, Version, header};
 use memchr::memmem;
 use percent_encoding::{AsciiSet, percent_encode};
 
-use super::Framing;
 use super::fields::{self, Fields};
+use super::{Framing, Library};
 
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 256;
@@ -67,6 +67,13 @@ pub fn parse(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     parts.uri = uri;
     parts.headers = headers;
     parts.extensions = extensions;
+    let library = match parts.method {
+        Method::CONNECT => Library::of_connect(raw.headers, parts.version == Version::HTTP_10),
+        _ => Library::of_request(raw.headers),
+    };
+    if let Some(library) = library {
+        parts.extensions.insert(library);
+    }
     let framing = framing(&mut parts).ok_or(AMBIGUOUS)?;
     buffer.advance(length);
     let keeps_alive = !says_close && (parts.version == Version::HTTP_11 || says_keep_alive);

@@ -87,7 +87,12 @@ impl Waiter {
 }
 
 impl Budget {
-    fn new(key: BudgetKey, kind: BudgetKind, limits: Limits, context: Arc<BudgetContext>) -> Self {
+    pub(super) fn new(
+        key: BudgetKey,
+        kind: BudgetKind,
+        limits: Limits,
+        context: Arc<BudgetContext>,
+    ) -> Self {
         let now = context.clock.now();
         let mut host = HostState::new(limits, context.sinks.secret(), now);
         let election = context

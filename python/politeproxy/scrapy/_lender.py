@@ -1,0 +1,66 @@
+"""Reads a scheduler that is not Scrapy's own, such as scrapy-redis's. Its queue may be shared, and outlast a crash."""
+
+from __future__ import annotations
+
+from scrapy import Request
+from scrapy.core.downloader import Downloader
+from scrapy.core.scheduler import BaseScheduler
+
+from ._hosts import Hosts
+
+# So a crash loses only this many requests, besides those that are being downloaded.
+MAX_BORROWED = 16
+# One call looks at this many requests at most.
+MAX_LOOKED_AT = 64
+# A paused host's requests go behind the others, and keep their own order.
+DEMOTION = 1_000_000
+# After finding only such requests, the queue is left alone for this long.
+REST_SECONDS = 1
+# The key in `meta` of a request that has been given back, and the `priority` and `dont_filter` that it had.
+AS_IT_WAS = "_politeproxy_was"
+
+
+class Lender:
+    def __init__(self, queue: BaseScheduler, hosts: Hosts, downloader: Downloader) -> None:
+        self._queue, self._hosts, self._downloader = queue, hosts, downloader
+        self._rests_until = 0.0
+
+    def borrow(self, now: float) -> Request | None:
+        hosts = self._hosts
+        for parked in hosts.take_all(closed_at=now):
+            give_back(self._queue, parked, DEMOTION)
+        for _ in range(MAX_LOOKED_AT):
+            if now < self._rests_until or hosts.parked >= MAX_BORROWED:
+                break
+            if (request := self._queue.next_request()) is None:
+                break
+            was_given_back = restore(request)
+            name = self._downloader.get_slot_key(request)
+            if hosts[name].is_open(now, self._downloader.active):
+                return request
+            if now >= hosts[name].closed_until:
+                hosts.park(name, request, now)
+                continue
+            give_back(self._queue, request, DEMOTION)
+            if was_given_back:
+                self._rests_until = now + REST_SECONDS
+        return None
+
+
+def give_back(queue: BaseScheduler, request: Request, demotion: int = 0) -> None:
+    """It has been through the duplicate filter once already."""
+    meta = {**request.meta, AS_IT_WAS: (request.priority, request.dont_filter)}
+    queue.enqueue_request(request.replace(dont_filter=True, priority=request.priority - demotion, meta=meta))
+
+
+def take(queue: BaseScheduler) -> Request | None:
+    if (request := queue.next_request()) is not None:
+        restore(request)
+    return request
+
+
+def restore(request: Request) -> bool:
+    """Whether it had been given back."""
+    if was := request.meta.pop(AS_IT_WAS, None):
+        request.priority, request.dont_filter = was
+    return bool(was)

@@ -1,0 +1,158 @@
+// @ts-check
+// Node loads this as it starts. It sends fetch, and the agents of http and https, through politeproxy. It also fits a
+// Chromium that Playwright or Puppeteer launches, in whatever language they are driven.
+"use strict";
+
+/** @typedef {{proxy: string, bundle: string, ca_key: string, max_wait: number}} Facts */
+/** @typedef {(error: Error | null, socket?: import("net").Socket) => void} Opened */
+
+const OLDEST_KNOWN = 18;
+const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+const IS_FITTED = Symbol.for("politeproxy.hooks");
+const TRUSTED_KEYS = "--ignore-certificate-errors-spki-list=";
+const OWN_PROXY_FLAGS = /^--(proxy-server|no-proxy-server|proxy-pac-url|proxy-auto-detect)/;
+
+/** @returns {string[]} The names in NO_PROXY. That of all hosts is empty. */
+function exemptNames() {
+  const names = (process.env.no_proxy ?? process.env.NO_PROXY ?? "").toLowerCase().split(/[\s,]+/);
+  return names.filter(Boolean).map((name) => name.replace(/^\*?\.?/, ""));
+}
+
+/** @type {(proxy: URL, host: string, port: number) => boolean} */
+function goesDirect(proxy, host, port) {
+  const spellings = [host.toLowerCase(), `${host.toLowerCase()}:${port}`];
+  const isNamed = (/** @type {string} */ name) => !name || spellings.some((one) => `.${one}`.endsWith(`.${name}`));
+  return spellings[1] === proxy.host || exemptNames().some(isNamed);
+}
+
+/** @type {(proxy: URL, host: string, port: number, opened: Opened) => void} */
+function openTunnel(proxy, host, port, opened) {
+  const path = `${host.includes(":") ? `[${host}]` : host}:${port}`;
+  /** @type {Record<string, string>} */
+  const headers = { host: path, "user-agent": "node" };
+  if (proxy.username) {
+    const login = decodeURIComponent(`${proxy.username}:${proxy.password}`);
+    headers["proxy-authorization"] = `Basic ${Buffer.from(login).toString("base64")}`;
+  }
+  const createConnection = () => require("net").connect(Number(proxy.port), proxy.hostname.replace(/^\[|\]$/g, ""));
+  const request = require("http").request({ method: "CONNECT", path, headers, createConnection });
+  request.once("error", opened);
+  request.once("connect", (response, socket) => {
+    if (response.statusCode === 200) {
+      return opened(null, socket);
+    }
+    socket.destroy();
+    opened(new Error(`politeproxy answered ${response.statusCode} to a CONNECT for ${path}`));
+  });
+  request.end();
+}
+
+/** An agent that makes its connections in a way of its own is left as it is. @type {(proxy: URL) => void} */
+function fitAgents(proxy) {
+  for (const name of ["http", "https"]) {
+    const { prototype } = require(name).Agent;
+    const original = prototype.createConnection;
+    /** @type {(options: any, opened: Opened) => import("net").Socket | void} */
+    prototype.createConnection = function (options, opened) {
+      const host = options?.host ?? "localhost";
+      const port = Number(options?.port);
+      const isRouted = this.options?.proxyEnv || options?.socket || options?.socketPath;
+      if (isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port)) {
+        return original.apply(this, arguments);
+      }
+      openTunnel(proxy, host, port, (error, socket) => {
+        if (error || name === "http") {
+          return opened(error, socket);
+        }
+        try {
+          opened(null, original.call(this, { ...options, socket }));
+        } catch (failure) {
+          socket?.destroy();
+          opened(/** @type {Error} */ (failure));
+        }
+      });
+    };
+  }
+}
+
+/** Connects as undici asks. @type {(proxy: URL, target: any, opened: Opened) => void} */
+function connectForFetch(proxy, target, opened) {
+  const net = require("net");
+  const isSecure = target.protocol === "https:";
+  const host = target.hostname.replace(/^\[|\]$/g, "");
+  const port = Number(target.port) || (isSecure ? 443 : 80);
+  /** @type {(socket: import("net").Socket, event: string, next: Opened) => void} */
+  const whenReady = (socket, event, next) => {
+    socket.once("error", opened).once(event, () => next(null, socket.off("error", opened)));
+  };
+  /** @type {Opened} */
+  const secure = (error, socket) => {
+    if (error || !isSecure) {
+      return opened(error, socket);
+    }
+    const servername = target.servername || (net.isIP(host) ? undefined : host);
+    whenReady(require("tls").connect({ socket, host, servername, ALPNProtocols: ["http/1.1"] }), "secureConnect", opened);
+  };
+  if (goesDirect(proxy, host, port)) {
+    whenReady(net.connect(port, host), "connect", secure);
+  } else {
+    openTunnel(proxy, host, port, secure);
+  }
+}
+
+/** For a Node that does not know NODE_USE_ENV_PROXY. A dispatcher that a script sets replaces ours. @type {(proxy: URL) => void} */
+function fitFetch(proxy) {
+  const globals = /** @type {any} */ (globalThis);
+  // Node does not export its undici, but making a Headers loads that, and it then leaves an Agent here.
+  new Headers();
+  const Agent = globals[DISPATCHER]?.constructor;
+  if (Agent?.name.endsWith("Agent") && !Agent.name.includes("Proxy")) {
+    globals[DISPATCHER] = new Agent({ connect: connectForFetch.bind(null, proxy) });
+  }
+}
+
+/** @type {(facts: Facts, own: string[]) => string[]} */
+function chromiumFlags(facts, own) {
+  const keys = own.filter((flag) => flag.startsWith(TRUSTED_KEYS)).map((flag) => flag.slice(TRUSTED_KEYS.length));
+  const flags = [...own.filter((flag) => !flag.startsWith(TRUSTED_KEYS)), TRUSTED_KEYS + [...keys, facts.ca_key]];
+  if (own.some((flag) => OWN_PROXY_FLAGS.test(flag))) {
+    return flags;
+  }
+  const exempt = exemptNames().flatMap((name) => (name ? [name, `*.${name}`] : ["*"]));
+  return [`--proxy-server=http://${facts.proxy}`, `--proxy-bypass-list=${["<-loopback>", ...exempt].join(";")}`, ...flags];
+}
+
+/** Chromium passes over the proxy variables on a desktop, on macOS and for loopback. @type {(facts: Facts) => void} */
+function fitChromium(facts) {
+  const children = /** @type {any} */ (require("child_process"));
+  const original = children.spawn;
+  /** @type {(program: string, flags: unknown, ...rest: unknown[]) => unknown} */
+  children.spawn = function (program, flags, ...rest) {
+    const has = (/** @type {string} */ start) => Array.isArray(flags) && flags.some((flag) => `${flag}`.startsWith(start));
+    if (Array.isArray(flags) && has("--remote-debugging-") && has("--user-data-dir")) {
+      return original.call(this, program, chromiumFlags(facts, flags.map(String)), ...rest);
+    }
+    return original.apply(this, arguments);
+  };
+  require("module").syncBuiltinESMExports();
+}
+
+function install() {
+  /** @type {Facts | null} */
+  const facts = JSON.parse(process.env._POLITEPROXY_HOOKS || "null");
+  const url = process.env.https_proxy ?? "";
+  const globals = /** @type {any} */ (globalThis);
+  const isOurs = facts && url.replace(/^http:\/\/(.*@)?/, "") === facts.proxy;
+  if (!isOurs || globals[IS_FITTED] || parseInt(process.versions.node) < OLDEST_KNOWN) {
+    return;
+  }
+  globals[IS_FITTED] = true;
+  const proxy = new URL(url);
+  fitAgents(proxy);
+  fitChromium(facts);
+  if (typeof Headers === "function" && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+    fitFetch(proxy);
+  }
+}
+
+install();

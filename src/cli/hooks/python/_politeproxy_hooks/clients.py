@@ -1,0 +1,229 @@
+"""One hook for each client. Each changes only what a script has left at its default.
+
+A hook looks up all that it needs before it changes anything, so that it leaves a version that lacks it as it was.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+from weakref import WeakSet
+
+from . import facts
+
+if TYPE_CHECKING:
+    import ssl
+    from collections.abc import Callable
+
+    Function = Callable[..., Any]
+
+OWN_PROXY_FLAGS = ("proxy-server", "no-proxy-server", "proxy-pac-url", "proxy-auto-detect")
+
+
+def wraps(owner: Any, name: str) -> Callable[[Function], None]:
+    """Puts a function in the place of another, which it is given as its first argument."""
+    original = getattr(owner, name)
+
+    def replace(wrapper: Function) -> None:
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        setattr(owner, name, replacement)
+
+    return replace
+
+
+def named(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """The arguments that a call gives, by their names."""
+    return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+
+
+@functools.lru_cache(maxsize=4)
+def context_for(bundle: str) -> ssl.SSLContext:
+    import ssl
+
+    return ssl.create_default_context(cafile=bundle)
+
+
+def fit_certifi(certifi: Any) -> None:
+    def where(original: Function) -> Any:
+        proxy = facts.current()
+        return proxy.bundle if proxy else original()
+
+    for replace in (wraps(certifi, "where"), wraps(certifi.core, "where")):
+        replace(where)
+
+
+def fit_pycurl(pycurl: Any) -> None:
+    """libcurl takes the proxy from the variables, but only the curl command takes its roots from them."""
+    option = pycurl.CAINFO
+
+    class Curl(pycurl.Curl):  # type: ignore[misc]
+        def __init__(self) -> None:
+            if proxy := facts.current():
+                self.setopt(option, proxy.bundle)
+
+    pycurl.Curl = Curl
+
+
+def fit_urllib3(urllib3: Any) -> None:
+    """A PoolManager hands its requests to a ProxyManager that has the same options. requests does not come this way."""
+    urlopen, clear = wraps(urllib3.PoolManager, "urlopen"), wraps(urllib3.PoolManager, "clear")
+    proxy_manager, make_headers = urllib3.ProxyManager, urllib3.make_headers
+
+    @urlopen
+    def _(original: Function, self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+        proxy = facts.for_url(url) if type(self) is urllib3.PoolManager else None
+        if not proxy:
+            return original(self, method, url, *args, **kwargs)
+        twins = vars(self).setdefault("_politeproxy", {})
+        if proxy.url not in twins:
+            login = unquote(urlsplit(proxy.url).netloc.rpartition("@")[0])
+            fields = make_headers(proxy_basic_auth=login) if login else None
+            twins[proxy.url] = proxy_manager(f"http://{proxy.proxy}", proxy_headers=fields, **self.connection_pool_kw)
+        kwargs.setdefault("headers", self.headers)
+        return twins[proxy.url].urlopen(method, url, *args, **kwargs)
+
+    @clear
+    def _(original: Function, self: Any) -> None:
+        original(self)
+        for twin in vars(self).pop("_politeproxy", {}).values():
+            twin.clear()
+
+
+def fit_httpx(httpx: Any) -> None:
+    """A transport that a script has made reads no variables, so it hands its requests to a twin that has the proxy."""
+    plain, waiting = httpx.HTTPTransport, httpx.AsyncHTTPTransport
+    sends = (wraps(plain, "handle_request"), wraps(waiting, "handle_async_request"))
+    closes = (wraps(plain, "close"), wraps(plain, "__exit__"))
+    acloses = (wraps(waiting, "aclose"), wraps(waiting, "__aexit__"))
+    base_client, usual_timeout = httpx._client.BaseClient, httpx._config.DEFAULT_TIMEOUT_CONFIG
+
+    def make(kind: Any, original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        options = named(original, self, *args, **kwargs)
+        del options["self"]
+        if not options.pop("proxy", None) and not options.get("uds") and options.get("trust_env", True):
+            self._politeproxy = (lambda url: kind(proxy=httpx.Proxy(url), **options), {})
+
+    def send(original: Function, self: Any, request: Any) -> Any:
+        if hasattr(self, "_politeproxy") and (proxy := facts.for_url(request.url)):
+            make_twin, twins = self._politeproxy
+            if proxy.url not in twins:
+                twins[proxy.url] = make_twin(proxy.url)
+            self = twins[proxy.url]
+        return original(self, request)
+
+    def twins_of(transport: Any) -> list[Any]:
+        return list(transport._politeproxy[1].values()) if hasattr(transport, "_politeproxy") else []
+
+    def close(original: Function, self: Any, *args: Any) -> None:
+        for transport in (*twins_of(self), self):
+            original(transport, *args)
+
+    async def aclose(original: Function, self: Any, *args: Any) -> None:
+        for transport in (*twins_of(self), self):
+            await original(transport, *args)
+
+    for kind in (plain, waiting):
+        wraps(kind, "__init__")(functools.partial(make, kind))
+    for replacements, wrapper in ((sends, send), (closes, close), (acloses, aclose)):
+        for replace in replacements:
+            replace(wrapper)
+
+    @wraps(base_client, "__init__")
+    def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        # Its connections are taken by requests that the proxy holds, and the wait for one has 5 s.
+        if facts.current() and kwargs.get("timeout") is usual_timeout:
+            self.timeout.pool = None
+
+
+def fit_aiohttp(aiohttp: Any) -> None:
+    """`trust_env` would do, but it also sends the logins in ~/.netrc."""
+    create, request = wraps(aiohttp.ClientSession, "__init__"), wraps(aiohttp.ClientSession, "_request")
+    usual_timeout, plain_connector = aiohttp.client.DEFAULT_TIMEOUT, aiohttp.TCPConnector
+    # Its usual limit includes the wait for one of its 100 connections, which a paced crawl outlasts.
+    patient_timeout = aiohttp.ClientTimeout(sock_read=usual_timeout.total, sock_connect=usual_timeout.sock_connect)
+    distrusting: WeakSet[Any] = WeakSet()
+
+    @create
+    def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if not kwargs.get("trust_env", True):
+            distrusting.add(self)
+
+    @request
+    def _(original: Function, self: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
+        is_default = type(self.connector) is plain_connector and self not in distrusting
+        url = str_or_url if "://" in str(str_or_url) else getattr(self, "_base_url", None)
+        own_proxy = kwargs.get("proxy") or getattr(self, "_default_proxy", None)
+        if is_default and not own_proxy and (proxy := facts.for_url(url)):
+            kwargs["proxy"] = proxy.url
+            if self.timeout is usual_timeout:
+                kwargs.setdefault("timeout", patient_timeout)
+            # It loads its roots when it is imported, which may be before `start()`.
+            chosen = [kwargs.get(name) for name in ("ssl", "verify_ssl", "ssl_context", "fingerprint")]
+            if all(choice in (None, True) for choice in (*chosen, getattr(self.connector, "_ssl", False))):
+                kwargs.pop("verify_ssl", None)
+                kwargs["ssl"] = context_for(proxy.bundle)
+        return original(self, method, str_or_url, **kwargs)
+
+
+def fit_curl_cffi(session: Any) -> None:
+    """Its timeout is for the whole request."""
+
+    @wraps(session.BaseSession, "__init__")
+    def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if proxy := facts.current():
+            if "timeout" not in kwargs and isinstance(getattr(self, "timeout", None), (int, float)):
+                self.timeout += proxy.max_wait
+            # It too finds its roots when it is imported.
+            if getattr(self, "verify", None) is True:
+                self.verify = proxy.bundle
+
+
+def fit_playwright(module: Any) -> None:
+    """Its timeout is for the whole page. The browser itself is fitted by the hook for Node, which launches it."""
+
+    @wraps(module.TimeoutSettings, "navigation_timeout")
+    def _(original: Function, self: Any, timeout: float | None = None) -> Any:
+        milliseconds, proxy = original(self, timeout), facts.current()
+        is_default, settings = timeout is None, self
+        while settings:
+            own = (getattr(settings, name, 0) for name in ("_default_timeout", "_default_navigation_timeout"))
+            is_default = is_default and all(value is None for value in own)
+            settings = getattr(settings, "_parent", None)
+        return milliseconds + proxy.max_wait * 1000 if proxy and is_default and milliseconds else milliseconds
+
+
+def fit_selenium(webdriver: Any) -> None:
+    """Chromium passes over the proxy variables on a desktop, on macOS and for loopback."""
+
+    @wraps(webdriver.ChromiumDriver, "start_session")
+    def _(original: Function, self: Any, capabilities: Any, *args: Any, **kwargs: Any) -> Any:
+        if proxy := facts.current():
+            config = getattr(self.command_executor, "_client_config", None)
+            if config and isinstance(config.timeout, (int, float)):
+                config.timeout += proxy.max_wait
+            capabilities = dict(capabilities)
+            for key in capabilities.keys() & {"goog:chromeOptions", "ms:edgeOptions"}:
+                flags = capabilities[key].get("args", [])
+                added = chromium_flags(proxy, flags, has_own_proxy=bool(capabilities.get("proxy")))
+                capabilities[key] = {**capabilities[key], "args": [*added, *flags]}
+        return original(self, capabilities, *args, **kwargs)
+
+
+def chromium_flags(proxy: facts.Facts, own: list[str], *, has_own_proxy: bool) -> list[str]:
+    from urllib.request import getproxies_environment
+
+    trust = f"--ignore-certificate-errors-spki-list={proxy.ca_key}"
+    if has_own_proxy or any(flag.lstrip("-").startswith(OWN_PROXY_FLAGS) for flag in own):
+        return [trust]
+    names = [name.lstrip("*.") for name in getproxies_environment().get("no", "").replace(",", " ").split()]
+    exempt = [rule for name in names for rule in ((name, f"*.{name}") if name else ("*",))]
+    return [trust, f"--proxy-server=http://{proxy.proxy}", "--proxy-bypass-list=" + ";".join(["<-loopback>", *exempt])]

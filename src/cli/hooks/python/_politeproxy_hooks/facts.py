@@ -1,0 +1,57 @@
+"""What the variables say of the proxy now. `start()` can change that at any time."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+MAX_REPORTED = 1000
+
+reported: set[tuple[int, str, int]] = set()
+
+
+class Facts(NamedTuple):
+    proxy: str
+    bundle: str
+    ca_key: str
+    max_wait: float
+    watch_port: int | None
+    # With any credentials.
+    url: str
+
+
+def current() -> Facts | None:
+    """None unless the proxy variables name the proxy that the hooks were given for."""
+    given = json.loads(os.environ.get("_POLITEPROXY_HOOKS") or "{}")
+    url = os.environ.get("https_proxy", "")
+    if not given or urlsplit(url).netloc.rpartition("@")[2] != given["proxy"]:
+        return None
+    return Facts(given["proxy"], given["bundle"], given["ca_key"], given["max_wait"], given["watch_port"], url)
+
+
+def for_url(url: object) -> Facts | None:
+    """The same, unless NO_PROXY exempts this URL."""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    facts = current()
+    parts = urlsplit(str(url))
+    is_routed = parts.scheme in ("http", "https", "ws", "wss")
+    return facts if facts and is_routed and not proxy_bypass_environment(parts.netloc.rpartition("@")[2]) else None
+
+
+def report_connection(connection: socket.socket, address: Any) -> None:
+    """Tells `run`, which judges whether it goes round the proxy. It would miss a brief one by looking."""
+    with suppress(OSError, ValueError, TypeError):
+        given = json.loads(os.environ.get("_POLITEPROXY_HOOKS") or "{}")
+        port = given.get("watch_port")
+        if not port or connection.type != socket.SOCK_STREAM or not isinstance(address, tuple):
+            return
+        news = (port, address[0], address[1])
+        if news not in reported and len(reported) < MAX_REPORTED:
+            reported.add(news)
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as channel:
+                channel.sendto(json.dumps([os.getpid(), *address[:2]]).encode(), ("127.0.0.1", port))

@@ -1,0 +1,157 @@
+//! Tells Python's HTTP libraries from others by how they write a head, which a script's own
+//! `User-Agent` does not change.
+
+use httparse::Header;
+
+/// What a head shows of the library that wrote it. It is kept in the request's extensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    /// One of Python's, which may be http.client.
+    Python,
+    HttpxOrAiohttp,
+    /// None of Python's, whatever its `User-Agent` says.
+    Other,
+}
+
+/// Go and Java write these apart from the fields that they sort.
+const WRITTEN_APART: [&str; 6] = [
+    "User-Agent",
+    "Connection",
+    "Content-Length",
+    "Transfer-Encoding",
+    "Trailer",
+    "Proxy-Authorization",
+];
+
+impl Library {
+    /// A script sets none of these fields. Newer Pythons send `Host` alone, but so does Java.
+    pub(super) fn of_connect(fields: &[Header<'_>], is_http_10: bool) -> Option<Self> {
+        let mut names = fields
+            .iter()
+            .map(|field| field.name)
+            .filter(|name| !name.eq_ignore_ascii_case("proxy-authorization"));
+        match (names.next(), names.next()) {
+            (None, _) if is_http_10 => Some(Self::Python),
+            (None | Some("Host"), None) => None,
+            (Some("Host"), Some("Accept")) => Some(Self::HttpxOrAiohttp),
+            _ if value_of(fields, "User-Agent").starts_with(b"Python/") => {
+                Some(Self::HttpxOrAiohttp)
+            }
+            _ if names_an_option(fields) => None,
+            _ => Some(Self::Other),
+        }
+    }
+
+    pub(super) fn of_request(fields: &[Header<'_>]) -> Option<Self> {
+        let (first, rest) = fields.split_first()?;
+        let encodings = value_of(fields, "Accept-Encoding");
+        // The first is Node's fetch, and the second Go or OkHttp.
+        if first.name == "host" || encodings == b"gzip" {
+            return Some(Self::Other);
+        }
+        // http.client adds this before any of a script's fields, unless it is one of them.
+        if value_of(&fields[..fields.len().min(2)], "Accept-Encoding") == b"identity" {
+            return Some(Self::Python);
+        }
+        if first.name != "Host" || !value_of(fields, "Proxy-Connection").is_empty() {
+            return None;
+        }
+        // Go always puts `User-Agent` second, and Java sends no `Connection`.
+        let is_httpx = value_of(fields, "Connection") == b"keep-alive"
+            && rest.first().is_some_and(|next| next.name != "User-Agent");
+        let is_aiohttp =
+            value_of(fields, "Accept") == b"*/*" && encodings.starts_with(b"gzip, deflate");
+        (is_httpx || is_aiohttp || !is_sorted(rest)).then_some(Self::Python)
+    }
+}
+
+fn value_of<'a>(fields: &[Header<'a>], name: &str) -> &'a [u8] {
+    let found = fields.iter().find(|field| field.name == name);
+    found.map_or(&[], |field| field.value)
+}
+
+/// A script that gives the proxy options has added to the CONNECT itself.
+fn names_an_option(fields: &[Header<'_>]) -> bool {
+    let is_option = |field: &Header<'_>| {
+        let start = field.name.split('-').next().unwrap_or_default();
+        start.eq_ignore_ascii_case("politeproxy")
+    };
+    fields.iter().any(is_option)
+}
+
+/// Go sorts names by their bytes, and Java without regard to case. Python's libraries never sort.
+fn is_sorted(fields: &[Header<'_>]) -> bool {
+    let names = || {
+        let all = fields.iter().map(|field| field.name);
+        all.filter(|name| !WRITTEN_APART.contains(name))
+    };
+    names().is_sorted() || names().is_sorted_by_key(str::to_ascii_lowercase)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Library::{self, *};
+    use crate::net::http1::request;
+
+    fn library(line: &str, fields: &str) -> Option<Library> {
+        let fields: String = fields
+            .split_terminator('|')
+            .flat_map(|field| [field, "\r\n"])
+            .collect();
+        let head = request::parse(&mut format!("{line}\r\n{fields}\r\n").into());
+        head.unwrap().unwrap().parts.extensions.get().copied()
+    }
+
+    #[test]
+    fn pythons_requests_are_known_under_any_user_agent() {
+        for fields in [
+            // requests, urllib, urllib3, httpx and aiohttp
+            "Host: a|User-Agent: bot|Accept-Encoding: br|Accept: */*|Connection: keep-alive",
+            "Accept-Encoding: identity|Host: a|User-Agent: bot|Connection: close",
+            "Host: a|Accept-Encoding: identity|User-Agent: bot",
+            "Host: a|Accept: */*|Accept-Encoding: br|Connection: keep-alive|User-Agent: bot",
+            "Host: a|User-Agent: bot|Accept: */*|Accept-Encoding: gzip, deflate, br",
+            // Any of them, with fields that were copied from a browser
+            "Host: a|User-Agent: bot|Accept: text/html|Accept-Language: en|Accept-Encoding: br",
+        ] {
+            assert_eq!(library("GET / HTTP/1.1", fields), Some(Python), "{fields}");
+        }
+    }
+
+    #[test]
+    fn no_other_clients_request_is_taken_for_pythons() {
+        for fields in [
+            // Node's fetch
+            "host: a|connection: keep-alive|User-Agent: bot|accept: */*|accept-encoding: identity",
+            // Go
+            "Host: a|User-Agent: bot|Accept-Language: en|Accept-Encoding: gzip",
+            "Host: a|User-Agent: bot|Content-Length: 1|Accept: a/b|Accept-Encoding: br|Zone: 1|dnt: 1",
+            "Host: a|User-Agent: bot|Accept-Encoding: br|Connection: keep-alive|X: 1|Proxy-Authorization: b",
+            // Java's two clients, and OkHttp
+            "Host: a|User-Agent: Java-http-client/21|accept: */*|Cookie: c",
+            "User-Agent: bot|Host: a|Accept: text/html|Connection: keep-alive",
+            "Host: a|Connection: Keep-Alive|Accept-Encoding: gzip|User-Agent: okhttp",
+            // A browser
+            "Host: a|Proxy-Connection: keep-alive|User-Agent: Mozilla/5.0|Referer: b|Accept: */*",
+            "",
+        ] {
+            let found = library("GET / HTTP/1.1", fields);
+            assert!(matches!(found, None | Some(Other)), "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_connect_shows_its_library_unless_it_has_only_a_host() {
+        for (version, fields, expected) in [
+            ("1.0", "Proxy-Authorization: b", Some(Python)),
+            ("1.1", "Host: a", None),
+            ("1.1", "Host: a|Politeproxy-Priority: 1", None),
+            ("1.1", "Host: a|Accept: */*", Some(HttpxOrAiohttp)),
+            ("1.1", "Host: a|User-Agent: Go-http-client/1.1", Some(Other)),
+            ("1.1", "host: a|connection: close", Some(Other)),
+        ] {
+            let line = format!("CONNECT a:443 HTTP/{version}");
+            assert_eq!(library(&line, fields), expected, "{fields}");
+        }
+    }
+}
