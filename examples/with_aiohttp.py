@@ -11,8 +11,7 @@ async def fetch(session: aiohttp.ClientSession, url: str) -> None:
 
 
 async def main() -> None:
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=240)
-    async with aiohttp.ClientSession(trust_env=True, timeout=timeout) as session:
+    async with aiohttp.ClientSession(headers={"User-Agent": "TideBot/1.0"}) as session:
         await asyncio.gather(*(fetch(session, url) for url in sys.argv[1:]))
 
 

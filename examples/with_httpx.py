@@ -2,6 +2,6 @@ import sys
 
 import httpx
 
-with httpx.Client() as client:
+with httpx.Client(headers={"User-Agent": "TideBot/1.0"}, transport=httpx.HTTPTransport(retries=3)) as client:
     for url in sys.argv[1:]:
         print(client.get(url).status_code, url)

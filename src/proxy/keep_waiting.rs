@@ -200,7 +200,7 @@ mod tests {
         for (agent, written_by, connected_by, expected) in [
             ("bot", Some(Python), None, Python),
             ("bot", None, Some(HttpxOrAiohttp), HttpxOrAiohttp),
-            ("python-httpx/0.29", None, Some(Python), Python),
+            ("python-httpx/0.29", Some(Python), None, HttpxOrAiohttp),
             ("python-requests/2.34", Some(Other), None, Other),
             ("python-requests/2.34", Some(Python), Some(Other), Other),
         ] {

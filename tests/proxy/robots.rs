@@ -83,6 +83,23 @@ fn crawl_delay_spaces_pages_and_exempt_subresources_skip_it_all() {
 }
 
 #[test]
+fn by_default_subresources_keep_the_rules_and_skip_the_delay() {
+    let rules = page("", "User-agent: *\nDisallow: /private\nCrawl-delay: 600");
+    let site = Site::replying(&[&rules, OK]);
+    let daemon = Daemon::start("[defaults]\nstart_rate = 10\nmax_wait = 5\nfail_fast = true");
+    let get = |path, kind| {
+        let fields = format!("Sec-Fetch-Dest: {kind}\r\n");
+        daemon.get_with(&site.url(path), &fields).status()
+    };
+    assert_eq!(get("/", "document"), 200);
+    assert_eq!((get("/a", "image"), get("/b", "script")), (200, 200));
+    assert_eq!(
+        (get("/private", "image"), get("/c", "document")),
+        (403, 429)
+    );
+}
+
+#[test]
 fn a_4xx_allows_all_and_a_5xx_means_not_yet() {
     over_both_schemes(
         "",

@@ -103,7 +103,7 @@ def hung_lookups(folder):
 class Nginx:
     """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 
-    def __init__(self, lab, rate, burst, files=None, refusal=429):
+    def __init__(self, lab, rate, burst, files=None, refusal=429, types=""):
         self.ports = {"http": free_port(), "https": free_port()}
         self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
         certify(lab)
@@ -115,6 +115,7 @@ class Nginx:
             events {{}}
             http {{
                 {NGINX_TEMP_PATHS}
+                types {{ {types} }}
                 log_format plain '$msec $status $request_uri';
                 access_log {self.log} plain;
                 limit_req_zone $server_name zone=site:1m rate={rate}r/s;

@@ -19,7 +19,7 @@ class Pages(Spider):
             if "/direct" in url:
                 self.parse(await self.crawler.engine.download_async(Request(url)))
             else:
-                yield Request(url)
+                yield Request(url, meta={"playwright": True} if "/browse" in url else {})
 
     def parse(self, response):
         print(json.dumps([time.time(), response.status, response.url]), flush=True)

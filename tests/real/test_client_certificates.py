@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from island import on_an_island
 from lab import BINARY, NGINX_TEMP_PATHS, ROOT, Politeproxy, certify, free_port, program
 
 ME = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=me -keyout me.key -out me.pem"
@@ -80,7 +81,7 @@ class Shop:
         done = subprocess.run(
             command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=120, check=False
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0 and "rejected the proxy" not in done.stderr, done.stderr
         return done.stdout.strip()
 
     def has_tunnelled(self):
@@ -104,18 +105,19 @@ def test_a_client_is_tunnelled_only_to_a_site_that_asks_for_its_certificate(shop
         assert shop.run(*MEMBERS[client], url) == "SUCCESS"
 
 
+@on_an_island
 def test_a_client_without_a_certificate_is_intercepted_at_a_site_that_asks(shop):
     for command in (["curl", "-sS"], ["java", "Get.java"]):
         assert shop.run(*command, shop.url("optional")) == "NONE"
     browsed = shop.run("python", ROOT / "examples/with_playwright.py", shop.url("optional"))
     assert f"200 {shop.url('optional')}" in browsed
     assert not shop.has_tunnelled()
-    assert "rejected our certificate" not in shop.proxy.log.read_text()
 
 
+@on_an_island
 def test_a_browser_with_a_certificate_is_not_asked_for_it_unless_the_site_asks(shop):
-    launch = "    browser = playwright"
-    install = '    subprocess.run(["pk12util", "-d", f"sql:{database}", "-i", "me.p12", "-W", "secret"], check=True)\n'
-    code = (ROOT / "examples/with_playwright.py").read_text().replace(launch, install + launch)
-    browsed = shop.run("python", "-c", code, shop.url("off"))
-    assert "IMPORT SUCCESSFUL" in browsed and f"200 {shop.url('off')}" in browsed
+    (shop.folder / ".pki/nssdb").mkdir(parents=True)
+    shop.run("certutil", "-d", "sql:.pki/nssdb", "-N", "--empty-password")
+    assert "IMPORT SUCCESSFUL" in shop.run("pk12util", "-d", "sql:.pki/nssdb", "-i", "me.p12", "-W", "secret")
+    code = (ROOT / "examples/with_playwright.py").read_text().replace("chromium-headless-shell", "chromium")
+    assert f"200 {shop.url('off')}" in shop.run("python", "-c", code, shop.url("off"))

@@ -126,3 +126,45 @@ def test_a_proxy_that_the_user_sets_after_ours_is_kept_by_the_next(lab):
         print(requests.get("{site.url("http")}/page").text)
     """
     assert output(lab, code) == ["/page"] and "/page" in theirs.log.read_text()
+
+
+def test_clients_that_were_imported_before_are_routed_inside_the_block_alone(lab):
+    site = Nginx(lab, 100, burst=100)
+    code = f"""
+        import aiohttp, asyncio, certifi, urllib3
+        async def get(url):
+            async with aiohttp.ClientSession() as session, session.get(url) as response:
+                return response.headers
+        def show(url):
+            answers = (asyncio.run(get(url)), urllib3.request("GET", url).headers)
+            print(*("Politeproxy-Request-Id" in fields for fields in answers), certifi.where() == before)
+        before = certifi.where()
+        with politeproxy.start():
+            show("{site.url("https")}/")
+        show("{site.url("http")}/")
+    """
+    lines = output(lab, code, POLITEPROXY_TLS__EXTRA_ROOTS=str(site.certificate))
+    assert lines == ["True True False", "False False True"]
+
+
+def test_the_workers_of_a_fork_server_have_the_proxy_that_is_running_now(lab):
+    site = Nginx(lab, 100, burst=100)
+    script = f"""
+        import multiprocessing, politeproxy, urllib3
+        def get():
+            return "Politeproxy-Request-Id" in urllib3.request("GET", "{site.url("http")}/").headers
+        def show():
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                print(pool.apply(get))
+        if __name__ == "__main__":
+            show()
+            with politeproxy.start():
+                show()
+            show()
+    """
+    path = lab.write("workers.py", textwrap.dedent(script))
+    assert output(lab, f"import sys; os.execv(sys.executable, [sys.executable, '{path}'])") == [
+        "False",
+        "True",
+        "False",
+    ]

@@ -1,5 +1,7 @@
 import json
 import os
+import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from fleet_lab import Site
+from fleet_lab import Redis, Site
+from island import on_an_island
 from lab import BINARY, ROOT, Nginx, Politeproxy, Tinyproxy, eventually, python_environment
 
 FAST = {"start_rate": 20, "max_rate": 20, "cache": "off"}
@@ -149,9 +152,95 @@ def test_the_users_own_proxy_is_kept_beside_a_settings_file(lab):
 
 def test_the_plain_recipe_outlasts_max_wait(lab):
     site, config = Site(lab, pausing(8)), lab.write("short.toml", "[defaults]\nmax_wait = 1\nstart_rate = 10")
-    recipe = (ROOT / "examples/with_scrapy.py").read_text().replace("SETTINGS = {", "SETTINGS = {'COOKIES_ENABLED': 0,")
+    settings = (ROOT / "docs/guides/scrapy.md").read_text().split("```python")[-1].split("```")[0]
+    recipe = (ROOT / "examples/with_scrapy.py").read_text().replace('{"LOG_LEVEL": "WARNING"}', "settings")
+    recipe = f"settings = {{'COOKIES_ENABLED': False}}\nexec({settings!r}, {{}}, settings)\n{recipe}"
     command = [BINARY, "run", "--config", config, "--", sys.executable, "-c", recipe, *pages(site, 10)]
     result = subprocess.run(
         command, env=python_environment(lab), capture_output=True, text=True, timeout=90, check=True
     )
     assert sorted(result.stdout.splitlines()) == [f"200 {url}" for url in pages(site, 10)]
+
+
+def shared_queue(redis):
+    return {
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "REDIS_URL": redis.url,
+    }
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_crash_leaves_a_shared_queue_in_redis(lab, is_paused):
+    redis, site = Redis(lab), Site(lab, pausing(600 * is_paused, "/"))
+    crawl = Crawl(lab, pages(site, 200), shared_queue(redis) | {"POLITEPROXY": {"max_rate": 2, "robots": "ignore"}})
+    eventually(lambda: redis("scard", "pages:dupefilter") == "200" and site.visits)
+    time.sleep(3)
+    crawl.process.kill()
+    crawl.process.wait()
+    assert int(redis("zcard", "pages:requests")) + len(crawl.lines()) >= 200 - 16 - 8 - 1
+
+
+def test_a_paused_host_in_a_shared_queue_holds_up_no_other_and_loses_no_page(lab):
+    redis, paused, healthy = Redis(lab), Site(lab, pausing(20, "/")), Site(lab)
+    urls = pages(paused, 60) + pages(healthy, 40, "localhost")
+    got, _ = Crawl(lab, urls, shared_queue(redis) | {"POLITEPROXY": FAST | {"robots": "ignore"}}).finish()
+    assert got == all_200(urls) and healthy.visits[-1][0] < paused.visits[-50][0]
+
+
+def test_a_proxy_that_dies_is_started_again_and_no_page_is_lost(lab):
+    site = Site(lab)
+    crawl = Crawl(lab, pages(site, 30), {"POLITEPROXY": FAST | {"max_rate": 4}, "RETRY_ENABLED": False})
+    eventually(lambda: len(site.visits) > 5)
+    pid = crawl.process.pid
+    os.kill(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGKILL)
+    assert crawl.finish()[0] == all_200(pages(site, 30)) and "The proxy has died" in crawl.log.read_text()
+
+
+def test_time_that_a_pace_parks_requests_for_is_not_the_scrapers(lab):
+    site = Site(lab)
+    crawl = Crawl(lab, pages(site, 3), {"POLITEPROXY": {"max_rate": "9/min", "robots": "ignore"}})
+    assert crawl.finish()[0] == all_200(pages(site, 3)) and "held at the ceiling" in crawl.log.read_text()
+
+
+def handlers(name):
+    return {"DOWNLOAD_HANDLERS": {"http": name, "https": name}}
+
+
+@on_an_island
+def test_scrapy_playwright_goes_through_the_proxy(lab):
+    site = Nginx(lab, 2, burst=1, files={"robots.txt": "User-agent: *\nDisallow: /browse/private"})
+    urls, private = (
+        [f"{site.url('https')}/browse/{number}" for number in range(6)],
+        f"{site.url('http')}/browse/private",
+    )
+    browser = {"PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": shutil.which("chromium-headless-shell")}}
+    settings = handlers("scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler") | browser
+    crawl = Crawl(lab, [*urls, private], settings, POLITEPROXY_TLS__EXTRA_ROOTS=str(site.certificate))
+    got, stats = crawl.finish()
+    assert got == [*all_200(urls), (403, private)]
+    assert stats["playwright/page_count"] == 7 and stats["politeproxy/throttles"] > 0
+
+
+@on_an_island
+def test_a_handler_that_cannot_be_routed_stops_the_crawl_before_it_begins(lab):
+    site = Nginx(lab, 100, burst=100)
+    settings = {"DOWNLOAD_HANDLERS": {"https": "scrapy.core.downloader.handlers.http2.H2DownloadHandler"}}
+    crawl = Crawl(lab, [site.url("https")], settings)
+    got, stats = crawl.finish()
+    assert (got, stats["finish_reason"], site.requests()) == ([], "politeproxy_bypassed", [])
+    assert "H2DownloadHandler cannot be sent through the proxy" in crawl.log.read_text()
+
+
+def test_the_rota_looks_at_a_paused_host_only_when_its_pause_is_over():
+    rota, asked = runpy.run_path(ROOT / "python/politeproxy/scrapy/_rota.py")["Rota"](), Counter()
+
+    def next_turn(name):
+        asked[name] += 1
+        return 0 if name.startswith("open") else 100
+
+    for name in ("open-a", "paused", "open-b"):
+        rota.add(name)
+    assert [rota.choose(now, next_turn) for now in range(50)] == ["open-a", "open-b"] * 25 and asked["paused"] == 1
+    assert "paused" in [rota.choose(100, next_turn) for _ in range(3)]

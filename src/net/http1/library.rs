@@ -13,6 +13,14 @@ pub enum Library {
     Other,
 }
 
+/// A field that a script sets keeps its place in this.
+const ORDER_OF_REQUESTS: [&str; 5] = [
+    "Host",
+    "User-Agent",
+    "Accept-Encoding",
+    "Accept",
+    "Connection",
+];
 /// Go and Java write these apart from the fields that they sort.
 const WRITTEN_APART: [&str; 6] = [
     "User-Agent",
@@ -24,14 +32,13 @@ const WRITTEN_APART: [&str; 6] = [
 ];
 
 impl Library {
-    /// A script sets none of these fields. Newer Pythons send `Host` alone, but so does Java.
-    pub(super) fn of_connect(fields: &[Header<'_>], is_http_10: bool) -> Option<Self> {
+    /// A script sets none of these fields. http.client sends none, or `Host`, but so do PHP and Java.
+    pub(super) fn of_connect(fields: &[Header<'_>]) -> Option<Self> {
         let mut names = fields
             .iter()
             .map(|field| field.name)
             .filter(|name| !name.eq_ignore_ascii_case("proxy-authorization"));
         match (names.next(), names.next()) {
-            (None, _) if is_http_10 => Some(Self::Python),
             (None | Some("Host"), None) => None,
             (Some("Host"), Some("Accept")) => Some(Self::HttpxOrAiohttp),
             _ if value_of(fields, "User-Agent").starts_with(b"Python/") => {
@@ -44,16 +51,27 @@ impl Library {
 
     pub(super) fn of_request(fields: &[Header<'_>]) -> Option<Self> {
         let (first, rest) = fields.split_first()?;
+        let names = fields.iter().map(|field| field.name);
+        if names.take(ORDER_OF_REQUESTS.len()).eq(ORDER_OF_REQUESTS) {
+            return Some(Self::Python);
+        }
         let encodings = value_of(fields, "Accept-Encoding");
-        // The first is Node's fetch, and the second Go or OkHttp.
-        if first.name == "host" || encodings == b"gzip" {
+        let is_node = first.name == "host";
+        let is_go_or_okhttp = encodings == b"gzip";
+        let is_php = value_of(&rest[..rest.len().min(1)], "Connection") == b"close";
+        if is_node || is_go_or_okhttp || is_php {
             return Some(Self::Other);
         }
         // http.client adds this before any of a script's fields, unless it is one of them.
         if value_of(&fields[..fields.len().min(2)], "Accept-Encoding") == b"identity" {
             return Some(Self::Python);
         }
-        if first.name != "Host" || !value_of(fields, "Proxy-Connection").is_empty() {
+        // A script can make the rest look like any client's, so only these are told further.
+        let is_candidate = first.name == "Host"
+            && !encodings.is_empty()
+            && value_of(fields, "Connection") != b"close"
+            && value_of(fields, "Proxy-Connection").is_empty();
+        if !is_candidate {
             return None;
         }
         // Go always puts `User-Agent` second, and Java sends no `Connection`.
@@ -106,7 +124,7 @@ mod tests {
     fn pythons_requests_are_known_under_any_user_agent() {
         for fields in [
             // requests, urllib, urllib3, httpx and aiohttp
-            "Host: a|User-Agent: bot|Accept-Encoding: br|Accept: */*|Connection: keep-alive",
+            "Host: a|User-Agent: bot|Accept-Encoding: gzip|Accept: */*|Connection: close",
             "Accept-Encoding: identity|Host: a|User-Agent: bot|Connection: close",
             "Host: a|Accept-Encoding: identity|User-Agent: bot",
             "Host: a|Accept: */*|Accept-Encoding: br|Connection: keep-alive|User-Agent: bot",
@@ -131,6 +149,10 @@ mod tests {
             "Host: a|User-Agent: Java-http-client/21|accept: */*|Cookie: c",
             "User-Agent: bot|Host: a|Accept: text/html|Connection: keep-alive",
             "Host: a|Connection: Keep-Alive|Accept-Encoding: gzip|User-Agent: okhttp",
+            // PHP
+            "Host: a|Connection: close|User-Agent: bot|Referer: b|Accept-Encoding: br",
+            "Host: a|User-Agent: bot|Referer: b|Accept-Encoding: br|Connection: close",
+            "Host: a|User-Agent: bot|Referer: b|Accept: */*|Connection: keep-alive",
             // A browser
             "Host: a|Proxy-Connection: keep-alive|User-Agent: Mozilla/5.0|Referer: b|Accept: */*",
             "",
@@ -141,9 +163,9 @@ mod tests {
     }
 
     #[test]
-    fn a_connect_shows_its_library_unless_it_has_only_a_host() {
+    fn a_connect_shows_its_library_unless_it_is_bare() {
         for (version, fields, expected) in [
-            ("1.0", "Proxy-Authorization: b", Some(Python)),
+            ("1.0", "Proxy-Authorization: b", None),
             ("1.1", "Host: a", None),
             ("1.1", "Host: a|Politeproxy-Priority: 1", None),
             ("1.1", "Host: a|Accept: */*", Some(HttpxOrAiohttp)),

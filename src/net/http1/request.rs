@@ -68,7 +68,7 @@ pub fn parse(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     parts.headers = headers;
     parts.extensions = extensions;
     let library = match parts.method {
-        Method::CONNECT => Library::of_connect(raw.headers, parts.version == Version::HTTP_10),
+        Method::CONNECT => Library::of_connect(raw.headers),
         _ => Library::of_request(raw.headers),
     };
     if let Some(library) = library {
