@@ -103,7 +103,7 @@ def hung_lookups(folder):
 class Nginx:
     """Serves each page's own path as its body, over HTTP and HTTPS, under one `limit_req`. Or it serves `files`."""
 
-    def __init__(self, lab, rate, burst, files=None, refusal=429, types=""):
+    def __init__(self, lab, rate, burst, files=None, refusal=429):
         self.ports = {"http": free_port(), "https": free_port()}
         self.certificate, self.log = lab.folder / "site.pem", lab.folder / "access.log"
         certify(lab)
@@ -111,11 +111,11 @@ class Nginx:
         for name, text in (files or {}).items():
             lab.write(f"www/{name}", text)
         settings = f"""
-            daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+            daemon off; master_process off; user root; pid nginx.pid; error_log stderr crit;
             events {{}}
             http {{
                 {NGINX_TEMP_PATHS}
-                types {{ {types} }}
+                types {{ video/mp4 mp4; }}
                 log_format plain '$msec $status $request_uri';
                 access_log {self.log} plain;
                 limit_req_zone $server_name zone=site:1m rate={rate}r/s;

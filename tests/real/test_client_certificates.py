@@ -60,7 +60,7 @@ class Shop:
             for asks, port in self.ports.items()
         ]
         settings = f"""
-            daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+            daemon off; master_process off; user root; pid nginx.pid; error_log stderr crit;
             events {{}}
             http {{
                 {NGINX_TEMP_PATHS} access_log off; default_type text/html; ssl_protocols TLSv1.2 TLSv1.3;

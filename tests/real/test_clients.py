@@ -43,7 +43,7 @@ def fetch_held(bench, command, seconds):
 def test_a_client_gets_every_page_through_a_pause_and_a_limit(lab, client):
     names = [f"page-{number}.{'mp4' if client == 'yt-dlp' else 'html'}" for number in range(PAGES)]
     page = '<link rel="icon" href="data:,">'
-    bench = Bench(lab, rate=2, files=dict.fromkeys(names, page), types="video/mp4 mp4;")
+    bench = Bench(lab, rate=2, files=dict.fromkeys(names, page))
     urls = [f"{bench.site.url('http' if name == names[1] else 'https')}/{name}" for name in names]
 
     result = fetch_held(bench, [*COMMANDS[client], *urls], 6)
@@ -69,7 +69,8 @@ def test_a_client_works_with_a_private_daemon_and_passes_on_its_login(lab, clien
     assert bench.proxy.metric("client_responses_total", "code") == {}
 
 
-@pytest.mark.parametrize("client", [client for client in COMMANDS if client != "Scrapy"])
+# Scrapy checks none by default, and this axios leaves TLS to its proxy.
+@pytest.mark.parametrize("client", [client for client in COMMANDS if client not in ("Scrapy", "axios")])
 @on_an_island
 def test_a_client_still_checks_the_certificate_of_a_site_that_is_tunnelled(lab, client):
     bench = Bench(lab)

@@ -28,6 +28,7 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
         .flat_map(|host| host.lost.iter().map(move |count| (host, count)))
         .collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(count.urls));
+    let pages: u64 = hosts.iter().map(|host| host.change.delivered).sum();
     let for_lost = counts.into_iter().find_map(|(tally, count)| {
         let host = &count.host;
         let held = count.longest_wait_seconds;
@@ -59,7 +60,7 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
             RequestOutcome::Blocked if !was_blocked => format!("{host} answered some URLs with a challenge; leave those out, or ask the site for access"),
             RequestOutcome::Redirected => format!("{host} redirected many URLs to one place, as at a login wall, so the crawl was slowed; log in, or fetch fewer pages at a time"),
             RequestOutcome::Blocked | RequestOutcome::Refused(Reason::Blocked) => format!("{host} has blocked the crawl; ask the site for access before trying again"),
-            RequestOutcome::Refused(Reason::Robots) if count.urls > tally.change.delivered => format!(
+            RequestOutcome::Refused(Reason::Robots) if count.urls > pages => format!(
                 "the robots.txt of {host} forbids this crawl; use the site's API or data dumps, or ask it for access. If you have its leave, \
                  pass --set robots=delay-only, or --set robots_agent=NAME if the file allows your crawler by name"
             ),

@@ -114,7 +114,7 @@ impl Watcher {
                 if let Ok((pid, name, port)) = serde_json::from_slice::<(i32, String, u16)>(&report)
                     && let Ok(host) = Host::parse(&name)
                 {
-                    self.judge(pid, host, port, Self::look);
+                    self.judge(pid, host, port);
                 }
             }
             if is_over.load(Relaxed) {
@@ -135,12 +135,11 @@ impl Watcher {
 
     fn look(&mut self) {
         for Connection { pid, far } in self.family.new_connections() {
-            self.judge(pid, far.ip().to_canonical().into(), far.port(), |_| {});
+            self.judge(pid, far.ip().to_canonical().into(), far.port());
         }
     }
 
-    /// `catch_up` finds the ports that the scraper has opened since the last look.
-    fn judge(&mut self, pid: i32, host: Host, port: u16, catch_up: fn(&mut Self)) {
+    fn judge(&mut self, pid: i32, host: Host, port: u16) {
         if self.found.len() >= MAX_WARNINGS || !self.judged.insert((host.clone(), port)) {
             return;
         }
@@ -152,8 +151,7 @@ impl Watcher {
         if !self.allowed.may_be_a_site(&origin) {
             return;
         }
-        catch_up(self);
-        if is_this_machine(&origin.host) && self.family.ports.contains(&port) {
+        if is_this_machine(&origin.host) && !self.family.has_neighbour_at(port) {
             return;
         }
         let program = name_of(pid).unwrap_or("the scraper".into());
