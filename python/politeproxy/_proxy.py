@@ -142,7 +142,9 @@ class Proxy:
             finally:
                 self._end()
 
-    def _has_died(self) -> bool:
+    def _has_died(self, within_seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(within_seconds)
         return self in running and self._process.poll() is not None
 
     def _exported_items(self) -> list[tuple[str, str]]:

@@ -31,6 +31,10 @@ impl QueuePosition {
         }
     }
 
+    pub fn is_urgent(self) -> bool {
+        self == self.as_urgent()
+    }
+
     pub fn client(self) -> u64 {
         self.client
     }

@@ -95,16 +95,20 @@ IMPATIENT = {
 }
 
 
+@pytest.mark.parametrize("has_hooks", [False, True])
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_pythons_clients_outlast_a_pause_with_no_hook_and_a_browsers_fields(lab, scheme):
+def test_pythons_clients_outlast_a_pause_with_a_browsers_fields(lab, scheme, has_hooks):
+    # With these too, only a hook can tell some of them from PHP.
+    more = "{'Accept-Encoding': 'gzip, deflate', 'Connection': 'keep-alive'}" if has_hooks else "{}"
     bench = Bench(lab, rate=1000, burst=1000)
     assert bench.run(["true"]).returncode == 0
 
     def fetch(client):
         paths = [f"/{client}-{number}" for number in range(3)]
-        code = f"H = {FIELDS}\n{IMPATIENT[client]}\nimport sys\nfor url in sys.argv[1:]: print(get(url))"
+        fields = f"{FIELDS} | {'{}' if client == 'aiohttp' else more}"
+        code = f"H = {fields}\n{IMPATIENT[client]}\nimport sys\nfor url in sys.argv[1:]: print(get(url))"
         command = ["python", "-c", code, *(bench.site.url(scheme) + path for path in paths)]
-        return printed(bench.run(command, POLITEPROXY_HOOKS="false")) == paths
+        return printed(bench.run(command, POLITEPROXY_HOOKS=str(has_hooks).lower())) == paths
 
     bench.post("pause")
     with ThreadPoolExecutor(len(IMPATIENT)) as threads:

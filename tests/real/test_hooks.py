@@ -54,6 +54,33 @@ def test_a_scripts_own_choice_stands_and_is_warned_of(lab):
         assert printed(result) == ["False"] and f"{WARNING}127.0.0.1:{place.rsplit(':')[-1]}" in result.stderr
 
 
+def test_a_scripts_own_route_stands_in_node_and_httpx(lab):
+    site, theirs = Site(lab), Tinyproxy(lab)
+    login = "{'Proxy-Authorization': 'Basic ' + btoa('user:secret')}"
+    options = f"{{host: '127.0.0.1', port: {theirs.url.rsplit(':')[-1]}, path: '{site.url}/own', headers: {login}}}"
+    code = f"require('http').get({options}, (r) => {{ console.log(r.statusCode); r.resume(); }})"
+    assert printed(run(lab, ["node", "-e", code])) == ["200"] and f"{site.url}/own" in theirs.log.read_text()
+    for choice in ("trust_env=False", "mounts={'all://127.0.0.1': None}"):
+        code = GET["httpx"].replace("Client(", f"Client({choice}, ")
+        assert printed(run(lab, python(code, site.url))) == ["False"]
+
+
+def test_aiohttp_is_routed_hop_by_hop_and_keeps_its_own_errors(lab):
+    site = Site(lab)
+    exempt = Site(lab, lambda path: (302, {"Location": site.url}))
+    code = """
+        import aiohttp, asyncio
+        async def main():
+            async with aiohttp.ClientSession(URL) as session:
+                print("Politeproxy-Request-Id" in (await session.get("/?next=http://a.test")).headers)
+            async with aiohttp.ClientSession() as session:
+                print(type((await asyncio.gather(session.get("http://[bad/"), return_exceptions=True))[0]).__name__)
+        asyncio.run(main())
+    """
+    result = run(lab, python(code, exempt.url.replace("127.0.0.1", "localhost")), no_proxy="localhost")
+    assert printed(result) == ["InvalidUrlClientError", "True"]
+
+
 def test_the_users_own_start_up_files_still_run(lab):
     (lab.folder / "own").mkdir()
     lab.write("own/sitecustomize.py", "print('python'); MARK = 1")

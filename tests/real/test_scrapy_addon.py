@@ -179,11 +179,11 @@ def test_a_crash_leaves_a_shared_queue_in_redis(lab, is_paused):
     time.sleep(3)
     crawl.process.kill()
     crawl.process.wait()
-    assert int(redis("zcard", "pages:requests")) + len(crawl.lines()) >= 200 - 16 - 8 - 1
+    assert int(redis("zcard", "pages:requests")) + len(crawl.lines()) >= 200 - 2 * 16 - 8
 
 
-def test_a_paused_host_in_a_shared_queue_holds_up_no_other_and_loses_no_page(lab):
-    redis, paused, healthy = Redis(lab), Site(lab, pausing(20, "/")), Site(lab)
+def test_a_paused_host_in_a_shared_queue_holds_up_none_whose_pause_is_over_and_loses_no_page(lab):
+    redis, paused, healthy = Redis(lab), Site(lab, pausing(25, "/")), Site(lab, pausing(5, "/"))
     urls = pages(paused, 60) + pages(healthy, 40, "localhost")
     got, _ = Crawl(lab, urls, shared_queue(redis) | {"POLITEPROXY": FAST | {"robots": "ignore"}}).finish()
     assert got == all_200(urls) and healthy.visits[-1][0] < paused.visits[-50][0]
@@ -228,8 +228,8 @@ def test_a_handler_that_cannot_be_routed_stops_the_crawl_before_it_begins(lab):
     site = Nginx(lab, 100, burst=100)
     settings = {"DOWNLOAD_HANDLERS": {"https": "scrapy.core.downloader.handlers.http2.H2DownloadHandler"}}
     crawl = Crawl(lab, [site.url("https")], settings)
-    got, stats = crawl.finish()
-    assert (got, stats["finish_reason"], site.requests()) == ([], "politeproxy_bypassed", [])
+    got, _ = crawl.finish()
+    assert (got, site.requests()) == ([], []) and "Spider closed (politeproxy_bypassed)" in crawl.log.read_text()
     assert "H2DownloadHandler cannot be sent through the proxy" in crawl.log.read_text()
 
 

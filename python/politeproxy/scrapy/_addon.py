@@ -23,6 +23,8 @@ CONCURRENT_REQUESTS = 64
 MIDDLEWARE_ORDER = 950
 # A proxy that dies more often than this ends the crawl.
 MAX_RESTARTS = 3
+# Its connections close before its process has ended.
+DYING_SECONDS = 2
 
 logger = logging.getLogger("politeproxy")
 
@@ -93,7 +95,7 @@ class Addon:
 
     def revive(self) -> bool:
         """Starts its own proxy again if that has died, at the address that a browser has. False if it has not died."""
-        if not (self._proxy and self._proxy._has_died()):
+        if not (self._proxy and self._proxy._has_died(DYING_SECONDS * self.route.is_closed())):
             return False
         self._proxy.stop()
         self._restarts += 1

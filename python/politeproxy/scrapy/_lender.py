@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import time
+
 from scrapy import Request
 from scrapy.core.downloader import Downloader
 from scrapy.core.scheduler import BaseScheduler
 
 from ._hosts import Hosts
 
-# So a crash loses only this many requests, besides those that are being downloaded.
+# So a crash loses only this many requests, besides those that are being downloaded or put back.
 MAX_BORROWED = 16
-# One call looks at this many requests at most.
-MAX_LOOKED_AT = 64
-# A paused host's requests go behind the others, and keep their own order.
-DEMOTION = 1_000_000
+# One call puts back this many requests at most.
+MAX_LOOKED_AT = 16
+# A paused host's requests go behind the others, in the order in which their hosts open again. Each second of that time
+# lowers a priority by this much, so that those of one host mostly keep their own order.
+DEMOTION_PER_SECOND = 1000
 # After finding only such requests, the queue is left alone for this long.
 REST_SECONDS = 1
 # The key in `meta` of a request that has been given back, and the `priority` and `dont_filter` that it had.
@@ -25,25 +28,34 @@ class Lender:
         self._queue, self._hosts, self._downloader = queue, hosts, downloader
         self._rests_until = 0.0
 
+    def note_new_request(self) -> None:
+        self._rests_until = 0
+
     def borrow(self, now: float) -> Request | None:
-        hosts = self._hosts
-        for parked in hosts.take_all(closed_at=now):
-            give_back(self._queue, parked, DEMOTION)
-        for _ in range(MAX_LOOKED_AT):
-            if now < self._rests_until or hosts.parked >= MAX_BORROWED:
-                break
+        # They are put back together, or a queue that ignores priority would offer the same one again.
+        paused = self._hosts.take_all(closed_at=now)
+        try:
+            return self._find(now, paused) if now >= self._rests_until else None
+        finally:
+            for request in paused:
+                opens_at = time.time() + self._hosts[self._downloader.get_slot_key(request)].closed_until - now
+                give_back(self._queue, request, int(opens_at) * DEMOTION_PER_SECOND)
+
+    def _find(self, now: float, paused: list[Request]) -> Request | None:
+        hosts, has_seen_all = self._hosts, False
+        while len(paused) < MAX_LOOKED_AT and hosts.parked < MAX_BORROWED:
             if (request := self._queue.next_request()) is None:
                 break
-            was_given_back = restore(request)
+            has_seen_all = restore(request)
             name = self._downloader.get_slot_key(request)
             if hosts[name].is_open(now, self._downloader.active):
                 return request
-            if now >= hosts[name].closed_until:
+            if now < hosts[name].closed_until:
+                paused.append(request)
+            else:
                 hosts.park(name, request, now)
-                continue
-            give_back(self._queue, request, DEMOTION)
-            if was_given_back:
-                self._rests_until = now + REST_SECONDS
+        if paused and has_seen_all:
+            self._rests_until = now + REST_SECONDS
         return None
 
 

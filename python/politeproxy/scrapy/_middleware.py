@@ -26,6 +26,8 @@ from ._scheduler import DUE, POLL_SECONDS
 
 # The key in `meta` for the attempts that the proxy has made so far.
 ATTEMPTS = "_politeproxy_attempts"
+# The key for the options of a browser's context, and that for the spider's own while ours are in their place.
+CONTEXT, OWN_CONTEXT = "playwright_context_kwargs", "_politeproxy_context"
 # The proxy is asked again this soon at the latest, since a pause may be lifted.
 RECHECK_SECONDS = 30
 # These may never end. A host's requests wait out this many rounds of each, and then go to the spider as failures.
@@ -60,7 +62,7 @@ class Middleware:
         url, meta = urlparse_cached(request), request.meta
         if url.scheme not in ("http", "https") or proxy_bypass_environment(url.hostname or ""):
             return
-        route, context = self._addon.route, meta.get("playwright_context_kwargs") or {}
+        route, context = self._addon.route, meta.get(CONTEXT) or {}
         # Scrapy sets `_scheme_proxy` beside a proxy that it took from the environment.
         has_own_proxy = meta.get("proxy", route.url) != route.url and not meta.get("_scheme_proxy")
         is_for_browser = self._has_browser and meta.get("playwright")
@@ -75,7 +77,7 @@ class Middleware:
             # The browser has the proxy already, and would pass the field on to the site.
             request.headers.pop("Proxy-Authorization", None)
             if context:
-                meta["playwright_context_kwargs"] = context_options(context, route)
+                meta[OWN_CONTEXT], meta[CONTEXT] = context, context_options(context, route)
             return
         meta["proxy"], request.headers["Proxy-Authorization"] = route.url, route.authorization
         if timeout:
@@ -125,6 +127,8 @@ class Middleware:
         timeout, route = self._routed.pop(request)
         if timeout:
             request.meta["download_timeout"] = timeout
+        if OWN_CONTEXT in request.meta:
+            request.meta[CONTEXT] = request.meta.pop(OWN_CONTEXT)
         for key in ("proxy", "_scheme_proxy", "_auth_proxy"):
             request.meta.pop(key, None)
         request.headers.pop("Proxy-Authorization", None)

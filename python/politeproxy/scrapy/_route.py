@@ -14,6 +14,7 @@ from .._proxy import Error
 HOLD_SECONDS = 3
 PROBE_HOST = "politeproxy.invalid"
 PROBE_SECONDS = 10
+MOMENT_SECONDS = 0.2
 
 
 class Route:
@@ -27,6 +28,16 @@ class Route:
         # Options go in the user name, since inside a tunnel a header would reach the site.
         user, password = self.login = unquote(parts.username or ""), unquote(parts.password or "")
         self.authorization = b"Basic " + b64encode(f"{user}+max-wait={HOLD_SECONDS}+fail-fast:{password}".encode())
+
+    def is_closed(self) -> bool:
+        """Whether nothing serves its port. This waits only a moment, so one that is merely slow is not closed."""
+        try:
+            with closing(HTTPConnection(self.address, timeout=MOMENT_SECONDS)) as connection:
+                connection.request("HEAD", f"http://{PROBE_HOST}/", headers={"Proxy-Authorization": self.authorization})
+                connection.getresponse()
+        except (OSError, HTTPException) as error:
+            return isinstance(error, ConnectionError)
+        return False
 
     def is_politeproxy(self) -> bool:
         """Asks for the name that only politeproxy answers."""

@@ -9,6 +9,7 @@
 const OLDEST_KNOWN = 18;
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const IS_FITTED = Symbol.for("politeproxy.hooks");
+const HAS_OWN_PROXY = Symbol("has a proxy of its own");
 const TRUSTED_KEYS = "--ignore-certificate-errors-spki-list=";
 const OWN_PROXY_FLAGS = /^--(proxy-server|no-proxy-server|proxy-pac-url|proxy-auto-detect)/;
 
@@ -49,6 +50,13 @@ function openTunnel(proxy, host, port, opened) {
 
 /** An agent that makes its connections in a way of its own is left as it is. @type {(proxy: URL) => void} */
 function fitAgents(proxy) {
+  const agents = /** @type {any} */ (require("http").Agent.prototype);
+  const addRequest = agents.addRequest;
+  /** @type {(request: import("http").ClientRequest, options: unknown, ...rest: unknown[]) => void} */
+  agents.addRequest = function (request, options, ...rest) {
+    const isForAProxy = typeof options === "object" && (request.method === "CONNECT" || /^https?:/i.test(request.path));
+    return addRequest.call(this, request, isForAProxy ? { ...options, [HAS_OWN_PROXY]: true } : options, ...rest);
+  };
   for (const name of ["http", "https"]) {
     const { prototype } = require(name).Agent;
     const original = prototype.createConnection;
@@ -56,7 +64,7 @@ function fitAgents(proxy) {
     prototype.createConnection = function (options, opened) {
       const host = options?.host ?? "localhost";
       const port = Number(options?.port);
-      const isRouted = this.options?.proxyEnv || options?.socket || options?.socketPath;
+      const isRouted = options?.[HAS_OWN_PROXY] || this.options?.proxyEnv || options?.socket || options?.socketPath;
       if (isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port)) {
         return original.apply(this, arguments);
       }

@@ -12,13 +12,14 @@ use super::connections::{Connection, Family, name_of};
 use crate::cli::output::tell;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::settings::{Crawled, NoProxy, Pattern};
+use crate::upstream::is_public;
 
 /// The processes are looked at this often, or less if that would take over a fiftieth of the time.
 const LEAST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 const REST_PER_LOOK: u32 = 50;
-/// Only so many places are named, and only so many judged.
-const MAX_WARNINGS: usize = 3;
+/// Only so many nearby places are named, and as many public ones. Only so many are judged.
+const MAX_WARNINGS: usize = 5;
 const MAX_JUDGED: usize = 10_000;
 const MAX_REPORT_BYTES: usize = 512;
 /// No site is at these: FTP, SSH, mail, DNS, and the usual databases and brokers.
@@ -41,7 +42,7 @@ pub struct Allowed {
 pub struct Watch {
     is_over: Arc<AtomicBool>,
     address: SocketAddr,
-    thread: JoinHandle<Vec<String>>,
+    thread: JoinHandle<Found>,
 }
 
 impl Lookout {
@@ -63,7 +64,7 @@ impl Lookout {
             family: Family::of(scraper),
             allowed,
             judged: HashSet::new(),
-            found: Vec::new(),
+            found: Found::default(),
         };
         if ran_before {
             watcher.family.new_connections();
@@ -84,7 +85,10 @@ impl Watch {
         self.is_over.store(true, Relaxed);
         let waker = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0));
         _ = waker.and_then(|waker| waker.send_to(&[], self.address));
-        let places = self.thread.join().ok().filter(|all| !all.is_empty())?;
+        let found = self.thread.join().ok()?;
+        let mut places = Some(found.named).filter(|named| !named.is_empty())?;
+        let more = found.nearby + found.public - places.len();
+        places.extend((more > 0).then(|| format!("and {more} more")));
         Some(format!(
             "warning: the scraper went round the proxy to {}; those requests were not paced, and are not counted here",
             places.join(", ")
@@ -97,12 +101,19 @@ struct Watcher {
     family: Family,
     allowed: Allowed,
     judged: HashSet<(Host, u16)>,
-    found: Vec<String>,
+    found: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    named: Vec<String>,
+    nearby: usize,
+    public: usize,
 }
 
 impl Watcher {
-    fn run(mut self, is_over: &AtomicBool) -> Vec<String> {
-        while self.found.len() < MAX_WARNINGS && self.judged.len() < MAX_JUDGED {
+    fn run(mut self, is_over: &AtomicBool) -> Found {
+        while self.judged.len() < MAX_JUDGED {
             let began = Instant::now();
             self.look();
             let rest = (began.elapsed() * REST_PER_LOOK).clamp(LEAST_REST, LONGEST_REST);
@@ -140,7 +151,7 @@ impl Watcher {
     }
 
     fn judge(&mut self, pid: i32, host: Host, port: u16) {
-        if self.found.len() >= MAX_WARNINGS || !self.judged.insert((host.clone(), port)) {
+        if !self.judged.insert((host.clone(), port)) {
             return;
         }
         let origin = Origin {
@@ -154,13 +165,23 @@ impl Watcher {
         if is_this_machine(&origin.host) && !self.family.has_neighbour_at(port) {
             return;
         }
+        // The scraper's own services must not use up the warnings.
+        let count = if origin.host.ip().is_none_or(is_public) {
+            &mut self.found.public
+        } else {
+            &mut self.found.nearby
+        };
+        *count += 1;
+        if *count > MAX_WARNINGS {
+            return;
+        }
         let program = name_of(pid).unwrap_or("the scraper".into());
         let place = origin.authority();
         let cure = self.allowed.cure(&origin);
         tell(format!(
             "warning: {program} goes round the proxy to {place}, unpaced; {cure}. If that is no site, pass --except {place}"
         ));
-        self.found.push(place);
+        self.found.named.push(place);
     }
 }
 

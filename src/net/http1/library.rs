@@ -32,8 +32,18 @@ const WRITTEN_APART: [&str; 6] = [
 ];
 
 impl Library {
+    pub(super) fn of(fields: &[Header<'_>], is_connect: bool) -> Option<Self> {
+        // Python's hooks say so, in a head that only the proxy reads.
+        match value_of(fields, "Politeproxy-Library") {
+            b"http.client" => Some(Self::Python),
+            b"httpx" => Some(Self::HttpxOrAiohttp),
+            _ if is_connect => Self::of_connect(fields),
+            _ => Self::of_request(fields),
+        }
+    }
+
     /// A script sets none of these fields. http.client sends none, or `Host`, but so do PHP and Java.
-    pub(super) fn of_connect(fields: &[Header<'_>]) -> Option<Self> {
+    fn of_connect(fields: &[Header<'_>]) -> Option<Self> {
         let mut names = fields
             .iter()
             .map(|field| field.name)
@@ -49,7 +59,7 @@ impl Library {
         }
     }
 
-    pub(super) fn of_request(fields: &[Header<'_>]) -> Option<Self> {
+    fn of_request(fields: &[Header<'_>]) -> Option<Self> {
         let (first, rest) = fields.split_first()?;
         let names = fields.iter().map(|field| field.name);
         if names.take(ORDER_OF_REQUESTS.len()).eq(ORDER_OF_REQUESTS) {
@@ -57,7 +67,8 @@ impl Library {
         }
         let encodings = value_of(fields, "Accept-Encoding");
         let is_node = first.name == "host";
-        let is_go_or_okhttp = encodings == b"gzip";
+        let is_go_or_okhttp =
+            encodings == b"gzip" || value_of(fields, "User-Agent").starts_with(b"Go-");
         let is_php = value_of(&rest[..rest.len().min(1)], "Connection") == b"close";
         if is_node || is_go_or_okhttp || is_php {
             return Some(Self::Other);
@@ -66,21 +77,40 @@ impl Library {
         if value_of(&fields[..fields.len().min(2)], "Accept-Encoding") == b"identity" {
             return Some(Self::Python);
         }
-        // A script can make the rest look like any client's, so only these are told further.
         let is_candidate = first.name == "Host"
             && !encodings.is_empty()
-            && value_of(fields, "Connection") != b"close"
             && value_of(fields, "Proxy-Connection").is_empty();
-        if !is_candidate {
-            return None;
-        }
-        // Go always puts `User-Agent` second, and Java sends no `Connection`.
-        let is_httpx = value_of(fields, "Connection") == b"keep-alive"
-            && rest.first().is_some_and(|next| next.name != "User-Agent");
-        let is_aiohttp =
-            value_of(fields, "Accept") == b"*/*" && encodings.starts_with(b"gzip, deflate");
-        (is_httpx || is_aiohttp || !is_sorted(rest)).then_some(Self::Python)
+        let is_pythons = match value_of(fields, "Connection") {
+            // PHP always sends that field.
+            b"" => {
+                is_usual(fields, "Accept") && is_usual(fields, "Accept-Encoding")
+                    || !is_sorted(rest)
+            }
+            b"keep-alive" => starts_as_httpx(rest),
+            _ => false,
+        };
+        (is_candidate && is_pythons).then_some(Self::Python)
     }
+}
+
+/// Whether this field has the value that httpx and aiohttp give it.
+fn is_usual(fields: &[Header<'_>], name: &str) -> bool {
+    let value = value_of(fields, name);
+    match name {
+        "Accept" => value == b"*/*",
+        "Accept-Encoding" => value.starts_with(b"gzip, deflate"),
+        _ => false,
+    }
+}
+
+/// Its own fields come first, and end with `Connection`. One that a script sets moves behind them.
+fn starts_as_httpx(fields: &[Header<'_>]) -> bool {
+    let is_own = |field: &&Header<'_>| is_usual(fields, field.name);
+    let own = fields.iter().take_while(is_own).count();
+    own > 0
+        && fields
+            .get(own)
+            .is_some_and(|next| next.name == "Connection")
 }
 
 fn value_of<'a>(fields: &[Header<'a>], name: &str) -> &'a [u8] {
@@ -127,9 +157,11 @@ mod tests {
             "Host: a|User-Agent: bot|Accept-Encoding: gzip|Accept: */*|Connection: close",
             "Accept-Encoding: identity|Host: a|User-Agent: bot|Connection: close",
             "Host: a|Accept-Encoding: identity|User-Agent: bot",
-            "Host: a|Accept: */*|Accept-Encoding: br|Connection: keep-alive|User-Agent: bot",
+            "Host: a|Accept: */*|Accept-Encoding: gzip, deflate|Connection: keep-alive|User-Agent: bot",
             "Host: a|User-Agent: bot|Accept: */*|Accept-Encoding: gzip, deflate, br",
-            // Any of them, with fields that were copied from a browser
+            "Host: a|Accept-Encoding: gzip, deflate|Connection: keep-alive|User-Agent: bot|Accept: a/b",
+            "Host: a|Politeproxy-Library: http.client|Connection: close",
+            // Fields that were copied from a browser, as cloudscraper sends
             "Host: a|User-Agent: bot|Accept: text/html|Accept-Language: en|Accept-Encoding: br",
         ] {
             assert_eq!(library("GET / HTTP/1.1", fields), Some(Python), "{fields}");
@@ -153,6 +185,8 @@ mod tests {
             "Host: a|Connection: close|User-Agent: bot|Referer: b|Accept-Encoding: br",
             "Host: a|User-Agent: bot|Referer: b|Accept-Encoding: br|Connection: close",
             "Host: a|User-Agent: bot|Referer: b|Accept: */*|Connection: keep-alive",
+            "Host: a|User-Agent: bot|Referer: b|Accept-Encoding: gzip, deflate|Connection: keep-alive",
+            "Host: a|Accept: text/html|Accept-Encoding: gzip, deflate|Connection: keep-alive",
             // A browser
             "Host: a|Proxy-Connection: keep-alive|User-Agent: Mozilla/5.0|Referer: b|Accept: */*",
             "",

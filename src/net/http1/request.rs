@@ -67,11 +67,7 @@ pub fn parse(buffer: &mut Bytes) -> Result<Option<RequestHead>, &'static str> {
     parts.uri = uri;
     parts.headers = headers;
     parts.extensions = extensions;
-    let library = match parts.method {
-        Method::CONNECT => Library::of_connect(raw.headers),
-        _ => Library::of_request(raw.headers),
-    };
-    if let Some(library) = library {
+    if let Some(library) = Library::of(raw.headers, parts.method == Method::CONNECT) {
         parts.extensions.insert(library);
     }
     let framing = framing(&mut parts).ok_or(AMBIGUOUS)?;

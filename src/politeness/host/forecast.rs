@@ -50,12 +50,14 @@ impl<W> HostState<W> {
                 .sum()
         };
         let alike_ahead = self.ahead_in_share(draw.main.claim, position);
-        self.forecast_behind(&draw, ahead, alike_ahead, now)
+        // Only a page's images and scripts are urgent, and Crawl-delay is not for them.
+        let is_page = !position.is_some_and(QueuePosition::is_urgent);
+        self.forecast_behind(&draw, ahead, alike_ahead, is_page, now)
     }
 
     /// For a request that nothing is ahead of.
     pub fn next_turn(&self, request: &HostRequest, now: Seconds) -> Forecast {
-        self.forecast_behind(&self.draw(request), |_| 0, 0, now)
+        self.forecast_behind(&self.draw(request), |_| 0, 0, true, now)
     }
 
     fn forecast_behind(
@@ -63,6 +65,7 @@ impl<W> HostState<W> {
         draw: &Draw,
         ahead: impl Fn(&LaneId) -> usize,
         alike_ahead: usize,
+        is_page: bool,
         now: Seconds,
     ) -> Forecast {
         let stop = self.longest_stop(draw, now);
@@ -92,7 +95,11 @@ impl<W> HostState<W> {
         let claim = self.share_of(draw.main).claim;
         let shared = self.lanes.main.share_wait(claim, alike_ahead, now);
         consider(&LaneId::Main, shared, Constraint::Share);
-        let delay = self.crawl_delay.latest;
+        let delay = if is_page {
+            self.crawl_delay.latest
+        } else {
+            0.0
+        };
         let first =
             (self.crawl_delay.admission_due(RobotsRole::Page(delay)) - now).max(stopped_for);
         consider(

@@ -17,6 +17,7 @@ HOOKS = {
     "aiohttp": ("fit_aiohttp", "3"),
     "certifi": ("fit_certifi", None),
     "curl_cffi.requests.session": ("fit_curl_cffi", "0"),
+    "http.client": ("fit_http_client", None),
     "httpx": ("fit_httpx", "0"),
     "playwright._impl._helper": ("fit_playwright", "1"),
     "playwright._impl.timeout_settings": ("fit_playwright", "1"),

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     Function = Callable[..., Any]
 
+# It has the proxy keep the client waiting, whatever fields a script has set.
+LIBRARY = "Politeproxy-Library"
 OWN_PROXY_FLAGS = ("proxy-server", "no-proxy-server", "proxy-pac-url", "proxy-auto-detect")
 
 
@@ -61,12 +63,38 @@ def fit_pycurl(pycurl: Any) -> None:
     """libcurl takes the proxy from the variables, but only the curl command takes its roots from them."""
     option = pycurl.CAINFO
 
+    def trust(curl: Any) -> None:
+        if proxy := facts.current():
+            curl.setopt(option, proxy.bundle)
+
     class Curl(pycurl.Curl):  # type: ignore[misc]
         def __init__(self) -> None:
-            if proxy := facts.current():
-                self.setopt(option, proxy.bundle)
+            trust(self)
+
+        def reset(self) -> None:
+            super().reset()
+            trust(self)
 
     pycurl.Curl = Curl
+
+
+def fit_http_client(client: Any) -> None:
+    """requests, urllib and urllib3 are built on it."""
+    put_request, set_tunnel = wraps(client.HTTPConnection, "putrequest"), wraps(client.HTTPConnection, "set_tunnel")
+
+    def is_to_proxy(connection: Any) -> bool:
+        proxy = facts.current()
+        return proxy is not None and proxy.proxy == f"{connection.host}:{connection.port}"
+
+    @put_request
+    def _(original: Function, self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        original(self, method, url, *args, **kwargs)
+        if str(url).startswith("http://") and is_to_proxy(self):
+            self.putheader(LIBRARY, "http.client")
+
+    @set_tunnel
+    def _(original: Function, self: Any, host: str, port: int | None = None, headers: Any = None) -> None:
+        original(self, host, port, {**(headers or {}), LIBRARY: "http.client"} if is_to_proxy(self) else headers)
 
 
 def fit_urllib3(urllib3: Any) -> None:
@@ -100,9 +128,13 @@ def fit_httpx(httpx: Any) -> None:
     sends = (wraps(plain, "handle_request"), wraps(waiting, "handle_async_request"))
     closes = (wraps(plain, "close"), wraps(plain, "__exit__"))
     acloses = (wraps(waiting, "aclose"), wraps(waiting, "__aexit__"))
-    base_client, usual_timeout = httpx._client.BaseClient, httpx._config.DEFAULT_TIMEOUT_CONFIG
+    creates = (wraps(httpx.Client, "__init__"), wraps(httpx.AsyncClient, "__init__"))
+    usual_timeout = httpx._config.DEFAULT_TIMEOUT_CONFIG
 
     def make(kind: Any, original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        given, proxy = kwargs.get("proxy"), facts.current()
+        if proxy and isinstance(given, httpx.Proxy) and given.url.netloc.decode() == proxy.proxy:
+            given.headers[LIBRARY] = "httpx"
         original(self, *args, **kwargs)
         options = named(original, self, *args, **kwargs)
         del options["self"]
@@ -128,23 +160,26 @@ def fit_httpx(httpx: Any) -> None:
         for transport in (*twins_of(self), self):
             await original(transport, *args)
 
-    for kind in (plain, waiting):
-        wraps(kind, "__init__")(functools.partial(make, kind))
-    for replacements, wrapper in ((sends, send), (closes, close), (acloses, aclose)):
-        for replace in replacements:
-            replace(wrapper)
-
-    @wraps(base_client, "__init__")
-    def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+    def create(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         # Its connections are taken by requests that the proxy holds, and the wait for one has 5 s.
-        if facts.current() and kwargs.get("timeout") is usual_timeout:
+        if facts.current() and kwargs.get("timeout", usual_timeout) is usual_timeout:
             self.timeout.pool = None
+        # A mount of None is how a script sends some hosts direct.
+        if not kwargs.get("trust_env", True) or None in (kwargs.get("mounts") or {}).values():
+            getattr(getattr(self, "_transport", None), "__dict__", {}).pop("_politeproxy", None)
+
+    for kind in (plain, waiting):
+        wraps(kind, "__init__")(functools.partial(make, kind))
+    for replacements, wrapper in ((sends, send), (closes, close), (acloses, aclose), (creates, create)):
+        for replace in replacements:
+            replace(wrapper)
 
 
 def fit_aiohttp(aiohttp: Any) -> None:
     """`trust_env` would do, but it also sends the logins in ~/.netrc."""
     create, request = wraps(aiohttp.ClientSession, "__init__"), wraps(aiohttp.ClientSession, "_request")
+    create_hop = wraps(aiohttp.ClientRequest, "__init__")
     usual_timeout, plain_connector = aiohttp.client.DEFAULT_TIMEOUT, aiohttp.TCPConnector
     # Its usual limit includes the wait for one of its 100 connections, which a paced crawl outlasts.
     patient_timeout = aiohttp.ClientTimeout(sock_read=usual_timeout.total, sock_connect=usual_timeout.sock_connect)
@@ -156,21 +191,25 @@ def fit_aiohttp(aiohttp: Any) -> None:
         if not kwargs.get("trust_env", True):
             distrusting.add(self)
 
+    def is_default(session: Any) -> bool:
+        return session is not None and type(session.connector) is plain_connector and session not in distrusting
+
     @request
-    def _(original: Function, self: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
-        is_default = type(self.connector) is plain_connector and self not in distrusting
-        url = str_or_url if "://" in str(str_or_url) else getattr(self, "_base_url", None)
-        own_proxy = kwargs.get("proxy") or getattr(self, "_default_proxy", None)
-        if is_default and not own_proxy and (proxy := facts.for_url(url)):
-            kwargs["proxy"] = proxy.url
-            if self.timeout is usual_timeout:
-                kwargs.setdefault("timeout", patient_timeout)
+    def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_default(self) and self.timeout is usual_timeout and facts.current():
+            kwargs.setdefault("timeout", patient_timeout)
+        return original(self, *args, **kwargs)
+
+    @create_hop
+    def _(original: Function, self: Any, method: str, url: Any, **kwargs: Any) -> None:
+        session: Any = kwargs.get("session")
+        if is_default(session) and (proxy := facts.for_url(url)):
+            kwargs["proxy"] = kwargs.get("proxy") or type(url)(proxy.url)
             # It loads its roots when it is imported, which may be before `start()`.
-            chosen = [kwargs.get(name) for name in ("ssl", "verify_ssl", "ssl_context", "fingerprint")]
-            if all(choice in (None, True) for choice in (*chosen, getattr(self.connector, "_ssl", False))):
-                kwargs.pop("verify_ssl", None)
+            choices = (kwargs.get("ssl"), getattr(session.connector, "_ssl", False))
+            if all(choice in (None, True) for choice in choices):
                 kwargs["ssl"] = context_for(proxy.bundle)
-        return original(self, method, str_or_url, **kwargs)
+        original(self, method, url, **kwargs)
 
 
 def fit_curl_cffi(session: Any) -> None:

@@ -37,8 +37,11 @@ def for_url(url: object) -> Facts | None:
     """The same, unless NO_PROXY exempts this URL."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-    facts = current()
-    parts = urlsplit(str(url))
+    try:
+        facts, parts = current(), urlsplit(str(url))
+    except ValueError:
+        # The client has an error of its own for that.
+        return None
     is_routed = parts.scheme in ("http", "https", "ws", "wss")
     return facts if facts and is_routed and not proxy_bypass_environment(parts.netloc.rpartition("@")[2]) else None
 
