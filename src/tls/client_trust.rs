@@ -23,7 +23,8 @@ const GIT: &str = "GIT_SSL_CAINFO";
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
 const PERL: &str = "PERL_LWP_SSL_CA_FILE";
 const GRPC: &str = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
-pub const BUNDLE_VARIABLES: [&str; 7] = [OPENSSL, REQUESTS, CURL, NODE, GIT, PERL, GRPC];
+const HTTPLIB2: &str = "HTTPLIB2_CA_CERTS";
+pub const BUNDLE_VARIABLES: [&str; 8] = [OPENSSL, REQUESTS, CURL, NODE, GIT, PERL, GRPC, HTTPLIB2];
 
 /// A variable that names one of these only repeats the default, as many container images have them
 /// do.

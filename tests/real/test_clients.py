@@ -69,8 +69,8 @@ def test_a_client_works_with_a_private_daemon_and_passes_on_its_login(lab, clien
     assert bench.proxy.metric("client_responses_total", "code") == {}
 
 
-# Scrapy checks none by default, and this axios leaves TLS to its proxy.
-@pytest.mark.parametrize("client", [client for client in COMMANDS if client not in ("Scrapy", "axios")])
+# Scrapy checks none by default, trafilatura tries again without, and this axios leaves TLS to its proxy.
+@pytest.mark.parametrize("client", [client for client in COMMANDS if client not in ("Scrapy", "trafilatura", "axios")])
 @on_an_island
 def test_a_client_still_checks_the_certificate_of_a_site_that_is_tunnelled(lab, client):
     bench = Bench(lab)

@@ -1,7 +1,9 @@
 """The hooks change only defaults, keep the user's own, and step aside. What goes round the proxy is told."""
 
 import textwrap
+from pathlib import Path
 
+import playwright
 import pytest
 from client_lab import QUICK, Bench, printed, run, start
 from fleet_lab import Site
@@ -63,6 +65,21 @@ def test_a_scripts_own_route_stands_in_node_and_httpx(lab):
     for choice in ("trust_env=False", "mounts={'all://127.0.0.1': None}"):
         code = GET["httpx"].replace("Client(", f"Client({choice}, ")
         assert printed(run(lab, python(code, site.url))) == ["False"]
+
+
+def test_a_new_node_gets_every_page_by_its_own_agents_and_by_axios(lab):
+    node = Path(playwright.__file__).with_name("driver") / "node"
+    code = """
+        const https = require("https");
+        const url = "https://politeproxy.invalid/";
+        const get = () => new Promise((done) => https.get(url, { agent: false }, (r) => done(r.resume().statusCode)));
+        (async () => {
+            const statuses = new Set([(await require("axios").get(url)).status, (await fetch(url)).status]);
+            for (let count = 0; count < 100; count++) statuses.add(await get());
+            console.log(...statuses);
+        })();
+    """
+    assert printed(run(lab, [node, "-e", code])) == ["200"]
 
 
 def test_aiohttp_is_routed_hop_by_hop_and_keeps_its_own_errors(lab):

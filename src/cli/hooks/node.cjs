@@ -48,6 +48,11 @@ function openTunnel(proxy, host, port, opened) {
   request.end();
 }
 
+/** @type {(socket: import("net").Socket, event: string, opened: Opened) => void} */
+function whenReady(socket, event, opened) {
+  socket.once("error", opened).once(event, () => opened(null, socket.off("error", opened)));
+}
+
 /** An agent that makes its connections in a way of its own is left as it is. @type {(proxy: URL) => void} */
 function fitAgents(proxy) {
   const agents = /** @type {any} */ (require("http").Agent.prototype);
@@ -58,7 +63,12 @@ function fitAgents(proxy) {
     return addRequest.call(this, request, isForAProxy ? { ...options, [HAS_OWN_PROXY]: true } : options, ...rest);
   };
   for (const name of ["http", "https"]) {
-    const { prototype } = require(name).Agent;
+    const { Agent, globalAgent } = require(name);
+    const { prototype } = Agent;
+    // Node's own routing fails a client that has applied the variables itself, as axios has.
+    if (globalAgent.options.proxyEnv) {
+      require(name).globalAgent = new Agent({ ...globalAgent.options, proxyEnv: undefined });
+    }
     const original = prototype.createConnection;
     /** @type {(options: any, opened: Opened) => import("net").Socket | void} */
     prototype.createConnection = function (options, opened) {
@@ -73,7 +83,8 @@ function fitAgents(proxy) {
           return opened(error, socket);
         }
         try {
-          opened(null, original.call(this, { ...options, socket }));
+          // Newer Nodes take a socket that has unread data, as in a handshake, for one that is spoilt.
+          whenReady(original.call(this, { ...options, socket }), "secureConnect", opened);
         } catch (failure) {
           socket?.destroy();
           opened(/** @type {Error} */ (failure));
@@ -89,10 +100,6 @@ function connectForFetch(proxy, target, opened) {
   const isSecure = target.protocol === "https:";
   const host = target.hostname.replace(/^\[|\]$/g, "");
   const port = Number(target.port) || (isSecure ? 443 : 80);
-  /** @type {(socket: import("net").Socket, event: string, next: Opened) => void} */
-  const whenReady = (socket, event, next) => {
-    socket.once("error", opened).once(event, () => next(null, socket.off("error", opened)));
-  };
   /** @type {Opened} */
   const secure = (error, socket) => {
     if (error || !isSecure) {

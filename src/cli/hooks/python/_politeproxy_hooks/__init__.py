@@ -23,6 +23,7 @@ HOOKS = {
     "playwright._impl.timeout_settings": ("fit_playwright", "1"),
     "pycurl": ("fit_pycurl", None),
     "selenium.webdriver.chromium.webdriver": ("fit_selenium", "4"),
+    "trafilatura.downloads": ("fit_trafilatura", "1 2"),
     "urllib3": ("fit_urllib3", "1 2"),
 }
 

@@ -122,6 +122,19 @@ def fit_urllib3(urllib3: Any) -> None:
             twin.clear()
 
 
+def fit_trafilatura(downloads: Any) -> None:
+    """It takes `http_proxy` for a SOCKS proxy. As with any proxy, it cannot then check a site's address itself."""
+    create_pool, proxy = wraps(downloads, "create_pool"), facts.current()
+    if proxy and downloads.PROXY_URL == proxy.url:
+        downloads.PROXY_URL = None
+
+    @create_pool
+    def _(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if facts.current() and "ssrf_protection" in inspect.signature(original).parameters:
+            return original(False, **{name: value for name, value in kwargs.items() if name != "ssrf_protection"})
+        return original(*args, **kwargs)
+
+
 def fit_httpx(httpx: Any) -> None:
     """A transport that a script has made reads no variables, so it hands its requests to a twin that has the proxy."""
     plain, waiting = httpx.HTTPTransport, httpx.AsyncHTTPTransport
