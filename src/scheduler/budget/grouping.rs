@@ -14,7 +14,11 @@ use crate::politeness::routes::{
 };
 use crate::politeness::{LaneId, Outcome, PROPAGATION_TIME, PauseCause, PermitState, Seconds};
 use crate::settings::BudgetKey;
-use crate::state::record::Record;
+use crate::state::record::{Record, SavedPause};
+
+/// That a new host shares its domain's pause is a guess, which must not outlast the usual
+/// `max_wait`. After a longer pause, its first request finds out.
+const LONGEST_GUESSED_PAUSE: Seconds = 120.0;
 
 /// What relates a host to others.
 #[derive(Default)]
@@ -64,11 +68,12 @@ impl Budget {
             state.host.set_membership(membership, now);
             self.dispatch(state, now);
         } else if let Some(group) = self.context.sinks.store.get(&Membership::name_of(&domain)) {
+            let unix_now = self.context.environment.unix_now();
+            let is_brief = |pause: &SavedPause| pause.until - unix_now <= LONGEST_GUESSED_PAUSE;
             let record = Record {
-                pause: group.pause,
+                pause: group.pause.filter(is_brief),
                 ..Record::default()
             };
-            let unix_now = self.context.environment.unix_now();
             let sync = &mut state.books.of(&LaneId::Main).sync;
             sync.apply(&mut state.host, &LaneId::Main, record, now, unix_now);
         }

@@ -580,6 +580,15 @@ fn a_new_host_waits_for_the_end_of_its_domains_pause() {
 }
 
 #[test]
+fn a_new_host_is_asked_if_its_domains_pause_would_cost_it_a_page() {
+    let mut lab = Lab::new(OPEN);
+    let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 0.0, 0.0, 600);
+    lab.crawl(5.0, &shops(5, 1), site);
+    let newcomer = [scraper("new.mall.test/#", 1)];
+    assert_ne!(lab.crawl(10.0, &newcomer, site).requests, []);
+}
+
+#[test]
 fn four_hosts_behind_one_limiter_are_grouped_and_then_keep_its_pauses() {
     let mut lab = Lab::new(OPEN);
     let site = |site: &mut Limiters, _: &Uri| site.bucket("all", 24.0, 15.0, 1);
