@@ -30,13 +30,13 @@ pub struct Entrance<'a> {
 }
 
 /// What the settings say of a scraper's variables.
-pub struct Wishes {
+pub struct ScraperSettings {
     state_dir: PathBuf,
     has_hooks: bool,
     max_wait: Duration,
 }
 
-impl Wishes {
+impl ScraperSettings {
     pub fn of(settings: &Settings) -> Self {
         Self {
             state_dir: settings.state_dir.clone(),
@@ -68,7 +68,7 @@ pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxErro
         login: None,
         watch_port: None,
     };
-    for (name, value) in variables(&daemon, &entrance, &Wishes::of(settings), sources)? {
+    for (name, value) in variables(&daemon, &entrance, &ScraperSettings::of(settings), sources)? {
         show(format!(
             "export {name}='{}'\n",
             value.replace('\'', r"'\''")
@@ -86,10 +86,10 @@ pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxErro
 pub fn variables(
     daemon: &Running,
     entrance: &Entrance<'_>,
-    wishes: &Wishes,
+    settings: &ScraperSettings,
     sources: &Sources,
 ) -> Result<Variables, BoxError> {
-    let state_dir = &wishes.state_dir;
+    let state_dir = &settings.state_dir;
     let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, entrance.url())).into();
     variables.push((
         POINTER_VARIABLE,
@@ -128,12 +128,12 @@ pub fn variables(
         java::VARIABLE,
         java::options(entrance.address, &trust_store),
     ));
-    if wishes.has_hooks {
+    if settings.has_hooks {
         let facts = hooks::Facts {
             proxy: entrance.address,
             bundle: bundle_path,
             ca_key: tls::key_hash(&daemon.ca_pem).ok_or("the daemon's CA cannot be read")?,
-            max_wait: wishes.max_wait.as_secs_f64(),
+            max_wait: settings.max_wait.as_secs_f64(),
             watch_port: entrance.watch_port,
         };
         variables.extend(hooks::variables(&facts, state_dir, &sources.environment)?);

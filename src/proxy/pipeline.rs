@@ -389,12 +389,11 @@ impl Pipeline<'_> {
         }
         let facts = RequestFacts::of_origin(&origin);
         let left_alone = connection.proxy.own_services.policy(settings, &facts);
-        let is_left_alone = left_alone.is_some();
         let auto_tunnel = match left_alone {
             Some(_) => None,
             None => tunnel_fallback::cause(connection, settings, &origin, &caller, &head.headers)?,
         };
-        let is_intercepted = !is_left_alone
+        let is_intercepted = left_alone.is_none()
             && auto_tunnel.is_none()
             && settings.rules.policy(&origin).https == Https::Intercept;
         if is_intercepted || origin.host.as_str() == local_reply::PROBE_HOST {
@@ -417,7 +416,7 @@ impl Pipeline<'_> {
         });
         match auto_tunnel {
             Some(cause) => tunnel_fallback::announce(&connection.proxy, &context, cause),
-            None if is_left_alone => {}
+            None if context.policy.is_left_alone => {}
             None => connection.proxy.hints.tunnelled(&context.origin.host),
         }
         response

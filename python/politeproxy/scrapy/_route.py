@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from contextlib import closing
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from urllib.parse import unquote, urlsplit
 
 from .._proxy import Error
@@ -32,9 +32,7 @@ class Route:
     def is_closed(self) -> bool:
         """Whether nothing serves its port. This waits only a moment, so one that is merely slow is not closed."""
         try:
-            with closing(HTTPConnection(self.address, timeout=MOMENT_SECONDS)) as connection:
-                connection.request("HEAD", f"http://{PROBE_HOST}/", headers={"Proxy-Authorization": self.authorization})
-                connection.getresponse()
+            self._probe(MOMENT_SECONDS)
         except (OSError, HTTPException) as error:
             return isinstance(error, ConnectionError)
         return False
@@ -44,15 +42,19 @@ class Route:
         if self._scheme != "http":
             return False
         try:
-            with closing(HTTPConnection(self.address, timeout=PROBE_SECONDS)) as connection:
-                headers = {"Proxy-Authorization": self.authorization}
-                connection.request("GET", f"http://{PROBE_HOST}/", headers=headers)
-                response = connection.getresponse()
-                is_ours = response.getheader("Politeproxy-Request-Id") is not None
-                text = response.read(500).decode(errors="replace").strip() if is_ours else ""
+            response, text = self._probe(PROBE_SECONDS)
         except (OSError, HTTPException) as error:
             raise Error(f"The proxy {self.url} does not answer ({error}); start it, or unset HTTPS_PROXY.") from None
+        is_ours = text is not None
         if is_ours and response.getheader("Politeproxy-Reason"):
             raise Error(f"The politeproxy at {self.url} refuses requests: {text}")
         self.ca_key = response.getheader("Politeproxy-Ca-Key", "")
         return is_ours
+
+    def _probe(self, seconds: float) -> tuple[HTTPResponse, str | None]:
+        """The answer for that name, and its text if politeproxy wrote it."""
+        with closing(HTTPConnection(self.address, timeout=seconds)) as connection:
+            connection.request("GET", f"http://{PROBE_HOST}/", headers={"Proxy-Authorization": self.authorization})
+            response = connection.getresponse()
+            is_ours = response.getheader("Politeproxy-Request-Id") is not None
+            return response, response.read(500).decode(errors="replace").strip() if is_ours else None

@@ -19,7 +19,7 @@ use super::relay::Relay;
 use super::summary::Summary;
 use super::tally::{RunFacts, Tally};
 use crate::cli::admin_client::AdminClient;
-use crate::cli::environment::{self, Entrance, Variables, Wishes};
+use crate::cli::environment::{self, Entrance, ScraperSettings, Variables};
 use crate::cli::logging;
 use crate::cli::output::tell;
 use crate::cli::running::Running;
@@ -53,7 +53,7 @@ pub struct Session {
     pub private: Option<Daemon>,
     relay: Option<Relay>,
     pub variables: Variables,
-    /// Until the scraper has started, and then the watch.
+    /// It becomes the watch once the scraper has started.
     lookout: Option<(Lookout, Allowed)>,
     watch: Option<Watch>,
     distrusted: Option<String>,
@@ -80,7 +80,7 @@ impl Session {
         // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
         let id = RunId::random();
-        let wishes = Wishes::of(&settings);
+        let for_scraper = ScraperSettings::of(&settings);
         let crawled = settings.crawled.clone();
         let around = Surroundings::look(&settings, sources, program).await?;
         let mut notes = Vec::new();
@@ -116,7 +116,7 @@ impl Session {
             no_proxy: NoProxy::read(&sources.environment),
         };
         Ok(Self {
-            variables: environment::variables(&daemon, &entrance, &wishes, sources)?,
+            variables: environment::variables(&daemon, &entrance, &for_scraper, sources)?,
             api: RunApi {
                 admin: daemon.admin,
                 id,
@@ -143,6 +143,13 @@ impl Session {
         if let Some((lookout, allowed)) = self.lookout.take() {
             self.watch = lookout.watch(scraper, ran_before, allowed).ok();
         }
+    }
+
+    /// The summary's line, if the scraper went round the proxy.
+    async fn end_watch(&mut self) -> Option<String> {
+        let watch = self.watch.take()?;
+        let finished = timeout(DRAIN_TIME, spawn_blocking(|| watch.finish())).await;
+        finished.ok()?.ok()?
     }
 
     async fn read(&mut self) -> Result<(), BoxError> {
@@ -216,11 +223,7 @@ impl Session {
         let problem = self.read().await.err();
         let Summary { tables, mut notes } = Summary::of(&self.tally, run);
         let trouble = self.relay.as_ref().and_then(Relay::trouble);
-        let bypass = match self.watch.take() {
-            Some(watch) => timeout(DRAIN_TIME, spawn_blocking(|| watch.finish())).await,
-            None => Ok(Ok(None)),
-        };
-        let bypass = bypass.ok().and_then(Result::ok).flatten();
+        let bypass = self.end_watch().await;
         let distrust = self.distrust();
         notes.extend(match problem {
             Some(error) => Some(format!("cannot sum the run up: {error}")),

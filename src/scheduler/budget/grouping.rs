@@ -69,7 +69,7 @@ impl Budget {
             self.dispatch(state, now);
         } else if let Some(group) = self.context.sinks.store.get(&Membership::name_of(&domain)) {
             let unix_now = self.context.environment.unix_now();
-            let is_brief = |pause: &SavedPause| pause.until - unix_now <= LONGEST_GUESSED_PAUSE;
+            let is_brief = |pause: &SavedPause| pause.left(unix_now) <= LONGEST_GUESSED_PAUSE;
             let record = Record {
                 pause: group.pause.filter(is_brief),
                 ..Record::default()

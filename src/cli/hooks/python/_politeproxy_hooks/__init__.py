@@ -65,8 +65,8 @@ class Finder:
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        # Another tool's finder may ask all the others too.
-        if name not in HOOKS or name in self._finding:
+        # Another tool's finder may ask all the others too. A module that is reloaded has a target.
+        if name not in HOOKS or name in self._finding or target is not None:
             return None
         from importlib.util import find_spec
 
@@ -75,9 +75,9 @@ class Finder:
             spec = find_spec(name)
         finally:
             self._finding.discard(name)
-        if spec and hasattr(spec.loader, "exec_module") and target is None:
+        if spec and hasattr(spec.loader, "exec_module"):
             spec.loader = Loader(spec.loader)  # type: ignore[assignment]
-        return spec if target is None else None
+        return spec
 
 
 class Loader:

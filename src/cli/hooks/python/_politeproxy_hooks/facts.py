@@ -24,9 +24,13 @@ class Facts(NamedTuple):
     url: str
 
 
+def told() -> Any:
+    return json.loads(os.environ.get("_POLITEPROXY_HOOKS") or "{}")
+
+
 def current() -> Facts | None:
     """None unless the proxy variables name the proxy that the hooks were given for."""
-    given = json.loads(os.environ.get("_POLITEPROXY_HOOKS") or "{}")
+    given = told()
     url = os.environ.get("https_proxy", "")
     if not given or urlsplit(url).netloc.rpartition("@")[2] != given["proxy"]:
         return None
@@ -49,8 +53,7 @@ def for_url(url: object) -> Facts | None:
 def report_connection(connection: socket.socket, address: Any) -> None:
     """Tells `run`, which judges whether it goes round the proxy. It would miss a brief one by looking."""
     with suppress(OSError, ValueError, TypeError):
-        given = json.loads(os.environ.get("_POLITEPROXY_HOOKS") or "{}")
-        port = given.get("watch_port")
+        port = told().get("watch_port")
         if not port or connection.type != socket.SOCK_STREAM or not isinstance(address, tuple):
             return
         news = (port, address[0], address[1])
