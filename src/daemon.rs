@@ -26,6 +26,7 @@ use crate::warc::Archive;
 /// How often idle connections and idle hosts are swept.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 const LAST_SAVE_TIME: Duration = Duration::from_secs(2);
+const MAX_SHOWN_QUOTAS: usize = 100;
 /// A scraper opens its connections all at once.
 pub const BACKLOG: u32 = 4096;
 
@@ -75,7 +76,8 @@ impl Daemon {
             None => Fleet::join_locally(&settings.state_dir, &store),
         }
         .unzip();
-        let sinks = StateSinks::new(store.clone(), fleet.clone());
+        let sinks =
+            StateSinks::new(store.clone(), fleet.clone()).with_quotas_in(&settings.state_dir);
         let scheduler = Arc::new(Scheduler::new(Arc::new(sinks)));
         if let Some((fleet, inbox)) = fleet.zip(inbox) {
             tokio::spawn(scheduler.clone().follow_fleet(fleet, inbox));
@@ -86,11 +88,10 @@ impl Daemon {
         *proxy.roots.write() = RootsDigest::of(&site_roots);
 
         // So that a saved pause shows in the API and the metrics before any request has met it.
-        let origin_of =
-            |name: String| Origin::parse(Scheme::Https, BudgetKey::named(&name).split().0).ok();
-        for origin in store.paused().into_iter().filter_map(origin_of) {
-            _ = proxy.host(&origin);
+        for name in store.paused() {
+            enter(&proxy, &name);
         }
+        tokio::spawn(show_quotas(proxy.clone()));
         tokio::spawn(admin::serve(proxy.clone(), admin_listener));
         tokio::spawn(store.clone().keep_saved());
         tokio::spawn(sweep(proxy.clone()));
@@ -130,6 +131,8 @@ impl Daemon {
         *self.proxy.fetcher.signer.write() = signer;
         *self.proxy.roots.write() = RootsDigest::of(&roots);
         self.proxy.replace_settings(new);
+        self.proxy.fetcher.scheduler.sinks.quotas.retain(|_| false);
+        tokio::spawn(show_quotas(self.proxy.clone()));
         Ok(changed)
     }
 
@@ -199,6 +202,23 @@ fn cannot_listen(address: SocketAddr, key: &str, error: &std::io::Error) -> Stri
     )
 }
 
+/// Enters the host of the budget with this name.
+fn enter(proxy: &Proxy, name: &str) {
+    if let Ok(origin) = Origin::parse(Scheme::Https, BudgetKey::named(name).split().0) {
+        _ = proxy.host(&origin);
+    }
+}
+
+/// So that what is left of a quota shows before any request has met it.
+async fn show_quotas(proxy: Arc<Proxy>) {
+    let quotas = &proxy.fetcher.scheduler.sinks.quotas;
+    let accounts = quotas.book.accounts().await.unwrap_or_default();
+    for (account, _) in accounts.iter().take(MAX_SHOWN_QUOTAS) {
+        enter(&proxy, &account.scope);
+    }
+    quotas.refresh().await;
+}
+
 async fn sweep(proxy: Arc<Proxy>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
@@ -206,5 +226,8 @@ async fn sweep(proxy: Arc<Proxy>) {
         proxy.fetcher.scheduler.sweep();
         proxy.runs.sweep(&proxy.fetcher.scheduler);
         proxy.cache.sweep().await;
+        let quotas = &proxy.fetcher.scheduler.sinks.quotas;
+        quotas.book.sweep().await;
+        quotas.refresh().await;
     }
 }

@@ -54,6 +54,7 @@ pub enum Reason {
     Robots,
     RobotsUnreachable,
     Purpose,
+    Denied,
     DestinationDenied,
     PoolDown,
     Overloaded,

@@ -13,6 +13,7 @@ mod wishes;
 
 mod politeness;
 
+mod footprint;
 mod history;
 
 mod settings;

@@ -72,6 +72,10 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
         for observed in report.observed.iter_mut().filter(|_| !shows_paths) {
             observed.disallowed_paths.clear();
         }
+        for waste in report.footprint.waste.iter_mut().filter(|_| !shows_paths) {
+            waste.example = None;
+            waste.deny.clear();
+        }
         report
     };
     if is_change || matches!(words[..], ["failed" | "lost" | "tail"] | ["requests", ..]) {
@@ -139,8 +143,13 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
             match rest {
                 [] => {
                     let report = RunReport::of(&run, proxy);
+                    // A run's footprint is made of its own URLs.
+                    let own = |host: HostReport| HostReport {
+                        footprint: host.footprint.clone(),
+                        ..shown(host)
+                    };
                     json(&RunReport {
-                        hosts: report.hosts.into_iter().map(shown).collect(),
+                        hosts: report.hosts.into_iter().map(own).collect(),
                         ..report
                     })
                 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::politeness::routes::BudgetKind;
 use crate::scheduler::{LinkedStatus, rounded};
 
 /// `docs/budgets.md` describes the fields.
@@ -26,6 +27,12 @@ pub struct BudgetReport {
     pub cut_by: Option<String>,
 }
 
+impl BudgetReport {
+    pub fn is_declared(&self) -> bool {
+        self.kind == <&str>::from(BudgetKind::Declared)
+    }
+}
+
 impl From<LinkedStatus> for BudgetReport {
     fn from(
         LinkedStatus {
@@ -45,7 +52,7 @@ impl From<LinkedStatus> for BudgetReport {
         // pause.
         let spread = remaining
             .zip(reset)
-            .filter(|&(left, _)| left > 0)
+            .filter(|&(left, _)| left > 0 && kind == BudgetKind::Quota)
             .map(|(left, reset)| left as f64 / reset);
         Self {
             name,

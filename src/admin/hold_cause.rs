@@ -13,6 +13,7 @@ use crate::politeness::{Constraint, PauseCause};
 #[strum(serialize_all = "kebab-case")]
 pub enum HoldCause {
     Backoff,
+    Bandwidth,
     Blocked,
     CrawlDelay,
     Exit,
@@ -52,6 +53,7 @@ impl From<HeldBy> for HoldCause {
                 Constraint::LearnedRate => Self::LearnedRate,
                 Constraint::Window => Self::Window,
                 Constraint::Share => Self::Share,
+                Constraint::Bandwidth => Self::Bandwidth,
                 Constraint::MaxRate => Self::MaxRate,
                 Constraint::MaxConcurrency => Self::MaxConcurrency,
                 Constraint::Fixed => Self::FixedPace,

@@ -8,13 +8,15 @@ use super::budgets::BudgetReport;
 use super::hold_cause::HoldCause;
 use super::observed::ObservedReport;
 use super::service::ServiceReport;
+use crate::error::Reason;
+use crate::footprint::Footprint;
 use crate::history::Finding;
 use crate::net::origin::Origin;
 use crate::politeness::Constraint;
 use crate::politeness::routes::BudgetKind;
 use crate::proxy::Proxy;
 use crate::scheduler::{
-    BudgetStatus, CacheResult, HostEvent, HostRow, RetryReason, SLICE_SECONDS, rounded,
+    BudgetStatus, CacheResult, HostEvent, HostRow, HostStats, RetryReason, SLICE_SECONDS, rounded,
 };
 use crate::wishes::HostWishes;
 
@@ -59,6 +61,7 @@ pub struct HostReport {
     pub content_signals: Vec<String>,
     pub crawl_price: Option<String>,
     pub totals: HostTotals,
+    pub footprint: Footprint,
     /// Its lanes, its services and its group.
     pub budgets: Vec<BudgetReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,9 +70,15 @@ pub struct HostReport {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostTotals {
-    /// Responses to clients: those under 400, and the rest.
+    /// Responses to clients: those under 400, those that `deny` caused, and the rest.
     pub pages: u64,
+    pub denied: u64,
     pub failures: u64,
+    /// What the site was sent, the bytes of its bodies, and its time from each request to the end
+    /// of the response.
+    pub site_requests: u64,
+    pub site_bytes: u64,
+    pub site_seconds: f64,
     /// Responses whose body came from the cache.
     pub from_cache: u64,
     pub throttles_absorbed: u64,
@@ -77,6 +86,8 @@ pub struct HostTotals {
     /// Those of `pages` that are no redirect, refusal or robots.txt, and were not cut short.
     pub delivered: u64,
     pub delivered_from_cache: u64,
+    /// Those of them that the site was asked about, and said were unchanged.
+    pub delivered_unchanged: u64,
     /// Requests whose client left early, and those of them that had had no response at all.
     pub gave_up: u64,
     pub unanswered: u64,
@@ -177,6 +188,11 @@ impl HostTotals {
                 HostEvent::Waited => totals.waited_seconds = count as f64 / 1000.0,
                 HostEvent::NotAPage => not_pages = count,
                 HostEvent::CachedPage => totals.delivered_from_cache = count,
+                HostEvent::UnchangedPage => totals.delivered_unchanged = count,
+                HostEvent::Refusal(Reason::Denied) => totals.denied = count,
+                HostEvent::SiteRequest => totals.site_requests = count,
+                HostEvent::SiteBytes => totals.site_bytes = count,
+                HostEvent::SiteTime => totals.site_seconds = count as f64 / 1e6,
                 HostEvent::StreamedPage => totals.delivered = count,
                 HostEvent::Unanswered => totals.unanswered = count,
                 HostEvent::GaveUp => totals.gave_up = count,
@@ -189,6 +205,7 @@ impl HostTotals {
         }
         Self {
             delivered: totals.delivered + totals.pages.saturating_sub(not_pages),
+            failures: totals.failures.saturating_sub(totals.denied),
             ..totals
         }
     }
@@ -217,6 +234,11 @@ impl HostReport {
     }
 
     pub fn of(row: &HostRow, proxy: &Proxy) -> Self {
+        Self::of_share(row, &row.stats, proxy)
+    }
+
+    /// With the totals and the footprint of `share`.
+    pub fn of_share(row: &HostRow, share: &HostStats, proxy: &Proxy) -> Self {
         let (status, linked) = row.status();
         let minute = row.stats.last_minute();
         let just_now = row.stats.just_now();
@@ -237,12 +259,10 @@ impl HostReport {
             None if in_flight > 0 || queued > 0 || just_now.attempts > 0 => "active",
             None => "idle",
         };
-        let events = row.stats.totals();
+        let events = share.totals();
         let auto_tunnel = row.stats.auto_tunnel();
-        let has_only_tunnels = events
-            .iter()
-            .any(|(event, _)| *event == HostEvent::TunnelOpened)
-            && !row.stats.has_answered();
+        let has_only_tunnels =
+            row.stats.total(HostEvent::TunnelOpened) > 0 && !row.stats.has_answered();
         let settings = proxy.settings();
         let origin = Origin::https(row.host.clone());
         let known_service = settings.rules.policy(&origin).service.map(|service| {
@@ -254,6 +274,16 @@ impl HostReport {
         });
         let max_share = limits.claim.max_share;
         let share_evidence = learned.spare.map(|spare| spare.evidence(max_share));
+        let HostWishes {
+            in_robots_txt: mut content_signals,
+            mut in_headers,
+            price,
+            sitemap,
+        } = proxy.fetcher.wishes.of(&row.host);
+        let footprint = proxy
+            .fetcher
+            .footprints
+            .of(share.survey, sitemap.as_deref());
         let explanation = match (&known_service, constraint) {
             (
                 Some(service),
@@ -268,16 +298,14 @@ impl HostReport {
                 .as_deref()
                 .unwrap_or(constraint.explanation())
                 .into(),
+            _ if constraint.is_a_ceiling() && footprint.has_a_trap() => {
+                "Held at a configured ceiling. The crawl seems to be in a trap.".into()
+            }
             _ if constraint.is_a_ceiling() && status.is_felt => {
                 "Held at a configured ceiling. The site gets slower under more load.".into()
             }
             _ => constraint.explanation().into(),
         };
-        let HostWishes {
-            in_robots_txt: mut content_signals,
-            mut in_headers,
-            price,
-        } = proxy.fetcher.wishes.of(&row.host);
         in_headers.retain(|line| !content_signals.contains(line));
         content_signals.append(&mut in_headers);
         Self {
@@ -322,6 +350,7 @@ impl HostReport {
                 .host(&row.host)
                 .map(ObservedReport::from),
             totals: HostTotals::of(&events),
+            footprint,
             budgets: linked.into_iter().map(BudgetReport::from).collect(),
             history: None,
         }

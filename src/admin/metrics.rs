@@ -12,6 +12,7 @@ use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::error::Reason;
 use crate::fetch::Fetcher;
+use crate::footprint::Footprint;
 use crate::proxy::Proxy;
 use crate::scheduler::{CacheResult, HostEvent, HostRow, OTHER_STATUS, Recent, RetryReason};
 
@@ -28,6 +29,26 @@ const SITE_RESPONSES: Name = (
 const SITE_ERRORS: Name = (
     "site_errors_total",
     "Attempts that got no response, or only part of one.",
+);
+const SITE_REQUESTS: Name = (
+    "site_requests_total",
+    "Requests and tunnels that the site was sent.",
+);
+const SITE_BYTES: Name = (
+    "site_bytes_total",
+    "Bytes of the bodies of responses, as the site sent them.",
+);
+const SITE_SECONDS: Name = (
+    "site_seconds_total",
+    "Time from sending each attempt to the end of its response.",
+);
+const SECTION_SHARE: Name = (
+    "host_section_share",
+    "Share of the site's requests, bytes or seconds that each of its dearest sections took.",
+);
+const WASTE: Name = (
+    "host_waste",
+    "1 for each kind of waste that the host's crawl has shown.",
 );
 const CLIENT_RESPONSES: Name = ("client_responses_total", "Responses that clients got.");
 const RETRIES: Name = ("retries_total", "Attempts after a request's first.");
@@ -143,7 +164,7 @@ const BUDGET_GAUGES: [Name; 6] = [
     ("budget_pause_seconds", "Time left of the budget's pause."),
     (
         "budget_quota_remaining",
-        "Requests that the site last said were left of the quota.",
+        "Requests that are left of the quota.",
     ),
 ];
 const BUDGET_ATTEMPTS: Name = ("budget_attempts_total", "Attempts that drew on the budget.");
@@ -160,6 +181,8 @@ pub fn render(proxy: &Proxy) -> String {
     let Fetcher {
         scheduler,
         upstream,
+        footprints,
+        wishes,
         ..
     } = &*proxy.fetcher;
     let mut families = Families::default();
@@ -175,6 +198,8 @@ pub fn render(proxy: &Proxy) -> String {
         let (status, linked) = row.status();
         families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
+        let sitemap = wishes.of(&row.host).sitemap;
+        families.add_footprint(host, &footprints.of(row.stats.survey, sitemap.as_deref()));
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
@@ -240,39 +265,56 @@ impl Families {
             .map(|&(_, total)| total as f64)
             .sum();
         self.counter(SAVED, &[("host", host)], saved);
+        let label = |name, value: &'static str| Some((name, String::from(value)));
         for (event, total) in totals {
-            let (name, label, value) = match event {
-                HostEvent::SiteResponse(code) => (SITE_RESPONSES, "code", code_label(code)),
-                HostEvent::SiteError(kind) => (SITE_ERRORS, "kind", kind.as_str().into()),
-                HostEvent::CutShort => (SITE_ERRORS, "kind", "cut-short".into()),
+            let (name, label) = match event {
+                HostEvent::SiteRequest => (SITE_REQUESTS, None),
+                HostEvent::SiteBytes => (SITE_BYTES, None),
+                HostEvent::SiteTime => (SITE_SECONDS, None),
+                HostEvent::SiteResponse(code) => (SITE_RESPONSES, Some(("code", code_label(code)))),
+                HostEvent::SiteError(kind) => (SITE_ERRORS, label("kind", kind.as_str())),
+                HostEvent::CutShort => (SITE_ERRORS, label("kind", "cut-short")),
                 HostEvent::TunnelOpened
                 | HostEvent::NotAPage
                 | HostEvent::StreamedPage
                 | HostEvent::Unanswered
-                | HostEvent::CachedPage => continue,
-                HostEvent::GaveUp => {
-                    self.counter(GAVE_UP, &[("host", host)], total as f64);
-                    continue;
+                | HostEvent::CachedPage
+                | HostEvent::UnchangedPage => continue,
+                HostEvent::GaveUp => (GAVE_UP, None),
+                HostEvent::Held(cause) => (HELD, label("cause", cause.as_str())),
+                HostEvent::Observed(finding) => (OBSERVED, label("finding", finding.into())),
+                HostEvent::Waited => (WAITED, None),
+                HostEvent::Cache(result) => (CACHE_REQUESTS, label("result", result.as_str())),
+                HostEvent::ClientResponse(code) => {
+                    (CLIENT_RESPONSES, Some(("code", code_label(code))))
                 }
-                HostEvent::Held(cause) => {
-                    self.counter(
-                        HELD,
-                        &[("host", host), ("cause", cause.as_str())],
-                        total as f64 / 1e6,
-                    );
-                    continue;
-                }
-                HostEvent::Observed(finding) => (OBSERVED, "finding", <&str>::from(finding).into()),
-                HostEvent::Waited => {
-                    self.counter(WAITED, &[("host", host)], total as f64 / 1000.0);
-                    continue;
-                }
-                HostEvent::Cache(result) => (CACHE_REQUESTS, "result", result.as_str().into()),
-                HostEvent::ClientResponse(code) => (CLIENT_RESPONSES, "code", code_label(code)),
-                HostEvent::Retry(reason) => (RETRIES, "reason", reason.as_str().into()),
-                HostEvent::Refusal(reason) => (REFUSALS, "reason", reason.as_str().into()),
+                HostEvent::Retry(reason) => (RETRIES, label("reason", reason.as_str())),
+                HostEvent::Refusal(reason) => (REFUSALS, label("reason", reason.as_str())),
             };
-            self.counter(name, &[("host", host), (label, &value)], total as f64);
+            let per_unit = match event {
+                HostEvent::SiteTime | HostEvent::Held(_) => 1e6,
+                HostEvent::Waited => 1e3,
+                _ => 1.0,
+            };
+            let mut labels = vec![("host", host)];
+            labels.extend(label.as_ref().map(|(name, value)| (*name, value.as_str())));
+            self.counter(name, &labels, total as f64 / per_unit);
+        }
+    }
+
+    fn add_footprint(&mut self, host: &str, footprint: &Footprint) {
+        for cost in &footprint.sections {
+            for (of, share) in [
+                ("requests", cost.share_of_requests),
+                ("bytes", cost.share_of_bytes),
+                ("seconds", cost.share_of_seconds),
+            ] {
+                let labels = [("host", host), ("section", &cost.section), ("of", of)];
+                self.gauge(SECTION_SHARE, &labels, share);
+            }
+        }
+        for waste in &footprint.waste {
+            self.gauge(WASTE, &[("host", host), ("kind", waste.kind.into())], 1.0);
         }
     }
 
@@ -419,6 +461,11 @@ fn foreseen_events() -> impl Iterator<Item = HostEvent> {
     let retries = [RetryReason::Throttled, RetryReason::ServerError];
     [HostEvent::CutShort, HostEvent::GaveUp]
         .into_iter()
+        .chain([
+            HostEvent::SiteRequest,
+            HostEvent::SiteBytes,
+            HostEvent::SiteTime,
+        ])
         .chain(codes.map(HostEvent::SiteResponse))
         .chain(codes.map(HostEvent::ClientResponse))
         .chain(errors.map(HostEvent::SiteError))

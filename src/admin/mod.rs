@@ -130,6 +130,10 @@ fn route(proxy: &Proxy, visitor: Visitor, request: &Request<Incoming>) -> Respon
             "text/javascript; charset=utf-8",
             include_str!("page/common.js"),
         ),
+        "/footprint.js" => page(
+            "text/javascript; charset=utf-8",
+            include_str!("page/footprint.js"),
+        ),
         "/requests.js" => page(
             "text/javascript; charset=utf-8",
             include_str!("page/requests.js"),

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::hosts::{HostReport, HostTotals};
+use super::hosts::HostReport;
 use super::lost::LostCount;
 use crate::proxy::{Proxy, Run};
 
 #[derive(Serialize, Deserialize)]
 pub struct RunReport {
     pub requests: u64,
-    /// Each host's state, with the totals and the queue of this run alone.
+    /// Each host's state, with the totals, the footprint and the queue of this run alone.
     pub hosts: Vec<HostReport>,
     pub lost: Vec<LostCount>,
     /// A host for which the scraper would not take our certificate.
@@ -36,11 +36,9 @@ impl RunReport {
                     let Some(row) = scheduler.row(&host) else {
                         continue;
                     };
-                    let totals = HostTotals::of(&share.totals());
                     hosts.push(HostReport {
-                        totals,
                         queued: share.waiting(),
-                        ..HostReport::of(&row, proxy)
+                        ..HostReport::of_share(&row, &share, proxy)
                     });
                 }
             }

@@ -155,11 +155,11 @@ impl CacheEntry {
 
     /// With the duration that is set now, and not the one that it was stored under.
     pub fn under(mut self, asked: &CacheRequest) -> Self {
-        if let Some(span) = asked
-            .kept_for()
-            .filter(|_| self.terms.is_kept && is_worth_keeping(self.head.status))
-        {
-            self.terms.lifetime = span;
+        match asked.kept_for().filter(|_| self.terms.is_kept) {
+            Some(span) if is_worth_keeping(self.head.status) => self.terms.lifetime = span,
+            // The site is to be asked each time, whatever it has said.
+            Some(Duration::ZERO) => return self.expired(),
+            _ => {}
         }
         self
     }

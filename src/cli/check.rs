@@ -9,7 +9,9 @@ use crate::identity::Signer;
 use crate::net::origin::{Origin, Scheme};
 use crate::net::stream::BoxError;
 use crate::politeness::routes::{BudgetKind, LearnedBudget, Section};
-use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, RequestFacts, Settings};
+use crate::scheduler::account;
+use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, QuotaSpec, RequestFacts, Settings};
+use crate::state::ledger::{Balance, Ledger, Millis};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;
 use crate::tls;
@@ -87,7 +89,12 @@ pub fn check(settings: &Settings, url: Option<&str>) -> Result<(), BoxError> {
         &Section::of(&path),
         &StateStore::peek(&settings.state_dir),
     ));
-    if !budgets.is_empty() && policy.https == Https::Tunnel && origin.scheme == Scheme::Https {
+    show(quotas(&host, settings));
+    let has_path_rule = !settings.rules.path_policies(&origin).is_empty();
+    if (has_path_rule || !budgets.is_empty())
+        && policy.https == Https::Tunnel
+        && origin.scheme == Scheme::Https
+    {
         tell(
             "this host is tunnelled, so its paths cannot be seen and rules with `path` do not apply",
         );
@@ -129,6 +136,8 @@ fn other_budgets(
              limits,
              yields_to_quota,
              slow_rest,
+             max_bandwidth,
+             ..
          }| {
             let most = if limits.adaptive {
                 limits.max_rate
@@ -143,6 +152,7 @@ fn other_budgets(
             ];
             let pace: Vec<String> = pace
                 .into_iter()
+                .chain(max_bandwidth.map(|most| most.to_string()))
                 .chain(yields_to_quota.then(|| "until responses count the quota".into()))
                 .chain(slow_rest.map(|slow| {
                     format!(
@@ -191,6 +201,38 @@ fn other_budgets(
         String::new()
     } else {
         format!("{}\n", table(["ALSO DRAWS ON", "PACE", "EVIDENCE"], rows))
+    }
+}
+
+/// What is left of each declared quota. Empty if there are none.
+fn quotas(host: &BudgetSpec, settings: &Settings) -> String {
+    let left = |spec: &QuotaSpec| -> Result<String, BoxError> {
+        if settings.fleet.is_some() {
+            return Ok("Redis keeps the count; see `politeproxy status`".into());
+        }
+        if !Ledger::path(&settings.state_dir).exists() {
+            return Ok(spec.quota.count.to_string());
+        }
+        let now = (unix_now() * 1000.0) as Millis;
+        let accounts = [account(&host.key, spec)];
+        let Balance { left, rises_in } =
+            Ledger::open(&settings.state_dir)?.balances(&accounts, now)?[0];
+        Ok(match rises_in {
+            Some(wait) => format!("{left}, and more in {}", span(wait as f64 / 1000.0)),
+            None => left.to_string(),
+        })
+    };
+    let row = |spec: &QuotaSpec| {
+        let left = left(spec).unwrap_or_else(|error| format!("cannot be read: {error}"));
+        [spec.name(&host.key), left]
+    };
+    if host.quotas.is_empty() {
+        String::new()
+    } else {
+        format!(
+            "{}\n",
+            table(["QUOTA", "LEFT"], host.quotas.iter().map(row))
+        )
     }
 }
 

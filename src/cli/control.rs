@@ -123,7 +123,10 @@ fn budgets(hosts: &[HostReport]) -> String {
             } else {
                 String::new()
             },
-            budget.evidence.clone(),
+            match budget.quota_remaining {
+                Some(left) => format!("{} Left: {left}.", budget.evidence),
+                None => budget.evidence.clone(),
+            },
         ]
     };
     let headings = [
@@ -159,7 +162,7 @@ pub async fn resume(admin: &AdminClient, host: &str) -> Result<(), BoxError> {
     show(if pause_seconds > 0.0 {
         let wait = span(pause_seconds);
         format!(
-            "{budget} resumes in {wait}, when the wait that the site asked for is over; `max_pause` caps such waits.\n"
+            "{budget} resumes in {wait}, when the wait that the site asked for, or that of a `quota`, is over; `max_pause` caps the site's waits.\n"
         )
     } else {
         format!("{budget} is resumed.\n")

@@ -146,13 +146,15 @@ struct Flags {
     /// Any setting, such as max_wait=60s or log.level=debug. May be repeated.
     #[arg(long, global = true, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Keep pages on disk for this long, such as 6h, whatever their sites say
+    /// Keep pages on disk for this long, such as 6h, whatever their sites say. With 0, ask each time
+    /// whether they have changed
     #[arg(long, global = true, value_name = "DURATION")]
     cache: Option<String>,
     /// Answer from the pages on disk, whatever their age, and contact no site
     #[arg(long, global = true)]
     offline: bool,
-    /// Delay, retry, cache and refuse nothing, and report what would have been done
+    /// Delay, retry and cache nothing, refuse only what `deny` names, and report what would have
+    /// been done
     #[arg(long, global = true, conflicts_with_all = ["cache", "offline"])]
     observe: bool,
     /// Record what sites send in a WARC file, such as crawl.warc.gz

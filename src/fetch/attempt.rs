@@ -13,6 +13,7 @@ use super::body::read_ahead::Memory;
 use super::classify::{self, BodyCheck};
 use super::context::Counted;
 use super::hooks::AfterResponse;
+use super::meter::{Meter, Sent};
 use super::send::Sending;
 use super::send_error::{SendError, StreamSignal};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability};
@@ -36,6 +37,7 @@ pub struct Attempt {
     pub latency: Histogram,
     pub memory: Memory,
     pub sending: Sending,
+    pub sent: Sent,
     pub policy: Arc<Policy>,
     /// A hash of the URL, or `None` for robots.txt.
     pub page: Option<u64>,
@@ -82,6 +84,9 @@ impl Attempt {
             Err(mut send_error) => {
                 self.trace
                     .note_error(Instant::now(), &send_error.error.failure);
+                if send_error.error.was_sent {
+                    drop(Meter::new(&self.stats, sent_at));
+                }
                 self.report_error(&mut send_error);
                 return (Err(send_error), self.permit);
             }
@@ -89,6 +94,7 @@ impl Attempt {
         let Self {
             connection,
             ref mut permit,
+            ref mut sent,
             ref stats,
             ref policy,
             page,
@@ -104,7 +110,8 @@ impl Attempt {
         let is_banned =
             connection.route.hop.is_some() && is_sites_ban(response.status(), response.headers());
         let mut signal = classify::by_head(policy, &response, is_banned);
-        let (mut response, transfer) = download::start(response, connection, stats, policy);
+        let meter = Meter::new(stats, sent_at).examining(sent, trace, &response);
+        let (mut response, transfer) = download::start(response, connection, meter, stats, policy);
         let check = BodyCheck::plan(policy, &response, &signal, &transfer, page.is_some());
         let note_response = |response: &Response<Body>, signal: &Signal| {
             let is_marker = |name: &_| {

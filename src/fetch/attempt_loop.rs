@@ -129,6 +129,21 @@ impl<'a> AttemptLoop<'a> {
         if !self.tries.is_polite {
             return Ok(Permit::default());
         }
+        loop {
+            if self.must_wait_for_quotas() {
+                self.failover.cancel_reservation();
+                *turn = None;
+                Box::pin(self.wait_for_quotas()).await?;
+            }
+            let permit = self.queue_for_permit(turn).await?;
+            if !self.has_a_spent_quota() {
+                return Ok(permit);
+            }
+            permit.refund();
+        }
+    }
+
+    async fn queue_for_permit(&mut self, turn: &mut Option<ExitTurn>) -> Result<Permit, Failure> {
         // A session waits for its paused exit before it queues, so that it takes up none of the
         // host's window.
         if let Some(end) = self.failover.session_paused_until() {

@@ -10,6 +10,7 @@ use super::good_pages::GoodPages;
 use super::observer::Observer;
 use super::timeout_warning::TimeoutWarning;
 use super::url_waits::UrlWaits;
+use crate::footprint::Footprints;
 use crate::history::History;
 use crate::identity::Signer;
 use crate::scheduler::Scheduler;
@@ -24,6 +25,7 @@ pub struct Fetcher {
     pub history: History,
     pub observer: Arc<Observer>,
     pub wishes: Wishes,
+    pub footprints: Arc<Footprints>,
     pub signer: RwLock<Option<Arc<Signer>>>,
     pub(super) cursors: Cursors,
     pub(super) good_pages: GoodPages,
@@ -41,6 +43,7 @@ impl Fetcher {
             history: History::default(),
             observer: Arc::default(),
             wishes: Wishes::default(),
+            footprints: Arc::default(),
             signer: RwLock::default(),
             cursors: Cursors::default(),
             good_pages: GoodPages::default(),

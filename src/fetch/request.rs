@@ -16,8 +16,10 @@ use super::attempt_loop::AttemptLoop;
 use super::body::download::Transfer;
 use super::body::holding::holding;
 use super::body::read_ahead::{READ_AHEAD_TIME, ReadAhead, Stop};
+use super::body::shaping::Shaper;
 use super::body::upload::Upload;
 use super::hooks::Hooks;
+use super::meter::{Sent, offers_compression};
 use super::remember::may_be_a_cursor;
 use super::resend::Resend;
 use super::send::{Sending, UNATTENDED_TIMEOUT};
@@ -188,13 +190,17 @@ impl<'a> HttpFetch<'a> {
                 return Continue(then);
             }
         };
-        match self.attempts.may_send(&mut permit).await {
-            Ok(true) if self.is_still_open(&mut connection) => {}
-            Ok(_) => {
-                connection.put_back();
-                return Continue(Then::Retry(0.0, Wait::Backoff));
+        let may_send = match self.attempts.may_send(&mut permit).await {
+            Ok(is_cleared) => {
+                is_cleared
+                    && self.is_still_open(&mut connection)
+                    && self.attempts.take_from_quotas().await
             }
             Err(failure) => return Break(Err(failure)),
+        };
+        if !may_send {
+            connection.put_back();
+            return Continue(Then::Retry(0.0, Wait::Backoff));
         }
         if permit.is_check() {
             permit.reassign(&context.host.budgets.request.asked);
@@ -238,6 +244,10 @@ impl<'a> HttpFetch<'a> {
         Box::new(Attempt {
             after_response,
             trace: context.trace.clone(),
+            sent: Sent {
+                footprints: (!context.policy.is_left_alone).then(|| fetcher.footprints.clone()),
+                offers_compression: offers_compression(&self.head.headers),
+            },
             credential: context.host.budgets.request.asked.credential,
             sending: Sending::begin(
                 &mut connection,
@@ -293,8 +303,10 @@ impl<'a> HttpFetch<'a> {
                 Transfer::Complete(bytes) => Some(&bytes[..]),
                 _ => None,
             };
-            attempts.stats.is_streamed = matches!(transfer, Transfer::InProgress);
-            let response = response.map(|body| holding(body, permit, &transfer, attempts.context));
+            let shaper = Shaper::of(attempts.context);
+            attempts.stats.is_streamed = transfer.takes_time(shaper.is_some());
+            let response =
+                response.map(|body| holding(body, permit, &transfer, shaper, attempts.context));
             let may_break_off =
                 attempts.context.pool.is_some() && class != Class::Block && transfer.has_an_end();
             let step = match may_break_off && attempts.tries.may_resend && attempts.tries.is_polite

@@ -2,8 +2,11 @@
 //! cannot be seen.
 
 use tokio::time::Instant;
+use tokio_util::io::InspectReader;
 
+use super::RequestContext;
 use super::attempt_loop::AttemptLoop;
+use super::body::shaping::Shaper;
 use crate::error::Failure;
 use crate::history::LimitHeaders;
 use crate::net::stream::Stream;
@@ -25,7 +28,7 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
         drop(at_site);
         match opened {
             Ok(stream) => {
-                if attempts.may_send(&mut permit).await? {
+                if attempts.may_send(&mut permit).await? && attempts.take_from_quotas().await {
                     attempts.count_attempt();
                     context.trace.begin_attempt(began, attempts.failover.exit());
                     context.trace.note_response(
@@ -38,14 +41,28 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
                         .host
                         .stats
                         .count_attempt(HostEvent::TunnelOpened, false);
+                    context.host.stats.count(HostEvent::SiteRequest);
                     permit.report(&Outcome::Tunnel, &Scope::default());
-                    return Ok(stream);
+                    return Ok(context.spliced(stream));
                 }
             }
             Err(error) => match attempts.dial_failed(&error, permit) {
                 Then::Retry(seconds, wait) if attempts.wait_to_retry(seconds, wait).await? => {}
                 _ => return Err(error.failure),
             },
+        }
+    }
+}
+
+impl RequestContext {
+    /// Counts and slows what a site sends through a tunnel or a WebSocket.
+    pub fn spliced(&self, site: Stream) -> Stream {
+        let stats = self.host.stats.clone();
+        let count = move |read: &[u8]| stats.absorb(&[(HostEvent::SiteBytes, read.len() as u64)]);
+        let site = Box::new(InspectReader::new(site, count));
+        match Shaper::of(self) {
+            Some(shaper) => shaper.stream(site),
+            None => site,
         }
     }
 }

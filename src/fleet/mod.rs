@@ -1,13 +1,14 @@
 //! Shares budgets through Redis, which holds the member list and an entry for each budget, and
-//! carries messages between instances. One task owns the connection, so nothing else ever waits for
-//! Redis. Daemons with no Redis that use one state directory share in the same way, through one of
-//! their own number.
+//! carries messages between instances. One task owns the connection, and only a declared quota ever
+//! waits for Redis. Daemons with no Redis that use one state directory share in the same way,
+//! through one of their own number.
 
 mod local;
 #[cfg(test)]
 pub mod model;
 mod presence;
 pub mod protocol;
+mod quota;
 mod redis;
 
 use std::num::NonZeroUsize;
@@ -22,6 +23,7 @@ use rand::RngExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use presence::Presence;
+pub use quota::{QuotaQuery, QuotaReply};
 
 use crate::fleet::protocol::{
     FleetCommand, InstanceId, LeaderTerm, Members, Message, RedisState, Shares,
@@ -40,6 +42,8 @@ const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Instance ids are small enough for Lua's JSON to keep every digit.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A request that goes later than this could fall in another period than it was counted in.
+const QUOTA_TIMEOUT: Duration = Duration::from_secs(1);
 const OTHER_PROTOCOL: &str = "Another politeproxy in this fleet or state directory speaks another protocol, so each \
                               keeps to its share of every host; run the same release everywhere.";
 
@@ -68,6 +72,8 @@ enum Outgoing {
     Election(String, Box<FleetCommand>, Record),
     /// The flag is true if the record is being sent again, in case Redis has missed or lost it.
     Record(String, Record, bool),
+    /// Only for Redis. The daemons of a state directory share its ledger.
+    Quota(Box<QuotaQuery>, oneshot::Sender<QuotaReply>),
     Leave(oneshot::Sender<()>),
 }
 
@@ -218,6 +224,16 @@ impl Fleet {
         if record.has_more_than_a_send() {
             self.send(Outgoing::Record(budget.into(), record.without_send(), true));
         }
+    }
+
+    /// `None` if Redis cannot tell now.
+    pub async fn ask_about_quotas(&self, query: QuotaQuery) -> Option<QuotaReply> {
+        if self.members().redis != RedisState::Connected {
+            return None;
+        }
+        let (answer, reply) = oneshot::channel();
+        self.send(Outgoing::Quota(Box::new(query), answer));
+        tokio::time::timeout(QUOTA_TIMEOUT, reply).await.ok()?.ok()
     }
 
     /// Leaves the member list, so that the others take over at once and need not wait for missed

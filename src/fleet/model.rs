@@ -165,7 +165,7 @@ impl Server {
         match outgoing {
             Outgoing::Record(budget, record, _) => self.merge(from, &budget, record),
             Outgoing::Election(budget, command, known) => self.run(from, budget, *command, known),
-            Outgoing::Leave(_) => {}
+            Outgoing::Quota(..) | Outgoing::Leave(_) => {}
         }
     }
 

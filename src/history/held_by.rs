@@ -1,6 +1,6 @@
 //! What a request, or a host, spends time on.
 
-use crate::politeness::Constraint;
+use crate::politeness::{Constraint, PauseCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeldBy {
@@ -20,6 +20,8 @@ pub enum HeldBy {
 }
 
 impl HeldBy {
+    pub const SPENT_QUOTA: Self = Self::Budget(Constraint::Paused(PauseCause::Quota));
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Budget(Constraint::MaxRate) => "max-rate",

@@ -128,7 +128,11 @@ impl RequestOutcome {
         match self {
             Self::Refused(reason) => !matches!(
                 reason,
-                Reason::Robots | Reason::Purpose | Reason::DestinationDenied | Reason::Loop
+                Reason::Robots
+                    | Reason::Purpose
+                    | Reason::Denied
+                    | Reason::DestinationDenied
+                    | Reason::Loop
             ),
             Self::Throttled
             | Self::Blocked

@@ -84,7 +84,7 @@ impl Target {
     /// To have no robots.txt is an answer, and no loss. Nor is one that a client did not wait for.
     pub fn is_lost_by(&self, ending: &Ending) -> bool {
         match ending.outcome {
-            RequestOutcome::Ok => false,
+            RequestOutcome::Ok | RequestOutcome::Refused(Reason::Denied) => false,
             RequestOutcome::NotFound | RequestOutcome::Forbidden => self.subject == Subject::Page,
             RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => {
                 self.subject != Subject::RobotsTxt

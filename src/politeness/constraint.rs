@@ -16,6 +16,8 @@ pub enum Constraint {
     Share,
     MaxRate,
     MaxConcurrency,
+    /// `max_bandwidth` slows the responses that fill the window.
+    Bandwidth,
     /// The start values, with `adaptive = false`.
     Fixed,
     /// Part of the fleet is out of touch with Redis.
@@ -39,6 +41,7 @@ impl Constraint {
             Self::Window => "window",
             Self::FleetShare => "fleet-share",
             Self::Share => "share",
+            Self::Bandwidth => "bandwidth",
             Self::MaxRate | Self::MaxConcurrency | Self::Fixed => "ceiling",
         }
     }
@@ -47,9 +50,7 @@ impl Constraint {
         match self {
             Self::None => "Nothing holds this host back; the clients set the pace.",
             Self::Paused(PauseCause::RetryAfter) => "The site asked for a pause.",
-            Self::Paused(PauseCause::Quota) => {
-                "The site's published quota is spent until its reset."
-            }
+            Self::Paused(PauseCause::Quota) => "A quota is spent for now.",
             Self::Paused(PauseCause::Backoff) => {
                 "The site refused or kept failing, and gave no wait."
             }
@@ -73,6 +74,7 @@ impl Constraint {
             Self::MaxConcurrency => {
                 "Held at the configured ceiling `max_concurrency`; raise it to go faster."
             }
+            Self::Bandwidth => "Responses are read no faster than `max_bandwidth` allows.",
             Self::Fixed => "Held at `start_rate` and `start_concurrency`, since `adaptive` is off.",
         }
     }
@@ -83,7 +85,7 @@ impl Constraint {
 pub enum PauseCause {
     /// The site said how long.
     RetryAfter,
-    /// The site's published quota is spent.
+    /// A quota is spent, be it one that the site publishes or one that the settings declare.
     Quota,
     /// The site refused or kept failing, and gave no hint.
     Backoff,

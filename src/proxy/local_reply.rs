@@ -42,7 +42,9 @@ pub fn refusal(failure: &Failure) -> Response<Body> {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Reason::DestinationDenied => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
-        Reason::Robots | Reason::Purpose => (StatusCode::FORBIDDEN, "http_request_denied"),
+        Reason::Robots | Reason::Purpose | Reason::Denied => {
+            (StatusCode::FORBIDDEN, "http_request_denied")
+        }
         Reason::PoolDown | Reason::RobotsUnreachable => {
             (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable")
         }

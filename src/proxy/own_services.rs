@@ -26,7 +26,7 @@ pub struct OwnServices {
 impl OwnServices {
     /// The policy for a request that is left alone, and `None` for one that is part of the crawl.
     pub fn policy(&self, settings: &Settings, facts: &RequestFacts<'_>) -> Option<Arc<Policy>> {
-        if !settings.crawled.includes(facts.origin) {
+        if !settings.crawled.includes(facts.origin) && !settings.rules.denies(facts) {
             return Some(settings.rules.left_alone(facts.origin));
         }
         self.is_webdriver(facts)

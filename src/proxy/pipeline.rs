@@ -333,7 +333,7 @@ impl Pipeline<'_> {
         *response.version_mut() = Version::HTTP_11;
         if let Some(site) = site {
             connection.hand_over(Takeover::Splice {
-                site,
+                site: context.spliced(site),
                 max_silence: context.policy.stream_timeout,
             });
         }
@@ -461,6 +461,10 @@ impl Pipeline<'_> {
             Arc::make_mut(&mut policy).fail_fast = fail_fast;
         }
         self.record.host_stats = Some(host.stats.clone());
+        if policy.deny {
+            let message = "A `deny` setting covers this URL, so its site was not asked; `politeproxy check URL` names the rule.";
+            return Err(Failure::new(Reason::Denied, message));
+        }
         let pool = match caller.pool.as_ref().unwrap_or(&policy.pool).as_str() {
             DIRECT => None,
             name => Some(fetcher.upstream.pool(name).ok_or_else(|| {

@@ -21,7 +21,7 @@ use crate::fetch::FetchStats;
 use crate::history::{Ending, OpenTrace, RequestId, RequestOutcome, Subject, Target, Trace};
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
-use crate::scheduler::{Asker, HostEvent, RequestStats};
+use crate::scheduler::{Asker, CacheResult, HostEvent, RequestStats};
 use crate::settings::RequestFacts;
 use crate::signal::is_redirect;
 use crate::util::hash::hash;
@@ -225,8 +225,12 @@ impl RequestRecord {
         if is_page && self.is_streamed {
             host_stats.count(HostEvent::StreamedPage);
         }
-        if is_page && trace.steps().cache.is_some_and(|result| result != "miss") {
+        let cache = trace.steps().cache.filter(|_| is_page);
+        if cache.is_some_and(|result| result != CacheResult::Miss.as_str()) {
             host_stats.count(HostEvent::CachedPage);
+        }
+        if cache == Some(CacheResult::Revalidated.as_str()) {
+            host_stats.count(HostEvent::UnchangedPage);
         }
         if self.ending.outcome == RequestOutcome::ClientGaveUp {
             host_stats.count(HostEvent::GaveUp);

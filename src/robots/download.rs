@@ -162,6 +162,11 @@ pub async fn fetch(
         let Some((origin, next)) = location(&url, response.headers()) else {
             break;
         };
+        // A file that may not be asked for is one that is not there.
+        let facts = RequestFacts::of_path(&origin, Some(next.path()));
+        if origin.host != first.origin.host && settings.rules.denies(&facts) {
+            break;
+        }
         context = redirected(fetcher, settings, first, origin).map_err(DownloadError::Final)?;
         path = next;
     }

@@ -142,7 +142,7 @@ fn heed(
 ) -> Option<Failure> {
     fetcher
         .wishes
-        .note_robots_txt(&context.origin.host, &verdict.statements);
+        .note_robots_txt(&context.origin.host, &verdict.statements, verdict.sitemap);
     let forbidden_by = match context.policy.robots {
         RobotsMode::Obey => verdict.forbidden_by,
         RobotsMode::PurposeOnly => None,

@@ -11,6 +11,7 @@ use crate::wishes::{Field, Statement};
 
 /// Each request is judged by all of its agent's statements, so further ones are passed over.
 const MAX_STATEMENTS: usize = 1000;
+const LONGEST_SITEMAP_URL: usize = 256;
 
 #[derive(Default)]
 pub struct RobotsRules {
@@ -21,6 +22,8 @@ pub struct RobotsRules {
     /// So many come before any group, and are taken to be for every agent.
     statements_for_all: usize,
     agents: HashMap<String, Agent>,
+    /// The first that the file offers.
+    sitemap: Option<Box<str>>,
 }
 
 pub struct RobotsRule {
@@ -51,6 +54,7 @@ pub struct RobotsVerdict<'a> {
     pub delay: Option<Seconds>,
     /// What the file tells this agent about the use of its pages, for any path.
     pub statements: Vec<&'a Statement>,
+    pub sitemap: Option<&'a str>,
 }
 
 enum Key {
@@ -59,6 +63,7 @@ enum Key {
     Disallow,
     CrawlDelay,
     RequestRate,
+    Sitemap,
     Statement(Field),
 }
 
@@ -111,6 +116,10 @@ impl RobotsRules {
                         last.delay = longer(last.delay, delay);
                     }
                 }
+                Key::Sitemap if (1..=LONGEST_SITEMAP_URL).contains(&value.len()) => {
+                    parsed.sitemap.get_or_insert_with(|| words().into());
+                }
+                Key::Sitemap => {}
                 Key::Statement(_)
                     if value.is_empty() || parsed.statements.len() >= MAX_STATEMENTS => {}
                 Key::Statement(field) => {
@@ -175,6 +184,7 @@ impl RobotsRules {
                 forbidden_by: None,
                 delay: None,
                 statements,
+                sitemap: self.sitemap.as_deref(),
             };
         };
         statements.extend(
@@ -197,6 +207,7 @@ impl RobotsRules {
             forbidden_by: forbids(&path).or_else(|| forbids(&path.resolved()?)),
             delay: agent.delay,
             statements,
+            sitemap: self.sitemap.as_deref(),
         }
     }
 
@@ -260,6 +271,7 @@ fn field(line: &[u8]) -> Option<(Key, &[u8])> {
         }
         b"crawldelay" => Key::CrawlDelay,
         b"requestrate" => Key::RequestRate,
+        b"sitemap" => Key::Sitemap,
         b"contentsignal" => Key::Statement(Field::Signal),
         b"contentusage" => Key::Statement(Field::Usage),
         _ => return None,

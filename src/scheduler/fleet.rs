@@ -29,6 +29,8 @@ impl Scheduler {
                         for (name, record) in self.sinks.store.stops() {
                             fleet.republish(&name, record);
                         }
+                        let sinks = self.sinks.clone();
+                        tokio::spawn(async move { sinks.quotas.book.tell_redis().await });
                     }
                     self.wake_all().await;
                 }

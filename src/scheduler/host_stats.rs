@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::clock::Clock;
 use super::timeline::{Activity, Timeline};
 use crate::error::{Reason, TunnelCause};
+use crate::footprint::SurveyId;
 use crate::history::{Finding, HeldBy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,11 @@ pub enum HostEvent {
     /// A response whose body broke off.
     CutShort,
     TunnelOpened,
+    /// Requests that the site has been sent, the bytes of their bodies as it sent them, and the
+    /// microseconds from each request to the end of its response.
+    SiteRequest,
+    SiteBytes,
+    SiteTime,
     ClientResponse(u16),
     Retry(RetryReason),
     Refusal(Reason),
@@ -30,6 +36,8 @@ pub enum HostEvent {
     /// One of those whose body has now come.
     StreamedPage,
     CachedPage,
+    /// One of those, which the site has just said is unchanged.
+    UnchangedPage,
     GaveUp,
     /// The same, before any response.
     Unanswered,
@@ -91,6 +99,7 @@ pub struct HostStats {
     clock: Clock,
     began: f64,
     counts: Mutex<Counts>,
+    pub survey: SurveyId,
     /// Requests that wait outside the queue: for a backoff, for robots.txt or for another's fetch.
     pub waiting_outside_queue: AtomicU32,
     /// Responses that have given their place in the window back, because their clients read slowly.
@@ -148,6 +157,7 @@ impl HostStats {
             clock,
             began: clock.now(),
             counts: Mutex::default(),
+            survey: SurveyId::new(),
             waiting_outside_queue: AtomicU32::new(0),
             slow_readers: AtomicU16::new(0),
             reuses_connections: AtomicBool::new(false),
@@ -174,6 +184,16 @@ impl HostStats {
             .totals
             .iter()
             .any(|total| matches!(total.0, HostEvent::SiteResponse(_)))
+    }
+
+    pub fn total(&self, event: HostEvent) -> u64 {
+        let counts = self.counts.lock();
+        let is_wanted = |total: &&Total| { total.0 } == event;
+        counts
+            .totals
+            .iter()
+            .find(is_wanted)
+            .map_or(0, |total| total.1)
     }
 
     pub fn count(&self, event: HostEvent) {

@@ -8,6 +8,7 @@ mod fleet;
 mod host_stats;
 mod patience;
 mod paused_paths;
+mod quotas;
 mod request_stats;
 mod sinks;
 mod state_sync;
@@ -23,7 +24,9 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramOpts};
 use tokio_util::sync::CancellationToken;
 
-pub use budget::{AcquireOptions, BudgetForecast, BudgetStatus, LinkedStatus, Permit, TimeLimit};
+pub use budget::{
+    AcquireOptions, BandwidthLimits, BudgetForecast, BudgetStatus, LinkedStatus, Permit, TimeLimit,
+};
 use budget::{Budget, BudgetContext, RequestBudgets};
 pub use clock::duration;
 pub use environment::Environment;
@@ -31,6 +34,7 @@ pub use host_stats::{
     CacheResult, HostEvent, HostStats, OTHER_STATUS, Recent, RetryReason, SLICE_SECONDS,
 };
 pub use patience::{Asker, Scrapers};
+pub use quotas::{DeclaredQuota, account};
 pub use request_stats::RequestStats;
 pub use sinks::StateSinks;
 use table::HostTable;
@@ -94,7 +98,7 @@ impl Scheduler {
             let message = "Too many hosts are in use or paused; crawl fewer at once.";
             return Err(Failure::new(Reason::Overloaded, message).retry_after(duration(10.0)));
         };
-        let budgets = RequestBudgets::of(budget, own.limits, others, asked).of_host(host);
+        let budgets = RequestBudgets::of_specs(budget, own, others, asked).of_host(host);
         Ok(HostHandle {
             stats: stats.into(),
             budgets,
@@ -107,7 +111,7 @@ impl Scheduler {
         let budget = Budget::new(key, BudgetKind::Host, limits, self.context.clone());
         HostHandle {
             stats: Arc::new(HostStats::new(self.context.clock)).into(),
-            budgets: RequestBudgets::of(Arc::new(budget), limits, &[], Asked::default()),
+            budgets: RequestBudgets::of(Arc::new(budget), limits, Asked::default()),
         }
     }
 
@@ -158,6 +162,8 @@ impl Scheduler {
     pub fn sweep(&self) {
         self.table.lock().sweep();
         self.context.sweep();
+        let is_known = |host: &_| self.context.find(host).is_some();
+        self.sinks.quotas.retain(is_known);
     }
 
     /// Refuses every queued request. Those in flight go on.

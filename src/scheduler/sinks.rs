@@ -1,8 +1,10 @@
 //! Where a budget's changes are sent: to the state directory, and to the fleet if there is one.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::paused_paths::PausedPaths;
+use super::quotas::{QuotaBook, Quotas};
 use crate::fleet::Fleet;
 use crate::state::record::Record;
 use crate::state::store::StateStore;
@@ -13,6 +15,7 @@ pub struct StateSinks {
     pub store: Arc<StateStore>,
     pub fleet: Option<Arc<Fleet>>,
     pub(super) paused_paths: PausedPaths,
+    pub quotas: Quotas,
 }
 
 impl StateSinks {
@@ -25,6 +28,15 @@ impl StateSinks {
             store,
             fleet,
             paused_paths,
+            quotas: Quotas::default(),
+        }
+    }
+
+    pub fn with_quotas_in(self, state_dir: &Path) -> Self {
+        let book = QuotaBook::new(state_dir.into(), self.store.secret, self.fleet.as_ref());
+        Self {
+            quotas: Quotas::new(book),
+            ..self
         }
     }
 

@@ -177,7 +177,7 @@ impl HostTable {
         let is_known =
             context.find(&own.key).is_some() || context.sinks.store.get(own.key.as_str()).is_some();
         let budget = is_known.then(|| context.budget(&own.key, own.kind, own.limits))?;
-        Some(RequestBudgets::of(budget, own.limits, others, asked))
+        Some(RequestBudgets::of_specs(budget, own, others, asked))
     }
 
     /// Two hosts are considered for each that wakes, so the cost does not grow with the table.

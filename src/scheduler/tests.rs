@@ -46,7 +46,7 @@ fn options(scheduler: &Scheduler, max_wait: u64) -> AcquireOptions<'static> {
 }
 
 async fn acquire(budget: &Arc<Budget>, options: &AcquireOptions<'_>) -> Result<Permit, Failure> {
-    RequestBudgets::of(budget.clone(), limits(), &[], Asked::default())
+    RequestBudgets::of(budget.clone(), limits(), Asked::default())
         .acquire(options)
         .await
 }

@@ -85,12 +85,9 @@ impl TransitionLog {
         let message = match constraint {
             // A site that feels the crawl is no case for a higher ceiling.
             _ if constraint.is_a_ceiling() && lane.is_felt() => return,
-            Constraint::MaxRate => {
-                "host is held at `max_rate`; raise that to let the site set the pace"
-            }
-            Constraint::MaxConcurrency => {
-                "host is held at `max_concurrency`; raise that to let the site set the pace"
-            }
+            // No advice: it is too soon to know whether the crawl is in a trap.
+            Constraint::MaxRate => "host is held at `max_rate`",
+            Constraint::MaxConcurrency => "host is held at `max_concurrency`",
             Constraint::Share if lane.spare().is_some() => {
                 "host is held to `max_share` of what it can spare, since the crawl slowed it"
             }

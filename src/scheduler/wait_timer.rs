@@ -23,7 +23,7 @@ impl<'a> WaitRecorder<'a> {
     pub fn begin(self, source: WaitSource) -> WaitTimer<'a> {
         let holds_host = matches!(
             source,
-            WaitSource::Queue(_) | WaitSource::Known(HeldBy::Exit)
+            WaitSource::Queue(_) | WaitSource::Known(HeldBy::Exit | HeldBy::SPENT_QUOTA)
         );
         self.stats.note(if holds_host {
             Activity::JoinedQueue

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::bandwidth::MaxBandwidth;
+use super::quota::Quota;
 use crate::net::origin::Host;
 use crate::politeness::routes::BudgetKind;
 use crate::politeness::{LaneId, Limits};
@@ -15,6 +17,32 @@ pub struct BudgetSpec {
     /// Whether it holds only until the host's responses count a quota.
     pub yields_to_quota: bool,
     pub slow_rest: Option<SlowRest>,
+    pub max_bandwidth: MaxBandwidth,
+    /// In a host's budget, the quotas that are declared for the request.
+    pub quotas: Vec<QuotaSpec>,
+}
+
+/// A declared quota, for all of a host's budget or for the paths of one rule.
+#[derive(Clone, PartialEq)]
+pub struct QuotaSpec {
+    pub quota: Quota,
+    pub paths: Option<String>,
+}
+
+impl QuotaSpec {
+    /// What its requests are counted under. A change of the quota's count leaves that as it is.
+    pub fn scope(&self, host: &BudgetKey) -> String {
+        format!("{}{}", host.as_str(), self.for_paths())
+    }
+
+    pub fn name(&self, host: &BudgetKey) -> String {
+        format!("{} quota:{}{}", host.as_str(), self.quota, self.for_paths())
+    }
+
+    fn for_paths(&self) -> String {
+        let paths = self.paths.as_ref();
+        paths.map_or(String::new(), |paths| format!(" path:{paths}"))
+    }
 }
 
 /// An attempt that takes longer than `slower_than` keeps its place in the window for `rest` more.
@@ -32,6 +60,8 @@ impl BudgetSpec {
             limits,
             yields_to_quota: false,
             slow_rest: None,
+            max_bandwidth: None,
+            quotas: Vec::new(),
         }
     }
 

@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::bandwidth::{self, MaxBandwidth};
 use super::budget::SlowRest;
 use super::contact::SenderProof;
 use super::error::SettingsError;
@@ -63,10 +64,11 @@ pub struct ServicePath {
     pub(super) skips_robots: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Ceilings {
     pub max_rate: Option<f64>,
     pub max_concurrency: Option<u32>,
+    pub max_bandwidth: MaxBandwidth,
 }
 
 impl PartialEq for KnownService {
@@ -164,6 +166,7 @@ impl Ceilings {
         Ok(Self {
             max_rate,
             max_concurrency: section.get("max_concurrency", values::count)?,
+            max_bandwidth: section.get("max_bandwidth", bandwidth::parse)?.flatten(),
         })
     }
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod assignment;
+mod bandwidth;
 mod budget;
 mod connect_timeout;
 mod contact;
@@ -21,6 +22,7 @@ mod path_patterns;
 mod path_rules;
 mod policy;
 mod pools;
+mod quota;
 mod request_facts;
 mod rules;
 mod secret;
@@ -39,7 +41,8 @@ use tracing::Level;
 
 pub use access::Access;
 pub use assignment::{Assignment, MaxRate};
-pub use budget::{BudgetKey, BudgetSpec, SlowRest};
+pub use bandwidth::Bandwidth;
+pub use budget::{BudgetKey, BudgetSpec, QuotaSpec, SlowRest};
 pub use connect_timeout::{ConnectTimeout, LONGEST_TUNNEL_TIME};
 pub use contact::is_email;
 pub use crawled::Crawled;

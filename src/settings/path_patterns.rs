@@ -9,6 +9,8 @@ pub struct Paths {
     /// The patterns in their normal form, joined by commas.
     pub text: String,
     patterns: Vec<PathPattern>,
+    /// Those that were written after a `!`.
+    exceptions: Vec<PathPattern>,
 }
 
 impl std::fmt::Debug for Paths {
@@ -20,39 +22,52 @@ impl std::fmt::Debug for Paths {
 impl Paths {
     pub fn parse(value: &ValueKind) -> Result<Self, Invalid> {
         let what = r#"a pattern that begins with / or *, such as "/search" or "/*.pdf$", or a list of them"#;
-        let pattern = |text: &String| match text.starts_with(['/', '*']) {
-            true => Ok(PathPattern::new(text.as_bytes())),
-            false => Err(values::expected(what, &text.as_str().into())),
-        };
-        let patterns = values::texts(value)?
-            .iter()
-            .map(pattern)
-            .collect::<Result<Vec<_>, _>>()?;
-        let texts: Vec<_> = patterns
-            .iter()
-            .map(|pattern| String::from_utf8_lossy(pattern.as_bytes()))
-            .collect();
-        let text = texts.join(",");
-        if patterns.is_empty() {
-            Err(Invalid(format!("the list is empty; give {what}")))
-        } else {
-            Ok(Self { text, patterns })
+        let texts = values::texts(value)?;
+        if let Some(wrong) = texts.iter().find(|text| !is_a_pattern(text)) {
+            return Err(values::expected(what, &wrong.as_str().into()));
+        }
+        let paths = Self::of(texts.iter().map(String::as_str));
+        match (&paths.patterns[..], &paths.exceptions[..]) {
+            ([], []) => Err(Invalid(format!("the list is empty; give {what}"))),
+            ([], _) => Err(Invalid(
+                r#"a pattern after ! is an exception to the others; add one, as in ["/", "!/news/"]"#.into(),
+            )),
+            _ => Ok(paths),
         }
     }
 
     /// The reverse of `text`.
     pub fn of_text(text: &str) -> Self {
-        let is_a_separator = |&at: &usize| text[at + 1..].starts_with(['/', '*']);
         let commas = text.match_indices(',').map(|(at, _)| at);
-        let mut patterns = Vec::new();
+        let ends = commas.filter(|&at| is_a_pattern(&text[at + 1..]));
         let mut start = 0;
-        for end in commas.filter(is_a_separator).chain([text.len()]) {
-            patterns.push(PathPattern::new(&text.as_bytes()[start..end]));
+        Self::of(ends.chain([text.len()]).map(|end| {
+            let pattern = &text[start..end];
             start = end + 1;
+            pattern
+        }))
+    }
+
+    fn of<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
+        let mut patterns = Vec::new();
+        let mut exceptions = Vec::new();
+        let mut normal = Vec::new();
+        for text in texts {
+            let (list, mark, text) = match text.strip_prefix('!') {
+                Some(text) => (&mut exceptions, "!", text),
+                None => (&mut patterns, "", text),
+            };
+            let pattern = PathPattern::new(text.as_bytes());
+            normal.push(format!(
+                "{mark}{}",
+                String::from_utf8_lossy(pattern.as_bytes())
+            ));
+            list.push(pattern);
         }
         Self {
-            text: text.into(),
+            text: normal.join(","),
             patterns,
+            exceptions,
         }
     }
 
@@ -69,6 +84,14 @@ impl Paths {
     fn for_each_reading(&self, path_and_query: &str) -> impl Iterator<Item = bool> {
         let path = UrlPath::new(path_and_query);
         let readings = path.resolved().into_iter().chain([path]);
-        readings.map(|path| self.patterns.iter().any(|pattern| pattern.matches(&path)))
+        readings.map(|path| {
+            let matches = |pattern: &PathPattern| pattern.matches(&path);
+            self.patterns.iter().any(matches) && !self.exceptions.iter().any(matches)
+        })
     }
+}
+
+fn is_a_pattern(text: &str) -> bool {
+    let pattern = text.strip_prefix('!').unwrap_or(text);
+    pattern.starts_with(['/', '*'])
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use config::ValueKind;
 use http::{HeaderName, Method};
 
+use super::bandwidth::{self, MaxBandwidth};
 use super::connect_timeout::ConnectTimeout;
 use super::contact;
 use super::error::SettingsError;
@@ -13,6 +14,7 @@ use super::known_services::KnownService;
 use super::layers::{SettingsSection, Spot};
 use super::named_path::check_path;
 use super::pools::DIRECT;
+use super::quota::Quota;
 use super::show::{Show, show};
 use super::site_tls::{self, ClientFiles, OptionalFile, TlsPolicy};
 use super::values::{self, Fraction, Invalid, choice};
@@ -82,6 +84,9 @@ policy! {
     start_concurrency: u32 = 2, values::count;
     max_concurrency: u32 = 8, values::count;
     max_share: Fraction = Fraction(0.33), values::fraction;
+    max_bandwidth: MaxBandwidth = None, bandwidth::parse;
+    quota: Vec<Quota> = Vec::new(), Quota::parse_list;
+    deny: bool = false, values::boolean;
     polite: bool = true, values::boolean;
     observe: bool = false, values::boolean;
     adaptive: bool = true, values::boolean;
@@ -242,7 +247,7 @@ pub enum Subresources {
 pub enum CacheMode {
     Off,
     Standard,
-    /// Keeps responses for this long, whatever their headers say.
+    /// Keeps responses, and gives them without asking for this long, whatever their headers say.
     Keep(Duration),
 }
 
@@ -281,13 +286,11 @@ fn word(variant: &impl std::fmt::Debug) -> String {
 fn cache_mode(value: &ValueKind) -> Result<CacheMode, Invalid> {
     values::scalar(
         value,
-        r#""standard", "off", or a duration such as "6h""#,
+        r#""standard", "off", or a duration such as "6h" or 0"#,
         |text| match text.to_ascii_lowercase().as_str() {
             "standard" => Some(CacheMode::Standard),
             "off" | "false" => Some(CacheMode::Off),
-            text => values::parse_duration(text)
-                .filter(|span| !span.is_zero())
-                .map(CacheMode::Keep),
+            text => values::parse_duration(text).map(CacheMode::Keep),
         },
     )
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::budget::{BudgetKey, BudgetSpec};
+use super::budget::{BudgetKey, BudgetSpec, QuotaSpec};
 use super::error::SettingsError;
 use super::host_pattern::Pattern;
 use super::inherited::{InheritedProxy, NoProxy};
 use super::known_services::KnownService;
 use super::layers::{SettingsSection, Source, Spot};
 use super::path_patterns::Paths;
-use super::path_rules::{self, PACE_KEYS};
+use super::path_rules::{self, adds_a_limit};
 use super::policy::{KEYS, Overrides, Policy, Sharing};
 use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
@@ -130,6 +130,8 @@ impl Rules {
             .for_path(facts)
             .filter(|rule| rule.paths.is_some())
             .collect();
+        host.max_bandwidth = policy.max_bandwidth;
+        host.quotas = quotas(&policy, &rules);
         let is_exempt = self.exempts_for_a_credential(facts);
         if rules.is_empty() && policy.service.is_none() && !is_exempt {
             return (policy, [host].into());
@@ -162,12 +164,13 @@ impl Rules {
 
     /// The budgets of all of an origin's paths, and then its host's.
     pub fn all_budgets(&self, origin: &Origin) -> SmallVec<[BudgetSpec; 1]> {
-        let (policy, host) = self.resolve(&RequestFacts::of_origin(origin));
-        let rules = self
+        let (policy, mut host) = self.resolve(&RequestFacts::of_origin(origin));
+        let rules: Vec<&Rule> = self
             .rules
             .iter()
             .filter(|rule| rule.matches(origin))
             .collect();
+        host[0].quotas = quotas(&policy, &rules);
         path_budgets(&host[0].key, &policy, rules)
             .into_iter()
             .chain(host)
@@ -182,6 +185,10 @@ impl Rules {
                 .apply_to_host(Arc::make_mut(&mut policy));
         }
         policy
+    }
+
+    pub fn denies(&self, facts: &RequestFacts<'_>) -> bool {
+        self.resolve(facts).0.deny
     }
 
     /// The policy for one of the scraper's own services. It goes as it would without us: by the
@@ -227,7 +234,7 @@ impl Rules {
         let explain = |(&key, (value, users_value)): (&&'static str, (String, String))| {
             let mut rules = self
                 .for_path(facts)
-                .filter(|rule| !PACE_KEYS.contains(&key) || rule.paths.is_none());
+                .filter(|rule| !adds_a_limit(key) || rule.paths.is_none());
             let is_exempt = key == "robots" && self.exempts_for_a_credential(facts);
             let from_credential =
                 (is_exempt && value != users_value).then(|| "the request's API credential".into());
@@ -409,11 +416,33 @@ fn shown(host: &Policy, request: &Policy) -> impl Iterator<Item = String> {
         start_concurrency: limits.start_concurrency,
         ..host.clone()
     };
-    let is_hosts = |key| PACE_KEYS.contains(key) || *key == "budget";
+    let is_hosts = |key| adds_a_limit(key) || key == "budget";
     let values = host.shown().into_iter().zip(request.shown());
     KEYS.iter()
         .zip(values)
-        .map(move |(key, (hosts, own))| if is_hosts(key) { hosts } else { own })
+        .map(move |(&key, (hosts, own))| if is_hosts(key) { hosts } else { own })
+}
+
+/// The host's, and then those of `rules` that have a `path`. Of rules with the same, the first wins.
+fn quotas(host: &Policy, rules: &[&Rule]) -> Vec<QuotaSpec> {
+    let mut declared = SmallVec::<[_; 2]>::new();
+    declared.push((None, &host.quota));
+    for rule in rules {
+        if let (Some(paths), Some((quotas, _))) = (&rule.paths, &rule.overrides.quota)
+            && declared
+                .iter()
+                .all(|(known, _)| *known != Some(&paths.text))
+        {
+            declared.push((Some(&paths.text), quotas));
+        }
+    }
+    let specs = declared.into_iter().flat_map(|(paths, quotas)| {
+        quotas.iter().map(move |&quota| QuotaSpec {
+            quota,
+            paths: paths.cloned(),
+        })
+    });
+    specs.collect()
 }
 
 /// Rules with the same `path` make one budget. Longer patterns come first, as the narrowest.
@@ -424,12 +453,8 @@ fn path_budgets(host: &BudgetKey, policy: &Policy, rules: Vec<&Rule>) -> SmallVe
         .collect();
     rules.sort_by_key(|&(text, _)| (std::cmp::Reverse(text.len()), text));
     let spec = |alike: &[(&str, &Overrides)]| {
-        let limits = path_rules::limits(policy, alike.iter().map(|&(_, overrides)| overrides));
-        BudgetSpec::new(
-            host.within(&format!("path:{}", alike[0].0)),
-            BudgetKind::Path,
-            limits,
-        )
+        let key = host.within(&format!("path:{}", alike[0].0));
+        path_rules::budget(key, policy, alike.iter().map(|&(_, overrides)| overrides))
     };
     rules.chunk_by(|a, b| a.0 == b.0).map(spec).collect()
 }

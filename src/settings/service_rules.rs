@@ -1,6 +1,7 @@
 //! What a known service makes of a request's policy and budgets, where the user's rules leave that
 //! to it.
 
+use super::bandwidth;
 use super::budget::{BudgetKey, BudgetSpec};
 use super::contact::SenderProof;
 use super::known_services::{Ceilings, KnownService, ServicePath};
@@ -73,6 +74,8 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
             kind: BudgetKind::Service,
             yields_to_quota: rule.until_counted,
             slow_rest: rule.slow_rest,
+            max_bandwidth: ceilings.max_bandwidth,
+            quotas: Vec::new(),
         };
         self.paced_paths(facts, policy).map(spec).collect()
     }
@@ -107,9 +110,7 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
         let rules = self
             .paths(facts, policy)
             .map(|rule| (rule, self.in_force(rule.ceilings)));
-        rules.filter(|(_, ceilings)| {
-            ceilings.max_rate.is_some() || ceilings.max_concurrency.is_some()
-        })
+        rules.filter(|(_, ceilings)| *ceilings != Ceilings::default())
     }
 
     /// Whether a user's rule lifts a ceiling that this request would have.
@@ -125,7 +126,11 @@ impl<'a, F: Fn(&str) -> Option<&'a Overrides>> ServiceEntry<F> {
         let rate = (self.rule_for)("max_rate").and_then(|rule| rule.max_rate.as_ref());
         let window =
             (self.rule_for)("max_concurrency").and_then(|rule| rule.max_concurrency.as_ref());
+        let flow = (self.rule_for)("max_bandwidth").and_then(|rule| rule.max_bandwidth.as_ref());
         Ceilings {
+            max_bandwidth: ceilings.max_bandwidth.filter(|&ceiling| {
+                flow.is_none_or(|(own, _)| own.is_some_and(|own| own <= ceiling))
+            }),
             max_rate: ceilings
                 .max_rate
                 .filter(|ceiling| rate.is_none_or(|(own, _)| own <= ceiling)),
@@ -151,6 +156,7 @@ impl Ceilings {
         policy.max_concurrency = policy
             .max_concurrency
             .min(self.max_concurrency.unwrap_or(u32::MAX));
+        policy.max_bandwidth = bandwidth::lower(policy.max_bandwidth, self.max_bandwidth);
     }
 
     fn in_place_of(self, limits: Limits) -> Limits {

@@ -172,22 +172,21 @@ pub fn fraction(value: &ValueKind) -> Result<Fraction, Invalid> {
 pub fn rate(value: &ValueKind) -> Result<f64, Invalid> {
     let what = r#"a rate above zero, such as 10 or 0.2 (per second), "30/min" or "5000/h""#;
     scalar(value, what, |text| {
-        let (requests, span) = text
-            .split_once('/')
-            .map_or((text, "s"), |(requests, span)| (requests, span.trim()));
-        let span = if span.starts_with(|c: char| c.is_ascii_digit()) {
-            span.into()
-        } else {
-            format!("1{span}")
-        };
-        let span = humantime::parse_duration(&span.to_ascii_lowercase()).ok()?;
-        Some(requests.trim().parse::<f64>().ok()? / span.as_secs_f64())
+        let (requests, span) = text.split_once('/').unwrap_or((text, "s"));
+        Some(requests.trim().parse::<f64>().ok()? / parse_period(span)?.as_secs_f64())
             .filter(|rate| (1e-7..=1e12).contains(rate))
     })
 }
 
+/// What follows the slash in "30/min" or "100/15min".
+pub fn parse_period(text: &str) -> Option<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    let has_number = text.starts_with(|c: char| c.is_ascii_digit());
+    humantime::parse_duration(&if has_number { text } else { format!("1{text}") }).ok()
+}
+
 /// Keeps every sum of a moment and a duration far from overflow.
-const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
+pub const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
 
 /// A bare number is seconds.
 pub fn parse_duration(text: &str) -> Option<Duration> {
@@ -272,27 +271,29 @@ pub fn size(value: &ValueKind) -> Result<usize, Invalid> {
     scalar(
         value,
         r#"a size of up to 1 TiB, such as "128MiB" or "2GB""#,
-        |text| {
-            let (number, unit) = text.split_at(
-                text.find(|c: char| c.is_ascii_alphabetic())
-                    .unwrap_or(text.len()),
-            );
-            let unit = unit.to_ascii_lowercase();
-            let base: f64 = if matches!(unit.as_bytes(), [_, b'b']) {
-                1000.0
-            } else {
-                1024.0
-            };
-            let prefix = unit.trim_end_matches('b').trim_end_matches('i');
-            let power = ["", "k", "m", "g", "t"]
-                .iter()
-                .position(|&known| known == prefix)?;
-            let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
-            // A fraction of a byte means that the unit was forgotten.
-            let is_whole = power > 0 || bytes.fract() == 0.0;
-            (is_whole && (0.0..=1024f64.powi(4)).contains(&bytes)).then_some(bytes as usize)
-        },
+        parse_size,
     )
+}
+
+pub fn parse_size(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(
+        text.find(|c: char| c.is_ascii_alphabetic())
+            .unwrap_or(text.len()),
+    );
+    let unit = unit.to_ascii_lowercase();
+    let base: f64 = if matches!(unit.as_bytes(), [_, b'b']) {
+        1000.0
+    } else {
+        1024.0
+    };
+    let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|&known| known == prefix)?;
+    let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
+    // A fraction of a byte means that the unit was forgotten.
+    let is_whole = power > 0 || bytes.fract() == 0.0;
+    (is_whole && (0.0..=1024f64.powi(4)).contains(&bytes)).then_some(bytes as usize)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
 //! What is remembered of each budget across restarts.
 
+pub mod ledger;
 pub mod record;
 pub mod store;

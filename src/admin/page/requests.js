@@ -2,6 +2,7 @@
 // Recent requests, and each one's waits and attempts. The address after `#` says which, so that a view can be linked to.
 
 import { Refusal, api, askForToken, brief, countdown, counted, drawList, fill, find, findAll, whole } from "./common.js";
+import { drawFootprint } from "./footprint.js";
 
 /**
  * @typedef {{before_attempt: number, cause: string, seconds: number, budget: string | null, caused_by: string | null,
@@ -137,6 +138,7 @@ export async function refreshRequests() {
   }
   const isFirstDrawing = listed.size === 0;
   drawHostNotes(report?.body ?? null);
+  drawFootprint(report?.body ?? null);
   drawRequests(requests, total, refusal);
   if (id && isFirstDrawing) find("#request-list details")?.setAttribute("open", "");
 }

@@ -2,6 +2,7 @@
 // The table of hosts, and the pools. The daemon sorts, searches and pages.
 
 import { Refusal, api, askForToken, brief, bytes, countdown, counted, drawList, fill, find, findAll, whole } from "./common.js";
+import { cost } from "./footprint.js";
 import { linkTo, refreshRequests } from "./requests.js";
 
 /**
@@ -13,7 +14,8 @@ import { linkTo, refreshRequests } from "./requests.js";
  * @typedef {{host: string, budget: string, state: string, constraint: string, explanation: string, rate: number,
  *   rate_limit: number, error_ratio: number, in_flight: number, concurrency_limit: number, queued: number,
  *   pause_seconds: number, tunnelled: boolean, auto_tunnel: string | null,
- *   totals: {pages: number, failures: number, gave_up: number}, stopped_by: string | null, observed: object | null,
+ *   totals: {pages: number, failures: number, denied: number, gave_up: number} & import("./footprint.js").Totals,
+ *   footprint: {waste: {kind: string}[]}, stopped_by: string | null, observed: object | null,
  *   known_service: {name: string, limits: string, source: string, checked: string} | null,
  *   content_signals: string[], crawl_price: string | null, budgets: Budget[], history?: HostHistory}} Host
  * @typedef {{template: string, draw: (row: HTMLElement) => void}} Row
@@ -34,6 +36,7 @@ const KINDS = new Map([
   ["path", "Path with your own rule"],
   ["service", "Limit that the service publishes"],
   ["quota", "Quota that the site publishes"],
+  ["declared", "Quota that you declare"],
   ["part", "Part with a limit of its own"],
   ["group", "Hosts that share one limit"],
   ["server", "Hosts on one server"],
@@ -83,20 +86,24 @@ function linkToCause(row, request) {
 
 /** @param {HTMLElement} row @param {Host} host */
 function drawHost(row, host) {
-  const { pages, failures, gave_up } = host.totals;
+  const { pages, failures, denied, gave_up } = host.totals;
   const action = host.state === "blocked" || host.constraint === "operator" ? "resume" : "pause";
   const service = host.known_service;
+  const waste = host.footprint.waste.map(({ kind }) => kind);
   const totals = [
     host.tunnelled ? "responses are not seen" : counted(pages, "page"),
     host.auto_tunnel && `tunnelled automatically for ${host.auto_tunnel}`,
     host.observed && "only observed",
     failures && `${whole(failures)} failed`,
+    denied && `${whole(denied)} denied`,
     gave_up && `${whole(gave_up)} given up`,
     host.budget !== host.host && `shares ${host.budget}`,
   ];
   fill(row, {
     host: host.host,
     totals: totals.filter(Boolean).join(" · "),
+    cost: host.totals.site_requests ? cost(host.totals) : "",
+    waste: waste.length ? `Waste: ${waste.join(", ")}` : "",
     wishes: [host.crawl_price && `asked ${host.crawl_price} for a page`, ...host.content_signals].filter(Boolean).join(" · "),
     service: service ? `${service.name}'s published limits` : "",
     state: host.state,
@@ -112,7 +119,8 @@ function drawHost(row, host) {
     action: action === "pause" ? "Pause" : "Resume",
   });
   find(".state", row).dataset.state = host.state;
-  find(".host", row).href = linkTo({ host: host.host });
+  find(".host", row).href = find(".waste", row).href = linkTo({ host: host.host });
+  find(".waste", row).hidden = waste.length === 0;
   find(".service", row).href = service?.source ?? "";
   find(".service", row).title = service ? `It allows ${service.limits}. Checked ${service.checked}.` : "";
   find(".service", row).hidden = !service;
@@ -144,7 +152,7 @@ function drawBudget(row, host, budget) {
     evidence: budget.evidence,
     allowed: `up to ${brief(budget.rate_limit)} per s`,
     quota: left === null ? "" : `${whole(left)} left`,
-    reset: reset === null ? "" : `resets in ${countdown(reset)}`,
+    reset: reset === null ? "" : `${kind === "declared" ? "more" : "resets"} in ${countdown(reset)}`,
     throttles: budget.throttles ? counted(budget.throttles, "throttle") : "",
     "in-flight": whole(budget.in_flight),
     window: `/ ${whole(budget.concurrency_limit)}`,

@@ -47,6 +47,9 @@ fn for_losses(hosts: &[&HostTally], run: RunFacts) -> Option<String> {
                 span(held)
             ),
             RequestOutcome::ClientGaveUp => format!("the scraper left before {host} had answered in full; if its timeout did that, raise it"),
+            RequestOutcome::Refused(Reason::Paused) if tally.report.budgets.iter().any(|one| one.is_declared() && one.pause_seconds > 0.0) => {
+                format!("the `quota` of {host} is spent; run the lost URLs when more of it is left")
+            }
             RequestOutcome::Refused(Reason::Paused) if is_paused => outlasted(),
             RequestOutcome::Throttled if is_paused && held >= HELD_SECONDS => outlasted(),
             RequestOutcome::Refused(Reason::Paused | Reason::QueueTimeout) => format!("requests for {host} ran out of time; raise `max_wait` and the scraper's timeout, or send fewer at once"),
@@ -112,6 +115,10 @@ fn for_observed(hosts: &[&HostTally]) -> Option<String> {
 
 /// The run is as slow as the host that was held longest.
 fn for_speed(hosts: &[&HostTally], seconds: f64) -> Option<String> {
+    // A crawl in a trap would only waste faster.
+    if hosts.iter().any(|host| host.report.footprint.has_a_trap()) {
+        return None;
+    }
     let idle_share = |host: &HostTally| {
         host.shares(seconds)
             .iter()

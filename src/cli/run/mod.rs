@@ -7,6 +7,7 @@ mod bypass;
 mod child;
 mod choice;
 mod connections;
+mod footprint;
 mod lists;
 mod progress;
 mod relay;

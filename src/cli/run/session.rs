@@ -43,6 +43,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any for a site, its client reads no proxy from the environment, or its hosts are exempt (see docs/clients.md)";
 const UNANSWERED: &str = "requests came, and none was for a host that is crawled; if the proxy has `access.users`, the scraper's client may send no credentials";
+const PASTE: &str = "to keep the next crawl out of the trap, add this to the settings file, or save it as deny.toml and pass --config deny.toml";
 
 pub struct Session {
     pub api: RunApi,
@@ -221,18 +222,22 @@ impl Session {
         };
         sleep(SETTLING_TIME).await;
         let problem = self.read().await.err();
-        let Summary { tables, mut notes } = Summary::of(&self.tally, run);
+        let Summary {
+            tables,
+            mut notes,
+            rules,
+        } = Summary::of(&self.tally, run);
         let trouble = self.relay.as_ref().and_then(Relay::trouble);
         let bypass = self.end_watch().await;
         let distrust = self.distrust();
-        notes.extend(match problem {
+        let verdict = match problem {
             Some(error) => Some(format!("cannot sum the run up: {error}")),
             None if trouble.is_some() => trouble,
-            None if !tables.is_empty() || distrust.is_some() => None,
+            None if !notes.is_empty() || distrust.is_some() => None,
             None if self.requests == 0 => Some(BYPASSED.into()),
             None => Some(UNANSWERED.into()),
-        });
-        notes.extend(bypass.into_iter().chain(distrust));
+        };
+        notes.extend(verdict.into_iter().chain(bypass).chain(distrust));
         if let Some(lists) = lists {
             let end = match (has_succeeded, was_interrupted) {
                 (true, false) => ScraperEnd::Finished,
@@ -241,9 +246,9 @@ impl Session {
             };
             notes.extend(lists.write(&self.api, end).await);
         }
-        notes.iter().fold(tables, |text, note| {
-            text + &format!("politeproxy: {note}\n")
-        })
+        notes.extend((!rules.is_empty()).then(|| PASTE.into()));
+        let lines = notes.iter().map(|note| format!("politeproxy: {note}\n"));
+        tables + &lines.collect::<String>() + &rules
     }
 
     pub async fn close(self) {

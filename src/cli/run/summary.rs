@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::advice::advice;
+use super::footprint::{self, Findings};
 use super::progress::stop_notices;
 use super::tally::{HostTally, RunFacts, Tally, requests};
 use crate::admin::HoldCause;
@@ -20,16 +21,24 @@ const OTHERS_SHARE: f64 = 0.25;
 pub struct Summary {
     pub tables: String,
     pub notes: Vec<String>,
+    /// The rules that would end the run's traps, ready to paste.
+    pub rules: String,
 }
 
 impl Summary {
     /// Empty if no host was asked for.
     pub fn of(tally: &Tally, run: RunFacts) -> Self {
         let hosts = tally.hosts();
+        let denied = tally.denied();
         if hosts.is_empty() {
+            let note = format!(
+                "no site was asked, since `deny` covered {}",
+                counted(denied, "request")
+            );
             return Self {
                 tables: String::new(),
-                notes: Vec::new(),
+                notes: Vec::from_iter((denied > 0).then_some(note)),
+                rules: String::new(),
             };
         }
         let all = HostTally::sum(hosts.iter().copied());
@@ -57,7 +66,7 @@ impl Summary {
             .copied()
             .filter(|host| host.report.observed.is_some())
             .collect();
-        let mut notes = vec![totals(&all, run.seconds)];
+        let mut notes = vec![totals(&all, denied, run.seconds)];
         notes.extend(losses(&all, run.offers_report));
         if !observed.is_empty() {
             tables += &format!(
@@ -66,6 +75,8 @@ impl Summary {
             );
             notes.extend(disallowed(&observed));
         }
+        tables += &footprint::costs(&hosts);
+        notes.extend(footprint::quotas(&hosts));
         notes.extend(
             hosts
                 .iter()
@@ -74,6 +85,8 @@ impl Summary {
         );
         notes.extend(hosts.iter().copied().filter_map(share).take(SHOWN_HOSTS));
         notes.extend(stop_notices(hosts.iter().map(|host| &host.report)));
+        let findings = Findings::of(&hosts);
+        notes.extend(findings.notes());
         if run.has_parked_requests {
             // The advice would be to wait longer in the proxy, which parking makes needless.
             notes.push(
@@ -82,7 +95,11 @@ impl Summary {
         } else if let Some(advice) = advice(&hosts, run) {
             notes.push(format!("to do better: {advice}"));
         }
-        Self { tables, notes }
+        Self {
+            tables,
+            notes,
+            rules: findings.rules(),
+        }
     }
 }
 
@@ -137,15 +154,22 @@ fn share(host: &HostTally) -> Option<String> {
     Some(format!("{} felt the crawl. {evidence}", host.report.host))
 }
 
-fn totals(all: &HostTally, seconds: f64) -> String {
+fn totals(all: &HostTally, denied: u64, seconds: f64) -> String {
     let pages = all.change.delivered;
     let cached = all.change.delivered_from_cache;
-    let cached = if cached > 0 {
-        format!("; pages from the cache: {cached} of {pages}")
-    } else {
-        String::new()
-    };
-    format!("{} in {}{cached}", counted(pages, "page"), span(seconds))
+    let unchanged = all.change.delivered_unchanged;
+    let mut line = format!("{} in {}", counted(pages, "page"), span(seconds));
+    if cached > 0 {
+        line += &format!("; pages from the cache: {cached} of {pages}");
+    }
+    if unchanged > 0 {
+        let hits = counted(cached.saturating_sub(unchanged), "hit");
+        line += &format!(" ({unchanged} unchanged, {hits})");
+    }
+    if denied > 0 {
+        line += &format!("; {} denied", counted(denied, "request"));
+    }
+    line
 }
 
 fn losses(all: &HostTally, offers_report: bool) -> Option<String> {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::admin::{HoldCause, HostReport, HostTotals, LostCount};
+use crate::footprint::Footprint;
 use crate::history::Finding;
 
 #[derive(Default)]
@@ -19,13 +20,17 @@ pub struct HostTally {
 
 impl Tally {
     pub fn update(&mut self, reports: Vec<HostReport>) {
-        for report in reports {
+        for mut report in reports {
             let host = self.0.entry(report.host.clone()).or_default();
             // Totals that have fallen are those of a host that the daemon forgot and met again.
             if requests(&report.totals) < requests(&host.report.totals) {
                 host.report.totals = HostTotals::default();
             }
             add(&mut host.change, &report.totals, &host.report.totals);
+            // The daemon keeps the surveys of the busiest hosts only.
+            if report.footprint == Footprint::default() {
+                report.footprint = std::mem::take(&mut host.report.footprint);
+            }
             host.report = report;
         }
     }
@@ -39,6 +44,11 @@ impl Tally {
             host.report.host.clone_from(&count.host);
             host.lost.push(count);
         }
+    }
+
+    /// On any host, also one that has had no other request.
+    pub fn denied(&self) -> u64 {
+        self.0.values().map(|host| host.change.denied).sum()
     }
 
     /// Those that the run has asked for, the busiest first.
@@ -92,17 +102,20 @@ pub fn requests(totals: &HostTotals) -> u64 {
 }
 
 fn add(sum: &mut HostTotals, now: &HostTotals, before: &HostTotals) {
-    sum.pages += now.pages.saturating_sub(before.pages);
-    sum.failures += now.failures.saturating_sub(before.failures);
-    sum.delivered += now.delivered.saturating_sub(before.delivered);
-    sum.delivered_from_cache += now
-        .delivered_from_cache
-        .saturating_sub(before.delivered_from_cache);
-    sum.unanswered += now.unanswered.saturating_sub(before.unanswered);
-    sum.gave_up += now.gave_up.saturating_sub(before.gave_up);
-    sum.throttles_absorbed += now
-        .throttles_absorbed
-        .saturating_sub(before.throttles_absorbed);
+    macro_rules! add_counts {
+        ($($field:ident),*) => { $(sum.$field += now.$field.saturating_sub(before.$field);)* };
+    }
+    add_counts!(
+        pages,
+        denied,
+        failures,
+        unanswered,
+        gave_up,
+        throttles_absorbed
+    );
+    add_counts!(delivered, delivered_from_cache, delivered_unchanged);
+    add_counts!(site_requests, site_bytes);
+    sum.site_seconds += (now.site_seconds - before.site_seconds).max(0.0);
     for (cause, seconds) in &now.held_seconds {
         let change = seconds - before.held_seconds.get(cause).unwrap_or(&0.0);
         *sum.held_seconds.entry(*cause).or_default() += change.max(0.0);

@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 
+use crate::fetch::meter::Meter;
 use crate::fetch::send::SiteBody;
 use crate::net::stream::{self, BoxError, Stall, Stream};
 use crate::scheduler::{AtSite, RequestStats};
@@ -29,12 +30,22 @@ impl Transfer {
     pub fn has_an_end(&self) -> bool {
         !matches!(self, Self::Endless)
     }
+
+    /// Whether the body has an end that is still to come.
+    pub fn takes_time(&self, is_shaped: bool) -> bool {
+        match self {
+            Self::Complete(_) => is_shaped,
+            Self::InProgress => true,
+            Self::Endless => false,
+        }
+    }
 }
 
 /// Gives `response` a body that reads from `connection`.
 pub fn start(
     response: Response<SiteBody>,
     mut connection: Connection,
+    mut meter: Meter,
     stats: &RequestStats,
     policy: &Policy,
 ) -> (Response<stream::Body>, Transfer) {
@@ -46,6 +57,8 @@ pub fn start(
         && let Some(whole) = client.take_whole()
     {
         connection.put_back();
+        meter.add(&whole);
+        meter.finish();
         (stream::full(whole.clone()), Transfer::Complete(whole))
     } else {
         let (transfer, max_silence) = match is_endless(&head.headers) {
@@ -55,6 +68,7 @@ pub fn start(
         let mut download = Download {
             stream,
             connection: Some(connection),
+            meter: Some(meter),
             stats: stats.clone(),
             stall: Stall::new(max_silence),
             at_site: None,
@@ -87,6 +101,7 @@ pub fn is_endless(headers: &HeaderMap) -> bool {
 struct Download {
     stream: SiteBody,
     connection: Option<Connection>,
+    meter: Option<Meter>,
     stats: RequestStats,
     stall: Stall,
     /// Set while more of the body is awaited. The time in which the client does not read is the
@@ -98,6 +113,9 @@ struct Download {
 impl Download {
     fn finish(&mut self) {
         self.stream = None;
+        if let Some(meter) = self.meter.take() {
+            meter.finish();
+        }
         if let Some(connection) = self.connection.take() {
             connection.put_back();
         }
@@ -141,6 +159,9 @@ impl Body for Download {
                 "the site went silent in the middle of a response".into(),
             )));
         };
+        if let (Some(meter), Some(Ok(frame))) = (&mut self.meter, &frame) {
+            meter.add(frame.data_ref().map_or(&[], |data| data));
+        }
         match &frame {
             Some(Err(_)) => self.stats.count_cut_short(),
             // A reader stops polling once it has the promised length, or the trailers.

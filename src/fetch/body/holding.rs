@@ -15,6 +15,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
 use super::download::Transfer;
+use super::shaping::Shaper;
 use crate::fetch::RequestContext;
 use crate::net::stream::{self, BoxError};
 use crate::scheduler::{HostStats, Permit};
@@ -31,12 +32,20 @@ pub fn holding(
     body: stream::Body,
     permit: Permit,
     transfer: &Transfer,
+    shaper: Option<Shaper>,
     context: &RequestContext,
 ) -> stream::Body {
-    if !matches!(transfer, Transfer::InProgress) || body.is_end_stream() {
+    let is_shaped = shaper.is_some();
+    let body = match shaper {
+        Some(shaper) => shaper.body(body),
+        None => body,
+    };
+    if !transfer.takes_time(is_shaped) || body.is_end_stream() {
         return body;
     }
-    Holding::new(body, permit, Arc::clone(&context.host.stats)).boxed_unsync()
+    let mut holding = Holding::new(body, permit, Arc::clone(&context.host.stats));
+    holding.is_shaped = is_shaped;
+    holding.boxed_unsync()
 }
 
 trait Timed {
@@ -53,6 +62,8 @@ struct Holding<P> {
     body: stream::Body,
     /// Since when the site has been asked for more.
     awaited_since: Option<Instant>,
+    /// The waits of a body that we slow ourselves say nothing of the site.
+    is_shaped: bool,
     progress: Option<Arc<Mutex<Progress<P>>>>,
     watcher: AbortHandle,
 }
@@ -78,6 +89,7 @@ impl<P: Send + 'static> Holding<P> {
         Self {
             body,
             awaited_since: None,
+            is_shaped: false,
             progress: Some(progress),
             watcher,
         }
@@ -137,8 +149,8 @@ impl<P: Timed> Body for Holding<P> {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         let now = Instant::now();
-        let awaited_since =
-            std::mem::replace(&mut self.awaited_since, poll.is_pending().then_some(now));
+        let is_awaited = poll.is_pending() && !self.is_shaped;
+        let awaited_since = std::mem::replace(&mut self.awaited_since, is_awaited.then_some(now));
         if let Some(progress) = &self.progress {
             let progress = &mut *progress.lock();
             if let Some((permit, since)) = progress.permit.as_mut().zip(awaited_since) {

@@ -3,4 +3,5 @@
 pub mod download;
 pub mod holding;
 pub mod read_ahead;
+pub mod shaping;
 pub mod upload;

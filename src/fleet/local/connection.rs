@@ -232,6 +232,7 @@ async fn send_all(
                     message,
                 },
             },
+            Some(Outgoing::Quota(..)) => continue,
             Some(Outgoing::Leave(_)) => return Ok(()),
         };
         wire::write(&mut writer, &command).await?;

@@ -26,6 +26,7 @@ pub(super) async fn send_all(
                 FleetCommand::Shares(shares) => ToHub::Shares { budget, shares },
                 _ => continue,
             },
+            Some(Outgoing::Quota(..)) => continue,
             Some(Outgoing::Leave(_)) | None => return Ok(()),
         };
         wire::write(&mut writer, &command).await?;

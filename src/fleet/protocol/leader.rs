@@ -122,7 +122,9 @@ impl Leader {
         let busy = self
             .followers
             .values()
-            .filter(|follower| follower.is_waiting() || follower.is_busy(now))
+            .filter(|follower| {
+                follower.is_waiting() || follower.is_busy(now) || !follower.permits.is_empty()
+            })
             .count() as u32;
         self.serial += 1;
         let due = self

@@ -7,12 +7,14 @@ use tokio::time::Instant;
 
 use super::keys::RedisKeys;
 use super::wire::{self, EntryUpdate, Envelope};
+use crate::fleet::QuotaQuery;
 use crate::fleet::protocol::{FleetCommand, InstanceId, PROTOCOL};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
 use crate::state::record::Record;
 
 const BEAT: &str = include_str!("heartbeat.lua");
 const ENTRY: &str = include_str!("entry.lua");
+const QUOTA: &str = include_str!("quota.lua");
 /// A silent instance whose connection stays open keeps its share for this long.
 const LONGEST_PARTITION: Duration = Duration::from_secs(300);
 
@@ -24,11 +26,13 @@ pub struct Commands {
     reclaim_after: Duration,
     beat_hash: String,
     entry_hash: String,
+    quota_hash: String,
 }
 
 impl Commands {
     pub fn new(me: InstanceId, keys: RedisKeys, reclaim_after: Duration) -> Self {
-        let [beat_hash, entry_hash] = [BEAT, ENTRY].map(|code| Script::new(code).get_hash().into());
+        let [beat_hash, entry_hash, quota_hash] =
+            [BEAT, ENTRY, QUOTA].map(|code| Script::new(code).get_hash().into());
         Self {
             me,
             keys,
@@ -36,18 +40,15 @@ impl Commands {
             reclaim_after,
             beat_hash,
             entry_hash,
+            quota_hash,
         }
     }
 
     pub fn load_scripts() -> Pipeline {
         let mut pipeline = Pipeline::new();
-        pipeline
-            .cmd("SCRIPT")
-            .arg("LOAD")
-            .arg(BEAT)
-            .cmd("SCRIPT")
-            .arg("LOAD")
-            .arg(ENTRY);
+        for code in [BEAT, ENTRY, QUOTA] {
+            pipeline.cmd("SCRIPT").arg("LOAD").arg(code);
+        }
         pipeline
     }
 
@@ -122,6 +123,18 @@ impl Commands {
             .arg(self.keys.news_channel())
             .arg(wire::to_json(update))
             .arg(redis_now);
+    }
+
+    pub fn add_quota_query(&self, pipeline: &mut Pipeline, query: &QuotaQuery) {
+        let command = pipeline
+            .cmd("EVALSHA")
+            .arg(&self.quota_hash)
+            .arg(1 + query.accounts.len())
+            .arg(self.keys.members());
+        for (account, _) in &query.accounts {
+            command.arg(self.keys.quota(account));
+        }
+        command.arg(self.me).arg(wire::quota_query(query));
     }
 
     pub fn add_beat(&self, pipeline: &mut Pipeline, status: &str) {

@@ -48,6 +48,8 @@ pub struct RedisConnection {
     /// The number of quick heartbeats in a row, or if negative, of slow ones.
     streak: i32,
     epoch_began: Instant,
+    /// When this instance last found that Redis had forgotten it.
+    forgotten_at: Option<Instant>,
     /// The text of the fleet's secret, and when Redis last confirmed it. `None` if the settings
     /// give the secret.
     shared_secret: Option<(String, Instant)>,
@@ -79,6 +81,7 @@ impl RedisConnection {
             outgoing,
             streak: 1,
             epoch_began: Instant::now(),
+            forgotten_at: None,
         })
     }
 
@@ -234,6 +237,7 @@ impl RedisConnection {
             || old.redis != RedisState::Connected;
         if !was_listed {
             self.epoch_began = Instant::now();
+            self.forgotten_at = (old.epoch > 0).then_some(self.epoch_began);
         }
         let problem = heartbeat::has_other_protocol(&reply).then_some(OTHER_PROTOCOL);
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
@@ -269,7 +273,12 @@ impl RedisConnection {
         // For each command, the budget's name if its reply must be read.
         let mut pipeline = Pipeline::new();
         let mut reply_budgets = Vec::new();
+        let mut askers = Vec::new();
         let mut leaving = None;
+        // The others may not yet have told Redis again what they have taken of their quotas.
+        let awaits_others = self
+            .forgotten_at
+            .is_some_and(|at| at.elapsed() < heartbeat::RETURNING_TIME);
         for outgoing in batch {
             reply_budgets.push(match outgoing {
                 Outgoing::Election(budget, command, record) => {
@@ -282,6 +291,14 @@ impl RedisConnection {
                     self.commands.add_update(&mut pipeline, &budget, &update);
                     is_republished.then_some(budget)
                 }
+                Outgoing::Quota(query, asker) => {
+                    if query.takes && awaits_others || asker.is_closed() {
+                        continue;
+                    }
+                    self.commands.add_quota_query(&mut pipeline, &query);
+                    askers.push((reply_budgets.len(), asker));
+                    None
+                }
                 Outgoing::Leave(done) => {
                     self.commands.add_beat(&mut pipeline, "left");
                     leaving = Some(done);
@@ -292,7 +309,16 @@ impl RedisConnection {
         self.fleet
             .operations
             .fetch_add(reply_budgets.len() as u64, Relaxed);
-        let answers: Vec<Value> = self.with_timeouts(pipeline.query_async(connection)).await?;
+        if pipeline.is_empty() {
+            return Ok(false);
+        }
+        let mut answers: Vec<Value> = self.with_timeouts(pipeline.query_async(connection)).await?;
+        for (index, asker) in askers {
+            let answer = answers.get_mut(index).map(std::mem::take);
+            if let Some(reply) = answer.and_then(wire::read_quota_reply) {
+                _ = asker.send(reply);
+            }
+        }
         for (budget, answer) in reply_budgets.into_iter().zip(answers) {
             if let (Some(budget), Value::BulkString(bytes)) = (budget, answer) {
                 self.fleet.deliver(wire::read_answer(&bytes, budget));

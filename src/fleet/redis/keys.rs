@@ -1,6 +1,7 @@
 //! The keys and channels that a fleet uses.
 
 use crate::fleet::protocol::InstanceId;
+use crate::state::ledger::Account;
 
 #[derive(Clone)]
 pub struct RedisKeys {
@@ -21,6 +22,11 @@ impl RedisKeys {
     /// The braces keep all that concerns a budget in one hash slot.
     pub fn entry(&self, budget: &str) -> String {
         format!("{}budget:{{{budget}}}", self.prefix)
+    }
+
+    pub fn quota(&self, account: &Account) -> String {
+        let seconds = account.period / 1000;
+        format!("{}quota:{{{}}}:{seconds}", self.prefix, account.scope)
     }
 
     pub fn news_channel(&self) -> String {

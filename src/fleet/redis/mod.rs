@@ -1,4 +1,4 @@
-//! The connection to Redis, its two scripts, and the JSON that passes through it.
+//! The connection to Redis, its scripts, and the JSON that passes through it.
 
 mod advice;
 mod client;

@@ -1,10 +1,12 @@
 //! The JSON that goes to Redis and comes from it. `entry.lua` is its other half.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::fleet::Incoming;
 use crate::fleet::protocol::{InstanceId, LeaderTerm, Message, PROTOCOL, Shares};
+use crate::fleet::{Incoming, QuotaQuery, QuotaReply};
 use crate::politeness::{FORGOTTEN_AFTER, Seconds};
+use crate::state::ledger::{Balance, Millis};
 use crate::state::record::{Record, unix_now};
 
 /// The format of a budget's entry and of the news of it, which instances of any protocol share. An
@@ -93,6 +95,33 @@ pub struct Envelope {
     pub from: InstanceId,
     pub budget: String,
     pub message: Message,
+}
+
+pub fn quota_query(query: &QuotaQuery) -> String {
+    let quotas = query.accounts.iter().map(|(account, known)| {
+        json!({ "limit": account.limit, "life": account.life(), "step": account.step(), "known": known })
+    });
+    let quotas: Vec<_> = quotas.collect();
+    json!({ "ledger": query.ledger, "takes": query.takes, "quotas": quotas }).to_string()
+}
+
+/// `None` if the script would not tell.
+pub fn read_quota_reply(reply: redis::Value) -> Option<QuotaReply> {
+    let (is_taken, rows): (bool, Vec<Vec<Millis>>) = redis::from_redis_value(reply).ok()?;
+    let read = |row: Vec<Millis>| {
+        let [left, rises_in, until] = row.try_into().ok()?;
+        let balance = Balance {
+            left: left.try_into().ok()?,
+            rises_in: (rises_in >= 0).then_some(rises_in),
+        };
+        Some((balance, until))
+    };
+    let (balances, untils) = rows.into_iter().map(read).collect::<Option<_>>()?;
+    Some(QuotaReply {
+        is_taken,
+        balances,
+        untils,
+    })
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {

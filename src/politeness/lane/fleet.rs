@@ -168,6 +168,9 @@ impl Lane {
     pub(in crate::politeness) fn explain(&self, own: Constraint) -> Constraint {
         let is_member = self.limits().claim.role == ShareRole::Member;
         match (self.pace(), own) {
+            (_, Constraint::Window | Constraint::MaxConcurrency) if self.bucket.is_holding => {
+                Constraint::Bandwidth
+            }
             // Its window is full of requests that wait for its server's share.
             (None, Constraint::Window | Constraint::MaxConcurrency) if is_member => {
                 Constraint::Share
@@ -175,6 +178,7 @@ impl Lane {
             (None, _) | (_, Constraint::Blocked | Constraint::Paused(_)) => own,
             (Some(Pace::Fallback(_)), _) if own.is_a_ceiling() => Constraint::FleetShare,
             (Some(Pace::Fallback(_)), _) => own,
+            _ if self.bucket.is_holding => Constraint::Bandwidth,
             _ => self
                 .leaders_view()
                 .map_or(Constraint::None, |view| view.constraint),

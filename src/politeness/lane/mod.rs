@@ -1,6 +1,7 @@
 //! One rate, window and pause. A host has a main lane, and one for each path rule, quota and part.
 //! A lane keeps time and count: it holds no request, and judges no response.
 
+mod bandwidth;
 mod capacity;
 mod earlier_runs;
 mod fleet;
@@ -13,6 +14,7 @@ mod status;
 
 use rand::Rng;
 
+use bandwidth::Bucket;
 use fleet::FollowingLane;
 pub use fleet::{PROPAGATION_TIME, Pace};
 use gaps::Gaps;
@@ -38,6 +40,7 @@ pub struct Lane {
     capacity: Option<Box<Capacity>>,
     pause: Pause,
     gaps: Gaps,
+    bucket: Bucket,
     load: Load,
     /// One incident, one reaction: a request sent before this says nothing new.
     pub(super) last_incident: Seconds,
@@ -80,6 +83,7 @@ impl Lane {
             capacity: None,
             pause: Pause::default(),
             gaps: Gaps::default(),
+            bucket: Bucket::default(),
             load: Load::default(),
             last_incident: f64::NEG_INFINITY,
             learned_at: now,

@@ -39,7 +39,7 @@ impl Usage {
         }
     }
 
-    pub(super) fn note_held(&mut self, by: Constraint, until: Seconds) {
+    pub fn note_held(&mut self, by: Constraint, until: Seconds) {
         self.held_by = by;
         self.held_until = until;
     }

@@ -18,6 +18,8 @@ pub enum BudgetKind {
     /// other hosts.
     Service,
     Quota,
+    /// A quota that the settings declare. It is no lane, and sets no pace.
+    Declared,
     Part,
     /// Also one that a rule makes several hosts share.
     Host,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Budget;
 use crate::error::{Failure, Reason};
-use crate::politeness::{Constraint, Forecast, PauseCause, Seconds, Stoppage};
+use crate::politeness::{Constraint, Forecast, LaneId, PauseCause, Seconds, Stoppage};
+use crate::scheduler::DeclaredQuota;
 use crate::scheduler::clock::duration;
 
 /// A longer pause is one with no end, and the client is asked to look again after `ENDLESS_RETRY`.
@@ -34,6 +35,24 @@ impl Budget {
             budget: self.key.of_lane(&lane),
             stop,
         }
+    }
+}
+
+impl DeclaredQuota {
+    /// `None` unless it is spent.
+    pub(super) fn forecast(&self) -> Option<BudgetForecast> {
+        let seconds = self.status().spent_for()?;
+        let by = Constraint::Paused(PauseCause::Quota);
+        Some(BudgetForecast {
+            wait: duration(seconds),
+            by,
+            budget: self.name.clone(),
+            stop: Some(Stoppage {
+                lane: LaneId::Main,
+                by,
+                seconds,
+            }),
+        })
     }
 }
 

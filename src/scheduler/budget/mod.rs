@@ -1,6 +1,7 @@
 //! Drives one `HostState` with real time: one short lock, and one timer while anything is due.
 
 mod acquire;
+mod bandwidth;
 mod books;
 mod context;
 mod dispatch;
@@ -25,6 +26,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub use acquire::AcquireOptions;
+pub use bandwidth::BandwidthLimits;
 use books::Books;
 pub use context::BudgetContext;
 pub(super) use dispatch::admit_all;

@@ -9,13 +9,14 @@ use http::uri::PathAndQuery;
 use scopeguard::ScopeGuard;
 use tokio::time::{Instant, timeout};
 
-use super::{AcquireOptions, Budget, BudgetForecast, Permit, Waiter};
+use super::{AcquireOptions, BandwidthLimits, Budget, BudgetForecast, Permit, Waiter};
 use crate::error::Failure;
 use crate::net::origin::Host;
 use crate::politeness::{
     Asked, Forecast, HostRequest, HostState, LaneId, Limits, PermitState, QueuePosition,
     RobotsRole, Seconds,
 };
+use crate::scheduler::DeclaredQuota;
 use crate::settings::{BudgetSpec, SlowRest};
 
 /// A request keeps its place in a service's window for this long while its host holds it. The gaps
@@ -31,6 +32,8 @@ pub struct RequestBudgets {
     /// The slowest first, so that a request holds no place in a fast one while it waits for a slow
     /// one.
     services: Vec<Service>,
+    pub bandwidth: BandwidthLimits,
+    pub quotas: Vec<Arc<DeclaredQuota>>,
 }
 
 #[derive(Clone)]
@@ -42,9 +45,9 @@ struct Service {
 }
 
 impl RequestBudgets {
-    /// `others` are the budgets that the settings give the request besides its host's.
-    pub fn of(host: Arc<Budget>, limits: Limits, others: &[BudgetSpec], asked: Asked) -> Self {
-        let mut budgets = Self {
+    /// The host's own, and no other.
+    pub fn of(host: Arc<Budget>, limits: Limits, asked: Asked) -> Self {
+        Self {
             host,
             request: HostRequest {
                 limits,
@@ -53,30 +56,40 @@ impl RequestBudgets {
             },
             member: None,
             services: Vec::new(),
-        };
+            bandwidth: BandwidthLimits::default(),
+            quotas: Vec::new(),
+        }
+    }
+
+    /// `others` are the budgets that the settings give the request besides its host's.
+    pub fn of_specs(
+        host: Arc<Budget>,
+        own: &BudgetSpec,
+        others: &[BudgetSpec],
+        asked: Asked,
+    ) -> Self {
+        let mut budgets = Self::of(host, own.limits, asked);
+        let host = &budgets.host;
+        budgets.bandwidth.add(host, LaneId::Main, own.max_bandwidth);
+        budgets.quotas = host.context.sinks.quotas.enter(&own.key, &own.quotas);
         if others.is_empty() {
             return budgets;
         }
-        for spec @ &BudgetSpec {
-            ref key,
-            kind,
-            limits,
-            yields_to_quota,
-            slow_rest,
-        } in others
-        {
-            match spec.lane() {
-                Some(lane) => budgets.request.paths.push((lane, limits)),
-                None => {
-                    let budget = budgets.host.context.budget(key, kind, limits);
-                    budgets.services.push(Service {
-                        budget,
-                        limits,
-                        yields_to_quota,
-                        slow_rest,
-                    });
-                }
+        for spec in others {
+            let most = spec.max_bandwidth;
+            if let Some(lane) = spec.lane() {
+                budgets.bandwidth.add(host, lane.clone(), most);
+                budgets.request.paths.push((lane, spec.limits));
+                continue;
             }
+            let budget = host.context.budget(&spec.key, spec.kind, spec.limits);
+            budgets.bandwidth.add(&budget, LaneId::Main, most);
+            budgets.services.push(Service {
+                budget,
+                limits: spec.limits,
+                yields_to_quota: spec.yields_to_quota,
+                slow_rest: spec.slow_rest,
+            });
         }
         budgets
             .services
@@ -102,7 +115,7 @@ impl RequestBudgets {
         };
         Self {
             member: self.member.clone(),
-            ..Self::of(self.host.clone(), self.request.limits, &[], asked)
+            ..Self::of(self.host.clone(), self.request.limits, asked)
         }
     }
 
@@ -118,14 +131,10 @@ impl RequestBudgets {
 
     /// How long a request for any path or key of the host would wait, behind those that are queued.
     pub fn hosts_wait(&self) -> Duration {
-        Self::of(
-            self.host.clone(),
-            self.request.limits,
-            &[],
-            Asked::default(),
-        )
-        .forecast(None)
-        .wait
+        let mut for_any = Self::of(self.host.clone(), self.request.limits, Asked::default());
+        for_any.quotas.clone_from(&self.quotas);
+        for_any.quotas.retain(|quota| quota.spec.paths.is_none());
+        for_any.forecast(None).wait
     }
 
     fn forecast_by(
@@ -148,7 +157,8 @@ impl RequestBudgets {
         if let Some(server) = self.server() {
             forecast = forecast.and(of(&server, &on_a_server(&self.request)));
         }
-        forecast
+        let spent = self.quotas.iter().filter_map(|quota| quota.forecast());
+        spent.fold(forecast, BudgetForecast::and)
     }
 
     /// With the lanes that are paused for it under other rules.

@@ -9,6 +9,7 @@ use crate::politeness::routes::{BudgetKind, Layout};
 use crate::politeness::{
     CONSTRAINT_LINGER, Constraint, HostState, LaneId, LearnedLimits, Limits, PauseCause, Seconds,
 };
+use crate::scheduler::DeclaredQuota;
 use crate::util::secret::HashSecret;
 
 /// A lane is in use if it had a page within this time of the host's last.
@@ -203,6 +204,12 @@ impl Budget {
             host.join(&budget.status, true);
             linked.push(budget);
         }
+        for quota in self.context.sinks.quotas.of(&self.key) {
+            let declared = quota.as_linked(&host);
+            host.queued += declared.status.queued;
+            host.join(&declared.status, quota.spec.paths.is_none());
+            linked.push(declared);
+        }
         (host, linked)
     }
 
@@ -215,6 +222,40 @@ impl Budget {
             Vec::new(),
             self.now(),
         )
+    }
+}
+
+impl DeclaredQuota {
+    /// It has no pace of its own, so it shows its `host`'s.
+    fn as_linked(&self, host: &BudgetStatus) -> LinkedStatus {
+        let own = self.status();
+        let pause = own.spent_for().map(|seconds| (PauseCause::Quota, seconds));
+        let constraint = pause.map_or(Constraint::None, |(cause, _)| Constraint::Paused(cause));
+        let quota = self.spec.quota;
+        let evidence = match own.trouble {
+            Some(trouble) => format!("The settings declare {quota}, and {trouble}."),
+            None => format!("The settings declare {quota}."),
+        };
+        LinkedStatus {
+            name: self.name.clone(),
+            kind: BudgetKind::Declared,
+            evidence,
+            paths: Vec::from_iter(self.spec.paths.clone()),
+            status: BudgetStatus {
+                rate: host.rate,
+                window: host.window,
+                queued: own.waiting,
+                held: own.waiting,
+                pause,
+                constraint,
+                last_constraint: constraint,
+                held_until: host.held_until,
+                attempts: own.taken,
+                ..BudgetStatus::dormant(host.limits)
+            },
+            refusals: 0,
+            count: own.left.map(|left| (left.into(), own.rises_in)),
+        }
     }
 }
 

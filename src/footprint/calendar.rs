@@ -1,0 +1,151 @@
+//! A calendar whose "next" link leads a crawl ever further into the future.
+
+use std::collections::BTreeSet;
+
+use super::date::{Date, Month};
+use super::pattern::{example, literal, with_any_numbers};
+use super::query::{Query, has_word};
+use super::waste::{Waste, WasteKind};
+use crate::net::url_path::{PathPattern, UrlPath};
+
+const MAX_PLACES: usize = 8;
+const MAX_MONTHS: usize = 64;
+const LONGEST_PREFIX: usize = 200;
+/// A crawl must have taken this many steps into the future. A step is of up to a quarter.
+const LEAST_STEPS: usize = 12;
+const LONGEST_STEP: Month = 3;
+/// A step of a year counts as so many, but only where the URL speaks of dates.
+const STEPS_IN_A_YEAR: usize = 3;
+const DATE_WORDS: [&str; 6] = ["cal", "kalend", "year", "date", "event", "agenda"];
+/// Ids pass through numbers that look like dates, but then through many that do not.
+const DATES_PER_OTHER: u64 = 10;
+
+/// The URLs that have a date at one place.
+struct Place {
+    /// The pattern for what comes before the year.
+    prefix: String,
+    /// It matches whatever a rule for the place would deny.
+    covered: PathPattern,
+    is_a_stamp: bool,
+    /// The first of those that are to come.
+    months: BTreeSet<Month>,
+    furthest: Month,
+    example: String,
+    pages: u64,
+    undated: u64,
+}
+
+#[derive(Default)]
+pub struct Calendar(Vec<Place>);
+
+impl Calendar {
+    pub fn note(&mut self, url: &str, query: &Query<'_>, now: Month) {
+        let Some(date) = Date::find(url, query) else {
+            if !self.0.is_empty() {
+                let path = UrlPath::new(url);
+                for place in &mut self.0 {
+                    place.undated += u64::from(place.covered.matches(&path));
+                }
+            }
+            return;
+        };
+        let month = date.as_month();
+        if month <= now || date.at > LONGEST_PREFIX {
+            return;
+        }
+        let place = self.place(prefix(&url[..date.at]), date.is_a_stamp);
+        place.pages += 1;
+        place.months.insert(month);
+        if place.months.len() > MAX_MONTHS {
+            place.months.pop_last();
+        }
+        if month > place.furthest {
+            place.furthest = month;
+            place.example = example(url);
+        }
+    }
+
+    fn place(&mut self, prefix: String, is_a_stamp: bool) -> &mut Place {
+        let places = &mut self.0;
+        let known = places.iter().position(|place| place.prefix == prefix);
+        let index = known.unwrap_or_else(|| {
+            places.sort_by_key(|place| std::cmp::Reverse(place.months.len()));
+            places.truncate(MAX_PLACES - 1);
+            places.push(Place {
+                covered: PathPattern::new(format!("{prefix}20").as_bytes()),
+                prefix,
+                is_a_stamp,
+                months: BTreeSet::new(),
+                furthest: 0,
+                example: String::new(),
+                pages: 0,
+                undated: 0,
+            });
+            places.len() - 1
+        });
+        &mut places[index]
+    }
+
+    pub fn waste(&self, now: Month) -> Option<Waste> {
+        let year = now / 12;
+        let next_year = year + 1;
+        let has_dates = |place: &&Place| place.pages >= DATES_PER_OTHER * place.undated;
+        let places: Vec<&Place> = self.0.iter().filter(has_dates).collect();
+        let is_far = |place: &&&Place| place.furthest / 12 > next_year;
+        let mut far = places.iter().filter(is_far);
+        let walked = far.find(|place| place.steps() >= LEAST_STEPS)?;
+        // The calendar's other views would be the next trap.
+        let views = places
+            .iter()
+            .filter(|place| is_far(place) || place.steps() > 1);
+        let mut deny = Vec::new();
+        for Place {
+            prefix, is_a_stamp, ..
+        } in views
+        {
+            if *is_a_stamp {
+                deny.push(prefix.clone());
+            } else {
+                deny.push(format!("{prefix}20"));
+                deny.extend([year, next_year].map(|kept| format!("!{prefix}{kept}")));
+            }
+        }
+        let pages: u64 = places.iter().map(|place| place.pages).sum();
+        let cure = match walked.is_a_stamp {
+            true => "the rule ends its paging".into(),
+            false => format!(
+                "the rule keeps {year} and {next_year}, and you can add the years that you need"
+            ),
+        };
+        let reached = walked.furthest / 12;
+        let text =
+            format!("{pages} pages were of a calendar's future, as far as {reached}; {cure}");
+        Some(Waste {
+            example: Some(walked.example.clone()),
+            deny,
+            ..Waste::new(WasteKind::Calendar, text)
+        })
+    }
+}
+
+impl Place {
+    fn steps(&self) -> usize {
+        let speaks_of_dates = DATE_WORDS.iter().any(|word| has_word(&self.prefix, word));
+        let pairs = self.months.iter().zip(self.months.iter().skip(1));
+        let steps = pairs.map(|(earlier, later)| match later - earlier {
+            ..=LONGEST_STEP => 1,
+            ..=12 if speaks_of_dates => STEPS_IN_A_YEAR,
+            _ => 0,
+        });
+        steps.sum()
+    }
+}
+
+/// The other numbers, and any other parameters, may be anything.
+fn prefix(before_year: &str) -> String {
+    let Some((path, query)) = before_year.split_once('?') else {
+        return with_any_numbers(&literal(before_year));
+    };
+    let parameter = query.rsplit('&').next().unwrap_or_default();
+    with_any_numbers(&format!("{}?*{}", literal(path), literal(parameter)))
+}

@@ -1,0 +1,143 @@
+//! Filters that combine without end. Its sign is a stream of new URLs made of nothing new.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use smallvec::SmallVec;
+
+use super::pattern::{CommonPath, example, literal};
+use super::query::{Parameter, Query};
+use super::recent::{Recent, key};
+use super::waste::{Waste, WasteKind};
+
+const MAX_TERMS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_NAMES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_VALUES_IN_ONE: usize = 8;
+const LEAST_COMBINATIONS: u64 = 40;
+/// Two filters make a table, which a scraper may well want whole.
+const LEAST_FILTERS: usize = 3;
+/// A filter's values come again and again, and an id's do not.
+const USES_PER_VALUE: u64 = 3;
+/// What sites join the values of one filter with.
+const SEPARATORS: [&str; 5] = [",", "%2C", "%2c", "|", "%7C"];
+
+#[derive(Default)]
+struct Name {
+    uses: u64,
+    values: u64,
+    /// The combinations that it was in.
+    combinations: u64,
+    /// Whether it has had several values in one URL, and what joined them if not `&`.
+    repeats: bool,
+    separator: Option<&'static str>,
+    /// The last path at which it was the only one.
+    alone_at: Option<Box<str>>,
+}
+
+#[derive(smart_default::SmartDefault)]
+pub struct Facets {
+    /// New sets of terms that had all been seen before. A term is a name with one value.
+    combinations: u64,
+    paths: CommonPath,
+    example: Option<String>,
+    #[default(Recent::new(MAX_TERMS))]
+    terms: Recent<()>,
+    #[default(Recent::new(MAX_TERMS))]
+    sets: Recent<()>,
+    #[default(LruCache::sparse(MAX_NAMES))]
+    names: LruCache<String, Name>,
+}
+
+impl Facets {
+    pub fn note(&mut self, url: &str, query: &Query<'_>) {
+        let is_a_filter = |one: &&Parameter<'_>| one.may_be_denied() && !one.is_a_session_id();
+        let mut terms = SmallVec::<[_; 8]>::new();
+        for parameter in query.parameters.iter().filter(is_a_filter) {
+            let Parameter { name, value, .. } = *parameter;
+            let separator = SEPARATORS.into_iter().find(|one| value.contains(one));
+            // Numbers with a comma between them are a place or a range.
+            let separator = separator.filter(|_| !value.contains('.'));
+            let values = value.splitn(MAX_VALUES_IN_ONE, separator.unwrap_or("&"));
+            terms.extend(values.map(|value| (name, key((name, value)), separator)));
+        }
+        if terms.is_empty() {
+            return;
+        }
+        let set = key(terms
+            .iter()
+            .map(|term| term.1)
+            .collect::<SmallVec<[_; 8]>>());
+        if self.sets.replace(set, ()).is_some() {
+            return;
+        }
+        let is_combination =
+            terms.len() > 1 && terms.iter().all(|term| self.terms.get(term.1).is_some());
+        for (index, &(name, term, separator)) in terms.iter().enumerate() {
+            let known = self.names.get_or_insert_mut_ref(name, Name::default);
+            let is_again = terms[..index].iter().any(|earlier| earlier.0 == name);
+            known.uses += 1;
+            known.values += u64::from(self.terms.replace(term, ()).is_none());
+            known.combinations += u64::from(is_combination && !is_again);
+            if is_again && is_combination {
+                known.repeats = true;
+                known.separator = separator.or(known.separator);
+            }
+            if terms.len() == 1 {
+                known.alone_at = Some(query.path.into());
+            }
+        }
+        if is_combination {
+            self.combinations += 1;
+            self.paths.add(query.path);
+            if self.combinations == LEAST_COMBINATIONS {
+                self.example = Some(example(url));
+            }
+        }
+    }
+
+    pub fn waste(&self) -> Option<Waste> {
+        let count = self.combinations;
+        if count < LEAST_COMBINATIONS {
+            return None;
+        }
+        let combined = || self.names.iter().filter(|(_, name)| name.combinations > 0);
+        let varies = |name: &Name| name.values > 1 || name.combinations < count;
+        let is_open_ended = combined().filter(|(_, name)| varies(name)).count() >= LEAST_FILTERS
+            || combined().any(|(_, name)| name.repeats);
+        // One that every URL has is part of what the scraper asks for.
+        let is_a_filter = |name: &Name| {
+            let recurs = name.combinations > 0 && name.uses >= USES_PER_VALUE * name.values;
+            let is_offered = name
+                .alone_at
+                .as_ref()
+                .is_some_and(|at| self.paths.covers(at));
+            (name.repeats || name.combinations < count) && (recurs || is_offered)
+        };
+        let path = self.paths.pattern();
+        let mut deny = BTreeSet::new();
+        for (text, name) in self.names.iter().filter(|(_, name)| is_a_filter(name)) {
+            deny.insert(format!("{path}?*&{}", family(text)));
+            if let Some(separator) = name.separator {
+                deny.insert(format!("{path}?{}=*{}", literal(text), literal(separator)));
+            }
+        }
+        let text = format!(
+            "{count} pages only combined filters that had been fetched before; the rule allows one filter at a time"
+        );
+        (is_open_ended && !deny.is_empty()).then(|| Waste {
+            example: self.example.clone(),
+            deny: deny.into_iter().collect(),
+            ..Waste::new(WasteKind::Filters, text)
+        })
+    }
+}
+
+/// One pattern serves `f[format][]`, `f[language][]` and their like.
+fn family(name: &str) -> String {
+    let name = literal(name);
+    let bracket = ["[", "%5B"]
+        .iter()
+        .find_map(|mark| Some(name.find(mark)? + mark.len()));
+    bracket.map_or_else(|| format!("{name}="), |end| name[..end].into())
+}

@@ -1,0 +1,91 @@
+//! A URL's parameters, and what their names say.
+
+use smallvec::SmallVec;
+
+const MAX_PARAMETERS: usize = 16;
+/// A longer one is no name that a rule could use.
+const LONGEST_NAME: usize = 64;
+const PAGING: [&str; 12] = [
+    "p", "pg", "pn", "from", "skip", "after", "before", "next", "limit", "count", "rows", "num",
+];
+const PAGING_PARTS: [&str; 6] = ["pag", "offset", "cursor", "continu", "seite", "start"];
+const SESSIONS: [&str; 6] = ["s", "sid", "cfid", "cftoken", "oscsid", "zenid"];
+const SHORTEST_SESSION_ID: usize = 6;
+
+pub struct Parameter<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+    /// Whether a `;` comes before it, as before Java's session ids.
+    pub follows_semicolon: bool,
+}
+
+pub struct Query<'a> {
+    /// Up to the first parameter.
+    pub path: &'a str,
+    pub parameters: SmallVec<[Parameter<'a>; 4]>,
+}
+
+impl<'a> Query<'a> {
+    pub fn of(url: &'a str) -> Self {
+        let (path, mut rest) = url.split_at(url.find(['?', ';']).unwrap_or(url.len()));
+        let mut parameters = SmallVec::new();
+        while !rest.is_empty() {
+            let is_last = parameters.len() + 1 == MAX_PARAMETERS;
+            let end = rest[1..].find(['&', ';', '?']).filter(|_| !is_last);
+            let (piece, after) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
+            let (name, value) = piece[1..]
+                .split_once('=')
+                .filter(|(name, _)| name.len() <= LONGEST_NAME)
+                .unwrap_or(("", &piece[1..]));
+            parameters.push(Parameter {
+                name,
+                value,
+                follows_semicolon: piece.starts_with(';'),
+            });
+            rest = after;
+        }
+        Self { path, parameters }
+    }
+}
+
+impl Parameter<'_> {
+    /// Whether a rule may name it. Paging is how a crawl gets what it came for.
+    pub fn may_be_denied(&self) -> bool {
+        let is_paging = PAGING.iter().any(|word| self.is_named(word))
+            || PAGING_PARTS.iter().any(|part| self.has_in_its_name(part));
+        !self.name.is_empty() && !is_paging
+    }
+
+    pub fn is_a_session_id(&self) -> bool {
+        let is_named =
+            SESSIONS.iter().any(|word| self.is_named(word)) || self.has_in_its_name("sess");
+        let has = |is_kind: fn(&u8) -> bool| self.value.as_bytes().iter().any(is_kind);
+        is_named
+            && self.value.len() >= SHORTEST_SESSION_ID
+            && has(u8::is_ascii_digit)
+            && has(u8::is_ascii_alphabetic)
+            && !self.value.contains(['+', '%'])
+    }
+
+    pub fn is_a_sort_order(&self) -> bool {
+        let is_named = ["order", "orderby", "order_by"]
+            .iter()
+            .any(|word| self.is_named(word));
+        let is_a_word = !self.value.bytes().any(|byte| byte.is_ascii_digit());
+        self.has_in_its_name("sort") && !self.has_in_its_name("resort") || is_named && is_a_word
+    }
+
+    pub fn is_named(&self, word: &str) -> bool {
+        self.name.eq_ignore_ascii_case(word)
+    }
+
+    fn has_in_its_name(&self, part: &str) -> bool {
+        has_word(self.name, part)
+    }
+}
+
+/// In any case.
+pub fn has_word(text: &str, word: &str) -> bool {
+    let mut windows = text.as_bytes().windows(word.len());
+    windows.any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+}

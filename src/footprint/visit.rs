@@ -1,0 +1,49 @@
+//! One response, as a survey sees it.
+
+use http::{HeaderMap, header};
+
+pub struct Visit<'a> {
+    /// With its query.
+    pub path: &'a str,
+    pub status: u16,
+    pub is_get: bool,
+    pub content: Content,
+    /// Of the body, as the site sent it.
+    pub bytes: u64,
+    pub seconds: f64,
+    /// Of a page's whole body.
+    pub checksum: Option<u32>,
+    /// Whether the body is not compressed, and the request did not offer to take it so.
+    pub forgoes_compression: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// What a crawler finds links in. Only such pages make a trap: the URLs of an API are chosen
+    /// by the scraper's author.
+    Page,
+    Xml,
+    OtherText,
+    Binary,
+}
+
+impl Content {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let Some(value) = headers.get(header::CONTENT_TYPE) else {
+            return Self::Page;
+        };
+        let media_type = value.as_bytes().split(|&byte| byte == b';').next();
+        let media_type = media_type
+            .unwrap_or_default()
+            .trim_ascii()
+            .to_ascii_lowercase();
+        match &media_type[..] {
+            b"text/html" | b"application/xhtml+xml" | b"text/plain" => Self::Page,
+            b"image/svg+xml" => Self::OtherText,
+            other if other.ends_with(b"/xml") || other.ends_with(b"+xml") => Self::Xml,
+            other if other.starts_with(b"text/") => Self::OtherText,
+            other if other.ends_with(b"json") || other.ends_with(b"javascript") => Self::OtherText,
+            _ => Self::Binary,
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! One declared quota: what was last heard to be left of it, and the line of requests that wait
+//! while it is spent.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::book::{QuotaBook, Trouble};
+use crate::politeness::Seconds;
+use crate::settings::{BudgetKey, QuotaSpec};
+use crate::state::ledger::{Account, Balance, Millis};
+
+/// A request that leaves the line has this long to spend what it was let through for. One that its
+/// host holds for longer must not keep the others waiting.
+const PROMISE_TIME: Duration = Duration::from_secs(1);
+/// A count that cannot be kept is tried again after this time.
+const RETRY_TIME: Duration = Duration::from_millis(500);
+/// Trouble that passes sooner, as while a daemon joins its fleet, is not logged.
+const NOTABLE_TROUBLE: Duration = Duration::from_secs(2);
+/// A quota of a few seconds is spent all the time, and that is no news.
+const NOTABLE_WAIT: Duration = Duration::from_secs(10);
+
+pub struct DeclaredQuota {
+    pub spec: QuotaSpec,
+    pub name: String,
+    pub(super) account: Account,
+    known: Mutex<Known>,
+    /// Held by the first in line. It is handed on in order.
+    line: tokio::sync::Mutex<()>,
+    waiting: AtomicUsize,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Known {
+    /// `None` until the count has been read.
+    left: Option<u32>,
+    rises_at: Option<Instant>,
+    /// When the time ends of each request that has left the line and not yet been counted.
+    promises: VecDeque<Instant>,
+    /// With when it began, until it has been logged.
+    trouble: Option<(Trouble, Option<Instant>)>,
+    taken: u64,
+}
+
+pub struct QuotaStatus {
+    pub left: Option<u32>,
+    pub rises_in: Option<Seconds>,
+    pub trouble: Option<Trouble>,
+    pub waiting: usize,
+    /// By this daemon.
+    pub taken: u64,
+}
+
+impl QuotaStatus {
+    /// How long no request can go.
+    pub fn spent_for(&self) -> Option<Seconds> {
+        let is_spent = self.left == Some(0) || self.trouble.is_some();
+        self.rises_in.filter(|&seconds| is_spent && seconds > 0.0)
+    }
+}
+
+impl Known {
+    fn usable(&self) -> usize {
+        match self.trouble {
+            Some(_) => 0,
+            None => self.left.map_or(usize::MAX, |left| left as usize),
+        }
+    }
+}
+
+impl DeclaredQuota {
+    pub(super) fn new(host: &BudgetKey, spec: &QuotaSpec) -> Self {
+        Self {
+            spec: spec.clone(),
+            name: spec.name(host),
+            account: account(host, spec),
+            known: Mutex::default(),
+            line: tokio::sync::Mutex::default(),
+            waiting: AtomicUsize::new(0),
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.known.lock().usable() == 0
+    }
+
+    pub fn has_a_line(&self) -> bool {
+        self.waiting.load(Relaxed) > 0
+    }
+
+    pub fn status(&self) -> QuotaStatus {
+        let known = self.known.lock();
+        QuotaStatus {
+            left: known.left,
+            rises_in: known.rises_at.map(|at| (at - Instant::now()).as_secs_f64()),
+            trouble: known.trouble.clone().map(|(trouble, _)| trouble),
+            waiting: self.waiting.load(Relaxed),
+            taken: known.taken,
+        }
+    }
+
+    /// Waits, behind those that came first, until some of the quota is left for this request.
+    pub(super) async fn wait_in_line(&self, book: &QuotaBook) {
+        self.waiting.fetch_add(1, Relaxed);
+        scopeguard::defer!(self.waiting.fetch_sub(1, Relaxed););
+        let _first = self.line.lock().await;
+        loop {
+            let changed = self.changed.notified();
+            let Err(until) = self.promise() else { return };
+            if until > Instant::now() {
+                _ = timeout_at(until, changed).await;
+            } else {
+                let balances = book.balances(vec![self.account.clone()]).await;
+                self.note(balances.as_ref().map(|all| all.first().copied()), false);
+            }
+        }
+    }
+
+    /// If it cannot be made, gives when to look again.
+    fn promise(&self) -> Result<(), Instant> {
+        let known = &mut *self.known.lock();
+        let now = Instant::now();
+        known.promises.retain(|&end| end > now);
+        if known.usable() > known.promises.len() {
+            known.promises.push_back(now + PROMISE_TIME);
+            return Ok(());
+        }
+        let moments = known.promises.front().copied().into_iter();
+        Err(moments.chain(known.rises_at).min().unwrap_or(now))
+    }
+
+    pub(super) fn note(&self, heard: Result<Option<Balance>, &Trouble>, is_taken: bool) {
+        let known = &mut *self.known.lock();
+        let now = Instant::now();
+        match heard {
+            Ok(None) => known.rises_at = Some(now + RETRY_TIME),
+            Ok(Some(Balance { left, rises_in })) => {
+                let wait = rises_in.map(|wait| Duration::from_millis(wait.max(1) as u64));
+                if let Some(wait) = wait.filter(|&wait| wait >= NOTABLE_WAIT)
+                    && left == 0
+                    && known.left != Some(0)
+                {
+                    tracing::info!(budget = self.name, seconds = wait.as_secs(), "quota spent");
+                }
+                known.left = Some(left);
+                known.rises_at = wait.map(|wait| now + wait);
+                known.trouble = None;
+            }
+            Err(trouble) => {
+                known.rises_at = Some(now + RETRY_TIME);
+                let (told, since) = known.trouble.get_or_insert((trouble.clone(), Some(now)));
+                told.clone_from(trouble);
+                if since
+                    .take_if(|since| now - *since >= NOTABLE_TROUBLE)
+                    .is_some()
+                {
+                    tracing::warn!(
+                        budget = self.name,
+                        "requests under this quota wait, since {trouble}"
+                    );
+                }
+            }
+        }
+        if is_taken {
+            known.taken += 1;
+            known.promises.pop_front();
+        }
+        self.changed.notify_waiters();
+    }
+}
+
+pub fn account(host: &BudgetKey, spec: &QuotaSpec) -> Account {
+    Account {
+        scope: spec.scope(host),
+        period: spec.quota.period.as_millis() as Millis,
+        limit: spec.quota.count,
+    }
+}
