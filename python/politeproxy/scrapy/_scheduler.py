@@ -66,7 +66,7 @@ class Scheduler(BaseScheduler):
     def enqueue_request(self, request: Request) -> bool:
         if DUE not in request.meta:
             if self._lender:
-                self._lender.note_new_request()
+                self._lender.note_new_request(request)
             return self._inner.enqueue_request(request)
         self._hosts.park(self._engine.downloader.get_slot_key(request), request, request.meta.pop(DUE))
         return True
