@@ -19,7 +19,7 @@ macro_rules! hook_files {
     };
 }
 
-const FILES: [(&str, &str); 8] = hook_files![
+const FILES: [(&str, &str); 9] = hook_files![
     "python/sitecustomize.py",
     "python/_politeproxy_hooks/__init__.py",
     "python/_politeproxy_hooks/facts.py",
@@ -27,7 +27,8 @@ const FILES: [(&str, &str); 8] = hook_files![
     "node.cjs",
     "php/politeproxy.ini",
     "php/prepend.php",
-    "bin/aria2c"
+    "bin/aria2c",
+    "bin/php"
 ];
 
 /// What the hooks are told. It holds no credential.
@@ -68,10 +69,15 @@ pub fn variables(
             chromium_flags(&facts.ca_key, own(CHROMIUM_VARIABLE)),
         ),
     ];
-    // Or a program that looks for aria2 would find one that is not there.
+    // Or a program that looks for one of these would find one that is not there.
     let path = own("PATH");
-    if std::env::split_paths(path).any(|place| place.join("aria2c").is_file()) {
-        variables.push(("PATH", put_first(&format!("{folder}/bin"), path)));
+    let stand_ins: Vec<_> = ["aria2c", "php"]
+        .into_iter()
+        .filter(|name| std::env::split_paths(path).any(|place| place.join(name).is_file()))
+        .map(|name| format!("{folder}/{name}.bin"))
+        .collect();
+    if !stand_ins.is_empty() {
+        variables.push(("PATH", put_first(&stand_ins.join(":"), path)));
     }
     Ok(variables)
 }
@@ -91,12 +97,12 @@ fn unpack(state_dir: &Path) -> Result<String, BoxError> {
         return Err(problem.into());
     }
     for (name, contents) in FILES {
-        let readers = if name.starts_with("bin/") {
-            Readers::EveryoneAsProgram
-        } else {
-            Readers::Everyone
+        // Each program has a folder to itself, since it goes on the path without the others.
+        let (place, readers) = match name.strip_prefix("bin/") {
+            Some(name) => (format!("{name}.bin/{name}"), Readers::EveryoneAsProgram),
+            None => (name.into(), Readers::Everyone),
         };
-        client_files::keep(&folder.join(name), contents.as_bytes(), readers)?;
+        client_files::keep(&folder.join(place), contents.as_bytes(), readers)?;
     }
     Ok(text)
 }
