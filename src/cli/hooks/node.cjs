@@ -8,10 +8,61 @@
 
 const OLDEST_KNOWN = 18;
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+const NEWER_DISPATCHER = Symbol.for("undici.globalDispatcher.2");
 const IS_FITTED = Symbol.for("politeproxy.hooks");
 const HAS_OWN_PROXY = Symbol("has a proxy of its own");
 const TRUSTED_KEYS = "--ignore-certificate-errors-spki-list=";
 const OWN_PROXY_FLAGS = /^--(proxy-server|no-proxy-server|proxy-pac-url|proxy-auto-detect)/;
+// The proxy refuses these, as it does link-local addresses. The names stand for such addresses.
+const METADATA_ADDRESSES = ["100.100.100.200", "fd00:ec2::254", "fd20:ce::254"];
+const METADATA_NAMES = /^(instance-data(\.ec2\.internal)?|metadata(\.goog|\.google\.internal|\.tencentyun\.com)?)\.?$/i;
+
+/** A cloud's SDK gets its credentials from such a host. @type {(host: string) => boolean} */
+function isLinkLocal(host) {
+  const net = require("net");
+  const family = (/** @type {string} */ address) => (net.isIPv6(address) ? "ipv6" : "ipv4");
+  const address = host.replace(/^\[|\]$|%.*/g, "");
+  if (!net.isIP(address)) {
+    return METADATA_NAMES.test(host);
+  }
+  const refused = new net.BlockList();
+  refused.addSubnet("169.254.0.0", 16, "ipv4");
+  refused.addSubnet("fe80::", 10, "ipv6");
+  METADATA_ADDRESSES.forEach((one) => refused.addAddress(one, family(one)));
+  return refused.check(address, family(address));
+}
+
+/** @type {(pem: unknown) => string[]} */
+function certificatesIn(pem) {
+  const texts = [pem].flat().map((one) => (typeof one === "string" ? one : new TextDecoder().decode(/** @type {any} */ (one))));
+  return texts.join("").replace(/\s/g, "").match(/-BEGIN[^-]+-+[^-]+/g) ?? [];
+}
+
+/**
+ * Whether the client would reject the proxy, or trusts a site that the proxy would reject. It then goes direct.
+ * @type {(facts: Facts, options: any) => boolean}
+ */
+function hasOwnRoots(facts, options) {
+  if (!(options.rejectUnauthorized ?? process.env.NODE_TLS_REJECT_UNAUTHORIZED !== "0")) {
+    return false;
+  }
+  const usualCheck = require("tls").checkServerIdentity;
+  // Neither of these tells what it accepts.
+  if (options.secureContext || (options.checkServerIdentity ?? usualCheck) !== usualCheck) {
+    return true;
+  }
+  if (!options.ca) {
+    return false;
+  }
+  try {
+    const own = certificatesIn(options.ca);
+    const ours = certificatesIn(require("fs").readFileSync(facts.bundle));
+    return !own.includes(ours[0]) || own.some((one) => !ours.includes(one));
+  } catch {
+    // Node has an error of its own for a `ca` of the wrong type.
+    return true;
+  }
+}
 
 /** @returns {string[]} The names in NO_PROXY. That of all hosts is empty. */
 function exemptNames() {
@@ -23,7 +74,7 @@ function exemptNames() {
 function goesDirect(proxy, host, port) {
   const spellings = [host.toLowerCase(), `${host.toLowerCase()}:${port}`];
   const isNamed = (/** @type {string} */ name) => !name || spellings.some((one) => `.${one}`.endsWith(`.${name}`));
-  return spellings[1] === proxy.host || exemptNames().some(isNamed);
+  return spellings[1] === proxy.host || isLinkLocal(host) || exemptNames().some(isNamed);
 }
 
 /** @type {(proxy: URL, host: string, port: number, opened: Opened) => void} */
@@ -53,8 +104,8 @@ function whenReady(socket, event, opened) {
   socket.once("error", opened).once(event, () => opened(null, socket.off("error", opened)));
 }
 
-/** An agent that makes its connections in a way of its own is left as it is. @type {(proxy: URL) => void} */
-function fitAgents(proxy) {
+/** An agent that makes its connections in a way of its own is left as it is. @type {(proxy: URL, facts: Facts) => void} */
+function fitAgents(proxy, facts) {
   const agents = /** @type {any} */ (require("http").Agent.prototype);
   const addRequest = agents.addRequest;
   /** @type {(request: import("http").ClientRequest, options: unknown, ...rest: unknown[]) => void} */
@@ -75,7 +126,8 @@ function fitAgents(proxy) {
       const host = options?.host ?? "localhost";
       const port = Number(options?.port);
       const isRouted = options?.[HAS_OWN_PROXY] || this.options?.proxyEnv || options?.socket || options?.socketPath;
-      if (isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port)) {
+      const isLeft = isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port);
+      if (isLeft || (name === "https" && hasOwnRoots(facts, options))) {
         return original.apply(this, arguments);
       }
       openTunnel(proxy, host, port, (error, socket) => {
@@ -126,6 +178,21 @@ function fitFetch(proxy) {
   }
 }
 
+/** A newer Node routes fetch itself, and its NO_PROXY takes no ranges. @type {(isExempt: (host: string) => boolean) => void} */
+function exemptFromFetch(isExempt) {
+  const globals = /** @type {any} */ (globalThis);
+  const router = globals[NEWER_DISPATCHER] ?? globals[DISPATCHER];
+  const direct = Object.getOwnPropertySymbols(router ?? {}).find((key) => key.description === "no proxy agent");
+  if (direct) {
+    const dispatch = router.dispatch;
+    /** @type {(options: any, handler: unknown) => boolean} */
+    router.dispatch = function (options, handler) {
+      const isDirect = URL.canParse(options?.origin) && isExempt(new URL(options.origin).hostname);
+      return isDirect ? router[direct].dispatch(options, handler) : dispatch.call(this, options, handler);
+    };
+  }
+}
+
 /** @type {(facts: Facts, own: string[]) => string[]} */
 function chromiumFlags(facts, own) {
   const keys = own.filter((flag) => flag.startsWith(TRUSTED_KEYS)).map((flag) => flag.slice(TRUSTED_KEYS.length));
@@ -163,11 +230,15 @@ function install() {
   }
   globals[IS_FITTED] = true;
   const proxy = new URL(url);
-  fitAgents(proxy);
+  fitAgents(proxy, facts);
   fitChromium(facts);
-  if (typeof Headers === "function" && !process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+  if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
+    exemptFromFetch(isLinkLocal);
+  } else if (typeof Headers === "function") {
     fitFetch(proxy);
   }
 }
 
 install();
+// For the tests, which must not connect to a link-local address.
+module.exports = { goesDirect, exemptFromFetch };

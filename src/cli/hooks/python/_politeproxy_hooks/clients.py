@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from . import facts
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 # It has the proxy keep the client waiting, whatever fields a script has set.
 LIBRARY = "Politeproxy-Library"
 OWN_PROXY_FLAGS = ("proxy-server", "no-proxy-server", "proxy-pac-url", "proxy-auto-detect")
+
+# Listing a context's roots is slow, so each list is kept with the counts that it had then.
+listed: WeakKeyDictionary[Any, tuple[dict[str, int], frozenset[object]]] = WeakKeyDictionary()
 
 
 def wraps(owner: Any, name: str) -> Callable[[Function], None]:
@@ -48,6 +52,68 @@ def context_for(bundle: str) -> ssl.SSLContext:
     import ssl
 
     return ssl.create_default_context(cafile=bundle)
+
+
+@functools.lru_cache(maxsize=4)
+def ca_in(bundle: str) -> bytes:
+    import ssl
+
+    with open(bundle, "rb") as file:
+        first, end, _ = file.read().partition(b"-----END CERTIFICATE-----")
+    return ssl.PEM_cert_to_DER_cert((first + end).decode())
+
+
+def roots_of(context: Any) -> frozenset[object]:
+    counts = context.cert_store_stats()
+    if context not in listed or listed[context][0] != counts:
+        # A site's own certificate is counted but not listed, so the count stands for those.
+        unlisted = counts["x509"] - counts["x509_ca"]
+        roots = [*context.get_ca_certs(binary_form=True), *([unlisted] if unlisted else [])]
+        listed[context] = (counts, frozenset(roots))
+    return listed[context][1]
+
+
+def has_own_roots(proxy: facts.Facts, *contexts: Any) -> bool:
+    """Whether the client would reject the proxy, or trusts a site that the proxy would reject. It then goes direct."""
+    try:
+        roots = frozenset().union(*map(roots_of, contexts))
+        return ca_in(proxy.bundle) not in roots or not roots <= roots_of(context_for(proxy.bundle))
+    except (AttributeError, NotImplementedError):
+        # The contexts of pyOpenSSL and truststore do not tell.
+        return True
+
+
+def checks_with_own_roots(proxy: facts.Facts, context: Any) -> bool:
+    return bool(getattr(context, "verify_mode", False)) and has_own_roots(proxy, context)
+
+
+def urllib3_has_own_roots(proxy: facts.Facts, options: dict[str, Any]) -> bool:
+    import ssl
+
+    context, file, data = (options.get(name) for name in ("ssl_context", "ca_certs", "ca_cert_data"))
+    mode = options.get("cert_reqs")
+    if mode is None:
+        mode = getattr(context, "verify_mode", ssl.CERT_REQUIRED)
+    if options.get("assert_fingerprint"):
+        return True
+    if mode in (ssl.CERT_NONE, "CERT_NONE", "NONE"):
+        return False
+    if options.get("ca_cert_dir"):
+        return True
+    contexts = [context] if context else []
+    if file == proxy.bundle and not data:
+        contexts.append(context_for(proxy.bundle))
+    elif file or data:
+        try:
+            contexts.append(ssl.create_default_context(cafile=file and os.path.expanduser(file), cadata=data))
+        except OSError:
+            # The client has an error of its own for that.
+            return True
+    return bool(contexts) and has_own_roots(proxy, *contexts)
+
+
+def is_secure(url: object) -> bool:
+    return urlsplit(str(url)).scheme in ("https", "wss")
 
 
 def fit_certifi(certifi: Any) -> None:
@@ -101,19 +167,35 @@ def fit_urllib3(urllib3: Any) -> None:
     """A PoolManager hands its requests to a ProxyManager that has the same options. requests does not come this way."""
     urlopen, clear = wraps(urllib3.PoolManager, "urlopen"), wraps(urllib3.PoolManager, "clear")
     proxy_manager, make_headers = urllib3.ProxyManager, urllib3.make_headers
+    parse_url = urllib3.util.parse_url
 
-    @urlopen
-    def _(original: Function, self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        proxy = facts.for_url(url) if type(self) is urllib3.PoolManager else None
-        if not proxy:
-            return original(self, method, url, *args, **kwargs)
-        twins = vars(self).setdefault("_politeproxy", {})
+    def twin_of(manager: Any, proxy: facts.Facts) -> Any:
+        twins = vars(manager).setdefault("_politeproxy", {})
         if proxy.url not in twins:
             login = unquote(urlsplit(proxy.url).netloc.rpartition("@")[0])
             fields = make_headers(proxy_basic_auth=login) if login else None
-            twins[proxy.url] = proxy_manager(f"http://{proxy.proxy}", proxy_headers=fields, **self.connection_pool_kw)
+            twin = proxy_manager(f"http://{proxy.proxy}", proxy_headers=fields, **manager.connection_pool_kw)
+            twin.has_own_roots = urllib3_has_own_roots(proxy, manager.connection_pool_kw)
+            # A redirect goes back to the script's manager, so that each hop is routed by its own URL.
+            owner: Any = ref(manager)
+            twin.urlopen = lambda *args, **kwargs: owner().urlopen(*args, **kwargs)
+            twins[proxy.url] = twin
+        return twins[proxy.url]
+
+    @urlopen
+    def _(original: Function, self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+        is_guarded = hasattr(self, "_politeproxy_guards")
+        proxy = facts.for_url(url, may_reach_link_local=not is_guarded) if type(self) is urllib3.PoolManager else None
+        twin = twin_of(self, proxy) if proxy else None
+        if twin is None or (twin.has_own_roots and is_secure(url)):
+            return original(self, method, url, *args, **kwargs)
         kwargs.setdefault("headers", self.headers)
-        return twins[proxy.url].urlopen(method, url, *args, **kwargs)
+        if not is_secure(url):
+            # `Host` is made from this URL, and directly it has neither a login nor the usual port.
+            parts = parse_url(url)
+            url = parts._replace(auth=None, port=None if parts.port == 80 else parts.port).url
+        # A ProxyManager's own urlopen would add `Accept` and `Host`.
+        return original(twin, method, url, *args, **kwargs)
 
     @clear
     def _(original: Function, self: Any) -> None:
@@ -131,7 +213,12 @@ def fit_trafilatura(downloads: Any) -> None:
     @create_pool
     def _(original: Function, *args: Any, **kwargs: Any) -> Any:
         if facts.current() and "ssrf_protection" in inspect.signature(original).parameters:
-            return original(False, **{name: value for name, value in kwargs.items() if name != "ssrf_protection"})
+            is_guarded = named(original, *args, **kwargs).get("ssrf_protection", True)
+            pool = original(False, **{name: value for name, value in kwargs.items() if name != "ssrf_protection"})
+            if is_guarded:
+                # It would have refused a link-local address, so the proxy must do that in its place.
+                pool._politeproxy_guards = True
+            return pool
         return original(*args, **kwargs)
 
 
@@ -154,8 +241,13 @@ def fit_httpx(httpx: Any) -> None:
         if not options.pop("proxy", None) and not options.get("uds") and options.get("trust_env", True):
             self._politeproxy = (lambda url: kind(proxy=httpx.Proxy(url), **options), {})
 
+    def route(transport: Any, url: Any) -> facts.Facts | None:
+        proxy = facts.for_url(url) if hasattr(transport, "_politeproxy") else None
+        context = getattr(getattr(transport, "_pool", None), "_ssl_context", None)
+        return None if proxy and is_secure(url) and checks_with_own_roots(proxy, context) else proxy
+
     def send(original: Function, self: Any, request: Any) -> Any:
-        if hasattr(self, "_politeproxy") and (proxy := facts.for_url(request.url)):
+        if proxy := route(self, request.url):
             make_twin, twins = self._politeproxy
             if proxy.url not in twins:
                 twins[proxy.url] = make_twin(proxy.url)
@@ -217,11 +309,14 @@ def fit_aiohttp(aiohttp: Any) -> None:
     def _(original: Function, self: Any, method: str, url: Any, **kwargs: Any) -> None:
         session: Any = kwargs.get("session")
         if is_default(session) and (proxy := facts.for_url(url)):
-            kwargs["proxy"] = kwargs.get("proxy") or type(url)(proxy.url)
-            # It loads its roots when it is imported, which may be before `start()`.
-            choices = (kwargs.get("ssl"), getattr(session.connector, "_ssl", False))
-            if all(choice in (None, True) for choice in choices):
+            given = (kwargs.get("ssl"), getattr(session.connector, "_ssl", False))
+            choices = [choice for choice in given if choice not in (None, True)]
+            if not choices:
+                # It loads its roots when it is imported, which may be before `start()`.
                 kwargs["ssl"] = context_for(proxy.bundle)
+            is_pinned = any(hasattr(choice, "fingerprint") for choice in choices)
+            if not (choices and is_secure(url) and (is_pinned or checks_with_own_roots(proxy, choices[0]))):
+                kwargs["proxy"] = kwargs.get("proxy") or type(url)(proxy.url)
         original(self, method, url, **kwargs)
 
 

@@ -10,6 +10,18 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 MAX_REPORTED = 1000
+# The proxy refuses these, as it does link-local addresses. The names stand for such addresses.
+METADATA_HOSTS = (
+    "100.100.100.200",
+    "fd00:ec2::254",
+    "fd20:ce::254",
+    "instance-data",
+    "instance-data.ec2.internal",
+    "metadata",
+    "metadata.goog",
+    "metadata.google.internal",
+    "metadata.tencentyun.com",
+)
 
 reported: set[tuple[int, str, int]] = set()
 
@@ -37,14 +49,28 @@ def current() -> Facts | None:
     return Facts(given["proxy"], given["bundle"], given["ca_key"], given["max_wait"], given["watch_port"], url)
 
 
-def for_url(url: object) -> Facts | None:
-    """The same, unless NO_PROXY exempts this URL."""
+def is_link_local(host: str) -> bool:
+    """A cloud's SDK gets its credentials from such a host."""
+    from ipaddress import ip_address
+
+    try:
+        address = ip_address(host.partition("%")[0])
+    except ValueError:
+        return host.rstrip(".") in METADATA_HOSTS
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_link_local or str(address) in METADATA_HOSTS
+
+
+def for_url(url: object, *, may_reach_link_local: bool = True) -> Facts | None:
+    """The same as `current`, unless NO_PROXY exempts this URL or the proxy would refuse its host."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     try:
         facts, parts = current(), urlsplit(str(url))
     except ValueError:
         # The client has an error of its own for that.
+        return None
+    if may_reach_link_local and is_link_local(parts.hostname or ""):
         return None
     is_routed = parts.scheme in ("http", "https", "ws", "wss")
     return facts if facts and is_routed and not proxy_bypass_environment(parts.netloc.rpartition("@")[2]) else None
