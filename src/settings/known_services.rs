@@ -195,6 +195,23 @@ mod tests {
     const LOOSE: &str = "[defaults]\nstart_rate = 500\nmax_rate = 500\nmax_concurrency = 500\n";
     const WIKI: &str = "https://de.wikipedia.org/w/api.php?action=query";
 
+    #[test]
+    fn wikimedias_media_keep_to_their_bandwidth_unless_a_rule_names_the_host() {
+        let bytes = |settings: &str| {
+            let (_, budgets) = resolve(settings, "https://upload.wikimedia.org/a.jpg", None);
+            budgets.last().unwrap().max_bandwidth.map(|most| most.0)
+        };
+        let rule = "[[hosts]]\nmatch = 'upload.wikimedia.org'\nmax_bandwidth = ";
+        assert_eq!(bytes(""), Some(25e6 / 8.0));
+        assert_eq!(
+            bytes("[defaults]\nmax_bandwidth = '9MB/s'"),
+            Some(25e6 / 8.0)
+        );
+        assert_eq!(bytes("[defaults]\nmax_bandwidth = '1MB/s'"), Some(1e6));
+        assert_eq!(bytes(&format!("{rule}'9MB/s'")), Some(9e6));
+        assert_eq!(bytes(&format!("{rule}'none'")), None);
+    }
+
     fn resolve(
         settings: &str,
         url: &str,

@@ -51,6 +51,10 @@ pub fn is_public(ip: IpAddr) -> bool {
     matches!(scope(ip), Scope::Public)
 }
 
+pub fn is_link_local(ip: IpAddr) -> bool {
+    matches!(scope(ip.to_canonical()), Scope::LinkLocal)
+}
+
 enum Scope {
     Loopback,
     LinkLocal,

@@ -43,7 +43,7 @@ use tokio::time::Instant;
 pub use connection::{Connection, Sender};
 use dial::Dialer;
 pub use failover::{ExitFailover, ExitWait};
-pub use guard::{DestinationGuard, is_public};
+pub use guard::{DestinationGuard, is_link_local, is_public};
 pub use h2_connections::StreamSlot;
 pub use login::{Login, Logins, offers_login};
 use opener::Opener;

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod bandwidth;
 mod blocks;
 mod budgets;
 mod cache;
@@ -11,9 +12,11 @@ mod checks;
 mod client_certificates;
 mod come_back;
 mod commands;
+mod deny;
 mod disguised_limits;
 mod disk_cache;
 mod flags;
+mod footprint;
 mod forwarding;
 mod history;
 mod http2;
@@ -24,6 +27,7 @@ mod keep_waiting;
 mod known_services;
 mod logins;
 mod memory;
+mod nightly;
 mod observe;
 mod one_after_another;
 mod one_state_directory;
@@ -33,6 +37,7 @@ mod other_rules;
 mod own_services;
 mod politeness;
 mod pools;
+mod quota;
 mod released_cache;
 mod released_state;
 mod resending;

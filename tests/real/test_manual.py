@@ -19,6 +19,7 @@ END = "the command has ended with"
 def shape(line):
     """Figures differ from run to run, and with them the causes that a summary names. Statuses and zeros must not."""
     line = re.sub(r"  [a-z][a-z' -]+ \d+%.*|\b[0-9a-f]{16}\b|\d\d:\d\d:\d\d", "", line)
+    line = re.sub(r"(KiB) .*", r"\1", line)
     line = re.sub(r"^(127\S+ +\d+ +\d+) +\d+", r"\1", line)
     return re.sub(r"\b(?![2-5]0\d\b|429\b|0\b(?!\.))\d[\d.]*", "N", " ".join(line.split()))
 

@@ -283,8 +283,9 @@ class Wall(BaseHTTPRequestHandler):
 
 class Meter(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_response(404 if self.path == "/robots.txt" else 200)
-        if self.path != "/robots.txt":
+        is_missing = self.path.startswith(("/robots.txt", "/missing"))
+        self.send_response(404 if is_missing else 200)
+        if not is_missing:
             for name, value in {"Resource": "core", "Limit": 5000, "Remaining": 4321, "Reset": 600}.items():
                 self.send_header(f"X-RateLimit-{name}", value)
         self.send_header("Content-Length", "0")
@@ -315,7 +316,7 @@ def crawl_until_felt(proxy, url):
 
 @pytest.fixture(scope="module")
 def crawl(tmp_path_factory):
-    """A proxy and its Prometheus, after throttles, a block, a quota, a small and a dead site, and the cache."""
+    """A proxy and its Prometheus, after throttles, a block, a quota, 404s, a small and a dead site, and the cache."""
     lab = Lab(tmp_path_factory.mktemp("monitoring"))
     wall, meter = ThreadingHTTPServer((BLOCKING, 0), Wall), ThreadingHTTPServer((METERED, 0), Meter)
     small = ThreadingHTTPServer((SMALL, 0), OneWorker)
@@ -350,6 +351,7 @@ def crawl(tmp_path_factory):
             proxy = Politeproxy(lab, settings)
             prometheus = Prometheus(lab, proxy.admin)
             crawl_until_felt(proxy, f"http://{SMALL}:{small.server_port}")
+            scrapers.curl([f"http://{METERED}:{meter.server_port}/missing/{n}" for n in range(30)], proxy.environment())
             # Twice, since `rate` sees nothing of a counter until it has been scraped and then grown. The first turn
             # fills the seconds that Prometheus takes to find its target.
             for turn in range(2):

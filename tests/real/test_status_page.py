@@ -1,5 +1,6 @@
 """The status page, as the binary serves it, in Chromium."""
 
+import datetime
 import http.client
 import json
 import re
@@ -10,6 +11,7 @@ import scrapers
 from fleet_lab import Redis, Site, fleet_of
 from lab import Nginx, Politeproxy, Tinyproxy, eventually, free_port, program
 from playwright.sync_api import expect, sync_playwright
+from trap_site import TrapSite
 
 FAST = "[defaults]\nstart_rate = 50\nmax_rate = 50\n"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -391,3 +393,27 @@ def test_a_host_shows_its_known_service_and_its_wishes_as_text(lab, page):
     expect(cell(page, host, "wishes")).to_have_text(f"asked USD 0.01 for a page · Content-Signal: ai-train=no {MARKUP}")
     expect(cell(page, host, "service")).to_have_attribute("href", report(proxy, host)["known_service"]["source"])
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_a_hosts_footprint_shows_its_trap_and_a_rule_that_the_proxy_takes(lab, page):
+    site, proxy = TrapSite(lab), Politeproxy(lab, FAST + "quota = '500/day'\n")
+    year = datetime.datetime.now(datetime.UTC).year
+    months = [f"{site.url}/events/{year + n // 12}/{1 + n % 12:02}/?from=<b>x</b>" for n in range(60)]
+    assert scrapers.curl(months, proxy.environment()) == ["200"] * 60
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    visit(page, proxy)
+    expect(cell(page, "127.0.0.1", "cost")).to_have_text(re.compile(r"^61 requests · [\d.]+ kB · [\d.]+ s of"))
+    expect(page.locator("#hosts .budget")).to_contain_text(["440 left"])
+    page.get_by_role("link", name="Waste: calendar").click()
+
+    footprint = page.get_by_role("region", name="Footprint")
+    expect(footprint.locator("tbody tr")).to_have_text([re.compile(r"/events/\*/\*\?from\s+100%\s+100%\s+100%")])
+    expect(footprint.locator(".example")).to_have_text(f"/events/{year + 4}/12/?from=<b>x</b>")
+    press(page, "Copy the rule")
+    rule = eventually(lambda: page.evaluate("navigator.clipboard.readText()"))
+    assert rule == footprint.locator(".rule").text_content()
+    guarded = Politeproxy(lab, FAST + rule)
+    assert scrapers.curl(months[23:25], guarded.environment()) == ["200", "403"]
+
+    page.goto(f"http://{proxy.admin}/#only=")
+    expect(footprint).to_be_hidden()

@@ -12,7 +12,7 @@ use super::connections::{Connection, Family, name_of};
 use crate::cli::output::tell;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::settings::{Crawled, NoProxy, Pattern};
-use crate::upstream::is_public;
+use crate::upstream::{is_link_local, is_public};
 
 /// The processes are looked at this often, or less if that would take over a fiftieth of the time.
 const LEAST_REST: Duration = Duration::from_millis(50);
@@ -191,7 +191,9 @@ impl Allowed {
             own.port() == origin.port
                 && (origin.host.ip() == Some(own.ip()) || is_this_machine(&origin.host))
         };
-        if self.ours.iter().any(is_ours) || OTHER_PROTOCOLS.contains(&origin.port) {
+        // The proxy would refuse a cloud's metadata service, so the hooks pass it by.
+        let is_metadata = origin.host.ip().is_some_and(is_link_local);
+        if is_metadata || self.ours.iter().any(is_ours) || OTHER_PROTOCOLS.contains(&origin.port) {
             return false;
         }
         let Crawled { only, except } = &self.crawled;
