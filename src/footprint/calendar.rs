@@ -129,6 +129,7 @@ impl Calendar {
 }
 
 impl Place {
+    /// The most that follow each other.
     fn steps(&self) -> usize {
         let speaks_of_dates = DATE_WORDS.iter().any(|word| has_word(&self.prefix, word));
         let pairs = self.months.iter().zip(self.months.iter().skip(1));
@@ -137,7 +138,11 @@ impl Place {
             ..=12 if speaks_of_dates => STEPS_IN_A_YEAR,
             _ => 0,
         });
-        steps.sum()
+        let runs = steps.scan(0, |run, steps| {
+            *run = if steps == 0 { 0 } else { *run + steps };
+            Some(*run)
+        });
+        runs.max().unwrap_or(0)
     }
 }
 

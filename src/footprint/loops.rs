@@ -8,7 +8,7 @@ use super::pattern::{example, literal};
 use super::waste::{Waste, WasteKind};
 
 const LEAST_PAGES: u64 = 5;
-const MAX_PATTERNS: usize = 16;
+const MAX_PATTERNS: usize = 32;
 const MAX_SEGMENTS: usize = 32;
 const LONGEST_SEGMENT: usize = 64;
 /// Honest paths repeat a name too, as in `/serde/latest/serde/`. So it takes a body that was seen

@@ -304,7 +304,7 @@ def test_a_host_leads_to_its_requests_and_a_pause_to_the_response_that_caused_it
     expect(panel.locator(".outcome")).to_have_text(["waiting", "404 not-found", "200", "waiting"])
     panel.get_by_role("link", name="Failures").click()
     expect(panel.locator(".url")).to_have_text([f"GET {site.url}/gone"])
-    panel.get_by_text("/gone").click()
+    panel.get_by_text(f"{site.url}/gone").click()
     expect(panel.get_by_text("The site has no such page.")).to_be_visible()
     panel.get_by_role("link", name="Pauses, cuts and blocks").click()
     expect(panel.locator(".url")).to_have_text([limited])
@@ -398,7 +398,7 @@ def test_a_host_shows_its_known_service_and_its_wishes_as_text(lab, page):
 def test_a_hosts_footprint_shows_its_trap_and_a_rule_that_the_proxy_takes(lab, page):
     site, proxy = TrapSite(lab), Politeproxy(lab, FAST + "quota = '500/day'\n")
     year = datetime.datetime.now(datetime.UTC).year
-    months = [f"{site.url}/events/{year + n // 12}/{1 + n % 12:02}/?from=<b>x</b>" for n in range(60)]
+    months = [f"{site.url}/events/{year + n // 12}/{1 + n % 12:02}/?from=&lt;" for n in range(60)]
     assert scrapers.curl(months, proxy.environment()) == ["200"] * 60
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     visit(page, proxy)
@@ -408,7 +408,7 @@ def test_a_hosts_footprint_shows_its_trap_and_a_rule_that_the_proxy_takes(lab, p
 
     footprint = page.get_by_role("region", name="Footprint")
     expect(footprint.locator("tbody tr")).to_have_text([re.compile(r"/events/\*/\*\?from\s+100%\s+100%\s+100%")])
-    expect(footprint.locator(".example")).to_have_text(f"/events/{year + 4}/12/?from=<b>x</b>")
+    expect(footprint.locator(".example")).to_have_text(f"/events/{year + 4}/12/?from=&lt;")
     press(page, "Copy the rule")
     rule = eventually(lambda: page.evaluate("navigator.clipboard.readText()"))
     assert rule == footprint.locator(".rule").text_content()

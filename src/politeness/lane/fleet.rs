@@ -168,9 +168,6 @@ impl Lane {
     pub(in crate::politeness) fn explain(&self, own: Constraint) -> Constraint {
         let is_member = self.limits().claim.role == ShareRole::Member;
         match (self.pace(), own) {
-            (_, Constraint::Window | Constraint::MaxConcurrency) if self.bucket.is_holding => {
-                Constraint::Bandwidth
-            }
             // Its window is full of requests that wait for its server's share.
             (None, Constraint::Window | Constraint::MaxConcurrency) if is_member => {
                 Constraint::Share

@@ -145,10 +145,11 @@ impl Lane {
     /// Whether the window and the pace allow a request now.
     pub(super) fn check_pace(&self, now: Seconds) -> Result<(), NotYet> {
         if self.load.in_flight >= self.window() {
-            return Err(NotYet {
-                by: self.controller.window_constraint(&self.limits()),
-                until: None,
-            });
+            let by = match self.bucket.is_holding {
+                true => Constraint::Bandwidth,
+                false => self.controller.window_constraint(&self.limits()),
+            };
+            return Err(NotYet { by, until: None });
         }
         let (gap, by) = self.gap(self.load.in_flight + self.load.earlier, now)?;
         let due = self.gaps.admission_due(gap).max(self.due_after_others());
