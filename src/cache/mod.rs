@@ -254,7 +254,8 @@ impl Cache {
             && !directives.no_store
             && !head.headers.contains_key(header::RANGE);
         let mut result = CacheResult::Hit;
-        let mut may_share = may_store;
+        // With no lifetime, another's answer would be stale as it came.
+        let mut may_share = may_store && asked.kept_for() != Some(Duration::ZERO);
         let (stored, shared) = loop {
             let stored = store.get(&asked).await;
             let now = Instant::now();

@@ -171,7 +171,7 @@ impl<'a> AttemptLoop<'a> {
             .await?
     }
 
-    /// The last check before writing. False if the request must queue again.
+    /// The budgets' last check before writing. False if the request must queue again.
     pub async fn may_send(&mut self, permit: &mut Permit) -> Result<bool, Failure> {
         let cleared = pin!(permit.wait_to_write());
         let may_send = self

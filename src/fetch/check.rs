@@ -42,6 +42,8 @@ impl HttpFetch<'_> {
             hold: None,
             ..waiting.clone()
         };
+        // No page with a quota of its own is kept for a check.
+        context.host.budgets.drop_path_quotas();
         context.host.budgets.request.asked = Asked {
             path: head.uri.path_and_query().cloned(),
             credential: Credential::of_request(&head.uri, &head.headers),

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use super::attempt_loop::AttemptLoop;
@@ -38,6 +39,14 @@ impl<'a> AttemptLoop<'a> {
         if self.options.fail_fast && Instant::now() + context.forecast().wait > deadline {
             return Err(self.refusal());
         }
+        let max_queue = std::mem::replace(&mut self.options.max_queue, u32::MAX) as usize;
+        if self
+            .quotas()
+            .iter()
+            .any(|quota| quota.status().waiting >= max_queue)
+        {
+            return Err(context.forecast().queue_full());
+        }
         let scheduler = &fetcher.scheduler;
         let waiting = timeout_at(deadline, scheduler.sinks.quotas.wait_for(self.quotas()));
         let waiting = pin!(scheduler.draining.run_until_cancelled(waiting));
@@ -49,10 +58,22 @@ impl<'a> AttemptLoop<'a> {
             .map_err(|_| self.refusal())
     }
 
+    /// Keep it from before `may_send` until after `take_from_quotas`.
+    pub(super) async fn turn_to_be_counted(&self) -> Option<MutexGuard<'a, ()>> {
+        Some(Box::pin(self.quotas().first()?.counter.lock()).await)
+    }
+
     /// Call last before the write. False if the request must wait after all.
     pub(super) async fn take_from_quotas(&self) -> bool {
         let quotas = self.quotas();
-        quotas.is_empty() || Box::pin(self.fetcher.scheduler.sinks.quotas.take(quotas)).await
+        if quotas.is_empty() {
+            return true;
+        }
+        let taking = self.fetcher.scheduler.sinks.quotas.take(quotas);
+        // A pause may begin while the request is counted.
+        !self.has_a_spent_quota()
+            && Box::pin(taking).await
+            && !self.context.host.budgets.is_host_paused()
     }
 
     fn refusal(&self) -> Failure {

@@ -33,12 +33,14 @@ impl HttpFetch<'_> {
             return;
         }
         let headers = response.headers();
+        let quotas = &context.host.budgets.quotas;
         let seems = fetcher.cursors.note(url, &self.head.uri, headers, whole);
         if seems == Seems::Cursor {
             fetcher.good_pages.note_cursor(context, url);
         } else if matches!(self.upload, Upload::Empty)
             && !self.attempts.stats.is_landing
             && !is_endless(headers)
+            && quotas.iter().all(|quota| quota.spec.paths.is_none())
         {
             fetcher
                 .good_pages

@@ -190,6 +190,7 @@ impl<'a> HttpFetch<'a> {
                 return Continue(then);
             }
         };
+        let turn = self.attempts.turn_to_be_counted().await;
         let may_send = match self.attempts.may_send(&mut permit).await {
             Ok(is_cleared) => {
                 is_cleared
@@ -198,6 +199,7 @@ impl<'a> HttpFetch<'a> {
             }
             Err(failure) => return Break(Err(failure)),
         };
+        drop(turn);
         if !may_send {
             connection.put_back();
             return Continue(Then::Retry(0.0, Wait::Backoff));

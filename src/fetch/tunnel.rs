@@ -28,6 +28,7 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
         drop(at_site);
         match opened {
             Ok(stream) => {
+                let _turn = attempts.turn_to_be_counted().await;
                 if attempts.may_send(&mut permit).await? && attempts.take_from_quotas().await {
                     attempts.count_attempt();
                     context.trace.begin_attempt(began, attempts.failover.exit());

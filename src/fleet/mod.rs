@@ -42,7 +42,7 @@ const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Instance ids are small enough for Lua's JSON to keep every digit.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A request that goes later than this could fall in another period than it was counted in.
+/// A request is not sent on a count that is older than this.
 const QUOTA_TIMEOUT: Duration = Duration::from_secs(1);
 const OTHER_PROTOCOL: &str = "Another politeproxy in this fleet or state directory speaks another protocol, so each \
                               keeps to its share of every host; run the same release everywhere.";

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::date::{Date, Month};
 use super::pattern::{example, literal, with_any_numbers};
-use super::query::{Query, has_word};
+use super::query::Query;
 use super::waste::{Waste, WasteKind};
 use crate::net::url_path::{PathPattern, UrlPath};
 
@@ -14,9 +14,9 @@ const LONGEST_PREFIX: usize = 200;
 /// A crawl must have taken this many steps into the future. A step is of up to a quarter.
 const LEAST_STEPS: usize = 12;
 const LONGEST_STEP: Month = 3;
-/// A step of a year counts as so many, but only where the URL speaks of dates.
+/// A step of a year counts as so many, but only after a word that begins as one of these.
 const STEPS_IN_A_YEAR: usize = 3;
-const DATE_WORDS: [&str; 6] = ["cal", "kalend", "year", "date", "event", "agenda"];
+const YEAR_WORDS: [&str; 6] = ["calend", "kalend", "year", "jahr", "date", "agenda"];
 /// Ids pass through numbers that look like dates, but then through many that do not.
 const DATES_PER_OTHER: u64 = 10;
 
@@ -53,7 +53,12 @@ impl Calendar {
         if month <= now || date.at > LONGEST_PREFIX {
             return;
         }
-        let place = self.place(prefix(&url[..date.at]), date.is_a_stamp);
+        let prefix = prefix(&url[..date.at]);
+        // The number is part of a secret.
+        if prefix.ends_with('*') {
+            return;
+        }
+        let place = self.place(prefix, date.is_a_stamp);
         place.pages += 1;
         place.months.insert(month);
         if place.months.len() > MAX_MONTHS {
@@ -95,13 +100,11 @@ impl Calendar {
         let mut far = places.iter().filter(is_far);
         let walked = far.find(|place| place.steps() >= LEAST_STEPS)?;
         // The calendar's other views would be the next trap.
-        let views = places
-            .iter()
-            .filter(|place| is_far(place) || place.steps() > 1);
+        let views = places.iter().filter(|place| place.steps() > 1);
         let mut deny = Vec::new();
         for Place {
             prefix, is_a_stamp, ..
-        } in views
+        } in views.clone()
         {
             if *is_a_stamp {
                 deny.push(prefix.clone());
@@ -110,7 +113,7 @@ impl Calendar {
                 deny.extend([year, next_year].map(|kept| format!("!{prefix}{kept}")));
             }
         }
-        let pages: u64 = places.iter().map(|place| place.pages).sum();
+        let pages: u64 = views.map(|place| place.pages).sum();
         let cure = match walked.is_a_stamp {
             true => "the rule ends its paging".into(),
             false => format!(
@@ -131,7 +134,13 @@ impl Calendar {
 impl Place {
     /// The most that follow each other.
     fn steps(&self) -> usize {
-        let speaks_of_dates = DATE_WORDS.iter().any(|word| has_word(&self.prefix, word));
+        let mut words = self.prefix.rsplit(|c: char| !c.is_ascii_alphabetic());
+        let word = words
+            .find(|word| !word.is_empty())
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let speaks_of_dates = ["y", "yr", "cal"].contains(&&*word)
+            || YEAR_WORDS.iter().any(|start| word.starts_with(start));
         let pairs = self.months.iter().zip(self.months.iter().skip(1));
         let steps = pairs.map(|(earlier, later)| match later - earlier {
             ..=LONGEST_STEP => 1,
@@ -151,6 +160,9 @@ fn prefix(before_year: &str) -> String {
     let Some((path, query)) = before_year.split_once('?') else {
         return with_any_numbers(&literal(before_year));
     };
-    let parameter = query.rsplit('&').next().unwrap_or_default();
-    with_any_numbers(&format!("{}?*{}", literal(path), literal(parameter)))
+    let (others, parameter) = match query.rsplit_once('&') {
+        Some((_, last)) => ("*&", last),
+        None => ("", query),
+    };
+    with_any_numbers(&format!("{}?{others}{}", literal(path), literal(parameter)))
 }

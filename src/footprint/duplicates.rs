@@ -6,14 +6,13 @@ use lru::LruCache;
 
 use super::Visit;
 use super::pattern::{CommonPath, example, literal};
-use super::query::{Parameter, Query};
+use super::query::{Parameter, Query, has_word};
 use super::recent::{Recent, key};
 use super::waste::{Waste, WasteKind};
 
 const MAX_BODIES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_SESSIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const MAX_NAMES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-/// Shorter bodies, such as `ok`, are alike by their nature.
-const LEAST_BYTES: u64 = 64;
 /// So many pages, and this share of all, must be repeats.
 const LEAST_REPEATS: u64 = 20;
 const LEAST_SHARE: f64 = 0.1;
@@ -27,8 +26,8 @@ const LENGTH_SLACK: f64 = 0.02;
 #[derive(Clone, Copy)]
 struct Page {
     url: u64,
-    bytes: u32,
-    checksum: u32,
+    body: u64,
+    bytes: u64,
 }
 
 #[derive(Default)]
@@ -47,35 +46,40 @@ pub struct Duplicates {
     pages: u64,
     repeats: u64,
     example: Option<String>,
+    last_body: u64,
     /// The last URL with each body.
     #[default(Recent::new(MAX_BODIES))]
     bodies: Recent<u64>,
     /// The last page at each URL, and at each URL with any value for one of its parameters.
     #[default(Recent::new(MAX_BODIES))]
     urls: Recent<Page>,
+    /// The last page that each session id came with.
+    #[default(Recent::new(MAX_SESSIONS))]
+    sessions: Recent<u64>,
+    has_shared_a_session: bool,
     #[default(LruCache::sparse(MAX_NAMES))]
     suspects: LruCache<String, Suspect>,
 }
 
 impl Duplicates {
-    /// Says whether another URL has had this very body.
-    pub fn note(&mut self, visit: &Visit<'_>, query: &Query<'_>) -> bool {
+    pub fn note(&mut self, visit: &Visit<'_>, query: &Query<'_>) {
         self.pages += 1;
-        let Some(checksum) = visit.checksum.filter(|_| visit.bytes >= LEAST_BYTES) else {
-            return false;
-        };
+        let Some(body) = visit.body() else { return };
         let page = Page {
             url: key(visit.path),
-            bytes: visit.bytes as u32,
-            checksum,
+            body,
+            bytes: visit.bytes,
         };
-        let last = self.bodies.replace(key((page.bytes, checksum)), page.url);
-        let is_copy = last.is_some_and(|url| url != page.url);
+        let last = self.bodies.replace(body, page.url);
+        // Every list ends with the same empty page, and one request for that is no waste.
+        let is_a_later_page =
+            has_word(query.path, "/page") || query.parameters.iter().any(Parameter::is_paging);
+        let is_an_end = std::mem::replace(&mut self.last_body, body) != body && is_a_later_page;
         // A sum, so that the order of the parameters makes no difference.
         let part = |one: &Parameter<'_>| key((one.name, one.value));
         let parts = query.parameters.iter().map(part);
         let whole = parts.fold(key(query.path), u64::wrapping_add);
-        let mut is_repeat = is_copy;
+        let mut is_repeat = last.is_some_and(|url| url != page.url) && !is_an_end;
         for parameter in query.parameters.iter().filter(|one| one.may_be_denied()) {
             let rest = whole.wrapping_sub(part(parameter));
             is_repeat |= self.try_parameter(parameter, rest, page, query.path);
@@ -85,7 +89,6 @@ impl Duplicates {
         if is_repeat && self.repeats <= LEAST_REPEATS {
             self.example = Some(example(visit.path));
         }
-        is_copy
     }
 
     /// Compares `page` with one whose URL differs only in `parameter`. Says whether they are one.
@@ -96,19 +99,24 @@ impl Duplicates {
         page: Page,
         path: &str,
     ) -> bool {
+        // A session's id comes with several pages, and an item's with one.
+        let is_a_session_id = parameter.may_be_a_session_id() && {
+            let last = self.sessions.replace(key(parameter.value), rest);
+            self.has_shared_a_session |= last.is_some_and(|last| last != rest);
+            self.has_shared_a_session || parameter.has_a_long_token()
+        };
         let with_any = self.urls.replace(key((rest, parameter.name)), page);
         let without = self.urls.get(rest);
         let Some(other) = without.or(with_any).filter(|other| other.url != page.url) else {
             return false;
         };
-        let is_a_session_id = parameter.is_a_session_id();
-        let slack = LENGTH_SLACK * f64::from(page.bytes);
+        let slack = LENGTH_SLACK * page.bytes as f64;
         let is_same = if is_a_session_id || parameter.is_a_sort_order() {
             // Its links have the parameter only if its URL has.
             let other = with_any.unwrap_or(other);
-            f64::from(page.bytes.abs_diff(other.bytes)) <= slack
+            page.bytes.abs_diff(other.bytes) as f64 <= slack
         } else {
-            (page.bytes, page.checksum) == (other.bytes, other.checksum)
+            page.body == other.body
         };
         let suspect = self
             .suspects

@@ -17,6 +17,8 @@ const MAX_VALUES_IN_ONE: usize = 8;
 const LEAST_COMBINATIONS: u64 = 40;
 /// Two filters make a table, which a scraper may well want whole.
 const LEAST_FILTERS: usize = 3;
+/// A scraper's own list, as of the columns that it wants, hardly changes.
+const LEAST_MULTIPLE_CHOICES: u64 = 8;
 /// A filter's values come again and again, and an id's do not.
 const USES_PER_VALUE: u64 = 3;
 /// What sites join the values of one filter with.
@@ -28,11 +30,19 @@ struct Name {
     values: u64,
     /// The combinations that it was in.
     combinations: u64,
-    /// Whether it has had several values in one URL, and what joined them if not `&`.
-    repeats: bool,
+    /// Its different sets of values: all, and those of several.
+    choices: u64,
+    multiple_choices: u64,
+    /// What has joined several, if not `&`.
     separator: Option<&'static str>,
     /// The last path at which it was the only one.
     alone_at: Option<Box<str>>,
+}
+
+impl Name {
+    fn repeats(&self) -> bool {
+        self.multiple_choices >= LEAST_MULTIPLE_CHOICES
+    }
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -51,7 +61,7 @@ pub struct Facets {
 
 impl Facets {
     pub fn note(&mut self, url: &str, query: &Query<'_>) {
-        let is_a_filter = |one: &&Parameter<'_>| one.may_be_denied() && !one.is_a_session_id();
+        let is_a_filter = |one: &&Parameter<'_>| one.may_be_denied() && !one.may_be_a_session_id();
         let mut terms = SmallVec::<[_; 8]>::new();
         for parameter in query.parameters.iter().filter(is_a_filter) {
             let Parameter { name, value, .. } = *parameter;
@@ -78,10 +88,14 @@ impl Facets {
             let is_again = terms[..index].iter().any(|earlier| earlier.0 == name);
             known.uses += 1;
             known.values += u64::from(self.terms.replace(term, ()).is_none());
-            known.combinations += u64::from(is_combination && !is_again);
-            if is_again && is_combination {
-                known.repeats = true;
-                known.separator = separator.or(known.separator);
+            known.separator = separator.or(known.separator);
+            if !is_again {
+                let chosen = terms.iter().filter(|other| other.0 == name);
+                let choice = chosen.clone().fold(0, |sum, other| key((sum, other.1)));
+                let is_new = self.sets.replace(choice, ()).is_none();
+                known.choices += u64::from(is_new);
+                known.multiple_choices += u64::from(is_new && is_combination && chosen.count() > 1);
+                known.combinations += u64::from(is_combination);
             }
             if terms.len() == 1 {
                 known.alone_at = Some(query.path.into());
@@ -102,9 +116,12 @@ impl Facets {
             return None;
         }
         let combined = || self.names.iter().filter(|(_, name)| name.combinations > 0);
-        let varies = |name: &Name| name.values > 1 || name.combinations < count;
-        let is_open_ended = combined().filter(|(_, name)| varies(name)).count() >= LEAST_FILTERS
-            || combined().any(|(_, name)| name.repeats);
+        let is_optional = |name: &Name| name.combinations < count;
+        let varying = combined().filter(|(_, name)| name.choices > 1 || is_optional(name));
+        // One that comes and goes may be the paging, under a name that we do not know.
+        let optional = combined().filter(|(_, name)| is_optional(name));
+        let is_open_ended = varying.count() >= LEAST_FILTERS && optional.count() > 1
+            || combined().any(|(_, name)| name.repeats());
         // One that every URL has is part of what the scraper asks for.
         let is_a_filter = |name: &Name| {
             let recurs = name.combinations > 0 && name.uses >= USES_PER_VALUE * name.values;
@@ -112,13 +129,13 @@ impl Facets {
                 .alone_at
                 .as_ref()
                 .is_some_and(|at| self.paths.covers(at));
-            (name.repeats || name.combinations < count) && (recurs || is_offered)
+            (name.repeats() || is_optional(name)) && (recurs || is_offered)
         };
         let path = self.paths.pattern();
         let mut deny = BTreeSet::new();
         for (text, name) in self.names.iter().filter(|(_, name)| is_a_filter(name)) {
             deny.insert(format!("{path}?*&{}", family(text)));
-            if let Some(separator) = name.separator {
+            if let Some(separator) = name.separator.filter(|_| name.repeats()) {
                 deny.insert(format!("{path}?{}=*{}", literal(text), literal(separator)));
             }
         }

@@ -1,32 +1,45 @@
 //! Paths that repeat themselves, as a relative link on a page that every path serves makes them.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 
 use smallvec::SmallVec;
 
 use super::pattern::{example, literal};
+use super::recent::Recent;
 use super::waste::{Waste, WasteKind};
 
+const MAX_BODIES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const LEAST_PAGES: u64 = 5;
 const MAX_PATTERNS: usize = 32;
 const MAX_SEGMENTS: usize = 32;
 const LONGEST_SEGMENT: usize = 64;
-/// Honest paths repeat a name too, as in `/serde/latest/serde/`. So it takes a body that was seen
-/// before, or this many in a row, or this many in all.
+/// Honest paths repeat a name too, as in `/serde/latest/serde/`. So it takes a body that a path with
+/// fewer repeats has had, or this many in a row, or this many in all.
 const IN_A_ROW: usize = 3;
 const IN_ALL: usize = 4;
 
-#[derive(Default)]
+#[derive(smart_default::SmartDefault)]
 pub struct Loops {
+    /// The fewest repeats in a path that has had each body.
+    #[default(Recent::new(MAX_BODIES))]
+    bodies: Recent<usize>,
     pages: u64,
     example: Option<String>,
     deny: BTreeSet<String>,
 }
 
 impl Loops {
-    /// `is_copy` is whether another URL has had the page's body. Says whether the path is a loop.
-    pub fn note(&mut self, path: &str, is_copy: bool) -> bool {
+    /// Says whether the path is a loop.
+    pub fn note(&mut self, path: &str, body: Option<u64>) -> bool {
         let segments: SmallVec<[&str; 8]> = path.split('/').skip(1).take(MAX_SEGMENTS).collect();
+        let is_again = |&(at, name): &(usize, &&str)| segments[..at].contains(name);
+        let repeats = segments.iter().enumerate().filter(is_again).count();
+        let is_copy = body.is_some_and(|body| {
+            let fewest = self.bodies.get(body).unwrap_or(repeats).min(repeats);
+            self.bodies.replace(body, fewest);
+            fewest < repeats
+        });
         let mut is_a_loop = false;
         for (first, &name) in segments.iter().enumerate() {
             let later = &segments[first + 1..];

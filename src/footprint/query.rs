@@ -5,12 +5,22 @@ use smallvec::SmallVec;
 const MAX_PARAMETERS: usize = 16;
 /// A longer one is no name that a rule could use.
 const LONGEST_NAME: usize = 64;
-const PAGING: [&str; 12] = [
-    "p", "pg", "pn", "from", "skip", "after", "before", "next", "limit", "count", "rows", "num",
+const PAGING: [&str; 18] = [
+    "p", "pg", "pn", "from", "skip", "after", "before", "next", "first", "begin", "index", "idx",
+    "pos", "limit", "count", "rows", "num", "n",
 ];
 const PAGING_PARTS: [&str; 6] = ["pag", "offset", "cursor", "continu", "seite", "start"];
-const SESSIONS: [&str; 6] = ["s", "sid", "cfid", "cftoken", "oscsid", "zenid"];
-const SHORTEST_SESSION_ID: usize = 6;
+const SESSIONS: [&str; 5] = ["sid", "cfid", "cftoken", "oscsid", "zenid"];
+const SESSION_ENDINGS: [&str; 6] = [
+    "sess",
+    "sessid",
+    "sess_id",
+    "session",
+    "sessionid",
+    "session_id",
+];
+/// No item's id is as long as most sessions'.
+const LONG_SESSION_ID: usize = 24;
 
 pub struct Parameter<'a> {
     pub name: &'a str,
@@ -49,22 +59,30 @@ impl<'a> Query<'a> {
 }
 
 impl Parameter<'_> {
-    /// Whether a rule may name it. Paging is how a crawl gets what it came for.
-    pub fn may_be_denied(&self) -> bool {
-        let is_paging = PAGING.iter().any(|word| self.is_named(word))
-            || PAGING_PARTS.iter().any(|part| self.has_in_its_name(part));
-        !self.name.is_empty() && !is_paging
+    pub fn is_paging(&self) -> bool {
+        PAGING.iter().any(|word| self.is_named(word))
+            || PAGING_PARTS.iter().any(|part| self.has_in_its_name(part))
     }
 
-    pub fn is_a_session_id(&self) -> bool {
-        let is_named =
-            SESSIONS.iter().any(|word| self.is_named(word)) || self.has_in_its_name("sess");
-        let has = |is_kind: fn(&u8) -> bool| self.value.as_bytes().iter().any(is_kind);
-        is_named
-            && self.value.len() >= SHORTEST_SESSION_ID
-            && has(u8::is_ascii_digit)
-            && has(u8::is_ascii_alphabetic)
-            && !self.value.contains(['+', '%'])
+    /// Whether a rule may name it. Paging is how a crawl gets what it came for.
+    pub fn may_be_denied(&self) -> bool {
+        !self.name.is_empty() && !self.is_paging()
+    }
+
+    /// Such a name may as well be that of a story's id, or a parliament's session.
+    pub fn may_be_a_session_id(&self) -> bool {
+        let name = self.name.as_bytes();
+        let ends_with = |ending: &&str| {
+            name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending.as_bytes())
+        };
+        SESSIONS.iter().any(|word| self.is_named(word))
+            || SESSION_ENDINGS.iter().any(ends_with)
+            || self.is_named("s") && self.has_a_long_token()
+    }
+
+    pub fn has_a_long_token(&self) -> bool {
+        self.value.len() >= LONG_SESSION_ID
+            && self.value.bytes().all(|byte| byte.is_ascii_alphanumeric())
     }
 
     pub fn is_a_sort_order(&self) -> bool {

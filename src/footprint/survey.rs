@@ -77,8 +77,8 @@ impl Survey {
     fn note_page(&mut self, visit: &Visit<'_>, now: Month) {
         self.pages += 1;
         let query = Query::of(visit.path);
-        let is_copy = self.duplicates.note(visit, &query);
-        if !self.loops.note(query.path, is_copy) {
+        self.duplicates.note(visit, &query);
+        if !self.loops.note(query.path, visit.body()) {
             self.calendar.note(visit.path, &query, now);
             self.facets.note(visit.path, &query);
         }

@@ -233,7 +233,21 @@ fn ids_that_mostly_lead_to_one_error_page_are_not_denied() {
 
 #[test]
 fn honest_crawls_draw_no_finding() {
-    let crawls: [fn(u32) -> String; 22] = [
+    let crawls: [fn(u32) -> String; 29] = [
+        |n| format!("/events?page={n}"),
+        |n| format!("/medical/doctor/{n}"),
+        |n| format!("/report?cols=name,price&city={}&kind={}", n / 30, n % 30),
+        |n| {
+            format!(
+                "/list?cat={}&region={}{}",
+                n / 150,
+                n / 5 % 30,
+                ["", "&o=1", "&o=2", "&o=3", "&o=4"][n as usize % 5]
+            )
+        },
+        |n| format!("/show?assessment_id=AB{n:05}"),
+        |n| format!("/show?sid=SKU{n:05}"),
+        |n| format!("/talk?session_id=T{n:05}"),
         |n| format!("/list?page={n}"),
         |n| format!("/page/{n}/"),
         |n| {
@@ -302,6 +316,53 @@ fn honest_crawls_draw_no_finding() {
     }
     let polled = findings((0..100).map(|_| "/status".into()), |_| "the same");
     assert_eq!(polled.waste, []);
+}
+
+#[test]
+fn the_empty_page_at_the_end_of_each_list_is_no_waste_but_going_on_past_it_is() {
+    fn body(url: &str) -> &str {
+        let is_full = ["=1", "=2", "=3"].iter().any(|end| url.ends_with(end));
+        if is_full { url } else { "No more results" }
+    }
+    let lists = |pages: u32| {
+        (0..50 * pages).map(move |n| format!("/list/{}?page={}", n / pages, 1 + n % pages))
+    };
+    assert_eq!(findings(lists(4), body).waste, []);
+    assert_eq!(kinds(&findings(lists(9), body)), [SameBody]);
+}
+
+#[test]
+fn a_twin_of_a_page_under_a_doubled_name_is_no_loop() {
+    let urls = (0..30).map(|n| {
+        format!(
+            "/serde/latest/serde/m{}/{}",
+            n / 2,
+            ["", "index.html"][n % 2]
+        )
+    });
+    assert_eq!(
+        findings(urls, |url| url.trim_end_matches("index.html")).waste,
+        []
+    );
+}
+
+#[test]
+fn a_calendars_rule_covers_no_other_number_that_looks_like_a_year() {
+    let months = (NOW..NOW + 40).map(|at| format!("/index.php?y={}&m={}", at / 12, at % 12 + 1));
+    let others = [
+        "/product/2500",
+        "/list?page=2100",
+        "/a;jsessionid=AAAAbbbbCCCCdddd2345KL",
+    ];
+    let footprint = findings(months.chain(others.map(String::from)), |url| url);
+    assert_eq!(
+        footprint.waste[0].deny,
+        [
+            "/index.php?y=20",
+            "!/index.php?y=2026",
+            "!/index.php?y=2027"
+        ]
+    );
 }
 
 #[test]

@@ -2,6 +2,11 @@
 
 use http::{HeaderMap, header};
 
+use super::recent::key;
+
+/// Shorter bodies, such as `ok`, are alike by their nature.
+const LEAST_COMPARED_BYTES: u64 = 64;
+
 pub struct Visit<'a> {
     /// With its query.
     pub path: &'a str,
@@ -15,6 +20,16 @@ pub struct Visit<'a> {
     pub checksum: Option<u32>,
     /// Whether the body is not compressed, and the request did not offer to take it so.
     pub forgoes_compression: bool,
+}
+
+impl Visit<'_> {
+    /// The same for pages with one body. `None` if it is not to be compared.
+    pub(super) fn body(&self) -> Option<u64> {
+        let checksum = self
+            .checksum
+            .filter(|_| self.bytes >= LEAST_COMPARED_BYTES)?;
+        Some(key((self.bytes, checksum)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

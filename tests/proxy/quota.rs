@@ -161,3 +161,44 @@ fn a_drain_ends_the_wait_for_a_quota() {
     daemon.terminate();
     assert_eq!(waiting.message().unwrap().outcome(), (503, "shutting-down"));
 }
+
+#[test]
+fn those_that_wait_for_a_quota_count_against_max_queue() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(&format!("{FAST}quota = '1/day'\nmax_queue = 2"));
+    daemon.get(&site.url("/"));
+    let _waiting = [(); 2].map(|()| daemon.begin_get(&site.url("/"), ""));
+    daemon.await_metric("host_queued", 2.0);
+    assert_eq!(daemon.get(&site.url("/")).outcome(), (429, "queue-full"));
+}
+
+#[test]
+fn a_request_that_cannot_wait_gets_what_has_come_back() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(&format!("{FAST}quota = '1/s'"));
+    daemon.get(&site.url("/"));
+    pause(1.3);
+    assert_eq!(daemon.get_with(&site.url("/"), AT_ONCE).status(), 200);
+}
+
+#[test]
+fn requests_that_a_slow_count_has_kept_do_not_go_together() {
+    let site = Site::replying(&[OK]);
+    let pace = "start_rate = 5\nmax_rate = 5\nstart_concurrency = 8\nadaptive = false";
+    let daemon = Daemon::start(&format!(
+        "[defaults]\n{pace}\nrobots = 'ignore'\nquota = '99/day'"
+    ));
+    daemon.get(&site.url("/"));
+    let ledger = rusqlite::Connection::open(daemon.state_file("quotas.sqlite")).unwrap();
+    ledger.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let wires: Vec<_> = (0..7)
+        .map(|n| daemon.begin_get(&site.url(&format!("/{n}")), ""))
+        .collect();
+    pause(1.6);
+    drop(ledger);
+    let freed_at = Instant::now();
+    for mut wire in wires {
+        assert_eq!(wire.message().unwrap().status(), 200);
+    }
+    assert!(freed_at.elapsed().as_secs_f64() > 0.6);
+}

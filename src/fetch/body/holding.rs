@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
 use super::download::Transfer;
-use super::shaping::Shaper;
+use super::shaping::{ShapedBody, Shaper};
 use crate::fetch::RequestContext;
 use crate::net::stream::{self, BoxError};
 use crate::scheduler::{HostStats, Permit};
@@ -35,17 +35,17 @@ pub fn holding(
     shaper: Option<Shaper>,
     context: &RequestContext,
 ) -> stream::Body {
-    let is_shaped = shaper.is_some();
-    let body = match shaper {
-        Some(shaper) => shaper.body(body),
-        None => body,
-    };
-    if !transfer.takes_time(is_shaped) || body.is_end_stream() {
+    if body.is_end_stream() {
         return body;
     }
-    let mut holding = Holding::new(body, permit, Arc::clone(&context.host.stats));
-    holding.is_shaped = is_shaped;
-    holding.boxed_unsync()
+    let stats = &context.host.stats;
+    match (transfer.takes_time(shaper.is_some()), shaper.map(Box::new)) {
+        (false, None) => body,
+        (false, shaper) => ShapedBody(body, shaper).boxed_unsync(),
+        (true, shaper) => {
+            Holding::new(ShapedBody(body, shaper), permit, Arc::clone(stats)).boxed_unsync()
+        }
+    }
 }
 
 trait Timed {
@@ -59,11 +59,9 @@ impl Timed for Permit {
 }
 
 struct Holding<P> {
-    body: stream::Body,
+    body: ShapedBody,
     /// Since when the site has been asked for more.
     awaited_since: Option<Instant>,
-    /// The waits of a body that we slow ourselves say nothing of the site.
-    is_shaped: bool,
     progress: Option<Arc<Mutex<Progress<P>>>>,
     watcher: AbortHandle,
 }
@@ -77,7 +75,7 @@ struct Progress<P> {
 }
 
 impl<P: Send + 'static> Holding<P> {
-    fn new(body: stream::Body, permit: P, stats: Arc<HostStats>) -> Self {
+    fn new(body: ShapedBody, permit: P, stats: Arc<HostStats>) -> Self {
         let progress = Progress {
             permit: Some(permit),
             unread_since: Some(Instant::now()),
@@ -89,7 +87,6 @@ impl<P: Send + 'static> Holding<P> {
         Self {
             body,
             awaited_since: None,
-            is_shaped: false,
             progress: Some(progress),
             watcher,
         }
@@ -149,7 +146,7 @@ impl<P: Timed> Body for Holding<P> {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = Pin::new(&mut self.body).poll_frame(cx);
         let now = Instant::now();
-        let is_awaited = poll.is_pending() && !self.is_shaped;
+        let is_awaited = poll.is_pending() && self.body.held() == 0;
         let awaited_since = std::mem::replace(&mut self.awaited_since, is_awaited.then_some(now));
         if let Some(progress) = &self.progress {
             let progress = &mut *progress.lock();
@@ -190,12 +187,15 @@ mod tests {
     }
 
     /// A site that sends a byte each `gap`, for ever.
-    fn site(gap: Duration) -> stream::Body {
+    fn site(gap: Duration) -> ShapedBody {
         let next = move |()| async move {
             sleep(gap).await;
             Some((Ok(Frame::data(Bytes::from_static(b"a"))), ()))
         };
-        StreamBody::new(futures_util::stream::unfold((), next)).boxed_unsync()
+        ShapedBody(
+            StreamBody::new(futures_util::stream::unfold((), next)).boxed_unsync(),
+            None,
+        )
     }
 
     #[tokio::test(start_paused = true)]

@@ -43,12 +43,8 @@ impl Shaper {
         })
     }
 
-    pub fn body(self, body: stream::Body) -> stream::Body {
-        stream::Body::new(Shaped(body, self))
-    }
-
     pub fn stream(self, site: Stream) -> Stream {
-        Box::new(Shaped(site, self))
+        Box::new(ShapedStream(site, self))
     }
 
     fn poll_slice(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Bytes> {
@@ -70,9 +66,17 @@ impl Shaper {
     }
 }
 
-struct Shaped<T>(T, Shaper);
+/// With no shaper, it is the body as it comes.
+pub struct ShapedBody(pub stream::Body, pub Option<Box<Shaper>>);
 
-impl Body for Shaped<stream::Body> {
+impl ShapedBody {
+    /// The bytes that the site has sent, and that we hold back.
+    pub fn held(&self) -> usize {
+        self.1.as_ref().map_or(0, |shaper| shaper.held.len())
+    }
+}
+
+impl Body for ShapedBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -81,6 +85,9 @@ impl Body for Shaped<stream::Body> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self(body, shaper) = &mut *self;
+        let Some(shaper) = shaper else {
+            return Pin::new(body).poll_frame(cx);
+        };
         if shaper.held.is_empty() {
             let frame = ready!(Pin::new(body).poll_frame(cx));
             match frame
@@ -96,17 +103,19 @@ impl Body for Shaped<stream::Body> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.1.held.is_empty() && self.0.is_end_stream()
+        self.held() == 0 && self.0.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
         let unread = self.0.size_hint().exact();
-        let length = unread.map(|unread| unread.saturating_add(self.1.held.len() as u64));
+        let length = unread.map(|unread| unread.saturating_add(self.held() as u64));
         length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 
-impl AsyncRead for Shaped<Stream> {
+struct ShapedStream(Stream, Shaper);
+
+impl AsyncRead for ShapedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -127,6 +136,6 @@ impl AsyncRead for Shaped<Stream> {
     }
 }
 
-impl AsyncWrite for Shaped<Stream> {
+impl AsyncWrite for ShapedStream {
     forward_writes!(0);
 }

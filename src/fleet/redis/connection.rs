@@ -48,8 +48,8 @@ pub struct RedisConnection {
     /// The number of quick heartbeats in a row, or if negative, of slow ones.
     streak: i32,
     epoch_began: Instant,
-    /// When this instance last found that Redis had forgotten it.
-    forgotten_at: Option<Instant>,
+    /// When this instance last came back to Redis, which may have lost some data or all.
+    returned_at: Option<Instant>,
     /// The text of the fleet's secret, and when Redis last confirmed it. `None` if the settings
     /// give the secret.
     shared_secret: Option<(String, Instant)>,
@@ -81,7 +81,7 @@ impl RedisConnection {
             outgoing,
             streak: 1,
             epoch_began: Instant::now(),
-            forgotten_at: None,
+            returned_at: None,
         })
     }
 
@@ -237,7 +237,9 @@ impl RedisConnection {
             || old.redis != RedisState::Connected;
         if !was_listed {
             self.epoch_began = Instant::now();
-            self.forgotten_at = (old.epoch > 0).then_some(self.epoch_began);
+        }
+        if old.redis == RedisState::Degraded || !was_listed && old.epoch > 0 {
+            self.returned_at = Some(Instant::now());
         }
         let problem = heartbeat::has_other_protocol(&reply).then_some(OTHER_PROTOCOL);
         let awaits_others = old.epoch > 0 && self.epoch_began.elapsed() < heartbeat::RETURNING_TIME;
@@ -276,8 +278,8 @@ impl RedisConnection {
         let mut askers = Vec::new();
         let mut leaving = None;
         // The others may not yet have told Redis again what they have taken of their quotas.
-        let awaits_others = self
-            .forgotten_at
+        let may_miss_takes = self
+            .returned_at
             .is_some_and(|at| at.elapsed() < heartbeat::RETURNING_TIME);
         for outgoing in batch {
             reply_budgets.push(match outgoing {
@@ -292,7 +294,7 @@ impl RedisConnection {
                     is_republished.then_some(budget)
                 }
                 Outgoing::Quota(query, asker) => {
-                    if query.takes && awaits_others || asker.is_closed() {
+                    if query.takes && may_miss_takes || asker.is_closed() {
                         continue;
                     }
                     self.commands.add_quota_query(&mut pipeline, &query);

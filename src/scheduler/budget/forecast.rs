@@ -116,7 +116,7 @@ impl BudgetForecast {
     }
 
     /// For a request that finds no room in the queue. `self` is for the request at its head.
-    pub(super) fn queue_full(&self) -> Failure {
+    pub fn queue_full(&self) -> Failure {
         let message = format!(
             "The queue for {} is full; send fewer requests at once, or raise `max_queue`.",
             self.budget

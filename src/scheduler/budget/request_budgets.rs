@@ -13,8 +13,8 @@ use super::{AcquireOptions, BandwidthLimits, Budget, BudgetForecast, Permit, Wai
 use crate::error::Failure;
 use crate::net::origin::Host;
 use crate::politeness::{
-    Asked, Forecast, HostRequest, HostState, LaneId, Limits, PermitState, QueuePosition,
-    RobotsRole, Seconds,
+    Asked, Constraint, Forecast, HostRequest, HostState, LaneId, Limits, PermitState,
+    QueuePosition, RobotsRole, Seconds,
 };
 use crate::scheduler::DeclaredQuota;
 use crate::settings::{BudgetSpec, SlowRest};
@@ -129,11 +129,24 @@ impl RequestBudgets {
         self.forecast_by(HostState::next_turn)
     }
 
+    pub fn drop_path_quotas(&mut self) {
+        self.quotas.retain(|quota| quota.spec.paths.is_none());
+    }
+
+    /// Whether any of the request's lanes in its host is paused.
+    pub fn is_host_paused(&self) -> bool {
+        let turn = self
+            .host
+            .read(|host, now| host.next_turn(&self.request, now));
+        turn.stop
+            .is_some_and(|stop| matches!(stop.by, Constraint::Paused(_)))
+    }
+
     /// How long a request for any path or key of the host would wait, behind those that are queued.
     pub fn hosts_wait(&self) -> Duration {
         let mut for_any = Self::of(self.host.clone(), self.request.limits, Asked::default());
         for_any.quotas.clone_from(&self.quotas);
-        for_any.quotas.retain(|quota| quota.spec.paths.is_none());
+        for_any.drop_path_quotas();
         for_any.forecast(None).wait
     }
 

@@ -3,7 +3,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -17,8 +20,8 @@ use crate::util::secret::HashSecret;
 
 /// One query to Redis names this many accounts at most.
 pub const MAX_ACCOUNTS: usize = 64;
-const NO_REDIS: &str =
-    "Redis, which keeps the count, cannot be used just now; `politeproxy status` says why";
+const COPY_TIME: Duration = Duration::from_millis(50);
+const NO_REDIS: &str = "Redis, which keeps the count, is out of reach or has only just come back; `politeproxy status` says more";
 
 /// Why the count cannot be kept, and what to do about it.
 pub type Trouble = Arc<str>;
@@ -36,6 +39,7 @@ struct SharedCount {
     ledger_id: String,
     /// The fleet's epoch in which Redis was last told all that the ledger holds.
     told_in: Mutex<u64>,
+    has_warned: AtomicBool,
 }
 
 impl QuotaBook {
@@ -44,6 +48,7 @@ impl QuotaBook {
             fleet: fleet.clone(),
             ledger_id: short_hash(hash(secret.as_bytes())),
             told_in: Mutex::new(0),
+            has_warned: AtomicBool::new(false),
         };
         Self {
             state_dir,
@@ -61,8 +66,13 @@ impl QuotaBook {
         };
         let reply = self.ask(redis, &accounts, true).await?;
         if reply.is_taken {
-            self.with_ledger(move |ledger| ledger.note(&accounts, &reply.untils))
-                .await?;
+            // Redis has the count, so the request neither waits long for its copy nor fails with it.
+            let noting = self.with_ledger(move |ledger| ledger.note(&accounts, &reply.untils));
+            if let Ok(Ok(Err(trouble))) = timeout(COPY_TIME, tokio::spawn(noting)).await
+                && !redis.has_warned.swap(true, Relaxed)
+            {
+                tracing::warn!("quotas would be exceeded if Redis lost its data, since {trouble}");
+            }
         }
         Ok((reply.is_taken, reply.balances))
     }
@@ -124,13 +134,16 @@ impl QuotaBook {
         exists.unwrap_or(true)
     }
 
-    async fn with_ledger<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Ledger) -> Result<T, BoxError> + Send + 'static,
-    ) -> Result<T, Trouble> {
+    fn with_ledger<T, F>(&self, work: F) -> impl Future<Output = Result<T, Trouble>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Ledger) -> Result<T, BoxError> + Send + 'static,
+    {
         let state_dir = self.state_dir.clone();
-        let working = async {
-            let mut slot = timeout(disk_io::PATIENCE, self.ledger.clone().lock_owned()).await?;
+        let path = Ledger::path(&state_dir);
+        let slot = self.ledger.clone();
+        let working = async move {
+            let mut slot = timeout(disk_io::PATIENCE, slot.lock_owned()).await?;
             disk_io::run(0, move || {
                 let open = slot.take().filter(Ledger::is_in_place);
                 let mut ledger = open.map_or_else(|| Ledger::open(&state_dir), Ok)?;
@@ -138,8 +151,7 @@ impl QuotaBook {
             })
             .await
         };
-        working.await.map_err(|error: BoxError| {
-            let path = Ledger::path(&self.state_dir);
+        working.map_err(move |error: BoxError| {
             let cure = "make room for it and let it be written, or delete it to count afresh";
             format!("{} cannot be used ({error}); {cure}", path.display()).into()
         })
@@ -152,13 +164,15 @@ impl SharedCount {
         accounts: Vec<(Account, Vec<Takes>)>,
         takes: bool,
     ) -> Result<QuotaReply, Trouble> {
+        let count = accounts.len();
         let query = QuotaQuery {
             ledger: self.ledger_id.clone(),
             takes,
             accounts,
         };
         let reply = self.fleet.ask_about_quotas(query).await;
-        reply.ok_or_else(|| NO_REDIS.into())
+        let whole = reply.filter(|reply| reply.balances.len() == count);
+        whole.ok_or_else(|| NO_REDIS.into())
     }
 }
 

@@ -32,6 +32,9 @@ pub struct DeclaredQuota {
     /// Held by the first in line. It is handed on in order.
     line: tokio::sync::Mutex<()>,
     waiting: AtomicUsize,
+    /// Held from a request's last check until it has been counted. Those that a slow count has
+    /// kept would otherwise all go at once.
+    pub counter: tokio::sync::Mutex<()>,
     changed: Notify,
 }
 
@@ -42,7 +45,10 @@ struct Known {
     rises_at: Option<Instant>,
     /// When the time ends of each request that has left the line and not yet been counted.
     promises: VecDeque<Instant>,
-    /// With when it began, until it has been logged.
+    /// Whether the last use of the count failed.
+    has_failed: bool,
+    /// With when it began, until it has been logged. A count that can be read and not written is
+    /// still in trouble.
     trouble: Option<(Trouble, Option<Instant>)>,
     taken: u64,
 }
@@ -50,6 +56,7 @@ struct Known {
 pub struct QuotaStatus {
     pub left: Option<u32>,
     pub rises_in: Option<Seconds>,
+    pub is_spent: bool,
     pub trouble: Option<Trouble>,
     pub waiting: usize,
     /// By this daemon.
@@ -59,16 +66,16 @@ pub struct QuotaStatus {
 impl QuotaStatus {
     /// How long no request can go.
     pub fn spent_for(&self) -> Option<Seconds> {
-        let is_spent = self.left == Some(0) || self.trouble.is_some();
-        self.rises_in.filter(|&seconds| is_spent && seconds > 0.0)
+        self.rises_in
+            .filter(|&seconds| self.is_spent && seconds > 0.0)
     }
 }
 
 impl Known {
     fn usable(&self) -> usize {
-        match self.trouble {
-            Some(_) => 0,
-            None => self.left.map_or(usize::MAX, |left| left as usize),
+        match self.has_failed {
+            true => 0,
+            false => self.left.map_or(usize::MAX, |left| left as usize),
         }
     }
 }
@@ -82,12 +89,14 @@ impl DeclaredQuota {
             known: Mutex::default(),
             line: tokio::sync::Mutex::default(),
             waiting: AtomicUsize::new(0),
+            counter: tokio::sync::Mutex::default(),
             changed: Notify::new(),
         }
     }
 
     pub fn is_spent(&self) -> bool {
-        self.known.lock().usable() == 0
+        let known = self.known.lock();
+        known.usable() == 0 && known.rises_at.is_some_and(|at| at > Instant::now())
     }
 
     pub fn has_a_line(&self) -> bool {
@@ -98,6 +107,7 @@ impl DeclaredQuota {
         let known = self.known.lock();
         QuotaStatus {
             left: known.left,
+            is_spent: known.usable() == 0,
             rises_in: known.rises_at.map(|at| (at - Instant::now()).as_secs_f64()),
             trouble: known.trouble.clone().map(|(trouble, _)| trouble),
             waiting: self.waiting.load(Relaxed),
@@ -117,7 +127,7 @@ impl DeclaredQuota {
                 _ = timeout_at(until, changed).await;
             } else {
                 let balances = book.balances(vec![self.account.clone()]).await;
-                self.note(balances.as_ref().map(|all| all.first().copied()), false);
+                self.note(balances.as_ref().map(|all| all[0]), false);
             }
         }
     }
@@ -135,12 +145,12 @@ impl DeclaredQuota {
         Err(moments.chain(known.rises_at).min().unwrap_or(now))
     }
 
-    pub(super) fn note(&self, heard: Result<Option<Balance>, &Trouble>, is_taken: bool) {
+    pub(super) fn note(&self, heard: Result<Balance, &Trouble>, is_taken: bool) {
         let known = &mut *self.known.lock();
         let now = Instant::now();
+        known.has_failed = heard.is_err();
         match heard {
-            Ok(None) => known.rises_at = Some(now + RETRY_TIME),
-            Ok(Some(Balance { left, rises_in })) => {
+            Ok(Balance { left, rises_in }) => {
                 let wait = rises_in.map(|wait| Duration::from_millis(wait.max(1) as u64));
                 if let Some(wait) = wait.filter(|&wait| wait >= NOTABLE_WAIT)
                     && left == 0
@@ -150,7 +160,9 @@ impl DeclaredQuota {
                 }
                 known.left = Some(left);
                 known.rises_at = wait.map(|wait| now + wait);
-                known.trouble = None;
+                if is_taken || left == 0 || !self.has_a_line() {
+                    known.trouble = None;
+                }
             }
             Err(trouble) => {
                 known.rises_at = Some(now + RETRY_TIME);

@@ -74,7 +74,7 @@ impl Quotas {
         let outcome = self.book.take(accounts(quotas)).await;
         let is_taken = matches!(outcome, Ok((true, _)));
         for (index, quota) in quotas.iter().enumerate() {
-            let heard = outcome.as_ref().map(|(_, all)| all.get(index).copied());
+            let heard = outcome.as_ref().map(|(_, all)| all[index]);
             quota.note(heard, is_taken);
         }
         is_taken
@@ -88,7 +88,7 @@ impl Quotas {
                 return;
             };
             for (quota, balance) in quotas.iter().zip(balances) {
-                quota.note(Ok(Some(balance)), false);
+                quota.note(Ok(balance), false);
             }
         }
     }
