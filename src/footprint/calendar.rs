@@ -1,14 +1,16 @@
 //! A calendar whose "next" link leads a crawl ever further into the future.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::date::{Date, Month};
 use super::pattern::{example, literal, with_any_numbers};
 use super::query::Query;
+use super::recent::key;
 use super::waste::{Waste, WasteKind};
 use crate::net::url_path::{PathPattern, UrlPath};
 
-const MAX_PLACES: usize = 8;
+const MAX_PLACES: usize = 16;
+const MAX_TAILS: usize = 16;
 const MAX_MONTHS: usize = 64;
 const LONGEST_PREFIX: usize = 200;
 /// A crawl must have taken this many steps into the future. A step is of up to a quarter.
@@ -33,6 +35,10 @@ struct Place {
     example: String,
     pages: u64,
     undated: u64,
+    /// What follows the date in the far future, where only the calendar itself has pages.
+    own_tails: BTreeSet<u64>,
+    /// What follows it in the past, as the title of a post does, with its earliest year.
+    past_tails: BTreeMap<u64, i32>,
 }
 
 #[derive(Default)]
@@ -50,7 +56,7 @@ impl Calendar {
             return;
         };
         let month = date.as_month();
-        if month <= now || date.at > LONGEST_PREFIX {
+        if date.at > LONGEST_PREFIX {
             return;
         }
         let prefix = prefix(&url[..date.at]);
@@ -59,6 +65,19 @@ impl Calendar {
             return;
         }
         let place = self.place(prefix, date.is_a_stamp);
+        let words = url[date.at..].split(|c: char| !c.is_ascii_alphabetic());
+        let words = words.filter(|word| !word.is_empty());
+        let tail = words.fold(0, |sum, word| key((sum, word)));
+        if month <= now {
+            if place.past_tails.len() < MAX_TAILS || place.past_tails.contains_key(&tail) {
+                let earliest = place.past_tails.entry(tail).or_insert(date.year);
+                *earliest = date.year.min(*earliest);
+            }
+            return;
+        }
+        if date.year > now / 12 + 1 && place.own_tails.len() < MAX_TAILS {
+            place.own_tails.insert(tail);
+        }
         place.pages += 1;
         place.months.insert(month);
         if place.months.len() > MAX_MONTHS {
@@ -85,6 +104,8 @@ impl Calendar {
                 example: String::new(),
                 pages: 0,
                 undated: 0,
+                own_tails: BTreeSet::new(),
+                past_tails: BTreeMap::new(),
             });
             places.len() - 1
         });
@@ -101,22 +122,12 @@ impl Calendar {
         let walked = far.find(|place| place.steps() >= LEAST_STEPS)?;
         // The calendar's other views would be the next trap.
         let views = places.iter().filter(|place| place.steps() > 1);
-        let mut deny = Vec::new();
-        for Place {
-            prefix, is_a_stamp, ..
-        } in views.clone()
-        {
-            if *is_a_stamp {
-                deny.push(prefix.clone());
-            } else {
-                deny.push(format!("{prefix}20"));
-                deny.extend([year, next_year].map(|kept| format!("!{prefix}{kept}")));
-            }
-        }
+        let deny = views.clone().flat_map(|place| place.rule(year)).collect();
         let pages: u64 = views.map(|place| place.pages).sum();
-        let cure = match walked.is_a_stamp {
-            true => "the rule ends its paging".into(),
-            false => format!(
+        let cure = match (walked.is_a_stamp, walked.first_year_of_posts()) {
+            (true, _) => "the rule denies all its links to a date".into(),
+            (_, Some(_)) => format!("the rule ends it after {next_year}"),
+            _ => format!(
                 "the rule keeps {year} and {next_year}, and you can add the years that you need"
             ),
         };
@@ -132,6 +143,34 @@ impl Calendar {
 }
 
 impl Place {
+    fn rule(&self, year: i32) -> Vec<String> {
+        let prefix = &self.prefix;
+        if self.is_a_stamp {
+            return vec![prefix.clone()];
+        }
+        let Some(first_year) = self.first_year_of_posts() else {
+            let kept = [year, year + 1].map(|kept| format!("!{prefix}{kept}"));
+            return [format!("{prefix}20")].into_iter().chain(kept).collect();
+        };
+        // The past holds real pages. A denied decade at either end is more than any link leaps.
+        let last_decade = (year + 1) / 10 + 1;
+        let first_decade = first_year.min(2000) / 10 - 1;
+        let fences = (year + 2..last_decade * 10).chain([last_decade, first_decade]);
+        fences.map(|start| format!("{prefix}{start}")).collect()
+    }
+
+    /// Set if pages other than the calendar's own have dates here.
+    fn first_year_of_posts(&self) -> Option<i32> {
+        let posts = self
+            .past_tails
+            .iter()
+            .filter(|(tail, _)| !self.own_tails.contains(tail));
+        posts
+            .map(|(_, &year)| year)
+            .min()
+            .filter(|_| !self.own_tails.is_empty())
+    }
+
     /// The most that follow each other.
     fn steps(&self) -> usize {
         let mut words = self.prefix.rsplit(|c: char| !c.is_ascii_alphabetic());

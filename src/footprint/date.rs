@@ -58,7 +58,18 @@ impl Date {
             .ok()
             .filter(|year| YEARS.contains(year))?;
         let month = match digits.len() {
-            4 => month_beside(before, after).or_else(|| month_parameter(query)),
+            4 => match month_beside(before, after).or_else(|| month_parameter(query)) {
+                // As in the 13th page of thread 2030.
+                None if after
+                    .bytes()
+                    .nth(1)
+                    .is_some_and(|next| next.is_ascii_digit())
+                    && !after.starts_with('%') =>
+                {
+                    return None;
+                }
+                month => month,
+            },
             6 | 8 => Some(month(&digits[4..6])?),
             _ => return None,
         };

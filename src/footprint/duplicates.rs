@@ -151,8 +151,8 @@ impl Duplicates {
         } else {
             text += &format!(", which differed only in `{}`", names.join("` or `"));
         }
-        if culprits.iter().any(|(_, one)| !one.is_optional) {
-            text += "; let the scraper keep cookies first, since no page was got without that session id";
+        if culprits.iter().any(|(_, one)| one.is_a_session_id) {
+            text += "; try keeping cookies first, since the rule denies every page that is linked only with a session id";
         }
         let patterns = |((_, one), name): (&(&String, &Suspect), &String)| {
             // A session id gets into every link.

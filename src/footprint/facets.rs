@@ -33,6 +33,8 @@ struct Name {
     /// Its different sets of values: all, and those of several.
     choices: u64,
     multiple_choices: u64,
+    has_had_several: bool,
+    follows_semicolon: bool,
     /// What has joined several, if not `&`.
     separator: Option<&'static str>,
     /// The last path at which it was the only one.
@@ -42,6 +44,10 @@ struct Name {
 impl Name {
     fn repeats(&self) -> bool {
         self.multiple_choices >= LEAST_MULTIPLE_CHOICES
+    }
+
+    fn can_grow(&self) -> bool {
+        self.has_had_several && self.choices > 1
     }
 }
 
@@ -83,10 +89,17 @@ impl Facets {
         }
         let is_combination =
             terms.len() > 1 && terms.iter().all(|term| self.terms.get(term.1).is_some());
+        let has_semicolons = query
+            .parameters
+            .iter()
+            .filter(is_a_filter)
+            .any(|one| one.follows_semicolon);
         for (index, &(name, term, separator)) in terms.iter().enumerate() {
             let known = self.names.get_or_insert_mut_ref(name, Name::default);
             let is_again = terms[..index].iter().any(|earlier| earlier.0 == name);
             known.uses += 1;
+            known.has_had_several |= is_again;
+            known.follows_semicolon |= has_semicolons;
             known.values += u64::from(self.terms.replace(term, ()).is_none());
             known.separator = separator.or(known.separator);
             if !is_again {
@@ -129,18 +142,19 @@ impl Facets {
                 .alone_at
                 .as_ref()
                 .is_some_and(|at| self.paths.covers(at));
-            (name.repeats() || is_optional(name)) && (recurs || is_offered)
+            (name.can_grow() || is_optional(name)) && (recurs || is_offered)
         };
         let path = self.paths.pattern();
         let mut deny = BTreeSet::new();
         for (text, name) in self.names.iter().filter(|(_, name)| is_a_filter(name)) {
-            deny.insert(format!("{path}?*&{}", family(text)));
-            if let Some(separator) = name.separator.filter(|_| name.repeats()) {
+            let mark = if name.follows_semicolon { ';' } else { '&' };
+            deny.insert(format!("{path}?*{mark}{}", family(text)));
+            if let Some(separator) = name.separator.filter(|_| name.can_grow()) {
                 deny.insert(format!("{path}?{}=*{}", literal(text), literal(separator)));
             }
         }
         let text = format!(
-            "{count} pages only combined filters that had been fetched before; the rule allows one filter at a time"
+            "{count} pages only recombined parameters that had come before, as filters do; the rule allows them only as a query's first"
         );
         (is_open_ended && !deny.is_empty()).then(|| Waste {
             example: self.example.clone(),

@@ -5,6 +5,8 @@ use smallvec::SmallVec;
 const MAX_PARAMETERS: usize = 16;
 /// A longer one is no name that a rule could use.
 const LONGEST_NAME: usize = 64;
+/// Apache's listings give their column and their direction together, as in `?C=N;O=A`.
+const APACHE_ORDER: &str = "?C=";
 const PAGING: [&str; 18] = [
     "p", "pg", "pn", "from", "skip", "after", "before", "next", "first", "begin", "index", "idx",
     "pos", "limit", "count", "rows", "num", "n",
@@ -41,7 +43,8 @@ impl<'a> Query<'a> {
         let mut parameters = SmallVec::new();
         while !rest.is_empty() {
             let is_last = parameters.len() + 1 == MAX_PARAMETERS;
-            let end = rest[1..].find(['&', ';', '?']).filter(|_| !is_last);
+            let is_one = is_last || rest.starts_with(APACHE_ORDER) && rest.contains(";O=");
+            let end = rest[1..].find(['&', ';', '?']).filter(|_| !is_one);
             let (piece, after) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
             let (name, value) = piece[1..]
                 .split_once('=')
@@ -90,7 +93,10 @@ impl Parameter<'_> {
             .iter()
             .any(|word| self.is_named(word));
         let is_a_word = !self.value.bytes().any(|byte| byte.is_ascii_digit());
-        self.has_in_its_name("sort") && !self.has_in_its_name("resort") || is_named && is_a_word
+        let is_apaches = self.name == "C" && self.value.contains(";O=");
+        self.has_in_its_name("sort") && !self.has_in_its_name("resort")
+            || is_named && is_a_word
+            || is_apaches
     }
 
     pub fn is_named(&self, word: &str) -> bool {

@@ -132,10 +132,10 @@ impl Survey {
 
     fn uncompressed(&self) -> Option<Waste> {
         let texts = self.uncompressed_texts;
-        let megabytes = self.uncompressed_bytes as f64 / 1e6;
+        let mebibytes = self.uncompressed_bytes as f64 / f64::from(1 << 20);
         let plural = if texts == 1 { "" } else { "s" };
         let text = format!(
-            "{megabytes:.1} MB of text in {texts} response{plural} was fetched without compression; send \
+            "{mebibytes:.1} MiB of text in {texts} response{plural} was fetched without compression; send \
              `Accept-Encoding: gzip`, as wget --compression=auto and curl --compressed do"
         );
         (self.uncompressed_bytes >= LEAST_UNCOMPRESSED_BYTES)

@@ -142,7 +142,11 @@ fn a_calendar_is_found_however_it_writes_its_dates() {
 #[test]
 fn filters_are_found_however_they_are_joined() {
     type Filter = (&'static str, u32);
-    let forms: [fn(&[Filter]) -> String; 3] = [
+    let forms: [fn(&[Filter]) -> String; 4] = [
+        |chosen| {
+            let terms = chosen.iter().map(|(name, value)| format!("{name}={value}"));
+            terms.collect::<Vec<_>>().join(";")
+        },
         |chosen| {
             let terms = chosen.iter().map(|(name, value)| format!("{name}={value}"));
             terms.collect::<Vec<_>>().join("&")
@@ -233,7 +237,8 @@ fn ids_that_mostly_lead_to_one_error_page_are_not_denied() {
 
 #[test]
 fn honest_crawls_draw_no_finding() {
-    let crawls: [fn(u32) -> String; 29] = [
+    let crawls: [fn(u32) -> String; 30] = [
+        |n| format!("/docs/ansible/ansible/ansible/m{n}/"),
         |n| format!("/events?page={n}"),
         |n| format!("/medical/doctor/{n}"),
         |n| format!("/report?cols=name,price&city={}&kind={}", n / 30, n % 30),
@@ -362,6 +367,30 @@ fn a_calendars_rule_covers_no_other_number_that_looks_like_a_year() {
             "!/index.php?y=2026",
             "!/index.php?y=2027"
         ]
+    );
+}
+
+#[test]
+fn a_calendars_rule_spares_the_posts_that_share_its_dates() {
+    let posts = (2015..2020).map(|year| format!("/{year}/03/tea/"));
+    let months = (NOW - 40..NOW + 40).map(|at| format!("/{}/{:02}/", at / 12, at % 12 + 1));
+    let footprint = findings(posts.chain(months), |url| url);
+    assert_eq!(footprint.waste[0].deny, ["/2028", "/2029", "/203", "/199"]);
+}
+
+#[test]
+fn the_orders_of_an_apache_listing_are_one_page() {
+    let orders = ["", "?C=N;O=D", "?C=M;O=A", "?C=S;O=A", "?C=D;O=A"];
+    let urls: Vec<_> = (50..100)
+        .map(|n| format!("/pub/d{}/{}", n / 5, orders[n % 5]))
+        .collect();
+    let visits = urls.iter().map(|url| Visit {
+        bytes: 900,
+        ..visit(url, url)
+    });
+    assert_eq!(
+        survey(visits).footprint(None, NOW).waste[0].deny,
+        ["/pub/*?C=", "/pub/*&C="]
     );
 }
 

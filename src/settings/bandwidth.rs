@@ -15,7 +15,8 @@ pub struct Bandwidth(pub f64);
 pub type MaxBandwidth = Option<Bandwidth>;
 
 pub fn parse(value: &ValueKind) -> Result<MaxBandwidth, Invalid> {
-    let what = r#"1kB/s or more, in bytes as in "2MB/s" or in bits as in "25Mbit/s", or "none""#;
+    let what =
+        r#"1kB/s or more, with B for bytes as in "2MB/s" or bit as in "25Mbit/s", or "none""#;
     values::scalar(value, what, |text| match text {
         "none" | "off" | "false" => Some(None),
         _ => read(text)

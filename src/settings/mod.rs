@@ -131,7 +131,7 @@ impl Settings {
         let of_flags = SettingsSection::of_host_rates(&sources.host_rates);
         let mut rules = Rules::read(&mut root, of_flags)?;
         let mut warnings = Vec::new();
-        warnings.extend(rules.unverified());
+        warnings.extend(rules.unverified().chain(rules.unenforced()));
         let cache_size = root.get("cache_size", values::size)?;
         let mut settings = Self {
             listen: listen.map_or(DEFAULT_LISTEN, |(address, _)| address),

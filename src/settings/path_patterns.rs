@@ -1,5 +1,7 @@
 //! The value of a `path` key, and the requests that it matches.
 
+use std::borrow::Cow;
+
 use config::ValueKind;
 
 use super::values::{self, Invalid};
@@ -62,7 +64,7 @@ impl Paths {
                 "{mark}{}",
                 String::from_utf8_lossy(pattern.as_bytes())
             ));
-            list.push(pattern);
+            list.push(PathPattern::new(with_escaped_brackets(text).as_bytes()));
         }
         Self {
             text: normal.join(","),
@@ -82,12 +84,20 @@ impl Paths {
     }
 
     fn for_each_reading(&self, path_and_query: &str) -> impl Iterator<Item = bool> {
-        let path = UrlPath::new(path_and_query);
+        let path = UrlPath::new(&with_escaped_brackets(path_and_query));
         let readings = path.resolved().into_iter().chain([path]);
         readings.map(|path| {
             let matches = |pattern: &PathPattern| pattern.matches(&path);
             self.patterns.iter().any(matches) && !self.exceptions.iter().any(matches)
         })
+    }
+}
+
+/// Some clients escape them, and others do not.
+fn with_escaped_brackets(text: &str) -> Cow<'_, str> {
+    match text.contains(['[', ']']) {
+        true => text.replace('[', "%5B").replace(']', "%5D").into(),
+        false => text.into(),
     }
 }
 

@@ -10,7 +10,8 @@ use super::values::{self, Invalid, LONGEST_DURATION};
 const DAY: u64 = 86_400;
 /// A site's month may be any of the calendar's, so ours is the longest.
 const MONTH: u64 = 31 * DAY;
-const UNITS: [(&str, u64); 6] = [
+const UNITS: [(&str, u64); 7] = [
+    ("year", 365 * DAY + DAY / 4),
     ("month", MONTH),
     ("week", 7 * DAY),
     ("day", DAY),
@@ -34,7 +35,9 @@ impl Quota {
         let mut quotas = match value {
             ValueKind::String(text) if text.trim() == "none" => Vec::new(),
             // Its commas may be those of "1,000/day".
-            ValueKind::String(text) if text.matches('/').count() == 1 => vec![one(value)?],
+            ValueKind::String(text) if text.matches('/').count() <= 1 && !text.is_empty() => {
+                vec![one(value)?]
+            }
             _ => values::list(value, one)?,
         };
         quotas.sort_by_key(|quota| (quota.period, quota.count));

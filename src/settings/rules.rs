@@ -13,7 +13,7 @@ use super::known_services::KnownService;
 use super::layers::{SettingsSection, Source, Spot};
 use super::path_patterns::Paths;
 use super::path_rules::{self, adds_a_limit};
-use super::policy::{KEYS, Overrides, Policy, Sharing};
+use super::policy::{KEYS, Mode, Overrides, Policy, Sharing};
 use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
 use super::service_rules::ServiceEntry;
@@ -331,6 +331,28 @@ impl Rules {
             let (_, spot) = overrides.verify.as_ref().filter(|(verifies, _)| !verifies)?;
             Some(format!("{spot}: verify = false accepts any certificate from {hosts}, so others can pose as the site"))
         })
+    }
+
+    /// A warning for each `quota` or `max_bandwidth` that its own mode makes void.
+    pub fn unenforced(&self) -> impl Iterator<Item = String> {
+        let all = self.rules.iter().map(|rule| &rule.overrides);
+        all.chain([&self.default_overrides])
+            .filter_map(|overrides| {
+                let mut policy = (*self.defaults).clone();
+                overrides.apply_to(&mut policy);
+                let quota = overrides
+                    .quota
+                    .as_ref()
+                    .filter(|(quotas, _)| !quotas.is_empty());
+                let bandwidth = overrides
+                    .max_bandwidth
+                    .as_ref()
+                    .filter(|(most, _)| most.is_some());
+                let spot = quota.map(|set| &set.1).or(bandwidth.map(|set| &set.1))?;
+                (policy.mode() != Mode::Enforce).then(|| {
+                    format!("{spot}: this is not kept while `observe` is on or `polite` is off")
+                })
+            })
     }
 
     /// Whether robots.txt is not for this request. A rule that sets `robots` has the last word.

@@ -103,3 +103,25 @@ async fn it_holds_over_http2() {
     assert!(began.elapsed().as_secs_f64() > 1.05);
     daemon.await_metric("site_bytes_total", 120_000.0);
 }
+
+#[test]
+fn a_daemon_that_comes_during_a_download_shares_the_bandwidth_even_in_tunnels() {
+    let site = Site::scripted(|request, wire| wire.send(sized(request, 0)));
+    let settings = format!("{FAST}https = 'tunnel'\nmax_bandwidth = '100kB/s'");
+    let download = |daemon: &Daemon, bytes: usize| {
+        let request = format!("GET /{bytes} HTTP/1.1\r\nHost: site\r\n\r\n");
+        assert_eq!(daemon.connect(site.address).ask(request).body.len(), bytes);
+    };
+    let first = Daemon::start(&settings);
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        scope.spawn(|| download(&first, 800_000));
+        eventually(|| site.seen().len() == 1);
+        download(
+            &Daemon::start_in(first.folder.clone(), &settings, &[]),
+            400_000,
+        );
+    });
+    // Alone, the first would take 8 s. Each may take a second to hear of the other.
+    assert!(began.elapsed().as_secs_f64() > 10.0);
+}

@@ -6,8 +6,9 @@ const RULE: &str = "\n[[hosts]]\nmatch = '127.0.0.1'\ndeny = true\n";
 #[test]
 fn a_denied_path_reaches_no_site_in_any_mode_and_its_exceptions_do() {
     for mode in ["", "observe = true", "polite = false"] {
-        let settings =
-            format!("robots = 'ignore'\n{mode}{RULE}path = ['/cal/', '/*&sort=', '!/cal/now']");
+        let settings = format!(
+            "robots = 'ignore'\n{mode}{RULE}path = ['/cal/', '/*&sort=', '/*?f%5B', '!/cal/now']"
+        );
         over_both_schemes(
             &settings,
             |_, _| OK.into(),
@@ -16,6 +17,7 @@ fn a_denied_path_reaches_no_site_in_any_mode_and_its_exceptions_do() {
                     "/cal/2099",
                     "/x/../cal/1",
                     "/%63al/1",
+                    "/?f[0]=1",
                     "/cal/now/../1",
                     "/?a=1&sort=up",
                 ] {

@@ -35,7 +35,8 @@ fn hosts_that_are_not_crawled_get_no_pace_timeout_pool_or_row() {
         let summary = run.finish();
         let mut rows = summary.lines().skip_while(|line| !line.starts_with("HOST"));
         assert!(rows.nth(1).unwrap().starts_with("shop.test"), "{summary}");
-        assert!(rows.next().unwrap().contains("1 page in"), "{summary}");
+        assert_eq!(rows.next(), Some(""), "{summary}");
+        assert!(summary.contains("1 page in"), "{summary}");
     }
 }
 

@@ -202,3 +202,13 @@ fn requests_that_a_slow_count_has_kept_do_not_go_together() {
     }
     assert!(freed_at.elapsed().as_secs_f64() > 0.6);
 }
+
+#[test]
+fn a_quota_that_its_mode_makes_void_draws_a_warning() {
+    let daemon = Daemon::start("[defaults]\nobserve = true\nquota = '1/day'");
+    assert!(
+        daemon
+            .log()
+            .contains("this is not kept while `observe` is on")
+    );
+}

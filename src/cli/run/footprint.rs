@@ -38,12 +38,18 @@ pub fn costs(hosts: &[&HostTally]) -> String {
 }
 
 fn row(host: &HostTally) -> [String; 5] {
+    let seconds = host.change.site_seconds;
     let sections = host.report.footprint.sections.iter().take(SHOWN_SECTIONS);
     [
         host.report.host.clone(),
         host.change.site_requests.to_string(),
         size(host.change.site_bytes),
-        short_span(host.change.site_seconds),
+        // A tunnel shows none.
+        if seconds > 0.0 {
+            short_span(seconds)
+        } else {
+            "-".into()
+        },
         sections.map(section).collect::<Vec<_>>().join(", "),
     ]
 }

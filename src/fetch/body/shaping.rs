@@ -13,9 +13,12 @@ use tokio::time::Instant;
 use crate::fetch::RequestContext;
 use crate::history::HeldBy;
 use crate::net::stream::{self, BoxError, Deadline, Stream, forward_writes};
-use crate::politeness::{Constraint, RobotsRole};
+use crate::politeness::{Constraint, RobotsRole, Seconds};
 use crate::scheduler::{BandwidthLimits, RequestStats};
 use crate::settings::Mode;
+
+/// A wait may last this much longer than it should, and is still the bandwidth's doing.
+const LATE_TIMER: Seconds = 0.05;
 
 /// Holds bytes that have been read, and gives them out as they are paid for.
 pub struct Shaper {
@@ -54,7 +57,7 @@ impl Shaper {
             let wait = due.saturating_duration_since(Instant::now());
             if !wait.is_zero() {
                 let cause = HeldBy::Budget(Constraint::Bandwidth);
-                self.stats.note_stop(cause, wait.as_secs_f64());
+                self.stats.note_stop(cause, wait.as_secs_f64() + LATE_TIMER);
             }
             (length, due)
         });

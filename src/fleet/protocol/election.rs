@@ -152,7 +152,8 @@ impl Election {
             .leader
             .as_ref()
             .is_some_and(|leader| now - leader.heard_at() < LEADER_ACTIVE_FOR);
-        let is_active = is_wanted || is_leading || !following.events.is_empty();
+        let has_news = !following.events.is_empty() || host.lanes.use_bandwidth(now);
+        let is_active = is_wanted || is_leading || has_news;
         let leader_id = self.current_leader(members, now);
         if leader_id.is_none() {
             self.claim_at = self.claim_at.min(now + CLAIM_TIMEOUT);

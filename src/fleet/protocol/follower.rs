@@ -12,7 +12,7 @@ const LEASE_LIFE: Seconds = 0.5;
 /// A served page's release usually follows its head within this time, and the two then share a
 /// report.
 const LINGER: Seconds = 0.02;
-/// While anything waits or is in flight, a full report goes this often.
+/// While anything waits, is in flight or is being read, a full report goes this often.
 const FULL_REPORT_INTERVAL: Seconds = 1.0;
 /// A leader that knows of this many waiting requests need not hear of one more until the next
 /// report.
@@ -93,7 +93,8 @@ impl Follower {
             };
             events.iter().map(due).reduce(f64::min)
         };
-        let is_busy = !following.holding.is_empty() || !wants.is_empty();
+        let is_busy =
+            !following.holding.is_empty() || !wants.is_empty() || host.lanes.use_bandwidth(now);
         next.into_iter()
             .chain(is_busy.then_some(self.full_report_at))
             .reduce(f64::min)
@@ -114,6 +115,7 @@ impl Follower {
         }
         let limits = host.lanes.main.configured();
         let lease = lease(host);
+        let uses_bandwidth = host.lanes.use_bandwidth(now);
         let following = host.following.as_mut()?;
         let age = |at: Option<Seconds>| at.map_or(0, |at| ((now - at) * 1e6) as u32);
         Some(Report {
@@ -122,6 +124,7 @@ impl Follower {
             wants: self.told.clone(),
             misled: std::mem::take(&mut following.misled),
             lease,
+            uses_bandwidth,
             events: following
                 .events
                 .drain(..)

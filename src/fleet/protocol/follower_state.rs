@@ -13,6 +13,8 @@ use crate::politeness::{Constraint, Draw, HostState, Limits, PermitState, Second
 const ASSIGNMENT_LOST_AFTER: Seconds = 2.0;
 /// An instance counts as busy for this long after a report. It gives up its lease sooner.
 const BUSY_FOR: Seconds = 0.75;
+/// One that reads a long response reports only every second.
+const READING_FOR: Seconds = 1.5;
 /// A follower's use is averaged over a short span for leases, and over a longer one for shares.
 const LEASE_SPAN: Seconds = 0.25;
 const SHARES_SPAN: Seconds = 3.0;
@@ -38,6 +40,7 @@ pub struct FollowerState {
     /// Whether requests waited at both of its last two reports.
     pub has_backlog: bool,
     pub heard_at: Seconds,
+    uses_bandwidth: bool,
     pub lease: Option<Lease>,
     /// The window in its last report. A follower keeps to its old lease until it has read the new
     /// one.
@@ -64,6 +67,7 @@ impl FollowerState {
             unread: Vec::new(),
             has_backlog: false,
             heard_at: now,
+            uses_bandwidth: false,
             lease: None,
             reported_window: 0,
             grants: Vec::new(),
@@ -85,6 +89,9 @@ impl FollowerState {
         self.sent = self.sent_as_of(now);
         self.limits = report.limits;
         self.heard_at = now;
+        self.uses_bandwidth = report.uses_bandwidth;
+        // It must hear how many it shares the bandwidth with.
+        self.needs_assignment |= report.uses_bandwidth && report.holding.is_some();
         for lane in &report.misled {
             host.note_misled(lane);
         }
@@ -216,6 +223,11 @@ impl FollowerState {
                 .entry(id)
                 .or_insert_with(|| (host.adopt(self.limits, now), 0));
         }
+    }
+
+    pub fn is_using_the_host(&self, now: Seconds) -> bool {
+        let is_reading = self.uses_bandwidth && now - self.heard_at < READING_FOR;
+        is_reading || self.is_waiting() || self.is_busy(now)
     }
 
     pub fn is_busy(&self, now: Seconds) -> bool {

@@ -122,9 +122,7 @@ impl Leader {
         let busy = self
             .followers
             .values()
-            .filter(|follower| {
-                follower.is_waiting() || follower.is_busy(now) || !follower.permits.is_empty()
-            })
+            .filter(|follower| follower.is_using_the_host(now))
             .count() as u32;
         self.serial += 1;
         let due = self

@@ -29,6 +29,7 @@ pub struct Report {
     /// In a full report, the ids of all permits held, so that the leader can recover from lost
     /// messages.
     pub(super) holding: Option<Vec<u64>>,
+    pub(super) uses_bandwidth: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -33,9 +33,11 @@ impl BandwidthLimits {
     /// When `bytes` may pass.
     pub fn pay(&self, bytes: usize) -> Instant {
         let due = self.0.iter().map(|(budget, lane, most)| {
-            let lanes = &mut budget.lock().host.lanes;
+            let state = &mut *budget.lock();
+            let lanes = &mut state.host.lanes;
             let cost = bytes as f64 / (most.0 * lanes.main.share_of_bandwidth());
             let now = budget.now();
+            let is_news = state.election.is_some() && !lanes.use_bandwidth(now);
             // A stream can outlast its lane.
             let Some(lane) = lanes.get_mut(lane) else {
                 return budget.context.clock.instant_of(now + cost);
@@ -43,6 +45,9 @@ impl BandwidthLimits {
             let due = lane.pay_for_bytes(cost, now);
             if due > now {
                 lane.usage.note_held(Constraint::Bandwidth, due);
+            }
+            if is_news {
+                budget.dispatch(state, now);
             }
             budget.context.clock.instant_of(due)
         });
