@@ -70,7 +70,8 @@ impl Facets {
         let is_a_filter = |one: &&Parameter<'_>| one.may_be_denied() && !one.may_be_a_session_id();
         let mut terms = SmallVec::<[_; 8]>::new();
         for parameter in query.parameters.iter().filter(is_a_filter) {
-            let Parameter { name, value, .. } = *parameter;
+            let name = without_index(parameter.name);
+            let value = parameter.value;
             let separator = SEPARATORS.into_iter().find(|one| value.contains(one));
             // Numbers with a comma between them are a place or a range.
             let separator = separator.filter(|_| !value.contains('.'));
@@ -162,6 +163,14 @@ impl Facets {
             ..Waste::new(WasteKind::Filters, text)
         })
     }
+}
+
+/// Drupal's `f[0]` and `f[1]` are one filter with two values.
+fn without_index(name: &str) -> &str {
+    let open = name.strip_suffix(']').or(name.strip_suffix("%5D"));
+    let bare = open.map(|open| open.trim_end_matches(|c: char| c.is_ascii_digit()));
+    bare.filter(|bare| bare.ends_with('[') || bare.ends_with("%5B"))
+        .unwrap_or(name)
 }
 
 /// One pattern serves `f[format][]`, `f[language][]` and their like.

@@ -142,7 +142,12 @@ fn a_calendar_is_found_however_it_writes_its_dates() {
 #[test]
 fn filters_are_found_however_they_are_joined() {
     type Filter = (&'static str, u32);
-    let forms: [fn(&[Filter]) -> String; 4] = [
+    let forms: [fn(&[Filter]) -> String; 5] = [
+        |chosen| {
+            let terms = chosen.iter().enumerate();
+            let terms = terms.map(|(at, (name, value))| format!("f%5B{at}%5D={name}%3A{value}"));
+            terms.collect::<Vec<_>>().join("&")
+        },
         |chosen| {
             let terms = chosen.iter().map(|(name, value)| format!("{name}={value}"));
             terms.collect::<Vec<_>>().join(";")
