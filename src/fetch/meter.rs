@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method, Response, header};
 use tokio::time::Instant;
 
-use crate::footprint::{Content, Footprints, Visit};
+use crate::footprint::{Content, Footprints, LONGEST_URL, Visit};
 use crate::history::{Subject, Trace};
 use crate::scheduler::{HostEvent, RequestStats};
 
@@ -108,8 +108,9 @@ impl Meter {
     fn show(&self, examined: Examined, seconds: f64) {
         let target = &examined.trace.target;
         let hasher = examined.hasher.filter(|_| examined.is_whole);
+        let end = (LONGEST_URL..target.path.len()).find(|&end| target.path.is_char_boundary(end));
         let visit = Visit {
-            path: &target.path,
+            path: target.path[..end.unwrap_or(target.path.len())].into(),
             status: examined.status,
             is_get: target.method == Method::GET,
             content: examined.content,
@@ -120,9 +121,11 @@ impl Meter {
         };
         let footprints = &examined.footprints;
         for share in &self.stats.shares {
-            footprints.note(share.survey, &visit, || share.total(HostEvent::SiteRequest));
+            footprints.note(share.survey, visit.clone(), || {
+                share.total(HostEvent::SiteRequest)
+            });
         }
-        for trap in footprints.note(self.stats.survey, &visit, || {
+        for trap in footprints.note(self.stats.survey, visit, || {
             self.stats.total(HostEvent::SiteRequest)
         }) {
             tracing::warn!(

@@ -32,7 +32,7 @@ struct Place {
     /// The first of those that are to come.
     months: BTreeSet<Month>,
     furthest: Month,
-    example: String,
+    furthest_url: String,
     pages: u64,
     undated: u64,
     /// What follows the date in the far future, where only the calendar itself has pages.
@@ -85,7 +85,7 @@ impl Calendar {
         }
         if month > place.furthest {
             place.furthest = month;
-            place.example = example(url);
+            url.clone_into(&mut place.furthest_url);
         }
     }
 
@@ -101,7 +101,7 @@ impl Calendar {
                 is_a_stamp,
                 months: BTreeSet::new(),
                 furthest: 0,
-                example: String::new(),
+                furthest_url: String::new(),
                 pages: 0,
                 undated: 0,
                 own_tails: BTreeSet::new(),
@@ -135,7 +135,7 @@ impl Calendar {
         let text =
             format!("{pages} pages were of a calendar's future, as far as {reached}; {cure}");
         Some(Waste {
-            example: Some(walked.example.clone()),
+            example: Some(example(&walked.furthest_url)),
             deny,
             ..Waste::new(WasteKind::Calendar, text)
         })

@@ -60,10 +60,7 @@ impl Date {
         let month = match digits.len() {
             4 => match month_beside(before, after).or_else(|| month_parameter(query)) {
                 // As in the 13th page of thread 2030.
-                None if after
-                    .bytes()
-                    .nth(1)
-                    .is_some_and(|next| next.is_ascii_digit())
+                None if after.as_bytes().get(1).is_some_and(u8::is_ascii_digit)
                     && !after.starts_with('%') =>
                 {
                     return None;

@@ -62,11 +62,11 @@ pub struct Duplicates {
 }
 
 impl Duplicates {
-    pub fn note(&mut self, visit: &Visit<'_>, query: &Query<'_>) {
+    pub fn note(&mut self, visit: &Visit, query: &Query<'_>) {
         self.pages += 1;
         let Some(body) = visit.body() else { return };
         let page = Page {
-            url: key(visit.path),
+            url: key(&visit.path),
             body,
             bytes: visit.bytes,
         };
@@ -87,7 +87,7 @@ impl Duplicates {
         self.urls.replace(whole, page);
         self.repeats += u64::from(is_repeat);
         if is_repeat && self.repeats <= LEAST_REPEATS {
-            self.example = Some(example(visit.path));
+            self.example = Some(example(&visit.path));
         }
     }
 

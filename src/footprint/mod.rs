@@ -20,5 +20,5 @@ mod waste;
 pub use sections::SectionCost;
 pub use survey::Footprint;
 pub use table::{Footprints, SurveyId};
-pub use visit::{Content, Visit};
+pub use visit::{Content, LONGEST_URL, Visit};
 pub use waste::Waste;

@@ -37,7 +37,7 @@ pub struct Sections {
 }
 
 impl Cost {
-    fn add(&mut self, visit: &Visit<'_>) {
+    fn add(&mut self, visit: &Visit) {
         self.requests += 1;
         self.bytes += visit.bytes;
         self.seconds += visit.seconds;
@@ -56,7 +56,7 @@ impl Cost {
 }
 
 impl Sections {
-    pub fn note(&mut self, visit: &Visit<'_>) {
+    pub fn note(&mut self, visit: &Visit) {
         self.all.add(visit);
         if self.by_prefix.len() >= MAX_SECTIONS {
             let mut kept: Vec<_> = self.by_prefix.drain().collect();
@@ -64,7 +64,7 @@ impl Sections {
             self.by_prefix
                 .extend(kept.into_iter().take(MAX_SECTIONS / 2));
         }
-        for prefix in Section::of(visit.path).prefixes() {
+        for prefix in Section::of(&visit.path).prefixes() {
             match self.by_prefix.get_mut(prefix) {
                 Some(cost) => cost.add(visit),
                 None => self.by_prefix.entry(prefix.into()).or_default().add(visit),

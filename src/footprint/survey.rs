@@ -11,10 +11,8 @@ use super::pattern::example;
 use super::query::{Query, has_word};
 use super::sections::{SectionCost, Sections};
 use super::waste::{Waste, WasteKind};
-use super::{Content, Visit};
+use super::{Content, LONGEST_URL, Visit};
 
-/// A longer URL counts towards its section only.
-const LONGEST_URL: usize = 2048;
 const LEAST_RUN_OF_404S: u64 = 30;
 /// A shorter text gains little from compression.
 const LEAST_TEXT_BYTES: u64 = 1000;
@@ -51,14 +49,14 @@ impl Footprint {
 }
 
 impl Survey {
-    pub fn note(&mut self, visit: &Visit<'_>, now: Month) {
+    pub fn note(&mut self, visit: &Visit, now: Month) {
         self.sections.note(visit);
         match visit.status {
-            404 | 410 => self.note_missing(visit.path),
+            404 | 410 => self.note_missing(&visit.path),
             200..300 | 304 => self.run_of_404s = 0,
             _ => {}
         }
-        if !matches!(visit.status, 200 | 304) || visit.path.len() > LONGEST_URL {
+        if !matches!(visit.status, 200 | 304) || visit.path.len() >= LONGEST_URL {
             return;
         }
         if visit.forgoes_compression
@@ -68,19 +66,20 @@ impl Survey {
             self.uncompressed_texts += 1;
             self.uncompressed_bytes += visit.bytes;
         }
-        self.has_read_a_sitemap |= visit.content == Content::Xml || has_word(visit.path, "sitemap");
+        self.has_read_a_sitemap |=
+            visit.content == Content::Xml || has_word(&visit.path, "sitemap");
         if visit.is_get && visit.content == Content::Page {
             self.note_page(visit, now);
         }
     }
 
-    fn note_page(&mut self, visit: &Visit<'_>, now: Month) {
+    fn note_page(&mut self, visit: &Visit, now: Month) {
         self.pages += 1;
-        let query = Query::of(visit.path);
+        let query = Query::of(&visit.path);
         self.duplicates.note(visit, &query);
         if !self.loops.note(query.path, visit.body()) {
-            self.calendar.note(visit.path, &query, now);
-            self.facets.note(visit.path, &query);
+            self.calendar.note(&visit.path, &query, now);
+            self.facets.note(&visit.path, &query);
         }
     }
 

@@ -20,8 +20,9 @@ const LEAST_REQUESTS: u64 = 20;
 /// So many responses are examined at once, and then so many a second.
 const BURST: f64 = 2000.0;
 const RATE: f64 = 200.0;
-/// A host is looked over for traps after each so many responses.
-const LOOK_EVERY: u64 = 32;
+/// So many are surveyed together, and then looked over for traps. One at a time, each would find
+/// the processor's caches cold.
+const BATCH: u64 = 64;
 
 /// Names the totals that a survey belongs to: a host's, or one run's share of them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,8 +39,18 @@ impl SurveyId {
 struct Entry {
     survey: Survey,
     visits: u64,
+    unread: Vec<Visit>,
     /// The kinds of trap that `note` has given.
     told: Vec<WasteKind>,
+}
+
+impl Entry {
+    fn up_to_date(&mut self, now: Month) -> &Survey {
+        for visit in self.unread.drain(..) {
+            self.survey.note(&visit, now);
+        }
+        &self.survey
+    }
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -63,37 +74,30 @@ impl Footprints {
     }
 
     /// `requests` gives how many the host has had. Returns the traps that are news.
-    pub fn note(
-        &self,
-        id: SurveyId,
-        visit: &Visit<'_>,
-        requests: impl FnOnce() -> u64,
-    ) -> Vec<Waste> {
+    pub fn note(&self, id: SurveyId, visit: Visit, requests: impl FnOnce() -> u64) -> Vec<Waste> {
         let Some(entry) = self.enter(id, requests) else {
             return Vec::new();
         };
-        let Entry {
-            survey,
-            visits,
-            told,
-        } = &mut *entry.lock();
-        let now = this_month();
-        survey.note(visit, now);
-        *visits += 1;
-        if !visits.is_multiple_of(LOOK_EVERY) {
+        let entry = &mut *entry.lock();
+        entry.unread.push(visit);
+        entry.visits += 1;
+        if !entry.visits.is_multiple_of(BATCH) {
             return Vec::new();
         }
-        let mut news = survey.traps(now);
-        news.retain(|trap| trap.is_a_trap() && !told.contains(&trap.kind));
-        told.extend(news.iter().map(|trap| trap.kind));
+        let now = this_month();
+        let mut news = entry.up_to_date(now).traps(now);
+        news.retain(|trap| trap.is_a_trap() && !entry.told.contains(&trap.kind));
+        entry.told.extend(news.iter().map(|trap| trap.kind));
         news
     }
 
     /// `sitemap` is one that the site's robots.txt offers.
     pub fn of(&self, id: SurveyId, sitemap: Option<&str>) -> Footprint {
-        let entry = self.surveys.lock().peek(&id).cloned();
-        let footprint = entry.map(|entry| entry.lock().survey.footprint(sitemap, this_month()));
-        footprint.unwrap_or_default()
+        let Some(entry) = self.surveys.lock().peek(&id).cloned() else {
+            return Footprint::default();
+        };
+        let now = this_month();
+        entry.lock().up_to_date(now).footprint(sitemap, now)
     }
 
     fn enter(&self, id: SurveyId, requests: impl FnOnce() -> u64) -> Option<Arc<Mutex<Entry>>> {

@@ -22,9 +22,9 @@ const AT_ONCE: usize = 8;
 /// A page's text and its links.
 type Page = (String, Vec<String>);
 
-fn visit<'a>(path: &'a str, body: &str) -> Visit<'a> {
+fn visit(path: &str, body: &str) -> Visit {
     Visit {
-        path,
+        path: path.into(),
         status: 200,
         is_get: true,
         content: Content::Page,
@@ -35,7 +35,7 @@ fn visit<'a>(path: &'a str, body: &str) -> Visit<'a> {
     }
 }
 
-fn survey<'a>(visits: impl IntoIterator<Item = Visit<'a>>) -> Survey {
+fn survey(visits: impl IntoIterator<Item = Visit>) -> Survey {
     let mut survey = Survey::default();
     for visit in visits {
         survey.note(&visit, NOW);

@@ -4,12 +4,15 @@ use http::{HeaderMap, header};
 
 use super::recent::key;
 
+/// A URL this long is cut, and counts towards its section only.
+pub const LONGEST_URL: usize = 2048;
 /// Shorter bodies, such as `ok`, are alike by their nature.
 const LEAST_COMPARED_BYTES: u64 = 64;
 
-pub struct Visit<'a> {
-    /// With its query.
-    pub path: &'a str,
+#[derive(Clone)]
+pub struct Visit {
+    /// With its query, up to `LONGEST_URL`.
+    pub path: String,
     pub status: u16,
     pub is_get: bool,
     pub content: Content,
@@ -22,7 +25,7 @@ pub struct Visit<'a> {
     pub forgoes_compression: bool,
 }
 
-impl Visit<'_> {
+impl Visit {
     /// The same for pages with one body. `None` if it is not to be compared.
     pub(super) fn body(&self) -> Option<u64> {
         let checksum = self
