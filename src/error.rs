@@ -88,6 +88,7 @@ pub enum TunnelCause {
     Renegotiation,
     HostName,
     ClientCertificate,
+    OwnRoots,
 }
 
 impl TunnelCause {
@@ -104,6 +105,9 @@ impl TunnelCause {
             Self::HostName => "its name is one that the proxy's TLS cannot carry",
             Self::ClientCertificate => {
                 "it asks for a client certificate, and the proxy cannot pass yours on"
+            }
+            Self::OwnRoots => {
+                "the scraper's code names roots of its own, and not by SSL_CERT_FILE, or pins a certificate"
             }
         }
     }

@@ -21,10 +21,12 @@ pub async fn open(attempts: &mut AttemptLoop<'_>) -> Result<Stream, Failure> {
         let mut permit = attempts.acquire().await?;
         let began = Instant::now();
         let at_site = AtSite::begin(&context.host.stats);
+        let suspended = context.hold.as_ref().map(|hold| hold.suspend());
         let opened = upstream
             .tunnel(&mut attempts.failover, context.policy.connect_timeout)
             .await;
         let began = attempts.trace_dials(began, opened.as_ref().err());
+        drop(suspended);
         drop(at_site);
         match opened {
             Ok(stream) => {

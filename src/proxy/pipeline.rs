@@ -18,14 +18,14 @@ use super::{
     tunnel_fallback,
 };
 use crate::cache;
-use crate::error::{Failure, Reason};
+use crate::error::{Failure, Reason, TunnelCause};
 use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
 use crate::history::{HeldBy, RequestOutcome};
 use crate::net::credential::Credential;
 use crate::net::stream::{Body, Stream};
 use crate::politeness::{Asked, Class, Constraint, RobotsRole};
 use crate::scheduler::CacheResult;
-use crate::settings::{DIRECT, Https, Mode, Policy, RequestFacts, Settings};
+use crate::settings::{DIRECT, Https, KeepWaiting, Mode, Policy, RequestFacts, Settings};
 use crate::tls::OwnCertificate;
 use crate::upstream::offers_login;
 
@@ -58,7 +58,7 @@ pub async fn answer(
     let result = if request.method() == Method::CONNECT {
         // Most clients raise an exception for a refused CONNECT, so `max_requests` does not apply
         // to it. Boxed, so that other requests do not carry its size.
-        Box::pin(pipeline.connect(request))
+        Box::pin(pipeline.connect(request, interims))
             .instrument(span)
             .await
             .map_err(Refusal::from)
@@ -359,7 +359,11 @@ impl Pipeline<'_> {
         context.host.stats.note_stop(HeldBy::Budget(cause), seconds);
     }
 
-    async fn connect(&mut self, request: Request<Body>) -> Result<Response<Body>, Failure> {
+    async fn connect(
+        &mut self,
+        request: Request<Body>,
+        interims: &Interims,
+    ) -> Result<Response<Body>, Failure> {
         let Self {
             connection,
             settings,
@@ -402,7 +406,15 @@ impl Pipeline<'_> {
             connection.hand_over(Takeover::Intercept(Tunnel::new(origin, &head)));
             return Ok(response);
         }
-        let context = self.context(facts, &head.method, left_alone, &caller, Asked::default())?;
+        let mut context =
+            self.context(facts, &head.method, left_alone, &caller, Asked::default())?;
+        // Most clients take an interim response to a CONNECT for a refusal. Of those that a hook
+        // sends here, only httpx and aiohttp name their library, and they read past it.
+        if auto_tunnel == Some(TunnelCause::OwnRoots)
+            && context.policy.keep_waiting != KeepWaiting::Never
+        {
+            context.hold = interims.start(KeepWaiting::Auto, &head, None, context.deadline);
+        }
         let (result, stats) = match context.source {
             AnswerSource::Site | AnswerSource::Cache => {
                 connection.proxy.fetcher.tunnel(&context).await

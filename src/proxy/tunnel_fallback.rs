@@ -17,6 +17,8 @@ use crate::tls::{self, OwnCertificate};
 
 /// A CONNECT to this port carries plain HTTP, where any name will do.
 const HTTP_PORT: u16 = 80;
+/// A hook adds this to the CONNECT of a client that checks certificates in a way of its own.
+const OWN_ROOTS: &str = "politeproxy-own-roots";
 
 /// Sends a client to a new connection. Its present one is intercepted already, and cannot become a
 /// tunnel.
@@ -67,6 +69,7 @@ pub fn cause(
     if policy.https != Https::Intercept {
         return Ok(None);
     }
+    let has_own_roots = headers.contains_key(OWN_ROOTS);
     let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
     let connect = connection.connect_id(caller, origin, &Caller::fields_of(headers));
     // Where a session would matter, each connection must first show a request that names none.
@@ -74,17 +77,21 @@ pub fn cause(
         .tunnel_grants
         .take(connect, !routes_by_session(proxy, pool));
     let remembered = || proxy.auto_tunnels.cause(origin, pool);
-    // rustls refuses a client that asks for such a name.
-    let cause = if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
+    let cause = if has_own_roots {
+        TunnelCause::OwnRoots
+    } else if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
+        // rustls refuses a client that asks for such a name.
         TunnelCause::HostName
     } else if let Some(cause) = granted.or_else(remembered) {
         cause
     } else {
         return Ok(None);
     };
-    match Obstacle::find(proxy, settings, origin, caller, granted.is_none()) {
+    // A client that only a hook sends here knows nothing of sessions.
+    let may_name_sessions = granted.is_none() && !has_own_roots;
+    match Obstacle::find(proxy, settings, origin, caller, may_name_sessions) {
         None => Ok(Some(cause)),
-        Some(obstacle) if cause == TunnelCause::HostName => {
+        Some(obstacle) if matches!(cause, TunnelCause::HostName | TunnelCause::OwnRoots) => {
             let message = obstacle.message(origin, cause);
             proxy.hints.not_tunnelled(&origin.host, &message);
             Err(Failure::new(Reason::Tls, message))

@@ -14,7 +14,7 @@ import playwright
 import pytest
 from client_lab import QUICK, printed, run
 from fleet_lab import Site
-from lab import ROOT, Nginx
+from lab import ROOT, Nginx, Tinyproxy
 from test_hooks import WARNING, python
 
 HOOKS = ROOT / "src/cli/hooks"
@@ -73,7 +73,21 @@ def test_urllib3_routes_each_hop_and_trafilatura_passes_nothing_by(lab):
     assert printed(run(lab, python(code, first.url), *QUICK)) == ["False False True"]
 
 
-# Each way of naming roots prints its status, and whether it went through the proxy.
+def test_a_clouds_sdk_passes_the_proxy_by_and_a_link_does_not(lab):
+    code = """
+        import botocore.utils, requests
+        from _politeproxy_hooks import facts
+        # Loopback stands in for a link-local host.
+        facts.is_link_local = lambda host: host == "localhost"
+        for url in (URL.replace("127.0.0.1", "localhost"), URL):
+            fields = ({}, {"Metadata-Flavor": "Google"}, {"metadata": "true"})
+            routed = ["Politeproxy-Request-Id" in requests.get(url, headers=own).headers for own in fields]
+            print(*routed, bool(botocore.utils.get_environ_proxies(url)))
+    """
+    assert printed(run(lab, python(code, Site(lab).url), *QUICK)) == ["True False False False", "True True True True"]
+
+
+# Each way of naming roots prints its status, and whether the proxy intercepted it.
 OWN_ROOTS = """
 import aiohttp, asyncio, certifi, httpx, ssl, urllib3
 def context(file=None, more=None):
@@ -116,12 +130,60 @@ by_urllib3("redirected", {redirect.url!r}, ca_certs=FILE)
 by_urllib3("pin", cert_reqs="NONE", assert_fingerprint={pin.hex()!r})
 asyncio.run(by_aiohttp("pin", aiohttp.Fingerprint({pin!r})))
 """
-    result = run(lab, python(code, site.url("https")), *QUICK)
-    assert endings(result) == {"200 False"} and WARNING in result.stderr
+    upstream = Tinyproxy(lab)
+    result = run(lab, python(code, site.url("https")), *QUICK, POLITEPROXY_UPSTREAM=upstream.url)
+    assert endings(result) == {"200 False"} and WARNING not in result.stderr
+    assert "tunnelled automatically for own-roots" in result.stderr
+    assert upstream.log.read_text().count("CONNECT localhost:") == len(printed(result))
     assert "/robots.txt" in [path for _, path in redirect.visits], "plain HTTP was not routed"
 
 
-def test_a_python_client_with_the_usual_roots_or_no_check_is_still_routed(lab):
+def test_a_client_with_roots_of_its_own_outwaits_its_timeout_for_a_tunnel(lab):
+    site = Nginx(lab, 1000, 1000)
+    code = f"""{OWN_ROOTS}
+from concurrent.futures import ThreadPoolExecutor
+own = lambda: context({str(site.certificate)!r})
+ways = [
+    lambda: urllib3.PoolManager(ssl_context=own(), timeout=3, retries=False).request("GET", URL).status,
+    lambda: httpx.Client(transport=httpx.HTTPTransport(verify=own()), timeout=3).get(URL).status_code,
+    lambda: asyncio.run(by_aiohttp_alone()),
+]
+async def by_aiohttp_alone():
+    async with aiohttp.ClientSession() as session, session.get(URL, ssl=own()) as response:
+        return response.status
+ways[0]()
+print(*ThreadPoolExecutor().map(lambda way: way(), ways))
+"""
+    result = run(lab, python(code, site.url("https")), "--set", "start_rate=0.2")
+    assert printed(result) == ["200 200 200"]
+
+
+@pytest.mark.parametrize("setting", ["deny=true", "auto_tunnel=false"])
+def test_roots_of_its_own_take_no_client_past_a_refusal(lab, setting):
+    site = Nginx(lab, 1000, 1000)
+    code = f"{OWN_ROOTS}by_urllib3('file', ca_certs={str(site.certificate)!r}, retries=False)"
+    result = run(lab, python(code, site.url("https")), *QUICK, "--set", setting)
+    assert "Tunnel connection failed" in result.stderr and not site.requests()
+
+
+def test_a_wrong_pin_is_still_refused(lab):
+    code = f"""{OWN_ROOTS}
+pin = bytes(32)
+ways = (
+    lambda: asyncio.run(by_aiohttp("pin", aiohttp.Fingerprint(pin))),
+    lambda: by_urllib3("pin", cert_reqs="NONE", assert_fingerprint=pin.hex(), retries=False),
+)
+for way in ways:
+    try:
+        way()
+    except Exception as error:
+        print(type(error).__name__)
+"""
+    result = run(lab, python(code, Nginx(lab, 1000, 1000).url("https")), *QUICK)
+    assert printed(result) == ["SSLError", "ServerFingerprintMismatch"]
+
+
+def test_a_python_client_with_the_usual_roots_or_no_check_is_intercepted(lab):
     site = Nginx(lab, 1000, 1000)
     code = f"""{OWN_ROOTS}
 by_all("default", context())
@@ -135,7 +197,7 @@ by_urllib3("both", ca_certs=certifi.where(), ssl_context=urllib3.util.create_url
 
 
 @pytest.mark.parametrize("node", ["node", NEW_NODE], ids=["usual", "new"])
-def test_node_goes_direct_only_with_roots_of_its_own(lab, node):
+def test_node_is_tunnelled_only_with_roots_of_its_own(lab, node):
     site = Nginx(lab, 1000, 1000)
     code = """
         const [, url, file, kind] = process.argv;
@@ -150,7 +212,9 @@ def test_node_goes_direct_only_with_roots_of_its_own(lab, node):
         }
     """
     command = [node, "-e", code, site.url("https"), site.certificate]
-    assert printed(run(lab, [*command, "own"], *QUICK)) == ["own 200 false"] * 4
+    result = run(lab, [*command, "own"], *QUICK)
+    assert printed(result) == ["own 200 false"] * 4
+    assert "tunnelled automatically for own-roots" in result.stderr and WARNING not in result.stderr
     known = {"POLITEPROXY_TLS__EXTRA_ROOTS": str(site.certificate)}
     assert printed(run(lab, [*command, "usual"], *QUICK, **known)) == ["usual 200 true"] * 3
 

@@ -19,10 +19,11 @@ macro_rules! hook_files {
     };
 }
 
-const FILES: [(&str, &str); 9] = hook_files![
+const FILES: [(&str, &str); 10] = hook_files![
     "python/sitecustomize.py",
     "python/_politeproxy_hooks/__init__.py",
     "python/_politeproxy_hooks/facts.py",
+    "python/_politeproxy_hooks/roots.py",
     "python/_politeproxy_hooks/clients.py",
     "node.cjs",
     "php/politeproxy.ini",

@@ -11,6 +11,7 @@ const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const NEWER_DISPATCHER = Symbol.for("undici.globalDispatcher.2");
 const IS_FITTED = Symbol.for("politeproxy.hooks");
 const HAS_OWN_PROXY = Symbol("has a proxy of its own");
+const OWN_ROOTS = { "politeproxy-own-roots": "true" };
 const TRUSTED_KEYS = "--ignore-certificate-errors-spki-list=";
 const OWN_PROXY_FLAGS = /^--(proxy-server|no-proxy-server|proxy-pac-url|proxy-auto-detect)/;
 // The proxy refuses these, as it does link-local addresses. The names stand for such addresses.
@@ -39,7 +40,7 @@ function certificatesIn(pem) {
 }
 
 /**
- * Whether the client would reject the proxy, or trusts a site that the proxy would reject. It then goes direct.
+ * Whether the client would reject the proxy, or trusts a site that the proxy would reject. The proxy must then tunnel it.
  * @type {(facts: Facts, options: any) => boolean}
  */
 function hasOwnRoots(facts, options) {
@@ -77,11 +78,11 @@ function goesDirect(proxy, host, port) {
   return spellings[1] === proxy.host || isLinkLocal(host) || exemptNames().some(isNamed);
 }
 
-/** @type {(proxy: URL, host: string, port: number, opened: Opened) => void} */
-function openTunnel(proxy, host, port, opened) {
+/** @type {(proxy: URL, host: string, port: number, fields: Record<string, string>, opened: Opened) => void} */
+function openTunnel(proxy, host, port, fields, opened) {
   const path = `${host.includes(":") ? `[${host}]` : host}:${port}`;
   /** @type {Record<string, string>} */
-  const headers = { host: path, "user-agent": "node" };
+  const headers = { host: path, "user-agent": "node", ...fields };
   if (proxy.username) {
     const login = decodeURIComponent(`${proxy.username}:${proxy.password}`);
     headers["proxy-authorization"] = `Basic ${Buffer.from(login).toString("base64")}`;
@@ -126,11 +127,11 @@ function fitAgents(proxy, facts) {
       const host = options?.host ?? "localhost";
       const port = Number(options?.port);
       const isRouted = options?.[HAS_OWN_PROXY] || this.options?.proxyEnv || options?.socket || options?.socketPath;
-      const isLeft = isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port);
-      if (isLeft || (name === "https" && hasOwnRoots(facts, options))) {
+      if (isRouted || !port || typeof opened !== "function" || goesDirect(proxy, host, port)) {
         return original.apply(this, arguments);
       }
-      openTunnel(proxy, host, port, (error, socket) => {
+      const fields = name === "https" && hasOwnRoots(facts, options) ? OWN_ROOTS : {};
+      openTunnel(proxy, host, port, fields, (error, socket) => {
         if (error || name === "http") {
           return opened(error, socket);
         }
@@ -163,7 +164,7 @@ function connectForFetch(proxy, target, opened) {
   if (goesDirect(proxy, host, port)) {
     whenReady(net.connect(port, host), "connect", secure);
   } else {
-    openTunnel(proxy, host, port, secure);
+    openTunnel(proxy, host, port, {}, secure);
   }
 }
 

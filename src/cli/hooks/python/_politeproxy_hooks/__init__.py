@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # For each module: its hook in `clients`, and the major versions of its package that the hook knows.
 HOOKS = {
     "aiohttp": ("fit_aiohttp", "3"),
+    "botocore.utils": ("fit_botocore", "1"),
     "certifi": ("fit_certifi", None),
     "curl_cffi.requests.session": ("fit_curl_cffi", "0"),
     "http.client": ("fit_http_client", None),
@@ -22,6 +23,7 @@ HOOKS = {
     "playwright._impl._helper": ("fit_playwright", "1"),
     "playwright._impl.timeout_settings": ("fit_playwright", "1"),
     "pycurl": ("fit_pycurl", None),
+    "requests.adapters": ("fit_requests", "2"),
     "selenium.webdriver.chromium.webdriver": ("fit_selenium", "4"),
     "trafilatura.downloads": ("fit_trafilatura", "1 2"),
     "urllib3": ("fit_urllib3", "1 2"),

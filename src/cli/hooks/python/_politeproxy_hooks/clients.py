@@ -7,25 +7,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakSet, ref
 
 from . import facts
+from .roots import checks_with_own_roots, context_for, urllib3_has_own_roots
 
 if TYPE_CHECKING:
-    import ssl
     from collections.abc import Callable
 
     Function = Callable[..., Any]
 
 # It has the proxy keep the client waiting, whatever fields a script has set.
 LIBRARY = "Politeproxy-Library"
+# On a CONNECT, it has the proxy tunnel the client and not intercept it.
+OWN_ROOTS = "Politeproxy-Own-Roots"
+# Google's and Azure's metadata services ask for these, since no link or redirect can add them.
+METADATA_FIELDS = ("Metadata-Flavor", "Metadata")
 OWN_PROXY_FLAGS = ("proxy-server", "no-proxy-server", "proxy-pac-url", "proxy-auto-detect")
-
-# Listing a context's roots is slow, so each list is kept with the counts that it had then.
-listed: WeakKeyDictionary[Any, tuple[dict[str, int], frozenset[object]]] = WeakKeyDictionary()
 
 
 def wraps(owner: Any, name: str) -> Callable[[Function], None]:
@@ -45,71 +45,6 @@ def wraps(owner: Any, name: str) -> Callable[[Function], None]:
 def named(function: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """The arguments that a call gives, by their names."""
     return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
-
-
-@functools.lru_cache(maxsize=4)
-def context_for(bundle: str) -> ssl.SSLContext:
-    import ssl
-
-    return ssl.create_default_context(cafile=bundle)
-
-
-@functools.lru_cache(maxsize=4)
-def ca_in(bundle: str) -> bytes:
-    import ssl
-
-    with open(bundle, "rb") as file:
-        first, end, _ = file.read().partition(b"-----END CERTIFICATE-----")
-    return ssl.PEM_cert_to_DER_cert((first + end).decode())
-
-
-def roots_of(context: Any) -> frozenset[object]:
-    counts = context.cert_store_stats()
-    if context not in listed or listed[context][0] != counts:
-        # A site's own certificate is counted but not listed, so the count stands for those.
-        unlisted = counts["x509"] - counts["x509_ca"]
-        roots = [*context.get_ca_certs(binary_form=True), *([unlisted] if unlisted else [])]
-        listed[context] = (counts, frozenset(roots))
-    return listed[context][1]
-
-
-def has_own_roots(proxy: facts.Facts, *contexts: Any) -> bool:
-    """Whether the client would reject the proxy, or trusts a site that the proxy would reject. It then goes direct."""
-    try:
-        roots = frozenset().union(*map(roots_of, contexts))
-        return ca_in(proxy.bundle) not in roots or not roots <= roots_of(context_for(proxy.bundle))
-    except (AttributeError, NotImplementedError):
-        # The contexts of pyOpenSSL and truststore do not tell.
-        return True
-
-
-def checks_with_own_roots(proxy: facts.Facts, context: Any) -> bool:
-    return bool(getattr(context, "verify_mode", False)) and has_own_roots(proxy, context)
-
-
-def urllib3_has_own_roots(proxy: facts.Facts, options: dict[str, Any]) -> bool:
-    import ssl
-
-    context, file, data = (options.get(name) for name in ("ssl_context", "ca_certs", "ca_cert_data"))
-    mode = options.get("cert_reqs")
-    if mode is None:
-        mode = getattr(context, "verify_mode", ssl.CERT_REQUIRED)
-    if options.get("assert_fingerprint"):
-        return True
-    if mode in (ssl.CERT_NONE, "CERT_NONE", "NONE"):
-        return False
-    if options.get("ca_cert_dir"):
-        return True
-    contexts = [context] if context else []
-    if file == proxy.bundle and not data:
-        contexts.append(context_for(proxy.bundle))
-    elif file or data:
-        try:
-            contexts.append(ssl.create_default_context(cafile=file and os.path.expanduser(file), cadata=data))
-        except OSError:
-            # The client has an error of its own for that.
-            return True
-    return bool(contexts) and has_own_roots(proxy, *contexts)
 
 
 def is_secure(url: object) -> bool:
@@ -160,7 +95,39 @@ def fit_http_client(client: Any) -> None:
 
     @set_tunnel
     def _(original: Function, self: Any, host: str, port: int | None = None, headers: Any = None) -> None:
-        original(self, host, port, {**(headers or {}), LIBRARY: "http.client"} if is_to_proxy(self) else headers)
+        if (proxy := facts.current()) and OWN_ROOTS in (headers or {}):
+            self._tunnel = functools.partial(open_tunnel, self, proxy.max_wait)
+        elif is_to_proxy(self):
+            headers = {**(headers or {}), LIBRARY: "http.client"}
+        original(self, host, port, headers)
+
+
+def open_tunnel(connection: Any, max_wait: float) -> None:
+    """http.client takes `100 Continue` here for a refusal, so its timeout must allow for the hold."""
+    timeout = connection.sock.gettimeout()
+    connection.sock.settimeout(timeout and timeout + max_wait)
+    type(connection)._tunnel(connection)
+    connection.sock.settimeout(timeout)
+
+
+def fit_requests(adapters: Any) -> None:
+    """Only a cloud's SDK may pass the proxy by. A link to a metadata address is still refused."""
+
+    @wraps(adapters.HTTPAdapter, "send")
+    def _(original: Function, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        proxy = facts.current()
+        is_from_an_sdk = any(name in request.headers for name in METADATA_FIELDS)
+        if proxy and is_from_an_sdk and kwargs.get("proxies") and not facts.for_url(request.url):
+            kwargs["proxies"] = {scheme: url for scheme, url in kwargs["proxies"].items() if url != proxy.url}
+        return original(self, request, *args, **kwargs)
+
+
+def fit_botocore(utils: Any) -> None:
+    """It follows no links, and gets an instance's credentials from a link-local address."""
+
+    @wraps(utils, "should_bypass_proxies")
+    def _(original: Function, url: str) -> Any:
+        return original(url) or bool(facts.current() and not facts.for_url(url))
 
 
 def fit_urllib3(urllib3: Any) -> None:
@@ -173,9 +140,10 @@ def fit_urllib3(urllib3: Any) -> None:
         twins = vars(manager).setdefault("_politeproxy", {})
         if proxy.url not in twins:
             login = unquote(urlsplit(proxy.url).netloc.rpartition("@")[0])
-            fields = make_headers(proxy_basic_auth=login) if login else None
+            fields = make_headers(proxy_basic_auth=login) if login else {}
+            if urllib3_has_own_roots(proxy, manager.connection_pool_kw):
+                fields[OWN_ROOTS] = "true"
             twin = proxy_manager(f"http://{proxy.proxy}", proxy_headers=fields, **manager.connection_pool_kw)
-            twin.has_own_roots = urllib3_has_own_roots(proxy, manager.connection_pool_kw)
             # A redirect goes back to the script's manager, so that each hop is routed by its own URL.
             owner: Any = ref(manager)
             twin.urlopen = lambda *args, **kwargs: owner().urlopen(*args, **kwargs)
@@ -186,8 +154,7 @@ def fit_urllib3(urllib3: Any) -> None:
     def _(original: Function, self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
         is_guarded = hasattr(self, "_politeproxy_guards")
         proxy = facts.for_url(url, may_reach_link_local=not is_guarded) if type(self) is urllib3.PoolManager else None
-        twin = twin_of(self, proxy) if proxy else None
-        if twin is None or (twin.has_own_roots and is_secure(url)):
+        if proxy is None:
             return original(self, method, url, *args, **kwargs)
         kwargs.setdefault("headers", self.headers)
         if not is_secure(url):
@@ -195,7 +162,7 @@ def fit_urllib3(urllib3: Any) -> None:
             parts = parse_url(url)
             url = parts._replace(auth=None, port=None if parts.port == 80 else parts.port).url
         # A ProxyManager's own urlopen would add `Accept` and `Host`.
-        return original(twin, method, url, *args, **kwargs)
+        return original(twin_of(self, proxy), method, url, *args, **kwargs)
 
     @clear
     def _(original: Function, self: Any) -> None:
@@ -239,19 +206,21 @@ def fit_httpx(httpx: Any) -> None:
         options = named(original, self, *args, **kwargs)
         del options["self"]
         if not options.pop("proxy", None) and not options.get("uds") and options.get("trust_env", True):
-            self._politeproxy = (lambda url: kind(proxy=httpx.Proxy(url), **options), {})
+            self._politeproxy = (functools.partial(kind, **options), {})
 
-    def route(transport: Any, url: Any) -> facts.Facts | None:
-        proxy = facts.for_url(url) if hasattr(transport, "_politeproxy") else None
+    def twin_of(transport: Any, proxy: facts.Facts) -> Any:
+        make_twin, twins = transport._politeproxy
         context = getattr(getattr(transport, "_pool", None), "_ssl_context", None)
-        return None if proxy and is_secure(url) and checks_with_own_roots(proxy, context) else proxy
+        has_own_roots = checks_with_own_roots(proxy, context)
+        key = (proxy.url, has_own_roots)
+        if key not in twins:
+            fields = {OWN_ROOTS: "true"} if has_own_roots else {}
+            twins[key] = make_twin(proxy=httpx.Proxy(proxy.url, headers=fields))
+        return twins[key]
 
     def send(original: Function, self: Any, request: Any) -> Any:
-        if proxy := route(self, request.url):
-            make_twin, twins = self._politeproxy
-            if proxy.url not in twins:
-                twins[proxy.url] = make_twin(proxy.url)
-            self = twins[proxy.url]
+        if hasattr(self, "_politeproxy") and (proxy := facts.for_url(request.url)):
+            self = twin_of(self, proxy)
         return original(self, request)
 
     def twins_of(transport: Any) -> list[Any]:
@@ -289,6 +258,8 @@ def fit_aiohttp(aiohttp: Any) -> None:
     # Its usual limit includes the wait for one of its 100 connections, which a paced crawl outlasts.
     patient_timeout = aiohttp.ClientTimeout(sock_read=usual_timeout.total, sock_connect=usual_timeout.sock_connect)
     distrusting: WeakSet[Any] = WeakSet()
+    # Before this version it does not check a pin through a proxy, so such a request must go direct.
+    checks_pins = int(aiohttp.__version__.split(".")[1]) >= 11
 
     @create
     def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -314,9 +285,11 @@ def fit_aiohttp(aiohttp: Any) -> None:
             if not choices:
                 # It loads its roots when it is imported, which may be before `start()`.
                 kwargs["ssl"] = context_for(proxy.bundle)
-            is_pinned = any(hasattr(choice, "fingerprint") for choice in choices)
-            if not (choices and is_secure(url) and (is_pinned or checks_with_own_roots(proxy, choices[0]))):
-                kwargs["proxy"] = kwargs.get("proxy") or type(url)(proxy.url)
+            is_pinned = is_secure(url) and any(hasattr(choice, "fingerprint") for choice in choices)
+            if not kwargs.get("proxy") and (checks_pins or not is_pinned):
+                kwargs["proxy"] = type(url)(proxy.url)
+                if choices and (is_pinned or checks_with_own_roots(proxy, choices[0])):
+                    kwargs["proxy_headers"] = {**(kwargs.get("proxy_headers") or {}), OWN_ROOTS: "true"}
         original(self, method, url, **kwargs)
 
 
