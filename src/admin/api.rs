@@ -8,6 +8,7 @@ use http::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::disclosure::Disclosure;
 use super::fleet::FleetReport;
 use super::guard::{AdminGuard, Denial};
 use super::hosts::{HostQuery, HostReport};
@@ -66,18 +67,12 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
     {
         return Ok(wrong_method(if is_change { "POST" } else { "GET, HEAD" }));
     }
-    // A URL may hold a key, so reading URLs needs the same authorisation as a change.
-    let shows_paths = guard.check_changing(request.headers()).is_ok();
+    let disclosure = Disclosure::to(proxy, guard, request.headers());
     let shown = |mut report: HostReport| {
-        for observed in report.observed.iter_mut().filter(|_| !shows_paths) {
-            observed.disallowed_paths.clear();
-        }
-        for waste in report.footprint.waste.iter_mut().filter(|_| !shows_paths) {
-            waste.example = None;
-            waste.deny.clear();
-        }
+        disclosure.host(&mut report);
         report
     };
+    // A URL may hold a key, so reading URLs needs the same authorisation as a change.
     if is_change || matches!(words[..], ["failed" | "lost" | "tail"] | ["requests", ..]) {
         guard.check_changing(request.headers())?;
     } else {

@@ -29,7 +29,11 @@ pub struct BudgetReport {
 
 impl BudgetReport {
     pub fn is_declared(&self) -> bool {
-        self.kind == <&str>::from(BudgetKind::Declared)
+        self.is(BudgetKind::Declared)
+    }
+
+    pub(super) fn is(&self, kind: BudgetKind) -> bool {
+        self.kind == <&str>::from(kind)
     }
 }
 

@@ -278,12 +278,8 @@ impl HostReport {
             in_robots_txt: mut content_signals,
             mut in_headers,
             price,
-            sitemap,
         } = proxy.fetcher.wishes.of(&row.host);
-        let footprint = proxy
-            .fetcher
-            .footprints
-            .of(share.survey, sitemap.as_deref());
+        let footprint = proxy.fetcher.footprints.of(share.survey);
         let explanation = match (&known_service, constraint) {
             (
                 Some(service),

@@ -8,6 +8,7 @@ use prometheus::core::Collector;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::budgets::BudgetReport;
+use super::disclosure::Disclosure;
 use super::fleet::FleetReport;
 use super::pools::{PoolReport, TrafficReport};
 use crate::error::Reason;
@@ -177,12 +178,11 @@ const MAX_LABELLED_BUDGETS: usize = 2000;
 /// Exits of one pool with series of their own. The pool's series count them all.
 const MAX_LABELLED_EXITS: usize = 100;
 
-pub fn render(proxy: &Proxy) -> String {
+pub fn render(proxy: &Proxy, disclosure: Disclosure) -> String {
     let Fetcher {
         scheduler,
         upstream,
         footprints,
-        wishes,
         ..
     } = &*proxy.fetcher;
     let mut families = Families::default();
@@ -198,8 +198,9 @@ pub fn render(proxy: &Proxy) -> String {
         let (status, linked) = row.status();
         families.add_totals(host, row.stats.totals());
         families.add_load(host, std::slice::from_ref(row));
-        let sitemap = wishes.of(&row.host).sitemap;
-        families.add_footprint(host, &footprints.of(row.stats.survey, sitemap.as_deref()));
+        let mut footprint = footprints.of(row.stats.survey);
+        disclosure.footprint(&mut footprint);
+        families.add_footprint(host, &footprint);
         families.gauge(RATE_LIMIT, &[("host", host)], status.rate);
         families.gauge(CONCURRENCY_LIMIT, &[("host", host)], status.window.into());
         families.gauge(PAUSE, &[("host", host)], status.stopped_for());
@@ -209,12 +210,13 @@ pub fn render(proxy: &Proxy) -> String {
             families.gauge(SPARE_WORKERS, &[("host", host)], spare.workers.into());
             families.gauge(SHARE_INFO, &[("host", host), ("evidence", &evidence)], 1.0);
         }
-        for budget in linked
+        for mut budget in linked
             .into_iter()
             .take(MAX_LABELLED_BUDGETS - listed)
             .map(BudgetReport::from)
         {
             listed += 1;
+            disclosure.budget(&mut budget);
             families.add_budget(host, &budget, budgets.insert(budget.name.clone()));
         }
     }

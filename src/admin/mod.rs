@@ -2,6 +2,7 @@
 
 mod api;
 mod budgets;
+mod disclosure;
 mod fleet;
 mod guard;
 mod hold_cause;
@@ -33,6 +34,7 @@ use tokio::time::timeout;
 
 pub use api::DaemonInfo;
 pub use budgets::BudgetReport;
+use disclosure::Disclosure;
 pub use fleet::FleetReport;
 use guard::AdminGuard;
 pub use hold_cause::HoldCause;
@@ -142,7 +144,7 @@ fn route(proxy: &Proxy, visitor: Visitor, request: &Request<Incoming>) -> Respon
         "/metrics" => reply(
             StatusCode::OK,
             prometheus::TEXT_FORMAT,
-            metrics::render(proxy),
+            metrics::render(proxy, Disclosure::to(proxy, &guard, request.headers())),
         ),
         "/readyz" if proxy.is_draining() => {
             text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")

@@ -11,7 +11,7 @@ use crate::net::stream::BoxError;
 use crate::politeness::routes::{BudgetKind, LearnedBudget, Section};
 use crate::scheduler::account;
 use crate::settings::{BudgetSpec, DIRECTORY_PATH, Https, QuotaSpec, RequestFacts, Settings};
-use crate::state::ledger::{Balance, Ledger, Millis};
+use crate::state::ledger::{self, Balance, Ledger};
 use crate::state::record::{Records, unix_now};
 use crate::state::store::StateStore;
 use crate::tls;
@@ -213,7 +213,7 @@ fn quotas(host: &BudgetSpec, settings: &Settings) -> String {
         if !Ledger::path(&settings.state_dir).exists() {
             return Ok(spec.quota.count.to_string());
         }
-        let now = (unix_now() * 1000.0) as Millis;
+        let now = ledger::now();
         let accounts = [account(&host.key, spec)];
         let Balance { left, rises_in } =
             Ledger::open(&settings.state_dir)?.balances(&accounts, now)?[0];

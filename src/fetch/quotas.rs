@@ -27,7 +27,7 @@ impl<'a> AttemptLoop<'a> {
     }
 
     pub(super) fn must_wait_for_quotas(&self) -> bool {
-        self.has_a_spent_quota() || self.quotas().iter().any(|quota| quota.has_a_line())
+        self.quotas().iter().any(|quota| quota.must_be_waited_for())
     }
 
     /// As in any pause, a request is held until its deadline unless it has `fail_fast`.
@@ -48,7 +48,11 @@ impl<'a> AttemptLoop<'a> {
             return Err(context.forecast().queue_full());
         }
         let scheduler = &fetcher.scheduler;
-        let waiting = timeout_at(deadline, scheduler.sinks.quotas.wait_for(self.quotas()));
+        let quotas = &scheduler.sinks.quotas;
+        let waiting = timeout_at(
+            deadline,
+            quotas.wait_for(self.quotas(), self.options.position),
+        );
         let waiting = pin!(scheduler.draining.run_until_cancelled(waiting));
         let cause = Some(HeldBy::SPENT_QUOTA);
         context

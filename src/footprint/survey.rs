@@ -39,6 +39,7 @@ pub struct Survey {
     missing_path: Option<String>,
     uncompressed_texts: u64,
     uncompressed_bytes: u64,
+    sitemap: Option<String>,
     has_read_a_sitemap: bool,
 }
 
@@ -91,8 +92,11 @@ impl Survey {
         }
     }
 
-    /// `sitemap` is one that the site's robots.txt offers.
-    pub fn footprint(&self, sitemap: Option<&str>, now: Month) -> Footprint {
+    pub fn note_sitemap(&mut self, url: &str) {
+        self.sitemap.get_or_insert_with(|| example(url));
+    }
+
+    pub fn footprint(&self, now: Month) -> Footprint {
         let mut waste = self.traps(now);
         // A trap's pages are often alike, and its rule ends that too.
         if waste.iter().any(Waste::is_a_trap) {
@@ -100,7 +104,7 @@ impl Survey {
         }
         waste.extend(self.missing());
         waste.extend(self.uncompressed());
-        waste.extend(sitemap.and_then(|url| self.unread_sitemap(url)));
+        waste.extend(self.unread_sitemap());
         Footprint {
             sections: self.sections.dearest(),
             waste,
@@ -141,12 +145,13 @@ impl Survey {
             .then(|| Waste::new(WasteKind::Uncompressed, text))
     }
 
-    fn unread_sitemap(&self, url: &str) -> Option<Waste> {
+    fn unread_sitemap(&self) -> Option<Waste> {
+        let url = self.sitemap.as_ref()?;
         let text =
             "the site offers a sitemap, which lists its pages more cheaply than its links do";
         let is_news = self.pages >= LEAST_PAGES_FOR_A_SITEMAP && !self.has_read_a_sitemap;
         is_news.then(|| Waste {
-            example: Some(example(url)),
+            example: Some(url.clone()),
             ..Waste::new(WasteKind::Sitemap, text.into())
         })
     }

@@ -91,13 +91,19 @@ impl Footprints {
         news
     }
 
-    /// `sitemap` is one that the site's robots.txt offers.
-    pub fn of(&self, id: SurveyId, sitemap: Option<&str>) -> Footprint {
+    /// `url` is one that the site's robots.txt offers. It takes no other host's place.
+    pub fn note_sitemap(&self, id: SurveyId, url: &str) {
+        if let Some(entry) = self.enter(id, || 0) {
+            entry.lock().survey.note_sitemap(url);
+        }
+    }
+
+    pub fn of(&self, id: SurveyId) -> Footprint {
         let Some(entry) = self.surveys.lock().peek(&id).cloned() else {
             return Footprint::default();
         };
         let now = this_month();
-        entry.lock().up_to_date(now).footprint(sitemap, now)
+        entry.lock().up_to_date(now).footprint(now)
     }
 
     fn enter(&self, id: SurveyId, requests: impl FnOnce() -> u64) -> Option<Arc<Mutex<Entry>>> {

@@ -72,7 +72,7 @@ fn crawl(
             got.push(url);
         }
     }
-    (got, survey.footprint(None, NOW))
+    (got, survey.footprint(NOW))
 }
 
 /// The home page leads to `start`, and to a list of items in pages. `trap` serves the rest.
@@ -214,7 +214,7 @@ fn a_session_id_in_every_link_is_found_though_it_changes_the_body() {
 
 fn findings(urls: impl Iterator<Item = String>, body: impl Fn(&str) -> &str) -> Footprint {
     let urls: Vec<String> = urls.collect();
-    survey(urls.iter().map(|url| visit(url, body(url)))).footprint(None, NOW)
+    survey(urls.iter().map(|url| visit(url, body(url)))).footprint(NOW)
 }
 
 #[test]
@@ -394,7 +394,7 @@ fn the_orders_of_an_apache_listing_are_one_page() {
         ..visit(url, url)
     });
     assert_eq!(
-        survey(visits).footprint(None, NOW).waste[0].deny,
+        survey(visits).footprint(NOW).waste[0].deny,
         ["/pub/*?C=", "/pub/*&C="]
     );
 }
@@ -407,7 +407,7 @@ fn a_run_of_404s_counts_and_scattered_ones_do_not() {
             status: status(n),
             ..visit("/x", "")
         });
-        survey(visits).footprint(None, NOW)
+        survey(visits).footprint(NOW)
     };
     assert_eq!(with(|n| n % 20 > 0).waste, []);
     assert!(
@@ -426,9 +426,11 @@ fn only_text_is_missed_compression_and_only_an_unread_sitemap_is_news() {
             forgoes_compression: true,
             ..visit("/x", "")
         };
-        survey((0..30).map(large)).footprint(sitemap, NOW)
+        let mut survey = survey((0..30).map(large));
+        survey.note_sitemap(sitemap);
+        survey.footprint(NOW)
     };
-    let sitemap = Some("https://example.com/sitemap.xml");
+    let sitemap = "https://example.com/sitemap.xml";
     assert_eq!(
         kinds(&with(Content::Page, sitemap)),
         [Uncompressed, Sitemap]
@@ -436,7 +438,8 @@ fn only_text_is_missed_compression_and_only_an_unread_sitemap_is_news() {
     assert_eq!(kinds(&with(Content::Binary, sitemap)), []);
     let mut read = survey((0..30).map(|_| visit("/x", "")));
     read.note(&visit("/sitemap.xml.gz", ""), NOW);
-    assert_eq!(read.footprint(sitemap, NOW).waste, []);
+    read.note_sitemap(sitemap);
+    assert_eq!(read.footprint(NOW).waste, []);
 }
 
 #[test]
@@ -459,7 +462,7 @@ fn the_dearest_sections_stand_out_among_many_cheap_ones() {
         bytes: *bytes,
         ..visit(path, path)
     });
-    let sections = survey(visits).footprint(None, NOW).sections;
+    let sections = survey(visits).footprint(NOW).sections;
     let names: Vec<_> = sections.iter().map(|cost| &cost.section).collect();
     assert_eq!(names, ["/w/index.php?diff", "/media"]);
     assert!((sections[0].share_of_seconds - 2.0 / 2.37).abs() < 0.01);

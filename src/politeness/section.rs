@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 const MAX_SEGMENTS: usize = 6;
+const SEPARATORS: [char; 3] = ['/', '?', '$'];
 /// A longer segment, or one with digits or many capitals, is taken for an id. It may even be a
 /// secret.
 pub const LONGEST_WORD: usize = 20;
@@ -56,7 +57,7 @@ impl Section {
     pub fn prefixes(&self) -> impl Iterator<Item = &str> {
         let text = self.0.as_str();
         let ends = text
-            .match_indices(['/', '?', '$'])
+            .match_indices(SEPARATORS)
             .skip(1)
             .map(|(end, _)| end)
             .chain([text.len()]);
@@ -74,7 +75,7 @@ impl Section {
     pub fn is_within(&self, prefix: &str) -> bool {
         self.0
             .strip_prefix(prefix)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '$']))
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
     }
 
     /// How many prefixes the two have in common.
@@ -82,6 +83,21 @@ impl Section {
         self.prefixes()
             .take_while(|prefix| other.is_within(prefix))
             .count()
+    }
+
+    /// Its text, with each segment or name that is no id or version as `shown` gives it.
+    pub fn with_words(&self, shown: impl Fn(&str) -> String) -> String {
+        let mut text = String::new();
+        for piece in self.0.split_inclusive(SEPARATORS) {
+            let word = piece.trim_end_matches(SEPARATORS);
+            if matches!(word, "" | "*") || is_version(word) {
+                text.push_str(piece);
+            } else {
+                text.push_str(&shown(word));
+                text.push_str(&piece[word.len()..]);
+            }
+        }
+        text
     }
 
     pub fn as_str(&self) -> &str {

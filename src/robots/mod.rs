@@ -142,7 +142,13 @@ fn heed(
 ) -> Option<Failure> {
     fetcher
         .wishes
-        .note_robots_txt(&context.origin.host, &verdict.statements, verdict.sitemap);
+        .note_robots_txt(&context.origin.host, &verdict.statements);
+    if let Some(url) = verdict.sitemap {
+        let stats = &context.host.stats;
+        for totals in stats.shares.iter().chain([&**stats]) {
+            fetcher.footprints.note_sitemap(totals.survey, url);
+        }
+    }
     let forbidden_by = match context.policy.robots {
         RobotsMode::Obey => verdict.forbidden_by,
         RobotsMode::PurposeOnly => None,

@@ -2,15 +2,15 @@
 //! written down before it is sent, so no crash gives it back, and the daemons of a state directory
 //! share the file. Every call blocks.
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior, params};
 
+use super::record::unix_now;
 use crate::net::stream::BoxError;
 use crate::util::file_lock::Place;
+use crate::util::files;
 
 const FILE: &str = "quotas.sqlite";
 const FORMAT: u32 = 1;
@@ -28,6 +28,10 @@ const MARGIN: Millis = 1000;
 
 /// A span, or Unix time.
 pub type Millis = i64;
+
+pub fn now() -> Millis {
+    (unix_now() * 1000.0) as Millis
+}
 
 /// The requests of one scope, as a quota with this period counts them.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,16 +97,8 @@ impl Ledger {
 
     pub fn open(state_dir: &Path) -> Result<Self, BoxError> {
         let path = Self::path(state_dir);
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(state_dir)?;
-        // SQLite gives its other files this one's mode.
-        _ = File::options()
-            .create_new(true)
-            .write(true)
-            .mode(0o600)
-            .open(&path);
+        files::create_private_folder(state_dir)?;
+        files::create_private_database(&path);
         let connection = Connection::open(&path)?;
         connection.busy_timeout(LOCK_TIME)?;
         let format: u32 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;

@@ -1,8 +1,8 @@
 //! Reading files as people save them, and writing files so that a crash never leaves half of one.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -69,6 +69,21 @@ pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::R
 pub fn create_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
     written_beside(path, contents, readers)?.persist_noclobber(path)?;
     Ok(())
+}
+
+/// With the folders above it, if they are missing.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// SQLite gives its other files this one's mode, and reports any trouble with it. One that exists is
+/// not opened, since closing it would release this process's locks.
+pub fn create_private_database(path: &Path) {
+    _ = File::options()
+        .create_new(true)
+        .write(true)
+        .mode(0o600)
+        .open(path);
 }
 
 /// A file that is ready to take the place of `path`.

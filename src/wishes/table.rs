@@ -19,8 +19,6 @@ pub struct HostWishes {
     pub in_headers: Vec<String>,
     /// What the latest block asked for a page, if it asked for money.
     pub price: Option<String>,
-    /// As robots.txt has it, so not yet fit to print.
-    pub sitemap: Option<String>,
 }
 
 #[derive(smart_default::SmartDefault)]
@@ -36,17 +34,14 @@ impl Wishes {
         self.hosts.lock().peek(host).cloned().unwrap_or_default()
     }
 
-    pub fn note_robots_txt(&self, host: &Host, statements: &[&Statement], sitemap: Option<&str>) {
+    pub fn note_robots_txt(&self, host: &Host, statements: &[&Statement]) {
         let texts = || {
             statements
                 .iter()
                 .take(MAX_LINES)
                 .map(|statement| &statement.text)
         };
-        self.change(host, !statements.is_empty() || sitemap.is_some(), |known| {
-            if known.sitemap.as_deref() != sitemap {
-                known.sitemap = sitemap.map(String::from);
-            }
+        self.change(host, !statements.is_empty(), |known| {
             if !texts().eq(&known.in_robots_txt) {
                 known.in_robots_txt = texts().cloned().collect();
             }

@@ -86,6 +86,15 @@ fn the_check_is_a_plain_get_with_a_login_only_if_the_page_had_one() {
 }
 
 #[test]
+fn a_check_does_not_overspend_the_quota_of_its_page() {
+    let site = Site::replying(&[OK, &reply(403, CHALLENGE), OK]);
+    let rule = "[[hosts]]\nmatch = '127.0.0.1'\npath = '/1'\nquota = '1/day'";
+    let daemon = Daemon::start(&format!("{FAST}block_cooldown = 1\n{rule}"));
+    statuses(&daemon, &site, &["/1", "/login", "/2"]);
+    assert_eq!(site.paths(), ["/1", "/login", "/2"]);
+}
+
+#[test]
 fn a_cursor_is_never_the_check() {
     let batches = [page("", "1"), page("", "2")];
     let site = Site::replying(&[&batches[0], &batches[1], &reply(403, CHALLENGE), OK]);

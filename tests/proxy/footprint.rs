@@ -51,6 +51,45 @@ fn the_footprint_is_what_the_site_sent_in_any_mode() {
 }
 
 #[test]
+fn the_open_routes_name_no_path_that_may_be_a_secret() {
+    let site = Site::scripted(|request, wire| {
+        wire.send(match request.target() {
+            path if path.starts_with("/swordfish") => reply(429, ""),
+            _ => page(
+                "X-RateLimit-Remaining: 900\r\nX-RateLimit-Reset: 1\r\n",
+                "ok",
+            ),
+        })
+    });
+    let settings =
+        "robots = 'ignore'\nmax_attempts = 1\nmin_pause = 0\n[access]\nadmin_token = 'let-me-in'";
+    let daemon = Daemon::start(&format!(
+        "[defaults]\nstart_rate = 50\nmax_rate = 50\n{settings}"
+    ));
+    for path in ["/feed/hunter/1", "/feed/hunter/2", "/swordfish"].repeat(4) {
+        daemon.get(&site.url(path));
+    }
+    for route in ["/metrics", "/api/hosts", "/api/hosts/127.0.0.1"] {
+        let open = daemon.admin_get(route).text();
+        assert!(
+            open.contains("/feed/#") && open.contains("part:/#"),
+            "{open}"
+        );
+        assert!(
+            !open.contains("hunter") && !open.contains("swordfish"),
+            "{open}"
+        );
+        let full = daemon
+            .admin_get_with(route, "Authorization: Bearer let-me-in\r\n")
+            .text();
+        assert!(
+            full.contains("/feed/hunter") && full.contains("part:/swordfish"),
+            "{full}"
+        );
+    }
+}
+
+#[test]
 fn a_trap_is_only_reported_and_only_to_the_run_that_fell_into_it() {
     let site = Site::replying(&[OK]);
     let daemon = Daemon::start("[defaults]\nstart_rate = 25\nmax_rate = 25\nrobots = 'ignore'");

@@ -173,6 +173,20 @@ fn those_that_wait_for_a_quota_count_against_max_queue() {
 }
 
 #[test]
+fn what_comes_back_of_a_quota_goes_to_the_highest_priority() {
+    let site = Site::replying(&[OK]);
+    let daemon = Daemon::start(&format!("{FAST}quota = '1/day'"));
+    daemon.get(&site.url("/"));
+    let _early = [(); 2].map(|()| daemon.begin_get(&site.url("/early"), ""));
+    daemon.await_metric("host_queued", 2.0);
+    let mut urgent = daemon.begin_get(&site.url("/urgent"), "Politeproxy-Priority: 1\r\n");
+    daemon.await_metric("host_queued", 3.0);
+    std::fs::remove_file(daemon.state_file("quotas.sqlite")).unwrap();
+    assert_eq!(urgent.message().unwrap().status(), 200);
+    assert_eq!(site.paths(), ["/", "/urgent"]);
+}
+
+#[test]
 fn a_request_that_cannot_wait_gets_what_has_come_back() {
     let site = Site::replying(&[OK]);
     let daemon = Daemon::start(&format!("{FAST}quota = '1/s'"));

@@ -1,8 +1,7 @@
 //! One connection to the store's SQLite file, and the files of its large bodies. Every call blocks.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,9 +18,9 @@ use crate::cache::redirects::Lead;
 use crate::cache::request::since_1970;
 use crate::cache::sessions::Slot;
 use crate::net::redact;
-use crate::util::disk_space;
 use crate::util::file_lock::{FileLock, Place};
 use crate::util::spool::Spooled;
+use crate::util::{disk_space, files};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "pages.sqlite";
@@ -155,17 +154,8 @@ impl Database {
     }
 
     fn connect(folder: &Path, max_bytes: u64) -> Result<Self> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder.join("bodies"))?;
-        // SQLite gives its other files this one's mode. Opening it when it exists would release
-        // this process's locks.
-        _ = File::options()
-            .create_new(true)
-            .write(true)
-            .mode(0o600)
-            .open(folder.join(FILE));
+        files::create_private_folder(&folder.join("bodies"))?;
+        files::create_private_database(&folder.join(FILE));
         let mut connection = Connection::open(folder.join(FILE))?;
         // On a read-only volume SQLite cannot make the log's files, and must be told to do without.
         if connection.is_readonly(MAIN_DB)?

@@ -17,12 +17,8 @@ pub fn costs(hosts: &[&HostTally]) -> String {
     hosts.retain(|host| host.change.site_requests > 0);
     hosts.sort_by(|a, b| b.change.site_seconds.total_cmp(&a.change.site_seconds));
     let (shown, rest) = hosts.split_at(hosts.len().min(SHOWN_HOSTS));
-    let mut others = HostTally::sum(rest.iter().copied());
-    others.report.host = format!("{} more", rest.len());
-    let rows = shown
-        .iter()
-        .copied()
-        .chain((!rest.is_empty()).then_some(&others));
+    let others = HostTally::of_the_rest(rest);
+    let rows = shown.iter().copied().chain(&others);
     let headings = [
         "FOOTPRINT",
         ">REQUESTS",

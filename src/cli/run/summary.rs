@@ -43,8 +43,7 @@ impl Summary {
         }
         let all = HostTally::sum(hosts.iter().copied());
         let (shown, rest) = hosts.split_at(hosts.len().min(SHOWN_HOSTS));
-        let mut others = HostTally::sum(rest.iter().copied());
-        others.report.host = format!("{} more", rest.len());
+        let others = HostTally::of_the_rest(rest);
         let rows = shown
             .iter()
             .map(|host| row(host, held_by(host, &all, run.seconds)));
@@ -59,7 +58,7 @@ impl Summary {
         ];
         let mut tables = table(
             headings,
-            rows.chain((!rest.is_empty()).then(|| row(&others, String::new()))),
+            rows.chain(others.as_ref().map(|others| row(others, String::new()))),
         );
         let observed: Vec<_> = shown
             .iter()
@@ -69,10 +68,7 @@ impl Summary {
         let mut notes = vec![totals(&all, denied, run.seconds)];
         notes.extend(losses(&all, run.offers_report));
         if !observed.is_empty() {
-            tables += &format!(
-                "\n{}",
-                observations(&observed, (!rest.is_empty()).then_some(&others))
-            );
+            tables += &format!("\n{}", observations(&observed, others.as_ref()));
             notes.extend(disallowed(&observed));
         }
         tables += &footprint::costs(&hosts);

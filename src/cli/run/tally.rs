@@ -72,6 +72,13 @@ impl HostTally {
         sum
     }
 
+    /// One row for the hosts that a table has no room for, if there are any.
+    pub fn of_the_rest(hosts: &[&Self]) -> Option<Self> {
+        let mut sum = Self::sum(hosts.iter().copied());
+        sum.report.host = format!("{} more", hosts.len());
+        (!hosts.is_empty()).then_some(sum)
+    }
+
     pub fn lost_urls(&self) -> u64 {
         self.lost.iter().map(|count| count.urls).sum()
     }

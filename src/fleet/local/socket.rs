@@ -1,14 +1,14 @@
 //! The hub's socket and lock, in a folder that only its owner can enter.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::util::file_lock::{FileLock, Place};
+use crate::util::files;
 
 /// These are the same in every protocol, so that all the daemons of a state directory meet.
 const SOCKET: &str = "1.sock";
@@ -28,10 +28,7 @@ pub struct HubSocket {
 impl HubSocket {
     pub fn open(state_dir: &Path) -> io::Result<Self> {
         let folder = state_dir.join("hub");
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)?;
+        files::create_private_folder(&folder)?;
         let lock = FileLock::open(&folder.join(LOCK))?;
         let mut path = folder.join(SOCKET);
         let folder = File::open(&folder)?;

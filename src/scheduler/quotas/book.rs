@@ -12,8 +12,7 @@ use tokio::time::timeout;
 
 use crate::fleet::{Fleet, QuotaQuery, QuotaReply};
 use crate::net::stream::BoxError;
-use crate::state::ledger::{Account, Balance, Ledger, Millis, Takes};
-use crate::state::record::unix_now;
+use crate::state::ledger::{Account, Balance, Ledger, Takes, now};
 use crate::util::disk_io;
 use crate::util::hash::{hash, short_hash};
 use crate::util::secret::HashSecret;
@@ -174,8 +173,4 @@ impl SharedCount {
         let whole = reply.filter(|reply| reply.balances.len() == count);
         whole.ok_or_else(|| NO_REDIS.into())
     }
-}
-
-fn now() -> Millis {
-    (unix_now() * 1000.0) as Millis
 }

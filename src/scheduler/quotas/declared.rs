@@ -2,7 +2,7 @@
 //! while it is spent.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::book::{QuotaBook, Trouble};
-use crate::politeness::Seconds;
+use crate::politeness::{FairQueue, QueuePosition, Seconds};
 use crate::settings::{BudgetKey, QuotaSpec};
 use crate::state::ledger::{Account, Balance, Millis};
 
@@ -29,13 +29,9 @@ pub struct DeclaredQuota {
     pub name: String,
     pub(super) account: Account,
     known: Mutex<Known>,
-    /// Held by the first in line. It is handed on in order.
-    line: tokio::sync::Mutex<()>,
-    waiting: AtomicUsize,
     /// Held from a request's last check until it has been counted. Those that a slow count has
     /// kept would otherwise all go at once.
     pub counter: tokio::sync::Mutex<()>,
-    changed: Notify,
 }
 
 #[derive(Default)]
@@ -43,6 +39,8 @@ struct Known {
     /// `None` until the count has been read.
     left: Option<u32>,
     rises_at: Option<Instant>,
+    /// Only the one whose turn is next watches the count.
+    line: FairQueue<Arc<Notify>>,
     /// When the time ends of each request that has left the line and not yet been counted.
     promises: VecDeque<Instant>,
     /// Whether the last use of the count failed.
@@ -51,6 +49,14 @@ struct Known {
     /// still in trouble.
     trouble: Option<(Trouble, Option<Instant>)>,
     taken: u64,
+}
+
+/// What a request in the line does next.
+enum Step {
+    Go,
+    AwaitTurn,
+    WaitUntil(Instant),
+    ReadCount,
 }
 
 pub struct QuotaStatus {
@@ -78,6 +84,35 @@ impl Known {
             false => self.left.map_or(usize::MAX, |left| left as usize),
         }
     }
+
+    fn wake_next(&self) {
+        if let Some((_, waiter)) = self.line.next() {
+            waiter.notify_one();
+        }
+    }
+
+    fn leave_line(&mut self, position: QueuePosition) {
+        self.line.remove(position);
+        self.wake_next();
+    }
+
+    fn step(&mut self, position: QueuePosition) -> Step {
+        if self.line.next().is_some_and(|(next, _)| *next != position) {
+            return Step::AwaitTurn;
+        }
+        let now = Instant::now();
+        self.promises.retain(|&end| end > now);
+        if self.usable() > self.promises.len() {
+            self.promises.push_back(now + PROMISE_TIME);
+            self.line.pop();
+            return Step::Go;
+        }
+        let moments = self.promises.front().copied().into_iter();
+        match moments.chain(self.rises_at).min() {
+            Some(moment) if moment > now => Step::WaitUntil(moment),
+            _ => Step::ReadCount,
+        }
+    }
 }
 
 impl DeclaredQuota {
@@ -87,10 +122,7 @@ impl DeclaredQuota {
             name: spec.name(host),
             account: account(host, spec),
             known: Mutex::default(),
-            line: tokio::sync::Mutex::default(),
-            waiting: AtomicUsize::new(0),
             counter: tokio::sync::Mutex::default(),
-            changed: Notify::new(),
         }
     }
 
@@ -99,8 +131,9 @@ impl DeclaredQuota {
         known.usable() == 0 && known.rises_at.is_some_and(|at| at > Instant::now())
     }
 
-    pub fn has_a_line(&self) -> bool {
-        self.waiting.load(Relaxed) > 0
+    /// A request also waits behind those that it finds waiting.
+    pub fn must_be_waited_for(&self) -> bool {
+        self.is_spent() || !self.known.lock().line.is_empty()
     }
 
     pub fn status(&self) -> QuotaStatus {
@@ -110,39 +143,29 @@ impl DeclaredQuota {
             is_spent: known.usable() == 0,
             rises_in: known.rises_at.map(|at| (at - Instant::now()).as_secs_f64()),
             trouble: known.trouble.clone().map(|(trouble, _)| trouble),
-            waiting: self.waiting.load(Relaxed),
+            waiting: known.line.len(),
             taken: known.taken,
         }
     }
 
-    /// Waits, behind those that came first, until some of the quota is left for this request.
-    pub(super) async fn wait_in_line(&self, book: &QuotaBook) {
-        self.waiting.fetch_add(1, Relaxed);
-        scopeguard::defer!(self.waiting.fetch_sub(1, Relaxed););
-        let _first = self.line.lock().await;
+    /// Waits, in the same order as in a budget's queue, until some of the quota is left for this
+    /// request.
+    pub(super) async fn wait_in_line(&self, book: &QuotaBook, position: QueuePosition) {
+        let waiter = Arc::new(Notify::new());
+        self.known.lock().line.push(position, waiter.clone());
+        scopeguard::defer!(self.known.lock().leave_line(position););
         loop {
-            let changed = self.changed.notified();
-            let Err(until) = self.promise() else { return };
-            if until > Instant::now() {
-                _ = timeout_at(until, changed).await;
-            } else {
-                let balances = book.balances(vec![self.account.clone()]).await;
-                self.note(balances.as_ref().map(|all| all[0]), false);
+            let step = self.known.lock().step(position);
+            match step {
+                Step::Go => return,
+                Step::AwaitTurn => waiter.notified().await,
+                Step::WaitUntil(moment) => _ = timeout_at(moment, waiter.notified()).await,
+                Step::ReadCount => {
+                    let balances = book.balances(vec![self.account.clone()]).await;
+                    self.note(balances.as_ref().map(|all| all[0]), false);
+                }
             }
         }
-    }
-
-    /// If it cannot be made, gives when to look again.
-    fn promise(&self) -> Result<(), Instant> {
-        let known = &mut *self.known.lock();
-        let now = Instant::now();
-        known.promises.retain(|&end| end > now);
-        if known.usable() > known.promises.len() {
-            known.promises.push_back(now + PROMISE_TIME);
-            return Ok(());
-        }
-        let moments = known.promises.front().copied().into_iter();
-        Err(moments.chain(known.rises_at).min().unwrap_or(now))
     }
 
     pub(super) fn note(&self, heard: Result<Balance, &Trouble>, is_taken: bool) {
@@ -160,7 +183,7 @@ impl DeclaredQuota {
                 }
                 known.left = Some(left);
                 known.rises_at = wait.map(|wait| now + wait);
-                if is_taken || left == 0 || !self.has_a_line() {
+                if is_taken || left == 0 || known.line.is_empty() {
                     known.trouble = None;
                 }
             }
@@ -183,7 +206,7 @@ impl DeclaredQuota {
             known.taken += 1;
             known.promises.pop_front();
         }
-        self.changed.notify_waiters();
+        known.wake_next();
     }
 }
 

@@ -13,6 +13,7 @@ use book::MAX_ACCOUNTS;
 pub use book::QuotaBook;
 pub use declared::{DeclaredQuota, account};
 
+use crate::politeness::QueuePosition;
 use crate::settings::{BudgetKey, QuotaSpec};
 use crate::state::ledger::Account;
 
@@ -60,11 +61,10 @@ impl Quotas {
         }
     }
 
-    /// Waits for each that is spent, or that others wait for.
-    pub async fn wait_for(&self, quotas: &[Arc<DeclaredQuota>]) {
+    pub async fn wait_for(&self, quotas: &[Arc<DeclaredQuota>], position: QueuePosition) {
         for quota in quotas {
-            if quota.is_spent() || quota.has_a_line() {
-                quota.wait_in_line(&self.book).await;
+            if quota.must_be_waited_for() {
+                quota.wait_in_line(&self.book, position).await;
             }
         }
     }

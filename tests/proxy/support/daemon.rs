@@ -145,7 +145,13 @@ impl Daemon {
     }
 
     pub fn admin_get(&self, path: &str) -> Message {
-        Wire::connect(self.admin).ask(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+        self.admin_get_with(path, "")
+    }
+
+    pub fn admin_get_with(&self, path: &str, fields: &str) -> Message {
+        Wire::connect(self.admin).ask(format!(
+            "GET {path} HTTP/1.1\r\nHost: localhost\r\n{fields}\r\n"
+        ))
     }
 
     pub fn admin_post(&self, path: &str) -> Message {
