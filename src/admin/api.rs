@@ -162,7 +162,7 @@ pub fn route<B>(proxy: &Proxy, guard: &AdminGuard<'_>, request: &Request<B>, pat
         }
         ["wait"] => json(
             &parameter("url")
-                .and_then(|url| WaitForecast::of(proxy, &url))
+                .and_then(|url| WaitForecast::of(proxy, &url, disclosure))
                 .ok_or(NO_URL)?,
         ),
         ["fleet"] => json(&FleetReport::of(proxy)),

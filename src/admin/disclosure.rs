@@ -1,13 +1,15 @@
 //! What the open routes show of the paths that were crawled. A path may hold a secret that reads
 //! like any word, so a reader who may not see URLs gets only the words that many sites use.
 
+use std::mem::take;
+
 use http::HeaderMap;
 
 use super::budgets::BudgetReport;
 use super::guard::AdminGuard;
 use super::hosts::HostReport;
 use crate::footprint::Footprint;
-use crate::politeness::routes::{BudgetKind, Section};
+use crate::politeness::routes::{BudgetKind, PART_PREFIX, Section};
 use crate::proxy::Proxy;
 use crate::util::secret::HashSecret;
 
@@ -57,6 +59,19 @@ impl Disclosure {
         for waste in &mut footprint.waste {
             waste.example = None;
             waste.deny.clear();
+            for name in &waste.parameters {
+                let shown = format!("`{}`", masked_word(name, secret));
+                waste.text = waste.text.replace(&format!("`{name}`"), &shown);
+            }
+        }
+    }
+
+    pub fn budget_name(self, name: String) -> String {
+        match (self, name.split_once(PART_PREFIX)) {
+            (Self::CommonWords(secret), Some((host, section))) => {
+                format!("{host}{PART_PREFIX}{}", masked(section, secret))
+            }
+            _ => name,
         }
     }
 
@@ -69,10 +84,10 @@ impl Disclosure {
         if !is_a_part && !budget.is(BudgetKind::Quota) {
             return;
         }
+        budget.name = self.budget_name(take(&mut budget.name));
         for section in &mut budget.paths {
             let shown = masked(section, secret);
             if is_a_part {
-                budget.name = budget.name.replace(section.as_str(), &shown);
                 budget.evidence = budget.evidence.replace(section.as_str(), &shown);
             }
             *section = shown;
@@ -81,14 +96,15 @@ impl Disclosure {
 }
 
 fn masked(section: &str, secret: HashSecret) -> String {
-    Section::of_prefix(section).with_words(|segment| {
-        let mut words = segment.split(['-', '_', '.']);
-        if words.all(is_common) {
-            segment.into()
-        } else {
-            format!("#{}", &secret.hash(segment)[..DIGITS])
-        }
-    })
+    Section::of_prefix(section).with_words(|word| masked_word(word, secret))
+}
+
+fn masked_word(word: &str, secret: HashSecret) -> String {
+    if word.split(['-', '_', '.']).all(is_common) {
+        word.into()
+    } else {
+        format!("#{}", &secret.hash(word)[..DIGITS])
+    }
 }
 
 fn is_common(word: &str) -> bool {

@@ -9,6 +9,7 @@ use super::hold_cause::HoldCause;
 use super::observed::ObservedReport;
 use super::service::ServiceReport;
 use crate::error::Reason;
+use crate::error::TunnelCause;
 use crate::footprint::Footprint;
 use crate::history::Finding;
 use crate::net::origin::Origin;
@@ -260,9 +261,11 @@ impl HostReport {
             None => "idle",
         };
         let events = share.totals();
-        let auto_tunnel = row.stats.auto_tunnel();
         let has_only_tunnels =
             row.stats.total(HostEvent::TunnelOpened) > 0 && !row.stats.has_answered();
+        // One client's roots say nothing of a host whose other clients are intercepted.
+        let is_of_the_host = |cause: &_| has_only_tunnels || *cause != TunnelCause::OwnRoots;
+        let auto_tunnel = row.stats.auto_tunnel().filter(is_of_the_host);
         let settings = proxy.settings();
         let origin = Origin::https(row.host.clone());
         let known_service = settings.rules.policy(&origin).service.map(|service| {

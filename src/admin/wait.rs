@@ -5,6 +5,7 @@ use http::{HeaderMap, Uri};
 use serde::Serialize;
 use url::{Position, Url};
 
+use super::disclosure::Disclosure;
 use crate::net::credential::Credential;
 use crate::net::origin::Origin;
 use crate::politeness::Asked;
@@ -22,7 +23,7 @@ pub struct WaitForecast {
 
 impl WaitForecast {
     /// `None` if it is no http or https URL.
-    pub fn of(proxy: &Proxy, url: &str) -> Option<Self> {
+    pub fn of(proxy: &Proxy, url: &str, disclosure: Disclosure) -> Option<Self> {
         let url = Url::parse(url).ok()?;
         let origin = Origin::of_url(&url).ok()?;
         let path = &url[Position::BeforePath..Position::AfterQuery];
@@ -54,7 +55,9 @@ impl WaitForecast {
             {
                 Some(BudgetForecast {
                     wait, by, budget, ..
-                }) if wait >= own_wait && by != Constraint::None => new(wait, by, Some(budget)),
+                }) if wait >= own_wait && by != Constraint::None => {
+                    new(wait, by, Some(disclosure.budget_name(budget)))
+                }
                 _ if own_wait.is_zero() => none,
                 _ => new(own_wait, Constraint::Paused(PauseCause::RetryAfter), None),
             },

@@ -169,6 +169,7 @@ impl Duplicates {
         Some(Waste {
             example: self.example.clone(),
             deny: culprits.iter().zip(&names).flat_map(patterns).collect(),
+            parameters: names,
             ..Waste::new(WasteKind::SameBody, text)
         })
     }

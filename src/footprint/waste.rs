@@ -7,6 +7,9 @@ pub struct Waste {
     pub kind: WasteKind,
     /// What was seen and what would cure it. It holds no URL.
     pub text: String,
+    /// The parameters that `text` names, each between backticks.
+    #[serde(skip)]
+    pub parameters: Vec<String>,
     /// A path that shows it, with its secrets masked.
     pub example: Option<String>,
     /// The `path` of a `deny` rule that would end it. Empty if no rule would.
@@ -31,6 +34,7 @@ impl Waste {
         Self {
             kind,
             text,
+            parameters: Vec::new(),
             example: None,
             deny: Vec::new(),
         }

@@ -18,7 +18,7 @@ use super::{
     tunnel_fallback,
 };
 use crate::cache;
-use crate::error::{Failure, Reason, TunnelCause};
+use crate::error::{Failure, Reason};
 use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
 use crate::history::{HeldBy, RequestOutcome};
 use crate::net::credential::Credential;
@@ -410,7 +410,7 @@ impl Pipeline<'_> {
             self.context(facts, &head.method, left_alone, &caller, Asked::default())?;
         // Most clients take an interim response to a CONNECT for a refusal. Of those that a hook
         // sends here, only httpx and aiohttp name their library, and they read past it.
-        if auto_tunnel == Some(TunnelCause::OwnRoots)
+        if tunnel_fallback::has_own_roots(&head.headers)
             && context.policy.keep_waiting != KeepWaiting::Never
         {
             context.hold = interims.start(KeepWaiting::Auto, &head, None, context.deadline);

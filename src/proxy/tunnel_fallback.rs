@@ -17,8 +17,6 @@ use crate::tls::{self, OwnCertificate};
 
 /// A CONNECT to this port carries plain HTTP, where any name will do.
 const HTTP_PORT: u16 = 80;
-/// A hook adds this to the CONNECT of a client that checks certificates in a way of its own.
-const OWN_ROOTS: &str = "politeproxy-own-roots";
 
 /// Sends a client to a new connection. Its present one is intercepted already, and cannot become a
 /// tunnel.
@@ -55,6 +53,11 @@ pub fn may_be_redirected(headers: &HeaderMap) -> bool {
     !has_its_defaults && memmem::find(field(header::USER_AGENT), b"Scrapy").is_none()
 }
 
+/// A hook says so in the CONNECT of a client that checks certificates in a way of its own.
+pub fn has_own_roots(headers: &HeaderMap) -> bool {
+    headers.contains_key("politeproxy-own-roots")
+}
+
 /// Why a CONNECT is to be tunnelled though its policy is to intercept. It fails if neither can be
 /// done.
 pub fn cause(
@@ -69,7 +72,6 @@ pub fn cause(
     if policy.https != Https::Intercept {
         return Ok(None);
     }
-    let has_own_roots = headers.contains_key(OWN_ROOTS);
     let pool = caller.pool.as_ref().unwrap_or(&policy.pool);
     let connect = connection.connect_id(caller, origin, &Caller::fields_of(headers));
     // Where a session would matter, each connection must first show a request that names none.
@@ -77,7 +79,7 @@ pub fn cause(
         .tunnel_grants
         .take(connect, !routes_by_session(proxy, pool));
     let remembered = || proxy.auto_tunnels.cause(origin, pool);
-    let cause = if has_own_roots {
+    let cause = if has_own_roots(headers) {
         TunnelCause::OwnRoots
     } else if origin.port != HTTP_PORT && tls::server_name(&origin.host).is_none() {
         // rustls refuses a client that asks for such a name.
@@ -87,9 +89,12 @@ pub fn cause(
     } else {
         return Ok(None);
     };
-    // A client that only a hook sends here knows nothing of sessions.
-    let may_name_sessions = granted.is_none() && !has_own_roots;
-    match Obstacle::find(proxy, settings, origin, caller, may_name_sessions) {
+    let obstacle = match cause {
+        // A client that only a hook sends here knows nothing of pools or sessions.
+        TunnelCause::OwnRoots => Obstacle::in_rules(settings, origin, caller),
+        _ => Obstacle::find(proxy, settings, origin, caller, granted.is_none()),
+    };
+    match obstacle {
         None => Ok(Some(cause)),
         Some(obstacle) if matches!(cause, TunnelCause::HostName | TunnelCause::OwnRoots) => {
             let message = obstacle.message(origin, cause);

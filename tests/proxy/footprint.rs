@@ -90,6 +90,43 @@ fn the_open_routes_name_no_path_that_may_be_a_secret() {
 }
 
 #[test]
+fn the_open_routes_name_no_parameter_or_held_part_that_may_be_a_secret() {
+    let site = Site::scripted(|request, wire| {
+        wire.send(match request.target() {
+            "/swordfish" => reply(429, ""),
+            _ => page("Content-Type: text/html\r\n", &"the same ".repeat(100)),
+        })
+    });
+    let daemon = Daemon::start(
+        "[defaults]\nstart_rate = 50\nmax_rate = 50\nrobots = 'ignore'\nmax_attempts = 1\nmin_pause = 0\n\
+         [access]\nadmin_token = 'let-me-in'",
+    );
+    daemon.get(&site.url("/feed"));
+    for n in 0..40 {
+        daemon.get(&site.url(&format!("/feed?hunter=a{n}")));
+    }
+    // The part's pause doubles with each refusal, and so outlasts the questions below.
+    for path in ["/feed", "/feed", "/swordfish"].repeat(7) {
+        daemon.get(&site.url(path));
+    }
+    let wait = format!("/api/wait?url={}", site.url("/swordfish"));
+    for (route, before, word) in [
+        ("/api/hosts", "in `", "hunter"),
+        (&wait, "part:/", "swordfish"),
+    ] {
+        let full = daemon
+            .admin_get_with(route, "Authorization: Bearer let-me-in\r\n")
+            .text();
+        assert!(full.contains(&format!("{before}{word}")), "{full}");
+        let open = daemon.admin_get(route).text();
+        assert!(
+            open.contains(&format!("{before}#")) && !open.contains(word),
+            "{open}"
+        );
+    }
+}
+
+#[test]
 fn a_trap_is_only_reported_and_only_to_the_run_that_fell_into_it() {
     let site = Site::replying(&[OK]);
     let daemon = Daemon::start("[defaults]\nstart_rate = 25\nmax_rate = 25\nrobots = 'ignore'");

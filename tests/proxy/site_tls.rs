@@ -562,8 +562,41 @@ fn a_client_that_names_no_session_is_tunnelled_through_a_pool_of_several_exits()
     );
 }
 
+const ON_A_PATH: &str = "[[hosts]]\nmatch = '*'\npath = '/other'\n";
+const OWN_ROOTS: &str = "Politeproxy-Own-Roots: true\r\n";
+
 #[test]
-fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
+fn a_client_cannot_ask_for_a_tunnel_that_would_pass_a_bound() {
+    let site = Site::replying(&[OK]);
+    for (settings, because) in [
+        ("quota = '9/day'".into(), "from `quota`"),
+        (format!("{ON_A_PATH}deny = true"), "from `deny`"),
+    ] {
+        let daemon = Daemon::start(&format!("{FAST}{settings}"));
+        let refusal = connect_with(&daemon, site.address, OWN_ROOTS).0;
+        assert_fails(&refusal, &["roots of its own", because]);
+    }
+    assert_eq!(site.connections(), 0);
+}
+
+#[test]
+fn one_client_with_roots_of_its_own_is_tunnelled_alone_and_beside_any_pool() {
+    let site = Site::replying(&[OK]);
+    let exit = SocksExit::to(site.address);
+    let daemon = Daemon::start(&format!(
+        "{FAST}pool = 'direct'\n[[pools]]\nname = 'p'\nproxies = ['socks5h://a:b@{}']",
+        exit.address
+    ));
+    let (reply, mut tunnel) = connect_with(&daemon, site.address, OWN_ROOTS);
+    assert_eq!(reply.status(), 200);
+    assert_eq!(tunnel.ask(GET).header("politeproxy-request-id"), None);
+    assert_eq!(daemon.host("127.0.0.1")["auto_tunnel"], "own-roots");
+    daemon.get(&site.url("/"));
+    assert_eq!(daemon.host("127.0.0.1")["tunnelled"], false);
+}
+
+#[test]
+fn no_tunnel_is_chosen_where_a_request_in_it_could_pass_a_bound_or_name_another_route() {
     let site = old_site(HANDSHAKE_FAILURE);
     let unusual = format!("a-.localhost:{}", site.port());
     let exits = [SocksExit::to(site), SocksExit::to(site)];
@@ -572,9 +605,11 @@ fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
         .map(|exit| format!("'socks5h://a:b@{}'", exit.address));
     let pool =
         |name: &str, exits: &str| format!("[[pools]]\nname = '{name}'\nproxies = [{exits}]\n");
-    let path_rule = "[[hosts]]\nmatch = '*'\npath = '/other'\npool = 'direct'\n";
     for (settings, because) in [
         ("auto_tunnel = false".into(), "`auto_tunnel` is false"),
+        ("quota = '9/day'".into(), "from `quota`"),
+        (format!("{ON_A_PATH}quota = '9/day'"), "from `quota`"),
+        (format!("{ON_A_PATH}deny = true"), "from `deny`"),
         (
             format!("pool = 'direct'\n{}", pool("p", &one)),
             "Politeproxy-Pool",
@@ -595,7 +630,7 @@ fn no_tunnel_is_chosen_where_a_request_in_it_could_name_another_route() {
             "Politeproxy-Session",
         ),
         (
-            format!("pool = 'p'\n{}{path_rule}", pool("p", &one)),
+            format!("pool = 'p'\n{}{ON_A_PATH}pool = 'direct'", pool("p", &one)),
             "a rule names another pool",
         ),
     ] {

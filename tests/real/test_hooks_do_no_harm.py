@@ -138,7 +138,8 @@ asyncio.run(by_aiohttp("pin", aiohttp.Fingerprint({pin!r})))
     assert "/robots.txt" in [path for _, path in redirect.visits], "plain HTTP was not routed"
 
 
-def test_a_client_with_roots_of_its_own_outwaits_its_timeout_for_a_tunnel(lab):
+@pytest.mark.parametrize("https", ["intercept", "tunnel"])
+def test_a_client_with_roots_of_its_own_outwaits_its_timeout_for_a_tunnel(lab, https):
     site = Nginx(lab, 1000, 1000)
     code = f"""{OWN_ROOTS}
 from concurrent.futures import ThreadPoolExecutor
@@ -154,7 +155,7 @@ async def by_aiohttp_alone():
 ways[0]()
 print(*ThreadPoolExecutor().map(lambda way: way(), ways))
 """
-    result = run(lab, python(code, site.url("https")), "--set", "start_rate=0.2")
+    result = run(lab, python(code, site.url("https")), "--set", "start_rate=0.2", "--set", f"https={https}")
     assert printed(result) == ["200 200 200"]
 
 

@@ -17,7 +17,7 @@ pub use super::section::{LONGEST_WORD, Section};
 pub use groups::{GroupChange, GroupFinder, Membership, Relation, Sighting};
 pub use layout::{BudgetKind, Layout, LearnedBudget};
 pub use learner::{Learner, ToldQuota};
-pub use parts::{COSTLY_WAIT, Part, Refusal};
+pub use parts::{COSTLY_WAIT, PART_PREFIX, Part, Refusal};
 pub use quotas::{ANONYMOUS, QuotaId, counted_id};
 pub use servers::{Party, Ruling, Server, ServerFinder, Testimony};
 pub use trend::Trend;

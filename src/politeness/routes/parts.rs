@@ -26,6 +26,8 @@ const CONVINCING_CHANCE: f64 = 0.15;
 /// A part that takes most of the requests never gets to such odds in time. So the odds are waived
 /// for a host's only part, where a mistake is cheap and none has been made.
 const CONVINCING_RUN: usize = 2;
+/// A part's name is this and its section.
+pub const PART_PREFIX: &str = "part:";
 
 /// What the judge says of a failure that may be a limit's doing.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +50,7 @@ pub struct Part {
 
 impl Part {
     pub fn lane(&self) -> LaneId {
-        LaneId::Part(format!("part:{}", self.section).into())
+        LaneId::Part(format!("{PART_PREFIX}{}", self.section).into())
     }
 
     pub fn evidence(&self) -> String {
