@@ -6,6 +6,7 @@ import time
 
 from scrapy import Request, Spider
 from scrapy.crawler import CrawlerProcess
+from scrapy.exceptions import CloseSpider
 
 # With cookies, Scrapy would ask the internet for the list of public suffixes.
 SETTINGS = {"ADDONS": {"politeproxy.scrapy.Addon": 100}, "COOKIES_ENABLED": False, "TELNETCONSOLE_ENABLED": False}
@@ -26,6 +27,11 @@ class Pages(Spider):
 
     def closed(self, reason):
         print(json.dumps(self.crawler.stats.get_stats(), default=str))
+
+
+class Unready:
+    def open_spider(self):
+        raise CloseSpider("unready")
 
 
 process = CrawlerProcess(SETTINGS | {"HTTPERROR_ALLOW_ALL": True, "LOG_LEVEL": "INFO"} | json.loads(sys.argv[1]))

@@ -231,6 +231,14 @@ def test_a_handler_that_cannot_be_routed_stops_the_crawl_before_it_begins(lab):
     got, _ = crawl.finish()
     assert (got, site.requests()) == ([], []) and "Spider closed (politeproxy_bypassed)" in crawl.log.read_text()
     assert "H2DownloadHandler cannot be sent through the proxy" in crawl.log.read_text()
+    assert "The proxy's summary" in crawl.log.read_text()
+
+
+def test_the_proxy_ends_with_a_crawl_that_is_closed_as_it_opens(lab):
+    site = Site(lab)
+    crawl = Crawl(lab, [site.url], {"ITEM_PIPELINES": {"__main__.Unready": 1}})
+    got, _ = crawl.finish()
+    assert (got, site.visits) == ([], []) and "The proxy's summary" in crawl.log.read_text()
 
 
 def test_the_rota_looks_at_a_paused_host_only_when_its_pause_is_over():

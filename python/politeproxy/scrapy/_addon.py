@@ -25,6 +25,7 @@ MIDDLEWARE_ORDER = 950
 MAX_RESTARTS = 3
 # Its connections close before its process has ended.
 DYING_SECONDS = 2
+STARTING_POLL_SECONDS = 0.01
 
 logger = logging.getLogger("politeproxy")
 
@@ -42,7 +43,10 @@ class Addon:
     def __init__(self, crawler: Crawler) -> None:
         self._proxy: Proxy | None = None
         self._crawler, self._restarts = crawler, 0
+        self._is_closed = self._has_started = False
         crawler.signals.connect(self._check_handlers, signals.spider_opened)
+        crawler.signals.connect(self._started, signals.engine_started)
+        crawler.signals.connect(self._closed, signals.spider_closed)
         crawler.signals.connect(self._stop, signals.engine_stopped)
 
     @classmethod
@@ -115,8 +119,24 @@ class Addon:
     def _give_up(self, reason: str, message: str) -> None:
         logger.error("Stopping the crawl. %s", message)
         self.has_given_up = True
+        call_later(0, self._close, reason)
+
+    def _close(self, reason: str) -> None:
+        """Scrapy would end without waiting for a close that began before its engine ran."""
         engine = self._crawler.engine
-        call_later(0, lambda: deferred_from_coro(engine.close_spider_async(reason=reason)))
+        if engine.running:
+            deferred_from_coro(engine.close_spider_async(reason=reason))
+        elif not self._is_closed:
+            call_later(STARTING_POLL_SECONDS, self._close, reason)
+
+    def _started(self) -> None:
+        self._has_started = True
+
+    def _closed(self) -> None:
+        self._is_closed = True
+        # An engine that never started does not say that it has stopped.
+        if not self._has_started:
+            self._stop()
 
     def _stop(self) -> None:
         if self._proxy and self._proxy in running:
