@@ -58,7 +58,9 @@ def test_a_client_gets_every_page_through_a_pause_and_a_limit(lab, client):
     assert not re.search("goes round|went round|rejected|no request came", result.stderr), result.stderr
 
 
-@pytest.mark.parametrize("client", ["Java", "urllib3", "httpx", "aiohttp", "Node's fetch", "got", "PHP's streams"])
+@pytest.mark.parametrize(
+    "client", ["Java", "urllib3", "httpx", "aiohttp", "Node's fetch", "axios", "got", "PHP's streams"]
+)
 def test_a_client_works_with_a_private_daemon_and_passes_on_its_login(lab, client):
     bench = Bench(lab)
     if client != "Java":
@@ -69,8 +71,8 @@ def test_a_client_works_with_a_private_daemon_and_passes_on_its_login(lab, clien
     assert bench.proxy.metric("client_responses_total", "code") == {}
 
 
-# Scrapy checks none by default, trafilatura tries again without, and this axios leaves TLS to its proxy.
-@pytest.mark.parametrize("client", [client for client in COMMANDS if client not in ("Scrapy", "trafilatura", "axios")])
+# Scrapy checks none by default, and trafilatura tries again without.
+@pytest.mark.parametrize("client", [client for client in COMMANDS if client not in ("Scrapy", "trafilatura")])
 @on_an_island
 def test_a_client_still_checks_the_certificate_of_a_site_that_is_tunnelled(lab, client):
     bench = Bench(lab)

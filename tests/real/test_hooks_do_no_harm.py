@@ -220,6 +220,45 @@ def test_node_is_tunnelled_only_with_roots_of_its_own(lab, node):
     assert printed(run(lab, [*command, "usual"], *QUICK, **known)) == ["usual 200 true"] * 3
 
 
+@pytest.mark.parametrize("node", ["node", NEW_NODE], ids=["usual", "new"])
+def test_axios_keeps_its_https_agent_on_every_hop(lab, node):
+    site = Nginx(lab, 1000, 1000)
+    page = f"{site.url('https')}/page?a=%20"
+    redirect = Site(lab, {"/": (302, {"Location": page})}.get)
+    code = """
+        const [, page, redirect, file] = process.argv;
+        const httpsAgent = new (require("https").Agent)({ ca: require("fs").readFileSync(file) });
+        const show = (r) => console.log(r.status, r.request.path, r.request.hasHeader("proxy-authorization"));
+        for (const [url, options] of [[page, {}], [page, { maxRedirects: 0 }], [redirect, {}]]) {
+            require("axios").get(url, { httpsAgent, ...options }).then(show);
+        }
+    """
+    config = lab.write("login.toml", "[access]\nusers = { crawler = 'secret' }")
+    result = run(lab, [node, "-e", code, page, redirect.url, site.certificate], *QUICK, "--config", config)
+    assert printed(result) == ["200 /page?a=%20 false"] * 3, result.stderr
+    assert "tunnelled automatically for own-roots" in result.stderr and WARNING not in result.stderr
+
+
+def test_axios_keeps_a_login_of_its_own(lab):
+    code = """
+        const { hostname: host, port } = new URL(process.env.https_proxy);
+        for (const password of ["secret", "wrong"]) {
+            const proxy = { protocol: "http", host, port, auth: { username: "crawler", password } };
+            const show = (r) => console.log(password, r.status);
+            require("axios").get("https://politeproxy.invalid/", { proxy, validateStatus: null }).then(show);
+        }
+    """
+    config = lab.write("login.toml", "[access]\nusers = { crawler = 'secret' }")
+    assert printed(run(lab, ["node", "-e", code], "--config", config)) == ["secret 200", "wrong 407"]
+
+
+def test_axios_has_its_plain_http_retried_though_https_is_tunnelled(lab):
+    answers = [(429, {"Retry-After": 1})]
+    site = Site(lab, lambda path: answers.pop() if path == "/" and answers else None)
+    result = run(lab, ["node", "examples/with_axios.cjs", site.url], "--set", "https=tunnel")
+    assert printed(result) == [f"200 {site.url}"] and not answers
+
+
 @pytest.mark.parametrize("way", ["file", "flag"])
 def test_php_runs_under_open_basedir_and_keeps_it(lab, way):
     site, folder = Site(lab), lab.folder / "own scripts"

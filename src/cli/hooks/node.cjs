@@ -78,15 +78,16 @@ function goesDirect(proxy, host, port) {
   return spellings[1] === proxy.host || isLinkLocal(host) || exemptNames().some(isNamed);
 }
 
+/** @type {(proxy: URL) => Record<string, string>} */
+function loginFields(proxy) {
+  const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`));
+  return proxy.username ? { "proxy-authorization": `Basic ${login.toString("base64")}` } : {};
+}
+
 /** @type {(proxy: URL, host: string, port: number, fields: Record<string, string>, opened: Opened) => void} */
 function openTunnel(proxy, host, port, fields, opened) {
   const path = `${host.includes(":") ? `[${host}]` : host}:${port}`;
-  /** @type {Record<string, string>} */
-  const headers = { host: path, "user-agent": "node", ...fields };
-  if (proxy.username) {
-    const login = decodeURIComponent(`${proxy.username}:${proxy.password}`);
-    headers["proxy-authorization"] = `Basic ${Buffer.from(login).toString("base64")}`;
-  }
+  const headers = { host: path, "user-agent": "node", ...fields, ...loginFields(proxy) };
   const createConnection = () => require("net").connect(Number(proxy.port), proxy.hostname.replace(/^\[|\]$/g, ""));
   const request = require("http").request({ method: "CONNECT", path, headers, createConnection });
   request.once("error", opened);
@@ -145,6 +146,34 @@ function fitAgents(proxy, facts) {
       });
     };
   }
+}
+
+/**
+ * axios applies the proxy variables itself. It does not decode the login, and it drops its `httpsAgent` with the roots in
+ * it. So HTTPS goes back to that agent, which is routed as any other.
+ * @type {(proxy: URL) => void}
+ */
+function fitAxios(proxy) {
+  const http = /** @type {any} */ (require("http"));
+  const https = /** @type {any} */ (require("https"));
+  const original = http.request;
+  const undecoded = proxy.username ? `Basic ${btoa(`${proxy.username}:${proxy.password}`)}` : undefined;
+  /** @type {(options: any, ...rest: unknown[]) => unknown} */
+  http.request = function (options, ...rest) {
+    const isForOurProxy = options?.agents && `${options.hostname}:${options.port}` === proxy.host;
+    const { "Proxy-Authorization": login, ...headers } = (isForOurProxy && options.headers) || {};
+    // A script that gives a login of its own keeps it.
+    if (!isForOurProxy || ![undecoded, loginFields(proxy)["proxy-authorization"]].includes(login)) {
+      return original.apply(this, arguments);
+    }
+    const [, origin, path] = /^(https:\/\/[^/]+)(.*)/is.exec(options.path) ?? [];
+    if (!origin) {
+      return original.call(this, { ...options, headers: { ...headers, ...loginFields(proxy) } }, ...rest);
+    }
+    const { protocol, hostname, port } = require("url").urlToHttpOptions(new URL(origin));
+    const site = { protocol, hostname, host: hostname, port, path, headers, agent: options.agents.https };
+    return https.request({ ...options, ...site }, ...rest);
+  };
 }
 
 /** Connects as undici asks. @type {(proxy: URL, target: any, opened: Opened) => void} */
@@ -232,6 +261,7 @@ function install() {
   globals[IS_FITTED] = true;
   const proxy = new URL(url);
   fitAgents(proxy, facts);
+  fitAxios(proxy);
   fitChromium(facts);
   if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
     exemptFromFetch(isLinkLocal);
