@@ -43,10 +43,8 @@ class Addon:
     def __init__(self, crawler: Crawler) -> None:
         self._proxy: Proxy | None = None
         self._crawler, self._restarts = crawler, 0
-        self._is_closed = self._has_started = False
         crawler.signals.connect(self._check_handlers, signals.spider_opened)
-        crawler.signals.connect(self._started, signals.engine_started)
-        crawler.signals.connect(self._closed, signals.spider_closed)
+        crawler.signals.connect(self._stop_if_never_started, signals.spider_closed)
         crawler.signals.connect(self._stop, signals.engine_stopped)
 
     @classmethod
@@ -126,16 +124,12 @@ class Addon:
         engine = self._crawler.engine
         if engine.running:
             deferred_from_coro(engine.close_spider_async(reason=reason))
-        elif not self._is_closed:
+        elif engine.spider is not None:
             call_later(STARTING_POLL_SECONDS, self._close, reason)
 
-    def _started(self) -> None:
-        self._has_started = True
-
-    def _closed(self) -> None:
-        self._is_closed = True
-        # An engine that never started does not say that it has stopped.
-        if not self._has_started:
+    def _stop_if_never_started(self) -> None:
+        """Such an engine does not say that it has stopped."""
+        if self._crawler.engine.start_time is None:
             self._stop()
 
     def _stop(self) -> None:
