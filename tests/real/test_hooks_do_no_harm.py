@@ -239,6 +239,17 @@ def test_axios_keeps_its_https_agent_on_every_hop(lab, node):
     assert "tunnelled automatically for own-roots" in result.stderr and WARNING not in result.stderr
 
 
+def test_axios_gets_its_page_with_an_agent_that_cannot_shake_hands_with_the_proxy(lab):
+    code = """
+        const rsa = { maxVersion: "TLSv1.2", ciphers: "ECDHE-RSA-AES128-GCM-SHA256" };
+        for (const limits of [rsa, { sigalgs: "RSA-PSS+SHA256" }, { ecdhCurve: "P-384" }]) {
+            const httpsAgent = new (require("https").Agent)(limits);
+            require("axios").get("https://politeproxy.invalid/", { httpsAgent }).then((r) => console.log(r.status));
+        }
+    """
+    assert printed(run(lab, ["node", "-e", code])) == ["200"] * 3
+
+
 def test_axios_keeps_a_login_of_its_own(lab):
     code = """
         const { hostname: host, port } = new URL(process.env.https_proxy);
