@@ -19,6 +19,7 @@ use crate::proxy::Proxy;
 use crate::scheduler::{Scheduler, StateSinks};
 use crate::settings::{BudgetKey, NamedPath, Settings, SettingsError};
 use crate::state::store::StateStore;
+use crate::system;
 use crate::tls::{self, RootsDigest};
 use crate::upstream::{DestinationGuard, Upstream};
 use crate::warc::Archive;
@@ -190,7 +191,7 @@ fn bind(address: SocketAddr, key: &str) -> Result<TcpSocket, String> {
         } else {
             TcpSocket::new_v6()
         }?;
-        socket.set_reuseaddr(true)?;
+        system::allow_restart(&socket)?;
         socket.bind(address).map(|()| socket)
     };
     open().map_err(|error| cannot_listen(address, key, &error))

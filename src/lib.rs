@@ -3,6 +3,8 @@
 //! The product is the `politeproxy` command. `docs/architecture.md` maps the modules; each group
 //! below imports only from the groups above it.
 
+mod system;
+
 mod util;
 
 mod error;

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 
 use crate::net::stream::{self, Body, BoxError};
+use crate::system::files::read_exact_at;
 use crate::util::disk_io;
 
 const READ_BYTES: u64 = 256 << 10;
@@ -54,7 +54,7 @@ impl StoredBody {
                 }
                 let mut piece = vec![0; count as usize];
                 let reading = disk_io::run_within::<_, io::Error>(READ_TIME, move || {
-                    file.read_exact_at(&mut piece, at).map(|()| piece)
+                    read_exact_at(&file, &mut piece, at).map(|()| piece)
                 });
                 Ok(Some((Frame::data(reading.await?.into()), at + count)))
             }

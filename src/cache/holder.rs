@@ -1,16 +1,16 @@
 //! A run's hold on the sessions that stored pages start. A session is given out again only once its
 //! holder has ended.
 //!
-//! A holder is a locked file in the cache's folder, so that other daemons can tell whether it
+//! A holder is a file in use in the cache's folder, so that other daemons can tell whether it
 //! lives. Every call blocks.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
+use crate::system::files::is_in_use;
 use crate::util::files;
 
 /// It has no file until its run gets a session.
@@ -40,10 +40,8 @@ impl Holder {
     }
 
     pub fn is_live(folder: &Path, name: &str) -> bool {
-        match File::open(folder.join(name)) {
-            Ok(file) => file.try_lock_shared().is_err(),
-            Err(error) => error.kind() != io::ErrorKind::NotFound,
-        }
+        is_in_use(&folder.join(name))
+            .unwrap_or_else(|error| error.kind() != io::ErrorKind::NotFound)
     }
 }
 

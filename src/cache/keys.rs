@@ -3,7 +3,6 @@
 //! makes of a type.
 
 use std::hash::Hasher;
-use std::os::unix::ffi::OsStrExt;
 
 use http::{HeaderMap, HeaderName, Method};
 use siphasher::sip128::{Hasher128, SipHasher24};
@@ -138,7 +137,7 @@ impl Keys {
             .with_all(
                 tls.client
                     .as_ref()
-                    .map(|files| files.cert.as_os_str().as_bytes())
+                    .map(|files| files.cert.as_os_str().as_encoded_bytes())
                     .or(own_certificate),
             )
             .with_all(context.pool.as_ref().map(|pool| &pool.name))

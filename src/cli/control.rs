@@ -13,6 +13,7 @@ use super::output::{show, tell};
 use super::table::{rate, span, table};
 use crate::admin::{BudgetReport, FleetReport, HostReport};
 use crate::net::stream::BoxError;
+use crate::system;
 
 /// A watch on a terminal shows this many of the busiest hosts.
 const WATCHED_HOSTS: usize = 40;
@@ -20,6 +21,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub async fn status(admin: &AdminClient, json: bool, watch: bool) -> Result<(), BoxError> {
     let is_live = watch && !json && std::io::stdout().is_terminal();
+    system::enable_escape_sequences();
     let path = if is_live {
         format!("/api/hosts?sort=-state&limit={WATCHED_HOSTS}")
     } else {

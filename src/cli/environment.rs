@@ -8,6 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::output::{show, tell};
 use super::running::Running;
+use super::shell::Shell;
 use super::surroundings::{POINTER_VARIABLE, Surroundings};
 use super::{client_files, hooks, java};
 use crate::net::stream::BoxError;
@@ -47,7 +48,7 @@ impl ScraperSettings {
 }
 
 /// `env`
-pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxError> {
+pub async fn print(settings: &Settings, sources: &Sources, shell: Shell) -> Result<(), BoxError> {
     if sources.asks_more_of_a_daemon() {
         return Err("these flags do not reach the running daemon; give them to `serve`, or use `politeproxy run`".into());
     }
@@ -69,10 +70,7 @@ pub async fn print(settings: &Settings, sources: &Sources) -> Result<(), BoxErro
         watch_port: None,
     };
     for (name, value) in variables(&daemon, &entrance, &ScraperSettings::of(settings), sources)? {
-        show(format!(
-            "export {name}='{}'\n",
-            value.replace('\'', r"'\''")
-        ));
+        show(shell.assignment(name, &value));
     }
     if around.login.is_some() {
         tell(

@@ -11,28 +11,32 @@ mod hooks;
 mod identity;
 mod java;
 mod logging;
+mod manual;
 mod output;
 mod run;
 mod running;
 mod serve;
+mod shell;
 mod surroundings;
 mod table;
 mod tail;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use output::tell;
+use output::{show, tell};
 
 use crate::net::batching;
 use crate::net::stream::BoxError;
 use crate::settings::{Assignment, Crawled, MaxRate, Settings, Sources};
+use crate::system;
 
+const SUCCESS: i32 = 0;
+const FAILURE: i32 = 1;
 /// The status of a wrong flag or setting, as opposed to a failure while running.
-const USAGE_ERROR: u8 = 2;
+const USAGE_ERROR: i32 = 2;
 
 /// A sidecar sees all the cores of its node, and each thread costs memory.
 const MAX_WORKERS: usize = 8;
@@ -42,13 +46,33 @@ const MAX_WORKERS: usize = 8;
 #[command(
     version,
     after_help = "Any setting can also be a variable, such as POLITEPROXY_LISTEN or POLITEPROXY_DEFAULTS__MAX_RATE.\n\
-                  A flag beats a variable, which beats the file."
+                  A flag beats a variable, which beats the file. `politeproxy docs` has the manual."
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<AnyCommand>,
     #[command(flatten)]
     flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum AnyCommand {
+    #[command(flatten)]
+    WithSettings(Command),
+    #[command(flatten)]
+    Reference(Reference),
+}
+
+/// These read no settings, so they work while those are wrong.
+#[derive(Subcommand)]
+enum Reference {
+    /// Print a page of the manual, or list the pages
+    Docs {
+        #[arg(value_parser = manual::names(), hide_possible_values = true)]
+        page: Option<String>,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -74,8 +98,14 @@ enum Command {
         /// The client that the parent uses
         program: String,
     },
-    /// Print the variables that send a shell through the running daemon: eval "$(politeproxy env)"
-    Env,
+    /// Print the variables that send a shell through the running daemon
+    ///
+    /// Use it as `eval "$(politeproxy env)"`, or in PowerShell as
+    /// `politeproxy env | Invoke-Expression`.
+    Env {
+        #[arg(long, value_enum, default_value_t)]
+        shell: shell::Shell,
+    },
     /// Validate the settings; with a URL, show those in force for it and what gave each
     Check { url: Option<String> },
     /// Show the running daemon's hosts
@@ -165,6 +195,19 @@ struct Flags {
     log_format: Option<String>,
 }
 
+impl Reference {
+    fn text(self) -> String {
+        match self {
+            Self::Docs { page } => manual::text(page.as_deref()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "politeproxy", &mut script);
+                String::from_utf8_lossy(&script).into()
+            }
+        }
+    }
+}
+
 impl Flags {
     fn into_sources(self) -> Result<Sources, BoxError> {
         let mut max_rate = None;
@@ -188,7 +231,10 @@ impl Flags {
             ("log.format", self.log_format),
         ];
         let is_text = |(key, value): (OsString, OsString)| {
-            key.into_string().ok().zip(value.into_string().ok())
+            Some((
+                system::variable_name(key.to_str()?),
+                value.into_string().ok()?,
+            ))
         };
         Ok(Sources {
             assignments: assignments.collect::<Result<_, _>>()?,
@@ -204,16 +250,24 @@ impl Flags {
     }
 }
 
-/// Runs the `politeproxy` command with this process's arguments and environment.
-pub fn main() -> ExitCode {
+/// Runs the `politeproxy` command with this process's arguments and environment, and gives its
+/// exit status.
+pub fn main() -> i32 {
     let cli = Cli::parse();
-    let command = cli.command.unwrap_or(Command::Serve);
+    let command = match cli.command {
+        None => Command::Serve,
+        Some(AnyCommand::WithSettings(command)) => command,
+        Some(AnyCommand::Reference(reference)) => {
+            show(reference.text());
+            return SUCCESS;
+        }
+    };
     let (problem, status) = match read_settings(cli.flags, &command) {
         Ok((settings, sources)) => match perform(command, settings, &sources) {
             Ok(status) => return status,
-            Err(error) => (error, ExitCode::FAILURE),
+            Err(error) => (error, FAILURE),
         },
-        Err(error) => (error, USAGE_ERROR.into()),
+        Err(error) => (error, USAGE_ERROR),
     };
     tell(problem);
     status
@@ -231,7 +285,7 @@ fn read_settings(flags: Flags, command: &Command) -> Result<(Settings, Sources),
     Ok((settings, sources))
 }
 
-fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<ExitCode, BoxError> {
+fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<i32, BoxError> {
     let runtime = runtime()?;
     let result = runtime.block_on(async {
         let admin = admin_client::AdminClient::new(&settings);
@@ -240,7 +294,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
                 return run::run(settings, sources, &command, &lists).await;
             }
             Command::Serve => serve::serve(settings, sources).await,
-            Command::Env => environment::print(&settings, sources).await,
+            Command::Env { shell } => environment::print(&settings, sources, shell).await,
             Command::Check { url } => check::check(&settings, url.as_deref()),
             Command::Status { json, watch } => control::status(&admin, json, watch).await,
             Command::Tail { host, json } => tail::tail(&admin, host.as_deref(), json).await,
@@ -255,7 +309,7 @@ fn perform(command: Command, settings: Settings, sources: &Sources) -> Result<Ex
             } => demo::practice::serve(port).await,
             Command::Demo { stay, .. } => demo::demo(settings, sources, stay).await,
         }
-        .map(|()| ExitCode::SUCCESS)
+        .map(|()| SUCCESS)
     });
     // A file that never answers must not hold up the exit.
     runtime.shutdown_background();

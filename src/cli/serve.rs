@@ -2,33 +2,25 @@
 
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use super::logging;
 use crate::daemon::Daemon;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
+use crate::system::signals::{self, Reload, Stop};
 
-/// Runs until SIGTERM or SIGINT, and then until the requests in flight have ended.
+/// Runs until it is asked to stop, and then until the requests in flight have ended.
 pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError> {
     logging::start(&settings.log)?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
-    let _file_too_large = signal(SignalKind::from_raw(signal_hook::consts::SIGXFSZ))?;
-    let mut stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let mut stop = Stop::listen()?;
+    let mut reloads = Reload::listen()?;
+    signals::survive_file_size_limit()?;
     warn_of(&settings);
     // Starting and reloading read files and wait for locks, which must hold up neither requests nor
     // signals.
     let daemon = tokio::select! {
-        () = stop() => return Ok(()),
+        () = stop.next() => return Ok(()),
         daemon = spawn_blocking(|| Daemon::start(settings)) => Arc::new(daemon??),
     };
     let listen = daemon.proxy.settings().listen;
@@ -37,20 +29,20 @@ pub async fn serve(settings: Settings, sources: &Sources) -> Result<(), BoxError
         tracing::info!(file = %archive.path.display(), "recording what sites send");
     }
     tracing::info!(%listen, %admin, ca_bundle = %daemon.proxy.leaves.bundle_path().display(), "ready");
-    let reload_on_hangup = async {
-        while hangup.recv().await.is_some() {
+    let reloading = async {
+        while reloads.next().await.is_some() {
             let daemon = daemon.clone();
             let sources = sources.clone();
             _ = spawn_blocking(move || reload(&daemon, &sources)).await;
         }
     };
     tokio::select! {
-        () = stop() => {}
-        () = reload_on_hangup => {}
+        () = stop.next() => {}
+        () = reloading => {}
     }
     tracing::info!("draining");
     let limit = daemon.proxy.settings().drain_timeout;
-    if daemon.stop(tokio::time::timeout(limit, stop())).await {
+    if daemon.stop(tokio::time::timeout(limit, stop.next())).await {
         tracing::info!("stopped");
     } else {
         tracing::warn!(

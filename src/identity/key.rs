@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use aws_lc_rs::signature::Ed25519KeyPair;
 
 use crate::net::stream::BoxError;
+use crate::system::{self, Readers};
 use crate::tls::read_key_der;
 
 /// Never replaces a file, since a published key cannot be made again.
@@ -20,11 +20,7 @@ pub fn create_key(path: &Path) -> Result<(), BoxError> {
             .and_then(|()| file.sync_all())
     };
     let name = path.display();
-    File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)
+    system::files::create(path, Readers::Owner)
         .and_then(write)
         .map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {

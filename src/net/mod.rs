@@ -11,7 +11,6 @@ pub mod http2;
 pub mod origin;
 pub mod peer;
 pub mod redact;
-mod socket_table;
 pub mod stream;
 pub mod tee;
 pub mod url_path;

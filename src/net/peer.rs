@@ -6,17 +6,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::socket_table::{Entry, SocketTable};
+use crate::system::{Owner, SocketEntry, SocketTable};
 
-const ROOT: u32 = 0;
-/// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its
-/// clients.
-const ON_BEHALF: u8 = 0x04;
-/// The kernel sets these in the type of service by itself (RFC 3168).
-const CONGESTION_BITS: u8 = 0x03;
 const ACCEPT_POLL: Duration = Duration::from_millis(1);
 
 /// It is opened once, so that running out of descriptors cannot pass for a system that has no such
@@ -80,10 +73,7 @@ pub async fn connect_on_behalf(address: SocketAddr) -> io::Result<TcpStream> {
     }?;
     let ip = address.ip().to_canonical();
     if ip.is_loopback() || ip.is_unspecified() {
-        match address {
-            SocketAddr::V4(_) => SockRef::from(&socket).set_tos_v4(ON_BEHALF.into())?,
-            SocketAddr::V6(_) => SockRef::from(&socket).set_tclass_v6(ON_BEHALF.into())?,
-        }
+        SocketTable::mark_as_proxied(&socket, address)?;
     }
     socket.connect(address).await
 }
@@ -108,22 +98,19 @@ fn far_end(stream: &TcpStream) -> io::Result<FarEnd> {
         }));
     };
     Ok(match table.lock().find(far, near)? {
-        Entry::Open { service, .. } if service & !CONGESTION_BITS == ON_BEHALF => {
-            FarEnd::Held(User::Unknown)
-        }
-        Entry::Open { uid, .. } => FarEnd::Held(user_of(uid)),
+        SocketEntry::Proxied => FarEnd::Held(User::Unknown),
+        SocketEntry::Open(owner) => FarEnd::Held(user_of(owner)),
         _ if !is_local => FarEnd::Held(User::Remote),
-        Entry::Listening { uid } => FarEnd::Listening(user_of(uid)),
-        Entry::Unheld => FarEnd::Unheld,
-        Entry::Missing => FarEnd::Missing,
+        SocketEntry::Listening(owner) => FarEnd::Listening(user_of(owner)),
+        SocketEntry::Unheld => FarEnd::Unheld,
+        SocketEntry::Missing => FarEnd::Missing,
     })
 }
 
-fn user_of(uid: u32) -> User {
-    if uid == ROOT || uid == rustix::process::geteuid().as_raw() {
-        User::Own
-    } else {
-        User::Other(uid)
+fn user_of(owner: Owner) -> User {
+    match owner {
+        Owner::Own => User::Own,
+        Owner::Other(number) => User::Other(number),
     }
 }
 
@@ -133,14 +120,17 @@ fn open_table() -> io::Result<Mutex<SocketTable>> {
     let mut table = SocketTable::open()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     match table.find(listener.local_addr()?, (Ipv4Addr::UNSPECIFIED, 0).into())? {
-        Entry::Listening { .. } => Ok(Mutex::new(table)),
-        _ => Err(io::Error::other("the kernel lacks the module tcp_diag")),
+        SocketEntry::Listening(Owner::Own) => Ok(Mutex::new(table)),
+        _ => Err(io::Error::other(
+            "the kernel lists no sockets; Linux needs the module tcp_diag",
+        )),
     }
 }
 
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests {
+    use socket2::SockRef;
     use tokio::net::TcpListener;
 
     use super::*;

@@ -10,6 +10,7 @@ use super::exit::Dialect;
 use super::pools::INHERITED_PREFIX;
 use super::{ExitAddress, ListedExit, PoolSettings};
 use crate::net::origin::{Origin, Scheme};
+use crate::system::HAS_PROXY_SETTINGS;
 
 pub const NODE_PROGRAMS: [&str; 3] = ["node", "npm", "npx"];
 
@@ -51,7 +52,26 @@ impl InheritedProxy {
                 address,
             });
         }
+        if leaves_it_to_the_system(environment) {
+            found.extend(
+                [Scheme::Https, Scheme::Http]
+                    .into_iter()
+                    .filter_map(Self::of_system),
+            );
+        }
         Ok(found)
+    }
+
+    fn of_system(scheme: Scheme) -> Option<Self> {
+        let any_site = format!("{}://site.invalid/", scheme.as_str());
+        let proxy = Matcher::from_system().intercept(&any_site.parse().ok()?)?;
+        // The settings name a proxy for each scheme, but all are spoken to in plain HTTP.
+        let url = format!("http://{}", proxy.uri().authority()?);
+        Some(Self {
+            variable: "the system's settings".into(),
+            scheme,
+            address: ExitAddress::parse(&url, Dialect::default()).ok()?,
+        })
     }
 
     pub fn is_at(&self, address: SocketAddr) -> bool {
@@ -90,6 +110,13 @@ pub struct NoProxy(Option<Matcher>);
 
 impl NoProxy {
     pub fn read(environment: &[(String, String)]) -> Self {
+        if leaves_it_to_the_system(environment) && any_case(environment, "no_proxy").is_none() {
+            let has_proxy = [Scheme::Https, Scheme::Http]
+                .map(InheritedProxy::of_system)
+                .iter()
+                .any(Option::is_some);
+            return Self(has_proxy.then(Matcher::from_system));
+        }
         // The matcher is asked only whether a host is exempt, so any proxy will do.
         let matcher = |(_, hosts): (&str, &str)| {
             Matcher::builder()
@@ -111,6 +138,15 @@ impl NoProxy {
             .parse()
             .is_ok_and(|uri| matcher.intercept(&uri).is_none())
     }
+}
+
+/// On Windows and macOS, Python and browsers use the system's proxy where no variable names one.
+fn leaves_it_to_the_system(environment: &[(String, String)]) -> bool {
+    let is_unset = |name: &&str| any_case(environment, name).is_none();
+    HAS_PROXY_SETTINGS
+        && ["https_proxy", "http_proxy", "all_proxy"]
+            .iter()
+            .all(is_unset)
 }
 
 /// The variable's name and value. An empty one is not set.

@@ -45,7 +45,10 @@ impl Spot {
 
     /// A path in a file is relative to that file.
     pub fn resolve(&self, path: &str) -> PathBuf {
-        match (path.strip_prefix("~/").zip(dirs::home_dir()), &self.source) {
+        match (
+            Path::new(path).strip_prefix("~").ok().zip(dirs::home_dir()),
+            &self.source,
+        ) {
             (Some((rest, home)), _) => home.join(rest),
             (None, Source::File(file)) => file.with_file_name("").join(path),
             (None, _) => path.into(),

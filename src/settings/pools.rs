@@ -14,6 +14,7 @@ use super::layers::{SettingsSection, Spot};
 use super::named_path::{NamedPath, read_path, read_paths};
 use super::values::{self, Invalid, choice};
 use crate::net::origin::{Origin, Scheme};
+use crate::system;
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolSettings {
@@ -95,6 +96,7 @@ impl PoolSettings {
         };
         let mut fixed_exits = listed(section.locate("proxies", entries)?, dialect)?;
         if let Some((name, spot)) = section.locate("env", values::text)? {
+            let name = system::variable_name(&name);
             let (_, text) =
                 (environment.iter().find(|(key, _)| *key == name)).ok_or_else(|| {
                     spot.error(

@@ -208,8 +208,7 @@ impl StateStore {
             let cause = "writing took so long that another daemon went first";
             return Err(io::Error::new(io::ErrorKind::Interrupted, cause));
         }
-        written.persist(folder.join(FILE))?;
-        Ok(())
+        files::put_in_place(written, &folder.join(FILE))
     }
 }
 

@@ -13,6 +13,7 @@ use super::certificates::{self, CertificateUse};
 use super::error::TlsError;
 use super::pem_blocks::certificate_pem;
 use crate::settings::NODE_PROGRAMS;
+use crate::system::trusted_roots;
 use crate::util::hash::hash;
 
 const OPENSSL: &str = "SSL_CERT_FILE";
@@ -68,16 +69,15 @@ impl ClientTrust {
         let Some((variable, path)) = variables_read_by(program).iter().find_map(named) else {
             return Ok(None);
         };
-        let system = || rustls_native_certs::load_native_certs().certs;
         // The system's roots are loaded from this variable, and from SSL_CERT_DIR beside it.
         let mut roots = if variable == OPENSSL {
-            system()
+            trusted_roots()
         } else {
             read(variable, &path)?
         };
         let named = hashes(&roots);
         if variable == NODE {
-            roots.extend(system());
+            roots.extend(trusted_roots());
         }
         Ok(Some(Self {
             variable,

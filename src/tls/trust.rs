@@ -8,6 +8,7 @@ use super::pem_blocks::certificate_pem;
 use super::root::{Root, RootRole};
 use crate::net::origin::Host;
 use crate::settings::NamedPath;
+use crate::system::trusted_roots;
 
 #[derive(Clone, Debug)]
 pub struct Roots {
@@ -18,7 +19,7 @@ pub struct Roots {
 
 impl Roots {
     pub fn load(extra: &[NamedPath]) -> Result<Self, TlsError> {
-        let system = rustls_native_certs::load_native_certs().certs;
+        let system = trusted_roots();
         if system.is_empty() {
             tracing::warn!(
                 "the system has no trusted roots, so public HTTPS sites will fail; install ca-certificates"

@@ -178,7 +178,9 @@ mod tests {
         let began = Instant::now();
         let resolve = || {
             dns.cached(&host, async || match began.elapsed().as_secs() {
-                0..4 => Err(Arc::new(rustix::io::Errno::MFILE.into())),
+                0..4 => Err(Arc::new(std::io::Error::from_raw_os_error(
+                    crate::system::OUT_OF_DESCRIPTORS[0],
+                ))),
                 _ => Ok(vec![[192, 0, 2, 1].into()]),
             })
         };

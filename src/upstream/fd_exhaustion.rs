@@ -2,28 +2,27 @@
 //! it.
 
 use std::io;
-use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
-use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
 use tokio::time::sleep;
 
 use crate::error::{AttemptError, Failure, Reason, Retryability};
+use crate::system::OUT_OF_DESCRIPTORS;
 
 /// These tries last about as long as the retries of a refused connection.
 const TRIES: u32 = 30;
 const GAP: Duration = Duration::from_millis(100);
 
 pub fn explains(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::MFILE | Errno::NFILE)
-    )
+    error
+        .raw_os_error()
+        .is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
 }
 
 /// Whether descriptors have run out. The system's resolver then reports that a name is unknown.
 pub fn is_exhausted() -> bool {
-    UnixDatagram::unbound().is_err_and(|error| explains(&error))
+    Socket::new(Domain::IPV4, Type::DGRAM, None).is_err_and(|error| explains(&error))
 }
 
 pub fn failure() -> Failure {

@@ -18,6 +18,7 @@ use super::route::{ExitHop, Route};
 use crate::error::{AttemptError, ExitFault, Reason, Retryability, root_cause};
 use crate::net::http1::Http1Client;
 use crate::settings::{Check, LONGEST_TUNNEL_TIME};
+use crate::system;
 
 /// A file is read once it has looked the same twice, this far apart.
 const POLL: Duration = Duration::from_millis(400);
@@ -66,14 +67,13 @@ pub async fn follow_file(pool: Weak<Pool>) {
     }
 }
 
-fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, i64)> {
-    use std::os::unix::fs::MetadataExt;
+fn stamp(path: &Path) -> Option<(SystemTime, u64, u64, u64)> {
     let file = std::fs::metadata(path).ok()?;
     Some((
         file.modified().ok()?,
         file.len(),
-        file.ino(),
-        file.ctime_nsec(),
+        system::files::id_at(path).ok()?,
+        system::files::change_mark(&file),
     ))
 }
 

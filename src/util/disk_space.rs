@@ -9,11 +9,11 @@ const MAX_RESERVE: u64 = 64 << 20;
 /// Fails if `bytes` more in `folder` would cut into the reserve. It blocks.
 pub fn check(folder: &Path, bytes: u64) -> io::Result<()> {
     // Some file systems do not tell.
-    let Ok(disk) = rustix::fs::statvfs(folder) else {
+    let Ok(disk) = fs4::statvfs(folder) else {
         return Ok(());
     };
-    let size = disk.f_blocks.saturating_mul(disk.f_frsize);
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let size = disk.total_space();
+    let free = disk.available_space();
     let reserve = (size / 8).min(MAX_RESERVE);
     if size > 0 && free < bytes.saturating_add(reserve) {
         let message = "its disk is nearly full";

@@ -3,9 +3,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+
+use crate::system::files::{id_at, id_of, open_or_create};
 
 const FOLDERS_LOCK: &str = ".lock";
 /// However often the lock changes hands, it is waited for as long as so many could hold it.
@@ -21,7 +22,7 @@ pub struct FileLock {
 /// A path, and the file that was there.
 pub struct Place {
     path: PathBuf,
-    inode: u64,
+    id: u64,
 }
 
 impl Place {
@@ -29,27 +30,22 @@ impl Place {
     pub fn of(path: &Path) -> io::Result<Self> {
         Ok(Self {
             path: path.into(),
-            inode: path.metadata()?.ino(),
+            id: id_at(path)?,
         })
     }
 
     pub fn is_unchanged(&self) -> bool {
-        let found = self.path.metadata();
-        found.is_ok_and(|found| found.ino() == self.inode)
+        id_at(&self.path).is_ok_and(|found| found == self.id)
     }
 }
 
 impl FileLock {
     /// It is not taken yet.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(path)?;
+        let file = open_or_create(path, File::options().write(true))?;
         let place = Place {
             path: path.into(),
-            inode: file.metadata()?.ino(),
+            id: id_of(&file)?,
         };
         Ok(Self { file, place })
     }

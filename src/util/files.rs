@@ -1,12 +1,14 @@
 //! Reading files as people save them, and writing files so that a crash never leaves half of one.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+use crate::system;
+pub use crate::system::Readers;
+pub use crate::system::files::create_private_folder;
 use crate::util::hash::hash;
 
 /// Far above any settings file, certificate bundle or list of exits.
@@ -51,17 +53,15 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-#[derive(Clone, Copy)]
-pub enum Readers {
-    Owner,
-    Everyone,
-    /// And they may run it.
-    EveryoneAsProgram,
-}
-
 /// Replaces `path` in one step, so that a reader sees the old contents or the new, never a mix.
 pub fn write_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()> {
-    written_beside(path, contents, readers)?.persist(path)?;
+    put_in_place(written_beside(path, contents, readers)?, path)
+}
+
+/// `NamedTempFile::persist` would fail on Windows while someone reads the file that it replaces.
+pub fn put_in_place(mut file: NamedTempFile, path: &Path) -> io::Result<()> {
+    fs::rename(file.path(), path)?;
+    file.disable_cleanup(true);
     Ok(())
 }
 
@@ -71,49 +71,34 @@ pub fn create_atomically(path: &Path, contents: &[u8], readers: Readers) -> io::
     Ok(())
 }
 
-/// With the folders above it, if they are missing.
-pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 /// SQLite gives its other files this one's mode, and reports any trouble with it. One that exists is
 /// not opened, since closing it would release this process's locks.
 pub fn create_private_database(path: &Path) {
-    _ = File::options()
-        .create_new(true)
-        .write(true)
-        .mode(0o600)
-        .open(path);
+    _ = system::files::create(path, Readers::Owner);
 }
 
 /// A file that is ready to take the place of `path`.
 pub fn written_beside(path: &Path, contents: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    let mut file = temporary_file(folder)?;
-    let mode = match readers {
-        Readers::Owner => None,
-        Readers::Everyone => Some(0o644),
-        Readers::EveryoneAsProgram => Some(0o755),
-    };
-    #[cfg(unix)]
-    if let Some(mode) = mode {
-        file.as_file()
-            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
-    }
+    let mut file = temporary_file_for(folder, readers)?;
     file.write_all(contents)?;
     file.as_file().sync_all()?;
     Ok(file)
 }
 
-/// It starts out readable by its owner alone, and is locked to show that its writer lives.
+/// It is readable by its owner alone, and is kept in use to show that its writer lives.
 pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+    temporary_file_for(folder, Readers::Owner)
+}
+
+fn temporary_file_for(folder: &Path, readers: Readers) -> io::Result<NamedTempFile> {
     loop {
         let file = tempfile::Builder::new()
             .prefix(TEMPORARY_PREFIX)
-            .tempfile_in(folder)?;
-        // Another process may have taken it for a leftover before it was locked.
-        if file.as_file().lock().is_err() || file.as_file().metadata()?.nlink() > 0 {
+            .make_in(folder, |path| system::files::create(path, readers))?;
+        // Another process may have taken it for a leftover already.
+        if system::files::keep_in_use(file.as_file())? {
             return Ok(file);
         }
     }
@@ -127,10 +112,8 @@ pub fn remove_leftovers(folder: &Path) {
             .to_string_lossy()
             .starts_with(TEMPORARY_PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = File::open(entry.path())
-            && file.try_lock().is_ok()
         {
-            _ = fs::remove_file(entry.path());
+            _ = system::files::remove_if_unused(&entry.path());
         }
     }
 }
@@ -163,8 +146,8 @@ mod tests {
     fn only_temporary_files_with_no_writer_are_removed() {
         let folder = tempfile::tempdir().unwrap();
         let in_use = temporary_file(folder.path()).unwrap();
-        let (killed, path) = temporary_file(folder.path()).unwrap().keep().unwrap();
-        killed.unlock().unwrap();
+        let path = folder.path().join(format!("{TEMPORARY_PREFIX}killed"));
+        fs::write(&path, "half").unwrap();
         let foreign = NamedTempFile::new_in(folder.path()).unwrap();
         remove_leftovers(folder.path());
         assert_eq!(

@@ -1,5 +1,6 @@
 //! A copy of a body, in memory while it is small and otherwise in a temporary file.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -109,7 +110,7 @@ impl Spool {
     /// Reading it blocks.
     pub fn reader(&self) -> io::Result<impl Read> {
         let start: Box<dyn Read> = match &self.file {
-            Some(file) => Box::new(file.reopen()?.take(self.file_bytes)),
+            Some(file) => Box::new(File::open(file.path())?.take(self.file_bytes)),
             None => Box::new(io::empty()),
         };
         Ok(start.chain(&self.tail[..]))

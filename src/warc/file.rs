@@ -1,16 +1,14 @@
 //! The archive's file. It is never one that held anything, and a failed write leaves no half record
 //! in it.
 
-use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::record;
+use crate::system::files::{make_private, open_or_create};
 use crate::util::files;
 
-/// An archive may hold pages from behind a login.
-const OWNER_ONLY: u32 = 0o600;
 const MAX_NAMES: u32 = 100_000;
 /// Records up to this size go in one write, which a killed process seldom leaves half done.
 const BUFFER_BYTES: usize = 1 << 20;
@@ -29,11 +27,8 @@ impl WarcFile {
             if path.metadata().is_ok_and(|found| found.len() > 0) {
                 continue;
             }
-            let file = File::options()
-                .create(true)
-                .append(true)
-                .mode(OWNER_ONLY)
-                .open(&path)?;
+            // An archive may hold pages from behind a login.
+            let file = open_or_create(&path, File::options().write(true))?;
             // Another daemon may have come to the same name just now.
             if matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
                 || file.metadata()?.len() > 0
@@ -41,7 +36,7 @@ impl WarcFile {
                 continue;
             }
             // An empty file that was there already has a mode of its own.
-            if let Err(error) = file.set_permissions(Permissions::from_mode(OWNER_ONLY)) {
+            if let Err(error) = make_private(&path) {
                 let path = path.display();
                 tracing::warn!(
                     "cannot make {path} private ({error}); if others may not read it, name a new file"
@@ -53,6 +48,8 @@ impl WarcFile {
             };
             files::remove_leftovers(&warc.folder);
             warc.append(|out| record::write_info(out))?;
+            // Its length keeps other daemons out now. On Windows the lock would keep readers out.
+            _ = warc.file.unlock();
             return Ok((warc, path));
         }
         Err(io::Error::other("every name like it is taken"))
@@ -62,7 +59,8 @@ impl WarcFile {
         &mut self,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let whole = self.file.metadata()?.len();
+        // A file that is opened to append cannot be cut short on Windows.
+        let whole = self.file.seek(SeekFrom::End(0))?;
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, &self.file);
         let outcome = write(&mut out).and_then(|()| out.flush());
         // Dropping it would try to write again.
@@ -111,17 +109,18 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn an_empty_file_that_others_could_read_is_made_private() {
+        use std::fs::Permissions;
+        use std::os::unix::fs::PermissionsExt;
+
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file()
             .set_permissions(Permissions::from_mode(0o644))
             .unwrap();
         let (_, path) = WarcFile::create(file.path()).unwrap();
         assert_eq!(path, file.path());
-        assert_eq!(
-            path.metadata().unwrap().permissions().mode() & 0o777,
-            OWNER_ONLY
-        );
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
     #[test]

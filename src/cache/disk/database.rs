@@ -312,8 +312,7 @@ impl Database {
         // Files come after their rows and go before them. A crash then leaves a miss, and never an
         // uncounted file.
         if let Spooled::File(file) = body {
-            file.persist(self.body_path(id))
-                .map_err(|failed| failed.error)?;
+            files::put_in_place(file, &self.body_path(id))?;
         }
         Ok(())
     }

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use http::{Request, header};
 use http_body_util::BodyExt;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -26,6 +25,7 @@ use super::table::table;
 use crate::daemon::Daemon;
 use crate::net::stream::{Body, BoxError};
 use crate::settings::{Settings, Sources};
+use crate::system::signals::Stop;
 
 const WORKERS_PER_SITE: u64 = 8;
 const SECONDS: u64 = 35;
@@ -48,8 +48,7 @@ struct Seen {
 }
 
 pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<(), BoxError> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop = Stop::listen()?;
     let state_dir = tempfile::tempdir()?;
     // Of the user's settings only the admin address counts, and only if it is free.
     let spare = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
@@ -109,8 +108,7 @@ pub async fn demo(settings: Settings, sources: &Sources, stays: bool) -> Result<
     };
     tokio::select! {
         outcome = compare => outcome,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop.next() => Ok(()),
     }
 }
 

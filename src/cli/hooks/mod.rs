@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::client_files;
 use crate::net::stream::BoxError;
+use crate::system::LIST_SEPARATOR;
 use crate::util::files::{self, Readers};
 
 const FACTS_VARIABLE: &str = "_POLITEPROXY_HOOKS";
@@ -78,7 +79,7 @@ pub fn variables(
         .map(|name| format!("{folder}/{name}.bin"))
         .collect();
     if !stand_ins.is_empty() {
-        variables.push(("PATH", put_first(&stand_ins.join(":"), path)));
+        variables.push(("PATH", put_first(&stand_ins.join(LIST_SEPARATOR), path)));
     }
     Ok(variables)
 }
@@ -93,8 +94,10 @@ fn unpack(state_dir: &Path) -> Result<String, BoxError> {
     let all: String = FILES.iter().map(|(_, text)| *text).collect();
     let folder = state_dir.join(files::named_after(all.as_bytes(), "hooks"));
     let text = client_files::as_text(&folder)?;
-    if text.contains(':') {
-        let problem = "the state directory's path has a colon, which PYTHONPATH cannot hold; name another with --state-dir, or pass --set hooks=false";
+    if text.contains(LIST_SEPARATOR) {
+        let problem = format!(
+            "the state directory's path has a `{LIST_SEPARATOR}`, which PYTHONPATH cannot hold; name another with --state-dir, or pass --set hooks=false"
+        );
         return Err(problem.into());
     }
     for (name, contents) in FILES {
@@ -120,7 +123,8 @@ fn users_entries(list: &str) -> impl Iterator<Item = &str> {
         folder.extension().is_some_and(|end| end == "hooks")
             && folder.parent().is_some_and(|up| up.ends_with("clients"))
     };
-    list.split(':').filter(move |entry| !is_ours(entry))
+    list.split(LIST_SEPARATOR)
+        .filter(move |entry| !is_ours(entry))
 }
 
 fn put_first(entry: &str, list: &str) -> String {
@@ -130,7 +134,7 @@ fn put_first(entry: &str, list: &str) -> String {
         .into_iter()
         .chain(others)
         .collect::<Vec<_>>()
-        .join(":")
+        .join(LIST_SEPARATOR)
 }
 
 /// To PHP an empty entry is its usual folder, which an empty list thus keeps.
@@ -138,7 +142,7 @@ fn put_last(entry: &str, list: &str) -> String {
     users_entries(list)
         .chain([entry])
         .collect::<Vec<_>>()
-        .join(":")
+        .join(LIST_SEPARATOR)
 }
 
 fn node_options(folder: &str, own: &str) -> String {
@@ -203,7 +207,7 @@ mod tests {
             assert_eq!(apply(&once), once);
         }
         let bare = apply(&[]);
-        assert!(!value_of(&bare, "PYTHONPATH").contains(':'));
-        assert!(value_of(&bare, "PHP_INI_SCAN_DIR").starts_with(':'));
+        assert!(!value_of(&bare, "PYTHONPATH").contains(LIST_SEPARATOR));
+        assert!(value_of(&bare, "PHP_INI_SCAN_DIR").starts_with(LIST_SEPARATOR));
     }
 }

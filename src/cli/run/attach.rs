@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::io::stdin;
 
 use serde::{Deserialize, Serialize};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::session::{RunEnd, Session};
 use crate::cli::output::show;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
+use crate::system::processes;
+use crate::system::signals::Stop;
 
 #[derive(Serialize)]
 struct Ready<'a> {
@@ -44,11 +45,11 @@ pub fn read_keywords() -> Result<Vec<(String, config::Value)>, BoxError> {
 }
 
 pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Result<(), BoxError> {
-    let mut terminate = signal(SignalKind::terminate())?;
+    let mut stop = Stop::listen()?;
     let mut session = Session::open(settings, sources, program).await?;
     // The add-on routes a crawl's requests alone, and leaves those of its pipelines as they are.
-    if let Some(parent) = rustix::process::getppid().filter(|_| program != "scrapy") {
-        session.watch(parent.as_raw_pid(), true);
+    if program != "scrapy" {
+        session.watch(processes::parent(), true);
     }
     answer(&Ready {
         environment: session
@@ -62,7 +63,7 @@ pub async fn attach(settings: Settings, sources: &Sources, program: &str) -> Res
     let (_never, interrupted) = watch::channel(false);
     let request = tokio::select! {
         request = tokio::task::spawn_blocking(read_summary_request) => request.ok().flatten(),
-        _ = terminate.recv() => None,
+        () = stop.next() => None,
         never = session.follow(interrupted) => match never {},
     };
     if let Some(SummaryRequest {

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::connections::{Connection, Family, name_of};
+use super::connections::{Connection, Family};
 use crate::cli::output::tell;
 use crate::net::origin::{Host, Origin, Scheme};
 use crate::settings::{Crawled, NoProxy, Pattern};
+use crate::system::processes::name_of;
 use crate::upstream::{is_link_local, is_public};
 
 /// The processes are looked at this often, or less if that would take over a fiftieth of the time.

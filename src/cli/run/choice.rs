@@ -7,8 +7,7 @@ use crate::cli::running::Running;
 use crate::cli::surroundings::Surroundings;
 use crate::net::stream::BoxError;
 use crate::settings::{Settings, Sources};
-
-const CURE: &str = "set it for that daemon, or pass --config /dev/null for a private one";
+use crate::system::NULL_DEVICE;
 
 pub enum Choice {
     Shared(Box<Running>),
@@ -23,6 +22,8 @@ pub async fn choose(
     sources: &Sources,
     around: &Surroundings,
 ) -> Result<Choice, BoxError> {
+    let way_out = format!("or pass --config {NULL_DEVICE} for a private one");
+    let cure = format!("set it for that daemon, {way_out}");
     let would_go_direct =
         !settings.offline && settings.pools.is_empty() && !settings.rules.has_own_route();
     let admin = around.admin(settings);
@@ -52,7 +53,7 @@ pub async fn choose(
             return private(String::new(), has_pools);
         }
         Err(error) => {
-            return Err(format!("{error}, or pass --config /dev/null for a private one").into());
+            return Err(format!("{error}, {way_out}").into());
         }
     };
     let has_pools = !daemon.info.pools.is_empty();
@@ -64,7 +65,7 @@ pub async fn choose(
     }
     daemon
         .check_route(settings)
-        .map_err(|problem| format!("{problem}; {CURE}"))?;
+        .map_err(|problem| format!("{problem}; {cure}"))?;
     if let Some((problem, _)) = around.shortfall(&daemon) {
         return private(
             format!(", with none of the running one's settings, as that {problem}"),
@@ -77,7 +78,7 @@ pub async fn choose(
         .iter()
         .filter(|(name, _)| name.starts_with("POLITEPROXY_DEFAULTS__"))
     {
-        tell(format!("{name} does not reach the running daemon; {CURE}"));
+        tell(format!("{name} does not reach the running daemon; {cure}"));
     }
     Ok(Choice::Shared(Box::new(daemon)))
 }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::api::RunApi;
 use crate::admin::{FailedUrls, LostList};
 use crate::history::{UrlKey, url_key};
 use crate::net::stream::BoxError;
+use crate::system::files::open_or_create;
 use crate::util::files::{self, Readers};
 
 #[derive(clap::Args)]
@@ -160,12 +160,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 
 fn append(path: &Path, text: &str) -> io::Result<()> {
     // A URL may hold a key.
-    File::options()
-        .create(true)
-        .append(true)
-        .mode(0o600)
-        .open(path)?
-        .write_all(text.as_bytes())
+    open_or_create(path, File::options().append(true))?.write_all(text.as_bytes())
 }
 
 fn cannot_write(path: &Path, flag: &str, error: &io::Error) -> String {

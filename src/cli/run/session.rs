@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -28,6 +27,7 @@ use crate::daemon::Daemon;
 use crate::history::RunId;
 use crate::net::stream::BoxError;
 use crate::settings::{NoProxy, Settings, Sources};
+use crate::system::signals;
 
 /// The totals are read this often, or less if a large table would take over a twentieth of the time
 /// on a terminal, or a hundredth elsewhere. The daemon forgets an idle host after an hour.
@@ -41,7 +41,7 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(300);
 /// drain.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any for a site, its client reads no proxy from the environment, or its hosts are exempt (see docs/clients.md)";
+const BYPASSED: &str = "warning: no request came through the proxy; if the scraper made any for a site, its client reads no proxy from the environment, or its hosts are exempt (see `politeproxy docs clients`)";
 const UNANSWERED: &str = "requests came, and none was for a host that is crawled; if the proxy has `access.users`, the scraper's client may send no credentials";
 const PASTE: &str = "to keep the next crawl out of the trap, add this to the settings file, or save it as deny.toml and pass --config deny.toml";
 
@@ -78,8 +78,7 @@ impl Session {
         sources: &Sources,
         program: &str,
     ) -> Result<Self, BoxError> {
-        // Unhandled, a write past `ulimit -f` would end the process, where it should only fail.
-        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+        signals::survive_file_size_limit()?;
         let id = RunId::random();
         let for_scraper = ScraperSettings::of(&settings);
         let crawled = settings.crawled.clone();

@@ -118,8 +118,7 @@ impl LocalConnection {
         if self.seat.is_none()
             && let Some(others) = self.try_to_be_hub(opened?)?
         {
-            let greeting =
-                async { exchange_greetings(me, Box::new(others.connect().await?)).await };
+            let greeting = async { exchange_greetings(me, others.connect().await?).await };
             let outcome = timeout(GREETING_TIME, greeting).await;
             return outcome.inspect_err(|_| others.depose())?;
         }

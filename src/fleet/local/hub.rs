@@ -11,7 +11,6 @@ use std::time::Duration;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::io::BufReader;
-use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -23,6 +22,7 @@ use crate::net::stream::Stream;
 use crate::politeness::Seconds;
 use crate::state::record::{Record, unix_now};
 use crate::state::store::StateStore;
+use crate::system::local_socket::Listener;
 
 /// A daemon with no heartbeat for this long is dropped, as one is that has been suspended. It needs
 /// no share, since it sends nothing until it is back.
@@ -75,7 +75,7 @@ impl Hub {
     }
 
     /// Serves the other daemons, and tells its own whether there are any.
-    pub async fn accept(self: Arc<Self>, listener: UnixListener) {
+    pub async fn accept(self: Arc<Self>, mut listener: Listener) {
         let mut others = JoinSet::new();
         loop {
             if self.own.is_shared.swap(!others.is_empty(), Relaxed) == others.is_empty() {
@@ -87,7 +87,7 @@ impl Hub {
                 Some(_) = others.join_next() => {}
                 accepted = listener.accept() => match accepted {
                     Ok(_) if others.len() >= MAX_OTHERS => {}
-                    Ok((stream, _)) => {
+                    Ok(stream) => {
                         let hub = self.clone();
                         let delay = if others.is_empty() { HEAD_START } else { Duration::ZERO };
                         others.spawn(async move {

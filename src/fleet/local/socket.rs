@@ -1,28 +1,24 @@
 //! The hub's socket and lock, in a folder that only its owner can enter.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use tokio::net::{UnixListener, UnixStream};
-
+use crate::net::stream::Stream;
+use crate::system::local_socket::{Address, Listener};
 use crate::util::file_lock::{FileLock, Place};
 use crate::util::files;
 
 /// These are the same in every protocol, so that all the daemons of a state directory meet.
 const SOCKET: &str = "1.sock";
 const LOCK: &str = "1.lock";
-/// A socket's address has room for about this many bytes.
-const MAX_PATH_BYTES: usize = 100;
 
 /// The way to whichever daemon was the hub when it was opened.
 pub struct HubSocket {
-    path: PathBuf,
+    address: Address,
     lock: FileLock,
     /// Set once this daemon listens.
     bound: Option<Place>,
-    _folder: File,
 }
 
 impl HubSocket {
@@ -30,27 +26,21 @@ impl HubSocket {
         let folder = state_dir.join("hub");
         files::create_private_folder(&folder)?;
         let lock = FileLock::open(&folder.join(LOCK))?;
-        let mut path = folder.join(SOCKET);
-        let folder = File::open(&folder)?;
-        if cfg!(target_os = "linux") && path.as_os_str().len() > MAX_PATH_BYTES {
-            path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into();
-        }
         Ok(Self {
-            path,
+            address: Address::new(&folder, SOCKET)?,
             lock,
             bound: None,
-            _folder: folder,
         })
     }
 
     /// Makes this daemon the hub, until `self` is dropped. `None` if another is.
-    pub fn listen(&mut self) -> io::Result<Option<UnixListener>> {
+    pub fn listen(&mut self) -> io::Result<Option<Listener>> {
         if !self.lock.try_take()? || !self.lock.is_in_place() {
             return Ok(None);
         }
-        _ = fs::remove_file(&self.path);
-        let listener = UnixListener::bind(&self.path)?;
-        self.bound = Some(Place::of(&self.path)?);
+        _ = fs::remove_file(self.address.path());
+        let listener = self.address.listen()?;
+        self.bound = Some(Place::of(self.address.path())?);
         Ok(Some(listener))
     }
 
@@ -65,7 +55,7 @@ impl HubSocket {
         _ = self.lock.break_open();
     }
 
-    pub async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(&self.path).await
+    pub async fn connect(&self) -> io::Result<Stream> {
+        Ok(Box::new(self.address.connect().await?))
     }
 }

@@ -13,7 +13,7 @@ pub fn advice(error: &RedisError) -> &'static str {
             "check the user and password in `fleet.redis_url` and `fleet.redis_password`"
         }
         () if says(&["noperm", "permission", "acl"]) => {
-            "give its user the commands, keys and channels that docs/fleet.md lists"
+            "give its user the commands, keys and channels that `politeproxy docs fleet` lists"
         }
         () if says(&["certificate"]) => {
             "add its CA to `tls.extra_roots`, and use the name that its certificate has"

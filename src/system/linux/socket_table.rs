@@ -1,43 +1,30 @@
-//! Asks the kernel about one TCP socket of this machine (`sock_diag`). Only Linux answers.
+//! Asks the kernel about one TCP socket of this machine (`sock_diag`).
 
 use std::io;
 use std::net::SocketAddr;
 
-#[derive(Debug, PartialEq)]
-pub enum Entry {
-    Open {
-        uid: u32,
-        /// Its type of service, or its traffic class.
-        service: u8,
-    },
-    /// No process holds it: it has been closed, or is yet to be accepted. The kernel gives such a
-    /// socket root's uid.
-    Unheld,
-    /// There is no such connection, but a socket listens at that address.
-    Listening {
-        uid: u32,
-    },
-    Missing,
-}
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::inet::nlas::Nla;
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
+use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN};
+use socket2::SockRef;
+use tokio::net::TcpSocket;
 
-#[cfg(not(target_os = "linux"))]
-pub struct SocketTable;
+use crate::system::{Owner, SocketEntry};
 
-#[cfg(not(target_os = "linux"))]
-impl SocketTable {
-    pub fn open() -> io::Result<Self> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+const ROOT: u32 = 0;
+const ANY_COOKIE: [u8; 8] = [0xff; 8];
+/// Any user may tie a socket to this device, and it is then found only by naming that.
+const LOOPBACK_DEVICE: u32 = 1;
+const MAX_ANSWER_BYTES: usize = 1024;
+/// The type of service "lower effort" (RFC 8622). It marks a connection that a proxy makes for its
+/// clients.
+const PROXIED: u8 = 0x04;
+/// The kernel sets these in the type of service by itself (RFC 3168).
+const CONGESTION_BITS: u8 = 0x03;
 
-    pub fn find(&mut self, _: SocketAddr, _: SocketAddr) -> io::Result<Entry> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-#[cfg(target_os = "linux")]
 pub struct SocketTable(netlink_sys::Socket);
 
-#[cfg(target_os = "linux")]
 impl SocketTable {
     pub fn open() -> io::Result<Self> {
         let socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_SOCK_DIAG)?;
@@ -48,19 +35,7 @@ impl SocketTable {
     }
 
     /// The socket at `near` that is connected to `far`.
-    pub fn find(&mut self, near: SocketAddr, far: SocketAddr) -> io::Result<Entry> {
-        use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
-        use netlink_packet_sock_diag::inet::nlas::Nla;
-        use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
-        use netlink_packet_sock_diag::{
-            AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_LISTEN,
-        };
-
-        const ANY_COOKIE: [u8; 8] = [0xff; 8];
-        /// Any user may tie a socket to this device, and it is then found only by naming that.
-        const LOOPBACK_DEVICE: u32 = 1;
-        const MAX_ANSWER_BYTES: usize = 1024;
-
+    pub fn find(&mut self, near: SocketAddr, far: SocketAddr) -> io::Result<SocketEntry> {
         let source_address = near.ip().to_canonical();
         let request = InetRequest {
             family: if source_address.is_ipv4() {
@@ -95,17 +70,17 @@ impl SocketTable {
         {
             NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) => found,
             NetlinkPayload::Error(error) if error.to_io().kind() == io::ErrorKind::NotFound => {
-                return Ok(Entry::Missing);
+                return Ok(SocketEntry::Missing);
             }
             _ => return Err(io::Error::other("the kernel did not describe the socket")),
         };
+        // The kernel gives such a socket root's uid.
         if found.header.inode == 0 {
-            return Ok(Entry::Unheld);
+            return Ok(SocketEntry::Unheld);
         }
+        let owner = owner_of(found.header.uid);
         if found.header.state == TCP_LISTEN {
-            return Ok(Entry::Listening {
-                uid: found.header.uid,
-            });
+            return Ok(SocketEntry::Listening(owner));
         }
         let mut service = 0;
         for attribute in &found.nlas {
@@ -113,9 +88,25 @@ impl SocketTable {
                 service |= bits;
             }
         }
-        Ok(Entry::Open {
-            uid: found.header.uid,
-            service,
-        })
+        if service & !CONGESTION_BITS == PROXIED {
+            return Ok(SocketEntry::Proxied);
+        }
+        Ok(SocketEntry::Open(owner))
+    }
+
+    /// For a socket that is about to connect to `far`.
+    pub fn mark_as_proxied(socket: &TcpSocket, far: SocketAddr) -> io::Result<()> {
+        match far {
+            SocketAddr::V4(_) => SockRef::from(socket).set_tos_v4(PROXIED.into()),
+            SocketAddr::V6(_) => SockRef::from(socket).set_tclass_v6(PROXIED.into()),
+        }
+    }
+}
+
+fn owner_of(uid: u32) -> Owner {
+    if uid == ROOT || uid == rustix::process::geteuid().as_raw() {
+        Owner::Own
+    } else {
+        Owner::Other(uid)
     }
 }
