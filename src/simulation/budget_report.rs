@@ -8,8 +8,7 @@ use crate::simulation::lab::{Lab, Tally, scraper, shops};
 use crate::simulation::report::seeds;
 use crate::simulation::sites::scripted::{Limiters, OPEN, ScriptedReply, shop_number, slow_search};
 
-/// Prints the mean and the worst of each kind of crawl over many seeds. `docs/internals.md` has the
-/// figures.
+/// Prints the mean and the worst of each kind of crawl over many seeds, for `benches/controller`.
 #[test]
 #[ignore = "a report, not a check"]
 fn budget_figures() {

@@ -1,4 +1,5 @@
-//! Makes the figures of `docs/internals.md`, and the plot. `benches/controller` runs the figures.
+//! Makes the controller's figures for `docs/figures.md`, which `benches/controller` runs. The plot
+//! in `docs/politeness.md` is redrawn by `cargo test --lib controller_plot -- --ignored`.
 
 use crate::simulation::crawl::Crawl;
 use crate::simulation::score::Score;

@@ -1,5 +1,10 @@
 //! Keeps a crawl to its share of what a site can spare. It hears how long each page took, and never
-//! sees a response. `docs/share.md` has the rules.
+//! sees a response. `docs/share.md` says what is promised.
+//!
+//! `search` finds the spare capacity. From then on each page is charged its time at the site,
+//! without the round trip, and the next waits until that is paid (`debts`). Pages that cost far
+//! more than the rest are *dear* (`costs`). They wait apart, so that they hold up no cheap ones,
+//! and they fill only their share of the site's workers.
 
 mod claim;
 mod costs;

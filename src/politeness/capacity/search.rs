@@ -1,5 +1,7 @@
 //! Finds what a site can spare. Slow pages alone prove nothing, so it varies the load: the site must
 //! be slow when the crawl presses, quick when it eases off, and slow again when it presses again.
+//! More requests in flight are no proof either, since a site that slows for its own reasons has
+//! more too.
 
 use super::claim::ShareRole;
 use super::costs::{Costs, dear_beside};

@@ -1,5 +1,6 @@
 //! A spell of slow pages under the crawl's load. If they were queueing, what the site served
-//! meanwhile is what it can spare.
+//! meanwhile is what it can spare. A *blockage* is a spell in which cheap pages waited behind the
+//! crawl's own dear ones, and none got past.
 
 use super::costs::{Costs, dear_beside};
 use super::kind::PageKind;

@@ -1,5 +1,14 @@
 //! Estimates a site's rate limit from its refusals. No one formula fits every limiter, so the
 //! estimate lies between a lower and an upper bound.
+//!
+//! The lower is the throughput from the end of one pause to the end of the next, which is exact for
+//! a fixed window. The upper is the rate at which this run became as dense as the first burst,
+//! which is exact for a sliding window. The estimate moves up when it holds, and down, ever faster,
+//! when it is refused.
+//!
+//! A first long pause may be a stray, so the refused rate is soon retested. One as long as the last
+//! is a penalty, and the rate stays further under the upper bound. One whose length varies is the
+//! wait for a window's end, and the rate goes towards the throughput, which spreads the quota.
 
 use super::send_history::RecentSends;
 use super::window::TRIAL_PAGES;

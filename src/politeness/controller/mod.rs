@@ -1,5 +1,9 @@
 //! Learns a host's rate and concurrency. It never sees a response: the judge tells it what each one
-//! has shown. `docs/internals.md` explains how it learns.
+//! has shown.
+//!
+//! The rate is in slow start until the first refusal (`rate`). Each refusal then gives a lower and
+//! an upper bound on the limit (`estimate`), and between refusals the rate climbs from just under
+//! the estimate (`probe`). `window` learns the concurrency. To score a change, see `simulation`.
 
 mod estimate;
 mod learned;

@@ -1,5 +1,10 @@
 //! Puts a failure that counts against a lane down to chance, a rate limit, a concurrency limit or
 //! an outage.
+//!
+//! Most sites make some errors at any load, so an error is a refusal only on evidence, and never
+//! from a site that refuses openly. For bare 503s the evidence is that there are more than usual
+//! (`noise`). For other failures it is a `load_trial`, a sudden run of them after many pages, or
+//! that they come with more in flight than usual.
 
 use super::load_trial::LoadTrial;
 use super::noise::NoiseFilter;

@@ -1,6 +1,10 @@
 //! The one judge of what an attempt's outcome means, what pauses, and what its request does next.
 //! It keeps evidence, reads the host's lanes, and changes none of them. No other code outside
 //! `signal` looks at a response's `Kind`.
+//!
+//! It hears of each attempt once, and gives a `Verdict`: a cause, and orders for the request's
+//! lanes. `attribution` picks the lanes, `evidence` decides whether a failure counts against them,
+//! `diagnosis` names the limit, `pauses` sets the wait, and `retry` the request's next step.
 
 mod attribution;
 mod backoff;

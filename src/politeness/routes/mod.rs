@@ -1,6 +1,6 @@
 //! Learns which lanes a request draws on: a published quota, and a part of the site that has a
 //! limit of its own. It also finds the hosts that are behind one limiter, or on one server.
-//! `docs/budgets.md` has the rules.
+//! `docs/budgets.md` says what is promised.
 
 mod coincidence;
 mod groups;

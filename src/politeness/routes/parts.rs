@@ -1,4 +1,8 @@
 //! Finds a part of a site that has a tighter limit than the rest, by where the refusals fall.
+//!
+//! A part is a guess. If more refusals fall in it than its share of the requests explains, they are
+//! put down to it, and the host returns to slow start. If they keep to some of it, it is narrowed.
+//! If one falls outside it while its rate is no lower than its share of the host's, it is dropped.
 
 use std::collections::VecDeque;
 
