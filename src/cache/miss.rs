@@ -199,6 +199,8 @@ impl CacheMiss {
         mut update: StoreUpdate,
     ) -> Received {
         let (mut head, body) = response.into_parts();
+        // Some APIs send `Retry-After` with every page. If their quota headers show requests left,
+        // it is no throttle, and the page is stored without it.
         let is_served = stats.class == Some(Class::Page)
             && !signal::means_its_retry_after(head.status, &head.headers, SystemTime::now());
         let cause = match &self.stored {

@@ -1,4 +1,6 @@
 //! A shared cache (RFC 9111), in memory or on disk, with single-flight for identical GETs.
+//!
+//! It may change when a page is fetched, but never which page a scraper gets.
 
 mod body;
 mod bounds;

@@ -1,4 +1,7 @@
 //! What a proxy changes in the fields that pass through it, and no more.
+//!
+//! `X-Forwarded-For` is never added, and `Via` only on request. They give the proxy away, and nginx
+//! stops compressing when it sees `Via`.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 

@@ -34,6 +34,7 @@ pub struct SentRequest {
     pub(super) at: SystemTime,
     pub(super) message: Vec<u8>,
     pub(super) lacks_body: bool,
+    /// Only then is the answer searched for tokens, so that ordinary pages stay as they came.
     pub(super) may_be_a_login: bool,
 }
 

@@ -74,7 +74,8 @@ impl Http1Client {
         self.is_accepted = false;
     }
 
-    /// Interim responses are passed over.
+    /// Interim responses are passed over, and never reach the client: after one 102, Python's
+    /// requests returns each page's body for the next URL.
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<()>, Fault>> {
         self.upload(cx)?;
         loop {

@@ -1,6 +1,11 @@
-//! HTTP/1 with clients and sites, on httparse. hyper refuses sloppy messages that have one meaning,
-//! cannot send a held request more than one `100 Continue`, and costs more; `docs/performance.md`
-//! has the figures.
+//! HTTP/1 with clients and sites, on httparse. hyper would need an adapter that parses HTTP itself:
+//!
+//! - Its client refuses sloppy responses that curl, Python and browsers read.
+//! - Its server cannot send the repeated `100 Continue` that keeps a client waiting, and refuses
+//!   targets that real scrapers send. It also holds buffers for each connection that waits.
+//!
+//! With hyper in its place, either side cost about 5% more CPU. The property tests in `hyper_tests`
+//! check that both read well-formed messages alike.
 //!
 //! Each body is framed afresh for its next hop, so how one peer framed it is never taken on trust
 //! by another.
