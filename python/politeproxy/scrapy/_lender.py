@@ -50,6 +50,7 @@ class Lender:
         with suppress(Exception):
             if give_back(self._queue, request, self._lowest_priority - demotion):
                 return
+        # With its own priority it holds up the requests behind it, but it stays in the queue.
         if not give_back(self._queue, request):
             self._hosts.park(name, request, now)
 

@@ -9,6 +9,8 @@ declare(strict_types=1);
     if (!isset($facts['proxy'], $url['host'], $url['port']) || "{$url['host']}:{$url['port']}" !== $facts['proxy']) {
         return;
     }
+    // A proxy needs the whole URL, which PHP then sends even inside a tunnel. The default context
+    // serves every host, so it cannot heed NO_PROXY.
     $options = ['proxy' => "tcp://{$facts['proxy']}", 'request_fulluri' => true];
     $timeout = (float) ini_get('default_socket_timeout');
     if ($timeout === 60.0) {
