@@ -38,6 +38,7 @@ use crate::util::secret::HashSecret;
 /// The size of each queue, which exceeds `MAX_RECORDS`. An overflow starts a new epoch, so state is
 /// sent again.
 const MAX_QUEUED: usize = 1 << 16;
+/// The hosts whose shares are remembered. Any other is shared evenly in an outage.
 const MAX_SHARES: NonZeroUsize = NonZeroUsize::new(20_000).unwrap();
 /// Instance ids are small enough for Lua's JSON to keep every digit.
 const IDS: std::ops::Range<InstanceId> = 1..10_000_000_000_000;

@@ -29,6 +29,7 @@ use crate::system::local_socket::Listener;
 const SILENT_AFTER: Duration = Duration::from_millis(1500);
 /// Further daemons are turned away, and keep to a share.
 const MAX_OTHERS: usize = 256;
+/// Beyond this many budgets, the entry that was used longest ago is dropped.
 const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
 /// The first daemon to come waits this long, in which the hub's own claims the budgets that it has
 /// been using.

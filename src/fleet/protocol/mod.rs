@@ -1,6 +1,10 @@
 //! Shares one host among a fleet. One instance, the host's leader, runs the state machine that
-//! decides for all; the others ask it for permits and report what came of them. `docs/internals.md`
-//! explains why.
+//! decides for all; the others ask it for permits and report what came of them. So one incident
+//! causes one cut, and the fleet learns as one proxy would. A follower finds each request's lanes
+//! itself, and says which of them a response concerns.
+//!
+//! On a fast host, a message for each permit would load Redis, so the leader leases out the rate
+//! and window instead. Messages give ages and never times, so instances' clocks need not agree.
 
 mod election;
 mod follower;

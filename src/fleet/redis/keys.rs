@@ -1,4 +1,14 @@
-//! The keys and channels that a fleet uses.
+//! The keys and channels that a fleet uses. Every key expires. After the prefix, they are:
+//!
+//! - `roll`: each instance's status and last heartbeat. It expires 5 minutes after the last one.
+//! - `budget:{NAME}`: a budget's pause, block and learned limits, and a host's leader, shares and
+//!   layout. A bare entry lasts 10 idle minutes. Any other lasts 48 hours beyond its last change
+//!   or its pause, and 32 days at most.
+//! - `quota:{SCOPE}:SECONDS`: the requests that count against a declared quota with that period,
+//!   until the last of them ceases to count.
+//! - `secret`: what credentials are hashed with, unless `hash_secret` is set. It lasts 48 hours
+//!   after the last instance stops.
+//! - `DB:news` and `DB:to:ID`: the channels to all instances and to one.
 
 use crate::fleet::protocol::InstanceId;
 use crate::state::ledger::Account;
