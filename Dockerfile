@@ -7,6 +7,7 @@ WORKDIR /build
 # Dependencies get a layer of their own, which a change to src/ leaves in the cache.
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir src && touch src/lib.rs && cargo build --release --locked && rm -r src
+COPY docs docs
 COPY src src
 RUN touch src/lib.rs && cargo build --release --locked && mkdir /empty
 

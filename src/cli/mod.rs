@@ -71,6 +71,8 @@ enum Reference {
         #[arg(value_parser = manual::names(), hide_possible_values = true)]
         page: Option<String>,
     },
+    /// Print the JSON Schema of the settings file, for an editor
+    Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -199,6 +201,7 @@ impl Reference {
     fn text(self) -> String {
         match self {
             Self::Docs { page } => manual::text(page.as_deref()),
+            Self::Schema => format!("{:#}\n", crate::settings::schema()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "politeproxy", &mut script);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use config::ValueKind;
 use ipnet::IpNet;
+use serde_json::json;
 
 use super::Secret;
 use super::error::SettingsError;
@@ -63,9 +64,13 @@ fn users(value: &ValueKind) -> Result<HashMap<String, Secret>, Invalid> {
     };
     let expected = "expected names with passwords in quotes, as in { crawler = \"secret\" }, or the text \"crawler:secret\"; \
                     a name cannot hold `:` or `+`, and a password cannot be empty";
+    let shape = json!({
+        "type": ["object", "string"],
+        "additionalProperties": { "type": "string" },
+    });
     let pairs = pairs
         .filter(|pairs| pairs.iter().all(is_usable))
-        .ok_or_else(|| Invalid(expected.into()))?;
+        .ok_or_else(|| Invalid::new(expected).with_shape(shape))?;
     Ok(pairs
         .into_iter()
         .map(|(name, password)| (name.into(), Secret::new(password)))
@@ -77,8 +82,8 @@ fn token(value: &ValueKind) -> Result<Secret, Invalid> {
         |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     match value {
         ValueKind::String(text) if is_usable(text.trim()) => Ok(Secret::new(text.trim())),
-        _ => Err(Invalid(
-            "expected ASCII text with no spaces, in quotes".into(),
+        _ => Err(Invalid::new(
+            "expected ASCII text with no spaces, in quotes",
         )),
     }
 }

@@ -84,7 +84,10 @@ mod tests {
         for text in [
             "2mb/s", "2Mb/s", "2MBps", "2", "0", "-1MB/s", "2MB/day", "fast",
         ] {
-            assert!(read(text).unwrap_err().0.contains("25Mbit/s"), "{text}");
+            assert!(
+                read(text).unwrap_err().problem.contains("25Mbit/s"),
+                "{text}"
+            );
         }
     }
 }

@@ -128,10 +128,9 @@ pub fn parse(value: &ValueKind) -> Result<String, Invalid> {
     {
         return Ok(text.into());
     }
-    Err(Invalid(
+    Err(Invalid::new(
         "expected one email address or URL, such as \"ops@example.org\" or \"https://example.org/bot\", in at most 200 \
-         ASCII characters, with no name, space, bracket or password"
-            .into(),
+         ASCII characters, with no name, space, bracket or password",
     ))
 }
 

@@ -82,17 +82,16 @@ fn url(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
     match value {
         ValueKind::String(text) if text.trim().is_empty() => Ok(None),
         ValueKind::String(text) if is_usable(text.trim()) => Ok(Some(Secret::new(text.trim()))),
-        _ => Err(Invalid(
+        _ => Err(Invalid::new(
             "expected redis://[user:password@]host[:port][/database], or rediss:// for TLS; percent-encode a password \
-             that holds / ? # or %, or give it as `fleet.redis_password`"
-                .into(),
+             that holds / ? # or %, or give it as `fleet.redis_password`",
         )),
     }
 }
 
 fn password(value: &ValueKind) -> Result<Option<Secret>, Invalid> {
     let ValueKind::String(text) = value else {
-        return Err(Invalid("expected text, in quotes".into()));
+        return Err(Invalid::new("expected text, in quotes"));
     };
     // A secret that was read from a file ends in a line break.
     Ok(Some(text.trim_end_matches(['\r', '\n']))

@@ -84,6 +84,6 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(&text.into()).map_err(|Invalid(problem)| problem)
+        Self::parse(&text.into()).map_err(|Invalid { problem, .. }| problem)
     }
 }

@@ -34,11 +34,11 @@ impl IdentitySettings {
         let key_file = read_path(&mut section, "key_file")?;
         let directory = section.get("directory", origin)?;
         let agent_form = section.get("signature_agent", |value| choice(value, FORMS))?;
-        let no_key = section.missing(
+        let no_key = section.required(
             "key_file",
             "make a key with `politeproxy identity new FILE`, and name that file",
         );
-        let no_directory = section.missing(
+        let no_directory = section.required(
             "directory",
             r#"name the origin that publishes the key, such as "https://bot.example""#,
         );

@@ -12,6 +12,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::assignment::Assignment;
 use super::error::SettingsError;
+use super::outline::Outline;
 use super::sources::{ENV_PREFIX, Sources};
 use super::values::{self, Invalid, Parse};
 use crate::util::files;
@@ -90,6 +91,8 @@ pub struct SettingsSection {
     /// Keys that belong under `[defaults]`, and that users write here by mistake. Only the root has
     /// any.
     policy_keys: &'static [&'static str],
+    /// Set only while the schema is made.
+    outline: Option<Outline>,
 }
 
 impl SettingsSection {
@@ -132,6 +135,7 @@ impl SettingsSection {
             layers,
             known: Vec::new(),
             policy_keys,
+            outline: None,
         })
     }
 
@@ -162,7 +166,13 @@ impl SettingsSection {
             layers: vec![(source, table)],
             known: Vec::new(),
             policy_keys: &[],
+            outline: None,
         }
+    }
+
+    /// Has all that is asked of it, and of its tables, noted in `outline`.
+    pub fn outlined(self, outline: Option<Outline>) -> Self {
+        Self { outline, ..self }
     }
 
     pub fn require<T>(&mut self, key: &'static str, parse: Parse<T>) -> Result<T, SettingsError> {
@@ -184,11 +194,14 @@ impl SettingsSection {
         key: &'static str,
         parse: Parse<T>,
     ) -> Result<Option<(T, Spot)>, SettingsError> {
+        if let Some(outline) = &self.outline {
+            outline.note_value(key, parse);
+        }
         let Some((value, spot)) = self.take(key).into_iter().next() else {
             return Ok(None);
         };
         Ok(Some((
-            parse(&value.kind).map_err(|Invalid(problem)| spot.error(problem))?,
+            parse(&value.kind).map_err(|Invalid { problem, .. }| spot.error(problem))?,
             spot,
         )))
     }
@@ -204,11 +217,14 @@ impl SettingsSection {
                     "expected a table; write [{key}] above its keys, in single brackets"
                 ))),
             });
-        Ok(self.child(key, layers.collect::<Result<_, _>>()?))
+        let child = self.child(key, layers.collect::<Result<_, _>>()?);
+        let outline = self.outline.as_ref().map(|own| own.note_table(key));
+        Ok(child.outlined(outline))
     }
 
     /// `[[key]]`
     pub fn sections(&mut self, key: &'static str) -> Result<Vec<Self>, SettingsError> {
+        let outline = self.outline.as_ref().map(|own| own.note_tables(key));
         let Some((value, spot)) = self.take(key).into_iter().next() else {
             return Ok(Vec::new());
         };
@@ -221,13 +237,23 @@ impl SettingsSection {
             return Err(wrong());
         };
         let section = |(item, number): (Value, usize)| match item.kind {
-            ValueKind::Table(table) => Ok(self.child(
-                &format!("{key}[{number}]"),
-                vec![(spot.source.clone(), table)],
-            )),
+            ValueKind::Table(table) => Ok(self
+                .child(
+                    &format!("{key}[{number}]"),
+                    vec![(spot.source.clone(), table)],
+                )
+                .outlined(outline.clone())),
             _ => Err(wrong()),
         };
         items.into_iter().zip(1..).map(section).collect()
+    }
+
+    /// The same as `missing`, for a key that no other can stand in for.
+    pub fn required(&self, key: &'static str, advice: &str) -> SettingsError {
+        if let Some(outline) = &self.outline {
+            outline.note_required(key);
+        }
+        self.missing(key, advice)
     }
 
     pub fn missing(&self, key: &str, advice: &str) -> SettingsError {
@@ -332,6 +358,7 @@ impl SettingsSection {
             layers,
             known: Vec::new(),
             policy_keys: &[],
+            outline: None,
         }
     }
 }
@@ -373,7 +400,7 @@ fn read_file(path: &Path) -> Result<Table, SettingsError> {
         .ok()
         .and_then(|root| root.get_ref().values().find_map(grouped_float))
     {
-        let Invalid(problem) = values::two_readings(&text[span.clone()]);
+        let Invalid { problem, .. } = values::two_readings(&text[span.clone()]);
         return Err(SettingsError(format!(
             "line {} of {name}: {problem}",
             line_at(span.start)

@@ -8,6 +8,7 @@ mod budget;
 mod connect_timeout;
 mod contact;
 mod crawled;
+mod descriptions;
 mod error;
 pub mod exit;
 pub mod exit_list;
@@ -18,6 +19,7 @@ mod inherited;
 mod known_services;
 mod layers;
 mod named_path;
+mod outline;
 mod path_patterns;
 mod path_rules;
 mod policy;
@@ -25,6 +27,7 @@ mod pools;
 mod quota;
 mod request_facts;
 mod rules;
+mod schema;
 mod secret;
 mod service_rules;
 mod show;
@@ -64,6 +67,7 @@ pub use policy::{
 pub use pools::{Check, DIRECT, INHERITED_PREFIX, PoolSettings, Selection, Sticky};
 pub use request_facts::RequestFacts;
 pub use rules::Rules;
+pub use schema::schema;
 pub use secret::Secret;
 pub use site_tls::{ClientFiles, TlsPolicy};
 use sources::ENV_PREFIX;
@@ -115,8 +119,11 @@ impl Settings {
             sources.environment.iter().cloned().collect();
         environment.shift_remove(&format!("{ENV_PREFIX}_CONFIG"));
         let file = sources.settings_file();
-        let mut root = SettingsSection::root(sources, environment, file.as_deref(), policy::KEYS)?;
+        let root = SettingsSection::root(sources, environment, file.as_deref(), policy::KEYS)?;
+        Self::read(root, sources)
+    }
 
+    fn read(mut root: SettingsSection, sources: &Sources) -> Result<Self, SettingsError> {
         let listen = root.locate("listen", values::address)?;
         let access = Access::read(root.section("access")?)?;
         if let Some((address, spot)) = &listen
@@ -297,7 +304,7 @@ fn read_pools(
         .find(|(name, _)| !names.contains(&name.as_str()))
     {
         let wanted = format!("the name of a pool ({})", names.join(", "));
-        return Err(spot.error(values::expected(&wanted, &name.as_str().into()).0));
+        return Err(spot.error(values::expected(&wanted, &name.as_str().into()).problem));
     }
     let is_chosen = |pool: &PoolSettings| rules.pools_named().any(|(name, _)| *name == pool.name);
     if !rules.names_a_default_pool()

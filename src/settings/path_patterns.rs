@@ -30,9 +30,9 @@ impl Paths {
         }
         let paths = Self::of(texts.iter().map(String::as_str));
         match (&paths.patterns[..], &paths.exceptions[..]) {
-            ([], []) => Err(Invalid(format!("the list is empty; give {what}"))),
-            ([], _) => Err(Invalid(
-                r#"a pattern after ! is an exception to the others; add one, as in ["/", "!/news/"]"#.into(),
+            ([], []) => Err(Invalid::new(format!("the list is empty; give {what}"))),
+            ([], _) => Err(Invalid::new(
+                r#"a pattern after ! is an exception to the others; add one, as in ["/", "!/news/"]"#,
             )),
             _ => Ok(paths),
         }

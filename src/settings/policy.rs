@@ -319,7 +319,7 @@ fn product_token(value: &ValueKind) -> Result<String, Invalid> {
 fn header_names(value: &ValueKind) -> Result<Vec<HeaderName>, Invalid> {
     let name = |text: &String| {
         let wrong =
-            |_| Invalid(r#"expected names of headers with no values, such as ["X-Nonce"]"#.into());
+            |_| Invalid::new(r#"expected names of headers with no values, such as ["X-Nonce"]"#);
         text.trim().parse::<HeaderName>().map_err(wrong)
     };
     let mut names = values::texts(value)?

@@ -81,7 +81,7 @@ impl PoolSettings {
         ];
         let (name, spot) = section
             .locate("name", values::text)?
-            .ok_or_else(|| section.missing("name", "give the pool a name"))?;
+            .ok_or(section.required("name", "give the pool a name"))?;
         if name == DIRECT || earlier.iter().any(|pool| pool.name == name) {
             return Err(spot.error(format!("the name {name:?} is taken; choose another")));
         }
@@ -202,17 +202,15 @@ pub fn listed(
 
 /// A list, or text with spaces between its entries.
 pub fn entries(value: &ValueKind) -> Result<Vec<String>, Invalid> {
-    let entry = |value: &ValueKind| {
-        match value {
+    let entry = |value: &ValueKind| match value {
         ValueKind::String(text) => Ok(text.clone()),
-        _ => Err(Invalid(
-            r#"expected text such as "http://user:password@host:port", with " weight=2" after it if need be"#.into(),
+        _ => Err(Invalid::new(
+            r#"expected text such as "http://user:password@host:port", with " weight=2" after it if need be"#,
         )),
-    }
     };
     match value {
         ValueKind::Array(items) => items.iter().map(|item| entry(&item.kind)).collect(),
-        single => Ok(words(&entry(single)?)),
+        single => Ok(words(&entry(single).map_err(Invalid::or_list)?)),
     }
 }
 
@@ -242,7 +240,7 @@ fn url(value: &ValueKind) -> Result<(Origin, Uri), Invalid> {
     };
     // The message does not quote the URL, because its query may hold a key.
     (value.to_string().trim().parse().ok().and_then(read))
-        .ok_or_else(|| Invalid("expected an http or https URL".into()))
+        .ok_or_else(|| Invalid::new("expected an http or https URL"))
 }
 
 /// The pool that stands for no pool.

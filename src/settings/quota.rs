@@ -82,7 +82,9 @@ mod tests {
 
     fn read(text: &str) -> Result<String, String> {
         let quotas = Quota::parse_list(&text.into());
-        quotas.map(|quotas| quotas.show()).map_err(|error| error.0)
+        quotas
+            .map(|quotas| quotas.show())
+            .map_err(|error| error.problem)
     }
 
     #[test]

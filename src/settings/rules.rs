@@ -495,7 +495,7 @@ impl Rule {
         let patterns = section.get("match", Pattern::parse_list)?;
         let paths = section.get("path", Paths::parse)?;
         let overrides = Overrides::read(&mut section)?;
-        let missing = section.missing(
+        let missing = section.required(
             "match",
             r#"name the rule's hosts, as in match = "*.example.com""#,
         );

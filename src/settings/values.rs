@@ -7,12 +7,37 @@ use std::time::Duration;
 use config::ValueKind;
 use http::{HeaderName, Method};
 use ipnet::IpNet;
+use serde_json::json;
 
 pub type Parse<T> = fn(&ValueKind) -> Result<T, Invalid>;
 
 /// What is wrong with a value, and what is allowed.
 #[derive(Debug)]
-pub struct Invalid(pub String);
+pub struct Invalid {
+    pub problem: String,
+    /// The JSON Schema of what a settings file should have there.
+    pub shape: serde_json::Value,
+}
+
+impl Invalid {
+    /// For a value that should be text.
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self {
+            problem: problem.into(),
+            shape: json!({ "type": "string" }),
+        }
+    }
+
+    pub fn with_shape(self, shape: serde_json::Value) -> Self {
+        Self { shape, ..self }
+    }
+
+    /// For a value that may also be a list of such values.
+    pub fn or_list(self) -> Self {
+        let shape = json!({ "anyOf": [self.shape, { "type": "array", "items": self.shape }] });
+        self.with_shape(shape)
+    }
+}
 
 /// Quotes the value, so it is not for secrets.
 pub fn expected(what: &str, found: &ValueKind) -> Invalid {
@@ -23,7 +48,8 @@ pub fn expected(what: &str, found: &ValueKind) -> Invalid {
         ValueKind::Table(_) => "a table".into(),
         other => other.to_string(),
     };
-    Invalid(format!("expected {what}, found {found}"))
+    Invalid::new(format!("expected {what}, found {found}"))
+        .with_shape(json!({ "type": ["string", "number"] }))
 }
 
 /// Reads a single value of any type through its text. A number that has two readings is refused.
@@ -79,7 +105,7 @@ pub fn two_readings(number: &str) -> Invalid {
     } else {
         decimal + "0"
     };
-    Invalid(format!(
+    Invalid::new(format!(
         "{number} can be read in two ways; write {large} or {small}"
     ))
 }
@@ -95,22 +121,21 @@ pub fn list<T>(
             .filter(|word| !word.is_empty())
             .map(|word| item(&word.into()))
             .collect(),
-        single => Ok(vec![item(single)?]),
+        single => Ok(vec![item(single).map_err(Invalid::or_list)?]),
     }
 }
 
 pub fn choice<T: Copy>(value: &ValueKind, choices: &[(&str, T)]) -> Result<T, Invalid> {
-    let names: Vec<String> = choices
-        .iter()
-        .map(|(name, _)| format!("{name:?}"))
-        .collect();
+    let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
+    let quoted: Vec<String> = names.iter().map(|name| format!("{name:?}")).collect();
     let find = |text: &str| {
         choices
             .iter()
             .find(|(name, _)| name.eq_ignore_ascii_case(text))
             .map(|&(_, choice)| choice)
     };
-    scalar(value, &names.join(" or "), find)
+    scalar(value, &quoted.join(" or "), find)
+        .map_err(|invalid| invalid.with_shape(json!({ "enum": names })))
 }
 
 /// One of an enum's variants, by the name that it derives.
@@ -147,11 +172,15 @@ pub fn boolean(value: &ValueKind) -> Result<bool, Invalid> {
             _ => None,
         }
     })
+    .map_err(|invalid| invalid.with_shape(json!({ "type": "boolean" })))
 }
 
 pub fn count(value: &ValueKind) -> Result<u32, Invalid> {
-    scalar(value, "a whole number from 1 to 1000000", |text| {
-        text.parse().ok().filter(|n| (1..=1_000_000).contains(n))
+    const MOST: u32 = 1_000_000;
+    let what = format!("a whole number from 1 to {MOST}");
+    let read = |text: &str| text.parse().ok().filter(|n| (1..=MOST).contains(n));
+    scalar(value, &what, read).map_err(|invalid| {
+        invalid.with_shape(json!({ "type": "integer", "minimum": 1, "maximum": MOST }))
     })
 }
 
@@ -319,11 +348,11 @@ mod tests {
     #[test]
     fn a_mark_that_may_divide_thousands_is_refused() {
         assert_eq!(
-            rate(&"1.000/h".into()).unwrap_err().0,
+            rate(&"1.000/h".into()).unwrap_err().problem,
             "1.000 can be read in two ways; write 1000 or 1"
         );
         assert_eq!(
-            size(&"1.024 MB".into()).unwrap_err().0,
+            size(&"1.024 MB".into()).unwrap_err().problem,
             "1.024 can be read in two ways; write 1024 or 1.0240"
         );
         for text in [
@@ -337,7 +366,10 @@ mod tests {
         }
         for text in ["1.500ms", "3.600", "1h 1.800s", "86,400s"] {
             assert!(
-                duration(&text.into()).unwrap_err().0.contains("two ways"),
+                duration(&text.into())
+                    .unwrap_err()
+                    .problem
+                    .contains("two ways"),
                 "{text}"
             );
         }
@@ -372,7 +404,7 @@ mod tests {
     #[test]
     fn a_fraction_is_not_rounded_into_a_count() {
         assert_eq!(
-            count(&2.5.into()).unwrap_err().0,
+            count(&2.5.into()).unwrap_err().problem,
             "expected a whole number from 1 to 1000000, found 2.5"
         );
     }
