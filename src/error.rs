@@ -89,6 +89,7 @@ pub enum TunnelCause {
     HostName,
     ClientCertificate,
     OwnRoots,
+    ClientTls,
 }
 
 impl TunnelCause {
@@ -108,6 +109,9 @@ impl TunnelCause {
             }
             Self::OwnRoots => {
                 "the scraper's code names roots of its own, and not by SSL_CERT_FILE, or pins a certificate"
+            }
+            Self::ClientTls => {
+                "a client needs a TLS version, cipher, curve, key or protocol that the proxy does not offer"
             }
         }
     }

@@ -263,8 +263,10 @@ impl HostReport {
         let events = share.totals();
         let has_only_tunnels =
             row.stats.total(HostEvent::TunnelOpened) > 0 && !row.stats.has_answered();
-        // One client's roots say nothing of a host whose other clients are intercepted.
-        let is_of_the_host = |cause: &_| has_only_tunnels || *cause != TunnelCause::OwnRoots;
+        // One client's roots or TLS say nothing of a host whose other clients are intercepted.
+        let is_of_the_host = |cause: &_| {
+            has_only_tunnels || !matches!(cause, TunnelCause::OwnRoots | TunnelCause::ClientTls)
+        };
         let auto_tunnel = row.stats.auto_tunnel().filter(is_of_the_host);
         let settings = proxy.settings();
         let origin = Origin::https(row.host.clone());

@@ -88,7 +88,7 @@ impl Hints {
         if self.is_due(Topic::NotHttp(host.clone())) {
             tracing::warn!(
                 host = host.as_str(),
-                "cannot intercept a tunnel: it needs HTTP/1, TLS 1.2 or later, and a valid DNS name; set https = \"tunnel\" for this host"
+                "cannot intercept a tunnel: its client speaks no HTTP or TLS that the proxy knows; set https = \"tunnel\" for this host"
             );
         }
     }

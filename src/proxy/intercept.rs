@@ -2,17 +2,15 @@
 
 use std::net::IpAddr;
 
-use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
-use tokio_rustls::LazyConfigAcceptor;
 
 use super::connection::Tunnel;
 use super::distrust::{self, Reception};
 use super::{Proxy, Run};
 use crate::net::origin::{Host, Scheme};
 use crate::net::stream::Stream;
-use crate::tls::{self, ALPN_HTTP2, Offer, OwnCertificate};
+use crate::tls::{self, ALPN_HTTP2, Offer, OwnCertificate, client_hello};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 /// How HTTP/2 begins where there is no TLS.
@@ -22,6 +20,8 @@ const HTTP2_PREFACE: &[u8] = b"PRI ";
 pub enum Inside {
     Http(Stream, Tunnel),
     PlainGrpc(Stream, Tunnel),
+    /// TLS that the proxy cannot serve. Nothing has been sent, and the stream begins with the hello.
+    UnservedTls(Stream, Tunnel),
 }
 
 pub async fn open(
@@ -68,16 +68,20 @@ async fn sniff(
             return None;
         }
     }
-    let handshake = LazyConfigAcceptor::new(Acceptor::default(), client).await;
-    let handshake = handshake
-        .inspect_err(|_| proxy.hints.not_http(&tunnel.origin.host))
-        .ok()?;
-    let asked_for = handshake
+    let mut sent = client.buffer().to_vec();
+    let mut client = client.into_inner();
+    let Some(hello) = client_hello::read(&mut client, &mut sent).await.ok()? else {
+        return Some(Inside::UnservedTls(
+            client_hello::replay(sent, client),
+            tunnel,
+        ));
+    };
+    let asked_for = hello
         .client_hello()
         .server_name()
         .and_then(|name| Host::parse(name).ok());
     tunnel.server_name = asked_for.filter(|name| *name != tunnel.origin.host);
-    let is_browser = tls::is_from_a_browser(&handshake.client_hello());
+    let is_browser = tls::is_from_a_browser(&hello.client_hello());
     let asks_for_certificate = !is_browser || proxy.tunnel_grants.is_asking_site(&tunnel.origin);
     let config = proxy.leaves.server_config(Offer {
         name: tunnel
@@ -88,14 +92,19 @@ async fn sniff(
         offers_http2: proxy.settings().rules.policy(&tunnel.origin).http2,
         asks_for_certificate,
     });
-    match handshake
-        .into_stream(
-            config
-                .inspect_err(|error| tracing::error!("{error}"))
-                .ok()?,
-        )
-        .await
-    {
+    let config = config
+        .inspect_err(|error| tracing::error!("{error}"))
+        .ok()?;
+    let handshake = match client_hello::answer(hello, client, config) {
+        Ok(handshake) => handshake,
+        Err(client) => {
+            return Some(Inside::UnservedTls(
+                client_hello::replay(sent, client),
+                tunnel,
+            ));
+        }
+    };
+    match handshake.await {
         Ok(stream) => {
             let (_, session) = stream.get_ref();
             tunnel.is_http2 = session.alpn_protocol() == Some(ALPN_HTTP2);
@@ -110,7 +119,7 @@ async fn sniff(
         Err(error) => {
             let host = &tunnel.origin.host;
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::NoApplicationProtocol | rustls::Error::PeerIncompatible(_)) => {
+                Some(rustls::Error::PeerIncompatible(_)) => {
                     proxy.hints.not_http(host);
                 }
                 Some(_) => distrust::note(proxy, run, peer, host, Reception::Rejected),

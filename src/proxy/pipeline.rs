@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -18,7 +18,7 @@ use super::{
     tunnel_fallback,
 };
 use crate::cache;
-use crate::error::{Failure, Reason};
+use crate::error::{Failure, Reason, TunnelCause};
 use crate::fetch::{AnswerSource, Client, Counted, FetchStats, RequestContext, Upgraded};
 use crate::history::{HeldBy, RequestOutcome};
 use crate::net::credential::Credential;
@@ -35,15 +35,7 @@ pub async fn answer(
     interims: &Interims,
 ) -> Response<Body> {
     let settings = connection.proxy.settings();
-    let client = connection.peer.address.ip();
-    let access = settings.log.access.then(|| {
-        Box::new(AccessEntry {
-            client,
-            method: request.method().clone(),
-            uri: request.uri().clone(),
-            began: Instant::now(),
-        })
-    });
+    let access = AccessEntry::new(&settings, connection, request.method(), request.uri());
     let mut record = RequestRecord::new(connection, access);
     let counted = connection
         .proxy
@@ -114,6 +106,34 @@ pub async fn open_for_grpc(connection: &ClientConnection) -> Result<(Stream, Dur
     )?;
     let (opened, _) = connection.proxy.fetcher.tunnel(&context).await;
     Ok((opened?, context.policy.stream_timeout))
+}
+
+/// The same for a CONNECT in which the client began TLS that the proxy cannot serve. No response
+/// can reach that client, so a failure is only recorded.
+pub async fn open_for_tls(connection: &ClientConnection) -> Option<(Stream, Duration)> {
+    let tunnel = connection.tunnel.as_ref()?;
+    if tunnel.origin.host.as_str() == local_reply::PROBE_HOST {
+        return None;
+    }
+    let settings = connection.proxy.settings();
+    let access = AccessEntry::new(
+        &settings,
+        connection,
+        &Method::CONNECT,
+        &Uri::from_static("*"),
+    );
+    let mut record = RequestRecord::new(connection, access);
+    let mut pipeline = Pipeline {
+        connection,
+        settings: &settings,
+        record: &mut record,
+    };
+    let opened = pipeline.tunnel_client_tls(tunnel).await;
+    match &opened {
+        Ok(_) => record.answered(Response::default(), None),
+        Err(failure) => record.answered(local_reply::refusal(failure), Some(failure)),
+    };
+    opened.ok()
 }
 
 /// One request on its way, and the record that each step adds to.
@@ -415,15 +435,8 @@ impl Pipeline<'_> {
         {
             context.hold = interims.start(KeepWaiting::Auto, &head, None, context.deadline);
         }
-        let (result, stats) = match context.source {
-            AnswerSource::Site | AnswerSource::Cache => {
-                connection.proxy.fetcher.tunnel(&context).await
-            }
-            AnswerSource::Store => (Err(cache::not_stored()), FetchStats::default()),
-        };
-        self.record.stats = Some(stats);
         connection.hand_over(Takeover::Splice {
-            site: result?,
+            site: self.open_tunnel(&context).await?,
             max_silence: context.policy.stream_timeout,
         });
         match auto_tunnel {
@@ -435,6 +448,30 @@ impl Pipeline<'_> {
             .headers_mut()
             .insert("proxy-status", HeaderValue::from_static("politeproxy"));
         Ok(response)
+    }
+
+    async fn tunnel_client_tls(&mut self, tunnel: &Tunnel) -> Result<(Stream, Duration), Failure> {
+        let Tunnel { origin, fields, .. } = tunnel;
+        let proxy = &self.connection.proxy;
+        let caller =
+            Caller::admit(self.settings, self.connection.peer, fields)?.with_headers(fields)?;
+        let facts = RequestFacts::of_origin(origin);
+        let context = self.context(facts, &Method::CONNECT, None, &caller, Asked::default())?;
+        tunnel_fallback::admit_client_tls(proxy, self.settings, origin, &caller)?;
+        let site = self.open_tunnel(&context).await?;
+        tunnel_fallback::announce(proxy, &context, TunnelCause::ClientTls);
+        Ok((site, context.policy.stream_timeout))
+    }
+
+    async fn open_tunnel(&mut self, context: &RequestContext) -> Result<Stream, Failure> {
+        let (result, stats) = match context.source {
+            AnswerSource::Site | AnswerSource::Cache => {
+                self.connection.proxy.fetcher.tunnel(context).await
+            }
+            AnswerSource::Store => (Err(cache::not_stored()), FetchStats::default()),
+        };
+        self.record.stats = Some(stats);
+        result
     }
 
     /// `left_alone` is the policy for one of the scraper's own services.

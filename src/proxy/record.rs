@@ -22,7 +22,7 @@ use crate::history::{Ending, OpenTrace, RequestId, RequestOutcome, Subject, Targ
 use crate::net::redact;
 use crate::net::stream::{Body, BoxError};
 use crate::scheduler::{Asker, CacheResult, HostEvent, RequestStats};
-use crate::settings::RequestFacts;
+use crate::settings::{RequestFacts, Settings};
 use crate::signal::is_redirect;
 use crate::util::hash::hash;
 
@@ -50,10 +50,29 @@ pub struct RequestRecord {
 
 /// What the access log needs of a request.
 pub struct AccessEntry {
-    pub client: IpAddr,
-    pub method: Method,
-    pub uri: Uri,
-    pub began: Instant,
+    client: IpAddr,
+    method: Method,
+    uri: Uri,
+    began: Instant,
+}
+
+impl AccessEntry {
+    /// `None` while the access log is off.
+    pub fn new(
+        settings: &Settings,
+        connection: &ClientConnection,
+        method: &Method,
+        uri: &Uri,
+    ) -> Option<Box<Self>> {
+        settings.log.access.then(|| {
+            Box::new(Self {
+                client: connection.peer.address.ip(),
+                method: method.clone(),
+                uri: uri.clone(),
+                began: Instant::now(),
+            })
+        })
+    }
 }
 
 impl RequestRecord {

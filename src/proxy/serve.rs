@@ -20,6 +20,7 @@ use crate::error::{Failure, Reason};
 use crate::net::http1::{Fault, ReplyMode, Server};
 use crate::net::peer::Peer;
 use crate::net::stream::Stream;
+use crate::tls::client_hello;
 
 /// Node checks a certificate after the handshake, and rejects it by hanging up at once.
 const HASTY_CLOSE: Duration = Duration::from_secs(1);
@@ -81,6 +82,11 @@ pub async fn serve(proxy: Arc<Proxy>, socket: Socket, peer: Peer) {
                             ClientConnection::new(&proxy, &socket, peer, run, Some(opened));
                         return Box::pin(carry_grpc(connection, client)).await;
                     }
+                    Some(Inside::UnservedTls(client, opened)) => {
+                        let connection =
+                            ClientConnection::new(&proxy, &socket, peer, run, Some(opened));
+                        return Box::pin(carry_tls(connection, client)).await;
+                    }
                     None => break,
                 }
             }
@@ -98,6 +104,14 @@ async fn carry_grpc(connection: ClientConnection, client: Stream) {
             pass_through(proxy, socket, client, site, max_silence).await;
         }
         Err(failure) => tracing::debug!("cannot carry gRPC: {}", failure.message),
+    }
+}
+
+async fn carry_tls(connection: ClientConnection, client: Stream) {
+    let ClientConnection { proxy, socket, .. } = &connection;
+    match pipeline::open_for_tls(&connection).await {
+        Some((site, max_silence)) => pass_through(proxy, socket, client, site, max_silence).await,
+        None => client_hello::refuse(client).await,
     }
 }
 

@@ -106,6 +106,22 @@ pub fn cause(
     }
 }
 
+/// Whether a client whose hello the proxy cannot serve may be tunnelled. Nothing is remembered,
+/// since the host's other clients can still be intercepted.
+pub fn admit_client_tls(
+    proxy: &Proxy,
+    settings: &Settings,
+    origin: &Origin,
+    caller: &Caller,
+) -> Result<(), Failure> {
+    let Some(obstacle) = Obstacle::find(proxy, settings, origin, caller, true) else {
+        return Ok(());
+    };
+    let message = obstacle.message(origin, TunnelCause::ClientTls);
+    proxy.hints.not_tunnelled(&origin.host, &message);
+    Err(Failure::new(Reason::Tls, message))
+}
+
 /// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, or finds why it
 /// cannot be. It says which in `failure`. `path` is given if the client may be redirected to it.
 pub fn begin(

@@ -125,8 +125,8 @@ impl Leaves {
 }
 
 fn template(clients: Arc<dyn ClientCertVerifier>) -> ServerConfig {
-    // rustls picks P-384 whenever a client lists it, at several times the cost. Every client has
-    // one of the others.
+    // rustls picks P-384 whenever a client lists it, at several times the cost. A client that has
+    // none of the others is tunnelled.
     let mut provider = provider();
     provider
         .kx_groups

@@ -3,6 +3,7 @@
 mod authority;
 mod ca_files;
 pub mod certificates;
+pub mod client_hello;
 mod client_trust;
 mod connector;
 mod crypto;

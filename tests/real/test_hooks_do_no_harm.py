@@ -240,14 +240,18 @@ def test_axios_keeps_its_https_agent_on_every_hop(lab, node):
 
 
 def test_axios_gets_its_page_with_an_agent_that_cannot_shake_hands_with_the_proxy(lab):
+    site = Nginx(lab, 1000, 1000)
     code = """
         const rsa = { maxVersion: "TLSv1.2", ciphers: "ECDHE-RSA-AES128-GCM-SHA256" };
         for (const limits of [rsa, { sigalgs: "RSA-PSS+SHA256" }, { ecdhCurve: "P-384" }]) {
             const httpsAgent = new (require("https").Agent)(limits);
-            require("axios").get("https://politeproxy.invalid/", { httpsAgent }).then((r) => console.log(r.status));
+            require("axios").get(process.argv[1], { httpsAgent }).then((r) => console.log(r.status));
         }
     """
-    assert printed(run(lab, ["node", "-e", code])) == ["200"] * 3
+    known = {"POLITEPROXY_TLS__EXTRA_ROOTS": str(site.certificate)}
+    result = run(lab, ["node", "-e", code, site.url("https")], *QUICK, **known)
+    assert printed(result) == ["200"] * 3
+    assert "tunnelled automatically for client-tls" in result.stderr and WARNING not in result.stderr
 
 
 def test_axios_keeps_a_login_of_its_own(lab):

@@ -12,8 +12,6 @@ const NEWER_DISPATCHER = Symbol.for("undici.globalDispatcher.2");
 const IS_FITTED = Symbol.for("politeproxy.hooks");
 const HAS_OWN_PROXY = Symbol("has a proxy of its own");
 const OWN_ROOTS = { "politeproxy-own-roots": "true" };
-// With these an agent may have nothing in common with the proxy's TLS.
-const HANDSHAKE_LIMITS = ["ciphers", "sigalgs", "ecdhCurve", "maxVersion", "secureProtocol"];
 const TRUSTED_KEYS = "--ignore-certificate-errors-spki-list=";
 const OWN_PROXY_FLAGS = /^--(proxy-server|no-proxy-server|proxy-pac-url|proxy-auto-detect)/;
 // The proxy refuses these, as it does link-local addresses. The names stand for such addresses.
@@ -152,10 +150,10 @@ function fitAgents(proxy, facts) {
 
 /**
  * axios applies the proxy variables itself. It does not decode the login, and it drops its `httpsAgent` with the roots in
- * it. So HTTPS goes back to that agent, which is routed as any other, unless its handshake with the proxy could fail.
- * @type {(proxy: URL, facts: Facts) => void}
+ * it. So HTTPS goes back to that agent, which is routed as any other.
+ * @type {(proxy: URL) => void}
  */
-function fitAxios(proxy, facts) {
+function fitAxios(proxy) {
   const http = /** @type {any} */ (require("http"));
   const https = /** @type {any} */ (require("https"));
   const original = http.request;
@@ -169,8 +167,7 @@ function fitAxios(proxy, facts) {
       return original.apply(this, arguments);
     }
     const [, origin, path] = /^(https:\/\/[^/]+)(.*)/is.exec(options.path) ?? [];
-    const own = options.agents.https?.options ?? {};
-    if (!origin || (HANDSHAKE_LIMITS.some((name) => own[name]) && !hasOwnRoots(facts, own))) {
+    if (!origin) {
       return original.call(this, { ...options, headers: { ...headers, ...loginFields(proxy) } }, ...rest);
     }
     const { protocol, hostname, port } = require("url").urlToHttpOptions(new URL(origin));
@@ -264,7 +261,7 @@ function install() {
   globals[IS_FITTED] = true;
   const proxy = new URL(url);
   fitAgents(proxy, facts);
-  fitAxios(proxy, facts);
+  fitAxios(proxy);
   fitChromium(facts);
   if (process.allowedNodeEnvironmentFlags.has("--use-env-proxy")) {
     exemptFromFetch(isLinkLocal);
