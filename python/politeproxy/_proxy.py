@@ -6,15 +6,16 @@ import atexit
 import json
 import logging
 import os
-import select
 import shutil
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from importlib import metadata
+from queue import Empty, SimpleQueue
 from typing import IO, Any, cast
 
 from . import _process
@@ -26,6 +27,12 @@ STOP_SECONDS = 30
 # These keywords are settings of the whole daemon. The others are keys of [defaults].
 TOP_LEVEL = ("state_dir", "upstream", "offline", "warc", "hooks")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
+
+# In a session or a console of its own, the proxy is spared a Ctrl-C for the scraper or a notebook's cell.
+if sys.platform == "win32":
+    APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
+else:
+    APART: dict[str, Any] = {"start_new_session": True}
 
 logger = logging.getLogger("politeproxy")
 running: list[Proxy] = []
@@ -52,7 +59,7 @@ def binary() -> str:
     """The wheel's own, which need not be on the path: in a notebook it often is not."""
     with suppress(metadata.PackageNotFoundError):
         for file in metadata.files("politeproxy") or []:
-            if file.name == "politeproxy" and os.path.isfile(path := str(file.locate())):
+            if file.name in ("politeproxy", "politeproxy.exe") and os.path.isfile(path := str(file.locate())):
                 return os.path.abspath(path)
     if found := shutil.which("politeproxy"):
         return found
@@ -87,17 +94,17 @@ class Proxy:
         if listen:
             command.append(f"--listen={listen}")
         pipe = subprocess.PIPE
-        # In a session of its own, it is spared the Ctrl-C that is meant for the scraper or a notebook's cell.
         self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env=users_environment(), start_new_session=True
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=users_environment(), **APART
         )
         self._input = cast("IO[bytes]", self._process.stdin)
-        self._output = cast("IO[bytes]", self._process.stdout)
+        self._answers: SimpleQueue[bytes] = SimpleQueue()
         self._exported: Sequence[str] = ()
         self._is_ready = False
         self._complaints: deque[str] = deque(maxlen=20)
         self._log_reader = threading.Thread(target=self._forward_log, name="politeproxy-log", daemon=True)
         self._log_reader.start()
+        threading.Thread(target=self._read_answers, name="politeproxy-answers", daemon=True).start()
         running.append(self)
         try:
             ready = self._ask(request, START_SECONDS)
@@ -152,18 +159,19 @@ class Proxy:
 
     def _ask(self, line: str, seconds: float) -> dict[str, Any]:
         """Empty if the process has ended, or does not answer."""
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self._input.write(f"{line}\n".encode())
             self._input.flush()
-        poll = select.poll()
-        poll.register(self._output, select.POLLIN)
-        answer = self._output.readline() if poll.poll(seconds * 1000) else b""
+        try:
+            answer = self._answers.get(timeout=seconds)
+        except Empty:
+            return {}
         return cast("dict[str, Any]", json.loads(answer or b"{}"))
 
     def _end(self) -> None:
         running.remove(self)
         update_environment()
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             self._input.close()
         try:
             self._process.wait(STOP_SECONDS)
@@ -171,7 +179,13 @@ class Proxy:
             self._process.kill()
             self._process.wait()
         self._log_reader.join(STOP_SECONDS)
-        self._output.close()
+
+    def _read_answers(self) -> None:
+        """Only a thread can wait for a pipe with a timeout on every system."""
+        with cast("IO[bytes]", self._process.stdout) as lines:
+            for line in lines:
+                self._answers.put(line)
+        self._answers.put(b"")
 
     def _forward_log(self) -> None:
         with cast("IO[bytes]", self._process.stderr) as lines:
@@ -231,4 +245,5 @@ def disown_all() -> None:
 
 
 atexit.register(stop_all)
-os.register_at_fork(after_in_child=disown_all)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=disown_all)

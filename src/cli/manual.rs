@@ -8,7 +8,41 @@ macro_rules! pages {
     };
 }
 
-const PAGES: &[(&str, &str)] = pages!["first-crawl", "clients", "fleet"];
+/// All but the architecture and the figures, which need the source.
+const PAGES: &[(&str, &str)] = pages![
+    "first-crawl",
+    "install",
+    "guides/scrapy",
+    "guides/api",
+    "guides/parser",
+    "guides/failures",
+    "guides/nightly",
+    "guides/production",
+    "python",
+    "troubleshooting",
+    "glossary",
+    "commands",
+    "settings",
+    "clients",
+    "diagnosis",
+    "politeness",
+    "share",
+    "footprint",
+    "budgets",
+    "services",
+    "identity",
+    "robots",
+    "cache",
+    "warc",
+    "pools",
+    "http",
+    "tls",
+    "operation",
+    "monitoring",
+    "sidecar",
+    "fleet",
+    "bounds"
+];
 
 pub fn names() -> PossibleValuesParser {
     PossibleValuesParser::new(PAGES.iter().map(|(name, _)| name))
@@ -25,4 +59,30 @@ pub fn text(wanted: Option<&str>) -> String {
         list += &format!("  {name:<19}{}\n", title.trim_start_matches("# "));
     }
     list
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn every_page_for_users_is_built_in() {
+        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+        for folder in ["", "guides/"] {
+            for entry in std::fs::read_dir(docs.join(folder)).unwrap() {
+                let file = entry.unwrap().file_name().into_string().unwrap();
+                let Some(name) = file.strip_suffix(".md") else {
+                    continue;
+                };
+                let is_built_in = text(Some(&format!("{folder}{name}"))).starts_with("# ");
+                assert_eq!(
+                    is_built_in,
+                    !["architecture", "figures"].contains(&name),
+                    "{name}"
+                );
+            }
+        }
+    }
 }

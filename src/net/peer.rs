@@ -122,7 +122,7 @@ fn open_table() -> io::Result<Mutex<SocketTable>> {
     match table.find(listener.local_addr()?, (Ipv4Addr::UNSPECIFIED, 0).into())? {
         SocketEntry::Listening(Owner::Own) => Ok(Mutex::new(table)),
         _ => Err(io::Error::other(
-            "the kernel lists no sockets; Linux needs the module tcp_diag",
+            "the system does not say whose a socket is; Linux needs the module tcp_diag",
         )),
     }
 }

@@ -68,6 +68,14 @@ def redis(root):
     return []
 
 
+def systemd(root):
+    """A machine that systemd runs."""
+    unpack(root, "systemd", "base-passwd", "coreutils", "dash", "mount", "procps", "curl")
+    for name in ("passwd", "group"):
+        shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
+    return ["ENV container=docker"]
+
+
 def make(recipe, tag):
     with tempfile.TemporaryDirectory() as folder:
         root, archive = Path(folder) / "root", Path(folder) / "root.tar"

@@ -37,10 +37,12 @@ fn user_of(process: &HPROCESS) -> io::Result<String> {
 
 /// Replaces the object's access list, and has what is made within a folder inherit it. The user is
 /// named, since what an administrator makes is owned by all administrators.
-pub fn restrict(object: &mut impl AsRawHandle, kind: SeObjectType) -> io::Result<()> {
+pub fn restrict(object: &mut impl AsRawHandle) -> io::Result<()> {
     let list = format!("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;{SYSTEM})", own_user()?);
     let descriptor: LocalBox<SecurityDescriptor> = list.parse()?;
     let parts = SecurityInformation::Dacl | SecurityInformation::ProtectedDacl;
+    // As a kernel object, a file gets exactly this list, with nothing of its folder's.
+    let kind = SeObjectType::SE_KERNEL_OBJECT;
     match SetSecurityInfo(object, kind, parts, None, None, descriptor.dacl(), None) {
         // Some disks keep no such lists, as FAT does not.
         Err(error) if is(&error, co::ERROR::NOT_SUPPORTED) => Ok(()),

@@ -5,7 +5,6 @@ use std::io;
 use std::os::windows::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use windows_permissions::constants::SeObjectType::SE_FILE_OBJECT;
 use winsafe::co::{ACCESS_RIGHTS, ERROR, FILE_FLAG, FILE_SHARE, GENERIC};
 
 use super::access::{self, restrict};
@@ -24,7 +23,7 @@ pub fn create(path: &Path, readers: Readers) -> io::Result<File> {
         .access_mode(GENERIC::WRITE.raw() | SET_ACCESS)
         .share_mode(FILE_SHARE::WRITE.raw())
         .open(path)?;
-    restrict(&mut unshared, SE_FILE_OBJECT)?;
+    restrict(&mut unshared)?;
     File::options().write(true).open(path)
 }
 
@@ -40,7 +39,7 @@ pub fn open_or_create(path: &Path, options: &mut OpenOptions) -> io::Result<File
 }
 
 pub fn make_private(path: &Path) -> io::Result<()> {
-    restrict(&mut open_for(path, SET_ACCESS)?, SE_FILE_OBJECT)
+    restrict(&mut open_for(path, SET_ACCESS)?)
 }
 
 pub fn create_private_folder(path: &Path) -> io::Result<()> {

@@ -8,7 +8,6 @@ use std::time::Duration;
 use tokio::net::windows::named_pipe::{
     ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions,
 };
-use windows_permissions::constants::SeObjectType::SE_KERNEL_OBJECT;
 use winsafe::co::ERROR;
 
 use super::{access, files};
@@ -40,7 +39,7 @@ impl Address {
             .first_pipe_instance(true)
             .write_dac(true)
             .create(&pipe)?;
-        access::restrict(&mut waiting, SE_KERNEL_OBJECT)?;
+        access::restrict(&mut waiting)?;
         files::create(&self.0, Readers::Owner)?.write_all(id.as_bytes())?;
         Ok(Listener { pipe, waiting })
     }

@@ -13,17 +13,15 @@ use std::path::Path;
 use rustls::pki_types::CertificateDer;
 pub use socket_table::SocketTable;
 use tokio::net::TcpSocket;
-use winsafe::co::ERROR;
 
 pub const HAS_POWERSHELL: bool = true;
 pub const HAS_PROXY_SETTINGS: bool = true;
 pub const LIST_SEPARATOR: &str = ";";
 pub const NULL_DEVICE: &str = "NUL";
 /// Sockets have no limit of their own here, and run out with the kernel's buffers or its ports.
-pub const OUT_OF_DESCRIPTORS: [i32; 2] = [
-    ERROR::WSAEMFILE.raw() as i32,
-    ERROR::WSAENOBUFS.raw() as i32,
-];
+pub const OUT_OF_DESCRIPTORS: [i32; 2] = [WSAEMFILE, WSAENOBUFS];
+const WSAEMFILE: i32 = 10024;
+const WSAENOBUFS: i32 = 10055;
 
 /// Case does not count here, and PATH is usually spelt `Path`.
 pub fn variable_name(name: &str) -> String {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -20,7 +21,11 @@ listed: WeakKeyDictionary[Any, tuple[dict[str, int], frozenset[object]]] = WeakK
 def context_for(bundle: str) -> ssl.SSLContext:
     import ssl
 
-    return ssl.create_default_context(cafile=bundle)
+    context = ssl.create_default_context(cafile=bundle)
+    if sys.platform == "win32":
+        # There every default context has the system's stores too, with intermediates that no bundle lists.
+        context.load_default_certs()
+    return context
 
 
 @functools.lru_cache(maxsize=4)
