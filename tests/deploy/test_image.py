@@ -1,37 +1,45 @@
 """The image alone. Every container has a read-only root and no capabilities."""
 
 import json
+import os
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from containers import attempt, eventually, free_port, http, inspect, logs, run, wait, wait_until_healthy
 
 ALLOW = "--env=POLITEPROXY_ACCESS__ALLOW_CLIENTS=127.0.0.1/32"
 
 
-def test_it_is_small_and_becomes_healthy_without_root(docker, images):
-    assert inspect(images["PROXY_IMAGE"])["Size"] < 50e6
-    proxy = docker.start(images["PROXY_IMAGE"], ALLOW)
+@pytest.fixture
+def image(request):
+    """One that is given needs none of the others to be made."""
+    return os.environ.get("PROXY_IMAGE") or request.getfixturevalue("images")["PROXY_IMAGE"]
+
+
+def test_it_is_small_and_becomes_healthy_without_root(docker, image):
+    assert inspect(image)["Size"] < 50e6
+    proxy = docker.start(image, ALLOW)
     wait_until_healthy(proxy)
     assert run("docker", "top", proxy, "-o", "pid,uid,gid,comm").split()[5:] == ["65532", "65532", "politeproxy"]
     assert "WARN" not in logs(proxy)
 
 
-def test_the_health_check_follows_the_admin_port_and_can_fail(docker, images):
-    proxy = docker.start(images["PROXY_IMAGE"], ALLOW, "--env=POLITEPROXY_ADMIN=0.0.0.0:5000")
+def test_the_health_check_follows_the_admin_port_and_can_fail(docker, image):
+    proxy = docker.start(image, ALLOW, "--env=POLITEPROXY_ADMIN=0.0.0.0:5000")
     wait_until_healthy(proxy)
     _, *check = inspect(proxy)["Config"]["Healthcheck"]["Test"]
     assert attempt("docker", "exec", "--env=POLITEPROXY_ADMIN=0.0.0.0:4291", proxy, *check).returncode == 1
 
 
-def test_it_will_not_be_an_open_proxy(docker, images):
-    proxy = docker.start(images["PROXY_IMAGE"])
+def test_it_will_not_be_an_open_proxy(docker, image):
+    proxy = docker.start(image)
     assert wait(proxy) != 0
     assert "allow_clients" in logs(proxy)
 
 
-def test_sigterm_lets_an_https_request_finish_and_exits_0(docker, images, tmp_path):
+def test_sigterm_lets_an_https_request_finish_and_exits_0(docker, image, tmp_path):
     request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=site -keyout site.key -out site.pem"
     run("openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1", cwd=tmp_path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -39,7 +47,7 @@ def test_sigterm_lets_an_https_request_finish_and_exits_0(docker, images, tmp_pa
     (settings := tmp_path / "proxy.toml").write_text("[defaults]\nrobots = 'ignore'\n[tls]\nextra_roots = ['site.pem']")
     listen, admin = free_port(), free_port()
     proxy = docker.start(
-        images["PROXY_IMAGE"],
+        image,
         f"--env=POLITEPROXY_LISTEN=127.0.0.1:{listen}",
         f"--env=POLITEPROXY_ADMIN=127.0.0.1:{admin}",
         "--env=POLITEPROXY_CONFIG=/etc/politeproxy/proxy.toml",
@@ -63,13 +71,13 @@ def test_sigterm_lets_an_https_request_finish_and_exits_0(docker, images, tmp_pa
     assert wait(proxy) == 0
 
 
-def test_a_new_container_finds_the_ca_and_a_pause_in_the_volume(docker, images):
+def test_a_new_container_finds_the_ca_and_a_pause_in_the_volume(docker, image):
     state = f"--volume={docker.volume()}:/var/lib/politeproxy"
 
     def start(*flags):
         port = free_port()
         flags += (ALLOW, "--env=POLITEPROXY_ACCESS__ADMIN_TOKEN=secret", f"--publish=127.0.0.1:{port}:4291")
-        proxy = docker.start(images["PROXY_IMAGE"], *flags, network="bridge")
+        proxy = docker.start(image, *flags, network="bridge")
         wait_until_healthy(proxy)
         return proxy, port
 

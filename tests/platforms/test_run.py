@@ -37,7 +37,8 @@ def test_a_second_run_has_its_pages_from_the_disk_and_the_archive_has_the_first(
     script = f"""
 import hashlib, requests
 assert requests.get('{site.url}/small').text == '/small'
-assert hashlib.sha256(requests.get('{site.url}/large').content).hexdigest() == '{hashlib.sha256(LARGE_PAGE).hexdigest()}'
+large = requests.get('{site.url}/large').content
+assert hashlib.sha256(large).hexdigest() == '{hashlib.sha256(LARGE_PAGE).hexdigest()}'
 """
     bench.finish(BINARY, "run", "--cache", "1h", "--warc", "crawl.warc.gz", "--", sys.executable, "-c", script)
     bench.finish(BINARY, "run", "--cache", "1h", "--", sys.executable, "-c", script)

@@ -1,4 +1,5 @@
-//! Waits for the scraper, and passes signals on to it.
+//! Waits for the scraper, and passes signals on to it. One that is sent to the whole process group
+//! looks like any other, so the scraper gets it twice.
 
 use std::ffi::OsStr;
 use std::fs::File;
