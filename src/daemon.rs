@@ -54,6 +54,7 @@ impl Daemon {
         let admin_socket = bind(settings.admin, "admin")?;
         settings.listen = socket.local_addr()?;
         settings.admin = admin_socket.local_addr()?;
+        system::files::guard_new_folder(&settings.state_dir);
         let (leaves, roots) = tls::prepare(&settings.tls, &settings.state_dir)?;
         let store = Arc::new(StateStore::open(&settings.state_dir));
         redact::use_key(store.secret.as_bytes());

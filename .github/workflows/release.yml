@@ -28,6 +28,8 @@ jobs:
     timeout-minutes: 60
     env:
       TARGET: ${{ matrix.target }}
+      # The usual folder's path on macOS is too long for a socket.
+      PYTEST_ADDOPTS: ${{ contains(matrix.target, 'apple') && '--basetemp=/tmp/pytest' || '' }}
     steps:
       - uses: actions/checkout@v5
         with:

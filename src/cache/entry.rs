@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::body::StoredBody;
 use super::directives::{self, Directives};
 use super::keys::CacheKey;
+use super::received::Received;
 use super::redirects::Lead;
 use super::request::{CacheRequest, Occasion};
 use super::validators::{date, opaque_tag};
@@ -29,7 +30,7 @@ pub struct CacheEntry {
     pub varies_by: Vec<HeaderName>,
     pub head: response::Parts,
     pub body: StoredBody,
-    pub received_at: Instant,
+    pub received: Received,
     pub terms: Terms,
     pub occasion: Occasion,
     pub lead: Lead,
@@ -148,7 +149,7 @@ impl CacheEntry {
             varies_by,
             head,
             body: StoredBody::Memory(Default::default()),
-            received_at: now.0,
+            received: Received::at(now.0),
             row: None,
         }
     }
@@ -329,7 +330,7 @@ impl CacheEntry {
     }
 
     pub fn age(&self, now: Instant) -> Duration {
-        self.terms.age_when_received + (now - self.received_at)
+        self.terms.age_when_received + self.received.age(now)
     }
 }
 
@@ -509,7 +510,7 @@ pub mod tests {
     fn fresh_for(mode: CacheMode, request: &str, status: u16, response: &str) -> Option<u64> {
         entry(mode, request, status, response).map(|entry| {
             entry
-                .time_left(entry.received_at)
+                .time_left(entry.received.instant().unwrap())
                 .unwrap_or_default()
                 .as_secs()
         })
@@ -632,7 +633,7 @@ pub mod tests {
                 &format!("cache-control: {response}"),
             )
             .unwrap();
-            let now = entry.received_at + Duration::from_secs(age);
+            let now = entry.received.instant().unwrap() + Duration::from_secs(age);
             assert_eq!(
                 entry.satisfies(&Directives::read(&fields(request)), now),
                 expected,
@@ -779,7 +780,7 @@ pub mod tests {
             )
             .unwrap();
             let asked = Directives::read(&fields(request));
-            let now = entry.received_at + Duration::from_secs(age);
+            let now = entry.received.instant().unwrap() + Duration::from_secs(age);
             let found = (
                 entry.may_serve_while_revalidating(&asked, now),
                 entry.may_serve_on_error(&asked, now),

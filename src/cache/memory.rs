@@ -66,7 +66,7 @@ impl MemoryStore {
     /// Where the newest response for a URL leads, if it is younger than `max_age`.
     pub fn lead(&self, url: CacheKey, max_age: Duration) -> Option<Lead> {
         let newest = self.entries.peek(&url)?.last()?;
-        (newest.received_at.elapsed() < max_age).then_some(newest.lead)
+        (newest.received.elapsed() < max_age).then_some(newest.lead)
     }
 
     pub fn last_ending(&self, slots: &[Slot]) -> Option<Duration> {
@@ -78,8 +78,10 @@ impl MemoryStore {
     }
 
     /// Whether the response to a request that began then may be stored.
-    pub fn is_current(&self, url: CacheKey, asked_at: Instant) -> bool {
-        self.invalidated.peek(&url).is_none_or(|&at| at < asked_at)
+    pub fn is_current(&self, url: CacheKey, asked_at: Option<Instant>) -> bool {
+        self.invalidated
+            .peek(&url)
+            .is_none_or(|&at| Some(at) < asked_at)
     }
 
     /// Removes the variants that would answer the same request, and stores `entry` if there is one.

@@ -14,6 +14,7 @@ mod keys;
 mod memory;
 mod miss;
 mod offline;
+mod received;
 mod redirects;
 mod reply;
 mod request;

@@ -86,17 +86,17 @@ pub fn is_used_up(entry: &CacheEntry, asked: &CacheRequest, now: Instant) -> boo
     if entry.terms.starts_session {
         return false;
     }
-    let held_for = now - first_asked.max(entry.received_at);
+    let held_for = (now - first_asked).min(entry.received.age(now));
     if let Some(lifetime) = sites_lifetime(entry) {
         return held_for >= lifetime;
     }
-    let is_own_copy = entry.received_at >= first_asked;
+    let is_own_copy = entry.received.instant() >= Some(first_asked);
     if is_own_copy && redirects::is_for_the_moment(&entry.head, asked) {
         return true;
     }
     // A plain client's rerun cannot be told from its poll. And a shared fetch is as new as one of
     // its own.
-    if asked.client.run.is_none() || entry.received_at >= asked.at {
+    if asked.client.run.is_none() || entry.received.instant() >= Some(asked.at) {
         return false;
     }
     is_own_copy || held_for >= REPLAYED_FOR || entry.occasion.writes != asked.past.writes

@@ -40,7 +40,7 @@ impl Store {
             && !self
                 .memory
                 .lock()
-                .is_current(asked.keys.url, entry.received_at)
+                .is_current(asked.keys.url, entry.received.instant())
         {
             return None;
         }
@@ -189,7 +189,7 @@ impl StoreUpdate {
         memory.put(
             &self.asked,
             memory
-                .is_current(self.asked.keys.url, self.asked_at)
+                .is_current(self.asked.keys.url, Some(self.asked_at))
                 .then_some(entry),
         );
     }
@@ -198,6 +198,6 @@ impl StoreUpdate {
         self.store
             .memory
             .lock()
-            .is_current(self.asked.keys.url, self.asked_at)
+            .is_current(self.asked.keys.url, Some(self.asked_at))
     }
 }

@@ -14,6 +14,7 @@ use super::{client_files, hooks, java};
 use crate::net::stream::BoxError;
 use crate::settings::exit::Credentials;
 use crate::settings::{Settings, Sources};
+use crate::system;
 use crate::tls::{self, BUNDLE_VARIABLES, Roots};
 use crate::util::files::{self, Readers};
 
@@ -59,7 +60,7 @@ pub async fn print(settings: &Settings, sources: &Sources, shell: Shell) -> Resu
         .map_err(|problem| format!("{problem}; start it with the same"))?;
     if let Some((problem, cure)) = around.shortfall(&daemon) {
         return Err(format!(
-            "the running daemon {problem}; {cure}, unset that variable, or use `politeproxy run`"
+            "the running daemon {problem}; {cure}, unset that, or use `politeproxy run`"
         )
         .into());
     }
@@ -88,6 +89,7 @@ pub fn variables(
     sources: &Sources,
 ) -> Result<Variables, BoxError> {
     let state_dir = &settings.state_dir;
+    system::files::guard_new_folder(state_dir);
     let mut variables: Variables = PROXY_VARIABLES.map(|name| (name, entrance.url())).into();
     variables.push((
         POINTER_VARIABLE,

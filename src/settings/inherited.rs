@@ -105,38 +105,54 @@ impl InheritedProxy {
     }
 }
 
+/// The hosts that a scraper reaches without its proxy.
 #[derive(Debug, Default)]
-pub struct NoProxy(Option<Matcher>);
+pub enum NoProxy {
+    #[default]
+    Unset,
+    Variable(Matcher),
+    System(Matcher),
+}
 
 impl NoProxy {
     pub fn read(environment: &[(String, String)]) -> Self {
-        if leaves_it_to_the_system(environment) && any_case(environment, "no_proxy").is_none() {
-            let has_proxy = [Scheme::Https, Scheme::Http]
-                .map(InheritedProxy::of_system)
-                .iter()
-                .any(Option::is_some);
-            return Self(has_proxy.then(Matcher::from_system));
+        if let Some((_, hosts)) = any_case(environment, "no_proxy") {
+            // The matcher is asked only whether a host is exempt, so any proxy will do.
+            let matcher = Matcher::builder().all("http://proxy.invalid").no(hosts);
+            return Self::Variable(matcher.build());
         }
-        // The matcher is asked only whether a host is exempt, so any proxy will do.
-        let matcher = |(_, hosts): (&str, &str)| {
-            Matcher::builder()
-                .all("http://proxy.invalid")
-                .no(hosts)
-                .build()
-        };
-        Self(any_case(environment, "no_proxy").map(matcher))
+        Self::Unset
+    }
+
+    /// The same, with the exceptions of the system's proxy if that is the one in force.
+    pub fn with_systems(environment: &[(String, String)]) -> Self {
+        match Self::read(environment) {
+            Self::Unset if leaves_it_to_the_system(environment) => {
+                Self::System(Matcher::from_system())
+            }
+            read => read,
+        }
     }
 
     pub fn is_set(&self) -> bool {
-        self.0.is_some()
+        !matches!(self, Self::Unset)
     }
 
     pub fn exempts(&self, origin: &Origin) -> bool {
-        let Some(matcher) = &self.0 else { return false };
-        origin
-            .url("/")
-            .parse()
-            .is_ok_and(|uri| matcher.intercept(&uri).is_none())
+        let is_listed = |matcher: &Matcher| {
+            let uri = origin.url("/").parse();
+            uri.is_ok_and(|uri| matcher.intercept(&uri).is_none())
+        };
+        // The matcher does not know the systems' usual exception, which is for these.
+        let is_local = match origin.host.ip() {
+            Some(ip) => ip.is_loopback(),
+            None => !origin.host.as_str().contains('.') || origin.host.is_within("local"),
+        };
+        match self {
+            Self::Unset => false,
+            Self::Variable(matcher) => is_listed(matcher),
+            Self::System(matcher) => is_local || is_listed(matcher),
+        }
     }
 }
 

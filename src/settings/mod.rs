@@ -241,7 +241,8 @@ impl Settings {
             return false;
         }
         self.pools.extend(proxies.iter().map(InheritedProxy::pool));
-        self.rules.inherit(proxies, NoProxy::read(environment));
+        self.rules
+            .inherit(proxies, NoProxy::with_systems(environment));
         !has_own_route
     }
 

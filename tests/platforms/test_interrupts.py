@@ -45,6 +45,8 @@ def test_sigint_reaches_the_scraper_once(bench, is_typed):
     eventually(lambda: "listening" in run.log())
     if is_typed:
         os.write(terminal, b"\x03")
+        # On macOS a process cannot end until its terminal's echo has been read.
+        assert os.read(terminal, 2) == b"^C"
     else:
         run.send_signal(signal.SIGINT)
     assert run.wait(PATIENCE) == 0 and "got 1" in run.log()

@@ -1,6 +1,8 @@
 import gzip
 import hashlib
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from bench import BINARY, IS_WINDOWS, LARGE_PAGE, PATIENCE, eventually, numbered, scraper
@@ -48,6 +50,16 @@ assert hashlib.sha256(large).hexdigest() == '{hashlib.sha256(LARGE_PAGE).hexdige
     bench.finish(BINARY, "cache", "purge")
     bench.finish(BINARY, "run", "--cache", "1h", "--", sys.executable, "-c", script)
     assert len(site.visits) == 4
+
+
+def test_pages_that_were_stored_on_another_system_before_this_one_started_are_found(bench):
+    shutil.copytree(Path(__file__).parents[1] / "data/released/cached", bench.state)
+    script = """
+import requests
+headers = {"User-Agent": "python-requests/2.32.3", "Accept-Encoding": "gzip, deflate", "Connection": None}
+assert requests.get("http://127.0.0.1:4299/large", headers=headers).content == b"x" * 400_000
+"""
+    bench.finish(BINARY, "run", "--offline", "--", sys.executable, "-c", script)
 
 
 def test_a_url_that_failed_is_listed(bench):

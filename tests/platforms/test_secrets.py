@@ -42,5 +42,6 @@ def test_secrets_are_private_in_a_folder_that_others_can_read(bench):
     assert all(found), found
     secrets = [path for paths in found for path in paths]
     secrets += [bench.folder / name for name in ("crawl.warc", "lost.jsonl", "signing.pem")]
+    secrets += [bench.state] if IS_WINDOWS else []
     assert [path for path in secrets if others_may_read(path)] == []
-    assert others_may_read(bench.state / "ca.pem")
+    assert others_may_read(bench.folder / "roots.pem")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import trustme
-from bench import BINARY, IS_WINDOWS, numbered, scraper
+from bench import BINARY, IS_WINDOWS
 
 pytestmark = pytest.mark.skipif(not IS_WINDOWS, reason="it is for Windows")
 only_in_ci = pytest.mark.skipif("CI" not in os.environ, reason="it changes the user's settings")
@@ -47,12 +47,16 @@ def test_requests_go_on_through_the_proxy_of_the_systems_settings(bench):
     import winreg
 
     site, office_proxy = bench.site(scheme="http"), bench.site(scheme="http")
-    office_proxy.answer = lambda url: (200, {}, url.removeprefix(site.url).encode())
+    office_proxy.answer = lambda url: (404 if "robots" in url else 200, {}, b"from the office")
     place = r"Software\Microsoft\Windows\CurrentVersion\Internet Settings"
     key = bench.cleanup.enter_context(winreg.CreateKey(winreg.HKEY_CURRENT_USER, place))
     winreg.SetValueEx(key, "ProxyServer", 0, winreg.REG_SZ, office_proxy.url.removeprefix("http://"))
     winreg.SetValueEx(key, "ProxyEnable", 0, winreg.REG_DWORD, 1)
     bench.cleanup.callback(winreg.SetValueEx, key, "ProxyEnable", 0, winreg.REG_DWORD, 0)
 
-    assert "from the system's settings" in bench.finish(BINARY, "run", "--", *scraper(site, numbered(2)))
-    assert site.visits == []
+    script = f"""
+import requests
+assert requests.get("http://site.test/").text == "from the office"
+assert requests.get("{site.url}/local").text == "/local"
+"""
+    assert "from the system's settings" in bench.finish(BINARY, "run", "--", sys.executable, "-c", script)

@@ -111,7 +111,7 @@ impl DiskStore {
         let body = match body {
             Some(body) => self.checked(&found, body).await?,
             // Its file may be about to be put in place.
-            None if found.entry.received_at.elapsed() < LONG_WAIT => return None,
+            None if found.entry.received.elapsed() < LONG_WAIT => return None,
             None => None,
         };
         let id = found.id;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use crate::cache::body::StoredBody;
 use crate::cache::entry::{CacheEntry, Terms};
 use crate::cache::keys::{CacheKey, Keys};
+use crate::cache::received::Received;
 use crate::cache::redirects::Lead;
 use crate::cache::request::{CacheRequest, Occasion, since_1970};
 
@@ -57,7 +57,7 @@ impl Checksum {
 pub fn seal(entry: &CacheEntry, checksum: Checksum, keys: &Keys) -> Vec<u8> {
     let record = Record {
         checksum,
-        since_1970: since_1970().saturating_sub(entry.received_at.elapsed()),
+        since_1970: since_1970().saturating_sub(entry.received.elapsed()),
         terms: entry.terms,
         varies_by: entry.varies_by.iter().map(HeaderName::as_str).collect(),
         status: entry.head.status.as_u16(),
@@ -118,7 +118,7 @@ pub fn open(mut sealed: Vec<u8>, asked: &CacheRequest) -> Option<(CacheEntry, Ch
         lead: Lead::of(&head, asked),
         head,
         body: StoredBody::Memory(Default::default()),
-        received_at: Instant::now().checked_sub(since_1970().saturating_sub(received))?,
+        received: Received::ago(since_1970().saturating_sub(received)),
         terms,
         occasion,
         row: None,

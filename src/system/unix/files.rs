@@ -40,6 +40,10 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Sees that other users will be unable to change a folder that is yet to be made. Here the umask
+/// does that.
+pub fn guard_new_folder(_path: &Path) {}
+
 /// A number that no other file of its disk has while this one is open.
 pub fn id_of(file: &File) -> io::Result<u64> {
     Ok(file.metadata()?.ino())

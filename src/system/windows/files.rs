@@ -53,6 +53,11 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     make_private(path)
 }
 
+/// Outside a profile, every user may change a new folder. Whoever writes to it reports any trouble.
+pub fn guard_new_folder(path: &Path) {
+    _ = create_private_folder(path);
+}
+
 pub fn id_of(file: &File) -> io::Result<u64> {
     Ok(winapi_util::file::information(file)?.file_index())
 }

@@ -23,10 +23,17 @@ impl SocketTable {
         let is = |address: SocketAddr, ip: IpAddr, port: u16| {
             address.port() == port && address.ip().to_canonical() == ip.to_canonical()
         };
-        // A socket of both families may be listed under either.
-        let table = netstat2::iterate_sockets_info(AddressFamilyFlags::all(), ProtocolFlags::TCP);
+        // A socket of both families may be listed under either. The second table is read only if
+        // the first lacks it.
+        let mut families = [AddressFamilyFlags::IPV4, AddressFamilyFlags::IPV6];
+        if near.ip().to_canonical().is_ipv6() {
+            families.reverse();
+        }
+        let tables = families
+            .into_iter()
+            .flat_map(|family| netstat2::iterate_sockets_info(family, ProtocolFlags::TCP));
         let mut found = SocketEntry::Missing;
-        for socket in table.map_err(io::Error::other)?.flatten() {
+        for socket in tables.flatten().flatten() {
             let ProtocolSocketInfo::Tcp(tcp) = &socket.protocol_socket_info else {
                 continue;
             };
