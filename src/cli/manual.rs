@@ -1,10 +1,10 @@
 //! `docs`: the manual is built in, so that a message can point to a page with no checkout at hand.
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValue, PossibleValuesParser};
 
 macro_rules! pages {
     ($($name:literal),*) => {
-        &[$(($name, include_str!(concat!("../../docs/", $name, ".md")))),*]
+        &[$((concat!($name, ".md"), include_str!(concat!("../../docs/", $name, ".md")))),*]
     };
 }
 
@@ -44,17 +44,25 @@ const PAGES: &[(&str, &str)] = pages![
     "bounds"
 ];
 
+/// The pages link to each other by their files' names, so those are accepted too.
 pub fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(PAGES.iter().map(|(name, _)| name))
+    let value = |&(file, _): &(&'static str, _)| PossibleValue::new(name_of(file)).alias(file);
+    PossibleValuesParser::new(PAGES.iter().map(value))
+}
+
+fn name_of(file: &str) -> &str {
+    file.trim_end_matches(".md")
 }
 
 /// The page, or else the list of pages.
 pub fn text(wanted: Option<&str>) -> String {
-    if let Some((_, page)) = PAGES.iter().find(|(name, _)| Some(*name) == wanted) {
+    let wanted = wanted.map(name_of);
+    if let Some((_, page)) = PAGES.iter().find(|(file, _)| Some(name_of(file)) == wanted) {
         return page.to_string();
     }
     let mut list = String::from("`politeproxy docs PAGE` prints one of these:\n\n");
-    for (name, page) in PAGES {
+    for (file, page) in PAGES {
+        let name = name_of(file);
         let title = page.lines().next().unwrap_or_default();
         list += &format!("  {name:<19}{}\n", title.trim_start_matches("# "));
     }
