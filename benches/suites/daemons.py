@@ -5,6 +5,7 @@ import json
 import socket
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from lab import Failure, Workspace, program, wait_until
 
@@ -39,10 +40,20 @@ class Daemon:
             log = self.workspace.output(self.name)[-2000:]
             raise Failure(f"{self.name} stopped with status {self.process.returncode}:\n{log}")
 
-    def fleet_size(self) -> int:
+    def ask(self, path: str) -> Any:
         with closing(http.client.HTTPConnection(self.admin, timeout=30)) as connection:
-            connection.request("GET", "/api/fleet")
-            return int(json.load(connection.getresponse())["connected"])
+            connection.request("GET", path)
+            return json.load(connection.getresponse())
+
+    def fleet_size(self) -> int:
+        return int(self.ask("/api/fleet")["connected"])
+
+
+def redis_load(fleet: list[Daemon]) -> str:
+    """A script counts as one operation, and so does each heartbeat."""
+    operations = sum(daemon.ask("/api/fleet")["redis_operations"] for daemon in fleet)
+    requests = sum(host["totals"]["site_requests"] for daemon in fleet for host in daemon.ask("/api/hosts"))
+    return f"Redis did {operations} operations for {requests} requests to sites."
 
 
 def start_fleet(workspace: Workspace, binary: Path, settings: str, size: int) -> list[Daemon]:
