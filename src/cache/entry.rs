@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, res
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::arrival::Arrival;
 use super::body::StoredBody;
 use super::directives::{self, Directives};
 use super::keys::CacheKey;
-use super::received::Received;
 use super::redirects::Lead;
 use super::request::{CacheRequest, Occasion};
 use super::validators::{date, opaque_tag};
@@ -30,7 +30,7 @@ pub struct CacheEntry {
     pub varies_by: Vec<HeaderName>,
     pub head: response::Parts,
     pub body: StoredBody,
-    pub received: Received,
+    pub received: Arrival,
     pub terms: Terms,
     pub occasion: Occasion,
     pub lead: Lead,
@@ -149,7 +149,7 @@ impl CacheEntry {
             varies_by,
             head,
             body: StoredBody::Memory(Default::default()),
-            received: Received::at(now.0),
+            received: Arrival::at(now.0),
             row: None,
         }
     }

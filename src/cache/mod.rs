@@ -2,6 +2,7 @@
 //!
 //! It may change when a page is fetched, but never which page a scraper gets.
 
+mod arrival;
 mod body;
 mod bounds;
 mod cookies;
@@ -14,7 +15,6 @@ mod keys;
 mod memory;
 mod miss;
 mod offline;
-mod received;
 mod redirects;
 mod reply;
 mod request;

@@ -97,9 +97,7 @@ pub fn cause(
     match obstacle {
         None => Ok(Some(cause)),
         Some(obstacle) if matches!(cause, TunnelCause::HostName | TunnelCause::OwnRoots) => {
-            let message = obstacle.message(origin, cause);
-            proxy.hints.not_tunnelled(&origin.host, &message);
-            Err(Failure::new(Reason::Tls, message))
+            Err(refuse(proxy, origin, cause, obstacle))
         }
         // The intercepted request will fail, and clients show that better than a refused CONNECT.
         Some(_) => Ok(None),
@@ -114,12 +112,17 @@ pub fn admit_client_tls(
     origin: &Origin,
     caller: &Caller,
 ) -> Result<(), Failure> {
-    let Some(obstacle) = Obstacle::find(proxy, settings, origin, caller, true) else {
-        return Ok(());
-    };
-    let message = obstacle.message(origin, TunnelCause::ClientTls);
+    match Obstacle::find(proxy, settings, origin, caller, true) {
+        None => Ok(()),
+        Some(obstacle) => Err(refuse(proxy, origin, TunnelCause::ClientTls, obstacle)),
+    }
+}
+
+/// Such a client will not show the message, so the log gets it too.
+fn refuse(proxy: &Proxy, origin: &Origin, cause: TunnelCause, obstacle: Obstacle) -> Failure {
+    let message = obstacle.message(origin, cause);
     proxy.hints.not_tunnelled(&origin.host, &message);
-    Err(Failure::new(Reason::Tls, message))
+    Failure::new(Reason::Tls, message)
 }
 
 /// If only a tunnel cures `failure`, has the client's next CONNECT tunnelled, or finds why it

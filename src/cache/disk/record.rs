@@ -7,10 +7,10 @@ use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKe
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
+use crate::cache::arrival::Arrival;
 use crate::cache::body::StoredBody;
 use crate::cache::entry::{CacheEntry, Terms};
 use crate::cache::keys::{CacheKey, Keys};
-use crate::cache::received::Received;
 use crate::cache::redirects::Lead;
 use crate::cache::request::{CacheRequest, Occasion, since_1970};
 
@@ -118,7 +118,7 @@ pub fn open(mut sealed: Vec<u8>, asked: &CacheRequest) -> Option<(CacheEntry, Ch
         lead: Lead::of(&head, asked),
         head,
         body: StoredBody::Memory(Default::default()),
-        received: Received::ago(since_1970().saturating_sub(received)),
+        received: Arrival::ago(since_1970().saturating_sub(received)),
         terms,
         occasion,
         row: None,

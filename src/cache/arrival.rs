@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Received {
+pub struct Arrival {
     seen_at: Instant,
     age_then: Duration,
 }
 
-impl Received {
+impl Arrival {
     pub fn at(moment: Instant) -> Self {
         Self {
             seen_at: moment,
@@ -47,7 +47,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_page_that_is_older_than_the_clock_keeps_its_age() {
         let age = Duration::from_secs(u64::MAX / 4 * 3);
-        let received = Received::ago(age);
+        let received = Arrival::ago(age);
         tokio::time::advance(Duration::from_secs(5)).await;
         assert_eq!(received.instant(), None);
         assert_eq!(received.elapsed(), age + Duration::from_secs(5));
