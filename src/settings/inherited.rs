@@ -1,30 +1,48 @@
 //! The proxy that a scraper would have used without us: `HTTPS_PROXY` and its like, with
-//! `NO_PROXY`.
+//! `NO_PROXY`, or else the system's.
 
 use std::net::SocketAddr;
 
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::error::SettingsError;
-use super::exit::Dialect;
+use super::exit::{Dialect, ExitProblem};
 use super::pools::INHERITED_PREFIX;
+use super::system_proxy::{self, Exceptions};
 use super::{ExitAddress, ListedExit, PoolSettings};
 use crate::net::origin::{Origin, Scheme};
-use crate::system::HAS_PROXY_SETTINGS;
+use crate::system::{self, ProxySettings};
 
 pub const NODE_PROGRAMS: [&str; 3] = ["node", "npm", "npx"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct InheritedProxy {
     pub variable: String,
     pub scheme: Scheme,
     pub address: ExitAddress,
+    /// Only the system's proxy has any.
+    exceptions: Option<Exceptions>,
 }
 
 impl InheritedProxy {
-    /// At most one for each scheme. As with curl, lower case goes before upper, and `ALL_PROXY`
-    /// comes last.
+    /// At most one for each scheme. The system's settings count only if no variable names a proxy.
     pub fn read(
+        environment: &[(String, String)],
+        program: &str,
+    ) -> Result<Vec<Self>, SettingsError> {
+        let named = Self::of_variables(environment, program)?;
+        let has_no_proxy = any_case(environment, "no_proxy").is_some();
+        if named.is_empty()
+            && system_proxy::is_used_by(program, has_no_proxy)
+            && let Some(settings) = system::proxy_settings()
+        {
+            return Self::of_system(&settings);
+        }
+        Ok(named)
+    }
+
+    /// As with curl, lower case goes before upper, and `ALL_PROXY` comes last.
+    fn of_variables(
         environment: &[(String, String)],
         program: &str,
     ) -> Result<Vec<Self>, SettingsError> {
@@ -36,12 +54,7 @@ impl InheritedProxy {
             let Some((variable, text)) = names.find_map(|name| any_case(environment, name)) else {
                 continue;
             };
-            let url = if text.contains("://") {
-                text.to_owned()
-            } else {
-                format!("http://{text}")
-            };
-            let address = ExitAddress::parse(&url, Dialect::default()).map_err(|problem| {
+            let address = parse_address(text).map_err(|problem| {
                 SettingsError(format!(
                     "{variable} {problem}. Requests would go on through it, so mend it or unset it"
                 ))
@@ -50,28 +63,36 @@ impl InheritedProxy {
                 variable: variable.into(),
                 scheme,
                 address,
+                exceptions: None,
             });
-        }
-        if leaves_it_to_the_system(environment) {
-            found.extend(
-                [Scheme::Https, Scheme::Http]
-                    .into_iter()
-                    .filter_map(Self::of_system),
-            );
         }
         Ok(found)
     }
 
-    fn of_system(scheme: Scheme) -> Option<Self> {
-        let any_site = format!("{}://site.invalid/", scheme.as_str());
-        let proxy = Matcher::from_system().intercept(&any_site.parse().ok()?)?;
-        // The settings name a proxy for each scheme, but all are spoken to in plain HTTP.
-        let url = format!("http://{}", proxy.uri().authority()?);
-        Some(Self {
-            variable: "the system's settings".into(),
-            scheme,
-            address: ExitAddress::parse(&url, Dialect::default()).ok()?,
-        })
+    fn of_system(settings: &ProxySettings) -> Result<Vec<Self>, SettingsError> {
+        let mut found = Vec::new();
+        for scheme in [Scheme::Https, Scheme::Http] {
+            let Some(text) = system_proxy::server(settings, scheme) else {
+                continue;
+            };
+            let address = parse_address(&text).map_err(|problem| {
+                SettingsError(format!(
+                    "the proxy in the system's settings {problem}. Requests would go on through it, so mend it, or name it in ALL_PROXY"
+                ))
+            })?;
+            found.push(Self {
+                variable: "the system's settings".into(),
+                scheme,
+                address,
+                exceptions: Some(Exceptions::of(settings)),
+            });
+        }
+        Ok(found)
+    }
+
+    pub fn serves(&self, origin: &Origin) -> bool {
+        let exceptions = self.exceptions.as_ref();
+        self.scheme == origin.scheme && !exceptions.is_some_and(|hosts| hosts.contains(origin))
     }
 
     pub fn is_at(&self, address: SocketAddr) -> bool {
@@ -105,64 +126,38 @@ impl InheritedProxy {
     }
 }
 
+fn parse_address(text: &str) -> Result<ExitAddress, ExitProblem> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    ExitAddress::parse(&format!("{scheme}{text}"), Dialect::default())
+}
+
 /// The hosts that a scraper reaches without its proxy.
 #[derive(Debug, Default)]
-pub enum NoProxy {
-    #[default]
-    Unset,
-    Variable(Matcher),
-    System(Matcher),
-}
+pub struct NoProxy(Option<Matcher>);
 
 impl NoProxy {
     pub fn read(environment: &[(String, String)]) -> Self {
-        if let Some((_, hosts)) = any_case(environment, "no_proxy") {
-            // The matcher is asked only whether a host is exempt, so any proxy will do.
-            let matcher = Matcher::builder().all("http://proxy.invalid").no(hosts);
-            return Self::Variable(matcher.build());
-        }
-        Self::Unset
-    }
-
-    /// The same, with the exceptions of the system's proxy if that is the one in force.
-    pub fn with_systems(environment: &[(String, String)]) -> Self {
-        match Self::read(environment) {
-            Self::Unset if leaves_it_to_the_system(environment) => {
-                Self::System(Matcher::from_system())
-            }
-            read => read,
-        }
+        // The matcher is asked only whether a host is exempt, so any proxy will do.
+        let matcher = |(_, hosts): (&str, &str)| {
+            Matcher::builder()
+                .all("http://proxy.invalid")
+                .no(hosts)
+                .build()
+        };
+        Self(any_case(environment, "no_proxy").map(matcher))
     }
 
     pub fn is_set(&self) -> bool {
-        !matches!(self, Self::Unset)
+        self.0.is_some()
     }
 
     pub fn exempts(&self, origin: &Origin) -> bool {
-        let is_listed = |matcher: &Matcher| {
-            let uri = origin.url("/").parse();
-            uri.is_ok_and(|uri| matcher.intercept(&uri).is_none())
-        };
-        // The matcher does not know the systems' usual exception, which is for these.
-        let is_local = match origin.host.ip() {
-            Some(ip) => ip.is_loopback(),
-            None => !origin.host.as_str().contains('.') || origin.host.is_within("local"),
-        };
-        match self {
-            Self::Unset => false,
-            Self::Variable(matcher) => is_listed(matcher),
-            Self::System(matcher) => is_local || is_listed(matcher),
-        }
+        let Some(matcher) = &self.0 else { return false };
+        origin
+            .url("/")
+            .parse()
+            .is_ok_and(|uri| matcher.intercept(&uri).is_none())
     }
-}
-
-/// On Windows and macOS, Python and browsers use the system's proxy where no variable names one.
-fn leaves_it_to_the_system(environment: &[(String, String)]) -> bool {
-    let is_unset = |name: &&str| any_case(environment, name).is_none();
-    HAS_PROXY_SETTINGS
-        && ["https_proxy", "http_proxy", "all_proxy"]
-            .iter()
-            .all(is_unset)
 }
 
 /// The variable's name and value. An empty one is not set.

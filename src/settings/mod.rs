@@ -33,6 +33,7 @@ mod service_rules;
 mod show;
 mod site_tls;
 mod sources;
+mod system_proxy;
 pub mod values;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -241,8 +242,7 @@ impl Settings {
             return false;
         }
         self.pools.extend(proxies.iter().map(InheritedProxy::pool));
-        self.rules
-            .inherit(proxies, NoProxy::with_systems(environment));
+        self.rules.inherit(proxies, NoProxy::read(environment));
         !has_own_route
     }
 

@@ -18,7 +18,7 @@ use super::pools::DIRECT;
 use super::request_facts::RequestFacts;
 use super::service_rules::ServiceEntry;
 use super::site_tls::ClientFiles;
-use crate::net::origin::{Origin, Scheme};
+use crate::net::origin::Origin;
 use crate::politeness::Claim;
 use crate::politeness::routes::BudgetKind;
 
@@ -27,9 +27,8 @@ pub struct Rules {
     defaults: Arc<Policy>,
     default_overrides: Overrides,
     has_preferred_pool: bool,
-    /// The defaults for each scheme that has an inherited proxy, and the hosts that are exempt from
-    /// those.
-    inherited: Vec<(Scheme, Arc<Policy>)>,
+    /// The defaults for each inherited proxy, and the hosts that are exempt from those.
+    inherited: Vec<(InheritedProxy, Arc<Policy>)>,
     no_proxy: NoProxy,
     rules: Vec<Rule>,
 }
@@ -111,7 +110,7 @@ impl Rules {
                 pool: proxy.pool_name(),
                 ..(*self.defaults).clone()
             };
-            self.inherited.push((proxy.scheme, Arc::new(policy)));
+            self.inherited.push((proxy.clone(), Arc::new(policy)));
         }
         self.no_proxy = no_proxy;
     }
@@ -406,7 +405,7 @@ impl Rules {
 
     fn inherited_policy(&self, origin: &Origin) -> Option<&Arc<Policy>> {
         let mut policies = self.inherited.iter();
-        let (_, policy) = policies.find(|(scheme, _)| *scheme == origin.scheme)?;
+        let (_, policy) = policies.find(|(proxy, _)| proxy.serves(origin))?;
         (!self.no_proxy.exempts(origin)).then_some(policy)
     }
 

@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
 #[cfg(not(target_os = "linux"))]
 pub mod processes;
 #[cfg(all(unix, not(target_os = "linux")))]
@@ -17,6 +19,8 @@ use std::net::SocketAddr;
 
 #[cfg(target_os = "linux")]
 pub use linux::{processes, socket_table::SocketTable};
+#[cfg(target_os = "macos")]
+pub use macos::proxy_settings;
 #[cfg(all(unix, not(target_os = "linux")))]
 pub use socket_table::SocketTable;
 #[cfg(unix)]
@@ -31,6 +35,14 @@ pub enum Readers {
     Everyone,
     /// And they may run it.
     EveryoneAsProgram,
+}
+
+/// The system's own proxy, in the notation of Windows.
+pub struct ProxySettings {
+    /// Each is `scheme=host:port`, or `host:port` for every scheme.
+    pub servers: Vec<String>,
+    /// Globs, networks, and `<local>` for names with no dot.
+    pub exceptions: Vec<String>,
 }
 
 /// What a [`SocketTable`] says of one TCP socket of this machine.

@@ -13,8 +13,6 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpSocket;
 
 pub const HAS_POWERSHELL: bool = false;
-/// Whether the system has proxy settings of its own, which clients read where no variable is set.
-pub const HAS_PROXY_SETTINGS: bool = cfg!(target_os = "macos");
 /// It stands between the folders of a variable such as PATH.
 pub const LIST_SEPARATOR: &str = ":";
 pub const NULL_DEVICE: &str = "/dev/null";
@@ -39,6 +37,12 @@ pub fn allow_restart(socket: &TcpSocket) -> io::Result<()> {
 /// The roots that a client trusts without the proxy.
 pub fn trusted_roots() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
+}
+
+/// Clients here go by the variables alone.
+#[cfg(not(target_os = "macos"))]
+pub fn proxy_settings() -> Option<super::ProxySettings> {
+    None
 }
 
 /// Has the terminal act on escape sequences, as it does here anyway.

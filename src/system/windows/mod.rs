@@ -4,18 +4,19 @@ mod access;
 pub mod child;
 pub mod files;
 pub mod local_socket;
+mod proxy_settings;
 pub mod signals;
 mod socket_table;
 
 use std::io;
 use std::path::Path;
 
+pub use proxy_settings::proxy_settings;
 use rustls::pki_types::CertificateDer;
 pub use socket_table::SocketTable;
 use tokio::net::TcpSocket;
 
 pub const HAS_POWERSHELL: bool = true;
-pub const HAS_PROXY_SETTINGS: bool = true;
 pub const LIST_SEPARATOR: &str = ";";
 pub const NULL_DEVICE: &str = "NUL";
 /// Sockets have no limit of their own here, and run out with the kernel's buffers or its ports.
