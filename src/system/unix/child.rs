@@ -2,18 +2,19 @@
 //! looks like any other, so the scraper gets it twice.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, LazyLock};
 
-use rustix::process::{Pid, Signal, getpgrp, getsid, kill_process};
-use rustix::termios::tcgetpgrp;
+use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use tokio::sync::watch;
+
+#[cfg(target_os = "macos")]
+use crate::system::macos::is_from_terminal;
 
 const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// A shell adds this to the number of the signal that killed a command.
@@ -67,11 +68,9 @@ impl Supervisor {
                 }
                 // The terminal's Ctrl-C has reached the scraper already, and a second makes Scrapy
                 // drop everything.
-                let sender =
-                    Sender::of(origin.process.and_then(|sender| Pid::from_raw(sender.pid)));
-                let is_from_terminal = matches!(origin.signal, SIGINT | SIGQUIT)
-                    && sender.is_terminal(Kernel::THIS, is_in_foreground());
-                let is_passed_on = origin.signal != SIGCHLD && !is_from_terminal;
+                let was_typed =
+                    matches!(origin.signal, SIGINT | SIGQUIT) && is_from_terminal(&origin);
+                let is_passed_on = origin.signal != SIGCHLD && !was_typed;
                 if is_passed_on && let Some(signal) = Signal::from_named_raw(origin.signal) {
                     _ = kill_process(Pid::from_child(&child), signal);
                 }
@@ -94,69 +93,9 @@ pub fn end_on_interrupt() -> io::Result<()> {
     Ok(())
 }
 
-/// Whom a kernel names as the sender of a terminal's signal.
-#[derive(Clone, Copy, PartialEq)]
-enum Kernel {
-    /// Nobody.
-    Linux,
-    /// The process that passed the key on, such as the terminal's window, tmux or sshd.
-    Xnu,
-}
-
-impl Kernel {
-    const THIS: Self = if cfg!(target_os = "macos") {
-        Self::Xnu
-    } else {
-        Self::Linux
-    };
-}
-
-#[derive(Clone, Copy)]
-enum Sender {
-    Unnamed,
-    /// Such as `timeout`, or a script that started this command.
-    InSession,
-    Outside,
-}
-
-impl Sender {
-    fn of(pid: Option<Pid>) -> Self {
-        match pid.map(|pid| getsid(Some(pid))) {
-            None => Self::Unnamed,
-            Some(Ok(session)) if Ok(session) != getsid(None) => Self::Outside,
-            // One that has ended already is no terminal.
-            Some(_) => Self::InSession,
-        }
-    }
-
-    fn is_terminal(self, kernel: Kernel, is_in_foreground: bool) -> bool {
-        match self {
-            Self::Unnamed => true,
-            Self::InSession => false,
-            Self::Outside => kernel == Kernel::Xnu && is_in_foreground,
-        }
-    }
-}
-
-/// A terminal signals only the job that is in its foreground.
-fn is_in_foreground() -> bool {
-    File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ctrl_c_is_told_from_kill_on_each_kernel() {
-        for (sender, kernel, is_in_foreground, is_terminal) in [
-            (Sender::Unnamed, Kernel::Linux, true, true),
-            (Sender::Outside, Kernel::Linux, true, false),
-            (Sender::Outside, Kernel::Xnu, true, true),
-            (Sender::Outside, Kernel::Xnu, false, false),
-            (Sender::InSession, Kernel::Xnu, true, false),
-        ] {
-            assert_eq!(sender.is_terminal(kernel, is_in_foreground), is_terminal);
-        }
-    }
+/// The kernel names no sender for a terminal's signal. A sender outside this PID namespace is
+/// named, as process 0.
+#[cfg(not(target_os = "macos"))]
+fn is_from_terminal(signal: &signal_hook::low_level::siginfo::Origin) -> bool {
+    signal.process.is_none()
 }

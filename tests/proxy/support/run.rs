@@ -3,10 +3,11 @@
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Message, Wire};
+use super::{Message, PATIENCE, Wire};
 
 pub struct Run {
     pub proxy: SocketAddr,
@@ -53,7 +54,10 @@ impl Run {
 
     /// What `run` printed.
     pub fn finish(self) -> String {
-        String::from_utf8(self.child.wait_with_output().unwrap().stderr).unwrap()
+        let (tell, told) = mpsc::channel();
+        std::thread::spawn(move || tell.send(self.child.wait_with_output().unwrap()));
+        let output = told.recv_timeout(PATIENCE).expect("the run's end");
+        String::from_utf8(output.stderr).unwrap()
     }
 
     pub fn interrupt(self) -> String {
