@@ -40,8 +40,14 @@ def test_sigint_reaches_the_scraper_once(bench, is_typed):
     terminal, theirs = os.openpty()
     for end in (terminal, theirs):
         bench.cleanup.callback(os.close, end)
-    takes_terminal = {"stdin": theirs, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
-    run = bench.start(*RUN, COUNTER, **takes_terminal if is_typed else {})
+
+    def prepare():
+        # A script's job in the background has it ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if is_typed:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    run = bench.start(*RUN, COUNTER, stdin=theirs, preexec_fn=prepare)
     eventually(lambda: "listening" in run.log())
     if is_typed:
         os.write(terminal, b"\x03")
@@ -56,5 +62,7 @@ def test_sigint_reaches_the_scraper_once(bench, is_typed):
 def test_nohup_protects_the_scraper(bench):
     script = "import os, signal, time; os.killpg(0, signal.SIGHUP); time.sleep(0.5); print('survived')"
     assert "survived" in bench.finish("nohup", *RUN, script)
+    unwaiting = bench.start("nohup", *RUN, script, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    assert unwaiting.wait(PATIENCE) == 0 and "survived" in unwaiting.log()
     hung_up = bench.start(*RUN, script, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
     assert hung_up.wait(PATIENCE) == 128 + signal.SIGHUP

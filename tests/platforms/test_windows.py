@@ -8,7 +8,7 @@ import trustme
 from bench import BINARY, IS_WINDOWS
 
 pytestmark = pytest.mark.skipif(not IS_WINDOWS, reason="it is for Windows")
-only_in_ci = pytest.mark.skipif("CI" not in os.environ, reason="it changes the user's settings")
+only_in_ci = pytest.mark.skipif(os.environ.get("CI") != "true", reason="it changes the user's settings")
 
 
 def test_a_batch_file_is_found_as_npm_is(bench):

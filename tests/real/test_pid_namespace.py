@@ -3,13 +3,16 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from lab import BINARY, program
+from lab import BINARY, eventually, program
 
 PATIENCE = 30
 NAMESPACE = ["--user", "--map-root-user", "--pid", "--kill-child"]
+# Some versions of unshare leave signals ignored, as a shell does for a job in the background.
+HEEDING = ["env", "--default-signal"]
 
 
 @pytest.fixture
@@ -19,7 +22,7 @@ def start(tmp_path):
 
     def start(script):
         flags = ["--state-dir", "state", "--admin", "127.0.0.1:0"]
-        command = [program("unshare"), *NAMESPACE, BINARY, "run", *flags, "--", "sh", "-c", script]
+        command = [program("unshare"), *NAMESPACE, *HEEDING, BINARY, "run", *flags, "--", "sh", "-c", script]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, text=True, **pipes))
         assert started[-1].stdout.readline(), started[-1].stderr.read()
@@ -29,6 +32,13 @@ def start(tmp_path):
     for namespace in started:
         with namespace:
             namespace.kill()
+
+
+def send(namespace, number):
+    """To `run`, unless that has ended."""
+    for pid in Path(f"/proc/{namespace.pid}/task/{namespace.pid}/children").read_text().split():
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), number)
 
 
 def assert_summed_up(namespace, status):
@@ -48,6 +58,16 @@ def test_a_signal_from_inside_is_passed_on(start, name):
 @pytest.mark.parametrize("name", ["INT", "QUIT", "TERM"])
 def test_a_signal_from_outside_is_passed_on(start, name):
     namespace = start(f"trap 'exit 7' {name}; echo started; read never")
-    run = int(Path(f"/proc/{namespace.pid}/task/{namespace.pid}/children").read_text())
-    os.kill(run, signal.Signals[f"SIG{name}"])
+    send(namespace, signal.Signals[f"SIG{name}"])
     assert_summed_up(namespace, 7)
+
+
+def test_a_signal_ends_the_wait_for_a_reader_of_the_summary(start):
+    namespace = start("head -c 2000000 /dev/zero >&2 & sleep 1; echo the pipe is full")
+
+    def has_ended():
+        send(namespace, signal.SIGTERM)
+        return namespace.poll() is not None
+
+    eventually(has_ended)
+    assert namespace.returncode == 128 + signal.SIGTERM

@@ -42,7 +42,12 @@ pub struct Supervisor(SignalsInfo<WithOrigin>);
 impl Supervisor {
     /// Call before the scraper starts, so that no signal is missed.
     pub fn new() -> io::Result<Self> {
-        SignalsInfo::new(HEEDED.iter().chain(&[SIGCHLD])).map(Self)
+        // This comes first: while it is ignored, no child can be waited for, not even that shell.
+        let signals = SignalsInfo::new([SIGCHLD])?;
+        for &signal in HEEDED.iter() {
+            signals.add_signal(signal)?;
+        }
+        Ok(Self(signals))
     }
 
     /// Passes signals on until the scraper ends, and gives its status as a shell would. Each signal
@@ -83,11 +88,17 @@ pub fn command(program: &OsStr) -> Command {
     Command::new(program)
 }
 
-/// From now on, a signal that asks this process to stop ends it at once.
+/// From now on, a signal that asks this process to stop ends it at once. It exits, because a
+/// container's first process cannot kill itself with a signal.
 pub fn end_on_interrupt() -> io::Result<()> {
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         if HEEDED.contains(&signal) {
-            signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+            let status = KILLED_BY_SIGNAL + signal;
+            signal_hook::flag::register_conditional_shutdown(
+                signal,
+                status,
+                Arc::new(true.into()),
+            )?;
         }
     }
     Ok(())

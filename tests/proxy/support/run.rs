@@ -2,12 +2,15 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::mpsc;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Message, PATIENCE, Wire};
+use super::{Message, Wire};
+
+const LONGEST_COMMAND: Duration = Duration::from_secs(120);
 
 pub struct Run {
     pub proxy: SocketAddr,
@@ -54,10 +57,7 @@ impl Run {
 
     /// What `run` printed.
     pub fn finish(self) -> String {
-        let (tell, told) = mpsc::channel();
-        std::thread::spawn(move || tell.send(self.child.wait_with_output().unwrap()));
-        let output = told.recv_timeout(PATIENCE).expect("the run's end");
-        String::from_utf8(output.stderr).unwrap()
+        String::from_utf8(output_of(self.child).stderr).unwrap()
     }
 
     pub fn interrupt(self) -> String {
@@ -77,10 +77,25 @@ impl Run {
 
 /// Its status, standard output and standard error.
 pub fn outcome(command: &mut Command) -> (i32, String, String) {
-    let output = command.output().unwrap();
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let output = output_of(command.spawn().unwrap());
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
         String::from_utf8(output.stderr).unwrap(),
     )
+}
+
+/// A command that hangs fails its test, so that the other tests are still reported.
+fn output_of(child: Child) -> Output {
+    let pid = Pid::from_child(&child);
+    let (tell, told) = mpsc::channel();
+    std::thread::spawn(move || tell.send(child.wait_with_output().unwrap()));
+    told.recv_timeout(LONGEST_COMMAND).unwrap_or_else(|error| {
+        _ = kill_process(pid, Signal::KILL);
+        panic!("the command never ended: {error}")
+    })
 }
