@@ -8,11 +8,13 @@ import pytest
 from bench import BINARY, IS_WINDOWS, PATIENCE, ask_to_stop, eventually
 
 COUNTER = """
-import signal, time
+import os, signal, sys, time
 got = []
 for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, lambda *_: got.append(1))
 print("listening", flush=True)
+if "scraper" in sys.argv:
+    os.kill(os.getppid(), signal.SIGINT)
 deadline = time.monotonic() + 60
 while not got and time.monotonic() < deadline:
     time.sleep(0.01)
@@ -32,8 +34,9 @@ def test_a_request_to_stop_reaches_the_scraper_once(bench):
 
 
 @on_unix
-@pytest.mark.parametrize("is_typed", [True, False])
-def test_sigint_reaches_the_scraper_once(bench, is_typed):
+@pytest.mark.parametrize("sender", ["terminal", "outsider", "scraper"])
+def test_sigint_reaches_the_scraper_once(bench, sender):
+    """The scraper stands for any sender in the terminal's session, such as `timeout`."""
     import fcntl
     import termios
 
@@ -44,16 +47,16 @@ def test_sigint_reaches_the_scraper_once(bench, is_typed):
     def prepare():
         # A script's job in the background has it ignored.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        if is_typed:
+        if sender != "outsider":
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-    run = bench.start(*RUN, COUNTER, stdin=theirs, preexec_fn=prepare)
+    run = bench.start(*RUN, COUNTER, sender, stdin=theirs, preexec_fn=prepare)
     eventually(lambda: "listening" in run.log())
-    if is_typed:
+    if sender == "terminal":
         os.write(terminal, b"\x03")
         # On macOS a process cannot end until its terminal's echo has been read.
         assert os.read(terminal, 2) == b"^C"
-    else:
+    elif sender == "outsider":
         run.send_signal(signal.SIGINT)
     assert run.wait(PATIENCE) == 0 and "got 1" in run.log()
 
